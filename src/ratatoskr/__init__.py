@@ -1,0 +1,1 @@
+"""A record/replay-first workbench for debugging streaming LLM and agent APIs."""

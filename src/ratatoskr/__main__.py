@@ -1,0 +1,3 @@
+from ratatoskr.cli import main
+
+main()

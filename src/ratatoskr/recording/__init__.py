@@ -1,0 +1,1 @@
+"""The `.sse.zst` file, as docs/format.md specifies it."""

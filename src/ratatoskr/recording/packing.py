@@ -1,0 +1,245 @@
+"""Write records in large blocks: a finished recording, an import or a copy."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from io import FileIO
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from ratatoskr.errors import RatatoskrError
+from ratatoskr.limits import MIB
+from ratatoskr.recording import frames, store
+from ratatoskr.recording.reader import Reader
+from ratatoskr.recording.records import Chunk, Close, End, Gap, Header, Record, Request
+
+_DATA_PER_BLOCK = MIB
+_TABLE_PER_BLOCK = frames.MAX_BLOCK_BYTES - 3 * MIB
+_RECORDS_PER_BLOCK = 8192
+_RUN_BYTES = 64 * 1024  # a reader indexes a record at a time, and must stay responsive
+_LEVEL = 3
+DIED = "the recorder stopped without closing the file"
+
+
+def write_all(file: FileIO, data: bytes) -> None:
+    written = file.write(data)
+    while written < len(data):
+        written += file.write(data[written:])
+
+
+def write_packed(file: FileIO, header: Header, records: Iterable[Record]) -> None:
+    """Write a whole recording, adding its end if `records` has none. Nothing is masked here."""
+    file_id = os.urandom(8)
+    encoder = frames.BlockEncoder(file_id, _LEVEL)
+    write_all(file, frames.encode_header(header, file_id))
+    for sequence, block in enumerate(_in_blocks(_merged(_placed(records)))):
+        write_all(file, encoder.encode(sequence, block))
+
+
+def save(path: Path, header: Header, records: Iterable[Record], *, force: bool = False) -> None:
+    """Write a whole recording to `path`, which is touched only once all of it is written."""
+    path = path.resolve()
+    store.check_free(path, force=force)
+    with _sibling(path) as (temporary, file):
+        write_packed(file, header, records)
+        os.fsync(file.fileno())
+        store.check_free(path, force=force)
+        temporary.replace(path)
+
+
+def in_temporary_file(header: Header, records: Iterable[Record], name: str) -> Reader:
+    """A recording with no path, which goes when its reader is closed."""
+    try:
+        with tempfile.TemporaryFile(buffering=0) as file:
+            write_packed(file, header, records)
+            return Reader(FileIO(os.dup(file.fileno())), name)
+    except OSError as error:
+        raise RatatoskrError(f"cannot convert {name} in the temporary folder: {error.strerror or error}") from None
+
+
+def pack(path: Path) -> None:
+    """Rewrite a recording in large blocks. On any failure the original is left as it was."""
+    path = path.resolve()
+    with Reader.open(path) as original:
+        if original.has_writer:
+            raise RatatoskrError(f"{path} is still being recorded")
+        if original.version > frames.VERSION:
+            raise RatatoskrError(f"{path} was written by a newer Ratatoskr, and packing could drop what it added")
+        before, expected = original.stat(), _Digest()
+        with _sibling(path) as (temporary, file):
+            write_packed(file, original.header, expected.passing(_with_ending(original)))
+            if original.damaged:
+                raise RatatoskrError(
+                    f"{path} is damaged, so it was left alone; `ratatoskr export --format recording` copies the rest"
+                )
+            os.fsync(file.fileno())
+            _verify(temporary, expected)
+            if not os.path.samestat(before, path.stat()):
+                raise RatatoskrError(f"{path} was replaced while it was being packed")
+            temporary.chmod(before.st_mode & 0o777)
+            os.utime(temporary, ns=(before.st_atime_ns, before.st_mtime_ns))  # `last` goes by this time
+            temporary.replace(path)
+
+
+def _with_ending(reader: Reader) -> Iterator[Record]:
+    """The records, with the closes and the end that a dead writer left out."""
+    open_streams: dict[int, None] = {}
+    for record in reader.records():
+        if isinstance(record, Request):
+            open_streams[record.stream] = None
+        elif isinstance(record, Close):
+            open_streams.pop(record.stream, None)
+        yield record
+    if reader.state == "died":
+        yield from (Close(None, stream, "cut", DIED) for stream in open_streams)
+        yield End(None, DIED)
+
+
+def _verify(path: Path, expected: "_Digest") -> None:
+    found = _Digest()
+    with Reader.open(path) as copy:
+        for _ in found.passing(copy.records()):
+            pass
+    if found.value() != expected.value():
+        raise RatatoskrError("the packed copy did not read back the same, so the original was kept")
+
+
+@contextmanager
+def _sibling(path: Path) -> Iterator[tuple[Path, FileIO]]:
+    temporary = None
+    try:
+        descriptor, name = tempfile.mkstemp(prefix=f".{path.name[:200]}.", suffix=".tmp", dir=path.parent)
+        temporary = Path(name)
+        with FileIO(descriptor, "w") as file:
+            yield temporary, file
+    except OSError as error:
+        raise RatatoskrError(f"cannot write {path}: {error.strerror or error}") from None
+    finally:
+        if temporary:
+            with suppress(OSError):
+                temporary.unlink()
+
+
+class _Digest:
+    """A hash of what a recording says, however its chunks are grouped into records."""
+
+    def __init__(self) -> None:
+        self._bodies, self._others = hashlib.sha256(), hashlib.sha256()
+        self._boundaries = self._times = 0
+
+    def passing(self, records: Iterable[Record]) -> Iterator[Record]:
+        for record in records:
+            if isinstance(record, Chunk):
+                self._bodies.update(record.data)
+                self._add_pieces(record)
+            else:
+                self._others.update(msgspec.msgpack.encode(record))
+            yield record
+
+    def _add_pieces(self, chunk: Chunk) -> None:
+        if not chunk.sizes and not chunk.partial:
+            self._boundaries += chunk.offset + len(chunk.data)
+            self._times += (chunk.t or 0) * len(chunk.data)
+            return
+        ends, sizes = chunk.piece_ends(), chunk.sizes or [len(chunk.data)]
+        self._boundaries += sum(ends) - sum(ends[index] for index in chunk.partial)
+        self._times += sum(map(int.__mul__, chunk.piece_times() or [], sizes))
+
+    def value(self) -> tuple[bytes, bytes, int, int]:
+        return self._bodies.digest(), self._others.digest(), self._boundaries, self._times
+
+
+def _placed(records: Iterable[Record]) -> Iterator[Record]:
+    """Give chunks their offsets, split what is too large, and end the recording."""
+    sizes: dict[int, int] = {}
+    ended = False
+    for record in records:
+        if isinstance(record, Chunk):
+            offset = sizes.get(record.stream, 0)
+            sizes[record.stream] = offset + len(record.data)
+            record = record if record.offset == offset else replace(record, offset=offset)
+            if len(record.data) > _RUN_BYTES:
+                yield from frames.split_large(record, _RUN_BYTES)
+            elif record.data:
+                yield record
+            continue
+        if isinstance(record, Gap) and record.stream is not None:
+            sizes[record.stream] = sizes.get(record.stream, 0) + record.size
+        ended |= isinstance(record, End)
+        yield from frames.split_large(record)
+    if not ended:
+        yield End(None)
+
+
+def _merged(records: Iterable[Record]) -> Iterator[Record]:
+    """Join neighbouring chunks of a stream into one record, keeping each one's size and time."""
+    run: _Run | None = None
+    for record in records:
+        if run and isinstance(record, Chunk) and run.take(record):
+            continue
+        if run:
+            yield run.chunk()
+        run = _Run(record) if isinstance(record, Chunk) else None
+        if run is None:
+            yield record
+    if run:
+        yield run.chunk()
+
+
+class _Run:
+    def __init__(self, first: Chunk) -> None:
+        self._first = first
+        self._kind = (first.stream, first.side, first.undecoded, first.t is None)
+        self._bodies: list[bytes] = []
+        self._sizes: list[int] = []
+        self._delays: list[int] = []
+        self._partial: list[int] = []
+        self._size, self._t = 0, first.t or 0
+        self.take(first)
+
+    def take(self, chunk: Chunk) -> bool:
+        t = chunk.t or 0
+        kind = (chunk.stream, chunk.side, chunk.undecoded, chunk.t is None)
+        if kind != self._kind or t < self._t or self._size + len(chunk.data) > _RUN_BYTES:
+            return False
+        sizes = chunk.sizes or [len(chunk.data)]
+        delays = list(chunk.delays) or [0] * len(sizes)
+        delays[0] += t - self._t
+        if chunk.partial:
+            self._partial += [len(self._sizes) + index for index in chunk.partial]
+        self._bodies.append(chunk.data)
+        self._sizes += sizes
+        self._delays += delays
+        self._size += len(chunk.data)
+        self._t += sum(delays)
+        return True
+
+    def chunk(self) -> Chunk:
+        if len(self._bodies) == 1:
+            return self._first
+        delays = self._delays if any(self._delays) else []
+        return replace(
+            self._first, data=b"".join(self._bodies), sizes=self._sizes, delays=delays, partial=self._partial
+        )
+
+
+def _in_blocks(records: Iterable[Record]) -> Iterator[list[Record]]:
+    encode: Callable[[object], bytes] = msgspec.msgpack.Encoder().encode
+    block: list[Record] = []
+    data = table = 0
+    for record in records:
+        block.append(record)
+        if isinstance(record, Chunk):
+            data += len(record.data)
+            table += 64 + 20 * len(record.sizes)  # at most: a size, a delay and a partial mark for each
+        else:
+            table += len(encode(record))
+        if data >= _DATA_PER_BLOCK or table >= _TABLE_PER_BLOCK or len(block) >= _RECORDS_PER_BLOCK:
+            yield block
+            block, data, table = [], 0, 0
+    if block:
+        yield block

@@ -1,0 +1,102 @@
+"""Where recordings live, and how their files are made."""
+
+import os
+import re
+import stat
+from contextlib import suppress
+from datetime import datetime
+from io import FileIO
+from itertools import count
+from pathlib import Path
+
+from ratatoskr.errors import RatatoskrError
+from ratatoskr.recording.locks import has_writer, hold_for_writing
+
+SUFFIX = ".sse.zst"
+
+
+def directory() -> Path:
+    if chosen := os.environ.get("RATATOSKR_DIR"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "ratatoskr"
+
+
+def stored() -> list[Path]:
+    """The recordings in the directory, the one written last at the end."""
+    found = []
+    for path in directory().glob(f"*{SUFFIX}"):
+        with suppress(OSError):
+            found.append((path.stat().st_mtime_ns, path))
+    return [path for _, path in sorted(found)]
+
+
+def last() -> Path:
+    """The recording written to most recently, wherever `-o` put it."""
+    candidates = stored()[-1:]
+    with suppress(OSError):
+        elsewhere = Path(os.fsdecode(_last_pointer().read_bytes()))
+        if elsewhere.is_file():
+            candidates.append(elsewhere)
+    if not candidates:
+        raise RatatoskrError(f"there is no last recording in {directory()}: make one with `ratatoskr record`")
+    return max(candidates, key=lambda path: path.stat().st_mtime_ns)
+
+
+def remember_as_last(path: Path) -> None:
+    with suppress(OSError):  # a read-only home must not stop a recording made elsewhere
+        directory().mkdir(mode=0o700, parents=True, exist_ok=True)
+        _last_pointer().write_bytes(os.fsencode(path.absolute()))
+
+
+def check_free(path: Path, *, force: bool) -> bool:
+    """Refuse a path that may not be written. Returns whether there is an old file to replace."""
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise RatatoskrError(f"{path} is not a regular file")
+        with FileIO(path) as old:
+            if has_writer(old.fileno()):
+                raise RatatoskrError(f"{path} is being recorded by another process")
+    except FileNotFoundError:
+        return False
+    except OSError as error:
+        raise RatatoskrError(f"cannot write {path}: {error.strerror or error}") from None
+    if not force:
+        raise RatatoskrError(f"{path} exists; pass --force to replace it")
+    return True
+
+
+def create(path: Path, *, force: bool = False) -> FileIO:
+    """A new, private, locked file. `force` replaces an old one, but never one that is being recorded."""
+    try:
+        path = path.resolve()
+        if check_free(path, force=force):
+            path.unlink()
+        return _create_new(path)
+    except FileExistsError:
+        raise RatatoskrError(f"{path} was just created by another process") from None
+    except OSError as error:
+        raise RatatoskrError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+def create_named(label: str) -> tuple[Path, FileIO]:
+    """A new file in the directory, named for the time and `label`."""
+    stem = f"{datetime.now():%Y%m%d-%H%M%S}-{re.sub(r'[^A-Za-z0-9.]+', '-', label)[:40]}".strip("-")
+    try:
+        directory().mkdir(mode=0o700, parents=True, exist_ok=True)
+        for attempt in count(1):
+            path = directory() / (f"{stem}{SUFFIX}" if attempt == 1 else f"{stem}-{attempt}{SUFFIX}")
+            with suppress(FileExistsError):
+                return path, _create_new(path)
+    except OSError as error:
+        raise RatatoskrError(f"cannot write to {directory()}: {error.strerror or error}") from None
+    raise AssertionError("count() has no end")
+
+
+def _create_new(path: Path) -> FileIO:
+    file = FileIO(path, "x", opener=lambda name, flags: os.open(name, flags, 0o600))
+    hold_for_writing(file.fileno())
+    return file
+
+
+def _last_pointer() -> Path:
+    return directory() / "last"

@@ -1,0 +1,231 @@
+"""Append to a live recording. A failing disk is reported, and never raised into the stream."""
+
+import os
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from datetime import datetime
+from io import FileIO
+from itertools import count
+from pathlib import Path
+from typing import Self
+
+from msgspec.structs import replace
+
+from ratatoskr.errors import RatatoskrError
+from ratatoskr.limits import MIB
+from ratatoskr.recording import frames, store
+from ratatoskr.recording.masking import Masker
+from ratatoskr.recording.packing import pack, write_all
+from ratatoskr.recording.records import Chunk, Close, End, Gap, Header, Note, Record, Request, RequestChunk
+from ratatoskr.version import __version__
+
+_SYNC_SECONDS = 1.0
+_RESERVE_BYTES = 64 * 1024
+_MAX_UNWRITTEN = 1000
+_ECHO_OVERLAP = 256
+_LEVEL = 1
+
+
+class Writer:
+    """Thread-safe. It masks every record, and takes over the chunks it is given.
+
+    `trouble` says why the disk is failing, and `lost_bytes` counts what that has cost.
+    """
+
+    def __init__(
+        self,
+        path: Path | None,
+        header: Header,
+        *,
+        force: bool = False,
+        label: str = "",
+        secrets: Iterable[str] = (),
+        on_trouble: Callable[[str], None] | None = None,
+    ) -> None:
+        """Without `path`, the file goes to the recordings directory and is named after `label`."""
+        self.masker = Masker()
+        for secret in secrets:
+            self.masker.learn(secret)
+        self.trouble: str | None = None
+        self.lost_bytes = 0
+        self._on_trouble = on_trouble
+        self._lock = threading.Lock()
+        self._streams = count()
+        self._open: dict[int, _OpenStream] = {}
+        self._unwritten: list[Record] = []
+        self._sequence = 0
+        self._closed = threading.Event()
+        file_id = os.urandom(8)
+        self._encoder = frames.BlockEncoder(file_id, _LEVEL)
+        self._start = time.monotonic_ns()
+        header = replace(
+            header,
+            started=datetime.now().astimezone().isoformat(timespec="milliseconds"),
+            tool=__version__,
+            command=self.masker.command(header.command),
+            profile_source=self.masker.source(header.profile_source),
+        )
+        first = frames.encode_header(header, file_id)
+        self.path, self._file = (path, store.create(path, force=force)) if path else store.create_named(label)
+        try:
+            write_all(self._file, first)
+        except OSError as error:
+            self._file.close()
+            self.path.unlink(missing_ok=True)
+            raise RatatoskrError(f"cannot write {self.path}: {error.strerror or error}") from None
+        self._size = len(first)
+        self._reserve = _reserve_space(self.path.parent)
+        self._syncer = threading.Thread(target=self._sync_until_closed, name="ratatoskr-sync", daemon=True)
+        self._syncer.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def now(self) -> int:
+        return (time.monotonic_ns() - self._start) // 1000
+
+    def next_stream(self) -> int:
+        return next(self._streams)
+
+    def append(self, *records: Record) -> None:
+        """Store `records` with one write. Call it before their bytes are shown or relayed."""
+        with self._lock:
+            if self._closed.is_set():
+                return
+            was_healthy = self.trouble is None
+            self._store(self._prepare(records))
+            trouble = self.trouble if was_healthy else None
+        if trouble and self._on_trouble:
+            self._on_trouble(trouble)
+
+    def close(self, reason: str = "", *, repack: bool = True) -> None:
+        """Close the streams still open as `client-closed`, end the file and pack it."""
+        with self._lock:
+            if self._closed.is_set():
+                return
+            self._closed.set()
+            if self._reserve:
+                self._reserve.close()
+            now = self.now()
+            closes = [Close(now, stream, "client-closed", reason or "the recording ended") for stream in self._open]
+            self._store(self._prepare([*closes, End(now, reason)]))
+        self._syncer.join()
+        self._sync()
+        written = os.fstat(self._file.fileno())
+        self._file.close()
+        if repack:
+            with suppress(RatatoskrError, OSError):  # the file is whole as it is, and `pack` can try again
+                if os.path.samestat(written, self.path.stat()):
+                    pack(self.path)
+
+    def _prepare(self, records: Iterable[Record]) -> list[Record]:
+        prepared: list[Record] = []
+        for record in records:
+            if isinstance(record, Chunk):
+                prepared += self._place(record)
+                continue
+            if isinstance(record, Request):
+                self._open[record.stream] = _OpenStream()
+            elif isinstance(record, Close):
+                self._open.pop(record.stream, None)
+                if rest := self.masker.release_body(record.stream):
+                    prepared.append(RequestChunk(record.t, record.stream, rest, more=True))
+            prepared += frames.split_large(self.masker.record(record))
+        return prepared
+
+    def _place(self, chunk: Chunk) -> list[Record]:
+        if not chunk.data:
+            return []
+        stream = self._open.get(chunk.stream) or self._open.setdefault(chunk.stream, _OpenStream())
+        chunk.offset = stream.size
+        stream.size += len(chunk.data)
+        placed: list[Record] = [chunk] if len(chunk.data) <= MIB else list(frames.split_large(chunk))
+        if stream.tail is not None:
+            seen = stream.tail + chunk.data
+            stream.tail = seen[-_ECHO_OVERLAP:]
+            if self.masker.appears_in(seen):
+                stream.tail = None
+                text = "the response body holds a credential from a request, and bodies are stored unmasked"
+                placed.append(Note(chunk.t, "key-echoed", text, "warning", chunk.stream))
+        return placed
+
+    def _store(self, records: list[Record]) -> None:
+        records, self._unwritten = self._unwritten + records, []
+        groups = [records] if records else []
+        while groups:
+            group = groups.pop(0)
+            try:
+                self._write(self._encoder.encode(self._sequence, group))
+            except OverflowError:
+                half = len(group) // 2
+                groups[:0] = [group[:half], group[half:]] if half else [[Gap(group[0].t, reason="too large to store")]]
+            except OSError as error:
+                self._fail(error, [record for rest in (group, *groups) for record in rest])
+                return
+
+    def _write(self, block: bytes) -> None:
+        write_all(self._file, block)
+        self._size += len(block)
+        self._sequence += 1
+        self.trouble = None
+
+    def _fail(self, error: OSError, records: Sequence[Record]) -> None:
+        reason = error.strerror or str(error)
+        self.trouble = f"cannot write {self.path}: {reason}. The stream goes on, but is not being recorded"
+        with suppress(OSError):
+            self._file.truncate(self._size)
+        with suppress(OSError):
+            self._file.seek(self._size)
+        gaps: dict[int | None, Gap] = {}
+        for record in records:
+            if isinstance(record, Chunk):
+                self.lost_bytes += len(record.data)
+                record = Gap(record.t, record.stream, len(record.data), reason)
+            elif isinstance(record, RequestChunk) or len(self._unwritten) >= _MAX_UNWRITTEN:
+                record = record if isinstance(record, Gap) else Gap(record.t, reason=reason)
+            elif isinstance(record, Request) and len(record.body) > _RESERVE_BYTES // 8:
+                self._unwritten.append(replace(record, body=b"", more=False))
+                record = Gap(record.t, reason=reason)
+            if isinstance(record, Gap) and (earlier := gaps.get(record.stream)):
+                earlier.size += record.size
+                continue
+            if isinstance(record, Gap):
+                gaps[record.stream] = record
+            self._unwritten.append(record)
+
+    def _sync_until_closed(self) -> None:
+        synced = 0
+        while not self._closed.wait(_SYNC_SECONDS):
+            if synced != self._size:
+                synced = self._size
+                self._sync()
+
+    def _sync(self) -> None:
+        try:
+            os.fsync(self._file.fileno())
+        except OSError as error:
+            self.trouble = f"cannot sync {self.path}: {error.strerror or error}"
+            if self._on_trouble:
+                self._on_trouble(self.trouble)
+
+
+class _OpenStream:
+    __slots__ = ("size", "tail")
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.tail: bytes | None = b""  # a key may span chunks; None once one was seen
+
+
+def _reserve_space(folder: Path) -> FileIO | None:
+    """Space to give back at close, so that a full disk still takes the gap and end records."""
+    with suppress(OSError), tempfile.TemporaryFile(buffering=0, dir=folder) as file:
+        file.write(os.urandom(_RESERVE_BYTES))
+        return FileIO(os.dup(file.fileno()), "w")
+    return None

@@ -1,0 +1,25 @@
+"""Amounts as people read them."""
+
+
+def duration(microseconds: float) -> str:
+    seconds = microseconds / 1e6
+    if abs(seconds) < 0.00995:
+        return f"{seconds * 1e3:.1f} ms"
+    if abs(seconds) < 0.9995:
+        return f"{seconds * 1e3:.0f} ms"
+    if abs(seconds) < 59.995:
+        return f"{seconds:.2f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest:02} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60:02} min"
+
+
+def size(count: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if count < 999.95:
+            return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
+        count /= 1000
+    return f"{count:.1f} GB"
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
