@@ -1,0 +1,1 @@
+"""Record from the network."""

@@ -1,0 +1,43 @@
+"""Progress and warnings, which go to stderr."""
+
+import shutil
+import sys
+import time
+
+from ratatoskr.safetext import safe_line
+
+_ERASE_LINE = "\r\x1b[K"
+
+
+def say(message: str) -> None:
+    """One line for a person, in place of any progress line."""
+    print(f"{_ERASE_LINE if sys.stderr.isatty() else ''}{safe_line(message)}", file=sys.stderr, flush=True)
+
+
+def warn(message: str) -> None:
+    say(f"ratatoskr: warning: {message}")
+
+
+class ProgressLine:
+    """One line that rewrites itself. It shows only on a terminal, and only once the work has taken `after` seconds."""
+
+    def __init__(self, after: float = 0.4) -> None:
+        self._due = time.monotonic() + after
+        self._shown = False
+
+    def __enter__(self) -> "ProgressLine":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._shown:
+            print(_ERASE_LINE, end="", file=sys.stderr, flush=True)
+
+    def update(self, text: str) -> None:
+        if time.monotonic() >= self._due and sys.stderr.isatty():
+            self._due, self._shown = time.monotonic() + 0.1, True
+            line = safe_line(text, shutil.get_terminal_size().columns - 1)
+            print(f"{_ERASE_LINE}{line}", end="", file=sys.stderr, flush=True)
+
+    def bar(self, label: str, fraction: float) -> None:
+        filled = round(fraction * 20)
+        self.update(f"{'█' * filled}{'░' * (20 - filled)} {fraction:4.0%} {label}")

@@ -1,0 +1,58 @@
+"""Open a command's FILE, with progress and warnings on stderr."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ratatoskr.cli.console import ProgressLine, warn
+from ratatoskr.importers.sources import open_source
+from ratatoskr.recording.packing import DIED
+from ratatoskr.recording.reader import Reader
+from ratatoskr.recording.records import Gap, Note
+from ratatoskr.timeline.describe import describe_gap
+from ratatoskr.timeline.indexer import Indexer
+from ratatoskr.timeline.reading import reading_for
+from ratatoskr.timeline.timeline import Timeline
+
+_MOST_WARNINGS = 5
+
+
+def open_reader(file: str) -> Reader:
+    with ProgressLine() as progress:
+        return open_source(file, lambda fraction: progress.bar(f"reading {file}", fraction))
+
+
+def open_indexer(reader: Reader, dialect: str | None, profile: str | None) -> Indexer:
+    return Indexer(reader, reading_for(reader.header, dialect, profile))
+
+
+def index_all(indexer: Indexer) -> None:
+    reader = indexer.timeline.reader
+    with ProgressLine() as progress:
+        while not indexer.caught_up:
+            indexer.advance(0.1)
+            progress.bar(f"indexing {reader.name}", reader.progress)
+
+
+def warn_of_losses(timeline: Timeline) -> None:
+    """Say what the file lacks, and what an importer had to assume."""
+    warnings = [
+        describe_gap(note) if isinstance(note, Gap) else note.text
+        for _, note in timeline.notes
+        if isinstance(note, Gap) or (isinstance(note, Note) and note.kind == "import" and note.level != "info")
+    ]
+    if len(warnings) > _MOST_WARNINGS:
+        warnings[_MOST_WARNINGS:] = [f"and {len(warnings) - _MOST_WARNINGS} more; `replay` shows each in its place"]
+    if timeline.reader.state == "died":
+        warnings.append(DIED)
+    for warning in warnings:
+        warn(f"{timeline.reader.name}: {warning}")
+
+
+@contextmanager
+def loaded(file: str, dialect: str | None = None, profile: str | None = None) -> Iterator[Timeline]:
+    """The whole of FILE, indexed."""
+    with open_reader(file) as reader:
+        indexer = open_indexer(reader, dialect, profile)
+        index_all(indexer)
+        warn_of_losses(indexer.timeline)
+        yield indexer.timeline

@@ -1,0 +1,33 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, TypeAlias
+
+import typer
+
+File: TypeAlias = Annotated[
+    str,
+    typer.Argument(metavar="FILE", help="A recording, `last`, `-` for stdin, a saved body, a HAR or a cassette."),
+]
+At: TypeAlias = Annotated[
+    str | None, typer.Option("--at", metavar="POS", help="An event (120), a time (3.5s) or a turn (turn:2).")
+]
+DialectName: TypeAlias = Annotated[
+    str | None, typer.Option("--dialect", metavar="NAME", help="Read as this dialect instead of detecting one.")
+]
+ProfileName: TypeAlias = Annotated[
+    str | None, typer.Option("--profile", metavar="NAME|PATH", help="A built-in profile, or a TOML file.")
+]
+AsJson: TypeAlias = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Raw: TypeAlias = Annotated[bool, typer.Option("--raw", help="Show text as it came, without Markdown.")]
+Output: TypeAlias = Annotated[
+    Path | None,
+    typer.Option("-o", "--output", metavar="FILE", help="Where to record. [default: the recordings directory]"),
+]
+Force: TypeAlias = Annotated[bool, typer.Option("--force", help="Replace the output file if it exists.")]
+Port: TypeAlias = Annotated[int, typer.Option("--port", min=0, max=65535, help="The port to listen on; 0 picks one.")]
+Bind: TypeAlias = Annotated[str, typer.Option("--bind", metavar="ADDRESS", help="The address to listen on.")]
+AllowHost: TypeAlias = Annotated[
+    list[str] | None,
+    typer.Option("--allow-host", metavar="NAME", help="Also accept this name in Host and Origin. Repeatable."),
+]

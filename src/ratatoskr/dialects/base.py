@@ -1,0 +1,153 @@
+"""What every dialect provides, and the reading that they all share."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ratatoskr import jsontext
+from ratatoskr.dialects.facts import Ask, End, Error, Fact, Finding, Refusal, Text, Thinking, ToolArguments
+from ratatoskr.dialects.malformed import diagnose, diagnose_tolerated
+from ratatoskr.jsontext import Json, JsonObject, as_object, as_text
+from ratatoskr.safetext import safe_line
+from ratatoskr.wire.items import Item
+
+DONE = b"[DONE]"
+_DELTAS = (Text, Thinking, Refusal, ToolArguments)
+
+
+class Reader:
+    """Reads the reply of one turn, across any resumes. It never raises, whatever the server sent.
+
+    A dialect overrides `event`, and `document` and `ending` where it has something to say.
+    """
+
+    def __init__(self, ask: Ask | None = None) -> None:
+        self.ask = ask
+        self.half_pair: Text | Thinking | Refusal | ToolArguments | None = None
+
+    def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
+        """The facts of one event. `name` is its `event:` field, or empty."""
+        return ()
+
+    def document(self, value: JsonObject) -> Iterable[Fact]:
+        """The facts of a reply that did not stream."""
+        return self.event("", value)
+
+    def done_marker(self) -> Iterable[Fact]:
+        """The facts of `data: [DONE]`, which gateways add to any dialect."""
+        return ()
+
+    def ending(self, clean: bool) -> Iterable[Fact]:
+        """The facts of a stream's close. A resume may still follow."""
+        return ()
+
+    def not_an_object(self, item: Item, findings: list[Fact]) -> Iterable[Fact]:
+        """The facts of an event whose data is not a JSON object."""
+        return [Error(item.text, item.text)] if item.name == "error" else findings
+
+    def read(self, item: Item) -> Sequence[Fact]:
+        try:
+            value = jsontext.loads_strict(item.data)
+        except ValueError:
+            return self._read_odd(item)
+        if type(value) is not dict:
+            shape = Finding("unexpected-shape", f"the data is not a JSON object: {safe_line(item.text, 60)}")
+            return list(self.not_an_object(item, [shape]))
+        facts = list(self.event(item.name, value))
+        return self._rejoin_pairs(facts) if self.half_pair else facts
+
+    def read_document(self, value: Json) -> Sequence[Fact]:
+        return list(self.document(value)) if isinstance(value, dict) else ()
+
+    def close(self, clean: bool) -> Sequence[Fact]:
+        held, self.half_pair = self.half_pair, None
+        return [*([held] if held else []), *self.ending(clean)]
+
+    def _read_odd(self, item: Item) -> Sequence[Fact]:
+        data = item.data.strip()
+        if data == DONE:
+            return list(self.done_marker())
+        if not data and item.name != "error":  # a keep-alive, or MCP's resumption primer
+            return ()
+        value = jsontext.loads_or(data)
+        if not isinstance(value, dict):
+            return list(self.not_an_object(item, [diagnose(item)]))
+        return self._rejoin_pairs([*diagnose_tolerated(item), *self.event(item.name, value)])
+
+    def _rejoin_pairs(self, facts: list[Fact]) -> list[Fact]:
+        """Hold a delta's last character back while it is half of a surrogate pair."""
+        joined: list[Fact] = []
+        for fact in facts:
+            if isinstance(fact, _DELTAS) and fact.text:
+                held, self.half_pair = self.half_pair, None
+                if held and replace(held, text="") == replace(fact, text="") and "\udc00" <= fact.text[0] <= "\udfff":
+                    pair = (held.text + fact.text[0]).encode("utf-16", "surrogatepass").decode("utf-16")
+                    fact = replace(fact, text=pair + fact.text[1:])
+                elif held:
+                    joined.append(held)
+                if "\ud800" <= fact.text[-1] <= "\udbff":
+                    self.half_pair, fact = replace(fact, text=fact.text[-1]), replace(fact, text=fact.text[:-1])
+            elif isinstance(fact, End) and self.half_pair:
+                joined.append(self.half_pair)
+                self.half_pair = None
+            joined.append(fact)
+        return joined
+
+
+class Frame(Struct):
+    """An event to send. `data` is JSON, or a string that is sent as it is."""
+
+    data: Json
+    name: str = ""
+
+
+class Speaker(Protocol):
+    """Turns the facts of one reply into what a server of this dialect would send."""
+
+    content_type: str  # of the stream, which also decides between SSE and NDJSON
+
+    def say(self, fact: Fact) -> list[Frame]:
+        """The events for one fact, with any that must open or close around it. `End` closes the reply."""
+
+    def document(self) -> Json:
+        """All that was said, as the reply to a request that did not ask for a stream."""
+
+
+class History(Struct, frozen=True):
+    """How a client carries a conversation on, in the API's own message shapes."""
+
+    user_message: Callable[[str], Json]
+    reply_messages: Callable[[Sequence[JsonObject]], list[Json]]  # from a reply's events, or its one document
+
+
+class Dialect(Struct, frozen=True):
+    name: str
+    # Whether an event, or a reply that did not stream, can only be this dialect's. It takes the event's name too.
+    detects: Callable[[str, JsonObject], bool]
+    reader: Callable[[Ask | None], Reader]
+    # What a request asks, from its URL path and JSON body; None if it is not this dialect's.
+    read_request: Callable[[str, JsonObject], Ask | None] = lambda path, body: None
+    speaker: Callable[[JsonObject], Speaker] | None = None  # takes the request's body
+    history: History | None = None
+
+
+def error_in(value: Json) -> Error | None:
+    """The error that an object reports under `error`, as nearly every API does."""
+    error = as_object(value).get("error")
+    return Error(error_message(value), value) if error else None
+
+
+def error_message(value: Json) -> str:
+    """The most telling words of an error body of any shape."""
+    if isinstance(value, list) and len(value) == 1:
+        return error_message(value[0])
+    for key in ("error", "message", "detail", "errorText", "msg", "error_description"):
+        inner = as_object(value).get(key)
+        if inner is True:
+            continue
+        if inner:
+            beside = as_text(as_object(value).get("message")) if key == "error" and isinstance(inner, str) else ""
+            return f"{inner}: {beside}" if beside else error_message(inner)
+    return jsontext.display(value)

@@ -1,0 +1,209 @@
+"""What an event means, in words that are the same for every API."""
+
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from ratatoskr.jsontext import Json, JsonObject
+
+
+class Text(Struct, gc=False):
+    """More of the first choice's answer."""
+
+    text: str
+
+
+class Thinking(Struct, gc=False):
+    text: str
+
+
+class Refusal(Struct, gc=False):
+    text: str
+
+
+class OtherChoice(Struct, gc=False):
+    """More of the answer of a choice after the first."""
+
+    index: int
+    text: str
+
+
+class ToolStart(Struct):
+    """A call begins, or its id or name becomes known. `key` names it in the facts that follow."""
+
+    key: str
+    id: str = ""
+    name: str = ""
+    vendor: bool = False  # run by the model's vendor, not by the caller
+
+
+class ToolArguments(Struct, gc=False):
+    """More of a call's arguments, as text."""
+
+    key: str
+    text: str
+
+
+class ToolEnd(Struct):
+    """The arguments are complete."""
+
+    key: str
+
+
+class ToolResult(Struct):
+    """`key` is a key or an id of a call, in this turn or an earlier one. Failing that, `name` finds it."""
+
+    key: str
+    result: Json
+    failed: bool = False
+    name: str = ""
+
+
+class Citation(Struct):
+    url: str = ""
+    title: str = ""
+    raw: Json = None
+
+
+class Phase(Struct):
+    name: str
+
+
+class Model(Struct):
+    name: str
+
+
+class Tool(Struct):
+    """A tool on offer."""
+
+    name: str
+    description: str = ""
+    schema: Json = None
+
+
+class Inventory(Struct):
+    tools: list[Tool]
+
+
+class Usage(Struct):
+    """The totals so far. A later one replaces it."""
+
+    input_tokens: int | None
+    output_tokens: int | None
+    raw: Json = None
+
+
+class Finish(Struct):
+    """Why the model stopped, in the vendor's word."""
+
+    reason: str
+
+
+class End(Struct):
+    """The terminal event."""
+
+    cancelled: bool = False
+
+
+class Error(Struct):
+    message: str
+    raw: Json = None
+
+
+Severity: TypeAlias = Literal["error", "warning", "note"]
+
+# Permanent: users pass them to `check --ignore`. These are the ones found while a stream is read.
+Code: TypeAlias = Literal[
+    # transport
+    "no-response-to-rpc",
+    "no-done-marker",
+    "unterminated-event",
+    "event-too-large",
+    # framing
+    "missing-blank-line",
+    "double-data-prefix",
+    "two-objects-in-event",
+    "raw-newline",
+    "text-outside-field",
+    "comment-as-data",
+    "missing-event-name",
+    "event-name-mismatch",
+    "invalid-utf8",
+    "invalid-json",
+    "nonstandard-json",
+    "json-too-deep",
+    # resume
+    "repeated-event",
+    "id-gap",
+    "resume-misplaced",
+    # grammar
+    "delta-before-start",
+    "delta-wrong-type",
+    "doubled-start",
+    "part-left-open",
+    "content-after-finish",
+    "missing-role",
+    "missing-finish-reason",
+    "id-changed",
+    "tool-index-missing",
+    "tool-index-reused",
+    "tool-index-skipped",
+    "tool-id-missing",
+    "tool-id-reused",
+    "tool-name-repeated",
+    "snapshot-mismatch",
+    "tool-finishes-as-stop",
+    "tool-without-result",
+    "unknown-event",
+    "unexpected-shape",
+    "phase-out-of-order",
+    # content
+    "split-surrogate",
+]
+
+
+class Finding(Struct):
+    """Something wrong with this event. `evidence` is one line that says what was seen."""
+
+    code: Code
+    evidence: str
+    severity: Severity | None = None  # only to depart from the code's usual one
+
+
+Fact: TypeAlias = (
+    Text
+    | Thinking
+    | Refusal
+    | OtherChoice
+    | ToolStart
+    | ToolArguments
+    | ToolEnd
+    | ToolResult
+    | Citation
+    | Phase
+    | Model
+    | Inventory
+    | Usage
+    | Finish
+    | End
+    | Error
+    | Finding
+)
+
+
+class Message(Struct):
+    """One message of a request. A tool's result has the role `tool`, and one message each."""
+
+    role: Literal["user", "assistant", "tool"]
+    text: str = ""  # with a stand-in such as [image] for what is not text
+    result: ToolResult | None = None
+
+
+class Ask(Struct):
+    """What a request asks for."""
+
+    messages: list[Message] = []
+    system: str = ""
+    tools: list[Tool] = []
+    parameters: JsonObject = {}  # the rest of the body: model, temperature and so on
+    stream: bool | None = None  # whether it asks for a stream, where the request says

@@ -1,0 +1,33 @@
+"""Any other stream: its events are shown, and nothing is assembled."""
+
+from collections.abc import Iterable
+
+from ratatoskr.dialects.base import Dialect, Reader, error_in, error_message
+from ratatoskr.dialects.facts import Error, Fact, Finding
+from ratatoskr.dialects.malformed import diagnose_encoding
+from ratatoskr.jsontext import JsonObject
+from ratatoskr.wire.items import Item
+
+_WRONG_IN_ANY_STREAM = ("double-data-prefix", "json-too-deep")
+
+
+class GenericReader(Reader):
+    def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
+        if name == "error":
+            return [Error(error_message(value), value)]
+        # Beside other keys, `error` may be what the stream is about, as in a feed of job results.
+        error = error_in(value) if value.keys() <= {"error", "type", "message", "code", "status"} else None
+        return [error] if error else []
+
+    def not_an_object(self, item: Item, findings: list[Fact]) -> Iterable[Fact]:
+        """Plain text is a fine payload here, so only what is plainly broken is reported."""
+        meant_as_json = item.data.startswith(b'{"')
+        kept: list[Fact] = [
+            finding
+            for finding in findings
+            if isinstance(finding, Finding) and (meant_as_json or finding.code in _WRONG_IN_ANY_STREAM)
+        ]
+        return super().not_an_object(item, [*diagnose_encoding(item), *kept])
+
+
+DIALECT = Dialect("generic", lambda name, value: False, GenericReader)

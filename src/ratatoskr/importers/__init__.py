@@ -1,0 +1,1 @@
+"""Files that other tools saved, as records."""

@@ -1,0 +1,27 @@
+"""Open whatever a command's FILE names."""
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from ratatoskr.recording import store
+from ratatoskr.recording.packing import in_temporary_file
+from ratatoskr.recording.reader import NotARecording, Reader
+from ratatoskr.recording.records import Chunk, Close, Header, Record, Request
+
+
+def open_source(source: str | os.PathLike[str], progress: Callable[[float], None] = lambda fraction: None) -> Reader:
+    """A recording, `last`, `-`, or another tool's file, converted on the way."""
+    if source == "-":
+        return _bare(sys.stdin.buffer.read(), "stdin")
+    path = store.last() if source == "last" else Path(source)
+    try:
+        return Reader.open(path)
+    except NotARecording:
+        return _bare(path.read_bytes(), str(path))
+
+
+def _bare(body: bytes, name: str) -> Reader:
+    records: list[Record] = [Request(None, 0), Chunk(None, 0, body), Close(None, 0, "unknown")]
+    return in_temporary_file(Header(origin="import"), records, name)

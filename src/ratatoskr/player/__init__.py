@@ -1,0 +1,1 @@
+"""A cursor over a timeline: its clock, following, search, and the controls of a live session."""

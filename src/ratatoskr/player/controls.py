@@ -1,0 +1,31 @@
+"""The only way from the dashboard back to capture."""
+
+from typing import Protocol
+
+
+class Controls(Protocol):
+    """Called from the dashboard's thread; no method may block or raise. What they cause comes back through the file."""
+
+    @property
+    def can_send(self) -> bool:
+        """Whether there is a prompt box: false for a proxy."""
+
+    @property
+    def busy(self) -> bool:
+        """Whether a turn is running or queued."""
+
+    @property
+    def trouble(self) -> str | None:
+        """What is wrong with the recorder itself, which the file may be unable to say."""
+
+    def now(self) -> int:
+        """The recording's clock, in microseconds."""
+
+    def send(self, text: str) -> None:
+        """Start a turn, after any that is running."""
+
+    def cancel(self) -> None:
+        """Cancel the running turn, and keep reading it."""
+
+    def choose(self, choice: str) -> None:
+        """Use this persona or model from the next turn on."""

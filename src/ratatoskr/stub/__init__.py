@@ -1,0 +1,1 @@
+"""Play recordings and scripts to a real client."""

@@ -1,0 +1,1 @@
+"""Records to an append-only, indexed conversation, and its view at any position."""

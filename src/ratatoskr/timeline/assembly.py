@@ -1,0 +1,299 @@
+"""Fold a turn's events into facts, and its facts into the turn."""
+
+from collections.abc import Iterable
+
+from ratatoskr import jsontext
+from ratatoskr.dialects import facts
+from ratatoskr.dialects.base import Dialect, Reader, error_in, error_message
+from ratatoskr.dialects.facts import Ask, Error, Fact, Finding, Text, Thinking, ToolResult
+from ratatoskr.dialects.registry import GENERIC
+from ratatoskr.limits import MAX_EVENT_BYTES, MIB
+from ratatoskr.recording.records import Close
+from ratatoskr.safetext import safe_line
+from ratatoskr.timeline.event_ids import EventIds
+from ratatoskr.timeline.stream import Stream
+from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.turn import Passage, PassageKind, Status, ToolCall, Turn
+from ratatoskr.wire import items
+from ratatoskr.wire.items import EVENT, Item
+
+_EVENTS_TO_DETECT_IN = 32
+_MAX_STRAY_BYTES = 64 * 1024
+_MAX_ERROR_CHARACTERS = 4000
+_CLEAN = ("complete", "unknown")
+
+
+class OpenCalls:
+    """Finds the call that a result belongs to, which may be turns back."""
+
+    def __init__(self) -> None:
+        self._by_id: dict[str, ToolCall] = {}
+        self._latest: list[ToolCall] = []  # the calls of the latest turn that made any
+
+    def add(self, call: ToolCall) -> None:
+        if self._latest and self._latest[0].turn != call.turn:
+            self._latest = []
+        self._latest.append(call)
+
+    def name(self, call: ToolCall, call_id: str) -> None:
+        self._by_id[call_id] = call
+
+    def find(self, result: ToolResult) -> ToolCall | None:
+        if call := self._by_id.get(result.key):
+            return call
+        waiting = (call for call in self._latest if not call.result and not (result.key and call.id))
+        return next(
+            (call for call in waiting if not result.name or (call.name and call.name[-1][1] == result.name)), None
+        )
+
+
+class Assembler:
+    def __init__(self, timeline: Timeline, turn: Turn, open_calls: OpenCalls) -> None:
+        self.turn = turn
+        self.ids = EventIds()
+        self._timeline = timeline
+        self._open_calls = open_calls
+        self._ask: Ask | None = None
+        self._reader: Reader = GENERIC.reader(None)
+        self._undetected: list[tuple[int, Item]] | None = []
+        self._passage: Passage | None = None
+        self._choices: dict[int, Passage] = {}
+        self._calls: dict[str, ToolCall] = {}
+        self._strays = bytearray()
+        self._error: Error | None = None
+        self._refusal: Error | None = None  # the current stream's failure, which a resume may yet mend
+        self._cancelled = False
+        self._has_document = self._has_torn_end = False
+        self._close: Close | None = None
+
+    def open(self, stream: Stream, position: int) -> None:
+        stream.turn = self.turn.number
+        self.turn.streams.append(stream)
+        self._close = self._refusal = None
+        self._has_torn_end = False
+        if len(self.turn.streams) == 1 and (forced := self._timeline.reading.forced):
+            self._choose(forced, position)
+        self._restate(position)
+
+    def asked(self, ask: Ask) -> None:
+        self._ask = self._reader.ask = ask
+
+    def responded(self, stream: Stream, position: int) -> None:
+        if stream.response and stream.failed:
+            self._refusal = Error(f"HTTP {stream.response.status} {stream.response.reason}".rstrip())
+            self._restate(position)
+
+    def take(self, found: list[Item], position: int) -> None:
+        """Read a stream's items, the first of which is at `position`. This is the indexer's hot loop."""
+        events = self.turn.events
+        for item in found:
+            if item.kind != EVENT:
+                self._take_other(item, position)
+            else:
+                events.append(position)
+                if not item.id or self._is_new(item.id, item, position):
+                    if self._undetected is not None:
+                        self._detect(item, position)
+                    read = self._reader.read(item)
+                    passage = self._passage
+                    if len(read) == 1 and passage and type(fact := read[0]) is _FACT_OF[passage.kind]:
+                        passage.text.add(position, fact.text)  # type: ignore[union-attr]
+                    elif read:
+                        self._apply(read, position)
+            position += 1
+
+    def close(self, stream: Stream, close: Close, position: int) -> None:
+        if stream is not self.turn.streams[-1]:  # a resume overtook it
+            return
+        self._close = close
+        if error := error_in(jsontext.loads_or(bytes(self._strays))):  # written into the body with no `data:`
+            self._apply([error], position)
+        self._strays.clear()
+        if stream.response is None and stream.request.method and close.how == "error" and not self.turn.events:
+            self._refusal = Error(close.reason or "no response")
+        if not stream.failed:
+            self._apply(self._reader.close(close.how in _CLEAN and not self._has_torn_end), position)
+        self._restate(position)
+        self._rest()
+
+    def _rest(self) -> None:
+        """Let go of what only an open turn needs."""
+        self.ids.rest()
+        if self._ask:
+            self._ask.messages, self._ask.tools, self._ask.system = [], [], ""
+        for part in self.turn.parts:
+            (part.text if isinstance(part, Passage) else part.arguments).compact()
+
+    def _is_new(self, event_id: str, item: Item, position: int) -> bool:
+        finding = self.ids.take(event_id, item)
+        if finding is None:
+            return True
+        self._observe(finding, position)
+        if finding.code == "repeated-event":
+            self.turn.repeats.append(position)
+        return finding.code != "repeated-event"
+
+    def _detect(self, item: Item, position: int) -> None:
+        earlier = self._undetected or []
+        dialect = self._timeline.reading.detect(item.name, jsontext.loads_or(item.data))
+        if dialect is None:
+            if len(self.turn.events) >= _EVENTS_TO_DETECT_IN:
+                self._undetected = None
+            elif len(item.data) <= MIB:
+                self._undetected = [*earlier, (position, item)]
+            return
+        self._choose(dialect, position)
+        seen = {observed.finding.code for observed in self._timeline.observed[-8:] if observed.turn == self.turn.number}
+        for where, held in earlier:
+            for fact in self._reader.read(held):
+                if not isinstance(fact, Finding):
+                    self._apply([fact], position)
+                elif fact.code not in seen:  # else it was reported when the event came
+                    self._timeline.observed.add(fact, self.turn.number, where, position)
+
+    def _choose(self, dialect: Dialect, position: int) -> None:
+        self._undetected = None
+        self._reader = dialect.reader(self._ask)
+        self.turn.dialect.set(position, dialect.name)
+
+    def _take_other(self, item: Item, position: int) -> None:
+        if item.kind == items.FIELDS and item.id:
+            self.ids.take(item.id, item)
+        elif item.kind == items.DOCUMENT:
+            self._take_document(item, position)
+        elif item.kind == items.STRAY:
+            self._take_stray(item, position)
+        elif item.kind == items.UNTERMINATED:
+            self._has_torn_end = True
+            whole = item.data.strip() == b"[DONE]" or isinstance(jsontext.loads_or(item.data), dict)
+            what = "is whole, but no blank line follows it" if whole else "stops in the middle"
+            evidence = f"the last event {what}: {safe_line(item.text or item.name, 60)}"
+            self._observe(Finding("unterminated-event", evidence.rstrip(": ")), position)
+        elif item.kind == items.OVERSIZE:
+            evidence = f"{item.end - item.start:,} bytes, past the limit of {MAX_EVENT_BYTES // MIB} MiB; not read"
+            self._observe(Finding("event-too-large", evidence), position)
+
+    def _take_stray(self, item: Item, position: int) -> None:
+        if len(self._strays) + len(item.data) <= _MAX_STRAY_BYTES:
+            self._strays += item.data + b"\n"
+        self._observe(Finding("text-outside-field", f"clients ignore this line: {safe_line(item.text, 60)}"), position)
+
+    def _take_document(self, item: Item, position: int) -> None:
+        value = jsontext.loads_or(item.data)
+        if self.turn.document is None:
+            self.turn.document = position
+        if self._refusal:
+            body = item.text.strip()[:_MAX_ERROR_CHARACTERS] if value is None else value
+            message = error_message(body)[:_MAX_ERROR_CHARACTERS]
+            self._refusal = Error(f"{self._refusal.message}: {message}".removesuffix(": "), body)
+        elif value is not None:
+            self._has_document = True
+            if self._undetected is not None and (dialect := self._timeline.reading.detect("", value)):
+                self._choose(dialect, position)
+            self._apply(self._reader.read_document(value), position)
+        self._restate(position)
+
+    def _apply(self, read: Iterable[Fact], position: int) -> None:
+        turn = self.turn
+        for fact in read:
+            match fact:
+                case Text(text):
+                    self._extend("text", text, position)
+                case Thinking(text):
+                    self._extend("thinking", text, position)
+                case facts.Refusal(text):
+                    self._extend("refusal", text, position)
+                case facts.OtherChoice():
+                    self._extend_choice(fact, position)
+                case facts.ToolStart() | facts.ToolArguments() | facts.ToolEnd():
+                    self._extend_call(fact, position)
+                case ToolResult():
+                    self._finish_call(fact, position)
+                case facts.Citation():
+                    turn.citations.append((position, fact))
+                case facts.Phase(name):
+                    turn.phases.set(position, name)
+                case facts.Model(name):
+                    turn.model.set(position, name)
+                case facts.Inventory(tools):
+                    self._timeline.inventory.append((position, tools))
+                case facts.Usage():
+                    turn.usage.set(position, fact)
+                case facts.Finish(reason):
+                    turn.finish.set(position, reason)
+                case facts.End(cancelled) if turn.terminal is None:
+                    turn.terminal, self._cancelled = position, cancelled
+                    self._restate(position)
+                case Error():
+                    self._error = self._error or fact
+                    self._restate(position)
+                case Finding():
+                    self._observe(fact, position)
+
+    def _extend(self, kind: PassageKind, text: str, position: int) -> None:
+        if not text:
+            return
+        if self._passage is None or self._passage.kind != kind:
+            self._passage = Passage(kind, position)
+            self.turn.parts.append(self._passage)
+        self._passage.text.add(position, text)
+
+    def _extend_choice(self, fact: facts.OtherChoice, position: int) -> None:
+        if fact.index not in self._choices:
+            self._choices[fact.index] = Passage("choice", position, fact.index)
+            self.turn.parts.append(self._choices[fact.index])
+        self._choices[fact.index].text.add(position, fact.text)
+
+    def _extend_call(self, fact: facts.ToolStart | facts.ToolArguments | facts.ToolEnd, position: int) -> None:
+        call = self._calls.get(fact.key) or self._start_call(fact.key, position, getattr(fact, "vendor", False))
+        if isinstance(fact, facts.ToolStart):
+            if fact.id:
+                call.id.set(position, fact.id)
+                self._open_calls.name(call, fact.id)
+            if fact.name:
+                call.name.set(position, fact.name)
+        elif isinstance(fact, facts.ToolArguments):
+            if fact.text:
+                call.arguments.add(position, fact.text)
+        elif call.ended is None:
+            call.ended = position
+
+    def _start_call(self, key: str, position: int, vendor: bool) -> ToolCall:
+        call = self._calls[key] = ToolCall(self.turn.number, position, vendor)
+        self.turn.parts.append(call)
+        self._open_calls.add(call)
+        self._passage = None
+        return call
+
+    def _finish_call(self, result: ToolResult, position: int) -> None:
+        call = self._calls.get(result.key) or self._open_calls.find(result)
+        if call is None:  # still shown: nothing is dropped
+            call = self._start_call(result.key, position, vendor=True)
+            call.id.set(position, result.key)
+            call.name.set(position, result.name)
+        if call.ended is None:
+            call.ended = position
+        call.result.append((position, result))
+
+    def _observe(self, finding: Finding, position: int) -> None:
+        self._timeline.observed.add(finding, self.turn.number, position, position)
+
+    def _restate(self, position: int) -> None:
+        error = self._error or (self._refusal if self.turn.terminal is None or len(self.turn.streams) == 1 else None)
+        if error or self.turn.error:
+            self.turn.error.set(position, error)
+        self.turn.status.set(position, "error" if error else self._status())
+
+    def _status(self) -> Status:
+        if self.turn.terminal is not None:
+            return "cancelled" if self._cancelled else "done"
+        if self._close is None:
+            return "streaming"
+        if self._close.how == "client-closed":
+            return "cancelled"
+        is_clean = self._close.how == "complete" or (self._close.how == "unknown" and not self._has_torn_end)
+        is_generic = not self.turn.dialect or self.turn.dialect[-1][1] == GENERIC.name
+        return "done" if is_clean and (is_generic or self._has_document) else "cut"
+
+
+_FACT_OF: dict[PassageKind, type] = {"text": Text, "thinking": Thinking, "refusal": facts.Refusal}

@@ -1,0 +1,56 @@
+"""Entries in a few words, the same on the screen and in print. The text is not yet sanitised."""
+
+from ratatoskr import units
+from ratatoskr.recording.records import Close, Gap, Request, Response
+from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.turn import Turn
+
+_ENDINGS = {
+    "complete": "closed cleanly",
+    "client-closed": "closed by the client",
+    "cut": "cut off",
+    "timeout": "timed out",
+    "error": "failed",
+    "unknown": "end of the saved body",
+}
+
+
+def describe_request(request: Request) -> str:
+    return f"{request.method} {request.url}" if request.method else "request not recorded"
+
+
+def describe_response(response: Response) -> str:
+    return f"{response.version} {response.status} {response.reason}".rstrip()
+
+
+def describe_close(close: Close) -> str:
+    ending = _ENDINGS.get(close.how, close.how)
+    return f"{ending}: {close.reason}" if close.reason else ending
+
+
+def describe_gap(gap: Gap) -> str:
+    return gap.reason if gap.stream is None else f"{gap.size:,} bytes of stream {gap.stream} are lost: {gap.reason}"
+
+
+def turn_summary(timeline: Timeline, turn: Turn, position: int) -> list[str]:
+    """What follows a turn's status: how it finished, and how much it held."""
+    streams = turn.streams_at(position)
+    facts = []
+    close = streams[-1].close_at(position)
+    if close and turn.status_at(position) in ("cut", "cancelled") and turn.terminal is None:
+        facts.append("no terminal event" if close.how in ("complete", "unknown") else describe_close(close))
+    if finish := turn.finish.at(position):
+        facts.append(finish)
+    if count := turn.event_count(position):
+        facts.append(units.counted(count, "event"))
+    if repeats := turn.repeat_count(position):
+        facts.append(f"{repeats:,} repeated and left out")
+    if len(streams) > 1:
+        facts.append(units.counted(len(streams) - 1, "resume"))
+    if (usage := turn.usage.at(position)) and (usage.input_tokens, usage.output_tokens) != (None, None):
+        sides = ((usage.input_tokens, "in"), (usage.output_tokens, "out"))
+        facts.append(", ".join(f"{count:,} {side}" for count, side in sides if count is not None))
+    start = timeline.time(turn.position)
+    if close and close.t is not None and start is not None:
+        facts.append(units.duration(close.t - start))
+    return facts

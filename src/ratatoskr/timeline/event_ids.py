@@ -1,0 +1,65 @@
+"""Follow a turn's event ids, to tell a repeat, a gap or a resume from the wrong place."""
+
+from array import array
+
+from ratatoskr.dialects.facts import Finding
+from ratatoskr.safetext import safe_line
+from ratatoskr.wire.items import Item
+
+_RUN_BEFORE_A_GAP = 3  # ids that must count up by one before a jump means anything
+_MAX_DIGITS = 18
+
+
+class EventIds:
+    __slots__ = ("_highest", "_ids", "_number", "_pairs", "_resumed_after", "_run", "_seen")
+
+    def __init__(self) -> None:
+        # Hashes only, and a set only once ids stop rising: a turn may have a million of them.
+        self._ids = array("q")
+        self._pairs = array("q")
+        self._seen: set[int] | None = None
+        self._highest = ""
+        self._number: int | None = None
+        self._run = 0
+        self._resumed_after: str | None = None
+
+    def knows(self, event_id: str) -> bool:
+        return hash(event_id) in self._ids
+
+    def resume_after(self, event_id: str) -> None:
+        self._resumed_after = event_id
+
+    def rest(self) -> None:
+        self._seen = None
+
+    def take(self, event_id: str, item: Item) -> Finding | None:
+        """A `repeated-event` finding means that the event is to be left out."""
+        pair, highest = hash((event_id, item.data)), self._highest
+        if len(event_id) > len(highest) or (len(event_id) == len(highest) and event_id > highest):
+            self._highest = event_id
+        else:
+            if self._seen is None:
+                self._seen = set(self._pairs)
+            if pair in self._seen:
+                return Finding("repeated-event", f"id {safe_line(event_id, 40)} came again with the same data")
+        self._ids.append(hash(event_id))
+        self._pairs.append(pair)
+        if self._seen is not None:
+            self._seen.add(pair)
+        if len(event_id) <= _MAX_DIGITS and event_id.isdecimal():
+            return self._count(int(event_id))
+        return None
+
+    def _count(self, number: int) -> Finding | None:
+        previous, self._number = self._number, number
+        resumed_after, self._resumed_after = self._resumed_after, None
+        if previous is None or number == previous + 1:
+            self._run += 1
+            return None
+        was_consecutive, self._run = self._run >= _RUN_BEFORE_A_GAP, 1
+        if resumed_after is not None and (number <= previous or was_consecutive):
+            asked = safe_line(resumed_after, 40)
+            return Finding("resume-misplaced", f"the client asked for what follows id {asked}, and got id {number}")
+        if was_consecutive and number > previous:
+            return Finding("id-gap", f"id {previous} is followed by id {number}")
+        return None

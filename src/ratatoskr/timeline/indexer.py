@@ -1,0 +1,299 @@
+"""Read a recording into a timeline, a slice at a time."""
+
+import time
+from array import array
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from itertools import accumulate, repeat
+
+from ratatoskr.limits import MAX_EVENT_BYTES
+from ratatoskr.recording.packing import DIED
+from ratatoskr.recording.reader import Reader
+from ratatoskr.recording.records import (
+    Chunk,
+    Close,
+    Gap,
+    Log,
+    Note,
+    Record,
+    Request,
+    RequestChunk,
+    Response,
+    header_value,
+)
+from ratatoskr.timeline.assembly import Assembler, OpenCalls
+from ratatoskr.timeline.entries import Kind
+from ratatoskr.timeline.history import History
+from ratatoskr.timeline.reading import Reading
+from ratatoskr.timeline.stream import Stream, record_address
+from ratatoskr.timeline.timeline import LOG_CHANNEL, NO_STREAM, NO_TIME, Timeline
+from ratatoskr.timeline.turn import Turn
+from ratatoskr.wire.body import BodyParser
+from ratatoskr.wire.items import DOCUMENT, EVENT, Item
+
+_RESUMABLE_TURNS = 512
+_SESSION_HEADER = "mcp-session-id"
+
+
+class _Open:
+    """What only an open stream needs."""
+
+    __slots__ = ("assembler", "parser", "piece_ends", "piece_times", "request_body", "stream")
+
+    def __init__(self, stream: Stream, assembler: Assembler | None) -> None:
+        self.stream = stream
+        self.assembler = assembler
+        self.parser = BodyParser()
+        self.request_body: bytearray | None = bytearray()
+        # The pieces whose bytes the parser may still hold items for.
+        self.piece_ends: list[int] = []
+        self.piece_times: list[int] = []
+
+
+class Indexer:
+    def __init__(self, reader: Reader, reading: Reading | None = None) -> None:
+        self.timeline = Timeline(reader, reading or Reading())
+        self.finished = False  # nothing more will ever come
+        self.caught_up = False  # all that the file holds for now is indexed
+        self.on_items: Callable[[Stream, list[Item], int], None] | None = None  # with the first one's position
+        self._reader = reader
+        self._pending: Iterator[tuple[int, Record]] = iter(())
+        self._open: dict[int, _Open] = {}
+        self._resumable: dict[int, Assembler] = {}
+        self._history = History()
+        self._calls = OpenCalls()
+
+    def advance(self, seconds: float | None = None) -> bool:
+        """Index for about `seconds`, or until the file has no more. Returns whether anything was added."""
+        deadline = None if seconds is None else time.perf_counter() + seconds
+        before = len(self.timeline)
+        self.caught_up = self.finished
+        while not self.caught_up:
+            for address, record in self._pending:
+                if type(record) is Chunk:
+                    self._chunk(record, address)
+                else:
+                    self._other(record, address)
+                if deadline and time.perf_counter() > deadline:
+                    return len(self.timeline) > before
+            self._next_block()
+        return len(self.timeline) > before
+
+    def _next_block(self) -> None:
+        if block := self._reader.next_block():
+            for gap in block.lost:
+                self._gap(gap)
+            self._pending = enumerate(block.records, record_address(block.number, 0))
+            return
+        self.caught_up = True
+        if self._reader.state != "open":
+            self.finished = True
+            reason = DIED if self._reader.state == "died" else "its end was in a damaged part of the file"
+            for number in list(self._open):
+                self._close(Close(None, number, "cut", reason))
+
+    def _other(self, record: Record, address: int) -> None:
+        match record:
+            case Request() if record.stream not in self.timeline.streams:
+                self._request(record)
+                self._request_part(self._open[record.stream], record.body, record.more, address)
+            case RequestChunk() if opened := self._opened(record.stream):
+                if not record.more:
+                    self._add(Kind.REQUEST_END, record.t, record.stream)
+                self._request_part(opened, record.data, record.more, address)
+            case Response() if (opened := self._opened(record.stream)) and opened.stream.response is None:
+                self._response(opened, record)
+            case Close() if self._opened(record.stream):
+                self._close(record)
+            case Note():
+                position = self._add(Kind.NOTE, record.t, record.stream)
+                self.timeline.notes.append((position, record))
+                self._in_channel(record.channel, position)
+            case Log():
+                self._in_channel(LOG_CHANNEL, self._add(Kind.LOG, record.t, None, address))
+            case Gap():
+                self._gap(record)
+
+    def _opened(self, number: int) -> _Open | None:
+        if number not in self.timeline.streams:  # its request was in a damaged block
+            self._request(Request(None, number))
+        return self._open.get(number)
+
+    def _request(self, request: Request) -> None:
+        timeline = self.timeline
+        position = self._add(Kind.REQUEST, request.t, request.stream)
+        stream = timeline.streams[request.stream] = Stream(self._reader, request, position)
+        assembler = None
+        if stream.is_side_channel:
+            timeline.channels.setdefault(request.role, array("I"))
+        else:
+            assembler = self._resumed_turn(request) or self._new_turn(position)
+            assembler.open(stream, position)
+        self._open[request.stream] = _Open(stream, assembler)
+
+    def _new_turn(self, position: int) -> Assembler:
+        turn = Turn(len(self.timeline.turns), position)
+        self.timeline.turns.append(turn)
+        assembler = self._resumable[turn.number] = Assembler(self.timeline, turn, self._calls)
+        if len(self._resumable) > _RESUMABLE_TURNS:
+            del self._resumable[next(iter(self._resumable))]
+        return assembler
+
+    def _resumed_turn(self, request: Request) -> Assembler | None:
+        """Our own client says which stream it continues. For anyone else's, `Last-Event-ID` shows it."""
+        last_id = header_value(request.headers, "last-event-id").encode("latin-1", "replace").decode("utf-8", "replace")
+        earlier = None if request.continues is None else self.timeline.streams.get(request.continues)
+        assembler = None
+        if earlier and earlier.turn is not None:
+            assembler = self._resumable.get(earlier.turn)
+        elif last_id:
+            session = header_value(request.headers, _SESSION_HEADER)
+            assembler = next(
+                (
+                    candidate
+                    for candidate in reversed(self._resumable.values())
+                    if header_value(candidate.turn.streams[0].request.headers, _SESSION_HEADER) in (session, "")
+                    and candidate.ids.knows(last_id)
+                ),
+                None,
+            )
+        if assembler and last_id:
+            assembler.ids.resume_after(last_id)
+        return assembler
+
+    def _request_part(self, opened: _Open, data: bytes, more: bool, address: int) -> None:
+        stream, assembler = opened.stream, opened.assembler
+        stream.add_request_part(address)
+        if opened.request_body is None or assembler is None or len(assembler.turn.streams) > 1:
+            return
+        opened.request_body += data
+        if more and len(opened.request_body) <= MAX_EVENT_BYTES:
+            return
+        body, opened.request_body = bytes(opened.request_body), None
+        if more or (ask := self.timeline.reading.ask(stream.request.url, body)) is None:
+            return
+        position, asked = self.timeline.last, self._history.take(ask)
+        assembler.turn.asked.append((position, asked))
+        assembler.asked(ask)
+        for message in asked.new:
+            if message.result and (call := self._calls.find(message.result)) and not call.result:
+                call.result.append((position, message.result))
+                if call.ended is None:
+                    call.ended = position
+
+    def _response(self, opened: _Open, response: Response) -> None:
+        stream = opened.stream
+        position = self._add(Kind.RESPONSE, response.t, response.stream)
+        stream.response, stream.response_position = response, position
+        # A list fetched with GET is a document; only a generated reply streams as an array.
+        arrays_stream = not (stream.is_side_channel or stream.failed or stream.request.method == "GET")
+        if not stream.size:
+            opened.parser = BodyParser(stream.content_type, arrays_stream=arrays_stream)
+        if opened.assembler:
+            opened.assembler.responded(stream, position)
+
+    def _chunk(self, chunk: Chunk, address: int) -> None:
+        opened = self._open.get(chunk.stream) or self._opened(chunk.stream)
+        if opened is None:
+            return
+        stream = opened.stream
+        if chunk.offset != stream.size:
+            chunk = Chunk(chunk.t, chunk.stream, chunk.data, chunk.sizes, chunk.delays, undecoded=chunk.undecoded)
+            chunk.offset = stream.size
+        if chunk.undecoded and not stream.undecoded:
+            self._items(opened, opened.parser.restart(stream.size, "document"))
+            stream.undecoded = True
+        stream.add_chunk(chunk, address)
+        if chunk.sizes:
+            ends = chunk.piece_ends()
+            times = chunk.piece_times() or [NO_TIME] * len(ends)
+        else:
+            ends, times = [stream.size], [NO_TIME if chunk.t is None else chunk.t]
+        if opened.parser.framing is None:
+            opened.piece_ends += ends
+            opened.piece_times += times
+        else:
+            opened.piece_ends, opened.piece_times = ends, times
+        self._items(opened, opened.parser.feed(chunk.data))
+
+    def _items(self, opened: _Open, found: list[Item]) -> None:
+        if not found:
+            return
+        timeline, stream = self.timeline, opened.stream
+        first, count = len(timeline.kinds), len(found)
+        stream.framing = stream.framing or opened.parser.framing
+        kinds, ends = bytes([item.kind for item in found]), [item.end for item in found]
+        timeline.kinds += kinds
+        timeline.starts.extend([item.start for item in found])
+        timeline.ends.extend(ends)
+        timeline.stream_numbers.extend(array("i", [stream.number]) * count)
+        self._add_times(self._arrival_times(opened, ends))
+        if kinds.count(EVENT) == count:
+            timeline.events.extend(range(first, first + count))
+        else:
+            timeline.events.extend([at for at, kind in enumerate(kinds, first) if kind == EVENT])
+        if opened.assembler:
+            opened.assembler.take(found, first)
+        else:
+            shown = [at for at, kind in enumerate(kinds, first) if kind in (EVENT, DOCUMENT)]
+            timeline.channels[stream.request.role].extend(shown)
+        if self.on_items:
+            self.on_items(stream, found, first)
+
+    @staticmethod
+    def _arrival_times(opened: _Open, ends: list[int]) -> list[int]:
+        """An item arrives with the piece that holds its last byte."""
+        piece_ends, piece_times = opened.piece_ends, opened.piece_times
+        if ends == piece_ends:
+            return piece_times
+        if len(piece_times) == 1:
+            return piece_times * len(ends)
+        return [piece_times[index] for index in map(bisect_left, repeat(piece_ends[:-1]), ends)]
+
+    def _add_times(self, times: list[int]) -> None:
+        timeline = self.timeline
+        latest = timeline.clock[-1] if timeline.clock else 0
+        timeline.times.extend(times)
+        timeline.has_times |= times[-1] != NO_TIME
+        if times[0] >= latest and times == sorted(times):
+            timeline.clock.extend(timeline.times[-len(times) :])
+        else:
+            timeline.clock.extend(list(accumulate(times, max, initial=latest))[1:])
+
+    def _close(self, close: Close) -> None:
+        opened = self._open.pop(close.stream)
+        stream = opened.stream
+        self._items(opened, opened.parser.close())
+        position = self._add(Kind.CLOSE, close.t, close.stream)
+        stream.close, stream.close_position = close, position
+        if opened.assembler:
+            opened.assembler.close(stream, close, position)
+        elif stream.failed or close.how not in ("complete", "client-closed", "unknown"):
+            self._in_channel(stream.request.role, position)
+
+    def _gap(self, gap: Gap) -> None:
+        if gap.stream is not None and (opened := self._opened(gap.stream)):
+            opened.stream.size += gap.size
+            opened.stream.lost_bytes += gap.size
+            self._items(opened, opened.parser.restart(opened.stream.size))
+        self.timeline.notes.append((self._add(Kind.GAP, gap.t, gap.stream), gap))
+
+    def _add(self, kind: Kind, t: int | None, stream: int | None, address: int = 0) -> int:
+        timeline = self.timeline
+        timeline.kinds.append(kind)
+        timeline.stream_numbers.append(NO_STREAM if stream is None else stream)
+        timeline.starts.append(address)
+        timeline.ends.append(0)
+        self._add_times([NO_TIME if t is None else t])
+        return timeline.last
+
+    def _in_channel(self, channel: str, position: int) -> None:
+        if channel:
+            self.timeline.channels.setdefault(channel, array("I")).append(position)
+
+
+def index(reader: Reader, reading: Reading | None = None) -> Timeline:
+    """All that the file holds now."""
+    indexer = Indexer(reader, reading)
+    indexer.advance()
+    return indexer.timeline

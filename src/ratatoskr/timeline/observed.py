@@ -1,0 +1,36 @@
+"""Findings made while reading, with repeats folded."""
+
+from array import array
+
+from ratatoskr.dialects.facts import Finding
+
+
+class Observed:
+    """A turn's first finding with some code, and the position of every one.
+
+    `position` is the entry to look at. `stamps` are the positions at which each was known, which may be later.
+    """
+
+    __slots__ = ("finding", "position", "stamps", "turn")
+
+    def __init__(self, finding: Finding, turn: int, position: int) -> None:
+        self.finding = finding
+        self.turn = turn
+        self.position = position
+        self.stamps = array("I")
+
+
+class Observations(list[Observed]):
+    """In the order in which they were first known."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._by_kind: dict[tuple[int, str, str | None], Observed] = {}
+
+    def add(self, finding: Finding, turn: int, position: int, stamp: int) -> None:
+        key = (turn, finding.code, finding.severity)
+        observed = self._by_kind.get(key)
+        if observed is None:
+            observed = self._by_kind[key] = Observed(finding, turn, position)
+            self.append(observed)
+        observed.stamps.append(stamp)

@@ -1,0 +1,83 @@
+"""Values that only grow, each stamped with the position that added it, so any past state is a lookup."""
+
+from array import array
+from bisect import bisect_left, bisect_right
+from operator import itemgetter
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+_position = itemgetter(0)
+_PIECES_PER_PAGE = 1024
+
+
+class Stamped(list[tuple[int, T]], Generic[T]):
+    """Pairs of position and value, in order."""
+
+    __slots__ = ()
+
+    def set(self, position: int, value: T) -> None:
+        """Add `value` unless it is the latest already."""
+        if not self or self[-1][1] != value:
+            self.append((position, value))
+
+    def count_at(self, position: int) -> int:
+        return bisect_right(self, position, key=_position)
+
+    def at(self, position: int) -> T | None:
+        count = self.count_at(position)
+        return self[count - 1][1] if count else None
+
+    def upto(self, position: int) -> list[tuple[int, T]]:
+        return self[: self.count_at(position)]
+
+
+class GrowingText:
+    """Text that arrives in deltas. `positions[i]` added the characters up to `ends[i]`."""
+
+    __slots__ = ("_loose", "_page_ends", "_pages", "ends", "length", "positions")
+
+    def __init__(self) -> None:
+        self.positions = array("I")
+        self.ends = array("q")
+        self.length = 0
+        self._pages: list[str] = []
+        self._page_ends: list[int] = []
+        self._loose: list[str] = []
+
+    def add(self, position: int, text: str) -> None:
+        self.length += len(text)
+        self.positions.append(position)
+        self.ends.append(self.length)
+        self._loose.append(text)
+        if len(self._loose) >= _PIECES_PER_PAGE:
+            self.compact()
+
+    def compact(self) -> None:
+        if self._loose:
+            self._pages.append("".join(self._loose))
+            self._page_ends.append(self.length)
+            self._loose = []
+
+    def length_at(self, position: int) -> int:
+        count = bisect_right(self.positions, position)
+        return self.ends[count - 1] if count else 0
+
+    def at(self, position: int) -> str:
+        return self.slice(0, self.length_at(position))
+
+    def slice(self, start: int, end: int) -> str:
+        first, last = bisect_right(self._page_ends, start), bisect_left(self._page_ends, end)
+        base = self._page_ends[first - 1] if first else 0
+        pages = self._pages[first : last + 1]
+        if last >= len(self._pages):
+            pages += self._loose
+        return "".join(pages)[start - base : max(end - base, 0)]
+
+    def position_of(self, offset: int) -> int:
+        """The position that added the character at `offset`."""
+        return self.positions[min(bisect_right(self.ends, offset), len(self.ends) - 1)]
+
+    def span_of(self, position: int) -> tuple[int, int]:
+        """The characters that `position` added; empty if it added none."""
+        return self.length_at(position - 1), self.length_at(position)

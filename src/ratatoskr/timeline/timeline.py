@@ -1,0 +1,143 @@
+"""The index of a recording: compact columns of entries, and the turns that they add up to."""
+
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+
+from ratatoskr.dialects.facts import Ask, Tool
+from ratatoskr.recording.reader import Reader
+from ratatoskr.recording.records import Close, Gap, Log, Note, Request, Response
+from ratatoskr.timeline.entries import Entry, Kind
+from ratatoskr.timeline.observed import Observations
+from ratatoskr.timeline.reading import Reading
+from ratatoskr.timeline.stamped import Stamped
+from ratatoskr.timeline.stream import Stream, split_address
+from ratatoskr.timeline.turn import ToolCall, Turn, TurnView
+from ratatoskr.wire.body import PARSERS
+from ratatoskr.wire.items import Item
+
+NO_TIME = -1
+NO_STREAM = -1
+LOG_CHANNEL = "log"
+
+
+class Timeline:
+    """It only grows. `Indexer` fills it; everything else reads it.
+
+    For a span of a body, `starts` and `ends` are offsets in that body. A log line's `starts` is its record's address.
+    """
+
+    def __init__(self, reader: Reader, reading: Reading) -> None:
+        self.reader = reader
+        self.reading = reading
+        self.kinds = bytearray()
+        self.times = array("q")
+        self.clock = array("q")  # the latest time so far, which unlike `times` is sorted
+        self.stream_numbers = array("i")
+        self.starts = array("q")
+        self.ends = array("q")
+        self.events = array("I")  # the position of each event, by its `n`
+        self.has_times = False
+        self.streams: dict[int, Stream] = {}
+        self.turns: list[Turn] = []
+        self.observed = Observations()
+        self.notes: Stamped[Note | Gap] = Stamped()
+        self.inventory: Stamped[list[Tool]] = Stamped()
+        # The positions of each side channel's bodies, events, failures and notes, and of the server log's lines.
+        self.channels: dict[str, array[int]] = {}
+
+    def __len__(self) -> int:
+        return len(self.kinds)
+
+    @property
+    def last(self) -> int:
+        """The last position, or -1 while there is none."""
+        return len(self.kinds) - 1
+
+    def time(self, position: int) -> int | None:
+        t = self.times[position] if position >= 0 else NO_TIME
+        return None if t == NO_TIME else t
+
+    def clock_at(self, position: int) -> int:
+        return self.clock[position] if position >= 0 else 0
+
+    def position_at_time(self, t: int) -> int:
+        """The last position at or before `t`, or -1."""
+        return bisect_right(self.clock, t) - 1
+
+    def event_number(self, position: int) -> int | None:
+        n = bisect_left(self.events, position)
+        return n if n < len(self.events) and self.events[n] == position else None
+
+    def stream_at(self, position: int) -> Stream | None:
+        return self.streams.get(self.stream_numbers[position]) if position >= 0 else None
+
+    def turn_count(self, position: int) -> int:
+        """How many turns had begun."""
+        return bisect_right(self.turns, position, key=lambda turn: turn.position)
+
+    def turn_at(self, position: int) -> Turn | None:
+        """The turn that the entry belongs to, or else the one begun last."""
+        stream = self.stream_at(position)
+        if stream and stream.turn is not None:
+            return self.turns[stream.turn]
+        count = self.turn_count(position)
+        return self.turns[count - 1] if count else None
+
+    def view(self, position: int | None = None) -> list[TurnView]:
+        position = self.last if position is None else position
+        return [turn.view(position) for turn in self.turns[: self.turn_count(position)]]
+
+    def ask(self, stream: Stream) -> Ask | None:
+        """Read a stream's request again from the file."""
+        return self.reading.ask(stream.request.url, stream.request_body())
+
+    def duration(self, call: ToolCall, position: int) -> int | None:
+        """Microseconds from the last of a call's arguments to its result."""
+        if not call.result or call.result[0][0] > position:
+            return None
+        done = call.result[0][0]
+        arguments = call.arguments.positions
+        count = bisect_right(arguments, done)
+        start, end = self.time(arguments[count - 1] if count else call.position), self.time(done)
+        return None if start is None or end is None else end - start
+
+    def entries(self, start: int = 0) -> Iterator[Entry]:
+        return map(self.entry, range(start, len(self)))
+
+    def entry(self, position: int, limit: int | None = None) -> Entry:
+        """An entry with its content, read from the file. `limit` caps how many bytes of a body are read."""
+        kind, stream = Kind(self.kinds[position]), self.stream_at(position)
+        number = self.stream_numbers[position]
+        entry = Entry(position, kind, self.time(position), None if number == NO_STREAM else number, None)
+        if stream and kind.is_body:
+            entry.n = self.event_number(position)
+            entry.item = self._item(stream, kind, self.starts[position], self.ends[position], limit)
+        else:
+            entry.record = self._record(stream, kind, position)
+        return entry
+
+    def _record(
+        self, stream: Stream | None, kind: Kind, position: int
+    ) -> Request | Response | Close | Note | Log | Gap | None:
+        if kind == Kind.LOG:
+            block, index = split_address(self.starts[position])
+            line = self.reader.block(block)[index]
+            assert isinstance(line, Log)
+            return line
+        if stream is None or kind in (Kind.NOTE, Kind.GAP):
+            return self.notes.at(position)
+        return stream.response if kind == Kind.RESPONSE else stream.close if kind == Kind.CLOSE else stream.request
+
+    @staticmethod
+    def _item(stream: Stream, kind: Kind, start: int, end: int, limit: int | None) -> Item:
+        if kind == Kind.OVERSIZE:
+            return Item(kind, start, end)
+        raw = stream.body(start, end if limit is None else min(end, start + limit))
+        if kind == Kind.DOCUMENT or stream.framing is None or (stream.framing != "sse" and kind == Kind.STRAY):
+            return Item(kind, start, end, raw)
+        parser = PARSERS[stream.framing](start, len(raw) + 1)
+        found = parser.feed(raw) + parser.close()
+        item = found[-1] if found else Item(kind, start, end, raw)
+        item.kind, item.start, item.end = kind, start, end
+        return item

@@ -1,0 +1,196 @@
+"""A turn: one request and its reply, as they stood at any position."""
+
+from array import array
+from bisect import bisect_right
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from ratatoskr import jsontext
+from ratatoskr.dialects.facts import Citation, Error, Message, ToolResult, Usage
+from ratatoskr.jsontext import Json
+from ratatoskr.timeline.stamped import GrowingText, Stamped
+from ratatoskr.timeline.stream import Stream
+
+Status: TypeAlias = Literal["streaming", "done", "cancelled", "error", "cut"]
+PassageKind: TypeAlias = Literal["text", "thinking", "refusal", "choice"]
+
+
+class Passage:
+    """An unbroken run of one kind of text."""
+
+    __slots__ = ("choice", "kind", "position", "text")
+
+    def __init__(self, kind: PassageKind, position: int, choice: int = 0) -> None:
+        self.kind = kind
+        self.position = position
+        self.choice = choice
+        self.text = GrowingText()
+
+
+class ToolCall:
+    __slots__ = ("arguments", "ended", "id", "name", "position", "result", "turn", "vendor")
+
+    def __init__(self, turn: int, position: int, vendor: bool) -> None:
+        self.turn = turn
+        self.position = position
+        self.vendor = vendor
+        self.id: Stamped[str] = Stamped()
+        self.name: Stamped[str] = Stamped()
+        self.arguments = GrowingText()
+        self.ended: int | None = None  # the position that completed the arguments
+        self.result: Stamped[ToolResult] = Stamped()
+
+    def view(self, position: int) -> "ToolCallView":
+        raw, result = self.arguments.at(position), self.result.at(position)
+        is_complete = self.ended is not None and self.ended <= position
+        return ToolCallView(
+            id=self.id.at(position),
+            name=self.name.at(position) or "",
+            arguments={} if is_complete and not raw.strip() else jsontext.loads_or(raw, raw),
+            arguments_raw=raw,
+            result=result.result if result else None,
+            failed=bool(result and result.failed),
+        )
+
+
+Part: TypeAlias = Passage | ToolCall
+
+
+class Asked(Struct):
+    """What a turn's request adds to the conversation."""
+
+    prompt: str | None
+    new: list[Message]
+    resent: int  # how many earlier messages it also holds
+    repeated: bool  # an earlier request held just the same messages
+    wants_stream: bool | None
+
+
+class ToolCallView(Struct, frozen=True):
+    """`arguments` is parsed JSON, or the raw string where it does not parse."""
+
+    id: str | None
+    name: str
+    arguments: Json
+    arguments_raw: str
+    result: Json
+    failed: bool
+
+
+class TurnView(Struct, frozen=True):
+    """A turn at one position, with the keys of `show --json`."""
+
+    turn: int
+    streams: list[int]
+    dialect: str
+    status: Status
+    prompt: str | None
+    text: str
+    thinking: str
+    events: int
+    finish_reason: str | None
+    usage: Usage | None
+    error: Error | None
+    tool_calls: list[ToolCallView]
+    vendor_tool_calls: list[ToolCallView]
+    refusal: str
+    other_choices: list[str]
+    citations: list[Citation]
+    phases: list[str]
+    model: str | None
+    repeated_events: int
+
+
+class Turn:
+    __slots__ = (
+        "asked",
+        "citations",
+        "dialect",
+        "document",
+        "error",
+        "events",
+        "finish",
+        "model",
+        "number",
+        "parts",
+        "phases",
+        "position",
+        "repeats",
+        "status",
+        "streams",
+        "terminal",
+        "usage",
+    )
+
+    def __init__(self, number: int, position: int) -> None:
+        self.number = number
+        self.position = position
+        self.streams: list[Stream] = []
+        self.parts: list[Part] = []
+        self.events = array("I")  # their positions
+        self.repeats = array("I")  # the positions of events left out because they repeated
+        self.terminal: int | None = None  # the position of the terminal event
+        self.document: int | None = None  # the position of a body that did not stream
+        self.asked: Stamped[Asked] = Stamped()
+        self.dialect: Stamped[str] = Stamped()
+        self.status: Stamped[Status] = Stamped([(position, "streaming")])
+        self.model: Stamped[str] = Stamped()
+        self.phases: Stamped[str] = Stamped()
+        self.citations: Stamped[Citation] = Stamped()
+        self.usage: Stamped[Usage] = Stamped()
+        self.finish: Stamped[str] = Stamped()
+        self.error: Stamped[Error | None] = Stamped()
+
+    def parts_at(self, position: int) -> list[Part]:
+        return self.parts[: bisect_right(self.parts, position, key=lambda part: part.position)]
+
+    def streams_at(self, position: int) -> list[Stream]:
+        return [stream for stream in self.streams if stream.position <= position]
+
+    def status_at(self, position: int) -> Status:
+        return self.status.at(position) or "streaming"
+
+    def event_count(self, position: int) -> int:
+        return bisect_right(self.events, position)
+
+    def repeat_count(self, position: int) -> int:
+        return bisect_right(self.repeats, position)
+
+    def body_position(self, position: int) -> int | None:
+        return self.document if self.document is not None and self.document <= position else None
+
+    def passages(self, kind: PassageKind) -> list[Passage]:
+        return [part for part in self.parts if isinstance(part, Passage) and part.kind == kind]
+
+    def calls(self) -> list[ToolCall]:
+        return [part for part in self.parts if isinstance(part, ToolCall)]
+
+    def view(self, position: int) -> TurnView:
+        def joined(kind: PassageKind) -> str:
+            return "".join(passage.text.at(position) for passage in self.passages(kind))
+
+        asked = self.asked.at(position)
+        calls = [call for call in self.calls() if call.position <= position]
+        choices = sorted(self.passages("choice"), key=lambda passage: passage.choice)
+        return TurnView(
+            turn=self.number,
+            streams=[stream.number for stream in self.streams_at(position)],
+            dialect=self.dialect.at(position) or "generic",
+            status=self.status_at(position),
+            prompt=asked.prompt if asked else None,
+            text=joined("text"),
+            thinking=joined("thinking"),
+            events=self.event_count(position),
+            finish_reason=self.finish.at(position),
+            usage=self.usage.at(position),
+            error=self.error.at(position),
+            tool_calls=[call.view(position) for call in calls if not call.vendor],
+            vendor_tool_calls=[call.view(position) for call in calls if call.vendor],
+            refusal=joined("refusal"),
+            other_choices=[passage.text.at(position) for passage in choices if passage.position <= position],
+            citations=[citation for _, citation in self.citations.upto(position)],
+            phases=[phase for _, phase in self.phases.upto(position)],
+            model=self.model.at(position),
+            repeated_events=self.repeat_count(position),
+        )

@@ -1,0 +1,19 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def private_environment(tmp_path, monkeypatch):
+    """No test reads the developer's recordings, settings, keys or proxies."""
+    for name in list(os.environ):
+        if name.lower().endswith(("_proxy", "_api_key")) or name in ("NO_COLOR", "FORCE_COLOR", "TEXTUAL_THEME"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("RATATOSKR_DIR", str(tmp_path / "state"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
