@@ -5,10 +5,11 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from ratatoskr.importers.heads import HeadSplitter
 from ratatoskr.recording import store
 from ratatoskr.recording.packing import in_temporary_file
 from ratatoskr.recording.reader import NotARecording, Reader
-from ratatoskr.recording.records import Chunk, Close, Header, Record, Request
+from ratatoskr.recording.records import Close, Header, Record, Request
 
 
 def open_source(source: str | os.PathLike[str], progress: Callable[[float], None] = lambda fraction: None) -> Reader:
@@ -23,5 +24,7 @@ def open_source(source: str | os.PathLike[str], progress: Callable[[float], None
 
 
 def _bare(body: bytes, name: str) -> Reader:
-    records: list[Record] = [Request(None, 0), Chunk(None, 0, body), Close(None, 0, "unknown")]
+    splitter = HeadSplitter()
+    records: list[Record] = [Request(None, 0), *splitter.feed(None, body), *splitter.close(None)]
+    records.append(Close(None, 0, "unknown"))
     return in_temporary_file(Header(origin="import"), records, name)

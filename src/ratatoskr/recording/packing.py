@@ -61,8 +61,8 @@ def in_temporary_file(header: Header, records: Iterable[Record], name: str) -> R
         raise RatatoskrError(f"cannot convert {name} in the temporary folder: {error.strerror or error}") from None
 
 
-def pack(path: Path) -> None:
-    """Rewrite a recording in large blocks. On any failure the original is left as it was."""
+def pack(path: Path, progress: Callable[[float], None] = lambda fraction: None) -> tuple[int, int]:
+    """Rewrite a recording in large blocks, and return its old and new size. A failure leaves the original alone."""
     path = path.resolve()
     with Reader.open(path) as original:
         if original.has_writer:
@@ -71,7 +71,7 @@ def pack(path: Path) -> None:
             raise RatatoskrError(f"{path} was written by a newer Ratatoskr, and packing could drop what it added")
         before, expected = original.stat(), _Digest()
         with _sibling(path) as (temporary, file):
-            write_packed(file, original.header, expected.passing(_with_ending(original)))
+            write_packed(file, original.header, expected.passing(_with_ending(original, progress)))
             if original.damaged:
                 raise RatatoskrError(
                     f"{path} is damaged, so it was left alone; `ratatoskr export --format recording` copies the rest"
@@ -83,12 +83,15 @@ def pack(path: Path) -> None:
             temporary.chmod(before.st_mode & 0o777)
             os.utime(temporary, ns=(before.st_atime_ns, before.st_mtime_ns))  # `last` goes by this time
             temporary.replace(path)
+            return before.st_size, file.tell()
 
 
-def _with_ending(reader: Reader) -> Iterator[Record]:
+def _with_ending(reader: Reader, progress: Callable[[float], None]) -> Iterator[Record]:
     """The records, with the closes and the end that a dead writer left out."""
     open_streams: dict[int, None] = {}
-    for record in reader.records():
+    for count, record in enumerate(reader.records()):
+        if count % 256 == 0:
+            progress(reader.progress)
         if isinstance(record, Request):
             open_streams[record.stream] = None
         elif isinstance(record, Close):

@@ -21,25 +21,24 @@ def directory() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "ratatoskr"
 
 
-def stored() -> list[Path]:
-    """The recordings in the directory, the one written last at the end."""
-    found = []
-    for path in directory().glob(f"*{SUFFIX}"):
-        with suppress(OSError):
-            found.append((path.stat().st_mtime_ns, path))
-    return [path for _, path in sorted(found)]
+def known() -> list[Path]:
+    """The recordings in the directory and the latest that `-o` put elsewhere, the one written last at the end."""
+    candidates = list(directory().glob(f"*{SUFFIX}"))
+    with suppress(OSError):
+        candidates.append(Path(os.fsdecode(_last_pointer().read_bytes())))
+    found: dict[tuple[int, int], tuple[int, Path]] = {}
+    for path in candidates:
+        with suppress(OSError, ValueError):
+            if stat.S_ISREG((status := path.stat()).st_mode):
+                found.setdefault((status.st_dev, status.st_ino), (status.st_mtime_ns, path))
+    return [path for _, path in sorted(found.values())]
 
 
 def last() -> Path:
     """The recording written to most recently, wherever `-o` put it."""
-    candidates = stored()[-1:]
-    with suppress(OSError):
-        elsewhere = Path(os.fsdecode(_last_pointer().read_bytes()))
-        if elsewhere.is_file():
-            candidates.append(elsewhere)
-    if not candidates:
+    if not (paths := known()):
         raise RatatoskrError(f"there is no last recording in {directory()}: make one with `ratatoskr record`")
-    return max(candidates, key=lambda path: path.stat().st_mtime_ns)
+    return paths[-1]
 
 
 def remember_as_last(path: Path) -> None:

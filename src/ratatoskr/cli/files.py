@@ -1,0 +1,148 @@
+"""`cat`, `ls` and `pack`: the recordings themselves."""
+
+import codecs
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ratatoskr import jsontext, units
+from ratatoskr.cli.console import ProgressLine, say, warn
+from ratatoskr.cli.options import AsJson, File
+from ratatoskr.errors import RatatoskrError
+from ratatoskr.recording import store
+from ratatoskr.recording.packing import DIED, pack
+from ratatoskr.recording.reader import Reader
+from ratatoskr.recording.records import TURN, Chunk, Gap, Note, Request, RequestChunk
+from ratatoskr.safetext import safe
+
+_LISTED = 20
+
+
+def cat_command(
+    file: File,
+    stream: Annotated[
+        int | None, typer.Option("--stream", metavar="N", min=0, help="Only this stream, counted from 0.")
+    ] = None,
+    request: Annotated[bool, typer.Option("--request", help="The request body instead, credentials masked.")] = False,
+) -> None:
+    """Print the exact bytes of the response bodies, as `zstd -dc` does.
+
+    It also reads files that are damaged or still being recorded. On a terminal, control characters are made visible.
+
+    \b
+    Examples:
+      ratatoskr cat last > reply.sse
+      ratatoskr cat agent.sse.zst --stream 2 --request | jq .messages
+    """
+    from ratatoskr.cli.loading import open_reader
+
+    losses: list[str] = []
+    with open_reader(file) as reader:
+        bodies = _bodies(reader, stream, request, losses)
+        if sys.stdout.isatty():
+            text = ""
+            for text in codecs.iterdecode(bodies, "utf-8", "replace"):
+                sys.stdout.write(safe(text))
+            sys.stdout.write("" if text.endswith("\n") or not text else "\n")
+        else:
+            sys.stdout.buffer.writelines(bodies)
+        sys.stdout.flush()
+        for loss in dict.fromkeys(losses):
+            warn(f"{reader.name}: {loss}")
+
+
+def _bodies(reader: Reader, wanted: int | None, request: bool, losses: list[str]) -> Iterator[bytes]:
+    from ratatoskr.timeline.describe import describe_gap
+
+    roles: dict[int, str] = {}
+
+    def is_wanted(stream: int) -> bool:
+        role = roles.setdefault(stream, TURN)
+        return role == TURN if wanted is None else stream == wanted
+
+    for record in reader.records():
+        match record:
+            case Chunk() if is_wanted(record.stream) and not request and (wanted is not None or not record.side):
+                yield record.data
+            case Request():
+                roles[record.stream] = record.role
+                if request and is_wanted(record.stream):
+                    yield record.body
+                    losses += [] if record.method else ["the request was not recorded"]
+            case RequestChunk() if request and is_wanted(record.stream):
+                yield record.data
+            case Gap() if record.stream is None or (is_wanted(record.stream) and not request):
+                losses.append(describe_gap(record))
+            case Note(kind="import") if record.level != "info" and (record.stream is None or is_wanted(record.stream)):
+                losses.append(record.text)
+    if wanted is not None and wanted not in roles:
+        held = (
+            f"its streams are 0 to {max(roles)}"
+            if len(roles) > 1
+            else f"it holds {units.counted(len(roles), 'stream')}"
+        )
+        raise RatatoskrError(f"{reader.name} has no stream {wanted}: {held}{', and is damaged' * reader.damaged}")
+    if reader.state != "closed":
+        losses.append(DIED if reader.state == "died" else "it is still being recorded, so more may follow")
+
+
+def ls_command(
+    everything: Annotated[bool, typer.Option("--all", "-a", help=f"All of them, not just the last {_LISTED}.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List past recordings, the newest last.
+
+    \b
+    Examples:
+      ratatoskr ls
+      ratatoskr ls --all --json | jq -r '.recordings[] | select(.status == "cut") | .path'
+    """
+    from ratatoskr.cli.listing import summarise, table
+
+    paths = store.known()
+    shown = paths if everything else paths[-_LISTED:]
+    rows = []
+    with ProgressLine() as progress:
+        for path in shown:
+            progress.bar(path.name, len(rows) / len(shown))
+            rows.append(summarise(path))
+    if as_json:
+        print(jsontext.dumps({"recordings": rows}, indent=2))
+    elif rows:
+        print("\n".join(table(rows)), flush=True)
+    if not paths:
+        say(f"No recordings in {store.directory()} yet. Make one with `ratatoskr record`, or try `ratatoskr demo`.")
+    elif len(shown) < len(paths):
+        say(f"The last {len(shown)} of {len(paths):,} in {store.directory()}; --all lists the rest.")
+    elif not as_json:
+        say(f"{units.counted(len(paths), 'recording')}; names without a folder are in {store.directory()}")
+
+
+def pack_command(
+    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Recordings, or `last`.")],
+) -> None:
+    """Repack recordings in large blocks, which makes them smaller and faster to open.
+
+    A clean close does this by itself. Use it on a file whose recorder was killed.
+
+    \b
+    Examples:
+      ratatoskr pack last
+    """
+    failed = False
+    for file in files:
+        try:
+            path = store.last() if file == "last" else Path(file)
+            with ProgressLine() as progress:
+                before, after = pack(path, lambda fraction: progress.bar("packing", fraction))
+            say(f"{path}: {units.size(before)} → {units.size(after)}")
+        except RatatoskrError as error:
+            if len(files) == 1:
+                raise
+            say(f"ratatoskr: {error}")
+            failed = True
+    if failed:
+        raise typer.Exit(2)
