@@ -1,0 +1,40 @@
+"""`profile list` and `profile show`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from ratatoskr.safetext import safe
+
+profile_command = typer.Typer(
+    no_args_is_help=True,
+    help="""List the built-in profiles, or print one to copy and edit.
+
+    \b
+    Examples:
+      ratatoskr profile list
+      ratatoskr profile show worldtree > mine.toml
+      ratatoskr live http://127.0.0.1:8000 --profile mine.toml
+    """,
+)
+
+
+@profile_command.command("list")
+def list_profiles() -> None:
+    """List the built-in profiles."""
+    from ratatoskr.profiles.loading import BUILTIN, builtin_profile
+
+    print(f"{'NAME':<18}{'KEY FROM':<20}SERVER")
+    for profile in map(builtin_profile, BUILTIN):
+        print(f"{profile.name:<18}{'$' + profile.key_env:<20}{profile.description}")
+
+
+@profile_command.command("show")
+def show_profile(
+    name: Annotated[str, typer.Argument(metavar="NAME|PATH", help="A built-in profile, or a TOML file to check.")],
+) -> None:
+    """Check a profile and print its TOML."""
+    from ratatoskr.profiles.loading import load_profile
+
+    sys.stdout.write(safe(load_profile(name).source))

@@ -1,0 +1,117 @@
+"""Say facts as the server that a profile's table describes, using each field's first candidate."""
+
+from ratatoskr import jsontext
+from ratatoskr.dialects import facts
+from ratatoskr.dialects.base import Frame
+from ratatoskr.dialects.facts import Fact, Text, Thinking, ToolArguments, ToolStart
+from ratatoskr.dialects.pointers import each, put
+from ratatoskr.dialects.table_rules import DONE_MARKER, UNNAMED, Rule, Table
+from ratatoskr.jsontext import Json, JsonObject
+
+_CANCEL_REASON = "user_cancel"
+
+
+class TableSpeaker:
+    def __init__(self, table: Table) -> None:
+        self.content_type = table.content_type
+        self._table = table
+        self._said: list[Fact] = []
+        self._calls: dict[str, ToolStart] = {}
+        self._unsent: dict[str, str] = {}  # the arguments so far of calls that are sent whole
+        self._usage: JsonObject = {}
+        self._reason = ""
+        self._failed = False
+
+    def say(self, fact: Fact) -> list[Frame]:
+        last = self._said[-1] if self._said else None
+        if isinstance(fact, Text | Thinking) and isinstance(last, type(fact)):
+            self._said[-1] = type(fact)(last.text + fact.text)
+        else:
+            self._said.append(fact)
+        is_more_of_a_call = isinstance(fact, ToolStart | ToolArguments)
+        return [*([] if is_more_of_a_call else self._whole_calls(fact)), *self._frames(fact)]
+
+    def document(self) -> Json:
+        again = TableSpeaker(self._table)
+        frames = [frame for fact in self._said for frame in again.say(fact)]
+        reply: JsonObject = {}
+        if self._table.text:
+            text = "".join(fact.text for fact in self._said if isinstance(fact, Text))
+            put(reply, each(self._table.text.text)[0], text)
+        for pointer in each(self._table.folded_at)[:1]:
+            put(reply, pointer, [frame.data for frame in frames if isinstance(frame.data, dict)])
+        return reply
+
+    def _frames(self, fact: Fact) -> list[Frame]:
+        table = self._table
+        match fact:
+            case Text(text):
+                return self._frame(table.text, text=text)
+            case Thinking(text):
+                return self._frame(table.thinking, text=text)
+            case facts.Phase(name):
+                return self._frame(table.phase, name=name)
+            case ToolStart(key):
+                self._calls[key] = fact
+                if table.tool_arguments:
+                    return self._frame(table.tool_start, id=self._id(key), name=fact.name)
+                self._unsent.setdefault(key, "")
+            case ToolArguments(key, text):
+                if table.tool_arguments:
+                    return self._frame(table.tool_arguments, id=self._id(key), text=text)
+                self._unsent[key] = self._unsent.get(key, "") + text
+            case facts.ToolResult(key, result, failed, name):
+                outcome = {"error" if failed and table.tool_result and table.tool_result.error else "result": result}
+                name = name or self._calls.get(key, ToolStart(key)).name
+                return self._frame(table.tool_result, id=self._id(key), name=name or None, **outcome)
+            case facts.Usage():
+                self._usage = {"input_tokens": fact.input_tokens, "output_tokens": fact.output_tokens}
+            case facts.Finish(reason):
+                self._reason = reason
+            case facts.Error(message):
+                self._failed = True
+                return self._frame(table.error, message=message)
+            case facts.End(cancelled) if not self._failed:
+                return self._end(cancelled)
+        return []
+
+    def _whole_calls(self, fact: Fact) -> list[Frame]:
+        """The calls whose arguments are complete now that `fact` has come."""
+        frames = []
+        for key in [key for key in self._unsent if not isinstance(fact, facts.ToolEnd) or key == fact.key]:
+            text, name = self._unsent.pop(key), self._calls.get(key, ToolStart(key)).name
+            arguments = jsontext.loads_or(text or "{}", text)
+            frames += self._frame(self._table.tool_start, id=self._id(key), name=name, arguments=arguments)
+        return frames
+
+    def _end(self, cancelled: bool) -> list[Frame]:
+        if cancelled:
+            return self._frame(self._table.cancelled, reason=self._reason or _CANCEL_REASON)
+        usage = self._frame(self._table.usage, **self._usage) if self._usage else []
+        done = self._frame(self._table.done, reason=self._reason or None)
+        if usage and done and usage[0].name == done[0].name and isinstance(done[0].data, dict):
+            return [Frame(done[0].data | usage[0].data, done[0].name)]
+        return usage + done
+
+    def _id(self, key: str) -> str:
+        return self._calls.get(key, ToolStart(key)).id or key
+
+    def _frame(self, rule: Rule | None, **fields: Json) -> list[Frame]:
+        if rule is None:
+            return []
+        name = each(rule.event)[0]
+        if name == DONE_MARKER:
+            return [Frame(DONE_MARKER)]
+        name = "" if name == UNNAMED else name
+        data: JsonObject = {}
+        if name and self._table.name_at:
+            put(data, each(self._table.name_at)[0], name)
+        for pointer, value in rule.when.items():
+            put(data, pointer, value)
+        for field, value in fields.items():
+            for pointer in each(getattr(rule, field))[:1]:
+                if not pointer:
+                    return [Frame(jsontext.dumps(value), name)]
+                if value is not None:
+                    put(data, pointer, value)
+        return [Frame(data, name)]
