@@ -1,0 +1,60 @@
+"""`redact`: a copy that is fit to share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ratatoskr.cli.console import ProgressLine, warn
+from ratatoskr.cli.export import refuse_to_replace_source
+from ratatoskr.cli.options import DialectName, File, Force, ProfileName
+from ratatoskr.safetext import safe_line
+
+
+def redact_command(
+    file: File,
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="OUT", help="Where to write the copy.")],
+    patterns: Annotated[
+        list[str] | None,
+        typer.Option("--pattern", metavar="REGEX", help="Also replace what this matches. Repeatable."),
+    ] = None,
+    panes: Annotated[
+        list[str] | None,
+        typer.Option("--drop", metavar="PANE", help="Leave out a side channel: persona, log, admin... Repeatable."),
+    ] = None,
+    prose: Annotated[bool, typer.Option("--prose", help="Replace all prose, and keep only the structure.")] = False,
+    force: Force = False,
+    dialect: DialectName = None,
+    profile: ProfileName = None,
+) -> None:
+    """Make a copy without keys, passwords and e-mail addresses, for a bug report.
+
+    Framing, chunk boundaries and times stay as they were, so the bug still reproduces.
+
+    \b
+    Examples:
+      ratatoskr redact last -o bug.sse.zst
+      ratatoskr redact last -o bug.sse.zst --pattern 'ACME-\\d+' --drop persona --drop log
+      ratatoskr redact session.har -o bug.sse.zst --prose
+    """
+    from ratatoskr.cli.loading import open_reader
+    from ratatoskr.export.redact.copy import redacted
+    from ratatoskr.export.redact.secrets import Secrets
+    from ratatoskr.export.selection import readable_records
+    from ratatoskr.recording import store
+    from ratatoskr.recording.packing import save
+    from ratatoskr.timeline.reading import reading_for
+
+    secrets = Secrets(patterns or [])
+    refuse_to_replace_source(file, output)
+    store.check_free(output, force=force)
+    with open_reader(file) as reader:
+        header, records = reader.header, list(readable_records(reader, warn))
+    with ProgressLine() as progress:
+        reading = reading_for(header, dialect, profile)
+        copy = redacted(header, records, reading, secrets, panes=panes or [], prose=prose, progress=progress.bar)
+    save(output, copy.header, copy.records, force=force)
+    for line in [*copy.report, f"wrote {output}; read it before you send it: ratatoskr replay {output}"]:
+        print(safe_line(line))
+    for warning in copy.warnings:
+        warn(warning)

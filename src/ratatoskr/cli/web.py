@@ -1,0 +1,57 @@
+"""`web`: the dashboard in a browser."""
+
+from typing import Annotated
+
+import typer
+
+from ratatoskr import loopback
+from ratatoskr.cli.options import AllowHost, Bind, Port
+from ratatoskr.errors import RatatoskrError
+
+_DASHBOARDS = ("replay", "demo", "live")
+
+
+def web_command(
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[-- COMMAND...]", help="`demo` (the default), `replay FILE` or `live URL`."),
+    ] = None,
+    port: Port = 0,
+    bind: Bind = loopback.HOST,
+    allow_host: AllowHost = None,
+) -> None:
+    """Serve the dashboard to a browser. Open the URL that it prints, which holds a token.
+
+    Each browser tab runs the command afresh. Put `--` before a command that has options of its own.
+
+    \b
+    Examples:
+      ratatoskr web
+      ratatoskr web replay last
+      ratatoskr web --port 8900 -- live http://127.0.0.1:8000 --profile worldtree
+    """
+    arguments = arguments or ["demo"]
+    _check(arguments)
+    try:
+        from ratatoskr.web.server import serve
+    except ModuleNotFoundError as error:
+        raise RatatoskrError(
+            f"`web` needs the web extra ({error.name} is missing): in a checkout, run pip install '.[web]'"
+        ) from None
+    serve(arguments, bind, port, allow_host or [])
+
+
+def _check(arguments: list[str]) -> None:
+    """Refuse now what would otherwise fail in every tab."""
+    from ratatoskr.cli import build_app
+    from ratatoskr.cli.loading import open_reader
+
+    name, *rest = arguments
+    if name not in _DASHBOARDS:
+        raise RatatoskrError(f"`web` serves `demo`, `replay FILE` or `live URL`, not {name}")
+    command = typer.main.get_group(build_app(name)).commands[name]
+    file = command.make_context(f"ratatoskr {name}", rest).params.get("file")
+    if file == "-":
+        raise RatatoskrError("`web` cannot replay stdin; save it first with `ratatoskr export - -o FILE.sse.zst`")
+    if file:
+        open_reader(file).close()
