@@ -1,0 +1,1 @@
+"""A reverse proxy that relays raw bytes, and only watches them to record."""

@@ -1,0 +1,67 @@
+"""The command that `proxy UPSTREAM -- COMMAND` runs."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+
+from ratatoskr.errors import RatatoskrError
+
+_PLACEHOLDER = "{url}"
+_SETTING = re.compile(r"([A-Za-z_]\w*)(?:=(.*))?", re.ASCII | re.DOTALL)
+
+
+class Child:
+    """Making one only checks what was asked, so that a typo leaves no empty recording behind."""
+
+    def __init__(self, command: Sequence[str], settings: Sequence[str]) -> None:
+        if shutil.which(command[0]) is None:
+            raise RatatoskrError(f"cannot run {command[0]}: it was not found, or is not executable")
+        self._command = command
+        self._variables = {"RATATOSKR_URL": _PLACEHOLDER}
+        for setting in settings:
+            if not (parts := _SETTING.fullmatch(setting)):
+                raise RatatoskrError("--env takes a name, as in OPENAI_BASE_URL, or NAME=VALUE with {url} in the value")
+            self._variables[parts[1]] = _PLACEHOLDER if parts[2] is None else parts[2]
+        self._process: subprocess.Popen[bytes] | None = None
+        self._early_signal: int | None = None
+
+    def start(self, url: str) -> None:
+        variables = {name: value.replace(_PLACEHOLDER, url) for name, value in self._variables.items()}
+        arguments = [argument.replace(_PLACEHOLDER, url) for argument in self._command]
+        try:
+            self._process = subprocess.Popen(arguments, env=os.environ | _loopback_exemption() | variables)
+        except OSError as error:
+            raise RatatoskrError(f"cannot run {self._command[0]}: {error.strerror or error}") from None
+        if self._early_signal:
+            self._process.send_signal(self._early_signal)
+
+    def wait(self) -> int:
+        """Its exit status, as a shell would give it."""
+        assert self._process
+        status = self._process.wait()
+        return status if status >= 0 else 128 - status
+
+    def pass_on(self, number: int) -> None:
+        """Give it a signal that we got. The terminal has sent Ctrl-C to both of us, and twice would mean more."""
+        if self._process is None:
+            self._early_signal = number
+        elif not (number == signal.SIGINT and _is_in_foreground()):
+            self._process.send_signal(number)
+
+
+def _loopback_exemption() -> dict[str, str]:
+    """Many clients would send even a request for 127.0.0.1 to HTTP_PROXY."""
+    exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
+    if exempt == "*" or not any(name.lower() in ("http_proxy", "all_proxy") for name in os.environ):
+        return {}
+    return dict.fromkeys(("no_proxy", "NO_PROXY"), f"{exempt},127.0.0.1".lstrip(","))
+
+
+def _is_in_foreground() -> bool:
+    with suppress(OSError, AttributeError), open("/dev/tty", "rb", buffering=0) as terminal:
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False
