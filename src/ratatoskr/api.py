@@ -1,0 +1,212 @@
+"""The public Python API, which `ratatoskr` exports. The servers are imported only when one is started."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
+
+from msgspec import Struct
+
+from ratatoskr import jsontext
+from ratatoskr.errors import RatatoskrError as RatatoskrError
+from ratatoskr.importers.sources import open_source
+from ratatoskr.recording.packing import DIED
+from ratatoskr.recording.records import Gap, header_value
+from ratatoskr.timeline.describe import describe_gap
+from ratatoskr.timeline.entries import Kind
+from ratatoskr.timeline.events import Event as Event
+from ratatoskr.timeline.events import watch_events
+from ratatoskr.timeline.indexer import Indexer
+from ratatoskr.timeline.places import resolve
+from ratatoskr.timeline.reading import reading_for
+from ratatoskr.timeline.turn import ToolCallView as ToolCallView
+from ratatoskr.timeline.turn import TurnView as TurnView
+
+if TYPE_CHECKING:
+    from ratatoskr.capture.proxy.server import ProxyServer
+    from ratatoskr.stub import server as stub_server
+
+StrPath: TypeAlias = str | os.PathLike[str]
+
+
+class _Closing:
+    def close(self) -> None:
+        raise NotImplementedError
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class Recording(_Closing):
+    """What a file held when `open_recording` opened it."""
+
+    def __init__(self, _indexer: Indexer) -> None:
+        self._indexer = _indexer
+        self._timeline = _indexer.timeline
+
+    def turns(self, at: int | str | None = None) -> list[TurnView]:
+        """The conversation at its end, or just after an event (120), at a time ("3.5s") or after a turn ("turn:2")."""
+        return self._timeline.view(resolve(self._timeline, "end" if at is None else str(at)))
+
+    def events(self) -> Iterator[Event]:
+        """Every event in order, read from the file as you go."""
+        ready: list[Event] = []
+        watch_events(self._indexer, ready.append)
+        take, timeline = self._indexer.on_items, self._timeline
+        for position, kind in enumerate(timeline.kinds):
+            if kind in (Kind.EVENT, Kind.FIELDS):
+                stream, item = timeline.stream_at(position), timeline.entry(position).item
+                assert take and stream and item
+                take(stream, [item], position)
+                yield from ready
+                ready.clear()
+
+    def body(self, stream: int) -> bytes:
+        """The exact response body of a stream."""
+        if stream not in self._timeline.streams:
+            raise RatatoskrError(f"{self._timeline.reader.name} has no stream {stream}")
+        return self._timeline.streams[stream].body()
+
+    @property
+    def losses(self) -> list[str]:
+        """What the file lacks through damage, a full disk or a killed recorder. Empty for a whole one."""
+        gaps = [describe_gap(note) for _, note in self._timeline.notes if isinstance(note, Gap)]
+        return [*gaps, DIED] if self._timeline.reader.state == "died" else gaps
+
+    def close(self) -> None:
+        self._timeline.reader.close()
+
+
+def open_recording(path: StrPath, *, dialect: str | None = None, profile: StrPath | None = None) -> Recording:
+    """Open a recording, a body saved by curl, a HAR or a VCR cassette."""
+    reader = open_source(Path(path))
+    try:
+        indexer = Indexer(reader, reading_for(reader.header, dialect, None if profile is None else os.fspath(profile)))
+        indexer.advance()
+    except BaseException:
+        reader.close()
+        raise
+    return Recording(indexer)
+
+
+class ReceivedRequest(Struct, frozen=True):
+    """A request as a client sent it. `headers` are name and value pairs in wire order."""
+
+    method: str
+    path: str
+    query: str
+    headers: list[tuple[str, str]]
+    body: bytes
+
+    def header(self, name: str) -> str:
+        """The first value of a header, or an empty string."""
+        return header_value(self.headers, name.lower())
+
+    @property
+    def json(self) -> Any:
+        """The parsed body, or None if it is not JSON."""
+        return jsontext.loads_or(self.body)
+
+
+class Stub(_Closing):
+    """A running server that plays recordings and scripts. `start_stub` makes one."""
+
+    def __init__(self, _server: "stub_server.Stub") -> None:
+        self._server = _server
+
+    @property
+    def url(self) -> str:
+        return self._server.url
+
+    @property
+    def requests(self) -> list[ReceivedRequest]:
+        return [
+            ReceivedRequest(got.method, got.path, got.query, list(got.headers), got.body)
+            for got in self._server.requests
+        ]
+
+    @property
+    def problems(self) -> list[str]:
+        """Why each request that found no reply did not."""
+        return list(self._server.problems)
+
+    def hold(self, event: int | None = None) -> None:
+        """Pause the next reply just after this event of it, or before its first byte, until `release`."""
+        self._server.hold(event)
+
+    def wait_for_hold(self, timeout: float = 5.0) -> None:
+        """Wait until a reply has paused. Raises `TimeoutError` if none does."""
+        self._server.wait_for_hold(timeout)
+
+    def release(self) -> None:
+        self._server.release()
+
+    def close(self) -> None:
+        self._server.stop()
+
+
+def start_stub(
+    *sources: StrPath,
+    script: str | None = None,
+    port: int = 0,
+    speed: float = 1.0,
+    faults: Sequence[str] = (),
+    match: Literal["path", "body"] = "path",
+    loop: bool = False,
+) -> Stub:
+    """Play files, or the text of a TOML `script`, on a thread of their own, as `ratatoskr serve` does."""
+    from ratatoskr.stub import server
+    from ratatoskr.stub.script import parse_script
+
+    played: list[server.Source] = [*map(Path, sources), *([] if script is None else [parse_script(script)])]
+    stub = server.Stub(played, port=port, speed=speed, faults=_listed(faults), match=match, loop=loop)
+    return Stub(stub.start())
+
+
+class Proxy(_Closing):
+    """A running proxy that records. `start_proxy` makes one."""
+
+    def __init__(self, _server: "ProxyServer") -> None:
+        self._server = _server
+
+    @property
+    def url(self) -> str:
+        return self._server.url
+
+    @property
+    def path(self) -> Path:
+        """The recording, which can be opened while it grows."""
+        return self._server.path
+
+    def close(self) -> None:
+        """Cut the streams still open and end the recording. Raises `RatatoskrError` if any of it was lost."""
+        self._server.close()
+        if self._server.loss:
+            raise RatatoskrError(self._server.loss)
+
+
+def start_proxy(
+    upstream: str,
+    output: StrPath | None = None,
+    *,
+    force: bool = False,
+    port: int = 0,
+    faults: Sequence[str] = (),
+    cacert: StrPath | None = None,
+) -> Proxy:
+    """Relay to `upstream` and record, on a thread of its own, as `ratatoskr proxy` does."""
+    from ratatoskr.capture.proxy.server import ProxyServer
+    from ratatoskr.capture.proxy.upstream import Upstream
+    from ratatoskr.wire.faults import parse_faults
+
+    target = Upstream(upstream, None if cacert is None else Path(cacert))
+    path = None if output is None else Path(output)
+    return Proxy(ProxyServer(target, path, force=force, port=port, faults=parse_faults(_listed(faults))))
+
+
+def _listed(faults: Sequence[str]) -> list[str]:
+    """A string is a sequence of strings too, and no type checker would object to one."""
+    return [faults] if isinstance(faults, str) else list(faults)

@@ -1,0 +1,61 @@
+"""What pytest loads at every start, so it imports the rest of Ratatoskr only for a test that uses the fixture."""
+
+from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from ratatoskr.testing.server import Server
+
+_SESSION: "pytest.StashKey[Session]" = pytest.StashKey()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("ratatoskr").addoption(
+        "--record-snapshots",
+        action="store_true",
+        help="Record tests that name an upstream from that server, instead of replaying their recordings.",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers",
+        "ratatoskr(*files, upstream=None, cacert=None, script=None, speed=0, faults=(), match='path', loop=False): "
+        "what the ratatoskr_server fixture plays or records",
+    )
+
+
+@pytest.fixture
+def ratatoskr_server(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Iterator["Server"]:
+    """A server for the code under test. It plays what the `ratatoskr` marker names, or records it."""
+    from ratatoskr.errors import RatatoskrError
+    from ratatoskr.testing.session import Session
+
+    folder = tmp_path_factory.mktemp("ratatoskr")
+    try:
+        session = request.node.stash[_SESSION] = Session(request.node, folder)
+    except RatatoskrError as error:
+        raise pytest.fail.Exception(f"ratatoskr: {error}", pytrace=False) from None
+    try:
+        yield session.server
+    finally:
+        session.close()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
+    """Here a request with no reply fails the test itself; in the fixture it would be an error in teardown."""
+    __tracebackhide__ = True
+    try:
+        result = yield
+    except BaseException:
+        if session := item.stash.get(_SESSION, None):
+            item.add_report_section("call", "ratatoskr", session.explanation())
+        raise
+    if session := item.stash.get(_SESSION, None):
+        if session.problems:
+            pytest.fail(session.explanation(), pytrace=False)
+        session.passed = True
+    return result

@@ -1,0 +1,94 @@
+"""What the fixture gives a test."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from ratatoskr.api import ReceivedRequest, Stub, TurnView, open_recording
+from ratatoskr.capture.proxy.injection import Hold
+from ratatoskr.capture.proxy.server import ProxyServer
+from ratatoskr.recording.records import Record, Request, RequestChunk
+
+_SETTLE_SECONDS = 0.5
+_SETTLE_POLL_SECONDS = 0.01
+
+
+class Requests:
+    """Collects whole requests, unmasked, from a proxy's records."""
+
+    def __init__(self, upstream: str) -> None:
+        self.whole: list[ReceivedRequest] = []
+        self._upstream = upstream
+        self._parts: dict[int, tuple[Request, bytearray]] = {}
+
+    def take(self, records: Sequence[Record]) -> None:
+        for record in records:
+            if isinstance(record, Request):
+                self._parts[record.stream] = record, bytearray(record.body)
+            elif isinstance(record, RequestChunk):
+                self._parts[record.stream][1].extend(record.data)
+            if isinstance(record, Request | RequestChunk) and not record.more:
+                request, body = self._parts.pop(record.stream)
+                path, _, query = request.url.removeprefix(self._upstream).partition("?")
+                self.whole.append(ReceivedRequest(request.method, path, query, request.headers, bytes(body)))
+
+
+class Server:
+    """It behaves the same whether it replays or records."""
+
+    def __init__(self, _proxy: ProxyServer, _stub: Stub | None, _requests: Requests) -> None:
+        self._proxy = _proxy
+        self._stub = _stub
+        self._requests = _requests
+        self._holds: list[Hold] = []
+
+    @property
+    def url(self) -> str:
+        """The base URL for the client, in place of the marker's `upstream`."""
+        return self._proxy.url
+
+    @property
+    def requests(self) -> list[ReceivedRequest]:
+        return list(self._requests.whole)
+
+    def hold(self, event: int | None = None) -> None:
+        """Pause the next reply just after this event of it, or before its first byte, until `release`."""
+        if self._stub:
+            self._stub.hold(event)
+        else:
+            self._holds.append(hold := Hold(event))
+            self._proxy.holds.append(hold)
+
+    def wait_for_hold(self, timeout: float = 5.0) -> None:
+        """Wait until a reply has paused. Raises `TimeoutError` if none does."""
+        if self._stub:
+            self._stub.wait_for_hold(timeout)
+        elif not (self._holds and self._holds[0].reached.wait(timeout)):
+            raise TimeoutError(f"no reply reached a hold within {timeout:g} s")
+
+    def release(self) -> None:
+        if self._stub:
+            self._stub.release()
+        elif self._holds:
+            self._holds.pop(0).released.set()
+
+    def conversation(self) -> list[dict[str, Any]]:
+        """The turns so far as plain data with no times in it, for `assert ... == snapshot`."""
+        deadline = time.monotonic() + _SETTLE_SECONDS  # a client's hang-up takes a moment to arrive
+        while True:
+            with open_recording(self._proxy.path) as recording:
+                turns = recording.turns()
+            if all(turn.status != "streaming" for turn in turns) or time.monotonic() > deadline:
+                return [_timeless(turn) for turn in turns]
+            time.sleep(_SETTLE_POLL_SECONDS)
+
+
+def _timeless(turn: TurnView) -> dict[str, Any]:
+    """What is empty is left out, and so are the vendor's raw usage and error, which hold durations and request ids."""
+    plain = msgspec.to_builtins(turn)
+    for key in ("usage", "error"):
+        if plain[key]:
+            del plain[key]["raw"]
+    return {key: value for key, value in plain.items() if value and key not in ("turn", "streams")}

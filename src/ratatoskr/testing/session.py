@@ -1,0 +1,117 @@
+"""One test's use of the fixture: what it plays or records, and what is kept afterwards."""
+
+import hashlib
+import re
+import shlex
+import shutil
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+import pytest
+
+from ratatoskr.api import Stub, start_stub
+from ratatoskr.capture.proxy.exchange import Outcome
+from ratatoskr.capture.proxy.server import ProxyServer
+from ratatoskr.capture.proxy.upstream import Upstream
+from ratatoskr.errors import RatatoskrError
+from ratatoskr.recording.records import Note
+from ratatoskr.recording.store import SUFFIX
+from ratatoskr.testing.server import Requests, Server
+
+_LONGEST_NAME = 100
+
+
+class _Options(msgspec.Struct, forbid_unknown_fields=True):
+    upstream: str | None = None
+    cacert: Any = None
+    script: str | None = None
+    speed: float = 0
+    faults: list[str] = []
+    match: Literal["path", "body"] = "path"
+    loop: bool = False
+
+
+class Session:
+    """The client always talks to a proxy, so that a failed test leaves a recording of just what it saw."""
+
+    def __init__(self, test: pytest.Item, folder: Path) -> None:
+        self.passed = False
+        self._stub: Stub | None = None
+        self._failures: list[str] = []
+        self._destination: Path | None = None
+        files, options = _read_markers(test)
+        with ExitStack() as undo:
+            if options.upstream and test.config.getoption("--record-snapshots"):
+                self._destination = files[0]
+                upstream = Upstream(options.upstream, options.cacert and test.path.parent / options.cacert)
+            else:
+                self._stub = undo.enter_context(_play(files, options))
+                upstream = Upstream(self._stub.url)
+            requests = Requests(upstream.url)
+            self._proxy = undo.enter_context(
+                ProxyServer(upstream, folder / f"test{SUFFIX}", report=self._take, tap=requests.take)
+            )
+            self.server = Server(self._proxy, self._stub, requests)
+            self._running = undo.pop_all()
+
+    @property
+    def problems(self) -> list[str]:
+        return [*(self._stub.problems if self._stub else ()), *self._failures, *filter(None, [self._proxy.loss])]
+
+    def explanation(self) -> str:
+        lines = [*self.problems, f"to see what the client saw: ratatoskr replay {shlex.quote(str(self._proxy.path))}"]
+        if self._destination:
+            lines.append(f"the test did not pass, so {self._destination} was not written")
+        return "\n".join(lines)
+
+    def close(self) -> None:
+        self._running.close()
+        if self._destination and self.passed:
+            self._destination.parent.mkdir(parents=True, exist_ok=True)
+            arriving = self._destination.with_name(f".{self._destination.name}.tmp")
+            shutil.copy(self._proxy.path, arriving)
+            arriving.replace(self._destination)
+
+    def _take(self, news: Outcome | Note) -> None:
+        if isinstance(news, Outcome) and news.close.how == "error" and self._destination:
+            self._failures.append(news.describe())
+
+
+def _read_markers(test: pytest.Item) -> tuple[list[Path], _Options]:
+    """A test's marker adds to those of its class and module. Files are relative to the test's own."""
+    markers = list(test.iter_markers("ratatoskr"))
+    files = [test.path.parent / name for name in next((marker.args for marker in markers if marker.args), ())]
+    try:
+        options = msgspec.convert({k: v for marker in reversed(markers) for k, v in marker.kwargs.items()}, _Options)
+    except msgspec.ValidationError as error:
+        raise RatatoskrError(f"the ratatoskr marker is not valid: {error}") from None
+    if options.script is not None:
+        options.upstream = None
+    if options.upstream and (options.faults or len(files) > 1):
+        raise RatatoskrError("a test that records takes one file and no faults; pass upstream=None to only replay")
+    if not (files or options.upstream or options.script is not None):
+        raise RatatoskrError("say what to play: mark the test with @pytest.mark.ratatoskr(FILE), script= or upstream=")
+    return files or ([_recording_of(test)] if options.upstream else []), options
+
+
+def _recording_of(test: pytest.Item) -> Path:
+    name = test.nodeid.partition("::")[2].replace("::", ".")
+    plain = re.sub(r"[^\w.\[\]-]+", "_", name, flags=re.ASCII)[:_LONGEST_NAME]
+    if plain != name:  # two parameters may differ only in what was replaced
+        plain += f"-{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:8]}"
+    return test.path.parent / "recordings" / test.path.stem / f"{plain}{SUFFIX}"
+
+
+def _play(files: list[Path], options: _Options) -> Stub:
+    if options.upstream and not files[0].exists():
+        raise RatatoskrError(f"{files[0]} has not been recorded yet: run pytest --record-snapshots")
+    return start_stub(
+        *files,
+        script=options.script,
+        speed=options.speed,
+        faults=options.faults,
+        match=options.match,
+        loop=options.loop,
+    )
