@@ -1,0 +1,159 @@
+"""Findings with their repeats folded, as they stood at any position."""
+
+import sys
+from bisect import bisect_right, insort
+from collections.abc import MutableSequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ratatoskr.analysis.catalogue import catalogue
+from ratatoskr.dialects.facts import Severity
+from ratatoskr.recording.masking import KEY_SHAPE
+from ratatoskr.safetext import safe_line
+from ratatoskr.timeline.entries import Kind
+from ratatoskr.timeline.observed import Observed
+from ratatoskr.timeline.timeline import Timeline
+
+_LONGEST_EVIDENCE = 400
+_SURVIVE_A_GAP = ("lost-bytes", "key-echoed", "http-error", "error-in-stream", "connection-lost")
+
+
+class Report(Struct, frozen=True):
+    """A finding and its repeats within one turn. `event` is an `n`, and `position` the entry to look at."""
+
+    code: str
+    severity: Severity
+    title: str
+    evidence: str
+    cause: str
+    advice: str
+    count: int
+    turn: int | None
+    stream: int | None
+    event: int | None
+    position: int
+
+    @property
+    def message(self) -> str:
+        return f"{self.title}: {self.evidence}"
+
+
+class _Fold:
+    """`stamps` are the positions at which each repeat was known. From `until` on it is withdrawn."""
+
+    __slots__ = ("report", "stamps", "until")
+
+    def __init__(self, report: Report, stamps: MutableSequence[int]) -> None:
+        self.report = report
+        self.stamps = stamps
+        self.until = sys.maxsize
+
+    def at(self, position: int) -> Report:
+        count = bisect_right(self.stamps, position)
+        if count != self.report.count:
+            self.report = replace(self.report, count=count)
+        return self.report
+
+
+class Findings:
+    """What it holds depends on what was added, and not on the order."""
+
+    def __init__(self, timeline: Timeline) -> None:
+        self.timeline = timeline
+        self.first_gaps: dict[int, int] = {}  # by turn, the position after which bytes are missing
+        self._folds: list[_Fold] = []
+        self._by_kind: dict[tuple[int | None, str, Severity, str, int | None], _Fold] = {}
+        self._ending: dict[int, list[_Fold]] = {}
+        self._is_sorted = True
+
+    def add(
+        self,
+        code: str,
+        evidence: str,
+        position: int,
+        *,
+        known: int | None = None,
+        severity: Severity | None = None,
+        case: str = "",
+        ending: int | None = None,
+    ) -> None:
+        """`known` is the position that showed it, if that is later. `case` picks a cause from the catalogue.
+
+        `ending` names a stream whose early end this is about, so that a resume can withdraw it.
+        """
+        stamp = position if known is None else known
+        report = self._report(code, evidence, position, stamp, severity, case)
+        key = (report.turn, code, report.severity, case, ending)
+        fold = self._by_kind.get(key)
+        if fold is None:
+            fold = self._by_kind[key] = self._keep(report, [])
+            if ending is not None:
+                self._ending.setdefault(ending, []).append(fold)
+        elif (stamp, position) < (fold.stamps[0], fold.report.position):
+            fold.report, self._is_sorted = report, False
+        insort(fold.stamps, stamp)
+
+    def adopt(self, observed: Observed) -> None:
+        """Its stamps are shared, so its repeats cost nothing here."""
+        finding, stamps = observed.finding, observed.stamps
+        self._keep(self._report(finding.code, finding.evidence, observed.position, stamps[0], finding.severity), stamps)
+
+    def withdraw_ending(self, stream: int, position: int) -> None:
+        for fold in self._ending.pop(stream, []):
+            fold.until = position
+
+    def at(self, position: int) -> list[Report]:
+        if not self._is_sorted:
+            self._folds.sort(key=_order)
+            self._is_sorted = True
+        return [fold.at(position) for fold in self._folds if fold.stamps[0] <= position < fold.until]
+
+    def _keep(self, report: Report, stamps: MutableSequence[int]) -> _Fold:
+        fold = _Fold(report, stamps)
+        if self._is_sorted:
+            insort(self._folds, fold, key=_order)
+        else:
+            self._folds.append(fold)
+        return fold
+
+    def _report(
+        self, code: str, evidence: str, position: int, stamp: int, severity: Severity | None, case: str = ""
+    ) -> Report:
+        rule = catalogue()[code]
+        reason = rule.when[case] if case else rule
+        stream = self.timeline.stream_at(position)
+        turn = stream.turn if stream else None
+        if turn is not None and stamp > self.first_gaps.get(turn, stamp) and code not in _SURVIVE_A_GAP:
+            severity = "note"  # our own loss may be all that is wrong
+        return Report(
+            code=code,
+            severity=severity or rule.severity,
+            title=rule.title,
+            evidence=safe_line(without_keys(evidence[: 4 * _LONGEST_EVIDENCE]), _LONGEST_EVIDENCE),
+            cause=reason.cause,
+            advice=reason.advice,
+            count=1,
+            turn=turn,
+            stream=stream.number if stream else None,
+            event=self._event(position, turn),
+            position=position,
+        )
+
+    def _event(self, position: int, turn: int | None) -> int | None:
+        """What is said of a close points at the last event before it."""
+        timeline = self.timeline
+        if turn is not None and timeline.kinds[position] == Kind.CLOSE:
+            count = timeline.turns[turn].event_count(position)
+            return timeline.event_number(timeline.turns[turn].events[count - 1]) if count else None
+        return timeline.event_number(position)
+
+
+def _order(fold: _Fold) -> tuple[int, str, str, str]:
+    report = fold.report
+    return report.position, report.severity, report.code, report.evidence
+
+
+def without_keys(text: str) -> str:
+    """Findings get pasted into bug reports."""
+    return KEY_SHAPE.sub("[masked]", text)

@@ -1,0 +1,44 @@
+"""Lines for a person at a terminal: colour where it is wanted, and aligned columns."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+
+import typer
+from msgspec import Struct
+from rich.cells import cell_len
+
+_WIDTH_IN_A_PIPE = 120
+_NARROWEST = 40
+
+
+class Terminal(Struct, frozen=True):
+    width: int = _WIDTH_IN_A_PIPE
+    has_colour: bool = False
+
+    def paint(self, text: str, colour: str | None = None, *, bold: bool = False, dim: bool = False) -> str:
+        return typer.style(text, fg=colour, bold=bold or None, dim=dim or None) if self.has_colour else text
+
+    @staticmethod
+    def write(lines: Iterable[str]) -> None:
+        sys.stdout.writelines(f"{line}\n" for line in lines)
+
+
+def terminal() -> Terminal:
+    if not sys.stdout.isatty():
+        return Terminal()
+    has_colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    return Terminal(max(shutil.get_terminal_size().columns, _NARROWEST), has_colour)
+
+
+def columns(rows: Sequence[Sequence[str]], align: str) -> Iterator[str]:
+    """`align` has `<` or `>` for each column. A row may stop early, and its last cell then runs on."""
+    full = [row for row in rows if len(row) == len(align)]
+    widths = [max(cell_len(row[at]) for row in (full if at else rows)) for at in range(len(align) if full else 1)]
+    for row in rows:
+        cells = list(row)
+        for at in range(len(row) if len(row) == len(align) else 1):
+            padding = " " * (widths[at] - cell_len(row[at]))
+            cells[at] = row[at] + padding if align[at] == "<" else padding + row[at]
+        yield "  ".join(cells).rstrip()

@@ -1,0 +1,168 @@
+"""Rules about time in which a stream said nothing."""
+
+import re
+from bisect import bisect_left, bisect_right
+from itertools import pairwise
+from statistics import median
+
+from ratatoskr import units
+from ratatoskr.analysis.findings import Findings
+from ratatoskr.analysis.parts import text_of
+from ratatoskr.dialects.facts import Severity
+from ratatoskr.recording.packing import DIED
+from ratatoskr.timeline.entries import Kind
+from ratatoskr.timeline.stream import Stream
+from ratatoskr.timeline.timeline import NO_TIME, Timeline
+from ratatoskr.timeline.turn import Part, Passage, Turn
+
+SECOND = 1_000_000
+_STALL = 2 * SECOND  # in the middle of an answer
+_PAUSE = 5 * SECOND  # anywhere else
+_LONG_PAUSE = 10 * SECOND  # thinking and arguments come in lumps from some vendors
+_TIMES_THE_USUAL_GAP = 10
+_GAPS_FOR_A_PACE = 32
+_PARTS_LOOKED_BACK = 8
+_LARGEST_PING = 1024
+_PING_NAME = re.compile(r"(?i)ping|keep.?alive|heartbeat")
+_PING_DATA = re.compile(
+    rb'(?i)\A\W*(?:ping|keep.?alive|heartbeat)?\W*\Z|"(?:type|event|method)":\s*"(?:ping|keep.?alive|heartbeat)"'
+    rb'|"delta":\s*\{\s*(?:"content":\s*(?:""|null)\s*)?\}(?!.*"finish_reason":\s*")'
+)
+
+
+def has_arrival_times(timeline: Timeline, position: int) -> bool:
+    """Other tools' files say at most when a whole body came."""
+    return timeline.times[position] != NO_TIME and timeline.reader.header.origin != "import"
+
+
+def is_round(microseconds: int) -> bool:
+    """Whether a timer set by a person could have run this long."""
+    seconds = microseconds / SECOND
+    step = 1 if seconds < 10.5 else 5
+    setting = round(seconds / step) * step
+    return setting > 0 and -0.05 - setting / 500 <= seconds - setting <= min(0.1 + setting / 100, 1.0)
+
+
+class Stalls:
+    """Finds the gaps between events that are not pings. It hops through time, and looks at one event in each hop."""
+
+    __slots__ = ("_active", "_findings", "_next", "_timeline", "_turn")
+
+    def __init__(self, findings: Findings, turn: Turn) -> None:
+        self._findings = findings
+        self._timeline = findings.timeline
+        self._turn = turn
+        self._active = turn.position  # the last entry that showed progress
+        self._next = 0  # the first of the turn's events not yet passed
+
+    def advance(self, upto: int) -> None:
+        if not has_arrival_times(self._timeline, self._turn.position):
+            return
+        events, times = self._turn.events, self._timeline.times
+        count = bisect_right(events, upto)
+        while self._next < count:
+            late = bisect_left(events, times[self._active] + _STALL, self._next, count, key=times.__getitem__)
+            if late > self._next:
+                passed = (events[index] for index in range(late - 1, self._next - 1, -1))
+                self._active = next((at for at in passed if not self._is_ping(at)), self._active)
+                self._next = late
+                continue
+            position = events[late]
+            self._next += 1
+            if not self._is_ping(position):
+                self._judge(self._active, position)
+                self._active = position
+
+    def close(self, stream: Stream, position: int) -> None:
+        close = stream.close
+        if close is None or close.reason == DIED or stream.failed or not has_arrival_times(self._timeline, position):
+            return
+        if not self._check_idle_timeout(stream, close.how, position) and stream.framing != "document":
+            self._judge(self._active, position)
+        self._active = position
+
+    def _check_idle_timeout(self, stream: Stream, how: str, position: int) -> bool:
+        timeline, turn = self._timeline, self._turn
+        status = turn.status_at(position)
+        is_over = turn.terminal is not None and turn.terminal <= position
+        if is_over or status == "done" or (status == "error" and stream.size):
+            return False
+        last = position - 1
+        while timeline.stream_numbers[last] != stream.number or timeline.kinds[last] == Kind.NOTE:
+            last -= 1
+        idle = timeline.times[position] - timeline.times[last]
+        # Behind the proxy, the client that hangs up is the user's app; anywhere else it is the user.
+        is_the_app = timeline.reader.header.origin == "proxy" and idle >= _PAUSE - SECOND // 10
+        if timeline.times[last] == NO_TIME or not is_round(idle) or (how == "client-closed" and not is_the_app):
+            return False
+        who = "the client hung up" if how == "client-closed" else "the stream ended"
+        self._findings.add("idle-timeout", f"{who} after {units.duration(idle)} without a byte", position)
+        return True
+
+    def _judge(self, start: int, end: int) -> None:
+        timeline, turn = self._timeline, self._turn
+        gap = timeline.times[end] - timeline.times[start]
+        is_over = (turn.terminal is not None and turn.terminal <= start) or turn.error.at(start)
+        if gap < _STALL or timeline.times[start] == NO_TIME or is_over:
+            return
+        severity = self._severity(start, end, gap)
+        if severity is None:
+            return
+        pings = self._pings_between(start, end)
+        came = f"only {units.counted(pings, 'ping')}" if pings else "silence"
+        n = timeline.event_number(start)
+        since = "before the first event" if n is None else f"after event {n}"
+        case = "waiting" if severity == "note" else "pings" if pings else ""
+        evidence = f"{came} for {units.duration(gap)} {since}"
+        self._findings.add("stall", evidence, start, known=end, severity=severity, case=case)
+
+    def _severity(self, start: int, end: int, gap: int) -> Severity | None:
+        turn = self._turn
+        part = self._part_added_to(start)
+        is_unread = turn.dialect.at(end) in (None, "generic") and turn.streams[0].request.method != "GET"
+        positions = text_of(part).positions if part else turn.events
+        count = bisect_right(positions, start)
+        times = [self._timeline.times[at] for at in positions[max(count - _GAPS_FOR_A_PACE, 0) : count]]
+        gaps = [later - earlier for earlier, later in pairwise(times)]
+        if (part or is_unread) and gaps and gap < _TIMES_THE_USUAL_GAP * median(gaps):
+            return None  # it is merely slow
+        following = self._part_added_to(end)
+        is_answer = isinstance(part, Passage) and part.kind != "thinking"
+        if is_answer and following in (None, part) and not self._is_other_work(end, following):
+            return "warning" if gaps or gap >= _PAUSE else None
+        if is_unread and len(gaps) > 1:
+            return "warning" if gap >= _PAUSE else "note"
+        if part and following is part:
+            return "warning" if gap >= _LONG_PAUSE else "note"
+        return "note" if gap >= _PAUSE else None
+
+    def _is_other_work(self, end: int, following: Part | None) -> bool:
+        """Whether the pause ended in a new phase, which the server may have been getting ready."""
+        phases = self._turn.phases
+        return following is None and phases.count_at(end) > phases.count_at(end - 1)
+
+    def _pings_between(self, start: int, end: int) -> int:
+        timeline, turn = self._timeline, self._turn
+        pings = bisect_left(turn.events, end) - bisect_right(turn.events, start)
+        streams = {stream.number for stream in turn.streams}
+        for kind in (Kind.COMMENT, Kind.FIELDS):
+            at = start
+            while (at := timeline.kinds.find(kind, at + 1, end)) >= 0:
+                pings += timeline.stream_numbers[at] in streams
+        return pings
+
+    def _part_added_to(self, position: int) -> Part | None:
+        parts = self._turn.parts
+        count = bisect_right(parts, position, key=lambda part: part.position)
+        for part in reversed(parts[max(count - _PARTS_LOOKED_BACK, 0) : count]):
+            text = text_of(part)
+            if part.position == position or text.length_at(position) > text.length_at(position - 1):
+                return part
+        return None
+
+    def _is_ping(self, position: int) -> bool:
+        timeline = self._timeline
+        if position == self._turn.terminal or timeline.ends[position] - timeline.starts[position] > _LARGEST_PING:
+            return False
+        item = None if self._part_added_to(position) else timeline.entry(position).item
+        return bool(item and (_PING_NAME.fullmatch(item.name) or _PING_DATA.search(item.data)))

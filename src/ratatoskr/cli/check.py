@@ -1,0 +1,63 @@
+"""`check`: name what is wrong with a recording."""
+
+from typing import Annotated
+
+import typer
+
+from ratatoskr import jsontext
+from ratatoskr.cli.loading import loaded
+from ratatoskr.cli.options import AsJson, DialectName, File, ProfileName
+from ratatoskr.errors import RatatoskrError
+
+
+def check_command(
+    file: File,
+    as_json: AsJson = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit 1 on a warning too.")] = False,
+    ignore: Annotated[
+        list[str] | None, typer.Option("--ignore", metavar="CODE", help="Leave this code out. Repeatable.")
+    ] = None,
+    dialect: DialectName = None,
+    profile: ProfileName = None,
+) -> None:
+    """Name what is wrong with a stream, and exit 1 on an error.
+
+    \b
+    Examples:
+      ratatoskr check last
+      curl -siN URL -d @request.json | ratatoskr check -
+      ratatoskr check chat.sse.zst --strict --ignore stall --json
+    """
+    from msgspec.structs import asdict
+
+    from ratatoskr.analysis.check import Checker
+    from ratatoskr.analysis.diagnostics import diagnostics
+    from ratatoskr.analysis.printing import terminal
+
+    ignored = _known_codes(ignore or [])
+    with loaded(file, dialect, profile) as timeline:
+        found = Checker(timeline).reports(timeline.last)
+        reports = [report for report in found if report.code not in ignored]
+        if as_json:
+            findings = [asdict(report) | {"message": report.message} for report in reports]
+            for finding in findings:
+                del finding["position"]  # positions are not a promise
+            print(jsontext.dumps({"findings": findings}, indent=2))
+        else:
+            out = terminal()
+            out.write(diagnostics(timeline, reports, out, ignored=len(found) - len(reports)))
+    if any(report.severity == "error" or (strict and report.severity == "warning") for report in reports):
+        raise typer.Exit(1)
+
+
+def _known_codes(given: list[str]) -> set[str]:
+    from difflib import get_close_matches
+
+    from ratatoskr.analysis.catalogue import catalogue
+
+    codes = {code.strip() for several in given for code in several.split(",")}
+    for code in sorted(codes - catalogue().keys()):
+        near = get_close_matches(code, catalogue(), 1)
+        hint = f"did you mean {near[0]}?" if near else "a finding's code is shown in brackets, as in warning[stall]"
+        raise RatatoskrError(f"--ignore: there is no code {code!r}; {hint}")
+    return codes

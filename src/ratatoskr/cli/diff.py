@@ -1,0 +1,6 @@
+"""`diff`."""
+
+
+def diff_command() -> None:
+    """Not built yet."""
+    raise NotImplementedError

@@ -1,0 +1,6 @@
+"""`eval`."""
+
+
+def eval_command() -> None:
+    """Not built yet."""
+    raise NotImplementedError

@@ -1,0 +1,6 @@
+"""`stats`."""
+
+
+def stats_command() -> None:
+    """Not built yet."""
+    raise NotImplementedError
