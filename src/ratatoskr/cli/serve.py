@@ -1,0 +1,66 @@
+"""`serve`: play recordings and scripts to a real client."""
+
+import signal
+import sys
+import threading
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from ratatoskr.cli.console import say, warn
+from ratatoskr.cli.options import AllowHost, Bind, Port
+from ratatoskr.loopback import HOST
+from ratatoskr.wire.faults import FAULT_HELP
+
+
+def serve_command(
+    files: Annotated[
+        list[str], typer.Argument(metavar="FILE...", help="Recordings, saved bodies, HARs, cassettes or TOML scripts.")
+    ],
+    port: Port = 0,
+    speed: Annotated[float, typer.Option("--speed", metavar="X", help="2 is twice as fast; 0 is no delay.")] = 1.0,
+    faults: Annotated[list[str] | None, typer.Option("--fault", metavar="FAULT", help=FAULT_HELP)] = None,
+    match: Annotated[
+        str, typer.Option("--match", metavar="path|body", help="With body, the query and body must be as recorded too.")
+    ] = "path",
+    loop: Annotated[bool, typer.Option("--loop", help="Start a route's replies again when they run out.")] = False,
+    bind: Bind = HOST,
+    allow_host: AllowHost = None,
+) -> None:
+    """Play recordings or scripts to a real client.
+
+    The URL goes to stdout, and a line for each request to stderr. Ctrl-C stops it, and Enter releases a script's hold.
+
+    \b
+    Examples:
+      ratatoskr serve last --port 8080 --loop
+      ratatoskr serve chat.sse.zst --fault cut@3,request=0
+      ratatoskr serve weather.toml --speed 0
+    """
+    from ratatoskr.stub.server import Stub
+
+    stub = Stub(
+        files,
+        port=port,
+        bind=bind,
+        allow_hosts=allow_host or (),
+        speed=speed,
+        faults=faults or (),
+        match=match,
+        loop=loop,
+        log=say,
+        keep_requests=False,
+    )
+    for warning in stub.warnings:
+        warn(warning)
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
+    with stub, suppress(KeyboardInterrupt):
+        print(stub.url, flush=True)
+        say(f"serving {stub.summary}; Ctrl-C stops")
+        # Only then is stdin read: a job in the background that reads its terminal is suspended.
+        if stub.has_holds:
+            for _ in sys.stdin or ():
+                stub.release()
+        threading.Event().wait()

@@ -1,0 +1,97 @@
+"""Choose the reply to a request, or say what was expected and how the request differed."""
+
+import difflib
+from collections.abc import Sequence
+from itertools import takewhile
+
+from msgspec import Struct
+
+from ratatoskr import jsontext
+from ratatoskr.jsontext import Json
+from ratatoskr.recording.masking import MASK
+from ratatoskr.safetext import safe_line
+from ratatoskr.stub.replies import Entry, Received, Reply
+from ratatoskr.units import counted
+
+_MOST_ROUTES_SHOWN = 3
+_SHOWN_OF_A_VALUE = 60
+_ABSENT = object()
+
+
+class Miss(Struct):
+    status: int
+    message: str
+
+
+def choose(entries: Sequence[Entry], on_route: Sequence[Entry], request: Received, *, loop: bool) -> Reply | Miss:
+    """The first unused entry that the request fits."""
+    asked = f"{request.method} {request.path}"
+    if not on_route:
+        return Miss(404, f"no reply for {asked}; {_expected(entries, asked)}")
+    for entry in on_route:
+        if not entry.used and entry.difference(request) is None:
+            return entry.take(request)
+    fitting = [entry for entry in on_route if entry.used and entry.difference(request) is None]
+    if fitting and loop:
+        for entry in fitting:
+            entry.used = False
+        return fitting[0].take(request)
+    unused = [entry for entry in on_route if not entry.used]
+    if fitting and not (unused and unused[0].kind == "recording"):
+        replies = counted(len(fitting), "reply", "replies")
+        return Miss(410, f"{fitting[0].kind} exhausted: {asked} has had its {replies}; --loop starts again")
+    return Miss(404, f"no reply for this {asked}: {(unused or on_route)[0].difference(request)}")
+
+
+def _expected(entries: Sequence[Entry], asked: str) -> str:
+    routes = list(dict.fromkeys(entry.route for entry in entries if not entry.used))
+    if not routes:
+        return "no more requests were expected"
+    nearest = difflib.get_close_matches(asked[:200], routes, _MOST_ROUTES_SHOWN, cutoff=0)
+    more = f" (the nearest of {len(routes)} routes)" if len(routes) > len(nearest) else ""
+    return f"expected {' or '.join(nearest)}{more}"
+
+
+def agrees(recorded: str, got: str) -> bool:
+    """Whether they are equal, where a masked credential stands for any text."""
+    first, *rest = MASK.split(recorded)
+    if not rest:
+        return recorded == got
+    at = len(first) if got.startswith(first) else -1
+    for part in rest[:-1]:
+        if at < 0 or (at := got.find(part, at)) < 0:
+            return False
+        at += len(part)
+    return at >= 0 and got[at:].endswith(rest[-1])
+
+
+def body_difference(recorded: bytes, got: bytes) -> str | None:
+    """JSON is compared as values, so key order and spacing do not count."""
+    values = [jsontext.loads_or(body, _ABSENT) for body in (recorded, got)]
+    if _ABSENT in values:
+        values = [body.decode("utf-8", "backslashreplace") if body else _ABSENT for body in (recorded, got)]
+    return value_difference("the body", *values)
+
+
+def value_difference(what: str, recorded: Json, got: Json, pointer: str = "") -> str | None:
+    if isinstance(recorded, list) and isinstance(got, list):
+        recorded, got = dict(enumerate(recorded)), dict(enumerate(got))
+    if isinstance(recorded, dict) and isinstance(got, dict):
+        for key in recorded | got:
+            inner = f"{pointer}/{str(key).replace('~', '~0').replace('/', '~1')}"
+            if difference := value_difference(what, recorded.get(key, _ABSENT), got.get(key, _ABSENT), inner):
+                return difference
+        return None
+    if isinstance(recorded, str) and isinstance(got, str):
+        if agrees(recorded, got):
+            return None
+        shared = sum(takewhile(bool, map(str.__eq__, recorded, got)))
+        if (same := shared - _SHOWN_OF_A_VALUE // 3) > 0:
+            recorded, got = f"…{recorded[same:]}", f"…{got[same:]}"
+    elif recorded == got and isinstance(recorded, bool) == isinstance(got, bool):
+        return None
+    return f"{what} has {_shown(got)}{f' at {pointer}' if pointer else ''}, where the recording has {_shown(recorded)}"
+
+
+def _shown(value: Json) -> str:
+    return "nothing" if value is _ABSENT else safe_line(jsontext.dumps(value), _SHOWN_OF_A_VALUE)

@@ -1,0 +1,235 @@
+"""A recording's exchanges as replies: the same bytes, boundaries, pacing and ending."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from urllib.parse import parse_qsl, unquote
+
+from ratatoskr.errors import RatatoskrError
+from ratatoskr.recording.reader import Reader
+from ratatoskr.recording.records import (
+    TURN,
+    Chunk,
+    Close,
+    Gap,
+    Note,
+    Piece,
+    Request,
+    RequestChunk,
+    Response,
+    header_value,
+)
+from ratatoskr.safetext import safe_line
+from ratatoskr.stub.matching import agrees, body_difference, value_difference
+from ratatoskr.stub.replies import Beat, Data, Entry, Head, Pause, Received, Reply, whole
+from ratatoskr.timeline.reading import url_path
+from ratatoskr.units import counted
+from ratatoskr.wire.body import SSE_TYPE, BodyParser
+from ratatoskr.wire.faults import Cut, Wait
+from ratatoskr.wire.items import EVENT, FIELDS, Item
+
+_LINGER_SECONDS = 2.0  # where the recorded client gave up, this one gets time to do so too
+_MEDIA_TYPES = {"sse": SSE_TYPE, "ndjson": "application/x-ndjson"}
+
+
+class Exchange(Entry):
+    kind = "recording"
+
+    def __init__(self, recording: "Recording", request: Request) -> None:
+        self.recording = recording
+        self.request = request
+        self.request_body = bytearray(request.body)
+        self.asked_at = request.t
+        self.response: Response | None = None
+        self.chunks: list[Chunk] = []
+        self.close: Close | None = None
+        self.continuation: Exchange | None = None
+        self.path = url_path(request.url) or "/"
+        self.route = f"{request.method} {self.path}" if request.method else "any request"
+        self.is_side = request.role != TURN
+        self.resumes_after = header_value(request.headers, "last-event-id")
+
+    def is_on_route(self, request: Received) -> bool:
+        if not self.request.method:
+            return True
+        paths = (request.path, self.recording.prefix + request.path)
+        same_path = any(agrees(unquote(self.path), unquote(path)) for path in paths)
+        return same_path and request.method == self.request.method.upper()
+
+    def difference(self, request: Received) -> str | None:
+        if (last_id := request.header("last-event-id")) != self.resumes_after:
+            if last_id:
+                return f"its Last-Event-ID is {safe_line(last_id, 40)}, and no recorded event has that id"
+            return f"it has no Last-Event-ID, where the recording has {safe_line(self.resumes_after, 40)}"
+        if not self.recording.match_body or not self.request.method:
+            return None
+        queries = (self.request.url.partition("#")[0].partition("?")[2], request.query)
+        recorded, got = (dict(parse_qsl(query, keep_blank_values=True)) for query in queries)
+        return value_difference("the query", recorded, got) or body_difference(bytes(self.request_body), request.body)
+
+    def take(self, request: Received, offset: int = 0) -> Reply:
+        self.used = True
+        self.recording.played.pop(self, None)
+        self.recording.played[self] = None
+        source = f"{self.recording.name}, stream {self.request.stream}" + (f" from byte {offset}" if offset else "")
+        return Reply(source, self._beats(offset))
+
+    @property
+    def body(self) -> bytes:
+        return b"".join(chunk.data for chunk in self.chunks)
+
+    @property
+    def ending(self) -> str:
+        return self.close.how if self.close else "cut"
+
+    @cached_property
+    def event_ends(self) -> list[tuple[str | None, int]]:
+        """Each event's own id, and where it ends."""
+        body = self.body
+        items = self._parse(body)[1]
+        return [
+            (item.id, item.end + (body[item.end - 1 : item.end + 1] == b"\r\n"))
+            for item in items
+            if item.kind in (EVENT, FIELDS)
+        ]
+
+    def _parse(self, body: bytes) -> tuple[str, list[Item]]:
+        parser = BodyParser(header_value(self.response.headers if self.response else [], "content-type"))
+        items = parser.feed(body) + parser.close()
+        return parser.framing or "", items
+
+    def _head(self, offset: int) -> Head | None:
+        if self.response is None:
+            if self.request.method and not self.chunks:
+                return None
+            return Head(200, [("Content-Type", _MEDIA_TYPES.get(self._parse(self.body)[0], "application/json"))])
+        headers, size = self.response.headers, sum(len(chunk.data) for chunk in self.chunks)
+        declared = header_value(headers, "content-length").strip()
+        length = int(declared) if declared.isascii() and declared.isdigit() and len(declared) < 19 else None
+        decoded = self.chunks and not any(chunk.undecoded for chunk in self.chunks)
+        if decoded and header_value(headers, "content-encoding").lower() not in ("", "identity"):
+            headers = [header for header in headers if header[0].lower() != "content-encoding"]
+            length = length and size
+        if offset or header_value(headers, "transfer-encoding"):
+            length = None
+        elif length is not None and self.ending in ("complete", "unknown"):
+            length = size
+        elif length is not None and length <= size:  # then only chunking can show that it was cut
+            length = None
+        return Head(self.response.status, headers, self.response.reason or None, length)
+
+    def _beats(self, offset: int) -> Iterator[Beat]:
+        clock = _Clock(None if offset else self.asked_at)
+        if head := self._head(offset):
+            yield from clock.until(self.response.t if self.response and not offset else None)
+            yield head
+        at = 0
+        for piece, more in _with_rest_of_chunk(self._pieces(), self.ending in ("complete", "unknown")):
+            skipped, at = offset - at, at + len(piece.data)
+            if at > offset:
+                yield from clock.until(piece.t)
+                yield Data(piece.data[max(skipped, 0) :], more)
+        yield from clock.until(self.close.t if self.close else None)
+        if self.ending in ("client-closed", "timeout"):
+            yield Wait(_LINGER_SECONDS)
+        if head is None or head.status < 200 or self.ending not in ("complete", "unknown"):
+            yield Cut()
+
+    def _pieces(self) -> Iterator[Piece]:
+        pieces = (piece for chunk in self.chunks for piece in chunk.pieces() if piece.data)
+        if not self.recording.imported or not self.chunks or self.chunks[0].t != self.chunks[-1].t:
+            return pieces
+        if any(chunk.delays for chunk in self.chunks) or not self.event_ends:
+            return pieces
+        # Other tools keep no boundaries. Servers write an event at a time.
+        body, ends = self.body, [end for _, end in self.event_ends]
+        spans = zip([0, *ends], [*ends, len(body)], strict=True)
+        return (Piece(self.chunks[0].t, body[start:end]) for start, end in spans if end > start)
+
+
+class _Clock:
+    """Turns recorded times into the pauses between them."""
+
+    def __init__(self, now: int | None) -> None:
+        self._now = now
+
+    def until(self, t: int | None) -> Iterator[Pause]:
+        if t is not None and self._now is not None and t > self._now:
+            yield Pause((t - self._now) / 1e6)
+        if t is not None:
+            self._now = max(t, self._now or 0)
+
+
+def _with_rest_of_chunk(pieces: Iterator[Piece], complete: bool) -> Iterator[tuple[Piece, int]]:
+    """Each piece, with how many bytes of its HTTP chunk came after it."""
+
+    def counted_down(run: list[Piece], missing: int) -> Iterator[tuple[Piece, int]]:
+        left = sum(len(piece.data) for piece in run) + missing
+        for piece in run:
+            left -= len(piece.data)
+            yield piece, left
+
+    run: list[Piece] = []
+    for piece in pieces:
+        run.append(piece)
+        if piece.ends_http_chunk:
+            yield from counted_down(run, 0)
+            run = []
+    yield from counted_down(run, 0 if complete else 1)
+
+
+class Recording:
+    def __init__(self, reader: Reader, *, match_body: bool) -> None:
+        self.name = reader.name
+        self.match_body = match_body
+        self.imported = reader.header.origin == "import"
+        self.prefix = ""  # what a proxy put before its client's paths
+        self.warnings: list[str] = []
+        self.played: dict[Exchange, None] = {}  # the latest is last
+        streams: dict[int, Exchange] = {}
+        for record in reader.records():
+            if isinstance(record, Request):
+                streams[record.stream] = Exchange(self, record)
+                if record.continues in streams and record.continues != record.stream:
+                    streams[record.continues].continuation = streams[record.stream]
+            elif isinstance(record, Note) and record.kind == "upstream":
+                self.prefix = url_path(record.text).rstrip("/")
+            elif isinstance(record, Gap):
+                lost = f"stream {record.stream} lacks {counted(record.size, 'byte')}: " if record.size else ""
+                self.warnings.append(f"{self.name}: {lost}{record.reason}")
+            elif isinstance(record, RequestChunk | Response | Chunk | Close) and record.stream in streams:
+                _add(streams[record.stream], record)
+        self.entries = list(streams.values())
+        if not self.entries:
+            raise RatatoskrError(f"{self.name} holds no request, so there is nothing to serve")
+
+    def follow_up(self, request: Received) -> Reply | None:
+        """What follows a `Last-Event-ID`, whether or not the recorded client resumed from there."""
+        last_id = request.header("last-event-id")
+        if not last_id:
+            return None
+        on_route = [exchange for exchange in self.entries if exchange.is_on_route(request)]
+        for exchange in on_route:
+            if not exchange.used and exchange.resumes_after == last_id:
+                return exchange.take(request)
+        # A resume may have a route of its own, so any reply that was played can be the one meant.
+        for exchange in [*reversed(self.played), *on_route]:
+            if ends := [end for event_id, end in exchange.event_ends if event_id == last_id]:
+                if ends[-1] < exchange.event_ends[-1][1]:
+                    return exchange.take(request, ends[-1])
+                if exchange.continuation:
+                    return exchange.continuation.take(request)
+                return Reply(f"{self.name}: nothing follows id {last_id}", whole(204, b""))
+        return None
+
+
+def _add(exchange: Exchange, record: RequestChunk | Response | Chunk | Close) -> None:
+    match record:
+        case RequestChunk():
+            exchange.request_body += record.data
+            exchange.asked_at = record.t
+        case Response():
+            exchange.response = record
+        case Chunk():
+            exchange.chunks.append(record)
+        case Close():
+            exchange.close = record

@@ -1,0 +1,224 @@
+"""What a script's TOML may hold. A fault in one is reported with its file, key and reason."""
+
+import re
+import tomllib
+from collections.abc import Callable, Iterable
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from ratatoskr import jsontext
+from ratatoskr.dialects.base import Dialect
+from ratatoskr.dialects.facts import Ask, Fact
+from ratatoskr.errors import RatatoskrError
+from ratatoskr.profiles.loading import BUILTIN, builtin_profile, load_profile
+from ratatoskr.profiles.reading import dialect_of
+from ratatoskr.profiles.schema import Profile
+
+Seconds = Annotated[float, Meta(ge=0)]
+_T = TypeVar("_T", bound=Struct)
+
+
+class Tokens(Struct, forbid_unknown_fields=True):
+    input: int | None = None
+    output: int | None = None
+
+
+class Step(Struct, kw_only=True, forbid_unknown_fields=True):
+    text: str | list[str] | None = None
+    thinking: str | list[str] | None = None
+    phase: str | None = None
+    tool: str | None = None
+    arguments: Any = None
+    result: Any = None
+    failed: bool | None = None
+    usage: Tokens | None = None
+    finish: str | None = None
+    error: str | None = None
+    cancelled: Literal[True] | None = None
+    data: Any = None
+    event: str | None = None
+    id: str | None = None
+    raw: str | None = None
+    wait: Seconds | None = None
+    hold: Literal[True] | None = None
+    cut: Literal[True] | None = None
+    close: Literal[True] | None = None
+
+    @property
+    def keys(self) -> list[str]:
+        return [key for key in self.__struct_fields__ if getattr(self, key) is not None]
+
+    @property
+    def is_spoken(self) -> bool:
+        """Whether it needs a dialect to put it into events."""
+        return any(key in _SPOKEN for key in self.keys)
+
+
+_SPOKEN = ("text", "thinking", "phase", "tool", "result", "usage", "finish", "error", "cancelled")
+_ACTIONS = (*_SPOKEN, "data", "raw", "wait", "hold", "cut", "close")
+_COMPANIONS = {"tool": ("arguments", "id", "result", "failed"), "result": ("id", "failed"), "data": ("event", "id")}
+_ROUTE = re.compile(r"[A-Z]+ +/[^\s#]*")
+_TOML_WORDS = {"str": "a string", "int": "an integer", "float": "a number", "object": "a table", "array": "a list"}
+
+
+class Answer(Struct, kw_only=True, forbid_unknown_fields=True):
+    """A [[turn]] or a [[reply]]."""
+
+    channel: str = ""
+    route: str = ""
+    when: str = ""
+    repeat: bool = False
+    status: Annotated[int, Meta(ge=200, le=599)] = 200
+    headers: dict[str, str] = {}
+    pace: Seconds | None = None
+    json: Any = None
+    body: str | None = None
+    steps: list[Step] | None = None
+
+
+class _Document(Struct, kw_only=True, forbid_unknown_fields=True):
+    version: Literal[1] = 1
+    profile: str = ""
+    dialect: str = ""
+    pace: Seconds = 0
+    turn: list[Any] = []
+    reply: list[Any] = []
+
+
+class Script(Struct, frozen=True):
+    name: str
+    profile: Profile | None
+    dialect: Dialect | None
+    answers: dict[str, Answer]  # by key, as in turn[0]
+    watch: Callable[[Ask | Fact], None] = lambda said: None  # told of each turn's request, then of its facts
+
+
+class _Fault(Exception):
+    def __init__(self, key: str, reason: str) -> None:
+        super().__init__(f"{key.lstrip('.')}: {reason}")
+
+
+def load_script(path: Path) -> Script:
+    try:
+        return parse_script(path.read_text("utf-8-sig"), str(path), path.parent)
+    except OSError as error:
+        raise RatatoskrError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise RatatoskrError(f"{path}: a script is TOML in UTF-8, and this file is not UTF-8") from None
+
+
+def parse_script(source: str, name: str = "script", folder: Path = Path()) -> Script:
+    """A profile's path is taken from `folder`."""
+    try:
+        document = _typed(tomllib.loads(source), _Document, "")
+        profile = _profile(document, folder)
+        script = Script(name, profile, dialect_of(profile) if profile else None, {})
+        for table, values in (("turn", document.turn), ("reply", document.reply)):
+            for index, value in enumerate(values):
+                answer = _answer(value, f"{table}[{index}]", script)
+                script.answers[f"{table}[{index}]"] = replace(
+                    answer, pace=document.pace if answer.pace is None else answer.pace
+                )
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise RatatoskrError(f"{name}: not valid TOML: {error}") from None
+    except _Fault as fault:
+        raise RatatoskrError(f"{name}: {fault}") from None
+    return script
+
+
+def _profile(document: _Document, folder: Path) -> Profile | None:
+    if document.profile and document.dialect:
+        raise _Fault("dialect", "give a dialect or a profile, not both")
+    if document.dialect:
+        spoken = [name for name in BUILTIN if dialect_of(builtin_profile(name)).speaker]
+        if document.dialect not in spoken:
+            raise _Fault("dialect", f"a script cannot speak {document.dialect}{_hint(document.dialect, spoken)}")
+    if not (name := document.profile or document.dialect):
+        return None
+    try:
+        return load_profile(name if name in BUILTIN else str(folder / Path(name).expanduser()))
+    except RatatoskrError as error:
+        raise _Fault("profile", str(error)) from None
+
+
+def _answer(value: Any, key: str, script: Script) -> Answer:
+    for index, step in enumerate(jsontext.as_list(jsontext.as_object(value).get("steps"))):
+        _check_step(_typed(step, Step, f"{key}.steps[{index}]"), f"{key}.steps[{index}]", script)
+    answer = _typed(value, Answer, key)
+    if key.startswith("turn"):
+        if answer.channel:
+            raise _Fault(f"{key}.channel", "belongs in a [[reply]]")
+        answer.channel = "turn"
+    _check_route(answer, key, script.profile)
+    if sum(body is not None for body in (answer.json, answer.body, answer.steps)) > 1:
+        raise _Fault(key, "give only one of json, body and steps")
+    _check_json(answer.json, f"{key}.json")
+    try:
+        re.compile(answer.when)
+    except re.error as error:
+        raise _Fault(f"{key}.when", f"not a regular expression: {error}") from None
+    called = False
+    for index, step in enumerate(answer.steps or ()):
+        called |= step.tool is not None
+        if step.result is not None and not called and not step.id:
+            raise _Fault(f"{key}.steps[{index}].result", "needs an id, or a tool step before it")
+    return answer
+
+
+def _check_route(answer: Answer, key: str, profile: Profile | None) -> None:
+    if answer.route:
+        if not _ROUTE.fullmatch(answer.route):
+            raise _Fault(f"{key}.route", f'expected a method and a path, as in "GET /health"; found "{answer.route}"')
+    elif not answer.channel:
+        raise _Fault(key, "needs a route, or a channel of the profile")
+    elif profile is None:
+        raise _Fault(key, 'needs a route, or at the top of the script a line such as dialect = "openai-chat"')
+    elif answer.channel not in (roles := profile.routes()):
+        raise _Fault(f"{key}.channel", f"the profile has no route for {answer.channel}{_hint(answer.channel, roles)}")
+
+
+def _check_step(step: Step, key: str, script: Script) -> None:
+    action = next((action for action in _ACTIONS if action in step.keys), None)
+    if action is None:
+        raise _Fault(key, f"a step needs one of {', '.join(_ACTIONS)}")
+    for other in step.keys:
+        if other not in (action, *_COMPANIONS.get(action, ())):
+            raise _Fault(f"{key}.{other}", f"does not go with {action}; give each a step of its own")
+        if other in ("arguments", "result", "data"):
+            _check_json(getattr(step, other), f"{key}.{other}")
+        if other in ("event", "id") and re.search("[\r\n]", getattr(step, other)):
+            raise _Fault(f"{key}.{other}", "must be one line; a raw step sends anything")
+    if step.is_spoken and not (script.dialect and script.dialect.speaker):
+        raise _Fault(f"{key}.{action}", 'needs a dialect that scripts can speak, such as dialect = "openai-chat"')
+
+
+def _check_json(value: Any, key: str) -> None:
+    try:
+        jsontext.dumps(value)
+    except (TypeError, ValueError):
+        raise _Fault(key, "JSON cannot hold a date, a time, inf or nan; put it in quotes") from None
+
+
+def _typed(value: object, kind: type[_T], key: str) -> _T:
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        reason, _, where = str(error).partition(" - at `$")
+    key += where.removesuffix("`")
+    if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", reason, re.DOTALL):
+        known = (Tokens if where else kind).__struct_fields__
+        raise _Fault(f"{key}.{unknown[1]}", f"unknown key{_hint(unknown[1], known)}")
+    if reason.startswith("Invalid enum value"):
+        raise _Fault(key, "must be 1" if key == ".version" else "must be true, or left out")
+    reason = reason.replace(" | null", "").replace(" | ", "` or `")
+    raise _Fault(key, re.sub(r"`(\w+)`", lambda word: _TOML_WORDS.get(word[1], word[1]), reason.lower()))
+
+
+def _hint(word: str, known: Iterable[str]) -> str:
+    close = get_close_matches(word, list(known), 1)
+    return f"; did you mean {close[0]}?" if close else f"; expected one of {', '.join(known)}"
