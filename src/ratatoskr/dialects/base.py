@@ -3,17 +3,34 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
 
-from msgspec import Struct
+from msgspec import MsgspecError, Struct
 from msgspec.structs import replace
 
 from ratatoskr import jsontext
-from ratatoskr.dialects.facts import Ask, End, Error, Fact, Finding, Refusal, Text, Thinking, ToolArguments
+from ratatoskr.dialects.facts import (
+    Ask,
+    Citation,
+    End,
+    Error,
+    Fact,
+    Finding,
+    Refusal,
+    Text,
+    Thinking,
+    ToolArguments,
+    ToolEnd,
+    ToolStart,
+    Usage,
+)
+from ratatoskr.dialects.fields import first_text
 from ratatoskr.dialects.malformed import diagnose, diagnose_tolerated
-from ratatoskr.jsontext import Json, JsonObject, as_object, as_text
+from ratatoskr.jsontext import Json, JsonObject, as_count, as_object, as_text
 from ratatoskr.safetext import safe_line
 from ratatoskr.wire.items import Item
 
 DONE = b"[DONE]"
+# What a typed decoder raises for an event that is not the plain delta it was made for.
+NOT_PLAIN = (MsgspecError, ValueError, RecursionError)
 _DELTAS = (Text, Thinking, Refusal, ToolArguments)
 
 
@@ -137,6 +154,35 @@ def error_in(value: Json) -> Error | None:
     """The error that an object reports under `error`, as nearly every API does."""
     error = as_object(value).get("error")
     return Error(error_message(value), value) if error else None
+
+
+def failure_in(name: str, value: JsonObject) -> Error | None:
+    """The error that an event reports, by its name, by its type or under `error`."""
+    if "error" in (name, value.get("type"), value.get("object")):
+        return Error(error_message(value), value)
+    return error_in(value)
+
+
+def usage_in(usage: Json, input_key: str = "input_tokens", output_key: str = "output_tokens") -> list[Fact]:
+    counts = as_count(as_object(usage).get(input_key)), as_count(as_object(usage).get(output_key))
+    return [] if counts == (None, None) else [Usage(*counts, usage)]
+
+
+def citation_in(source: JsonObject) -> Citation:
+    """A source under any of the names that vendors give to its address and title."""
+    url = first_text(source, "url", "uri", "retrievedUrl", "source")
+    return Citation(
+        url, first_text(source, "title", "document_title", "filename", "file_id", "fileSearchStore"), source
+    )
+
+
+def whole_call(key: str, call_id: str, name: str, arguments: Json, *, vendor: bool = False) -> list[Fact]:
+    """A call that arrives in one piece."""
+    return [ToolStart(key, call_id, name, vendor), ToolArguments(key, arguments_text(arguments)), ToolEnd(key)]
+
+
+def arguments_text(arguments: Json) -> str:
+    return "" if arguments is None else jsontext.display(arguments)
 
 
 def error_message(value: Json) -> str:

@@ -35,6 +35,7 @@ class ToolStart(Struct):
     id: str = ""
     name: str = ""
     vendor: bool = False  # run by the model's vendor, not by the caller
+    freeform: bool = False  # its arguments are plain text, such as code or a patch, and not meant to be JSON
 
 
 class ToolArguments(Struct, gc=False):

@@ -1,0 +1,21 @@
+"""Pick fields out of JSON whose shape cannot be trusted."""
+
+from ratatoskr.jsontext import Json, JsonObject
+
+
+def objects(value: Json) -> list[JsonObject]:
+    """The objects in a list, and none for anything else."""
+    return [element for element in value if isinstance(element, dict)] if isinstance(value, list) else []
+
+
+def first_text(value: JsonObject, *keys: str) -> str:
+    """The first of these fields that holds a string with something in it."""
+    for key in keys:
+        text = value.get(key)
+        if text and isinstance(text, str):
+            return text
+    return ""
+
+
+def without(value: JsonObject, *keys: str) -> JsonObject:
+    return {key: field for key, field in value.items() if key not in keys}

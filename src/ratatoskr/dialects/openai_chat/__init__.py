@@ -1,0 +1,8 @@
+"""OpenAI Chat Completions and legacy Completions, as OpenAI and the many servers that copy it send them."""
+
+from ratatoskr.dialects.base import Dialect, History
+from ratatoskr.dialects.openai_chat.reader import ChatReader, detects
+from ratatoskr.dialects.openai_chat.request import read_request, reply_messages, user_message
+from ratatoskr.dialects.openai_chat.speaker import ChatSpeaker
+
+DIALECT = Dialect("openai-chat", detects, ChatReader, read_request, ChatSpeaker, History(user_message, reply_messages))

@@ -1,0 +1,109 @@
+"""Sort tool-call fragments into calls, whatever a server does with their indexes, ids and names."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from ratatoskr.dialects.base import arguments_text
+from ratatoskr.dialects.facts import Fact, Finding, ToolArguments, ToolEnd, ToolStart
+from ratatoskr.dialects.grammar import ToolIds, quoted
+from ratatoskr.jsontext import JsonObject, as_count, as_object, as_text
+
+
+class _Call(Struct):
+    key: str
+    id: str
+    name: str
+    last_character: str = ""  # of the arguments so far
+    has_ended: bool = False
+
+
+class Calls:
+    def __init__(self) -> None:
+        self.all: list[_Call] = []
+        self._by_index: dict[int, _Call] = {}
+        self._by_id: dict[str, _Call] = {}
+        self._ids = ToolIds()
+
+    def take(self, fragment: JsonObject, *, legacy: bool = False) -> Iterator[Fact]:
+        """A `legacy` call is a `function_call`, which never had an id."""
+        function = as_object(fragment.get("function") or fragment.get("custom"))
+        index, call_id, name = (
+            as_count(fragment.get("index")),
+            as_text(fragment.get("id")),
+            as_text(function.get("name")),
+        )
+        given = function.get("arguments", function.get("input"))
+        arguments = arguments_text(given)
+        if given is not None and not isinstance(given, str):
+            yield Finding("unexpected-shape", f"a call's arguments are not a string: {quoted(given)}")
+        if index is None:
+            yield Finding("tool-index-missing", f"a fragment of the call to {quoted(name or call_id)} has no index")
+        call = self._continued(index, call_id, name, arguments)
+        if call is None:
+            yield from self._check_start(index, call_id, name, legacy)
+            call = _Call(f"#{len(self.all)}", call_id, name)
+            self.all.append(call)
+            yield ToolStart(call.key, call_id, name, freeform="custom" in fragment and "input" in function)
+        else:
+            yield from self._restate(call, index, call_id, name)
+        if index is not None:
+            self._by_index[index] = call
+        if call.id:
+            self._by_id[call.id] = call
+        if arguments:
+            call.last_character = arguments.rstrip()[-1:] or call.last_character
+            yield ToolArguments(call.key, arguments)
+
+    def end(self) -> Iterator[Fact]:
+        """Fragments may interleave, so no call is complete before the choice is."""
+        for call in self.all:
+            if not call.has_ended:
+                call.has_ended = True
+                yield ToolEnd(call.key)
+
+    def _continued(self, index: int | None, call_id: str, name: str, arguments: str) -> _Call | None:
+        """The call that a fragment belongs to, or None if it starts one."""
+        named = self._by_id.get(call_id)
+        if index is None:
+            call = named or (self.all[-1] if self.all else None)
+        elif index not in self._by_index:
+            return None if name else named
+        else:
+            call = self._by_index[index]
+            if named and call.id != call_id:  # calls that share an index, and interleave
+                call = named
+        if call is None or not (name and call.name):
+            return call
+        if name != call.name:
+            is_rest_of_name = not call_id and not call.last_character and index is not None
+            return call if is_rest_of_name else None
+        if call_id and call.id:
+            return call if call_id == call.id or call.last_character not in ("", "}") else None
+        return None if call.last_character == "}" and arguments.startswith("{") else call
+
+    def _check_start(self, index: int | None, call_id: str, name: str, legacy: bool) -> Iterator[Fact]:
+        if index in self._by_index:
+            earlier = quoted(self._by_index[index].name)
+            yield Finding("tool-index-reused", f"the call to {quoted(name)} has index {index}, as {earlier} did")
+        elif index is not None and index != len(self._by_index) and index - 1 not in self._by_index:
+            yield Finding("tool-index-skipped", f"a call has index {index} where {len(self._by_index)} was due")
+        if name or call_id:
+            yield from self._ids.check(call_id, name, optional=legacy)
+        else:
+            yield Finding("delta-before-start", "arguments came for a call that has no id or name yet")
+
+    def _restate(self, call: _Call, index: int | None, call_id: str, name: str) -> Iterator[Fact]:
+        """What a later fragment says about its call's id and name."""
+        if index is not None and self._by_index and index not in self._by_index:
+            yield Finding("tool-id-reused", f"the call {quoted(call_id)} goes on under a new index, {index}")
+        elif call_id and call.id and call_id != call.id:
+            yield Finding("id-changed", f"a call's id was {quoted(call.id)} and is now {quoted(call_id)}")
+        elif name and name == call.name:
+            yield Finding("tool-name-repeated", f"a later fragment of the call names {quoted(name)} again")
+        elif call_id and call_id == call.id and index is not None:
+            yield Finding("tool-name-repeated", f"a later fragment of the call has its id {quoted(call_id)} again")
+        known = call.id or call_id, call.name if name == call.name else call.name + name
+        if known != (call.id, call.name):
+            call.id, call.name = known
+            yield ToolStart(call.key, *known)

@@ -1,0 +1,254 @@
+"""Chat chunks and completions to facts."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.json import Decoder
+
+from ratatoskr.dialects import facts
+from ratatoskr.dialects.base import NOT_PLAIN, Reader, citation_in, error_in, failure_in, usage_in, whole_call
+from ratatoskr.dialects.facts import Ask, End, Fact, Finding, Refusal, Text, Thinking
+from ratatoskr.dialects.fields import first_text, objects
+from ratatoskr.dialects.grammar import Identity, finding, quoted, unknown_event
+from ratatoskr.dialects.openai_chat.calls import Calls
+from ratatoskr.jsontext import Json, JsonObject, as_count, as_list, as_object, as_text
+from ratatoskr.wire.items import Item
+
+_OBJECTS = ("chat.completion", "chat.completion.chunk", "text_completion")
+_OPENAI_FINGERPRINT = re.compile(r"fp_[0-9a-f]{10}")
+
+
+def detects(name: str, value: JsonObject) -> bool:
+    choices = value.get("choices")
+    if not isinstance(choices, list):
+        return as_object(value.get("error")).keys() >= {"message", "type", "param"} and len(value) == 1
+    if value.get("object") in _OBJECTS:
+        return True
+    if not choices:
+        return "prompt_filter_results" in value or "prompt_tokens" in as_object(value.get("usage"))
+    choice = as_object(choices[0])
+    if isinstance(choice.get("delta"), dict) or "role" in as_object(choice.get("message")):
+        return True
+    return "finish_reason" in choice or ("text" in choice and "index" in choice and "model" in value)
+
+
+# A chunk that only adds text or thinking. Whatever else `event` reads must be absent for these to decode.
+class _PlainDelta(Struct, gc=False, forbid_unknown_fields=True):
+    content: str | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    role: str | None = None
+    refusal: None = None
+    tool_calls: None = None
+    function_call: None = None
+
+
+class _PlainChoice(Struct, gc=False):
+    delta: _PlainDelta
+    index: Literal[0] = 0
+    finish_reason: None = None
+    usage: None = None
+    error: None = None
+
+
+class _PlainChunk(Struct, gc=False):
+    choices: tuple[_PlainChoice]
+    id: str = ""
+    object: Literal["chat.completion.chunk"] = "chat.completion.chunk"
+    usage: None = None
+    error: None = None
+    type: None = None
+    x_groq: None = None
+    timings: None = None
+    citations: None = None
+    search_results: None = None
+
+
+_decode_plain = Decoder(_PlainChunk).decode
+
+
+class ChatReader(Reader):
+    def __init__(self, ask: Ask | None = None) -> None:
+        super().__init__(ask)
+        self._id = Identity("completion")
+        self._calls = Calls()
+        self._finished: dict[int, bool] = {}  # for each choice seen
+        self._seen: set[str] = set()  # the sources and vendor tools that a server repeats
+        self._has_role = self._has_content = self._has_usage = self._has_failed = self._is_done = False
+        self._is_midway = False  # the first choice has begun and not finished, so a delta is only a delta
+
+    def read(self, item: Item) -> Sequence[Fact]:
+        if self._is_midway and not item.name and self.half_pair is None:
+            try:
+                chunk = _decode_plain(item.data)
+            except NOT_PLAIN:
+                return super().read(item)
+            if chunk.id == self._id.value:
+                delta = chunk.choices[0].delta
+                if thinking := delta.reasoning_content or delta.reasoning:
+                    return (Thinking(thinking), Text(delta.content)) if delta.content else (Thinking(thinking),)
+                return (Text(delta.content),) if delta.content else ()
+        return super().read(item)
+
+    def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
+        return self._chunk(name, value, streamed=True)
+
+    def document(self, value: JsonObject) -> Iterable[Fact]:
+        yield from self._chunk("", value, streamed=False)
+        yield from self._calls.end()
+        if self._finished.get(0):
+            yield End()
+
+    def done_marker(self) -> Iterable[Fact]:
+        unfinished = [index for index, finished in self._finished.items() if not finished]
+        if (unfinished or not self._finished) and not (self._has_failed or self._is_done):
+            which = f" for choice {unfinished[0]}" if len(self._finished) > 1 else ""
+            yield Finding("missing-finish-reason", f"[DONE] came with no finish_reason{which} before it")
+        self._is_done, self._is_midway = True, False
+        yield from self._calls.end()
+        yield End()
+
+    def ending(self, clean: bool) -> Iterable[Fact]:
+        if clean and self._finished and all(self._finished.values()) and not (self._is_done or self._has_failed):
+            self._is_done = True
+            yield finding("no-done-marker", "the stream closed after its finish_reason, with no [DONE]", legal=True)
+            yield End()
+
+    def _chunk(self, name: str, value: JsonObject, *, streamed: bool) -> Iterator[Fact]:
+        self._is_done |= not streamed
+        error, choices = failure_in(name, value), objects(value.get("choices"))
+        if not self._has_content and (model := as_text(value.get("model"))):
+            yield facts.Model(model)
+        if choices and not error:
+            yield from self._id.check(value.get("id"))
+        for choice in choices:
+            yield from self._choice(choice, value, streamed)
+            error = error or error_in(choice)
+        yield from self._sources(value)
+        yield from self._usage(value, choices)
+        if error:
+            self._has_failed = True
+            yield error
+        elif streamed and "choices" not in value and "usage" not in value:
+            yield unknown_event(value.get("type") or value.get("object") or name)
+        elif value.get("choices") is not None and not isinstance(value["choices"], list):
+            yield Finding("unexpected-shape", f"choices is not a list: {quoted(value['choices'])}")
+        self._is_midway = self._has_content and not (self._finished.get(0) or self._is_done)
+
+    def _choice(self, choice: JsonObject, chunk: JsonObject, streamed: bool) -> Iterator[Fact]:
+        index = as_count(choice.get("index")) or 0
+        had_finished = self._finished.setdefault(index, False)
+        delta = choice.get("delta") if streamed else choice.get("message") or choice.get("delta")
+        is_whole = not streamed
+        if delta is None and not (index or self._has_content) and isinstance(choice.get("message"), dict):
+            yield Finding("unexpected-shape", "a streamed choice holds a whole `message` and no `delta`")
+            delta, is_whole = choice["message"], True
+        elif delta is not None and not isinstance(delta, dict):
+            yield Finding("unexpected-shape", f"a delta is not an object: {quoted(delta)}")
+        is_legacy = delta is None
+        delta = {"content": choice.get("text")} if is_legacy else as_object(delta)
+        if index:
+            text = "".join(fact.text for fact in _passages(delta) if isinstance(fact, Text))
+            content: list[Fact] = [facts.OtherChoice(index, text)] if text else []
+        else:
+            content = [*_passages(delta), *self._tools(delta, is_whole)]
+            self._has_role |= is_legacy or is_whole or bool(delta.get("role"))
+            if content and not (self._has_role or self._has_content):
+                yield Finding("missing-role", "the message has begun, and no delta has set its role")
+            self._has_content |= bool(content)
+        if content and streamed and (had_finished or self._is_done):
+            end = "[DONE]" if self._is_done else "its finish_reason"
+            yield Finding("content-after-finish", f"choice {index} goes on after {end}")
+        yield from content
+        if reason := as_text(choice.get("finish_reason")):
+            self._finished[index] = True
+            if not index:
+                yield from self._finish(reason, chunk, had_finished)
+
+    def _tools(self, delta: JsonObject, is_whole: bool) -> Iterator[Fact]:
+        for place, fragment in enumerate(objects(delta.get("tool_calls"))):
+            yield from self._calls.take({**fragment, "index": place} if is_whole else fragment)
+        function = as_object(delta.get("function_call"))
+        if first_text(function, "name", "arguments") and not delta.get("tool_calls"):
+            yield from self._calls.take({"index": 0, "function": function}, legacy=True)
+        for tool in objects(delta.get("executed_tools")):  # Groq sends each twice, the second time with its output
+            key = f"executed {as_count(tool.get('index'))}"
+            if self._is_new(key):
+                yield from whole_call(key, "", first_text(tool, "name", "type"), tool.get("arguments"), vendor=True)
+            if tool.get("output") is not None:
+                yield facts.ToolResult(key, tool["output"])
+        for annotation in objects(delta.get("annotations")):
+            source = as_object(annotation.get(as_text(annotation.get("type")))) or annotation
+            yield citation_in(source)
+
+    def _finish(self, reason: str, chunk: JsonObject, had_finished: bool) -> Iterator[Fact]:
+        if reason == "stop" and self._calls.all and not had_finished:
+            evidence = f'the reply calls {quoted(self._calls.all[0].name)}, but its finish_reason is "stop"'
+            yield finding("tool-finishes-as-stop", evidence, legal=self._was_call_forced(chunk))
+        yield from self._calls.end()
+        yield facts.Finish(reason)
+
+    def _was_call_forced(self, chunk: JsonObject) -> bool:
+        """OpenAI says "stop" for a call that the request forced. With no request to look at, it is believed."""
+        if self.ask:
+            forced = self.ask.parameters.get("tool_choice") or self.ask.parameters.get("function_call")
+            return isinstance(forced, dict) or forced == "required"
+        return "service_tier" in chunk or bool(_OPENAI_FINGERPRINT.fullmatch(as_text(chunk.get("system_fingerprint"))))
+
+    def _sources(self, chunk: JsonObject) -> Iterator[Fact]:
+        """Perplexity and xAI list their sources beside the choices, on every chunk."""
+        urls = [{"url": url} for url in as_list(chunk.get("citations")) if isinstance(url, str)]
+        for source in objects(chunk.get("search_results")) + urls:
+            citation = citation_in(source)
+            if self._is_new(citation.url):
+                yield citation
+
+    def _is_new(self, key: str) -> bool:
+        is_new = key not in self._seen
+        self._seen.add(key)
+        return is_new
+
+    def _usage(self, chunk: JsonObject, choices: list[JsonObject]) -> list[Fact]:
+        for holder in (chunk, as_object(chunk.get("x_groq")), *choices[:1]):
+            usage = holder.get("usage")
+            if found := usage and (usage_in(usage, "prompt_tokens", "completion_tokens") or usage_in(usage)):
+                self._has_usage = True
+                return list(found)
+        timings = as_object(chunk.get("timings"))  # llama.cpp's, sent even when usage was not asked for
+        read, written = as_count(timings.get("prompt_n")), as_count(timings.get("predicted_n"))
+        if self._has_usage or read is None:
+            return []
+        return [facts.Usage(read + (as_count(timings.get("cache_n")) or 0), written, timings)]
+
+
+def _passages(delta: JsonObject) -> Iterator[Fact]:
+    # Gateways send the same thinking under several of these names at once.
+    thinking = first_text(delta, "reasoning_content", "reasoning", "reasoning_text", "thinking") or "".join(
+        first_text(detail, "text", "summary") for detail in objects(delta.get("reasoning_details"))
+    )
+    if thinking:
+        yield Thinking(thinking)
+    content = delta.get("content")
+    if isinstance(content, list):
+        yield from filter(None, map(_listed_part, content))
+    elif isinstance(content, str):
+        yield from [Text(content)] if content else ()
+    elif content is not None:
+        yield Finding("unexpected-shape", f"content is neither text nor a list of parts: {quoted(content)}")
+    if transcript := as_text(as_object(delta.get("audio")).get("transcript")):
+        yield Text(transcript)
+    if refusal := as_text(delta.get("refusal")):
+        yield Refusal(refusal)
+
+
+def _listed_part(listed: Json) -> Fact | None:
+    part = {"text": listed} if isinstance(listed, str) else as_object(listed)
+    if part.get("type") in ("thinking", "reasoning"):
+        inner = objects(part.get("thinking") or part.get("summary"))
+        text = first_text(part, "thinking", "reasoning", "text") or "".join(as_text(p.get("text")) for p in inner)
+        return Thinking(text) if text else None
+    if refusal := as_text(part.get("refusal")):
+        return Refusal(refusal)
+    return Text(text) if (text := as_text(part.get("text"))) else None

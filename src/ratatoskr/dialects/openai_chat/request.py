@@ -1,0 +1,77 @@
+"""Read a chat request, and carry a conversation on."""
+
+from collections.abc import Sequence
+
+from ratatoskr import jsontext
+from ratatoskr.dialects.facts import Ask, Fact, Message, Thinking, ToolArguments, ToolEnd, ToolStart
+from ratatoskr.dialects.fields import objects, without
+from ratatoskr.dialects.openai_chat.reader import ChatReader
+from ratatoskr.dialects.replies import NOT_RUN, answer_in, whole
+from ratatoskr.dialects.requests import content_text, path_ends, path_tells, read_chat_messages, read_tools, stream_flag
+from ratatoskr.jsontext import Json, JsonObject, as_object, as_text
+
+
+def read_request(path: str, body: JsonObject) -> Ask | None:
+    has_messages = any("role" in message for message in objects(body.get("messages")))
+    if not path_ends(path, "/completions") and (path_tells(path) or not has_messages):
+        return None
+    messages, system = read_chat_messages(body.get("messages"))
+    if "prompt" in body and not messages:
+        messages = [Message("user", content_text(body["prompt"]))]
+    tools = read_tools(body.get("tools") or body.get("functions"))
+    return Ask(messages, system, tools, without(body, "messages", "prompt", "tools", "functions"), stream_flag(body))
+
+
+def user_message(text: str) -> Json:
+    return {"role": "user", "content": text}
+
+
+def reply_messages(events: Sequence[JsonObject]) -> list[Json]:
+    reader = ChatReader()
+    choices = [choice for event in events for choice in objects(event.get("choices")) if not choice.get("index")]
+    deltas = [as_object(choice.get("delta") or choice.get("message")) for choice in choices]
+    read = [fact for event in events for fact in reader.event("", event)]
+    text, calls = answer_in(read), _finished_calls(read, deltas)
+    if not (text or calls):
+        return []
+    message: JsonObject = {"role": "assistant", "content": text or None}
+    if details := _reasoning_details(deltas):
+        message["reasoning_details"] = details
+    if calls:
+        message["tool_calls"] = calls
+        if any(delta.get("reasoning_content") for delta in deltas):  # DeepSeek wants it back beside calls
+            message["reasoning_content"] = whole("".join(fact.text for fact in read if isinstance(fact, Thinking)))
+    return [message, *({"role": "tool", "tool_call_id": call["id"], "content": NOT_RUN} for call in calls)]
+
+
+def _finished_calls(read: list[Fact], deltas: list[JsonObject]) -> list[JsonObject]:
+    starts = {fact.key: fact for fact in read if isinstance(fact, ToolStart)}
+    fragments = [fragment for delta in deltas for fragment in objects(delta.get("tool_calls"))]
+    # Gemini's thought signatures.
+    extras = {as_text(each.get("id")): each["extra_content"] for each in fragments if "extra_content" in each}
+    calls: list[JsonObject] = []
+    for start in (starts[fact.key] for fact in read if isinstance(fact, ToolEnd)):
+        text = whole("".join(fact.text for fact in read if isinstance(fact, ToolArguments) and fact.key == start.key))
+        call: JsonObject = {"id": start.id or f"call_{len(calls)}"}
+        if start.freeform:
+            call |= {"type": "custom", "custom": {"name": start.name, "input": text}}
+        elif not start.vendor and isinstance(jsontext.loads_or(text or "{}"), dict):
+            call |= {"type": "function", "function": {"name": start.name, "arguments": text or "{}"}}
+        else:
+            continue
+        calls.append(call | {"extra_content": extras[start.id]} if start.id in extras else call)
+    return calls
+
+
+def _reasoning_details(deltas: list[JsonObject]) -> list[JsonObject]:
+    """OpenRouter's blocks, which carry signatures, with each one's fragments joined."""
+    details: list[JsonObject] = []
+    for fragment in (each for delta in deltas for each in objects(delta.get("reasoning_details"))):
+        last = details[-1] if details else {}
+        if not details or "data" in fragment or any(last.get(key) != fragment.get(key) for key in ("type", "index")):
+            details.append(dict(fragment))
+            continue
+        for key, value in fragment.items():
+            if value:
+                last[key] = as_text(last.get(key)) + as_text(value) if key in ("text", "summary") else value
+    return details

@@ -1,0 +1,17 @@
+"""What histories share as they turn a reply into the messages of the next request."""
+
+from collections.abc import Iterable
+
+from ratatoskr.dialects.facts import Fact, Refusal, Text
+
+# Vendors refuse a conversation in which a call has no result, and no tool is ever run here.
+NOT_RUN = "This tool was not run."
+
+
+def answer_in(facts: Iterable[Fact]) -> str:
+    return whole("".join(fact.text for fact in facts if isinstance(fact, Text | Refusal)))
+
+
+def whole(text: str) -> str:
+    """Rejoin surrogate pairs that were split across deltas. A lone half cannot be sent, so it is replaced."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
