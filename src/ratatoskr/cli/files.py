@@ -100,11 +100,11 @@ def ls_command(
       ratatoskr ls
       ratatoskr ls --all --json | jq -r '.recordings[] | select(.status == "cut") | .path'
     """
-    from ratatoskr.cli.listing import summarise, table
+    from ratatoskr.cli.listing import Row, summarise, table
 
     paths = store.known()
     shown = paths if everything else paths[-_LISTED:]
-    rows = []
+    rows: list[Row] = []
     with ProgressLine() as progress:
         for path in shown:
             progress.bar(path.name, len(rows) / len(shown))

@@ -1,30 +1,105 @@
 """Open whatever a command's FILE names."""
 
 import os
+import stat
 import sys
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from io import FileIO
 from pathlib import Path
+from typing import BinaryIO, TypeAlias
 
-from ratatoskr.importers.heads import HeadSplitter
-from ratatoskr.recording import store
+from ratatoskr.errors import RatatoskrError
+from ratatoskr.limits import MIB
+from ratatoskr.recording import frames, store
 from ratatoskr.recording.packing import in_temporary_file
 from ratatoskr.recording.reader import NotARecording, Reader
-from ratatoskr.recording.records import Close, Header, Record, Request
+
+Progress: TypeAlias = Callable[[float], None]
+
+_MOST_WRAPPINGS = 3
+_NAMED_IN_A_FOLDER = 3
 
 
-def open_source(source: str | os.PathLike[str], progress: Callable[[float], None] = lambda fraction: None) -> Reader:
+def open_source(source: str | os.PathLike[str], progress: Progress = lambda fraction: None) -> Reader:
     """A recording, `last`, `-`, or another tool's file, converted on the way."""
     if source == "-":
-        return _bare(sys.stdin.buffer.read(), "stdin")
+        if sys.stdin is None or sys.stdin.isatty():
+            raise RatatoskrError("`-` reads stdin, but nothing is piped to it")
+        return open_bytes(sys.stdin.buffer, "stdin", progress)
     path = store.last() if source == "last" else Path(source)
     try:
-        return Reader.open(path)
-    except NotARecording:
-        return _bare(path.read_bytes(), str(path))
+        mode = path.stat().st_mode
+        if stat.S_ISDIR(mode):
+            raise RatatoskrError(_is_a_folder(path))
+        if stat.S_ISREG(mode):
+            with suppress(NotARecording):
+                return Reader.open(path)
+        with path.open("rb") as file:
+            return open_bytes(file, str(path), progress)
+    except FileNotFoundError:
+        return Reader.open(_in_the_store(os.fspath(source)))
+    except OSError as error:
+        raise RatatoskrError(f"cannot read {path}: {error.strerror or error}") from None
 
 
-def _bare(body: bytes, name: str) -> Reader:
-    splitter = HeadSplitter()
-    records: list[Record] = [Request(None, 0), *splitter.feed(None, body), *splitter.close(None)]
-    records.append(Close(None, 0, "unknown"))
-    return in_temporary_file(Header(origin="import"), records, name)
+def open_bytes(file: BinaryIO, name: str, progress: Progress = lambda fraction: None) -> Reader:
+    """Read `file` once, to its end, so that a pipe will do."""
+    # Imported here so that opening a recording does not pay for the importers.
+    from ratatoskr.importers.compression import compression_of, inflated
+    from ratatoskr.importers.conversion import Blocks, Conversion, Unreadable
+    from ratatoskr.importers.foreign import convert
+
+    blocks, conversion = Blocks(_read(file, name, progress)), Conversion()
+    try:
+        for _ in range(_MOST_WRAPPINGS):
+            if not frames.may_be_recording(start := blocks.peek()) and (kind := compression_of(start)):
+                blocks = Blocks(inflated(kind, blocks, conversion))
+        if not blocks.peek(1):
+            raise Unreadable(": ".join(["is empty", *(note.text for note in conversion.take_notes())]))
+        if frames.may_be_recording(blocks.peek()):
+            return _spooled(blocks, name)
+        return in_temporary_file(*convert(blocks, conversion), name)
+    except Unreadable as error:
+        raise RatatoskrError(f"{name} {error}") from None
+
+
+def _read(file: BinaryIO, name: str, progress: Progress) -> Iterator[bytes]:
+    size = done = 0
+    with suppress(OSError):
+        size = os.fstat(file.fileno()).st_size
+    try:
+        while block := file.read(MIB):
+            done += len(block)
+            if done <= size:
+                progress(done / size)
+            yield block
+    except OSError as error:
+        raise RatatoskrError(f"cannot read {name}: {error.strerror or error}") from None
+
+
+def _spooled(blocks: Iterator[bytes], name: str) -> Reader:
+    try:
+        with tempfile.TemporaryFile() as file:
+            file.writelines(blocks)
+            file.flush()
+            return Reader(FileIO(os.dup(file.fileno())), name)
+    except OSError as error:
+        raise RatatoskrError(f"cannot copy {name} to the temporary folder: {error.strerror or error}") from None
+
+
+def _in_the_store(name: str) -> Path:
+    """`ls` shows bare names, so those work from any folder."""
+    if "://" in name:
+        raise RatatoskrError("expected a file but found a URL; `ratatoskr record URL` makes a recording of one")
+    stored = store.directory() / name
+    return stored if name == Path(name).name and name.endswith(store.SUFFIX) and stored.is_file() else Path(name)
+
+
+def _is_a_folder(path: Path) -> str:
+    names = sorted(entry.name for entry in path.iterdir() if not entry.name.startswith("."))
+    if not names:
+        return f"{path} is an empty directory, not a file"
+    more = f" and {len(names) - _NAMED_IN_A_FOLDER:,} more" if len(names) > _NAMED_IN_A_FOLDER else ""
+    return f"{path} is a directory, not a file; it holds {', '.join(names[:_NAMED_IN_A_FOLDER])}{more}"

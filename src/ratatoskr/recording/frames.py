@@ -51,6 +51,11 @@ def encode_header(header: Header, file_id: bytes) -> bytes:
     return fields + _CRC.pack(zlib.crc32(fields + body)) + body
 
 
+def may_be_recording(start: bytes) -> bool:
+    """Either mark will do, since the other may be damaged."""
+    return start.startswith(SKIPPABLE) or start.startswith(HEADER_TAG, TAG_OFFSET)
+
+
 def is_whole_header(frame: bytes) -> bool:
     checked = frame[: HEADER_FIELDS.size] + frame[HEADER_SIZE:]
     return frame[HEADER_FIELDS.size : HEADER_SIZE] == _CRC.pack(zlib.crc32(checked))
@@ -164,7 +169,7 @@ class BlockDecoder:
                     continue
                 record.data = data[at : at + record.size]
                 at, record.size = at + record.size, 0
-            if (record.sizes or record.delays) and not _pieces_add_up(record):
+            if (record.sizes or record.delays or record.partial) and not _pieces_add_up(record):
                 raise Damaged
         if data is not None and at != len(data):
             raise Damaged
@@ -195,4 +200,5 @@ class BlockDecoder:
 
 def _pieces_add_up(chunk: Chunk) -> bool:
     timed = not chunk.delays or (len(chunk.delays) == len(chunk.sizes) and sum(chunk.delays) < 2**52)
-    return timed and sum(chunk.sizes) == len(chunk.data)
+    marked = not chunk.partial or (min(chunk.partial) >= 0 and max(chunk.partial) < (len(chunk.sizes) or 1))
+    return timed and marked and sum(chunk.sizes) == len(chunk.data)

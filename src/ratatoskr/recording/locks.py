@@ -1,7 +1,13 @@
 """The writer's lock. It is `flock`, because a `lockf` lock vanishes when the process closes any reader."""
 
+import os
 import sys
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+_PATIENCE_SECONDS = 2.0
 
 if sys.platform == "win32":
 
@@ -10,6 +16,9 @@ if sys.platform == "win32":
 
     def has_writer(descriptor: int) -> bool:
         return False
+
+    def _try_to_hold(descriptor: int) -> bool:
+        return True
 
 else:
     import fcntl
@@ -25,3 +34,23 @@ else:
             return isinstance(error, BlockingIOError)
         fcntl.flock(descriptor, fcntl.LOCK_UN)
         return False
+
+    def _try_to_hold(descriptor: int) -> bool:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+
+@contextmanager
+def alone_in(folder: Path) -> Iterator[None]:
+    """Keep other Ratatoskrs from changing a name in `folder` between our look at it and our change to it."""
+    with ExitStack() as stack:
+        with suppress(OSError):
+            descriptor = os.open(folder, os.O_RDONLY)
+            stack.callback(os.close, descriptor)
+            deadline = time.monotonic() + _PATIENCE_SECONDS  # some other program may hold the folder for good
+            while not _try_to_hold(descriptor) and time.monotonic() < deadline:
+                time.sleep(0.002)
+        yield

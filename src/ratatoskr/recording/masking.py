@@ -11,55 +11,37 @@ from urllib.parse import quote, unquote
 
 from msgspec.structs import replace
 
+from ratatoskr.recording.credentials import KEY_SHAPE, KEY_SHAPES, is_placeholder, is_secret_field, is_secret_name
 from ratatoskr.recording.records import Close, End, Gap, Headers, Log, Note, Record, Request, RequestChunk, Response
 
-MASK = re.compile(r"\[masked-\d+\]")
-# Each starts with a literal, which lets the regex engine skip through a large body.
-_KEY_SHAPES = (
-    r"sk-(?<![\w-]sk-)(?=[\w-]{0,200}[\dA-Z])[\w-]{20,}",
-    r"AIza[\w-]{35}",
-    r"gsk_[A-Za-z0-9]{30,}",
-    r"xai-[A-Za-z0-9]{30,}",
-    r"hf_[A-Za-z0-9]{30,}",
-    r"gh[pousr]_[A-Za-z0-9]{30,}",
-    r"AKIA[A-Z0-9]{16}\b",
-    r"eyJ(?<![\w-]eyJ)[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}",
-)
-KEY_SHAPE = re.compile("|".join(_KEY_SHAPES), re.ASCII)
-_KEY_SHAPES_IN_BYTES = [re.compile(shape.encode()) for shape in _KEY_SHAPES]
+__all__ = ["KEY_SHAPE", "MASK", "Masker", "is_secret_name"]
 
-_SECRET_NAME = re.compile(
-    r"(?:^|[-_.])(?:authorization|authentication|auth|cookie|key|apikey|token|secret|password|passwd|pwd"
-    r"|passphrase|credentials?|signature|sig|jwt|bearer)$"
-)
-_HARMLESS_NAME = re.compile(
-    r"idempotency|websocket|public|cache|page|next|progress|continuation|thought|(?:eos|bos|pad|stop|unk)_token"
-    r"|partition|sort|primary|surrogate"
-)
-# In a body these alone usually name a map key, a model's token or a thinking signature.
-_HARMLESS_IN_BODY = {"key", "signature", "sig"}
-_FIELD_ENDINGS = (b"key", b"token", b"secret", b"password", b"passwd", b"authorization", b"credential", b"cookie")
-_JSON_VALUE = re.compile(rb's?"\s*:\s*"((?:[^"\\]|\\.)+)"')
+MASK = re.compile(r"\[masked-\d+\]")
+
+_KEY_SHAPES_IN_BYTES = [re.compile(shape.encode()) for shape in KEY_SHAPES]
+_FIELD_ENDINGS = (b"key", b"token", b"secret", b"passw", b"passphrase", b"auth", b"credential", b"cookie", b"jwt")
+_JSON_VALUE = re.compile(rb'([a-z]{0,16}+)"\s*+:\s*+"((?:[^"\\]++|\\.)++)"', re.IGNORECASE)
 _JSON_NAME = re.compile(rb'"([\w.-]*)$')
 _FORM_BODY = re.compile(rb"[\w.%\[\]-]{1,100}=")
+_MULTIPART_FIELD = re.compile(rb'(; name="([\w.-]{1,100})"\r\n\r\n)([^\r\n]+)')
 _PAIR = re.compile(r"(?<![\w.%-])([\w.%-]{1,100})=([^&;#\s\"']+)")
-_HEADER_IN_TEXT = re.compile(r"(?<![\w-])([\w-]{1,100})[\"']?: ?[\"']?(?:(?i:bearer|basic) )?([^\s\"',}]+)")
+_SCHEMES = r"(?i:bearer|basic|token|digest|key|api-?key|negotiate)\s+"
+_SCHEME = re.compile(_SCHEMES)
+# Only the name is consumed, since in "error: api_key: x" one match's value is the next one's name.
+_NAMED_IN_TEXT = re.compile(
+    rf"(?<![\w-])([\w-]{{1,100}}+)(?=(?:\\?[\"']?(?:: ?| ?= ?)|', )(?:b?\\?[\"'])?(?:{_SCHEMES})?([^\s\"',;&}}\\]++))"
+)
+_BEARER_IN_TEXT = re.compile(r"(?<=Bearer )(?=[\w.~+/=-]{0,64}\d)[\w.~+/=-]{8,}")
+_COOKIES_IN_TEXT = re.compile(r"(?i)\b((?:set-)?cookie)([\"']?: ?[\"']?)([^\"'\n]+)")
 _TOML_PAIR = re.compile(r"([\w-]{1,100})[\"']?\s*=\s*[\"']([^\"'{}\n/][^\"'{}\n]*)[\"']")
 _USERINFO = re.compile(r"(?<=://)([^/?#\s:@]*)(?::([^/?#\s]*))?@")
-_SCHEME = re.compile(r"(?i)(bearer|basic|token|digest|key|api-?key|negotiate)\s+")
 _COOKIE_VALUE = re.compile(r"(?<==)[^;]+")
-_MIN_LENGTH_BY_VALUE = 8  # a shorter value would also match ordinary text
-_MAX_REMEMBERED = 64  # a proxy sees a fresh cookie or signature on every request
+_TO_THE_LAST_FIELD = re.compile(rb'.*(?=,\s*")', re.DOTALL)
+_TO_THE_LAST_BREAK = re.compile(rb".*[\s&]", re.DOTALL)
+_SHORTEST_KEY, _SHORTEST_COOKIE = 8, 16  # to be masked by value; a shorter one would also match ordinary text
+_MOST_KEYS, _MOST_COOKIES = 256, 64  # a proxy may see a fresh cookie or signature on every request
+_MOST_WATCHED = 16  # for echoes, which are looked for in every chunk
 _LONGEST_SECRET = 16 * 1024
-
-
-def is_secret_name(name: str) -> bool:
-    name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
-    return bool(_SECRET_NAME.search(name)) and not _HARMLESS_NAME.search(name)
-
-
-def _is_secret_field(name: str) -> bool:
-    return name.lower() not in _HARMLESS_IN_BODY and is_secret_name(name)
 
 
 class Masker:
@@ -67,25 +49,19 @@ class Masker:
 
     def __init__(self) -> None:
         self._labels: dict[str, str] = {}
-        self._spellings: dict[bytes, bytes] = {}
+        self._keys: dict[bytes, bytes] = {}  # each spelling's mask, the one seen last at the end
+        self._cookies: dict[bytes, bytes] = {}
+        self._watched: list[bytes] = []
         self._held_bodies: dict[int, bytes] = {}
 
     def learn(self, secret: str) -> str:
         """Mask `secret` from now on, and return its mask."""
-        if not secret.strip() or MASK.fullmatch(secret):
-            return secret
-        label = self._labels.setdefault(secret, f"[masked-{len(self._labels) + 1}]")
-        if len(secret) >= _MIN_LENGTH_BY_VALUE:
-            encoded = secret.encode("utf-8", "replace")
-            for spelling in {encoded, quote(encoded, safe="").encode(), json.dumps(secret)[1:-1].encode()}:
-                self._spellings.pop(spelling, None)
-                self._spellings[spelling] = label.encode()
-            while len(self._spellings) > _MAX_REMEMBERED:
-                del self._spellings[next(iter(self._spellings))]
+        label = self._remember(secret, self._keys, _SHORTEST_KEY, _MOST_KEYS)
+        self._watched = list(self._keys)[-_MOST_WATCHED:]
         return label
 
     def appears_in(self, data: bytes) -> bool:
-        return any(spelling in data for spelling in self._spellings)
+        return any(map(data.__contains__, self._watched))
 
     def record(self, record: Record) -> Record:
         """The record as it may be stored. Response bodies pass unchanged."""
@@ -93,7 +69,7 @@ class Masker:
             case Request():
                 headers, url = self.headers(record.headers), self.url(record.url)
                 body = self._body_so_far(record.stream, record.body, record.more)
-                headers = [(name, self._by_value(value)) for name, value in headers]
+                headers = [(name, self._by_value(value)) for name, value in headers]  # what the URL and body taught
                 return replace(record, headers=headers, url=self._by_value(url), body=body)
             case RequestChunk():
                 return replace(record, data=self._body_so_far(record.stream, record.data, record.more))
@@ -117,7 +93,9 @@ class Masker:
 
     def url(self, url: str) -> str:
         def pair(match: re.Match[str]) -> str:
-            return f"{match[1]}={self.learn(unquote(match[2]))}" if is_secret_name(unquote(match[1])) else match[0]
+            value = unquote(match[2])
+            is_secret = is_secret_name(unquote(match[1])) or (match[1] == "code" and len(value) >= 20)
+            return f"{match[1]}={self.learn(value)}" if is_secret and not is_placeholder(value) else match[0]
 
         def userinfo(match: re.Match[str]) -> str:
             if match[2]:
@@ -128,20 +106,25 @@ class Masker:
 
     def text(self, text: str) -> str:
         """Free text: an error, a log line or an argument."""
-
-        def named(match: re.Match[str]) -> str:
-            # "Invalid token: expired" is prose, so a bare word counts only after a header's name.
-            looks_secret = not match[2].isalpha() or "-" in match[1] or match[1].lower() == "authorization"
-            if not looks_secret or not _is_secret_field(match[1]):
-                return match[0]
-            return match[0].removesuffix(match[2]) + self.learn(match[2])
-
-        return self.url(_HEADER_IN_TEXT.sub(named, text))
+        text = _COOKIES_IN_TEXT.sub(lambda match: match[1] + match[2] + self._header(match[1], match[3]), text)
+        spans = []
+        for match in _NAMED_IN_TEXT.finditer(text):
+            name, value = match.groups()
+            # "Invalid token: expired" is prose, so a bare word counts only after a name that prose does not use.
+            is_prose = value.isalpha() and name.lower() in ("token", "secret", "auth", "authentication", "credentials")
+            if not is_prose and not name.lower().endswith("cookie") and is_secret_field(name, value):
+                spans.append(match.span(2))
+        pieces, at = [], 0
+        for start, end in spans:
+            if start >= at:
+                pieces += [text[at:start], self.learn(text[start:end])]
+                at = end
+        return self.url(_BEARER_IN_TEXT.sub(lambda match: self.learn(match[0]), "".join([*pieces, text[at:]])))
 
     def source(self, profile: str) -> str:
         """A profile's text. Only known values are masked: its `{key}` placeholders must still parse."""
         for match in _TOML_PAIR.finditer(profile):
-            if is_secret_name(match[1]) and match[1].lower() not in _HARMLESS_IN_BODY:
+            if is_secret_field(match[1], match[2]):
                 self._header(match[1], match[2])
         return self._by_value(profile)
 
@@ -162,45 +145,59 @@ class Masker:
     def body(self, body: bytes) -> bytes:
         if _FORM_BODY.match(body):
             body = _PAIR.sub(self._form_field, body.decode("latin-1")).encode("latin-1")
+        elif body.startswith(b"--"):
+            body = _MULTIPART_FIELD.sub(self._multipart_field, body)
         pieces, at = [], 0
-        for start, end in self._secret_json_values(body):
-            if start >= at:
-                pieces += [body[at:start], self.learn(body[start:end].decode("utf-8", "replace")).encode()]
+        for start, end, name, value in _secret_json_fields(body):
+            if start >= at and (masked := self._header(name, value)) != value:
+                pieces += [body[at:start], json.dumps(masked)[1:-1].encode()]
                 at = end
         return self._bytes_by_value(b"".join([*pieces, body[at:]]))
 
     def _form_field(self, match: re.Match[str]) -> str:
-        return f"{match[1]}={self.learn(unquote(match[2]))}" if _is_secret_field(match[1]) else match[0]
+        value = unquote(match[2])
+        is_secret = is_secret_field(match[1], value) and not is_placeholder(value)
+        return f"{match[1]}={self.learn(value)}" if is_secret else match[0]
 
-    @staticmethod
-    def _secret_json_values(body: bytes) -> list[tuple[int, int]]:
-        lowered, spans = body.lower(), []
-        for ending in _FIELD_ENDINGS:
-            at = lowered.find(ending)
-            while at >= 0:
-                at += len(ending)
-                value = _JSON_VALUE.match(body, at)
-                name = value and _JSON_NAME.search(body[max(at - 64, 0) : at])
-                if value and name and _is_secret_field(name[1].decode()):
-                    spans.append(value.span(1))
-                at = lowered.find(ending, at)
-        return sorted(spans)
+    def _multipart_field(self, match: re.Match[bytes]) -> bytes:
+        value = match[3].decode("utf-8", "replace")
+        return match[1] + self.learn(value).encode() if is_secret_field(match[2].decode(), value) else match[0]
 
     def _body_so_far(self, stream: int, data: bytes, more: bool) -> bytes:
-        """A credential may span request chunks, so the part after the last comma waits for the next one."""
+        """A credential may span request chunks, so the last field waits for the next one."""
         data = self._held_bodies.pop(stream, b"") + data
         if more:
+            data = self._known_values(data)
             floor = max(len(data) - _LONGEST_SECRET, 0)
-            cut = max(data.rfind(b",", floor), floor)
+            earliest = max(floor - _LONGEST_SECRET, 0)
+            before = _TO_THE_LAST_FIELD.match(data, earliest) or _TO_THE_LAST_BREAK.match(data, earliest, floor)
+            cut = before.end() if before else floor
             data, self._held_bodies[stream] = data[:cut], data[cut:]
         return self.body(data)
+
+    def _remember(self, secret: str, spellings: dict[bytes, bytes], shortest: int, most: int) -> str:
+        if is_placeholder(secret):
+            return secret
+        label = self._labels.setdefault(secret, f"[masked-{len(self._labels) + 1}]")
+        if shortest <= len(secret) <= _LONGEST_SECRET:
+            encoded = secret.encode("utf-8", "replace")
+            escaped = json.dumps(secret)[1:-1].encode()
+            for spelling in (quote(encoded, safe="").encode(), escaped.replace(b"/", b"\\/"), escaped, encoded):
+                spellings.pop(spelling, None)
+                spellings[spelling] = label.encode()
+            while len(spellings) > most:
+                del spellings[next(iter(spellings))]
+        return label
+
+    def _cookie(self, value: re.Match[str]) -> str:
+        return self._remember(value[0], self._cookies, _SHORTEST_COOKIE, _MOST_COOKIES)
 
     def _header(self, name: str, value: str) -> str:
         if not is_secret_name(name):
             return value
-        if name.lower().endswith("cookie"):
+        if name.lower().endswith("cookie") and "=" in value:
             count = 1 if name.lower() == "set-cookie" else 0
-            return _COOKIE_VALUE.sub(lambda match: self.learn(match[0]), value, count=count)
+            return _COOKIE_VALUE.sub(self._cookie, value, count=count)
         scheme = _SCHEME.match(value)
         prefix = scheme[0] if scheme else ""
         secret = value[len(prefix) :].strip()
@@ -214,20 +211,40 @@ class Masker:
         return self._bytes_by_value(text.encode("utf-8", "replace")).decode("utf-8", "replace")
 
     def _bytes_by_value(self, data: bytes) -> bytes:
-        for spelling in sorted(self._spellings, key=len, reverse=True):
-            data = data.replace(spelling, self._spellings[spelling])
+        data = self._known_values(data)
         for shape in _KEY_SHAPES_IN_BYTES:
             data = shape.sub(lambda match: self.learn(match[0].decode()).encode(), data)
         return data
 
-    def _value(self, value: Any) -> Any:
+    def _known_values(self, data: bytes) -> bytes:
+        masks = self._cookies | self._keys
+        for spelling in sorted(masks, key=len, reverse=True):
+            data = data.replace(spelling, masks[spelling])
+        return data
+
+    def _value(self, value: Any, name: str = "") -> Any:
         if isinstance(value, str):
-            return self.text(value)
+            return self._header(name, value) if is_secret_field(name, value) else self.text(value)
         if isinstance(value, list | tuple):
             return [self._value(item) for item in value]
         if isinstance(value, dict):
-            return {
-                key: self.learn(item) if isinstance(item, str) and _is_secret_field(str(key)) else self._value(item)
-                for key, item in value.items()
-            }
+            return {self._by_value(str(key)): self._value(item, str(key)) for key, item in value.items()}
         return value
+
+
+def _secret_json_fields(body: bytes) -> list[tuple[int, int, str, str]]:
+    """Each one's span, name and value. The body is searched, not parsed: it may be partial, and must keep its bytes."""
+    lowered, fields = body.lower(), []
+    for ending in _FIELD_ENDINGS:
+        at = lowered.find(ending)
+        while at >= 0:
+            at += len(ending)
+            found = _JSON_VALUE.match(body, at)
+            if found and (name := _JSON_NAME.search(body[max(at - 64, 0) : found.end(1)])):
+                value = found[2].decode("utf-8", "replace")
+                with suppress(ValueError):
+                    value = json.loads(f'"{value}"')
+                if is_secret_field(name[1].decode(), value):
+                    fields.append((*found.span(2), name[1].decode(), value))
+            at = lowered.find(ending, at)
+    return sorted(fields)

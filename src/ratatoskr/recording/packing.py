@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.limits import MIB
 from ratatoskr.recording import frames, store
+from ratatoskr.recording.locks import alone_in, has_writer, hold_for_writing
 from ratatoskr.recording.reader import Reader
 from ratatoskr.recording.records import Chunk, Close, End, Gap, Header, Record, Request
 
@@ -21,7 +22,8 @@ _DATA_PER_BLOCK = MIB
 _TABLE_PER_BLOCK = frames.MAX_BLOCK_BYTES - 3 * MIB
 _RECORDS_PER_BLOCK = 8192
 _RUN_BYTES = 64 * 1024  # a reader indexes a record at a time, and must stay responsive
-_LEVEL = 3
+_LEVEL, _TEMPORARY_LEVEL = 3, 1
+_UNFINISHED = (".ratatoskr-", ".tmp")
 DIED = "the recorder stopped without closing the file"
 
 
@@ -31,31 +33,35 @@ def write_all(file: FileIO, data: bytes) -> None:
         written += file.write(data[written:])
 
 
-def write_packed(file: FileIO, header: Header, records: Iterable[Record]) -> None:
+def write_packed(file: FileIO, header: Header, records: Iterable[Record], level: int = _LEVEL) -> None:
     """Write a whole recording, adding its end if `records` has none. Nothing is masked here."""
     file_id = os.urandom(8)
-    encoder = frames.BlockEncoder(file_id, _LEVEL)
+    encoder = frames.BlockEncoder(file_id, level)
     write_all(file, frames.encode_header(header, file_id))
     for sequence, block in enumerate(_in_blocks(_merged(_placed(records)))):
-        write_all(file, encoder.encode(sequence, block))
+        try:
+            write_all(file, encoder.encode(sequence, block))
+        except OverflowError:
+            raise RatatoskrError("a URL, a set of headers or a note is larger than the 16 MiB of a block") from None
 
 
 def save(path: Path, header: Header, records: Iterable[Record], *, force: bool = False) -> None:
     """Write a whole recording to `path`, which is touched only once all of it is written."""
     path = path.resolve()
     store.check_free(path, force=force)
-    with _sibling(path) as (temporary, file):
+    with sibling(path) as (temporary, file):
         write_packed(file, header, records)
         os.fsync(file.fileno())
-        store.check_free(path, force=force)
-        temporary.replace(path)
+        with alone_in(path.parent):
+            store.check_free(path, force=force)
+            temporary.replace(path)
 
 
 def in_temporary_file(header: Header, records: Iterable[Record], name: str) -> Reader:
     """A recording with no path, which goes when its reader is closed."""
     try:
         with tempfile.TemporaryFile(buffering=0) as file:
-            write_packed(file, header, records)
+            write_packed(file, header, records, _TEMPORARY_LEVEL)
             return Reader(FileIO(os.dup(file.fileno())), name)
     except OSError as error:
         raise RatatoskrError(f"cannot convert {name} in the temporary folder: {error.strerror or error}") from None
@@ -70,23 +76,24 @@ def pack(path: Path, progress: Callable[[float], None] = lambda fraction: None) 
         if original.version > frames.VERSION:
             raise RatatoskrError(f"{path} was written by a newer Ratatoskr, and packing could drop what it added")
         before, expected = original.stat(), _Digest()
-        with _sibling(path) as (temporary, file):
-            write_packed(file, original.header, expected.passing(_with_ending(original, progress)))
+        with sibling(path) as (temporary, file):
+            write_packed(file, original.header, expected.passing(with_ending(original, progress)))
             if original.damaged:
                 raise RatatoskrError(
                     f"{path} is damaged, so it was left alone; `ratatoskr export --format recording` copies the rest"
                 )
             os.fsync(file.fileno())
             _verify(temporary, expected)
-            if not os.path.samestat(before, path.stat()):
-                raise RatatoskrError(f"{path} was replaced while it was being packed")
             temporary.chmod(before.st_mode & 0o777)
             os.utime(temporary, ns=(before.st_atime_ns, before.st_mtime_ns))  # `last` goes by this time
-            temporary.replace(path)
+            with alone_in(path.parent):
+                if not os.path.samestat(before, path.stat()) or original.stat().st_size != before.st_size:
+                    raise RatatoskrError(f"{path} changed while it was being packed")
+                temporary.replace(path)
             return before.st_size, file.tell()
 
 
-def _with_ending(reader: Reader, progress: Callable[[float], None]) -> Iterator[Record]:
+def with_ending(reader: Reader, progress: Callable[[float], None] = lambda fraction: None) -> Iterator[Record]:
     """The records, with the closes and the end that a dead writer left out."""
     open_streams: dict[int, None] = {}
     for count, record in enumerate(reader.records()):
@@ -112,11 +119,15 @@ def _verify(path: Path, expected: "_Digest") -> None:
 
 
 @contextmanager
-def _sibling(path: Path) -> Iterator[tuple[Path, FileIO]]:
+def sibling(path: Path) -> Iterator[tuple[Path, FileIO]]:
+    """A private file beside `path`, which goes again unless it is renamed."""
     temporary = None
     try:
-        descriptor, name = tempfile.mkstemp(prefix=f".{path.name[:200]}.", suffix=".tmp", dir=path.parent)
-        temporary = Path(name)
+        with alone_in(path.parent):
+            _remove_abandoned(path.parent)
+            descriptor, name = tempfile.mkstemp(prefix=_UNFINISHED[0], suffix=_UNFINISHED[1], dir=path.parent)
+            temporary = Path(name)
+            hold_for_writing(descriptor)
         with FileIO(descriptor, "w") as file:
             yield temporary, file
     except OSError as error:
@@ -125,6 +136,16 @@ def _sibling(path: Path) -> Iterator[tuple[Path, FileIO]]:
         if temporary:
             with suppress(OSError):
                 temporary.unlink()
+
+
+def _remove_abandoned(folder: Path) -> None:
+    """What a killed process left: a sibling file that no one holds."""
+    for path in folder.glob("????????".join(_UNFINISHED)):
+        with suppress(OSError):
+            if path.is_file():
+                with FileIO(path) as file:
+                    if not has_writer(file.fileno()):
+                        path.unlink()
 
 
 class _Digest:
@@ -235,14 +256,15 @@ def _in_blocks(records: Iterable[Record]) -> Iterator[list[Record]]:
     block: list[Record] = []
     data = table = 0
     for record in records:
-        block.append(record)
         if isinstance(record, Chunk):
-            data += len(record.data)
-            table += 64 + 20 * len(record.sizes)  # at most: a size, a delay and a partial mark for each
+            own_data, own_table = len(record.data), 128 + 20 * len(record.sizes)  # at most: a size, a delay, a mark
         else:
-            table += len(encode(record))
-        if data >= _DATA_PER_BLOCK or table >= _TABLE_PER_BLOCK or len(block) >= _RECORDS_PER_BLOCK:
+            own_data, own_table = 0, len(encode(record))
+        is_full = data >= _DATA_PER_BLOCK or table + own_table > _TABLE_PER_BLOCK or len(block) >= _RECORDS_PER_BLOCK
+        if block and is_full:
             yield block
             block, data, table = [], 0, 0
+        block.append(record)
+        data, table = data + own_data, table + own_table
     if block:
         yield block

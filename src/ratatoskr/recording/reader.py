@@ -139,6 +139,8 @@ class Reader:
                 try:
                     return self._accept(start, preamble, self._decoder.decode(preamble, stored))
                 except Damaged:
+                    if frames.read_preamble(stored[:PREAMBLE_SIZE]) != preamble:
+                        continue  # it was read ahead, and the writer has since cut that partial block off
                     self._sequence = preamble.sequence + 1
                     self._skip_to(self._find_block(start + 1) or start + preamble.size)
             elif len(self._bytes(start, PREAMBLE_SIZE)) == PREAMBLE_SIZE and (found := self._find_block(start + 1)):

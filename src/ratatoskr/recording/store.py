@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+import time
 from contextlib import suppress
 from datetime import datetime
 from io import FileIO
@@ -10,9 +11,10 @@ from itertools import count
 from pathlib import Path
 
 from ratatoskr.errors import RatatoskrError
-from ratatoskr.recording.locks import has_writer, hold_for_writing
+from ratatoskr.recording.locks import alone_in, has_writer, hold_for_writing
 
 SUFFIX = ".sse.zst"
+_CLOCK_SLACK_SECONDS = 5
 
 
 def directory() -> Path:
@@ -23,15 +25,17 @@ def directory() -> Path:
 
 def known() -> list[Path]:
     """The recordings in the directory and the latest that `-o` put elsewhere, the one written last at the end."""
-    candidates = list(directory().glob(f"*{SUFFIX}"))
+    latest: list[Path] = []
     with suppress(OSError):
-        candidates.append(Path(os.fsdecode(_last_pointer().read_bytes())))
-    found: dict[tuple[int, int], tuple[int, Path]] = {}
-    for path in candidates:
+        latest.append(Path(os.fsdecode(_last_pointer().read_bytes())))
+    found: dict[tuple[int, int], tuple[bool, int, Path]] = {}
+    for path in [*latest, *directory().glob(f"*{SUFFIX}")]:
         with suppress(OSError, ValueError):
             if stat.S_ISREG((status := path.stat()).st_mode):
-                found.setdefault((status.st_dev, status.st_ino), (status.st_mtime_ns, path))
-    return [path for _, path in sorted(found.values())]
+                # A time in the future is from before the clock was set back, so that file is not the newest.
+                is_stale = status.st_mtime > time.time() + _CLOCK_SLACK_SECONDS and path not in latest
+                found[status.st_dev, status.st_ino] = (not is_stale, status.st_mtime_ns, path)
+    return [path for *_, path in sorted(found.values())]
 
 
 def last() -> Path:
@@ -68,9 +72,10 @@ def create(path: Path, *, force: bool = False) -> FileIO:
     """A new, private, locked file. `force` replaces an old one, but never one that is being recorded."""
     try:
         path = path.resolve()
-        if check_free(path, force=force):
-            path.unlink()
-        return _create_new(path)
+        with alone_in(path.parent):
+            if check_free(path, force=force):
+                path.unlink()
+            return _create_new(path)
     except FileExistsError:
         raise RatatoskrError(f"{path} was just created by another process") from None
     except OSError as error:

@@ -49,7 +49,8 @@ class Writer:
         self.masker = Masker()
         for secret in secrets:
             self.masker.learn(secret)
-        self.trouble: str | None = None
+        self._failing: str | None = None  # until a write succeeds
+        self._unsafe: str | None = None  # for good
         self.lost_bytes = 0
         self._on_trouble = on_trouble
         self._lock = threading.Lock()
@@ -87,6 +88,10 @@ class Writer:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    @property
+    def trouble(self) -> str | None:
+        return self._failing or self._unsafe
+
     def now(self) -> int:
         return (time.monotonic_ns() - self._start) // 1000
 
@@ -98,11 +103,10 @@ class Writer:
         with self._lock:
             if self._closed.is_set():
                 return
-            was_healthy = self.trouble is None
+            was_failing = self._failing
             self._store(self._prepare(records))
-            trouble = self.trouble if was_healthy else None
-        if trouble and self._on_trouble:
-            self._on_trouble(trouble)
+            trouble = None if was_failing else self._failing
+        self._report(trouble)
 
     def close(self, reason: str = "", *, repack: bool = True) -> None:
         """Close the streams still open as `client-closed`, end the file and pack it."""
@@ -114,7 +118,14 @@ class Writer:
                 self._reserve.close()
             now = self.now()
             closes = [Close(now, stream, "client-closed", reason or "the recording ended") for stream in self._open]
-            self._store(self._prepare([*closes, End(now, reason)]))
+            was_failing = self._failing
+            *closing, end = self._prepare([*closes, End(now, reason)])
+            self._store([*closing, end])
+            if self._failing:  # what was kept back does not fit, but the account of it may
+                gaps = [record for record in self._unwritten if isinstance(record, Gap)]
+                self._unwritten = []
+                self._store([*gaps, Gap(now, reason="there was no room for the last requests, heads and notes"), end])
+        self._report(None if was_failing else self._failing)
         self._syncer.join()
         self._sync()
         written = os.fstat(self._file.fileno())
@@ -132,6 +143,8 @@ class Writer:
                 continue
             if isinstance(record, Request):
                 self._open[record.stream] = _OpenStream()
+            elif isinstance(record, Gap) and record.stream in self._open:
+                self._open[record.stream].size += record.size
             elif isinstance(record, Close):
                 self._open.pop(record.stream, None)
                 if rest := self.masker.release_body(record.stream):
@@ -162,26 +175,26 @@ class Writer:
             group = groups.pop(0)
             try:
                 self._write(self._encoder.encode(self._sequence, group))
-            except OverflowError:
+            except (OverflowError, UnicodeError, TypeError):  # one record is too large, or is not plain data
                 half = len(group) // 2
-                groups[:0] = [group[:half], group[half:]] if half else [[Gap(group[0].t, reason="too large to store")]]
+                groups[:0] = [group[:half], group[half:]] if half else [[_in_place_of(group[0])]]
             except OSError as error:
                 self._fail(error, [record for rest in (group, *groups) for record in rest])
                 return
 
     def _write(self, block: bytes) -> None:
-        write_all(self._file, block)
-        self._size += len(block)
-        self._sequence += 1
-        self.trouble = None
+        try:
+            write_all(self._file, block)
+        except BaseException:  # Ctrl-C too: the next block must not follow a partial one
+            with suppress(OSError):
+                self._file.seek(self._size)
+                self._file.truncate()
+            raise
+        self._size, self._sequence, self._failing = self._size + len(block), self._sequence + 1, None
 
     def _fail(self, error: OSError, records: Sequence[Record]) -> None:
         reason = error.strerror or str(error)
-        self.trouble = f"cannot write {self.path}: {reason}. The stream goes on, but is not being recorded"
-        with suppress(OSError):
-            self._file.truncate(self._size)
-        with suppress(OSError):
-            self._file.seek(self._size)
+        self._failing = f"cannot write {self.path}: {reason}. The stream goes on, but is not being recorded"
         gaps: dict[int | None, Gap] = {}
         for record in records:
             if isinstance(record, Chunk):
@@ -207,12 +220,25 @@ class Writer:
                 self._sync()
 
     def _sync(self) -> None:
+        trouble = None
         try:
             os.fsync(self._file.fileno())
+            if os.fstat(self._file.fileno()).st_nlink == 0:
+                trouble = f"{self.path} was deleted or replaced, so this recording will not be kept"
         except OSError as error:
-            self.trouble = f"cannot sync {self.path}: {error.strerror or error}"
-            if self._on_trouble:
-                self._on_trouble(self.trouble)
+            trouble = f"cannot sync {self.path}: {error.strerror or error}"
+        if trouble and not self._unsafe:
+            self._unsafe = trouble
+            self._report(trouble)
+
+    def _report(self, trouble: str | None) -> None:
+        if trouble and self._on_trouble:
+            with suppress(OSError):  # stderr may be on the same full disk
+                self._on_trouble(trouble)
+
+
+def _in_place_of(record: Record) -> Gap:
+    return Gap(record.t, reason=f"a {type(record).__name__.lower()} record could not be stored")
 
 
 class _OpenStream:

@@ -54,7 +54,7 @@ class BodyParser:
             return self._parser.feed(data)
         self._held += data
         framing = self._sniff()
-        if framing is None and len(self._held) > self._limit:
+        if framing is None and len(self._held) > self._limit + _SNIFFED_BYTES:
             framing = self._fallback()
         return self._begin(framing) if framing else []
 
@@ -113,7 +113,7 @@ class BodyParser:
     def _sniff_object(self, start: int) -> Framing | None:
         """One object is a reply that did not stream; only a second line shows that it did."""
         held = self._held
-        line_end = held.find(b"\n", max(start, self._searched))
+        line_end = held.find(b"\n", max(start, self._searched), self._limit)
         self._searched = len(held) if line_end < 0 else line_end
         if line_end < 0:
             return None

@@ -1,0 +1,87 @@
+"""What every importer shares: bytes read a block at a time, a budget for them, and remarks for the reader."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import Self
+
+import zstandard
+
+from ratatoskr.limits import MAX_CONTAINER_BYTES, MIB
+from ratatoskr.recording.records import Level, Note
+
+SNIFFED_BYTES = 64 * 1024
+TOO_LARGE = f"more than the limit of {MAX_CONTAINER_BYTES // (1024 * MIB)} GiB"
+
+
+class Unreadable(Exception):
+    """Why a file cannot be imported, worded to follow its name."""
+
+
+class Conversion:
+    """One file on its way to records."""
+
+    def __init__(self) -> None:
+        self.started: str | None = None
+        self._notes: list[Note] = []
+        self._inflated = 0
+
+    def remark(self, text: str, stream: int | None = None, level: Level = "info") -> None:
+        self._notes.append(Note(None, "import", text, level, stream))
+
+    def warn(self, text: str, stream: int | None = None) -> None:
+        """Saving lost something, or the reading is ambiguous."""
+        self.remark(text, stream, "warning")
+
+    def take_notes(self) -> list[Note]:
+        notes, self._notes = self._notes, []
+        return notes
+
+    def count_inflated(self, size: int) -> None:
+        self._inflated += size
+        if self._inflated > MAX_CONTAINER_BYTES:
+            raise Unreadable(f"decompresses to {TOO_LARGE}; if it really is one huge body, decompress it first")
+
+
+class Blocks:
+    """An iterator of bytes that can be looked into and pushed back."""
+
+    def __init__(self, blocks: Iterable[bytes]) -> None:
+        self._source = filter(None, blocks)
+        self._ahead: deque[bytes] = deque()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> bytes:
+        return self._ahead.popleft() if self._ahead else next(self._source)
+
+    def peek(self, size: int = SNIFFED_BYTES) -> bytes:
+        found, seen = [], 0
+        while seen < size and (block := next(self, b"")):
+            found.append(block)
+            seen += len(block)
+        self._ahead.extendleft(reversed(found))
+        return b"".join([block[:size] for block in found])[:size]
+
+    def read(self, size: int) -> bytes:
+        found = bytearray()
+        while len(found) < size and (block := next(self, b"")):
+            wanted = size - len(found)
+            found += block[:wanted]
+            self.unread(block[wanted:])
+        return bytes(found)
+
+    def unread(self, data: bytes) -> None:
+        if data:
+            self._ahead.appendleft(data)
+
+
+def read_whole(blocks: Iterator[bytes]) -> bytes:
+    """All of a HAR or cassette. It is held compressed until its size is known, so a bomb costs little memory."""
+    compress, held, size = zstandard.ZstdCompressor(-1).compress, [], 0
+    for block in blocks:
+        size += len(block)
+        if size > MAX_CONTAINER_BYTES:
+            raise Unreadable(f"holds {TOO_LARGE} for a HAR or cassette")
+        held.append(bytes(memoryview(compress(block))))  # the library's result keeps its worst-case allocation
+    return b"".join(map(zstandard.ZstdDecompressor().decompress, held))

@@ -1,0 +1,102 @@
+"""Any file that is not a recording, as masked records."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+
+from ratatoskr import jsontext, units
+from ratatoskr.importers.conversion import Blocks, Conversion, Unreadable, read_whole
+from ratatoskr.importers.curl import curl_records
+from ratatoskr.importers.recognise import EXPECTED, Kind, describe, kind_of
+from ratatoskr.importers.terminal import Afterword, lead_in
+from ratatoskr.jsontext import Json
+from ratatoskr.recording.masking import Masker
+from ratatoskr.recording.records import Header, Record
+from ratatoskr.version import __version__
+from ratatoskr.wire.sse import BOM
+
+_SURELY_A_CONTAINER = re.compile(rb'\s*\{\s*(?:"version"\s*:\s*\d+\s*,\s*)?"(log|(?:http_)?interactions)"')
+
+
+def convert(blocks: Blocks, conversion: Conversion) -> tuple[Header, Iterator[Record]]:
+    blocks = _in_utf8(blocks, conversion)
+    lead = lead_in(blocks.peek())
+    if above := blocks.read(lead.size):
+        lines = units.counted(above.count(b"\n"), "line")
+        if lead.titles:
+            conversion.warn(f"left out {lines} of unknown text above the response")
+        else:
+            conversion.remark(f"left out {lines} of terminal text above the response")
+    blocks.unread(lead.head)
+    start = blocks.peek()
+    if (kind := kind_of(start)) is None:
+        raise Unreadable(f"cannot be opened: expected {EXPECTED}, but found {describe(start)}")
+    if kind == "response":
+        blocks.read(start.index(b"HTTP/"))
+    afterword = Afterword(lead.prompt)
+    blocks = Blocks(afterword.removed_from(blocks))
+    records = None
+    if kind in ("json-container", "yaml-container"):
+        text = read_whole(blocks)
+        records = _container_records(text, kind, conversion)
+        blocks.unread(b"" if records else text)
+    records = records or curl_records(blocks, lead.request, afterword, conversion)
+    return Header(origin="import", started=conversion.started, tool=__version__), _finished(records, conversion)
+
+
+def _in_utf8(blocks: Blocks, conversion: Conversion) -> Blocks:
+    start = blocks.peek(1024)
+    encoding = json.detect_encoding(start)
+    if encoding.startswith("utf-8") or not re.match(r"[\s -~]", start.decode(encoding, "replace")):
+        return blocks
+    conversion.warn(
+        f"saved as {encoding[:6].upper()}, as PowerShell's > does, and read back as UTF-8; "
+        "line ends and non-ASCII characters may not be the server's"
+    )
+    return Blocks(text.encode() for text in codecs.iterdecode(blocks, encoding, "replace"))
+
+
+def _container_records(text: bytes, kind: Kind, conversion: Conversion) -> Iterator[Record] | None:
+    """None for a JSON body that only looked like a container."""
+    from ratatoskr.importers.cassettes import cassette_records, interactions_in
+    from ratatoskr.importers.har import har_records, is_har
+
+    text = text.removeprefix(BOM)
+    try:
+        text.decode()
+    except UnicodeDecodeError as error:
+        conversion.warn(f"byte {error.start:,} is not UTF-8, so some characters are lost; save the file as UTF-8")
+        text = text.decode("utf-8", "replace").encode()
+    document = _load_json(text) if kind == "json-container" else _load_yaml(text)
+    if is_har(document):
+        return har_records(document, conversion)
+    if (interactions := interactions_in(document)) is not None:
+        return cassette_records(interactions, conversion)
+    if kind == "yaml-container":
+        raise Unreadable(f"cannot be opened: expected {EXPECTED}, but found YAML with no recorded request in it")
+    return None
+
+
+def _load_yaml(text: bytes) -> Json:
+    from ratatoskr.importers.yamltext import load_yaml  # PyYAML is slow to import
+
+    return load_yaml(text)
+
+
+def _load_json(text: bytes) -> Json:
+    try:
+        return jsontext.loads(text)
+    except ValueError as error:
+        if (key := _SURELY_A_CONTAINER.match(text)) is None:
+            return None
+        what = "HAR file" if key[1] == b"log" else "cassette"
+        raise Unreadable(f"looks like a {what}, but its JSON cannot be read: {error}") from None
+
+
+def _finished(records: Iterator[Record], conversion: Conversion) -> Iterator[Record]:
+    """Masked, and with each remark in its place."""
+    masker = Masker()
+    for record in records:
+        yield from map(masker.record, [*conversion.take_notes(), record])
+    yield from map(masker.record, conversion.take_notes())

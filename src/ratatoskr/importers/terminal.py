@@ -1,0 +1,133 @@
+"""Find the response in text copied from a terminal: prompts, code fences and curl's own messages lie around it."""
+
+import re
+import shlex
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from ratatoskr import jsontext
+from ratatoskr.importers.heads import STATUS_LINE
+from ratatoskr.importers.recognise import SSE_LINE, kind_of
+from ratatoskr.wire.sse import BOM
+
+_PROMPT = re.compile(r"(?!# |<)(?P<prompt>[^\"{]{0,160}?[$%#>❯➜λ›»]) {1,2}[\w./\\&].*")
+_CURL = re.compile(r"(?:^|[\s>/\\])curl(?:\.exe)?\s")
+_HEREDOC = re.compile(r"<<-?\s*['\"]?(\w+)")
+_NOISE = re.compile(
+    rb"\s*\Z|```[\w-]*\s*\Z|\* |[{}] \[\d+ bytes data\]|Note: |Warning: Binary|Script started"
+    rb"| *% Total +%| *Dload +Upload|\r? *\d+ +[\d.]+[kMG]? +\d+ +[\d.]+[kMG]? +\d+ "
+)
+_AFTERWORD = re.compile(
+    rb"(?:curl: \((?P<code>\d+)\) (?P<error>[^\n\"]*)|\* (?:Connection #\d|Closing conn|transfer closed)[^\n\"]*"
+    rb"|(?<=\n)(?:```|\^C))\s*\Z"
+)
+_MOST_TITLE_LINES = 10
+_TAIL_BYTES = 2048
+
+
+class LeadIn(Struct):
+    """What stands above the response."""
+
+    size: int = 0
+    prompt: bytes = b""
+    request: list[bytes] = []  # the lines that `curl -v` marks with >
+    head: bytes = b""  # and those it marks with <
+    titles: int = 0  # lines that are nothing known
+
+
+def lead_in(start: bytes) -> LeadIn:
+    lead = LeadIn()
+    lines = re.findall(rb"[^\n]*\n|[^\n]+", start.removeprefix(BOM))
+    at = 0
+    while at < len(lines):
+        line = lines[at]
+        if line[:2] in (b"> ", b"< ") and (lead.request or lead.head or b"HTTP/" in line):
+            if line.startswith(b">"):
+                lead.request = [*([] if b" HTTP/" in line else lead.request), line[2:].strip()]
+            else:
+                lead.head += line[2:]
+                at += lines[at + 1 : at + 2] == [line[2:]]  # with -i as well, each is printed twice
+            at += 1
+        elif _NOISE.match(line):
+            at += 1
+        elif not _begins_response(line) and (taken := _command_lines(lines[at:], lead)):
+            at += taken
+        else:
+            break
+    if not lead.head and kind_of(b"".join(lines[at:])) in (None, "body"):
+        lead.titles = _title_lines(lines[at:])
+    above = b"".join(lines[: at + lead.titles])
+    if above.strip() and (lead.head or kind_of(b"".join(lines[at + lead.titles :]))):
+        lead.size = len(above) + len(BOM) * start.startswith(BOM)
+        return lead
+    return LeadIn()
+
+
+class Afterword:
+    """Takes what the terminal added off the end of the text. `error` is curl's, with its exit code."""
+
+    def __init__(self, prompt: bytes) -> None:
+        self.error: tuple[int, str] | None = None
+        self._prompt = prompt
+
+    def removed_from(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
+        held = b""
+        for block in blocks:
+            if len(block) >= _TAIL_BYTES:
+                yield held
+                held = block
+            else:
+                yield held[:-_TAIL_BYTES]
+                held = held[-_TAIL_BYTES:] + block
+        yield held[:-_TAIL_BYTES] + self._trimmed(held[-_TAIL_BYTES:])
+
+    def _trimmed(self, tail: bytes) -> bytes:
+        while True:
+            if found := _AFTERWORD.search(tail):
+                if found["code"]:
+                    self.error = int(found["code"][:3]), found["error"].decode("utf-8", "replace").strip()
+                tail = tail[: found.start()]
+            elif self._prompt and (rest := tail.rstrip()).endswith((b"\n" + self._prompt, b"}" + self._prompt)):
+                tail = rest.removesuffix(self._prompt)
+            else:
+                return tail
+
+
+def _begins_response(line: bytes) -> bool:
+    return bool(SSE_LINE.match(line) or kind_of(line))
+
+
+def _command_lines(lines: list[bytes], lead: LeadIn) -> int:
+    """How many lines a typed command takes, with its continuations, quoted JSON and here-document."""
+    command = lines[0].decode("utf-8", "replace").strip()
+    prompt = _PROMPT.fullmatch(command)
+    if not prompt and not _CURL.search(command):
+        return 0
+    lead.prompt = prompt["prompt"].encode() if prompt else b""
+    heredoc_end = None
+    for count, line in enumerate(lines[1:200], 1):
+        heredoc_end = heredoc_end or _HEREDOC.search(command)
+        is_open = command.split()[-1] != heredoc_end[1] if heredoc_end else _goes_on(command)
+        if not is_open or line.startswith((b"data:", b"event:", b"HTTP/")):
+            return count
+        command += "\n" + line.decode("utf-8", "replace").strip()
+    return 1
+
+
+def _goes_on(command: str) -> bool:
+    try:
+        shlex.split(command)
+    except ValueError:
+        return True
+    return command.endswith(("`", "^", "|"))
+
+
+def _title_lines(lines: list[bytes]) -> int:
+    """Unknown lines above a head or JSON would hide it. Above SSE they stay, and show as stray lines."""
+    for count, line in enumerate(lines[: _MOST_TITLE_LINES + 1]):
+        if SSE_LINE.match(line) or (count == 0 and kind_of(line)):
+            break
+        if STATUS_LINE.match(line) or (line.startswith(b'{"') and jsontext.loads_or(line)):
+            return count
+    return 0
