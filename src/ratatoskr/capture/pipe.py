@@ -1,0 +1,28 @@
+"""Record whatever comes down a pipe, with or without the head that `curl -i` prints."""
+
+import os
+import select
+from collections.abc import Callable
+
+from ratatoskr.importers.heads import HeadSplitter
+from ratatoskr.recording.records import Close, Request
+from ratatoskr.recording.writer import Writer
+
+_READ_BYTES = 256 * 1024
+_POLL_SECONDS = 0.1
+
+
+def record_pipe(writer: Writer, descriptor: int, stopped: Callable[[], bool]) -> None:
+    """A pipe cannot say whether the sender finished or died, so its end is `unknown`."""
+    stream = writer.next_stream()
+    splitter = HeadSplitter(stream)
+    writer.append(Request(writer.now(), stream))
+    how, reason = "client-closed", "interrupted"
+    while not stopped():
+        if os.name == "nt" or select.select([descriptor], [], [], _POLL_SECONDS)[0]:
+            if not (data := os.read(descriptor, _READ_BYTES)):
+                if not stopped():  # Ctrl-C also ends whatever feeds the pipe
+                    how, reason = "unknown", ""
+                break
+            writer.append(*splitter.feed(writer.now(), data))
+    writer.append(*splitter.close(writer.now()), Close(writer.now(), stream, how, reason))

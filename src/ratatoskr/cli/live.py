@@ -1,0 +1,106 @@
+"""`live` and `demo`: chat with a server in the dashboard, and keep everything."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ratatoskr.cli import talking
+from ratatoskr.cli.console import say
+from ratatoskr.cli.options import Force, Output, ProfileName, Raw
+from ratatoskr.errors import RatatoskrError
+
+if TYPE_CHECKING:
+    from ratatoskr.capture.server import Server
+    from ratatoskr.recording.writer import Writer
+
+_PATIENCE_SECONDS = 1.0  # for a refused connection, which is better said in a line than in a dashboard
+
+
+def live_command(
+    url: Annotated[str, typer.Argument(metavar="URL", help="The server, with or without /v1.")],
+    profile: ProfileName = None,
+    model: talking.Model = None,
+    session: talking.Session = None,
+    headers: talking.HeaderLines = None,
+    server_log: talking.ServerLog = None,
+    cacert: talking.CaCert = None,
+    quiet: talking.Quiet = None,
+    raw: Raw = False,
+    output: Output = None,
+    force: Force = False,
+) -> None:
+    """Chat with a server, watch all that it does, and record it.
+
+    Without --profile, the built-in one that fits the server is used. Ctrl-C cancels the running turn; pressed again, or
+    when idle, it closes the recording and exits.
+
+    \b
+    Examples:
+      ratatoskr live http://127.0.0.1:8080
+      ratatoskr live https://api.anthropic.com --model claude-sonnet-4-5
+      ratatoskr live http://127.0.0.1:8000 --profile worldtree --server-log server.log
+    """
+    server = talking.find_server(url, profile, headers, cacert, quiet, session)
+    if not _has_screen():
+        raise RatatoskrError("`live` needs a terminal; without one, use `ratatoskr record URL --say TEXT`")
+    with talking.stop_signals(), talking.open_writer(server, output, force) as writer:
+        code = _chat(writer, server, raw, model, session, server_log)
+    talking.say_where(writer)
+    raise typer.Exit(code)
+
+
+def demo_command(raw: Raw = False, output: Output = None, force: Force = False) -> None:
+    """A live session against a scripted server that is built in: no key, no network.
+
+    With no terminal, it records the first turn and prints it.
+    """
+    from ratatoskr.capture.server import Server
+    from ratatoskr.profiles.loading import builtin_profile
+    from ratatoskr.stub.demo import FIRST_PROMPT, demo_server
+
+    with talking.stop_signals() as signals, demo_server() as demo:
+        server = Server(demo.url, builtin_profile("worldtree"), send_key=False)
+        with talking.open_writer(server, output, force, origin="synthetic") as writer:
+            if _has_screen():
+                code = _chat(writer, server, raw, server_log=demo.server_log, first_prompt=FIRST_PROMPT)
+            else:
+                from ratatoskr.cli.record import converse
+                from ratatoskr.cli.show import show_command
+
+                say("there is no terminal for the dashboard, so the scripted first turn is recorded and printed")
+                code = converse(writer, server, [FIRST_PROMPT], signals, server_log=demo.server_log)
+                show_command(str(writer.path))
+    talking.say_where(writer)
+    raise typer.Exit(code)
+
+
+def _chat(
+    writer: "Writer",
+    server: "Server",
+    raw: bool,
+    model: str | None = None,
+    session: str | None = None,
+    server_log: Path | None = None,
+    first_prompt: str | None = None,
+) -> int:
+    from ratatoskr.capture.session import LiveSession
+    from ratatoskr.cli.replay import run_dashboard
+    from ratatoskr.recording.reader import Reader
+
+    with (
+        LiveSession(writer, server, choice=model, session=session, server_log=server_log) as live,
+        Reader.open(writer.path) as reader,
+    ):
+        if why := live.unreachable(_PATIENCE_SECONDS):
+            raise RatatoskrError(why)
+        if first_prompt:
+            live.send(first_prompt)
+        return run_dashboard(reader, controls=live, follow=True, raw=raw)
+
+
+def _has_screen() -> bool:
+    """`ratatoskr web` gives Textual a driver of its own in place of a terminal."""
+    return bool(os.environ.get("TEXTUAL_DRIVER")) or (sys.stdout.isatty() and sys.stdin.isatty())
