@@ -5,6 +5,8 @@ from pathlib import Path
 
 from ratatoskr.version import __version__
 
+CRASHED = 70  # the exit code, after sysexits.h
+
 
 def crash_site(error: BaseException) -> str:
     """The type of an error and where it was raised. Its message is left out: it may quote a request."""

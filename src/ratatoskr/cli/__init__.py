@@ -35,7 +35,7 @@ COMMANDS = {
     "redact": "redact",
     "profile": "profile",
 }
-_BROKEN_PIPE, _INTERRUPTED, _CRASHED = 141, 130, 70
+_BROKEN_PIPE, _INTERRUPTED = 141, 130
 
 
 def _print_version(wanted: bool) -> None:
@@ -93,7 +93,7 @@ def main() -> None:
         print(f"ratatoskr: {safe_line(f'{where}{error.strerror or error}')}", file=sys.stderr)
         sys.exit(2)
     except Exception as error:
-        from ratatoskr.crash import crash_report
+        from ratatoskr.crash import CRASHED, crash_report
 
         print(crash_report(error), file=sys.stderr)
-        sys.exit(_CRASHED)
+        sys.exit(CRASHED)

@@ -5,7 +5,9 @@ import sys
 from ratatoskr import jsontext
 from ratatoskr.cli.loading import index_all, loaded, open_indexer, open_reader, warn_of_losses
 from ratatoskr.cli.options import AsJson, At, DialectName, File, ProfileName
+from ratatoskr.export.text import transcript
 from ratatoskr.timeline.places import parse_place, resolve
+from ratatoskr.timeline.timeline import Timeline
 
 
 def show_command(
@@ -20,13 +22,15 @@ def show_command(
     """
     parse_place(at or "end")
     with loaded(file, dialect, profile) as timeline:
-        position = resolve(timeline, at or "end")
-        if as_json:
-            print(jsontext.dumps({"turns": timeline.view(position)}, indent=2))
-        else:
-            from ratatoskr.export.text import transcript
+        print_conversation(timeline, at, as_json=as_json)
 
-            sys.stdout.writelines(f"{line}\n" for line in transcript(timeline, position))
+
+def print_conversation(timeline: Timeline, at: str | None, *, as_json: bool = False) -> None:
+    position = resolve(timeline, at or "end")
+    if as_json:
+        print(jsontext.dumps({"turns": timeline.view(position)}, indent=2))
+    else:
+        sys.stdout.writelines(f"{line}\n" for line in transcript(timeline, position))
 
 
 def events_command(file: File, dialect: DialectName = None, profile: ProfileName = None) -> None:

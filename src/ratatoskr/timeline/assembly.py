@@ -54,6 +54,7 @@ class Assembler:
         self._timeline = timeline
         self._open_calls = open_calls
         self._ask: Ask | None = None
+        self._asked_in: Dialect | None = None
         self._reader: Reader = GENERIC.reader(None)
         self._undetected: list[tuple[int, Item]] | None = []
         self._passage: Passage | None = None
@@ -75,7 +76,8 @@ class Assembler:
             self._choose(forced, position)
         self._restate(position)
 
-    def asked(self, ask: Ask) -> None:
+    def asked(self, dialect: Dialect, ask: Ask) -> None:
+        self._asked_in = dialect
         self._ask = self._reader.ask = ask
 
     def responded(self, stream: Stream, position: int) -> None:
@@ -111,6 +113,8 @@ class Assembler:
         self._strays.clear()
         if stream.response is None and stream.request.method and close.how == "error" and not self.turn.events:
             self._refusal = Error(close.reason or "no response")
+        if self._asked_in and self._undetected and not any(item.data.strip() for _, item in self._undetected):
+            self._choose(self._asked_in, position)  # only empty events came, so the request is all there is to go by
         if not stream.failed:
             self._apply(self._reader.close(close.how in _CLEAN and not self._has_torn_end), position)
         self._restate(position)
@@ -247,6 +251,7 @@ class Assembler:
     def _extend_call(self, fact: facts.ToolStart | facts.ToolArguments | facts.ToolEnd, position: int) -> None:
         call = self._calls.get(fact.key) or self._start_call(fact.key, position, getattr(fact, "vendor", False))
         if isinstance(fact, facts.ToolStart):
+            call.freeform |= fact.freeform
             if fact.id:
                 call.id.set(position, fact.id)
                 self._open_calls.name(call, fact.id)
@@ -260,6 +265,7 @@ class Assembler:
 
     def _start_call(self, key: str, position: int, vendor: bool) -> ToolCall:
         call = self._calls[key] = ToolCall(self.turn.number, position, vendor)
+        self._timeline.calls.append((position, call))
         self.turn.parts.append(call)
         self._open_calls.add(call)
         self._passage = None

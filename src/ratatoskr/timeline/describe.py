@@ -1,7 +1,7 @@
 """Entries in a few words, the same on the screen and in print. The text is not yet sanitised."""
 
 from ratatoskr import units
-from ratatoskr.recording.records import Close, Gap, Request, Response
+from ratatoskr.recording.records import Close, Gap, Log, Note, Request, Response
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 
@@ -30,6 +30,19 @@ def describe_close(close: Close) -> str:
 
 def describe_gap(gap: Gap) -> str:
     return gap.reason if gap.stream is None else f"{gap.size:,} bytes of stream {gap.stream} are lost: {gap.reason}"
+
+
+def describe_record(record: Request | Response | Close | Note | Log | Gap) -> str:
+    match record:
+        case Request():
+            return describe_request(record)
+        case Response():
+            return describe_response(record)
+        case Close():
+            return describe_close(record)
+        case Gap():
+            return describe_gap(record)
+    return record.text
 
 
 def turn_summary(timeline: Timeline, turn: Turn, position: int) -> list[str]:

@@ -163,18 +163,20 @@ class Indexer:
 
     def _request_part(self, opened: _Open, data: bytes, more: bool, address: int) -> None:
         stream, assembler = opened.stream, opened.assembler
-        stream.add_request_part(address)
+        stream.add_request_part(len(data), address)
         if opened.request_body is None or assembler is None or len(assembler.turn.streams) > 1:
             return
         opened.request_body += data
         if more and len(opened.request_body) <= MAX_EVENT_BYTES:
             return
         body, opened.request_body = bytes(opened.request_body), None
-        if more or (ask := self.timeline.reading.ask(stream.request.url, body)) is None:
+        if more or (read := self.timeline.reading.ask(stream.request.url, body)) is None:
             return
+        dialect, ask = read
         position, asked = self.timeline.last, self._history.take(ask)
         assembler.turn.asked.append((position, asked))
-        assembler.asked(ask)
+        assembler.asked(dialect, ask)
+        self.timeline.offers_tools |= bool(ask.tools)
         for message in asked.new:
             if message.result and (call := self._calls.find(message.result)) and not call.result:
                 call.result.append((position, message.result))
@@ -224,6 +226,7 @@ class Indexer:
         stream.framing = stream.framing or opened.parser.framing
         kinds, ends = bytes([item.kind for item in found]), [item.end for item in found]
         timeline.kinds += kinds
+        timeline.has_ids = timeline.has_ids or any([item.id for item in found])  # noqa: C419 (a list is faster)
         timeline.starts.extend([item.start for item in found])
         timeline.ends.extend(ends)
         timeline.stream_numbers.extend(array("i", [stream.number]) * count)

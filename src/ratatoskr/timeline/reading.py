@@ -1,6 +1,7 @@
 """Which dialect reads a request or a reply."""
 
 from collections.abc import Callable, Iterator
+from itertools import chain
 from urllib.parse import urlsplit
 
 from ratatoskr import jsontext
@@ -24,14 +25,16 @@ class Reading:
             return None
         return next((dialect for dialect in self._candidates() if dialect.detects(name, value)), None)
 
-    def ask(self, url: str, body: bytes) -> Ask | None:
+    def ask(self, url: str, body: bytes) -> tuple[Dialect, Ask] | None:
+        """What a request asks, and the dialect that could read it."""
         value = jsontext.loads_or(body) if body else None
         if not isinstance(value, dict):
             return None
         path = url_path(url)
-        if self.forced and (ask := self.forced.read_request(path, value)):
-            return ask
-        return next(filter(None, (dialect.read_request(path, value) for dialect in self._candidates())), None)
+        for dialect in chain([self.forced] if self.forced else [], self._candidates()):
+            if ask := dialect.read_request(path, value):
+                return dialect, ask
+        return None
 
     def _candidates(self) -> Iterator[Dialect]:
         yield from DIALECTS.values()

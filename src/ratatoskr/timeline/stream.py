@@ -37,6 +37,7 @@ class Stream:
         "number",
         "position",
         "request",
+        "request_size",
         "response",
         "response_position",
         "size",
@@ -48,6 +49,7 @@ class Stream:
         self.number = request.stream
         self.position = position
         self.request = replace(request, body=b"")
+        self.request_size = 0
         self.response: Response | None = None
         self.response_position: int | None = None
         self.close: Close | None = None
@@ -82,7 +84,8 @@ class Stream:
     def close_at(self, position: int) -> Close | None:
         return self.close if self.close_position is not None and self.close_position <= position else None
 
-    def add_request_part(self, address: int) -> None:
+    def add_request_part(self, size: int, address: int) -> None:
+        self.request_size += size
         self._request_addresses.append(address)
 
     def add_chunk(self, chunk: Chunk, address: int) -> None:

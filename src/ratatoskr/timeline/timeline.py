@@ -38,8 +38,11 @@ class Timeline:
         self.ends = array("q")
         self.events = array("I")  # the position of each event, by its `n`
         self.has_times = False
+        self.has_ids = False
+        self.offers_tools = False
         self.streams: dict[int, Stream] = {}
         self.turns: list[Turn] = []
+        self.calls: Stamped[ToolCall] = Stamped()
         self.observed = Observations()
         self.notes: Stamped[Note | Gap] = Stamped()
         self.inventory: Stamped[list[Tool]] = Stamped()
@@ -90,7 +93,8 @@ class Timeline:
 
     def ask(self, stream: Stream) -> Ask | None:
         """Read a stream's request again from the file."""
-        return self.reading.ask(stream.request.url, stream.request_body())
+        read = self.reading.ask(stream.request.url, stream.request_body())
+        return read[1] if read else None
 
     def duration(self, call: ToolCall, position: int) -> int | None:
         """Microseconds from the last of a call's arguments to its result."""

@@ -29,12 +29,13 @@ class Passage:
 
 
 class ToolCall:
-    __slots__ = ("arguments", "ended", "id", "name", "position", "result", "turn", "vendor")
+    __slots__ = ("arguments", "ended", "freeform", "id", "name", "position", "result", "turn", "vendor")
 
     def __init__(self, turn: int, position: int, vendor: bool) -> None:
         self.turn = turn
         self.position = position
         self.vendor = vendor
+        self.freeform = False  # its arguments are plain text, not JSON
         self.id: Stamped[str] = Stamped()
         self.name: Stamped[str] = Stamped()
         self.arguments = GrowingText()

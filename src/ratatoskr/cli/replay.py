@@ -1,0 +1,126 @@
+"""`replay`: the dashboard."""
+
+import os
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ratatoskr.cli.options import At, DialectName, ProfileName, Raw
+from ratatoskr.errors import RatatoskrError
+
+if TYPE_CHECKING:
+    from ratatoskr.player.controls import Controls
+    from ratatoskr.recording.reader import Reader
+
+_PICKABLE = 50
+_FOLLOW_POLL_SECONDS = 0.1
+
+
+def replay_command(
+    file: Annotated[
+        str | None,
+        typer.Argument(metavar="FILE", help="A recording, `last`, `-` or another tool's file. Omit it to pick one."),
+    ] = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Stay at the end of a growing recording.")] = False,
+    at: At = None,
+    speed: Annotated[
+        float | None, typer.Option("--speed", metavar="X", min=0.01, max=1000, help="Start playing at this speed.")
+    ] = None,
+    raw: Raw = False,
+    dialect: DialectName = None,
+    profile: ProfileName = None,
+) -> None:
+    """Watch and scrub a recording in the dashboard. With no terminal, print what `show` prints.
+
+    \b
+    Examples:
+      ratatoskr replay
+      ratatoskr replay last --follow
+      ratatoskr replay chat.sse.zst --at turn:2
+      ratatoskr replay session.har
+    """
+    from ratatoskr.cli.loading import open_reader
+    from ratatoskr.timeline.places import parse_place
+
+    parse_place(at or "end")
+    if not has_terminal():
+        if file is None:
+            raise RatatoskrError("replay needs a FILE when there is no terminal to pick one in")
+        _print_instead(file, follow, at, dialect, profile)
+        return
+    if (file := file or _pick()) is None:
+        return
+    with open_reader(file) as reader:
+        _read_keys_from_terminal()
+        raise typer.Exit(
+            run_dashboard(reader, follow=follow, at=at, speed=speed, raw=raw, dialect=dialect, profile=profile)
+        )
+
+
+def has_terminal() -> bool:
+    """Under `web`, Textual's own driver stands in for one."""
+    return sys.stdout.isatty() or "web_driver" in os.environ.get("TEXTUAL_DRIVER", "")
+
+
+def run_dashboard(
+    reader: "Reader",
+    *,
+    controls: "Controls | None" = None,
+    follow: bool = False,
+    at: str | None = None,
+    speed: float | None = None,
+    raw: bool = False,
+    dialect: str | None = None,
+    profile: str | None = None,
+) -> int:
+    """Block until the dashboard is closed, and return an exit code."""
+    from ratatoskr.cli.loading import open_indexer
+    from ratatoskr.player.player import Player
+    from ratatoskr.ui.app import Dashboard
+    from ratatoskr.ui.scene import Scene
+
+    player = Player(open_indexer(reader, dialect, profile), live_clock=controls.now if controls else None)
+    player.begin(at, speed, follow=follow or controls is not None)
+    app = Dashboard(Scene(player, controls, raw=raw), dark=_prefers_dark())
+    app.run()
+    return app.exit_code
+
+
+def _prefers_dark() -> bool:
+    return os.environ.get("RATATOSKR_THEME", "").lower() != "light"
+
+
+def _read_keys_from_terminal() -> None:
+    """After `curl ... | ratatoskr replay -`, stdin is the spent pipe."""
+    if sys.stdout.isatty() and not os.isatty(0):
+        os.dup2(os.open(os.ttyname(sys.stdout.fileno()), os.O_RDWR), 0)
+
+
+def _print_instead(file: str, follow: bool, at: str | None, dialect: str | None, profile: str | None) -> None:
+    import time
+
+    from ratatoskr.cli.loading import index_all, open_indexer, open_reader, warn_of_losses
+    from ratatoskr.cli.show import print_conversation
+
+    with open_reader(file) as reader:
+        indexer = open_indexer(reader, dialect, profile)
+        index_all(indexer)
+        while follow and not indexer.finished:
+            time.sleep(_FOLLOW_POLL_SECONDS)
+            indexer.advance()
+        warn_of_losses(indexer.timeline)
+        print_conversation(indexer.timeline, at)
+
+
+def _pick() -> str | None:
+    from ratatoskr.cli.listing import summarise, table
+    from ratatoskr.recording import store
+    from ratatoskr.ui.app import Chooser
+
+    paths = store.known()[::-1][:_PICKABLE]
+    if not paths:
+        raise RatatoskrError(f"there are no recordings in {store.directory()} yet: try `ratatoskr demo`")
+    heading, *rows = table([summarise(path) for path in paths])
+    index = Chooser("Replay", heading, rows, dark=_prefers_dark()).run()
+    return None if index is None else str(paths[index])

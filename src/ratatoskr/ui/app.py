@@ -1,0 +1,169 @@
+"""The Textual apps: the loop that feeds the dashboard, and how they end."""
+
+import asyncio
+import gc
+import signal
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+from rich.text import Text
+from textual.app import App, SystemCommand
+from textual.binding import Binding
+from textual.screen import Screen
+
+from ratatoskr.crash import CRASHED, crash_report
+from ratatoskr.errors import RatatoskrError
+from ratatoskr.safetext import safe_line
+from ratatoskr.ui import keys, palette
+from ratatoskr.ui.dialogs import Picker
+from ratatoskr.ui.panes.transcript import SLOW_CLOCK_AFTER
+from ratatoskr.ui.scene import Scene
+from ratatoskr.ui.screen import DashboardScreen
+
+T = TypeVar("T")
+
+_FRAME = 1 / 30
+_FRAME_WHILE_LOADING = 0.25
+_YIELD = 0.001  # a real sleep: with none, keys wait behind the indexer
+_POLL_ACTIVE = 0.01
+_POLL_IDLE = 0.05
+_ACTIVE_FOR = 2.0
+
+
+class _Base(App[T]):
+    CSS_PATH = "styles.tcss"
+    TITLE = "Ratatoskr"
+
+    def __init__(self, *, dark: bool = True) -> None:
+        super().__init__()
+        for theme in map(palette.theme, (True, False)):
+            self.register_theme(theme)
+        self.theme = palette.DARK if dark else palette.LIGHT
+        self.animation_level = "none"
+
+    def _fatal_error(self) -> None:
+        """Textual would print every local variable, keys included."""
+        self._return_code = CRASHED
+        self._exit_renderables.append(Text(crash_report(self._exception or RuntimeError())))
+        self._close_messages_no_wait()
+
+
+class Dashboard(_Base[None]):
+    BINDINGS = [Binding("ctrl+c", "interrupt", priority=True)]
+
+    def __init__(self, scene: Scene, *, dark: bool = True) -> None:
+        super().__init__(dark=dark)
+        self.scene = scene
+        self._keys = keys.load_keymap()
+        self.dashboard = DashboardScreen(scene, self._keys)
+        self._woken = asyncio.Event()
+        self._cancelled_turns = -1  # how many turns there were at the last cancel
+
+    @property
+    def exit_code(self) -> int:
+        failed = any(deck.has_failed for deck in self.dashboard.arrangement.decks.values())
+        return self.return_code or (CRASHED if failed else 0)
+
+    def get_default_screen(self) -> Screen[None]:
+        return self.dashboard
+
+    def on_mount(self) -> None:
+        self.set_keymap({name: chosen for name, chosen in self._keys.items() if chosen != keys.KEYS[name].keys})
+        self.theme_changed_signal.subscribe(self, lambda theme: self.dashboard.paint())
+        if not self.is_headless:
+            for name in ("SIGTERM", "SIGHUP", "SIGINT"):
+                with suppress(NotImplementedError, AttributeError):  # Windows
+                    asyncio.get_running_loop().add_signal_handler(getattr(signal, name), self.exit)
+        self._feeder = asyncio.create_task(self._feed())
+
+    def on_unmount(self) -> None:
+        self._feeder.cancel()
+
+    def on_dashboard_screen_acted(self) -> None:
+        self._woken.set()
+
+    def action_interrupt(self) -> None:
+        controls, turns = self.scene.controls, len(self.scene.timeline.turns)
+        if not (controls and controls.can_send and controls.busy) or self._cancelled_turns == turns:
+            self.exit()
+            return
+        self._cancelled_turns = turns
+        controls.cancel()
+        self.notify("Cancelling. Ctrl-C again quits.", timeout=2)
+
+    def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
+        dashboard = self.dashboard
+        for name, key in keys.KEYS.items():
+            yield SystemCommand(
+                key.help, keys.shown(self._keys[name]).replace("[", "\\["), partial(dashboard.press, name)
+            )
+        for _, pane in dashboard.arrangement.panes:
+            if pane.title.isalnum():  # a channel's name comes from the recording, and this is markup
+                yield SystemCommand(f"Show {pane.title}", "pane", partial(self._show_pane, pane.title))
+
+    def _show_pane(self, title: str) -> None:
+        self.scene.show_pane(title)
+        self.dashboard.paint()
+
+    async def _feed(self) -> None:
+        try:
+            await self._advance_and_paint()
+        except RatatoskrError as error:
+            self.exit(return_code=2, message=Text(f"ratatoskr: {safe_line(str(error))}"))
+        except Exception as error:
+            self._handle_exception(error)
+
+    async def _advance_and_paint(self) -> None:
+        """Paints are coalesced, never data; and whatever came last is always painted."""
+        player, stale, shown = self.scene.player, True, self._outside_the_file()
+        painted = changed = -1.0
+        while True:
+            was_loading = player.loading
+            if player.advance():
+                stale, changed = True, time.monotonic()
+            if was_loading and not player.loading:
+                gc.freeze()  # the index lives for ever, and walking it would pause the screen
+            outside = self._outside_the_file()
+            stale |= outside != shown or self.scene.unfinished or player.mode == "playing"
+            now = time.monotonic()
+            if stale and now >= painted + (_FRAME_WHILE_LOADING if player.loading else _FRAME):
+                self.dashboard.paint()
+                stale, shown, painted = self.scene.unfinished, outside, time.monotonic()
+            if player.busy or self.scene.unfinished:
+                await asyncio.sleep(_YIELD)
+            elif stale or player.mode == "playing" or (player.live and now < changed + _ACTIVE_FOR):
+                await asyncio.sleep(_POLL_ACTIVE)
+            elif player.live or self.scene.controls:
+                await asyncio.sleep(_POLL_IDLE)
+            else:
+                await self._woken.wait()
+                self._woken.clear()
+
+    def _outside_the_file(self) -> object:
+        """What can change on screen with no new entry: the recorder's health, and the clock of a waiting turn."""
+        player, controls = self.scene.player, self.scene.controls
+        if controls and not controls.busy:
+            self._cancelled_turns = -1
+        turn, tick = player.turn, None
+        if player.live and player.mode == "following" and turn and turn.status_at(player.position) == "streaming":
+            now = player.now
+            quiet = now - self.scene.timeline.clock_at(turn.events[-1] if turn.events else turn.position)
+            tick = now // (1_000_000 if quiet >= SLOW_CLOCK_AFTER else 100_000)
+        return tick, controls and (controls.busy, controls.trouble)
+
+
+class Chooser(_Base[int]):
+    """Picks one row of a table, and exits with its index."""
+
+    BINDINGS = [Binding("ctrl+c", "quit", priority=True)]
+    ENABLE_COMMAND_PALETTE = False
+
+    def __init__(self, title: str, heading: str, rows: Sequence[str], *, dark: bool = True) -> None:
+        super().__init__(dark=dark)
+        self._picker = Picker(title, rows, heading=heading)
+
+    def on_mount(self) -> None:
+        self.push_screen(self._picker, self.exit)

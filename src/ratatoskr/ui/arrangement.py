@@ -1,0 +1,76 @@
+"""Which pane is in which deck, for the size of the screen, and which one the keys act on."""
+
+from collections.abc import Callable
+
+from textual.app import ComposeResult
+from textual.containers import Horizontal, Vertical
+
+from ratatoskr.ui.deck import Deck
+from ratatoskr.ui.panes.pane import Pane
+from ratatoskr.ui.panes.registry import Panes
+from ratatoskr.ui.scene import Scene
+
+_ROWS = (("top",), ("left", "right"), ("low-left", "low-right"))
+_SIDE_BY_SIDE_COLUMNS = 70
+_SEVERAL_COLUMNS = 132
+_SEVERAL_ROWS = 30
+_THIRD_ROW_ROWS = 40
+
+
+class Arrangement(Horizontal):
+    def __init__(self, scene: Scene, repaint: Callable[[], None]) -> None:
+        super().__init__()
+        self.panes = Panes(scene)
+        self.current: Pane = self.panes.transcript
+        self.zoomed = False
+        self.decks = {name: Deck(scene, repaint, self.choose, name) for row in (("main",), *_ROWS) for name in row}
+        self._rows = [Horizontal(*(self.decks[name] for name in row), id=f"row-{row[0]}") for row in _ROWS]
+        self._side = Vertical(*self._rows, id="side")
+        self._chosen: list[Pane] = []  # the latest last, so each deck keeps what was picked in it
+
+    def compose(self) -> ComposeResult:
+        yield self.decks["main"]
+        yield self._side
+
+    def choose(self, pane: Pane) -> None:
+        self.current = pane
+        self._chosen = [*(each for each in self._chosen if each is not pane), pane]
+
+    def choose_titled(self, title: str) -> None:
+        self.choose(next(pane for _, pane in self.panes if pane.title == title))
+
+    def choose_next(self, direction: int) -> None:
+        """In the order in which they stand on screen."""
+        order = [pane for deck in self.decks.values() for pane in deck.panes]
+        self.choose(order[(order.index(self.current) + direction) % len(order)])
+
+    @property
+    def current_deck(self) -> Deck:
+        return next(deck for deck in self.decks.values() if self.current in deck.panes)
+
+    def redraw(self, *, typing: bool) -> None:
+        placed = [(self._deck_for(home), pane) for home, pane in self.panes]
+        for name, deck in self.decks.items():
+            deck.panes = [pane for home, pane in placed if home == name]
+            picked = [pane for pane in self._chosen if pane in deck.panes]
+            deck.pane = picked[-1] if picked else deck.panes[0] if deck.panes else None
+            if self.current in deck.panes:
+                deck.pane = self.current
+            deck.is_current = deck.pane is self.current and not typing
+            deck.display = bool(deck.panes)
+        for row, names in zip(self._rows, _ROWS, strict=True):
+            row.display = any(self.decks[name].panes for name in names)
+        self._side.display = any(row.display for row in self._rows)
+        self.set_class(self.app.size.width >= _SEVERAL_COLUMNS, "-wide")
+        for deck in self.decks.values():
+            deck.redraw()
+
+    def _deck_for(self, home: str) -> str:
+        width, height = self.app.size
+        if self.zoomed or width < _SIDE_BY_SIDE_COLUMNS or home == "main":
+            return "main"
+        if height < _SEVERAL_ROWS or home == "top":
+            return "top"
+        if width < _SEVERAL_COLUMNS:
+            return "left"
+        return home if height >= _THIRD_ROW_ROWS else home.removeprefix("low-")

@@ -1,0 +1,192 @@
+"""The title above the panes, and the transport and key hints below them."""
+
+from bisect import bisect_right
+from collections.abc import Callable
+from functools import partial
+from pathlib import PurePath
+
+from textual import events
+from textual.strip import Strip
+
+from ratatoskr import units
+from ratatoskr.ui import keys
+from ratatoskr.ui.layout.lines import Run, label, width_of
+from ratatoskr.ui.painting import Buttons, Canvas, strip_of
+from ratatoskr.ui.palette import SEVERITY_SIGNS
+from ratatoskr.ui.scene import Scene
+
+_RANK = {"note": 0, "warning": 1, "error": 2}
+
+
+class Bar(Canvas):
+    """Its last row is buttons, which run the same actions as the keys."""
+
+    def __init__(self, scene: Scene, repaint: Callable[[], None], press: Callable[[str], None], id: str) -> None:
+        super().__init__(repaint, id)
+        self.scene = scene
+        self.player = scene.player
+        self.timeline = scene.timeline
+        self.press = press
+        self.row = Buttons()
+
+    def button(self, name: str, *runs: Run) -> None:
+        self.row.add(*runs, action=partial(self.press, name))
+
+    def clicked(self, x: int, y: int) -> None:
+        self.row.click(x)
+
+
+class TitleBar(Bar):
+    def draw(self, width: int, height: int, dark: bool) -> list[Strip]:
+        scene, reader, self.row = self.scene, self.timeline.reader, Buttons()
+        if trouble := scene.controls and scene.controls.trouble:
+            return [strip_of([label(f" NOT RECORDING: {trouble}")], width, "alarm", dark)]
+        flags = [
+            Run(f" {text} ", f"badge {role}")
+            for text, role, applies in (
+                ("scripted", "name", reader.header.origin == "synthetic"),
+                ("not exact", "warning", not reader.header.exact),
+                ("damaged", "error", reader.damaged),
+                ("recorder died", "error", reader.state == "died"),
+            )
+            if applies
+        ]
+        self.row.add(Run(" Ratatoskr ", "heading"))
+        if choice := scene.note("choice", scene.position):
+            self.button("choose", label(f" {choice.text} ", "bold", 30))
+        if scene.controls and (listening := scene.note("listening", self.timeline.last)):
+            self.row.add(label(f" {listening.text} ", "name", 60))
+        room = max(width - self.row.width - width_of(flags) - 1, 1)
+        self.row.add(label(f" {PurePath(reader.name).name}", "muted", room))
+        self.row.pad_to(width - width_of(flags))
+        return [strip_of([*self.row.runs, *flags], width, "bar", dark)]
+
+
+class Transport(Bar):
+    """A strip of the whole recording, by position, above the play controls."""
+
+    _scrubbing = False
+
+    def draw(self, width: int, height: int, dark: bool) -> list[Strip]:
+        strip = [Run(" "), *self._strip(max(width - 2, 1))]
+        return [strip_of(strip, width, "", dark), strip_of(self._controls(width), width, "bar", dark)]
+
+    def clicked(self, x: int, y: int) -> None:
+        if y:
+            super().clicked(x, y)
+            return
+        self._scrubbing = True
+        self.capture_mouse()
+        self._seek_to(x)
+
+    def on_mouse_move(self, event: events.MouseMove) -> None:
+        if self._scrubbing:
+            self._seek_to(event.x)
+            self.repaint()
+
+    def on_mouse_up(self) -> None:
+        self._scrubbing = False
+        self.release_mouse()
+
+    def _seek_to(self, x: int) -> None:
+        cells = max(self.size.width - 2, 2)
+        marked = [r.position for r in self.player.reports(self.timeline.last) if self._cell(r.position, cells) == x - 1]
+        self.player.seek(marked[0] if marked else round((x - 1) / (cells - 1) * self.timeline.last))
+
+    def _cell(self, position: int, cells: int) -> int:
+        return round(max(position, 0) / max(self.timeline.last, 1) * (cells - 1))
+
+    def _strip(self, cells: int) -> list[Run]:
+        timeline, cursor = self.timeline, self._cell(self.player.position, cells)
+        runs = [Run("━", "accent")] * cursor + [Run("─", "faint")] * (cells - cursor)
+        if len(timeline.turns) <= cells // 2:  # more would be a solid bar
+            for turn in timeline.turns[1:]:
+                cell = self._cell(turn.position, cells)
+                runs[cell] = Run("┿", "accent") if cell < cursor else Run("┼", "muted")
+        for report in sorted(self.player.reports(timeline.last), key=lambda report: _RANK[report.severity]):
+            if report.severity != "note" or report.code == "stall":
+                sign = "‖" if report.code == "stall" else SEVERITY_SIGNS[report.severity]
+                runs[self._cell(report.position, cells)] = Run(sign, f"bold {report.severity}")
+        runs[cursor] = Run("●", "bold")
+        return runs
+
+    def _controls(self, width: int) -> list[Run]:
+        player, timeline, self.row = self.player, self.timeline, Buttons()
+        is_moving = player.mode == "playing" or (player.mode == "following" and player.live)
+        for name, sign in (("start", " |◂ "), ("step-back", "◂ ")):
+            self.button(name, Run(sign, "muted"))
+        self.button("play", Run(" pause " if is_moving else " play  ", "bold accent"))
+        for name, sign in (("step", " ▸"), ("end", " ▸| ")):
+            self.button(name, Run(sign, "muted"))
+        self.button("slower", Run(" −", "muted"))
+        self.row.add(Run(f"{player.speed:g}×"))
+        self.button("faster", Run("+  ", "muted"))
+        state = self._state()
+        places = []
+        if timeline.events:
+            n = bisect_right(timeline.events, player.position) - 1
+            places.append(("event ", f"{n}" if n >= 0 else "–", f"/{len(timeline.events) - 1}"))
+        if timeline.has_times:
+            now, end = (t / 1e6 for t in (timeline.clock_at(player.position), timeline.clock_at(timeline.last)))
+            now = min(player.now / 1e6, end) if player.mode != "following" else now
+            places.append(("", f"{now:.2f}", f"/{end:.2f} s"))
+        if (turn := player.turn) and len(timeline.turns) > 1:
+            places.append(("turn ", str(turn.number), f"/{len(timeline.turns) - 1}"))
+        for before, here, after in places:
+            runs = [Run(before, "muted"), Run(here, "bold"), Run(f"{after}  ", "muted")]
+            if self.row.width + width_of([*runs, *state]) - 1 <= width:
+                self.button("go-to", *runs)
+        self.row.pad_to(width - width_of(state))
+        self.button("end", *state)
+        return self.row.runs
+
+    def _state(self) -> list[Run]:
+        player = self.player
+        if player.loading:
+            return [Run(f" indexing {self.timeline.reader.progress:.0%} ", "badge name")]
+        if not player.live:
+            return [Run("playing " if player.mode == "playing" else "paused ", "muted")]
+        if player.mode == "following":
+            return [Run(" ● LIVE ", "badge good")]
+        return [Run(f" {player.arrived:,} new ▸| " if player.arrived else " live ▸| ", "badge warning")]
+
+
+class Hints(Bar):
+    """The keys worth knowing just now, or what the last one did."""
+
+    keymap: dict[str, str]
+    typing = False
+
+    def draw(self, width: int, height: int, dark: bool) -> list[Strip]:
+        player, controls, self.row = self.player, self.scene.controls, Buttons()
+        if player.search and player.search.running:
+            self.row.add(label(f" searching for {player.search.query}: {player.search.progress:.0%}", "accent"))
+            hints = [("leave", "stop")]
+        elif player.message:
+            return [strip_of([label(f" {player.message}", "warning")], width, "", dark)]
+        elif self.typing:
+            self._fixed("enter", "send")
+            self._fixed("^j", "new line")
+            self._fixed("^c", "cancel" if controls and controls.busy else "quit")
+            hints = [("leave", "scrub and look around")]
+        else:
+            hints = [("help", "help"), ("quit", "quit")]
+            hints += [("prompt", "type"), ("choose", "pick")] if controls and controls.can_send else []
+            if count := sum(report.severity != "note" for report in player.reports(self.timeline.last)):
+                hints.append(("finding", units.counted(count, "finding")))
+            hints += [("next-pane", "pane"), ("play", "play"), ("search", "search"), ("filter", "filter")]
+            hints += [
+                ("zoom", "zoom"),
+                ("go-to", "go to"),
+                ("markdown", "raw"),
+                ("thinking", "thinking"),
+                ("copy", "copy"),
+            ]
+        for name, words in hints:
+            runs = [label(f" {keys.shown(self.keymap[name])}", "bold accent"), Run(f" {words} ", "muted")]
+            if self.row.width + width_of(runs) <= width:
+                self.button(name, *runs)
+        return [strip_of(self.row.runs, width, "", dark)]
+
+    def _fixed(self, key: str, words: str) -> None:
+        self.row.add(Run(f" {key}", "bold accent"), Run(f" {words} ", "muted"))

@@ -1,0 +1,126 @@
+"""A row of tabs and the pane that is chosen among them."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+
+from textual import events
+from textual.strip import Strip
+
+from ratatoskr.crash import crash_site
+from ratatoskr.errors import RatatoskrError
+from ratatoskr.safetext import safe
+from ratatoskr.ui.layout.lines import Line, Run, paragraph, width_of
+from ratatoskr.ui.painting import Buttons, Canvas, marked, strip_of
+from ratatoskr.ui.panes.pane import Pane
+from ratatoskr.ui.scene import Scene
+
+_WHEEL_LINES = 3
+_MARGINS = 3  # a space on each side, and the scrollbar
+
+
+class Deck(Canvas):
+    def __init__(self, scene: Scene, repaint: Callable[[], None], choose: Callable[[Pane], None], id: str) -> None:
+        super().__init__(repaint, id)
+        self.panes: list[Pane] = []
+        self.pane: Pane | None = None
+        self.is_current = False  # whether keys act on it
+        self.has_failed = False
+        self._scene = scene
+        self._choose = choose
+        self._tabs = Buttons()
+        self._lines: list[Line] = []
+        self._dragging = False
+
+    def draw(self, width: int, height: int, dark: bool) -> list[Strip]:
+        if self.pane is None:
+            return []
+        scene, inner = self._scene, max(width - _MARGINS, 1)
+        try:
+            self._lines = self.pane.lines(inner, height - 1)
+            thumb = self.pane.viewport.thumb
+        except Exception as error:  # one pane's fault must not take the rest, or the capture, with it
+            self.has_failed |= not isinstance(error, RatatoskrError)
+            why = str(error) if isinstance(error, RatatoskrError) else f"This pane failed: {crash_site(error)}."
+            self._lines, thumb = paragraph(why, inner, "error"), None
+        is_paused = scene.player.mode == "paused"
+        spans = {text: (start, end) for _, text, start, end in scene.added_by(scene.position)} if is_paused else {}
+        query = re.compile(re.escape(safe(scene.query)), re.IGNORECASE) if scene.query else None
+        strips = [strip_of(self._tab_row(width).runs, width, "", dark)]
+        space, rows = strip_of((), 1, "", dark), height - 1
+        for y in range(rows):
+            line = self._lines[y] if y < len(self._lines) else Line()
+            text = strip_of(marked(line, spans, query), inner + 1, line.fill, dark)
+            strips.append(Strip.join([space, text, strip_of([_scrollbar(y, rows, thumb)], 1, "", dark)]))
+        return strips
+
+    def _tab_row(self, width: int) -> Buttons:
+        """As many tabs as fit around the chosen one."""
+        assert self.pane
+        chosen = "bold accent" if self.is_current else "bold"
+        tabs = [
+            [Run(f" {pane.title}", chosen if pane is self.pane else "muted"), *pane.badge(), Run(" ")]
+            for pane in self.panes
+        ]
+        first, last = 0, len(tabs)
+        index = self.panes.index(self.pane)
+        while last - first > 1 and sum(map(width_of, tabs[first:last])) + 4 > width:
+            first, last = (first, last - 1) if last - 1 - index > index - first else (first + 1, last)
+        row, rule = Buttons(), "accent" if self.is_current else "faint"
+        line = "━" if self.is_current else "─"
+        row.add(Run("‹" if first else line, "muted" if first else rule), action=self._chooser(first - 1))
+        for at in range(first, last):
+            row.add(*tabs[at], action=self._chooser(at))
+        if last < len(tabs):
+            row.add(Run("› ", "muted"), action=self._chooser(last))
+        row.add(Run(line * (width - row.width - 1), rule))
+        self._tabs = row
+        return row
+
+    def _chooser(self, index: int) -> Callable[[], None] | None:
+        return partial(self._choose, self.panes[index]) if index >= 0 else None
+
+    def clicked(self, x: int, y: int) -> None:
+        if self.pane is None:
+            return
+        self._choose(self.pane)
+        if y == 0:
+            self._tabs.click(x)
+        elif x == self.size.width - 1:
+            self._dragging = True
+            self.capture_mouse()
+            self._drag_to(y)
+        elif y <= len(self._lines):
+            self.pane.click(self._lines[y - 1], x - 1)
+
+    def on_mouse_move(self, event: events.MouseMove) -> None:
+        if self._dragging:
+            self._drag_to(event.y)
+            self.redraw()
+
+    def on_mouse_up(self) -> None:
+        self._dragging = False
+        self.release_mouse()
+
+    def on_mouse_scroll_down(self) -> None:
+        self._wheel(_WHEEL_LINES)
+
+    def on_mouse_scroll_up(self) -> None:
+        self._wheel(-_WHEEL_LINES)
+
+    def _wheel(self, count: int) -> None:
+        if self.pane:
+            self.pane.viewport.scroll(count)
+            self.redraw()
+
+    def _drag_to(self, y: int) -> None:
+        if self.pane:
+            self.pane.viewport.scroll_to((y - 1) / max(self.size.height - 2, 1))
+
+
+def _scrollbar(y: int, rows: int, thumb: tuple[float, float] | None) -> Run:
+    if thumb is None:
+        return Run(" ")
+    size = max(round((thumb[1] - thumb[0]) * rows), 1)
+    top = rows - size if thumb[1] >= 1 else min(int(thumb[0] * rows), rows - size)
+    return Run("┃", "muted") if top <= y < top + size else Run("│", "faint")

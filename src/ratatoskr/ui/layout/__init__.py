@@ -1,0 +1,1 @@
+"""Text to screen lines, a piece at a time, keeping where each character came from."""

@@ -1,0 +1,130 @@
+"""Markdown, a line at a time, as chat clients show it: a newline breaks the line, and HTML stays text."""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from ratatoskr.ui.layout.lines import DECORATION, Line, Run, runs_of, width_of, wrap
+
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+
+_HAS_MARKUP = re.compile(r"[*_`\[\\&~<]")
+_BLOCK = re.compile(
+    r"(?P<quote>(?: {0,3}> ?){0,8})(?:(?P<heading> {0,3}#{1,6} +)|(?P<indent> {0,24})(?P<marker>[-*+] |\d{1,9}[.)] )?)"
+)
+_RULE = re.compile(r" {0,3}([-*_])(?: *\1){2,} *")
+_TABLE_RULE = re.compile(r"[ |:]*-[ |:-]*")
+_CELL = re.compile(r"\|((?:[^|\\]|\\.)*)")
+_EMPHASIS = {"strong": "bold", "em": "italic", "s": "strike", "link": "link"}
+_NARROWEST_COLUMN = 4
+
+
+class Margin(Struct, frozen=True):
+    """What stands before a line's first row and before its later rows."""
+
+    first: tuple[Run, ...] = ()
+    rest: tuple[Run, ...] = ()
+    role: str = ""
+
+
+@cache
+def _parser() -> "MarkdownIt":
+    from markdown_it import MarkdownIt
+
+    return MarkdownIt("commonmark", {"html": False}).enable("strikethrough")
+
+
+def inline(text: str, offset: int, role: str = "") -> list[Run]:
+    if not _HAS_MARKUP.search(text):
+        return runs_of(text, role, offset)
+    runs: list[Run] = []
+    roles, links, at = [role], [], 0
+    for token in _parser().parseInline(text)[0].children or ():
+        name = token.type.rpartition("_")[0]
+        if token.nesting > 0:
+            roles.append(f"{roles[-1]} {_EMPHASIS.get(name, '')}")
+            links += [str(token.attrs["href"])] if name == "link" else []
+        elif token.nesting < 0:
+            roles.pop()
+            if name == "link" and (address := links.pop()) != (runs[-1].text if runs else ""):
+                runs += runs_of(f" ({address})", "muted")
+        elif token.type == "image":
+            runs += runs_of(f"[image: {token.content}] ({token.attrs['src']})", "muted")
+        elif content := token.content or ("\r" if token.type.endswith("break") else ""):
+            found = text.find(content, at)  # absent when it held an escape or an entity
+            start = found if found >= 0 else at
+            runs += runs_of(content, f"{roles[-1]} code" if token.type == "code_inline" else roles[-1], offset + start)
+            at = min(start + len(content), len(text))
+    return runs
+
+
+def margin_of(line: str, offset: int) -> tuple[Margin, int]:
+    """A line's margin, and how many of its characters that stands for."""
+    match = _BLOCK.match(line)
+    assert match  # every part is optional
+    quote = (Run("▎ " * match["quote"].count(">"), "muted"),) if match["quote"] else ()
+    if match["heading"]:
+        return Margin(quote, quote, "heading"), match.end()
+    marker = match["marker"] or ""
+    shown = Run(match["indent"] + ("• " if len(marker) == 2 else marker), "accent", offset + match.start("indent"))
+    return Margin((*quote, shown), (*quote, Run(" " * len(shown.text))), "italic" if quote else ""), match.end()
+
+
+def prose_line(line: str, offset: int, width: int, margin: Margin | None = None) -> list[Line]:
+    """`margin` is given where the line began in an earlier piece."""
+    if margin:
+        return wrap(inline(line, offset, margin.role), width, margin.rest, margin.rest)
+    if _RULE.fullmatch(line):
+        return [Line([Run("─" * width, "faint")])]
+    margin, taken = margin_of(line, offset)
+    return wrap(inline(line[taken:], offset + taken, margin.role), width, margin.first, margin.rest)
+
+
+def is_table_row(line: str) -> bool:
+    return line.lstrip(" ").startswith("|") and line.count("|") > 1
+
+
+def table(rows: Sequence[tuple[str, int]], width: int) -> list[Line]:
+    """`rows` are source lines with their offsets."""
+    is_rule = [bool(_TABLE_RULE.fullmatch(text)) for text, _ in rows]
+    grid = [
+        [] if is_rule[index] else _cells(text, offset, "bold" if is_rule[index + 1 : index + 2] == [True] else "")
+        for index, (text, offset) in enumerate(rows)
+    ]
+    count = max(map(len, grid))
+    widths = [max(width_of(row[column]) for row in grid if column < len(row)) or 1 for column in range(count)]
+    room = width - 3 * (count - 1)
+    if not count or room < count * _NARROWEST_COLUMN:
+        return [line for text, offset in rows for line in wrap(runs_of(text, "", offset), width)]
+    while (excess := sum(widths) - room) > 0:
+        widest = widths.index(max(widths))
+        widths[widest] -= max(min(excess, widths[widest] // 8), 1)
+    lines = []
+    for row, rule in zip(grid, is_rule, strict=True):
+        lines += [Line([Run("─┼─".join("─" * each for each in widths), "faint")])] if rule else _row(row, widths)
+    return lines
+
+
+def _cells(text: str, offset: int, role: str) -> list[list[Run]]:
+    cells = [
+        inline(match[1].strip(), offset + match.end() - len(match[1].lstrip()), role)
+        for match in _CELL.finditer(text.rstrip())
+    ]
+    return cells if cells[-1] else cells[:-1]
+
+
+def _row(cells: list[list[Run]], widths: list[int]) -> list[Line]:
+    columns = [wrap(cells[index] if index < len(cells) else [], each) for index, each in enumerate(widths)]
+    lines = []
+    for depth in range(max(map(len, columns))):
+        runs: list[Run] = []
+        for column, each in zip(columns, widths, strict=True):
+            shown = column[depth].runs if depth < len(column) else ()
+            # A row may end in the space that it broke at, one past its width.
+            runs += [*shown, Run(" " * (each + 1 - width_of(shown)), "", DECORATION), Run("│ ", "faint")]
+        lines.append(Line(runs[:-2]))
+    return lines

@@ -1,0 +1,58 @@
+"""Any JSON, laid out for reading rather than for copying."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from ratatoskr import jsontext
+from ratatoskr.jsontext import Json
+from ratatoskr.ui.layout.lines import Line, Run, label, wrap
+
+_MOST_LINES = 2000
+_LONGEST_VALUE = 1000
+
+
+def _scalar(value: Json) -> Run:
+    is_number = not isinstance(value, str | dict | list)
+    return label(jsontext.display(value), "number" if is_number else "", _LONGEST_VALUE)
+
+
+def one_line(value: Json) -> list[Run]:
+    if not isinstance(value, dict) or not value:
+        return [_scalar(value)]
+    return [run for key, inner in value.items() for run in (label(f"{key}=", "muted", 80), _scalar(inner), Run(" "))][
+        :-1
+    ]
+
+
+def tree(value: Json, width: int) -> list[Line]:
+    lines = list(islice(_lines(value, width, ""), _MOST_LINES + 1))
+    if len(lines) > _MOST_LINES:
+        lines[-1] = Line([Run("… the Event pane has the rest", "muted")])
+    return lines
+
+
+def _is_flat(value: Json) -> bool:
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return not any(isinstance(each, dict | list) for each in inner)
+
+
+def _lines(value: Json, width: int, indent: str) -> Iterator[Line]:
+    deeper = indent + "  " if len(indent) < width // 2 else indent
+    if isinstance(value, dict) and value:
+        for key, inner in value.items():
+            if isinstance(inner, dict | list) and inner and (isinstance(inner, dict) or not _is_flat(inner)):
+                yield Line([label(f"{indent}{key}", "name", width)])
+                yield from _lines(inner, width, deeper)
+            else:
+                yield from wrap([label(f"{key} ", "name", 80), _scalar(inner)], width, [Run(indent)], [Run(indent)])
+    elif isinstance(value, list) and value:
+        for inner in value:
+            if _is_flat(inner):
+                yield from wrap(one_line(inner), width, [Run(f"{indent}• ", "muted")])
+            else:
+                first, *rest = islice(_lines(inner, width, indent + "  "), _MOST_LINES)
+                text = first.runs[0].text[len(indent) + 2 :]
+                yield Line([Run(f"{indent}• ", "muted"), Run(text, first.runs[0].role), *first.runs[1:]])
+                yield from rest
+    else:
+        yield from wrap([_scalar(value)], width, [Run(indent)])

@@ -1,0 +1,184 @@
+"""Side channels. They show whatever JSON they are given, so a wrong guess in a profile loses no data."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+
+from ratatoskr import jsontext
+from ratatoskr.dialects.base import error_message
+from ratatoskr.jsontext import Json
+from ratatoskr.recording.records import Close, Log, Note
+from ratatoskr.timeline.describe import describe_close, describe_response
+from ratatoskr.timeline.entries import Entry, Kind
+from ratatoskr.timeline.timeline import LOG_CHANNEL
+from ratatoskr.ui.layout.document import Block, Document, block_of
+from ratatoskr.ui.layout.lines import Line, Run, fitted, label, paragraph, wrap
+from ratatoskr.ui.layout.plots import sparkline
+from ratatoskr.ui.layout.tree import one_line, tree
+from ratatoskr.ui.panes.pane import BLANK, Pane, clipped, empty, pointing_at, section
+from ratatoskr.ui.scene import Scene
+
+_LOOK_BACK = 64
+_ROW_BYTES = 4096
+_SNAPSHOT_BYTES = 1024 * 1024
+_MOST_PLOTS = 8
+_NOT_A_MEASURE = {"id", "seq", "index", "turn", "t", "ts", "time", "timestamp", "at", "created", "created_at"}
+
+
+class Channel(Pane):
+    """A polled channel shows its latest reply, and a streamed one a row for each event."""
+
+    def __init__(self, scene: Scene, channel: str, title: str) -> None:
+        super().__init__(scene)
+        self.channel, self.title = channel, title
+
+    def available(self) -> bool:
+        return self.channel in self.timeline.channels
+
+    def badge(self) -> list[Run]:
+        return [Run(" !", "error")] if self.trouble(self.channel) else []
+
+    def heading(self, width: int) -> list[Line]:
+        trouble = self.trouble(self.channel)
+        return paragraph(trouble[:300], width, "error", [Run("✖ ", "error")]) if trouble else []
+
+    def subject(self) -> object:
+        return self._streams(self.channel)
+
+    def show_subject(self, document: Document, height: int) -> None:
+        self.viewport.tail = self._streams(self.channel)
+        self.viewport.reset()
+
+    def document(self, width: int) -> Document:
+        blocks = self.content(self.channel, width)
+        return Document.of(*blocks) if blocks else empty("Nothing has come so far.", width)
+
+    def positions(self, channel: str) -> tuple[Sequence[int], int]:
+        """The channel's entries, and how many had come at the cursor."""
+        positions = self.timeline.channels.get(channel, ())
+        return positions, bisect_right(positions, self.player.position)
+
+    def recent(self, channel: str, kind: Kind) -> list[int]:
+        """The latest good entries of a kind, oldest first."""
+        positions, count = self.positions(channel)
+        return [
+            position
+            for position in positions[max(count - _LOOK_BACK, 0) : count]
+            if self.timeline.kinds[position] == kind
+            and (stream := self.timeline.stream_at(position))
+            and not stream.failed
+        ]
+
+    def value_at(self, position: int) -> Json:
+        def read() -> Json:
+            item = self.timeline.entry(position, _SNAPSHOT_BYTES).item
+            assert item
+            return jsontext.loads_or(item.data, item.text)
+
+        return self.scene.remembered(
+            ("value", position), read, self.timeline.ends[position] - self.timeline.starts[position]
+        )
+
+    def trouble(self, channel: str) -> str:
+        """Why the channel is failing, unless something good has come since."""
+        positions, count = self.positions(channel)
+        if not count or self.timeline.kinds[positions[count - 1]] in (Kind.EVENT, Kind.LOG):
+            return ""
+        return self._problem(self.timeline.entry(positions[count - 1], _ROW_BYTES))
+
+    def content(self, channel: str, width: int) -> list[Block]:
+        positions, count = self.positions(channel)
+        if self._streams(channel):
+            return [Block(count, lambda index: self._row(positions[index], width))]
+        if not (replies := self.recent(channel, Kind.DOCUMENT)):
+            return []
+        at = replies[-1]
+        lines = self.scene.remembered(("tree", at, width), lambda: pointing_at(at, tree(self.value_at(at), width)))
+        return [block_of(lines)]
+
+    def _streams(self, channel: str) -> bool:
+        return channel == LOG_CHANNEL or bool(self.recent(channel, Kind.EVENT))
+
+    def _problem(self, entry: Entry) -> str:
+        stream, record = self.timeline.stream_at(entry.position), entry.record
+        if isinstance(record, Note):
+            return record.text if record.level != "info" else ""
+        if stream and stream.response and stream.failed:
+            body = stream.body(0, _ROW_BYTES)
+            words = error_message(jsontext.loads_or(body, body.decode("utf-8", "replace"))).strip()
+            return f"{describe_response(stream.response)}: {words}".removesuffix(": ")
+        return describe_close(record) if isinstance(record, Close) else ""
+
+    def _row(self, position: int, width: int) -> list[Line]:
+        entry = self.timeline.entry(position, _ROW_BYTES)
+        time = [] if entry.t is None else [Run(f"{entry.t / 1e6:7.3f} ", "muted")]
+        if isinstance(entry.record, Log):
+            return pointing_at(position, paragraph(clipped(entry.record.text), width, "", time))
+        if problem := self._problem(entry):
+            runs = [label(problem, "error", 500)] if entry.item is None else []
+        elif entry.item:
+            name = [label(f"{entry.item.name} ", "name", 60)] if entry.item.name else []
+            runs = [*name, *one_line(jsontext.loads_or(entry.item.data, entry.item.text))]
+        else:
+            runs = [label(getattr(entry.record, "text", ""), "muted", 500)]
+        return pointing_at(position, wrap(runs, width, time)) if runs else []
+
+
+class Persona(Channel):
+    def __init__(self, scene: Scene) -> None:
+        super().__init__(scene, "persona", "Persona")
+
+    def available(self) -> bool:
+        return super().available() or "affect" in self.timeline.channels
+
+    def badge(self) -> list[Run]:
+        return super().badge() or ([Run(" !", "error")] if self.trouble("affect") else [])
+
+    def subject(self) -> object:
+        return None
+
+    def heading(self, width: int) -> list[Line]:
+        return [Line([Run("▲ may hold personal data", "warning")]), *super().heading(width)]
+
+    def document(self, width: int) -> Document:
+        blocks = self.content("persona", width)
+        if "affect" in self.timeline.channels:
+            samples = self._samples()
+            trouble = self.trouble("affect")
+            plots = list(_plots(samples, width))
+            blocks = [block_of(plots), *[BLANK] * bool(plots), *blocks, BLANK, section("Affect log")]
+            blocks += [block_of(paragraph(trouble[:300], width, "error", [Run("✖ ", "error")]))] if trouble else []
+            blocks += self.content("affect", width)
+        return Document.of(*blocks) if blocks else empty("Nothing has come so far.", width)
+
+    def _samples(self) -> list[Json]:
+        """The log's entries: its events, the list in its latest reply, or else one for each reply."""
+        if events := self.recent("affect", Kind.EVENT):
+            return [self.value_at(position) for position in events]
+        replies = self.recent("affect", Kind.DOCUMENT)
+        latest = self.value_at(replies[-1]) if replies else []
+        lists = [each for each in (latest, *jsontext.as_object(latest).values()) if isinstance(each, list)]
+        return max(lists, key=len)[-_LOOK_BACK:] if lists else [self.value_at(position) for position in replies]
+
+
+def _numbers(value: Json, name: str = "") -> Iterator[tuple[str, float]]:
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _numbers(inner, key)
+    elif type(value) in (int, float) and name.lower() not in _NOT_A_MEASURE and abs(value) < 1e9:
+        yield name, float(value)
+
+
+def _plots(samples: list[Json], width: int) -> Iterator[Line]:
+    series: dict[str, list[float]] = {}
+    for sample in samples:
+        for name, number in _numbers(sample):
+            series.setdefault(name, []).append(number)
+    shown = list(series.items())[:_MOST_PLOTS]
+    column = min(max((len(name) for name, _ in shown), default=0), width // 3)
+    for name, values in shown:
+        room = max(width - column - 9, 1)
+        stretch = min(max(room // len(values), 1), 3)
+        low, high = min(0.0, math.floor(min(values))), max(1.0, *values)
+        bars = sparkline([value for value in values for _ in range(stretch)][-room:], low, high)
+        yield Line([Run(fitted(name, column + 1), "muted"), Run(f"{values[-1]:6.3g} "), Run(bars, "accent")])

@@ -1,0 +1,112 @@
+"""The entry at the cursor in full: its JSON, its exact bytes, and where chunks split it."""
+
+import re
+from collections.abc import Iterator
+
+from ratatoskr import units
+from ratatoskr.safetext import safe
+from ratatoskr.timeline.describe import describe_record
+from ratatoskr.timeline.entries import Entry, Kind
+from ratatoskr.timeline.stream import Stream
+from ratatoskr.ui.layout.document import Block, Document, block_of
+from ratatoskr.ui.layout.lines import Line, Run, label, wrap
+from ratatoskr.ui.panes.findings import report_lines
+from ratatoskr.ui.panes.pane import BLANK, Pane, empty, pairs, section
+from ratatoskr.ui.panes.wire import entry_text, name_of
+
+_PIECE_BYTES = 2048
+_SHOWN_AT_ONCE = 1024 * 1024
+_MOST_SPLITS = 12
+# Line ends, and what would otherwise be invisible or is not UTF-8.
+_SPECIAL = re.compile("(\r\n|[\x00-\x1f\x7f-\xa0\xad\u200b-\u200f\u2028-\u202e\u2060-\u2069\ufeff\udc80-\udcff])")
+_ESCAPES = {"\r": "\\r", "\n": "\\n", "\r\n": "\\r\\n", "\t": "\\t"}
+
+
+class EventDetail(Pane):
+    title = "Event"
+
+    def subject(self) -> object:
+        return self.player.position
+
+    def copy(self) -> str:
+        return entry_text(self.timeline, self.player.position)
+
+    def document(self, width: int) -> Document:
+        position = self.player.position
+        if position < 0:
+            return empty("Nothing has been recorded yet.", width)
+        entry = self.timeline.entry(position, _PIECE_BYTES)
+        if entry.item and entry.item.end - entry.item.start > _PIECE_BYTES:
+            entry = self.scene.remembered(
+                ("entry", position), lambda: self.timeline.entry(position), entry.item.end - entry.item.start
+            )
+        return Document.of(*self._blocks(entry, width))
+
+    def _blocks(self, entry: Entry, width: int) -> Iterator[Block]:
+        item, stream = entry.item, self.timeline.stream_at(entry.position)
+        name, role = name_of(entry)
+        facts = [
+            entry.n is not None and f"event {entry.n}",
+            item and item.id is not None and f"id {item.id[:200]}",
+            item and item.retry is not None and f"retry {item.retry}",
+            entry.stream is not None and f"stream {entry.stream}",
+            entry.t is not None and f"{entry.t / 1e6:.6f} s",
+            item and units.size(item.end - item.start),
+        ]
+        yield block_of(
+            wrap([label(name, f"bold {role}", 200), label("".join(f" · {x}" for x in facts if x), "muted")], width)
+        )
+        for report in self.player.reports(self.timeline.last):
+            if report.position == entry.position:
+                yield block_of(report_lines(report, width, in_full=False))
+        if entry.record:
+            yield self.scene.text_block(describe_record(entry.record), width)
+            yield block_of(pairs(getattr(entry.record, "headers", ()), width))
+            if (data := getattr(entry.record, "data", None)) is not None:
+                yield self.value_block(data, width)
+        if item and stream:
+            if item.data:
+                yield self.bytes_block(entry.position, item.data, width)
+            yield BLANK
+            yield from self._exact(entry, stream, item.start, item.end, width)
+
+    def _exact(self, entry: Entry, stream: Stream, start: int, end: int, width: int) -> Iterator[Block]:
+        if entry.kind != Kind.OVERSIZE and stream.body(end - 1, end + 1) == b"\r\n":
+            end += 1
+        yield section("Bytes", Run(f"{start:,} to {end:,} of the body", "muted"))
+        count = -(-(end - start) // _PIECE_BYTES)
+        yield Block(count, lambda piece: _visible(stream, start + piece * _PIECE_BYTES, start, end, width))
+        splits = stream.splits(start, min(end, start + _SHOWN_AT_ONCE))
+        yield BLANK
+        if stream.first_byte_t is None and not splits:
+            yield section("Chunks", Run("not recorded", "muted"))
+            return
+        more = " or more" if end - start > _SHOWN_AT_ONCE else ""
+        yield section("Chunks", Run(f"{len(splits) + 1}{more}, split at ┃" if splits else "in one piece", "muted"))
+        rows = [(f"byte {at - start:,}", "" if t is None else f"{t / 1e6:.6f} s") for at, t in splits[:_MOST_SPLITS]]
+        yield block_of(pairs(rows, width))
+
+
+def _visible(stream: Stream, at: int, start: int, end: int, width: int) -> list[Line]:
+    """One piece of an entry's bytes. A character that a chunk splits shows as the bytes on each side."""
+    first, stop = _character_start(stream, at, start, end), _character_start(stream, at + _PIECE_BYTES, start, end)
+    data = stream.body(first, stop)
+    splits = [split - first for split, _ in stream.splits(max(first - 1, start), stop)]
+    rows: list[list[Run]] = [[]]
+    for index, (left, right) in enumerate(zip([0, *splits], [*splits, len(data)], strict=True)):
+        rows[-1] += [Run("┃", "bold error")] if index else []
+        for position, part in enumerate(_SPECIAL.split(data[left:right].decode("utf-8", "surrogateescape"))):
+            if position % 2 == 0:
+                rows[-1].append(Run(safe(part)))
+                continue
+            escaped = "".join(f"\\x{byte:02x}" for byte in part.encode("utf-8", "surrogateescape"))
+            rows[-1].append(Run(_ESCAPES.get(part, escaped), "accent"))
+            rows += [[]] if part[-1] in "\r\n" else []
+    return [line for row in rows if any(run.text for run in row) for line in wrap(row, width, at_words=False)]
+
+
+def _character_start(stream: Stream, at: int, start: int, end: int) -> int:
+    if at <= start or at >= end:
+        return min(at, end)
+    following = stream.body(at, min(at + 3, end))
+    return at + next((index for index, byte in enumerate(following) if byte & 0xC0 != 0x80), len(following))

@@ -1,0 +1,59 @@
+"""What is wrong with the stream, as far as was known at the cursor."""
+
+from ratatoskr.analysis.check import Report
+from ratatoskr.ui.layout.document import Block, Document
+from ratatoskr.ui.layout.lines import Line, Run, label, paragraph, wrap
+from ratatoskr.ui.palette import SEVERITY_SIGNS
+from ratatoskr.ui.panes.pane import Pane, clipped, empty, pointing_at
+
+
+def report_lines(report: Report, width: int, *, in_full: bool = True) -> list[Line]:
+    severity = report.severity
+    lines = wrap([label(report.title, f"bold {severity}")], width, [Run(f"{SEVERITY_SIGNS[severity]} ", severity)])
+    where = [
+        report.code,
+        report.turn is not None and f"turn {report.turn}",
+        report.event is not None and f"event {report.event}",
+        report.count > 1 and f"{report.count:,} times",
+    ]
+    lines += paragraph(" · ".join(part for part in where if part), width, "muted", [Run("  ")])
+    lines += paragraph(clipped(report.evidence), width, "", [Run("  ")])
+    if in_full:
+        lines += paragraph(report.cause, width, "", [Run("  why ", "muted")])
+        lines += paragraph(report.advice, width, "", [Run("  try ", "muted")])
+    return [*pointing_at(report.position, lines), Line()]
+
+
+class Findings(Pane):
+    title = "Findings"
+
+    def badge(self) -> list[Run]:
+        severities = [report.severity for report in self.player.reports() if report.severity != "note"]
+        return [Run(f" {len(severities)}", "error" if "error" in severities else "warning")] if severities else []
+
+    def subject(self) -> object:
+        return self.player.position if self.player.mode == "paused" else None
+
+    def show_subject(self, document: Document, height: int) -> None:
+        positions = [report.position for report in self._reports()]
+        if self.player.position in positions:
+            self.viewport.top, self.viewport.held = (0, 0, positions.index(self.player.position), 0), False
+
+    def document(self, width: int) -> Document:
+        reports = self._reports()
+        if not reports:
+            later = len(self.player.reports(self.timeline.last))
+            return empty(
+                f"Nothing wrong so far. {later:,} later: press ! to go there." if later else "Nothing wrong.", width
+            )
+        return Document.of(Block(len(reports), lambda index: report_lines(reports[index], width)))
+
+    def _reports(self) -> list[Report]:
+        """A finding that is about the entry at the cursor shows even if it took later entries to tell."""
+        position, known = self.player.position, self.player.reports()
+        codes = {report.code for report in known if report.position == position}
+        return known + [
+            report
+            for report in self.player.reports(self.timeline.last)
+            if report.position == position and report.code not in codes
+        ]

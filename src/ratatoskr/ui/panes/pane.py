@@ -1,0 +1,135 @@
+"""What every pane does, and the small layouts that they share."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from ratatoskr import jsontext
+from ratatoskr.jsontext import Json
+from ratatoskr.ui.layout.document import Block, Document, block_of
+from ratatoskr.ui.layout.lines import Line, Run, fitted, label, paragraph
+from ratatoskr.ui.layout.viewport import Viewport
+from ratatoskr.ui.scene import Scene
+
+BLANK = block_of([Line()])
+LONGEST_VALUE = 4000  # characters of a value that is laid out whole
+
+
+class Pane:
+    title = ""
+    tail = False  # whether it stays at its end as it grows
+
+    def __init__(self, scene: Scene) -> None:
+        self.scene = scene
+        self.player = scene.player
+        self.timeline = scene.timeline
+        self.viewport = Viewport(tail=self.tail)
+        self._subject: object = None
+
+    def document(self, width: int) -> Document:
+        raise NotImplementedError
+
+    def available(self) -> bool:
+        """Whether the recording has a source for it."""
+        return True
+
+    def badge(self) -> list[Run]:
+        """What follows the title in its tab."""
+        return []
+
+    def heading(self, width: int) -> list[Line]:
+        """Lines that do not scroll."""
+        return []
+
+    def subject(self) -> object:
+        """What the pane is about. When that changes, `show_subject` scrolls."""
+        return None
+
+    def show_subject(self, document: Document, height: int) -> None:
+        self.viewport.reset()
+
+    def copy(self) -> str:
+        """What `y` copies."""
+        rows = self.document(10_000).forward((0, 0, 0, 0))
+        return "\n".join("".join(run.text for run in line.runs).rstrip() for _, line in rows)
+
+    def move(self, count: int) -> None:
+        """The up and down keys."""
+        self.viewport.scroll(count)
+
+    def activate(self) -> None:
+        """The enter key: open or close the first thing on screen that folds."""
+        for _, line in self.viewport.rows:
+            if line.action:
+                line.action()
+                return
+
+    def click(self, line: Line, column: int) -> None:
+        offset = line.offset_at(column) if line.source else None
+        if line.action:
+            self.viewport.hold()
+            line.action()
+        elif (
+            target := line.target if offset is None or not line.source else line.source.position_of(offset)
+        ) is not None:
+            self.viewport.hold()  # what was clicked stays under the pointer
+            self.player.seek(target)
+            self._subject = self.subject()
+
+    def lines(self, width: int, height: int) -> list[Line]:
+        heading = self.heading(width)[: max(height - 1, 0)]
+        document, height = self.document(width), height - len(heading)
+        if (subject := self.subject()) != self._subject:
+            self._subject = subject
+            self.show_subject(document, height)
+        return [*heading, *self.viewport.show(document, height)]
+
+    def value_block(self, value: Json, width: int, role: str = "") -> Block:
+        """A string as text, anything else as indented JSON."""
+        if isinstance(value, str):
+            return self.scene.text_block(value, width, role=role)
+        return self.scene.text_block(jsontext.dumps(value, indent=2), width, "code", "json")
+
+    def bytes_block(self, key: object, data: bytes, width: int) -> Block:
+        """A body: indented if it is JSON, with its numbers and escapes spelled as they came."""
+        text, is_json = self.scene.remembered(("pretty", key), lambda: _pretty(data), len(data))
+        return self.scene.text_block(text, width, "code", "json") if is_json else self.scene.text_block(text, width)
+
+
+def _pretty(data: bytes) -> tuple[str, bool]:
+    try:
+        jsontext.loads_strict(data)  # indenting costs depth times size, so depth is checked first
+        return msgspec.json.format(data, indent=2).decode(), True
+    except ValueError:
+        return data.decode("utf-8", "replace"), False
+
+
+def empty(why: str, width: int) -> Document:
+    return Document.of(block_of(paragraph(why, width, "muted")))
+
+
+def section(title: str, *detail: Run, target: int | None = None) -> Block:
+    return block_of([Line([label(title, "heading"), Run("  "), *detail], target=target)])
+
+
+def clipped(text: str) -> str:
+    return text if len(text) <= LONGEST_VALUE else f"{text[:LONGEST_VALUE]}…"
+
+
+def pairs(rows: Iterable[tuple[str, str]], width: int) -> list[Line]:
+    """Names and values in two columns."""
+    rows = list(rows)
+    column = min(max((len(name) for name, _ in rows), default=0), width // 2)
+    lines = []
+    for name, value in rows:
+        if len(name) > column:
+            lines += paragraph(clipped(name), width, "muted")
+        first = [Run(fitted(name if len(name) <= column else "", column + 2), "muted")]
+        lines += paragraph(clipped(value), width, "muted" if value.startswith("not ") else "", first)
+    return lines
+
+
+def pointing_at(position: int, lines: list[Line]) -> list[Line]:
+    for line in lines:
+        line.target = position
+    return lines

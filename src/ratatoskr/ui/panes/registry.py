@@ -1,0 +1,53 @@
+"""Every pane, and where it goes when the screen has room for several."""
+
+from collections.abc import Iterator
+
+from ratatoskr.safetext import safe_line
+from ratatoskr.timeline.timeline import LOG_CHANNEL
+from ratatoskr.ui.panes.channels import Channel, Persona
+from ratatoskr.ui.panes.event import EventDetail
+from ratatoskr.ui.panes.findings import Findings
+from ratatoskr.ui.panes.pane import Pane
+from ratatoskr.ui.panes.request import RequestPane
+from ratatoskr.ui.panes.timing import Timing
+from ratatoskr.ui.panes.tools import Inventory, Tools
+from ratatoskr.ui.panes.transcript import Transcript
+from ratatoskr.ui.panes.wire import Wire
+from ratatoskr.ui.scene import Scene
+
+# These have a pane below, or speak through notes in the transcript.
+_PLACED_CHANNELS = {"persona", "affect", "admin", "bifrost", "tools", LOG_CHANNEL, "session", "cancel", "choices"}
+_MOST_OTHER_CHANNELS = 12
+
+
+class Panes:
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+        self._others: dict[str, Pane] = {}
+        self.transcript = Transcript(scene)
+        self._placed: list[tuple[str, Pane]] = [
+            ("main", self.transcript),
+            ("top", Wire(scene)),
+            ("left", EventDetail(scene)),
+            ("left", Tools(scene)),
+            ("top", RequestPane(scene)),
+            ("right", Timing(scene)),
+            ("right", Findings(scene)),
+            ("low-left", Persona(scene)),
+            ("low-right", Channel(scene, "admin", "Admin")),
+            ("low-left", Channel(scene, "bifrost", "Bifrost")),
+            ("left", Inventory(scene)),
+            ("low-right", Channel(scene, LOG_CHANNEL, "Log")),
+        ]
+
+    def __iter__(self) -> Iterator[tuple[str, Pane]]:
+        """The panes that the recording has a source for, each with its deck."""
+        for channel in self._scene.timeline.channels:
+            if (
+                channel not in _PLACED_CHANNELS
+                and channel not in self._others
+                and len(self._others) < _MOST_OTHER_CHANNELS
+            ):
+                self._others[channel] = Channel(self._scene, channel, safe_line(channel.capitalize(), 16))
+        yield from ((deck, pane) for deck, pane in self._placed if pane.available())
+        yield from (("low-right", pane) for pane in self._others.values())

@@ -1,0 +1,130 @@
+"""The request of the turn at the cursor, what changed since the one before, and the response head."""
+
+import difflib
+from collections.abc import Callable, Iterator
+
+from ratatoskr import jsontext, units
+from ratatoskr.dialects.facts import Ask
+from ratatoskr.timeline.describe import describe_close, describe_response
+from ratatoskr.timeline.stream import Stream
+from ratatoskr.timeline.turn import Turn
+from ratatoskr.ui.layout.document import Block, Document, block_of
+from ratatoskr.ui.layout.lines import Line, Run, label, paragraph
+from ratatoskr.ui.panes.pane import BLANK, Pane, clipped, empty, pairs, section
+from ratatoskr.ui.scene import Scene
+
+_LOOK_BACK = 20
+_LONGEST_DIFF = 2000  # lines on either side; difflib is quadratic
+
+
+def ask_of(scene: Scene, turn: Turn) -> Ask | None:
+    if not turn.asked.at(scene.position):
+        return None
+    return scene.remembered(("ask", turn), lambda: scene.timeline.ask(turn.streams[0]), turn.streams[0].request_size)
+
+
+def changes(before: Ask, after: Ask) -> list[tuple[str, str]]:
+    """Each difference in parameters, tools and system prompt, as a sign and a line."""
+    found = []
+    for key in {**before.parameters, **after.parameters}:
+        old, new = (jsontext.dumps(ask.parameters[key]) if key in ask.parameters else None for ask in (before, after))
+        if old != new:
+            found.append(
+                ("~", f"{key}: {old} → {new}") if old and new else ("+" if new else "-", f"{key}: {new or old}")
+            )
+    old_tools, new_tools = ({tool.name: tool for tool in ask.tools} for ask in (before, after))
+    for name in {**old_tools, **new_tools}:
+        if old_tools.get(name) != new_tools.get(name):
+            found.append(("+" if name not in old_tools else "~" if name in new_tools else "-", f"tool {name}"))
+    if before.system != after.system:
+        old_lines, new_lines = before.system.splitlines()[:_LONGEST_DIFF], after.system.splitlines()[:_LONGEST_DIFF]
+        lines = list(difflib.unified_diff(old_lines, new_lines, n=0, lineterm=""))[2:]
+        found += [(line[0], f"system: {line[1:]}") for line in lines if line[0] != "@"] or [("~", "system prompt")]
+    return found
+
+
+class RequestPane(Pane):
+    title = "Request"
+
+    def subject(self) -> object:
+        return self._stream()
+
+    def copy(self) -> str:
+        stream = self._stream()
+        return stream.request_body().decode("utf-8", "replace") if stream else ""
+
+    def document(self, width: int) -> Document:
+        stream = self._stream()
+        if stream is None:
+            return empty("No request so far.", width)
+        return Document.of(*self._blocks(stream, width))
+
+    def _stream(self) -> Stream | None:
+        """A side channel's own request shows only when someone has stopped on it."""
+        stream, turn = self.timeline.stream_at(self.player.position), self.player.turn
+        if stream and (not stream.is_side_channel or self.player.mode == "paused" or turn is None):
+            return stream
+        return turn.streams_at(self.player.position)[-1] if turn else None
+
+    def _blocks(self, stream: Stream, width: int) -> Iterator[Block]:
+        request, position = stream.request, self.player.position
+        if request.method:
+            yield block_of(paragraph(clipped(request.url), width, "bold", [label(f"{request.method} ", "heading", 20)]))
+            yield block_of(pairs(request.headers, width))
+        else:
+            yield block_of(paragraph("The request was not recorded in this file.", width, "muted"))
+        if response := stream.response_at(position):
+            yield BLANK
+            yield block_of(
+                paragraph(describe_response(response), width, "bold error" if stream.failed else "bold good")
+            )
+            yield block_of(pairs(response.headers, width))
+        if close := stream.close_at(position):
+            yield block_of(paragraph(f"{describe_close(close)} · {units.size(stream.size)}", width, "muted"))
+        turn = None if stream.turn is None else self.timeline.turns[stream.turn]
+        ask = ask_of(self.scene, turn) if turn and stream is turn.streams[0] else None
+        if turn and ask:
+            yield from self._ask(turn, ask, width)
+        if size := stream.request_size:
+
+            def body() -> Block:
+                data = self.scene.remembered(("request", stream, size), stream.request_body, size)
+                return self.bytes_block((stream, size), data, width)
+
+            yield from self._folding("Body", units.size(size), body, is_open=size < 64 * 1024)
+
+    def _ask(self, turn: Turn, ask: Ask, width: int) -> Iterator[Block]:
+        earlier = reversed(self.timeline.turns[max(turn.number - _LOOK_BACK, 0) : turn.number])
+        previous = next((each for each in earlier if each.asked), None)
+        if previous and (before := ask_of(self.scene, previous)):
+            found = self.scene.remembered(("changes", turn), lambda: changes(before, ask))
+            count = f"{len(before.messages)} → {units.counted(len(ask.messages), 'message')}"
+            yield BLANK
+            yield section(
+                f"Since turn {previous.number}", Run(count if found else f"{count}, all else the same", "muted")
+            )
+            roles = {"+": "good", "-": "error", "~": "warning"}
+            yield Block(
+                len(found),
+                lambda n: paragraph(clipped(found[n][1]), width, roles[found[n][0]], [Run(f"{found[n][0]} ", "muted")]),
+            )
+        if ask.parameters:
+            rows = [(key, jsontext.display(value)) for key, value in ask.parameters.items()]
+            yield from self._folding("Parameters", "", lambda: block_of(pairs(rows, width)))
+        if ask.system:
+            size = units.counted(len(ask.system), "character")
+            yield from self._folding("System prompt", size, lambda: self.scene.text_block(ask.system, width))
+        if ask.tools:
+            names = ", ".join(tool.name for tool in ask.tools)
+            yield from self._folding("Tools", str(len(ask.tools)), lambda: self.scene.text_block(names, width))
+
+    def _folding(self, title: str, detail: str, content: Callable[[], Block], is_open: bool = True) -> Iterator[Block]:
+        key = ("request", title)
+        is_open ^= key in self.scene.refolded
+        runs = [Run("▾ " if is_open else "▸ ", "accent"), Run(title, "heading"), Run(f"  {detail}", "muted")]
+        yield BLANK
+        yield block_of([Line(runs, action=lambda: self.scene.toggle(key))])
+        yield from [content()] if is_open else []
+
+    def activate(self) -> None:
+        self.scene.toggle(("request", "Body"))

@@ -1,0 +1,78 @@
+"""When things happened in the turn at the cursor: arrivals, a waterfall of phases and tools, and the markers."""
+
+from bisect import bisect_left, bisect_right
+from itertools import pairwise
+
+from msgspec.structs import replace
+
+from ratatoskr import units
+from ratatoskr.analysis.markers import markers, rows
+from ratatoskr.timeline.turn import Turn
+from ratatoskr.ui.layout.document import Block, Document, block_of
+from ratatoskr.ui.layout.lines import Line, Run, fitted
+from ratatoskr.ui.layout.plots import columns, span_bar
+from ratatoskr.ui.panes.pane import BLANK, Pane, empty, pairs, section
+
+_PLOT_ROWS = 3
+_DURATION_COLUMN = 9
+
+
+class Timing(Pane):
+    title = "Timing"
+
+    def subject(self) -> object:
+        return self.player.turn
+
+    def document(self, width: int) -> Document:
+        turn, position = self.player.turn, self.player.position
+        if turn is None:
+            return empty("No turns yet.", width)
+        start = self.timeline.time(turn.position)
+        if start is None:
+            return empty("Timing was not recorded in this file.", width)
+        close = turn.streams_at(position)[-1].close_at(position)
+        length = max((close.t if close and close.t is not None else self.player.now) - start, 1)
+        found = self.scene.remembered(("markers", turn, position), lambda: markers(self.timeline, turn, position))
+        spans = [(*span, "accent") for span in found.phases] + [(*span, "name") for span in found.tools]
+        name_width = min(max((len(span[0]) for span in spans), default=0), width // 3)
+
+        def bar(index: int) -> list[Line]:
+            name, begun, ended, role = spans[index]
+            stop, room = length if ended is None else ended, max(width - name_width - _DURATION_COLUMN - 1, 1)
+            took = fitted(
+                units.duration(stop - begun) + "…" * (ended is None and not close), _DURATION_COLUMN, right=True
+            )
+            return [
+                Line(
+                    [
+                        Run(fitted(name, name_width + 1)),
+                        Run(span_bar(begun / length, stop / length, room), role),
+                        Run(took, "muted"),
+                    ]
+                )
+            ]
+
+        return Document.of(
+            Block(len(spans), bar),
+            *[BLANK] * bool(spans),
+            *self._arrivals(turn, start, length, width),
+            block_of(pairs(rows(replace(found, phases=[], tools=[])), width)),
+        )
+
+    def _arrivals(self, turn: Turn, start: int, length: int, width: int) -> list[Block]:
+        events, count = turn.events, turn.event_count(self.player.position)
+        if not count or self.timeline.time(events[0]) is None:
+            return []
+        clock = self.timeline.clock.__getitem__
+        edges = [bisect_left(events, start + length * x / width, 0, count, key=clock) for x in range(width)]
+        edges.append(bisect_right(events, start + length, 0, count, key=clock))
+        counts = [after - before for before, after in pairwise(edges)]
+        total = units.duration(length)
+        return [
+            section("Arrivals", Run(f"up to {max(counts):,} in {units.duration(length / width)}", "muted")),
+            block_of([Line([Run(row, "good")]) for row in columns(counts, _PLOT_ROWS)]),
+            block_of(
+                [Line([Run("0 ", "muted"), Run("─" * (width - len(total) - 3), "faint"), Run(f" {total}", "muted")])]
+            ),
+            BLANK,
+        ]

@@ -1,0 +1,98 @@
+"""Tool calls as they stream in, and the tools on offer."""
+
+from collections.abc import Iterator
+
+from ratatoskr import jsontext, units
+from ratatoskr.dialects.facts import Tool
+from ratatoskr.timeline.turn import ToolCall
+from ratatoskr.ui.layout.document import Block, Document, block_of
+from ratatoskr.ui.layout.lines import Line, Run, label, paragraph, wrap
+from ratatoskr.ui.panes.channels import Channel
+from ratatoskr.ui.panes.pane import BLANK, Pane, clipped, empty, pointing_at
+from ratatoskr.ui.panes.request import ask_of
+from ratatoskr.ui.scene import Scene
+
+
+class Tools(Pane):
+    title = "Tools"
+    tail = True
+
+    def available(self) -> bool:
+        return bool(self.timeline.calls)
+
+    def badge(self) -> list[Run]:
+        count = self.timeline.calls.count_at(self.player.position)
+        return [Run(f" {count}", "name")] if count else []
+
+    def subject(self) -> object:
+        return self.timeline.calls.count_at(self.player.position)
+
+    def copy(self) -> str:
+        call = self.timeline.calls.at(self.player.position)
+        return call.arguments.at(self.player.position) if call else ""
+
+    def document(self, width: int) -> Document:
+        calls = self.timeline.calls
+        count = calls.count_at(self.player.position)
+        if not count:
+            return empty("No tool has been called so far.", width)
+        return Document(count, lambda index: [BLANK] * bool(index) + list(self._call(calls[index][1], width)))
+
+    def _call(self, call: ToolCall, width: int) -> Iterator[Block]:
+        position = self.player.position
+        result, took = call.result.at(position), self.timeline.duration(call, position)
+        if result:
+            state = Run("failed" if result.failed else "done", "error" if result.failed else "good")
+        elif call.ended is not None and call.ended <= position:
+            state = Run("no result yet", "muted")
+        else:
+            is_streaming = self.timeline.turns[call.turn].status_at(position) == "streaming"
+            state = Run("arguments arriving", "accent") if is_streaming else Run("unfinished", "warning")
+        facts = [took is not None and units.duration(took), f"turn {call.turn}", call.vendor and "run by the vendor"]
+        details = "".join(f" · {fact}" for fact in [*facts, call.id.at(position)] if fact)
+        title = [
+            label(call.name.at(position) or "tool", "bold name", 200),
+            Run("  "),
+            state,
+            label(details, "muted", 300),
+        ]
+        yield block_of(pointing_at(call.position, wrap(title, width, [Run("◆ ", "name")])))
+        yield self.scene.text_block(call.arguments, width, "code", "json")
+        if result:
+            at = call.result[call.result.count_at(position) - 1][0]
+            yield block_of([Line([Run("↳ error" if result.failed else "↳ result", state.role)], target=at)])
+            text = self.scene.remembered(("result", call, at), lambda: jsontext.display(result.result, indent=2))
+            if isinstance(result.result, str):
+                yield self.scene.text_block(text, width, role="error" if result.failed else "")
+            else:
+                yield self.scene.text_block(text, width, "code", "json")
+
+
+class Inventory(Channel):
+    """From the server's own list, else MCP's `tools/list`, else the tools that the request offers."""
+
+    def __init__(self, scene: Scene) -> None:
+        super().__init__(scene, "tools", "Inventory")
+
+    def available(self) -> bool:
+        return super().available() or bool(self.timeline.inventory) or self.timeline.offers_tools
+
+    def document(self, width: int) -> Document:
+        if super().available():
+            return super().document(width)
+        turn = self.player.turn
+        ask = ask_of(self.scene, turn) if turn else None
+        tools = (ask and ask.tools) or self.timeline.inventory.at(self.player.position)
+        if not tools:
+            return empty("No tools are on offer at this point.", width)
+        return Document(len(tools), lambda index: list(self._tool(tools[index], width)))
+
+    def _tool(self, tool: Tool, width: int) -> Iterator[Block]:
+        key = ("schema", tool.name)
+        is_open = key in self.scene.refolded
+        title = [Run("▾ " if is_open else "▸ ", "accent"), label(tool.name, "bold name", 200)]
+        yield block_of([Line(title, action=lambda: self.scene.toggle(key))])
+        if tool.description:
+            yield Block(1, lambda _: paragraph(clipped(tool.description.strip()), width, "", [Run("  ")]))
+        if is_open:
+            yield self.value_block(tool.schema, width)

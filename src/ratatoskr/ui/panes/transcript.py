@@ -1,0 +1,218 @@
+"""The conversation as it stood at the cursor."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+
+from ratatoskr import jsontext, units
+from ratatoskr.dialects.facts import Citation, Message
+from ratatoskr.recording.records import Gap
+from ratatoskr.timeline.describe import describe_record, turn_summary
+from ratatoskr.timeline.reading import url_path
+from ratatoskr.timeline.turn import Passage, ToolCall, Turn
+from ratatoskr.ui.layout.document import Block, Document, block_of
+from ratatoskr.ui.layout.lines import Line, Run, fitted, label, paragraph, runs_of, width_of, wrap
+from ratatoskr.ui.palette import SEVERITY_SIGNS, STATUS_ROLES
+from ratatoskr.ui.panes.pane import BLANK, Pane, clipped, empty, pointing_at
+
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_STATUS_SIGNS = {"done": "✔", "cancelled": "■", "error": "✖", "cut": "✖"}
+_MESSAGE_PREVIEW = 600
+_ARGUMENT_PREVIEW = 240
+_MOST_NOTES = 20
+_ROUTINE_NOTES = ("choices", "choice", "session", "channel", "upstream", "listening")
+SLOW_CLOCK_AFTER = 10_000_000  # a long wait counts in whole seconds, so an idle screen costs next to nothing
+
+
+class Transcript(Pane):
+    title = "Transcript"
+    tail = True
+
+    def badge(self) -> list[Run]:
+        return [] if self.scene.markdown else [Run(" raw", "muted")]
+
+    def subject(self) -> object:
+        # While following or playing, someone who has scrolled up to read is left there.
+        return self.player.position if self.player.mode == "paused" else self.player.mode
+
+    def show_subject(self, document: Document, height: int) -> None:
+        self.viewport.reset()
+        turn = self.player.turn
+        if self.player.mode == "paused" and turn and turn.number + 1 < self.timeline.turn_count(self.player.position):
+            rows = list(islice(document.backward((turn.number + 1, 0, 0, 0)), height))
+            self.viewport.top = rows[-1][0] if rows else None
+
+    def copy(self) -> str:
+        turn = self.player.turn
+        return turn.view(self.player.position).text if turn else ""
+
+    def activate(self) -> None:
+        """Open or close the thinking of the turn at the cursor."""
+        turn = self.player.turn
+        for passage in turn.passages("thinking") if turn else ():
+            self.scene.toggle(passage)
+
+    def document(self, width: int) -> Document:
+        count = self.timeline.turn_count(self.player.position)
+        if count:
+            return Document(count, lambda number: list(self._turn(self.timeline.turns[number], width)))
+        controls, position = self.scene.controls, self.player.position
+        why = "Type a message below." if controls and controls.can_send else "No turns yet."
+        if (listening := self.scene.note("listening", position)) and (
+            upstream := self.scene.note("upstream", position)
+        ):
+            why = f"Point your client at {listening.text}\nIt is forwarded to {upstream.text}"
+        notes = self._notes(0, self.player.position + 1, width)
+        return Document.of(*empty(why, width).blocks(0), block_of(notes))
+
+    def _turn(self, turn: Turn, width: int) -> Iterator[Block]:
+        position, turns = self.player.position, self.timeline.turns
+        if turn.number:
+            yield BLANK
+        else:
+            yield block_of(self._notes(0, turn.position, width))
+        yield block_of([self._title(turn, width)])
+        if asked := turn.asked.at(position):
+            if asked.repeated:
+                yield block_of([Line([Run("the same messages as an earlier request", "muted")])])
+            yield Block(len(asked.new), lambda index: self._message(turn, index, asked.new[index], width))
+        parts, error = turn.parts_at(position), turn.error.at(position)
+        for index, part in enumerate(parts):
+            yield from [BLANK] if (index or asked) and not (index and _are_calls(parts[index - 1], part)) else []
+            if isinstance(part, ToolCall):
+                yield Block(1, partial(self._call, part, width))
+            else:
+                is_last = part is parts[-1] and turn.status_at(position) == "streaming"
+                yield from self._passage(part, width, is_open=is_last or (part is parts[-1] and len(parts) == 1))
+        if not parts:
+            yield from self._unassembled(turn, width, with_body=error is None)
+        citations = turn.citations.upto(position)
+        yield Block(len(citations), lambda n: _citation(n, *citations[n], width))
+        yield from [BLANK] if parts else []
+        following = turns[turn.number + 1].position if turn.number + 1 < len(turns) else position + 1
+        yield block_of(self._notes(turn.position, min(following, position + 1), width))
+        if error:
+            at = turn.error[turn.error.count_at(position) - 1][0]
+            yield block_of(pointing_at(at, paragraph(clipped(error.message), width, "error")))
+        yield block_of(self._ending(turn, width))
+
+    def _title(self, turn: Turn, width: int) -> Line:
+        position, request = self.player.position, turn.streams[0].request
+        what = turn.model.at(position) or (request.method and f"{request.method} {url_path(request.url)}")
+        details = " · ".join(filter(None, [turn.dialect.at(position), what]))
+        runs = [Run(f"turn {turn.number} ", "heading"), label(f"{details} " if details else "", "muted", 200)]
+        return Line([*runs, Run("╌" * (width - width_of(runs)), "faint")], target=turn.position)
+
+    def _message(self, turn: Turn, index: int, message: Message, width: int) -> list[Line]:
+        text = jsontext.display(message.result.result) if message.result else message.text
+        key, hidden = (turn, index), len(text) - _MESSAGE_PREVIEW
+        sign, role = {"user": ("❯ ", "bold"), "tool": ("↳ ", "muted")}.get(message.role, ("‹ ", "muted"))
+        shown = text[:_MESSAGE_PREVIEW] if key not in self.scene.refolded else clipped(text)
+        lines = pointing_at(turn.position, paragraph(shown.rstrip(), width, role, [Run(sign, "accent")]))
+        if hidden > 0:
+            more = "less; the Request pane has it all" if key in self.scene.refolded else f"{hidden:,} more characters"
+            lines.append(Line([Run(f"  ▸ {more}", "muted")], action=partial(self.scene.toggle, key)))
+        return lines
+
+    def _passage(self, passage: Passage, width: int, *, is_open: bool) -> Iterator[Block]:
+        scene = self.scene
+        if passage.kind == "thinking":
+            is_open ^= passage in scene.refolded
+            size = units.counted(passage.text.length_at(scene.position), "character")
+            title = [Run("▾ " if is_open else "▸ ", "accent"), Run(f"thinking · {size}", "muted")]
+            yield block_of([Line(title, action=partial(scene.toggle, passage))])
+            yield from [scene.text_block(passage.text, width, role="thinking")] if is_open else []
+            return
+        if passage.kind != "text":
+            name = "refusal" if passage.kind == "refusal" else f"choice {passage.choice}"
+            yield block_of([Line([Run(name, "warning")], target=passage.position)])
+        yield scene.text_block(passage.text, width, "markdown" if scene.markdown else "plain")
+
+    def _call(self, call: ToolCall, width: int, piece: int) -> list[Line]:
+        position = self.player.position
+        length = call.arguments.length_at(position)
+        arguments = call.arguments.slice(0, min(length, _ARGUMENT_PREVIEW)).replace("\n", " ")
+        runs = [label(call.name.at(position) or "tool", "bold name", 200), Run(" "), *runs_of(arguments, "muted", 0)]
+        runs += [Run("…", "muted")] if length > _ARGUMENT_PREVIEW else []
+        lines = pointing_at(call.position, wrap(runs, width, [Run("◆ ", "name")]))
+        for line in lines:
+            line.source = call.arguments
+        stream = self.timeline.stream_at(call.result[0][0]) if call.result else None
+        if (result := call.result.at(position)) and stream and stream.turn == call.turn:
+            text = " ".join(jsontext.display(result.result)[: 4 * width].split())
+            outcome = [Run("  ↳ ", "name"), Run(fitted(text, width - 4), "error" if result.failed else "muted")]
+            lines.append(Line(outcome, target=call.result[0][0]))
+        return lines
+
+    def _unassembled(self, turn: Turn, width: int, *, with_body: bool) -> Iterator[Block]:
+        """With nothing assembled, the events or the body are all there is to show."""
+        position = self.player.position
+
+        def event(index: int) -> list[Line]:
+            item = self.timeline.entry(turn.events[index], 1024).item
+            assert item
+            name = [label(f"{item.name} ", "name", 40)] if item.name else []
+            return pointing_at(turn.events[index], wrap([*name, label(item.text, "", 4 * width)], width))
+
+        if turn.dialect.at(position) in (None, "generic"):
+            yield Block(turn.event_count(position), event)
+        if with_body and (body := turn.body_position(position)) is not None:
+            item = self.scene.remembered(("preview", body), lambda: self.timeline.entry(body, _MESSAGE_PREVIEW).item)
+            assert item
+            size = item.end - item.start
+            text = (
+                f"{units.size(size)}, not text" if b"\0" in item.data else item.text + "…" * (size > _MESSAGE_PREVIEW)
+            )
+            yield block_of(pointing_at(body, paragraph(text.rstrip(), width, "muted")))
+
+    def _notes(self, start: int, stop: int, width: int) -> list[Line]:
+        notes, lines = self.timeline.notes, []
+        first, last = (bisect_left(notes, bound, key=lambda pair: pair[0]) for bound in (start, stop))
+        for position, note in notes[max(first, last - _MOST_NOTES) : last]:
+            level = "error" if isinstance(note, Gap) else note.level
+            if isinstance(note, Gap) or not (note.channel or (note.kind in _ROUTINE_NOTES and level == "info")):
+                role = level if level in ("error", "warning") else "muted"
+                sign = [Run(f"{SEVERITY_SIGNS.get(level, '•')} ", role)]
+                lines += pointing_at(position, paragraph(clipped(describe_record(note)), width, role, sign))
+        return lines
+
+    def _ending(self, turn: Turn, width: int) -> list[Line]:
+        position = self.player.position
+        status = turn.status_at(position)
+        if status == "streaming":
+            return self._waiting(turn, width)
+        role = STATUS_ROLES[status]
+        summary = "".join(f" · {fact}" for fact in turn_summary(self.timeline, turn, position))
+        return wrap([Run(status, role), label(summary, "muted", 1000)], width, [Run(f"{_STATUS_SIGNS[status]} ", role)])
+
+    def _waiting(self, turn: Turn, width: int) -> list[Line]:
+        position, timeline, now = self.player.position, self.timeline, self.player.now
+        count, stream = turn.event_count(position), turn.streams_at(position)[-1]
+        doing = (
+            "streaming"
+            if count
+            else "waiting for the first event"
+            if stream.response_at(position)
+            else "waiting for a response"
+        )
+        runs = [label(turn.phases.at(position) or doing, "accent", 200)]
+        sign, start = "…", timeline.time(turn.position)
+        if start is not None:
+            quiet = now - (timeline.time(turn.events[count - 1]) or start if count else start)
+            is_slow = quiet >= SLOW_CLOCK_AFTER
+            runs.append(Run(f" · {(now - start) / 1e6:.{0 if is_slow else 1}f} s", "muted"))
+            if count and quiet >= 1_000_000:
+                runs.append(Run(f" · no event for {quiet / 1e6:.{0 if is_slow else 1}f} s", "warning"))
+            if self.player.mode != "paused":
+                sign = _SPINNER[now // (1_000_000 if is_slow else 100_000) % len(_SPINNER)]
+        return wrap(runs, width, [Run(f"{sign} ", "accent")])
+
+
+def _are_calls(*parts: object) -> bool:
+    return all(isinstance(part, ToolCall) for part in parts)
+
+
+def _citation(number: int, position: int, citation: Citation, width: int) -> list[Line]:
+    text = clipped(f"{citation.title} {citation.url}".strip() or jsontext.display(citation.raw))
+    return pointing_at(position, paragraph(text, width, "muted", [Run(f"[{number + 1}] ", "name")]))

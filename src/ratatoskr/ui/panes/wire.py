@@ -1,0 +1,178 @@
+"""One row for each entry. Rows past the cursor are dimmed, and can be picked."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Mapping, Sequence
+
+from ratatoskr import jsontext, units
+from ratatoskr.recording.records import Close, Note, Response
+from ratatoskr.timeline.describe import describe_record
+from ratatoskr.timeline.entries import Entry, Kind
+from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.turn import Passage
+from ratatoskr.ui.layout.document import Block, Document
+from ratatoskr.ui.layout.lines import Line, Run, fitted, label
+from ratatoskr.ui.palette import SEVERITY_SIGNS
+from ratatoskr.ui.panes.pane import Pane, empty
+
+_ROW_BYTES = 1024
+_LOOK_BACK = 2048
+_LONG_GAP = 1_000_000
+_KIND_LABELS = {
+    Kind.COMMENT: (": comment", "muted"),
+    Kind.STRAY: ("stray line", "warning"),
+    Kind.FIELDS: ("no data", "muted"),
+    Kind.UNTERMINATED: ("cut event", "error"),
+    Kind.DOCUMENT: ("body", "name"),
+    Kind.OVERSIZE: ("too large", "error"),
+    Kind.REQUEST: ("→ request", "accent"),
+    Kind.REQUEST_END: ("→ sent", "accent"),
+    Kind.RESPONSE: ("← response", "good"),
+    Kind.CLOSE: ("close", "muted"),
+    Kind.LOG: ("log", "muted"),
+    Kind.GAP: ("gap", "error"),
+}
+
+
+def name_of(entry: Entry) -> tuple[str, str]:
+    """What an entry is called, and the role that it is drawn in."""
+    record = entry.record
+    if entry.kind == Kind.EVENT and entry.item:
+        return entry.item.name or "message", "error" if entry.item.name == "error" else "name"
+    if isinstance(record, Note):
+        return record.kind, record.level if record.level in ("warning", "error") else "muted"
+    name, role = _KIND_LABELS[entry.kind]
+    failed = (isinstance(record, Response) and record.status >= 300) or (
+        isinstance(record, Close) and record.how in ("cut", "timeout", "error")
+    )
+    return name, "error" if failed else role
+
+
+def entry_text(timeline: Timeline, position: int) -> str:
+    if position < 0:
+        return ""
+    entry = timeline.entry(position)
+    return entry.item.text if entry.item else describe_record(entry.record) if entry.record else ""
+
+
+class Wire(Pane):
+    title = "Wire"
+    tail = True
+
+    def badge(self) -> list[Run]:
+        return [label(f" {self.player.filter.query}", "warning", 16)] if self.player.filter else []
+
+    def subject(self) -> object:
+        return self.player.position, self.player.filter
+
+    def show_subject(self, document: Document, height: int) -> None:
+        if self.player.mode == "following" or not self._rows():
+            self.viewport.reset()
+        else:
+            self.viewport.top = self.viewport.rows[0][0] if self.viewport.rows else None
+            self.viewport.reveal(
+                document, (0, 0, max(bisect_right(self._rows(), self.player.position) - 1, 0), 0), height
+            )
+
+    def move(self, count: int) -> None:
+        rows, position = self._rows(), self.player.position
+        index = bisect_right(rows, position) - 1 + count if count > 0 else bisect_left(rows, position) + count
+        if rows:
+            self.player.seek(rows[min(max(index, 0), len(rows) - 1)])
+
+    def activate(self) -> None:
+        self.scene.show_pane("Event")
+
+    def click(self, line: Line, column: int) -> None:
+        if line.target == self.player.position:
+            self.activate()
+        super().click(line, column)
+
+    def copy(self) -> str:
+        return entry_text(self.timeline, self.player.position)
+
+    def heading(self, width: int) -> list[Line]:
+        names = [
+            Run(f"{fitted(name, size, right=name in ('n', 'time', 'gap'))} ") for name, size in self._columns(width)
+        ]
+        return [Line([Run(" "), *names, Run("data")], "muted")]
+
+    def document(self, width: int) -> Document:
+        rows, columns = self._rows(), self._columns(width)
+        if not rows:
+            return empty(
+                "No entry matches the filter." if self.player.filter else "Nothing has been recorded yet.", width
+            )
+        severities = {report.position: report.severity for report in reversed(self.player.reports(self.timeline.last))}
+        return Document.of(Block(len(rows), lambda row: [self._row(rows[row], columns, severities, width)]))
+
+    def _rows(self) -> Sequence[int]:
+        return self.player.filter.positions if self.player.filter else range(len(self.timeline))
+
+    def _columns(self, width: int) -> list[tuple[str, int]]:
+        """A narrow pane keeps the columns that say most."""
+        timeline = self.timeline
+        columns = [("n", len(str(max(len(timeline.events) - 1, 10))))]
+        if timeline.has_times:
+            columns += [("time", len(f"{timeline.clock_at(timeline.last) / 1e6:.3f}"))] if width >= 50 else []
+            columns += [("gap", 6)]
+        columns += [("str", 3)] if len(timeline.streams) > 1 and width >= 72 else []
+        columns += [("id", 8 if width >= 72 else 3)] if timeline.has_ids and width >= 50 else []
+        return [*columns, ("event", 22 if width >= 90 else 14 if width >= 60 else 10)]
+
+    def _row(self, position: int, columns: list[tuple[str, int]], severities: Mapping[int, str], width: int) -> Line:
+        entry = self.timeline.entry(position, _ROW_BYTES)
+        gap, (name, role) = self._gap(entry), name_of(entry)
+        cells = {
+            "n": ("" if entry.n is None else str(entry.n), "muted"),
+            "time": ("" if entry.t is None else f"{entry.t / 1e6:.3f}", "muted"),
+            "gap": ("" if gap is None else _short(gap), "warning" if (gap or 0) >= _LONG_GAP else "muted"),
+            "str": ("" if entry.stream is None else str(entry.stream), "muted"),
+            "id": ((entry.item and entry.item.id) or "", "muted"),
+            "event": (name, role),
+        }
+        severity = severities.get(position)
+        is_cursor = position == self.player.position
+        runs = [Run(SEVERITY_SIGNS[severity], severity) if severity else Run("▸" if is_cursor else " ", "accent")]
+        for column, size in columns:
+            text, role = cells[column]
+            text = text if len(text) <= size or column not in ("id", "event") else f"…{text[1 - size :]}"
+            runs.append(Run(f"{fitted(text, size, right=column in ('n', 'time', 'gap'))} ", role))
+        runs += self._data(entry, width)
+        if position > self.player.position:
+            runs = [runs[0], *(Run(run.text, "future") for run in runs[1:])]
+        return Line(runs, "cursor" if is_cursor else "", target=position)
+
+    def _data(self, entry: Entry, width: int) -> list[Run]:
+        """The words that an event carried come first, since its JSON starts with what every event repeats."""
+        if entry.item is None:
+            stream = self.timeline.stream_at(entry.position)
+            side = [label(f"{stream.request.role} ", "name")] if stream and stream.is_side_channel else []
+            return [*side, label(describe_record(entry.record) if entry.record else "", "", width)]
+        runs = []
+        for part, text, start, end in self.scene.added_by(entry.position):
+            role = "string" if isinstance(part, Passage) and part.kind != "thinking" else "keyword"
+            runs.append(label(f"{jsontext.dumps(text.slice(start, min(end, start + width)))} ", role))
+        item = entry.item
+        data = item.text or (f"retry: {item.retry}" if item.retry is not None else "")
+        if entry.kind == Kind.OVERSIZE:
+            data = units.size(item.end - item.start)
+        return [*runs, label(data, "muted" if runs else "", width)]
+
+    def _gap(self, entry: Entry) -> int | None:
+        """Since the entry before it in the same stream."""
+        if entry.t is None or entry.stream is None or entry.kind == Kind.REQUEST:
+            return None
+        numbers = self.timeline.stream_numbers
+        for position in range(entry.position - 1, max(entry.position - _LOOK_BACK, -1), -1):
+            if numbers[position] == entry.stream:
+                before = self.timeline.time(position)
+                return None if before is None else entry.t - before
+        return None
+
+
+def _short(gap: int) -> str:
+    if gap < 9950:
+        return f"{gap / 1e3:.1f}ms"
+    return (
+        f"{gap / 1e3:.0f}ms" if gap < 999_500 else f"{gap / 1e6:.1f}s" if gap < 999_950_000 else f"{gap / 6e7:.0f}min"
+    )

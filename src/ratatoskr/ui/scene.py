@@ -1,0 +1,91 @@
+"""What the panes share: the player, the viewer's choices, and laid-out text."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import TypeVar, cast
+
+from ratatoskr.player.controls import Controls
+from ratatoskr.player.player import Player
+from ratatoskr.recording.records import Note
+from ratatoskr.timeline.stamped import GrowingText
+from ratatoskr.timeline.turn import Part, Passage
+from ratatoskr.ui.layout.document import Block
+from ratatoskr.ui.layout.flow import Flow, Format
+
+T = TypeVar("T")
+
+_BUDGET = 16 * 1024 * 1024
+_COST_OF_A_FLOW = 32 * 1024
+_COST_OF_ANYTHING = 8 * 1024
+_PARTS_SEARCHED = 64
+
+
+class Scene:
+    def __init__(self, player: Player, controls: Controls | None = None, *, raw: bool = False) -> None:
+        self.player = player
+        self.timeline = player.timeline
+        self.controls = controls
+        self.markdown = not raw
+        self.refolded: set[Hashable] = set()  # what the viewer opened or closed against its default
+        self.query = ""
+        self.unfinished = False  # some text ran out of time to lay out, so another paint is due
+        self.show_pane: Callable[[str], None] = lambda name: None
+        self._kept: OrderedDict[Hashable, tuple[object, int]] = OrderedDict()
+        self._kept_cost = 0
+        self._latest_notes: dict[str, list[tuple[int, Note]]] = {}
+        self._notes_sorted = 0
+
+    @property
+    def position(self) -> int:
+        return self.player.position
+
+    def toggle(self, key: Hashable) -> None:
+        self.refolded ^= {key}
+
+    def text_block(
+        self,
+        text: str | GrowingText,
+        width: int,
+        form: Format = "plain",
+        language: str = "",
+        role: str = "",
+    ) -> Block:
+        """Text of any length; a growing one as it stood at the cursor."""
+        key, size = (text, width, form, language, role), len(text) if isinstance(text, str) else 0
+        flow = self.remembered(key, lambda: Flow(text, width, form, language, role), size + _COST_OF_A_FLOW)
+        length = len(text) if isinstance(text, str) else text.length_at(self.position)
+        self.unfinished |= not flow.split(length)
+        return Block(flow.count(length), lambda piece: flow.lines(piece, length))
+
+    def remembered(self, key: Hashable, make: Callable[[], T], size: int = 0) -> T:
+        """Keep what is slow to make, within a budget. `size` is roughly its bytes."""
+        if key not in self._kept:
+            # One huge event must not push out the few other things that its own paint needs.
+            cost = min(size + _COST_OF_ANYTHING, _BUDGET // 8)
+            self._kept[key] = make(), cost
+            self._kept_cost += cost
+            while self._kept_cost > _BUDGET:
+                self._kept_cost -= self._kept.popitem(last=False)[1][1]
+        self._kept.move_to_end(key)
+        return cast(T, self._kept[key][0])
+
+    def added_by(self, position: int) -> list[tuple[Part, GrowingText, int, int]]:
+        """The text that an entry carried: its part, and its span there."""
+        stream = self.timeline.stream_at(position)
+        if stream is None or stream.turn is None:
+            return []
+        added = []
+        for part in self.timeline.turns[stream.turn].parts_at(position)[-_PARTS_SEARCHED:]:
+            text = part.text if isinstance(part, Passage) else part.arguments
+            start, end = text.span_of(position)
+            added += [(part, text, start, end)] if end > start else []
+        return added
+
+    def note(self, kind: str, position: int) -> Note | None:
+        """The latest note of a kind at a position."""
+        notes = self.timeline.notes
+        for at, note in notes[self._notes_sorted :]:
+            if isinstance(note, Note):
+                self._latest_notes.setdefault(note.kind, []).append((at, note))
+        self._notes_sorted = len(notes)
+        return next((note for at, note in reversed(self._latest_notes.get(kind, ())) if at <= position), None)

@@ -1,0 +1,237 @@
+"""The dashboard's screen: its parts, and what each key does."""
+
+from textual import events
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.containers import Horizontal
+from textual.message import Message
+from textual.screen import Screen
+from textual.widgets import Input, Label
+
+from ratatoskr import jsontext, units
+from ratatoskr.errors import RatatoskrError
+from ratatoskr.safetext import safe
+from ratatoskr.ui.arrangement import Arrangement
+from ratatoskr.ui.bars import Hints, TitleBar, Transport
+from ratatoskr.ui.dialogs import Help, Picker
+from ratatoskr.ui.keys import KEYS
+from ratatoskr.ui.palette import DARK, LIGHT
+from ratatoskr.ui.prompt import PromptBox
+from ratatoskr.ui.scene import Scene
+
+_QUESTIONS = {
+    "search": ("search", "text in the transcript or on the wire"),
+    "go": ("go to", "120, 3.5s or turn:2"),
+    "filter": ("filter", "words to match, -word to leave out, stream:2; empty for all"),
+}
+
+
+class DashboardScreen(Screen[None], inherit_bindings=False):
+    AUTO_FOCUS = "#prompt"
+    BINDINGS = [Binding(key.keys, f"perform({name!r})", key.help, id=name) for name, key in KEYS.items()]
+
+    def __init__(self, scene: Scene, keymap: dict[str, str]) -> None:
+        super().__init__()
+        self.scene = scene
+        self.player = scene.player
+        self.arrangement = Arrangement(scene, self.paint)
+        scene.show_pane = self.arrangement.choose_titled
+        self._keymap = keymap
+        self._title = TitleBar(scene, self.paint, self.press, "title")
+        self._transport = Transport(scene, self.paint, self.press, "transport")
+        self._hints = Hints(scene, self.paint, self.press, "hints")
+        self._hints.keymap = keymap
+        self._prompt = PromptBox(self._send, self._prompts) if scene.controls and scene.controls.can_send else None
+        self._question = ""
+        self._answer = Input(compact=True)
+        self._answer.cursor_blink = False
+        self._asking = Horizontal(Label(), self._answer, id="question")
+
+    def compose(self) -> ComposeResult:
+        yield self._title
+        yield self.arrangement
+        yield from [self._prompt] if self._prompt else []
+        yield self._transport
+        yield self._asking
+        yield self._hints
+
+    def paint(self) -> None:
+        self.scene.unfinished = False
+        self._hints.typing = self._prompt is not None and self.focused is self._prompt
+        self._asking.display, self._hints.display = bool(self._question), not self._question
+        self.arrangement.redraw(typing=self._hints.typing)
+        for bar in (self._title, self._transport, self._hints):
+            bar.redraw()
+
+    def press(self, name: str) -> None:
+        self.call_later(self.action_perform, name)
+
+    async def action_perform(self, name: str) -> None:
+        self.player.message = ""
+        await self.run_action(KEYS[name].action)
+        self.post_message(self.Acted())
+        self.paint()
+
+    class Acted(Message):
+        """Someone did something that may have given the player work."""
+
+    def on_screen_resume(self) -> None:
+        self.paint()
+
+    def on_resize(self) -> None:
+        self.paint()
+
+    def on_descendant_focus(self) -> None:
+        self.paint()
+
+    def on_mouse_down(self, event: events.MouseDown) -> None:
+        if event.widget not in (self._prompt, self._answer, self._hints):
+            self._stop_typing()
+            self.paint()
+
+    def action_play(self) -> None:
+        self.player.toggle()
+
+    def action_speed(self, direction: int) -> None:
+        self.player.change_speed(direction)
+
+    def action_step(self, count: int) -> None:
+        self.player.step(count)
+
+    def action_second(self, count: int) -> None:
+        self.player.step_seconds(count)
+
+    def action_word(self, direction: int) -> None:
+        self.player.step_text(direction)
+
+    def action_turn(self, direction: int) -> None:
+        self.player.step_turn(direction)
+
+    def action_start(self) -> None:
+        self.player.seek(0)
+
+    def action_end(self) -> None:
+        self.player.follow()
+        for _, pane in self.arrangement.panes:
+            pane.viewport.reset()
+
+    def action_match(self, direction: int) -> None:
+        if self.scene.query:
+            self.player.find(self.scene.query, direction)
+        else:
+            self.action_ask("search")
+
+    def action_finding(self) -> None:
+        if self.player.next_finding():
+            self.arrangement.choose_titled("Findings")
+
+    def action_pane(self, direction: int) -> None:
+        self._stop_typing()
+        self.arrangement.choose_next(direction)
+
+    def action_move(self, count: int) -> None:
+        self.arrangement.current.move(count)
+
+    def action_page(self, direction: int) -> None:
+        self.arrangement.current.move(direction * max(self.arrangement.current_deck.size.height - 3, 1))
+
+    def action_activate(self) -> None:
+        self.arrangement.current.activate()
+
+    def action_zoom(self) -> None:
+        self.arrangement.zoomed ^= True
+
+    def action_thinking(self) -> None:
+        self.arrangement.panes.transcript.activate()
+
+    def action_markdown(self) -> None:
+        self.scene.markdown ^= True
+
+    def action_theme(self) -> None:
+        self.app.theme = LIGHT if self.app.current_theme.dark else DARK
+
+    def action_copy(self) -> None:
+        try:
+            text = self.arrangement.current.copy()
+        except RatatoskrError as error:
+            self.player.message = str(error)
+            return
+        if text:
+            self.app.copy_to_clipboard(safe(text.replace("\r\n", "\n")))
+        self.player.message = f"copied {units.counted(len(text), 'character')}" if text else "nothing to copy here"
+
+    def action_help(self) -> None:
+        self.app.push_screen(Help(self._keymap))
+
+    def action_prompt(self) -> None:
+        if self._prompt:
+            self.set_focus(self._prompt)
+        else:
+            self.player.message = "there is no prompt box here; `ratatoskr live URL` has one"
+
+    def action_leave(self) -> None:
+        if self.focused:
+            self._stop_typing()
+        elif self.scene.query:
+            self.scene.query = ""
+            self.player.find("")
+        else:
+            self.arrangement.zoomed = False
+
+    def action_choose(self) -> None:
+        controls, last = self.scene.controls, self.scene.timeline.last
+        offered, current = self.scene.note("choices", last), self.scene.note("choice", last)
+        choices = [jsontext.as_object(each) for each in jsontext.as_list(offered and offered.data)]
+        if not (controls and controls.can_send and choices):
+            self.player.message = "the server has listed no personas or models" if controls else "this is a replay"
+            return
+        ids = [jsontext.as_text(choice.get("id")) for choice in choices]
+        labels = [jsontext.as_text(choice.get("label")) for choice in choices]
+        rows = [each if name in ("", each) else f"{name} ({each})" for each, name in zip(ids, labels, strict=True)]
+
+        def picked(index: int | None) -> None:
+            if index is not None:
+                controls.choose(ids[index])
+
+        highlighted = ids.index(current.text) if current and current.text in ids else 0
+        self.app.push_screen(Picker("Talk to", rows, highlighted), picked)
+
+    def action_ask(self, question: str) -> None:
+        self._question = question
+        title, self._answer.placeholder = _QUESTIONS[question]
+        self._asking.query_one(Label).update(title)
+        self._answer.value = self.player.filter.query if question == "filter" and self.player.filter else ""
+        self._asking.display = True
+        self.set_focus(self._answer)
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        question, answer = self._question, event.value
+        self._stop_typing()
+        if question == "search":
+            self.scene.query = answer
+            self.player.find(answer)
+        elif question == "filter":
+            self.player.set_filter(answer)
+            self.arrangement.choose_titled("Wire")
+        elif answer.strip():
+            try:
+                self.player.go_to(answer)
+            except RatatoskrError as error:
+                self.player.message = str(error)
+        self.post_message(self.Acted())
+        self.paint()
+
+    def _stop_typing(self) -> None:
+        self._question = ""
+        self.set_focus(None)
+
+    def _send(self, text: str) -> None:
+        assert self.scene.controls
+        self.action_end()
+        if self.scene.controls.busy:
+            self.notify("It will be sent when this turn ends.", timeout=3)
+        self.scene.controls.send(text)
+        self.post_message(self.Acted())
+
+    def _prompts(self) -> list[str]:
+        return [asked.prompt for turn in self.scene.timeline.turns for _, asked in turn.asked if asked.prompt]
