@@ -3,9 +3,14 @@
 from collections.abc import Iterable
 
 from ratatoskr.dialects.facts import Fact, Refusal, Text
+from ratatoskr.jsontext import Json
 
 # Vendors refuse a conversation in which a call has no result, and no tool is ever run here.
 NOT_RUN = "This tool was not run."
+
+
+def user_message(text: str) -> Json:
+    return {"role": "user", "content": text}
 
 
 def answer_in(facts: Iterable[Fact]) -> str:

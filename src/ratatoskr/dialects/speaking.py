@@ -25,6 +25,11 @@ _OUTCOMES: dict[str, Outcome] = {
 }
 
 
+def typed(kind: str, **fields: Json) -> Frame:
+    """An event that is named for its type."""
+    return Frame({"type": kind, **fields}, kind)
+
+
 class Part(Struct):
     kind: PartKind
     index: int = -1  # among the parts, once it has started

@@ -2,7 +2,8 @@
 
 from ratatoskr.dialects.base import Dialect, History
 from ratatoskr.dialects.openai_chat.reader import ChatReader, detects
-from ratatoskr.dialects.openai_chat.request import read_request, reply_messages, user_message
+from ratatoskr.dialects.openai_chat.request import read_request, reply_messages
 from ratatoskr.dialects.openai_chat.speaker import ChatSpeaker
+from ratatoskr.dialects.replies import user_message
 
 DIALECT = Dialect("openai-chat", detects, ChatReader, read_request, ChatSpeaker, History(user_message, reply_messages))

@@ -22,10 +22,6 @@ def read_request(path: str, body: JsonObject) -> Ask | None:
     return Ask(messages, system, tools, without(body, "messages", "prompt", "tools", "functions"), stream_flag(body))
 
 
-def user_message(text: str) -> Json:
-    return {"role": "user", "content": text}
-
-
 def reply_messages(events: Sequence[JsonObject]) -> list[Json]:
     reader = ChatReader()
     choices = [choice for event in events for choice in objects(event.get("choices")) if not choice.get("index")]

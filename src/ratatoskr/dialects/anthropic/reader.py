@@ -1,0 +1,284 @@
+"""Message events and whole messages to facts."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.json import Decoder
+
+from ratatoskr.dialects import facts
+from ratatoskr.dialects.base import NOT_PLAIN, Reader, arguments_text, citation_in, failure_in, usage_in
+from ratatoskr.dialects.facts import Ask, End, Fact, Finding, Text, Thinking, ToolArguments
+from ratatoskr.dialects.fields import objects
+from ratatoskr.dialects.grammar import Identity, ToolIds, check_name, finding, left_open, quoted, unknown_event
+from ratatoskr.jsontext import Json, JsonObject, as_count, as_object, as_text
+from ratatoskr.wire.items import Item
+
+# What each event must hold to be told from another API's event of the same name.
+_MARKS = {
+    "message_start": "message",
+    "message_delta": "usage",
+    "content_block_start": "content_block",
+    "content_block_delta": "delta",
+    "content_block_stop": "index",
+}
+_ERRORS = ("overloaded_error", "api_error", "rate_limit_error", "invalid_request_error", "authentication_error")
+_BLOCK_OF_DELTA = {
+    "text_delta": "text",
+    "citations_delta": "text",
+    "thinking_delta": "thinking",
+    "signature_delta": "thinking",
+    "input_json_delta": "tool_use",
+    "compaction_delta": "compaction",
+}
+_CUT_SHORT = ("max_tokens", "refusal", "model_context_window_exceeded", "server_timeout")
+
+
+def detects(name: str, value: JsonObject) -> bool:
+    kind = as_text(value.get("type")) or name
+    if kind == "message":
+        return "stop_reason" in value and isinstance(value.get("content"), list)
+    if kind == "error":
+        return as_object(value.get("error")).get("type") in _ERRORS and "sequence_number" not in value
+    if kind == "message_start":
+        return not as_object(value.get("message")).keys().isdisjoint(("usage", "stop_reason", "model"))
+    if kind == "message_delta" and "stop_reason" in as_object(value.get("delta")):
+        return True
+    return kind in _MARKS and _MARKS[kind] in value
+
+
+class _PlainDelta(Struct, gc=False):
+    type: Literal["text_delta", "thinking_delta"]
+    text: str = ""
+    thinking: str = ""
+
+
+class _PlainEvent(Struct, gc=False):
+    type: Literal["content_block_delta"]
+    index: int
+    delta: _PlainDelta
+    error: None = None
+
+
+_decode_plain = Decoder(_PlainEvent).decode
+
+
+class _Block(Struct):
+    kind: str  # any kind of tool use is "tool_use"
+    key: str
+    id: str = ""
+    given_input: Json = None  # stands unless deltas follow
+    is_open: bool = True
+
+
+class MessagesReader(Reader):
+    def __init__(self, ask: Ask | None = None) -> None:
+        super().__init__(ask)
+        self._id = Identity("message")
+        self._blocks: dict[int, _Block] = {}
+        self._block_count = 0
+        self._tool_ids = ToolIds()
+        self._client_call = ""
+        self._unanswered: dict[str, str] = {}  # the names of the vendor's own calls, by id
+        self._usage: JsonObject = {}
+        self._reason = ""
+        self._has_begun = self._has_start = self._has_stopped = self._has_failed = False
+
+    def read(self, item: Item) -> Sequence[Fact]:
+        if item.name == "content_block_delta" and not (self._reason or self._has_stopped or self.half_pair):
+            try:
+                event = _decode_plain(item.data)
+            except NOT_PLAIN:
+                return super().read(item)
+            block, delta = self._blocks.get(event.index), event.delta
+            if block and block.is_open and block.kind == _BLOCK_OF_DELTA[delta.type]:
+                if block.kind == "text":
+                    return (Text(delta.text),) if delta.text else ()
+                return (Thinking(delta.thinking),) if delta.thinking else ()
+        return super().read(item)
+
+    def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
+        if error := failure_in(name, value):
+            self._has_failed = True
+            yield error
+            return
+        kind = as_text(value.get("type"))
+        yield from check_name(name, kind, optional=kind not in _MARKS and kind != "message_stop")
+        kind = kind or name
+        if kind in _MARKS and kind != "message_start" and not self._has_begun:
+            self._has_begun = True
+            yield Finding("delta-before-start", f"{kind} came before any message_start")
+        match kind:
+            case "message_start":
+                yield from self._start_message(as_object(value.get("message")))
+            case "content_block_start" | "content_block_delta" | "content_block_stop":
+                yield from self._block_event(kind, value)
+            case "message_delta":
+                yield from self._count(value.get("usage"))
+                yield from self._finish(as_object(value.get("delta")))
+            case "message_stop":
+                yield from self._stop_message()
+            case "ping":
+                pass
+            case _:
+                yield unknown_event(kind)
+
+    def document(self, value: JsonObject) -> Iterable[Fact]:
+        if error := failure_in("", value):
+            return [error]
+        return [*self._start_message(value), End()] if "content" in value else []
+
+    def _start_message(self, message: JsonObject) -> Iterator[Fact]:
+        if self._has_start:
+            yield Finding("doubled-start", f"a second message_start came, for {quoted(message.get('id'))}")
+            if message.get("id") != self._id.value or self._has_stopped:  # a new message counts its blocks anew
+                self._blocks, self._reason, self._has_stopped = {}, "", False
+        self._has_begun = self._has_start = True
+        yield from self._id.check(message.get("id"))
+        if not message.get("role"):
+            yield Finding("missing-role", "the message has no role")
+        if model := as_text(message.get("model")):
+            yield facts.Model(model)
+        for index, content in enumerate(objects(message.get("content"))):
+            yield from self._start_block(index, content)
+            yield from self._stop_block(self._blocks[index])
+        yield from self._count(message.get("usage"))
+        yield from self._finish(message)
+
+    def _block_event(self, kind: str, value: JsonObject) -> Iterator[Fact]:
+        index = as_count(value.get("index"))
+        if index is None:
+            yield Finding("tool-index-missing" if self._is_tool(value) else "unexpected-shape", f"{kind} has no index")
+            index = len(self._blocks) if kind == "content_block_start" else next(reversed(self._blocks), 0)
+        block = self._blocks.get(index)
+        if self._has_stopped or (self._reason and kind != "content_block_stop"):
+            end = "message_stop" if self._has_stopped else "the stop_reason"
+            yield Finding("content-after-finish", f"{kind} came after {end}")
+        if kind == "content_block_start":
+            yield from self._checked_start(index, block, as_object(value.get("content_block")))
+        elif kind == "content_block_delta":
+            yield from self._delta(index, block, as_object(value.get("delta")))
+        elif block is None:
+            yield Finding("delta-before-start", f"content_block_stop came for block {index}, which never started")
+        elif not block.is_open:
+            yield Finding("content-after-finish", f"block {index} was stopped twice")
+        elif value.get("incomplete") is True:  # it is withdrawn, and a fallback block may take its index
+            self._unanswered.pop(block.id, None)
+            self._client_call = "" if block.kind == "tool_use" else self._client_call
+            del self._blocks[index]
+        else:
+            yield from self._stop_block(block)
+
+    @staticmethod
+    def _is_tool(value: JsonObject) -> bool:
+        return "input" in as_object(value.get("content_block")) or "partial_json" in as_object(value.get("delta"))
+
+    def _checked_start(self, index: int, earlier: _Block | None, content: JsonObject) -> Iterator[Fact]:
+        kind = _kind_of(content)
+        if earlier and (earlier.kind, earlier.id) == (kind, as_text(content.get("id"))) and earlier.is_open:
+            yield Finding("doubled-start", f"block {index} was started twice")
+            return
+        if earlier and kind != "fallback":
+            code: facts.Code = "tool-index-reused" if kind == "tool_use" else "doubled-start"
+            yield Finding(code, f"a {quoted(kind)} block has index {index}, as an earlier {quoted(earlier.kind)} did")
+        elif self._has_start and index > len(self._blocks) and index - 1 not in self._blocks:
+            code = "tool-index-skipped" if kind == "tool_use" else "unexpected-shape"
+            yield Finding(code, f"a block has index {index} where {len(self._blocks)} was due")
+        yield from self._start_block(index, content)
+
+    def _start_block(self, index: int, content: JsonObject) -> Iterator[Fact]:
+        block = self._add_block(index, _kind_of(content))
+        if block.kind == "text":
+            yield from [Text(text)] if (text := as_text(content.get("text"))) else ()
+            yield from map(citation_in, objects(content.get("citations")))
+        elif block.kind == "thinking":
+            yield from [Thinking(text)] if (text := as_text(content.get("thinking"))) else ()
+        elif block.kind == "tool_use":
+            block.id, block.given_input = as_text(content.get("id")), content.get("input")
+            name, vendor = as_text(content.get("name")), content.get("type") != "tool_use"
+            if vendor:
+                self._unanswered[block.id] = name
+            else:
+                self._client_call = name
+            yield from self._tool_ids.check(block.id, name)
+            yield facts.ToolStart(block.key, block.id, name, vendor)
+        elif block.kind.endswith("tool_result"):
+            call_id, result = as_text(content.get("tool_use_id")), content.get("content")
+            self._unanswered.pop(call_id, None)
+            failed = content.get("is_error") is True or as_text(as_object(result).get("type")).endswith("_error")
+            yield facts.ToolResult(call_id, result, failed)
+        elif block.kind == "compaction":  # the vendor's summary of the conversation so far, which is not the answer
+            block.given_input = content.get("content")
+            yield facts.ToolStart(block.key, name="compaction", vendor=True, freeform=True)
+        elif block.kind == "fallback" and (model := as_text(as_object(content.get("to")).get("model"))):
+            yield facts.Model(model)
+
+    def _add_block(self, index: int, kind: str) -> _Block:
+        self._block_count += 1
+        block = self._blocks[index] = _Block(kind, f"#{self._block_count}")
+        return block
+
+    def _delta(self, index: int, block: _Block | None, delta: JsonObject) -> Iterator[Fact]:
+        kind = as_text(delta.get("type"))
+        wanted = _BLOCK_OF_DELTA.get(kind)
+        if wanted is None:
+            yield unknown_event(kind) if kind else Finding("unexpected-shape", "a delta has no type")
+            return
+        if block is None:
+            yield Finding("delta-before-start", f"{kind} came for block {index}, which never started")
+            block = self._add_block(index, wanted)
+        elif block.kind != wanted:
+            yield Finding("delta-wrong-type", f"{kind} came for block {index}, which is {quoted(block.kind)}")
+        elif not block.is_open:
+            yield Finding("content-after-finish", f"{kind} came after block {index} was stopped")
+        if kind == "citations_delta":
+            yield citation_in(as_object(delta.get("citation")))
+        elif kind == "text_delta":
+            yield from [Text(text)] if (text := as_text(delta.get("text"))) else ()
+        elif kind == "thinking_delta":
+            yield from [Thinking(text)] if (text := as_text(delta.get("thinking"))) else ()
+        elif text := as_text(delta.get("partial_json") or delta.get("content")):
+            block.given_input = None
+            yield ToolArguments(block.key, text)
+
+    def _stop_block(self, block: _Block) -> Iterator[Fact]:
+        block.is_open = False
+        if block.kind in ("tool_use", "compaction"):
+            if block.given_input:
+                yield ToolArguments(block.key, arguments_text(block.given_input))
+            yield facts.ToolEnd(block.key)
+
+    def _count(self, usage: Json) -> list[Fact]:
+        """A later count may leave out what has not changed."""
+        given = {key: count for key, count in as_object(usage).items() if count is not None}
+        self._usage = self._usage | given
+        return usage_in(self._usage) if given else []
+
+    def _finish(self, delta: JsonObject) -> Iterator[Fact]:
+        reason = as_text(delta.get("stop_reason"))
+        if not reason:
+            return
+        self._reason = reason
+        if reason == "refusal" and (explanation := as_text(as_object(delta.get("stop_details")).get("explanation"))):
+            yield facts.Refusal(explanation)
+        if reason == "end_turn" and self._client_call:
+            evidence = f'the reply calls {quoted(self._client_call)}, but its stop_reason is "end_turn"'
+            yield Finding("tool-finishes-as-stop", evidence)
+        if reason == "end_turn":
+            for name in self._unanswered.values():
+                yield Finding("tool-without-result", f"the turn ended with no result for the server's {quoted(name)}")
+        yield facts.Finish(reason)
+
+    def _stop_message(self) -> Iterator[Fact]:
+        if not (self._has_stopped or self._has_failed):
+            still_open = (f"block {index}" for index, block in self._blocks.items() if block.is_open)
+            yield from left_open(still_open, "message_stop", legal=self._reason in _CUT_SHORT)
+            if not self._reason:
+                yield finding("missing-finish-reason", "message_stop came with no stop_reason before it")
+        self._has_stopped = True
+        yield End()
+
+
+def _kind_of(content: JsonObject) -> str:
+    kind = as_text(content.get("type"))
+    return "tool_use" if kind.endswith("tool_use") else kind

@@ -1,0 +1,89 @@
+"""Read a Messages request, and carry a conversation on."""
+
+from collections.abc import Iterator, Sequence
+
+from ratatoskr import jsontext
+from ratatoskr.dialects.facts import Ask, Message
+from ratatoskr.dialects.fields import objects, without
+from ratatoskr.dialects.replies import NOT_RUN, whole
+from ratatoskr.dialects.requests import content_text, path_ends, path_tells, read_tools, result_message, stream_flag
+from ratatoskr.jsontext import Json, JsonObject, as_count, as_list, as_object, as_text
+
+
+def read_request(path: str, body: JsonObject) -> Ask | None:
+    if not isinstance(body.get("messages"), list):
+        return None
+    if not path_ends(path, "/messages") and (path_tells(path) or not _has_own_shape(body)):
+        return None
+    messages = [read for message in objects(body["messages"]) for read in _read_message(message)]
+    parameters = without(body, "messages", "system", "tools")
+    return Ask(messages, content_text(body.get("system")), read_tools(body.get("tools")), parameters, stream_flag(body))
+
+
+def _has_own_shape(body: JsonObject) -> bool:
+    if "anthropic_version" in body or ("system" in body and "max_tokens" in body):
+        return True
+    blocks = (block for message in objects(body["messages"])[-2:] for block in objects(message.get("content")))
+    return any("input_schema" in tool for tool in objects(body.get("tools"))) or any(
+        block.get("type") in ("tool_use", "tool_result") for block in blocks
+    )
+
+
+def _read_message(message: JsonObject) -> Iterator[Message]:
+    content = message.get("content")
+    results = [block for block in objects(content) if block.get("type") == "tool_result"]
+    for block in results:
+        yield result_message(block.get("tool_use_id"), block.get("content"), failed=block.get("is_error") is True)
+    if results:
+        content = [block for block in objects(content) if block.get("type") != "tool_result"]
+    if content or not results:
+        yield Message("assistant" if message.get("role") == "assistant" else "user", content_text(content))
+
+
+def reply_messages(events: Sequence[JsonObject]) -> list[Json]:
+    blocks = [block for block in _blocks(events) if block.get("type") != "text" or as_text(block.get("text")).strip()]
+    answered = [block.get("tool_use_id") for block in blocks]
+    # The API refuses one of its own calls that has no result.
+    blocks = [b for b in blocks if not as_text(b.get("type")).endswith("_tool_use") or b.get("id") in answered]
+    while blocks and blocks[-1].get("type") in ("thinking", "redacted_thinking"):  # nor may a message end in thought
+        blocks.pop()
+    results = [
+        {"type": "tool_result", "tool_use_id": block.get("id"), "content": NOT_RUN, "is_error": True}
+        for block in blocks
+        if block.get("type") == "tool_use"
+    ]
+    sides = (("assistant", blocks), ("user", results))
+    return [{"role": role, "content": content} for role, content in sides if content]
+
+
+def _blocks(events: Sequence[JsonObject]) -> list[JsonObject]:
+    """The content as the API sent it, less what a cut left unusable."""
+    blocks: list[JsonObject] = []
+    unfinished: dict[int | None, tuple[JsonObject, list[JsonObject]]] = {}
+    for event in events:
+        kind, index = event.get("type"), as_count(event.get("index"))
+        if kind in ("message", "message_start"):
+            blocks += objects(as_object(event.get("message", event)).get("content"))
+        elif kind == "content_block_start":
+            unfinished[index] = (as_object(event.get("content_block")), [])
+        elif kind == "content_block_delta":
+            unfinished.setdefault(index, ({"type": "text"}, []))[1].append(as_object(event.get("delta")))
+        elif kind == "content_block_stop" and index in unfinished:
+            block = _folded(*unfinished.pop(index))
+            blocks += [block] if block and not event.get("incomplete") else []
+    return blocks + [_folded(start, deltas) for start, deltas in unfinished.values() if start.get("type") == "text"]
+
+
+def _folded(start: JsonObject, deltas: list[JsonObject]) -> JsonObject:
+    """A block with its deltas applied; empty if they leave a call's input broken."""
+    block = dict(start)
+    for key in ("text", "thinking", "signature", "content", "encrypted_content"):
+        if pieces := [as_text(delta[key]) for delta in deltas if key in delta]:
+            block[key] = whole(as_text(start.get(key)) + "".join(pieces))
+    if citations := [delta["citation"] for delta in deltas if "citation" in delta]:
+        block["citations"] = as_list(start.get("citations")) + citations
+    if as_text(start.get("type")).endswith("tool_use"):
+        streamed = whole("".join(as_text(delta.get("partial_json")) for delta in deltas))
+        block["input"] = jsontext.loads_or(streamed) if streamed else start.get("input", {})
+        return block if isinstance(block["input"], dict) else {}
+    return block

@@ -1,0 +1,183 @@
+"""Ollama's own API, /api/chat and /api/generate, which streams NDJSON."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+
+from msgspec import Struct
+from msgspec.json import Decoder
+
+from ratatoskr.dialects import facts
+from ratatoskr.dialects.base import NOT_PLAIN, Dialect, Frame, History, Reader, failure_in, usage_in, whole_call
+from ratatoskr.dialects.facts import Ask, Error, Fact, Finding, Message, Text, Thinking
+from ratatoskr.dialects.fields import objects, without
+from ratatoskr.dialects.grammar import ToolIds, quoted, unknown_event
+from ratatoskr.dialects.replies import NOT_RUN, user_message, whole
+from ratatoskr.dialects.requests import lines, path_ends, path_tells, read_chat_messages, read_tools, stream_flag
+from ratatoskr.dialects.speaking import Part, PartSpeaker
+from ratatoskr.jsontext import Json, JsonObject, as_object, as_text
+from ratatoskr.wire.items import Item
+
+
+def detects(name: str, value: JsonObject) -> bool:
+    has_reply = isinstance(value.get("message"), dict) or isinstance(value.get("response"), str)
+    is_marked = "model" in value or "created_at" in value or "role" in as_object(value.get("message"))
+    return has_reply and is_marked and isinstance(value.get("done"), bool)
+
+
+class _PlainMessage(Struct, gc=False):
+    content: str = ""
+    thinking: str = ""
+    tool_calls: None = None
+
+
+class _PlainLine(Struct, gc=False):
+    done: bool
+    message: _PlainMessage | None = None
+    response: str = ""
+    thinking: str = ""
+    error: None = None
+    type: None = None
+
+
+_decode_plain = Decoder(_PlainLine).decode
+
+
+class OllamaReader(Reader):
+    def __init__(self, ask: Ask | None = None) -> None:
+        super().__init__(ask)
+        self._tool_ids = ToolIds()
+        self._call_count = 0
+        self._has_begun = self._is_done = False
+
+    def read(self, item: Item) -> Sequence[Fact]:
+        if self._has_begun and not (self._is_done or item.name or self.half_pair):
+            try:
+                line = _decode_plain(item.data)
+            except NOT_PLAIN:
+                return super().read(item)
+            message = line.message
+            text, thinking = (message.content, message.thinking) if message else (line.response, line.thinking)
+            if not line.done and bool(text) != bool(thinking):
+                return (Text(text),) if text else (Thinking(thinking),)
+        return super().read(item)
+
+    def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
+        if error := failure_in(name, value):
+            yield error
+            return
+        if value.keys().isdisjoint(("message", "response", "done")):
+            yield unknown_event(value.get("type"))
+            return
+        message = _message_in(value)
+        content = list(self._content(message))
+        if not self._has_begun:
+            self._has_begun = True
+            yield from [facts.Model(model)] if (model := as_text(value.get("model"))) else ()
+            if content and not message.get("role"):
+                yield Finding("missing-role", "the message has no role")
+        if content and self._is_done:
+            yield Finding("content-after-finish", 'more of the reply came after "done": true')
+        yield from content
+        if value.get("done") is True:
+            self._is_done = True
+            counts = {key: count for key, count in value.items() if key.endswith(("_count", "_duration"))}
+            yield from usage_in(counts, "prompt_eval_count", "eval_count")
+            yield from [facts.Finish(reason)] if (reason := as_text(value.get("done_reason"))) else ()
+            yield facts.End()
+
+    def _content(self, message: JsonObject) -> Iterator[Fact]:
+        if thinking := as_text(message.get("thinking")):
+            yield Thinking(thinking)
+        if text := as_text(message.get("content")):
+            yield Text(text)
+        for call in objects(message.get("tool_calls")):
+            function, call_id = as_object(call.get("function")), as_text(call.get("id"))
+            name, arguments = as_text(function.get("name")), function.get("arguments")
+            if not isinstance(arguments, dict | None):
+                yield Finding("unexpected-shape", f"a call's arguments are not an object: {quoted(arguments)}")
+            self._call_count += 1
+            yield from self._tool_ids.check(call_id, name, optional=True)
+            yield from whole_call(f"#{self._call_count}", call_id, name, arguments)
+
+
+def _message_in(value: JsonObject) -> JsonObject:
+    """/api/generate has the same fields as a chat message, at the top level."""
+    if isinstance(value.get("message"), dict):
+        return as_object(value["message"])
+    return {**value, "role": "assistant", "content": value.get("response")}
+
+
+def read_request(path: str, body: JsonObject) -> Ask | None:
+    has_own_shape = any(key in body for key in ("options", "keep_alive", "think")) and not path_tells(path)
+    if "model" not in body or not (path_ends(path, "/api/chat", "/api/generate") or has_own_shape):
+        return None
+    messages, system = read_chat_messages(body.get("messages"))
+    if prompt := as_text(body.get("prompt")):
+        messages.append(Message("user", lines(prompt, "[image]" if body.get("images") else "")))
+    if not messages:  # it loads a model, or is no conversation
+        return None
+    parameters = without(body, "messages", "prompt", "system", "tools", "images", "context")
+    system = system or as_text(body.get("system"))
+    return Ask(messages, system, read_tools(body.get("tools")), parameters, stream_flag(body, default=True))
+
+
+def reply_messages(events: Sequence[JsonObject]) -> list[Json]:
+    pieces = [_message_in(event) for event in events]
+    text, thinking = (whole("".join(as_text(piece.get(key)) for piece in pieces)) for key in ("content", "thinking"))
+    calls = [call for piece in pieces for call in objects(piece.get("tool_calls"))]
+    if not (text or calls):
+        return []
+    optional = {key: value for key, value in (("thinking", thinking), ("tool_calls", calls)) if value}
+    results = [
+        {"role": "tool", "tool_name": as_object(call.get("function")).get("name"), "content": NOT_RUN} for call in calls
+    ]
+    return [{"role": "assistant", "content": text, **optional}, *results]
+
+
+class OllamaSpeaker(PartSpeaker):
+    """A request with a `prompt` is answered as /api/generate would, and any other as /api/chat."""
+
+    content_type = "application/x-ndjson"
+    finish_words = {"stop": "stop", "length": "length", "calls": "stop", "filtered": "stop"}
+
+    def opening(self) -> list[Frame]:
+        return []
+
+    def delta(self, part: Part, text: str) -> list[Frame]:
+        if part.kind == "call":  # sent whole, once it is complete
+            return []
+        return [Frame(self._line(thinking=text) if part.kind == "thinking" else self._line(text))]
+
+    def stop(self, part: Part) -> list[Frame]:
+        return [Frame(self._line(calls=[part]))] if part.kind == "call" else []
+
+    def closing(self) -> list[Frame]:
+        return [Frame(self._line() | self._totals())]
+
+    def failure(self, error: Error) -> Frame:
+        return Frame({"error": error.message})
+
+    def reply(self) -> JsonObject:
+        return self._line(self.joined("text", "refusal"), self.joined("thinking"), self.calls()) | self._totals()
+
+    def _line(self, text: str = "", thinking: str = "", calls: Sequence[Part] = ()) -> JsonObject:
+        optional: JsonObject = {"thinking": thinking} if thinking else {}
+        if calls:
+            optional["tool_calls"] = [self._call(call) for call in calls]
+        if "prompt" in self.request:
+            said = {"response": text, **optional}
+        else:
+            said = {"message": {"role": "assistant", "content": text, **optional}}
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        return {"model": self.model, "created_at": now, **said, "done": False}
+
+    def _call(self, part: Part) -> JsonObject:
+        function = {"index": self.calls().index(part), "name": part.name, "arguments": part.arguments}
+        return {"id": part.id, "function": function}
+
+    def _totals(self) -> JsonObject:
+        counts = dict(zip(("prompt_eval_count", "eval_count"), self.token_counts, strict=True)) if self.usage else {}
+        return {"done": True, "done_reason": self.finish_reason, **counts}
+
+
+DIALECT = Dialect("ollama", detects, OllamaReader, read_request, OllamaSpeaker, History(user_message, reply_messages))

@@ -1,0 +1,11 @@
+"""OpenAI's Responses API."""
+
+from ratatoskr.dialects.base import Dialect, History
+from ratatoskr.dialects.openai_responses.reader import ResponsesReader, detects
+from ratatoskr.dialects.openai_responses.request import read_request, reply_messages
+from ratatoskr.dialects.openai_responses.speaker import ResponsesSpeaker
+from ratatoskr.dialects.replies import user_message
+
+DIALECT = Dialect(
+    "openai-responses", detects, ResponsesReader, read_request, ResponsesSpeaker, History(user_message, reply_messages)
+)

@@ -1,0 +1,336 @@
+"""Response events and whole responses to facts."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.json import Decoder
+
+from ratatoskr.dialects import facts
+from ratatoskr.dialects.base import NOT_PLAIN, Reader, citation_in, error_message, failure_in, usage_in
+from ratatoskr.dialects.facts import Ask, End, Fact, Finding
+from ratatoskr.dialects.fields import first_text, objects
+from ratatoskr.dialects.grammar import Identity, ToolIds, check_name, finding, left_open, quoted, unknown_event
+from ratatoskr.dialects.openai_responses.output import Field, Output, result_in
+from ratatoskr.jsontext import JsonObject, as_count, as_object, as_text
+from ratatoskr.wire.items import Item
+
+# For each `response.NAME.delta` and `.done`: the item it belongs to, what it adds to, and the key of its snapshot.
+_STREAMED: dict[str, tuple[str, Field, str]] = {
+    "output_text": ("message", "text", "text"),
+    "refusal": ("message", "refusal", "refusal"),
+    "reasoning": ("reasoning", "thinking", "text"),
+    "reasoning_text": ("reasoning", "thinking", "text"),
+    "reasoning_summary_text": ("reasoning", "thinking", "text"),
+    "function_call_arguments": ("function_call", "arguments", "arguments"),
+    "custom_tool_call_input": ("custom_tool_call", "arguments", "input"),
+    "mcp_call_arguments": ("mcp_call", "arguments", "arguments"),
+    "code_interpreter_call_code": ("code_interpreter_call", "arguments", "code"),
+}
+_PARTS = ("content_part", "reasoning_part", "reasoning_summary_part")
+_STREAM_OF_PART = {"summary_text": "reasoning_summary_text", "text": "output_text"}
+_OPENINGS = ("created", "queued", "in_progress")
+_ENDINGS = ("completed", "incomplete", "failed", "cancelled", "done")
+_PROGRESS = ("_call", "_call_command", "_call_output_content", "_diff", "mcp_list_tools", "compaction", "audio")
+
+
+def detects(name: str, value: JsonObject) -> bool:
+    kind = as_text(value.get("type")) or name
+    if kind.startswith("response."):
+        response = as_object(value.get("response"))
+        has_place = not value.keys().isdisjoint(("output_index", "item_id", "sequence_number", "item"))
+        return has_place or "output" in response or response.keys() >= {"id", "status"} or "output_text" in kind
+    if kind in ("error", "keepalive"):
+        return "sequence_number" in value
+    return value.get("object") == "response" and isinstance(value.get("output"), list)
+
+
+class _PlainDelta(Struct, gc=False):
+    type: Literal[
+        "response.output_text.delta", "response.reasoning_text.delta", "response.reasoning_summary_text.delta"
+    ]
+    delta: str
+    item_id: str | None = None
+    output_index: int | None = None
+    content_index: int | None = None
+    summary_index: int | None = None
+    sequence_number: int | None = None
+    error: None = None
+
+
+_decode_plain = Decoder(_PlainDelta).decode
+
+
+class ResponsesReader(Reader):
+    def __init__(self, ask: Ask | None = None) -> None:
+        super().__init__(ask)
+        self._id = Identity("response")
+        self._outputs: list[Output] = []
+        self._by_place: dict[int | str, Output] = {}  # by output_index and by id, since servers leave either out
+        self._tool_ids = ToolIds()
+        self._awaiting: Output | None = None  # a vendor's call whose result is an item of its own
+        self._number: int | None = None
+        self._run = 0  # of sequence numbers that counted up by one
+        self._has_begun = self._was_created = self._is_resumed = self._has_ended = False
+        # The previous event, if it was a sound delta. Another at the same place needs no checks.
+        self._flow: tuple[tuple[object, ...], Output, Field] | None = None
+
+    def read(self, item: Item) -> Sequence[Fact]:
+        if self._flow and self.half_pair is None:
+            try:
+                event = _decode_plain(item.data)
+            except NOT_PLAIN:
+                return super().read(item)
+            place, output, field = self._flow
+            number = event.sequence_number
+            here = (item.name, event.type, event.item_id, event.output_index, event.content_index, event.summary_index)
+            if here == place and (number is None or number - 1 == self._number):
+                if number is not None:
+                    self._number, self._run = number, self._run + 1
+                return output.say(field, event.delta)
+        return super().read(item)
+
+    def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
+        self._flow = None
+        kind = as_text(value.get("type")) or name
+        if error := failure_in(name, value):
+            return [error]
+        subject, _, stage = kind.removeprefix("response.").rpartition(".")
+        # The SDKs go by the type, so a missing name breaks only clients that dispatch on names.
+        read: list[Fact] = [*check_name(name, kind, optional=True), *self._check_number(value, stage)]
+        if not kind.startswith("response."):
+            return read if kind in ("keepalive", "ping") else [*read, unknown_event(kind)]
+        read += self._check_order(kind, value)
+        if not subject and stage in _OPENINGS:
+            read += self._describe(as_object(value.get("response")))
+        elif not subject and stage in _ENDINGS:
+            read += self._end(as_object(value.get("response")), stage, streamed=True)
+        elif subject == "output_item" and stage in ("added", "done"):
+            read += self._add_item(value) if stage == "added" else self._finish_item(value)
+        elif subject in _PARTS and stage in ("added", "done"):
+            read += self._part(kind, stage, value)
+        elif subject in _STREAMED and stage in ("delta", "done"):
+            read += self._stream(name, kind, subject, value)
+        elif subject == "output_text.annotation":
+            if output := self._find(value, "message"):
+                output.citations += 1
+            read.append(citation_in(as_object(value.get("annotation"))))
+        elif kind == "response.audio.transcript.delta":
+            read.append(facts.Text(as_text(value.get("delta"))))
+        elif not subject.removesuffix(".transcript").endswith(_PROGRESS):
+            read.append(unknown_event(kind))
+        if any(isinstance(fact, Finding) for fact in read):
+            self._flow = None
+        return read
+
+    def document(self, value: JsonObject) -> Iterable[Fact]:
+        if "output" not in value:
+            return [error] if (error := failure_in("", value)) else []
+        if value.get("status") in _OPENINGS:  # a background response, still at work
+            return [*self._describe(value), facts.Phase(value["status"])]
+        return self._end(value, "completed", streamed=False)
+
+    def _check_number(self, value: JsonObject, stage: str) -> list[Finding]:
+        number, previous = as_count(value.get("sequence_number")), self._number
+        if number is None:
+            return []
+        self._number = number
+        if previous is None or number == previous + 1:
+            self._run += 1
+            return []
+        was_counting, self._run = self._run > 1, 1
+        evidence = f"sequence_number {previous} is followed by {number}"
+        if not was_counting:
+            return []
+        if number <= previous:
+            return [finding("repeated-event", evidence, legal=number == 0 and stage != "created")]
+        return [finding("id-gap", evidence, legal=stage != "delta")]
+
+    def _check_order(self, kind: str, value: JsonObject) -> Iterator[Fact]:
+        if self._has_ended and kind != "response.done":
+            yield Finding("content-after-finish", f"{quoted(kind)} came after the response had ended")
+        if kind == "response.created":
+            if self._was_created:
+                yield Finding("doubled-start", "response.created came twice")
+            self._was_created = True
+        elif not self._has_begun:
+            # A GET with `starting_after` takes a background response up in the middle.
+            self._is_resumed = self.ask is None and bool(as_count(value.get("sequence_number")))
+            yield finding("delta-before-start", f"{quoted(kind)} came before response.created", legal=self._is_resumed)
+        self._has_begun = True
+
+    def _describe(self, response: JsonObject) -> Iterator[Fact]:
+        yield from self._id.check(response.get("id"))
+        if model := as_text(response.get("model")):
+            yield facts.Model(model)
+
+    def _find(self, value: JsonObject, kind: str) -> Output | None:
+        item = as_object(value.get("item"))
+        index, item_id = as_count(value.get("output_index")), first_text(value, "item_id") or _id_of(item)
+        if item_id in self._by_place:
+            return self._by_place[item_id]
+        if index is not None:
+            return self._by_place.get(index)
+        unfinished = (output for output in reversed(self._outputs) if output.kind == kind and not output.is_done)
+        return None if item_id and item else next(unfinished, None)
+
+    def _open(self, value: JsonObject, item: JsonObject, *, is_whole: bool = True) -> tuple[Output, list[Fact]]:
+        output = Output(as_text(item.get("type")), f"#{len(self._outputs)}", is_whole=is_whole)
+        self._outputs.append(output)
+        output.id.check(item.get("id"))
+        for place in (as_count(value.get("output_index")), _id_of(item) or None):
+            if place is not None:
+                self._by_place[place] = output
+        if not output.is_call:
+            return output, []
+        start = output.announce(item)
+        is_optional = start.vendor or not is_whole
+        return output, [*self._tool_ids.check(start.id, start.name, optional=is_optional), start]
+
+    def _add_item(self, value: JsonObject) -> Iterator[Fact]:
+        item, index = as_object(value.get("item")), as_count(value.get("output_index"))
+        earlier = self._by_place.get(_id_of(item) if index is None else index)
+        if earlier and not earlier.is_done and _id_of(item) in (earlier.id.value, earlier.call_id):
+            yield Finding("doubled-start", f"item {quoted(_id_of(item))} was added twice")
+            return
+        output, opened = self._open(value, item)
+        if earlier:
+            code: facts.Code = "tool-index-reused" if output.is_call else "doubled-start"
+            yield Finding(code, f"a {quoted(output.kind)} item takes the place of an earlier {quoted(earlier.kind)}")
+        if output.kind == "message" and not item.get("role"):
+            yield Finding("missing-role", "the message item has no role")
+        yield from opened
+
+    def _owner(self, kind: str, item_kind: str, value: JsonObject) -> tuple[Output, list[Fact]]:
+        """The item that an event adds to, and what is wrong with its doing so."""
+        output = self._find(value, item_kind)
+        if output is None:
+            output, read = self._open(value, {"type": item_kind, "id": value.get("item_id")}, is_whole=False)
+            output.has_open_part = True
+            evidence = f"{kind} came for an item that was never added"
+            return output, [finding("delta-before-start", evidence, legal=self._is_resumed), *read]
+        if output.kind != item_kind:
+            output.is_whole = False
+            return output, [Finding("delta-wrong-type", f"{kind} came for a {quoted(output.kind)} item")]
+        if output.is_done and not self._has_ended:
+            return output, [finding("content-after-finish", f"{kind} came after its item was done")]
+        item_id = value.get("item_id")
+        return output, [] if item_id == output.call_id else list(output.id.check(item_id))
+
+    def _part(self, kind: str, stage: str, value: JsonObject) -> Iterator[Fact]:
+        part = as_object(value.get("part"))
+        stream = as_text(part.get("type")) or ("reasoning" if "reasoning" in kind else "output_text")
+        item_kind, field, key = _STREAMED.get(_STREAM_OF_PART.get(stream, stream), ("", "text", ""))
+        if item_kind not in ("message", "reasoning"):
+            return
+        if (found := self._find(value, item_kind)) and found.kind == "reasoning":  # some give it output_text parts
+            item_kind, field = "reasoning", "thinking"
+        output, read = self._owner(kind, item_kind, value)
+        yield from read
+        current = output.part
+        tally = output.enter(field, as_count(value.get("content_index")), as_count(value.get("summary_index")))
+        if stage == "done":
+            yield from output.settle_part(field, text, kind) if (text := as_text(part.get(key))) else ()
+        elif output.has_open_part and output.part == current:
+            yield Finding("doubled-start", f"{kind} came twice for the same part")
+        else:
+            tally.begin_part()
+        output.has_open_part = stage == "added"
+
+    def _stream(self, name: str, kind: str, subject: str, value: JsonObject) -> Iterator[Fact]:
+        item_kind, field, key = _STREAMED[subject]
+        output, read = self._owner(kind, item_kind, value)
+        yield from read
+        indexes = as_count(value.get("content_index")), as_count(value.get("summary_index"))
+        is_delta = kind.endswith(".delta")
+        if is_delta and output.kind == item_kind == "message" and not (output.has_open_part or output.is_done):
+            output.has_open_part = True
+            yield Finding("delta-before-start", f"{kind} came with no content part open")
+        if not is_delta and output.part and output.part[0] == field and indexes == (None, None):
+            indexes = output.part[1:]
+        output.enter(field, *indexes)
+        if is_delta:
+            self._flow = ((name, kind, value.get("item_id"), value.get("output_index"), *indexes), output, field)
+            yield from output.say(field, as_text(value.get("delta")))
+        elif isinstance(value.get(key), str):
+            yield from output.settle_part(field, value[key], kind)
+
+    def _finish_item(self, value: JsonObject) -> Iterator[Fact]:
+        item = as_object(value.get("item"))
+        output = self._find(value, as_text(item.get("type")))
+        if output is None:
+            yield finding("delta-before-start", "response.output_item.done came for an item never added", legal=True)
+            output, opened = self._open(value, item)
+            yield from opened
+        elif output.is_done:
+            yield Finding("content-after-finish", f"item {quoted(_id_of(item))} was done twice")
+        else:
+            yield from output.id.check(item.get("id"))
+        yield from self._settle(output, item, "response.output_item.done")
+
+    def _settle(self, output: Output, item: JsonObject, where: str) -> Iterator[Fact]:
+        was_done, output.is_done = output.is_done, True
+        if output.is_call and not was_done:
+            known, start = output.call_id, output.announce(item)
+            if known and start.id and known != start.id and not start.vendor:
+                yield Finding("id-changed", f"a call's call_id was {quoted(known)} and is now {quoted(start.id)}")
+            yield start
+        yield from output.settle(item, where)
+        if was_done:
+            return
+        if output.is_call:
+            yield facts.ToolEnd(output.key)
+        if output.is_vendors and "call_id" in item:
+            self._awaiting = output
+        elif output.is_vendors and output.kind != "mcp_approval_request":
+            yield result_in(item, output.key)
+        elif output.kind.endswith("_output"):
+            yield result_in(item, as_text(item.get("call_id")) or (self._awaiting or output).key)
+
+    def _end(self, response: JsonObject, stage: str, *, streamed: bool) -> Iterator[Fact]:
+        status = as_text(response.get("status"))
+        status = status if status in _ENDINGS else stage
+        has_failed = "failed" in (stage, status) or bool(response.get("error"))
+        yield from self._describe(response)
+        if not (has_failed or self._has_ended):
+            unfinished = (f"{quoted(each.kind)} item" for each in self._outputs if not each.is_done)
+            yield from left_open(unfinished, f"response.{stage}", legal=status != "completed")
+        if not self._has_ended:
+            yield from self._compare(response, f"response.{stage}", streamed, is_final=status == "completed")
+        self._has_ended = True
+        yield from usage_in(response.get("usage"))
+        yield facts.Finish(as_text(as_object(response.get("incomplete_details")).get("reason")) or status)
+        if has_failed:
+            error = response.get("error")
+            yield facts.Error(error_message(error) if error else "the response failed, and gave no reason", error)
+        yield End(cancelled=status == "cancelled")
+
+    def _compare(self, response: JsonObject, where: str, streamed: bool, *, is_final: bool) -> Iterator[Fact]:
+        """Pair the final output with what was streamed: by id, or else in order, as some servers change ids."""
+        items = objects(response.get("output"))
+        named = [self._by_place.get(_id_of(item)) for item in items]
+        paired = set(named)
+        rest = [output for output in self._outputs if output not in paired]
+        for item, output in zip(items, named, strict=True):
+            if output is None or output.kind != item.get("type"):
+                output = next((each for each in rest if each.kind == item.get("type")), None)
+                rest = [each for each in rest if each is not output] if output else rest
+            if output is None:
+                output, opened = self._open({}, item)
+                if streamed and _matters(output) and not self._is_resumed:
+                    evidence = f"{where} holds a {quoted(output.kind)} item that was never streamed"
+                    yield finding("snapshot-mismatch", evidence, legal=not is_final)
+                yield from opened
+            yield from self._settle(output, item, where)
+        if is_final and (lost := next(filter(_matters, rest), None)):
+            evidence = f"the output in {where} lacks the {quoted(lost.kind)} item that was streamed"
+            yield finding("snapshot-mismatch", evidence, legal=response.get("output") is None)
+
+
+def _id_of(item: JsonObject) -> str:
+    return first_text(item, "id", "call_id")
+
+
+def _matters(output: Output) -> bool:
+    """Whether a client would miss this item."""
+    return output.kind == "message" or (output.is_call and not output.is_vendors)
