@@ -163,6 +163,11 @@ def failure_in(name: str, value: JsonObject) -> Error | None:
     return error_in(value)
 
 
+def said(kind: Callable[[str], Fact], text: Json) -> list[Fact]:
+    """A fact made of this string, unless it is empty or no string."""
+    return [kind(text)] if text and isinstance(text, str) else []
+
+
 def usage_in(usage: Json, input_key: str = "input_tokens", output_key: str = "output_tokens") -> list[Fact]:
     counts = as_count(as_object(usage).get(input_key)), as_count(as_object(usage).get(output_key))
     return [] if counts == (None, None) else [Usage(*counts, usage)]

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.json import Decoder
 
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import NOT_PLAIN, Dialect, Frame, History, Reader, failure_in, usage_in, whole_call
+from ratatoskr.dialects.base import NOT_PLAIN, Dialect, Frame, History, Reader, failure_in, said, usage_in, whole_call
 from ratatoskr.dialects.facts import Ask, Error, Fact, Finding, Message, Text, Thinking
 from ratatoskr.dialects.fields import objects, without
 from ratatoskr.dialects.grammar import ToolIds, quoted, unknown_event
@@ -72,7 +72,7 @@ class OllamaReader(Reader):
         content = list(self._content(message))
         if not self._has_begun:
             self._has_begun = True
-            yield from [facts.Model(model)] if (model := as_text(value.get("model"))) else ()
+            yield from said(facts.Model, value.get("model"))
             if content and not message.get("role"):
                 yield Finding("missing-role", "the message has no role")
         if content and self._is_done:
@@ -82,14 +82,12 @@ class OllamaReader(Reader):
             self._is_done = True
             counts = {key: count for key, count in value.items() if key.endswith(("_count", "_duration"))}
             yield from usage_in(counts, "prompt_eval_count", "eval_count")
-            yield from [facts.Finish(reason)] if (reason := as_text(value.get("done_reason"))) else ()
+            yield from said(facts.Finish, value.get("done_reason"))
             yield facts.End()
 
     def _content(self, message: JsonObject) -> Iterator[Fact]:
-        if thinking := as_text(message.get("thinking")):
-            yield Thinking(thinking)
-        if text := as_text(message.get("content")):
-            yield Text(text)
+        yield from said(Thinking, message.get("thinking"))
+        yield from said(Text, message.get("content"))
         for call in objects(message.get("tool_calls")):
             function, call_id = as_object(call.get("function")), as_text(call.get("id"))
             name, arguments = as_text(function.get("name")), function.get("arguments")
@@ -165,11 +163,11 @@ class OllamaSpeaker(PartSpeaker):
         if calls:
             optional["tool_calls"] = [self._call(call) for call in calls]
         if "prompt" in self.request:
-            said = {"response": text, **optional}
+            fields = {"response": text, **optional}
         else:
-            said = {"message": {"role": "assistant", "content": text, **optional}}
+            fields = {"message": {"role": "assistant", "content": text, **optional}}
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-        return {"model": self.model, "created_at": now, **said, "done": False}
+        return {"model": self.model, "created_at": now, **fields, "done": False}
 
     def _call(self, part: Part) -> JsonObject:
         function = {"index": self.calls().index(part), "name": part.name, "arguments": part.arguments}

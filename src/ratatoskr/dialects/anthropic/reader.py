@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.json import Decoder
 
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import NOT_PLAIN, Reader, arguments_text, citation_in, failure_in, usage_in
+from ratatoskr.dialects.base import NOT_PLAIN, Reader, arguments_text, citation_in, failure_in, said, usage_in
 from ratatoskr.dialects.facts import Ask, End, Fact, Finding, Text, Thinking, ToolArguments
 from ratatoskr.dialects.fields import objects
 from ratatoskr.dialects.grammar import Identity, ToolIds, check_name, finding, left_open, quoted, unknown_event
@@ -137,8 +137,7 @@ class MessagesReader(Reader):
         yield from self._id.check(message.get("id"))
         if not message.get("role"):
             yield Finding("missing-role", "the message has no role")
-        if model := as_text(message.get("model")):
-            yield facts.Model(model)
+        yield from said(facts.Model, message.get("model"))
         for index, content in enumerate(objects(message.get("content"))):
             yield from self._start_block(index, content)
             yield from self._stop_block(self._blocks[index])
@@ -189,10 +188,10 @@ class MessagesReader(Reader):
     def _start_block(self, index: int, content: JsonObject) -> Iterator[Fact]:
         block = self._add_block(index, _kind_of(content))
         if block.kind == "text":
-            yield from [Text(text)] if (text := as_text(content.get("text"))) else ()
+            yield from said(Text, content.get("text"))
             yield from map(citation_in, objects(content.get("citations")))
         elif block.kind == "thinking":
-            yield from [Thinking(text)] if (text := as_text(content.get("thinking"))) else ()
+            yield from said(Thinking, content.get("thinking"))
         elif block.kind == "tool_use":
             block.id, block.given_input = as_text(content.get("id")), content.get("input")
             name, vendor = as_text(content.get("name")), content.get("type") != "tool_use"
@@ -234,9 +233,9 @@ class MessagesReader(Reader):
         if kind == "citations_delta":
             yield citation_in(as_object(delta.get("citation")))
         elif kind == "text_delta":
-            yield from [Text(text)] if (text := as_text(delta.get("text"))) else ()
+            yield from said(Text, delta.get("text"))
         elif kind == "thinking_delta":
-            yield from [Thinking(text)] if (text := as_text(delta.get("thinking"))) else ()
+            yield from said(Thinking, delta.get("thinking"))
         elif text := as_text(delta.get("partial_json") or delta.get("content")):
             block.given_input = None
             yield ToolArguments(block.key, text)

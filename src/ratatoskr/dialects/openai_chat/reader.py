@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.json import Decoder
 
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import NOT_PLAIN, Reader, citation_in, error_in, failure_in, usage_in, whole_call
+from ratatoskr.dialects.base import NOT_PLAIN, Reader, citation_in, error_in, failure_in, said, usage_in, whole_call
 from ratatoskr.dialects.facts import Ask, End, Fact, Finding, Refusal, Text, Thinking
 from ratatoskr.dialects.fields import first_text, objects
 from ratatoskr.dialects.grammar import Identity, finding, quoted, unknown_event
@@ -234,13 +234,11 @@ def _passages(delta: JsonObject) -> Iterator[Fact]:
     if isinstance(content, list):
         yield from filter(None, map(_listed_part, content))
     elif isinstance(content, str):
-        yield from [Text(content)] if content else ()
+        yield from said(Text, content)
     elif content is not None:
         yield Finding("unexpected-shape", f"content is neither text nor a list of parts: {quoted(content)}")
-    if transcript := as_text(as_object(delta.get("audio")).get("transcript")):
-        yield Text(transcript)
-    if refusal := as_text(delta.get("refusal")):
-        yield Refusal(refusal)
+    yield from said(Text, as_object(delta.get("audio")).get("transcript"))
+    yield from said(Refusal, delta.get("refusal"))
 
 
 def _listed_part(listed: Json) -> Fact | None:

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.json import Decoder
 
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import NOT_PLAIN, Reader, citation_in, error_message, failure_in, usage_in
+from ratatoskr.dialects.base import NOT_PLAIN, Reader, citation_in, error_message, failure_in, said, usage_in
 from ratatoskr.dialects.facts import Ask, End, Fact, Finding
 from ratatoskr.dialects.fields import first_text, objects
 from ratatoskr.dialects.grammar import Identity, ToolIds, check_name, finding, left_open, quoted, unknown_event
@@ -116,7 +116,7 @@ class ResponsesReader(Reader):
                 output.citations += 1
             read.append(citation_in(as_object(value.get("annotation"))))
         elif kind == "response.audio.transcript.delta":
-            read.append(facts.Text(as_text(value.get("delta"))))
+            read += said(facts.Text, value.get("delta"))
         elif not subject.removesuffix(".transcript").endswith(_PROGRESS):
             read.append(unknown_event(kind))
         if any(isinstance(fact, Finding) for fact in read):
@@ -161,8 +161,7 @@ class ResponsesReader(Reader):
 
     def _describe(self, response: JsonObject) -> Iterator[Fact]:
         yield from self._id.check(response.get("id"))
-        if model := as_text(response.get("model")):
-            yield facts.Model(model)
+        yield from said(facts.Model, response.get("model"))
 
     def _find(self, value: JsonObject, kind: str) -> Output | None:
         item = as_object(value.get("item"))

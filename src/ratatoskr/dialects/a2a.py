@@ -1,0 +1,167 @@
+"""Agent2Agent, versions 0.1 to 1.0, over JSON-RPC or plain HTTP."""
+
+from collections.abc import Iterable, Iterator
+
+from ratatoskr.dialects import facts, jsonrpc
+from ratatoskr.dialects.base import Dialect, Reader, failure_in, said
+from ratatoskr.dialects.facts import Ask, End, Fact, Finding, Message, Text
+from ratatoskr.dialects.fields import first_text, objects, without
+from ratatoskr.dialects.grammar import Identity, Tally, left_open, mismatch, quoted, unknown_event
+from ratatoskr.dialects.requests import lines, path_ends
+from ratatoskr.jsontext import JsonObject, as_object, as_text
+
+# 1.0 wraps each payload in a field named for it, where 0.3 gives it a `kind`.
+_WRAPPERS = {"task": "task", "message": "message", "statusUpdate": "status-update", "artifactUpdate": "artifact-update"}
+_STREAMING = ("SendStreamingMessage", "SubscribeToTask", "message/stream", "tasks/resubscribe", "tasks/sendSubscribe")
+_UNARY = ("SendMessage", "GetTask", "CancelTask", "message/send", "tasks/send", "tasks/get", "tasks/cancel")
+_FAILED = ("failed", "rejected")
+_CANCELLED = ("canceled", "cancelled")
+_INTERRUPTED = ("input-required", "auth-required")
+_TERMINAL = ("completed", *_CANCELLED, *_FAILED)
+
+
+def _payload(value: JsonObject) -> tuple[str, JsonObject]:
+    """What an event holds, and its kind; no kind if it is not A2A's."""
+    result = as_object(value.get("result", value))
+    kind = as_text(result.get("kind"))
+    if len(result) == 1 and (wrapper := next(iter(result))) in _WRAPPERS:
+        kind, result = _WRAPPERS[wrapper], as_object(result[wrapper])
+    is_marked = "result" in value or "taskId" in result or "contextId" in result
+    if "state" in as_object(result.get("status")) and is_marked:
+        return kind or ("status-update" if "final" in result else "task"), result
+    if "parts" in as_object(result.get("artifact")) and is_marked:
+        return "artifact-update", result
+    return ("message" if kind == "message" and "parts" in result and "messageId" in result else ""), result
+
+
+def detects(name: str, value: JsonObject) -> bool:
+    return ("result" not in value or jsonrpc.is_rpc(value)) and bool(_payload(value)[0])
+
+
+class A2aReader(Reader):
+    def __init__(self, ask: Ask | None = None) -> None:
+        super().__init__(ask)
+        self._task = Identity("task")
+        self._artifacts: dict[str, Tally] = {}
+        self._is_last_chunk_due: dict[str, bool] = {}  # False once it has come
+        self._last_message: JsonObject = {}
+        self._state = ""
+        self._has_result = self._has_ended = False
+
+    def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
+        if jsonrpc.is_rpc(value) and jsonrpc.is_response(value):
+            yield from jsonrpc.check_response(value, self.ask)
+        if error := failure_in(name, value):
+            self._has_result = True
+            yield error
+            return
+        kind, payload = _payload(value)
+        if not kind:
+            yield unknown_event(payload.get("kind"))
+            return
+        self._has_result = True
+        if self._has_ended and kind != "task":
+            yield Finding("content-after-finish", f"{quoted(kind)} came after the task was {quoted(self._state)}")
+        yield from self._task.check(payload.get("id" if kind == "task" else "taskId"))
+        if kind == "message":
+            yield from self._message(payload)
+        elif kind == "artifact-update":
+            yield from self._artifact_update(payload)
+        else:
+            for artifact in objects(payload.get("artifacts")):
+                yield from self._artifact_snapshot(artifact)
+            yield from self._status(as_object(payload["status"]), is_final=payload.get("final") is True)
+
+    def ending(self, clean: bool) -> Iterable[Fact]:
+        if not self._has_result:
+            yield jsonrpc.no_response(self.ask)
+        elif clean and (self._state in _INTERRUPTED or not (self._state or self._artifacts)):
+            yield End()  # it waits for the client, or was a plain message with no task
+
+    def _message(self, message: JsonObject) -> Iterator[Fact]:
+        self._last_message = message
+        if not message.get("role"):
+            yield Finding("missing-role", "the message has no role")
+        if message.get("role") not in ("user", "ROLE_USER"):
+            yield from said(Text, _text_of(message))
+            yield from _files_in(message)
+
+    def _artifact_update(self, update: JsonObject) -> Iterator[Fact]:
+        artifact = as_object(update["artifact"])
+        artifact_id, flags = _id_of(artifact), {**artifact, **update}  # 0.1 has the flags on the artifact
+        if flags.get("append") is not True:
+            self._artifacts[artifact_id] = Tally()
+            self._is_last_chunk_due.pop(artifact_id, None)
+        elif artifact_id not in self._artifacts:
+            yield Finding("delta-before-start", f"a chunk is appended to {quoted(artifact_id)}, which was never sent")
+        elif self._is_last_chunk_due.get(artifact_id) is False:
+            yield Finding("content-after-finish", f"a chunk is appended to {quoted(artifact_id)} after its lastChunk")
+        if flags.get("append") is True or flags.get("lastChunk") is True:
+            self._is_last_chunk_due[artifact_id] = flags.get("lastChunk") is not True
+        text = _text_of(artifact)
+        self._artifacts.setdefault(artifact_id, Tally()).add(text)
+        yield from said(Text, text)
+        yield from _files_in(artifact)
+
+    def _artifact_snapshot(self, artifact: JsonObject) -> Iterator[Fact]:
+        """A task repeats its artifacts. After a resubscription it also holds what was missed."""
+        artifact_id, text = _id_of(artifact), _text_of(artifact)
+        if artifact_id not in self._artifacts:
+            yield from _files_in(artifact)
+        tally = self._artifacts.setdefault(artifact_id, Tally())
+        if tally.matches(text[: tally.length]):
+            yield from said(Text, text[tally.length :])
+            tally.add(text[tally.length :])
+        else:
+            yield mismatch(f"the task's artifact {quoted(artifact_id)}", text, tally.length)
+
+    def _status(self, status: JsonObject, *, is_final: bool) -> Iterator[Fact]:
+        word, message = as_text(status.get("state")), as_object(status.get("message"))
+        self._state = state = word.removeprefix("TASK_STATE_").lower().replace("_", "-")
+        is_repeat = message == self._last_message and "messageId" in message
+        yield from self._message(message) if message and not is_repeat else ()
+        if not (is_final or state in (*_TERMINAL, *_INTERRUPTED)):
+            yield facts.Phase(state)
+            return
+        yield facts.Finish(word)
+        if state in _FAILED:
+            yield facts.Error(_text_of(message) or f"the task's state is {word}", status)
+        if state == "completed" and not self._has_ended:  # lastChunk is optional, though some clients wait for it
+            unfinished = (f"artifact {quoted(name)}" for name, is_due in self._is_last_chunk_due.items() if is_due)
+            yield from left_open(unfinished, word, legal=True)
+        if is_final or state in _TERMINAL:
+            self._has_ended = True
+            yield End(cancelled=state in _CANCELLED)
+
+
+def _id_of(artifact: JsonObject) -> str:
+    return first_text(artifact, "artifactId", "name") or quoted(artifact.get("index", 0))
+
+
+def _text_of(holder: JsonObject) -> str:
+    return "".join(as_text(part.get("text")) for part in objects(holder.get("parts")))
+
+
+def _files_in(holder: JsonObject) -> Iterator[Fact]:
+    for part in objects(holder.get("parts")):
+        file = as_object(part.get("file")) or part
+        if url := first_text(file, "url", "uri"):
+            yield facts.Citation(url, first_text(file, "filename", "name"), part)
+
+
+def read_request(path: str, body: JsonObject) -> Ask | None:
+    if jsonrpc.is_rpc(body) and body.get("method") in (*_STREAMING, *_UNARY):
+        message, stream = as_object(body.get("params")).get("message"), body["method"] in _STREAMING
+        parameters = jsonrpc.parameters_of(body, "message")
+    elif path_ends(path, "/message:send", "/message:stream"):
+        message, stream, parameters = body.get("message"), path_ends(path, ":stream"), without(body, "message")
+    else:
+        return None
+    parts = objects(as_object(message).get("parts"))
+    text = lines(
+        *(as_text(part["text"]) if "text" in part else "[data]" if "data" in part else "[file]" for part in parts)
+    )
+    return Ask([Message("user", text)] if parts else [], parameters=parameters, stream=stream)
+
+
+DIALECT = Dialect("a2a", detects, A2aReader, read_request)

@@ -1,0 +1,192 @@
+"""AG-UI, the agent-user interaction protocol."""
+
+from collections.abc import Iterable, Iterator
+
+from ratatoskr.dialects import facts
+from ratatoskr.dialects.agent_parts import AgentCalls, OpenParts
+from ratatoskr.dialects.base import Dialect, Reader, error_message, failure_in, said
+from ratatoskr.dialects.facts import Ask, Fact, Finding, Phase, Text, Thinking
+from ratatoskr.dialects.fields import first_text, objects, without
+from ratatoskr.dialects.grammar import Identity, Tally, finding, left_open, mismatch, quoted, unknown_event
+from ratatoskr.dialects.requests import read_chat_messages, read_tools
+from ratatoskr.jsontext import Json, JsonObject, as_count, as_list, as_object, as_text
+
+# The stem of each kind of message's events. THINKING is the older name for REASONING.
+_MESSAGES = {"TEXT_MESSAGE": "text", "REASONING_MESSAGE": "reasoning", "THINKING_TEXT_MESSAGE": "reasoning"}
+_STAGES = ("START", "CONTENT", "CHUNK", "END")
+_CALL_STAGES = ("START", "ARGS", "CHUNK", "END", "RESULT")
+_NOT_ASSEMBLED = (
+    *("STATE_SNAPSHOT", "STATE_DELTA", "ACTIVITY_SNAPSHOT", "ACTIVITY_DELTA", "RAW", "CUSTOM"),
+    *("REASONING_START", "REASONING_END", "REASONING_ENCRYPTED_VALUE", "THINKING_START", "THINKING_END"),
+    *("SUBAGENT_FINISHED", "SUBAGENT_ERROR"),  # a run may well outlive a subagent's error
+)
+# What other events must hold to be told from anyone else's of the same name.
+_MARKS = {
+    "RUN_STARTED": ("threadId", "thread_id"),
+    "RUN_FINISHED": ("threadId", "thread_id"),
+    "RUN_ERROR": ("message",),
+    "STEP_STARTED": ("stepName",),
+    "STATE_SNAPSHOT": ("snapshot",),
+    "MESSAGES_SNAPSHOT": ("messages",),
+}
+
+
+def detects(name: str, value: JsonObject) -> bool:
+    kind = as_text(value.get("type"))
+    stem, _, stage = kind.rpartition("_")
+    if stem in _MESSAGES:
+        return stage in _STAGES
+    return any(key in value for key in (("toolCallId",) if stem == "TOOL_CALL" else _MARKS.get(kind, ())))
+
+
+class AgUiReader(Reader):
+    def __init__(self, ask: Ask | None = None) -> None:
+        super().__init__(ask)
+        self._run = Identity("run")
+        self._parts = OpenParts()
+        self._calls = AgentCalls()
+        self._tallies: dict[str, Tally] = {}  # by message id
+        self._chunked_message = ""
+        self._chunked_call: str | None = None  # chunks start and end their own calls
+        self._has_begun = self._is_running = False
+        self._ended_by = ""
+
+    def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
+        kind = as_text(value.get("type"))
+        stem, _, stage = kind.rpartition("_")
+        if kind == "RUN_ERROR" or (not kind.isupper() and failure_in(name, value)):
+            self._is_running, self._ended_by = False, "RUN_ERROR"
+            yield from _usage(value.get("usage"))
+            yield facts.Error(error_message(value), value)
+            return
+        yield from self._check_order(kind)
+        if self._chunked_call is not None and kind not in ("TOOL_CALL_CHUNK", *_NOT_ASSEMBLED):
+            yield from self._end_chunked_call()
+        if stem in _MESSAGES and stage in _STAGES:
+            yield from self._message(kind, _MESSAGES[stem], stage, value)
+        elif stem == "TOOL_CALL" and stage in _CALL_STAGES:
+            yield from self._call(kind, stage, value)
+        elif kind == "RUN_STARTED":
+            self._run = Identity("run")
+            self._run.check(value.get("runId"))
+            if "run_id" in value and "runId" not in value:
+                yield Finding("unexpected-shape", "fields are in snake_case, where clients expect camelCase (runId)")
+        elif kind == "RUN_FINISHED":
+            yield from self._finish(value)
+        elif kind in ("STEP_STARTED", "STEP_FINISHED"):
+            step = first_text(value, "stepName", "step_name")
+            yield from [*self._parts.start("step", step), Phase(step)] if stage == "STARTED" else ()
+            yield from self._parts.end("step", step, kind) if stage == "FINISHED" else ()
+        elif kind == "SUBAGENT_STARTED":
+            yield Phase(f"subagent {as_text(value.get('name'))}".strip())
+        elif kind == "MESSAGES_SNAPSHOT":
+            yield from self._compare(objects(value.get("messages")))
+        elif kind not in _NOT_ASSEMBLED:
+            yield unknown_event(kind)
+
+    def _check_order(self, kind: str) -> Iterator[Fact]:
+        if kind == "RUN_STARTED":
+            if self._is_running:
+                yield Finding("doubled-start", "RUN_STARTED came while a run was going on")
+            self._has_begun, self._is_running, self._ended_by = True, True, ""
+        elif self._ended_by and kind.isupper():
+            yield Finding("content-after-finish", f"{quoted(kind)} came after {self._ended_by}")
+        elif not self._has_begun and kind.isupper():
+            self._has_begun = True
+            yield Finding("delta-before-start", f"{quoted(kind)} came before RUN_STARTED")
+
+    def _message(self, event: str, kind: str, stage: str, value: JsonObject) -> Iterator[Fact]:
+        message_id = first_text(value, "messageId", "message_id")
+        if stage == "START":
+            yield from self._parts.start(kind, message_id)
+            return
+        if stage == "END":
+            yield from self._parts.end(kind, message_id, event)
+            return
+        if stage == "CHUNK":
+            message_id = self._chunked_message = message_id or self._chunked_message
+        else:
+            yield from self._parts.add(kind, message_id, event)
+        if text := as_text(value.get("delta")):
+            if kind == "text":
+                self._calls.go_on()
+                (self._tallies.get(message_id) or self._tallies.setdefault(message_id, Tally())).add(text)
+            yield Text(text) if kind == "text" else Thinking(text)
+
+    def _call(self, event: str, stage: str, value: JsonObject) -> Iterator[Fact]:
+        call_id = first_text(value, "toolCallId", "tool_call_id")
+        name, text = first_text(value, "toolCallName", "tool_call_name"), as_text(value.get("delta"))
+        if stage == "START":
+            doubled = self._parts.start("call", call_id)
+            is_same_call = doubled and self._calls.by_id.get(call_id) and self._calls.by_id[call_id].name == name
+            yield from doubled if is_same_call else self._calls.start(call_id, name)
+        elif stage == "ARGS":
+            yield from self._parts.add("call", call_id, event)
+            yield from self._calls.extend(call_id, text)
+        elif stage == "END":
+            yield from self._parts.end("call", call_id, event)
+            yield from self._calls.end(call_id)
+        elif stage == "RESULT":
+            yield from self._calls.answer(call_id, value.get("content"))
+        else:
+            if self._chunked_call is None or call_id not in ("", self._chunked_call):
+                yield from self._end_chunked_call()
+                yield from () if call_id in self._calls.by_id else self._calls.start(call_id, name)
+                self._chunked_call = call_id
+            yield from self._calls.extend(self._chunked_call, text)
+
+    def _end_chunked_call(self) -> list[Fact]:
+        call_id, self._chunked_call = self._chunked_call, None
+        return [] if call_id is None else self._calls.end(call_id)
+
+    def _compare(self, messages: list[JsonObject]) -> Iterator[Fact]:
+        for message in messages:
+            message_id, content = as_text(message.get("id")), message.get("content")
+            call_id = as_text(message.get("toolCallId"))
+            if (call := self._calls.by_id.get(call_id)) and call_id and not call.is_answered:
+                yield from self._calls.answer(call_id, content, failed=bool(message.get("error")))
+            tally = None if self._parts.is_open("text", message_id) else self._tallies.get(message_id)
+            if tally and isinstance(content, str) and not tally.matches(content):
+                yield mismatch(f"message {quoted(message_id)} in MESSAGES_SNAPSHOT", content, tally.length)
+
+    def _finish(self, value: JsonObject) -> Iterator[Fact]:
+        outcome = as_object(value.get("outcome")) or {"type": value.get("outcome")}
+        reason = as_text(outcome.get("type"))
+        is_success = reason in ("", "success") and not self._ended_by
+        self._is_running, self._ended_by = False, "RUN_FINISHED"
+        yield from self._run.check(value.get("runId"))
+        yield from left_open(self._parts.end_all(), "RUN_FINISHED", legal=reason == "cancelled")
+        pending = (self._calls.by_id.get(as_text(call_id)) for call_id in as_list(outcome.get("pendingToolCallIds")))
+        expected = {call.name for call in pending if call} | {
+            tool.name for tool in (self.ask.tools if self.ask else ())
+        }
+        for call in self._calls.take_unanswered():
+            if is_success and call.name not in expected:
+                # With no request to look at, it may be a tool of the client's, unless the agent talked on past it.
+                evidence = f"the run finished with no result for {quoted(call.name)}"
+                yield finding(
+                    "tool-without-result", evidence, legal=self.ask is None and not self._calls.was_passed(call)
+                )
+        yield from _usage(value.get("usage"))
+        yield from said(facts.Finish, reason)
+        yield facts.End(cancelled=reason == "cancelled")
+
+
+def _usage(usage: Json) -> list[Fact]:
+    """A run lists its usage by model."""
+    entries = objects(usage) or objects([usage])
+    totals = []
+    for key in ("inputTokens", "outputTokens"):
+        counts = [count for entry in entries if (count := as_count(entry.get(key))) is not None]
+        totals.append(sum(counts) if counts else None)
+    return [] if totals == [None, None] else [facts.Usage(totals[0], totals[1], usage)]
+
+
+def read_request(path: str, body: JsonObject) -> Ask | None:
+    if not (isinstance(body.get("messages"), list) and "threadId" in body and "runId" in body):
+        return None
+    messages, system = read_chat_messages(body["messages"])
+    return Ask(messages, system, read_tools(body.get("tools")), without(body, "messages", "tools"), stream=True)
+
+
+DIALECT = Dialect("ag-ui", detects, AgUiReader, read_request)

@@ -1,0 +1,7 @@
+"""Google's generateContent, on the Gemini API and on Vertex AI, as SSE or as a JSON array."""
+
+from ratatoskr.dialects.base import Dialect, History
+from ratatoskr.dialects.gemini.reader import GeminiReader, detects
+from ratatoskr.dialects.gemini.request import read_request, reply_messages, user_message
+
+DIALECT = Dialect("gemini", detects, GeminiReader, read_request, history=History(user_message, reply_messages))

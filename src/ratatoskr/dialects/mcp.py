@@ -1,0 +1,145 @@
+"""The Model Context Protocol's Streamable HTTP transport. One JSON-RPC request and its reply are a turn."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from ratatoskr.dialects import facts, jsonrpc
+from ratatoskr.dialects.base import Dialect, Reader, error_in, said, whole_call
+from ratatoskr.dialects.facts import Ask, End, Fact, Finding, Phase, Text, ToolResult
+from ratatoskr.dialects.fields import objects
+from ratatoskr.dialects.grammar import quoted, unknown_event
+from ratatoskr.dialects.requests import content_text, read_tools
+from ratatoskr.jsontext import Json, JsonObject, as_list, as_object, as_text, display, loads_or
+from ratatoskr.wire.items import Item
+
+_METHODS = ("initialize", "ping", "tasks/list", "tasks/result")
+_FAMILIES = (
+    *("tools/", "resources/", "prompts/", "notifications/", "completion/", "logging/"),
+    *("sampling/", "elicitation/", "roots/", "server/", "subscriptions/"),
+)
+_RESULT_LISTS = ("content", "tools", "resources", "resourceTemplates", "prompts", "contents", "messages")
+_RESULT_KEYS = ("serverInfo", "supportedVersions", "completion", "resultType", "structuredContent")
+_CALL = "call"
+
+
+def _is_own_method(value: JsonObject) -> bool:
+    method = as_text(value.get("method"))
+    if method.startswith("tasks/") and "taskId" in as_object(value.get("params")):  # A2A's take an `id`
+        return True
+    return method in _METHODS or method.startswith(_FAMILIES)
+
+
+def detects(name: str, value: JsonObject) -> bool:
+    if not jsonrpc.is_rpc(value):
+        return False
+    if "method" in value:
+        return _is_own_method(value)
+    result = value.get("result")
+    if not isinstance(result, dict):  # an error names no protocol, and most that stream are this one's
+        return "code" in as_object(value.get("error"))
+    has_list = any(isinstance(result.get(key), list) for key in _RESULT_LISTS)
+    task = as_object(result.get("task")) or result
+    is_task = "taskId" in task and isinstance(task.get("status"), str)
+    return has_list or is_task or not result.keys() - {"_meta"} or any(key in result for key in _RESULT_KEYS)
+
+
+class McpReader(Reader):
+    def __init__(self, ask: Ask | None = None) -> None:
+        super().__init__(ask)
+        self._has_begun = self._has_call = self._is_answered = self._has_progress = self._has_log = False
+        self._answered_id: Json = None
+
+    def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
+        yield from self._begin()
+        if name not in ("", "message"):
+            yield Finding("event-name-mismatch", f'the event is named {quoted(name)}; clients read only "message"')
+        if "method" in value:
+            yield from self._from_server(as_text(value["method"]), as_object(value.get("params")), "id" in value)
+        elif jsonrpc.is_response(value):
+            yield from self._response(value)
+        else:
+            yield unknown_event(value.get("type"))
+            return
+        if not jsonrpc.is_rpc(value):
+            yield Finding("unexpected-shape", 'the message lacks "jsonrpc": "2.0"')
+
+    def not_an_object(self, item: Item, findings: list[Fact]) -> Iterable[Fact]:
+        if item.name == "endpoint":  # the older HTTP+SSE transport says where to post
+            return ()
+        batch = objects(loads_or(item.data))  # legal in revision 2025-03-26
+        return [fact for each in batch for fact in self.event(item.name, each)] or super().not_an_object(item, findings)
+
+    def read_document(self, value: Json) -> Sequence[Fact]:
+        return [fact for message in objects(as_list(value) or [value]) for fact in self.event("", message)]
+
+    def ending(self, clean: bool) -> Iterable[Fact]:
+        yield from self._begin()
+        if self._is_answered:
+            return
+        # With no request to look at, this may be the stream that a client keeps open for notifications.
+        is_awaited = "id" in self.ask.parameters if self.ask else self._has_progress or (self._has_log and clean)
+        if is_awaited:
+            yield jsonrpc.no_response(self.ask)
+        elif clean:
+            yield End()
+
+    def _begin(self) -> list[Fact]:
+        """The call is named in the request alone."""
+        had_begun, self._has_begun = self._has_begun, True
+        request = self.ask.parameters if self.ask else {}
+        if had_begun or request.get("method") != "tools/call":
+            return []
+        self._has_call, params = True, as_object(request.get("params"))
+        return whole_call(_CALL, display(request.get("id", "")), as_text(params.get("name")), params.get("arguments"))
+
+    def _from_server(self, method: str, params: JsonObject, is_request: bool) -> Iterator[Fact]:
+        if method == "notifications/progress":
+            self._has_progress = True
+            if self._is_answered and self.ask:
+                yield Finding("content-after-finish", "progress was reported after the response")
+            steps = " of ".join(display(params[key]) for key in ("progress", "total") if params.get(key) is not None)
+            yield Phase(as_text(params.get("message")) or f"progress {steps}".strip())
+        elif method == "notifications/message":
+            self._has_log = True
+        elif is_request and method != "ping":  # the server waits for the client's answer
+            yield Phase(method)
+
+    def _response(self, value: JsonObject) -> Iterator[Fact]:
+        if self._is_answered and value.get("id") == self._answered_id:
+            yield Finding("content-after-finish", f"a second response came for id {quoted(self._answered_id)}")
+        yield from jsonrpc.check_response(value, self.ask)
+        self._is_answered, self._answered_id = True, value.get("id")
+        if error := error_in(value):
+            yield from [ToolResult(_CALL, error.message, failed=True)] if self._has_call else ()
+            yield error
+        else:
+            yield from self._result(as_object(value.get("result")))
+        yield End()
+
+    def _result(self, result: JsonObject) -> Iterator[Fact]:
+        blocks = objects(result.get("content"))
+        if isinstance(result.get("tools"), list):
+            yield facts.Inventory(read_tools(result["tools"]))
+        if result.get("resultType") == "input_required":
+            yield facts.Finish("input_required")
+            return
+        # A tool's own failure is an answer for the model to read, and so no error of the turn.
+        failed = result.get("isError") is True
+        if self._has_call:
+            yield ToolResult(_CALL, result.get("structuredContent") or content_text(blocks) or result, failed)
+        for block in blocks:
+            if block.get("type") == "text":
+                yield from said(Text, block.get("text"))
+            elif block.get("type") == "resource_link":
+                yield facts.Citation(as_text(block.get("uri")), as_text(block.get("title") or block.get("name")), block)
+        if failed:
+            yield facts.Finish("isError")
+
+
+def read_request(path: str, body: JsonObject) -> Ask | None:
+    """Whether the reply streams is the server's choice."""
+    if not jsonrpc.is_rpc(body) or not (_is_own_method(body) or jsonrpc.is_response(body)):
+        return None
+    return Ask(parameters=jsonrpc.parameters_of(body) if "method" in body else {"response": body})
+
+
+DIALECT = Dialect("mcp", detects, McpReader, read_request)

@@ -1,0 +1,181 @@
+"""The UI message stream of Vercel's AI SDK, version 5 and later."""
+
+from collections.abc import Iterable, Iterator
+
+from ratatoskr.dialects import facts
+from ratatoskr.dialects.agent_parts import AgentCalls, OpenParts
+from ratatoskr.dialects.base import Dialect, Reader, arguments_text, citation_in, failure_in, said, usage_in
+from ratatoskr.dialects.facts import Ask, End, Fact, Finding, Message, Text, Thinking
+from ratatoskr.dialects.fields import first_text, objects, without
+from ratatoskr.dialects.grammar import finding, left_open, quoted, unknown_event
+from ratatoskr.dialects.requests import call_stand_in, lines, path_tells, result_message
+from ratatoskr.jsontext import JsonObject, as_object, as_text
+
+_NOT_ASSEMBLED = ("file", "reasoning-file", "custom", "tool-approval-response", "done")
+# What an event must hold to be told from anyone else's of the same name. A bare `start` waits for the next one.
+_MARKS = {
+    **dict.fromkeys(("text-start", "text-delta", "text-end", "reasoning-start", "reasoning-delta"), "id"),
+    **dict.fromkeys(("start-step", "finish-step"), "type"),
+    **dict.fromkeys(("source-url", "source-document"), "sourceId"),
+    "message-metadata": "messageMetadata",
+    "finish": "finishReason",
+    "error": "errorText",
+}
+
+
+def detects(name: str, value: JsonObject) -> bool:
+    kind = as_text(value.get("type"))
+    return "toolCallId" in value if kind.startswith(("tool-input-", "tool-output-")) else _MARKS.get(kind) in value
+
+
+class UiMessageReader(Reader):
+    def __init__(self, ask: Ask | None = None) -> None:
+        super().__init__(ask)
+        self._parts = OpenParts()
+        self._calls = AgentCalls()
+        self._has_started = self._has_finished = self._has_failed = self._is_done = False
+
+    def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
+        kind = as_text(value.get("type"))
+        stem, _, stage = kind.partition("-")
+        if stem in ("text", "reasoning", "tool") and (self._has_finished or self._is_done):
+            yield Finding(
+                "content-after-finish", f"{quoted(kind)} came after {'[DONE]' if self._is_done else 'finish'}"
+            )
+        metadata = as_object(value.get("messageMetadata"))
+        usage = metadata.get("totalUsage") or metadata.get("usage") or value.get("usage")
+        yield from usage_in(usage, "inputTokens", "outputTokens")
+        if stem in ("text", "reasoning") and stage in ("start", "delta", "end"):
+            yield from self._passage(kind, stem, stage, value)
+        elif stem == "tool" and kind not in _NOT_ASSEMBLED:
+            yield from self._tool(kind, value)
+        elif kind in ("source-url", "source-document"):
+            yield citation_in(value)
+        elif kind == "start":
+            if self._has_started and not self._has_finished:  # merged streams each send one, and the client allows it
+                yield finding("doubled-start", "start came twice", legal=value.get("messageId") is None)
+            self._has_started, self._has_finished = True, False
+        elif kind == "start-step":
+            self._calls.go_on()
+        elif kind == "finish-step":
+            yield from self._end_parts(kind)
+        elif kind == "finish":
+            yield from self._finish(as_text(value.get("finishReason")))
+        elif kind == "abort":
+            self._has_finished = True
+            yield End(cancelled=True)
+        elif stem != "data" and (error := failure_in(name, value)):
+            self._has_failed = True
+            yield error
+        elif stem != "data" and kind not in (*_NOT_ASSEMBLED, "message-metadata"):
+            yield unknown_event(kind)
+
+    def done_marker(self) -> Iterable[Fact]:
+        if not (self._has_finished or self._is_done):  # a stream that is written by hand need not send `finish`
+            yield from self._end_parts("[DONE]")
+        self._is_done = True
+        yield End()
+
+    def ending(self, clean: bool) -> Iterable[Fact]:
+        if clean and self._has_finished and not self._is_done:
+            yield finding("no-done-marker", "the stream closed after finish, with no [DONE]", legal=True)
+
+    def _passage(self, event: str, kind: str, stage: str, value: JsonObject) -> Iterator[Fact]:
+        part_id = as_text(value.get("id"))
+        if stage == "start":
+            yield from self._parts.start(kind, part_id)
+        elif stage == "end":
+            yield from self._parts.end(kind, part_id, event)
+        else:
+            yield from self._parts.add(kind, part_id, event)
+            if not isinstance(value.get("delta"), str):
+                yield Finding("unexpected-shape", f"{event} has no `delta` string, so the client rejects it")
+            if text := first_text(value, "delta", "text", "textDelta"):
+                yield Text(text) if kind == "text" else Thinking(text)
+
+    def _tool(self, event: str, value: JsonObject) -> Iterator[Fact]:
+        call_id, name = as_text(value.get("toolCallId")), as_text(value.get("toolName"))
+        vendor, call = value.get("providerExecuted") is True, self._calls.by_id.get(call_id)
+        match event:
+            case "tool-input-start":
+                doubled = self._parts.start("call", call_id)
+                is_same_call = doubled and call and call.name == name
+                yield from doubled if is_same_call else self._calls.start(call_id, name, vendor=vendor)
+            case "tool-input-delta":
+                yield from self._parts.add("call", call_id, event)
+                yield from self._calls.extend(call_id, as_text(value.get("inputTextDelta")))
+            case "tool-input-available" | "tool-input-error":
+                yield from self._whole_input(event, call_id, name, vendor, value)
+            case "tool-output-available":
+                yield from self._calls.answer(call_id, value.get("output"))
+            case "tool-output-error" | "tool-output-denied":
+                yield from self._calls.answer(call_id, value.get("errorText", "denied"), failed=True)
+            case "tool-approval-request":
+                if call:
+                    call.is_answered = True  # not in this reply
+                yield facts.Phase("awaiting approval")
+            case _:
+                yield unknown_event(event)
+
+    def _whole_input(self, event: str, call_id: str, name: str, vendor: bool, value: JsonObject) -> Iterator[Fact]:
+        """It is not compared with the deltas: the tool's schema may have filled in defaults."""
+        call = self._calls.by_id.get(call_id)
+        if call is None or (call.has_ended and event == "tool-input-available"):
+            yield from self._calls.start(call_id, name, vendor=vendor)
+            call = self._calls.by_id[call_id]
+        elif name and not call.name:
+            call.name = name
+            yield facts.ToolStart(call.key, call_id, name)
+        if self._parts.is_open("call", call_id):
+            self._parts.end("call", call_id, event)
+        if not call.has_arguments:
+            yield from self._calls.extend(call_id, arguments_text(value.get("input")))
+        yield from self._calls.end(call_id)
+        if event == "tool-input-error":
+            yield from self._calls.answer(call_id, value.get("errorText"), failed=True)
+
+    def _end_parts(self, end: str) -> list[Finding]:
+        return left_open(self._parts.end_all(), end, legal=self._has_failed)
+
+    def _finish(self, reason: str) -> Iterator[Fact]:
+        self._has_finished = True
+        yield from self._end_parts("finish")
+        for call in self._calls.take_unanswered():
+            # The client runs a tool that the last step leaves open, and answers in its next request.
+            was_passed = self._calls.was_passed(call)
+            if not self._has_failed and (was_passed or reason in ("", "stop")):
+                evidence = f"the message finished with no output for {quoted(call.name)}"
+                yield finding("tool-without-result", evidence, legal=not (was_passed or reason))
+        yield from said(facts.Finish, reason)
+        yield End()
+
+
+def read_request(path: str, body: JsonObject) -> Ask | None:
+    sent = objects(body.get("messages") or [body.get("message")])
+    if path_tells(path) or not sent or not any("type" in part for part in objects(sent[-1].get("parts"))):
+        return None
+    messages: list[Message] = []
+    system: list[str] = []
+    for message in sent:
+        text = lines(*map(_part_text, objects(message.get("parts"))))
+        if message.get("role") == "system":
+            system.append(text)
+        else:
+            messages.append(Message("assistant" if message.get("role") == "assistant" else "user", text))
+    # A request that ends with the assistant's own message brings the output of the client's tools.
+    for part in objects(sent[-1].get("parts")):
+        if part.get("state") in ("output-available", "output-error"):
+            failed = part["state"] == "output-error"
+            output = part.get("errorText" if failed else "output")
+            messages.append(result_message(part.get("toolCallId"), output, failed=failed))
+    return Ask(messages, "\n\n".join(system), [], without(body, "messages", "message"), stream=True)
+
+
+def _part_text(part: JsonObject) -> str:
+    kind = as_text(part.get("type"))
+    if "toolCallId" in part:
+        return call_stand_in(part.get("toolName") or kind.removeprefix("tool-"))
+    return as_text(part.get("text")) if kind == "text" else "[file]" if kind == "file" else ""
+
+
+DIALECT = Dialect("vercel-ai", detects, UiMessageReader, read_request)
