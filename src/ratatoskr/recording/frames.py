@@ -201,4 +201,4 @@ class BlockDecoder:
 def _pieces_add_up(chunk: Chunk) -> bool:
     timed = not chunk.delays or (len(chunk.delays) == len(chunk.sizes) and sum(chunk.delays) < 2**52)
     marked = not chunk.partial or (min(chunk.partial) >= 0 and max(chunk.partial) < (len(chunk.sizes) or 1))
-    return timed and marked and sum(chunk.sizes) == len(chunk.data)
+    return timed and marked and (not chunk.sizes or sum(chunk.sizes) == len(chunk.data))
