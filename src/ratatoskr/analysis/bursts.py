@@ -7,7 +7,6 @@ from operator import sub
 
 from ratatoskr import units
 from ratatoskr.analysis.findings import Findings
-from ratatoskr.analysis.stalls import has_arrival_times
 from ratatoskr.dialects.facts import Severity
 from ratatoskr.recording.records import Headers, header_value
 from ratatoskr.timeline.stream import Stream
@@ -25,15 +24,15 @@ _SHARE_HELD = 0.8
 
 def check_burst(findings: Findings, turn: Turn, stream: Stream, close: int) -> None:
     timeline = findings.timeline
-    # A resume replays what was missed, and a body piped in has no request to measure from.
-    if stream is not turn.streams[0] or stream.response is None or not has_arrival_times(timeline, stream.position):
+    # A resume replays what was missed, all at once and rightly so.
+    if stream is not turn.streams[0] or stream.request.t is None or stream.first_byte_t is None:
         return
     deltas = _text_deltas(turn, close)
     positions = deltas or turn.events[: min(turn.event_count(close), _MOST_EXAMINED)]
     if len(positions) < _FEWEST_WITH_A_SUSPECT or not _is_mostly_dense(timeline.times, positions):
         return
-    headers = stream.response.headers
-    case, suspect = _suspect(headers)
+    case, suspect = _suspect(stream.response.headers if stream.response else [])
+    case = case or ("" if stream.request.method else "piped")
     fewest = _FEWEST_WITH_A_SUSPECT if suspect else _FEWEST
     bursts = _bursts([timeline.times[stream.position], *map(timeline.times.__getitem__, positions)], fewest)
     held, waited = sum(size for _, size, _ in bursts), sum(wait for _, _, wait in bursts)

@@ -29,10 +29,11 @@ def diagnostics(timeline: Timeline, reports: list[Report], out: Terminal, *, ign
     counts = [out.paint(units.counted(tally[name], name), _COLOURS[name]) for name in _COLOURS if tally[name]]
     verdict = ", ".join(counts) or out.paint("no findings", "green")
     scope = f"{units.counted(len(timeline.turns), 'turn')} and {units.counted(len(timeline.events), 'event')}"
+    is_timed = any(stream.first_byte_t is not None for stream in timeline.streams.values())
     remarks = [
         f"{ignored:,} ignored" * bool(ignored),
         "still being recorded" * (timeline.reader.state == "open"),
-        "the file has no arrival times, so timing was not checked" * (timeline.reader.header.origin == "import"),
+        "no arrival times, so timing was not checked" * (bool(timeline.events) and not is_timed),
     ]
     yield "; ".join(filter(None, [f"{verdict} in {scope}", *remarks]))
 

@@ -20,9 +20,14 @@ class Terminal(Struct, frozen=True):
     def paint(self, text: str, colour: str | None = None, *, bold: bool = False, dim: bool = False) -> str:
         return typer.style(text, fg=colour, bold=bold or None, dim=dim or None) if self.has_colour else text
 
+    def table(self, rows: Sequence[Sequence[str]], align: str) -> list[str]:
+        heading, *lines = columns(rows, align)
+        return [self.paint(heading, bold=True), *lines]
+
     @staticmethod
     def write(lines: Iterable[str]) -> None:
         sys.stdout.writelines(f"{line}\n" for line in lines)
+        sys.stdout.flush()  # before anything more is said on stderr
 
 
 def terminal() -> Terminal:

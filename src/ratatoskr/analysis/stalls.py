@@ -1,6 +1,5 @@
 """Rules about time in which a stream said nothing."""
 
-import re
 from bisect import bisect_left, bisect_right
 from itertools import pairwise
 from statistics import median
@@ -8,11 +7,12 @@ from statistics import median
 from ratatoskr import units
 from ratatoskr.analysis.findings import Findings
 from ratatoskr.analysis.parts import text_of
+from ratatoskr.analysis.pings import LARGEST_PING, is_ping
 from ratatoskr.dialects.facts import Severity
 from ratatoskr.recording.packing import DIED
 from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.stream import Stream
-from ratatoskr.timeline.timeline import NO_TIME, Timeline
+from ratatoskr.timeline.timeline import NO_TIME
 from ratatoskr.timeline.turn import Part, Passage, Turn
 
 SECOND = 1_000_000
@@ -22,17 +22,6 @@ _LONG_PAUSE = 10 * SECOND  # thinking and arguments come in lumps from some vend
 _TIMES_THE_USUAL_GAP = 10
 _GAPS_FOR_A_PACE = 32
 _PARTS_LOOKED_BACK = 8
-_LARGEST_PING = 1024
-_PING_NAME = re.compile(r"(?i)ping|keep.?alive|heartbeat")
-_PING_DATA = re.compile(
-    rb'(?i)\A\W*(?:ping|keep.?alive|heartbeat)?\W*\Z|"(?:type|event|method)":\s*"(?:ping|keep.?alive|heartbeat)"'
-    rb'|"delta":\s*\{\s*(?:"content":\s*(?:""|null)\s*)?\}(?!.*"finish_reason":\s*")'
-)
-
-
-def has_arrival_times(timeline: Timeline, position: int) -> bool:
-    """Other tools' files say at most when a whole body came."""
-    return timeline.times[position] != NO_TIME and timeline.reader.header.origin != "import"
 
 
 def is_round(microseconds: int) -> bool:
@@ -56,7 +45,7 @@ class Stalls:
         self._next = 0  # the first of the turn's events not yet passed
 
     def advance(self, upto: int) -> None:
-        if not has_arrival_times(self._timeline, self._turn.position):
+        if self._timeline.time(self._turn.position) is None:
             return
         events, times = self._turn.events, self._timeline.times
         count = bisect_right(events, upto)
@@ -75,7 +64,7 @@ class Stalls:
 
     def close(self, stream: Stream, position: int) -> None:
         close = stream.close
-        if close is None or close.reason == DIED or stream.failed or not has_arrival_times(self._timeline, position):
+        if close is None or close.reason == DIED or stream.failed or close.t is None:
             return
         if not self._check_idle_timeout(stream, close.how, position) and stream.framing != "document":
             self._judge(self._active, position)
@@ -162,7 +151,7 @@ class Stalls:
 
     def _is_ping(self, position: int) -> bool:
         timeline = self._timeline
-        if position == self._turn.terminal or timeline.ends[position] - timeline.starts[position] > _LARGEST_PING:
+        if position == self._turn.terminal or timeline.ends[position] - timeline.starts[position] > LARGEST_PING:
             return False
         item = None if self._part_added_to(position) else timeline.entry(position).item
-        return bool(item and (_PING_NAME.fullmatch(item.name) or _PING_DATA.search(item.data)))
+        return item is not None and is_ping(item)

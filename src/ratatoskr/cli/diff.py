@@ -1,6 +1,45 @@
-"""`diff`."""
+"""`diff`: compare two runs."""
+
+from typing import Annotated
+
+import typer
+
+from ratatoskr import jsontext
+from ratatoskr.cli.loading import loaded
+from ratatoskr.cli.options import AsJson, DialectName, ProfileName
+from ratatoskr.errors import RatatoskrError
 
 
-def diff_command() -> None:
-    """Not built yet."""
-    raise NotImplementedError
+def diff_command(
+    a: Annotated[str, typer.Argument(metavar="A", help="A recording, `last`, `-`, or another tool's file.")],
+    b: Annotated[str, typer.Argument(metavar="B", help="The run to compare it with.")],
+    shape: Annotated[
+        bool, typer.Option("--shape", help="Compare only event types, fields, field types and order.")
+    ] = False,
+    as_json: AsJson = False,
+    dialect: DialectName = None,
+    profile: ProfileName = None,
+) -> None:
+    """Compare two runs turn by turn, and exit 1 if they differ.
+
+    Ids and timestamps are ignored. Timing is shown, but is not a difference.
+
+    \b
+    Examples:
+      ratatoskr diff good.sse.zst last
+      ratatoskr diff v0.19.sse.zst v0.20.sse.zst --shape
+    """
+    from ratatoskr.analysis.comparison import compare, comparison_text
+    from ratatoskr.analysis.printing import terminal
+
+    if a == b == "-":
+        raise RatatoskrError("only one of A and B can be stdin")
+    with loaded(a, dialect, profile) as one, loaded(b, dialect, profile) as other:
+        comparison = compare(one, other, shape=shape)
+    if as_json:
+        print(jsontext.dumps(comparison, indent=2))
+    else:
+        out = terminal()
+        out.write(comparison_text(comparison, out))
+    if not comparison.same:
+        raise typer.Exit(1)
