@@ -1,0 +1,123 @@
+"""Commands for a POSIX shell that repeat requests. Nothing recorded is run, expanded or read as a file name."""
+
+import re
+import shlex
+from collections.abc import Iterator
+
+from ratatoskr.errors import RatatoskrError
+from ratatoskr.export.selection import Warn
+from ratatoskr.recording.masking import MASK
+from ratatoskr.recording.records import Request, header_value
+from ratatoskr.safetext import safe_line
+from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.turn import Turn
+
+_TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_URL = re.compile(r"https?://(?:[^/?#]*@)?([^/?#]*)", re.IGNORECASE)
+_LEFT_TO_CURL = {"content-length", "transfer-encoding", "connection", "keep-alive", "accept-encoding", "expect"}
+_USUAL_VARIABLES = {
+    "api.openai.com": "OPENAI_API_KEY",
+    "api.anthropic.com": "ANTHROPIC_API_KEY",
+    "generativelanguage.googleapis.com": "GEMINI_API_KEY",
+}
+_LONGEST_ARGUMENT = 64 * 1024  # Linux refuses one of 128 KiB
+
+
+def curl(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]:
+    keys = _Keys()
+    commands = {}
+    for turn in turns:
+        stream = turn.streams[0]
+        if reason := _obstacle(stream.request):
+            warn(f"turn {turn.number} cannot be repeated: {reason}")
+        else:
+            commands[turn.number] = _command(stream.request, stream.request_body(), keys, warn)
+    if not commands:
+        raise RatatoskrError(f"{timeline.reader.name} has no request to repeat")
+    if keys.variables:
+        warn(f"credentials are not recorded; the command takes them from {', '.join(keys.variables.values())}")
+    yield "\n".join(f"# turn {n}\n{command}\n" if len(turns) > 1 else f"{command}\n" for n, command in commands.items())
+
+
+def _obstacle(request: Request) -> str | None:
+    if not request.method:
+        return "its request was not recorded"
+    if not _TOKEN.fullmatch(request.method):
+        return f"{safe_line(request.method, 40)} is not an HTTP method"
+    return None if _URL.match(request.url) else "its URL is not http or https"
+
+
+class _Keys:
+    """A shell variable for each masked credential."""
+
+    def __init__(self) -> None:
+        self.variables: dict[str, str] = {}
+        self.host = ""
+
+    def expansion(self, mask: str) -> str:
+        if mask not in self.variables:
+            name = _USUAL_VARIABLES.get(self.host, "API_KEY")
+            taken = name in self.variables.values()
+            self.variables[mask] = f"{name}_{len(self.variables) + 1}" if taken else name
+        return f'"${{{self.variables[mask]}:?}}"'
+
+
+def _command(request: Request, body: bytes, keys: _Keys, warn: Warn) -> str:
+    keys.host = next(_URL.finditer(request.url))[1].lower()
+    url = re.sub(r"[\x00-\x20\x7f]", lambda match: f"%{ord(match[0]):02X}", request.url)
+    first = ["curl -sSiN"]
+    if re.search(r"[\[\]{}]", MASK.sub("", url)):
+        first.append("--globoff")
+    if "/." in url:
+        first.append("--path-as-is")
+    if header_value(request.headers, "accept-encoding") not in ("", "identity"):
+        first.append("--compressed")
+    if request.method != ("POST" if body else "GET"):
+        first.append("--head" if request.method == "HEAD" and not body else f"-X {shlex.quote(request.method)}")
+    headers = [f"-H {_word(header, keys)}" for header in _headers(request, keys.host, warn)]
+    lines = [" ".join([*first, _word(url, keys)]), *headers]
+    if not body:
+        return " \\\n  ".join(lines)
+    if not header_value(request.headers, "content-type"):
+        lines.append("-H Content-Type:")  # or curl would add one
+    text = body.decode("utf-8", "surrogateescape")
+    if len(body) <= _LONGEST_ARGUMENT and text.replace("\n", "").isprintable():
+        return " \\\n  ".join([*lines, f"--data-raw {_word(text, keys)}"])
+    template = "%s".join(map(_printf_format, MASK.split(text)))
+    printf = " ".join(["printf --", shlex.quote(template), *map(keys.expansion, MASK.findall(text))])
+    return f"{printf} |\n" + " \\\n  ".join([*lines, "--data-binary @-"])
+
+
+def _headers(request: Request, host: str, warn: Warn) -> Iterator[str]:
+    for name, value in request.headers:
+        if name.lower() in _LEFT_TO_CURL or name.startswith(":") or (name.lower(), value.lower()) == ("host", host):
+            continue
+        if not _TOKEN.fullmatch(name) or re.search(r"[\r\n\0]", value):
+            warn(f"the header {safe_line(name, 40)} is not valid HTTP, so it is left out")
+            continue
+        sent = value.encode("latin-1" if max(value, default="") <= "\xff" else "utf-8", "replace")
+        yield f"{name}: {sent.decode('utf-8', 'surrogateescape')}" if value.strip() else f"{name};"
+
+
+def _word(text: str, keys: _Keys) -> str:
+    """One shell word, with a variable for each mask."""
+    expansions = [*map(keys.expansion, MASK.findall(text)), ""]
+    return "".join(_literal(part) + after for part, after in zip(MASK.split(text), expansions, strict=True))
+
+
+def _literal(text: str) -> str:
+    if text.replace("\n", "").isprintable():
+        return shlex.quote(text) if text else ""
+    return f'"$(printf -- {shlex.quote(_printf_format(text))})"'
+
+
+def _printf_format(text: str) -> str:
+    """A format that prints `text`, and holds nothing that a terminal would act on."""
+
+    def spelled(character: str) -> str:
+        if character.isprintable():
+            return character * 2 if character in "%\\" else character
+        handler = "surrogateescape" if "\udc80" <= character <= "\udcff" else "surrogatepass"
+        return "".join(f"\\{byte:03o}" for byte in character.encode("utf-8", handler))
+
+    return "".join(map(spelled, text))

@@ -1,0 +1,167 @@
+"""A turn in the words of OpenTelemetry's GenAI semantic conventions."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+
+from ratatoskr import jsontext
+from ratatoskr.dialects.facts import Ask, Message
+from ratatoskr.jsontext import Json, JsonObject, as_count, as_object, as_text
+from ratatoskr.recording.records import Note
+from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.turn import Passage, ToolCall, Turn
+
+# The operation and provider of each model API. Anything else is an agent, named for its dialect.
+_INFERENCE = {
+    "openai-chat": ("chat", "openai"),
+    "openai-responses": ("chat", "openai"),
+    "anthropic": ("chat", "anthropic"),
+    "gemini": ("generate_content", "gcp.gen_ai"),
+    "ollama": ("chat", "ollama"),
+}
+# Each attribute's type, and its names in the vendors' requests.
+_PARAMETERS: dict[str, tuple[type, tuple[str, ...]]] = {
+    "max_tokens": (int, ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens", "num_predict")),
+    "temperature": (float, ("temperature",)),
+    "top_p": (float, ("top_p", "topP")),
+    "top_k": (int, ("top_k", "topK")),
+    "seed": (int, ("seed",)),
+    "frequency_penalty": (float, ("frequency_penalty", "frequencyPenalty")),
+    "presence_penalty": (float, ("presence_penalty", "presencePenalty")),
+}
+_MODEL_IN_URL = re.compile(r"/models/([^/:?]+):")
+
+
+class Operation(Struct):
+    """One span. Times are microseconds in the recording, and an attribute that is None is left out."""
+
+    name: str
+    start: int | None
+    end: int | None
+    attributes: JsonObject
+    error: str = ""
+
+
+def operations(timeline: Timeline, turn: Turn, *, content: bool) -> Iterator[Operation]:
+    """The turn itself, then its phases and the tools whose results were seen."""
+    whole = _turn(timeline, turn, content)
+    yield whole
+    starts = [timeline.time(position) for position, _ in turn.phases]
+    for (_, phase), start, end in zip(turn.phases, starts, [*starts[1:], whole.end], strict=False):
+        yield Operation(f"phase {phase}", start, end, {"ratatoskr.phase": phase})
+    for call in turn.calls():
+        if (took := timeline.duration(call, timeline.last)) is not None:
+            end = timeline.clock_at(call.result[0][0])
+            yield _tool(call, timeline.last, end - took, end, content)
+
+
+def _turn(timeline: Timeline, turn: Turn, content: bool) -> Operation:
+    view, first, last = turn.view(timeline.last), turn.streams[0], turn.streams[-1]
+    ask = timeline.ask(first) or Ask()
+    operation, provider = _INFERENCE.get(view.dialect, ("invoke_agent", view.dialect))
+    if view.dialect == "generic" and ask.messages:  # such as an HTTP error, which shows no dialect
+        operation = "chat"
+    in_url = _MODEL_IN_URL.search(first.request.url)
+    model = as_text(ask.parameters.get("model")) or (in_url[1] if in_url else None)
+    start = first.request.t
+    end = None if start is None else timeline.clock_at(last.close_position or max([turn.position, *turn.events[-1:]]))
+    streamed = bool(turn.events) and start is not None and first.first_byte_t is not None
+    sessions = [
+        note.text for _, note in timeline.notes.upto(turn.events[0] if turn.events else turn.position)
+        if isinstance(note, Note) and note.kind == "session"
+    ]  # fmt: skip
+    attributes: JsonObject = {
+        "gen_ai.operation.name": operation,
+        "gen_ai.provider.name": provider,
+        "gen_ai.conversation.id": sessions[-1] if sessions else None,
+        "gen_ai.request.model": model,
+        "gen_ai.request.stream": bool(turn.events or ask.stream) or None,
+        **_parameters(ask.parameters),
+        "gen_ai.response.model": view.model,
+        "gen_ai.response.finish_reasons": [view.finish_reason] if view.finish_reason else None,
+        "gen_ai.response.time_to_first_chunk": ((first.first_byte_t or 0) - (start or 0)) / 1e6 if streamed else None,
+        "gen_ai.usage.input_tokens": view.usage and _input_tokens(view.usage.input_tokens, view.usage.raw),
+        "gen_ai.usage.output_tokens": view.usage and view.usage.output_tokens,
+        **_server(first.request.url),
+        "ratatoskr.dialect": view.dialect,
+        "ratatoskr.status": view.status,
+        "ratatoskr.turn": turn.number,
+        "ratatoskr.events": view.events,
+    }
+    if view.status in ("error", "cut"):
+        attributes["error.type"] = str(last.response.status) if last.response and last.failed else view.status
+    if content:
+        attributes |= _content(ask, turn, timeline.last)
+    name = f"{operation} {model}" if model and operation != "invoke_agent" else operation
+    # A server's error may quote the prompt.
+    return Operation(name, start, end, attributes, view.error.message if view.error and content else "")
+
+
+def _tool(call: ToolCall, position: int, start: int, end: int, content: bool) -> Operation:
+    view = call.view(position)
+    attributes: JsonObject = {
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": view.name,
+        "gen_ai.tool.call.id": view.id,
+        "gen_ai.tool.call.arguments": view.arguments_raw if content else None,
+        "gen_ai.tool.call.result": jsontext.display(view.result) if content and not view.failed else None,
+    }
+    if view.failed:
+        attributes["error.type"] = "tool_error"
+    error = jsontext.display(view.result) if content and view.failed else ""
+    return Operation(f"execute_tool {view.name}", start, end, attributes, error)
+
+
+def _parameters(given: JsonObject) -> JsonObject:
+    given = given | as_object(given.get("options")) | as_object(given.get("generationConfig"))
+    found = {}
+    for attribute, (kind, names) in _PARAMETERS.items():
+        for value in (given[name] for name in names if type(given.get(name)) in (int, kind)):
+            with suppress(OverflowError):
+                found[f"gen_ai.request.{attribute}"] = kind(value)
+    return found
+
+
+def _input_tokens(counted: int | None, raw: Json) -> int | None:
+    """The conventions count cached tokens too, which Anthropic reports beside `input_tokens`."""
+    usage = as_object(raw)
+    if counted is None or counted != usage.get("input_tokens"):
+        return counted
+    return counted + sum(as_count(usage.get(f"cache_{kind}_input_tokens")) or 0 for kind in ("read", "creation"))
+
+
+def _server(url: str) -> JsonObject:
+    try:
+        parts = urlsplit(url)
+        port = parts.port or (443 if parts.scheme == "https" else 80)
+    except ValueError:
+        return {}
+    return {"server.address": parts.hostname, "server.port": port} if parts.hostname else {}
+
+
+def _content(ask: Ask, turn: Turn, position: int) -> JsonObject:
+    parts = [_part(part, position) for part in turn.parts if not (isinstance(part, Passage) and part.choice)]
+    others = [[_part(passage, position)] for passage in turn.passages("choice")]
+    values = {
+        "gen_ai.system_instructions": [{"type": "text", "content": ask.system}] if ask.system else [],
+        "gen_ai.input.messages": [_message(message) for message in ask.messages],
+        "gen_ai.output.messages": [{"role": "assistant", "parts": each} for each in [parts, *others] if each],
+    }
+    return {key: jsontext.dumps(value, compact=True) for key, value in values.items() if value}
+
+
+def _message(message: Message) -> JsonObject:
+    part: JsonObject = {"type": "text", "content": message.text}
+    if result := message.result:
+        part = {"type": "tool_call_response", "id": result.key or None, "response": result.result}
+    return {"role": message.role, "parts": [part]}
+
+
+def _part(part: Passage | ToolCall, position: int) -> JsonObject:
+    if isinstance(part, Passage):
+        return {"type": "reasoning" if part.kind == "thinking" else "text", "content": part.text.at(position)}
+    view = part.view(position)
+    return {"type": "tool_call", "id": view.id, "name": view.name, "arguments": view.arguments}

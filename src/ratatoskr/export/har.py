@@ -1,0 +1,105 @@
+"""HAR 1.2. Fields that begin with an underscore are ours, as the format allows."""
+
+from base64 import b64encode
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from urllib.parse import parse_qsl
+
+from ratatoskr import jsontext
+from ratatoskr.export.exchanges import request_of, response_of, text_of
+from ratatoskr.export.selection import Warn, chosen_streams, wall_clock
+from ratatoskr.jsontext import JsonObject
+from ratatoskr.recording.records import Header, Headers, Request, Response, header_value
+from ratatoskr.timeline.describe import describe_close
+from ratatoskr.timeline.stream import Stream
+from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.turn import Turn
+from ratatoskr.version import __version__
+
+_NO_DATE = datetime.fromtimestamp(0, UTC)
+
+
+def har(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]:
+    streams = chosen_streams(timeline, turns)
+    indexes = {stream.number: index for index, stream in enumerate(streams)}
+    entries = []
+    for stream in streams:
+        entries.append(_entry(timeline.reader.header, stream, warn))
+        if (earlier := stream.request.continues) is not None and earlier in indexes:
+            entries[-1]["_continues"] = indexes[earlier]
+    log = {"version": "1.2", "creator": {"name": "Ratatoskr", "version": __version__}, "entries": entries}
+    yield jsontext.dumps({"log": log}, indent=2) + "\n"
+
+
+def _entry(header: Header, stream: Stream, warn: Warn) -> JsonObject:
+    request, response = request_of(stream, warn), response_of(stream) or Response(None, stream.number, 0)
+    start, close = request.t, stream.close
+    chunks = [(len(piece.data), piece.t) for chunk in stream.chunks() for piece in chunk.pieces()]
+    ended = close.t if close and close.t is not None else chunks[-1][1] if chunks else None
+    wait = _milliseconds(start, ended if response.t is None else response.t)
+    total = max(_milliseconds(start, ended), wait)
+    began = wall_clock(header, start) or (_NO_DATE + timedelta(microseconds=start or 0))
+    entry: JsonObject = {
+        "startedDateTime": began.isoformat(timespec="milliseconds"),
+        "time": total,
+        "request": _request(request, response.version),
+        "response": _response(response, stream),
+        "cache": {},
+        "timings": {"send": 0, "wait": wait, "receive": round(total - wait, 3)},
+    }
+    if start is None:
+        entry |= {"_untimed": True, "comment": "The source has no times; HAR requires them, so they are zero."}
+    elif all(t is not None for _, t in chunks):
+        entry["response"]["content"]["_chunks"] = [{"size": n, "time": _milliseconds(start, t)} for n, t in chunks]
+    if stream.is_side_channel:
+        entry["_role"] = request.role
+    if close is None or close.how != "complete":
+        entry["_close"] = close.how if close else "cut"
+        entry["response"]["comment"] = describe_close(close) if close else "still open"
+    return entry
+
+
+def _request(request: Request, version: str) -> JsonObject:
+    url = request.url.partition("#")[0]
+    described: JsonObject = {
+        "method": request.method,
+        "url": url,
+        "httpVersion": version,
+        "cookies": [],
+        "headers": _pairs(request.headers),
+        "queryString": _pairs(parse_qsl(url.partition("?")[2], keep_blank_values=True)),
+        "headersSize": -1,
+        "bodySize": len(request.body),
+    }
+    if request.body:
+        media = header_value(request.headers, "content-type")
+        described["postData"] = {"mimeType": media, **_text(request.body, "_encoding")}
+    return described
+
+
+def _response(response: Response, stream: Stream) -> JsonObject:
+    body, headers = stream.body(), response.headers
+    return {
+        "status": response.status,
+        "statusText": response.reason,
+        "httpVersion": response.version,
+        "cookies": [],
+        "headers": _pairs(headers),
+        "content": {"size": len(body), "mimeType": header_value(headers, "content-type"), **_text(body, "encoding")},
+        "redirectURL": header_value(headers, "location"),
+        "headersSize": -1,
+        "bodySize": -1 if header_value(headers, "content-encoding") else len(body),
+    }
+
+
+def _text(body: bytes, encoding_key: str) -> JsonObject:
+    text = text_of(body)
+    return {"text": b64encode(body).decode(), encoding_key: "base64"} if text is None else {"text": text}
+
+
+def _pairs(pairs: Headers) -> list[JsonObject]:
+    return [{"name": name, "value": value} for name, value in pairs]
+
+
+def _milliseconds(start: int | None, end: int | None) -> float:
+    return 0 if start is None or end is None else max(end - start, 0) / 1000

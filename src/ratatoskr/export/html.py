@@ -1,0 +1,119 @@
+"""One page that loads nothing, with the transcript, every entry and a scrubber."""
+
+import hashlib
+from base64 import b64encode
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from html import escape
+from importlib.resources import files
+from string import Template
+
+from ratatoskr import jsontext
+from ratatoskr.errors import RatatoskrError
+from ratatoskr.export.outline import about, blocks, findings_of, name_of, shortened, title_of
+from ratatoskr.export.selection import Warn, chosen_streams, is_whole
+from ratatoskr.jsontext import JsonObject
+from ratatoskr.recording.records import Close, Gap, Headers, Log, Note, Request, Response
+from ratatoskr.safetext import safe, safe_line
+from ratatoskr.timeline.describe import describe_close, describe_gap, describe_request, describe_response, turn_summary
+from ratatoskr.timeline.entries import Entry, Kind
+from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.turn import Turn
+
+_PARTS = ("html", "css", "js")
+_SPAN_LABELS = {Kind.STRAY: "stray text", Kind.FIELDS: "no data", Kind.DOCUMENT: "body", Kind.OVERSIZE: "too large"}
+
+
+def html(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]:
+    streams, whole = {stream.number for stream in chosen_streams(timeline, turns)}, is_whole(timeline, turns)
+    positions = [at for at, number in enumerate(timeline.stream_numbers) if whole or number in streams]
+    if not positions:
+        raise RatatoskrError(f"{timeline.reader.name} holds nothing to show")
+    if personal := sorted(timeline.channels.keys() & {"persona", "affect", "log"}) if whole else []:
+        warn(f"the page holds these panes too, which `redact --drop` leaves out: {', '.join(personal)}")
+    data = {
+        "about": about(timeline, turns),
+        "timed": timeline.has_times,
+        "entries": [_entry(timeline, position) for position in positions],
+        "turns": [_turn(timeline, turn, positions) for turn in turns],
+        "findings": [
+            {"at": _row(positions, r.position), "severity": r.severity, "code": r.code, "message": safe(r.message)}
+            for r in findings_of(timeline, turns)
+        ],
+    }
+    page, style, script = (files(__package__).joinpath("page", f"page.{kind}").read_text("utf-8") for kind in _PARTS)
+    yield Template(page).substitute(
+        policy=f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; base-uri 'none'; "
+        "form-action 'none'",
+        title=escape(safe_line(name_of(timeline))),
+        style=style,
+        script=script,
+        data=jsontext.dumps(data, compact=True).replace("<", "\\u003c"),
+    )
+
+
+def _hash(source: str) -> str:
+    return f"'sha256-{b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
+
+
+def _row(positions: list[int], position: int) -> int:
+    return max(bisect_right(positions, position) - 1, 0)
+
+
+def _turn(timeline: Timeline, turn: Turn, positions: list[int]) -> JsonObject:
+    def placed(stamped: Iterable[tuple[int, str]]) -> list[tuple[int, str]]:
+        return [(_row(positions, position), safe(text)) for position, text in stamped]
+
+    return {
+        "number": turn.number,
+        "at": _row(positions, turn.position),
+        "end": _row(positions, turn.streams[-1].close_position or timeline.last),
+        "title": safe_line(" · ".join(title_of(timeline, turn))),
+        "request": safe_line(describe_request(turn.streams[0].request)),
+        "summary": safe_line(" · ".join(turn_summary(timeline, turn, timeline.last))),
+        "statuses": placed(turn.status),
+        "phases": placed(turn.phases),
+        "blocks": [
+            {"kind": b.kind, "name": safe_line(b.name), "at": _row(positions, b.position), "deltas": placed(b.deltas)}
+            for b in blocks(timeline, turn)
+        ],
+    }
+
+
+def _entry(timeline: Timeline, position: int) -> JsonObject:
+    entry, stream = timeline.entry(position), timeline.stream_at(position)
+    label, text = _described(timeline, entry)
+    return {
+        "n": entry.n,
+        "t": None if entry.t is None else entry.t / 1e6,
+        "clock": timeline.clock_at(position) / 1e6,
+        "stream": entry.stream,
+        "id": entry.item and entry.item.id and safe_line(entry.item.id),
+        "label": safe_line(f"{stream.request.role}: {label}" if stream and stream.is_side_channel else label),
+        "text": safe(text),
+    }
+
+
+def _described(timeline: Timeline, entry: Entry) -> tuple[str, str]:
+    match entry.record:
+        case Request() as request:
+            body = timeline.streams[request.stream].request_body()
+            return "request", _message(describe_request(request), request.headers, shortened(body, len(body)))
+        case Response() as response:
+            return "response", _message(describe_response(response), response.headers)
+        case Close() as close:
+            return "close", describe_close(close)
+        case Note() as note:
+            return f"note: {note.kind}", note.text
+        case Log() as line:
+            return "server log", line.text
+        case Gap() as gap:
+            return "gap", describe_gap(gap)
+    assert entry.item is not None
+    name = entry.item.name or "message"
+    label = name if entry.kind == Kind.EVENT else _SPAN_LABELS.get(entry.kind, entry.kind.name.lower())
+    return label, shortened(entry.item.data, entry.item.end - entry.item.start)
+
+
+def _message(first_line: str, headers: Headers, body: str = "") -> str:
+    return "\n".join([first_line, *(f"{name}: {value}" for name, value in headers), "", body]).rstrip()

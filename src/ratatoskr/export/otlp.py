@@ -1,0 +1,128 @@
+"""Turns, phases and tools as OpenTelemetry spans, written as OTLP/JSON or sent over OTLP/HTTP."""
+
+import base64
+import hashlib
+import logging
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from logging.handlers import BufferingHandler
+from urllib.parse import urlsplit
+
+from ratatoskr import jsontext, units
+from ratatoskr.errors import RatatoskrError
+from ratatoskr.export import genai
+from ratatoskr.export.selection import Warn, wall_clock
+from ratatoskr.jsontext import Json
+from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.turn import Turn
+from ratatoskr.version import __version__
+
+try:
+    from google.protobuf.json_format import MessageToDict  # type: ignore[import-untyped]
+    from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+    from opentelemetry.sdk.resources import Resource
+    from opentelemetry.sdk.trace import ReadableSpan
+    from opentelemetry.sdk.trace.export import SpanExportResult
+    from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+    from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
+except ModuleNotFoundError as missing:
+    raise RatatoskrError(
+        f"--format otlp needs the otlp extra ({missing.name} is missing): in a checkout, run pip install '.[otlp]'"
+    ) from None
+
+_BATCH = 256
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_SCOPE = InstrumentationScope("ratatoskr", __version__)
+
+
+def spans(timeline: Timeline, turns: list[Turn], warn: Warn, *, content: bool) -> list[ReadableSpan]:
+    """One trace for each turn. Its ids follow from the recording, so a second export repeats them."""
+    header = timeline.reader.header
+    resource = Resource.create({"ratatoskr.origin": header.origin, "ratatoskr.exact": header.exact})
+    if str(resource.attributes["service.name"]).startswith("unknown_service"):
+        resource = resource.merge(Resource({"service.name": "ratatoskr"}))
+    made: list[ReadableSpan] = []
+    untimed = 0
+    for turn in turns:
+        trace = hashlib.sha256(f"{header.started} {turn.number}".encode() + turn.streams[0].body(0, 4096)).digest()
+        root = None
+        for number, operation in enumerate(genai.operations(timeline, turn, content=content)):
+            start, end = wall_clock(header, operation.start), wall_clock(header, operation.end)
+            if start is None or end is None or start < _EPOCH:
+                if root is None:
+                    untimed += 1
+                    break
+                continue
+            span_id = int.from_bytes(hashlib.sha256(trace + str(number).encode()).digest()[:8])
+            context = SpanContext(int.from_bytes(trace[:16]), span_id, False, TraceFlags(TraceFlags.SAMPLED))
+            failed = "error.type" in operation.attributes
+            made.append(
+                ReadableSpan(
+                    _encodable(operation.name),
+                    context,
+                    root,
+                    resource,
+                    {key: _encodable(value) for key, value in operation.attributes.items() if value is not None},
+                    kind=SpanKind.INTERNAL if root else SpanKind.CLIENT,
+                    status=Status(StatusCode.ERROR, _encodable(operation.error) or None) if failed else Status(),
+                    start_time=_nanoseconds(start),
+                    end_time=_nanoseconds(max(start, end)),
+                    instrumentation_scope=_SCOPE,
+                )
+            )
+            root = root or context
+    if not made:
+        raise RatatoskrError(f"{timeline.reader.name} has no turn with a date and times, and a span needs both")
+    if untimed:
+        warn(f"left out {units.counted(untimed, 'turn')} with no times")
+    return made
+
+
+def json_lines(made: list[ReadableSpan]) -> Iterator[str]:
+    """Each line is the body of one OTLP/JSON request, as in the collector's files."""
+    for batch in _batches(made):
+        request = MessageToDict(encode_spans(batch), use_integers_for_enums=True)
+        for resource in request["resourceSpans"]:
+            for span in (span for scope in resource["scopeSpans"] for span in scope["spans"]):
+                for key in span.keys() & {"traceId", "spanId", "parentSpanId"}:
+                    span[key] = base64.b64decode(span[key]).hex()  # where OTLP departs from protobuf's JSON
+        yield jsontext.dumps(request, compact=True) + "\n"
+
+
+def send(made: list[ReadableSpan], endpoint: str) -> None:
+    try:
+        url = urlsplit(endpoint)
+    except ValueError:
+        url = urlsplit("")
+    if url.scheme not in ("http", "https") or not url.hostname:
+        raise RatatoskrError("--endpoint takes an OTLP/HTTP URL, such as http://127.0.0.1:4318")
+    exporter = OTLPSpanExporter(endpoint if url.path.strip("/") else url._replace(path="/v1/traces").geturl())
+    # The exporter says why it failed only in its log.
+    log, logger = BufferingHandler(1000), logging.getLogger("opentelemetry.exporter")
+    logger.addHandler(log)
+    try:
+        for number, batch in enumerate(_batches(made)):
+            if exporter.export(batch) != SpanExportResult.SUCCESS:
+                reason = log.buffer[0].getMessage() if log.buffer else "no reason given"
+                raise RatatoskrError(f"{url.hostname} took {number * _BATCH} of {len(made)} spans: {reason}")
+    finally:
+        exporter.shutdown()  # type: ignore[no-untyped-call]
+        logger.removeHandler(log)
+
+
+def _batches(made: list[ReadableSpan]) -> Iterator[list[ReadableSpan]]:
+    return (made[at : at + _BATCH] for at in range(0, len(made), _BATCH))
+
+
+def _nanoseconds(moment: datetime) -> int:
+    return (moment - _EPOCH) // timedelta(microseconds=1) * 1000
+
+
+def _encodable(value: Json) -> Json:
+    """Protobuf takes neither a lone surrogate nor an integer past 64 bits."""
+    if isinstance(value, list):
+        return [_encodable(item) for item in value]
+    if isinstance(value, int) and abs(value) >= 2**63:
+        return str(value)
+    return value.encode("utf-8", "replace").decode() if isinstance(value, str) else value

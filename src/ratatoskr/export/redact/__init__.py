@@ -1,0 +1,1 @@
+"""Make a copy with its secrets overwritten in place, so that no byte moves."""
