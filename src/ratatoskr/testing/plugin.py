@@ -7,6 +7,7 @@ import pytest
 
 if TYPE_CHECKING:
     from ratatoskr.testing.server import Server
+    from ratatoskr.testing.session import Session
 
 _SESSION: "pytest.StashKey[Session]" = pytest.StashKey()
 

@@ -29,11 +29,16 @@ class Child:
         self._process: subprocess.Popen[bytes] | None = None
         self._early_signal: int | None = None
 
-    def start(self, url: str) -> None:
+    def invocation(self, url: str) -> tuple[list[str], dict[str, str]]:
+        """Its arguments and its whole environment."""
         variables = {name: value.replace(_PLACEHOLDER, url) for name, value in self._variables.items()}
         arguments = [argument.replace(_PLACEHOLDER, url) for argument in self._command]
+        return arguments, os.environ | _loopback_exemption() | variables
+
+    def start(self, url: str) -> None:
+        arguments, environment = self.invocation(url)
         try:
-            self._process = subprocess.Popen(arguments, env=os.environ | _loopback_exemption() | variables)
+            self._process = subprocess.Popen(arguments, env=environment)
         except OSError as error:
             raise RatatoskrError(f"cannot run {self._command[0]}: {error.strerror or error}") from None
         if self._early_signal:
