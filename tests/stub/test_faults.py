@@ -39,6 +39,7 @@ def sent(specs, chunks, content_type=SSE):
         ("merge cut@1", [Write(OAK + ELM), Cut()]),
         ("merge split=20", [Write((OAK + ELM + ASH)[:20]), Write((OAK + ELM + ASH)[20:])]),
         ("split@byte:3", [Write(b"dat"), Wait(0.02), Write(OAK[3:]), Write(ELM + ASH)]),
+        ("split@byte:1-2 cut@byte:4", [Write(b"d"), Write(b"a"), Write(b"ta"), Cut()]),
         ("crlf cut@byte:10", [Write(b"data: oak\r"), Cut()]),
         ("comments cut@0", [Write(b": keep-alive\n\n" + OAK), Cut()]),
         ("nospace drop@0", [Write(b"id:1\ndata:elm\n\ndata:ash\n\n")]),
@@ -83,7 +84,19 @@ def test_a_fault_can_name_its_request():
 
 @pytest.mark.parametrize(
     "spec",
-    ["", "cut", "cut@-1", "cut@٣", "stall=2", "status=200", "split=0", "crlf@3", "drop@byte:3", "merge,request=x"],
+    [
+        "",
+        "cut",
+        "cut@-1",
+        "cut@٣",
+        "stall=2",
+        "status=200",
+        "split=0",
+        "split@byte:1-",
+        "crlf@3",
+        "drop@byte:3",
+        "merge,request=x",
+    ],
 )
 def test_a_wrong_fault_is_named(spec):
     with pytest.raises(RatatoskrError, match=f"^--fault {spec}: (write it as|there is no such)"):

@@ -1,4 +1,4 @@
-"""One client's HTTP/1.1 connection. Nothing is added to a reply but what frames its body."""
+"""One client's HTTP/1.1 connection. Other clients get no header but the reply's own and those that frame its body."""
 
 import asyncio
 import re
@@ -11,6 +11,7 @@ import httptools
 from ratatoskr.limits import MAX_EVENT_BYTES
 from ratatoskr.recording.records import Headers, decode_headers, header_value
 from ratatoskr.stub.replies import Data, Head, Received, error_body
+from ratatoskr.version import __version__
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _NOT_IN_A_HEAD = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
@@ -30,6 +31,7 @@ class Connection(asyncio.Protocol):
         self._size = 0
         self._method, self._version, self._keep_alive = "", "1.1", False
         self._chunked = self._bodiless = self._in_chunk = False
+        self._own_headers: Headers = []
         self.on_message_begin()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -89,6 +91,8 @@ class Connection(asyncio.Protocol):
         self._chunked = head.length is None and self._version == "1.1" and not self._bodiless
         self._in_chunk = False
         headers = [(name, value) for name, value in head.headers if _HEADER_NAME.fullmatch(name)]
+        for name, value in self._own_headers:
+            headers = _with(headers, name, value)
         if not self._bodiless:
             headers = _with(headers, "Content-Length", None if head.length is None else str(head.length))
             headers = _with(headers, "Transfer-Encoding", "chunked" if self._chunked else None)
@@ -124,6 +128,9 @@ class Connection(asyncio.Protocol):
             while True:
                 request, self._version, self._keep_alive = await self._requests.get()
                 self._method = request.method
+                # So that our own reports can say where their figures came from.
+                is_ours = request.header("user-agent").startswith("ratatoskr")
+                self._own_headers = [("X-Ratatoskr-Stub", __version__)] if is_ours else []
                 await self._answer(request, self)
                 if not self._keep_alive:
                     break

@@ -18,11 +18,10 @@ from ratatoskr.dialects.facts import Ask, Fact
 from ratatoskr.jsontext import Json, JsonObject
 from ratatoskr.profiles.schema import Route
 from ratatoskr.stub.performance import sse_event
-from ratatoskr.stub.replies import Beat, Data, Entry, Head, Received, Reply, whole
+from ratatoskr.stub.replies import Beat, Data, Entry, Head, Linger, Received, Reply, whole
 from ratatoskr.stub.script import parse_script
 from ratatoskr.stub.server import Source, Stub
 from ratatoskr.wire.body import SSE_TYPE
-from ratatoskr.wire.faults import Wait
 
 FIRST_PROMPT = "What news from the top of the tree?"
 
@@ -163,7 +162,7 @@ class _World:
                     news.clear()
                     unsent, sent = self._admin_events[sent:], len(self._admin_events)
                     yield from map(Data, unsent)
-                    yield Wait(inf)
+                    yield Linger(inf)
             finally:
                 self._listeners.discard(news)
 

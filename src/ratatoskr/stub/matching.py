@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from ratatoskr import jsontext
 from ratatoskr.jsontext import Json
-from ratatoskr.recording.masking import MASK
+from ratatoskr.recording.masking import MASK, is_secret_name
 from ratatoskr.safetext import safe_line
 from ratatoskr.stub.replies import Entry, Received, Reply
 from ratatoskr.units import counted
@@ -90,7 +90,8 @@ def value_difference(what: str, recorded: Json, got: Json, pointer: str = "") ->
             recorded, got = f"…{recorded[same:]}", f"…{got[same:]}"
     elif recorded == got and isinstance(recorded, bool) == isinstance(got, bool):
         return None
-    return f"{what} has {_shown(got)}{f' at {pointer}' if pointer else ''}, where the recording has {_shown(recorded)}"
+    shown = "a credential" if got is not _ABSENT and is_secret_name(pointer.rpartition("/")[2]) else _shown(got)
+    return f"{what} has {shown}{f' at {pointer}' if pointer else ''}, where the recording has {_shown(recorded)}"
 
 
 def _shown(value: Json) -> str:

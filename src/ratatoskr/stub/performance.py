@@ -14,10 +14,10 @@ from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import Frame, Speaker
 from ratatoskr.dialects.facts import End, Error, Fact
 from ratatoskr.recording.records import Headers, header_value
-from ratatoskr.stub.replies import Beat, Data, Head, Hold, Pause, error_body
+from ratatoskr.stub.replies import Beat, Data, Head, Hold, Linger, Pause
 from ratatoskr.stub.script import Answer, Step
 from ratatoskr.wire.body import SSE_TYPE, is_ndjson_type
-from ratatoskr.wire.faults import Cut, Wait
+from ratatoskr.wire.faults import Cut
 
 _WORD = re.compile(r"\s*\S+|\s+")
 
@@ -31,7 +31,7 @@ class _Close(Struct):
     pass
 
 
-_Cue: TypeAlias = Fact | _Event | _Close | Data | Pause | Wait | Hold | Cut
+_Cue: TypeAlias = Fact | _Event | _Close | Data | Pause | Linger | Hold | Cut
 
 
 class Performance:
@@ -83,16 +83,16 @@ class Performance:
         assert self._speaker
         while self._cues:
             yield from self._next_cue()
+        status, document = self._answer.status, self._speaker.document()
         if self._error:
-            status, body = 500, error_body("server_error", self._error.message)
-        else:
-            status, body = self._answer.status, jsontext.dumps(self._speaker.document(), compact=True).encode()
+            status, document = 500 if status < 400 else status, {"error": self._error.message} | document
+        body = jsontext.dumps(document, compact=True).encode()
         yield Head(status, headers_of(self._answer, "application/json"), length=len(body))
         yield Data(body)
 
     def _next_cue(self) -> Iterator[Beat]:
         cue = self._cues[0]
-        if isinstance(cue, Pause | Wait | Hold):
+        if isinstance(cue, Pause | Linger | Hold):
             yield cue
             if self._cues and self._cues[0] is cue:  # a client that leaves now finds it again when it resumes
                 self._cues.popleft()
@@ -171,7 +171,7 @@ def _step_cues(step: Step, prompt: str, call: str) -> Iterator[_Cue]:
     if step.raw is not None:
         yield Data(step.raw.encode())
     if step.wait is not None:
-        yield Wait(step.wait) if step.wait == math.inf else Pause(step.wait)  # for ever is for ever at any speed
+        yield Linger(step.wait) if step.wait == math.inf else Pause(step.wait)
     if step.hold:
         yield Hold()
     if step.cut:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ratatoskr.recording.records import header_value
 from ratatoskr.stub.connection import Connection
-from ratatoskr.stub.replies import Beat, Data, Head, Hold, Pause, Reply
+from ratatoskr.stub.replies import Beat, Data, Head, Hold, Linger, Pause, Reply
 from ratatoskr.wire.faults import Cut, Fault, Injector, Step, Wait, Write
 
 _BEATS_BETWEEN_YIELDS = 64  # so that a reply with no delays still lets the others, and a hang-up, through
@@ -85,7 +85,7 @@ class Playback:
                     on_head(beat.status)
                 case Pause():
                     await self._sleep(beat.seconds / self._speed if self._speed else 0)
-                case Wait():
+                case Wait() | Linger():
                     self._due = max(self._due, self._clock())
                     await self._sleep(beat.seconds)
                 case Hold():
@@ -118,7 +118,7 @@ class Playback:
             elif injector and isinstance(beat, Data):
                 yield from _as_beats(injector.feed(beat.data))
             else:
-                if injector and isinstance(beat, Cut | Wait):  # a source waits only when it has no more
+                if injector and isinstance(beat, Cut | Linger):
                     yield from _as_beats(injector.close())
                 yield beat
         if injector:

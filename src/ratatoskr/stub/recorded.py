@@ -20,11 +20,11 @@ from ratatoskr.recording.records import (
 )
 from ratatoskr.safetext import safe_line
 from ratatoskr.stub.matching import agrees, body_difference, value_difference
-from ratatoskr.stub.replies import Beat, Data, Entry, Head, Pause, Received, Reply, whole
+from ratatoskr.stub.replies import Beat, Data, Entry, Head, Linger, Pause, Received, Reply, whole
 from ratatoskr.timeline.reading import url_path
 from ratatoskr.units import counted
 from ratatoskr.wire.body import SSE_TYPE, BodyParser
-from ratatoskr.wire.faults import Cut, Wait
+from ratatoskr.wire.faults import Cut
 from ratatoskr.wire.items import EVENT, FIELDS, Item
 
 _LINGER_SECONDS = 2.0  # where the recorded client gave up, this one gets time to do so too
@@ -130,7 +130,7 @@ class Exchange(Entry):
                 yield Data(piece.data[max(skipped, 0) :], more)
         yield from clock.until(self.close.t if self.close else None)
         if self.ending in ("client-closed", "timeout"):
-            yield Wait(_LINGER_SECONDS)
+            yield Linger(_LINGER_SECONDS)
         if head is None or head.status < 200 or self.ending not in ("complete", "unknown"):
             yield Cut()
 

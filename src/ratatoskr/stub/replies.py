@@ -56,7 +56,13 @@ class Hold(Struct):
     """Wait for a release."""
 
 
-Beat: TypeAlias = Head | Data | Pause | Wait | Hold | Cut
+class Linger(Struct):
+    """There is no more to say, but the connection stays open this long, at any speed."""
+
+    seconds: float
+
+
+Beat: TypeAlias = Head | Data | Pause | Wait | Linger | Hold | Cut
 
 
 class Reply(Struct):

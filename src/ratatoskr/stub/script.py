@@ -14,8 +14,9 @@ from msgspec.structs import replace
 from ratatoskr import jsontext
 from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.facts import Ask, Fact
+from ratatoskr.dialects.registry import DIALECTS
 from ratatoskr.errors import RatatoskrError
-from ratatoskr.profiles.loading import BUILTIN, builtin_profile, load_profile
+from ratatoskr.profiles.loading import BUILTIN, load_profile
 from ratatoskr.profiles.reading import dialect_of
 from ratatoskr.profiles.schema import Profile
 
@@ -135,7 +136,7 @@ def _profile(document: _Document, folder: Path) -> Profile | None:
     if document.profile and document.dialect:
         raise _Fault("dialect", "give a dialect or a profile, not both")
     if document.dialect:
-        spoken = [name for name in BUILTIN if dialect_of(builtin_profile(name)).speaker]
+        spoken = ["worldtree", *(name for name, dialect in DIALECTS.items() if dialect.speaker)]
         if document.dialect not in spoken:
             raise _Fault("dialect", f"a script cannot speak {document.dialect}{_hint(document.dialect, spoken)}")
     if not (name := document.profile or document.dialect):

@@ -170,7 +170,11 @@ class Stub:
             return Reply(message, whole(reply.status, error_body("no_reply", message))), [], number
         if self._next_holds and not is_side:
             faults.append(self._next_holds.popleft())
-        return reply, faults, number
+        return reply if number is None else self._observed(reply, number), faults, number
+
+    def _observed(self, reply: Reply, number: int) -> Reply:
+        """For a subclass that wants to see a reply before the faults do."""
+        return reply
 
     async def _play(self, playback: Playback, connection: Connection, name: str, source: str) -> None:
         try:

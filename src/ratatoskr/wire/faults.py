@@ -1,5 +1,6 @@
 """`--fault`: break a reply, or frame it in another legal way. Body bytes go in, and steps come out."""
 
+import heapq
 import json
 import re
 from collections import deque
@@ -21,7 +22,7 @@ _FORMS = {
     "status": (r"=[45]\d\d", "status=503, with a status from 400 to 599"),
     "repeat": (r"@EVENT", "repeat@3"),
     "drop": (r"@EVENT", "drop@3"),
-    "split": (r"=[1-9]\d{0,8}|@BYTE", "split=1 or split@byte:120"),
+    "split": (r"=[1-9]\d{0,8}|@BYTE(-\d{1,15})?", "split=1, split@byte:120 or split@byte:120-140"),
     **{kind: ("", kind) for kind in ("merge", "crlf", "comments", "multiline", "nospace")},
 }
 _PARTS = {"EVENT": r"\d{1,15}", "BYTE": r"byte:\d{1,15}", "TIME": r"(\d{1,9}(\.\d+)?|\.\d+)m?s"}
@@ -47,6 +48,7 @@ class Fault(Struct, frozen=True):
     event: int | None = None
     byte: int | None = None
     request: int | None = None
+    last_byte: int | None = None  # of a range
 
 
 class Write(Struct, gc=False):
@@ -80,8 +82,11 @@ def parse_fault(spec: str) -> Fault:
     if kind == "stall" and not place:
         place = "byte:0"
     event = int(place) if place.isdigit() else None
-    byte = int(place.removeprefix("byte:")) if place.startswith("byte:") else None
-    return Fault(spec, kind, amount, event, byte, None if request is None else int(request))
+    first, _, last = place.partition(":")[2].partition("-")
+    byte, number, last_byte = (int(text) if text else None for text in (first, request, last))
+    if last and int(last) < int(first):
+        raise RatatoskrError(f"--fault {spec}: the range ends before it starts")
+    return Fault(spec, kind, amount, event, byte, number, last_byte)
 
 
 def parse_faults(specs: Iterable[str] | None) -> list[Fault]:
@@ -107,7 +112,7 @@ class Injector:
     def __init__(self, faults: Sequence[Fault], content_type: str = "") -> None:
         self.applied: list[Fault] = []  # those that have taken effect, in order
         self._at_events = [fault for fault in faults if fault.event is not None]
-        self._at_bytes = deque(sorted((f for f in faults if f.byte is not None), key=lambda fault: fault.byte or 0))
+        self._at_bytes = sorted((f.byte, order, f) for order, f in enumerate(faults) if f.byte is not None)  # a heap
         self._overall = {fault.kind: fault for fault in faults if fault.event is None and fault.byte is None}
         by_event = self._at_events or _REFRAMINGS & self._overall.keys()
         self._events = _Events(content_type) if by_event else None
@@ -182,11 +187,14 @@ class Injector:
         data, self._unsent = bytes(self._unsent), bytearray()
         if data:
             self._uses("merge")
-        while self._at_bytes and (size := (self._at_bytes[0].byte or 0) - self._sent_bytes) <= len(data):
-            self._write(data[:size])
-            data = data[size:]
-            self._apply(self._at_bytes.popleft())
-        self._write(data)
+        start = self._sent_bytes
+        while self._at_bytes and self._at_bytes[0][0] <= start + len(data):
+            byte, order, fault = heapq.heappop(self._at_bytes)
+            self._write(data[self._sent_bytes - start : byte - start])
+            self._apply(fault)
+            if byte < (fault.last_byte or 0):
+                heapq.heappush(self._at_bytes, (byte + 1, order, fault))
+        self._write(data[self._sent_bytes - start :])
 
     def _write(self, data: bytes) -> None:
         self._sent_bytes += len(data)
@@ -201,7 +209,7 @@ class Injector:
         if fault.kind == "cut":
             self._steps.append(Cut())
             self._cut = True
-        elif fault.kind in ("stall", "split"):
+        elif fault.kind in ("stall", "split") and fault.last_byte is None:
             self._steps.append(Wait(fault.amount if fault.kind == "stall" else _SPLIT_SECONDS))
 
     def _note(self, fault: Fault) -> None:
