@@ -34,7 +34,7 @@ class SseParser:
         items = self._read_lines(lines) if lines else []
         if rest:
             self._partial += rest
-            if self._dropped or len(self._partial) > self._limit:
+            if self._dropped or len(self._partial) > self._limit + len(BOM):
                 self._dropped += max(len(self._partial) - _KEPT_OF_OVERSIZE_LINE, 0)
                 del self._partial[_KEPT_OF_OVERSIZE_LINE:]
         return items

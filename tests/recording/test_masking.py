@@ -1,0 +1,186 @@
+import base64
+import json
+import random
+
+import msgspec
+import pytest
+
+from ratatoskr.recording.masking import Masker
+from ratatoskr.recording.records import Chunk, Close, Header, Log, Note, Request, RequestChunk, Response
+from ratatoskr.recording.writer import Writer
+from tests.recording.support import LIVE, body, read
+
+KEY = "hazel9nut7under3root"
+SHAPED = "sk-" + "Ab1" * 9
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "masked"),
+    [
+        ("Authorization", f"Bearer {KEY}", "Bearer [masked-1]"),
+        ("authorization", "abc", "[masked-1]"),
+        ("Proxy-Authorization", "Basic dTpw", "Basic [masked-1]"),
+        ("x-goog-api-key", KEY, "[masked-1]"),
+        ("Ocp-Apim-Subscription-Key", KEY, "[masked-1]"),
+        ("X-Nextcloud-Token", KEY, "[masked-1]"),
+        ("authtoken", KEY, "[masked-1]"),
+        ("Cookie", f"a={KEY}; b=2", "a=[masked-1]; b=[masked-2]"),
+        ("Cookie", KEY, "[masked-1]"),
+        ("Set-Cookie", f"a={KEY}; Path=/", "a=[masked-1]; Path=/"),
+        ("Location", f"https://h/?access_token={KEY}&x=1", "https://h/?access_token=[masked-1]&x=1"),
+        ("Sec-WebSocket-Protocol", f"realtime, insecure-api-key.{SHAPED}", "realtime, insecure-api-key.[masked-1]"),
+        ("Authorization", "Bearer $OPENAI_API_KEY", None),
+        ("Authorization", "Bearer undefined", None),
+        ("Authorization", "**REDACTED**", None),
+        ("Access-Control-Allow-Credentials", "true", None),
+        ("Idempotency-Key", KEY, None),
+        ("Mcp-Session-Id", KEY, None),
+        ("x-ratelimit-remaining-tokens", "149999", None),
+    ],
+)
+def test_headers(name, value, masked):
+    assert Masker().headers([(name, value)]) == [(name, masked or value)]
+
+
+@pytest.mark.parametrize(
+    ("url", "masked"),
+    [
+        (f"https://h/v1?alt=sse&key={KEY}", "https://h/v1?alt=sse&key=[masked-1]"),
+        ("https://me:p@ss@h/", "https://me:[masked-1]@h/"),
+        (f"https://{KEY}@h/", "https://[masked-1]@h/"),
+        (f"https://h/{SHAPED}/sse#apiKey=abc", "https://h/[masked-2]/sse#apiKey=[masked-1]"),
+        (f"https://h/api?code={KEY}", "https://h/api?code=[masked-1]"),
+        ("https://h/@me?pageToken=abc&max_tokens=5&code=404&monkey=1", None),
+    ],
+)
+def test_urls(url, masked):
+    assert Masker().url(url) == (masked or url)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"> Authorization: Token {KEY}",
+        f"error: api_key: {KEY}",
+        f"Client(api_key='{KEY}')",
+        f'{{\\"x-api-key\\": \\"{KEY}\\"}}',
+        f"Headers([(b'x-api-key', b'{KEY}')])",
+        f"Illegal header value b'Bearer {KEY}\\n'",
+        f"cookie: theme=dark; sid={KEY}",
+        f'"GET /s?token={KEY} HTTP/1.1" 200',
+        f"export DB_PASSWORD={KEY}",
+    ],
+)
+def test_free_text(text):
+    assert Masker().text(text).replace("[masked-2]", "[masked-1]").replace("=[masked-1];", "=dark;") == text.replace(
+        KEY, "[masked-1]"
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["Invalid token: expired", "next token: 1234, n_tokens = 5", "missing key: messages", "Bearer tokens expire"],
+)
+def test_ordinary_log_lines_are_left_alone(text):
+    assert Masker().text(text) == text
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        '{"api_key": "@", "n": 1}',
+        '{"mcp_servers":[{"authorization_token":"@"}]}',
+        '{"tools":[{"headers":{"Authorization":"Bearer @"}}]}',
+        '{"say":"mine is @","clientSecret"\n:\n"@"}',
+        '{"pinecone_key":"@","token":"@"}',
+        "grant_type=password&client_secret=@",
+        '--b\r\nContent-Disposition: form-data; name="api_key"\r\n\r\n@\r\n--b--',
+    ],
+)
+def test_bodies_change_only_where_the_credential_was(template):
+    assert Masker().body(template.replace("@", KEY).encode()) == template.replace("@", "[masked-1]").encode()
+
+
+@pytest.mark.parametrize("before", ["", " ", "\\n", "%3D", "="])
+def test_a_key_in_a_prompt_is_known_by_its_shape(before):
+    assert Masker().body(f'["{before}{SHAPED}"]'.encode()) == f'["{before}[masked-1]"]'.encode()
+
+
+def test_ordinary_requests_are_not_mangled():
+    noise = random.Random(1).randbytes(1_500_000)
+    request = {
+        "max_tokens": 5,
+        "prompt_cache_key": "conversation-0123456789abcdef",
+        "messages": [
+            {"content": 'My password: hunter. Set "api_key": "yours". A risk-assessment-framework-for-2025. dark-mode'},
+            {"signature": "EuYBCkQYAiJA0123456789", "thoughtSignature": "CiQB0e2Kb0123456789abcdef"},
+            {"input": {"key": "colour", "foreign_key": "owner_id", "token": "USDC", "cookie": "chocolate chip"}},
+            {"image": base64.b64encode(noise).decode(), "encrypted": base64.urlsafe_b64encode(noise).decode()},
+        ],
+        "tools": [{"properties": {"password": {"type": "string"}}, "required": ["password", "token"]}],
+    }
+    encoded = json.dumps(request).encode()
+    assert Masker().record(Request(0, 0, headers=[("Cookie", "theme=dark-mode")], body=encoded)).body == encoded
+
+
+@pytest.mark.parametrize("padding", [0, 40_000])
+def test_a_credential_split_across_request_chunks(padding):
+    template = '{"n": 1, "password": "%s", "say": "%s' + " pad" * (padding // 4) + '"}'
+    whole = (template % ("salt,pepper", SHAPED)).encode()
+    for cut in [*range(80), *range(16 * 1024 + 30, 16 * 1024 + 80, 5)]:
+        masker = Masker()
+        first = masker.record(Request(0, 0, body=whole[:cut], more=True))
+        rest = masker.record(RequestChunk(1, 0, whole[cut:]))
+        assert first.body + rest.data == (template % ("[masked-1]", "[masked-2]")).encode()
+
+
+def test_many_cookies_do_not_push_a_key_out_of_mind():
+    masker = Masker()
+    masker.learn(KEY)
+    masker.headers([("Set-Cookie", f"visit={number:020}") for number in range(500)])
+    assert masker.text(f"refused {KEY}") == "refused [masked-1]"
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["-H", f"Authorization: Bearer {KEY}"],
+        [f"-Hx-api-key:{KEY}"],
+        [f"--header=api-key: {KEY}"],
+        ["--api-key", KEY],
+        [f"--token={KEY}"],
+        ["-u", f"me:{KEY}"],
+        ["-d", json.dumps({"api_key": KEY})],
+        [KEY, "--", "env", f"MY_API_KEY={KEY}", "app"],
+    ],
+)
+def test_the_command_line(arguments):
+    masked = Masker().command(["record", *arguments, "--model", "elm"])
+    assert KEY not in " ".join(masked)
+    assert (masked[0], masked[-2:], len(masked)) == ("record", ["--model", "elm"], len(arguments) + 3)
+
+
+def test_nothing_but_a_response_body_reaches_the_disk(tmp_path):
+    odd = 'pa/ss "wörd" 1'
+    basic = base64.b64encode(f"me:{odd}".encode()).decode()
+    header = Header(origin="live", command=["record", KEY], profile_source=f'# was {KEY}\nkey = "{{key}}"')
+    with Writer(tmp_path / "f", header, secrets=[KEY]) as writer:
+        url, headers = f"http://h/{KEY}?q=pa%2Fss%20%22w%C3%B6rd%22%201", [("Authorization", f"Basic {basic}")]
+        writer.append(Request(0, 0, "POST", url, headers, json.dumps([odd, KEY]).encode(), more=True))
+        writer.append(Response(1, 0, 401, f"Bad {KEY}", [("x-echo", KEY)]))
+        writer.append(Log(2, KEY), Note(3, "n", odd, data={KEY: [KEY]}), Close(4, 0, "error", KEY))
+        writer.close(KEY)
+    records, reader = read(writer.path)
+    stored = msgspec.msgpack.encode([reader.header, records])
+    assert [part for part in (b"hazel", b"pa/ss", b"pa%2F", basic.encode()) if part in stored] == []
+    assert reader.header.profile_source == '# was [masked-1]\nkey = "{key}"'
+
+
+def test_a_response_that_echoes_a_key_is_kept_exact_and_flagged(tmp_path):
+    with Writer(tmp_path / "f", LIVE) as writer:
+        writer.append(Request(0, 0, headers=[("x-api-key", KEY)]))
+        for piece in (KEY[:7], KEY[7:], KEY):
+            writer.append(Chunk(1, 0, piece.encode()))
+    records, _ = read(writer.path)
+    assert body(records) == KEY.encode() * 2
+    assert [record.kind for record in records if isinstance(record, Note)] == ["key-echoed"]
