@@ -219,9 +219,10 @@ class Conversation:
             link.values.pop(name, None)  # the last turn's id must not cancel or resume this one
         self._turn = turn
         await turn.run(request)
-        # A prompt that got no reply is left out, since several APIs insist that the roles alternate.
         if history and has_history and (answered := history.reply_messages(turn.replies)):
             self._messages += [*asked, *answered]
+        elif has_history:  # many chat templates refuse two user messages in a row
+            link.note("history", "this prompt got no answer, so later turns leave it out", stream=turn.streams[-1])
 
 
 def choices_in(route: Choices, replies: list[Json]) -> list[dict[str, str]]:

@@ -166,7 +166,7 @@ class RunningTurn:
             self._unkept = self._link.keep(self._route, self._unkept, self._headers, replies)
 
     def _hang_up(self) -> None:
-        self._close_in(0, "cancelled")
+        self._close_in(0, "")
         self._is_hung_up = True
 
     def _stop_if_hung_up(self) -> None:

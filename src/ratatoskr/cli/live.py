@@ -1,6 +1,5 @@
 """`live` and `demo`: chat with a server in the dashboard, and keep everything."""
 
-import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,6 +9,7 @@ import typer
 from ratatoskr.cli import talking
 from ratatoskr.cli.console import say
 from ratatoskr.cli.options import Force, Output, ProfileName, Raw
+from ratatoskr.cli.replay import has_terminal, run_dashboard
 from ratatoskr.errors import RatatoskrError
 
 if TYPE_CHECKING:
@@ -87,7 +87,6 @@ def _chat(
     first_prompt: str | None = None,
 ) -> int:
     from ratatoskr.capture.session import LiveSession
-    from ratatoskr.cli.replay import run_dashboard
     from ratatoskr.recording.reader import Reader
 
     with (
@@ -102,5 +101,5 @@ def _chat(
 
 
 def _has_screen() -> bool:
-    """`ratatoskr web` gives Textual a driver of its own in place of a terminal."""
-    return bool(os.environ.get("TEXTUAL_DRIVER")) or (sys.stdout.isatty() and sys.stdin.isatty())
+    """Somewhere to draw, and keys to read: under `web`, neither is a terminal."""
+    return has_terminal() and sys.stdin.isatty() == sys.stdout.isatty()

@@ -32,7 +32,7 @@ _QUOTED = 60
 
 
 def table_dialect(name: str, table: Table, path: re.Pattern[str], body: Json) -> Dialect:
-    """`path` matches the URL path of a turn's request, and `body` is the template of its body."""
+    """`path` matches the URL path of a turn's request, and `body` is the template of its body, or else its query."""
     rules: dict[str, list[tuple[str, Rule]]] = {}
     for key, rule in table.rules().items():
         for event in each(rule.event):

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import PurePath
+from urllib.parse import parse_qsl
 
 from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.registry import DIALECTS
@@ -20,7 +21,10 @@ def dialect_of(profile: Profile) -> Dialect:
         return DIALECTS.get(profile.dialect) or dialect_of(builtin_profile(profile.dialect))
     stem, turn = PurePath(profile.name).stem, profile.turn
     name = profile.name if stem in DIALECTS else stem
-    return table_dialect(name, profile.events, turn.pattern() if turn else _NO_PATH, turn and turn.body)
+    if turn is None:
+        return table_dialect(name, profile.events, _NO_PATH, None)
+    query = dict(parse_qsl(turn.target.partition("?")[2]))
+    return table_dialect(name, profile.events, turn.pattern(), query if turn.body is None else turn.body)
 
 
 def builtin_dialects() -> list[Dialect]:
