@@ -97,7 +97,8 @@ class A2aReader(Reader):
         elif self._is_last_chunk_due.get(artifact_id) is False:
             yield Finding("content-after-finish", f"a chunk is appended to {quoted(artifact_id)} after its lastChunk")
         if flags.get("append") is True or flags.get("lastChunk") is True:
-            self._is_last_chunk_due[artifact_id] = flags.get("lastChunk") is not True
+            was_due = self._is_last_chunk_due.get(artifact_id, True)
+            self._is_last_chunk_due[artifact_id] = was_due and flags.get("lastChunk") is not True
         text = _text_of(artifact)
         self._artifacts.setdefault(artifact_id, Tally()).add(text)
         yield from said(Text, text)

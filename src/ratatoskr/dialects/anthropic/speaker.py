@@ -26,16 +26,21 @@ class MessagesSpeaker(PartSpeaker):
         return [*signed, typed("content_block_stop", index=part.index)]
 
     def closing(self) -> list[Frame]:
-        return [typed("message_delta", delta=self._stop(), usage=self._usage()), typed("message_stop")]
+        return [typed("message_delta", delta=self._stop_fields(), usage=self._usage()), typed("message_stop")]
 
     def failure(self, error: Error) -> Frame:
         return typed("error", error={"type": "api_error", "message": error.message})
 
     def reply(self) -> JsonObject:
         identity = {"id": f"msg_{self.serial}", "type": "message", "role": "assistant", "model": self.model}
-        return {**identity, "content": [_block(part) for part in self.parts], **self._stop(), "usage": self._usage()}
+        return {
+            **identity,
+            "content": [_block(part) for part in self.parts],
+            **self._stop_fields(),
+            "usage": self._usage(),
+        }
 
-    def _stop(self) -> JsonObject:
+    def _stop_fields(self) -> JsonObject:
         """This API has no refusal text: the words are said as text, and the reason marks them."""
         return {"stop_reason": "refusal" if self.joined("refusal") else self.finish_reason, "stop_sequence": None}
 

@@ -80,7 +80,7 @@ class ChatReader(Reader):
         self._is_midway = False  # the first choice has begun and not finished, so a delta is only a delta
 
     def read(self, item: Item) -> Sequence[Fact]:
-        if self._is_midway and not item.name and self.half_pair is None:
+        if self._is_midway and item.name != "error" and self.half_pair is None:
             try:
                 chunk = _decode_plain(item.data)
             except NOT_PLAIN:
