@@ -14,7 +14,7 @@ from ratatoskr.timeline.turn import Passage
 
 _WINDOW = 1024
 _NOT_BODY = re.compile(b"[^\\x00-\\x%02x]" % Kind.DOCUMENT)
-_STREAM_TERM = re.compile(r"stream:(\d{1,9})")
+_SOURCE_TERM = re.compile(r"(stream|turn):(\d{1,9})")
 
 
 def matches_on_wire(timeline: Timeline, query: str, start: int, stop: int) -> list[int]:
@@ -114,7 +114,7 @@ class Search:
 
 
 class Filter:
-    """The entries that match every word of a query. `-word` excludes, and `stream:2` picks a stream."""
+    """The entries that match every word of a query. `-word` excludes, and `turn:2` or `stream:2` picks a source."""
 
     def __init__(self, timeline: Timeline, query: str) -> None:
         self.query = query.strip()
@@ -140,6 +140,9 @@ class Filter:
             self._scanned = stop
 
     def _matching(self, word: str, start: int, stop: int) -> list[int]:
-        if stream := _STREAM_TERM.fullmatch(word):
-            return [at for at in range(start, stop) if self._timeline.stream_numbers[at] == int(stream[1])]
+        if source := _SOURCE_TERM.fullmatch(word):
+            number, turns = int(source[2]), self._timeline.turns
+            of_turn = {stream.number for turn in turns[number : number + 1] for stream in turn.streams}
+            wanted = {number} if source[1] == "stream" else of_turn
+            return [at for at in range(start, stop) if self._timeline.stream_numbers[at] in wanted]
         return matches_on_wire(self._timeline, word, start, stop)

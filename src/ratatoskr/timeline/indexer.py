@@ -226,7 +226,8 @@ class Indexer:
         stream.framing = stream.framing or opened.parser.framing
         kinds, ends = bytes([item.kind for item in found]), [item.end for item in found]
         timeline.kinds += kinds
-        timeline.has_ids = timeline.has_ids or any([item.id for item in found])  # noqa: C419 (a list is faster)
+        timeline.longest_name = max(timeline.longest_name, *map(len, {item.name for item in found}))
+        timeline.longest_id = max(timeline.longest_id, *[len(item.id) for item in found if item.id], 0)
         timeline.starts.extend([item.start for item in found])
         timeline.ends.extend(ends)
         timeline.stream_numbers.extend(array("i", [stream.number]) * count)

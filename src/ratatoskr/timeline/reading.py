@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from itertools import chain
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from ratatoskr import jsontext
 from ratatoskr.dialects.base import Dialect
@@ -27,8 +27,8 @@ class Reading:
 
     def ask(self, url: str, body: bytes) -> tuple[Dialect, Ask] | None:
         """What a request asks, and the dialect that could read it."""
-        value = jsontext.loads_or(body) if body else None
-        if not isinstance(value, dict):
+        value = jsontext.loads_or(body) if body else dict(parse_qsl(url.partition("?")[2]))
+        if not value or not isinstance(value, dict):
             return None
         path = url_path(url)
         for dialect in chain([self.forced] if self.forced else [], self._candidates()):

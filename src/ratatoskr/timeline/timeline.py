@@ -38,7 +38,7 @@ class Timeline:
         self.ends = array("q")
         self.events = array("I")  # the position of each event, by its `n`
         self.has_times = False
-        self.has_ids = False
+        self.longest_name = self.longest_id = 0  # of any event, for the width of a column
         self.offers_tools = False
         self.streams: dict[int, Stream] = {}
         self.turns: list[Turn] = []

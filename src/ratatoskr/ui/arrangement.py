@@ -26,7 +26,7 @@ class Arrangement(Horizontal):
         self.decks = {name: Deck(scene, repaint, self.choose, name) for row in (("main",), *_ROWS) for name in row}
         self._rows = [Horizontal(*(self.decks[name] for name in row), id=f"row-{row[0]}") for row in _ROWS]
         self._side = Vertical(*self._rows, id="side")
-        self._chosen: list[Pane] = []  # the latest last, so each deck keeps what was picked in it
+        self._chosen: list[Pane] = [self.current]  # the latest last, so each deck keeps what was picked in it
 
     def compose(self) -> ComposeResult:
         yield self.decks["main"]
@@ -53,9 +53,7 @@ class Arrangement(Horizontal):
         for name, deck in self.decks.items():
             deck.panes = [pane for home, pane in placed if home == name]
             picked = [pane for pane in self._chosen if pane in deck.panes]
-            deck.pane = picked[-1] if picked else deck.panes[0] if deck.panes else None
-            if self.current in deck.panes:
-                deck.pane = self.current
+            deck.pane = picked[-1] if picked else next((pane for pane in deck.panes if pane.suits_the_moment()), None)
             deck.is_current = deck.pane is self.current and not typing
             deck.display = bool(deck.panes)
         for row, names in zip(self._rows, _ROWS, strict=True):

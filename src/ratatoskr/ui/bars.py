@@ -53,7 +53,7 @@ class TitleBar(Bar):
         ]
         self.row.add(Run(" Ratatoskr ", "heading"))
         if choice := scene.note("choice", scene.position):
-            self.button("choose", label(f" {choice.text} ", "bold", 30))
+            self.button("choose", Run(" talking to ", "muted"), label(f"{choice.text} ", "bold", 30))
         if scene.controls and (listening := scene.note("listening", self.timeline.last)):
             self.row.add(label(f" {listening.text} ", "name", 60))
         room = max(width - self.row.width - width_of(flags) - 1, 1)

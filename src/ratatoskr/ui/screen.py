@@ -19,16 +19,18 @@ from ratatoskr.ui.palette import DARK, LIGHT
 from ratatoskr.ui.prompt import PromptBox
 from ratatoskr.ui.scene import Scene
 
+_KEYS_WHILE_TYPING = ("leave", "next-pane", "previous-pane", "page-up", "page-down")
 _QUESTIONS = {
     "search": ("search", "text in the transcript or on the wire"),
     "go": ("go to", "120, 3.5s or turn:2"),
-    "filter": ("filter", "words to match, -word to leave out, stream:2; empty for all"),
+    "filter": ("filter", "words to match, -word to leave out, turn:2, stream:2; empty for all"),
 }
 
 
 class DashboardScreen(Screen[None], inherit_bindings=False):
     AUTO_FOCUS = "#prompt"
-    BINDINGS = [Binding(key.keys, f"perform({name!r})", key.help, id=name) for name, key in KEYS.items()]
+    # With priority a key acts before the next is routed, so what is typed straight after `/` or `i` lands in the box.
+    BINDINGS = [Binding(key.keys, f"perform({name!r})", key.help, id=name, priority=True) for name, key in KEYS.items()]
 
     def __init__(self, scene: Scene, keymap: dict[str, str]) -> None:
         super().__init__()
@@ -65,6 +67,9 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
 
     def press(self, name: str) -> None:
         self.call_later(self.action_perform, name)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "perform" or self.focused is None or parameters[0] in _KEYS_WHILE_TYPING
 
     async def action_perform(self, name: str) -> None:
         self.player.message = ""

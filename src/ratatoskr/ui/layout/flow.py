@@ -5,7 +5,7 @@ import time
 from bisect import bisect_right
 from collections import OrderedDict
 from collections.abc import Callable
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
@@ -132,7 +132,7 @@ class Flow:
         else:
             runs = runs_of(text, "", seam.start)
         width = self._code_width if seam.fence else self.width - width_of(margin.rest)
-        starts = row_starts("".join(run.text for run in runs), width, at_words=not seam.fence)
+        starts = row_starts("".join(run.text for run in runs), width, at_words=not seam.fence or self._form == "code")
         # An emphasis that opens in the window's last quarter may close beyond it.
         starts = starts[: len(starts) * 3 // 4 + 1]
         if len(runs) == 1 and len(runs[0].text) == len(text) - taken:
@@ -177,6 +177,7 @@ class Flow:
         if seam.fence:
             return self._code(seam, text)
         rows = [(row.removesuffix("\r"), at) for row, at in (rows[:-1] if fence else rows)]
+        rows = rows if seam.start else list(dropwhile(lambda row: not row[0], rows))  # replies often open with newlines
         table = [] if seam.margin else list(takewhile(lambda row: markdown.is_table_row(row[0]), rows))
         lines = markdown.table(table, self.width) if table else []
         for row, at in rows[len(table) :]:
@@ -190,5 +191,5 @@ class Flow:
         return [
             Line(line.runs, fill)
             for runs in highlighted(code, seam.start, seam.language, seam.opener)
-            for line in wrap(runs, self.width, margin, at_words=False)
+            for line in wrap(runs, self.width, margin, at_words=self._form == "code")
         ]

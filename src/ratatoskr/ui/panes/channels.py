@@ -88,7 +88,7 @@ class Channel(Pane):
 
     def content(self, channel: str, width: int) -> list[Block]:
         positions, count = self.positions(channel)
-        if self._streams(channel):
+        if count and self._streams(channel):
             return [Block(count, lambda index: self._row(positions[index], width))]
         if not (replies := self.recent(channel, Kind.DOCUMENT)):
             return []

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ratatoskr import units
 from ratatoskr.safetext import safe
-from ratatoskr.timeline.describe import describe_record
+from ratatoskr.timeline.describe import describe_record, describe_request, describe_response
 from ratatoskr.timeline.entries import Entry, Kind
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.ui.layout.document import Block, Document, block_of
@@ -24,6 +24,9 @@ _ESCAPES = {"\r": "\\r", "\n": "\\n", "\r\n": "\\r\\n", "\t": "\\t"}
 
 class EventDetail(Pane):
     title = "Event"
+
+    def suits_the_moment(self) -> bool:
+        return self.player.mode == "paused" or not self.timeline.calls
 
     def subject(self) -> object:
         return self.player.position
@@ -64,6 +67,14 @@ class EventDetail(Pane):
             yield block_of(pairs(getattr(entry.record, "headers", ()), width))
             if (data := getattr(entry.record, "data", None)) is not None:
                 yield self.value_block(data, width)
+        if stream and entry.kind == Kind.CLOSE:
+            head = describe_response(stream.response) if stream.response else "no response head"
+            rows = [
+                ("request", describe_request(stream.request)),
+                ("response", head),
+                ("body", units.size(stream.size)),
+            ]
+            yield block_of([Line(), *pairs(rows, width)])
         if item and stream:
             if item.data:
                 yield self.bytes_block(entry.position, item.data, width)

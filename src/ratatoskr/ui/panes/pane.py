@@ -33,6 +33,10 @@ class Pane:
         """Whether the recording has a source for it."""
         return True
 
+    def suits_the_moment(self) -> bool:
+        """Whether its deck should show it, until someone picks a tab there."""
+        return True
+
     def badge(self) -> list[Run]:
         """What follows the title in its tab."""
         return []

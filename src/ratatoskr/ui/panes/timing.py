@@ -20,6 +20,11 @@ _DURATION_COLUMN = 9
 class Timing(Pane):
     title = "Timing"
 
+    def suits_the_moment(self) -> bool:
+        turn = self.player.turn
+        wrong = (report for report in self.player.reports() if report.severity != "note")
+        return self.timeline.has_times and not any(turn and report.turn == turn.number for report in wrong)
+
     def subject(self) -> object:
         return self.player.turn
 

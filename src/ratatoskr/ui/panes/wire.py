@@ -16,6 +16,7 @@ from ratatoskr.ui.panes.pane import Pane, empty
 
 _ROW_BYTES = 1024
 _LOOK_BACK = 2048
+_KIND_COLUMN = 10
 _LONG_GAP = 1_000_000
 _KIND_LABELS = {
     Kind.COMMENT: (": comment", "muted"),
@@ -116,8 +117,8 @@ class Wire(Pane):
             columns += [("time", len(f"{timeline.clock_at(timeline.last) / 1e6:.3f}"))] if width >= 50 else []
             columns += [("gap", 6)]
         columns += [("str", 3)] if len(timeline.streams) > 1 and width >= 72 else []
-        columns += [("id", 8 if width >= 72 else 3)] if timeline.has_ids and width >= 50 else []
-        return [*columns, ("event", 22 if width >= 90 else 14 if width >= 60 else 10)]
+        columns += [("id", min(max(timeline.longest_id, 2), width // 8))] if timeline.longest_id and width >= 50 else []
+        return [*columns, ("event", max(min(timeline.longest_name, width // 4), _KIND_COLUMN))]
 
     def _row(self, position: int, columns: list[tuple[str, int]], severities: Mapping[int, str], width: int) -> Line:
         entry = self.timeline.entry(position, _ROW_BYTES)
@@ -144,11 +145,10 @@ class Wire(Pane):
 
     def _data(self, entry: Entry, width: int) -> list[Run]:
         """The words that an event carried come first, since its JSON starts with what every event repeats."""
+        stream = self.timeline.stream_at(entry.position)
+        runs = [label(f"{stream.request.role} ", "name", 20)] if stream and stream.is_side_channel else []
         if entry.item is None:
-            stream = self.timeline.stream_at(entry.position)
-            side = [label(f"{stream.request.role} ", "name")] if stream and stream.is_side_channel else []
-            return [*side, label(describe_record(entry.record) if entry.record else "", "", width)]
-        runs = []
+            return [*runs, label(describe_record(entry.record) if entry.record else "", "", width)]
         for part, text, start, end in self.scene.added_by(entry.position):
             role = "string" if isinstance(part, Passage) and part.kind != "thinking" else "keyword"
             runs.append(label(f"{jsontext.dumps(text.slice(start, min(end, start + width)))} ", role))

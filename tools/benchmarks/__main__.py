@@ -1,0 +1,26 @@
+"""Measure the rows of docs/performance.md: python tools/benchmarks [ROW...] [--keep FOLDER]"""
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+from rows import ROWS
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of: {', '.join(ROWS)}")
+parser.add_argument("--keep", type=Path, metavar="FOLDER", help="make the data here and reuse it")
+arguments = parser.parse_args()
+if unknown := set(arguments.rows) - set(ROWS):
+    parser.error(f"no such row: {', '.join(sorted(unknown))}")
+
+with tempfile.TemporaryDirectory() as scratch:
+    folder = arguments.keep or Path(scratch)
+    folder.mkdir(parents=True, exist_ok=True)
+    os.environ["RATATOSKR_DIR"] = scratch
+    for name in arguments.rows or ROWS:
+        figures = ROWS[name](folder)
+        shown = (
+            f"{key}={value:.3g}" if isinstance(value, float) else f"{key}={value}" for key, value in figures.items()
+        )
+        print(f"{name}: {'  '.join(shown)}", flush=True)
