@@ -63,6 +63,7 @@ FAULTS = {
     "openai-chat": [
         (drop(0), "missing-role"),
         (drop(6), "missing-finish-reason"),
+        (change(6, to=chunk(audio={"expires_at": 1})), "note:missing-finish-reason"),
         (drop(8), "note:no-done-marker"),
         (change(3, "id", to="c2"), "id-changed"),
         (change(3, "id", to=""), ""),
@@ -142,6 +143,9 @@ FAULTS = {
     ],
     "ollama": [
         (insert(5, line(content="More")), "content-after-finish"),
+        (insert(2, '{"message":{"content":"say \\"one', "two", 'three"},"done":false}'), "raw-newline"),
+        (insert(2, '{"message":{"content":"one"}'), "invalid-json"),
+        (insert(2, '{"done":false}{"done":false}'), "two-objects-in-event"),
         (change(0, "message", "role", to=""), "missing-role"),
         (change(3, "message", "tool_calls", 0, "function", "arguments", to="{}"), "unexpected-shape"),
         (insert(3, line(tool_calls=[{"id": "k1", "function": {"name": "tide"}}] * 2)), "tool-id-reused"),

@@ -171,6 +171,11 @@ class TestResponses:
         view, findings = read("openai-responses", events)
         assert (view.text, calls_of(view.tool_calls), findings) == ("It is cold.", [("weather", OSLO)], [])
 
+    def test_a_resumed_stream_holds_only_what_followed(self):
+        view, findings = read("openai-responses", STREAMS["openai-responses"][7:])
+        assert (view.status, view.thinking, view.text) == ("done", "", " cold.")
+        assert findings == ["note:delta-before-start"]
+
     def test_each_summary_part_is_compared_with_its_own_snapshot(self):
         stream = "response.reasoning_summary_text"
         inner = [

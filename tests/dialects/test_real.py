@@ -129,4 +129,4 @@ def test_a_real_server_takes_a_history_of_its_own_reply_of_calls_and_of_a_cut_re
     for events in (real, made_up, made_up[: len(made_up) // 3]):
         messages = [*ASKED, *history.reply_messages(events), history.user_message("And of Norway?")]
         view, _ = post(variable, dialect, messages, stream=True)
-        assert view.text or view.thinking
+        assert view.finish_reason

@@ -46,7 +46,7 @@ def heard(dialect, said, **request):
 
 
 def test_which_dialects_speak():
-    assert set(SPEAKING) == {"openai-chat", "openai-responses", "anthropic", "ollama"}
+    assert set(SPEAKING) == {"openai-chat", "openai-responses", "anthropic", "ollama", "gemini"}
 
 
 @pytest.mark.parametrize("dialect", SPEAKING)
@@ -66,6 +66,7 @@ def test_what_is_said_reads_back_the_same(dialect):
         ("anthropic", ["end_turn", "max_tokens", "tool_use"]),
         ("openai-responses", ["completed", "max_output_tokens", "completed"]),
         ("ollama", ["stop", "length", "stop"]),
+        ("gemini", ["STOP", "MAX_TOKENS", "STOP"]),
     ],
 )
 def test_finish_reasons_are_said_in_the_dialects_own_words(dialect, words):

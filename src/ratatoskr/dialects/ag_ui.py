@@ -75,8 +75,11 @@ class AgUiReader(Reader):
             yield from self._finish(value)
         elif kind in ("STEP_STARTED", "STEP_FINISHED"):
             step = first_text(value, "stepName", "step_name")
-            yield from [*self._parts.start("step", step), Phase(step)] if stage == "STARTED" else ()
-            yield from self._parts.end("step", step, kind) if stage == "FINISHED" else ()
+            if stage == "STARTED":
+                yield from self._parts.start("step", step)
+                yield Phase(step)
+            else:
+                yield from self._parts.end("step", step, kind)
         elif kind == "SUBAGENT_STARTED":
             yield Phase(f"subagent {as_text(value.get('name'))}".strip())
         elif kind == "MESSAGES_SNAPSHOT":

@@ -1,5 +1,6 @@
 """Ollama's own API, /api/chat and /api/generate, which streams NDJSON."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
@@ -15,7 +16,10 @@ from ratatoskr.dialects.replies import NOT_RUN, user_message, whole
 from ratatoskr.dialects.requests import lines, path_ends, path_tells, read_chat_messages, read_tools, stream_flag
 from ratatoskr.dialects.speaking import Part, PartSpeaker
 from ratatoskr.jsontext import Json, JsonObject, as_object, as_text
+from ratatoskr.safetext import safe_line
 from ratatoskr.wire.items import Item
+
+_ESCAPE = re.compile(r"\\.")
 
 
 def detects(name: str, value: JsonObject) -> bool:
@@ -47,7 +51,7 @@ class OllamaReader(Reader):
         super().__init__(ask)
         self._tool_ids = ToolIds()
         self._call_count = 0
-        self._has_begun = self._is_done = False
+        self._has_begun = self._is_done = self._is_line_split = False
 
     def read(self, item: Item) -> Sequence[Fact]:
         if self._has_begun and not (self._is_done or item.name or self.half_pair):
@@ -84,6 +88,16 @@ class OllamaReader(Reader):
             yield from usage_in(counts, "prompt_eval_count", "eval_count")
             yield from said(facts.Finish, value.get("done_reason"))
             yield facts.End()
+
+    def not_an_object(self, item: Item, findings: list[Fact]) -> Iterable[Fact]:
+        """In NDJSON, a raw newline in a string makes two broken lines of one."""
+        text = item.text.rstrip()
+        if text.startswith('{"'):
+            self._is_line_split = _ESCAPE.sub("", text).count('"') % 2 == 1
+        if not self._is_line_split:
+            return super().not_an_object(item, findings)
+        self._is_line_split = text.startswith('{"') or not text.endswith("}")
+        return [Finding("raw-newline", f"a line ends inside a JSON string: {safe_line(text[-60:])}")]
 
     def _content(self, message: JsonObject) -> Iterator[Fact]:
         yield from said(Thinking, message.get("thinking"))

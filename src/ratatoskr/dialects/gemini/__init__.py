@@ -3,5 +3,6 @@
 from ratatoskr.dialects.base import Dialect, History
 from ratatoskr.dialects.gemini.reader import GeminiReader, detects
 from ratatoskr.dialects.gemini.request import read_request, reply_messages, user_message
+from ratatoskr.dialects.gemini.speaker import GeminiSpeaker
 
-DIALECT = Dialect("gemini", detects, GeminiReader, read_request, history=History(user_message, reply_messages))
+DIALECT = Dialect("gemini", detects, GeminiReader, read_request, GeminiSpeaker, History(user_message, reply_messages))

@@ -151,7 +151,7 @@ class GeminiReader(Reader):
 
     def _vendor_result(self, holder: JsonObject, result: Json, failed: bool) -> ToolResult:
         call_id = as_text(holder.get("id"))
-        return ToolResult(self._vendor_calls.pop(call_id, None) or call_id or self._next_key(), result, failed)
+        return ToolResult(self._vendor_calls.pop(call_id, call_id) or self._next_key(), result, failed)
 
     def _sources(self, candidate: JsonObject) -> Iterator[Fact]:
         chunks = objects(as_object(candidate.get("groundingMetadata")).get("groundingChunks"))

@@ -77,6 +77,7 @@ class ChatReader(Reader):
         self._finished: dict[int, bool] = {}  # for each choice seen
         self._seen: set[str] = set()  # the sources and vendor tools that a server repeats
         self._has_role = self._has_content = self._has_usage = self._has_failed = self._is_done = False
+        self._has_audio_end = False  # OpenAI ends a spoken reply with its expiry time, and no finish_reason
         self._is_midway = False  # the first choice has begun and not finished, so a delta is only a delta
 
     def read(self, item: Item) -> Sequence[Fact]:
@@ -105,7 +106,8 @@ class ChatReader(Reader):
         unfinished = [index for index, finished in self._finished.items() if not finished]
         if (unfinished or not self._finished) and not (self._has_failed or self._is_done):
             which = f" for choice {unfinished[0]}" if len(self._finished) > 1 else ""
-            yield Finding("missing-finish-reason", f"[DONE] came with no finish_reason{which} before it")
+            evidence = f"[DONE] came with no finish_reason{which} before it"
+            yield finding("missing-finish-reason", evidence, legal=self._has_audio_end)
         self._is_done, self._is_midway = True, False
         yield from self._calls.end()
         yield End()
@@ -158,6 +160,7 @@ class ChatReader(Reader):
             if content and not (self._has_role or self._has_content):
                 yield Finding("missing-role", "the message has begun, and no delta has set its role")
             self._has_content |= bool(content)
+            self._has_audio_end |= "expires_at" in as_object(delta.get("audio"))
         if content and streamed and (had_finished or self._is_done):
             end = "[DONE]" if self._is_done else "its finish_reason"
             yield Finding("content-after-finish", f"choice {index} goes on after {end}")

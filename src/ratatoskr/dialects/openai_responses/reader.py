@@ -308,12 +308,14 @@ class ResponsesReader(Reader):
         """Pair the final output with what was streamed: by id, or else in order, as some servers change ids."""
         items = objects(response.get("output"))
         named = [self._by_place.get(_id_of(item)) for item in items]
-        paired = set(named)
+        paired, has_streamed = set(named), bool(self._outputs)
         rest = [output for output in self._outputs if output not in paired]
         for item, output in zip(items, named, strict=True):
             if output is None or output.kind != item.get("type"):
                 output = next((each for each in rest if each.kind == item.get("type")), None)
                 rest = [each for each in rest if each is not output] if output else rest
+            if output is None and self._is_resumed and has_streamed:  # it came before the point of resumption
+                continue
             if output is None:
                 output, opened = self._open({}, item)
                 if streamed and _matters(output) and not self._is_resumed:

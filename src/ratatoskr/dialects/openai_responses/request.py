@@ -68,7 +68,7 @@ def reply_messages(events: Sequence[JsonObject]) -> list[Json]:
     while items and items[-1].get("type") == "reasoning":  # refused unless the item that it led to follows
         items.pop()
     if text := whole("".join(unfinished)):
-        items.append({"role": "assistant", "content": text})
+        items.append({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]})
     results = [
         {"type": f"{item['type']}_output", "call_id": item.get("call_id"), "output": NOT_RUN}
         for item in items
