@@ -15,20 +15,20 @@ from tests.support import run
 pytestmark = pytest.mark.real
 
 MESSAGES = [{"role": "user", "content": "Name a tree."}]
+CHAT = {"model": "smol", "messages": MESSAGES, "max_tokens": 8, "temperature": 0, "reasoning_effort": "none"}
 
 
 # Each gives the text, the tool calls, and everything that the client was handed.
 def openai_chat(url, stream):
     import openai
 
-    ask = {"model": "smol", "messages": MESSAGES, "max_tokens": 8, "temperature": 0}
     with openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0) as client:
         if stream:
-            with client.chat.completions.stream(**ask) as events:
+            with client.chat.completions.stream(**CHAT) as events:
                 seen = [event.chunk.to_dict() for event in events if event.type == "chunk"]
                 reply = events.current_completion_snapshot
         else:
-            seen = (reply := client.chat.completions.create(**ask)).to_dict()
+            seen = (reply := client.chat.completions.create(**CHAT)).to_dict()
     message = reply.choices[0].message
     calls = [(call.function.name, json.loads(call.function.arguments)) for call in message.tool_calls or ()]
     return message.content, calls, seen
@@ -37,7 +37,13 @@ def openai_chat(url, stream):
 def openai_responses(url, stream):
     import openai
 
-    ask = {"model": "smol", "input": MESSAGES, "max_output_tokens": 16, "temperature": 0}
+    ask = {
+        "model": "smol",
+        "input": MESSAGES,
+        "max_output_tokens": 16,
+        "temperature": 0,
+        "reasoning": {"effort": "none"},
+    }
     with openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0) as client:
         if stream:
             events = list(client.responses.create(**ask, stream=True))
@@ -52,6 +58,7 @@ def anthropic_messages(url, stream):
     import anthropic
 
     ask = {"model": "smol", "messages": MESSAGES, "max_tokens": 8, "extra_body": {"temperature": 0}}
+    ask["thinking"] = {"type": "disabled"}
     with anthropic.Anthropic(base_url=url, api_key="none", max_retries=0) as client:
         if stream:
             with client.messages.stream(**ask) as events:
@@ -67,14 +74,14 @@ def ollama_chat(url, stream):
     import ollama
 
     with ollama.Client(url) as client:
-        reply = client.chat("smol", MESSAGES, stream=stream, options={"temperature": 0, "num_predict": 8})
+        reply = client.chat("smol", MESSAGES, stream=stream, think=False, options={"temperature": 0, "num_predict": 8})
         parts = list(reply) if stream else [reply]
     calls = [(call.function.name, call.function.arguments) for part in parts for call in part.message.tool_calls or ()]
     return "".join(part.message.content for part in parts), calls, parts
 
 
 def curl(url, stream):
-    body = json.dumps({"model": "smol", "messages": MESSAGES, "max_tokens": 8, "temperature": 0, "stream": stream})
+    body = json.dumps(CHAT | {"stream": stream})
     output = subprocess.check_output(["curl", "-sSiN", "--noproxy", "*", f"{url}/v1/chat/completions", "--json", body])
     lines = [line.removeprefix(b"data: ") for line in output.splitlines() if line.endswith(b"}")]
     choices = [choice for line in lines for choice in json.loads(line)["choices"]]

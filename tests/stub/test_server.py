@@ -132,6 +132,20 @@ def test_wrong_options_are_named():
             Stub([], **options)
 
 
+def test_enter_releases_a_hold(tmp_path):
+    (tmp_path / "s.toml").write_text('[[reply]]\nroute = "GET /"\nsteps = [{ hold = true }, { data = "oak" }]')
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([*COMMAND, "serve", tmp_path / "s.toml"], encoding="utf-8", **pipes) as process:
+        try:
+            with client_of(process.stdout.readline().strip()) as client, client.stream("GET", "/") as reply:
+                assert "held" in [process.stderr.readline() for _ in range(3)][-1]
+                print(file=process.stdin, flush=True)
+                assert reply.read() == sse("oak")
+        finally:
+            process.send_signal(signal.SIGINT)
+        assert process.wait() == 0
+
+
 def test_the_command_prints_its_url_logs_and_stops_cleanly(tmp_path):
     arguments = [*COMMAND, "serve", saved(tmp_path / "trees.sse.zst", TREES), "--fault", "drop@1"]
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, encoding="utf-8") as process:

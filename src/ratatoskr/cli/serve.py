@@ -1,9 +1,11 @@
 """`serve`: play recordings and scripts to a real client."""
 
+import os
 import signal
-import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
+from queue import SimpleQueue
 from typing import Annotated
 
 import typer
@@ -40,6 +42,7 @@ def serve_command(
     """
     from ratatoskr.stub.server import Stub
 
+    lines = SimpleQueue[str]()  # printed here, so that a blocked stderr cannot delay a reply
     stub = Stub(
         files,
         port=port,
@@ -49,7 +52,7 @@ def serve_command(
         faults=faults or (),
         match=match,
         loop=loop,
-        log=say,
+        log=lines.put,
         keep_requests=False,
     )
     for warning in stub.warnings:
@@ -59,8 +62,23 @@ def serve_command(
     with stub, suppress(KeyboardInterrupt):
         print(stub.url, flush=True)
         say(f"serving {stub.summary}; Ctrl-C stops")
-        # Only then is stdin read: a job in the background that reads its terminal is suspended.
         if stub.has_holds:
-            for _ in sys.stdin or ():
-                stub.release()
-        threading.Event().wait()
+            threading.Thread(target=_on_each_line, args=[stub.release], daemon=True).start()
+        while True:
+            _say_next(lines)
+    while not lines.empty():
+        _say_next(lines)
+
+
+def _say_next(lines: SimpleQueue[str]) -> None:
+    with suppress(OSError):  # a closed log is no reason to stop serving
+        say(lines.get())
+
+
+def _on_each_line(action: Callable[[], None]) -> None:
+    if hasattr(signal, "SIGTTIN"):  # or reading would suspend a job in the background
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTIN])
+    with suppress(OSError):
+        while typed := os.read(0, 4096):
+            for _ in range(typed.count(b"\n")):
+                action()

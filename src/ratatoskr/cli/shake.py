@@ -56,17 +56,18 @@ def shake_command(
         for problem in shaker.problems[:1]:
             warn(problem)
         if shaker.plain.status:
-            warn(f"the command fails with the plain replies too: {_last_line(shaker.plain) or 'nothing on stderr'}")
+            warn(f"the command fails with the plain replies too: {shaker.plain.complaint or 'nothing on stderr'}")
         elif not shaker.plain.stdout and not status_only:
             warn("the command prints nothing, so only its exit status can show a difference")
-        _row("plain", "", f"exit {shaker.plain.status}, {size(len(shaker.plain.stdout))} of output")
+        _row("plain", f"exit {shaker.plain.status}, {size(len(shaker.plain.stdout))} of output")
         verdicts = []
         for verdict in shaker.verdicts():
             with progress:  # which erases its line
                 verdicts.append(verdict)
-            _row(
-                verdict.framing.name, "FAILS" if verdict.failure else "-" if verdict.skipped else "ok", verdict.skipped
-            )
+            if verdict.skipped:
+                _row("-", f"{verdict.framing.name} (left out: {verdict.skipped})")
+            else:
+                _row("FAILS" if verdict.failure else "ok", verdict.framing.name)
     except Varies as varies:
         with progress:
             first, second = varies.runs
@@ -78,8 +79,8 @@ def shake_command(
         raise typer.Exit(1)
 
 
-def _row(name: str, result: str, remark: str) -> None:
-    print(f"{result:5}  {name}{remark and f' ({remark})'}", flush=True)
+def _row(result: str, what: str) -> None:
+    print(f"{result:5}  {what}", flush=True)
 
 
 def _report(shaker: "Shaker", verdicts: list["Verdict"], file: str) -> Iterator[str]:
@@ -97,8 +98,8 @@ def _report(shaker: "Shaker", verdicts: list["Verdict"], file: str) -> Iterator[
             yield f"  split   {before} ┃ {after}{more}"
         plain, shaken = _contrasted(shaker.plain, verdict.failure)
         yield from (f"  plain   {plain}", f"  shaken  {shaken}")
-        if (line := _last_line(verdict.failure)) and line != _last_line(shaker.plain):
-            yield f"  stderr  {line}"
+        if verdict.failure.complaint not in ("", shaker.plain.complaint):
+            yield f"  stderr  {verdict.failure.complaint}"
         faults = [word for fault in verdict.faults for word in ("--fault", fault)]
         yield f"  {shlex.join(['ratatoskr', 'serve', file, '--speed', '0', *faults])}"
     tried = counted(sum(not verdict.skipped for verdict in verdicts), "framing")
@@ -117,7 +118,3 @@ def _contrasted(first: "Run", second: "Run") -> tuple[str, str]:
         return status if first.stdout == second.stdout else f"{status}, {shown}"
 
     return described(first, texts[0]), described(second, texts[1])
-
-
-def _last_line(run: "Run") -> str:
-    return safe_line(run.stderr.decode(errors="replace").strip().rpartition("\n")[2], 2 * _SHOWN)

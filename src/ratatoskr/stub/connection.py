@@ -2,7 +2,9 @@
 
 import asyncio
 import re
+import socket
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from http.client import responses
 from typing import cast
 
@@ -22,6 +24,7 @@ class Connection(asyncio.Protocol):
     """Hands each request to `answer`, and cancels that when the client hangs up."""
 
     def __init__(self, answer: Callable[[Received, "Connection"], Awaitable[None]], alive: set["Connection"]) -> None:
+        self.is_aborted = False
         self._answer = answer
         self._alive = alive
         self._parser = httptools.HttpRequestParser(self)
@@ -36,12 +39,14 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        with suppress(OSError):  # on macOS, if the client has already gone
+            transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._alive.add(self)
-        self.task = asyncio.create_task(self._serve())
+        self._task = asyncio.create_task(self._serve())
 
     def connection_lost(self, error: Exception | None) -> None:
         self._alive.discard(self)
-        self.task.cancel()
+        self._task.cancel()
 
     def pause_writing(self) -> None:
         self._writable.clear()
@@ -121,6 +126,7 @@ class Connection(asyncio.Protocol):
         self._keep_alive = False
 
     def abort(self) -> None:
+        self.is_aborted = True
         self._transport.abort()
 
     async def _serve(self) -> None:

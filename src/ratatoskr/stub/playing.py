@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from ratatoskr.recording.records import header_value
 from ratatoskr.stub.connection import Connection
 from ratatoskr.stub.replies import Beat, Data, Head, Hold, Linger, Pause, Reply
+from ratatoskr.units import size
 from ratatoskr.wire.faults import Cut, Fault, Injector, Step, Wait, Write
 
 _BEATS_BETWEEN_YIELDS = 64  # so that a reply with no delays still lets the others, and a hang-up, through
@@ -59,7 +60,7 @@ def hold_at(event: int | None) -> Fault:
 
 class Playback:
     def __init__(self, reply: Reply, faults: Sequence[Fault], speed: float, holds: Holds) -> None:
-        self.sent = 0  # bytes of the body
+        self._sent = 0  # bytes of the body
         self._reply = reply
         self._wake = reply.wake or asyncio.Event()
         self._faults = faults
@@ -69,35 +70,42 @@ class Playback:
         self._clock = asyncio.get_running_loop().time
         self._due = self._clock()
 
-    @property
-    def unapplied(self) -> list[Fault]:
-        return [fault for fault in self._faults if not self._injector or fault not in self._injector.applied]
+    async def play(self, connection: Connection, log: Callable[[str], None]) -> None:
+        """`log` gets what follows the request in a line of the log."""
+        try:
+            await self._send(connection, log)
+        except asyncio.CancelledError:
+            log(f": {'cut' if connection.is_aborted else 'the client hung up'} after {size(self._sent)}")
+            raise
+        for fault in self._faults:
+            if not self._injector or fault not in self._injector.applied:
+                log(f": {fault.spec} had no effect on this reply")
 
-    async def play(self, connection: Connection, on_head: Callable[[int], None]) -> bool:
-        """False if it ended in a cut."""
+    async def _send(self, connection: Connection, log: Callable[[str], None]) -> None:
         for count, beat in enumerate(self._with_faults() if self._faults else self._reply.beats, 1):
             match beat:
                 case Data():
-                    self.sent += len(beat.data)
+                    self._sent += len(beat.data)
                     await connection.send(beat)
                 case Head():
                     connection.send_head(beat)
-                    on_head(beat.status)
+                    log(f" → {beat.status}  {self._reply.source}")
                 case Pause():
                     await self._sleep(beat.seconds / self._speed if self._speed else 0)
                 case Wait() | Linger():
                     self._due = max(self._due, self._clock())
                     await self._sleep(beat.seconds)
                 case Hold():
+                    log(": held until it is released or cancelled")
                     await self._holds.hold(self._wake)
                     self._due = self._clock()
                 case Cut():
                     connection.cut()
-                    return False
+                    log(f": cut after {size(self._sent)}")
+                    return
             if count % _BEATS_BETWEEN_YIELDS == 0:
                 await asyncio.sleep(0)
         connection.end()
-        return True
 
     async def _sleep(self, seconds: float) -> None:
         """Deadlines add up from the request, so lateness never does."""

@@ -1,10 +1,11 @@
 """A recording's exchanges as replies: the same bytes, boundaries, pacing and ending."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from urllib.parse import parse_qsl, unquote
 
 from ratatoskr.errors import RatatoskrError
+from ratatoskr.limits import MIB
 from ratatoskr.recording.reader import Reader
 from ratatoskr.recording.records import (
     TURN,
@@ -49,11 +50,8 @@ class Exchange(Entry):
         self.resumes_after = header_value(request.headers, "last-event-id")
 
     def is_on_route(self, request: Received) -> bool:
-        if not self.request.method:
-            return True
-        paths = (request.path, self.recording.prefix + request.path)
-        same_path = any(agrees(unquote(self.path), unquote(path)) for path in paths)
-        return same_path and request.method == self.request.method.upper()
+        method = self.request.method.upper()
+        return not method or (method == request.method and _is_path(self.path, self.recording.prefix, request.path))
 
     def difference(self, request: Received) -> str | None:
         if (last_id := request.header("last-event-id")) != self.resumes_after:
@@ -78,8 +76,8 @@ class Exchange(Entry):
         return b"".join(chunk.data for chunk in self.chunks)
 
     @property
-    def ending(self) -> str:
-        return self.close.how if self.close else "cut"
+    def is_complete(self) -> bool:
+        return self.close is not None and self.close.how in ("complete", "unknown")
 
     @cached_property
     def event_ends(self) -> list[tuple[str | None, int]]:
@@ -101,7 +99,8 @@ class Exchange(Entry):
         if self.response is None:
             if self.request.method and not self.chunks:
                 return None
-            return Head(200, [("Content-Type", _MEDIA_TYPES.get(self._parse(self.body)[0], "application/json"))])
+            framing, _ = self._parse(self.body[:MIB])
+            return Head(200, [("Content-Type", _MEDIA_TYPES.get(framing, "application/json"))])
         headers, size = self.response.headers, sum(len(chunk.data) for chunk in self.chunks)
         declared = header_value(headers, "content-length").strip()
         length = int(declared) if declared.isascii() and declared.isdigit() and len(declared) < 19 else None
@@ -111,7 +110,7 @@ class Exchange(Entry):
             length = length and size
         if offset or header_value(headers, "transfer-encoding"):
             length = None
-        elif length is not None and self.ending in ("complete", "unknown"):
+        elif length is not None and self.is_complete:
             length = size
         elif length is not None and length <= size:  # then only chunking can show that it was cut
             length = None
@@ -123,27 +122,30 @@ class Exchange(Entry):
             yield from clock.until(self.response.t if self.response and not offset else None)
             yield head
         at = 0
-        for piece, more in _with_rest_of_chunk(self._pieces(), self.ending in ("complete", "unknown")):
+        for piece, more in _with_rest_of_chunk(self._pieces(), self.is_complete):
             skipped, at = offset - at, at + len(piece.data)
             if at > offset:
                 yield from clock.until(piece.t)
                 yield Data(piece.data[max(skipped, 0) :], more)
         yield from clock.until(self.close.t if self.close else None)
-        if self.ending in ("client-closed", "timeout"):
+        if self.close and self.close.how in ("client-closed", "timeout"):
             yield Linger(_LINGER_SECONDS)
-        if head is None or head.status < 200 or self.ending not in ("complete", "unknown"):
+        if head is None or head.status < 200 or not self.is_complete:
             yield Cut()
 
     def _pieces(self) -> Iterator[Piece]:
-        pieces = (piece for chunk in self.chunks for piece in chunk.pieces() if piece.data)
-        if not self.recording.imported or not self.chunks or self.chunks[0].t != self.chunks[-1].t:
-            return pieces
-        if any(chunk.delays for chunk in self.chunks) or not self.event_ends:
-            return pieces
+        is_timed = any(chunk.delays or chunk.t != self.chunks[0].t for chunk in self.chunks)
+        if is_timed or not self.recording.imported or not self.event_ends:
+            return (piece for chunk in self.chunks for piece in chunk.pieces() if piece.data)
         # Other tools keep no boundaries. Servers write an event at a time.
         body, ends = self.body, [end for _, end in self.event_ends]
         spans = zip([0, *ends], [*ends, len(body)], strict=True)
         return (Piece(self.chunks[0].t, body[start:end]) for start, end in spans if end > start)
+
+
+@lru_cache(maxsize=4096)
+def _is_path(recorded: str, prefix: str, asked: str) -> bool:
+    return any(agrees(unquote(recorded), unquote(path)) for path in (asked, prefix + asked))
 
 
 class _Clock:

@@ -25,7 +25,7 @@ from ratatoskr.stub.recorded import Recording
 from ratatoskr.stub.replies import Entry, Received, Reply, error_body, whole
 from ratatoskr.stub.script import Script, load_script
 from ratatoskr.stub.scripted import Stage
-from ratatoskr.units import counted, size
+from ratatoskr.units import counted
 from ratatoskr.wire.faults import Fault, error_reply, for_request, parse_faults
 
 Source: TypeAlias = str | os.PathLike[str] | Reader | Script | Entry
@@ -88,7 +88,7 @@ class Stub:
         host = {"0.0.0.0": loopback.HOST, "::": "::1"}.get(bind, bind)
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         started: Future[None] = Future()
-        self._thread = threading.Thread(target=lambda: asyncio.run(self._serve(listener, started)), daemon=True)
+        self._thread = threading.Thread(target=self._run, args=(listener, started), name="stub", daemon=True)
         self._thread.start()
         started.result()
         return self
@@ -125,6 +125,10 @@ class Stub:
         self.warnings += recording.warnings
         return recording.entries
 
+    def _run(self, listener: socket.socket, started: Future[None]) -> None:
+        with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+            runner.run(self._serve(listener, started))
+
     async def _serve(self, listener: socket.socket, started: Future[None]) -> None:
         self._loop, self._stopping = asyncio.get_running_loop(), asyncio.Event()
         alive: set[Connection] = set()
@@ -143,7 +147,9 @@ class Stub:
         try:
             reply, faults, number = self._choose(request)
             name = f"{'' if number is None else f'#{number} '}{name}"
-            await self._play(Playback(reply, faults, self._speed, self._holds), connection, name, reply.source)
+            await Playback(reply, faults, self._speed, self._holds).play(
+                connection, lambda said: self._log(name + said)
+            )
         except Exception as error:
             self.problems.append(f"ratatoskr hit a bug of its own in answering {name}: {crash_site(error)}")
             self._log(self.problems[-1])
@@ -175,18 +181,6 @@ class Stub:
     def _observed(self, reply: Reply, number: int) -> Reply:
         """For a subclass that wants to see a reply before the faults do."""
         return reply
-
-    async def _play(self, playback: Playback, connection: Connection, name: str, source: str) -> None:
-        try:
-            whole_reply = await playback.play(connection, lambda status: self._log(f"{name} → {status}  {source}"))
-        except asyncio.CancelledError:
-            if not self._stopping.is_set():
-                self._log(f"{name}: the client hung up after {size(playback.sent)}")
-            raise
-        if not whole_reply:
-            self._log(f"{name}: cut after {size(playback.sent)}")
-        for fault in playback.unapplied:
-            self._log(f"{name}: {fault.spec} had no effect on this reply")
 
 
 def _summary(entries: list[Entry]) -> str:

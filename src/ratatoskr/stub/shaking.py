@@ -1,6 +1,7 @@
 """Run a client against each legal framing of a recording, and narrow a failure to the smallest split."""
 
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -14,6 +15,7 @@ from msgspec.structs import replace
 
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.recording.records import header_value
+from ratatoskr.safetext import safe_line
 from ratatoskr.stub.framings import Body, Framing, Split, framings, split_specs
 from ratatoskr.stub.replies import Beat, Data, Head, Reply
 from ratatoskr.stub.server import Stub
@@ -23,12 +25,19 @@ Invocation: TypeAlias = Callable[[str], tuple[list[str], dict[str, str]]]  # fro
 
 # With no gap at all, whether a client reads two events together would be a matter of luck.
 _GAP_SECONDS, _GAPS_PER_REPLY = 0.002, 250
+_ERROR_LINE = re.compile(r"[\w.]*(?:Error|Exception)\b|panic")
 
 
 class Run(Struct):
     status: int | None  # None if it had to be stopped
     stdout: bytes
     stderr: bytes
+
+    @property
+    def complaint(self) -> str:
+        """The line of stderr that is likeliest to say what went wrong."""
+        lines = self.stderr.decode(errors="replace").strip().splitlines()
+        return safe_line(([line for line in lines if _ERROR_LINE.match(line)] or lines or [""])[-1], 160)
 
 
 class Verdict(Struct):
@@ -141,7 +150,7 @@ class Shaker:
             return f"the command was still running after {self._timeout:g} s with the plain replies; see --timeout"
         if self.problems:
             return f"the command got no reply: {self.problems[0]}"
-        said = "".join(f' after "{line}"' for line in self.plain.stderr.decode(errors="replace").splitlines()[-1:])
+        said = self.plain.complaint and f' after "{self.plain.complaint}"'
         return (
             f"no request came, and the command exited with {self.plain.status}{said}; "
             "give it {url}, or name its base URL's variable with --env"
