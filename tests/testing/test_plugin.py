@@ -44,7 +44,8 @@ def test_unused_it_imports_nothing_more(tmp_path):
 def test_the_conversation_shows_what_the_client_sent_and_how_far_it_read(ratatoskr_server):
     ratatoskr_server.hold(event=1)
     with httpx.stream("POST", f"{ratatoskr_server.url}/v1/chat/completions?a=1", json=ASKED, verify=False) as response:
-        next(line for line in response.iter_lines() if "oak" in line)
+        lines = response.iter_lines()  # dropping the iterator would hang up
+        next(line for line in lines if "oak" in line)
         ratatoskr_server.wait_for_hold()
     (request,) = ratatoskr_server.requests
     assert (request.path, request.query, request.json) == ("/v1/chat/completions", "a=1", ASKED)
@@ -109,6 +110,11 @@ def test_missing(ratatoskr_server): pass
 
 @pytest.mark.ratatoskr(upstream="http://127.0.0.1:1", faults=["cut@1"])
 def test_both(ratatoskr_server): pass
+
+@pytest.mark.ratatoskr("cassette.yaml", upstream="http://127.0.0.1:1")
+def test_would_overwrite_a_cassette(ratatoskr_server): pass
 """)
-    result.assert_outcomes(errors=4)
-    result.stdout.fnmatch_lines(["*say what to play*", "*unknown field `sped`", "*missing.sse.zst*", "*no faults*"])
+    result.assert_outcomes(errors=5)
+    result.stdout.fnmatch_lines(
+        ["*say what to play*", "*unknown field `sped`", "*missing.sse.zst*", "*no faults*", "*one .sse.zst file*"]
+    )

@@ -35,12 +35,15 @@ def proxy_command(
     upstream: Annotated[str, typer.Argument(metavar="UPSTREAM", help="The server's URL, with any path prefix.")],
     command: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[-- COMMAND]", help="Run this, with {url} and $RATATOSKR_URL naming the proxy."),
+        typer.Argument(metavar="-- COMMAND", help="Run this, with {url} and $RATATOSKR_URL naming the proxy."),
     ] = None,
     port: Annotated[
         int | None,
         typer.Option(
-            min=0, max=65535, help=f"The port to listen on; 0 picks one. [default: {_USUAL_PORT}, or 0 with COMMAND]"
+            metavar="N",
+            min=0,
+            max=65535,
+            help=f"The port to listen on; 0 picks one. [default: {_USUAL_PORT}, or 0 with COMMAND]",
         ),
     ] = None,
     headless: Annotated[bool, typer.Option("--headless", help="Log a line per exchange; show no dashboard.")] = False,

@@ -89,8 +89,8 @@ def _read_markers(test: pytest.Item) -> tuple[list[Path], _Options]:
         raise RatatoskrError(f"the ratatoskr marker is not valid: {error}") from None
     if options.script is not None:
         options.upstream = None
-    if options.upstream and (options.faults or len(files) > 1):
-        raise RatatoskrError("a test that records takes one file and no faults; pass upstream=None to only replay")
+    if options.upstream and (options.faults or len(files) > 1 or any(not file.name.endswith(SUFFIX) for file in files)):
+        raise RatatoskrError(f"a test that records takes one {SUFFIX} file and no faults; upstream=None only replays")
     if not (files or options.upstream or options.script is not None):
         raise RatatoskrError("say what to play: mark the test with @pytest.mark.ratatoskr(FILE), script= or upstream=")
     return files or ([_recording_of(test)] if options.upstream else []), options

@@ -78,3 +78,17 @@ def test_the_upstreams_own_cut_survives_and_an_idle_fault_is_reported(start, soc
     assert through(proxy, sockets, STREAM_HEAD + chunked(OAK, b"dat"), close=True) == chunked(OAK + b"dat")
     assert (ending(proxy.path).how, body(proxy.path)) == ("cut", OAK + b"dat")
     assert notes(proxy.path, "fault")[1] == "the fault drop@9 found nothing to act on in this reply"
+
+
+def test_a_reply_without_a_body_says_that_the_connection_ends(start, sockets):
+    client, upstream = sockets.open(start(faults=["crlf"]).url, GET.replace(b"GET", b"HEAD"))
+    upstream.send(OK.removesuffix(b"oak"))
+    assert client.rest() == b"HTTP/1.1 200 OK\r\nContent-Length: 3\r\nConnection: close\r\n\r\n"
+
+
+def test_a_client_that_knows_no_chunks_is_cut_by_a_reset(start, sockets):
+    client, upstream = sockets.open(start(faults=["cut@0"]).url, GET.replace(b"1.1", b"1.0"))
+    upstream.send(REPLY)
+    assert b"chunked" not in client.head()
+    client.expect(OAK)
+    client.expect_reset()

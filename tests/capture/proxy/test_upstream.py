@@ -135,3 +135,13 @@ def test_bad_tls_settings_are_named(tmp_path, monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", "socks5://127.0.0.1:1")
     with pytest.raises(RatatoskrError, match="HTTPS_PROXY must be an http:// proxy"):
         Upstream("https://localhost")
+
+
+def test_an_upgrade_over_tls_ends_when_the_client_does(over_tls):
+    _, client, upstream = over_tls
+    relay(upstream, client, END)
+    client.send(GET)
+    upstream.head()
+    relay(upstream, client, b"HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
+    client.send(b"bye").close()
+    assert upstream.rest() == b"bye"

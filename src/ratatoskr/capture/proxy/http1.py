@@ -157,6 +157,10 @@ class ChunkedBody:
         return Body(pieces, mid_chunk), rest
 
 
+def may_have_body(method: str, status: int) -> bool:
+    return method != "HEAD" and status not in (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED)
+
+
 def framing_of(head: Head) -> SizedBody | ChunkedBody:
     """How the body after this head ends, given that there may be one (RFC 9112, section 6.3)."""
     codings = ",".join(value for name, value in head.headers if name.lower() == "transfer-encoding").lower()
@@ -217,8 +221,7 @@ class ResponseReader:
         self.head = head
         self.upgraded = head.status == HTTPStatus.SWITCHING_PROTOCOLS
         if not self.upgraded:
-            is_empty = self._method == "HEAD" or head.status in (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED)
-            self.body = SizedBody(0) if is_empty else framing_of(head)
+            self.body = framing_of(head) if may_have_body(self._method, head.status) else SizedBody(0)
             self.done = self.body.done
 
 

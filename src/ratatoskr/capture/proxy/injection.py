@@ -10,11 +10,20 @@ from msgspec import Struct
 
 from ratatoskr.capture.decoding import BodyDecoder
 from ratatoskr.capture.proxy.exchange import Exchange
-from ratatoskr.capture.proxy.http1 import LAST_CHUNK, Body, Head, ResponseReader, encode_chunk, encode_head
+from ratatoskr.capture.proxy.http1 import (
+    LAST_CHUNK,
+    Body,
+    Head,
+    ResponseReader,
+    encode_chunk,
+    encode_head,
+    may_have_body,
+)
 from ratatoskr.recording.records import Chunk, Note, header_value
 from ratatoskr.wire.faults import Cut, Fault, Injector, Step, Wait, Write
 
-_REPLACED_HEADERS = ("content-length", "content-encoding", "transfer-encoding", "connection", "keep-alive")
+_BODY_HEADERS = ("content-length", "content-encoding", "transfer-encoding")
+_CONNECTION_HEADERS = ("connection", "keep-alive")
 _HOLD_POLL_SECONDS = 0.005
 
 
@@ -106,20 +115,23 @@ class FaultyReply:
                     self._exchange.note(action.kind, action.text, action.level)
                 case Cut():
                     self._exchange.close("cut", "an injected fault")
-                    return None
+                    return None if self._is_chunked else ConnectionResetError()
                 case _End():
                     return action.error
             if not self.is_busy:
                 self._on_change()
 
     def _take_head(self, head: Head) -> None:
-        has_no_body = self._exchange.head.method == "HEAD" or head.status in (204, 304) or head.status < 200
-        if has_no_body:
+        if head.status < 200:
             self._actions.put_nowait(head.raw)
             return
-        headers = [header for header in head.headers if header[0].lower() not in _REPLACED_HEADERS]
-        headers += [("Transfer-Encoding", "chunked")] * self._is_chunked + [("Connection", "close")]
+        has_body = may_have_body(self._exchange.head.method, head.status)
+        replaced = _CONNECTION_HEADERS + _BODY_HEADERS * has_body
+        headers = [header for header in head.headers if header[0].lower() not in replaced]
+        headers += [("Transfer-Encoding", "chunked")] * (has_body and self._is_chunked) + [("Connection", "close")]
         self._actions.put_nowait(encode_head(f"HTTP/1.1 {head.status} {head.reason}", headers))
+        if not has_body:
+            return
         self._decoder = BodyDecoder(head.headers)
         self._injector = Injector(self._faults, header_value(head.headers, "content-type"))
         self._queue(self._injector.feed(b""))

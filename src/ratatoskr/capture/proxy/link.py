@@ -92,11 +92,14 @@ class Link(asyncio.BufferedProtocol):
         """Send what is waiting, then close. Closing on unread input would reset, so the peer gets time to stop."""
         self.is_open = False
         self.set_reading(True)
-        if not self.transport.is_closing():
-            if self.transport.can_write_eof():
-                with suppress(OSError):
-                    self.transport.write_eof()
-            self._timer = asyncio.get_running_loop().call_later(_LINGER_SECONDS, self.transport.close)
+        if self.transport.is_closing():
+            return
+        if not self.transport.can_write_eof():  # TLS lingers by itself
+            self.transport.close()
+            return
+        with suppress(OSError):
+            self.transport.write_eof()
+        self._timer = asyncio.get_running_loop().call_later(_LINGER_SECONDS, self.transport.close)
 
     def reset(self) -> None:
         """A reset throws away what is unsent, so it waits until nothing is."""
