@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 _USUAL_PORT = 8484
 _OPEN_FILES = 8192
+_SLOW_TO_PACK_BYTES = 20_000_000
 _SWITCH_SECONDS = 0.0002
 
 
@@ -108,6 +109,9 @@ def proxy_command(
             say(f"ratatoskr: recording to {proxy.path}; Ctrl-C stops")
             log.print_until_stopped()
         _on_stop_signals(lambda number: None)  # wrappers such as `timeout` deliver one signal twice
+        with suppress(OSError):
+            if (size := proxy.path.stat().st_size) > _SLOW_TO_PACK_BYTES:
+                say(f"ratatoskr: packing {units.size(size)}")
     log.stop()
     log.print_until_stopped()
     _summarise(proxy, log.endings, had_child=child is not None)

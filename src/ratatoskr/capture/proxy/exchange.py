@@ -192,7 +192,8 @@ class Exchange:
 
     def _add_extra(self, t: int, extra: Extra) -> None:
         if self.reply.done:
-            self._add_note("stray", f"the upstream sent more after its response had ended: {_quoted(extra.data)}")
+            amount = units.counted(len(extra.data), "byte")
+            self._add_note("stray", f"the upstream sent {amount} after its response had ended: {_quoted(extra.data)}")
             return
         if self.reply.problem and not self._has_noted_extra:
             self._has_noted_extra = True
