@@ -7,7 +7,7 @@ import httpx
 
 from ratatoskr import units
 from ratatoskr.capture.link import CallFailed, Link
-from ratatoskr.capture.resume import CannotResume, ResumingEvents
+from ratatoskr.capture.resume import CannotResume, ResumingEvents, is_event_stream
 from ratatoskr.capture.transport import Tape
 from ratatoskr.jsontext import Json
 from ratatoskr.profiles.schema import Channel
@@ -17,6 +17,10 @@ from ratatoskr.recording.records import Level
 RETRY_SECONDS = (1.0, 3.0, 10.0)
 _STREAM_ATTEMPTS = 8
 _PASSING_REFUSALS = (408, 425, 429)
+
+
+class _NotEvents(Exception):
+    """The route gave NDJSON or a document. It is in the recording all the same, and the next turn asks again."""
 
 
 class SideChannel:
@@ -82,6 +86,11 @@ class SideChannel:
                 self.idle.set()
             statuses[:] = [response.status_code]
             self._is_fetched = True
+            if response.status_code == 200 and not is_event_stream(response):
+                async with aclosing(response):
+                    async for _ in response.aiter_raw():
+                        pass
+                raise _NotEvents
             return response
 
         def on_break(reason: str, delay: float) -> None:
@@ -92,6 +101,8 @@ class SideChannel:
             async with aclosing(feed.read()) as events:
                 async for _ in events:
                     self._said = ""
+        except _NotEvents:
+            self._is_fetched = False
         except CannotResume as error:
             self._say(f"{self._route.route}: {error}", "info" if statuses == [204] else "warning")
             self._is_fetched = bool(statuses) and 200 < statuses[0] < 500  # else the next turn tries again

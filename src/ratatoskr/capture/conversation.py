@@ -24,6 +24,7 @@ from ratatoskr.recording.writer import Writer
 from ratatoskr.safetext import safe_line
 
 _CHOICES_SECONDS = 10.0
+_WRONG_ROUTE = (404, 405, 422)
 
 
 class Outcome(Struct, frozen=True):
@@ -96,6 +97,8 @@ class Conversation:
                 await self._run(turn, text)
             except RatatoskrError as error:
                 problem = str(error)
+                if isinstance(error, CallFailed) and error.status in _WRONG_ROUTE:
+                    problem += "; `ratatoskr conform URL` shows where the profile and the server differ"
                 self._link.note("not-sent", f"“{safe_line(text, 40)}” was not sent: {problem}", "error", data=text)
             except Exception as error:
                 problem = self._tasks.report("the turn", error)
@@ -131,12 +134,13 @@ class Conversation:
                     await channel.idle.wait()
 
     async def _begin(self) -> None:
-        for role, route in self._profile.channels.items():
-            if role in self._channels and not route.placeholders & {"choice"} - self._link.values.keys():
+        for role in self._channels:
+            if "choice" not in self._profile.channels[role].placeholders:
                 self._start_channel(role)
         await self._list_choices()
-        for role in [role for role in self._channels if role not in self._channel_tasks]:
-            self._start_channel(role)
+        for role in self._channels:
+            if role not in self._channel_tasks:
+                self._start_channel(role)
 
     def _start_channel(self, role: str) -> None:
         channel = self._channels[role]

@@ -28,6 +28,7 @@ FIRST_DELAY = 0.5  # seconds, until the server sends `retry:`
 MAX_DELAY = 30.0
 _SHORTEST_BACK_OFF = 0.05  # `retry: 0` must not turn failures into a busy loop
 _HEALTHY_SECONDS = 30.0  # a connection that lasted this long did not fail, even if it was quiet
+_MOST_ERROR_BYTES = 64 * 1024
 _EVENT_STREAM = "text/event-stream"
 _WORTH_RETRYING = (408, 425, 429, 500, 502, 503, 504)
 
@@ -50,9 +51,10 @@ def is_event_stream(response: httpx.Response) -> bool:
 class ResumingEvents:
     """One stream's events, over as many connections as it takes.
 
-    The server closing the stream counts as a break until the caller stops reading or sets `finished`. `attempts` bounds
-    the reconnects in a row that bring nothing new. A feed that has no ids can only be joined again wherever it has got
-    to, which `needs_id=False` allows. `on_break` is told the reason and the delay before each reconnect.
+    SSE has no end marker, so even a clean close is a break, unless the caller has stopped reading or `is_over` (which
+    is told whether the close was clean) says otherwise. `attempts` bounds the reconnects in a row that bring nothing
+    new. A feed with no ids can only be joined again wherever it has got to, which `needs_id=False` allows. `on_break`
+    is told the reason and the delay before each reconnect.
     """
 
     def __init__(
@@ -61,13 +63,14 @@ class ResumingEvents:
         *,
         attempts: int = 5,
         needs_id: bool = True,
+        is_over: Callable[[bool], bool] = lambda clean: False,
         on_break: Callable[[str, float], None] = lambda reason, delay: None,
     ) -> None:
         self.last_event_id = ""
-        self.finished = False
         self._reconnect = reconnect
         self._attempts = attempts
         self._needs_id = needs_id
+        self._is_over = is_over
         self._on_break = on_break
         self._retry = FIRST_DELAY
         self._failures = 0
@@ -76,19 +79,20 @@ class ResumingEvents:
     async def read(self, response: httpx.Response | None = None) -> AsyncGenerator[ServerSentEvent, None]:
         """Start from `response`, or else by connecting. Raises CannotResume when it gives up."""
         while True:
-            asked_to_wait, opened = 0.0, None
+            asked_to_wait, opened, is_clean = 0.0, None, False
             try:
                 async with aclosing(response or await self._reconnect(self.last_event_id)) as connection:
                     if is_event_stream(connection):
-                        opened, reason = time.monotonic(), "the server closed the stream"
+                        opened = time.monotonic()
                         async with aclosing(self._new_events(connection)) as events:
                             async for event in events:
                                 yield event
+                        reason, is_clean = "the server closed the stream", True
                     else:
                         reason, asked_to_wait = await _reason_to_retry(connection), _retry_after(connection)
             except httpx.RequestError as error:
                 reason = str(error) or type(error).__name__
-            if self.finished:
+            if self._is_over(is_clean):
                 return
             if opened is not None and time.monotonic() - opened > _HEALTHY_SECONDS:
                 self._failures = 0
@@ -136,7 +140,11 @@ class ResumingEvents:
 
 async def _reason_to_retry(response: httpx.Response) -> str:
     """Why this is not the stream. Raises CannotResume unless asking again may help."""
-    body = " ".join((await response.aread())[:200].decode("utf-8", "replace").split())
+    start = b""
+    async for data in response.aiter_bytes():
+        if len(start := start + data) > _MOST_ERROR_BYTES:
+            break
+    body = " ".join(start[:200].decode("utf-8", "replace").split())
     reason = f"HTTP {response.status_code} {response.reason_phrase}".rstrip()
     if response.status_code == 204:
         raise CannotResume(f"{reason}: the server says that there is no more")

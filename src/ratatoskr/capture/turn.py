@@ -13,6 +13,7 @@ from ratatoskr.capture.transport import Tape
 from ratatoskr.crash import crash_site
 from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.facts import End, Error
+from ratatoskr.dialects.registry import GENERIC
 from ratatoskr.jsontext import JsonObject
 from ratatoskr.profiles.schema import Resume, Route
 from ratatoskr.profiles.templates import Unfilled
@@ -21,6 +22,7 @@ from ratatoskr.wire.items import DOCUMENT, EVENT, Item
 
 CANCEL_SECONDS = 10.0  # for the server to confirm a cancel
 LINGER_SECONDS = 2.0  # for the server to close a stream after its terminal event
+_IN_FLIGHT_SECONDS = 0.2  # a server also refuses to cancel a turn whose last events are on their way
 
 
 class _HungUp(Exception):
@@ -39,15 +41,16 @@ class RunningTurn:
         self._tasks = tasks
         self._route = link.server.turn
         self._reader = dialect.reader(None)
+        self._is_generic = dialect is GENERIC
+        self._has_history = "messages" in self._route.placeholders
         self._cancel_after = cancel_after
         self._cut_after = cut_after
         self._tapes = [Tape()]
         self._unkept = list(self._route.keep)
         self._headers = httpx.Headers()
-        self._resuming: ResumingEvents | None = None
         self._deadline: asyncio.Timeout | None = None
         self._cancel_call: asyncio.Task[None] | None = None
-        self._is_cancelled = self._has_ended = self._has_failed = self._is_hung_up = False
+        self._is_cancelled = self._has_ended = self._has_error = self._is_hung_up = self._is_unreadable = False
 
     @property
     def streams(self) -> list[int]:
@@ -85,6 +88,7 @@ class RunningTurn:
         try:
             await self._link.call("cancel", route, CANCEL_SECONDS)
         except (CallFailed, Unfilled) as error:
+            await asyncio.sleep(_IN_FLIGHT_SECONDS)
             if self._deadline and not self._has_ended:
                 self._note("cancel", f"the cancel route failed, so the stream is closed instead: {error}", warn=True)
                 self._hang_up()
@@ -119,23 +123,28 @@ class RunningTurn:
             when = units.duration(delay * 1e6)
             self._note("reconnect", f"{reason}; resuming after id {resuming.last_event_id} in {when}")
 
-        resuming = self._resuming = ResumingEvents(reconnect, attempts=resume.attempts, on_break=on_break)
+        resuming = ResumingEvents(reconnect, attempts=resume.attempts, is_over=self._is_over, on_break=on_break)
         try:
             async with aclosing(resuming.read(response)) as events:
                 async for event in events:
                     self._take(Item(EVENT, 0, 0, event.data.encode(), "" if event.event == "message" else event.event))
                     self._stop_if_hung_up()
         except (CannotResume, Unfilled) as error:
-            # A dialect with no terminal event ends with a clean close, and then there was nothing to resume.
-            if resuming.last_event_id or not any(isinstance(fact, End) for fact in self._reader.close(True)):
-                self._note("reconnect", f"cannot resume: {error}", warn=True)
+            self._note("reconnect", f"cannot resume: {error}", warn=True)
+
+    def _is_over(self, clean: bool) -> bool:
+        """In a dialect that has no terminal event, a clean close is the end."""
+        if self._has_ended or self._has_error:
+            return True
+        return clean and (self._is_generic or any(isinstance(fact, End) for fact in self._reader.close(clean)))
 
     def _take(self, item: Item) -> None:
         if item.kind not in (EVENT, DOCUMENT):
             return
         value = jsontext.loads_or(item.data)
         if isinstance(value, dict):
-            self.replies.append(value)
+            if self._has_history:
+                self.replies.append(value)
             self._keep([value])
         if item.kind == EVENT:
             self.events += 1
@@ -150,15 +159,14 @@ class RunningTurn:
         try:
             facts = self._reader.read(item)
         except Exception as error:  # a bug in reading must not cost the bytes
-            if not self._has_failed:
+            if not self._is_unreadable:
                 self._note("task-failed", f"cannot follow this turn's events: {crash_site(error)}", warn=True)
-            self._has_failed = True
+            self._is_unreadable = True
             return
         self._has_ended |= any(isinstance(fact, End) for fact in facts)
-        if self._resuming and (self._has_ended or any(isinstance(fact, Error) for fact in facts)):
-            self._resuming.finished = True
+        self._has_error |= any(isinstance(fact, Error) for fact in facts)
         # A resume route is often the session's endless feed, which no error will close either.
-        if self._has_ended or (self._resuming and self._resuming.finished and len(self._tapes) > 1):
+        if self._has_ended or (self._has_error and len(self._tapes) > 1):
             self._close_in(LINGER_SECONDS, "the turn was over, and the server kept the stream open")
 
     def _keep(self, replies: list[JsonObject]) -> None:

@@ -46,8 +46,8 @@ def live_command(
     server = talking.find_server(url, profile, headers, cacert, quiet, session)
     if not _has_screen():
         raise RatatoskrError("`live` needs a terminal; without one, use `ratatoskr record URL --say TEXT`")
-    with talking.stop_signals(), talking.open_writer(server, output, force) as writer:
-        code = _chat(writer, server, raw, model, session, server_log)
+    with talking.stop_signals() as signals, talking.open_writer(server, output, force) as writer:
+        code = _chat(writer, server, signals, raw, model, session, server_log)
     talking.say_where(writer)
     raise typer.Exit(code)
 
@@ -65,7 +65,7 @@ def demo_command(raw: Raw = False, output: Output = None, force: Force = False) 
         server = Server(demo.url, builtin_profile("worldtree"), send_key=False)
         with talking.open_writer(server, output, force, origin="synthetic") as writer:
             if _has_screen():
-                code = _chat(writer, server, raw, server_log=demo.server_log, first_prompt=FIRST_PROMPT)
+                code = _chat(writer, server, signals, raw, server_log=demo.server_log, first_prompt=FIRST_PROMPT)
             else:
                 from ratatoskr.cli.record import converse
                 from ratatoskr.cli.show import show_command
@@ -80,6 +80,7 @@ def demo_command(raw: Raw = False, output: Output = None, force: Force = False) 
 def _chat(
     writer: "Writer",
     server: "Server",
+    signals: list[int],
     raw: bool,
     model: str | None = None,
     session: str | None = None,
@@ -95,6 +96,8 @@ def _chat(
     ):
         if why := live.unreachable(_PATIENCE_SECONDS):
             raise RatatoskrError(why)
+        if signals:
+            return 0
         if first_prompt:
             live.send(first_prompt)
         return run_dashboard(reader, controls=live, follow=True, raw=raw)

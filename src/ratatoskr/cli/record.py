@@ -28,6 +28,7 @@ _SHOWN_CHARACTERS = 40
 
 def record_command(
     url: Annotated[str, typer.Argument(metavar="URL", help="What to request, or `-` to record stdin.")],
+    more_prompts: Annotated[list[str] | None, typer.Argument(metavar="TEXT", hidden=True)] = None,
     method: Annotated[
         str | None, typer.Option("-X", "--request", metavar="METHOD", help="[default: GET, or POST with -d]")
     ] = None,
@@ -36,7 +37,7 @@ def record_command(
         str | None, typer.Option("-d", "--data", metavar="BODY|@FILE", help="The body. JSON is sent as JSON.")
     ] = None,
     prompts: Annotated[
-        list[str] | None, typer.Option("--say", metavar="TEXT", help="Hold a conversation, one turn for each.")
+        list[str] | None, typer.Option("--say", metavar="TEXT...", help="Hold a conversation: a turn for each TEXT.")
     ] = None,
     profile: ProfileName = None,
     model: talking.Model = None,
@@ -61,6 +62,9 @@ def record_command(
       curl -siN https://example.com/events | ratatoskr record - -o events.sse.zst
       ratatoskr record http://127.0.0.1:11434 --profile ollama --say Hello --say "And then?"
     """
+    if more_prompts and len(prompts or []) != 1:  # after several, their order would be lost
+        raise RatatoskrError("there are more arguments than the URL; is a quote missing, or a --say?")
+    prompts = [*(prompts or []), *(more_prompts or [])]
     request_flags: dict[str, object] = {"-X": method, "-d": data}
     if not prompts:
         _refuse("needs --say", {"--model": model, "--session": session, "--cancel-after": cancel_after})
@@ -232,7 +236,8 @@ def _progress(timeline: "Timeline", now: int) -> str:
         units.size(sum(stream.size for stream in turn.streams)),
     ]
     if turn.parts and isinstance(passage := turn.parts[-1], Passage):
-        facts.append(" ".join(passage.text.at(last)[-_SHOWN_CHARACTERS:].split()))
+        text = passage.text.at(last)
+        facts.append(("…" if len(text) > _SHOWN_CHARACTERS else "") + " ".join(text[-_SHOWN_CHARACTERS:].split()))
     return f"{frame} {' · '.join(filter(None, facts))}"
 
 

@@ -111,7 +111,7 @@ def stop_signals() -> Iterator[list[int]]:
 
 def report(timeline: "Timeline") -> bool:
     """Say how each turn ended, and what else went wrong. Returns whether every turn went well."""
-    from ratatoskr.recording.records import Note
+    from ratatoskr.recording.records import Note, header_value
     from ratatoskr.timeline.describe import turn_summary
 
     notes = [note for _, note in timeline.notes if isinstance(note, Note) and note.level != "info"]
@@ -126,6 +126,8 @@ def report(timeline: "Timeline") -> bool:
         say(f"turn {turn.number}: {' · '.join(filter(None, facts))}")
         if error := turn.error.at(last):
             say(f"  {' '.join(error.message.split())[:300]}")
+        if (head := turn.streams[0].response) and head.status // 100 == 3:
+            say(f"  redirects are not followed; this one points to {header_value(head.headers, 'location')}")
     is_bad = any(turn.status_at(last) in ("error", "cut") for turn in timeline.turns)
     return not is_bad and not any(note.level == "error" for note in notes)
 

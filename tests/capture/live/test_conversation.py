@@ -197,6 +197,17 @@ def test_side_channels_fail_alone_and_say_why(tmp_path, monkeypatch):
     assert peer.asked("/v1/admin/events")[1].headers["last-event-id"] == "1"
 
 
+def test_a_feed_that_turns_out_to_be_a_document_is_fetched_after_each_turn(tmp_path):
+    with Peer({**WORLDTREE, "/v1/admin/events": [document([1])]}) as peer:
+
+        async def script(talking):
+            await until(lambda: b"[1]" in read_back(tmp_path / "talk.sse.zst").bodies)
+            while len(peer.asked("/v1/admin/events")) < 2:
+                await talking.say("again")
+
+        assert said(talk(tmp_path, peer.url, "worldtree", script), "channel", "admin") == []
+
+
 def test_a_channel_can_be_polled_and_wait_for_a_kept_value(tmp_path):
     profile = """
     version = 1

@@ -67,7 +67,7 @@ def test_the_body_may_come_from_a_file_and_keeps_its_newlines(command, tmp_path)
         (stream(chat(content="a"), sse({"error": {"message": "overloaded"}})), "overloaded"),
         (stream(chat(content="a"), CUT), "closed the connection before the end"),
         (stream(chat(content="a")), "no terminal event"),
-        (stream(status=307, headers=["Location: /elsewhere"]), "307"),
+        (stream(status=307, headers=["Location: /elsewhere"]), "points to /elsewhere"),
         ([CUT], "disconnected"),
         ([b"SSH-2.0-tree\r\n\r\n"], "illegal status line"),
     ],
@@ -109,6 +109,7 @@ def test_an_unknown_ca_is_one_line_and_cacert_mends_it(command, tmp_path):
     [
         (["-H", "Bearer s3cret"], "-H number 1 is not of the form"),
         (["-H", "A: s3cret\nB: c"], "line break"),
+        (["-H", "Authorization:", "s3cret"], "is a quote missing"),
         (["-X", "PO ST"], "not an HTTP method"),
         (["-d", "@missing.json"], "missing.json"),
         (["--cacert", "missing.pem"], "missing.pem"),
@@ -140,7 +141,7 @@ def test_a_pipe_is_recorded_with_or_without_a_head(command, monkeypatch, head, c
 
 def test_cancel_after_counts_events_across_turns_and_cancels_once(command):
     with Peer({CHAT: [stream(*REPLY)]}) as peer:
-        says = ["--say", "one", "--say", "two", "--say", "three"]
+        says = ["--say", "one", "two", "three"]
         code, _, _ = command("record", peer.url + CHAT, "--model", "elm", *says, "--cancel-after", len(REPLY) + 2)
     turns = read_back(store.last()).turns
     assert [(turn.status, turn.text) for turn in turns] == [("done", "Hello"), ("cancelled", "Hel"), ("done", "Hello")]

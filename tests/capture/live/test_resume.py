@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from ratatoskr.capture import resume, turn
 from ratatoskr.capture.resume import CannotResume, ResumingEvents
-from tests.capture.live.peer import CUT, HANG, NO_CONTENT, Peer, document, said, stream, talk
+from ratatoskr.capture.server import Server
+from tests.capture.live.peer import CUT, HANG, NO_CONTENT, Peer, document, profile_from, said, stream, talk
 from tests.support import SSE, sse
 
 PROFILE = """
@@ -109,6 +110,12 @@ def test_a_turn_that_is_over_is_not_resumed(tmp_path, last):
     assert resumed(tmp_path, stream(QUICK, word(1), last, CUT), stream(DONE)).ids == []
 
 
+def test_a_clean_close_is_the_end_where_no_event_is(tmp_path):
+    with Peer({"/turn": [stream(QUICK, word(1), CUT)], "/again": [stream(word(2))]}) as peer:
+        seen = talk(tmp_path, peer.url, PROFILE.replace('events.done = { event = "done" }', ""), ["hello"])
+    assert (seen.turns[0].status, seen.turns[0].text, len(peer.asked("/again"))) == ("done", "w1 w2 ", 1)
+
+
 def test_a_feed_that_stays_open_does_not_hold_the_turn(tmp_path, monkeypatch):
     monkeypatch.setattr(turn, "LINGER_SECONDS", 0.01)
     seen = resumed(tmp_path, stream(QUICK, word(1), CUT), stream(DONE, HANG))
@@ -121,9 +128,6 @@ def test_an_id_may_be_any_text(tmp_path):
 
 
 def test_no_timeout_kills_a_quiet_stream_unless_asked(tmp_path):
-    from ratatoskr.capture.server import Server
-    from tests.capture.live.peer import profile_from
-
     assert Server("http://127.0.0.1", profile_from(PROFILE)).client(None).timeout.read is None
     with Peer({"/turn": [stream(QUICK, word(1), HANG)], "/again": [stream(DONE)]}) as peer:
         seen = talk(tmp_path, peer.url, PROFILE, ["hello"], quiet=1)
