@@ -150,7 +150,8 @@ def test_search_crosses_windows_and_interleaved_streams():
 
 
 @pytest.mark.parametrize(
-    ("query", "count"), [("squir", 3), ("squir -rel", 1), ("turn:1 content", 3), ("stream:0", 10), ("log", 1)]
+    ("query", "count"),
+    [("squir", 3), ("squir -rel", 1), ("turn:1 content", 3), ("stream:0", 10), ("log", 1), ("-turn:*", 1)],
 )
 def test_filter(query, count):
     with playing([*TWO_TURNS, Log(61_000_000, "a squirrel")]) as (player, wait):

@@ -1,6 +1,7 @@
 """Drive the real dashboard, through the real player, in a headless terminal."""
 
 import asyncio
+import time
 from contextlib import asynccontextmanager
 from functools import wraps
 from pathlib import Path
@@ -48,9 +49,10 @@ class Viewer:
         await self.settle()
 
     async def until(self, text):
-        async with asyncio.timeout(30):
-            while text not in self.screen:
-                await asyncio.sleep(0.02)
+        deadline = time.monotonic() + 20
+        while text not in self.screen:
+            assert time.monotonic() < deadline, f"{text!r} never showed in:\n{self.screen}"
+            await asyncio.sleep(0.02)
 
     @property
     def strips(self):

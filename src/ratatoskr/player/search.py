@@ -15,6 +15,7 @@ from ratatoskr.timeline.turn import Passage
 _WINDOW = 1024
 _NOT_BODY = re.compile(b"[^\\x00-\\x%02x]" % Kind.DOCUMENT)
 _SOURCE_TERM = re.compile(r"(stream|turn):(\d{1,9})")
+ANY_TURN = "turn:*"
 
 
 def matches_on_wire(timeline: Timeline, query: str, start: int, stop: int) -> list[int]:
@@ -140,6 +141,9 @@ class Filter:
             self._scanned = stop
 
     def _matching(self, word: str, start: int, stop: int) -> list[int]:
+        if word == ANY_TURN:
+            streams = map(self._timeline.stream_at, range(start, stop))
+            return [at for at, stream in enumerate(streams, start) if stream and stream.turn is not None]
         if source := _SOURCE_TERM.fullmatch(word):
             number, turns = int(source[2]), self._timeline.turns
             of_turn = {stream.number for turn in turns[number : number + 1] for stream in turn.streams}

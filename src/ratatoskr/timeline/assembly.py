@@ -1,5 +1,6 @@
 """Fold a turn's events into facts, and its facts into the turn."""
 
+from array import array
 from collections.abc import Iterable
 
 from ratatoskr import jsontext
@@ -85,24 +86,42 @@ class Assembler:
             self._refusal = Error(f"HTTP {stream.response.status} {stream.response.reason}".rstrip())
             self._restate(position)
 
-    def take(self, found: list[Item], position: int) -> None:
-        """Read a stream's items, the first of which is at `position`. This is the indexer's hot loop."""
-        events = self.turn.events
-        for item in found:
+    def take(self, found: list[Item], first: int) -> None:
+        """Read a stream's items, the first of which is at position `first`.
+
+        This is the indexer's hot loop, so a run of deltas for the open passage is gathered and added in bulk.
+        """
+        events, texts = self.turn.events, list[str]()
+        read, plain = self._reader.read, self._plain_fact()
+        for position, item in enumerate(found, first):
             if item.kind != EVENT:
+                self._add_deltas(texts, position)
                 self._take_other(item, position)
-            else:
-                events.append(position)
-                if not item.id or self._is_new(item.id, item, position):
-                    if self._undetected is not None:
-                        self._detect(item, position)
-                    read = self._reader.read(item)
-                    passage = self._passage
-                    if len(read) == 1 and passage and type(fact := read[0]) is _FACT_OF[passage.kind]:
-                        passage.text.add(position, fact.text)  # type: ignore[union-attr]
-                    elif read:
-                        self._apply(read, position)
-            position += 1
+                read, plain = self._reader.read, self._plain_fact()
+                continue
+            if self._undetected is not None:
+                self._detect(item, position)
+                read, plain = self._reader.read, self._plain_fact()
+            got = read(item) if not item.id or self._is_new(item.id, item, position) else ()
+            if len(got) == 1 and type(fact := got[0]) is plain and fact.text:  # type: ignore[union-attr]
+                texts.append(fact.text)  # type: ignore[union-attr]
+                continue
+            self._add_deltas(texts, position)
+            events.append(position)
+            self._apply(got, position)
+            plain = self._plain_fact()
+        self._add_deltas(texts, first + len(found))
+
+    def _plain_fact(self) -> type | None:
+        """The kind of fact that only lengthens the open passage."""
+        return _FACT_OF[self._passage.kind] if self._passage else None
+
+    def _add_deltas(self, texts: list[str], stop: int) -> None:
+        if texts and self._passage:
+            positions = array("I", range(stop - len(texts), stop))
+            self.turn.events.extend(positions)
+            self._passage.text.extend(positions, texts)
+            texts.clear()
 
     def close(self, stream: Stream, close: Close, position: int) -> None:
         if stream is not self.turn.streams[-1]:  # a resume overtook it
@@ -141,7 +160,7 @@ class Assembler:
         earlier = self._undetected or []
         dialect = self._timeline.reading.detect(item.name, jsontext.loads_or(item.data))
         if dialect is None:
-            if len(self.turn.events) >= _EVENTS_TO_DETECT_IN:
+            if len(self.turn.events) > _EVENTS_TO_DETECT_IN:
                 self._undetected = None
             elif len(item.data) <= MIB:
                 self._undetected = [*earlier, (position, item)]

@@ -228,8 +228,8 @@ class Indexer:
         timeline.kinds += kinds
         timeline.longest_name = max(timeline.longest_name, *map(len, {item.name for item in found}))
         timeline.longest_id = max(timeline.longest_id, *[len(item.id) for item in found if item.id], 0)
-        timeline.starts.extend([item.start for item in found])
-        timeline.ends.extend(ends)
+        timeline.starts.fromlist([item.start for item in found])
+        timeline.ends.fromlist(ends)
         timeline.stream_numbers.extend(array("i", [stream.number]) * count)
         self._add_times(self._arrival_times(opened, ends))
         if kinds.count(EVENT) == count:
@@ -257,7 +257,7 @@ class Indexer:
     def _add_times(self, times: list[int]) -> None:
         timeline = self.timeline
         latest = timeline.clock[-1] if timeline.clock else 0
-        timeline.times.extend(times)
+        timeline.times.fromlist(times)
         timeline.has_times |= times[-1] != NO_TIME
         if times[0] >= latest and times == sorted(times):
             timeline.clock.extend(timeline.times[-len(times) :])

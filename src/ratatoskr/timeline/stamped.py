@@ -2,6 +2,7 @@
 
 from array import array
 from bisect import bisect_left, bisect_right
+from itertools import accumulate
 from operator import itemgetter
 from typing import Generic, TypeVar
 
@@ -46,10 +47,14 @@ class GrowingText:
         self._loose: list[str] = []
 
     def add(self, position: int, text: str) -> None:
-        self.length += len(text)
-        self.positions.append(position)
-        self.ends.append(self.length)
-        self._loose.append(text)
+        self.extend(array("I", (position,)), [text])
+
+    def extend(self, positions: "array[int]", texts: list[str]) -> None:
+        ends = list(accumulate(map(len, texts), initial=self.length))
+        self.length = ends[-1]
+        self.positions.extend(positions)
+        self.ends.fromlist(ends[1:])
+        self._loose += texts
         if len(self._loose) >= _PIECES_PER_PAGE:
             self.compact()
 

@@ -25,6 +25,7 @@ from ratatoskr.ui.screen import DashboardScreen
 
 T = TypeVar("T")
 
+_CANCELLING = "cancelling; ^c again quits"
 _FRAME = 1 / 30
 _FRAME_WHILE_LOADING = 0.25
 _YIELD = 0.001  # a real sleep: with none, keys wait behind the indexer
@@ -60,7 +61,6 @@ class Dashboard(_Base[None]):
         self._keys = keys.load_keymap()
         self.dashboard = DashboardScreen(scene, self._keys)
         self._woken = asyncio.Event()
-        self._cancelled_turns = -1  # how many turns there were at the last cancel
 
     @property
     def exit_code(self) -> int:
@@ -86,13 +86,13 @@ class Dashboard(_Base[None]):
         self._woken.set()
 
     def action_interrupt(self) -> None:
-        controls, turns = self.scene.controls, len(self.scene.timeline.turns)
-        if not (controls and controls.can_send and controls.busy) or self._cancelled_turns == turns:
+        controls = self.scene.controls
+        if not (controls and controls.can_send and controls.busy) or self.scene.pending == _CANCELLING:
             self.exit()
             return
-        self._cancelled_turns = turns
         controls.cancel()
-        self.notify("Cancelling. Ctrl-C again quits.", timeout=2)
+        self.scene.pending = _CANCELLING
+        self.dashboard.paint()
 
     def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
         dashboard = self.dashboard
@@ -145,14 +145,12 @@ class Dashboard(_Base[None]):
     def _outside_the_file(self) -> object:
         """What can change on screen with no new entry: the recorder's health, and the clock of a waiting turn."""
         player, controls = self.scene.player, self.scene.controls
-        if controls and not controls.busy:
-            self._cancelled_turns = -1
         turn, tick = player.turn, None
         if player.live and player.mode == "following" and turn and turn.status_at(player.position) == "streaming":
             now = player.now
             quiet = now - self.scene.timeline.clock_at(turn.events[-1] if turn.events else turn.position)
             tick = now // (1_000_000 if quiet >= SLOW_CLOCK_AFTER else 100_000)
-        return tick, controls and (controls.busy, controls.trouble)
+        return tick, self.scene.pending, controls and (controls.busy, controls.trouble)
 
 
 class Chooser(_Base[int]):

@@ -162,8 +162,8 @@ class Hints(Bar):
         if player.search and player.search.running:
             self.row.add(label(f" searching for {player.search.query}: {player.search.progress:.0%}", "accent"))
             hints = [("leave", "stop")]
-        elif player.message:
-            return [strip_of([label(f" {player.message}", "warning")], width, "", dark)]
+        elif message := player.message or self.scene.pending:
+            return [strip_of([label(f" {message}", "warning")], width, "", dark)]
         elif self.typing:
             self._fixed("enter", "send")
             self._fixed("^j", "new line")
@@ -175,6 +175,7 @@ class Hints(Bar):
             if count := sum(report.severity != "note" for report in player.reports(self.timeline.last)):
                 hints.append(("finding", units.counted(count, "finding")))
             hints += [("next-pane", "pane"), ("play", "play"), ("search", "search"), ("filter", "filter")]
+            hints += [("turns-only", "side channels")] if self.timeline.channels else []
             hints += [
                 ("zoom", "zoom"),
                 ("go-to", "go to"),

@@ -47,6 +47,7 @@ GROUPS = {
         "open": Key("enter", "activate", "Open the row, or what is folded"),
         "zoom": Key("z", "zoom", "Fill the screen with this pane"),
         "filter": Key("f", "ask('filter')", "Filter the wire"),
+        "turns-only": Key("s", "turns_only", "Hide or show side channels in Wire"),
         "thinking": Key("t", "thinking", "Fold or unfold thinking"),
         "markdown": Key("m", "markdown", "Markdown or raw text"),
         "copy": Key("y", "copy", "Copy the reply, event or request"),

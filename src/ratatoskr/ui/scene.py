@@ -28,6 +28,7 @@ class Scene:
         self.markdown = not raw
         self.refolded: set[Hashable] = set()  # what the viewer opened or closed against its default
         self.query = ""
+        self._pending = ("", 0)
         self.unfinished = False  # some text ran out of time to lay out, so another paint is due
         self.show_pane: Callable[[str], None] = lambda name: None
         self._kept: OrderedDict[Hashable, tuple[object, int]] = OrderedDict()
@@ -38,6 +39,23 @@ class Scene:
     @property
     def position(self) -> int:
         return self.player.position
+
+    @property
+    def pending(self) -> str:
+        """What was asked of the running turn. It lapses when that turn is over."""
+        words, ended = self._pending
+        if not (self.controls and self.controls.busy) or self._ended_turns() != ended:
+            self._pending = ("", 0)
+            return ""
+        return words
+
+    @pending.setter
+    def pending(self, words: str) -> None:
+        self._pending = words, self._ended_turns()
+
+    def _ended_turns(self) -> int:
+        turns = self.timeline.turns
+        return len(turns) - bool(turns and turns[-1].streams[-1].close is None)
 
     def toggle(self, key: Hashable) -> None:
         self.refolded ^= {key}

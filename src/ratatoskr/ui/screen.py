@@ -10,6 +10,7 @@ from textual.widgets import Input, Label
 
 from ratatoskr import jsontext, units
 from ratatoskr.errors import RatatoskrError
+from ratatoskr.player.search import ANY_TURN
 from ratatoskr.safetext import safe
 from ratatoskr.ui.arrangement import Arrangement
 from ratatoskr.ui.bars import Hints, TitleBar, Transport
@@ -28,7 +29,7 @@ _QUESTIONS = {
 
 
 class DashboardScreen(Screen[None], inherit_bindings=False):
-    AUTO_FOCUS = "#prompt"
+    AUTO_FOCUS = ""
     # With priority a key acts before the next is routed, so what is typed straight after `/` or `i` lands in the box.
     BINDINGS = [Binding(key.keys, f"perform({name!r})", key.help, id=name, priority=True) for name, key in KEYS.items()]
 
@@ -79,6 +80,9 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
 
     class Acted(Message):
         """Someone did something that may have given the player work."""
+
+    def on_mount(self) -> None:
+        self.set_focus(self._prompt)
 
     def on_screen_resume(self) -> None:
         self.paint()
@@ -145,6 +149,11 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
 
     def action_zoom(self) -> None:
         self.arrangement.zoomed ^= True
+
+    def action_turns_only(self) -> None:
+        words = self.player.filter.query.split() if self.player.filter else []
+        kept = [word for word in words if word != ANY_TURN]
+        self.player.set_filter(" ".join([*kept, ANY_TURN] if kept == words else kept))
 
     def action_thinking(self) -> None:
         self.arrangement.panes.transcript.activate()
@@ -234,7 +243,7 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         assert self.scene.controls
         self.action_end()
         if self.scene.controls.busy:
-            self.notify("It will be sent when this turn ends.", timeout=3)
+            self.scene.pending = "queued until this turn ends"
         self.scene.controls.send(text)
         self.post_message(self.Acted())
 

@@ -18,6 +18,7 @@ from ratatoskr.ui.layout.tree import one_line, tree
 from ratatoskr.ui.panes.pane import BLANK, Pane, clipped, empty, pointing_at, section
 from ratatoskr.ui.scene import Scene
 
+CHANNELS_WITHOUT_A_PANE = ("session", "cancel", "choices")
 _LOOK_BACK = 64
 _ROW_BYTES = 4096
 _SNAPSHOT_BYTES = 1024 * 1024

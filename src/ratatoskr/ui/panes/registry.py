@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ratatoskr.safetext import safe_line
 from ratatoskr.timeline.timeline import LOG_CHANNEL
-from ratatoskr.ui.panes.channels import Channel, Persona
+from ratatoskr.ui.panes.channels import CHANNELS_WITHOUT_A_PANE, Channel, Persona
 from ratatoskr.ui.panes.event import EventDetail
 from ratatoskr.ui.panes.findings import Findings
 from ratatoskr.ui.panes.pane import Pane
@@ -15,8 +15,7 @@ from ratatoskr.ui.panes.transcript import Transcript
 from ratatoskr.ui.panes.wire import Wire
 from ratatoskr.ui.scene import Scene
 
-# These have a pane below, or speak through notes in the transcript.
-_PLACED_CHANNELS = {"persona", "affect", "admin", "bifrost", "tools", LOG_CHANNEL, "session", "cancel", "choices"}
+_PLACED_CHANNELS = {"persona", "affect", "admin", "bifrost", "tools", LOG_CHANNEL, *CHANNELS_WITHOUT_A_PANE}
 _MOST_OTHER_CHANNELS = 12
 
 

@@ -7,13 +7,14 @@ from itertools import islice
 
 from ratatoskr import jsontext, units
 from ratatoskr.dialects.facts import Citation, Message
-from ratatoskr.recording.records import Gap
+from ratatoskr.recording.records import Gap, Note
 from ratatoskr.timeline.describe import describe_record, turn_summary
 from ratatoskr.timeline.reading import url_path
 from ratatoskr.timeline.turn import Passage, ToolCall, Turn
 from ratatoskr.ui.layout.document import Block, Document, block_of
 from ratatoskr.ui.layout.lines import Line, Run, fitted, label, paragraph, runs_of, width_of, wrap
 from ratatoskr.ui.palette import SEVERITY_SIGNS, STATUS_ROLES
+from ratatoskr.ui.panes.channels import CHANNELS_WITHOUT_A_PANE
 from ratatoskr.ui.panes.pane import BLANK, Pane, clipped, empty, pointing_at
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -171,10 +172,11 @@ class Transcript(Pane):
         first, last = (bisect_left(notes, bound, key=lambda pair: pair[0]) for bound in (start, stop))
         for position, note in notes[max(first, last - _MOST_NOTES) : last]:
             level = "error" if isinstance(note, Gap) else note.level
-            if isinstance(note, Gap) or not (note.channel or (note.kind in _ROUTINE_NOTES and level == "info")):
+            if isinstance(note, Gap) or not _is_shown_elsewhere(note):
                 role = level if level in ("error", "warning") else "muted"
+                when = "" if note.t is None or note.stream is None else f"at {note.t / 1e6:.2f} s: "
                 sign = [Run(f"{SEVERITY_SIGNS.get(level, '•')} ", role)]
-                lines += pointing_at(position, paragraph(clipped(describe_record(note)), width, role, sign))
+                lines += pointing_at(position, paragraph(when + clipped(describe_record(note)), width, role, sign))
         return lines
 
     def _ending(self, turn: Turn, width: int) -> list[Line]:
@@ -207,6 +209,13 @@ class Transcript(Pane):
             if self.player.mode != "paused":
                 sign = _SPINNER[now // (1_000_000 if is_slow else 100_000) % len(_SPINNER)]
         return wrap(runs, width, [Run(f"{sign} ", "accent")])
+
+
+def _is_shown_elsewhere(note: Note) -> bool:
+    """Trouble on a channel with no pane of its own, such as the list of personas, belongs in the transcript."""
+    if note.level == "info":
+        return bool(note.channel) or note.kind in _ROUTINE_NOTES
+    return bool(note.channel) and note.channel not in CHANNELS_WITHOUT_A_PANE
 
 
 def _are_calls(*parts: object) -> bool:
