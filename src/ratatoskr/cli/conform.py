@@ -1,8 +1,94 @@
 """`conform`: try a server against its profile."""
 
-from ratatoskr.errors import RatatoskrError
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ratatoskr.cli import talking
+from ratatoskr.cli.console import ProgressLine, say, warn
+from ratatoskr.cli.options import Force, Output, ProfileName
+
+if TYPE_CHECKING:
+    from ratatoskr.capture.conform.results import Row
+    from ratatoskr.profiles.schema import Profile
 
 
-def conform_command(url: str) -> None:
-    """Try a server against its profile, and say which lines to change."""
-    raise RatatoskrError("conform is not available yet")
+def conform_command(
+    url: Annotated[str, typer.Argument(metavar="URL", help="The server.")],
+    profile: ProfileName = None,
+    fix: Annotated[
+        Path | None, typer.Option("--fix", metavar="OUT.toml", help="Write the profile with the suggested changes.")
+    ] = None,
+    prompt: Annotated[
+        str, typer.Option("--say", metavar="TEXT", help="The prompt. One that calls a tool proves more.")
+    ] = "Count from 1 to 20.",
+    model: talking.Model = None,
+    headers: talking.HeaderLines = None,
+    cacert: talking.CaCert = None,
+    seconds: Annotated[
+        float, typer.Option("--timeout", metavar="SECONDS", min=0.001, help="Give up on a turn after this long.")
+    ] = 60,
+    output: Output = None,
+    force: Force = False,
+) -> None:
+    """Try a turn, a cancel, a resume and each side channel, and name the profile's lines to change.
+
+    It sends the prompt up to three times, and records it all. Exits 1 on a mismatch.
+
+    \b
+    Examples:
+      ratatoskr conform http://127.0.0.1:8000 --profile worldtree --fix mine.toml
+      ratatoskr conform http://127.0.0.1:8000 --profile mine.toml --fix mine.toml --force
+    """
+    import asyncio
+
+    from msgspec.structs import replace
+
+    from ratatoskr.analysis.printing import terminal
+    from ratatoskr.capture.conform.judging import judge
+    from ratatoskr.capture.conform.results import table
+    from ratatoskr.capture.conform.trial import Trial
+    from ratatoskr.cli.loading import open_indexer
+    from ratatoskr.recording import store
+    from ratatoskr.recording.reader import Reader
+
+    if fix:
+        store.check_free(fix, force=force)
+    server = talking.find_server(url, profile, headers, cacert)
+    with talking.open_writer(server, output, force) as writer, Reader.open(writer.path) as reader:
+        trial = Trial(writer, server, open_indexer(reader, None, None), prompt, seconds)
+        with ProgressLine(after=0) as progress:
+            asyncio.run(trial.run(model, lambda step: progress.update(f"trying {step}…")))
+        mask = writer.masker.text  # a refusal may quote the key
+        rows = [replace(row, seen=mask(row.seen), details=[*map(mask, row.details)]) for row in judge(trial)]
+    out = terminal()
+    out.write(table(server.profile, rows, out))
+    sys.stdout.flush()
+    say(f"recorded to {writer.path}")
+    if fix:
+        _write_fixed(server.profile, rows, fix, force)
+    if any(row.changes for row in rows):
+        again = (
+            f"run this again with --profile {shlex.quote(str(fix))}" if fix else "--fix OUT.toml makes them in a copy"
+        )
+        say(f"the suggested lines are guesses, so read them; {again}")
+    raise typer.Exit(1 if any(row.verdict == "mismatch" for row in rows) else 0)
+
+
+def _write_fixed(profile: "Profile", rows: "list[Row]", path: Path, force: bool) -> None:
+    from ratatoskr.capture.conform.results import changed
+    from ratatoskr.cli.export import write_text
+    from ratatoskr.errors import RatatoskrError
+    from ratatoskr.profiles.loading import parse_profile
+
+    source, left = changed(profile.source, rows)
+    write_text([source], path, force)
+    if left:
+        warn(f"change these by hand: {', '.join(left)}")
+    try:
+        parse_profile(source, path.name, str(path))
+    except RatatoskrError as error:
+        warn(f"it needs one more change by hand: {error}")

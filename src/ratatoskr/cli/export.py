@@ -96,12 +96,12 @@ def export_command(
 
                 spans = otlp.spans(timeline, turns, warn, content=content)
                 if output or not endpoint:
-                    _write(otlp.json_lines(spans), output, force)
+                    write_text(otlp.json_lines(spans), output, force)
                 if endpoint:
                     otlp.send(spans, endpoint)
                     say(f"sent {units.counted(len(spans), 'span')}")
                 return None
-        return _write(write(timeline, turns, warn), output, force)
+        return write_text(write(timeline, turns, warn), output, force)
 
 
 def refuse_to_replace_source(file: str, output: Path) -> None:
@@ -127,7 +127,7 @@ def _export_recording(file: str, turn: int | None, output: Path | None, force: b
     _report(output)
 
 
-def _write(pieces: Iterable[str], output: Path | None, force: bool) -> None:
+def write_text(pieces: Iterable[str], output: Path | None, force: bool) -> None:
     from ratatoskr.recording import store
     from ratatoskr.recording.packing import sibling, write_all
 
