@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from ratatoskr import loopback
+from ratatoskr.cli.console import say, warn
 from ratatoskr.cli.options import AllowHost, Bind, Port
 from ratatoskr.errors import RatatoskrError
 
@@ -33,12 +34,19 @@ def web_command(
     arguments = arguments or ["demo"]
     _check(arguments)
     try:
-        from ratatoskr.web.server import serve
+        from ratatoskr.web.server import Dashboards, serve
     except ModuleNotFoundError as error:
         raise RatatoskrError(
             f"`web` needs the web extra ({error.name} is missing): in a checkout, run pip install '.[web]'"
         ) from None
-    serve(arguments, bind, port, allow_host or [])
+
+    def announce(url: str) -> None:
+        print(url, flush=True)
+        say(f"serving `{arguments[0]}` there, to anyone who has that URL; Ctrl-C stops")
+
+    if not loopback.is_loopback(bind):
+        warn("the token and all on the screen travel unencrypted, and other machines need --allow-host NAME")
+    serve(Dashboards(arguments, [bind, *(allow_host or [])], say), bind, port, announce)
 
 
 def _check(arguments: list[str]) -> None:

@@ -1,0 +1,1 @@
+"""Serve the dashboard to a browser."""

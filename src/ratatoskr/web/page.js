@@ -1,0 +1,44 @@
+"use strict";
+// textual-serve's script draws the terminal. This one starts it, and writes whatever goes wrong into the page as text.
+const notice = document.getElementById("notice");
+
+function end(title, words) {
+  if (notice.classList.contains("ended")) return; // the first cause is the one that matters
+  notice.classList.add("ended");
+  notice.querySelector("h1").textContent = title;
+  notice.querySelector("pre").textContent = words;
+  notice.querySelector("a").focus();
+}
+
+const fail = (error) => end("The page failed", String(error));
+addEventListener("error", (event) => document.body.classList.contains("-first-byte") || fail(event.message));
+addEventListener("unhandledrejection", (event) => document.body.classList.contains("-first-byte") || fail(event.reason));
+
+// That script keeps its socket to itself.
+window.WebSocket = class extends WebSocket {
+  constructor(url) {
+    super(url);
+    let opened = false;
+    this.addEventListener("open", () => (opened = true));
+    this.addEventListener("message", ({ data }) => {
+      const [kind, ending] = typeof data === "string" ? JSON.parse(data) : [];
+      if (kind !== "ended") return;
+      const exit = ending.code > 0 ? ` (exit ${ending.code})` : ending.code < 0 ? ` (signal ${-ending.code})` : "";
+      end(ending.code === 0 ? "The session has ended" : `Ratatoskr stopped${exit}`, ending.words);
+    });
+    this.addEventListener("close", () => {
+      if (opened) end("The connection was lost", "`ratatoskr web` may have been stopped.");
+      else end("Cannot connect", "The WebSocket was refused. Behind a proxy, let it upgrade and pass --allow-host.");
+    });
+  }
+};
+
+const start = window.onload;
+window.onload = async () => {
+  if (!start) return fail("textual-serve's script did not load.");
+  document.getElementById("terminal").dataset.sessionWebsocketUrl = new URL("socket", location).href.replace("http", "ws");
+  // The terminal measures its cells once, so the font must be there first.
+  await document.fonts.load('14px "Roboto Mono"').catch(() => {});
+  start();
+  document.querySelector("#terminal textarea").focus();
+};
