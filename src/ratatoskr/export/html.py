@@ -29,8 +29,9 @@ def html(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]:
     positions = [at for at, number in enumerate(timeline.stream_numbers) if whole or number in streams]
     if not positions:
         raise RatatoskrError(f"{timeline.reader.name} holds nothing to show")
-    if personal := sorted(timeline.channels.keys() & {"persona", "affect", "log"}) if whole else []:
-        warn(f"the page holds these panes too, which `redact --drop` leaves out: {', '.join(personal)}")
+    panes = {stream.request.role for stream in timeline.streams.values()} & {"persona", "affect"}
+    if whole and (personal := sorted(panes | ({"log"} if Kind.LOG in timeline.kinds else set()))):
+        warn(f"the page also holds {', '.join(personal)}, which `redact --drop` can leave out")
     data = {
         "about": about(timeline, turns),
         "timed": timeline.has_times,

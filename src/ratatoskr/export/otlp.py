@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import logging
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from logging.handlers import BufferingHandler
@@ -32,6 +33,7 @@ except ModuleNotFoundError as missing:
     ) from None
 
 _BATCH = 256
+_OS_ERROR = re.compile(r"\[Errno -?\d+\] ([\w ]+)")
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _SCOPE = InstrumentationScope("ratatoskr", __version__)
 
@@ -105,6 +107,7 @@ def send(made: list[ReadableSpan], endpoint: str) -> None:
         for number, batch in enumerate(_batches(made)):
             if exporter.export(batch) != SpanExportResult.SUCCESS:
                 reason = log.buffer[0].getMessage() if log.buffer else "no reason given"
+                reason = match[1] if (match := _OS_ERROR.search(reason)) else reason
                 raise RatatoskrError(f"{url.hostname} took {number * _BATCH} of {len(made)} spans: {reason}")
     finally:
         exporter.shutdown()  # type: ignore[no-untyped-call]

@@ -216,6 +216,15 @@ def test_prose_goes_but_the_markup_behind_a_finding_stays():
     assert b"Who" not in everything(copy)
 
 
+def test_under_prose_only_the_apis_own_fields_count_as_structure():
+    payload = {"state": "Texas"}
+    event = {"type": "tool", "input": payload, "text": json.dumps(payload), "code": "main", "error": {"code": "no_key"}}
+    copy = redacted([*exchange([sse(event), b'{\n"error": {\n"message": "Ann"\n}}\n'])], prose=True)
+    blank = {"state": "xxxxx"}
+    expected = event | {"input": blank, "text": json.dumps(blank), "code": "xxxx"}
+    assert body(copy) == sse(expected) + b'{\n"error": {\n"message": "xxx"\n}}\n'
+
+
 def test_a_changed_finding_is_reported():
     warnings = redacted(exchange(chat_reply("<think>\nsome long reasoning\n</think>")), "think").warnings
     assert warnings == ["`check` no longer finds think-tags in turn 0 in the copy"]

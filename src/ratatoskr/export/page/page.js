@@ -30,7 +30,8 @@ for (const turn of turns) {
   $("transcript").append(turn.node);
   mark(turn.at, "");
 }
-for (const finding of findings) {
+const rank = (finding) => ["error", "warning", "note"].indexOf(finding.severity);
+for (const finding of findings.toSorted((a, b) => rank(a) - rank(b))) {
   const button = make("button", finding.severity, make("b", "", finding.code), finding.message);
   button.onclick = () => step(finding.at);
   $("findings").append(button);

@@ -99,7 +99,7 @@ def _scrub_group(payloads: dict[int, tuple[str, Spelled]], group: Turn | str, sc
         else:
             scrubber.text(data)
     for parts in filter(None, assembled):
-        scrubber.text(_as_one(parts, varied=scrubber.prose))
+        scrubber.text(_as_one(parts, varied=scrubber.prose), depth=1)
 
 
 def _as_one(deltas: list[Spelled], *, varied: bool = False) -> Spelled:

@@ -6,20 +6,25 @@ from typing import Literal, NamedTuple
 
 from ratatoskr.export.redact.spelling import Part, Spelled, unescaped
 
-_HAS_JSON = re.compile(r'\{\s*"|\A\s*\[\s*["\d\[{]')
+_HAS_JSON = re.compile(r'\{\s*"|\A\s*"[\w-]+"\s*:|\A\s*\[\s*["\d\[{]')
 _TOKEN = re.compile(
     r'"([^"\\]*(?:\\.[^"\\]*)*)\\?(?:"(\s*:)?|\Z)|([{\[])|([}\]])|([^\s"{}\[\]:,][^"{}\[\]:,]*)', re.DOTALL
 )
 _DEEPEST_PATH = 12
+_PAYLOADS = {"arguments", "args", "input", "output", "structuredContent", "snapshot"}
 
 
 class Field(NamedTuple):
-    """`path` is the keys that lead to it; a `bare` one is a number, a literal or stray text."""
+    """`path` is the keys that lead to it; a `bare` one is a number, a literal or stray text.
+
+    `in_payload` marks what is inside a tool's arguments or result, where no name is the API's own.
+    """
 
     kind: Literal["key", "string", "bare"]
     path: tuple[str, ...]
     spelled: Spelled
     start: int
+    in_payload: bool = False
 
     @property
     def name(self) -> str:
@@ -31,17 +36,18 @@ def has_json(text: str) -> bool:
 
 
 def fields(whole: Spelled) -> Iterator[Field]:
-    outer: list[tuple[str, ...]] = []
+    outer: list[tuple[tuple[str, ...], bool]] = []
     container: tuple[str, ...] = ()
-    path = container
+    path, in_payload = container, False
     for match in _TOKEN.finditer(whole.text):
         string, colon, opening, closing, _ = match.groups()
         if opening:
-            outer.append(container)
+            outer.append((container, in_payload))
+            in_payload |= opening == "{" and path != container and path[-1] in _PAYLOADS
             container = path
         elif closing:
             path = container
-            container = outer.pop() if outer else ()
+            container, in_payload = outer.pop() if outer else ((), False)
         elif string is None:
             yield Field("bare", path, Part(whole, *match.span()), match.start())
         else:
@@ -50,4 +56,4 @@ def fields(whole: Spelled) -> Iterator[Field]:
                 part = unescaped(part)
             if colon:
                 path = (*container[-_DEEPEST_PATH:], part.text)
-            yield Field("key" if colon else "string", path, part, match.start())
+            yield Field("key" if colon else "string", path, part, match.start(), in_payload)

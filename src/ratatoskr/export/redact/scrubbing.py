@@ -15,7 +15,7 @@ _DEEPEST = 6  # layers of JSON within JSON
 _TOKEN_NUMBERS = {"bytes", "context", "tokens", "token_ids", "prompt_token_ids", "token_id", "tokenId"}
 _TOKEN_DETAILS = {"logprobs", "top_logprobs", "logprobsResult", "completion_probabilities"}
 _STRUCTURAL_NAME = re.compile(
-    r"(?:^|_)(?:type|role|id|object|model|status|state|event|kind|phase|op|method|jsonrpc|code|reason|tier|version"
+    r"(?:^|_)(?:type|role|id|object|model|status|state|event|kind|phase|op|method|jsonrpc|reason|tier|version"
     r"|fingerprint|format|at|timestamp|required)$|[a-z](?:Id|Reason|Type|Version)$"
 )
 _WORD = re.compile(r"[\w./:+-]{1,128}", re.ASCII)
@@ -47,11 +47,14 @@ class Scrubber:
         self._spans.cache_clear()
 
     def text(self, spelled: Spelled, name: str = "", *, prose: bool = True, depth: int = 0) -> None:
-        """Any text. `name` is its field or header, and `prose` says whether it may be prose."""
+        """Any text. `name` is its field or header, and `prose` says whether it may be prose.
+
+        An API's own values are at `depth` 1. Anything deeper is a model's or a tool's, whatever it is called.
+        """
         if depth < _DEEPEST and has_json(spelled.text):
             self.json(spelled, fields(spelled), prose=prose, depth=depth)
         else:
-            self._plain(spelled, name, prose=prose and not self._is_structure(name, spelled.text))
+            self._plain(spelled, name, prose=prose and (depth > 1 or not self._is_structure(name, spelled.text)))
 
     def json(self, whole: Spelled, found: Iterable[Field], *, prose: bool = True, depth: int = 0) -> None:
         """A JSON text, of which only the fields `found` are this call's to deal with."""
@@ -67,7 +70,7 @@ class Scrubber:
             if not spelled.text or self._blank_token(field):
                 continue
             if field.kind == "string":
-                self.text(spelled, field.name, prose=prose, depth=depth + 1)
+                self.text(spelled, field.name, prose=prose, depth=depth + 1 + field.in_payload)
             else:
                 shape = _WORD if field.kind == "key" else _BARE_STRUCTURE
                 self._plain(spelled, "", prose=prose and self.prose and not shape.fullmatch(spelled.text))
@@ -129,7 +132,10 @@ class Scrubber:
     def _is_structure(self, name: str, text: str) -> bool:
         if not self.prose:
             return False
-        return text in self._structure or bool(_STRUCTURAL_NAME.search(name) and _WORD.fullmatch(text))
+        is_error_code = name == "code" and "_" in text  # and not a program
+        return text in self._structure or bool(
+            (is_error_code or _STRUCTURAL_NAME.search(name)) and _WORD.fullmatch(text)
+        )
 
 
 def _is_json(text: str) -> bool:
