@@ -69,6 +69,8 @@ class Checker:
                     findings.first_gaps.setdefault(stream.turn, position)
             elif note.kind == "key-echoed":
                 findings.add("key-echoed", note.text, position)
+            elif note.kind == "fault" and note.stream is not None:
+                findings.injected.setdefault(note.stream, (position, note.text))
         self._notes = len(notes)
 
     def _take_observed(self) -> None:

@@ -6,7 +6,7 @@ from ratatoskr.analysis.findings import Findings
 from ratatoskr.safetext import safe_line
 from ratatoskr.timeline.stamped import GrowingText
 
-_FIRST_DELTAS = 4  # a chain may start after some white space
+_FIRST_DELTAS = 3  # a chain may start after some white space
 _TELLING_LENGTH = 12  # a shorter text can come twice by chance
 _LONGEST_UNSURE_CHAIN = 64
 
@@ -30,9 +30,9 @@ class Cumulative:
         ends = self._text.ends
         while self._next < length:
             index = bisect_right(ends, self._next)
-            if index:
-                self._look_at(index)
             end = ends[index]
+            if index and (self._chain or index <= _FIRST_DELTAS or end >= 2 * ends[index - 1]):
+                self._look_at(index)
             self._next = end if self._chain or index < _FIRST_DELTAS else 1 << (end - 1).bit_length()
 
     def close(self, length: int, position: int) -> None:

@@ -7,7 +7,7 @@ from collections.abc import MutableSequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ratatoskr.analysis.catalogue import catalogue
+from ratatoskr.analysis.catalogue import Reason, catalogue
 from ratatoskr.dialects.facts import Severity
 from ratatoskr.recording.masking import KEY_SHAPE
 from ratatoskr.safetext import safe_line
@@ -17,6 +17,7 @@ from ratatoskr.timeline.timeline import Timeline
 
 _LONGEST_EVIDENCE = 400
 _SURVIVE_A_GAP = ("lost-bytes", "key-echoed", "http-error", "error-in-stream", "connection-lost")
+_CAN_BE_INJECTED = ("connection-lost", "unterminated-event", "http-error", "stall", "repeated-event", "id-gap")
 
 
 class Report(Struct, frozen=True):
@@ -62,6 +63,7 @@ class Findings:
     def __init__(self, timeline: Timeline) -> None:
         self.timeline = timeline
         self.first_gaps: dict[int, int] = {}  # by turn, the position after which bytes are missing
+        self.injected: dict[int, tuple[int, str]] = {}  # by stream, where a fault was put in on purpose, and which
         self._folds: list[_Fold] = []
         self._by_kind: dict[tuple[int | None, str, Severity, str, int | None], _Fold] = {}
         self._ending: dict[int, list[_Fold]] = {}
@@ -121,11 +123,14 @@ class Findings:
         self, code: str, evidence: str, position: int, stamp: int, severity: Severity | None, case: str = ""
     ) -> Report:
         rule = catalogue()[code]
-        reason = rule.when[case] if case else rule
+        reason = rule.when[case] if case else Reason(rule.cause, rule.advice)
         stream = self.timeline.stream_at(position)
         turn = stream.turn if stream else None
         if turn is not None and stamp > self.first_gaps.get(turn, stamp) and code not in _SURVIVE_A_GAP:
             severity = "note"  # our own loss may be all that is wrong
+        injected_at, fault = self.injected.get(stream.number, (stamp, "")) if stream else (stamp, "")
+        if fault and injected_at <= stamp and code in _CAN_BE_INJECTED:
+            reason = Reason(f"It was done on purpose: {safe_line(fault, 80)}.", "See how the client coped with it.")
         return Report(
             code=code,
             severity=severity or rule.severity,

@@ -61,13 +61,13 @@ class TokenGaps:
         return count + len(rest) - missing, total + sum(rest) + missing, max(longest, max(rest, default=0))
 
     def _tokens(self, upto: int) -> list[int]:
-        found: set[int] = set()
+        found: list[int] = []
         for part in self._turn.parts:
             positions = text_of(part).positions
-            found.update(positions[bisect_right(positions, self._done) : bisect_right(positions, upto)])
+            found += positions[bisect_right(positions, self._done) : bisect_right(positions, upto)]
             if self._done < part.position <= upto:
-                found.add(part.position)
-        return sorted(found)
+                found.append(part.position)
+        return list(dict.fromkeys(sorted(found)))
 
     def _add(self, timeline: Timeline, tokens: list[int]) -> None:
         if not tokens:

@@ -15,7 +15,7 @@ _TOOL = (
     r"|<function=[\w.-]{1,64}>|<invoke name=\"|\[TOOL_CALLS\] ?[\[{]|\[TOOL_CALLS\]\w|<\|python_tag\|>"
     r"|<\|tool_call|<｜tool▁call|<｜DSML｜|<\|channel\|>commentary to="
 )
-_MARKUP = re.compile(f"(?P<think>{_THINK})|{_TOOL}")
+_MARKUP = re.compile(f"{_THINK}|{_TOOL}")  # with no groups, which would stop the engine from skipping ahead
 _BARE_CALL = re.compile(
     r'\s*\[?\s*\{\s*(?:"type":\s*"function",\s*)?"name":\s*"([\w.-]+)",\s*"(?:arguments|parameters)":\s*\{'
 )
@@ -42,8 +42,6 @@ class Markup:
         if base == 0 and (call := _BARE_CALL.match(window, 0, _LONGEST_MARKUP)):
             self._matched = call.end()
             self._check_bare_call(call)
-        if "<" not in window and "[T" not in window and "[/T" not in window and "◁" not in window:
-            return
         for match in _MARKUP.finditer(window, max(self._matched - base, 0)):
             if self._examined >= _MOST_EXAMINED:
                 return
@@ -52,7 +50,7 @@ class Markup:
             line = self._line_before(base + match.start())
             if self._in_fence or line.count("`") % 2 or line.endswith(('"', "'", "“", "(")):
                 continue
-            if match["think"]:
+            if re.fullmatch(_THINK, match[0]):
                 self._check_think_tag(match[0], line, base + match.start())
             else:
                 self._report("tool-markup", match[0], base + match.start())
@@ -70,14 +68,22 @@ class Markup:
         if closes and self._is_thinking:
             self._is_thinking = False
             return
-        opening = _OPENING.search(line) if closes else None
+        opened = max((opening.end() for opening in _OPENING.finditer(line)), default=None) if closes else None
         is_a_word_in_a_sentence = line.endswith(" ") and not line.isspace() and (not closes or line[-2:-1].isalnum())
-        if is_a_word_in_a_sentence or (opening and len(line) - opening.end() < _SHORTEST_REASONING):
+        if is_a_word_in_a_sentence or (opened and len(line) - opened < _SHORTEST_REASONING):
             return
         self._is_thinking = not closes
-        # Claude is documented to write these of its own accord when it has tools.
-        is_habit = "thinking>" in tag and "claude" in (self._turn.model.at(self._text.position_of(offset)) or "")
-        self._report("think-tags", tag, offset, "note" if is_habit else None)
+        self._report("think-tags", tag, offset, "note" if self._is_a_habit(tag, offset) else None)
+
+    def _is_a_habit(self, tag: str, offset: int) -> bool:
+        position = self._text.position_of(offset)
+        if "thinking>" in tag:  # Claude writes these of its own accord when it has tools
+            return "claude" in (self._turn.model.at(position) or "")
+        # A model that cannot stop thinking ends it with this tag, which Ollama leaves in when `think` is off.
+        if tag != "</think>" or self._turn.dialect.at(position) != "ollama":
+            return False
+        ask = self._ask()
+        return not (ask and ask.parameters.get("think"))
 
     def _check_bare_call(self, call: re.Match[str]) -> None:
         """JSON in the shape of a call may be just what was wanted, unless it names a tool on offer."""

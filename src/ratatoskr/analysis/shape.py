@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ratatoskr.analysis.comparable import TOOL_DATA, child, payloads
 from ratatoskr.analysis.diff import Difference, Side
-from ratatoskr.jsontext import Json, as_object, as_text
+from ratatoskr.jsontext import Json, JsonObject, as_list, as_object, as_text
 
 _TYPE_NAMES = {dict: "object", list: "array", str: "string", bool: "boolean", int: "number", float: "number"}
 _TYPE_KEYS = ("type", "object", "kind", "method")
@@ -56,8 +56,17 @@ def _type_of(name: str, value: Json) -> str:
     members = [as_object(value), *(as_object(as_object(value).get(key)) for key in _TYPED_MEMBERS)]
     own, *inner = (next(filter(None, (as_text(member.get(key)) for key in _TYPE_KEYS)), "") for member in members)
     label = f"event: {name}" if name else own or "message"
-    details = [own] * bool(name and own and own != name) + list(filter(None, inner))
+    details = [own] * bool(name and own and own != name) + list(filter(None, inner)) + _stage(as_object(value))
     return f"{label} ({', '.join(details)})" if details else label
+
+
+def _stage(value: JsonObject) -> list[str]:
+    """Chat, Gemini and Ollama send one type of event throughout, so what it does has to stand for its type."""
+    choices = value.get("choices", value.get("candidates"))
+    if choices == []:
+        return ["no choices"]
+    first = as_object(next(iter(as_list(choices)), None))
+    return ["finish"] if first.get("finish_reason") or first.get("finishReason") or value.get("done") is True else []
 
 
 def _fields(name: str, a: Side, one: _EventType, b: Side, other: _EventType) -> Iterator[Difference]:

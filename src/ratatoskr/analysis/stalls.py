@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from itertools import pairwise
+from operator import attrgetter
 from statistics import median
 
 from ratatoskr import units
@@ -10,6 +11,7 @@ from ratatoskr.analysis.parts import text_of
 from ratatoskr.analysis.pings import LARGEST_PING, is_ping
 from ratatoskr.dialects.facts import Severity
 from ratatoskr.recording.packing import DIED
+from ratatoskr.recording.records import header_value
 from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import NO_TIME
@@ -24,12 +26,13 @@ _GAPS_FOR_A_PACE = 32
 _PARTS_LOOKED_BACK = 8
 
 
-def is_round(microseconds: int) -> bool:
-    """Whether a timer set by a person could have run this long."""
+def is_round(microseconds: int, *, is_nginx: bool = False) -> bool:
+    """Whether a timer set by a person could have run this long. nginx does not move a timer by less than 300 ms."""
     seconds = microseconds / SECOND
     step = 1 if seconds < 10.5 else 5
     setting = round(seconds / step) * step
-    return setting > 0 and -0.05 - setting / 500 <= seconds - setting <= min(0.1 + setting / 100, 1.0)
+    early = 0.35 if is_nginx or setting > 10 else 0.05
+    return setting > 0 and -early <= seconds - setting <= min(0.1 + setting / 100, 1.0)
 
 
 class Stalls:
@@ -82,7 +85,10 @@ class Stalls:
         idle = timeline.times[position] - timeline.times[last]
         # Behind the proxy, the client that hangs up is the user's app; anywhere else it is the user.
         is_the_app = timeline.reader.header.origin == "proxy" and idle >= _PAUSE - SECOND // 10
-        if timeline.times[last] == NO_TIME or not is_round(idle) or (how == "client-closed" and not is_the_app):
+        if timeline.times[last] == NO_TIME or (how == "client-closed" and not is_the_app):
+            return False
+        server = header_value(stream.response.headers, "server") if stream.response else ""
+        if not is_round(idle, is_nginx=server.startswith("nginx")):
             return False
         who = "the client hung up" if how == "client-closed" else "the stream ended"
         self._findings.add("idle-timeout", f"{who} after {units.duration(idle)} without a byte", position)
@@ -142,10 +148,11 @@ class Stalls:
 
     def _part_added_to(self, position: int) -> Part | None:
         parts = self._turn.parts
-        count = bisect_right(parts, position, key=lambda part: part.position)
+        count = bisect_right(parts, position, key=attrgetter("position"))
         for part in reversed(parts[max(count - _PARTS_LOOKED_BACK, 0) : count]):
-            text = text_of(part)
-            if part.position == position or text.length_at(position) > text.length_at(position - 1):
+            positions = text_of(part).positions
+            index = bisect_left(positions, position)
+            if part.position == position or (index < len(positions) and positions[index] == position):
                 return part
         return None
 

@@ -20,7 +20,7 @@ def check_arguments(findings: Findings, turn: Turn, position: int, ending: int |
     for call in turn.calls():
         raw = call.arguments.at(position)
         fault = _fault_in(raw)
-        if fault is None or _takes_free_text(findings.timeline, turn, call, raw, position):
+        if fault is None or _takes_free_text(turn, call, raw, position):
             continue
         finishes = [(at, reason) for at, reason in turn.finish.upto(position) if at >= call.position]
         ended = call.ended if call.ended is not None and call.ended <= position else None
@@ -56,10 +56,9 @@ def _fault_in(raw: str) -> str | None:
     return None
 
 
-def _takes_free_text(timeline: Timeline, turn: Turn, call: ToolCall, raw: str, position: int) -> bool:
+def _takes_free_text(turn: Turn, call: ToolCall, raw: str, position: int) -> bool:
     """A custom tool takes any text, a vendor's may take code, and a profile does not say."""
-    item = timeline.entry(call.position).item
-    if item and (b'"custom"' in item.data or b"custom_tool_call" in item.data):
+    if call.freeform:
         return True
     return (call.vendor or turn.dialect.at(position) not in DIALECTS) and not raw.lstrip().startswith('{"')
 

@@ -142,17 +142,18 @@ def _check_content_type(findings: Findings, stream: Stream, first_event: int) ->
         return
     if not response.headers and findings.timeline.reader.header.origin == "import":  # the source kept none
         return
-    declared = media_type(stream.content_type)
+    content_type = stream.content_type
+    declared = media_type(content_type)
     severity: Severity = "warning"
     if stream.framing == "sse":
-        charset = stream.content_type.lower().partition("charset=")[2].partition(";")[0].strip('" ')
+        charset = content_type.lower().partition("charset=")[2].partition(";")[0].strip('" ')
         if declared == SSE_TYPE and charset in ("", "utf-8", "utf8"):
             return
     elif declared == "application/json" or is_ndjson_type(declared):
         return
     elif declared != SSE_TYPE:
         severity = "note"  # JSON lines have no registered type, and their clients do not look
-    said = f"Content-Type is {stream.content_type}" if declared else "there is no Content-Type"
+    said = f"Content-Type is {content_type}" if declared else "there is no Content-Type"
     evidence = f"{said}, but the body is {_FRAMINGS[stream.framing]}{' in UTF-8' if 'charset' in said else ''}"
     findings.add("wrong-content-type", evidence, position, known=first_event, severity=severity)
 
@@ -162,18 +163,14 @@ def _why_a_stream_was_due(turn: Turn, stream: Stream, position: int) -> str | No
     if stream.response and stream.response.status != 200:  # 202 and 204 say that nothing is to come
         return None
     if media_type(stream.content_type) == SSE_TYPE:
-        return f"Content-Type is {SSE_TYPE}"
+        return f"though Content-Type is {SSE_TYPE}"
     if turn.dialect.at(position) == "mcp":  # its server may choose either
         return None
     if asked and asked.wants_stream is not None:
-        return "the request asks for a stream" if asked.wants_stream else None
-    if media_type(header_value(stream.request.headers, "accept")) == SSE_TYPE and not _accepts_more(stream):
-        return f"the request accepts only {SSE_TYPE}"
-    return None if stream.request.method else "the request was not recorded, so a stream is assumed"
-
-
-def _accepts_more(stream: Stream) -> bool:
-    return "," in header_value(stream.request.headers, "accept")
+        return "though the request asks for a stream" if asked.wants_stream else None
+    if header_value(stream.request.headers, "accept").strip().lower() == SSE_TYPE:
+        return f"though the request accepts only {SSE_TYPE}"
+    return None if stream.request.method else "which is fine only if the request (not recorded) wanted no stream"
 
 
 def _check_document(findings: Findings, turn: Turn, stream: Stream, position: int) -> None:
@@ -186,7 +183,7 @@ def _check_document(findings: Findings, turn: Turn, stream: Stream, position: in
     is_json = start.startswith(("{", "["))
     what = "one JSON document" if is_json else f"not a stream ({safe_line(start, 40)})"
     case = "page" if start.startswith("<") else ""
-    findings.add("not-a-stream", f"{why}, but the body is {what}", turn.document, known=position, case=case)
+    findings.add("not-a-stream", f"the body is {what}, {why}", turn.document, known=position, case=case)
 
 
 def _check_empty(findings: Findings, turn: Turn, stream: Stream, position: int) -> None:
@@ -195,5 +192,5 @@ def _check_empty(findings: Findings, turn: Turn, stream: Stream, position: int) 
     if not stream.size and stream.request.method and findings.timeline.reader.header.origin == "import":
         return  # a HAR often leaves bodies out, which its importer says
     if why := _why_a_stream_was_due(turn, stream, position):
-        body = f"its {units.size(stream.size)} dispatch nothing" if stream.size else "the body is empty"
-        findings.add("empty-stream", f"{why}, but {body}", position, ending=stream.number)
+        body = f"the body's {units.size(stream.size)} dispatch nothing" if stream.size else "the body is empty"
+        findings.add("empty-stream", f"{body}, {why}", position, ending=stream.number)

@@ -1,0 +1,40 @@
+import json
+
+import pytest
+import typer
+
+from ratatoskr.cli.diff import diff_command
+from tests.support import chat_reply, exchange, saved
+
+
+@pytest.fixture
+def runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    saved(tmp_path / "late", exchange(chat_reply("It is ", "late.")))
+    saved(tmp_path / "slow", exchange(chat_reply("It is ", "late."), step=20_000))
+    saved(tmp_path / "early", exchange(chat_reply("It ", "is ", "early\x1b.")))
+
+
+def test_timing_is_shown_and_is_no_difference(runs, capsys):
+    diff_command("late", "slow")
+    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert "first token (TTFT) 30 ms → 60 ms +100%" in lines
+    assert lines[-1] == "no difference in 1 turn"
+
+
+def test_a_difference_names_the_event_and_exits_1(runs, capsys):
+    with pytest.raises(typer.Exit) as exit:
+        diff_command("late", "early")
+    lines = capsys.readouterr().out.splitlines()
+    assert exit.value.exit_code == 1
+    assert lines[4:7] == [
+        "  text from character 6, at event 2 of A and event 3 of B",
+        '    - "It is late."',
+        '    + "It is early\\u001b."',
+    ]
+    assert lines[-1] == "1 of 1 turn changed; the runs part at turn 0, event 2 of A and event 3 of B (text)"
+
+
+def test_shape_as_json(runs, capsys):
+    diff_command("late", "early", shape=True, as_json=True)
+    assert json.loads(capsys.readouterr().out).items() >= {"same": True, "first": None}.items()
