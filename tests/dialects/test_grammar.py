@@ -1,7 +1,12 @@
 """Each fault gets its own code and no other, in each dialect where it can occur."""
 
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
+from ratatoskr.dialects.facts import Fact
+from ratatoskr.dialects.registry import DIALECTS
+from ratatoskr.wire.items import EVENT, Item
 from tests.dialects.samples import (
     DONE,
     STREAMS,
@@ -246,6 +251,7 @@ def test_findings(dialect, edit, codes):
         (b'data: {"a":"one\ndata: two"}\n\n', "raw-newline"),
         (b"data: : still here\n\n", "comment-as-data"),
         (b"data: {'a': 1}\n\n", "invalid-json"),
+        (b'data: {"a":1}\x0b\n\n', "invalid-json"),
         (b"data: 7\n\n", "unexpected-shape"),
     ],
 )
@@ -259,3 +265,17 @@ def test_invalid_utf8_in_a_delta_is_named_and_the_rest_is_kept():
         "openai-chat", change(3, to=sse(chunk(content=" c?ld.")).replace(b"?", b"\xf8"))(STREAMS["openai-chat"])
     )
     assert (view.text, findings) == ("It is c\ufffdld.", ["invalid-utf8"])
+
+
+@given(
+    st.lists(
+        st.sampled_from(
+            [b'{"a":', b"1", b"NaN", b"}", b'"', b"\\ud83d", b"\xff", b"\xef\xbb\xbf", b"\x0c", b"\n", b" "]
+        )
+    )
+)
+@example([b" ", b"\xef\xbb\xbf", b'{"a":', b"1", b"}"])
+def test_no_bytes_make_a_reader_raise(pieces):
+    for dialect in DIALECTS.values():
+        for data in (b"".join(pieces), b"".join([*pieces[:1], b'{"a":NaN}', *pieces[1:2]])):
+            assert all(isinstance(fact, Fact) for fact in dialect.reader(None).read(Item(EVENT, 0, 0, data)))

@@ -83,7 +83,7 @@ class Reader:
         return [*([held] if held else []), *self.ending(clean)]
 
     def _read_odd(self, item: Item) -> Sequence[Fact]:
-        data = item.data.strip()
+        data = item.data.strip(b" \t\r\n")  # only what JSON takes for white space
         if data == DONE:
             return list(self.done_marker())
         if not data and item.name != "error":  # a keep-alive, or MCP's resumption primer
@@ -91,7 +91,7 @@ class Reader:
         value = jsontext.loads_or(data)
         if not isinstance(value, dict):
             return list(self.not_an_object(item, [diagnose(item)]))
-        return self._rejoin_pairs([*diagnose_tolerated(item), *self.event(item.name, value)])
+        return self._rejoin_pairs([*diagnose_tolerated(item, value), *self.event(item.name, value)])
 
     def _rejoin_pairs(self, facts: list[Fact]) -> list[Fact]:
         """Hold a delta's last character back while it is half of a surrogate pair."""

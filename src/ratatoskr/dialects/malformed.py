@@ -5,6 +5,7 @@ import re
 
 from ratatoskr import jsontext
 from ratatoskr.dialects.facts import Finding
+from ratatoskr.jsontext import Json
 from ratatoskr.safetext import safe_line
 from ratatoskr.wire.items import Item
 
@@ -14,7 +15,7 @@ _QUOTED = 60
 
 
 def diagnose(item: Item) -> Finding:
-    text = item.text.strip()
+    text = item.text.strip(" \t\r\n")
     quoted = safe_line(text, _QUOTED)
     if _FRAMED_AGAIN.match(text):
         return Finding("double-data-prefix", f"the data itself starts with a field name: {quoted}")
@@ -52,10 +53,11 @@ def diagnose_encoding(item: Item) -> list[Finding]:
     return []
 
 
-def diagnose_tolerated(item: Item) -> list[Finding]:
+def diagnose_tolerated(item: Item, value: Json) -> list[Finding]:
     """For data that only a tolerant JSON parser accepts."""
     if findings := diagnose_encoding(item):
         return findings
-    if half := _SURROGATE.search(json.dumps(jsontext.loads(item.data), ensure_ascii=False)):
+    if half := _SURROGATE.search(json.dumps(value, ensure_ascii=False)):
         return [Finding("split-surrogate", f"\\u{ord(half[0]):04x} is half of a surrogate pair")]
-    return [Finding("nonstandard-json", f"NaN, Infinity or a number out of range: {safe_line(item.text, _QUOTED)}")]
+    cause = "a byte-order mark" if item.text.lstrip().startswith("\ufeff") else "NaN, Infinity or a number out of range"
+    return [Finding("nonstandard-json", f"{cause}: {safe_line(item.text, _QUOTED)}")]
