@@ -48,6 +48,7 @@ def test_a_bare_body_is_kept_exactly_with_nothing_invented(saved):
     [
         HEAD,
         BOM + b"\n" + HEAD,
+        HEAD.replace(b"Content-Type", b"\x1b[1mContent-Type\x1b[0m"),
         HEAD.replace(b"\r", b""),
         HEAD.replace(b"\r", b"\r\r"),
         *(h + HEAD for h in EARLIER_HEADS),

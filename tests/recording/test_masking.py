@@ -134,6 +134,11 @@ def test_a_credential_split_across_request_chunks(padding):
         assert first.body + rest.data == (template % ("[masked-1]", "[masked-2]")).encode()
 
 
+@pytest.mark.parametrize("unit", ["key=", "://a:", "eyJ", "sk-", '"key":"'])
+def test_repetitive_text_does_not_hang(unit):
+    assert Masker().text(unit * 60_000 + f" api_key={KEY}").endswith("]")
+
+
 def test_many_cookies_do_not_push_a_key_out_of_mind():
     masker = Masker()
     masker.learn(KEY)

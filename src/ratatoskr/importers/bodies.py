@@ -47,7 +47,7 @@ def to_headers(pairs: Iterable[tuple[Json, Json]]) -> Headers:
 
 
 def to_status(value: Json) -> int | None:
-    code = to_text(value).partition(" ")[0]
+    code = to_text(value).partition(" ")[0].removesuffix(".0")
     return int(code) if len(code) == 3 and code.isascii() and code.isdigit() else None
 
 

@@ -68,7 +68,9 @@ class Blocks:
         while len(found) < size and (block := next(self, b"")):
             wanted = size - len(found)
             found += block[:wanted]
-            self.unread(block[wanted:])
+            # In pieces, or each small read would copy all the rest of a large block.
+            for at in reversed(range(wanted, len(block), SNIFFED_BYTES)):
+                self.unread(block[at : at + SNIFFED_BYTES])
         return bytes(found)
 
     def unread(self, data: bytes) -> None:

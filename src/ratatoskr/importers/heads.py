@@ -6,6 +6,7 @@ from ratatoskr.recording.records import Chunk, Headers, Note, Record, Response, 
 
 STATUS_LINE = re.compile(rb"(HTTP/\d(?:\.\d)?) +(\d{3})(?:[ \t]+([^\r\n]*))?\r*\n")
 _HEADER_LINE = re.compile(rb"([!#-'*+.^-z|~A-Z0-9-]+):[ \t]*(.*)", re.DOTALL)
+_STYLING = re.compile(rb"\x1b\[[\d;]*m|\x1b\]8;;[^\x1b]*\x1b\\")  # curl makes names bold and links live on a terminal
 _BODY_FIELDS = (b"data", b"event")
 _START = b"HTTP/"
 _LONGEST_HEAD = 256 * 1024
@@ -94,7 +95,7 @@ def _add_header(headers: Headers, line: bytes) -> bool:
     if line[:1] in (b" ", b"\t") and line.strip() and headers:  # a folded line
         headers[-1] = (headers[-1][0], f"{headers[-1][1]} {line.strip().decode('latin-1')}")
         return True
-    header = _HEADER_LINE.match(line)
+    header = _HEADER_LINE.match(_STYLING.sub(b"", line))
     if header is None or header[1] in _BODY_FIELDS:
         return False
     headers.append((header[1].decode("latin-1"), header[2].strip().decode("latin-1")))

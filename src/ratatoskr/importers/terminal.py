@@ -1,7 +1,6 @@
 """Find the response in text copied from a terminal: prompts, code fences and curl's own messages lie around it."""
 
 import re
-import shlex
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -13,6 +12,7 @@ from ratatoskr.wire.sse import BOM
 
 _PROMPT = re.compile(r"(?!# |<)(?P<prompt>[^\"{]{0,160}?[$%#>❯➜λ›»]) {1,2}[\w./\\&].*")
 _CURL = re.compile(r"(?:^|[\s>/\\])curl(?:\.exe)?\s")
+_QUOTES_CLOSED = re.compile(r"""(?:[^'"\\]++|\\.|'[^']*+'|"(?:[^"\\]++|\\.)*+")*+""", re.DOTALL)
 _HEREDOC = re.compile(r"<<-?\s*['\"]?(\w+)")
 _NOISE = re.compile(
     rb"\s*\Z|```[\w-]*\s*\Z|\* |[{}] \[\d+ bytes data\]|Note: |Warning: Binary|Script started"
@@ -22,7 +22,7 @@ _AFTERWORD = re.compile(
     rb"(?:curl: \((?P<code>\d+)\) (?P<error>[^\n\"]*)|\* (?:Connection #\d|Closing conn|transfer closed)[^\n\"]*"
     rb"|(?<=\n)(?:```|\^C))\s*\Z"
 )
-_MOST_TITLE_LINES = 10
+_MOST_TITLE_LINES, _LONGEST_COMMAND = 10, 400
 _TAIL_BYTES = 2048
 
 
@@ -51,7 +51,7 @@ def lead_in(start: bytes) -> LeadIn:
             at += 1
         elif _NOISE.match(line):
             at += 1
-        elif not _begins_response(line) and (taken := _command_lines(lines[at:], lead)):
+        elif not _begins_response(line) and (taken := _command_lines(lines[at : at + _LONGEST_COMMAND], lead)):
             at += taken
         else:
             break
@@ -106,21 +106,17 @@ def _command_lines(lines: list[bytes], lead: LeadIn) -> int:
         return 0
     lead.prompt = prompt["prompt"].encode() if prompt else b""
     heredoc_end = None
-    for count, line in enumerate(lines[1:200], 1):
+    for count, line in enumerate(lines[1:], 1):
         heredoc_end = heredoc_end or _HEREDOC.search(command)
         is_open = command.split()[-1] != heredoc_end[1] if heredoc_end else _goes_on(command)
         if not is_open or line.startswith((b"data:", b"event:", b"HTTP/")):
             return count
         command += "\n" + line.decode("utf-8", "replace").strip()
-    return 1
+    return len(lines)
 
 
 def _goes_on(command: str) -> bool:
-    try:
-        shlex.split(command)
-    except ValueError:
-        return True
-    return command.endswith(("`", "^", "|"))
+    return not _QUOTES_CLOSED.fullmatch(command) or command.endswith(("`", "^", "|"))
 
 
 def _title_lines(lines: list[bytes]) -> int:

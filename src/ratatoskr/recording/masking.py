@@ -27,10 +27,11 @@ _MULTIPART_FIELD = re.compile(rb'(; name="([\w.-]{1,100})"\r\n\r\n)([^\r\n]+)')
 _PAIR = re.compile(r"(?<![\w.%-])([\w.%-]{1,100})=([^&;#\s\"']+)")
 _SCHEMES = r"(?i:bearer|basic|token|digest|key|api-?key|negotiate)\s+"
 _SCHEME = re.compile(_SCHEMES)
-# Only the name is consumed, since in "error: api_key: x" one match's value is the next one's name.
-_NAMED_IN_TEXT = re.compile(
-    rf"(?<![\w-])([\w-]{{1,100}}+)(?=(?:\\?[\"']?(?:: ?| ?= ?)|', )(?:b?\\?[\"'])?(?:{_SCHEMES})?([^\s\"',;&}}\\]++))"
+# The value is matched apart, since in "error: api_key: x" one name's value is the next name.
+_NAME_IN_TEXT = re.compile(
+    rf"(?<![\w-])([\w-]{{1,100}}+)(?=(?:\\?[\"']?(?:: ?| ?= ?)|', )(?:b?\\?[\"'])?(?:{_SCHEMES})?+())"
 )
+_VALUE_IN_TEXT = re.compile(r"[^\s\"',;&}\\]+")
 _BEARER_IN_TEXT = re.compile(r"(?<=Bearer )(?=[\w.~+/=-]{0,64}\d)[\w.~+/=-]{8,}")
 _COOKIES_IN_TEXT = re.compile(r"(?i)\b((?:set-)?cookie)([\"']?: ?[\"']?)([^\"'\n]+)")
 _TOML_PAIR = re.compile(r"([\w-]{1,100})[\"']?\s*=\s*[\"']([^\"'{}\n/][^\"'{}\n]*)[\"']")
@@ -107,16 +108,12 @@ class Masker:
     def text(self, text: str) -> str:
         """Free text: an error, a log line or an argument."""
         text = _COOKIES_IN_TEXT.sub(lambda match: match[1] + match[2] + self._header(match[1], match[3]), text)
-        spans = []
-        for match in _NAMED_IN_TEXT.finditer(text):
-            name, value = match.groups()
-            # "Invalid token: expired" is prose, so a bare word counts only after a name that prose does not use.
-            is_prose = value.isalpha() and name.lower() in ("token", "secret", "auth", "authentication", "credentials")
-            if not is_prose and not name.lower().endswith("cookie") and is_secret_field(name, value):
-                spans.append(match.span(2))
         pieces, at = [], 0
-        for start, end in spans:
-            if start >= at:
+        for named in _NAME_IN_TEXT.finditer(text):
+            start = named.end(2)
+            glance = _VALUE_IN_TEXT.match(text, start, start + 64)  # or a long run of names would cost its square
+            if start >= at and glance and _is_secret_in_text(named[1], glance[0]):
+                end = (_VALUE_IN_TEXT.match(text, start) or glance).end()
                 pieces += [text[at:start], self.learn(text[start:end])]
                 at = end
         return self.url(_BEARER_IN_TEXT.sub(lambda match: self.learn(match[0]), "".join([*pieces, text[at:]])))
@@ -230,6 +227,12 @@ class Masker:
         if isinstance(value, dict):
             return {self._by_value(str(key)): self._value(item, str(key)) for key, item in value.items()}
         return value
+
+
+def _is_secret_in_text(name: str, value: str) -> bool:
+    # "Invalid token: expired" is prose, so a bare word counts only after a name that prose does not use.
+    is_prose = value.isalpha() and name.lower() in ("token", "secret", "auth", "authentication", "credentials")
+    return not is_prose and not name.lower().endswith("cookie") and is_secret_field(name, value)
 
 
 def _secret_json_fields(body: bytes) -> list[tuple[int, int, str, str]]:
