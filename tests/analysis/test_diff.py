@@ -93,14 +93,14 @@ def test_with_no_dialect_the_events_are_compared():
     ("other", "found"),
     [
         ([OPEN, PING, level(cm=7.5, tags=[]), level(cm=9, tags=[]), SHUT], []),
-        ([OPEN, level(cm="1", tags=["a"]), SHUT], [("field", "event: level /cm", "number", "string")]),
-        ([OPEN, level(tags=["a"]), SHUT], [("field", "event: level /cm", "number", None)]),
-        ([OPEN, level(cm=1, tags=[1]), SHUT], [("field", "event: level /tags/*", "string", "number")]),
-        ([OPEN, level(cm=1, tags=["a"], at={"x": 1}), SHUT], [("field", "event: level /at", None, "object")]),
-        ([OPEN, level(cm=1, tags=["a"])], [("event type", "event: shut", "present", None)]),
+        ([OPEN, level(cm="1", tags=["a"]), SHUT], [("field", "level /cm", "number", "string")]),
+        ([OPEN, level(tags=["a"]), SHUT], [("field", "level /cm", "number", None)]),
+        ([OPEN, level(cm=1, tags=[1]), SHUT], [("field", "level /tags/*", "string", "number")]),
+        ([OPEN, level(cm=1, tags=["a"], at={"x": 1}), SHUT], [("field", "level /at", None, "object")]),
+        ([OPEN, level(cm=1, tags=["a"])], [("event type", "shut", "present", None)]),
         (
             [level(cm=1, tags=["a"]), OPEN, SHUT],
-            [("order", "", "event: open, then event: level", "event: level, then event: open")],
+            [("order", "", "open, then level", "level, then open")],
         ),
     ],
 )
@@ -114,3 +114,8 @@ def test_shape_sees_order_among_events_that_have_no_type():
     usual = exchange([role, word, finish, usage, done])
     assert compared(usual, exchange([role, word, chat(content="b"), finish, usage, done]), shape=True).same
     assert compared(usual, exchange([role, word, usage, finish, done]), shape=True).first.kind == "order"
+
+
+def test_shape_sees_a_lost_event_line():
+    found = differences(events(OPEN), bare(sse(OPEN)), shape=True)
+    assert found == [("field", "open `event:` line", "present", None)]

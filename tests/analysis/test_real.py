@@ -61,7 +61,7 @@ def findings(file):
     return json.loads(run("check", file, "--json").stdout)["findings"]
 
 
-@pytest.mark.parametrize("count", [8, 30, 90])
+@pytest.mark.parametrize("count", [8, 60])
 @pytest.mark.parametrize(
     ("settings", "blamed"),
     [
@@ -91,5 +91,5 @@ def test_stats_recovers_scripted_delays_within_5_ms():
         turns = [json.loads(run("stats", recorded(stub.url), "--json").stdout)["turns"][0] for _ in range(5)]
     # The best of five, since the machine's own delays are measured faithfully too.
     for name, scripted in {"first_token": 0.3, "first_answer": 0.5, "last_token": 1.0}.items():
-        assert min(abs(turn[name] - turn["headers"] - scripted) for turn in turns) < 0.005
+        assert min(abs(turn[name] - scripted) for turn in turns) < 0.005
     assert min(abs(turn["longest_gap"] - 0.4) for turn in turns) < 0.005

@@ -36,6 +36,13 @@ def test_a_call_that_never_ended_is_not_broken(how, found):
     assert codes(reply("anthropic", calling('{"port": "Vis')[:-1], how=how)) == found
 
 
+def test_arguments_that_lack_an_unreadable_event_are_blamed_on_it():
+    records = reply("anthropic", [*calling('{"port": ', '"Visby"', "}"), End()])
+    records[4].data = b"data: " + records[4].data.partition(b"\n")[2]
+    found = [(report.code, report.severity) for report in check(records)]
+    assert found == [("double-data-prefix", "error"), ("broken-tool-arguments", "note")]
+
+
 def test_a_custom_tool_takes_any_text():
     call = {"index": 0, "id": "call_1", "type": "custom", "custom": {"name": "shell", "input": "ls -l"}}
     assert check(exchange([chat(role="assistant", tool_calls=[call]), chat("tool_calls"), sse("[DONE]")])) == []

@@ -28,7 +28,7 @@ def test_a_difference_names_the_event_and_exits_1(runs, capsys):
     lines = capsys.readouterr().out.splitlines()
     assert exit.value.exit_code == 1
     assert lines[4:7] == [
-        "  text from character 6, at event 2 of A and event 3 of B",
+        "  text: from character 6, at event 2 of A and event 3 of B",
         '    - "It is late."',
         '    + "It is early\\u001b."',
     ]

@@ -90,7 +90,7 @@ def comparison_text(comparison: Comparison, out: Terminal) -> Iterator[str]:
 
 
 def _difference(difference: Difference, out: Terminal) -> Iterator[str]:
-    heading = safe_line(f"{difference.kind} {difference.where}".rstrip(), out.width - 2)
+    heading = safe_line(f"{difference.kind}: {difference.where}".removesuffix(": "), out.width - 2)
     events = _events(difference.event_a, difference.event_b)
     yield f"  {heading}{out.paint(f', at {events}', dim=True) if events else ''}"
     for sign, colour, value in (("-", "red", difference.a), ("+", "green", difference.b)):

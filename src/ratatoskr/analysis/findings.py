@@ -17,6 +17,19 @@ from ratatoskr.timeline.timeline import Timeline
 
 _LONGEST_EVIDENCE = 400
 _SURVIVE_A_GAP = ("lost-bytes", "key-echoed", "http-error", "error-in-stream", "connection-lost")
+_LEAVE_AN_EVENT_UNREAD = ("invalid-json", "missing-blank-line", "double-data-prefix", "two-objects-in-event")
+_FOLLOW_AN_UNREAD_EVENT = (
+    "broken-tool-arguments",
+    "delta-before-start",
+    "id-gap",
+    "missing-finish-reason",
+    "missing-role",
+    "no-response-to-rpc",
+    "no-terminal-event",
+    "part-left-open",
+    "snapshot-mismatch",
+    "tool-without-result",
+)
 _CAN_BE_INJECTED = ("connection-lost", "unterminated-event", "http-error", "stall", "repeated-event", "id-gap")
 
 
@@ -63,6 +76,7 @@ class Findings:
     def __init__(self, timeline: Timeline) -> None:
         self.timeline = timeline
         self.first_gaps: dict[int, int] = {}  # by turn, the position after which bytes are missing
+        self._first_unread: dict[int, int] = {}  # by turn, the position of an event that could not be read
         self.injected: dict[int, tuple[int, str]] = {}  # by stream, where a fault was put in on purpose, and which
         self._folds: list[_Fold] = []
         self._by_kind: dict[tuple[int | None, str, Severity, str, int | None], _Fold] = {}
@@ -99,6 +113,8 @@ class Findings:
     def adopt(self, observed: Observed) -> None:
         """Its stamps are shared, so its repeats cost nothing here."""
         finding, stamps = observed.finding, observed.stamps
+        if finding.code in _LEAVE_AN_EVENT_UNREAD:
+            self._first_unread.setdefault(observed.turn, stamps[0])
         self._keep(self._report(finding.code, finding.evidence, observed.position, stamps[0], finding.severity), stamps)
 
     def withdraw_ending(self, stream: int, position: int) -> None:
@@ -128,6 +144,9 @@ class Findings:
         turn = stream.turn if stream else None
         if turn is not None and stamp > self.first_gaps.get(turn, stamp) and code not in _SURVIVE_A_GAP:
             severity = "note"  # our own loss may be all that is wrong
+        elif turn is not None and stamp > self._first_unread.get(turn, stamp) and code in _FOLLOW_AN_UNREAD_EVENT:
+            severity = "note"
+            reason = Reason("It probably follows from an earlier event that could not be read.", "Mend that first.")
         injected_at, fault = self.injected.get(stream.number, (stamp, "")) if stream else (stamp, "")
         if fault and injected_at <= stamp and code in _CAN_BE_INJECTED:
             reason = Reason(f"It was done on purpose: {safe_line(fault, 80)}.", "See how the client coped with it.")

@@ -47,6 +47,8 @@ def _shape(side: Side) -> dict[str, _EventType]:
         found = types.get(label) or types.setdefault(label, _EventType(position))
         found.last = position
         found.add(value, position)
+        if name:
+            found.fields.setdefault("`event:` line", {"present": position})
     return types
 
 
@@ -55,7 +57,7 @@ def _type_of(name: str, value: Json) -> str:
         return "[DONE]"
     members = [as_object(value), *(as_object(as_object(value).get(key)) for key in _TYPED_MEMBERS)]
     own, *inner = (next(filter(None, (as_text(member.get(key)) for key in _TYPE_KEYS)), "") for member in members)
-    label = f"event: {name}" if name else own or "message"
+    label = name or own or "message"
     details = [own] * bool(name and own and own != name) + list(filter(None, inner)) + _stage(as_object(value))
     return f"{label} ({', '.join(details)})" if details else label
 

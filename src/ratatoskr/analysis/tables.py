@@ -66,7 +66,7 @@ def figure(name: str, value: float | None) -> str:
 
 
 def change(before: float | None, after: float | None) -> str:
-    return f"{after / before - 1:+.0%}" if before and after is not None else ""
+    return f"{after / before - 1:+z.0%}" if before and after is not None else ""
 
 
 def histogram(values: Sequence[float]) -> str:

@@ -90,6 +90,7 @@ def check_status(findings: Findings, stream: Stream) -> None:
     was_followed = is_redirect and findings.timeline.reader.header.origin in ("proxy", "import")
     severity: Severity = "note" if stream.is_side_channel or is_declined or was_followed else "error"
     case = "redirect" if is_redirect else _STATUS_CASES.get(status, "")
+    case = "channel" if stream.is_side_channel and case in ("", "route") else case
     findings.add("http-error", evidence, position, known=closed, severity=severity, case=case, ending=stream.number)
     if error:
         check_for_keys(findings, error.message, closed, "the error message")
