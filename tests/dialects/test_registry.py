@@ -16,6 +16,7 @@ from tests.dialects.samples import (
     STREAMS,
     calls_of,
     event,
+    framed,
     meaning,
     read,
     read_document,
@@ -217,3 +218,13 @@ def test_a_plain_delta_takes_the_fast_path(dialect, monkeypatch):
         reader.read(item)
     monkeypatch.delattr(Reader, "read")
     assert [fact.text for fact in reader.read(items[at])] == [" cold."]
+
+
+@pytest.mark.parametrize("dialect", STREAMS)
+def test_invalid_utf8_is_found_in_a_field_that_is_not_read(dialect):
+    sent = [
+        each.replace(b"{", b'{"z":"\xff",', 1) if b'" cold."' in each else each
+        for each in framed(dialect, STREAMS[dialect])
+    ]
+    view, findings = read(dialect, sent)
+    assert (view.text, findings) == ("It is cold.", ["invalid-utf8"])

@@ -56,7 +56,7 @@ class OllamaReader(Reader):
     def read(self, item: Item) -> Sequence[Fact]:
         if self._has_begun and not (self._is_done or item.name or self.half_pair):
             try:
-                line = _decode_plain(item.data)
+                line = _decode_plain(item.data.decode())  # or bad UTF-8 in a skipped field would pass
             except NOT_PLAIN:
                 return super().read(item)
             message = line.message

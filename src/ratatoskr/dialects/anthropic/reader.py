@@ -87,7 +87,7 @@ class MessagesReader(Reader):
     def read(self, item: Item) -> Sequence[Fact]:
         if item.name == "content_block_delta" and not (self._reason or self._has_stopped or self.half_pair):
             try:
-                event = _decode_plain(item.data)
+                event = _decode_plain(item.data.decode())  # or bad UTF-8 in a skipped field would pass
             except NOT_PLAIN:
                 return super().read(item)
             block, delta = self._blocks.get(event.index), event.delta

@@ -83,7 +83,7 @@ class ChatReader(Reader):
     def read(self, item: Item) -> Sequence[Fact]:
         if self._is_midway and item.name != "error" and self.half_pair is None:
             try:
-                chunk = _decode_plain(item.data)
+                chunk = _decode_plain(item.data.decode())  # or bad UTF-8 in a skipped field would pass
             except NOT_PLAIN:
                 return super().read(item)
             if chunk.id == self._id.value:

@@ -78,7 +78,7 @@ class ResponsesReader(Reader):
     def read(self, item: Item) -> Sequence[Fact]:
         if self._flow and self.half_pair is None:
             try:
-                event = _decode_plain(item.data)
+                event = _decode_plain(item.data.decode())  # or bad UTF-8 in a skipped field would pass
             except NOT_PLAIN:
                 return super().read(item)
             place, output, field = self._flow
