@@ -33,7 +33,7 @@ def test_the_first_turn_fills_every_pane(demo):
     assert len({entry["valence"] for entry in client.get(f"/v1/personas/{persona}/affect").json()["entries"]}) > 3
     assert client.get("/v1/bifrost").json()["crossings"] == 1
     assert turn.tool_calls[0].name in [tool["name"] for tool in client.get("/v1/tools").json()["tools"]]
-    assert "turn 1 enters Finishing" in server.server_log.read_text("utf-8")
+    assert "turn 0 enters Finishing" in server.server_log.read_text("utf-8")
 
 
 def test_it_never_runs_out(demo):

@@ -38,7 +38,7 @@ def sent(specs, chunks, content_type=SSE):
         ("merge", [Write(OAK + ELM + ASH)]),
         ("merge cut@1", [Write(OAK + ELM), Cut()]),
         ("merge split=20", [Write((OAK + ELM + ASH)[:20]), Write((OAK + ELM + ASH)[20:])]),
-        ("split@byte:3", [Write(b"dat"), Wait(0.02), Write(OAK[3:]), Write(ELM + ASH)]),
+        ("split@byte:3", [Write(b"dat"), Wait(0.05), Write(OAK[3:]), Write(ELM + ASH)]),
         ("split@byte:1-2 cut@byte:4", [Write(b"d"), Write(b"a"), Write(b"ta"), Cut()]),
         ("crlf cut@byte:10", [Write(b"data: oak\r"), Cut()]),
         ("comments cut@0", [Write(b": keep-alive\n\n" + OAK), Cut()]),

@@ -16,6 +16,7 @@ ROUTES = {
     "openai-responses": "/v1/responses",
     "anthropic": "/v1/messages",
     "ollama": "/api/chat",
+    "gemini": "/v1beta/models/elm:streamGenerateContent",
 }
 
 

@@ -74,6 +74,13 @@ def test_what_cannot_be_shaken_says_why(shake, program, options, said):
     assert said in result.stderr
 
 
+def test_a_difference_that_does_not_happen_again_is_not_blamed_on_a_framing(shake, tmp_path):
+    count_runs = f"runs = open({str(tmp_path / 'runs')!r}, 'ab'); runs.write(b'.'); "
+    result = shake(CLIENT + count_runs + "print(runs.tell() == 3)")
+    assert result.returncode == 2
+    assert b"varies by itself" in result.stderr
+
+
 def test_status_only_ignores_the_output(shake):
     result = shake(CLIENT + "print(os.urandom(8).hex()); sys.exit(b'data: ' not in b''.join(chunks))", "--status-only")
     assert [line for line in result.stdout.splitlines() if b"FAILS" in line] == [b"FAILS  no space after the colon"]

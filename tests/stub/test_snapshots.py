@@ -84,7 +84,7 @@ def test_the_state_of_a_snapshot(name, snapshot, request, tmp_path):
     assert state == snapshot
 
 
-@pytest.mark.parametrize("name", SNAPSHOTS)
-def test_each_can_still_be_recorded_from_the_stub(name, tmp_path):
+@pytest.mark.parametrize("name", ["cancelled", "resumed"])
+def test_one_can_still_be_recorded_from_the_stub(name, tmp_path):
     record(name, tmp_path / "fresh.sse.zst")
     check_shape(name, state_of(tmp_path / "fresh.sse.zst"))

@@ -89,7 +89,7 @@ class _Channel(Entry):
 class _World:
     def __init__(self, log: Callable[[str], None]) -> None:
         self._log = log
-        self._turns = self._crossings = 0
+        self._turn, self._crossings = -1, 0
         self._levels: tuple[float, ...] = _MOODS["drowsy"]
         self._affect: list[JsonObject] = []
         self._admin_events: list[bytes] = []
@@ -113,24 +113,24 @@ class _World:
     def watch(self, said: Ask | Fact) -> None:
         match said:
             case Ask():
-                self._turns += 1
+                self._turn += 1
                 self._feel("curious", "was asked something")
-                self._announce("turn_started", turn=self._turns)
+                self._announce("turn_started", turn=self._turn)
             case facts.Phase(name):
-                self._log(f"DEBUG worker turn {self._turns} enters {name}")
+                self._log(f"DEBUG worker turn {self._turn} enters {name}")
             case facts.ToolStart(name=name):
                 self._crossings += 1
                 self._feel("busy", f"ran {name}")
-                self._announce("tool_dispatched", turn=self._turns, tool=name)
+                self._announce("tool_dispatched", turn=self._turn, tool=name)
             case facts.ToolResult(failed=failed):
                 self._feel(*(("rattled", "a tool failed") if failed else ("delighted", "got an answer")))
             case facts.Error(message):
                 self._feel("rattled", "the turn failed")
                 self._log(f"ERROR worker {message}")
-                self._announce("worker_restarted", turn=self._turns)
+                self._announce("worker_restarted", turn=self._turn)
             case facts.End(cancelled):
                 self._feel(*(("put out", "was interrupted") if cancelled else ("content", "delivered it")))
-                self._announce("turn_cancelled" if cancelled else "turn_finished", turn=self._turns)
+                self._announce("turn_cancelled" if cancelled else "turn_finished", turn=self._turn)
 
     def _feel(self, mood: str, cause: str) -> None:
         self._levels = tuple(now + (aim - now) * _PULL for now, aim in zip(self._levels, _MOODS[mood], strict=True))

@@ -25,6 +25,7 @@ Invocation: TypeAlias = Callable[[str], tuple[list[str], dict[str, str]]]  # fro
 
 # With no gap at all, whether a client reads two events together would be a matter of luck.
 _GAP_SECONDS, _GAPS_PER_REPLY = 0.002, 250
+_CONFIRMATIONS = 4
 _ERROR_LINE = re.compile(r"[\w.]*(?:Error|Exception)\b|panic")
 
 
@@ -126,10 +127,13 @@ class Shaker:
             if earlier.splits and earlier.framing.base == framing.base and set(earlier.splits) <= set(framing.splits):
                 return replace(earlier, framing=framing)
         splits = narrowed(framing.splits, fails)
-        self._progress(f"{framing.name}: confirming")
-        if not self._differs(again := self._run(specs(splits))[0]):
-            raise Varies(runs[tuple(specs(splits))], again)
-        return Verdict(framing, "", again, specs(splits), splits)
+        # A busy client may read both sides of a split together, so one good run does not clear it.
+        for _ in range(_CONFIRMATIONS):
+            self._progress(f"{framing.name}: confirming")
+            if self._differs(again := self._run(specs(splits))[0]):
+                return Verdict(framing, "", again, specs(splits), splits)
+            self._check_plain()
+        raise Varies(runs[tuple(specs(splits))], again)
 
     def _check_plain(self) -> None:
         self._progress("plain, again")

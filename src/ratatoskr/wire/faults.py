@@ -28,7 +28,7 @@ _FORMS = {
 _PARTS = {"EVENT": r"\d{1,15}", "BYTE": r"byte:\d{1,15}", "TIME": r"(\d{1,9}(\.\d+)?|\.\d+)m?s"}
 _SPEC = re.compile(r"([^=@,]*)(.*?)(?:,request=(\d{1,15}))?", re.DOTALL | re.ASCII)
 _REFRAMINGS = frozenset({"crlf", "comments", "multiline", "nospace"})
-_SPLIT_SECONDS = 0.02  # long enough that the client reads the two sides apart
+_SPLIT_SECONDS = 0.05  # long enough that the client reads the two sides apart
 _LINE_END = re.compile(rb"\r\n|\r|\n")
 _SPACE_AFTER_COLON = re.compile(rb"(?<![^\r\n])(data|event|id|retry): (?! )")
 _JSON_OPENING = re.compile(rb"(?<![^\r\n])(data: ?)([{\[])")
