@@ -147,7 +147,7 @@ def test_several_responses_become_several_streams():
         ('❯ curl -d @- http://h <<EOF\n{"a": 1}\nEOF\n', ""),
         ("(venv) me@mac work % python client.py\n", ""),
         ("```text\n", "```\n"),
-        ("  % Total    % Received % Xferd\n     Dload  Upload   Total\n", "* Connection #0 to host h left intact\n"),
+        ("*   Trying 127.0.0.1:80...\n", "* Connection #0 to host h left intact\n"),
     ],
 )
 def test_terminal_text_around_a_response_is_left_out(saved, above, below):
@@ -161,12 +161,21 @@ def test_unknown_lines_above_json_are_left_out_with_a_warning():
     assert (imported.body, imported.warning) == (LINES, "left out 2 lines of unknown text above the response")
 
 
-def test_verbose_output_gives_the_request_head_and_how_it_ended():
+def test_the_progress_meter_is_taken_out_of_the_body():
+    title = b"  % Total    % Received % Xferd  Average Speed\n                 Dload  Upload\n"
+    meter = b"\r100  1554    0  1434  100   120   5491    459 --:--:--  0:00:01 --:--:--  5954"
+    imported = Imported(title + meter + STREAM[:15] + meter * 2 + STREAM[15:] + meter + b"\n")
+    assert (imported.body, "progress meter" in imported.warning) == (STREAM, True)
+
+
+@pytest.mark.parametrize("repeated", [b"", HEAD])
+def test_verbose_output_gives_the_request_head_and_how_it_ended(repeated):
     verbose = (
         b"*   Trying 127.0.0.1:80...\n> POST /s HTTP/1.1\r\n> Authorization: Bearer abc\r\n> \r\n} [9 bytes data]\n"
+        b"< HTTP/1.1 100 Continue\r\n* uploaded\n"
         b"< HTTP/1.1 200 OK\r\n< Content-Type: text/event-stream\r\n< \r\n{ [5 bytes data]\n"
     )
-    imported = Imported(verbose + STREAM + b"data: cucurl: (18) transfer closed\n")
+    imported = Imported(verbose + repeated + STREAM + b"data: cucurl: (18) transfer closed\n")
     (request,), (close,) = imported.requests, imported.closes
     assert (request.method, request.url, request.headers) == ("POST", "/s", [("Authorization", "Bearer [masked-1]")])
     assert (imported.responses[0].status, imported.body) == (200, STREAM + b"data: cu")

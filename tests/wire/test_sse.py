@@ -1,5 +1,8 @@
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from ratatoskr.wire import sse
 from ratatoskr.wire.items import COMMENT, EVENT, FIELDS, OVERSIZE, STRAY, UNTERMINATED
 from ratatoskr.wire.sse import BOM, SseParser
 
@@ -74,6 +77,37 @@ def test_what_the_standard_discards_is_kept_with_its_offsets():
 @pytest.mark.parametrize(("tail", "kind"), [(b"da", UNTERMINATED), (b": pi", COMMENT), (b"bark", STRAY)])
 def test_a_cut_last_line_keeps_its_kind(tail, kind):
     assert [item.kind for item in parse(b"data: up\n\n" + tail)] == [EVENT, kind]
+
+
+LINES = [
+    b"data: oak",
+    b"data: ",
+    b"data:elm",
+    b"event: \xe2\x82",
+    b"event: up",
+    b"id: 7",
+    b"id: \0",
+    b"retry: 1",
+    b": hi",
+    b"",
+]
+blocks = st.lists(st.sampled_from(LINES), max_size=3).map(lambda lines: b"\n".join(lines) + b"\n\n")
+
+
+@settings(max_examples=120)
+@given(st.sampled_from([b"", BOM, b"data: x\r", b"dat"]), blocks, st.just(b"") | blocks, st.integers(0, 9))
+def test_long_runs_of_events_read_as_they_do_line_by_line(before, usual, odd, cut):
+    run = usual * (600 // len(usual) + 1)
+    body = (run + odd + run)[cut : -cut or None]
+    bulk, slow = SseParser(), SseParser()
+    items = [item for at in range(0, len(before + body), 50) for item in slow.feed((before + body)[at : at + 50])]
+    assert bulk.feed(before) + bulk.feed(body) + bulk.close() == items + slow.close()
+
+
+def test_a_long_run_of_like_events_is_read_in_bulk():
+    assert sse._uniform_events(b"id: 7\nevent: up\ndata: oak\n\n" * 2, 0) == parse(
+        b"id: 7\nevent: up\ndata: oak\n\n" * 2
+    )
 
 
 def test_an_event_is_dispatched_at_its_cr_without_waiting_for_more():

@@ -21,6 +21,7 @@ from ratatoskr.timeline.reading import reading_for
 _MOST_ENTRIES, _MOST_TURNS = 10_000, 100
 _WORST_FIRST = ("error", "cut", "cancelled", "streaming", "done")
 _PROMPT_LENGTH = 200
+_ROOM_FOR_A_REQUEST = 24
 
 
 class Row(Struct):
@@ -71,9 +72,12 @@ def table(rows: Sequence[Row]) -> Iterator[str]:
     cells = [["FILE", "STARTED", "TURNS", "SIZE", "STATUS", "FIRST REQUEST"], *map(_cells, rows)]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+    is_narrow = columns is not None and columns < sum(widths[:-1]) + 2 * len(widths) + _ROOM_FOR_A_REQUEST
     for name, started, turns, size, status, request in cells:
-        line = f"{set_cell_size(name, widths[0])}  {started:{widths[1]}}  {turns:>{widths[2]}}  {size:>{widths[3]}}"
-        line += f"  {status:{widths[4]}}  "
+        when = "" if is_narrow else f"{started:{widths[1]}}  "  # most names hold the time too
+        line = (
+            f"{set_cell_size(name, widths[0])}  {when}{turns:>{widths[2]}}  {size:>{widths[3]}}  {status:{widths[4]}}  "
+        )
         room = cell_len(request) if columns is None else columns - cell_len(line)
         if cell_len(request) > room:
             request = set_cell_size(request, room - 1) + "…" if room > 5 else ""

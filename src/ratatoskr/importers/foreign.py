@@ -9,7 +9,7 @@ from ratatoskr import jsontext, units
 from ratatoskr.importers.conversion import Blocks, Conversion, Unreadable, read_whole
 from ratatoskr.importers.curl import curl_records
 from ratatoskr.importers.recognise import EXPECTED, Kind, describe, kind_of
-from ratatoskr.importers.terminal import Afterword, lead_in
+from ratatoskr.importers.terminal import Afterword, has_meter, lead_in, without_meter
 from ratatoskr.jsontext import Json
 from ratatoskr.recording.masking import Masker
 from ratatoskr.recording.records import Header, Record
@@ -21,6 +21,9 @@ _SURELY_A_CONTAINER = re.compile(rb'\s*\{\s*(?:"version"\s*:\s*\d+\s*,\s*)?"(log
 
 def convert(blocks: Blocks, conversion: Conversion) -> tuple[Header, Iterator[Record]]:
     blocks = _in_utf8(blocks, conversion)
+    if has_meter(blocks.peek(4096)):
+        conversion.warn("curl's progress meter was mixed in, and was taken out as far as it could be; use `curl -s`")
+        blocks = Blocks(without_meter(blocks))
     lead = lead_in(blocks.peek())
     if above := blocks.read(lead.size):
         lines = units.counted(above.count(b"\n"), "line")

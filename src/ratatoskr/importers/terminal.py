@@ -16,8 +16,11 @@ _QUOTES_CLOSED = re.compile(r"""(?:[^'"\\]++|\\.|'[^']*+'|"(?:[^"\\]++|\\.)*+")*
 _HEREDOC = re.compile(r"<<-?\s*['\"]?(\w+)")
 _NOISE = re.compile(
     rb"\s*\Z|```[\w-]*\s*\Z|\* |[{}] \[\d+ bytes data\]|Note: |Warning: Binary|Script started"
-    rb"| *% Total +%| *Dload +Upload|\r? *\d+ +[\d.]+[kMG]? +\d+ +[\d.]+[kMG]? +\d+ "
+    rb"| *% Total +%| *Dload +Upload"
 )
+_METER_TITLE = re.compile(rb"^ +% Total +% Received", re.MULTILINE)
+_METER = re.compile(rb"\r[ \d]{2}\d [-\d .:kMGTPdh]{74}(?:\n(?=\* |curl: |\Z))?")
+_LONGEST_METER = 100
 _AFTERWORD = re.compile(
     rb"(?:curl: \((?P<code>\d+)\) (?P<error>[^\n\"]*)|\* (?:Connection #\d|Closing conn|transfer closed)[^\n\"]*"
     rb"|(?<=\n)(?:```|\^C))\s*\Z"
@@ -36,6 +39,21 @@ class LeadIn(Struct):
     titles: int = 0  # lines that are nothing known
 
 
+def has_meter(start: bytes) -> bool:
+    return bool(_METER_TITLE.search(start))
+
+
+def without_meter(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """With `2>&1`, curl's progress meter lands in the middle of the body."""
+    held = b""
+    for block in blocks:
+        data = held + block
+        cut = data.find(b"\r", max(len(data) - _LONGEST_METER, 0))
+        data, held = (data[:cut], data[cut:]) if cut >= 0 else (data, b"")
+        yield _METER.sub(b"", data)
+    yield _METER.sub(b"", held)
+
+
 def lead_in(start: bytes) -> LeadIn:
     lead = LeadIn()
     lines = re.findall(rb"[^\n]*\n|[^\n]+", start.removeprefix(BOM))
@@ -46,7 +64,10 @@ def lead_in(start: bytes) -> LeadIn:
             if line.startswith(b">"):
                 lead.request = [*([] if b" HTTP/" in line else lead.request), line[2:].strip()]
             else:
-                lead.head += line[2:]
+                is_after_open_head = (
+                    line.startswith(b"< HTTP/") and lead.head and not lead.head.endswith((b"\n\r\n", b"\n\n"))
+                )
+                lead.head += b"\r\n" * bool(is_after_open_head) + line[2:]  # curl shows no blank line after a 100
                 at += lines[at + 1 : at + 2] == [line[2:]]  # with -i as well, each is printed twice
             at += 1
         elif _NOISE.match(line):
@@ -55,6 +76,8 @@ def lead_in(start: bytes) -> LeadIn:
             at += taken
         else:
             break
+    if STATUS_LINE.match(b"".join(lines[at : at + 1])):  # -i printed the heads again
+        lead.head = b""
     if not lead.head and kind_of(b"".join(lines[at:])) in (None, "body"):
         lead.titles = _title_lines(lines[at:])
     above = b"".join(lines[: at + lead.titles])

@@ -1,5 +1,10 @@
 """Server-sent events, as the WHATWG HTML standard parses them, keeping all that it discards."""
 
+from collections.abc import Iterable
+from itertools import accumulate, repeat
+from operator import add
+from typing import Any
+
 from ratatoskr.limits import MAX_EVENT_BYTES
 from ratatoskr.wire.items import COMMENT, EVENT, FIELDS, OVERSIZE, STRAY, UNTERMINATED, Item
 
@@ -7,6 +12,7 @@ BOM = b"\xef\xbb\xbf"
 _FIELD_NAMES = (b"data", b"event", b"id", b"retry")
 _KEPT_OF_OVERSIZE_LINE = 16  # enough to tell which field it was
 _MAX_RETRY_DIGITS = 18
+_BULK_BYTES = 1024
 
 
 class SseParser:
@@ -23,6 +29,19 @@ class SseParser:
         self._retry: int | None = None
 
     def feed(self, data: bytes) -> list[Item]:
+        if not _BULK_BYTES < len(data) <= self._limit or b"\r" in data:
+            return self._feed_lines(data)
+        # Two LFs in a row end whatever was open, so what lies between the first and the last pair is whole blocks.
+        start, end = data.find(b"\n\n", 1) + 2, data.rfind(b"\n\n") + 2
+        if not 2 < start < end:
+            return self._feed_lines(data)
+        items = self._feed_lines(data[:start])
+        if events := _uniform_events(data[start:end], self._line_start):
+            self._line_start += end - start
+            return items + events + self._feed_lines(data[end:])
+        return items + self._feed_lines(data[start:])
+
+    def _feed_lines(self, data: bytes) -> list[Item]:
         if not data:
             return []
         if self._after_cr and data[0] == 0x0A:
@@ -122,3 +141,30 @@ class SseParser:
         self._name = ""
         self._data = self._id = self._retry = None
         return item
+
+
+def _uniform_events(blocks: bytes, offset: int) -> list[Item] | None:
+    """Nearly all of a long stream is events with the same fields in the same order, which need no loop in Python."""
+    lines = blocks.split(b"\n")[:-1]
+    height = lines.index(b"") + 1
+    if len(lines) % height or any(lines[height - 1 :: height]):
+        return None
+    values: dict[bytes, Iterable[Any]] = {}
+    sizes: Iterable[int] = repeat(height)
+    for row in range(height - 1):
+        column, prefix = lines[row::height], lines[row][: lines[row].find(b":") + 2]
+        is_known = prefix in (b"data: ", b"event: ", b"id: ") and prefix not in values
+        if not is_known or not all(map(bytes.startswith, column, repeat(prefix))):
+            return None
+        sizes = map(add, sizes, map(len, column))
+        if prefix == b"data: ":
+            values[prefix] = map(bytes.removeprefix, column, repeat(prefix))
+        elif 0 in (joined := b"\n".join(column)):
+            return None
+        else:
+            values[prefix] = joined[len(prefix) :].decode("utf-8", "replace").split("\n" + prefix.decode())
+    if b"data: " not in values:
+        return None
+    edges = list(accumulate(sizes, initial=offset))
+    names, ids = values.get(b"event: ", repeat("")), values.get(b"id: ", repeat(None))
+    return list(map(Item, repeat(EVENT), edges, edges[1:], values[b"data: "], names, ids))
