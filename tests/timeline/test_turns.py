@@ -26,6 +26,7 @@ def codes(timeline):
         (chat_reply("hi"), {"status": 500}, "error"),
         ([*PARTIAL, sse({"error": {"message": "no"}}), sse("[DONE]")], {}, "error"),
         (PARTIAL, {}, "cut"),
+        ([b"".join(chat_reply("hi")).rstrip()], {"how": "unknown"}, "done"),
         (PARTIAL, {"how": "timeout"}, "cut"),
         (PARTIAL, {"how": "client-closed"}, "cancelled"),
         ([sse("tick")], {}, "done"),

@@ -11,7 +11,6 @@ from ratatoskr.recording.packing import in_temporary_file
 from ratatoskr.recording.reader import Reader
 from ratatoskr.recording.records import Header
 from ratatoskr.timeline.indexer import Indexer
-from ratatoskr.timeline.reading import reading_for
 from ratatoskr.ui.app import Dashboard
 from ratatoskr.ui.scene import Scene
 
@@ -80,7 +79,7 @@ async def viewing(source, size=(80, 24), controls=None, raw=False, **opening):
         Reader.open(source) if isinstance(source, Path) else in_temporary_file(Header(origin="live"), source, "test")
     )
     with reader:
-        player = Player(Indexer(reader, reading_for(reader.header)), live_clock=controls and controls.now)
+        player = Player(Indexer(reader), live_clock=controls and controls.now)
         player.begin(**opening)
         app = Dashboard(Scene(player, controls, raw=raw))
         async with app.run_test(size=size) as pilot:

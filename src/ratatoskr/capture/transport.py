@@ -1,9 +1,9 @@
 """An httpx client that stores every exchange before its caller sees a byte of it."""
 
-import asyncio
 import ssl
 import urllib.request
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections import deque
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 import httpx
@@ -11,16 +11,16 @@ from msgspec import Struct
 
 from ratatoskr.capture.decoding import BodyDecoder
 from ratatoskr.capture.failures import describe_failure
+from ratatoskr.capture.reads import SocketReads
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.loopback import is_loopback
-from ratatoskr.recording.records import TURN, Chunk, Close, Ending, Note, Request, Response, decode_headers
+from ratatoskr.recording.records import TURN, Chunk, Close, Ending, Request, Response, decode_headers
 from ratatoskr.recording.writer import Writer
 from ratatoskr.version import __version__
 
 _TAPE = "ratatoskr.tape"
 _CONNECT_SECONDS = 15
 _IDLE_SECONDS = 2  # below any common server's limit, so that a turn is never sent on a dying connection
-_PIECES_BETWEEN_YIELDS = 64
 
 
 class Tape(Struct):
@@ -30,6 +30,7 @@ class Tape(Struct):
     continues: int | None = None
     stream: int | None = None  # set once the request is stored
     closing: str = ""  # why the caller is about to close it
+    stepwise: bool = False  # read no further ahead than the caller, who means to stop at some event
     cut: bool = False  # fail the next read, as a broken network would
 
 
@@ -127,38 +128,42 @@ class _RecordedBody(httpx.AsyncByteStream):
         self._stream = head.stream
         self._tape = tape
         self._decoder = BodyDecoder(head.headers)
+        self._reads = SocketReads(body, writer.now)
         self._is_closed = False
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        count, side = 0, self._tape.role != TURN
         try:
-            async for raw in self._body:
-                for data in self._store(self._decoder.decode(Chunk(self._writer.now(), self._stream, raw, side=side))):
+            async for t, pieces in self._reads.stepwise() if self._tape.stepwise else self._reads:
+                for data in self._store(t, pieces):
                     yield data
                 if self._tape.cut:
                     raise httpx.ReadError("the client broke the connection on purpose")
-                if (count := count + 1) % _PIECES_BETWEEN_YIELDS == 0:
-                    await asyncio.sleep(0)  # buffered pieces never wait, and other streams must still be stamped
         except (httpx.TransportError, OSError) as error:
             failure = explained(error, self._request)
-            self._close("timeout" if isinstance(error, httpx.TimeoutException) else "cut", str(failure))
+            await self._close("timeout" if isinstance(error, httpx.TimeoutException) else "cut", str(failure))
             raise failure from error
-        self._close("complete")
+        await self._close("complete")
 
     async def aclose(self) -> None:
-        self._close("client-closed", self._tape.closing)
+        await self._close("client-closed", self._tape.closing)
         await self._body.aclose()
 
-    def _store(self, records: Iterable[Chunk | Note]) -> Iterator[bytes]:
-        for record in records:
+    def _store(self, t: int, pieces: list[bytes]) -> Iterator[bytes]:
+        sizes = [len(piece) for piece in pieces] if len(pieces) > 1 else []
+        chunk = Chunk(t, self._stream, b"".join(pieces), sizes, side=self._tape.role != TURN)
+        for record in self._decoder.decode(chunk):
             data = record.data if isinstance(record, Chunk) and not record.undecoded else b""
             self._writer.append(record)
             if data:
                 yield data
 
-    def _close(self, how: Ending, reason: str = "") -> None:
-        if not self._is_closed:
-            self._is_closed = True
-            now = self._writer.now()
-            rest = self._decoder.finish(now, complete=how == "complete")
-            self._writer.append(*rest, Close(now, self._stream, how, reason))
+    async def _close(self, how: Ending, reason: str = "") -> None:
+        if self._is_closed:
+            return
+        self._is_closed = True
+        for t, pieces in self._reads.stop():
+            deque(self._store(t, pieces), maxlen=0)  # it arrived, though nobody will read it
+        now = self._writer.now()
+        rest = self._decoder.finish(now, complete=how == "complete")
+        self._writer.append(*rest, Close(now, self._stream, how, reason))
+        await self._reads.stopped()

@@ -45,7 +45,7 @@ class RunningTurn:
         self._has_history = "messages" in self._route.placeholders
         self._cancel_after = cancel_after
         self._cut_after = cut_after
-        self._tapes = [Tape()]
+        self._tapes = [Tape(stepwise=cancel_after is not None or cut_after is not None)]
         self._unkept = list(self._route.keep)
         self._headers = httpx.Headers()
         self._deadline: asyncio.Timeout | None = None

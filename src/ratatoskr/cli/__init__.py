@@ -78,6 +78,10 @@ def main() -> None:
     try:
         try:
             build_app(sys.argv[1] if len(sys.argv) > 1 else None)(prog_name="ratatoskr")
+        except SystemExit as ended:
+            if isinstance(ended.__context__, BrokenPipeError):  # typer exits 1, which here means a bad stream
+                sys.exit(_BROKEN_PIPE)
+            raise
         finally:
             sys.stdout.flush()
     except RatatoskrError as error:

@@ -56,6 +56,11 @@ def demo_command(raw: Raw = False, output: Output = None, force: Force = False) 
     """A live session against a scripted server that is built in: no key, no network.
 
     With no terminal, it records the first turn and prints it.
+
+    \b
+    Examples:
+      ratatoskr demo
+      ratatoskr demo -o demo.sse.zst
     """
     from ratatoskr.capture.server import Server
     from ratatoskr.profiles.loading import builtin_profile

@@ -14,6 +14,7 @@ from ratatoskr.timeline.reading import reading_for
 from ratatoskr.timeline.timeline import Timeline
 
 _MOST_WARNINGS = 5
+_UNREAD = ("unterminated-event", "event-too-large", "json-too-deep")
 
 
 def open_reader(file: str) -> Reader:
@@ -34,12 +35,14 @@ def index_all(indexer: Indexer) -> None:
 
 
 def warn_of_losses(timeline: Timeline) -> None:
-    """Say what the file lacks, and what an importer had to assume."""
+    """Say what the file lacks, what could not be read, and what an importer had to assume."""
     warnings = [
         describe_gap(note) if isinstance(note, Gap) else note.text
         for _, note in timeline.notes
         if isinstance(note, Gap) or (isinstance(note, Note) and note.kind == "import" and note.level != "info")
     ]
+    unread = (observed for observed in timeline.observed if observed.finding.code in _UNREAD)
+    warnings += [f"turn {observed.turn}: {observed.finding.evidence}" for observed in unread]
     if len(warnings) > _MOST_WARNINGS:
         warnings[_MOST_WARNINGS:] = [f"and {len(warnings) - _MOST_WARNINGS} more; `replay` shows each in its place"]
     if timeline.reader.state == "died":

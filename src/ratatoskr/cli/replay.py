@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ratatoskr.recording.reader import Reader
 
 _PICKABLE = 50
+_SWITCH_SECONDS = 0.0002
 _FOLLOW_POLL_SECONDS = 0.1
 
 
@@ -80,6 +81,8 @@ def run_dashboard(
     from ratatoskr.ui.app import Dashboard
     from ratatoskr.ui.scene import Scene
 
+    if controls:
+        sys.setswitchinterval(_SWITCH_SECONDS)  # or each system call of capture waits 5 ms for a paint
     player = Player(open_indexer(reader, dialect, profile), live_clock=controls.now if controls else None)
     player.begin(at, speed, follow=follow or controls is not None)
     app = Dashboard(Scene(player, controls, raw=raw), dark=_prefers_dark())

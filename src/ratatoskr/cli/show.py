@@ -41,7 +41,6 @@ def events_command(file: File, dialect: DialectName = None, profile: ProfileName
       ratatoskr events last
       ratatoskr events chat.sse | jq -r .data
     """
-    from ratatoskr.cli.console import warn
     from ratatoskr.timeline.events import watch_events
 
     with open_reader(file) as reader:
@@ -51,6 +50,3 @@ def events_command(file: File, dialect: DialectName = None, profile: ProfileName
             indexer.advance()
         index_all(indexer)
         warn_of_losses(indexer.timeline)
-        for observed in indexer.timeline.observed:
-            if observed.finding.code in ("unterminated-event", "event-too-large"):
-                warn(f"{reader.name}: turn {observed.turn}: {observed.finding.evidence}")

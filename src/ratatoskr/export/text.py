@@ -60,7 +60,7 @@ def _call(timeline: Timeline, call: ToolCall, position: int) -> Iterator[str]:
 def _unassembled(timeline: Timeline, turn: Turn, position: int, *, with_body: bool) -> Iterator[str]:
     """With nothing assembled, the events or the body are all there is to show."""
     count = turn.event_count(position)
-    if turn.dialect.at(position) in (None, "generic"):
+    if turn.shows_its_events(position):
         for at in turn.events[: min(count, _SHOWN_EVENTS)]:
             if item := timeline.entry(at, 4 * _SHOWN_CHARACTERS).item:
                 yield _labelled(safe_line(item.name, 40) or "event", _shortened(item.text))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from ratatoskr import jsontext
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import Dialect, Reader, error_in, error_message
+from ratatoskr.dialects.base import DONE, Dialect, Reader, error_in, error_message
 from ratatoskr.dialects.facts import Ask, Error, Fact, Finding, Text, Thinking, ToolResult
 from ratatoskr.dialects.registry import GENERIC
 from ratatoskr.limits import MAX_EVENT_BYTES, MIB
@@ -187,8 +187,8 @@ class Assembler:
         elif item.kind == items.STRAY:
             self._take_stray(item, position)
         elif item.kind == items.UNTERMINATED:
-            self._has_torn_end = True
-            whole = item.data.strip() == b"[DONE]" or isinstance(jsontext.loads_or(item.data), dict)
+            self._has_torn_end = item.data.strip() != DONE  # an editor trims the final newline, and nothing is lost
+            whole = not self._has_torn_end or isinstance(jsontext.loads_or(item.data), dict)
             what = "is whole, but no blank line follows it" if whole else "stops in the middle"
             evidence = f"the last event {what}: {safe_line(item.text or item.name, 60)}"
             self._observe(Finding("unterminated-event", evidence.rstrip(": ")), position)

@@ -24,7 +24,7 @@ from ratatoskr.recording.records import (
 from ratatoskr.timeline.assembly import Assembler, OpenCalls
 from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.history import History
-from ratatoskr.timeline.reading import Reading
+from ratatoskr.timeline.reading import Reading, reading_for
 from ratatoskr.timeline.stream import Stream, record_address
 from ratatoskr.timeline.timeline import LOG_CHANNEL, NO_STREAM, NO_TIME, Timeline
 from ratatoskr.timeline.turn import Turn
@@ -52,7 +52,7 @@ class _Open:
 
 class Indexer:
     def __init__(self, reader: Reader, reading: Reading | None = None) -> None:
-        self.timeline = Timeline(reader, reading or Reading())
+        self.timeline = Timeline(reader, reading or reading_for(reader.header))
         self.finished = False  # nothing more will ever come
         self.caught_up = False  # all that the file holds for now is indexed
         self.on_items: Callable[[Stream, list[Item], int], None] | None = None  # with the first one's position

@@ -158,6 +158,10 @@ class Turn:
     def repeat_count(self, position: int) -> int:
         return bisect_right(self.repeats, position)
 
+    def shows_its_events(self, position: int) -> bool:
+        """Whether, with nothing assembled, its events say more than an empty reply would."""
+        return self.dialect.at(position) in (None, "generic", "mcp", "a2a")
+
     def body_position(self, position: int) -> int | None:
         return self.document if self.document is not None and self.document <= position else None
 

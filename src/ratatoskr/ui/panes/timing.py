@@ -43,18 +43,12 @@ class Timing(Pane):
 
         def bar(index: int) -> list[Line]:
             name, begun, ended, role = spans[index]
-            stop, room = length if ended is None else ended, max(width - name_width - _DURATION_COLUMN - 1, 1)
-            took = fitted(
-                units.duration(stop - begun) + "…" * (ended is None and not close), _DURATION_COLUMN, right=True
-            )
+            stop = ended if ended is not None else begun if close else length
+            room = max(width - name_width - _DURATION_COLUMN - 1, 1)
+            took = "no end" if ended is None and close else units.duration(stop - begun) + "…" * (ended is None)
+            bar = Run(span_bar(begun / length, stop / length, room), role)
             return [
-                Line(
-                    [
-                        Run(fitted(name, name_width + 1)),
-                        Run(span_bar(begun / length, stop / length, room), role),
-                        Run(took, "muted"),
-                    ]
-                )
+                Line([Run(fitted(name, name_width + 1)), bar, Run(fitted(took, _DURATION_COLUMN, right=True), "muted")])
             ]
 
         return Document.of(

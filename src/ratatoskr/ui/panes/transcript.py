@@ -101,8 +101,9 @@ class Transcript(Pane):
     def _title(self, turn: Turn, width: int) -> Line:
         position, request = self.player.position, turn.streams[0].request
         what = turn.model.at(position) or (request.method and f"{request.method} {url_path(request.url)}")
+        room = max(width - len(f"turn {turn.number} "), 1)
         details = " · ".join(filter(None, [turn.dialect.at(position), what]))
-        runs = [Run(f"turn {turn.number} ", "heading"), label(f"{details} " if details else "", "muted", 200)]
+        runs = [Run(f"turn {turn.number} ", "heading"), label(f"{details} " if details else "", "muted", room)]
         return Line([*runs, Run("╌" * (width - width_of(runs)), "faint")], target=turn.position)
 
     def _message(self, turn: Turn, index: int, message: Message, width: int) -> list[Line]:
@@ -156,7 +157,7 @@ class Transcript(Pane):
             name = [label(f"{item.name} ", "name", 40)] if item.name else []
             return pointing_at(turn.events[index], wrap([*name, label(item.text, "", 4 * width)], width))
 
-        if turn.dialect.at(position) in (None, "generic"):
+        if turn.shows_its_events(position):
             yield Block(turn.event_count(position), event)
         if with_body and (body := turn.body_position(position)) is not None:
             item = self.scene.remembered(("preview", body), lambda: self.timeline.entry(body, _MESSAGE_PREVIEW).item)

@@ -118,7 +118,7 @@ class Wire(Pane):
             columns += [("gap", 6)]
         columns += [("str", 3)] if len(timeline.streams) > 1 and width >= 72 else []
         columns += [("id", min(max(timeline.longest_id, 2), width // 8))] if timeline.longest_id and width >= 50 else []
-        return [*columns, ("event", max(min(timeline.longest_name, width // 4), _KIND_COLUMN))]
+        return [*columns, ("event", max(min(timeline.longest_name, width // 3, 32), _KIND_COLUMN))]
 
     def _row(self, position: int, columns: list[tuple[str, int]], severities: Mapping[int, str], width: int) -> Line:
         entry = self.timeline.entry(position, _ROW_BYTES)
@@ -164,7 +164,7 @@ class Wire(Pane):
             return None
         numbers = self.timeline.stream_numbers
         for position in range(entry.position - 1, max(entry.position - _LOOK_BACK, -1), -1):
-            if numbers[position] == entry.stream:
+            if numbers[position] == entry.stream and self.timeline.kinds[position] != Kind.NOTE:
                 before = self.timeline.time(position)
                 return None if before is None else entry.t - before
         return None
