@@ -87,6 +87,7 @@ def test_with_no_dialect_the_events_are_compared():
     assert differences(a, events(OPEN, PING, level(id="y", cm=1), level(cm=2))) == []
     assert differences(a, events(OPEN, level(cm=1), level(cm=3))) == [("events", "/cm", "2", "3")]
     assert not compared(a, events(OPEN, level(cm=1))).same
+    assert not compared(bare(sse("Yes") + sse(".")), bare(sse("Yes") + sse("?"))).same
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ _MOST_FAILURES = 10
 
 
 def report_text(report: EvalReport, samples: list[Sample], out: Terminal) -> Iterator[str]:
-    yield out.paint(_origin(report), bold=True)
+    yield from _origin(report, out)
     yield ""
     pools = pooled(samples)
     if any(pools.values()):
@@ -52,7 +52,7 @@ def against(report: EvalReport, baseline: EvalReport) -> JsonObject:
 
 def baseline_text(report: EvalReport, baseline: EvalReport, out: Terminal) -> Iterator[str]:
     yield ""
-    yield out.paint(f"baseline: {_origin(baseline)}", bold=True)
+    yield from _origin(baseline, out, "baseline: ")
     if unlike := _unlike(report, baseline):
         yield out.paint(f"the two runs differ in: {', '.join(unlike)}", "yellow")
     yield ""
@@ -83,16 +83,16 @@ def _unlike(report: EvalReport, baseline: EvalReport) -> list[str]:
     return [name for name, value in conditions(report).items() if value != conditions(baseline)[name]]
 
 
-def _origin(report: EvalReport) -> str:
+def _origin(report: EvalReport, out: Terminal, lead: str = "") -> Iterator[str]:
     settings = report.settings
+    yield out.paint(safe_line(f"{lead}{_SOURCES.get(report.source, 'no reply')} at {settings.url}"), bold=True)
     facts = [
-        f"{_SOURCES.get(report.source, 'no reply')} at {settings.url}",
         f"profile {settings.profile}",
         f"model {report.model or 'unknown'}",
         f"{settings.set} × {settings.repeat}",
         f"{settings.concurrency} at a time",
     ]
-    return safe_line(" · ".join(facts))
+    yield safe_line(" · ".join(facts))
 
 
 def _prompt_rows(runs: list[Run]) -> list[list[str]]:

@@ -7,7 +7,8 @@ from ratatoskr.wire.items import Item
 LARGEST_PING = 1024
 _PING_NAME = re.compile(r"(?i)ping|keep.?alive|heartbeat")
 _PING_DATA = re.compile(
-    rb'(?i)\A\W*(?:ping|keep.?alive|heartbeat)?\W*\Z|"(?:type|event|method)":\s*"(?:ping|keep.?alive|heartbeat)"'
+    rb"(?i)\A(?:\{\}|\W{0,2}(?:ping|keep.?alive|heartbeat)\W?)?\Z"
+    rb'|"(?:type|event|method)":\s*"(?:ping|keep.?alive|heartbeat)"'
     rb'|"delta":\s*\{\s*(?:"content":\s*(?:""|null)\s*)?\}(?!.*"finish_reason":\s*")'
 )
 

@@ -106,7 +106,8 @@ class Stalls:
         pings = self._pings_between(start, end)
         came = f"only {units.counted(pings, 'ping')}" if pings else "silence"
         n = timeline.event_number(start)
-        since = "before the first event" if n is None else f"after event {n}"
+        unbegun = "before the first event" if start == turn.position else "after the stream broke"
+        since = unbegun if n is None else f"after event {n}"
         case = "waiting" if severity == "note" else "pings" if pings else ""
         evidence = f"{came} for {units.duration(gap)} {since}"
         self._findings.add("stall", evidence, start, known=end, severity=severity, case=case)

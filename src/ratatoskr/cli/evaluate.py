@@ -1,5 +1,6 @@
 """`eval`: run a set of prompts against a server, and report what happened."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +13,7 @@ from ratatoskr.cli.loading import loaded
 from ratatoskr.cli.options import AsJson, Force, Output, ProfileName
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.recording import store
+from ratatoskr.recording.packing import write_all
 
 _TICK_SECONDS = 0.1
 
@@ -68,7 +70,7 @@ def eval_command(
         evaluation = Evaluation(writer, server, model=model, seconds=seconds)
         work = Background(evaluation.run(prompts.prompts, repeat, concurrency))
         trouble = None
-        with ProgressLine(after=0) as progress:
+        with suppress(OSError), ProgressLine(after=0) as progress:  # a closed terminal must not cost the report
             while not (signals or work.wait(_TICK_SECONDS)):
                 if writer.trouble and writer.trouble != trouble:
                     warn(writer.trouble)
@@ -82,15 +84,13 @@ def eval_command(
     with loaded(str(writer.path)) as timeline:
         report, samples = build_report(timeline, evaluation.attempts, settings, planned, writer.masker.text)
     document = jsontext.dumps(asdict(report) | {"baseline": baseline and eval_text.against(report, baseline)}, indent=2)
+    report_path = report_path or _beside(writer.path)
+    with store.create(report_path, force=force) as file:
+        write_all(file, f"{document}\n".encode())
     out = terminal()
-    try:
-        out.write([document] if as_json else eval_text.report_text(report, samples, out))
-        if baseline and not as_json:
-            out.write(eval_text.baseline_text(report, baseline, out))
-    finally:  # a closed pipe must not cost the report
-        report_path = report_path or _beside(writer.path)
-        with store.create(report_path, force=force) as file:
-            file.write(f"{document}\n".encode())
+    out.write([document] if as_json else eval_text.report_text(report, samples, out))
+    if baseline and not as_json:
+        out.write(eval_text.baseline_text(report, baseline, out))
     say(f"report written to {report_path}")
     talking.say_where(writer)
     if signals:
