@@ -153,7 +153,8 @@ def _importer_seeds() -> Iterator[bytes]:
         }
         yield json.dumps({"log": {"entries": [entry]}}).encode()
     for saved in ({"body": {"string": zipped}}, {"parsed_body": {"a": [1, 2.5]}}, {"body": {"base64_string": "e30="}}):
-        asked = {"method": "post", "uri": "/", "headers": {"a": ("b",)}, "body": io.BytesIO(b"{}")}
+        asked = {"method": "post", "uri": "/", "headers": {"a": ["b"]}, "body": "{}"}
+        asked |= {"headers": {"a": ("b",)}, "body": io.BytesIO(b"{}")} if "parsed_body" in saved else {}
         interaction = {"request": asked, "response": {"status": {"code": 200}, "headers": ["a: b"], **saved}}
         yield yaml.dump({"interactions": [interaction | {"recorded_at": "Fri, 2 Jan 2026 03:04:05 GMT"}]}).encode()
 

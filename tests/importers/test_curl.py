@@ -32,6 +32,8 @@ def with_header(line):
         BOM + STREAM,
         STREAM.replace(b"\n", b"\r\n"),
         b": ping\n\n",
+        b"data: it said curl: (7) refused\n\n",
+        b"data: a raw newline\n```\n",
         b'[{"n":1},',
         b"<b>Notice</b>\n" + STREAM,
     ],

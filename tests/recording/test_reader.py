@@ -79,6 +79,19 @@ def test_a_lost_block_is_counted_in_its_streams_bytes(live):
     assert body(records) == EVENTS[0] + EVENTS[2]
 
 
+def test_blocks_are_found_behind_a_wiped_header(live):
+    data = live.read_bytes()
+    live.write_bytes(bytes(150) + data[150:])
+    records, reader = read(live)
+    assert (body(records), reader.damaged) == (b"".join(EVENTS), True)
+
+
+def test_a_notes_data_always_reads_as_json(tmp_path):
+    odd = [[float("nan"), b"up"], {(1, 2): 3}, msgspec.msgpack.Ext(1, b"")]
+    (tmp_path / "f").write_bytes(HEADER + raw_block([{"k": "note", "t": 1, "kind": "n", "data": data} for data in odd]))
+    assert [note.data for note in read(tmp_path / "f")[0]] == [[None, "dXA="], None, None]
+
+
 def test_a_recording_inside_a_body_is_not_taken_for_blocks(live, tmp_path):
     noise = random.Random(1).randbytes(100_000)  # so that zstd stores the body as it is
     outer = written(tmp_path / "outer", exchange([noise + live.read_bytes(), b"after"]))

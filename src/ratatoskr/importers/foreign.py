@@ -37,7 +37,7 @@ def convert(blocks: Blocks, conversion: Conversion) -> tuple[Header, Iterator[Re
         raise Unreadable(f"cannot be opened: expected {EXPECTED}, but found {describe(start)}")
     if kind == "response":
         blocks.read(start.index(b"HTTP/"))
-    afterword = Afterword(lead.prompt)
+    afterword = Afterword(lead)
     blocks = Blocks(afterword.removed_from(blocks))
     records = None
     if kind in ("json-container", "yaml-container"):

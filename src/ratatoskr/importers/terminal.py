@@ -22,9 +22,9 @@ _METER_TITLE = re.compile(rb"^ +% Total +% Received", re.MULTILINE)
 _METER = re.compile(rb"\r[ \d]{2}\d [-\d .:kMGTPdh]{74}(?:\n(?=\* |curl: |\Z))?")
 _LONGEST_METER = 100
 _AFTERWORD = re.compile(
-    rb"(?:curl: \((?P<code>\d+)\) (?P<error>[^\n\"]*)|\* (?:Connection #\d|Closing conn|transfer closed)[^\n\"]*"
-    rb"|(?<=\n)(?:```|\^C))\s*\Z"
+    rb"(?:curl: \((?P<code>\d+)\) (?P<error>[^\n\"]*)|\* (?:Connection #\d|Closing conn|transfer closed)[^\n\"]*)\n?\Z"
 )
+_END_OF_A_PASTE = re.compile(rb"(?<=\n)(?:```|\^C)\s*\Z")
 _MOST_TITLE_LINES, _LONGEST_COMMAND = 10, 400
 _TAIL_BYTES = 2048
 
@@ -90,9 +90,9 @@ def lead_in(start: bytes) -> LeadIn:
 class Afterword:
     """Takes what the terminal added off the end of the text. `error` is curl's, with its exit code."""
 
-    def __init__(self, prompt: bytes) -> None:
+    def __init__(self, lead: LeadIn) -> None:
         self.error: tuple[int, str] | None = None
-        self._prompt = prompt
+        self._prompt, self._is_pasted = lead.prompt, lead.size > 0
 
     def removed_from(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
         held = b""
@@ -110,6 +110,8 @@ class Afterword:
             if found := _AFTERWORD.search(tail):
                 if found["code"]:
                     self.error = int(found["code"][:3]), found["error"].decode("utf-8", "replace").strip()
+                tail = tail[: found.start()]
+            elif self._is_pasted and (found := _END_OF_A_PASTE.search(tail)):
                 tail = tail[: found.start()]
             elif self._prompt and (rest := tail.rstrip()).endswith((b"\n" + self._prompt, b"}" + self._prompt)):
                 tail = rest.removesuffix(self._prompt)

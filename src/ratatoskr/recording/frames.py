@@ -9,8 +9,9 @@ import msgspec
 import zstandard
 from msgspec.structs import replace
 
+from ratatoskr import jsontext
 from ratatoskr.limits import MIB
-from ratatoskr.recording.records import Chunk, Gap, Header, Piece, Record, Request, RequestChunk
+from ratatoskr.recording.records import Chunk, Gap, Header, Note, Piece, Record, Request, RequestChunk
 
 VERSION = (1, 0)
 MAX_BLOCK_BYTES = 16 * MIB
@@ -162,6 +163,8 @@ class BlockDecoder:
         at = 0
         for index, record in enumerate(records):
             if not isinstance(record, Chunk):
+                if isinstance(record, Note) and record.data is not None:
+                    record.data = _as_json(record.data)
                 continue
             if record.size:
                 if data is None:
@@ -196,6 +199,14 @@ class BlockDecoder:
             return records
         except (msgspec.DecodeError, ValueError, RecursionError, OverflowError, TypeError):
             raise Damaged from None
+
+
+def _as_json(value: object) -> jsontext.Json:
+    """MessagePack can hold more than JSON can, and all that reads a note expects JSON."""
+    try:
+        return jsontext.loads_strict(msgspec.json.encode(value))
+    except (TypeError, ValueError, RecursionError, msgspec.EncodeError):
+        return None
 
 
 def _pieces_add_up(chunk: Chunk) -> bool:

@@ -210,7 +210,8 @@ class Reader:
         if not start:
             raise RatatoskrError(f"{self.name} is empty")
         has_magic, has_tag = start.startswith(SKIPPABLE), start[TAG_OFFSET:].startswith(frames.HEADER_TAG)
-        if not has_magic and not has_tag and not SKIPPABLE.startswith(start):
+        is_wiped = start == bytes(frames.HEADER_SIZE)  # as a lost sector reads
+        if not (has_magic or has_tag or is_wiped or SKIPPABLE.startswith(start)):
             raise NotARecording(f"{self.name} is not a recording")
         if len(start) == frames.HEADER_SIZE:
             _, rest, _, major, minor, file_id = frames.HEADER_FIELDS.unpack_from(start)
@@ -223,7 +224,7 @@ class Reader:
             self._file_id = self._bytes(first + TAG_OFFSET + len(BLOCK_TAG), 8)
             self._skip_to(first)
             return Header(origin="unknown")
-        if has_magic and not has_tag and len(start) == frames.HEADER_SIZE:
+        if not has_tag and len(start) == frames.HEADER_SIZE:
             raise NotARecording(f"{self.name} is not a recording")
         raise RatatoskrError(f"{self.name} is cut short or damaged inside its header, and holds no whole block")
 
