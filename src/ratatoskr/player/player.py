@@ -3,6 +3,7 @@
 import time
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Literal
 
 from ratatoskr.analysis.check import Checker, Report
@@ -39,6 +40,7 @@ class Player:
         self.filter: Filter | None = None
         self._indexer = indexer
         self._checker = Checker(self.timeline)
+        self._reports: dict[tuple[int, int, bool], list[Report]] = {}
         self._live_clock = live_clock
         self._monotonic = monotonic
         self._wanted: str | None = None
@@ -82,7 +84,18 @@ class Player:
 
     def reports(self, position: int | None = None) -> list[Report]:
         """The findings known at the cursor, or at `position`."""
-        return self._checker.reports(self.position if position is None else position)
+        key = (self.position if position is None else position, len(self.timeline), self._indexer.finished)
+        if key not in self._reports:  # each paint asks many times, for the cursor and for the end
+            self._reports = {
+                each: found for each, found in self._reports.items() if each[0] == each[1] - 1 == self.timeline.last
+            }
+            self._reports[key] = self._checker.reports(key[0])
+        return self._reports[key]
+
+    def reports_about(self, position: int) -> list[Report]:
+        """The findings that point at an entry, however much later they were known."""
+        reports, place = self.reports(self.timeline.last), attrgetter("position")
+        return reports[bisect_left(reports, position, key=place) : bisect_right(reports, position, key=place)]
 
     def begin(self, at: str | None = None, speed: float | None = None, *, follow: bool = False) -> None:
         """Open paused at the end, or at `at`. With a `speed`, play from there, or else from the start."""

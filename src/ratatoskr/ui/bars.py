@@ -6,12 +6,12 @@ from functools import partial
 from pathlib import PurePath
 
 from textual import events
-from textual.strip import Strip
 
 from ratatoskr import units
+from ratatoskr.analysis.check import Report
 from ratatoskr.ui import keys
 from ratatoskr.ui.layout.lines import Run, label, width_of
-from ratatoskr.ui.painting import Buttons, Canvas, strip_of
+from ratatoskr.ui.painting import Buttons, Canvas, Row
 from ratatoskr.ui.palette import SEVERITY_SIGNS
 from ratatoskr.ui.scene import Scene
 
@@ -37,10 +37,10 @@ class Bar(Canvas):
 
 
 class TitleBar(Bar):
-    def draw(self, width: int, height: int, dark: bool) -> list[Strip]:
+    def draw(self, width: int, height: int) -> list[Row]:
         scene, reader, self.row = self.scene, self.timeline.reader, Buttons()
         if trouble := scene.controls and scene.controls.trouble:
-            return [strip_of([label(f" NOT RECORDING: {trouble}")], width, "alarm", dark)]
+            return [Row([label(f" NOT RECORDING: {trouble}")], "alarm")]
         flags = [
             Run(f" {text} ", f"badge {role}")
             for text, role, applies in (
@@ -59,17 +59,18 @@ class TitleBar(Bar):
         room = max(width - self.row.width - width_of(flags) - 1, 1)
         self.row.add(label(f" {PurePath(reader.name).name}", "muted", room))
         self.row.pad_to(width - width_of(flags))
-        return [strip_of([*self.row.runs, *flags], width, "bar", dark)]
+        return [Row([*self.row.runs, *flags], "bar")]
 
 
 class Transport(Bar):
     """A strip of the whole recording, by position, above the play controls."""
 
     _scrubbing = False
+    _marked: tuple[list[Report], int, dict[int, Report]] = ([], 0, {})
 
-    def draw(self, width: int, height: int, dark: bool) -> list[Strip]:
+    def draw(self, width: int, height: int) -> list[Row]:
         strip = [Run(" "), *self._strip(max(width - 2, 1))]
-        return [strip_of(strip, width, "", dark), strip_of(self._controls(width), width, "bar", dark)]
+        return [Row(strip), Row(self._controls(width), "bar")]
 
     def clicked(self, x: int, y: int) -> None:
         if y:
@@ -90,8 +91,17 @@ class Transport(Bar):
 
     def _seek_to(self, x: int) -> None:
         cells = max(self.size.width - 2, 2)
-        marked = [r.position for r in self.player.reports(self.timeline.last) if self._cell(r.position, cells) == x - 1]
-        self.player.seek(marked[0] if marked else round((x - 1) / (cells - 1) * self.timeline.last))
+        mark = self._marks(cells).get(x - 1)
+        self.player.seek(mark.position if mark else round((x - 1) / (cells - 1) * self.timeline.last))
+
+    def _marks(self, cells: int) -> dict[int, Report]:
+        """The worst finding in each cell of the strip."""
+        reports = self.player.reports(self.timeline.last)
+        if self._marked[0] is not reports or self._marked[1] != cells:
+            shown = [report for report in reversed(reports) if report.severity != "note" or report.code == "stall"]
+            shown.sort(key=lambda report: _RANK[report.severity])
+            self._marked = reports, cells, {self._cell(report.position, cells): report for report in shown}
+        return self._marked[2]
 
     def _cell(self, position: int, cells: int) -> int:
         return round(max(position, 0) / max(self.timeline.last, 1) * (cells - 1))
@@ -103,10 +113,9 @@ class Transport(Bar):
             for turn in timeline.turns[1:]:
                 cell = self._cell(turn.position, cells)
                 runs[cell] = Run("┿", "accent") if cell < cursor else Run("┼", "muted")
-        for report in sorted(self.player.reports(timeline.last), key=lambda report: _RANK[report.severity]):
-            if report.severity != "note" or report.code == "stall":
-                sign = "‖" if report.code == "stall" else SEVERITY_SIGNS[report.severity]
-                runs[self._cell(report.position, cells)] = Run(sign, f"bold {report.severity}")
+        for cell, report in self._marks(cells).items():
+            sign = "‖" if report.code == "stall" else SEVERITY_SIGNS[report.severity]
+            runs[cell] = Run(sign, f"bold {report.severity}")
         runs[cursor] = Run("●", "bold")
         return runs
 
@@ -157,13 +166,13 @@ class Hints(Bar):
     keymap: dict[str, str]
     typing = False
 
-    def draw(self, width: int, height: int, dark: bool) -> list[Strip]:
+    def draw(self, width: int, height: int) -> list[Row]:
         player, controls, self.row = self.player, self.scene.controls, Buttons()
         if player.search and player.search.running:
             self.row.add(label(f" searching for {player.search.query}: {player.search.progress:.0%}", "accent"))
             hints = [("leave", "stop")]
         elif message := player.message or self.scene.pending:
-            return [strip_of([label(f" {message}", "warning")], width, "", dark)]
+            return [Row([label(f" {message}", "warning")])]
         elif self.typing:
             self._fixed("enter", "send")
             self._fixed("^j", "new line")
@@ -187,7 +196,7 @@ class Hints(Bar):
             runs = [label(f" {keys.shown(self.keymap[name])}", "bold accent"), Run(f" {words} ", "muted")]
             if self.row.width + width_of(runs) <= width:
                 self.button(name, *runs)
-        return [strip_of(self.row.runs, width, "", dark)]
+        return [Row(self.row.runs)]
 
     def _fixed(self, key: str, words: str) -> None:
         self.row.add(Run(f" {key}", "bold accent"), Run(f" {words} ", "muted"))

@@ -5,17 +5,17 @@ from collections.abc import Callable
 from functools import partial
 
 from textual import events
-from textual.strip import Strip
 
 from ratatoskr.crash import crash_site
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.safetext import safe
 from ratatoskr.ui.layout.lines import Line, Run, paragraph, width_of
-from ratatoskr.ui.painting import Buttons, Canvas, marked, strip_of
+from ratatoskr.ui.painting import Buttons, Canvas, Row, marked
 from ratatoskr.ui.panes.pane import Pane
 from ratatoskr.ui.scene import Scene
 
 _WHEEL_LINES = 3
+_SPACE = Run(" ")
 _MARGINS = 3  # a space on each side, and the scrollbar
 
 
@@ -32,7 +32,7 @@ class Deck(Canvas):
         self._lines: list[Line] = []
         self._dragging = False
 
-    def draw(self, width: int, height: int, dark: bool) -> list[Strip]:
+    def draw(self, width: int, height: int) -> list[Row]:
         if self.pane is None:
             return []
         scene, inner = self._scene, max(width - _MARGINS, 1)
@@ -46,13 +46,14 @@ class Deck(Canvas):
         is_paused = scene.player.mode == "paused"
         spans = {text: (start, end) for _, text, start, end in scene.added_by(scene.position)} if is_paused else {}
         query = re.compile(re.escape(safe(scene.query)), re.IGNORECASE) if scene.query else None
-        strips = [strip_of(self._tab_row(width).runs, width, "", dark)]
-        space, rows = strip_of((), 1, "", dark), height - 1
-        for y in range(rows):
-            line = self._lines[y] if y < len(self._lines) else Line()
-            text = strip_of(marked(line, spans, query), inner + 1, line.fill, dark)
-            strips.append(Strip.join([space, text, strip_of([_scrollbar(y, rows, thumb)], 1, "", dark)]))
-        return strips
+        lines = self._lines + [Line()] * (height - 1 - len(self._lines))
+        return [
+            Row(self._tab_row(width).runs),
+            *(
+                Row(marked(line, spans, query), line.fill, _SPACE, _scrollbar(y, len(lines), thumb))
+                for y, line in enumerate(lines)
+            ),
+        ]
 
     def _tab_row(self, width: int) -> Buttons:
         """As many tabs as fit around the chosen one."""
@@ -120,7 +121,7 @@ class Deck(Canvas):
 
 def _scrollbar(y: int, rows: int, thumb: tuple[float, float] | None) -> Run:
     if thumb is None:
-        return Run(" ")
+        return _SPACE
     size = max(round((thumb[1] - thumb[0]) * rows), 1)
     top = rows - size if thumb[1] >= 1 else min(int(thumb[0] * rows), rows - size)
     return Run("┃", "muted") if top <= y < top + size else Run("│", "faint")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
+from msgspec import Struct
 from rich.cells import cell_len
 from rich.segment import Segment
 from textual import events
@@ -31,9 +32,25 @@ def marked(line: Line, spans: dict[GrowingText, tuple[int, int]], query: re.Patt
     return runs
 
 
-def strip_of(runs: Sequence[Run], width: int, fill: str, dark: bool) -> Strip:
-    segments = [Segment(run.text, palette.style(f"{fill} {run.role}", dark)) for run in runs if run.text]
-    return Strip(segments).adjust_cell_length(width, palette.style(fill, dark))
+class Row(Struct):
+    """What one row shows: `runs` on `fill`, between `before` and `after`, which are a cell each or absent."""
+
+    runs: Sequence[Run]
+    fill: str = ""
+    before: Run | None = None
+    after: Run | None = None
+
+    def strip(self, width: int, dark: bool) -> Strip:
+        before, after = (
+            [Segment(run.text, palette.style(run.role, dark))] if run else [] for run in (self.before, self.after)
+        )
+        segments = [Segment(run.text, palette.style(f"{self.fill} {run.role}", dark)) for run in self.runs if run.text]
+        room = width - len(before) - len(after)
+        if room < 0:
+            return Strip.blank(width, palette.style("", dark))
+        return Strip(
+            [*before, *Segment.adjust_line_length(segments, room, palette.style(self.fill, dark)), *after], width
+        )
 
 
 class Buttons:
@@ -68,9 +85,11 @@ class Canvas(Widget):
     def __init__(self, repaint: Callable[[], None], id: str | None = None) -> None:
         super().__init__(id=id)
         self.repaint = repaint
+        self._rows: list[Row] = []
         self._strips: list[Strip] = []
+        self._drawn_for = (0, True)  # width and darkness
 
-    def draw(self, width: int, height: int, dark: bool) -> list[Strip]:
+    def draw(self, width: int, height: int) -> list[Row]:
         raise NotImplementedError
 
     def clicked(self, x: int, y: int) -> None:
@@ -80,16 +99,29 @@ class Canvas(Widget):
         width, height = self.size
         if not (self.display and width and height):
             return
-        old, self._strips = self._strips, self.draw(width, height, self.app.current_theme.dark)
-        changed = [y for y in range(height) if old[y : y + 1] != self._strips[y : y + 1]]
+        dark, rows = self.app.current_theme.dark, self.draw(width, height)
+        rows += [Row(())] * (height - len(rows))
+        if (width, dark) != self._drawn_for or len(rows) != len(self._rows):
+            changed, self._strips = list(range(len(rows))), [Strip([])] * len(rows)
+        else:
+            changed = [y for y, row in enumerate(rows) if row != self._rows[y]]
+        self._rows, self._drawn_for = rows, (width, dark)
+        for y in changed:
+            self._strips[y] = rows[y].strip(width, dark)
         if changed:
-            self.refresh(Region(0, changed[0], width, changed[-1] - changed[0] + 1))
+            self.refresh(*(Region(0, y, width, 1) for y in changed))
 
-    def render_line(self, y: int) -> Strip:
-        blank = palette.style("", self.app.current_theme.dark)
-        if y >= len(self._strips):
-            return Strip.blank(self.size.width, blank)
-        return self._strips[y].adjust_cell_length(self.size.width, blank)
+    def render_lines(self, crop: Region) -> list[Strip]:
+        """A canvas has no border, padding or opacity, and applying none would double the cost of a paint."""
+        strips = self._strips[crop.y : crop.bottom]
+        strips += [Strip([])] * (crop.height - len(strips))
+        if crop.x or crop.width != self._drawn_for[0] or crop.bottom > len(self._strips):
+            blank = palette.style("", self._drawn_for[1])
+            strips = [strip.crop_extend(crop.x, crop.right, blank) for strip in strips]
+        if self.app.no_color:
+            for line_filter in self.get_line_filters():
+                strips = [strip.apply_filter(line_filter, self.background_colors[1]) for strip in strips]
+        return strips
 
     def on_resize(self) -> None:
         self.redraw()

@@ -59,9 +59,8 @@ class EventDetail(Pane):
         yield block_of(
             wrap([label(name, f"bold {role}", 200), label("".join(f" · {x}" for x in facts if x), "muted")], width)
         )
-        for report in self.player.reports(self.timeline.last):
-            if report.position == entry.position:
-                yield block_of(report_lines(report, width, in_full=False))
+        for report in self.player.reports_about(entry.position):
+            yield block_of(report_lines(report, width, in_full=False))
         if entry.record:
             yield self.scene.text_block(describe_record(entry.record), width)
             yield block_of(pairs(getattr(entry.record, "headers", ()), width))

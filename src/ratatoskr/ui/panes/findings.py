@@ -1,5 +1,7 @@
 """What is wrong with the stream, as far as was known at the cursor."""
 
+from bisect import bisect_left
+
 from ratatoskr.analysis.check import Report
 from ratatoskr.ui.layout.document import Block, Document
 from ratatoskr.ui.layout.lines import Line, Run, label, paragraph, wrap
@@ -51,9 +53,9 @@ class Findings(Pane):
     def _reports(self) -> list[Report]:
         """A finding that is about the entry at the cursor shows even if it took later entries to tell."""
         position, known = self.player.position, self.player.reports()
-        codes = {report.code for report in known if report.position == position}
-        return known + [
-            report
-            for report in self.player.reports(self.timeline.last)
-            if report.position == position and report.code not in codes
-        ]
+        return known + [report for report in self.player.reports_about(position) if not _is_among(report, known)]
+
+
+def _is_among(report: Report, known: list[Report]) -> bool:
+    first = bisect_left(known, report.position, key=lambda each: each.position)
+    return any(each.code == report.code and each.position == report.position for each in known[first : first + 32])

@@ -1,7 +1,7 @@
 """One row for each entry. Rows past the cursor are dimmed, and can be picked."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from ratatoskr import jsontext, units
 from ratatoskr.recording.records import Close, Note, Response
@@ -103,8 +103,7 @@ class Wire(Pane):
             return empty(
                 "No entry matches the filter." if self.player.filter else "Nothing has been recorded yet.", width
             )
-        severities = {report.position: report.severity for report in reversed(self.player.reports(self.timeline.last))}
-        return Document.of(Block(len(rows), lambda row: [self._row(rows[row], columns, severities, width)]))
+        return Document.of(Block(len(rows), lambda row: [self._row(rows[row], columns, width)]))
 
     def _rows(self) -> Sequence[int]:
         return self.player.filter.positions if self.player.filter else range(len(self.timeline))
@@ -120,7 +119,7 @@ class Wire(Pane):
         columns += [("id", min(max(timeline.longest_id, 2), width // 8))] if timeline.longest_id and width >= 50 else []
         return [*columns, ("event", max(min(timeline.longest_name, width // 3, 32), _KIND_COLUMN))]
 
-    def _row(self, position: int, columns: list[tuple[str, int]], severities: Mapping[int, str], width: int) -> Line:
+    def _row(self, position: int, columns: list[tuple[str, int]], width: int) -> Line:
         entry = self.timeline.entry(position, _ROW_BYTES)
         gap, (name, role) = self._gap(entry), name_of(entry)
         cells = {
@@ -131,7 +130,7 @@ class Wire(Pane):
             "id": ((entry.item and entry.item.id) or "", "muted"),
             "event": (name, role),
         }
-        severity = severities.get(position)
+        severity = next((report.severity for report in self.player.reports_about(position)), None)
         is_cursor = position == self.player.position
         runs = [Run(SEVERITY_SIGNS[severity], severity) if severity else Run("▸" if is_cursor else " ", "accent")]
         for column, size in columns:
