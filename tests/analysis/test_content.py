@@ -50,6 +50,7 @@ def test_a_healthy_reply_has_no_finding(dialect):
         ("tool-markup", ["[TOOL_CALLS]", '[{"name"']),
         ("tool-markup", ["<｜tool▁calls▁begin｜>"]),
         ("tool-markup", ['{"name": "tide", ', '"parameters": {', "}}"]),
+        ("tool-markup", ["```tool_", "code\n", "print(tide())\n```"]),
         ("key-echoed", ["It is ", KEY]),
     ],
 )
@@ -73,6 +74,7 @@ def test_other_forms(code, deltas):
         ['The tag "<think>" opens it.'],
         ["U+FFFD looks like ", "\ufffd"],
         ["Set it to sk-", "your-own-key-goes-here-12345", " or AKIAIOSFODNN7EXAMPLE."],
+        ["data:image/png;base64,iVBORw0KGgoAIzaSyD4kq9Lm2Vb7NcR8tYw1ZkP5dQ3xHf6JuE0gAAAABJRU5E"],
         ["A risk-assessment-for-the-2027-season is due."],
     ],
 )
@@ -125,8 +127,9 @@ def test_repeats_are_counted():
         reply("anthropic", [Text("Hi"), Error(f"upstream refused {KEY}")]),
         exchange([f'{{"error": "bad key {KEY}"}}'.encode()], status=401, content_type="application/json"),
         bare(sse("hello") + sse(f"token {KEY}")),
+        bare(chat(role="assistant", debug=f"sent:\n{KEY}") + chat("stop") + sse("[DONE]")),
     ],
-    ids=["arguments", "result", "error", "refusal", "generic"],
+    ids=["arguments", "result", "error", "refusal", "generic", "unread field"],
 )
 def test_a_key_is_found_anywhere_and_never_quoted(records):
     reports = check(records)

@@ -40,6 +40,15 @@ def test_stalls_fold_and_one_may_come_before_the_finish():
     assert (report.code, report.count) == ("stall", 2)
 
 
+@pytest.mark.parametrize(
+    "script",
+    [[Text("The "), 3000, *REST], [Thinking("a"), Thinking("b"), 3000, Thinking("c"), *REST]],
+    ids=["after one delta", "in raw thinking"],
+)
+def test_other_places_to_stall(script):
+    assert codes(paced("ollama", script)) == ["stall"]
+
+
 def test_a_stream_with_no_dialect_stalls_too():
     assert codes(timed([(10, sse("a")), (20, sse("b")), (30, sse("c")), (7030, sse("d"))])) == ["stall"]
 

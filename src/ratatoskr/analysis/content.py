@@ -6,20 +6,19 @@ from bisect import bisect_right
 from ratatoskr import jsontext
 from ratatoskr.analysis.cumulative import Cumulative
 from ratatoskr.analysis.findings import Findings
+from ratatoskr.analysis.keys import check_for_keys, keys_in, report_key
 from ratatoskr.analysis.markup import Markup
 from ratatoskr.analysis.parts import text_of
-from ratatoskr.recording.masking import KEY_SHAPE
 from ratatoskr.safetext import safe_line
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.turn import Part, Passage, ToolCall, Turn
 
 _MOST_REPLACEMENTS = 1000  # deltas in one part; the count stops there
 _LONGEST_KEY = 4096
-_UNASSEMBLED_BYTES = 256 * 1024  # how much of a stream with no dialect is searched
+_SEARCHED_BYTES = 256 * 1024  # of a body
 _KEY_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
 _AFTER_A_KEY = re.compile(r"[^\w.-]", re.ASCII)
-_MADE_UP = re.compile(r"(?i)example|your|placeholder|redacted|(.)\1{5}")
-_REPLACEMENT_SENT = re.compile(rb"(?i)\xef\xbf\xbd|\\ufffd")
+_REPLACEMENT_SENT = re.compile(rb"\xef\xbf\xbd|\\u(?i:fffd)")
 _ABOUT_REPLACEMENT = re.compile(r"(?i)fffd|replacement char|mojibake")
 
 
@@ -51,8 +50,10 @@ class Content:
         for scan in (*self._ended, *self._scans):
             scan.close(position)
         self._ended = []
-        if self._turn.dialect.at(position) in (None, "generic") and stream.framing != "document":
-            self._check_unassembled(stream, position)
+        is_generic = self._turn.dialect.at(position) in (None, "generic")
+        # A recorder notes an echo of the key that was sent. Nothing has looked through a saved body.
+        if is_generic or not stream.request.method:
+            self._check_body(stream, position, is_generic)
 
     def _retire(self) -> None:
         """A passage is over once another follows it, but calls and other choices interleave."""
@@ -72,8 +73,8 @@ class Content:
                 check_for_keys(self._findings, jsontext.display(result.result), position, "a tool's result")
         self._calls = waiting
 
-    def _check_unassembled(self, stream: Stream, close: int) -> None:
-        timeline, events = self._findings.timeline, self._turn.events
+    def _check_body(self, stream: Stream, close: int, is_generic: bool) -> None:
+        findings, timeline, events = self._findings, self._findings.timeline, self._turn.events
         first, last = bisect_right(events, stream.position), bisect_right(events, close)
         if first == last:
             return
@@ -81,13 +82,11 @@ class Content:
         def event_at(offset: int) -> int:
             return events[bisect_right(events, offset, first, last - 1, key=timeline.ends.__getitem__)]
 
-        body = stream.body(0, min(stream.size, _UNASSEMBLED_BYTES))
-        if (b"\xef\xbf\xbd" in body or b"\\u" in body) and (match := _REPLACEMENT_SENT.search(body)):
-            self._findings.add(
-                "replacement-character", "it is in the event's data", event_at(match.start()), known=close
-            )
-        if key := next(filter(_is_real, KEY_SHAPE.finditer(body.decode("latin-1"))), None):
-            self._findings.add("key-echoed", _describe(key, "an event"), event_at(key.start()), known=close)
+        body = stream.body(0, min(stream.size, _SEARCHED_BYTES))
+        if is_generic and (match := _REPLACEMENT_SENT.search(body)):
+            findings.add("replacement-character", "it is in the event's data", event_at(match.start()), known=close)
+        if not findings.has(self._turn.number, "key-echoed") and (key := next(keys_in(body.decode("latin-1")), None)):
+            report_key(findings, key, "the body", event_at(key.start()), close)
 
 
 class _Scan:
@@ -132,13 +131,11 @@ class _Scan:
     def _check_keys(self, end: int, position: int) -> None:
         start, self._keys_read = self._keys_read, end
         text = self._text.slice(start, end)
-        for key in filter(_is_real, KEY_SHAPE.finditer(text)):
+        for key in keys_in(text):
             after = _AFTER_A_KEY.search(text, key.end())
             known = self._text.position_of(start + after.start()) if after else position
             where = "the text" if isinstance(self.part, Passage) else "a tool call"
-            self._findings.add(
-                "key-echoed", _describe(key, where), self._text.position_of(start + key.start()), known=known
-            )
+            report_key(self._findings, key, where, self._text.position_of(start + key.start()), known)
 
     def _check_replacements(self, new: str, base: int) -> None:
         text, at = self._text, new.find("\ufffd")
@@ -162,17 +159,3 @@ class _Scan:
         prompt = (asked and asked.prompt) or ""
         is_alone_in_code = before.endswith("`") and not before.endswith("``")
         return is_alone_in_code or "\ufffd" in prompt or bool(_ABOUT_REPLACEMENT.search(before + prompt))
-
-
-def check_for_keys(findings: Findings, text: str, position: int, where: str) -> None:
-    if key := next(filter(_is_real, KEY_SHAPE.finditer(text)), None):
-        findings.add("key-echoed", _describe(key, where), position)
-
-
-def _is_real(key: re.Match[str]) -> bool:
-    """Models write sample keys into their examples."""
-    return not _MADE_UP.search(key[0])
-
-
-def _describe(key: re.Match[str], where: str) -> str:
-    return f"{where} holds something shaped like a key, which starts with {key[0][:4]}"

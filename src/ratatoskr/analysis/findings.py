@@ -117,6 +117,9 @@ class Findings:
             self._first_unread.setdefault(observed.turn, stamps[0])
         self._keep(self._report(finding.code, finding.evidence, observed.position, stamps[0], finding.severity), stamps)
 
+    def has(self, turn: int, code: str) -> bool:
+        return (turn, code, catalogue()[code].severity, "", None) in self._by_kind
+
     def withdraw_ending(self, stream: int, position: int) -> None:
         for fold in self._ending.pop(stream, []):
             fold.until = position

@@ -13,7 +13,7 @@ _THINK = r"</?(?:seed:)?(?:think|thinking|thought)>|◁/?think▷|\[/?THINK\]|<\
 _TOOL = (
     r"<(?:\w{1,12}:)?(?:tool_calls?|function_calls?|tool_use|tool_code|TOOLCALL)>(?:\s{0,16}[{<\[]|\n?\w)"
     r"|<function=[\w.-]{1,64}>|<invoke name=\"|\[TOOL_CALLS\] ?[\[{]|\[TOOL_CALLS\]\w|<\|python_tag\|>"
-    r"|<\|tool_call|<｜tool▁call|<｜DSML｜|<\|channel\|>commentary to="
+    r"|<\|tool_call|<｜tool▁call|<｜DSML｜|<\|channel\|>commentary to=|```tool_code"
 )
 _MARKUP = re.compile(f"{_THINK}|{_TOOL}")  # with no groups, which would stop the engine from skipping ahead
 _BARE_CALL = re.compile(

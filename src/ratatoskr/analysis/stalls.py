@@ -20,7 +20,8 @@ from ratatoskr.timeline.turn import Part, Passage, Turn
 SECOND = 1_000_000
 _STALL = 2 * SECOND  # in the middle of an answer
 _PAUSE = 5 * SECOND  # anywhere else
-_LONG_PAUSE = 10 * SECOND  # thinking and arguments come in lumps from some vendors
+_LONG_PAUSE = 10 * SECOND
+_SENT_IN_LUMPS = ("anthropic", "gemini", "openai-responses")  # their thinking is summarised, and arguments held back
 _TIMES_THE_USUAL_GAP = 10
 _GAPS_FOR_A_PACE = 32
 _PARTS_LOOKED_BACK = 8
@@ -122,20 +123,19 @@ class Stalls:
         gaps = [later - earlier for earlier, later in pairwise(times)]
         if (part or is_unread) and gaps and gap < _TIMES_THE_USUAL_GAP * median(gaps):
             return None  # it is merely slow
+        waited = self._timeline.times[start] - self._timeline.times[turn.position]
+        if part and not gaps and gap < min(_PAUSE, 3 * waited):
+            return None  # with no pace yet, the wait for this first piece says how slow the model is
         following = self._part_added_to(end)
+        begins_a_phase = turn.phases.count_at(end) > turn.phases.count_at(end - 1)
         is_answer = isinstance(part, Passage) and part.kind != "thinking"
-        if is_answer and following in (None, part) and not self._is_other_work(end, following):
-            return "warning" if gaps or gap >= _PAUSE else None
+        if is_answer and (following is part or not (following or begins_a_phase)):
+            return "warning"
         if is_unread and len(gaps) > 1:
             return "warning" if gap >= _PAUSE else "note"
         if part and following is part:
-            return "warning" if gap >= _LONG_PAUSE else "note"
+            return "note" if gap < _LONG_PAUSE and turn.dialect.at(end) in _SENT_IN_LUMPS else "warning"
         return "note" if gap >= _PAUSE else None
-
-    def _is_other_work(self, end: int, following: Part | None) -> bool:
-        """Whether the pause ended in a new phase, which the server may have been getting ready."""
-        phases = self._turn.phases
-        return following is None and phases.count_at(end) > phases.count_at(end - 1)
 
     def _pings_between(self, start: int, end: int) -> int:
         timeline, turn = self._timeline, self._turn

@@ -3,8 +3,8 @@
 from bisect import bisect_right
 
 from ratatoskr import units
-from ratatoskr.analysis.content import check_for_keys
 from ratatoskr.analysis.findings import Findings
+from ratatoskr.analysis.keys import check_for_keys
 from ratatoskr.analysis.stalls import is_round
 from ratatoskr.dialects.facts import Severity
 from ratatoskr.recording.packing import DIED
@@ -145,18 +145,15 @@ def _check_content_type(findings: Findings, stream: Stream, first_event: int) ->
         return
     content_type = stream.content_type
     declared = media_type(content_type)
-    severity: Severity = "warning"
     if stream.framing == "sse":
         charset = content_type.lower().partition("charset=")[2].partition(";")[0].strip('" ')
         if declared == SSE_TYPE and charset in ("", "utf-8", "utf8"):
             return
     elif declared == "application/json" or is_ndjson_type(declared):
         return
-    elif declared != SSE_TYPE:
-        severity = "note"  # JSON lines have no registered type, and their clients do not look
     said = f"Content-Type is {content_type}" if declared else "there is no Content-Type"
     evidence = f"{said}, but the body is {_FRAMINGS[stream.framing]}{' in UTF-8' if 'charset' in said else ''}"
-    findings.add("wrong-content-type", evidence, position, known=first_event, severity=severity)
+    findings.add("wrong-content-type", evidence, position, known=first_event)
 
 
 def _why_a_stream_was_due(turn: Turn, stream: Stream, position: int) -> str | None:
