@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 _USUAL_PORT = 8484
 _OPEN_FILES = 8192
 _SLOW_TO_PACK_BYTES = 20_000_000
-_SWITCH_SECONDS = 0.0002
 
 
 def proxy_command(
@@ -153,7 +152,6 @@ def _watch(proxy: "ProxyServer", *, raw: bool, profile: str | None) -> int:
     from ratatoskr.cli.replay import run_dashboard
     from ratatoskr.recording.reader import Reader
 
-    sys.setswitchinterval(_SWITCH_SECONDS)  # or each system call of the relay waits 5 ms for a paint
     with Reader.open(proxy.path) as reader:
         return run_dashboard(reader, controls=proxy, follow=True, raw=raw, profile=profile)
 
