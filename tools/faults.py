@@ -197,7 +197,7 @@ def followed_file(rig: Rig) -> str:
             indexer.advance()
             require(indexer.timeline.streams[0].body() == events(200), f"the follower of a {fate} file lost bytes")
             require(follower.state == "closed", f"the follower of a {fate} file did not see it end")
-        require(fate == "packed" or b"deleted or replaced" in record.errors, f"record did not say its file was {fate}")
+        require(fate == "packed" or b"deleted or replaced" in record.errors, f"no word of it: {record.errors!r}")
         require(fate != "replaced" or path.read_bytes() == b"another file", "record overwrote the file in its place")
     return "a follower read every byte of a file that was packed, deleted and replaced"
 
