@@ -19,7 +19,10 @@ window.WebSocket = class extends WebSocket {
   constructor(url) {
     super(url);
     let opened = false;
-    this.addEventListener("open", () => (opened = true));
+    this.addEventListener("open", () => {
+      opened = true;
+      document.querySelector("#terminal textarea").focus();
+    });
     this.addEventListener("message", ({ data }) => {
       const [kind, ending] = typeof data === "string" ? JSON.parse(data) : [];
       if (kind !== "ended") return;
@@ -31,6 +34,10 @@ window.WebSocket = class extends WebSocket {
       else end("Cannot connect", "The WebSocket was refused. Behind a proxy, let it upgrade and pass --allow-host.");
     });
   }
+
+  send(data) {
+    if (this.readyState === this.OPEN) super.send(data); // it reports focus and size whenever they change
+  }
 };
 
 const start = window.onload;
@@ -40,5 +47,4 @@ window.onload = async () => {
   // The terminal measures its cells once, so the font must be there first.
   await document.fonts.load('14px "Roboto Mono"').catch(() => {});
   start();
-  document.querySelector("#terminal textarea").focus();
 };

@@ -157,6 +157,8 @@ def test_tokens_that_spell_the_text_again_are_blanked():
     (token,) = json.loads(copy.records[3].data[6:])["choices"][0]["logprobs"]["content"]
     blank = {"token": "xxx", "bytes": [11, 111, 11], "logprob": -0.5}
     assert token == {**blank, "top_logprobs": [blank]}
+    copy = redacted(exchange([sse({"response": KEY, "context": [40, 7], "tokens": 2})]))
+    assert body(copy).endswith(b'"context": [11, 1], "tokens": 2}\n\n')
 
 
 @pytest.mark.parametrize(
@@ -225,6 +227,13 @@ def test_under_prose_only_the_apis_own_fields_count_as_structure():
     assert body(copy) == sse(expected) + b'{\n"error": {\n"message": "xxx"\n}}\n'
 
 
+def test_prose_also_goes_from_a_query_and_from_a_note_of_failure():
+    records = exchange([sse("a")], url="http://127.0.0.1/s?alt=sse&q=Who%20is+Ann")
+    copy = redacted([*records, Note(10**6, "not-sent", "“Who” was not sent", "error", data="Who")], prose=True)
+    assert copy.records[0].url == "http://127.0.0.1/s?alt=sse&q=xxx%20xx+xxx"
+    assert b"Who" not in everything(copy)
+
+
 def test_a_changed_finding_is_reported():
     warnings = redacted(exchange(chat_reply("<think>\nsome long reasoning\n</think>")), "think").warnings
     assert warnings == ["`check` no longer finds think-tags in turn 0 in the copy"]
@@ -267,8 +276,8 @@ def test_the_command_reports_hints_and_leaves_the_original(tmp_path):
     printed = command("redact", source, "-o", tmp_path / "out.sse.zst").stdout
     assert printed.splitlines()[:3] == [
         "replaced 2 values:",
-        "  key             sk-Q… (30 characters)        1 place  now redacted1xxx…",
-        "  e-mail address  sigr… (21 characters)       2 places  now reda×ted2xxx…",
+        "  key             sk-Q… (30 characters)     now redacted1xxx…",
+        "  e-mail address  sigr… (21 characters)     now reda×ted2xxx…",
     ]
     assert source.read_bytes() == before
     with Reader.open(tmp_path / "out.sse.zst") as reader:

@@ -107,7 +107,12 @@ class _Judge:
             return Row("turn", "mismatch", f"{seen}, in which the profile finds {' and '.join(lacks)}")
         reports = Checker(self._timeline).reports(last)
         errors = [f"{r.code}: {r.message}" for r in reports if r.turn == turn.number and r.severity == "error"]
-        return Row("turn", "mismatch" if errors else "ok", f"{seen}, {_quote(jsontext.dumps(view.text), 40)}", errors)
+        return Row(
+            "turn",
+            "mismatch" if errors else "ok",
+            f"{seen}, {jsontext.dumps(safe_line(view.text or view.thinking, 40))}",
+            errors,
+        )
 
     def _events(self) -> Iterator[Row]:
         trial, table = self._trial, self._profile.events

@@ -39,6 +39,8 @@ from ratatoskr.timeline.timeline import LOG_CHANNEL, Timeline
 
 _PANES = ("persona", "affect", "admin", "bifrost", "tools", LOG_CHANNEL)
 _MOST_LISTED = 30
+_PARAMETER = re.compile(r"(?<=[?&])([^=&]*)=([^&]*)")
+_OPTIONS_IN_A_QUERY = ("alt", "api-version", "beta", "stream")
 
 _Text = TypeVar("_Text", str, bytes)
 
@@ -122,13 +124,14 @@ class _Pass:
                 return replace(record, data=bytes(len(data)) if record.undecoded else data)
             case Request():
                 body = self._next("request", record.stream, len(record.body))
-                return replace(record, url=self._text(record.url), headers=self._headers(record.headers), body=body)
+                return replace(record, url=self._url(record.url), headers=self._headers(record.headers), body=body)
             case RequestChunk():
                 return replace(record, data=self._next("request", record.stream, len(record.data)))
             case Response():
                 return replace(record, reason=self._text(record.reason), headers=self._headers(record.headers))
             case Note():
-                return replace(record, text=self._text(record.text), data=self._value(record.data))
+                text = self._text(record.text, prose=record.level != "info")  # a failure may quote a prompt
+                return replace(record, text=text, data=self._value(record.data))
             case Log():
                 return replace(record, text=self._text(record.text, prose=True))
             case Close() | Gap() | End():
@@ -139,6 +142,14 @@ class _Pass:
         rest = self._bodies.get((side, stream), memoryview(b""))
         self._bodies[side, stream] = rest[size:]
         return bytes(rest[:size]).ljust(size, b"\0")
+
+    def _url(self, url: str) -> str:
+        """A client that streams with GET has its prompt in the query."""
+
+        def parameter(match: re.Match[str]) -> str:
+            return f"{match[1]}={self._text(match[2], match[1], prose=match[1] not in _OPTIONS_IN_A_QUERY)}"
+
+        return _PARAMETER.sub(parameter, self._text(url)) if self._scrubber.prose else self._text(url)
 
     def _headers(self, headers: Headers) -> Headers:
         return [(self._text(name), self._text(value, name, encoding="latin-1")) for name, value in headers]
@@ -204,12 +215,11 @@ def _listed(scrubber: Scrubber) -> Iterator[str]:
     shown = found[:_MOST_LISTED]
     for secret in shown:
         kind, hint = secret.kind.ljust(max(len(s.kind) for s in shown)), secret.hint.ljust(24)
-        places = units.counted(scrubber.places[secret.value], "place")
-        yield f"  {kind}  {hint}  {places:>10}  now {secret.stand_in[:12]}{'…' * (len(secret.value) > 12)}"
+        yield f"  {kind}  {hint}  now {secret.stand_in[:12]}{'…' * (len(secret.value) > 12)}"
     if len(found) > len(shown):
         yield f"  and {len(found) - len(shown):,} more"
     if scrubber.prose:
-        yield "replaced all prose; names of fields and tools, ids, numbers, URLs and headers remain"
+        yield "replaced all prose; names of fields and tools, ids, numbers, URL paths and headers remain"
     if scrubber.blanked_tokens:
         yield "blanked token ids and logprobs' tokens, which spell the text again"
 

@@ -24,7 +24,8 @@ class Field(NamedTuple):
     path: tuple[str, ...]
     spelled: Spelled
     start: int
-    in_payload: bool = False
+    in_payload: bool
+    in_list: bool
 
     @property
     def name(self) -> str:
@@ -49,11 +50,11 @@ def fields(whole: Spelled) -> Iterator[Field]:
             path = container
             container, in_payload = outer.pop() if outer else ((), False)
         elif string is None:
-            yield Field("bare", path, Part(whole, *match.span()), match.start())
+            yield Field("bare", path, Part(whole, *match.span()), match.start(), in_payload, path == container)
         else:
             part: Spelled = Part(whole, *match.span(1))
             if "\\" in string:
                 part = unescaped(part)
             if colon:
                 path = (*container[-_DEEPEST_PATH:], part.text)
-            yield Field("key" if colon else "string", path, part, match.start(), in_payload)
+            yield Field("key" if colon else "string", path, part, match.start(), in_payload, path == container)

@@ -1,7 +1,6 @@
 """Walk a text through every layer of JSON and escapes, and learn or overwrite what is in it."""
 
 import re
-from collections import Counter
 from collections.abc import Collection, Iterable
 from functools import lru_cache
 
@@ -12,7 +11,7 @@ from ratatoskr.export.redact.spelling import PERCENT_ESCAPE, Spelled, stand_in_f
 
 _DEEPEST = 6  # layers of JSON within JSON
 # The same text once more, as tokens, their ids or their bytes.
-_TOKEN_NUMBERS = {"bytes", "context", "tokens", "token_ids", "prompt_token_ids", "token_id", "tokenId"}
+_TOKEN_NUMBERS = {"bytes", "context", "tokens", "token_ids", "prompt_token_ids"}
 _TOKEN_DETAILS = {"logprobs", "top_logprobs", "logprobsResult", "completion_probabilities"}
 _STRUCTURAL_NAME = re.compile(
     r"(?:^|_)(?:type|role|id|object|model|status|state|event|kind|phase|op|method|jsonrpc|reason|tier|version"
@@ -36,7 +35,6 @@ class Scrubber:
     def __init__(self, secrets: Secrets, *, prose: bool = False, structure: Collection[str] = ()) -> None:
         self.secrets = secrets
         self.writing = False
-        self.places: Counter[str] = Counter()  # how often each secret was met while writing
         self.blanked_tokens = False
         self.prose = prose
         self._structure = structure
@@ -111,7 +109,6 @@ class Scrubber:
         if self.writing:
             for start, end, secret in spans:
                 spelled.put(start, secret.stand_in[: end - start])
-                self.places[secret.value] += 1
 
     def _blank_token(self, field: Field) -> bool:
         if not self.writing or not (self.prose or self.secrets.known) or field.kind == "key":
@@ -119,7 +116,7 @@ class Scrubber:
         in_details = not _TOKEN_DETAILS.isdisjoint(field.path)
         text = field.spelled.text
         if field.kind == "bare" and text.strip().isdigit():
-            if field.name in _TOKEN_NUMBERS or (in_details and field.name == "id"):
+            if (field.in_list and field.name in _TOKEN_NUMBERS) or (in_details and field.name.lower().endswith("id")):
                 field.spelled.put(0, re.sub(r"[0-9]", "1", text))
                 self.blanked_tokens = True
                 return True

@@ -170,5 +170,5 @@ def _stand_in(value: str, number: int) -> str:
         digits = iter(str(number).rjust(sum(map(str.isdigit, value)), "9"))
         stand_in = re.sub(r"\d", lambda _: next(digits), value)
         return stand_in if stand_in != value else re.sub(r"\d", "8", value)
-    label = f"redacted{number}" if len(value) > len(f"redacted{number}") else f"x{number}"
+    label = f"redacted{number}" if len(value) >= len(f"redacted{number}") else f"x{number}"
     return "".join(map(stand_in_for, value, label.ljust(len(value), "x")))
