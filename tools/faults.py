@@ -17,7 +17,8 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import zstandard
@@ -30,6 +31,7 @@ from ratatoskr.recording.writer import Writer
 from ratatoskr.timeline.indexer import Indexer
 
 MEMORY_CAP, SECONDS_CAP = 400 * MIB, 30
+ROOM_LEFT = 50_000
 # Python's wall clock goes back a day, then forward two, a few times a second.
 JUMPING_CLOCK = """
 import time
@@ -114,36 +116,39 @@ def full_disk(rig: Rig) -> str:
     small_disk, sent = rig.options.small_disk, events(4000)
     if not small_disk and not hasattr(resource, "prlimit"):
         return "skipped: this system needs --small-disk"
-    for name in ("proxy", "record"):
-        with tempfile.TemporaryDirectory(dir=small_disk or rig.folder) as folder:
-            path = Path(folder, "full.sse.zst")
-            command = rig.proxy(path) if name == "proxy" else rig.record("/4000/0?hold=0", path)
-            if name == "record":
-                wait_for(rig.upstream.holding.is_set, "the request")
-            if small_disk:
-                free = shutil.disk_usage(folder).free
-                require(free < 256 * MIB, f"{small_disk} is not a small disk, so it was not filled")
-                Path(folder, "filler").write_bytes(bytes(max(free - 50_000, 0)))
-            else:
-                resource.prlimit(command.process.pid, resource.RLIMIT_FSIZE, (50_000, resource.RLIM_INFINITY))
-            if name == "proxy":
-                with rig.get(command, "/4000/0") as response:
-                    require(response.read() == sent, "the full disk changed what the proxy relayed")
-            else:
-                rig.upstream.release()
-                wait_for(lambda: b"warning" in command.errors or command.process.poll() is not None, "a warning")  # noqa: B023
-            if not small_disk:  # a size limit gives nothing back when the writer lets go of its reserve
-                with suppress(ProcessLookupError):
-                    resource.prlimit(command.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
-            if name == "proxy":
-                command.process.terminate()
-            command.finish(0 if name == "proxy" else 2)
-            require(
-                b"warning: cannot write" in command.errors or b"could not be written" in command.errors,
-                f"{name} gave no warning: {command.errors!r}",
-            )
-            _require_accounted_for(path, sent, name)
+    with tempfile.TemporaryDirectory(dir=small_disk or rig.folder) as folder:
+        proxy = rig.proxy(path := Path(folder, "proxy.sse.zst"))
+        with _nearly_full(rig, proxy, path), rig.get(proxy, "/4000/0") as response:
+            require(response.read() == sent, "the full disk changed what the proxy relayed")
+            wait_for(lambda: b"cannot write" in proxy.errors, "the proxy's warning")
+        proxy.process.terminate()
+        proxy.finish(0)
+        _require_accounted_for(path, sent, "the proxy")
+    with tempfile.TemporaryDirectory(dir=small_disk or rig.folder) as folder:
+        record = rig.record("/4000/0?hold=0,3999", path := Path(folder, "record.sse.zst"))
+        wait_for(rig.upstream.holding.is_set, "the request")
+        with _nearly_full(rig, record, path):
+            rig.upstream.release()
+            wait_for(lambda: b"cannot write" in record.errors, "record's warning")
+        rig.upstream.release()
+        record.finish(2)
+        _require_accounted_for(path, sent, "record")
     return f"proxy and record went on, warned, and marked the gap ({'a real disk' if small_disk else 'RLIMIT_FSIZE'})"
+
+
+@contextmanager
+def _nearly_full(rig: Rig, command: Command, path: Path) -> Iterator[None]:
+    """A real disk stays full. A size limit is lifted again, since the writer's reserve frees nothing under one."""
+    if rig.options.small_disk:
+        free = shutil.disk_usage(path.parent).free
+        require(free < 256 * MIB, f"{rig.options.small_disk} is not a small disk, so it was not filled")
+        path.with_name("filler").write_bytes(bytes(max(free - ROOM_LEFT, 0)))
+        yield
+    else:
+        usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.prlimit(command.process.pid, resource.RLIMIT_FSIZE, (ROOM_LEFT, usual[1]))
+        yield
+        resource.prlimit(command.process.pid, resource.RLIMIT_FSIZE, usual)
 
 
 def _require_accounted_for(path: Path, sent: bytes, name: str) -> None:

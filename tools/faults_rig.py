@@ -72,7 +72,7 @@ def body_of(records: Iterable[Record]) -> bytes:
 
 
 class Upstream(ThreadingHTTPServer):
-    """`/COUNT/PAUSE?hold=N` streams COUNT events, PAUSE seconds apart, and waits before event N for `release`."""
+    """`/COUNT/PAUSE?hold=N,M` streams COUNT events, PAUSE seconds apart, and waits before N and M for `release`."""
 
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -89,14 +89,14 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_GET(self) -> None:
-        count, pause, hold = re.fullmatch(r"/(\d+)/([\d.]+)(?:\?hold=(\d+))?", self.path).groups()
+        count, pause, hold = re.fullmatch(r"/(\d+)/([\d.]+)(?:\?hold=([\d,]+))?", self.path).groups("")
         self.close_connection = True
         with suppress(OSError):  # its client was killed
             self.wfile.write(
                 b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
             )
             for number, event in enumerate([*_event_list(int(count)), b""]):
-                if str(number) == hold:
+                if str(number) in hold.split(","):
                     self.server.holding.set()
                     self.server.released.acquire(timeout=PATIENCE_SECONDS)
                 self.wfile.write(b"%x\r\n%s\r\n" % (len(event), event))
