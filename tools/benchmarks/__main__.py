@@ -1,11 +1,14 @@
 """Measure the rows of docs/performance.md: python tools/benchmarks [ROW...] [--keep FOLDER]"""
 
 import argparse
+import compileall
 import os
 import tempfile
 from pathlib import Path
 
 from rows import ROWS
+
+import ratatoskr
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of: {', '.join(ROWS)}")
@@ -18,6 +21,8 @@ with tempfile.TemporaryDirectory() as scratch:
     folder = arguments.keep or Path(scratch)
     folder.mkdir(parents=True, exist_ok=True)
     os.environ["RATATOSKR_DIR"] = scratch
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    compileall.compile_dir(Path(ratatoskr.__file__).parent, quiet=1)  # as an installed copy is
     for name in arguments.rows or ROWS:
         figures = ROWS[name](folder)
         shown = (

@@ -6,7 +6,9 @@ from collections import deque
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
+import anyio
 import httpx
+import sniffio
 from msgspec import Struct
 
 from ratatoskr.capture.decoding import BodyDecoder
@@ -83,6 +85,7 @@ class RecordingTransport(httpx.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         writer, tape = self._writer, request.extensions.pop(_TAPE, None) or Tape()
+        _load_the_network_backend()
         stream = tape.stream = writer.next_stream()
         method, url, headers = request.method, str(request.url), decode_headers(request.headers.raw)
         writer.append(
@@ -111,6 +114,12 @@ class RecordingTransport(httpx.AsyncBaseTransport):
 
     async def aclose(self) -> None:
         await self._network.aclose()
+
+
+def _load_the_network_backend() -> None:
+    """httpcore imports these during its first request, which would count as the server's time."""
+    _ = anyio.connect_tcp, anyio.fail_after, anyio.Event(), anyio.Lock(), anyio.EndOfStream
+    _ = sniffio.current_async_library(), "".encode("idna")
 
 
 def explained(error: Exception, request: httpx.Request) -> httpx.TransportError:

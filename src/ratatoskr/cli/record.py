@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ratatoskr.capture.conversation import Conversation
     from ratatoskr.capture.server import Server
     from ratatoskr.recording.writer import Writer
+    from ratatoskr.timeline.indexer import Indexer
     from ratatoskr.timeline.timeline import Timeline
 
 _TICK_SECONDS = 0.05
@@ -105,6 +106,7 @@ def converse(
     from ratatoskr.capture.conversation import Conversation
 
     conversation = Conversation(writer, server, choice=model, session=session, server_log=server_log)
+    indexer = _follow(writer)
     work = Background(_say_all(conversation, prompts, cancel_after, signals))
     has_cancelled = False
 
@@ -115,7 +117,7 @@ def converse(
             work.call(conversation.cancel)
         return signals not in ([], [signal.SIGINT]) or work.wait(_TICK_SECONDS)
 
-    code = _watch(writer, is_over, work.stop, lambda: work.error)
+    code = _watch(writer, indexer, is_over, work.stop, lambda: work.error)
     return 128 + signals[0] if signals else code
 
 
@@ -152,8 +154,9 @@ def _record_request(
     method, tls = parse_method(method or ("GET" if body is None else "POST")), tls_context(target, cacert)
     with talking.stop_signals() as signals, _open_writer(profile, output, force, target.netloc.decode()) as writer:
         client = open_client(target, writer, tls, quiet)
+        indexer = _follow(writer)
         work = Background(record_request(client, build_request(client, method, target, headers, body)))
-        code = _watch(writer, lambda: bool(signals) or work.wait(_TICK_SECONDS), work.stop, lambda: work.error)
+        code = _watch(writer, indexer, lambda: bool(signals) or work.wait(_TICK_SECONDS), work.stop, lambda: work.error)
     talking.say_where(writer)
     return code
 
@@ -170,8 +173,11 @@ def _record_pipe(profile: str | None, output: Path | None, force: bool) -> int:
         _open_writer(profile, output, force, "stdin") as writer,
         ThreadPoolExecutor(1) as thread,
     ):
+        indexer = _follow(writer)
         work = thread.submit(record_pipe, writer, sys.stdin.fileno(), lambda: bool(signals))
-        code = _watch(writer, lambda: bool(wait([work], _TICK_SECONDS).done), lambda: signals.append(0), work.exception)
+        code = _watch(
+            writer, indexer, lambda: bool(wait([work], _TICK_SECONDS).done), lambda: signals.append(0), work.exception
+        )
     talking.say_where(writer)
     return code
 
@@ -193,15 +199,26 @@ def _open_writer(profile: str | None, output: Path | None, force: bool, label: s
     return writer
 
 
-def _watch(
-    writer: "Writer", is_over: Callable[[], bool], stop: Callable[[], None], error: Callable[[], BaseException | None]
-) -> int:
-    """Show progress by following the file, then close it and report. Returns the exit code."""
-    from ratatoskr.cli.loading import index_all, open_indexer
+def _follow(writer: "Writer") -> "Indexer":
+    """Call it before capture starts: these imports would hold up the stamping of the first bytes."""
+    from ratatoskr.cli.loading import open_indexer
     from ratatoskr.recording.reader import Reader
 
-    with Reader.open(writer.path) as reader:
-        indexer, trouble = open_indexer(reader, None, None), None
+    return open_indexer(Reader.open(writer.path), None, None)
+
+
+def _watch(
+    writer: "Writer",
+    indexer: "Indexer",
+    is_over: Callable[[], bool],
+    stop: Callable[[], None],
+    error: Callable[[], BaseException | None],
+) -> int:
+    """Show progress by following the file, then close it and report. Returns the exit code."""
+    from ratatoskr.cli.loading import index_all
+
+    with indexer.timeline.reader:
+        trouble = None
         try:
             with ProgressLine(after=0.2) as progress:
                 while not is_over():
@@ -236,7 +253,7 @@ def _progress(timeline: "Timeline", now: int) -> str:
         units.size(sum(stream.size for stream in turn.streams)),
     ]
     if turn.parts and isinstance(passage := turn.parts[-1], Passage):
-        text = passage.text.at(last)
+        text = passage.text.slice(max(passage.text.length - _SHOWN_CHARACTERS - 1, 0), passage.text.length)
         facts.append(("…" if len(text) > _SHOWN_CHARACTERS else "") + " ".join(text[-_SHOWN_CHARACTERS:].split()))
     return f"{frame} {' · '.join(filter(None, facts))}"
 

@@ -134,7 +134,9 @@ def report(timeline: "Timeline") -> bool:
 
 def say_where(writer: "Writer") -> None:
     """The last words of a command. Raises RatatoskrError if the recording is not whole."""
-    if writer.lost_bytes or writer.trouble:
+    if writer.trouble and not writer.lost_bytes:
+        raise RatatoskrError(writer.trouble)
+    if writer.lost_bytes:
         why = writer.trouble.partition(". The stream")[0] if writer.trouble else "the disk failed for a while"
         raise RatatoskrError(f"{writer.path} lacks {units.counted(writer.lost_bytes, 'byte')} that came: {why}")
     say(f"recorded to {writer.path}")
