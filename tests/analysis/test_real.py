@@ -89,7 +89,9 @@ def test_stats_recovers_scripted_delays_within_5_ms():
     steps = '{wait=0.3}, {thinking="a"}, {wait=0.2}, {text="b"}, {wait=0.4}, {text="c"}, {wait=0.1}, {text="d"}'
     with Stub([script(steps, pace=0)]) as stub:
         turns = [json.loads(run("stats", recorded(stub.url), "--json").stdout)["turns"][0] for _ in range(5)]
-    # The best of five, since the machine's own delays are measured faithfully too.
+    # The best of five, since the machine's own delays are measured faithfully too. The script starts with the
+    # head, and before that there is only the time to connect.
+    assert min(turn["headers"] for turn in turns) < 0.02
     for name, scripted in {"first_token": 0.3, "first_answer": 0.5, "last_token": 1.0}.items():
-        assert min(abs(turn[name] - scripted) for turn in turns) < 0.005
+        assert min(abs(turn[name] - turn["headers"] - scripted) for turn in turns) < 0.005
     assert min(abs(turn["longest_gap"] - 0.4) for turn in turns) < 0.005
