@@ -141,12 +141,12 @@ def test_a_search_with_no_hit_says_so():
 
 
 def test_search_crosses_windows_and_interleaved_streams():
-    first = exchange([sse(f"tick {n}") for n in range(1500)])
-    second = exchange([sse(f"tock {n}") for n in range(1500)], stream=1)
+    first = exchange([sse(f"tick {n}") for n in range(2500)])
+    second = exchange([sse(f"tock {n}") for n in range(2500)], stream=1)
     with playing([record for pair in zip(first, second, strict=True) for record in pair]) as (player, wait):
-        player.find("tock 1234")
+        player.find("tock 2345")
         wait(0)
-        assert player.timeline.entry(player.position).item.text == "tock 1234"
+        assert player.timeline.entry(player.position).item.text == "tock 2345"
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Each benchmark, with its baseline in the same run."""
 
 import json
+import multiprocessing
 import os
 import random
 import re
@@ -8,7 +9,6 @@ import shutil
 import socket
 import subprocess
 import sys
-import threading
 import time
 from statistics import median
 
@@ -140,7 +140,9 @@ def growing(folder):
     return result
 
 
-def _serve_paced(listener, count, rate, sent):
+def _serve_paced(listener, count, rate, began):
+    """Every millisecond, write the events that are due."""
+    events = [data.delta(f" w{number}w") for number in range(count)]
     while True:
         connection = listener.accept()[0]
         with connection:
@@ -150,19 +152,20 @@ def _serve_paced(listener, count, rate, sent):
                 continue
             time.sleep(0.1)
             connection.sendall(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n" + data.OPENING)
-            start = time.monotonic()
-            for number in range(count):
-                time.sleep(max(start + number / rate - time.monotonic(), 0))
-                sent.append(start + number / rate)  # when it was due, so back-pressure counts against us
-                connection.sendall(data.delta(f" w{number}w"))
+            began.value, sent = time.monotonic(), 0
+            while sent < count:
+                due = int((time.monotonic() - began.value) * rate) + 1
+                connection.sendall(b"".join(events[sent:due]))
+                sent = due
+                time.sleep(0.001)
             time.sleep(2)
             return
 
 
 def live(folder, rate=5000, seconds=10):
-    sent, drawn = [], []
+    began, drawn = multiprocessing.Value("d"), []
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        threading.Thread(target=_serve_paced, args=(listener, rate * seconds, rate, sent), daemon=True).start()
+        multiprocessing.Process(target=_serve_paced, args=(listener, rate * seconds, rate, began), daemon=True).start()
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         with Terminal([*RATATOSKR, "live", url, "--profile", "openai-chat", "--model", "bench"]) as terminal:
             terminal.wait_for("LIVE")
@@ -172,7 +175,8 @@ def live(folder, rate=5000, seconds=10):
                 latest = max(map(int, re.findall(r"w(\d+)w", terminal.read(0.1))), default=-1)
                 drawn += [time.monotonic()] * (latest + 1 - len(drawn))
                 terminal.forget()
-    delays = [(shown - due) * 1e3 for shown, due in zip(drawn, sent, strict=True)]
+    # From when each event was due, so that back-pressure counts against us.
+    delays = [(drawn[number] - began.value - number / rate) * 1e3 for number in range(rate * seconds)]
     return {
         "p95_ms": percentile(delays, 0.95),
         "second_second_p50_ms": median(delays[rate : 2 * rate]),

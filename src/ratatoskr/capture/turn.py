@@ -30,13 +30,11 @@ class _HungUp(Exception):
 
 
 class RunningTurn:
-    """`replies` is capture's own fold of the reply, from which the next request is built."""
-
     def __init__(
         self, link: Link, tasks: Supervisor, dialect: Dialect, cancel_after: int | None, cut_after: int | None
     ) -> None:
         self.events = 0
-        self.replies: list[JsonObject] = []
+        self._data: list[bytes] = []  # parsed only at the end: so many objects would slow the collector
         self._link = link
         self._tasks = tasks
         self._route = link.server.turn
@@ -55,6 +53,11 @@ class RunningTurn:
     @property
     def streams(self) -> list[int]:
         return [tape.stream for tape in self._tapes if tape.stream is not None]
+
+    @property
+    def replies(self) -> list[JsonObject]:
+        """Capture's own fold of the reply, from which the next request is built."""
+        return [value for value in map(jsontext.loads_or, self._data) if isinstance(value, dict)]
 
     async def run(self, request: httpx.Request) -> None:
         """Returns once the reply is over, however it ended. The recording says how."""
@@ -141,10 +144,9 @@ class RunningTurn:
     def _take(self, item: Item) -> None:
         if item.kind not in (EVENT, DOCUMENT):
             return
-        value = jsontext.loads_or(item.data)
-        if isinstance(value, dict):
-            if self._has_history:
-                self.replies.append(value)
+        if self._has_history:
+            self._data.append(item.data)
+        if self._unkept and isinstance(value := jsontext.loads_or(item.data), dict):
             self._keep([value])
         if item.kind == EVENT:
             self.events += 1
@@ -163,8 +165,9 @@ class RunningTurn:
                 self._note("task-failed", f"cannot follow this turn's events: {crash_site(error)}", warn=True)
             self._is_unreadable = True
             return
-        self._has_ended |= any(isinstance(fact, End) for fact in facts)
-        self._has_error |= any(isinstance(fact, Error) for fact in facts)
+        for fact in facts:
+            self._has_ended |= isinstance(fact, End)
+            self._has_error |= isinstance(fact, Error)
         # A resume route is often the session's endless feed, which no error will close either.
         if self._has_ended or (self._has_error and len(self._tapes) > 1):
             self._close_in(LINGER_SECONDS, "the turn was over, and the server kept the stream open")

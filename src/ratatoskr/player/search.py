@@ -12,7 +12,7 @@ from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Passage
 
-_WINDOW = 1024
+_WINDOW = 2048
 _NOT_BODY = re.compile(b"[^\\x00-\\x%02x]" % Kind.DOCUMENT)
 _SOURCE_TERM = re.compile(r"(stream|turn):(\d{1,9})")
 ANY_TURN = "turn:*"
@@ -68,7 +68,9 @@ def matches_in_text(timeline: Timeline, query: str, start: int, stop: int) -> It
             text = part.text if isinstance(part, Passage) else part.arguments
             first, last = text.length_at(start - 1), text.length_at(stop - 1)
             base = max(first - len(query) + 1, 0)
-            for match in pattern.finditer(text.slice(base, last)) if last > first else ():
+            words = text.slice(base, last) if last > first else ""
+            # The regex keeps offsets true where a change of case changes the length, but is far slower.
+            for match in pattern.finditer(words) if query.casefold() in words.casefold() else ():
                 yield text.position_of(base + match.end() - 1)
 
 

@@ -27,11 +27,15 @@ T = TypeVar("T")
 
 _CANCELLING = "cancelling; ^c again quits"
 _FRAME = 1 / 30
-_FRAME_WHILE_LOADING = 0.25
+_FRAME_WHILE_BEHIND = 0.1
+_FRAME_WHILE_WAITING = 0.25
 _YIELD = 0.001  # a real sleep: with none, keys wait behind the indexer
+_AFTER_A_KEY = 0.02  # long enough for its frame to go out
 _POLL_ACTIVE = 0.01
 _POLL_IDLE = 0.05
+_POLL_DROWSY = 0.2
 _ACTIVE_FOR = 2.0
+_DROWSY_AFTER = SLOW_CLOCK_AFTER / 1e6
 
 
 class _Base(App[T]):
@@ -119,30 +123,45 @@ class Dashboard(_Base[None]):
     async def _advance_and_paint(self) -> None:
         """Paints are coalesced, never data; and whatever came last is always painted."""
         player, stale, shown = self.scene.player, True, self._outside_the_file()
-        painted = changed = -1.0
+        painted, changed = -1.0, time.monotonic()
+        gc.freeze()  # modules, and then the index, live for ever: walking them would pause the screen
         while True:
             was_loading = player.loading
             if player.advance():
                 stale, changed = True, time.monotonic()
             if was_loading and not player.loading:
-                gc.freeze()  # the index lives for ever, and walking it would pause the screen
-            outside = self._outside_the_file()
-            stale |= outside != shown or self.scene.unfinished or player.mode == "playing"
-            now = time.monotonic()
-            if stale and now >= painted + (_FRAME_WHILE_LOADING if player.loading else _FRAME):
+                gc.freeze()
+            outside, now = self._outside_the_file(), time.monotonic()
+            stale |= outside[1:] != shown[1:] or self.scene.unfinished or player.mode == "playing"
+            if stale and now >= painted + self._frame():
                 self.dashboard.paint()
                 stale, shown, painted = self.scene.unfinished, outside, time.monotonic()
-            if player.busy or self.scene.unfinished:
-                await asyncio.sleep(_YIELD)
-            elif stale or player.mode == "playing" or (player.live and now < changed + _ACTIVE_FOR):
-                await asyncio.sleep(_POLL_ACTIVE)
-            elif player.live or self.scene.controls:
-                await asyncio.sleep(_POLL_IDLE)
-            else:
-                await self._woken.wait()
-                self._woken.clear()
+            elif not stale and outside != shown:
+                self.dashboard.paint_clock(everywhere=now < changed + _DROWSY_AFTER)
+                shown = outside
+            await self._rest(is_active=stale or player.mode == "playing", quiet=now - changed)
 
-    def _outside_the_file(self) -> object:
+    async def _rest(self, *, is_active: bool, quiet: float) -> None:
+        player = self.scene.player
+        if player.busy or self.scene.unfinished:
+            await asyncio.sleep(_AFTER_A_KEY if self._woken.is_set() else _YIELD)
+        elif is_active or (player.live and quiet < _ACTIVE_FOR):
+            await asyncio.sleep(_POLL_ACTIVE)
+        else:
+            poll = _POLL_IDLE if quiet < _DROWSY_AFTER else _POLL_DROWSY
+            with suppress(TimeoutError):
+                async with asyncio.timeout(poll if player.live or self.scene.controls else None):
+                    await self._woken.wait()
+        self._woken.clear()
+
+    def _frame(self) -> float:
+        """Seconds between paints. While there is a backlog, working it off comes first."""
+        player = self.scene.player
+        if player.loading or (player.search and player.search.running):
+            return _FRAME_WHILE_WAITING
+        return _FRAME_WHILE_BEHIND if player.busy else _FRAME
+
+    def _outside_the_file(self) -> tuple[object, ...]:
         """What can change on screen with no new entry: the recorder's health, and the clock of a waiting turn."""
         player, controls = self.scene.player, self.scene.controls
         turn, tick = player.turn, None

@@ -66,6 +66,13 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         for bar in (self._title, self._transport, self._hints):
             bar.redraw()
 
+    def paint_clock(self, *, everywhere: bool) -> None:
+        """Only time has passed. After a long silence, the transcript's clock alone is kept running."""
+        if everywhere:
+            self.paint()
+        else:
+            self.arrangement.decks["main"].redraw()
+
     def press(self, name: str) -> None:
         self.call_later(self.action_perform, name)
 
