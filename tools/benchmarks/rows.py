@@ -217,7 +217,7 @@ def idle(folder, seconds=10):
             writer.append(*list(data.records([([], [data.delta("hello")])]))[:kept])
             with Terminal([*RATATOSKR, "replay", writer.path, "--follow"]) as terminal:
                 terminal.wait_for("LIVE")
-                terminal.drain(quiet=2, at_most=11)
+                terminal.drain(quiet=11, at_most=11)
                 before, start = terminal.cpu, time.monotonic()
                 while time.monotonic() < start + seconds:
                     terminal.read(0.5)

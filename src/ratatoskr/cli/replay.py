@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ratatoskr.recording.reader import Reader
 
 _PICKABLE = 50
-_SWITCH_SECONDS = 0.0002
+_SWITCH_SECONDS = 0.001
 _FOLLOW_POLL_SECONDS = 0.1
 
 

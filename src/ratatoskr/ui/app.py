@@ -33,7 +33,7 @@ _YIELD = 0.001  # a real sleep: with none, keys wait behind the indexer
 _AFTER_A_KEY = 0.02  # long enough for its frame to go out
 _POLL_ACTIVE = 0.01
 _POLL_IDLE = 0.05
-_POLL_DROWSY = 0.2
+_POLL_DROWSY = 0.4
 _ACTIVE_FOR = 2.0
 _DROWSY_AFTER = SLOW_CLOCK_AFTER / 1e6
 
