@@ -15,7 +15,7 @@ from statistics import median
 import data
 import httpx
 from httpx_sse import EventSource
-from terminal import RATATOSKR, Terminal, percentile
+from terminal import COLUMNS, LINES, RATATOSKR, Terminal, percentile
 
 from ratatoskr.analysis.check import Checker
 from ratatoskr.recording.reader import Reader
@@ -102,8 +102,7 @@ def memory(folder):
 def _costs(terminal, actions):
     """The CPU of the median action, and the slowest answers, in ms."""
     cpus, answers = [], []
-    for prepare, keys, n in actions:
-        terminal.send(prepare)
+    for keys, n in actions:
         terminal.drain()
         before = terminal.cpu
         answers.append(terminal.answer_time(keys, rf"event {n}/"))
@@ -115,13 +114,14 @@ def _costs(terminal, actions):
 def seeking(folder):
     result = {}
     for turns in (10, 10_000):
-        rng = random.Random(5)
-        targets = [rng.randrange(turns // 2, turns) * 100 + rng.randrange(10, 90) for _ in range(100)]
+        last = turns * 100 - 1
+        columns = [COLUMNS // 2 + 7 * count % (COLUMNS // 2 - 1) for count in range(100)]
+        clicks = [f"\x1b[<0;{x};{LINES - 2}M\x1b[<0;{x};{LINES - 2}m" for x in columns]
         with Terminal([*RATATOSKR, "replay", data.chat(folder, turns, 100)]) as terminal:
             terminal.wait_for(LOADED)
-            seeks = _costs(terminal, [(f"g{n}", "\r", n) for n in targets])
-            terminal.answer_time(f"g{turns * 100 - 1}\r", f"event {turns * 100 - 1}/")
-            steps = _costs(terminal, [("", LEFT, turns * 100 - back) for back in range(2, 100)])
+            seeks = _costs(terminal, [(click, r"\d+") for click in clicks])
+            terminal.answer_time(f"g{last}\r", f"event {last}/")
+            steps = _costs(terminal, [(LEFT, last - back) for back in range(1, 100)])
         for name, (cpu, p99) in (("seek", seeks), ("step", steps)):
             result |= {f"{name}_{turns}_cpu_ms": cpu, f"{name}_{turns}_p99_ms": p99}
     return result
@@ -135,7 +135,7 @@ def growing(folder):
         for start in (len(deltas) // 20, len(deltas) - 60):
             with Terminal([*RATATOSKR, "replay", path, "--at", start]) as terminal:
                 terminal.wait_for(LOADED)
-                costs.append(_costs(terminal, [("", RIGHT, start + step) for step in range(1, 61)])[0])
+                costs.append(_costs(terminal, [(RIGHT, start + step) for step in range(1, 61)])[0])
         result |= {f"{shape}_10kb_cpu_ms": costs[0], f"{shape}_200kb_cpu_ms": costs[1]}
     return result
 

@@ -1,6 +1,7 @@
 """Run a real program in a pseudo-terminal, and time what it draws. Linux only."""
 
 import fcntl
+import math
 import os
 import pty
 import re
@@ -14,14 +15,14 @@ import time
 from pathlib import Path
 
 RATATOSKR = [str(Path(sys.executable).with_name("ratatoskr"))]
-COLUMNS, ROWS = 160, 48
+COLUMNS, LINES = 160, 48
 _ESCAPES = re.compile(rb"\x1b\[[0-9;?<>=$ ]*[a-zA-Z]")
 
 
 class Terminal:
     def __init__(self, command):
         self._master, slave = pty.openpty()
-        fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("HHHH", ROWS, COLUMNS, 0, 0))
+        fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("HHHH", LINES, COLUMNS, 0, 0))
         environment = {**os.environ, "TERM": "xterm-256color", "COLORTERM": "truecolor"}
         self.started = time.monotonic()
         self.process = subprocess.Popen(
@@ -84,4 +85,4 @@ class Terminal:
 
 
 def percentile(values, fraction):
-    return sorted(values)[min(int(len(values) * fraction), len(values) - 1)]
+    return sorted(values)[math.ceil(len(values) * fraction) - 1]

@@ -27,7 +27,8 @@ T = TypeVar("T")
 
 _CANCELLING = "cancelling; ^c again quits"
 _FRAME = 1 / 30
-_FRAME_WHILE_BEHIND = 0.1
+_FRAME_IN_PAINTS = 5  # on a slow machine fewer frames are drawn, so that capture keeps its share
+_FRAME_WHILE_BEHIND = 0.06
 _FRAME_WHILE_WAITING = 0.25
 _YIELD = 0.001  # a real sleep: with none, keys wait behind the indexer
 _AFTER_A_KEY = 0.02  # long enough for its frame to go out
@@ -65,6 +66,7 @@ class Dashboard(_Base[None]):
         self._keys = keys.load_keymap()
         self.dashboard = DashboardScreen(scene, self._keys)
         self._woken = asyncio.Event()
+        self._paint_cost = 0.0  # a running mean, in seconds
 
     @property
     def exit_code(self) -> int:
@@ -134,8 +136,10 @@ class Dashboard(_Base[None]):
             outside, now = self._outside_the_file(), time.monotonic()
             stale |= outside[1:] != shown[1:] or self.scene.unfinished or player.mode == "playing"
             if stale and now >= painted + self._frame():
+                spent = time.thread_time()
                 self.dashboard.paint()
-                stale, shown, painted = self.scene.unfinished, outside, time.monotonic()
+                self._paint_cost += (time.thread_time() - spent - self._paint_cost) / 8
+                stale, shown, painted = self.scene.unfinished, outside, now
             elif not stale and outside != shown:
                 self.dashboard.paint_clock(everywhere=now < changed + _DROWSY_AFTER)
                 shown = outside
@@ -159,7 +163,7 @@ class Dashboard(_Base[None]):
         player = self.scene.player
         if player.loading or (player.search and player.search.running):
             return _FRAME_WHILE_WAITING
-        return _FRAME_WHILE_BEHIND if player.busy else _FRAME
+        return _FRAME_WHILE_BEHIND if player.busy else max(_FRAME, self._paint_cost * _FRAME_IN_PAINTS)
 
     def _outside_the_file(self) -> tuple[object, ...]:
         """What can change on screen with no new entry: the recorder's health, and the clock of a waiting turn."""
