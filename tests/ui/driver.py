@@ -6,6 +6,8 @@ from contextlib import asynccontextmanager
 from functools import wraps
 from pathlib import Path
 
+from textual import events
+
 from ratatoskr.player.player import Player
 from ratatoskr.recording.packing import in_temporary_file
 from ratatoskr.recording.reader import Reader
@@ -33,6 +35,13 @@ class Viewer:
 
     async def press(self, *keys):
         await self.pilot.press(*keys)
+        await self.settle()
+
+    async def burst(self, *keys):
+        """Keys that arrive all at once, as they do over a slow link."""
+        for key in keys:
+            self.app.post_message(events.Key(key, key if len(key) == 1 else None))
+        await self.pilot.pause()
         await self.settle()
 
     async def type(self, key, text):

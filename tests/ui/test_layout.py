@@ -10,7 +10,7 @@ from ratatoskr.ui.layout import markdown
 from ratatoskr.ui.layout.code import highlighted
 from ratatoskr.ui.layout.document import Block, Document
 from ratatoskr.ui.layout.flow import Flow
-from ratatoskr.ui.layout.lines import DECORATION, Line, Run, runs_of, wrap
+from ratatoskr.ui.layout.lines import DECORATION, Line, Run, runs_of, with_facts, wrap
 from ratatoskr.ui.layout.viewport import Viewport
 
 
@@ -148,3 +148,15 @@ def test_only_what_is_on_screen_is_laid_out():
     document = Document(10**9, lambda group: made.append(group) or [Block(1, lambda piece: [Line()])])
     Viewport(tail=True).show(document, 5)
     assert len(made) == 6
+
+
+def test_facts_break_between_one_another():
+    lines = with_facts([Run("done")], ["stop", "4.47 s"], 20, [Run("✔ ")])
+    assert ["".join(run.text for run in line.runs) for line in lines] == ["✔ done · stop", "  4.47 s"]
+
+
+def test_wrapped_json_hangs_from_its_indent():
+    text = '{\n  "a": "one two three four five"\n}'
+    lines = Flow(text, 18, "code", "json").lines(0, len(text))
+    rows = ["".join(run.text for run in line.runs).rstrip() for line in lines]
+    assert rows == ["{", '  "a": "one two', "    three four", '    five"', "}"]

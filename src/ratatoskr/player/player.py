@@ -41,6 +41,7 @@ class Player:
         self._indexer = indexer
         self._checker = Checker(self.timeline)
         self._reports: dict[tuple[int, int, bool], list[Report]] = {}
+        self._faults: tuple[list[Report], dict[int | None, list[Report]]] = ([], {})
         self._live_clock = live_clock
         self._monotonic = monotonic
         self._wanted: str | None = None
@@ -56,6 +57,10 @@ class Player:
         return not self.loading and not self._indexer.finished
 
     @property
+    def moving(self) -> bool:
+        return self.mode == "playing" or (self.mode == "following" and self.live)
+
+    @property
     def busy(self) -> bool:
         """Whether `advance` has work left that should not wait."""
         scanning = (self.search and self.search.running) or (self.filter and self.filter.behind)
@@ -65,6 +70,11 @@ class Player:
     def arrived(self) -> int:
         """How many entries have come since the cursor left the live end and are still ahead of it."""
         return 0 if self.mode == "following" else max(self.timeline.last - max(self._left_at, self.position), 0)
+
+    @property
+    def search_here(self) -> Search | None:
+        """The search whose hit the cursor is on."""
+        return self.search if self.search and self.search.hit == self.position else None
 
     @property
     def now(self) -> int:
@@ -96,6 +106,16 @@ class Player:
         """The findings that point at an entry, however much later they were known."""
         reports, place = self.reports(self.timeline.last), attrgetter("position")
         return reports[bisect_left(reports, position, key=place) : bisect_right(reports, position, key=place)]
+
+    def faults_of(self, turn: Turn) -> list[Report]:
+        """A turn's warnings and errors, as known at the cursor."""
+        reports = self.reports()
+        if self._faults[0] is not reports:
+            self._faults = reports, {}
+            for report in reports:
+                if report.severity != "note":
+                    self._faults[1].setdefault(report.turn, []).append(report)
+        return self._faults[1].get(turn.number, [])
 
     def begin(self, at: str | None = None, speed: float | None = None, *, follow: bool = False) -> None:
         """Open paused at the end, or at `at`. With a `speed`, play from there, or else from the start."""
@@ -140,7 +160,7 @@ class Player:
 
     def toggle(self) -> None:
         """Play or pause. At the end of a finished recording, play starts again."""
-        if self.mode == "playing" or (self.mode == "following" and self.live):
+        if self.moving:
             self._t, self.mode = self.now, "paused"
             return
         if self.position >= self.timeline.last and not self.live:
@@ -206,6 +226,7 @@ class Player:
     def find(self, query: str, direction: int = 1) -> None:
         self.search = Search(self.timeline, query, self.position, direction) if query else None
         self.message = ""
+        self._scan(SLICE_SECONDS)  # a near hit lands at once, so that the next key starts from it
 
     def set_filter(self, query: str) -> None:
         self.filter = Filter(self.timeline, query) if query.strip() else None
@@ -217,7 +238,7 @@ class Player:
                 self.mode, self._play_when_there, self._ticked = "playing", False, self._monotonic()
         except RatatoskrError as error:
             if not (self.loading and isinstance(error, NotReached)):
-                self._wanted, self.message = None, str(error)
+                self._wanted, self._play_when_there, self.message = None, False, str(error)
 
     def _scan(self, seconds: float | None) -> bool:
         search, scanned = self.search, False

@@ -80,6 +80,7 @@ class Search:
     def __init__(self, timeline: Timeline, query: str, origin: int, direction: int) -> None:
         self.query = query
         self.running = True
+        self.hit: int | None = None
         self._timeline = timeline
         self._direction = direction
         size, split = len(timeline), max(origin + (direction > 0), 0)
@@ -107,7 +108,7 @@ class Search:
             self._ranges[:0] = [rest] if rest else []
             self._scanned += len(window)
             if window and (hit := self._hit_in(window.start, window.stop)) is not None:
-                self.running = False
+                self.running, self.hit = False, hit
                 return hit
         return None
 
@@ -123,16 +124,16 @@ class Filter:
         self.query = query.strip()
         self.positions = array("I")
         self._timeline = timeline
-        self._scanned = 0
+        self.scanned = 0
 
     @property
     def behind(self) -> bool:
-        return self._scanned < len(self._timeline)
+        return self.scanned < len(self._timeline)
 
     def advance(self, seconds: float | None) -> None:
         deadline = None if seconds is None else time.perf_counter() + seconds
         while self.behind and (deadline is None or time.perf_counter() < deadline):
-            start, stop = self._scanned, min(self._scanned + _WINDOW, len(self._timeline))
+            start, stop = self.scanned, min(self.scanned + _WINDOW, len(self._timeline))
             kept = set(range(start, stop))
             for word in self.query.split():
                 if word.startswith("-") and len(word) > 1:
@@ -140,7 +141,7 @@ class Filter:
                 else:
                     kept.intersection_update(self._matching(word, start, stop))
             self.positions.extend(sorted(kept))
-            self._scanned = stop
+            self.scanned = stop
 
     def _matching(self, word: str, start: int, stop: int) -> list[int]:
         if word == ANY_TURN:

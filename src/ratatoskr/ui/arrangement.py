@@ -1,6 +1,7 @@
 """Which pane is in which deck, for the size of the screen, and which one the keys act on."""
 
 from collections.abc import Callable
+from itertools import chain
 
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
@@ -53,7 +54,9 @@ class Arrangement(Horizontal):
         for name, deck in self.decks.items():
             deck.panes = [pane for home, pane in placed if home == name]
             picked = [pane for pane in self._chosen if pane in deck.panes]
-            deck.pane = picked[-1] if picked else next((pane for pane in deck.panes if pane.suits_the_moment()), None)
+            urgent = (pane for pane in deck.panes if name not in ("main", "top") and pane.is_urgent())
+            suited = chain(urgent, (pane for pane in deck.panes if pane.suits_the_moment()))
+            deck.pane = picked[-1] if picked else next(suited, None)
             deck.is_current = deck.pane is self.current and not typing
             deck.display = bool(deck.panes)
         for row, names in zip(self._rows, _ROWS, strict=True):

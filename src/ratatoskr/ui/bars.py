@@ -121,10 +121,9 @@ class Transport(Bar):
 
     def _controls(self, width: int) -> list[Run]:
         player, timeline, self.row = self.player, self.timeline, Buttons()
-        is_moving = player.mode == "playing" or (player.mode == "following" and player.live)
         for name, sign in (("start", " |◂ "), ("step-back", "◂ ")):
             self.button(name, Run(sign, "muted"))
-        self.button("play", Run(" pause " if is_moving else " play  ", "bold accent"))
+        self.button("play", Run(" pause " if player.moving else " play  ", "bold accent"))
         for name, sign in (("step", " ▸"), ("end", " ▸| ")):
             self.button(name, Run(sign, "muted"))
         self.button("slower", Run(" −", "muted"))
@@ -165,6 +164,7 @@ class Hints(Bar):
 
     keymap: dict[str, str]
     typing = False
+    zoomed = False
 
     def draw(self, width: int, height: int) -> list[Row]:
         player, controls, self.row = self.player, self.scene.controls, Buttons()
@@ -180,15 +180,24 @@ class Hints(Bar):
             hints = [("leave", "scrub and look around")]
         else:
             hints = [("help", "help"), ("quit", "quit")]
+            if self.scene.query:
+                hints += [("next-match", "next"), ("previous-match", "previous"), ("leave", "end search")]
+            elif self.zoomed:
+                hints.append(("leave", "all panes"))
             hints += [("prompt", "type"), ("choose", "pick")] if controls and controls.can_send else []
             if count := sum(report.severity != "note" for report in player.reports(self.timeline.last)):
                 hints.append(("finding", units.counted(count, "finding")))
-            hints += [("next-pane", "pane"), ("play", "play"), ("search", "search"), ("filter", "filter")]
+            hints += [
+                ("next-pane", "pane"),
+                ("play", "pause" if player.moving else "play"),
+                ("search", "search"),
+                ("filter", "filter"),
+            ]
             hints += [("turns-only", "side channels")] if self.timeline.channels else []
             hints += [
                 ("zoom", "zoom"),
                 ("go-to", "go to"),
-                ("markdown", "raw"),
+                ("markdown", "raw" if self.scene.markdown else "Markdown"),
                 ("thinking", "thinking"),
                 ("copy", "copy"),
             ]

@@ -1,6 +1,5 @@
 """A row of tabs and the pane that is chosen among them."""
 
-import re
 from collections.abc import Callable
 from functools import partial
 
@@ -8,7 +7,6 @@ from textual import events
 
 from ratatoskr.crash import crash_site
 from ratatoskr.errors import RatatoskrError
-from ratatoskr.safetext import safe
 from ratatoskr.ui.layout.lines import Line, Run, paragraph, width_of
 from ratatoskr.ui.painting import Buttons, Canvas, Row, marked
 from ratatoskr.ui.panes.pane import Pane
@@ -31,6 +29,7 @@ class Deck(Canvas):
         self._tabs = Buttons()
         self._lines: list[Line] = []
         self._dragging = False
+        self._was_unfinished = False
 
     def draw(self, width: int, height: int) -> list[Row]:
         if self.pane is None:
@@ -43,9 +42,12 @@ class Deck(Canvas):
             self.has_failed |= not isinstance(error, RatatoskrError)
             why = str(error) if isinstance(error, RatatoskrError) else f"This pane failed: {crash_site(error)}."
             self._lines, thumb = paragraph(why, inner, "error"), None
+        if scene.unfinished and not self._was_unfinished:
+            scene.wake()
+        self._was_unfinished = scene.unfinished
         is_paused = scene.player.mode == "paused"
         spans = {text: (start, end) for _, text, start, end in scene.added_by(scene.position)} if is_paused else {}
-        query = re.compile(re.escape(safe(scene.query)), re.IGNORECASE) if scene.query else None
+        query = scene.pattern
         lines = self._lines + [Line()] * (height - 1 - len(self._lines))
         return [
             Row(self._tab_row(width).runs),

@@ -42,7 +42,8 @@ class Help(ModalScreen[None]):
         with VerticalScroll(classes="dialog") as box:
             box.border_title, box.border_subtitle = "Keys", "↑ ↓ scroll · esc close"
             yield Static(table)
-            yield Static(Text(f"\n{_MOUSE}\n\nTo change a key, put its name from the last column in keys.toml."))
+            remap = f"To change a key, put its name from the last column in {safe_line(str(keys.key_file()))}"
+            yield Static(Text(f"\n{_MOUSE}\n\n{remap}"))
 
     def on_click(self) -> None:
         self.dismiss()

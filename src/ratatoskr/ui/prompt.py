@@ -1,13 +1,40 @@
-"""The box that a person types turns into."""
+"""The boxes that a person types into: one for turns, and one for a search, a filter or a place."""
 
+import asyncio
 from collections.abc import Callable
 
 from textual import events
-from textual.widgets import TextArea
+from textual.widget import Widget
+from textual.widgets import Input, TextArea
 
 from ratatoskr.safetext import safe
 
 _NEW_LINE_KEYS = ("ctrl+j", "shift+enter", "alt+enter")
+
+
+async def _edit_in_order(box: Widget, event: events.Key) -> None:
+    """Textual runs a key such as backspace by way of the app, so letters typed after it would overtake it."""
+    bound = None if event.is_printable else box.screen.active_bindings.get(event.key)
+    if bound and bound.node is box:
+        event.prevent_default()
+        event.stop()
+        await box.run_action(bound.binding.action)
+
+
+class AnswerBox(Input):
+    def __init__(self) -> None:
+        super().__init__(compact=True)
+        self.cursor_blink = False
+
+    async def typed(self) -> str:
+        """The text, once every key that is on its way here has arrived."""
+        arrived = asyncio.Event()
+        if self.call_later(arrived.set):
+            await arrived.wait()
+        return self.value
+
+    async def _on_key(self, event: events.Key) -> None:
+        await _edit_in_order(self, event)
 
 
 class PromptBox(TextArea):
@@ -34,6 +61,7 @@ class PromptBox(TextArea):
         elif event.key == "down" and self.navigator.is_last_wrapped_line(self.cursor_location):
             self._recall(self._back - 1)
         else:
+            await _edit_in_order(self, event)
             return
         event.prevent_default()
         event.stop()

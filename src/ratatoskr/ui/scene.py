@@ -1,5 +1,6 @@
 """What the panes share: the player, the viewer's choices, and laid-out text."""
 
+import re
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import TypeVar, cast
@@ -7,10 +8,12 @@ from typing import TypeVar, cast
 from ratatoskr.player.controls import Controls
 from ratatoskr.player.player import Player
 from ratatoskr.recording.records import Note
+from ratatoskr.safetext import safe
 from ratatoskr.timeline.stamped import GrowingText
 from ratatoskr.timeline.turn import Part, Passage
 from ratatoskr.ui.layout.document import Block
 from ratatoskr.ui.layout.flow import Flow, Format
+from ratatoskr.ui.layout.lines import Line, Run
 
 T = TypeVar("T")
 
@@ -31,6 +34,7 @@ class Scene:
         self._pending = ("", 0)
         self.unfinished = False  # some text ran out of time to lay out, so another paint is due
         self.show_pane: Callable[[str], None] = lambda name: None
+        self.wake: Callable[[], object] = lambda: None  # asks for that paint, even of an idle screen
         self._kept: OrderedDict[Hashable, tuple[object, int]] = OrderedDict()
         self._kept_cost = 0
         self._latest_notes: dict[str, list[tuple[int, Note]]] = {}
@@ -57,6 +61,11 @@ class Scene:
         turns = self.timeline.turns
         return len(turns) - bool(turns and turns[-1].streams[-1].close is None)
 
+    @property
+    def pattern(self) -> re.Pattern[str] | None:
+        """The search, as it would be drawn."""
+        return re.compile(re.escape(safe(self.query)), re.IGNORECASE) if self.query else None
+
     def toggle(self, key: Hashable) -> None:
         self.refolded ^= {key}
 
@@ -72,8 +81,11 @@ class Scene:
         key, size = (text, width, form, language, role), len(text) if isinstance(text, str) else 0
         flow = self.remembered(key, lambda: Flow(text, width, form, language, role), size + _COST_OF_A_FLOW)
         length = len(text) if isinstance(text, str) else text.length_at(self.position)
-        self.unfinished |= not flow.split(length)
-        return Block(flow.count(length), lambda piece: flow.lines(piece, length))
+        if flow.split(length):
+            return Block(flow.count(length), lambda piece: flow.lines(piece, length))
+        self.unfinished = True
+        last, rest = flow.count(length) - 1, [Line([Run(f"… laying out the rest: {flow.done / length:.0%}", "accent")])]
+        return Block(last + 1, lambda piece: flow.lines(piece, length) if piece < last else rest)
 
     def remembered(self, key: Hashable, make: Callable[[], T], size: int = 0) -> T:
         """Keep what is slow to make, within a budget. `size` is roughly its bytes."""

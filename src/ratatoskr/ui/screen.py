@@ -6,7 +6,7 @@ from textual.binding import Binding
 from textual.containers import Horizontal
 from textual.message import Message
 from textual.screen import Screen
-from textual.widgets import Input, Label
+from textual.widgets import Label
 
 from ratatoskr import jsontext, units
 from ratatoskr.errors import RatatoskrError
@@ -17,7 +17,7 @@ from ratatoskr.ui.bars import Hints, TitleBar, Transport
 from ratatoskr.ui.dialogs import Help, Picker
 from ratatoskr.ui.keys import KEYS
 from ratatoskr.ui.palette import DARK, LIGHT
-from ratatoskr.ui.prompt import PromptBox
+from ratatoskr.ui.prompt import AnswerBox, PromptBox
 from ratatoskr.ui.scene import Scene
 
 _KEYS_WHILE_TYPING = ("leave", "next-pane", "previous-pane", "page-up", "page-down")
@@ -31,7 +31,10 @@ _QUESTIONS = {
 class DashboardScreen(Screen[None], inherit_bindings=False):
     AUTO_FOCUS = ""
     # With priority a key acts before the next is routed, so what is typed straight after `/` or `i` lands in the box.
-    BINDINGS = [Binding(key.keys, f"perform({name!r})", key.help, id=name, priority=True) for name, key in KEYS.items()]
+    BINDINGS = [
+        Binding("enter", "answer", priority=True),
+        *(Binding(key.keys, f"perform({name!r})", key.help, id=name, priority=True) for name, key in KEYS.items()),
+    ]
 
     def __init__(self, scene: Scene, keymap: dict[str, str]) -> None:
         super().__init__()
@@ -39,6 +42,7 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         self.player = scene.player
         self.arrangement = Arrangement(scene, self.paint)
         scene.show_pane = self.arrangement.choose_titled
+        scene.wake = lambda: self.post_message(self.Acted())
         self._keymap = keymap
         self._title = TitleBar(scene, self.paint, self.press, "title")
         self._transport = Transport(scene, self.paint, self.press, "transport")
@@ -46,8 +50,7 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         self._hints.keymap = keymap
         self._prompt = PromptBox(self._send, self._prompts) if scene.controls and scene.controls.can_send else None
         self._question = ""
-        self._answer = Input(compact=True)
-        self._answer.cursor_blink = False
+        self._answer = AnswerBox()
         self._asking = Horizontal(Label(), self._answer, id="question")
 
     def compose(self) -> ComposeResult:
@@ -61,6 +64,7 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
     def paint(self) -> None:
         self.scene.unfinished = False
         self._hints.typing = self._prompt is not None and self.focused is self._prompt
+        self._hints.zoomed = self.arrangement.zoomed
         self._asking.display, self._hints.display = bool(self._question), not self._question
         self.arrangement.redraw(typing=self._hints.typing)
         for bar in (self._title, self._transport, self._hints):
@@ -77,6 +81,8 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         self.call_later(self.action_perform, name)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "answer":
+            return self.focused is self._answer
         return action != "perform" or self.focused is None or parameters[0] in _KEYS_WHILE_TYPING
 
     async def action_perform(self, name: str) -> None:
@@ -104,6 +110,12 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         if event.widget not in (self._prompt, self._answer, self._hints):
             self._stop_typing()
             self.paint()
+
+    def on_paste(self, event: events.Paste) -> None:
+        """What is pasted while looking around goes to the prompt box."""
+        if self._prompt and self.focused is None:
+            self.set_focus(self._prompt)
+            self._prompt.post_message(events.Paste(event.text).stop())
 
     def action_play(self) -> None:
         self.player.toggle()
@@ -225,8 +237,8 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         self._asking.display = True
         self.set_focus(self._answer)
 
-    def on_input_submitted(self, event: Input.Submitted) -> None:
-        question, answer = self._question, event.value
+    async def action_answer(self) -> None:
+        question, answer = self._question, await self._answer.typed()
         self._stop_typing()
         if question == "search":
             self.scene.query = answer

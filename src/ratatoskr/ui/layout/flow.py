@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from ratatoskr.timeline.stamped import GrowingText
 from ratatoskr.ui.layout import markdown
 from ratatoskr.ui.layout.code import highlighted, left_open
-from ratatoskr.ui.layout.lines import DECORATION, Line, Run, cut, row_starts, runs_of, width_of, wrap
+from ratatoskr.ui.layout.lines import DECORATION, Line, Run, cut, hanging, row_starts, runs_of, width_of, wrap
 from ratatoskr.ui.layout.markdown import Margin
 
 Format: TypeAlias = Literal["plain", "markdown", "code"]
@@ -68,8 +68,10 @@ class Flow:
     def count(self, length: int) -> int:
         return bisect_right(self._seams, length, key=lambda seam: seam.known_at)
 
-    def piece_of(self, offset: int, length: int) -> int:
-        return min(bisect_right(self._seams, offset, key=lambda seam: seam.start), self.count(length)) - 1
+    @property
+    def done(self) -> int:
+        """How many characters lie before the last seam."""
+        return self._seams[-1].start
 
     def lines(self, index: int, length: int) -> list[Line]:
         seam = self._seams[index]
@@ -188,8 +190,9 @@ class Flow:
 
     def _code(self, seam: Seam, code: str) -> list[Line]:
         margin, fill = ([Run(" ")], "block") if self._form == "markdown" else ([], "")
+        is_hung = self._form == "code" and not seam.margin
         return [
             Line(line.runs, fill)
             for runs in highlighted(code, seam.start, seam.language, seam.opener)
-            for line in wrap(runs, self.width, margin, at_words=self._form == "code")
+            for line in (hanging(runs, self.width) if is_hung else wrap(runs, self.width, margin, at_words=not margin))
         ]

@@ -10,6 +10,7 @@ from ratatoskr.timeline.stamped import GrowingText
 
 DECORATION = -1
 _TAB = "    "
+_LONGEST_HUNG = 1000  # a longer line may be laid out in pieces, which know nothing of its indent
 
 
 class Run(Struct, frozen=True, gc=False):
@@ -120,6 +121,32 @@ def wrap(
     rest = [Run(" " * indent)] if rest is None else rest
     starts = row_starts("".join(run.text for run in runs), width - indent, at_words=at_words)
     return [Line([*(rest if index else first), *row]) for index, row in enumerate(cut(runs, starts))]
+
+
+def hanging(runs: Sequence[Run], width: int) -> list[Line]:
+    """A line of indented code, whose further rows stay to the right of its indent."""
+    text = "".join(run.text for run in runs)
+    indent = len(text) - len(text.lstrip(" "))
+    if not 0 < indent < width // 2 or len(text) > _LONGEST_HUNG or cell_len(text) <= width:
+        return wrap(runs, width)
+    first = row_starts(text[indent:], width - indent)[1:2]
+    if not first:
+        return wrap(runs, width)
+    head, tail = cut(runs, [0, indent + first[0]])
+    return [Line(head), *wrap(tail, width, [Run(" " * (indent + 2))])]
+
+
+def with_facts(runs: Sequence[Run], facts: Iterable[str], width: int, first: Sequence[Run] = ()) -> list[Line]:
+    """`runs · fact · fact`, broken between facts rather than inside one."""
+    lines, indent = wrap(runs, width, first), [Run(" " * width_of(first))]
+    for fact in facts:
+        run = label(fact, "muted", 300)
+        joined = [*lines[-1].runs, Run(" · ", "muted"), run]
+        if width_of(joined) <= width:
+            lines[-1].runs = joined
+        else:
+            lines += wrap([run], width, indent)
+    return lines
 
 
 def paragraph(text: str, width: int, role: str = "", first: Sequence[Run] = ()) -> list[Line]:

@@ -8,8 +8,8 @@ from ratatoskr.safetext import safe
 from ratatoskr.timeline.describe import describe_record, describe_request, describe_response
 from ratatoskr.timeline.entries import Entry, Kind
 from ratatoskr.timeline.stream import Stream
-from ratatoskr.ui.layout.document import Block, Document, block_of
-from ratatoskr.ui.layout.lines import Line, Run, label, wrap
+from ratatoskr.ui.layout.document import START, Block, Document, block_of
+from ratatoskr.ui.layout.lines import Line, Run, label, with_facts, wrap
 from ratatoskr.ui.panes.findings import report_lines
 from ratatoskr.ui.panes.pane import BLANK, Pane, empty, pairs, section
 from ratatoskr.ui.panes.wire import entry_text, name_of
@@ -30,6 +30,10 @@ class EventDetail(Pane):
 
     def subject(self) -> object:
         return self.player.position
+
+    def show_subject(self, document: Document, height: int) -> None:
+        self.viewport.reset()
+        self.show_match(document, document.forward(START), height)
 
     def copy(self) -> str:
         return entry_text(self.timeline, self.player.position)
@@ -56,9 +60,7 @@ class EventDetail(Pane):
             entry.t is not None and f"{entry.t / 1e6:.6f} s",
             item and units.size(item.end - item.start),
         ]
-        yield block_of(
-            wrap([label(name, f"bold {role}", 200), label("".join(f" · {x}" for x in facts if x), "muted")], width)
-        )
+        yield block_of(with_facts([label(name, f"bold {role}", 200)], (fact for fact in facts if fact), width))
         for report in self.player.reports_about(entry.position):
             yield block_of(report_lines(report, width, in_full=False))
         if entry.record:
@@ -69,7 +71,7 @@ class EventDetail(Pane):
         if stream and entry.kind == Kind.CLOSE:
             head = describe_response(stream.response) if stream.response else "no response head"
             rows = [
-                ("request", describe_request(stream.request)),
+                ("request", describe_request(stream.request).removeprefix("request ")),
                 ("response", head),
                 ("body", units.size(stream.size)),
             ]

@@ -33,6 +33,10 @@ class Findings(Pane):
         severities = [report.severity for report in self.player.reports() if report.severity != "note"]
         return [Run(f" {len(severities)}", "error" if "error" in severities else "warning")] if severities else []
 
+    def is_urgent(self) -> bool:
+        turn = self.player.turn
+        return self.player.mode == "following" and bool(turn and self.player.faults_of(turn))
+
     def subject(self) -> object:
         return self.player.position if self.player.mode == "paused" else None
 

@@ -1,18 +1,20 @@
 """What every pane does, and the small layouts that they share."""
 
 from collections.abc import Iterable
+from itertools import islice
 
 import msgspec
 
 from ratatoskr import jsontext
 from ratatoskr.jsontext import Json
-from ratatoskr.ui.layout.document import Block, Document, block_of
+from ratatoskr.ui.layout.document import Anchor, Block, Document, block_of
 from ratatoskr.ui.layout.lines import Line, Run, fitted, label, paragraph
 from ratatoskr.ui.layout.viewport import Viewport
 from ratatoskr.ui.scene import Scene
 
 BLANK = block_of([Line()])
 LONGEST_VALUE = 4000  # characters of a value that is laid out whole
+LINES_SEARCHED = 1000
 
 
 class Pane:
@@ -25,6 +27,7 @@ class Pane:
         self.timeline = scene.timeline
         self.viewport = Viewport(tail=self.tail)
         self._subject: object = None
+        self._search: object = None
 
     def document(self, width: int) -> Document:
         raise NotImplementedError
@@ -36,6 +39,10 @@ class Pane:
     def suits_the_moment(self) -> bool:
         """Whether its deck should show it, until someone picks a tab there."""
         return True
+
+    def is_urgent(self) -> bool:
+        """Whether it should come before the others that suit the moment."""
+        return False
 
     def badge(self) -> list[Run]:
         """What follows the title in its tab."""
@@ -51,6 +58,17 @@ class Pane:
 
     def show_subject(self, document: Document, height: int) -> None:
         self.viewport.reset()
+
+    def show_match(self, document: Document, rows: Iterable[tuple[Anchor, Line]], height: int) -> None:
+        """When a search has just led here, scroll to the first of `rows` that holds what it found."""
+        if (pattern := self.scene.pattern) and self.player.search_here:
+            for anchor, line in islice(rows, LINES_SEARCHED):
+                if pattern.search("".join(run.text for run in line.runs)):
+                    self.viewport.show(document, height)
+                    if all(anchor != shown for shown, _ in self.viewport.rows):
+                        self.viewport.top = None
+                        self.viewport.reveal(document, anchor, height, context=height // 2)
+                    return
 
     def copy(self) -> str:
         """What `y` copies."""
@@ -83,8 +101,9 @@ class Pane:
     def lines(self, width: int, height: int) -> list[Line]:
         heading = self.heading(width)[: max(height - 1, 0)]
         document, height = self.document(width), height - len(heading)
-        if (subject := self.subject()) != self._subject:
-            self._subject = subject
+        subject, search = self.subject(), self.player.search_here or self._search
+        if subject != self._subject or search is not self._search:
+            self._subject, self._search = subject, search
             self.show_subject(document, height)
         return [*heading, *self.viewport.show(document, height)]
 

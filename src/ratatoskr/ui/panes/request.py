@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator
 from ratatoskr import jsontext, units
 from ratatoskr.dialects.facts import Ask
 from ratatoskr.timeline.describe import describe_close, describe_response
+from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.turn import Turn
-from ratatoskr.ui.layout.document import Block, Document, block_of
-from ratatoskr.ui.layout.lines import Line, Run, label, paragraph
-from ratatoskr.ui.panes.pane import BLANK, Pane, clipped, empty, pairs, section
+from ratatoskr.ui.layout.document import START, Block, Document, block_of
+from ratatoskr.ui.layout.lines import Line, Run, label, paragraph, with_facts
+from ratatoskr.ui.panes.pane import BLANK, Pane, clipped, empty, pairs
 from ratatoskr.ui.scene import Scene
 
 _LOOK_BACK = 20
@@ -48,6 +49,11 @@ class RequestPane(Pane):
 
     def subject(self) -> object:
         return self._stream()
+
+    def show_subject(self, document: Document, height: int) -> None:
+        self.viewport.reset()
+        if self.player.search_here and self.timeline.kinds[self.player.position] == Kind.REQUEST:
+            self.show_match(document, document.forward(START), height)
 
     def copy(self) -> str:
         stream = self._stream()
@@ -100,9 +106,8 @@ class RequestPane(Pane):
             found = self.scene.remembered(("changes", turn), lambda: changes(before, ask))
             count = f"{len(before.messages)} → {units.counted(len(ask.messages), 'message')}"
             yield BLANK
-            yield section(
-                f"Since turn {previous.number}", Run(count if found else f"{count}, all else the same", "muted")
-            )
+            title = [Run(f"Since turn {previous.number}", "heading")]
+            yield block_of(with_facts(title, [count] if found else [count, "all else the same"], width))
             roles = {"+": "good", "-": "error", "~": "warning"}
             yield Block(
                 len(found),

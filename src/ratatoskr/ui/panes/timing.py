@@ -22,8 +22,7 @@ class Timing(Pane):
 
     def suits_the_moment(self) -> bool:
         turn = self.player.turn
-        wrong = (report for report in self.player.reports() if report.severity != "note")
-        return self.timeline.has_times and not any(turn and report.turn == turn.number for report in wrong)
+        return self.timeline.has_times and not (turn and self.player.faults_of(turn))
 
     def subject(self) -> object:
         return self.player.turn

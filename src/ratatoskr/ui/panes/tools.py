@@ -6,7 +6,7 @@ from ratatoskr import jsontext, units
 from ratatoskr.dialects.facts import Tool
 from ratatoskr.timeline.turn import ToolCall
 from ratatoskr.ui.layout.document import Block, Document, block_of
-from ratatoskr.ui.layout.lines import Line, Run, label, paragraph, wrap
+from ratatoskr.ui.layout.lines import Line, Run, label, paragraph, with_facts
 from ratatoskr.ui.panes.channels import Channel
 from ratatoskr.ui.panes.pane import BLANK, Pane, clipped, empty, pointing_at
 from ratatoskr.ui.panes.request import ask_of
@@ -49,14 +49,9 @@ class Tools(Pane):
             is_streaming = self.timeline.turns[call.turn].status_at(position) == "streaming"
             state = Run("arguments arriving", "accent") if is_streaming else Run("unfinished", "warning")
         facts = [took is not None and units.duration(took), f"turn {call.turn}", call.vendor and "run by the vendor"]
-        details = "".join(f" · {fact}" for fact in [*facts, call.id.at(position)] if fact)
-        title = [
-            label(call.name.at(position) or "tool", "bold name", 200),
-            Run("  "),
-            state,
-            label(details, "muted", 300),
-        ]
-        yield block_of(pointing_at(call.position, wrap(title, width, [Run("◆ ", "name")])))
+        details = [fact for fact in [*facts, call.id.at(position)] if fact]
+        title = [label(call.name.at(position) or "tool", "bold name", 200), Run("  "), state]
+        yield block_of(pointing_at(call.position, with_facts(title, details, width, [Run("◆ ", "name")])))
         yield self.scene.text_block(call.arguments, width, "code", "json")
         if result:
             at = call.result[call.result.count_at(position) - 1][0]

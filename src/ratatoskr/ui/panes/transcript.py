@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterator
 from functools import partial
-from itertools import islice
+from itertools import islice, takewhile
 
 from ratatoskr import jsontext, units
 from ratatoskr.dialects.facts import Citation, Message
@@ -12,16 +12,18 @@ from ratatoskr.timeline.describe import describe_record, turn_summary
 from ratatoskr.timeline.reading import url_path
 from ratatoskr.timeline.turn import Passage, ToolCall, Turn
 from ratatoskr.ui.layout.document import Block, Document, block_of
-from ratatoskr.ui.layout.lines import Line, Run, fitted, label, paragraph, runs_of, width_of, wrap
+from ratatoskr.ui.layout.lines import Line, Run, fitted, label, paragraph, runs_of, width_of, with_facts, wrap
 from ratatoskr.ui.palette import SEVERITY_SIGNS, STATUS_ROLES
 from ratatoskr.ui.panes.channels import CHANNELS_WITHOUT_A_PANE
-from ratatoskr.ui.panes.pane import BLANK, Pane, clipped, empty, pointing_at
+from ratatoskr.ui.panes.pane import BLANK, LINES_SEARCHED, Pane, clipped, empty, pointing_at
+from ratatoskr.ui.scene import Scene
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _STATUS_SIGNS = {"done": "✔", "cancelled": "■", "error": "✖", "cut": "✖"}
 _MESSAGE_PREVIEW = 600
 _ARGUMENT_PREVIEW = 240
 _MOST_NOTES = 20
+_MOST_FAULTS = 5
 _ROUTINE_NOTES = ("choices", "choice", "session", "channel", "upstream", "listening")
 SLOW_CLOCK_AFTER = 10_000_000  # a long wait counts in whole seconds, so an idle screen costs next to nothing
 
@@ -29,6 +31,10 @@ SLOW_CLOCK_AFTER = 10_000_000  # a long wait counts in whole seconds, so an idle
 class Transcript(Pane):
     title = "Transcript"
     tail = True
+
+    def __init__(self, scene: Scene) -> None:
+        super().__init__(scene)
+        self._opened: dict[Passage, bool] = {}  # the viewer's choice holds wherever the cursor goes
 
     def badge(self) -> list[Run]:
         return [] if self.scene.markdown else [Run(" raw", "muted")]
@@ -43,6 +49,10 @@ class Transcript(Pane):
         if self.player.mode == "paused" and turn and turn.number + 1 < self.timeline.turn_count(self.player.position):
             rows = list(islice(document.backward((turn.number + 1, 0, 0, 0)), height))
             self.viewport.top = rows[-1][0] if rows else None
+        if turn and self.player.search_here and (added := self.scene.added_by(self.player.position)):
+            above = takewhile(lambda row: row[0][0] == turn.number, document.backward((turn.number + 1, 0, 0, 0)))
+            texts = [text for _, text, _, _ in added]
+            self.show_match(document, (row for row in islice(above, LINES_SEARCHED) if row[1].source in texts), height)
 
     def copy(self) -> str:
         turn = self.player.turn
@@ -51,8 +61,17 @@ class Transcript(Pane):
     def activate(self) -> None:
         """Open or close the thinking of the turn at the cursor."""
         turn = self.player.turn
-        for passage in turn.passages("thinking") if turn else ():
-            self.scene.toggle(passage)
+        passages = [each for each in turn.passages("thinking") if each.position <= self.player.position] if turn else []
+        if turn and passages:
+            self._opened |= dict.fromkeys(passages, not self._is_open(turn, passages[-1]))
+        else:
+            self.player.message = "there is no thinking in this turn"
+
+    def _is_open(self, turn: Turn, thinking: Passage) -> bool:
+        if thinking in self._opened:
+            return self._opened[thinking]
+        parts = turn.parts_at(self.player.position)
+        return thinking is parts[-1] and (len(parts) == 1 or turn.status_at(self.player.position) == "streaming")
 
     def document(self, width: int) -> Document:
         count = self.timeline.turn_count(self.player.position)
@@ -84,8 +103,7 @@ class Transcript(Pane):
             if isinstance(part, ToolCall):
                 yield Block(1, partial(self._call, part, width))
             else:
-                is_last = part is parts[-1] and turn.status_at(position) == "streaming"
-                yield from self._passage(part, width, is_open=is_last or (part is parts[-1] and len(parts) == 1))
+                yield from self._passage(turn, part, width, is_last=part is parts[-1])
         if not parts:
             yield from self._unassembled(turn, width, with_body=error is None)
         citations = turn.citations.upto(position)
@@ -117,13 +135,13 @@ class Transcript(Pane):
             lines.append(Line([Run(f"  ▸ {more}", "muted")], action=partial(self.scene.toggle, key)))
         return lines
 
-    def _passage(self, passage: Passage, width: int, *, is_open: bool) -> Iterator[Block]:
+    def _passage(self, turn: Turn, passage: Passage, width: int, *, is_last: bool) -> Iterator[Block]:
         scene = self.scene
         if passage.kind == "thinking":
-            is_open ^= passage in scene.refolded
+            is_open = self._is_open(turn, passage) if is_last else self._opened.get(passage, False)
             size = units.counted(passage.text.length_at(scene.position), "character")
             title = [Run("▾ " if is_open else "▸ ", "accent"), Run(f"thinking · {size}", "muted")]
-            yield block_of([Line(title, action=partial(scene.toggle, passage))])
+            yield block_of([Line(title, action=partial(self._opened.update, {passage: not is_open}))])
             yield from [scene.text_block(passage.text, width, role="thinking")] if is_open else []
             return
         if passage.kind != "text":
@@ -186,8 +204,13 @@ class Transcript(Pane):
         if status == "streaming":
             return self._waiting(turn, width)
         role = STATUS_ROLES[status]
-        summary = "".join(f" · {fact}" for fact in turn_summary(self.timeline, turn, position))
-        return wrap([Run(status, role), label(summary, "muted", 1000)], width, [Run(f"{_STATUS_SIGNS[status]} ", role)])
+        sign = [Run(f"{_STATUS_SIGNS[status]} ", role)]
+        lines = with_facts([Run(status, role)], turn_summary(self.timeline, turn, position), width, sign)
+        if status == "done":  # which alone would say that all was well
+            for report in self.player.faults_of(turn)[:_MOST_FAULTS]:
+                sign = [Run(f"{SEVERITY_SIGNS[report.severity]} ", report.severity)]
+                lines += pointing_at(report.position, paragraph(report.title, width, report.severity, sign))
+        return lines
 
     def _waiting(self, turn: Turn, width: int) -> list[Line]:
         position, timeline, now = self.player.position, self.timeline, self.player.now

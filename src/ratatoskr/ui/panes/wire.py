@@ -63,7 +63,10 @@ class Wire(Pane):
         return [label(f" {self.player.filter.query}", "warning", 16)] if self.player.filter else []
 
     def subject(self) -> object:
-        return self.player.position, self.player.filter
+        player = self.player
+        if player.mode == "following":  # someone who has scrolled up to read is left there
+            return player.filter
+        return player.position, player.filter, player.filter and player.filter.scanned > player.position
 
     def show_subject(self, document: Document, height: int) -> None:
         if self.player.mode == "following" or not self._rows():
