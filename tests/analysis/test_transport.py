@@ -201,7 +201,7 @@ def test_a_raw_newline_points_at_the_event_that_it_split(body, event):
 def test_other_text_outside_a_field(stray, severity):
     role, *rest = chat_reply("a")
     (report,) = check(exchange([role, stray, *rest]))
-    assert (report.code, report.severity, report.event) == ("text-outside-field", severity, None)
+    assert (report.code, report.severity, report.event) == ("text-outside-field", severity, 0)
 
 
 def test_an_error_written_into_the_body_is_both_findings():

@@ -70,7 +70,7 @@ class Checker:
             elif note.kind == "key-echoed":
                 findings.add("key-echoed", note.text, position)
             elif note.kind == "fault" and note.stream is not None:
-                findings.injected.setdefault(note.stream, (position, note.text))
+                findings.injected.setdefault(note.stream, []).append((position, note.text))
         self._notes = len(notes)
 
     def _take_observed(self) -> None:

@@ -8,7 +8,7 @@ from rich.cells import cell_len
 
 from ratatoskr import units
 from ratatoskr.analysis.excerpt import excerpt
-from ratatoskr.analysis.findings import Report
+from ratatoskr.analysis.findings import BETWEEN_EVENTS, Report
 from ratatoskr.analysis.printing import Terminal
 from ratatoskr.safetext import safe_line
 from ratatoskr.timeline.timeline import Timeline
@@ -41,7 +41,7 @@ def diagnostics(timeline: Timeline, reports: list[Report], out: Terminal, *, ign
 def _message(timeline: Timeline, group: list[Report], out: Terminal) -> Iterator[str]:
     report = group[0]
     colour = _COLOURS[report.severity]
-    number = "" if report.event is None else str(report.event)
+    number = "" if report.event is None or _is_between_events(timeline, report) else str(report.event)
     margin = " " * max(len(number), 2)
     bar = out.paint(" |", "blue")
     yield out.paint(f"{report.severity}[{report.code}]", colour, bold=True) + out.paint(f": {report.title}", bold=True)
@@ -60,12 +60,16 @@ def _message(timeline: Timeline, group: list[Report], out: Terminal) -> Iterator
             yield f"{margin} {lead} {words}"
 
 
+def _is_between_events(timeline: Timeline, report: Report) -> bool:
+    return timeline.kinds[report.position] in BETWEEN_EVENTS
+
+
 def _place(timeline: Timeline, report: Report) -> str:
     t = timeline.time(report.position)
     where = [
         None if report.turn is None else f"turn {report.turn}",
         None if report.stream in (None, report.turn) else f"stream {report.stream}",
-        None if report.event is None else f"event {report.event}",
+        None if report.event is None else f"{'after ' * _is_between_events(timeline, report)}event {report.event}",
         None if t is None else f"at {t / 1e6:.3f}s",
     ]
     return ", ".join(filter(None, [safe_line(timeline.reader.name), *where]))

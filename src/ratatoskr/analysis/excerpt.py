@@ -6,7 +6,7 @@ import re
 from msgspec import Struct
 
 from ratatoskr.analysis.catalogue import catalogue
-from ratatoskr.analysis.findings import Report, without_keys
+from ratatoskr.analysis.findings import BETWEEN_EVENTS, Report, without_keys
 from ratatoskr.recording.records import Request, Response
 from ratatoskr.safetext import safe_line
 from ratatoskr.timeline.describe import describe_request, describe_response
@@ -43,7 +43,9 @@ def excerpt(timeline: Timeline, report: Report, width: int) -> list[Line]:
 
 
 def _source(timeline: Timeline, report: Report) -> str:
-    position = report.position if report.event is None else timeline.events[report.event]
+    position = report.position
+    if report.event is not None and timeline.kinds[position] not in BETWEEN_EVENTS:
+        position = timeline.events[report.event]
     stream = timeline.stream_at(position)
     if stream and Kind(timeline.kinds[position]).is_body:
         start = timeline.starts[position]

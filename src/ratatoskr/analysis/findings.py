@@ -1,5 +1,6 @@
 """Findings with their repeats folded, as they stood at any position."""
 
+import re
 import sys
 from bisect import bisect_right, insort
 from collections.abc import MutableSequence
@@ -15,6 +16,7 @@ from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.observed import Observed
 from ratatoskr.timeline.timeline import Timeline
 
+BETWEEN_EVENTS = (Kind.STRAY, Kind.UNTERMINATED)
 _LONGEST_EVIDENCE = 400
 _SURVIVE_A_GAP = ("lost-bytes", "key-echoed", "http-error", "error-in-stream", "connection-lost")
 _LEAVE_AN_EVENT_UNREAD = ("invalid-json", "missing-blank-line", "double-data-prefix", "two-objects-in-event")
@@ -30,7 +32,16 @@ _FOLLOW_AN_UNREAD_EVENT = (
     "snapshot-mismatch",
     "tool-without-result",
 )
-_CAN_BE_INJECTED = ("connection-lost", "unterminated-event", "http-error", "stall", "repeated-event", "id-gap")
+_FOLLOW_AN_EVENT_SENT_TWICE = ("repeated-event", "doubled-start", "content-after-finish", "snapshot-mismatch")
+_FOLLOW_A_CUT = ("connection-lost", "unterminated-event", "no-terminal-event", "no-response-to-rpc", "idle-timeout")
+# By the words of a `fault` note, the findings that the fault brings about.
+_INJECTED = {
+    re.compile("injected cut|cutting"): (*_FOLLOW_A_CUT, "empty-stream", "no-response"),
+    re.compile("injected (stall|merge)"): ("stall", "burst"),
+    re.compile("injected status"): ("http-error",),
+    re.compile("injected drop"): _FOLLOW_AN_UNREAD_EVENT,
+    re.compile("injected repeat"): (*_FOLLOW_AN_EVENT_SENT_TWICE, "broken-tool-arguments", "tool-name-repeated"),
+}
 
 
 class Report(Struct, frozen=True):
@@ -77,7 +88,7 @@ class Findings:
         self.timeline = timeline
         self.first_gaps: dict[int, int] = {}  # by turn, the position after which bytes are missing
         self._first_unread: dict[int, int] = {}  # by turn, the position of an event that could not be read
-        self.injected: dict[int, tuple[int, str]] = {}  # by stream, where a fault was put in on purpose, and which
+        self.injected: dict[int, list[tuple[int, str]]] = {}  # by stream, each fault put in on purpose, and where
         self._folds: list[_Fold] = []
         self._by_kind: dict[tuple[int | None, str, Severity, str, int | None], _Fold] = {}
         self._ending: dict[int, list[_Fold]] = {}
@@ -150,8 +161,7 @@ class Findings:
         elif turn is not None and stamp > self._first_unread.get(turn, stamp) and code in _FOLLOW_AN_UNREAD_EVENT:
             severity = "note"
             reason = Reason("It probably follows from an earlier event that could not be read.", "Mend that first.")
-        injected_at, fault = self.injected.get(stream.number, (stamp, "")) if stream else (stamp, "")
-        if fault and injected_at <= stamp and code in _CAN_BE_INJECTED:
+        if stream and (fault := self._injected_cause(stream.number, code, stamp)):
             reason = Reason(f"It was done on purpose: {safe_line(fault, 80)}.", "See how the client coped with it.")
         return Report(
             code=code,
@@ -167,10 +177,16 @@ class Findings:
             position=position,
         )
 
+    def _injected_cause(self, stream: int, code: str, stamp: int) -> str | None:
+        for position, fault in self.injected.get(stream, ()):
+            if position <= stamp and any(code in codes and words.match(fault) for words, codes in _INJECTED.items()):
+                return fault
+        return None
+
     def _event(self, position: int, turn: int | None) -> int | None:
-        """What is said of a close points at the last event before it."""
+        """What is said of a close, a stray line or a torn end points at the last event before it."""
         timeline = self.timeline
-        if turn is not None and timeline.kinds[position] == Kind.CLOSE:
+        if turn is not None and timeline.kinds[position] in (Kind.CLOSE, *BETWEEN_EVENTS):
             count = timeline.turns[turn].event_count(position)
             return timeline.event_number(timeline.turns[turn].events[count - 1]) if count else None
         return timeline.event_number(position)

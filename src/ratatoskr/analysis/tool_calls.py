@@ -13,6 +13,7 @@ from ratatoskr.timeline.turn import ToolCall, Turn
 _STOPPED_SHORT = ("length", "max_tokens", "max_output_tokens", "incomplete", "context_window", "filter", "refusal")
 _TURNS_LOOKED_BACK = 4  # other conversations may lie between a call and its result
 _SHORTEST_TELLING_ID = 6
+_FRAGMENTS_COMPARED, _SHORTEST_RESENT = 3, 2
 
 
 def check_arguments(findings: Findings, turn: Turn, position: int, ending: int | None = None) -> None:
@@ -29,6 +30,8 @@ def check_arguments(findings: Findings, turn: Turn, position: int, ending: int |
         if turn.status_at(position) == "cancelled":
             continue
         where = ended or (finishes[0][0] if finishes else call.arguments.position_of(len(raw) - 1))
+        if (offset := _second_start(call, raw)) is not None:
+            where = call.arguments.position_of(offset)
         evidence = f"{call.name.at(position) or 'a call'}: {fault}"
         reason = finishes[-1][1] if finishes else ""
         if any(word in reason.lower() for word in _STOPPED_SHORT):
@@ -53,6 +56,20 @@ def _fault_in(raw: str) -> str | None:
         return str(error)
     if isinstance(value, str):
         return f"they are a JSON string, as if encoded twice: {safe_line(raw, 60)}"
+    return None
+
+
+def _second_start(call: ToolCall, raw: str) -> int | None:
+    """The offset of a fragment that resends all before it, or of a second value."""
+    for end in call.arguments.ends[:_FRAGMENTS_COMPARED]:
+        if end >= _SHORTEST_RESENT and raw.startswith(raw[:end], end):
+            return end
+    try:
+        jsontext.loads(raw)
+    except json.JSONDecodeError as error:
+        return error.pos if error.msg == "Extra data" else None
+    except ValueError:
+        pass
     return None
 
 

@@ -1,5 +1,7 @@
 """Rules about the response's head, and about how its stream ended."""
 
+import json
+import re
 from bisect import bisect_right
 
 from ratatoskr import units
@@ -17,12 +19,15 @@ from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 from ratatoskr.wire.body import SSE_TYPE, is_ndjson_type, media_type
+from ratatoskr.wire.jsonbodies import CODED_LINE
 
 _BROKEN = ("cut", "timeout", "error")
 _EXPLAIN_AN_EARLY_END = ("unterminated-event", "no-response-to-rpc")
 _STATUS_CASES = {401: "auth", 403: "auth", 404: "route", 429: "limit"} | dict.fromkeys((502, 503, 504, 529), "gateway")
 _FRAMINGS = {"sse": "SSE", "ndjson": "JSON lines", "json-array": "a JSON array"}
 _SHORTEST_TIME_LIMIT = 10_000_000
+_FIRST_VALUE_BYTES = 64 * 1024
+_NEXT_OBJECT = re.compile(r"[\s,]*(?:\\n)*(?=\{)")
 
 
 def check_progress(findings: Findings, turn: Turn, new: range) -> None:
@@ -151,6 +156,8 @@ def _check_content_type(findings: Findings, stream: Stream, first_event: int) ->
             return
     elif declared == "application/json" or is_ndjson_type(declared):
         return
+    if stream.framing == "ndjson" and CODED_LINE.match(stream.body(0, 3)):  # its clients take any type
+        return
     said = f"Content-Type is {content_type}" if declared else "there is no Content-Type"
     evidence = f"{said}, but the body is {_FRAMINGS[stream.framing]}{' in UTF-8' if 'charset' in said else ''}"
     findings.add("wrong-content-type", evidence, position, known=first_event)
@@ -174,6 +181,10 @@ def _why_a_stream_was_due(turn: Turn, stream: Stream, position: int) -> str | No
 def _check_document(findings: Findings, turn: Turn, stream: Stream, position: int) -> None:
     why = _why_a_stream_was_due(turn, stream, position)
     assert turn.document is not None
+    if turn.dialect.at(position) is None and (between := _between_values(stream)) is not None:
+        evidence = f"the body is JSON objects with {json.dumps(between[:20]) if between else 'nothing'} between them"
+        findings.add("invalid-json", evidence, turn.document, known=position, case="lines")
+        return
     item = findings.timeline.entry(turn.document, 200).item if why else None
     if item is None or b"\0" in item.data:  # a binary stream, such as Bedrock's, is one that we do not decode
         return
@@ -182,6 +193,16 @@ def _check_document(findings: Findings, turn: Turn, stream: Stream, position: in
     what = "one JSON document" if is_json else f"not a stream ({safe_line(start, 40)})"
     case = "page" if start.startswith("<") else ""
     findings.add("not-a-stream", f"the body is {what}, {why}", turn.document, known=position, case=case)
+
+
+def _between_values(stream: Stream) -> str | None:
+    """What parts a body's first JSON object from a second, if there is one."""
+    text = stream.body(0, min(stream.size, _FIRST_VALUE_BYTES)).decode("utf-8-sig", "replace").lstrip()
+    try:
+        between = _NEXT_OBJECT.match(text, json.JSONDecoder().raw_decode(text)[1])
+    except (ValueError, RecursionError):
+        return None
+    return between[0] if between and text.startswith("{") else None
 
 
 def _check_empty(findings: Findings, turn: Turn, stream: Stream, position: int) -> None:

@@ -49,7 +49,7 @@ class AgUiReader(Reader):
         self._chunked_message = ""
         self._chunked_call: str | None = None  # chunks start and end their own calls
         self._has_begun = self._is_running = False
-        self._ended_by = ""
+        self._ended_by = self._finished_run = ""
 
     def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
         kind = as_text(value.get("type"))
@@ -67,6 +67,8 @@ class AgUiReader(Reader):
         elif stem == "TOOL_CALL" and stage in _CALL_STAGES:
             yield from self._call(kind, stage, value)
         elif kind == "RUN_STARTED":
+            if self._finished_run and value.get("runId") == self._finished_run:
+                yield Finding("content-after-finish", f"run {quoted(self._finished_run)} starts again after its finish")
             self._run = Identity("run")
             self._run.check(value.get("runId"))
             if "run_id" in value and "runId" not in value:
@@ -158,6 +160,7 @@ class AgUiReader(Reader):
         is_success = reason in ("", "success") and not self._ended_by
         self._is_running, self._ended_by = False, "RUN_FINISHED"
         yield from self._run.check(value.get("runId"))
+        self._finished_run = self._run.value if is_success else ""  # an interrupted run may be taken up again
         yield from left_open(self._parts.end_all(), "RUN_FINISHED", legal=reason == "cancelled")
         pending = (self._calls.by_id.get(as_text(call_id)) for call_id in as_list(outcome.get("pendingToolCallIds")))
         expected = {call.name for call in pending if call} | {

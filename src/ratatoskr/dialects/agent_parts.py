@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from ratatoskr.dialects.facts import Fact, Finding, ToolArguments, ToolEnd, ToolResult, ToolStart
-from ratatoskr.dialects.grammar import ToolIds, finding, quoted
+from ratatoskr.dialects.grammar import ToolIds, check_tool_name, finding, quoted
 from ratatoskr.jsontext import Json
 
 
@@ -67,7 +67,8 @@ class AgentCalls:
         self._count = self._passed = 0
 
     def start(self, call_id: str, name: str, *, vendor: bool = False) -> list[Fact]:
-        return [*self._ids.check(call_id, name), ToolStart(self._add(call_id, name).key, call_id, name, vendor)]
+        findings = [*self._ids.check(call_id, name), *check_tool_name(name, call_id)]
+        return [*findings, ToolStart(self._add(call_id, name).key, call_id, name, vendor)]
 
     def extend(self, call_id: str, text: str) -> Iterator[Fact]:
         call = self.by_id.get(call_id)

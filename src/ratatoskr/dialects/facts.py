@@ -154,6 +154,7 @@ Code: TypeAlias = Literal[
     "tool-name-repeated",
     "snapshot-mismatch",
     "tool-finishes-as-stop",
+    "tool-call-missing",
     "tool-without-result",
     "unknown-event",
     "unexpected-shape",

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from ratatoskr.dialects.base import Dialect, Reader, error_in, error_message
-from ratatoskr.dialects.facts import Error, Fact, Finding
+from ratatoskr.dialects.facts import Ask, Error, Fact, Finding
 from ratatoskr.dialects.malformed import diagnose_encoding
 from ratatoskr.jsontext import JsonObject
 from ratatoskr.wire.items import Item
@@ -12,7 +12,12 @@ _WRONG_IN_ANY_STREAM = ("double-data-prefix", "json-too-deep")
 
 
 class GenericReader(Reader):
+    def __init__(self, ask: Ask | None = None) -> None:
+        super().__init__(ask)
+        self._carries_json = False
+
     def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
+        self._carries_json = True
         if name == "error":
             return [Error(error_message(value), value)]
         # Beside other keys, `error` may be what the stream is about, as in a feed of job results.
@@ -21,7 +26,7 @@ class GenericReader(Reader):
 
     def not_an_object(self, item: Item, findings: list[Fact]) -> Iterable[Fact]:
         """Plain text is a fine payload here, so only what is plainly broken is reported."""
-        meant_as_json = item.data.startswith(b'{"')
+        meant_as_json = item.data.startswith(b'{"') or (self._carries_json and item.data.startswith((b": ", b"{'")))
         kept: list[Fact] = [
             finding
             for finding in findings

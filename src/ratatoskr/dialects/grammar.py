@@ -41,6 +41,15 @@ def left_open(names: Iterable[str], end: str, *, legal: bool = False) -> list[Fi
     return [finding("part-left-open", f"{end} came with no end to {listed}", legal=legal)] if listed else []
 
 
+def check_tool_name(name: str, call_id: str) -> list[Finding]:
+    """Silent when the id is missing too, which has its own finding."""
+    return [] if name or not call_id else [Finding("unexpected-shape", f"the call {quoted(call_id)} names no tool")]
+
+
+def no_call(reason: str) -> Finding:
+    return Finding("tool-call-missing", f"the reply finishes with {quoted(reason)}, but holds no call")
+
+
 class Identity:
     """An id that must stay the same. A blank one says nothing."""
 

@@ -50,7 +50,7 @@ class McpReader(Reader):
 
     def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
         yield from self._begin()
-        if name not in ("", "message", "error"):
+        if name not in ("", "message", "error") and jsonrpc.is_rpc(value):
             yield Finding("event-name-mismatch", f'the event is named {quoted(name)}; clients read only "message"')
         if "method" in value:
             yield from self._from_server(as_text(value["method"]), as_object(value.get("params")), "id" in value)

@@ -1,6 +1,6 @@
-"""The UI message stream of Vercel's AI SDK, version 5 and later."""
+"""The UI message stream of Vercel's AI SDK, version 5 and later. The older data stream is handed on."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.agent_parts import AgentCalls, OpenParts
@@ -9,7 +9,10 @@ from ratatoskr.dialects.facts import Ask, End, Fact, Finding, Message, Text, Thi
 from ratatoskr.dialects.fields import first_text, objects, without
 from ratatoskr.dialects.grammar import finding, left_open, quoted, unknown_event
 from ratatoskr.dialects.requests import call_stand_in, lines, path_tells, result_message
+from ratatoskr.dialects.vercel_data import DataStream
 from ratatoskr.jsontext import JsonObject, as_object, as_text
+from ratatoskr.wire.items import Item
+from ratatoskr.wire.jsonbodies import CODED_LINE
 
 _NOT_ASSEMBLED = ("file", "reasoning-file", "custom", "tool-approval-response", "done")
 # What an event must hold to be told from anyone else's of the same name. A bare `start` waits for the next one.
@@ -34,11 +37,19 @@ class UiMessageReader(Reader):
         self._parts = OpenParts()
         self._calls = AgentCalls()
         self._has_started = self._has_finished = self._has_failed = self._is_done = False
+        self._older: DataStream | None = None
+
+    def read(self, item: Item) -> Sequence[Fact]:
+        if not CODED_LINE.match(item.data):
+            return super().read(item)
+        self._older = self._older or DataStream()
+        return self._rejoin_pairs(self._older.read(item))
 
     def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
         kind = as_text(value.get("type"))
         stem, _, stage = kind.partition("-")
-        if stem in ("text", "reasoning", "tool") and (self._has_finished or self._is_done):
+        is_content = stem in ("text", "reasoning", "tool")
+        if (is_content and self._has_finished) or (self._is_done and (is_content or kind == "start")):
             yield Finding(
                 "content-after-finish", f"{quoted(kind)} came after {'[DONE]' if self._is_done else 'finish'}"
             )
@@ -77,7 +88,9 @@ class UiMessageReader(Reader):
         yield End()
 
     def ending(self, clean: bool) -> Iterable[Fact]:
-        if clean and self._has_finished and not self._is_done:
+        if self._older:
+            yield from self._older.ending(clean)
+        elif clean and self._has_finished and not self._is_done:
             yield finding("no-done-marker", "the stream closed after finish, with no [DONE]", legal=True)
 
     def _passage(self, event: str, kind: str, stage: str, value: JsonObject) -> Iterator[Fact]:

@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 
 from ratatoskr.importers.heads import STATUS_LINE
 from ratatoskr.wire.body import BodyParser
+from ratatoskr.wire.jsonbodies import CODED_LINE
 from ratatoskr.wire.sse import BOM
 
 Kind: TypeAlias = Literal["response", "body", "json-container", "yaml-container"]
@@ -45,7 +46,7 @@ def kind_of(start: bytes) -> Kind | None:
         return "response"
     if _JSON.match(text):
         return "json-container" if _JSON_CONTAINER_KEY.search(text) and not _is_ndjson(text) else "body"
-    if _ONLY_SSE_LINES.fullmatch(text) or (SSE_LINE.match(text) and _SSE_DATA.search(text)):
+    if CODED_LINE.match(text) or _ONLY_SSE_LINES.fullmatch(text) or (SSE_LINE.match(text) and _SSE_DATA.search(text)):
         return "body"
     if _YAML_CONTAINER_KEY.search(text):
         return "yaml-container"

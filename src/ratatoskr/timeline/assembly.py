@@ -136,6 +136,8 @@ class Assembler:
             self._choose(self._asked_in, position)  # only empty events came, so the request is all there is to go by
         if not stream.failed:
             self._apply(self._reader.close(close.how in _CLEAN and not self._has_torn_end), position)
+        if self._asked_in and self._undetected is not None and self._error and len(self.turn.events) <= 1:
+            self._choose(self._asked_in, position)  # likewise for a lone error, which many APIs word alike
         self._restate(position)
         self._rest()
 
@@ -158,7 +160,7 @@ class Assembler:
 
     def _detect(self, item: Item, position: int) -> None:
         earlier = self._undetected or []
-        dialect = self._timeline.reading.detect(item.name, jsontext.loads_or(item.data))
+        dialect = self._timeline.reading.detect_event(item, self.turn.streams[-1].framing)
         if dialect is None:
             if len(self.turn.events) > _EVENTS_TO_DETECT_IN:
                 self._undetected = None

@@ -7,11 +7,11 @@ from ratatoskr.safetext import safe_line
 from ratatoskr.wire.items import Item
 
 _RUN_BEFORE_A_GAP = 3  # ids that must count up by one before a jump means anything
-_MAX_DIGITS = 18
+_MAX_DIGITS = 12  # a longer number is a timestamp, which may rise by one by chance
 
 
 class EventIds:
-    __slots__ = ("_highest", "_ids", "_number", "_pairs", "_resumed_after", "_run", "_seen")
+    __slots__ = ("_highest", "_ids", "_number", "_pairs", "_prefix", "_resumed_after", "_run", "_seen")
 
     def __init__(self) -> None:
         # Hashes only, and a set only once ids stop rising: a turn may have a million of them.
@@ -20,6 +20,7 @@ class EventIds:
         self._seen: set[int] | None = None
         self._highest = ""
         self._number: int | None = None
+        self._prefix = ""  # what stands before the number, as in `stream_7`
         self._run = 0
         self._resumed_after: str | None = None
 
@@ -46,9 +47,10 @@ class EventIds:
         self._pairs.append(pair)
         if self._seen is not None:
             self._seen.add(pair)
-        if len(event_id) <= _MAX_DIGITS and event_id.isdecimal():
-            return self._count(int(event_id))
-        return None
+        prefix = event_id.rstrip("0123456789")
+        if prefix != self._prefix:
+            self._prefix, self._number, self._run = prefix, None, 0
+        return self._count(int(event_id[len(prefix) :])) if 0 < len(event_id) - len(prefix) <= _MAX_DIGITS else None
 
     def _count(self, number: int) -> Finding | None:
         previous, self._number = self._number, number
@@ -56,10 +58,14 @@ class EventIds:
         if previous is None or number == previous + 1:
             self._run += 1
             return None
-        was_consecutive, self._run = self._run >= _RUN_BEFORE_A_GAP, 1
+        counts_from_the_start = self._run > 1 and previous <= self._run
+        was_consecutive, self._run = self._run >= _RUN_BEFORE_A_GAP or counts_from_the_start, 1
+        before, now = (safe_line(f"{self._prefix}{each}", 40) for each in (previous, number))
         if resumed_after is not None and (number <= previous or was_consecutive):
             asked = safe_line(resumed_after, 40)
-            return Finding("resume-misplaced", f"the client asked for what follows id {asked}, and got id {number}")
+            return Finding("resume-misplaced", f"the client asked for what follows id {asked}, and got id {now}")
         if was_consecutive and number > previous:
-            return Finding("id-gap", f"id {previous} is followed by id {number}")
+            return Finding("id-gap", f"id {before} is followed by id {now}")
+        if was_consecutive and number < previous:
+            return Finding("resume-misplaced", f"id {before} is followed by id {now}, with new data", "warning")
         return None

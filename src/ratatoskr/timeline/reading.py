@@ -10,6 +10,9 @@ from ratatoskr.dialects.facts import Ask
 from ratatoskr.dialects.registry import DIALECTS
 from ratatoskr.jsontext import Json
 from ratatoskr.recording.records import Header
+from ratatoskr.wire.body import Framing
+from ratatoskr.wire.items import Item
+from ratatoskr.wire.jsonbodies import CODED_LINE
 
 
 class Reading:
@@ -24,6 +27,11 @@ class Reading:
         if not isinstance(value, dict):
             return None
         return next((dialect for dialect in self._candidates() if dialect.detects(name, value)), None)
+
+    def detect_event(self, item: Item, framing: Framing | None) -> Dialect | None:
+        if framing == "ndjson" and CODED_LINE.match(item.data):
+            return DIALECTS["vercel-ai"]
+        return self.detect(item.name, jsontext.loads_or(item.data))
 
     def ask(self, url: str, body: bytes) -> tuple[Dialect, Ask] | None:
         """What a request asks, and the dialect that could read it."""

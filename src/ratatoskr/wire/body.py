@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 from ratatoskr.limits import MAX_EVENT_BYTES
 from ratatoskr.wire.items import Item, Parser
-from ratatoskr.wire.jsonbodies import DocumentParser, JsonArrayParser, NdjsonParser
+from ratatoskr.wire.jsonbodies import CODED_LINE, DocumentParser, JsonArrayParser, NdjsonParser
 from ratatoskr.wire.sse import BOM, SseParser
 
 Framing: TypeAlias = Literal["sse", "ndjson", "json-array", "document"]
@@ -21,6 +21,7 @@ SSE_TYPE = "text/event-stream"
 _NDJSON_TYPE = re.compile(r"ndjson|jsonl|json-?lines|json-seq|stream\+json")
 _SSE_FIELD = re.compile(rb"(?:\A|[\r\n])(?:data|event|id|retry):")
 _CONTENT = re.compile(rb"[^ \t\r\n\x1e]")
+_MAY_BE_CODED = re.compile(rb"[0-9a-k]:?")
 _SNIFFED_BYTES = 4096
 
 
@@ -91,6 +92,10 @@ class BodyParser:
             return None if len(held) < _SNIFFED_BYTES else "ndjson" if self._says_ndjson else "sse"
         if held[start] == ord("{"):
             return "ndjson" if self._says_ndjson else self._sniff_object(start)
+        if CODED_LINE.match(held, start):
+            return "ndjson"
+        if _MAY_BE_CODED.fullmatch(held, start):
+            return None
         if self._says_sse or held[start] == ord(":"):
             return "sse"
         if held[start] == ord("["):

@@ -7,6 +7,7 @@ from ratatoskr.wire.items import DOCUMENT, EVENT, OVERSIZE, STRAY, UNTERMINATED,
 from ratatoskr.wire.sse import BOM
 
 _BLANK = b" \t\r\n\x1e"  # 0x1e starts each value of a JSON text sequence (RFC 7464)
+CODED_LINE = re.compile(rb'[0-9a-k]:["{\[]')  # as in 0:"text", from Vercel's AI SDK before version 5
 
 
 class _Collector:
@@ -107,6 +108,8 @@ class _Brackets:
 
 
 def _is_balanced(data: bytes) -> bool:
+    if CODED_LINE.match(data):
+        data = b"[%b]" % data[2:]
     return data[:1] in (b"{", b"[") and _Brackets().end_in(data, 0) is not None
 
 

@@ -10,7 +10,17 @@ from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import NOT_PLAIN, Reader, arguments_text, citation_in, failure_in, said, usage_in
 from ratatoskr.dialects.facts import Ask, End, Fact, Finding, Text, Thinking, ToolArguments
 from ratatoskr.dialects.fields import objects
-from ratatoskr.dialects.grammar import Identity, ToolIds, check_name, finding, left_open, quoted, unknown_event
+from ratatoskr.dialects.grammar import (
+    Identity,
+    ToolIds,
+    check_name,
+    check_tool_name,
+    finding,
+    left_open,
+    no_call,
+    quoted,
+    unknown_event,
+)
 from ratatoskr.jsontext import Json, JsonObject, as_count, as_object, as_text
 from ratatoskr.wire.items import Item
 
@@ -92,9 +102,10 @@ class MessagesReader(Reader):
                 return super().read(item)
             block, delta = self._blocks.get(event.index), event.delta
             if block and block.is_open and block.kind == _BLOCK_OF_DELTA[delta.type]:
-                if block.kind == "text":
-                    return (Text(delta.text),) if delta.text else ()
-                return (Thinking(delta.thinking),) if delta.thinking else ()
+                if delta.text and block.kind == "text":
+                    return (Text(delta.text),)
+                if delta.thinking and block.kind == "thinking":
+                    return (Thinking(delta.thinking),)
         return super().read(item)
 
     def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
@@ -200,6 +211,7 @@ class MessagesReader(Reader):
             else:
                 self._client_call = name
             yield from self._tool_ids.check(block.id, name)
+            yield from check_tool_name(name, block.id)
             yield facts.ToolStart(block.key, block.id, name, vendor)
         elif block.kind.endswith("tool_result"):
             call_id, result = as_text(content.get("tool_use_id")), content.get("content")
@@ -230,6 +242,8 @@ class MessagesReader(Reader):
             yield Finding("delta-wrong-type", f"{kind} came for block {index}, which is {quoted(block.kind)}")
         elif not block.is_open:
             yield Finding("content-after-finish", f"{kind} came after block {index} was stopped")
+        if kind in ("text_delta", "thinking_delta") and not isinstance(delta.get(wanted), str):
+            yield Finding("unexpected-shape", f"{kind} has no `{wanted}` string")
         if kind == "citations_delta":
             yield citation_in(as_object(delta.get("citation")))
         elif kind == "text_delta":
@@ -263,6 +277,8 @@ class MessagesReader(Reader):
         if reason == "end_turn" and self._client_call:
             evidence = f'the reply calls {quoted(self._client_call)}, but its stop_reason is "end_turn"'
             yield Finding("tool-finishes-as-stop", evidence)
+        if reason == "tool_use" and all(block.kind != "tool_use" for block in self._blocks.values()):
+            yield no_call(reason)
         if reason == "end_turn":
             for name in self._unanswered.values():
                 yield Finding("tool-without-result", f"the turn ended with no result for the server's {quoted(name)}")

@@ -26,6 +26,9 @@ def detects(name: str, value: JsonObject) -> bool:
         content = as_object(candidate.get("content"))
         if "parts" in content or content.get("role") == "model" or "finishReason" in candidate:
             return True
+    error = as_object(value.get("error"))
+    if len(value) == 1 and type(error.get("code")) is int and as_text(error.get("status")).isupper():
+        return True
     if "blockReason" in as_object(value.get("promptFeedback")):
         return True
     return "usageMetadata" in value and (
@@ -44,7 +47,8 @@ class GeminiReader(Reader):
         self._cited: set[tuple[str, ...]] = set()
         self._model = ""
         self._output_tokens: int | None = None
-        self._has_content = self._is_finished = self._went_on = False
+        self._opening: JsonObject | None = None  # the first candidate with any content
+        self._is_finished = self._went_on = False
 
     def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
         if error := failure_in(name, value):
@@ -79,14 +83,17 @@ class GeminiReader(Reader):
         reason = _reason(candidate.get("finishReason"))
         has_called = self._call_count > 0
         content = [fact for part in parts for fact in self._part(part)]
-        if content and not self._has_content and not as_object(candidate.get("content")).get("role"):
+        if content and self._opening is None and not as_object(candidate.get("content")).get("role"):
             yield finding("missing-role", "the candidate's content has no role", legal=True)
         if content and self._is_finished:
             # Google's servers do this around their own tools, and older models finished every chunk.
-            self._went_on, is_legal = True, has_called or bool(reason)
+            is_again = candidate == self._opening
+            self._went_on, is_legal = True, (has_called or bool(reason)) and not is_again
             self._is_finished = not is_legal
-            yield finding("content-after-finish", "the candidate goes on after a finishReason", legal=is_legal)
-        self._has_content |= bool(content)
+            evidence = f"the candidate {'starts again' if is_again else 'goes on'} after a finishReason"
+            yield finding("content-after-finish", evidence, legal=is_legal)
+        if content and self._opening is None:
+            self._opening = candidate
         yield from content
         yield from self._sources(candidate)
         if reason:

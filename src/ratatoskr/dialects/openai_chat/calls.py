@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from ratatoskr.dialects.base import arguments_text
 from ratatoskr.dialects.facts import Fact, Finding, ToolArguments, ToolEnd, ToolStart
-from ratatoskr.dialects.grammar import ToolIds, quoted
+from ratatoskr.dialects.grammar import ToolIds, check_tool_name, quoted
 from ratatoskr.jsontext import JsonObject, as_count, as_object, as_text
 
 
@@ -60,6 +60,7 @@ class Calls:
         for call in self.all:
             if not call.has_ended:
                 call.has_ended = True
+                yield from check_tool_name(call.name, call.id)
                 yield ToolEnd(call.key)
 
     def _continued(self, index: int | None, call_id: str, name: str, arguments: str) -> _Call | None:

@@ -11,7 +11,7 @@ from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import NOT_PLAIN, Reader, citation_in, error_in, failure_in, said, usage_in, whole_call
 from ratatoskr.dialects.facts import Ask, End, Fact, Finding, Refusal, Text, Thinking
 from ratatoskr.dialects.fields import first_text, objects
-from ratatoskr.dialects.grammar import Identity, finding, quoted, unknown_event
+from ratatoskr.dialects.grammar import Identity, finding, no_call, quoted, unknown_event
 from ratatoskr.dialects.openai_chat.calls import Calls
 from ratatoskr.jsontext import Json, JsonObject, as_count, as_list, as_object, as_text
 from ratatoskr.wire.items import Item
@@ -128,6 +128,8 @@ class ChatReader(Reader):
         for choice in choices:
             yield from self._choice(choice, value, streamed)
             error = error or error_in(choice)
+            if not error and choice.get("finish_reason") == "error":
+                error = facts.Error('the finish_reason is "error", and no more is said', choice)
         yield from self._sources(value)
         yield from self._usage(value, choices)
         if error:
@@ -190,6 +192,8 @@ class ChatReader(Reader):
         if reason == "stop" and self._calls.all and not had_finished:
             evidence = f'the reply calls {quoted(self._calls.all[0].name)}, but its finish_reason is "stop"'
             yield finding("tool-finishes-as-stop", evidence, legal=self._was_call_forced(chunk))
+        elif reason in ("tool_calls", "function_call") and not (self._calls.all or self._seen or had_finished):
+            yield no_call(reason)
         yield from self._calls.end()
         yield facts.Finish(reason)
 

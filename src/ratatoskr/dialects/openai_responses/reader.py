@@ -10,7 +10,16 @@ from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import NOT_PLAIN, Reader, citation_in, error_message, failure_in, said, usage_in
 from ratatoskr.dialects.facts import Ask, End, Fact, Finding
 from ratatoskr.dialects.fields import first_text, objects
-from ratatoskr.dialects.grammar import Identity, ToolIds, check_name, finding, left_open, quoted, unknown_event
+from ratatoskr.dialects.grammar import (
+    Identity,
+    ToolIds,
+    check_name,
+    check_tool_name,
+    finding,
+    left_open,
+    quoted,
+    unknown_event,
+)
 from ratatoskr.dialects.openai_responses.output import Field, Output, result_in
 from ratatoskr.jsontext import JsonObject, as_count, as_object, as_text
 from ratatoskr.wire.items import Item
@@ -253,6 +262,8 @@ class ResponsesReader(Reader):
             yield from output.say(field, as_text(value.get("delta")))
         elif isinstance(value.get(key), str):
             yield from output.settle_part(field, value[key], kind)
+            if output.kind == item_kind == "function_call":
+                yield facts.ToolEnd(output.key)
 
     def _finish_item(self, value: JsonObject) -> Iterator[Fact]:
         item = as_object(value.get("item"))
@@ -271,6 +282,7 @@ class ResponsesReader(Reader):
         was_done, output.is_done = output.is_done, True
         if output.is_call and not was_done:
             known, start = output.call_id, output.announce(item)
+            yield from check_tool_name(as_text(item.get("name")), start.id) if output.kind == "function_call" else ()
             if known and start.id and known != start.id and not start.vendor:
                 yield Finding("id-changed", f"a call's call_id was {quoted(known)} and is now {quoted(start.id)}")
             yield start
