@@ -1,3 +1,4 @@
+import asyncio
 import json
 
 import pytest
@@ -232,13 +233,13 @@ def test_a_wrong_key_file_names_the_cause(text, words):
 
 
 class FakeControls:
-    can_send, busy, trouble = True, False, None
+    can_send, busy, trouble, t = True, False, None, 3_000_000
 
     def __init__(self):
         self.calls = []
 
     def now(self):
-        return 3_000_000
+        return self.t
 
     def __getattr__(self, name):
         return lambda *arguments: self.calls.append((name, *arguments))
@@ -269,3 +270,15 @@ async def test_a_live_session_types_picks_follows_and_cancels(tmp_path):
             assert (controls.calls[-1], viewer.app.return_code) == (("cancel",), None)
             await viewer.pilot.press("ctrl+c")
             assert viewer.app.return_code == 0
+
+
+@in_loop
+async def test_a_waiting_turn_keeps_its_clock_after_a_later_one_has_finished(tmp_path):
+    controls = FakeControls()
+    with Writer(tmp_path / "live.sse.zst", Header(origin="proxy")) as writer:
+        writer.append(*exchange([], how=None), *exchange(chat_reply("hi"), stream=1, start=20_000))
+        async with viewing(writer.path, controls=controls, follow=True) as viewer:
+            await viewer.until("3.0 s")
+            await asyncio.sleep(0.2)  # for the paints that opening causes
+            controls.t = 4_000_000
+            await viewer.until("4.0 s")

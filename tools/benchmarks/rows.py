@@ -3,7 +3,6 @@
 import json
 import multiprocessing
 import os
-import random
 import re
 import shutil
 import socket

@@ -35,6 +35,7 @@ _AFTER_A_KEY = 0.02  # long enough for its frame to go out
 _POLL_ACTIVE = 0.01
 _POLL_IDLE = 0.05
 _POLL_DROWSY = 0.4
+_TURNS_ON_SCREEN = 32
 _ACTIVE_FOR = 2.0
 _DROWSY_AFTER = SLOW_CLOCK_AFTER / 1e6
 
@@ -168,10 +169,11 @@ class Dashboard(_Base[None]):
     def _outside_the_file(self) -> tuple[object, ...]:
         """What can change on screen with no new entry: the recorder's health, and the clock of a waiting turn."""
         player, controls = self.scene.player, self.scene.controls
-        turn, tick = player.turn, None
-        if player.live and player.mode == "following" and turn and turn.status_at(player.position) == "streaming":
+        timeline, tick = self.scene.timeline, None
+        recent = timeline.turns[-_TURNS_ON_SCREEN:] if player.live and player.mode == "following" else []
+        if waiting := [turn for turn in recent if turn.status[-1][1] == "streaming"]:
             now = player.now
-            quiet = now - self.scene.timeline.clock_at(turn.events[-1] if turn.events else turn.position)
+            quiet = now - timeline.clock_at(max(turn.events[-1] if turn.events else turn.position for turn in waiting))
             tick = now // (1_000_000 if quiet >= SLOW_CLOCK_AFTER else 100_000)
         return tick, self.scene.pending, controls and (controls.busy, controls.trouble)
 
