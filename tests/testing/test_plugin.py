@@ -116,5 +116,5 @@ def test_would_overwrite_a_cassette(ratatoskr_server): pass
 """)
     result.assert_outcomes(errors=5)
     result.stdout.fnmatch_lines(
-        ["*say what to play*", "*unknown field `sped`", "*missing.sse.zst*", "*no faults*", "*one .sse.zst file*"]
+        ["*say what to play*", "*did you mean speed?", "*missing.sse.zst*", "*no faults*", "*one .sse.zst file*"]
     )

@@ -1,13 +1,10 @@
-"""What a script's TOML may hold. A fault in one is reported with its file, key and reason."""
+"""What a script's TOML may hold. A mistake in one is reported with its file, key and reason."""
 
 import re
-import tomllib
-from collections.abc import Callable, Iterable
-from difflib import get_close_matches
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
-import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
@@ -17,11 +14,11 @@ from ratatoskr.dialects.facts import Ask, Fact
 from ratatoskr.dialects.registry import DIALECTS
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.profiles.loading import BUILTIN, load_profile
+from ratatoskr.profiles.mistakes import Mistake, hint, parse_toml, read_source, typed
 from ratatoskr.profiles.reading import dialect_of
 from ratatoskr.profiles.schema import Profile
 
 Seconds = Annotated[float, Meta(ge=0)]
-_T = TypeVar("_T", bound=Struct)
 
 
 class Tokens(Struct, forbid_unknown_fields=True):
@@ -64,7 +61,6 @@ _SPOKEN = ("text", "thinking", "phase", "tool", "result", "usage", "finish", "er
 _ACTIONS = (*_SPOKEN, "data", "raw", "wait", "hold", "cut", "close")
 _COMPANIONS = {"tool": ("arguments", "id", "result", "failed"), "result": ("id", "failed"), "data": ("event", "id")}
 _ROUTE = re.compile(r"[A-Z]+ +/[^\s#]*")
-_TOML_WORDS = {"str": "a string", "int": "an integer", "float": "a number", "object": "a table", "array": "a list"}
 
 
 class Answer(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -99,24 +95,14 @@ class Script(Struct, frozen=True):
     watch: Callable[[Ask | Fact], None] = lambda said: None  # told of each turn's request, then of its facts
 
 
-class _Fault(Exception):
-    def __init__(self, key: str, reason: str) -> None:
-        super().__init__(f"{key.lstrip('.')}: {reason}")
-
-
 def load_script(path: Path) -> Script:
-    try:
-        return parse_script(path.read_text("utf-8-sig"), str(path), path.parent)
-    except OSError as error:
-        raise RatatoskrError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise RatatoskrError(f"{path}: a script is TOML in UTF-8, and this file is not UTF-8") from None
+    return parse_script(read_source(path, "script"), str(path), path.parent)
 
 
 def parse_script(source: str, name: str = "script", folder: Path = Path()) -> Script:
     """A profile's path is taken from `folder`."""
     try:
-        document = _typed(tomllib.loads(source), _Document, "")
+        document = typed(parse_toml(source, name), _Document)
         profile = _profile(document, folder)
         script = Script(name, profile, dialect_of(profile) if profile else None, {})
         for table, values in (("turn", document.turn), ("reply", document.reply)):
@@ -125,101 +111,79 @@ def parse_script(source: str, name: str = "script", folder: Path = Path()) -> Sc
                 script.answers[f"{table}[{index}]"] = replace(
                     answer, pace=document.pace if answer.pace is None else answer.pace
                 )
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise RatatoskrError(f"{name}: not valid TOML: {error}") from None
-    except _Fault as fault:
-        raise RatatoskrError(f"{name}: {fault}") from None
+    except Mistake as mistake:
+        raise RatatoskrError(f"{name}: {mistake}") from None
     return script
 
 
 def _profile(document: _Document, folder: Path) -> Profile | None:
     if document.profile and document.dialect:
-        raise _Fault("dialect", "give a dialect or a profile, not both")
+        raise Mistake("dialect", "give a dialect or a profile, not both")
     if document.dialect:
         spoken = ["worldtree", *(name for name, dialect in DIALECTS.items() if dialect.speaker)]
         if document.dialect not in spoken:
-            raise _Fault("dialect", f"a script cannot speak {document.dialect}{_hint(document.dialect, spoken)}")
+            raise Mistake("dialect", f"a script cannot speak {document.dialect}{hint(document.dialect, spoken)}")
     if not (name := document.profile or document.dialect):
         return None
     try:
         return load_profile(name if name in BUILTIN else str(folder / Path(name).expanduser()))
     except RatatoskrError as error:
-        raise _Fault("profile", str(error)) from None
+        raise Mistake("profile", str(error)) from None
 
 
 def _answer(value: Any, key: str, script: Script) -> Answer:
     for index, step in enumerate(jsontext.as_list(jsontext.as_object(value).get("steps"))):
-        _check_step(_typed(step, Step, f"{key}.steps[{index}]"), f"{key}.steps[{index}]", script)
-    answer = _typed(value, Answer, key)
+        _check_step(typed(step, Step, f"{key}.steps[{index}]"), f"{key}.steps[{index}]", script)
+    answer = typed(value, Answer, key)
     if key.startswith("turn"):
         if answer.channel:
-            raise _Fault(f"{key}.channel", "belongs in a [[reply]]")
+            raise Mistake(f"{key}.channel", "belongs in a [[reply]]")
         answer.channel = "turn"
     _check_route(answer, key, script.profile)
     if sum(body is not None for body in (answer.json, answer.body, answer.steps)) > 1:
-        raise _Fault(key, "give only one of json, body and steps")
+        raise Mistake(key, "give only one of json, body and steps")
     _check_json(answer.json, f"{key}.json")
     try:
         re.compile(answer.when)
     except re.error as error:
-        raise _Fault(f"{key}.when", f"not a regular expression: {error}") from None
+        raise Mistake(f"{key}.when", f"not a regular expression: {error}") from None
     called = False
     for index, step in enumerate(answer.steps or ()):
         called |= step.tool is not None
         if step.result is not None and not called and not step.id:
-            raise _Fault(f"{key}.steps[{index}].result", "needs an id, or a tool step before it")
+            raise Mistake(f"{key}.steps[{index}].result", "needs an id, or a tool step before it")
     return answer
 
 
 def _check_route(answer: Answer, key: str, profile: Profile | None) -> None:
     if answer.route:
         if not _ROUTE.fullmatch(answer.route):
-            raise _Fault(f"{key}.route", f'expected a method and a path, as in "GET /health"; found "{answer.route}"')
+            raise Mistake(f"{key}.route", f'expected a method and a path, as in "GET /health"; found "{answer.route}"')
     elif not answer.channel:
-        raise _Fault(key, "needs a route, or a channel of the profile")
+        raise Mistake(key, "needs a route, or a channel of the profile")
     elif profile is None:
-        raise _Fault(key, 'needs a route, or at the top of the script a line such as dialect = "openai-chat"')
+        raise Mistake(key, 'needs a route, or at the top of the script a line such as dialect = "openai-chat"')
     elif answer.channel not in (roles := profile.routes()):
-        raise _Fault(f"{key}.channel", f"the profile has no route for {answer.channel}{_hint(answer.channel, roles)}")
+        raise Mistake(f"{key}.channel", f"the profile has no route for {answer.channel}{hint(answer.channel, roles)}")
 
 
 def _check_step(step: Step, key: str, script: Script) -> None:
     action = next((action for action in _ACTIONS if action in step.keys), None)
     if action is None:
-        raise _Fault(key, f"a step needs one of {', '.join(_ACTIONS)}")
+        raise Mistake(key, f"a step needs one of {', '.join(_ACTIONS)}")
     for other in step.keys:
         if other not in (action, *_COMPANIONS.get(action, ())):
-            raise _Fault(f"{key}.{other}", f"does not go with {action}; give each a step of its own")
+            raise Mistake(f"{key}.{other}", f"does not go with {action}; give each a step of its own")
         if other in ("arguments", "result", "data"):
             _check_json(getattr(step, other), f"{key}.{other}")
         if other in ("event", "id") and re.search("[\r\n]", getattr(step, other)):
-            raise _Fault(f"{key}.{other}", "must be one line; a raw step sends anything")
+            raise Mistake(f"{key}.{other}", "must be one line; a raw step sends anything")
     if step.is_spoken and not (script.dialect and script.dialect.speaker):
-        raise _Fault(f"{key}.{action}", 'needs a dialect that scripts can speak, such as dialect = "openai-chat"')
+        raise Mistake(f"{key}.{action}", 'needs a dialect that scripts can speak, such as dialect = "openai-chat"')
 
 
 def _check_json(value: Any, key: str) -> None:
     try:
         jsontext.dumps(value)
     except (TypeError, ValueError):
-        raise _Fault(key, "JSON cannot hold a date, a time, inf or nan; put it in quotes") from None
-
-
-def _typed(value: object, kind: type[_T], key: str) -> _T:
-    try:
-        return msgspec.convert(value, kind)
-    except msgspec.ValidationError as error:
-        reason, _, where = str(error).partition(" - at `$")
-    key += where.removesuffix("`")
-    if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", reason, re.DOTALL):
-        known = (Tokens if where else kind).__struct_fields__
-        raise _Fault(f"{key}.{unknown[1]}", f"unknown key{_hint(unknown[1], known)}")
-    if reason.startswith("Invalid enum value"):
-        raise _Fault(key, "must be 1" if key == ".version" else "must be true, or left out")
-    reason = reason.replace(" | null", "").replace(" | ", "` or `")
-    raise _Fault(key, re.sub(r"`(\w+)`", lambda word: _TOML_WORDS.get(word[1], word[1]), reason.lower()))
-
-
-def _hint(word: str, known: Iterable[str]) -> str:
-    close = get_close_matches(word, list(known), 1)
-    return f"; did you mean {close[0]}?" if close else f"; expected one of {', '.join(known)}"
+        raise Mistake(key, "JSON cannot hold a date, a time, inf or nan; put it in quotes") from None

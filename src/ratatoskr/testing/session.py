@@ -16,6 +16,7 @@ from ratatoskr.capture.proxy.exchange import Outcome
 from ratatoskr.capture.proxy.server import ProxyServer
 from ratatoskr.capture.proxy.upstream import Upstream
 from ratatoskr.errors import RatatoskrError
+from ratatoskr.profiles.mistakes import Mistake, typed
 from ratatoskr.recording.records import Note
 from ratatoskr.recording.store import SUFFIX
 from ratatoskr.testing.server import Requests, Server
@@ -28,7 +29,7 @@ class _Options(msgspec.Struct, forbid_unknown_fields=True):
     cacert: Any = None
     script: str | None = None
     speed: float = 0
-    faults: list[str] = []
+    faults: list[str] | str = []
     match: Literal["path", "body"] = "path"
     loop: bool = False
 
@@ -84,9 +85,9 @@ def _read_markers(test: pytest.Item) -> tuple[list[Path], _Options]:
     markers = list(test.iter_markers("ratatoskr"))
     files = [test.path.parent / name for name in next((marker.args for marker in markers if marker.args), ())]
     try:
-        options = msgspec.convert({k: v for marker in reversed(markers) for k, v in marker.kwargs.items()}, _Options)
-    except msgspec.ValidationError as error:
-        raise RatatoskrError(f"the ratatoskr marker is not valid: {error}") from None
+        options = typed({k: v for marker in reversed(markers) for k, v in marker.kwargs.items()}, _Options)
+    except Mistake as mistake:
+        raise RatatoskrError(f"the ratatoskr marker is not valid: {mistake}") from None
     if options.script is not None:
         options.upstream = None
     if options.upstream and (options.faults or len(files) > 1 or any(not file.name.endswith(SUFFIX) for file in files)):

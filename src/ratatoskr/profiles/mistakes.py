@@ -1,0 +1,77 @@
+"""Read hand-written settings, such as a profile or a script, and name a mistake by its key and reason."""
+
+import json
+import re
+import tomllib
+from collections.abc import Iterable
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+import msgspec
+
+from ratatoskr.errors import RatatoskrError
+
+_WORDS = {
+    "str": "a string",
+    "int": "an integer",
+    "float": "a number",
+    "bool": "a boolean",
+    "object": "a table",
+    "array": "a list",
+}
+_T = TypeVar("_T")
+
+
+class Mistake(Exception):
+    def __init__(self, key: str, reason: str) -> None:
+        self.key = key.lstrip(".")
+        super().__init__(f"{self.key}: {reason}")
+
+
+def read_source(path: Path, what: str) -> str:
+    try:
+        return path.read_text("utf-8-sig")
+    except OSError as error:
+        raise RatatoskrError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise RatatoskrError(f"{path}: a {what} is TOML in UTF-8, and this file is not UTF-8") from None
+
+
+def parse_toml(source: str, location: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(source)
+    except (ValueError, RecursionError) as error:  # an integer of too many digits is a plain ValueError
+        raise RatatoskrError(f"{location}: not valid TOML: {error}") from None
+
+
+def typed(value: object, kind: type[_T], key: str = "") -> _T:
+    """`value`, which was found at `key`, as a `kind`. Raises `Mistake`."""
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        reason, _, where = str(error).partition(" - at `$")
+    where = where.removesuffix("`").replace("[...]", "")
+    key += where
+    if field := re.fullmatch(r"Object (contains unknown|missing required) field `(.*)`", reason, re.DOTALL):
+        if field[1] == "missing required":
+            raise Mistake(f"{key}.{field[2]}", "is missing")
+        raise Mistake(f"{key}.{field[2]}", f"unknown key{hint(field[2], _type_at(kind, where).__struct_fields__)}")
+    if reason.startswith("Invalid enum value"):
+        raise Mistake(key, f"must be {' or '.join(map(json.dumps, get_args(_type_at(kind, where))))}, or left out")
+    reason = (reason[0].lower() + reason[1:]).replace(" | null", "").replace(" | ", "` or `")
+    raise Mistake(key, re.sub(r"`(\w+)`", lambda word: _WORDS.get(word[1], word[1]), reason))
+
+
+def hint(word: str, known: Iterable[str]) -> str:
+    known = sorted(known)
+    close = get_close_matches(word, known, 1)
+    return f"; did you mean {close[0]}?" if close else f"; expected one of {', '.join(known)}"
+
+
+def _type_at(kind: Any, where: str) -> Any:
+    for name in re.findall(r"\.(\w+)", where):
+        kind = next(field.type for field in msgspec.structs.fields(kind) if field.name == name)
+        while get_origin(kind) not in (None, Literal):  # as in `list[Step] | None`
+            kind = get_args(kind)[0]
+    return kind
