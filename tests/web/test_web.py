@@ -104,11 +104,27 @@ def test_a_failure_is_sent_to_the_page(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "words"), [(["show", "x"], "not show"), (["replay", "absent"], "absent"), (["replay", "-"], "stdin")]
+    ("arguments", "words"),
+    [
+        (["show", "x"], "not show"),
+        (["replay", "absent"], "absent"),
+        (["replay", "-"], "stdin"),
+        (["live", "ftp://127.0.0.1"], "http://"),
+        (["live", "http://127.0.0.1:1", "--profile", "oak"], "no profile oak"),
+    ],
 )
 def test_what_cannot_be_served_is_refused_at_once(arguments, words):
     with pytest.raises(RatatoskrError, match=words):
         command("web", *arguments)
+
+
+@pytest.mark.parametrize("line", ["replay --speed 2 --port 8900 --raw", "--port 8900 -- replay --speed 2 --raw"])
+def test_options_that_are_not_its_own_go_to_the_command(monkeypatch, line):
+    served = []
+    monkeypatch.setattr("ratatoskr.web.server.Dashboards", lambda arguments, *_: arguments)
+    monkeypatch.setattr("ratatoskr.web.server.serve", lambda arguments, _, port, __: served.append((arguments, port)))
+    command("web", *line.split())
+    assert served == [(["replay", "--speed", "2", "--raw"], 8900)]
 
 
 def test_a_port_in_use_is_named():

@@ -70,7 +70,8 @@ def build_app(only: str | None = None) -> typer.Typer:
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
-            app.command(name)(command)
+            # `web` passes the options that it does not know on to the command that it serves.
+            app.command(name, context_settings={"ignore_unknown_options": name == "web"})(command)
     return app
 
 

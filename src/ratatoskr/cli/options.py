@@ -25,7 +25,9 @@ Output: TypeAlias = Annotated[
     typer.Option("-o", "--output", metavar="FILE", help="Where to record. [default: the recordings directory]"),
 ]
 Force: TypeAlias = Annotated[bool, typer.Option("--force", help="Replace the output file if it exists.")]
-Port: TypeAlias = Annotated[int, typer.Option("--port", min=0, max=65535, help="The port to listen on; 0 picks one.")]
+Port: TypeAlias = Annotated[
+    int, typer.Option("--port", metavar="N", min=0, max=65535, help="The port to listen on; 0 picks one.")
+]
 Bind: TypeAlias = Annotated[str, typer.Option("--bind", metavar="ADDRESS", help="The address to listen on.")]
 AllowHost: TypeAlias = Annotated[
     list[str] | None,

@@ -18,7 +18,7 @@ from ratatoskr.wire.faults import FAULT_HELP
 
 def serve_command(
     files: Annotated[
-        list[str], typer.Argument(metavar="FILE...", help="Recordings, saved bodies, HARs, cassettes or TOML scripts.")
+        list[str], typer.Argument(metavar="FILE", help="Recordings, saved bodies, HARs, cassettes or TOML scripts.")
     ],
     port: Port = 0,
     speed: Annotated[float, typer.Option("--speed", metavar="X", help="2 is twice as fast; 0 is no delay.")] = 1.0,

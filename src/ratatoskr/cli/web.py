@@ -15,7 +15,7 @@ _DASHBOARDS = ("replay", "demo", "live")
 def web_command(
     arguments: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[-- COMMAND...]", help="`demo` (the default), `replay FILE` or `live URL`."),
+        typer.Argument(metavar="COMMAND", help="`demo` (the default), `replay FILE` or `live URL`."),
     ] = None,
     port: Port = 0,
     bind: Bind = loopback.HOST,
@@ -23,13 +23,13 @@ def web_command(
 ) -> None:
     """Serve the dashboard to a browser. Open the URL that it prints, which holds a token.
 
-    Each browser tab runs the command afresh. Put `--` before a command that has options of its own.
+    Each browser tab runs the command afresh. Any option that is not listed here goes to the command.
 
     \b
     Examples:
       ratatoskr web
       ratatoskr web replay last
-      ratatoskr web --port 8900 -- live http://127.0.0.1:8000 --profile worldtree
+      ratatoskr web --port 8900 live http://127.0.0.1:8000 --profile worldtree
     """
     arguments = arguments or ["demo"]
     _check(arguments)
@@ -37,7 +37,8 @@ def web_command(
         from ratatoskr.web.server import Dashboards, serve
     except ModuleNotFoundError as error:
         raise RatatoskrError(
-            f"`web` needs the web extra ({error.name} is missing): in a checkout, run pip install '.[web]'"
+            f"`web` needs the web extra ({error.name} is missing): "
+            "in a clone, run uv tool install '.[web,otlp]' or pip install '.[web]'"
         ) from None
 
     def announce(url: str) -> None:
@@ -51,14 +52,21 @@ def web_command(
 
 def _check(arguments: list[str]) -> None:
     """Refuse now what would otherwise fail in every tab."""
+    from ratatoskr.capture.server import parse_url
     from ratatoskr.cli import build_app
     from ratatoskr.cli.loading import open_reader
+    from ratatoskr.profiles.loading import load_profile
 
     name, *rest = arguments
     if name not in _DASHBOARDS:
         raise RatatoskrError(f"`web` serves `demo`, `replay FILE` or `live URL`, not {name}")
     command = typer.main.get_group(build_app(name)).commands[name]
-    file = command.make_context(f"ratatoskr {name}", rest).params.get("file")
+    given = command.make_context(f"ratatoskr {name}", rest).params
+    if url := given.get("url"):
+        parse_url(url)
+    if profile := given.get("profile"):
+        load_profile(profile)
+    file = given.get("file")
     if file == "-":
         raise RatatoskrError("`web` cannot replay stdin; save it first with `ratatoskr export - -o FILE.sse.zst`")
     if file:

@@ -29,7 +29,8 @@ try:
     from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 except ModuleNotFoundError as missing:
     raise RatatoskrError(
-        f"--format otlp needs the otlp extra ({missing.name} is missing): in a checkout, run pip install '.[otlp]'"
+        f"--format otlp needs the otlp extra ({missing.name} is missing): "
+        "in a clone, run uv tool install '.[web,otlp]' or pip install '.[otlp]'"
     ) from None
 
 _BATCH = 256
