@@ -24,7 +24,7 @@ class Format(StrEnum):
     otlp = "otlp"
 
 
-_BY_SUFFIX = {
+BY_SUFFIX = {
     ".zst": Format.recording,
     ".md": Format.markdown,
     ".html": Format.html,
@@ -68,7 +68,7 @@ def export_command(
     from ratatoskr.recording import store
 
     output = None if output == Path("-") else output
-    chosen = chosen or (Format.otlp if endpoint else _BY_SUFFIX.get(output.suffix.lower()) if output else None)
+    chosen = chosen or (Format.otlp if endpoint else BY_SUFFIX.get(output.suffix.lower()) if output else None)
     if chosen is None:
         raise RatatoskrError(f"pass --format with one of {', '.join(Format)}")
     if chosen != Format.otlp and (endpoint or content):

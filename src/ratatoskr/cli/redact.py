@@ -1,13 +1,15 @@
 """`redact`: a copy that is fit to share."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ratatoskr.cli.console import ProgressLine, warn
-from ratatoskr.cli.export import refuse_to_replace_source
+from ratatoskr.cli.export import BY_SUFFIX, Format, refuse_to_replace_source
 from ratatoskr.cli.options import DialectName, File, Force, ProfileName
+from ratatoskr.errors import RatatoskrError
 from ratatoskr.safetext import safe_line
 
 
@@ -45,6 +47,11 @@ def redact_command(
     from ratatoskr.recording.packing import save
     from ratatoskr.timeline.reading import reading_for
 
+    quoted = shlex.quote(str(output))
+    if BY_SUFFIX.get(output.suffix.lower(), Format.recording) != Format.recording:
+        raise RatatoskrError(f"`redact` writes a recording: pass -o OUT.sse.zst, then `export OUT.sse.zst -o {quoted}`")
+    if output == Path("-"):
+        raise RatatoskrError("a recording needs a file: pass -o OUT.sse.zst")
     secrets = Secrets(patterns or [])
     refuse_to_replace_source(file, output)
     store.check_free(output, force=force)
@@ -54,7 +61,7 @@ def redact_command(
         reading = reading_for(header, dialect, profile)
         copy = redacted(header, records, reading, secrets, panes=panes or [], prose=prose, progress=progress.bar)
     save(output, copy.header, copy.records, force=force)
-    for line in [*copy.report, f"wrote {output}; read it before you send it: ratatoskr replay {output}"]:
+    for line in [*copy.report, f"wrote {output}; read it before you send it: ratatoskr replay {quoted}"]:
         print(safe_line(line))
     for warning in copy.warnings:
         warn(warning)

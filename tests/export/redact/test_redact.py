@@ -284,3 +284,11 @@ def test_the_command_reports_hints_and_leaves_the_original(tmp_path):
         assert not reader.header.exact
     with pytest.raises(RatatoskrError, match="not a regular expression"):
         command("redact", source, "-o", tmp_path / "other.sse.zst", "--pattern", "(")
+
+
+@pytest.mark.parametrize("name", ["clean.har", "bug.html", "-"])
+def test_the_copy_is_not_given_a_name_that_promises_another_format(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(RatatoskrError, match=r"pass -o OUT\.sse\.zst"):
+        command("redact", saved(tmp_path / "in.sse.zst", exchange(chat_reply("Oak"))), "-o", name)
+    assert not (tmp_path / name).exists()
