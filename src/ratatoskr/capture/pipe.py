@@ -4,12 +4,14 @@ import os
 import select
 from collections.abc import Callable
 
+from ratatoskr.errors import RatatoskrError
 from ratatoskr.importers.heads import HeadSplitter
 from ratatoskr.recording.records import Close, Request
 from ratatoskr.recording.writer import Writer
 
 _READ_BYTES = 256 * 1024
 _POLL_SECONDS = 0.1
+_NOTHING = "nothing came on stdin; if it is fed by curl -s, add -S to see why"
 
 
 def record_pipe(writer: Writer, descriptor: int, stopped: Callable[[], bool]) -> None:
@@ -18,11 +20,15 @@ def record_pipe(writer: Writer, descriptor: int, stopped: Callable[[], bool]) ->
     splitter = HeadSplitter(stream)
     writer.append(Request(writer.now(), stream))
     how, reason = "client-closed", "interrupted"
+    is_empty = True
     while not stopped():
         if os.name == "nt" or select.select([descriptor], [], [], _POLL_SECONDS)[0]:
             if not (data := os.read(descriptor, _READ_BYTES)):
                 if not stopped():  # Ctrl-C also ends whatever feeds the pipe
-                    how, reason = "unknown", ""
+                    how, reason = ("error", _NOTHING) if is_empty else ("unknown", "")
                 break
+            is_empty = False
             writer.append(*splitter.feed(writer.now(), data))
     writer.append(*splitter.close(writer.now()), Close(writer.now(), stream, how, reason))
+    if how == "error":
+        raise RatatoskrError(reason)

@@ -139,6 +139,14 @@ def test_a_pipe_is_recorded_with_or_without_a_head(command, monkeypatch, head, c
     assert unzipped(store.last()) == b"".join(REPLY)
 
 
+def test_an_empty_pipe_is_not_called_done(command, monkeypatch):
+    with open(os.devnull) as stdin:
+        monkeypatch.setattr(sys, "stdin", stdin)
+        code, err, _ = command("record", "-")
+    assert code == 2 and "nothing came on stdin" in err
+    assert read_back(store.last()).turns[0].status == "cut"
+
+
 def test_cancel_after_counts_events_across_turns_and_cancels_once(command):
     with Peer({CHAT: [stream(*REPLY)]}) as peer:
         says = ["--say", "one", "two", "three"]
