@@ -86,6 +86,8 @@ def _write_fixed(profile: "Profile", rows: "list[Row]", path: Path, force: bool)
 
     source, left = changed(profile.source, rows)
     write_text([source], path, force)
+    if not any(row.changes for row in rows):
+        say("no line was changed, as there was nothing to suggest")
     if left:
         warn(f"change these by hand: {', '.join(left)}")
     try:

@@ -80,6 +80,13 @@ def test_without_openapi_it_names_the_line_and_reads_a_validation_error(tmp_path
     assert (result.verdicts["turn"], result.exit_code) == ("unproved", 1)
 
 
+def test_a_wrong_session_route_gets_its_line_though_no_persona_was_found(tmp_path):
+    with grove(openapi=None) as server:
+        result = conform(server.url, "--profile", "worldtree", "--fix", tmp_path / "mine.toml")
+    assert f"correct session.route (line {WORLDTREE.line_of('session.route')})" in result.stdout
+    assert "no line was changed" in result.stderr
+
+
 @pytest.mark.parametrize(
     ("turn", "words"),
     [

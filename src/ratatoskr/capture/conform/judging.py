@@ -73,7 +73,7 @@ class _Judge:
             return self._routes.untried("session", self._trial.plain.problem)
         if failure := self._routes.failure("session", stream):
             if "choice" in route.placeholders and not self._notes("choice") and not failure.changes:
-                failure.details = ["it was sent with no {choice}, since none was listed or given with --model"]
+                failure.details.append("it was sent with no {choice}, since none was listed or given with --model")
             return failure
         if sessions := [note.text for note in self._notes("session")]:
             return Row("session", "ok", f"{route.route}: session {_quote(sessions[0])}")
