@@ -78,6 +78,8 @@ def test_the_exported_page_shows_text_as_text_and_scrubs(tmp_path):
             await tab.until(answer)
             assert await tab.value(answer) == safe(HOSTILE)
             assert await tab.value("document.images.length") == 0
+            said = await tab.value("[...document.querySelectorAll('.row b')].map((node) => node.textContent).join()")
+            assert HOSTILE[5:65] in json.loads(f"[{said}]")
             for _ in range(4):
                 await tab.press("ArrowLeft", 37)
             assert await tab.value(answer) == HOSTILE[:5]

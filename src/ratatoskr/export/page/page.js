@@ -18,6 +18,7 @@ const latest = (stamped) => stamped.findLast(([at]) => at <= cursor)?.[1];
 
 for (const turn of turns) {
   for (const block of turn.blocks) {
+    for (const [at, text] of block.deltas) entries[at].said = (entries[at].said ?? "") + text;
     block.body = make("p", "");
     block.node = make("div", `block ${block.kind}`, make("h3", "", block.kind, make("span", "", block.name)), block.body);
   }
@@ -74,6 +75,8 @@ function drawRows() {
     const at = first + index, when = at > cursor ? "later" : at === cursor ? "now" : "";
     const cells = [entry.n ?? "", seconds(entry.t), entry.label, entry.text.slice(0, 200)];
     const row = make("div", `row ${when} ${entry.severity ?? ""}`, ...cells.map((cell) => make("span", "", cell)));
+    // A vendor's events all start alike, so what this one added goes first.
+    if (entry.n !== null && entry.said) row.lastChild.prepend(make("b", "", JSON.stringify(entry.said.slice(0, 60))), " ");
     row.style.top = `${at * ROW}px`;
     row.onclick = () => step(at);
     return row;
