@@ -66,7 +66,8 @@ def state_of(path):
 
 
 def check_shape(name, state):
-    assert re.fullmatch(SNAPSHOTS[name][2], state.pop("shape"))
+    shape, wanted = state.pop("shape"), SNAPSHOTS[name][2]
+    assert re.fullmatch(wanted, shape), f"{name} needs {wanted!r}, but got {shape!r}; its error is {state['error']}"
     assert state["streams"] == (2 if name == "resumed" else 1)
     assert name != "phases" or set(state["phases"]) == PHASES
     assert name != "cancelled" or state["finish_reason"] == "user_cancel"

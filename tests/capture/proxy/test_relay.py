@@ -27,6 +27,7 @@ from tests.capture.proxy.rig import (
     stored,
     until,
 )
+from tests.export.support import command
 from tests.support import chat, sse
 
 CLOSE_DELIMITED = b"HTTP/1.0 200 OK\r\nContent-Type: text/event-stream\r\n\r\n"
@@ -222,6 +223,15 @@ def test_a_response_that_cannot_be_parsed_is_relayed_all_the_same(proxy, sockets
     assert b"".join(chunk.data for chunk in stored(proxy.path, Chunk) if chunk.undecoded) == rubbish + b"more"
     assert [ending(proxy.path, n).how for n in range(2)] == ["error", "complete"]
     assert len(notes(proxy.path, "undecoded")) == 1
+
+
+@pytest.mark.parametrize("end", [b"not a header\r\n\r\n", b""])
+def test_redact_removes_a_cookie_in_a_head_that_was_never_parsed(proxy, sockets, tmp_path, end):
+    client, upstream = sockets.open(proxy.url)
+    relay(upstream, client, head := b"HTTP/1.1 200 OK\r\nSet-Cookie: sid=acorn\r\n" + end)
+    proxy.close()
+    command("redact", proxy.path, "-o", tmp_path / "copy.sse.zst")
+    assert (body(proxy.path), body(tmp_path / "copy.sse.zst")) == (head, bytes(len(head)))
 
 
 def test_a_full_disk_does_not_touch_the_stream(start, sockets, monkeypatch):
