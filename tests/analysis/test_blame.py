@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ratatoskr.dialects.facts import End
+from ratatoskr.dialects.facts import End, Error
 from ratatoskr.recording.records import Chunk, Close, Note, Request, Response
 from ratatoskr.timeline.indexer import index
 from tests.analysis.support import (
@@ -73,6 +73,10 @@ def test_arguments_that_start_again_are_blamed_there(dialect, pieces):
     (report,) = serious(records)
     assert report.code == "broken-tool-arguments"
     assert json.dumps(pieces[1]) in data_of(records, report.event)
+
+
+def test_arguments_that_an_error_cut_short_are_not_a_second_fault():
+    assert codes(reply("ag-ui", [*calling('{"port":'), Error("The model failed.")])) == ["error-in-stream"]
 
 
 @pytest.mark.parametrize("dialect", ARGUMENTS_IN_PIECES)

@@ -11,6 +11,7 @@ from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import ToolCall, Turn
 
 _STOPPED_SHORT = ("length", "max_tokens", "max_output_tokens", "incomplete", "context_window", "filter", "refusal")
+_UNFINISHED = "they stop short"
 _TURNS_LOOKED_BACK = 4  # other conversations may lie between a call and its result
 _SHORTEST_TELLING_ID = 6
 _FRAGMENTS_COMPARED, _SHORTEST_RESENT = 3, 2
@@ -27,8 +28,9 @@ def check_arguments(findings: Findings, turn: Turn, position: int, ending: int |
         ended = call.ended if call.ended is not None and call.ended <= position else None
         if ended is None and not finishes and turn.status_at(position) != "done":
             continue  # the stream was cut, cancelled or failed, which is the thing to report
-        if turn.status_at(position) == "cancelled":
-            continue
+        status = turn.status_at(position)
+        if status == "cancelled" or (status == "error" and fault.startswith(_UNFINISHED)):
+            continue  # agent frameworks end every open call before they report an error
         where = ended or (finishes[0][0] if finishes else call.arguments.position_of(len(raw) - 1))
         if (offset := _second_start(call, raw)) is not None:
             where = call.arguments.position_of(offset)
@@ -49,7 +51,7 @@ def _fault_in(raw: str) -> str | None:
     except json.JSONDecodeError as error:
         around = safe_line(raw[max(error.pos - 50, 0) : error.pos + 20])
         if error.pos >= len(raw.rstrip()) or error.msg.startswith("Unterminated"):
-            return f"they stop short: {'…' * (len(raw) > 60)}{safe_line(raw[-60:])}"
+            return f"{_UNFINISHED}: {'…' * (len(raw) > 60)}{safe_line(raw[-60:])}"
         what = "more follows the first value" if error.msg == "Extra data" else error.msg.removesuffix(" at")
         return f"{what} at character {error.pos}: {around}"
     except ValueError as error:

@@ -47,6 +47,8 @@ class EventIds:
         self._pairs.append(pair)
         if self._seen is not None:
             self._seen.add(pair)
+        if not self._prefix and len(event_id) <= _MAX_DIGITS and event_id.isdecimal():  # the usual case, kept quick
+            return self._count(int(event_id))
         prefix = event_id.rstrip("0123456789")
         if prefix != self._prefix:
             self._prefix, self._number, self._run = prefix, None, 0
