@@ -1,68 +1,74 @@
-"""Regroup httpx's pieces of a body into the socket reads that brought them."""
+"""Stamp httpx's pieces of a body with the time of the socket read that brought them, and batch them."""
 
 import asyncio
-from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Callable
 
-_MOST_PIECES = 256  # a flood may never wait, and other streams must still be stamped
+from ratatoskr.recording.records import Piece
 
-Read = tuple[int, list[bytes]]
+_MOST_PIECES = 256  # a flood may never wait, and other streams must still be stamped
+_SHORTEST_BATCH_SECONDS = 0.005
 
 
 class SocketReads:
     """httpx hands over what it has buffered without waiting, so pieces with no wait between them came together.
 
-    A task of its own pulls them, since only another task can see it wait. One block for each read, rather than for each
-    piece, is what lets a recorder that has fallen behind catch up.
+    A task of its own pulls and stamps them, since only another task can see it wait. They are handed on in batches, at
+    once unless the last batch has only just gone: a block for each piece of a flood would cost more than it can spare.
     """
 
     def __init__(self, body: AsyncIterable[bytes], now: Callable[[], int]) -> None:
         self._body = body
         self._now = now
-        self._reads: deque[Read] = deque()
-        self._is_gathering = False
+        self._pieces: list[Piece] = []
+        self._read_at: int | None = None  # while the pieces of one read are being pulled
         self._changed = asyncio.Event()
         self._puller: asyncio.Task[None] | None = None
 
-    async def __aiter__(self) -> AsyncIterator[Read]:
-        self._puller = asyncio.create_task(self._pull())
-        self._puller.add_done_callback(lambda task: self._end_read())
-        while self._reads or not self._puller.done():
-            if self._reads:
-                self._is_gathering &= len(self._reads) > 1
-                yield self._reads.popleft()
-            else:
+    async def __aiter__(self) -> AsyncIterator[list[Piece]]:
+        loop = asyncio.get_running_loop()
+        puller = self._puller = asyncio.create_task(self._pull())
+        puller.add_done_callback(lambda task: self._changed.set())
+        due = 0.0
+        while self._pieces or not puller.done():
+            if not self._pieces:
                 self._changed.clear()
                 await self._changed.wait()
-        self._puller.result()
+                continue
+            if loop.time() < due and not puller.done():
+                await asyncio.wait([puller], timeout=due - loop.time())
+            due = loop.time() + _SHORTEST_BATCH_SECONDS
+            yield self._take()
+        puller.result()
 
-    async def stepwise(self) -> AsyncIterator[Read]:
-        """Each piece as a read of its own, pulled only when it is asked for."""
-        async for piece in self._body:
-            yield self._now(), [piece]
+    async def stepwise(self) -> AsyncIterator[list[Piece]]:
+        """Each piece as a batch of its own, pulled only when it is asked for."""
+        async for data in self._body:
+            yield [Piece(self._now(), data)]
             await asyncio.sleep(0)
 
-    def stop(self) -> list[Read]:
+    def stop(self) -> list[Piece]:
         """Read no more, and give up what came but was not yet taken."""
         if self._puller:
             self._puller.cancel()
-        left, self._reads = list(self._reads), deque()
-        return left
+        return self._take()
 
     async def stopped(self) -> None:
         if self._puller:
             await asyncio.gather(self._puller, return_exceptions=True)
 
+    def _take(self) -> list[Piece]:
+        pieces, self._pieces = self._pieces, []
+        return pieces
+
     async def _pull(self) -> None:
-        async for piece in self._body:
-            if not self._is_gathering:
-                self._is_gathering = True
-                self._reads.append((self._now(), []))
+        async for data in self._body:
+            if self._read_at is None:
+                self._read_at = self._now()
                 asyncio.get_running_loop().call_soon(self._end_read)
-            self._reads[-1][1].append(piece)
-            if len(self._reads[-1][1]) >= _MOST_PIECES:
+            self._pieces.append(Piece(self._read_at, data))
+            if len(self._pieces) % _MOST_PIECES == 0:
                 await asyncio.sleep(0)
 
     def _end_read(self) -> None:
-        self._is_gathering = False
+        self._read_at = None
         self._changed.set()

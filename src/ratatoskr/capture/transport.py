@@ -142,8 +142,8 @@ class _RecordedBody(httpx.AsyncByteStream):
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         try:
-            async for t, pieces in self._reads.stepwise() if self._tape.stepwise else self._reads:
-                for data in self._store(t, pieces):
+            async for pieces in self._reads.stepwise() if self._tape.stepwise else self._reads:
+                for data in self._store(pieces):
                     yield data
                 if self._tape.cut:
                     raise httpx.ReadError("the client broke the connection on purpose")
@@ -157,9 +157,8 @@ class _RecordedBody(httpx.AsyncByteStream):
         await self._close("client-closed", self._tape.closing)
         await self._body.aclose()
 
-    def _store(self, t: int, pieces: list[bytes]) -> Iterator[bytes]:
-        sizes = [len(piece) for piece in pieces] if len(pieces) > 1 else []
-        chunk = Chunk(t, self._stream, b"".join(pieces), sizes, side=self._tape.role != TURN)
+    def _store(self, pieces: list[Piece]) -> Iterator[bytes]:
+        chunk = join_pieces(Chunk(None, self._stream, side=self._tape.role != TURN), 0, pieces)
         for record in self._decoder.decode(chunk):
             data = record.data if isinstance(record, Chunk) and not record.undecoded else b""
             self._writer.append(record)
@@ -170,8 +169,8 @@ class _RecordedBody(httpx.AsyncByteStream):
         if self._is_closed:
             return
         self._is_closed = True
-        for t, pieces in self._reads.stop():
-            deque(self._store(t, pieces), maxlen=0)  # it arrived, though nobody will read it
+        if pieces := self._reads.stop():
+            deque(self._store(pieces), maxlen=0)  # it arrived, though nobody will read it
         now = self._writer.now()
         rest = self._decoder.finish(now, complete=how == "complete")
         self._writer.append(*rest, Close(now, self._stream, how, reason))
