@@ -16,7 +16,8 @@ from ratatoskr.capture.failures import describe_failure
 from ratatoskr.capture.reads import SocketReads
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.loopback import is_loopback
-from ratatoskr.recording.records import TURN, Chunk, Close, Ending, Request, Response, decode_headers
+from ratatoskr.recording.frames import join_pieces
+from ratatoskr.recording.records import TURN, Chunk, Close, Ending, Piece, Request, Response, decode_headers
 from ratatoskr.recording.writer import Writer
 from ratatoskr.version import __version__
 

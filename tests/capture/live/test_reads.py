@@ -18,11 +18,11 @@ async def body(*reads, failure=None):
 def test_pieces_with_no_wait_between_them_are_one_read_and_a_failure_comes_after_them():
     async def read(taken):
         async for each in SocketReads(body([b"a", b"b"], [b"c"], failure=OSError("reset")), count().__next__):
-            taken.append(each)
+            taken += [(piece.t, piece.data) for piece in each]
 
     with pytest.raises(OSError, match="reset"):
         asyncio.run(read(taken := []))
-    assert taken == [(0, [b"a", b"b"]), (1, [b"c"])]
+    assert taken == [(0, b"a"), (0, b"b"), (1, b"c")]
 
 
 def test_what_came_while_the_reader_was_busy_keeps_its_own_time_and_is_given_up_at_the_stop():
@@ -38,9 +38,9 @@ def test_what_came_while_the_reader_was_busy_keeps_its_own_time_and_is_given_up_
         reads = SocketReads(pieces(), count().__next__)
         async for _ in reads:
             await came.wait()
-            left = reads.stop()
+            left = [(piece.t, piece.data) for piece in reads.stop()]
             await reads.stopped()
             return left
         return None
 
-    assert asyncio.run(read()) == [(1, [b"b"]), (2, [b"c"])]
+    assert asyncio.run(read()) == [(1, b"b"), (2, b"c")]
