@@ -5,10 +5,12 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from ratatoskr.dialects.base import Reader
+from ratatoskr.dialects.facts import Refusal, Text, Thinking
 from ratatoskr.dialects.registry import DIALECTS
-from ratatoskr.wire.items import EVENT, Item
+from ratatoskr.wire.items import COMMENT, EVENT, Item
 from tests.dialects.samples import (
     DOCUMENTS,
     NAMED,
@@ -157,10 +159,13 @@ def item_of(dialect, each):
 
 
 def check_both_paths_agree(dialect, items):
-    """Neither raises, and a reader's own `read` gives what the general one gives."""
+    """Neither raises, and a reader's own `read` and `read_run` give what the general `read` gives."""
     fast, general = DIALECTS[dialect].reader(None), DIALECTS[dialect].reader(None)
     for item in items:
-        assert list(fast.read(item)) == list(Reader.read(general, item))
+        run = [kind(text) for kind in (Text, Thinking, Refusal) for text in fast.read_run([item], kind)]
+        expected = list(Reader.read(general, item))
+        assert list(fast.read(item)) == expected
+        assert run in ([], expected)
     assert fast.close(True) == general.close(True)
 
 
@@ -218,6 +223,16 @@ def test_a_plain_delta_takes_the_fast_path(dialect, monkeypatch):
         reader.read(item)
     monkeypatch.delattr(Reader, "read")
     assert [fact.text for fact in reader.read(items[at])] == [" cold."]
+
+
+@pytest.mark.parametrize("change", [{"kind": COMMENT}, {"id": "7"}, {"name": "error"}, {"data": b"[DONE]"}])
+def test_a_run_of_deltas_stops_at_anything_else(change):
+    role, thinking, first, second = [item_of("openai-chat", each) for each in STREAMS["openai-chat"][:4]]
+    reader = DIALECTS["openai-chat"].reader(None)
+    for item in (role, thinking):
+        reader.read(item)
+    assert reader.read_run([thinking, thinking, first], Thinking) == ["Check it."] * 2
+    assert reader.read_run([first, second, replace(second, **change), second], Text) == ["It is", " cold."]
 
 
 @pytest.mark.parametrize("dialect", STREAMS)

@@ -75,6 +75,13 @@ class Reader:
         facts = list(self.event(item.name, value))
         return self._rejoin_pairs(facts) if self.half_pair else facts
 
+    def read_run(self, items: Sequence[Item], kind: type) -> list[str]:
+        """A faster `read` for leading events that have no id and would each give one `kind` delta: their texts.
+
+        It may stop as early as it likes, and `read` gets the rest.
+        """
+        return []
+
     def read_document(self, value: Json) -> Sequence[Fact]:
         return list(self.document(value)) if isinstance(value, dict) else ()
 

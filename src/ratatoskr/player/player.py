@@ -15,6 +15,7 @@ from ratatoskr.timeline.turn import Passage, Turn
 
 SPEEDS = (0.1, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 64.0)
 SLICE_SECONDS = 0.005
+_SLICES_IN_A_SCAN = 3  # someone is waiting for a search, and each rest between slices delays it
 _LONGEST_IDLE = 1_000_000  # between turns; a stall within one plays at its full length
 _UNTIMED_STEP = 50_000
 _STEPS_WITHOUT_TIMES = 20
@@ -140,7 +141,7 @@ class Player:
                 self.seek(self.timeline.last)
         if self._wanted:
             self._try_wanted(self._wanted)
-        scanned = self._scan(seconds)
+        scanned = self._scan(seconds if self.loading or not seconds else seconds * _SLICES_IN_A_SCAN)
         elapsed, self._ticked = self._monotonic() - self._ticked, self._monotonic()
         if self.mode == "playing":
             self._play_on(elapsed)

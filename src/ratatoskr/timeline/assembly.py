@@ -91,9 +91,9 @@ class Assembler:
 
         This is the indexer's hot loop, so a run of deltas for the open passage is gathered and added in bulk.
         """
-        events, texts = self.turn.events, list[str]()
-        read, plain = self._reader.read, self._plain_fact()
-        for position, item in enumerate(found, first):
+        events, read, plain = self.turn.events, self._reader.read, self._plain_fact()
+        texts = self._reader.read_run(found, plain) if plain else []
+        for position, item in enumerate(found[len(texts) :], first + len(texts)):
             if item.kind != EVENT:
                 self._add_deltas(texts, position)
                 self._take_other(item, position)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Literal
 
 from msgspec import Struct
@@ -14,7 +15,7 @@ from ratatoskr.dialects.fields import first_text, objects
 from ratatoskr.dialects.grammar import Identity, finding, no_call, quoted, unknown_event
 from ratatoskr.dialects.openai_chat.calls import Calls
 from ratatoskr.jsontext import Json, JsonObject, as_count, as_list, as_object, as_text
-from ratatoskr.wire.items import Item
+from ratatoskr.wire.items import EVENT, Item
 
 _OBJECTS = ("chat.completion", "chat.completion.chunk", "text_completion")
 _OPENAI_FINGERPRINT = re.compile(r"fp_[0-9a-f]{10}")
@@ -92,6 +93,25 @@ class ChatReader(Reader):
                     return (Thinking(thinking), Text(delta.content)) if delta.content else (Thinking(thinking),)
                 return (Text(delta.content),) if delta.content else ()
         return super().read(item)
+
+    def read_run(self, items: Sequence[Item], kind: type) -> list[str]:
+        texts: list[str] = []
+        if not self._is_midway or self.half_pair or kind not in (Text, Thinking):
+            return texts
+        completion, is_answer = self._id.value, kind is Text
+        with suppress(*NOT_PLAIN):
+            for item in items:
+                if item.kind != EVENT or item.id or item.name == "error":
+                    break
+                chunk = _decode_plain(item.data.decode())
+                delta = chunk.choices[0].delta
+                text, other = delta.content, delta.reasoning_content or delta.reasoning
+                if not is_answer:
+                    text, other = other, text
+                if other or not text or chunk.id != completion:
+                    break
+                texts.append(text)
+        return texts
 
     def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
         return self._chunk(name, value, streamed=True)
