@@ -84,7 +84,7 @@ def indexing(folder):
         start = time.process_time()
         return work() / (time.process_time() - start)
 
-    mine, baseline = map(median, zip(*[(rate(ours), rate(theirs)) for _ in range(3)], strict=True))
+    mine, baseline = map(median, zip(*[(rate(ours), rate(theirs)) for _ in range(5)], strict=True))
     return {"ours_per_s": round(mine), "httpx_sse_per_s": round(baseline), "ratio": mine / baseline}
 
 
@@ -114,13 +114,15 @@ def seeking(folder):
     result = {}
     for turns in (10, 10_000):
         last = turns * 100 - 1
-        columns = [COLUMNS // 2 + 7 * count % (COLUMNS // 2 - 1) for count in range(100)]
+        columns = [COLUMNS // 2 + 7 * count % (COLUMNS // 2 - 1) for count in range(300)]
         clicks = [f"\x1b[<0;{x};{LINES - 2}M\x1b[<0;{x};{LINES - 2}m" for x in columns]
         with Terminal([*RATATOSKR, "replay", data.chat(folder, turns, 100)]) as terminal:
             terminal.wait_for(LOADED)
             seeks = _costs(terminal, [(click, r"\d+") for click in clicks])
             terminal.answer_time(f"g{last}\r", f"event {last}/")
-            steps = _costs(terminal, [(LEFT, last - back) for back in range(1, 100)])
+            back = [(LEFT, last - count) for count in range(1, 100)]
+            forth = [(RIGHT, last - count) for count in range(98, -1, -1)]
+            steps = _costs(terminal, back + forth + back)
         for name, (cpu, p99) in (("seek", seeks), ("step", steps)):
             result |= {f"{name}_{turns}_cpu_ms": cpu, f"{name}_{turns}_p99_ms": p99}
     return result

@@ -132,7 +132,7 @@ class Dashboard(_Base[None]):
             was_loading = player.loading
             if player.advance():
                 stale, changed = True, time.monotonic()
-            if was_loading and not player.loading:
+            if was_loading:
                 gc.freeze()
             outside, now = self._outside_the_file(), time.monotonic()
             stale |= outside[1:] != shown[1:] or self.scene.unfinished or player.mode == "playing"

@@ -1,7 +1,7 @@
 """Lines to Textual strips, and a widget that shows them and knows what was clicked."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct
 from rich.cells import cell_len
@@ -32,6 +32,16 @@ def marked(line: Line, spans: dict[GrowingText, tuple[int, int]], query: re.Patt
     return runs
 
 
+class _Strip(Strip):
+    """Textual caches an undivided strip within itself, and collecting those cycles pauses the screen for 30 ms."""
+
+    __slots__ = ()
+
+    def divide(self, cuts: Iterable[int]) -> Sequence[Strip]:
+        cuts = list(cuts)
+        return [self] if cuts == [self.cell_length] else super().divide(cuts)
+
+
 class Row(Struct):
     """What one row shows: `runs` on `fill`, between `before` and `after`, which are a cell each or absent."""
 
@@ -48,7 +58,7 @@ class Row(Struct):
         room = width - len(before) - len(after)
         if room < 0:
             return Strip.blank(width, palette.style("", dark))
-        return Strip(
+        return _Strip(
             [*before, *Segment.adjust_line_length(segments, room, palette.style(self.fill, dark)), *after], width
         )
 
