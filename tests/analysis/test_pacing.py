@@ -105,6 +105,12 @@ def test_a_reply_that_came_all_at_once(dialect):
     assert (report.code, report.evidence) == ("burst", "60 deltas came together after a wait of 1.20 s")
 
 
+def test_a_burst_takes_the_place_of_the_note_about_its_wait():
+    (held,) = check(lumps("openai-chat", WORDS, 99, 8000))
+    (slow,) = check(paced("openai-chat", [8000, *BEGUN, *REST]))
+    assert (held.code, slow.code) == ("burst", "stall")
+
+
 def test_a_buffer_that_fills_several_times():
     (report,) = check(lumps("openai-chat", WORDS, 18, 300, headers=[("Server", "nginx/1.26")]))
     assert report.evidence == "60 deltas came in 4 bursts, about 300 ms apart (Server: nginx/1.26)"

@@ -110,9 +110,10 @@ def test_bad_files_are_refused_before_anything_is_sent(prompts, stub, tmp_path):
     ("text", "why"),
     [
         ("[[prompt]\n", "line 1"),
-        ("version = 1", "missing required field `prompt`"),
+        ("version = 1", "prompt: is missing"),
+        ('[[prompts]]\ntext = "a"', "did you mean prompt\\?"),
         ('version = 2\nprompt = [{ text = "a" }]', "version"),
-        ('prompt = [{ text = "a", refrence = "b" }]', "unknown field `refrence`"),
+        ('prompt = [{ text = "a", refrence = "b" }]', "refrence: unknown key; did you mean reference"),
         ('prompt = [{ text = "a", reference = "?" }]', "has no words"),
         ('prompt = [{ text = "a", name = "x" }, { text = "b", name = "x" }]', "2 prompts are named 'x'"),
     ],

@@ -42,6 +42,8 @@ def check_burst(findings: Findings, turn: Turn, stream: Stream, close: int) -> N
     what = what if held == len(positions) else f"{held:,} of {what}"
     if len(bursts) == 1:
         evidence = f"{what} came together after a wait of {units.duration(waited)}"
+        if bursts[0][0] == 0:
+            findings.withdraw_wait(turn.number, positions[0], close)
     else:
         evidence = f"{what} came in {len(bursts)} bursts, about {units.duration(waited / len(bursts))} apart"
     # Vendors hold a tool call back until it is valid.

@@ -135,6 +135,13 @@ class Findings:
         for fold in self._ending.pop(stream, []):
             fold.until = position
 
+    def withdraw_wait(self, turn: int, ended_by: int, position: int) -> None:
+        """Drop the note about a pause that was over at `ended_by`, since a later finding explains it."""
+        fold = self._by_kind.get((turn, "stall", "note", "waiting", None))
+        if fold and fold.stamps[-1] <= ended_by:
+            fold.until = position
+            del self._by_kind[turn, "stall", "note", "waiting", None]  # a resume may pause again
+
     def at(self, position: int) -> list[Report]:
         if not self._is_sorted:
             self._folds.sort(key=_order)

@@ -12,6 +12,7 @@ from msgspec import Meta, Struct
 
 from ratatoskr.analysis.wer import words
 from ratatoskr.errors import RatatoskrError
+from ratatoskr.profiles.mistakes import Mistake, typed
 
 
 class Prompt(Struct, forbid_unknown_fields=True):
@@ -36,10 +37,10 @@ def load_prompts(name: str) -> PromptSet:
     shipped = {path.name.removesuffix(".toml"): path for path in (files(__package__) / "prompt_sets").iterdir()}
     source = Path(name) if Path(name).is_file() or name not in shipped else shipped[name]
     try:
-        found = msgspec.convert({"version": 1} | tomllib.loads(source.read_text("utf-8-sig")), PromptSet)
+        found = typed({"version": 1} | tomllib.loads(source.read_text("utf-8-sig")), PromptSet)
     except FileNotFoundError:
         raise RatatoskrError(f"there is no prompt set {name}: give a TOML file, or {' or '.join(shipped)}") from None
-    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+    except (ValueError, RecursionError, Mistake) as error:
         raise RatatoskrError(f"{name} is not a prompt set: {error}") from None
     for number, prompt in enumerate(found.prompts):
         prompt.name = prompt.name or f"prompt {number}"

@@ -56,7 +56,8 @@ def typed(value: object, kind: type[_T], key: str = "") -> _T:
     if field := re.fullmatch(r"Object (contains unknown|missing required) field `(.*)`", reason, re.DOTALL):
         if field[1] == "missing required":
             raise Mistake(f"{key}.{field[2]}", "is missing")
-        raise Mistake(f"{key}.{field[2]}", f"unknown key{hint(field[2], _type_at(kind, where).__struct_fields__)}")
+        known = _type_at(kind, where).__struct_encode_fields__
+        raise Mistake(f"{key}.{field[2]}", f"unknown key{hint(field[2], known)}")
     if reason.startswith("Invalid enum value"):
         raise Mistake(key, f"must be {' or '.join(map(json.dumps, get_args(_type_at(kind, where))))}, or left out")
     reason = (reason[0].lower() + reason[1:]).replace(" | null", "").replace(" | ", "` or `")
@@ -71,7 +72,7 @@ def hint(word: str, known: Iterable[str]) -> str:
 
 def _type_at(kind: Any, where: str) -> Any:
     for name in re.findall(r"\.(\w+)", where):
-        kind = next(field.type for field in msgspec.structs.fields(kind) if field.name == name)
+        kind = next(field.type for field in msgspec.structs.fields(kind) if field.encode_name == name)
         while get_origin(kind) not in (None, Literal):  # as in `list[Step] | None`
             kind = get_args(kind)[0]
     return kind
