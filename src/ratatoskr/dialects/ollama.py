@@ -152,9 +152,6 @@ class OllamaSpeaker(PartSpeaker):
     content_type = "application/x-ndjson"
     finish_words = {"stop": "stop", "length": "length", "calls": "stop", "filtered": "stop"}
 
-    def opening(self) -> list[Frame]:
-        return []
-
     def delta(self, part: Part, text: str) -> list[Frame]:
         if part.kind == "call":  # sent whole, once it is complete
             return []

@@ -66,8 +66,8 @@ class PartSpeaker(ABC):
         self._passage: Part | None = None
         self._has_begun = self._has_ended = False
 
-    @abstractmethod
-    def opening(self) -> list[Frame]: ...
+    def opening(self) -> list[Frame]:
+        return []
 
     def start(self, part: Part) -> list[Frame]:
         return []

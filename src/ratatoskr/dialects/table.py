@@ -6,9 +6,11 @@ from functools import partial
 
 from ratatoskr import jsontext
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import Dialect, History, Reader, error_message
+from ratatoskr.dialects.base import DONE, Dialect, History, Reader, error_message
 from ratatoskr.dialects.facts import Ask, End, Error, Fact, Finding, Message, Text, Thinking
 from ratatoskr.dialects.pointers import each, leaves, lookup, pick, pick_text
+from ratatoskr.dialects.replies import user_message
+from ratatoskr.dialects.requests import stream_flag
 from ratatoskr.dialects.table_rules import (
     DONE_MARKER,
     UNNAMED,
@@ -24,7 +26,7 @@ from ratatoskr.dialects.table_rules import (
     UsageRule,
 )
 from ratatoskr.dialects.table_speaker import TableSpeaker
-from ratatoskr.jsontext import Json, JsonObject, as_list, as_object, as_text
+from ratatoskr.jsontext import Json, JsonObject, as_object, as_text
 from ratatoskr.safetext import safe_line
 from ratatoskr.wire.items import Item
 
@@ -50,7 +52,7 @@ def table_dialect(name: str, table: Table, path: re.Pattern[str], body: Json) ->
         reader,
         partial(_read_request, path, body),
         lambda request: TableSpeaker(table),
-        History(lambda text: {"role": "user", "content": text}, reply_messages),
+        History(user_message, reply_messages),
     )
 
 
@@ -64,6 +66,11 @@ class TableReader(Reader):
         super().__init__(ask)
         self._table = table
         self._rules = rules
+        self._plain_text = {  # the events whose data may be the text itself
+            name
+            for name, named in rules.items()
+            if any(isinstance(rule, TextRule) and "" in each(rule.text) for _, rule in named)
+        }
         self._reported: set[tuple[str, str]] = set()
         self._phase: tuple[int, str] | None = None
         self._calls = 0
@@ -74,11 +81,11 @@ class TableReader(Reader):
         """In a home-made API an event's data may also be plain text, a JSON string, or nothing."""
         name = item.name or UNNAMED
         rules = self._rules.get(name, ())
-        if item.data.strip() == DONE_MARKER.encode():
+        if item.data.strip() == DONE:
             return [End()] if DONE_MARKER in self._rules or any(key == "done" for key, _ in rules) else []
         if name != UNNAMED and name in self._table.ignore:
             return ()
-        if any(isinstance(rule, TextRule) and "" in each(rule.text) for _, rule in rules):
+        if name in self._plain_text:
             value = jsontext.loads_or(item.data)
             if not isinstance(value, dict):
                 return list(self._facts(name, value if isinstance(value, str) else item.text))
@@ -215,15 +222,14 @@ def _read_request(path: re.Pattern[str], template: Json, asked_path: str, body: 
     for pointer, text in leaves(template):
         found = lookup(body, pointer)
         if text == "{messages}" and isinstance(found, list):
-            messages = [_message(as_object(message)) for message in as_list(found)]
+            messages = [_message(as_object(message)) for message in found]
         elif "{prompt}" in as_text(text) and isinstance(found, str):
             before, _, after = text.partition("{prompt}")
             messages = [Message("user", found.removeprefix(before).removesuffix(after))]
         else:
             continue
-        stream = body.get("stream")
         rest = {key: value for key, value in body.items() if f"/{key}" != pointer}
-        return Ask(messages, parameters=rest, stream=stream if isinstance(stream, bool) else None)
+        return Ask(messages, parameters=rest, stream=stream_flag(body))
     return None
 
 

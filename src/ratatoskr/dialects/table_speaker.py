@@ -1,5 +1,8 @@
 """Say facts as the server that a profile's table describes, using each field's first candidate."""
 
+from collections.abc import Iterator
+from itertools import groupby
+
 from ratatoskr import jsontext
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import Frame
@@ -23,17 +26,13 @@ class TableSpeaker:
         self._failed = False
 
     def say(self, fact: Fact) -> list[Frame]:
-        last = self._said[-1] if self._said else None
-        if isinstance(fact, Text | Thinking) and isinstance(last, type(fact)):
-            self._said[-1] = type(fact)(last.text + fact.text)
-        else:
-            self._said.append(fact)
+        self._said.append(fact)
         is_more_of_a_call = isinstance(fact, ToolStart | ToolArguments)
         return [*([] if is_more_of_a_call else self._whole_calls(fact)), *self._frames(fact)]
 
     def document(self) -> Json:
         again = TableSpeaker(self._table)
-        frames = [frame for fact in self._said for frame in again.say(fact)]
+        frames = [frame for fact in _joined(self._said) for frame in again.say(fact)]
         reply: JsonObject = {}
         if self._table.text:
             text = "".join(fact.text for fact in self._said if isinstance(fact, Text))
@@ -115,3 +114,12 @@ class TableSpeaker:
                 if value is not None:
                     put(data, pointer, value)
         return [Frame(data, name)]
+
+
+def _joined(said: list[Fact]) -> Iterator[Fact]:
+    """Each run of text or of thinking as one fact."""
+    for kind, run in groupby(said, type):
+        if kind in (Text, Thinking):
+            yield kind("".join(fact.text for fact in run if isinstance(fact, Text | Thinking)))
+        else:
+            yield from run

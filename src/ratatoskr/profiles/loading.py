@@ -23,11 +23,13 @@ from ratatoskr.profiles.schema import (
     Profile,
     Route,
     Settings,
+    key_of,
     line_of,
 )
 from ratatoskr.profiles.templates import names_in
 
-BUILTIN = ("worldtree", "openai-chat", "openai-responses", "anthropic", "gemini", "ollama")
+TABLES = ("worldtree",)  # the built-in profiles that have an [events] table
+BUILTIN = (*TABLES, "openai-chat", "openai-responses", "anthropic", "gemini", "ollama")
 _ALWAYS_KNOWN = {"key", "choice", "session", "uuid"}
 _KNOWN_IN_A_TURN = {"prompt", "messages"}
 _ROUTE = re.compile(r"[A-Z]+ +/(?!/)[^\s#]*")
@@ -83,7 +85,7 @@ def _convert(document: dict[str, Any]) -> Settings:
 def _check(profile: Profile) -> None:
     if bool(profile.dialect) == bool(profile.events):
         raise Mistake("dialect", "give either a dialect's name or an [events] table")
-    if profile.dialect and profile.dialect not in (known := [*DIALECTS, "worldtree"]):
+    if profile.dialect and profile.dialect not in (known := [*DIALECTS, *TABLES]):
         raise Mistake("dialect", f"there is no dialect {profile.dialect}{hint(profile.dialect, known)}")
     if profile.key_env and not profile.key_env.isidentifier():
         raise Mistake("key_env", "must be the name of an environment variable, not the key itself")
@@ -93,7 +95,7 @@ def _check(profile: Profile) -> None:
     _check_headers("headers", profile.headers, known_values)
     for role, route in profile.routes().items():
         known_here = known_values | _KNOWN_IN_A_TURN if role == "turn" else known_values
-        _check_route(role if role in FIXED_ROLES else f"channels.{role}", route, known_here)
+        _check_route(key_of(role), route, known_here)
     if profile.turn and not profile.turn.placeholders & _KNOWN_IN_A_TURN:
         raise Mistake("turn.body", "needs {prompt} or {messages}, or what you type would not be sent")
     if profile.session and "session" not in profile.session.keep:
@@ -131,7 +133,7 @@ def _check_placeholders(key: str, template: Any, known: set[str]) -> None:
 def _pointers(profile: Profile) -> Iterator[tuple[str, str]]:
     for role, route in profile.routes().items():
         for name, candidates in route.keep.items():
-            key = f"{'' if role in FIXED_ROLES else 'channels.'}{role}.keep.{name}"
+            key = f"{key_of(role)}.keep.{name}"
             yield from ((key, pointer) for pointer in each(candidates) if not pointer.startswith(HEADER_PREFIX))
     for field in ("items", "id", "label") if profile.choices else ():
         yield from ((f"choices.{field}", pointer) for pointer in each(getattr(profile.choices, field)))

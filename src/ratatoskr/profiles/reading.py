@@ -8,11 +8,10 @@ from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.registry import DIALECTS
 from ratatoskr.dialects.table import table_dialect
 from ratatoskr.errors import RatatoskrError
-from ratatoskr.profiles.loading import BUILTIN, builtin_profile, load_profile, parse_profile
+from ratatoskr.profiles.loading import BUILTIN, TABLES, builtin_profile, load_profile, parse_profile
 from ratatoskr.profiles.schema import Profile
 from ratatoskr.recording.records import Header
 
-_TABLES = ("worldtree",)  # the built-in profiles that have an [events] table
 _NO_PATH = re.compile(r"(?!)")
 
 
@@ -29,7 +28,7 @@ def dialect_of(profile: Profile) -> Dialect:
 
 def builtin_dialects() -> list[Dialect]:
     """The built-in profiles' own dialects, for detection."""
-    return [dialect_of(builtin_profile(name)) for name in _TABLES]
+    return [dialect_of(builtin_profile(name)) for name in TABLES]
 
 
 def recorded_profile(header: Header) -> Profile | None:
@@ -44,12 +43,12 @@ def recorded_profile(header: Header) -> Profile | None:
 
 def chosen_dialect(header: Header, dialect: str | None, profile: str | None) -> Dialect | None:
     """The dialect named by `--dialect` (one not written in code), by `--profile`, or by the recording's profile."""
-    if dialect in _TABLES:
+    if dialect in TABLES:
         return dialect_of(builtin_profile(dialect))
     chosen = load_profile(profile) if profile else recorded_profile(header)
     found = dialect_of(chosen) if chosen else None
     if dialect and not (found and found.name == dialect):
-        raise RatatoskrError(f"there is no dialect {dialect}; there are {', '.join([*_TABLES, *DIALECTS])}")
+        raise RatatoskrError(f"there is no dialect {dialect}; there are {', '.join([*TABLES, *DIALECTS])}")
     return found
 
 

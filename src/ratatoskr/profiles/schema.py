@@ -99,6 +99,11 @@ FIXED_ROLES = ("choices", "session", "turn", "cancel", "resume")
 _TABLE_OR_KEY = re.compile(r"""\s*(?:\[+([\w.\-"' ]+)\]+\s*(?:#|$)|([\w.\-"']+)\s*=)""")
 
 
+def key_of(role: str) -> str:
+    """The dotted key of a role's table."""
+    return role if role in FIXED_ROLES else f"channels.{role}"
+
+
 def line_of(source: str, key: str) -> int | None:
     """The line that sets a dotted key, or failing that the nearest table around it."""
     table = ""

@@ -13,7 +13,7 @@ from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.facts import Ask, Fact
 from ratatoskr.dialects.registry import DIALECTS
 from ratatoskr.errors import RatatoskrError
-from ratatoskr.profiles.loading import BUILTIN, load_profile
+from ratatoskr.profiles.loading import BUILTIN, TABLES, load_profile
 from ratatoskr.profiles.mistakes import Mistake, hint, parse_toml, read_source, typed
 from ratatoskr.profiles.reading import dialect_of
 from ratatoskr.profiles.schema import Profile
@@ -120,7 +120,7 @@ def _profile(document: _Document, folder: Path) -> Profile | None:
     if document.profile and document.dialect:
         raise Mistake("dialect", "give a dialect or a profile, not both")
     if document.dialect:
-        spoken = ["worldtree", *(name for name, dialect in DIALECTS.items() if dialect.speaker)]
+        spoken = [*TABLES, *(name for name, dialect in DIALECTS.items() if dialect.speaker)]
         if document.dialect not in spoken:
             raise Mistake("dialect", f"a script cannot speak {document.dialect}{hint(document.dialect, spoken)}")
     if not (name := document.profile or document.dialect):

@@ -10,7 +10,7 @@ from ratatoskr.capture.conform.results import Row
 from ratatoskr.capture.conform.trial import Trial
 from ratatoskr.dialects.base import error_message
 from ratatoskr.jsontext import Json, JsonObject, as_list, as_object
-from ratatoskr.profiles.schema import FIXED_ROLES, VERSION_SEGMENT, Route
+from ratatoskr.profiles.schema import VERSION_SEGMENT, Route, key_of
 from ratatoskr.profiles.templates import names_in
 from ratatoskr.timeline.describe import describe_close
 from ratatoskr.timeline.stream import Stream
@@ -57,15 +57,11 @@ class Routes:
             row.details = [f"{'the key was refused' if self._trial.has_key else unset}; see {self._line('headers')}"]
         elif status in _BAD_BODY:
             self._fitted(role, row, missing=_missing_fields(reply))
-            row.details += [] if row.changes else [f"see {self._line(f'{self.key_of(role)}.body')}"]
+            row.details += [] if row.changes else [f"see {self._line(f'{key_of(role)}.body')}"]
         return row
 
-    @staticmethod
-    def key_of(role: str) -> str:
-        return role if role in FIXED_ROLES else f"channels.{role}"
-
     def _moved(self, role: str, seen: str) -> Row:
-        key, row = self.key_of(role), Row(role, "mismatch", seen)
+        key, row = key_of(role), Row(role, "mismatch", seen)
         if role not in self._nearest:
             lead = "nothing in /openapi.json is like it: " if self._trial.operations else ""
             otherwise = "" if role == "turn" else f", or delete [{key}] if the server has none"
@@ -92,7 +88,7 @@ class Routes:
             row.details.append(f"its body also needs {', '.join(lacking)}")
         if fitted != as_object(body):
             row.verdict = "mismatch"
-            row.changes[f"{self.key_of(role)}.body"] = fitted
+            row.changes[f"{key_of(role)}.body"] = fitted
         return row
 
     def _operation_of(self, route: Route) -> Operation | None:

@@ -9,9 +9,6 @@ from ratatoskr.jsontext import Json, JsonObject
 class GeminiSpeaker(PartSpeaker):
     finish_words = {"stop": "STOP", "length": "MAX_TOKENS", "calls": "STOP", "filtered": "SAFETY"}
 
-    def opening(self) -> list[Frame]:
-        return []
-
     def delta(self, part: Part, text: str) -> list[Frame]:
         return [] if part.kind == "call" else [Frame(self._response([_part(part, text)]))]
 
