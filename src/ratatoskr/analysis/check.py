@@ -157,7 +157,7 @@ class _Watch:
         if stream is not turn.streams_at(position)[-1]:  # a resume overtook it
             return
         transport.check_close(findings, turn, stream, self.at_close)
-        if turn.terminal is None or turn.terminal > position:
+        if not turn.is_over(position):
             tool_calls.check_arguments(findings, turn, position, ending=stream.number)
         self._content.close(stream, position)
         self._stalls.close(stream, position)

@@ -6,6 +6,7 @@ from itertools import zip_longest
 
 from ratatoskr import jsontext
 from ratatoskr.analysis.pings import is_ping
+from ratatoskr.dialects.pointers import child
 from ratatoskr.jsontext import Json
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
@@ -56,10 +57,6 @@ def changes(a: Json, b: Json, pointer: str = "") -> Iterator[tuple[str, Json, Js
             yield from changes(*pair, f"{pointer}/{index}")
     elif a != b or isinstance(a, bool) != isinstance(b, bool):
         yield pointer, a, b
-
-
-def child(pointer: str, key: str) -> str:
-    return f"{pointer}/{key.replace('~', '~0').replace('/', '~1')}"
 
 
 def payloads(timeline: Timeline, turn: Turn) -> Iterator[tuple[int, str, Json]]:

@@ -48,8 +48,10 @@ def compare(a: Timeline, b: Timeline, *, shape: bool = False) -> Comparison:
             turns.append(TurnComparison(number, [lone], {}))
             continue
         differences = (shape_differences if shape else content_differences)(Side(a, one), Side(b, other))
-        times = sample_of(a, one, "").values(), sample_of(b, other, "").values()
-        timing = {} if shape else {name: (times[0][name], times[1][name]) for name in times[0]}
+        timing = {}
+        if not shape:
+            times = sample_of(a, one, "").values(), sample_of(b, other, "").values()
+            timing = {name: (times[0][name], times[1][name]) for name in times[0]}
         turns.append(TurnComparison(number, differences, timing))
     first = _parting(turns)
     return Comparison(a.reader.name, b.reader.name, first is None, first, turns)

@@ -8,10 +8,9 @@ from ratatoskr.analysis.cumulative import Cumulative
 from ratatoskr.analysis.findings import Findings
 from ratatoskr.analysis.keys import check_for_keys, keys_in, report_key
 from ratatoskr.analysis.markup import Markup
-from ratatoskr.analysis.parts import text_of
 from ratatoskr.safetext import safe_line
 from ratatoskr.timeline.stream import Stream
-from ratatoskr.timeline.turn import Part, Passage, ToolCall, Turn
+from ratatoskr.timeline.turn import Part, Passage, ToolCall, Turn, text_of
 
 _MOST_REPLACEMENTS = 1000  # deltas in one part; the count stops there
 _LONGEST_KEY = 4096

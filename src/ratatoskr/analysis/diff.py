@@ -9,6 +9,7 @@ from msgspec import Struct
 from ratatoskr import jsontext
 from ratatoskr.analysis.comparable import MISSING, changes, payloads, steady, steady_path, steady_text
 from ratatoskr.jsontext import Json
+from ratatoskr.timeline.describe import describe_usage
 from ratatoskr.timeline.reading import url_path
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import PassageKind, ToolCall, Turn
@@ -156,11 +157,7 @@ def _endings(a: Side, b: Side) -> Iterator[Difference]:
 
 
 def _usage(a: Side, b: Side) -> Iterator[Difference]:
-    described: list[str | None] = []
-    for side in (a, b):
-        usage = side.turn.usage.at(side.timeline.last)
-        counts = [(usage.input_tokens, "in"), (usage.output_tokens, "out")] if usage else []
-        described.append(", ".join(f"{tokens:,} {way}" for tokens, way in counts if tokens is not None) or None)
+    described = [describe_usage(side.turn.usage.at(side.timeline.last)) or None for side in (a, b)]
     if described[0] != described[1]:
         events = [side.event(side.turn.usage[-1][0] if side.turn.usage else None) for side in (a, b)]
         yield Difference("usage", "", described[0], described[1], events[0], events[1])

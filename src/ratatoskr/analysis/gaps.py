@@ -5,9 +5,8 @@ from bisect import bisect_left, bisect_right
 from operator import sub
 from weakref import WeakKeyDictionary
 
-from ratatoskr.analysis.parts import text_of
 from ratatoskr.timeline.timeline import NO_TIME, Timeline
-from ratatoskr.timeline.turn import Turn
+from ratatoskr.timeline.turn import Turn, text_of
 
 _PAGE = 256  # gaps with one stored sum and maximum
 _POSITIONS_AT_ONCE = 65_536

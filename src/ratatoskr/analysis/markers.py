@@ -92,10 +92,7 @@ def _is_usage_final(turn: Turn, last_token: int | None, position: int) -> bool:
 
 
 def _run_of(call: ToolCall, position: int) -> tuple[str, int, int | None]:
-    """A tool runs from the last of its arguments to its result."""
-    done = call.result[0][0] if call.result else None
-    length = call.arguments.length_at(position if done is None else min(done, position))
-    return call.name.at(position) or "", call.arguments.position_of(length - 1) if length else call.position, done
+    return call.name.at(position) or "", call.run_start(position), call.result[0][0] if call.result else None
 
 
 def _timed(spans: list[tuple[str, int | None, int | None]]) -> list[Span]:

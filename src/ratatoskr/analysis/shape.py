@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from ratatoskr.analysis.comparable import TOOL_DATA, child, payloads
+from ratatoskr.analysis.comparable import TOOL_DATA, payloads
 from ratatoskr.analysis.diff import Difference, Side
+from ratatoskr.dialects.pointers import child
 from ratatoskr.jsontext import Json, JsonObject, as_list, as_object, as_text
 
 _TYPE_NAMES = {dict: "object", list: "array", str: "string", bool: "boolean", int: "number", float: "number"}

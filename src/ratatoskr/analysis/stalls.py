@@ -7,7 +7,6 @@ from statistics import median
 
 from ratatoskr import units
 from ratatoskr.analysis.findings import Findings
-from ratatoskr.analysis.parts import text_of
 from ratatoskr.analysis.pings import LARGEST_PING, is_ping
 from ratatoskr.dialects.facts import Severity
 from ratatoskr.recording.packing import DIED
@@ -15,7 +14,7 @@ from ratatoskr.recording.records import header_value
 from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import NO_TIME
-from ratatoskr.timeline.turn import Part, Passage, Turn
+from ratatoskr.timeline.turn import Part, Passage, Turn, text_of
 
 SECOND = 1_000_000
 _STALL = 2 * SECOND  # in the middle of an answer
@@ -77,8 +76,7 @@ class Stalls:
     def _check_idle_timeout(self, stream: Stream, how: str, position: int) -> bool:
         timeline, turn = self._timeline, self._turn
         status = turn.status_at(position)
-        is_over = turn.terminal is not None and turn.terminal <= position
-        if is_over or status == "done" or (status == "error" and stream.size):
+        if turn.is_over(position) or status == "done" or (status == "error" and stream.size):
             return False
         last = position - 1
         while timeline.stream_numbers[last] != stream.number or timeline.kinds[last] == Kind.NOTE:
@@ -98,7 +96,7 @@ class Stalls:
     def _judge(self, start: int, end: int) -> None:
         timeline, turn = self._timeline, self._turn
         gap = timeline.times[end] - timeline.times[start]
-        is_over = (turn.terminal is not None and turn.terminal <= start) or turn.error.at(start)
+        is_over = turn.is_over(start) or turn.error.at(start)
         if gap < _STALL or timeline.times[start] == NO_TIME or is_over:
             return
         severity = self._severity(start, end, gap)

@@ -126,7 +126,7 @@ def _check_break(findings: Findings, turn: Turn, stream: Stream, close: Close, p
     how = describe_close(close)
     if stream.response is None and not stream.size:
         findings.add("no-response", how, position, ending=stream.number)
-    elif turn.terminal is not None and turn.terminal <= position:
+    elif turn.is_over(position):
         findings.add("connection-lost", f"{how}, though the reply was complete", position, severity="warning")
     else:
         evidence = f"{how}, {_progress(findings.timeline, turn, stream, position)}"

@@ -62,8 +62,12 @@ def leaves(value: Json, pointer: str = "") -> Iterator[tuple[str, Json]]:
     if not isinstance(value, dict | list):
         yield pointer, value
         return
-    for key, child in value.items() if isinstance(value, dict) else enumerate(value):
-        yield from leaves(child, f"{pointer}/{str(key).replace('~', '~0').replace('/', '~1')}")
+    for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+        yield from leaves(inner, child(pointer, key))
+
+
+def child(pointer: str, key: str | int) -> str:
+    return f"{pointer}/{str(key).replace('~', '~0').replace('/', '~1')}"
 
 
 def _steps(pointer: str) -> list[str]:

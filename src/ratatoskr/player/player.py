@@ -11,7 +11,7 @@ from ratatoskr.errors import RatatoskrError
 from ratatoskr.player.search import Filter, Search
 from ratatoskr.timeline.indexer import Indexer
 from ratatoskr.timeline.places import NotReached, end_of_turn, parse_place, resolve
-from ratatoskr.timeline.turn import Passage, Turn
+from ratatoskr.timeline.turn import Turn, text_of
 
 SPEEDS = (0.1, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 64.0)
 SLICE_SECONDS = 0.005
@@ -201,7 +201,7 @@ class Player:
         for number in range(turn.number if turn else 0, len(turns) if direction > 0 else -1, direction):
             found: list[int] = []
             for part in turns[number].parts if turns else ():
-                positions = (part.text if isinstance(part, Passage) else part.arguments).positions
+                positions = text_of(part).positions
                 index = bisect_right(positions, self.position - (direction < 0)) - (direction < 0)
                 found += positions[index : index + 1] if index >= 0 else ()
             if found:

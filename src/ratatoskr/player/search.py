@@ -10,7 +10,7 @@ from ratatoskr.timeline.describe import describe_record
 from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Timeline
-from ratatoskr.timeline.turn import Passage
+from ratatoskr.timeline.turn import text_of
 
 _WINDOW = 2048
 _NOT_BODY = re.compile(b"[^\\x00-\\x%02x]" % Kind.DOCUMENT)
@@ -65,7 +65,7 @@ def matches_in_text(timeline: Timeline, query: str, start: int, stop: int) -> It
     streams = (timeline.streams.get(number) for number in set(timeline.stream_numbers[start:stop]))
     for number in {stream.turn for stream in streams if stream and stream.turn is not None}:
         for part in timeline.turns[number].parts_at(stop - 1):
-            text = part.text if isinstance(part, Passage) else part.arguments
+            text = text_of(part)
             first, last = text.length_at(start - 1), text.length_at(stop - 1)
             base = max(first - len(query) + 1, 0)
             words = text.slice(base, last) if last > first else ""

@@ -7,6 +7,7 @@ from itertools import takewhile
 from msgspec import Struct
 
 from ratatoskr import jsontext
+from ratatoskr.dialects.pointers import child
 from ratatoskr.jsontext import Json
 from ratatoskr.recording.masking import MASK, is_secret_name
 from ratatoskr.safetext import safe_line
@@ -78,7 +79,7 @@ def value_difference(what: str, recorded: Json, got: Json, pointer: str = "") ->
         recorded, got = dict(enumerate(recorded)), dict(enumerate(got))
     if isinstance(recorded, dict) and isinstance(got, dict):
         for key in recorded | got:
-            inner = f"{pointer}/{str(key).replace('~', '~0').replace('/', '~1')}"
+            inner = child(pointer, key)
             if difference := value_difference(what, recorded.get(key, _ABSENT), got.get(key, _ABSENT), inner):
                 return difference
         return None

@@ -14,7 +14,7 @@ from ratatoskr.safetext import safe_line
 from ratatoskr.timeline.event_ids import EventIds
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Timeline
-from ratatoskr.timeline.turn import Passage, PassageKind, Status, ToolCall, Turn
+from ratatoskr.timeline.turn import Passage, PassageKind, Status, ToolCall, Turn, text_of
 from ratatoskr.wire import items
 from ratatoskr.wire.items import EVENT, Item
 
@@ -147,7 +147,7 @@ class Assembler:
         if self._ask:
             self._ask.messages, self._ask.tools, self._ask.system = [], [], ""
         for part in self.turn.parts:
-            (part.text if isinstance(part, Passage) else part.arguments).compact()
+            text_of(part).compact()
 
     def _is_new(self, event_id: str, item: Item, position: int) -> bool:
         finding = self.ids.take(event_id, item)

@@ -1,6 +1,7 @@
 """Entries in a few words, the same on the screen and in print. The text is not yet sanitised."""
 
 from ratatoskr import units
+from ratatoskr.dialects.facts import Usage
 from ratatoskr.recording.records import Close, Gap, Log, Note, Request, Response
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
@@ -32,6 +33,11 @@ def describe_gap(gap: Gap) -> str:
     return gap.reason if gap.stream is None else f"{gap.size:,} bytes of stream {gap.stream} are lost: {gap.reason}"
 
 
+def describe_usage(usage: Usage | None) -> str:
+    sides = [(usage.input_tokens, "in"), (usage.output_tokens, "out")] if usage else []
+    return ", ".join(f"{count:,} {side}" for count, side in sides if count is not None)
+
+
 def describe_record(record: Request | Response | Close | Note | Log | Gap) -> str:
     match record:
         case Request():
@@ -60,9 +66,8 @@ def turn_summary(timeline: Timeline, turn: Turn, position: int) -> list[str]:
         facts.append(f"{repeats:,} repeated and left out")
     if len(streams) > 1:
         facts.append(units.counted(len(streams) - 1, "resume"))
-    if (usage := turn.usage.at(position)) and (usage.input_tokens, usage.output_tokens) != (None, None):
-        sides = ((usage.input_tokens, "in"), (usage.output_tokens, "out"))
-        facts.append(", ".join(f"{count:,} {side}" for count, side in sides if count is not None))
+    if usage := describe_usage(turn.usage.at(position)):
+        facts.append(usage)
     start = timeline.time(turn.position)
     if close and close.t is not None and start is not None:
         facts.append(units.duration(close.t - start))

@@ -6,6 +6,8 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from itertools import accumulate, repeat
 
+from msgspec.structs import replace
+
 from ratatoskr.limits import MAX_EVENT_BYTES
 from ratatoskr.recording.packing import DIED
 from ratatoskr.recording.reader import Reader
@@ -200,8 +202,7 @@ class Indexer:
             return
         stream = opened.stream
         if chunk.offset != stream.size:
-            chunk = Chunk(chunk.t, chunk.stream, chunk.data, chunk.sizes, chunk.delays, undecoded=chunk.undecoded)
-            chunk.offset = stream.size
+            chunk = replace(chunk, offset=stream.size)
         if chunk.undecoded and not stream.undecoded:
             self._items(opened, opened.parser.restart(stream.size, "document"))
             stream.undecoded = True

@@ -100,10 +100,7 @@ class Timeline:
         """Microseconds from the last of a call's arguments to its result."""
         if not call.result or call.result[0][0] > position:
             return None
-        done = call.result[0][0]
-        arguments = call.arguments.positions
-        count = bisect_right(arguments, done)
-        start, end = self.time(arguments[count - 1] if count else call.position), self.time(done)
+        start, end = self.time(call.run_start(position)), self.time(call.result[0][0])
         return None if start is None or end is None else end - start
 
     def entries(self, start: int = 0) -> Iterator[Entry]:

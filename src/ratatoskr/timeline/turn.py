@@ -42,6 +42,11 @@ class ToolCall:
         self.ended: int | None = None  # the position that completed the arguments
         self.result: Stamped[ToolResult] = Stamped()
 
+    def run_start(self, position: int) -> int:
+        """A tool runs from the last of its arguments to its result."""
+        count = bisect_right(self.arguments.positions, min(self.result[0][0], position) if self.result else position)
+        return self.arguments.positions[count - 1] if count else self.position
+
     def view(self, position: int) -> "ToolCallView":
         raw, result = self.arguments.at(position), self.result.at(position)
         is_complete = self.ended is not None and self.ended <= position
@@ -56,6 +61,10 @@ class ToolCall:
 
 
 Part: TypeAlias = Passage | ToolCall
+
+
+def text_of(part: Part) -> GrowingText:
+    return part.text if isinstance(part, Passage) else part.arguments
 
 
 class Asked(Struct):
@@ -151,6 +160,10 @@ class Turn:
 
     def status_at(self, position: int) -> Status:
         return self.status.at(position) or "streaming"
+
+    def is_over(self, position: int) -> bool:
+        """Whether its terminal event had come."""
+        return self.terminal is not None and self.terminal <= position
 
     def event_count(self, position: int) -> int:
         return bisect_right(self.events, position)

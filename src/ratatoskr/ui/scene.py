@@ -10,7 +10,7 @@ from ratatoskr.player.player import Player
 from ratatoskr.recording.records import Note
 from ratatoskr.safetext import safe
 from ratatoskr.timeline.stamped import GrowingText
-from ratatoskr.timeline.turn import Part, Passage
+from ratatoskr.timeline.turn import Part, text_of
 from ratatoskr.ui.layout.document import Block
 from ratatoskr.ui.layout.flow import Flow, Format
 from ratatoskr.ui.layout.lines import Line, Run
@@ -106,7 +106,7 @@ class Scene:
             return []
         added = []
         for part in self.timeline.turns[stream.turn].parts_at(position)[-_PARTS_SEARCHED:]:
-            text = part.text if isinstance(part, Passage) else part.arguments
+            text = text_of(part)
             start, end = text.span_of(position)
             added += [(part, text, start, end)] if end > start else []
         return added

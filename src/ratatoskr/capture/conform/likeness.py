@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from ratatoskr.dialects.pointers import child
 from ratatoskr.jsontext import Json
 
 _VOCABULARY = {
@@ -54,8 +55,8 @@ def nodes(value: Json, pointer: str = "") -> Iterator[tuple[str, Json]]:
     """Everything in a JSON value with its pointer, objects and lists too. Of a list only the first is entered."""
     yield pointer, value
     children = value.items() if isinstance(value, dict) else enumerate(value[:1]) if isinstance(value, list) else ()
-    for key, child in children if pointer.count("/") < _DEEPEST else ():
-        yield from nodes(child, f"{pointer}/{str(key).replace('~', '~0').replace('/', '~1')}")
+    for key, inner in children if pointer.count("/") < _DEEPEST else ():
+        yield from nodes(inner, child(pointer, key))
 
 
 def field_meaning(meaning: str, values: Iterable[Json], kind: type | tuple[type, ...] = object) -> str | None:
