@@ -24,3 +24,12 @@ def refusal(host: str, origin: str, allowed: Collection[str] = ()) -> str | None
         if value and not is_loopback(hostname) and hostname not in map(str.lower, allowed) and "*" not in allowed:
             return f"{header} {value} is not loopback; to allow it, pass --allow-host {hostname}"
     return None
+
+
+def reachable(bind: str) -> str:
+    """The address at which this machine reaches a server bound to `bind`."""
+    return {"0.0.0.0": HOST, "::": "::1"}.get(bind, bind)
+
+
+def http_url(host: str, port: int) -> str:
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}"

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from ratatoskr.analysis.catalogue import Reason, catalogue
 from ratatoskr.dialects.facts import Severity
-from ratatoskr.recording.masking import KEY_SHAPE
+from ratatoskr.recording.credentials import KEY_SHAPE
 from ratatoskr.safetext import safe_line
 from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.observed import Observed

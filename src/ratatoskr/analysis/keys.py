@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ratatoskr.analysis.findings import Findings
-from ratatoskr.recording.masking import KEY_SHAPE
+from ratatoskr.recording.credentials import KEY_SHAPE
 
 _MADE_UP = re.compile(r"(?i)example|your|placeholder|redacted|x{6}")  # as in a model's sample code
 _ENCODED = re.compile(r"(?<!\\)[\w+/-]")

@@ -88,7 +88,7 @@ def markers(timeline: Timeline, turn: Turn, position: int) -> Markers:
 
 def _is_usage_final(turn: Turn, last_token: int | None, position: int) -> bool:
     """Usage that came before the last token counts only part of the reply."""
-    return last_token is not None and turn.usage[turn.usage.count_at(position) - 1][0] >= last_token
+    return last_token is not None and turn.usage.position_at(position) >= last_token
 
 
 def _run_of(call: ToolCall, position: int) -> tuple[str, int, int | None]:

@@ -21,7 +21,6 @@ from ratatoskr.timeline.turn import Turn
 from ratatoskr.wire.body import SSE_TYPE, is_ndjson_type, media_type
 from ratatoskr.wire.jsonbodies import CODED_LINE
 
-_BROKEN = ("cut", "timeout", "error")
 _EXPLAIN_AN_EARLY_END = ("unterminated-event", "no-response-to-rpc")
 _STATUS_CASES = {401: "auth", 403: "auth", 404: "route", 429: "limit"} | dict.fromkeys((502, 503, 504, 529), "gateway")
 _FRAMINGS = {"sse": "SSE", "ndjson": "JSON lines", "json-array": "a JSON array"}
@@ -63,7 +62,7 @@ def check_close(findings: Findings, turn: Turn, stream: Stream, at_close: list[O
         return
     is_explained = _report_observed(findings, stream, position, at_close)
     status = turn.status_at(position)
-    if close.how in _BROKEN:
+    if close.is_broken:
         _check_break(findings, turn, stream, close, position)
     elif status == "error":
         return

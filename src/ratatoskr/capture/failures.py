@@ -13,6 +13,8 @@ from ratatoskr.safetext import safe_line
 
 _QUOTED = 300
 
+CANNOT_CONNECT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
+
 
 def describe_failure(error: BaseException, request: httpx.Request) -> str:
     where = request.url.netloc.decode()

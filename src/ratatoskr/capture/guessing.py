@@ -8,7 +8,7 @@ import httpx
 
 from ratatoskr import jsontext
 from ratatoskr.capture.conversation import choices_in
-from ratatoskr.capture.failures import describe_failure
+from ratatoskr.capture.failures import CANNOT_CONNECT, describe_failure
 from ratatoskr.capture.server import Server, parse_url
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.profiles.loading import BUILTIN, builtin_profile
@@ -40,7 +40,7 @@ async def _probe(servers: list[Server]) -> tuple[Profile, str]:
             request = server.request(client, route, {})
             try:
                 response = await asyncio.wait_for(client.send(request), _PROBE_SECONDS)
-            except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+            except CANNOT_CONNECT as error:
                 raise RatatoskrError(describe_failure(error, request)) from None
             except (httpx.RequestError, OSError):
                 continue

@@ -7,7 +7,7 @@ from contextlib import aclosing
 import httpx
 
 from ratatoskr import jsontext
-from ratatoskr.capture.failures import describe_refusal
+from ratatoskr.capture.failures import CANNOT_CONNECT, describe_refusal
 from ratatoskr.capture.resume import resume_headers
 from ratatoskr.capture.server import Server
 from ratatoskr.capture.transport import Tape, send
@@ -64,7 +64,7 @@ class Link:
     async def send(self, request: httpx.Request, tape: Tape) -> httpx.Response:
         try:
             response = await send(self.client, request, tape)
-        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+        except CANNOT_CONNECT as error:
             self.unreachable = "" if self._has_connected else str(error)
             raise
         self._has_connected, self.unreachable = True, ""

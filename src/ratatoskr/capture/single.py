@@ -1,21 +1,19 @@
 """One request, given as it would be to curl."""
 
-import re
 from collections.abc import Iterable
 from contextlib import aclosing
 
 import httpx
 
 from ratatoskr import jsontext
+from ratatoskr.capture.failures import CANNOT_CONNECT
 from ratatoskr.capture.transport import Tape, send
 from ratatoskr.errors import RatatoskrError
-from ratatoskr.recording.records import Headers
-
-_TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+from ratatoskr.recording.records import HTTP_TOKEN, Headers
 
 
 def parse_method(method: str) -> str:
-    if not _TOKEN.fullmatch(method):
+    if not HTTP_TOKEN.fullmatch(method):
         raise RatatoskrError(f"{method} is not an HTTP method")
     return method
 
@@ -25,7 +23,7 @@ def parse_headers(lines: Iterable[str]) -> Headers:
     headers = []
     for number, line in enumerate(lines, 1):
         name, colon, value = line.partition(":")
-        if not colon or not _TOKEN.fullmatch(name):
+        if not colon or not HTTP_TOKEN.fullmatch(name):
             raise RatatoskrError(f"-H number {number} is not of the form 'Name: value'")
         if any(character in value.strip() for character in "\r\n\0"):
             raise RatatoskrError(f"the value of -H {name} holds a line break")
@@ -54,7 +52,7 @@ async def record_request(client: httpx.AsyncClient, request: httpx.Request) -> N
         async with client, aclosing(await send(client, request, Tape(closing="interrupted"))) as response:
             async for _ in response.aiter_raw():
                 pass
-    except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+    except CANNOT_CONNECT as error:
         raise RatatoskrError(str(error)) from None
     except httpx.TransportError:
         pass

@@ -4,6 +4,7 @@ import ssl
 import urllib.request
 from collections import deque
 from collections.abc import AsyncIterator, Iterator
+from functools import cache
 from pathlib import Path
 
 import anyio
@@ -54,9 +55,14 @@ def open_client(url: httpx.URL, writer: Writer | None, tls: ssl.SSLContext, quie
     )
 
 
+@cache
+def _usual_roots() -> ssl.SSLContext:
+    return httpx.create_ssl_context()
+
+
 def tls_context(url: httpx.URL, cacert: Path | None = None) -> ssl.SSLContext:
     if cacert is None:  # loading the usual roots takes longer than a local request
-        return httpx.create_ssl_context() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        return _usual_roots() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
         return ssl.create_default_context(cafile=cacert)
     except ssl.SSLError:

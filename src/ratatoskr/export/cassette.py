@@ -31,7 +31,7 @@ def cassette(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]
             warn(f"stream {stream.number} got no response, which a cassette cannot hold, so it is left out")
             continue
         request, body = request_of(stream, warn), stream.body()
-        if stream.close and stream.close.how in ("cut", "timeout", "error"):
+        if stream.close and stream.close.is_broken:
             warn(f"stream {stream.number} {describe_close(stream.close)}; vcrpy will end it cleanly instead")
         if MASK.search(request.url):
             warn(f"the URL of stream {stream.number} has a masked key; give vcrpy filter_query_parameters for it")

@@ -7,12 +7,11 @@ from collections.abc import Iterator
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.export.selection import Warn
 from ratatoskr.recording.masking import MASK
-from ratatoskr.recording.records import Request, header_value
+from ratatoskr.recording.records import HTTP_TOKEN, Request, header_value
 from ratatoskr.safetext import safe_line
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 
-_TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _URL = re.compile(r"https?://(?:[^/?#]*@)?([^/?#]*)", re.IGNORECASE)
 _LEFT_TO_CURL = {"content-length", "transfer-encoding", "connection", "keep-alive", "accept-encoding", "expect"}
 _USUAL_VARIABLES = {
@@ -42,7 +41,7 @@ def curl(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]:
 def _obstacle(request: Request) -> str | None:
     if not request.method:
         return "its request was not recorded"
-    if not _TOKEN.fullmatch(request.method):
+    if not HTTP_TOKEN.fullmatch(request.method):
         return f"{safe_line(request.method, 40)} is not an HTTP method"
     return None if _URL.match(request.url) else "its URL is not http or https"
 
@@ -92,7 +91,7 @@ def _headers(request: Request, host: str, warn: Warn) -> Iterator[str]:
     for name, value in request.headers:
         if name.lower() in _LEFT_TO_CURL or name.startswith(":") or (name.lower(), value.lower()) == ("host", host):
             continue
-        if not _TOKEN.fullmatch(name) or re.search(r"[\r\n\0]", value):
+        if not HTTP_TOKEN.fullmatch(name) or re.search(r"[\r\n\0]", value):
             warn(f"the header {safe_line(name, 40)} is not valid HTTP, so it is left out")
             continue
         sent = value.encode("latin-1" if max(value, default="") <= "\xff" else "utf-8", "replace")

@@ -8,7 +8,6 @@ from msgspec import Struct
 from ratatoskr import jsontext, units
 from ratatoskr.analysis.check import Checker, Report
 from ratatoskr.export.selection import is_whole, wall_clock
-from ratatoskr.timeline.stamped import GrowingText
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Passage, ToolCall, Turn
 
@@ -63,7 +62,7 @@ def blocks(timeline: Timeline, turn: Turn) -> list[Block]:
     for part in turn.parts:
         if isinstance(part, Passage):
             kind = {"text": "assistant", "choice": f"choice {part.choice}"}.get(part.kind, part.kind)
-            found.append(Block(kind, "", part.position, _deltas(part.text)))
+            found.append(Block(kind, "", part.position, part.text.deltas()))
         else:
             found += _call(timeline, part)
     found += [_whole("source", "", at, f"{cited.title} {cited.url}".strip()) for at, cited in turn.citations]
@@ -101,7 +100,7 @@ def _asked(timeline: Timeline, turn: Turn) -> Iterator[Block]:
 
 def _call(timeline: Timeline, call: ToolCall) -> Iterator[Block]:
     name = call.name.at(timeline.last) or ""
-    yield Block("vendor tool" if call.vendor else "call", name, call.position, _deltas(call.arguments))
+    yield Block("vendor tool" if call.vendor else "call", name, call.position, call.arguments.deltas())
     for position, result in call.result[-1:]:
         stream = timeline.stream_at(position)
         if stream and stream.turn == call.turn:  # else the next turn shows it, as part of its request
@@ -120,11 +119,6 @@ def _unassembled(timeline: Timeline, turn: Turn) -> Iterator[Block]:
 
 def _whole(kind: str, name: str, position: int, text: str) -> Block:
     return Block(kind, name, position, [(position, text)])
-
-
-def _deltas(text: GrowingText) -> list[tuple[int, str]]:
-    whole = text.slice(0, text.length)
-    return [(at, whole[start:end]) for at, start, end in zip(text.positions, [0, *text.ends], text.ends, strict=False)]
 
 
 def _json(value: jsontext.Json) -> str:

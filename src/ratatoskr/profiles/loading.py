@@ -27,13 +27,13 @@ from ratatoskr.profiles.schema import (
     line_of,
 )
 from ratatoskr.profiles.templates import names_in
+from ratatoskr.recording.records import HTTP_TOKEN
 
 TABLES = ("worldtree",)  # the built-in profiles that have an [events] table
 BUILTIN = (*TABLES, "openai-chat", "openai-responses", "anthropic", "gemini", "ollama")
 _ALWAYS_KNOWN = {"key", "choice", "session", "uuid"}
 _KNOWN_IN_A_TURN = {"prompt", "messages"}
 _ROUTE = re.compile(r"[A-Z]+ +/(?!/)[^\s#]*")
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _NOT_POINTERS = ("event", "when", "order")
 
 
@@ -120,7 +120,7 @@ def _check_route(key: str, route: Route, known: set[str]) -> None:
 
 def _check_headers(key: str, headers: dict[str, str], known: set[str]) -> None:
     for name, value in headers.items():
-        if not _HEADER_NAME.fullmatch(name) or not value.isprintable():
+        if not HTTP_TOKEN.fullmatch(name) or not value.isprintable():
             raise Mistake(f"{key}.{name}", "not a valid HTTP header")
         _check_placeholders(f"{key}.{name}", value, known)
 

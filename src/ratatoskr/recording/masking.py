@@ -11,10 +11,8 @@ from urllib.parse import quote, unquote
 
 from msgspec.structs import replace
 
-from ratatoskr.recording.credentials import KEY_SHAPE, KEY_SHAPES, is_placeholder, is_secret_field, is_secret_name
+from ratatoskr.recording.credentials import KEY_SHAPES, is_placeholder, is_secret_field, is_secret_name
 from ratatoskr.recording.records import Close, End, Gap, Headers, Log, Note, Record, Request, RequestChunk, Response
-
-__all__ = ["KEY_SHAPE", "MASK", "Masker", "is_secret_name"]
 
 MASK = re.compile(r"\[masked-\d+\]")
 

@@ -1,5 +1,6 @@
 """What a recording holds. Times are microseconds from its start, or None where the source has none."""
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from typing import Annotated, Any, Literal, TypeAlias
@@ -16,6 +17,7 @@ Amount: TypeAlias = Annotated[int, Meta(ge=0, lt=2**52)]
 StreamNumber: TypeAlias = Annotated[int, Meta(ge=0, lt=2**31)]
 
 TURN = "turn"
+HTTP_TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)  # a method, or a header's name
 
 
 class Header(Struct, kw_only=True, omit_defaults=True):
@@ -99,6 +101,10 @@ class Close(_Record, tag="close"):
     stream: StreamNumber
     how: str  # an Ending; kept open so that a later one still reads
     reason: str = ""
+
+    @property
+    def is_broken(self) -> bool:
+        return self.how in ("cut", "timeout", "error")
 
 
 class Note(_Record, tag="note"):

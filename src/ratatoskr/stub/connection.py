@@ -11,11 +11,10 @@ from typing import cast
 import httptools
 
 from ratatoskr.limits import MAX_EVENT_BYTES
-from ratatoskr.recording.records import Headers, decode_headers, header_value
+from ratatoskr.recording.records import HTTP_TOKEN, Headers, decode_headers, header_value
 from ratatoskr.stub.replies import Data, Head, Received, error_body
 from ratatoskr.version import __version__
 
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _NOT_IN_A_HEAD = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _ORIGIN = re.compile(r"^https?://[^/?]*", re.IGNORECASE)
 
@@ -95,7 +94,7 @@ class Connection(asyncio.Protocol):
         self._bodiless = self._method == "HEAD" or head.status in (204, 304) or head.status < 200
         self._chunked = head.length is None and self._version == "1.1" and not self._bodiless
         self._in_chunk = False
-        headers = [(name, value) for name, value in head.headers if _HEADER_NAME.fullmatch(name)]
+        headers = [(name, value) for name, value in head.headers if HTTP_TOKEN.fullmatch(name)]
         for name, value in self._own_headers:
             headers = _with(headers, name, value)
         if not self._bodiless:

@@ -9,7 +9,8 @@ from msgspec import Struct
 from ratatoskr import jsontext
 from ratatoskr.dialects.pointers import child
 from ratatoskr.jsontext import Json
-from ratatoskr.recording.masking import MASK, is_secret_name
+from ratatoskr.recording.credentials import is_secret_name
+from ratatoskr.recording.masking import MASK
 from ratatoskr.safetext import safe_line
 from ratatoskr.stub.replies import Entry, Received, Reply
 from ratatoskr.units import counted

@@ -46,7 +46,9 @@ class ScriptEntry(Entry):
         return match.groupdict().get("session", "") if match else ""
 
     def difference(self, request: Received) -> str | None:
-        if not self.answer.when or re.search(self.answer.when, prompt := self._prompt(request), re.IGNORECASE):
+        if not self.answer.when:
+            return None
+        if re.search(self.answer.when, prompt := _prompt(self._ask(request), request), re.IGNORECASE):
             return None
         return f'{self.source} waits for "{self.answer.when}", and the prompt is "{safe_line(prompt, 60)}"'
 
@@ -71,8 +73,8 @@ class ScriptEntry(Entry):
         speak = script.dialect and script.dialect.speaker
         speaker = speak(body) if speak and (is_turn or is_spoken) else None
         event_ids = stage.event_ids[session] if is_turn and script.profile and script.profile.resume else None
-        script.watch(self._ask(request))
-        performance = Performance(self.answer, self._prompt(request), speaker, event_ids, stage.call_ids, script.watch)
+        script.watch(ask := self._ask(request))
+        performance = Performance(self.answer, _prompt(ask, request), speaker, event_ids, stage.call_ids, script.watch)
         stage.played.append(_Played(self, session, performance))
         streams = body.get("stream", not script.dialect or script.dialect.name not in _STREAM_ONLY_IF_ASKED)
         beats = performance.folded() if is_spoken and not streams else performance.streamed()
@@ -82,10 +84,11 @@ class ScriptEntry(Entry):
         dialect = self.script.dialect
         return (dialect and dialect.read_request(request.path, as_object(request.json))) or Ask()
 
-    def _prompt(self, request: Received) -> str:
-        """The last user message, or else the whole body."""
-        prompts = [message.text for message in self._ask(request).messages if message.role == "user"]
-        return prompts[-1] if prompts else request.body.decode("utf-8", "replace")
+
+def _prompt(ask: Ask, request: Received) -> str:
+    """The last user message, or else the whole body."""
+    prompts = [message.text for message in ask.messages if message.role == "user"]
+    return prompts[-1] if prompts else request.body.decode("utf-8", "replace")
 
 
 class _Unscripted(ScriptEntry):

@@ -85,8 +85,7 @@ class Stub:
         except OSError as error:
             reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             raise RatatoskrError(f"cannot listen on {bind}:{port}: {reason}") from None
-        host = {"0.0.0.0": loopback.HOST, "::": "::1"}.get(bind, bind)
-        self.url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        self.url = loopback.http_url(loopback.reachable(bind), listener.getsockname()[1])
         started: Future[None] = Future()
         self._thread = threading.Thread(target=self._run, args=(listener, started), name="stub", daemon=True)
         self._thread.start()

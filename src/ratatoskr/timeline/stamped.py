@@ -2,7 +2,7 @@
 
 from array import array
 from bisect import bisect_left, bisect_right
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from operator import itemgetter
 from typing import Generic, TypeVar
 
@@ -28,6 +28,10 @@ class Stamped(list[tuple[int, T]], Generic[T]):
     def at(self, position: int) -> T | None:
         count = self.count_at(position)
         return self[count - 1][1] if count else None
+
+    def position_at(self, position: int) -> int:
+        """The position that added the value `at` this one. There must be such a value."""
+        return self[self.count_at(position) - 1][0]
 
     def upto(self, position: int) -> list[tuple[int, T]]:
         return self[: self.count_at(position)]
@@ -78,6 +82,11 @@ class GrowingText:
         if last >= len(self._pages):
             pages += self._loose
         return "".join(pages)[start - base : max(end - base, 0)]
+
+    def deltas(self) -> list[tuple[int, str]]:
+        """Each delta, with the position that added it."""
+        whole, spans = self.slice(0, self.length), pairwise([0, *self.ends])
+        return [(at, whole[start:end]) for at, (start, end) in zip(self.positions, spans, strict=True)]
 
     def position_of(self, offset: int) -> int:
         """The position that added the character at `offset`."""

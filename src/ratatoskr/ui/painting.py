@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct
-from rich.cells import cell_len
 from rich.segment import Segment
 from textual import events
 from textual.geometry import Region
@@ -13,7 +12,7 @@ from textual.widget import Widget
 
 from ratatoskr.timeline.stamped import GrowingText
 from ratatoskr.ui import palette
-from ratatoskr.ui.layout.lines import DECORATION, Line, Run, with_role
+from ratatoskr.ui.layout.lines import DECORATION, Line, Run, width_of, with_role
 
 
 def marked(line: Line, spans: dict[GrowingText, tuple[int, int]], query: re.Pattern[str] | None) -> Sequence[Run]:
@@ -74,7 +73,7 @@ class Buttons:
     def add(self, *runs: Run, action: Callable[[], object] | None = None) -> None:
         start = self.width
         self.runs += runs
-        self.width += sum(cell_len(run.text) for run in runs)
+        self.width += width_of(runs)
         if action:
             self._actions.append((start, self.width, action))
 

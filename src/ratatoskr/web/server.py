@@ -54,8 +54,8 @@ class Dashboards:
                 await web.TCPSite(runner, bind, port).start()
             except OSError as error:
                 raise RatatoskrError(f"cannot listen on {bind}:{port}: {error.strerror or error}") from None
-            host = loopback.HOST if bind in ("0.0.0.0", "") else "::1" if bind == "::" else bind
-            yield f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}/{self.token}/"
+            host = loopback.reachable(bind or loopback.HOST)
+            yield f"{loopback.http_url(host, runner.addresses[0][1])}/{self.token}/"
         finally:
             await asyncio.gather(*(session.close() for session in self._sessions))
             await runner.cleanup()

@@ -37,7 +37,7 @@ def event_rows(table: Table, events: Events, endings: dict[str, tuple[str, Json]
     """`endings` has the last event of the plain turn under "done", and of the cancelled one under "cancelled"."""
     name_at = _name_pointer(table, events)
     if name_at:
-        seen = f"no event has an `event:` line, and {name_at} names them: {_quote(events[0][1])}"
+        seen = f"no event has an `event:` line, and {name_at} names them: {quote(events[0][1])}"
         yield Row("event names", "mismatch", seen, changes={"events.name_at": name_at})
 
     def name_of(line: str, value: Json) -> str:
@@ -62,7 +62,7 @@ def event_rows(table: Table, events: Events, endings: dict[str, tuple[str, Json]
             yield _rule_row(key, rules[key], name, by_name[name], taken)
     yield from _usage_rows(table.usage, by_name)
     if strangers := [name for name in unknown if name not in guesses.values() and name != DONE_MARKER]:
-        details = [f"{name}: {_quote(by_name[name][0])}" for name in strangers[:10]]
+        details = [f"{name}: {quote(by_name[name][0])}" for name in strangers[:10]]
         changes = {"events.ignore": [*table.ignore, *strangers]}
         yield Row("other events", "mismatch", "the profile has no rule for these", details, changes)
     if never := [each(rules[key].event)[0] for key in unseen if key in rules and key not in guesses]:
@@ -129,7 +129,7 @@ def _rule_row(key: str, rule: Rule | None, name: str, values: list[Json], taken:
     if not changes and not details:
         return Row(f"event {key}", "ok", f"{name}, {units.counted(len(values), 'time')}")
     dotted = {f"events.{key}.{field}": value for field, value in changes.items()}
-    return Row(f"event {key}", "mismatch", f"saw {name}: {_quote(values[0])}", details, dotted)
+    return Row(f"event {key}", "mismatch", f"saw {name}: {quote(values[0])}", details, dotted)
 
 
 def _phase_order(rule: PhaseRule, phases: list[str]) -> dict[str, Json]:
@@ -153,7 +153,7 @@ def _usage_rows(rule: UsageRule | None, by_name: dict[str, list[Json]]) -> Itera
             changes = {f"events.usage.{field}": value for field, value in {"event": name, **found}.items()}
             if rule and name in each(rule.event):
                 del changes["events.usage.event"]
-            yield Row("event usage", "mismatch", f"saw {name}: {_quote(values[-1])}", changes=changes)
+            yield Row("event usage", "mismatch", f"saw {name}: {quote(values[-1])}", changes=changes)
             return
 
 
@@ -173,5 +173,5 @@ def _without(value: Json, pointers: set[str | None]) -> Json:
     )
 
 
-def _quote(value: Json) -> str:
+def quote(value: Json) -> str:
     return safe_line(jsontext.display(value), _QUOTED)

@@ -4,14 +4,13 @@ from collections.abc import Iterator
 
 from ratatoskr import jsontext, units
 from ratatoskr.analysis.check import Checker
-from ratatoskr.capture.conform.events import Events, event_rows
+from ratatoskr.capture.conform.events import Events, event_rows, quote
 from ratatoskr.capture.conform.likeness import field_meaning, means, nodes, words
 from ratatoskr.capture.conform.results import Row
 from ratatoskr.capture.conform.routes import Routes, reply_of
 from ratatoskr.capture.conform.trial import Trial
 from ratatoskr.capture.conversation import choices_in
 from ratatoskr.dialects.pointers import each, pick, pick_text
-from ratatoskr.jsontext import Json
 from ratatoskr.profiles.schema import HEADER_PREFIX, Channel, Choices, Route
 from ratatoskr.recording.records import Note
 from ratatoskr.safetext import safe_line
@@ -21,7 +20,6 @@ from ratatoskr.timeline.turn import Turn
 from ratatoskr.wire.body import SSE_TYPE, media_type
 
 _RESUME_FAULTS = ("repeated-event", "id-gap", "resume-misplaced")
-_QUOTED = 100
 
 
 def judge(trial: Trial) -> list[Row]:
@@ -56,8 +54,8 @@ class _Judge:
             return failure
         reply = reply_of(stream)
         if choices := choices_in(route, [reply]):
-            return Row("choices", "ok", f"{route.route}: {_quote(', '.join(choice['id'] for choice in choices))}")
-        row = Row("choices", "mismatch", f"{route.route} lists nothing that the profile finds: {_quote(reply)}")
+            return Row("choices", "ok", f"{route.route}: {quote(', '.join(choice['id'] for choice in choices))}")
+        row = Row("choices", "mismatch", f"{route.route} lists nothing that the profile finds: {quote(reply)}")
         for pointer, items in nodes(reply):
             if isinstance(items, list) and items:
                 row.changes = {} if pick(reply, route.items, list) else {"choices.items": pointer}
@@ -76,10 +74,10 @@ class _Judge:
                 failure.details.append("it was sent with no {choice}, since none was listed or given with --model")
             return failure
         if sessions := [note.text for note in self._notes("session")]:
-            return Row("session", "ok", f"{route.route}: session {_quote(sessions[0])}")
+            return Row("session", "ok", f"{route.route}: session {quote(sessions[0])}")
         reply = reply_of(stream)
         ids = [p for p, node in nodes(reply) if isinstance(node, str | int) and (means(p, "id") or means(p, "session"))]
-        row = Row("session", "mismatch", f"{route.route} gives no id that the profile finds: {_quote(reply)}")
+        row = Row("session", "mismatch", f"{route.route} gives no id that the profile finds: {quote(reply)}")
         if best := max(ids, key=lambda p: (means(p, "session") + means(p, "id"), -len(p)), default=None):
             row.changes = {"session.keep": route.keep | {"session": best}}
         return row
@@ -97,7 +95,7 @@ class _Judge:
         seen = f"{route.route}: {units.counted(view.events, 'event')}"
         if not view.events:
             reply, content_type = reply_of(turn.streams[0]), turn.streams[0].content_type or "no content type"
-            return Row("turn", "mismatch", f"{route.route} did not stream: {content_type}, {_quote(reply)}")
+            return Row("turn", "mismatch", f"{route.route} did not stream: {content_type}, {quote(reply)}")
         if view.error:
             return Row("turn", "mismatch", f"{seen}, then an error: {view.error.message}")
         if attempt.timed_out:
@@ -131,7 +129,7 @@ class _Judge:
         reading = Reading()
         found = next(filter(None, (reading.detect(name, value) for name, value in turns["done"])), None)
         if found and found.name != self._profile.dialect:
-            seen = f"the events are {found.name}'s: {_quote(turns['done'][0][1])}"
+            seen = f"the events are {found.name}'s: {quote(turns['done'][0][1])}"
             yield Row("dialect", "mismatch", seen, changes={"dialect": found.name})
 
     def _kept(self, events: Events) -> Iterator[Row]:
@@ -140,7 +138,7 @@ class _Judge:
         for name, sources in keep.items():
             pointers = [source for source in each(sources) if not source.startswith(HEADER_PREFIX)]
             if pointers == each(sources) and all(pick(value, pointers) is None for _, value in events):
-                row = Row(f"keep {name}", "mismatch", f"no event has {', '.join(pointers)}: {_quote(events[0][1])}")
+                row = Row(f"keep {name}", "mismatch", f"no event has {', '.join(pointers)}: {quote(events[0][1])}")
                 found = [p for p, node in nodes(events[0][1]) if isinstance(node, str | int) and words(p) & words(name)]
                 if best := max(found, key=lambda pointer: len(words(pointer) & words(name)), default=None):
                     row.changes = {"turn.keep": keep | {name: best}}
@@ -171,7 +169,7 @@ class _Judge:
             return Row("cancel", "ok", f"{route.route}: confirmed{f', {reason}' if reason else ''}")
         name, value = [("", ""), *self._events_of(turn)][-1]
         seen = f"{route.route} was accepted, but no event that the profile knows confirms it"
-        return Row("cancel", "mismatch", seen, [f"the last was {name or 'message'}: {_quote(value)}"])
+        return Row("cancel", "mismatch", seen, [f"the last was {name or 'message'}: {quote(value)}"])
 
     def _resume(self, route: Route) -> Row:
         attempt = self._trial.resumed
@@ -223,7 +221,3 @@ def _needs(route: Route) -> str:
 
 def _closed_cleanly(stream: Stream) -> bool:
     return bool(stream.close and stream.close.how == "complete")
-
-
-def _quote(value: Json, limit: int = _QUOTED) -> str:
-    return safe_line(jsontext.display(value), limit)

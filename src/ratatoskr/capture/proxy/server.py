@@ -51,7 +51,7 @@ class ProxyServer:
         with ExitStack() as undo:
             listener = undo.enter_context(_listen(bind, port))
             address, port = listener.getsockname()[:2]
-            address = {"0.0.0.0": loopback.HOST, "::": "::1"}.get(address, address)
+            address = loopback.reachable(address)
             if upstream.port == port and upstream.host in (address, "localhost"):
                 raise RatatoskrError(f"UPSTREAM is the proxy's own address; choose a --port other than {port}")
             self._writer = Writer(
@@ -63,7 +63,7 @@ class ProxyServer:
             )
             undo.pop_all()
         self.path = self._writer.path
-        self.url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+        self.url = loopback.http_url(address, port)
         self.route = f"{self.url} forwards to {upstream.url}"
         self.holds: deque[Hold] = deque()
         self._journal = Journal(self._writer, report, tap)

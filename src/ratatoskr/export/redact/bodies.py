@@ -131,9 +131,7 @@ def _thread(texts: list[GrowingText], found: dict[int, list[Field]], claimed: se
     """The strings that the dialect took a text's deltas from."""
     parts = []
     for text in texts:
-        whole = text.slice(0, text.length)
-        for position, start, end in zip(text.positions, [0, *text.ends], text.ends, strict=False):
-            delta = whole[start:end]
+        for position, delta in text.deltas():
             strings = [
                 field
                 for field in found.get(position, ())

@@ -12,7 +12,8 @@ def sparkline(values: Sequence[float], low: float, high: float) -> str:
 
 def columns(counts: Sequence[int], rows: int) -> list[str]:
     """A bar chart, top row first. Any count above zero shows."""
-    heights = [math.ceil(count / (max(counts) or 1) * rows * 8) for count in counts]
+    most = max(counts, default=0) or 1
+    heights = [math.ceil(count / most * rows * 8) for count in counts]
     return ["".join(_EIGHTHS[min(max(height - 8 * row, 0), 8)] for height in heights) for row in reversed(range(rows))]
 
 

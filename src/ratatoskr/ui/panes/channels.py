@@ -40,7 +40,10 @@ class Channel(Pane):
         return [Run(" !", "error")] if self.trouble(self.channel) else []
 
     def heading(self, width: int) -> list[Line]:
-        trouble = self.trouble(self.channel)
+        return self.trouble_lines(self.channel, width)
+
+    def trouble_lines(self, channel: str, width: int) -> list[Line]:
+        trouble = self.trouble(channel)
         return paragraph(trouble[:300], width, "error", [Run("✖ ", "error")]) if trouble else []
 
     def subject(self) -> object:
@@ -145,10 +148,9 @@ class Persona(Channel):
         blocks = self.content("persona", width)
         if "affect" in self.timeline.channels:
             samples = self._samples()
-            trouble = self.trouble("affect")
             plots = list(_plots(samples, width))
             blocks = [block_of(plots), *[BLANK] * bool(plots), *blocks, BLANK, section("Affect log")]
-            blocks += [block_of(paragraph(trouble[:300], width, "error", [Run("✖ ", "error")]))] if trouble else []
+            blocks += [block_of(lines)] if (lines := self.trouble_lines("affect", width)) else []
             blocks += self.content("affect", width)
         return Document.of(*blocks) if blocks else empty("Nothing has come so far.", width)
 

@@ -54,7 +54,7 @@ class Tools(Pane):
         yield block_of(pointing_at(call.position, with_facts(title, details, width, [Run("◆ ", "name")])))
         yield self.scene.text_block(call.arguments, width, "code", "json")
         if result:
-            at = call.result[call.result.count_at(position) - 1][0]
+            at = call.result.position_at(position)
             yield block_of([Line([Run("↳ error" if result.failed else "↳ result", state.role)], target=at)])
             text = self.scene.remembered(("result", call, at), lambda: jsontext.display(result.result, indent=2))
             if isinstance(result.result, str):

@@ -112,7 +112,7 @@ class Transcript(Pane):
         following = turns[turn.number + 1].position if turn.number + 1 < len(turns) else position + 1
         yield block_of(self._notes(turn.position, min(following, position + 1), width))
         if error:
-            at = turn.error[turn.error.count_at(position) - 1][0]
+            at = turn.error.position_at(position)
             yield block_of(pointing_at(at, paragraph(clipped(error.message), width, "error")))
         yield block_of(self._ending(turn, width))
 

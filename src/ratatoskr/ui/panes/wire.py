@@ -42,9 +42,7 @@ def name_of(entry: Entry) -> tuple[str, str]:
     if isinstance(record, Note):
         return record.kind, record.level if record.level in ("warning", "error") else "muted"
     name, role = _KIND_LABELS[entry.kind]
-    failed = (isinstance(record, Response) and record.status >= 300) or (
-        isinstance(record, Close) and record.how in ("cut", "timeout", "error")
-    )
+    failed = (isinstance(record, Response) and record.status >= 300) or (isinstance(record, Close) and record.is_broken)
     return name, "error" if failed else role
 
 
