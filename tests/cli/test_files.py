@@ -104,3 +104,9 @@ def test_pack_goes_on_past_a_file_that_it_cannot_pack(recording, tmp_path, capsy
         pack_command([str(tmp_path / "missing"), str(recording)])
     assert (stopped.value.exit_code, "No such file" in capsys.readouterr().err) == (2, True)
     assert len(spans_of_blocks(recording.read_bytes())) == 1
+
+
+def test_pack_takes_the_bare_name_that_ls_shows(recording, monkeypatch):
+    monkeypatch.setenv("RATATOSKR_DIR", str(recording.parent))
+    pack_command([recording.name])
+    assert len(spans_of_blocks(recording.read_bytes())) == 1

@@ -102,3 +102,12 @@ def test_what_is_readable_of_a_damaged_file_is_rescued(tmp_path):
     _, records = read(tmp_path / "out.sse.zst")
     assert any(isinstance(record, Gap) for record in records)
     assert [record.how for record in records if isinstance(record, Close)] == ["cut"]
+
+
+@pytest.mark.parametrize("arguments", [["export", "--format", "markdown"], ["redact"]])
+def test_nothing_replaces_a_source_given_by_its_bare_name(source, monkeypatch, arguments):
+    monkeypatch.setenv("RATATOSKR_DIR", str(source.parent))
+    before = source.read_bytes()
+    with pytest.raises(RatatoskrError, match="the file being read"):
+        command(arguments[0], source.name, *arguments[1:], "-o", source, "--force")
+    assert source.read_bytes() == before

@@ -105,9 +105,9 @@ def export_command(
 
 
 def refuse_to_replace_source(file: str, output: Path) -> None:
-    from ratatoskr.recording import store
+    from ratatoskr.importers.sources import path_of
 
-    source = store.last() if file == "last" else Path(file)
+    source = path_of(file)
     if output.exists() and source.exists() and output.samefile(source):
         raise RatatoskrError(f"{output} is the file being read; choose another name")
 

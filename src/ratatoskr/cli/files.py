@@ -3,7 +3,6 @@
 import codecs
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -12,6 +11,7 @@ from ratatoskr import jsontext, units
 from ratatoskr.cli.console import ProgressLine, say, warn
 from ratatoskr.cli.options import AsJson, File
 from ratatoskr.errors import RatatoskrError
+from ratatoskr.importers.sources import path_of
 from ratatoskr.recording import store
 from ratatoskr.recording.packing import DIED, pack
 from ratatoskr.recording.reader import Reader
@@ -135,7 +135,7 @@ def pack_command(
     failed = False
     for file in files:
         try:
-            path = store.last() if file == "last" else Path(file)
+            path = path_of(file)
             with ProgressLine() as progress:
                 before, after = pack(path, lambda fraction: progress.bar("packing", fraction))
             say(f"{path}: {units.size(before)} → {units.size(after)}")

@@ -28,7 +28,7 @@ def open_source(source: str | os.PathLike[str], progress: Progress = lambda frac
         if sys.stdin is None or sys.stdin.isatty():
             raise RatatoskrError("`-` reads stdin, but nothing is piped to it")
         return open_bytes(sys.stdin.buffer, "stdin", progress)
-    path = store.last() if source == "last" else Path(source)
+    path = path_of(source)
     try:
         mode = path.stat().st_mode
         if stat.S_ISDIR(mode):
@@ -39,7 +39,7 @@ def open_source(source: str | os.PathLike[str], progress: Progress = lambda frac
         with path.open("rb") as file:
             return open_bytes(file, str(path), progress)
     except FileNotFoundError:
-        return Reader.open(_in_the_store(os.fspath(source)))
+        return Reader.open(path)  # which says that it is missing
     except OSError as error:
         raise RatatoskrError(f"cannot read {path}: {error.strerror or error}") from None
 
@@ -87,6 +87,13 @@ def _spooled(blocks: Iterator[bytes], name: str) -> Reader:
             return Reader(FileIO(os.dup(file.fileno())), name)
     except OSError as error:
         raise RatatoskrError(f"cannot copy {name} to the temporary folder: {error.strerror or error}") from None
+
+
+def path_of(source: str | os.PathLike[str]) -> Path:
+    """The file that `source` names, if there is one: a path, `last`, or a name in the recordings directory."""
+    if source == "last":
+        return store.last()
+    return Path(source) if os.path.exists(source) else _in_the_store(os.fspath(source))
 
 
 def _in_the_store(name: str) -> Path:
