@@ -189,3 +189,16 @@ def test_a_response_that_echoes_a_key_is_kept_exact_and_flagged(tmp_path):
     records, _ = read(writer.path)
     assert body(records) == KEY.encode() * 2
     assert [record.kind for record in records if isinstance(record, Note)] == ["key-echoed"]
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        *("authorization", "authentication", "auth", "cookie", "key", "pwd", "credential", "credentials", "signature"),
+        *("sig", "jwt", "bearer", "apikey", "token", "secret", "password", "passwd", "passphrase"),
+    ],
+)
+def test_a_name_that_is_secret_in_a_form_is_secret_in_json(ending):
+    name, value = f"db_{ending}", "a1b2c3d4e5f6g7h8i9j0k1"
+    for sent in (f"{name}={value}", json.dumps({name: value})):
+        assert Masker().body(sent.encode()).decode() == sent.replace(value, "[masked-1]")

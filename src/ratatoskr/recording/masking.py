@@ -17,7 +17,8 @@ from ratatoskr.recording.records import Close, End, Gap, Headers, Log, Note, Rec
 MASK = re.compile(r"\[masked-\d+\]")
 
 _KEY_SHAPES_IN_BYTES = [re.compile(shape.encode()) for shape in KEY_SHAPES]
-_FIELD_ENDINGS = (b"key", b"token", b"secret", b"passw", b"passphrase", b"auth", b"credential", b"cookie", b"jwt")
+# The start of each last word that `is_secret_name` knows.
+_FIELD_ENDINGS = b"key token secret passw passphrase pwd auth credential cookie jwt bearer sig".split()
 _JSON_VALUE = re.compile(rb'([a-z]{0,16}+)"\s*+:\s*+"((?:[^"\\]++|\\.)++)"', re.IGNORECASE)
 _JSON_NAME = re.compile(rb'"([\w.-]*)$')
 _FORM_BODY = re.compile(rb"[\w.%\[\]-]{1,100}=")
