@@ -69,12 +69,11 @@ def eval_command(
     with talking.stop_signals() as signals, talking.open_writer(server, output, force) as writer:
         evaluation = Evaluation(writer, server, model=model, seconds=seconds)
         work = Background(evaluation.run(prompts.prompts, repeat, concurrency))
-        trouble = None
         with suppress(OSError), ProgressLine(after=0) as progress:  # a closed terminal must not cost the report
             while not (signals or work.wait(_TICK_SECONDS)):
-                if writer.trouble and writer.trouble != trouble:
-                    warn(writer.trouble)
-                trouble, done = writer.trouble, len(evaluation.attempts)
+                for trouble in writer.take_troubles():
+                    warn(trouble)
+                done = len(evaluation.attempts)
                 progress.bar(f"{done:,} of {planned:,} samples · {writer.now() / 1e6:.0f} s", done / planned)
         work.stop()
     if work.error:

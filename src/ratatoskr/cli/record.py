@@ -218,13 +218,11 @@ def _watch(
     from ratatoskr.cli.loading import index_all
 
     with indexer.timeline.reader:
-        trouble = None
         try:
             with ProgressLine(after=0.2) as progress:
                 while not is_over():
-                    if writer.trouble and writer.trouble != trouble:
-                        warn(writer.trouble)
-                    trouble = writer.trouble
+                    for trouble in writer.take_troubles():
+                        warn(trouble)
                     if sys.stderr.isatty():
                         indexer.advance(_SLICE_SECONDS)
                         progress.update(_progress(indexer.timeline, writer.now()))

@@ -51,6 +51,7 @@ class Writer:
             self.masker.learn(secret)
         self._failing: str | None = None  # until a write succeeds
         self._unsafe: str | None = None  # for good
+        self._untaken: set[str] = set()
         self.lost_bytes = 0
         self._on_trouble = on_trouble
         self._lock = threading.Lock()
@@ -91,6 +92,12 @@ class Writer:
     @property
     def trouble(self) -> str | None:
         return self._failing or self._unsafe
+
+    def take_troubles(self) -> list[str]:
+        """Each trouble since the last call, even one that has passed."""
+        with self._lock:
+            taken, self._untaken = self._untaken, set()
+        return sorted(taken)
 
     def now(self) -> int:
         return (time.monotonic_ns() - self._start) // 1000
@@ -232,7 +239,11 @@ class Writer:
             self._report(trouble)
 
     def _report(self, trouble: str | None) -> None:
-        if trouble and self._on_trouble:
+        if not trouble:
+            return
+        with self._lock:
+            self._untaken.add(trouble)
+        if self._on_trouble:
             with suppress(OSError):  # stderr may be on the same full disk
                 self._on_trouble(trouble)
 

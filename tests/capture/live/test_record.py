@@ -1,3 +1,4 @@
+import errno
 import gzip
 import io
 import os
@@ -5,6 +6,8 @@ import signal
 import ssl
 import subprocess
 import sys
+import threading
+from unittest import mock
 
 import pytest
 import trustme
@@ -12,6 +15,8 @@ import zstandard
 
 from ratatoskr import cli
 from ratatoskr.recording import store
+from ratatoskr.recording.records import Chunk
+from ratatoskr.recording.writer import Writer
 from ratatoskr.stub import demo
 from tests.capture.live.peer import CUT, HANG, Peer, closed_port, document, read_back, stream, wait_for
 from tests.support import COMMAND, chat, chat_reply, sse
@@ -188,3 +193,22 @@ def test_demo_without_a_terminal_records_and_prints_its_first_turn(command, monk
     assert demo.FIRST_PROMPT in out and "scripted" in out
     answered = {stream.request.role for stream in seen.streams if stream.response and not stream.failed}
     assert answered >= {"persona", "affect", "admin", "bifrost", "tools"} and seen.log
+
+
+def test_a_disk_that_fails_only_for_a_moment_is_warned_of_at_once(command, monkeypatch, tmp_path):
+    append, warned, warnings = Writer.append, threading.Event(), []
+
+    def append_after_one_failure(writer, *records):
+        if writer.lost_bytes or not isinstance(records[0], Chunk):
+            return append(writer, *records)
+        with mock.patch.object(writer, "_write", side_effect=OSError(errno.ENOSPC, "No space left on device")):
+            append(writer, *records)
+        append(writer)  # the gap fits, and the trouble is over
+        return warned.wait(5)
+
+    monkeypatch.setattr(Writer, "append", append_after_one_failure)
+    monkeypatch.setattr("ratatoskr.cli.record.warn", lambda text: (warnings.append(text), warned.set()))
+    with Peer({"/s": [stream(*REPLY)]}) as peer:
+        code, err, _ = command("record", f"{peer.url}/s", "-o", tmp_path / "f.sse.zst")
+    assert (code, "the disk failed for a while" in err) == (2, True)
+    assert ["No space left on device" in each for each in warnings] == [True]
