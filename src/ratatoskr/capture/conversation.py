@@ -223,7 +223,7 @@ class Conversation:
             link.values.pop(name, None)  # the last turn's id must not cancel or resume this one
         self._turn = turn
         await turn.run(request)
-        if history and has_history and (answered := history.reply_messages(turn.replies)):
+        if has_history and (answered := self._dialect.reply_messages(turn.reply)):
             self._messages += [*asked, *answered]
         elif has_history:  # many chat templates refuse two user messages in a row
             link.note("history", "this prompt got no answer, so later turns leave it out", stream=turn.streams[-1])

@@ -34,7 +34,7 @@ class RunningTurn:
         self, link: Link, tasks: Supervisor, dialect: Dialect, cancel_after: int | None, cut_after: int | None
     ) -> None:
         self.events = 0
-        self._data: list[bytes] = []  # parsed only at the end: so many objects would slow the collector
+        self.reply: list[Item] = []  # for the next request; parsed only at the end, to spare the collector
         self._link = link
         self._tasks = tasks
         self._route = link.server.turn
@@ -53,11 +53,6 @@ class RunningTurn:
     @property
     def streams(self) -> list[int]:
         return [tape.stream for tape in self._tapes if tape.stream is not None]
-
-    @property
-    def replies(self) -> list[JsonObject]:
-        """Capture's own fold of the reply, from which the next request is built."""
-        return [value for value in map(jsontext.loads_or, self._data) if isinstance(value, dict)]
 
     async def run(self, request: httpx.Request) -> None:
         """Returns once the reply is over, however it ended. The recording says how."""
@@ -145,7 +140,7 @@ class RunningTurn:
         if item.kind not in (EVENT, DOCUMENT):
             return
         if self._has_history:
-            self._data.append(item.data)
+            self.reply.append(item)
         if self._unkept and isinstance(value := jsontext.loads_or(item.data), dict):
             self._keep([value])
         if item.kind == EVENT:

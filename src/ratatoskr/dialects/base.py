@@ -26,7 +26,7 @@ from ratatoskr.dialects.fields import first_text
 from ratatoskr.dialects.malformed import diagnose, diagnose_tolerated
 from ratatoskr.jsontext import Json, JsonObject, as_count, as_object, as_text
 from ratatoskr.safetext import safe_line
-from ratatoskr.wire.items import Item
+from ratatoskr.wire.items import EVENT, Item
 
 DONE = b"[DONE]"
 # What a typed decoder raises for an event that is not the plain delta it was made for.
@@ -143,7 +143,8 @@ class History(Struct, frozen=True):
     """How a client carries a conversation on, in the API's own message shapes."""
 
     user_message: Callable[[str], Json]
-    reply_messages: Callable[[Sequence[JsonObject]], list[Json]]  # from a reply's events, or its one document
+    # From a reply's events, or its one document. Without it, a reply is one assistant message that holds its text.
+    reply_messages: Callable[[Sequence[JsonObject]], list[Json]] | None = None
 
 
 class Dialect(Struct, frozen=True):
@@ -155,6 +156,17 @@ class Dialect(Struct, frozen=True):
     read_request: Callable[[str, JsonObject], Ask | None] = lambda path, body: None
     speaker: Callable[[JsonObject], Speaker] | None = None  # takes the request's body
     history: History | None = None
+
+    def reply_messages(self, items: Sequence[Item]) -> list[Json]:
+        """What a reply adds to the history."""
+        if self.history and self.history.reply_messages:
+            values = (jsontext.loads_or(item.data) for item in items)
+            return self.history.reply_messages([value for value in values if isinstance(value, dict)])
+        reader, read = self.reader(None), list[Fact]()
+        for item in items:
+            read += reader.read(item) if item.kind == EVENT else reader.read_document(jsontext.loads_or(item.data))
+        texts = [fact.text for fact in read if isinstance(fact, Text)]
+        return [{"role": "assistant", "content": "".join(texts)}] if texts else []
 
 
 def error_in(value: Json) -> Error | None:

@@ -39,20 +39,13 @@ def table_dialect(name: str, table: Table, path: re.Pattern[str], body: Json) ->
     for key, rule in table.rules().items():
         for event in each(rule.event):
             rules.setdefault(event, []).append((key, rule))
-    reader = partial(TableReader, table, rules)
-
-    def reply_messages(events: Sequence[JsonObject]) -> list[Json]:
-        reading = reader(None)
-        said = [fact.text for event in events for fact in reading.event("", event) if isinstance(fact, Text)]
-        return [{"role": "assistant", "content": "".join(said)}] if said else []
-
     return Dialect(
         name,
         partial(_detects, table),
-        reader,
+        partial(TableReader, table, rules),
         partial(_read_request, path, body),
         lambda request: TableSpeaker(table),
-        History(user_message, reply_messages),
+        History(user_message),
     )
 
 

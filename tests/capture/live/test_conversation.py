@@ -69,6 +69,26 @@ def test_each_built_in_profile_keeps_history(tmp_path, profile, key):
     assert "An ash." in json.dumps(history[1])
 
 
+@pytest.mark.parametrize(
+    ("pointer", "reply"),
+    [
+        ("/words", stream(sse({"words": "An "}, "piece"), sse({"words": "ash."}, "piece"), sse({}, "end"))),
+        ("", stream(sse("An ", "piece"), sse("ash.", "piece"), sse({}, "end"))),
+        ("/words", document({"words": "An ash."})),
+    ],
+    ids=["named on the event line", "plain text", "not streamed"],
+)
+def test_an_events_table_keeps_history(tmp_path, pointer, reply):
+    profile = f"""
+        version = 1
+        turn = {{ route = "POST /ask", body = {{ messages = "{{messages}}" }} }}
+        events = {{ text = {{ event = "piece", text = "{pointer}" }}, done = {{ event = "end" }} }}
+    """
+    with Peer({"/ask": [reply, reply]}) as peer:
+        talk(tmp_path, peer.url, profile, ["one", "two"])
+    assert [message["content"] for message in sent(peer, "/ask")[1]["messages"]] == ["one", "An ash.", "two"]
+
+
 def test_a_failed_turn_stays_that_turns_and_out_of_the_history(tmp_path):
     replies = [document({"error": {"message": "busy"}}, 500), stream(chat(content="Ha"), CUT), stream(*chat_reply())]
     with Peer({CHAT: replies, **MODELS}) as peer:
