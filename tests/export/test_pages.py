@@ -80,3 +80,12 @@ def test_a_page_of_one_turn_counts_its_rows_from_0(tmp_path):
     data = json.loads(Page(command("export", source, "--format", "html", "--turn", 1).stdout).texts[1])
     assert [entry["n"] for entry in data["entries"]] == [None, None, 5, 6, 7, 8, 9, None]
     assert data["turns"][0]["blocks"][-1]["deltas"] == [[3, "It is"], [4, " 4 degrees."]]
+
+
+def test_a_turn_with_nothing_assembled_keeps_its_events(tmp_path):
+    result = {"protocolVersion": "2025-11-25", "capabilities": {}, "serverInfo": {"name": "rowan"}}
+    source = saved(tmp_path / "mcp.sse.zst", exchange([sse({"jsonrpc": "2.0", "id": 1, "result": result})]))
+    command("export", source, "-o", tmp_path / "out.md")
+    page = (tmp_path / "out.md").read_text()
+    assert "mcp · 1 event" in page
+    assert "rowan" in page

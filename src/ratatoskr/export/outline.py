@@ -110,7 +110,7 @@ def _call(timeline: Timeline, call: ToolCall) -> Iterator[Block]:
 def _unassembled(timeline: Timeline, turn: Turn) -> Iterator[Block]:
     if turn.document is not None:
         yield _whole("body", "", turn.document, _shown_text(timeline, turn.document))
-    elif turn.events and turn.dialect.at(timeline.last) in (None, "generic"):
+    elif turn.events and turn.shows_its_events(timeline.last):
         lines = [(at, _shown_text(timeline, at) + "\n") for at in turn.events[:_SHOWN_EVENTS]]
         if (more := len(turn.events) - _SHOWN_EVENTS) > 0:
             lines.append((turn.events[-1], f"and {units.counted(more, 'more event')}"))
