@@ -160,6 +160,16 @@ def test_filter(query, count):
         assert len(player.filter.positions) == count
 
 
+@pytest.mark.parametrize(
+    ("query", "kinds"), [("hello", ["EVENT"]), ("world", ["STRAY", "EVENT"]), ("aside", ["COMMENT", "EVENT"])]
+)
+def test_an_event_is_found_around_the_lines_that_lie_within_it(query, kinds):
+    with playing(exchange([b"data: hello\nworld\n: aside\n\n", b"data: next\n\n"])) as (player, wait):
+        player.set_filter(query)
+        wait(0)
+        assert [player.timeline.entry(at).kind.name for at in player.filter.positions] == kinds
+
+
 def test_next_finding_goes_to_the_event():
     with playing(exchange([*chat_reply("a")[:2], b"data: {oops\n\n", *chat_reply()[1:]])) as (player, _):
         assert player.next_finding().code == "invalid-json"

@@ -14,6 +14,7 @@ from ratatoskr.timeline.turn import text_of
 
 _WINDOW = 2048
 _NOT_BODY = re.compile(b"[^\\x00-\\x%02x]" % Kind.DOCUMENT)
+_LINES = (Kind.COMMENT, Kind.STRAY)
 _SOURCE_TERM = re.compile(r"(stream|turn):(\d{1,9})")
 ANY_TURN = "turn:*"
 
@@ -31,8 +32,13 @@ def matches_on_wire(timeline: Timeline, query: str, start: int, stop: int) -> li
         else:
             for position, number in enumerate(numbers, start + after + 1):
                 by_stream.setdefault(number, []).append(position)
+    has_lines = any(timeline.kinds.find(kind, start, stop) >= 0 for kind in _LINES)
     for number, positions in by_stream.items():
-        found += _matches_in_body(timeline, timeline.streams[number], positions, needle)
+        # A comment or a stray line may lie within an event, and a pass needs spans that do not overlap.
+        lines = [at for at in positions if timeline.kinds[at] in _LINES] if has_lines else []
+        blocks = [at for at in positions if timeline.kinds[at] not in _LINES] if lines else positions
+        for spans in filter(None, (blocks, lines)):
+            found += _matches_in_body(timeline, timeline.streams[number], spans, needle)
     return sorted(found)
 
 
