@@ -335,6 +335,11 @@ class TestA2a:
         view, findings = read("a2a", [rpc(update | {"final": True})])
         assert (view.status, view.text, view.finish_reason, findings) == ("done", "Which?", "input-required", [])
 
+    @pytest.mark.parametrize("kind", ["artifact-update", "message", "status-update", "task"])
+    def test_a_status_is_read_whatever_kind_it_claims(self, kind):
+        view, _ = read("a2a", [rpc({"kind": kind, "taskId": "t", "status": {"state": "working"}})])
+        assert view.phases == ["working"]
+
     def test_plain_http_has_no_envelope(self):
         view, findings = read("a2a", [each["result"] for each in STREAMS["a2a"]])
         assert (view.status, view.text, view.phases, findings) == ("done", "It is cold.", ["submitted", "working"], [])

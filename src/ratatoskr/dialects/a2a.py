@@ -12,6 +12,7 @@ from ratatoskr.jsontext import JsonObject, as_object, as_text
 
 # 1.0 wraps each payload in a field named for it, where 0.3 gives it a `kind`.
 _WRAPPERS = {"task": "task", "message": "message", "statusUpdate": "status-update", "artifactUpdate": "artifact-update"}
+_HELD_BY = {"artifact-update": "artifact", "message": "parts"}
 _STREAMING = ("SendStreamingMessage", "SubscribeToTask", "message/stream", "tasks/resubscribe", "tasks/sendSubscribe")
 _UNARY = ("SendMessage", "GetTask", "CancelTask", "message/send", "tasks/send", "tasks/get", "tasks/cancel")
 _FAILED = ("failed", "rejected")
@@ -28,6 +29,8 @@ def _payload(value: JsonObject) -> tuple[str, JsonObject]:
         kind, result = _WRAPPERS[wrapper], as_object(result[wrapper])
     is_marked = "result" in value or "taskId" in result or "contextId" in result
     if "state" in as_object(result.get("status")) and is_marked:
+        if (needed := _HELD_BY.get(kind)) and needed not in result:
+            kind = "status-update"  # whatever it claims, that is all it holds
         return kind or ("status-update" if "final" in result else "task"), result
     if "parts" in as_object(result.get("artifact")) and is_marked:
         return "artifact-update", result
