@@ -2,8 +2,10 @@ import json
 
 import pytest
 
+from ratatoskr.analysis.markers import markers
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.recording.records import Chunk, Close, Gap, Request
+from ratatoskr.timeline.describe import turn_summary
 from ratatoskr.timeline.places import resolve
 from tests.support import chat, chat_reply, exchange, sse, timeline_of, view_of
 
@@ -177,3 +179,18 @@ def test_a_place_that_is_not_there_says_what_is(place, words):
     records = [Request(None, 0), Chunk(None, 0, sse("x")), Close(None, 0, "unknown")]
     with timeline_of(records) as timeline, pytest.raises(RatatoskrError, match=words):
         resolve(timeline, place)
+
+
+def test_a_resume_does_not_change_what_was_said_at_the_cut():
+    events = [sse({"phase": "Streaming"}, "worker_phase"), sse({"content": "a"}, "text")]
+    cut = list(exchange(events, how="cut"))
+    resume = list(exchange([sse({}, "done")], stream=1, start=10**6, continues=0))
+    said = []
+    for records in (cut, cut + resume):
+        with timeline_of(records) as timeline:
+            turn = timeline.turns[0]
+            at = turn.streams[0].close_position
+            said.append((turn_summary(timeline, turn, at), markers(timeline, turn, at).phases))
+    assert said[0][0][0] == "cut off"
+    assert len(said[0][1]) == 1
+    assert said[1] == said[0]

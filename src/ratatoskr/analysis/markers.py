@@ -66,7 +66,7 @@ def markers(timeline: Timeline, turn: Turn, position: int) -> Markers:
     is_counted = tokens is not None and tokens > 1 and _is_usage_final(turn, gaps.last(position), position)
     per_token = total / (tokens - 1) if tokens and is_counted and total > 0 else None
     phases = turn.phases.upto(position)
-    ends = [*(at for at, _ in phases[1:]), closed if turn.terminal is None else turn.terminal]
+    ends = [*(at for at, _ in phases[1:]), turn.terminal if turn.is_over(position) else closed]
     runs = [_run_of(part, position) for part in parts if isinstance(part, ToolCall)]
     return Markers(
         headers=since(first.response_position),

@@ -56,7 +56,7 @@ def turn_summary(timeline: Timeline, turn: Turn, position: int) -> list[str]:
     streams = turn.streams_at(position)
     facts = []
     close = streams[-1].close_at(position)
-    if close and turn.status_at(position) in ("cut", "cancelled") and turn.terminal is None:
+    if close and turn.status_at(position) in ("cut", "cancelled") and not turn.is_over(position):
         facts.append("no terminal event" if close.how in ("complete", "unknown") else describe_close(close))
     if finish := turn.finish.at(position):
         facts.append(finish)
