@@ -116,6 +116,14 @@ def test_a_buffer_that_fills_several_times():
     assert report.evidence == "60 deltas came in 4 bursts, about 300 ms apart (Server: nginx/1.26)"
 
 
+@pytest.mark.parametrize("wait", [1, 10, 20, 39, 41, 200])
+def test_what_was_left_in_the_buffer_may_follow_at_any_time(wait):
+    chunks, _ = spoken("openai-chat", saying(*WORDS))
+    groups = [b"".join(chunks[start:end]) for start, end in ((0, 19), (19, 38), (38, 57), (57, None))]
+    (report,) = check(timed(list(zip((400, 800, 1200, 1200 + wait), groups, strict=True))))
+    assert (report.code, report.evidence[:17]) == ("burst", "60 deltas came in")
+
+
 def test_compression_is_named_and_makes_a_short_reply_suspect():
     (report,) = check(lumps("anthropic", WORDS[:8], 99, 900, headers=[("Content-Encoding", "gzip")]))
     assert report.code == "burst"

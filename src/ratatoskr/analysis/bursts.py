@@ -72,9 +72,15 @@ def _is_mostly_dense(times: Sequence[int], positions: Sequence[int]) -> bool:
 def _bursts(times: list[int], fewest: int) -> list[tuple[int, int, int]]:
     """The first index, size and wait of each burst. `times` starts with the request's."""
     gaps = list(map(sub, times[1:], times))
-    starts = [*compress(count(), map(_SHORTEST_HOLD.__le__, gaps)), len(gaps)]
-    runs = [(start, end - start, gaps[start]) for start, end in pairwise(starts)]
-    dense = [run for run in runs if times[run[0] + run[1]] - times[run[0] + 1] <= _GAP_IN_A_BURST * run[1]]
+
+    def is_dense(start: int, end: int) -> bool:
+        return times[end] - times[start + 1] <= _GAP_IN_A_BURST * (end - start)
+
+    starts = list(compress(count(), map(_SHORTEST_HOLD.__le__, gaps)))
+    if starts and not is_dense(starts[-1], len(gaps)):  # the end flushes a buffer, however lately it was emptied
+        starts.append(max(range(starts[-1] + 1, len(gaps)), key=gaps.__getitem__))
+    runs = [(start, end - start, gaps[start]) for start, end in pairwise([*starts, len(gaps)])]
+    dense = [run for run in runs if is_dense(run[0], run[0] + run[1])]
     bursts = [run for run in dense if run[1] >= fewest]
     if bursts and dense[-1] is runs[-1] and dense[-1] not in bursts:  # what was left in the buffer at the end
         bursts.append(dense[-1])
