@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ratatoskr import jsontext, loopback, units
+from ratatoskr import jsontext, units
 from ratatoskr.crash import crash_report
+from ratatoskr.net import loopback
 from ratatoskr.safetext import safe, safe_line
 
 any_text = st.text(st.characters(max_codepoint=0xE000) | st.sampled_from("\x1b\x07\x9b\r\u202e\ud83d"))

@@ -18,7 +18,7 @@ from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from ratatoskr.recording.reader import Reader
+from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.records import Chunk, Record
 
 PATIENCE_SECONDS = 90
@@ -62,8 +62,8 @@ def events(count: int) -> bytes:
     return b"".join(_event_list(count))
 
 
-def read(path: Path) -> tuple[list[Record], Reader]:
-    with Reader.open(path) as reader:
+def read(path: Path) -> tuple[list[Record], RecordingReader]:
+    with RecordingReader.open(path) as reader:
         return list(reader.records()), reader
 
 
@@ -187,6 +187,6 @@ class Rig(ExitStack):
             connection.request("GET", target)
             yield connection.getresponse()
 
-    def follow(self, path: Path) -> Reader:
+    def follow(self, path: Path) -> RecordingReader:
         wait_for(lambda: path.exists() and path.stat().st_size, "the recording to appear")
-        return Reader.open(path)
+        return RecordingReader.open(path)

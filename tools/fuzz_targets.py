@@ -15,7 +15,7 @@ import yaml
 import zstandard
 
 from ratatoskr import jsontext
-from ratatoskr.analysis.check import Checker
+from ratatoskr.check.checker import Checker
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.export.text import transcript
 
@@ -26,7 +26,7 @@ from ratatoskr.profiles.loading import BUILTIN, builtin_profile, parse_profile
 from ratatoskr.profiles.reading import dialect_of
 from ratatoskr.recording import frames
 from ratatoskr.recording.packing import in_temporary_file, with_ending
-from ratatoskr.recording.reader import Reader
+from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.records import Chunk, Close, Gap, Header, Log, Note, Request, RequestChunk, Response
 from ratatoskr.timeline.indexer import index
 from ratatoskr.timeline.reading import Reading, reading_for
@@ -95,7 +95,7 @@ def _exchange(pieces: list[bytes], content_type: str) -> list:
     return [request, Response(1, 0, 200, "OK", [("content-type", content_type)]), *chunks, Close(9999, 0, "complete")]
 
 
-def _look_at(reader: Reader, reading: Reading | None = None) -> None:
+def _look_at(reader: RecordingReader, reading: Reading | None = None) -> None:
     """All that `show`, `check` and the wire pane would read."""
     timeline = index(reader, reading or reading_for(reader.header))
     for position in {timeline.last // 2, timeline.last}:
@@ -112,7 +112,7 @@ def _body_seeds() -> Iterator[bytes]:
     yield b'\1\7{"model":"m","message":{"role":"assistant","content":"a"},"done":false}\n{"model":"m","done":true}\n'
     yield b'\2\7[{"candidates":[{"content":{"parts":[{"text":"a"}]}}]},\r\n{"candidates":[{"finishReason":"STOP"}]}]'
     for path in sorted(RECORDINGS.rglob("*.sse.zst")):
-        with Reader.open(path) as reader:
+        with RecordingReader.open(path) as reader:
             chunks = (record for record in reader.records() if isinstance(record, Chunk) and not record.side)
             yield b"\0\xff" + b"".join(chunk.data for chunk in chunks)[:4096]
 

@@ -5,11 +5,11 @@ import re
 import tempfile
 from pathlib import Path
 
-from ratatoskr.capture.server import Server
-from ratatoskr.capture.session import LiveSession
+from ratatoskr.client.backend import Backend
+from ratatoskr.client.session import LiveSession
 from ratatoskr.player.player import Player
 from ratatoskr.profiles.loading import builtin_profile
-from ratatoskr.recording.reader import Reader
+from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.records import Header
 from ratatoskr.recording.writer import Writer
 from ratatoskr.stub.demo import FIRST_PROMPT, demo_server
@@ -20,7 +20,7 @@ from ratatoskr.ui.scene import Scene
 OUTPUT = Path(__file__).resolve().parent.parent / "docs" / "screenshot.svg"
 
 
-async def shoot(reader: Reader, session: LiveSession) -> str:
+async def shoot(reader: RecordingReader, session: LiveSession) -> str:
     player = Player(Indexer(reader), live_clock=session.now)
     app = Dashboard(Scene(player, session))
     async with app.run_test(size=(150, 42)) as pilot:
@@ -37,8 +37,8 @@ with (
     tempfile.TemporaryDirectory() as folder,
     demo_server() as demo,
     Writer(Path(folder, "demo.sse.zst"), Header(origin="synthetic", profile="worldtree")) as writer,
-    LiveSession(writer, Server(demo.url, builtin_profile("worldtree"), send_key=False)) as live,
-    Reader.open(writer.path) as following,
+    LiveSession(writer, Backend(demo.url, builtin_profile("worldtree"), send_key=False)) as live,
+    RecordingReader.open(writer.path) as following,
 ):
     picture = asyncio.run(shoot(following, live))
 

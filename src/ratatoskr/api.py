@@ -23,7 +23,7 @@ from ratatoskr.timeline.turn import ToolCallView as ToolCallView
 from ratatoskr.timeline.turn import TurnView as TurnView
 
 if TYPE_CHECKING:
-    from ratatoskr.capture.proxy.server import ProxyServer
+    from ratatoskr.proxy.server import ProxyServer
     from ratatoskr.stub import server as stub_server
 
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -114,7 +114,7 @@ class ReceivedRequest(Struct, frozen=True):
 class Stub(_Closing):
     """A running server that plays recordings and scripts. `start_stub` makes one."""
 
-    def __init__(self, _server: "stub_server.Stub") -> None:
+    def __init__(self, _server: "stub_server.StubServer") -> None:
         self._server = _server
 
     @property
@@ -162,7 +162,7 @@ def start_stub(
     from ratatoskr.stub.script import parse_script
 
     played: list[server.Source] = [*map(Path, sources), *([] if script is None else [parse_script(script)])]
-    stub = server.Stub(played, port=port, speed=speed, faults=_listed(faults), match=match, loop=loop)
+    stub = server.StubServer(played, port=port, speed=speed, faults=_listed(faults), match=match, loop=loop)
     return Stub(stub.start())
 
 
@@ -198,8 +198,8 @@ def start_proxy(
     cacert: StrPath | None = None,
 ) -> Proxy:
     """Relay to `upstream` and record, on a thread of its own, as `ratatoskr proxy` does."""
-    from ratatoskr.capture.proxy.server import ProxyServer
-    from ratatoskr.capture.proxy.upstream import Upstream
+    from ratatoskr.proxy.server import ProxyServer
+    from ratatoskr.proxy.upstream import Upstream
     from ratatoskr.wire.faults import parse_faults
 
     target = Upstream(upstream, None if cacert is None else Path(cacert))

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from ratatoskr.dialects.base import Reader
+from ratatoskr.dialects.base import ReplyReader
 from ratatoskr.dialects.facts import Refusal, Text, Thinking
 from ratatoskr.dialects.registry import DIALECTS
 from ratatoskr.wire.items import COMMENT, EVENT, Item
@@ -163,7 +163,7 @@ def check_both_paths_agree(dialect, items):
     fast, general = DIALECTS[dialect].reader(None), DIALECTS[dialect].reader(None)
     for item in items:
         run = [kind(text) for kind in (Text, Thinking, Refusal) for text in fast.read_run([item], kind)]
-        expected = list(Reader.read(general, item))
+        expected = list(ReplyReader.read(general, item))
         assert list(fast.read(item)) == expected
         assert run in ([], expected)
     assert fast.close(True) == general.close(True)
@@ -221,7 +221,7 @@ def test_a_plain_delta_takes_the_fast_path(dialect, monkeypatch):
     reader = DIALECTS[dialect].reader(None)
     for item in items[:at]:
         reader.read(item)
-    monkeypatch.delattr(Reader, "read")
+    monkeypatch.delattr(ReplyReader, "read")
     assert [fact.text for fact in reader.read(items[at])] == [" cold."]
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from ratatoskr.importers.recognise import kind_of
 from ratatoskr.timeline.indexer import index
-from tests.analysis.support import bare, codes, opened
+from tests.check.support import bare, codes, opened
 from tests.support import SSE, exchange
 
 STEP = b'f:{"messageId":"m"}\n'

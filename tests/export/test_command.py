@@ -3,7 +3,7 @@ import stat
 import pytest
 
 from ratatoskr.errors import RatatoskrError
-from ratatoskr.recording.reader import Reader
+from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.records import Chunk, Close, Gap, Header, Log, Note, Request
 from ratatoskr.recording.writer import Writer
 from ratatoskr.timeline.indexer import index
@@ -17,7 +17,7 @@ def source(tmp_path):
 
 
 def read(path):
-    with Reader.open(path) as reader:
+    with RecordingReader.open(path) as reader:
         return reader.header, list(reader.records())
 
 
@@ -96,7 +96,7 @@ def test_what_is_readable_of_a_damaged_file_is_rescued(tmp_path):
     (tmp_path / "damaged.sse.zst").write_bytes(live)
     result = command("export", tmp_path / "damaged.sse.zst", "-o", tmp_path / "out.sse.zst")
     assert "158 bytes of stream 0 are lost" in result.stderr
-    with Reader.open(tmp_path / "out.sse.zst") as reader:
+    with RecordingReader.open(tmp_path / "out.sse.zst") as reader:
         assert index(reader).streams[0].body() == sse("oak" * 50) + sse("ash" * 50)
         assert (reader.damaged, reader.state) == (False, "closed")
     _, records = read(tmp_path / "out.sse.zst")

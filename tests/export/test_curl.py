@@ -8,7 +8,7 @@ import pytest
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.recording.records import Close, Request
 from ratatoskr.safetext import safe
-from ratatoskr.stub.server import Stub
+from ratatoskr.stub.server import StubServer
 from tests.export.support import HOSTILE, JSON, asking, command, user
 from tests.support import exchange, saved, sse
 
@@ -31,7 +31,7 @@ def run_in_shell(shell, script, tmp_path, **variables):
 
 @pytest.fixture
 def stub(tmp_path):
-    with Stub([saved(tmp_path / "reply.sse.zst", exchange([sse("oak")]))], speed=0) as running:
+    with StubServer([saved(tmp_path / "reply.sse.zst", exchange([sse("oak")]))], speed=0) as running:
         yield running
 
 

@@ -13,7 +13,7 @@ from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 import ratatoskr.export
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.stub.script import parse_script
-from ratatoskr.stub.server import Stub
+from ratatoskr.stub.server import StubServer
 from tests.export.support import asking, command, tool_conversation, user
 from tests.support import chat, chat_reply, exchange, saved, sse
 
@@ -106,7 +106,7 @@ def test_no_time_is_invented(tmp_path):
 
 def test_an_endpoint_gets_protobuf_and_its_refusal_is_reported(source):
     reply = '[[reply]]\nroute = "POST /v1/traces"\nbody = ""\nstatus = {}\n'
-    with Stub([parse_script('dialect = "openai-chat"\n' + reply.format(200) + reply.format(401))]) as stub:
+    with StubServer([parse_script('dialect = "openai-chat"\n' + reply.format(200) + reply.format(401))]) as stub:
         assert "sent 3 spans" in command("export", source, "--endpoint", stub.url).stderr
         with pytest.raises(RatatoskrError, match=r"took 0 of 3 spans.*401"):
             command("export", source, "--endpoint", stub.url)

@@ -4,7 +4,7 @@ import pytest
 
 from ratatoskr.player.player import Player
 from ratatoskr.recording.packing import in_temporary_file
-from ratatoskr.recording.reader import Reader
+from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.records import Chunk, Close, Header, Log, Request
 from ratatoskr.recording.writer import Writer
 from ratatoskr.timeline.indexer import Indexer
@@ -177,7 +177,10 @@ def test_next_finding_goes_to_the_event():
 
 
 def test_scrubbing_back_in_a_live_recording_counts_what_arrives(tmp_path):
-    with Writer(tmp_path / "live.sse.zst", Header(origin="live")) as writer, Reader.open(writer.path) as reader:
+    with (
+        Writer(tmp_path / "live.sse.zst", Header(origin="live")) as writer,
+        RecordingReader.open(writer.path) as reader,
+    ):
         player = Player(Indexer(reader))
         writer.append(*exchange(chat_reply("a", "b")[:3], how=None))
         player.advance(None)

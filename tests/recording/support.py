@@ -1,7 +1,7 @@
 from io import FileIO
 
 from ratatoskr.recording import frames
-from ratatoskr.recording.reader import Reader
+from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.records import Chunk, Header
 from ratatoskr.recording.writer import Writer
 
@@ -19,7 +19,7 @@ def written(path, records, repack=False):
 
 
 def read(path):
-    with Reader.open(path) as reader:
+    with RecordingReader.open(path) as reader:
         return list(reader.records()), reader
 
 

@@ -12,7 +12,7 @@ from ratatoskr.errors import RatatoskrError
 from ratatoskr.limits import MIB
 from ratatoskr.recording import packing
 from ratatoskr.recording.packing import DIED, in_temporary_file, pack, save, sibling
-from ratatoskr.recording.records import Chunk, Close, End, Log, Note, Request, RequestChunk
+from ratatoskr.recording.records import Chunk, Close, Log, Note, Request, RequestChunk, Trailer
 from ratatoskr.recording.writer import Writer
 from tests.recording.support import LIVE, body, flattened, read, spans_of_blocks, written
 from tests.support import exchange
@@ -73,7 +73,7 @@ def test_bodies_larger_than_a_block_keep_their_bytes_and_their_one_boundary(tmp_
 
 def test_large_records_are_spread_over_blocks_or_refused():
     with in_temporary_file(LIVE, [Note(1, "n", "x" * 9 * MIB)] * 2, "f") as reader:
-        assert [type(record) for record in reader.records()] == [Note, Note, End]
+        assert [type(record) for record in reader.records()] == [Note, Note, Trailer]
     with pytest.raises(RatatoskrError, match="larger than the 16 MiB"):
         in_temporary_file(LIVE, [Note(1, "n", "x" * 17 * MIB)], "f")
 
@@ -90,7 +90,7 @@ def test_packing_ends_what_a_dead_writer_left_open(tmp_path):
     path.write_bytes(data[: spans_of_blocks(data)[-1][0]])
     modified = path.stat().st_mtime_ns
     assert pack(path)[1] == path.stat().st_size
-    assert read(path)[0][-2:] == [Close(None, 0, "cut", DIED), End(None, DIED)]
+    assert read(path)[0][-2:] == [Close(None, 0, "cut", DIED), Trailer(None, DIED)]
     assert (path.stat().st_mtime_ns, path.stat().st_mode & 0o777) == (modified, 0o600)
 
 

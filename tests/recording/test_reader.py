@@ -11,8 +11,8 @@ from ratatoskr.errors import RatatoskrError
 from ratatoskr.recording import frames
 from ratatoskr.recording.locks import hold_for_writing
 from ratatoskr.recording.packing import pack
-from ratatoskr.recording.reader import NotARecording, Reader
-from ratatoskr.recording.records import Chunk, Close, End, Gap, Log, Note, Piece, Request, Response
+from ratatoskr.recording.reader import NotARecording, RecordingReader
+from ratatoskr.recording.records import Chunk, Close, Gap, Log, Note, Piece, Request, Response, Trailer
 from ratatoskr.recording.writer import Writer
 from tests.recording.support import FILE_ID, LIVE, append_bytes, body, flattened, read, spans_of_blocks, written
 from tests.support import exchange
@@ -102,21 +102,21 @@ def test_a_recording_inside_a_body_is_not_taken_for_blocks(live, tmp_path):
 
 
 def test_following_a_writer(tmp_path):
-    with Writer(tmp_path / "f", LIVE) as writer, Reader.open(writer.path) as reader:
+    with Writer(tmp_path / "f", LIVE) as writer, RecordingReader.open(writer.path) as reader:
         assert (list(reader.records()), reader.state, reader.has_writer) == ([], "open", True)
         for event in EVENTS:
             writer.append(Chunk(1, 0, event))
             assert body(reader.records()) == event
         writer.close()  # which packs it, under the reader
         writer.path.unlink()
-        assert [type(record) for record in reader.records()] == [Close, End]
+        assert [type(record) for record in reader.records()] == [Close, Trailer]
         assert (reader.state, body(reader.block(0))) == ("closed", EVENTS[0])
 
 
 def test_a_partial_tail_means_wait_until_the_lock_is_free(tmp_path):
     path, block = tmp_path / "f", raw_block([{"k": "log", "t": 1, "text": "up"}])
     path.write_bytes(HEADER)
-    with path.open("rb") as lock, Reader.open(path) as reader:
+    with path.open("rb") as lock, RecordingReader.open(path) as reader:
         hold_for_writing(lock.fileno())
         for byte in block:
             assert (list(reader.records()), reader.state) == ([], "open")
@@ -129,7 +129,7 @@ def test_a_partial_tail_means_wait_until_the_lock_is_free(tmp_path):
 def test_a_partial_block_that_the_writer_takes_back_is_not_damage(tmp_path):
     path, first = tmp_path / "f", HEADER + raw_block([{"k": "log", "t": 1}])
     path.write_bytes(first + raw_block([{"k": "log", "t": 2, "text": "failed"}], 1)[:50])
-    with Reader.open(path) as reader:
+    with RecordingReader.open(path) as reader:
         assert reader.next_block().records == [Log(1)]
         path.write_bytes(first + raw_block([{"k": "log", "t": 3, "text": "a rather longer line"}], 1))
         assert list(reader.records()) == [Log(3, "a rather longer line")]
@@ -140,7 +140,7 @@ def test_unknown_kinds_and_fields_are_skipped_and_never_packed_away(tmp_path):
     table = [{"k": "omen", "t": 1}, {"k": "log", "t": 2, "text": "up", "colour": "red"}, {"k": "end", "t": 3}]
     path.write_bytes(raw_header(1, 7) + raw_block(table))
     records, reader = read(path)
-    assert (records, reader.version, reader.damaged) == ([Log(2, "up"), End(3)], (1, 7), False)
+    assert (records, reader.version, reader.damaged) == ([Log(2, "up"), Trailer(3)], (1, 7), False)
     with pytest.raises(RatatoskrError, match="newer Ratatoskr"):
         pack(path)
 
@@ -158,7 +158,7 @@ def test_unknown_kinds_and_fields_are_skipped_and_never_packed_away(tmp_path):
 def test_a_block_that_contradicts_itself_is_damage(tmp_path, block):
     (tmp_path / "f").write_bytes(HEADER + block + raw_block([{"k": "end", "t": 3}], 1))
     records, reader = read(tmp_path / "f")
-    assert ([type(record) for record in records], reader.damaged) == ([Gap, End], True)
+    assert ([type(record) for record in records], reader.damaged) == ([Gap, Trailer], True)
 
 
 @pytest.mark.parametrize(

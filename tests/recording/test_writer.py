@@ -8,7 +8,7 @@ import pytest
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.recording import store
 from ratatoskr.recording import writer as writer_module
-from ratatoskr.recording.records import Chunk, Close, End, Gap, Log, Note, Request
+from ratatoskr.recording.records import Chunk, Close, Gap, Log, Note, Request, Trailer
 from ratatoskr.recording.writer import Writer
 from tests.recording.support import LIVE, body, read, written
 
@@ -36,7 +36,7 @@ def test_closing_ends_open_streams_and_leaves_only_a_private_file(tmp_path):
         writer.append(Request(1, 0))
     writer.append(Log(2, "too late"))
     (_, close, end), reader = read(writer.path)
-    assert (close.how, type(end), reader.state) == ("client-closed", End, "closed")
+    assert (close.how, type(end), reader.state) == ("client-closed", Trailer, "closed")
     assert (writer.path.stat().st_mode & 0o777, list(tmp_path.iterdir())) == (0o600, [writer.path])
 
 
@@ -84,7 +84,7 @@ def test_ctrl_c_during_a_write_leaves_no_partial_block(tmp_path, disk):
             writer.append(Chunk(1, 0, b"never shown"))
         disk.room = None
     records, reader = read(writer.path)
-    assert ([type(record) for record in records], reader.damaged) == ([Close, End], False)
+    assert ([type(record) for record in records], reader.damaged) == ([Close, Trailer], False)
 
 
 def test_a_record_that_cannot_be_stored_costs_only_itself(tmp_path):

@@ -9,7 +9,7 @@ import httpx
 from ratatoskr.recording.packing import in_temporary_file
 from ratatoskr.recording.records import Header
 from ratatoskr.stub.script import parse_script
-from ratatoskr.stub.server import Stub
+from ratatoskr.stub.server import StubServer
 
 CHAT = "/v1/chat/completions"
 
@@ -22,7 +22,7 @@ def recorded(records, origin="proxy"):
 def serving(*sources, speed=0, **options):
     """A stub and a client of it. A string is a script's text, and a list is a recording's records."""
     sources = [parse_script(s) if isinstance(s, str) else recorded(s) if isinstance(s, list) else s for s in sources]
-    with Stub(sources, speed=speed, **options) as stub, client_of(stub.url) as client:
+    with StubServer(sources, speed=speed, **options) as stub, client_of(stub.url) as client:
         yield stub, client
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from ratatoskr.api import start_proxy
 from ratatoskr.stub.script import parse_script
-from ratatoskr.stub.server import Stub
+from ratatoskr.stub.server import StubServer
 from tests.support import run
 
 pytestmark = pytest.mark.real
@@ -112,7 +112,7 @@ def test_a_recording_gives_what_the_server_gave(variable, client, stream, tmp_pa
     direct = client(url, stream)
     with start_proxy(url, tmp_path / "chat.sse.zst") as proxy:
         recorded = client(proxy.url, stream)
-    with Stub([proxy.path], speed=0, match="body") as stub:
+    with StubServer([proxy.path], speed=0, match="body") as stub:
         served = client(stub.url, stream)
     assert served == recorded
     assert served[0]
@@ -123,14 +123,14 @@ def test_a_recording_gives_what_the_server_gave(variable, client, stream, tmp_pa
 @pytest.mark.parametrize("dialect", CLIENTS)
 def test_a_client_accepts_a_script(dialect, stream):
     steps = '{ thinking = "Hm." }, { text = "Grüße, 世界" }, { tool = "weather", arguments = { city = "Oslo" } }'
-    with Stub([script(dialect, steps)]) as stub:
+    with StubServer([script(dialect, steps)]) as stub:
         assert CLIENTS[dialect](stub.url, stream)[:2] == ("Grüße, 世界", [("weather", {"city": "Oslo"})])
 
 
 @pytest.mark.parametrize("stream", [True, False])
 @pytest.mark.parametrize("dialect", ["openai-chat", "anthropic", "ollama"])
 def test_a_client_raises_a_scripted_error_and_then_the_exhaustion(dialect, stream):
-    with Stub([script(dialect, '{ text = "So" }, { error = "out of acorns" }')]) as stub:
+    with StubServer([script(dialect, '{ text = "So" }, { error = "out of acorns" }')]) as stub:
         for message in ("out of acorns", "script exhausted"):
             with pytest.raises(Exception, match=message):
                 CLIENTS[dialect](stub.url, stream)

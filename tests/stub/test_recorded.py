@@ -7,9 +7,9 @@ from msgspec.structs import replace
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.recording.records import Chunk, Close, Gap, Note, Request, Response
 from ratatoskr.stub import recorded as recorded_module
-from ratatoskr.stub.recorded import Recording
-from ratatoskr.stub.replies import Data, Head, Pause, Received
-from ratatoskr.stub.server import Stub
+from ratatoskr.stub.recorded import RecordedReplies
+from ratatoskr.stub.replies import Data, Pause, Received, ReplyHead
+from ratatoskr.stub.server import StubServer
 from tests.stub.clients import CHAT, chunked, on_the_wire, recorded, serving
 from tests.support import SSE, exchange, sse
 
@@ -82,8 +82,8 @@ def test_pauses_are_the_recorded_ones():
         Close(3_500_000, 0, "complete"),
     ]
     with recorded(records) as reader:
-        beats = Recording(reader, match_body=False).entries[0].take(Received("GET", "/")).beats
-    assert list(beats) == [Pause(0.25), Head(200, []), Pause(0.25), Data(OAK), Pause(2), Data(ELM)]
+        beats = RecordedReplies(reader, match_body=False).entries[0].take(Received("GET", "/")).beats
+    assert list(beats) == [Pause(0.25), ReplyHead(200, []), Pause(0.25), Data(OAK), Pause(2), Data(ELM)]
 
 
 def test_speed_divides_the_pauses():
@@ -167,7 +167,7 @@ def test_a_recorded_resume_goes_only_to_a_client_that_resumes():
 
 
 def test_lost_bytes_and_an_empty_recording_are_reported():
-    stub = Stub([recorded([*exchange([OAK], how=None), Gap(9, 0, 7, "the disk was full")])])
+    stub = StubServer([recorded([*exchange([OAK], how=None), Gap(9, 0, 7, "the disk was full")])])
     assert stub.warnings == ["chat.sse.zst: stream 0 lacks 7 bytes: the disk was full"]
     with pytest.raises(RatatoskrError, match="holds no request"):
-        Stub([recorded([])])
+        StubServer([recorded([])])

@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from ratatoskr.errors import RatatoskrError
-from ratatoskr.stub.server import Stub
+from ratatoskr.stub.server import StubServer
 from tests.stub.clients import CHAT, chunked, client_of, connect, on_the_wire, serving
 from tests.support import COMMAND, exchange, saved, sse
 
@@ -126,10 +126,10 @@ def test_many_clients_at_once():
 
 def test_wrong_options_are_named():
     with serving(TREES) as (stub, _), pytest.raises(RatatoskrError, match=r"cannot listen on .*already in use"):
-        Stub([], port=urlsplit(stub.url).port).start()
+        StubServer([], port=urlsplit(stub.url).port).start()
     for options in ({"match": "query"}, {"speed": -1}, {"speed": float("nan")}):
         with pytest.raises(RatatoskrError, match=f"--{next(iter(options))} takes"):
-            Stub([], **options)
+            StubServer([], **options)
 
 
 def test_enter_releases_a_hold(tmp_path):

@@ -9,12 +9,12 @@ import msgspec
 import pytest
 
 from ratatoskr.api import open_recording
-from ratatoskr.capture.conversation import Conversation
-from ratatoskr.capture.server import Server
+from ratatoskr.client.backend import Backend
+from ratatoskr.client.conversation import Conversation
 from ratatoskr.profiles.loading import builtin_profile
 from ratatoskr.profiles.reading import header_for
 from ratatoskr.recording.writer import Writer
-from ratatoskr.stub.server import Stub
+from ratatoskr.stub.server import StubServer
 from tests.support import ROOT
 
 FOLDER = ROOT / "recordings" / "worldtree"
@@ -49,7 +49,7 @@ def record(name, path, url=None):
         assert not outcome.problem
 
     with ExitStack() as stack:
-        server = Server(url or stack.enter_context(Stub([FOLDER / "script.toml"])).url, profile)
+        server = Backend(url or stack.enter_context(StubServer([FOLDER / "script.toml"])).url, profile)
         asyncio.run(talk(server, stack.enter_context(Writer(path, header, secrets=server.secrets))))
 
 

@@ -5,7 +5,7 @@ import re
 import tomllib
 
 from ratatoskr.profiles.loading import builtin_profile
-from ratatoskr.recording.reader import Reader
+from ratatoskr.recording.reader import RecordingReader
 from tests.stub.test_snapshots import FOLDER, SNAPSHOTS
 from tests.support import ROOT
 
@@ -21,7 +21,7 @@ def test_the_profile_has_the_pin():
 def test_every_snapshot_was_recorded_at_the_pin():
     pins = {}
     for path in FOLDER.glob("*.sse.zst"):
-        with Reader.open(path) as reader:
+        with RecordingReader.open(path) as reader:
             pins[path.name.removesuffix(".sse.zst")] = reader.header.spec_pin
     assert pins == dict.fromkeys(SNAPSHOTS, f"{VERSION}@{COMMIT}")
 

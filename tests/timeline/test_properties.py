@@ -6,7 +6,7 @@ from itertools import pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ratatoskr.recording.reader import Reader
+from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.records import Chunk, Close, Header, Request, Response
 from ratatoskr.recording.writer import Writer
 from ratatoskr.timeline.entries import Kind
@@ -84,7 +84,7 @@ def test_the_view_at_a_position_is_what_a_follower_saw_there(tmp_path_factory, c
     with (
         timeline_of(chunked(conversation, cuts)) as whole,
         Writer(path, Header(origin="live")) as writer,
-        Reader.open(path) as reader,
+        RecordingReader.open(path) as reader,
     ):
         follower, sent = Indexer(reader), {}
         for entry in whole.entries():

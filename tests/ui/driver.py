@@ -10,7 +10,7 @@ from textual import events
 
 from ratatoskr.player.player import Player
 from ratatoskr.recording.packing import in_temporary_file
-from ratatoskr.recording.reader import Reader
+from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.records import Header
 from ratatoskr.timeline.indexer import Indexer
 from ratatoskr.ui.app import Dashboard
@@ -85,7 +85,9 @@ class Viewer:
 async def viewing(source, size=(80, 24), controls=None, raw=False, **opening):
     """`source` is a path or a list of records."""
     reader = (
-        Reader.open(source) if isinstance(source, Path) else in_temporary_file(Header(origin="live"), source, "test")
+        RecordingReader.open(source)
+        if isinstance(source, Path)
+        else in_temporary_file(Header(origin="live"), source, "test")
     )
     with reader:
         player = Player(Indexer(reader), live_clock=controls and controls.now)

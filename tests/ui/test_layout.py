@@ -8,9 +8,9 @@ from rich.cells import cell_len
 from ratatoskr.timeline.stamped import GrowingText
 from ratatoskr.ui.layout import markdown
 from ratatoskr.ui.layout.code import highlighted
-from ratatoskr.ui.layout.document import Block, Document
+from ratatoskr.ui.layout.document import Document, Pieces
 from ratatoskr.ui.layout.flow import Flow
-from ratatoskr.ui.layout.lines import DECORATION, Line, Run, runs_of, with_facts, wrap
+from ratatoskr.ui.layout.lines import DECORATION, Line, StyledText, runs_of, with_facts, wrap
 from ratatoskr.ui.layout.viewport import Viewport
 
 
@@ -127,7 +127,10 @@ def test_a_column_leads_back_to_its_source_character():
 
 def numbers(groups):
     def blocks(group):
-        return [Block(0, list), Block(2, lambda piece: [Line([Run(str(group * 4 + piece * 2 + n))]) for n in range(2)])]
+        return [
+            Pieces(0, list),
+            Pieces(2, lambda piece: [Line([StyledText(str(group * 4 + piece * 2 + n))]) for n in range(2)]),
+        ]
 
     return Document(groups, blocks)
 
@@ -145,13 +148,13 @@ def test_a_viewport_stays_at_the_end_until_it_is_scrolled_away():
 
 def test_only_what_is_on_screen_is_laid_out():
     made = []
-    document = Document(10**9, lambda group: made.append(group) or [Block(1, lambda piece: [Line()])])
+    document = Document(10**9, lambda group: made.append(group) or [Pieces(1, lambda piece: [Line()])])
     Viewport(tail=True).show(document, 5)
     assert len(made) == 6
 
 
 def test_facts_break_between_one_another():
-    lines = with_facts([Run("done")], ["stop", "4.47 s"], 20, [Run("✔ ")])
+    lines = with_facts([StyledText("done")], ["stop", "4.47 s"], 20, [StyledText("✔ ")])
     assert ["".join(run.text for run in line.runs) for line in lines] == ["✔ done · stop", "  4.47 s"]
 
 

@@ -16,8 +16,8 @@ import httpx
 from httpx_sse import EventSource
 from terminal import COLUMNS, LINES, RATATOSKR, Terminal, percentile
 
-from ratatoskr.analysis.check import Checker
-from ratatoskr.recording.reader import Reader
+from ratatoskr.check.checker import Checker
+from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.records import Chunk, Header
 from ratatoskr.recording.writer import Writer
 from ratatoskr.timeline.indexer import Indexer
@@ -32,7 +32,7 @@ def million(folder):
 
 
 def bodies(path):
-    with Reader.open(path) as reader:
+    with RecordingReader.open(path) as reader:
         yield from (record.data for record in reader.records() if isinstance(record, Chunk))
 
 
@@ -66,7 +66,7 @@ def indexing(folder):
     chunks = list(bodies(path))
 
     def ours():
-        with Reader.open(path) as reader:
+        with RecordingReader.open(path) as reader:
             indexer = Indexer(reader)
             checker = Checker(indexer.timeline)
             while not indexer.finished:

@@ -30,9 +30,9 @@ def check_command(
     """
     from msgspec.structs import asdict
 
-    from ratatoskr.analysis.check import Checker
-    from ratatoskr.analysis.diagnostics import diagnostics
-    from ratatoskr.analysis.printing import terminal
+    from ratatoskr.check.checker import Checker
+    from ratatoskr.check.diagnostics import diagnostics
+    from ratatoskr.printing import terminal
 
     ignored = _known_codes(ignore or [])
     with loaded(file, dialect, profile) as timeline:
@@ -53,7 +53,7 @@ def check_command(
 def _known_codes(given: list[str]) -> set[str]:
     from difflib import get_close_matches
 
-    from ratatoskr.analysis.catalogue import catalogue
+    from ratatoskr.check.catalogue import catalogue
 
     codes = {code.strip() for several in given for code in several.split(",")}
     for code in sorted(codes - catalogue().keys()):

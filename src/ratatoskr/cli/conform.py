@@ -12,7 +12,7 @@ from ratatoskr.cli.console import ProgressLine, say, warn
 from ratatoskr.cli.options import Force, Output, ProfileName
 
 if TYPE_CHECKING:
-    from ratatoskr.capture.conform.results import Row
+    from ratatoskr.conform.results import Judgement
     from ratatoskr.profiles.schema import Profile
 
 
@@ -47,18 +47,18 @@ def conform_command(
 
     from msgspec.structs import replace
 
-    from ratatoskr.analysis.printing import terminal
-    from ratatoskr.capture.conform.judging import judge
-    from ratatoskr.capture.conform.results import table
-    from ratatoskr.capture.conform.trial import Trial
     from ratatoskr.cli.loading import open_indexer
+    from ratatoskr.conform.judging import judge
+    from ratatoskr.conform.results import table
+    from ratatoskr.conform.trial import Trial
+    from ratatoskr.printing import terminal
     from ratatoskr.recording import store
-    from ratatoskr.recording.reader import Reader
+    from ratatoskr.recording.reader import RecordingReader
 
     if fix:
         store.check_free(fix, force=force)
     server = talking.find_server(url, profile, headers, cacert)
-    with talking.open_writer(server, output, force) as writer, Reader.open(writer.path) as reader:
+    with talking.open_writer(server, output, force) as writer, RecordingReader.open(writer.path) as reader:
         trial = Trial(writer, server, open_indexer(reader, None, None), prompt, seconds)
         with ProgressLine(after=0) as progress:
             asyncio.run(trial.run(model, lambda step: progress.update(f"trying {step}…")))
@@ -78,9 +78,9 @@ def conform_command(
     raise typer.Exit(1 if any(row.verdict == "mismatch" for row in rows) else 0)
 
 
-def _write_fixed(profile: "Profile", rows: "list[Row]", path: Path, force: bool) -> None:
-    from ratatoskr.capture.conform.results import changed
+def _write_fixed(profile: "Profile", rows: "list[Judgement]", path: Path, force: bool) -> None:
     from ratatoskr.cli.export import write_text
+    from ratatoskr.conform.results import changed
     from ratatoskr.errors import RatatoskrError
     from ratatoskr.profiles.loading import parse_profile
 

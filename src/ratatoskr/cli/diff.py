@@ -29,8 +29,8 @@ def diff_command(
       ratatoskr diff good.sse.zst last
       ratatoskr diff v0.19.sse.zst v0.20.sse.zst --shape
     """
-    from ratatoskr.analysis.comparison import compare, comparison_text
-    from ratatoskr.analysis.printing import terminal
+    from ratatoskr.diff.report import compare, comparison_text
+    from ratatoskr.printing import terminal
 
     if a == b == "-":
         raise RatatoskrError("only one of A and B can be stdin")

@@ -54,12 +54,12 @@ def eval_command(
     """
     from msgspec.structs import asdict
 
-    from ratatoskr.analysis import eval_text
-    from ratatoskr.analysis.eval_report import Settings, build_report, load_baseline
-    from ratatoskr.analysis.printing import terminal
-    from ratatoskr.analysis.prompts import load_prompts
-    from ratatoskr.capture.background import Background
-    from ratatoskr.capture.evaluation import Evaluation
+    from ratatoskr.client.background import Background
+    from ratatoskr.evaluation import printed
+    from ratatoskr.evaluation.prompts import load_prompts
+    from ratatoskr.evaluation.report import EvalSettings, build_report, load_baseline
+    from ratatoskr.evaluation.running import Evaluation
+    from ratatoskr.printing import terminal
 
     prompts = load_prompts(prompt_set)
     baseline = load_baseline(baseline_path) if baseline_path else None
@@ -79,17 +79,17 @@ def eval_command(
     if work.error:
         raise work.error
     where = writer.masker.url(str(server.url))
-    settings = Settings(prompt_set, prompts.digest, where, server.profile.name, repeat, concurrency)
+    settings = EvalSettings(prompt_set, prompts.digest, where, server.profile.name, repeat, concurrency)
     with loaded(str(writer.path)) as timeline:
         report, samples = build_report(timeline, evaluation.attempts, settings, planned, writer.masker.text)
-    document = jsontext.dumps(asdict(report) | {"baseline": baseline and eval_text.against(report, baseline)}, indent=2)
+    document = jsontext.dumps(asdict(report) | {"baseline": baseline and printed.against(report, baseline)}, indent=2)
     report_path = report_path or _beside(writer.path)
     with store.create(report_path, force=force) as file:
         write_all(file, f"{document}\n".encode())
     out = terminal()
-    out.write([document] if as_json else eval_text.report_text(report, samples, out))
+    out.write([document] if as_json else printed.report_text(report, samples, out))
     if baseline and not as_json:
-        out.write(eval_text.baseline_text(report, baseline, out))
+        out.write(printed.baseline_text(report, baseline, out))
     say(f"report written to {report_path}")
     talking.say_where(writer)
     if signals:

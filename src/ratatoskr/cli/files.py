@@ -14,7 +14,7 @@ from ratatoskr.errors import RatatoskrError
 from ratatoskr.importers.sources import path_of
 from ratatoskr.recording import store
 from ratatoskr.recording.packing import DIED, pack
-from ratatoskr.recording.reader import Reader
+from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.records import TURN, Chunk, Gap, Note, Request, RequestChunk
 from ratatoskr.safetext import safe
 
@@ -54,7 +54,7 @@ def cat_command(
             warn(f"{reader.name}: {loss}")
 
 
-def _bodies(reader: Reader, wanted: int | None, request: bool, losses: list[str]) -> Iterator[bytes]:
+def _bodies(reader: RecordingReader, wanted: int | None, request: bool, losses: list[str]) -> Iterator[bytes]:
     from ratatoskr.timeline.describe import describe_gap
 
     roles: dict[int, str] = {}
@@ -100,11 +100,11 @@ def ls_command(
       ratatoskr ls
       ratatoskr ls --all --json | jq -r '.recordings[] | select(.status == "cut") | .path'
     """
-    from ratatoskr.cli.listing import Row, summarise, table
+    from ratatoskr.library.listing import Listing, summarise, table
 
     paths = store.known()
     shown = paths if everything else paths[-_LISTED:]
-    rows: list[Row] = []
+    rows: list[Listing] = []
     with ProgressLine() as progress:
         for path in shown:
             progress.bar(path.name, len(rows) / len(shown))

@@ -13,7 +13,7 @@ from ratatoskr.cli.replay import has_terminal, run_dashboard
 from ratatoskr.errors import RatatoskrError
 
 if TYPE_CHECKING:
-    from ratatoskr.capture.server import Server
+    from ratatoskr.client.backend import Backend
     from ratatoskr.recording.writer import Writer
 
 _PATIENCE_SECONDS = 1.0  # for a refused connection, which is better said in a line than in a dashboard
@@ -62,12 +62,12 @@ def demo_command(raw: Raw = False, output: Output = None, force: Force = False) 
       ratatoskr demo
       ratatoskr demo -o demo.sse.zst
     """
-    from ratatoskr.capture.server import Server
+    from ratatoskr.client.backend import Backend
     from ratatoskr.profiles.loading import builtin_profile
     from ratatoskr.stub.demo import FIRST_PROMPT, demo_server
 
     with talking.stop_signals() as signals, demo_server() as demo:
-        server = Server(demo.url, builtin_profile("worldtree"), send_key=False)
+        server = Backend(demo.url, builtin_profile("worldtree"), send_key=False)
         with talking.open_writer(server, output, force, origin="synthetic") as writer:
             if _has_screen():
                 code = _chat(writer, server, signals, raw, server_log=demo.server_log, first_prompt=FIRST_PROMPT)
@@ -84,7 +84,7 @@ def demo_command(raw: Raw = False, output: Output = None, force: Force = False) 
 
 def _chat(
     writer: "Writer",
-    server: "Server",
+    server: "Backend",
     signals: list[int],
     raw: bool,
     model: str | None = None,
@@ -92,12 +92,12 @@ def _chat(
     server_log: Path | None = None,
     first_prompt: str | None = None,
 ) -> int:
-    from ratatoskr.capture.session import LiveSession
-    from ratatoskr.recording.reader import Reader
+    from ratatoskr.client.session import LiveSession
+    from ratatoskr.recording.reader import RecordingReader
 
     with (
         LiveSession(writer, server, choice=model, session=session, server_log=server_log) as live,
-        Reader.open(writer.path) as reader,
+        RecordingReader.open(writer.path) as reader,
     ):
         if why := live.unreachable(_PATIENCE_SECONDS):
             raise RatatoskrError(why)

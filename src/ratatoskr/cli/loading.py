@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from ratatoskr.cli.console import ProgressLine, warn
 from ratatoskr.importers.sources import open_source
 from ratatoskr.recording.packing import DIED
-from ratatoskr.recording.reader import Reader
+from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.records import Gap, Note
 from ratatoskr.timeline.describe import describe_gap
 from ratatoskr.timeline.indexer import Indexer
@@ -17,12 +17,12 @@ _MOST_WARNINGS = 5
 _UNREAD = ("unterminated-event", "event-too-large", "json-too-deep")
 
 
-def open_reader(file: str) -> Reader:
+def open_reader(file: str) -> RecordingReader:
     with ProgressLine() as progress:
         return open_source(file, lambda fraction: progress.bar(f"reading {file}", fraction))
 
 
-def open_indexer(reader: Reader, dialect: str | None, profile: str | None) -> Indexer:
+def open_indexer(reader: RecordingReader, dialect: str | None, profile: str | None) -> Indexer:
     return Indexer(reader, reading_for(reader.header, dialect, profile))
 
 

@@ -13,18 +13,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ratatoskr import loopback, units
+from ratatoskr import units
 from ratatoskr.cli.console import say, warn
 from ratatoskr.cli.options import AllowHost, Bind, Force, Output, ProfileName, Raw
 from ratatoskr.errors import RatatoskrError
+from ratatoskr.net import loopback
 from ratatoskr.recording import store
 from ratatoskr.recording.records import Header, Note
 from ratatoskr.wire.faults import FAULT_HELP, parse_faults
 
 if TYPE_CHECKING:
-    from ratatoskr.capture.proxy.child import Child
-    from ratatoskr.capture.proxy.exchange import Outcome
-    from ratatoskr.capture.proxy.server import ProxyServer
+    from ratatoskr.proxy.child import Child
+    from ratatoskr.proxy.exchange import ExchangeOutcome
+    from ratatoskr.proxy.server import ProxyServer
 
 _USUAL_PORT = 8484
 _OPEN_FILES = 8192
@@ -72,9 +73,9 @@ def proxy_command(
       ratatoskr proxy https://api.openai.com/v1 --env OPENAI_BASE_URL -- python app.py
       ratatoskr proxy http://127.0.0.1:11434 --headless --fault cut@3,request=0
     """
-    from ratatoskr.capture.proxy.child import Child
-    from ratatoskr.capture.proxy.server import ProxyServer
-    from ratatoskr.capture.proxy.upstream import Upstream
+    from ratatoskr.proxy.child import Child
+    from ratatoskr.proxy.server import ProxyServer
+    from ratatoskr.proxy.upstream import Upstream
     from ratatoskr.timeline.reading import reading_for
 
     if env and not command:
@@ -125,12 +126,12 @@ class _Log:
         self._every_exchange = every_exchange
         self._lines: SimpleQueue[str | None] = SimpleQueue()
 
-    def count(self, news: "Outcome | Note") -> None:
+    def count(self, news: "ExchangeOutcome | Note") -> None:
         if not isinstance(news, Note):
             failed = news.close.how == "error" or (news.status or 0) >= 400
             self.endings["error" if failed else news.close.how] += 1
 
-    def take(self, news: "Outcome | Note") -> None:
+    def take(self, news: "ExchangeOutcome | Note") -> None:
         self.count(news)
         if not isinstance(news, Note):
             if self._every_exchange or news.close.how == "error":
@@ -150,9 +151,9 @@ class _Log:
 
 def _watch(proxy: "ProxyServer", *, raw: bool, profile: str | None) -> int:
     from ratatoskr.cli.replay import run_dashboard
-    from ratatoskr.recording.reader import Reader
+    from ratatoskr.recording.reader import RecordingReader
 
-    with Reader.open(proxy.path) as reader:
+    with RecordingReader.open(proxy.path) as reader:
         return run_dashboard(reader, controls=proxy, follow=True, raw=raw, profile=profile)
 
 

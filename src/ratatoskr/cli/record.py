@@ -16,8 +16,8 @@ from ratatoskr.cli.options import Force, Output, ProfileName
 from ratatoskr.errors import RatatoskrError
 
 if TYPE_CHECKING:
-    from ratatoskr.capture.conversation import Conversation
-    from ratatoskr.capture.server import Server
+    from ratatoskr.client.backend import Backend
+    from ratatoskr.client.conversation import Conversation
     from ratatoskr.recording.writer import Writer
     from ratatoskr.timeline.indexer import Indexer
     from ratatoskr.timeline.timeline import Timeline
@@ -91,7 +91,7 @@ def record_command(
 
 def converse(
     writer: "Writer",
-    server: "Server",
+    server: "Backend",
     prompts: list[str],
     signals: list[int],
     model: str | None = None,
@@ -102,8 +102,8 @@ def converse(
     """Say each prompt, close the recording and report. As in `live`, the first Ctrl-C cancels and the second exits."""
     import signal
 
-    from ratatoskr.capture.background import Background
-    from ratatoskr.capture.conversation import Conversation
+    from ratatoskr.client.background import Background
+    from ratatoskr.client.conversation import Conversation
 
     conversation = Conversation(writer, server, choice=model, session=session, server_log=server_log)
     indexer = _follow(writer)
@@ -145,10 +145,10 @@ def _record_request(
     output: Path | None,
     force: bool,
 ) -> int:
-    from ratatoskr.capture.background import Background
-    from ratatoskr.capture.server import parse_url
-    from ratatoskr.capture.single import build_request, parse_headers, parse_method, record_request
-    from ratatoskr.capture.transport import open_client, tls_context
+    from ratatoskr.client.backend import parse_url
+    from ratatoskr.client.background import Background
+    from ratatoskr.client.single import build_request, parse_headers, parse_method, record_request
+    from ratatoskr.client.transport import open_client, tls_context
 
     target, headers, body = parse_url(url), parse_headers(header_lines), _body(data)
     method, tls = parse_method(method or ("GET" if body is None else "POST")), tls_context(target, cacert)
@@ -164,7 +164,7 @@ def _record_request(
 def _record_pipe(profile: str | None, output: Path | None, force: bool) -> int:
     from concurrent.futures import ThreadPoolExecutor, wait
 
-    from ratatoskr.capture.pipe import record_pipe
+    from ratatoskr.client.pipe import record_pipe
 
     if sys.stdin is None or sys.stdin.isatty():
         raise RatatoskrError("`record -` reads a pipe, as in: curl -siN URL | ratatoskr record -")
@@ -202,9 +202,9 @@ def _open_writer(profile: str | None, output: Path | None, force: bool, label: s
 def _follow(writer: "Writer") -> "Indexer":
     """Call it before capture starts: these imports would hold up the stamping of the first bytes."""
     from ratatoskr.cli.loading import open_indexer
-    from ratatoskr.recording.reader import Reader
+    from ratatoskr.recording.reader import RecordingReader
 
-    return open_indexer(Reader.open(writer.path), None, None)
+    return open_indexer(RecordingReader.open(writer.path), None, None)
 
 
 def _watch(

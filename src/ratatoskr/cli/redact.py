@@ -40,11 +40,11 @@ def redact_command(
       ratatoskr redact session.har -o bug.sse.zst --prose
     """
     from ratatoskr.cli.loading import open_reader
-    from ratatoskr.export.redact.copy import redacted
-    from ratatoskr.export.redact.secrets import Secrets
     from ratatoskr.export.selection import readable_records
     from ratatoskr.recording import store
     from ratatoskr.recording.packing import save
+    from ratatoskr.redact.copy import redacted
+    from ratatoskr.redact.secrets import Secrets
     from ratatoskr.timeline.reading import reading_for
 
     quoted = shlex.quote(str(output))

@@ -11,7 +11,7 @@ from ratatoskr.errors import RatatoskrError
 
 if TYPE_CHECKING:
     from ratatoskr.player.controls import Controls
-    from ratatoskr.recording.reader import Reader
+    from ratatoskr.recording.reader import RecordingReader
 
 _PICKABLE = 50
 _SWITCH_SECONDS = 0.001
@@ -65,7 +65,7 @@ def has_terminal() -> bool:
 
 
 def run_dashboard(
-    reader: "Reader",
+    reader: "RecordingReader",
     *,
     controls: "Controls | None" = None,
     follow: bool = False,
@@ -117,7 +117,7 @@ def _print_instead(file: str, follow: bool, at: str | None, dialect: str | None,
 
 
 def _pick() -> str | None:
-    from ratatoskr.cli.listing import summarise, table
+    from ratatoskr.library.listing import summarise, table
     from ratatoskr.recording import store
     from ratatoskr.ui.app import Chooser
 

@@ -12,7 +12,7 @@ import typer
 
 from ratatoskr.cli.console import say, warn
 from ratatoskr.cli.options import AllowHost, Bind, Port
-from ratatoskr.loopback import HOST
+from ratatoskr.net.loopback import HOST
 from ratatoskr.wire.faults import FAULT_HELP
 
 
@@ -40,10 +40,10 @@ def serve_command(
       ratatoskr serve chat.sse.zst --fault cut@3,request=0
       ratatoskr serve weather.toml --speed 0
     """
-    from ratatoskr.stub.server import Stub
+    from ratatoskr.stub.server import StubServer
 
     lines = SimpleQueue[str]()  # printed here, so that a blocked stderr cannot delay a reply
-    stub = Stub(
+    stub = StubServer(
         files,
         port=port,
         bind=bind,

@@ -14,7 +14,7 @@ from ratatoskr.safetext import safe_line
 from ratatoskr.units import counted, size
 
 if TYPE_CHECKING:
-    from ratatoskr.stub.shaking import Run, Shaker, Verdict
+    from ratatoskr.shake.shaking import ClientResult, Shaker, Verdict
 
 _SHOWN_BEFORE, _SHOWN = 30, 80
 
@@ -41,9 +41,9 @@ def shake_command(
       ratatoskr shake last -- python client.py {url}
       ratatoskr shake chat.sse.zst --env OPENAI_BASE_URL={url}/v1 -- node app.js
     """
-    from ratatoskr.capture.proxy.child import Child
+    from ratatoskr.proxy.child import Child
     from ratatoskr.recording import store
-    from ratatoskr.stub.shaking import Shaker, Varies
+    from ratatoskr.shake.shaking import Shaker, Varies
 
     if file == "-" or (Path(file).exists() and not Path(file).is_file()):
         raise RatatoskrError(f"shake reads FILE afresh for each run, so it must be a file, and {file} is not")
@@ -84,7 +84,7 @@ def _row(result: str, what: str) -> None:
 
 
 def _report(shaker: "Shaker", verdicts: list["Verdict"], file: str) -> Iterator[str]:
-    from ratatoskr.stub.framings import around
+    from ratatoskr.shake.framings import around
 
     reported = []
     for verdict in verdicts:
@@ -107,12 +107,12 @@ def _report(shaker: "Shaker", verdicts: list["Verdict"], file: str) -> Iterator[
     yield from ("", f"{failed} of {tried} changed the result." if failed else f"The same result under {tried}.")
 
 
-def _contrasted(first: "Run", second: "Run") -> tuple[str, str]:
+def _contrasted(first: "ClientResult", second: "ClientResult") -> tuple[str, str]:
     """Each run's status, and its output from just before where the two differ."""
     texts = [run.stdout.decode(errors="replace") for run in (first, second)]
     start = max(sum(takewhile(bool, map(str.__eq__, *texts))) - _SHOWN_BEFORE, 0)
 
-    def described(run: "Run", text: str) -> str:
+    def described(run: "ClientResult", text: str) -> str:
         status = "no end before --timeout" if run.status is None else f"exit {run.status}"
         shown = f'"{"…" if start else ""}{safe_line(text[start:], _SHOWN)}"' if text else "no output"
         return status if first.stdout == second.stdout else f"{status}, {shown}"

@@ -27,8 +27,8 @@ def stats_command(
       ratatoskr stats runs/*.sse.zst --json | jq .summary.first_token.p95
       ratatoskr stats day.sse.zst --csv --turns > turns.csv
     """
-    from ratatoskr.analysis import stats, tables
-    from ratatoskr.analysis.printing import terminal
+    from ratatoskr.printing import terminal
+    from ratatoskr.timing import stats, tables
 
     if as_json and as_csv:
         raise RatatoskrError("give --json or --csv, not both")

@@ -17,7 +17,7 @@ from ratatoskr.cli.console import say, warn
 from ratatoskr.errors import RatatoskrError
 
 if TYPE_CHECKING:
-    from ratatoskr.capture.server import Server
+    from ratatoskr.client.backend import Backend
     from ratatoskr.recording.writer import Writer
     from ratatoskr.timeline.timeline import Timeline
 
@@ -52,12 +52,12 @@ def find_server(
     cacert: Path | None = None,
     quiet: float | None = None,
     session: str | None = None,
-) -> "Server":
+) -> "Backend":
     """The server at `url`, with the profile that was named or else the built-in one that fits it."""
-    from ratatoskr.capture.guessing import guess_profile
-    from ratatoskr.capture.server import Server, parse_url
-    from ratatoskr.capture.single import parse_headers
-    from ratatoskr.loopback import is_loopback
+    from ratatoskr.client.backend import Backend, parse_url
+    from ratatoskr.client.guessing import guess_profile
+    from ratatoskr.client.single import parse_headers
+    from ratatoskr.net.loopback import is_loopback
     from ratatoskr.profiles.loading import load_profile
 
     headers, host, send_key = parse_headers(header_lines or []), parse_url(url).host, True
@@ -72,10 +72,10 @@ def find_server(
     uses_session = any("session" in route.placeholders for route in chosen.routes().values())
     if session and not uses_session and "{session}" not in "".join(chosen.headers.values()):
         raise RatatoskrError(f"--session does not apply: {chosen.location} has no server sessions")
-    return Server(url, chosen, headers=headers, cacert=cacert, quiet=quiet, send_key=send_key)
+    return Backend(url, chosen, headers=headers, cacert=cacert, quiet=quiet, send_key=send_key)
 
 
-def open_writer(server: "Server", output: Path | None, force: bool, origin: str = "live") -> "Writer":
+def open_writer(server: "Backend", output: Path | None, force: bool, origin: str = "live") -> "Writer":
     from ratatoskr.profiles.reading import header_for
     from ratatoskr.recording import store
     from ratatoskr.recording.writer import Writer

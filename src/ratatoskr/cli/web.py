@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from ratatoskr import loopback
 from ratatoskr.cli.console import say, warn
 from ratatoskr.cli.options import AllowHost, Bind, Port
 from ratatoskr.errors import RatatoskrError
+from ratatoskr.net import loopback
 
 _DASHBOARDS = ("replay", "demo", "live")
 
@@ -52,9 +52,9 @@ def web_command(
 
 def _check(arguments: list[str]) -> None:
     """Refuse now what would otherwise fail in every tab."""
-    from ratatoskr.capture.server import parse_url
     from ratatoskr.cli import build_app
     from ratatoskr.cli.loading import open_reader
+    from ratatoskr.client.backend import parse_url
     from ratatoskr.profiles.loading import load_profile
 
     name, *rest = arguments

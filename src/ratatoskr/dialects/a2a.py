@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from ratatoskr.dialects import facts, jsonrpc
-from ratatoskr.dialects.base import Dialect, Reader, failure_in, said
+from ratatoskr.dialects.base import Dialect, ReplyReader, failure_in, said
 from ratatoskr.dialects.facts import Ask, End, Fact, Finding, Message, Text
 from ratatoskr.dialects.fields import first_text, objects, without
 from ratatoskr.dialects.grammar import Identity, Tally, left_open, mismatch, quoted, unknown_event
@@ -41,7 +41,7 @@ def detects(name: str, value: JsonObject) -> bool:
     return ("result" not in value or jsonrpc.is_rpc(value)) and bool(_payload(value)[0])
 
 
-class A2aReader(Reader):
+class A2aReader(ReplyReader):
     def __init__(self, ask: Ask | None = None) -> None:
         super().__init__(ask)
         self._task = Identity("task")

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.agent_parts import AgentCalls, OpenParts
-from ratatoskr.dialects.base import Dialect, Reader, error_message, failure_in, said
+from ratatoskr.dialects.base import Dialect, ReplyReader, error_message, failure_in, said
 from ratatoskr.dialects.facts import Ask, Fact, Finding, Phase, Text, Thinking
 from ratatoskr.dialects.fields import first_text, objects, without
 from ratatoskr.dialects.grammar import Identity, Tally, finding, left_open, mismatch, quoted, unknown_event
@@ -39,7 +39,7 @@ def detects(name: str, value: JsonObject) -> bool:
     return any(key in value for key in (("toolCallId",) if stem == "TOOL_CALL" else _MARKS.get(kind, ())))
 
 
-class AgUiReader(Reader):
+class AgUiReader(ReplyReader):
     def __init__(self, ask: Ask | None = None) -> None:
         super().__init__(ask)
         self._run = Identity("run")

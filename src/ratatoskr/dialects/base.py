@@ -34,7 +34,7 @@ NOT_PLAIN = (MsgspecError, ValueError, RecursionError)
 _DELTAS = (Text, Thinking, Refusal, ToolArguments)
 
 
-class Reader:
+class ReplyReader:
     """Reads the reply of one turn, across any resumes. It never raises, whatever the server sent.
 
     A dialect overrides `event`, and `document` and `ending` where it has something to say.
@@ -151,7 +151,7 @@ class Dialect(Struct, frozen=True):
     name: str
     # Whether an event, or a reply that did not stream, can only be this dialect's. It takes the event's name too.
     detects: Callable[[str, JsonObject], bool]
-    reader: Callable[[Ask | None], Reader]
+    reader: Callable[[Ask | None], ReplyReader]
     # What a request asks, from its URL path and JSON body; None if it is not this dialect's.
     read_request: Callable[[str, JsonObject], Ask | None] = lambda path, body: None
     speaker: Callable[[JsonObject], Speaker] | None = None  # takes the request's body

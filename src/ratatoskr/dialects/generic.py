@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ratatoskr.dialects.base import Dialect, Reader, error_in, error_message
+from ratatoskr.dialects.base import Dialect, ReplyReader, error_in, error_message
 from ratatoskr.dialects.facts import Ask, Error, Fact, Finding
 from ratatoskr.dialects.malformed import diagnose_encoding
 from ratatoskr.jsontext import JsonObject
@@ -11,7 +11,7 @@ from ratatoskr.wire.items import Item
 _WRONG_IN_ANY_STREAM = ("double-data-prefix", "json-too-deep")
 
 
-class GenericReader(Reader):
+class GenericReader(ReplyReader):
     def __init__(self, ask: Ask | None = None) -> None:
         super().__init__(ask)
         self._carries_json = False

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from ratatoskr.dialects import facts, jsonrpc
-from ratatoskr.dialects.base import Dialect, Reader, error_in, said, whole_call
+from ratatoskr.dialects.base import Dialect, ReplyReader, error_in, said, whole_call
 from ratatoskr.dialects.facts import Ask, End, Fact, Finding, Phase, Text, ToolResult
 from ratatoskr.dialects.fields import objects
 from ratatoskr.dialects.grammar import quoted, unknown_event
@@ -42,7 +42,7 @@ def detects(name: str, value: JsonObject) -> bool:
     return has_list or is_task or not result.keys() - {"_meta"} or any(key in result for key in _RESULT_KEYS)
 
 
-class McpReader(Reader):
+class McpReader(ReplyReader):
     def __init__(self, ask: Ask | None = None) -> None:
         super().__init__(ask)
         self._has_begun = self._has_call = self._is_answered = self._has_progress = self._has_log = False

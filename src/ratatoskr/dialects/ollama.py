@@ -8,13 +8,23 @@ from msgspec import Struct
 from msgspec.json import Decoder
 
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import NOT_PLAIN, Dialect, Frame, History, Reader, failure_in, said, usage_in, whole_call
+from ratatoskr.dialects.base import (
+    NOT_PLAIN,
+    Dialect,
+    Frame,
+    History,
+    ReplyReader,
+    failure_in,
+    said,
+    usage_in,
+    whole_call,
+)
 from ratatoskr.dialects.facts import Ask, Error, Fact, Finding, Message, Text, Thinking
 from ratatoskr.dialects.fields import objects, without
 from ratatoskr.dialects.grammar import ToolIds, quoted, unknown_event
 from ratatoskr.dialects.replies import NOT_RUN, user_message, whole
 from ratatoskr.dialects.requests import lines, path_ends, path_tells, read_chat_messages, read_tools, stream_flag
-from ratatoskr.dialects.speaking import Part, PartSpeaker
+from ratatoskr.dialects.speaking import PartSpeaker, SpokenPart
 from ratatoskr.jsontext import Json, JsonObject, as_object, as_text
 from ratatoskr.safetext import safe_line
 from ratatoskr.wire.items import Item
@@ -46,7 +56,7 @@ class _PlainLine(Struct, gc=False):
 _decode_plain = Decoder(_PlainLine).decode
 
 
-class OllamaReader(Reader):
+class OllamaReader(ReplyReader):
     def __init__(self, ask: Ask | None = None) -> None:
         super().__init__(ask)
         self._tool_ids = ToolIds()
@@ -152,12 +162,12 @@ class OllamaSpeaker(PartSpeaker):
     content_type = "application/x-ndjson"
     finish_words = {"stop": "stop", "length": "length", "calls": "stop", "filtered": "stop"}
 
-    def delta(self, part: Part, text: str) -> list[Frame]:
+    def delta(self, part: SpokenPart, text: str) -> list[Frame]:
         if part.kind == "call":  # sent whole, once it is complete
             return []
         return [Frame(self._line(thinking=text) if part.kind == "thinking" else self._line(text))]
 
-    def stop(self, part: Part) -> list[Frame]:
+    def stop(self, part: SpokenPart) -> list[Frame]:
         return [Frame(self._line(calls=[part]))] if part.kind == "call" else []
 
     def closing(self) -> list[Frame]:
@@ -169,7 +179,7 @@ class OllamaSpeaker(PartSpeaker):
     def reply(self) -> JsonObject:
         return self._line(self.joined("text", "refusal"), self.joined("thinking"), self.calls()) | self._totals()
 
-    def _line(self, text: str = "", thinking: str = "", calls: Sequence[Part] = ()) -> JsonObject:
+    def _line(self, text: str = "", thinking: str = "", calls: Sequence[SpokenPart] = ()) -> JsonObject:
         optional: JsonObject = {"thinking": thinking} if thinking else {}
         if calls:
             optional["tool_calls"] = [self._call(call) for call in calls]
@@ -180,7 +190,7 @@ class OllamaSpeaker(PartSpeaker):
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         return {"model": self.model, "created_at": now, **fields, "done": False}
 
-    def _call(self, part: Part) -> JsonObject:
+    def _call(self, part: SpokenPart) -> JsonObject:
         function = {"index": self.calls().index(part), "name": part.name, "arguments": part.arguments}
         return {"id": part.id, "function": function}
 

@@ -30,7 +30,7 @@ def typed(kind: str, **fields: Json) -> Frame:
     return Frame({"type": kind, **fields}, kind)
 
 
-class Part(Struct):
+class SpokenPart(Struct):
     kind: PartKind
     index: int = -1  # among the parts, once it has started
     id: str = ""
@@ -58,24 +58,24 @@ class PartSpeaker(ABC):
         self.model = as_text(request.get("model")) or "ratatoskr"
         # The same request gets the same ids, and each turn of a conversation gets its own.
         self.serial = blake2s(jsontext.dumps(request).encode(), digest_size=8).hexdigest()
-        self.parts: list[Part] = []
+        self.parts: list[SpokenPart] = []
         self.usage: Usage | None = None
         self._reason = ""
         self._error: Error | None = None
-        self._calls: dict[str, Part | None] = {}  # None for a call that is not said
-        self._passage: Part | None = None
+        self._calls: dict[str, SpokenPart | None] = {}  # None for a call that is not said
+        self._passage: SpokenPart | None = None
         self._has_begun = self._has_ended = False
 
     def opening(self) -> list[Frame]:
         return []
 
-    def start(self, part: Part) -> list[Frame]:
+    def start(self, part: SpokenPart) -> list[Frame]:
         return []
 
     @abstractmethod
-    def delta(self, part: Part, text: str) -> list[Frame]: ...
+    def delta(self, part: SpokenPart, text: str) -> list[Frame]: ...
 
-    def stop(self, part: Part) -> list[Frame]:
+    def stop(self, part: SpokenPart) -> list[Frame]:
         return []
 
     @abstractmethod
@@ -104,7 +104,7 @@ class PartSpeaker(ABC):
     def token_counts(self) -> tuple[int, int]:
         return (self.usage.input_tokens or 0, self.usage.output_tokens or 0) if self.usage else (0, 0)
 
-    def calls(self) -> list[Part]:
+    def calls(self) -> list[SpokenPart]:
         return [part for part in self.parts if part.kind == "call"]
 
     def joined(self, *kinds: PartKind) -> str:
@@ -146,14 +146,14 @@ class PartSpeaker(ABC):
     def _extend(self, kind: PartKind, text: str) -> list[Frame]:
         if not text:
             return []
-        part = self._passage if self._passage and self._passage.kind == kind else Part(kind)
+        part = self._passage if self._passage and self._passage.kind == kind else SpokenPart(kind)
         frames = self._start(part)
         self._passage = part
         return frames + self._add(part, text)
 
     def _extend_call(self, fact: ToolStart | ToolArguments | ToolEnd) -> list[Frame]:
         is_vendors = isinstance(fact, ToolStart) and fact.vendor
-        call = self._calls.setdefault(fact.key, None if is_vendors else Part("call"))
+        call = self._calls.setdefault(fact.key, None if is_vendors else SpokenPart("call"))
         if call is None:
             return []
         if not isinstance(fact, ToolStart):
@@ -162,7 +162,7 @@ class PartSpeaker(ABC):
             call.id, call.name = fact.id or call.id, fact.name
         return self._start(call) if call.name else []
 
-    def _start(self, part: Part) -> list[Frame]:
+    def _start(self, part: SpokenPart) -> list[Frame]:
         if part.index >= 0:
             return []
         frames = self._begin() + (self._stop(self._passage) if self._passage else [])
@@ -173,13 +173,13 @@ class PartSpeaker(ABC):
         self.parts.append(part)
         return frames + self.start(part)
 
-    def _add(self, part: Part, text: str) -> list[Frame]:
+    def _add(self, part: SpokenPart, text: str) -> list[Frame]:
         if not (text and part.is_open):
             return []
         part.pieces.append(text)
         return self.delta(part, text)
 
-    def _stop(self, part: Part) -> list[Frame]:
+    def _stop(self, part: SpokenPart) -> list[Frame]:
         if not part.is_open:
             return []
         frames = self._add(part, "{}") if part.kind == "call" and not part.pieces else []

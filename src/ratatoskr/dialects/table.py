@@ -6,7 +6,7 @@ from functools import partial
 
 from ratatoskr import jsontext
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import DONE, Dialect, History, Reader, error_message
+from ratatoskr.dialects.base import DONE, Dialect, History, ReplyReader, error_message
 from ratatoskr.dialects.facts import Ask, End, Error, Fact, Finding, Message, Text, Thinking
 from ratatoskr.dialects.pointers import each, leaves, lookup, pick, pick_text
 from ratatoskr.dialects.replies import user_message
@@ -16,8 +16,8 @@ from ratatoskr.dialects.table_rules import (
     UNNAMED,
     EndRule,
     ErrorRule,
+    EventRule,
     PhaseRule,
-    Rule,
     Table,
     TextRule,
     ToolArgumentsRule,
@@ -35,7 +35,7 @@ _QUOTED = 60
 
 def table_dialect(name: str, table: Table, path: re.Pattern[str], body: Json) -> Dialect:
     """`path` matches the URL path of a turn's request, and `body` is the template of its body, or else its query."""
-    rules: dict[str, list[tuple[str, Rule]]] = {}
+    rules: dict[str, list[tuple[str, EventRule]]] = {}
     for key, rule in table.rules().items():
         for event in each(rule.event):
             rules.setdefault(event, []).append((key, rule))
@@ -54,8 +54,8 @@ def event_name(table: Table, name: str, value: Json) -> str:
     return name if name and name != UNNAMED else pick(value, table.name_at, str) or UNNAMED
 
 
-class TableReader(Reader):
-    def __init__(self, table: Table, rules: dict[str, list[tuple[str, Rule]]], ask: Ask | None) -> None:
+class TableReader(ReplyReader):
+    def __init__(self, table: Table, rules: dict[str, list[tuple[str, EventRule]]], ask: Ask | None) -> None:
         super().__init__(ask)
         self._table = table
         self._rules = rules
@@ -126,7 +126,7 @@ class TableReader(Reader):
             self._reported.add((code, subject))
             yield Finding(code, evidence)
 
-    def _apply(self, key: str, rule: Rule, value: Json) -> Iterator[Fact]:
+    def _apply(self, key: str, rule: EventRule, value: Json) -> Iterator[Fact]:
         match rule:
             case ToolArgumentsRule():
                 if (text := pick(value, rule.text, str)) is not None:
@@ -191,7 +191,7 @@ class TableReader(Reader):
         self._phase = rank, phase
 
 
-def _main_field(rule: Rule) -> str | None:
+def _main_field(rule: EventRule) -> str | None:
     """The field without which an event says nothing."""
     return "text" if isinstance(rule, TextRule) else "name" if isinstance(rule, ToolStartRule | PhaseRule) else None
 

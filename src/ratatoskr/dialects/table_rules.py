@@ -11,7 +11,7 @@ UNNAMED = "message"  # what SSE calls an event with no `event:` line
 DONE_MARKER = "[DONE]"
 
 
-class Rule(Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
+class EventRule(Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
     event: Candidates
     when: dict[str, Any] = {}
 
@@ -19,11 +19,11 @@ class Rule(Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
         return all(lookup(value, pointer) == wanted for pointer, wanted in self.when.items())
 
 
-class TextRule(Rule, kw_only=True, frozen=True):
+class TextRule(EventRule, kw_only=True, frozen=True):
     text: Candidates
 
 
-class ToolStartRule(Rule, kw_only=True, frozen=True):
+class ToolStartRule(EventRule, kw_only=True, frozen=True):
     name: Candidates
     id: Candidates = []
     arguments: Candidates = []
@@ -33,28 +33,28 @@ class ToolArgumentsRule(TextRule, kw_only=True, frozen=True):
     id: Candidates = []
 
 
-class ToolResultRule(Rule, kw_only=True, frozen=True):
+class ToolResultRule(EventRule, kw_only=True, frozen=True):
     result: Candidates
     id: Candidates = []
     name: Candidates = []
     error: Candidates = []
 
 
-class PhaseRule(Rule, kw_only=True, frozen=True):
+class PhaseRule(EventRule, kw_only=True, frozen=True):
     name: Candidates
     order: list[str | list[str]] = []  # those in an inner list may alternate freely
 
 
-class UsageRule(Rule, kw_only=True, frozen=True):
+class UsageRule(EventRule, kw_only=True, frozen=True):
     input_tokens: Candidates = []
     output_tokens: Candidates = []
 
 
-class ErrorRule(Rule, kw_only=True, frozen=True):
+class ErrorRule(EventRule, kw_only=True, frozen=True):
     message: Candidates = []
 
 
-class EndRule(Rule, kw_only=True, frozen=True):
+class EndRule(EventRule, kw_only=True, frozen=True):
     reason: Candidates = []
 
 
@@ -76,6 +76,6 @@ class Table(Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
     cancelled: EndRule | None = None
     done: EndRule | None = None
 
-    def rules(self) -> dict[str, Rule]:
+    def rules(self) -> dict[str, EventRule]:
         """The rules that are set, by their key under `[events]`."""
-        return {key: rule for key in self.__struct_fields__ if isinstance(rule := getattr(self, key), Rule)}
+        return {key: rule for key in self.__struct_fields__ if isinstance(rule := getattr(self, key), EventRule)}

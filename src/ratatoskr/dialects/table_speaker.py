@@ -8,7 +8,7 @@ from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import Frame
 from ratatoskr.dialects.facts import Fact, Text, Thinking, ToolArguments, ToolStart
 from ratatoskr.dialects.pointers import each, put
-from ratatoskr.dialects.table_rules import DONE_MARKER, UNNAMED, Rule, Table
+from ratatoskr.dialects.table_rules import DONE_MARKER, UNNAMED, EventRule, Table
 from ratatoskr.jsontext import Json, JsonObject
 
 _CANCEL_REASON = "user_cancel"
@@ -95,7 +95,7 @@ class TableSpeaker:
     def _id(self, key: str) -> str:
         return self._calls.get(key, ToolStart(key)).id or key
 
-    def _frame(self, rule: Rule | None, **fields: Json) -> list[Frame]:
+    def _frame(self, rule: EventRule | None, **fields: Json) -> list[Frame]:
         if rule is None:
             return []
         name = each(rule.event)[0]

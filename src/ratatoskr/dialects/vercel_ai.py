@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.agent_parts import AgentCalls, OpenParts
-from ratatoskr.dialects.base import Dialect, Reader, arguments_text, citation_in, failure_in, said, usage_in
+from ratatoskr.dialects.base import Dialect, ReplyReader, arguments_text, citation_in, failure_in, said, usage_in
 from ratatoskr.dialects.facts import Ask, End, Fact, Finding, Message, Text, Thinking
 from ratatoskr.dialects.fields import first_text, objects, without
 from ratatoskr.dialects.grammar import finding, left_open, quoted, unknown_event
@@ -31,7 +31,7 @@ def detects(name: str, value: JsonObject) -> bool:
     return "toolCallId" in value if kind.startswith(("tool-input-", "tool-output-")) else _MARKS.get(kind) in value
 
 
-class UiMessageReader(Reader):
+class UiMessageReader(ReplyReader):
     def __init__(self, ask: Ask | None = None) -> None:
         super().__init__(ask)
         self._parts = OpenParts()

@@ -35,7 +35,7 @@ _PARAMETERS: dict[str, tuple[type, tuple[str, ...]]] = {
 _MODEL_IN_URL = re.compile(r"/models/([^/:?]+):")
 
 
-class Operation(Struct):
+class GenAiSpan(Struct):
     """One span. Times are microseconds in the recording, and an attribute that is None is left out."""
 
     name: str
@@ -45,20 +45,20 @@ class Operation(Struct):
     error: str = ""
 
 
-def operations(timeline: Timeline, turn: Turn, *, content: bool) -> Iterator[Operation]:
+def operations(timeline: Timeline, turn: Turn, *, content: bool) -> Iterator[GenAiSpan]:
     """The turn itself, then its phases and the tools whose results were seen."""
     whole = _turn(timeline, turn, content)
     yield whole
     starts = [timeline.time(position) for position, _ in turn.phases]
     for (_, phase), start, end in zip(turn.phases, starts, [*starts[1:], whole.end], strict=False):
-        yield Operation(f"phase {phase}", start, end, {"ratatoskr.phase": phase})
+        yield GenAiSpan(f"phase {phase}", start, end, {"ratatoskr.phase": phase})
     for call in turn.calls():
         if (took := timeline.duration(call, timeline.last)) is not None:
             end = timeline.clock_at(call.result[0][0])
             yield _tool(call, timeline.last, end - took, end, content)
 
 
-def _turn(timeline: Timeline, turn: Turn, content: bool) -> Operation:
+def _turn(timeline: Timeline, turn: Turn, content: bool) -> GenAiSpan:
     view, first, last = turn.view(timeline.last), turn.streams[0], turn.streams[-1]
     ask = timeline.ask(first) or Ask()
     operation, provider = _INFERENCE.get(view.dialect, ("invoke_agent", view.dialect))
@@ -97,10 +97,10 @@ def _turn(timeline: Timeline, turn: Turn, content: bool) -> Operation:
         attributes |= _content(ask, turn, timeline.last)
     name = f"{operation} {model}" if model and operation != "invoke_agent" else operation
     # A server's error may quote the prompt.
-    return Operation(name, start, end, attributes, view.error.message if view.error and content else "")
+    return GenAiSpan(name, start, end, attributes, view.error.message if view.error and content else "")
 
 
-def _tool(call: ToolCall, position: int, start: int, end: int, content: bool) -> Operation:
+def _tool(call: ToolCall, position: int, start: int, end: int, content: bool) -> GenAiSpan:
     view = call.view(position)
     attributes: JsonObject = {
         "gen_ai.operation.name": "execute_tool",
@@ -112,7 +112,7 @@ def _tool(call: ToolCall, position: int, start: int, end: int, content: bool) ->
     if view.failed:
         attributes["error.type"] = "tool_error"
     error = jsontext.display(view.result) if content and view.failed else ""
-    return Operation(f"execute_tool {view.name}", start, end, attributes, error)
+    return GenAiSpan(f"execute_tool {view.name}", start, end, attributes, error)
 
 
 def _parameters(given: JsonObject) -> JsonObject:

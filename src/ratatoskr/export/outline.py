@@ -6,7 +6,7 @@ from pathlib import PurePath
 from msgspec import Struct
 
 from ratatoskr import jsontext, units
-from ratatoskr.analysis.check import Checker, Report
+from ratatoskr.check.checker import Checker, Report
 from ratatoskr.export.selection import is_whole, wall_clock
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Passage, ToolCall, Turn
@@ -16,7 +16,7 @@ _SHOWN_BYTES = 16_000
 _ORIGINS = {"live": "recorded live", "proxy": "recorded by proxy", "import": "imported", "synthetic": "synthetic"}
 
 
-class Block(Struct):
+class Section(Struct):
     """`kind` is ours, `name` is recorded text, and each delta has the position that added it."""
 
     kind: str
@@ -57,12 +57,12 @@ def title_of(timeline: Timeline, turn: Turn) -> list[str]:
     return list(filter(None, [turn.dialect.at(timeline.last) or "generic", turn.model.at(timeline.last)]))
 
 
-def blocks(timeline: Timeline, turn: Turn) -> list[Block]:
+def blocks(timeline: Timeline, turn: Turn) -> list[Section]:
     found = [*_asked(timeline, turn)]
     for part in turn.parts:
         if isinstance(part, Passage):
             kind = {"text": "assistant", "choice": f"choice {part.choice}"}.get(part.kind, part.kind)
-            found.append(Block(kind, "", part.position, part.text.deltas()))
+            found.append(Section(kind, "", part.position, part.text.deltas()))
         else:
             found += _call(timeline, part)
     found += [_whole("source", "", at, f"{cited.title} {cited.url}".strip()) for at, cited in turn.citations]
@@ -87,7 +87,7 @@ def shortened(data: bytes, size: int) -> str:
     return f"{text}… ({units.size(size)} in all)" if size > _SHOWN_BYTES else text
 
 
-def _asked(timeline: Timeline, turn: Turn) -> Iterator[Block]:
+def _asked(timeline: Timeline, turn: Turn) -> Iterator[Section]:
     for position, asked in turn.asked:
         if not asked.resent and (ask := timeline.ask(turn.streams[0])) and ask.system:
             yield _whole("system", "", position, ask.system)
@@ -98,27 +98,27 @@ def _asked(timeline: Timeline, turn: Turn) -> Iterator[Block]:
                 yield _whole(message.role, "", position, message.text)
 
 
-def _call(timeline: Timeline, call: ToolCall) -> Iterator[Block]:
+def _call(timeline: Timeline, call: ToolCall) -> Iterator[Section]:
     name = call.name.at(timeline.last) or ""
-    yield Block("vendor tool" if call.vendor else "call", name, call.position, call.arguments.deltas())
+    yield Section("vendor tool" if call.vendor else "call", name, call.position, call.arguments.deltas())
     for position, result in call.result[-1:]:
         stream = timeline.stream_at(position)
         if stream and stream.turn == call.turn:  # else the next turn shows it, as part of its request
             yield _whole("failed" if result.failed else "result", name, position, _json(result.result))
 
 
-def _unassembled(timeline: Timeline, turn: Turn) -> Iterator[Block]:
+def _unassembled(timeline: Timeline, turn: Turn) -> Iterator[Section]:
     if turn.document is not None:
         yield _whole("body", "", turn.document, _shown_text(timeline, turn.document))
     elif turn.events and turn.shows_its_events(timeline.last):
         lines = [(at, _shown_text(timeline, at) + "\n") for at in turn.events[:_SHOWN_EVENTS]]
         if (more := len(turn.events) - _SHOWN_EVENTS) > 0:
             lines.append((turn.events[-1], f"and {units.counted(more, 'more event')}"))
-        yield Block("events", "", turn.events[0], lines)
+        yield Section("events", "", turn.events[0], lines)
 
 
-def _whole(kind: str, name: str, position: int, text: str) -> Block:
-    return Block(kind, name, position, [(position, text)])
+def _whole(kind: str, name: str, position: int, text: str) -> Section:
+    return Section(kind, name, position, [(position, text)])
 
 
 def _json(value: jsontext.Json) -> str:

@@ -10,8 +10,8 @@ from ratatoskr import units
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.recording import frames
 from ratatoskr.recording.packing import DIED, in_temporary_file, with_ending
-from ratatoskr.recording.reader import Reader
-from ratatoskr.recording.records import End, Gap, Header, Log, Record, Request
+from ratatoskr.recording.reader import RecordingReader
+from ratatoskr.recording.records import Gap, Header, Log, Record, Request, Trailer
 from ratatoskr.timeline.describe import describe_gap
 from ratatoskr.timeline.indexer import index
 from ratatoskr.timeline.stream import Stream
@@ -54,7 +54,7 @@ def wall_clock(header: Header, t: int | None) -> datetime | None:
         return None
 
 
-def readable_records(reader: Reader, warn: Warn) -> Iterator[Record]:
+def readable_records(reader: RecordingReader, warn: Warn) -> Iterator[Record]:
     """All that can be read, with a gap for each part that cannot."""
     if reader.version > frames.VERSION:
         warn(f"{reader.name} was written by a newer Ratatoskr; what this one does not know is left out")
@@ -89,7 +89,7 @@ def one_turn(header: Header, records: list[Record], number: int, name: str) -> t
 
 
 def _belongs(record: Record, streams: dict[int, int]) -> bool:
-    if isinstance(record, Log | End):
+    if isinstance(record, Log | Trailer):
         return isinstance(record, Log)
     return record.stream in streams or (record.stream is None and not getattr(record, "channel", ""))
 

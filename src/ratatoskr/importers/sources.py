@@ -14,7 +14,7 @@ from ratatoskr.errors import RatatoskrError
 from ratatoskr.limits import MIB
 from ratatoskr.recording import frames, store
 from ratatoskr.recording.packing import in_temporary_file
-from ratatoskr.recording.reader import NotARecording, Reader
+from ratatoskr.recording.reader import NotARecording, RecordingReader
 
 Progress: TypeAlias = Callable[[float], None]
 
@@ -22,7 +22,7 @@ _MOST_WRAPPINGS = 3
 _NAMED_IN_A_FOLDER = 3
 
 
-def open_source(source: str | os.PathLike[str], progress: Progress = lambda fraction: None) -> Reader:
+def open_source(source: str | os.PathLike[str], progress: Progress = lambda fraction: None) -> RecordingReader:
     """A recording, `last`, `-`, or another tool's file, converted on the way."""
     if source == "-":
         if sys.stdin is None or sys.stdin.isatty():
@@ -35,16 +35,16 @@ def open_source(source: str | os.PathLike[str], progress: Progress = lambda frac
             raise RatatoskrError(_is_a_folder(path))
         if stat.S_ISREG(mode):
             with suppress(NotARecording):
-                return Reader.open(path)
+                return RecordingReader.open(path)
         with path.open("rb") as file:
             return open_bytes(file, str(path), progress)
     except FileNotFoundError:
-        return Reader.open(path)  # which says that it is missing
+        return RecordingReader.open(path)  # which says that it is missing
     except OSError as error:
         raise RatatoskrError(f"cannot read {path}: {error.strerror or error}") from None
 
 
-def open_bytes(file: BinaryIO, name: str, progress: Progress = lambda fraction: None) -> Reader:
+def open_bytes(file: BinaryIO, name: str, progress: Progress = lambda fraction: None) -> RecordingReader:
     """Read `file` once, to its end, so that a pipe will do."""
     # Imported here so that opening a recording does not pay for the importers.
     from ratatoskr.importers.compression import compression_of, inflated
@@ -79,12 +79,12 @@ def _read(file: BinaryIO, name: str, progress: Progress) -> Iterator[bytes]:
         raise RatatoskrError(f"cannot read {name}: {error.strerror or error}") from None
 
 
-def _spooled(blocks: Iterator[bytes], name: str) -> Reader:
+def _spooled(blocks: Iterator[bytes], name: str) -> RecordingReader:
     try:
         with tempfile.TemporaryFile() as file:
             file.writelines(blocks)
             file.flush()
-            return Reader(FileIO(os.dup(file.fileno())), name)
+            return RecordingReader(FileIO(os.dup(file.fileno())), name)
     except OSError as error:
         raise RatatoskrError(f"cannot copy {name} to the temporary folder: {error.strerror or error}") from None
 

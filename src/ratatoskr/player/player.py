@@ -6,7 +6,7 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import Literal
 
-from ratatoskr.analysis.check import Checker, Report
+from ratatoskr.check.checker import Checker, Report
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.player.search import Filter, Search
 from ratatoskr.timeline.indexer import Indexer

@@ -21,8 +21,8 @@ from ratatoskr.profiles.schema import (
     VERSION,
     Channel,
     Profile,
+    ProfileSettings,
     Route,
-    Settings,
     key_of,
     line_of,
 )
@@ -66,7 +66,7 @@ def parse_profile(source: str, name: str, location: str) -> Profile:
     return profile
 
 
-def _convert(document: dict[str, Any]) -> Settings:
+def _convert(document: dict[str, Any]) -> ProfileSettings:
     version = document.get("version")
     if version != VERSION:
         newer = isinstance(version, int) and version > VERSION
@@ -79,7 +79,7 @@ def _convert(document: dict[str, Any]) -> Settings:
             if mistake.key != f"channels.{role}.refresh":
                 raise
             raise Mistake(mistake.key, 'expected "once", "turn", "stream" or a number of seconds from 0.1') from None
-    return typed(document, Settings)
+    return typed(document, ProfileSettings)
 
 
 def _check(profile: Profile) -> None:

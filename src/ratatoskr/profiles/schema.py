@@ -64,7 +64,7 @@ class Channel(Route, kw_only=True, frozen=True):
     refresh: Literal["once", "turn", "stream"] | Annotated[float, Meta(ge=0.1, le=86400)] = "turn"
 
 
-class Settings(Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
+class ProfileSettings(Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
     version: int
     description: str = ""
     spec_pin: str = ""
@@ -81,7 +81,7 @@ class Settings(Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
     channels: dict[str, Channel] = {}
 
 
-class Profile(Settings, kw_only=True, frozen=True):
+class Profile(ProfileSettings, kw_only=True, frozen=True):
     name: str  # a built-in's name, or a file's name with its suffix, so that the two never collide
     location: str  # what to call it in a message
     source: str

@@ -11,8 +11,8 @@ from urllib.parse import quote, unquote
 
 from msgspec.structs import replace
 
-from ratatoskr.recording.credentials import KEY_SHAPES, is_placeholder, is_secret_field, is_secret_name
-from ratatoskr.recording.records import Close, End, Gap, Headers, Log, Note, Record, Request, RequestChunk, Response
+from ratatoskr.credentials.detector import KEY_SHAPES, is_placeholder, is_secret_field, is_secret_name
+from ratatoskr.recording.records import Close, Gap, Headers, Log, Note, Record, Request, RequestChunk, Response, Trailer
 
 MASK = re.compile(r"\[masked-\d+\]")
 
@@ -79,7 +79,7 @@ class Masker:
                 return replace(record, text=self.text(record.text), data=self._value(record.data))
             case Log():
                 return replace(record, text=self.text(record.text))
-            case Close() | Gap() | End():
+            case Close() | Gap() | Trailer():
                 return replace(record, reason=self.text(record.reason))
         return record
 

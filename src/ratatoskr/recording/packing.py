@@ -15,8 +15,8 @@ from ratatoskr.errors import RatatoskrError
 from ratatoskr.limits import MIB
 from ratatoskr.recording import frames, store
 from ratatoskr.recording.locks import alone_in, has_writer, hold_for_writing
-from ratatoskr.recording.reader import Reader
-from ratatoskr.recording.records import Chunk, Close, End, Gap, Header, Record, Request
+from ratatoskr.recording.reader import RecordingReader
+from ratatoskr.recording.records import Chunk, Close, Gap, Header, Record, Request, Trailer
 
 _DATA_PER_BLOCK = MIB
 _TABLE_PER_BLOCK = frames.MAX_BLOCK_BYTES - 3 * MIB
@@ -57,12 +57,12 @@ def save(path: Path, header: Header, records: Iterable[Record], *, force: bool =
             temporary.replace(path)
 
 
-def in_temporary_file(header: Header, records: Iterable[Record], name: str) -> Reader:
+def in_temporary_file(header: Header, records: Iterable[Record], name: str) -> RecordingReader:
     """A recording with no path, which goes when its reader is closed."""
     try:
         with tempfile.TemporaryFile(buffering=0) as file:
             write_packed(file, header, records, _TEMPORARY_LEVEL)
-            return Reader(FileIO(os.dup(file.fileno())), name)
+            return RecordingReader(FileIO(os.dup(file.fileno())), name)
     except OSError as error:
         raise RatatoskrError(f"cannot convert {name} in the temporary folder: {error.strerror or error}") from None
 
@@ -70,7 +70,7 @@ def in_temporary_file(header: Header, records: Iterable[Record], name: str) -> R
 def pack(path: Path, progress: Callable[[float], None] = lambda fraction: None) -> tuple[int, int]:
     """Rewrite a recording in large blocks, and return its old and new size. A failure leaves the original alone."""
     path = path.resolve()
-    with Reader.open(path) as original:
+    with RecordingReader.open(path) as original:
         if original.has_writer:
             raise RatatoskrError(f"{path} is still being recorded")
         if original.version > frames.VERSION:
@@ -93,7 +93,7 @@ def pack(path: Path, progress: Callable[[float], None] = lambda fraction: None) 
             return before.st_size, file.tell()
 
 
-def with_ending(reader: Reader, progress: Callable[[float], None] = lambda fraction: None) -> Iterator[Record]:
+def with_ending(reader: RecordingReader, progress: Callable[[float], None] = lambda fraction: None) -> Iterator[Record]:
     """The records, with the closes and the end that a dead writer left out."""
     open_streams: dict[int, None] = {}
     for count, record in enumerate(reader.records()):
@@ -106,12 +106,12 @@ def with_ending(reader: Reader, progress: Callable[[float], None] = lambda fract
         yield record
     if reader.state == "died":
         yield from (Close(None, stream, "cut", DIED) for stream in open_streams)
-        yield End(None, DIED)
+        yield Trailer(None, DIED)
 
 
 def _verify(path: Path, expected: "_Digest") -> None:
     found = _Digest()
-    with Reader.open(path) as copy:
+    with RecordingReader.open(path) as copy:
         for _ in found.passing(copy.records()):
             pass
     if found.value() != expected.value():
@@ -193,10 +193,10 @@ def _placed(records: Iterable[Record]) -> Iterator[Record]:
             continue
         if isinstance(record, Gap) and record.stream is not None:
             sizes[record.stream] = sizes.get(record.stream, 0) + record.size
-        ended |= isinstance(record, End)
+        ended |= isinstance(record, Trailer)
         yield from frames.split_large(record)
     if not ended:
-        yield End(None)
+        yield Trailer(None)
 
 
 def _merged(records: Iterable[Record]) -> Iterator[Record]:

@@ -15,7 +15,7 @@ from ratatoskr.limits import MIB
 from ratatoskr.recording import frames
 from ratatoskr.recording.frames import BLOCK_TAG, PREAMBLE_SIZE, SKIPPABLE, TAG_OFFSET, Damaged, Preamble
 from ratatoskr.recording.locks import has_writer
-from ratatoskr.recording.records import Chunk, End, Gap, Header, Record
+from ratatoskr.recording.records import Chunk, Gap, Header, Record, Trailer
 
 _READ_AHEAD = 64 * 1024
 _CACHE_BYTES = 24 * MIB
@@ -33,7 +33,7 @@ class Block(msgspec.Struct):
     lost: list[Gap]  # what went missing just before it
 
 
-class Reader:
+class RecordingReader:
     """`state` is `open` until all has been read, then `closed`, or `died` if the writer left no end."""
 
     def __init__(self, file: FileIO, name: str) -> None:
@@ -163,7 +163,7 @@ class Reader:
             elif isinstance(record, Gap) and record.stream is not None:
                 sizes[record.stream] = sizes.get(record.stream, 0) + record.size
                 self.damaged |= record.reason == frames.DAMAGED_DATA
-            elif isinstance(record, End):
+            elif isinstance(record, Trailer):
                 self._ended = True
         self._starts.append(start)
         return Block(len(self._starts) - 1, records, self._take_lost())

@@ -126,11 +126,11 @@ class Gap(_Record, tag="gap"):
     reason: str = ""
 
 
-class End(_Record, tag="end"):
+class Trailer(_Record, tag="end"):
     reason: str = ""
 
 
-Record: TypeAlias = Request | RequestChunk | Response | Chunk | Close | Note | Log | Gap | End
+Record: TypeAlias = Request | RequestChunk | Response | Chunk | Close | Note | Log | Gap | Trailer
 
 
 def header_value(headers: Iterable[tuple[str, str]], name: str) -> str:

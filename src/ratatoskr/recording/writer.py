@@ -19,7 +19,7 @@ from ratatoskr.limits import MIB
 from ratatoskr.recording import frames, store
 from ratatoskr.recording.masking import Masker
 from ratatoskr.recording.packing import pack, write_all
-from ratatoskr.recording.records import Chunk, Close, End, Gap, Header, Note, Record, Request, RequestChunk
+from ratatoskr.recording.records import Chunk, Close, Gap, Header, Note, Record, Request, RequestChunk, Trailer
 from ratatoskr.version import __version__
 
 _SYNC_SECONDS = 1.0
@@ -126,7 +126,7 @@ class Writer:
             now = self.now()
             closes = [Close(now, stream, "client-closed", reason or "the recording ended") for stream in self._open]
             was_failing = self._failing
-            *closing, end = self._prepare([*closes, End(now, reason)])
+            *closing, end = self._prepare([*closes, Trailer(now, reason)])
             self._store([*closing, end])
             if self._failing:  # what was kept back does not fit, but the account of it may
                 gaps = [record for record in self._unwritten if isinstance(record, Gap)]

@@ -12,17 +12,19 @@ import httptools
 
 from ratatoskr.limits import MAX_EVENT_BYTES
 from ratatoskr.recording.records import HTTP_TOKEN, Headers, decode_headers, header_value
-from ratatoskr.stub.replies import Data, Head, Received, error_body
+from ratatoskr.stub.replies import Data, Received, ReplyHead, error_body
 from ratatoskr.version import __version__
 
 _NOT_IN_A_HEAD = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _ORIGIN = re.compile(r"^https?://[^/?]*", re.IGNORECASE)
 
 
-class Connection(asyncio.Protocol):
+class StubConnection(asyncio.Protocol):
     """Hands each request to `answer`, and cancels that when the client hangs up."""
 
-    def __init__(self, answer: Callable[[Received, "Connection"], Awaitable[None]], alive: set["Connection"]) -> None:
+    def __init__(
+        self, answer: Callable[[Received, "StubConnection"], Awaitable[None]], alive: set["StubConnection"]
+    ) -> None:
         self.is_aborted = False
         self._answer = answer
         self._alive = alive
@@ -90,7 +92,7 @@ class Connection(asyncio.Protocol):
             request = Received(method, path or "/", query, headers, bytes(self._body))
             self._requests.put_nowait((request, parser.get_http_version(), parser.should_keep_alive()))
 
-    def send_head(self, head: Head) -> None:
+    def send_head(self, head: ReplyHead) -> None:
         self._bodiless = self._method == "HEAD" or head.status in (204, 304) or head.status < 200
         self._chunked = head.length is None and self._version == "1.1" and not self._bodiless
         self._in_chunk = False
@@ -159,7 +161,9 @@ class Connection(asyncio.Protocol):
     def _reject(self, status: int, why: str) -> None:
         body = error_body("bad_request", why)
         self._method = ""
-        self.send_head(Head(status, [("Content-Type", "application/json"), ("Connection", "close")], length=len(body)))
+        self.send_head(
+            ReplyHead(status, [("Content-Type", "application/json"), ("Connection", "close")], length=len(body))
+        )
         self._write(body)
         self._transport.close()
 

@@ -18,9 +18,9 @@ from ratatoskr.dialects.facts import Ask, Fact
 from ratatoskr.jsontext import Json, JsonObject
 from ratatoskr.profiles.schema import Route
 from ratatoskr.stub.performance import sse_event
-from ratatoskr.stub.replies import Beat, Data, Entry, Head, Linger, Received, Reply, whole
+from ratatoskr.stub.replies import Beat, Data, Linger, Received, Reply, ReplyHead, WaitingReply, whole
 from ratatoskr.stub.script import parse_script
-from ratatoskr.stub.server import Source, Stub
+from ratatoskr.stub.server import Source, StubServer
 from ratatoskr.wire.body import SSE_TYPE
 
 FIRST_PROMPT = "What news from the top of the tree?"
@@ -66,11 +66,11 @@ def demo_server(speed: float = 1.0) -> Iterator[Demo]:
         routes = script.profile.routes()
         channels = [_Channel(routes[role], answer) for role, answer in world.channels().items()]
         sources: list[Source] = [*channels, replace(script, watch=world.watch)]
-        with Stub(sources, speed=speed, loop=True, log=world.log_request, keep_requests=False) as stub:
+        with StubServer(sources, speed=speed, loop=True, log=world.log_request, keep_requests=False) as stub:
             yield Demo(stub.url, Path(log.name))
 
 
-class _Channel(Entry):
+class _Channel(WaitingReply):
     kind = "script"
     is_side = True
 
@@ -155,7 +155,7 @@ class _World:
         last_id, news = request.header("last-event-id"), asyncio.Event()
 
         def beats(sent: int) -> Iterator[Beat]:
-            yield Head(200, [("Content-Type", SSE_TYPE)])
+            yield ReplyHead(200, [("Content-Type", SSE_TYPE)])
             self._listeners.add(news)
             try:
                 while True:

@@ -7,12 +7,12 @@ from itertools import takewhile
 from msgspec import Struct
 
 from ratatoskr import jsontext
+from ratatoskr.credentials.detector import is_secret_name
 from ratatoskr.dialects.pointers import child
 from ratatoskr.jsontext import Json
-from ratatoskr.recording.credentials import is_secret_name
 from ratatoskr.recording.masking import MASK
 from ratatoskr.safetext import safe_line
-from ratatoskr.stub.replies import Entry, Received, Reply
+from ratatoskr.stub.replies import Received, Reply, WaitingReply
 from ratatoskr.units import counted
 
 _MOST_ROUTES_SHOWN = 3
@@ -25,7 +25,9 @@ class Miss(Struct):
     message: str
 
 
-def choose(entries: Sequence[Entry], on_route: Sequence[Entry], request: Received, *, loop: bool) -> Reply | Miss:
+def choose(
+    entries: Sequence[WaitingReply], on_route: Sequence[WaitingReply], request: Received, *, loop: bool
+) -> Reply | Miss:
     """The first unused entry that the request fits."""
     asked = f"{request.method} {request.path}"
     if not on_route:
@@ -45,7 +47,7 @@ def choose(entries: Sequence[Entry], on_route: Sequence[Entry], request: Receive
     return Miss(404, f"no reply for this {asked}: {(unused or on_route)[0].difference(request)}")
 
 
-def _expected(entries: Sequence[Entry], asked: str) -> str:
+def _expected(entries: Sequence[WaitingReply], asked: str) -> str:
     routes = list(dict.fromkeys(entry.route for entry in entries if not entry.used))
     if not routes:
         return "no more requests were expected"

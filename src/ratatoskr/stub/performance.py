@@ -14,7 +14,7 @@ from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import Frame, Speaker
 from ratatoskr.dialects.facts import End, Error, Fact
 from ratatoskr.recording.records import Headers, header_value
-from ratatoskr.stub.replies import Beat, Data, Head, Hold, Linger, Pause
+from ratatoskr.stub.replies import AwaitRelease, Beat, Data, Linger, Pause, ReplyHead
 from ratatoskr.stub.script import Answer, Step
 from ratatoskr.wire.body import SSE_TYPE, is_ndjson_type
 from ratatoskr.wire.faults import Cut
@@ -31,7 +31,7 @@ class _Close(Struct):
     pass
 
 
-_Cue: TypeAlias = Fact | _Event | _Close | Data | Pause | Linger | Hold | Cut
+_Cue: TypeAlias = Fact | _Event | _Close | Data | Pause | Linger | AwaitRelease | Cut
 
 
 class Performance:
@@ -67,7 +67,7 @@ class Performance:
 
     def streamed(self, start: int = 0) -> Iterator[Beat]:
         """From write number `start`: first what was sent before, then what is left to say."""
-        yield Head(self._answer.status, self._headers)
+        yield ReplyHead(self._answer.status, self._headers)
         while self.has_more(start):
             if start < len(self.sent):
                 yield Data(self.sent[start][1])
@@ -87,12 +87,12 @@ class Performance:
         if self._error:
             status, document = 500 if status < 400 else status, {"error": self._error.message} | document
         body = jsontext.dumps(document, compact=True).encode()
-        yield Head(status, headers_of(self._answer, "application/json"), length=len(body))
+        yield ReplyHead(status, headers_of(self._answer, "application/json"), length=len(body))
         yield Data(body)
 
     def _next_cue(self) -> Iterator[Beat]:
         cue = self._cues[0]
-        if isinstance(cue, Pause | Linger | Hold):
+        if isinstance(cue, Pause | Linger | AwaitRelease):
             yield cue
             if self._cues and self._cues[0] is cue:  # a client that leaves now finds it again when it resumes
                 self._cues.popleft()
@@ -173,7 +173,7 @@ def _step_cues(step: Step, prompt: str, call: str) -> Iterator[_Cue]:
     if step.wait is not None:
         yield Linger(step.wait) if step.wait == math.inf else Pause(step.wait)
     if step.hold:
-        yield Hold()
+        yield AwaitRelease()
     if step.cut:
         yield Cut()
     if step.close:

@@ -10,8 +10,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from ratatoskr.recording.records import header_value
-from ratatoskr.stub.connection import Connection
-from ratatoskr.stub.replies import Beat, Data, Head, Hold, Linger, Pause, Reply
+from ratatoskr.stub.connection import StubConnection
+from ratatoskr.stub.replies import AwaitRelease, Beat, Data, Linger, Pause, Reply, ReplyHead
 from ratatoskr.units import size
 from ratatoskr.wire.faults import Cut, Fault, Injector, Step, Wait, Write
 
@@ -70,7 +70,7 @@ class Playback:
         self._clock = asyncio.get_running_loop().time
         self._due = self._clock()
 
-    async def play(self, connection: Connection, log: Callable[[str], None]) -> None:
+    async def play(self, connection: StubConnection, log: Callable[[str], None]) -> None:
         """`log` gets what follows the request in a line of the log."""
         try:
             await self._send(connection, log)
@@ -81,13 +81,13 @@ class Playback:
             if not self._injector or fault not in self._injector.applied:
                 log(f": {fault.spec} had no effect on this reply")
 
-    async def _send(self, connection: Connection, log: Callable[[str], None]) -> None:
+    async def _send(self, connection: StubConnection, log: Callable[[str], None]) -> None:
         for count, beat in enumerate(self._with_faults() if self._faults else self._reply.beats, 1):
             match beat:
                 case Data():
                     self._sent += len(beat.data)
                     await connection.send(beat)
-                case Head():
+                case ReplyHead():
                     connection.send_head(beat)
                     log(f" → {beat.status}  {self._reply.source}")
                 case Pause():
@@ -95,7 +95,7 @@ class Playback:
                 case Wait() | Linger():
                     self._due = max(self._due, self._clock())
                     await self._sleep(beat.seconds)
-                case Hold():
+                case AwaitRelease():
                     log(": held until it is released or cancelled")
                     await self._holds.hold(self._wake)
                     self._due = self._clock()
@@ -119,7 +119,7 @@ class Playback:
     def _with_faults(self) -> Iterator[Beat]:
         injector = None
         for beat in self._reply.beats:
-            if isinstance(beat, Head):
+            if isinstance(beat, ReplyHead):
                 injector = self._injector = Injector(self._faults, header_value(beat.headers, "content-type"))
                 yield replace(beat, length=None)
                 yield from _as_beats(injector.feed(b""))
@@ -138,4 +138,4 @@ def _as_beats(steps: Iterable[Step]) -> Iterator[Beat]:
         if isinstance(step, Write):
             yield Data(step.data)
         else:
-            yield Hold() if isinstance(step, Wait) and step.seconds == math.inf else step
+            yield AwaitRelease() if isinstance(step, Wait) and step.seconds == math.inf else step

@@ -6,7 +6,7 @@ from urllib.parse import parse_qsl, unquote
 
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.limits import MIB
-from ratatoskr.recording.reader import Reader
+from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.records import (
     TURN,
     Chunk,
@@ -21,7 +21,7 @@ from ratatoskr.recording.records import (
 )
 from ratatoskr.safetext import safe_line
 from ratatoskr.stub.matching import agrees, body_difference, value_difference
-from ratatoskr.stub.replies import Beat, Data, Entry, Head, Linger, Pause, Received, Reply, whole
+from ratatoskr.stub.replies import Beat, Data, Linger, Pause, Received, Reply, ReplyHead, WaitingReply, whole
 from ratatoskr.timeline.reading import url_path
 from ratatoskr.units import counted
 from ratatoskr.wire.body import SSE_TYPE, BodyParser
@@ -32,10 +32,10 @@ _LINGER_SECONDS = 2.0  # where the recorded client gave up, this one gets time t
 _MEDIA_TYPES = {"sse": SSE_TYPE, "ndjson": "application/x-ndjson"}
 
 
-class Exchange(Entry):
+class RecordedReply(WaitingReply):
     kind = "recording"
 
-    def __init__(self, recording: "Recording", request: Request) -> None:
+    def __init__(self, recording: "RecordedReplies", request: Request) -> None:
         self.recording = recording
         self.request = request
         self.request_body = bytearray(request.body)
@@ -43,7 +43,7 @@ class Exchange(Entry):
         self.response: Response | None = None
         self.chunks: list[Chunk] = []
         self.close: Close | None = None
-        self.continuation: Exchange | None = None
+        self.continuation: RecordedReply | None = None
         self.path = url_path(request.url) or "/"
         self.route = f"{request.method} {self.path}" if request.method else "any request"
         self.is_side = request.role != TURN
@@ -95,12 +95,12 @@ class Exchange(Entry):
         items = parser.feed(body) + parser.close()
         return parser.framing or "", items
 
-    def _head(self, offset: int) -> Head | None:
+    def _head(self, offset: int) -> ReplyHead | None:
         if self.response is None:
             if self.request.method and not self.chunks:
                 return None
             framing, _ = self._parse(self.body[:MIB])
-            return Head(200, [("Content-Type", _MEDIA_TYPES.get(framing, "application/json"))])
+            return ReplyHead(200, [("Content-Type", _MEDIA_TYPES.get(framing, "application/json"))])
         headers, size = self.response.headers, sum(len(chunk.data) for chunk in self.chunks)
         declared = header_value(headers, "content-length").strip()
         length = int(declared) if declared.isascii() and declared.isdigit() and len(declared) < 19 else None
@@ -114,7 +114,7 @@ class Exchange(Entry):
             length = size
         elif length is not None and length <= size:  # then only chunking can show that it was cut
             length = None
-        return Head(self.response.status, headers, self.response.reason or None, length)
+        return ReplyHead(self.response.status, headers, self.response.reason or None, length)
 
     def _beats(self, offset: int) -> Iterator[Beat]:
         clock = _Clock(None if offset else self.asked_at)
@@ -179,18 +179,18 @@ def _with_rest_of_chunk(pieces: Iterator[Piece], complete: bool) -> Iterator[tup
     yield from counted_down(run, 0 if complete else 1)
 
 
-class Recording:
-    def __init__(self, reader: Reader, *, match_body: bool) -> None:
+class RecordedReplies:
+    def __init__(self, reader: RecordingReader, *, match_body: bool) -> None:
         self.name = reader.name
         self.match_body = match_body
         self.imported = reader.header.origin == "import"
         self.prefix = ""  # what a proxy put before its client's paths
         self.warnings: list[str] = []
-        self.played: dict[Exchange, None] = {}  # the latest is last
-        streams: dict[int, Exchange] = {}
+        self.played: dict[RecordedReply, None] = {}  # the latest is last
+        streams: dict[int, RecordedReply] = {}
         for record in reader.records():
             if isinstance(record, Request):
-                streams[record.stream] = Exchange(self, record)
+                streams[record.stream] = RecordedReply(self, record)
                 if record.continues in streams and record.continues != record.stream:
                     streams[record.continues].continuation = streams[record.stream]
             elif isinstance(record, Note) and record.kind == "upstream":
@@ -224,7 +224,7 @@ class Recording:
         return None
 
 
-def _add(exchange: Exchange, record: RequestChunk | Response | Chunk | Close) -> None:
+def _add(exchange: RecordedReply, record: RequestChunk | Response | Chunk | Close) -> None:
     match record:
         case RequestChunk():
             exchange.request_body += record.data

@@ -32,7 +32,7 @@ class Received(Struct, frozen=True):
         return header_value(self.headers, name.lower())
 
 
-class Head(Struct):
+class ReplyHead(Struct):
     """The body is chunked unless it has a `length`. The headers that frame it are set to agree."""
 
     status: int
@@ -52,7 +52,7 @@ class Pause(Struct, gc=False):
     seconds: float
 
 
-class Hold(Struct):
+class AwaitRelease(Struct):
     """Wait for a release."""
 
 
@@ -62,7 +62,7 @@ class Linger(Struct):
     seconds: float
 
 
-Beat: TypeAlias = Head | Data | Pause | Wait | Linger | Hold | Cut
+Beat: TypeAlias = ReplyHead | Data | Pause | Wait | Linger | AwaitRelease | Cut
 
 
 class Reply(Struct):
@@ -71,7 +71,7 @@ class Reply(Struct):
     wake: asyncio.Event | None = None  # ends any pause, wait or hold
 
 
-class Entry:
+class WaitingReply:
     """One reply that is waiting for its request."""
 
     route: str  # as a miss shows it
@@ -91,7 +91,7 @@ class Entry:
 
 
 def whole(status: int, body: bytes, content_type: str = "application/json") -> list[Beat]:
-    return [Head(status, [("Content-Type", content_type)] if body else [], length=len(body)), Data(body)]
+    return [ReplyHead(status, [("Content-Type", content_type)] if body else [], length=len(body)), Data(body)]
 
 
 def error_body(kind: str, message: str) -> bytes:

@@ -15,7 +15,7 @@ from ratatoskr.jsontext import Json, JsonObject, as_object
 from ratatoskr.profiles.schema import HEADER_PREFIX, Choices, Route
 from ratatoskr.safetext import safe_line
 from ratatoskr.stub.performance import Performance, headers_of
-from ratatoskr.stub.replies import Data, Entry, Head, Received, Reply, error_body, whole
+from ratatoskr.stub.replies import Data, Received, Reply, ReplyHead, WaitingReply, error_body, whole
 from ratatoskr.stub.script import Answer, Script
 
 _REMEMBERED_PERFORMANCES = 256
@@ -23,7 +23,7 @@ _STREAM_ONLY_IF_ASKED = ("openai-chat", "openai-responses", "anthropic")
 _DEFAULT_CHOICE = "scripted"
 
 
-class ScriptEntry(Entry):
+class ScriptEntry(WaitingReply):
     kind = "script"
 
     def __init__(self, stage: "Stage", script: Script, key: str, answer: Answer) -> None:
@@ -63,7 +63,7 @@ class ScriptEntry(Entry):
             body, content_type = error_body("scripted", f"{self.source} answers {answer.status}"), "application/json"
         else:
             body, content_type = (answer.body or "").encode(), "text/plain; charset=utf-8"
-        head = Head(answer.status, headers_of(answer, content_type), length=len(body))
+        head = ReplyHead(answer.status, headers_of(answer, content_type), length=len(body))
         return Reply(self.source, [head, Data(body)])
 
     def _perform(self, request: Received) -> Reply:

@@ -12,26 +12,26 @@ from itertools import count
 from pathlib import Path
 from typing import Self, TypeAlias
 
-from ratatoskr import loopback
 from ratatoskr.crash import crash_site
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.importers.sources import open_source
+from ratatoskr.net import loopback
 from ratatoskr.recording.masking import Masker
-from ratatoskr.recording.reader import Reader
-from ratatoskr.stub.connection import Connection
+from ratatoskr.recording.reader import RecordingReader
+from ratatoskr.stub.connection import StubConnection
 from ratatoskr.stub.matching import Miss, choose
 from ratatoskr.stub.playing import Holds, Playback, hold_at
-from ratatoskr.stub.recorded import Recording
-from ratatoskr.stub.replies import Entry, Received, Reply, error_body, whole
+from ratatoskr.stub.recorded import RecordedReplies
+from ratatoskr.stub.replies import Received, Reply, WaitingReply, error_body, whole
 from ratatoskr.stub.script import Script, load_script
 from ratatoskr.stub.scripted import Stage
 from ratatoskr.units import counted
 from ratatoskr.wire.faults import Fault, error_reply, for_request, parse_faults
 
-Source: TypeAlias = str | os.PathLike[str] | Reader | Script | Entry
+Source: TypeAlias = str | os.PathLike[str] | RecordingReader | Script | WaitingReply
 
 
-class Stub:
+class StubServer:
     """A path that ends in `.toml` is a script. Sources are read here, and played once it is started."""
 
     def __init__(
@@ -62,7 +62,7 @@ class Stub:
         self._numbers = count()
         self._holds, self._next_holds = Holds(), deque[Fault]()
         self._stage = Stage()
-        self._sources: list[Stage | Recording] = [self._stage]
+        self._sources: list[Stage | RecordedReplies] = [self._stage]
         self._entries = [entry for source in sources for entry in self._read(source, match == "body")]
         self.summary = _summary(self._entries)
         self._entries += self._stage.fallbacks
@@ -111,15 +111,15 @@ class Stub:
         """Let the oldest held reply go on. If none is held, the next hold does not wait."""
         self._holds.release()
 
-    def _read(self, source: Source, match_body: bool) -> Iterable[Entry]:
-        if isinstance(source, Entry):
+    def _read(self, source: Source, match_body: bool) -> Iterable[WaitingReply]:
+        if isinstance(source, WaitingReply):
             return [source]
         if isinstance(source, Script):
             return self._stage.add(source)
-        if not isinstance(source, Reader) and Path(source).suffix.lower() == ".toml":
+        if not isinstance(source, RecordingReader) and Path(source).suffix.lower() == ".toml":
             return self._stage.add(load_script(Path(source)))
-        with source if isinstance(source, Reader) else open_source(source) as reader:
-            recording = Recording(reader, match_body=match_body)
+        with source if isinstance(source, RecordingReader) else open_source(source) as reader:
+            recording = RecordedReplies(reader, match_body=match_body)
         self._sources.append(recording)
         self.warnings += recording.warnings
         return recording.entries
@@ -130,8 +130,10 @@ class Stub:
 
     async def _serve(self, listener: socket.socket, started: Future[None]) -> None:
         self._loop, self._stopping = asyncio.get_running_loop(), asyncio.Event()
-        alive: set[Connection] = set()
-        server = await self._loop.create_server(lambda: Connection(self._answer, alive), sock=listener, backlog=1024)
+        alive: set[StubConnection] = set()
+        server = await self._loop.create_server(
+            lambda: StubConnection(self._answer, alive), sock=listener, backlog=1024
+        )
         started.set_result(None)
         await self._stopping.wait()
         self._loop.remove_reader(listener)
@@ -141,7 +143,7 @@ class Stub:
             await asyncio.sleep(0)
         server.close()
 
-    async def _answer(self, request: Received, connection: Connection) -> None:
+    async def _answer(self, request: Received, connection: StubConnection) -> None:
         name = f"{request.method} {request.path}"
         try:
             reply, faults, number = self._choose(request)
@@ -182,7 +184,7 @@ class Stub:
         return reply
 
 
-def _summary(entries: list[Entry]) -> str:
+def _summary(entries: list[WaitingReply]) -> str:
     routes = Counter(entry.route for entry in entries)
     where = " and ".join(routes) if 0 < len(routes) <= 2 else counted(len(routes), "route")
     return f"{counted(len(entries), 'reply', 'replies')} for {where}"

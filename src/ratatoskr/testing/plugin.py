@@ -7,9 +7,9 @@ import pytest
 
 if TYPE_CHECKING:
     from ratatoskr.testing.server import Server
-    from ratatoskr.testing.session import Session
+    from ratatoskr.testing.session import FixtureUse
 
-_SESSION: "pytest.StashKey[Session]" = pytest.StashKey()
+_SESSION: "pytest.StashKey[FixtureUse]" = pytest.StashKey()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -32,11 +32,11 @@ def pytest_configure(config: pytest.Config) -> None:
 def ratatoskr_server(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Iterator["Server"]:
     """A server for the code under test. It plays what the `ratatoskr` marker names, or records it."""
     from ratatoskr.errors import RatatoskrError
-    from ratatoskr.testing.session import Session
+    from ratatoskr.testing.session import FixtureUse
 
     folder = tmp_path_factory.mktemp("ratatoskr")
     try:
-        session = request.node.stash[_SESSION] = Session(request.node, folder)
+        session = request.node.stash[_SESSION] = FixtureUse(request.node, folder)
     except RatatoskrError as error:
         raise pytest.fail.Exception(f"ratatoskr: {error}", pytrace=False) from None
     try:

@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from ratatoskr.api import ReceivedRequest, Stub, TurnView, open_recording
-from ratatoskr.capture.proxy.injection import Hold
-from ratatoskr.capture.proxy.server import ProxyServer
+from ratatoskr.proxy.injection import Hold
+from ratatoskr.proxy.server import ProxyServer
 from ratatoskr.recording.records import Record, Request, RequestChunk
 
 _SETTLE_SECONDS = 0.5

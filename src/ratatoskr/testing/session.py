@@ -12,11 +12,11 @@ import msgspec
 import pytest
 
 from ratatoskr.api import Stub, start_stub
-from ratatoskr.capture.proxy.exchange import Outcome
-from ratatoskr.capture.proxy.server import ProxyServer
-from ratatoskr.capture.proxy.upstream import Upstream
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.profiles.mistakes import Mistake, typed
+from ratatoskr.proxy.exchange import ExchangeOutcome
+from ratatoskr.proxy.server import ProxyServer
+from ratatoskr.proxy.upstream import Upstream
 from ratatoskr.recording.records import Note
 from ratatoskr.recording.store import SUFFIX
 from ratatoskr.testing.server import Requests, Server
@@ -34,7 +34,7 @@ class _Options(msgspec.Struct, forbid_unknown_fields=True):
     loop: bool = False
 
 
-class Session:
+class FixtureUse:
     """The client always talks to a proxy, so that a failed test leaves a recording of just what it saw."""
 
     def __init__(self, test: pytest.Item, folder: Path) -> None:
@@ -75,8 +75,8 @@ class Session:
             shutil.copy(self._proxy.path, arriving)
             arriving.replace(self._destination)
 
-    def _take(self, news: Outcome | Note) -> None:
-        if isinstance(news, Outcome) and news.close.how == "error" and self._destination:
+    def _take(self, news: ExchangeOutcome | Note) -> None:
+        if isinstance(news, ExchangeOutcome) and news.close.how == "error" and self._destination:
             self._failures.append(news.describe())
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from ratatoskr import jsontext
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import DONE, Dialect, Reader, error_in, error_message
+from ratatoskr.dialects.base import DONE, Dialect, ReplyReader, error_in, error_message
 from ratatoskr.dialects.facts import Ask, Error, Fact, Finding, Text, Thinking, ToolResult
 from ratatoskr.dialects.registry import GENERIC
 from ratatoskr.limits import MAX_EVENT_BYTES, MIB
@@ -56,7 +56,7 @@ class Assembler:
         self._open_calls = open_calls
         self._ask: Ask | None = None
         self._asked_in: Dialect | None = None
-        self._reader: Reader = GENERIC.reader(None)
+        self._reader: ReplyReader = GENERIC.reader(None)
         self._undetected: list[tuple[int, Item]] | None = []
         self._passage: Passage | None = None
         self._choices: dict[int, Passage] = {}

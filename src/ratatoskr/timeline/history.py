@@ -4,7 +4,7 @@ from ratatoskr.dialects.facts import Ask, Message
 from ratatoskr.timeline.turn import Asked
 
 
-class History:
+class SentHistory:
     def __init__(self) -> None:
         self._sent: set[int] = set()  # a hash of each whole list of messages that was sent
 

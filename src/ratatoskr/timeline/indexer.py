@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from ratatoskr.limits import MAX_EVENT_BYTES
 from ratatoskr.recording.packing import DIED
-from ratatoskr.recording.reader import Reader
+from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.records import (
     Chunk,
     Close,
@@ -25,7 +25,7 @@ from ratatoskr.recording.records import (
 )
 from ratatoskr.timeline.assembly import Assembler, OpenCalls
 from ratatoskr.timeline.entries import Kind
-from ratatoskr.timeline.history import History
+from ratatoskr.timeline.history import SentHistory
 from ratatoskr.timeline.reading import Reading, reading_for
 from ratatoskr.timeline.stream import Stream, record_address
 from ratatoskr.timeline.timeline import LOG_CHANNEL, NO_STREAM, NO_TIME, Timeline
@@ -53,7 +53,7 @@ class _Open:
 
 
 class Indexer:
-    def __init__(self, reader: Reader, reading: Reading | None = None) -> None:
+    def __init__(self, reader: RecordingReader, reading: Reading | None = None) -> None:
         self.timeline = Timeline(reader, reading or reading_for(reader.header))
         self.finished = False  # nothing more will ever come
         self.caught_up = False  # all that the file holds for now is indexed
@@ -62,7 +62,7 @@ class Indexer:
         self._pending: Iterator[tuple[int, Record]] = iter(())
         self._open: dict[int, _Open] = {}
         self._resumable: dict[int, Assembler] = {}
-        self._history = History()
+        self._history = SentHistory()
         self._calls = OpenCalls()
 
     def advance(self, seconds: float | None = None) -> bool:
@@ -297,7 +297,7 @@ class Indexer:
             self.timeline.channels.setdefault(channel, array("I")).append(position)
 
 
-def index(reader: Reader, reading: Reading | None = None) -> Timeline:
+def index(reader: RecordingReader, reading: Reading | None = None) -> Timeline:
     """All that the file holds now."""
     indexer = Indexer(reader, reading)
     indexer.advance()

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from ratatoskr.recording.reader import Reader
+from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.records import TURN, Chunk, Close, Request, RequestChunk, Response, header_value
 from ratatoskr.wire.body import Framing
 
@@ -45,7 +45,7 @@ class Stream:
         "undecoded",
     )
 
-    def __init__(self, reader: Reader, request: Request, position: int) -> None:
+    def __init__(self, reader: RecordingReader, request: Request, position: int) -> None:
         self.number = request.stream
         self.position = position
         self.request = replace(request, body=b"")

@@ -5,7 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 
 from ratatoskr.dialects.facts import Ask, Tool
-from ratatoskr.recording.reader import Reader
+from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.records import Close, Gap, Log, Note, Request, Response
 from ratatoskr.timeline.entries import Entry, Kind
 from ratatoskr.timeline.observed import Observations
@@ -27,7 +27,7 @@ class Timeline:
     For a span of a body, `starts` and `ends` are offsets in that body. A log line's `starts` is its record's address.
     """
 
-    def __init__(self, reader: Reader, reading: Reading) -> None:
+    def __init__(self, reader: RecordingReader, reading: Reading) -> None:
         self.reader = reader
         self.reading = reading
         self.kinds = bytearray()

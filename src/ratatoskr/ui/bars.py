@@ -8,10 +8,10 @@ from pathlib import PurePath
 from textual import events
 
 from ratatoskr import units
-from ratatoskr.analysis.check import Report
+from ratatoskr.check.checker import Report
 from ratatoskr.ui import keys
-from ratatoskr.ui.layout.lines import Run, label, width_of
-from ratatoskr.ui.painting import Buttons, Canvas, Row
+from ratatoskr.ui.layout.lines import StyledText, label, width_of
+from ratatoskr.ui.painting import Buttons, Canvas, ScreenRow
 from ratatoskr.ui.palette import SEVERITY_SIGNS
 from ratatoskr.ui.scene import Scene
 
@@ -29,7 +29,7 @@ class Bar(Canvas):
         self.press = press
         self.row = Buttons()
 
-    def button(self, name: str, *runs: Run) -> None:
+    def button(self, name: str, *runs: StyledText) -> None:
         self.row.add(*runs, action=partial(self.press, name))
 
     def clicked(self, x: int, y: int) -> None:
@@ -37,12 +37,12 @@ class Bar(Canvas):
 
 
 class TitleBar(Bar):
-    def draw(self, width: int, height: int) -> list[Row]:
+    def draw(self, width: int, height: int) -> list[ScreenRow]:
         scene, reader, self.row = self.scene, self.timeline.reader, Buttons()
         if trouble := scene.controls and scene.controls.trouble:
-            return [Row([label(f" NOT RECORDING: {trouble}")], "alarm")]
+            return [ScreenRow([label(f" NOT RECORDING: {trouble}")], "alarm")]
         flags = [
-            Run(f" {text} ", f"badge {role}")
+            StyledText(f" {text} ", f"badge {role}")
             for text, role, applies in (
                 ("scripted", "name", reader.header.origin == "synthetic"),
                 ("not exact", "warning", not reader.header.exact),
@@ -51,15 +51,15 @@ class TitleBar(Bar):
             )
             if applies
         ]
-        self.row.add(Run(" Ratatoskr ", "heading"))
+        self.row.add(StyledText(" Ratatoskr ", "heading"))
         if choice := scene.note("choice", scene.position):
-            self.button("choose", Run(" talking to ", "muted"), label(f"{choice.text} ", "bold", 30))
+            self.button("choose", StyledText(" talking to ", "muted"), label(f"{choice.text} ", "bold", 30))
         if scene.controls and (listening := scene.note("listening", self.timeline.last)):
             self.row.add(label(f" {listening.text} ", "name", 60))
         room = max(width - self.row.width - width_of(flags) - 1, 1)
         self.row.add(label(f" {PurePath(reader.name).name}", "muted", room))
         self.row.pad_to(width - width_of(flags))
-        return [Row([*self.row.runs, *flags], "bar")]
+        return [ScreenRow([*self.row.runs, *flags], "bar")]
 
 
 class Transport(Bar):
@@ -68,9 +68,9 @@ class Transport(Bar):
     _scrubbing = False
     _marked: tuple[list[Report], int, dict[int, Report]] = ([], 0, {})
 
-    def draw(self, width: int, height: int) -> list[Row]:
-        strip = [Run(" "), *self._strip(max(width - 2, 1))]
-        return [Row(strip), Row(self._controls(width), "bar")]
+    def draw(self, width: int, height: int) -> list[ScreenRow]:
+        strip = [StyledText(" "), *self._strip(max(width - 2, 1))]
+        return [ScreenRow(strip), ScreenRow(self._controls(width), "bar")]
 
     def clicked(self, x: int, y: int) -> None:
         if y:
@@ -106,29 +106,29 @@ class Transport(Bar):
     def _cell(self, position: int, cells: int) -> int:
         return round(max(position, 0) / max(self.timeline.last, 1) * (cells - 1))
 
-    def _strip(self, cells: int) -> list[Run]:
+    def _strip(self, cells: int) -> list[StyledText]:
         timeline, cursor = self.timeline, self._cell(self.player.position, cells)
-        runs = [Run("━", "accent")] * cursor + [Run("─", "faint")] * (cells - cursor)
+        runs = [StyledText("━", "accent")] * cursor + [StyledText("─", "faint")] * (cells - cursor)
         if len(timeline.turns) <= cells // 2:  # more would be a solid bar
             for turn in timeline.turns[1:]:
                 cell = self._cell(turn.position, cells)
-                runs[cell] = Run("┿", "accent") if cell < cursor else Run("┼", "muted")
+                runs[cell] = StyledText("┿", "accent") if cell < cursor else StyledText("┼", "muted")
         for cell, report in self._marks(cells).items():
             sign = "‖" if report.code == "stall" else SEVERITY_SIGNS[report.severity]
-            runs[cell] = Run(sign, f"bold {report.severity}")
-        runs[cursor] = Run("●", "bold")
+            runs[cell] = StyledText(sign, f"bold {report.severity}")
+        runs[cursor] = StyledText("●", "bold")
         return runs
 
-    def _controls(self, width: int) -> list[Run]:
+    def _controls(self, width: int) -> list[StyledText]:
         player, timeline, self.row = self.player, self.timeline, Buttons()
         for name, sign in (("start", " |◂ "), ("step-back", "◂ ")):
-            self.button(name, Run(sign, "muted"))
-        self.button("play", Run(" pause " if player.moving else " play  ", "bold accent"))
+            self.button(name, StyledText(sign, "muted"))
+        self.button("play", StyledText(" pause " if player.moving else " play  ", "bold accent"))
         for name, sign in (("step", " ▸"), ("end", " ▸| ")):
-            self.button(name, Run(sign, "muted"))
-        self.button("slower", Run(" −", "muted"))
-        self.row.add(Run(f"{player.speed:g}×"))
-        self.button("faster", Run("+  ", "muted"))
+            self.button(name, StyledText(sign, "muted"))
+        self.button("slower", StyledText(" −", "muted"))
+        self.row.add(StyledText(f"{player.speed:g}×"))
+        self.button("faster", StyledText("+  ", "muted"))
         state = self._state()
         places = []
         if timeline.events:
@@ -141,22 +141,22 @@ class Transport(Bar):
         if (turn := player.turn) and len(timeline.turns) > 1:
             places.append(("turn ", str(turn.number), f"/{len(timeline.turns) - 1}"))
         for before, here, after in places:
-            runs = [Run(before, "muted"), Run(here, "bold"), Run(f"{after}  ", "muted")]
+            runs = [StyledText(before, "muted"), StyledText(here, "bold"), StyledText(f"{after}  ", "muted")]
             if self.row.width + width_of([*runs, *state]) - 1 <= width:
                 self.button("go-to", *runs)
         self.row.pad_to(width - width_of(state))
         self.button("end", *state)
         return self.row.runs
 
-    def _state(self) -> list[Run]:
+    def _state(self) -> list[StyledText]:
         player = self.player
         if player.loading:
-            return [Run(f" indexing {self.timeline.reader.progress:.0%} ", "badge name")]
+            return [StyledText(f" indexing {self.timeline.reader.progress:.0%} ", "badge name")]
         if not player.live:
-            return [Run("playing " if player.mode == "playing" else "paused ", "muted")]
+            return [StyledText("playing " if player.mode == "playing" else "paused ", "muted")]
         if player.mode == "following":
-            return [Run(" ● LIVE ", "badge good")]
-        return [Run(f" {player.arrived:,} new ▸| " if player.arrived else " live ▸| ", "badge warning")]
+            return [StyledText(" ● LIVE ", "badge good")]
+        return [StyledText(f" {player.arrived:,} new ▸| " if player.arrived else " live ▸| ", "badge warning")]
 
 
 class Hints(Bar):
@@ -166,13 +166,13 @@ class Hints(Bar):
     typing = False
     zoomed = False
 
-    def draw(self, width: int, height: int) -> list[Row]:
+    def draw(self, width: int, height: int) -> list[ScreenRow]:
         player, controls, self.row = self.player, self.scene.controls, Buttons()
         if player.search and player.search.running:
             self.row.add(label(f" searching for {player.search.query}: {player.search.progress:.0%}", "accent"))
             hints = [("leave", "stop")]
         elif message := player.message or self.scene.pending:
-            return [Row([label(f" {message}", "warning")])]
+            return [ScreenRow([label(f" {message}", "warning")])]
         elif self.typing:
             self._fixed("enter", "send")
             self._fixed("^j", "new line")
@@ -202,10 +202,10 @@ class Hints(Bar):
                 ("copy", "copy"),
             ]
         for name, words in hints:
-            runs = [label(f" {keys.shown(self.keymap[name])}", "bold accent"), Run(f" {words} ", "muted")]
+            runs = [label(f" {keys.shown(self.keymap[name])}", "bold accent"), StyledText(f" {words} ", "muted")]
             if self.row.width + width_of(runs) <= width:
                 self.button(name, *runs)
-        return [Row(self.row.runs)]
+        return [ScreenRow(self.row.runs)]
 
     def _fixed(self, key: str, words: str) -> None:
-        self.row.add(Run(f" {key}", "bold accent"), Run(f" {words} ", "muted"))
+        self.row.add(StyledText(f" {key}", "bold accent"), StyledText(f" {words} ", "muted"))

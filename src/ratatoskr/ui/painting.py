@@ -12,10 +12,12 @@ from textual.widget import Widget
 
 from ratatoskr.timeline.stamped import GrowingText
 from ratatoskr.ui import palette
-from ratatoskr.ui.layout.lines import DECORATION, Line, Run, width_of, with_role
+from ratatoskr.ui.layout.lines import DECORATION, Line, StyledText, width_of, with_role
 
 
-def marked(line: Line, spans: dict[GrowingText, tuple[int, int]], query: re.Pattern[str] | None) -> Sequence[Run]:
+def marked(
+    line: Line, spans: dict[GrowingText, tuple[int, int]], query: re.Pattern[str] | None
+) -> Sequence[StyledText]:
     """A line's runs, with the cursor's words and any search hits picked out."""
     runs = line.runs
     if query:
@@ -41,13 +43,13 @@ class _Strip(Strip):
         return [self] if cuts == [self.cell_length] else super().divide(cuts)
 
 
-class Row(Struct):
+class ScreenRow(Struct):
     """What one row shows: `runs` on `fill`, between `before` and `after`, which are a cell each or absent."""
 
-    runs: Sequence[Run]
+    runs: Sequence[StyledText]
     fill: str = ""
-    before: Run | None = None
-    after: Run | None = None
+    before: StyledText | None = None
+    after: StyledText | None = None
 
     def strip(self, width: int, dark: bool) -> Strip:
         before, after = (
@@ -66,11 +68,11 @@ class Buttons:
     """A row of runs, some of which do something when clicked."""
 
     def __init__(self) -> None:
-        self.runs: list[Run] = []
+        self.runs: list[StyledText] = []
         self.width = 0
         self._actions: list[tuple[int, int, Callable[[], object]]] = []
 
-    def add(self, *runs: Run, action: Callable[[], object] | None = None) -> None:
+    def add(self, *runs: StyledText, action: Callable[[], object] | None = None) -> None:
         start = self.width
         self.runs += runs
         self.width += width_of(runs)
@@ -78,7 +80,7 @@ class Buttons:
             self._actions.append((start, self.width, action))
 
     def pad_to(self, width: int) -> None:
-        self.add(Run(" " * (width - self.width)))
+        self.add(StyledText(" " * (width - self.width)))
 
     def click(self, column: int) -> None:
         for start, end, action in self._actions:
@@ -94,11 +96,11 @@ class Canvas(Widget):
     def __init__(self, repaint: Callable[[], None], id: str | None = None) -> None:
         super().__init__(id=id)
         self.repaint = repaint
-        self._rows: list[Row] = []
+        self._rows: list[ScreenRow] = []
         self._strips: list[Strip] = []
         self._drawn_for = (0, True)  # width and darkness
 
-    def draw(self, width: int, height: int) -> list[Row]:
+    def draw(self, width: int, height: int) -> list[ScreenRow]:
         raise NotImplementedError
 
     def clicked(self, x: int, y: int) -> None:
@@ -109,7 +111,7 @@ class Canvas(Widget):
         if not (self.display and width and height):
             return
         dark, rows = self.app.current_theme.dark, self.draw(width, height)
-        rows += [Row(())] * (height - len(rows))
+        rows += [ScreenRow(())] * (height - len(rows))
         if (width, dark) != self._drawn_for or len(rows) != len(self._rows):
             changed, self._strips = list(range(len(rows))), [Strip([])] * len(rows)
         else:

@@ -12,9 +12,9 @@ from pathlib import Path
 import textual_serve
 from aiohttp import web
 
-from ratatoskr import loopback
 from ratatoskr.errors import RatatoskrError
-from ratatoskr.web.session import Session
+from ratatoskr.net import loopback
+from ratatoskr.web.session import BrowserTab
 
 _OURS = {"": ("page.html", "text/html"), "page.js": ("page.js", "text/javascript")}
 _HEADERS = {
@@ -36,7 +36,7 @@ class Dashboards:
         self._arguments = arguments
         self._allowed = allowed
         self._say = say
-        self._sessions: set[Session] = set()
+        self._sessions: set[BrowserTab] = set()
 
     @asynccontextmanager
     async def listening(self, bind: str, port: int) -> AsyncIterator[str]:
@@ -88,7 +88,7 @@ class Dashboards:
         if len(self._sessions) >= _MOST_SESSIONS:
             await socket.send_json(["ended", {"words": f"{_MOST_SESSIONS} tabs are open already; close one."}])
             return socket
-        session = Session(self._arguments, socket, self._say)
+        session = BrowserTab(self._arguments, socket, self._say)
         self._sessions.add(session)
         try:
             await session.serve(request.query.get("width", ""), request.query.get("height", ""))

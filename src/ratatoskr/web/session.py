@@ -18,7 +18,7 @@ _SECONDS_TO_CLOSE = 15  # a live session packs its recording on the way out
 _LARGEST_SIDE = 1000  # cells
 
 
-class Session(AppService):
+class BrowserTab(AppService):
     def __init__(self, arguments: list[str], socket: web.WebSocketResponse, say: Callable[[str], None]) -> None:
         super().__init__(
             "",

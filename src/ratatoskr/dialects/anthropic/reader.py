@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.json import Decoder
 
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import NOT_PLAIN, Reader, arguments_text, citation_in, failure_in, said, usage_in
+from ratatoskr.dialects.base import NOT_PLAIN, ReplyReader, arguments_text, citation_in, failure_in, said, usage_in
 from ratatoskr.dialects.facts import Ask, End, Fact, Finding, Text, Thinking, ToolArguments
 from ratatoskr.dialects.fields import objects
 from ratatoskr.dialects.grammar import (
@@ -81,7 +81,7 @@ class _Block(Struct):
     is_open: bool = True
 
 
-class MessagesReader(Reader):
+class MessagesReader(ReplyReader):
     def __init__(self, ask: Ask | None = None) -> None:
         super().__init__(ask)
         self._id = Identity("message")

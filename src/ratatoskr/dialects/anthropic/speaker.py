@@ -2,7 +2,7 @@
 
 from ratatoskr.dialects.base import Frame
 from ratatoskr.dialects.facts import Error
-from ratatoskr.dialects.speaking import Part, PartSpeaker, typed
+from ratatoskr.dialects.speaking import PartSpeaker, SpokenPart, typed
 from ratatoskr.jsontext import JsonObject
 
 _SIGNATURE = "bm90IHNpZ25lZA=="  # "not signed": clients only pass it back
@@ -14,14 +14,14 @@ class MessagesSpeaker(PartSpeaker):
     def opening(self) -> list[Frame]:
         return [typed("message_start", message=self.reply() | {"stop_reason": None})]
 
-    def start(self, part: Part) -> list[Frame]:
+    def start(self, part: SpokenPart) -> list[Frame]:
         return [typed("content_block_start", index=part.index, content_block=_block(part))]
 
-    def delta(self, part: Part, text: str) -> list[Frame]:
+    def delta(self, part: SpokenPart, text: str) -> list[Frame]:
         kinds = {"thinking": ("thinking_delta", "thinking"), "call": ("input_json_delta", "partial_json")}
         return [_delta(part, *kinds.get(part.kind, ("text_delta", "text")), text)]
 
-    def stop(self, part: Part) -> list[Frame]:
+    def stop(self, part: SpokenPart) -> list[Frame]:
         signed = [_delta(part, "signature_delta", "signature", _SIGNATURE)] if part.kind == "thinking" else []
         return [*signed, typed("content_block_stop", index=part.index)]
 
@@ -48,11 +48,11 @@ class MessagesSpeaker(PartSpeaker):
         return dict(zip(("input_tokens", "output_tokens"), self.token_counts, strict=True))
 
 
-def _delta(part: Part, kind: str, field: str, text: str) -> Frame:
+def _delta(part: SpokenPart, kind: str, field: str, text: str) -> Frame:
     return typed("content_block_delta", index=part.index, delta={"type": kind, field: text})
 
 
-def _block(part: Part) -> JsonObject:
+def _block(part: SpokenPart) -> JsonObject:
     if part.kind == "call":
         return {"type": "tool_use", "id": part.id, "name": part.name, "input": part.arguments}
     if part.kind == "thinking":

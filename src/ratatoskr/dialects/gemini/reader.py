@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import Reader, arguments_text, citation_in, failure_in, whole_call
+from ratatoskr.dialects.base import ReplyReader, arguments_text, citation_in, failure_in, whole_call
 from ratatoskr.dialects.facts import Ask, Fact, Finding, Text, Thinking, ToolResult
 from ratatoskr.dialects.fields import first_text, objects
 from ratatoskr.dialects.gemini.arguments import add_partial
@@ -36,7 +36,7 @@ def detects(name: str, value: JsonObject) -> bool:
     )
 
 
-class GeminiReader(Reader):
+class GeminiReader(ReplyReader):
     def __init__(self, ask: Ask | None = None) -> None:
         super().__init__(ask)
         self._id = Identity("response")

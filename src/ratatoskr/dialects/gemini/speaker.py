@@ -2,17 +2,17 @@
 
 from ratatoskr.dialects.base import Frame
 from ratatoskr.dialects.facts import Error
-from ratatoskr.dialects.speaking import Part, PartSpeaker
+from ratatoskr.dialects.speaking import PartSpeaker, SpokenPart
 from ratatoskr.jsontext import Json, JsonObject
 
 
 class GeminiSpeaker(PartSpeaker):
     finish_words = {"stop": "STOP", "length": "MAX_TOKENS", "calls": "STOP", "filtered": "SAFETY"}
 
-    def delta(self, part: Part, text: str) -> list[Frame]:
+    def delta(self, part: SpokenPart, text: str) -> list[Frame]:
         return [] if part.kind == "call" else [Frame(self._response([_part(part, text)]))]
 
-    def stop(self, part: Part) -> list[Frame]:
+    def stop(self, part: SpokenPart) -> list[Frame]:
         """A call is sent whole, once it is complete."""
         return [Frame(self._response([_part(part, part.text)]))] if part.kind == "call" else []
 
@@ -35,7 +35,7 @@ class GeminiSpeaker(PartSpeaker):
         return self._response(parts, finishReason=self.finish_reason) | ({"usageMetadata": usage} if self.usage else {})
 
 
-def _part(part: Part, text: str) -> JsonObject:
+def _part(part: SpokenPart, text: str) -> JsonObject:
     if part.kind == "call":
         return {"functionCall": {"id": part.id, "name": part.name, "args": part.arguments}}
     return {"text": text, "thought": True} if part.kind == "thinking" else {"text": text}

@@ -9,7 +9,16 @@ from msgspec import Struct
 from msgspec.json import Decoder
 
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import NOT_PLAIN, Reader, citation_in, error_in, failure_in, said, usage_in, whole_call
+from ratatoskr.dialects.base import (
+    NOT_PLAIN,
+    ReplyReader,
+    citation_in,
+    error_in,
+    failure_in,
+    said,
+    usage_in,
+    whole_call,
+)
 from ratatoskr.dialects.facts import Ask, End, Fact, Finding, Refusal, Text, Thinking
 from ratatoskr.dialects.fields import first_text, objects
 from ratatoskr.dialects.grammar import Identity, finding, no_call, quoted, unknown_event
@@ -70,7 +79,7 @@ class _PlainChunk(Struct, gc=False):
 _decode_plain = Decoder(_PlainChunk).decode
 
 
-class ChatReader(Reader):
+class ChatReader(ReplyReader):
     def __init__(self, ask: Ask | None = None) -> None:
         super().__init__(ask)
         self._id = Identity("completion")

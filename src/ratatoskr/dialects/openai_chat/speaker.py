@@ -4,7 +4,7 @@ import time
 
 from ratatoskr.dialects.base import Frame
 from ratatoskr.dialects.facts import Error
-from ratatoskr.dialects.speaking import Part, PartSpeaker
+from ratatoskr.dialects.speaking import PartSpeaker, SpokenPart
 from ratatoskr.jsontext import JsonObject, as_object
 
 _FIELDS = {"text": "content", "thinking": "reasoning_content", "refusal": "refusal"}
@@ -20,10 +20,10 @@ class ChatSpeaker(PartSpeaker):
     def opening(self) -> list[Frame]:
         return [self._chunk({"role": "assistant", "content": ""})]
 
-    def start(self, part: Part) -> list[Frame]:
+    def start(self, part: SpokenPart) -> list[Frame]:
         return [self._fragment(part, _call(part))] if part.kind == "call" else []
 
-    def delta(self, part: Part, text: str) -> list[Frame]:
+    def delta(self, part: SpokenPart, text: str) -> list[Frame]:
         if part.kind == "call":
             return [self._fragment(part, {"function": {"arguments": text}})]
         return [self._chunk({_FIELDS[part.kind]: text})]
@@ -49,7 +49,7 @@ class ChatSpeaker(PartSpeaker):
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": self.finish_reason}
         return self._envelope("chat.completion", [choice]) | (self._usage() if self.usage else {})
 
-    def _fragment(self, part: Part, fields: JsonObject) -> Frame:
+    def _fragment(self, part: SpokenPart, fields: JsonObject) -> Frame:
         index = sum(call.index < part.index for call in self.calls())
         return self._chunk({"tool_calls": [{"index": index, **fields}]})
 
@@ -66,5 +66,5 @@ class ChatSpeaker(PartSpeaker):
         return {"usage": {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}}
 
 
-def _call(part: Part) -> JsonObject:
+def _call(part: SpokenPart) -> JsonObject:
     return {"id": part.id, "type": "function", "function": {"name": part.name, "arguments": part.text}}

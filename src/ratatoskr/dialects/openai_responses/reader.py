@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.json import Decoder
 
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import NOT_PLAIN, Reader, citation_in, error_message, failure_in, said, usage_in
+from ratatoskr.dialects.base import NOT_PLAIN, ReplyReader, citation_in, error_message, failure_in, said, usage_in
 from ratatoskr.dialects.facts import Ask, End, Fact, Finding
 from ratatoskr.dialects.fields import first_text, objects
 from ratatoskr.dialects.grammar import (
@@ -70,7 +70,7 @@ class _PlainDelta(Struct, gc=False):
 _decode_plain = Decoder(_PlainDelta).decode
 
 
-class ResponsesReader(Reader):
+class ResponsesReader(ReplyReader):
     def __init__(self, ask: Ask | None = None) -> None:
         super().__init__(ask)
         self._id = Identity("response")

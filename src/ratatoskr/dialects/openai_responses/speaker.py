@@ -5,7 +5,7 @@ from itertools import count
 
 from ratatoskr.dialects.base import Frame
 from ratatoskr.dialects.facts import Error, Fact
-from ratatoskr.dialects.speaking import Part, PartSpeaker, typed
+from ratatoskr.dialects.speaking import PartSpeaker, SpokenPart, typed
 from ratatoskr.jsontext import Json, JsonObject
 
 # For each kind of part: the stem of its delta and done events, and the key of its text in the latter.
@@ -42,14 +42,14 @@ class ResponsesSpeaker(PartSpeaker):
             typed(f"response.{kind}", response=self._response("in_progress")) for kind in ("created", "in_progress")
         ]
 
-    def start(self, part: Part) -> list[Frame]:
+    def start(self, part: SpokenPart) -> list[Frame]:
         added = typed("response.output_item.added", output_index=part.index, item=self._item(part))
         return [added, *self._part_event(part, "added")]
 
-    def delta(self, part: Part, text: str) -> list[Frame]:
+    def delta(self, part: SpokenPart, text: str) -> list[Frame]:
         return [self._stream_event(part, "delta", delta=text)]
 
-    def stop(self, part: Part) -> list[Frame]:
+    def stop(self, part: SpokenPart) -> list[Frame]:
         fields = {_STREAMS[part.kind][1]: part.text} | ({"name": part.name} if part.kind == "call" else {})
         done = typed("response.output_item.done", output_index=part.index, item=self._item(part))
         return [self._stream_event(part, "done", **fields), *self._part_event(part, "done"), done]
@@ -98,10 +98,10 @@ class ResponsesSpeaker(PartSpeaker):
             "usage": None,
         }
 
-    def _item_id(self, part: Part) -> str:
+    def _item_id(self, part: SpokenPart) -> str:
         return f"{_ID_PREFIXES.get(part.kind, 'msg')}_{self.serial}{part.index}"
 
-    def _item(self, part: Part) -> JsonObject:
+    def _item(self, part: SpokenPart) -> JsonObject:
         item = {"id": self._item_id(part), "status": "in_progress" if part.is_open else "completed"}
         if part.kind == "call":
             return {**item, "type": "function_call", "call_id": part.id, "name": part.name, "arguments": part.text}
@@ -110,22 +110,22 @@ class ResponsesSpeaker(PartSpeaker):
             return {**item, "type": "reasoning", "summary": content}
         return {**item, "type": "message", "role": "assistant", "content": content}
 
-    def _place(self, part: Part) -> JsonObject:
+    def _place(self, part: SpokenPart) -> JsonObject:
         inner = {} if part.kind == "call" else {"summary_index" if part.kind == "thinking" else "content_index": 0}
         return {"item_id": self._item_id(part), "output_index": part.index, **inner}
 
-    def _part_event(self, part: Part, stage: str) -> list[Frame]:
+    def _part_event(self, part: SpokenPart, stage: str) -> list[Frame]:
         stem = "reasoning_summary_part" if part.kind == "thinking" else "content_part"
         return (
             [] if part.kind == "call" else [typed(f"response.{stem}.{stage}", **self._place(part), part=_content(part))]
         )
 
-    def _stream_event(self, part: Part, stage: str, **fields: Json) -> Frame:
+    def _stream_event(self, part: SpokenPart, stage: str, **fields: Json) -> Frame:
         logprobs: JsonObject = {"logprobs": []} if part.kind == "text" else {}
         return typed(f"{_STREAMS[part.kind][0]}.{stage}", **self._place(part), **fields, **logprobs)
 
 
-def _content(part: Part) -> JsonObject:
+def _content(part: SpokenPart) -> JsonObject:
     if part.kind == "text":
         return {"type": "output_text", "text": part.text, "annotations": []}
     if part.kind == "refusal":

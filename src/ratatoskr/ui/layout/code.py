@@ -8,7 +8,7 @@ from pygments.lexers import get_lexer_by_name
 from pygments.token import Comment, Generic, Keyword, Literal, Name, Number, Operator, String, _TokenType
 from pygments.util import ClassNotFound
 
-from ratatoskr.ui.layout.lines import Run, runs_of
+from ratatoskr.ui.layout.lines import StyledText, runs_of
 
 _ROLES = (
     (Comment, "comment"),
@@ -85,7 +85,7 @@ def left_open(code: str, language: str, opener: str) -> str:
     return ""
 
 
-def highlighted(code: str, offset: int, language: str, opener: str = "") -> list[list[Run]]:
+def highlighted(code: str, offset: int, language: str, opener: str = "") -> list[list[StyledText]]:
     """The runs of each line of `code`, which begins at `offset` in its source."""
     lexer = _lexer(language)
     tokens = [("", code)]
@@ -96,7 +96,7 @@ def highlighted(code: str, offset: int, language: str, opener: str = "") -> list
             tokens = lexed
         else:
             opener = ""
-    lines: list[list[Run]] = [[]]
+    lines: list[list[StyledText]] = [[]]
     at = -len(opener) if lexer else 0
     for role, token_text in tokens:
         start, at = at, at + len(token_text)

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from ratatoskr.timeline.stamped import GrowingText
 from ratatoskr.ui.layout import markdown
 from ratatoskr.ui.layout.code import highlighted, left_open
-from ratatoskr.ui.layout.lines import DECORATION, Line, Run, cut, hanging, row_starts, runs_of, width_of, wrap
+from ratatoskr.ui.layout.lines import DECORATION, Line, StyledText, cut, hanging, row_starts, runs_of, width_of, wrap
 from ratatoskr.ui.layout.markdown import Margin
 
 Format: TypeAlias = Literal["plain", "markdown", "code"]
@@ -185,11 +185,11 @@ class Flow:
         for row, at in rows[len(table) :]:
             lines += markdown.prose_line(row, at, self.width, seam.margin if at == seam.start else None)
         if fence and fence.language:
-            lines.append(Line([Run(" "), *runs_of(fence.language[:40], "muted")], "block"))
+            lines.append(Line([StyledText(" "), *runs_of(fence.language[:40], "muted")], "block"))
         return lines
 
     def _code(self, seam: Seam, code: str) -> list[Line]:
-        margin, fill = ([Run(" ")], "block") if self._form == "markdown" else ([], "")
+        margin, fill = ([StyledText(" ")], "block") if self._form == "markdown" else ([], "")
         is_hung = self._form == "code" and not seam.margin
         return [
             Line(line.runs, fill)

@@ -13,14 +13,14 @@ _TAB = "    "
 _LONGEST_HUNG = 1000  # a longer line may be laid out in pieces, which know nothing of its indent
 
 
-class Run(Struct, frozen=True, gc=False):
+class StyledText(Struct, frozen=True, gc=False):
     text: str
     role: str = ""  # names in the palette, separated by spaces
     offset: int = DECORATION
 
 
 class Line(Struct):
-    runs: Sequence[Run] = ()
+    runs: Sequence[StyledText] = ()
     fill: str = ""  # a role for the whole width
     source: GrowingText | None = None  # what the runs' offsets count in
     target: int | None = None  # the position that a click goes to
@@ -39,25 +39,25 @@ class Line(Struct):
         return found
 
 
-def label(text: str, role: str = "", limit: int | None = None) -> Run:
+def label(text: str, role: str = "", limit: int | None = None) -> StyledText:
     """Any text as one run on one line."""
-    return Run(safe_line(text, limit), role)
+    return StyledText(safe_line(text, limit), role)
 
 
-def runs_of(text: str, role: str = "", offset: int = DECORATION) -> list[Run]:
+def runs_of(text: str, role: str = "", offset: int = DECORATION) -> list[StyledText]:
     """One line of source as runs, with its tabs widened."""
     text = safe(text)
     if "\t" not in text:
-        return [Run(text, role, offset)] if text else []
+        return [StyledText(text, role, offset)] if text else []
     runs = []
     for index, part in enumerate(text.split("\t")):
-        runs += [Run(_TAB, role)] if index else []
-        runs += [Run(part, role, offset)] if part else []
+        runs += [StyledText(_TAB, role)] if index else []
+        runs += [StyledText(part, role, offset)] if part else []
         offset += 0 if offset == DECORATION else len(part) + 1
     return runs
 
 
-def width_of(runs: Iterable[Run]) -> int:
+def width_of(runs: Iterable[StyledText]) -> int:
     return sum(cell_len(run.text) for run in runs)
 
 
@@ -91,9 +91,9 @@ def row_starts(text: str, width: int, *, at_words: bool = True) -> list[int]:
     return starts
 
 
-def cut(runs: Sequence[Run], starts: Sequence[int]) -> Iterator[list[Run]]:
+def cut(runs: Sequence[StyledText], starts: Sequence[int]) -> Iterator[list[StyledText]]:
     """Split runs at character counts; the first of `starts` is 0."""
-    row: list[Run] = []
+    row: list[StyledText] = []
     at, following = 0, 1
     for run in runs:
         taken = 0
@@ -106,24 +106,28 @@ def cut(runs: Sequence[Run], starts: Sequence[int]) -> Iterator[list[Run]]:
     yield row
 
 
-def _part(run: Run, start: int, end: int) -> list[Run]:
+def _part(run: StyledText, start: int, end: int) -> list[StyledText]:
     if end - start == len(run.text):
         return [run]
     offset = DECORATION if run.offset == DECORATION else run.offset + start
-    return [Run(run.text[start:end], run.role, offset)] if end > start else []
+    return [StyledText(run.text[start:end], run.role, offset)] if end > start else []
 
 
 def wrap(
-    runs: Sequence[Run], width: int, first: Sequence[Run] = (), rest: Sequence[Run] | None = None, at_words: bool = True
+    runs: Sequence[StyledText],
+    width: int,
+    first: Sequence[StyledText] = (),
+    rest: Sequence[StyledText] | None = None,
+    at_words: bool = True,
 ) -> list[Line]:
     """Rows that begin with `first` and then with `rest`, which is as wide and defaults to spaces."""
     indent = width_of(first)
-    rest = [Run(" " * indent)] if rest is None else rest
+    rest = [StyledText(" " * indent)] if rest is None else rest
     starts = row_starts("".join(run.text for run in runs), width - indent, at_words=at_words)
     return [Line([*(rest if index else first), *row]) for index, row in enumerate(cut(runs, starts))]
 
 
-def hanging(runs: Sequence[Run], width: int) -> list[Line]:
+def hanging(runs: Sequence[StyledText], width: int) -> list[Line]:
     """A line of indented code, whose further rows stay to the right of its indent."""
     text = "".join(run.text for run in runs)
     indent = len(text) - len(text.lstrip(" "))
@@ -133,15 +137,17 @@ def hanging(runs: Sequence[Run], width: int) -> list[Line]:
     if not first:
         return wrap(runs, width)
     head, tail = cut(runs, [0, indent + first[0]])
-    return [Line(head), *wrap(tail, width, [Run(" " * (indent + 2))])]
+    return [Line(head), *wrap(tail, width, [StyledText(" " * (indent + 2))])]
 
 
-def with_facts(runs: Sequence[Run], facts: Iterable[str], width: int, first: Sequence[Run] = ()) -> list[Line]:
+def with_facts(
+    runs: Sequence[StyledText], facts: Iterable[str], width: int, first: Sequence[StyledText] = ()
+) -> list[Line]:
     """`runs · fact · fact`, broken between facts rather than inside one."""
-    lines, indent = wrap(runs, width, first), [Run(" " * width_of(first))]
+    lines, indent = wrap(runs, width, first), [StyledText(" " * width_of(first))]
     for fact in facts:
         run = label(fact, "muted", 300)
-        joined = [*lines[-1].runs, Run(" · ", "muted"), run]
+        joined = [*lines[-1].runs, StyledText(" · ", "muted"), run]
         if width_of(joined) <= width:
             lines[-1].runs = joined
         else:
@@ -149,9 +155,9 @@ def with_facts(runs: Sequence[Run], facts: Iterable[str], width: int, first: Seq
     return lines
 
 
-def paragraph(text: str, width: int, role: str = "", first: Sequence[Run] = ()) -> list[Line]:
+def paragraph(text: str, width: int, role: str = "", first: Sequence[StyledText] = ()) -> list[Line]:
     """A short text of any number of lines, hanging from `first`."""
-    hanging = [Run(" " * width_of(first))]
+    hanging = [StyledText(" " * width_of(first))]
     return [
         line
         for index, part in enumerate(text.split("\n"))
@@ -159,8 +165,8 @@ def paragraph(text: str, width: int, role: str = "", first: Sequence[Run] = ()) 
     ]
 
 
-def with_role(runs: Sequence[Run], start: int, end: int, role: str) -> list[Run]:
+def with_role(runs: Sequence[StyledText], start: int, end: int, role: str) -> list[StyledText]:
     """Add a role to the characters from `start` to `end` of the joined runs."""
     parts = cut(runs, [0, start, end])
     before, inside, after = (next(parts, []) for _ in range(3))
-    return [*before, *(Run(run.text, f"{run.role} {role}", run.offset) for run in inside), *after]
+    return [*before, *(StyledText(run.text, f"{run.role} {role}", run.offset) for run in inside), *after]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from ratatoskr.ui.layout.lines import DECORATION, Line, Run, runs_of, width_of, wrap
+from ratatoskr.ui.layout.lines import DECORATION, Line, StyledText, runs_of, width_of, wrap
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -26,8 +26,8 @@ _NARROWEST_COLUMN = 4
 class Margin(Struct, frozen=True):
     """What stands before a line's first row and before its later rows."""
 
-    first: tuple[Run, ...] = ()
-    rest: tuple[Run, ...] = ()
+    first: tuple[StyledText, ...] = ()
+    rest: tuple[StyledText, ...] = ()
     role: str = ""
 
 
@@ -38,10 +38,10 @@ def _parser() -> "MarkdownIt":
     return MarkdownIt("commonmark", {"html": False}).enable("strikethrough")
 
 
-def inline(text: str, offset: int, role: str = "") -> list[Run]:
+def inline(text: str, offset: int, role: str = "") -> list[StyledText]:
     if not _HAS_MARKUP.search(text):
         return runs_of(text, role, offset)
-    runs: list[Run] = []
+    runs: list[StyledText] = []
     roles, links, at = [role], [], 0
     for token in _parser().parseInline(text)[0].children or ():
         name = token.type.rpartition("_")[0]
@@ -66,12 +66,14 @@ def margin_of(line: str, offset: int) -> tuple[Margin, int]:
     """A line's margin, and how many of its characters that stands for."""
     match = _BLOCK.match(line)
     assert match  # every part is optional
-    quote = (Run("▎ " * match["quote"].count(">"), "muted"),) if match["quote"] else ()
+    quote = (StyledText("▎ " * match["quote"].count(">"), "muted"),) if match["quote"] else ()
     if match["heading"]:
         return Margin(quote, quote, "heading"), match.end()
     marker = match["marker"] or ""
-    shown = Run(match["indent"] + ("• " if len(marker) == 2 else marker), "accent", offset + match.start("indent"))
-    return Margin((*quote, shown), (*quote, Run(" " * len(shown.text))), "italic" if quote else ""), match.end()
+    shown = StyledText(
+        match["indent"] + ("• " if len(marker) == 2 else marker), "accent", offset + match.start("indent")
+    )
+    return Margin((*quote, shown), (*quote, StyledText(" " * len(shown.text))), "italic" if quote else ""), match.end()
 
 
 def prose_line(line: str, offset: int, width: int, margin: Margin | None = None) -> list[Line]:
@@ -79,7 +81,7 @@ def prose_line(line: str, offset: int, width: int, margin: Margin | None = None)
     if margin:
         return wrap(inline(line, offset, margin.role), width, margin.rest, margin.rest)
     if _RULE.fullmatch(line):
-        return [Line([Run("─" * width, "faint")])]
+        return [Line([StyledText("─" * width, "faint")])]
     margin, taken = margin_of(line, offset)
     return wrap(inline(line[taken:], offset + taken, margin.role), width, margin.first, margin.rest)
 
@@ -105,11 +107,11 @@ def table(rows: Sequence[tuple[str, int]], width: int) -> list[Line]:
         widths[widest] -= max(min(excess, widths[widest] // 8), 1)
     lines = []
     for row, rule in zip(grid, is_rule, strict=True):
-        lines += [Line([Run("─┼─".join("─" * each for each in widths), "faint")])] if rule else _row(row, widths)
+        lines += [Line([StyledText("─┼─".join("─" * each for each in widths), "faint")])] if rule else _row(row, widths)
     return lines
 
 
-def _cells(text: str, offset: int, role: str) -> list[list[Run]]:
+def _cells(text: str, offset: int, role: str) -> list[list[StyledText]]:
     cells = [
         inline(match[1].strip(), offset + match.end() - len(match[1].lstrip()), role)
         for match in _CELL.finditer(text.rstrip())
@@ -117,14 +119,14 @@ def _cells(text: str, offset: int, role: str) -> list[list[Run]]:
     return cells if cells[-1] else cells[:-1]
 
 
-def _row(cells: list[list[Run]], widths: list[int]) -> list[Line]:
+def _row(cells: list[list[StyledText]], widths: list[int]) -> list[Line]:
     columns = [wrap(cells[index] if index < len(cells) else [], each) for index, each in enumerate(widths)]
     lines = []
     for depth in range(max(map(len, columns))):
-        runs: list[Run] = []
+        runs: list[StyledText] = []
         for column, each in zip(columns, widths, strict=True):
             shown = column[depth].runs if depth < len(column) else ()
             # A row may end in the space that it broke at, one past its width.
-            runs += [*shown, Run(" " * (each + 1 - width_of(shown)), "", DECORATION), Run("│ ", "faint")]
+            runs += [*shown, StyledText(" " * (each + 1 - width_of(shown)), "", DECORATION), StyledText("│ ", "faint")]
         lines.append(Line(runs[:-2]))
     return lines

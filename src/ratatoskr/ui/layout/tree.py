@@ -5,29 +5,29 @@ from itertools import islice
 
 from ratatoskr import jsontext
 from ratatoskr.jsontext import Json
-from ratatoskr.ui.layout.lines import Line, Run, label, wrap
+from ratatoskr.ui.layout.lines import Line, StyledText, label, wrap
 
 _MOST_LINES = 2000
 _LONGEST_VALUE = 1000
 
 
-def _scalar(value: Json) -> Run:
+def _scalar(value: Json) -> StyledText:
     is_number = not isinstance(value, str | dict | list)
     return label(jsontext.display(value), "number" if is_number else "", _LONGEST_VALUE)
 
 
-def one_line(value: Json) -> list[Run]:
+def one_line(value: Json) -> list[StyledText]:
     if not isinstance(value, dict) or not value:
         return [_scalar(value)]
-    return [run for key, inner in value.items() for run in (label(f"{key}=", "muted", 80), _scalar(inner), Run(" "))][
-        :-1
-    ]
+    return [
+        run for key, inner in value.items() for run in (label(f"{key}=", "muted", 80), _scalar(inner), StyledText(" "))
+    ][:-1]
 
 
 def tree(value: Json, width: int) -> list[Line]:
     lines = list(islice(_lines(value, width, ""), _MOST_LINES + 1))
     if len(lines) > _MOST_LINES:
-        lines[-1] = Line([Run("… the Event pane has the rest", "muted")])
+        lines[-1] = Line([StyledText("… the Event pane has the rest", "muted")])
     return lines
 
 
@@ -44,15 +44,17 @@ def _lines(value: Json, width: int, indent: str) -> Iterator[Line]:
                 yield Line([label(f"{indent}{key}", "name", width)])
                 yield from _lines(inner, width, deeper)
             else:
-                yield from wrap([label(f"{key} ", "name", 80), _scalar(inner)], width, [Run(indent)], [Run(indent)])
+                yield from wrap(
+                    [label(f"{key} ", "name", 80), _scalar(inner)], width, [StyledText(indent)], [StyledText(indent)]
+                )
     elif isinstance(value, list) and value:
         for inner in value:
             if _is_flat(inner):
-                yield from wrap(one_line(inner), width, [Run(f"{indent}• ", "muted")])
+                yield from wrap(one_line(inner), width, [StyledText(f"{indent}• ", "muted")])
             else:
                 first, *rest = islice(_lines(inner, width, indent + "  "), _MOST_LINES)
                 text = first.runs[0].text[len(indent) + 2 :]
-                yield Line([Run(f"{indent}• ", "muted"), Run(text, first.runs[0].role), *first.runs[1:]])
+                yield Line([StyledText(f"{indent}• ", "muted"), StyledText(text, first.runs[0].role), *first.runs[1:]])
                 yield from rest
     else:
-        yield from wrap([_scalar(value)], width, [Run(indent)])
+        yield from wrap([_scalar(value)], width, [StyledText(indent)])

@@ -11,8 +11,8 @@ from ratatoskr.recording.records import Close, Log, Note
 from ratatoskr.timeline.describe import describe_close, describe_response
 from ratatoskr.timeline.entries import Entry, Kind
 from ratatoskr.timeline.timeline import LOG_CHANNEL
-from ratatoskr.ui.layout.document import Block, Document, block_of
-from ratatoskr.ui.layout.lines import Line, Run, fitted, label, paragraph, wrap
+from ratatoskr.ui.layout.document import Document, Pieces, block_of
+from ratatoskr.ui.layout.lines import Line, StyledText, fitted, label, paragraph, wrap
 from ratatoskr.ui.layout.plots import sparkline
 from ratatoskr.ui.layout.tree import one_line, tree
 from ratatoskr.ui.panes.pane import BLANK, Pane, clipped, empty, pointing_at, section
@@ -26,7 +26,7 @@ _MOST_PLOTS = 8
 _NOT_A_MEASURE = {"id", "seq", "index", "turn", "t", "ts", "time", "timestamp", "at", "created", "created_at"}
 
 
-class Channel(Pane):
+class ChannelPane(Pane):
     """A polled channel shows its latest reply, and a streamed one a row for each event."""
 
     def __init__(self, scene: Scene, channel: str, title: str) -> None:
@@ -36,15 +36,15 @@ class Channel(Pane):
     def available(self) -> bool:
         return self.channel in self.timeline.channels
 
-    def badge(self) -> list[Run]:
-        return [Run(" !", "error")] if self.trouble(self.channel) else []
+    def badge(self) -> list[StyledText]:
+        return [StyledText(" !", "error")] if self.trouble(self.channel) else []
 
     def heading(self, width: int) -> list[Line]:
         return self.trouble_lines(self.channel, width)
 
     def trouble_lines(self, channel: str, width: int) -> list[Line]:
         trouble = self.trouble(channel)
-        return paragraph(trouble[:300], width, "error", [Run("✖ ", "error")]) if trouble else []
+        return paragraph(trouble[:300], width, "error", [StyledText("✖ ", "error")]) if trouble else []
 
     def subject(self) -> object:
         return self._streams(self.channel)
@@ -90,10 +90,10 @@ class Channel(Pane):
             return ""
         return self._problem(self.timeline.entry(positions[count - 1], _ROW_BYTES))
 
-    def content(self, channel: str, width: int) -> list[Block]:
+    def content(self, channel: str, width: int) -> list[Pieces]:
         positions, count = self.positions(channel)
         if count and self._streams(channel):
-            return [Block(count, lambda index: self._row(positions[index], width))]
+            return [Pieces(count, lambda index: self._row(positions[index], width))]
         if not (replies := self.recent(channel, Kind.DOCUMENT)):
             return []
         at = replies[-1]
@@ -115,7 +115,7 @@ class Channel(Pane):
 
     def _row(self, position: int, width: int) -> list[Line]:
         entry = self.timeline.entry(position, _ROW_BYTES)
-        time = [] if entry.t is None else [Run(f"{entry.t / 1e6:7.3f} ", "muted")]
+        time = [] if entry.t is None else [StyledText(f"{entry.t / 1e6:7.3f} ", "muted")]
         if isinstance(entry.record, Log):
             return pointing_at(position, paragraph(clipped(entry.record.text), width, "", time))
         if problem := self._problem(entry):
@@ -128,21 +128,21 @@ class Channel(Pane):
         return pointing_at(position, wrap(runs, width, time)) if runs else []
 
 
-class Persona(Channel):
+class Persona(ChannelPane):
     def __init__(self, scene: Scene) -> None:
         super().__init__(scene, "persona", "Persona")
 
     def available(self) -> bool:
         return super().available() or "affect" in self.timeline.channels
 
-    def badge(self) -> list[Run]:
-        return super().badge() or ([Run(" !", "error")] if self.trouble("affect") else [])
+    def badge(self) -> list[StyledText]:
+        return super().badge() or ([StyledText(" !", "error")] if self.trouble("affect") else [])
 
     def subject(self) -> object:
         return None
 
     def heading(self, width: int) -> list[Line]:
-        return [Line([Run("▲ may hold personal data", "warning")]), *super().heading(width)]
+        return [Line([StyledText("▲ may hold personal data", "warning")]), *super().heading(width)]
 
     def document(self, width: int) -> Document:
         blocks = self.content("persona", width)
@@ -184,4 +184,10 @@ def _plots(samples: list[Json], width: int) -> Iterator[Line]:
         stretch = min(max(room // len(values), 1), 3)
         low, high = min(0.0, math.floor(min(values))), max(1.0, *values)
         bars = sparkline([value for value in values for _ in range(stretch)][-room:], low, high)
-        yield Line([Run(fitted(name, column + 1), "muted"), Run(f"{values[-1]:6.3g} "), Run(bars, "accent")])
+        yield Line(
+            [
+                StyledText(fitted(name, column + 1), "muted"),
+                StyledText(f"{values[-1]:6.3g} "),
+                StyledText(bars, "accent"),
+            ]
+        )

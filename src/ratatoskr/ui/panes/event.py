@@ -8,8 +8,8 @@ from ratatoskr.safetext import safe
 from ratatoskr.timeline.describe import describe_record, describe_request, describe_response
 from ratatoskr.timeline.entries import Entry, Kind
 from ratatoskr.timeline.stream import Stream
-from ratatoskr.ui.layout.document import START, Block, Document, block_of
-from ratatoskr.ui.layout.lines import Line, Run, label, with_facts, wrap
+from ratatoskr.ui.layout.document import START, Document, Pieces, block_of
+from ratatoskr.ui.layout.lines import Line, StyledText, label, with_facts, wrap
 from ratatoskr.ui.panes.findings import report_lines
 from ratatoskr.ui.panes.pane import BLANK, Pane, empty, pairs, section
 from ratatoskr.ui.panes.wire import entry_text, name_of
@@ -49,7 +49,7 @@ class EventDetail(Pane):
             )
         return Document.of(*self._blocks(entry, width))
 
-    def _blocks(self, entry: Entry, width: int) -> Iterator[Block]:
+    def _blocks(self, entry: Entry, width: int) -> Iterator[Pieces]:
         item, stream = entry.item, self.timeline.stream_at(entry.position)
         name, role = name_of(entry)
         facts = [
@@ -82,19 +82,21 @@ class EventDetail(Pane):
             yield BLANK
             yield from self._exact(entry, stream, item.start, item.end, width)
 
-    def _exact(self, entry: Entry, stream: Stream, start: int, end: int, width: int) -> Iterator[Block]:
+    def _exact(self, entry: Entry, stream: Stream, start: int, end: int, width: int) -> Iterator[Pieces]:
         if entry.kind != Kind.OVERSIZE and stream.body(end - 1, end + 1) == b"\r\n":
             end += 1
-        yield section("Bytes", Run(f"{start:,} to {end:,} of the body", "muted"))
+        yield section("Bytes", StyledText(f"{start:,} to {end:,} of the body", "muted"))
         count = -(-(end - start) // _PIECE_BYTES)
-        yield Block(count, lambda piece: _visible(stream, start + piece * _PIECE_BYTES, start, end, width))
+        yield Pieces(count, lambda piece: _visible(stream, start + piece * _PIECE_BYTES, start, end, width))
         splits = stream.splits(start, min(end, start + _SHOWN_AT_ONCE))
         yield BLANK
         if stream.first_byte_t is None and not splits:
-            yield section("Chunks", Run("not recorded", "muted"))
+            yield section("Chunks", StyledText("not recorded", "muted"))
             return
         more = " or more" if end - start > _SHOWN_AT_ONCE else ""
-        yield section("Chunks", Run(f"{len(splits) + 1}{more}, split at ┃" if splits else "in one piece", "muted"))
+        yield section(
+            "Chunks", StyledText(f"{len(splits) + 1}{more}, split at ┃" if splits else "in one piece", "muted")
+        )
         rows = [(f"byte {at - start:,}", "" if t is None else f"{t / 1e6:.6f} s") for at, t in splits[:_MOST_SPLITS]]
         yield block_of(pairs(rows, width))
 
@@ -104,15 +106,15 @@ def _visible(stream: Stream, at: int, start: int, end: int, width: int) -> list[
     first, stop = _character_start(stream, at, start, end), _character_start(stream, at + _PIECE_BYTES, start, end)
     data = stream.body(first, stop)
     splits = [split - first for split, _ in stream.splits(max(first - 1, start), stop)]
-    rows: list[list[Run]] = [[]]
+    rows: list[list[StyledText]] = [[]]
     for index, (left, right) in enumerate(zip([0, *splits], [*splits, len(data)], strict=True)):
-        rows[-1] += [Run("┃", "bold error")] if index else []
+        rows[-1] += [StyledText("┃", "bold error")] if index else []
         for position, part in enumerate(_SPECIAL.split(data[left:right].decode("utf-8", "surrogateescape"))):
             if position % 2 == 0:
-                rows[-1].append(Run(safe(part)))
+                rows[-1].append(StyledText(safe(part)))
                 continue
             escaped = "".join(f"\\x{byte:02x}" for byte in part.encode("utf-8", "surrogateescape"))
-            rows[-1].append(Run(_ESCAPES.get(part, escaped), "accent"))
+            rows[-1].append(StyledText(_ESCAPES.get(part, escaped), "accent"))
             rows += [[]] if part[-1] in "\r\n" else []
     return [line for row in rows if any(run.text for run in row) for line in wrap(row, width, at_words=False)]
 

@@ -2,36 +2,40 @@
 
 from bisect import bisect_left
 
-from ratatoskr.analysis.check import Report
-from ratatoskr.ui.layout.document import Block, Document
-from ratatoskr.ui.layout.lines import Line, Run, label, paragraph, wrap
+from ratatoskr.check.checker import Report
+from ratatoskr.ui.layout.document import Document, Pieces
+from ratatoskr.ui.layout.lines import Line, StyledText, label, paragraph, wrap
 from ratatoskr.ui.palette import SEVERITY_SIGNS
 from ratatoskr.ui.panes.pane import Pane, clipped, empty, pointing_at
 
 
 def report_lines(report: Report, width: int, *, in_full: bool = True) -> list[Line]:
     severity = report.severity
-    lines = wrap([label(report.title, f"bold {severity}")], width, [Run(f"{SEVERITY_SIGNS[severity]} ", severity)])
+    lines = wrap(
+        [label(report.title, f"bold {severity}")], width, [StyledText(f"{SEVERITY_SIGNS[severity]} ", severity)]
+    )
     where = [
         report.code,
         report.turn is not None and f"turn {report.turn}",
         report.event is not None and f"event {report.event}",
         report.count > 1 and f"{report.count:,} times",
     ]
-    lines += paragraph(" · ".join(part for part in where if part), width, "muted", [Run("  ")])
-    lines += paragraph(clipped(report.evidence), width, "", [Run("  ")])
+    lines += paragraph(" · ".join(part for part in where if part), width, "muted", [StyledText("  ")])
+    lines += paragraph(clipped(report.evidence), width, "", [StyledText("  ")])
     if in_full:
-        lines += paragraph(report.cause, width, "", [Run("  why ", "muted")])
-        lines += paragraph(report.advice, width, "", [Run("  try ", "muted")])
+        lines += paragraph(report.cause, width, "", [StyledText("  why ", "muted")])
+        lines += paragraph(report.advice, width, "", [StyledText("  try ", "muted")])
     return [*pointing_at(report.position, lines), Line()]
 
 
-class Findings(Pane):
+class FindingsPane(Pane):
     title = "Findings"
 
-    def badge(self) -> list[Run]:
+    def badge(self) -> list[StyledText]:
         severities = [report.severity for report in self.player.reports() if report.severity != "note"]
-        return [Run(f" {len(severities)}", "error" if "error" in severities else "warning")] if severities else []
+        return (
+            [StyledText(f" {len(severities)}", "error" if "error" in severities else "warning")] if severities else []
+        )
 
     def is_urgent(self) -> bool:
         turn = self.player.turn
@@ -52,7 +56,7 @@ class Findings(Pane):
             return empty(
                 f"Nothing wrong so far. {later:,} later: press ! to go there." if later else "Nothing wrong.", width
             )
-        return Document.of(Block(len(reports), lambda index: report_lines(reports[index], width)))
+        return Document.of(Pieces(len(reports), lambda index: report_lines(reports[index], width)))
 
     def _reports(self) -> list[Report]:
         """A finding that is about the entry at the cursor shows even if it took later entries to tell."""

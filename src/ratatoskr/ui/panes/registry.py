@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from ratatoskr.safetext import safe_line
 from ratatoskr.timeline.timeline import LOG_CHANNEL
-from ratatoskr.ui.panes.channels import CHANNELS_WITHOUT_A_PANE, Channel, Persona
+from ratatoskr.ui.panes.channels import CHANNELS_WITHOUT_A_PANE, ChannelPane, Persona
 from ratatoskr.ui.panes.event import EventDetail
-from ratatoskr.ui.panes.findings import Findings
+from ratatoskr.ui.panes.findings import FindingsPane
 from ratatoskr.ui.panes.pane import Pane
 from ratatoskr.ui.panes.request import RequestPane
 from ratatoskr.ui.panes.timing import Timing
-from ratatoskr.ui.panes.tools import Inventory, Tools
+from ratatoskr.ui.panes.tools import InventoryPane, Tools
 from ratatoskr.ui.panes.transcript import Transcript
 from ratatoskr.ui.panes.wire import Wire
 from ratatoskr.ui.scene import Scene
@@ -31,12 +31,12 @@ class Panes:
             ("left", Tools(scene)),
             ("top", RequestPane(scene)),
             ("right", Timing(scene)),
-            ("right", Findings(scene)),
+            ("right", FindingsPane(scene)),
             ("low-left", Persona(scene)),
-            ("low-right", Channel(scene, "admin", "Admin")),
-            ("low-left", Channel(scene, "bifrost", "Bifrost")),
-            ("left", Inventory(scene)),
-            ("low-right", Channel(scene, LOG_CHANNEL, "Log")),
+            ("low-right", ChannelPane(scene, "admin", "Admin")),
+            ("low-left", ChannelPane(scene, "bifrost", "Bifrost")),
+            ("left", InventoryPane(scene)),
+            ("low-right", ChannelPane(scene, LOG_CHANNEL, "Log")),
         ]
 
     def __iter__(self) -> Iterator[tuple[str, Pane]]:
@@ -47,6 +47,6 @@ class Panes:
                 and channel not in self._others
                 and len(self._others) < _MOST_OTHER_CHANNELS
             ):
-                self._others[channel] = Channel(self._scene, channel, safe_line(channel.capitalize(), 16))
+                self._others[channel] = ChannelPane(self._scene, channel, safe_line(channel.capitalize(), 16))
         yield from ((deck, pane) for deck, pane in self._placed if pane.available())
         yield from (("low-right", pane) for pane in self._others.values())

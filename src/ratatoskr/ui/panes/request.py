@@ -9,8 +9,8 @@ from ratatoskr.timeline.describe import describe_close, describe_response
 from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.turn import Turn
-from ratatoskr.ui.layout.document import START, Block, Document, block_of
-from ratatoskr.ui.layout.lines import Line, Run, label, paragraph, with_facts
+from ratatoskr.ui.layout.document import START, Document, Pieces, block_of
+from ratatoskr.ui.layout.lines import Line, StyledText, label, paragraph, with_facts
 from ratatoskr.ui.panes.pane import BLANK, Pane, clipped, empty, pairs
 from ratatoskr.ui.scene import Scene
 
@@ -72,7 +72,7 @@ class RequestPane(Pane):
             return stream
         return turn.streams_at(self.player.position)[-1] if turn else None
 
-    def _blocks(self, stream: Stream, width: int) -> Iterator[Block]:
+    def _blocks(self, stream: Stream, width: int) -> Iterator[Pieces]:
         request, position = stream.request, self.player.position
         if request.method:
             yield block_of(paragraph(clipped(request.url), width, "bold", [label(f"{request.method} ", "heading", 20)]))
@@ -93,25 +93,27 @@ class RequestPane(Pane):
             yield from self._ask(turn, ask, width)
         if size := stream.request_size:
 
-            def body() -> Block:
+            def body() -> Pieces:
                 data = self.scene.remembered(("request", stream, size), stream.request_body, size)
                 return self.bytes_block((stream, size), data, width)
 
             yield from self._folding("Body", units.size(size), body, is_open=size < 64 * 1024)
 
-    def _ask(self, turn: Turn, ask: Ask, width: int) -> Iterator[Block]:
+    def _ask(self, turn: Turn, ask: Ask, width: int) -> Iterator[Pieces]:
         earlier = reversed(self.timeline.turns[max(turn.number - _LOOK_BACK, 0) : turn.number])
         previous = next((each for each in earlier if each.asked), None)
         if previous and (before := ask_of(self.scene, previous)):
             found = self.scene.remembered(("changes", turn), lambda: changes(before, ask))
             count = f"{len(before.messages)} → {units.counted(len(ask.messages), 'message')}"
             yield BLANK
-            title = [Run(f"Since turn {previous.number}", "heading")]
+            title = [StyledText(f"Since turn {previous.number}", "heading")]
             yield block_of(with_facts(title, [count] if found else [count, "all else the same"], width))
             roles = {"+": "good", "-": "error", "~": "warning"}
-            yield Block(
+            yield Pieces(
                 len(found),
-                lambda n: paragraph(clipped(found[n][1]), width, roles[found[n][0]], [Run(f"{found[n][0]} ", "muted")]),
+                lambda n: paragraph(
+                    clipped(found[n][1]), width, roles[found[n][0]], [StyledText(f"{found[n][0]} ", "muted")]
+                ),
             )
         if ask.parameters:
             rows = [(key, jsontext.display(value)) for key, value in ask.parameters.items()]
@@ -123,10 +125,16 @@ class RequestPane(Pane):
             names = ", ".join(tool.name for tool in ask.tools)
             yield from self._folding("Tools", str(len(ask.tools)), lambda: self.scene.text_block(names, width))
 
-    def _folding(self, title: str, detail: str, content: Callable[[], Block], is_open: bool = True) -> Iterator[Block]:
+    def _folding(
+        self, title: str, detail: str, content: Callable[[], Pieces], is_open: bool = True
+    ) -> Iterator[Pieces]:
         key = ("request", title)
         is_open ^= key in self.scene.refolded
-        runs = [Run("▾ " if is_open else "▸ ", "accent"), Run(title, "heading"), Run(f"  {detail}", "muted")]
+        runs = [
+            StyledText("▾ " if is_open else "▸ ", "accent"),
+            StyledText(title, "heading"),
+            StyledText(f"  {detail}", "muted"),
+        ]
         yield BLANK
         yield block_of([Line(runs, action=lambda: self.scene.toggle(key))])
         yield from [content()] if is_open else []

@@ -6,10 +6,10 @@ from itertools import pairwise
 from msgspec.structs import replace
 
 from ratatoskr import units
-from ratatoskr.analysis.markers import markers, rows
 from ratatoskr.timeline.turn import Turn
-from ratatoskr.ui.layout.document import Block, Document, block_of
-from ratatoskr.ui.layout.lines import Line, Run, fitted
+from ratatoskr.timing.markers import markers, rows
+from ratatoskr.ui.layout.document import Document, Pieces, block_of
+from ratatoskr.ui.layout.lines import Line, StyledText, fitted
 from ratatoskr.ui.layout.plots import columns, span_bar
 from ratatoskr.ui.panes.pane import BLANK, Pane, empty, pairs, section
 
@@ -45,19 +45,25 @@ class Timing(Pane):
             stop = ended if ended is not None else begun if close else length
             room = max(width - name_width - _DURATION_COLUMN - 1, 1)
             took = "no end" if ended is None and close else units.duration(stop - begun) + "…" * (ended is None)
-            bar = Run(span_bar(begun / length, stop / length, room), role)
+            bar = StyledText(span_bar(begun / length, stop / length, room), role)
             return [
-                Line([Run(fitted(name, name_width + 1)), bar, Run(fitted(took, _DURATION_COLUMN, right=True), "muted")])
+                Line(
+                    [
+                        StyledText(fitted(name, name_width + 1)),
+                        bar,
+                        StyledText(fitted(took, _DURATION_COLUMN, right=True), "muted"),
+                    ]
+                )
             ]
 
         return Document.of(
-            Block(len(spans), bar),
+            Pieces(len(spans), bar),
             *[BLANK] * bool(spans),
             *self._arrivals(turn, start, length, width),
             block_of(pairs(rows(replace(found, phases=[], tools=[])), width)),
         )
 
-    def _arrivals(self, turn: Turn, start: int, length: int, width: int) -> list[Block]:
+    def _arrivals(self, turn: Turn, start: int, length: int, width: int) -> list[Pieces]:
         events, count = turn.events, turn.event_count(self.player.position)
         if not count or self.timeline.time(events[0]) is None:
             return []
@@ -67,10 +73,18 @@ class Timing(Pane):
         counts = [after - before for before, after in pairwise(edges)]
         total = units.duration(length)
         return [
-            section("Arrivals", Run(f"up to {max(counts):,} in {units.duration(length / width)}", "muted")),
-            block_of([Line([Run(row, "good")]) for row in columns(counts, _PLOT_ROWS)]),
+            section("Arrivals", StyledText(f"up to {max(counts):,} in {units.duration(length / width)}", "muted")),
+            block_of([Line([StyledText(row, "good")]) for row in columns(counts, _PLOT_ROWS)]),
             block_of(
-                [Line([Run("0 ", "muted"), Run("─" * (width - len(total) - 3), "faint"), Run(f" {total}", "muted")])]
+                [
+                    Line(
+                        [
+                            StyledText("0 ", "muted"),
+                            StyledText("─" * (width - len(total) - 3), "faint"),
+                            StyledText(f" {total}", "muted"),
+                        ]
+                    )
+                ]
             ),
             BLANK,
         ]

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from ratatoskr import jsontext, units
 from ratatoskr.dialects.facts import Tool
 from ratatoskr.timeline.turn import ToolCall
-from ratatoskr.ui.layout.document import Block, Document, block_of
-from ratatoskr.ui.layout.lines import Line, Run, label, paragraph, with_facts
-from ratatoskr.ui.panes.channels import Channel
+from ratatoskr.ui.layout.document import Document, Pieces, block_of
+from ratatoskr.ui.layout.lines import Line, StyledText, label, paragraph, with_facts
+from ratatoskr.ui.panes.channels import ChannelPane
 from ratatoskr.ui.panes.pane import BLANK, Pane, clipped, empty, pointing_at
 from ratatoskr.ui.panes.request import ask_of
 from ratatoskr.ui.scene import Scene
@@ -20,9 +20,9 @@ class Tools(Pane):
     def available(self) -> bool:
         return bool(self.timeline.calls)
 
-    def badge(self) -> list[Run]:
+    def badge(self) -> list[StyledText]:
         count = self.timeline.calls.count_at(self.player.position)
-        return [Run(f" {count}", "name")] if count else []
+        return [StyledText(f" {count}", "name")] if count else []
 
     def subject(self) -> object:
         return self.timeline.calls.count_at(self.player.position)
@@ -38,24 +38,24 @@ class Tools(Pane):
             return empty("No tool has been called so far.", width)
         return Document(count, lambda index: [BLANK] * bool(index) + list(self._call(calls[index][1], width)))
 
-    def _call(self, call: ToolCall, width: int) -> Iterator[Block]:
+    def _call(self, call: ToolCall, width: int) -> Iterator[Pieces]:
         position = self.player.position
         result, took = call.result.at(position), self.timeline.duration(call, position)
         if result:
-            state = Run("failed" if result.failed else "done", "error" if result.failed else "good")
+            state = StyledText("failed" if result.failed else "done", "error" if result.failed else "good")
         elif call.ended is not None and call.ended <= position:
-            state = Run("no result yet", "muted")
+            state = StyledText("no result yet", "muted")
         else:
             is_streaming = self.timeline.turns[call.turn].status_at(position) == "streaming"
-            state = Run("arguments arriving", "accent") if is_streaming else Run("unfinished", "warning")
+            state = StyledText("arguments arriving", "accent") if is_streaming else StyledText("unfinished", "warning")
         facts = [took is not None and units.duration(took), f"turn {call.turn}", call.vendor and "run by the vendor"]
         details = [fact for fact in [*facts, call.id.at(position)] if fact]
-        title = [label(call.name.at(position) or "tool", "bold name", 200), Run("  "), state]
-        yield block_of(pointing_at(call.position, with_facts(title, details, width, [Run("◆ ", "name")])))
+        title = [label(call.name.at(position) or "tool", "bold name", 200), StyledText("  "), state]
+        yield block_of(pointing_at(call.position, with_facts(title, details, width, [StyledText("◆ ", "name")])))
         yield self.scene.text_block(call.arguments, width, "code", "json")
         if result:
             at = call.result.position_at(position)
-            yield block_of([Line([Run("↳ error" if result.failed else "↳ result", state.role)], target=at)])
+            yield block_of([Line([StyledText("↳ error" if result.failed else "↳ result", state.role)], target=at)])
             text = self.scene.remembered(("result", call, at), lambda: jsontext.display(result.result, indent=2))
             if isinstance(result.result, str):
                 yield self.scene.text_block(text, width, role="error" if result.failed else "")
@@ -63,7 +63,7 @@ class Tools(Pane):
                 yield self.scene.text_block(text, width, "code", "json")
 
 
-class Inventory(Channel):
+class InventoryPane(ChannelPane):
     """From the server's own list, else MCP's `tools/list`, else the tools that the request offers."""
 
     def __init__(self, scene: Scene) -> None:
@@ -82,12 +82,12 @@ class Inventory(Channel):
             return empty("No tools are on offer at this point.", width)
         return Document(len(tools), lambda index: list(self._tool(tools[index], width)))
 
-    def _tool(self, tool: Tool, width: int) -> Iterator[Block]:
+    def _tool(self, tool: Tool, width: int) -> Iterator[Pieces]:
         key = ("schema", tool.name)
         is_open = key in self.scene.refolded
-        title = [Run("▾ " if is_open else "▸ ", "accent"), label(tool.name, "bold name", 200)]
+        title = [StyledText("▾ " if is_open else "▸ ", "accent"), label(tool.name, "bold name", 200)]
         yield block_of([Line(title, action=lambda: self.scene.toggle(key))])
         if tool.description:
-            yield Block(1, lambda _: paragraph(clipped(tool.description.strip()), width, "", [Run("  ")]))
+            yield Pieces(1, lambda _: paragraph(clipped(tool.description.strip()), width, "", [StyledText("  ")]))
         if is_open:
             yield self.value_block(tool.schema, width)

@@ -9,8 +9,8 @@ from ratatoskr.timeline.describe import describe_record
 from ratatoskr.timeline.entries import Entry, Kind
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Passage
-from ratatoskr.ui.layout.document import Block, Document
-from ratatoskr.ui.layout.lines import Line, Run, fitted, label
+from ratatoskr.ui.layout.document import Document, Pieces
+from ratatoskr.ui.layout.lines import Line, StyledText, fitted, label
 from ratatoskr.ui.palette import SEVERITY_SIGNS
 from ratatoskr.ui.panes.pane import Pane, empty
 
@@ -57,7 +57,7 @@ class Wire(Pane):
     title = "Wire"
     tail = True
 
-    def badge(self) -> list[Run]:
+    def badge(self) -> list[StyledText]:
         return [label(f" {self.player.filter.query}", "warning", 16)] if self.player.filter else []
 
     def subject(self) -> object:
@@ -94,9 +94,10 @@ class Wire(Pane):
 
     def heading(self, width: int) -> list[Line]:
         names = [
-            Run(f"{fitted(name, size, right=name in ('n', 'time', 'gap'))} ") for name, size in self._columns(width)
+            StyledText(f"{fitted(name, size, right=name in ('n', 'time', 'gap'))} ")
+            for name, size in self._columns(width)
         ]
-        return [Line([Run(" "), *names, Run("data")], "muted")]
+        return [Line([StyledText(" "), *names, StyledText("data")], "muted")]
 
     def document(self, width: int) -> Document:
         rows, columns = self._rows(), self._columns(width)
@@ -104,7 +105,7 @@ class Wire(Pane):
             return empty(
                 "No entry matches the filter." if self.player.filter else "Nothing has been recorded yet.", width
             )
-        return Document.of(Block(len(rows), lambda row: [self._row(rows[row], columns, width)]))
+        return Document.of(Pieces(len(rows), lambda row: [self._row(rows[row], columns, width)]))
 
     def _rows(self) -> Sequence[int]:
         return self.player.filter.positions if self.player.filter else range(len(self.timeline))
@@ -133,17 +134,21 @@ class Wire(Pane):
         }
         severity = next((report.severity for report in self.player.reports_about(position)), None)
         is_cursor = position == self.player.position
-        runs = [Run(SEVERITY_SIGNS[severity], severity) if severity else Run("▸" if is_cursor else " ", "accent")]
+        runs = [
+            StyledText(SEVERITY_SIGNS[severity], severity)
+            if severity
+            else StyledText("▸" if is_cursor else " ", "accent")
+        ]
         for column, size in columns:
             text, role = cells[column]
             text = text if len(text) <= size or column not in ("id", "event") else f"…{text[1 - size :]}"
-            runs.append(Run(f"{fitted(text, size, right=column in ('n', 'time', 'gap'))} ", role))
+            runs.append(StyledText(f"{fitted(text, size, right=column in ('n', 'time', 'gap'))} ", role))
         runs += self._data(entry, width)
         if position > self.player.position:
-            runs = [runs[0], *(Run(run.text, "future") for run in runs[1:])]
+            runs = [runs[0], *(StyledText(run.text, "future") for run in runs[1:])]
         return Line(runs, "cursor" if is_cursor else "", target=position)
 
-    def _data(self, entry: Entry, width: int) -> list[Run]:
+    def _data(self, entry: Entry, width: int) -> list[StyledText]:
         """The words that an event carried come first, since its JSON starts with what every event repeats."""
         stream = self.timeline.stream_at(entry.position)
         runs = [label(f"{stream.request.role} ", "name", 20)] if stream and stream.is_side_channel else []

@@ -1,1 +1,0 @@
-"""Findings, latency figures and differences."""

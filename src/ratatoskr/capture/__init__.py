@@ -1,1 +1,0 @@
-"""Record from the network."""

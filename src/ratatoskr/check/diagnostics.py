@@ -1,0 +1,84 @@
+"""Findings laid out like a compiler's messages."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Iterator
+
+from rich.cells import cell_len
+
+from ratatoskr import units
+from ratatoskr.check.excerpt import excerpt
+from ratatoskr.check.findings import BETWEEN_EVENTS, Report
+from ratatoskr.printing import Terminal
+from ratatoskr.safetext import safe_line
+from ratatoskr.timeline.timeline import Timeline
+
+_COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
+_TURNS_LISTED = 8
+
+
+def diagnostics(timeline: Timeline, reports: list[Report], out: Terminal, *, ignored: int = 0) -> Iterator[str]:
+    """The same finding in several turns is printed once."""
+    alike: dict[tuple[str, str, str], list[Report]] = {}
+    for report in reports:
+        alike.setdefault((report.code, report.severity, report.cause), []).append(report)
+    for group in alike.values():
+        yield from _message(timeline, group, out)
+        yield ""
+    tally = Counter(severity for _, severity, _ in alike)
+    counts = [out.paint(units.counted(tally[name], name), _COLOURS[name]) for name in _COLOURS if tally[name]]
+    verdict = ", ".join(counts) or out.paint("no findings", "green")
+    scope = f"{units.counted(len(timeline.turns), 'turn')} and {units.counted(len(timeline.events), 'event')}"
+    is_timed = any(stream.first_byte_t is not None for stream in timeline.streams.values())
+    remarks = [
+        f"{ignored:,} ignored" * bool(ignored),
+        "still being recorded" * (timeline.reader.state == "open"),
+        "no arrival times, so timing was not checked" * (bool(timeline.events) and not is_timed),
+    ]
+    yield "; ".join(filter(None, [f"{verdict} in {scope}", *remarks]))
+
+
+def _message(timeline: Timeline, group: list[Report], out: Terminal) -> Iterator[str]:
+    report = group[0]
+    colour = _COLOURS[report.severity]
+    number = "" if report.event is None or _is_between_events(timeline, report) else str(report.event)
+    margin = " " * max(len(number), 2)
+    bar = out.paint(" |", "blue")
+    yield out.paint(f"{report.severity}[{report.code}]", colour, bold=True) + out.paint(f": {report.title}", bold=True)
+    yield f"{margin}{out.paint('-->', 'blue')} {_place(timeline, report)}"
+    for index, line in enumerate(excerpt(timeline, report, out.width - len(margin) - 3)):
+        yield f"{out.paint((number if index == 0 else '').rjust(len(margin)), 'blue')}{bar} {line.text}"
+        if line.marked:
+            start, end = line.marked
+            carets = "^" * max(cell_len(line.text[start:end]), 1)
+            yield f"{margin}{bar} {' ' * cell_len(line.text[:start])}{out.paint(carets, colour, bold=True)}"
+    notes = {"seen": report.evidence, "count": _repeats(group), "cause": report.cause, "try": report.advice}
+    for label, text in notes.items():
+        lines = textwrap.wrap(text, out.width - len(margin) - 10, break_on_hyphens=False)
+        for index, words in enumerate(lines):
+            lead = " " * 8 if index else f"{out.paint('=', 'blue')} {out.paint(f'{label}:'.ljust(6), bold=True)}"
+            yield f"{margin} {lead} {words}"
+
+
+def _is_between_events(timeline: Timeline, report: Report) -> bool:
+    return timeline.kinds[report.position] in BETWEEN_EVENTS
+
+
+def _place(timeline: Timeline, report: Report) -> str:
+    t = timeline.time(report.position)
+    where = [
+        None if report.turn is None else f"turn {report.turn}",
+        None if report.stream in (None, report.turn) else f"stream {report.stream}",
+        None if report.event is None else f"{'after ' * _is_between_events(timeline, report)}event {report.event}",
+        None if t is None else f"at {t / 1e6:.3f}s",
+    ]
+    return ", ".join(filter(None, [safe_line(timeline.reader.name), *where]))
+
+
+def _repeats(group: list[Report]) -> str:
+    total = sum(report.count for report in group)
+    turns = list(dict.fromkeys(report.turn for report in group if report.turn is not None))
+    if len(turns) < 2:
+        return f"{total:,} times; this is the first" if total > 1 else ""
+    more = f" and {len(turns) - _TURNS_LISTED:,} more" if len(turns) > _TURNS_LISTED else ""
+    return f"{total:,} times, in turns {', '.join(map(str, turns[:_TURNS_LISTED]))}{more}; this is the first"

@@ -1,0 +1,96 @@
+"""The bytes that a finding points at, as a few lines with the offending part marked."""
+
+import json
+import re
+
+from msgspec import Struct
+
+from ratatoskr.check.catalogue import catalogue
+from ratatoskr.check.findings import BETWEEN_EVENTS, Report, without_keys
+from ratatoskr.recording.records import Request, Response
+from ratatoskr.safetext import safe_line
+from ratatoskr.timeline.describe import describe_request, describe_response
+from ratatoskr.timeline.entries import Kind
+from ratatoskr.timeline.timeline import Timeline
+
+_READ_BYTES = 64 * 1024
+_MOST_LINES = 5
+_LINE = re.compile(r"[^\r\n]+")
+_TELLING_HEADERS = ("content-type", "content-encoding", "location", "retry-after")
+
+
+class ExcerptLine(Struct):
+    text: str
+    marked: tuple[int, int] | None = None
+
+
+def excerpt(timeline: Timeline, report: Report, width: int) -> list[ExcerptLine]:
+    """Lines of at most `width` characters, safe to print."""
+    if report.position < 0 or report.code == "key-echoed":
+        return []
+    source = without_keys(_source(timeline, report))
+    start, end = _marked(report.code, source) or (-1, -1)
+    lines = [
+        ExcerptLine(line[0], (start - line.start(), min(end, line.end()) - line.start()))
+        if line.start() <= start < line.end()
+        else ExcerptLine(line[0])
+        for line in _LINE.finditer(source)
+    ]
+    marked = next((index for index, line in enumerate(lines) if line.marked), 0)
+    first = max(marked - _MOST_LINES + 2, 0)
+    shown = [_fitted(line, width) for line in lines[first : first + _MOST_LINES]]
+    return [*[ExcerptLine("…")] * (first > 0), *shown, *[ExcerptLine("…")] * (first + _MOST_LINES < len(lines))]
+
+
+def _source(timeline: Timeline, report: Report) -> str:
+    position = report.position
+    if report.event is not None and timeline.kinds[position] not in BETWEEN_EVENTS:
+        position = timeline.events[report.event]
+    stream = timeline.stream_at(position)
+    if stream and Kind(timeline.kinds[position]).is_body:
+        start = timeline.starts[position]
+        end = min(timeline.ends[position], start + _READ_BYTES)
+        body = stream.body(start, end)
+        if report.code == "raw-newline" and not re.search(catalogue()[report.code].mark.encode(), body):
+            body += b"".join(stream.body(end, end + 200).lstrip(b"\r\n").splitlines()[:1])
+        return body.decode("utf-8", "backslashreplace")
+    record = timeline.entry(position).record
+    if isinstance(record, Response):
+        headers = [f"{name}: {value}" for name, value in record.headers if name.lower() in _TELLING_HEADERS]
+        return "\n".join([describe_response(record), *headers])
+    return describe_request(record) if isinstance(record, Request) and record.method else ""
+
+
+def _marked(code: str, source: str) -> tuple[int, int] | None:
+    if code == "invalid-json":
+        return _syntax_error(source)
+    pattern = catalogue()[code].mark
+    match = re.search(pattern, source) if pattern else None
+    return match.span(match.lastindex or 0) if match else None
+
+
+def _syntax_error(source: str) -> tuple[int, int] | None:
+    field = re.search(r"(?m)^data: ?", source)
+    start = field.end() if field else 0
+    data = source[start:].rstrip()
+    try:
+        json.loads(data)
+    except json.JSONDecodeError as error:
+        at = start + min(error.pos, len(data) - 1)
+        return at, at + 1
+    except (ValueError, RecursionError):
+        pass
+    return None
+
+
+def _fitted(line: ExcerptLine, width: int) -> ExcerptLine:
+    """A long line keeps its start, and the part around its mark. With no mark, its end says more than its ids."""
+    text, marked = safe_line(line.text), line.marked
+    if len(text) > width and (marked is None or marked[1] >= width):
+        head = width // 5
+        room = width - head - 1
+        resume = len(text) - room if marked is None else min(marked[0] - room // 3, len(text) - room)
+        if resume > head:
+            text = f"{text[:head]}…{text[resume:]}"
+            marked = marked and (marked[0] - resume + head + 1, marked[1] - resume + head + 1)
+    return ExcerptLine(safe_line(text, width), marked and (marked[0], min(marked[1], width)))

@@ -1,0 +1,163 @@
+"""Rules about time in which a stream said nothing."""
+
+from bisect import bisect_left, bisect_right
+from itertools import pairwise
+from operator import attrgetter
+from statistics import median
+
+from ratatoskr import units
+from ratatoskr.check.findings import Findings
+from ratatoskr.dialects.facts import Severity
+from ratatoskr.recording.packing import DIED
+from ratatoskr.recording.records import header_value
+from ratatoskr.timeline.entries import Kind
+from ratatoskr.timeline.pings import LARGEST_PING, is_ping
+from ratatoskr.timeline.stream import Stream
+from ratatoskr.timeline.timeline import NO_TIME
+from ratatoskr.timeline.turn import Part, Passage, Turn, text_of
+
+SECOND = 1_000_000
+_STALL = 2 * SECOND  # in the middle of an answer
+_PAUSE = 5 * SECOND  # anywhere else
+_LONG_PAUSE = 10 * SECOND
+_SENT_IN_LUMPS = ("anthropic", "gemini", "openai-responses")  # their thinking is summarised, and arguments held back
+_TIMES_THE_USUAL_GAP = 10
+_GAPS_FOR_A_PACE = 32
+_PARTS_LOOKED_BACK = 8
+
+
+def is_round(microseconds: int, *, is_nginx: bool = False) -> bool:
+    """Whether a timer set by a person could have run this long. nginx does not move a timer by less than 300 ms."""
+    seconds = microseconds / SECOND
+    step = 1 if seconds < 10.5 else 5
+    setting = round(seconds / step) * step
+    early = 0.35 if is_nginx or setting > 10 else 0.05
+    return setting > 0 and -early <= seconds - setting <= min(0.1 + setting / 100, 1.0)
+
+
+class Stalls:
+    """Finds the gaps between events that are not pings. It hops through time, and looks at one event in each hop."""
+
+    __slots__ = ("_active", "_findings", "_next", "_timeline", "_turn")
+
+    def __init__(self, findings: Findings, turn: Turn) -> None:
+        self._findings = findings
+        self._timeline = findings.timeline
+        self._turn = turn
+        self._active = turn.position  # the last entry that showed progress
+        self._next = 0  # the first of the turn's events not yet passed
+
+    def advance(self, upto: int) -> None:
+        if self._timeline.time(self._turn.position) is None:
+            return
+        events, times = self._turn.events, self._timeline.times
+        count = bisect_right(events, upto)
+        while self._next < count:
+            late = bisect_left(events, times[self._active] + _STALL, self._next, count, key=times.__getitem__)
+            if late > self._next:
+                passed = (events[index] for index in range(late - 1, self._next - 1, -1))
+                self._active = next((at for at in passed if not self._is_ping(at)), self._active)
+                self._next = late
+                continue
+            position = events[late]
+            self._next += 1
+            if not self._is_ping(position):
+                self._judge(self._active, position)
+                self._active = position
+
+    def close(self, stream: Stream, position: int) -> None:
+        close = stream.close
+        if close is None or close.reason == DIED or stream.failed or close.t is None:
+            return
+        if not self._check_idle_timeout(stream, close.how, position) and stream.framing != "document":
+            self._judge(self._active, position)
+        self._active = position
+
+    def _check_idle_timeout(self, stream: Stream, how: str, position: int) -> bool:
+        timeline, turn = self._timeline, self._turn
+        status = turn.status_at(position)
+        if turn.is_over(position) or status == "done" or (status == "error" and stream.size):
+            return False
+        last = position - 1
+        while timeline.stream_numbers[last] != stream.number or timeline.kinds[last] == Kind.NOTE:
+            last -= 1
+        idle = timeline.times[position] - timeline.times[last]
+        # Behind the proxy, the client that hangs up is the user's app; anywhere else it is the user.
+        is_the_app = timeline.reader.header.origin == "proxy" and idle >= _PAUSE - SECOND // 10
+        if timeline.times[last] == NO_TIME or (how == "client-closed" and not is_the_app):
+            return False
+        server = header_value(stream.response.headers, "server") if stream.response else ""
+        if not is_round(idle, is_nginx=server.startswith("nginx")):
+            return False
+        who = "the client hung up" if how == "client-closed" else "the stream ended"
+        self._findings.add("idle-timeout", f"{who} after {units.duration(idle)} without a byte", position)
+        return True
+
+    def _judge(self, start: int, end: int) -> None:
+        timeline, turn = self._timeline, self._turn
+        gap = timeline.times[end] - timeline.times[start]
+        is_over = turn.is_over(start) or turn.error.at(start)
+        if gap < _STALL or timeline.times[start] == NO_TIME or is_over:
+            return
+        severity = self._severity(start, end, gap)
+        if severity is None:
+            return
+        pings = self._pings_between(start, end)
+        came = f"only {units.counted(pings, 'ping')}" if pings else "silence"
+        n = timeline.event_number(start)
+        unbegun = "before the first event" if start == turn.position else "after the stream broke"
+        since = unbegun if n is None else f"after event {n}"
+        case = "waiting" if severity == "note" else "pings" if pings else ""
+        evidence = f"{came} for {units.duration(gap)} {since}"
+        self._findings.add("stall", evidence, start, known=end, severity=severity, case=case)
+
+    def _severity(self, start: int, end: int, gap: int) -> Severity | None:
+        turn = self._turn
+        part = self._part_added_to(start)
+        is_unread = turn.dialect.at(end) in (None, "generic") and turn.streams[0].request.method != "GET"
+        positions = text_of(part).positions if part else turn.events
+        count = bisect_right(positions, start)
+        times = [self._timeline.times[at] for at in positions[max(count - _GAPS_FOR_A_PACE, 0) : count]]
+        gaps = [later - earlier for earlier, later in pairwise(times)]
+        if (part or is_unread) and gaps and gap < _TIMES_THE_USUAL_GAP * median(gaps):
+            return None  # it is merely slow
+        waited = self._timeline.times[start] - self._timeline.times[turn.position]
+        if part and not gaps and gap < min(_PAUSE, 3 * waited):
+            return None  # with no pace yet, the wait for this first piece says how slow the model is
+        following = self._part_added_to(end)
+        begins_a_phase = turn.phases.count_at(end) > turn.phases.count_at(end - 1)
+        is_answer = isinstance(part, Passage) and part.kind != "thinking"
+        if is_answer and (following is part or not (following or begins_a_phase)):
+            return "warning"
+        if is_unread and len(gaps) > 1:
+            return "warning" if gap >= _PAUSE else "note"
+        if part and following is part:
+            return "note" if gap < _LONG_PAUSE and turn.dialect.at(end) in _SENT_IN_LUMPS else "warning"
+        return "note" if gap >= _PAUSE else None
+
+    def _pings_between(self, start: int, end: int) -> int:
+        timeline, turn = self._timeline, self._turn
+        pings = bisect_left(turn.events, end) - bisect_right(turn.events, start)
+        streams = {stream.number for stream in turn.streams}
+        for kind in (Kind.COMMENT, Kind.FIELDS):
+            at = start
+            while (at := timeline.kinds.find(kind, at + 1, end)) >= 0:
+                pings += timeline.stream_numbers[at] in streams
+        return pings
+
+    def _part_added_to(self, position: int) -> Part | None:
+        parts = self._turn.parts
+        count = bisect_right(parts, position, key=attrgetter("position"))
+        for part in reversed(parts[max(count - _PARTS_LOOKED_BACK, 0) : count]):
+            positions = text_of(part).positions
+            index = bisect_left(positions, position)
+            if part.position == position or (index < len(positions) and positions[index] == position):
+                return part
+        return None
+
+    def _is_ping(self, position: int) -> bool:
+        timeline = self._timeline
+        if position == self._turn.terminal or timeline.ends[position] - timeline.starts[position] > LARGEST_PING:
+            return False
+        item = None if self._part_added_to(position) else timeline.entry(position).item
+        return item is not None and is_ping(item)

@@ -1,0 +1,1 @@
+"""Talk to a server, and record what it says."""

@@ -1,0 +1,105 @@
+"""A server as the user named it: where it is, its profile, and how a route becomes a request to it."""
+
+import os
+import re
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+from urllib.parse import unquote
+
+import httpx
+
+from ratatoskr import jsontext
+from ratatoskr.client.single import build_request
+from ratatoskr.client.transport import open_client, tls_context
+from ratatoskr.errors import RatatoskrError
+from ratatoskr.net.loopback import is_loopback
+from ratatoskr.profiles.schema import VERSION_SEGMENT, Profile, Route
+from ratatoskr.profiles.templates import Values, fill_headers, fill_json, fill_target
+from ratatoskr.recording.writer import Writer
+
+
+def parse_url(text: str) -> httpx.URL:
+    """Without a scheme, a bare name means HTTPS, and loopback or a port means HTTP."""
+    try:
+        url = httpx.URL(text if re.match(r"[A-Za-z][\w+.-]*://", text) else f"http://{text}")
+        if "://" not in text and url.port in (None, 443) and not is_loopback(url.host):
+            url = url.copy_with(scheme="https")
+        url.host.encode("idna")
+    except (httpx.InvalidURL, ValueError) as error:
+        raise RatatoskrError(f"the URL is not valid: {error}") from None
+    if url.scheme not in ("http", "https") or not url.host or not 0 <= (url.port or 0) <= 65535:
+        raise RatatoskrError("expected an http:// or https:// URL, such as http://127.0.0.1:8080")
+    return url.copy_with(fragment=None)
+
+
+class Backend:
+    """`url` may be the server's root, end in a version such as /v1, or be the turn's whole endpoint.
+
+    `headers` replace the profile's. `quiet` is how many seconds a stream may be silent. The profile's key is read from
+    the environment unless `send_key` is false.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        profile: Profile,
+        *,
+        headers: Sequence[tuple[str, str]] = (),
+        cacert: Path | None = None,
+        quiet: float | None = None,
+        send_key: bool = True,
+    ) -> None:
+        if profile.turn is None:
+            raise RatatoskrError(f"{profile.location}: turn: is missing, so this profile can read but not talk")
+        self.url = parse_url(url)
+        self.profile = profile
+        self.turn = profile.turn
+        self.key = os.environ.get(profile.key_env, "").strip() if send_key else ""
+        if not self.key.isprintable():
+            raise RatatoskrError(f"${profile.key_env} holds a line break or another control character")
+        self._headers = list(headers)
+        self._tls = tls_context(self.url, cacert)
+        self._quiet = quiet
+        path = self.url.raw_path.partition(b"?")[0].decode().rstrip("/")
+        endpoint = profile.turn.pattern().search(path) if profile.turn.path != "/" else None
+        self.values_in_url = {name: unquote(text) for name, text in endpoint.groupdict().items()} if endpoint else {}
+        self._prefix, self._has_version = path, bool(re.search(VERSION_SEGMENT, path))
+        if endpoint:
+            version = re.match(VERSION_SEGMENT, endpoint[0]) if re.match(VERSION_SEGMENT, self.turn.path) else None
+            self._prefix, self._has_version = path[: endpoint.start()] + (version[0] if version else ""), True
+        elif self.turn.path.startswith("/api/") and path in ("/v1", "/api"):  # Ollama serves both side by side
+            self._prefix = ""
+
+    @property
+    def secrets(self) -> list[str]:
+        """For the Writer, which could not tell a key from the name of the header that a profile puts it in."""
+        return [self.key] if self.key else []
+
+    @property
+    def label(self) -> str:
+        return self.url.netloc.decode()
+
+    def client(self, writer: Writer | None) -> httpx.AsyncClient:
+        return open_client(self.url, writer, self._tls, self._quiet)
+
+    def request(self, client: httpx.AsyncClient, route: Route, values: Values) -> httpx.Request:
+        """Raises `Unfilled` if the route needs a value that there is not yet."""
+        values = {**values, "key": self.key or None, "uuid": str(uuid.uuid4())}
+        body = None if route.body is None else jsontext.dumps(fill_json(route.body, values), compact=True).encode()
+        named: dict[str, tuple[str, str]] = {}
+        for templates in (self.profile.headers, route.headers):
+            named |= {name.lower(): (name, value) for name, value in fill_headers(templates, values)}
+        for name, _ in self._headers:
+            named.pop(name.lower(), None)
+        url = self._url_of(fill_target(route.target, values))
+        return build_request(client, route.method, url, [*named.values(), *self._headers], body)
+
+    def _url_of(self, target: str) -> httpx.URL:
+        """Only the path and query are replaced, so no route can change where a request goes."""
+        path, _, query = target.partition("?")
+        if self._has_version and re.match(VERSION_SEGMENT, self.turn.path):
+            path = re.sub(f"^{VERSION_SEGMENT}", "", path)
+        path = self._prefix if path == "/" and self._prefix else self._prefix + path
+        query = "&".join(dict.fromkeys(filter(None, f"{query}&{self.url.query.decode()}".split("&"))))
+        return self.url.copy_with(path=path or "/", query=query.encode() or None)

@@ -1,0 +1,117 @@
+"""Side channels: fetched once, after each turn, on a timer, or streamed. One that fails says why, and no more."""
+
+import asyncio
+from contextlib import aclosing, suppress
+
+import httpx
+
+from ratatoskr import units
+from ratatoskr.client.requester import CallFailed, Requester
+from ratatoskr.client.resume import CannotResume, ResumingEvents, is_event_stream
+from ratatoskr.client.transport import Tape
+from ratatoskr.jsontext import Json
+from ratatoskr.profiles.schema import Channel
+from ratatoskr.profiles.templates import Unfilled
+from ratatoskr.recording.records import Level
+
+RETRY_SECONDS = (1.0, 3.0, 10.0)
+_STREAM_ATTEMPTS = 8
+_PASSING_REFUSALS = (408, 425, 429)
+
+
+class _NotEvents(Exception):
+    """The route gave NDJSON or a document. It is in the recording all the same, and the next turn asks again."""
+
+
+class SideChannel:
+    def __init__(self, link: Requester, role: str, route: Channel) -> None:
+        self.idle = asyncio.Event()  # set while it has nothing to fetch
+        self._link = link
+        self._role = role
+        self._route = route
+        self._wanted = asyncio.Event()
+        self._addressed = self._address()
+        self._is_refused = self._is_fetched = False
+        self._said = ""
+
+    def refresh(self, *, after_turn: bool) -> bool:
+        """Fetch again if it is due. Returns whether its URL has changed, as it does with another persona or session."""
+        address, before = self._address(), self._addressed
+        self._addressed = address
+        if address != before:
+            self._is_refused = self._is_fetched = False
+        is_due = after_turn and (self._route.refresh == "turn" or not self._is_fetched) and not self._is_refused
+        if address != before or is_due:
+            self.idle.clear()
+            self._wanted.set()
+        return address != before
+
+    async def run(self) -> None:
+        failures = 0
+        while True:
+            self._wanted.clear()
+            pause = self._route.refresh if isinstance(self._route.refresh, float) else None
+            try:
+                await (self._stream() if self._route.refresh == "stream" else self._fetch())
+                failures = 0
+            except Unfilled as error:
+                self._say(f"waiting until there is a {{{error.name}}}")
+            except CallFailed as error:
+                self._say(str(error), "warning")
+                status = error.status
+                if status and status < 500 and status not in _PASSING_REFUSALS:
+                    # Before the first turn, a 404 may only mean that there is nothing there yet.
+                    self._is_refused, pause = status != 404, None
+                elif pause is None and failures < len(RETRY_SECONDS):
+                    pause = RETRY_SECONDS[failures]
+                failures += 1
+            if not self._wanted.is_set():
+                self.idle.set()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(pause):
+                    await self._wanted.wait()
+
+    async def _fetch(self) -> None:
+        await self._link.call(self._role, self._route)
+        self._is_fetched, self._said = True, ""
+
+    async def _stream(self) -> None:
+        statuses: list[int] = []
+
+        async def connect(last_event_id: str) -> httpx.Response:
+            request = self._link.resuming_request(self._route, last_event_id)
+            try:
+                response = await self._link.send(request, Tape(self._role))
+            finally:
+                self.idle.set()
+            statuses[:] = [response.status_code]
+            self._is_fetched = True
+            if response.status_code == 200 and not is_event_stream(response):
+                async with aclosing(response):
+                    async for _ in response.aiter_raw():
+                        pass
+                raise _NotEvents
+            return response
+
+        def on_break(reason: str, delay: float) -> None:
+            self._say(f"{reason}; reconnecting in {units.duration(delay * 1e6)}", "warning")
+
+        feed = ResumingEvents(connect, attempts=_STREAM_ATTEMPTS, needs_id=False, on_break=on_break)
+        try:
+            async with aclosing(feed.read()) as events:
+                async for _ in events:
+                    self._said = ""
+        except _NotEvents:
+            self._is_fetched = False
+        except CannotResume as error:
+            self._say(f"{self._route.route}: {error}", "info" if statuses == [204] else "warning")
+            self._is_fetched = bool(statuses) and 200 < statuses[0] < 500  # else the next turn tries again
+            self._wanted.clear()
+
+    def _address(self) -> list[Json]:
+        return [self._link.values.get(name) for name in sorted(self._route.placeholders)]
+
+    def _say(self, text: str, level: Level = "info") -> None:
+        if text != self._said:
+            self._link.note("channel", text, level, channel=self._role)
+        self._said = text

@@ -1,0 +1,239 @@
+"""A conversation with a server, driven by its profile. Several may share one Writer and one loop."""
+
+import asyncio
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from msgspec import Struct
+
+from ratatoskr import jsontext
+from ratatoskr.client.backend import Backend
+from ratatoskr.client.background import Supervisor
+from ratatoskr.client.channels import SideChannel
+from ratatoskr.client.requester import CallFailed, Requester
+from ratatoskr.client.server_log import CHANNEL, ServerLog
+from ratatoskr.client.turn import RunningTurn
+from ratatoskr.dialects.pointers import each, pick, pick_text
+from ratatoskr.errors import RatatoskrError
+from ratatoskr.jsontext import Json
+from ratatoskr.profiles.reading import dialect_of
+from ratatoskr.profiles.schema import Choices
+from ratatoskr.profiles.templates import Unfilled
+from ratatoskr.recording.writer import Writer
+from ratatoskr.safetext import safe_line
+
+_CHOICES_SECONDS = 10.0
+_WRONG_ROUTE = (404, 405, 422)
+
+
+class TurnOutcome(Struct, frozen=True):
+    """How the reply ended is in the recording: `timeline.streams[streams[0]].turn` is the turn's number."""
+
+    streams: list[int] = []  # the request's, then each resume's; empty if it was never sent
+    events: int = 0
+    problem: str = ""  # why it was never sent
+
+
+class Conversation:
+    """Use it with `async with`. Nothing that the server does makes it raise: every failure goes to the recording.
+
+    `choice` is the persona or model, by default the first that the server lists. `session` reopens a server session.
+    """
+
+    def __init__(
+        self,
+        writer: Writer,
+        server: Backend,
+        *,
+        choice: str | None = None,
+        session: str | None = None,
+        channels: bool = True,
+        server_log: Path | None = None,
+    ) -> None:
+        self._profile = server.profile
+        self._dialect = dialect_of(server.profile)
+        self._link = Requester(writer, server)
+        self._tasks = Supervisor(writer)
+        self._link.values |= {name: value for name, value in (("choice", choice), ("session", session)) if value}
+        routes = server.profile.channels if channels else {}
+        self._channels = {role: SideChannel(self._link, role, route) for role, route in routes.items()}
+        self._channel_tasks: dict[str, asyncio.Task[None]] = {}
+        self._log = ServerLog(writer, server_log) if server_log else None
+        self._messages: list[Json] = []
+        self._listing: asyncio.Task[None] | None = None
+        self._preparing: asyncio.Task[None] | None = None
+        self._turn: RunningTurn | None = None
+        self._next_choice: str | None = None
+        self._one_at_a_time = asyncio.Lock()
+
+    @property
+    def unreachable(self) -> str:
+        """Why, if connecting has failed and has never worked."""
+        return self._link.unreachable
+
+    async def __aenter__(self) -> Self:
+        for name in ("choice", "session"):
+            if name in self._link.values:
+                self._link.note(name, self._link.values[name])
+        if self._log:
+            self._tasks.start("following the server log", self._log.run(), CHANNEL)
+        self._listing = self._tasks.start("listing the choices", self._begin(), "choices")
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._tasks.stop()
+        if self._log:
+            self._log.close()
+        await self._link.client.aclose()
+
+    async def say(self, text: str, *, cancel_after: int | None = None, cut_after: int | None = None) -> TurnOutcome:
+        """Run a turn to its end, after any that is running. It can cancel or cut itself after that many events."""
+        async with self._one_at_a_time:
+            turn = RunningTurn(self._link, self._tasks, self._dialect, cancel_after, cut_after)
+            problem = ""
+            try:
+                await self._prepare()
+                await self._run(turn, text)
+            except RatatoskrError as error:
+                problem = str(error)
+                if isinstance(error, CallFailed) and error.status in _WRONG_ROUTE:
+                    problem += "; `ratatoskr conform URL` shows where the profile and the server differ"
+                self._link.note("not-sent", f"“{safe_line(text, 40)}” was not sent: {problem}", "error", data=text)
+            except Exception as error:
+                problem = self._tasks.report("the turn", error)
+            self._turn = None
+            self._take_choice()
+            self._refresh(after_turn=bool(turn.streams))
+            return TurnOutcome(turn.streams, turn.events, "" if turn.streams else problem)
+
+    def cancel(self) -> None:
+        if self._turn:
+            self._turn.cancel()
+        elif self._preparing:
+            self._preparing.cancel()
+
+    def choose(self, choice: str) -> None:
+        """From the next turn on. If the profile ties a session to its choice, that turn starts a new session."""
+        self._next_choice = choice
+        if not self._one_at_a_time.locked():  # a running turn's cancel and resume still need the old session
+            self._take_choice()
+            self._refresh(after_turn=False)
+
+    async def listed(self) -> None:
+        """Wait until the choices have been asked for."""
+        if self._listing:
+            await asyncio.wait([self._listing])
+
+    async def settle(self, seconds: float = 2.0) -> None:
+        """Wait, for at most this long, until each side channel has its answer."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self.listed()
+                for channel in self._channels.values():
+                    await channel.idle.wait()
+
+    async def _begin(self) -> None:
+        for role in self._channels:
+            if "choice" not in self._profile.channels[role].placeholders:
+                self._start_channel(role)
+        await self._list_choices()
+        for role in self._channels:
+            if role not in self._channel_tasks:
+                self._start_channel(role)
+
+    def _start_channel(self, role: str) -> None:
+        channel = self._channels[role]
+        channel.refresh(after_turn=False)
+        self._channel_tasks[role] = self._tasks.start(f"the {role} channel", channel.run(), role)
+
+    def _refresh(self, *, after_turn: bool) -> None:
+        for role, task in list(self._channel_tasks.items()):
+            if self._channels[role].refresh(after_turn=after_turn):
+                task.cancel()  # it may be streaming from the old URL
+                self._start_channel(role)
+
+    async def _list_choices(self) -> None:
+        route, link = self._profile.choices, self._link
+        if route is None:
+            return
+        try:
+            replies = await link.call("choices", route, _CHOICES_SECONDS)
+        except (CallFailed, Unfilled) as error:
+            link.note("channel", str(error), "info" if "choice" in link.values else "warning", channel="choices")
+            return
+        choices = choices_in(route, replies)
+        link.note("choices", "", data=choices)
+        if not choices:
+            link.note("channel", f"{route.route} lists nothing to choose from", "warning", channel="choices")
+        elif "choice" not in link.values and not ("session" in link.values and self._session_has_choice):
+            link.values["choice"] = choices[0]["id"]
+            link.note("choice", choices[0]["id"])
+
+    @property
+    def _session_has_choice(self) -> bool:
+        """Then a session that is reopened has a choice of its own, which cannot be guessed."""
+        return bool(self._profile.session and "choice" in self._profile.session.placeholders)
+
+    def _take_choice(self) -> None:
+        values = self._link.values
+        choice, self._next_choice = self._next_choice, None
+        if choice is None or choice == values.get("choice"):
+            return
+        if self._session_has_choice and "choice" in values and values.pop("session", None):
+            self._messages = []
+        values["choice"] = choice
+        self._link.note("choice", choice)
+
+    async def _prepare(self) -> None:
+        """In a task of its own, so that a cancel can end it."""
+        preparing = self._preparing = asyncio.create_task(self._find_choice_and_session())
+        try:
+            await asyncio.wait([preparing])
+        finally:
+            self._preparing = None
+            preparing.cancel()
+        if preparing.cancelled():
+            raise RatatoskrError("it was cancelled first")
+        preparing.result()
+
+    async def _find_choice_and_session(self) -> None:
+        link, route = self._link, self._profile.session
+        if "choice" not in link.values:
+            is_first_try = self._listing and not self._listing.done()
+            await (self.listed() if is_first_try or "session" in link.values else self._list_choices())
+        if route and "session" not in link.values:
+            replies = await link.call("session", route)
+            if "session" not in link.values:
+                where, seen = ", ".join(each(route.keep["session"])), jsontext.display(replies[-1] if replies else "")
+                raise RatatoskrError(f"session.keep.session ({where}) finds no id in the reply {safe_line(seen, 120)}")
+        self._refresh(after_turn=False)
+
+    async def _run(self, turn: RunningTurn, text: str) -> None:
+        link, route, history = self._link, self._link.server.turn, self._dialect.history
+        has_history = "messages" in route.placeholders
+        if has_history and history is None:
+            raise RatatoskrError(f"the {self._dialect.name} dialect cannot fill {{messages}}; use {{prompt}}")
+        asked = [history.user_message(text)] if history and has_history else []
+        try:
+            request = link.request(route, prompt=text, messages=[*self._messages, *asked])
+        except Unfilled as error:
+            raise RatatoskrError(f"{error}{'; pass --model' if error.name == 'choice' else ''}") from None
+        for name in route.keep.keys() - route.placeholders - {"session", "choice"}:
+            link.values.pop(name, None)  # the last turn's id must not cancel or resume this one
+        self._turn = turn
+        await turn.run(request)
+        if has_history and (answered := self._dialect.reply_messages(turn.reply)):
+            self._messages += [*asked, *answered]
+        elif has_history:  # many chat templates refuse two user messages in a row
+            link.note("history", "this prompt got no answer, so later turns leave it out", stream=turn.streams[-1])
+
+
+def choices_in(route: Choices, replies: list[Json]) -> list[dict[str, str]]:
+    listed: list[Json] = next((found for reply in replies if (found := pick(reply, route.items, list))), [])
+    choices = []
+    for entry in listed:
+        name = entry if isinstance(entry, str) else pick_text(entry, route.id)
+        if name := name.removeprefix(route.strip_prefix):
+            choices.append({"id": name, "label": pick_text(entry, route.label) or name})
+    return choices

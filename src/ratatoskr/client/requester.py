@@ -1,0 +1,117 @@
+"""What the parts of one conversation share: the client, the recording, and the values kept from replies."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import aclosing
+
+import httpx
+
+from ratatoskr import jsontext
+from ratatoskr.client.backend import Backend
+from ratatoskr.client.failures import CANNOT_CONNECT, describe_refusal
+from ratatoskr.client.resume import resume_headers
+from ratatoskr.client.transport import Tape, send
+from ratatoskr.dialects.pointers import each, lookup
+from ratatoskr.errors import RatatoskrError
+from ratatoskr.jsontext import Json
+from ratatoskr.limits import MAX_EVENT_BYTES
+from ratatoskr.profiles.schema import HEADER_PREFIX, Route
+from ratatoskr.recording.records import Level, Note
+from ratatoskr.recording.writer import Writer
+from ratatoskr.wire.body import BodyParser
+from ratatoskr.wire.items import DOCUMENT, EVENT
+
+_CALL_SECONDS = 30.0
+
+
+class CallFailed(RatatoskrError):
+    """`status` is None where there was no response."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Requester:
+    def __init__(self, writer: Writer, server: Backend) -> None:
+        self.writer = writer
+        self.server = server
+        self.client = server.client(writer)
+        self.values: dict[str, Json] = dict(server.values_in_url)
+        self.unreachable = ""  # why, while no request has ever got through
+        self._has_connected = False
+
+    def note(
+        self,
+        kind: str,
+        text: str,
+        level: Level = "info",
+        *,
+        stream: int | None = None,
+        channel: str = "",
+        data: Json = None,
+    ) -> None:
+        self.writer.append(Note(self.writer.now(), kind, text, level, stream, channel, data))
+
+    def request(self, route: Route, **more: Json) -> httpx.Request:
+        return self.server.request(self.client, route, self.values | more)
+
+    def resuming_request(self, route: Route, last_event_id: str) -> httpx.Request:
+        request = self.request(route)
+        request.headers.update(resume_headers(last_event_id))
+        return request
+
+    async def send(self, request: httpx.Request, tape: Tape) -> httpx.Response:
+        try:
+            response = await send(self.client, request, tape)
+        except CANNOT_CONNECT as error:
+            self.unreachable = "" if self._has_connected else str(error)
+            raise
+        self._has_connected, self.unreachable = True, ""
+        return response
+
+    async def call(self, role: str, route: Route, seconds: float = _CALL_SECONDS) -> list[Json]:
+        """A request whose reply is read whole. Returns its JSON: one document, or each event if it streamed."""
+        request, tape, body = self.request(route), Tape(role), bytearray()
+        what = f"{request.method} {request.url.path}"
+        try:
+            async with asyncio.timeout(seconds), aclosing(await self.send(request, tape)) as response:
+                async for data in response.aiter_raw():
+                    if len(body) < MAX_EVENT_BYTES:
+                        body += data
+        except TimeoutError:
+            raise CallFailed(f"{what}: no whole reply in {seconds:g} s") from None
+        except httpx.TransportError as error:
+            raise CallFailed(f"{what}: {error}") from None
+        if not response.is_success:
+            refusal = describe_refusal(response, bytes(body)) + self.key_hint(response.status_code)
+            raise CallFailed(f"{what}: {refusal}", response.status_code)
+        parser = BodyParser(response.headers.get("content-type", ""), arrays_stream=False)
+        items = [item for item in parser.feed(bytes(body)) + parser.close() if item.kind in (EVENT, DOCUMENT)]
+        replies = [jsontext.loads_or(item.data, item.text.strip()) for item in items]
+        self.keep(route, list(route.keep), response.headers, replies)
+        return replies
+
+    def keep(self, route: Route, names: list[str], headers: httpx.Headers, replies: Sequence[Json]) -> list[str]:
+        """Take the values that `route` keeps under these names. Returns the names that were not found."""
+        missing = []
+        for name in names:
+            found = (value for source in each(route.keep[name]) for value in _values_at(source, headers, replies))
+            value = next((value for value in found if value not in (None, "")), None)
+            if value is None:
+                missing.append(name)
+                continue
+            if name == "session" and value != self.values.get(name):
+                self.note("session", jsontext.display(value))
+            self.values[name] = value
+        return missing
+
+    def key_hint(self, status: int) -> str:
+        variable = self.server.profile.key_env
+        return f" (no key was sent from ${variable})" if status == 401 and variable and not self.server.key else ""
+
+
+def _values_at(source: str, headers: httpx.Headers, replies: Sequence[Json]) -> list[Json]:
+    if source.startswith(HEADER_PREFIX):
+        return [headers.get(source.removeprefix(HEADER_PREFIX).strip())]
+    return [lookup(reply, source) for reply in replies]

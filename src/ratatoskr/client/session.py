@@ -1,0 +1,80 @@
+"""A live session: a conversation on its own thread, with the controls that the dashboard holds."""
+
+import asyncio
+import threading
+from pathlib import Path
+from typing import Self
+
+from ratatoskr.client.backend import Backend
+from ratatoskr.client.background import Background, Supervisor
+from ratatoskr.client.conversation import Conversation
+from ratatoskr.crash import crash_site
+from ratatoskr.recording.writer import Writer
+
+
+class LiveSession:
+    """Implements `player.controls.Controls`. It runs from now until it is closed."""
+
+    can_send = True
+
+    def __init__(
+        self,
+        writer: Writer,
+        server: Backend,
+        *,
+        choice: str | None = None,
+        session: str | None = None,
+        server_log: Path | None = None,
+    ) -> None:
+        self._writer = writer
+        self._conversation = Conversation(writer, server, choice=choice, session=session, server_log=server_log)
+        self._prompts: asyncio.Queue[str] = asyncio.Queue()
+        self._listed = threading.Event()
+        self._sent = self._answered = 0  # each is written by one thread only
+        self._background = Background(self._run())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._background.stop()
+
+    @property
+    def busy(self) -> bool:
+        return self._sent > self._answered and not self._background.wait(0)
+
+    @property
+    def trouble(self) -> str | None:
+        if error := self._background.error:
+            return f"capture stopped on a bug in Ratatoskr: {crash_site(error)}"
+        return self._writer.trouble
+
+    def now(self) -> int:
+        return self._writer.now()
+
+    def send(self, text: str) -> None:
+        self._sent += 1
+        self._background.call(self._prompts.put_nowait, text)
+
+    def cancel(self) -> None:
+        self._background.call(self._conversation.cancel)
+
+    def choose(self, choice: str) -> None:
+        self._background.call(self._conversation.choose, choice)
+
+    def unreachable(self, patience: float) -> str:
+        """Why the first request could not connect, if that is known within `patience` seconds."""
+        self._listed.wait(patience)
+        return self._conversation.unreachable
+
+    async def _run(self) -> None:
+        try:
+            async with self._conversation as conversation:
+                listing = asyncio.create_task(conversation.listed())
+                listing.add_done_callback(lambda task: self._listed.set())
+                while True:
+                    await conversation.say(await self._prompts.get())
+                    self._answered += 1
+        except Exception as error:
+            Supervisor(self._writer).report("the session", error)
+            raise

@@ -1,0 +1,58 @@
+"""One request, given as it would be to curl."""
+
+from collections.abc import Iterable
+from contextlib import aclosing
+
+import httpx
+
+from ratatoskr import jsontext
+from ratatoskr.client.failures import CANNOT_CONNECT
+from ratatoskr.client.transport import Tape, send
+from ratatoskr.errors import RatatoskrError
+from ratatoskr.recording.records import HTTP_TOKEN, Headers
+
+
+def parse_method(method: str) -> str:
+    if not HTTP_TOKEN.fullmatch(method):
+        raise RatatoskrError(f"{method} is not an HTTP method")
+    return method
+
+
+def parse_headers(lines: Iterable[str]) -> Headers:
+    """`Name: value`, as curl takes it. An error never quotes the value, which may be a key."""
+    headers = []
+    for number, line in enumerate(lines, 1):
+        name, colon, value = line.partition(":")
+        if not colon or not HTTP_TOKEN.fullmatch(name):
+            raise RatatoskrError(f"-H number {number} is not of the form 'Name: value'")
+        if any(character in value.strip() for character in "\r\n\0"):
+            raise RatatoskrError(f"the value of -H {name} holds a line break")
+        headers.append((name, value.strip()))
+    return headers
+
+
+def build_request(
+    client: httpx.AsyncClient, method: str, url: httpx.URL, headers: Headers, body: bytes | None
+) -> httpx.Request:
+    """As in curl, a header with no value removes the default one."""
+    raw = [(name.encode(), value.encode("utf-8", "surrogateescape")) for name, value in headers if value]
+    request = client.build_request(method, url, headers=raw, content=body)
+    if body is not None and "content-type" not in request.headers:
+        # JSON with a typo is still meant as JSON, and the server's complaint about it is the useful one.
+        is_json = body.lstrip()[:1] in (b"{", b"[") or jsontext.loads_or(body) is not None
+        request.headers["Content-Type"] = "application/json" if is_json else "application/x-www-form-urlencoded"
+    for name in {name.lower() for name, value in headers if not value} - {"host", "content-length"}:
+        request.headers.pop(name, None)
+    return request
+
+
+async def record_request(client: httpx.AsyncClient, request: httpx.Request) -> None:
+    """Raises RatatoskrError if the server cannot be reached. Any later failure is in the recording."""
+    try:
+        async with client, aclosing(await send(client, request, Tape(closing="interrupted"))) as response:
+            async for _ in response.aiter_raw():
+                pass
+    except CANNOT_CONNECT as error:
+        raise RatatoskrError(str(error)) from None
+    except httpx.TransportError:
+        pass

@@ -1,0 +1,184 @@
+"""An httpx client that stores every exchange before its caller sees a byte of it."""
+
+import ssl
+import urllib.request
+from collections import deque
+from collections.abc import AsyncIterator, Iterator
+from functools import cache
+from pathlib import Path
+
+import anyio
+import httpx
+import sniffio
+from msgspec import Struct
+
+from ratatoskr.client.failures import describe_failure
+from ratatoskr.client.reads import SocketReads
+from ratatoskr.errors import RatatoskrError
+from ratatoskr.net.decoding import BodyDecoder
+from ratatoskr.net.loopback import is_loopback
+from ratatoskr.recording.frames import join_pieces
+from ratatoskr.recording.records import TURN, Chunk, Close, Ending, Piece, Request, Response, decode_headers
+from ratatoskr.recording.writer import Writer
+from ratatoskr.version import __version__
+
+_TAPE = "ratatoskr.tape"
+_CONNECT_SECONDS = 15
+_IDLE_SECONDS = 2  # below any common server's limit, so that a turn is never sent on a dying connection
+
+
+class Tape(Struct):
+    """What to record a request as, and the caller's handle on its stream."""
+
+    role: str = TURN
+    continues: int | None = None
+    stream: int | None = None  # set once the request is stored
+    closing: str = ""  # why the caller is about to close it
+    stepwise: bool = False  # read no further ahead than the caller, who means to stop at some event
+    cut: bool = False  # fail the next read, as a broken network would
+
+
+async def send(client: httpx.AsyncClient, request: httpx.Request, tape: Tape) -> httpx.Response:
+    """The response, with its body still to be read. The caller closes it."""
+    request.extensions[_TAPE] = tape
+    return await client.send(request, stream=True)
+
+
+def open_client(url: httpx.URL, writer: Writer | None, tls: ssl.SSLContext, quiet: float | None) -> httpx.AsyncClient:
+    """A client for the server at `url`. `quiet` is how long a stream may be silent; None is for ever."""
+    limits = httpx.Limits(max_connections=None, keepalive_expiry=_IDLE_SECONDS)
+    network = httpx.AsyncHTTPTransport(verify=tls, limits=limits, proxy=proxy_for(url))
+    return httpx.AsyncClient(
+        transport=RecordingTransport(network, writer) if writer else network,
+        headers={"Accept-Encoding": "identity", "User-Agent": f"ratatoskr/{__version__}"},
+        timeout=httpx.Timeout(quiet, connect=min(quiet or _CONNECT_SECONDS, _CONNECT_SECONDS)),
+    )
+
+
+@cache
+def _usual_roots() -> ssl.SSLContext:
+    return httpx.create_ssl_context()
+
+
+def tls_context(url: httpx.URL, cacert: Path | None = None) -> ssl.SSLContext:
+    if cacert is None:  # loading the usual roots takes longer than a local request
+        return _usual_roots() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        return ssl.create_default_context(cafile=cacert)
+    except ssl.SSLError:
+        raise RatatoskrError(f"--cacert {cacert} holds no PEM certificate") from None
+    except OSError as error:
+        raise RatatoskrError(f"cannot read --cacert {cacert}: {error.strerror}") from None
+
+
+def proxy_for(url: httpx.URL) -> str | None:
+    """httpx ignores the proxy variables once it is given a transport, and would apply them to loopback otherwise."""
+    proxies = {} if is_loopback(url.host) else urllib.request.getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or urllib.request.proxy_bypass(url.netloc.decode()):
+        return None
+    proxy = proxy if "://" in proxy else f"http://{proxy}"
+    if not proxy.startswith(("http://", "https://")):
+        raise RatatoskrError("the proxy in the environment is not an http:// or https:// URL")
+    return proxy
+
+
+class RecordingTransport(httpx.AsyncBaseTransport):
+    """Its responses are already content-decoded, and its errors say what happened."""
+
+    def __init__(self, network: httpx.AsyncBaseTransport, writer: Writer) -> None:
+        self._network = network
+        self._writer = writer
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        writer, tape = self._writer, request.extensions.pop(_TAPE, None) or Tape()
+        _load_the_network_backend()
+        stream = tape.stream = writer.next_stream()
+        method, url, headers = request.method, str(request.url), decode_headers(request.headers.raw)
+        writer.append(
+            Request(
+                writer.now(), stream, method, url, headers, request.content, role=tape.role, continues=tape.continues
+            )
+        )
+        try:
+            response = await self._network.handle_async_request(request)
+        except (httpx.TransportError, OSError) as error:
+            failure = explained(error, request)
+            how = "timeout" if isinstance(error, httpx.ReadTimeout) else "error"
+            writer.append(Close(writer.now(), stream, how, str(failure)))
+            raise failure from error
+        except BaseException:
+            writer.append(Close(writer.now(), stream, "client-closed", tape.closing))
+            raise
+        headers = decode_headers(response.headers.raw)
+        head = Response(writer.now(), stream, response.status_code, response.reason_phrase, headers)
+        head.version = response.http_version
+        writer.append(head)
+        assert isinstance(response.stream, httpx.AsyncByteStream)
+        response.stream = _RecordedBody(response.stream, writer, request, head, tape)
+        response.headers.pop("content-encoding", None)
+        return response
+
+    async def aclose(self) -> None:
+        await self._network.aclose()
+
+
+def _load_the_network_backend() -> None:
+    """httpcore imports these during its first request, which would count as the server's time."""
+    _ = anyio.connect_tcp, anyio.fail_after, anyio.Event(), anyio.Lock(), anyio.EndOfStream
+    _ = sniffio.current_async_library(), "".encode("idna")
+
+
+def explained(error: Exception, request: httpx.Request) -> httpx.TransportError:
+    kind = type(error) if isinstance(error, httpx.TransportError) else httpx.ReadError
+    return kind(describe_failure(error, request), request=request)
+
+
+class _RecordedBody(httpx.AsyncByteStream):
+    def __init__(
+        self, body: httpx.AsyncByteStream, writer: Writer, request: httpx.Request, head: Response, tape: Tape
+    ) -> None:
+        self._body = body
+        self._writer = writer
+        self._request = request
+        self._stream = head.stream
+        self._tape = tape
+        self._decoder = BodyDecoder(head.headers)
+        self._reads = SocketReads(body, writer.now)
+        self._is_closed = False
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        try:
+            async for pieces in self._reads.stepwise() if self._tape.stepwise else self._reads:
+                for data in self._store(pieces):
+                    yield data
+                if self._tape.cut:
+                    raise httpx.ReadError("the client broke the connection on purpose")
+        except (httpx.TransportError, OSError) as error:
+            failure = explained(error, self._request)
+            await self._close("timeout" if isinstance(error, httpx.TimeoutException) else "cut", str(failure))
+            raise failure from error
+        await self._close("complete")
+
+    async def aclose(self) -> None:
+        await self._close("client-closed", self._tape.closing)
+        await self._body.aclose()
+
+    def _store(self, pieces: list[Piece]) -> Iterator[bytes]:
+        chunk = join_pieces(Chunk(None, self._stream, side=self._tape.role != TURN), 0, pieces)
+        for record in self._decoder.decode(chunk):
+            data = record.data if isinstance(record, Chunk) and not record.undecoded else b""
+            self._writer.append(record)
+            if data:
+                yield data
+
+    async def _close(self, how: Ending, reason: str = "") -> None:
+        if self._is_closed:
+            return
+        self._is_closed = True
+        if pieces := self._reads.stop():
+            deque(self._store(pieces), maxlen=0)  # it arrived, though nobody will read it
+        now = self._writer.now()
+        rest = self._decoder.finish(now, complete=how == "complete")
+        self._writer.append(*rest, Close(now, self._stream, how, reason))
+        await self._reads.stopped()

@@ -1,0 +1,189 @@
+"""One turn: send its request once, then read, resume and cancel its reply."""
+
+import asyncio
+from contextlib import aclosing, suppress
+
+import httpx
+
+from ratatoskr import jsontext, units
+from ratatoskr.client.background import Supervisor
+from ratatoskr.client.requester import CallFailed, Requester
+from ratatoskr.client.resume import CannotResume, ResumingEvents, is_event_stream
+from ratatoskr.client.transport import Tape
+from ratatoskr.crash import crash_site
+from ratatoskr.dialects.base import Dialect
+from ratatoskr.dialects.facts import End, Error
+from ratatoskr.dialects.registry import GENERIC
+from ratatoskr.jsontext import JsonObject
+from ratatoskr.profiles.schema import Resume, Route
+from ratatoskr.profiles.templates import Unfilled
+from ratatoskr.wire.body import BodyParser
+from ratatoskr.wire.items import DOCUMENT, EVENT, Item
+
+CANCEL_SECONDS = 10.0  # for the server to confirm a cancel
+LINGER_SECONDS = 2.0  # for the server to close a stream after its terminal event
+_IN_FLIGHT_SECONDS = 0.2  # a server also refuses to cancel a turn whose last events are on their way
+
+
+class _HungUp(Exception):
+    pass
+
+
+class RunningTurn:
+    def __init__(
+        self, link: Requester, tasks: Supervisor, dialect: Dialect, cancel_after: int | None, cut_after: int | None
+    ) -> None:
+        self.events = 0
+        self.reply: list[Item] = []  # for the next request; parsed only at the end, to spare the collector
+        self._link = link
+        self._tasks = tasks
+        self._route = link.server.turn
+        self._reader = dialect.reader(None)
+        self._is_generic = dialect is GENERIC
+        self._has_history = "messages" in self._route.placeholders
+        self._cancel_after = cancel_after
+        self._cut_after = cut_after
+        self._tapes = [Tape(stepwise=cancel_after is not None or cut_after is not None)]
+        self._unkept = list(self._route.keep)
+        self._headers = httpx.Headers()
+        self._deadline: asyncio.Timeout | None = None
+        self._cancel_call: asyncio.Task[None] | None = None
+        self._is_cancelled = self._has_ended = self._has_error = self._is_hung_up = self._is_unreadable = False
+
+    @property
+    def streams(self) -> list[int]:
+        return [tape.stream for tape in self._tapes if tape.stream is not None]
+
+    async def run(self, request: httpx.Request) -> None:
+        """Returns once the reply is over, however it ended. The recording says how."""
+        try:
+            with suppress(httpx.TransportError, _HungUp):
+                async with asyncio.timeout(None) as self._deadline:
+                    await self._read(request)
+        except TimeoutError:
+            if self._is_cancelled and not (self._is_hung_up or self._has_ended):
+                self._note("cancel", f"the server did not confirm the cancel in {CANCEL_SECONDS:g} s", warn=True)
+        finally:
+            self._deadline = None
+        if self._cancel_call:  # or it could land on the next turn
+            await asyncio.wait([self._cancel_call])
+
+    def cancel(self) -> None:
+        """By the profile's cancel route, else by closing the stream. A second cancel always closes it."""
+        route = self._link.server.profile.cancel
+        if self._deadline is None or self._has_ended:
+            return
+        was_cancelled, self._is_cancelled = self._is_cancelled, True
+        if route is None or was_cancelled:
+            self._note("cancel", "cancelled by closing the stream")
+            self._hang_up()
+        else:
+            self._note("cancel", "asked the server to cancel")
+            self._close_in(CANCEL_SECONDS, "the cancel was not confirmed")
+            self._cancel_call = self._tasks.start("the cancel", self._ask_to_cancel(route))
+
+    async def _ask_to_cancel(self, route: Route) -> None:
+        try:
+            await self._link.call("cancel", route, CANCEL_SECONDS)
+        except (CallFailed, Unfilled) as error:
+            await asyncio.sleep(_IN_FLIGHT_SECONDS)
+            if self._deadline and not self._has_ended:
+                self._note("cancel", f"the cancel route failed, so the stream is closed instead: {error}", warn=True)
+                self._hang_up()
+
+    async def _read(self, request: httpx.Request) -> None:
+        async with aclosing(await self._link.send(request, self._tapes[0])) as response:
+            self._headers = response.headers
+            self._keep([])
+            if self._cancel_after == 0:
+                self.cancel()
+            if hint := self._link.key_hint(response.status_code):
+                self._note("key-missing", f"the server wants a key{hint}", warn=True)
+            resume = self._link.server.profile.resume
+            if resume and is_event_stream(response):
+                await self._read_resuming(response, resume)
+                return
+            parser = BodyParser(response.headers.get("content-type", ""))
+            async for data in response.aiter_raw():
+                for item in parser.feed(data) if response.is_success else ():
+                    self._take(item)
+                self._stop_if_hung_up()
+            for item in parser.close():
+                self._take(item)
+
+    async def _read_resuming(self, response: httpx.Response, resume: Resume) -> None:
+        async def reconnect(last_event_id: str) -> httpx.Response:
+            request = self._link.resuming_request(resume, last_event_id)
+            self._tapes.append(Tape(continues=self.streams[-1], closing=self._tapes[-1].closing))
+            return await self._link.send(request, self._tapes[-1])
+
+        def on_break(reason: str, delay: float) -> None:
+            when = units.duration(delay * 1e6)
+            self._note("reconnect", f"{reason}; resuming after id {resuming.last_event_id} in {when}")
+
+        resuming = ResumingEvents(reconnect, attempts=resume.attempts, is_over=self._is_over, on_break=on_break)
+        try:
+            async with aclosing(resuming.read(response)) as events:
+                async for event in events:
+                    self._take(Item(EVENT, 0, 0, event.data.encode(), "" if event.event == "message" else event.event))
+                    self._stop_if_hung_up()
+        except (CannotResume, Unfilled) as error:
+            self._note("reconnect", f"cannot resume: {error}", warn=True)
+
+    def _is_over(self, clean: bool) -> bool:
+        """In a dialect that has no terminal event, a clean close is the end."""
+        if self._has_ended or self._has_error:
+            return True
+        return clean and (self._is_generic or any(isinstance(fact, End) for fact in self._reader.close(clean)))
+
+    def _take(self, item: Item) -> None:
+        if item.kind not in (EVENT, DOCUMENT):
+            return
+        if self._has_history:
+            self.reply.append(item)
+        if self._unkept and isinstance(value := jsontext.loads_or(item.data), dict):
+            self._keep([value])
+        if item.kind == EVENT:
+            self.events += 1
+            self._watch_for_the_end(item)
+            if self.events == self._cancel_after:
+                self.cancel()
+            if self.events == self._cut_after and not self._has_ended:
+                self._note("fault", f"cutting the connection after {units.counted(self.events, 'event')}")
+                self._tapes[-1].cut = True
+
+    def _watch_for_the_end(self, item: Item) -> None:
+        try:
+            facts = self._reader.read(item)
+        except Exception as error:  # a bug in reading must not cost the bytes
+            if not self._is_unreadable:
+                self._note("task-failed", f"cannot follow this turn's events: {crash_site(error)}", warn=True)
+            self._is_unreadable = True
+            return
+        for fact in facts:
+            self._has_ended |= isinstance(fact, End)
+            self._has_error |= isinstance(fact, Error)
+        # A resume route is often the session's endless feed, which no error will close either.
+        if self._has_ended or (self._has_error and len(self._tapes) > 1):
+            self._close_in(LINGER_SECONDS, "the turn was over, and the server kept the stream open")
+
+    def _keep(self, replies: list[JsonObject]) -> None:
+        if self._unkept:
+            self._unkept = self._link.keep(self._route, self._unkept, self._headers, replies)
+
+    def _hang_up(self) -> None:
+        self._close_in(0, "")
+        self._is_hung_up = True
+
+    def _stop_if_hung_up(self) -> None:
+        if self._is_hung_up:  # the deadline fires only at a wait, and buffered data never waits
+            raise _HungUp
+
+    def _close_in(self, seconds: float, reason: str) -> None:
+        deadline, when = self._deadline, asyncio.get_running_loop().time() + seconds
+        if deadline and not deadline.expired() and when < (deadline.when() or float("inf")):
+            self._tapes[-1].closing = reason
+            deadline.reschedule(when)
+
+    def _note(self, kind: str, text: str, *, warn: bool = False) -> None:
+        self._link.note(kind, text, "warning" if warn else "info", stream=self.streams[-1] if self.streams else None)

@@ -1,0 +1,125 @@
+"""Judge one route by the reply that it got, and by /openapi.json where it got none."""
+
+import re
+from collections.abc import Sequence
+
+from ratatoskr import jsontext
+from ratatoskr.conform.likeness import means
+from ratatoskr.conform.openapi import ApiOperation, as_route, body_for, nearest
+from ratatoskr.conform.results import Judgement
+from ratatoskr.conform.trial import Trial
+from ratatoskr.dialects.base import error_message
+from ratatoskr.jsontext import Json, JsonObject, as_list, as_object
+from ratatoskr.profiles.schema import VERSION_SEGMENT, Route, key_of
+from ratatoskr.profiles.templates import names_in
+from ratatoskr.timeline.describe import describe_close
+from ratatoskr.timeline.stream import Stream
+
+_NO_SUCH_ROUTE = (404, 405, 501)
+_BAD_BODY = (400, 422)
+
+
+class Routes:
+    def __init__(self, trial: Trial) -> None:
+        self._trial = trial
+        self._routes = trial.profile.routes()
+        self._listed = {role: self._operation_of(route) for role, route in self._routes.items()}
+        unlisted = {role: route for role, route in self._routes.items() if not self._listed[role]}
+        self._nearest = nearest(unlisted, [op for op in trial.operations if op not in self._listed.values()])
+
+    def is_listed(self, role: str) -> bool:
+        return self._listed[role] is not None
+
+    def untried(self, role: str, why: str) -> Judgement:
+        route = self._routes[role]
+        if self._trial.operations and not self.is_listed(role):
+            return self._moved(role, f"{route.route} is not in /openapi.json")
+        return self._fitted(role, Judgement(role, "unproved", f"{route.route} was not tried: {why}"))
+
+    def failure(self, role: str, stream: Stream) -> Judgement | None:
+        """The row of a route that did not answer well."""
+        route = self._routes[role]
+        if stream.response is None:
+            return Judgement(
+                role, "mismatch", f"{route.route}: {describe_close(stream.close) if stream.close else 'no reply'}"
+            )
+        if not stream.failed:
+            return None
+        status, reply = stream.response.status, reply_of(stream)
+        said = "" if reply in ("", stream.response.reason) else " ".join(error_message(reply).split())
+        seen = f"{route.route}: HTTP {status} {said or stream.response.reason}".rstrip()
+        if status in _NO_SUCH_ROUTE and not self.is_listed(role):
+            return self._moved(role, seen)
+        row = Judgement(role, "mismatch", seen)
+        if status in (401, 403):
+            variable = self._trial.profile.key_env
+            unset = f"no key was sent, as ${variable} is not set" if variable else "the profile has no key_env"
+            row.details = [f"{'the key was refused' if self._trial.has_key else unset}; see {self._line('headers')}"]
+        elif status in _BAD_BODY:
+            self._fitted(role, row, missing=_missing_fields(reply))
+            row.details += [] if row.changes else [f"see {self._line(f'{key_of(role)}.body')}"]
+        return row
+
+    def _moved(self, role: str, seen: str) -> Judgement:
+        key, row = key_of(role), Judgement(role, "mismatch", seen)
+        if role not in self._nearest:
+            lead = "nothing in /openapi.json is like it: " if self._trial.operations else ""
+            otherwise = "" if role == "turn" else f", or delete [{key}] if the server has none"
+            row.details = [f"{lead}correct {self._line(f'{key}.route')}{otherwise}"]
+            return row
+        operations = self._nearest[role]
+        route = as_route(operations[0], self._routes[role])
+        row.details, row.changes = [f"nearest: {', '.join(map(str, operations))}"], {f"{key}.route": route}
+        kept = {name for other in self._routes.values() for name in other.keep} | {"session", "choice"}
+        if unknown := sorted(names_in(route) - kept):  # such as a turn's id, which its events must give
+            row.changes["turn.keep"] = self._routes["turn"].keep | {name: f"/{name}" for name in unknown}
+        return self._fitted(role, row, operations[0])
+
+    def _fitted(
+        self, role: str, row: Judgement, operation: ApiOperation | None = None, missing: Sequence[str] = ()
+    ) -> Judgement:
+        """Add the body that the server asks for, if the profile's is another."""
+        operation, body = operation or self._listed[role], self._routes[role].body
+        if operation and operation.fields:
+            fields, required = operation.fields, operation.required
+        else:
+            fields, required = [*missing, *_unaffected(as_object(body), missing)], list(missing)
+        fitted = body_for(body, fields, required)
+        if lacking := [name for name in required if name not in fitted]:
+            row.verdict = "mismatch"
+            row.details.append(f"its body also needs {', '.join(lacking)}")
+        if fitted != as_object(body):
+            row.verdict = "mismatch"
+            row.changes[f"{key_of(role)}.body"] = fitted
+        return row
+
+    def _operation_of(self, route: Route) -> ApiOperation | None:
+        """The version may be in the server's URL, and so missing from its operations."""
+        paths = (
+            (route.path, re.sub(f"^{VERSION_SEGMENT}", "", route.path))
+            if re.search(VERSION_SEGMENT, self._trial.prefix)
+            else (route.path,)
+        )
+        return next((op for op in self._trial.operations for path in paths if op.serves(route.method, path)), None)
+
+    def _line(self, key: str) -> str:
+        number = self._trial.profile.line_of(key)
+        return f"{key} (line {number})" if number else key
+
+
+def reply_of(stream: Stream) -> Json:
+    body = stream.body()
+    return jsontext.loads_or(body, body.decode("utf-8", "replace").strip())
+
+
+def _missing_fields(reply: Json) -> list[str]:
+    """The fields that FastAPI, and others that use Pydantic, say that a body lacks."""
+    errors = [as_object(error) for error in as_list(as_object(reply).get("detail"))]
+    places = [as_list(error.get("loc")) for error in errors if "missing" in str(error.get("type"))]
+    return [str(place[1]) for place in places if len(place) == 2 and place[0] == "body"]
+
+
+def _unaffected(body: JsonObject, missing: Sequence[str]) -> list[str]:
+    """The keys of a body whose values belong in none of the missing fields, and so may well be right."""
+    wanted = {next((name for name in ("choice", "session") if means(field, name)), "prompt") for field in missing}
+    return [key for key, value in body.items() if not names_in(value) & wanted]

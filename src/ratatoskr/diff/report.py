@@ -1,0 +1,116 @@
+"""Two runs set side by side, for a person or as JSON."""
+
+from collections.abc import Iterator
+from itertools import zip_longest
+
+from msgspec import Struct
+
+from ratatoskr import units
+from ratatoskr.check.findings import without_keys
+from ratatoskr.diff.shape import shape_differences
+from ratatoskr.diff.turns import Difference, Side, content_differences
+from ratatoskr.printing import Terminal, columns
+from ratatoskr.safetext import safe_line
+from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timing.stats import sample_of
+from ratatoskr.timing.tables import change, figure, label
+
+_TIMED = ("first_token", "longest_gap", "close", "tokens_per_second")
+_SAME_TURNS_SHOWN = 20
+
+
+class TurnComparison(Struct):
+    turn: int
+    differences: list[Difference]
+    timing: dict[str, tuple[float | None, float | None]]
+
+
+class Parting(Struct):
+    turn: int
+    kind: str
+    event_a: int | None
+    event_b: int | None
+
+
+class Comparison(Struct):
+    a: str
+    b: str
+    same: bool
+    first: Parting | None
+    turns: list[TurnComparison]
+
+
+def compare(a: Timeline, b: Timeline, *, shape: bool = False) -> Comparison:
+    turns = []
+    for number, (one, other) in enumerate(zip_longest(a.turns, b.turns)):
+        if one is None or other is None:
+            lone = Difference("turn", "", "present" if one else None, "present" if other else None)
+            turns.append(TurnComparison(number, [lone], {}))
+            continue
+        differences = (shape_differences if shape else content_differences)(Side(a, one), Side(b, other))
+        timing = {}
+        if not shape:
+            times = sample_of(a, one, "").values(), sample_of(b, other, "").values()
+            timing = {name: (times[0][name], times[1][name]) for name in times[0]}
+        turns.append(TurnComparison(number, differences, timing))
+    first = _parting(turns)
+    return Comparison(a.reader.name, b.reader.name, first is None, first, turns)
+
+
+def _parting(turns: list[TurnComparison]) -> Parting | None:
+    """The first event that differs, if any does; a changed request comes before every event."""
+
+    def lateness(difference: Difference) -> tuple[bool, int]:
+        events = [event for event in (difference.event_a, difference.event_b) if event is not None]
+        return not events, sum(events) * 2 // max(len(events), 1)
+
+    for turn in turns:
+        if turn.differences:
+            first = min(turn.differences, key=lateness)
+            return Parting(turn.turn, first.kind, first.event_a, first.event_b)
+    return None
+
+
+def comparison_text(comparison: Comparison, out: Terminal) -> Iterator[str]:
+    yield out.paint(f"--- A: {safe_line(comparison.a)}", "red")
+    yield out.paint(f"+++ B: {safe_line(comparison.b)}", "green")
+    turns = comparison.turns
+    for turn in turns:
+        if turn.differences or len(turns) <= _SAME_TURNS_SHOWN:
+            yield ""
+            yield out.paint(f"turn {turn.turn}: {'differs' if turn.differences else 'same'}", bold=True)
+            for difference in turn.differences:
+                yield from _difference(difference, out)
+            yield from _timing(turn, out)
+    yield ""
+    if first := comparison.first:
+        differing = sum(bool(turn.differences) for turn in turns)
+        place = ", ".join(filter(None, [f"turn {first.turn}", _events(first.event_a, first.event_b)]))
+        yield f"{differing:,} of {units.counted(len(turns), 'turn')} changed; the runs part at {place} ({first.kind})"
+    else:
+        yield f"no difference in {units.counted(len(turns), 'turn')}"
+
+
+def _difference(difference: Difference, out: Terminal) -> Iterator[str]:
+    heading = safe_line(f"{difference.kind}: {difference.where}".removesuffix(": "), out.width - 2)
+    events = _events(difference.event_a, difference.event_b)
+    yield f"  {heading}{out.paint(f', at {events}', dim=True) if events else ''}"
+    for sign, colour, value in (("-", "red", difference.a), ("+", "green", difference.b)):
+        shown = "(none)" if value is None else without_keys(value)
+        yield out.paint(f"    {sign} {safe_line(shown, out.width - 6)}", colour)
+
+
+def _events(a: int | None, b: int | None) -> str:
+    if a == b:
+        return "" if a is None else f"event {a}"
+    return " and ".join(f"event {n} of {run}" for n, run in ((a, "A"), (b, "B")) if n is not None)
+
+
+def _timing(turn: TurnComparison, out: Terminal) -> Iterator[str]:
+    table = []
+    for name in _TIMED:
+        a, b = turn.timing.get(name, (None, None))
+        if (a, b) != (None, None):
+            table.append([label(name), figure(name, a), "→", figure(name, b), change(a, b)])
+    if table:
+        yield from (out.paint(f"  {line}", dim=True) for line in columns(table, "<><>>"))

@@ -1,0 +1,176 @@
+"""Compare what two runs asked and were told, turn by turn."""
+
+from collections.abc import Iterator
+from itertools import compress, count, islice, zip_longest
+from operator import ne
+
+from msgspec import Struct
+
+from ratatoskr import jsontext
+from ratatoskr.diff.comparable import MISSING, changes, payloads, steady, steady_path, steady_text
+from ratatoskr.jsontext import Json
+from ratatoskr.timeline.describe import describe_usage
+from ratatoskr.timeline.reading import url_path
+from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.turn import PassageKind, ToolCall, Turn
+
+_MOST_OF_A_KIND = 10
+_BEFORE, _AFTER = 24, 56  # characters shown around the place where two texts part
+
+
+class Side(Struct, frozen=True):
+    """One run's turn."""
+
+    timeline: Timeline
+    turn: Turn
+
+    def event(self, position: int | None) -> int | None:
+        """The event at `position`, or else the turn's last."""
+        n = None if position is None else self.timeline.event_number(position)
+        return self.timeline.event_number(self.turn.events[-1]) if n is None and self.turn.events else n
+
+
+class Difference(Struct, frozen=True):
+    """`a` and `b` say what each run has, or are None where it has nothing. The events are each run's own `n`."""
+
+    kind: str
+    where: str
+    a: str | None
+    b: str | None
+    event_a: int | None = None
+    event_b: int | None = None
+
+
+def content_differences(a: Side, b: Side) -> list[Difference]:
+    """How the text was split into deltas is no difference."""
+    found = list(islice(_requests(a, b), _MOST_OF_A_KIND))
+    kinds: tuple[PassageKind, ...] = ("thinking", "text", "refusal", "choice")
+    for kind in kinds:
+        found += _texts(a, b, kind)
+    found += islice(_tools(a, b), _MOST_OF_A_KIND)
+    found += _phases(a, b)
+    if not (a.turn.parts or b.turn.parts or a.turn.error or b.turn.error):  # the events are all there is
+        found += _events(a, b)
+    return [*found, *_endings(a, b), *_usage(a, b)]
+
+
+def _requests(a: Side, b: Side) -> Iterator[Difference]:
+    streams = a.turn.streams[0], b.turn.streams[0]
+    if not all(stream.request.method for stream in streams):
+        return
+    routes = [f"{stream.request.method} {steady_path(url_path(stream.request.url))}" for stream in streams]
+    if routes[0] != routes[1]:
+        yield Difference("request", "route", routes[0], routes[1])
+    bodies = [stream.request_body() for stream in streams]
+    values = [steady(jsontext.loads_or(body, body.decode("utf-8", "replace"))) for body in bodies]
+    for pointer, one, other in changes(values[0], values[1]):
+        yield Difference("request", pointer or "body", *_shown(one, other))
+
+
+def _texts(a: Side, b: Side, kind: PassageKind) -> Iterator[Difference]:
+    runs = [sorted(side.turn.passages(kind), key=lambda passage: passage.choice) for side in (a, b)]
+    one, other = ("".join(passage.text.slice(0, passage.text.length) for passage in run) for run in runs)
+    if one == other:
+        return
+    offset = _parting_offset(one, other)
+    events = []
+    for side, run in zip((a, b), runs, strict=True):
+        rest, position = offset, None
+        for passage in run:
+            if 0 <= rest < passage.text.length:
+                position = passage.text.position_of(rest)
+            rest -= passage.text.length
+        events.append(
+            side.event(position) if position is not None or not run else _after(side, run[-1].text.positions[-1])
+        )
+    yield Difference(
+        kind, f"from character {offset:,}", *_shown(one or MISSING, other or MISSING), events[0], events[1]
+    )
+
+
+def _after(side: Side, position: int) -> int | None:
+    """The event that came where the other run went on."""
+    index = side.turn.event_count(position)
+    return side.event(side.turn.events[index] if index < len(side.turn.events) else None)
+
+
+def _tools(a: Side, b: Side) -> Iterator[Difference]:
+    for index, (one, other) in enumerate(zip_longest(a.turn.calls(), b.turn.calls())):
+        values = _call(a, one), _call(b, other)
+        for pointer, left, right in changes(*values):
+            field = pointer.split("/")[1] if pointer else ""
+            events = a.event(_position_in(one, other, field)), b.event(_position_in(other, one, field))
+            yield Difference("tools", f"call {index} {pointer}".rstrip(), *_shown(left, right), *events)
+
+
+def _call(side: Side, call: ToolCall | None) -> Json:
+    if call is None:
+        return MISSING
+    view = call.view(side.timeline.last)
+    value = {"name": view.name, "arguments": view.arguments}
+    # A result that the client sent belongs to the next turn's request.
+    if call.result and (stream := side.timeline.stream_at(call.result[0][0])) and stream.turn == call.turn:
+        value |= {"result": steady(view.result), "failed": view.failed}
+    return value
+
+
+def _position_in(call: ToolCall | None, other: ToolCall | None, field: str) -> int | None:
+    if call is None:
+        return None
+    if field == "arguments" and other and call.arguments.length:
+        texts = [each.arguments.slice(0, each.arguments.length) for each in (call, other)]
+        return call.arguments.position_of(_parting_offset(*texts))
+    if field in ("result", "failed"):
+        return call.result[0][0] if call.result else None
+    return call.position
+
+
+def _phases(a: Side, b: Side) -> Iterator[Difference]:
+    for index, (one, other) in enumerate(zip_longest(a.turn.phases, b.turn.phases, fillvalue=(None, None))):
+        if one[1] != other[1]:
+            yield Difference("phases", f"phase {index}", one[1], other[1], a.event(one[0]), b.event(other[0]))
+            return
+
+
+def _events(a: Side, b: Side) -> Iterator[Difference]:
+    nothing = (None, MISSING, MISSING)
+    for one, other in zip_longest(payloads(a.timeline, a.turn), payloads(b.timeline, b.turn), fillvalue=nothing):
+        events = a.event(one[0]), b.event(other[0])
+        if one[1] != other[1] and nothing not in (one, other):
+            yield Difference("events", "name", one[1] or "message", other[1] or "message", *events)
+            return
+        for pointer, left, right in changes(steady(one[2]), steady(other[2])):
+            yield Difference("events", pointer or "data", *_shown(left, right), *events)
+            return
+
+
+def _endings(a: Side, b: Side) -> Iterator[Difference]:
+    described, events = [], []
+    for side in (a, b):
+        turn, end = side.turn, side.timeline.last
+        error = turn.error.at(end)
+        described.append([turn.status_at(end), turn.finish.at(end), steady_text(error.message) if error else None])
+        events.append(side.event(turn.error[-1][0] if error else turn.finish[-1][0] if turn.finish else turn.terminal))
+    if described[0] != described[1]:
+        one, other = (" · ".join(filter(None, words)) for words in described)
+        yield Difference("ending", "", one, other, events[0], events[1])
+
+
+def _usage(a: Side, b: Side) -> Iterator[Difference]:
+    described = [describe_usage(side.turn.usage.at(side.timeline.last)) or None for side in (a, b)]
+    if described[0] != described[1]:
+        events = [side.event(side.turn.usage[-1][0] if side.turn.usage else None) for side in (a, b)]
+        yield Difference("usage", "", described[0], described[1], events[0], events[1])
+
+
+def _parting_offset(a: str, b: str) -> int:
+    return next(compress(count(), map(ne, a, b)), min(len(a), len(b)))
+
+
+def _shown(a: Json, b: Json) -> tuple[str | None, str | None]:
+    """Both values as JSON, cut to the place where they part."""
+    texts = [None if value is MISSING else jsontext.dumps(value) for value in (a, b)]
+    offset = _parting_offset(texts[0] or "", texts[1] or "")
+    start, end = max(offset - _BEFORE, 0), offset + _AFTER
+    one, other = (text and f"{'…' * (start > 0)}{text[start:end]}{'…' * (len(text) > end)}" for text in texts)
+    return one, other

@@ -1,0 +1,153 @@
+"""The report of an `eval` run, made from its recording."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ratatoskr.check.checker import Checker
+from ratatoskr.errors import RatatoskrError
+from ratatoskr.evaluation.prompts import Prompt
+from ratatoskr.evaluation.wer import word_errors
+from ratatoskr.recording.records import Note, header_value
+from ratatoskr.timeline.describe import describe_close
+from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.turn import Turn
+from ratatoskr.timing.markers import Markers
+from ratatoskr.timing.stats import FAILED, Sample, Spread, sample_of, summary
+from ratatoskr.version import __version__
+
+_STUB_HEADER = "x-ratatoskr-stub"
+
+
+class Attempt(Struct, frozen=True):
+    """One sending of a prompt. `problem` is what the recording cannot say: why it was not sent, or was given up."""
+
+    prompt: Prompt
+    repeat: int
+    stream: int | None = None
+    problem: str = ""
+
+
+class EvalSettings(Struct):
+    set: str
+    digest: str
+    url: str
+    profile: str
+    repeat: int
+    concurrency: int
+
+
+class PromptResult(Struct):
+    prompt: str
+    repeat: int
+    turn: int | None
+    status: str
+    error: str | None
+    findings: list[str]
+    answer: str
+    word_errors: int | None
+    reference_words: int | None
+    markers: dict[str, float | None]
+
+
+class EvalReport(Struct, kw_only=True):
+    version: Literal[1]
+    tool: str
+    started: str | None
+    recording: str
+    settings: EvalSettings
+    source: str  # live, stub, or unknown when nothing answered
+    model: str | None
+    complete: bool
+    samples: int
+    failures: int
+    word_error_rate: float | None
+    summary: dict[str, Spread]
+    runs: list[PromptResult]
+
+
+def build_report(
+    timeline: Timeline, attempts: list[Attempt], settings: EvalSettings, planned: int, mask: Callable[[str], str]
+) -> tuple[EvalReport, list[Sample]]:
+    codes: defaultdict[int | None, list[str]] = defaultdict(list)
+    for finding in Checker(timeline).reports(timeline.last):
+        if finding.severity != "note" and finding.code not in codes[finding.turn]:
+            codes[finding.turn].append(finding.code)
+    samples, runs = [], []
+    for attempt in attempts:
+        stream = None if attempt.stream is None else timeline.streams.get(attempt.stream)
+        turn = timeline.turns[stream.turn] if stream and stream.turn is not None else None
+        sample = sample_of(timeline, turn, "") if turn else Sample("", -1, "", None, "error", Markers(), [])
+        if attempt.problem and sample.status != "error":
+            sample = replace(sample, status="cut")
+        run = _run(timeline, attempt, turn, sample, codes[turn.number] if turn else [])
+        samples.append(sample)
+        runs.append(replace(run, answer=mask(run.answer), error=run.error and mask(run.error)))
+    report = EvalReport(
+        version=1,
+        tool=__version__,
+        started=timeline.reader.header.started,
+        recording=timeline.reader.name,
+        settings=settings,
+        source=_source(timeline),
+        model=_model(timeline, samples),
+        complete=len(attempts) == planned,
+        samples=len(runs),
+        failures=sum(run.status in FAILED for run in runs),
+        word_error_rate=word_error_rate(runs),
+        summary=summary(samples),
+        runs=runs,
+    )
+    return report, samples
+
+
+def word_error_rate(runs: list[PromptResult]) -> float | None:
+    """All the errors over all the reference words, in the runs that finished."""
+    words = sum(run.reference_words or 0 for run in runs)
+    return round(sum(run.word_errors or 0 for run in runs) / words, 6) if words else None
+
+
+def load_baseline(path: Path) -> EvalReport:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=EvalReport)
+    except (msgspec.MsgspecError, ValueError, RecursionError) as error:
+        raise RatatoskrError(f"{path} is not a report that `eval` wrote: {error}") from None
+
+
+def _run(timeline: Timeline, attempt: Attempt, turn: Turn | None, sample: Sample, codes: list[str]) -> PromptResult:
+    view = turn.view(timeline.last) if turn else None
+    answer, reference = view.text if view else "", attempt.prompt.reference
+    errors, words = word_errors(reference, answer) if reference and sample.status == "done" else (None, None)
+    error = view.error.message if view and view.error else attempt.problem
+    if not error and sample.status == "cut" and turn and (close := turn.streams[-1].close):
+        error = "no terminal event" if close.how == "complete" else describe_close(close)
+    return PromptResult(
+        prompt=attempt.prompt.name,
+        repeat=attempt.repeat,
+        turn=turn.number if turn else None,
+        status=sample.status,
+        error=error or None,
+        findings=codes,
+        answer=answer,
+        word_errors=errors,
+        reference_words=words,
+        markers=sample.values(),
+    )
+
+
+def _source(timeline: Timeline) -> str:
+    responses = [stream.response for stream in timeline.streams.values() if stream.response]
+    if any(header_value(response.headers, _STUB_HEADER) for response in responses):
+        return "stub"
+    return "live" if responses else "unknown"
+
+
+def _model(timeline: Timeline, samples: list[Sample]) -> str | None:
+    """What the server said that it ran, or else what it was asked for."""
+    asked = [note.text for _, note in timeline.notes if isinstance(note, Note) and note.kind == "choice"]
+    return ", ".join(dict.fromkeys([sample.model for sample in samples if sample.model] or asked)) or None

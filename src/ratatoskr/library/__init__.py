@@ -1,0 +1,1 @@
+"""The recordings that this user has."""

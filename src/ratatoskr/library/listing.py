@@ -1,0 +1,98 @@
+"""The rows of `ls`. Only the start of a long recording is read, so that listing stays quick."""
+
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+from msgspec import Struct
+from rich.cells import cell_len, set_cell_size
+
+from ratatoskr import units
+from ratatoskr.errors import RatatoskrError
+from ratatoskr.recording import store
+from ratatoskr.recording.reader import RecordingReader
+from ratatoskr.safetext import safe_line
+from ratatoskr.timeline.indexer import Indexer
+from ratatoskr.timeline.reading import reading_for
+
+_MOST_ENTRIES, _MOST_TURNS = 10_000, 100
+_WORST_FIRST = ("error", "cut", "cancelled", "streaming", "done")
+_PROMPT_LENGTH = 200
+_ROOM_FOR_A_REQUEST = 24
+
+
+class Listing(Struct):
+    path: str
+    size: int = 0
+    started: str | None = None
+    origin: str | None = None
+    status: str | None = None  # what is wrong with the file, or else the worst of its turns
+    turns: int = 0
+    partial: bool = False  # `turns` and `status` are of the part that was read
+    url: str | None = None
+    prompt: str | None = None
+    error: str | None = None
+
+
+def summarise(path: Path) -> Listing:
+    try:
+        with RecordingReader.open(path) as reader:
+            return _summarise(reader)
+    except RatatoskrError as error:
+        return Listing(str(path), status="unreadable", error=str(error))
+
+
+def _summarise(reader: RecordingReader) -> Listing:
+    indexer = Indexer(reader, reading_for(reader.header, None, None))
+    timeline = indexer.timeline
+    while not indexer.caught_up and len(timeline) < _MOST_ENTRIES and len(timeline.turns) < _MOST_TURNS:
+        indexer.advance(0.002)
+    statuses = {turn.status_at(timeline.last) for turn in timeline.turns}
+    if not indexer.caught_up:
+        statuses.discard("streaming")
+    row = Listing(reader.name, reader.stat().st_size, reader.header.started, reader.header.origin)
+    row.turns, row.partial = len(timeline.turns), not indexer.caught_up
+    if reader.has_writer:
+        row.status = "recording"
+    elif reader.damaged or reader.state == "died":
+        row.status = "damaged" if reader.damaged else "unclosed"
+    else:
+        row.status = next((status for status in _WORST_FIRST if status in statuses), None)
+    if timeline.turns:
+        row.url = timeline.turns[0].streams[0].request.url or None
+        prompts = (turn.view(timeline.last).prompt for turn in timeline.turns)
+        row.prompt = next((prompt[:_PROMPT_LENGTH] for prompt in prompts if prompt), None)
+    return row
+
+
+def table(rows: Sequence[Listing]) -> Iterator[str]:
+    cells = [["FILE", "STARTED", "TURNS", "SIZE", "STATUS", "FIRST REQUEST"], *map(_cells, rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+    is_narrow = columns is not None and columns < sum(widths[:-1]) + 2 * len(widths) + _ROOM_FOR_A_REQUEST
+    for name, started, turns, size, status, request in cells:
+        when = "" if is_narrow else f"{started:{widths[1]}}  "  # most names hold the time too
+        line = (
+            f"{set_cell_size(name, widths[0])}  {when}{turns:>{widths[2]}}  {size:>{widths[3]}}  {status:{widths[4]}}  "
+        )
+        room = cell_len(request) if columns is None else columns - cell_len(line)
+        if cell_len(request) > room:
+            request = set_cell_size(request, room - 1) + "…" if room > 5 else ""
+        yield (line + request).rstrip()
+
+
+def _cells(row: Listing) -> list[str]:
+    path, started = Path(row.path), ""
+    with suppress(ValueError, OverflowError):
+        started = f"{datetime.fromisoformat(row.started or '').astimezone():%b %d %H:%M}"
+    return [
+        safe_line(path.name if path.parent == store.directory() else row.path),
+        started,
+        "" if row.error else f"{row.turns}{'+' * row.partial}",
+        "" if row.error else units.size(row.size),
+        row.status or "",
+        safe_line(" ".join((row.error or row.prompt or row.url or "").replace(row.path, "it").split())),
+    ]

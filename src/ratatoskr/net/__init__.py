@@ -1,0 +1,1 @@
+"""Listeners, TLS, upstream connections and the loopback guard."""

@@ -1,0 +1,232 @@
+"""One client connection and the upstream connection that mirrors it."""
+
+import asyncio
+from collections import deque
+from collections.abc import Collection, Sequence
+from http import HTTPStatus
+
+from msgspec import Struct
+
+from ratatoskr.net import loopback
+from ratatoskr.proxy.exchange import Exchange, Journal
+from ratatoskr.proxy.http1 import Head, HeadReader, Malformed, error_body, own_reply
+from ratatoskr.proxy.injection import FaultyReply, Hold
+from ratatoskr.proxy.link import Link, Links
+from ratatoskr.proxy.upstream import Unreachable, Upstream, explain
+from ratatoskr.recording.records import header_value
+from ratatoskr.wire.faults import Fault, error_reply, for_request
+
+_MAX_WAITING_BYTES = 256 * 1024
+_TLS_HANDSHAKE = b"\x16\x03"
+
+
+class Shared(Struct):
+    """What all the connections of a proxy have in common."""
+
+    upstream: Upstream
+    journal: Journal
+    faults: Sequence[Fault]
+    holds: deque[Hold]  # each is for the next reply
+    allowed_hosts: Collection[str]
+    links: Links
+    connections: set["Relay"]
+
+
+class Relay:
+    """Requests go up one at a time; a pipelined one waits for the reply before it. When one side ends, both do."""
+
+    def __init__(self, shared: Shared) -> None:
+        self.client = Link(shared.links, self._from_client, self._client_ended, self._regulate)
+        self._upstream = Link(shared.links, self._from_upstream, self._upstream_ended, self._upstream_changed)
+        self._shared = shared
+        self._heads: HeadReader | None = None
+        self._exchange: Exchange | None = None  # the latest
+        self._faulty: FaultyReply | None = None
+        self._inbox = b""  # from the client, and not yet looked at
+        self._outbox = bytearray()  # for the upstream, while it is being reached
+        self._connecting: asyncio.Task[None] | None = None
+        self._playing: asyncio.Task[None] | None = None
+        self._answered_itself = False
+        self._has_ended = False
+        shared.connections.add(self)
+
+    def stop(self, reason: str) -> None:
+        if self._exchange and not self._exchange.closed:
+            self._exchange.close("client-closed", reason)
+            # Where closing is how a body ends, only a reset tells the client that it was cut.
+            self.client.abort(reset=self._exchange.reply.ends_at_close)
+        self._end()
+
+    def _from_client(self, data: bytes) -> None:
+        self._inbox += data
+        self._advance()
+
+    def _advance(self) -> None:
+        try:
+            while self._inbox and not self._has_ended and self._take_from_inbox():
+                pass
+        except Malformed as error:
+            is_tls = error.unread.startswith(_TLS_HANDSHAKE)
+            problem = "the proxy's URL starts with http://, not https://" if is_tls else str(error)
+            self._refuse(HTTPStatus.BAD_REQUEST, f"the request is not valid HTTP/1 ({problem})")
+        if self._answered_itself and self._exchange and self._exchange.closed:
+            self._end()
+        self._regulate()
+
+    def _take_from_inbox(self) -> bool:
+        """Returns false if what is there has to wait."""
+        exchange = self._exchange
+        if exchange is None or exchange.closed:
+            if self._answered_itself or self._faulty:
+                return False
+            self._heads = self._heads or HeadReader(request=True)
+            head, self._inbox = self._heads.feed(self._inbox)
+            if head:
+                self._heads = None
+                self._begin(head)
+        elif not exchange.request.done:
+            self._to_upstream(self._take_request_body(exchange))
+        elif exchange.reply.upgraded:
+            data, self._inbox = self._inbox, b""
+            self._to_upstream(data)
+        elif exchange.reply.problem:  # a new request is the only sign that a reply we cannot read has ended
+            exchange.close("error")
+        else:
+            return False
+        return True
+
+    def _begin(self, head: Head) -> None:
+        shared = self._shared
+        if refusal := _refusal(head, shared.allowed_hosts):
+            self._refuse(*refusal)
+            return
+        head = shared.upstream.readdress(head)
+        exchange = self._exchange = Exchange(shared.journal, head, shared.upstream.origin)
+        body = self._take_request_body(exchange)
+        faults = for_request(shared.faults, exchange.stream)
+        if reply := error_reply(faults):
+            exchange.note("fault", f"injected status={reply[0]}", "info")
+            self._answer(exchange, *reply)
+            return
+        hold = shared.holds.popleft() if shared.holds else None
+        if faults or hold:
+            self._faulty = FaultyReply(exchange, faults, hold, self._regulate)
+            self._playing = asyncio.create_task(self._play(self._faulty))
+        self._connecting = self._connecting or asyncio.create_task(self._connect())
+        self._to_upstream(head.raw + body)
+
+    def _take_request_body(self, exchange: Exchange) -> bytes:
+        size = exchange.watch_request(self._inbox)
+        body, self._inbox = self._inbox[:size], self._inbox[size:]
+        return body
+
+    def _to_upstream(self, data: bytes) -> None:
+        if self._answered_itself:
+            return
+        if self._upstream.is_open:
+            self._upstream.write(data)
+        else:
+            self._outbox += data
+
+    async def _connect(self) -> None:
+        try:
+            await self._shared.upstream.connect(self._upstream)
+        except Unreachable as error:
+            assert self._exchange
+            self._outbox.clear()
+            self._exchange.failure = str(error)
+            self._answer(self._exchange, HTTPStatus.BAD_GATEWAY, error_body(str(error)))
+            self._advance()
+
+    def _upstream_changed(self) -> None:
+        if self._has_ended and self._outbox:
+            self._upstream.abort()
+        elif self._outbox:
+            data, self._outbox = bytes(self._outbox), bytearray()
+            self._upstream.write(data)
+        self._regulate()
+
+    def _from_upstream(self, data: bytes) -> None:
+        if self._faulty:
+            self._faulty.feed(data)
+            self._regulate()
+            return
+        self._to_client(data)
+        if self._inbox:
+            self._advance()
+
+    def _to_client(self, data: bytes) -> None:
+        assert self._exchange  # the upstream is reached only for a request
+        self._exchange.watch_reply(data)
+        self.client.write(data)
+
+    async def _play(self, faulty: FaultyReply) -> None:
+        self._end_as_upstream_did(await faulty.play(self._to_client))
+
+    def _answer(self, exchange: Exchange, status: int, body: bytes) -> None:
+        """Reply in the upstream's place. The rest of the request is still recorded, and then the connection ends."""
+        self._answered_itself = True
+        self._upstream.abort()
+        self._to_client(own_reply(status, body, exchange.head.method))
+
+    def _refuse(self, status: int, why: str) -> None:
+        journal, exchange = self._shared.journal, self._exchange
+        journal.append(journal.note("refused", f"a request was refused: {why}"))
+        if exchange is None or exchange.closed or exchange.reply.head is None:
+            self.client.write(own_reply(status, error_body(why)))
+        if exchange:
+            exchange.close("error", why)
+        self._end()
+
+    def _regulate(self) -> None:
+        """Read from each side only while the other keeps up."""
+        client, upstream, faulty = self.client, self._upstream, self._faulty
+        if client.is_open:
+            is_blocked = upstream.is_open and upstream.is_full
+            client.set_reading(not is_blocked and len(self._inbox) + len(self._outbox) < _MAX_WAITING_BYTES)
+        if upstream.is_open:
+            upstream.set_reading(not client.is_full and not (faulty and faulty.is_busy))
+        if faulty:
+            faulty.writable.clear() if client.is_full else faulty.writable.set()
+
+    def _client_ended(self, error: Exception | None) -> None:
+        if exchange := self._exchange:
+            if exchange.reply.upgraded and self._upstream.is_open:
+                self._upstream.close()  # its last frame may still be on its way
+            exchange.close("complete" if exchange.reply.upgraded else "client-closed")
+        self._end()
+
+    def _upstream_ended(self, error: Exception | None) -> None:
+        self._upstream.abort()
+        if self._faulty:
+            self._faulty.end(error)
+        else:
+            self._end_as_upstream_did(error)
+
+    def _end_as_upstream_did(self, error: Exception | None) -> None:
+        assert self._exchange
+        self._exchange.upstream_ended(explain(error) if error else "")
+        if error and self.client.is_open and not self._exchange.reply.done:
+            self.client.reset()
+        self._end()
+
+    def _end(self) -> None:
+        self._has_ended = True
+        self._shared.connections.discard(self)
+        for task in (self._connecting, self._playing):
+            if task:
+                task.cancel()
+        if self._upstream.is_open:
+            self._upstream.abort()
+        if self.client.is_open:
+            self.client.close()
+
+
+def _refusal(head: Head, allowed_hosts: Collection[str]) -> tuple[int, str] | None:
+    if not head.version.startswith("HTTP/1."):
+        return HTTPStatus.HTTP_VERSION_NOT_SUPPORTED, f"the proxy speaks HTTP/1.1, not {head.version}"
+    if not head.target.startswith("/") and (head.method, head.target) != ("OPTIONS", "*"):
+        return HTTPStatus.BAD_REQUEST, "this is a reverse proxy: make it the client's base URL, not its HTTP proxy"
+    host, origin = header_value(head.headers, "host"), header_value(head.headers, "origin")
+    why = loopback.refusal(host, origin, allowed_hosts)
+    return (HTTPStatus.FORBIDDEN, why) if why else None

@@ -1,0 +1,245 @@
+"""Watch one request and its reply go by, and record them. Nothing here touches what is relayed."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from ratatoskr import units
+from ratatoskr.crash import crash_site
+from ratatoskr.limits import MIB
+from ratatoskr.net.decoding import BodyDecoder
+from ratatoskr.proxy.http1 import BodyPieces, Extra, Head, Malformed, ResponseReader, SizedBody, framing_of
+from ratatoskr.recording.records import Chunk, Close, Ending, Note, Record, Request, RequestChunk, Response
+from ratatoskr.recording.writer import Writer
+from ratatoskr.timeline.describe import describe_close
+
+_QUOTED_BYTES = 2000
+
+
+class ExchangeOutcome(Struct, frozen=True):
+    """How an exchange went. Its texts are masked."""
+
+    method: str
+    target: str
+    status: int | None
+    size: int
+    microseconds: int
+    close: Close
+
+    def describe(self) -> str:
+        facts = [f"stream {self.close.stream}", f"{self.method} {self.target}", str(self.status or "no response")]
+        return " · ".join(
+            [*facts, units.size(self.size), units.duration(self.microseconds), describe_close(self.close)]
+        )
+
+
+Report: TypeAlias = Callable[[ExchangeOutcome | Note], None]
+Tap: TypeAlias = Callable[[Sequence[Record]], None]
+
+
+class Journal:
+    """Where exchanges are recorded and reported. It never raises, so that a bug in recording cannot end a stream.
+
+    `tap` is shown the records before they are masked.
+    """
+
+    def __init__(self, writer: Writer, report: Report, tap: Tap | None) -> None:
+        self.writer = writer
+        self.report = report
+        self._tap = tap
+        self.trouble: str | None = None
+
+    def append(self, *records: Record) -> None:
+        try:
+            if self._tap:
+                self._tap(records)
+            self.writer.append(*records)
+        except Exception as error:
+            if self.trouble is None:
+                self.trouble = f"a bug in the recorder ({crash_site(error)}) left part of a stream unrecorded"
+                self.report(Note(None, "task-failed", self.trouble, "error"))
+
+    def note(self, kind: str, text: str, level: str = "warning", stream: int | None = None) -> Note:
+        """Report a note, and return it to be stored."""
+        note = Note(self.writer.now(), kind, self.writer.masker.text(text), level, stream)
+        self.report(note)
+        return note
+
+
+class Exchange:
+    """It closes its stream once the request and the reply are both whole. `close` ends it sooner."""
+
+    def __init__(self, journal: Journal, head: Head, origin: str) -> None:
+        self.stream = journal.writer.next_stream()
+        self.head = head
+        self.request = framing_of(head)
+        self.reply = ResponseReader(head.method)
+        self.failure = ""  # why the proxy answered in the upstream's place
+        self.closed = False
+        self._journal = journal
+        self._now = journal.writer.now
+        self._started = self._now()
+        self._opening: Request | None = Request(
+            self._started, self.stream, head.method, origin + head.target.removeprefix("*"), head.headers
+        )
+        self._request_decoder = BodyDecoder(head.headers)
+        self._reply_decoder = BodyDecoder([])
+        self._size = 0
+        self._has_noted_extra = False
+        self._pending: list[Record] = []
+
+    def watch_request(self, data: bytes) -> int:
+        """Record what `data` holds of the request's body, and return how many of its bytes that is."""
+        t = self._now()
+        body, rest = self.request.feed(data)
+        for part in self._request_decoder.decode(Chunk(t, self.stream, b"".join(body.pieces))):
+            self._add_request_part(part)
+        if self.request.done:
+            for part in self._request_decoder.finish(t, complete=True):
+                self._add_request_part(part)
+        self._add_request_part(Chunk(t, self.stream), more=not self.request.done)
+        self._add_trailers("request", self.request.trailers)
+        self._close_if_whole()
+        self._flush()
+        if rest and not self.request.done:
+            raise Malformed("Invalid chunk", rest)
+        return len(data) - len(rest)
+
+    def watch_reply(self, data: bytes) -> None:
+        """Record bytes that are about to go to the client."""
+        t, reply = self._now(), self.reply
+        for part in reply.feed(data):
+            if isinstance(part, BodyPieces):
+                self._add_body(t, part)
+            elif isinstance(part, Head):
+                self._add_head(t, part)
+            else:
+                self._add_extra(t, part)
+        if reply.done:
+            self._close_if_whole()
+        self._flush()
+
+    def upstream_ended(self, error: str) -> None:
+        """`error` is empty if it closed the connection in good order."""
+        reply = self.reply
+        if reply.ends_at_close and not error:
+            self.close("complete")
+        elif reply.head is None:
+            self.close("cut", f"the upstream closed the connection without answering{error and f' ({error})'}")
+        elif error:
+            self.close("cut", f"the upstream's connection broke: {error}")
+        elif isinstance(reply.body, SizedBody):
+            self.close("cut", f"the upstream closed the connection {reply.body.left:,} bytes short of Content-Length")
+        else:
+            self.close("cut", "the upstream closed the connection before the last chunk")
+
+    def close(self, how: Ending, reason: str = "") -> None:
+        """`how` is for a reply that is still under way."""
+        if not self.closed:
+            self._add_close(how, reason)
+            self._flush()
+
+    def note(self, kind: str, text: str, level: str = "warning") -> None:
+        self._journal.append(self._journal.note(kind, text, level, self.stream))
+
+    def _add_request_part(self, part: Chunk | Note, *, more: bool = True) -> None:
+        latest = self._pending[-1] if self._pending else None
+        if isinstance(part, Note):
+            self._add_request_part(Chunk(part.t, self.stream))
+            self._add_note(part.kind, f"in the request, {part.text}")
+        elif self._opening:
+            self._opening.body, self._opening.more = part.data, more
+            self._pending.append(self._opening)
+            self._opening = None
+        elif not part.data and isinstance(latest, Request | RequestChunk):
+            latest.more = more
+        elif part.data or not more:
+            self._flush()
+            self._pending.append(RequestChunk(part.t, self.stream, part.data, more))
+
+    def _add_head(self, t: int, head: Head) -> None:
+        if head.is_interim:
+            self._add_note("interim", _quoted(head.raw), "info")
+        else:
+            self._pending.append(Response(t, self.stream, head.status, head.reason, head.headers, head.version))
+            self._reply_decoder = BodyDecoder(head.headers)
+
+    def _add_body(self, t: int, body: BodyPieces) -> None:
+        pieces = body.pieces
+        chunk = Chunk(t, self.stream, b"".join(pieces))
+        if len(pieces) > 1:
+            chunk.sizes = list(map(len, pieces))
+        if body.mid_chunk:
+            chunk.partial = [len(pieces) - 1]
+        self._size += len(chunk.data)
+        if self._reply_decoder.is_encoded:
+            self._add_decoded(self._reply_decoder.decode(chunk))
+        else:
+            self._pending.append(chunk)
+
+    def _add_decoded(self, records: Iterable[Chunk | Note]) -> None:
+        held = 0
+        for record in records:
+            if isinstance(record, Note):
+                self._add_note(record.kind, record.text)
+                continue
+            self._pending.append(record)
+            held += len(record.data)
+            if held >= MIB:  # one read can decode to far more than memory should hold
+                self._flush()
+                held = 0
+
+    def _add_extra(self, t: int, extra: Extra) -> None:
+        if self.reply.done:
+            amount = units.counted(len(extra.data), "byte")
+            self._add_note("stray", f"the upstream sent {amount} after its response had ended: {_quoted(extra.data)}")
+            return
+        if self.reply.problem and not self._has_noted_extra:
+            self._has_noted_extra = True
+            problem = f"the response is not valid HTTP/1 ({self.reply.problem})"
+            self._add_note("undecoded", f"{problem}; the rest is relayed and stored as it came")
+        self._size += len(extra.data)
+        self._pending.append(Chunk(t, self.stream, extra.data, undecoded=True))
+
+    def _add_trailers(self, side: str, trailers: bytes) -> None:
+        if trailers:
+            self._add_note("trailers", f"the {side}'s trailers: {_quoted(trailers)}", "info")
+
+    def _add_note(self, kind: str, text: str, level: str = "warning") -> None:
+        self._pending.append(self._journal.note(kind, text, level, self.stream))
+
+    def _close_if_whole(self) -> None:
+        if self.request.done and self.reply.done and not self.closed:
+            self._add_close("complete", "")
+
+    def _add_close(self, how: Ending, reason: str) -> None:
+        t, reply, masker = self._now(), self.reply, self._journal.writer.masker
+        if self.failure:
+            how, reason = "error", self.failure
+        elif reply.problem:
+            how, reason = "error", "the response is not valid HTTP/1"
+        elif reply.done:
+            how, reason = "complete", "" if self.request.done else "the upstream answered before the request was whole"
+        if reply.unfinished_head:
+            self._add_extra(t, Extra(reply.unfinished_head))
+        self._add_decoded(self._reply_decoder.finish(t, complete=how == "complete"))
+        self._add_trailers("response", reply.body.trailers if reply.body else b"")
+        close = Close(t, self.stream, how, reason and masker.text(reason))
+        self._pending.append(close)
+        self.closed = True
+        status = reply.head.status if reply.head else None
+        self._journal.report(
+            ExchangeOutcome(
+                self.head.method, masker.url(self.head.target), status, self._size, t - self._started, close
+            )
+        )
+
+    def _flush(self) -> None:
+        if self._pending:
+            self._journal.append(*self._pending)
+            self._pending.clear()
+
+
+def _quoted(data: bytes) -> str:
+    return data[:_QUOTED_BYTES].decode("latin-1").replace("\r\n", "\n").strip() or repr(data[:_QUOTED_BYTES])

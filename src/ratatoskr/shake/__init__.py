@@ -1,0 +1,1 @@
+"""Find the legal framing of a reply that breaks a client."""

@@ -1,0 +1,1 @@
+"""Latency figures for turns and for whole recordings."""

@@ -1,0 +1,34 @@
+from contextlib import ExitStack
+
+import pytest
+
+from ratatoskr.proxy.server import ProxyServer
+from ratatoskr.proxy.upstream import Upstream
+from ratatoskr.wire.faults import parse_faults
+from tests.proxy.rig import Sockets, notes
+
+
+@pytest.fixture
+def sockets():
+    with ExitStack() as cleanup:
+        yield Sockets(cleanup)
+
+
+@pytest.fixture
+def start(sockets):
+    """Starts proxies, and fails the test if one of them met a bug of its own."""
+    started = []
+
+    def start(url=sockets.url, cacert=None, faults=(), **options):
+        started.append(ProxyServer(Upstream(url, cacert), None, faults=parse_faults(faults), **options))
+        return started[-1]
+
+    yield start
+    for proxy in started:
+        proxy.close()
+        assert notes(proxy.path, "task-failed") == []
+
+
+@pytest.fixture
+def proxy(start):
+    return start()
