@@ -1,20 +1,33 @@
-"""Measure the rows of docs/performance.md: python tools/benchmarks [ROW...] [--keep FOLDER]"""
+"""Measure the rows of docs/performance.md: python tools/benchmarks [ROW...] [--keep FOLDER]
+
+Each public function of a file named AREA_rows.py is a row. It takes a folder for its data and returns its figures.
+"""
 
 import argparse
 import compileall
+import importlib
+import inspect
 import os
 import tempfile
 from pathlib import Path
 
-from rows import ROWS
-
 import ratatoskr
+
+
+def find_rows():
+    rows = {}
+    for path in sorted(Path(__file__).parent.glob("*_rows.py")):
+        for name, row in inspect.getmembers(importlib.import_module(path.stem), inspect.isfunction):
+            if row.__module__ == path.stem and not name.startswith("_") and rows.setdefault(name, row) is not row:
+                raise SystemExit(f"two rows are named {name}")
+    return rows
 
 
 def processor_ticks():
     return [int(ticks) for ticks in Path("/proc/stat").read_text().split()[1:9]]
 
 
+ROWS = find_rows()
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of: {', '.join(ROWS)}")
 parser.add_argument("--keep", type=Path, metavar="FOLDER", help="make the data here and reuse it")

@@ -4,6 +4,7 @@ import json
 import random
 
 from ratatoskr.recording.packing import save
+from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.records import Chunk, Close, Header, Request, Response
 
 _EVENT = (
@@ -57,6 +58,30 @@ def chat(folder, turns, events_each):
         return [{"role": "user", "content": f"Question {number}"}], map(delta, words)
 
     return write(folder / f"chat-{turns}x{events_each}.sse.zst", map(turn, range(turns)))
+
+
+def million(folder):
+    return chat(folder, 100, 10_000)
+
+
+def bodies(path):
+    with RecordingReader.open(path) as reader:
+        yield from (record.data for record in reader.records() if isinstance(record, Chunk))
+
+
+def resent(folder, turns=300, size=2_000_000):
+    """`turns` requests that each resend a history of `size` bytes, and add a little to it."""
+    rng = random.Random(5)
+    history = [{"role": "user", "content": "".join(prose(size // 600, rng))} for _ in range(100)]
+
+    def turn(number):
+        reply = prose(20, rng)
+        history.append({"role": "user", "content": f"Question {number}"})
+        messages = list(history)
+        history.append({"role": "assistant", "content": "".join(reply)})
+        return messages, map(delta, reply)
+
+    return write(folder / f"resent-{turns}x{size}.sse.zst", map(turn, range(turns)))
 
 
 def agent(folder, turns=500, size=500_000):
