@@ -168,4 +168,4 @@ def read_request(path: str, body: JsonObject) -> Ask | None:
     return Ask([Message("user", text)] if parts else [], parameters=parameters, stream=stream)
 
 
-DIALECT = Dialect("a2a", detects, A2aReader, read_request)
+DIALECT = Dialect("a2a", detects, A2aReader, read_request, shows_events=True)

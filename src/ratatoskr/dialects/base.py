@@ -157,6 +157,23 @@ class Dialect(Struct, frozen=True):
     speaker: Callable[[JsonObject], Speaker] | None = None  # takes the request's body
     history: History | None = None
 
+    # Traits: what the rest of the program asks, instead of comparing names.
+    provider: str = ""  # OpenTelemetry's `gen_ai.provider.name`, for a model API
+    operation: str = "invoke_agent"  # and its `gen_ai.operation.name`
+    is_generic: bool = False  # nothing is assembled, and there is no terminal event
+    shows_events: bool = False  # a reply with nothing assembled is normal, so its events are shown instead
+    streams_by_default: bool = True  # when the request does not say
+    may_not_stream: bool = False  # the server may answer with one document, whatever the request accepts
+    sends_in_lumps: bool = False  # thinking is summarised and arguments are held back, so pauses in them are normal
+    has_json_arguments: bool = True  # the arguments of a client's tool are JSON, unless the call is `freeform`
+    session_header: str = ""  # the request header that names a session, within which event ids are unique
+    # Whether the server leaves `</think>` in the answer to a request with these parameters.
+    leaves_think_tag: Callable[[JsonObject], bool] = lambda parameters: False
+    # A word such as "finish" for an event, where all events have the same type.
+    event_stage: Callable[[JsonObject], str] = lambda value: "finish" if value.get("done") is True else ""
+    # All the input tokens, with those read from and written to the cache.
+    input_tokens: Callable[[Usage], int | None] = lambda usage: usage.input_tokens
+
     def reply_messages(self, items: Sequence[Item]) -> list[Json]:
         """What a reply adds to the history."""
         if self.history and self.history.reply_messages:

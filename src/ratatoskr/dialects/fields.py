@@ -19,3 +19,10 @@ def first_text(value: JsonObject, *keys: str) -> str:
 
 def without(value: JsonObject, *keys: str) -> JsonObject:
     return {key: field for key, field in value.items() if key not in keys}
+
+
+def stage_of(choices: Json, reason_key: str) -> str:
+    """`Dialect.event_stage` for an event that is a list of choices, each of which ends with a reason."""
+    if choices == []:
+        return "no choices"
+    return "finish" if any(choice.get(reason_key) for choice in objects(choices)[:1]) else ""

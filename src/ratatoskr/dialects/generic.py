@@ -35,4 +35,4 @@ class GenericReader(ReplyReader):
         return super().not_an_object(item, [*diagnose_encoding(item), *kept])
 
 
-DIALECT = Dialect("generic", lambda name, value: False, GenericReader)
+DIALECT = Dialect("generic", lambda name, value: False, GenericReader, is_generic=True, shows_events=True)

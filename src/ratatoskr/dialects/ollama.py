@@ -199,4 +199,14 @@ class OllamaSpeaker(PartSpeaker):
         return {"done": True, "done_reason": self.finish_reason, **counts}
 
 
-DIALECT = Dialect("ollama", detects, OllamaReader, read_request, OllamaSpeaker, History(user_message, reply_messages))
+DIALECT = Dialect(
+    "ollama",
+    detects,
+    OllamaReader,
+    read_request,
+    OllamaSpeaker,
+    History(user_message, reply_messages),
+    provider="ollama",
+    operation="chat",
+    leaves_think_tag=lambda parameters: not parameters.get("think"),  # from a model that cannot stop thinking
+)

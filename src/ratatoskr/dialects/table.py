@@ -46,6 +46,7 @@ def table_dialect(name: str, table: Table, path: re.Pattern[str], body: Json) ->
         partial(_read_request, path, body),
         lambda request: TableSpeaker(table),
         History(user_message),
+        has_json_arguments=False,
     )
 
 

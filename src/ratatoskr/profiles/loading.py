@@ -31,6 +31,7 @@ from ratatoskr.recording.records import HTTP_TOKEN
 
 TABLES = ("worldtree",)  # the built-in profiles that have an [events] table
 BUILTIN = (*TABLES, "openai-chat", "openai-responses", "anthropic", "gemini", "ollama")
+PROBED = ("worldtree", "openai-chat", "ollama")  # tried in this order on a server whose URL does not say what it is
 _ALWAYS_KNOWN = {"key", "choice", "session", "uuid"}
 _KNOWN_IN_A_TURN = {"prompt", "messages"}
 _ROUTE = re.compile(r"[A-Z]+ +/(?!/)[^\s#]*")
@@ -53,6 +54,11 @@ def load_profile(name_or_path: str) -> Profile:
 def builtin_profile(name: str) -> Profile:
     source = files(__package__).joinpath("builtin", f"{name}.toml").read_text("utf-8")
     return parse_profile(source, name, f"built-in profile {name}")
+
+
+def key_variable(host: str) -> str | None:
+    """The environment variable that usually holds the key for a vendor's host."""
+    return next((profile.key_env for profile in map(builtin_profile, BUILTIN) if host in profile.hosts), None)
 
 
 def parse_profile(source: str, name: str, location: str) -> Profile:

@@ -179,6 +179,7 @@ class Assembler:
     def _choose(self, dialect: Dialect, position: int) -> None:
         self._undetected = None
         self._reader = dialect.reader(self._ask)
+        self.turn.detected.set(position, dialect)
         self.turn.dialect.set(position, dialect.name)
 
     def _take_other(self, item: Item, position: int) -> None:

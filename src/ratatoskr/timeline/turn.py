@@ -7,7 +7,9 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 
 from ratatoskr import jsontext
+from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.facts import Citation, Error, Message, ToolResult, Usage
+from ratatoskr.dialects.generic import DIALECT as GENERIC
 from ratatoskr.jsontext import Json
 from ratatoskr.timeline.stamped import GrowingText, Stamped
 from ratatoskr.timeline.stream import Stream
@@ -116,6 +118,7 @@ class Turn:
     __slots__ = (
         "asked",
         "citations",
+        "detected",
         "dialect",
         "document",
         "error",
@@ -143,6 +146,7 @@ class Turn:
         self.terminal: int | None = None  # the position of the terminal event
         self.document: int | None = None  # the position of a body that did not stream
         self.asked: Stamped[Asked] = Stamped()
+        self.detected: Stamped[Dialect] = Stamped()
         self.dialect: Stamped[str] = Stamped()
         self.status: Stamped[Status] = Stamped([(position, "streaming")])
         self.model: Stamped[str] = Stamped()
@@ -157,6 +161,10 @@ class Turn:
 
     def streams_at(self, position: int) -> list[Stream]:
         return [stream for stream in self.streams if stream.position <= position]
+
+    def dialect_at(self, position: int) -> Dialect:
+        """The generic dialect until another is detected."""
+        return self.detected.at(position) or GENERIC
 
     def status_at(self, position: int) -> Status:
         return self.status.at(position) or "streaming"
@@ -173,7 +181,7 @@ class Turn:
 
     def shows_its_events(self, position: int) -> bool:
         """Whether, with nothing assembled, its events say more than an empty reply would."""
-        return self.dialect.at(position) in (None, "generic", "mcp", "a2a")
+        return self.dialect_at(position).shows_events
 
     def body_position(self, position: int) -> int | None:
         return self.document if self.document is not None and self.document <= position else None
@@ -194,7 +202,7 @@ class Turn:
         return TurnView(
             turn=self.number,
             streams=[stream.number for stream in self.streams_at(position)],
-            dialect=self.dialect.at(position) or "generic",
+            dialect=self.dialect_at(position).name,
             status=self.status_at(position),
             prompt=asked.prompt if asked else None,
             text=joined("text"),

@@ -1,11 +1,21 @@
 """Anthropic's Messages API."""
 
-from ratatoskr.dialects.anthropic.reader import MessagesReader, detects
+from ratatoskr.dialects.anthropic.reader import MessagesReader, detects, input_tokens
 from ratatoskr.dialects.anthropic.request import read_request, reply_messages
 from ratatoskr.dialects.anthropic.speaker import MessagesSpeaker
 from ratatoskr.dialects.base import Dialect, History
 from ratatoskr.dialects.replies import user_message
 
 DIALECT = Dialect(
-    "anthropic", detects, MessagesReader, read_request, MessagesSpeaker, History(user_message, reply_messages)
+    "anthropic",
+    detects,
+    MessagesReader,
+    read_request,
+    MessagesSpeaker,
+    History(user_message, reply_messages),
+    provider="anthropic",
+    operation="chat",
+    streams_by_default=False,
+    sends_in_lumps=True,
+    input_tokens=input_tokens,
 )

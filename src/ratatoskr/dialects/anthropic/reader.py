@@ -57,6 +57,12 @@ def detects(name: str, value: JsonObject) -> bool:
     return kind in _MARKS and _MARKS[kind] in value
 
 
+def input_tokens(usage: facts.Usage) -> int | None:
+    """Cached tokens are reported beside `input_tokens`, not within it."""
+    cached = (as_count(usage.raw.get(f"cache_{kind}_input_tokens")) or 0 for kind in ("read", "creation"))
+    return None if usage.input_tokens is None else usage.input_tokens + sum(cached)
+
+
 class _PlainDelta(Struct, gc=False):
     type: Literal["text_delta", "thinking_delta"]
     text: str = ""

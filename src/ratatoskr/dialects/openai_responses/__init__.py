@@ -7,5 +7,14 @@ from ratatoskr.dialects.openai_responses.speaker import ResponsesSpeaker
 from ratatoskr.dialects.replies import user_message
 
 DIALECT = Dialect(
-    "openai-responses", detects, ResponsesReader, read_request, ResponsesSpeaker, History(user_message, reply_messages)
+    "openai-responses",
+    detects,
+    ResponsesReader,
+    read_request,
+    ResponsesSpeaker,
+    History(user_message, reply_messages),
+    provider="openai",
+    operation="chat",
+    streams_by_default=False,
+    sends_in_lumps=True,
 )

@@ -1,0 +1,56 @@
+"""What is known of vendors whichever dialect they are reached in, since gateways serve any model behind any API."""
+
+import re
+from contextlib import suppress
+
+from ratatoskr.jsontext import JsonObject, as_object, as_text
+from ratatoskr.recording.records import Headers, header_value
+
+# The members of an event that have a type of their own.
+TYPED_MEMBERS = ("delta", "content_block", "item", "part", "result")
+# The response headers that name the caller's account.
+ACCOUNT_HEADERS = ("openai-organization", "openai-project", "anthropic-organization-id")
+
+_STOPPED_SHORT = ("length", "max_tokens", "max_output_tokens", "incomplete", "context_window", "filter", "refusal")
+_MODEL_IN_URL = re.compile(r"/models/([^/:?]+):")
+# Each setting's type, and its names in requests.
+_SETTINGS: dict[str, tuple[type, tuple[str, ...]]] = {
+    "max_tokens": (int, ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens", "num_predict")),
+    "temperature": (float, ("temperature",)),
+    "top_p": (float, ("top_p", "topP")),
+    "top_k": (int, ("top_k", "topK")),
+    "seed": (int, ("seed",)),
+    "frequency_penalty": (float, ("frequency_penalty", "frequencyPenalty")),
+    "presence_penalty": (float, ("presence_penalty", "presencePenalty")),
+}
+
+
+def stopped_short(reason: str) -> bool:
+    """Whether a finish reason says that a limit or a filter stopped the model."""
+    return any(word in reason.lower() for word in _STOPPED_SHORT)
+
+
+def filtering_server(headers: Headers) -> str:
+    """The server's name, if response headers show one that holds a reply back to filter it."""
+    return "Azure" if header_value(headers, "apim-request-id") or header_value(headers, "azureml-model-session") else ""
+
+
+def writes_thinking_tags(model: str) -> bool:
+    """Whether a model writes `<thinking>` in its answer of its own accord, as Claude does when it has tools."""
+    return "claude" in model
+
+
+def model_asked_for(url: str, parameters: JsonObject) -> str | None:
+    in_url = _MODEL_IN_URL.search(url)
+    return as_text(parameters.get("model")) or (in_url[1] if in_url else None)
+
+
+def sampling_settings(parameters: JsonObject) -> dict[str, float]:
+    """A request's limit, temperature and so on, under OpenTelemetry's names for them."""
+    given = parameters | as_object(parameters.get("options")) | as_object(parameters.get("generationConfig"))
+    found = {}
+    for setting, (kind, names) in _SETTINGS.items():
+        for value in (given[name] for name in names if type(given.get(name)) in (int, kind)):
+            with suppress(OverflowError):
+                found[setting] = kind(value)
+    return found
