@@ -7,6 +7,7 @@ from operator import sub
 
 from ratatoskr import units
 from ratatoskr.check.findings import Findings
+from ratatoskr.dialects import vendors
 from ratatoskr.dialects.facts import Severity
 from ratatoskr.recording.records import Headers, header_value
 from ratatoskr.timeline.stream import Stream
@@ -89,8 +90,8 @@ def _bursts(times: list[int], fewest: int) -> list[tuple[int, int, int]]:
 
 def _suspect(headers: Headers) -> tuple[str, str]:
     """The catalogue's case, and the header that points to it."""
-    if header_value(headers, "apim-request-id") or header_value(headers, "azureml-model-session"):
-        return "filtered", "the server is Azure"
+    if server := vendors.filtering_server(headers):
+        return "filtered", f"the server is {server}"
     if (encoding := header_value(headers, "content-encoding")).lower() not in ("", "identity"):
         return "compressed", f"Content-Encoding: {encoding}"
     if length := header_value(headers, "content-length"):

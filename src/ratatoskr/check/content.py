@@ -49,7 +49,7 @@ class Content:
         for scan in (*self._ended, *self._scans):
             scan.close(position)
         self._ended = []
-        is_generic = self._turn.dialect.at(position) in (None, "generic")
+        is_generic = self._turn.dialect_at(position).is_generic
         # A recorder notes an echo of the key that was sent. Nothing has looked through a saved body.
         if is_generic or not stream.request.method:
             self._check_body(stream, position, is_generic)

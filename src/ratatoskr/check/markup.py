@@ -3,6 +3,7 @@
 import re
 
 from ratatoskr.check.findings import Findings
+from ratatoskr.dialects import vendors
 from ratatoskr.dialects.facts import Ask, Severity
 from ratatoskr.safetext import safe_line
 from ratatoskr.timeline.stamped import GrowingText
@@ -77,13 +78,10 @@ class Markup:
 
     def _is_a_habit(self, tag: str, offset: int) -> bool:
         position = self._text.position_of(offset)
-        if "thinking>" in tag:  # Claude writes these of its own accord when it has tools
-            return "claude" in (self._turn.model.at(position) or "")
-        # A model that cannot stop thinking ends it with this tag, which Ollama leaves in when `think` is off.
-        if tag != "</think>" or self._turn.dialect.at(position) != "ollama":
-            return False
-        ask = self._ask()
-        return not (ask and ask.parameters.get("think"))
+        if "thinking>" in tag:
+            return vendors.writes_thinking_tags(self._turn.model.at(position) or "")
+        parameters = (self._ask() or Ask()).parameters
+        return tag == "</think>" and self._turn.dialect_at(position).leaves_think_tag(parameters)
 
     def _check_bare_call(self, call: re.Match[str]) -> None:
         """JSON in the shape of a call may be just what was wanted, unless it names a tool on offer."""

@@ -8,10 +8,10 @@ from statistics import median
 from ratatoskr import units
 from ratatoskr.check.findings import Findings
 from ratatoskr.dialects.facts import Severity
+from ratatoskr.dialects.pings import LARGEST_PING, is_ping
 from ratatoskr.recording.packing import DIED
 from ratatoskr.recording.records import header_value
 from ratatoskr.timeline.entries import Kind
-from ratatoskr.timeline.pings import LARGEST_PING, is_ping
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import NO_TIME
 from ratatoskr.timeline.turn import Part, Passage, Turn, text_of
@@ -20,7 +20,6 @@ SECOND = 1_000_000
 _STALL = 2 * SECOND  # in the middle of an answer
 _PAUSE = 5 * SECOND  # anywhere else
 _LONG_PAUSE = 10 * SECOND
-_SENT_IN_LUMPS = ("anthropic", "gemini", "openai-responses")  # their thinking is summarised, and arguments held back
 _TIMES_THE_USUAL_GAP = 10
 _GAPS_FOR_A_PACE = 32
 _PARTS_LOOKED_BACK = 8
@@ -114,7 +113,7 @@ class Stalls:
     def _severity(self, start: int, end: int, gap: int) -> Severity | None:
         turn = self._turn
         part = self._part_added_to(start)
-        is_unread = turn.dialect.at(end) in (None, "generic") and turn.streams[0].request.method != "GET"
+        is_unread = turn.dialect_at(end).is_generic and turn.streams[0].request.method != "GET"
         positions = text_of(part).positions if part else turn.events
         count = bisect_right(positions, start)
         times = [self._timeline.times[at] for at in positions[max(count - _GAPS_FOR_A_PACE, 0) : count]]
@@ -132,7 +131,7 @@ class Stalls:
         if is_unread and len(gaps) > 1:
             return "warning" if gap >= _PAUSE else "note"
         if part and following is part:
-            return "note" if gap < _LONG_PAUSE and turn.dialect.at(end) in _SENT_IN_LUMPS else "warning"
+            return "note" if gap < _LONG_PAUSE and turn.dialect_at(end).sends_in_lumps else "warning"
         return "note" if gap >= _PAUSE else None
 
     def _pings_between(self, start: int, end: int) -> int:

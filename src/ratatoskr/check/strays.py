@@ -79,7 +79,7 @@ class Strays:
             return None
         if data.startswith("{"):
             return event if timeline.ends[event] - timeline.starts[event] <= _READ_BYTES else None
-        is_plain_text = turn.dialect.at(following) in (None, "generic") or event == following
+        is_plain_text = turn.dialect_at(following).is_generic or event == following
         return event if is_plain_text and not _WRITTEN_APART.match(line) else None
 
     def _text(self, position: int) -> str:

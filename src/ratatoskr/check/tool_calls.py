@@ -4,13 +4,12 @@ import json
 
 from ratatoskr import jsontext
 from ratatoskr.check.findings import Findings
+from ratatoskr.dialects import vendors
 from ratatoskr.dialects.facts import Ask
-from ratatoskr.dialects.registry import DIALECTS
 from ratatoskr.safetext import safe_line
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import ToolCall, Turn
 
-_STOPPED_SHORT = ("length", "max_tokens", "max_output_tokens", "incomplete", "context_window", "filter", "refusal")
 _UNFINISHED = "they stop short"
 _TURNS_LOOKED_BACK = 4  # other conversations may lie between a call and its result
 _SHORTEST_TELLING_ID = 6
@@ -36,7 +35,7 @@ def check_arguments(findings: Findings, turn: Turn, position: int, ending: int |
             where = call.arguments.position_of(offset)
         evidence = f"{call.name.at(position) or 'a call'}: {fault}"
         reason = finishes[-1][1] if finishes else ""
-        if any(word in reason.lower() for word in _STOPPED_SHORT):
+        if vendors.stopped_short(reason):
             evidence += f" (finish reason: {reason})"
             findings.add("broken-tool-arguments", evidence, where, known=position, severity="note", case="limit")
         else:
@@ -79,7 +78,7 @@ def _takes_free_text(turn: Turn, call: ToolCall, raw: str, position: int) -> boo
     """A custom tool takes any text, a vendor's may take code, and a profile does not say."""
     if call.freeform:
         return True
-    return (call.vendor or turn.dialect.at(position) not in DIALECTS) and not raw.lstrip().startswith('{"')
+    return (call.vendor or not turn.dialect_at(position).has_json_arguments) and not raw.lstrip().startswith('{"')
 
 
 def check_results_sent(findings: Findings, turn: Turn) -> None:
@@ -108,7 +107,7 @@ def check_results_sent(findings: Findings, turn: Turn) -> None:
 
 
 def _carries_on(timeline: Timeline, earlier: Turn, turn: Turn, ask: Ask) -> bool:
-    previous_id = jsontext.as_text(ask.parameters.get("previous_response_id"))
+    previous_id = vendors.continued_reply(ask.parameters)
     if previous_id and earlier.events and (first := timeline.entry(earlier.events[0]).item):
         return jsontext.dumps(previous_id).encode() in first.data
     before = earlier.asked.at(turn.position)

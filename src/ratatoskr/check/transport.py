@@ -168,7 +168,7 @@ def _why_a_stream_was_due(turn: Turn, stream: Stream, position: int) -> str | No
         return None
     if media_type(stream.content_type) == SSE_TYPE:
         return f"though Content-Type is {SSE_TYPE}"
-    if turn.dialect.at(position) == "mcp":  # its server may choose either
+    if turn.dialect_at(position).may_not_stream:
         return None
     if asked and asked.wants_stream is not None:
         return "though the request asks for a stream" if asked.wants_stream else None
@@ -180,7 +180,7 @@ def _why_a_stream_was_due(turn: Turn, stream: Stream, position: int) -> str | No
 def _check_document(findings: Findings, turn: Turn, stream: Stream, position: int) -> None:
     why = _why_a_stream_was_due(turn, stream, position)
     assert turn.document is not None
-    if turn.dialect.at(position) is None and (between := _between_values(stream)) is not None:
+    if turn.detected.at(position) is None and (between := _between_values(stream)) is not None:
         evidence = f"the body is JSON objects with {json.dumps(between[:20]) if between else 'nothing'} between them"
         findings.add("invalid-json", evidence, turn.document, known=position, case="lines")
         return

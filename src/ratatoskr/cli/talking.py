@@ -122,7 +122,7 @@ def report(timeline: "Timeline") -> bool:
         warn(f"and {len(lines) - _MOST_NOTES} more; `replay` shows each in its place")
     last = timeline.last
     for turn in timeline.turns:
-        facts = [turn.status_at(last), turn.dialect.at(last), *turn_summary(timeline, turn, last)]
+        facts = [turn.status_at(last), turn.dialect_name(last), *turn_summary(timeline, turn, last)]
         say(f"turn {turn.number}: {' · '.join(filter(None, facts))}")
         if error := turn.error.at(last):
             say(f"  {' '.join(error.message.split())[:300]}")

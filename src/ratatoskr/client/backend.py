@@ -68,7 +68,7 @@ class Backend:
         if endpoint:
             version = re.match(VERSION_SEGMENT, endpoint[0]) if re.match(VERSION_SEGMENT, self.turn.path) else None
             self._prefix, self._has_version = path[: endpoint.start()] + (version[0] if version else ""), True
-        elif self.turn.path.startswith("/api/") and path in ("/v1", "/api"):  # Ollama serves both side by side
+        elif self.turn.path.startswith("/api/") and path in ("/v1", "/api"):  # one server may have both
             self._prefix = ""
 
     @property

@@ -11,10 +11,9 @@ from ratatoskr.client.backend import Backend, parse_url
 from ratatoskr.client.conversation import choices_in
 from ratatoskr.client.failures import CANNOT_CONNECT, describe_failure
 from ratatoskr.errors import RatatoskrError
-from ratatoskr.profiles.loading import BUILTIN, builtin_profile
+from ratatoskr.profiles.loading import BUILTIN, PROBED, builtin_profile
 from ratatoskr.profiles.schema import Profile
 
-_PROBED = ("worldtree", "openai-chat", "ollama")
 _PROBE_SECONDS = 5.0
 
 
@@ -27,7 +26,7 @@ def guess_profile(url: str, headers: Sequence[tuple[str, str]] = (), cacert: Pat
     for profile in profiles:
         if parsed.host in profile.hosts:
             return profile, f"the host is {parsed.host}"
-    servers = [Backend(url, builtin_profile(name), headers=headers, cacert=cacert, send_key=False) for name in _PROBED]
+    servers = [Backend(url, builtin_profile(name), headers=headers, cacert=cacert, send_key=False) for name in PROBED]
     return asyncio.run(_probe(servers))
 
 

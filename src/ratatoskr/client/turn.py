@@ -13,7 +13,6 @@ from ratatoskr.client.transport import Tape
 from ratatoskr.crash import crash_site
 from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.facts import End, Error
-from ratatoskr.dialects.registry import GENERIC
 from ratatoskr.jsontext import JsonObject
 from ratatoskr.profiles.schema import Resume, Route
 from ratatoskr.profiles.templates import Unfilled
@@ -39,7 +38,7 @@ class RunningTurn:
         self._tasks = tasks
         self._route = link.server.turn
         self._reader = dialect.reader(None)
-        self._is_generic = dialect is GENERIC
+        self._is_generic = dialect.is_generic
         self._has_history = "messages" in self._route.placeholders
         self._cancel_after = cancel_after
         self._cut_after = cut_after

@@ -45,6 +45,11 @@ def model_asked_for(url: str, parameters: JsonObject) -> str | None:
     return as_text(parameters.get("model")) or (in_url[1] if in_url else None)
 
 
+def continued_reply(parameters: JsonObject) -> str:
+    """The id of the earlier reply that a request says it carries on from, if any."""
+    return as_text(parameters.get("previous_response_id"))
+
+
 def sampling_settings(parameters: JsonObject) -> dict[str, float]:
     """A request's limit, temperature and so on, under OpenTelemetry's names for them."""
     given = parameters | as_object(parameters.get("options")) | as_object(parameters.get("generationConfig"))

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 
+from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.pointers import child
-from ratatoskr.diff.comparable import TOOL_DATA, payloads
+from ratatoskr.dialects.steady import TOOL_DATA
+from ratatoskr.dialects.vendors import TYPED_MEMBERS
+from ratatoskr.diff.comparable import payloads
 from ratatoskr.diff.turns import Difference, Side
-from ratatoskr.jsontext import Json, JsonObject, as_list, as_object, as_text
+from ratatoskr.jsontext import Json, as_object, as_text
 
 _TYPE_NAMES = {dict: "object", list: "array", str: "string", bool: "boolean", int: "number", float: "number"}
 _TYPE_KEYS = ("type", "object", "kind", "method")
-_TYPED_MEMBERS = ("delta", "content_block", "item", "part", "result")
 
 
 class _EventType:
@@ -44,7 +46,7 @@ def shape_differences(a: Side, b: Side) -> list[Difference]:
 def _shape(side: Side) -> dict[str, _EventType]:
     types: dict[str, _EventType] = {}
     for position, name, value in payloads(side.timeline, side.turn):
-        label = _type_of(name, value)
+        label = _type_of(side.turn.dialect_at(side.timeline.last), name, value)
         found = types.get(label) or types.setdefault(label, _EventType(position))
         found.last = position
         found.add(value, position)
@@ -53,23 +55,14 @@ def _shape(side: Side) -> dict[str, _EventType]:
     return types
 
 
-def _type_of(name: str, value: Json) -> str:
+def _type_of(dialect: Dialect, name: str, value: Json) -> str:
     if value == "[DONE]":
         return "[DONE]"
-    members = [as_object(value), *(as_object(as_object(value).get(key)) for key in _TYPED_MEMBERS)]
+    members = [as_object(value), *(as_object(as_object(value).get(key)) for key in TYPED_MEMBERS)]
     own, *inner = (next(filter(None, (as_text(member.get(key)) for key in _TYPE_KEYS)), "") for member in members)
     label = name or own or "message"
-    details = [own] * bool(name and own and own != name) + list(filter(None, inner)) + _stage(as_object(value))
+    details = [own] * bool(name and own and own != name) + list(filter(None, [*inner, dialect.event_stage(members[0])]))
     return f"{label} ({', '.join(details)})" if details else label
-
-
-def _stage(value: JsonObject) -> list[str]:
-    """Chat, Gemini and Ollama send one type of event throughout, so what it does has to stand for its type."""
-    choices = value.get("choices", value.get("candidates"))
-    if choices == []:
-        return ["no choices"]
-    first = as_object(next(iter(as_list(choices)), None))
-    return ["finish"] if first.get("finish_reason") or first.get("finishReason") or value.get("done") is True else []
 
 
 def _fields(name: str, a: Side, one: _EventType, b: Side, other: _EventType) -> Iterator[Difference]:

@@ -7,7 +7,8 @@ from operator import ne
 from msgspec import Struct
 
 from ratatoskr import jsontext
-from ratatoskr.diff.comparable import MISSING, changes, payloads, steady, steady_path, steady_text
+from ratatoskr.dialects.steady import steady, steady_path, steady_text
+from ratatoskr.diff.comparable import MISSING, changes, payloads
 from ratatoskr.jsontext import Json
 from ratatoskr.timeline.describe import describe_usage
 from ratatoskr.timeline.reading import url_path

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.export.selection import Warn
+from ratatoskr.profiles.loading import key_variable
 from ratatoskr.recording.masking import MASK
 from ratatoskr.recording.records import HTTP_TOKEN, Request, header_value
 from ratatoskr.safetext import safe_line
@@ -14,11 +15,6 @@ from ratatoskr.timeline.turn import Turn
 
 _URL = re.compile(r"https?://(?:[^/?#]*@)?([^/?#]*)", re.IGNORECASE)
 _LEFT_TO_CURL = {"content-length", "transfer-encoding", "connection", "keep-alive", "accept-encoding", "expect"}
-_USUAL_VARIABLES = {
-    "api.openai.com": "OPENAI_API_KEY",
-    "api.anthropic.com": "ANTHROPIC_API_KEY",
-    "generativelanguage.googleapis.com": "GEMINI_API_KEY",
-}
 _LONGEST_ARGUMENT = 64 * 1024  # Linux refuses one of 128 KiB
 
 
@@ -55,7 +51,7 @@ class _Keys:
 
     def expansion(self, mask: str) -> str:
         if mask not in self.variables:
-            name = _USUAL_VARIABLES.get(self.host, "API_KEY")
+            name = key_variable(self.host) or "API_KEY"
             taken = name in self.variables.values()
             self.variables[mask] = f"{name}_{len(self.variables) + 1}" if taken else name
         return f'"${{{self.variables[mask]}:?}}"'

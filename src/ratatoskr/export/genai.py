@@ -1,38 +1,17 @@
 """A turn in the words of OpenTelemetry's GenAI semantic conventions."""
 
-import re
 from collections.abc import Iterator
-from contextlib import suppress
 from urllib.parse import urlsplit
 
 from msgspec import Struct
 
 from ratatoskr import jsontext
+from ratatoskr.dialects import vendors
 from ratatoskr.dialects.facts import Ask, Message
-from ratatoskr.jsontext import Json, JsonObject, as_count, as_object, as_text
+from ratatoskr.jsontext import JsonObject
 from ratatoskr.recording.records import Note
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Passage, ToolCall, Turn
-
-# The operation and provider of each model API. Anything else is an agent, named for its dialect.
-_INFERENCE = {
-    "openai-chat": ("chat", "openai"),
-    "openai-responses": ("chat", "openai"),
-    "anthropic": ("chat", "anthropic"),
-    "gemini": ("generate_content", "gcp.gen_ai"),
-    "ollama": ("chat", "ollama"),
-}
-# Each attribute's type, and its names in the vendors' requests.
-_PARAMETERS: dict[str, tuple[type, tuple[str, ...]]] = {
-    "max_tokens": (int, ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens", "num_predict")),
-    "temperature": (float, ("temperature",)),
-    "top_p": (float, ("top_p", "topP")),
-    "top_k": (int, ("top_k", "topK")),
-    "seed": (int, ("seed",)),
-    "frequency_penalty": (float, ("frequency_penalty", "frequencyPenalty")),
-    "presence_penalty": (float, ("presence_penalty", "presencePenalty")),
-}
-_MODEL_IN_URL = re.compile(r"/models/([^/:?]+):")
 
 
 class GenAiSpan(Struct):
@@ -61,11 +40,9 @@ def operations(timeline: Timeline, turn: Turn, *, content: bool) -> Iterator[Gen
 def _turn(timeline: Timeline, turn: Turn, content: bool) -> GenAiSpan:
     view, first, last = turn.view(timeline.last), turn.streams[0], turn.streams[-1]
     ask = timeline.ask(first) or Ask()
-    operation, provider = _INFERENCE.get(view.dialect, ("invoke_agent", view.dialect))
-    if view.dialect == "generic" and ask.messages:  # such as an HTTP error, which shows no dialect
-        operation = "chat"
-    in_url = _MODEL_IN_URL.search(first.request.url)
-    model = as_text(ask.parameters.get("model")) or (in_url[1] if in_url else None)
+    dialect = turn.dialect_at(timeline.last)
+    operation = "chat" if dialect.is_generic and ask.messages else dialect.operation  # an HTTP error shows no dialect
+    model = vendors.model_asked_for(first.request.url, ask.parameters)
     start = first.request.t
     end = None if start is None else timeline.clock_at(last.close_position or max([turn.position, *turn.events[-1:]]))
     streamed = bool(turn.events) and start is not None and first.first_byte_t is not None
@@ -75,15 +52,15 @@ def _turn(timeline: Timeline, turn: Turn, content: bool) -> GenAiSpan:
     ]  # fmt: skip
     attributes: JsonObject = {
         "gen_ai.operation.name": operation,
-        "gen_ai.provider.name": provider,
+        "gen_ai.provider.name": dialect.provider or dialect.name,
         "gen_ai.conversation.id": sessions[-1] if sessions else None,
         "gen_ai.request.model": model,
         "gen_ai.request.stream": bool(turn.events or ask.stream) or None,
-        **_parameters(ask.parameters),
+        **{f"gen_ai.request.{name}": value for name, value in vendors.sampling_settings(ask.parameters).items()},
         "gen_ai.response.model": view.model,
         "gen_ai.response.finish_reasons": [view.finish_reason] if view.finish_reason else None,
         "gen_ai.response.time_to_first_chunk": ((first.first_byte_t or 0) - (start or 0)) / 1e6 if streamed else None,
-        "gen_ai.usage.input_tokens": view.usage and _input_tokens(view.usage.input_tokens, view.usage.raw),
+        "gen_ai.usage.input_tokens": view.usage and dialect.input_tokens(view.usage),
         "gen_ai.usage.output_tokens": view.usage and view.usage.output_tokens,
         **_server(first.request.url),
         "ratatoskr.dialect": view.dialect,
@@ -113,24 +90,6 @@ def _tool(call: ToolCall, position: int, start: int, end: int, content: bool) ->
         attributes["error.type"] = "tool_error"
     error = jsontext.display(view.result) if content and view.failed else ""
     return GenAiSpan(f"execute_tool {view.name}", start, end, attributes, error)
-
-
-def _parameters(given: JsonObject) -> JsonObject:
-    given = given | as_object(given.get("options")) | as_object(given.get("generationConfig"))
-    found = {}
-    for attribute, (kind, names) in _PARAMETERS.items():
-        for value in (given[name] for name in names if type(given.get(name)) in (int, kind)):
-            with suppress(OverflowError):
-                found[f"gen_ai.request.{attribute}"] = kind(value)
-    return found
-
-
-def _input_tokens(counted: int | None, raw: Json) -> int | None:
-    """The conventions count cached tokens too, which Anthropic reports beside `input_tokens`."""
-    usage = as_object(raw)
-    if counted is None or counted != usage.get("input_tokens"):
-        return counted
-    return counted + sum(as_count(usage.get(f"cache_{kind}_input_tokens")) or 0 for kind in ("read", "creation"))
 
 
 def _server(url: str) -> JsonObject:

@@ -54,7 +54,7 @@ def findings_of(timeline: Timeline, turns: list[Turn]) -> list[Report]:
 
 
 def title_of(timeline: Timeline, turn: Turn) -> list[str]:
-    return list(filter(None, [turn.dialect.at(timeline.last) or "generic", turn.model.at(timeline.last)]))
+    return list(filter(None, [turn.dialect_at(timeline.last).name, turn.model.at(timeline.last)]))
 
 
 def blocks(timeline: Timeline, turn: Turn) -> list[Section]:

@@ -25,7 +25,7 @@ def transcript(timeline: Timeline, position: int) -> Iterator[str]:
 
 def _turn(timeline: Timeline, turn: Turn, position: int) -> Iterator[str]:
     request = turn.streams[0].request
-    title = [f"turn {turn.number}", turn.dialect.at(position) or "generic", turn.model.at(position)]
+    title = [f"turn {turn.number}", turn.dialect_at(position).name, turn.model.at(position)]
     yield safe_line(" · ".join(filter(None, [*title, request.method and describe_request(request)])))
     if asked := turn.asked.at(position):
         for message in asked.new:

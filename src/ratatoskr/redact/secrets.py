@@ -8,6 +8,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from ratatoskr.credentials.detector import KEY_SHAPE, is_secret_name
+from ratatoskr.dialects.vendors import ACCOUNT_HEADERS
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.redact.spelling import stand_in_for
 
@@ -32,7 +33,6 @@ _NAMED = re.compile(
 )
 _NAMED_HINT = re.compile("key|token|secret|pass|pwd|credential|cookie|sig")
 _PASSWORD_NAME = re.compile(r"pass|pwd|secret", re.IGNORECASE)
-_ACCOUNT_NAME = re.compile(r"(?:openai-(?:organization|project)|anthropic-organization-id)", re.IGNORECASE)
 _PLACEHOLDER = re.compile(r"\[masked-\d+\]|^\$|\{\w+\}|^<|^(?:redacted\d+)?x*\d*$(?<=x)")
 
 SHORTEST_BY_VALUE = 6  # a shorter one is replaced only where it is found, since it would also match ordinary text
@@ -142,7 +142,7 @@ def _names_a_secret(name: str) -> bool:
 
 
 def _kind_by_name(name: str, value: str) -> str | None:
-    if _ACCOUNT_NAME.fullmatch(name):
+    if name.lower() in ACCOUNT_HEADERS:
         return ACCOUNT if value.strip() else None
     if not _names_a_secret(name) or not value.strip() or _PLACEHOLDER.search(value):
         return None

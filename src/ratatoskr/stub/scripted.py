@@ -19,7 +19,6 @@ from ratatoskr.stub.replies import Data, Received, Reply, ReplyHead, WaitingRepl
 from ratatoskr.stub.script import Answer, Script
 
 _REMEMBERED_PERFORMANCES = 256
-_STREAM_ONLY_IF_ASKED = ("openai-chat", "openai-responses", "anthropic")
 _DEFAULT_CHOICE = "scripted"
 
 
@@ -76,7 +75,7 @@ class ScriptEntry(WaitingReply):
         script.watch(ask := self._ask(request))
         performance = Performance(self.answer, _prompt(ask, request), speaker, event_ids, stage.call_ids, script.watch)
         stage.played.append(_Played(self, session, performance))
-        streams = body.get("stream", not script.dialect or script.dialect.name not in _STREAM_ONLY_IF_ASKED)
+        streams = body.get("stream", not script.dialect or script.dialect.streams_by_default)
         beats = performance.folded() if is_spoken and not streams else performance.streamed()
         return Reply(self.source, beats, performance.wake)
 

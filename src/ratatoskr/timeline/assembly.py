@@ -180,7 +180,6 @@ class Assembler:
         self._undetected = None
         self._reader = dialect.reader(self._ask)
         self.turn.detected.set(position, dialect)
-        self.turn.dialect.set(position, dialect.name)
 
     def _take_other(self, item: Item, position: int) -> None:
         if item.kind == items.FIELDS and item.id:
@@ -320,7 +319,7 @@ class Assembler:
         if self._close.how == "client-closed":
             return "cancelled"
         is_clean = self._close.how == "complete" or (self._close.how == "unknown" and not self._has_torn_end)
-        is_generic = not self.turn.dialect or self.turn.dialect[-1][1] == GENERIC.name
+        is_generic = self.turn.dialect_at(self._timeline.last).is_generic
         return "done" if is_clean and (is_generic or self._has_document) else "cut"
 
 

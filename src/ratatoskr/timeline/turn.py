@@ -119,7 +119,6 @@ class Turn:
         "asked",
         "citations",
         "detected",
-        "dialect",
         "document",
         "error",
         "events",
@@ -147,7 +146,6 @@ class Turn:
         self.document: int | None = None  # the position of a body that did not stream
         self.asked: Stamped[Asked] = Stamped()
         self.detected: Stamped[Dialect] = Stamped()
-        self.dialect: Stamped[str] = Stamped()
         self.status: Stamped[Status] = Stamped([(position, "streaming")])
         self.model: Stamped[str] = Stamped()
         self.phases: Stamped[str] = Stamped()
@@ -165,6 +163,10 @@ class Turn:
     def dialect_at(self, position: int) -> Dialect:
         """The generic dialect until another is detected."""
         return self.detected.at(position) or GENERIC
+
+    def dialect_name(self, position: int) -> str:
+        """Empty until a dialect is detected."""
+        return dialect.name if (dialect := self.detected.at(position)) else ""
 
     def status_at(self, position: int) -> Status:
         return self.status.at(position) or "streaming"

@@ -62,7 +62,7 @@ class Spread(Struct, frozen=True):
 def sample_of(timeline: Timeline, turn: Turn, file: str) -> Sample:
     end = timeline.last
     gaps = array("q", token_gaps(timeline, turn, end).samples())
-    dialect = turn.dialect.at(end) or "generic"
+    dialect = turn.dialect_at(end).name
     return Sample(
         file, turn.number, dialect, turn.model.at(end), turn.status_at(end), markers(timeline, turn, end), gaps
     )

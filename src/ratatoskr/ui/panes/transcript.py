@@ -120,7 +120,7 @@ class Transcript(Pane):
         position, request = self.player.position, turn.streams[0].request
         what = turn.model.at(position) or (request.method and f"{request.method} {url_path(request.url)}")
         room = max(width - len(f"turn {turn.number} "), 1)
-        details = " · ".join(filter(None, [turn.dialect.at(position), what]))
+        details = " · ".join(filter(None, [turn.dialect_name(position), what]))
         runs = [StyledText(f"turn {turn.number} ", "heading"), label(f"{details} " if details else "", "muted", room)]
         return Line([*runs, StyledText("╌" * (width - width_of(runs)), "faint")], target=turn.position)
 
