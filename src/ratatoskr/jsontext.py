@@ -85,6 +85,11 @@ def display(value: Json, *, indent: int | None = None) -> str:
     return value if isinstance(value, str) else dumps(value, indent=indent)
 
 
+def child_pointer(pointer: str, key: str | int) -> str:
+    """The JSON Pointer of a key or index inside the value at `pointer`."""
+    return f"{pointer}/{str(key).replace('~', '~0').replace('/', '~1')}"
+
+
 def _finite_or_text(literal: str) -> float | str:
     number = float(literal)
     return number if math.isfinite(number) else literal

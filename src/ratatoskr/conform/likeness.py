@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from ratatoskr.dialects.pointers import child
-from ratatoskr.jsontext import Json
+from ratatoskr.jsontext import Json, child_pointer
 
 _VOCABULARY = {
     # routes, and the values that fill them
@@ -56,7 +55,7 @@ def nodes(value: Json, pointer: str = "") -> Iterator[tuple[str, Json]]:
     yield pointer, value
     children = value.items() if isinstance(value, dict) else enumerate(value[:1]) if isinstance(value, list) else ()
     for key, inner in children if pointer.count("/") < _DEEPEST else ():
-        yield from nodes(inner, child(pointer, key))
+        yield from nodes(inner, child_pointer(pointer, key))
 
 
 def field_meaning(meaning: str, values: Iterable[Json], kind: type | tuple[type, ...] = object) -> str | None:

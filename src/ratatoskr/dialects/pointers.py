@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TypeAlias
 
-from ratatoskr.jsontext import Json, JsonObject
+from ratatoskr.jsontext import Json, JsonObject, child_pointer
 
 Candidates: TypeAlias = str | list[str]
 
@@ -63,11 +63,7 @@ def leaves(value: Json, pointer: str = "") -> Iterator[tuple[str, Json]]:
         yield pointer, value
         return
     for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
-        yield from leaves(inner, child(pointer, key))
-
-
-def child(pointer: str, key: str | int) -> str:
-    return f"{pointer}/{str(key).replace('~', '~0').replace('/', '~1')}"
+        yield from leaves(inner, child_pointer(pointer, key))
 
 
 def _steps(pointer: str) -> list[str]:

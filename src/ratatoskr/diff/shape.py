@@ -3,12 +3,10 @@
 from collections.abc import Iterator
 
 from ratatoskr.dialects.base import Dialect
-from ratatoskr.dialects.pointers import child
 from ratatoskr.dialects.steady import TOOL_DATA
 from ratatoskr.dialects.vendors import TYPED_MEMBERS
-from ratatoskr.diff.comparable import payloads
 from ratatoskr.diff.turns import Difference, Side
-from ratatoskr.jsontext import Json, as_object, as_text
+from ratatoskr.jsontext import Json, as_object, as_text, child_pointer
 
 _TYPE_NAMES = {dict: "object", list: "array", str: "string", bool: "boolean", int: "number", float: "number"}
 _TYPE_KEYS = ("type", "object", "kind", "method")
@@ -26,7 +24,7 @@ class _EventType:
                 self.add(inner, position, f"{pointer}/*")
         elif isinstance(value, dict) and pointer.rpartition("/")[2] not in TOOL_DATA:
             for key, inner in value.items():
-                self.add(inner, position, child(pointer, key))
+                self.add(inner, position, child_pointer(pointer, key))
 
 
 def shape_differences(a: Side, b: Side) -> list[Difference]:
@@ -45,7 +43,7 @@ def shape_differences(a: Side, b: Side) -> list[Difference]:
 
 def _shape(side: Side) -> dict[str, _EventType]:
     types: dict[str, _EventType] = {}
-    for position, name, value in payloads(side.timeline, side.turn):
+    for position, name, value in side.payloads():
         label = _type_of(side.turn.dialect_at(side.timeline.last), name, value)
         found = types.get(label) or types.setdefault(label, _EventType(position))
         found.last = position

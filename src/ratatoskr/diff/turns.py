@@ -1,14 +1,14 @@
 """Compare what two runs asked and were told, turn by turn."""
 
 from collections.abc import Iterator
-from itertools import compress, count, islice, zip_longest
-from operator import ne
+from itertools import islice, zip_longest
 
 from msgspec import Struct
 
 from ratatoskr import jsontext
+from ratatoskr.dialects.pings import is_ping
 from ratatoskr.dialects.steady import steady, steady_path, steady_text
-from ratatoskr.diff.comparable import MISSING, changes, payloads
+from ratatoskr.jsondiff import ABSENT, changes, common_prefix_length
 from ratatoskr.jsontext import Json
 from ratatoskr.timeline.describe import describe_usage
 from ratatoskr.timeline.reading import url_path
@@ -29,6 +29,14 @@ class Side(Struct, frozen=True):
         """The event at `position`, or else the turn's last."""
         n = None if position is None else self.timeline.event_number(position)
         return self.timeline.event_number(self.turn.events[-1]) if n is None and self.turn.events else n
+
+    def payloads(self) -> Iterator[tuple[int, str, Json]]:
+        """The position, name and data of each event, or of the one body. Pings and repeated events are left out."""
+        turn, repeats = self.turn, set(self.turn.repeats)
+        for position in turn.events if turn.document is None else [turn.document]:
+            item = None if position in repeats else self.timeline.entry(position).item
+            if item and not is_ping(item):
+                yield position, "" if item.name == "message" else item.name, jsontext.loads_or(item.data, item.text)
 
 
 class Difference(Struct, frozen=True):
@@ -73,7 +81,7 @@ def _texts(a: Side, b: Side, kind: PassageKind) -> Iterator[Difference]:
     one, other = ("".join(passage.text.slice(0, passage.text.length) for passage in run) for run in runs)
     if one == other:
         return
-    offset = _parting_offset(one, other)
+    offset = common_prefix_length(one, other)
     events = []
     for side, run in zip((a, b), runs, strict=True):
         rest, position = offset, None
@@ -84,9 +92,7 @@ def _texts(a: Side, b: Side, kind: PassageKind) -> Iterator[Difference]:
         events.append(
             side.event(position) if position is not None or not run else _after(side, run[-1].text.positions[-1])
         )
-    yield Difference(
-        kind, f"from character {offset:,}", *_shown(one or MISSING, other or MISSING), events[0], events[1]
-    )
+    yield Difference(kind, f"from character {offset:,}", *_shown(one or ABSENT, other or ABSENT), events[0], events[1])
 
 
 def _after(side: Side, position: int) -> int | None:
@@ -106,7 +112,7 @@ def _tools(a: Side, b: Side) -> Iterator[Difference]:
 
 def _call(side: Side, call: ToolCall | None) -> Json:
     if call is None:
-        return MISSING
+        return ABSENT
     view = call.view(side.timeline.last)
     value = {"name": view.name, "arguments": view.arguments}
     # A result that the client sent belongs to the next turn's request.
@@ -120,7 +126,7 @@ def _position_in(call: ToolCall | None, other: ToolCall | None, field: str) -> i
         return None
     if field == "arguments" and other and call.arguments.length:
         texts = [each.arguments.slice(0, each.arguments.length) for each in (call, other)]
-        return call.arguments.position_of(_parting_offset(*texts))
+        return call.arguments.position_of(common_prefix_length(*texts))
     if field in ("result", "failed"):
         return call.result[0][0] if call.result else None
     return call.position
@@ -134,8 +140,8 @@ def _phases(a: Side, b: Side) -> Iterator[Difference]:
 
 
 def _events(a: Side, b: Side) -> Iterator[Difference]:
-    nothing = (None, MISSING, MISSING)
-    for one, other in zip_longest(payloads(a.timeline, a.turn), payloads(b.timeline, b.turn), fillvalue=nothing):
+    nothing = (None, ABSENT, ABSENT)
+    for one, other in zip_longest(a.payloads(), b.payloads(), fillvalue=nothing):
         events = a.event(one[0]), b.event(other[0])
         if one[1] != other[1] and nothing not in (one, other):
             yield Difference("events", "name", one[1] or "message", other[1] or "message", *events)
@@ -164,14 +170,10 @@ def _usage(a: Side, b: Side) -> Iterator[Difference]:
         yield Difference("usage", "", described[0], described[1], events[0], events[1])
 
 
-def _parting_offset(a: str, b: str) -> int:
-    return next(compress(count(), map(ne, a, b)), min(len(a), len(b)))
-
-
 def _shown(a: Json, b: Json) -> tuple[str | None, str | None]:
     """Both values as JSON, cut to the place where they part."""
-    texts = [None if value is MISSING else jsontext.dumps(value) for value in (a, b)]
-    offset = _parting_offset(texts[0] or "", texts[1] or "")
+    texts = [None if value is ABSENT else jsontext.dumps(value) for value in (a, b)]
+    offset = common_prefix_length(texts[0] or "", texts[1] or "")
     start, end = max(offset - _BEFORE, 0), offset + _AFTER
     one, other = (text and f"{'…' * (start > 0)}{text[start:end]}{'…' * (len(text) > end)}" for text in texts)
     return one, other

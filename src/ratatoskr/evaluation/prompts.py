@@ -3,7 +3,6 @@
 import hashlib
 import tomllib
 from collections import Counter
-from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -13,6 +12,7 @@ from msgspec import Meta, Struct
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.evaluation.wer import words
 from ratatoskr.profiles.mistakes import Mistake, typed
+from ratatoskr.textfile import read_text
 
 
 class Prompt(Struct, forbid_unknown_fields=True):
@@ -34,12 +34,12 @@ class PromptSet(Struct, forbid_unknown_fields=True):
 
 def load_prompts(name: str) -> PromptSet:
     """A file, or else a set that ships with the package."""
-    shipped = {path.name.removesuffix(".toml"): path for path in (files(__package__) / "prompt_sets").iterdir()}
-    source = Path(name) if Path(name).is_file() or name not in shipped else shipped[name]
+    shipped = {path.stem: path for path in Path(__file__).with_name("prompt_sets").iterdir()}
+    path = Path(name) if Path(name).is_file() or name not in shipped else shipped[name]
+    if not path.exists():
+        raise RatatoskrError(f"there is no prompt set {name}: give a TOML file, or {' or '.join(shipped)}")
     try:
-        found = typed({"version": 1} | tomllib.loads(source.read_text("utf-8-sig")), PromptSet)
-    except FileNotFoundError:
-        raise RatatoskrError(f"there is no prompt set {name}: give a TOML file, or {' or '.join(shipped)}") from None
+        found = typed({"version": 1} | tomllib.loads(read_text(path)), PromptSet)
     except (ValueError, RecursionError, Mistake) as error:
         raise RatatoskrError(f"{name} is not a prompt set: {error}") from None
     for number, prompt in enumerate(found.prompts):

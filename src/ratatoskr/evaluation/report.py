@@ -14,6 +14,7 @@ from ratatoskr.errors import RatatoskrError
 from ratatoskr.evaluation.prompts import Prompt
 from ratatoskr.evaluation.wer import word_errors
 from ratatoskr.recording.records import Note, header_value
+from ratatoskr.textfile import read_text
 from ratatoskr.timeline.describe import describe_close
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
@@ -114,7 +115,7 @@ def word_error_rate(runs: list[PromptResult]) -> float | None:
 
 def load_baseline(path: Path) -> EvalReport:
     try:
-        return msgspec.json.decode(path.read_bytes(), type=EvalReport)
+        return msgspec.json.decode(read_text(path), type=EvalReport)
     except (msgspec.MsgspecError, ValueError, RecursionError) as error:
         raise RatatoskrError(f"{path} is not a report that `eval` wrote: {error}") from None
 

@@ -14,7 +14,7 @@ from ratatoskr.dialects.pointers import each, leaves
 from ratatoskr.dialects.registry import DIALECTS
 from ratatoskr.dialects.table_rules import Table
 from ratatoskr.errors import RatatoskrError
-from ratatoskr.profiles.mistakes import Mistake, hint, parse_toml, read_source, typed
+from ratatoskr.profiles.mistakes import Mistake, hint, parse_toml, typed
 from ratatoskr.profiles.schema import (
     FIXED_ROLES,
     HEADER_PREFIX,
@@ -28,6 +28,7 @@ from ratatoskr.profiles.schema import (
 )
 from ratatoskr.profiles.templates import names_in
 from ratatoskr.recording.records import HTTP_TOKEN
+from ratatoskr.textfile import read_text
 
 TABLES = ("worldtree",)  # the built-in profiles that have an [events] table
 BUILTIN = (*TABLES, "openai-chat", "openai-responses", "anthropic", "gemini", "ollama")
@@ -46,7 +47,7 @@ def load_profile(name_or_path: str) -> Profile:
         raise RatatoskrError(
             f"there is no profile {name_or_path}: it is not a file, and the built-in ones are {', '.join(BUILTIN)}"
         )
-    source = read_source(path, "profile")
+    source = read_text(path)
     return parse_profile(source, path.name if path.suffix else f"{path.name}.toml", str(path))
 
 

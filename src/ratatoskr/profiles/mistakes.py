@@ -5,7 +5,6 @@ import re
 import tomllib
 from collections.abc import Iterable
 from difflib import get_close_matches
-from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import msgspec
@@ -27,15 +26,6 @@ class Mistake(Exception):
     def __init__(self, key: str, reason: str) -> None:
         self.key = key.lstrip(".")
         super().__init__(f"{self.key}: {reason}")
-
-
-def read_source(path: Path, what: str) -> str:
-    try:
-        return path.read_text("utf-8-sig")
-    except OSError as error:
-        raise RatatoskrError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise RatatoskrError(f"{path}: a {what} is TOML in UTF-8, and this file is not UTF-8") from None
 
 
 def parse_toml(source: str, location: str) -> dict[str, Any]:

@@ -2,13 +2,12 @@
 
 import difflib
 from collections.abc import Sequence
-from itertools import takewhile
 
 from msgspec import Struct
 
 from ratatoskr import jsontext
 from ratatoskr.credentials.detector import is_secret_name
-from ratatoskr.dialects.pointers import child
+from ratatoskr.jsondiff import ABSENT, common_prefix_length, first_change
 from ratatoskr.jsontext import Json
 from ratatoskr.recording.masking import MASK
 from ratatoskr.safetext import safe_line
@@ -17,7 +16,6 @@ from ratatoskr.units import counted
 
 _MOST_ROUTES_SHOWN = 3
 _SHOWN_OF_A_VALUE = 60
-_ABSENT = object()
 
 
 class Miss(Struct):
@@ -71,32 +69,23 @@ def agrees(recorded: str, got: str) -> bool:
 
 def body_difference(recorded: bytes, got: bytes) -> str | None:
     """JSON is compared as values, so key order and spacing do not count."""
-    values = [jsontext.loads_or(body, _ABSENT) for body in (recorded, got)]
-    if _ABSENT in values:
-        values = [body.decode("utf-8", "backslashreplace") if body else _ABSENT for body in (recorded, got)]
+    values = [jsontext.loads_or(body, ABSENT) for body in (recorded, got)]
+    if ABSENT in values:
+        values = [body.decode("utf-8", "backslashreplace") if body else ABSENT for body in (recorded, got)]
     return value_difference("the body", *values)
 
 
-def value_difference(what: str, recorded: Json, got: Json, pointer: str = "") -> str | None:
-    if isinstance(recorded, list) and isinstance(got, list):
-        recorded, got = dict(enumerate(recorded)), dict(enumerate(got))
-    if isinstance(recorded, dict) and isinstance(got, dict):
-        for key in recorded | got:
-            inner = child(pointer, key)
-            if difference := value_difference(what, recorded.get(key, _ABSENT), got.get(key, _ABSENT), inner):
-                return difference
+def value_difference(what: str, recorded: Json, got: Json) -> str | None:
+    change = first_change(recorded, got, lambda _, a, b: isinstance(a, str) and isinstance(b, str) and agrees(a, b))
+    if change is None:
         return None
-    if isinstance(recorded, str) and isinstance(got, str):
-        if agrees(recorded, got):
-            return None
-        shared = sum(takewhile(bool, map(str.__eq__, recorded, got)))
-        if (same := shared - _SHOWN_OF_A_VALUE // 3) > 0:
-            recorded, got = f"…{recorded[same:]}", f"…{got[same:]}"
-    elif recorded == got and isinstance(recorded, bool) == isinstance(got, bool):
-        return None
-    shown = "a credential" if got is not _ABSENT and is_secret_name(pointer.rpartition("/")[2]) else _shown(got)
+    pointer, recorded, got = change
+    are_texts = isinstance(recorded, str) and isinstance(got, str)
+    if are_texts and (same := common_prefix_length(recorded, got) - _SHOWN_OF_A_VALUE // 3) > 0:
+        recorded, got = f"…{recorded[same:]}", f"…{got[same:]}"
+    shown = "a credential" if got is not ABSENT and is_secret_name(pointer.rpartition("/")[2]) else _shown(got)
     return f"{what} has {shown}{f' at {pointer}' if pointer else ''}, where the recording has {_shown(recorded)}"
 
 
 def _shown(value: Json) -> str:
-    return "nothing" if value is _ABSENT else safe_line(jsontext.dumps(value), _SHOWN_OF_A_VALUE)
+    return "nothing" if value is ABSENT else safe_line(jsontext.dumps(value), _SHOWN_OF_A_VALUE)

@@ -14,9 +14,10 @@ from ratatoskr.dialects.facts import Ask, Fact
 from ratatoskr.dialects.registry import DIALECTS
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.profiles.loading import BUILTIN, TABLES, load_profile
-from ratatoskr.profiles.mistakes import Mistake, hint, parse_toml, read_source, typed
+from ratatoskr.profiles.mistakes import Mistake, hint, parse_toml, typed
 from ratatoskr.profiles.reading import dialect_of
 from ratatoskr.profiles.schema import Profile
+from ratatoskr.textfile import read_text
 
 Seconds = Annotated[float, Meta(ge=0)]
 
@@ -96,7 +97,7 @@ class Script(Struct, frozen=True):
 
 
 def load_script(path: Path) -> Script:
-    return parse_script(read_source(path, "script"), str(path), path.parent)
+    return parse_script(read_text(path), str(path), path.parent)
 
 
 def parse_script(source: str, name: str = "script", folder: Path = Path()) -> Script:

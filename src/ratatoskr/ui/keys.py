@@ -1,13 +1,14 @@
 """Every key in one table, which feeds the bindings, the help, the palette and the user's own key file."""
 
 import os
-import tomllib
 from pathlib import Path
 
 from msgspec import Struct
 from textual.keys import format_key
 
 from ratatoskr.errors import RatatoskrError
+from ratatoskr.profiles.mistakes import parse_toml
+from ratatoskr.textfile import read_text
 
 
 class Key(Struct, frozen=True):
@@ -77,12 +78,7 @@ def key_file() -> Path:
 def load_keymap() -> dict[str, str]:
     """The keys of each action, with the user's choices over ours."""
     path = key_file()
-    try:
-        chosen = tomllib.loads(path.read_text("utf-8-sig"))
-    except FileNotFoundError:
-        chosen = {}
-    except (OSError, ValueError) as error:
-        raise RatatoskrError(f"{path}: {error}") from None
+    chosen = parse_toml(read_text(path), str(path)) if path.exists() else {}
     for name, keys in chosen.items():
         if name not in KEYS:
             raise RatatoskrError(f"{path}: there is no action {name!r}; there are: {', '.join(KEYS)}")

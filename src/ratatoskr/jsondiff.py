@@ -1,0 +1,61 @@
+"""Where two JSON values differ."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import compress, count, zip_longest
+from operator import ne
+from typing import NamedTuple, TypeAlias
+
+from ratatoskr.jsontext import Json, child_pointer
+
+ABSENT: Json = object()  # stands for a key or an item that one side lacks
+
+IgnoreRule: TypeAlias = Callable[[str, Json, Json], bool]
+
+
+class JsonChange(NamedTuple):
+    """A JSON Pointer, and what each value holds there. One of the two may be `ABSENT`."""
+
+    pointer: str
+    before: Json
+    after: Json
+
+
+def changes(before: Json, after: Json, *ignore: IgnoreRule, pointer: str = "") -> Iterator[JsonChange]:
+    """Each innermost place where the values differ, lazily and in document order.
+
+    Key order does not count, 1 equals 1.0, and `true` does not equal 1. Each rule in `ignore` is called with a pointer
+    and both values there; if one returns true, that place and all below it is passed over.
+    """
+    if before is after or any(rule(pointer, before, after) for rule in ignore):
+        return
+    if isinstance(before, dict) and isinstance(after, dict):
+        for key in before | after:
+            pair = before.get(key, ABSENT), after.get(key, ABSENT)
+            yield from changes(*pair, *ignore, pointer=child_pointer(pointer, key))
+    elif isinstance(before, list) and isinstance(after, list):
+        for index, pair in enumerate(zip_longest(before, after, fillvalue=ABSENT)):
+            yield from changes(*pair, *ignore, pointer=f"{pointer}/{index}")
+    elif before != after or isinstance(before, bool) != isinstance(after, bool):
+        yield JsonChange(pointer, before, after)
+
+
+def first_change(before: Json, after: Json, *ignore: IgnoreRule) -> JsonChange | None:
+    return next(changes(before, after, *ignore), None)
+
+
+def at_pointers(pointers: Iterable[str]) -> IgnoreRule:
+    """A rule that ignores these JSON Pointers. A step of `*` stands for any one key or index."""
+    patterns = [pointer.split("/") for pointer in pointers]
+
+    def is_listed(pointer: str, before: Json, after: Json) -> bool:
+        steps = pointer.split("/")
+        return any(
+            len(pattern) == len(steps) and all(want in ("*", step) for want, step in zip(pattern, steps, strict=True))
+            for pattern in patterns
+        )
+
+    return is_listed
+
+
+def common_prefix_length(a: str, b: str) -> int:
+    return next(compress(count(), map(ne, a, b)), min(len(a), len(b)))
