@@ -11,8 +11,6 @@ from ratatoskr.wire.body import parse_body
 from tests.dialects.samples import OSLO, calls_of, read
 from tests.dialects.test_speakers import REPLY, body_of, spoken
 
-pytestmark = pytest.mark.real
-
 ASKED = [{"role": "user", "content": "What is the capital of France?"}]
 
 
@@ -113,6 +111,7 @@ def post(variable, dialect, messages, stream):
     return view, [json.loads(item.data) for item in items if item.data.startswith(b"{")]
 
 
+@pytest.mark.real
 @pytest.mark.parametrize(("variable", "dialect"), SERVED)
 def test_a_real_reply_is_the_same_streamed_or_not(variable, dialect):
     streamed, whole = (post(variable, dialect, ASKED, stream)[0] for stream in (True, False))
@@ -121,6 +120,7 @@ def test_a_real_reply_is_the_same_streamed_or_not(variable, dialect):
     assert (streamed.finish_reason, streamed.tool_calls) == (whole.finish_reason, whole.tool_calls)
 
 
+@pytest.mark.real
 @pytest.mark.parametrize(("variable", "dialect"), SERVED)
 def test_a_real_server_takes_a_history_of_its_own_reply_of_calls_and_of_a_cut_reply(variable, dialect):
     history = DIALECTS[dialect].history

@@ -43,7 +43,6 @@ def test_a_key_in_the_url_needs_the_filter_that_the_warning_names(tmp_path):
         assert httpx.post(f"{URL}?key=mine").content == sse("a")
 
 
-@pytest.mark.real
 def test_the_openai_client_streams_from_it(tmp_path):
     import openai
 

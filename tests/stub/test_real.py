@@ -12,8 +12,6 @@ from ratatoskr.stub.script import parse_script
 from ratatoskr.stub.server import StubServer
 from tests.support import run
 
-pytestmark = pytest.mark.real
-
 MESSAGES = [{"role": "user", "content": "Name a tree."}]
 CHAT = {"model": "smol", "messages": MESSAGES, "max_tokens": 8, "temperature": 0, "reasoning_effort": "none"}
 
@@ -101,6 +99,7 @@ def script(dialect, steps):
     return parse_script(f'dialect = "{dialect}"\n[[turn]]\nsteps = [{steps}]')
 
 
+@pytest.mark.real
 @pytest.mark.parametrize("stream", [True, False])
 @pytest.mark.parametrize(
     ("variable", "client"),
