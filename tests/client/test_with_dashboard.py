@@ -10,7 +10,7 @@ from ratatoskr.client.session import LiveSession
 from ratatoskr.profiles.reading import header_for
 from ratatoskr.recording.writer import Writer
 from ratatoskr.stub.demo import demo_server
-from ratatoskr.ui.panes.transcript import Transcript
+from ratatoskr.ui.panes.transcript import TranscriptPane
 from tests.client.peer import Peer, profile_from, read_back, stream, until, wait_for
 from tests.support import chat_reply
 from tests.ui.driver import in_loop, viewing
@@ -38,14 +38,14 @@ async def test_a_pane_that_misbehaves_leaves_the_recording_exact(tmp_path, monke
         wait_for(lambda: not session.busy)  # the whole turn must pass while the screen is stuck here
         return document(pane, width)
 
-    document = Transcript.document
+    document = TranscriptPane.document
     with (
         Peer({"/v1/chat/completions": [stream(*reply[:2], has_begun, *reply[2:])]}) as peer,
         live(path, peer.url, "openai-chat", choice="elm") as session,
     ):
         async with viewing(path, controls=session, follow=True) as viewer:
             session.send("hi")
-            monkeypatch.setattr(Transcript, "document", misbehave)
+            monkeypatch.setattr(TranscriptPane, "document", misbehave)
             await viewer.settle()
             await until(lambda: not session.busy)
     seen = read_back(path)

@@ -78,7 +78,7 @@ class Viewer:
     def pane(self, title):
         """All of a pane's text, whether or not it is on screen."""
         pane = next(pane for _, pane in self.app.dashboard.arrangement.panes if pane.title == title)
-        return "\n".join("".join(run.text for run in line.runs).rstrip() for line in pane.lines(70, 400))
+        return "\n".join(line.text.rstrip() for line in pane.lines(70, 400))
 
 
 @asynccontextmanager

@@ -7,7 +7,7 @@ from ratatoskr.errors import RatatoskrError
 from ratatoskr.recording.records import Chunk, Header, Log, Note
 from ratatoskr.recording.writer import Writer
 from ratatoskr.ui import keys
-from ratatoskr.ui.panes.timing import Timing
+from ratatoskr.ui.panes.timing import TimingPane
 from tests.support import chat, chat_reply, exchange, sse
 from tests.ui.driver import in_loop, viewing
 
@@ -181,7 +181,7 @@ async def test_hostile_text_is_drawn_as_text_in_every_pane():
 @in_loop
 async def test_a_pane_that_throws_says_so_and_leaves_the_rest(monkeypatch):
     secret = "sk-" + "x1" * 15
-    monkeypatch.setattr(Timing, "document", lambda self, width: {}[secret])
+    monkeypatch.setattr(TimingPane, "document", lambda self, width: {}[secret])
     async with viewing(REPLY, WIDE) as viewer:
         assert "This pane failed: KeyError" in viewer.screen
         assert ("squirrel runs" in viewer.screen, secret in viewer.screen) == (True, False)

@@ -8,9 +8,9 @@ from rich.cells import cell_len
 from ratatoskr.timeline.stamped import GrowingText
 from ratatoskr.ui.layout import markdown
 from ratatoskr.ui.layout.code import highlighted
-from ratatoskr.ui.layout.document import Document, Pieces
+from ratatoskr.ui.layout.document import Document, LineBlock
 from ratatoskr.ui.layout.flow import Flow
-from ratatoskr.ui.layout.lines import DECORATION, Line, StyledText, runs_of, with_facts, wrap
+from ratatoskr.ui.layout.lines import DECORATION, Fragment, Line, fragments_of, with_details, wrap
 from ratatoskr.ui.layout.viewport import Viewport
 
 
@@ -25,11 +25,11 @@ def lines_of(text, width=40, form="markdown"):
 
 
 def texts(lines):
-    return ["".join(run.text for run in line.runs).rstrip() for line in lines]
+    return [line.text.rstrip() for line in lines]
 
 
-def styled(runs):
-    return [(character, run.role.split()) for run in runs for character in run.text]
+def styled(fragments):
+    return [(character, fragment.role.split()) for fragment in fragments for character in fragment.text]
 
 
 def prose(count, vocabulary=("oak", "squirrel", "and", "the", "木の実", "runs,")):
@@ -64,13 +64,13 @@ def test_markdown_reads_as_a_chat_client_shows_it():
 @pytest.mark.parametrize("form", ["plain", "markdown"])
 def test_one_endless_line_wraps_with_no_seams(form):
     text = prose(4000)
-    assert texts(lines_of(text, 37, form)) == texts(wrap(runs_of(text), 37))
+    assert texts(lines_of(text, 37, form)) == texts(wrap(fragments_of(text), 37))
 
 
 def test_emphasis_and_a_list_margin_carry_across_pieces():
     text = "- " + prose(2500, ("oak", "**very bold words**", "`some code`", "the", "elm"))
     whole = markdown.prose_line(text, 0, 40)
-    assert [styled(line.runs) for line in lines_of(text)] == [styled(line.runs) for line in whole]
+    assert [styled(line.fragments) for line in lines_of(text)] == [styled(line.fragments) for line in whole]
 
 
 @pytest.mark.parametrize(
@@ -85,17 +85,17 @@ def test_highlighting_has_no_seams(language, code):
     code *= 2
     pieces = lines_of(f"```{language}\n{code}```", 80)[1:]
     whole = highlighted(code.removesuffix("\n"), 0, language)
-    assert [styled(line.runs)[1:] for line in pieces] == [styled(runs) for runs in whole]
-    assert len({run.role for runs in whole for run in runs}) > 2
+    assert [styled(line.fragments)[1:] for line in pieces] == [styled(fragments) for fragments in whole]
+    assert len({fragment.role for fragments in whole for fragment in fragments}) > 2
 
 
-fragments = st.sampled_from(
+markup = st.sampled_from(
     ["\n", "\n\n", "```", "```py\n", "| a | b |\n", "|---|---|\n", "- ", "# ", "> ", "**", "`", "[a](b)", "\t", "\r\n",
      "\x1b[31m", "木", "🐿", "word ", "x" * 90, "word " * 500, "line\n" * 17, '"""', "\\*", "&amp;", "|"]
 )  # fmt: skip
 
 
-@given(st.lists(fragments, max_size=25), st.sampled_from(["plain", "markdown", "code"]), st.integers(8, 60), st.data())
+@given(st.lists(markup, max_size=25), st.sampled_from(["plain", "markdown", "code"]), st.integers(8, 60), st.data())
 def test_scrubbing_back_shows_what_streaming_showed(deltas, form, width, data):
     whole, cut = "".join(deltas), data.draw(st.integers(0, len(deltas)))
     growing = GrowingText()
@@ -110,11 +110,11 @@ def test_scrubbing_back_shows_what_streaming_showed(deltas, form, width, data):
     if form != "markdown":
         assert all(cell_len(text) <= width for text in texts(at_the_end))
         shown = [
-            run.offset + n
+            fragment.offset + n
             for line in at_the_end
-            for run in line.runs
-            if run.offset != DECORATION
-            for n in range(len(run.text))
+            for fragment in line.fragments
+            if fragment.offset != DECORATION
+            for n in range(len(fragment.text))
         ]
         assert shown == [at for at, character in enumerate(whole) if character not in "\n\t"]
 
@@ -128,8 +128,8 @@ def test_a_column_leads_back_to_its_source_character():
 def numbers(groups):
     def blocks(group):
         return [
-            Pieces(0, list),
-            Pieces(2, lambda piece: [Line([StyledText(str(group * 4 + piece * 2 + n))]) for n in range(2)]),
+            LineBlock(0, list),
+            LineBlock(2, lambda piece: [Line([Fragment(str(group * 4 + piece * 2 + n))]) for n in range(2)]),
         ]
 
     return Document(groups, blocks)
@@ -148,18 +148,18 @@ def test_a_viewport_stays_at_the_end_until_it_is_scrolled_away():
 
 def test_only_what_is_on_screen_is_laid_out():
     made = []
-    document = Document(10**9, lambda group: made.append(group) or [Pieces(1, lambda piece: [Line()])])
+    document = Document(10**9, lambda group: made.append(group) or [LineBlock(1, lambda piece: [Line()])])
     Viewport(tail=True).show(document, 5)
     assert len(made) == 6
 
 
 def test_facts_break_between_one_another():
-    lines = with_facts([StyledText("done")], ["stop", "4.47 s"], 20, [StyledText("✔ ")])
-    assert ["".join(run.text for run in line.runs) for line in lines] == ["✔ done · stop", "  4.47 s"]
+    lines = with_details([Fragment("done")], ["stop", "4.47 s"], 20, [Fragment("✔ ")])
+    assert [line.text for line in lines] == ["✔ done · stop", "  4.47 s"]
 
 
 def test_wrapped_json_hangs_from_its_indent():
     text = '{\n  "a": "one two three four five"\n}'
     lines = Flow(text, 18, "code", "json").lines(0, len(text))
-    rows = ["".join(run.text for run in line.runs).rstrip() for line in lines]
+    rows = [line.text.rstrip() for line in lines]
     assert rows == ["{", '  "a": "one two', "    three four", '    five"', "}"]

@@ -10,7 +10,7 @@ from textual import events
 from ratatoskr import units
 from ratatoskr.check.checker import Report
 from ratatoskr.ui import keys
-from ratatoskr.ui.layout.lines import StyledText, label, width_of
+from ratatoskr.ui.layout.lines import Fragment, label, width_of
 from ratatoskr.ui.painting import Buttons, Canvas, ScreenRow
 from ratatoskr.ui.palette import SEVERITY_SIGNS
 from ratatoskr.ui.scene import Scene
@@ -29,8 +29,8 @@ class Bar(Canvas):
         self.press = press
         self.row = Buttons()
 
-    def button(self, name: str, *runs: StyledText) -> None:
-        self.row.add(*runs, action=partial(self.press, name))
+    def button(self, name: str, *fragments: Fragment) -> None:
+        self.row.add(*fragments, action=partial(self.press, name))
 
     def clicked(self, x: int, y: int) -> None:
         self.row.click(x)
@@ -42,7 +42,7 @@ class TitleBar(Bar):
         if trouble := scene.controls and scene.controls.trouble:
             return [ScreenRow([label(f" NOT RECORDING: {trouble}")], "alarm")]
         flags = [
-            StyledText(f" {text} ", f"badge {role}")
+            Fragment(f" {text} ", f"badge {role}")
             for text, role, applies in (
                 ("scripted", "name", reader.header.origin == "synthetic"),
                 ("not exact", "warning", not reader.header.exact),
@@ -51,15 +51,15 @@ class TitleBar(Bar):
             )
             if applies
         ]
-        self.row.add(StyledText(" Ratatoskr ", "heading"))
+        self.row.add(Fragment(" Ratatoskr ", "heading"))
         if choice := scene.note("choice", scene.position):
-            self.button("choose", StyledText(" talking to ", "muted"), label(f"{choice.text} ", "bold", 30))
+            self.button("choose", Fragment(" talking to ", "muted"), label(f"{choice.text} ", "bold", 30))
         if scene.controls and (listening := scene.note("listening", self.timeline.last)):
             self.row.add(label(f" {listening.text} ", "name", 60))
         room = max(width - self.row.width - width_of(flags) - 1, 1)
         self.row.add(label(f" {PurePath(reader.name).name}", "muted", room))
         self.row.pad_to(width - width_of(flags))
-        return [ScreenRow([*self.row.runs, *flags], "bar")]
+        return [ScreenRow([*self.row.fragments, *flags], "bar")]
 
 
 class Transport(Bar):
@@ -69,7 +69,7 @@ class Transport(Bar):
     _marked: tuple[list[Report], int, dict[int, Report]] = ([], 0, {})
 
     def draw(self, width: int, height: int) -> list[ScreenRow]:
-        strip = [StyledText(" "), *self._strip(max(width - 2, 1))]
+        strip = [Fragment(" "), *self._strip(max(width - 2, 1))]
         return [ScreenRow(strip), ScreenRow(self._controls(width), "bar")]
 
     def clicked(self, x: int, y: int) -> None:
@@ -106,29 +106,29 @@ class Transport(Bar):
     def _cell(self, position: int, cells: int) -> int:
         return round(max(position, 0) / max(self.timeline.last, 1) * (cells - 1))
 
-    def _strip(self, cells: int) -> list[StyledText]:
+    def _strip(self, cells: int) -> list[Fragment]:
         timeline, cursor = self.timeline, self._cell(self.player.position, cells)
-        runs = [StyledText("━", "accent")] * cursor + [StyledText("─", "faint")] * (cells - cursor)
+        fragments = [Fragment("━", "accent")] * cursor + [Fragment("─", "faint")] * (cells - cursor)
         if len(timeline.turns) <= cells // 2:  # more would be a solid bar
             for turn in timeline.turns[1:]:
                 cell = self._cell(turn.position, cells)
-                runs[cell] = StyledText("┿", "accent") if cell < cursor else StyledText("┼", "muted")
+                fragments[cell] = Fragment("┿", "accent") if cell < cursor else Fragment("┼", "muted")
         for cell, report in self._marks(cells).items():
             sign = "‖" if report.code == "stall" else SEVERITY_SIGNS[report.severity]
-            runs[cell] = StyledText(sign, f"bold {report.severity}")
-        runs[cursor] = StyledText("●", "bold")
-        return runs
+            fragments[cell] = Fragment(sign, f"bold {report.severity}")
+        fragments[cursor] = Fragment("●", "bold")
+        return fragments
 
-    def _controls(self, width: int) -> list[StyledText]:
+    def _controls(self, width: int) -> list[Fragment]:
         player, timeline, self.row = self.player, self.timeline, Buttons()
         for name, sign in (("start", " |◂ "), ("step-back", "◂ ")):
-            self.button(name, StyledText(sign, "muted"))
-        self.button("play", StyledText(" pause " if player.moving else " play  ", "bold accent"))
+            self.button(name, Fragment(sign, "muted"))
+        self.button("play", Fragment(" pause " if player.moving else " play  ", "bold accent"))
         for name, sign in (("step", " ▸"), ("end", " ▸| ")):
-            self.button(name, StyledText(sign, "muted"))
-        self.button("slower", StyledText(" −", "muted"))
-        self.row.add(StyledText(f"{player.speed:g}×"))
-        self.button("faster", StyledText("+  ", "muted"))
+            self.button(name, Fragment(sign, "muted"))
+        self.button("slower", Fragment(" −", "muted"))
+        self.row.add(Fragment(f"{player.speed:g}×"))
+        self.button("faster", Fragment("+  ", "muted"))
         state = self._state()
         places = []
         if timeline.events:
@@ -141,22 +141,22 @@ class Transport(Bar):
         if (turn := player.turn) and len(timeline.turns) > 1:
             places.append(("turn ", str(turn.number), f"/{len(timeline.turns) - 1}"))
         for before, here, after in places:
-            runs = [StyledText(before, "muted"), StyledText(here, "bold"), StyledText(f"{after}  ", "muted")]
-            if self.row.width + width_of([*runs, *state]) - 1 <= width:
-                self.button("go-to", *runs)
+            fragments = [Fragment(before, "muted"), Fragment(here, "bold"), Fragment(f"{after}  ", "muted")]
+            if self.row.width + width_of([*fragments, *state]) - 1 <= width:
+                self.button("go-to", *fragments)
         self.row.pad_to(width - width_of(state))
         self.button("end", *state)
-        return self.row.runs
+        return self.row.fragments
 
-    def _state(self) -> list[StyledText]:
+    def _state(self) -> list[Fragment]:
         player = self.player
         if player.loading:
-            return [StyledText(f" indexing {self.timeline.reader.progress:.0%} ", "badge name")]
+            return [Fragment(f" indexing {self.timeline.reader.progress:.0%} ", "badge name")]
         if not player.live:
-            return [StyledText("playing " if player.mode == "playing" else "paused ", "muted")]
+            return [Fragment("playing " if player.mode == "playing" else "paused ", "muted")]
         if player.mode == "following":
-            return [StyledText(" ● LIVE ", "badge good")]
-        return [StyledText(f" {player.arrived:,} new ▸| " if player.arrived else " live ▸| ", "badge warning")]
+            return [Fragment(" ● LIVE ", "badge good")]
+        return [Fragment(f" {player.arrived:,} new ▸| " if player.arrived else " live ▸| ", "badge warning")]
 
 
 class Hints(Bar):
@@ -202,10 +202,10 @@ class Hints(Bar):
                 ("copy", "copy"),
             ]
         for name, words in hints:
-            runs = [label(f" {keys.shown(self.keymap[name])}", "bold accent"), StyledText(f" {words} ", "muted")]
-            if self.row.width + width_of(runs) <= width:
-                self.button(name, *runs)
-        return [ScreenRow(self.row.runs)]
+            fragments = [label(f" {keys.shown(self.keymap[name])}", "bold accent"), Fragment(f" {words} ", "muted")]
+            if self.row.width + width_of(fragments) <= width:
+                self.button(name, *fragments)
+        return [ScreenRow(self.row.fragments)]
 
     def _fixed(self, key: str, words: str) -> None:
-        self.row.add(StyledText(f" {key}", "bold accent"), StyledText(f" {words} ", "muted"))
+        self.row.add(Fragment(f" {key}", "bold accent"), Fragment(f" {words} ", "muted"))

@@ -7,13 +7,13 @@ from textual import events
 
 from ratatoskr.crash import crash_site
 from ratatoskr.errors import RatatoskrError
-from ratatoskr.ui.layout.lines import Line, StyledText, paragraph, width_of
+from ratatoskr.ui.layout.lines import Fragment, Line, paragraph, width_of
 from ratatoskr.ui.painting import Buttons, Canvas, ScreenRow, marked
 from ratatoskr.ui.panes.pane import Pane
 from ratatoskr.ui.scene import Scene
 
 _WHEEL_LINES = 3
-_SPACE = StyledText(" ")
+_SPACE = Fragment(" ")
 _MARGINS = 3  # a space on each side, and the scrollbar
 
 
@@ -50,7 +50,7 @@ class Deck(Canvas):
         query = scene.pattern
         lines = self._lines + [Line()] * (height - 1 - len(self._lines))
         return [
-            ScreenRow(self._tab_row(width).runs),
+            ScreenRow(self._tab_row(width).fragments),
             *(
                 ScreenRow(marked(line, spans, query), line.fill, _SPACE, _scrollbar(y, len(lines), thumb))
                 for y, line in enumerate(lines)
@@ -62,7 +62,7 @@ class Deck(Canvas):
         assert self.pane
         chosen = "bold accent" if self.is_current else "bold"
         tabs = [
-            [StyledText(f" {pane.title}", chosen if pane is self.pane else "muted"), *pane.badge(), StyledText(" ")]
+            [Fragment(f" {pane.title}", chosen if pane is self.pane else "muted"), *pane.badge(), Fragment(" ")]
             for pane in self.panes
         ]
         first, last = 0, len(tabs)
@@ -71,12 +71,12 @@ class Deck(Canvas):
             first, last = (first, last - 1) if last - 1 - index > index - first else (first + 1, last)
         row, rule = Buttons(), "accent" if self.is_current else "faint"
         line = "━" if self.is_current else "─"
-        row.add(StyledText("‹" if first else line, "muted" if first else rule), action=self._chooser(first - 1))
+        row.add(Fragment("‹" if first else line, "muted" if first else rule), action=self._chooser(first - 1))
         for at in range(first, last):
             row.add(*tabs[at], action=self._chooser(at))
         if last < len(tabs):
-            row.add(StyledText("› ", "muted"), action=self._chooser(last))
-        row.add(StyledText(line * (width - row.width - 1), rule))
+            row.add(Fragment("› ", "muted"), action=self._chooser(last))
+        row.add(Fragment(line * (width - row.width - 1), rule))
         self._tabs = row
         return row
 
@@ -121,9 +121,9 @@ class Deck(Canvas):
             self.pane.viewport.scroll_to((y - 1) / max(self.size.height - 2, 1))
 
 
-def _scrollbar(y: int, rows: int, thumb: tuple[float, float] | None) -> StyledText:
+def _scrollbar(y: int, rows: int, thumb: tuple[float, float] | None) -> Fragment:
     if thumb is None:
         return _SPACE
     size = max(round((thumb[1] - thumb[0]) * rows), 1)
     top = rows - size if thumb[1] >= 1 else min(int(thumb[0] * rows), rows - size)
-    return StyledText("┃", "muted") if top <= y < top + size else StyledText("│", "faint")
+    return Fragment("┃", "muted") if top <= y < top + size else Fragment("│", "faint")

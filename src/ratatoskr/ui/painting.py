@@ -12,25 +12,23 @@ from textual.widget import Widget
 
 from ratatoskr.timeline.stamped import GrowingText
 from ratatoskr.ui import palette
-from ratatoskr.ui.layout.lines import DECORATION, Line, StyledText, width_of, with_role
+from ratatoskr.ui.layout.lines import DECORATION, Fragment, Line, width_of, with_role
 
 
-def marked(
-    line: Line, spans: dict[GrowingText, tuple[int, int]], query: re.Pattern[str] | None
-) -> Sequence[StyledText]:
-    """A line's runs, with the cursor's words and any search hits picked out."""
-    runs = line.runs
+def marked(line: Line, spans: dict[GrowingText, tuple[int, int]], query: re.Pattern[str] | None) -> Sequence[Fragment]:
+    """A line's fragments, with the cursor's words and any search hits picked out."""
+    fragments = line.fragments
     if query:
-        for match in query.finditer("".join(run.text for run in runs)):
-            runs = with_role(runs, match.start(), match.end(), "found")
+        for match in query.finditer(line.text):
+            fragments = with_role(fragments, match.start(), match.end(), "found")
     if line.source and (span := spans.get(line.source)):
         at = 0
-        for run in line.runs:
-            start, end = max(span[0] - run.offset, 0), min(span[1] - run.offset, len(run.text))
-            if run.offset != DECORATION and start < end:
-                runs = with_role(runs, at + start, at + end, "mark")
-            at += len(run.text)
-    return runs
+        for fragment in line.fragments:
+            start, end = max(span[0] - fragment.offset, 0), min(span[1] - fragment.offset, len(fragment.text))
+            if fragment.offset != DECORATION and start < end:
+                fragments = with_role(fragments, at + start, at + end, "mark")
+            at += len(fragment.text)
+    return fragments
 
 
 class _Strip(Strip):
@@ -44,18 +42,23 @@ class _Strip(Strip):
 
 
 class ScreenRow(Struct):
-    """What one row shows: `runs` on `fill`, between `before` and `after`, which are a cell each or absent."""
+    """What one row shows: `fragments` on `fill`, between `before` and `after`, which are a cell each or absent."""
 
-    runs: Sequence[StyledText]
+    fragments: Sequence[Fragment]
     fill: str = ""
-    before: StyledText | None = None
-    after: StyledText | None = None
+    before: Fragment | None = None
+    after: Fragment | None = None
 
     def strip(self, width: int, dark: bool) -> Strip:
         before, after = (
-            [Segment(run.text, palette.style(run.role, dark))] if run else [] for run in (self.before, self.after)
+            [Segment(fragment.text, palette.style(fragment.role, dark))] if fragment else []
+            for fragment in (self.before, self.after)
         )
-        segments = [Segment(run.text, palette.style(f"{self.fill} {run.role}", dark)) for run in self.runs if run.text]
+        segments = [
+            Segment(fragment.text, palette.style(f"{self.fill} {fragment.role}", dark))
+            for fragment in self.fragments
+            if fragment.text
+        ]
         room = width - len(before) - len(after)
         if room < 0:
             return Strip.blank(width, palette.style("", dark))
@@ -65,22 +68,22 @@ class ScreenRow(Struct):
 
 
 class Buttons:
-    """A row of runs, some of which do something when clicked."""
+    """A row of fragments, some of which do something when clicked."""
 
     def __init__(self) -> None:
-        self.runs: list[StyledText] = []
+        self.fragments: list[Fragment] = []
         self.width = 0
         self._actions: list[tuple[int, int, Callable[[], object]]] = []
 
-    def add(self, *runs: StyledText, action: Callable[[], object] | None = None) -> None:
+    def add(self, *fragments: Fragment, action: Callable[[], object] | None = None) -> None:
         start = self.width
-        self.runs += runs
-        self.width += width_of(runs)
+        self.fragments += fragments
+        self.width += width_of(fragments)
         if action:
             self._actions.append((start, self.width, action))
 
     def pad_to(self, width: int) -> None:
-        self.add(StyledText(" " * (width - self.width)))
+        self.add(Fragment(" " * (width - self.width)))
 
     def click(self, column: int) -> None:
         for start, end, action in self._actions:

@@ -1,4 +1,4 @@
-"""The two themes, and the style of each role that a run of text can have."""
+"""The two themes, and the style of each role that a fragment of text can have."""
 
 from functools import cache
 

@@ -11,9 +11,9 @@ from ratatoskr.recording.records import Note
 from ratatoskr.safetext import safe
 from ratatoskr.timeline.stamped import GrowingText
 from ratatoskr.timeline.turn import Part, text_of
-from ratatoskr.ui.layout.document import Pieces
+from ratatoskr.ui.layout.document import LineBlock
 from ratatoskr.ui.layout.flow import Flow, Format
-from ratatoskr.ui.layout.lines import Line, StyledText
+from ratatoskr.ui.layout.lines import Fragment, Line
 
 T = TypeVar("T")
 
@@ -76,19 +76,19 @@ class Scene:
         form: Format = "plain",
         language: str = "",
         role: str = "",
-    ) -> Pieces:
+    ) -> LineBlock:
         """Text of any length; a growing one as it stood at the cursor."""
         key, size = (text, width, form, language, role), len(text) if isinstance(text, str) else 0
         flow = self.remembered(key, lambda: Flow(text, width, form, language, role), size + _COST_OF_A_FLOW)
         length = len(text) if isinstance(text, str) else text.length_at(self.position)
         if flow.split(length):
-            return Pieces(flow.count(length), lambda piece: flow.lines(piece, length))
+            return LineBlock(flow.count(length), lambda piece: flow.lines(piece, length))
         self.unfinished = True
         last, rest = (
             flow.count(length) - 1,
-            [Line([StyledText(f"… laying out the rest: {flow.done / length:.0%}", "accent")])],
+            [Line([Fragment(f"… laying out the rest: {flow.done / length:.0%}", "accent")])],
         )
-        return Pieces(last + 1, lambda piece: flow.lines(piece, length) if piece < last else rest)
+        return LineBlock(last + 1, lambda piece: flow.lines(piece, length) if piece < last else rest)
 
     def remembered(self, key: Hashable, make: Callable[[], T], size: int = 0) -> T:
         """Keep what is slow to make, within a budget. `size` is roughly its bytes."""

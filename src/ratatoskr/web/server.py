@@ -14,7 +14,7 @@ from aiohttp import web
 
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.net import loopback
-from ratatoskr.web.session import BrowserTab
+from ratatoskr.web.tab import BrowserTab
 
 _OURS = {"": ("page.html", "text/html"), "page.js": ("page.js", "text/javascript")}
 _HEADERS = {
@@ -25,7 +25,7 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
-_MOST_SESSIONS = 16
+_MOST_TABS = 16
 
 
 class Dashboards:
@@ -36,7 +36,7 @@ class Dashboards:
         self._arguments = arguments
         self._allowed = allowed
         self._say = say
-        self._sessions: set[BrowserTab] = set()
+        self._tabs: set[BrowserTab] = set()
 
     @asynccontextmanager
     async def listening(self, bind: str, port: int) -> AsyncIterator[str]:
@@ -57,7 +57,7 @@ class Dashboards:
             host = loopback.reachable(bind or loopback.HOST)
             yield f"{loopback.http_url(host, runner.addresses[0][1])}/{self.token}/"
         finally:
-            await asyncio.gather(*(session.close() for session in self._sessions))
+            await asyncio.gather(*(tab.close() for tab in self._tabs))
             await runner.cleanup()
 
     @web.middleware
@@ -85,15 +85,15 @@ class Dashboards:
     async def _socket(self, request: web.Request) -> web.WebSocketResponse:
         socket = web.WebSocketResponse(heartbeat=15)
         await socket.prepare(request)
-        if len(self._sessions) >= _MOST_SESSIONS:
-            await socket.send_json(["ended", {"words": f"{_MOST_SESSIONS} tabs are open already; close one."}])
+        if len(self._tabs) >= _MOST_TABS:
+            await socket.send_json(["ended", {"words": f"{_MOST_TABS} tabs are open already; close one."}])
             return socket
-        session = BrowserTab(self._arguments, socket, self._say)
-        self._sessions.add(session)
+        tab = BrowserTab(self._arguments, socket, self._say)
+        self._tabs.add(tab)
         try:
-            await session.serve(request.query.get("width", ""), request.query.get("height", ""))
+            await tab.serve(request.query.get("width", ""), request.query.get("height", ""))
         finally:
-            self._sessions.discard(session)
+            self._tabs.discard(tab)
         return socket
 
 
@@ -102,7 +102,7 @@ async def _add_headers(request: web.Request, response: web.StreamResponse) -> No
 
 
 def serve(dashboards: Dashboards, bind: str, port: int, announce: Callable[[str], None]) -> None:
-    """Serve until Ctrl-C or SIGTERM, then let every session close its recording."""
+    """Serve until Ctrl-C or SIGTERM, then let every tab close its recording."""
 
     async def until_stopped() -> None:
         stopped = asyncio.Event()
@@ -113,5 +113,5 @@ def serve(dashboards: Dashboards, bind: str, port: int, announce: Callable[[str]
             announce(url)
             await stopped.wait()
 
-    logging.getLogger("textual-serve").addHandler(logging.NullHandler())  # each session reports its own failure
+    logging.getLogger("textual-serve").addHandler(logging.NullHandler())  # each tab reports its own failure
     asyncio.run(until_stopped())

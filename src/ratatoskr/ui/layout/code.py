@@ -8,7 +8,7 @@ from pygments.lexers import get_lexer_by_name
 from pygments.token import Comment, Generic, Keyword, Literal, Name, Number, Operator, String, _TokenType
 from pygments.util import ClassNotFound
 
-from ratatoskr.ui.layout.lines import StyledText, runs_of
+from ratatoskr.ui.layout.lines import Fragment, fragments_of
 
 _ROLES = (
     (Comment, "comment"),
@@ -85,8 +85,8 @@ def left_open(code: str, language: str, opener: str) -> str:
     return ""
 
 
-def highlighted(code: str, offset: int, language: str, opener: str = "") -> list[list[StyledText]]:
-    """The runs of each line of `code`, which begins at `offset` in its source."""
+def highlighted(code: str, offset: int, language: str, opener: str = "") -> list[list[Fragment]]:
+    """The fragments of each line of `code`, which begins at `offset` in its source."""
     lexer = _lexer(language)
     tokens = [("", code)]
     if lexer:
@@ -96,7 +96,7 @@ def highlighted(code: str, offset: int, language: str, opener: str = "") -> list
             tokens = lexed
         else:
             opener = ""
-    lines: list[list[StyledText]] = [[]]
+    lines: list[list[Fragment]] = [[]]
     at = -len(opener) if lexer else 0
     for role, token_text in tokens:
         start, at = at, at + len(token_text)
@@ -105,6 +105,6 @@ def highlighted(code: str, offset: int, language: str, opener: str = "") -> list
         start = max(start, 0)
         for index, part in enumerate(code[start:at].split("\n")):
             lines += [[]] if index else []
-            lines[-1] += runs_of(part, role, offset + start)
+            lines[-1] += fragments_of(part, role, offset + start)
             start += len(part) + 1
     return lines

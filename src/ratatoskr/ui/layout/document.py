@@ -11,31 +11,31 @@ Anchor: TypeAlias = tuple[int, int, int, int]  # group, block, piece, line
 START: Anchor = (0, 0, 0, 0)
 
 
-class Pieces(Struct):
+class LineBlock(Struct):
     """`count` pieces, each of a few lines."""
 
     count: int
     lines: Callable[[int], Sequence[Line]]
 
 
-def block_of(lines: Sequence[Line]) -> Pieces:
-    return Pieces(1, lambda piece: lines)
+def block_of(lines: Sequence[Line]) -> LineBlock:
+    return LineBlock(1, lambda piece: lines)
 
 
 class Document:
     """Groups, such as turns, whose blocks are made when they are first looked at."""
 
-    def __init__(self, groups: int, blocks: Callable[[int], Sequence[Pieces]]) -> None:
+    def __init__(self, groups: int, blocks: Callable[[int], Sequence[LineBlock]]) -> None:
         self._groups = groups
         self._make_blocks = blocks
-        self._made: dict[int, Sequence[Pieces]] = {}
+        self._made: dict[int, Sequence[LineBlock]] = {}
         self._laid_out: dict[tuple[int, int, int], Sequence[Line]] = {}
 
     @classmethod
-    def of(cls, *blocks: Pieces) -> "Document":
+    def of(cls, *blocks: LineBlock) -> "Document":
         return cls(1, lambda group: blocks)
 
-    def blocks(self, group: int) -> Sequence[Pieces]:
+    def blocks(self, group: int) -> Sequence[LineBlock]:
         if group not in self._made:
             self._made[group] = self._make_blocks(group)
         return self._made[group]

@@ -14,7 +14,18 @@ from msgspec.structs import replace
 from ratatoskr.timeline.stamped import GrowingText
 from ratatoskr.ui.layout import markdown
 from ratatoskr.ui.layout.code import highlighted, left_open
-from ratatoskr.ui.layout.lines import DECORATION, Line, StyledText, cut, hanging, row_starts, runs_of, width_of, wrap
+from ratatoskr.ui.layout.lines import (
+    DECORATION,
+    Fragment,
+    Line,
+    cut,
+    fragments_of,
+    hanging,
+    joined,
+    row_starts,
+    width_of,
+    wrap,
+)
 from ratatoskr.ui.layout.markdown import Margin
 
 Format: TypeAlias = Literal["plain", "markdown", "code"]
@@ -130,18 +141,18 @@ class Flow:
         margin, taken = seam.margin or Margin(), 0
         if self._form == "markdown" and not seam.fence:
             margin, taken = (seam.margin, 0) if seam.margin else markdown.margin_of(text, seam.start)
-            runs = markdown.inline(text[taken:], seam.start + taken, margin.role)
+            fragments = markdown.inline(text[taken:], seam.start + taken, margin.role)
         else:
-            runs = runs_of(text, "", seam.start)
+            fragments = fragments_of(text, "", seam.start)
         width = self._code_width if seam.fence else self.width - width_of(margin.rest)
-        starts = row_starts("".join(run.text for run in runs), width, at_words=not seam.fence or self._form == "code")
+        starts = row_starts(joined(fragments), width, at_words=not seam.fence or self._form == "code")
         # An emphasis that opens in the window's last quarter may close beyond it.
         starts = starts[: len(starts) * 3 // 4 + 1]
-        if len(runs) == 1 and len(runs[0].text) == len(text) - taken:
-            start = runs[0].offset + starts[-1]
+        if len(fragments) == 1 and len(fragments[0].text) == len(text) - taken:
+            start = fragments[0].offset + starts[-1]
         else:
-            firsts = [row[0] for row in cut(runs, starts) if row and row[0].offset != DECORATION][1:]
-            plain = [run for run in firsts if run.role == margin.role] or firsts
+            firsts = [row[0] for row in cut(fragments, starts) if row and row[0].offset != DECORATION][1:]
+            plain = [fragment for fragment in firsts if fragment.role == margin.role] or firsts
             start = plain[-1].offset if plain else 0
         if start <= seam.start:
             start = seam.start + len(text)
@@ -172,7 +183,7 @@ class Flow:
             rows.append((line, at))
             at += len(line) + 1
         if self._form == "plain":
-            return [line for row, at in rows for line in wrap(runs_of(row, self._role, at), self.width)]
+            return [line for row, at in rows for line in wrap(fragments_of(row, self._role, at), self.width)]
         fence = self._after_fence(seam, rows[-1][0]) if len(rows) > 1 or not seam.margin else None
         if seam.fence and fence:
             return self._code(seam, text.rpartition("\n")[0]) if len(rows) > 1 else []
@@ -185,14 +196,16 @@ class Flow:
         for row, at in rows[len(table) :]:
             lines += markdown.prose_line(row, at, self.width, seam.margin if at == seam.start else None)
         if fence and fence.language:
-            lines.append(Line([StyledText(" "), *runs_of(fence.language[:40], "muted")], "block"))
+            lines.append(Line([Fragment(" "), *fragments_of(fence.language[:40], "muted")], "block"))
         return lines
 
     def _code(self, seam: Seam, code: str) -> list[Line]:
-        margin, fill = ([StyledText(" ")], "block") if self._form == "markdown" else ([], "")
+        margin, fill = ([Fragment(" ")], "block") if self._form == "markdown" else ([], "")
         is_hung = self._form == "code" and not seam.margin
         return [
-            Line(line.runs, fill)
-            for runs in highlighted(code, seam.start, seam.language, seam.opener)
-            for line in (hanging(runs, self.width) if is_hung else wrap(runs, self.width, margin, at_words=not margin))
+            Line(line.fragments, fill)
+            for fragments in highlighted(code, seam.start, seam.language, seam.opener)
+            for line in (
+                hanging(fragments, self.width) if is_hung else wrap(fragments, self.width, margin, at_words=not margin)
+            )
         ]

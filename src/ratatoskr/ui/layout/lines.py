@@ -1,4 +1,4 @@
-"""A screen line: runs of sanitised text, each with a role for its style and its offset in the source."""
+"""A screen line: fragments of sanitised text, each with a role for its style and its offset in the source."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -13,52 +13,60 @@ _TAB = "    "
 _LONGEST_HUNG = 1000  # a longer line may be laid out in pieces, which know nothing of its indent
 
 
-class StyledText(Struct, frozen=True, gc=False):
+class Fragment(Struct, frozen=True, gc=False):
     text: str
     role: str = ""  # names in the palette, separated by spaces
     offset: int = DECORATION
 
 
 class Line(Struct):
-    runs: Sequence[StyledText] = ()
+    fragments: Sequence[Fragment] = ()
     fill: str = ""  # a role for the whole width
-    source: GrowingText | None = None  # what the runs' offsets count in
+    source: GrowingText | None = None  # what the fragments' offsets count in
     target: int | None = None  # the position that a click goes to
     action: Callable[[], None] | None = None  # or what a click does
+
+    @property
+    def text(self) -> str:
+        return joined(self.fragments)
 
     def offset_at(self, column: int) -> int | None:
         """The source offset of the character at or just before a column."""
         found, x = None, 0
-        for run in self.runs:
-            for index, character in enumerate(run.text):
+        for fragment in self.fragments:
+            for index, character in enumerate(fragment.text):
                 if x > column and found is not None:
                     return found
-                if run.offset != DECORATION:
-                    found = run.offset + index
+                if fragment.offset != DECORATION:
+                    found = fragment.offset + index
                 x += get_character_cell_size(character)
         return found
 
 
-def label(text: str, role: str = "", limit: int | None = None) -> StyledText:
-    """Any text as one run on one line."""
-    return StyledText(safe_line(text, limit), role)
+def label(text: str, role: str = "", limit: int | None = None) -> Fragment:
+    """Any text as one fragment on one line."""
+    return Fragment(safe_line(text, limit), role)
 
 
-def runs_of(text: str, role: str = "", offset: int = DECORATION) -> list[StyledText]:
-    """One line of source as runs, with its tabs widened."""
+def fragments_of(text: str, role: str = "", offset: int = DECORATION) -> list[Fragment]:
+    """One line of source as fragments, with its tabs widened."""
     text = safe(text)
     if "\t" not in text:
-        return [StyledText(text, role, offset)] if text else []
-    runs = []
+        return [Fragment(text, role, offset)] if text else []
+    fragments = []
     for index, part in enumerate(text.split("\t")):
-        runs += [StyledText(_TAB, role)] if index else []
-        runs += [StyledText(part, role, offset)] if part else []
+        fragments += [Fragment(_TAB, role)] if index else []
+        fragments += [Fragment(part, role, offset)] if part else []
         offset += 0 if offset == DECORATION else len(part) + 1
-    return runs
+    return fragments
 
 
-def width_of(runs: Iterable[StyledText]) -> int:
-    return sum(cell_len(run.text) for run in runs)
+def joined(fragments: Iterable[Fragment]) -> str:
+    return "".join(fragment.text for fragment in fragments)
+
+
+def width_of(fragments: Iterable[Fragment]) -> int:
+    return sum(cell_len(fragment.text) for fragment in fragments)
 
 
 def fitted(text: str, width: int, *, right: bool = False) -> str:
@@ -91,82 +99,86 @@ def row_starts(text: str, width: int, *, at_words: bool = True) -> list[int]:
     return starts
 
 
-def cut(runs: Sequence[StyledText], starts: Sequence[int]) -> Iterator[list[StyledText]]:
-    """Split runs at character counts; the first of `starts` is 0."""
-    row: list[StyledText] = []
+def cut(fragments: Sequence[Fragment], starts: Sequence[int]) -> Iterator[list[Fragment]]:
+    """Split fragments at character counts; the first of `starts` is 0."""
+    row: list[Fragment] = []
     at, following = 0, 1
-    for run in runs:
+    for fragment in fragments:
         taken = 0
-        while following < len(starts) and starts[following] < at + len(run.text):
-            row += _part(run, taken, starts[following] - at)
+        while following < len(starts) and starts[following] < at + len(fragment.text):
+            row += _part(fragment, taken, starts[following] - at)
             yield row
             row, taken, following = [], starts[following] - at, following + 1
-        row += _part(run, taken, len(run.text))
-        at += len(run.text)
+        row += _part(fragment, taken, len(fragment.text))
+        at += len(fragment.text)
     yield row
 
 
-def _part(run: StyledText, start: int, end: int) -> list[StyledText]:
-    if end - start == len(run.text):
-        return [run]
-    offset = DECORATION if run.offset == DECORATION else run.offset + start
-    return [StyledText(run.text[start:end], run.role, offset)] if end > start else []
+def _part(fragment: Fragment, start: int, end: int) -> list[Fragment]:
+    if end - start == len(fragment.text):
+        return [fragment]
+    offset = DECORATION if fragment.offset == DECORATION else fragment.offset + start
+    return [Fragment(fragment.text[start:end], fragment.role, offset)] if end > start else []
 
 
 def wrap(
-    runs: Sequence[StyledText],
+    fragments: Sequence[Fragment],
     width: int,
-    first: Sequence[StyledText] = (),
-    rest: Sequence[StyledText] | None = None,
+    first: Sequence[Fragment] = (),
+    rest: Sequence[Fragment] | None = None,
     at_words: bool = True,
 ) -> list[Line]:
     """Rows that begin with `first` and then with `rest`, which is as wide and defaults to spaces."""
     indent = width_of(first)
-    rest = [StyledText(" " * indent)] if rest is None else rest
-    starts = row_starts("".join(run.text for run in runs), width - indent, at_words=at_words)
-    return [Line([*(rest if index else first), *row]) for index, row in enumerate(cut(runs, starts))]
+    rest = [Fragment(" " * indent)] if rest is None else rest
+    starts = row_starts(joined(fragments), width - indent, at_words=at_words)
+    return [Line([*(rest if index else first), *row]) for index, row in enumerate(cut(fragments, starts))]
 
 
-def hanging(runs: Sequence[StyledText], width: int) -> list[Line]:
+def hanging(fragments: Sequence[Fragment], width: int) -> list[Line]:
     """A line of indented code, whose further rows stay to the right of its indent."""
-    text = "".join(run.text for run in runs)
+    text = joined(fragments)
     indent = len(text) - len(text.lstrip(" "))
     if not 0 < indent < width // 2 or len(text) > _LONGEST_HUNG or cell_len(text) <= width:
-        return wrap(runs, width)
+        return wrap(fragments, width)
     first = row_starts(text[indent:], width - indent)[1:2]
     if not first:
-        return wrap(runs, width)
-    head, tail = cut(runs, [0, indent + first[0]])
-    return [Line(head), *wrap(tail, width, [StyledText(" " * (indent + 2))])]
+        return wrap(fragments, width)
+    head, tail = cut(fragments, [0, indent + first[0]])
+    return [Line(head), *wrap(tail, width, [Fragment(" " * (indent + 2))])]
 
 
-def with_facts(
-    runs: Sequence[StyledText], facts: Iterable[str], width: int, first: Sequence[StyledText] = ()
+def with_details(
+    fragments: Sequence[Fragment], details: Iterable[str], width: int, first: Sequence[Fragment] = ()
 ) -> list[Line]:
-    """`runs · fact · fact`, broken between facts rather than inside one."""
-    lines, indent = wrap(runs, width, first), [StyledText(" " * width_of(first))]
-    for fact in facts:
-        run = label(fact, "muted", 300)
-        joined = [*lines[-1].runs, StyledText(" · ", "muted"), run]
-        if width_of(joined) <= width:
-            lines[-1].runs = joined
+    """`fragments · detail · detail`, broken between details rather than inside one."""
+    lines, indent = wrap(fragments, width, first), [Fragment(" " * width_of(first))]
+    for detail in details:
+        fragment = label(detail, "muted", 300)
+        longer = [*lines[-1].fragments, Fragment(" · ", "muted"), fragment]
+        if width_of(longer) <= width:
+            lines[-1].fragments = longer
         else:
-            lines += wrap([run], width, indent)
+            lines += wrap([fragment], width, indent)
     return lines
 
 
-def paragraph(text: str, width: int, role: str = "", first: Sequence[StyledText] = ()) -> list[Line]:
+def paragraph(text: str, width: int, role: str = "", first: Sequence[Fragment] = ()) -> list[Line]:
     """A short text of any number of lines, hanging from `first`."""
-    hanging = [StyledText(" " * width_of(first))]
+    hanging = [Fragment(" " * width_of(first))]
     return [
         line
         for index, part in enumerate(text.split("\n"))
-        for line in wrap(runs_of(part, role), width, hanging if index else first)
+        for line in wrap(fragments_of(part, role), width, hanging if index else first)
     ]
 
 
-def with_role(runs: Sequence[StyledText], start: int, end: int, role: str) -> list[StyledText]:
-    """Add a role to the characters from `start` to `end` of the joined runs."""
-    parts = cut(runs, [0, start, end])
+def with_role(fragments: Sequence[Fragment], start: int, end: int, role: str) -> list[Fragment]:
+    """Add a role to the characters from `start` to `end` of the joined fragments."""
+    parts = cut(fragments, [0, start, end])
     before, inside, after = (next(parts, []) for _ in range(3))
-    return [*before, *(StyledText(run.text, f"{run.role} {role}", run.offset) for run in inside), *after]
+    return [
+        *before,
+        *(Fragment(fragment.text, f"{fragment.role} {role}", fragment.offset) for fragment in inside),
+        *after,
+    ]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from ratatoskr.ui.layout.lines import DECORATION, Line, StyledText, runs_of, width_of, wrap
+from ratatoskr.ui.layout.lines import DECORATION, Fragment, Line, fragments_of, width_of, wrap
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -26,8 +26,8 @@ _NARROWEST_COLUMN = 4
 class Margin(Struct, frozen=True):
     """What stands before a line's first row and before its later rows."""
 
-    first: tuple[StyledText, ...] = ()
-    rest: tuple[StyledText, ...] = ()
+    first: tuple[Fragment, ...] = ()
+    rest: tuple[Fragment, ...] = ()
     role: str = ""
 
 
@@ -38,10 +38,10 @@ def _parser() -> "MarkdownIt":
     return MarkdownIt("commonmark", {"html": False}).enable("strikethrough")
 
 
-def inline(text: str, offset: int, role: str = "") -> list[StyledText]:
+def inline(text: str, offset: int, role: str = "") -> list[Fragment]:
     if not _HAS_MARKUP.search(text):
-        return runs_of(text, role, offset)
-    runs: list[StyledText] = []
+        return fragments_of(text, role, offset)
+    fragments: list[Fragment] = []
     roles, links, at = [role], [], 0
     for token in _parser().parseInline(text)[0].children or ():
         name = token.type.rpartition("_")[0]
@@ -50,30 +50,30 @@ def inline(text: str, offset: int, role: str = "") -> list[StyledText]:
             links += [str(token.attrs["href"])] if name == "link" else []
         elif token.nesting < 0:
             roles.pop()
-            if name == "link" and (address := links.pop()) != (runs[-1].text if runs else ""):
-                runs += runs_of(f" ({address})", "muted")
+            if name == "link" and (address := links.pop()) != (fragments[-1].text if fragments else ""):
+                fragments += fragments_of(f" ({address})", "muted")
         elif token.type == "image":
-            runs += runs_of(f"[image: {token.content}] ({token.attrs['src']})", "muted")
+            fragments += fragments_of(f"[image: {token.content}] ({token.attrs['src']})", "muted")
         elif content := token.content or ("\r" if token.type.endswith("break") else ""):
             found = text.find(content, at)  # absent when it held an escape or an entity
             start = found if found >= 0 else at
-            runs += runs_of(content, f"{roles[-1]} code" if token.type == "code_inline" else roles[-1], offset + start)
+            fragments += fragments_of(
+                content, f"{roles[-1]} code" if token.type == "code_inline" else roles[-1], offset + start
+            )
             at = min(start + len(content), len(text))
-    return runs
+    return fragments
 
 
 def margin_of(line: str, offset: int) -> tuple[Margin, int]:
     """A line's margin, and how many of its characters that stands for."""
     match = _BLOCK.match(line)
     assert match  # every part is optional
-    quote = (StyledText("▎ " * match["quote"].count(">"), "muted"),) if match["quote"] else ()
+    quote = (Fragment("▎ " * match["quote"].count(">"), "muted"),) if match["quote"] else ()
     if match["heading"]:
         return Margin(quote, quote, "heading"), match.end()
     marker = match["marker"] or ""
-    shown = StyledText(
-        match["indent"] + ("• " if len(marker) == 2 else marker), "accent", offset + match.start("indent")
-    )
-    return Margin((*quote, shown), (*quote, StyledText(" " * len(shown.text))), "italic" if quote else ""), match.end()
+    shown = Fragment(match["indent"] + ("• " if len(marker) == 2 else marker), "accent", offset + match.start("indent"))
+    return Margin((*quote, shown), (*quote, Fragment(" " * len(shown.text))), "italic" if quote else ""), match.end()
 
 
 def prose_line(line: str, offset: int, width: int, margin: Margin | None = None) -> list[Line]:
@@ -81,7 +81,7 @@ def prose_line(line: str, offset: int, width: int, margin: Margin | None = None)
     if margin:
         return wrap(inline(line, offset, margin.role), width, margin.rest, margin.rest)
     if _RULE.fullmatch(line):
-        return [Line([StyledText("─" * width, "faint")])]
+        return [Line([Fragment("─" * width, "faint")])]
     margin, taken = margin_of(line, offset)
     return wrap(inline(line[taken:], offset + taken, margin.role), width, margin.first, margin.rest)
 
@@ -101,17 +101,17 @@ def table(rows: Sequence[tuple[str, int]], width: int) -> list[Line]:
     widths = [max(width_of(row[column]) for row in grid if column < len(row)) or 1 for column in range(count)]
     room = width - 3 * (count - 1)
     if not count or room < count * _NARROWEST_COLUMN:
-        return [line for text, offset in rows for line in wrap(runs_of(text, "", offset), width)]
+        return [line for text, offset in rows for line in wrap(fragments_of(text, "", offset), width)]
     while (excess := sum(widths) - room) > 0:
         widest = widths.index(max(widths))
         widths[widest] -= max(min(excess, widths[widest] // 8), 1)
     lines = []
     for row, rule in zip(grid, is_rule, strict=True):
-        lines += [Line([StyledText("─┼─".join("─" * each for each in widths), "faint")])] if rule else _row(row, widths)
+        lines += [Line([Fragment("─┼─".join("─" * each for each in widths), "faint")])] if rule else _row(row, widths)
     return lines
 
 
-def _cells(text: str, offset: int, role: str) -> list[list[StyledText]]:
+def _cells(text: str, offset: int, role: str) -> list[list[Fragment]]:
     cells = [
         inline(match[1].strip(), offset + match.end() - len(match[1].lstrip()), role)
         for match in _CELL.finditer(text.rstrip())
@@ -119,14 +119,14 @@ def _cells(text: str, offset: int, role: str) -> list[list[StyledText]]:
     return cells if cells[-1] else cells[:-1]
 
 
-def _row(cells: list[list[StyledText]], widths: list[int]) -> list[Line]:
+def _row(cells: list[list[Fragment]], widths: list[int]) -> list[Line]:
     columns = [wrap(cells[index] if index < len(cells) else [], each) for index, each in enumerate(widths)]
     lines = []
     for depth in range(max(map(len, columns))):
-        runs: list[StyledText] = []
+        fragments: list[Fragment] = []
         for column, each in zip(columns, widths, strict=True):
-            shown = column[depth].runs if depth < len(column) else ()
+            shown = column[depth].fragments if depth < len(column) else ()
             # A row may end in the space that it broke at, one past its width.
-            runs += [*shown, StyledText(" " * (each + 1 - width_of(shown)), "", DECORATION), StyledText("│ ", "faint")]
-        lines.append(Line(runs[:-2]))
+            fragments += [*shown, Fragment(" " * (each + 1 - width_of(shown)), "", DECORATION), Fragment("│ ", "faint")]
+        lines.append(Line(fragments[:-2]))
     return lines

@@ -5,29 +5,31 @@ from itertools import islice
 
 from ratatoskr import jsontext
 from ratatoskr.jsontext import Json
-from ratatoskr.ui.layout.lines import Line, StyledText, label, wrap
+from ratatoskr.ui.layout.lines import Fragment, Line, label, wrap
 
 _MOST_LINES = 2000
 _LONGEST_VALUE = 1000
 
 
-def _scalar(value: Json) -> StyledText:
+def _scalar(value: Json) -> Fragment:
     is_number = not isinstance(value, str | dict | list)
     return label(jsontext.display(value), "number" if is_number else "", _LONGEST_VALUE)
 
 
-def one_line(value: Json) -> list[StyledText]:
+def one_line(value: Json) -> list[Fragment]:
     if not isinstance(value, dict) or not value:
         return [_scalar(value)]
     return [
-        run for key, inner in value.items() for run in (label(f"{key}=", "muted", 80), _scalar(inner), StyledText(" "))
+        fragment
+        for key, inner in value.items()
+        for fragment in (label(f"{key}=", "muted", 80), _scalar(inner), Fragment(" "))
     ][:-1]
 
 
 def tree(value: Json, width: int) -> list[Line]:
     lines = list(islice(_lines(value, width, ""), _MOST_LINES + 1))
     if len(lines) > _MOST_LINES:
-        lines[-1] = Line([StyledText("… the Event pane has the rest", "muted")])
+        lines[-1] = Line([Fragment("… the Event pane has the rest", "muted")])
     return lines
 
 
@@ -45,16 +47,18 @@ def _lines(value: Json, width: int, indent: str) -> Iterator[Line]:
                 yield from _lines(inner, width, deeper)
             else:
                 yield from wrap(
-                    [label(f"{key} ", "name", 80), _scalar(inner)], width, [StyledText(indent)], [StyledText(indent)]
+                    [label(f"{key} ", "name", 80), _scalar(inner)], width, [Fragment(indent)], [Fragment(indent)]
                 )
     elif isinstance(value, list) and value:
         for inner in value:
             if _is_flat(inner):
-                yield from wrap(one_line(inner), width, [StyledText(f"{indent}• ", "muted")])
+                yield from wrap(one_line(inner), width, [Fragment(f"{indent}• ", "muted")])
             else:
                 first, *rest = islice(_lines(inner, width, indent + "  "), _MOST_LINES)
-                text = first.runs[0].text[len(indent) + 2 :]
-                yield Line([StyledText(f"{indent}• ", "muted"), StyledText(text, first.runs[0].role), *first.runs[1:]])
+                text = first.fragments[0].text[len(indent) + 2 :]
+                yield Line(
+                    [Fragment(f"{indent}• ", "muted"), Fragment(text, first.fragments[0].role), *first.fragments[1:]]
+                )
                 yield from rest
     else:
-        yield from wrap([_scalar(value)], width, [StyledText(indent)])
+        yield from wrap([_scalar(value)], width, [Fragment(indent)])

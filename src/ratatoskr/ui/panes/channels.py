@@ -11,8 +11,8 @@ from ratatoskr.recording.records import Close, Log, Note
 from ratatoskr.timeline.describe import describe_close, describe_response
 from ratatoskr.timeline.entries import Entry, Kind
 from ratatoskr.timeline.timeline import LOG_CHANNEL
-from ratatoskr.ui.layout.document import Document, Pieces, block_of
-from ratatoskr.ui.layout.lines import Line, StyledText, fitted, label, paragraph, wrap
+from ratatoskr.ui.layout.document import Document, LineBlock, block_of
+from ratatoskr.ui.layout.lines import Fragment, Line, fitted, label, paragraph, wrap
 from ratatoskr.ui.layout.plots import sparkline
 from ratatoskr.ui.layout.tree import one_line, tree
 from ratatoskr.ui.panes.pane import BLANK, Pane, clipped, empty, pointing_at, section
@@ -36,15 +36,15 @@ class ChannelPane(Pane):
     def available(self) -> bool:
         return self.channel in self.timeline.channels
 
-    def badge(self) -> list[StyledText]:
-        return [StyledText(" !", "error")] if self.trouble(self.channel) else []
+    def badge(self) -> list[Fragment]:
+        return [Fragment(" !", "error")] if self.trouble(self.channel) else []
 
     def heading(self, width: int) -> list[Line]:
         return self.trouble_lines(self.channel, width)
 
     def trouble_lines(self, channel: str, width: int) -> list[Line]:
         trouble = self.trouble(channel)
-        return paragraph(trouble[:300], width, "error", [StyledText("✖ ", "error")]) if trouble else []
+        return paragraph(trouble[:300], width, "error", [Fragment("✖ ", "error")]) if trouble else []
 
     def subject(self) -> object:
         return self._streams(self.channel)
@@ -90,10 +90,10 @@ class ChannelPane(Pane):
             return ""
         return self._problem(self.timeline.entry(positions[count - 1], _ROW_BYTES))
 
-    def content(self, channel: str, width: int) -> list[Pieces]:
+    def content(self, channel: str, width: int) -> list[LineBlock]:
         positions, count = self.positions(channel)
         if count and self._streams(channel):
-            return [Pieces(count, lambda index: self._row(positions[index], width))]
+            return [LineBlock(count, lambda index: self._row(positions[index], width))]
         if not (replies := self.recent(channel, Kind.DOCUMENT)):
             return []
         at = replies[-1]
@@ -115,34 +115,34 @@ class ChannelPane(Pane):
 
     def _row(self, position: int, width: int) -> list[Line]:
         entry = self.timeline.entry(position, _ROW_BYTES)
-        time = [] if entry.t is None else [StyledText(f"{entry.t / 1e6:7.3f} ", "muted")]
+        time = [] if entry.t is None else [Fragment(f"{entry.t / 1e6:7.3f} ", "muted")]
         if isinstance(entry.record, Log):
             return pointing_at(position, paragraph(clipped(entry.record.text), width, "", time))
         if problem := self._problem(entry):
-            runs = [label(problem, "error", 500)] if entry.item is None else []
+            fragments = [label(problem, "error", 500)] if entry.item is None else []
         elif entry.item:
             name = [label(f"{entry.item.name} ", "name", 60)] if entry.item.name else []
-            runs = [*name, *one_line(jsontext.loads_or(entry.item.data, entry.item.text))]
+            fragments = [*name, *one_line(jsontext.loads_or(entry.item.data, entry.item.text))]
         else:
-            runs = [label(getattr(entry.record, "text", ""), "muted", 500)]
-        return pointing_at(position, wrap(runs, width, time)) if runs else []
+            fragments = [label(getattr(entry.record, "text", ""), "muted", 500)]
+        return pointing_at(position, wrap(fragments, width, time)) if fragments else []
 
 
-class Persona(ChannelPane):
+class PersonaPane(ChannelPane):
     def __init__(self, scene: Scene) -> None:
         super().__init__(scene, "persona", "Persona")
 
     def available(self) -> bool:
         return super().available() or "affect" in self.timeline.channels
 
-    def badge(self) -> list[StyledText]:
-        return super().badge() or ([StyledText(" !", "error")] if self.trouble("affect") else [])
+    def badge(self) -> list[Fragment]:
+        return super().badge() or ([Fragment(" !", "error")] if self.trouble("affect") else [])
 
     def subject(self) -> object:
         return None
 
     def heading(self, width: int) -> list[Line]:
-        return [Line([StyledText("▲ may hold personal data", "warning")]), *super().heading(width)]
+        return [Line([Fragment("▲ may hold personal data", "warning")]), *super().heading(width)]
 
     def document(self, width: int) -> Document:
         blocks = self.content("persona", width)
@@ -186,8 +186,8 @@ def _plots(samples: list[Json], width: int) -> Iterator[Line]:
         bars = sparkline([value for value in values for _ in range(stretch)][-room:], low, high)
         yield Line(
             [
-                StyledText(fitted(name, column + 1), "muted"),
-                StyledText(f"{values[-1]:6.3g} "),
-                StyledText(bars, "accent"),
+                Fragment(fitted(name, column + 1), "muted"),
+                Fragment(f"{values[-1]:6.3g} "),
+                Fragment(bars, "accent"),
             ]
         )

@@ -8,8 +8,8 @@ from ratatoskr.safetext import safe
 from ratatoskr.timeline.describe import describe_record, describe_request, describe_response
 from ratatoskr.timeline.entries import Entry, Kind
 from ratatoskr.timeline.stream import Stream
-from ratatoskr.ui.layout.document import START, Document, Pieces, block_of
-from ratatoskr.ui.layout.lines import Line, StyledText, label, with_facts, wrap
+from ratatoskr.ui.layout.document import START, Document, LineBlock, block_of
+from ratatoskr.ui.layout.lines import Fragment, Line, label, with_details, wrap
 from ratatoskr.ui.panes.findings import report_lines
 from ratatoskr.ui.panes.pane import BLANK, Pane, empty, pairs, section
 from ratatoskr.ui.panes.wire import entry_text, name_of
@@ -22,7 +22,7 @@ _SPECIAL = re.compile("(\r\n|[\x00-\x1f\x7f-\xa0\xad\u200b-\u200f\u2028-\u202e\u
 _ESCAPES = {"\r": "\\r", "\n": "\\n", "\r\n": "\\r\\n", "\t": "\\t"}
 
 
-class EventDetail(Pane):
+class EventPane(Pane):
     title = "Event"
 
     def suits_the_moment(self) -> bool:
@@ -49,10 +49,10 @@ class EventDetail(Pane):
             )
         return Document.of(*self._blocks(entry, width))
 
-    def _blocks(self, entry: Entry, width: int) -> Iterator[Pieces]:
+    def _blocks(self, entry: Entry, width: int) -> Iterator[LineBlock]:
         item, stream = entry.item, self.timeline.stream_at(entry.position)
         name, role = name_of(entry)
-        facts = [
+        details = [
             entry.n is not None and f"event {entry.n}",
             item and item.id is not None and f"id {item.id[:200]}",
             item and item.retry is not None and f"retry {item.retry}",
@@ -60,7 +60,9 @@ class EventDetail(Pane):
             entry.t is not None and f"{entry.t / 1e6:.6f} s",
             item and units.size(item.end - item.start),
         ]
-        yield block_of(with_facts([label(name, f"bold {role}", 200)], (fact for fact in facts if fact), width))
+        yield block_of(
+            with_details([label(name, f"bold {role}", 200)], (detail for detail in details if detail), width)
+        )
         for report in self.player.reports_about(entry.position):
             yield block_of(report_lines(report, width, in_full=False))
         if entry.record:
@@ -82,21 +84,19 @@ class EventDetail(Pane):
             yield BLANK
             yield from self._exact(entry, stream, item.start, item.end, width)
 
-    def _exact(self, entry: Entry, stream: Stream, start: int, end: int, width: int) -> Iterator[Pieces]:
+    def _exact(self, entry: Entry, stream: Stream, start: int, end: int, width: int) -> Iterator[LineBlock]:
         if entry.kind != Kind.OVERSIZE and stream.body(end - 1, end + 1) == b"\r\n":
             end += 1
-        yield section("Bytes", StyledText(f"{start:,} to {end:,} of the body", "muted"))
+        yield section("Bytes", Fragment(f"{start:,} to {end:,} of the body", "muted"))
         count = -(-(end - start) // _PIECE_BYTES)
-        yield Pieces(count, lambda piece: _visible(stream, start + piece * _PIECE_BYTES, start, end, width))
+        yield LineBlock(count, lambda piece: _visible(stream, start + piece * _PIECE_BYTES, start, end, width))
         splits = stream.splits(start, min(end, start + _SHOWN_AT_ONCE))
         yield BLANK
         if stream.first_byte_t is None and not splits:
-            yield section("Chunks", StyledText("not recorded", "muted"))
+            yield section("Chunks", Fragment("not recorded", "muted"))
             return
         more = " or more" if end - start > _SHOWN_AT_ONCE else ""
-        yield section(
-            "Chunks", StyledText(f"{len(splits) + 1}{more}, split at ┃" if splits else "in one piece", "muted")
-        )
+        yield section("Chunks", Fragment(f"{len(splits) + 1}{more}, split at ┃" if splits else "in one piece", "muted"))
         rows = [(f"byte {at - start:,}", "" if t is None else f"{t / 1e6:.6f} s") for at, t in splits[:_MOST_SPLITS]]
         yield block_of(pairs(rows, width))
 
@@ -106,17 +106,17 @@ def _visible(stream: Stream, at: int, start: int, end: int, width: int) -> list[
     first, stop = _character_start(stream, at, start, end), _character_start(stream, at + _PIECE_BYTES, start, end)
     data = stream.body(first, stop)
     splits = [split - first for split, _ in stream.splits(max(first - 1, start), stop)]
-    rows: list[list[StyledText]] = [[]]
+    rows: list[list[Fragment]] = [[]]
     for index, (left, right) in enumerate(zip([0, *splits], [*splits, len(data)], strict=True)):
-        rows[-1] += [StyledText("┃", "bold error")] if index else []
+        rows[-1] += [Fragment("┃", "bold error")] if index else []
         for position, part in enumerate(_SPECIAL.split(data[left:right].decode("utf-8", "surrogateescape"))):
             if position % 2 == 0:
-                rows[-1].append(StyledText(safe(part)))
+                rows[-1].append(Fragment(safe(part)))
                 continue
             escaped = "".join(f"\\x{byte:02x}" for byte in part.encode("utf-8", "surrogateescape"))
-            rows[-1].append(StyledText(_ESCAPES.get(part, escaped), "accent"))
+            rows[-1].append(Fragment(_ESCAPES.get(part, escaped), "accent"))
             rows += [[]] if part[-1] in "\r\n" else []
-    return [line for row in rows if any(run.text for run in row) for line in wrap(row, width, at_words=False)]
+    return [line for row in rows if any(fragment.text for fragment in row) for line in wrap(row, width, at_words=False)]
 
 
 def _character_start(stream: Stream, at: int, start: int, end: int) -> int:

@@ -3,39 +3,35 @@
 from bisect import bisect_left
 
 from ratatoskr.check.checker import Report
-from ratatoskr.ui.layout.document import Document, Pieces
-from ratatoskr.ui.layout.lines import Line, StyledText, label, paragraph, wrap
+from ratatoskr.ui.layout.document import Document, LineBlock
+from ratatoskr.ui.layout.lines import Fragment, Line, label, paragraph, wrap
 from ratatoskr.ui.palette import SEVERITY_SIGNS
 from ratatoskr.ui.panes.pane import Pane, clipped, empty, pointing_at
 
 
 def report_lines(report: Report, width: int, *, in_full: bool = True) -> list[Line]:
     severity = report.severity
-    lines = wrap(
-        [label(report.title, f"bold {severity}")], width, [StyledText(f"{SEVERITY_SIGNS[severity]} ", severity)]
-    )
+    lines = wrap([label(report.title, f"bold {severity}")], width, [Fragment(f"{SEVERITY_SIGNS[severity]} ", severity)])
     where = [
         report.code,
         report.turn is not None and f"turn {report.turn}",
         report.event is not None and f"event {report.event}",
         report.count > 1 and f"{report.count:,} times",
     ]
-    lines += paragraph(" · ".join(part for part in where if part), width, "muted", [StyledText("  ")])
-    lines += paragraph(clipped(report.evidence), width, "", [StyledText("  ")])
+    lines += paragraph(" · ".join(part for part in where if part), width, "muted", [Fragment("  ")])
+    lines += paragraph(clipped(report.evidence), width, "", [Fragment("  ")])
     if in_full:
-        lines += paragraph(report.cause, width, "", [StyledText("  why ", "muted")])
-        lines += paragraph(report.advice, width, "", [StyledText("  try ", "muted")])
+        lines += paragraph(report.cause, width, "", [Fragment("  why ", "muted")])
+        lines += paragraph(report.advice, width, "", [Fragment("  try ", "muted")])
     return [*pointing_at(report.position, lines), Line()]
 
 
 class FindingsPane(Pane):
     title = "Findings"
 
-    def badge(self) -> list[StyledText]:
+    def badge(self) -> list[Fragment]:
         severities = [report.severity for report in self.player.reports() if report.severity != "note"]
-        return (
-            [StyledText(f" {len(severities)}", "error" if "error" in severities else "warning")] if severities else []
-        )
+        return [Fragment(f" {len(severities)}", "error" if "error" in severities else "warning")] if severities else []
 
     def is_urgent(self) -> bool:
         turn = self.player.turn
@@ -56,7 +52,7 @@ class FindingsPane(Pane):
             return empty(
                 f"Nothing wrong so far. {later:,} later: press ! to go there." if later else "Nothing wrong.", width
             )
-        return Document.of(Pieces(len(reports), lambda index: report_lines(reports[index], width)))
+        return Document.of(LineBlock(len(reports), lambda index: report_lines(reports[index], width)))
 
     def _reports(self) -> list[Report]:
         """A finding that is about the entry at the cursor shows even if it took later entries to tell."""

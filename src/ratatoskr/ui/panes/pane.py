@@ -7,8 +7,8 @@ import msgspec
 
 from ratatoskr import jsontext
 from ratatoskr.jsontext import Json
-from ratatoskr.ui.layout.document import Anchor, Document, Pieces, block_of
-from ratatoskr.ui.layout.lines import Line, StyledText, fitted, label, paragraph
+from ratatoskr.ui.layout.document import Anchor, Document, LineBlock, block_of
+from ratatoskr.ui.layout.lines import Fragment, Line, fitted, label, paragraph
 from ratatoskr.ui.layout.viewport import Viewport
 from ratatoskr.ui.scene import Scene
 
@@ -44,7 +44,7 @@ class Pane:
         """Whether it should come before the others that suit the moment."""
         return False
 
-    def badge(self) -> list[StyledText]:
+    def badge(self) -> list[Fragment]:
         """What follows the title in its tab."""
         return []
 
@@ -63,7 +63,7 @@ class Pane:
         """When a search has just led here, scroll to the first of `rows` that holds what it found."""
         if (pattern := self.scene.pattern) and self.player.search_here:
             for anchor, line in islice(rows, LINES_SEARCHED):
-                if pattern.search("".join(run.text for run in line.runs)):
+                if pattern.search(line.text):
                     self.viewport.show(document, height)
                     if all(anchor != shown for shown, _ in self.viewport.rows):
                         self.viewport.top = None
@@ -73,7 +73,7 @@ class Pane:
     def copy(self) -> str:
         """What `y` copies."""
         rows = self.document(10_000).forward((0, 0, 0, 0))
-        return "\n".join("".join(run.text for run in line.runs).rstrip() for _, line in rows)
+        return "\n".join(line.text.rstrip() for _, line in rows)
 
     def move(self, count: int) -> None:
         """The up and down keys."""
@@ -107,13 +107,13 @@ class Pane:
             self.show_subject(document, height)
         return [*heading, *self.viewport.show(document, height)]
 
-    def value_block(self, value: Json, width: int, role: str = "") -> Pieces:
+    def value_block(self, value: Json, width: int, role: str = "") -> LineBlock:
         """A string as text, anything else as indented JSON."""
         if isinstance(value, str):
             return self.scene.text_block(value, width, role=role)
         return self.scene.text_block(jsontext.dumps(value, indent=2), width, "code", "json")
 
-    def bytes_block(self, key: object, data: bytes, width: int) -> Pieces:
+    def bytes_block(self, key: object, data: bytes, width: int) -> LineBlock:
         """A body: indented if it is JSON, with its numbers and escapes spelled as they came."""
         text, is_json = self.scene.remembered(("pretty", key), lambda: _pretty(data), len(data))
         return self.scene.text_block(text, width, "code", "json") if is_json else self.scene.text_block(text, width)
@@ -131,8 +131,8 @@ def empty(why: str, width: int) -> Document:
     return Document.of(block_of(paragraph(why, width, "muted")))
 
 
-def section(title: str, *detail: StyledText, target: int | None = None) -> Pieces:
-    return block_of([Line([label(title, "heading"), StyledText("  "), *detail], target=target)])
+def section(title: str, *detail: Fragment, target: int | None = None) -> LineBlock:
+    return block_of([Line([label(title, "heading"), Fragment("  "), *detail], target=target)])
 
 
 def clipped(text: str) -> str:
@@ -147,7 +147,7 @@ def pairs(rows: Iterable[tuple[str, str]], width: int) -> list[Line]:
     for name, value in rows:
         if len(name) > column:
             lines += paragraph(clipped(name), width, "muted")
-        first = [StyledText(fitted(name if len(name) <= column else "", column + 2), "muted")]
+        first = [Fragment(fitted(name if len(name) <= column else "", column + 2), "muted")]
         lines += paragraph(clipped(value), width, "muted" if value.startswith("not ") else "", first)
     return lines
 

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from ratatoskr.safetext import safe_line
 from ratatoskr.timeline.timeline import LOG_CHANNEL
-from ratatoskr.ui.panes.channels import CHANNELS_WITHOUT_A_PANE, ChannelPane, Persona
-from ratatoskr.ui.panes.event import EventDetail
+from ratatoskr.ui.panes.channels import CHANNELS_WITHOUT_A_PANE, ChannelPane, PersonaPane
+from ratatoskr.ui.panes.event import EventPane
 from ratatoskr.ui.panes.findings import FindingsPane
 from ratatoskr.ui.panes.pane import Pane
 from ratatoskr.ui.panes.request import RequestPane
-from ratatoskr.ui.panes.timing import Timing
-from ratatoskr.ui.panes.tools import InventoryPane, Tools
-from ratatoskr.ui.panes.transcript import Transcript
-from ratatoskr.ui.panes.wire import Wire
+from ratatoskr.ui.panes.timing import TimingPane
+from ratatoskr.ui.panes.tools import InventoryPane, ToolsPane
+from ratatoskr.ui.panes.transcript import TranscriptPane
+from ratatoskr.ui.panes.wire import WirePane
 from ratatoskr.ui.scene import Scene
 
 _PLACED_CHANNELS = {"persona", "affect", "admin", "bifrost", "tools", LOG_CHANNEL, *CHANNELS_WITHOUT_A_PANE}
@@ -23,16 +23,16 @@ class Panes:
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
         self._others: dict[str, Pane] = {}
-        self.transcript = Transcript(scene)
+        self.transcript = TranscriptPane(scene)
         self._placed: list[tuple[str, Pane]] = [
             ("main", self.transcript),
-            ("top", Wire(scene)),
-            ("left", EventDetail(scene)),
-            ("left", Tools(scene)),
+            ("top", WirePane(scene)),
+            ("left", EventPane(scene)),
+            ("left", ToolsPane(scene)),
             ("top", RequestPane(scene)),
-            ("right", Timing(scene)),
+            ("right", TimingPane(scene)),
             ("right", FindingsPane(scene)),
-            ("low-left", Persona(scene)),
+            ("low-left", PersonaPane(scene)),
             ("low-right", ChannelPane(scene, "admin", "Admin")),
             ("low-left", ChannelPane(scene, "bifrost", "Bifrost")),
             ("left", InventoryPane(scene)),

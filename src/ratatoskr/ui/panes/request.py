@@ -9,8 +9,8 @@ from ratatoskr.timeline.describe import describe_close, describe_response
 from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.turn import Turn
-from ratatoskr.ui.layout.document import START, Document, Pieces, block_of
-from ratatoskr.ui.layout.lines import Line, StyledText, label, paragraph, with_facts
+from ratatoskr.ui.layout.document import START, Document, LineBlock, block_of
+from ratatoskr.ui.layout.lines import Fragment, Line, label, paragraph, with_details
 from ratatoskr.ui.panes.pane import BLANK, Pane, clipped, empty, pairs
 from ratatoskr.ui.scene import Scene
 
@@ -72,7 +72,7 @@ class RequestPane(Pane):
             return stream
         return turn.streams_at(self.player.position)[-1] if turn else None
 
-    def _blocks(self, stream: Stream, width: int) -> Iterator[Pieces]:
+    def _blocks(self, stream: Stream, width: int) -> Iterator[LineBlock]:
         request, position = stream.request, self.player.position
         if request.method:
             yield block_of(paragraph(clipped(request.url), width, "bold", [label(f"{request.method} ", "heading", 20)]))
@@ -93,26 +93,26 @@ class RequestPane(Pane):
             yield from self._ask(turn, ask, width)
         if size := stream.request_size:
 
-            def body() -> Pieces:
+            def body() -> LineBlock:
                 data = self.scene.remembered(("request", stream, size), stream.request_body, size)
                 return self.bytes_block((stream, size), data, width)
 
             yield from self._folding("Body", units.size(size), body, is_open=size < 64 * 1024)
 
-    def _ask(self, turn: Turn, ask: Ask, width: int) -> Iterator[Pieces]:
+    def _ask(self, turn: Turn, ask: Ask, width: int) -> Iterator[LineBlock]:
         earlier = reversed(self.timeline.turns[max(turn.number - _LOOK_BACK, 0) : turn.number])
         previous = next((each for each in earlier if each.asked), None)
         if previous and (before := ask_of(self.scene, previous)):
             found = self.scene.remembered(("changes", turn), lambda: changes(before, ask))
             count = f"{len(before.messages)} → {units.counted(len(ask.messages), 'message')}"
             yield BLANK
-            title = [StyledText(f"Since turn {previous.number}", "heading")]
-            yield block_of(with_facts(title, [count] if found else [count, "all else the same"], width))
+            title = [Fragment(f"Since turn {previous.number}", "heading")]
+            yield block_of(with_details(title, [count] if found else [count, "all else the same"], width))
             roles = {"+": "good", "-": "error", "~": "warning"}
-            yield Pieces(
+            yield LineBlock(
                 len(found),
                 lambda n: paragraph(
-                    clipped(found[n][1]), width, roles[found[n][0]], [StyledText(f"{found[n][0]} ", "muted")]
+                    clipped(found[n][1]), width, roles[found[n][0]], [Fragment(f"{found[n][0]} ", "muted")]
                 ),
             )
         if ask.parameters:
@@ -126,17 +126,17 @@ class RequestPane(Pane):
             yield from self._folding("Tools", str(len(ask.tools)), lambda: self.scene.text_block(names, width))
 
     def _folding(
-        self, title: str, detail: str, content: Callable[[], Pieces], is_open: bool = True
-    ) -> Iterator[Pieces]:
+        self, title: str, detail: str, content: Callable[[], LineBlock], is_open: bool = True
+    ) -> Iterator[LineBlock]:
         key = ("request", title)
         is_open ^= key in self.scene.refolded
-        runs = [
-            StyledText("▾ " if is_open else "▸ ", "accent"),
-            StyledText(title, "heading"),
-            StyledText(f"  {detail}", "muted"),
+        fragments = [
+            Fragment("▾ " if is_open else "▸ ", "accent"),
+            Fragment(title, "heading"),
+            Fragment(f"  {detail}", "muted"),
         ]
         yield BLANK
-        yield block_of([Line(runs, action=lambda: self.scene.toggle(key))])
+        yield block_of([Line(fragments, action=lambda: self.scene.toggle(key))])
         yield from [content()] if is_open else []
 
     def activate(self) -> None:

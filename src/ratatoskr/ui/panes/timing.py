@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from ratatoskr import units
 from ratatoskr.timeline.turn import Turn
 from ratatoskr.timing.markers import markers, rows
-from ratatoskr.ui.layout.document import Document, Pieces, block_of
-from ratatoskr.ui.layout.lines import Line, StyledText, fitted
+from ratatoskr.ui.layout.document import Document, LineBlock, block_of
+from ratatoskr.ui.layout.lines import Fragment, Line, fitted
 from ratatoskr.ui.layout.plots import columns, span_bar
 from ratatoskr.ui.panes.pane import BLANK, Pane, empty, pairs, section
 
@@ -17,7 +17,7 @@ _PLOT_ROWS = 3
 _DURATION_COLUMN = 9
 
 
-class Timing(Pane):
+class TimingPane(Pane):
     title = "Timing"
 
     def suits_the_moment(self) -> bool:
@@ -45,25 +45,25 @@ class Timing(Pane):
             stop = ended if ended is not None else begun if close else length
             room = max(width - name_width - _DURATION_COLUMN - 1, 1)
             took = "no end" if ended is None and close else units.duration(stop - begun) + "…" * (ended is None)
-            bar = StyledText(span_bar(begun / length, stop / length, room), role)
+            bar = Fragment(span_bar(begun / length, stop / length, room), role)
             return [
                 Line(
                     [
-                        StyledText(fitted(name, name_width + 1)),
+                        Fragment(fitted(name, name_width + 1)),
                         bar,
-                        StyledText(fitted(took, _DURATION_COLUMN, right=True), "muted"),
+                        Fragment(fitted(took, _DURATION_COLUMN, right=True), "muted"),
                     ]
                 )
             ]
 
         return Document.of(
-            Pieces(len(spans), bar),
+            LineBlock(len(spans), bar),
             *[BLANK] * bool(spans),
             *self._arrivals(turn, start, length, width),
             block_of(pairs(rows(replace(found, phases=[], tools=[])), width)),
         )
 
-    def _arrivals(self, turn: Turn, start: int, length: int, width: int) -> list[Pieces]:
+    def _arrivals(self, turn: Turn, start: int, length: int, width: int) -> list[LineBlock]:
         events, count = turn.events, turn.event_count(self.player.position)
         if not count or self.timeline.time(events[0]) is None:
             return []
@@ -73,15 +73,15 @@ class Timing(Pane):
         counts = [after - before for before, after in pairwise(edges)]
         total = units.duration(length)
         return [
-            section("Arrivals", StyledText(f"up to {max(counts):,} in {units.duration(length / width)}", "muted")),
-            block_of([Line([StyledText(row, "good")]) for row in columns(counts, _PLOT_ROWS)]),
+            section("Arrivals", Fragment(f"up to {max(counts):,} in {units.duration(length / width)}", "muted")),
+            block_of([Line([Fragment(row, "good")]) for row in columns(counts, _PLOT_ROWS)]),
             block_of(
                 [
                     Line(
                         [
-                            StyledText("0 ", "muted"),
-                            StyledText("─" * (width - len(total) - 3), "faint"),
-                            StyledText(f" {total}", "muted"),
+                            Fragment("0 ", "muted"),
+                            Fragment("─" * (width - len(total) - 3), "faint"),
+                            Fragment(f" {total}", "muted"),
                         ]
                     )
                 ]

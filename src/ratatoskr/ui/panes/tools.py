@@ -5,24 +5,24 @@ from collections.abc import Iterator
 from ratatoskr import jsontext, units
 from ratatoskr.dialects.facts import Tool
 from ratatoskr.timeline.turn import ToolCall
-from ratatoskr.ui.layout.document import Document, Pieces, block_of
-from ratatoskr.ui.layout.lines import Line, StyledText, label, paragraph, with_facts
+from ratatoskr.ui.layout.document import Document, LineBlock, block_of
+from ratatoskr.ui.layout.lines import Fragment, Line, label, paragraph, with_details
 from ratatoskr.ui.panes.channels import ChannelPane
 from ratatoskr.ui.panes.pane import BLANK, Pane, clipped, empty, pointing_at
 from ratatoskr.ui.panes.request import ask_of
 from ratatoskr.ui.scene import Scene
 
 
-class Tools(Pane):
+class ToolsPane(Pane):
     title = "Tools"
     tail = True
 
     def available(self) -> bool:
         return bool(self.timeline.calls)
 
-    def badge(self) -> list[StyledText]:
+    def badge(self) -> list[Fragment]:
         count = self.timeline.calls.count_at(self.player.position)
-        return [StyledText(f" {count}", "name")] if count else []
+        return [Fragment(f" {count}", "name")] if count else []
 
     def subject(self) -> object:
         return self.timeline.calls.count_at(self.player.position)
@@ -38,24 +38,24 @@ class Tools(Pane):
             return empty("No tool has been called so far.", width)
         return Document(count, lambda index: [BLANK] * bool(index) + list(self._call(calls[index][1], width)))
 
-    def _call(self, call: ToolCall, width: int) -> Iterator[Pieces]:
+    def _call(self, call: ToolCall, width: int) -> Iterator[LineBlock]:
         position = self.player.position
         result, took = call.result.at(position), self.timeline.duration(call, position)
         if result:
-            state = StyledText("failed" if result.failed else "done", "error" if result.failed else "good")
+            state = Fragment("failed" if result.failed else "done", "error" if result.failed else "good")
         elif call.ended is not None and call.ended <= position:
-            state = StyledText("no result yet", "muted")
+            state = Fragment("no result yet", "muted")
         else:
             is_streaming = self.timeline.turns[call.turn].status_at(position) == "streaming"
-            state = StyledText("arguments arriving", "accent") if is_streaming else StyledText("unfinished", "warning")
-        facts = [took is not None and units.duration(took), f"turn {call.turn}", call.vendor and "run by the vendor"]
-        details = [fact for fact in [*facts, call.id.at(position)] if fact]
-        title = [label(call.name.at(position) or "tool", "bold name", 200), StyledText("  "), state]
-        yield block_of(pointing_at(call.position, with_facts(title, details, width, [StyledText("◆ ", "name")])))
+            state = Fragment("arguments arriving", "accent") if is_streaming else Fragment("unfinished", "warning")
+        known = [took is not None and units.duration(took), f"turn {call.turn}", call.vendor and "run by the vendor"]
+        details = [detail for detail in [*known, call.id.at(position)] if detail]
+        title = [label(call.name.at(position) or "tool", "bold name", 200), Fragment("  "), state]
+        yield block_of(pointing_at(call.position, with_details(title, details, width, [Fragment("◆ ", "name")])))
         yield self.scene.text_block(call.arguments, width, "code", "json")
         if result:
             at = call.result.position_at(position)
-            yield block_of([Line([StyledText("↳ error" if result.failed else "↳ result", state.role)], target=at)])
+            yield block_of([Line([Fragment("↳ error" if result.failed else "↳ result", state.role)], target=at)])
             text = self.scene.remembered(("result", call, at), lambda: jsontext.display(result.result, indent=2))
             if isinstance(result.result, str):
                 yield self.scene.text_block(text, width, role="error" if result.failed else "")
@@ -82,12 +82,12 @@ class InventoryPane(ChannelPane):
             return empty("No tools are on offer at this point.", width)
         return Document(len(tools), lambda index: list(self._tool(tools[index], width)))
 
-    def _tool(self, tool: Tool, width: int) -> Iterator[Pieces]:
+    def _tool(self, tool: Tool, width: int) -> Iterator[LineBlock]:
         key = ("schema", tool.name)
         is_open = key in self.scene.refolded
-        title = [StyledText("▾ " if is_open else "▸ ", "accent"), label(tool.name, "bold name", 200)]
+        title = [Fragment("▾ " if is_open else "▸ ", "accent"), label(tool.name, "bold name", 200)]
         yield block_of([Line(title, action=lambda: self.scene.toggle(key))])
         if tool.description:
-            yield Pieces(1, lambda _: paragraph(clipped(tool.description.strip()), width, "", [StyledText("  ")]))
+            yield LineBlock(1, lambda _: paragraph(clipped(tool.description.strip()), width, "", [Fragment("  ")]))
         if is_open:
             yield self.value_block(tool.schema, width)

@@ -11,8 +11,18 @@ from ratatoskr.recording.records import Gap, Note
 from ratatoskr.timeline.describe import describe_record, turn_summary
 from ratatoskr.timeline.reading import url_path
 from ratatoskr.timeline.turn import Passage, ToolCall, Turn
-from ratatoskr.ui.layout.document import Document, Pieces, block_of
-from ratatoskr.ui.layout.lines import Line, StyledText, fitted, label, paragraph, runs_of, width_of, with_facts, wrap
+from ratatoskr.ui.layout.document import Document, LineBlock, block_of
+from ratatoskr.ui.layout.lines import (
+    Fragment,
+    Line,
+    fitted,
+    fragments_of,
+    label,
+    paragraph,
+    width_of,
+    with_details,
+    wrap,
+)
 from ratatoskr.ui.palette import SEVERITY_SIGNS, STATUS_ROLES
 from ratatoskr.ui.panes.channels import CHANNELS_WITHOUT_A_PANE
 from ratatoskr.ui.panes.pane import BLANK, LINES_SEARCHED, Pane, clipped, empty, pointing_at
@@ -28,7 +38,7 @@ _ROUTINE_NOTES = ("choices", "choice", "session", "channel", "upstream", "listen
 SLOW_CLOCK_AFTER = 10_000_000  # a long wait counts in whole seconds, so an idle screen costs next to nothing
 
 
-class Transcript(Pane):
+class TranscriptPane(Pane):
     title = "Transcript"
     tail = True
 
@@ -36,8 +46,8 @@ class Transcript(Pane):
         super().__init__(scene)
         self._opened: dict[Passage, bool] = {}  # the viewer's choice holds wherever the cursor goes
 
-    def badge(self) -> list[StyledText]:
-        return [] if self.scene.markdown else [StyledText(" raw", "muted")]
+    def badge(self) -> list[Fragment]:
+        return [] if self.scene.markdown else [Fragment(" raw", "muted")]
 
     def subject(self) -> object:
         # While following or playing, someone who has scrolled up to read is left there.
@@ -86,7 +96,7 @@ class Transcript(Pane):
         notes = self._notes(0, self.player.position + 1, width)
         return Document.of(*empty(why, width).blocks(0), block_of(notes))
 
-    def _turn(self, turn: Turn, width: int) -> Iterator[Pieces]:
+    def _turn(self, turn: Turn, width: int) -> Iterator[LineBlock]:
         position, turns = self.player.position, self.timeline.turns
         if turn.number:
             yield BLANK
@@ -95,19 +105,19 @@ class Transcript(Pane):
         yield block_of([self._title(turn, width)])
         if asked := turn.asked.at(position):
             if asked.repeated:
-                yield block_of([Line([StyledText("the same messages as an earlier request", "muted")])])
-            yield Pieces(len(asked.new), lambda index: self._message(turn, index, asked.new[index], width))
+                yield block_of([Line([Fragment("the same messages as an earlier request", "muted")])])
+            yield LineBlock(len(asked.new), lambda index: self._message(turn, index, asked.new[index], width))
         parts, error = turn.parts_at(position), turn.error.at(position)
         for index, part in enumerate(parts):
             yield from [BLANK] if (index or asked) and not (index and _are_calls(parts[index - 1], part)) else []
             if isinstance(part, ToolCall):
-                yield Pieces(1, partial(self._call, part, width))
+                yield LineBlock(1, partial(self._call, part, width))
             else:
                 yield from self._passage(turn, part, width, is_last=part is parts[-1])
         if not parts:
             yield from self._unassembled(turn, width, with_body=error is None)
         citations = turn.citations.upto(position)
-        yield Pieces(len(citations), lambda n: _citation(n, *citations[n], width))
+        yield LineBlock(len(citations), lambda n: _citation(n, *citations[n], width))
         yield from [BLANK] if parts else []
         following = turns[turn.number + 1].position if turn.number + 1 < len(turns) else position + 1
         yield block_of(self._notes(turn.position, min(following, position + 1), width))
@@ -121,58 +131,58 @@ class Transcript(Pane):
         what = turn.model.at(position) or (request.method and f"{request.method} {url_path(request.url)}")
         room = max(width - len(f"turn {turn.number} "), 1)
         details = " · ".join(filter(None, [turn.dialect_name(position), what]))
-        runs = [StyledText(f"turn {turn.number} ", "heading"), label(f"{details} " if details else "", "muted", room)]
-        return Line([*runs, StyledText("╌" * (width - width_of(runs)), "faint")], target=turn.position)
+        title = [Fragment(f"turn {turn.number} ", "heading"), label(f"{details} " if details else "", "muted", room)]
+        return Line([*title, Fragment("╌" * (width - width_of(title)), "faint")], target=turn.position)
 
     def _message(self, turn: Turn, index: int, message: Message, width: int) -> list[Line]:
         text = jsontext.display(message.result.result) if message.result else message.text
         key, hidden = (turn, index), len(text) - _MESSAGE_PREVIEW
         sign, role = {"user": ("❯ ", "bold"), "tool": ("↳ ", "muted")}.get(message.role, ("‹ ", "muted"))
         shown = text[:_MESSAGE_PREVIEW] if key not in self.scene.refolded else clipped(text)
-        lines = pointing_at(turn.position, paragraph(shown.rstrip(), width, role, [StyledText(sign, "accent")]))
+        lines = pointing_at(turn.position, paragraph(shown.rstrip(), width, role, [Fragment(sign, "accent")]))
         if hidden > 0:
             more = "less; the Request pane has it all" if key in self.scene.refolded else f"{hidden:,} more characters"
-            lines.append(Line([StyledText(f"  ▸ {more}", "muted")], action=partial(self.scene.toggle, key)))
+            lines.append(Line([Fragment(f"  ▸ {more}", "muted")], action=partial(self.scene.toggle, key)))
         return lines
 
-    def _passage(self, turn: Turn, passage: Passage, width: int, *, is_last: bool) -> Iterator[Pieces]:
+    def _passage(self, turn: Turn, passage: Passage, width: int, *, is_last: bool) -> Iterator[LineBlock]:
         scene = self.scene
         if passage.kind == "thinking":
             is_open = self._is_open(turn, passage) if is_last else self._opened.get(passage, False)
             size = units.counted(passage.text.length_at(scene.position), "character")
-            title = [StyledText("▾ " if is_open else "▸ ", "accent"), StyledText(f"thinking · {size}", "muted")]
+            title = [Fragment("▾ " if is_open else "▸ ", "accent"), Fragment(f"thinking · {size}", "muted")]
             yield block_of([Line(title, action=partial(self._opened.update, {passage: not is_open}))])
             yield from [scene.text_block(passage.text, width, role="thinking")] if is_open else []
             return
         if passage.kind != "text":
             name = "refusal" if passage.kind == "refusal" else f"choice {passage.choice}"
-            yield block_of([Line([StyledText(name, "warning")], target=passage.position)])
+            yield block_of([Line([Fragment(name, "warning")], target=passage.position)])
         yield scene.text_block(passage.text, width, "markdown" if scene.markdown else "plain")
 
     def _call(self, call: ToolCall, width: int, piece: int) -> list[Line]:
         position = self.player.position
         length = call.arguments.length_at(position)
         arguments = call.arguments.slice(0, min(length, _ARGUMENT_PREVIEW)).replace("\n", " ")
-        runs = [
+        fragments = [
             label(call.name.at(position) or "tool", "bold name", 200),
-            StyledText(" "),
-            *runs_of(arguments, "muted", 0),
+            Fragment(" "),
+            *fragments_of(arguments, "muted", 0),
         ]
-        runs += [StyledText("…", "muted")] if length > _ARGUMENT_PREVIEW else []
-        lines = pointing_at(call.position, wrap(runs, width, [StyledText("◆ ", "name")]))
+        fragments += [Fragment("…", "muted")] if length > _ARGUMENT_PREVIEW else []
+        lines = pointing_at(call.position, wrap(fragments, width, [Fragment("◆ ", "name")]))
         for line in lines:
             line.source = call.arguments
         stream = self.timeline.stream_at(call.result[0][0]) if call.result else None
         if (result := call.result.at(position)) and stream and stream.turn == call.turn:
             text = " ".join(jsontext.display(result.result)[: 4 * width].split())
             outcome = [
-                StyledText("  ↳ ", "name"),
-                StyledText(fitted(text, width - 4), "error" if result.failed else "muted"),
+                Fragment("  ↳ ", "name"),
+                Fragment(fitted(text, width - 4), "error" if result.failed else "muted"),
             ]
             lines.append(Line(outcome, target=call.result[0][0]))
         return lines
 
-    def _unassembled(self, turn: Turn, width: int, *, with_body: bool) -> Iterator[Pieces]:
+    def _unassembled(self, turn: Turn, width: int, *, with_body: bool) -> Iterator[LineBlock]:
         """With nothing assembled, the events or the body are all there is to show."""
         position = self.player.position
 
@@ -183,7 +193,7 @@ class Transcript(Pane):
             return pointing_at(turn.events[index], wrap([*name, label(item.text, "", 4 * width)], width))
 
         if turn.shows_its_events(position):
-            yield Pieces(turn.event_count(position), event)
+            yield LineBlock(turn.event_count(position), event)
         if with_body and (body := turn.body_position(position)) is not None:
             item = self.scene.remembered(("preview", body), lambda: self.timeline.entry(body, _MESSAGE_PREVIEW).item)
             assert item
@@ -201,7 +211,7 @@ class Transcript(Pane):
             if isinstance(note, Gap) or not _is_shown_elsewhere(note):
                 role = level if level in ("error", "warning") else "muted"
                 when = "" if note.t is None or note.stream is None else f"at {note.t / 1e6:.2f} s: "
-                sign = [StyledText(f"{SEVERITY_SIGNS.get(level, '•')} ", role)]
+                sign = [Fragment(f"{SEVERITY_SIGNS.get(level, '•')} ", role)]
                 lines += pointing_at(position, paragraph(when + clipped(describe_record(note)), width, role, sign))
         return lines
 
@@ -211,11 +221,11 @@ class Transcript(Pane):
         if status == "streaming":
             return self._waiting(turn, width)
         role = STATUS_ROLES[status]
-        sign = [StyledText(f"{_STATUS_SIGNS[status]} ", role)]
-        lines = with_facts([StyledText(status, role)], turn_summary(self.timeline, turn, position), width, sign)
+        sign = [Fragment(f"{_STATUS_SIGNS[status]} ", role)]
+        lines = with_details([Fragment(status, role)], turn_summary(self.timeline, turn, position), width, sign)
         if status == "done":  # which alone would say that all was well
             for report in self.player.faults_of(turn)[:_MOST_FAULTS]:
-                sign = [StyledText(f"{SEVERITY_SIGNS[report.severity]} ", report.severity)]
+                sign = [Fragment(f"{SEVERITY_SIGNS[report.severity]} ", report.severity)]
                 lines += pointing_at(report.position, paragraph(report.title, width, report.severity, sign))
         return lines
 
@@ -229,17 +239,17 @@ class Transcript(Pane):
             if stream.response_at(position)
             else "waiting for a response"
         )
-        runs = [label(turn.phases.at(position) or doing, "accent", 200)]
+        fragments = [label(turn.phases.at(position) or doing, "accent", 200)]
         sign, start = "…", timeline.time(turn.position)
         if start is not None:
             quiet = now - (timeline.time(turn.events[count - 1]) or start if count else start)
             is_slow = quiet >= SLOW_CLOCK_AFTER
-            runs.append(StyledText(f" · {(now - start) / 1e6:.{0 if is_slow else 1}f} s", "muted"))
+            fragments.append(Fragment(f" · {(now - start) / 1e6:.{0 if is_slow else 1}f} s", "muted"))
             if count and quiet >= 1_000_000:
-                runs.append(StyledText(f" · no event for {quiet / 1e6:.{0 if is_slow else 1}f} s", "warning"))
+                fragments.append(Fragment(f" · no event for {quiet / 1e6:.{0 if is_slow else 1}f} s", "warning"))
             if self.player.mode != "paused":
                 sign = _SPINNER[now // (1_000_000 if is_slow else 100_000) % len(_SPINNER)]
-        return wrap(runs, width, [StyledText(f"{sign} ", "accent")])
+        return wrap(fragments, width, [Fragment(f"{sign} ", "accent")])
 
 
 def _is_shown_elsewhere(note: Note) -> bool:
@@ -255,4 +265,4 @@ def _are_calls(*parts: object) -> bool:
 
 def _citation(number: int, position: int, citation: Citation, width: int) -> list[Line]:
     text = clipped(f"{citation.title} {citation.url}".strip() or jsontext.display(citation.raw))
-    return pointing_at(position, paragraph(text, width, "muted", [StyledText(f"[{number + 1}] ", "name")]))
+    return pointing_at(position, paragraph(text, width, "muted", [Fragment(f"[{number + 1}] ", "name")]))

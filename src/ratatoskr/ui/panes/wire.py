@@ -9,8 +9,8 @@ from ratatoskr.timeline.describe import describe_record
 from ratatoskr.timeline.entries import Entry, Kind
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Passage
-from ratatoskr.ui.layout.document import Document, Pieces
-from ratatoskr.ui.layout.lines import Line, StyledText, fitted, label
+from ratatoskr.ui.layout.document import Document, LineBlock
+from ratatoskr.ui.layout.lines import Fragment, Line, fitted, label
 from ratatoskr.ui.palette import SEVERITY_SIGNS
 from ratatoskr.ui.panes.pane import Pane, empty
 
@@ -53,11 +53,11 @@ def entry_text(timeline: Timeline, position: int) -> str:
     return entry.item.text if entry.item else describe_record(entry.record) if entry.record else ""
 
 
-class Wire(Pane):
+class WirePane(Pane):
     title = "Wire"
     tail = True
 
-    def badge(self) -> list[StyledText]:
+    def badge(self) -> list[Fragment]:
         return [label(f" {self.player.filter.query}", "warning", 16)] if self.player.filter else []
 
     def subject(self) -> object:
@@ -94,10 +94,10 @@ class Wire(Pane):
 
     def heading(self, width: int) -> list[Line]:
         names = [
-            StyledText(f"{fitted(name, size, right=name in ('n', 'time', 'gap'))} ")
+            Fragment(f"{fitted(name, size, right=name in ('n', 'time', 'gap'))} ")
             for name, size in self._columns(width)
         ]
-        return [Line([StyledText(" "), *names, StyledText("data")], "muted")]
+        return [Line([Fragment(" "), *names, Fragment("data")], "muted")]
 
     def document(self, width: int) -> Document:
         rows, columns = self._rows(), self._columns(width)
@@ -105,7 +105,7 @@ class Wire(Pane):
             return empty(
                 "No entry matches the filter." if self.player.filter else "Nothing has been recorded yet.", width
             )
-        return Document.of(Pieces(len(rows), lambda row: [self._row(rows[row], columns, width)]))
+        return Document.of(LineBlock(len(rows), lambda row: [self._row(rows[row], columns, width)]))
 
     def _rows(self) -> Sequence[int]:
         return self.player.filter.positions if self.player.filter else range(len(self.timeline))
@@ -134,34 +134,32 @@ class Wire(Pane):
         }
         severity = next((report.severity for report in self.player.reports_about(position)), None)
         is_cursor = position == self.player.position
-        runs = [
-            StyledText(SEVERITY_SIGNS[severity], severity)
-            if severity
-            else StyledText("▸" if is_cursor else " ", "accent")
+        fragments = [
+            Fragment(SEVERITY_SIGNS[severity], severity) if severity else Fragment("▸" if is_cursor else " ", "accent")
         ]
         for column, size in columns:
             text, role = cells[column]
             text = text if len(text) <= size or column not in ("id", "event") else f"…{text[1 - size :]}"
-            runs.append(StyledText(f"{fitted(text, size, right=column in ('n', 'time', 'gap'))} ", role))
-        runs += self._data(entry, width)
+            fragments.append(Fragment(f"{fitted(text, size, right=column in ('n', 'time', 'gap'))} ", role))
+        fragments += self._data(entry, width)
         if position > self.player.position:
-            runs = [runs[0], *(StyledText(run.text, "future") for run in runs[1:])]
-        return Line(runs, "cursor" if is_cursor else "", target=position)
+            fragments = [fragments[0], *(Fragment(fragment.text, "future") for fragment in fragments[1:])]
+        return Line(fragments, "cursor" if is_cursor else "", target=position)
 
-    def _data(self, entry: Entry, width: int) -> list[StyledText]:
+    def _data(self, entry: Entry, width: int) -> list[Fragment]:
         """The words that an event carried come first, since its JSON starts with what every event repeats."""
         stream = self.timeline.stream_at(entry.position)
-        runs = [label(f"{stream.request.role} ", "name", 20)] if stream and stream.is_side_channel else []
+        fragments = [label(f"{stream.request.role} ", "name", 20)] if stream and stream.is_side_channel else []
         if entry.item is None:
-            return [*runs, label(describe_record(entry.record) if entry.record else "", "", width)]
+            return [*fragments, label(describe_record(entry.record) if entry.record else "", "", width)]
         for part, text, start, end in self.scene.added_by(entry.position):
             role = "string" if isinstance(part, Passage) and part.kind != "thinking" else "keyword"
-            runs.append(label(f"{jsontext.dumps(text.slice(start, min(end, start + width)))} ", role))
+            fragments.append(label(f"{jsontext.dumps(text.slice(start, min(end, start + width)))} ", role))
         item = entry.item
         data = item.text or (f"retry: {item.retry}" if item.retry is not None else "")
         if entry.kind == Kind.OVERSIZE:
             data = units.size(item.end - item.start)
-        return [*runs, label(data, "muted" if runs else "", width)]
+        return [*fragments, label(data, "muted" if fragments else "", width)]
 
     def _gap(self, entry: Entry) -> int | None:
         """Since the entry before it in the same stream."""
