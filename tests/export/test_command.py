@@ -1,5 +1,6 @@
 import stat
 
+import httpx
 import pytest
 
 from ratatoskr.errors import RatatoskrError
@@ -8,6 +9,7 @@ from ratatoskr.recording.records import Chunk, Close, Gap, Header, Log, Note, Re
 from ratatoskr.recording.writer import Writer
 from ratatoskr.timeline.indexer import index
 from tests.export.support import command, tool_conversation
+from tests.stub.clients import serving
 from tests.support import chat_reply, exchange, saved, sse
 
 
@@ -85,6 +87,23 @@ def test_one_turn_is_cut_out_with_its_resume_cancel_and_log(tmp_path):
     assert [r.text for r in cut if isinstance(r, Log | Note)] == ["in time", "again"]
 
 
+def test_one_turn_of_a_proxy_is_served_at_the_path_that_its_client_used(tmp_path):
+    records = [
+        Note(0, "upstream", "http://127.0.0.1:9/v1"),
+        Note(0, "choice", "oak"),
+        Note(1, "choice", "elm"),
+        Request(10, 0, "POST", "http://127.0.0.1:9/v1/chat"),
+        *exchange([sse("first")], start=10)[1:],
+        Request(2_000_000, 1, "POST", "http://127.0.0.1:9/v1/chat"),
+        *exchange([sse("second")], stream=1, start=2_000_000)[1:],
+    ]
+    command("export", saved(tmp_path / "in.sse.zst", records), "--turn", 1, "-o", tmp_path / "out.sse.zst")
+    _, cut = read(tmp_path / "out.sse.zst")
+    assert [note.text for note in cut if isinstance(note, Note)] == ["http://127.0.0.1:9/v1", "elm"]
+    with serving(cut) as (stub, _):
+        assert httpx.post(f"{stub.url}/chat", trust_env=False).content == sse("second")
+
+
 def test_what_is_readable_of_a_damaged_file_is_rescued(tmp_path):
     with Writer(tmp_path / "live.sse.zst", Header(origin="live")) as writer:
         for record in exchange([sse(word * 50) for word in ("oak", "elm", "ash")], how=None):
@@ -101,7 +120,7 @@ def test_what_is_readable_of_a_damaged_file_is_rescued(tmp_path):
         assert (reader.damaged, reader.state) == (False, "closed")
     _, records = read(tmp_path / "out.sse.zst")
     assert any(isinstance(record, Gap) for record in records)
-    assert [record.how for record in records if isinstance(record, Close)] == ["cut"]
+    assert [record.how for record in records if isinstance(record, Close)] == ["died"]
 
 
 @pytest.mark.parametrize("arguments", [["export", "--format", "markdown"], ["redact"]])

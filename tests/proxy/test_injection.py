@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from ratatoskr.recording.records import Chunk, Response
+from ratatoskr.recording.records import Chunk, Note, Response
 from tests.proxy.rig import END, GET, OK, STREAM_HEAD, body, chunked, ending, notes, relay, stored
 
 OAK, ELM, YEW = EVENTS = [b"data: oak\n\n", b"data: elm\n\n", b"data: yew\n\n"]
@@ -92,3 +92,11 @@ def test_a_client_that_knows_no_chunks_is_cut_by_a_reset(start, sockets):
     assert b"chunked" not in client.head()
     client.expect(OAK)
     client.expect_reset()
+
+
+@pytest.mark.parametrize(("fault", "kinds"), [("cut@1", ["cut"]), ("drop@9", [None])])
+def test_a_fault_s_note_is_given_its_kind(start, sockets, monkeypatch, fault, kinds):
+    monkeypatch.setattr("ratatoskr.recording.frames.upgrade", lambda record: None)
+    proxy = start(faults=[fault])
+    through(proxy, sockets)
+    assert [note.data for note in stored(proxy.path, Note) if note.kind == "fault"] == kinds

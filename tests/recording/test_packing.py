@@ -90,7 +90,7 @@ def test_packing_ends_what_a_dead_writer_left_open(tmp_path):
     path.write_bytes(data[: spans_of_blocks(data)[-1][0]])
     modified = path.stat().st_mtime_ns
     assert pack(path)[1] == path.stat().st_size
-    assert read(path)[0][-2:] == [Close(None, 0, "cut", DIED), Trailer(None, DIED)]
+    assert read(path)[0][-2:] == [Close(None, 0, "died", DIED), Trailer(None, DIED)]
     assert (path.stat().st_mtime_ns, path.stat().st_mode & 0o777) == (modified, 0o600)
 
 

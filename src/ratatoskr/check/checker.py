@@ -11,7 +11,6 @@ from ratatoskr.check.bursts import check_burst
 from ratatoskr.check.findings import Findings, Report
 from ratatoskr.check.stalls import Stalls
 from ratatoskr.check.strays import Strays
-from ratatoskr.recording.packing import DIED
 from ratatoskr.recording.records import Gap
 from ratatoskr.timeline.describe import describe_gap
 from ratatoskr.timeline.entries import Kind
@@ -50,7 +49,7 @@ class Checker:
         if timeline.reader.state == "died" and not self._has_died:
             self._has_died = True
             last = timeline.stream_at(timeline.last)
-            if not (last and last.close and last.close.reason == DIED):  # else each open stream says so
+            if not (last and last.close and last.close.how == "died"):  # else each open stream says so
                 self._findings.add("recorder-died", "the file has no end record", timeline.last)
 
     def reports(self, position: int) -> list[Report]:
@@ -70,7 +69,7 @@ class Checker:
             elif note.kind == "key-echoed":
                 findings.add("key-echoed", note.text, position)
             elif note.kind == "fault" and note.stream is not None:
-                findings.injected.setdefault(note.stream, []).append((position, note.text))
+                findings.injected.setdefault(note.stream, []).append((position, note))
         self._notes = len(notes)
 
     def _take_observed(self) -> None:

@@ -1,6 +1,5 @@
 """Findings with their repeats folded, as they stood at any position."""
 
-import re
 import sys
 from bisect import bisect_right, insort
 from collections.abc import MutableSequence
@@ -11,6 +10,7 @@ from msgspec.structs import replace
 from ratatoskr.check.catalogue import Reason, catalogue
 from ratatoskr.credentials.detector import KEY_SHAPE
 from ratatoskr.dialects.facts import Severity
+from ratatoskr.recording.records import Note
 from ratatoskr.safetext import safe_line
 from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.observed import Observed
@@ -34,13 +34,14 @@ _FOLLOW_AN_UNREAD_EVENT = (
 )
 _FOLLOW_AN_EVENT_SENT_TWICE = ("repeated-event", "doubled-start", "content-after-finish", "snapshot-mismatch")
 _FOLLOW_A_CUT = ("connection-lost", "unterminated-event", "no-terminal-event", "no-response-to-rpc", "idle-timeout")
-# By the words of a `fault` note, the findings that the fault brings about.
+# By the kind in a `fault` note, the findings that the fault brings about.
 _INJECTED = {
-    re.compile("injected cut|cutting"): (*_FOLLOW_A_CUT, "empty-stream", "no-response"),
-    re.compile("injected (stall|merge)"): ("stall", "burst"),
-    re.compile("injected status"): ("http-error",),
-    re.compile("injected drop"): _FOLLOW_AN_UNREAD_EVENT,
-    re.compile("injected repeat"): (*_FOLLOW_AN_EVENT_SENT_TWICE, "broken-tool-arguments", "tool-name-repeated"),
+    "cut": (*_FOLLOW_A_CUT, "empty-stream", "no-response"),
+    "stall": ("stall", "burst"),
+    "merge": ("stall", "burst"),
+    "status": ("http-error",),
+    "drop": _FOLLOW_AN_UNREAD_EVENT,
+    "repeat": (*_FOLLOW_AN_EVENT_SENT_TWICE, "broken-tool-arguments", "tool-name-repeated"),
 }
 
 
@@ -88,7 +89,7 @@ class Findings:
         self.timeline = timeline
         self.first_gaps: dict[int, int] = {}  # by turn, the position after which bytes are missing
         self._first_unread: dict[int, int] = {}  # by turn, the position of an event that could not be read
-        self.injected: dict[int, list[tuple[int, str]]] = {}  # by stream, each fault put in on purpose, and where
+        self.injected: dict[int, list[tuple[int, Note]]] = {}  # by stream, each fault put in on purpose, and where
         self._folds: list[_Fold] = []
         self._by_kind: dict[tuple[int | None, str, Severity, str, int | None], _Fold] = {}
         self._ending: dict[int, list[_Fold]] = {}
@@ -186,8 +187,8 @@ class Findings:
 
     def _injected_cause(self, stream: int, code: str, stamp: int) -> str | None:
         for position, fault in self.injected.get(stream, ()):
-            if position <= stamp and any(code in codes and words.match(fault) for words, codes in _INJECTED.items()):
-                return fault
+            if position <= stamp and code in _INJECTED.get(str(fault.data), ()):
+                return fault.text
         return None
 
     def _event(self, position: int, turn: int | None) -> int | None:

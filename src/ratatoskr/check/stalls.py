@@ -9,7 +9,6 @@ from ratatoskr import units
 from ratatoskr.check.findings import Findings
 from ratatoskr.dialects.facts import Severity
 from ratatoskr.dialects.pings import LARGEST_PING, is_ping
-from ratatoskr.recording.packing import DIED
 from ratatoskr.recording.records import header_value
 from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.stream import Stream
@@ -66,7 +65,7 @@ class Stalls:
 
     def close(self, stream: Stream, position: int) -> None:
         close = stream.close
-        if close is None or close.reason == DIED or stream.failed or close.t is None:
+        if close is None or close.how == "died" or stream.failed or close.t is None:
             return
         if not self._check_idle_timeout(stream, close.how, position) and stream.framing != "document":
             self._judge(self._active, position)

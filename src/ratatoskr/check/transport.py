@@ -9,7 +9,6 @@ from ratatoskr.check.findings import Findings
 from ratatoskr.check.keys import check_for_keys
 from ratatoskr.check.stalls import is_round
 from ratatoskr.dialects.facts import Severity
-from ratatoskr.recording.packing import DIED
 from ratatoskr.recording.records import Close, header_value
 from ratatoskr.safetext import safe_line
 from ratatoskr.timeline.describe import describe_close
@@ -48,7 +47,7 @@ def check_progress(findings: Findings, turn: Turn, new: range) -> None:
 def check_close(findings: Findings, turn: Turn, stream: Stream, at_close: list[Observed]) -> None:
     close, position = stream.close, stream.close_position
     assert close is not None and position is not None
-    if close.reason == DIED:
+    if close.how == "died":
         findings.add("recorder-died", f"stream {stream.number} was still open", position)
         return
     if stream.failed:

@@ -16,7 +16,7 @@ from ratatoskr.errors import RatatoskrError
 from ratatoskr.jsontext import Json
 from ratatoskr.limits import MAX_EVENT_BYTES
 from ratatoskr.profiles.schema import HEADER_PREFIX, Route
-from ratatoskr.recording.records import Level, Note
+from ratatoskr.recording.records import Level, Note, NoteKind
 from ratatoskr.recording.writer import Writer
 from ratatoskr.wire.body import BodyParser
 from ratatoskr.wire.items import DOCUMENT, EVENT
@@ -43,7 +43,7 @@ class Requester:
 
     def note(
         self,
-        kind: str,
+        kind: NoteKind,
         text: str,
         level: Level = "info",
         *,

@@ -16,6 +16,7 @@ from ratatoskr.dialects.facts import End, Error
 from ratatoskr.jsontext import JsonObject
 from ratatoskr.profiles.schema import Resume, Route
 from ratatoskr.profiles.templates import Unfilled
+from ratatoskr.recording.records import NoteKind
 from ratatoskr.wire.body import BodyParser
 from ratatoskr.wire.items import DOCUMENT, EVENT, Item
 
@@ -148,7 +149,7 @@ class RunningTurn:
             if self.events == self._cancel_after:
                 self.cancel()
             if self.events == self._cut_after and not self._has_ended:
-                self._note("fault", f"cutting the connection after {units.counted(self.events, 'event')}")
+                self._note("fault", f"cutting the connection after {units.counted(self.events, 'event')}", data="cut")
                 self._tapes[-1].cut = True
 
     def _watch_for_the_end(self, item: Item) -> None:
@@ -184,5 +185,6 @@ class RunningTurn:
             self._tapes[-1].closing = reason
             deadline.reschedule(when)
 
-    def _note(self, kind: str, text: str, *, warn: bool = False) -> None:
-        self._link.note(kind, text, "warning" if warn else "info", stream=self.streams[-1] if self.streams else None)
+    def _note(self, kind: NoteKind, text: str, *, warn: bool = False, data: str | None = None) -> None:
+        stream = self.streams[-1] if self.streams else None
+        self._link.note(kind, text, "warning" if warn else "info", stream=stream, data=data)

@@ -54,7 +54,7 @@ def _entry(header: Header, stream: Stream, warn: Warn) -> JsonObject:
     if stream.is_side_channel:
         entry["_role"] = request.role
     if close is None or close.how != "complete":
-        entry["_close"] = close.how if close else "cut"
+        entry["_close"] = close.how if close and close.how != "died" else "cut"
         entry["response"]["comment"] = describe_close(close) if close else "still open"
     return entry
 

@@ -11,7 +11,7 @@ from ratatoskr.errors import RatatoskrError
 from ratatoskr.recording import frames
 from ratatoskr.recording.packing import DIED, in_temporary_file, with_ending
 from ratatoskr.recording.reader import RecordingReader
-from ratatoskr.recording.records import Gap, Header, Log, Record, Request, Trailer
+from ratatoskr.recording.records import Gap, Header, Log, Note, Record, Request, Trailer
 from ratatoskr.timeline.describe import describe_gap
 from ratatoskr.timeline.indexer import index
 from ratatoskr.timeline.stream import Stream
@@ -21,6 +21,7 @@ from ratatoskr.timeline.turn import Turn
 Warn: TypeAlias = Callable[[str], None]
 
 _MOST_WARNINGS = 5
+_STANDING_NOTES = ("upstream", "session", "choice")  # each holds until the next of its kind
 
 
 def chosen_turns(timeline: Timeline, number: int | None) -> list[Turn]:
@@ -72,7 +73,7 @@ def readable_records(reader: RecordingReader, warn: Warn) -> Iterator[Record]:
 
 
 def one_turn(header: Header, records: list[Record], number: int, name: str) -> tuple[Header, Iterator[Record]]:
-    """A turn with its resumes, its cancel, and the notes and log lines of its time, counted from 0."""
+    """A turn with its resumes, its cancel, and the notes and log lines that bear on it, counted from 0."""
     with in_temporary_file(header, records, name) as reader:
         (turn,) = chosen_turns(index(reader), number)
     streams = {stream.number for stream in turn.streams}
@@ -81,7 +82,9 @@ def one_turn(header: Header, records: list[Record], number: int, name: str) -> t
     cancels = {record.stream for record in during if isinstance(record, Request) and record.role == "cancel"}
     numbers = {old: new for new, old in enumerate(sorted(streams | cancels))}
     start = records[own[0]].t or 0
-    kept = [record for record in during if _belongs(record, numbers)]
+    standing = {note.kind: note for note in records[: own[0]] if isinstance(note, Note)}
+    kept: list[Record] = [note for kind, note in standing.items() if kind in _STANDING_NOTES]
+    kept += [record for record in during if _belongs(record, numbers)]
     kept += [record for record in records[own[-1] + 1 :] if getattr(record, "stream", None) in cancels]
     if began := wall_clock(header, start):
         header = replace(header, started=began.isoformat())

@@ -105,7 +105,7 @@ class Relay:
         body = self._take_request_body(exchange)
         faults = for_request(shared.faults, exchange.stream)
         if reply := error_reply(faults):
-            exchange.note("fault", f"injected status={reply[0]}", "info")
+            exchange.note("fault", f"injected status={reply[0]}", "info", "status")
             self._answer(exchange, *reply)
             return
         hold = shared.holds.popleft() if shared.holds else None

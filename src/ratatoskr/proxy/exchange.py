@@ -10,7 +10,7 @@ from ratatoskr.crash import crash_site
 from ratatoskr.limits import MIB
 from ratatoskr.net.decoding import BodyDecoder
 from ratatoskr.proxy.http1 import BodyPieces, Extra, Head, Malformed, ResponseReader, SizedBody, framing_of
-from ratatoskr.recording.records import Chunk, Close, Ending, Note, Record, Request, RequestChunk, Response
+from ratatoskr.recording.records import Chunk, Close, Ending, Note, NoteKind, Record, Request, RequestChunk, Response
 from ratatoskr.recording.writer import Writer
 from ratatoskr.timeline.describe import describe_close
 
@@ -60,9 +60,11 @@ class Journal:
                 self.trouble = f"a bug in the recorder ({crash_site(error)}) left part of a stream unrecorded"
                 self.report(Note(None, "task-failed", self.trouble, "error"))
 
-    def note(self, kind: str, text: str, level: str = "warning", stream: int | None = None) -> Note:
+    def note(
+        self, kind: NoteKind, text: str, level: str = "warning", stream: int | None = None, data: str | None = None
+    ) -> Note:
         """Report a note, and return it to be stored."""
-        note = Note(self.writer.now(), kind, self.writer.masker.text(text), level, stream)
+        note = Note(self.writer.now(), kind, self.writer.masker.text(text), level, stream, data=data)
         self.report(note)
         return note
 
@@ -140,8 +142,8 @@ class Exchange:
             self._add_close(how, reason)
             self._flush()
 
-    def note(self, kind: str, text: str, level: str = "warning") -> None:
-        self._journal.append(self._journal.note(kind, text, level, self.stream))
+    def note(self, kind: NoteKind, text: str, level: str = "warning", data: str | None = None) -> None:
+        self._journal.append(self._journal.note(kind, text, level, self.stream, data))
 
     def _add_request_part(self, part: Chunk | Note, *, more: bool = True) -> None:
         latest = self._pending[-1] if self._pending else None
@@ -206,7 +208,7 @@ class Exchange:
         if trailers:
             self._add_note("trailers", f"the {side}'s trailers: {_quoted(trailers)}", "info")
 
-    def _add_note(self, kind: str, text: str, level: str = "warning") -> None:
+    def _add_note(self, kind: NoteKind, text: str, level: str = "warning") -> None:
         self._pending.append(self._journal.note(kind, text, level, self.stream))
 
     def _close_if_whole(self) -> None:

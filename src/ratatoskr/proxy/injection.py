@@ -112,7 +112,7 @@ class FaultyReply:
                 case Wait():
                     await asyncio.sleep(action.seconds)
                 case Note():
-                    self._exchange.note(action.kind, action.text, action.level)
+                    self._exchange.note(action.kind, action.text, action.level, action.data)
                 case Cut():
                     self._exchange.close("cut", "an injected fault")
                     return None if self._is_chunked else ConnectionResetError()
@@ -149,12 +149,12 @@ class FaultyReply:
         assert self._injector
         for fault in self._injector.applied[len(self._noted) :]:
             self._noted.append(fault)
-            self._note(f"injected {fault.spec}", "info")
+            self._note(f"injected {fault.spec}", "info", fault.kind)
         for step in steps:
             if isinstance(step, Write):
                 self._actions.put_nowait(encode_chunk(step.data) if self._is_chunked else step.data)
             else:
                 self._actions.put_nowait(step)
 
-    def _note(self, text: str, level: str) -> None:
-        self._actions.put_nowait(Note(None, "fault", text, level))
+    def _note(self, text: str, level: str, applied: str | None = None) -> None:
+        self._actions.put_nowait(Note(None, "fault", text, level, data=applied))

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from ratatoskr import jsontext
 from ratatoskr.limits import MIB
-from ratatoskr.recording.records import Chunk, Gap, Header, Note, Piece, Record, Request, RequestChunk
+from ratatoskr.recording.records import Chunk, Close, Gap, Header, Note, Piece, Record, Request, RequestChunk
+from ratatoskr.recording.upgrade import upgrade
 
 VERSION = (1, 0)
 MAX_BLOCK_BYTES = 16 * MIB
@@ -19,7 +20,6 @@ MAX_RECORD_BYTES = MIB  # of body in one record, so that any record fits in any 
 SKIPPABLE = struct.pack("<I", 0x184D2A5A)
 HEADER_TAG, BLOCK_TAG = b"RTSH", b"RTSB"
 TAG_OFFSET = 8
-DAMAGED_DATA = "their data frame is damaged"
 
 HEADER_FIELDS = struct.Struct("<4sI4sHH8s")
 _BLOCK_FIELDS = struct.Struct("<4sI4s8sIIII")
@@ -149,6 +149,7 @@ class BlockEncoder:
 
 class BlockDecoder:
     def __init__(self) -> None:
+        self.met_damaged_data = False
         self._decompress = zstandard.ZstdDecompressor().decompress
 
     def decode(self, preamble: Preamble, block: bytes) -> list[Record]:
@@ -159,16 +160,18 @@ class BlockDecoder:
             try:
                 data = self._inflate(block[preamble.table_end :], preamble.data_size)
             except Damaged:
-                data = None
+                data, self.met_damaged_data = None, True
         at = 0
         for index, record in enumerate(records):
             if not isinstance(record, Chunk):
                 if isinstance(record, Note) and record.data is not None:
                     record.data = _as_json(record.data)
+                elif isinstance(record, Note | Close):
+                    upgrade(record)
                 continue
             if record.size:
                 if data is None:
-                    records[index] = Gap(record.t, record.stream, record.size, DAMAGED_DATA)
+                    records[index] = Gap(record.t, record.stream, record.size, "their data frame is damaged")
                     continue
                 record.data = data[at : at + record.size]
                 at, record.size = at + record.size, 0

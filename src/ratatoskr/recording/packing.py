@@ -105,7 +105,7 @@ def with_ending(reader: RecordingReader, progress: Callable[[float], None] = lam
             open_streams.pop(record.stream, None)
         yield record
     if reader.state == "died":
-        yield from (Close(None, stream, "cut", DIED) for stream in open_streams)
+        yield from (Close(None, stream, "died", DIED) for stream in open_streams)
         yield Trailer(None, DIED)
 
 

@@ -162,7 +162,7 @@ class RecordingReader:
                 sizes[record.stream] = record.offset + len(record.data)
             elif isinstance(record, Gap) and record.stream is not None:
                 sizes[record.stream] = sizes.get(record.stream, 0) + record.size
-                self.damaged |= record.reason == frames.DAMAGED_DATA
+                self.damaged |= self._decoder.met_damaged_data
             elif isinstance(record, Trailer):
                 self._ended = True
         self._starts.append(start)

@@ -3,14 +3,19 @@
 import re
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 
 from msgspec import Meta, Struct
 
 Headers: TypeAlias = list[tuple[str, str]]
 Origin: TypeAlias = Literal["live", "proxy", "import", "synthetic"]
-Ending: TypeAlias = Literal["complete", "client-closed", "cut", "timeout", "error", "unknown"]
+Ending: TypeAlias = Literal["complete", "client-closed", "cut", "timeout", "error", "died", "unknown"]
 Level: TypeAlias = Literal["info", "warning", "error"]
+NoteKind: TypeAlias = Literal[  # each has a row in docs/format.md
+    "upstream", "listening", "session", "choices", "choice", "channel", "cancel", "reconnect", "history", "not-sent",
+    "key-missing", "key-echoed", "fault", "interim", "trailers", "stray", "undecoded", "refused", "import",
+    "task-failed", "trouble",
+]  # fmt: skip
 
 # Bounded so that a hostile file cannot overflow the timeline's arrays.
 Amount: TypeAlias = Annotated[int, Meta(ge=0, lt=2**52)]
@@ -104,11 +109,16 @@ class Close(_Record, tag="close"):
 
     @property
     def is_broken(self) -> bool:
-        return self.how in ("cut", "timeout", "error")
+        return self.how in ("cut", "timeout", "error", "died")
 
 
 class Note(_Record, tag="note"):
-    kind: str
+    """What the recorder did or saw. Code goes by `kind` and `data`, and never by a sentence in `text`."""
+
+    if TYPE_CHECKING:
+        kind: NoteKind
+    else:
+        kind: str  # so that a kind from a later version still reads
     text: str = ""
     level: str = "info"
     stream: StreamNumber | None = None

@@ -131,7 +131,8 @@ class _Pass:
                 return replace(record, reason=self._text(record.reason), headers=self._headers(record.headers))
             case Note():
                 text = self._text(record.text, prose=record.level != "info")  # a failure may quote a prompt
-                return replace(record, text=text, data=self._value(record.data))
+                is_a_kind = record.kind == "fault" and isinstance(record.data, str)  # `check` goes by it
+                return replace(record, text=text, data=(self._text if is_a_kind else self._value)(record.data))
             case Log():
                 return replace(record, text=self._text(record.text, prose=True))
             case Close() | Gap() | Trailer():

@@ -10,6 +10,7 @@ _ENDINGS = {
     "complete": "closed cleanly",
     "client-closed": "closed by the client",
     "cut": "cut off",
+    "died": "cut off",
     "timeout": "timed out",
     "error": "failed",
     "unknown": "end of the saved body",

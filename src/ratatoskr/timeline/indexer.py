@@ -90,9 +90,10 @@ class Indexer:
         self.caught_up = True
         if self._reader.state != "open":
             self.finished = True
-            reason = DIED if self._reader.state == "died" else "its end was in a damaged part of the file"
+            has_died = self._reader.state == "died"
+            how, reason = ("died", DIED) if has_died else ("cut", "its end was in a damaged part of the file")
             for number in list(self._open):
-                self._close(Close(None, number, "cut", reason))
+                self._close(Close(None, number, how, reason))
 
     def _other(self, record: Record, address: int) -> None:
         match record:
