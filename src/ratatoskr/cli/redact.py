@@ -41,10 +41,7 @@ def redact_command(
     """
     from ratatoskr.cli.loading import open_reader
     from ratatoskr.export.selection import readable_records
-    from ratatoskr.recording import store
-    from ratatoskr.recording.packing import save
-    from ratatoskr.redact.copy import redacted
-    from ratatoskr.redact.secrets import Secrets
+    from ratatoskr.redact.copy import redact
     from ratatoskr.timeline.reading import reading_for
 
     quoted = shlex.quote(str(output))
@@ -52,15 +49,11 @@ def redact_command(
         raise RatatoskrError(f"`redact` writes a recording: pass -o OUT.sse.zst, then `export OUT.sse.zst -o {quoted}`")
     if output == Path("-"):
         raise RatatoskrError("a recording needs a file: pass -o OUT.sse.zst")
-    secrets = Secrets(patterns or [])
     refuse_to_replace_source(file, output)
-    store.check_free(output, force=force)
-    with open_reader(file) as reader:
-        header, records = reader.header, list(readable_records(reader, warn))
-    with ProgressLine() as progress:
-        reading = reading_for(header, dialect, profile)
-        copy = redacted(header, records, reading, secrets, panes=panes or [], prose=prose, progress=progress.bar)
-    save(output, copy.header, copy.records, force=force)
+    with open_reader(file) as reader, ProgressLine() as progress:
+        reading, records = reading_for(reader.header, dialect, profile), readable_records(reader, warn)
+        options = {"panes": panes or [], "prose": prose, "progress": progress.bar}
+        copy = redact(reader.header, records, output, reading, patterns or [], force=force, **options)
     for line in [*copy.report, f"wrote {output}; read it before you send it: ratatoskr replay {quoted}"]:
         print(safe_line(line))
     for warning in copy.warnings:

@@ -1,6 +1,10 @@
 """What looks like a credential: names, values and the shapes of well-known keys."""
 
 import re
+from collections.abc import Iterator
+from functools import lru_cache
+
+MASK = re.compile(r"\[masked-\d+\]")
 
 _SHAPES = {
     "sk-": r"(?=[\w-]{0,200}[\dA-Z])[\w-]{20,}",
@@ -19,6 +23,8 @@ KEY_SHAPES = [
     for start, rest in _SHAPES.items()
 ]
 KEY_SHAPE = re.compile("|".join(KEY_SHAPES), re.ASCII)
+_MADE_UP = re.compile(r"(?i)example|your|placeholder|redacted|x{6}")  # as in a model's sample code
+_ENCODED = re.compile(r"(?<!\\)[\w+/-]")
 
 _SECRET_NAME = re.compile(
     r"(?:(?:^|[-_.])(?:authorization|authentication|auth|cookie|key|pwd|credentials?|signature|sig|jwt|bearer)"
@@ -41,14 +47,31 @@ _PLACEHOLDER = re.compile(
 )
 
 
+def keys_in(text: str) -> Iterator[re.Match[str]]:
+    """Each key of a well-known shape in `text`, but for samples and chance matches inside base64."""
+    for key in KEY_SHAPE.finditer(text):
+        if not _MADE_UP.search(key[0]) and not (key.start() and _ENCODED.match(text, key.start() - 1)):
+            yield key
+
+
+def without_keys(text: str) -> str:
+    """`text` with `[masked]` in place of each key of a well-known shape."""
+    return KEY_SHAPE.sub("[masked]", text)
+
+
+def is_jwt(key: str) -> bool:
+    return key.startswith("eyJ")
+
+
+@lru_cache(4096)
 def is_secret_name(name: str) -> bool:
-    """For a header, a query parameter or a command-line flag."""
+    """Whether a header, query parameter or command-line flag of this name holds a credential."""
     name = _in_words(name)
     return bool(_SECRET_NAME.search(name)) and not _HARMLESS_NAME.search(name)
 
 
 def is_secret_field(name: str, value: str) -> bool:
-    """For a body or free text, where a wrong guess would mangle a prompt, so a doubtful name needs a likely value."""
+    """Whether a field of a body or log holds a credential. An ambiguous name also needs a likely value."""
     if not is_secret_name(name):
         return False
     name = _in_words(name)

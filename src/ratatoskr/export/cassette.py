@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import yaml
 
+from ratatoskr.credentials.detector import MASK
 from ratatoskr.export.exchanges import request_of, response_of, text_of
 from ratatoskr.export.selection import Warn, chosen_streams
-from ratatoskr.recording.masking import MASK
 from ratatoskr.recording.records import Headers
 from ratatoskr.timeline.describe import describe_close
 from ratatoskr.timeline.timeline import Timeline

@@ -4,10 +4,10 @@ import re
 import shlex
 from collections.abc import Iterator
 
+from ratatoskr.credentials.detector import MASK
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.export.selection import Warn
 from ratatoskr.profiles.loading import key_variable
-from ratatoskr.recording.masking import MASK
 from ratatoskr.recording.records import HTTP_TOKEN, Request, header_value
 from ratatoskr.safetext import safe_line
 from ratatoskr.timeline.timeline import Timeline
@@ -19,7 +19,7 @@ _LONGEST_ARGUMENT = 64 * 1024  # Linux refuses one of 128 KiB
 
 
 def curl(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]:
-    keys = _Keys()
+    keys = _KeyVariables()
     commands = {}
     for turn in turns:
         stream = turn.streams[0]
@@ -42,7 +42,7 @@ def _obstacle(request: Request) -> str | None:
     return None if _URL.match(request.url) else "its URL is not http or https"
 
 
-class _Keys:
+class _KeyVariables:
     """A shell variable for each masked credential."""
 
     def __init__(self) -> None:
@@ -57,7 +57,7 @@ class _Keys:
         return f'"${{{self.variables[mask]}:?}}"'
 
 
-def _command(request: Request, body: bytes, keys: _Keys, warn: Warn) -> str:
+def _command(request: Request, body: bytes, keys: _KeyVariables, warn: Warn) -> str:
     keys.host = next(_URL.finditer(request.url))[1].lower()
     url = re.sub(r"[\x00-\x20\x7f]", lambda match: f"%{ord(match[0]):02X}", request.url)
     first = ["curl -sSiN"]
@@ -94,7 +94,7 @@ def _headers(request: Request, host: str, warn: Warn) -> Iterator[str]:
         yield f"{name}: {sent.decode('utf-8', 'surrogateescape')}" if value.strip() else f"{name};"
 
 
-def _word(text: str, keys: _Keys) -> str:
+def _word(text: str, keys: _KeyVariables) -> str:
     """One shell word, with a variable for each mask."""
     expansions = [*map(keys.expansion, MASK.findall(text)), ""]
     return "".join(_literal(part) + after for part, after in zip(MASK.split(text), expansions, strict=True))

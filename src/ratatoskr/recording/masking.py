@@ -12,9 +12,8 @@ from urllib.parse import quote, unquote
 from msgspec.structs import replace
 
 from ratatoskr.credentials.detector import KEY_SHAPES, is_placeholder, is_secret_field, is_secret_name
+from ratatoskr.credentials.text import SCHEME, USERINFO, credentials_in
 from ratatoskr.recording.records import Close, Gap, Headers, Log, Note, Record, Request, RequestChunk, Response, Trailer
-
-MASK = re.compile(r"\[masked-\d+\]")
 
 _KEY_SHAPES_IN_BYTES = [re.compile(shape.encode()) for shape in KEY_SHAPES]
 # The start of each last word that `is_secret_name` knows.
@@ -24,17 +23,8 @@ _JSON_NAME = re.compile(rb'"([\w.-]*)$')
 _FORM_BODY = re.compile(rb"[\w.%\[\]-]{1,100}=")
 _MULTIPART_FIELD = re.compile(rb'(; name="([\w.-]{1,100})"\r\n\r\n)([^\r\n]+)')
 _PAIR = re.compile(r"(?<![\w.%-])([\w.%-]{1,100})=([^&;#\s\"']+)")
-_SCHEMES = r"(?i:bearer|basic|token|digest|key|api-?key|negotiate)\s+"
-_SCHEME = re.compile(_SCHEMES)
-# The value is matched apart, since in "error: api_key: x" one name's value is the next name.
-_NAME_IN_TEXT = re.compile(
-    rf"(?<![\w-])([\w-]{{1,100}}+)(?=(?:\\?[\"']?(?:: ?| ?= ?)|', )(?:b?\\?[\"'])?(?:{_SCHEMES})?+())"
-)
-_VALUE_IN_TEXT = re.compile(r"[^\s\"',;&}\\]+")
-_BEARER_IN_TEXT = re.compile(r"(?<=Bearer )(?=[\w.~+/=-]{0,64}\d)[\w.~+/=-]{8,}")
 _COOKIES_IN_TEXT = re.compile(r"(?i)\b((?:set-)?cookie)([\"']?: ?[\"']?)([^\"'\n]+)")
 _TOML_PAIR = re.compile(r"([\w-]{1,100})[\"']?\s*=\s*[\"']([^\"'{}\n/][^\"'{}\n]*)[\"']")
-_USERINFO = re.compile(r"(?<=://)([^/?#\s:@]*)(?::([^/?#\s]*))?@")
 _COOKIE_VALUE = re.compile(r"(?<==)[^;]+")
 _TO_THE_LAST_FIELD = re.compile(rb'.*(?=,\s*")', re.DOTALL)
 _TO_THE_LAST_BREAK = re.compile(rb".*[\s&]", re.DOTALL)
@@ -45,7 +35,7 @@ _LONGEST_SECRET = 16 * 1024
 
 
 class Masker:
-    """One for each recording, so that equal credentials get equal masks."""
+    """Replaces the credentials in one recording's records. Equal credentials get equal masks."""
 
     def __init__(self) -> None:
         self._labels: dict[str, str] = {}
@@ -102,20 +92,17 @@ class Masker:
                 return f"{match[1]}:{self.learn(unquote(match[2]))}@"
             return f"{self.learn(unquote(match[1]))}@"
 
-        return self._by_value(_PAIR.sub(pair, _USERINFO.sub(userinfo, url)))
+        return self._by_value(_PAIR.sub(pair, USERINFO.sub(userinfo, url)))
 
     def text(self, text: str) -> str:
         """Free text: an error, a log line or an argument."""
         text = _COOKIES_IN_TEXT.sub(lambda match: match[1] + match[2] + self._header(match[1], match[3]), text)
         pieces, at = [], 0
-        for named in _NAME_IN_TEXT.finditer(text):
-            start = named.end(2)
-            glance = _VALUE_IN_TEXT.match(text, start, start + 64)  # or a long run of names would cost its square
-            if start >= at and glance and _is_secret_in_text(named[1], glance[0]):
-                end = (_VALUE_IN_TEXT.match(text, start) or glance).end()
+        for start, end, _ in sorted(credentials_in(text)):
+            if start >= at:
                 pieces += [text[at:start], self.learn(text[start:end])]
                 at = end
-        return self.url(_BEARER_IN_TEXT.sub(lambda match: self.learn(match[0]), "".join([*pieces, text[at:]])))
+        return self.url("".join([*pieces, text[at:]]))
 
     def source(self, profile: str) -> str:
         """A profile's text. Only known values are masked: its `{key}` placeholders must still parse."""
@@ -194,7 +181,7 @@ class Masker:
         if name.lower().endswith("cookie") and "=" in value:
             count = 1 if name.lower() == "set-cookie" else 0
             return _COOKIE_VALUE.sub(self._cookie, value, count=count)
-        scheme = _SCHEME.match(value)
+        scheme = SCHEME.match(value)
         prefix = scheme[0] if scheme else ""
         secret = value[len(prefix) :].strip()
         label = self.learn(secret)
@@ -226,12 +213,6 @@ class Masker:
         if isinstance(value, dict):
             return {self._by_value(str(key)): self._value(item, str(key)) for key, item in value.items()}
         return value
-
-
-def _is_secret_in_text(name: str, value: str) -> bool:
-    # "Invalid token: expired" is prose, so a bare word counts only after a name that prose does not use.
-    is_prose = value.isalpha() and name.lower() in ("token", "secret", "auth", "authentication", "credentials")
-    return not is_prose and not name.lower().endswith("cookie") and is_secret_field(name, value)
 
 
 def _secret_json_fields(body: bytes) -> list[tuple[int, int, str, str]]:

@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
+from pathlib import Path
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -11,7 +12,8 @@ from msgspec.structs import replace
 
 from ratatoskr import units
 from ratatoskr.errors import RatatoskrError
-from ratatoskr.recording.packing import in_temporary_file
+from ratatoskr.recording import store
+from ratatoskr.recording.packing import in_temporary_file, save
 from ratatoskr.recording.records import (
     TURN,
     Chunk,
@@ -50,6 +52,24 @@ class Copy(Struct):
     records: list[Record]
     report: list[str]
     warnings: list[str]
+
+
+def redact(
+    header: Header,
+    records: Iterable[Record],
+    output: Path,
+    reading: Reading,
+    patterns: Sequence[str],
+    *,
+    force: bool,
+    **options: Any,
+) -> Copy:
+    """Write a redacted copy of a recording to `output`."""
+    secrets = Secrets(patterns)
+    store.check_free(output, force=force)
+    copy = redacted(header, list(records), reading, secrets, **options)
+    save(output, copy.header, copy.records, force=force)
+    return copy
 
 
 def redacted(

@@ -3,37 +3,20 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 
 from msgspec import Struct
 
-from ratatoskr.credentials.detector import KEY_SHAPE, is_secret_name
-from ratatoskr.dialects.vendors import ACCOUNT_HEADERS
+from ratatoskr.credentials.detector import MASK, is_placeholder, is_secret_field, is_secret_name
+from ratatoskr.credentials.text import credentials_in
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.redact.spelling import stand_in_for
 
 KEY, CREDENTIAL, EMAIL, ACCOUNT = "key", "credential", "e-mail address", "account id"
 
-_MORE_KEYS = re.compile(
-    r"(?:github_pat_|glpat-|xox[abprs]-|[sr]k_(?:live|test)_|ya29\.|pplx-|nvapi-|tvly-|r8_|npm_|pypi-AgE)"
-    r"(?=[\w-]{0,200}\d)[\w-]{20,}"
-    r"|ASIA[A-Z0-9]{16}\b",
-    re.ASCII,
-)
-_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY-----\s*([\w+/=\s]+[\w+/=])", re.ASCII)
 # Letters of scripts that are written without spaces would pull a whole sentence into the address.
 _LETTER = r"A-Za-z0-9\u00c0-\u052f"
 _EMAIL = re.compile(rf"[{_LETTER}_][{_LETTER}_.%+'-]{{0,63}}@(?:[{_LETTER}-]{{1,63}}\.){{1,8}}[A-Za-z]{{2,24}}")
-_BEARER = re.compile(r"\b(?:[Bb]earer|Basic) +((?=[\w.~+/-]{0,200}[\d=])[\w.~+/-]{12,}=*)", re.ASCII)
-_URL_PASSWORD = re.compile(r"://[^/?#\s:@]{0,200}:([^/?#\s]{1,200})@")
-_NAMED = re.compile(
-    r"(?<![\w.-])([\w.-]{0,60}?(?:key|token|secret|passw(?:or)?d|pwd|passphrase|credentials?|cookie|sig(?:nature)?))"
-    r"[\"'*`]{0,2}(?: ?[=:] ?| is:? )[\"'*`]{0,2}([^\s\"'`&;,{}<>\[\]()\\]*[^\s\"'`&;,{}<>\[\]()\\.*])",
-    re.IGNORECASE | re.ASCII,
-)
-_NAMED_HINT = re.compile("key|token|secret|pass|pwd|credential|cookie|sig")
-_PASSWORD_NAME = re.compile(r"pass|pwd|secret", re.IGNORECASE)
-_PLACEHOLDER = re.compile(r"\[masked-\d+\]|^\$|\{\w+\}|^<|^(?:redacted\d+)?x*\d*$(?<=x)")
+_ACCOUNT_NAME = re.compile(r"openai-(?:organization|project)|anthropic-organization-id", re.IGNORECASE)
 
 SHORTEST_BY_VALUE = 6  # a shorter one is replaced only where it is found, since it would also match ordinary text
 _SHORTEST_KEY = 12
@@ -79,22 +62,12 @@ class Secrets:
         for value, variable in self._environment.items():
             if value in text:
                 yield text.index(value), text.index(value) + len(value), variable
-        for shape in (KEY_SHAPE, _MORE_KEYS):
-            yield from ((*match.span(), KEY) for match in shape.finditer(text))
-        for hint, shape, kind in (("PRIVATE KEY", _PRIVATE_KEY, KEY), ("er ", _BEARER, KEY), ("Basic ", _BEARER, KEY)):
-            if hint in text:
-                yield from ((*match.span(1), kind) for match in shape.finditer(text))
-        if "@" in text:
-            passwords = list(_URL_PASSWORD.finditer(text))
-            yield from ((*match.span(1), CREDENTIAL) for match in passwords if not _PLACEHOLDER.search(match[1]))
-            signs = {match.end() - 1 for match in passwords}
-            for match in _EMAIL.finditer(text):
-                if text.index("@", match.start()) not in signs:
-                    yield *match.span(), EMAIL
-        if _NAMED_HINT.search(text.lower()):
-            for match in _NAMED.finditer(text):
-                if _is_credential_in_prose(match[1], match[2]):
-                    yield *match.span(2), CREDENTIAL
+        found = list(credentials_in(text))
+        yield from ((start, end, KEY if is_key else CREDENTIAL) for start, end, is_key in found)
+        password_ends = {credential.end for credential in found}
+        for match in _EMAIL.finditer(text) if "@" in text else ():
+            if text.index("@", match.start()) not in password_ends:
+                yield *match.span(), EMAIL
 
     def learn(self, value: str, kind: str) -> Secret:
         self.matched.add(kind)
@@ -136,32 +109,10 @@ def _compiled(pattern: str) -> re.Pattern[str]:
         raise RatatoskrError(f"a --pattern is not a regular expression: {error}") from None
 
 
-@lru_cache(4096)
-def _names_a_secret(name: str) -> bool:
-    return is_secret_name(name)
-
-
 def _kind_by_name(name: str, value: str) -> str | None:
-    if name.lower() in ACCOUNT_HEADERS:
-        return ACCOUNT if value.strip() else None
-    if not _names_a_secret(name) or not value.strip() or _PLACEHOLDER.search(value):
+    if is_placeholder(value) or MASK.search(value):
         return None
-    if name.lower() in ("key", "signature", "sig"):  # a map's key, or the signature of a model's thinking
-        return None
-    return CREDENTIAL if _PASSWORD_NAME.search(name) or _looks_random(value) else None
-
-
-def _is_credential_in_prose(name: str, value: str) -> bool:
-    if not _names_a_secret(name) or _PLACEHOLDER.search(value):
-        return False
-    if _PASSWORD_NAME.search(name):  # but "the password is wrong" gives none away
-        return len(value) >= 4 and not value.isalpha()
-    return _looks_random(value)
-
-
-def _looks_random(value: str) -> bool:
-    """Tells an access token from a model's token, which is often in a field of the same name."""
-    return len(value) >= _SHORTEST_KEY and not value[0].isspace() and bool(re.search(r"\d|[a-z][A-Z]", value))
+    return ACCOUNT if _ACCOUNT_NAME.fullmatch(name) else CREDENTIAL if is_secret_field(name, value) else None
 
 
 def _stand_in(value: str, number: int) -> str:

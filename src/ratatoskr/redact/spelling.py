@@ -1,4 +1,4 @@
-"""Decoded text that knows how it is spelled, so that a character can be overwritten in the bytes it came from.
+"""Views of decoded text that can overwrite a character in the bytes it was decoded from.
 
 `text` is always the original. A new character has the old one's width in UTF-8, and is spelled the same way.
 """

@@ -1,4 +1,4 @@
-"""Look at a redacted copy afresh, by other means than those that made it."""
+"""Read a redacted copy back, and check that the secrets are gone and the findings are the same."""
 
 import json
 from collections.abc import Iterator

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from ratatoskr import jsontext
-from ratatoskr.credentials.detector import is_secret_name
+from ratatoskr.credentials.detector import MASK, is_secret_name
 from ratatoskr.jsondiff import ABSENT, common_prefix_length, first_change
 from ratatoskr.jsontext import Json
-from ratatoskr.recording.masking import MASK
 from ratatoskr.safetext import safe_line
 from ratatoskr.stub.replies import Received, Reply, WaitingReply
 from ratatoskr.units import counted
