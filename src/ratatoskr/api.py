@@ -3,15 +3,12 @@
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Literal, Self, TypeAlias
 
-from msgspec import Struct
-
-from ratatoskr import jsontext
 from ratatoskr.errors import RatatoskrError as RatatoskrError
 from ratatoskr.importers.sources import open_source
 from ratatoskr.recording.packing import DIED
-from ratatoskr.recording.records import Gap, header_value
+from ratatoskr.recording.records import Gap
 from ratatoskr.timeline.describe import describe_gap
 from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.events import Event as Event
@@ -21,6 +18,7 @@ from ratatoskr.timeline.places import resolve
 from ratatoskr.timeline.reading import reading_for
 from ratatoskr.timeline.turn import ToolCallView as ToolCallView
 from ratatoskr.timeline.turn import TurnView as TurnView
+from ratatoskr.wire.received import ReceivedRequest as ReceivedRequest
 
 if TYPE_CHECKING:
     from ratatoskr.proxy.server import ProxyServer
@@ -92,25 +90,6 @@ def open_recording(path: StrPath, *, dialect: str | None = None, profile: StrPat
     return Recording(indexer)
 
 
-class ReceivedRequest(Struct, frozen=True):
-    """A request as a client sent it. `headers` are name and value pairs in wire order."""
-
-    method: str
-    path: str
-    query: str
-    headers: list[tuple[str, str]]
-    body: bytes
-
-    def header(self, name: str) -> str:
-        """The first value of a header, or an empty string."""
-        return header_value(self.headers, name.lower())
-
-    @property
-    def json(self) -> Any:
-        """The parsed body, or None if it is not JSON."""
-        return jsontext.loads_or(self.body)
-
-
 class Stub(_Closing):
     """A running server that plays recordings and scripts. `start_stub` makes one."""
 
@@ -123,10 +102,7 @@ class Stub(_Closing):
 
     @property
     def requests(self) -> list[ReceivedRequest]:
-        return [
-            ReceivedRequest(got.method, got.path, got.query, list(got.headers), got.body)
-            for got in self._server.requests
-        ]
+        return list(self._server.requests)
 
     @property
     def problems(self) -> list[str]:
@@ -135,14 +111,14 @@ class Stub(_Closing):
 
     def hold(self, event: int | None = None) -> None:
         """Pause the next reply just after this event of it, or before its first byte, until `release`."""
-        self._server.hold(event)
+        self._server.holds.hold(event)
 
     def wait_for_hold(self, timeout: float = 5.0) -> None:
         """Wait until a reply has paused. Raises `TimeoutError` if none does."""
-        self._server.wait_for_hold(timeout)
+        self._server.holds.wait_for_hold(timeout)
 
     def release(self) -> None:
-        self._server.release()
+        self._server.holds.release()
 
     def close(self) -> None:
         self._server.stop()
@@ -198,8 +174,8 @@ def start_proxy(
     cacert: StrPath | None = None,
 ) -> Proxy:
     """Relay to `upstream` and record, on a thread of its own, as `ratatoskr proxy` does."""
+    from ratatoskr.net.upstream import Upstream
     from ratatoskr.proxy.server import ProxyServer
-    from ratatoskr.proxy.upstream import Upstream
     from ratatoskr.wire.faults import parse_faults
 
     target = Upstream(upstream, None if cacert is None else Path(cacert))

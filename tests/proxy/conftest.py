@@ -2,8 +2,8 @@ from contextlib import ExitStack
 
 import pytest
 
+from ratatoskr.net.upstream import Upstream
 from ratatoskr.proxy.server import ProxyServer
-from ratatoskr.proxy.upstream import Upstream
 from ratatoskr.wire.faults import parse_faults
 from tests.proxy.rig import Sockets, notes
 

@@ -6,7 +6,7 @@ import pytest
 import trustme
 
 from ratatoskr.errors import RatatoskrError
-from ratatoskr.proxy.upstream import Upstream
+from ratatoskr.net.upstream import Upstream
 from tests.proxy.rig import END, GET, OK, STREAM_HEAD, body, chunked, ending, relay, stored
 
 CA = trustme.CA()

@@ -8,8 +8,9 @@ from ratatoskr.errors import RatatoskrError
 from ratatoskr.recording.records import Chunk, Close, Gap, Note, Request, Response
 from ratatoskr.stub import recorded as recorded_module
 from ratatoskr.stub.recorded import RecordedReplies
-from ratatoskr.stub.replies import Data, Pause, Received, ReplyHead
 from ratatoskr.stub.server import StubServer
+from ratatoskr.wire.beats import Pause, ReplyHead, Write
+from ratatoskr.wire.received import ReceivedRequest
 from tests.stub.clients import CHAT, chunked, on_the_wire, recorded, serving
 from tests.support import SSE, exchange, sse
 
@@ -82,8 +83,8 @@ def test_pauses_are_the_recorded_ones():
         Close(3_500_000, 0, "complete"),
     ]
     with recorded(records) as reader:
-        beats = RecordedReplies(reader, match_body=False).entries[0].take(Received("GET", "/")).beats
-    assert list(beats) == [Pause(0.25), ReplyHead(200, []), Pause(0.25), Data(OAK), Pause(2), Data(ELM)]
+        beats = RecordedReplies(reader, match_body=False).entries[0].take(ReceivedRequest("GET", "/")).beats
+    assert list(beats) == [Pause(0.25), ReplyHead(200, []), Pause(0.25), Write(OAK), Pause(2), Write(ELM)]
 
 
 def test_speed_divides_the_pauses():

@@ -89,18 +89,18 @@ def test_faults_leave_side_channels_alone():
 
 def test_hold_and_release():
     with serving(TREES, loop=True) as (stub, client):
-        stub.hold(0)
+        stub.holds.hold(0)
         with client.stream("POST", CHAT) as reply:
             chunks = reply.iter_raw()
-            stub.wait_for_hold()
+            stub.holds.wait_for_hold()
             assert next(chunks) == OAK
             assert client.post(CHAT).content == OAK + ELM + ASH
-            stub.release()
+            stub.holds.release()
             assert b"".join(chunks) == ELM + ASH
         with pytest.raises(TimeoutError):
-            stub.wait_for_hold(0)
-        stub.hold()
-        stub.release()
+            stub.holds.wait_for_hold(0)
+        stub.holds.hold()
+        stub.holds.release()
         assert client.post(CHAT).content == OAK + ELM + ASH
 
 

@@ -1,11 +1,5 @@
 """`serve`: play recordings and scripts to a real client."""
 
-import os
-import signal
-import threading
-from collections.abc import Callable
-from contextlib import suppress
-from queue import SimpleQueue
 from typing import Annotated
 
 import typer
@@ -40,9 +34,10 @@ def serve_command(
       ratatoskr serve chat.sse.zst --fault cut@3,request=0
       ratatoskr serve weather.toml --speed 0
     """
+    from ratatoskr.net.foreground import LogLines, on_each_typed_line, on_stop_signals
     from ratatoskr.stub.server import StubServer
 
-    lines = SimpleQueue[str]()  # printed here, so that a blocked stderr cannot delay a reply
+    log = LogLines(say)
     stub = StubServer(
         files,
         port=port,
@@ -52,33 +47,16 @@ def serve_command(
         faults=faults or (),
         match=match,
         loop=loop,
-        log=lines.put,
+        log=log.put,
         keep_requests=False,
     )
     for warning in stub.warnings:
         warn(warning)
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, signal.default_int_handler)
-    with stub, suppress(KeyboardInterrupt):
+    on_stop_signals(lambda number: log.stop())
+    with stub:
         print(stub.url, flush=True)
         say(f"serving {stub.summary}; Ctrl-C stops")
         if stub.has_holds:
-            threading.Thread(target=_on_each_line, args=[stub.release], daemon=True).start()
-        while True:
-            _say_next(lines)
-    while not lines.empty():
-        _say_next(lines)
-
-
-def _say_next(lines: SimpleQueue[str]) -> None:
-    with suppress(OSError):  # a closed log is no reason to stop serving
-        say(lines.get())
-
-
-def _on_each_line(action: Callable[[], None]) -> None:
-    if hasattr(signal, "SIGTTIN"):  # or reading would suspend a job in the background
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTIN])
-    with suppress(OSError):
-        while typed := os.read(0, 4096):
-            for _ in range(typed.count(b"\n")):
-                action()
+            on_each_typed_line(stub.holds.release)
+        log.print_until_stopped()
+    log.print_the_rest()

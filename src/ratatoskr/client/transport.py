@@ -17,6 +17,7 @@ from ratatoskr.client.reads import SocketReads
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.net.decoding import BodyDecoder
 from ratatoskr.net.loopback import is_loopback
+from ratatoskr.net.tls import trusting
 from ratatoskr.recording.frames import join_pieces
 from ratatoskr.recording.records import TURN, Chunk, Close, Ending, Piece, Request, Response, decode_headers
 from ratatoskr.recording.writer import Writer
@@ -63,12 +64,7 @@ def _usual_roots() -> ssl.SSLContext:
 def tls_context(url: httpx.URL, cacert: Path | None = None) -> ssl.SSLContext:
     if cacert is None:  # loading the usual roots takes longer than a local request
         return _usual_roots() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    try:
-        return ssl.create_default_context(cafile=cacert)
-    except ssl.SSLError:
-        raise RatatoskrError(f"--cacert {cacert} holds no PEM certificate") from None
-    except OSError as error:
-        raise RatatoskrError(f"cannot read --cacert {cacert}: {error.strerror}") from None
+    return trusting(cacert)
 
 
 def proxy_for(url: httpx.URL) -> str | None:

@@ -1,26 +1,20 @@
 """Undo gzip, zlib, zstd and Brotli in bounded steps, keeping all that comes before any damage."""
 
 import re
-import zlib
-from collections.abc import Callable, Iterator
-from functools import partial
-
-import brotli
-import zstandard
+from collections.abc import Iterator
 
 from ratatoskr.importers.conversion import Blocks, Conversion
-from ratatoskr.limits import MIB
+from ratatoskr.wire.codings import DECODING_ERRORS, Inflater
 
 _MAGIC = re.compile(
     rb"(?P<gzip>\x1f\x8b\x08)|(?P<zstd>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)|(?P<zlib>\x78[\x01\x5e\x9c\xda])"
 )
 _READ_BYTES = 64 * 1024
-_ZSTD_STEP = 512  # its output has no cap, and four bytes can stand for 128 KiB
-_DAMAGE = (zlib.error, zstandard.ZstdError, brotli.error)
+_CODINGS = {"zlib": "deflate", "brotli": "br"}  # where HTTP has another name
 
 
 def compression_of(start: bytes, content_encoding: str = "") -> str | None:
-    """The bytes decide, since a saved head says `gzip` whether or not the client had already decoded the body."""
+    """How a body that begins with `start` is compressed, if it is. A saved head may say `gzip` of a decoded one."""
     if magic := _MAGIC.match(start):
         return magic.lastgroup if magic.lastgroup != "zlib" or _can_begin("zlib", start) else None
     declared = {"br": "brotli", "deflate": "deflate"}.get(content_encoding.rpartition(",")[2].strip().lower())
@@ -32,7 +26,7 @@ def inflated(kind: str, blocks: Blocks, conversion: Conversion, stream: int | No
     size = 0
     try:
         while True:
-            for block in _MEMBERS[kind](blocks):
+            for block in _member(kind, blocks):
                 conversion.count_inflated(len(block))
                 size += len(block)
                 yield block
@@ -42,53 +36,22 @@ def inflated(kind: str, blocks: Blocks, conversion: Conversion, stream: int | No
             conversion.warn(f"what follows the {kind} data is not {kind}, and was left out", stream)
     except EOFError:
         conversion.warn(f"the {kind} data is cut short; its first {size:,} bytes were read", stream)
-    except _DAMAGE:
+    except DECODING_ERRORS:
         conversion.warn(f"the {kind} data is damaged; the {size:,} bytes read from it may be wrong too", stream)
 
 
 def _can_begin(kind: str, start: bytes) -> bool:
     try:
-        return any(_MEMBERS[kind](Blocks([start])))
-    except (EOFError, *_DAMAGE):
+        return any(_member(kind, Blocks([start])))
+    except (EOFError, *DECODING_ERRORS):
         return False
 
 
-def _more(blocks: Blocks, size: int = _READ_BYTES) -> bytes:
-    if not (data := blocks.read(size)):
-        raise EOFError
-    return data
-
-
-def _zlib(window_bits: int, blocks: Blocks) -> Iterator[bytes]:
-    decoder, block = zlib.decompressobj(window_bits), b""
-    while not decoder.eof:
-        is_drained = not decoder.unconsumed_tail and len(block) < MIB
-        yield (block := decoder.decompress(_more(blocks) if is_drained else decoder.unconsumed_tail, MIB))
-    blocks.unread(decoder.unused_data)
-
-
-def _zstd(blocks: Blocks) -> Iterator[bytes]:
-    decoder = zstandard.ZstdDecompressor().decompressobj()
-    while not decoder.eof:
-        data = _more(blocks)
-        for at in range(0, len(data), _ZSTD_STEP):
-            yield decoder.decompress(data[at : at + _ZSTD_STEP])
-            if decoder.eof:
-                blocks.unread(decoder.unused_data + data[at + _ZSTD_STEP :])
-                break
-
-
-def _brotli(blocks: Blocks) -> Iterator[bytes]:
-    decoder, block = brotli.Decompressor(), b""
-    while not decoder.is_finished():
-        is_drained = not block and decoder.can_accept_more_data()
-        yield (block := decoder.process(_more(blocks) if is_drained else b"", output_buffer_limit=MIB))
-
-
-_MEMBERS: dict[str, Callable[[Blocks], Iterator[bytes]]] = {
-    "gzip": partial(_zlib, 31),
-    "zlib": partial(_zlib, 15),
-    "deflate": partial(_zlib, -15),
-    "zstd": _zstd,
-    "brotli": _brotli,
-}
+def _member(kind: str, blocks: Blocks) -> Iterator[bytes]:
+    """Decompress one member or frame, and leave what follows it in `blocks`."""
+    inflater = Inflater(_CODINGS.get(kind, kind), blocks.peek(1))
+    while not inflater.finished:
+        if not (data := blocks.read(_READ_BYTES)):
+            raise EOFError
+        yield from inflater.feed(data)
+    blocks.unread(inflater.unused)

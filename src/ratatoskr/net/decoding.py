@@ -1,19 +1,15 @@
 """Undo a body's `Content-Encoding` as it arrives. Whatever cannot be undone is kept as it came."""
 
-import zlib
-from collections.abc import Callable, Iterator
-from typing import Protocol
+from collections.abc import Iterator
 
-import brotli
-import zstandard
 from msgspec.structs import replace
 
 from ratatoskr.limits import MAX_EVENT_BYTES, MIB
 from ratatoskr.recording.frames import join_pieces
 from ratatoskr.recording.records import Chunk, Headers, Note, Piece
+from ratatoskr.wire.codings import CODINGS, DECODING_ERRORS, ContentCoding
+from ratatoskr.wire.headers import header_list
 
-_STEP = MIB
-_ZSTD_SLICE = 128  # the library has no cap on output, and 4 bytes can stand for 128 KiB
 _MAX_RATIO = 200  # once past the size of the largest event
 _MAX_LAYERS = 4
 _MAX_HELD = 16 * MIB
@@ -23,103 +19,13 @@ class _Undecodable(Exception):
     pass
 
 
-class _Layer(Protocol):
-    @property
-    def finished(self) -> bool:
-        """Whether the data may end here."""
-
-    def feed(self, data: bytes) -> Iterator[bytes]: ...
-
-
-class _Gzip:
-    def __init__(self, window_bits: int = zlib.MAX_WBITS | 16) -> None:
-        self._window_bits = window_bits
-        self._member = zlib.decompressobj(window_bits)
-
-    @property
-    def finished(self) -> bool:
-        return self._member.eof
-
-    def feed(self, data: bytes) -> Iterator[bytes]:
-        is_full = False
-        while data or (is_full and not self._member.eof):
-            if self._member.eof:
-                self._member = zlib.decompressobj(self._window_bits)
-            yield (output := self._member.decompress(data, _STEP))
-            is_full = len(output) == _STEP
-            data = self._member.unused_data if self._member.eof else self._member.unconsumed_tail
-
-
-class _Deflate:
-    """The standard asks for a zlib wrapper, and some servers leave it off."""
-
-    def __init__(self) -> None:
-        self._inner: _Gzip | None = None
-
-    @property
-    def finished(self) -> bool:
-        return self._inner is not None and self._inner.finished
-
-    def feed(self, data: bytes) -> Iterator[bytes]:
-        if self._inner is None:
-            is_wrapped = data[0] & 0x0F == zlib.DEFLATED
-            self._inner = _Gzip(zlib.MAX_WBITS if is_wrapped else -zlib.MAX_WBITS)
-        return self._inner.feed(data)
-
-
-class _Brotli:
-    def __init__(self) -> None:
-        self._decompressor = brotli.Decompressor()
-
-    @property
-    def finished(self) -> bool:
-        return bool(self._decompressor.is_finished())
-
-    def feed(self, data: bytes) -> Iterator[bytes]:
-        while (output := self._decompressor.process(data, output_buffer_limit=_STEP)) or not self._wants_input():
-            yield output
-            data = b""
-
-    def _wants_input(self) -> bool:
-        return self.finished or bool(self._decompressor.can_accept_more_data())
-
-
-class _Zstd:
-    def __init__(self) -> None:
-        self._new_frame = zstandard.ZstdDecompressor().decompressobj
-        self._frame = self._new_frame()
-
-    @property
-    def finished(self) -> bool:
-        return self._frame.eof
-
-    def feed(self, data: bytes) -> Iterator[bytes]:
-        for at in range(0, len(data), _ZSTD_SLICE):
-            rest = data[at : at + _ZSTD_SLICE]
-            while rest:
-                if self._frame.eof:
-                    self._frame = self._new_frame()
-                yield self._frame.decompress(rest)
-                rest = self._frame.unused_data if self._frame.eof else b""
-
-
-_LAYERS: dict[str, Callable[[], _Layer]] = {
-    "gzip": _Gzip,
-    "x-gzip": _Gzip,
-    "deflate": _Deflate,
-    "br": _Brotli,
-    "zstd": _Zstd,
-}
-
-
 class BodyDecoder:
     """Turns the chunks of one body, as they came, into the records to store. It never raises."""
 
     def __init__(self, headers: Headers) -> None:
-        listed = ",".join(value for name, value in headers if name.lower() == "content-encoding")
-        self._codings = [name for name in map(str.strip, listed.lower().split(",")) if name not in ("", "identity")]
-        is_known = len(self._codings) <= _MAX_LAYERS and all(name in _LAYERS for name in self._codings)
-        self._layers = [_LAYERS[name]() for name in reversed(self._codings)] if is_known else []
+        self._codings = [name for name in header_list(headers, "content-encoding") if name != "identity"]
+        is_known = len(self._codings) <= _MAX_LAYERS and all(name in CODINGS for name in self._codings)
+        self._layers = [ContentCoding(name) for name in reversed(self._codings)] if is_known else []
         self._allowance = MAX_EVENT_BYTES
         self._held: list[Piece] = []  # what has come since the last output
         self._held_size = 0
@@ -131,7 +37,7 @@ class BodyDecoder:
         return bool(self._codings)
 
     def decode(self, chunk: Chunk) -> Iterator[Chunk | Note]:
-        """Each chunk that comes out holds a few MiB at most. Store one before taking the next."""
+        """The decoded chunks, a few MiB each at most, and a note if decoding fails. Store each as it comes."""
         if not self._codings or self._gave_up:
             yield replace(chunk, undecoded=True) if self._gave_up else chunk
             return
@@ -143,12 +49,12 @@ class BodyDecoder:
         try:
             for piece in pieces:
                 for decoded in self._decode_piece(piece):
-                    if run and size + len(decoded.data) > _STEP:
+                    if run and size + len(decoded.data) > MIB:
                         yield join_pieces(chunk, 0, run)
                         run, size = [], 0
                     run.append(decoded)
                     size += len(decoded.data)
-        except (_Undecodable, zlib.error, brotli.error, zstandard.ZstdError) as error:
+        except (_Undecodable, *DECODING_ERRORS) as error:
             self._held += pieces
             rest = self._give_up(chunk, f"cannot be decoded ({error})")
         else:
@@ -183,8 +89,8 @@ class BodyDecoder:
         elif self._held_size > _MAX_HELD:
             raise _Undecodable("it gives no output")
 
-    def _through(self, layers: list[_Layer], data: bytes) -> Iterator[bytes]:
-        for output in filter(None, layers[0].feed(data) if data else ()):
+    def _through(self, layers: list[ContentCoding], data: bytes) -> Iterator[bytes]:
+        for output in layers[0].feed(data):
             self._allowance -= len(output)
             if self._allowance < 0:
                 raise _Undecodable(f"it grows more than {_MAX_RATIO}-fold")

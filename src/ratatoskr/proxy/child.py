@@ -1,4 +1,4 @@
-"""The command that `proxy UPSTREAM -- COMMAND` runs."""
+"""A user's command, run with the URL of one of our servers in its arguments and environment."""
 
 import os
 import re
@@ -7,6 +7,7 @@ import signal
 import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 from ratatoskr.errors import RatatoskrError
 
@@ -15,7 +16,7 @@ _SETTING = re.compile(r"([A-Za-z_]\w*)(?:=(.*))?", re.ASCII | re.DOTALL)
 
 
 class Child:
-    """Making one only checks what was asked, so that a typo leaves no empty recording behind."""
+    """`settings` are the values of `--env`. They and the command are checked here, before anything is recorded."""
 
     def __init__(self, command: Sequence[str], settings: Sequence[str]) -> None:
         if shutil.which(command[0]) is None:
@@ -29,20 +30,18 @@ class Child:
         self._process: subprocess.Popen[bytes] | None = None
         self._early_signal: int | None = None
 
-    def invocation(self, url: str) -> tuple[list[str], dict[str, str]]:
-        """Its arguments and its whole environment."""
+    def start(self, url: str, **options: Any) -> subprocess.Popen[bytes]:
+        """`options` are for `Popen`."""
         variables = {name: value.replace(_PLACEHOLDER, url) for name, value in self._variables.items()}
         arguments = [argument.replace(_PLACEHOLDER, url) for argument in self._command]
-        return arguments, os.environ | _loopback_exemption() | variables
-
-    def start(self, url: str) -> None:
-        arguments, environment = self.invocation(url)
+        environment = os.environ | _loopback_exemption() | variables
         try:
-            self._process = subprocess.Popen(arguments, env=environment)
+            self._process = subprocess.Popen(arguments, env=environment, **options)
         except OSError as error:
             raise RatatoskrError(f"cannot run {self._command[0]}: {error.strerror or error}") from None
         if self._early_signal:
             self._process.send_signal(self._early_signal)
+        return self._process
 
     def wait(self) -> int:
         """Its exit status, as a shell would give it."""
@@ -51,7 +50,7 @@ class Child:
         return status if status >= 0 else 128 - status
 
     def pass_on(self, number: int) -> None:
-        """Give it a signal that we got. The terminal has sent Ctrl-C to both of us, and twice would mean more."""
+        """Forward a signal that we got, but not Ctrl-C from the terminal, which the command got too."""
         if self._process is None:
             self._early_signal = number
         elif not (number == signal.SIGINT and _is_in_foreground()):
@@ -59,7 +58,7 @@ class Child:
 
 
 def _loopback_exemption() -> dict[str, str]:
-    """Many clients would send even a request for 127.0.0.1 to HTTP_PROXY."""
+    """`NO_PROXY` with 127.0.0.1 added, since many clients would send even that to `HTTP_PROXY`."""
     exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
     if exempt == "*" or not any(name.lower() in ("http_proxy", "all_proxy") for name in os.environ):
         return {}

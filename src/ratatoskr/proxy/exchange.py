@@ -9,10 +9,10 @@ from ratatoskr import units
 from ratatoskr.crash import crash_site
 from ratatoskr.limits import MIB
 from ratatoskr.net.decoding import BodyDecoder
-from ratatoskr.proxy.http1 import BodyPieces, Extra, Head, Malformed, ResponseReader, SizedBody, framing_of
 from ratatoskr.recording.records import Chunk, Close, Ending, Note, NoteKind, Record, Request, RequestChunk, Response
 from ratatoskr.recording.writer import Writer
 from ratatoskr.timeline.describe import describe_close
+from ratatoskr.wire.http1 import BodyPieces, Extra, Head, Malformed, ResponseReader, SizedBody, framing_of
 
 _QUOTED_BYTES = 2000
 
@@ -70,7 +70,7 @@ class Journal:
 
 
 class Exchange:
-    """It closes its stream once the request and the reply are both whole. `close` ends it sooner."""
+    """Records one request and its reply as a stream, which closes when both are whole or on `close`."""
 
     def __init__(self, journal: Journal, head: Head, origin: str) -> None:
         self.stream = journal.writer.next_stream()
@@ -123,7 +123,7 @@ class Exchange:
         self._flush()
 
     def upstream_ended(self, error: str) -> None:
-        """`error` is empty if it closed the connection in good order."""
+        """Close the stream because the upstream's connection ended. `error` is empty if that was in good order."""
         reply = self.reply
         if reply.ends_at_close and not error:
             self.close("complete")
@@ -137,7 +137,7 @@ class Exchange:
             self.close("cut", "the upstream closed the connection before the last chunk")
 
     def close(self, how: Ending, reason: str = "") -> None:
-        """`how` is for a reply that is still under way."""
+        """Close the stream if it is open. `how` and `reason` are recorded only if the reply was still under way."""
         if not self.closed:
             self._add_close(how, reason)
             self._flush()

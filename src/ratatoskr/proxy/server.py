@@ -1,29 +1,23 @@
 """Run a recording proxy on a thread and loop of its own."""
 
-import asyncio
-import socket
-import threading
-from collections import deque
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from ratatoskr import units
-from ratatoskr.crash import crash_site
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.net import loopback
-from ratatoskr.proxy.connection import Relay, Shared
+from ratatoskr.net.listener import Listener
+from ratatoskr.net.playback import Holds
+from ratatoskr.net.upstream import Upstream
 from ratatoskr.proxy.exchange import Journal, Report, Tap
-from ratatoskr.proxy.injection import Hold
-from ratatoskr.proxy.link import Links
-from ratatoskr.proxy.upstream import Upstream, explain
+from ratatoskr.proxy.relay import Relay, RelaySettings
+from ratatoskr.proxy.reverse import reverse_route
 from ratatoskr.recording.records import Header, Note
 from ratatoskr.recording.writer import Writer
 from ratatoskr.wire.faults import Fault
-
-_BACKLOG = 1024
-_STOPPED = "the proxy was stopped"
 
 
 class ProxyServer:
@@ -50,11 +44,10 @@ class ProxyServer:
         tap: Tap | None = None,
     ) -> None:
         with ExitStack() as undo:
-            listener = undo.enter_context(_listen(bind, port))
-            address, port = listener.getsockname()[:2]
-            address = loopback.reachable(address)
-            if upstream.port == port and upstream.host in (address, "localhost"):
-                raise RatatoskrError(f"UPSTREAM is the proxy's own address; choose a --port other than {port}")
+            listener = self._listener = Listener(bind, port)
+            undo.callback(listener.close)
+            if upstream.port == listener.port and upstream.host in (listener.host, "localhost"):
+                raise RatatoskrError(f"UPSTREAM is the proxy's own address; choose a --port other than {listener.port}")
             self._writer = Writer(
                 output,
                 Header(origin="proxy", command=list(command)),
@@ -64,19 +57,14 @@ class ProxyServer:
             )
             undo.pop_all()
         self.path = self._writer.path
-        self.url = loopback.http_url(address, port)
+        self.url = listener.url
         self.route = f"{self.url} forwards to {upstream.url}"
-        self.holds: deque[Hold] = deque()
+        self.holds = Holds()
         self._journal = Journal(self._writer, report, tap)
         self._journal.append(Note(0, "upstream", upstream.url), Note(0, "listening", self.url))
-        self._shared = Shared(upstream, self._journal, faults, self.holds, [*allowed_hosts, address], Links(), set())
-        self._loop = asyncio.SelectorEventLoop()
-        self._loop.set_exception_handler(self._on_loop_error)
-        self._stopping = asyncio.Event()
-        self._thread = threading.Thread(
-            target=self._loop.run_until_complete, args=[self._serve(listener)], name="ratatoskr-proxy", daemon=True
-        )
-        self._thread.start()
+        route = partial(reverse_route, upstream, [*allowed_hosts, listener.host])
+        settings = RelaySettings(route, self._journal, faults, self.holds)
+        listener.start(lambda links: Relay(links, settings).client, self._note_failure)
 
     def __enter__(self) -> Self:
         return self
@@ -86,10 +74,7 @@ class ProxyServer:
 
     def close(self) -> None:
         """Cut the streams still open, then end and pack the recording."""
-        if not self._loop.is_closed():
-            self._loop.call_soon_threadsafe(self._stopping.set)
-            self._thread.join()
-            self._loop.close()
+        self._listener.close()
         self._writer.close()
 
     @property
@@ -114,33 +99,5 @@ class ProxyServer:
     def choose(self, choice: str) -> None:
         """Only the proxy's clients choose a model."""
 
-    async def _serve(self, listener: socket.socket) -> None:
-        shared = self._shared
-        server = await self._loop.create_server(lambda: Relay(shared).client, sock=listener, backlog=_BACKLOG)
-        await self._stopping.wait()
-        self._loop.remove_reader(listener)
-        # A connection that was being made or accepted just now turns up a few turns of the loop later.
-        while shared.connections or shared.links.open or len(asyncio.all_tasks()) > 1:
-            for connection in list(shared.connections):
-                connection.stop(_STOPPED)
-            for link in list(shared.links.open):
-                link.abort()
-            await asyncio.sleep(0)
-        await asyncio.sleep(0)
-        server.close()
-
-    def _on_loop_error(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-        """asyncio would print it over the dashboard, with a message that may quote a request."""
-        error = context.get("exception")
-        if isinstance(error, OSError):
-            text = f"a connection failed: {explain(error)}"
-        else:
-            text = f"a bug in the proxy ({crash_site(error) if error else context['message']}) ended a connection"
+    def _note_failure(self, text: str) -> None:
         self._journal.append(self._journal.note("task-failed", text, "error"))
-
-
-def _listen(bind: str, port: int) -> socket.socket:
-    try:
-        return socket.create_server((bind, port), family=socket.AF_INET6 if ":" in bind else socket.AF_INET)
-    except OSError as error:
-        raise RatatoskrError(f"cannot listen on {bind}:{port}: {explain(error)}") from None

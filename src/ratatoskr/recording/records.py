@@ -1,13 +1,15 @@
 """What a recording holds. Times are microseconds from its start, or None where the source has none."""
 
-import re
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 
 from msgspec import Meta, Struct
 
-Headers: TypeAlias = list[tuple[str, str]]
+from ratatoskr.wire.headers import HTTP_TOKEN as HTTP_TOKEN
+from ratatoskr.wire.headers import Headers as Headers
+from ratatoskr.wire.headers import header_value as header_value
+
 Origin: TypeAlias = Literal["live", "proxy", "import", "synthetic"]
 Ending: TypeAlias = Literal["complete", "client-closed", "cut", "timeout", "error", "died", "unknown"]
 Level: TypeAlias = Literal["info", "warning", "error"]
@@ -22,7 +24,6 @@ Amount: TypeAlias = Annotated[int, Meta(ge=0, lt=2**52)]
 StreamNumber: TypeAlias = Annotated[int, Meta(ge=0, lt=2**31)]
 
 TURN = "turn"
-HTTP_TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)  # a method, or a header's name
 
 
 class Header(Struct, kw_only=True, omit_defaults=True):
@@ -141,11 +142,6 @@ class Trailer(_Record, tag="end"):
 
 
 Record: TypeAlias = Request | RequestChunk | Response | Chunk | Close | Note | Log | Gap | Trailer
-
-
-def header_value(headers: Iterable[tuple[str, str]], name: str) -> str:
-    """The first value of the header `name`, given in lower case, or an empty string."""
-    return next((value for key, value in headers if key.lower() == name), "")
 
 
 def decode_headers(raw: Iterable[tuple[bytes, bytes]]) -> Headers:

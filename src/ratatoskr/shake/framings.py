@@ -1,4 +1,4 @@
-"""The ways to send the same replies that no client may tell apart, each as `--fault` specs."""
+"""Other legal ways to send the same replies, each as `--fault` specs. A correct client reads them all alike."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,7 +7,8 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
-from ratatoskr.wire.faults import Injector, Write, parse_faults
+from ratatoskr.wire.beats import Write
+from ratatoskr.wire.faults import Injector, parse_faults
 
 Split: TypeAlias = tuple[int, int]  # a request's number, and how many bytes of its reply come before the split
 
@@ -16,7 +17,6 @@ _MOST_SINGLE_BYTES = 200_000
 _CONTINUATION_BYTE = re.compile(rb"[\x80-\xbf]")
 _INSIDE_CRLF = re.compile(rb"(?<=\r)\n")
 _LINE = re.compile(rb"([^\r\n]{2,})(?:\r\n|\r|\n)?")
-_BYTES_AROUND = 24
 _REFRAMINGS = {
     "crlf": "CRLF line ends",
     "comments": "keep-alive comments",
@@ -43,7 +43,7 @@ class Framing(Struct):
 
 
 def framings(bodies: Mapping[int, FramedBody]) -> Iterator[Framing]:
-    """`bodies` are the plain replies, by request."""
+    """Every framing to try. `bodies` are the plain replies, by request number."""
     plain = {number: body.under([]) for number, body in bodies.items()}
     yield _splitting("a split inside an event", [], _in_lines(plain), "there are no lines")
     yield _splitting("a split inside a UTF-8 character", [], _at(_CONTINUATION_BYTE, plain), "every byte is ASCII")
@@ -69,16 +69,6 @@ def split_specs(splits: Sequence[Split], *, name_requests: bool) -> list[str]:
     return specs
 
 
-def around(body: bytes, at: int) -> tuple[str, str]:
-    """The bytes on each side of a split, escaped."""
-    before, after = body[max(at - _BYTES_AROUND, 0) : at], body[at : at + _BYTES_AROUND]
-    return _escaped(before), _escaped(after)
-
-
-def _escaped(data: bytes) -> str:
-    return data.decode("latin-1").encode("unicode_escape").decode()
-
-
 def _splitting(name: str, base: list[str], splits: list[Split], if_none: str) -> Framing:
     if len(splits) > _MOST_SPLITS:  # the first few, and a spread of the rest
         half = _MOST_SPLITS // 2
@@ -92,7 +82,7 @@ def _at(pattern: re.Pattern[bytes], bodies: Mapping[int, bytes]) -> list[Split]:
 
 
 def _in_lines(bodies: Mapping[int, bytes]) -> list[Split]:
-    """The middle of each line, and its end, which in SSE is between the two line ends that finish an event."""
+    """A split in the middle of each line, and one after it. In SSE that is just before an event's blank line."""
     splits = []
     for number, body in bodies.items():
         for line in _LINE.finditer(body):

@@ -8,24 +8,25 @@ import tempfile
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from ratatoskr.errors import RatatoskrError
+from ratatoskr.jsondiff import common_prefix_length
+from ratatoskr.proxy.child import Child
+from ratatoskr.recording import store
 from ratatoskr.recording.records import header_value
 from ratatoskr.safetext import safe_line
 from ratatoskr.shake.framings import FramedBody, Framing, Split, framings, split_specs
-from ratatoskr.stub.replies import Beat, Data, Reply, ReplyHead
+from ratatoskr.stub.replies import Reply
 from ratatoskr.stub.server import StubServer
-from ratatoskr.wire.faults import Wait
-
-Invocation: TypeAlias = Callable[[str], tuple[list[str], dict[str, str]]]  # from a URL, arguments and environment
+from ratatoskr.wire.beats import Beat, ReplyHead, Wait, Write
 
 # With no gap at all, whether a client reads two events together would be a matter of luck.
 _GAP_SECONDS, _GAPS_PER_REPLY = 0.002, 250
 _CONFIRMATIONS = 4
+_SHOWN_BEFORE, _SHOWN = 30, 80
 _ERROR_LINE = re.compile(r"[\w.]*(?:Error|Exception)\b|panic")
 
 
@@ -40,8 +41,22 @@ class ClientResult(Struct):
         lines = self.stderr.decode(errors="replace").strip().splitlines()
         return safe_line(([line for line in lines if _ERROR_LINE.match(line)] or lines or [""])[-1], 160)
 
+    def contrasted(self, other: "ClientResult") -> list[str]:
+        """For this run and the other: its status, and its output from just before where the two differ."""
+        texts = [run.stdout.decode(errors="replace") for run in (self, other)]
+        start = max(common_prefix_length(*texts) - _SHOWN_BEFORE, 0)
+
+        def described(run: ClientResult, text: str) -> str:
+            status = "no end before --timeout" if run.status is None else f"exit {run.status}"
+            shown = f'"{"…" if start else ""}{safe_line(text[start:], _SHOWN)}"' if text else "no output"
+            return status if self.stdout == other.stdout else f"{status}, {shown}"
+
+        return list(map(described, (self, other), texts))
+
 
 class Verdict(Struct):
+    """What one framing did to the command."""
+
     framing: Framing
     skipped: str = ""
     failure: ClientResult | None = None
@@ -50,11 +65,12 @@ class Verdict(Struct):
 
 
 class Varies(RatatoskrError):
-    """The same bytes gave two results, so a difference would prove nothing."""
+    """The command gave two results for the same bytes, so a difference under a framing would prove nothing."""
 
     def __init__(self, first: ClientResult, second: ClientResult) -> None:
-        super().__init__("the command's result varies by itself")
-        self.runs = first, second
+        one, other = first.contrasted(second)
+        hint = "; --status-only ignores the output" if first.status == second.status else ""
+        super().__init__(f"the command's result varies by itself: the same replies gave {one}, then {other}{hint}")
 
 
 class _WatchedStub(StubServer):
@@ -70,7 +86,7 @@ class _WatchedStub(StubServer):
         for beat in beats:
             if isinstance(beat, ReplyHead):
                 body.content_type = header_value(beat.headers, "content-type")
-            elif isinstance(beat, Data):
+            elif isinstance(beat, Write):
                 if 0 < len(body.writes) <= _GAPS_PER_REPLY:
                     yield Wait(_GAP_SECONDS)
                 body.writes.append(beat.data)
@@ -78,23 +94,35 @@ class _WatchedStub(StubServer):
 
 
 class Shaker:
+    """Runs the command against the plain replies when it is made, and against each framing in `verdicts`."""
+
     def __init__(
         self,
         file: str,
-        invocation: Invocation,
+        child: Child,
         *,
         timeout: float,
         status_only: bool = False,
         progress: Callable[[str], None] = lambda text: None,
     ) -> None:
-        self._file, self._invocation = file, invocation
+        if file == "-" or (os.path.exists(file) and not os.path.isfile(file)):
+            raise RatatoskrError(f"shake reads FILE afresh for each run, so it must be a file, and {file} is not")
+        self.file, self._child = str(store.last()) if file == "last" else file, child
         self._timeout, self._status_only, self._progress = timeout, status_only, progress
         self._progress("plain")
         self.plain, stub = self._run([])
-        self.bodies, self.problems, self._requests = stub.bodies, stub.problems, len(stub.requests)
+        self.bodies, self._problems, self._requests = stub.bodies, stub.problems, len(stub.requests)
         if not self._requests or not self.bodies or self.plain.status is None:
             raise RatatoskrError(self._why_nothing_to_shake())
         self._check_plain()
+
+    def warnings(self) -> Iterator[str]:
+        """What makes the plain run a poor one to compare with."""
+        yield from self._problems[:1]
+        if self.plain.status:
+            yield f"the command fails with the plain replies too: {self.plain.complaint or 'nothing on stderr'}"
+        elif not self.plain.stdout and not self._status_only:
+            yield "the command prints nothing, so only its exit status can show a difference"
 
     def verdicts(self) -> Iterator[Verdict]:
         failed: list[Verdict] = []
@@ -144,16 +172,16 @@ class Shaker:
         return run.status != self.plain.status or (run.stdout != self.plain.stdout and not self._status_only)
 
     def _run(self, faults: Sequence[str]) -> tuple[ClientResult, _WatchedStub]:
-        with _WatchedStub(self._file, faults) as stub:
-            run = _run_command(*self._invocation(stub.url), self._timeout)
+        with _WatchedStub(self.file, faults) as stub:
+            run = _run_command(self._child, stub.url, self._timeout)
         address = stub.url.removeprefix("http://").encode()  # each run has a port of its own
         return replace(run, stdout=run.stdout.replace(address, b"127.0.0.1:PORT")), stub
 
     def _why_nothing_to_shake(self) -> str:
         if self.plain.status is None:
             return f"the command was still running after {self._timeout:g} s with the plain replies; see --timeout"
-        if self.problems:
-            return f"the command got no reply: {self.problems[0]}"
+        if self._problems:
+            return f"the command got no reply: {self._problems[0]}"
         said = self.plain.complaint and f' after "{self.plain.complaint}"'
         return (
             f"no request came, and the command exited with {self.plain.status}{said}; "
@@ -162,7 +190,7 @@ class Shaker:
 
 
 def narrowed(splits: Sequence[Split], fails: Callable[[Sequence[Split]], bool]) -> Sequence[Split]:
-    """The shortest run of `splits`, all of which fail together, that ends where failure first becomes possible."""
+    """Bisect failing `splits` to the shortest prefix that still fails, then to the shortest tail of that prefix."""
     if len(splits) < 2:
         return splits
     end = bisect_left(range(len(splits)), True, 1, key=lambda size: fails(splits[:size]))
@@ -172,20 +200,10 @@ def narrowed(splits: Sequence[Split], fails: Callable[[Sequence[Split]], bool]) 
     return splits[end - size : end]
 
 
-def _run_command(arguments: list[str], environment: dict[str, str], timeout: float) -> ClientResult:
+def _run_command(child: Child, url: str, timeout: float) -> ClientResult:
     # Files rather than pipes, which a grandchild could hold open.
     with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
-        try:
-            process = subprocess.Popen(
-                arguments,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=stdout,
-                stderr=stderr,
-                start_new_session=True,
-            )
-        except OSError as error:
-            raise RatatoskrError(f"cannot run {arguments[0]}: {error.strerror or error}") from None
+        process = child.start(url, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, start_new_session=True)
         status = None
         try:
             with suppress(subprocess.TimeoutExpired):

@@ -18,10 +18,12 @@ from ratatoskr.dialects.facts import Ask, Fact
 from ratatoskr.jsontext import Json, JsonObject
 from ratatoskr.profiles.schema import Route
 from ratatoskr.stub.performance import sse_event
-from ratatoskr.stub.replies import Beat, Data, Linger, Received, Reply, ReplyHead, WaitingReply, whole
+from ratatoskr.stub.replies import Reply, WaitingReply
 from ratatoskr.stub.script import parse_script
 from ratatoskr.stub.server import Source, StubServer
+from ratatoskr.wire.beats import Beat, Linger, ReplyHead, Write, whole
 from ratatoskr.wire.body import SSE_TYPE
+from ratatoskr.wire.received import ReceivedRequest
 
 FIRST_PROMPT = "What news from the top of the tree?"
 
@@ -74,14 +76,14 @@ class _Channel(WaitingReply):
     kind = "script"
     is_side = True
 
-    def __init__(self, route: Route, answer: Callable[[Received], Json | Reply]) -> None:
+    def __init__(self, route: Route, answer: Callable[[ReceivedRequest], Json | Reply]) -> None:
         self.route = route.route
         self._route, self._answer = route, answer
 
-    def is_on_route(self, request: Received) -> bool:
+    def is_on_route(self, request: ReceivedRequest) -> bool:
         return request.method == self._route.method and bool(self._route.pattern().fullmatch(request.path))
 
-    def take(self, request: Received) -> Reply:
+    def take(self, request: ReceivedRequest) -> Reply:
         answer = self._answer(request)
         return answer if isinstance(answer, Reply) else Reply("", whole(200, jsontext.dumps(answer).encode()))
 
@@ -97,7 +99,7 @@ class _World:
         self._feel("drowsy", "woke up")
         self._announce("server_started", scripted=True, workers=1)
 
-    def channels(self) -> dict[str, Callable[[Received], Json | Reply]]:
+    def channels(self) -> dict[str, Callable[[ReceivedRequest], Json | Reply]]:
         return {
             "choices": lambda request: {"personas": [{"id": key, "name": p["name"]} for key, p in _PERSONAS.items()]},
             "persona": self._persona,
@@ -143,15 +145,15 @@ class _World:
         for listener in self._listeners:
             listener.set()
 
-    def _persona(self, request: Received) -> Json:
+    def _persona(self, request: ReceivedRequest) -> Json:
         key = next((part for part in request.path.split("/") if part in _PERSONAS), "ratatoskr")
         return {"id": key, **_PERSONAS[key], "mood": self._affect[-1]["mood"], "scripted": True}
 
-    def _bifrost(self, request: Received) -> Json:
+    def _bifrost(self, request: ReceivedRequest) -> Json:
         roots = "gnawed" if self._affect[-1]["mood"] == "rattled" else "open"
         return {"state": "connected", "crossings": self._crossings, "realms": {"crown": "open", "roots": roots}}
 
-    def _admin(self, request: Received) -> Reply:
+    def _admin(self, request: ReceivedRequest) -> Reply:
         last_id, news = request.header("last-event-id"), asyncio.Event()
 
         def beats(sent: int) -> Iterator[Beat]:
@@ -161,7 +163,7 @@ class _World:
                 while True:
                     news.clear()
                     unsent, sent = self._admin_events[sent:], len(self._admin_events)
-                    yield from map(Data, unsent)
+                    yield from map(Write, unsent)
                     yield Linger(inf)
             finally:
                 self._listeners.discard(news)

@@ -10,8 +10,9 @@ from ratatoskr.credentials.detector import MASK, is_secret_name
 from ratatoskr.jsondiff import ABSENT, common_prefix_length, first_change
 from ratatoskr.jsontext import Json
 from ratatoskr.safetext import safe_line
-from ratatoskr.stub.replies import Received, Reply, WaitingReply
+from ratatoskr.stub.replies import Reply, WaitingReply
 from ratatoskr.units import counted
+from ratatoskr.wire.received import ReceivedRequest
 
 _MOST_ROUTES_SHOWN = 3
 _SHOWN_OF_A_VALUE = 60
@@ -23,9 +24,9 @@ class Miss(Struct):
 
 
 def choose(
-    entries: Sequence[WaitingReply], on_route: Sequence[WaitingReply], request: Received, *, loop: bool
+    entries: Sequence[WaitingReply], on_route: Sequence[WaitingReply], request: ReceivedRequest, *, loop: bool
 ) -> Reply | Miss:
-    """The first unused entry that the request fits."""
+    """Take the first unused entry of `on_route` that the request fits, or say why there is none."""
     asked = f"{request.method} {request.path}"
     if not on_route:
         return Miss(404, f"no reply for {asked}; {_expected(entries, asked)}")

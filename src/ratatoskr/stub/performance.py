@@ -14,10 +14,9 @@ from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import Frame, Speaker
 from ratatoskr.dialects.facts import End, Error, Fact
 from ratatoskr.recording.records import Headers, header_value
-from ratatoskr.stub.replies import AwaitRelease, Beat, Data, Linger, Pause, ReplyHead
 from ratatoskr.stub.script import Answer, Step
+from ratatoskr.wire.beats import Beat, Cut, Hold, Linger, Pause, ReplyHead, Write
 from ratatoskr.wire.body import SSE_TYPE, is_ndjson_type
-from ratatoskr.wire.faults import Cut
 
 _WORD = re.compile(r"\s*\S+|\s+")
 
@@ -31,7 +30,7 @@ class _Close(Struct):
     pass
 
 
-_Cue: TypeAlias = Fact | _Event | _Close | Data | Pause | Linger | AwaitRelease | Cut
+_Cue: TypeAlias = Fact | _Event | _Close | Write | Pause | Linger | Hold | Cut
 
 
 class Performance:
@@ -66,11 +65,11 @@ class Performance:
         self.wake.set()
 
     def streamed(self, start: int = 0) -> Iterator[Beat]:
-        """From write number `start`: first what was sent before, then what is left to say."""
+        """The reply as a stream, from write number `start`: what was sent before is sent again, then the rest."""
         yield ReplyHead(self._answer.status, self._headers)
         while self.has_more(start):
             if start < len(self.sent):
-                yield Data(self.sent[start][1])
+                yield Write(self.sent[start][1])
                 start += 1
             elif isinstance(self._cues[0], _Close):
                 self._cues.popleft()
@@ -79,7 +78,7 @@ class Performance:
                 yield from self._next_cue()
 
     def folded(self) -> Iterator[Beat]:
-        """The same steps, taking the same time, as one reply."""
+        """The reply as one JSON document, sent after all the steps' pauses."""
         assert self._speaker
         while self._cues:
             yield from self._next_cue()
@@ -88,11 +87,11 @@ class Performance:
             status, document = 500 if status < 400 else status, {"error": self._error.message} | document
         body = jsontext.dumps(document, compact=True).encode()
         yield ReplyHead(status, headers_of(self._answer, "application/json"), length=len(body))
-        yield Data(body)
+        yield Write(body)
 
     def _next_cue(self) -> Iterator[Beat]:
         cue = self._cues[0]
-        if isinstance(cue, Pause | Linger | AwaitRelease):
+        if isinstance(cue, Pause | Linger | Hold):
             yield cue
             if self._cues and self._cues[0] is cue:  # a client that leaves now finds it again when it resumes
                 self._cues.popleft()
@@ -100,7 +99,7 @@ class Performance:
         self._cues.popleft()
         if isinstance(cue, Cut):
             yield cue
-        elif isinstance(cue, Data):
+        elif isinstance(cue, Write):
             self.sent.append((None, cue.data))
         elif isinstance(cue, _Event):
             self._send(cue.frame, cue.id)
@@ -169,11 +168,11 @@ def _step_cues(step: Step, prompt: str, call: str) -> Iterator[_Cue]:
     if step.data is not None:
         yield _Event(Frame(step.data, step.event or ""), step.id)
     if step.raw is not None:
-        yield Data(step.raw.encode())
+        yield Write(step.raw.encode())
     if step.wait is not None:
         yield Linger(step.wait) if step.wait == math.inf else Pause(step.wait)
     if step.hold:
-        yield AwaitRelease()
+        yield Hold()
     if step.cut:
         yield Cut()
     if step.close:

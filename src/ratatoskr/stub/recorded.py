@@ -21,12 +21,13 @@ from ratatoskr.recording.records import (
 )
 from ratatoskr.safetext import safe_line
 from ratatoskr.stub.matching import agrees, body_difference, value_difference
-from ratatoskr.stub.replies import Beat, Data, Linger, Pause, Received, Reply, ReplyHead, WaitingReply, whole
+from ratatoskr.stub.replies import Reply, WaitingReply
 from ratatoskr.timeline.reading import url_path
 from ratatoskr.units import counted
+from ratatoskr.wire.beats import Beat, Cut, Linger, Pause, ReplyHead, Write, whole
 from ratatoskr.wire.body import SSE_TYPE, BodyParser
-from ratatoskr.wire.faults import Cut
 from ratatoskr.wire.items import EVENT, FIELDS, Item
+from ratatoskr.wire.received import ReceivedRequest
 
 _LINGER_SECONDS = 2.0  # where the recorded client gave up, this one gets time to do so too
 _MEDIA_TYPES = {"sse": SSE_TYPE, "ndjson": "application/x-ndjson"}
@@ -49,11 +50,11 @@ class RecordedReply(WaitingReply):
         self.is_side = request.role != TURN
         self.resumes_after = header_value(request.headers, "last-event-id")
 
-    def is_on_route(self, request: Received) -> bool:
+    def is_on_route(self, request: ReceivedRequest) -> bool:
         method = self.request.method.upper()
         return not method or (method == request.method and _is_path(self.path, self.recording.prefix, request.path))
 
-    def difference(self, request: Received) -> str | None:
+    def difference(self, request: ReceivedRequest) -> str | None:
         if (last_id := request.header("last-event-id")) != self.resumes_after:
             if last_id:
                 return f"its Last-Event-ID is {safe_line(last_id, 40)}, and no recorded event has that id"
@@ -64,7 +65,7 @@ class RecordedReply(WaitingReply):
         recorded, got = (dict(parse_qsl(query, keep_blank_values=True)) for query in queries)
         return value_difference("the query", recorded, got) or body_difference(bytes(self.request_body), request.body)
 
-    def take(self, request: Received, offset: int = 0) -> Reply:
+    def take(self, request: ReceivedRequest, offset: int = 0) -> Reply:
         self.used = True
         self.recording.played.pop(self, None)
         self.recording.played[self] = None
@@ -126,7 +127,7 @@ class RecordedReply(WaitingReply):
             skipped, at = offset - at, at + len(piece.data)
             if at > offset:
                 yield from clock.until(piece.t)
-                yield Data(piece.data[max(skipped, 0) :], more)
+                yield Write(piece.data[max(skipped, 0) :], more)
         yield from clock.until(self.close.t if self.close else None)
         if self.close and self.close.how in ("client-closed", "timeout"):
             yield Linger(_LINGER_SECONDS)
@@ -204,7 +205,7 @@ class RecordedReplies:
         if not self.entries:
             raise RatatoskrError(f"{self.name} holds no request, so there is nothing to serve")
 
-    def follow_up(self, request: Received) -> Reply | None:
+    def follow_up(self, request: ReceivedRequest) -> Reply | None:
         """What follows a `Last-Event-ID`, whether or not the recorded client resumed from there."""
         last_id = request.header("last-event-id")
         if not last_id:

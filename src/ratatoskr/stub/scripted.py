@@ -15,8 +15,10 @@ from ratatoskr.jsontext import Json, JsonObject, as_object
 from ratatoskr.profiles.schema import HEADER_PREFIX, Choices, Route
 from ratatoskr.safetext import safe_line
 from ratatoskr.stub.performance import Performance, headers_of
-from ratatoskr.stub.replies import Data, Received, Reply, ReplyHead, WaitingReply, error_body, whole
+from ratatoskr.stub.replies import Reply, WaitingReply
 from ratatoskr.stub.script import Answer, Script
+from ratatoskr.wire.beats import ReplyHead, Write, error_body, whole
+from ratatoskr.wire.received import ReceivedRequest
 
 _REMEMBERED_PERFORMANCES = 256
 _DEFAULT_CHOICE = "scripted"
@@ -37,21 +39,21 @@ class ScriptEntry(WaitingReply):
         self.route = f"{route.method} {route.path}"
         self._method, self._pattern = route.method, route.pattern()
 
-    def is_on_route(self, request: Received) -> bool:
+    def is_on_route(self, request: ReceivedRequest) -> bool:
         return request.method == self._method and bool(self._pattern.fullmatch(request.path))
 
-    def session(self, request: Received) -> str:
+    def session(self, request: ReceivedRequest) -> str:
         match = self._pattern.fullmatch(request.path)
         return match.groupdict().get("session", "") if match else ""
 
-    def difference(self, request: Received) -> str | None:
+    def difference(self, request: ReceivedRequest) -> str | None:
         if not self.answer.when:
             return None
         if re.search(self.answer.when, prompt := _prompt(self._ask(request), request), re.IGNORECASE):
             return None
         return f'{self.source} waits for "{self.answer.when}", and the prompt is "{safe_line(prompt, 60)}"'
 
-    def take(self, request: Received) -> Reply:
+    def take(self, request: ReceivedRequest) -> Reply:
         answer = self.answer
         self.used = not answer.repeat
         if answer.steps is not None:
@@ -63,9 +65,9 @@ class ScriptEntry(WaitingReply):
         else:
             body, content_type = (answer.body or "").encode(), "text/plain; charset=utf-8"
         head = ReplyHead(answer.status, headers_of(answer, content_type), length=len(body))
-        return Reply(self.source, [head, Data(body)])
+        return Reply(self.source, [head, Write(body)])
 
-    def _perform(self, request: Received) -> Reply:
+    def _perform(self, request: ReceivedRequest) -> Reply:
         script, stage, steps, session = self.script, self.stage, self.answer.steps or [], self.session(request)
         is_turn, body = self.answer.channel == "turn", as_object(request.json)
         is_spoken = any(step.is_spoken for step in steps)
@@ -79,12 +81,12 @@ class ScriptEntry(WaitingReply):
         beats = performance.folded() if is_spoken and not streams else performance.streamed()
         return Reply(self.source, beats, performance.wake)
 
-    def _ask(self, request: Received) -> Ask:
+    def _ask(self, request: ReceivedRequest) -> Ask:
         dialect = self.script.dialect
         return (dialect and dialect.read_request(request.path, as_object(request.json))) or Ask()
 
 
-def _prompt(ask: Ask, request: Received) -> str:
+def _prompt(ask: Ask, request: ReceivedRequest) -> str:
     """The last user message, or else the whole body."""
     prompts = [message.text for message in ask.messages if message.role == "user"]
     return prompts[-1] if prompts else request.body.decode("utf-8", "replace")
@@ -97,13 +99,13 @@ class _Unscripted(ScriptEntry):
         super().__init__(stage, script, f"{role} (not scripted)", Answer(channel=role, repeat=True))
         self._route = route
 
-    def difference(self, request: Received) -> str | None:
+    def difference(self, request: ReceivedRequest) -> str | None:
         if self.answer.channel != "resume":
             return None
         last_id = request.header("last-event-id")
         return f"no event with the id {safe_line(last_id, 40)} was sent" if last_id else "there is no turn to resume"
 
-    def take(self, request: Received) -> Reply:
+    def take(self, request: ReceivedRequest) -> Reply:
         role = self.answer.channel
         if role == "cancel":
             return Reply(self.source, whole(409, error_body("not_running", "no turn is running")))
@@ -118,7 +120,7 @@ class _Unscripted(ScriptEntry):
 
 
 def _placed(candidates: str | list[str], value: Json) -> Json:
-    """A document in which the first candidate finds `value`."""
+    """A JSON document that holds `value` at the first of these pointers."""
     if not (pointer := next(iter(each(candidates)), "")):
         return value
     document: JsonObject = {}
@@ -127,7 +129,7 @@ def _placed(candidates: str | list[str], value: Json) -> Json:
 
 
 def _keeping(answer: Answer, route: Route, value: str) -> Answer:
-    """With `value` wherever the profile will look for something to keep."""
+    """The answer with `value` at each pointer and header from which the route keeps something."""
     document: JsonObject = {}
     headers = {}
     for pointer in (pointer for candidates in route.keep.values() for pointer in each(candidates)[:1]):
@@ -145,7 +147,7 @@ class _Played(Struct):
 
 
 class Stage:
-    """What all the scripts of one stub share."""
+    """The ids and played turns that the scripts of one stub share, so that a turn can be cancelled or resumed."""
 
     def __init__(self) -> None:
         self.event_ids: dict[str, Iterator[int]] = defaultdict(lambda: count(1))  # by session
@@ -173,7 +175,7 @@ class Stage:
         ]
         return entries
 
-    def follow_up(self, request: Received) -> Reply | None:
+    def follow_up(self, request: ReceivedRequest) -> Reply | None:
         """A cancel or a resume of something that was played, unless the script has its own reply to that."""
         for entry in [*self._scripted, *self.fallbacks]:
             role = entry.answer.channel
@@ -204,7 +206,7 @@ def _cancel(turns: list[_Played]) -> Reply | None:
     return None
 
 
-def _resume(candidates: list[_Played], request: Received) -> Reply | None:
+def _resume(candidates: list[_Played], request: ReceivedRequest) -> Reply | None:
     last_id = request.header("last-event-id")
     for played in candidates if last_id else ():
         for index, (event_id, _) in enumerate(played.performance.sent):

@@ -1,13 +1,9 @@
 """The stub: an HTTP server, on a thread of its own, that plays recordings and scripts."""
 
-import asyncio
 import math
 import os
-import socket
-import threading
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable
-from concurrent.futures import Future
 from itertools import count
 from pathlib import Path
 from typing import Self, TypeAlias
@@ -16,23 +12,28 @@ from ratatoskr.crash import crash_site
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.importers.sources import open_source
 from ratatoskr.net import loopback
+from ratatoskr.net.link import Link
+from ratatoskr.net.listener import Listener
+from ratatoskr.net.playback import Holds
 from ratatoskr.recording.masking import Masker
 from ratatoskr.recording.reader import RecordingReader
-from ratatoskr.stub.connection import StubConnection
+from ratatoskr.stub.connection import LoggedPlayback, StubConnection
 from ratatoskr.stub.matching import Miss, choose
-from ratatoskr.stub.playing import Holds, Playback, hold_at
 from ratatoskr.stub.recorded import RecordedReplies
-from ratatoskr.stub.replies import Received, Reply, WaitingReply, error_body, whole
+from ratatoskr.stub.replies import Reply, WaitingReply
 from ratatoskr.stub.script import Script, load_script
 from ratatoskr.stub.scripted import Stage
 from ratatoskr.units import counted
+from ratatoskr.wire.beats import error_body, whole
 from ratatoskr.wire.faults import Fault, error_reply, for_request, parse_faults
+from ratatoskr.wire.http1 import ReplyEncoder
+from ratatoskr.wire.received import ReceivedRequest
 
 Source: TypeAlias = str | os.PathLike[str] | RecordingReader | Script | WaitingReply
 
 
 class StubServer:
-    """A path that ends in `.toml` is a script. Sources are read here, and played once it is started."""
+    """Reads its sources when it is made, and serves them from `start`. A path that ends in `.toml` is a script."""
 
     def __init__(
         self,
@@ -53,20 +54,20 @@ class StubServer:
         if not 0 <= speed < math.inf:
             raise RatatoskrError(f"--speed takes a number from 0, not {speed}")
         self.url = ""
-        self.requests: list[Received] = []
+        self.requests: list[ReceivedRequest] = []
         self.problems: list[str] = []  # each request that had no reply, and why
         self.warnings: list[str] = []  # what the recordings lack
         self._address, self._allow_hosts = (bind, port), allow_hosts
         self._speed, self._faults, self._loops = speed, parse_faults(faults), loop
         self._log, self._keep_requests = log, keep_requests
         self._numbers = count()
-        self._holds, self._next_holds = Holds(), deque[Fault]()
+        self.holds = Holds()
         self._stage = Stage()
         self._sources: list[Stage | RecordedReplies] = [self._stage]
         self._entries = [entry for source in sources for entry in self._read(source, match == "body")]
         self.summary = _summary(self._entries)
         self._entries += self._stage.fallbacks
-        self._thread: threading.Thread | None = None
+        self._listener: Listener | None = None
 
     def __enter__(self) -> Self:
         return self.start()
@@ -79,37 +80,15 @@ class StubServer:
         return self._stage.has_holds
 
     def start(self) -> Self:
-        bind, port = self._address
-        try:
-            listener = socket.create_server(self._address, family=socket.AF_INET6 if ":" in bind else socket.AF_INET)
-        except OSError as error:
-            reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-            raise RatatoskrError(f"cannot listen on {bind}:{port}: {reason}") from None
-        self.url = loopback.http_url(loopback.reachable(bind), listener.getsockname()[1])
-        started: Future[None] = Future()
-        self._thread = threading.Thread(target=self._run, args=(listener, started), name="stub", daemon=True)
-        self._thread.start()
-        started.result()
+        self._listener = Listener(*self._address)
+        self._listener.start(lambda links: StubConnection(links, self._answer).client, self._fail)
+        self.url = self._listener.url
         return self
 
     def stop(self) -> None:
         """Cut any open reply and stop listening."""
-        if thread := self._thread:
-            self._thread = None
-            self._loop.call_soon_threadsafe(self._stopping.set)
-            thread.join()
-
-    def hold(self, event: int | None = None) -> None:
-        """Make the next reply wait for `release`: just after this event, or else before its first byte."""
-        self._next_holds.append(hold_at(event))
-
-    def wait_for_hold(self, timeout: float = 10.0) -> None:
-        if not self._holds.wait_until_reached(timeout):
-            raise TimeoutError(f"no reply reached a hold within {timeout:g} s")
-
-    def release(self) -> None:
-        """Let the oldest held reply go on. If none is held, the next hold does not wait."""
-        self._holds.release()
+        if self._listener:
+            self._listener.close()
 
     def _read(self, source: Source, match_body: bool) -> Iterable[WaitingReply]:
         if isinstance(source, WaitingReply):
@@ -124,40 +103,23 @@ class StubServer:
         self.warnings += recording.warnings
         return recording.entries
 
-    def _run(self, listener: socket.socket, started: Future[None]) -> None:
-        with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
-            runner.run(self._serve(listener, started))
-
-    async def _serve(self, listener: socket.socket, started: Future[None]) -> None:
-        self._loop, self._stopping = asyncio.get_running_loop(), asyncio.Event()
-        alive: set[StubConnection] = set()
-        server = await self._loop.create_server(
-            lambda: StubConnection(self._answer, alive), sock=listener, backlog=1024
-        )
-        started.set_result(None)
-        await self._stopping.wait()
-        self._loop.remove_reader(listener)
-        while asyncio.all_tasks() - {asyncio.current_task()} or alive:  # some may be only half accepted
-            for connection in list(alive):
-                connection.abort()
-            await asyncio.sleep(0)
-        server.close()
-
-    async def _answer(self, request: Received, connection: StubConnection) -> None:
+    async def _answer(self, request: ReceivedRequest, encoder: ReplyEncoder, client: Link) -> bool:
         name = f"{request.method} {request.path}"
         try:
             reply, faults, number = self._choose(request)
             name = f"{'' if number is None else f'#{number} '}{name}"
-            await Playback(reply, faults, self._speed, self._holds).play(
-                connection, lambda said: self._log(name + said)
-            )
+            playback = LoggedPlayback(encoder, faults, self.holds, self._speed, client)
+            return await playback.run(reply, lambda said: self._log(name + said))
         except Exception as error:
-            self.problems.append(f"ratatoskr hit a bug of its own in answering {name}: {crash_site(error)}")
-            self._log(self.problems[-1])
-            connection.cut()
+            self._fail(f"ratatoskr hit a bug of its own in answering {name}: {crash_site(error)}")
+            return False
 
-    def _choose(self, request: Received) -> tuple[Reply, list[Fault], int | None]:
-        """The reply, its faults, and the request's number. Only requests that faults can reach are counted."""
+    def _fail(self, problem: str) -> None:
+        self.problems.append(problem)
+        self._log(problem)
+
+    def _choose(self, request: ReceivedRequest) -> tuple[Reply, list[Fault], int | None]:
+        """The reply, its faults, and the request's number. Side channels and refused requests have no number."""
         if refusal := loopback.refusal(request.header("host"), request.header("origin"), self._allow_hosts):
             return Reply(refusal, whole(403, error_body("forbidden", refusal))), [], None
         if self._keep_requests:
@@ -175,9 +137,9 @@ class StubServer:
             masker.headers(request.headers)
             self.problems.append(message := masker.text(reply.message))
             return Reply(message, whole(reply.status, error_body("no_reply", message))), [], number
-        if self._next_holds and not is_side:
-            faults.append(self._next_holds.popleft())
-        return reply if number is None else self._observed(reply, number), faults, number
+        if number is None:
+            return reply, [], None
+        return self._observed(reply, number), faults + self.holds.take(), number
 
     def _observed(self, reply: Reply, number: int) -> Reply:
         """For a subclass that wants to see a reply before the faults do."""

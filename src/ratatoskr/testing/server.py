@@ -7,7 +7,6 @@ from typing import Any
 import msgspec
 
 from ratatoskr.api import ReceivedRequest, Stub, TurnView, open_recording
-from ratatoskr.proxy.injection import Hold
 from ratatoskr.proxy.server import ProxyServer
 from ratatoskr.recording.records import Record, Request, RequestChunk
 
@@ -36,13 +35,12 @@ class Requests:
 
 
 class Server:
-    """It behaves the same whether it replays or records."""
+    """The server that a test's client talks to. It behaves the same whether it replays or records."""
 
     def __init__(self, _proxy: ProxyServer, _stub: Stub | None, _requests: Requests) -> None:
         self._proxy = _proxy
-        self._stub = _stub
         self._requests = _requests
-        self._holds: list[Hold] = []
+        self._holds = _stub or _proxy.holds
 
     @property
     def url(self) -> str:
@@ -55,24 +53,14 @@ class Server:
 
     def hold(self, event: int | None = None) -> None:
         """Pause the next reply just after this event of it, or before its first byte, until `release`."""
-        if self._stub:
-            self._stub.hold(event)
-        else:
-            self._holds.append(hold := Hold(event))
-            self._proxy.holds.append(hold)
+        self._holds.hold(event)
 
     def wait_for_hold(self, timeout: float = 5.0) -> None:
         """Wait until a reply has paused. Raises `TimeoutError` if none does."""
-        if self._stub:
-            self._stub.wait_for_hold(timeout)
-        elif not (self._holds and self._holds[0].reached.wait(timeout)):
-            raise TimeoutError(f"no reply reached a hold within {timeout:g} s")
+        self._holds.wait_for_hold(timeout)
 
     def release(self) -> None:
-        if self._stub:
-            self._stub.release()
-        elif self._holds:
-            self._holds.pop(0).released.set()
+        self._holds.release()
 
     def conversation(self) -> list[dict[str, Any]]:
         """The turns so far as plain data with no times in it, for `assert ... == snapshot`."""

@@ -1,17 +1,17 @@
-"""`--fault`: break a reply, or frame it in another legal way. Body bytes go in, and steps come out."""
+"""`--fault`: break a reply, or frame it in another legal way. Body bytes go in, and beats come out."""
 
 import heapq
-import json
+import math
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeAlias
 
 from msgspec import Struct
 
 from ratatoskr import jsontext
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.limits import MAX_EVENT_BYTES
+from ratatoskr.wire.beats import Beat, Cut, Hold, Wait, Write, error_body
 from ratatoskr.wire.body import BodyParser
 from ratatoskr.wire.items import EVENT, FIELDS, Item
 
@@ -40,32 +40,15 @@ FAULT_HELP = (
 
 
 class Fault(Struct, frozen=True):
-    """Events, bytes and requests count from 0. Events are the source's; bytes are those that the client gets."""
+    """One `--fault`. Places count from 0: events as the source sent them, and bytes as the client gets them."""
 
     spec: str
     kind: str
-    amount: float = 0  # seconds, a status or a size
+    amount: float = 0  # seconds, a status or a size; a stall of `inf` is a hold
     event: int | None = None
     byte: int | None = None
     request: int | None = None
     last_byte: int | None = None  # of a range
-
-
-class Write(Struct, gc=False):
-    """Send these bytes at once, as one HTTP chunk."""
-
-    data: bytes
-
-
-class Wait(Struct, gc=False):
-    seconds: float
-
-
-class Cut(Struct, gc=False):
-    """Close the connection without ending the body. No step follows."""
-
-
-Step: TypeAlias = Write | Wait | Cut
 
 
 def parse_fault(spec: str) -> Fault:
@@ -101,8 +84,8 @@ def error_reply(faults: Iterable[Fault]) -> tuple[int, bytes] | None:
     """The status and JSON body that stand in for the whole reply, if a `status` fault says so."""
     for fault in faults:
         if fault.kind == "status":
-            error = {"type": "injected_fault", "message": f"ratatoskr injected this error (--fault {fault.spec})"}
-            return int(fault.amount), json.dumps({"error": error}).encode()
+            message = f"ratatoskr injected this error (--fault {fault.spec})"
+            return int(fault.amount), error_body("injected_fault", message)
     return None
 
 
@@ -115,14 +98,14 @@ class Injector:
         self._at_bytes = sorted((f.byte, order, f) for order, f in enumerate(faults) if f.byte is not None)  # a heap
         self._overall = {fault.kind: fault for fault in faults if fault.event is None and fault.byte is None}
         by_event = self._at_events or _REFRAMINGS & self._overall.keys()
-        self._events = _Events(content_type) if by_event else None
+        self._events = _EventCutter(content_type) if by_event else None
         self._seen_events = self._sent_events = self._sent_bytes = 0
         self._unsent = bytearray()
-        self._steps: list[Step] = []
+        self._beats: list[Beat] = []
         self._cut = False
 
-    def feed(self, data: bytes) -> list[Step]:
-        """Feed no bytes just after the head, for the faults at byte 0."""
+    def feed(self, data: bytes) -> list[Beat]:
+        """The beats for the next bytes of the body. Call it with b"" after the head, for the faults at byte 0."""
         if self._events:
             for before, event in self._events.feed(data):
                 self._take(before, event)
@@ -130,15 +113,15 @@ class Injector:
             self._unsent += data
         if "merge" not in self._overall or len(self._unsent) > MAX_EVENT_BYTES or not self._unsent:
             self._send()
-        return self._take_steps()
+        return self._take_beats()
 
-    def close(self) -> list[Step]:
-        """What was held back, when the body has ended in any way."""
+    def close(self) -> list[Beat]:
+        """The beats for what was held back. Call it when the body has ended in any way."""
         if self._events:
             for before, event in self._events.close():
                 self._take(before, event)
         self._send()
-        return self._take_steps()
+        return self._take_beats()
 
     def _take(self, before: bytes, event: bytes | None) -> None:
         assert self._events
@@ -200,25 +183,27 @@ class Injector:
         self._sent_bytes += len(data)
         if data and not self._cut:
             size = int(self._overall["split"].amount) if self._uses("split") else len(data)
-            self._steps += [Write(data[at : at + size]) for at in range(0, len(data), size)]
+            self._beats += [Write(data[at : at + size]) for at in range(0, len(data), size)]
 
     def _apply(self, fault: Fault) -> None:
         if self._cut:
             return
         self._note(fault)
         if fault.kind == "cut":
-            self._steps.append(Cut())
+            self._beats.append(Cut())
             self._cut = True
+        elif fault.amount == math.inf:
+            self._beats.append(Hold())
         elif fault.kind in ("stall", "split") and fault.last_byte is None:
-            self._steps.append(Wait(fault.amount if fault.kind == "stall" else _SPLIT_SECONDS))
+            self._beats.append(Wait(fault.amount if fault.kind == "stall" else _SPLIT_SECONDS))
 
     def _note(self, fault: Fault) -> None:
         if not self._cut and fault not in self.applied:
             self.applied.append(fault)
 
-    def _take_steps(self) -> list[Step]:
-        steps, self._steps = self._steps, []
-        return steps
+    def _take_beats(self) -> list[Beat]:
+        beats, self._beats = self._beats, []
+        return beats
 
 
 def _holds_json(event: bytes) -> bool:
@@ -227,7 +212,7 @@ def _holds_json(event: bytes) -> bool:
     return len(data) == 1 and isinstance(jsontext.loads_or(data[0]), dict | list)
 
 
-class _Events:
+class _EventCutter:
     """Cuts a body into whole events, each with the bytes that came before it. Nothing is left out."""
 
     def __init__(self, content_type: str) -> None:

@@ -1,30 +1,25 @@
-"""The one server that a proxy forwards to, and how to reach it."""
+"""A server that a proxy forwards to, and how to reach it: directly, over TLS, or through the user's own proxy."""
 
 import asyncio
 import base64
-import os
 import re
 import socket
-import ssl
 from contextlib import closing
 from pathlib import Path
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
-from msgspec.structs import replace
-
 from ratatoskr.errors import RatatoskrError
-from ratatoskr.proxy.http1 import Head, HeadReader, Malformed, encode_head
-from ratatoskr.proxy.link import Link
-from ratatoskr.recording.records import header_value
+from ratatoskr.net.link import Link, explain
+from ratatoskr.net.tls import trusting
+from ratatoskr.wire.http1 import HeadReader, Malformed, encode_head
 
 _CONNECT_SECONDS = 30
 _NEXT_ADDRESS_SECONDS = 0.25
 _PORTS = {"http": 80, "https": 443}
-_HOST_LINE = re.compile(rb"(?im)^(host:[ \t]*)[^\r\n]*")
 
 
 class Unreachable(Exception):
-    """The message says why."""
+    """No connection to the upstream could be made. The message says why."""
 
 
 class Upstream:
@@ -37,27 +32,17 @@ class Upstream:
         if cacert and parts.scheme != "https":
             raise RatatoskrError("--cacert needs an UPSTREAM that starts with https://")
         self._name = f"[{self.host}]" if ":" in self.host else self.host
-        self._authority = self._name if self.port == _PORTS[parts.scheme] else f"{self._name}:{self.port}"
-        self.origin = f"{parts.scheme}://{self._authority}"
+        self.authority = self._name if self.port == _PORTS[parts.scheme] else f"{self._name}:{self.port}"
+        self.origin = f"{parts.scheme}://{self.authority}"
         self.prefix = quote(parts.path.rstrip("/"), safe="/%:@!$&'()*+,;=", errors="replace")
         self.url = self.origin + self.prefix
-        self._tls = _tls_context(cacert) if parts.scheme == "https" else None
-        self._tunnel = _tunnel_for(self._authority) if self._tls else None
-
-    def readdress(self, head: Head) -> Head:
-        """The request with the upstream's host and path prefix. Every other byte stays."""
-        target = head.target if head.target == "*" else self.prefix + head.target
-        lines = head.raw.partition(b"\n")[2]
-        headers = [(name, self._authority if name.lower() == "host" else value) for name, value in head.headers]
-        if header_value(headers, "host"):
-            lines = _HOST_LINE.sub(lambda line: line[1] + self._authority.encode(), lines)
-        else:
-            headers.insert(0, ("Host", self._authority))
-            lines = f"Host: {self._authority}\r\n".encode() + lines
-        raw = f"{head.method} {target} {head.version}\r\n".encode("latin-1") + lines
-        return replace(head, raw=raw, target=target, headers=headers)
+        self._tls = trusting(cacert) if parts.scheme == "https" else None
+        self._tunnel = _tunnel_for(self.authority) if self._tls else None
+        if self._tls:
+            self._tls.set_alpn_protocols(["http/1.1"])
 
     async def connect(self, link: Link) -> None:
+        """Open `link`, or raise `Unreachable`."""
         loop = asyncio.get_running_loop()
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
@@ -70,7 +55,9 @@ class Upstream:
                     )
         except (OSError, Unreachable) as error:
             way = f" through the proxy at {self._tunnel[1]}:{self._tunnel[2]}" if self._tunnel else ""
-            raise Unreachable(f"cannot reach {self.origin}{way}: {explain(error)}") from None
+            is_ours = isinstance(error, TimeoutError) and not error.errno
+            why = f"no connection after {_CONNECT_SECONDS} s" if is_ours else explain(error)
+            raise Unreachable(f"cannot reach {self.origin}{way}: {why}") from None
 
     async def _open_tunnel(self, proxy: SplitResult, host: str, port: int) -> socket.socket:
         address = f"{self._name}:{self.port}"
@@ -93,21 +80,6 @@ class Upstream:
             return tunnel
 
 
-def explain(error: Exception) -> str:
-    """A network error in a few words."""
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return f"its certificate was refused ({error.verify_message.rstrip('.')}); --cacert names a CA to trust"
-    if isinstance(error, ssl.SSLError):
-        return f"TLS failed ({str(error.reason or 'no reason given').lower().replace('_', ' ')})"
-    if isinstance(error, socket.gaierror):
-        return f"its name was not found ({error.strerror})"
-    if number := re.search(r"\[Errno (\d+)\]", str(error)):  # asyncio joins the errors of several addresses as text
-        return os.strerror(int(number[1])).lower()
-    if isinstance(error, TimeoutError):
-        return f"no connection after {_CONNECT_SECONDS} s"
-    return str(error) or "the connection was closed"
-
-
 def _split(url: str, what: str) -> tuple[SplitResult, str, int]:
     """A URL's parts, its host in ASCII and its port. Errors leave the URL out, as it may hold a password."""
     try:
@@ -118,17 +90,6 @@ def _split(url: str, what: str) -> tuple[SplitResult, str, int]:
     if parts.scheme not in _PORTS or not re.fullmatch(r"[\w.:%-]+", host):
         raise RatatoskrError(f"{what} must be a URL such as https://api.example.com or http://127.0.0.1:8080")
     return parts, host, _PORTS[parts.scheme] if port is None else port
-
-
-def _tls_context(cacert: Path | None) -> ssl.SSLContext:
-    try:
-        context = ssl.create_default_context(cafile=cacert)
-    except ssl.SSLError:
-        raise RatatoskrError(f"{cacert} holds no certificate in PEM form") from None
-    except OSError as error:
-        raise RatatoskrError(f"cannot read {cacert}: {error.strerror}") from None
-    context.set_alpn_protocols(["http/1.1"])
-    return context
 
 
 def _tunnel_for(authority: str) -> tuple[SplitResult, str, int] | None:

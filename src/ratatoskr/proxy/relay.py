@@ -1,44 +1,44 @@
 """One client connection and the upstream connection that mirrors it."""
 
 import asyncio
-from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 from http import HTTPStatus
 
 from msgspec import Struct
 
-from ratatoskr.net import loopback
+from ratatoskr.net.link import Link, Links, explain
+from ratatoskr.net.playback import Holds
+from ratatoskr.net.upstream import Unreachable, Upstream
 from ratatoskr.proxy.exchange import Exchange, Journal
-from ratatoskr.proxy.http1 import Head, HeadReader, Malformed, error_body, own_reply
-from ratatoskr.proxy.injection import FaultyReply, Hold
-from ratatoskr.proxy.link import Link, Links
-from ratatoskr.proxy.upstream import Unreachable, Upstream, explain
-from ratatoskr.recording.records import header_value
+from ratatoskr.proxy.injection import FaultyReply
+from ratatoskr.wire.beats import error_body
 from ratatoskr.wire.faults import Fault, error_reply, for_request
+from ratatoskr.wire.http1 import Head, HeadReader, Malformed, closing_reply
 
 _MAX_WAITING_BYTES = 256 * 1024
 _TLS_HANDSHAKE = b"\x16\x03"
 
 
-class Shared(Struct):
+class RefusedRequest(Exception):
+    """Raised by a route, with the status and the reason to answer with."""
+
+
+class RelaySettings(Struct):
     """What all the connections of a proxy have in common."""
 
-    upstream: Upstream
+    route: Callable[[Head], tuple[Upstream, Head]]  # where a request goes, and its head as sent there
     journal: Journal
     faults: Sequence[Fault]
-    holds: deque[Hold]  # each is for the next reply
-    allowed_hosts: Collection[str]
-    links: Links
-    connections: set["Relay"]
+    holds: Holds
 
 
 class Relay:
     """Requests go up one at a time; a pipelined one waits for the reply before it. When one side ends, both do."""
 
-    def __init__(self, shared: Shared) -> None:
-        self.client = Link(shared.links, self._from_client, self._client_ended, self._regulate)
-        self._upstream = Link(shared.links, self._from_upstream, self._upstream_ended, self._upstream_changed)
-        self._shared = shared
+    def __init__(self, links: Links, settings: RelaySettings) -> None:
+        self.client = Link(links, self._from_client, self._client_ended, self._regulate, self._stop)
+        self._upstream = Link(links, self._from_upstream, self._upstream_ended, self._upstream_changed)
+        self._settings = settings
         self._heads: HeadReader | None = None
         self._exchange: Exchange | None = None  # the latest
         self._faulty: FaultyReply | None = None
@@ -48,11 +48,10 @@ class Relay:
         self._playing: asyncio.Task[None] | None = None
         self._answered_itself = False
         self._has_ended = False
-        shared.connections.add(self)
 
-    def stop(self, reason: str) -> None:
+    def _stop(self) -> None:
         if self._exchange and not self._exchange.closed:
-            self._exchange.close("client-closed", reason)
+            self._exchange.close("client-closed", "the proxy was stopped")
             # Where closing is how a body ends, only a reset tells the client that it was cut.
             self.client.abort(reset=self._exchange.reply.ends_at_close)
         self._end()
@@ -69,12 +68,14 @@ class Relay:
             is_tls = error.unread.startswith(_TLS_HANDSHAKE)
             problem = "the proxy's URL starts with http://, not https://" if is_tls else str(error)
             self._refuse(HTTPStatus.BAD_REQUEST, f"the request is not valid HTTP/1 ({problem})")
+        except RefusedRequest as refusal:
+            self._refuse(*refusal.args)
         if self._answered_itself and self._exchange and self._exchange.closed:
             self._end()
         self._regulate()
 
     def _take_from_inbox(self) -> bool:
-        """Returns false if what is there has to wait."""
+        """Relay the next part of what the client sent. Returns false if it has to wait for the reply before it."""
         exchange = self._exchange
         if exchange is None or exchange.closed:
             if self._answered_itself or self._faulty:
@@ -96,23 +97,22 @@ class Relay:
         return True
 
     def _begin(self, head: Head) -> None:
-        shared = self._shared
-        if refusal := _refusal(head, shared.allowed_hosts):
-            self._refuse(*refusal)
-            return
-        head = shared.upstream.readdress(head)
-        exchange = self._exchange = Exchange(shared.journal, head, shared.upstream.origin)
+        if not head.version.startswith("HTTP/1."):
+            why = f"the proxy speaks HTTP/1.1, not {head.version}"
+            raise RefusedRequest(HTTPStatus.HTTP_VERSION_NOT_SUPPORTED, why)
+        settings = self._settings
+        upstream, head = settings.route(head)
+        exchange = self._exchange = Exchange(settings.journal, head, upstream.origin)
         body = self._take_request_body(exchange)
-        faults = for_request(shared.faults, exchange.stream)
+        faults = for_request(settings.faults, exchange.stream)
         if reply := error_reply(faults):
             exchange.note("fault", f"injected status={reply[0]}", "info", "status")
             self._answer(exchange, *reply)
             return
-        hold = shared.holds.popleft() if shared.holds else None
-        if faults or hold:
-            self._faulty = FaultyReply(exchange, faults, hold, self._regulate)
+        if faults := faults + settings.holds.take():
+            self._faulty = FaultyReply(exchange, faults, settings.holds, self._to_client, self.client.writable)
             self._playing = asyncio.create_task(self._play(self._faulty))
-        self._connecting = self._connecting or asyncio.create_task(self._connect())
+        self._connecting = self._connecting or asyncio.create_task(self._connect(upstream))
         self._to_upstream(head.raw + body)
 
     def _take_request_body(self, exchange: Exchange) -> bytes:
@@ -128,14 +128,14 @@ class Relay:
         else:
             self._outbox += data
 
-    async def _connect(self) -> None:
+    async def _connect(self, upstream: Upstream) -> None:
         try:
-            await self._shared.upstream.connect(self._upstream)
+            await upstream.connect(self._upstream)
         except Unreachable as error:
             assert self._exchange
             self._outbox.clear()
             self._exchange.failure = str(error)
-            self._answer(self._exchange, HTTPStatus.BAD_GATEWAY, error_body(str(error)))
+            self._answer(self._exchange, HTTPStatus.BAD_GATEWAY, _own_error(str(error)))
             self._advance()
 
     def _upstream_changed(self) -> None:
@@ -161,19 +161,19 @@ class Relay:
         self.client.write(data)
 
     async def _play(self, faulty: FaultyReply) -> None:
-        self._end_as_upstream_did(await faulty.play(self._to_client))
+        self._end_as_upstream_did(await faulty.run(self._regulate))
 
     def _answer(self, exchange: Exchange, status: int, body: bytes) -> None:
         """Reply in the upstream's place. The rest of the request is still recorded, and then the connection ends."""
         self._answered_itself = True
         self._upstream.abort()
-        self._to_client(own_reply(status, body, exchange.head.method))
+        self._to_client(closing_reply(status, body, exchange.head.method))
 
     def _refuse(self, status: int, why: str) -> None:
-        journal, exchange = self._shared.journal, self._exchange
+        journal, exchange = self._settings.journal, self._exchange
         journal.append(journal.note("refused", f"a request was refused: {why}"))
         if exchange is None or exchange.closed or exchange.reply.head is None:
-            self.client.write(own_reply(status, error_body(why)))
+            self.client.write(closing_reply(status, _own_error(why)))
         if exchange:
             exchange.close("error", why)
         self._end()
@@ -182,12 +182,10 @@ class Relay:
         """Read from each side only while the other keeps up."""
         client, upstream, faulty = self.client, self._upstream, self._faulty
         if client.is_open:
-            is_blocked = upstream.is_open and upstream.is_full
+            is_blocked = upstream.is_open and not upstream.writable.is_set()
             client.set_reading(not is_blocked and len(self._inbox) + len(self._outbox) < _MAX_WAITING_BYTES)
         if upstream.is_open:
-            upstream.set_reading(not client.is_full and not (faulty and faulty.is_busy))
-        if faulty:
-            faulty.writable.clear() if client.is_full else faulty.writable.set()
+            upstream.set_reading(client.writable.is_set() and not (faulty and faulty.is_busy))
 
     def _client_ended(self, error: Exception | None) -> None:
         if exchange := self._exchange:
@@ -212,7 +210,6 @@ class Relay:
 
     def _end(self) -> None:
         self._has_ended = True
-        self._shared.connections.discard(self)
         for task in (self._connecting, self._playing):
             if task:
                 task.cancel()
@@ -222,11 +219,5 @@ class Relay:
             self.client.close()
 
 
-def _refusal(head: Head, allowed_hosts: Collection[str]) -> tuple[int, str] | None:
-    if not head.version.startswith("HTTP/1."):
-        return HTTPStatus.HTTP_VERSION_NOT_SUPPORTED, f"the proxy speaks HTTP/1.1, not {head.version}"
-    if not head.target.startswith("/") and (head.method, head.target) != ("OPTIONS", "*"):
-        return HTTPStatus.BAD_REQUEST, "this is a reverse proxy: make it the client's base URL, not its HTTP proxy"
-    host, origin = header_value(head.headers, "host"), header_value(head.headers, "origin")
-    why = loopback.refusal(host, origin, allowed_hosts)
-    return (HTTPStatus.FORBIDDEN, why) if why else None
+def _own_error(message: str) -> bytes:
+    return error_body("proxy_error", f"ratatoskr: {message}")

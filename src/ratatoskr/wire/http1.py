@@ -1,4 +1,4 @@
-"""Find the parts of HTTP/1 messages in raw bytes. No I/O.
+"""Read HTTP/1 messages from raw bytes, and write them. No I/O.
 
 httptools reads the heads. Bodies are framed here, because it cannot say where in a read a message ends.
 """
@@ -11,12 +11,13 @@ from typing import TypeAlias
 import httptools
 from msgspec import Struct
 
-from ratatoskr import jsontext
-from ratatoskr.recording.records import Headers, header_value
+from ratatoskr.wire.beats import ReplyHead, Write
+from ratatoskr.wire.headers import HTTP_TOKEN, Headers, header_list, header_value, with_header
 
 MAX_HEAD_BYTES = 256 * 1024
-LAST_CHUNK = b"0\r\n\r\n"
 
+_REASONS = {status.value: status.phrase for status in HTTPStatus}
+_NOT_IN_A_HEAD = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _HEAD_END = re.compile(rb"\n\r?\n")
 # A size line is matched together with the line end that closes the chunk before it.
 _SIZE_LINE = re.compile(rb"\r?\n([0-9a-fA-F]{1,16})[ \t]*(?:;[^\n]*)?\r?\n")
@@ -25,7 +26,7 @@ _TRAILERS = re.compile(rb"((?:[^\r\n][^\n]*\n)*)\r?\n")
 
 
 class Malformed(Exception):
-    """`unread` is all that came after the last thing understood."""
+    """The bytes are not HTTP/1. `unread` holds them, from the end of the last part that was valid."""
 
     def __init__(self, problem: str, unread: bytes) -> None:
         super().__init__(problem)
@@ -33,6 +34,8 @@ class Malformed(Exception):
 
 
 class Head(Struct):
+    """A request's head, with a `method` and `target`, or a response's, with a `status` and `reason`."""
+
     raw: bytes
     version: str
     headers: Headers
@@ -40,6 +43,7 @@ class Head(Struct):
     target: str = ""
     status: int = 0
     reason: str = ""
+    keep_alive: bool = False  # whether the sender allows another message on the connection
 
     @property
     def is_interim(self) -> bool:
@@ -47,7 +51,7 @@ class Head(Struct):
 
 
 class BodyPieces(Struct, gc=False):
-    """Each piece ends an HTTP chunk, except the last while `mid_chunk`."""
+    """A body's bytes from one read, one piece for each HTTP chunk. With `mid_chunk`, the last chunk goes on."""
 
     pieces: list[bytes]
     mid_chunk: bool = False
@@ -63,12 +67,12 @@ Part: TypeAlias = Head | BodyPieces | Extra
 
 
 class HeadReader:
-    """Reads one head. The `on_` methods are the parser's."""
+    """Reads one head. The `on_` methods are callbacks for httptools."""
 
     def __init__(self, *, request: bool) -> None:
         self.raw = bytearray()
         self._parser = httptools.HttpRequestParser(self) if request else httptools.HttpResponseParser(self)
-        self._headers: Headers = []
+        self._head = Head(b"", "", [])
         self._target_or_reason = b""
         if not request:  # whether to accept an odd response is for the client to decide
             self._parser.set_dangerous_leniencies(
@@ -91,13 +95,18 @@ class HeadReader:
             raise Malformed(str(error), bytes(self.raw)) from None
         if end > MAX_HEAD_BYTES:
             raise Malformed(f"the head is longer than {MAX_HEAD_BYTES} bytes", bytes(self.raw))
-        return (self._head(bytes(self.raw[:end])), bytes(self.raw[end:])) if found else (None, b"")
+        if not found:
+            return None, b""
+        self._head.raw = bytes(self.raw[:end])
+        return self._head, bytes(self.raw[end:])
 
-    def _head(self, raw: bytes) -> Head:
-        version, text = f"HTTP/{self._parser.get_http_version()}", self._target_or_reason.decode("latin-1")
-        if isinstance(self._parser, httptools.HttpRequestParser):
-            return Head(raw, version, self._headers, method=self._parser.get_method().decode(), target=text)
-        return Head(raw, version, self._headers, status=self._parser.get_status_code(), reason=text)
+    def on_headers_complete(self) -> None:
+        head, parser, text = self._head, self._parser, self._target_or_reason.decode("latin-1")
+        head.version, head.keep_alive = f"HTTP/{parser.get_http_version()}", parser.should_keep_alive()
+        if isinstance(parser, httptools.HttpRequestParser):
+            head.method, head.target = parser.get_method().decode(), text
+        else:
+            head.status, head.reason = parser.get_status_code(), text
 
     def on_url(self, part: bytes) -> None:
         self._target_or_reason += part
@@ -105,7 +114,7 @@ class HeadReader:
     on_status = on_url
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        self._headers.append((name.decode("latin-1"), value.decode("latin-1")))
+        self._head.headers.append((name.decode("latin-1"), value.decode("latin-1")))
 
 
 class SizedBody:
@@ -135,7 +144,7 @@ class ChunkedBody:
         self._in_trailers = False
 
     def feed(self, data: bytes) -> tuple[BodyPieces, bytes]:
-        """Bytes left over before the body is `done` are not valid chunks."""
+        """The body's bytes in `data`, and the rest: the next message once it is `done`, else a broken chunk."""
         data, self._unread = self._unread + data, b""
         pieces, at, left, size, mid_chunk = [], 0, self._left, len(data), False
         while at < size and not self._in_trailers:
@@ -163,9 +172,9 @@ def may_have_body(method: str, status: int) -> bool:
 
 def framing_of(head: Head) -> SizedBody | ChunkedBody:
     """How the body after this head ends, given that there may be one (RFC 9112, section 6.3)."""
-    codings = ",".join(value for name, value in head.headers if name.lower() == "transfer-encoding").lower()
+    codings = header_list(head.headers, "transfer-encoding")
     length = header_value(head.headers, "content-length").strip()
-    if codings.rpartition(",")[2].strip() == "chunked":
+    if codings[-1:] == ["chunked"]:
         return ChunkedBody()
     if length.isascii() and length.isdigit() and not codings:
         return SizedBody(int(length.lstrip("0") or 0))
@@ -173,7 +182,7 @@ def framing_of(head: Head) -> SizedBody | ChunkedBody:
 
 
 class ResponseReader:
-    """Reads the reply to one request. It never raises: after a `problem`, all is `Extra`."""
+    """Reads the reply to one request. It never raises: invalid bytes set `problem`, and come out as `Extra`."""
 
     def __init__(self, method: str) -> None:
         self.head: Head | None = None  # the final one
@@ -225,21 +234,47 @@ class ResponseReader:
             self.done = self.body.done
 
 
+class ReplyEncoder:
+    """Frames the reply to `request`. It adds no header but those that frame the body, and `own_headers`."""
+
+    def __init__(self, request: Head, own_headers: Headers) -> None:
+        self.keep_alive = request.keep_alive
+        self.is_chunked = self._has_body = self._in_chunk = False
+        self._request = request
+        self._own_headers = own_headers
+
+    def head(self, head: ReplyHead) -> bytes:
+        self._has_body = head.status >= 200 and may_have_body(self._request.method, head.status)
+        self.is_chunked = self._has_body and head.length is None and self._request.version == "HTTP/1.1"
+        headers = [header for header in head.headers if HTTP_TOKEN.fullmatch(header[0])]
+        if self._has_body:
+            headers = with_header(headers, "Content-Length", None if head.length is None else str(head.length))
+            headers = with_header(headers, "Transfer-Encoding", "chunked" if self.is_chunked else None)
+            self.keep_alive &= self.is_chunked or head.length is not None
+        for name, value in self._own_headers:
+            headers = with_header(headers, name, value)
+        self.keep_alive &= "close" not in header_list(headers, "connection")
+        reason = _REASONS.get(head.status, "") if head.reason is None else head.reason
+        return encode_head(f"HTTP/1.1 {head.status} {reason}", headers)
+
+    def body(self, write: Write) -> bytes:
+        if not (self.is_chunked and write.data):
+            return write.data if self._has_body else b""
+        size = b"" if self._in_chunk else b"%x\r\n" % (len(write.data) + write.more)
+        self._in_chunk = write.more > 0
+        return size + write.data + (b"" if write.more else b"\r\n")
+
+    def end(self) -> bytes:
+        return b"0\r\n\r\n" if self.is_chunked else b""
+
+
 def encode_head(first_line: str, headers: Headers) -> bytes:
-    return "\r\n".join([first_line, *(f"{name}: {value}" for name, value in headers), "", ""]).encode("latin-1")
+    """Control characters become spaces, so that no value can add a line."""
+    lines = [first_line, *(f"{name}: {value}" for name, value in headers), "", ""]
+    return "\r\n".join(_NOT_IN_A_HEAD.sub(" ", line) for line in lines).encode("latin-1", "replace")
 
 
-def encode_chunk(data: bytes) -> bytes:
-    return b"%x\r\n%b\r\n" % (len(data), data)
-
-
-def error_body(message: str) -> bytes:
-    """In the shape from which the vendors' clients print the message."""
-    return jsontext.dumps({"error": {"type": "proxy_error", "message": f"ratatoskr: {message}"}}).encode()
-
-
-def own_reply(status: int, body: bytes, method: str = "") -> bytes:
-    """A whole JSON response that the proxy gives in the upstream's place."""
-    reason = next((known.phrase for known in HTTPStatus if known == status), "")
+def closing_reply(status: int, body: bytes, method: str = "") -> bytes:
+    """A whole response with a JSON body, after which the connection closes."""
     headers = [("Content-Type", "application/json"), ("Content-Length", str(len(body))), ("Connection", "close")]
-    return encode_head(f"HTTP/1.1 {status} {reason}", headers) + (b"" if method == "HEAD" else body)
+    return encode_head(f"HTTP/1.1 {status} {_REASONS.get(status, '')}", headers) + (b"" if method == "HEAD" else body)

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ratatoskr.proxy.http1 import MAX_HEAD_BYTES, BodyPieces, Extra, Head, ResponseReader
+from ratatoskr.wire.http1 import MAX_HEAD_BYTES, BodyPieces, Extra, Head, ResponseReader
 from tests.proxy.rig import END, OK, STREAM_HEAD, chunked
 
 

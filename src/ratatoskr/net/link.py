@@ -1,8 +1,10 @@
-"""One socket of the proxy."""
+"""One TCP or TLS connection of a server or proxy, with back-pressure and each way to end it."""
 
 import asyncio
 import os
+import re
 import socket
+import ssl
 import struct
 import sys
 from collections.abc import Callable
@@ -23,9 +25,10 @@ class Links:
 
 
 class Link(asyncio.BufferedProtocol):
-    """`on_end` is called once, with the error if the peer did not close in good order, unless we ended it first.
+    """A connection that reports through callbacks.
 
-    `on_change` is called when the link opens, and when `is_full` changes.
+    `on_end`: the peer ended it, with the error if not in good order. It is not called once we have ended it.
+    `on_change`: it opened, or `writable` changed. `on_stop`: the listener is closing, and is about to abort it.
     """
 
     transport: asyncio.Transport
@@ -35,10 +38,13 @@ class Link(asyncio.BufferedProtocol):
         links: Links,
         on_data: Callable[[bytes], None],
         on_end: Callable[[Exception | None], None],
-        on_change: Callable[[], None],
+        on_change: Callable[[], None] = lambda: None,
+        on_stop: Callable[[], None] = lambda: None,
     ) -> None:
         self.is_open = False
-        self.is_full = False
+        self.writable = asyncio.Event()  # clear while the peer is behind with reading
+        self.writable.set()
+        self.on_stop = on_stop
         self._links = links
         self._buffer = links.buffer
         self._on_data = on_data
@@ -72,11 +78,11 @@ class Link(asyncio.BufferedProtocol):
         self._peer_ended(exc)
 
     def pause_writing(self) -> None:
-        self.is_full = True
+        self.writable.clear()
         self._on_change()
 
     def resume_writing(self) -> None:
-        self.is_full = False
+        self.writable.set()
         self._on_change()
 
     def write(self, data: bytes) -> None:
@@ -102,7 +108,7 @@ class Link(asyncio.BufferedProtocol):
         self._timer = asyncio.get_running_loop().call_later(_LINGER_SECONDS, self.transport.close)
 
     def reset(self) -> None:
-        """A reset throws away what is unsent, so it waits until nothing is."""
+        """End with a TCP reset, but only once the peer has all that was written, which a reset would discard."""
         self.is_open = False
         self.set_reading(True)
         if self.transport.get_write_buffer_size() or self._unacknowledged():
@@ -145,3 +151,16 @@ class Link(asyncio.BufferedProtocol):
             if sys.platform == "darwin":
                 return int(connection.getsockopt(socket.SOL_SOCKET, 0x1024))  # SO_NWRITE
         return 0
+
+
+def explain(error: Exception) -> str:
+    """A network error in a few words."""
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate was refused ({error.verify_message.rstrip('.')}); --cacert names a CA to trust"
+    if isinstance(error, ssl.SSLError):
+        return f"TLS failed ({str(error.reason or 'no reason given').lower().replace('_', ' ')})"
+    if isinstance(error, socket.gaierror):
+        return f"its name was not found ({error.strerror})"
+    if number := re.search(r"\[Errno (\d+)\]", str(error)):  # asyncio joins the errors of several addresses as text
+        return os.strerror(int(number[1])).lower()
+    return str(error) or "the connection was closed"

@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ratatoskr.errors import RatatoskrError
+from ratatoskr.wire.beats import Cut, Wait, Write
 from ratatoskr.wire.body import parse_body
-from ratatoskr.wire.faults import Cut, Injector, Wait, Write, error_reply, for_request, parse_fault, parse_faults
+from ratatoskr.wire.faults import Injector, error_reply, for_request, parse_fault, parse_faults
 from ratatoskr.wire.items import EVENT
 from tests.support import SSE
 

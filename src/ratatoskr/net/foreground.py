@@ -1,0 +1,50 @@
+"""What the main thread does while a server runs on another: print its log, and hear signals and keys."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from queue import SimpleQueue
+
+
+class LogLines:
+    """Any thread may `put` a line without blocking, so that a stuck stderr cannot hold up a stream."""
+
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self._say = say
+        self._lines: SimpleQueue[str | None] = SimpleQueue()
+        self.put = self._lines.put
+
+    def stop(self) -> None:
+        self.put(None)
+
+    def print_until_stopped(self) -> None:
+        for line in iter(self._lines.get, None):
+            with suppress(OSError):  # a closed log is no reason to stop serving
+                self._say(line)
+
+    def print_the_rest(self) -> None:
+        self.stop()
+        while not self._lines.empty():
+            self.print_until_stopped()
+
+
+def on_stop_signals(action: Callable[[int], None]) -> None:
+    """Call `action` with the signal's number on SIGINT, SIGTERM and SIGHUP."""
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+        number = getattr(signal, name, None)
+        if number and (name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN):  # as under nohup
+            signal.signal(number, lambda got, frame: action(got))
+
+
+def on_each_typed_line(action: Callable[[], None]) -> None:
+    def read() -> None:
+        if hasattr(signal, "SIGTTIN"):  # or reading would suspend a job in the background
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTIN])
+        with suppress(OSError):
+            while typed := os.read(0, 4096):
+                for _ in range(typed.count(b"\n")):
+                    action()
+
+    threading.Thread(target=read, daemon=True).start()
