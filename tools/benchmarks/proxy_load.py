@@ -22,8 +22,8 @@ import ratatoskr
 
 STREAMS, RATE, SECONDS = 200, 50, 5
 
-_HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
-_EVENT = (
+HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
+EVENT = (
     b'data: {"id":"chatcmpl-%d","object":"chat.completion.chunk","created":%d,"model":"elm",'
     b'"choices":[{"index":0,"delta":{"content":" leaf %d"},"finish_reason":null}]}\n\n'
 )
@@ -36,16 +36,16 @@ def _upstream(listener: socket.socket, results: Connection) -> None:
     with ExitStack() as stack:
         peers = [stack.enter_context(listener.accept()[0]) for _ in range(STREAMS)]
         peers.sort(key=lambda peer: int(peer.recv(4096).split()[1][1:]))
-        wires = [hashlib.sha256(_HEAD) for _ in peers]
+        wires = [hashlib.sha256(HEAD) for _ in peers]
         for peer in peers:
             peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            peer.sendall(_HEAD)
+            peer.sendall(HEAD)
         start = time.monotonic() + 0.2
         for count in range(STREAMS * RATE * SECONDS):
             if (early := start + count / (STREAMS * RATE) - time.monotonic()) > 0:
                 time.sleep(early)
             n, stream = divmod(count, STREAMS)
-            event = _EVENT % (stream, time.monotonic_ns(), n)
+            event = EVENT % (stream, time.monotonic_ns(), n)
             peers[stream].sendall(chunk := b"%x\r\n%b\r\n" % (len(event), event))
             wires[stream].update(chunk)
         for peer, wire in zip(peers, wires, strict=True):
