@@ -1,6 +1,7 @@
 """Lines for a person at a terminal: colour where it is wanted, and aligned columns."""
 
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,6 +12,7 @@ from rich.cells import cell_len
 
 _WIDTH_IN_A_PIPE = 120
 _NARROWEST = 40
+_STYLE = re.compile(r"\x1b\[[\d;]*m")
 
 
 class Terminal(Struct, frozen=True):
@@ -38,12 +40,19 @@ def terminal() -> Terminal:
 
 
 def columns(rows: Sequence[Sequence[str]], align: str) -> Iterator[str]:
-    """`align` has `<` or `>` for each column. A row may stop early, and its last cell then runs on."""
+    """Rows of cells, which may be painted, as aligned lines. `align` has `<` (left) or `>` (right) for each column.
+
+    In a row with fewer cells than that, only the first is aligned.
+    """
     full = [row for row in rows if len(row) == len(align)]
-    widths = [max(cell_len(row[at]) for row in (full if at else rows)) for at in range(len(align) if full else 1)]
+    widths = [max(_width(row[at]) for row in (full if at else rows)) for at in range(len(align) if full else 1)]
     for row in rows:
         cells = list(row)
         for at in range(len(row) if len(row) == len(align) else 1):
-            padding = " " * (widths[at] - cell_len(row[at]))
+            padding = " " * (widths[at] - _width(row[at]))
             cells[at] = row[at] + padding if align[at] == "<" else padding + row[at]
         yield "  ".join(cells).rstrip()
+
+
+def _width(cell: str) -> int:
+    return cell_len(_STYLE.sub("", cell))

@@ -11,7 +11,7 @@ from http.client import parse_headers
 from types import SimpleNamespace
 
 from ratatoskr.client.backend import Backend
-from ratatoskr.client.conversation import Conversation
+from ratatoskr.client.conversation import Conversation, ConversationSettings
 from ratatoskr.profiles.loading import BUILTIN, builtin_profile, parse_profile
 from ratatoskr.profiles.reading import header_for
 from ratatoskr.recording.reader import RecordingReader
@@ -131,7 +131,7 @@ def talk(tmp_path, url, profile, script, *, quiet=None, **options):
     path = tmp_path / "talk.sse.zst"
 
     async def run(writer):
-        async with asyncio.timeout(60), Conversation(writer, server, **options) as conversation:
+        async with asyncio.timeout(60), Conversation(writer, server, ConversationSettings(**options)) as conversation:
             if callable(script):
                 return await script(conversation)
             outcomes = []

@@ -207,7 +207,9 @@ def test_a_disk_that_fails_only_for_a_moment_is_warned_of_at_once(command, monke
         return warned.wait(5)
 
     monkeypatch.setattr(Writer, "append", append_after_one_failure)
-    monkeypatch.setattr("ratatoskr.cli.record.warn", lambda text: (warnings.append(text), warned.set()))
+    monkeypatch.setattr(
+        "ratatoskr.cli.console.ProgressLine.warn", lambda _, text: (warnings.append(text), warned.set())
+    )
     with Peer({"/s": [stream(*REPLY)]}) as peer:
         code, err, _ = command("record", f"{peer.url}/s", "-o", tmp_path / "f.sse.zst")
     assert (code, "the disk failed for a while" in err) == (2, True)

@@ -1,8 +1,7 @@
 import pytest
 
-from ratatoskr.cli import talking
 from ratatoskr.client.backend import Backend, parse_url
-from ratatoskr.client.guessing import guess_profile
+from ratatoskr.client.guessing import find_server, guess_profile
 from ratatoskr.client.transport import proxy_for
 from ratatoskr.errors import RatatoskrError
 from tests.client.peer import Peer, closed_port, document, profile_from
@@ -113,5 +112,5 @@ def test_a_guess_needs_an_answer():
 )
 def test_a_guessed_profile_keeps_its_key_from_strangers(monkeypatch, url, profile, key):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "private")
-    server = talking.find_server(url, profile)  # the URL decides, so nothing is sent
+    server = find_server(url, profile, print)  # the URL decides, so nothing is sent
     assert (server.profile.name, server.key) == ("anthropic", key)

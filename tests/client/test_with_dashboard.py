@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 from ratatoskr.client.backend import Backend
+from ratatoskr.client.conversation import ConversationSettings
 from ratatoskr.client.session import LiveSession
 from ratatoskr.profiles.reading import header_for
 from ratatoskr.recording.writer import Writer
@@ -21,7 +22,7 @@ def live(path, url, profile, **options):
     server = Backend(url, profile_from(profile))
     with (
         Writer(path, header_for(server.profile, "synthetic", [])) as writer,
-        LiveSession(writer, server, **options) as session,
+        LiveSession(writer, server, ConversationSettings(**options)) as session,
     ):
         yield session
 

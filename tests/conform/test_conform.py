@@ -72,7 +72,7 @@ def test_following_its_advice_leads_from_the_guesses_to_a_working_profile(tmp_pa
 
 def test_without_openapi_it_names_the_line_and_reads_a_validation_error(tmp_path):
     rows = [Judgement("", "ok", "", changes={"session.route": "POST /api/conversations"})]
-    (tmp_path / "mine.toml").write_text(changed(WORLDTREE.source, rows)[0])
+    (tmp_path / "mine.toml").write_text(changed(WORLDTREE.source, rows))
     with grove(openapi=None) as server:
         result = conform(server.url, "--profile", tmp_path / "mine.toml", "--model", "oak")
     assert f"correct choices.route (line {WORLDTREE.line_of('choices.route')})" in result.stdout
@@ -133,16 +133,13 @@ def test_a_known_event_with_another_field_changes_only_that_line():
 def test_changes_keep_comments_and_reach_any_layout():
     source = '# mine\nversion = 1\n[turn]\nroute = "x"\n[turn.body]\na = 1\n[events]\nignore = [\n  "a",\n]\n'
     changes = {"turn.body": {"a b": '"'}, "events.ignore": ["b"], "events.text.event": "t", "dialect": "x"}
-    edited, left = changed(source, [Judgement("", "mismatch", "", changes=changes)])
+    edited = changed(source, [Judgement("", "mismatch", "", changes=changes)])
     assert tomllib.loads(edited) == {
         "version": 1,
         "dialect": "x",
         "turn": {"route": "x", "body": {"a b": '"'}},
         "events": {"ignore": ["b"], "text": {"event": "t"}},
     }
-    assert ("# mine" in edited, left) == (True, [])
-    inline = 'events = { name_at = "/a" }\n'
-    assert changed(inline, [Judgement("", "mismatch", "", changes={"events.name_at": "/b"})]) == (
-        inline,
-        ["events.name_at"],
-    )
+    assert "# mine" in edited
+    inline = changed('events = { name_at = "/a" }  # why\n', [Judgement("", "", "", changes={"events.name_at": "/b"})])
+    assert inline == 'events = { name_at = "/b" }  # why\n'

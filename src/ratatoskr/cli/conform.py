@@ -1,14 +1,13 @@
 """`conform`: try a server against its profile."""
 
 import shlex
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ratatoskr.cli import talking
-from ratatoskr.cli.console import ProgressLine, say, warn
+from ratatoskr.cli.console import say, warn
 from ratatoskr.cli.options import Force, Output, ProfileName
 
 if TYPE_CHECKING:
@@ -43,31 +42,22 @@ def conform_command(
       ratatoskr conform http://127.0.0.1:8000 --profile worldtree --fix mine.toml
       ratatoskr conform http://127.0.0.1:8000 --profile mine.toml --fix mine.toml --force
     """
-    import asyncio
-
-    from msgspec.structs import replace
-
-    from ratatoskr.cli.loading import open_indexer
-    from ratatoskr.conform.judging import judge
+    from ratatoskr.client.guessing import find_server
+    from ratatoskr.conform.judging import conform
     from ratatoskr.conform.results import table
-    from ratatoskr.conform.trial import Trial
     from ratatoskr.printing import terminal
     from ratatoskr.recording import store
-    from ratatoskr.recording.reader import RecordingReader
 
     if fix:
         store.check_free(fix, force=force)
-    server = talking.find_server(url, profile, headers, cacert)
-    with talking.open_writer(server, output, force) as writer, RecordingReader.open(writer.path) as reader:
-        trial = Trial(writer, server, open_indexer(reader, None, None), prompt, seconds)
-        with ProgressLine(after=0) as progress:
-            asyncio.run(trial.run(model, lambda step: progress.update(f"trying {step}…")))
-        mask = writer.masker.text  # a refusal may quote the key
-        rows = [replace(row, seen=mask(row.seen), details=[*map(mask, row.details)]) for row in judge(trial)]
+    server = find_server(url, profile, say, headers, cacert)
+    with talking.capturing(output, force) as capture:
+        rows = conform(capture, server, model, prompt, seconds)
+    if capture.signals:
+        raise typer.Exit(capture.signal_code)
     out = terminal()
     out.write(table(server.profile, rows, out))
-    sys.stdout.flush()
-    say(f"recorded to {writer.path}")
+    say(f"recorded to {capture.writer.path}")
     if fix:
         _write_fixed(server.profile, rows, fix, force)
     if any(row.changes for row in rows):
@@ -84,12 +74,10 @@ def _write_fixed(profile: "Profile", rows: "list[Judgement]", path: Path, force:
     from ratatoskr.errors import RatatoskrError
     from ratatoskr.profiles.loading import parse_profile
 
-    source, left = changed(profile.source, rows)
+    source = changed(profile.source, rows)
     write_text([source], path, force)
     if not any(row.changes for row in rows):
         say("no line was changed, as there was nothing to suggest")
-    if left:
-        warn(f"change these by hand: {', '.join(left)}")
     try:
         parse_profile(source, path.name, str(path))
     except RatatoskrError as error:

@@ -3,6 +3,7 @@
 import shutil
 import sys
 import time
+from contextlib import suppress
 
 from ratatoskr.safetext import safe_line
 
@@ -21,7 +22,10 @@ def warn(message: str) -> None:
 class ProgressLine:
     """One line that rewrites itself. It shows only on a terminal, and only once the work has taken `after` seconds."""
 
+    say, warn = staticmethod(say), staticmethod(warn)
+
     def __init__(self, after: float = 0.4) -> None:
+        self.is_visible = sys.stderr.isatty()
         self._due = time.monotonic() + after
         self._shown = False
 
@@ -30,10 +34,11 @@ class ProgressLine:
 
     def __exit__(self, *exception: object) -> None:
         if self._shown:
-            print(_ERASE_LINE, end="", file=sys.stderr, flush=True)
+            with suppress(OSError):  # the terminal has gone
+                print(_ERASE_LINE, end="", file=sys.stderr, flush=True)
 
     def update(self, text: str) -> None:
-        if time.monotonic() >= self._due and sys.stderr.isatty():
+        if time.monotonic() >= self._due and self.is_visible:
             self._due, self._shown = time.monotonic() + 0.1, True
             line = safe_line(text, shutil.get_terminal_size().columns - 1)
             print(f"{_ERASE_LINE}{line}", end="", file=sys.stderr, flush=True)

@@ -1,21 +1,14 @@
 """`eval`: run a set of prompts against a server, and report what happened."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ratatoskr import jsontext
 from ratatoskr.cli import talking
-from ratatoskr.cli.console import ProgressLine, say, warn
-from ratatoskr.cli.loading import loaded
+from ratatoskr.cli.console import say
+from ratatoskr.cli.loading import warn_of_losses
 from ratatoskr.cli.options import AsJson, Force, Output, ProfileName
-from ratatoskr.errors import RatatoskrError
-from ratatoskr.recording import store
-from ratatoskr.recording.packing import write_all
-
-_TICK_SECONDS = 0.1
 
 
 def eval_command(
@@ -52,60 +45,18 @@ def eval_command(
       ratatoskr eval basic http://127.0.0.1:8080 --repeat 5 --report before.json
       ratatoskr eval prompts.toml http://127.0.0.1:8080 --concurrency 4 --baseline before.json
     """
-    from msgspec.structs import asdict
-
-    from ratatoskr.client.background import Background
-    from ratatoskr.evaluation import printed
-    from ratatoskr.evaluation.prompts import load_prompts
-    from ratatoskr.evaluation.report import EvalSettings, build_report, load_baseline
+    from ratatoskr.client.guessing import find_server
+    from ratatoskr.evaluation.printed import report_text
     from ratatoskr.evaluation.running import Evaluation
     from ratatoskr.printing import terminal
 
-    prompts = load_prompts(prompt_set)
-    baseline = load_baseline(baseline_path) if baseline_path else None
-    _check_report_path(report_path or (output and _beside(output)), output, force)
-    server = talking.find_server(url, profile, headers, cacert)
-    planned = repeat * len(prompts.prompts)
-    with talking.stop_signals() as signals, talking.open_writer(server, output, force) as writer:
-        evaluation = Evaluation(writer, server, model=model, seconds=seconds)
-        work = Background(evaluation.run(prompts.prompts, repeat, concurrency))
-        with suppress(OSError), ProgressLine(after=0) as progress:  # a closed terminal must not cost the report
-            while not (signals or work.wait(_TICK_SECONDS)):
-                for trouble in writer.take_troubles():
-                    warn(trouble)
-                done = len(evaluation.attempts)
-                progress.bar(f"{done:,} of {planned:,} samples · {writer.now() / 1e6:.0f} s", done / planned)
-        work.stop()
-    if work.error:
-        raise work.error
-    where = writer.masker.url(str(server.url))
-    settings = EvalSettings(prompt_set, prompts.digest, where, server.profile.name, repeat, concurrency)
-    with loaded(str(writer.path)) as timeline:
-        report, samples = build_report(timeline, evaluation.attempts, settings, planned, writer.masker.text)
-    document = jsontext.dumps(asdict(report) | {"baseline": baseline and printed.against(report, baseline)}, indent=2)
-    report_path = report_path or _beside(writer.path)
-    with store.create(report_path, force=force) as file:
-        write_all(file, f"{document}\n".encode())
+    with talking.capturing(output, force) as capture:
+        evaluation = Evaluation(capture, prompt_set, baseline_path, report_path)
+        result = evaluation.run(find_server(url, profile, say, headers, cacert), model, repeat, concurrency, seconds)
+        warn_of_losses(capture.indexer.timeline)
     out = terminal()
-    out.write([document] if as_json else printed.report_text(report, samples, out))
-    if baseline and not as_json:
-        out.write(printed.baseline_text(report, baseline, out))
-    say(f"report written to {report_path}")
-    talking.say_where(writer)
-    if signals:
-        raise typer.Exit(128 + signals[0])
-
-
-def _beside(recording: Path) -> Path:
-    return recording.parent / f"{recording.name.removesuffix(store.SUFFIX)}.report.json"
-
-
-def _check_report_path(path: Path | None, recording: Path | None, force: bool) -> None:
-    """Before the run, which may be long and cost money."""
-    if path is None:
-        return
-    store.check_free(path, force=force)
-    if not path.parent.is_dir():
-        raise RatatoskrError(f"cannot write {path}: there is no folder {path.parent}")
-    if recording and path.resolve() == recording.resolve():
-        raise RatatoskrError("--report and -o name the same file")
+    out.write([result.document] if as_json else report_text(result.report, result.samples, evaluation.baseline, out))
+    say(f"report written to {result.path}")
+    talking.say_where(capture.writer)
+    if capture.signals:
+        raise typer.Exit(capture.signal_code)

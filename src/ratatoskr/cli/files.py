@@ -2,7 +2,6 @@
 
 import codecs
 import sys
-from collections.abc import Iterator
 from typing import Annotated
 
 import typer
@@ -13,9 +12,7 @@ from ratatoskr.cli.options import AsJson, File
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.importers.sources import path_of
 from ratatoskr.recording import store
-from ratatoskr.recording.packing import DIED, pack
-from ratatoskr.recording.reader import RecordingReader
-from ratatoskr.recording.records import TURN, Chunk, Gap, Note, Request, RequestChunk
+from ratatoskr.recording.packing import pack
 from ratatoskr.safetext import safe
 
 _LISTED = 20
@@ -38,10 +35,11 @@ def cat_command(
       ratatoskr cat agent.sse.zst --stream 2 --request | jq .messages
     """
     from ratatoskr.cli.loading import open_reader
+    from ratatoskr.library.bodies import bodies_in
 
     losses: list[str] = []
     with open_reader(file) as reader:
-        bodies = _bodies(reader, stream, request, losses)
+        bodies = bodies_in(reader, stream, request, losses)
         if sys.stdout.isatty():
             text = ""
             for text in codecs.iterdecode(bodies, "utf-8", "replace"):
@@ -52,41 +50,6 @@ def cat_command(
         sys.stdout.flush()
         for loss in dict.fromkeys(losses):
             warn(f"{reader.name}: {loss}")
-
-
-def _bodies(reader: RecordingReader, wanted: int | None, request: bool, losses: list[str]) -> Iterator[bytes]:
-    from ratatoskr.timeline.describe import describe_gap
-
-    roles: dict[int, str] = {}
-
-    def is_wanted(stream: int) -> bool:
-        role = roles.setdefault(stream, TURN)
-        return role == TURN if wanted is None else stream == wanted
-
-    for record in reader.records():
-        match record:
-            case Chunk() if is_wanted(record.stream) and not request and (wanted is not None or not record.side):
-                yield record.data
-            case Request():
-                roles[record.stream] = record.role
-                if request and is_wanted(record.stream):
-                    yield record.body
-                    losses += [] if record.method else ["the request was not recorded"]
-            case RequestChunk() if request and is_wanted(record.stream):
-                yield record.data
-            case Gap() if record.stream is None or (is_wanted(record.stream) and not request):
-                losses.append(describe_gap(record))
-            case Note(kind="import") if record.level != "info" and (record.stream is None or is_wanted(record.stream)):
-                losses.append(record.text)
-    if wanted is not None and wanted not in roles:
-        held = (
-            f"its streams are 0 to {max(roles)}"
-            if len(roles) > 1
-            else f"it holds {units.counted(len(roles), 'stream')}"
-        )
-        raise RatatoskrError(f"{reader.name} has no stream {wanted}: {held}{', and is damaged' * reader.damaged}")
-    if reader.state != "closed":
-        losses.append(DIED if reader.state == "died" else "it is still being recorded, so more may follow")
 
 
 def ls_command(

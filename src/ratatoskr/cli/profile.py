@@ -23,11 +23,11 @@ profile_command = typer.Typer(
 @profile_command.command("list")
 def list_profiles() -> None:
     """List the built-in profiles."""
+    from ratatoskr.printing import columns
     from ratatoskr.profiles.loading import BUILTIN, builtin_profile
 
-    print(f"{'NAME':<18}{'KEY FROM':<20}SERVER")
-    for profile in map(builtin_profile, BUILTIN):
-        print(f"{profile.name:<18}{'$' + profile.key_env:<20}{profile.description}")
+    rows = [[each.name, f"${each.key_env}", each.description] for each in map(builtin_profile, BUILTIN)]
+    print(*columns([["NAME", "KEY FROM", "SERVER"], *rows], "<<<"), sep="\n")
 
 
 @profile_command.command("show")

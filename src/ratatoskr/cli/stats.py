@@ -37,8 +37,7 @@ def stats_command(
         with loaded(file, dialect, profile) as timeline:
             samples += stats.samples_of(timeline, timeline.reader.name)
     if as_json:
-        figures = {"samples": len(samples), "failures": stats.failures(samples), "summary": stats.summary(samples)}
-        print(jsontext.dumps({**figures, "turns": [sample.as_json() for sample in samples]}, indent=2))
+        print(jsontext.dumps(stats.as_json(samples), indent=2))
     elif as_csv:
         (tables.write_turns_csv if turns else tables.write_summary_csv)(samples, sys.stdout)
     else:

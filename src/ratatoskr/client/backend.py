@@ -34,7 +34,7 @@ def parse_url(text: str) -> httpx.URL:
 
 
 class Backend:
-    """`url` may be the server's root, end in a version such as /v1, or be the turn's whole endpoint.
+    """A server to talk to. `url` may be its root, end in a version such as /v1, or be the turn's whole endpoint.
 
     `headers` replace the profile's. `quiet` is how many seconds a stream may be silent. The profile's key is read from
     the environment unless `send_key` is false.
@@ -49,15 +49,18 @@ class Backend:
         cacert: Path | None = None,
         quiet: float | None = None,
         send_key: bool = True,
+        is_demo: bool = False,
     ) -> None:
         if profile.turn is None:
             raise RatatoskrError(f"{profile.location}: turn: is missing, so this profile can read but not talk")
         self.url = parse_url(url)
         self.profile = profile
         self.turn = profile.turn
+        self.label, self.origin = ("demo", "synthetic") if is_demo else (self.url.netloc.decode(), "live")
         self.key = os.environ.get(profile.key_env, "").strip() if send_key else ""
         if not self.key.isprintable():
             raise RatatoskrError(f"${profile.key_env} holds a line break or another control character")
+        self.secrets = [self.key] if self.key else []  # a profile may put it in a header that no detector knows
         self._headers = list(headers)
         self._tls = tls_context(self.url, cacert)
         self._quiet = quiet
@@ -70,15 +73,6 @@ class Backend:
             self._prefix, self._has_version = path[: endpoint.start()] + (version[0] if version else ""), True
         elif self.turn.path.startswith("/api/") and path in ("/v1", "/api"):  # one server may have both
             self._prefix = ""
-
-    @property
-    def secrets(self) -> list[str]:
-        """For the Writer, which could not tell a key from the name of the header that a profile puts it in."""
-        return [self.key] if self.key else []
-
-    @property
-    def label(self) -> str:
-        return self.url.netloc.decode()
 
     def client(self, writer: Writer | None) -> httpx.AsyncClient:
         return open_client(self.url, writer, self._tls, self._quiet)

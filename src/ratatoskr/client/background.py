@@ -14,7 +14,7 @@ from ratatoskr.recording.writer import Writer
 _STOP_SECONDS = 3.0
 
 
-class Background:
+class CaptureThread:
     """Runs one coroutine, from now until it returns or is stopped."""
 
     def __init__(self, work: Coroutine[Any, Any, object]) -> None:
@@ -49,7 +49,7 @@ class Background:
             self._done.set()
 
 
-class Supervisor:
+class TaskSupervisor:
     """Runs tasks that fail alone. A task's death becomes a note, so it shows on screen and in the file."""
 
     def __init__(self, writer: Writer) -> None:

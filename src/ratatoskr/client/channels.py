@@ -24,9 +24,9 @@ class _NotEvents(Exception):
 
 
 class SideChannel:
-    def __init__(self, link: Requester, role: str, route: Channel) -> None:
+    def __init__(self, requester: Requester, role: str, route: Channel) -> None:
         self.idle = asyncio.Event()  # set while it has nothing to fetch
-        self._link = link
+        self._requester = requester
         self._role = role
         self._route = route
         self._wanted = asyncio.Event()
@@ -72,16 +72,16 @@ class SideChannel:
                     await self._wanted.wait()
 
     async def _fetch(self) -> None:
-        await self._link.call(self._role, self._route)
+        await self._requester.call(self._role, self._route)
         self._is_fetched, self._said = True, ""
 
     async def _stream(self) -> None:
         statuses: list[int] = []
 
         async def connect(last_event_id: str) -> httpx.Response:
-            request = self._link.resuming_request(self._route, last_event_id)
+            request = self._requester.resuming_request(self._route, last_event_id)
             try:
-                response = await self._link.send(request, Tape(self._role))
+                response = await self._requester.send(request, Tape(self._role))
             finally:
                 self.idle.set()
             statuses[:] = [response.status_code]
@@ -109,9 +109,9 @@ class SideChannel:
             self._wanted.clear()
 
     def _address(self) -> list[Json]:
-        return [self._link.values.get(name) for name in sorted(self._route.placeholders)]
+        return [self._requester.values.get(name) for name in sorted(self._route.placeholders)]
 
     def _say(self, text: str, level: Level = "info") -> None:
         if text != self._said:
-            self._link.note("channel", text, level, channel=self._role)
+            self._requester.note("channel", text, level, channel=self._role)
         self._said = text

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from ratatoskr import jsontext
 from ratatoskr.client.backend import Backend
-from ratatoskr.client.background import Supervisor
+from ratatoskr.client.background import TaskSupervisor
 from ratatoskr.client.channels import SideChannel
 from ratatoskr.client.requester import CallFailed, Requester
 from ratatoskr.client.server_log import CHANNEL, ServerLog
@@ -22,44 +22,47 @@ from ratatoskr.profiles.schema import Choices
 from ratatoskr.profiles.templates import Unfilled
 from ratatoskr.recording.writer import Writer
 from ratatoskr.safetext import safe_line
+from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.turn import Turn
 
 _CHOICES_SECONDS = 10.0
 _WRONG_ROUTE = (404, 405, 422)
 
 
-class TurnOutcome(Struct, frozen=True):
-    """How the reply ended is in the recording: `timeline.streams[streams[0]].turn` is the turn's number."""
+class ConversationSettings(Struct, frozen=True):
+    choice: str | None = None  # the persona or model; by default the first that the server lists
+    session: str | None = None  # a server session to reopen
+    server_log: Path | None = None  # a log file whose new lines are recorded too
+    channels: bool = True  # whether to fetch the profile's side channels
+
+
+class TurnOutcome(Struct):
+    """What the client knows of a turn that it ran. How the reply ended is in the recording."""
 
     streams: list[int] = []  # the request's, then each resume's; empty if it was never sent
     events: int = 0
     problem: str = ""  # why it was never sent
+    timed_out: bool = False
+
+    def turn_in(self, timeline: Timeline) -> Turn | None:
+        stream = timeline.streams.get(self.streams[0]) if self.streams else None
+        return timeline.turns[stream.turn] if stream and stream.turn is not None else None
 
 
 class Conversation:
-    """Use it with `async with`. Nothing that the server does makes it raise: every failure goes to the recording.
+    """Use it with `async with`. Nothing that the server does makes it raise: every failure goes to the recording."""
 
-    `choice` is the persona or model, by default the first that the server lists. `session` reopens a server session.
-    """
-
-    def __init__(
-        self,
-        writer: Writer,
-        server: Backend,
-        *,
-        choice: str | None = None,
-        session: str | None = None,
-        channels: bool = True,
-        server_log: Path | None = None,
-    ) -> None:
+    def __init__(self, writer: Writer, server: Backend, settings: ConversationSettings | None = None) -> None:
+        settings = settings or ConversationSettings()
         self._profile = server.profile
         self._dialect = dialect_of(server.profile)
-        self._link = Requester(writer, server)
-        self._tasks = Supervisor(writer)
-        self._link.values |= {name: value for name, value in (("choice", choice), ("session", session)) if value}
-        routes = server.profile.channels if channels else {}
-        self._channels = {role: SideChannel(self._link, role, route) for role, route in routes.items()}
+        self._requester = Requester(writer, server)
+        self._tasks = TaskSupervisor(writer)
+        self._requester.values |= {name: value for name in ("choice", "session") if (value := getattr(settings, name))}
+        routes = server.profile.channels if settings.channels else {}
+        self._channels = {role: SideChannel(self._requester, role, route) for role, route in routes.items()}
         self._channel_tasks: dict[str, asyncio.Task[None]] = {}
-        self._log = ServerLog(writer, server_log) if server_log else None
+        self._log = ServerLog(writer, settings.server_log) if settings.server_log else None
         self._messages: list[Json] = []
         self._listing: asyncio.Task[None] | None = None
         self._preparing: asyncio.Task[None] | None = None
@@ -70,12 +73,12 @@ class Conversation:
     @property
     def unreachable(self) -> str:
         """Why, if connecting has failed and has never worked."""
-        return self._link.unreachable
+        return self._requester.unreachable
 
     async def __aenter__(self) -> Self:
         for name in ("choice", "session"):
-            if name in self._link.values:
-                self._link.note(name, self._link.values[name])
+            if name in self._requester.values:
+                self._requester.note(name, self._requester.values[name])
         if self._log:
             self._tasks.start("following the server log", self._log.run(), CHANNEL)
         self._listing = self._tasks.start("listing the choices", self._begin(), "choices")
@@ -85,12 +88,12 @@ class Conversation:
         await self._tasks.stop()
         if self._log:
             self._log.close()
-        await self._link.client.aclose()
+        await self._requester.client.aclose()
 
     async def say(self, text: str, *, cancel_after: int | None = None, cut_after: int | None = None) -> TurnOutcome:
         """Run a turn to its end, after any that is running. It can cancel or cut itself after that many events."""
         async with self._one_at_a_time:
-            turn = RunningTurn(self._link, self._tasks, self._dialect, cancel_after, cut_after)
+            turn = RunningTurn(self._requester, self._tasks, self._dialect, cancel_after, cut_after)
             problem = ""
             try:
                 await self._prepare()
@@ -99,13 +102,30 @@ class Conversation:
                 problem = str(error)
                 if isinstance(error, CallFailed) and error.status in _WRONG_ROUTE:
                     problem += "; `ratatoskr conform URL` shows where the profile and the server differ"
-                self._link.note("not-sent", f"“{safe_line(text, 40)}” was not sent: {problem}", "error", data=text)
+                self._requester.note("not-sent", f"“{safe_line(text, 40)}” was not sent: {problem}", "error", data=text)
             except Exception as error:
                 problem = self._tasks.report("the turn", error)
             self._turn = None
             self._take_choice()
             self._refresh(after_turn=bool(turn.streams))
             return TurnOutcome(turn.streams, turn.events, "" if turn.streams else problem)
+
+    async def say_within(self, text: str, seconds: float, grace: float = 0, **faults: int) -> TurnOutcome:
+        """Like `say`, but cancel the turn after `seconds`, and close its stream `grace` seconds later."""
+        timed_out = False
+
+        async def give_up() -> None:
+            nonlocal timed_out
+            for pause in (seconds, grace):
+                await asyncio.sleep(pause)
+                timed_out = True
+                self.cancel()
+
+        timer = self._tasks.start("the time limit", give_up())
+        outcome = await self.say(text, **faults)
+        timer.cancel()
+        outcome.timed_out = timed_out
+        return outcome
 
     def cancel(self) -> None:
         if self._turn:
@@ -154,21 +174,23 @@ class Conversation:
                 self._start_channel(role)
 
     async def _list_choices(self) -> None:
-        route, link = self._profile.choices, self._link
+        route, requester = self._profile.choices, self._requester
         if route is None:
             return
         try:
-            replies = await link.call("choices", route, _CHOICES_SECONDS)
+            replies = await requester.call("choices", route, _CHOICES_SECONDS)
         except (CallFailed, Unfilled) as error:
-            link.note("channel", str(error), "info" if "choice" in link.values else "warning", channel="choices")
+            requester.note(
+                "channel", str(error), "info" if "choice" in requester.values else "warning", channel="choices"
+            )
             return
         choices = choices_in(route, replies)
-        link.note("choices", "", data=choices)
+        requester.note("choices", "", data=choices)
         if not choices:
-            link.note("channel", f"{route.route} lists nothing to choose from", "warning", channel="choices")
-        elif "choice" not in link.values and not ("session" in link.values and self._session_has_choice):
-            link.values["choice"] = choices[0]["id"]
-            link.note("choice", choices[0]["id"])
+            requester.note("channel", f"{route.route} lists nothing to choose from", "warning", channel="choices")
+        elif "choice" not in requester.values and not ("session" in requester.values and self._session_has_choice):
+            requester.values["choice"] = choices[0]["id"]
+            requester.note("choice", choices[0]["id"])
 
     @property
     def _session_has_choice(self) -> bool:
@@ -176,14 +198,14 @@ class Conversation:
         return bool(self._profile.session and "choice" in self._profile.session.placeholders)
 
     def _take_choice(self) -> None:
-        values = self._link.values
+        values = self._requester.values
         choice, self._next_choice = self._next_choice, None
         if choice is None or choice == values.get("choice"):
             return
         if self._session_has_choice and "choice" in values and values.pop("session", None):
             self._messages = []
         values["choice"] = choice
-        self._link.note("choice", choice)
+        self._requester.note("choice", choice)
 
     async def _prepare(self) -> None:
         """In a task of its own, so that a cancel can end it."""
@@ -198,35 +220,35 @@ class Conversation:
         preparing.result()
 
     async def _find_choice_and_session(self) -> None:
-        link, route = self._link, self._profile.session
-        if "choice" not in link.values:
+        requester, route = self._requester, self._profile.session
+        if "choice" not in requester.values:
             is_first_try = self._listing and not self._listing.done()
-            await (self.listed() if is_first_try or "session" in link.values else self._list_choices())
-        if route and "session" not in link.values:
-            replies = await link.call("session", route)
-            if "session" not in link.values:
+            await (self.listed() if is_first_try or "session" in requester.values else self._list_choices())
+        if route and "session" not in requester.values:
+            replies = await requester.call("session", route)
+            if "session" not in requester.values:
                 where, seen = ", ".join(each(route.keep["session"])), jsontext.display(replies[-1] if replies else "")
                 raise RatatoskrError(f"session.keep.session ({where}) finds no id in the reply {safe_line(seen, 120)}")
         self._refresh(after_turn=False)
 
     async def _run(self, turn: RunningTurn, text: str) -> None:
-        link, route, history = self._link, self._link.server.turn, self._dialect.history
+        requester, route, history = self._requester, self._requester.server.turn, self._dialect.history
         has_history = "messages" in route.placeholders
         if has_history and history is None:
             raise RatatoskrError(f"the {self._dialect.name} dialect cannot fill {{messages}}; use {{prompt}}")
         asked = [history.user_message(text)] if history and has_history else []
         try:
-            request = link.request(route, prompt=text, messages=[*self._messages, *asked])
+            request = requester.request(route, prompt=text, messages=[*self._messages, *asked])
         except Unfilled as error:
             raise RatatoskrError(f"{error}{'; pass --model' if error.name == 'choice' else ''}") from None
         for name in route.keep.keys() - route.placeholders - {"session", "choice"}:
-            link.values.pop(name, None)  # the last turn's id must not cancel or resume this one
+            requester.values.pop(name, None)  # the last turn's id must not cancel or resume this one
         self._turn = turn
         await turn.run(request)
         if has_history and (answered := self._dialect.reply_messages(turn.reply)):
             self._messages += [*asked, *answered]
         elif has_history:  # many chat templates refuse two user messages in a row
-            link.note("history", "this prompt got no answer, so later turns leave it out", stream=turn.streams[-1])
+            requester.note("history", "this prompt got no answer, so later turns leave it out", stream=turn.streams[-1])
 
 
 def choices_in(route: Choices, replies: list[Json]) -> list[dict[str, str]]:

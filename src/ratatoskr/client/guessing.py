@@ -1,7 +1,8 @@
-"""Pick a built-in profile for a URL that came without one."""
+"""Turn a URL into a server with a profile, guessing the profile if none was named."""
 
 import asyncio
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import httpx
@@ -10,11 +11,38 @@ from ratatoskr import jsontext
 from ratatoskr.client.backend import Backend, parse_url
 from ratatoskr.client.conversation import choices_in
 from ratatoskr.client.failures import CANNOT_CONNECT, describe_failure
+from ratatoskr.client.single import parse_headers
 from ratatoskr.errors import RatatoskrError
-from ratatoskr.profiles.loading import BUILTIN, PROBED, builtin_profile
+from ratatoskr.net.loopback import is_loopback
+from ratatoskr.profiles.loading import BUILTIN, PROBED, builtin_profile, load_profile
 from ratatoskr.profiles.schema import Profile
 
 _PROBE_SECONDS = 5.0
+
+
+def find_server(
+    url: str,
+    profile: str | None,
+    say: Callable[[str], None],
+    header_lines: list[str] | None = None,
+    cacert: Path | None = None,
+    quiet: float | None = None,
+    session: str | None = None,
+) -> Backend:
+    """The server at `url`, with the profile that was named or else a built-in one, of which `say` is told."""
+    headers, host, send_key = parse_headers(header_lines or []), parse_url(url).host, True
+    if profile:
+        chosen = load_profile(profile)
+    else:
+        chosen, why = guess_profile(url, headers, cacert)
+        say(f"using the {chosen.name} profile, as {why}; --profile picks another")
+        send_key = is_loopback(host) or host in chosen.hosts  # a guess must not hand one vendor's key to another
+        if not send_key and os.environ.get(chosen.key_env):
+            say(f"${chosen.key_env} is not sent to {host} unless you pass --profile {chosen.name}")
+    uses_session = any("session" in route.placeholders for route in chosen.routes().values())
+    if session and not uses_session and "{session}" not in "".join(chosen.headers.values()):
+        raise RatatoskrError(f"--session does not apply: {chosen.location} has no server sessions")
+    return Backend(url, chosen, headers=headers, cacert=cacert, quiet=quiet, send_key=send_key)
 
 
 def guess_profile(url: str, headers: Sequence[tuple[str, str]] = (), cacert: Path | None = None) -> tuple[Profile, str]:

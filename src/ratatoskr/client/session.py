@@ -2,14 +2,36 @@
 
 import asyncio
 import threading
-from pathlib import Path
+from collections.abc import Callable
 from typing import Self
 
 from ratatoskr.client.backend import Backend
-from ratatoskr.client.background import Background, Supervisor
-from ratatoskr.client.conversation import Conversation
+from ratatoskr.client.background import CaptureThread, TaskSupervisor
+from ratatoskr.client.capture import Capture
+from ratatoskr.client.conversation import Conversation, ConversationSettings
 from ratatoskr.crash import crash_site
+from ratatoskr.errors import RatatoskrError
 from ratatoskr.recording.writer import Writer
+
+_PATIENCE_SECONDS = 1.0  # for a refused connection, which is better said in a line than in a dashboard
+
+
+def chat(
+    capture: Capture,
+    server: Backend,
+    settings: ConversationSettings,
+    dashboard: Callable[..., int],
+    first_prompt: str | None = None,
+) -> int:
+    """Record a conversation that `dashboard(reader, controls=...)` drives, and return the dashboard's exit code."""
+    with LiveSession(capture.open_for(server), server, settings) as session:
+        if why := session.unreachable(_PATIENCE_SECONDS):
+            raise RatatoskrError(why)
+        if capture.signals:
+            return 0
+        if first_prompt:
+            session.send(first_prompt)
+        return dashboard(capture.indexer.timeline.reader, controls=session)
 
 
 class LiveSession:
@@ -17,35 +39,27 @@ class LiveSession:
 
     can_send = True
 
-    def __init__(
-        self,
-        writer: Writer,
-        server: Backend,
-        *,
-        choice: str | None = None,
-        session: str | None = None,
-        server_log: Path | None = None,
-    ) -> None:
+    def __init__(self, writer: Writer, server: Backend, settings: ConversationSettings | None = None) -> None:
         self._writer = writer
-        self._conversation = Conversation(writer, server, choice=choice, session=session, server_log=server_log)
+        self._conversation = Conversation(writer, server, settings)
         self._prompts: asyncio.Queue[str] = asyncio.Queue()
         self._listed = threading.Event()
         self._sent = self._answered = 0  # each is written by one thread only
-        self._background = Background(self._run())
+        self._thread = CaptureThread(self._run())
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._background.stop()
+        self._thread.stop()
 
     @property
     def busy(self) -> bool:
-        return self._sent > self._answered and not self._background.wait(0)
+        return self._sent > self._answered and not self._thread.wait(0)
 
     @property
     def trouble(self) -> str | None:
-        if error := self._background.error:
+        if error := self._thread.error:
             return f"capture stopped on a bug in Ratatoskr: {crash_site(error)}"
         return self._writer.trouble
 
@@ -54,13 +68,13 @@ class LiveSession:
 
     def send(self, text: str) -> None:
         self._sent += 1
-        self._background.call(self._prompts.put_nowait, text)
+        self._thread.call(self._prompts.put_nowait, text)
 
     def cancel(self) -> None:
-        self._background.call(self._conversation.cancel)
+        self._thread.call(self._conversation.cancel)
 
     def choose(self, choice: str) -> None:
-        self._background.call(self._conversation.choose, choice)
+        self._thread.call(self._conversation.choose, choice)
 
     def unreachable(self, patience: float) -> str:
         """Why the first request could not connect, if that is known within `patience` seconds."""
@@ -76,5 +90,5 @@ class LiveSession:
                     await conversation.say(await self._prompts.get())
                     self._answered += 1
         except Exception as error:
-            Supervisor(self._writer).report("the session", error)
+            TaskSupervisor(self._writer).report("the session", error)
             raise

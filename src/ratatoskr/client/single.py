@@ -46,8 +46,8 @@ def build_request(
     return request
 
 
-async def record_request(client: httpx.AsyncClient, request: httpx.Request) -> None:
-    """Raises RatatoskrError if the server cannot be reached. Any later failure is in the recording."""
+async def send_and_drain(client: httpx.AsyncClient, request: httpx.Request) -> None:
+    """Read the whole reply. Raises RatatoskrError if it cannot connect; any later failure is in the recording."""
     try:
         async with client, aclosing(await send(client, request, Tape(closing="interrupted"))) as response:
             async for _ in response.aiter_raw():

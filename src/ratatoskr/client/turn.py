@@ -6,7 +6,7 @@ from contextlib import aclosing, suppress
 import httpx
 
 from ratatoskr import jsontext, units
-from ratatoskr.client.background import Supervisor
+from ratatoskr.client.background import TaskSupervisor
 from ratatoskr.client.requester import CallFailed, Requester
 from ratatoskr.client.resume import CannotResume, ResumingEvents, is_event_stream
 from ratatoskr.client.transport import Tape
@@ -31,13 +31,18 @@ class _HungUp(Exception):
 
 class RunningTurn:
     def __init__(
-        self, link: Requester, tasks: Supervisor, dialect: Dialect, cancel_after: int | None, cut_after: int | None
+        self,
+        requester: Requester,
+        tasks: TaskSupervisor,
+        dialect: Dialect,
+        cancel_after: int | None,
+        cut_after: int | None,
     ) -> None:
         self.events = 0
         self.reply: list[Item] = []  # for the next request; parsed only at the end, to spare the collector
-        self._link = link
+        self._requester = requester
         self._tasks = tasks
-        self._route = link.server.turn
+        self._route = requester.server.turn
         self._reader = dialect.reader(None)
         self._is_generic = dialect.is_generic
         self._has_history = "messages" in self._route.placeholders
@@ -70,7 +75,7 @@ class RunningTurn:
 
     def cancel(self) -> None:
         """By the profile's cancel route, else by closing the stream. A second cancel always closes it."""
-        route = self._link.server.profile.cancel
+        route = self._requester.server.profile.cancel
         if self._deadline is None or self._has_ended:
             return
         was_cancelled, self._is_cancelled = self._is_cancelled, True
@@ -84,7 +89,7 @@ class RunningTurn:
 
     async def _ask_to_cancel(self, route: Route) -> None:
         try:
-            await self._link.call("cancel", route, CANCEL_SECONDS)
+            await self._requester.call("cancel", route, CANCEL_SECONDS)
         except (CallFailed, Unfilled) as error:
             await asyncio.sleep(_IN_FLIGHT_SECONDS)
             if self._deadline and not self._has_ended:
@@ -92,14 +97,14 @@ class RunningTurn:
                 self._hang_up()
 
     async def _read(self, request: httpx.Request) -> None:
-        async with aclosing(await self._link.send(request, self._tapes[0])) as response:
+        async with aclosing(await self._requester.send(request, self._tapes[0])) as response:
             self._headers = response.headers
             self._keep([])
             if self._cancel_after == 0:
                 self.cancel()
-            if hint := self._link.key_hint(response.status_code):
+            if hint := self._requester.key_hint(response.status_code):
                 self._note("key-missing", f"the server wants a key{hint}", warn=True)
-            resume = self._link.server.profile.resume
+            resume = self._requester.server.profile.resume
             if resume and is_event_stream(response):
                 await self._read_resuming(response, resume)
                 return
@@ -113,9 +118,9 @@ class RunningTurn:
 
     async def _read_resuming(self, response: httpx.Response, resume: Resume) -> None:
         async def reconnect(last_event_id: str) -> httpx.Response:
-            request = self._link.resuming_request(resume, last_event_id)
+            request = self._requester.resuming_request(resume, last_event_id)
             self._tapes.append(Tape(continues=self.streams[-1], closing=self._tapes[-1].closing))
-            return await self._link.send(request, self._tapes[-1])
+            return await self._requester.send(request, self._tapes[-1])
 
         def on_break(reason: str, delay: float) -> None:
             when = units.duration(delay * 1e6)
@@ -169,7 +174,7 @@ class RunningTurn:
 
     def _keep(self, replies: list[JsonObject]) -> None:
         if self._unkept:
-            self._unkept = self._link.keep(self._route, self._unkept, self._headers, replies)
+            self._unkept = self._requester.keep(self._route, self._unkept, self._headers, replies)
 
     def _hang_up(self) -> None:
         self._close_in(0, "")
@@ -187,4 +192,4 @@ class RunningTurn:
 
     def _note(self, kind: NoteKind, text: str, *, warn: bool = False, data: str | None = None) -> None:
         stream = self.streams[-1] if self.streams else None
-        self._link.note(kind, text, "warning" if warn else "info", stream=stream, data=data)
+        self._requester.note(kind, text, "warning" if warn else "info", stream=stream, data=data)

@@ -2,8 +2,12 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from ratatoskr import jsontext, units
 from ratatoskr.check.checker import Checker
+from ratatoskr.client.backend import Backend
+from ratatoskr.client.capture import Capture
 from ratatoskr.client.conversation import choices_in
 from ratatoskr.conform.events import Events, event_rows, quote
 from ratatoskr.conform.likeness import field_meaning, means, nodes, words
@@ -22,8 +26,13 @@ from ratatoskr.wire.body import SSE_TYPE, media_type
 _RESUME_FAULTS = ("repeated-event", "id-gap", "resume-misplaced")
 
 
-def judge(trial: Trial) -> list[Judgement]:
-    return list(_Judge(trial).rows())
+def conform(capture: Capture, server: Backend, choice: str | None, prompt: str, seconds: float) -> list[Judgement]:
+    """Try the server, and judge each claim of its profile. Returns no rows if a signal stopped the trial."""
+    mask = capture.open_for(server).masker.text  # a refusal may quote the key
+    trial = Trial(capture.writer, server, capture.indexer, prompt, seconds)
+    capture.run(trial.run(choice), lambda: capture.feedback.update(f"trying {trial.step}…"))
+    rows = () if capture.signals else _Judge(trial).rows()
+    return [replace(row, seen=mask(row.seen), details=[*map(mask, row.details)]) for row in rows]
 
 
 class _Judge:
@@ -85,7 +94,7 @@ class _Judge:
     def _turn(self) -> Judgement:
         attempt, route = self._trial.plain, self._profile.turn
         assert route is not None
-        turn, last = attempt.turn, self._timeline.last
+        turn, last = self._trial.turn_of(attempt), self._timeline.last
         if turn is None:
             lacks_session = self._profile.session and not self._notes("session")
             return self._routes.untried("turn", "it needs a session" if lacks_session else attempt.problem)
@@ -114,12 +123,13 @@ class _Judge:
 
     def _events(self) -> Iterator[Judgement]:
         trial, table = self._trial, self._profile.events
-        turns = {"done": self._events_of(trial.plain.turn), "cancelled": self._events_of(trial.cancelled.turn)}
+        plain, cancelled = trial.turn_of(trial.plain), trial.turn_of(trial.cancelled)
+        turns = {"done": self._events_of(plain), "cancelled": self._events_of(cancelled)}
         if not turns["done"]:
             return
         yield from self._kept(turns["done"])
         if table:
-            closes = [a.turn.streams[0].close if a.turn else None for a in (trial.plain, trial.cancelled)]
+            closes = [turn.streams[0].close if turn else None for turn in (plain, cancelled)]
             # Where we hung up, the last event is only the last that we read.
             ended = {key for key, close in zip(turns, closes, strict=True) if close and close.how == "complete"}
             yield from event_rows(
@@ -148,7 +158,7 @@ class _Judge:
 
     def _cancel(self) -> Judgement:
         attempt, route = self._trial.cancelled, self._profile.cancel
-        turn = attempt.turn
+        turn = self._trial.turn_of(attempt)
         status = turn and turn.status_at(self._timeline.last)
         too_quick = Judgement("cancel", "unproved", "the turn ended by itself first; --say something that takes longer")
         if route is None:
@@ -175,7 +185,7 @@ class _Judge:
 
     def _resume(self, route: Route) -> Judgement:
         attempt = self._trial.resumed
-        turn = attempt.turn
+        turn = self._trial.turn_of(attempt)
         stream = turn.streams[-1] if turn and len(turn.streams) > 1 else None
         notes = [note.text for note in self._notes("reconnect")]
         if turn and stream is None and notes:

@@ -1,23 +1,21 @@
 """What was found, as a table for a person and as changes to the profile's text."""
 
-import re
 import tomllib
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Literal
 
+import tomlkit
 from msgspec import Struct
 
-from ratatoskr import jsontext, units
+from ratatoskr import units
 from ratatoskr.dialects.pointers import lookup
 from ratatoskr.jsontext import Json
-from ratatoskr.printing import Terminal
-from ratatoskr.profiles.schema import Profile, line_of
+from ratatoskr.printing import Terminal, columns
+from ratatoskr.profiles.schema import Profile
 from ratatoskr.safetext import safe_line
 
 _COLOURS = {"ok": "green", "mismatch": "red", "unproved": "yellow"}
-_LONGEST_VALUE = 40  # lines
 _LONGEST_TEXT = 300
 
 
@@ -32,61 +30,38 @@ class Judgement(Struct):
 
 
 def table(profile: Profile, rows: Sequence[Judgement], out: Terminal) -> Iterator[str]:
-    width = min(max(len(row.name) for row in rows), 24)
-    indent = " " * (width + 12)
+    cells, document = [], tomllib.loads(profile.source)
     for row in rows:
-        verdict = out.paint(row.verdict.ljust(8), _COLOURS[row.verdict], bold=row.verdict == "mismatch")
-        yield f"{verdict}  {safe_line(row.name, 24).ljust(width)}  {safe_line(row.seen, _LONGEST_TEXT)}"
-        for detail in row.details:
-            yield indent + safe_line(detail, _LONGEST_TEXT)
+        verdict = out.paint(f"{row.verdict:8}", _COLOURS[row.verdict], bold=row.verdict == "mismatch")
+        cells.append([verdict, safe_line(row.name, 24), safe_line(row.seen, _LONGEST_TEXT)])
+        cells += [["", "", safe_line(detail, _LONGEST_TEXT)] for detail in row.details]
         for key, value in row.changes.items():
-            number, is_set = line_of(profile.source, key), _value_at(profile.source, key) is not None
             section, _, name = key.rpartition(".")
-            place = f"line {number}" if is_set else f"add under [{section}]" if section else "add at the top"
-            yield indent + out.paint(safe_line(f"{place}: {name} = {_toml(value)}"), "cyan")
+            place = f"add under [{section}]" if section else "add at the top"
+            if lookup(document, "/" + key.replace(".", "/")) is not None:
+                place = f"line {profile.line_of(key)}"
+            cells.append(["", "", out.paint(safe_line(f"{place}: {name} = {_toml(value)}"), "cyan")])
+    yield from columns(cells, "<<<")
     counts = Counter(row.verdict for row in rows)
     mismatches = units.counted(counts["mismatch"], "mismatch", "mismatches")
     yield f"\n{counts['ok']} ok, {mismatches}, {counts['unproved']} unproved"
 
 
-def changed(source: str, rows: Sequence[Judgement]) -> tuple[str, list[str]]:
-    """The profile's text with the changes made and its comments kept, and the keys that need changing by hand."""
-    left = []
-    for row in rows:
-        for key, value in row.changes.items():
-            edited = next((text for text in _edits(source, key, value) if _value_at(text, key) == value), None)
-            source = edited or source
-            left += [] if edited else [key]
-    return source, left
-
-
-def _edits(source: str, key: str, value: Json) -> Iterator[str]:
-    """Ways to set a key, of which the first that parses to the value is right."""
-    lines, number = source.split("\n"), line_of(source, key)
-    section, _, name = key.rpartition(".")
-    setting = f"{name} = {_toml(value)}"
-    line = lines[number - 1].strip() if number else ""
-    if number and re.match(rf"{re.escape(name)}\s*=", line):
-        for end in range(number, number + _LONGEST_VALUE):
-            yield "\n".join([*lines[: number - 1], setting, *lines[end:]])
-    elif number and line.startswith(f"[{key}]"):  # a table of its own, which becomes an inline one
-        end = next((at for at in range(number, len(lines)) if lines[at].startswith("[")), len(lines))
-        yield from _edits("\n".join([*lines[: number - 1], *lines[end:]]), key, value)
-    elif number and line.startswith(f"[{section}]"):
-        yield "\n".join([*lines[:number], setting, *lines[number:]])
-    else:
-        yield f"{source.rstrip()}\n\n[{section}]\n{setting}\n" if section else f"{setting}\n{source}"
-
-
-def _value_at(source: str, key: str) -> Json:
-    with suppress(tomllib.TOMLDecodeError):
-        return lookup(tomllib.loads(source), "/" + key.replace(".", "/"))
-    return None
+def changed(source: str, rows: Sequence[Judgement]) -> str:
+    """The profile's text with the rows' changes made, and its comments and layout kept."""
+    document = tomlkit.parse(source)
+    for key, value in (change for row in rows for change in row.changes.items()):
+        *sections, name = key.split(".")
+        parent: Json = document
+        for section in sections:
+            parent = parent.setdefault(section, {})
+        parent[name] = tomlkit.value(_toml(value))
+    return document.as_string()
 
 
 def _toml(value: Json) -> str:
+    """`value` as TOML on one line, spaced like the built-in profiles."""
     if isinstance(value, dict):
-        keys = [key if re.fullmatch(r"[\w-]+", key, re.ASCII) else _toml(key) for key in value]
-        pairs = ", ".join(f"{key} = {_toml(inner)}" for key, inner in zip(keys, value.values(), strict=True))
+        pairs = ", ".join(f"{tomlkit.key(key).as_string()} = {_toml(inner)}" for key, inner in value.items())
         return f"{{ {pairs} }}" if pairs else "{}"
-    return f"[{', '.join(map(_toml, value))}]" if isinstance(value, list) else jsontext.dumps(value)
+    return f"[{', '.join(map(_toml, value))}]" if isinstance(value, list) else tomlkit.item(value).as_string()

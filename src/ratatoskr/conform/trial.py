@@ -2,16 +2,14 @@
 
 import asyncio
 import copy
-from collections.abc import Callable
 from contextlib import suppress
 
 import httpx
-from msgspec import Struct
 from msgspec.structs import replace
 
 from ratatoskr import jsontext
 from ratatoskr.client.backend import Backend
-from ratatoskr.client.conversation import Conversation
+from ratatoskr.client.conversation import Conversation, ConversationSettings, TurnOutcome
 from ratatoskr.conform.openapi import ApiOperation, operations_in
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.profiles.schema import Route
@@ -24,67 +22,49 @@ _SECONDS_FOR_REST = 10.0
 _EVENTS_BEFORE_A_BREAK = 2
 
 
-class TrialTurn(Struct):
-    """`turn` is None where it was never sent, and `problem` then says why."""
-
-    turn: Turn | None = None
-    problem: str = ""
-    timed_out: bool = False
-
-
 class Trial:
+    """Up to three turns with one prompt: a `plain` one, one that is `cancelled`, and one that is cut and `resumed`."""
+
     def __init__(self, writer: Writer, server: Backend, indexer: Indexer, prompt: str, seconds: float) -> None:
         self.profile = server.profile
         self.timeline = indexer.timeline
         self.seconds = seconds
+        self.step = "a turn"  # what is being tried
         self.operations: list[ApiOperation] = []
         self.prefix = ""  # the path that the server's URL puts before each route
-        self.plain = self.cancelled = self.resumed = TrialTurn(problem="it needs a turn that ends well")
+        self.plain = self.cancelled = self.resumed = TurnOutcome(problem="it needs a turn that ends well")
         self.has_key = bool(server.key)
         self._writer = writer
         self._server = server
         self._indexer = indexer
         self._prompt = prompt
 
-    async def run(self, choice: str | None, progress: Callable[[str], None]) -> None:
+    async def run(self, choice: str | None) -> None:
         # With a wrong name for the terminal event, a client that may resume would wait for it again and again.
         direct = copy.copy(self._server)
         direct.profile = replace(self.profile, resume=None)
-        async with Conversation(self._writer, direct, choice=choice) as conversation:
-            progress("a turn")
-            self.plain = await self._say(conversation)
+        async with Conversation(self._writer, direct, ConversationSettings(choice)) as conversation:
+            self.plain = await conversation.say_within(self._prompt, self.seconds)
             if conversation.unreachable:
                 raise RatatoskrError(conversation.unreachable)
             await conversation.settle(_SECONDS_FOR_REST)
-            events = len(self.plain.turn.events) if self.plain.turn else 0
+            turn = self.turn_of(self.plain)
+            events = len(turn.events) if turn else 0
             early = max(min(_EVENTS_BEFORE_A_BREAK, events - 2), 1)
             if events and not self.plain.timed_out:
-                progress("a cancel")
-                self.cancelled = await self._say(conversation, cancel_after=early)
+                self.step = "a cancel"
+                self.cancelled = await conversation.say_within(self._prompt, self.seconds, cancel_after=early)
                 await conversation.settle(_SECONDS_FOR_REST)
-        if self.profile.resume and self.plain.turn and self.plain.turn.terminal is not None and events:
-            progress("a resume")
-            async with Conversation(self._writer, self._server, choice=choice, channels=False) as conversation:
-                self.resumed = await self._say(conversation, cut_after=early)
-        self._indexer.advance()
+        if self.profile.resume and turn and turn.terminal is not None and events:
+            self.step = "a resume"
+            settings = ConversationSettings(choice, channels=False)
+            async with Conversation(self._writer, self._server, settings) as conversation:
+                self.resumed = await conversation.say_within(self._prompt, self.seconds, cut_after=early)
         self.operations = await self._read_openapi()
 
-    async def _say(self, conversation: Conversation, **faults: int) -> TrialTurn:
-        attempt = TrialTurn()
-
-        def give_up() -> None:
-            attempt.timed_out = True
-            conversation.cancel()
-            conversation.cancel()  # the second one closes the stream
-
-        timer = asyncio.get_running_loop().call_later(self.seconds, give_up)
-        outcome = await conversation.say(self._prompt, **faults)
-        timer.cancel()
+    def turn_of(self, outcome: TurnOutcome) -> Turn | None:
         self._indexer.advance()
-        stream = self.timeline.streams.get(outcome.streams[0]) if outcome.streams else None
-        attempt.turn = self.timeline.turns[stream.turn] if stream and stream.turn is not None else None
-        attempt.problem = outcome.problem
-        return attempt
+        return outcome.turn_in(self.timeline)
 
     async def _read_openapi(self) -> list[ApiOperation]:
         """From beside the API, or else from the root of its host."""

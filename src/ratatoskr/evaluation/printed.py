@@ -15,7 +15,7 @@ _SOURCES = {"live": "live server", "stub": "the stub (not a real model)"}
 _MOST_FAILURES = 10
 
 
-def report_text(report: EvalReport, samples: list[Sample], out: Terminal) -> Iterator[str]:
+def report_text(report: EvalReport, samples: list[Sample], baseline: EvalReport | None, out: Terminal) -> Iterator[str]:
     yield from _origin(report, out)
     yield ""
     pools = pooled(samples)
@@ -34,6 +34,8 @@ def report_text(report: EvalReport, samples: list[Sample], out: Terminal) -> Ite
     yield ""
     remarks = [tally(samples, "sample"), f"word error rate {_rate(report.word_error_rate)}"]
     yield "; ".join(remarks + ["stopped early"] * (not report.complete))
+    if baseline:
+        yield from _baseline_text(report, baseline, out)
 
 
 def against(report: EvalReport, baseline: EvalReport) -> JsonObject:
@@ -50,7 +52,7 @@ def against(report: EvalReport, baseline: EvalReport) -> JsonObject:
     }
 
 
-def baseline_text(report: EvalReport, baseline: EvalReport, out: Terminal) -> Iterator[str]:
+def _baseline_text(report: EvalReport, baseline: EvalReport, out: Terminal) -> Iterator[str]:
     yield ""
     yield from _origin(baseline, out, "baseline: ")
     if unlike := _unlike(report, baseline):

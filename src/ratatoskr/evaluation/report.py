@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ratatoskr.check.checker import Checker
+from ratatoskr.client.conversation import TurnOutcome
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.evaluation.prompts import Prompt
 from ratatoskr.evaluation.wer import word_errors
@@ -30,8 +31,8 @@ class Attempt(Struct, frozen=True):
 
     prompt: Prompt
     repeat: int
-    stream: int | None = None
-    problem: str = ""
+    outcome: TurnOutcome
+    problem: str
 
 
 class EvalSettings(Struct):
@@ -81,8 +82,7 @@ def build_report(
             codes[finding.turn].append(finding.code)
     samples, runs = [], []
     for attempt in attempts:
-        stream = None if attempt.stream is None else timeline.streams.get(attempt.stream)
-        turn = timeline.turns[stream.turn] if stream and stream.turn is not None else None
+        turn = attempt.outcome.turn_in(timeline)
         sample = sample_of(timeline, turn, "") if turn else Sample("", -1, "", None, "error", Markers(), [])
         if attempt.problem and sample.status != "error":
             sample = replace(sample, status="cut")

@@ -12,11 +12,11 @@ from rich.cells import cell_len, set_cell_size
 
 from ratatoskr import units
 from ratatoskr.errors import RatatoskrError
+from ratatoskr.printing import columns
 from ratatoskr.recording import store
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.safetext import safe_line
 from ratatoskr.timeline.indexer import Indexer
-from ratatoskr.timeline.reading import reading_for
 
 _MOST_ENTRIES, _MOST_TURNS = 10_000, 100
 _WORST_FIRST = ("error", "cut", "cancelled", "streaming", "done")
@@ -46,7 +46,7 @@ def summarise(path: Path) -> Listing:
 
 
 def _summarise(reader: RecordingReader) -> Listing:
-    indexer = Indexer(reader, reading_for(reader.header, None, None))
+    indexer = Indexer(reader)
     timeline = indexer.timeline
     while not indexer.caught_up and len(timeline) < _MOST_ENTRIES and len(timeline.turns) < _MOST_TURNS:
         indexer.advance(0.002)
@@ -69,19 +69,14 @@ def _summarise(reader: RecordingReader) -> Listing:
 
 
 def table(rows: Sequence[Listing]) -> Iterator[str]:
+    """A heading and a line for each recording, cut to the width of the terminal if there is one."""
     cells = [["FILE", "STARTED", "TURNS", "SIZE", "STATUS", "FIRST REQUEST"], *map(_cells, rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
-    is_narrow = columns is not None and columns < sum(widths[:-1]) + 2 * len(widths) + _ROOM_FOR_A_REQUEST
-    for name, started, turns, size, status, request in cells:
-        when = "" if is_narrow else f"{started:{widths[1]}}  "  # most names hold the time too
-        line = (
-            f"{set_cell_size(name, widths[0])}  {when}{turns:>{widths[2]}}  {size:>{widths[3]}}  {status:{widths[4]}}  "
-        )
-        room = cell_len(request) if columns is None else columns - cell_len(line)
-        if cell_len(request) > room:
-            request = set_cell_size(request, room - 1) + "…" if room > 5 else ""
-        yield (line + request).rstrip()
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+    lines = list(columns(cells, "<<>><<"))
+    if width is not None and width < lines[0].index("FIRST") + 2 + _ROOM_FOR_A_REQUEST:  # most names hold the time too
+        lines = list(columns([[name, *rest] for name, _, *rest in cells], "<>><<"))
+    for line in lines:
+        yield line if width is None or cell_len(line) <= width else set_cell_size(line, width - 1) + "…"
 
 
 def _cells(row: Listing) -> list[str]:

@@ -20,6 +20,7 @@ from ratatoskr.recording import frames, store
 from ratatoskr.recording.masking import Masker
 from ratatoskr.recording.packing import pack, write_all
 from ratatoskr.recording.records import Chunk, Close, Gap, Header, Note, Record, Request, RequestChunk, Trailer
+from ratatoskr.units import counted
 from ratatoskr.version import __version__
 
 _SYNC_SECONDS = 1.0
@@ -91,7 +92,15 @@ class Writer:
 
     @property
     def trouble(self) -> str | None:
-        return self._failing or self._unsafe
+        return f"{self._failing}. The stream goes on, but is not being recorded" if self._failing else self._unsafe
+
+    @property
+    def loss(self) -> str | None:
+        """Why the recording is not whole, even if the trouble has passed."""
+        if not self.lost_bytes:
+            return self.trouble
+        why = self._failing or self._unsafe or "the disk failed for a while"
+        return f"{self.path} lacks {counted(self.lost_bytes, 'byte')} that came: {why}"
 
     def take_troubles(self) -> list[str]:
         """Each trouble since the last call, even one that has passed."""
@@ -112,7 +121,7 @@ class Writer:
                 return
             was_failing = self._failing
             self._store(self._prepare(records))
-            trouble = None if was_failing else self._failing
+            trouble = self.trouble if self._failing and not was_failing else None
         self._report(trouble)
 
     def close(self, reason: str = "", *, repack: bool = True) -> None:
@@ -132,7 +141,7 @@ class Writer:
                 gaps = [record for record in self._unwritten if isinstance(record, Gap)]
                 self._unwritten = []
                 self._store([*gaps, Gap(now, reason="there was no room for the last requests, heads and notes"), end])
-        self._report(None if was_failing else self._failing)
+        self._report(self.trouble if self._failing and not was_failing else None)
         self._syncer.join()
         self._sync()
         written = os.fstat(self._file.fileno())
@@ -201,7 +210,7 @@ class Writer:
 
     def _fail(self, error: OSError, records: Sequence[Record]) -> None:
         reason = error.strerror or str(error)
-        self._failing = f"cannot write {self.path}: {reason}. The stream goes on, but is not being recorded"
+        self._failing = f"cannot write {self.path}: {reason}"
         gaps: dict[int | None, Gap] = {}
         for record in records:
             if isinstance(record, Chunk):

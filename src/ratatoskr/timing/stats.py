@@ -116,5 +116,10 @@ def summary(samples: Iterable[Sample]) -> dict[str, Spread]:
     return {name: spread(values) for name, values in pooled(samples).items()}
 
 
+def as_json(samples: list[Sample]) -> JsonObject:
+    turns = [sample.as_json() for sample in samples]
+    return {"samples": len(samples), "failures": failures(samples), "summary": summary(samples), "turns": turns}
+
+
 def _in_seconds(name: str, value: float | None) -> float | None:
     return None if value is None else round(value if name == RATE else value / 1e6, 6)
