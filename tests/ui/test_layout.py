@@ -8,7 +8,7 @@ from rich.cells import cell_len
 from ratatoskr.timeline.stamped import GrowingText
 from ratatoskr.ui.layout import markdown
 from ratatoskr.ui.layout.code import highlighted
-from ratatoskr.ui.layout.document import Document, LineBlock
+from ratatoskr.ui.layout.document import Document, LazyBlock
 from ratatoskr.ui.layout.flow import Flow
 from ratatoskr.ui.layout.lines import DECORATION, Fragment, Line, fragments_of, with_details, wrap
 from ratatoskr.ui.layout.viewport import Viewport
@@ -128,8 +128,8 @@ def test_a_column_leads_back_to_its_source_character():
 def numbers(groups):
     def blocks(group):
         return [
-            LineBlock(0, list),
-            LineBlock(2, lambda piece: [Line([Fragment(str(group * 4 + piece * 2 + n))]) for n in range(2)]),
+            LazyBlock(0, list),
+            LazyBlock(2, lambda piece: [Line([Fragment(str(group * 4 + piece * 2 + n))]) for n in range(2)]),
         ]
 
     return Document(groups, blocks)
@@ -148,7 +148,7 @@ def test_a_viewport_stays_at_the_end_until_it_is_scrolled_away():
 
 def test_only_what_is_on_screen_is_laid_out():
     made = []
-    document = Document(10**9, lambda group: made.append(group) or [LineBlock(1, lambda piece: [Line()])])
+    document = Document(10**9, lambda group: made.append(group) or [LazyBlock(1, lambda piece: [Line()])])
     Viewport(tail=True).show(document, 5)
     assert len(made) == 6
 

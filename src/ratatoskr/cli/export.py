@@ -63,8 +63,9 @@ def export_command(
       ratatoskr export session.har --turn 0 -o snapshot.sse.zst
       ratatoskr export last --format otlp --endpoint http://127.0.0.1:4318
     """
-    from ratatoskr.cli.loading import loaded
+    from ratatoskr.cli.loading import loaded, open_reader
     from ratatoskr.export.selection import chosen_turns
+    from ratatoskr.export.writing import formatter, save_copy
     from ratatoskr.recording import store
 
     output = None if output == Path("-") else output
@@ -77,31 +78,25 @@ def export_command(
         refuse_to_replace_source(file, output)
         store.check_free(output, force=force)
     if chosen == Format.recording:
-        return _export_recording(file, turn, output, force)
+        if output is None:
+            raise RatatoskrError("a recording needs a file: pass -o OUT.sse.zst")
+        with open_reader(file) as reader:
+            save_copy(reader, turn, output, warn, force=force)
+        _report(output)
+        return
     with loaded(file, dialect, profile) as timeline:
         turns = chosen_turns(timeline, turn)
-        match chosen:
-            case Format.markdown:
-                from ratatoskr.export.markdown import markdown as write
-            case Format.html:
-                from ratatoskr.export.html import html as write
-            case Format.har:
-                from ratatoskr.export.har import har as write
-            case Format.vcr:
-                from ratatoskr.export.cassette import cassette as write
-            case Format.curl:
-                from ratatoskr.export.curl import curl as write
-            case Format.otlp:
-                from ratatoskr.export import otlp
+        if chosen != Format.otlp:
+            write_text(formatter(chosen)(timeline, turns, warn), output, force)
+            return
+        from ratatoskr.export import otlp
 
-                spans = otlp.spans(timeline, turns, warn, content=content)
-                if output or not endpoint:
-                    write_text(otlp.json_lines(spans), output, force)
-                if endpoint:
-                    otlp.send(spans, endpoint)
-                    say(f"sent {units.counted(len(spans), 'span')}")
-                return None
-        return write_text(write(timeline, turns, warn), output, force)
+        spans = otlp.spans(timeline, turns, warn, content=content)
+    if output or not endpoint:
+        write_text(otlp.json_lines(spans), output, force)
+    if endpoint:
+        otlp.send(spans, endpoint)
+        say(f"sent {units.counted(len(spans), 'span')}")
 
 
 def refuse_to_replace_source(file: str, output: Path) -> None:
@@ -112,34 +107,14 @@ def refuse_to_replace_source(file: str, output: Path) -> None:
         raise RatatoskrError(f"{output} is the file being read; choose another name")
 
 
-def _export_recording(file: str, turn: int | None, output: Path | None, force: bool) -> None:
-    from ratatoskr.cli.loading import open_reader
-    from ratatoskr.export.selection import one_turn, readable_records
-    from ratatoskr.recording.packing import save
-
-    if output is None:
-        raise RatatoskrError("a recording needs a file: pass -o OUT.sse.zst")
-    with open_reader(file) as reader:
-        header, records = reader.header, readable_records(reader, warn)
-        if turn is not None:
-            header, records = one_turn(header, list(records), turn, reader.name)
-        save(output, header, records, force=force)
-    _report(output)
-
-
 def write_text(pieces: Iterable[str], output: Path | None, force: bool) -> None:
-    from ratatoskr.recording import store
-    from ratatoskr.recording.packing import sibling, write_all
+    from ratatoskr.export.writing import save_text
 
     if output is None:
         sys.stdout.buffer.writelines(piece.encode() for piece in pieces)
-        return
-    with sibling(output.resolve()) as (temporary, file):
-        for piece in pieces:
-            write_all(file, piece.encode())
-        store.check_free(output, force=force)
-        temporary.replace(output.resolve())
-    _report(output)
+    else:
+        save_text(pieces, output, force=force)
+        _report(output)
 
 
 def _report(output: Path) -> None:

@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from ratatoskr.recording.reader import RecordingReader
 
 _PICKABLE = 50
-_SWITCH_SECONDS = 0.001
 _FOLLOW_POLL_SECONDS = 0.1
 
 
@@ -53,14 +52,13 @@ def replay_command(
     if (file := file or _pick()) is None:
         return
     with open_reader(file) as reader:
-        _read_keys_from_terminal()
         raise typer.Exit(
             run_dashboard(reader, follow=follow, at=at, speed=speed, raw=raw, dialect=dialect, profile=profile)
         )
 
 
 def has_terminal() -> bool:
-    """Under `web`, Textual's own driver stands in for one."""
+    """Whether stdout is a terminal, or Textual's driver stands in for one under `web`."""
     return sys.stdout.isatty() or "web_driver" in os.environ.get("TEXTUAL_DRIVER", "")
 
 
@@ -81,23 +79,9 @@ def run_dashboard(
     from ratatoskr.ui.app import Dashboard
     from ratatoskr.ui.scene import Scene
 
-    if controls:
-        sys.setswitchinterval(_SWITCH_SECONDS)  # or each system call of capture waits 5 ms for a paint
     player = Player(open_indexer(reader, dialect, profile), live_clock=controls.now if controls else None)
     player.begin(at, speed, follow=follow or controls is not None)
-    app = Dashboard(Scene(player, controls, raw=raw), dark=_prefers_dark())
-    app.run()
-    return app.exit_code
-
-
-def _prefers_dark() -> bool:
-    return os.environ.get("RATATOSKR_THEME", "").lower() != "light"
-
-
-def _read_keys_from_terminal() -> None:
-    """After `curl ... | ratatoskr replay -`, stdin is the spent pipe."""
-    if sys.stdout.isatty() and not os.isatty(0):
-        os.dup2(os.open(os.ttyname(sys.stdout.fileno()), os.O_RDWR), 0)
+    return Dashboard(Scene(player, controls, raw=raw)).run_to_exit()
 
 
 def _print_instead(file: str, follow: bool, at: str | None, dialect: str | None, profile: str | None) -> None:
@@ -125,5 +109,5 @@ def _pick() -> str | None:
     if not paths:
         raise RatatoskrError(f"there are no recordings in {store.directory()} yet: try `ratatoskr demo`")
     heading, *rows = table([summarise(path) for path in paths])
-    index = Chooser("Replay", heading, rows, dark=_prefers_dark()).run()
+    index = Chooser("Replay", heading, rows).run()
     return None if index is None else str(paths[index])

@@ -6,7 +6,7 @@ import typer
 
 from ratatoskr.cli.console import say, warn
 from ratatoskr.cli.options import AllowHost, Bind, Port
-from ratatoskr.errors import RatatoskrError
+from ratatoskr.errors import RatatoskrError, missing_extra
 from ratatoskr.net import loopback
 
 _DASHBOARDS = ("replay", "demo", "live")
@@ -36,10 +36,7 @@ def web_command(
     try:
         from ratatoskr.web.server import Dashboards, serve
     except ModuleNotFoundError as error:
-        raise RatatoskrError(
-            f"`web` needs the web extra ({error.name} is missing): "
-            "in a clone, run uv tool install '.[web,otlp]' or pip install '.[web]'"
-        ) from None
+        raise missing_extra("`web`", "web", error) from None
 
     def announce(url: str) -> None:
         print(url, flush=True)

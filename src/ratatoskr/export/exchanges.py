@@ -12,7 +12,7 @@ _TYPES = {"sse": SSE_TYPE, "ndjson": "application/x-ndjson", "json-array": "appl
 
 
 def request_of(stream: Stream, warn: Warn) -> Request:
-    """Both formats must have a request, which a saved body lacks."""
+    """The stream's request with its body. Both formats need one, so a stream with none is given a stand-in."""
     if stream.lost_bytes:
         warn(f"stream {stream.number} lacks {stream.lost_bytes:,} bytes, and this format cannot mark where")
     if stream.request.method:
@@ -22,7 +22,7 @@ def request_of(stream: Stream, warn: Warn) -> Request:
 
 
 def response_of(stream: Stream) -> Response | None:
-    """A body saved without its head is taken for a 200. None means that the server never answered."""
+    """The stream's response head: a 200 if its body was saved without one, and None if the server never answered."""
     if stream.response or not stream.size:
         return stream.response
     content_type = _TYPES.get(stream.framing or "")

@@ -24,8 +24,8 @@ class GenAiSpan(Struct):
     error: str = ""
 
 
-def operations(timeline: Timeline, turn: Turn, *, content: bool) -> Iterator[GenAiSpan]:
-    """The turn itself, then its phases and the tools whose results were seen."""
+def spans_of(timeline: Timeline, turn: Turn, *, content: bool) -> Iterator[GenAiSpan]:
+    """A span for the turn, then one for each phase and each tool whose result was seen."""
     whole = _turn(timeline, turn, content)
     yield whole
     starts = [timeline.time(position) for position, _ in turn.phases]

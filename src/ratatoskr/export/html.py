@@ -10,13 +10,14 @@ from string import Template
 
 from ratatoskr import jsontext
 from ratatoskr.errors import RatatoskrError
-from ratatoskr.export.outline import about, blocks, findings_of, name_of, shortened, title_of
+from ratatoskr.export.outline import about, findings_of, name_of, page_sections, shortened
 from ratatoskr.export.selection import Warn, chosen_streams, is_whole
 from ratatoskr.jsontext import JsonObject
 from ratatoskr.recording.records import Close, Gap, Headers, Log, Note, Request, Response
 from ratatoskr.safetext import safe, safe_line
-from ratatoskr.timeline.describe import describe_close, describe_gap, describe_request, describe_response, turn_summary
+from ratatoskr.timeline.describe import describe_record, describe_request, describe_response, turn_summary
 from ratatoskr.timeline.entries import Entry, Kind
+from ratatoskr.timeline.sections import title_of
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 
@@ -58,6 +59,7 @@ def _hash(source: str) -> str:
 
 
 def _row(positions: list[int], position: int) -> int:
+    """The page's row for a position: its own, or the nearest before it that the page holds."""
     return max(bisect_right(positions, position) - 1, 0)
 
 
@@ -69,14 +71,14 @@ def _turn(timeline: Timeline, turn: Turn, positions: list[int]) -> JsonObject:
         "number": turn.number,
         "at": _row(positions, turn.position),
         "end": _row(positions, turn.streams[-1].close_position or timeline.last),
-        "title": safe_line(" · ".join(title_of(timeline, turn))),
+        "title": safe_line(" · ".join(title_of(turn, timeline.last))),
         "request": safe_line(describe_request(turn.streams[0].request)),
         "summary": safe_line(" · ".join(turn_summary(timeline, turn, timeline.last))),
         "statuses": placed(turn.status),
         "phases": placed(turn.phases),
         "blocks": [
-            {"kind": b.kind, "name": safe_line(b.name), "at": _row(positions, b.position), "deltas": placed(b.deltas)}
-            for b in blocks(timeline, turn)
+            {"kind": s.kind, "name": safe_line(s.name), "at": _row(positions, s.position), "deltas": placed(deltas)}
+            for s, deltas in page_sections(timeline, turn)
         ],
     }
 
@@ -102,14 +104,10 @@ def _described(timeline: Timeline, entry: Entry) -> tuple[str, str]:
             return "request", _message(describe_request(request), request.headers, shortened(body, len(body)))
         case Response() as response:
             return "response", _message(describe_response(response), response.headers)
-        case Close() as close:
-            return "close", describe_close(close)
         case Note() as note:
             return f"note: {note.kind}", note.text
-        case Log() as line:
-            return "server log", line.text
-        case Gap() as gap:
-            return "gap", describe_gap(gap)
+        case Close() | Log() | Gap() as record:
+            return "server log" if entry.kind == Kind.LOG else entry.kind.name.lower(), describe_record(record)
     assert entry.item is not None
     name = entry.item.name or "message"
     label = name if entry.kind == Kind.EVENT else _SPAN_LABELS.get(entry.kind, entry.kind.name.lower())

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from ratatoskr.export.outline import about, blocks, findings_of, name_of, title_of
+from ratatoskr.export.outline import about, findings_of, name_of, page_sections
 from ratatoskr.export.selection import Warn
 from ratatoskr.safetext import safe, safe_line
 from ratatoskr.timeline.describe import describe_request, describe_response, turn_summary
+from ratatoskr.timeline.sections import title_of
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 
@@ -33,13 +34,13 @@ def _turn(timeline: Timeline, turn: Turn) -> Iterator[str]:
         if stream.request.method:
             answer = f" → {_inline(describe_response(stream.response))}" if stream.response else ""
             lines.append(_inline(describe_request(stream.request)) + answer)
-    lines.append(_inline(" · ".join([*title_of(timeline, turn), *turn_summary(timeline, turn, timeline.last)])))
+    lines.append(_inline(" · ".join([*title_of(turn, timeline.last), *turn_summary(timeline, turn, timeline.last)])))
     if turn.phases:
         lines.append(" → ".join(_inline(phase) for _, phase in turn.phases))
     yield "\n".join(f"- {line}" for line in lines)
-    for block in blocks(timeline, turn):
-        yield f"**{block.kind.capitalize()}** {_inline(block.name) if block.name else ''}".rstrip()
-        if text := safe(block.text).rstrip("\n"):
+    for section, deltas in page_sections(timeline, turn):
+        yield f"**{section.kind.capitalize()}** {_inline(section.name) if section.name else ''}".rstrip()
+        if text := safe("".join(text for _, text in deltas)).rstrip("\n"):
             fence = _backticks_beyond(text, 3)
             yield f"{fence}text\n{text}\n{fence}"
 
@@ -51,4 +52,4 @@ def _inline(text: str) -> str:
 
 
 def _backticks_beyond(text: str, fewest: int) -> str:
-    return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", text))])
+    return "`" * max([fewest, *(len(ticks) + 1 for ticks in re.findall("`+", text))])

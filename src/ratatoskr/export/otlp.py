@@ -10,7 +10,7 @@ from logging.handlers import BufferingHandler
 from urllib.parse import urlsplit
 
 from ratatoskr import jsontext, units
-from ratatoskr.errors import RatatoskrError
+from ratatoskr.errors import RatatoskrError, missing_extra
 from ratatoskr.export import genai
 from ratatoskr.export.selection import Warn, wall_clock
 from ratatoskr.jsontext import Json
@@ -28,10 +28,7 @@ try:
     from opentelemetry.sdk.util.instrumentation import InstrumentationScope
     from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 except ModuleNotFoundError as missing:
-    raise RatatoskrError(
-        f"--format otlp needs the otlp extra ({missing.name} is missing): "
-        "in a clone, run uv tool install '.[web,otlp]' or pip install '.[otlp]'"
-    ) from None
+    raise missing_extra("--format otlp", "otlp", missing) from None
 
 _BATCH = 256
 _OS_ERROR = re.compile(r"\[Errno -?\d+\] ([\w ]+)")
@@ -50,8 +47,8 @@ def spans(timeline: Timeline, turns: list[Turn], warn: Warn, *, content: bool) -
     for turn in turns:
         trace = hashlib.sha256(f"{header.started} {turn.number}".encode() + turn.streams[0].body(0, 4096)).digest()
         root = None
-        for number, operation in enumerate(genai.operations(timeline, turn, content=content)):
-            start, end = wall_clock(header, operation.start), wall_clock(header, operation.end)
+        for number, span in enumerate(genai.spans_of(timeline, turn, content=content)):
+            start, end = wall_clock(header, span.start), wall_clock(header, span.end)
             if start is None or end is None or start < _EPOCH:
                 if root is None:
                     untimed += 1
@@ -59,16 +56,16 @@ def spans(timeline: Timeline, turns: list[Turn], warn: Warn, *, content: bool) -
                 continue
             span_id = int.from_bytes(hashlib.sha256(trace + str(number).encode()).digest()[:8])
             context = SpanContext(int.from_bytes(trace[:16]), span_id, False, TraceFlags(TraceFlags.SAMPLED))
-            failed = "error.type" in operation.attributes
+            failed = "error.type" in span.attributes
             made.append(
                 ReadableSpan(
-                    _encodable(operation.name),
+                    _encodable(span.name),
                     context,
                     root,
                     resource,
-                    {key: _encodable(value) for key, value in operation.attributes.items() if value is not None},
+                    {key: _encodable(value) for key, value in span.attributes.items() if value is not None},
                     kind=SpanKind.INTERNAL if root else SpanKind.CLIENT,
-                    status=Status(StatusCode.ERROR, _encodable(operation.error) or None) if failed else Status(),
+                    status=Status(StatusCode.ERROR, _encodable(span.error) or None) if failed else Status(),
                     start_time=_nanoseconds(start),
                     end_time=_nanoseconds(max(start, end)),
                     instrumentation_scope=_SCOPE,

@@ -16,7 +16,7 @@ def decoded(body: Blocks, headers: Headers, conversion: Conversion, stream: int)
 
 
 def as_one_chunk(body: Iterable[bytes], stream: int, *, side: bool = False) -> Iterator[Chunk]:
-    """Saving lost the chunk boundaries, so only the end of the body is marked as one."""
+    """Records for a body whose chunk boundaries were not saved. Only its end is marked as a boundary."""
     held = b""
     for block in body:
         if held:
@@ -41,7 +41,7 @@ def to_text(value: Json) -> str:
 
 
 def to_headers(pairs: Iterable[tuple[Json, Json]]) -> Headers:
-    """HTTP/2's pseudo-headers are left out: they repeat the method, URL and status."""
+    """Names and values as headers, without HTTP/2's pseudo-headers, which repeat the method, URL and status."""
     headers = [(to_bytes(name).decode("latin-1"), to_bytes(value).decode("latin-1")) for name, value in pairs]
     return [(name, value) for name, value in headers if name and not name.startswith(":")]
 

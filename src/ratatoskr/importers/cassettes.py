@@ -14,7 +14,7 @@ from ratatoskr.recording.records import Close, Headers, Record, Request, Respons
 
 
 def interactions_in(document: Json) -> list[JsonObject] | None:
-    """None unless `document` is a cassette."""
+    """A cassette's pairs of request and response, or None if `document` is no cassette."""
     fields = as_object(document)
     found = fields.get("interactions", fields.get("http_interactions", document))  # the oldest are a bare list
     if isinstance(fields.get("requests"), list) and "responses" in fields:  # LangChain's serializer
@@ -65,7 +65,7 @@ def _interaction(interaction: JsonObject, stream: int, conversion: Conversion) -
 
 
 def _fields(value: Json) -> JsonObject:
-    """Early Ruby cassettes have symbols for keys."""
+    """An object, without the colons that early Ruby cassettes put before its keys."""
     return {to_text(key).removeprefix(":"): field for key, field in as_object(value).items()}
 
 
@@ -76,7 +76,7 @@ def _url(request: JsonObject) -> str:
 
 
 def _headers(saved: Json) -> Headers:
-    """A map from names to a value or a list of them; or, in old cassettes, a list of pairs or of lines."""
+    """Headers from a map of names to one value or several or, in old cassettes, from a list of pairs or lines."""
     pairs = list(as_object(saved).items())
     for item in as_list(saved):
         name, *value = item if isinstance(item, list) and item else to_text(item).split(":", 1)

@@ -18,7 +18,7 @@ class Unreadable(Exception):
 
 
 class Conversion:
-    """One file on its way to records."""
+    """The state of one import: when its file began, the notes for its reader, and how much it has decompressed."""
 
     def __init__(self) -> None:
         self.started: str | None = None
@@ -29,7 +29,7 @@ class Conversion:
         self._notes.append(Note(None, "import", text, level, stream))
 
     def warn(self, text: str, stream: int | None = None) -> None:
-        """Saving lost something, or the reading is ambiguous."""
+        """Note that saving lost something, or that the file can be read in two ways."""
         self.remark(text, stream, "warning")
 
     def take_notes(self) -> list[Note]:

@@ -42,7 +42,7 @@ def curl_records(
 
 
 def _request(stream: int, lines: list[bytes]) -> Request:
-    """`curl -v` shows the request's head, but not its body or scheme."""
+    """A request from the lines that `curl -v` prints, which lack its body and scheme."""
     if not lines:
         return Request(None, stream)
     method, _, rest = to_text(lines[0]).partition(" ")
@@ -63,7 +63,7 @@ def _head(blocks: Blocks, stream: int) -> Generator[Record, None, Headers]:
 
 
 class _Body:
-    """`shortfall` says, once the chunks are read, how the body is known to be cut."""
+    """One saved body. Once its chunks are read, `shortfall` says how it is known to be cut, if it is."""
 
     def __init__(self, blocks: Blocks, headers: Headers, conversion: Conversion, stream: int) -> None:
         self.shortfall = ""
@@ -88,7 +88,7 @@ class _Body:
         self._check_last_event(bytes(tail))
 
     def _until_next_response(self) -> Iterator[bytes]:
-        """Several URLs on one command line, or `>>`, put several responses in one file."""
+        """The bytes before the next head. Several URLs on a command line, or `>>`, put several in one file."""
         for block in self._blocks:
             found = _NEXT_RESPONSE.search(block + self._blocks.peek(_LONGEST_MATCH))
             if found and found.start() < len(block):

@@ -61,7 +61,7 @@ def _in_utf8(blocks: Blocks, conversion: Conversion) -> Blocks:
 
 
 def _container_records(text: bytes, kind: Kind, conversion: Conversion) -> Iterator[Record] | None:
-    """None for a JSON body that only looked like a container."""
+    """The records of a HAR or cassette, or None for a JSON body that only looked like one."""
     from ratatoskr.importers.cassettes import cassette_records, interactions_in
     from ratatoskr.importers.har import har_records, is_har
 
@@ -98,7 +98,7 @@ def _load_json(text: bytes) -> Json:
 
 
 def _finished(records: Iterator[Record], conversion: Conversion) -> Iterator[Record]:
-    """Masked, and with each remark in its place."""
+    """The records with their credentials masked, and the import's notes in their places among them."""
     masker = Masker()
     for record in records:
         yield from map(masker.record, [*conversion.take_notes(), record])

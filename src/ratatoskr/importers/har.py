@@ -93,7 +93,7 @@ class _Entry:
         return t if t < _LATEST else None
 
     def _head_time(self) -> int | None:
-        """Polly counts the whole reply as waiting and none of it as receiving, which says nothing of the head."""
+        """When the response head came, if that was measured. Polly counts the whole reply as waiting."""
         timings = {name: _amount(value) for name, value in as_object(self._entry.get("timings")).items()}
         is_measured = timings.get("receive") and timings.get("wait")
         return self._after(sum(timings.get(name, 0) for name in _BEFORE_THE_HEAD)) if is_measured else None
@@ -132,7 +132,7 @@ class _Entry:
         return as_one_chunk(body, self._stream, side=self._side)
 
     def _timed(self, events: list[bytes], messages: list[JsonObject]) -> Iterator[Chunk]:
-        """Chrome notes when each event arrived, in seconds since 1970."""
+        """A chunk for each event, at the time in Chrome's message for it, which is in seconds since 1970."""
         for event, message in zip(events, messages, strict=True):
             seconds = _amount(message.get("time")) - self._moment.timestamp() if self._moment else -1
             yield Chunk(self._after(seconds * 1000), self._stream, event, side=self._side)
@@ -196,7 +196,7 @@ def _version(value: Json) -> str:
 
 
 def _amount(value: Json) -> float:
-    """HAR writes -1 for what does not apply."""
+    """A size or time, or 0 if it is not one. HAR writes -1 for what does not apply."""
     return value if isinstance(value, int | float) and 0 < value < _LATEST else 0
 
 

@@ -23,7 +23,7 @@ _NAMED_IN_A_FOLDER = 3
 
 
 def open_source(source: str | os.PathLike[str], progress: Progress = lambda fraction: None) -> RecordingReader:
-    """A recording, `last`, `-`, or another tool's file, converted on the way."""
+    """Open a recording, `last`, `-`, or another tool's file, which is converted on the way."""
     if source == "-":
         if sys.stdin is None or sys.stdin.isatty():
             raise RatatoskrError("`-` reads stdin, but nothing is piped to it")
@@ -97,7 +97,7 @@ def path_of(source: str | os.PathLike[str]) -> Path:
 
 
 def _in_the_store(name: str) -> Path:
-    """`ls` shows bare names, so those work from any folder."""
+    """The stored recording with this bare name, as `ls` shows it, or else `name` as a path."""
     if "://" in name:
         raise RatatoskrError("expected a file but found a URL; `ratatoskr record URL` makes a recording of one")
     stored = store.directory() / name

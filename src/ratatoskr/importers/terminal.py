@@ -44,7 +44,7 @@ def has_meter(start: bytes) -> bool:
 
 
 def without_meter(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    """With `2>&1`, curl's progress meter lands in the middle of the body."""
+    """The blocks without curl's progress meter, which `2>&1` puts in the middle of the body."""
     held = b""
     for block in blocks:
         data = held + block
@@ -145,7 +145,7 @@ def _goes_on(command: str) -> bool:
 
 
 def _title_lines(lines: list[bytes]) -> int:
-    """Unknown lines above a head or JSON would hide it. Above SSE they stay, and show as stray lines."""
+    """How many unknown lines stand above a head or JSON. Above SSE none count: they show as stray lines."""
     for count, line in enumerate(lines[: _MOST_TITLE_LINES + 1]):
         if SSE_LINE.match(line) or (count == 0 and kind_of(line)):
             break

@@ -75,7 +75,7 @@ def _untagged(loader: yaml.SafeLoader, tag: str, node: yaml.Node) -> Json:
 
 
 def _number_or_text(loader: yaml.SafeLoader, node: yaml.ScalarNode) -> Json:
-    """Only what JSON would also write. YAML 1.1 would read 12:30 as 750 and 0755 as 493."""
+    """A number if JSON would spell it so, and else text. YAML 1.1 would read 12:30 as 750 and 0755 as 493."""
     text = loader.construct_scalar(node)
     if re.fullmatch(r"-?(?:0|[1-9][0-9]{0,200})", text):
         return int(text)

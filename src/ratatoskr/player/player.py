@@ -22,7 +22,7 @@ _STEPS_WITHOUT_TIMES = 20
 
 
 class Player:
-    """`following` keeps the cursor at the end as the timeline grows, whether from a writer or from indexing."""
+    """A cursor that is paused, playing, or following the end as indexing or a writer extends the timeline."""
 
     def __init__(
         self,
@@ -184,7 +184,7 @@ class Player:
         self._t = t
 
     def step_turn(self, direction: int) -> None:
-        """To the end of the next or previous turn, where all of it shows."""
+        """Seek to the end of the next or previous turn, where all of it shows."""
         turns, turn = self.timeline.turns, self.turn
         number = turn.number if turn else -1
         if direction > 0 and turn and self.position < end_of_turn(self.timeline, turn):
@@ -196,7 +196,7 @@ class Player:
             self.seek(end_of_turn(self.timeline, turns[number]) if number < len(turns) else self.timeline.last)
 
     def step_text(self, direction: int) -> None:
-        """To the next or previous event that carried words."""
+        """Seek to the next or previous event that carried words."""
         turns, turn = self.timeline.turns, self.turn
         for number in range(turn.number if turn else 0, len(turns) if direction > 0 else -1, direction):
             found: list[int] = []

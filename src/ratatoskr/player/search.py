@@ -81,7 +81,7 @@ def matches_in_text(timeline: Timeline, query: str, start: int, stop: int) -> It
 
 
 class Search:
-    """From just past `origin` in `direction`, wrapping round."""
+    """A search for the nearest hit past `origin` in `direction`. It wraps round, and `advance` does it in slices."""
 
     def __init__(self, timeline: Timeline, query: str, origin: int, direction: int) -> None:
         self.query = query

@@ -2,7 +2,9 @@
 
 import asyncio
 import gc
+import os
 import signal
+import sys
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -25,6 +27,7 @@ from ratatoskr.ui.screen import DashboardScreen
 
 T = TypeVar("T")
 
+_SWITCH_SECONDS = 0.001
 _CANCELLING = "cancelling; ^c again quits"
 _FRAME = 1 / 30
 _FRAME_IN_PAINTS = 5  # on a slow machine fewer frames are drawn, so that capture keeps its share
@@ -44,15 +47,15 @@ class _Base(App[T]):
     CSS_PATH = "styles.tcss"
     TITLE = "Ratatoskr"
 
-    def __init__(self, *, dark: bool = True) -> None:
+    def __init__(self) -> None:
         super().__init__()
         for theme in map(palette.theme, (True, False)):
             self.register_theme(theme)
-        self.theme = palette.DARK if dark else palette.LIGHT
+        self.theme = palette.LIGHT if os.environ.get("RATATOSKR_THEME", "").lower() == "light" else palette.DARK
         self.animation_level = "none"
 
     def _fatal_error(self) -> None:
-        """Textual would print every local variable, keys included."""
+        """Print our own crash report. Textual's shows every local variable, API keys included."""
         self._return_code = CRASHED
         self._exit_renderables.append(Text(crash_report(self._exception or RuntimeError())))
         self._close_messages_no_wait()
@@ -61,8 +64,8 @@ class _Base(App[T]):
 class Dashboard(_Base[None]):
     BINDINGS = [Binding("ctrl+c", "interrupt", priority=True)]
 
-    def __init__(self, scene: Scene, *, dark: bool = True) -> None:
-        super().__init__(dark=dark)
+    def __init__(self, scene: Scene) -> None:
+        super().__init__()
         self.scene = scene
         self._keys = keys.load_keymap()
         self.dashboard = DashboardScreen(scene, self._keys)
@@ -73,6 +76,15 @@ class Dashboard(_Base[None]):
     def exit_code(self) -> int:
         failed = any(deck.has_failed for deck in self.dashboard.arrangement.decks.values())
         return self.return_code or (CRASHED if failed else 0)
+
+    def run_to_exit(self) -> int:
+        """Take over the terminal until the dashboard is closed, and return an exit code."""
+        if self.scene.controls:
+            sys.setswitchinterval(_SWITCH_SECONDS)  # or each system call of capture waits 5 ms for a paint
+        elif sys.stdout.isatty() and not os.isatty(0):  # after `curl ... | ratatoskr replay -`, stdin is spent
+            os.dup2(os.open(os.ttyname(sys.stdout.fileno()), os.O_RDWR), 0)
+        self.run()
+        return self.exit_code
 
     def get_default_screen(self) -> Screen[None]:
         return self.dashboard
@@ -124,7 +136,7 @@ class Dashboard(_Base[None]):
             self._handle_exception(error)
 
     async def _advance_and_paint(self) -> None:
-        """Paints are coalesced, never data; and whatever came last is always painted."""
+        """The main loop. Changes that come close together share a paint, and the last is always painted."""
         player, stale, shown = self.scene.player, True, self._outside_the_file()
         painted, changed = -1.0, time.monotonic()
         gc.freeze()  # modules, and then the index, live for ever: walking them would pause the screen
@@ -167,7 +179,7 @@ class Dashboard(_Base[None]):
         return _FRAME_WHILE_BEHIND if player.busy else max(_FRAME, self._paint_cost * _FRAME_IN_PAINTS)
 
     def _outside_the_file(self) -> tuple[object, ...]:
-        """What can change on screen with no new entry: the recorder's health, and the clock of a waiting turn."""
+        """What can change on screen with no new entry: a waiting turn's clock first, then the recorder's state."""
         player, controls = self.scene.player, self.scene.controls
         timeline, tick = self.scene.timeline, None
         recent = timeline.turns[-_TURNS_ON_SCREEN:] if player.live and player.mode == "following" else []
@@ -184,8 +196,8 @@ class Chooser(_Base[int]):
     BINDINGS = [Binding("ctrl+c", "quit", priority=True)]
     ENABLE_COMMAND_PALETTE = False
 
-    def __init__(self, title: str, heading: str, rows: Sequence[str], *, dark: bool = True) -> None:
-        super().__init__(dark=dark)
+    def __init__(self, title: str, heading: str, rows: Sequence[str]) -> None:
+        super().__init__()
         self._picker = Picker(title, rows, heading=heading)
 
     def on_mount(self) -> None:

@@ -41,13 +41,13 @@ class Arrangement(Horizontal):
         self.choose(next(pane for _, pane in self.panes if pane.title == title))
 
     def choose_next(self, direction: int) -> None:
-        """In the order in which they stand on screen."""
+        """Choose the next or previous pane, in the order in which they stand on screen."""
         order = [pane for deck in self.decks.values() for pane in deck.panes]
         self.choose(order[(order.index(self.current) + direction) % len(order)])
 
-    @property
-    def current_deck(self) -> Deck:
-        return next(deck for deck in self.decks.values() if self.current in deck.panes)
+    def page(self, direction: int) -> None:
+        deck = next(deck for deck in self.decks.values() if self.current in deck.panes)
+        self.current.move(direction * max(deck.size.height - 3, 1))
 
     def redraw(self, *, typing: bool) -> None:
         placed = [(self._deck_for(home), pane) for home, pane in self.panes]

@@ -5,8 +5,6 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import PurePath
 
-from textual import events
-
 from ratatoskr import units
 from ratatoskr.check.checker import Report
 from ratatoskr.ui import keys
@@ -19,7 +17,7 @@ _RANK = {"note": 0, "warning": 1, "error": 2}
 
 
 class Bar(Canvas):
-    """Its last row is buttons, which run the same actions as the keys."""
+    """A strip across the screen. Its last row holds buttons, each of which presses a key."""
 
     def __init__(self, scene: Scene, repaint: Callable[[], None], press: Callable[[str], None], id: str) -> None:
         super().__init__(repaint, id)
@@ -65,7 +63,6 @@ class TitleBar(Bar):
 class Transport(Bar):
     """A strip of the whole recording, by position, above the play controls."""
 
-    _scrubbing = False
     _marked: tuple[list[Report], int, dict[int, Report]] = ([], 0, {})
 
     def draw(self, width: int, height: int) -> list[ScreenRow]:
@@ -75,21 +72,10 @@ class Transport(Bar):
     def clicked(self, x: int, y: int) -> None:
         if y:
             super().clicked(x, y)
-            return
-        self._scrubbing = True
-        self.capture_mouse()
-        self._seek_to(x)
+        else:
+            self.start_drag(self._seek_to, x, y)
 
-    def on_mouse_move(self, event: events.MouseMove) -> None:
-        if self._scrubbing:
-            self._seek_to(event.x)
-            self.repaint()
-
-    def on_mouse_up(self) -> None:
-        self._scrubbing = False
-        self.release_mouse()
-
-    def _seek_to(self, x: int) -> None:
+    def _seek_to(self, x: int, y: int) -> None:
         cells = max(self.size.width - 2, 2)
         mark = self._marks(cells).get(x - 1)
         self.player.seek(mark.position if mark else round((x - 1) / (cells - 1) * self.timeline.last))
@@ -187,20 +173,11 @@ class Hints(Bar):
             hints += [("prompt", "type"), ("choose", "pick")] if controls and controls.can_send else []
             if count := sum(report.severity != "note" for report in player.reports(self.timeline.last)):
                 hints.append(("finding", units.counted(count, "finding")))
-            hints += [
-                ("next-pane", "pane"),
-                ("play", "pause" if player.moving else "play"),
-                ("search", "search"),
-                ("filter", "filter"),
-            ]
+            hints += [("next-pane", "pane"), ("play", "pause" if player.moving else "play")]
+            hints += [("search", "search"), ("filter", "filter")]
             hints += [("turns-only", "side channels")] if self.timeline.channels else []
-            hints += [
-                ("zoom", "zoom"),
-                ("go-to", "go to"),
-                ("markdown", "raw" if self.scene.markdown else "Markdown"),
-                ("thinking", "thinking"),
-                ("copy", "copy"),
-            ]
+            hints += [("zoom", "zoom"), ("go-to", "go to"), ("markdown", "raw" if self.scene.markdown else "Markdown")]
+            hints += [("thinking", "thinking"), ("copy", "copy")]
         for name, words in hints:
             fragments = [label(f" {keys.shown(self.keymap[name])}", "bold accent"), Fragment(f" {words} ", "muted")]
             if self.row.width + width_of(fragments) <= width:

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 
-from textual import events
-
 from ratatoskr.crash import crash_site
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.ui.layout.lines import Fragment, Line, paragraph, width_of
@@ -28,7 +26,6 @@ class Deck(Canvas):
         self._choose = choose
         self._tabs = Buttons()
         self._lines: list[Line] = []
-        self._dragging = False
         self._was_unfinished = False
 
     def draw(self, width: int, height: int) -> list[ScreenRow]:
@@ -90,20 +87,9 @@ class Deck(Canvas):
         if y == 0:
             self._tabs.click(x)
         elif x == self.size.width - 1:
-            self._dragging = True
-            self.capture_mouse()
-            self._drag_to(y)
+            self.start_drag(self._drag_to, x, y)
         elif y <= len(self._lines):
             self.pane.click(self._lines[y - 1], x - 1)
-
-    def on_mouse_move(self, event: events.MouseMove) -> None:
-        if self._dragging:
-            self._drag_to(event.y)
-            self.redraw()
-
-    def on_mouse_up(self) -> None:
-        self._dragging = False
-        self.release_mouse()
 
     def on_mouse_scroll_down(self) -> None:
         self._wheel(_WHEEL_LINES)
@@ -116,7 +102,7 @@ class Deck(Canvas):
             self.pane.viewport.scroll(count)
             self.redraw()
 
-    def _drag_to(self, y: int) -> None:
+    def _drag_to(self, x: int, y: int) -> None:
         if self.pane:
             self.pane.viewport.scroll_to((y - 1) / max(self.size.height - 2, 1))
 

@@ -1,7 +1,9 @@
 """Every key in one table, which feeds the bindings, the help, the palette and the user's own key file."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from textual.keys import format_key
@@ -10,56 +12,59 @@ from ratatoskr.errors import RatatoskrError
 from ratatoskr.profiles.mistakes import parse_toml
 from ratatoskr.textfile import read_text
 
+if TYPE_CHECKING:
+    from ratatoskr.ui.screen import DashboardScreen
+
 
 class Key(Struct, frozen=True):
     keys: str
-    action: str
+    action: Callable[["DashboardScreen"], object]
     help: str
 
 
 GROUPS = {
     "Move through the recording": {
-        "play": Key("space", "play", "Play or pause"),
-        "faster": Key("plus,equals_sign", "speed(1)", "Play faster"),
-        "slower": Key("minus", "speed(-1)", "Play slower"),
-        "step-back": Key("left", "step(-1)", "One step back"),
-        "step": Key("right", "step(1)", "One step on"),
-        "second-back": Key("shift+left", "second(-1)", "One second back"),
-        "second": Key("shift+right", "second(1)", "One second on"),
-        "word-back": Key("b", "word(-1)", "Back to an event with text"),
-        "word": Key("w", "word(1)", "On to an event with text"),
-        "turn-back": Key("left_square_bracket", "turn(-1)", "Previous turn"),
-        "turn": Key("right_square_bracket", "turn(1)", "Next turn"),
-        "start": Key("home", "start", "Go to the start"),
-        "end": Key("end", "end", "Go to the end, and follow"),
-        "go-to": Key("g", "ask('go')", "Go to an event, time or turn"),
-        "search": Key("slash", "ask('search')", "Search"),
-        "next-match": Key("n", "match(1)", "Next match"),
-        "previous-match": Key("N", "match(-1)", "Previous match"),
-        "finding": Key("exclamation_mark", "finding", "Next finding"),
+        "play": Key("space", lambda screen: screen.player.toggle(), "Play or pause"),
+        "faster": Key("plus,equals_sign", lambda screen: screen.player.change_speed(1), "Play faster"),
+        "slower": Key("minus", lambda screen: screen.player.change_speed(-1), "Play slower"),
+        "step-back": Key("left", lambda screen: screen.player.step(-1), "One step back"),
+        "step": Key("right", lambda screen: screen.player.step(1), "One step on"),
+        "second-back": Key("shift+left", lambda screen: screen.player.step_seconds(-1), "One second back"),
+        "second": Key("shift+right", lambda screen: screen.player.step_seconds(1), "One second on"),
+        "word-back": Key("b", lambda screen: screen.player.step_text(-1), "Back to an event with text"),
+        "word": Key("w", lambda screen: screen.player.step_text(1), "On to an event with text"),
+        "turn-back": Key("left_square_bracket", lambda screen: screen.player.step_turn(-1), "Previous turn"),
+        "turn": Key("right_square_bracket", lambda screen: screen.player.step_turn(1), "Next turn"),
+        "start": Key("home", lambda screen: screen.player.seek(0), "Go to the start"),
+        "end": Key("end", lambda screen: screen.follow(), "Go to the end, and follow"),
+        "go-to": Key("g", lambda screen: screen.ask("go"), "Go to an event, time or turn"),
+        "search": Key("slash", lambda screen: screen.ask("search"), "Search"),
+        "next-match": Key("n", lambda screen: screen.find_next(1), "Next match"),
+        "previous-match": Key("N", lambda screen: screen.find_next(-1), "Previous match"),
+        "finding": Key("exclamation_mark", lambda screen: screen.show_next_finding(), "Next finding"),
     },
     "Panes": {
-        "next-pane": Key("tab", "pane(1)", "Next pane"),
-        "previous-pane": Key("shift+tab", "pane(-1)", "Previous pane"),
-        "up": Key("up,k", "move(-1)", "Scroll up; in Wire, the row above"),
-        "down": Key("down,j", "move(1)", "Scroll down; in Wire, the row below"),
-        "page-up": Key("pageup", "page(-1)", "A page up"),
-        "page-down": Key("pagedown", "page(1)", "A page down"),
-        "open": Key("enter", "activate", "Open the row, or what is folded"),
-        "zoom": Key("z", "zoom", "Fill the screen with this pane"),
-        "filter": Key("f", "ask('filter')", "Filter the wire"),
-        "turns-only": Key("s", "turns_only", "Hide or show side channels in Wire"),
-        "thinking": Key("t", "thinking", "Fold or unfold thinking"),
-        "markdown": Key("m", "markdown", "Markdown or raw text"),
-        "copy": Key("y", "copy", "Copy the reply, event or request"),
-        "theme": Key("d", "theme", "Dark or light"),
+        "next-pane": Key("tab", lambda screen: screen.next_pane(1), "Next pane"),
+        "previous-pane": Key("shift+tab", lambda screen: screen.next_pane(-1), "Previous pane"),
+        "up": Key("up,k", lambda screen: screen.arrangement.current.move(-1), "Scroll up; in Wire, the row above"),
+        "down": Key("down,j", lambda screen: screen.arrangement.current.move(1), "Scroll down; in Wire, the row below"),
+        "page-up": Key("pageup", lambda screen: screen.arrangement.page(-1), "A page up"),
+        "page-down": Key("pagedown", lambda screen: screen.arrangement.page(1), "A page down"),
+        "open": Key("enter", lambda screen: screen.arrangement.current.activate(), "Open the row, or what is folded"),
+        "zoom": Key("z", lambda screen: screen.toggle_zoom(), "Fill the screen with this pane"),
+        "filter": Key("f", lambda screen: screen.ask("filter"), "Filter the wire"),
+        "turns-only": Key("s", lambda screen: screen.toggle_side_channels(), "Hide or show side channels in Wire"),
+        "thinking": Key("t", lambda screen: screen.arrangement.panes.transcript.activate(), "Fold or unfold thinking"),
+        "markdown": Key("m", lambda screen: screen.toggle_markdown(), "Markdown or raw text"),
+        "copy": Key("y", lambda screen: screen.copy_pane(), "Copy the reply, event or request"),
+        "theme": Key("d", lambda screen: screen.toggle_theme(), "Dark or light"),
     },
     "Session": {
-        "prompt": Key("i", "prompt", "Type in the prompt box"),
-        "choose": Key("p", "choose", "Pick a persona or model"),
-        "leave": Key("escape", "leave", "Leave the box, search or zoom"),
-        "help": Key("question_mark", "help", "Help"),
-        "quit": Key("q", "app.quit", "Quit"),
+        "prompt": Key("i", lambda screen: screen.focus_prompt(), "Type in the prompt box"),
+        "choose": Key("p", lambda screen: screen.pick_choice(), "Pick a persona or model"),
+        "leave": Key("escape", lambda screen: screen.leave(), "Leave the box, search or zoom"),
+        "help": Key("question_mark", lambda screen: screen.show_help(), "Help"),
+        "quit": Key("q", lambda screen: screen.app.exit(), "Quit"),
     },
 }
 KEYS = {name: key for group in GROUPS.values() for name, key in group.items()}

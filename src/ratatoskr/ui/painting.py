@@ -16,7 +16,7 @@ from ratatoskr.ui.layout.lines import DECORATION, Fragment, Line, width_of, with
 
 
 def marked(line: Line, spans: dict[GrowingText, tuple[int, int]], query: re.Pattern[str] | None) -> Sequence[Fragment]:
-    """A line's fragments, with the cursor's words and any search hits picked out."""
+    """A line's fragments, with the characters in `spans` marked and the matches of `query` picked out."""
     fragments = line.fragments
     if query:
         for match in query.finditer(line.text):
@@ -32,7 +32,7 @@ def marked(line: Line, spans: dict[GrowingText, tuple[int, int]], query: re.Patt
 
 
 class _Strip(Strip):
-    """Textual caches an undivided strip within itself, and collecting those cycles pauses the screen for 30 ms."""
+    """A strip that does not cache itself. Textual's does, and collecting those cycles pauses the screen for 30 ms."""
 
     __slots__ = ()
 
@@ -92,7 +92,7 @@ class Buttons:
 
 
 class Canvas(Widget):
-    """Draws itself in `draw`. Only the rows that changed are sent to the terminal."""
+    """A widget whose subclass gives its rows in `draw`. Only the rows that changed are sent to the terminal."""
 
     ALLOW_SELECT = False
 
@@ -102,12 +102,19 @@ class Canvas(Widget):
         self._rows: list[ScreenRow] = []
         self._strips: list[Strip] = []
         self._drawn_for = (0, True)  # width and darkness
+        self._dragging: Callable[[int, int], None] | None = None
 
     def draw(self, width: int, height: int) -> list[ScreenRow]:
         raise NotImplementedError
 
     def clicked(self, x: int, y: int) -> None:
         """The left button went down here."""
+
+    def start_drag(self, follow: Callable[[int, int], None], x: int, y: int) -> None:
+        """Call `follow` with the pointer's place, now and whenever it moves, until the button comes up."""
+        self._dragging = follow
+        self.capture_mouse()
+        follow(x, y)
 
     def redraw(self) -> None:
         width, height = self.size
@@ -126,7 +133,7 @@ class Canvas(Widget):
             self.refresh(*(Region(0, y, width, 1) for y in changed))
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        """A canvas has no border, padding or opacity, and applying none would double the cost of a paint."""
+        """Skip Textual's pass for borders, padding and opacity. A canvas has none, and it doubles a paint's cost."""
         strips = self._strips[crop.y : crop.bottom]
         strips += [Strip([])] * (crop.height - len(strips))
         if crop.x or crop.width != self._drawn_for[0] or crop.bottom > len(self._strips):
@@ -136,6 +143,15 @@ class Canvas(Widget):
             for line_filter in self.get_line_filters():
                 strips = [strip.apply_filter(line_filter, self.background_colors[1]) for strip in strips]
         return strips
+
+    def on_mouse_move(self, event: events.MouseMove) -> None:
+        if self._dragging:
+            self._dragging(event.x, event.y)
+            self.repaint()
+
+    def on_mouse_up(self) -> None:
+        self._dragging = None
+        self.release_mouse()
 
     def on_resize(self) -> None:
         self.redraw()

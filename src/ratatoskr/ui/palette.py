@@ -69,7 +69,7 @@ def theme(dark: bool) -> Theme:
 
 @cache
 def style(roles: str, dark: bool) -> Style:
-    """Later roles win."""
+    """The style of some roles, separated by spaces. Later ones win."""
     colours = _colours(dark)
     combined = Style(color=colours["text"], bgcolor=colours["background"])
     for role in roles.split():

@@ -13,7 +13,7 @@ _NEW_LINE_KEYS = ("ctrl+j", "shift+enter", "alt+enter")
 
 
 async def _edit_in_order(box: Widget, event: events.Key) -> None:
-    """Textual runs a key such as backspace by way of the app, so letters typed after it would overtake it."""
+    """Apply a key such as backspace at once. Textual sends it by way of the app, where later letters overtake it."""
     bound = None if event.is_printable else box.screen.active_bindings.get(event.key)
     if bound and bound.node is box:
         event.prevent_default()
@@ -38,7 +38,7 @@ class AnswerBox(Input):
 
 
 class PromptBox(TextArea):
-    """Its history is the prompts in the recording, so it is the same whoever sent them."""
+    """Where a turn is typed. Up and down recall `history`, which is the recording's prompts."""
 
     def __init__(self, send: Callable[[str], None], history: Callable[[], list[str]]) -> None:
         super().__init__(id="prompt", placeholder="Say something", highlight_cursor_line=False)

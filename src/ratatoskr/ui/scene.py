@@ -11,7 +11,7 @@ from ratatoskr.recording.records import Note
 from ratatoskr.safetext import safe
 from ratatoskr.timeline.stamped import GrowingText
 from ratatoskr.timeline.turn import Part, text_of
-from ratatoskr.ui.layout.document import LineBlock
+from ratatoskr.ui.layout.document import LazyBlock, LineBlock
 from ratatoskr.ui.layout.flow import Flow, Format
 from ratatoskr.ui.layout.lines import Fragment, Line
 
@@ -46,7 +46,7 @@ class Scene:
 
     @property
     def pending(self) -> str:
-        """What was asked of the running turn. It lapses when that turn is over."""
+        """A hint such as "queued" or "cancelling", which is empty again once the running turn is over."""
         words, ended = self._pending
         if not (self.controls and self.controls.busy) or self._ended_turns() != ended:
             self._pending = ("", 0)
@@ -63,7 +63,7 @@ class Scene:
 
     @property
     def pattern(self) -> re.Pattern[str] | None:
-        """The search, as it would be drawn."""
+        """A pattern that finds the query in sanitised text."""
         return re.compile(re.escape(safe(self.query)), re.IGNORECASE) if self.query else None
 
     def toggle(self, key: Hashable) -> None:
@@ -77,21 +77,19 @@ class Scene:
         language: str = "",
         role: str = "",
     ) -> LineBlock:
-        """Text of any length; a growing one as it stood at the cursor."""
+        """A block for a text of any length. A growing text shows as it stood at the cursor."""
         key, size = (text, width, form, language, role), len(text) if isinstance(text, str) else 0
         flow = self.remembered(key, lambda: Flow(text, width, form, language, role), size + _COST_OF_A_FLOW)
         length = len(text) if isinstance(text, str) else text.length_at(self.position)
         if flow.split(length):
-            return LineBlock(flow.count(length), lambda piece: flow.lines(piece, length))
+            return LazyBlock(flow.count(length), lambda piece: flow.lines(piece, length))
         self.unfinished = True
-        last, rest = (
-            flow.count(length) - 1,
-            [Line([Fragment(f"… laying out the rest: {flow.done / length:.0%}", "accent")])],
-        )
-        return LineBlock(last + 1, lambda piece: flow.lines(piece, length) if piece < last else rest)
+        last = flow.count(length) - 1
+        rest = [Line([Fragment(f"… laying out the rest: {flow.done / length:.0%}", "accent")])]
+        return LazyBlock(last + 1, lambda piece: flow.lines(piece, length) if piece < last else rest)
 
     def remembered(self, key: Hashable, make: Callable[[], T], size: int = 0) -> T:
-        """Keep what is slow to make, within a budget. `size` is roughly its bytes."""
+        """The cached result of `make`, which takes roughly `size` bytes. The least recently used are dropped."""
         if key not in self._kept:
             # One huge event must not push out the few other things that its own paint needs.
             cost = min(size + _COST_OF_ANYTHING, _BUDGET // 8)
@@ -103,7 +101,7 @@ class Scene:
         return cast(T, self._kept[key][0])
 
     def added_by(self, position: int) -> list[tuple[Part, GrowingText, int, int]]:
-        """The text that an entry carried: its part, and its span there."""
+        """Each part that an entry added text to, with that part's text and the start and end of the addition."""
         stream = self.timeline.stream_at(position)
         if stream is None or stream.turn is None:
             return []

@@ -10,6 +10,7 @@ from textual.widgets import Label
 
 from ratatoskr import jsontext, units
 from ratatoskr.errors import RatatoskrError
+from ratatoskr.player.player import Player
 from ratatoskr.player.search import ANY_TURN
 from ratatoskr.safetext import safe
 from ratatoskr.ui.arrangement import Arrangement
@@ -39,8 +40,8 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
     def __init__(self, scene: Scene, keymap: dict[str, str]) -> None:
         super().__init__()
         self.scene = scene
-        self.player = scene.player
-        self.arrangement = Arrangement(scene, self.paint)
+        self.player: Player = scene.player
+        self.arrangement: Arrangement = Arrangement(scene, self.paint)
         scene.show_pane = self.arrangement.choose_titled
         scene.wake = lambda: self.post_message(self.Acted())
         self._keymap = keymap
@@ -71,7 +72,7 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
             bar.redraw()
 
     def paint_clock(self, *, everywhere: bool) -> None:
-        """Only time has passed. After a long silence, the transcript's clock alone is kept running."""
+        """Repaint because time has passed: all of the screen, or only the transcript with its clock."""
         if everywhere:
             self.paint()
         else:
@@ -85,9 +86,9 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
             return self.focused is self._answer
         return action != "perform" or self.focused is None or parameters[0] in _KEYS_WHILE_TYPING
 
-    async def action_perform(self, name: str) -> None:
+    def action_perform(self, name: str) -> None:
         self.player.message = ""
-        await self.run_action(KEYS[name].action)
+        KEYS[name].action(self)
         self.post_message(self.Acted())
         self.paint()
 
@@ -117,73 +118,40 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
             self.set_focus(self._prompt)
             self._prompt.post_message(events.Paste(event.text).stop())
 
-    def action_play(self) -> None:
-        self.player.toggle()
-
-    def action_speed(self, direction: int) -> None:
-        self.player.change_speed(direction)
-
-    def action_step(self, count: int) -> None:
-        self.player.step(count)
-
-    def action_second(self, count: int) -> None:
-        self.player.step_seconds(count)
-
-    def action_word(self, direction: int) -> None:
-        self.player.step_text(direction)
-
-    def action_turn(self, direction: int) -> None:
-        self.player.step_turn(direction)
-
-    def action_start(self) -> None:
-        self.player.seek(0)
-
-    def action_end(self) -> None:
+    def follow(self) -> None:
         self.player.follow()
         for _, pane in self.arrangement.panes:
             pane.viewport.reset()
 
-    def action_match(self, direction: int) -> None:
+    def find_next(self, direction: int) -> None:
         if self.scene.query:
             self.player.find(self.scene.query, direction)
         else:
-            self.action_ask("search")
+            self.ask("search")
 
-    def action_finding(self) -> None:
+    def show_next_finding(self) -> None:
         if self.player.next_finding():
             self.arrangement.choose_titled("Findings")
 
-    def action_pane(self, direction: int) -> None:
+    def next_pane(self, direction: int) -> None:
         self._stop_typing()
         self.arrangement.choose_next(direction)
 
-    def action_move(self, count: int) -> None:
-        self.arrangement.current.move(count)
-
-    def action_page(self, direction: int) -> None:
-        self.arrangement.current.move(direction * max(self.arrangement.current_deck.size.height - 3, 1))
-
-    def action_activate(self) -> None:
-        self.arrangement.current.activate()
-
-    def action_zoom(self) -> None:
+    def toggle_zoom(self) -> None:
         self.arrangement.zoomed ^= True
 
-    def action_turns_only(self) -> None:
+    def toggle_side_channels(self) -> None:
         words = self.player.filter.query.split() if self.player.filter else []
         kept = [word for word in words if word != ANY_TURN]
         self.player.set_filter(" ".join([*kept, ANY_TURN] if kept == words else kept))
 
-    def action_thinking(self) -> None:
-        self.arrangement.panes.transcript.activate()
-
-    def action_markdown(self) -> None:
+    def toggle_markdown(self) -> None:
         self.scene.markdown ^= True
 
-    def action_theme(self) -> None:
+    def toggle_theme(self) -> None:
         self.app.theme = LIGHT if self.app.current_theme.dark else DARK
 
-    def action_copy(self) -> None:
+    def copy_pane(self) -> None:
         try:
             text = self.arrangement.current.copy()
         except RatatoskrError as error:
@@ -193,16 +161,16 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
             self.app.copy_to_clipboard(safe(text.replace("\r\n", "\n")))
         self.player.message = f"copied {units.counted(len(text), 'character')}" if text else "nothing to copy here"
 
-    def action_help(self) -> None:
+    def show_help(self) -> None:
         self.app.push_screen(Help(self._keymap))
 
-    def action_prompt(self) -> None:
+    def focus_prompt(self) -> None:
         if self._prompt:
             self.set_focus(self._prompt)
         else:
             self.player.message = "there is no prompt box here; `ratatoskr live URL` has one"
 
-    def action_leave(self) -> None:
+    def leave(self) -> None:
         if self.focused:
             self._stop_typing()
         elif self.scene.query:
@@ -211,7 +179,7 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         else:
             self.arrangement.zoomed = False
 
-    def action_choose(self) -> None:
+    def pick_choice(self) -> None:
         controls, last = self.scene.controls, self.scene.timeline.last
         offered, current = self.scene.note("choices", last), self.scene.note("choice", last)
         choices = [jsontext.as_object(each) for each in jsontext.as_list(offered and offered.data)]
@@ -229,7 +197,7 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         highlighted = ids.index(current.text) if current and current.text in ids else 0
         self.app.push_screen(Picker("Talk to", rows, highlighted), picked)
 
-    def action_ask(self, question: str) -> None:
+    def ask(self, question: str) -> None:
         self._question = question
         title, self._answer.placeholder = _QUESTIONS[question]
         self._asking.query_one(Label).update(title)
@@ -260,7 +228,7 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
 
     def _send(self, text: str) -> None:
         assert self.scene.controls
-        self.action_end()
+        self.follow()
         if self.scene.controls.busy:
             self.scene.pending = "queued until this turn ends"
         self.scene.controls.send(text)

@@ -29,7 +29,7 @@ _MOST_TABS = 16
 
 
 class Dashboards:
-    """Every URL begins with the token, so the page's relative links carry it and no cookie is needed."""
+    """Serves one dashboard to each tab. Every URL begins with a token, so the page's relative links need no cookie."""
 
     def __init__(self, arguments: list[str], allowed: Collection[str], say: Callable[[str], None]) -> None:
         self.token = secrets.token_urlsafe(24)
@@ -40,7 +40,7 @@ class Dashboards:
 
     @asynccontextmanager
     async def listening(self, bind: str, port: int) -> AsyncIterator[str]:
-        """Gives the URL to open."""
+        """Listen for the length of the block, and yield the URL to open."""
         app = web.Application(middlewares=[self._guard])
         app.router.add_get(f"/{self.token}/socket", self._socket)
         app.router.add_static(f"/{self.token}/static", Path(textual_serve.__path__[0]) / "static")

@@ -14,7 +14,7 @@ from textual_serve.download_manager import DownloadManager
 from ratatoskr.safetext import safe
 
 _KEPT_OF_STDERR = 16 * 1024
-_SECONDS_TO_CLOSE = 15  # a live session packs its recording on the way out
+_SECONDS_TO_CLOSE = 15  # `live` packs its recording on the way out
 _LARGEST_SIDE = 1000  # cells
 
 
@@ -67,7 +67,7 @@ class BrowserTab(AppService):
                 await self.blur()
 
     async def _open_app_process(self, width: int = 80, height: int = 24) -> Process:
-        """Unlike textual-serve's own, this uses no shell. -P keeps the current folder off the import path."""
+        """Start the child with no shell, unlike textual-serve. -P keeps the current folder off the import path."""
         environment = self._build_environment(width, height) | {"LINES": str(height)}
         command = [sys.executable, "-P", "-m", "ratatoskr", *self._arguments]
         self._process = await asyncio.create_subprocess_exec(

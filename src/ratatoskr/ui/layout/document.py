@@ -1,6 +1,6 @@
 """A document of any length, of which only what is on screen is ever laid out."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 from msgspec import Struct
@@ -11,33 +11,36 @@ Anchor: TypeAlias = tuple[int, int, int, int]  # group, block, piece, line
 START: Anchor = (0, 0, 0, 0)
 
 
-class LineBlock(Struct):
-    """`count` pieces, each of a few lines."""
+class LazyBlock(Struct):
+    """`count` pieces of a few lines each. `lines` lays out the piece with that index."""
 
     count: int
     lines: Callable[[int], Sequence[Line]]
 
 
-def block_of(lines: Sequence[Line]) -> LineBlock:
-    return LineBlock(1, lambda piece: lines)
+LineBlock: TypeAlias = LazyBlock | list[Line]
+
+
+def _lazy(block: LineBlock) -> LazyBlock:
+    return block if isinstance(block, LazyBlock) else LazyBlock(1, lambda piece: block)
 
 
 class Document:
-    """Groups, such as turns, whose blocks are made when they are first looked at."""
+    """`groups` groups of blocks, such as turns. `blocks` makes the blocks of a group, when it is first looked at."""
 
-    def __init__(self, groups: int, blocks: Callable[[int], Sequence[LineBlock]]) -> None:
+    def __init__(self, groups: int, blocks: Callable[[int], Iterable[LineBlock]]) -> None:
         self._groups = groups
         self._make_blocks = blocks
-        self._made: dict[int, Sequence[LineBlock]] = {}
+        self._made: dict[int, list[LazyBlock]] = {}
         self._laid_out: dict[tuple[int, int, int], Sequence[Line]] = {}
 
     @classmethod
     def of(cls, *blocks: LineBlock) -> "Document":
         return cls(1, lambda group: blocks)
 
-    def blocks(self, group: int) -> Sequence[LineBlock]:
+    def blocks(self, group: int) -> list[LazyBlock]:
         if group not in self._made:
-            self._made[group] = self._make_blocks(group)
+            self._made[group] = [_lazy(block) for block in self._make_blocks(group)]
         return self._made[group]
 
     def forward(self, anchor: Anchor) -> Iterator[tuple[Anchor, Line]]:
@@ -63,7 +66,7 @@ class Document:
                             yield at, line
 
     def fraction(self, anchor: Anchor) -> float:
-        """How far through the source an anchor is. Exact heights would mean laying everything out."""
+        """Roughly how far down an anchor is, from 0 to 1. An exact figure would mean laying everything out."""
         group, block, piece, line = anchor
         counts = [each.count for each in self.blocks(group)]
         within = sum(counts[:block]) + piece + line / len(self._lines(group, block, piece))
@@ -75,12 +78,8 @@ class Document:
         within *= sum(block.count for block in blocks)
         for index, block in enumerate(blocks):
             if within < block.count:
-                return (
-                    int(group),
-                    index,
-                    int(within),
-                    int(within % 1 * len(self._lines(int(group), index, int(within)))),
-                )
+                piece = (int(group), index, int(within))
+                return (*piece, int(within % 1 * len(self._lines(*piece))))
             within -= block.count
         return int(group), 0, 0, 0
 

@@ -1,4 +1,4 @@
-"""A screen line: fragments of sanitised text, each with a role for its style and its offset in the source."""
+"""Lines of sanitised, styled text, and how they are wrapped, cut and padded."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -14,9 +14,11 @@ _LONGEST_HUNG = 1000  # a longer line may be laid out in pieces, which know noth
 
 
 class Fragment(Struct, frozen=True, gc=False):
+    """A stretch of text in one style."""
+
     text: str
     role: str = ""  # names in the palette, separated by spaces
-    offset: int = DECORATION
+    offset: int = DECORATION  # where it lies in its line's source; a decoration is not from there
 
 
 class Line(Struct):
@@ -100,7 +102,7 @@ def row_starts(text: str, width: int, *, at_words: bool = True) -> list[int]:
 
 
 def cut(fragments: Sequence[Fragment], starts: Sequence[int]) -> Iterator[list[Fragment]]:
-    """Split fragments at character counts; the first of `starts` is 0."""
+    """Split fragments into rows that begin at the character counts in `starts`, the first of which is 0."""
     row: list[Fragment] = []
     at, following = 0, 1
     for fragment in fragments:
@@ -128,7 +130,7 @@ def wrap(
     rest: Sequence[Fragment] | None = None,
     at_words: bool = True,
 ) -> list[Line]:
-    """Rows that begin with `first` and then with `rest`, which is as wide and defaults to spaces."""
+    """Wrap to `width`. The first row begins with `first`, and the others with `rest`, or with spaces as wide."""
     indent = width_of(first)
     rest = [Fragment(" " * indent)] if rest is None else rest
     starts = row_starts(joined(fragments), width - indent, at_words=at_words)
@@ -136,7 +138,7 @@ def wrap(
 
 
 def hanging(fragments: Sequence[Fragment], width: int) -> list[Line]:
-    """A line of indented code, whose further rows stay to the right of its indent."""
+    """Wrap a line of code so that its further rows stay to the right of its indent."""
     text = joined(fragments)
     indent = len(text) - len(text.lstrip(" "))
     if not 0 < indent < width // 2 or len(text) > _LONGEST_HUNG or cell_len(text) <= width:
@@ -149,12 +151,12 @@ def hanging(fragments: Sequence[Fragment], width: int) -> list[Line]:
 
 
 def with_details(
-    fragments: Sequence[Fragment], details: Iterable[str], width: int, first: Sequence[Fragment] = ()
+    fragments: Sequence[Fragment], details: Iterable[object], width: int, first: Sequence[Fragment] = ()
 ) -> list[Line]:
-    """`fragments · detail · detail`, broken between details rather than inside one."""
+    """`fragments · detail · detail`, broken between details rather than inside one. False ones are skipped."""
     lines, indent = wrap(fragments, width, first), [Fragment(" " * width_of(first))]
-    for detail in details:
-        fragment = label(detail, "muted", 300)
+    for detail in filter(None, details):
+        fragment = label(str(detail), "muted", 300)
         longer = [*lines[-1].fragments, Fragment(" · ", "muted"), fragment]
         if width_of(longer) <= width:
             lines[-1].fragments = longer
@@ -163,13 +165,13 @@ def with_details(
     return lines
 
 
-def paragraph(text: str, width: int, role: str = "", first: Sequence[Fragment] = ()) -> list[Line]:
-    """A short text of any number of lines, hanging from `first`."""
-    hanging = [Fragment(" " * width_of(first))]
+def paragraph(text: str, width: int, role: str = "", *first: Fragment, target: int | None = None) -> list[Line]:
+    """Wrap a short text of any number of lines, indented under `first`. A click on it goes to `target`."""
+    indent = [Fragment(" " * width_of(first))]
     return [
-        line
+        Line(line.fragments, target=target)
         for index, part in enumerate(text.split("\n"))
-        for line in wrap(fragments_of(part, role), width, hanging if index else first)
+        for line in wrap(fragments_of(part, role), width, indent if index else first)
     ]
 
 

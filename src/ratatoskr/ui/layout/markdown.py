@@ -65,7 +65,7 @@ def inline(text: str, offset: int, role: str = "") -> list[Fragment]:
 
 
 def margin_of(line: str, offset: int) -> tuple[Margin, int]:
-    """A line's margin, and how many of its characters that stands for."""
+    """The margin for a line's quote, heading or list marker, and how many characters those take in the line."""
     match = _BLOCK.match(line)
     assert match  # every part is optional
     quote = (Fragment("▎ " * match["quote"].count(">"), "muted"),) if match["quote"] else ()
@@ -77,7 +77,7 @@ def margin_of(line: str, offset: int) -> tuple[Margin, int]:
 
 
 def prose_line(line: str, offset: int, width: int, margin: Margin | None = None) -> list[Line]:
-    """`margin` is given where the line began in an earlier piece."""
+    """Lay out a line that starts at `offset` in its source. Pass `margin` for the rest of a line begun earlier."""
     if margin:
         return wrap(inline(line, offset, margin.role), width, margin.rest, margin.rest)
     if _RULE.fullmatch(line):
@@ -91,7 +91,7 @@ def is_table_row(line: str) -> bool:
 
 
 def table(rows: Sequence[tuple[str, int]], width: int) -> list[Line]:
-    """`rows` are source lines with their offsets."""
+    """Lay out a table, from its source lines and their offsets."""
     is_rule = [bool(_TABLE_RULE.fullmatch(text)) for text, _ in rows]
     grid = [
         [] if is_rule[index] else _cells(text, offset, "bold" if is_rule[index + 1 : index + 2] == [True] else "")

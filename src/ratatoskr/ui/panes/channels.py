@@ -11,11 +11,11 @@ from ratatoskr.recording.records import Close, Log, Note
 from ratatoskr.timeline.describe import describe_close, describe_response
 from ratatoskr.timeline.entries import Entry, Kind
 from ratatoskr.timeline.timeline import LOG_CHANNEL
-from ratatoskr.ui.layout.document import Document, LineBlock, block_of
+from ratatoskr.ui.layout.document import Document, LazyBlock, LineBlock
 from ratatoskr.ui.layout.lines import Fragment, Line, fitted, label, paragraph, wrap
 from ratatoskr.ui.layout.plots import sparkline
 from ratatoskr.ui.layout.tree import one_line, tree
-from ratatoskr.ui.panes.pane import BLANK, Pane, clipped, empty, pointing_at, section
+from ratatoskr.ui.panes.pane import BLANK, Pane, clipped, empty, pointing_at, titled
 from ratatoskr.ui.scene import Scene
 
 CHANNELS_WITHOUT_A_PANE = ("session", "cancel", "choices")
@@ -44,26 +44,29 @@ class ChannelPane(Pane):
 
     def trouble_lines(self, channel: str, width: int) -> list[Line]:
         trouble = self.trouble(channel)
-        return paragraph(trouble[:300], width, "error", [Fragment("✖ ", "error")]) if trouble else []
+        return paragraph(trouble[:300], width, "error", Fragment("✖ ", "error")) if trouble else []
 
     def subject(self) -> object:
-        return self._streams(self.channel)
+        return self._is_streamed(self.channel)
 
     def show_subject(self, document: Document, height: int) -> None:
-        self.viewport.tail = self._streams(self.channel)
+        self.viewport.tail = self._is_streamed(self.channel)
         self.viewport.reset()
 
     def document(self, width: int) -> Document:
-        blocks = self.content(self.channel, width)
+        blocks = self.blocks(width)
         return Document.of(*blocks) if blocks else empty("Nothing has come so far.", width)
 
+    def blocks(self, width: int) -> list[LineBlock]:
+        return self.content(self.channel, width)
+
     def positions(self, channel: str) -> tuple[Sequence[int], int]:
-        """The channel's entries, and how many had come at the cursor."""
+        """The positions of the channel's entries, and how many had come at the cursor."""
         positions = self.timeline.channels.get(channel, ())
         return positions, bisect_right(positions, self.player.position)
 
     def recent(self, channel: str, kind: Kind) -> list[int]:
-        """The latest good entries of a kind, oldest first."""
+        """The positions of the channel's latest entries of a kind, but those of failed requests. Oldest first."""
         positions, count = self.positions(channel)
         return [
             position
@@ -79,9 +82,8 @@ class ChannelPane(Pane):
             assert item
             return jsontext.loads_or(item.data, item.text)
 
-        return self.scene.remembered(
-            ("value", position), read, self.timeline.ends[position] - self.timeline.starts[position]
-        )
+        size = self.timeline.ends[position] - self.timeline.starts[position]
+        return self.scene.remembered(("value", position), read, size)
 
     def trouble(self, channel: str) -> str:
         """Why the channel is failing, unless something good has come since."""
@@ -92,15 +94,14 @@ class ChannelPane(Pane):
 
     def content(self, channel: str, width: int) -> list[LineBlock]:
         positions, count = self.positions(channel)
-        if count and self._streams(channel):
-            return [LineBlock(count, lambda index: self._row(positions[index], width))]
+        if count and self._is_streamed(channel):
+            return [LazyBlock(count, lambda index: self._row(positions[index], width))]
         if not (replies := self.recent(channel, Kind.DOCUMENT)):
             return []
         at = replies[-1]
-        lines = self.scene.remembered(("tree", at, width), lambda: pointing_at(at, tree(self.value_at(at), width)))
-        return [block_of(lines)]
+        return [self.scene.remembered(("tree", at, width), lambda: pointing_at(at, tree(self.value_at(at), width)))]
 
-    def _streams(self, channel: str) -> bool:
+    def _is_streamed(self, channel: str) -> bool:
         return channel == LOG_CHANNEL or bool(self.recent(channel, Kind.EVENT))
 
     def _problem(self, entry: Entry) -> str:
@@ -117,7 +118,7 @@ class ChannelPane(Pane):
         entry = self.timeline.entry(position, _ROW_BYTES)
         time = [] if entry.t is None else [Fragment(f"{entry.t / 1e6:7.3f} ", "muted")]
         if isinstance(entry.record, Log):
-            return pointing_at(position, paragraph(clipped(entry.record.text), width, "", time))
+            return paragraph(clipped(entry.record.text), width, "", *time, target=position)
         if problem := self._problem(entry):
             fragments = [label(problem, "error", 500)] if entry.item is None else []
         elif entry.item:
@@ -144,18 +145,16 @@ class PersonaPane(ChannelPane):
     def heading(self, width: int) -> list[Line]:
         return [Line([Fragment("▲ may hold personal data", "warning")]), *super().heading(width)]
 
-    def document(self, width: int) -> Document:
-        blocks = self.content("persona", width)
-        if "affect" in self.timeline.channels:
-            samples = self._samples()
-            plots = list(_plots(samples, width))
-            blocks = [block_of(plots), *[BLANK] * bool(plots), *blocks, BLANK, section("Affect log")]
-            blocks += [block_of(lines)] if (lines := self.trouble_lines("affect", width)) else []
-            blocks += self.content("affect", width)
-        return Document.of(*blocks) if blocks else empty("Nothing has come so far.", width)
+    def blocks(self, width: int) -> list[LineBlock]:
+        blocks = super().blocks(width)
+        if "affect" not in self.timeline.channels:
+            return blocks
+        plots = list(_plots(self._samples(), width))
+        log = [*titled("Affect log"), *self.trouble_lines("affect", width)]
+        return [plots, *[BLANK] * bool(plots), *blocks, BLANK, log, *self.content("affect", width)]
 
     def _samples(self) -> list[Json]:
-        """The log's entries: its events, the list in its latest reply, or else one for each reply."""
+        """The affect log's values: its events, the list in its latest reply, or else one for each reply."""
         if events := self.recent("affect", Kind.EVENT):
             return [self.value_at(position) for position in events]
         replies = self.recent("affect", Kind.DOCUMENT)
@@ -184,10 +183,5 @@ def _plots(samples: list[Json], width: int) -> Iterator[Line]:
         stretch = min(max(room // len(values), 1), 3)
         low, high = min(0.0, math.floor(min(values))), max(1.0, *values)
         bars = sparkline([value for value in values for _ in range(stretch)][-room:], low, high)
-        yield Line(
-            [
-                Fragment(fitted(name, column + 1), "muted"),
-                Fragment(f"{values[-1]:6.3g} "),
-                Fragment(bars, "accent"),
-            ]
-        )
+        title, latest = Fragment(fitted(name, column + 1), "muted"), Fragment(f"{values[-1]:6.3g} ")
+        yield Line([title, latest, Fragment(bars, "accent")])

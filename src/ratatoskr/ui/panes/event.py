@@ -8,10 +8,10 @@ from ratatoskr.safetext import safe
 from ratatoskr.timeline.describe import describe_record, describe_request, describe_response
 from ratatoskr.timeline.entries import Entry, Kind
 from ratatoskr.timeline.stream import Stream
-from ratatoskr.ui.layout.document import START, Document, LineBlock, block_of
+from ratatoskr.ui.layout.document import START, Document, LazyBlock, LineBlock
 from ratatoskr.ui.layout.lines import Fragment, Line, label, with_details, wrap
 from ratatoskr.ui.panes.findings import report_lines
-from ratatoskr.ui.panes.pane import BLANK, Pane, empty, pairs, section
+from ratatoskr.ui.panes.pane import BLANK, Pane, empty, pairs, titled
 from ratatoskr.ui.panes.wire import entry_text, name_of
 
 _PIECE_BYTES = 2048
@@ -43,10 +43,8 @@ class EventPane(Pane):
         if position < 0:
             return empty("Nothing has been recorded yet.", width)
         entry = self.timeline.entry(position, _PIECE_BYTES)
-        if entry.item and entry.item.end - entry.item.start > _PIECE_BYTES:
-            entry = self.scene.remembered(
-                ("entry", position), lambda: self.timeline.entry(position), entry.item.end - entry.item.start
-            )
+        if entry.item and (size := entry.item.end - entry.item.start) > _PIECE_BYTES:
+            entry = self.scene.remembered(("entry", position), lambda: self.timeline.entry(position), size)
         return Document.of(*self._blocks(entry, width))
 
     def _blocks(self, entry: Entry, width: int) -> Iterator[LineBlock]:
@@ -60,24 +58,18 @@ class EventPane(Pane):
             entry.t is not None and f"{entry.t / 1e6:.6f} s",
             item and units.size(item.end - item.start),
         ]
-        yield block_of(
-            with_details([label(name, f"bold {role}", 200)], (detail for detail in details if detail), width)
-        )
+        yield with_details([label(name, f"bold {role}", 200)], details, width)
         for report in self.player.reports_about(entry.position):
-            yield block_of(report_lines(report, width, in_full=False))
+            yield report_lines(report, width, in_full=False)
         if entry.record:
             yield self.scene.text_block(describe_record(entry.record), width)
-            yield block_of(pairs(getattr(entry.record, "headers", ()), width))
+            yield pairs(getattr(entry.record, "headers", ()), width)
             if (data := getattr(entry.record, "data", None)) is not None:
                 yield self.value_block(data, width)
         if stream and entry.kind == Kind.CLOSE:
             head = describe_response(stream.response) if stream.response else "no response head"
-            rows = [
-                ("request", describe_request(stream.request).removeprefix("request ")),
-                ("response", head),
-                ("body", units.size(stream.size)),
-            ]
-            yield block_of([Line(), *pairs(rows, width)])
+            rows = [("request", describe_request(stream.request).removeprefix("request ")), ("response", head)]
+            yield [Line(), *pairs([*rows, ("body", units.size(stream.size))], width)]
         if item and stream:
             if item.data:
                 yield self.bytes_block(entry.position, item.data, width)
@@ -87,22 +79,22 @@ class EventPane(Pane):
     def _exact(self, entry: Entry, stream: Stream, start: int, end: int, width: int) -> Iterator[LineBlock]:
         if entry.kind != Kind.OVERSIZE and stream.body(end - 1, end + 1) == b"\r\n":
             end += 1
-        yield section("Bytes", Fragment(f"{start:,} to {end:,} of the body", "muted"))
+        yield titled("Bytes", f"{start:,} to {end:,} of the body")
         count = -(-(end - start) // _PIECE_BYTES)
-        yield LineBlock(count, lambda piece: _visible(stream, start + piece * _PIECE_BYTES, start, end, width))
+        yield LazyBlock(count, lambda piece: _visible(stream, start + piece * _PIECE_BYTES, start, end, width))
         splits = stream.splits(start, min(end, start + _SHOWN_AT_ONCE))
         yield BLANK
         if stream.first_byte_t is None and not splits:
-            yield section("Chunks", Fragment("not recorded", "muted"))
+            yield titled("Chunks", "not recorded")
             return
         more = " or more" if end - start > _SHOWN_AT_ONCE else ""
-        yield section("Chunks", Fragment(f"{len(splits) + 1}{more}, split at ┃" if splits else "in one piece", "muted"))
+        yield titled("Chunks", f"{len(splits) + 1}{more}, split at ┃" if splits else "in one piece")
         rows = [(f"byte {at - start:,}", "" if t is None else f"{t / 1e6:.6f} s") for at, t in splits[:_MOST_SPLITS]]
-        yield block_of(pairs(rows, width))
+        yield pairs(rows, width)
 
 
 def _visible(stream: Stream, at: int, start: int, end: int, width: int) -> list[Line]:
-    """One piece of an entry's bytes. A character that a chunk splits shows as the bytes on each side."""
+    """The piece at `at` of the bytes `start` to `end`, with what is invisible or split by a chunk spelled out."""
     first, stop = _character_start(stream, at, start, end), _character_start(stream, at + _PIECE_BYTES, start, end)
     data = stream.body(first, stop)
     splits = [split - first for split, _ in stream.splits(max(first - 1, start), stop)]

@@ -1,28 +1,27 @@
 """What is wrong with the stream, as far as was known at the cursor."""
 
-from bisect import bisect_left
+from itertools import takewhile
 
 from ratatoskr.check.checker import Report
-from ratatoskr.ui.layout.document import Document, LineBlock
+from ratatoskr.ui.layout.document import Document, LazyBlock
 from ratatoskr.ui.layout.lines import Fragment, Line, label, paragraph, wrap
-from ratatoskr.ui.palette import SEVERITY_SIGNS
-from ratatoskr.ui.panes.pane import Pane, clipped, empty, pointing_at
+from ratatoskr.ui.panes.pane import Pane, clipped, empty, pointing_at, severity_sign
 
 
 def report_lines(report: Report, width: int, *, in_full: bool = True) -> list[Line]:
-    severity = report.severity
-    lines = wrap([label(report.title, f"bold {severity}")], width, [Fragment(f"{SEVERITY_SIGNS[severity]} ", severity)])
+    """A finding's title, place and evidence, and if `in_full` its cause and advice."""
+    lines = wrap([label(report.title, f"bold {report.severity}")], width, [severity_sign(report.severity)])
     where = [
         report.code,
         report.turn is not None and f"turn {report.turn}",
         report.event is not None and f"event {report.event}",
         report.count > 1 and f"{report.count:,} times",
     ]
-    lines += paragraph(" · ".join(part for part in where if part), width, "muted", [Fragment("  ")])
-    lines += paragraph(clipped(report.evidence), width, "", [Fragment("  ")])
+    lines += paragraph(" · ".join(part for part in where if part), width, "muted", Fragment("  "))
+    lines += paragraph(clipped(report.evidence), width, "", Fragment("  "))
     if in_full:
-        lines += paragraph(report.cause, width, "", [Fragment("  why ", "muted")])
-        lines += paragraph(report.advice, width, "", [Fragment("  try ", "muted")])
+        lines += paragraph(report.cause, width, "", Fragment("  why ", "muted"))
+        lines += paragraph(report.advice, width, "", Fragment("  try ", "muted"))
     return [*pointing_at(report.position, lines), Line()]
 
 
@@ -52,14 +51,10 @@ class FindingsPane(Pane):
             return empty(
                 f"Nothing wrong so far. {later:,} later: press ! to go there." if later else "Nothing wrong.", width
             )
-        return Document.of(LineBlock(len(reports), lambda index: report_lines(reports[index], width)))
+        return Document.of(LazyBlock(len(reports), lambda index: report_lines(reports[index], width)))
 
     def _reports(self) -> list[Report]:
-        """A finding that is about the entry at the cursor shows even if it took later entries to tell."""
+        """The findings known at the cursor, and those about its entry that only later entries revealed."""
         position, known = self.player.position, self.player.reports()
-        return known + [report for report in self.player.reports_about(position) if not _is_among(report, known)]
-
-
-def _is_among(report: Report, known: list[Report]) -> bool:
-    first = bisect_left(known, report.position, key=lambda each: each.position)
-    return any(each.code == report.code and each.position == report.position for each in known[first : first + 32])
+        codes = {report.code for report in takewhile(lambda each: each.position == position, reversed(known))}
+        return known + [report for report in self.player.reports_about(position) if report.code not in codes]

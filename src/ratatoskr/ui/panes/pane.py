@@ -1,23 +1,26 @@
 """What every pane does, and the small layouts that they share."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import islice
 
 import msgspec
 
 from ratatoskr import jsontext
 from ratatoskr.jsontext import Json
-from ratatoskr.ui.layout.document import Anchor, Document, LineBlock, block_of
+from ratatoskr.ui.layout.document import START, Anchor, Document, LineBlock
 from ratatoskr.ui.layout.lines import Fragment, Line, fitted, label, paragraph
 from ratatoskr.ui.layout.viewport import Viewport
+from ratatoskr.ui.palette import SEVERITY_SIGNS
 from ratatoskr.ui.scene import Scene
 
-BLANK = block_of([Line()])
+BLANK = [Line()]
 LONGEST_VALUE = 4000  # characters of a value that is laid out whole
 LINES_SEARCHED = 1000
 
 
 class Pane:
+    """One tab of the dashboard. A subclass gives a `title` and a `document`, and overrides what else it needs."""
+
     title = ""
     tail = False  # whether it stays at its end as it grows
 
@@ -30,14 +33,15 @@ class Pane:
         self._search: object = None
 
     def document(self, width: int) -> Document:
+        """All that the pane shows at the cursor. Each paint asks anew."""
         raise NotImplementedError
 
     def available(self) -> bool:
-        """Whether the recording has a source for it."""
+        """Whether the recording holds anything for this pane. If not, it has no tab."""
         return True
 
     def suits_the_moment(self) -> bool:
-        """Whether its deck should show it, until someone picks a tab there."""
+        """Whether its deck may bring it to the front just now. A tab that someone picked comes first."""
         return True
 
     def is_urgent(self) -> bool:
@@ -53,7 +57,7 @@ class Pane:
         return []
 
     def subject(self) -> object:
-        """What the pane is about. When that changes, `show_subject` scrolls."""
+        """Any value that stands for what the pane is about. When it changes, `show_subject` is called to scroll."""
         return None
 
     def show_subject(self, document: Document, height: int) -> None:
@@ -72,11 +76,11 @@ class Pane:
 
     def copy(self) -> str:
         """What `y` copies."""
-        rows = self.document(10_000).forward((0, 0, 0, 0))
+        rows = self.document(10_000).forward(START)
         return "\n".join(line.text.rstrip() for _, line in rows)
 
     def move(self, count: int) -> None:
-        """The up and down keys."""
+        """Answer the up and down keys, by `count` lines."""
         self.viewport.scroll(count)
 
     def activate(self) -> None:
@@ -87,13 +91,12 @@ class Pane:
                 return
 
     def click(self, line: Line, column: int) -> None:
-        offset = line.offset_at(column) if line.source else None
+        offset = line.offset_at(column)
+        target = line.source.position_of(offset) if line.source and offset is not None else line.target
         if line.action:
             self.viewport.hold()
             line.action()
-        elif (
-            target := line.target if offset is None or not line.source else line.source.position_of(offset)
-        ) is not None:
+        elif target is not None:
             self.viewport.hold()  # what was clicked stays under the pointer
             self.player.seek(target)
             self._subject = self.subject()
@@ -108,10 +111,12 @@ class Pane:
         return [*heading, *self.viewport.show(document, height)]
 
     def value_block(self, value: Json, width: int, role: str = "") -> LineBlock:
-        """A string as text, anything else as indented JSON."""
+        """A string as text in `role`, anything else as indented JSON."""
         if isinstance(value, str):
             return self.scene.text_block(value, width, role=role)
-        return self.scene.text_block(jsontext.dumps(value, indent=2), width, "code", "json")
+        # The value is kept with its text, so that no other can take its id.
+        text, _ = self.scene.remembered(("json", id(value)), lambda: (jsontext.dumps(value, indent=2), value))
+        return self.scene.text_block(text, width, "code", "json")
 
     def bytes_block(self, key: object, data: bytes, width: int) -> LineBlock:
         """A body: indented if it is JSON, with its numbers and escapes spelled as they came."""
@@ -128,11 +133,20 @@ def _pretty(data: bytes) -> tuple[str, bool]:
 
 
 def empty(why: str, width: int) -> Document:
-    return Document.of(block_of(paragraph(why, width, "muted")))
+    return Document.of(paragraph(why, width, "muted"))
 
 
-def section(title: str, *detail: Fragment, target: int | None = None) -> LineBlock:
-    return block_of([Line([label(title, "heading"), Fragment("  "), *detail], target=target)])
+def titled(title: str, detail: str = "") -> list[Line]:
+    return [Line([label(title, "heading"), Fragment("  "), Fragment(detail, "muted")])]
+
+
+def fold(is_open: bool, toggle: Callable[[], None], *title: Fragment) -> list[Line]:
+    """The line that opens and closes what is below it."""
+    return [Line([Fragment("▾ " if is_open else "▸ ", "accent"), *title], action=toggle)]
+
+
+def severity_sign(severity: str) -> Fragment:
+    return Fragment(f"{SEVERITY_SIGNS[severity]} ", severity)
 
 
 def clipped(text: str) -> str:
@@ -147,12 +161,13 @@ def pairs(rows: Iterable[tuple[str, str]], width: int) -> list[Line]:
     for name, value in rows:
         if len(name) > column:
             lines += paragraph(clipped(name), width, "muted")
-        first = [Fragment(fitted(name if len(name) <= column else "", column + 2), "muted")]
+        first = Fragment(fitted(name if len(name) <= column else "", column + 2), "muted")
         lines += paragraph(clipped(value), width, "muted" if value.startswith("not ") else "", first)
     return lines
 
 
 def pointing_at(position: int, lines: list[Line]) -> list[Line]:
+    """Make a click on any of `lines` go to `position`."""
     for line in lines:
         line.target = position
     return lines

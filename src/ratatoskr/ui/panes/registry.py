@@ -40,13 +40,10 @@ class Panes:
         ]
 
     def __iter__(self) -> Iterator[tuple[str, Pane]]:
-        """The panes that the recording has a source for, each with its deck."""
+        """The panes that have something to show, each after the name of its deck."""
         for channel in self._scene.timeline.channels:
-            if (
-                channel not in _PLACED_CHANNELS
-                and channel not in self._others
-                and len(self._others) < _MOST_OTHER_CHANNELS
-            ):
+            is_new = channel not in _PLACED_CHANNELS and channel not in self._others
+            if is_new and len(self._others) < _MOST_OTHER_CHANNELS:
                 self._others[channel] = ChannelPane(self._scene, channel, safe_line(channel.capitalize(), 16))
         yield from ((deck, pane) for deck, pane in self._placed if pane.available())
         yield from (("low-right", pane) for pane in self._others.values())

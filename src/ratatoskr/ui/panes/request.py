@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from ratatoskr import jsontext, units
 from ratatoskr.dialects.facts import Ask
@@ -9,9 +10,9 @@ from ratatoskr.timeline.describe import describe_close, describe_response
 from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.turn import Turn
-from ratatoskr.ui.layout.document import START, Document, LineBlock, block_of
+from ratatoskr.ui.layout.document import START, Document, LazyBlock, LineBlock
 from ratatoskr.ui.layout.lines import Fragment, Line, label, paragraph, with_details
-from ratatoskr.ui.panes.pane import BLANK, Pane, clipped, empty, pairs
+from ratatoskr.ui.panes.pane import BLANK, Pane, clipped, empty, fold, pairs
 from ratatoskr.ui.scene import Scene
 
 _LOOK_BACK = 20
@@ -19,6 +20,7 @@ _LONGEST_DIFF = 2000  # lines on either side; difflib is quadratic
 
 
 def ask_of(scene: Scene, turn: Turn) -> Ask | None:
+    """The turn's request as its dialect reads it, or None if it had not all come at the cursor."""
     if not turn.asked.at(scene.position):
         return None
     return scene.remembered(("ask", turn), lambda: scene.timeline.ask(turn.streams[0]), turn.streams[0].request_size)
@@ -29,10 +31,10 @@ def changes(before: Ask, after: Ask) -> list[tuple[str, str]]:
     found = []
     for key in {**before.parameters, **after.parameters}:
         old, new = (jsontext.dumps(ask.parameters[key]) if key in ask.parameters else None for ask in (before, after))
-        if old != new:
-            found.append(
-                ("~", f"{key}: {old} → {new}") if old and new else ("+" if new else "-", f"{key}: {new or old}")
-            )
+        if old and new and old != new:
+            found.append(("~", f"{key}: {old} → {new}"))
+        elif old != new:
+            found.append(("+" if new else "-", f"{key}: {new or old}"))
     old_tools, new_tools = ({tool.name: tool for tool in ask.tools} for ask in (before, after))
     for name in {**old_tools, **new_tools}:
         if old_tools.get(name) != new_tools.get(name):
@@ -42,6 +44,11 @@ def changes(before: Ask, after: Ask) -> list[tuple[str, str]]:
         lines = list(difflib.unified_diff(old_lines, new_lines, n=0, lineterm=""))[2:]
         found += [(line[0], f"system: {line[1:]}") for line in lines if line[0] != "@"] or [("~", "system prompt")]
     return found
+
+
+def _change_lines(sign: str, text: str, width: int) -> list[Line]:
+    role = {"+": "good", "-": "error", "~": "warning"}[sign]
+    return paragraph(clipped(text), width, role, Fragment(f"{sign} ", "muted"))
 
 
 class RequestPane(Pane):
@@ -66,7 +73,7 @@ class RequestPane(Pane):
         return Document.of(*self._blocks(stream, width))
 
     def _stream(self) -> Stream | None:
-        """A side channel's own request shows only when someone has stopped on it."""
+        """The stream to show: the current turn's latest, or a side channel's if the cursor is paused on it."""
         stream, turn = self.timeline.stream_at(self.player.position), self.player.turn
         if stream and (not stream.is_side_channel or self.player.mode == "paused" or turn is None):
             return stream
@@ -75,18 +82,16 @@ class RequestPane(Pane):
     def _blocks(self, stream: Stream, width: int) -> Iterator[LineBlock]:
         request, position = stream.request, self.player.position
         if request.method:
-            yield block_of(paragraph(clipped(request.url), width, "bold", [label(f"{request.method} ", "heading", 20)]))
-            yield block_of(pairs(request.headers, width))
+            yield paragraph(clipped(request.url), width, "bold", label(f"{request.method} ", "heading", 20))
+            yield pairs(request.headers, width)
         else:
-            yield block_of(paragraph("The request was not recorded in this file.", width, "muted"))
+            yield paragraph("The request was not recorded in this file.", width, "muted")
         if response := stream.response_at(position):
             yield BLANK
-            yield block_of(
-                paragraph(describe_response(response), width, "bold error" if stream.failed else "bold good")
-            )
-            yield block_of(pairs(response.headers, width))
+            yield paragraph(describe_response(response), width, "bold error" if stream.failed else "bold good")
+            yield pairs(response.headers, width)
         if close := stream.close_at(position):
-            yield block_of(paragraph(f"{describe_close(close)} · {units.size(stream.size)}", width, "muted"))
+            yield paragraph(f"{describe_close(close)} · {units.size(stream.size)}", width, "muted")
         turn = None if stream.turn is None else self.timeline.turns[stream.turn]
         ask = ask_of(self.scene, turn) if turn and stream is turn.streams[0] else None
         if turn and ask:
@@ -107,17 +112,11 @@ class RequestPane(Pane):
             count = f"{len(before.messages)} → {units.counted(len(ask.messages), 'message')}"
             yield BLANK
             title = [Fragment(f"Since turn {previous.number}", "heading")]
-            yield block_of(with_details(title, [count] if found else [count, "all else the same"], width))
-            roles = {"+": "good", "-": "error", "~": "warning"}
-            yield LineBlock(
-                len(found),
-                lambda n: paragraph(
-                    clipped(found[n][1]), width, roles[found[n][0]], [Fragment(f"{found[n][0]} ", "muted")]
-                ),
-            )
+            yield with_details(title, [count] if found else [count, "all else the same"], width)
+            yield LazyBlock(len(found), lambda index: _change_lines(*found[index], width))
         if ask.parameters:
             rows = [(key, jsontext.display(value)) for key, value in ask.parameters.items()]
-            yield from self._folding("Parameters", "", lambda: block_of(pairs(rows, width)))
+            yield from self._folding("Parameters", "", lambda: pairs(rows, width))
         if ask.system:
             size = units.counted(len(ask.system), "character")
             yield from self._folding("System prompt", size, lambda: self.scene.text_block(ask.system, width))
@@ -130,13 +129,8 @@ class RequestPane(Pane):
     ) -> Iterator[LineBlock]:
         key = ("request", title)
         is_open ^= key in self.scene.refolded
-        fragments = [
-            Fragment("▾ " if is_open else "▸ ", "accent"),
-            Fragment(title, "heading"),
-            Fragment(f"  {detail}", "muted"),
-        ]
         yield BLANK
-        yield block_of([Line(fragments, action=lambda: self.scene.toggle(key))])
+        yield fold(is_open, partial(self.scene.toggle, key), Fragment(title, "heading"), label(f"  {detail}", "muted"))
         yield from [content()] if is_open else []
 
     def activate(self) -> None:

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from ratatoskr import units
 from ratatoskr.timeline.turn import Turn
 from ratatoskr.timing.markers import markers, rows
-from ratatoskr.ui.layout.document import Document, LineBlock, block_of
+from ratatoskr.ui.layout.document import Document, LazyBlock
 from ratatoskr.ui.layout.lines import Fragment, Line, fitted
 from ratatoskr.ui.layout.plots import columns, span_bar
-from ratatoskr.ui.panes.pane import BLANK, Pane, empty, pairs, section
+from ratatoskr.ui.panes.pane import BLANK, Pane, empty, pairs, titled
 
 _PLOT_ROWS = 3
 _DURATION_COLUMN = 9
@@ -45,25 +45,19 @@ class TimingPane(Pane):
             stop = ended if ended is not None else begun if close else length
             room = max(width - name_width - _DURATION_COLUMN - 1, 1)
             took = "no end" if ended is None and close else units.duration(stop - begun) + "…" * (ended is None)
-            bar = Fragment(span_bar(begun / length, stop / length, room), role)
-            return [
-                Line(
-                    [
-                        Fragment(fitted(name, name_width + 1)),
-                        bar,
-                        Fragment(fitted(took, _DURATION_COLUMN, right=True), "muted"),
-                    ]
-                )
-            ]
+            drawn = Fragment(span_bar(begun / length, stop / length, room), role)
+            figure = Fragment(fitted(took, _DURATION_COLUMN, right=True), "muted")
+            return [Line([Fragment(fitted(name, name_width + 1)), drawn, figure])]
 
         return Document.of(
-            LineBlock(len(spans), bar),
+            LazyBlock(len(spans), bar),
             *[BLANK] * bool(spans),
-            *self._arrivals(turn, start, length, width),
-            block_of(pairs(rows(replace(found, phases=[], tools=[])), width)),
+            self._arrivals(turn, start, length, width),
+            pairs(rows(replace(found, phases=[], tools=[])), width),
         )
 
-    def _arrivals(self, turn: Turn, start: int, length: int, width: int) -> list[LineBlock]:
+    def _arrivals(self, turn: Turn, start: int, length: int, width: int) -> list[Line]:
+        """A bar chart of how many events came when, over the `length` microseconds from `start`."""
         events, count = turn.events, turn.event_count(self.player.position)
         if not count or self.timeline.time(events[0]) is None:
             return []
@@ -72,19 +66,10 @@ class TimingPane(Pane):
         edges.append(bisect_right(events, start + length, 0, count, key=clock))
         counts = [after - before for before, after in pairwise(edges)]
         total = units.duration(length)
+        axis = Fragment("─" * (width - len(total) - 3), "faint")
         return [
-            section("Arrivals", Fragment(f"up to {max(counts):,} in {units.duration(length / width)}", "muted")),
-            block_of([Line([Fragment(row, "good")]) for row in columns(counts, _PLOT_ROWS)]),
-            block_of(
-                [
-                    Line(
-                        [
-                            Fragment("0 ", "muted"),
-                            Fragment("─" * (width - len(total) - 3), "faint"),
-                            Fragment(f" {total}", "muted"),
-                        ]
-                    )
-                ]
-            ),
-            BLANK,
+            *titled("Arrivals", f"up to {max(counts):,} in {units.duration(length / width)}"),
+            *(Line([Fragment(row, "good")]) for row in columns(counts, _PLOT_ROWS)),
+            Line([Fragment("0 ", "muted"), axis, Fragment(f" {total}", "muted")]),
+            Line(),
         ]

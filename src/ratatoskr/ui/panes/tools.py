@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from ratatoskr import jsontext, units
+from ratatoskr import units
 from ratatoskr.dialects.facts import Tool
 from ratatoskr.timeline.turn import ToolCall
-from ratatoskr.ui.layout.document import Document, LineBlock, block_of
+from ratatoskr.ui.layout.document import Document, LazyBlock, LineBlock
 from ratatoskr.ui.layout.lines import Fragment, Line, label, paragraph, with_details
 from ratatoskr.ui.panes.channels import ChannelPane
-from ratatoskr.ui.panes.pane import BLANK, Pane, clipped, empty, pointing_at
+from ratatoskr.ui.panes.pane import BLANK, Pane, clipped, empty, fold, pointing_at
 from ratatoskr.ui.panes.request import ask_of
 from ratatoskr.ui.scene import Scene
 
@@ -36,7 +36,7 @@ class ToolsPane(Pane):
         count = calls.count_at(self.player.position)
         if not count:
             return empty("No tool has been called so far.", width)
-        return Document(count, lambda index: [BLANK] * bool(index) + list(self._call(calls[index][1], width)))
+        return Document(count, lambda index: [*[BLANK] * bool(index), *self._call(calls[index][1], width)])
 
     def _call(self, call: ToolCall, width: int) -> Iterator[LineBlock]:
         position = self.player.position
@@ -48,23 +48,19 @@ class ToolsPane(Pane):
         else:
             is_streaming = self.timeline.turns[call.turn].status_at(position) == "streaming"
             state = Fragment("arguments arriving", "accent") if is_streaming else Fragment("unfinished", "warning")
-        known = [took is not None and units.duration(took), f"turn {call.turn}", call.vendor and "run by the vendor"]
-        details = [detail for detail in [*known, call.id.at(position)] if detail]
+        vendor = call.vendor and "run by the vendor"
+        details = [took is not None and units.duration(took), f"turn {call.turn}", vendor, call.id.at(position)]
         title = [label(call.name.at(position) or "tool", "bold name", 200), Fragment("  "), state]
-        yield block_of(pointing_at(call.position, with_details(title, details, width, [Fragment("◆ ", "name")])))
+        yield pointing_at(call.position, with_details(title, details, width, [Fragment("◆ ", "name")]))
         yield self.scene.text_block(call.arguments, width, "code", "json")
         if result:
             at = call.result.position_at(position)
-            yield block_of([Line([Fragment("↳ error" if result.failed else "↳ result", state.role)], target=at)])
-            text = self.scene.remembered(("result", call, at), lambda: jsontext.display(result.result, indent=2))
-            if isinstance(result.result, str):
-                yield self.scene.text_block(text, width, role="error" if result.failed else "")
-            else:
-                yield self.scene.text_block(text, width, "code", "json")
+            yield [Line([Fragment("↳ error" if result.failed else "↳ result", state.role)], target=at)]
+            yield self.value_block(result.result, width, "error" if result.failed else "")
 
 
 class InventoryPane(ChannelPane):
-    """From the server's own list, else MCP's `tools/list`, else the tools that the request offers."""
+    """The tools on offer: the server's own list, else MCP's `tools/list`, else those in the request."""
 
     def __init__(self, scene: Scene) -> None:
         super().__init__(scene, "tools", "Inventory")
@@ -80,14 +76,13 @@ class InventoryPane(ChannelPane):
         tools = (ask and ask.tools) or self.timeline.inventory.at(self.player.position)
         if not tools:
             return empty("No tools are on offer at this point.", width)
-        return Document(len(tools), lambda index: list(self._tool(tools[index], width)))
+        return Document(len(tools), lambda index: self._tool(tools[index], width))
 
     def _tool(self, tool: Tool, width: int) -> Iterator[LineBlock]:
         key = ("schema", tool.name)
         is_open = key in self.scene.refolded
-        title = [Fragment("▾ " if is_open else "▸ ", "accent"), label(tool.name, "bold name", 200)]
-        yield block_of([Line(title, action=lambda: self.scene.toggle(key))])
+        yield fold(is_open, lambda: self.scene.toggle(key), label(tool.name, "bold name", 200))
         if tool.description:
-            yield LineBlock(1, lambda _: paragraph(clipped(tool.description.strip()), width, "", [Fragment("  ")]))
+            yield LazyBlock(1, lambda _: paragraph(clipped(tool.description.strip()), width, "", Fragment("  ")))
         if is_open:
             yield self.value_block(tool.schema, width)

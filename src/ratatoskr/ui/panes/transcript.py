@@ -10,8 +10,9 @@ from ratatoskr.dialects.facts import Citation, Message
 from ratatoskr.recording.records import Gap, Note
 from ratatoskr.timeline.describe import describe_record, turn_summary
 from ratatoskr.timeline.reading import url_path
+from ratatoskr.timeline.sections import citation_text, passage_label, result_in_reply
 from ratatoskr.timeline.turn import Passage, ToolCall, Turn
-from ratatoskr.ui.layout.document import Document, LineBlock, block_of
+from ratatoskr.ui.layout.document import Document, LazyBlock, LineBlock
 from ratatoskr.ui.layout.lines import (
     Fragment,
     Line,
@@ -25,7 +26,7 @@ from ratatoskr.ui.layout.lines import (
 )
 from ratatoskr.ui.palette import SEVERITY_SIGNS, STATUS_ROLES
 from ratatoskr.ui.panes.channels import CHANNELS_WITHOUT_A_PANE
-from ratatoskr.ui.panes.pane import BLANK, LINES_SEARCHED, Pane, clipped, empty, pointing_at
+from ratatoskr.ui.panes.pane import BLANK, LINES_SEARCHED, Pane, clipped, fold, pointing_at, severity_sign
 from ratatoskr.ui.scene import Scene
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -86,45 +87,39 @@ class TranscriptPane(Pane):
     def document(self, width: int) -> Document:
         count = self.timeline.turn_count(self.player.position)
         if count:
-            return Document(count, lambda number: list(self._turn(self.timeline.turns[number], width)))
+            return Document(count, lambda number: self._turn(self.timeline.turns[number], width))
         controls, position = self.scene.controls, self.player.position
         why = "Type a message below." if controls and controls.can_send else "No turns yet."
-        if (listening := self.scene.note("listening", position)) and (
-            upstream := self.scene.note("upstream", position)
-        ):
+        listening, upstream = self.scene.note("listening", position), self.scene.note("upstream", position)
+        if listening and upstream:
             why = f"Point your client at {listening.text}\nIt is forwarded to {upstream.text}"
-        notes = self._notes(0, self.player.position + 1, width)
-        return Document.of(*empty(why, width).blocks(0), block_of(notes))
+        return Document.of(paragraph(why, width, "muted"), self._notes(0, position + 1, width))
 
     def _turn(self, turn: Turn, width: int) -> Iterator[LineBlock]:
         position, turns = self.player.position, self.timeline.turns
-        if turn.number:
-            yield BLANK
-        else:
-            yield block_of(self._notes(0, turn.position, width))
-        yield block_of([self._title(turn, width)])
+        yield BLANK if turn.number else self._notes(0, turn.position, width)
+        yield [self._title(turn, width)]
         if asked := turn.asked.at(position):
             if asked.repeated:
-                yield block_of([Line([Fragment("the same messages as an earlier request", "muted")])])
-            yield LineBlock(len(asked.new), lambda index: self._message(turn, index, asked.new[index], width))
+                yield [Line([Fragment("the same messages as an earlier request", "muted")])]
+            yield LazyBlock(len(asked.new), lambda index: self._message(turn, index, asked.new[index], width))
         parts, error = turn.parts_at(position), turn.error.at(position)
         for index, part in enumerate(parts):
             yield from [BLANK] if (index or asked) and not (index and _are_calls(parts[index - 1], part)) else []
             if isinstance(part, ToolCall):
-                yield LineBlock(1, partial(self._call, part, width))
+                yield LazyBlock(1, partial(self._call, part, width))
             else:
                 yield from self._passage(turn, part, width, is_last=part is parts[-1])
         if not parts:
             yield from self._unassembled(turn, width, with_body=error is None)
         citations = turn.citations.upto(position)
-        yield LineBlock(len(citations), lambda n: _citation(n, *citations[n], width))
+        yield LazyBlock(len(citations), lambda n: _citation(n, *citations[n], width))
         yield from [BLANK] if parts else []
         following = turns[turn.number + 1].position if turn.number + 1 < len(turns) else position + 1
-        yield block_of(self._notes(turn.position, min(following, position + 1), width))
+        yield self._notes(turn.position, min(following, position + 1), width)
         if error:
-            at = turn.error.position_at(position)
-            yield block_of(pointing_at(at, paragraph(clipped(error.message), width, "error")))
-        yield block_of(self._ending(turn, width))
+            yield paragraph(clipped(error.message), width, "error", target=turn.error.position_at(position))
+        yield self._ending(turn, width)
 
     def _title(self, turn: Turn, width: int) -> Line:
         position, request = self.player.position, turn.streams[0].request
@@ -139,7 +134,7 @@ class TranscriptPane(Pane):
         key, hidden = (turn, index), len(text) - _MESSAGE_PREVIEW
         sign, role = {"user": ("❯ ", "bold"), "tool": ("↳ ", "muted")}.get(message.role, ("‹ ", "muted"))
         shown = text[:_MESSAGE_PREVIEW] if key not in self.scene.refolded else clipped(text)
-        lines = pointing_at(turn.position, paragraph(shown.rstrip(), width, role, [Fragment(sign, "accent")]))
+        lines = paragraph(shown.rstrip(), width, role, Fragment(sign, "accent"), target=turn.position)
         if hidden > 0:
             more = "less; the Request pane has it all" if key in self.scene.refolded else f"{hidden:,} more characters"
             lines.append(Line([Fragment(f"  ▸ {more}", "muted")], action=partial(self.scene.toggle, key)))
@@ -150,40 +145,32 @@ class TranscriptPane(Pane):
         if passage.kind == "thinking":
             is_open = self._is_open(turn, passage) if is_last else self._opened.get(passage, False)
             size = units.counted(passage.text.length_at(scene.position), "character")
-            title = [Fragment("▾ " if is_open else "▸ ", "accent"), Fragment(f"thinking · {size}", "muted")]
-            yield block_of([Line(title, action=partial(self._opened.update, {passage: not is_open}))])
+            toggle = partial(self._opened.update, {passage: not is_open})
+            yield fold(is_open, toggle, Fragment(f"thinking · {size}", "muted"))
             yield from [scene.text_block(passage.text, width, role="thinking")] if is_open else []
             return
         if passage.kind != "text":
-            name = "refusal" if passage.kind == "refusal" else f"choice {passage.choice}"
-            yield block_of([Line([Fragment(name, "warning")], target=passage.position)])
+            yield [Line([Fragment(passage_label(passage), "warning")], target=passage.position)]
         yield scene.text_block(passage.text, width, "markdown" if scene.markdown else "plain")
 
     def _call(self, call: ToolCall, width: int, piece: int) -> list[Line]:
         position = self.player.position
         length = call.arguments.length_at(position)
         arguments = call.arguments.slice(0, min(length, _ARGUMENT_PREVIEW)).replace("\n", " ")
-        fragments = [
-            label(call.name.at(position) or "tool", "bold name", 200),
-            Fragment(" "),
-            *fragments_of(arguments, "muted", 0),
-        ]
+        name = label(call.name.at(position) or "tool", "bold name", 200)
+        fragments = [name, Fragment(" "), *fragments_of(arguments, "muted", 0)]
         fragments += [Fragment("…", "muted")] if length > _ARGUMENT_PREVIEW else []
         lines = pointing_at(call.position, wrap(fragments, width, [Fragment("◆ ", "name")]))
         for line in lines:
             line.source = call.arguments
-        stream = self.timeline.stream_at(call.result[0][0]) if call.result else None
-        if (result := call.result.at(position)) and stream and stream.turn == call.turn:
+        if result := result_in_reply(self.timeline, call, position):
             text = " ".join(jsontext.display(result.result)[: 4 * width].split())
-            outcome = [
-                Fragment("  ↳ ", "name"),
-                Fragment(fitted(text, width - 4), "error" if result.failed else "muted"),
-            ]
-            lines.append(Line(outcome, target=call.result[0][0]))
+            outcome = Fragment(fitted(text, width - 4), "error" if result.failed else "muted")
+            lines.append(Line([Fragment("  ↳ ", "name"), outcome], target=call.result[0][0]))
         return lines
 
     def _unassembled(self, turn: Turn, width: int, *, with_body: bool) -> Iterator[LineBlock]:
-        """With nothing assembled, the events or the body are all there is to show."""
+        """The raw events or body of a reply in which no text or call was found."""
         position = self.player.position
 
         def event(index: int) -> list[Line]:
@@ -193,15 +180,14 @@ class TranscriptPane(Pane):
             return pointing_at(turn.events[index], wrap([*name, label(item.text, "", 4 * width)], width))
 
         if turn.shows_its_events(position):
-            yield LineBlock(turn.event_count(position), event)
+            yield LazyBlock(turn.event_count(position), event)
         if with_body and (body := turn.body_position(position)) is not None:
             item = self.scene.remembered(("preview", body), lambda: self.timeline.entry(body, _MESSAGE_PREVIEW).item)
             assert item
             size = item.end - item.start
-            text = (
-                f"{units.size(size)}, not text" if b"\0" in item.data else item.text + "…" * (size > _MESSAGE_PREVIEW)
-            )
-            yield block_of(pointing_at(body, paragraph(text.rstrip(), width, "muted")))
+            text = item.text + "…" * (size > _MESSAGE_PREVIEW)
+            text = f"{units.size(size)}, not text" if b"\0" in item.data else text.rstrip()
+            yield paragraph(text, width, "muted", target=body)
 
     def _notes(self, start: int, stop: int, width: int) -> list[Line]:
         notes, lines = self.timeline.notes, []
@@ -211,8 +197,8 @@ class TranscriptPane(Pane):
             if isinstance(note, Gap) or not _is_shown_elsewhere(note):
                 role = level if level in ("error", "warning") else "muted"
                 when = "" if note.t is None or note.stream is None else f"at {note.t / 1e6:.2f} s: "
-                sign = [Fragment(f"{SEVERITY_SIGNS.get(level, '•')} ", role)]
-                lines += pointing_at(position, paragraph(when + clipped(describe_record(note)), width, role, sign))
+                sign = Fragment(f"{SEVERITY_SIGNS.get(level, '•')} ", role)
+                lines += paragraph(when + clipped(describe_record(note)), width, role, sign, target=position)
         return lines
 
     def _ending(self, turn: Turn, width: int) -> list[Line]:
@@ -225,21 +211,16 @@ class TranscriptPane(Pane):
         lines = with_details([Fragment(status, role)], turn_summary(self.timeline, turn, position), width, sign)
         if status == "done":  # which alone would say that all was well
             for report in self.player.faults_of(turn)[:_MOST_FAULTS]:
-                sign = [Fragment(f"{SEVERITY_SIGNS[report.severity]} ", report.severity)]
-                lines += pointing_at(report.position, paragraph(report.title, width, report.severity, sign))
+                severity = report.severity
+                lines += paragraph(report.title, width, severity, severity_sign(severity), target=report.position)
         return lines
 
     def _waiting(self, turn: Turn, width: int) -> list[Line]:
         position, timeline, now = self.player.position, self.timeline, self.player.now
         count, stream = turn.event_count(position), turn.streams_at(position)[-1]
-        doing = (
-            "streaming"
-            if count
-            else "waiting for the first event"
-            if stream.response_at(position)
-            else "waiting for a response"
-        )
-        fragments = [label(turn.phases.at(position) or doing, "accent", 200)]
+        awaited = "the first event" if stream.response_at(position) else "a response"
+        doing = turn.phases.at(position) or ("streaming" if count else f"waiting for {awaited}")
+        fragments = [label(doing, "accent", 200)]
         sign, start = "…", timeline.time(turn.position)
         if start is not None:
             quiet = now - (timeline.time(turn.events[count - 1]) or start if count else start)
@@ -253,7 +234,7 @@ class TranscriptPane(Pane):
 
 
 def _is_shown_elsewhere(note: Note) -> bool:
-    """Trouble on a channel with no pane of its own, such as the list of personas, belongs in the transcript."""
+    """Whether the transcript leaves a note out: it is routine, or its side channel has a pane to show it."""
     if note.level == "info":
         return bool(note.channel) or note.kind in _ROUTINE_NOTES
     return bool(note.channel) and note.channel not in CHANNELS_WITHOUT_A_PANE
@@ -264,5 +245,5 @@ def _are_calls(*parts: object) -> bool:
 
 
 def _citation(number: int, position: int, citation: Citation, width: int) -> list[Line]:
-    text = clipped(f"{citation.title} {citation.url}".strip() or jsontext.display(citation.raw))
-    return pointing_at(position, paragraph(text, width, "muted", [Fragment(f"[{number + 1}] ", "name")]))
+    text = clipped(citation_text(citation) or jsontext.display(citation.raw))
+    return paragraph(text, width, "muted", Fragment(f"[{number + 1}] ", "name"), target=position)

@@ -9,7 +9,7 @@ from ratatoskr.timeline.describe import describe_record
 from ratatoskr.timeline.entries import Entry, Kind
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Passage
-from ratatoskr.ui.layout.document import Document, LineBlock
+from ratatoskr.ui.layout.document import Document, LazyBlock
 from ratatoskr.ui.layout.lines import Fragment, Line, fitted, label
 from ratatoskr.ui.palette import SEVERITY_SIGNS
 from ratatoskr.ui.panes.pane import Pane, empty
@@ -71,9 +71,8 @@ class WirePane(Pane):
             self.viewport.reset()
         else:
             self.viewport.top = self.viewport.rows[0][0] if self.viewport.rows else None
-            self.viewport.reveal(
-                document, (0, 0, max(bisect_right(self._rows(), self.player.position) - 1, 0), 0), height
-            )
+            row = max(bisect_right(self._rows(), self.player.position) - 1, 0)
+            self.viewport.reveal(document, (0, 0, row, 0), height)
 
     def move(self, count: int) -> None:
         rows, position = self._rows(), self.player.position
@@ -93,25 +92,21 @@ class WirePane(Pane):
         return entry_text(self.timeline, self.player.position)
 
     def heading(self, width: int) -> list[Line]:
-        names = [
-            Fragment(f"{fitted(name, size, right=name in ('n', 'time', 'gap'))} ")
-            for name, size in self._columns(width)
-        ]
+        names = [_cell(column, size, column) for column, size in self._columns(width)]
         return [Line([Fragment(" "), *names, Fragment("data")], "muted")]
 
     def document(self, width: int) -> Document:
         rows, columns = self._rows(), self._columns(width)
         if not rows:
-            return empty(
-                "No entry matches the filter." if self.player.filter else "Nothing has been recorded yet.", width
-            )
-        return Document.of(LineBlock(len(rows), lambda row: [self._row(rows[row], columns, width)]))
+            why = "No entry matches the filter." if self.player.filter else "Nothing has been recorded yet."
+            return empty(why, width)
+        return Document.of(LazyBlock(len(rows), lambda row: [self._row(rows[row], columns, width)]))
 
     def _rows(self) -> Sequence[int]:
         return self.player.filter.positions if self.player.filter else range(len(self.timeline))
 
     def _columns(self, width: int) -> list[tuple[str, int]]:
-        """A narrow pane keeps the columns that say most."""
+        """Each column's name and size. A narrow pane has fewer."""
         timeline = self.timeline
         columns = [("n", len(str(max(len(timeline.events) - 1, 10))))]
         if timeline.has_times:
@@ -135,19 +130,19 @@ class WirePane(Pane):
         severity = next((report.severity for report in self.player.reports_about(position)), None)
         is_cursor = position == self.player.position
         fragments = [
-            Fragment(SEVERITY_SIGNS[severity], severity) if severity else Fragment("▸" if is_cursor else " ", "accent")
+            Fragment(SEVERITY_SIGNS[severity] if severity else "▸" if is_cursor else " ", severity or "accent")
         ]
         for column, size in columns:
             text, role = cells[column]
             text = text if len(text) <= size or column not in ("id", "event") else f"…{text[1 - size :]}"
-            fragments.append(Fragment(f"{fitted(text, size, right=column in ('n', 'time', 'gap'))} ", role))
+            fragments.append(_cell(column, size, text, role))
         fragments += self._data(entry, width)
         if position > self.player.position:
             fragments = [fragments[0], *(Fragment(fragment.text, "future") for fragment in fragments[1:])]
         return Line(fragments, "cursor" if is_cursor else "", target=position)
 
     def _data(self, entry: Entry, width: int) -> list[Fragment]:
-        """The words that an event carried come first, since its JSON starts with what every event repeats."""
+        """A row's last column. An event's words come before its JSON, which starts alike in every event."""
         stream = self.timeline.stream_at(entry.position)
         fragments = [label(f"{stream.request.role} ", "name", 20)] if stream and stream.is_side_channel else []
         if entry.item is None:
@@ -162,7 +157,7 @@ class WirePane(Pane):
         return [*fragments, label(data, "muted" if fragments else "", width)]
 
     def _gap(self, entry: Entry) -> int | None:
-        """Since the entry before it in the same stream."""
+        """Microseconds since the entry before it in the same stream."""
         if entry.t is None or entry.stream is None or entry.kind == Kind.REQUEST:
             return None
         numbers = self.timeline.stream_numbers
@@ -173,9 +168,11 @@ class WirePane(Pane):
         return None
 
 
+def _cell(column: str, size: int, text: str, role: str = "") -> Fragment:
+    return Fragment(f"{fitted(text, size, right=column in ('n', 'time', 'gap'))} ", role)
+
+
 def _short(gap: int) -> str:
-    if gap < 9950:
-        return f"{gap / 1e3:.1f}ms"
-    return (
-        f"{gap / 1e3:.0f}ms" if gap < 999_500 else f"{gap / 1e6:.1f}s" if gap < 999_950_000 else f"{gap / 6e7:.0f}min"
-    )
+    if gap < 999_500:
+        return f"{gap / 1e3:.{int(gap < 9950)}f}ms"
+    return f"{gap / 1e6:.1f}s" if gap < 999_950_000 else f"{gap / 6e7:.0f}min"
