@@ -1,32 +1,46 @@
-"""What each code means. The words are in catalogue.toml."""
+"""Find the rules and the kinds of finding in the folder `rules`."""
 
-import tomllib
 from functools import cache
-from importlib.resources import files
-from typing import Literal
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import TypeVar
 
 import msgspec
-from msgspec import Struct
 
-from ratatoskr.dialects.facts import Severity
+from ratatoskr.check import rules
+from ratatoskr.check.rule import FindingKind
 
-
-class Reason(Struct, frozen=True, forbid_unknown_fields=True):
-    cause: str
-    advice: str
-
-
-class Rule(Struct, frozen=True, forbid_unknown_fields=True):
-    group: Literal["transport", "framing", "resume", "grammar", "content", "timing", "recording"]
-    severity: Severity
-    title: str
-    cause: str
-    advice: str
-    mark: str = ""  # a pattern for the bytes to underline: its last group, or else all of it
-    when: dict[str, Reason] = {}  # a sharper cause, for a case that the evidence can tell apart
+_Rule = TypeVar("_Rule")
 
 
 @cache
-def catalogue() -> dict[str, Rule]:
-    source = files("ratatoskr.check").joinpath("catalogue.toml").read_text("utf-8")
-    return msgspec.convert(tomllib.loads(source), dict[str, Rule])
+def rules_of(base: type[_Rule]) -> list[type[_Rule]]:
+    """The direct subclasses of `base`, in the order in which they were defined."""
+    names = {module.__name__ for module in _modules()}
+    return [rule for rule in base.__subclasses__() if rule.__module__ in names]
+
+
+@cache
+def catalogue() -> dict[str, FindingKind]:
+    """Every kind of finding, by code. A TOML file's name is the group of those in it."""
+    kinds = [value for module in _modules() for value in vars(module).values() if isinstance(value, FindingKind)]
+    for path in _files("*.toml"):
+        for code, fields in msgspec.toml.decode(path.read_bytes()).items():
+            kinds.append(msgspec.convert({"code": code, "group": path.stem, **fields}, FindingKind))
+    by_code = {kind.code: kind for kind in kinds}
+    assert all(by_code[kind.code] is kind for kind in kinds), "two kinds of finding share a code"
+    return by_code
+
+
+def kind_of(code: str) -> FindingKind:
+    """A dialect from another package may report a code of its own, which is a plain warning."""
+    return catalogue().get(code) or FindingKind(code, "", "warning", "the dialect reports a fault", "", "")
+
+
+def _modules() -> list[ModuleType]:
+    return [import_module(f"{rules.__name__}.{path.stem}") for path in _files("[a-z]*.py")]
+
+
+def _files(pattern: str) -> list[Path]:
+    return sorted(path for folder in rules.__path__ for path in Path(folder).glob(pattern))

@@ -1,23 +1,19 @@
-"""Run every rule over a timeline as it grows.
+"""Call the hooks of every rule as a timeline grows.
 
 Each finding is stamped with the position that showed it, and depends on nothing later. So it makes no difference when
 a rule runs, and an open turn is left alone until it has a batch of new events or somebody asks.
 """
 
 from collections import deque
+from operator import attrgetter, itemgetter
 
-from ratatoskr.check import content, tool_calls, transport
-from ratatoskr.check.bursts import check_burst
+from ratatoskr.check.catalogue import rules_of
 from ratatoskr.check.findings import Findings, Report
-from ratatoskr.check.stalls import Stalls
-from ratatoskr.check.strays import Strays
-from ratatoskr.recording.records import Gap
-from ratatoskr.timeline.describe import describe_gap
-from ratatoskr.timeline.entries import Kind
-from ratatoskr.timeline.observed import Observed
+from ratatoskr.check.rule import RunRule, TextRule, TurnRule
+from ratatoskr.recording.records import Gap, Note
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Timeline
-from ratatoskr.timeline.turn import Turn
+from ratatoskr.timeline.turn import Part, Passage, Turn, text_of
 
 __all__ = ["Checker", "Report"]
 
@@ -29,28 +25,23 @@ class Checker:
     def __init__(self, timeline: Timeline) -> None:
         self.timeline = timeline
         self._findings = Findings(timeline)
-        self._watches: dict[int, _Watch] = {}
+        self._rules = [rule(self._findings) for rule in rules_of(RunRule)]
+        self._watches: dict[int, _TurnWatch] = {}
         self._behind: set[int] = set()
         self._resting: deque[int] = deque()
         self._entries = self._notes = self._observed = 0  # how many of each were taken
-        self._has_died = False
+        self._has_ended = False
 
     def update(self) -> None:
         """Take what was indexed since the last call."""
         timeline = self.timeline
         start, self._entries = self._entries, len(timeline)
         if start < self._entries:
-            self._take_notes()
-            self._take_observed()
-            for number in set(timeline.stream_numbers[start:]):
-                if stream := timeline.streams.get(number):
-                    self._take_stream(stream, start)
-            self._let_go()
-        if timeline.reader.state == "died" and not self._has_died:
-            self._has_died = True
-            last = timeline.stream_at(timeline.last)
-            if not (last and last.close and last.close.how == "died"):  # else each open stream says so
-                self._findings.add("recorder-died", "the file has no end record", timeline.last)
+            self._take(start)
+        if timeline.reader.state != "open" and not self._has_ended:
+            self._has_ended = True
+            for rule in self._rules:
+                rule.end()
 
     def reports(self, position: int) -> list[Report]:
         """What was known at `position`, in the order of the entries that it points at."""
@@ -59,105 +50,128 @@ class Checker:
             self._watches[self._behind.pop()].catch_up()
         return self._findings.at(position)
 
-    def _take_notes(self) -> None:
-        notes, findings = self.timeline.notes, self._findings
-        for position, note in notes[self._notes :]:
-            if isinstance(note, Gap):
-                findings.add("lost-bytes", describe_gap(note), position)
-                if (stream := self.timeline.stream_at(position)) and stream.turn is not None:
-                    findings.first_gaps.setdefault(stream.turn, position)
-            elif note.kind == "key-echoed":
-                findings.add("key-echoed", note.text, position)
-            elif note.kind == "fault" and note.stream is not None:
-                findings.injected.setdefault(note.stream, []).append((position, note))
-        self._notes = len(notes)
-
-    def _take_observed(self) -> None:
-        for observed in self.timeline.observed[self._observed :]:
-            kind = self.timeline.kinds[observed.stamps[0]]
-            if kind == Kind.STRAY and observed.finding.code == "text-outside-field":
-                self._watch(observed.turn).strays = Strays(self._findings, observed)
-            elif kind in (Kind.CLOSE, Kind.UNTERMINATED):
-                self._watch(observed.turn).at_close.append(observed)
-            else:
+    def _take(self, start: int) -> None:
+        timeline = self.timeline
+        notes, self._notes = timeline.notes[self._notes :], len(timeline.notes)
+        for position, note in notes:  # first, as gaps, injected faults and unread events bear on what rules report
+            self._findings.take_note(note, position)
+        for observed in timeline.observed[self._observed :]:
+            if not any(rule.claim(observed) for rule in self._watch(observed.turn).rules):
                 self._findings.adopt(observed)
-        self._observed = len(self.timeline.observed)
+        self._observed = len(timeline.observed)
+        streams = [
+            stream for number in set(timeline.stream_numbers[start:]) if (stream := timeline.streams.get(number))
+        ]
+        closes = [(at, stream) for stream in streams if (at := stream.close_position) is not None and at >= start]
+        turns = [timeline.turns[number] for number in {stream.turn for stream in streams} if number is not None]
+        requests = [(turn.asked[0][0], turn) for turn in turns if turn.asked and turn.asked[0][0] >= start]
+        news: list[tuple[int, Note | Gap | Turn | Stream]] = [*notes, *requests, *closes]
+        for position, subject in sorted(news, key=itemgetter(0)):
+            self._tell_run_rules(subject, position)
+        just_closed = {stream.turn for _, stream in closes}
+        for turn in sorted(turns, key=attrgetter("number")):
+            self._take_turn(turn, turn.number in just_closed)
 
-    def _take_stream(self, stream: Stream, start: int) -> None:
-        just_closed = stream.close_position is not None and stream.close_position >= start
-        if stream.turn is None:
-            if just_closed and stream.failed:
-                transport.check_status(self._findings, stream)
-        elif stream.close is None or just_closed:
-            watch = self._watch(stream.turn)
-            if just_closed or watch.backlog >= _EVENTS_IN_A_BATCH:
+    def _tell_run_rules(self, subject: Note | Gap | Turn | Stream, position: int) -> None:
+        if isinstance(subject, Turn):
+            for rule in self._rules:
+                rule.request(subject, position)
+        elif not isinstance(subject, Stream):
+            for rule in self._rules:
+                rule.note(subject, position)
+        elif subject.turn is None or subject is self.timeline.turns[subject.turn].streams_at(position)[-1]:
+            for rule in self._rules:
+                rule.close(subject, position)
+
+    def _take_turn(self, turn: Turn, just_closed: bool) -> None:
+        if just_closed:
+            self._watch(turn.number).catch_up()
+            self._behind.discard(turn.number)
+            self._rest(turn.number)
+        elif not all(stream.close for stream in turn.streams):
+            self._behind.add(turn.number)
+            if (watch := self._watch(turn.number)).backlog >= _EVENTS_IN_A_BATCH:
                 watch.catch_up()
-                self._behind.discard(stream.turn)
-            else:
-                self._behind.add(stream.turn)
-            if just_closed:
-                self._resting.append(stream.turn)
 
-    def _watch(self, number: int) -> "_Watch":
+    def _watch(self, number: int) -> "_TurnWatch":
         if number not in self._watches:
-            self._watches[number] = _Watch(self._findings, self.timeline.turns[number])
+            self._watches[number] = _TurnWatch(self._findings, self.timeline.turns[number])
         return self._watches[number]
 
-    def _let_go(self) -> None:
-        while len(self._resting) > _RESTING_TURNS:
-            number = self._resting.popleft()
-            if all(stream.close for stream in self.timeline.turns[number].streams):
-                self._watches.pop(number, None)
+    def _rest(self, number: int) -> None:
+        """Keep a closed turn's rules for as long as a resume could need them, and free the oldest."""
+        self._resting.append(number)
+        if len(self._resting) > _RESTING_TURNS:
+            oldest = self._resting.popleft()
+            if oldest in self._watches and self._watches[oldest].is_done:
+                del self._watches[oldest]
 
 
-class _Watch:
+class _TurnWatch:
     """The rules of one turn, and how far they have got."""
 
     def __init__(self, findings: Findings, turn: Turn) -> None:
-        self.at_close: list[Observed] = []  # whether these matter depends on how the stream closed
-        self.strays: Strays | None = None
-        self._findings = findings
-        self._turn = turn
-        self._content = content.Content(findings, turn)
-        self._stalls = Stalls(findings, turn)
-        self._done = -1
-        self._events = 0
+        self.rules = [rule(findings, turn) for rule in rules_of(TurnRule)]
+        self._findings, self._turn = findings, turn
+        self._growing: list[_PartWatch] = []
+        self._ended: list[_PartWatch] = []  # since the last close
+        self._done = -1  # the last position taken
+        self._events = self._parts = 0  # how many of each were taken
 
     @property
     def backlog(self) -> int:
         return len(self._turn.events) - self._events
+
+    @property
+    def is_done(self) -> bool:
+        return all(each.close_position is not None and each.close_position <= self._done for each in self._turn.streams)
 
     def catch_up(self) -> None:
         closes = [(stream.close_position, stream) for stream in self._turn.streams if stream.close_position is not None]
         for position, stream in sorted(closes):
             if position > self._done:
                 self._advance(position)
-                self._close(stream, position)
+                if stream is self._turn.streams_at(position)[-1]:  # else a resume overtook it
+                    self._close(stream, position)
         if len(closes) < len(self._turn.streams):
             self._advance(self._findings.timeline.last)
         self._events = len(self._turn.events)
 
     def _advance(self, upto: int) -> None:
-        findings, turn = self._findings, self._turn
-        new = range(self._done + 1, upto + 1)
-        self._done = upto
-        transport.check_progress(findings, turn, new)
-        if turn.asked and turn.asked[0][0] in new:
-            tool_calls.check_results_sent(findings, turn)
-        if turn.terminal is not None and turn.terminal in new:
-            tool_calls.check_arguments(findings, turn, turn.terminal)
-        if self.strays:
-            self.strays.advance(upto)
-        self._content.advance(upto)
-        self._stalls.advance(upto)
+        new, self._done = range(self._done + 1, upto + 1), upto
+        for rule in self.rules:
+            rule.advance(new)
+        if (terminal := self._turn.terminal) is not None and terminal in new:
+            for rule in self.rules:
+                rule.terminal(terminal)
+        parts = self._turn.parts
+        while self._parts < len(parts) and parts[self._parts].position <= upto:
+            self._growing.append(_PartWatch(self._findings, self._turn, parts[self._parts]))
+            self._parts += 1
+        for part in self._growing:
+            part.advance(upto)
+        # A passage is over once another follows it, but calls and other choices interleave.
+        if over := dict.fromkeys([part for part in self._growing if part.kind not in ("call", "choice")][:-1]):
+            self._ended += over
+            self._growing = [part for part in self._growing if part not in over]
 
     def _close(self, stream: Stream, position: int) -> None:
-        findings, turn = self._findings, self._turn
-        if stream is not turn.streams_at(position)[-1]:  # a resume overtook it
-            return
-        transport.check_close(findings, turn, stream, self.at_close)
-        if not turn.is_over(position):
-            tool_calls.check_arguments(findings, turn, position, ending=stream.number)
-        self._content.close(stream, position)
-        self._stalls.close(stream, position)
-        check_burst(findings, turn, stream, position)
+        for rule in (*(rule for part in (*self._ended, *self._growing) for rule in part.rules), *self.rules):
+            rule.close(stream, position)
+        self._ended = []
+
+
+class _PartWatch:
+    """The rules of one passage or call, and how much of its text they have read."""
+
+    def __init__(self, findings: Findings, turn: Turn, part: Part) -> None:
+        self.kind = part.kind if isinstance(part, Passage) else "call"
+        self.rules = [rule(findings, turn, part) for rule in rules_of(TextRule) if self.kind in rule.reads]
+        self._text, self._read = text_of(part), 0
+
+    def advance(self, upto: int) -> None:
+        start, self._read = self._read, self._text.length_at(upto)
+        if start < self._read:
+            new = self._text.slice(start, self._read)
+            for rule in self.rules:
+                rule.grow(new, start, upto)

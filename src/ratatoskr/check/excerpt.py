@@ -5,8 +5,9 @@ import re
 
 from msgspec import Struct
 
-from ratatoskr.check.catalogue import catalogue
-from ratatoskr.check.findings import BETWEEN_EVENTS, Report, without_keys
+from ratatoskr.check.catalogue import kind_of
+from ratatoskr.check.findings import BETWEEN_EVENTS, Report
+from ratatoskr.credentials.detector import without_keys
 from ratatoskr.recording.records import Request, Response
 from ratatoskr.safetext import safe_line
 from ratatoskr.timeline.describe import describe_request, describe_response
@@ -26,7 +27,7 @@ class ExcerptLine(Struct):
 
 def excerpt(timeline: Timeline, report: Report, width: int) -> list[ExcerptLine]:
     """Lines of at most `width` characters, safe to print."""
-    if report.position < 0 or report.code == "key-echoed":
+    if report.position < 0 or not kind_of(report.code).shows_bytes:
         return []
     source = without_keys(_source(timeline, report))
     start, end = _marked(report.code, source) or (-1, -1)
@@ -51,7 +52,7 @@ def _source(timeline: Timeline, report: Report) -> str:
         start = timeline.starts[position]
         end = min(timeline.ends[position], start + _READ_BYTES)
         body = stream.body(start, end)
-        if report.code == "raw-newline" and not re.search(catalogue()[report.code].mark.encode(), body):
+        if report.code == "raw-newline" and not re.search(kind_of(report.code).mark.encode(), body):
             body += b"".join(stream.body(end, end + 200).lstrip(b"\r\n").splitlines()[:1])
         return body.decode("utf-8", "backslashreplace")
     record = timeline.entry(position).record
@@ -64,7 +65,7 @@ def _source(timeline: Timeline, report: Report) -> str:
 def _marked(code: str, source: str) -> tuple[int, int] | None:
     if code == "invalid-json":
         return _syntax_error(source)
-    pattern = catalogue()[code].mark
+    pattern = kind_of(code).mark
     match = re.search(pattern, source) if pattern else None
     return match.span(match.lastindex or 0) if match else None
 
@@ -84,7 +85,7 @@ def _syntax_error(source: str) -> tuple[int, int] | None:
 
 
 def _fitted(line: ExcerptLine, width: int) -> ExcerptLine:
-    """A long line keeps its start, and the part around its mark. With no mark, its end says more than its ids."""
+    """Cut a line to `width`, keeping its start and the part around its mark or, with no mark, its end."""
     text, marked = safe_line(line.text), line.marked
     if len(text) > width and (marked is None or marked[1] >= width):
         head = width // 5

@@ -1,4 +1,4 @@
-"""Findings with their repeats folded, as they stood at any position."""
+"""Collect findings, fold their repeats, and say which were known at any position."""
 
 import sys
 from bisect import bisect_right, insort
@@ -7,10 +7,11 @@ from collections.abc import MutableSequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ratatoskr.check.catalogue import Reason, catalogue
-from ratatoskr.credentials.detector import KEY_SHAPE
+from ratatoskr.check.catalogue import kind_of
+from ratatoskr.check.rule import FindingKind
+from ratatoskr.credentials.detector import without_keys
 from ratatoskr.dialects.facts import Severity
-from ratatoskr.recording.records import Note
+from ratatoskr.recording.records import Gap, Note
 from ratatoskr.safetext import safe_line
 from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.observed import Observed
@@ -18,31 +19,6 @@ from ratatoskr.timeline.timeline import Timeline
 
 BETWEEN_EVENTS = (Kind.STRAY, Kind.UNTERMINATED)
 _LONGEST_EVIDENCE = 400
-_SURVIVE_A_GAP = ("lost-bytes", "key-echoed", "http-error", "error-in-stream", "connection-lost")
-_LEAVE_AN_EVENT_UNREAD = ("invalid-json", "missing-blank-line", "double-data-prefix", "two-objects-in-event")
-_FOLLOW_AN_UNREAD_EVENT = (
-    "broken-tool-arguments",
-    "delta-before-start",
-    "id-gap",
-    "missing-finish-reason",
-    "missing-role",
-    "no-response-to-rpc",
-    "no-terminal-event",
-    "part-left-open",
-    "snapshot-mismatch",
-    "tool-without-result",
-)
-_FOLLOW_AN_EVENT_SENT_TWICE = ("repeated-event", "doubled-start", "content-after-finish", "snapshot-mismatch")
-_FOLLOW_A_CUT = ("connection-lost", "unterminated-event", "no-terminal-event", "no-response-to-rpc", "idle-timeout")
-# By the kind in a `fault` note, the findings that the fault brings about.
-_INJECTED = {
-    "cut": (*_FOLLOW_A_CUT, "empty-stream", "no-response"),
-    "stall": ("stall", "burst"),
-    "merge": ("stall", "burst"),
-    "status": ("http-error",),
-    "drop": _FOLLOW_AN_UNREAD_EVENT,
-    "repeat": (*_FOLLOW_AN_EVENT_SENT_TWICE, "broken-tool-arguments", "tool-name-repeated"),
-}
 
 
 class Report(Struct, frozen=True):
@@ -66,7 +42,7 @@ class Report(Struct, frozen=True):
 
 
 class _Fold:
-    """`stamps` are the positions at which each repeat was known. From `until` on it is withdrawn."""
+    """A report, and the positions at which each of its repeats became known. From `until` on it is withdrawn."""
 
     __slots__ = ("report", "stamps", "until")
 
@@ -83,13 +59,13 @@ class _Fold:
 
 
 class Findings:
-    """What it holds depends on what was added, and not on the order."""
+    """What the rules have reported. The order in which they did so makes no difference."""
 
     def __init__(self, timeline: Timeline) -> None:
         self.timeline = timeline
-        self.first_gaps: dict[int, int] = {}  # by turn, the position after which bytes are missing
+        self._first_gaps: dict[int, int] = {}  # by turn, the position after which bytes are missing
         self._first_unread: dict[int, int] = {}  # by turn, the position of an event that could not be read
-        self.injected: dict[int, list[tuple[int, Note]]] = {}  # by stream, each fault put in on purpose, and where
+        self._injected: dict[int, list[tuple[int, Note]]] = {}  # by stream, each fault put in on purpose, and where
         self._folds: list[_Fold] = []
         self._by_kind: dict[tuple[int | None, str, Severity, str, int | None], _Fold] = {}
         self._ending: dict[int, list[_Fold]] = {}
@@ -97,7 +73,7 @@ class Findings:
 
     def add(
         self,
-        code: str,
+        kind: FindingKind,
         evidence: str,
         position: int,
         *,
@@ -106,13 +82,14 @@ class Findings:
         case: str = "",
         ending: int | None = None,
     ) -> None:
-        """`known` is the position that showed it, if that is later. `case` picks a cause from the catalogue.
+        """Report a finding about the entry at `position`. `evidence` is one line that says what was seen.
 
-        `ending` names a stream whose early end this is about, so that a resume can withdraw it.
+        `known` is the position that showed it, if that is later. `case` is a key of `kind.when`. `ending` is the
+        number of a stream whose early end this is about, so that a resume withdraws it.
         """
         stamp = position if known is None else known
-        report = self._report(code, evidence, position, stamp, severity, case)
-        key = (report.turn, code, report.severity, case, ending)
+        report = self._report(kind, evidence, position, stamp, severity, case)
+        key = (report.turn, kind.code, report.severity, case, ending)
         fold = self._by_kind.get(key)
         if fold is None:
             fold = self._by_kind[key] = self._keep(report, [])
@@ -122,26 +99,34 @@ class Findings:
             fold.report, self._is_sorted = report, False
         insort(fold.stamps, stamp)
 
-    def adopt(self, observed: Observed) -> None:
-        """Its stamps are shared, so its repeats cost nothing here."""
-        finding, stamps = observed.finding, observed.stamps
-        if finding.code in _LEAVE_AN_EVENT_UNREAD:
-            self._first_unread.setdefault(observed.turn, stamps[0])
-        self._keep(self._report(finding.code, finding.evidence, observed.position, stamps[0], finding.severity), stamps)
+    def take_note(self, note: Note | Gap, position: int) -> None:
+        """Remember a gap or an injected fault, which changes what is reported after it."""
+        if isinstance(note, Gap):
+            if (stream := self.timeline.stream_at(position)) and stream.turn is not None:
+                self._first_gaps.setdefault(stream.turn, position)
+        elif note.kind == "fault" and note.stream is not None:
+            self._injected.setdefault(note.stream, []).append((position, note))
 
-    def has(self, turn: int, code: str) -> bool:
-        return (turn, code, catalogue()[code].severity, "", None) in self._by_kind
+    def adopt(self, observed: Observed) -> None:
+        """Report what a dialect found. The list of stamps is shared, so later repeats are counted at no cost."""
+        finding, stamps, kind = observed.finding, observed.stamps, kind_of(observed.finding.code)
+        if kind.leaves_unread:
+            self._first_unread.setdefault(observed.turn, stamps[0])
+        self._keep(self._report(kind, finding.evidence, observed.position, stamps[0], finding.severity), stamps)
+
+    def has(self, turn: int, kind: FindingKind) -> bool:
+        """Whether the turn has this finding, at its usual severity and with no case."""
+        return (turn, kind.code, kind.severity, "", None) in self._by_kind
 
     def withdraw_ending(self, stream: int, position: int) -> None:
         for fold in self._ending.pop(stream, []):
             fold.until = position
 
-    def withdraw_wait(self, turn: int, ended_by: int, position: int) -> None:
-        """Drop the note about a pause that was over at `ended_by`, since a later finding explains it."""
-        fold = self._by_kind.get((turn, "stall", "note", "waiting", None))
-        if fold and fold.stamps[-1] <= ended_by:
-            fold.until = position
-            del self._by_kind[turn, "stall", "note", "waiting", None]  # a resume may pause again
+    def withdraw(self, turn: int, kind: FindingKind, severity: Severity, case: str, upto: int, position: int) -> None:
+        """From `position` on, hide a finding that a later one explains, unless it was seen again after `upto`."""
+        key = (turn, kind.code, severity, case, None)
+        if key in self._by_kind and self._by_kind[key].stamps[-1] <= upto:
+            self._by_kind.pop(key).until = position
 
     def at(self, position: int) -> list[Report]:
         if not self._is_sorted:
@@ -158,26 +143,25 @@ class Findings:
         return fold
 
     def _report(
-        self, code: str, evidence: str, position: int, stamp: int, severity: Severity | None, case: str = ""
+        self, kind: FindingKind, evidence: str, position: int, stamp: int, severity: Severity | None, case: str = ""
     ) -> Report:
-        rule = catalogue()[code]
-        reason = rule.when[case] if case else Reason(rule.cause, rule.advice)
+        cause, advice = kind.when[case] if case else (kind.cause, kind.advice)
         stream = self.timeline.stream_at(position)
         turn = stream.turn if stream else None
-        if turn is not None and stamp > self.first_gaps.get(turn, stamp) and code not in _SURVIVE_A_GAP:
+        if turn is not None and stamp > self._first_gaps.get(turn, stamp) and not kind.survives_gap:
             severity = "note"  # our own loss may be all that is wrong
-        elif turn is not None and stamp > self._first_unread.get(turn, stamp) and code in _FOLLOW_AN_UNREAD_EVENT:
+        elif turn is not None and stamp > self._first_unread.get(turn, stamp) and kind.follows_unread:
             severity = "note"
-            reason = Reason("It probably follows from an earlier event that could not be read.", "Mend that first.")
-        if stream and (fault := self._injected_cause(stream.number, code, stamp)):
-            reason = Reason(f"It was done on purpose: {safe_line(fault, 80)}.", "See how the client coped with it.")
+            cause, advice = "It probably follows from an earlier event that could not be read.", "Mend that first."
+        if stream and (fault := self._injected_cause(stream.number, kind, stamp)):
+            cause, advice = f"It was done on purpose: {safe_line(fault, 80)}.", "See how the client coped with it."
         return Report(
-            code=code,
-            severity=severity or rule.severity,
-            title=rule.title,
+            code=kind.code,
+            severity=severity or kind.severity,
+            title=kind.title,
             evidence=safe_line(without_keys(evidence[: 4 * _LONGEST_EVIDENCE]), _LONGEST_EVIDENCE),
-            cause=reason.cause,
-            advice=reason.advice,
+            cause=cause,
+            advice=advice,
             count=1,
             turn=turn,
             stream=stream.number if stream else None,
@@ -185,14 +169,14 @@ class Findings:
             position=position,
         )
 
-    def _injected_cause(self, stream: int, code: str, stamp: int) -> str | None:
-        for position, fault in self.injected.get(stream, ()):
-            if position <= stamp and code in _INJECTED.get(str(fault.data), ()):
+    def _injected_cause(self, stream: int, kind: FindingKind, stamp: int) -> str | None:
+        for position, fault in self._injected.get(stream, ()):
+            if position <= stamp and (fault.data in kind.injected_by or (fault.data == "drop" and kind.follows_unread)):
                 return fault.text
         return None
 
     def _event(self, position: int, turn: int | None) -> int | None:
-        """What is said of a close, a stray line or a torn end points at the last event before it."""
+        """The `n` of the event at `position`. For a close, a stray line or a torn end, that of the one before."""
         timeline = self.timeline
         if turn is not None and timeline.kinds[position] in (Kind.CLOSE, *BETWEEN_EVENTS):
             count = timeline.turns[turn].event_count(position)
@@ -203,8 +187,3 @@ class Findings:
 def _order(fold: _Fold) -> tuple[int, str, str, str]:
     report = fold.report
     return report.position, report.severity, report.code, report.evidence
-
-
-def without_keys(text: str) -> str:
-    """Findings get pasted into bug reports."""
-    return KEY_SHAPE.sub("[masked]", text)

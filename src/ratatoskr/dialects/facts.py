@@ -112,56 +112,7 @@ class Error(Struct):
 
 
 Severity: TypeAlias = Literal["error", "warning", "note"]
-
-# Permanent: users pass them to `check --ignore`. These are the ones found while a stream is read.
-Code: TypeAlias = Literal[
-    # transport
-    "no-response-to-rpc",
-    "no-done-marker",
-    "unterminated-event",
-    "event-too-large",
-    # framing
-    "missing-blank-line",
-    "double-data-prefix",
-    "two-objects-in-event",
-    "raw-newline",
-    "text-outside-field",
-    "comment-as-data",
-    "missing-event-name",
-    "event-name-mismatch",
-    "invalid-utf8",
-    "invalid-json",
-    "nonstandard-json",
-    "json-too-deep",
-    # resume
-    "repeated-event",
-    "id-gap",
-    "resume-misplaced",
-    # grammar
-    "delta-before-start",
-    "delta-wrong-type",
-    "doubled-start",
-    "part-left-open",
-    "content-after-finish",
-    "missing-role",
-    "missing-finish-reason",
-    "id-changed",
-    "tool-index-missing",
-    "tool-index-reused",
-    "tool-index-skipped",
-    "tool-id-missing",
-    "tool-id-reused",
-    "tool-name-repeated",
-    "snapshot-mismatch",
-    "tool-finishes-as-stop",
-    "tool-call-missing",
-    "tool-without-result",
-    "unknown-event",
-    "unexpected-shape",
-    "phase-out-of-order",
-    # content
-    "split-surrogate",
-]
+Code: TypeAlias = str  # each has an entry in check/rules/, and a test holds the two in step
 
 
 class Finding(Struct):

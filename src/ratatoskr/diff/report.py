@@ -6,7 +6,7 @@ from itertools import zip_longest
 from msgspec import Struct
 
 from ratatoskr import units
-from ratatoskr.check.findings import without_keys
+from ratatoskr.credentials.detector import without_keys
 from ratatoskr.diff.shape import shape_differences
 from ratatoskr.diff.turns import Difference, Side, content_differences
 from ratatoskr.printing import Terminal, columns

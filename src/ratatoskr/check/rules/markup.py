@@ -2,12 +2,26 @@
 
 import re
 
-from ratatoskr.check.findings import Findings
+from ratatoskr.check.rule import FindingKind, TextRule
 from ratatoskr.dialects import vendors
 from ratatoskr.dialects.facts import Ask, Severity
 from ratatoskr.safetext import safe_line
-from ratatoskr.timeline.stamped import GrowingText
-from ratatoskr.timeline.turn import Turn
+
+THINK_TAGS = FindingKind(
+    "think-tags", "content", "warning", "reasoning tags are in the answer",
+    "The server's reasoning parser is off or does not match the model's template.",
+    'Set `--reasoning-parser` (vLLM, SGLang), `--reasoning-format` (llama-server) or `"think": true` (Ollama).',
+    manual="Not reported in code, in quotes or as a word in a sentence. It is a note if the prompt mentions them, or "
+    "for a lone `</think>` from Ollama without `think`.",
+    mark=r'(?:<|\\u003c|◁)[\w/|:]*(?:>|\\u003e|▷)?|\[/?THINK\]',
+)  # fmt: skip
+TOOL_MARKUP = FindingKind(
+    "tool-markup", "content", "warning", "a tool call is in the answer as text",
+    "The server's tool parser is off or does not match the model's template, so the tool is never run.",
+    "Set `--enable-auto-tool-choice --tool-call-parser` (vLLM) or `--jinja` (llama-server), and send `tools`.",
+    manual="Not reported in code or in quotes. It is a note if the prompt mentions it.",
+    mark=r'(?:<|\\u003c)[^"\\>]*>?|\[TOOL_CALLS\]|```tool_code',
+)  # fmt: skip
 
 # No pattern looks past its own end, so each matches as soon as its last character has come.
 _THINK = r"</?(?:seed:)?(?:think|thinking|thought)>|◁/?think▷|\[/?THINK\]|<\|channel\|>analysis|<\|begin_of_thought\|>"
@@ -27,19 +41,14 @@ _MOST_EXAMINED = 100  # in one passage
 _SHORTEST_REASONING = 20
 
 
-class Markup:
-    __slots__ = ("_examined", "_findings", "_in_fence", "_is_thinking", "_line_start", "_matched", "_text", "_turn")
+class Markup(TextRule):
+    reads = ("text", "choice")
+    _matched = _line_start = _examined = 0
+    _in_fence = _is_thinking = False
 
-    def __init__(self, findings: Findings, turn: Turn, text: GrowingText) -> None:
-        self._findings = findings
-        self._turn = turn
-        self._text = text
-        self._matched = self._line_start = self._examined = 0
-        self._in_fence = self._is_thinking = False
-
-    def advance(self, start: int, end: int) -> None:
+    def grow(self, new: str, start: int, upto: int) -> None:
         base = max(start - _LONGEST_MARKUP, self._matched)
-        window = self._text.slice(base, end)
+        window = self.text.slice(base, start + len(new))
         if base == 0 and (call := _BARE_CALL.match(window, 0, _LONGEST_MARKUP)):
             self._matched = call.end()
             self._check_bare_call(call)
@@ -54,11 +63,11 @@ class Markup:
             if re.fullmatch(_THINK, match[0]):
                 self._check_think_tag(match[0], line, base + match.start())
             else:
-                self._report("tool-markup", match[0], base + match.start())
+                self._report(TOOL_MARKUP, match[0], base + match.start())
 
     def _line_before(self, offset: int) -> str:
         """The line up to `offset`. On the way it follows code fences, in which markup is only being shown."""
-        passed = self._text.slice(self._line_start, offset)
+        passed = self.text.slice(self._line_start, offset)
         cut = passed.rfind("\n") + 1
         self._in_fence ^= len(_FENCE.findall(passed, 0, cut)) % 2 == 1
         self._line_start += cut
@@ -74,32 +83,29 @@ class Markup:
         if is_a_word_in_a_sentence or (opened and len(line) - opened < _SHORTEST_REASONING):
             return
         self._is_thinking = not closes
-        self._report("think-tags", tag, offset, "note" if self._is_a_habit(tag, offset) else None)
+        self._report(THINK_TAGS, tag, offset, "note" if self._is_a_habit(tag, offset) else None)
 
     def _is_a_habit(self, tag: str, offset: int) -> bool:
-        position = self._text.position_of(offset)
+        position = self.text.position_of(offset)
         if "thinking>" in tag:
-            return vendors.writes_thinking_tags(self._turn.model.at(position) or "")
-        parameters = (self._ask() or Ask()).parameters
-        return tag == "</think>" and self._turn.dialect_at(position).leaves_think_tag(parameters)
+            return vendors.writes_thinking_tags(self.turn.model.at(position) or "")
+        parameters = (self.ask() or Ask()).parameters
+        return tag == "</think>" and self.turn.dialect_at(position).leaves_think_tag(parameters)
 
     def _check_bare_call(self, call: re.Match[str]) -> None:
         """JSON in the shape of a call may be just what was wanted, unless it names a tool on offer."""
-        ask = self._ask()
+        ask = self.ask()
         if ask is None or any(tool.name == call[1] for tool in ask.tools):
-            self._add("tool-markup", call[0].strip(), 0)
+            self._add(TOOL_MARKUP, call[0].strip(), 0)
 
-    def _report(self, code: str, markup: str, offset: int, severity: Severity | None = None) -> None:
-        ask = self._ask()
+    def _report(self, kind: FindingKind, markup: str, offset: int, severity: Severity | None = None) -> None:
+        ask = self.ask()
         said = [ask.system, *(message.text for message in ask.messages if message.role == "user")] if ask else []
         name = re.split(r"[>\]▷= ]", markup.replace("/", ""))[0]
         was_asked_for = any(name in text for text in said)
-        self._add(code, markup, offset, "note" if was_asked_for else severity)
+        self._add(kind, markup, offset, "note" if was_asked_for else severity)
 
-    def _add(self, code: str, markup: str, offset: int, severity: Severity | None = None) -> None:
+    def _add(self, kind: FindingKind, markup: str, offset: int, severity: Severity | None = None) -> None:
         evidence = f"{safe_line(markup, 60)} at character {offset:,} of the text"
-        position, known = self._text.position_of(offset), self._text.position_of(self._matched - 1)
-        self._findings.add(code, evidence, position, known=known, severity=severity)
-
-    def _ask(self) -> Ask | None:
-        return self._findings.timeline.ask(self._turn.streams[0]) if self._turn.asked else None
+        position, known = self.text.position_of(offset), self.text.position_of(self._matched - 1)
+        self.findings.add(kind, evidence, position, known=known, severity=severity)

@@ -3,41 +3,50 @@
 from bisect import bisect_right
 
 from ratatoskr.check.findings import Findings
+from ratatoskr.check.rule import FindingKind, TextRule
 from ratatoskr.safetext import safe_line
-from ratatoskr.timeline.stamped import GrowingText
+from ratatoskr.timeline.stream import Stream
+from ratatoskr.timeline.turn import Part, Turn
+
+CUMULATIVE_DELTAS = FindingKind(
+    "cumulative-deltas", "content", "error", "a delta repeats the text so far",
+    "The server sends its whole buffer where only the new part belongs, so clients that append repeat the answer.",
+    "Send only what was added since the last event.",
+    manual="Deltas that only look so, such as `ha`, `haha`, `hahaha`, are not reported.",
+    mark=r'"(?:content|text|delta|response|thinking|reasoning_content)"\s*:\s*"((?:[^"\\]|\\.)+)"',
+)  # fmt: skip
 
 _FIRST_DELTAS = 3  # a chain may start after some white space
 _TELLING_LENGTH = 12  # a shorter text can come twice by chance
 _LONGEST_UNSURE_CHAIN = 64
 
 
-class Cumulative:
+class Cumulative(TextRule):
     """Looks at the first deltas, along any chain in which each extends the last, and at each power of two.
 
     A delta that resends all before it is as long as its own offset, so it always covers a power of two.
     """
 
-    __slots__ = ("_chain", "_findings", "_is_sure", "_next", "_text")
+    reads = ("text", "thinking", "refusal", "choice")
 
-    def __init__(self, findings: Findings, text: GrowingText) -> None:
-        self._findings = findings
-        self._text = text
+    def __init__(self, findings: Findings, turn: Turn, part: Part) -> None:
+        super().__init__(findings, turn, part)
         self._next = 0  # the offset whose delta is to be looked at
         self._chain: list[int] = []  # the deltas that extend the one before them
         self._is_sure = False
 
-    def advance(self, length: int) -> None:
-        ends = self._text.ends
-        while self._next < length:
+    def grow(self, new: str, start: int, upto: int) -> None:
+        ends = self.text.ends
+        while self._next < start + len(new):
             index = bisect_right(ends, self._next)
             end = ends[index]
             if index and (self._chain or index <= _FIRST_DELTAS or end >= 2 * ends[index - 1]):
                 self._look_at(index)
             self._next = end if self._chain or index < _FIRST_DELTAS else 1 << (end - 1).bit_length()
 
-    def close(self, length: int, position: int) -> None:
-        """A short reply is cumulative if nothing in it is not."""
-        if self._is_sure or not self._chain or self._text.ends[self._chain[-1]] != length:
+    def close(self, stream: Stream, position: int) -> None:
+        """A reply too short to be sure of is reported if every delta in it extends the one before."""
+        if self._is_sure or not self._chain or self.text.ends[self._chain[-1]] != self.text.length_at(position):
             return
         first, last = self._delta(0), self._delta(self._chain[-1])
         is_whole_chain = len(self._chain) == self._chain[-1]
@@ -46,21 +55,21 @@ class Cumulative:
             self._report(position)
 
     def _look_at(self, index: int) -> None:
-        ends = self._text.ends
+        ends = self.text.ends
         start, size = ends[index - 1], ends[index] - ends[index - 1]
         previous_size = start - (ends[index - 2] if index > 1 else 0)
         may_extend = size > previous_size or (size == previous_size and self._chain)
         delta = self._delta(index) if may_extend else ""
-        resends_all = len(delta) >= start >= _TELLING_LENGTH and delta.startswith(self._text.slice(0, start))
+        resends_all = len(delta) >= start >= _TELLING_LENGTH and delta.startswith(self.text.slice(0, start))
         if not resends_all and not (delta and delta.startswith(self._delta(index - 1))):
             self._chain, self._is_sure = [], False
             return
         self._chain.append(index)
         if self._is_sure:
-            self._report(self._text.positions[index], [index])
+            self._report(self.text.positions[index], [index])
         elif self._is_telling(delta, start if resends_all else previous_size, resends_all):
             self._is_sure = True
-            self._report(self._text.positions[index])
+            self._report(self.text.positions[index])
         elif len(self._chain) > _LONGEST_UNSURE_CHAIN:
             self._chain = []
 
@@ -73,14 +82,14 @@ class Cumulative:
 
     def _report(self, known: int, indexes: list[int] | None = None) -> None:
         for index in indexes or self._chain:
-            earlier = self._text.slice(0, min(self._text.ends[index - 1], 41)) if index == 1 else None
+            earlier = self.text.slice(0, min(self.text.ends[index - 1], 41)) if index == 1 else None
             evidence = f'"{safe_line(self._delta(index), 50)}" starts with what was already sent'
             evidence += f' ("{safe_line(earlier, 40)}")' if earlier else ""
-            self._findings.add("cumulative-deltas", evidence, self._text.positions[index], known=known)
+            self.findings.add(CUMULATIVE_DELTAS, evidence, self.text.positions[index], known=known)
 
     def _delta(self, index: int) -> str:
-        ends = self._text.ends
-        return self._text.slice(ends[index - 1] if index else 0, ends[index])
+        ends = self.text.ends
+        return self.text.slice(ends[index - 1] if index else 0, ends[index])
 
 
 def _is_varied(text: str) -> bool:

@@ -1,0 +1,93 @@
+"""Find credentials in a reply: in its text, its errors, its tools' results or its bytes."""
+
+import re
+
+from ratatoskr import jsontext
+from ratatoskr.check.bodies import event_at, start_of_body
+from ratatoskr.check.findings import Findings
+from ratatoskr.check.rule import FindingKind, RunRule, TextRule, TurnRule
+from ratatoskr.check.rules.errors import first_error_in_a_body
+from ratatoskr.check.rules.losses import was_left_open
+from ratatoskr.credentials.detector import is_jwt, keys_in
+from ratatoskr.recording.records import Gap, Note
+from ratatoskr.timeline.stream import Stream
+from ratatoskr.timeline.turn import Passage, ToolCall
+
+KEY_ECHOED = FindingKind(
+    "key-echoed", "content", "warning", "the reply holds a credential",
+    "An error message quotes the request's headers, or the key reached the model through a prompt or a tool.",
+    "Rotate the key. Response bodies are stored unmasked, so run `ratatoskr redact` before sharing this file.",
+    manual="Samples such as `sk-your-key-here` are not reported. A JWT is a note, since signed URLs carry them.",
+    shows_bytes=False, survives_gap=True,
+)  # fmt: skip
+
+_LONGEST_KEY = 4096
+_KEY_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
+_AFTER_A_KEY = re.compile(r"[^\w.-]", re.ASCII)
+
+
+class KeysNoted(RunRule):
+    def note(self, note: Note | Gap, position: int) -> None:
+        if isinstance(note, Note) and note.kind == "key-echoed":
+            self.findings.add(KEY_ECHOED, note.text, position)
+
+
+class KeysInReply(TurnRule):
+    _parts = 0  # how many were taken
+    _waiting: tuple[ToolCall, ...] = ()  # the calls with no result yet
+
+    def advance(self, new: range) -> None:
+        if error := first_error_in_a_body(self.timeline, self.turn, new):
+            self._search(*error, "the error message")
+        parts, self._parts = self.turn.parts[self._parts :], len(self.turn.parts)
+        waiting = []
+        for call in (*self._waiting, *(part for part in parts if isinstance(part, ToolCall))):
+            if not call.result or call.result[0][0] >= new.stop:
+                waiting.append(call)
+            elif self.timeline.event_number(call.result[0][0]) is not None:  # else it is the client's, and masked
+                self._search(jsontext.display(call.result[0][1].result), call.result[0][0], "a tool's result")
+        self._waiting = tuple(waiting)
+
+    def close(self, stream: Stream, position: int) -> None:
+        turn = self.turn
+        if stream.failed and not was_left_open(stream) and (error := turn.error.at(position)):
+            self._search(error.message, position, "the error message")
+        # A recorder notes an echo of the key that was sent. Nothing has looked through a saved body.
+        is_unsearched = turn.dialect_at(position).is_generic or not stream.request.method
+        if not is_unsearched or self.findings.has(turn.number, KEY_ECHOED):
+            return
+        if key := next(keys_in(start_of_body(turn, stream, position).decode("latin-1")), None):
+            event = event_at(self.timeline, turn, stream, position, key.start())
+            _report(self.findings, key[0], "the body", event, position)
+
+    def _search(self, text: str, position: int, where: str) -> None:
+        if key := next(keys_in(text), None):
+            _report(self.findings, key[0], where, position, position)
+
+
+class KeysInText(TextRule):
+    _length = _searched = 0  # of the text
+
+    def grow(self, new: str, start: int, upto: int) -> None:
+        self._length = start + len(new)
+        whole = start + len(new.rstrip(_KEY_CHARACTERS))  # a key is judged once it is whole, so the last word waits
+        if whole > start or self._length - self._searched > _LONGEST_KEY:
+            self._search(whole if whole > start else self._length, upto)
+
+    def close(self, stream: Stream, position: int) -> None:
+        if self._searched < self._length:
+            self._search(self._length, position)
+
+    def _search(self, end: int, position: int) -> None:
+        start, self._searched = self._searched, end
+        text = self.text.slice(start, end)
+        for key in keys_in(text):
+            after = _AFTER_A_KEY.search(text, key.end())
+            known = self.text.position_of(start + after.start()) if after else position
+            where = "the text" if isinstance(self.part, Passage) else "a tool call"
+            _report(self.findings, key[0], where, self.text.position_of(start + key.start()), known)
+
+
+def _report(findings: Findings, key: str, where: str, position: int, known: int) -> None:
+    evidence = f"{where} holds something shaped like a key, which starts with {key[:4]}"
+    findings.add(KEY_ECHOED, evidence, position, known=known, severity="note" if is_jwt(key) else None)
