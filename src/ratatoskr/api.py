@@ -184,5 +184,5 @@ def start_proxy(
 
 
 def _listed(faults: Sequence[str]) -> list[str]:
-    """A string is a sequence of strings too, and no type checker would object to one."""
+    """The faults as a list, even if the caller gave one string."""
     return [faults] if isinstance(faults, str) else list(faults)

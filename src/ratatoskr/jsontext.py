@@ -55,6 +55,11 @@ def loads_or(data: bytes | str, default: Json = None) -> Json:
         return default
 
 
+def value_or_text(body: bytes) -> Json:
+    """A body's JSON, or its text if it is not JSON."""
+    return loads_or(body, body.decode("utf-8", "replace"))
+
+
 def dumps(value: Json, *, indent: int | None = None, compact: bool = False) -> str:
     """Valid JSON that is also safe to print to a terminal. Structs become objects."""
     separators = (",", ":") if compact else None

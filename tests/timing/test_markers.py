@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from ratatoskr.dialects.facts import End, Phase, Text, ToolResult, Usage
 from ratatoskr.timing.markers import Markers, markers, rows
-from ratatoskr.timing.stats import Spread, spread
+from ratatoskr.timing.stats import Percentiles, percentiles
 from ratatoskr.timing.tables import histogram
 from tests.check.support import MS, bare, calling, paced, spoken, timed
 from tests.support import chat, chat_reply, sse, timeline_of
@@ -80,9 +80,9 @@ def test_gaps_agree_with_plain_arithmetic_in_any_order_of_asking(pattern, events
 
 
 def test_percentiles_are_interpolated():
-    assert spread([4, 1, 3, 2, 5]) == Spread(5, 1, 3, 4.8, 4.96, 5)
-    assert spread([7]) == Spread(1, 7, 7, 7, 7, 7)
-    assert spread([]) == Spread(0)
+    assert percentiles([4, 1, 3, 2, 5]) == Percentiles(5, 1, 3, 4.8, 4.96, 5)
+    assert percentiles([7]) == Percentiles(1, 7, 7, 7, 7, 7)
+    assert percentiles([]) == Percentiles(0)
 
 
 def test_a_histogram_never_hides_an_outlier():

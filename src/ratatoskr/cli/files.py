@@ -63,11 +63,11 @@ def ls_command(
       ratatoskr ls
       ratatoskr ls --all --json | jq -r '.recordings[] | select(.status == "cut") | .path'
     """
-    from ratatoskr.library.listing import Listing, summarise, table
+    from ratatoskr.library.listing import ListedRecording, summarise, table
 
     paths = store.known()
     shown = paths if everything else paths[-_LISTED:]
-    rows: list[Listing] = []
+    rows: list[ListedRecording] = []
     with ProgressLine() as progress:
         for path in shown:
             progress.bar(path.name, len(rows) / len(shown))

@@ -82,5 +82,5 @@ def demo_command(raw: Raw = False, output: Output = None, force: Force = False) 
 
 
 def _has_screen() -> bool:
-    """Somewhere to draw, and keys to read: under `web`, neither is a terminal."""
+    """Whether the dashboard can draw and read keys: stdin and stdout are both terminals, or `web` runs it."""
     return has_terminal() and sys.stdin.isatty() == sys.stdout.isatty()

@@ -20,7 +20,7 @@ from ratatoskr.recording.writer import Writer
 
 
 def parse_url(text: str) -> httpx.URL:
-    """Without a scheme, a bare name means HTTPS, and loopback or a port means HTTP."""
+    """Check a URL that the user typed. With no scheme it is HTTPS, unless it names loopback or a port."""
     try:
         url = httpx.URL(text if re.match(r"[A-Za-z][\w+.-]*://", text) else f"http://{text}")
         if "://" not in text and url.port in (None, 443) and not is_loopback(url.host):
@@ -78,7 +78,7 @@ class Backend:
         return open_client(self.url, writer, self._tls, self._quiet)
 
     def request(self, client: httpx.AsyncClient, route: Route, values: Values) -> httpx.Request:
-        """Raises `Unfilled` if the route needs a value that there is not yet."""
+        """The route's request, with its placeholders filled from `values`. Raises `Unfilled` if one is missing."""
         values = {**values, "key": self.key or None, "uuid": str(uuid.uuid4())}
         body = None if route.body is None else jsontext.dumps(fill_json(route.body, values), compact=True).encode()
         named: dict[str, tuple[str, str]] = {}
@@ -90,7 +90,7 @@ class Backend:
         return build_request(client, route.method, url, [*named.values(), *self._headers], body)
 
     def _url_of(self, target: str) -> httpx.URL:
-        """Only the path and query are replaced, so no route can change where a request goes."""
+        """The URL of a route's path and query. The host is always the server's, whatever the route says."""
         path, _, query = target.partition("?")
         if self._has_version and re.match(VERSION_SEGMENT, self.turn.path):
             path = re.sub(f"^{VERSION_SEGMENT}", "", path)

@@ -1,4 +1,4 @@
-"""Capture runs on its own thread and loop, so that nothing which watches it can delay it."""
+"""The thread and event loop that capture runs on, apart from whatever watches it, and the tasks on that loop."""
 
 import asyncio
 import threading
@@ -32,7 +32,7 @@ class CaptureThread:
             self._loop.call_soon_threadsafe(callback, *arguments)
 
     def wait(self, seconds: float | None = None) -> bool:
-        """Whether the work is over."""
+        """Wait for at most `seconds`, and return whether the work is over."""
         return self._done.wait(seconds)
 
     def stop(self) -> None:

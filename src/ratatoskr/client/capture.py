@@ -1,7 +1,6 @@
 """What every command that sends requests does around them: make the file, run the work, and stop it on a signal."""
 
 import signal
-import threading
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any, Protocol
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.background import CaptureThread
 from ratatoskr.errors import RatatoskrError
+from ratatoskr.net.foreground import on_stop_signals
 from ratatoskr.profiles.reading import header_for
 from ratatoskr.profiles.schema import Profile
 from ratatoskr.recording import store
@@ -58,7 +58,7 @@ class Capture(ExitStack):
 
     def open(self, label: str, profile: Profile | None, secrets: Sequence[str] = (), origin: str = "live") -> Writer:
         """Make the file. `label` names it if there is no `path`, and `profile` says how to read it."""
-        self._collect_signals()
+        self.enter_context(on_stop_signals(self.signals.append))
         header = header_for(profile, origin, self._command) if profile else Header(origin=origin, command=self._command)
         self.writer = self.enter_context(Writer(self.path, header, force=self.force, label=label, secrets=secrets))
         store.remember_as_last(self.writer.path)
@@ -98,9 +98,3 @@ class Capture(ExitStack):
             with suppress(OSError):
                 self.feedback.bar(f"indexing {self.writer.path}", self.indexer.timeline.reader.progress)
         return self.indexer.timeline
-
-    def _collect_signals(self) -> None:
-        names = ("SIGINT", "SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ()
-        for number in (getattr(signal, name) for name in names if hasattr(signal, name)):
-            if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:  # nohup ignores SIGHUP
-                self.callback(signal.signal, number, signal.signal(number, lambda got, _: self.signals.append(got)))

@@ -1,4 +1,4 @@
-"""Side channels: fetched once, after each turn, on a timer, or streamed. One that fails says why, and no more."""
+"""Side channels: routes that are fetched once, after each turn, on a timer, or streamed. A failure is only a note."""
 
 import asyncio
 from contextlib import aclosing, suppress
@@ -8,7 +8,7 @@ import httpx
 from ratatoskr import units
 from ratatoskr.client.requester import CallFailed, Requester
 from ratatoskr.client.resume import CannotResume, ResumingEvents, is_event_stream
-from ratatoskr.client.transport import Tape
+from ratatoskr.client.transport import StreamHandle
 from ratatoskr.jsontext import Json
 from ratatoskr.profiles.schema import Channel
 from ratatoskr.profiles.templates import Unfilled
@@ -81,7 +81,7 @@ class SideChannel:
         async def connect(last_event_id: str) -> httpx.Response:
             request = self._requester.resuming_request(self._route, last_event_id)
             try:
-                response = await self._requester.send(request, Tape(self._role))
+                response = await self._requester.send(request, StreamHandle(self._role))
             finally:
                 self.idle.set()
             statuses[:] = [response.status_code]

@@ -72,7 +72,7 @@ class Conversation:
 
     @property
     def unreachable(self) -> str:
-        """Why, if connecting has failed and has never worked."""
+        """Why the server could not be reached, or an empty string if it has been or was not tried."""
         return self._requester.unreachable
 
     async def __aenter__(self) -> Self:
@@ -134,14 +134,14 @@ class Conversation:
             self._preparing.cancel()
 
     def choose(self, choice: str) -> None:
-        """From the next turn on. If the profile ties a session to its choice, that turn starts a new session."""
+        """Use this model or persona from the next turn on, in a new session if sessions are tied to one."""
         self._next_choice = choice
         if not self._one_at_a_time.locked():  # a running turn's cancel and resume still need the old session
             self._take_choice()
             self._refresh(after_turn=False)
 
     async def listed(self) -> None:
-        """Wait until the choices have been asked for."""
+        """Wait until the request for the list of models or personas has ended."""
         if self._listing:
             await asyncio.wait([self._listing])
 
@@ -194,7 +194,7 @@ class Conversation:
 
     @property
     def _session_has_choice(self) -> bool:
-        """Then a session that is reopened has a choice of its own, which cannot be guessed."""
+        """Whether a server session is tied to the model or persona that it was started with."""
         return bool(self._profile.session and "choice" in self._profile.session.placeholders)
 
     def _take_choice(self) -> None:
@@ -208,7 +208,7 @@ class Conversation:
         self._requester.note("choice", choice)
 
     async def _prepare(self) -> None:
-        """In a task of its own, so that a cancel can end it."""
+        """Get the choice and the session that a turn needs, in a task that `cancel` can end."""
         preparing = self._preparing = asyncio.create_task(self._find_choice_and_session())
         try:
             await asyncio.wait([preparing])

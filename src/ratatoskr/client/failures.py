@@ -46,11 +46,11 @@ def describe_failure(error: BaseException, request: httpx.Request) -> str:
 
 
 def describe_refusal(response: httpx.Response, body: bytes = b"") -> str:
-    """A response that is not 2xx, with the server's own words."""
+    """One line for a response that is not 2xx: its status, and the server's own words."""
     status = f"HTTP {response.status_code} {response.reason_phrase}".rstrip()
     if response.has_redirect_location:
         return f"{status}: it points to {response.headers['location']}, and redirects are not followed"
-    said = error_message(jsontext.loads_or(body, body.decode("utf-8", "replace"))).strip()
+    said = error_message(jsontext.value_or_text(body)).strip()
     return status if said in ("", response.reason_phrase) else f"{status}: {safe_line(said, _QUOTED)}"
 
 

@@ -10,10 +10,10 @@ _SHORTEST_BATCH_SECONDS = 0.005
 
 
 class SocketReads:
-    """httpx hands over what it has buffered without waiting, so pieces with no wait between them came together.
+    """Iterate over it for a response body as batches of timed pieces, at most one batch every 5 ms.
 
-    A task of its own pulls and stamps them, since only another task can see it wait. They are handed on in batches, at
-    once unless the last batch has only just gone: a block for each piece of a flood would cost more than it can spare.
+    httpx does not say where a socket read ends, but it yields buffered pieces without waiting. So a task pulls them,
+    and gives one time to all that come before the event loop runs again. Batching saves a write for each piece.
     """
 
     def __init__(self, body: AsyncIterable[bytes], now: Callable[[], int]) -> None:

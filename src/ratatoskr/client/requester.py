@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import aclosing
+from typing import Any
 
 import httpx
 
@@ -10,7 +11,7 @@ from ratatoskr import jsontext
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.failures import CANNOT_CONNECT, describe_refusal
 from ratatoskr.client.resume import resume_headers
-from ratatoskr.client.transport import Tape, send
+from ratatoskr.client.transport import StreamHandle, send
 from ratatoskr.dialects.pointers import each, lookup
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.jsontext import Json
@@ -25,7 +26,7 @@ _CALL_SECONDS = 30.0
 
 
 class CallFailed(RatatoskrError):
-    """`status` is None where there was no response."""
+    """A call that was refused with `status`, or that got no response."""
 
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
@@ -33,6 +34,8 @@ class CallFailed(RatatoskrError):
 
 
 class Requester:
+    """Makes a conversation's requests. `values` fill the placeholders of its routes."""
+
     def __init__(self, writer: Writer, server: Backend) -> None:
         self.writer = writer
         self.server = server
@@ -41,17 +44,9 @@ class Requester:
         self.unreachable = ""  # why, while no request has ever got through
         self._has_connected = False
 
-    def note(
-        self,
-        kind: NoteKind,
-        text: str,
-        level: Level = "info",
-        *,
-        stream: int | None = None,
-        channel: str = "",
-        data: Json = None,
-    ) -> None:
-        self.writer.append(Note(self.writer.now(), kind, text, level, stream, channel, data))
+    def note(self, kind: NoteKind, text: str, level: Level = "info", **fields: Any) -> None:
+        """Add a note to the recording. `fields` are its `stream`, `channel` and `data`."""
+        self.writer.append(Note(self.writer.now(), kind, text, level, **fields))
 
     def request(self, route: Route, **more: Json) -> httpx.Request:
         return self.server.request(self.client, route, self.values | more)
@@ -61,9 +56,9 @@ class Requester:
         request.headers.update(resume_headers(last_event_id))
         return request
 
-    async def send(self, request: httpx.Request, tape: Tape) -> httpx.Response:
+    async def send(self, request: httpx.Request, handle: StreamHandle) -> httpx.Response:
         try:
-            response = await send(self.client, request, tape)
+            response = await send(self.client, request, handle)
         except CANNOT_CONNECT as error:
             self.unreachable = "" if self._has_connected else str(error)
             raise
@@ -72,10 +67,10 @@ class Requester:
 
     async def call(self, role: str, route: Route, seconds: float = _CALL_SECONDS) -> list[Json]:
         """A request whose reply is read whole. Returns its JSON: one document, or each event if it streamed."""
-        request, tape, body = self.request(route), Tape(role), bytearray()
+        request, handle, body = self.request(route), StreamHandle(role), bytearray()
         what = f"{request.method} {request.url.path}"
         try:
-            async with asyncio.timeout(seconds), aclosing(await self.send(request, tape)) as response:
+            async with asyncio.timeout(seconds), aclosing(await self.send(request, handle)) as response:
                 async for data in response.aiter_raw():
                     if len(body) < MAX_EVENT_BYTES:
                         body += data
@@ -93,7 +88,7 @@ class Requester:
         return replies
 
     def keep(self, route: Route, names: list[str], headers: httpx.Headers, replies: Sequence[Json]) -> list[str]:
-        """Take the values that `route` keeps under these names. Returns the names that were not found."""
+        """Copy these names of the route's `keep` table from a reply into `values`. Returns those not found."""
         missing = []
         for name in names:
             found = (value for source in each(route.keep[name]) for value in _values_at(source, headers, replies))

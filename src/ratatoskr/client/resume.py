@@ -100,7 +100,7 @@ class ResumingEvents:
             await self._back_off(reason, asked_to_wait)
 
     async def _new_events(self, response: httpx.Response) -> AsyncGenerator[ServerSentEvent, None]:
-        """An event that a cut leaves unfinished is never dispatched, so its id is not taken and it comes again."""
+        """The events of one connection that have not been seen before. One that is cut short does not count."""
         response.headers["content-type"] = _EVENT_STREAM  # httpx-sse compares it case-sensitively
         response.encoding = "utf-8-sig"  # SSE is UTF-8 whatever the header says, and may start with a BOM
         # httpx-sse repeats the latest id on events that have none, so an event is known by its distance from that id.

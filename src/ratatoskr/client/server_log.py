@@ -18,7 +18,7 @@ _STEPS_AT_CLOSE = 64
 
 
 class ServerLog:
-    """It starts at the file's end. A named pipe works too, as in `--server-log <(docker logs -f NAME)`."""
+    """Records each line that is added to a file or a named pipe from now on."""
 
     def __init__(self, writer: Writer, path: Path) -> None:
         self._writer = writer
@@ -77,7 +77,7 @@ class ServerLog:
         return True
 
     def _was_truncated(self, file: FileIO) -> bool:
-        """The size cannot tell: the file may have grown back past where it was."""
+        """Whether the bytes last read have gone. The size cannot tell, as the file may have grown back."""
         at = file.tell()
         file.seek(at - len(self._last_read))
         is_same = file.read(len(self._last_read)) == self._last_read
@@ -85,7 +85,7 @@ class ServerLog:
         return not is_same
 
     def _was_replaced(self, file: FileIO) -> bool:
-        """Until the new file has something in it, the server may still be writing to the old one."""
+        """Whether the path names another file that is not empty. Until then the server may write to the old one."""
         try:
             named = self._path.stat()
         except FileNotFoundError:

@@ -7,7 +7,7 @@ import httpx
 
 from ratatoskr import jsontext
 from ratatoskr.client.failures import CANNOT_CONNECT
-from ratatoskr.client.transport import Tape, send
+from ratatoskr.client.transport import StreamHandle, send
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.recording.records import HTTP_TOKEN, Headers
 
@@ -34,7 +34,7 @@ def parse_headers(lines: Iterable[str]) -> Headers:
 def build_request(
     client: httpx.AsyncClient, method: str, url: httpx.URL, headers: Headers, body: bytes | None
 ) -> httpx.Request:
-    """As in curl, a header with no value removes the default one."""
+    """A request with a content type guessed from its body. As in curl, an empty header removes the default one."""
     raw = [(name.encode(), value.encode("utf-8", "surrogateescape")) for name, value in headers if value]
     request = client.build_request(method, url, headers=raw, content=body)
     if body is not None and "content-type" not in request.headers:
@@ -49,7 +49,7 @@ def build_request(
 async def send_and_drain(client: httpx.AsyncClient, request: httpx.Request) -> None:
     """Read the whole reply. Raises RatatoskrError if it cannot connect; any later failure is in the recording."""
     try:
-        async with client, aclosing(await send(client, request, Tape(closing="interrupted"))) as response:
+        async with client, aclosing(await send(client, request, StreamHandle(closing="interrupted"))) as response:
             async for _ in response.aiter_raw():
                 pass
     except CANNOT_CONNECT as error:

@@ -23,12 +23,12 @@ from ratatoskr.recording.records import TURN, Chunk, Close, Ending, Piece, Reque
 from ratatoskr.recording.writer import Writer
 from ratatoskr.version import __version__
 
-_TAPE = "ratatoskr.tape"
+_HANDLE = "ratatoskr.handle"
 _CONNECT_SECONDS = 15
 _IDLE_SECONDS = 2  # below any common server's limit, so that a turn is never sent on a dying connection
 
 
-class Tape(Struct):
+class StreamHandle(Struct):
     """What to record a request as, and the caller's handle on its stream."""
 
     role: str = TURN
@@ -39,9 +39,9 @@ class Tape(Struct):
     cut: bool = False  # fail the next read, as a broken network would
 
 
-async def send(client: httpx.AsyncClient, request: httpx.Request, tape: Tape) -> httpx.Response:
+async def send(client: httpx.AsyncClient, request: httpx.Request, handle: StreamHandle) -> httpx.Response:
     """The response, with its body still to be read. The caller closes it."""
-    request.extensions[_TAPE] = tape
+    request.extensions[_HANDLE] = handle
     return await client.send(request, stream=True)
 
 
@@ -68,7 +68,7 @@ def tls_context(url: httpx.URL, cacert: Path | None = None) -> ssl.SSLContext:
 
 
 def proxy_for(url: httpx.URL) -> str | None:
-    """httpx ignores the proxy variables once it is given a transport, and would apply them to loopback otherwise."""
+    """The proxy that the environment names for `url`, never for loopback. httpx does not look, given a transport."""
     proxies = {} if is_loopback(url.host) else urllib.request.getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
     if not proxy or urllib.request.proxy_bypass(url.netloc.decode()):
@@ -80,20 +80,27 @@ def proxy_for(url: httpx.URL) -> str | None:
 
 
 class RecordingTransport(httpx.AsyncBaseTransport):
-    """Its responses are already content-decoded, and its errors say what happened."""
+    """Stores each request and response. Bodies come out content-decoded, and errors say what happened."""
 
     def __init__(self, network: httpx.AsyncBaseTransport, writer: Writer) -> None:
         self._network = network
         self._writer = writer
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        writer, tape = self._writer, request.extensions.pop(_TAPE, None) or Tape()
+        writer, handle = self._writer, request.extensions.pop(_HANDLE, None) or StreamHandle()
         _load_the_network_backend()
-        stream = tape.stream = writer.next_stream()
+        stream = handle.stream = writer.next_stream()
         method, url, headers = request.method, str(request.url), decode_headers(request.headers.raw)
         writer.append(
             Request(
-                writer.now(), stream, method, url, headers, request.content, role=tape.role, continues=tape.continues
+                writer.now(),
+                stream,
+                method,
+                url,
+                headers,
+                request.content,
+                role=handle.role,
+                continues=handle.continues,
             )
         )
         try:
@@ -104,14 +111,14 @@ class RecordingTransport(httpx.AsyncBaseTransport):
             writer.append(Close(writer.now(), stream, how, str(failure)))
             raise failure from error
         except BaseException:
-            writer.append(Close(writer.now(), stream, "client-closed", tape.closing))
+            writer.append(Close(writer.now(), stream, "client-closed", handle.closing))
             raise
         headers = decode_headers(response.headers.raw)
         head = Response(writer.now(), stream, response.status_code, response.reason_phrase, headers)
         head.version = response.http_version
         writer.append(head)
         assert isinstance(response.stream, httpx.AsyncByteStream)
-        response.stream = _RecordedBody(response.stream, writer, request, head, tape)
+        response.stream = _RecordedBody(response.stream, writer, request, head, handle)
         response.headers.pop("content-encoding", None)
         return response
 
@@ -120,7 +127,7 @@ class RecordingTransport(httpx.AsyncBaseTransport):
 
 
 def _load_the_network_backend() -> None:
-    """httpcore imports these during its first request, which would count as the server's time."""
+    """Import now what httpcore would import during its first request, where it would count as the server's time."""
     _ = anyio.connect_tcp, anyio.fail_after, anyio.Event(), anyio.Lock(), anyio.EndOfStream
     _ = sniffio.current_async_library(), "".encode("idna")
 
@@ -132,23 +139,23 @@ def explained(error: Exception, request: httpx.Request) -> httpx.TransportError:
 
 class _RecordedBody(httpx.AsyncByteStream):
     def __init__(
-        self, body: httpx.AsyncByteStream, writer: Writer, request: httpx.Request, head: Response, tape: Tape
+        self, body: httpx.AsyncByteStream, writer: Writer, request: httpx.Request, head: Response, handle: StreamHandle
     ) -> None:
         self._body = body
         self._writer = writer
         self._request = request
         self._stream = head.stream
-        self._tape = tape
+        self._handle = handle
         self._decoder = BodyDecoder(head.headers)
         self._reads = SocketReads(body, writer.now)
         self._is_closed = False
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         try:
-            async for pieces in self._reads.stepwise() if self._tape.stepwise else self._reads:
+            async for pieces in self._reads.stepwise() if self._handle.stepwise else self._reads:
                 for data in self._store(pieces):
                     yield data
-                if self._tape.cut:
+                if self._handle.cut:
                     raise httpx.ReadError("the client broke the connection on purpose")
         except (httpx.TransportError, OSError) as error:
             failure = explained(error, self._request)
@@ -157,11 +164,11 @@ class _RecordedBody(httpx.AsyncByteStream):
         await self._close("complete")
 
     async def aclose(self) -> None:
-        await self._close("client-closed", self._tape.closing)
+        await self._close("client-closed", self._handle.closing)
         await self._body.aclose()
 
     def _store(self, pieces: list[Piece]) -> Iterator[bytes]:
-        chunk = join_pieces(Chunk(None, self._stream, side=self._tape.role != TURN), 0, pieces)
+        chunk = join_pieces(Chunk(None, self._stream, side=self._handle.role != TURN), 0, pieces)
         for record in self._decoder.decode(chunk):
             data = record.data if isinstance(record, Chunk) and not record.undecoded else b""
             self._writer.append(record)

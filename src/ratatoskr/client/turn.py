@@ -9,7 +9,7 @@ from ratatoskr import jsontext, units
 from ratatoskr.client.background import TaskSupervisor
 from ratatoskr.client.requester import CallFailed, Requester
 from ratatoskr.client.resume import CannotResume, ResumingEvents, is_event_stream
-from ratatoskr.client.transport import Tape
+from ratatoskr.client.transport import StreamHandle
 from ratatoskr.crash import crash_site
 from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.facts import End, Error
@@ -48,7 +48,7 @@ class RunningTurn:
         self._has_history = "messages" in self._route.placeholders
         self._cancel_after = cancel_after
         self._cut_after = cut_after
-        self._tapes = [Tape(stepwise=cancel_after is not None or cut_after is not None)]
+        self._handles = [StreamHandle(stepwise=cancel_after is not None or cut_after is not None)]
         self._unkept = list(self._route.keep)
         self._headers = httpx.Headers()
         self._deadline: asyncio.Timeout | None = None
@@ -57,10 +57,10 @@ class RunningTurn:
 
     @property
     def streams(self) -> list[int]:
-        return [tape.stream for tape in self._tapes if tape.stream is not None]
+        return [handle.stream for handle in self._handles if handle.stream is not None]
 
     async def run(self, request: httpx.Request) -> None:
-        """Returns once the reply is over, however it ended. The recording says how."""
+        """Send the request and read its reply to the end. The recording says how it ended."""
         try:
             with suppress(httpx.TransportError, _HungUp):
                 async with asyncio.timeout(None) as self._deadline:
@@ -74,7 +74,7 @@ class RunningTurn:
             await asyncio.wait([self._cancel_call])
 
     def cancel(self) -> None:
-        """By the profile's cancel route, else by closing the stream. A second cancel always closes it."""
+        """Call the profile's cancel route, or close the stream if it has none or was called already."""
         route = self._requester.server.profile.cancel
         if self._deadline is None or self._has_ended:
             return
@@ -97,7 +97,7 @@ class RunningTurn:
                 self._hang_up()
 
     async def _read(self, request: httpx.Request) -> None:
-        async with aclosing(await self._requester.send(request, self._tapes[0])) as response:
+        async with aclosing(await self._requester.send(request, self._handles[0])) as response:
             self._headers = response.headers
             self._keep([])
             if self._cancel_after == 0:
@@ -119,8 +119,8 @@ class RunningTurn:
     async def _read_resuming(self, response: httpx.Response, resume: Resume) -> None:
         async def reconnect(last_event_id: str) -> httpx.Response:
             request = self._requester.resuming_request(resume, last_event_id)
-            self._tapes.append(Tape(continues=self.streams[-1], closing=self._tapes[-1].closing))
-            return await self._requester.send(request, self._tapes[-1])
+            self._handles.append(StreamHandle(continues=self.streams[-1], closing=self._handles[-1].closing))
+            return await self._requester.send(request, self._handles[-1])
 
         def on_break(reason: str, delay: float) -> None:
             when = units.duration(delay * 1e6)
@@ -136,7 +136,7 @@ class RunningTurn:
             self._note("reconnect", f"cannot resume: {error}", warn=True)
 
     def _is_over(self, clean: bool) -> bool:
-        """In a dialect that has no terminal event, a clean close is the end."""
+        """Whether the turn needs no resume now that its stream has closed, cleanly or not."""
         if self._has_ended or self._has_error:
             return True
         return clean and (self._is_generic or any(isinstance(fact, End) for fact in self._reader.close(clean)))
@@ -155,7 +155,7 @@ class RunningTurn:
                 self.cancel()
             if self.events == self._cut_after and not self._has_ended:
                 self._note("fault", f"cutting the connection after {units.counted(self.events, 'event')}", data="cut")
-                self._tapes[-1].cut = True
+                self._handles[-1].cut = True
 
     def _watch_for_the_end(self, item: Item) -> None:
         try:
@@ -169,7 +169,7 @@ class RunningTurn:
             self._has_ended |= isinstance(fact, End)
             self._has_error |= isinstance(fact, Error)
         # A resume route is often the session's endless feed, which no error will close either.
-        if self._has_ended or (self._has_error and len(self._tapes) > 1):
+        if self._has_ended or (self._has_error and len(self._handles) > 1):
             self._close_in(LINGER_SECONDS, "the turn was over, and the server kept the stream open")
 
     def _keep(self, replies: list[JsonObject]) -> None:
@@ -187,7 +187,7 @@ class RunningTurn:
     def _close_in(self, seconds: float, reason: str) -> None:
         deadline, when = self._deadline, asyncio.get_running_loop().time() + seconds
         if deadline and not deadline.expired() and when < (deadline.when() or float("inf")):
-            self._tapes[-1].closing = reason
+            self._handles[-1].closing = reason
             deadline.reschedule(when)
 
     def _note(self, kind: NoteKind, text: str, *, warn: bool = False, data: str | None = None) -> None:

@@ -34,7 +34,10 @@ _QUOTED = 100
 
 
 def event_rows(table: Table, events: Events, endings: dict[str, tuple[str, Json]]) -> Iterator[Judgement]:
-    """`endings` has the last event of the plain turn under "done", and of the cancelled one under "cancelled"."""
+    """A row for each rule of the table, and for the events that it has no rule for.
+
+    `endings` has the last event of the plain turn under "done", and of the cancelled one under "cancelled".
+    """
     name_at = _name_pointer(table, events)
     if name_at:
         seen = f"no event has an `event:` line, and {name_at} names them: {quote(events[0][1])}"
@@ -70,7 +73,7 @@ def event_rows(table: Table, events: Events, endings: dict[str, tuple[str, Json]
 
 
 def _name_pointer(table: Table, events: Events) -> str | None:
-    """Where events that all go unnamed keep their names."""
+    """If no event has a name that the table finds, the pointer of a field that looks like one."""
     values = [value for _, value in events if isinstance(value, dict)]
     if not values or any(event_name(table, line, value) != UNNAMED for line, value in events):
         return None
@@ -87,7 +90,7 @@ def _name_pointer(table: Table, events: Events) -> str | None:
 def _guesses(
     unknown: list[str], unseen: list[str], by_name: dict[str, list[Json]], endings: dict[str, str]
 ) -> dict[str, str]:
-    """The event that each rule should name: by its words first, and then by how it behaves."""
+    """Match `unseen` rules to `unknown` event names: by the words in a name first, and then by its data."""
     guesses: dict[str, str] = {}
     left = sorted(unknown, key=lambda name: -len(by_name[name]))
 

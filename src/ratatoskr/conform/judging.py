@@ -12,7 +12,7 @@ from ratatoskr.client.conversation import choices_in
 from ratatoskr.conform.events import Events, event_rows, quote
 from ratatoskr.conform.likeness import field_meaning, means, nodes, words
 from ratatoskr.conform.results import Judgement
-from ratatoskr.conform.routes import Routes, reply_of
+from ratatoskr.conform.routes import RouteJudge, reply_of
 from ratatoskr.conform.trial import Trial
 from ratatoskr.dialects.pointers import each, pick, pick_text
 from ratatoskr.profiles.schema import HEADER_PREFIX, Channel, Choices, Route
@@ -31,16 +31,16 @@ def conform(capture: Capture, server: Backend, choice: str | None, prompt: str, 
     mask = capture.open_for(server).masker.text  # a refusal may quote the key
     trial = Trial(capture.writer, server, capture.indexer, prompt, seconds)
     capture.run(trial.run(choice), lambda: capture.feedback.update(f"trying {trial.step}…"))
-    rows = () if capture.signals else _Judge(trial).rows()
+    rows = () if capture.signals else _TrialJudge(trial).rows()
     return [replace(row, seen=mask(row.seen), details=[*map(mask, row.details)]) for row in rows]
 
 
-class _Judge:
+class _TrialJudge:
     def __init__(self, trial: Trial) -> None:
         self._trial = trial
         self._profile = trial.profile
         self._timeline = trial.timeline
-        self._routes = Routes(trial)
+        self._routes = RouteJudge(trial)
 
     def rows(self) -> Iterator[Judgement]:
         profile = self._profile
@@ -143,7 +143,7 @@ class _Judge:
             yield Judgement("dialect", "mismatch", seen, changes={"dialect": found.name})
 
     def _kept(self, events: Events) -> Iterator[Judgement]:
-        """The values that later requests take from a turn's events."""
+        """A mismatch for each value in `turn.keep` that no event holds."""
         keep = self._profile.turn.keep if self._profile.turn else {}
         for name, sources in keep.items():
             pointers = [source for source in each(sources) if not source.startswith(HEADER_PREFIX)]

@@ -42,11 +42,12 @@ _DEEPEST = 4
 
 
 def words(name: str) -> set[str]:
-    """`toolCalls`, `tool_call` and `/tool-calls` all give tool and call."""
+    """The singular, lower-case words in a name: `toolCalls` and `/tool-calls` both give tool and call."""
     return {word.lower().removesuffix("s") for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
 
 
 def means(name: str, meaning: str) -> bool:
+    """Whether `name` has one of the words that APIs use for `meaning`."""
     return not words(name).isdisjoint(words(_VOCABULARY.get(meaning, meaning)))
 
 

@@ -32,7 +32,7 @@ class ApiOperation(Struct):
 
 
 def operations_in(document: Json, prefix: str) -> list[ApiOperation]:
-    """`prefix` is the path that the server's URL already has, and a profile's routes leave out."""
+    """The operations of an OpenAPI document, less the `prefix` of their paths that the server's URL has."""
     found = []
     for path, methods in as_object(as_object(document).get("paths")).items():
         for method, described in as_object(methods).items():
@@ -47,7 +47,7 @@ def operations_in(document: Json, prefix: str) -> list[ApiOperation]:
 
 
 def nearest(routes: dict[str, Route], operations: list[ApiOperation]) -> dict[str, list[ApiOperation]]:
-    """The likeliest operations for each role. One that suits another role better is not this one's first."""
+    """The likeliest operations for each role, best first. No operation comes first for two roles."""
     scored = [(_score(role, route, op), role, op) for role, route in routes.items() for op in operations]
     ranked = [(role, op) for score, role, op in sorted(scored, key=lambda each: -each[0]) if score > 0]
     found: dict[str, list[ApiOperation]] = {}

@@ -19,7 +19,7 @@ _NO_SUCH_ROUTE = (404, 405, 501)
 _BAD_BODY = (400, 422)
 
 
-class Routes:
+class RouteJudge:
     def __init__(self, trial: Trial) -> None:
         self._trial = trial
         self._routes = trial.profile.routes()
@@ -37,7 +37,7 @@ class Routes:
         return self._fitted(role, Judgement(role, "unproved", f"{route.route} was not tried: {why}"))
 
     def failure(self, role: str, stream: Stream) -> Judgement | None:
-        """The row of a route that did not answer well."""
+        """The row for a route that failed, or None if it answered with 2xx."""
         route = self._routes[role]
         if stream.response is None:
             return Judgement(
@@ -78,7 +78,7 @@ class Routes:
     def _fitted(
         self, role: str, row: Judgement, operation: ApiOperation | None = None, missing: Sequence[str] = ()
     ) -> Judgement:
-        """Add the body that the server asks for, if the profile's is another."""
+        """`row`, with a change of the route's body added if the server wants other fields."""
         operation, body = operation or self._listed[role], self._routes[role].body
         if operation and operation.fields:
             fields, required = operation.fields, operation.required
@@ -94,7 +94,7 @@ class Routes:
         return row
 
     def _operation_of(self, route: Route) -> ApiOperation | None:
-        """The version may be in the server's URL, and so missing from its operations."""
+        """The operation that serves `route`, allowing for a version such as /v1 in the server's URL."""
         paths = (
             (route.path, re.sub(f"^{VERSION_SEGMENT}", "", route.path))
             if re.search(VERSION_SEGMENT, self._trial.prefix)
@@ -108,8 +108,7 @@ class Routes:
 
 
 def reply_of(stream: Stream) -> Json:
-    body = stream.body()
-    return jsontext.loads_or(body, body.decode("utf-8", "replace").strip())
+    return jsontext.value_or_text(stream.body().strip())
 
 
 def _missing_fields(reply: Json) -> list[str]:

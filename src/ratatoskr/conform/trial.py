@@ -67,7 +67,7 @@ class Trial:
         return outcome.turn_in(self.timeline)
 
     async def _read_openapi(self) -> list[ApiOperation]:
-        """From beside the API, or else from the root of its host."""
+        """The operations in /openapi.json, looked for beside the API and then at the root of its host."""
         async with self._server.client(None) as client:
             request = self._server.request(client, Route(route=f"GET {_OPENAPI}"), {})
             prefix = self.prefix = request.url.path.removesuffix(_OPENAPI)

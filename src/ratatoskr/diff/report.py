@@ -8,7 +8,7 @@ from msgspec import Struct
 from ratatoskr import units
 from ratatoskr.credentials.detector import without_keys
 from ratatoskr.diff.shape import shape_differences
-from ratatoskr.diff.turns import Difference, Side, content_differences
+from ratatoskr.diff.turns import ComparedTurn, Difference, content_differences
 from ratatoskr.printing import Terminal, columns
 from ratatoskr.safetext import safe_line
 from ratatoskr.timeline.timeline import Timeline
@@ -25,7 +25,7 @@ class TurnComparison(Struct):
     timing: dict[str, tuple[float | None, float | None]]
 
 
-class Parting(Struct):
+class FirstDifference(Struct):
     turn: int
     kind: str
     event_a: int | None
@@ -36,7 +36,7 @@ class Comparison(Struct):
     a: str
     b: str
     same: bool
-    first: Parting | None
+    first: FirstDifference | None
     turns: list[TurnComparison]
 
 
@@ -47,18 +47,20 @@ def compare(a: Timeline, b: Timeline, *, shape: bool = False) -> Comparison:
             lone = Difference("turn", "", "present" if one else None, "present" if other else None)
             turns.append(TurnComparison(number, [lone], {}))
             continue
-        differences = (shape_differences if shape else content_differences)(Side(a, one), Side(b, other))
+        differences = (shape_differences if shape else content_differences)(
+            ComparedTurn(a, one), ComparedTurn(b, other)
+        )
         timing = {}
         if not shape:
             times = sample_of(a, one, "").values(), sample_of(b, other, "").values()
             timing = {name: (times[0][name], times[1][name]) for name in times[0]}
         turns.append(TurnComparison(number, differences, timing))
-    first = _parting(turns)
+    first = _first_difference(turns)
     return Comparison(a.reader.name, b.reader.name, first is None, first, turns)
 
 
-def _parting(turns: list[TurnComparison]) -> Parting | None:
-    """The first event that differs, if any does; a changed request comes before every event."""
+def _first_difference(turns: list[TurnComparison]) -> FirstDifference | None:
+    """The earliest difference in the first turn that has any. One with no event number comes last."""
 
     def lateness(difference: Difference) -> tuple[bool, int]:
         events = [event for event in (difference.event_a, difference.event_b) if event is not None]
@@ -67,7 +69,7 @@ def _parting(turns: list[TurnComparison]) -> Parting | None:
     for turn in turns:
         if turn.differences:
             first = min(turn.differences, key=lateness)
-            return Parting(turn.turn, first.kind, first.event_a, first.event_b)
+            return FirstDifference(turn.turn, first.kind, first.event_a, first.event_b)
     return None
 
 

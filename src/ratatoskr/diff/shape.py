@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.steady import TOOL_DATA
 from ratatoskr.dialects.vendors import TYPED_MEMBERS
-from ratatoskr.diff.turns import Difference, Side
+from ratatoskr.diff.turns import ComparedTurn, Difference
 from ratatoskr.jsontext import Json, as_object, as_text, child_pointer
 
 _TYPE_NAMES = {dict: "object", list: "array", str: "string", bool: "boolean", int: "number", float: "number"}
@@ -27,8 +27,8 @@ class _EventType:
                 self.add(inner, position, child_pointer(pointer, key))
 
 
-def shape_differences(a: Side, b: Side) -> list[Difference]:
-    """How often a type comes is no difference, so a longer answer has the same shape."""
+def shape_differences(a: ComparedTurn, b: ComparedTurn) -> list[Difference]:
+    """How two turns differ in event types, fields and order. How often a type comes does not count."""
     one, other = _shape(a), _shape(b)
     found: list[Difference] = []
     for name in {**one, **other}:
@@ -41,7 +41,7 @@ def shape_differences(a: Side, b: Side) -> list[Difference]:
     return [*found, *_order(a, one, b, other)]
 
 
-def _shape(side: Side) -> dict[str, _EventType]:
+def _shape(side: ComparedTurn) -> dict[str, _EventType]:
     types: dict[str, _EventType] = {}
     for position, name, value in side.payloads():
         label = _type_of(side.turn.dialect_at(side.timeline.last), name, value)
@@ -63,7 +63,7 @@ def _type_of(dialect: Dialect, name: str, value: Json) -> str:
     return f"{label} ({', '.join(details)})" if details else label
 
 
-def _fields(name: str, a: Side, one: _EventType, b: Side, other: _EventType) -> Iterator[Difference]:
+def _fields(name: str, a: ComparedTurn, one: _EventType, b: ComparedTurn, other: _EventType) -> Iterator[Difference]:
     differing: set[str] = set()
     for pointer in {**one.fields, **other.fields}:
         left, right = one.fields.get(pointer, {}), other.fields.get(pointer, {})
@@ -85,8 +85,10 @@ def _fields(name: str, a: Side, one: _EventType, b: Side, other: _EventType) -> 
             )
 
 
-def _order(a: Side, one: dict[str, _EventType], b: Side, other: dict[str, _EventType]) -> Iterator[Difference]:
-    """The order in which the types that both have first come, and then that in which they last come."""
+def _order(
+    a: ComparedTurn, one: dict[str, _EventType], b: ComparedTurn, other: dict[str, _EventType]
+) -> Iterator[Difference]:
+    """The first two shared types that the runs begin, or else end, in opposite orders."""
     shared = [name for name in one if name in other]
     for end in ("first", "last"):
         left, right = (sorted((getattr(types[name], end), name) for name in shared) for types in (one, other))

@@ -19,14 +19,14 @@ _MOST_OF_A_KIND = 10
 _BEFORE, _AFTER = 24, 56  # characters shown around the place where two texts part
 
 
-class Side(Struct, frozen=True):
+class ComparedTurn(Struct, frozen=True):
     """One run's turn."""
 
     timeline: Timeline
     turn: Turn
 
     def event(self, position: int | None) -> int | None:
-        """The event at `position`, or else the turn's last."""
+        """The number of the event at `position`, or else of the turn's last event."""
         n = None if position is None else self.timeline.event_number(position)
         return self.timeline.event_number(self.turn.events[-1]) if n is None and self.turn.events else n
 
@@ -50,8 +50,8 @@ class Difference(Struct, frozen=True):
     event_b: int | None = None
 
 
-def content_differences(a: Side, b: Side) -> list[Difference]:
-    """How the text was split into deltas is no difference."""
+def content_differences(a: ComparedTurn, b: ComparedTurn) -> list[Difference]:
+    """How two turns differ in request, text, tools, phases, ending and usage, however the text was split."""
     found = list(islice(_requests(a, b), _MOST_OF_A_KIND))
     kinds: tuple[PassageKind, ...] = ("thinking", "text", "refusal", "choice")
     for kind in kinds:
@@ -63,20 +63,19 @@ def content_differences(a: Side, b: Side) -> list[Difference]:
     return [*found, *_endings(a, b), *_usage(a, b)]
 
 
-def _requests(a: Side, b: Side) -> Iterator[Difference]:
+def _requests(a: ComparedTurn, b: ComparedTurn) -> Iterator[Difference]:
     streams = a.turn.streams[0], b.turn.streams[0]
     if not all(stream.request.method for stream in streams):
         return
     routes = [f"{stream.request.method} {steady_path(url_path(stream.request.url))}" for stream in streams]
     if routes[0] != routes[1]:
         yield Difference("request", "route", routes[0], routes[1])
-    bodies = [stream.request_body() for stream in streams]
-    values = [steady(jsontext.loads_or(body, body.decode("utf-8", "replace"))) for body in bodies]
+    values = [steady(jsontext.value_or_text(stream.request_body())) for stream in streams]
     for pointer, one, other in changes(values[0], values[1]):
         yield Difference("request", pointer or "body", *_shown(one, other))
 
 
-def _texts(a: Side, b: Side, kind: PassageKind) -> Iterator[Difference]:
+def _texts(a: ComparedTurn, b: ComparedTurn, kind: PassageKind) -> Iterator[Difference]:
     runs = [sorted(side.turn.passages(kind), key=lambda passage: passage.choice) for side in (a, b)]
     one, other = ("".join(passage.text.slice(0, passage.text.length) for passage in run) for run in runs)
     if one == other:
@@ -95,13 +94,13 @@ def _texts(a: Side, b: Side, kind: PassageKind) -> Iterator[Difference]:
     yield Difference(kind, f"from character {offset:,}", *_shown(one or ABSENT, other or ABSENT), events[0], events[1])
 
 
-def _after(side: Side, position: int) -> int | None:
-    """The event that came where the other run went on."""
+def _after(side: ComparedTurn, position: int) -> int | None:
+    """The number of the first event after `position`."""
     index = side.turn.event_count(position)
     return side.event(side.turn.events[index] if index < len(side.turn.events) else None)
 
 
-def _tools(a: Side, b: Side) -> Iterator[Difference]:
+def _tools(a: ComparedTurn, b: ComparedTurn) -> Iterator[Difference]:
     for index, (one, other) in enumerate(zip_longest(a.turn.calls(), b.turn.calls())):
         values = _call(a, one), _call(b, other)
         for pointer, left, right in changes(*values):
@@ -110,7 +109,7 @@ def _tools(a: Side, b: Side) -> Iterator[Difference]:
             yield Difference("tools", f"call {index} {pointer}".rstrip(), *_shown(left, right), *events)
 
 
-def _call(side: Side, call: ToolCall | None) -> Json:
+def _call(side: ComparedTurn, call: ToolCall | None) -> Json:
     if call is None:
         return ABSENT
     view = call.view(side.timeline.last)
@@ -132,14 +131,14 @@ def _position_in(call: ToolCall | None, other: ToolCall | None, field: str) -> i
     return call.position
 
 
-def _phases(a: Side, b: Side) -> Iterator[Difference]:
+def _phases(a: ComparedTurn, b: ComparedTurn) -> Iterator[Difference]:
     for index, (one, other) in enumerate(zip_longest(a.turn.phases, b.turn.phases, fillvalue=(None, None))):
         if one[1] != other[1]:
             yield Difference("phases", f"phase {index}", one[1], other[1], a.event(one[0]), b.event(other[0]))
             return
 
 
-def _events(a: Side, b: Side) -> Iterator[Difference]:
+def _events(a: ComparedTurn, b: ComparedTurn) -> Iterator[Difference]:
     nothing = (None, ABSENT, ABSENT)
     for one, other in zip_longest(a.payloads(), b.payloads(), fillvalue=nothing):
         events = a.event(one[0]), b.event(other[0])
@@ -151,7 +150,7 @@ def _events(a: Side, b: Side) -> Iterator[Difference]:
             return
 
 
-def _endings(a: Side, b: Side) -> Iterator[Difference]:
+def _endings(a: ComparedTurn, b: ComparedTurn) -> Iterator[Difference]:
     described, events = [], []
     for side in (a, b):
         turn, end = side.turn, side.timeline.last
@@ -163,7 +162,7 @@ def _endings(a: Side, b: Side) -> Iterator[Difference]:
         yield Difference("ending", "", one, other, events[0], events[1])
 
 
-def _usage(a: Side, b: Side) -> Iterator[Difference]:
+def _usage(a: ComparedTurn, b: ComparedTurn) -> Iterator[Difference]:
     described = [describe_usage(side.turn.usage.at(side.timeline.last)) or None for side in (a, b)]
     if described[0] != described[1]:
         events = [side.event(side.turn.usage[-1][0] if side.turn.usage else None) for side in (a, b)]

@@ -8,14 +8,16 @@ from ratatoskr.jsontext import JsonObject
 from ratatoskr.printing import Terminal
 from ratatoskr.safetext import safe_line
 from ratatoskr.timing.markers import NOT_MEASURED
-from ratatoskr.timing.stats import FAILED, Sample, Spread, pooled, spread
+from ratatoskr.timing.stats import FAILED, Percentiles, TimedTurn, percentiles, pooled
 from ratatoskr.timing.tables import change, figure, label, spread_table, tally
 
 _SOURCES = {"live": "live server", "stub": "the stub (not a real model)"}
 _MOST_FAILURES = 10
 
 
-def report_text(report: EvalReport, samples: list[Sample], baseline: EvalReport | None, out: Terminal) -> Iterator[str]:
+def report_text(
+    report: EvalReport, samples: list[TimedTurn], baseline: EvalReport | None, out: Terminal
+) -> Iterator[str]:
     yield from _origin(report, out)
     yield ""
     pools = pooled(samples)
@@ -41,14 +43,14 @@ def report_text(report: EvalReport, samples: list[Sample], baseline: EvalReport 
 def against(report: EvalReport, baseline: EvalReport) -> JsonObject:
     """Each figure that both reports have, as [baseline, now]."""
     shared = {name: (baseline.summary[name], now) for name, now in report.summary.items() if name in baseline.summary}
-    percentiles = ("p50", "p95", "p99")
+    cuts = ("p50", "p95", "p99")
     return {
         "recording": baseline.recording,
         "unlike": _unlike(report, baseline),
         "samples": [baseline.samples, report.samples],
         "failures": [baseline.failures, report.failures],
         "word_error_rate": [baseline.word_error_rate, report.word_error_rate],
-        "summary": {name: {p: [getattr(one, p) for one in both] for p in percentiles} for name, both in shared.items()},
+        "summary": {name: {p: [getattr(one, p) for one in both] for p in cuts} for name, both in shared.items()},
     }
 
 
@@ -60,7 +62,7 @@ def _baseline_text(report: EvalReport, baseline: EvalReport, out: Terminal) -> I
     yield ""
     table = [["", "p50 then", "now", "", "p95 then", "now", ""]]
     for name, now in report.summary.items():
-        then = baseline.summary.get(name, Spread(0))
+        then = baseline.summary.get(name, Percentiles(0))
         if then.count or now.count:
             pairs = (then.p50, now.p50), (then.p95, now.p95)
             cells = [(figure(name, old), figure(name, new), change(old, new)) for old, new in pairs]
@@ -105,7 +107,7 @@ def _prompt_rows(runs: list[PromptResult]) -> list[list[str]]:
     for name, own in by_prompt.items():
         done = [run for run in own if run.status == "done"]
         medians = [
-            figure(marker, spread([value for run in done if (value := run.markers[marker]) is not None]).p50)
+            figure(marker, percentiles([value for run in done if (value := run.markers[marker]) is not None]).p50)
             for marker in ("first_token", "close")
         ]
         rate, failed = word_error_rate(own), sum(run.status in FAILED for run in own)

@@ -28,7 +28,7 @@ class PromptSet(Struct, forbid_unknown_fields=True):
 
     @property
     def digest(self) -> str:
-        """Equal for sets whose reports can be compared."""
+        """A hash of the prompts. Two reports can be compared if theirs are equal."""
         return hashlib.sha256(msgspec.json.encode(self.prompts)).hexdigest()[:16]
 
 

@@ -20,13 +20,13 @@ from ratatoskr.timeline.describe import describe_close
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 from ratatoskr.timing.markers import Markers
-from ratatoskr.timing.stats import FAILED, Sample, Spread, sample_of, summary
+from ratatoskr.timing.stats import FAILED, Percentiles, TimedTurn, sample_of, summary
 from ratatoskr.version import __version__
 
 _STUB_HEADER = "x-ratatoskr-stub"
 
 
-class Attempt(Struct, frozen=True):
+class PromptAttempt(Struct, frozen=True):
     """One sending of a prompt. `problem` is what the recording cannot say: why it was not sent, or was given up."""
 
     prompt: Prompt
@@ -69,13 +69,13 @@ class EvalReport(Struct, kw_only=True):
     samples: int
     failures: int
     word_error_rate: float | None
-    summary: dict[str, Spread]
+    summary: dict[str, Percentiles]
     runs: list[PromptResult]
 
 
 def build_report(
-    timeline: Timeline, attempts: list[Attempt], settings: EvalSettings, planned: int, mask: Callable[[str], str]
-) -> tuple[EvalReport, list[Sample]]:
+    timeline: Timeline, attempts: list[PromptAttempt], settings: EvalSettings, planned: int, mask: Callable[[str], str]
+) -> tuple[EvalReport, list[TimedTurn]]:
     codes: defaultdict[int | None, list[str]] = defaultdict(list)
     for finding in Checker(timeline).reports(timeline.last):
         if finding.severity != "note" and finding.code not in codes[finding.turn]:
@@ -83,7 +83,7 @@ def build_report(
     samples, runs = [], []
     for attempt in attempts:
         turn = attempt.outcome.turn_in(timeline)
-        sample = sample_of(timeline, turn, "") if turn else Sample("", -1, "", None, "error", Markers(), [])
+        sample = sample_of(timeline, turn, "") if turn else TimedTurn("", -1, "", None, "error", Markers(), [])
         if attempt.problem and sample.status != "error":
             sample = replace(sample, status="cut")
         run = _run(timeline, attempt, turn, sample, codes[turn.number] if turn else [])
@@ -120,7 +120,9 @@ def load_baseline(path: Path) -> EvalReport:
         raise RatatoskrError(f"{path} is not a report that `eval` wrote: {error}") from None
 
 
-def _run(timeline: Timeline, attempt: Attempt, turn: Turn | None, sample: Sample, codes: list[str]) -> PromptResult:
+def _run(
+    timeline: Timeline, attempt: PromptAttempt, turn: Turn | None, sample: TimedTurn, codes: list[str]
+) -> PromptResult:
     view = turn.view(timeline.last) if turn else None
     answer, reference = view.text if view else "", attempt.prompt.reference
     errors, words = word_errors(reference, answer) if reference and sample.status == "done" else (None, None)
@@ -148,7 +150,7 @@ def _source(timeline: Timeline) -> str:
     return "live" if responses else "unknown"
 
 
-def _model(timeline: Timeline, samples: list[Sample]) -> str | None:
+def _model(timeline: Timeline, samples: list[TimedTurn]) -> str | None:
     """What the server said that it ran, or else what it was asked for."""
     asked = [note.text for _, note in timeline.notes if isinstance(note, Note) and note.kind == "choice"]
     return ", ".join(dict.fromkeys([sample.model for sample in samples if sample.model] or asked)) or None

@@ -13,17 +13,17 @@ from ratatoskr.client.conversation import Conversation, ConversationSettings
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.evaluation.printed import against
 from ratatoskr.evaluation.prompts import load_prompts
-from ratatoskr.evaluation.report import Attempt, EvalReport, EvalSettings, build_report, load_baseline
+from ratatoskr.evaluation.report import EvalReport, EvalSettings, PromptAttempt, build_report, load_baseline
 from ratatoskr.recording import store
 from ratatoskr.recording.packing import write_all
-from ratatoskr.timing.stats import Sample
+from ratatoskr.timing.stats import TimedTurn
 
 _SECONDS_TO_STOP = 5.0  # for a cancel to be confirmed, before the stream is closed
 
 
 class WrittenReport(Struct):
     report: EvalReport
-    samples: list[Sample]
+    samples: list[TimedTurn]
     document: str  # the JSON that is in the file
     path: Path
 
@@ -44,7 +44,7 @@ class Evaluation:
         # The whole set is run before any of it is repeated, so that a repeat is not just a cache hit.
         waiting = ((prompt, count) for count in range(repeat) for prompt in self._set.prompts)
         planned = repeat * len(self._set.prompts)
-        attempts: list[Attempt] = []
+        attempts: list[PromptAttempt] = []
 
         async def work() -> None:
             for prompt, count in waiting:
@@ -52,7 +52,7 @@ class Evaluation:
                     await conversation.listed()  # or that request would share the server with the one being timed
                     outcome = await conversation.say_within(prompt.text, seconds, min(seconds, _SECONDS_TO_STOP))
                     problem = f"not finished after {seconds:g} s" if outcome.timed_out else outcome.problem
-                    attempts.append(Attempt(prompt, count, outcome, problem))
+                    attempts.append(PromptAttempt(prompt, count, outcome, problem))
 
         async def all_work() -> None:
             await asyncio.gather(*(work() for _ in range(min(concurrency, planned))))
@@ -66,7 +66,7 @@ class Evaluation:
         settings = EvalSettings(self._name, self._set.digest, url, server.profile.name, repeat, concurrency)
         return self._write(*build_report(timeline, attempts, settings, planned, writer.masker.text))
 
-    def _write(self, report: EvalReport, samples: list[Sample]) -> WrittenReport:
+    def _write(self, report: EvalReport, samples: list[TimedTurn]) -> WrittenReport:
         comparison = self.baseline and against(report, self.baseline)
         document = jsontext.dumps(asdict(report) | {"baseline": comparison}, indent=2)
         path = self._report_path or _beside(self._capture.writer.path)

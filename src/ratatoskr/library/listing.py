@@ -24,7 +24,7 @@ _PROMPT_LENGTH = 200
 _ROOM_FOR_A_REQUEST = 24
 
 
-class Listing(Struct):
+class ListedRecording(Struct):
     path: str
     size: int = 0
     started: str | None = None
@@ -37,15 +37,15 @@ class Listing(Struct):
     error: str | None = None
 
 
-def summarise(path: Path) -> Listing:
+def summarise(path: Path) -> ListedRecording:
     try:
         with RecordingReader.open(path) as reader:
             return _summarise(reader)
     except RatatoskrError as error:
-        return Listing(str(path), status="unreadable", error=str(error))
+        return ListedRecording(str(path), status="unreadable", error=str(error))
 
 
-def _summarise(reader: RecordingReader) -> Listing:
+def _summarise(reader: RecordingReader) -> ListedRecording:
     indexer = Indexer(reader)
     timeline = indexer.timeline
     while not indexer.caught_up and len(timeline) < _MOST_ENTRIES and len(timeline.turns) < _MOST_TURNS:
@@ -53,7 +53,7 @@ def _summarise(reader: RecordingReader) -> Listing:
     statuses = {turn.status_at(timeline.last) for turn in timeline.turns}
     if not indexer.caught_up:
         statuses.discard("streaming")
-    row = Listing(reader.name, reader.stat().st_size, reader.header.started, reader.header.origin)
+    row = ListedRecording(reader.name, reader.stat().st_size, reader.header.started, reader.header.origin)
     row.turns, row.partial = len(timeline.turns), not indexer.caught_up
     if reader.has_writer:
         row.status = "recording"
@@ -68,7 +68,7 @@ def _summarise(reader: RecordingReader) -> Listing:
     return row
 
 
-def table(rows: Sequence[Listing]) -> Iterator[str]:
+def table(rows: Sequence[ListedRecording]) -> Iterator[str]:
     """A heading and a line for each recording, cut to the width of the terminal if there is one."""
     cells = [["FILE", "STARTED", "TURNS", "SIZE", "STATUS", "FIRST REQUEST"], *map(_cells, rows)]
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
@@ -79,7 +79,7 @@ def table(rows: Sequence[Listing]) -> Iterator[str]:
         yield line if width is None or cell_len(line) <= width else set_cell_size(line, width - 1) + "…"
 
 
-def _cells(row: Listing) -> list[str]:
+def _cells(row: ListedRecording) -> list[str]:
     path, started = Path(row.path), ""
     with suppress(ValueError, OverflowError):
         started = f"{datetime.fromisoformat(row.started or '').astimezone():%b %d %H:%M}"

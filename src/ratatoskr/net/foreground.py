@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from queue import SimpleQueue
 
 
@@ -30,12 +30,14 @@ class LogLines:
             self.print_until_stopped()
 
 
-def on_stop_signals(action: Callable[[int], None]) -> None:
-    """Call `action` with the signal's number on SIGINT, SIGTERM and SIGHUP."""
-    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+def on_stop_signals(action: Callable[[int], None]) -> ExitStack:
+    """Call `action` with the signal's number on SIGINT, SIGTERM and SIGHUP, until the returned stack is closed."""
+    handlers = ExitStack()
+    for name in ("SIGINT", "SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ():
         number = getattr(signal, name, None)
         if number and (name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN):  # as under nohup
-            signal.signal(number, lambda got, frame: action(got))
+            handlers.callback(signal.signal, number, signal.signal(number, lambda got, frame: action(got)))
+    return handlers
 
 
 def on_each_typed_line(action: Callable[[], None]) -> None:

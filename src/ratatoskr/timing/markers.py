@@ -87,7 +87,7 @@ def markers(timeline: Timeline, turn: Turn, position: int) -> Markers:
 
 
 def _is_usage_final(turn: Turn, last_token: int | None, position: int) -> bool:
-    """Usage that came before the last token counts only part of the reply."""
+    """Whether usage came with or after the last token, and so counts the whole reply."""
     return last_token is not None and turn.usage.position_at(position) >= last_token
 
 

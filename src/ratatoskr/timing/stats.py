@@ -19,7 +19,7 @@ GAP = "gap"  # every gap of every turn, pooled
 _OF_A_START = ("headers", "first_byte", "first_event", "first_token", "first_answer")
 
 
-class Sample(Struct):
+class TimedTurn(Struct):
     """One turn. `gaps` is in microseconds, like its markers."""
 
     file: str
@@ -50,7 +50,7 @@ class Sample(Struct):
         }
 
 
-class Spread(Struct, frozen=True):
+class Percentiles(Struct, frozen=True):
     count: int
     min: float | None = None
     p50: float | None = None
@@ -59,17 +59,17 @@ class Spread(Struct, frozen=True):
     max: float | None = None
 
 
-def sample_of(timeline: Timeline, turn: Turn, file: str) -> Sample:
+def sample_of(timeline: Timeline, turn: Turn, file: str) -> TimedTurn:
     end = timeline.last
     gaps = array("q", token_gaps(timeline, turn, end).samples())
     dialect = turn.dialect_at(end).name
-    return Sample(
+    return TimedTurn(
         file, turn.number, dialect, turn.model.at(end), turn.status_at(end), markers(timeline, turn, end), gaps
     )
 
 
-def samples_of(timeline: Timeline, file: str) -> list[Sample]:
-    """A proxy also records lookups, such as a list of models. They are not replies, and would skew the figures."""
+def samples_of(timeline: Timeline, file: str) -> list[TimedTurn]:
+    """A sample for each turn that is a reply. Lookups, such as a list of models, would skew the figures."""
     replies = [turn for turn in timeline.turns if turn.events or turn.parts or turn.asked or _is_posted(turn)]
     return [sample_of(timeline, turn, file) for turn in replies]
 
@@ -78,11 +78,11 @@ def _is_posted(turn: Turn) -> bool:
     return turn.streams[0].request.method in ("POST", "")
 
 
-def failures(samples: Iterable[Sample]) -> int:
+def failures(samples: Iterable[TimedTurn]) -> int:
     return sum(sample.status in FAILED for sample in samples)
 
 
-def pooled(samples: Iterable[Sample]) -> dict[str, list[float]]:
+def pooled(samples: Iterable[TimedTurn]) -> dict[str, list[float]]:
     """The observed values of each marker, phase and tool. Failed turns are counted, and not timed."""
     pools: dict[str, list[float]] = {GAP if name == "mean_gap" else name: [] for name in LABELS}
     for sample in samples:
@@ -104,19 +104,21 @@ def time_spent(found: Markers) -> list[tuple[str, float]]:
     return [(f"{kind}:{name}", (end - start) / 1e6) for kind, (name, start, end) in spans if end is not None]
 
 
-def spread(values: Sequence[float]) -> Spread:
-    """Percentiles are interpolated between the two nearest samples, as NumPy's and a spreadsheet's are."""
+def percentiles(values: Sequence[float]) -> Percentiles:
+    """The count, range and percentiles of `values`, interpolated as NumPy and spreadsheets do."""
     if not values:
-        return Spread(0)
+        return Percentiles(0)
     cuts = statistics.quantiles(values, n=100, method="inclusive") if len(values) > 1 else [values[0]] * 99
-    return Spread(len(values), *(round(value, 6) for value in (min(values), cuts[49], cuts[94], cuts[98], max(values))))
+    return Percentiles(
+        len(values), *(round(value, 6) for value in (min(values), cuts[49], cuts[94], cuts[98], max(values)))
+    )
 
 
-def summary(samples: Iterable[Sample]) -> dict[str, Spread]:
-    return {name: spread(values) for name, values in pooled(samples).items()}
+def summary(samples: Iterable[TimedTurn]) -> dict[str, Percentiles]:
+    return {name: percentiles(values) for name, values in pooled(samples).items()}
 
 
-def as_json(samples: list[Sample]) -> JsonObject:
+def as_json(samples: list[TimedTurn]) -> JsonObject:
     turns = [sample.as_json() for sample in samples]
     return {"samples": len(samples), "failures": failures(samples), "summary": summary(samples), "turns": turns}
 

@@ -11,14 +11,14 @@ from ratatoskr import units
 from ratatoskr.printing import Terminal, columns
 from ratatoskr.safetext import safe_line
 from ratatoskr.timing.markers import LABELS, NOT_MEASURED, formatted, rows
-from ratatoskr.timing.stats import GAP, RATE, Sample, Spread, failures, pooled, spread, summary, time_spent
+from ratatoskr.timing.stats import GAP, RATE, Percentiles, TimedTurn, failures, percentiles, pooled, summary, time_spent
 
 _BARS = "▁▂▃▄▅▆▇█"
 _BINS = 12
 _TURNS_IN_FULL = 3
 
 
-def stats_text(samples: list[Sample], out: Terminal, *, every_turn: bool) -> Iterator[str]:
+def stats_text(samples: list[TimedTurn], out: Terminal, *, every_turn: bool) -> Iterator[str]:
     is_short = len(samples) <= _TURNS_IN_FULL
     for sample in samples if every_turn or is_short else []:
         title = [sample.file, f"turn {sample.turn}", sample.dialect, sample.model, sample.status]
@@ -39,7 +39,7 @@ def stats_text(samples: list[Sample], out: Terminal, *, every_turn: bool) -> Ite
     yield "; ".join(remarks)
 
 
-def tally(samples: list[Sample], noun: str = "turn") -> str:
+def tally(samples: list[TimedTurn], noun: str = "turn") -> str:
     statuses = Counter(sample.status for sample in samples)
     counts = [units.counted(len(samples), noun), f"{failures(samples):,} failed"]
     return ", ".join(counts + [f"{statuses[name]:,} {name}" for name in ("cancelled", "streaming") if statuses[name]])
@@ -51,7 +51,7 @@ def spread_table(pools: dict[str, list[float]], out: Terminal) -> Iterator[str]:
         if not values:
             table.append([label(name), NOT_MEASURED])
             continue
-        low, p50, p95, p99, high = (figure(name, value) for value in astuple(spread(values))[1:])
+        low, p50, p95, p99, high = (figure(name, value) for value in astuple(percentiles(values))[1:])
         table.append([label(name), f"{len(values):,}", p50, p95, p99, low, histogram(values), high])
     yield from out.table(table, "<>>>>><<")
 
@@ -77,14 +77,14 @@ def histogram(values: Sequence[float]) -> str:
     return "".join(_BARS[(counts[at] * len(_BARS) - 1) // tallest] if counts[at] else "·" for at in range(_BINS))
 
 
-def write_summary_csv(samples: list[Sample], file: TextIO) -> None:
+def write_summary_csv(samples: list[TimedTurn], file: TextIO) -> None:
     counts = (len(samples), failures(samples))
     lines = [(name, *astuple(found), *counts) for name, found in summary(samples).items()]
-    _write_csv([("marker", *Spread.__struct_fields__, "samples", "failures"), *lines], file)
+    _write_csv([("marker", *Percentiles.__struct_fields__, "samples", "failures"), *lines], file)
 
 
-def write_turns_csv(samples: list[Sample], file: TextIO) -> None:
-    """A phase or tool that comes twice in a turn gets its total."""
+def write_turns_csv(samples: list[TimedTurn], file: TextIO) -> None:
+    """A row for each turn. A phase or tool that comes twice in a turn gets its total."""
     totals: list[dict[str, float]] = [{} for _ in samples]
     for sample, total in zip(samples, totals, strict=True):
         for name, seconds in time_spent(sample.markers):
@@ -100,7 +100,7 @@ def _write_csv(lines: Iterable[Iterable[object]], file: TextIO) -> None:
 
 
 def _cell(value: object) -> object:
-    """A model's name comes from the server, and a spreadsheet would run one that starts like a formula."""
+    """A value for CSV. Text from a server that starts like a formula is quoted, or a spreadsheet would run it."""
     if not isinstance(value, str):
         return value
     return f"'{safe_line(value)}" if value.lstrip().startswith(("=", "+", "-", "@")) else safe_line(value)

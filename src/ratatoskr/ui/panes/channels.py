@@ -110,7 +110,7 @@ class ChannelPane(Pane):
             return record.text if record.level != "info" else ""
         if stream and stream.response and stream.failed:
             body = stream.body(0, _ROW_BYTES)
-            words = error_message(jsontext.loads_or(body, body.decode("utf-8", "replace"))).strip()
+            words = error_message(jsontext.value_or_text(body)).strip()
             return f"{describe_response(stream.response)}: {words}".removesuffix(": ")
         return describe_close(record) if isinstance(record, Close) else ""
 
