@@ -131,15 +131,15 @@ def test_a_known_event_with_another_field_changes_only_that_line():
 
 
 def test_changes_keep_comments_and_reach_any_layout():
-    source = '# mine\nversion = 1\n[turn]\nroute = "x"\n[turn.body]\na = 1\n[events]\nignore = [\n  "a",\n]\n'
+    source = '# mine\nversion = 1\n[turn]\nroute = "x"  # old\n[turn.body]\na = 1\n[events]\nignore = [\n  "a",\n]\n'
     changes = {"turn.body": {"a b": '"'}, "events.ignore": ["b"], "events.text.event": "t", "dialect": "x"}
-    edited = changed(source, [Judgement("", "mismatch", "", changes=changes)])
+    edited = changed(source, [Judgement("", "mismatch", "", changes=changes | {"turn.route": "y"})])
     assert tomllib.loads(edited) == {
         "version": 1,
         "dialect": "x",
-        "turn": {"route": "x", "body": {"a b": '"'}},
+        "turn": {"route": "y", "body": {"a b": '"'}},
         "events": {"ignore": ["b"], "text": {"event": "t"}},
     }
-    assert "# mine" in edited
+    assert "# mine" in edited and "# old" not in edited
     inline = changed('events = { name_at = "/a" }  # why\n', [Judgement("", "", "", changes={"events.name_at": "/b"})])
     assert inline == 'events = { name_at = "/b" }  # why\n'

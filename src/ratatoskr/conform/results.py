@@ -48,14 +48,15 @@ def table(profile: Profile, rows: Sequence[Judgement], out: Terminal) -> Iterato
 
 
 def changed(source: str, rows: Sequence[Judgement]) -> str:
-    """The profile's text with the rows' changes made, and its comments and layout kept."""
+    """The profile's text with the rows' changes made, and its other lines as they were."""
     document = tomlkit.parse(source)
     for key, value in (change for row in rows for change in row.changes.items()):
         *sections, name = key.split(".")
         parent: Json = document
         for section in sections:
             parent = parent.setdefault(section, {})
-        parent[name] = tomlkit.value(_toml(value))
+        parent[name] = item = tomlkit.value(_toml(value))
+        item.trivia.comment = item.trivia.comment_ws = ""  # it was about the old value
     return document.as_string()
 
 
