@@ -151,12 +151,16 @@ class _TurnWatch:
         for part in self._growing:
             part.advance(upto)
         # A passage is over once another follows it, but calls and other choices interleave.
-        if over := dict.fromkeys([part for part in self._growing if part.kind not in ("call", "choice")][:-1]):
+        if len(self._growing) > 1:
+            over = dict.fromkeys([part for part in self._growing if part.kind not in ("call", "choice")][:-1])
             self._ended += over
             self._growing = [part for part in self._growing if part not in over]
 
     def _close(self, stream: Stream, position: int) -> None:
-        for rule in (*(rule for part in (*self._ended, *self._growing) for rule in part.rules), *self.rules):
+        for part in (*self._ended, *self._growing):
+            for text_rule in part.rules:
+                text_rule.close(stream, position)
+        for rule in self.rules:
             rule.close(stream, position)
         self._ended = []
 

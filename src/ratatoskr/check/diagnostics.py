@@ -18,7 +18,7 @@ _TURNS_LISTED = 8
 
 
 def diagnostics(timeline: Timeline, reports: list[Report], out: Terminal, *, ignored: int = 0) -> Iterator[str]:
-    """The same finding in several turns is printed once."""
+    """Yield the lines of `check`: a message for each finding, once across turns, and then a summary."""
     alike: dict[tuple[str, str, str], list[Report]] = {}
     for report in reports:
         alike.setdefault((report.code, report.severity, report.cause), []).append(report)

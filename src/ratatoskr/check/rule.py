@@ -87,7 +87,7 @@ class TextRule(TurnRule):
     reads: ClassVar[tuple[str, ...]] = ("text", "thinking", "refusal", "choice", "call")
 
     def __init__(self, findings: "Findings", turn: Turn, part: Part) -> None:
-        super().__init__(findings, turn)
+        self.findings, self.timeline, self.turn = findings, findings.timeline, turn
         self.part, self.text = part, text_of(part)
 
     def grow(self, new: str, start: int, upto: int) -> None:

@@ -1,4 +1,4 @@
-"""The header and blocks, to bytes and back. No I/O."""
+"""Encode and decode a recording's header and blocks, with no I/O."""
 
 import struct
 import zlib
@@ -38,6 +38,8 @@ class Damaged(Exception):
 
 
 class Preamble(msgspec.Struct, gc=False):
+    """The fixed fields at the start of a block."""
+
     file_id: bytes
     sequence: int
     table_end: int  # from the start of the block
@@ -53,7 +55,7 @@ def encode_header(header: Header, file_id: bytes) -> bytes:
 
 
 def may_be_recording(start: bytes) -> bool:
-    """Either mark will do, since the other may be damaged."""
+    """Whether a file's first bytes hold the frame's magic or the header's tag. One may be damaged."""
     return start.startswith(SKIPPABLE) or start.startswith(HEADER_TAG, TAG_OFFSET)
 
 
@@ -76,7 +78,7 @@ def read_preamble(data: bytes) -> Preamble | None:
 
 
 def split_large(record: Record, limit: int = MAX_RECORD_BYTES) -> Iterator[Record]:
-    """The same content as records with at most `limit` body bytes each."""
+    """Yield `record`, or else its content as several records of at most `limit` body bytes each."""
     if isinstance(record, Request) and len(record.body) > limit:
         yield replace(record, body=record.body[:limit], more=True)
         yield from split_large(RequestChunk(record.t, record.stream, record.body[limit:], record.more), limit)
@@ -205,7 +207,7 @@ class BlockDecoder:
 
 
 def _as_json(value: object) -> jsontext.Json:
-    """MessagePack can hold more than JSON can, and all that reads a note expects JSON."""
+    """A note's data as JSON, or None. MessagePack can hold more than the note's readers expect."""
     try:
         return jsontext.loads_strict(msgspec.json.encode(value))
     except (TypeError, ValueError, RecursionError, msgspec.EncodeError):

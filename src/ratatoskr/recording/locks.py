@@ -45,7 +45,7 @@ else:
 
 @contextmanager
 def alone_in(folder: Path) -> Iterator[None]:
-    """Keep other Ratatoskrs from changing a name in `folder` between our look at it and our change to it."""
+    """Lock `folder` against other Ratatoskrs, so that a name can be checked and then changed. Waits at most 2 s."""
     with ExitStack() as stack:
         with suppress(OSError):
             descriptor = os.open(folder, os.O_RDONLY)

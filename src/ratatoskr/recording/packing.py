@@ -4,14 +4,14 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from io import FileIO
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
-from ratatoskr.errors import RatatoskrError
+from ratatoskr.errors import RatatoskrError, cannot
 from ratatoskr.limits import MIB
 from ratatoskr.recording import frames, store
 from ratatoskr.recording.locks import alone_in, has_writer, hold_for_writing
@@ -58,13 +58,10 @@ def save(path: Path, header: Header, records: Iterable[Record], *, force: bool =
 
 
 def in_temporary_file(header: Header, records: Iterable[Record], name: str) -> RecordingReader:
-    """A recording with no path, which goes when its reader is closed."""
-    try:
-        with tempfile.TemporaryFile(buffering=0) as file:
-            write_packed(file, header, records, _TEMPORARY_LEVEL)
-            return RecordingReader(FileIO(os.dup(file.fileno())), name)
-    except OSError as error:
-        raise RatatoskrError(f"cannot convert {name} in the temporary folder: {error.strerror or error}") from None
+    """Write a recording to a nameless file, and return its reader. Closing the reader deletes the file."""
+    with cannot(f"convert {name} in the temporary folder"), tempfile.TemporaryFile(buffering=0) as file:
+        write_packed(file, header, records, _TEMPORARY_LEVEL)
+        return RecordingReader(FileIO(os.dup(file.fileno())), name)
 
 
 def pack(path: Path, progress: Callable[[float], None] = lambda fraction: None) -> tuple[int, int]:
@@ -94,7 +91,7 @@ def pack(path: Path, progress: Callable[[float], None] = lambda fraction: None) 
 
 
 def with_ending(reader: RecordingReader, progress: Callable[[float], None] = lambda fraction: None) -> Iterator[Record]:
-    """The records, with the closes and the end that a dead writer left out."""
+    """Yield the reader's records and then, if its writer died, a close for each open stream and an end."""
     open_streams: dict[int, None] = {}
     for count, record in enumerate(reader.records()):
         if count % 256 == 0:
@@ -120,26 +117,23 @@ def _verify(path: Path, expected: "_Digest") -> None:
 
 @contextmanager
 def sibling(path: Path) -> Iterator[tuple[Path, FileIO]]:
-    """A private file beside `path`, which goes again unless it is renamed."""
-    temporary = None
-    try:
+    """Make and lock a temporary file beside `path`. It is deleted on exit unless it was renamed."""
+    with cannot(f"write {path}"), ExitStack() as stack:
         with alone_in(path.parent):
             _remove_abandoned(path.parent)
             descriptor, name = tempfile.mkstemp(prefix=_UNFINISHED[0], suffix=_UNFINISHED[1], dir=path.parent)
-            temporary = Path(name)
+            stack.callback(_remove, Path(name))
             hold_for_writing(descriptor)
-        with FileIO(descriptor, "w") as file:
-            yield temporary, file
-    except OSError as error:
-        raise RatatoskrError(f"cannot write {path}: {error.strerror or error}") from None
-    finally:
-        if temporary:
-            with suppress(OSError):
-                temporary.unlink()
+        yield Path(name), stack.enter_context(FileIO(descriptor, "w"))
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()
 
 
 def _remove_abandoned(folder: Path) -> None:
-    """What a killed process left: a sibling file that no one holds."""
+    """Delete the temporary files that killed processes left, which are those with no lock."""
     for path in folder.glob("????????".join(_UNFINISHED)):
         with suppress(OSError):
             if path.is_file():
@@ -149,7 +143,7 @@ def _remove_abandoned(folder: Path) -> None:
 
 
 class _Digest:
-    """A hash of what a recording says, however its chunks are grouped into records."""
+    """A hash of the records that pass through it. How chunks are grouped into records does not change it."""
 
     def __init__(self) -> None:
         self._bodies, self._others = hashlib.sha256(), hashlib.sha256()
@@ -215,6 +209,8 @@ def _merged(records: Iterable[Record]) -> Iterator[Record]:
 
 
 class _Run:
+    """Chunks being joined into one. `take` adds the next, or returns False if it cannot join them."""
+
     def __init__(self, first: Chunk) -> None:
         self._first = first
         self._kind = (first.stream, first.side, first.undecoded, first.t is None)

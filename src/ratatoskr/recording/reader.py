@@ -10,7 +10,7 @@ from typing import Literal, Self
 
 import msgspec
 
-from ratatoskr.errors import RatatoskrError
+from ratatoskr.errors import RatatoskrError, cannot
 from ratatoskr.limits import MIB
 from ratatoskr.recording import frames
 from ratatoskr.recording.frames import BLOCK_TAG, PREAMBLE_SIZE, SKIPPABLE, TAG_OFFSET, Damaged, Preamble
@@ -28,13 +28,13 @@ class NotARecording(RatatoskrError):
 
 
 class Block(msgspec.Struct):
-    number: int  # for `Reader.block`
+    number: int  # for `RecordingReader.block`
     records: list[Record]
     lost: list[Gap]  # what went missing just before it
 
 
 class RecordingReader:
-    """`state` is `open` until all has been read, then `closed`, or `died` if the writer left no end."""
+    """Reads blocks in order. `state` is `open` until all are read, then `closed`, or `died` if there was no end."""
 
     def __init__(self, file: FileIO, name: str) -> None:
         self.name = name
@@ -61,10 +61,8 @@ class RecordingReader:
 
     @classmethod
     def open(cls, path: Path) -> Self:
-        try:
+        with cannot(f"read {path}"):
             return cls(FileIO(path), str(path))
-        except OSError as error:
-            raise RatatoskrError(f"cannot read {path}: {error.strerror or error}") from None
 
     def __enter__(self) -> Self:
         return self
@@ -93,7 +91,7 @@ class RecordingReader:
             yield from block.records
 
     def next_block(self) -> Block | None:
-        """None when there is nothing more for now; `state` tells whether there may be later."""
+        """The next block, or None if there is none yet. `state` tells whether one may still come."""
         if self.state != "open":
             return None
         if block := self._next_whole_block():

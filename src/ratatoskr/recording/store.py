@@ -10,7 +10,7 @@ from io import FileIO
 from itertools import count
 from pathlib import Path
 
-from ratatoskr.errors import RatatoskrError
+from ratatoskr.errors import RatatoskrError, cannot
 from ratatoskr.recording.locks import alone_in, has_writer, hold_for_writing
 
 SUFFIX = ".sse.zst"
@@ -24,7 +24,7 @@ def directory() -> Path:
 
 
 def known() -> list[Path]:
-    """The recordings in the directory and the latest that `-o` put elsewhere, the one written last at the end."""
+    """The recordings in the directory, and the latest that `-o` put elsewhere, from oldest to newest."""
     latest: list[Path] = []
     with suppress(OSError):
         latest.append(Path(os.fsdecode(_last_pointer().read_bytes())))
@@ -53,46 +53,37 @@ def remember_as_last(path: Path) -> None:
 
 def check_free(path: Path, *, force: bool) -> bool:
     """Refuse a path that may not be written. Returns whether there is an old file to replace."""
-    try:
+    with cannot(f"write {path}"), suppress(FileNotFoundError):
         if not stat.S_ISREG(path.stat().st_mode):
             raise RatatoskrError(f"{path} is not a regular file")
         with FileIO(path) as old:
             if has_writer(old.fileno()):
                 raise RatatoskrError(f"{path} is being recorded by another process")
-    except FileNotFoundError:
-        return False
-    except OSError as error:
-        raise RatatoskrError(f"cannot write {path}: {error.strerror or error}") from None
-    if not force:
-        raise RatatoskrError(f"{path} exists; pass --force to replace it")
-    return True
+        if not force:
+            raise RatatoskrError(f"{path} exists; pass --force to replace it")
+        return True
+    return False
 
 
 def create(path: Path, *, force: bool = False) -> FileIO:
     """A new, private, locked file. `force` replaces an old one, but never one that is being recorded."""
-    try:
-        path = path.resolve()
-        with alone_in(path.parent):
-            if check_free(path, force=force):
-                path.unlink()
-            return _create_new(path)
-    except FileExistsError:
-        raise RatatoskrError(f"{path} was just created by another process") from None
-    except OSError as error:
-        raise RatatoskrError(f"cannot write {path}: {error.strerror or error}") from None
+    path = path.resolve()
+    with cannot(f"write {path}"), suppress(FileExistsError), alone_in(path.parent):
+        if check_free(path, force=force):
+            path.unlink()
+        return _create_new(path)
+    raise RatatoskrError(f"{path} was just created by another process")
 
 
 def create_named(label: str) -> tuple[Path, FileIO]:
     """A new file in the directory, named for the time and `label`."""
     stem = f"{datetime.now():%Y%m%d-%H%M%S}-{re.sub(r'[^A-Za-z0-9.]+', '-', label)[:40]}".strip("-")
-    try:
+    with cannot(f"write to {directory()}"):
         directory().mkdir(mode=0o700, parents=True, exist_ok=True)
         for attempt in count(1):
             path = directory() / (f"{stem}{SUFFIX}" if attempt == 1 else f"{stem}-{attempt}{SUFFIX}")
             with suppress(FileExistsError):
                 return path, _create_new(path)
-    except OSError as error:
-        raise RatatoskrError(f"cannot write to {directory()}: {error.strerror or error}") from None
     raise AssertionError("count() has no end")
 
 

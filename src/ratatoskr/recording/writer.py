@@ -31,7 +31,7 @@ _LEVEL = 1
 
 
 class Writer:
-    """Thread-safe. It masks every record, and takes over the chunks it is given.
+    """Masks records and appends them, from any thread. It sets `offset` on the chunks that it is given.
 
     `trouble` says why the disk is failing, and `lost_bytes` counts what that has cost.
     """
@@ -270,7 +270,7 @@ class _OpenStream:
 
 
 def _reserve_space(folder: Path) -> FileIO | None:
-    """Space to give back at close, so that a full disk still takes the gap and end records."""
+    """Hold some disk space in a nameless file. Freed at close, it lets a full disk take the gap and end records."""
     with suppress(OSError), tempfile.TemporaryFile(buffering=0, dir=folder) as file:
         file.write(os.urandom(_RESERVE_BYTES))
         return FileIO(os.dup(file.fileno()), "w")

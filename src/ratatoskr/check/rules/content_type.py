@@ -1,6 +1,7 @@
 """Compare a reply's Content-Type with how its body is framed."""
 
 from bisect import bisect_right
+from functools import lru_cache
 
 from ratatoskr.check.rule import FindingKind, TurnRule
 from ratatoskr.timeline.stream import Stream
@@ -30,16 +31,19 @@ class WrongContentType(TurnRule):
             return
         if not response.headers and self.timeline.reader.header.origin == "import":  # the source kept none
             return
-        content_type = stream.content_type
-        declared = media_type(content_type)
-        if stream.framing == "sse":
-            charset = content_type.lower().partition("charset=")[2].partition(";")[0].strip('" ')
-            if declared == SSE_TYPE and charset in ("", "utf-8", "utf8"):
-                return
-        elif declared == "application/json" or is_ndjson_type(declared):
+        if _fits(content_type := stream.content_type, stream.framing):
             return
         if stream.framing == "ndjson" and CODED_LINE.match(stream.body(0, 3)):  # its clients take any type
             return
-        said = f"Content-Type is {content_type}" if declared else "there is no Content-Type"
+        said = f"Content-Type is {content_type}" if media_type(content_type) else "there is no Content-Type"
         evidence = f"{said}, but the body is {_FRAMINGS[stream.framing]}{' in UTF-8' if 'charset' in said else ''}"
         self.findings.add(WRONG_CONTENT_TYPE, evidence, position, known=first_event)
+
+
+@lru_cache(64)
+def _fits(content_type: str, framing: str) -> bool:
+    declared = media_type(content_type)
+    if framing != "sse":
+        return declared == "application/json" or is_ndjson_type(declared)
+    charset = content_type.lower().partition("charset=")[2].partition(";")[0].strip('" ')
+    return declared == SSE_TYPE and charset in ("", "utf-8", "utf8")

@@ -1,12 +1,11 @@
 """Find deltas that hold the text so far, without looking at every delta."""
 
 from bisect import bisect_right
+from collections.abc import Sequence
 
-from ratatoskr.check.findings import Findings
 from ratatoskr.check.rule import FindingKind, TextRule
 from ratatoskr.safetext import safe_line
 from ratatoskr.timeline.stream import Stream
-from ratatoskr.timeline.turn import Part, Turn
 
 CUMULATIVE_DELTAS = FindingKind(
     "cumulative-deltas", "content", "error", "a delta repeats the text so far",
@@ -28,16 +27,13 @@ class Cumulative(TextRule):
     """
 
     reads = ("text", "thinking", "refusal", "choice")
-
-    def __init__(self, findings: Findings, turn: Turn, part: Part) -> None:
-        super().__init__(findings, turn, part)
-        self._next = 0  # the offset whose delta is to be looked at
-        self._chain: list[int] = []  # the deltas that extend the one before them
-        self._is_sure = False
+    _next = 0  # the offset whose delta is to be looked at
+    _chain: Sequence[int] = ()  # the deltas that extend the one before them
+    _is_sure = False
 
     def grow(self, new: str, start: int, upto: int) -> None:
-        ends = self.text.ends
-        while self._next < start + len(new):
+        ends, length = self.text.ends, start + len(new)
+        while self._next < length:
             index = bisect_right(ends, self._next)
             end = ends[index]
             if index and (self._chain or index <= _FIRST_DELTAS or end >= 2 * ends[index - 1]):
@@ -64,9 +60,10 @@ class Cumulative(TextRule):
         if not resends_all and not (delta and delta.startswith(self._delta(index - 1))):
             self._chain, self._is_sure = [], False
             return
-        self._chain.append(index)
+        # Once it is sure, each delta is reported as it comes, and the chain need not grow.
+        self._chain = [index] if self._is_sure else [*self._chain, index]
         if self._is_sure:
-            self._report(self.text.positions[index], [index])
+            self._report(self.text.positions[index])
         elif self._is_telling(delta, start if resends_all else previous_size, resends_all):
             self._is_sure = True
             self._report(self.text.positions[index])
@@ -80,8 +77,8 @@ class Cumulative(TextRule):
         is_an_echo = len(delta) == repeated and self._chain == [1]
         return not is_an_echo and _is_varied(delta[:repeated]) and (resends_all or len(delta) > repeated)
 
-    def _report(self, known: int, indexes: list[int] | None = None) -> None:
-        for index in indexes or self._chain:
+    def _report(self, known: int) -> None:
+        for index in self._chain:
             earlier = self.text.slice(0, min(self.text.ends[index - 1], 41)) if index == 1 else None
             evidence = f'"{safe_line(self._delta(index), 50)}" starts with what was already sent'
             evidence += f' ("{safe_line(earlier, 40)}")' if earlier else ""

@@ -119,10 +119,8 @@ class Endings(TurnRule):
             stamp = stamps[count - 1] if count else -1
             if stamp == position or (stamp == position - 1 and self.timeline.kinds[stamp] == Kind.UNTERMINATED):
                 evidence = finding.evidence if count == 1 else f"stream {stream.number} ends this way too"
-                kind = kind_of(finding.code)
-                self.findings.add(
-                    kind, evidence, stamp, known=position, severity=finding.severity, ending=stream.number
-                )
+                kind, severity = kind_of(finding.code), finding.severity
+                self.findings.add(kind, evidence, stamp, known=position, severity=severity, ending=stream.number)
                 is_explained |= kind.explains_early_end
         return is_explained
 
@@ -149,9 +147,8 @@ class Endings(TurnRule):
         why = _why_a_stream_was_due(self.turn, stream, position)
         assert self.turn.document is not None
         if self.turn.detected.at(position) is None and (between := _between_values(stream)) is not None:
-            evidence = (
-                f"the body is JSON objects with {json.dumps(between[:20]) if between else 'nothing'} between them"
-            )
+            separator = json.dumps(between[:20]) if between else "nothing"
+            evidence = f"the body is JSON objects with {separator} between them"
             self.findings.add(kind_of("invalid-json"), evidence, self.turn.document, known=position, case="lines")
             return
         item = self.timeline.entry(self.turn.document, 200).item if why else None

@@ -37,11 +37,13 @@ class KeysInReply(TurnRule):
     _waiting: tuple[ToolCall, ...] = ()  # the calls with no result yet
 
     def advance(self, new: range) -> None:
-        if error := first_error_in_a_body(self.timeline, self.turn, new):
+        if self.turn.error and (error := first_error_in_a_body(self.timeline, self.turn, new)):
             self._search(*error, "the error message")
         parts, self._parts = self.turn.parts[self._parts :], len(self.turn.parts)
         waiting = []
-        for call in (*self._waiting, *(part for part in parts if isinstance(part, ToolCall))):
+        for call in (*self._waiting, *parts):
+            if not isinstance(call, ToolCall):
+                continue
             if not call.result or call.result[0][0] >= new.stop:
                 waiting.append(call)
             elif self.timeline.event_number(call.result[0][0]) is not None:  # else it is the client's, and masked

@@ -93,7 +93,7 @@ class Markup(TextRule):
         return tag == "</think>" and self.turn.dialect_at(position).leaves_think_tag(parameters)
 
     def _check_bare_call(self, call: re.Match[str]) -> None:
-        """JSON in the shape of a call may be just what was wanted, unless it names a tool on offer."""
+        """Report an answer that is JSON shaped like a call, if it names a tool on offer or the request is unknown."""
         ask = self.ask()
         if ask is None or any(tool.name == call[1] for tool in ask.tools):
             self._add(TOOL_MARKUP, call[0].strip(), 0)

@@ -43,7 +43,7 @@ class ReplacementsInText(TextRule):
             at = new.find("\ufffd", delta_end - start)
 
     def _was_sent_so(self, position: int) -> bool:
-        """Bytes that are not UTF-8 read as U+FFFD too, and have their own finding."""
+        """Whether the event's bytes spell U+FFFD. Invalid UTF-8 reads as it too, but has its own finding."""
         item = self.timeline.entry(position).item
         return bool(item and _REPLACEMENT_SENT.search(item.data))
 

@@ -51,7 +51,7 @@ _PARTS_LOOKED_BACK = 8
 
 
 def is_round(microseconds: int, *, is_nginx: bool = False) -> bool:
-    """Whether a timer set by a person could have run this long. nginx does not move a timer by less than 300 ms."""
+    """Whether a duration is near a timeout that a person would set. nginx's timers can be 300 ms early."""
     seconds = microseconds / SECOND
     step = 1 if seconds < 10.5 else 5
     setting = round(seconds / step) * step
@@ -89,14 +89,15 @@ class Stalls(TurnRule):
         close = stream.close
         if close is None or close.how == "died" or stream.failed or close.t is None:
             return
-        if not self._check_idle_timeout(stream, close.how, position) and stream.framing != "document":
+        has_timed_out = not self.turn.is_over(position) and self._check_idle_timeout(stream, close.how, position)
+        if not has_timed_out and stream.framing != "document":
             self._judge(self._active, position)
         self._active = position
 
     def _check_idle_timeout(self, stream: Stream, how: str, position: int) -> bool:
         timeline, turn = self.timeline, self.turn
         status = turn.status_at(position)
-        if turn.is_over(position) or status == "done" or (status == "error" and stream.size):
+        if status == "done" or (status == "error" and stream.size):
             return False
         last = position - 1
         while timeline.stream_numbers[last] != stream.number or timeline.kinds[last] == Kind.NOTE:
@@ -116,8 +117,7 @@ class Stalls(TurnRule):
     def _judge(self, start: int, end: int) -> None:
         timeline, turn = self.timeline, self.turn
         gap = timeline.times[end] - timeline.times[start]
-        is_over = turn.is_over(start) or turn.error.at(start)
-        if gap < _STALL or timeline.times[start] == NO_TIME or is_over:
+        if gap < _STALL or timeline.times[start] == NO_TIME or turn.is_over(start) or turn.error.at(start):
             return
         severity = self._severity(start, end, gap)
         if severity is None:
