@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from ratatoskr.check.checker import Checker
 from ratatoskr.dialects.base import Frame
+from ratatoskr.dialects.builtin import DIALECTS
 from ratatoskr.dialects.facts import End, Error, Text, ToolArguments, ToolEnd, ToolResult, ToolStart
-from ratatoskr.dialects.registry import DIALECTS
 from ratatoskr.profiles.loading import load_profile
 from ratatoskr.profiles.reading import dialect_of
 from ratatoskr.recording.packing import in_temporary_file

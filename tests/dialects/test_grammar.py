@@ -4,8 +4,8 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from ratatoskr.dialects.builtin import DIALECTS
 from ratatoskr.dialects.facts import Fact
-from ratatoskr.dialects.registry import DIALECTS
 from ratatoskr.wire.items import EVENT, Item
 from tests.dialects.samples import (
     DONE,

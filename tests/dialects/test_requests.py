@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from ratatoskr.dialects.registry import DIALECTS
+from ratatoskr.dialects.builtin import DIALECTS
 from ratatoskr.dialects.replies import NOT_RUN
 from tests.dialects.samples import DOCUMENTS, OSLO, STREAMS, chunk, event, fragment, framed, rpc
 from tests.dialects.test_registry import ODD_VALUES, places, replaced

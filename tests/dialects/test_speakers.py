@@ -1,8 +1,8 @@
 import pytest
 
 from ratatoskr.dialects import facts
+from ratatoskr.dialects.builtin import DIALECTS
 from ratatoskr.dialects.facts import End, Error, Finish, Text, Thinking, ToolArguments, ToolEnd, ToolStart
-from ratatoskr.dialects.registry import DIALECTS
 from tests.dialects.samples import OSLO, calls_of, framed, meaning, read, read_document
 from tests.support import sse
 

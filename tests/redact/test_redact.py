@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from ratatoskr.check.checker import Checker
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.registry import DIALECTS
+from ratatoskr.dialects.builtin import DIALECTS
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.profiles.reading import builtin_dialects
 from ratatoskr.recording.reader import RecordingReader

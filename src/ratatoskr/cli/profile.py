@@ -24,9 +24,10 @@ profile_command = typer.Typer(
 def list_profiles() -> None:
     """List the built-in profiles."""
     from ratatoskr.printing import columns
-    from ratatoskr.profiles.loading import BUILTIN, builtin_profile
+    from ratatoskr.profiles.loading import sound_profiles
+    from ratatoskr.profiles.registry import profile_names
 
-    rows = [[each.name, f"${each.key_env}", each.description] for each in map(builtin_profile, BUILTIN)]
+    rows = [[each.name, f"${each.key_env}", each.description] for each in sound_profiles(profile_names())]
     print(*columns([["NAME", "KEY FROM", "SERVER"], *rows], "<<<"), sep="\n")
 
 

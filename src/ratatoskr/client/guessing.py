@@ -14,7 +14,8 @@ from ratatoskr.client.failures import CANNOT_CONNECT, describe_failure
 from ratatoskr.client.single import parse_headers
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.net.loopback import is_loopback
-from ratatoskr.profiles.loading import BUILTIN, PROBED, builtin_profile, load_profile
+from ratatoskr.profiles.loading import builtin_profile, load_profile, sound_profiles
+from ratatoskr.profiles.registry import BUILTIN, PROBED, profile_names
 from ratatoskr.profiles.schema import Profile
 
 _PROBE_SECONDS = 5.0
@@ -47,7 +48,7 @@ def find_server(
 
 def guess_profile(url: str, headers: Sequence[tuple[str, str]] = (), cacert: Path | None = None) -> tuple[Profile, str]:
     """The profile, and the reason for it. The URL decides if it can; otherwise the server is asked, with no key."""
-    parsed, profiles = parse_url(url), [builtin_profile(name) for name in BUILTIN]
+    parsed, profiles = parse_url(url), list(sound_profiles(profile_names()))
     for profile in profiles:
         if profile.turn and profile.turn.pattern().search(parsed.path):
             return profile, "the URL is its endpoint"

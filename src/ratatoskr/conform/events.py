@@ -10,9 +10,9 @@ from ratatoskr import jsontext, units
 from ratatoskr.conform.likeness import field_meaning, means, nodes, words
 from ratatoskr.conform.results import Judgement
 from ratatoskr.dialects.pointers import each, lookup, pick, pick_text
-from ratatoskr.dialects.table import event_name
-from ratatoskr.dialects.table_rules import DONE_MARKER, UNNAMED, EventRule, PhaseRule, Table, UsageRule
 from ratatoskr.jsontext import Json
+from ratatoskr.profiles.table import event_name
+from ratatoskr.profiles.table_rules import DONE_MARKER, UNNAMED, EventRule, PhaseRule, Table, UsageRule
 from ratatoskr.safetext import safe_line
 
 Events: TypeAlias = list[tuple[str, Json]]  # each one's `event:` line and data

@@ -1,5 +1,6 @@
 """What every dialect provides, and the reading that they all share."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
 
@@ -156,6 +157,8 @@ class Dialect(Struct, frozen=True):
     read_request: Callable[[str, JsonObject], Ask | None] = lambda path, body: None
     speaker: Callable[[JsonObject], Speaker] | None = None  # takes the request's body
     history: History | None = None
+    rank: int = 0  # lower is tried first, so a dialect whose requests resemble another's comes after it
+    own_line: re.Pattern[bytes] | None = None  # detects a line of NDJSON that is not JSON
 
     # Traits: what the rest of the program asks, instead of comparing names.
     provider: str = ""  # OpenTelemetry's `gen_ai.provider.name`, for a model API
@@ -166,7 +169,6 @@ class Dialect(Struct, frozen=True):
     may_not_stream: bool = False  # the server may answer with one document, whatever the request accepts
     sends_in_lumps: bool = False  # thinking is summarised and arguments are held back, so pauses in them are normal
     has_json_arguments: bool = True  # the arguments of a client's tool are JSON, unless the call is `freeform`
-    session_header: str = ""  # the request header that names a session, within which event ids are unique
     # Whether the server leaves `</think>` in the answer to a request with these parameters.
     leaves_think_tag: Callable[[JsonObject], bool] = lambda parameters: False
     # A word such as "finish" for an event, where all events have the same type.

@@ -142,6 +142,4 @@ def read_request(path: str, body: JsonObject) -> Ask | None:
     return Ask(parameters=jsonrpc.parameters_of(body) if "method" in body else {"response": body})
 
 
-DIALECT = Dialect(
-    "mcp", detects, McpReader, read_request, shows_events=True, may_not_stream=True, session_header="mcp-session-id"
-)
+DIALECT = Dialect("mcp", detects, McpReader, read_request, shows_events=True, may_not_stream=True, rank=-1)

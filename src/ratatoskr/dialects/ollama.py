@@ -206,6 +206,7 @@ DIALECT = Dialect(
     read_request,
     OllamaSpeaker,
     History(user_message, reply_messages),
+    rank=2,
     provider="ollama",
     operation="chat",
     leaves_think_tag=lambda parameters: not parameters.get("think"),  # from a model that cannot stop thinking

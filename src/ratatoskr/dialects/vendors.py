@@ -35,6 +35,11 @@ def filtering_server(headers: Headers) -> str:
     return "Azure" if header_value(headers, "apim-request-id") or header_value(headers, "azureml-model-session") else ""
 
 
+def session_of(headers: Headers) -> str:
+    """The session that request headers name, within which event ids are unique."""
+    return header_value(headers, "mcp-session-id")
+
+
 def writes_thinking_tags(model: str) -> bool:
     """Whether a model writes `<thinking>` in its answer of its own accord, as Claude does when it has tools."""
     return "claude" in model

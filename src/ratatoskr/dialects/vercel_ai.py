@@ -191,4 +191,4 @@ def _part_text(part: JsonObject) -> str:
     return as_text(part.get("text")) if kind == "text" else "[file]" if kind == "file" else ""
 
 
-DIALECT = Dialect("vercel-ai", detects, UiMessageReader, read_request)
+DIALECT = Dialect("vercel-ai", detects, UiMessageReader, read_request, own_line=CODED_LINE)

@@ -2,19 +2,18 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from ratatoskr.dialects.pointers import each, leaves
-from ratatoskr.dialects.registry import DIALECTS
-from ratatoskr.dialects.table_rules import Table
 from ratatoskr.errors import RatatoskrError
+from ratatoskr.profiles.installed import warn
 from ratatoskr.profiles.mistakes import Mistake, hint, parse_toml, typed
+from ratatoskr.profiles.registry import BUILTIN, dialect_named, dialects, profile_names, profile_source
 from ratatoskr.profiles.schema import (
     FIXED_ROLES,
     HEADER_PREFIX,
@@ -26,13 +25,11 @@ from ratatoskr.profiles.schema import (
     key_of,
     line_of,
 )
+from ratatoskr.profiles.table_rules import Table
 from ratatoskr.profiles.templates import names_in
 from ratatoskr.recording.records import HTTP_TOKEN
 from ratatoskr.textfile import read_text
 
-TABLES = ("worldtree",)  # the built-in profiles that have an [events] table
-BUILTIN = (*TABLES, "openai-chat", "openai-responses", "anthropic", "gemini", "ollama")
-PROBED = ("worldtree", "openai-chat", "ollama")  # tried in this order on a server whose URL does not say what it is
 _ALWAYS_KNOWN = {"key", "choice", "session", "uuid"}
 _KNOWN_IN_A_TURN = {"prompt", "messages"}
 _ROUTE = re.compile(r"[A-Z]+ +/(?!/)[^\s#]*")
@@ -40,21 +37,29 @@ _NOT_POINTERS = ("event", "when", "order")
 
 
 def load_profile(name_or_path: str) -> Profile:
-    if name_or_path in BUILTIN:
-        return builtin_profile(name_or_path)
+    """A built-in profile, or else a file, or else an installed package's profile."""
     path = Path(name_or_path).expanduser()
-    if not os.path.exists(path):
-        raise RatatoskrError(
-            f"there is no profile {name_or_path}: it is not a file, and the built-in ones are {', '.join(BUILTIN)}"
-        )
-    source = read_text(path)
-    return parse_profile(source, path.name if path.suffix else f"{path.name}.toml", str(path))
+    if name_or_path not in BUILTIN and os.path.exists(path):
+        return parse_profile(read_text(path), path.name if path.suffix else f"{path.name}.toml", str(path))
+    if name_or_path not in profile_names():
+        names = ", ".join(profile_names())
+        raise RatatoskrError(f"there is no profile {name_or_path}: it is not a file, and the built-in ones are {names}")
+    return builtin_profile(name_or_path)
 
 
 @cache
 def builtin_profile(name: str) -> Profile:
-    source = files(__package__).joinpath("builtin", f"{name}.toml").read_text("utf-8")
-    return parse_profile(source, name, f"built-in profile {name}")
+    """Ours, or an installed package's."""
+    return parse_profile(profile_source(name), name, f"{'built-in' if name in BUILTIN else 'installed'} profile {name}")
+
+
+def sound_profiles(names: Iterable[str]) -> Iterator[Profile]:
+    """The profiles of these names, less any that a package installed with a mistake in it."""
+    for name in names:
+        try:
+            yield builtin_profile(name)
+        except RatatoskrError as error:
+            warn(str(error))
 
 
 def key_variable(host: str) -> str | None:
@@ -92,7 +97,8 @@ def _convert(document: dict[str, Any]) -> ProfileSettings:
 def _check(profile: Profile) -> None:
     if bool(profile.dialect) == bool(profile.events):
         raise Mistake("dialect", "give either a dialect's name or an [events] table")
-    if profile.dialect and profile.dialect not in (known := [*DIALECTS, *TABLES]):
+    if profile.dialect and not dialect_named(profile.dialect):
+        known = [dialect.name for dialect in dialects()]
         raise Mistake("dialect", f"there is no dialect {profile.dialect}{hint(profile.dialect, known)}")
     if profile.key_env and not profile.key_env.isidentifier():
         raise Mistake("key_env", "must be the name of an environment variable, not the key itself")

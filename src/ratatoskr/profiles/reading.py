@@ -5,19 +5,21 @@ from pathlib import PurePath
 from urllib.parse import parse_qsl
 
 from ratatoskr.dialects.base import Dialect
-from ratatoskr.dialects.registry import DIALECTS
-from ratatoskr.dialects.table import table_dialect
+from ratatoskr.dialects.builtin import DIALECTS, GENERIC
 from ratatoskr.errors import RatatoskrError
-from ratatoskr.profiles.loading import BUILTIN, TABLES, builtin_profile, load_profile, parse_profile
+from ratatoskr.profiles.loading import builtin_profile, load_profile, parse_profile, sound_profiles
+from ratatoskr.profiles.registry import BUILTIN, dialect_named, dialects, profile_source
 from ratatoskr.profiles.schema import Profile
+from ratatoskr.profiles.table import table_dialect
 from ratatoskr.recording.records import Header
 
 _NO_PATH = re.compile(r"(?!)")
+_NAMES_A_DIALECT = re.compile(r"""^\s*["']?dialect["']?\s*=""", re.MULTILINE)
 
 
 def dialect_of(profile: Profile) -> Dialect:
     if profile.events is None:
-        return DIALECTS.get(profile.dialect) or dialect_of(builtin_profile(profile.dialect))
+        return dialect_named(profile.dialect) or GENERIC
     stem, turn = PurePath(profile.name).stem, profile.turn
     name = profile.name if stem in DIALECTS else stem
     if turn is None:
@@ -26,9 +28,10 @@ def dialect_of(profile: Profile) -> Dialect:
     return table_dialect(name, profile.events, turn.pattern(), query if turn.body is None else turn.body)
 
 
-def builtin_dialects() -> list[Dialect]:
-    """The built-in profiles' own dialects, for detection."""
-    return [dialect_of(builtin_profile(name)) for name in TABLES]
+def table_dialects(names: tuple[str, ...]) -> list[Dialect]:
+    """The dialects that these profiles define. One that names a dialect is not parsed: that would look it up."""
+    tables = (name for name in names if not _NAMES_A_DIALECT.search(profile_source(name)))
+    return list(map(dialect_of, sound_profiles(tables)))
 
 
 def recorded_profile(header: Header) -> Profile | None:
@@ -42,13 +45,13 @@ def recorded_profile(header: Header) -> Profile | None:
 
 
 def chosen_dialect(header: Header, dialect: str | None, profile: str | None) -> Dialect | None:
-    """The dialect named by `--dialect` (one not written in code), by `--profile`, or by the recording's profile."""
-    if dialect in TABLES:
-        return dialect_of(builtin_profile(dialect))
+    """The dialect named by `--dialect`, by `--profile`, or by the recording's profile."""
+    if dialect and (named := dialect_named(dialect)):
+        return named
     chosen = load_profile(profile) if profile else recorded_profile(header)
     found = dialect_of(chosen) if chosen else None
     if dialect and not (found and found.name == dialect):
-        raise RatatoskrError(f"there is no dialect {dialect}; there are {', '.join([*TABLES, *DIALECTS])}")
+        raise RatatoskrError(f"there is no dialect {dialect}; there are {', '.join(each.name for each in dialects())}")
     return found
 
 

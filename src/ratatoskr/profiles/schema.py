@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from ratatoskr.dialects.pointers import Candidates
-from ratatoskr.dialects.table_rules import Table
+from ratatoskr.profiles.table_rules import Table
 from ratatoskr.profiles.templates import PLACEHOLDER, names_in
 
 VERSION = 1

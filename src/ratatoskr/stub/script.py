@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from ratatoskr import jsontext
 from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.facts import Ask, Fact
-from ratatoskr.dialects.registry import DIALECTS
 from ratatoskr.errors import RatatoskrError
-from ratatoskr.profiles.loading import BUILTIN, TABLES, load_profile
+from ratatoskr.profiles.loading import load_profile
 from ratatoskr.profiles.mistakes import Mistake, hint, parse_toml, typed
 from ratatoskr.profiles.reading import dialect_of
+from ratatoskr.profiles.registry import dialect_named, dialects, profile_names
 from ratatoskr.profiles.schema import Profile
 from ratatoskr.textfile import read_text
 
@@ -120,14 +120,13 @@ def parse_script(source: str, name: str = "script", folder: Path = Path()) -> Sc
 def _profile(document: _Document, folder: Path) -> Profile | None:
     if document.profile and document.dialect:
         raise Mistake("dialect", "give a dialect or a profile, not both")
-    if document.dialect:
-        spoken = [*TABLES, *(name for name, dialect in DIALECTS.items() if dialect.speaker)]
-        if document.dialect not in spoken:
-            raise Mistake("dialect", f"a script cannot speak {document.dialect}{hint(document.dialect, spoken)}")
+    if document.dialect and not ((dialect := dialect_named(document.dialect)) and dialect.speaker):
+        spoken = [dialect.name for dialect in dialects() if dialect.speaker]
+        raise Mistake("dialect", f"a script cannot speak {document.dialect}{hint(document.dialect, spoken)}")
     if not (name := document.profile or document.dialect):
         return None
     try:
-        return load_profile(name if name in BUILTIN else str(folder / Path(name).expanduser()))
+        return load_profile(name if name in profile_names() else str(folder / Path(name).expanduser()))
     except RatatoskrError as error:
         raise Mistake("profile", str(error)) from None
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from ratatoskr import jsontext
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import DONE, Dialect, ReplyReader, error_in, error_message
+from ratatoskr.dialects.builtin import GENERIC
 from ratatoskr.dialects.facts import Ask, Error, Fact, Finding, Text, Thinking, ToolResult
-from ratatoskr.dialects.registry import GENERIC
 from ratatoskr.limits import MAX_EVENT_BYTES, MIB
 from ratatoskr.recording.records import Close
 from ratatoskr.safetext import safe_line

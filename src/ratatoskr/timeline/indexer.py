@@ -8,6 +8,7 @@ from itertools import accumulate, repeat
 
 from msgspec.structs import replace
 
+from ratatoskr.dialects.vendors import session_of
 from ratatoskr.limits import MAX_EVENT_BYTES
 from ratatoskr.recording.packing import DIED
 from ratatoskr.recording.reader import RecordingReader
@@ -34,7 +35,6 @@ from ratatoskr.wire.body import BodyParser
 from ratatoskr.wire.items import DOCUMENT, EVENT, Item
 
 _RESUMABLE_TURNS = 512
-_SESSION_HEADER = "mcp-session-id"
 
 
 class _Open:
@@ -150,12 +150,12 @@ class Indexer:
         if earlier and earlier.turn is not None:
             assembler = self._resumable.get(earlier.turn)
         elif last_id:
-            session = header_value(request.headers, _SESSION_HEADER)
+            session = session_of(request.headers)
             assembler = next(
                 (
                     candidate
                     for candidate in reversed(self._resumable.values())
-                    if header_value(candidate.turn.streams[0].request.headers, _SESSION_HEADER) in (session, "")
+                    if session_of(candidate.turn.streams[0].request.headers) in (session, "")
                     and candidate.ids.knows(last_id)
                 ),
                 None,

@@ -1,36 +1,34 @@
 """Which dialect reads a request or a reply."""
 
-from collections.abc import Callable, Iterator
 from itertools import chain
 from urllib.parse import parse_qsl, urlsplit
 
 from ratatoskr import jsontext
 from ratatoskr.dialects.base import Dialect
+from ratatoskr.dialects.builtin import DIALECTS
 from ratatoskr.dialects.facts import Ask
-from ratatoskr.dialects.registry import DIALECTS
 from ratatoskr.jsontext import Json
+from ratatoskr.profiles.registry import dialects
 from ratatoskr.recording.records import Header
 from ratatoskr.wire.body import Framing
 from ratatoskr.wire.items import Item
-from ratatoskr.wire.jsonbodies import CODED_LINE
 
 
 class Reading:
-    """`forced` reads everything. Otherwise the content decides, and `more` is asked only if none in code fits."""
+    """`forced` reads everything. Otherwise the content decides."""
 
-    def __init__(self, forced: Dialect | None = None, more: Callable[[], list[Dialect]] = list) -> None:
+    def __init__(self, forced: Dialect | None = None) -> None:
         self.forced = forced
-        self._load_more = more
-        self._more: list[Dialect] | None = None
 
     def detect(self, name: str, value: Json) -> Dialect | None:
         if not isinstance(value, dict):
             return None
-        return next((dialect for dialect in self._candidates() if dialect.detects(name, value)), None)
+        return next((dialect for dialect in dialects() if dialect.detects(name, value)), None)
 
     def detect_event(self, item: Item, framing: Framing | None) -> Dialect | None:
-        if framing == "ndjson" and CODED_LINE.match(item.data):
-            return DIALECTS["vercel-ai"]
+        for dialect in DIALECTS.values() if framing == "ndjson" else ():
+            if dialect.own_line and dialect.own_line.match(item.data):
+                return dialect
         return self.detect(item.name, jsontext.loads_or(item.data))
 
     def ask(self, url: str, body: bytes) -> tuple[Dialect, Ask] | None:
@@ -39,16 +37,10 @@ class Reading:
         if not value or not isinstance(value, dict):
             return None
         path = url_path(url)
-        for dialect in chain([self.forced] if self.forced else [], self._candidates()):
+        for dialect in chain([self.forced] if self.forced else [], dialects()):
             if ask := dialect.read_request(path, value):
                 return dialect, ask
         return None
-
-    def _candidates(self) -> Iterator[Dialect]:
-        yield from DIALECTS.values()
-        if self._more is None:
-            self._more = self._load_more()
-        yield from self._more
 
 
 def reading_for(header: Header, dialect: str | None = None, profile: str | None = None) -> Reading:
@@ -56,16 +48,10 @@ def reading_for(header: Header, dialect: str | None = None, profile: str | None 
     if dialect in DIALECTS:
         return Reading(DIALECTS[dialect])
     if dialect is None and profile is None and not header.profile:
-        return Reading(None, _profile_dialects)
-    from ratatoskr.profiles.reading import chosen_dialect
+        return Reading()
+    from ratatoskr.profiles.reading import chosen_dialect  # parsing TOML would slow every start
 
-    return Reading(chosen_dialect(header, dialect, profile), _profile_dialects)
-
-
-def _profile_dialects() -> list[Dialect]:
-    from ratatoskr.profiles.reading import builtin_dialects  # parsing TOML would slow every start
-
-    return builtin_dialects()
+    return Reading(chosen_dialect(header, dialect, profile))
 
 
 def url_path(url: str) -> str:

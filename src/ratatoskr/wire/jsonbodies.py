@@ -7,7 +7,7 @@ from ratatoskr.wire.items import DOCUMENT, EVENT, OVERSIZE, STRAY, UNTERMINATED,
 from ratatoskr.wire.sse import BOM
 
 _BLANK = b" \t\r\n\x1e"  # 0x1e starts each value of a JSON text sequence (RFC 7464)
-CODED_LINE = re.compile(rb'[0-9a-k]:["{\[]')  # as in 0:"text", from Vercel's AI SDK before version 5
+CODED_LINE = re.compile(rb'[0-9a-k]:["{\[]')  # as in 0:"text", a one-character code before a JSON value
 
 
 class _Collector:
@@ -114,7 +114,7 @@ def _is_balanced(data: bytes) -> bool:
 
 
 class JsonArrayParser:
-    """Each object of an array is an event, as Gemini streams without `alt=sse`."""
+    """Each object of an array is an event."""
 
     def __init__(self, offset: int = 0, limit: int = MAX_EVENT_BYTES) -> None:
         self._piece = _Collector(offset, limit)

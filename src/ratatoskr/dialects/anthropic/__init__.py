@@ -13,6 +13,7 @@ DIALECT = Dialect(
     read_request,
     MessagesSpeaker,
     History(user_message, reply_messages),
+    rank=3,
     provider="anthropic",
     operation="chat",
     streams_by_default=False,

@@ -14,6 +14,7 @@ DIALECT = Dialect(
     read_request,
     ChatSpeaker,
     History(user_message, reply_messages),
+    rank=4,  # it takes any request that has `messages`
     provider="openai",
     operation="chat",
     streams_by_default=False,

@@ -13,6 +13,7 @@ DIALECT = Dialect(
     read_request,
     ResponsesSpeaker,
     History(user_message, reply_messages),
+    rank=1,
     provider="openai",
     operation="chat",
     streams_by_default=False,

@@ -11,7 +11,8 @@ from ratatoskr.dialects.facts import Ask, End, Error, Fact, Finding, Message, Te
 from ratatoskr.dialects.pointers import each, leaves, lookup, pick, pick_text
 from ratatoskr.dialects.replies import user_message
 from ratatoskr.dialects.requests import stream_flag
-from ratatoskr.dialects.table_rules import (
+from ratatoskr.jsontext import Json, JsonObject, as_object, as_text
+from ratatoskr.profiles.table_rules import (
     DONE_MARKER,
     UNNAMED,
     EndRule,
@@ -25,8 +26,7 @@ from ratatoskr.dialects.table_rules import (
     ToolStartRule,
     UsageRule,
 )
-from ratatoskr.dialects.table_speaker import TableSpeaker
-from ratatoskr.jsontext import Json, JsonObject, as_object, as_text
+from ratatoskr.profiles.table_speaker import TableSpeaker
 from ratatoskr.safetext import safe_line
 from ratatoskr.wire.items import Item
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from ratatoskr.dialects.base import ReplyReader
+from ratatoskr.dialects.builtin import DIALECTS
 from ratatoskr.dialects.facts import Refusal, Text, Thinking
-from ratatoskr.dialects.registry import DIALECTS
 from ratatoskr.wire.items import COMMENT, EVENT, Item
 from tests.dialects.samples import (
     DOCUMENTS,

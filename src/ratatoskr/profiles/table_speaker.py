@@ -8,8 +8,8 @@ from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import Frame
 from ratatoskr.dialects.facts import Fact, Text, Thinking, ToolArguments, ToolStart
 from ratatoskr.dialects.pointers import each, put
-from ratatoskr.dialects.table_rules import DONE_MARKER, UNNAMED, EventRule, Table
 from ratatoskr.jsontext import Json, JsonObject
+from ratatoskr.profiles.table_rules import DONE_MARKER, UNNAMED, EventRule, Table
 
 _CANCEL_REASON = "user_cancel"
 
