@@ -5,6 +5,7 @@ Every sample thinks "Check it.", says "It is cold." and, where its API can, call
 
 import json
 
+from ratatoskr.wire.items import EVENT, Item
 from tests.support import exchange, sse, timeline_of
 
 DONE = "[DONE]"
@@ -302,3 +303,31 @@ def meaning(view):
     usage = view.usage and (view.usage.input_tokens, view.usage.output_tokens)
     said = (view.text, view.thinking, view.refusal, calls_of(view.tool_calls))
     return (view.dialect, view.status, view.model, view.finish_reason, usage, *said)
+
+
+def places(value, path=()):
+    yield path
+    if isinstance(value, dict | list):
+        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from places(inner, (*path, key))
+
+
+ABSENT = object()
+ODD_VALUES = [ABSENT, None, True, 0, 1, -1, 2.5, "", "x", "error", "\ud83d", [], [None], [[]], [{}], {}, {"type": {}}]
+
+
+def replaced(value, path, new):
+    if not path:
+        return {} if new is ABSENT else new
+    copy = value.copy()
+    if len(path) == 1 and new is ABSENT:
+        del copy[path[0]]
+    else:
+        copy[path[0]] = replaced(value[path[0]], path[1:], new)
+    return copy
+
+
+def item_of(dialect, each):
+    name = each.get("type") if dialect in NAMED and isinstance(each, dict) else ""
+    data = each if each == "[DONE]" else json.dumps(each)
+    return Item(EVENT, 0, 0, data.encode(), name if isinstance(name, str) else "")

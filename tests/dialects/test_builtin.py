@@ -1,33 +1,44 @@
 """What holds for every dialect."""
 
 import json
+import runpy
+import sys
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from msgspec.structs import replace
 
-from ratatoskr.dialects.base import ReplyReader
+import ratatoskr.dialects
+from ratatoskr.dialects import builtin
+from ratatoskr.dialects.base import UNREADABLE
 from ratatoskr.dialects.builtin import DIALECTS
-from ratatoskr.dialects.facts import Refusal, Text, Thinking
-from ratatoskr.wire.items import COMMENT, EVENT, Item
 from tests.dialects.samples import (
     DOCUMENTS,
-    NAMED,
+    ODD_VALUES,
     OSLO,
     STREAMS,
     calls_of,
     event,
     framed,
+    item_of,
     meaning,
+    places,
     read,
     read_document,
+    replaced,
     rpc,
 )
 
 
-def test_every_dialect_has_a_sample():
-    assert set(DIALECTS) == {*STREAMS, "generic"}
+def test_a_module_that_defines_a_dialect_is_built_in(tmp_path, monkeypatch):
+    (tmp_path / "acorn.py").write_text(
+        "from ratatoskr.dialects.base import Dialect, ReplyReader\nDIALECT = Dialect('acorn', bool, ReplyReader)"
+    )
+    monkeypatch.setattr(ratatoskr.dialects, "__path__", [*ratatoskr.dialects.__path__, str(tmp_path)])
+    found = runpy.run_path(builtin.__file__, run_name=builtin.__name__)["DIALECTS"]
+    del sys.modules["ratatoskr.dialects.acorn"]
+    assert set(found) == {*DIALECTS, "acorn"}
+    assert list(found)[-1] == "openai-chat"
 
 
 @pytest.mark.parametrize("dialect", STREAMS)
@@ -130,43 +141,12 @@ def test_a_surrogate_pair_split_across_deltas_is_rejoined(dialect):
     assert (view.text, findings) == ("It is😀", ["split-surrogate"])
 
 
-def places(value, path=()):
-    yield path
-    if isinstance(value, dict | list):
-        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from places(inner, (*path, key))
-
-
-ABSENT = object()
-ODD_VALUES = [ABSENT, None, True, 0, 1, -1, 2.5, "", "x", "error", "\ud83d", [], [None], [[]], [{}], {}, {"type": {}}]
-
-
-def replaced(value, path, new):
-    if not path:
-        return {} if new is ABSENT else new
-    copy = value.copy()
-    if len(path) == 1 and new is ABSENT:
-        del copy[path[0]]
-    else:
-        copy[path[0]] = replaced(value[path[0]], path[1:], new)
-    return copy
-
-
-def item_of(dialect, each):
-    name = each.get("type") if dialect in NAMED and isinstance(each, dict) else ""
-    data = each if each == "[DONE]" else json.dumps(each)
-    return Item(EVENT, 0, 0, data.encode(), name if isinstance(name, str) else "")
-
-
-def check_both_paths_agree(dialect, items):
-    """Neither raises, and a reader's own `read` and `read_run` give what the general `read` gives."""
-    fast, general = DIALECTS[dialect].reader(None), DIALECTS[dialect].reader(None)
-    for item in items:
-        run = [kind(text) for kind in (Text, Thinking, Refusal) for text in fast.read_run([item], kind)]
-        expected = list(ReplyReader.read(general, item))
-        assert list(fast.read(item)) == expected
-        assert run in ([], expected)
-    assert fast.close(True) == general.close(True)
+def check_all_is_read(dialect, items, documents=()):
+    """The guard is for plug-ins and bugs: our own readers never need it."""
+    reader = DIALECTS[dialect].reader(None)
+    facts = [fact for item in items for fact in reader.read(item)] + reader.close(True)
+    facts += [fact for each in documents for fact in DIALECTS[dialect].reader(None).read_document(each)]
+    assert [fact for fact in facts if UNREADABLE in getattr(fact, "evidence", "")] == []
 
 
 @pytest.mark.parametrize("dialect", STREAMS)
@@ -177,7 +157,7 @@ def test_any_one_field_may_hold_anything(dialect):
         for path in places(each):
             for new in ODD_VALUES:
                 changed = item_of(dialect, replaced(each, path, new))
-                check_both_paths_agree(dialect, [*items[:at], changed, *items[at + 1 :]])
+                check_all_is_read(dialect, [*items[:at], changed, *items[at + 1 :]])
 
 
 def vocabulary(value):
@@ -205,34 +185,13 @@ def test_shuffled_and_mutated_events_never_raise(values, random):
         for value in values:
             at = random.randrange(len(events))
             events[at] = replaced(events[at], random.choice(list(places(events[at]))), value)
-        check_both_paths_agree(name, [item_of(name, each) for each in events])
         objects = [each for each in events if isinstance(each, dict)]
+        for reader in [name, *DIALECTS.keys() - STREAMS.keys()]:  # a dialect with no sample gets everyone else's
+            check_all_is_read(reader, [item_of(name, each) for each in events], objects)
         for each in objects:
-            dialect.reader(None).read_document(each)
             assert all(isinstance(other.detects("", each), bool) for other in DIALECTS.values())
         if dialect.history:
             json.dumps(dialect.history.reply_messages(objects))
-
-
-@pytest.mark.parametrize("dialect", ["openai-chat", "anthropic", "openai-responses", "ollama"])
-def test_a_plain_delta_takes_the_fast_path(dialect, monkeypatch):
-    items = [item_of(dialect, each) for each in STREAMS[dialect]]
-    at = next(at for at, item in enumerate(items) if b'" cold."' in item.data)
-    reader = DIALECTS[dialect].reader(None)
-    for item in items[:at]:
-        reader.read(item)
-    monkeypatch.delattr(ReplyReader, "read")
-    assert [fact.text for fact in reader.read(items[at])] == [" cold."]
-
-
-@pytest.mark.parametrize("change", [{"kind": COMMENT}, {"id": "7"}, {"name": "error"}, {"data": b"[DONE]"}])
-def test_a_run_of_deltas_stops_at_anything_else(change):
-    role, thinking, first, second = [item_of("openai-chat", each) for each in STREAMS["openai-chat"][:4]]
-    reader = DIALECTS["openai-chat"].reader(None)
-    for item in (role, thinking):
-        reader.read(item)
-    assert reader.read_run([thinking, thinking, first], Thinking) == ["Check it."] * 2
-    assert reader.read_run([first, second, replace(second, **change), second], Text) == ["It is", " cold."]
 
 
 @pytest.mark.parametrize("dialect", STREAMS)

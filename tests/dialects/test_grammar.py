@@ -4,8 +4,8 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from ratatoskr.dialects.base import UNREADABLE
 from ratatoskr.dialects.builtin import DIALECTS
-from ratatoskr.dialects.facts import Fact
 from ratatoskr.wire.items import EVENT, Item
 from tests.dialects.samples import (
     DONE,
@@ -278,4 +278,4 @@ def test_invalid_utf8_in_a_delta_is_named_and_the_rest_is_kept():
 def test_no_bytes_make_a_reader_raise(pieces):
     for dialect in DIALECTS.values():
         for data in (b"".join(pieces), b"".join([*pieces[:1], b'{"a":NaN}', *pieces[1:2]])):
-            assert all(isinstance(fact, Fact) for fact in dialect.reader(None).read(Item(EVENT, 0, 0, data)))
+            assert UNREADABLE not in repr(dialect.reader(None).read(Item(EVENT, 0, 0, data)))

@@ -4,8 +4,19 @@ import pytest
 
 from ratatoskr.dialects.builtin import DIALECTS
 from ratatoskr.dialects.replies import NOT_RUN
-from tests.dialects.samples import DOCUMENTS, OSLO, STREAMS, chunk, event, fragment, framed, rpc
-from tests.dialects.test_registry import ODD_VALUES, places, replaced
+from tests.dialects.samples import (
+    DOCUMENTS,
+    ODD_VALUES,
+    OSLO,
+    STREAMS,
+    chunk,
+    event,
+    fragment,
+    framed,
+    places,
+    replaced,
+    rpc,
+)
 from tests.support import exchange, timeline_of
 
 SCHEMA = {"type": "object"}

@@ -3,9 +3,11 @@ import tomllib
 
 import pytest
 
+from ratatoskr.dialects.builtin import DIALECTS
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.profiles.loading import BUILTIN, builtin_profile, load_profile, parse_profile
-from ratatoskr.profiles.reading import builtin_dialects, chosen_dialect, header_for
+from ratatoskr.profiles.reading import chosen_dialect, header_for
+from ratatoskr.profiles.registry import dialects
 from ratatoskr.recording.masking import Masker
 from ratatoskr.recording.records import Header
 from tests.support import ROOT
@@ -61,7 +63,7 @@ def test_a_fault_is_named_by_file_line_key_and_reason(source, message):
 
 
 def test_a_missing_profile_lists_the_built_in_ones(tmp_path):
-    with pytest.raises(RatatoskrError, match="worldtree, openai-chat"):
+    with pytest.raises(RatatoskrError, match=r"openai-chat, .*worldtree"):
         load_profile(str(tmp_path / "absent.toml"))
 
 
@@ -72,7 +74,7 @@ def test_a_built_in_profile_survives_masking(name):
 
 
 def test_detection_knows_every_built_in_table():
-    assert [dialect.name for dialect in builtin_dialects()] == [n for n in BUILTIN if builtin_profile(n).events]
+    assert [each.name for each in dialects()] == [*DIALECTS, *(n for n in BUILTIN if builtin_profile(n).events)]
 
 
 def test_worldtree_carries_the_pin_and_marks_every_guess():
@@ -103,5 +105,5 @@ def test_a_recorded_name_is_never_opened_and_a_bad_copy_falls_back_to_detection(
 
 
 def test_an_unknown_dialect_lists_the_known_ones():
-    with pytest.raises(RatatoskrError, match="no dialect oak; there are worldtree, "):
+    with pytest.raises(RatatoskrError, match=r"no dialect oak; there are .*openai-chat, worldtree"):
         chosen_dialect(Header(origin="live"), "oak", None)

@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 
 from ratatoskr.check.checker import Checker
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.builtin import DIALECTS
 from ratatoskr.errors import RatatoskrError
-from ratatoskr.profiles.reading import builtin_dialects
+from ratatoskr.profiles.registry import dialects
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.records import Chunk, Close, Gap, Header, Log, Note, Request, RequestChunk
 from ratatoskr.redact import copy as copying
@@ -21,7 +20,7 @@ from tests.support import chat, chat_reply, exchange, saved, sse, timeline_of
 
 KEY = "sk-" + "Qw7Zr9Lm2Kp4Vb8Nc6Hd3Jf5Tg1"
 EMAIL = "sigrún.h@skog.example"
-SPEAKERS = [dialect for dialect in [*DIALECTS.values(), *builtin_dialects()] if dialect.speaker]
+SPEAKERS = [dialect for dialect in dialects() if dialect.speaker]
 
 
 def redacted(records, *patterns, header=None, **options):

@@ -2,22 +2,22 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
-from msgspec import MsgspecError, Struct
-from msgspec.structs import replace
+from msgspec import Struct, convert
+from msgspec.structs import asdict, replace
 
 from ratatoskr import jsontext
+from ratatoskr.crash import crash_site
 from ratatoskr.dialects.facts import (
     Ask,
     Citation,
+    Delta,
     End,
     Error,
     Fact,
     Finding,
-    Refusal,
     Text,
-    Thinking,
     ToolArguments,
     ToolEnd,
     ToolStart,
@@ -25,25 +25,40 @@ from ratatoskr.dialects.facts import (
 )
 from ratatoskr.dialects.fields import first_text
 from ratatoskr.dialects.malformed import diagnose, diagnose_tolerated
+from ratatoskr.dialects.replies import joined
 from ratatoskr.jsontext import Json, JsonObject, as_count, as_object, as_text
 from ratatoskr.safetext import safe_line
 from ratatoskr.wire.items import EVENT, Item
 
 DONE = b"[DONE]"
-# What a typed decoder raises for an event that is not the plain delta it was made for.
-NOT_PLAIN = (MsgspecError, ValueError, RecursionError)
-_DELTAS = (Text, Thinking, Refusal, ToolArguments)
+UNREADABLE = "the dialect's reader failed on this"
+
+
+class DeltaRun(Struct):
+    """Events that differ from the one that gave `delta` only in their `texts`, and in `values`, by JSON Pointer."""
+
+    delta: Delta
+    texts: list[str]
+    values: dict[str, list[Json]]
 
 
 class ReplyReader:
-    """Reads the reply of one turn, across any resumes. It never raises, whatever the server sent.
+    """Reads the reply of one turn, across any resumes.
 
-    A dialect overrides `event`, and `document` and `ending` where it has something to say.
+    A dialect overrides `event`, and `document` and `ending` where it has something to say. If one of them raises,
+    `read`, `read_document` and `close` give a finding instead.
     """
+
+    # For `runs.py`, which a reader opts in to.
+    reads_runs = False  # an event that gave only a delta would, with other text, give only such a delta again
+    varying: tuple[str, ...] = ()  # pointers to values that it does not read, or checks in `take_run`
+    is_padded = False  # servers put spaces before an event's last brace
 
     def __init__(self, ask: Ask | None = None) -> None:
         self.ask = ask
-        self.half_pair: Text | Thinking | Refusal | ToolArguments | None = None
+        self.latest: Json = None  # what was last read, if it was an event of standard JSON
+        self._half_pair: Delta | None = None
+        self._is_ours = type(self).__module__.startswith("ratatoskr.")  # else the types in its facts are checked
 
     def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
         """The facts of one event. `name` is its `event:` field, or empty."""
@@ -65,60 +80,81 @@ class ReplyReader:
         """The facts of an event whose data is not a JSON object."""
         return [Error(item.text, item.text)] if item.name == "error" else findings
 
-    def read(self, item: Item) -> Sequence[Fact]:
+    def facts_in(self, item: Item) -> Iterable[Fact]:
+        """Parse an event, and hand it to the method for its kind."""
         try:
             value = jsontext.loads_strict(item.data)
         except ValueError:
             return self._read_odd(item)
         if type(value) is not dict:
             shape = Finding("unexpected-shape", f"the data is not a JSON object: {safe_line(item.text, 60)}")
-            return list(self.not_an_object(item, [shape]))
-        facts = list(self.event(item.name, value))
-        return self._rejoin_pairs(facts) if self.half_pair else facts
+            return self.not_an_object(item, [shape])
+        self.latest, facts = value, self.event(item.name, value)
+        return self._rejoin_pairs(facts) if self._half_pair else facts
 
-    def read_run(self, items: Sequence[Item], kind: type) -> list[str]:
-        """A faster `read` for leading events that have no id and would each give one `kind` delta: their texts.
+    def documents_in(self, body: Json) -> list[JsonObject]:
+        """The objects in a reply that did not stream."""
+        return [body] if isinstance(body, dict) else []
 
-        It may stop as early as it likes, and `read` gets the rest.
-        """
-        return []
+    def starts_run(self, facts: list[Fact]) -> bool:
+        """Whether events like the last, whose `facts` begin with a delta, may be read in bulk."""
+        return self.reads_runs and len(facts) == 1
 
-    def read_document(self, value: Json) -> Sequence[Fact]:
-        return list(self.document(value)) if isinstance(value, dict) else ()
+    def may_vary(self, pointer: str) -> bool:
+        return pointer in self.varying
 
-    def close(self, clean: bool) -> Sequence[Fact]:
-        held, self.half_pair = self.half_pair, None
-        return [*([held] if held else []), *self.ending(clean)]
+    def take_run(self, run: DeltaRun) -> bool:
+        """Keep what reading these events one by one would have kept; or keep nothing and return False."""
+        return True
 
-    def _read_odd(self, item: Item) -> Sequence[Fact]:
+    def read(self, item: Item) -> list[Fact]:
+        return self._guarded(self.facts_in, item)
+
+    def read_document(self, body: Json) -> list[Fact]:
+        return [fact for value in self.documents_in(body) for fact in self._guarded(self.document, value)]
+
+    def close(self, clean: bool) -> list[Fact]:
+        held, self._half_pair = self._half_pair, None
+        return [*([held] if held else []), *self._guarded(self.ending, clean)]
+
+    def _guarded(self, read: Callable[[Any], Iterable[Fact]], given: object) -> list[Fact]:
+        self.latest = None
+        facts: list[Fact] = []
+        try:
+            facts.extend(read(given) if self._is_ours else (convert(asdict(each), type(each)) for each in read(given)))
+        except Exception as error:
+            facts.append(Finding("unexpected-shape", f"{UNREADABLE}: {crash_site(error)}"))
+        return facts
+
+    def _read_odd(self, item: Item) -> Iterable[Fact]:
         data = item.data.strip(b" \t\r\n")  # only what JSON takes for white space
         if data == DONE:
-            return list(self.done_marker())
+            return self.done_marker()
         if not data and item.name != "error":  # a keep-alive, or MCP's resumption primer
             return ()
         value = jsontext.loads_or(data)
         if not isinstance(value, dict):
-            return list(self.not_an_object(item, [diagnose(item)]))
+            return self.not_an_object(item, [diagnose(item)])
         return self._rejoin_pairs([*diagnose_tolerated(item, value), *self.event(item.name, value)])
 
-    def _rejoin_pairs(self, facts: list[Fact]) -> list[Fact]:
+    def _rejoin_pairs(self, facts: Iterable[Fact]) -> list[Fact]:
         """Hold a delta's last character back while it is half of a surrogate pair."""
-        joined: list[Fact] = []
+        rejoined: list[Fact] = []
         for fact in facts:
-            if isinstance(fact, _DELTAS) and fact.text:
-                held, self.half_pair = self.half_pair, None
+            if isinstance(fact, Delta) and fact.text:
+                held, self._half_pair = self._half_pair, None
                 if held and replace(held, text="") == replace(fact, text="") and "\udc00" <= fact.text[0] <= "\udfff":
                     pair = (held.text + fact.text[0]).encode("utf-16", "surrogatepass").decode("utf-16")
                     fact = replace(fact, text=pair + fact.text[1:])
                 elif held:
-                    joined.append(held)
+                    rejoined.append(held)
                 if "\ud800" <= fact.text[-1] <= "\udbff":
-                    self.half_pair, fact = replace(fact, text=fact.text[-1]), replace(fact, text=fact.text[:-1])
-            elif isinstance(fact, End) and self.half_pair:
-                joined.append(self.half_pair)
-                self.half_pair = None
-            joined.append(fact)
-        return joined
+                    self._half_pair, fact = replace(fact, text=fact.text[-1]), replace(fact, text=fact.text[:-1])
+            elif isinstance(fact, End) and self._half_pair:
+                rejoined.append(self._half_pair)
+                self._half_pair = None
+            rejoined.append(fact)
+        return rejoined
 
 
 class Frame(Struct):
@@ -184,8 +220,7 @@ class Dialect(Struct, frozen=True):
         reader, read = self.reader(None), list[Fact]()
         for item in items:
             read += reader.read(item) if item.kind == EVENT else reader.read_document(jsontext.loads_or(item.data))
-        texts = [fact.text for fact in read if isinstance(fact, Text)]
-        return [{"role": "assistant", "content": "".join(texts)}] if texts else []
+        return [{"role": "assistant", "content": text}] if (text := joined(read, Text)) else []
 
 
 def error_in(value: Json) -> Error | None:

@@ -45,6 +45,9 @@ class ToolArguments(Struct, gc=False):
     text: str
 
 
+Delta: TypeAlias = Text | Thinking | Refusal | ToolArguments
+
+
 class ToolEnd(Struct):
     """The arguments are complete."""
 

@@ -1,6 +1,6 @@
 """The Model Context Protocol's Streamable HTTP transport. One JSON-RPC request and its reply are a turn."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from ratatoskr.dialects import facts, jsonrpc
 from ratatoskr.dialects.base import Dialect, ReplyReader, error_in, said, whole_call
@@ -68,8 +68,8 @@ class McpReader(ReplyReader):
         batch = objects(loads_or(item.data))  # legal in revision 2025-03-26
         return [fact for each in batch for fact in self.event(item.name, each)] or super().not_an_object(item, findings)
 
-    def read_document(self, value: Json) -> Sequence[Fact]:
-        return [fact for message in objects(as_list(value) or [value]) for fact in self.event("", message)]
+    def documents_in(self, body: Json) -> list[JsonObject]:
+        return objects(as_list(body) or [body])
 
     def ending(self, clean: bool) -> Iterable[Fact]:
         yield from self._begin()

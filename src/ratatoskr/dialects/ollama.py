@@ -4,12 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
-from msgspec import Struct
-from msgspec.json import Decoder
-
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import (
-    NOT_PLAIN,
     Dialect,
     Frame,
     History,
@@ -38,42 +34,15 @@ def detects(name: str, value: JsonObject) -> bool:
     return has_reply and is_marked and isinstance(value.get("done"), bool)
 
 
-class _PlainMessage(Struct, gc=False):
-    content: str = ""
-    thinking: str = ""
-    tool_calls: None = None
-
-
-class _PlainLine(Struct, gc=False):
-    done: bool
-    message: _PlainMessage | None = None
-    response: str = ""
-    thinking: str = ""
-    error: None = None
-    type: None = None
-
-
-_decode_plain = Decoder(_PlainLine).decode
-
-
 class OllamaReader(ReplyReader):
+    reads_runs = True
+    varying = ("/created_at",)
+
     def __init__(self, ask: Ask | None = None) -> None:
         super().__init__(ask)
         self._tool_ids = ToolIds()
         self._call_count = 0
         self._has_begun = self._is_done = self._is_line_split = False
-
-    def read(self, item: Item) -> Sequence[Fact]:
-        if self._has_begun and not (self._is_done or item.name or self.half_pair):
-            try:
-                line = _decode_plain(item.data.decode())  # or bad UTF-8 in a skipped field would pass
-            except NOT_PLAIN:
-                return super().read(item)
-            message = line.message
-            text, thinking = (message.content, message.thinking) if message else (line.response, line.thinking)
-            if not line.done and bool(text) != bool(thinking):
-                return (Text(text),) if text else (Thinking(thinking),)
-        return super().read(item)
 
     def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
         if error := failure_in(name, value):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ratatoskr.dialects.facts import Fact, Refusal, Text
+from ratatoskr.dialects.facts import Delta, Fact
 from ratatoskr.jsontext import Json
 
 # Vendors refuse a conversation in which a call has no result, and no tool is ever run here.
@@ -13,8 +13,9 @@ def user_message(text: str) -> Json:
     return {"role": "user", "content": text}
 
 
-def answer_in(facts: Iterable[Fact]) -> str:
-    return whole("".join(fact.text for fact in facts if isinstance(fact, Text | Refusal)))
+def joined(facts: Iterable[Fact], *kinds: type[Delta]) -> str:
+    """The text of the deltas of these kinds."""
+    return whole("".join(fact.text for fact in facts if isinstance(fact, kinds)))
 
 
 def whole(text: str) -> str:

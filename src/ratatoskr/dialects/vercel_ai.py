@@ -1,6 +1,6 @@
 """The UI message stream of Vercel's AI SDK, version 5 and later. The older data stream is handed on."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.agent_parts import AgentCalls, OpenParts
@@ -39,9 +39,9 @@ class UiMessageReader(ReplyReader):
         self._has_started = self._has_finished = self._has_failed = self._is_done = False
         self._older: DataStream | None = None
 
-    def read(self, item: Item) -> Sequence[Fact]:
+    def facts_in(self, item: Item) -> Iterable[Fact]:
         if not CODED_LINE.match(item.data):
-            return super().read(item)
+            return super().facts_in(item)
         self._older = self._older or DataStream()
         return self._rejoin_pairs(self._older.read(item))
 

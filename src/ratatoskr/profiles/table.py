@@ -1,7 +1,7 @@
 """A dialect that is taught by a profile's table instead of by code."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 from ratatoskr import jsontext
@@ -71,7 +71,7 @@ class TableReader(ReplyReader):
         self._last_call = ""
         self._waiting: dict[str, str] = {}  # the name of each call that has no result, by its key
 
-    def read(self, item: Item) -> Sequence[Fact]:
+    def facts_in(self, item: Item) -> Iterable[Fact]:
         """In a home-made API an event's data may also be plain text, a JSON string, or nothing."""
         name = item.name or UNNAMED
         rules = self._rules.get(name, ())
@@ -82,11 +82,11 @@ class TableReader(ReplyReader):
         if name in self._plain_text:
             value = jsontext.loads_or(item.data)
             if not isinstance(value, dict):
-                return list(self._facts(name, value if isinstance(value, str) else item.text))
+                return self._facts(name, value if isinstance(value, str) else item.text)
         is_bare_ending = item.name and rules and not item.data.lstrip().startswith(b"{")
         if is_bare_ending and all(isinstance(rule, EndRule | ErrorRule | UsageRule) for _, rule in rules):
-            return list(self._facts(name, item.text))
-        return super().read(item)
+            return self._facts(name, item.text)
+        return super().facts_in(item)
 
     def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
         return self._facts(event_name(self._table, name, value), value)

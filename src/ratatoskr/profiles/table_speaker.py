@@ -8,6 +8,7 @@ from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import Frame
 from ratatoskr.dialects.facts import Fact, Text, Thinking, ToolArguments, ToolStart
 from ratatoskr.dialects.pointers import each, put
+from ratatoskr.dialects.replies import joined
 from ratatoskr.jsontext import Json, JsonObject
 from ratatoskr.profiles.table_rules import DONE_MARKER, UNNAMED, EventRule, Table
 
@@ -32,11 +33,10 @@ class TableSpeaker:
 
     def document(self) -> Json:
         again = TableSpeaker(self._table)
-        frames = [frame for fact in _joined(self._said) for frame in again.say(fact)]
+        frames = [frame for fact in _merged(self._said) for frame in again.say(fact)]
         reply: JsonObject = {}
         if self._table.text:
-            text = "".join(fact.text for fact in self._said if isinstance(fact, Text))
-            put(reply, each(self._table.text.text)[0], text)
+            put(reply, each(self._table.text.text)[0], joined(self._said, Text))
         for pointer in each(self._table.folded_at)[:1]:
             put(reply, pointer, [frame.data for frame in frames if isinstance(frame.data, dict)])
         return reply
@@ -116,10 +116,8 @@ class TableSpeaker:
         return [Frame(data, name)]
 
 
-def _joined(said: list[Fact]) -> Iterator[Fact]:
+def _merged(said: list[Fact]) -> Iterator[Fact]:
     """Each run of text or of thinking as one fact."""
-    for kind, run in groupby(said, type):
-        if kind in (Text, Thinking):
-            yield kind("".join(fact.text for fact in run if isinstance(fact, Text | Thinking)))
-        else:
-            yield from run
+    for kind, group in groupby(said, type):
+        run = list(group)
+        yield from [kind(joined(run, Text, Thinking))] if kind in (Text, Thinking) else run

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 
 from ratatoskr import jsontext
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import DONE, Dialect, ReplyReader, error_in, error_message
+from ratatoskr.dialects.base import DONE, DeltaRun, Dialect, ReplyReader, error_in, error_message
 from ratatoskr.dialects.builtin import GENERIC
 from ratatoskr.dialects.facts import Ask, Error, Fact, Finding, Text, Thinking, ToolResult
+from ratatoskr.dialects.runs import RunReader
 from ratatoskr.limits import MAX_EVENT_BYTES, MIB
 from ratatoskr.recording.records import Close
 from ratatoskr.safetext import safe_line
@@ -21,6 +22,7 @@ from ratatoskr.wire.items import EVENT, Item
 _EVENTS_TO_DETECT_IN = 32
 _MAX_STRAY_BYTES = 64 * 1024
 _MAX_ERROR_CHARACTERS = 4000
+_HAS_ID = (EVENT, items.FIELDS)
 _CLEAN = ("complete", "unknown")
 
 
@@ -57,6 +59,7 @@ class Assembler:
         self._ask: Ask | None = None
         self._asked_in: Dialect | None = None
         self._reader: ReplyReader = GENERIC.reader(None)
+        self._runs = RunReader(self._reader)
         self._undetected: list[tuple[int, Item]] | None = []
         self._passage: Passage | None = None
         self._choices: dict[int, Passage] = {}
@@ -87,41 +90,41 @@ class Assembler:
             self._restate(position)
 
     def take(self, found: list[Item], first: int) -> None:
-        """Read a stream's items, the first of which is at position `first`.
+        """Read a stream's items, the first of which is at position `first`. An event that repeats is left out."""
+        start = 0
+        for at, item in enumerate(found):
+            if item.id and item.kind in _HAS_ID and (finding := self.ids.take(item.id, item)) and item.kind == EVENT:
+                self._read(found[start:at], first + start)
+                self._observe(finding, first + at)
+                start = at
+                if finding.code == "repeated-event":
+                    self.turn.events.append(first + at)
+                    self.turn.repeats.append(first + at)
+                    start += 1
+        self._read(found[start:], first + start)
 
-        This is the indexer's hot loop, so a run of deltas for the open passage is gathered and added in bulk.
-        """
-        events, read, plain = self.turn.events, self._reader.read, self._plain_fact()
-        texts = self._reader.read_run(found, plain) if plain else []
-        for position, item in enumerate(found[len(texts) :], first + len(texts)):
+    def _read(self, found: list[Item], first: int) -> None:
+        at = 0
+        while at < len(found):
+            item, position = found[at], first + at
             if item.kind != EVENT:
-                self._add_deltas(texts, position)
                 self._take_other(item, position)
-                read, plain = self._reader.read, self._plain_fact()
-                continue
-            if self._undetected is not None:
-                self._detect(item, position)
-                read, plain = self._reader.read, self._plain_fact()
-            got = read(item) if not item.id or self._is_new(item.id, item, position) else ()
-            if len(got) == 1 and type(fact := got[0]) is plain and fact.text:  # type: ignore[union-attr]
-                texts.append(fact.text)  # type: ignore[union-attr]
-                continue
-            self._add_deltas(texts, position)
-            events.append(position)
-            self._apply(got, position)
-            plain = self._plain_fact()
-        self._add_deltas(texts, first + len(found))
+            elif run := self._runs.run(found, at):
+                self._add_run(run, position)
+                at += len(run.texts) - 1
+            else:
+                if self._undetected is not None:
+                    self._detect(item, position)
+                self.turn.events.append(position)
+                self._apply(self._runs.read(item), position)
+            at += 1
 
-    def _plain_fact(self) -> type | None:
-        """The kind of fact that only lengthens the open passage."""
-        return _FACT_OF[self._passage.kind] if self._passage else None
-
-    def _add_deltas(self, texts: list[str], stop: int) -> None:
-        if texts and self._passage:
-            positions = array("I", range(stop - len(texts), stop))
-            self.turn.events.extend(positions)
-            self._passage.text.extend(positions, texts)
-            texts.clear()
+    def _add_run(self, run: DeltaRun, first: int) -> None:
+        part = self._calls[run.delta.key] if isinstance(run.delta, facts.ToolArguments) else self._passage
+        assert part
+        positions = array("I", range(first, first + len(run.texts)))
+        self.turn.events.extend(positions)
+        text_of(part).extend(positions, run.texts)
 
     def close(self, stream: Stream, close: Close, position: int) -> None:
         if stream is not self.turn.streams[-1]:  # a resume overtook it
@@ -149,15 +152,6 @@ class Assembler:
         for part in self.turn.parts:
             text_of(part).compact()
 
-    def _is_new(self, event_id: str, item: Item, position: int) -> bool:
-        finding = self.ids.take(event_id, item)
-        if finding is None:
-            return True
-        self._observe(finding, position)
-        if finding.code == "repeated-event":
-            self.turn.repeats.append(position)
-        return finding.code != "repeated-event"
-
     def _detect(self, item: Item, position: int) -> None:
         earlier = self._undetected or []
         dialect = self._timeline.reading.detect_event(item, self.turn.streams[-1].framing)
@@ -179,12 +173,11 @@ class Assembler:
     def _choose(self, dialect: Dialect, position: int) -> None:
         self._undetected = None
         self._reader = dialect.reader(self._ask)
+        self._runs = RunReader(self._reader)
         self.turn.detected.set(position, dialect)
 
     def _take_other(self, item: Item, position: int) -> None:
-        if item.kind == items.FIELDS and item.id:
-            self.ids.take(item.id, item)
-        elif item.kind == items.DOCUMENT:
+        if item.kind == items.DOCUMENT:
             self._take_document(item, position)
         elif item.kind == items.STRAY:
             self._take_stray(item, position)
@@ -321,6 +314,3 @@ class Assembler:
         is_clean = self._close.how == "complete" or (self._close.how == "unknown" and not self._has_torn_end)
         is_generic = self.turn.dialect_at(self._timeline.last).is_generic
         return "done" if is_clean and (is_generic or self._has_document) else "cut"
-
-
-_FACT_OF: dict[PassageKind, type] = {"text": Text, "thinking": Thinking, "refusal": facts.Refusal}

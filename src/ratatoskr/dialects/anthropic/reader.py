@@ -1,13 +1,11 @@
 """Message events and whole messages to facts."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
-from msgspec.json import Decoder
 
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import NOT_PLAIN, ReplyReader, arguments_text, citation_in, failure_in, said, usage_in
+from ratatoskr.dialects.base import ReplyReader, arguments_text, citation_in, failure_in, said, usage_in
 from ratatoskr.dialects.facts import Ask, End, Fact, Finding, Text, Thinking, ToolArguments
 from ratatoskr.dialects.fields import objects
 from ratatoskr.dialects.grammar import (
@@ -22,7 +20,6 @@ from ratatoskr.dialects.grammar import (
     unknown_event,
 )
 from ratatoskr.jsontext import Json, JsonObject, as_count, as_object, as_text
-from ratatoskr.wire.items import Item
 
 # What each event must hold to be told from another API's event of the same name.
 _MARKS = {
@@ -63,22 +60,6 @@ def input_tokens(usage: facts.Usage) -> int | None:
     return None if usage.input_tokens is None else usage.input_tokens + sum(cached)
 
 
-class _PlainDelta(Struct, gc=False):
-    type: Literal["text_delta", "thinking_delta"]
-    text: str = ""
-    thinking: str = ""
-
-
-class _PlainEvent(Struct, gc=False):
-    type: Literal["content_block_delta"]
-    index: int
-    delta: _PlainDelta
-    error: None = None
-
-
-_decode_plain = Decoder(_PlainEvent).decode
-
-
 class _Block(Struct):
     kind: str  # any kind of tool use is "tool_use"
     key: str
@@ -88,6 +69,8 @@ class _Block(Struct):
 
 
 class MessagesReader(ReplyReader):
+    is_padded = True
+
     def __init__(self, ask: Ask | None = None) -> None:
         super().__init__(ask)
         self._id = Identity("message")
@@ -100,19 +83,8 @@ class MessagesReader(ReplyReader):
         self._reason = ""
         self._has_begun = self._has_start = self._has_stopped = self._has_failed = False
 
-    def read(self, item: Item) -> Sequence[Fact]:
-        if item.name == "content_block_delta" and not (self._reason or self._has_stopped or self.half_pair):
-            try:
-                event = _decode_plain(item.data.decode())  # or bad UTF-8 in a skipped field would pass
-            except NOT_PLAIN:
-                return super().read(item)
-            block, delta = self._blocks.get(event.index), event.delta
-            if block and block.is_open and block.kind == _BLOCK_OF_DELTA[delta.type]:
-                if delta.text and block.kind == "text":
-                    return (Text(delta.text),)
-                if delta.thinking and block.kind == "thinking":
-                    return (Thinking(delta.thinking),)
-        return super().read(item)
+    def starts_run(self, facts: list[Fact]) -> bool:
+        return len(facts) == 1 and self.latest.get("type") == "content_block_delta"
 
     def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
         if error := failure_in(name, value):

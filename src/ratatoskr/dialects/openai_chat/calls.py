@@ -52,8 +52,12 @@ class Calls:
         if call.id:
             self._by_id[call.id] = call
         if arguments:
-            call.last_character = arguments.rstrip()[-1:] or call.last_character
+            self.extend(call.key, arguments)
             yield ToolArguments(call.key, arguments)
+
+    def extend(self, key: str, arguments: str) -> None:
+        call = self.all[int(key.removeprefix("#"))]
+        call.last_character = arguments.rstrip()[-1:] or call.last_character
 
     def end(self) -> Iterator[Fact]:
         """Fragments may interleave, so no call is complete before the choice is."""

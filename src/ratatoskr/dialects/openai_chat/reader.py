@@ -1,16 +1,11 @@
 """Chat chunks and completions to facts."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from typing import Literal
-
-from msgspec import Struct
-from msgspec.json import Decoder
+from collections.abc import Iterable, Iterator
 
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import (
-    NOT_PLAIN,
+    DeltaRun,
     ReplyReader,
     citation_in,
     error_in,
@@ -24,7 +19,6 @@ from ratatoskr.dialects.fields import first_text, objects
 from ratatoskr.dialects.grammar import Identity, finding, no_call, quoted, unknown_event
 from ratatoskr.dialects.openai_chat.calls import Calls
 from ratatoskr.jsontext import Json, JsonObject, as_count, as_list, as_object, as_text
-from ratatoskr.wire.items import EVENT, Item
 
 _OBJECTS = ("chat.completion", "chat.completion.chunk", "text_completion")
 _OPENAI_FINGERPRINT = re.compile(r"fp_[0-9a-f]{10}")
@@ -44,42 +38,10 @@ def detects(name: str, value: JsonObject) -> bool:
     return "finish_reason" in choice or ("text" in choice and "index" in choice and "model" in value)
 
 
-# A chunk that only adds text or thinking. Whatever else `event` reads must be absent for these to decode.
-class _PlainDelta(Struct, gc=False, forbid_unknown_fields=True):
-    content: str | None = None
-    reasoning_content: str | None = None
-    reasoning: str | None = None
-    role: str | None = None
-    refusal: None = None
-    tool_calls: None = None
-    function_call: None = None
-
-
-class _PlainChoice(Struct, gc=False):
-    delta: _PlainDelta
-    index: Literal[0] = 0
-    finish_reason: None = None
-    usage: None = None
-    error: None = None
-
-
-class _PlainChunk(Struct, gc=False):
-    choices: tuple[_PlainChoice]
-    id: str = ""
-    object: Literal["chat.completion.chunk"] = "chat.completion.chunk"
-    usage: None = None
-    error: None = None
-    type: None = None
-    x_groq: None = None
-    timings: None = None
-    citations: None = None
-    search_results: None = None
-
-
-_decode_plain = Decoder(_PlainChunk).decode
-
-
 class ChatReader(ReplyReader):
+    reads_runs = True
+    varying = ("/created", "/obfuscation", "/p", "/nonce")  # the last three hide the text's length
+
     def __init__(self, ask: Ask | None = None) -> None:
         super().__init__(ask)
         self._id = Identity("completion")
@@ -88,39 +50,11 @@ class ChatReader(ReplyReader):
         self._seen: set[str] = set()  # the sources and vendor tools that a server repeats
         self._has_role = self._has_content = self._has_usage = self._has_failed = self._is_done = False
         self._has_audio_end = False  # OpenAI ends a spoken reply with its expiry time, and no finish_reason
-        self._is_midway = False  # the first choice has begun and not finished, so a delta is only a delta
 
-    def read(self, item: Item) -> Sequence[Fact]:
-        if self._is_midway and item.name != "error" and self.half_pair is None:
-            try:
-                chunk = _decode_plain(item.data.decode())  # or bad UTF-8 in a skipped field would pass
-            except NOT_PLAIN:
-                return super().read(item)
-            if chunk.id == self._id.value:
-                delta = chunk.choices[0].delta
-                if thinking := delta.reasoning_content or delta.reasoning:
-                    return (Thinking(thinking), Text(delta.content)) if delta.content else (Thinking(thinking),)
-                return (Text(delta.content),) if delta.content else ()
-        return super().read(item)
-
-    def read_run(self, items: Sequence[Item], kind: type) -> list[str]:
-        texts: list[str] = []
-        if not self._is_midway or self.half_pair or kind not in (Text, Thinking):
-            return texts
-        completion, is_answer = self._id.value, kind is Text
-        with suppress(*NOT_PLAIN):
-            for item in items:
-                if item.kind != EVENT or item.id or item.name == "error":
-                    break
-                chunk = _decode_plain(item.data.decode())
-                delta = chunk.choices[0].delta
-                text, other = delta.content, delta.reasoning_content or delta.reasoning
-                if not is_answer:
-                    text, other = other, text
-                if other or not text or chunk.id != completion:
-                    break
-                texts.append(text)
-        return texts
+    def take_run(self, run: DeltaRun) -> bool:
+        if isinstance(run.delta, facts.ToolArguments):
+            self._calls.extend(run.delta.key, "".join(run.texts))
+        return True
 
     def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
         return self._chunk(name, value, streamed=True)
@@ -137,7 +71,7 @@ class ChatReader(ReplyReader):
             which = f" for choice {unfinished[0]}" if len(self._finished) > 1 else ""
             evidence = f"[DONE] came with no finish_reason{which} before it"
             yield finding("missing-finish-reason", evidence, legal=self._has_audio_end)
-        self._is_done, self._is_midway = True, False
+        self._is_done = True
         yield from self._calls.end()
         yield End()
 
@@ -168,7 +102,6 @@ class ChatReader(ReplyReader):
             yield unknown_event(value.get("type") or value.get("object") or name)
         elif value.get("choices") is not None and not isinstance(value["choices"], list):
             yield Finding("unexpected-shape", f"choices is not a list: {quoted(value['choices'])}")
-        self._is_midway = self._has_content and not (self._finished.get(0) or self._is_done)
 
     def _choice(self, choice: JsonObject, chunk: JsonObject, streamed: bool) -> Iterator[Fact]:
         index = as_count(choice.get("index")) or 0

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from ratatoskr import jsontext
-from ratatoskr.dialects.facts import Ask, Fact, Message, Thinking, ToolArguments, ToolEnd, ToolStart
+from ratatoskr.dialects.facts import Ask, Fact, Message, Refusal, Text, Thinking, ToolArguments, ToolEnd, ToolStart
 from ratatoskr.dialects.fields import objects, without
 from ratatoskr.dialects.openai_chat.reader import ChatReader
-from ratatoskr.dialects.replies import NOT_RUN, answer_in, whole
+from ratatoskr.dialects.replies import NOT_RUN, joined, whole
 from ratatoskr.dialects.requests import content_text, path_ends, path_tells, read_chat_messages, read_tools, stream_flag
 from ratatoskr.jsontext import Json, JsonObject, as_object, as_text
 
@@ -27,7 +27,7 @@ def reply_messages(events: Sequence[JsonObject]) -> list[Json]:
     choices = [choice for event in events for choice in objects(event.get("choices")) if not choice.get("index")]
     deltas = [as_object(choice.get("delta") or choice.get("message")) for choice in choices]
     read = [fact for event in events for fact in reader.event("", event)]
-    text, calls = answer_in(read), _finished_calls(read, deltas)
+    text, calls = joined(read, Text, Refusal), _finished_calls(read, deltas)
     if not (text or calls):
         return []
     message: JsonObject = {"role": "assistant", "content": text or None}
@@ -36,7 +36,7 @@ def reply_messages(events: Sequence[JsonObject]) -> list[Json]:
     if calls:
         message["tool_calls"] = calls
         if any(delta.get("reasoning_content") for delta in deltas):  # DeepSeek wants it back beside calls
-            message["reasoning_content"] = whole("".join(fact.text for fact in read if isinstance(fact, Thinking)))
+            message["reasoning_content"] = joined(read, Thinking)
     return [message, *({"role": "tool", "tool_call_id": call["id"], "content": NOT_RUN} for call in calls)]
 
 

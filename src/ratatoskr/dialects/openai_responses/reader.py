@@ -1,17 +1,14 @@
 """Response events and whole responses to facts."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal
-
-from msgspec import Struct
-from msgspec.json import Decoder
+from collections.abc import Iterable, Iterator
 
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import NOT_PLAIN, ReplyReader, citation_in, error_message, failure_in, said, usage_in
+from ratatoskr.dialects.base import DeltaRun, ReplyReader, citation_in, error_message, failure_in, said, usage_in
 from ratatoskr.dialects.facts import Ask, End, Fact, Finding
 from ratatoskr.dialects.fields import first_text, objects
 from ratatoskr.dialects.grammar import (
     Identity,
+    Tally,
     ToolIds,
     check_name,
     check_tool_name,
@@ -22,7 +19,6 @@ from ratatoskr.dialects.grammar import (
 )
 from ratatoskr.dialects.openai_responses.output import Field, Output, result_in
 from ratatoskr.jsontext import JsonObject, as_count, as_object, as_text
-from ratatoskr.wire.items import Item
 
 # For each `response.NAME.delta` and `.done`: the item it belongs to, what it adds to, and the key of its snapshot.
 _STREAMED: dict[str, tuple[str, Field, str]] = {
@@ -54,23 +50,9 @@ def detects(name: str, value: JsonObject) -> bool:
     return value.get("object") == "response" and isinstance(value.get("output"), list)
 
 
-class _PlainDelta(Struct, gc=False):
-    type: Literal[
-        "response.output_text.delta", "response.reasoning_text.delta", "response.reasoning_summary_text.delta"
-    ]
-    delta: str
-    item_id: str | None = None
-    output_index: int | None = None
-    content_index: int | None = None
-    summary_index: int | None = None
-    sequence_number: int | None = None
-    error: None = None
-
-
-_decode_plain = Decoder(_PlainDelta).decode
-
-
 class ResponsesReader(ReplyReader):
+    varying = ("/sequence_number", "/obfuscation")
+
     def __init__(self, ask: Ask | None = None) -> None:
         super().__init__(ask)
         self._id = Identity("response")
@@ -81,23 +63,19 @@ class ResponsesReader(ReplyReader):
         self._number: int | None = None
         self._run = 0  # of sequence numbers that counted up by one
         self._has_begun = self._was_created = self._is_resumed = self._has_ended = False
-        # The previous event, if it was a sound delta. Another at the same place needs no checks.
-        self._flow: tuple[tuple[object, ...], Output, Field] | None = None
+        self._flow: Tally | None = None  # what the last event added to, if it was a delta
 
-    def read(self, item: Item) -> Sequence[Fact]:
-        if self._flow and self.half_pair is None:
-            try:
-                event = _decode_plain(item.data.decode())  # or bad UTF-8 in a skipped field would pass
-            except NOT_PLAIN:
-                return super().read(item)
-            place, output, field = self._flow
-            number = event.sequence_number
-            here = (item.name, event.type, event.item_id, event.output_index, event.content_index, event.summary_index)
-            if here == place and (number is None or number - 1 == self._number):
-                if number is not None:
-                    self._number, self._run = number, self._run + 1
-                return output.say(field, event.delta)
-        return super().read(item)
+    def starts_run(self, facts: list[Fact]) -> bool:
+        return len(facts) == 1 and self._flow is not None
+
+    def take_run(self, run: DeltaRun) -> bool:
+        assert self._flow
+        if numbers := run.values.get("/sequence_number"):
+            if self._number is None or numbers != list(range(self._number + 1, self._number + 1 + len(numbers))):
+                return False
+            self._number, self._run = numbers[-1], self._run + len(numbers)
+        self._flow.add("".join(run.texts))
+        return True
 
     def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
         self._flow = None
@@ -119,7 +97,7 @@ class ResponsesReader(ReplyReader):
         elif subject in _PARTS and stage in ("added", "done"):
             read += self._part(kind, stage, value)
         elif subject in _STREAMED and stage in ("delta", "done"):
-            read += self._stream(name, kind, subject, value)
+            read += self._stream(kind, subject, value)
         elif subject == "output_text.annotation":
             if output := self._find(value, "message"):
                 output.citations += 1
@@ -128,8 +106,6 @@ class ResponsesReader(ReplyReader):
             read += said(facts.Text, value.get("delta"))
         elif not subject.removesuffix(".transcript").endswith(_PROGRESS):
             read.append(unknown_event(kind))
-        if any(isinstance(fact, Finding) for fact in read):
-            self._flow = None
         return read
 
     def document(self, value: JsonObject) -> Iterable[Fact]:
@@ -245,7 +221,7 @@ class ResponsesReader(ReplyReader):
             tally.begin_part()
         output.has_open_part = stage == "added"
 
-    def _stream(self, name: str, kind: str, subject: str, value: JsonObject) -> Iterator[Fact]:
+    def _stream(self, kind: str, subject: str, value: JsonObject) -> Iterator[Fact]:
         item_kind, field, key = _STREAMED[subject]
         output, read = self._owner(kind, item_kind, value)
         yield from read
@@ -256,9 +232,9 @@ class ResponsesReader(ReplyReader):
             yield Finding("delta-before-start", f"{kind} came with no content part open")
         if not is_delta and output.part and output.part[0] == field and indexes == (None, None):
             indexes = output.part[1:]
-        output.enter(field, *indexes)
+        tally = output.enter(field, *indexes)
         if is_delta:
-            self._flow = ((name, kind, value.get("item_id"), value.get("output_index"), *indexes), output, field)
+            self._flow = tally
             yield from output.say(field, as_text(value.get("delta")))
         elif isinstance(value.get(key), str):
             yield from output.settle_part(field, value[key], kind)

@@ -1,0 +1,29 @@
+"""Outside `dialects` and `profiles`, no code names a vendor, a dialect or a field of theirs."""
+
+import ast
+import re
+from pathlib import Path
+
+import ratatoskr
+
+SOURCE = Path(ratatoskr.__file__).parent
+MAY_KNOW = ("dialects", "profiles", "credentials")  # the last must know each vendor's keys
+VENDORS = re.compile(
+    r"(?i)openai|anthropic|claude|gemini|ollama|vercel|azure|bedrock|\bmcp\b|\ba2a\b|\bag-ui|^generic$"
+    r"|^(?:candidates|content_block\w*|finishReason|usageMetadata|generationConfig|previous_response_id|max_tokens)$"
+)
+
+
+def leaks(code):
+    """Strings that code could compare or look up. One with a space in it is prose, such as an example in help."""
+    strings = (node.value for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Constant))
+    return [text for text in strings if isinstance(text, str) and " " not in text and VENDORS.search(text)]
+
+
+def test_a_leak_is_seen():
+    assert leaks('"Like OpenAI"\nif name == "anthropic": value["candidates"]') == ["anthropic", "candidates"]
+
+
+def test_vendors_stay_in_their_packages():
+    others = (path for path in SOURCE.rglob("*.py") if path.relative_to(SOURCE).parts[0] not in MAY_KNOW)
+    assert {str(path): found for path in others if (found := leaks(path.read_text()))} == {}
