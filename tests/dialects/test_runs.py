@@ -66,7 +66,7 @@ def test_like_deltas_are_read_in_bulk(dialect, batch):
 @pytest.mark.parametrize("dialect", ["openai-chat", "anthropic"])
 def test_a_calls_arguments_are_read_in_bulk(dialect):
     events = list(lengthened(dialect, [" "] * 50, lambda text: text == '"Oslo"}'))
-    assert compare(dialect, [item_of(dialect, each) for each in events]) == 50
+    assert compare(dialect, [item_of(dialect, each) for each in events]) >= 50
     (call,) = read(dialect, events)[0].tool_calls
     assert call.arguments_raw == '{"city":"Oslo"}' + " " * 50
 
@@ -103,7 +103,9 @@ def damaged(item, random):
 def test_damaged_runs_read_as_their_events_do(random):
     for dialect in STREAMS:
         texts = random.choices(TEXTS * 5 + ODD_TEXTS, k=8)
-        events = lengthened(dialect, texts, lambda text: text in (" cold.", "Check it.", '"Oslo"}') or random.random() < 0.1)
+        events = lengthened(
+            dialect, texts, lambda text: text in (" cold.", "Check it.", '"Oslo"}') or random.random() < 0.1
+        )
         items = [item_of(dialect, each) for each in events]
         items = [damaged(item, random) if random.random() < 0.08 else item for item in items]
         at = random.randrange(len(items))

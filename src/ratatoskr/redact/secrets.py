@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from ratatoskr.credentials.detector import MASK, is_placeholder, is_secret_field, is_secret_name
 from ratatoskr.credentials.text import credentials_in
+from ratatoskr.dialects.vendors import ACCOUNT_HEADERS
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.redact.spelling import stand_in_for
 
@@ -16,7 +17,7 @@ KEY, CREDENTIAL, EMAIL, ACCOUNT = "key", "credential", "e-mail address", "accoun
 # Letters of scripts that are written without spaces would pull a whole sentence into the address.
 _LETTER = r"A-Za-z0-9\u00c0-\u052f"
 _EMAIL = re.compile(rf"[{_LETTER}_][{_LETTER}_.%+'-]{{0,63}}@(?:[{_LETTER}-]{{1,63}}\.){{1,8}}[A-Za-z]{{2,24}}")
-_ACCOUNT_NAME = re.compile(r"openai-(?:organization|project)|anthropic-organization-id", re.IGNORECASE)
+
 
 SHORTEST_BY_VALUE = 6  # a shorter one is replaced only where it is found, since it would also match ordinary text
 _SHORTEST_KEY = 12
@@ -112,7 +113,7 @@ def _compiled(pattern: str) -> re.Pattern[str]:
 def _kind_by_name(name: str, value: str) -> str | None:
     if is_placeholder(value) or MASK.search(value):
         return None
-    return ACCOUNT if _ACCOUNT_NAME.fullmatch(name) else CREDENTIAL if is_secret_field(name, value) else None
+    return ACCOUNT if name.lower() in ACCOUNT_HEADERS else CREDENTIAL if is_secret_field(name, value) else None
 
 
 def _stand_in(value: str, number: int) -> str:
