@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-from ratatoskr.errors import RatatoskrError
+from ratatoskr.errors import RatatoskrError, cannot
 
 
 def read_text(path: Path) -> str:
     """The file's text: UTF-8, with or without a byte-order mark. Raises RatatoskrError if it cannot be had."""
     try:
-        return path.read_text("utf-8-sig")
-    except OSError as error:
-        raise RatatoskrError(f"cannot read {path}: {error.strerror}") from None
+        with cannot(f"read {path}"):
+            return path.read_text("utf-8-sig")
     except UnicodeDecodeError:
         raise RatatoskrError(f"{path} is not UTF-8; save it as UTF-8") from None

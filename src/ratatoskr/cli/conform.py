@@ -2,17 +2,14 @@
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from ratatoskr.cli import talking
 from ratatoskr.cli.console import say, warn
 from ratatoskr.cli.options import Force, Output, ProfileName
-
-if TYPE_CHECKING:
-    from ratatoskr.conform.results import Judgement
-    from ratatoskr.profiles.schema import Profile
+from ratatoskr.errors import RatatoskrError
 
 
 def conform_command(
@@ -42,10 +39,12 @@ def conform_command(
       ratatoskr conform http://127.0.0.1:8000 --profile worldtree --fix mine.toml
       ratatoskr conform http://127.0.0.1:8000 --profile mine.toml --fix mine.toml --force
     """
+    from ratatoskr.cli.export import write_text
     from ratatoskr.client.guessing import find_server
     from ratatoskr.conform.judging import conform
-    from ratatoskr.conform.results import table
+    from ratatoskr.conform.results import changed, table
     from ratatoskr.printing import terminal
+    from ratatoskr.profiles.loading import parse_profile
     from ratatoskr.recording import store
 
     if fix:
@@ -59,26 +58,17 @@ def conform_command(
     out.write(table(server.profile, rows, out))
     say(f"recorded to {capture.writer.path}")
     if fix:
-        _write_fixed(server.profile, rows, fix, force)
+        source = changed(server.profile.source, rows)
+        write_text([source], fix, force)
+        if not any(row.changes for row in rows):
+            say("no line was changed, as there was nothing to suggest")
+        try:
+            parse_profile(source, fix.name, str(fix))
+        except RatatoskrError as error:
+            warn(f"it needs one more change by hand: {error}")
     if any(row.changes for row in rows):
         again = (
             f"run this again with --profile {shlex.quote(str(fix))}" if fix else "--fix OUT.toml makes them in a copy"
         )
         say(f"the suggested lines are guesses, so read them; {again}")
     raise typer.Exit(1 if any(row.verdict == "mismatch" for row in rows) else 0)
-
-
-def _write_fixed(profile: "Profile", rows: "list[Judgement]", path: Path, force: bool) -> None:
-    from ratatoskr.cli.export import write_text
-    from ratatoskr.conform.results import changed
-    from ratatoskr.errors import RatatoskrError
-    from ratatoskr.profiles.loading import parse_profile
-
-    source = changed(profile.source, rows)
-    write_text([source], path, force)
-    if not any(row.changes for row in rows):
-        say("no line was changed, as there was nothing to suggest")
-    try:
-        parse_profile(source, path.name, str(path))
-    except RatatoskrError as error:
-        warn(f"it needs one more change by hand: {error}")

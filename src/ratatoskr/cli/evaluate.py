@@ -46,17 +46,18 @@ def eval_command(
       ratatoskr eval prompts.toml http://127.0.0.1:8080 --concurrency 4 --baseline before.json
     """
     from ratatoskr.client.guessing import find_server
-    from ratatoskr.evaluation.printed import report_text
+    from ratatoskr.evaluation.printed import report_json, report_text
     from ratatoskr.evaluation.running import Evaluation
     from ratatoskr.printing import terminal
 
     with talking.capturing(output, force) as capture:
         evaluation = Evaluation(capture, prompt_set, baseline_path, report_path)
-        result = evaluation.run(find_server(url, profile, say, headers, cacert), model, repeat, concurrency, seconds)
+        server = find_server(url, profile, say, headers, cacert)
+        report, samples = evaluation.run(server, model, repeat, concurrency, seconds)
         warn_of_losses(capture.indexer.timeline)
-    out = terminal()
-    out.write([result.document] if as_json else report_text(result.report, result.samples, evaluation.baseline, out))
-    say(f"report written to {result.path}")
+    out, baseline = terminal(), evaluation.baseline
+    out.write([report_json(report, baseline)] if as_json else report_text(report, samples, baseline, out))
+    say(f"report written to {evaluation.report_path}")
     talking.say_where(capture.writer)
     if capture.signals:
         raise typer.Exit(capture.signal_code)

@@ -14,39 +14,31 @@ from ratatoskr.recording.writer import Writer
 _STOP_SECONDS = 3.0
 
 
-class CaptureThread:
+class CaptureThread(threading.Thread):
     """Runs one coroutine, from now until it returns or is stopped."""
 
     def __init__(self, work: Coroutine[Any, Any, object]) -> None:
+        super().__init__(name="ratatoskr-capture", daemon=True)
         self.error: Exception | None = None
-        self._done = threading.Event()
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
-        self._loop = self._runner.get_loop()
-        self._task = self._loop.create_task(work)
-        self._thread = threading.Thread(target=self._run, name="ratatoskr-capture", daemon=True)
-        self._thread.start()
+        self._task = self._runner.get_loop().create_task(work)
+        self.start()
 
     def call(self, callback: Callable[..., object], *arguments: object) -> None:
         """Run `callback` on the loop, unless the work is over."""
         with suppress(RuntimeError):
-            self._loop.call_soon_threadsafe(callback, *arguments)
-
-    def wait(self, seconds: float | None = None) -> bool:
-        """Wait for at most `seconds`, and return whether the work is over."""
-        return self._done.wait(seconds)
+            self._task.get_loop().call_soon_threadsafe(callback, *arguments)
 
     def stop(self) -> None:
         self.call(self._task.cancel)
-        self._thread.join(_STOP_SECONDS)  # a hung name lookup cannot be cancelled
+        self.join(_STOP_SECONDS)  # a hung name lookup cannot be cancelled
 
-    def _run(self) -> None:
+    def run(self) -> None:
         try:
             with self._runner, suppress(asyncio.CancelledError):
-                self._loop.run_until_complete(self._task)
+                self._task.get_loop().run_until_complete(self._task)
         except Exception as error:
             self.error = error
-        finally:
-            self._done.set()
 
 
 class TaskSupervisor:

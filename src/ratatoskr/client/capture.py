@@ -78,11 +78,13 @@ class Capture(ExitStack):
         thread = CaptureThread(work)
         tolerated = [[], [signal.SIGINT]] if cancel else [[]]
         try:
-            while True:
-                if self.signals and cancel:
+            while thread.is_alive():
+                thread.join(_TICK_SECONDS)
+                signals = [*self.signals]
+                if signals and cancel:
                     thread.call(cancel)
                     cancel = None
-                if self.signals not in tolerated or thread.wait(_TICK_SECONDS):
+                if signals not in tolerated:
                     break
                 with suppress(OSError):  # a closed terminal must not cost the recording
                     for trouble in self.writer.take_troubles():

@@ -55,6 +55,8 @@ class Conversation:
     def __init__(self, writer: Writer, server: Backend, settings: ConversationSettings | None = None) -> None:
         settings = settings or ConversationSettings()
         self._profile = server.profile
+        # If so, a reopened session has a choice of its own, and another choice needs another session.
+        self._session_has_choice = bool(server.profile.session and "choice" in server.profile.session.placeholders)
         self._dialect = dialect_of(server.profile)
         self._requester = Requester(writer, server)
         self._tasks = TaskSupervisor(writer)
@@ -191,11 +193,6 @@ class Conversation:
         elif "choice" not in requester.values and not ("session" in requester.values and self._session_has_choice):
             requester.values["choice"] = choices[0]["id"]
             requester.note("choice", choices[0]["id"])
-
-    @property
-    def _session_has_choice(self) -> bool:
-        """Whether a server session is tied to the model or persona that it was started with."""
-        return bool(self._profile.session and "choice" in self._profile.session.placeholders)
 
     def _take_choice(self) -> None:
         values = self._requester.values

@@ -10,11 +10,11 @@ from ratatoskr.client.backend import Backend, parse_url
 from ratatoskr.client.capture import Capture, Feedback
 from ratatoskr.client.conversation import Conversation, ConversationSettings
 from ratatoskr.client.pipe import copy_pipe
-from ratatoskr.client.single import build_request, parse_headers, parse_method, send_and_drain
+from ratatoskr.client.single import build_request, parse_headers, send_and_drain
 from ratatoskr.client.transport import open_client, tls_context
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.profiles.loading import load_profile
-from ratatoskr.recording.records import Note, header_value
+from ratatoskr.recording.records import HTTP_TOKEN, Note, header_value
 from ratatoskr.timeline.describe import turn_summary
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Passage
@@ -36,7 +36,9 @@ def record_request(
 ) -> int:
     """Send one request, given as to curl. Here `profile` only says how to read the reply."""
     target, headers = parse_url(url), parse_headers(header_lines)
-    method, tls = parse_method(method or ("GET" if body is None else "POST")), tls_context(target, cacert)
+    method, tls = method or ("GET" if body is None else "POST"), tls_context(target, cacert)
+    if not HTTP_TOKEN.fullmatch(method):
+        raise RatatoskrError(f"{method} is not an HTTP method")
     writer = capture.open(target.netloc.decode(), load_profile(profile) if profile else None)
     client = open_client(target, writer, tls, quiet)
     return _record(capture, send_and_drain(client, build_request(client, method, target, headers, body)))

@@ -11,7 +11,7 @@ from ratatoskr import jsontext
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.failures import CANNOT_CONNECT, describe_refusal
 from ratatoskr.client.resume import resume_headers
-from ratatoskr.client.transport import StreamHandle, send
+from ratatoskr.client.transport import HANDLE, StreamHandle
 from ratatoskr.dialects.pointers import each, lookup
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.jsontext import Json
@@ -57,8 +57,9 @@ class Requester:
         return request
 
     async def send(self, request: httpx.Request, handle: StreamHandle) -> httpx.Response:
+        request.extensions[HANDLE] = handle
         try:
-            response = await send(self.client, request, handle)
+            response = await self.client.send(request, stream=True)
         except CANNOT_CONNECT as error:
             self.unreachable = "" if self._has_connected else str(error)
             raise

@@ -55,7 +55,7 @@ class LiveSession:
 
     @property
     def busy(self) -> bool:
-        return self._sent > self._answered and not self._thread.wait(0)
+        return self._sent > self._answered and self._thread.is_alive()
 
     @property
     def trouble(self) -> str | None:

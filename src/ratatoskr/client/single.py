@@ -7,15 +7,9 @@ import httpx
 
 from ratatoskr import jsontext
 from ratatoskr.client.failures import CANNOT_CONNECT
-from ratatoskr.client.transport import StreamHandle, send
+from ratatoskr.client.transport import HANDLE, StreamHandle
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.recording.records import HTTP_TOKEN, Headers
-
-
-def parse_method(method: str) -> str:
-    if not HTTP_TOKEN.fullmatch(method):
-        raise RatatoskrError(f"{method} is not an HTTP method")
-    return method
 
 
 def parse_headers(lines: Iterable[str]) -> Headers:
@@ -48,8 +42,9 @@ def build_request(
 
 async def send_and_drain(client: httpx.AsyncClient, request: httpx.Request) -> None:
     """Read the whole reply. Raises RatatoskrError if it cannot connect; any later failure is in the recording."""
+    request.extensions[HANDLE] = StreamHandle(closing="interrupted")
     try:
-        async with client, aclosing(await send(client, request, StreamHandle(closing="interrupted"))) as response:
+        async with client, aclosing(await client.send(request, stream=True)) as response:
             async for _ in response.aiter_raw():
                 pass
     except CANNOT_CONNECT as error:

@@ -23,7 +23,7 @@ from ratatoskr.recording.records import TURN, Chunk, Close, Ending, Piece, Reque
 from ratatoskr.recording.writer import Writer
 from ratatoskr.version import __version__
 
-_HANDLE = "ratatoskr.handle"
+HANDLE = "ratatoskr.handle"  # the key of a `StreamHandle` in a request's extensions
 _CONNECT_SECONDS = 15
 _IDLE_SECONDS = 2  # below any common server's limit, so that a turn is never sent on a dying connection
 
@@ -39,12 +39,6 @@ class StreamHandle(Struct):
     cut: bool = False  # fail the next read, as a broken network would
 
 
-async def send(client: httpx.AsyncClient, request: httpx.Request, handle: StreamHandle) -> httpx.Response:
-    """The response, with its body still to be read. The caller closes it."""
-    request.extensions[_HANDLE] = handle
-    return await client.send(request, stream=True)
-
-
 def open_client(url: httpx.URL, writer: Writer | None, tls: ssl.SSLContext, quiet: float | None) -> httpx.AsyncClient:
     """A client for the server at `url`. `quiet` is how long a stream may be silent; None is for ever."""
     limits = httpx.Limits(max_connections=None, keepalive_expiry=_IDLE_SECONDS)
@@ -57,13 +51,9 @@ def open_client(url: httpx.URL, writer: Writer | None, tls: ssl.SSLContext, quie
 
 
 @cache
-def _usual_roots() -> ssl.SSLContext:
-    return httpx.create_ssl_context()
-
-
 def tls_context(url: httpx.URL, cacert: Path | None = None) -> ssl.SSLContext:
     if cacert is None:  # loading the usual roots takes longer than a local request
-        return _usual_roots() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        return httpx.create_ssl_context() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     return trusting(cacert)
 
 
@@ -87,7 +77,7 @@ class RecordingTransport(httpx.AsyncBaseTransport):
         self._writer = writer
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        writer, handle = self._writer, request.extensions.pop(_HANDLE, None) or StreamHandle()
+        writer, handle = self._writer, request.extensions.pop(HANDLE, None) or StreamHandle()
         _load_the_network_backend()
         stream = handle.stream = writer.next_stream()
         method, url, headers = request.method, str(request.url), decode_headers(request.headers.raw)

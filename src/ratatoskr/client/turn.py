@@ -25,10 +25,6 @@ LINGER_SECONDS = 2.0  # for the server to close a stream after its terminal even
 _IN_FLIGHT_SECONDS = 0.2  # a server also refuses to cancel a turn whose last events are on their way
 
 
-class _HungUp(Exception):
-    pass
-
-
 class RunningTurn:
     def __init__(
         self,
@@ -62,7 +58,7 @@ class RunningTurn:
     async def run(self, request: httpx.Request) -> None:
         """Send the request and read its reply to the end. The recording says how it ended."""
         try:
-            with suppress(httpx.TransportError, _HungUp):
+            with suppress(httpx.TransportError):
                 async with asyncio.timeout(None) as self._deadline:
                     await self._read(request)
         except TimeoutError:
@@ -112,7 +108,8 @@ class RunningTurn:
             async for data in response.aiter_raw():
                 for item in parser.feed(data) if response.is_success else ():
                     self._take(item)
-                self._stop_if_hung_up()
+                if self._is_hung_up:  # the deadline fires only at a wait, and buffered data never waits
+                    return
             for item in parser.close():
                 self._take(item)
 
@@ -131,7 +128,8 @@ class RunningTurn:
             async with aclosing(resuming.read(response)) as events:
                 async for event in events:
                     self._take(Item(EVENT, 0, 0, event.data.encode(), "" if event.event == "message" else event.event))
-                    self._stop_if_hung_up()
+                    if self._is_hung_up:
+                        return
         except (CannotResume, Unfilled) as error:
             self._note("reconnect", f"cannot resume: {error}", warn=True)
 
@@ -179,10 +177,6 @@ class RunningTurn:
     def _hang_up(self) -> None:
         self._close_in(0, "")
         self._is_hung_up = True
-
-    def _stop_if_hung_up(self) -> None:
-        if self._is_hung_up:  # the deadline fires only at a wait, and buffered data never waits
-            raise _HungUp
 
     def _close_in(self, seconds: float, reason: str) -> None:
         deadline, when = self._deadline, asyncio.get_running_loop().time() + seconds

@@ -29,7 +29,7 @@ _RESUME_FAULTS = ("repeated-event", "id-gap", "resume-misplaced")
 def conform(capture: Capture, server: Backend, choice: str | None, prompt: str, seconds: float) -> list[Judgement]:
     """Try the server, and judge each claim of its profile. Returns no rows if a signal stopped the trial."""
     mask = capture.open_for(server).masker.text  # a refusal may quote the key
-    trial = Trial(capture.writer, server, capture.indexer, prompt, seconds)
+    trial = Trial(capture, server, prompt, seconds)
     capture.run(trial.run(choice), lambda: capture.feedback.update(f"trying {trial.step}…"))
     rows = () if capture.signals else _TrialJudge(trial).rows()
     return [replace(row, seen=mask(row.seen), details=[*map(mask, row.details)]) for row in rows]
@@ -38,8 +38,8 @@ def conform(capture: Capture, server: Backend, choice: str | None, prompt: str, 
 class _TrialJudge:
     def __init__(self, trial: Trial) -> None:
         self._trial = trial
-        self._profile = trial.profile
-        self._timeline = trial.timeline
+        self._profile = trial.server.profile
+        self._timeline = trial.capture.indexer.timeline
         self._routes = RouteJudge(trial)
 
     def rows(self) -> Iterator[Judgement]:
@@ -123,23 +123,20 @@ class _TrialJudge:
 
     def _events(self) -> Iterator[Judgement]:
         trial, table = self._trial, self._profile.events
-        plain, cancelled = trial.turn_of(trial.plain), trial.turn_of(trial.cancelled)
-        turns = {"done": self._events_of(plain), "cancelled": self._events_of(cancelled)}
-        if not turns["done"]:
+        turns = {"done": trial.turn_of(trial.plain), "cancelled": trial.turn_of(trial.cancelled)}
+        events = {key: self._events_of(turn) for key, turn in turns.items()}
+        if not (plain := events["done"]):
             return
-        yield from self._kept(turns["done"])
+        yield from self._kept(plain)
         if table:
-            closes = [turn.streams[0].close if turn else None for turn in (plain, cancelled)]
             # Where we hung up, the last event is only the last that we read.
-            ended = {key for key, close in zip(turns, closes, strict=True) if close and close.how == "complete"}
-            yield from event_rows(
-                table, [*turns["done"], *turns["cancelled"]], {key: turns[key][-1] for key in ended if turns[key]}
-            )
+            ended = [key for key, turn in turns.items() if turn and events[key] and _closed_cleanly(turn.streams[0])]
+            yield from event_rows(table, plain + events["cancelled"], {key: events[key][-1] for key in ended})
             return
         reading = Reading()
-        found = next(filter(None, (reading.detect(name, value) for name, value in turns["done"])), None)
+        found = next(filter(None, (reading.detect(name, value) for name, value in plain)), None)
         if found and found.name != self._profile.dialect:
-            seen = f"the events are {found.name}'s: {quote(turns['done'][0][1])}"
+            seen = f"the events are {found.name}'s: {quote(plain[0][1])}"
             yield Judgement("dialect", "mismatch", seen, changes={"dialect": found.name})
 
     def _kept(self, events: Events) -> Iterator[Judgement]:

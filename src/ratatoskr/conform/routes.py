@@ -22,7 +22,7 @@ _BAD_BODY = (400, 422)
 class RouteJudge:
     def __init__(self, trial: Trial) -> None:
         self._trial = trial
-        self._routes = trial.profile.routes()
+        self._routes = trial.server.profile.routes()
         self._listed = {role: self._operation_of(route) for role, route in self._routes.items()}
         unlisted = {role: route for role, route in self._routes.items() if not self._listed[role]}
         self._nearest = nearest(unlisted, [op for op in trial.operations if op not in self._listed.values()])
@@ -52,9 +52,9 @@ class RouteJudge:
             return self._moved(role, seen)
         row = Judgement(role, "mismatch", seen)
         if status in (401, 403):
-            variable = self._trial.profile.key_env
+            variable = self._trial.server.profile.key_env
             unset = f"no key was sent, as ${variable} is not set" if variable else "the profile has no key_env"
-            row.details = [f"{'the key was refused' if self._trial.has_key else unset}; see {self._line('headers')}"]
+            row.details = [f"{'the key was refused' if self._trial.server.key else unset}; see {self._line('headers')}"]
         elif status in _BAD_BODY:
             self._fitted(role, row, missing=_missing_fields(reply))
             row.details += [] if row.changes else [f"see {self._line(f'{key_of(role)}.body')}"]
@@ -103,7 +103,7 @@ class RouteJudge:
         return next((op for op in self._trial.operations for path in paths if op.serves(route.method, path)), None)
 
     def _line(self, key: str) -> str:
-        number = self._trial.profile.line_of(key)
+        number = self._trial.server.profile.line_of(key)
         return f"{key} (line {number})" if number else key
 
 

@@ -9,12 +9,11 @@ from msgspec.structs import replace
 
 from ratatoskr import jsontext
 from ratatoskr.client.backend import Backend
+from ratatoskr.client.capture import Capture
 from ratatoskr.client.conversation import Conversation, ConversationSettings, TurnOutcome
 from ratatoskr.conform.openapi import ApiOperation, operations_in
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.profiles.schema import Route
-from ratatoskr.recording.writer import Writer
-from ratatoskr.timeline.indexer import Indexer
 from ratatoskr.timeline.turn import Turn
 
 _OPENAPI = "/openapi.json"
@@ -25,25 +24,21 @@ _EVENTS_BEFORE_A_BREAK = 2
 class Trial:
     """Up to three turns with one prompt: a `plain` one, one that is `cancelled`, and one that is cut and `resumed`."""
 
-    def __init__(self, writer: Writer, server: Backend, indexer: Indexer, prompt: str, seconds: float) -> None:
-        self.profile = server.profile
-        self.timeline = indexer.timeline
+    def __init__(self, capture: Capture, server: Backend, prompt: str, seconds: float) -> None:
+        self.server = server
         self.seconds = seconds
         self.step = "a turn"  # what is being tried
         self.operations: list[ApiOperation] = []
         self.prefix = ""  # the path that the server's URL puts before each route
         self.plain = self.cancelled = self.resumed = TurnOutcome(problem="it needs a turn that ends well")
-        self.has_key = bool(server.key)
-        self._writer = writer
-        self._server = server
-        self._indexer = indexer
+        self.capture = capture
         self._prompt = prompt
 
     async def run(self, choice: str | None) -> None:
         # With a wrong name for the terminal event, a client that may resume would wait for it again and again.
-        direct = copy.copy(self._server)
-        direct.profile = replace(self.profile, resume=None)
-        async with Conversation(self._writer, direct, ConversationSettings(choice)) as conversation:
+        direct = copy.copy(self.server)
+        direct.profile = replace(self.server.profile, resume=None)
+        async with Conversation(self.capture.writer, direct, ConversationSettings(choice)) as conversation:
             self.plain = await conversation.say_within(self._prompt, self.seconds)
             if conversation.unreachable:
                 raise RatatoskrError(conversation.unreachable)
@@ -55,21 +50,21 @@ class Trial:
                 self.step = "a cancel"
                 self.cancelled = await conversation.say_within(self._prompt, self.seconds, cancel_after=early)
                 await conversation.settle(_SECONDS_FOR_REST)
-        if self.profile.resume and turn and turn.terminal is not None and events:
+        if self.server.profile.resume and turn and turn.terminal is not None and events:
             self.step = "a resume"
             settings = ConversationSettings(choice, channels=False)
-            async with Conversation(self._writer, self._server, settings) as conversation:
+            async with Conversation(self.capture.writer, self.server, settings) as conversation:
                 self.resumed = await conversation.say_within(self._prompt, self.seconds, cut_after=early)
         self.operations = await self._read_openapi()
 
     def turn_of(self, outcome: TurnOutcome) -> Turn | None:
-        self._indexer.advance()
-        return outcome.turn_in(self.timeline)
+        self.capture.indexer.advance()
+        return outcome.turn_in(self.capture.indexer.timeline)
 
     async def _read_openapi(self) -> list[ApiOperation]:
         """The operations in /openapi.json, looked for beside the API and then at the root of its host."""
-        async with self._server.client(None) as client:
-            request = self._server.request(client, Route(route=f"GET {_OPENAPI}"), {})
+        async with self.server.client(None) as client:
+            request = self.server.request(client, Route(route=f"GET {_OPENAPI}"), {})
             prefix = self.prefix = request.url.path.removesuffix(_OPENAPI)
             for path in dict.fromkeys([prefix + _OPENAPI, _OPENAPI]):
                 request.url = request.url.copy_with(path=path)

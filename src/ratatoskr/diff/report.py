@@ -55,22 +55,15 @@ def compare(a: Timeline, b: Timeline, *, shape: bool = False) -> Comparison:
             times = sample_of(a, one, "").values(), sample_of(b, other, "").values()
             timing = {name: (times[0][name], times[1][name]) for name in times[0]}
         turns.append(TurnComparison(number, differences, timing))
-    first = _first_difference(turns)
+    earliest = ((turn.turn, min(turn.differences, key=_lateness)) for turn in turns if turn.differences)
+    first = next((FirstDifference(turn, found.kind, found.event_a, found.event_b) for turn, found in earliest), None)
     return Comparison(a.reader.name, b.reader.name, first is None, first, turns)
 
 
-def _first_difference(turns: list[TurnComparison]) -> FirstDifference | None:
-    """The earliest difference in the first turn that has any. One with no event number comes last."""
-
-    def lateness(difference: Difference) -> tuple[bool, int]:
-        events = [event for event in (difference.event_a, difference.event_b) if event is not None]
-        return not events, sum(events) * 2 // max(len(events), 1)
-
-    for turn in turns:
-        if turn.differences:
-            first = min(turn.differences, key=lateness)
-            return FirstDifference(turn.turn, first.kind, first.event_a, first.event_b)
-    return None
+def _lateness(difference: Difference) -> tuple[bool, int]:
+    """Orders a turn's differences by their events. One with no event number comes last."""
+    events = [event for event in (difference.event_a, difference.event_b) if event is not None]
+    return not events, sum(events) * 2 // max(len(events), 1)
 
 
 def comparison_text(comparison: Comparison, out: Terminal) -> Iterator[str]:

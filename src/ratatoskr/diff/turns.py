@@ -88,16 +88,11 @@ def _texts(a: ComparedTurn, b: ComparedTurn, kind: PassageKind) -> Iterator[Diff
             if 0 <= rest < passage.text.length:
                 position = passage.text.position_of(rest)
             rest -= passage.text.length
-        events.append(
-            side.event(position) if position is not None or not run else _after(side, run[-1].text.positions[-1])
-        )
+        if position is None and run:  # this text ended first, so point at the event that came instead
+            later = side.turn.event_count(run[-1].text.positions[-1])
+            position = side.turn.events[later] if later < len(side.turn.events) else None
+        events.append(side.event(position))
     yield Difference(kind, f"from character {offset:,}", *_shown(one or ABSENT, other or ABSENT), events[0], events[1])
-
-
-def _after(side: ComparedTurn, position: int) -> int | None:
-    """The number of the first event after `position`."""
-    index = side.turn.event_count(position)
-    return side.event(side.turn.events[index] if index < len(side.turn.events) else None)
 
 
 def _tools(a: ComparedTurn, b: ComparedTurn) -> Iterator[Difference]:

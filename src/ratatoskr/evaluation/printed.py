@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from msgspec.structs import asdict
+
 from ratatoskr.evaluation.report import EvalReport, PromptResult, word_error_rate
-from ratatoskr.jsontext import JsonObject
+from ratatoskr.jsontext import JsonObject, dumps
 from ratatoskr.printing import Terminal
 from ratatoskr.safetext import safe_line
 from ratatoskr.timing.markers import NOT_MEASURED
@@ -40,7 +42,11 @@ def report_text(
         yield from _baseline_text(report, baseline, out)
 
 
-def against(report: EvalReport, baseline: EvalReport) -> JsonObject:
+def report_json(report: EvalReport, baseline: EvalReport | None) -> str:
+    return dumps(asdict(report) | {"baseline": baseline and _against(report, baseline)}, indent=2)
+
+
+def _against(report: EvalReport, baseline: EvalReport) -> JsonObject:
     """Each figure that both reports have, as [baseline, now]."""
     shared = {name: (baseline.summary[name], now) for name, now in report.summary.items() if name in baseline.summary}
     cuts = ("p50", "p95", "p99")

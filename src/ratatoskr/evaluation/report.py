@@ -89,14 +89,17 @@ def build_report(
         run = _run(timeline, attempt, turn, sample, codes[turn.number] if turn else [])
         samples.append(sample)
         runs.append(replace(run, answer=mask(run.answer), error=run.error and mask(run.error)))
+    responses = [stream.response for stream in timeline.streams.values() if stream.response]
+    is_stub = any(header_value(response.headers, _STUB_HEADER) for response in responses)
+    asked_for = [note.text for _, note in timeline.notes if isinstance(note, Note) and note.kind == "choice"]
     report = EvalReport(
         version=1,
         tool=__version__,
         started=timeline.reader.header.started,
         recording=timeline.reader.name,
         settings=settings,
-        source=_source(timeline),
-        model=_model(timeline, samples),
+        source="stub" if is_stub else "live" if responses else "unknown",
+        model=", ".join(dict.fromkeys([sample.model for sample in samples if sample.model] or asked_for)) or None,
         complete=len(attempts) == planned,
         samples=len(runs),
         failures=sum(run.status in FAILED for run in runs),
@@ -141,16 +144,3 @@ def _run(
         reference_words=words,
         markers=sample.values(),
     )
-
-
-def _source(timeline: Timeline) -> str:
-    responses = [stream.response for stream in timeline.streams.values() if stream.response]
-    if any(header_value(response.headers, _STUB_HEADER) for response in responses):
-        return "stub"
-    return "live" if responses else "unknown"
-
-
-def _model(timeline: Timeline, samples: list[TimedTurn]) -> str | None:
-    """What the server said that it ran, or else what it was asked for."""
-    asked = [note.text for _, note in timeline.notes if isinstance(note, Note) and note.kind == "choice"]
-    return ", ".join(dict.fromkeys([sample.model for sample in samples if sample.model] or asked)) or None

@@ -27,12 +27,9 @@ class TokenGaps:
         self._pages = [(0, 0, 0)]  # the summary of all that comes before each page
         self._done = turn.position - 1
 
-    def first(self, position: int) -> int | None:
-        return self.positions[0] if self.positions and self.positions[0] <= position else None
-
-    def last(self, position: int) -> int | None:
+    def first_and_last(self, position: int) -> tuple[int | None, int | None]:
         count = bisect_right(self.positions, position)
-        return self.positions[count - 1] if count else None
+        return (self.positions[0], self.positions[count - 1]) if count else (None, None)
 
     def samples(self) -> list[int]:
         return list(filter(_NO_GAP.__lt__, self._gaps))

@@ -1,5 +1,7 @@
 """When each thing happened in a turn. docs/timing.md defines the markers."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct
 
 from ratatoskr import units
@@ -57,46 +59,39 @@ def markers(timeline: Timeline, turn: Turn, position: int) -> Markers:
         t = None if at is None or at > position else timeline.time(at)
         return None if t is None else t - origin
 
+    def spans(stretches: Iterable[Span]) -> list[Span]:
+        return [(name, start, since(end)) for name, at, end in stretches if (start := since(at)) is not None]
+
     streams, parts = turn.streams_at(position), turn.parts_at(position)
     first, closed = streams[0], streams[-1].close_position
     has_begun = first.first_byte_t is not None and first.first_byte_t <= timeline.clock_at(position)
     answer = next((part for part in parts if isinstance(part, Passage) and part.kind != "thinking"), None)
     gaps = token_gaps(timeline, turn, position)
     count, total, longest = gaps.summary(position)
-    is_counted = tokens is not None and tokens > 1 and _is_usage_final(turn, gaps.last(position), position)
-    per_token = total / (tokens - 1) if tokens and is_counted and total > 0 else None
+    first_token, last_token = gaps.first_and_last(position)
+    # Usage that came before the last token counts only part of the reply.
+    is_final = usage and last_token is not None and turn.usage.position_at(position) >= last_token
+    per_token = total / (tokens - 1) if tokens and tokens > 1 and is_final and total > 0 else None
     phases = turn.phases.upto(position)
     ends = [*(at for at, _ in phases[1:]), turn.terminal if turn.is_over(position) else closed]
-    runs = [_run_of(part, position) for part in parts if isinstance(part, ToolCall)]
+    calls = [part for part in parts if isinstance(part, ToolCall)]
+    runs = [(c.name.at(position) or "", c.run_start(position), c.result[0][0] if c.result else None) for c in calls]
     return Markers(
         headers=since(first.response_position),
         first_byte=first.first_byte_t - origin if has_begun and first.first_byte_t is not None else None,
         first_event=since(turn.events[0] if turn.events else None),
-        first_token=since(gaps.first(position)),
+        first_token=since(first_token),
         first_answer=since(answer.position if answer else None),
-        last_token=since(gaps.last(position)),
+        last_token=since(last_token),
         close=since(closed),
         mean_gap=total / count if count else None,
         longest_gap=longest if count else None,
         time_per_token=per_token,
         tokens_per_second=1e6 / per_token if per_token else None,
         output_tokens=tokens,
-        phases=_timed([(name, since(at), since(end)) for (at, name), end in zip(phases, ends, strict=False)]),
-        tools=_timed([(name, since(start), since(end)) for name, start, end in runs]),
+        phases=spans((name, at, end) for (at, name), end in zip(phases, ends, strict=False)),
+        tools=spans(runs),
     )
-
-
-def _is_usage_final(turn: Turn, last_token: int | None, position: int) -> bool:
-    """Whether usage came with or after the last token, and so counts the whole reply."""
-    return last_token is not None and turn.usage.position_at(position) >= last_token
-
-
-def _run_of(call: ToolCall, position: int) -> tuple[str, int, int | None]:
-    return call.name.at(position) or "", call.run_start(position), call.result[0][0] if call.result else None
-
-
-def _timed(spans: list[tuple[str, int | None, int | None]]) -> list[Span]:
-    return [(name, start, end) for name, start, end in spans if start is not None]
 
 
 def rows(markers: Markers) -> list[tuple[str, str]]:

@@ -70,12 +70,11 @@ def sample_of(timeline: Timeline, turn: Turn, file: str) -> TimedTurn:
 
 def samples_of(timeline: Timeline, file: str) -> list[TimedTurn]:
     """A sample for each turn that is a reply. Lookups, such as a list of models, would skew the figures."""
-    replies = [turn for turn in timeline.turns if turn.events or turn.parts or turn.asked or _is_posted(turn)]
-    return [sample_of(timeline, turn, file) for turn in replies]
-
-
-def _is_posted(turn: Turn) -> bool:
-    return turn.streams[0].request.method in ("POST", "")
+    return [
+        sample_of(timeline, turn, file)
+        for turn in timeline.turns
+        if turn.events or turn.parts or turn.asked or turn.streams[0].request.method in ("POST", "")
+    ]
 
 
 def failures(samples: Iterable[TimedTurn]) -> int:
