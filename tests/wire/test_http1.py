@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ratatoskr.wire.http1 import MAX_HEAD_BYTES, BodyPieces, Extra, Head, ResponseReader
+from ratatoskr.wire.http1 import MAX_HEAD_BYTES, BodyPieces, Head, ResponseReader
 from tests.proxy.rig import END, OK, STREAM_HEAD, chunked
 
 
@@ -12,8 +12,8 @@ def read(reads, method="GET"):
     for part in (part for data in reads for part in reader.feed(data)):
         if isinstance(part, Head):
             statuses.append(part.status)
-        elif isinstance(part, Extra):
-            extra += part.data
+        elif isinstance(part, bytes):
+            extra += part
         elif isinstance(part, BodyPieces):
             chunks[-1:] = [chunks[-1] + part.pieces[0], *part.pieces[1:], *([] if part.mid_chunk else [b""])]
     return reader, statuses, chunks[:-1], extra

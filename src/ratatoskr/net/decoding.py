@@ -15,10 +15,6 @@ _MAX_LAYERS = 4
 _MAX_HELD = 16 * MIB
 
 
-class _Undecodable(Exception):
-    pass
-
-
 class BodyDecoder:
     """Turns the chunks of one body, as they came, into the records to store. It never raises."""
 
@@ -54,7 +50,7 @@ class BodyDecoder:
                         run, size = [], 0
                     run.append(decoded)
                     size += len(decoded.data)
-        except (_Undecodable, *DECODING_ERRORS) as error:
+        except (ValueError, *DECODING_ERRORS) as error:
             self._held += pieces
             rest = self._give_up(chunk, f"cannot be decoded ({error})")
         else:
@@ -76,7 +72,7 @@ class BodyDecoder:
         self._held_size += len(piece.data)
         self._allowance += _MAX_RATIO * len(piece.data)
         if not self._layers:
-            raise _Undecodable("unknown encoding")
+            raise ValueError("unknown encoding")
         last = b""
         for output in self._through(self._layers, piece.data):
             if last:
@@ -87,13 +83,13 @@ class BodyDecoder:
         if last or all(layer.finished for layer in self._layers):
             self._held, self._held_size = [], 0
         elif self._held_size > _MAX_HELD:
-            raise _Undecodable("it gives no output")
+            raise ValueError("it gives no output")
 
     def _through(self, layers: list[ContentCoding], data: bytes) -> Iterator[bytes]:
         for output in layers[0].feed(data):
             self._allowance -= len(output)
             if self._allowance < 0:
-                raise _Undecodable(f"it grows more than {_MAX_RATIO}-fold")
+                raise ValueError(f"it grows more than {_MAX_RATIO}-fold")
             yield from self._through(layers[1:], output) if layers[1:] else [output]
 
     def _give_up(self, like: Chunk, problem: str) -> list[Chunk | Note]:

@@ -4,12 +4,13 @@ import asyncio
 import math
 import threading
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
 
+from ratatoskr.net.link import Link
 from ratatoskr.wire.beats import Beat, Cut, Hold, Linger, Pause, ReplyHead, Wait, Write
 from ratatoskr.wire.faults import Fault, Injector
 from ratatoskr.wire.headers import header_value
@@ -65,31 +66,31 @@ class Holds:
 
 
 class Playback:
-    """Plays one reply. A subclass says where its bytes go, and hears what happened."""
+    """Plays one reply to a client. A subclass hears what happens in `notice`."""
 
-    def __init__(self, encoder: ReplyEncoder, faults: Sequence[Fault], holds: Holds, speed: float = 1) -> None:
+    def __init__(self, client: Link, encoder: ReplyEncoder, faults: Sequence[Fault], holds: Holds) -> None:
         self.encoder = encoder
+        self.write: Callable[[bytes], None] = client.write
+        self.speed = 1.0
         self.wake = asyncio.Event()  # ends any silence early
         self.is_cut = False
+        self.unused_faults = list(dict.fromkeys(faults))
         self.sent = 0  # bytes of the body
+        self._writable = client.writable
         self._faults = faults
         self._holds = holds
-        self._speed = speed
-        self._applied: list[Fault] = []
         self._injector: Injector | None = None
         self._played = 0
         self._clock = asyncio.get_running_loop().time
         self._due = self._clock()
 
     async def send(self, data: bytes) -> None:
-        raise NotImplementedError
+        await self._writable.wait()
+        if data:
+            self.write(data)
 
     def notice(self, what: ReplyHead | Hold | Cut | Fault) -> None:
         """Called when such a beat is played, and when a fault first takes effect."""
-
-    @property
-    def unused_faults(self) -> list[Fault]:
-        return [fault for fault in self._faults if fault not in self._applied]
 
     async def play(self, beat: Beat) -> None:
         """Play the next beat. After a cut it does nothing."""
@@ -107,9 +108,10 @@ class Playback:
             await self._perform(self._injector.close())
 
     async def _perform(self, beats: Iterable[Beat]) -> None:
-        for fault in self._injector.applied[len(self._applied) :] if self._injector else ():
-            self._applied.append(fault)
-            self.notice(fault)
+        for fault in self._injector.applied if self._injector else ():
+            if fault in self.unused_faults:
+                self.unused_faults.remove(fault)
+                self.notice(fault)
         for beat in () if self.is_cut else beats:
             match beat:
                 case Write():
@@ -119,7 +121,7 @@ class Playback:
                     await self.send(self.encoder.head(beat))
                     self.notice(beat)
                 case Pause():
-                    await self._sleep(beat.seconds / self._speed if self._speed else 0)
+                    await self._sleep(beat.seconds / self.speed if self.speed else 0)
                 case Wait():
                     self._due = max(self._due, self._clock())
                     await self._sleep(beat.seconds)

@@ -12,26 +12,17 @@ from ratatoskr.net.decoding import BodyDecoder
 from ratatoskr.recording.records import Chunk, Close, Ending, Note, NoteKind, Record, Request, RequestChunk, Response
 from ratatoskr.recording.writer import Writer
 from ratatoskr.timeline.describe import describe_close
-from ratatoskr.wire.http1 import BodyPieces, Extra, Head, Malformed, ResponseReader, SizedBody, framing_of
+from ratatoskr.wire.http1 import BodyPieces, Head, Malformed, ResponseReader, SizedBody, framing_of
 
 _QUOTED_BYTES = 2000
 
 
 class ExchangeOutcome(Struct, frozen=True):
-    """How an exchange went. Its texts are masked."""
+    """How an exchange went. `description` is its line in a log, with credentials masked."""
 
-    method: str
-    target: str
     status: int | None
-    size: int
-    microseconds: int
     close: Close
-
-    def describe(self) -> str:
-        facts = [f"stream {self.close.stream}", f"{self.method} {self.target}", str(self.status or "no response")]
-        return " · ".join(
-            [*facts, units.size(self.size), units.duration(self.microseconds), describe_close(self.close)]
-        )
+    description: str
 
 
 Report: TypeAlias = Callable[[ExchangeOutcome | Note], None]
@@ -62,11 +53,11 @@ class Journal:
 
     def note(
         self, kind: NoteKind, text: str, level: str = "warning", stream: int | None = None, data: str | None = None
-    ) -> Note:
-        """Report a note, and return it to be stored."""
+    ) -> None:
+        """Report a note and store it."""
         note = Note(self.writer.now(), kind, self.writer.masker.text(text), level, stream, data=data)
         self.report(note)
-        return note
+        self.append(note)
 
 
 class Exchange:
@@ -118,8 +109,7 @@ class Exchange:
                 self._add_head(t, part)
             else:
                 self._add_extra(t, part)
-        if reply.done:
-            self._close_if_whole()
+        self._close_if_whole()
         self._flush()
 
     def upstream_ended(self, error: str) -> None:
@@ -143,13 +133,14 @@ class Exchange:
             self._flush()
 
     def note(self, kind: NoteKind, text: str, level: str = "warning", data: str | None = None) -> None:
-        self._journal.append(self._journal.note(kind, text, level, self.stream, data))
+        self._flush()
+        self._journal.note(kind, text, level, self.stream, data)
 
     def _add_request_part(self, part: Chunk | Note, *, more: bool = True) -> None:
         latest = self._pending[-1] if self._pending else None
         if isinstance(part, Note):
             self._add_request_part(Chunk(part.t, self.stream))
-            self._add_note(part.kind, f"in the request, {part.text}")
+            self.note(part.kind, f"in the request, {part.text}")
         elif self._opening:
             self._opening.body, self._opening.more = part.data, more
             self._pending.append(self._opening)
@@ -162,7 +153,7 @@ class Exchange:
 
     def _add_head(self, t: int, head: Head) -> None:
         if head.is_interim:
-            self._add_note("interim", _quoted(head.raw), "info")
+            self.note("interim", _quoted(head.raw), "info")
         else:
             self._pending.append(Response(t, self.stream, head.status, head.reason, head.headers, head.version))
             self._reply_decoder = BodyDecoder(head.headers)
@@ -184,7 +175,7 @@ class Exchange:
         held = 0
         for record in records:
             if isinstance(record, Note):
-                self._add_note(record.kind, record.text)
+                self.note(record.kind, record.text)
                 continue
             self._pending.append(record)
             held += len(record.data)
@@ -192,24 +183,21 @@ class Exchange:
                 self._flush()
                 held = 0
 
-    def _add_extra(self, t: int, extra: Extra) -> None:
+    def _add_extra(self, t: int, extra: bytes) -> None:
         if self.reply.done:
-            amount = units.counted(len(extra.data), "byte")
-            self._add_note("stray", f"the upstream sent {amount} after its response had ended: {_quoted(extra.data)}")
+            amount = units.counted(len(extra), "byte")
+            self.note("stray", f"the upstream sent {amount} after its response had ended: {_quoted(extra)}")
             return
         if self.reply.problem and not self._has_noted_extra:
             self._has_noted_extra = True
             problem = f"the response is not valid HTTP/1 ({self.reply.problem})"
-            self._add_note("undecoded", f"{problem}; the rest is relayed and stored as it came")
-        self._size += len(extra.data)
-        self._pending.append(Chunk(t, self.stream, extra.data, undecoded=True))
+            self.note("undecoded", f"{problem}; the rest is relayed and stored as it came")
+        self._size += len(extra)
+        self._pending.append(Chunk(t, self.stream, extra, undecoded=True))
 
     def _add_trailers(self, side: str, trailers: bytes) -> None:
         if trailers:
-            self._add_note("trailers", f"the {side}'s trailers: {_quoted(trailers)}", "info")
-
-    def _add_note(self, kind: NoteKind, text: str, level: str = "warning") -> None:
-        self._pending.append(self._journal.note(kind, text, level, self.stream))
+            self.note("trailers", f"the {side}'s trailers: {_quoted(trailers)}", "info")
 
     def _close_if_whole(self) -> None:
         if self.request.done and self.reply.done and not self.closed:
@@ -224,18 +212,16 @@ class Exchange:
         elif reply.done:
             how, reason = "complete", "" if self.request.done else "the upstream answered before the request was whole"
         if reply.unfinished_head:
-            self._add_extra(t, Extra(reply.unfinished_head))
+            self._add_extra(t, reply.unfinished_head)
         self._add_decoded(self._reply_decoder.finish(t, complete=how == "complete"))
         self._add_trailers("response", reply.body.trailers if reply.body else b"")
         close = Close(t, self.stream, how, reason and masker.text(reason))
         self._pending.append(close)
         self.closed = True
         status = reply.head.status if reply.head else None
-        self._journal.report(
-            ExchangeOutcome(
-                self.head.method, masker.url(self.head.target), status, self._size, t - self._started, close
-            )
-        )
+        facts = [f"stream {self.stream}", f"{self.head.method} {masker.url(self.head.target)}"]
+        facts += [str(status or "no response"), units.size(self._size), units.duration(t - self._started)]
+        self._journal.report(ExchangeOutcome(status, close, " · ".join([*facts, describe_close(close)])))
 
     def _flush(self) -> None:
         if self._pending:

@@ -3,9 +3,8 @@
 import asyncio
 from collections.abc import Callable, Sequence
 
-from msgspec import Struct
-
 from ratatoskr.net.decoding import BodyDecoder
+from ratatoskr.net.link import Link
 from ratatoskr.net.playback import Holds, Playback
 from ratatoskr.proxy.exchange import Exchange
 from ratatoskr.recording.records import Chunk, Note
@@ -17,27 +16,18 @@ _BODY_HEADERS = ("content-length", "content-encoding", "transfer-encoding")
 _CONNECTION_HEADERS = ("connection", "keep-alive")
 
 
-class _UpstreamEnd(Struct):
-    error: Exception | None
-
-
 class FaultyReply(Playback):
     """Decodes the upstream's reply and plays it again with faults. It is the last reply on its connection."""
 
     def __init__(
-        self,
-        exchange: Exchange,
-        faults: Sequence[Fault],
-        holds: Holds,
-        to_client: Callable[[bytes], None],
-        writable: asyncio.Event,
+        self, exchange: Exchange, faults: Sequence[Fault], holds: Holds, client: Link, write: Callable[[bytes], None]
     ) -> None:
-        super().__init__(ReplyEncoder(exchange.head, [("Connection", "close")]), faults, holds)
+        super().__init__(client, ReplyEncoder(exchange.head, [("Connection", "close")]), faults, holds)
+        self.write = write
         self._exchange = exchange
-        self._to_client, self._writable = to_client, writable
         self._reader = ResponseReader(exchange.head.method)
         self._decoder = BodyDecoder([])
-        self._waiting: asyncio.Queue[ReplyHead | Write | bytes | Note | _UpstreamEnd] = asyncio.Queue()
+        self._waiting: asyncio.Queue[ReplyHead | Write | bytes | Note | Exception | None] = asyncio.Queue()
 
     @property
     def is_busy(self) -> bool:
@@ -53,13 +43,13 @@ class FaultyReply(Playback):
                     for record in self._decoder.decode(Chunk(None, self._exchange.stream, piece)):
                         self._waiting.put_nowait(record if isinstance(record, Note) else Write(record.data))
             elif not self._reader.done:
-                self._waiting.put_nowait(part.data)
+                self._waiting.put_nowait(part)
         if self._reader.done:
             self.end(None)
 
     def end(self, error: Exception | None) -> None:
-        """The upstream has no more to say."""
-        self._waiting.put_nowait(_UpstreamEnd(error))
+        """The upstream has no more to say. `error` is what broke its connection, if anything did."""
+        self._waiting.put_nowait(error)
 
     async def run(self, on_idle: Callable[[], None]) -> Exception | None:
         """Play all that is fed. Returns the error with which the client's connection should end, if any."""
@@ -69,21 +59,16 @@ class FaultyReply(Playback):
                     await self.send(item)
                 case Note():
                     self._exchange.note(item.kind, item.text, item.level, item.data)
-                case _UpstreamEnd():
+                case Exception() | None:
                     await self.flush()
                     if not self.is_cut:
-                        return await self._finish(item.error)
+                        return await self._finish(item)
                 case _:
                     await self.play(item)
             if not self.is_busy:
                 on_idle()
         # Without chunks, only a reset tells the client that the body was cut.
         return None if self.encoder.is_chunked else ConnectionResetError()
-
-    async def send(self, data: bytes) -> None:
-        await self._writable.wait()
-        if data:
-            self._to_client(data)
 
     def notice(self, what: ReplyHead | Hold | Cut | Fault) -> None:
         if isinstance(what, Fault):

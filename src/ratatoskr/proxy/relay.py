@@ -110,7 +110,7 @@ class Relay:
             self._answer(exchange, *reply)
             return
         if faults := faults + settings.holds.take():
-            self._faulty = FaultyReply(exchange, faults, settings.holds, self._to_client, self.client.writable)
+            self._faulty = FaultyReply(exchange, faults, settings.holds, self.client, self._to_client)
             self._playing = asyncio.create_task(self._play(self._faulty))
         self._connecting = self._connecting or asyncio.create_task(self._connect(upstream))
         self._to_upstream(head.raw + body)
@@ -170,8 +170,8 @@ class Relay:
         self._to_client(closing_reply(status, body, exchange.head.method))
 
     def _refuse(self, status: int, why: str) -> None:
-        journal, exchange = self._settings.journal, self._exchange
-        journal.append(journal.note("refused", f"a request was refused: {why}"))
+        exchange = self._exchange
+        self._settings.journal.note("refused", f"a request was refused: {why}")
         if exchange is None or exchange.closed or exchange.reply.head is None:
             self.client.write(closing_reply(status, _own_error(why)))
         if exchange:

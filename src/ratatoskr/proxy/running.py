@@ -63,7 +63,7 @@ def run_proxy(
 
 def _log_line(news: ExchangeOutcome | Note, *, every_exchange: bool) -> str | None:
     if isinstance(news, ExchangeOutcome):
-        return news.describe() if every_exchange or news.close.how == "error" else None
+        return news.description if every_exchange or news.close.how == "error" else None
     if news.level == "info" and not (every_exchange and news.kind == "fault"):
         return None
     where = "" if news.stream is None else f"stream {news.stream}: "

@@ -1,10 +1,9 @@
 """Run a recording proxy on a thread and loop of its own."""
 
 from collections.abc import Collection, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Self
 
 from ratatoskr import units
 from ratatoskr.errors import RatatoskrError
@@ -20,7 +19,7 @@ from ratatoskr.recording.writer import Writer
 from ratatoskr.wire.faults import Fault
 
 
-class ProxyServer:
+class ProxyServer(AbstractContextManager["ProxyServer"]):
     """Listens from the moment it is made until `close`. It is also the dashboard's `Controls`.
 
     `report` is called on the proxy's thread, and must not block.
@@ -64,10 +63,8 @@ class ProxyServer:
         self._journal.append(Note(0, "upstream", upstream.url), Note(0, "listening", self.url))
         route = partial(reverse_route, upstream, [*allowed_hosts, listener.host])
         settings = RelaySettings(route, self._journal, faults, self.holds)
-        listener.start(lambda links: Relay(links, settings).client, self._note_failure)
-
-    def __enter__(self) -> Self:
-        return self
+        note_failure = partial(self._journal.note, "task-failed", level="error")
+        listener.start(lambda links: Relay(links, settings).client, note_failure)
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -98,6 +95,3 @@ class ProxyServer:
 
     def choose(self, choice: str) -> None:
         """Only the proxy's clients choose a model."""
-
-    def _note_failure(self, text: str) -> None:
-        self._journal.append(self._journal.note("task-failed", text, "error"))

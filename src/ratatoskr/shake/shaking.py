@@ -64,33 +64,23 @@ class Verdict(Struct):
     splits: Sequence[Split] = ()
 
 
-class Varies(RatatoskrError):
+def _varies(first: ClientResult, second: ClientResult) -> RatatoskrError:
     """The command gave two results for the same bytes, so a difference under a framing would prove nothing."""
-
-    def __init__(self, first: ClientResult, second: ClientResult) -> None:
-        one, other = first.contrasted(second)
-        hint = "; --status-only ignores the output" if first.status == second.status else ""
-        super().__init__(f"the command's result varies by itself: the same replies gave {one}, then {other}{hint}")
+    one, other = first.contrasted(second)
+    hint = "; --status-only ignores the output" if first.status == second.status else ""
+    return RatatoskrError(f"the command's result varies by itself: the same replies gave {one}, then {other}{hint}")
 
 
-class _WatchedStub(StubServer):
-    def __init__(self, file: str, faults: Sequence[str]) -> None:
-        super().__init__([file], speed=0, faults=faults)
-        self.bodies: dict[int, FramedBody] = {}
-
-    def _observed(self, reply: Reply, number: int) -> Reply:
-        return replace(reply, beats=self._noted(reply.beats, self.bodies.setdefault(number, FramedBody("", []))))
-
-    @staticmethod
-    def _noted(beats: Iterable[Beat], body: FramedBody) -> Iterator[Beat]:
-        for beat in beats:
-            if isinstance(beat, ReplyHead):
-                body.content_type = header_value(beat.headers, "content-type")
-            elif isinstance(beat, Write):
-                if 0 < len(body.writes) <= _GAPS_PER_REPLY:
-                    yield Wait(_GAP_SECONDS)
-                body.writes.append(beat.data)
-            yield beat
+def _noted(beats: Iterable[Beat], body: FramedBody) -> Iterator[Beat]:
+    """The same beats with a gap between writes. `body` collects what they send."""
+    for beat in beats:
+        if isinstance(beat, ReplyHead):
+            body.content_type = header_value(beat.headers, "content-type")
+        elif isinstance(beat, Write):
+            if 0 < len(body.writes) <= _GAPS_PER_REPLY:
+                yield Wait(_GAP_SECONDS)
+            body.writes.append(beat.data)
+        yield beat
 
 
 class Shaker:
@@ -110,8 +100,9 @@ class Shaker:
         self.file, self._child = str(store.last()) if file == "last" else file, child
         self._timeout, self._status_only, self._progress = timeout, status_only, progress
         self._progress("plain")
-        self.plain, stub = self._run([])
-        self.bodies, self._problems, self._requests = stub.bodies, stub.problems, len(stub.requests)
+        self.bodies: dict[int, FramedBody] = {}
+        self.plain, stub = self._run([], self.bodies)
+        self._problems, self._requests = stub.problems, len(stub.requests)
         if not self._requests or not self.bodies or self.plain.status is None:
             raise RatatoskrError(self._why_nothing_to_shake())
         self._check_plain()
@@ -146,7 +137,7 @@ class Shaker:
         def fails(splits: Sequence[Split]) -> bool:
             if (key := tuple(specs(splits))) not in runs:
                 self._progress(f"{framing.name}: narrowing, run {len(runs)}" if runs else framing.name)
-                runs[key] = self._run(key)[0]
+                runs[key] = self._run(key, {})[0]
             return self._differs(runs[key])
 
         if not fails(framing.splits):
@@ -158,21 +149,24 @@ class Shaker:
         # A busy client may read both sides of a split together, so one good run does not clear it.
         for _ in range(_CONFIRMATIONS):
             self._progress(f"{framing.name}: confirming")
-            if self._differs(again := self._run(specs(splits))[0]):
+            if self._differs(again := self._run(specs(splits), {})[0]):
                 return Verdict(framing, "", again, specs(splits), splits)
             self._check_plain()
-        raise Varies(runs[tuple(specs(splits))], again)
+        raise _varies(runs[tuple(specs(splits))], again)
 
     def _check_plain(self) -> None:
         self._progress("plain, again")
-        if self._differs(again := self._run([])[0]):
-            raise Varies(self.plain, again)
+        if self._differs(again := self._run([], {})[0]):
+            raise _varies(self.plain, again)
 
     def _differs(self, run: ClientResult) -> bool:
         return run.status != self.plain.status or (run.stdout != self.plain.stdout and not self._status_only)
 
-    def _run(self, faults: Sequence[str]) -> tuple[ClientResult, _WatchedStub]:
-        with _WatchedStub(self.file, faults) as stub:
+    def _run(self, faults: Sequence[str], bodies: dict[int, FramedBody]) -> tuple[ClientResult, StubServer]:
+        def observe(reply: Reply, number: int) -> Reply:
+            return replace(reply, beats=_noted(reply.beats, bodies.setdefault(number, FramedBody("", []))))
+
+        with StubServer([self.file], speed=0, faults=faults, observe=observe) as stub:
             run = _run_command(self._child, stub.url, self._timeout)
         address = stub.url.removeprefix("http://").encode()  # each run has a port of its own
         return replace(run, stdout=run.stdout.replace(address, b"127.0.0.1:PORT")), stub

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 
 from ratatoskr.limits import MAX_EVENT_BYTES
 from ratatoskr.net.link import Link, Links
-from ratatoskr.net.playback import Holds, Playback
+from ratatoskr.net.playback import Playback
 from ratatoskr.stub.replies import Reply
 from ratatoskr.units import size
 from ratatoskr.version import __version__
@@ -87,13 +87,9 @@ class StubConnection:
 class LoggedPlayback(Playback):
     """Plays a stub's reply. `log` gets what follows the request's name in a line of the log."""
 
-    def __init__(self, encoder: ReplyEncoder, faults: list[Fault], holds: Holds, speed: float, client: Link) -> None:
-        super().__init__(encoder, faults, holds, speed)
-        self._client = client
-
-    async def run(self, reply: Reply, log: Callable[[str], None]) -> bool:
+    async def run(self, reply: Reply, speed: float, log: Callable[[str], None]) -> bool:
         """Returns whether the connection may carry another request."""
-        self.wake, self._source, self._log = reply.wake or self.wake, reply.source, log
+        self.wake, self.speed, self._source, self._log = reply.wake or self.wake, speed, reply.source, log
         try:
             for beat in reply.beats:
                 await self.play(beat)
@@ -104,14 +100,10 @@ class LoggedPlayback(Playback):
             log(f": {why} after {size(self.sent)}")
             raise
         if not self.is_cut:
-            self._client.write(self.encoder.end())
+            self.write(self.encoder.end())
         for fault in self.unused_faults:
             log(f": {fault.spec} had no effect on this reply")
         return self.encoder.keep_alive and not self.is_cut
-
-    async def send(self, data: bytes) -> None:
-        await self._client.writable.wait()
-        self._client.write(data)
 
     def notice(self, what: ReplyHead | Hold | Cut | Fault) -> None:
         match what:

@@ -48,6 +48,7 @@ class StubServer:
         loop: bool = False,
         log: Callable[[str], None] = lambda line: None,
         keep_requests: bool = True,
+        observe: Callable[[Reply, int], Reply] = lambda reply, number: reply,  # sees a reply before the faults do
     ) -> None:
         if match not in ("path", "body"):
             raise RatatoskrError(f"--match takes path or body, not {match}")
@@ -59,12 +60,13 @@ class StubServer:
         self.warnings: list[str] = []  # what the recordings lack
         self._address, self._allow_hosts = (bind, port), allow_hosts
         self._speed, self._faults, self._loops = speed, parse_faults(faults), loop
-        self._log, self._keep_requests = log, keep_requests
+        self._log, self._keep_requests, self._observe = log, keep_requests, observe
         self._numbers = count()
         self.holds = Holds()
         self._stage = Stage()
         self._sources: list[Stage | RecordedReplies] = [self._stage]
         self._entries = [entry for source in sources for entry in self._read(source, match == "body")]
+        self.has_holds = self._stage.has_holds
         self.summary = _summary(self._entries)
         self._entries += self._stage.fallbacks
         self._listener: Listener | None = None
@@ -74,10 +76,6 @@ class StubServer:
 
     def __exit__(self, *exception: object) -> None:
         self.stop()
-
-    @property
-    def has_holds(self) -> bool:
-        return self._stage.has_holds
 
     def start(self) -> Self:
         self._listener = Listener(*self._address)
@@ -108,8 +106,8 @@ class StubServer:
         try:
             reply, faults, number = self._choose(request)
             name = f"{'' if number is None else f'#{number} '}{name}"
-            playback = LoggedPlayback(encoder, faults, self.holds, self._speed, client)
-            return await playback.run(reply, lambda said: self._log(name + said))
+            playback = LoggedPlayback(client, encoder, faults, self.holds)
+            return await playback.run(reply, self._speed, lambda said: self._log(name + said))
         except Exception as error:
             self._fail(f"ratatoskr hit a bug of its own in answering {name}: {crash_site(error)}")
             return False
@@ -139,11 +137,7 @@ class StubServer:
             return Reply(message, whole(reply.status, error_body("no_reply", message))), [], number
         if number is None:
             return reply, [], None
-        return self._observed(reply, number), faults + self.holds.take(), number
-
-    def _observed(self, reply: Reply, number: int) -> Reply:
-        """For a subclass that wants to see a reply before the faults do."""
-        return reply
+        return self._observe(reply, number), faults + self.holds.take(), number
 
 
 def _summary(entries: list[WaitingReply]) -> str:

@@ -77,7 +77,7 @@ class FixtureUse:
 
     def _take(self, news: ExchangeOutcome | Note) -> None:
         if isinstance(news, ExchangeOutcome) and news.close.how == "error" and self._destination:
-            self._failures.append(news.describe())
+            self._failures.append(news.description)
 
 
 def _read_markers(test: pytest.Item) -> tuple[list[Path], _Options]:

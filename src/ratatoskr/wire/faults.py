@@ -97,8 +97,8 @@ class Injector:
         self._at_events = [fault for fault in faults if fault.event is not None]
         self._at_bytes = sorted((f.byte, order, f) for order, f in enumerate(faults) if f.byte is not None)  # a heap
         self._overall = {fault.kind: fault for fault in faults if fault.event is None and fault.byte is None}
-        by_event = self._at_events or _REFRAMINGS & self._overall.keys()
-        self._events = _EventCutter(content_type) if by_event else None
+        self._needs_events = bool(self._at_events or _REFRAMINGS & self._overall.keys())
+        self._events = _EventCutter(content_type)
         self._seen_events = self._sent_events = self._sent_bytes = 0
         self._unsent = bytearray()
         self._beats: list[Beat] = []
@@ -106,7 +106,7 @@ class Injector:
 
     def feed(self, data: bytes) -> list[Beat]:
         """The beats for the next bytes of the body. Call it with b"" after the head, for the faults at byte 0."""
-        if self._events:
+        if self._needs_events:
             for before, event in self._events.feed(data):
                 self._take(before, event)
         else:
@@ -117,15 +117,13 @@ class Injector:
 
     def close(self) -> list[Beat]:
         """The beats for what was held back. Call it when the body has ended in any way."""
-        if self._events:
-            for before, event in self._events.close():
-                self._take(before, event)
+        for before, event in self._events.close():
+            self._take(before, event)
         self._send()
         return self._take_beats()
 
     def _take(self, before: bytes, event: bytes | None) -> None:
-        assert self._events
-        framing = self._events.framing
+        framing = self._events.parser.framing
         if event is None:
             self._unsent += self._with_line_ends(before) if framing in ("sse", "ndjson") else before
             return
@@ -156,10 +154,9 @@ class Injector:
         return b": keep-alive\n\n" + event if self._uses("comments") else event
 
     def _with_line_ends(self, data: bytes) -> bytes:
-        assert self._events
         if not data or not self._uses("crlf"):
             return data
-        return (_LINE_END if self._events.framing == "sse" else re.compile(rb"\r?\n")).sub(b"\r\n", data)
+        return (_LINE_END if self._events.parser.framing == "sse" else re.compile(rb"\r?\n")).sub(b"\r\n", data)
 
     def _uses(self, kind: str) -> bool:
         if fault := self._overall.get(kind):
@@ -216,29 +213,25 @@ class _EventCutter:
     """Cuts a body into whole events, each with the bytes that came before it. Nothing is left out."""
 
     def __init__(self, content_type: str) -> None:
-        self._parser = BodyParser(content_type)
+        self.parser = BodyParser(content_type)
         self._items: deque[Item] = deque()
         self._held = bytearray()
         self._start = 0  # of what is held
 
-    @property
-    def framing(self) -> str | None:
-        return self._parser.framing
-
     def feed(self, data: bytes) -> Iterator[tuple[bytes, bytes | None]]:
         self._held += data
-        self._items += self._parser.feed(data)
+        self._items += self.parser.feed(data)
         yield from self._release(ended=False)
-        if self.framing == "document":
+        if self.parser.framing == "document":
             yield self._take(len(self._held)), None
 
     def close(self) -> Iterator[tuple[bytes, bytes | None]]:
-        self._items += self._parser.close()
+        self._items += self.parser.close()
         yield from self._release(ended=True)
         yield self._take(len(self._held)), None
 
     def _release(self, *, ended: bool) -> Iterator[tuple[bytes, bytes | None]]:
-        while self._items and self.framing != "document":
+        while self._items and self.parser.framing != "document":
             item = self._items[0]
             start, end = item.start - self._start, item.end - self._start
             if self._held[end - 1 : end + 1] == b"\r" and not ended:

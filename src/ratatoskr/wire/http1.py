@@ -57,13 +57,7 @@ class BodyPieces(Struct, gc=False):
     mid_chunk: bool = False
 
 
-class Extra(Struct, gc=False):
-    """Bytes outside any message that was understood."""
-
-    data: bytes
-
-
-Part: TypeAlias = Head | BodyPieces | Extra
+Part: TypeAlias = Head | BodyPieces | bytes  # the last are outside any message that was understood
 
 
 class HeadReader:
@@ -182,7 +176,7 @@ def framing_of(head: Head) -> SizedBody | ChunkedBody:
 
 
 class ResponseReader:
-    """Reads the reply to one request. It never raises: invalid bytes set `problem`, and come out as `Extra`."""
+    """Reads the reply to one request. It never raises: invalid bytes set `problem`, and come out as they are."""
 
     def __init__(self, method: str) -> None:
         self.head: Head | None = None  # the final one
@@ -220,7 +214,7 @@ class ResponseReader:
             if data and not self.done:
                 self.problem = "Invalid chunk"
         if data:
-            parts.append(Extra(data))
+            parts.append(data)
         return parts
 
     def _begin(self, head: Head) -> None:
