@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import yaml
 
 from ratatoskr.credentials.detector import MASK
-from ratatoskr.export.exchanges import request_of, response_of, text_of
+from ratatoskr.export.exchanges import readable, request_of, response_of
 from ratatoskr.export.selection import Warn, chosen_streams
 from ratatoskr.recording.records import Headers
 from ratatoskr.timeline.describe import describe_close
@@ -43,22 +43,17 @@ def cassette(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]
                     "method": request.method,
                     "uri": request.url,
                     "headers": _grouped(request.headers),
-                    "body": _readable(request.body) or None,
+                    "body": readable(request.body) or None,
                 },
                 "response": {
                     "status": {"code": response.status, "message": response.reason.encode("ascii", "replace").decode()},
                     "headers": _grouped([pair for pair in response.headers if pair[0].lower() not in stale]),
-                    "body": {"string": _readable(body)},
+                    "body": {"string": readable(body)},
                 },
             }
         )
     document = {"interactions": interactions, "version": 1}
     yield yaml.dump(document, Dumper=_Dumper, allow_unicode=True, sort_keys=False, width=120)
-
-
-def _readable(body: bytes) -> str | bytes:
-    text = text_of(body)
-    return body if text is None else text
 
 
 def _grouped(headers: Headers) -> dict[str, list[str]]:

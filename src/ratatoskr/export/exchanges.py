@@ -29,8 +29,9 @@ def response_of(stream: Stream) -> Response | None:
     return Response(None, stream.number, 200, "OK", [("content-type", content_type)] if content_type else [])
 
 
-def text_of(body: bytes) -> str | None:
+def readable(body: bytes) -> str | bytes:
+    """The body as text if it is UTF-8, and else as it is."""
     try:
         return body.decode()
     except UnicodeDecodeError:
-        return None
+        return body

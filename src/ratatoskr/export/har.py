@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from urllib.parse import parse_qsl
 
 from ratatoskr import jsontext
-from ratatoskr.export.exchanges import request_of, response_of, text_of
+from ratatoskr.export.exchanges import readable, request_of, response_of
 from ratatoskr.export.selection import Warn, chosen_streams, wall_clock
 from ratatoskr.jsontext import JsonObject
 from ratatoskr.recording.records import Header, Headers, Request, Response, header_value
@@ -93,8 +93,8 @@ def _response(response: Response, stream: Stream) -> JsonObject:
 
 
 def _text(body: bytes, encoding_key: str) -> JsonObject:
-    text = text_of(body)
-    return {"text": b64encode(body).decode(), encoding_key: "base64"} if text is None else {"text": text}
+    text = readable(body)
+    return {"text": text} if isinstance(text, str) else {"text": b64encode(body).decode(), encoding_key: "base64"}
 
 
 def _pairs(pairs: Headers) -> list[JsonObject]:

@@ -10,7 +10,7 @@ from ratatoskr.importers.conversion import Blocks, Conversion, Unreadable, read_
 from ratatoskr.importers.curl import curl_records
 from ratatoskr.importers.recognise import EXPECTED, Kind, describe, kind_of
 from ratatoskr.importers.terminal import Afterword, has_meter, lead_in, without_meter
-from ratatoskr.jsontext import Json
+from ratatoskr.jsontext import Json, as_object
 from ratatoskr.recording.masking import Masker
 from ratatoskr.recording.records import Header, Record
 from ratatoskr.version import __version__
@@ -63,7 +63,8 @@ def _in_utf8(blocks: Blocks, conversion: Conversion) -> Blocks:
 def _container_records(text: bytes, kind: Kind, conversion: Conversion) -> Iterator[Record] | None:
     """The records of a HAR or cassette, or None for a JSON body that only looked like one."""
     from ratatoskr.importers.cassettes import cassette_records, interactions_in
-    from ratatoskr.importers.har import har_records, is_har
+    from ratatoskr.importers.har import har_records
+    from ratatoskr.importers.yamltext import load_yaml
 
     text = text.removeprefix(BOM)
     try:
@@ -71,20 +72,14 @@ def _container_records(text: bytes, kind: Kind, conversion: Conversion) -> Itera
     except UnicodeDecodeError as error:
         conversion.warn(f"byte {error.start:,} is not UTF-8, so some characters are lost; save the file as UTF-8")
         text = text.decode("utf-8", "replace").encode()
-    document = _load_json(text) if kind == "json-container" else _load_yaml(text)
-    if is_har(document):
-        return har_records(document, conversion)
+    document = _load_json(text) if kind == "json-container" else load_yaml(text)
+    if isinstance(entries := as_object(as_object(document).get("log")).get("entries"), list):
+        return har_records(list(map(as_object, entries)), conversion)
     if (interactions := interactions_in(document)) is not None:
         return cassette_records(interactions, conversion)
     if kind == "yaml-container":
         raise Unreadable(f"cannot be opened: expected {EXPECTED}, but found YAML with no recorded request in it")
     return None
-
-
-def _load_yaml(text: bytes) -> Json:
-    from ratatoskr.importers.yamltext import load_yaml  # PyYAML is slow to import
-
-    return load_yaml(text)
 
 
 def _load_json(text: bytes) -> Json:

@@ -26,12 +26,7 @@ _LATEST = 2**50
 _MICROSECOND = timedelta(microseconds=1)
 
 
-def is_har(document: Json) -> bool:
-    return isinstance(as_object(as_object(document).get("log")).get("entries"), list)
-
-
-def har_records(document: JsonObject, conversion: Conversion) -> Iterator[Record]:
-    entries = [as_object(entry) for entry in document["log"]["entries"]]
+def har_records(entries: list[JsonObject], conversion: Conversion) -> Iterator[Record]:
     moments = [None if entry.get("_untimed") else _moment(entry.get("startedDateTime")) for entry in entries]
     first = min(filter(None, moments), default=None)
     conversion.started = first.isoformat(timespec="milliseconds") if first else None

@@ -72,7 +72,7 @@ def lead_in(start: bytes) -> LeadIn:
             at += 1
         elif _NOISE.match(line):
             at += 1
-        elif not _begins_response(line) and (taken := _command_lines(lines[at : at + _LONGEST_COMMAND], lead)):
+        elif taken := _command_lines(lines[at : at + _LONGEST_COMMAND], lead):
             at += taken
         else:
             break
@@ -119,15 +119,11 @@ class Afterword:
                 return tail
 
 
-def _begins_response(line: bytes) -> bool:
-    return bool(SSE_LINE.match(line) or kind_of(line))
-
-
 def _command_lines(lines: list[bytes], lead: LeadIn) -> int:
     """How many lines a typed command takes, with its continuations, quoted JSON and here-document."""
     command = lines[0].decode("utf-8", "replace").strip()
     prompt = _PROMPT.fullmatch(command)
-    if not prompt and not _CURL.search(command):
+    if SSE_LINE.match(lines[0]) or kind_of(lines[0]) or not (prompt or _CURL.search(command)):
         return 0
     lead.prompt = prompt["prompt"].encode() if prompt else b""
     heredoc_end = None

@@ -74,25 +74,21 @@ def _untagged(loader: yaml.SafeLoader, tag: str, node: yaml.Node) -> Json:
     return wrapped[0] if isinstance(wrapped, list) and wrapped else wrapped or fields
 
 
-def _number_or_text(loader: yaml.SafeLoader, node: yaml.ScalarNode) -> Json:
-    """A number if JSON would spell it so, and else text. YAML 1.1 would read 12:30 as 750 and 0755 as 493."""
+def _scalar(loader: yaml.SafeLoader, node: yaml.ScalarNode) -> Json:
+    """A number or boolean if JSON would spell it so, else text. YAML 1.1 would read 12:30 as 750 and 0755 as 493."""
     text = loader.construct_scalar(node)
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
     if re.fullmatch(r"-?(?:0|[1-9][0-9]{0,200})", text):
         return int(text)
     return float(text) if re.fullmatch(r"-?[0-9]{1,200}\.[0-9]+(?:[eE][-+]?[0-9]{1,2})?", text) else text
-
-
-def _boolean_or_text(loader: yaml.SafeLoader, node: yaml.ScalarNode) -> Json:
-    text = loader.construct_scalar(node)
-    return {"true": True, "false": False}.get(text.lower(), text)
 
 
 def _plain_loader(base: Any) -> Any:
     loader = type("PlainLoader", (base,), {"yaml_multi_constructors": {"": _untagged}})
     kept = {f"tag:yaml.org,2002:{name}" for name in ("null", "binary", "str", "seq", "map")}
     constructors = {tag: construct for tag, construct in base.yaml_constructors.items() if tag in kept}
-    scalars = {"int": _number_or_text, "float": _number_or_text, "bool": _boolean_or_text}
-    constructors |= {f"tag:yaml.org,2002:{name}": construct for name, construct in scalars.items()}
+    constructors |= {f"tag:yaml.org,2002:{name}": _scalar for name in ("int", "float", "bool")}
     loader.yaml_constructors = constructors  # type: ignore[attr-defined]
     return loader
 

@@ -66,10 +66,8 @@ class Dashboard(_Base[None]):
 
     def __init__(self, scene: Scene) -> None:
         super().__init__()
-        self.scene = scene
-        self._keys = keys.load_keymap()
-        self.dashboard = DashboardScreen(scene, self._keys)
-        self._woken = asyncio.Event()
+        self.scene, scene.keymap = scene, keys.load_keymap()
+        self.dashboard = DashboardScreen(scene)
         self._paint_cost = 0.0  # a running mean, in seconds
 
     @property
@@ -90,7 +88,7 @@ class Dashboard(_Base[None]):
         return self.dashboard
 
     def on_mount(self) -> None:
-        self.set_keymap({name: chosen for name, chosen in self._keys.items() if chosen != keys.KEYS[name].keys})
+        self.set_keymap({name: chosen for name, chosen in self.scene.keymap.items() if chosen != keys.KEYS[name].keys})
         self.theme_changed_signal.subscribe(self, lambda theme: self.dashboard.paint())
         if not self.is_headless:
             for name in ("SIGTERM", "SIGHUP", "SIGINT"):
@@ -100,9 +98,6 @@ class Dashboard(_Base[None]):
 
     def on_unmount(self) -> None:
         self._feeder.cancel()
-
-    def on_dashboard_screen_acted(self) -> None:
-        self._woken.set()
 
     def action_interrupt(self) -> None:
         controls = self.scene.controls
@@ -114,12 +109,10 @@ class Dashboard(_Base[None]):
         self.dashboard.paint()
 
     def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
-        dashboard = self.dashboard
         for name, key in keys.KEYS.items():
-            yield SystemCommand(
-                key.help, keys.shown(self._keys[name]).replace("[", "\\["), partial(dashboard.press, name)
-            )
-        for _, pane in dashboard.arrangement.panes:
+            shown = keys.shown(self.scene.keymap[name]).replace("[", "\\[")
+            yield SystemCommand(key.help, shown, partial(self.scene.press, name))
+        for _, pane in self.dashboard.arrangement.panes:
             if pane.title.isalnum():  # a channel's name comes from the recording, and this is markup
                 yield SystemCommand(f"Show {pane.title}", "pane", partial(self._show_pane, pane.title))
 
@@ -154,22 +147,24 @@ class Dashboard(_Base[None]):
                 self._paint_cost += (time.thread_time() - spent - self._paint_cost) / 8
                 stale, shown, painted = self.scene.unfinished, outside, now
             elif not stale and outside != shown:
-                self.dashboard.paint_clock(everywhere=now < changed + _DROWSY_AFTER)
+                # Only time has passed. After a long silence, the transcript's clock alone is kept going.
+                transcript = self.dashboard.arrangement.decks["main"]
+                (self.dashboard.paint if now < changed + _DROWSY_AFTER else transcript.redraw)()
                 shown = outside
             await self._rest(is_active=stale or player.mode == "playing", quiet=now - changed)
 
     async def _rest(self, *, is_active: bool, quiet: float) -> None:
         player = self.scene.player
         if player.busy or self.scene.unfinished:
-            await asyncio.sleep(_AFTER_A_KEY if self._woken.is_set() else _YIELD)
+            await asyncio.sleep(_AFTER_A_KEY if self.scene.woken.is_set() else _YIELD)
         elif is_active or (player.live and quiet < _ACTIVE_FOR):
             await asyncio.sleep(_POLL_ACTIVE)
         else:
             poll = _POLL_IDLE if quiet < _DROWSY_AFTER else _POLL_DROWSY
             with suppress(TimeoutError):
                 async with asyncio.timeout(poll if player.live or self.scene.controls else None):
-                    await self._woken.wait()
-        self._woken.clear()
+                    await self.scene.woken.wait()
+        self.scene.woken.clear()
 
     def _frame(self) -> float:
         """Seconds between paints. While there is a backlog, working it off comes first."""

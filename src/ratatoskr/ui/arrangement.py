@@ -1,6 +1,5 @@
 """Which pane is in which deck, for the size of the screen, and which one the keys act on."""
 
-from collections.abc import Callable
 from itertools import chain
 
 from textual.app import ComposeResult
@@ -19,12 +18,12 @@ _THIRD_ROW_ROWS = 40
 
 
 class Arrangement(Horizontal):
-    def __init__(self, scene: Scene, repaint: Callable[[], None]) -> None:
+    def __init__(self, scene: Scene) -> None:
         super().__init__()
         self.panes = Panes(scene)
         self.current: Pane = self.panes.transcript
-        self.zoomed = False
-        self.decks = {name: Deck(scene, repaint, self.choose, name) for row in (("main",), *_ROWS) for name in row}
+        self._scene = scene
+        self.decks = {name: Deck(scene, self.choose, name) for row in (("main",), *_ROWS) for name in row}
         self._rows = [Horizontal(*(self.decks[name] for name in row), id=f"row-{row[0]}") for row in _ROWS]
         self._side = Vertical(*self._rows, id="side")
         self._chosen: list[Pane] = [self.current]  # the latest last, so each deck keeps what was picked in it
@@ -49,7 +48,7 @@ class Arrangement(Horizontal):
         deck = next(deck for deck in self.decks.values() if self.current in deck.panes)
         self.current.move(direction * max(deck.size.height - 3, 1))
 
-    def redraw(self, *, typing: bool) -> None:
+    def redraw(self) -> None:
         placed = [(self._deck_for(home), pane) for home, pane in self.panes]
         for name, deck in self.decks.items():
             deck.panes = [pane for home, pane in placed if home == name]
@@ -57,7 +56,7 @@ class Arrangement(Horizontal):
             urgent = (pane for pane in deck.panes if name not in ("main", "top") and pane.is_urgent())
             suited = chain(urgent, (pane for pane in deck.panes if pane.suits_the_moment()))
             deck.pane = picked[-1] if picked else next(suited, None)
-            deck.is_current = deck.pane is self.current and not typing
+            deck.is_current = deck.pane is self.current and not self._scene.typing
             deck.display = bool(deck.panes)
         for row, names in zip(self._rows, _ROWS, strict=True):
             row.display = any(self.decks[name].panes for name in names)
@@ -68,7 +67,7 @@ class Arrangement(Horizontal):
 
     def _deck_for(self, home: str) -> str:
         width, height = self.app.size
-        if self.zoomed or width < _SIDE_BY_SIDE_COLUMNS or home == "main":
+        if self._scene.zoomed or width < _SIDE_BY_SIDE_COLUMNS or home == "main":
             return "main"
         if height < _SEVERAL_ROWS or home == "top":
             return "top"

@@ -1,7 +1,6 @@
 """The title above the panes, and the transport and key hints below them."""
 
 from bisect import bisect_right
-from collections.abc import Callable
 from functools import partial
 from pathlib import PurePath
 
@@ -11,24 +10,15 @@ from ratatoskr.ui import keys
 from ratatoskr.ui.layout.lines import Fragment, label, width_of
 from ratatoskr.ui.painting import Buttons, Canvas, ScreenRow
 from ratatoskr.ui.palette import SEVERITY_SIGNS
-from ratatoskr.ui.scene import Scene
-
-_RANK = {"note": 0, "warning": 1, "error": 2}
 
 
 class Bar(Canvas):
     """A strip across the screen. Its last row holds buttons, each of which presses a key."""
 
-    def __init__(self, scene: Scene, repaint: Callable[[], None], press: Callable[[str], None], id: str) -> None:
-        super().__init__(repaint, id)
-        self.scene = scene
-        self.player = scene.player
-        self.timeline = scene.timeline
-        self.press = press
-        self.row = Buttons()
+    row = Buttons()  # each `draw` makes a new one
 
     def button(self, name: str, *fragments: Fragment) -> None:
-        self.row.add(*fragments, action=partial(self.press, name))
+        self.row.add(*fragments, action=partial(self.scene.press, name))
 
     def clicked(self, x: int, y: int) -> None:
         self.row.click(x)
@@ -85,7 +75,7 @@ class Transport(Bar):
         reports = self.player.reports(self.timeline.last)
         if self._marked[0] is not reports or self._marked[1] != cells:
             shown = [report for report in reversed(reports) if report.severity != "note" or report.code == "stall"]
-            shown.sort(key=lambda report: _RANK[report.severity])
+            shown.sort(key=lambda report: ("note", "warning", "error").index(report.severity))
             self._marked = reports, cells, {self._cell(report.position, cells): report for report in shown}
         return self._marked[2]
 
@@ -148,10 +138,6 @@ class Transport(Bar):
 class Hints(Bar):
     """The keys worth knowing just now, or what the last one did."""
 
-    keymap: dict[str, str]
-    typing = False
-    zoomed = False
-
     def draw(self, width: int, height: int) -> list[ScreenRow]:
         player, controls, self.row = self.player, self.scene.controls, Buttons()
         if player.search and player.search.running:
@@ -159,16 +145,16 @@ class Hints(Bar):
             hints = [("leave", "stop")]
         elif message := player.message or self.scene.pending:
             return [ScreenRow([label(f" {message}", "warning")])]
-        elif self.typing:
-            self._fixed("enter", "send")
-            self._fixed("^j", "new line")
-            self._fixed("^c", "cancel" if controls and controls.busy else "quit")
+        elif self.scene.typing:
+            interrupt = "cancel" if controls and controls.busy else "quit"
+            for key, words in (("enter", "send"), ("^j", "new line"), ("^c", interrupt)):
+                self.row.add(*_hint(key, words))
             hints = [("leave", "scrub and look around")]
         else:
             hints = [("help", "help"), ("quit", "quit")]
             if self.scene.query:
                 hints += [("next-match", "next"), ("previous-match", "previous"), ("leave", "end search")]
-            elif self.zoomed:
+            elif self.scene.zoomed:
                 hints.append(("leave", "all panes"))
             hints += [("prompt", "type"), ("choose", "pick")] if controls and controls.can_send else []
             if count := sum(report.severity != "note" for report in player.reports(self.timeline.last)):
@@ -179,10 +165,11 @@ class Hints(Bar):
             hints += [("zoom", "zoom"), ("go-to", "go to"), ("markdown", "raw" if self.scene.markdown else "Markdown")]
             hints += [("thinking", "thinking"), ("copy", "copy")]
         for name, words in hints:
-            fragments = [label(f" {keys.shown(self.keymap[name])}", "bold accent"), Fragment(f" {words} ", "muted")]
+            fragments = _hint(keys.shown(self.scene.keymap[name]), words)
             if self.row.width + width_of(fragments) <= width:
                 self.button(name, *fragments)
         return [ScreenRow(self.row.fragments)]
 
-    def _fixed(self, key: str, words: str) -> None:
-        self.row.add(Fragment(f" {key}", "bold accent"), Fragment(f" {words} ", "muted"))
+
+def _hint(key: str, words: str) -> list[Fragment]:
+    return [label(f" {key}", "bold accent"), Fragment(f" {words} ", "muted")]

@@ -16,22 +16,20 @@ _MARGINS = 3  # a space on each side, and the scrollbar
 
 
 class Deck(Canvas):
-    def __init__(self, scene: Scene, repaint: Callable[[], None], choose: Callable[[Pane], None], id: str) -> None:
-        super().__init__(repaint, id)
+    def __init__(self, scene: Scene, choose: Callable[[Pane], None], id: str) -> None:
+        super().__init__(scene, id)
         self.panes: list[Pane] = []
         self.pane: Pane | None = None
         self.is_current = False  # whether keys act on it
         self.has_failed = False
-        self._scene = scene
         self._choose = choose
         self._tabs = Buttons()
         self._lines: list[Line] = []
-        self._was_unfinished = False
 
     def draw(self, width: int, height: int) -> list[ScreenRow]:
         if self.pane is None:
             return []
-        scene, inner = self._scene, max(width - _MARGINS, 1)
+        scene, inner = self.scene, max(width - _MARGINS, 1)
         try:
             self._lines = self.pane.lines(inner, height - 1)
             thumb = self.pane.viewport.thumb
@@ -39,9 +37,8 @@ class Deck(Canvas):
             self.has_failed |= not isinstance(error, RatatoskrError)
             why = str(error) if isinstance(error, RatatoskrError) else f"This pane failed: {crash_site(error)}."
             self._lines, thumb = paragraph(why, inner, "error"), None
-        if scene.unfinished and not self._was_unfinished:
-            scene.wake()
-        self._was_unfinished = scene.unfinished
+        if scene.unfinished:
+            scene.woken.set()
         is_paused = scene.player.mode == "paused"
         spans = {text: (start, end) for _, text, start, end in scene.added_by(scene.position)} if is_paused else {}
         query = scene.pattern
@@ -66,19 +63,19 @@ class Deck(Canvas):
         index = self.panes.index(self.pane)
         while last - first > 1 and sum(map(width_of, tabs[first:last])) + 4 > width:
             first, last = (first, last - 1) if last - 1 - index > index - first else (first + 1, last)
+        choosers = [partial(self._choose, pane) for pane in self.panes]
         row, rule = Buttons(), "accent" if self.is_current else "faint"
         line = "━" if self.is_current else "─"
-        row.add(Fragment("‹" if first else line, "muted" if first else rule), action=self._chooser(first - 1))
+        row.add(
+            Fragment("‹" if first else line, "muted" if first else rule), action=choosers[first - 1] if first else None
+        )
         for at in range(first, last):
-            row.add(*tabs[at], action=self._chooser(at))
+            row.add(*tabs[at], action=choosers[at])
         if last < len(tabs):
-            row.add(Fragment("› ", "muted"), action=self._chooser(last))
+            row.add(Fragment("› ", "muted"), action=choosers[last])
         row.add(Fragment(line * (width - row.width - 1), rule))
         self._tabs = row
         return row
-
-    def _chooser(self, index: int) -> Callable[[], None] | None:
-        return partial(self._choose, self.panes[index]) if index >= 0 else None
 
     def clicked(self, x: int, y: int) -> None:
         if self.pane is None:

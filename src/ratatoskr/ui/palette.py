@@ -36,9 +36,6 @@ _ROLES = {
     "found": "reverse {warning}",
     "alarm": "bold reverse {error}",
     "badge": "bold reverse",
-    "bold": "bold",
-    "italic": "italic",
-    "strike": "strike",
 }
 DARK, LIGHT = "ratatoskr-dark", "ratatoskr-light"
 STATUS_ROLES = {"streaming": "accent", "done": "good", "cancelled": "warning", "error": "error", "cut": "error"}
@@ -69,9 +66,9 @@ def theme(dark: bool) -> Theme:
 
 @cache
 def style(roles: str, dark: bool) -> Style:
-    """The style of some roles, separated by spaces. Later ones win."""
+    """The style of some roles, colours or attributes such as `bold`, separated by spaces. Later ones win."""
     colours = _colours(dark)
     combined = Style(color=colours["text"], bgcolor=colours["background"])
     for role in roles.split():
-        combined += Style.parse(_ROLES.get(role, f"{{{role}}}").format_map(colours))
+        combined += Style.parse(_ROLES.get(role, colours.get(role, role)).format_map(colours))
     return combined

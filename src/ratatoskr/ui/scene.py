@@ -1,5 +1,6 @@
-"""What the panes share: the player, the viewer's choices, and laid-out text."""
+"""What the panes and bars share: the player, the viewer's choices, and laid-out text."""
 
+import asyncio
 import re
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -33,8 +34,13 @@ class Scene:
         self.query = ""
         self._pending = ("", 0)
         self.unfinished = False  # some text ran out of time to lay out, so another paint is due
-        self.show_pane: Callable[[str], None] = lambda name: None
-        self.wake: Callable[[], object] = lambda: None  # asks for that paint, even of an idle screen
+        self.keymap: dict[str, str] = {}
+        self.typing = False  # in the prompt box
+        self.zoomed = False
+        self.woken = asyncio.Event()  # set when there may be work for the player, or another paint is due
+        self.show_pane: Callable[[str], None] = lambda title: None
+        self.press: Callable[[str], object] = lambda name: None  # does what the key with that name does
+        self.repaint: Callable[[], None] = lambda: None
         self._kept: OrderedDict[Hashable, tuple[object, int]] = OrderedDict()
         self._kept_cost = 0
         self._latest_notes: dict[str, list[tuple[int, Note]]] = {}

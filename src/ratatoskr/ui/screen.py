@@ -1,10 +1,11 @@
 """The dashboard's screen: its parts, and what each key does."""
 
+from functools import partial
+
 from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Horizontal
-from textual.message import Message
 from textual.screen import Screen
 from textual.widgets import Label
 
@@ -37,18 +38,16 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         *(Binding(key.keys, f"perform({name!r})", key.help, id=name, priority=True) for name, key in KEYS.items()),
     ]
 
-    def __init__(self, scene: Scene, keymap: dict[str, str]) -> None:
+    def __init__(self, scene: Scene) -> None:
         super().__init__()
         self.scene = scene
         self.player: Player = scene.player
-        self.arrangement: Arrangement = Arrangement(scene, self.paint)
-        scene.show_pane = self.arrangement.choose_titled
-        scene.wake = lambda: self.post_message(self.Acted())
-        self._keymap = keymap
-        self._title = TitleBar(scene, self.paint, self.press, "title")
-        self._transport = Transport(scene, self.paint, self.press, "transport")
-        self._hints = Hints(scene, self.paint, self.press, "hints")
-        self._hints.keymap = keymap
+        self.arrangement: Arrangement = Arrangement(scene)
+        scene.show_pane, scene.repaint = self.arrangement.choose_titled, self.paint
+        scene.press = partial(self.call_later, self.action_perform)
+        self._title = TitleBar(scene, "title")
+        self._transport = Transport(scene, "transport")
+        self._hints = Hints(scene, "hints")
         self._prompt = PromptBox(self._send, self._prompts) if scene.controls and scene.controls.can_send else None
         self._question = ""
         self._answer = AnswerBox()
@@ -64,22 +63,11 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
 
     def paint(self) -> None:
         self.scene.unfinished = False
-        self._hints.typing = self._prompt is not None and self.focused is self._prompt
-        self._hints.zoomed = self.arrangement.zoomed
+        self.scene.typing = self._prompt is not None and self.focused is self._prompt
         self._asking.display, self._hints.display = bool(self._question), not self._question
-        self.arrangement.redraw(typing=self._hints.typing)
+        self.arrangement.redraw()
         for bar in (self._title, self._transport, self._hints):
             bar.redraw()
-
-    def paint_clock(self, *, everywhere: bool) -> None:
-        """Repaint because time has passed: all of the screen, or only the transcript with its clock."""
-        if everywhere:
-            self.paint()
-        else:
-            self.arrangement.decks["main"].redraw()
-
-    def press(self, name: str) -> None:
-        self.call_later(self.action_perform, name)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "answer":
@@ -89,11 +77,8 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
     def action_perform(self, name: str) -> None:
         self.player.message = ""
         KEYS[name].action(self)
-        self.post_message(self.Acted())
+        self.scene.woken.set()
         self.paint()
-
-    class Acted(Message):
-        """Someone did something that may have given the player work."""
 
     def on_mount(self) -> None:
         self.set_focus(self._prompt)
@@ -138,7 +123,7 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         self.arrangement.choose_next(direction)
 
     def toggle_zoom(self) -> None:
-        self.arrangement.zoomed ^= True
+        self.scene.zoomed ^= True
 
     def toggle_side_channels(self) -> None:
         words = self.player.filter.query.split() if self.player.filter else []
@@ -162,7 +147,7 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         self.player.message = f"copied {units.counted(len(text), 'character')}" if text else "nothing to copy here"
 
     def show_help(self) -> None:
-        self.app.push_screen(Help(self._keymap))
+        self.app.push_screen(Help(self.scene.keymap))
 
     def focus_prompt(self) -> None:
         if self._prompt:
@@ -177,7 +162,7 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
             self.scene.query = ""
             self.player.find("")
         else:
-            self.arrangement.zoomed = False
+            self.scene.zoomed = False
 
     def pick_choice(self) -> None:
         controls, last = self.scene.controls, self.scene.timeline.last
@@ -219,7 +204,7 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
                 self.player.go_to(answer)
             except RatatoskrError as error:
                 self.player.message = str(error)
-        self.post_message(self.Acted())
+        self.scene.woken.set()
         self.paint()
 
     def _stop_typing(self) -> None:
@@ -232,7 +217,7 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         if self.scene.controls.busy:
             self.scene.pending = "queued until this turn ends"
         self.scene.controls.send(text)
-        self.post_message(self.Acted())
+        self.scene.woken.set()
 
     def _prompts(self) -> list[str]:
         return [asked.prompt for turn in self.scene.timeline.turns for _, asked in turn.asked if asked.prompt]

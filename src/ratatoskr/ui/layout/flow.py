@@ -3,8 +3,8 @@
 import re
 import time
 from bisect import bisect_right
-from collections import OrderedDict
 from collections.abc import Callable
+from functools import lru_cache
 from itertools import dropwhile, takewhile
 from typing import Literal, TypeAlias
 
@@ -62,7 +62,7 @@ class Flow:
         self._role = role
         self._seams = [Seam(fence="\n" if form == "code" else "", language=language)]  # no line closes that fence
         self._split_up_to = 0
-        self._cache: OrderedDict[tuple[int, int], list[Line]] = OrderedDict()
+        self._piece = lru_cache(_CACHED_PIECES)(self._make_piece)
 
     def split(self, length: int) -> bool:
         """Place the seams in the first `length` characters. Returns False if time ran out first."""
@@ -88,17 +88,12 @@ class Flow:
         seam = self._seams[index]
         is_last = index + 1 >= self.count(length)
         end = min(length, seam.start + _TABLE_WINDOW + _WINDOW) if is_last else self._seams[index + 1].start
-        key = (index, end if is_last else -1)
-        if key not in self._cache:
-            text = self._slice(seam.start, end)
-            lines = self._lay_out(seam, text.removesuffix("\n")) if text else []
-            for line in lines:
-                line.source = self._source
-            self._cache[key] = lines
-            if len(self._cache) > _CACHED_PIECES:
-                self._cache.popitem(last=False)
-        self._cache.move_to_end(key)
-        return self._cache[key]
+        return self._piece(seam, end)
+
+    def _make_piece(self, seam: Seam, end: int) -> list[Line]:
+        text = self._slice(seam.start, end)
+        lines = self._lay_out(seam, text.removesuffix("\n")) if text else []
+        return [replace(line, source=self._source) for line in lines]
 
     def _next_seam(self, seam: Seam, length: int) -> Seam | None:
         text = self._slice(seam.start, min(length, seam.start + _WINDOW))
@@ -144,7 +139,7 @@ class Flow:
             fragments = markdown.inline(text[taken:], seam.start + taken, margin.role)
         else:
             fragments = fragments_of(text, "", seam.start)
-        width = self._code_width if seam.fence else self.width - width_of(margin.rest)
+        width = self.width - (self._form == "markdown" if seam.fence else width_of(margin.rest))
         starts = row_starts(joined(fragments), width, at_words=not seam.fence or self._form == "code")
         # An emphasis that opens in the window's last quarter may close beyond it.
         starts = starts[: len(starts) * 3 // 4 + 1]
@@ -169,10 +164,6 @@ class Flow:
             return Seam() if closes else None
         match = _FENCE.fullmatch(line)
         return Seam(fence=match[2], language=match[3].lower()) if match else None
-
-    @property
-    def _code_width(self) -> int:
-        return self.width - (self._form == "markdown")
 
     def _lay_out(self, seam: Seam, text: str) -> list[Line]:
         """A piece is all code, all table or all prose, but for a fence or an unfinished line at its end."""

@@ -130,9 +130,6 @@ class ChannelPane(Pane):
 
 
 class PersonaPane(ChannelPane):
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene, "persona", "Persona")
-
     def available(self) -> bool:
         return super().available() or "affect" in self.timeline.channels
 

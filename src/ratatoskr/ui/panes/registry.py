@@ -32,10 +32,10 @@ class Panes:
             ("top", RequestPane(scene)),
             ("right", TimingPane(scene)),
             ("right", FindingsPane(scene)),
-            ("low-left", PersonaPane(scene)),
+            ("low-left", PersonaPane(scene, "persona", "Persona")),
             ("low-right", ChannelPane(scene, "admin", "Admin")),
             ("low-left", ChannelPane(scene, "bifrost", "Bifrost")),
-            ("left", InventoryPane(scene)),
+            ("left", InventoryPane(scene, "tools", "Inventory")),
             ("low-right", ChannelPane(scene, LOG_CHANNEL, "Log")),
         ]
 

@@ -10,7 +10,6 @@ from ratatoskr.ui.layout.lines import Fragment, Line, label, paragraph, with_det
 from ratatoskr.ui.panes.channels import ChannelPane
 from ratatoskr.ui.panes.pane import BLANK, Pane, clipped, empty, fold, pointing_at
 from ratatoskr.ui.panes.request import ask_of
-from ratatoskr.ui.scene import Scene
 
 
 class ToolsPane(Pane):
@@ -61,9 +60,6 @@ class ToolsPane(Pane):
 
 class InventoryPane(ChannelPane):
     """The tools on offer: the server's own list, else MCP's `tools/list`, else those in the request."""
-
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene, "tools", "Inventory")
 
     def available(self) -> bool:
         return super().available() or bool(self.timeline.inventory) or self.timeline.offers_tools

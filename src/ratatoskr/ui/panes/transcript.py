@@ -105,7 +105,8 @@ class TranscriptPane(Pane):
             yield LazyBlock(len(asked.new), lambda index: self._message(turn, index, asked.new[index], width))
         parts, error = turn.parts_at(position), turn.error.at(position)
         for index, part in enumerate(parts):
-            yield from [BLANK] if (index or asked) and not (index and _are_calls(parts[index - 1], part)) else []
+            follows_a_call = index and isinstance(parts[index - 1], ToolCall)
+            yield from [BLANK] if (index or asked) and not (follows_a_call and isinstance(part, ToolCall)) else []
             if isinstance(part, ToolCall):
                 yield LazyBlock(1, partial(self._call, part, width))
             else:
@@ -238,10 +239,6 @@ def _is_shown_elsewhere(note: Note) -> bool:
     if note.level == "info":
         return bool(note.channel) or note.kind in _ROUTINE_NOTES
     return bool(note.channel) and note.channel not in CHANNELS_WITHOUT_A_PANE
-
-
-def _are_calls(*parts: object) -> bool:
-    return all(isinstance(part, ToolCall) for part in parts)
 
 
 def _citation(number: int, position: int, citation: Citation, width: int) -> list[Line]:
