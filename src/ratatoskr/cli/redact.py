@@ -41,7 +41,9 @@ def redact_command(
     """
     from ratatoskr.cli.loading import open_reader
     from ratatoskr.export.selection import readable_records
-    from ratatoskr.redact.copy import redact
+    from ratatoskr.recording import packing, store
+    from ratatoskr.redact.copy import redacted
+    from ratatoskr.redact.secrets import Secrets
     from ratatoskr.timeline.reading import reading_for
 
     quoted = shlex.quote(str(output))
@@ -50,10 +52,12 @@ def redact_command(
     if output == Path("-"):
         raise RatatoskrError("a recording needs a file: pass -o OUT.sse.zst")
     refuse_to_replace_source(file, output)
+    store.check_free(output, force=force)
+    secrets = Secrets(patterns or [])
     with open_reader(file) as reader, ProgressLine() as progress:
-        reading, records = reading_for(reader.header, dialect, profile), readable_records(reader, warn)
-        options = {"panes": panes or [], "prose": prose, "progress": progress.bar}
-        copy = redact(reader.header, records, output, reading, patterns or [], force=force, **options)
+        reading, records = reading_for(reader.header, dialect, profile), list(readable_records(reader, warn))
+        copy = redacted(reader.header, records, reading, secrets, panes=panes or [], prose=prose, progress=progress.bar)
+    packing.save(output, copy.header, copy.records, force=force)
     for line in [*copy.report, f"wrote {output}; read it before you send it: ratatoskr replay {quoted}"]:
         print(safe_line(line))
     for warning in copy.warnings:

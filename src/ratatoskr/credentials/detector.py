@@ -1,8 +1,10 @@
 """What looks like a credential: names, values and the shapes of well-known keys."""
 
+import json
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from urllib.parse import quote
 
 MASK = re.compile(r"\[masked-\d+\]")
 
@@ -57,6 +59,12 @@ def keys_in(text: str) -> Iterator[re.Match[str]]:
 def without_keys(text: str) -> str:
     """`text` with `[masked]` in place of each key of a well-known shape."""
     return KEY_SHAPE.sub("[masked]", text)
+
+
+def spellings(value: str) -> tuple[bytes, ...]:
+    """`value` as it is written in a URL, in JSON and in plain text."""
+    plain, escaped = value.encode("utf-8", "replace"), json.dumps(value)[1:-1].encode()
+    return quote(plain, safe="").encode(), escaped.replace(b"/", b"\\/"), escaped, plain
 
 
 def is_jwt(key: str) -> bool:

@@ -1,17 +1,16 @@
 """Keep credentials off the disk: found by name, then replaced by value wherever else they appear."""
 
 import base64
-import binascii
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 from msgspec.structs import replace
 
-from ratatoskr.credentials.detector import KEY_SHAPES, is_placeholder, is_secret_field, is_secret_name
+from ratatoskr.credentials.detector import KEY_SHAPES, is_placeholder, is_secret_field, is_secret_name, spellings
 from ratatoskr.credentials.text import SCHEME, USERINFO, credentials_in
 from ratatoskr.recording.records import Close, Gap, Headers, Log, Note, Record, Request, RequestChunk, Response, Trailer
 
@@ -82,17 +81,12 @@ class Masker:
         return [(name, self.url(value) if "://" in value else self._by_value(value)) for name, value in by_name]
 
     def url(self, url: str) -> str:
-        def pair(match: re.Match[str]) -> str:
-            value = unquote(match[2])
-            is_secret = is_secret_name(unquote(match[1])) or (match[1] == "code" and len(value) >= 20)
-            return f"{match[1]}={self.learn(value)}" if is_secret and not is_placeholder(value) else match[0]
-
         def userinfo(match: re.Match[str]) -> str:
             if match[2]:
                 return f"{match[1]}:{self.learn(unquote(match[2]))}@"
             return f"{self.learn(unquote(match[1]))}@"
 
-        return self._by_value(_PAIR.sub(pair, USERINFO.sub(userinfo, url)))
+        return self._by_value(self._pairs(USERINFO.sub(userinfo, url), _is_secret_parameter))
 
     def text(self, text: str) -> str:
         """Free text: an error, a log line or an argument."""
@@ -127,7 +121,7 @@ class Masker:
 
     def body(self, body: bytes) -> bytes:
         if _FORM_BODY.match(body):
-            body = _PAIR.sub(self._form_field, body.decode("latin-1")).encode("latin-1")
+            body = self._pairs(body.decode("latin-1"), is_secret_field).encode("latin-1")
         elif body.startswith(b"--"):
             body = _MULTIPART_FIELD.sub(self._multipart_field, body)
         pieces, at = [], 0
@@ -137,10 +131,12 @@ class Masker:
                 at = end
         return self._bytes_by_value(b"".join([*pieces, body[at:]]))
 
-    def _form_field(self, match: re.Match[str]) -> str:
-        value = unquote(match[2])
-        is_secret = is_secret_field(match[1], value) and not is_placeholder(value)
-        return f"{match[1]}={self.learn(value)}" if is_secret else match[0]
+    def _pairs(self, text: str, is_secret: Callable[[str, str], bool]) -> str:
+        def masked(pair: re.Match[str]) -> str:
+            name, value = map(unquote, pair.groups())
+            return f"{pair[1]}={self.learn(value)}" if is_secret(name, value) and not is_placeholder(value) else pair[0]
+
+        return _PAIR.sub(masked, text)
 
     def _multipart_field(self, match: re.Match[bytes]) -> bytes:
         value = match[3].decode("utf-8", "replace")
@@ -158,35 +154,31 @@ class Masker:
             data, self._held_bodies[stream] = data[:cut], data[cut:]
         return self.body(data)
 
-    def _remember(self, secret: str, spellings: dict[bytes, bytes], shortest: int, most: int) -> str:
+    def _remember(self, secret: str, known: dict[bytes, bytes], shortest: int, most: int) -> str:
         if is_placeholder(secret):
             return secret
         label = self._labels.setdefault(secret, f"[masked-{len(self._labels) + 1}]")
         if shortest <= len(secret) <= _LONGEST_SECRET:
-            encoded = secret.encode("utf-8", "replace")
-            escaped = json.dumps(secret)[1:-1].encode()
-            for spelling in (quote(encoded, safe="").encode(), escaped.replace(b"/", b"\\/"), escaped, encoded):
-                spellings.pop(spelling, None)
-                spellings[spelling] = label.encode()
-            while len(spellings) > most:
-                del spellings[next(iter(spellings))]
+            for spelling in spellings(secret):
+                known.pop(spelling, None)
+                known[spelling] = label.encode()
+            while len(known) > most:
+                del known[next(iter(known))]
         return label
-
-    def _cookie(self, value: re.Match[str]) -> str:
-        return self._remember(value[0], self._cookies, _SHORTEST_COOKIE, _MOST_COOKIES)
 
     def _header(self, name: str, value: str) -> str:
         if not is_secret_name(name):
             return value
         if name.lower().endswith("cookie") and "=" in value:
             count = 1 if name.lower() == "set-cookie" else 0
-            return _COOKIE_VALUE.sub(self._cookie, value, count=count)
+            limits = _SHORTEST_COOKIE, _MOST_COOKIES
+            return _COOKIE_VALUE.sub(lambda cookie: self._remember(cookie[0], self._cookies, *limits), value, count)
         scheme = SCHEME.match(value)
         prefix = scheme[0] if scheme else ""
         secret = value[len(prefix) :].strip()
         label = self.learn(secret)
         if prefix.lower().startswith("basic"):
-            with suppress(binascii.Error, ValueError):
+            with suppress(ValueError):
                 self.learn(base64.b64decode(secret).decode().partition(":")[2])
         return prefix + label
 
@@ -213,6 +205,10 @@ class Masker:
         if isinstance(value, dict):
             return {self._by_value(str(key)): self._value(item, str(key)) for key, item in value.items()}
         return value
+
+
+def _is_secret_parameter(name: str, value: str) -> bool:
+    return is_secret_name(name) or (name == "code" and len(value) >= 20)
 
 
 def _secret_json_fields(body: bytes) -> list[tuple[int, int, str, str]]:

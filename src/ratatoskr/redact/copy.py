@@ -2,9 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
-from pathlib import Path
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -12,13 +11,11 @@ from msgspec.structs import replace
 
 from ratatoskr import units
 from ratatoskr.errors import RatatoskrError
-from ratatoskr.recording import store
-from ratatoskr.recording.packing import in_temporary_file, save
+from ratatoskr.printing import columns
+from ratatoskr.recording.packing import in_temporary_file
 from ratatoskr.recording.records import (
     TURN,
     Chunk,
-    Close,
-    Gap,
     Header,
     Headers,
     Log,
@@ -27,7 +24,6 @@ from ratatoskr.recording.records import (
     Request,
     RequestChunk,
     Response,
-    Trailer,
     header_value,
 )
 from ratatoskr.redact.bodies import scrub_bodies
@@ -52,24 +48,6 @@ class Copy(Struct):
     records: list[Record]
     report: list[str]
     warnings: list[str]
-
-
-def redact(
-    header: Header,
-    records: Iterable[Record],
-    output: Path,
-    reading: Reading,
-    patterns: Sequence[str],
-    *,
-    force: bool,
-    **options: Any,
-) -> Copy:
-    """Write a redacted copy of a recording to `output`."""
-    secrets = Secrets(patterns)
-    store.check_free(output, force=force)
-    copy = redacted(header, list(records), reading, secrets, **options)
-    save(output, copy.header, copy.records, force=force)
-    return copy
 
 
 def redacted(
@@ -155,7 +133,7 @@ class _Pass:
                 return replace(record, text=text, data=(self._text if is_a_kind else self._value)(record.data))
             case Log():
                 return replace(record, text=self._text(record.text, prose=True))
-            case Close() | Gap() | Trailer():
+            case _:
                 return replace(record, reason=self._text(record.reason))
 
     def _next(self, side: str, stream: int, size: int) -> bytes:
@@ -180,8 +158,7 @@ class _Pass:
             return {self._text(str(key)): self._value(item, str(key)) for key, item in value.items()}
         if isinstance(value, list):
             return [self._value(item, name) for item in value]
-        is_text: bool = isinstance(value, str | bytes)
-        return self._text(value, name, prose=True) if is_text else value
+        return self._text(value, name, prose=True) if type(value) in (str, bytes) else value
 
     def _text(self, text: _Text, name: str = "", *, prose: bool = False, encoding: str = "utf-8") -> _Text:
         if isinstance(text, str):
@@ -233,12 +210,13 @@ def _listed(scrubber: Scrubber) -> Iterator[str]:
     found = _whole_secrets(scrubber.secrets)
     if found:
         yield f"replaced {units.counted(len(found), 'value')}:"
-    shown = found[:_MOST_LISTED]
-    for secret in shown:
-        kind, hint = secret.kind.ljust(max(len(s.kind) for s in shown)), secret.hint.ljust(24)
-        yield f"  {kind}  {hint}  now {secret.stand_in[:12]}{'…' * (len(secret.value) > 12)}"
-    if len(found) > len(shown):
-        yield f"  and {len(found) - len(shown):,} more"
+        rows = [
+            (s.kind, s.hint.ljust(24), f"now {s.stand_in[:12]}{'…' * (len(s.value) > 12)}")
+            for s in found[:_MOST_LISTED]
+        ]
+        yield from (f"  {line}" for line in columns(rows[:_MOST_LISTED], "<<<"))
+    if len(found) > _MOST_LISTED:
+        yield f"  and {len(found) - _MOST_LISTED:,} more"
     if scrubber.prose:
         yield "replaced all prose; names of fields and tools, ids, numbers, URL paths and headers remain"
     if scrubber.blanked_tokens:

@@ -52,7 +52,9 @@ class Scrubber:
         if depth < _DEEPEST and has_json(spelled.text):
             self.json(spelled, fields(spelled), prose=prose, depth=depth)
         else:
-            self._plain(spelled, name, prose=prose and (depth > 1 or not self._is_structure(name, spelled.text)))
+            self._plain(
+                spelled, name, prose=prose and self.prose and (depth > 1 or not self._is_structure(name, spelled.text))
+            )
 
     def json(self, whole: Spelled, found: Iterable[Field], *, prose: bool = True, depth: int = 0) -> None:
         """A JSON text, of which only the fields `found` are this call's to deal with."""
@@ -76,11 +78,7 @@ class Scrubber:
                 if start <= field.start < end - 1 and field.kind != "key":
                     self._overwrite(spelled, [(0, len(spelled.text), self.secrets.learn(spelled.text, kind))])
         if not _is_json(whole.text):  # its quotes may not pair up, so it is also searched as it stands
-            self.secrets_in(unescaped(whole))
-
-    def secrets_in(self, spelled: Spelled, name: str = "") -> None:
-        if spans := self._spans(spelled.text, name):
-            self._overwrite(spelled, spans)
+            self._overwrite(plain := unescaped(whole), self._spans(plain.text, ""))
 
     def _plain(self, spelled: Spelled, name: str, *, prose: bool) -> None:
         layers = [spelled]
@@ -89,10 +87,10 @@ class Scrubber:
                 layers.append(inner)
             if (inner := unescaped(layers[-1], PERCENT_ESCAPE)) is not layers[-1]:
                 layers.append(inner)
-        if prose and self.prose and self.writing:
+        if prose and self.writing:
             layers[-1].put(0, _without_prose(layers[-1].text))
         for layer in layers:
-            self.secrets_in(layer, name if layer is spelled else "")
+            self._overwrite(layer, self._spans(layer.text, name if layer is spelled else ""))
 
     def _find(self, text: str, name: str) -> list[tuple[int, int, Secret]]:
         secrets = self.secrets
@@ -127,12 +125,8 @@ class Scrubber:
         return False
 
     def _is_structure(self, name: str, text: str) -> bool:
-        if not self.prose:
-            return False
-        is_error_code = name == "code" and "_" in text  # and not a program
-        return text in self._structure or bool(
-            (is_error_code or _STRUCTURAL_NAME.search(name)) and _WORD.fullmatch(text)
-        )
+        is_named = (name == "code" and "_" in text) or _STRUCTURAL_NAME.search(name)  # an error's code, not a program
+        return text in self._structure or bool(is_named and _WORD.fullmatch(text))
 
 
 def _is_json(text: str) -> bool:

@@ -3,6 +3,8 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
+from operator import eq
 
 from msgspec import Struct
 
@@ -56,8 +58,9 @@ class Secrets:
         """The span and kind of each secret in `text`, which is the value of the field or header `name`."""
         for number, pattern in enumerate(self.patterns, 1):
             yield from ((*match.span(), f"pattern {number}") for match in pattern.finditer(text) if match[0].strip())
-        if name and (kind := _kind_by_name(name, text)):
-            yield 0, len(text), kind
+        is_account = name.lower() in ACCOUNT_HEADERS
+        if (is_account or is_secret_field(name, text)) and not (is_placeholder(text) or MASK.search(text)):
+            yield 0, len(text), ACCOUNT if is_account else CREDENTIAL
         if len(text) < SHORTEST_BY_VALUE:
             return
         for value, variable in self._environment.items():
@@ -84,7 +87,7 @@ class Secrets:
         while match := search(text, at):
             start = match.start()
             for secret in self._by_prefix[match[0]]:
-                length = _shared(secret.value, text, start)
+                length = sum(takewhile(bool, map(eq, secret.value, text[start : start + len(secret.value)])))
                 is_key = secret.kind == KEY or secret.kind.startswith("$")
                 if length == len(secret.value) or (is_key and length >= _KEY_PREFIX):
                     yield start, start + length, secret
@@ -99,21 +102,11 @@ class Secrets:
         return self._by_value
 
 
-def _shared(value: str, text: str, start: int) -> int:
-    return next((at for at, character in enumerate(value) if not text.startswith(character, start + at)), len(value))
-
-
 def _compiled(pattern: str) -> re.Pattern[str]:
     try:
         return re.compile(pattern)
     except (re.error, OverflowError, RecursionError) as error:  # the pattern is not echoed: it may be the secret itself
         raise RatatoskrError(f"a --pattern is not a regular expression: {error}") from None
-
-
-def _kind_by_name(name: str, value: str) -> str | None:
-    if is_placeholder(value) or MASK.search(value):
-        return None
-    return ACCOUNT if name.lower() in ACCOUNT_HEADERS else CREDENTIAL if is_secret_field(name, value) else None
 
 
 def _stand_in(value: str, number: int) -> str:

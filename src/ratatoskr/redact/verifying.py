@@ -1,13 +1,12 @@
 """Read a redacted copy back, and check that the secrets are gone and the findings are the same."""
 
-import json
 from collections.abc import Iterator
-from urllib.parse import quote
 
 import msgspec
 
 from ratatoskr import jsontext
 from ratatoskr.check.checker import Checker
+from ratatoskr.credentials.detector import spellings
 from ratatoskr.dialects.pointers import leaves
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.recording.records import Chunk, Header, Record
@@ -26,15 +25,10 @@ def verify(header: Header, records: list[Record], copy: Timeline, secrets: Secre
         found += [text[start:end] for start, end, _ in secrets.detect(text)]
         if left := next(filter(wanted.__contains__, found), None):
             raise _still_there(wanted[left], where)
-    spellings = {
-        spelling: secret
-        for value, secret in wanted.items()
-        if len(value) >= SHORTEST_BY_VALUE
-        for spelling in _spellings(value)
-    }
+    written = {each: wanted[value] for value in wanted if len(value) >= SHORTEST_BY_VALUE for each in spellings(value)}
     for where, data in _stored(header, records, copy):
-        if spelled := next((spelling for spelling in spellings if spelling in data), None):
-            raise _still_there(spellings[spelled], where)
+        if spelled := next(filter(data.__contains__, written), None):
+            raise _still_there(written[spelled], where)
 
 
 def changed_findings(original: Timeline, copy: Timeline) -> list[str]:
@@ -70,11 +64,6 @@ def _stored(header: Header, records: list[Record], copy: Timeline) -> Iterator[t
     for number, stream in copy.streams.items():
         yield f"the request of stream {number}", stream.request_body()
         yield f"the body of stream {number}", stream.body()
-
-
-def _spellings(value: str) -> set[bytes]:
-    plain = value.encode("utf-8", "replace")
-    return {plain, json.dumps(value)[1:-1].encode(), quote(plain, safe="").encode()}
 
 
 def _still_there(secret: Secret, where: str) -> RatatoskrError:
