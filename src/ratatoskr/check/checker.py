@@ -5,12 +5,11 @@ a rule runs, and an open turn is left alone until it has a batch of new events o
 """
 
 from collections import deque
-from operator import attrgetter, itemgetter
+from operator import itemgetter, methodcaller
 
 from ratatoskr.check.catalogue import rules_of
 from ratatoskr.check.findings import Findings, Report
 from ratatoskr.check.rule import RunRule, TextRule, TurnRule
-from ratatoskr.recording.records import Gap, Note
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Part, Passage, Turn, text_of
@@ -59,29 +58,20 @@ class Checker:
             if not any(rule.claim(observed) for rule in self._watch(observed.turn).rules):
                 self._findings.adopt(observed)
         self._observed = len(timeline.observed)
-        streams = [
-            stream for number in set(timeline.stream_numbers[start:]) if (stream := timeline.streams.get(number))
-        ]
+        streams = list(filter(None, map(timeline.streams.get, set(timeline.stream_numbers[start:]))))
         closes = [(at, stream) for stream in streams if (at := stream.close_position) is not None and at >= start]
-        turns = [timeline.turns[number] for number in {stream.turn for stream in streams} if number is not None]
-        requests = [(turn.asked[0][0], turn) for turn in turns if turn.asked and turn.asked[0][0] >= start]
-        news: list[tuple[int, Note | Gap | Turn | Stream]] = [*notes, *requests, *closes]
-        for position, subject in sorted(news, key=itemgetter(0)):
-            self._tell_run_rules(subject, position)
+        turns = [timeline.turns[number] for number in sorted({each.turn for each in streams if each.turn is not None})]
+        calls = [
+            *((at, methodcaller("note", note, at)) for at, note in notes),
+            *((at, methodcaller("request", turn, at)) for turn in turns for at, _ in turn.asked[:1] if at >= start),
+            *((at, methodcaller("close", stream, at)) for at, stream in closes if _is_latest(timeline, stream, at)),
+        ]
+        for _, call in sorted(calls, key=itemgetter(0)):
+            for rule in self._rules:
+                call(rule)
         just_closed = {stream.turn for _, stream in closes}
-        for turn in sorted(turns, key=attrgetter("number")):
+        for turn in turns:
             self._take_turn(turn, turn.number in just_closed)
-
-    def _tell_run_rules(self, subject: Note | Gap | Turn | Stream, position: int) -> None:
-        if isinstance(subject, Turn):
-            for rule in self._rules:
-                rule.request(subject, position)
-        elif not isinstance(subject, Stream):
-            for rule in self._rules:
-                rule.note(subject, position)
-        elif subject.turn is None or subject is self.timeline.turns[subject.turn].streams_at(position)[-1]:
-            for rule in self._rules:
-                rule.close(subject, position)
 
     def _take_turn(self, turn: Turn, just_closed: bool) -> None:
         if just_closed:
@@ -90,8 +80,8 @@ class Checker:
             self._rest(turn.number)
         elif not all(stream.close for stream in turn.streams):
             self._behind.add(turn.number)
-            if (watch := self._watch(turn.number)).backlog >= _EVENTS_IN_A_BATCH:
-                watch.catch_up()
+            if len(turn.events) - self._watch(turn.number).events >= _EVENTS_IN_A_BATCH:
+                self._watch(turn.number).catch_up()
 
     def _watch(self, number: int) -> "_TurnWatch":
         if number not in self._watches:
@@ -107,6 +97,11 @@ class Checker:
                 del self._watches[oldest]
 
 
+def _is_latest(timeline: Timeline, stream: Stream, position: int) -> bool:
+    """False once a resume has taken the stream's place."""
+    return stream.turn is None or stream is timeline.turns[stream.turn].streams_at(position)[-1]
+
+
 class _TurnWatch:
     """The rules of one turn, and how far they have got."""
 
@@ -116,11 +111,7 @@ class _TurnWatch:
         self._growing: list[_PartWatch] = []
         self._ended: list[_PartWatch] = []  # since the last close
         self._done = -1  # the last position taken
-        self._events = self._parts = 0  # how many of each were taken
-
-    @property
-    def backlog(self) -> int:
-        return len(self._turn.events) - self._events
+        self.events = self._parts = 0  # how many of each were taken
 
     @property
     def is_done(self) -> bool:
@@ -131,11 +122,11 @@ class _TurnWatch:
         for position, stream in sorted(closes):
             if position > self._done:
                 self._advance(position)
-                if stream is self._turn.streams_at(position)[-1]:  # else a resume overtook it
+                if _is_latest(self._findings.timeline, stream, position):
                     self._close(stream, position)
         if len(closes) < len(self._turn.streams):
             self._advance(self._findings.timeline.last)
-        self._events = len(self._turn.events)
+        self.events = len(self._turn.events)
 
     def _advance(self, upto: int) -> None:
         new, self._done = range(self._done + 1, upto + 1), upto

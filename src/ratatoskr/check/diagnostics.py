@@ -41,11 +41,12 @@ def diagnostics(timeline: Timeline, reports: list[Report], out: Terminal, *, ign
 def _message(timeline: Timeline, group: list[Report], out: Terminal) -> Iterator[str]:
     report = group[0]
     colour = _COLOURS[report.severity]
-    number = "" if report.event is None or _is_between_events(timeline, report) else str(report.event)
+    is_after_event = timeline.kinds[report.position] in BETWEEN_EVENTS
+    number = "" if report.event is None or is_after_event else str(report.event)
     margin = " " * max(len(number), 2)
     bar = out.paint(" |", "blue")
     yield out.paint(f"{report.severity}[{report.code}]", colour, bold=True) + out.paint(f": {report.title}", bold=True)
-    yield f"{margin}{out.paint('-->', 'blue')} {_place(timeline, report)}"
+    yield f"{margin}{out.paint('-->', 'blue')} {_place(timeline, report, is_after_event)}"
     for index, line in enumerate(excerpt(timeline, report, out.width - len(margin) - 3)):
         yield f"{out.paint((number if index == 0 else '').rjust(len(margin)), 'blue')}{bar} {line.text}"
         if line.marked:
@@ -60,16 +61,12 @@ def _message(timeline: Timeline, group: list[Report], out: Terminal) -> Iterator
             yield f"{margin} {lead} {words}"
 
 
-def _is_between_events(timeline: Timeline, report: Report) -> bool:
-    return timeline.kinds[report.position] in BETWEEN_EVENTS
-
-
-def _place(timeline: Timeline, report: Report) -> str:
+def _place(timeline: Timeline, report: Report, is_after_event: bool) -> str:
     t = timeline.time(report.position)
     where = [
         None if report.turn is None else f"turn {report.turn}",
         None if report.stream in (None, report.turn) else f"stream {report.stream}",
-        None if report.event is None else f"{'after ' * _is_between_events(timeline, report)}event {report.event}",
+        None if report.event is None else f"{'after ' * is_after_event}event {report.event}",
         None if t is None else f"at {t / 1e6:.3f}s",
     ]
     return ", ".join(filter(None, [safe_line(timeline.reader.name), *where]))

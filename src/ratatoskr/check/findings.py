@@ -41,15 +41,12 @@ class Report(Struct, frozen=True):
         return f"{self.title}: {self.evidence}"
 
 
-class _Fold:
+class _Fold(Struct):
     """A report, and the positions at which each of its repeats became known. From `until` on it is withdrawn."""
 
-    __slots__ = ("report", "stamps", "until")
-
-    def __init__(self, report: Report, stamps: MutableSequence[int]) -> None:
-        self.report = report
-        self.stamps = stamps
-        self.until = sys.maxsize
+    report: Report
+    stamps: MutableSequence[int]
+    until: int = sys.maxsize
 
     def at(self, position: int) -> Report:
         count = bisect_right(self.stamps, position)
@@ -114,9 +111,10 @@ class Findings:
             self._first_unread.setdefault(observed.turn, stamps[0])
         self._keep(self._report(kind, finding.evidence, observed.position, stamps[0], finding.severity), stamps)
 
-    def has(self, turn: int, kind: FindingKind) -> bool:
-        """Whether the turn has this finding, at its usual severity and with no case."""
-        return (turn, kind.code, kind.severity, "", None) in self._by_kind
+    def has(self, turn: int, kind: FindingKind, position: int) -> bool:
+        """Whether the turn had this finding by `position`, at its usual severity and with no case."""
+        fold = self._by_kind.get((turn, kind.code, kind.severity, "", None))
+        return fold is not None and fold.stamps[0] <= position
 
     def withdraw_ending(self, stream: int, position: int) -> None:
         for fold in self._ending.pop(stream, []):
@@ -136,10 +134,8 @@ class Findings:
 
     def _keep(self, report: Report, stamps: MutableSequence[int]) -> _Fold:
         fold = _Fold(report, stamps)
-        if self._is_sorted:
-            insort(self._folds, fold, key=_order)
-        else:
-            self._folds.append(fold)
+        self._folds.append(fold)
+        self._is_sorted = False
         return fold
 
     def _report(

@@ -1,7 +1,6 @@
 """The writer's lock. It is `flock`, because a `lockf` lock vanishes when the process closes any reader."""
 
 import os
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -9,38 +8,26 @@ from pathlib import Path
 
 _PATIENCE_SECONDS = 2.0
 
-if sys.platform == "win32":
 
-    def hold_for_writing(descriptor: int) -> None:
-        """Windows has no advisory lock, so a follower there cannot tell that a writer lives."""
+def hold_for_writing(descriptor: int) -> None:
+    _flock(descriptor, "LOCK_EX", wait=True)
 
-    def has_writer(descriptor: int) -> bool:
-        return False
 
-    def _try_to_hold(descriptor: int) -> bool:
-        return True
+def has_writer(descriptor: int) -> bool:
+    if is_free := _flock(descriptor, "LOCK_SH"):
+        _flock(descriptor, "LOCK_UN")
+    return not is_free
 
-else:
-    import fcntl
 
-    def hold_for_writing(descriptor: int) -> None:
-        with suppress(OSError):  # some network file systems have no locks; recording matters more
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+def _flock(descriptor: int, operation: str, *, wait: bool = False) -> bool:
+    """False if someone else holds the lock. Windows and some network file systems have none, and give True."""
+    try:
+        import fcntl
 
-    def has_writer(descriptor: int) -> bool:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
-        return False
-
-    def _try_to_hold(descriptor: int) -> bool:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        return True
+        fcntl.flock(descriptor, getattr(fcntl, operation) | (0 if wait else fcntl.LOCK_NB))
+    except (ImportError, OSError) as error:
+        return not isinstance(error, BlockingIOError)
+    return True
 
 
 @contextmanager
@@ -51,6 +38,6 @@ def alone_in(folder: Path) -> Iterator[None]:
             descriptor = os.open(folder, os.O_RDONLY)
             stack.callback(os.close, descriptor)
             deadline = time.monotonic() + _PATIENCE_SECONDS  # some other program may hold the folder for good
-            while not _try_to_hold(descriptor) and time.monotonic() < deadline:
+            while not _flock(descriptor, "LOCK_EX") and time.monotonic() < deadline:
                 time.sleep(0.002)
         yield

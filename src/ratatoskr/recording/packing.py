@@ -74,7 +74,7 @@ def pack(path: Path, progress: Callable[[float], None] = lambda fraction: None) 
             raise RatatoskrError(f"{path} was written by a newer Ratatoskr, and packing could drop what it added")
         before, expected = original.stat(), _Digest()
         with sibling(path) as (temporary, file):
-            write_packed(file, original.header, expected.passing(with_ending(original, progress)))
+            write_packed(file, original.header, map(expected.add, with_ending(original, progress)))
             if original.damaged:
                 raise RatatoskrError(
                     f"{path} is damaged, so it was left alone; `ratatoskr export --format recording` copies the rest"
@@ -109,8 +109,8 @@ def with_ending(reader: RecordingReader, progress: Callable[[float], None] = lam
 def _verify(path: Path, expected: "_Digest") -> None:
     found = _Digest()
     with RecordingReader.open(path) as copy:
-        for _ in found.passing(copy.records()):
-            pass
+        for record in copy.records():
+            found.add(record)
     if found.value() != expected.value():
         raise RatatoskrError("the packed copy did not read back the same, so the original was kept")
 
@@ -122,14 +122,9 @@ def sibling(path: Path) -> Iterator[tuple[Path, FileIO]]:
         with alone_in(path.parent):
             _remove_abandoned(path.parent)
             descriptor, name = tempfile.mkstemp(prefix=_UNFINISHED[0], suffix=_UNFINISHED[1], dir=path.parent)
-            stack.callback(_remove, Path(name))
+            stack.callback(Path(name).unlink, missing_ok=True)
             hold_for_writing(descriptor)
         yield Path(name), stack.enter_context(FileIO(descriptor, "w"))
-
-
-def _remove(path: Path) -> None:
-    with suppress(OSError):
-        path.unlink()
 
 
 def _remove_abandoned(folder: Path) -> None:
@@ -143,20 +138,19 @@ def _remove_abandoned(folder: Path) -> None:
 
 
 class _Digest:
-    """A hash of the records that pass through it. How chunks are grouped into records does not change it."""
+    """A hash of the records added to it. How chunks are grouped into records does not change it."""
 
     def __init__(self) -> None:
         self._bodies, self._others = hashlib.sha256(), hashlib.sha256()
         self._boundaries = self._times = 0
 
-    def passing(self, records: Iterable[Record]) -> Iterator[Record]:
-        for record in records:
-            if isinstance(record, Chunk):
-                self._bodies.update(record.data)
-                self._add_pieces(record)
-            else:
-                self._others.update(msgspec.msgpack.encode(record))
-            yield record
+    def add(self, record: Record) -> Record:
+        if isinstance(record, Chunk):
+            self._bodies.update(record.data)
+            self._add_pieces(record)
+        else:
+            self._others.update(msgspec.msgpack.encode(record))
+        return record
 
     def _add_pieces(self, chunk: Chunk) -> None:
         if not chunk.sizes and not chunk.partial:

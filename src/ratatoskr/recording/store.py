@@ -14,6 +14,7 @@ from ratatoskr.errors import RatatoskrError, cannot
 from ratatoskr.recording.locks import alone_in, has_writer, hold_for_writing
 
 SUFFIX = ".sse.zst"
+_LAST = "last"  # a file in the directory, which holds the latest path given to `-o`
 _CLOCK_SLACK_SECONDS = 5
 
 
@@ -27,7 +28,7 @@ def known() -> list[Path]:
     """The recordings in the directory, and the latest that `-o` put elsewhere, from oldest to newest."""
     latest: list[Path] = []
     with suppress(OSError):
-        latest.append(Path(os.fsdecode(_last_pointer().read_bytes())))
+        latest.append(Path(os.fsdecode((directory() / _LAST).read_bytes())))
     found: dict[tuple[int, int], tuple[bool, int, Path]] = {}
     for path in [*latest, *directory().glob(f"*{SUFFIX}")]:
         with suppress(OSError, ValueError):
@@ -48,7 +49,7 @@ def last() -> Path:
 def remember_as_last(path: Path) -> None:
     with suppress(OSError):  # a read-only home must not stop a recording made elsewhere
         directory().mkdir(mode=0o700, parents=True, exist_ok=True)
-        _last_pointer().write_bytes(os.fsencode(path.absolute()))
+        (directory() / _LAST).write_bytes(os.fsencode(path.absolute()))
 
 
 def check_free(path: Path, *, force: bool) -> bool:
@@ -91,7 +92,3 @@ def _create_new(path: Path) -> FileIO:
     file = FileIO(path, "x", opener=lambda name, flags: os.open(name, flags, 0o600))
     hold_for_writing(file.fileno())
     return file
-
-
-def _last_pointer() -> Path:
-    return directory() / "last"

@@ -5,13 +5,13 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from datetime import datetime
 from io import FileIO
 from itertools import count
 from pathlib import Path
-from typing import Self
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from ratatoskr.errors import RatatoskrError
@@ -30,7 +30,7 @@ _ECHO_OVERLAP = 256
 _LEVEL = 1
 
 
-class Writer:
+class Writer(AbstractContextManager["Writer"]):
     """Masks records and appends them, from any thread. It sets `offset` on the chunks that it is given.
 
     `trouble` says why the disk is failing, and `lost_bytes` counts what that has cost.
@@ -83,9 +83,6 @@ class Writer:
         self._reserve = _reserve_space(self.path.parent)
         self._syncer = threading.Thread(target=self._sync_until_closed, name="ratatoskr-sync", daemon=True)
         self._syncer.start()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -192,8 +189,9 @@ class Writer:
             try:
                 self._write(self._encoder.encode(self._sequence, group))
             except (OverflowError, UnicodeError, TypeError):  # one record is too large, or is not plain data
-                half = len(group) // 2
-                groups[:0] = [group[:half], group[half:]] if half else [[_in_place_of(group[0])]]
+                half, kind = len(group) // 2, type(group[0]).__name__.lower()
+                gap = Gap(group[0].t, reason=f"a {kind} record could not be stored")
+                groups[:0] = [group[:half], group[half:]] if half else [[gap]]
             except OSError as error:
                 self._fail(error, [record for rest in (group, *groups) for record in rest])
                 return
@@ -257,16 +255,9 @@ class Writer:
                 self._on_trouble(trouble)
 
 
-def _in_place_of(record: Record) -> Gap:
-    return Gap(record.t, reason=f"a {type(record).__name__.lower()} record could not be stored")
-
-
-class _OpenStream:
-    __slots__ = ("size", "tail")
-
-    def __init__(self) -> None:
-        self.size = 0
-        self.tail: bytes | None = b""  # a key may span chunks; None once one was seen
+class _OpenStream(Struct):
+    size: int = 0
+    tail: bytes | None = b""  # a key may span chunks; None once one was seen
 
 
 def _reserve_space(folder: Path) -> FileIO | None:

@@ -1,12 +1,11 @@
 """Find the errors that a server reports: by its status, or inside its reply."""
 
 from ratatoskr.check.rule import FindingKind, RunRule, TurnRule
+from ratatoskr.check.rules.keys import report_key_in
 from ratatoskr.check.rules.losses import was_left_open
 from ratatoskr.dialects.facts import Severity
 from ratatoskr.recording.records import header_value
 from ratatoskr.timeline.stream import Stream
-from ratatoskr.timeline.timeline import Timeline
-from ratatoskr.timeline.turn import Turn
 
 HTTP_ERROR = FindingKind(
     "http-error", "transport", "error", "the status is not 2xx",
@@ -62,18 +61,15 @@ class ErrorStatus(RunRule):
         self.findings.add(
             HTTP_ERROR, evidence, head, known=position, severity=severity, case=case, ending=stream.number
         )
+        if error:
+            report_key_in(self.findings, error.message, position, "the error message")
 
 
 class ErrorInStream(TurnRule):
     def advance(self, new: range) -> None:
-        if found := first_error_in_a_body(self.timeline, self.turn, new):
-            self.findings.add(ERROR_IN_STREAM, *found)
-
-
-def first_error_in_a_body(timeline: Timeline, turn: Turn, new: range) -> tuple[str, int] | None:
-    """The message and position of the first error in `new` that came in a reply whose status was good."""
-    for position, error in turn.error:
-        source = timeline.stream_at(position)
-        if error and source and position in new and not source.failed and (source.response or source.size):
-            return error.message, position
-    return None
+        for position, error in self.turn.error:
+            source = self.timeline.stream_at(position)
+            if error and source and position in new and not source.failed and (source.response or source.size):
+                self.findings.add(ERROR_IN_STREAM, error.message, position)
+                report_key_in(self.findings, error.message, position, "the error message")
+                break

@@ -6,8 +6,6 @@ from ratatoskr import jsontext
 from ratatoskr.check.bodies import event_at, start_of_body
 from ratatoskr.check.findings import Findings
 from ratatoskr.check.rule import FindingKind, RunRule, TextRule, TurnRule
-from ratatoskr.check.rules.errors import first_error_in_a_body
-from ratatoskr.check.rules.losses import was_left_open
 from ratatoskr.credentials.detector import is_jwt, keys_in
 from ratatoskr.recording.records import Gap, Note
 from ratatoskr.timeline.stream import Stream
@@ -37,48 +35,36 @@ class KeysInReply(TurnRule):
     _waiting: tuple[ToolCall, ...] = ()  # the calls with no result yet
 
     def advance(self, new: range) -> None:
-        if self.turn.error and (error := first_error_in_a_body(self.timeline, self.turn, new)):
-            self._search(*error, "the error message")
         parts, self._parts = self.turn.parts[self._parts :], len(self.turn.parts)
-        waiting = []
-        for call in (*self._waiting, *parts):
-            if not isinstance(call, ToolCall):
-                continue
-            if not call.result or call.result[0][0] >= new.stop:
-                waiting.append(call)
-            elif self.timeline.event_number(call.result[0][0]) is not None:  # else it is the client's, and masked
-                self._search(jsontext.display(call.result[0][1].result), call.result[0][0], "a tool's result")
-        self._waiting = tuple(waiting)
+        calls = [*self._waiting, *(part for part in parts if isinstance(part, ToolCall))]
+        self._waiting = tuple(call for call in calls if not call.result.count_at(new.stop - 1))
+        for at, result in (call.result[0] for call in calls if call.result.count_at(new.stop - 1)):
+            if self.timeline.event_number(at) is not None:  # else it is the client's, and masked
+                report_key_in(self.findings, jsontext.display(result.result), at, "a tool's result")
 
     def close(self, stream: Stream, position: int) -> None:
         turn = self.turn
-        if stream.failed and not was_left_open(stream) and (error := turn.error.at(position)):
-            self._search(error.message, position, "the error message")
         # A recorder notes an echo of the key that was sent. Nothing has looked through a saved body.
         is_unsearched = turn.dialect_at(position).is_generic or not stream.request.method
-        if not is_unsearched or self.findings.has(turn.number, KEY_ECHOED):
+        if not is_unsearched or self.findings.has(turn.number, KEY_ECHOED, position):
             return
         if key := next(keys_in(start_of_body(turn, stream, position).decode("latin-1")), None):
             event = event_at(self.timeline, turn, stream, position, key.start())
             _report(self.findings, key[0], "the body", event, position)
 
-    def _search(self, text: str, position: int, where: str) -> None:
-        if key := next(keys_in(text), None):
-            _report(self.findings, key[0], where, position, position)
-
 
 class KeysInText(TextRule):
-    _length = _searched = 0  # of the text
+    _searched = 0  # characters
 
     def grow(self, new: str, start: int, upto: int) -> None:
-        self._length = start + len(new)
+        end = start + len(new)
         whole = start + len(new.rstrip(_KEY_CHARACTERS))  # a key is judged once it is whole, so the last word waits
-        if whole > start or self._length - self._searched > _LONGEST_KEY:
-            self._search(whole if whole > start else self._length, upto)
+        if whole > start or end - self._searched > _LONGEST_KEY:
+            self._search(whole if whole > start else end, upto)
 
     def close(self, stream: Stream, position: int) -> None:
-        if self._searched < self._length:
-            self._search(self._length, position)
+        if self._searched < (end := self.text.length_at(position)):
+            self._search(end, position)
 
     def _search(self, end: int, position: int) -> None:
         start, self._searched = self._searched, end
@@ -88,6 +74,11 @@ class KeysInText(TextRule):
             known = self.text.position_of(start + after.start()) if after else position
             where = "the text" if isinstance(self.part, Passage) else "a tool call"
             _report(self.findings, key[0], where, self.text.position_of(start + key.start()), known)
+
+
+def report_key_in(findings: Findings, text: str, position: int, where: str) -> None:
+    if key := next(keys_in(text), None):
+        _report(findings, key[0], where, position, position)
 
 
 def _report(findings: Findings, key: str, where: str, position: int, known: int) -> None:

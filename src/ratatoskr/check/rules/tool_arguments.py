@@ -21,7 +21,6 @@ BROKEN_TOOL_ARGUMENTS = FindingKind(
     follows_unread=True, injected_by=("repeat",),
 )  # fmt: skip
 
-_UNFINISHED = "they stop short"
 _FRAGMENTS_COMPARED, _SHORTEST_RESENT = 3, 2
 
 
@@ -38,18 +37,18 @@ class BrokenArguments(TurnRule):
     def _check(self, position: int, ending: int | None = None) -> None:
         for call in self.turn.calls():
             raw = call.arguments.at(position)
-            fault = _fault_in(raw)
-            if fault is None or _takes_free_text(self.turn, call, raw, position):
+            fault, is_unfinished, second_value = _fault_in(raw)
+            if not fault or _takes_free_text(self.turn, call, raw, position):
                 continue
             finishes = [(at, reason) for at, reason in self.turn.finish.upto(position) if at >= call.position]
             ended = call.ended if call.ended is not None and call.ended <= position else None
-            if ended is None and not finishes and self.turn.status_at(position) != "done":
-                continue  # the stream was cut, cancelled or failed, which is the thing to report
             status = self.turn.status_at(position)
-            if status == "cancelled" or (status == "error" and fault.startswith(_UNFINISHED)):
+            if ended is None and not finishes and status != "done":
+                continue  # the stream was cut, cancelled or failed, which is the thing to report
+            if status == "cancelled" or (status == "error" and is_unfinished):
                 continue  # agent frameworks end every open call before they report an error
             where = ended or (finishes[0][0] if finishes else call.arguments.position_of(len(raw) - 1))
-            if (offset := _second_start(call, raw)) is not None:
+            if offset := _resent_from(call, raw) or second_value:
                 where = call.arguments.position_of(offset)
             evidence = f"{call.name.at(position) or 'a call'}: {fault}"
             reason = finishes[-1][1] if finishes else ""
@@ -60,36 +59,27 @@ class BrokenArguments(TurnRule):
                 self.findings.add(BROKEN_TOOL_ARGUMENTS, evidence, where, known=position, ending=ending)
 
 
-def _fault_in(raw: str) -> str | None:
-    if not raw.strip():
-        return None
+def _fault_in(raw: str) -> tuple[str, bool, int | None]:
+    """What is wrong with these arguments, if anything; whether they only stop short; where a second value starts."""
     try:
-        value = jsontext.loads(raw)
+        value = jsontext.loads(raw) if raw.strip() else None
     except json.JSONDecodeError as error:
-        around = safe_line(raw[max(error.pos - 50, 0) : error.pos + 20])
         if error.pos >= len(raw.rstrip()) or error.msg.startswith("Unterminated"):
-            return f"{_UNFINISHED}: {'…' * (len(raw) > 60)}{safe_line(raw[-60:])}"
-        what = "more follows the first value" if error.msg == "Extra data" else error.msg.removesuffix(" at")
-        return f"{what} at character {error.pos}: {around}"
+            return f"they stop short: {'…' * (len(raw) > 60)}{safe_line(raw[-60:])}", True, None
+        second = error.pos if error.msg == "Extra data" else None
+        what = "more follows the first value" if second else error.msg.removesuffix(" at")
+        around = safe_line(raw[max(error.pos - 50, 0) : error.pos + 20])
+        return f"{what} at character {error.pos}: {around}", False, second
     except ValueError as error:
-        return str(error)
-    if isinstance(value, str):
-        return f"they are a JSON string, as if encoded twice: {safe_line(raw, 60)}"
-    return None
+        return str(error), False, None
+    fault = f"they are a JSON string, as if encoded twice: {safe_line(raw, 60)}" if isinstance(value, str) else ""
+    return fault, False, None
 
 
-def _second_start(call: ToolCall, raw: str) -> int | None:
-    """The offset of a fragment that resends all before it, or of a second value."""
-    for end in call.arguments.ends[:_FRAGMENTS_COMPARED]:
-        if end >= _SHORTEST_RESENT and raw.startswith(raw[:end], end):
-            return end
-    try:
-        jsontext.loads(raw)
-    except json.JSONDecodeError as error:
-        return error.pos if error.msg == "Extra data" else None
-    except ValueError:
-        pass
-    return None
+def _resent_from(call: ToolCall, raw: str) -> int | None:
+    """The offset of a fragment that resends all before it."""
+    ends = call.arguments.ends[:_FRAGMENTS_COMPARED]
+    return next((end for end in ends if end >= _SHORTEST_RESENT and raw.startswith(raw[:end], end)), None)
 
 
 def _takes_free_text(turn: Turn, call: ToolCall, raw: str, position: int) -> bool:
