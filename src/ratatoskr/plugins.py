@@ -1,38 +1,6 @@
-"""The names that a package may import to add a dialect. They are public; docs/dialects.md shows their use."""
+"""The names that a package may import to add a dialect. docs/dialects.md shows their use, and lists the facts."""
 
+from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import Dialect, ReplyReader
-from ratatoskr.dialects.facts import (
-    Citation,
-    End,
-    Error,
-    Finish,
-    Model,
-    Phase,
-    Refusal,
-    Text,
-    Thinking,
-    ToolArguments,
-    ToolEnd,
-    ToolResult,
-    ToolStart,
-    Usage,
-)
 
-__all__ = [
-    "Citation",
-    "Dialect",
-    "End",
-    "Error",
-    "Finish",
-    "Model",
-    "Phase",
-    "Refusal",
-    "ReplyReader",
-    "Text",
-    "Thinking",
-    "ToolArguments",
-    "ToolEnd",
-    "ToolResult",
-    "ToolStart",
-    "Usage",
-]
+__all__ = ["Dialect", "ReplyReader", "facts"]

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from ratatoskr.errors import RatatoskrError
-from ratatoskr.profiles import installed, loading, registry
+from ratatoskr.profiles import loading, registry
 from tests.dialects.samples import read, read_document
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "dialects.md").read_text()
@@ -25,7 +25,7 @@ ENTRIES = "[ratatoskr.dialects]\nacorn = oak:DIALECT\n%s\n[ratatoskr.profiles]\n
 
 def forget():
     sys.modules.pop("oak", None)
-    for cached in (installed.installed_dialects, installed.installed_profiles, installed.warn, loading.builtin_profile):
+    for cached in (registry._installed_dialects, registry._installed_profiles, registry.warn, loading.builtin_profile):
         cached.cache_clear()
     registry._table_dialects.cache_clear()
 

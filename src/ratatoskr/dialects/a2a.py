@@ -108,7 +108,7 @@ class A2aReader(ReplyReader):
         yield from _files_in(artifact)
 
     def _artifact_snapshot(self, artifact: JsonObject) -> Iterator[Fact]:
-        """A task repeats its artifacts. After a resubscription it also holds what was missed."""
+        """The text that a task's copy of an artifact adds to its chunks, as after a resubscription."""
         artifact_id, text = _id_of(artifact), _text_of(artifact)
         if artifact_id not in self._artifacts:
             yield from _files_in(artifact)

@@ -179,7 +179,7 @@ class AgUiReader(ReplyReader):
 
 
 def _usage(usage: Json) -> list[Fact]:
-    """A run lists its usage by model."""
+    """The run's usage, summed over the models that it lists."""
     entries = objects(usage) or objects([usage])
     totals = []
     for key in ("inputTokens", "outputTokens"):

@@ -17,7 +17,7 @@ class OpenParts:
         return self._is_open.get((kind, part_id), False)
 
     def start(self, kind: str, part_id: str) -> list[Finding]:
-        """An id is free again once its part has ended."""
+        """Open a part; a finding if it is open already. An id may be used again after its part has ended."""
         was_open, self._is_open[kind, part_id] = self.is_open(kind, part_id), True
         return [Finding("doubled-start", f"{kind} {quoted(part_id)} was started twice")] if was_open else []
 
@@ -41,7 +41,7 @@ class OpenParts:
         return findings
 
     def end_all(self) -> list[str]:
-        """The names of those that were still open."""
+        """End every part, and return the names of those that were still open."""
         names = [f"{kind} {quoted(part_id)}" for (kind, part_id), is_open in self._is_open.items() if is_open]
         self._is_open = dict.fromkeys(self._is_open, False)
         return names
@@ -94,7 +94,7 @@ class AgentCalls:
         yield ToolResult(call.key if call else call_id, result, failed)
 
     def go_on(self) -> None:
-        """The agent carries on past the calls so far, which it would not do if they were the client's to run."""
+        """Note that the agent went on after the calls so far, so they were not the client's to run."""
         self._passed = self._count
 
     def was_passed(self, call: AgentCall) -> bool:

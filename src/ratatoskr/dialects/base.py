@@ -27,7 +27,6 @@ from ratatoskr.dialects.fields import first_text
 from ratatoskr.dialects.malformed import diagnose, diagnose_tolerated
 from ratatoskr.dialects.replies import joined
 from ratatoskr.jsontext import Json, JsonObject, as_count, as_object, as_text
-from ratatoskr.safetext import safe_line
 from ratatoskr.wire.items import EVENT, Item
 
 DONE = b"[DONE]"
@@ -87,8 +86,7 @@ class ReplyReader:
         except ValueError:
             return self._read_odd(item)
         if type(value) is not dict:
-            shape = Finding("unexpected-shape", f"the data is not a JSON object: {safe_line(item.text, 60)}")
-            return self.not_an_object(item, [shape])
+            return self.not_an_object(item, [diagnose(item)])
         self.latest, facts = value, self.event(item.name, value)
         return self._rejoin_pairs(facts) if self._half_pair else facts
 

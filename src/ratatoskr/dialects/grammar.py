@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from zlib import crc32
 
 from ratatoskr import jsontext
-from ratatoskr.dialects.facts import Code, Finding, Severity
+from ratatoskr.dialects.facts import Code, Finding
 from ratatoskr.jsontext import Json
 from ratatoskr.safetext import safe_line
 
@@ -15,19 +15,18 @@ def quoted(value: Json) -> str:
 
 
 def finding(code: Code, evidence: str, *, legal: bool = False) -> Finding:
-    """What is `legal` here is only a note, whatever the code's usual severity."""
-    severity: Severity | None = "note" if legal else None
-    return Finding(code, evidence, severity)
+    """A finding of the code's usual severity, or a note if what was seen is `legal` here."""
+    return Finding(code, evidence, "note" if legal else None)
 
 
 def unknown_event(kind: Json) -> Finding:
-    """Only a note, because vendors add events without notice and tell clients to skip them."""
+    """A note about an event of this type. Vendors add types without notice, and tell clients to skip them."""
     evidence = f"nothing is read from an event of type {quoted(kind)}" if kind else "the event has no known field"
     return finding("unknown-event", evidence, legal=True)
 
 
 def check_name(name: str, kind: str, *, optional: bool = False) -> list[Finding]:
-    """For APIs that repeat an event's `type` in its `event:` line."""
+    """A finding if the `event:` line's `name` is missing, or is not the `type` in the data."""
     if name == kind or not kind:
         return []
     if not name:
@@ -42,7 +41,7 @@ def left_open(names: Iterable[str], end: str, *, legal: bool = False) -> list[Fi
 
 
 def check_tool_name(name: str, call_id: str) -> list[Finding]:
-    """Silent when the id is missing too, which has its own finding."""
+    """A finding if a call has an id and no name. A missing id has its own finding."""
     return [] if name or not call_id else [Finding("unexpected-shape", f"the call {quoted(call_id)} names no tool")]
 
 
@@ -51,9 +50,7 @@ def no_call(reason: str) -> Finding:
 
 
 class Identity:
-    """An id that must stay the same. A blank one says nothing."""
-
-    __slots__ = ("_what", "value")
+    """Follows an id across events, and reports a change. A blank id is ignored."""
 
     def __init__(self, what: str) -> None:
         self._what = what
@@ -68,7 +65,7 @@ class Identity:
 
 
 class ToolIds:
-    """The ids of one reply's calls, by which their results are sent back."""
+    """Reports a call whose id is missing, or was used before in the same reply."""
 
     def __init__(self) -> None:
         self._seen: set[str] = set()
@@ -85,9 +82,7 @@ class ToolIds:
 
 
 class Tally:
-    """Enough of a run of deltas to compare it with a snapshot, without keeping its text."""
-
-    __slots__ = ("_checksum", "_ignores_spacing", "_part", "length")
+    """The length and checksum of streamed text, to compare it with a snapshot without keeping it."""
 
     def __init__(self, *, ignores_spacing: bool = False) -> None:
         self.length = 0

@@ -21,7 +21,7 @@ def parameters_of(request: JsonObject, *read: str) -> JsonObject:
 
 
 def check_response(response: JsonObject, ask: Ask | None) -> list[Finding]:
-    """A client matches a response to its request by id, and drops one that it cannot match."""
+    """A finding if a client would drop this response, such as when its id is not the request's."""
     given = response.get("id")
     if given is None:  # legal for an error about a request that could not be read
         return [] if "error" in response else [Finding("unexpected-shape", "the response has no id")]

@@ -83,7 +83,7 @@ class McpReader(ReplyReader):
             yield End()
 
     def _begin(self) -> list[Fact]:
-        """The call is named in the request alone."""
+        """The facts of the request's tool call, the first time that this is asked. No event names the call."""
         had_begun, self._has_begun = self._has_begun, True
         request = self.ask.parameters if self.ask else {}
         if had_begun or request.get("method") != "tools/call":

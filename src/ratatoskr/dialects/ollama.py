@@ -5,16 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import (
-    Dialect,
-    Frame,
-    History,
-    ReplyReader,
-    failure_in,
-    said,
-    usage_in,
-    whole_call,
-)
+from ratatoskr.dialects.base import Dialect, Frame, History, ReplyReader, failure_in, said, usage_in, whole_call
 from ratatoskr.dialects.facts import Ask, Error, Fact, Finding, Message, Text, Thinking
 from ratatoskr.dialects.fields import objects, without
 from ratatoskr.dialects.grammar import ToolIds, quoted, unknown_event
@@ -92,7 +83,7 @@ class OllamaReader(ReplyReader):
 
 
 def _message_in(value: JsonObject) -> JsonObject:
-    """/api/generate has the same fields as a chat message, at the top level."""
+    """A line's message. In /api/generate its fields are at the top level."""
     if isinstance(value.get("message"), dict):
         return as_object(value["message"])
     return {**value, "role": "assistant", "content": value.get("response")}

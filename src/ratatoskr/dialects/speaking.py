@@ -1,5 +1,6 @@
 """What every speaker does: gather facts into parts, and open and close each at the right moment."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from hashlib import blake2s
@@ -58,6 +59,7 @@ class PartSpeaker(ABC):
         self.model = as_text(request.get("model")) or "ratatoskr"
         # The same request gets the same ids, and each turn of a conversation gets its own.
         self.serial = blake2s(jsontext.dumps(request).encode(), digest_size=8).hexdigest()
+        self.created = int(time.time())
         self.parts: list[SpokenPart] = []
         self.usage: Usage | None = None
         self._reason = ""

@@ -131,7 +131,7 @@ class UiMessageReader(ReplyReader):
                 yield unknown_event(event)
 
     def _whole_input(self, event: str, call_id: str, name: str, vendor: bool, value: JsonObject) -> Iterator[Fact]:
-        """It is not compared with the deltas: the tool's schema may have filled in defaults."""
+        """End a call. Its input is not compared with the deltas: the schema may have filled in defaults."""
         call = self._calls.by_id.get(call_id)
         if call is None or (call.has_ended and event == "tool-input-available"):
             yield from self._calls.start(call_id, name, vendor=vendor)

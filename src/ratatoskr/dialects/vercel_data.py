@@ -36,7 +36,7 @@ class DataStream:
         return [*diagnose_tolerated(payload, value), *self._part(code, value)]
 
     def ending(self, clean: bool) -> list[Fact]:
-        """A stream that is written by hand need not finish, but the SDK's own, which has steps, does."""
+        """A clean close ends a stream written by hand. The SDK's own has steps, and needs a finish part."""
         return [facts.End()] if clean and not self._has_steps else []
 
     def _part(self, code: str, value: Json) -> Iterator[Fact]:

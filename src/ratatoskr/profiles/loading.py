@@ -11,9 +11,8 @@ import msgspec
 
 from ratatoskr.dialects.pointers import each, leaves
 from ratatoskr.errors import RatatoskrError
-from ratatoskr.profiles.installed import warn
 from ratatoskr.profiles.mistakes import Mistake, hint, parse_toml, typed
-from ratatoskr.profiles.registry import BUILTIN, dialect_named, dialects, profile_names, profile_source
+from ratatoskr.profiles.registry import BUILTIN, dialect_named, dialects, profile_names, profile_source, warn
 from ratatoskr.profiles.schema import (
     FIXED_ROLES,
     HEADER_PREFIX,

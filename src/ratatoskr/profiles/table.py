@@ -30,8 +30,6 @@ from ratatoskr.profiles.table_speaker import TableSpeaker
 from ratatoskr.safetext import safe_line
 from ratatoskr.wire.items import Item
 
-_QUOTED = 60
-
 
 def table_dialect(name: str, table: Table, path: re.Pattern[str], body: Json) -> Dialect:
     """`path` matches the URL path of a turn's request, and `body` is the template of its body, or else its query."""
@@ -117,7 +115,7 @@ class TableReader(ReplyReader):
             key, rule = rules[0]
             if field := _main_field(rule):
                 wanted = ", ".join(each(getattr(rule, field)))
-                seen = safe_line(jsontext.display(value), _QUOTED)
+                seen = safe_line(jsontext.display(value), 60)
                 yield from self._once(
                     "unexpected-shape", name, f"events.{key}.{field} ({wanted}) finds nothing in {seen}"
                 )
@@ -198,7 +196,7 @@ def _main_field(rule: EventRule) -> str | None:
 
 
 def _detects(table: Table, name: str, value: JsonObject) -> bool:
-    """Half the world's streams have an `error`, a `done` or a `"type": "text"`, so those prove nothing."""
+    """Whether an event is a known phase, or has a rule's name and main field. Errors and ends prove nothing."""
     if not name and (events := pick(value, table.folded_at, list)):
         return any(_detects(table, "", as_object(event)) for event in events[:8])
     phase = table.phase

@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from itertools import accumulate, repeat
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from ratatoskr.dialects.vendors import session_of
@@ -37,19 +38,16 @@ from ratatoskr.wire.items import DOCUMENT, EVENT, Item
 _RESUMABLE_TURNS = 512
 
 
-class _Open:
+class _Open(Struct):
     """What only an open stream needs."""
 
-    __slots__ = ("assembler", "parser", "piece_ends", "piece_times", "request_body", "stream")
-
-    def __init__(self, stream: Stream, assembler: Assembler | None) -> None:
-        self.stream = stream
-        self.assembler = assembler
-        self.parser = BodyParser()
-        self.request_body: bytearray | None = bytearray()
-        # The pieces whose bytes the parser may still hold items for.
-        self.piece_ends: list[int] = []
-        self.piece_times: list[int] = []
+    stream: Stream
+    assembler: Assembler | None
+    parser: BodyParser = field(default_factory=BodyParser)
+    request_body: bytearray | None = bytearray()
+    # The pieces whose bytes the parser may still hold items for.
+    piece_ends: list[int] = []
+    piece_times: list[int] = []
 
 
 class Indexer:
@@ -143,7 +141,7 @@ class Indexer:
         return assembler
 
     def _resumed_turn(self, request: Request) -> Assembler | None:
-        """Our own client says which stream it continues. For anyone else's, `Last-Event-ID` shows it."""
+        """The turn that a request resumes, if any: the one that our client names, else by `Last-Event-ID`."""
         last_id = header_value(request.headers, "last-event-id").encode("latin-1", "replace").decode("utf-8", "replace")
         earlier = None if request.continues is None else self.timeline.streams.get(request.continues)
         assembler = None
@@ -248,7 +246,7 @@ class Indexer:
 
     @staticmethod
     def _arrival_times(opened: _Open, ends: list[int]) -> list[int]:
-        """An item arrives with the piece that holds its last byte."""
+        """The time of each item that ends at one of `ends`: that of the read which held its last byte."""
         piece_ends, piece_times = opened.piece_ends, opened.piece_times
         if ends == piece_ends:
             return piece_times

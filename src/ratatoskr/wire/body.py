@@ -116,7 +116,7 @@ class BodyParser:
         return lines.partition(b"\n")[0] if self._says_ndjson else lines
 
     def _sniff_object(self, start: int) -> Framing | None:
-        """One object is a reply that did not stream; only a second line shows that it did."""
+        """The framing of a body that starts with an object, or None until a second line shows it."""
         held = self._held
         line_end = held.find(b"\n", max(start, self._searched), self._limit)
         self._searched = len(held) if line_end < 0 else line_end

@@ -26,7 +26,7 @@ class Calls:
         self._ids = ToolIds()
 
     def take(self, fragment: JsonObject, *, legacy: bool = False) -> Iterator[Fact]:
-        """A `legacy` call is a `function_call`, which never had an id."""
+        """The facts of one fragment of a call. A `legacy` one is a `function_call`, which has no id."""
         function = as_object(fragment.get("function") or fragment.get("custom"))
         index, call_id, name = (
             as_count(fragment.get("index")),
@@ -60,7 +60,7 @@ class Calls:
         call.last_character = arguments.rstrip()[-1:] or call.last_character
 
     def end(self) -> Iterator[Fact]:
-        """Fragments may interleave, so no call is complete before the choice is."""
+        """End every open call. Fragments may interleave, so this waits for the end of the choice."""
         for call in self.all:
             if not call.has_ended:
                 call.has_ended = True

@@ -4,16 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import (
-    DeltaRun,
-    ReplyReader,
-    citation_in,
-    error_in,
-    failure_in,
-    said,
-    usage_in,
-    whole_call,
-)
+from ratatoskr.dialects.base import DeltaRun, ReplyReader, citation_in, error_in, failure_in, said, usage_in, whole_call
 from ratatoskr.dialects.facts import Ask, End, Fact, Finding, Refusal, Text, Thinking
 from ratatoskr.dialects.fields import first_text, objects
 from ratatoskr.dialects.grammar import Identity, finding, no_call, quoted, unknown_event
@@ -160,7 +151,7 @@ class ChatReader(ReplyReader):
         yield facts.Finish(reason)
 
     def _was_call_forced(self, chunk: JsonObject) -> bool:
-        """OpenAI says "stop" for a call that the request forced. With no request to look at, it is believed."""
+        """Whether "stop" is due, as for a call that the request forced. With no request: whether this is OpenAI."""
         if self.ask:
             forced = self.ask.parameters.get("tool_choice") or self.ask.parameters.get("function_call")
             return isinstance(forced, dict) or forced == "required"

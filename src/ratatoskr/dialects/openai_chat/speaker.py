@@ -1,7 +1,5 @@
 """Facts to chat chunks."""
 
-import time
-
 from ratatoskr.dialects.base import Frame
 from ratatoskr.dialects.facts import Error
 from ratatoskr.dialects.speaking import PartSpeaker, SpokenPart
@@ -12,10 +10,6 @@ _FIELDS = {"text": "content", "thinking": "reasoning_content", "refusal": "refus
 
 class ChatSpeaker(PartSpeaker):
     finish_words = {"stop": "stop", "length": "length", "calls": "tool_calls", "filtered": "content_filter"}
-
-    def __init__(self, request: JsonObject) -> None:
-        super().__init__(request)
-        self._created = int(time.time())
 
     def opening(self) -> list[Frame]:
         return [self._chunk({"role": "assistant", "content": ""})]
@@ -58,7 +52,7 @@ class ChatSpeaker(PartSpeaker):
         return Frame(self._envelope("chat.completion.chunk", [choice]))
 
     def _envelope(self, kind: str, choices: list[JsonObject]) -> JsonObject:
-        identity = {"id": f"chatcmpl-{self.serial}", "object": kind, "created": self._created}
+        identity = {"id": f"chatcmpl-{self.serial}", "object": kind, "created": self.created}
         return {**identity, "model": self.model, "choices": choices}
 
     def _usage(self) -> JsonObject:

@@ -58,14 +58,14 @@ class Output:
         return [ToolArguments(self.key, text) if field == "arguments" else _PASSAGES[field](text)]  # type: ignore[list-item]
 
     def settle_part(self, field: Field, text: str, where: str) -> list[Fact]:
-        """The current part's snapshot is the only source of what came with no deltas."""
+        """From a snapshot of the current part: its text if no deltas came, or a finding if they differ."""
         tally = self.tallies[field]
         if not tally.part_length:
             return self.say(field, text)
         return [] if tally.part_matches(text) else self._mismatch(where, text, tally.part_length)
 
     def settle(self, item: JsonObject, where: str) -> Iterator[Fact]:
-        """Likewise for a snapshot of the whole item."""
+        """As `settle_part`, for a snapshot of the whole item, with any citations that were not streamed."""
         for field, readings in self._readings(item).items():
             tally = self.tallies.get(field)
             if tally is None or not tally.length:

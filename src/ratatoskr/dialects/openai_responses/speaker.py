@@ -1,6 +1,5 @@
 """Facts to response events."""
 
-import time
 from itertools import count
 
 from ratatoskr.dialects.base import Frame
@@ -28,7 +27,6 @@ class ResponsesSpeaker(PartSpeaker):
 
     def __init__(self, request: JsonObject) -> None:
         super().__init__(request)
-        self._created = int(time.time())
         self._numbers = count()
 
     def say(self, fact: Fact) -> list[Frame]:
@@ -86,7 +84,7 @@ class ResponsesSpeaker(PartSpeaker):
         return {
             "id": f"resp_{self.serial}",
             "object": "response",
-            "created_at": self._created,
+            "created_at": self.created,
             "status": status,
             "error": None,
             "incomplete_details": None,
