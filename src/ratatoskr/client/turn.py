@@ -10,7 +10,6 @@ from ratatoskr.client.background import TaskSupervisor
 from ratatoskr.client.requester import CallFailed, Requester
 from ratatoskr.client.resume import CannotResume, ResumingEvents, is_event_stream
 from ratatoskr.client.transport import StreamHandle
-from ratatoskr.crash import crash_site
 from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.facts import End, Error
 from ratatoskr.jsontext import JsonObject
@@ -49,7 +48,7 @@ class RunningTurn:
         self._headers = httpx.Headers()
         self._deadline: asyncio.Timeout | None = None
         self._cancel_call: asyncio.Task[None] | None = None
-        self._is_cancelled = self._has_ended = self._has_error = self._is_hung_up = self._is_unreadable = False
+        self._is_cancelled = self._has_ended = self._has_error = self._is_hung_up = False
 
     @property
     def streams(self) -> list[int]:
@@ -156,14 +155,7 @@ class RunningTurn:
                 self._handles[-1].cut = True
 
     def _watch_for_the_end(self, item: Item) -> None:
-        try:
-            facts = self._reader.read(item)
-        except Exception as error:  # a bug in reading must not cost the bytes
-            if not self._is_unreadable:
-                self._note("task-failed", f"cannot follow this turn's events: {crash_site(error)}", warn=True)
-            self._is_unreadable = True
-            return
-        for fact in facts:
+        for fact in self._reader.read(item):
             self._has_ended |= isinstance(fact, End)
             self._has_error |= isinstance(fact, Error)
         # A resume route is often the session's endless feed, which no error will close either.
