@@ -1,6 +1,6 @@
 import pytest
 
-from ratatoskr.jsondiff import ABSENT, at_pointers, changes, first_change
+from ratatoskr.jsondiff import ABSENT, changes, first_change
 
 
 @pytest.mark.parametrize(
@@ -21,7 +21,7 @@ def test_each_innermost_difference_comes_with_its_pointer(before, after, expecte
 def test_an_ignored_pointer_hides_all_below_it_and_nothing_beside_it():
     before = {"meta": {"at": 1}, "messages": [{"id": "a", "text": "x"}], "metadata": 1}
     after = {"messages": [{"id": "b", "text": "y"}], "metadata": 2}
-    found = changes(before, after, at_pointers(["/meta", "/messages/*/id"]))
+    found = changes(before, after, lambda pointer, *_: pointer in ("/meta", "/messages/0/id"))
     assert [change.pointer for change in found] == ["/messages/0/text", "/metadata"]
 
 

@@ -1,6 +1,6 @@
 """Where two JSON values differ."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from itertools import compress, count, zip_longest
 from operator import ne
 from typing import NamedTuple, TypeAlias
@@ -41,20 +41,6 @@ def changes(before: Json, after: Json, *ignore: IgnoreRule, pointer: str = "") -
 
 def first_change(before: Json, after: Json, *ignore: IgnoreRule) -> JsonChange | None:
     return next(changes(before, after, *ignore), None)
-
-
-def at_pointers(pointers: Iterable[str]) -> IgnoreRule:
-    """A rule that ignores these JSON Pointers. A step of `*` stands for any one key or index."""
-    patterns = [pointer.split("/") for pointer in pointers]
-
-    def is_listed(pointer: str, before: Json, after: Json) -> bool:
-        steps = pointer.split("/")
-        return any(
-            len(pattern) == len(steps) and all(want in ("*", step) for want, step in zip(pattern, steps, strict=True))
-            for pattern in patterns
-        )
-
-    return is_listed
 
 
 def common_prefix_length(a: str, b: str) -> int:

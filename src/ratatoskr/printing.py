@@ -44,15 +44,12 @@ def columns(rows: Sequence[Sequence[str]], align: str) -> Iterator[str]:
 
     In a row with fewer cells than that, only the first is aligned.
     """
-    full = [row for row in rows if len(row) == len(align)]
-    widths = [max(_width(row[at]) for row in (full if at else rows)) for at in range(len(align) if full else 1)]
-    for row in rows:
+    sizes = [[cell_len(_STYLE.sub("", cell)) for cell in row] for row in rows]
+    full = [row for row in sizes if len(row) == len(align)]
+    widths = [max(row[at] for row in (full if at else sizes)) for at in range(len(align) if full else 1)]
+    for row, row_sizes in zip(rows, sizes, strict=True):
         cells = list(row)
         for at in range(len(row) if len(row) == len(align) else 1):
-            padding = " " * (widths[at] - _width(row[at]))
+            padding = " " * (widths[at] - row_sizes[at])
             cells[at] = row[at] + padding if align[at] == "<" else padding + row[at]
         yield "  ".join(cells).rstrip()
-
-
-def _width(cell: str) -> int:
-    return cell_len(_STYLE.sub("", cell))
