@@ -18,10 +18,6 @@ _NEXT_ADDRESS_SECONDS = 0.25
 _PORTS = {"http": 80, "https": 443}
 
 
-class Unreachable(Exception):
-    """No connection to the upstream could be made. The message says why."""
-
-
 class Upstream:
     def __init__(self, url: str, cacert: Path | None = None) -> None:
         parts, self.host, self.port = _split(url, "UPSTREAM")
@@ -42,7 +38,7 @@ class Upstream:
             self._tls.set_alpn_protocols(["http/1.1"])
 
     async def connect(self, link: Link) -> None:
-        """Open `link`, or raise `Unreachable`."""
+        """Open `link`, or raise a `ConnectionError` that says why not."""
         loop = asyncio.get_running_loop()
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
@@ -53,11 +49,11 @@ class Upstream:
                     await loop.create_connection(
                         lambda: link, self.host, self.port, ssl=self._tls, happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS
                     )
-        except (OSError, Unreachable) as error:
+        except OSError as error:
             way = f" through the proxy at {self._tunnel[1]}:{self._tunnel[2]}" if self._tunnel else ""
             is_ours = isinstance(error, TimeoutError) and not error.errno
             why = f"no connection after {_CONNECT_SECONDS} s" if is_ours else explain(error)
-            raise Unreachable(f"cannot reach {self.origin}{way}: {why}") from None
+            raise ConnectionError(f"cannot reach {self.origin}{way}: {why}") from None
 
     async def _open_tunnel(self, proxy: SplitResult, host: str, port: int) -> socket.socket:
         address = f"{self._name}:{self.port}"
@@ -73,9 +69,11 @@ class Upstream:
                 while head is None and (data := await reader.read(4096)):
                     head, _ = heads.feed(data)
             except Malformed:
-                raise Unreachable("its answer is not HTTP") from None
+                raise ConnectionError("its answer is not HTTP") from None
             if head is None or head.status // 100 != 2:
-                raise Unreachable(f"it answered {head.status} {head.reason}" if head else "it closed the connection")
+                raise ConnectionError(
+                    f"it answered {head.status} {head.reason}" if head else "it closed the connection"
+                )
             tunnel: socket.socket = writer.get_extra_info("socket").dup()
             return tunnel
 

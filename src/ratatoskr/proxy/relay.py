@@ -3,12 +3,11 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from http import HTTPStatus
-
-from msgspec import Struct
+from typing import TypeAlias
 
 from ratatoskr.net.link import Link, Links, explain
 from ratatoskr.net.playback import Holds
-from ratatoskr.net.upstream import Unreachable, Upstream
+from ratatoskr.net.upstream import Upstream
 from ratatoskr.proxy.exchange import Exchange, Journal
 from ratatoskr.proxy.injection import FaultyReply
 from ratatoskr.wire.beats import error_body
@@ -18,27 +17,20 @@ from ratatoskr.wire.http1 import Head, HeadReader, Malformed, closing_reply
 _MAX_WAITING_BYTES = 256 * 1024
 _TLS_HANDSHAKE = b"\x16\x03"
 
+Route: TypeAlias = Callable[[Head], tuple[Upstream, Head]]  # where a request goes, and its head as sent there
+
 
 class RefusedRequest(Exception):
     """Raised by a route, with the status and the reason to answer with."""
 
 
-class RelaySettings(Struct):
-    """What all the connections of a proxy have in common."""
-
-    route: Callable[[Head], tuple[Upstream, Head]]  # where a request goes, and its head as sent there
-    journal: Journal
-    faults: Sequence[Fault]
-    holds: Holds
-
-
 class Relay:
     """Requests go up one at a time; a pipelined one waits for the reply before it. When one side ends, both do."""
 
-    def __init__(self, links: Links, settings: RelaySettings) -> None:
+    def __init__(self, links: Links, route: Route, journal: Journal, faults: Sequence[Fault], holds: Holds) -> None:
         self.client = Link(links, self._from_client, self._client_ended, self._regulate, self._stop)
         self._upstream = Link(links, self._from_upstream, self._upstream_ended, self._upstream_changed)
-        self._settings = settings
+        self._route, self._journal, self._faults, self._holds = route, journal, faults, holds
         self._heads: HeadReader | None = None
         self._exchange: Exchange | None = None  # the latest
         self._faulty: FaultyReply | None = None
@@ -100,17 +92,16 @@ class Relay:
         if not head.version.startswith("HTTP/1."):
             why = f"the proxy speaks HTTP/1.1, not {head.version}"
             raise RefusedRequest(HTTPStatus.HTTP_VERSION_NOT_SUPPORTED, why)
-        settings = self._settings
-        upstream, head = settings.route(head)
-        exchange = self._exchange = Exchange(settings.journal, head, upstream.origin)
+        upstream, head = self._route(head)
+        exchange = self._exchange = Exchange(self._journal, head, upstream.origin)
         body = self._take_request_body(exchange)
-        faults = for_request(settings.faults, exchange.stream)
+        faults = for_request(self._faults, exchange.stream)
         if reply := error_reply(faults):
             exchange.note("fault", f"injected status={reply[0]}", "info", "status")
             self._answer(exchange, *reply)
             return
-        if faults := faults + settings.holds.take():
-            self._faulty = FaultyReply(exchange, faults, settings.holds, self.client, self._to_client)
+        if faults := faults + self._holds.take():
+            self._faulty = FaultyReply(exchange, faults, self._holds, self.client, self._to_client)
             self._playing = asyncio.create_task(self._play(self._faulty))
         self._connecting = self._connecting or asyncio.create_task(self._connect(upstream))
         self._to_upstream(head.raw + body)
@@ -131,7 +122,7 @@ class Relay:
     async def _connect(self, upstream: Upstream) -> None:
         try:
             await upstream.connect(self._upstream)
-        except Unreachable as error:
+        except ConnectionError as error:
             assert self._exchange
             self._outbox.clear()
             self._exchange.failure = str(error)
@@ -171,7 +162,7 @@ class Relay:
 
     def _refuse(self, status: int, why: str) -> None:
         exchange = self._exchange
-        self._settings.journal.note("refused", f"a request was refused: {why}")
+        self._journal.note("refused", f"a request was refused: {why}")
         if exchange is None or exchange.closed or exchange.reply.head is None:
             self.client.write(closing_reply(status, _own_error(why)))
         if exchange:

@@ -12,7 +12,7 @@ from ratatoskr.net.listener import Listener
 from ratatoskr.net.playback import Holds
 from ratatoskr.net.upstream import Upstream
 from ratatoskr.proxy.exchange import Journal, Report, Tap
-from ratatoskr.proxy.relay import Relay, RelaySettings
+from ratatoskr.proxy.relay import Relay
 from ratatoskr.proxy.reverse import reverse_route
 from ratatoskr.recording.records import Header, Note
 from ratatoskr.recording.writer import Writer
@@ -62,9 +62,8 @@ class ProxyServer(AbstractContextManager["ProxyServer"]):
         self._journal = Journal(self._writer, report, tap)
         self._journal.append(Note(0, "upstream", upstream.url), Note(0, "listening", self.url))
         route = partial(reverse_route, upstream, [*allowed_hosts, listener.host])
-        settings = RelaySettings(route, self._journal, faults, self.holds)
         note_failure = partial(self._journal.note, "task-failed", level="error")
-        listener.start(lambda links: Relay(links, settings).client, note_failure)
+        listener.start(lambda links: Relay(links, route, self._journal, faults, self.holds).client, note_failure)
 
     def __exit__(self, *exception: object) -> None:
         self.close()
