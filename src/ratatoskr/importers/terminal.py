@@ -129,15 +129,12 @@ def _command_lines(lines: list[bytes], lead: LeadIn) -> int:
     heredoc_end = None
     for count, line in enumerate(lines[1:], 1):
         heredoc_end = heredoc_end or _HEREDOC.search(command)
-        is_open = command.split()[-1] != heredoc_end[1] if heredoc_end else _goes_on(command)
+        goes_on = not _QUOTES_CLOSED.fullmatch(command) or command.endswith(("`", "^", "|"))
+        is_open = command.split()[-1] != heredoc_end[1] if heredoc_end else goes_on
         if not is_open or line.startswith((b"data:", b"event:", b"HTTP/")):
             return count
         command += "\n" + line.decode("utf-8", "replace").strip()
     return len(lines)
-
-
-def _goes_on(command: str) -> bool:
-    return not _QUOTES_CLOSED.fullmatch(command) or command.endswith(("`", "^", "|"))
 
 
 def _title_lines(lines: list[bytes]) -> int:

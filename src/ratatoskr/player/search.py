@@ -113,14 +113,10 @@ class Search:
             window, rest = (left[:_WINDOW], left[_WINDOW:]) if forward else (left[-_WINDOW:], left[:-_WINDOW])
             self._ranges[:0] = [rest] if rest else []
             self._scanned += len(window)
-            if window and (hit := self._hit_in(window.start, window.stop)) is not None:
-                self.running, self.hit = False, hit
-                return hit
-        return None
-
-    def _hit_in(self, start: int, stop: int) -> int | None:
-        where = (self._timeline, self.query, start, stop)
-        return (min if self._direction > 0 else max)([*matches_on_wire(*where), *matches_in_text(*where)], default=None)
+            where = (self._timeline, self.query, window.start, window.stop)
+            if window and (hits := [*matches_on_wire(*where), *matches_in_text(*where)]):
+                self.running, self.hit = False, min(hits) if forward else max(hits)
+        return self.hit
 
 
 class Filter:

@@ -28,15 +28,7 @@ _ROLES = (
     (Literal, "string"),
 )
 # Pygments cannot hand its state from one piece to the next, so what may span lines is tracked here.
-_CLOSERS = {
-    '"""': '"""',
-    "'''": "'''",
-    "/*": "*/",
-    "`": "`",
-    "<!--": "-->",
-    "<script>": "</script>",
-    "<style>": "</style>",
-}
+_CLOSERS = {"/*": "*/", "<!--": "-->", "<script>": "</script>", "<style>": "</style>"}  # a quote closes itself
 _SHORT_STRING = r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'"""
 _HASH_FAMILY = re.compile(rf"(\"\"\"|''')|{_SHORT_STRING}|#.*")
 _C_FAMILY = re.compile(rf'("""|/\*)|{_SHORT_STRING}|//.*')
@@ -73,10 +65,10 @@ def left_open(code: str, language: str, opener: str) -> str:
     at = 0
     while family:
         if opener:
-            end = code.find(_CLOSERS[opener], at)
-            if end < 0:
+            closer = _CLOSERS.get(opener, opener)
+            if (end := code.find(closer, at)) < 0:
                 return opener
-            at, opener = end + len(_CLOSERS[opener]), ""
+            at, opener = end + len(closer), ""
         match = family.search(code, at)
         if match is None:
             break
@@ -90,7 +82,8 @@ def highlighted(code: str, offset: int, language: str, opener: str = "") -> list
     lexer = _lexer(language)
     tokens = [("", code)]
     if lexer:
-        whole = f"{opener}{code}{_CLOSERS.get(left_open(code, language, opener), '')}\n"
+        unclosed = left_open(code, language, opener)
+        whole = f"{opener}{code}{_CLOSERS.get(unclosed, unclosed)}\n"
         lexed = [(_role(token), text) for _, token, text in lexer.get_tokens_unprocessed(whole)]
         if "".join(text for _, text in lexed) == whole:  # a few lexers rewrite what they are given
             tokens = lexed

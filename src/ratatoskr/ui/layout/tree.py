@@ -42,7 +42,7 @@ def _lines(value: Json, width: int, indent: str) -> Iterator[Line]:
     deeper = indent + "  " if len(indent) < width // 2 else indent
     if isinstance(value, dict) and value:
         for key, inner in value.items():
-            if isinstance(inner, dict | list) and inner and (isinstance(inner, dict) or not _is_flat(inner)):
+            if inner and (isinstance(inner, dict) or not _is_flat(inner)):
                 yield Line([label(f"{indent}{key}", "name", width)])
                 yield from _lines(inner, width, deeper)
             else:
