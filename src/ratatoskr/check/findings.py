@@ -3,6 +3,7 @@
 import sys
 from bisect import bisect_right, insort
 from collections.abc import MutableSequence
+from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -128,7 +129,7 @@ class Findings:
 
     def at(self, position: int) -> list[Report]:
         if not self._is_sorted:
-            self._folds.sort(key=_order)
+            self._folds.sort(key=attrgetter("report.position", "report.severity", "report.code", "report.evidence"))
             self._is_sorted = True
         return [fold.at(position) for fold in self._folds if fold.stamps[0] <= position < fold.until]
 
@@ -149,7 +150,9 @@ class Findings:
         elif turn is not None and stamp > self._first_unread.get(turn, stamp) and kind.follows_unread:
             severity = "note"
             cause, advice = "It probably follows from an earlier event that could not be read.", "Mend that first."
-        if stream and (fault := self._injected_cause(stream.number, kind, stamp)):
+        causes = (*kind.injected_by, "drop") if kind.follows_unread else kind.injected_by
+        faults = self._injected.get(stream.number, ()) if stream else ()
+        if fault := next((note.text for at, note in faults if at <= stamp and note.data in causes), None):
             cause, advice = f"It was done on purpose: {safe_line(fault, 80)}.", "See how the client coped with it."
         return Report(
             code=kind.code,
@@ -165,12 +168,6 @@ class Findings:
             position=position,
         )
 
-    def _injected_cause(self, stream: int, kind: FindingKind, stamp: int) -> str | None:
-        for position, fault in self._injected.get(stream, ()):
-            if position <= stamp and (fault.data in kind.injected_by or (fault.data == "drop" and kind.follows_unread)):
-                return fault.text
-        return None
-
     def _event(self, position: int, turn: int | None) -> int | None:
         """The `n` of the event at `position`. For a close, a stray line or a torn end, that of the one before."""
         timeline = self.timeline
@@ -178,8 +175,3 @@ class Findings:
             count = timeline.turns[turn].event_count(position)
             return timeline.event_number(timeline.turns[turn].events[count - 1]) if count else None
         return timeline.event_number(position)
-
-
-def _order(fold: _Fold) -> tuple[int, str, str, str]:
-    report = fold.report
-    return report.position, report.severity, report.code, report.evidence

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import Self
 
 import zstandard
 
@@ -42,15 +41,12 @@ class Conversion:
             raise Unreadable(f"decompresses to {TOO_LARGE}; if it really is one huge body, decompress it first")
 
 
-class Blocks:
+class Blocks(Iterator[bytes]):
     """An iterator of bytes that can be looked into and pushed back."""
 
     def __init__(self, blocks: Iterable[bytes]) -> None:
         self._source = filter(None, blocks)
         self._ahead: deque[bytes] = deque()
-
-    def __iter__(self) -> Self:
-        return self
 
     def __next__(self) -> bytes:
         return self._ahead.popleft() if self._ahead else next(self._source)

@@ -10,7 +10,7 @@ from io import FileIO
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
-from ratatoskr.errors import RatatoskrError
+from ratatoskr.errors import RatatoskrError, cannot
 from ratatoskr.limits import MIB
 from ratatoskr.recording import frames, store
 from ratatoskr.recording.packing import in_temporary_file
@@ -29,7 +29,7 @@ def open_source(source: str | os.PathLike[str], progress: Progress = lambda frac
             raise RatatoskrError("`-` reads stdin, but nothing is piped to it")
         return open_bytes(sys.stdin.buffer, "stdin", progress)
     path = path_of(source)
-    try:
+    with cannot(f"read {path}"):
         mode = path.stat().st_mode
         if stat.S_ISDIR(mode):
             raise RatatoskrError(_is_a_folder(path))
@@ -38,10 +38,6 @@ def open_source(source: str | os.PathLike[str], progress: Progress = lambda frac
                 return RecordingReader.open(path)
         with path.open("rb") as file:
             return open_bytes(file, str(path), progress)
-    except FileNotFoundError:
-        return RecordingReader.open(path)  # which says that it is missing
-    except OSError as error:
-        raise RatatoskrError(f"cannot read {path}: {error.strerror or error}") from None
 
 
 def open_bytes(file: BinaryIO, name: str, progress: Progress = lambda fraction: None) -> RecordingReader:
@@ -59,7 +55,10 @@ def open_bytes(file: BinaryIO, name: str, progress: Progress = lambda fraction: 
         if not blocks.peek(1):
             raise Unreadable(": ".join(["is empty", *(note.text for note in conversion.take_notes())]))
         if frames.may_be_recording(blocks.peek()):
-            return _spooled(blocks, name)
+            with cannot(f"copy {name} to the temporary folder"), tempfile.TemporaryFile() as copy:
+                copy.writelines(blocks)
+                copy.flush()
+                return RecordingReader(FileIO(os.dup(copy.fileno())), name)
         return in_temporary_file(*convert(blocks, conversion), name)
     except Unreadable as error:
         raise RatatoskrError(f"{name} {error}") from None
@@ -69,24 +68,12 @@ def _read(file: BinaryIO, name: str, progress: Progress) -> Iterator[bytes]:
     size = done = 0
     with suppress(OSError):
         size = os.fstat(file.fileno()).st_size
-    try:
+    with cannot(f"read {name}"):
         while block := file.read(MIB):
             done += len(block)
             if done <= size:
                 progress(done / size)
             yield block
-    except OSError as error:
-        raise RatatoskrError(f"cannot read {name}: {error.strerror or error}") from None
-
-
-def _spooled(blocks: Iterator[bytes], name: str) -> RecordingReader:
-    try:
-        with tempfile.TemporaryFile() as file:
-            file.writelines(blocks)
-            file.flush()
-            return RecordingReader(FileIO(os.dup(file.fileno())), name)
-    except OSError as error:
-        raise RatatoskrError(f"cannot copy {name} to the temporary folder: {error.strerror or error}") from None
 
 
 def path_of(source: str | os.PathLike[str]) -> Path:

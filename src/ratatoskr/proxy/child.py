@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from ratatoskr.errors import RatatoskrError
+from ratatoskr.errors import RatatoskrError, cannot
 
 _PLACEHOLDER = "{url}"
 _SETTING = re.compile(r"([A-Za-z_]\w*)(?:=(.*))?", re.ASCII | re.DOTALL)
@@ -35,10 +35,8 @@ class Child:
         variables = {name: value.replace(_PLACEHOLDER, url) for name, value in self._variables.items()}
         arguments = [argument.replace(_PLACEHOLDER, url) for argument in self._command]
         environment = os.environ | _loopback_exemption() | variables
-        try:
+        with cannot(f"run {self._command[0]}"):
             self._process = subprocess.Popen(arguments, env=environment, **options)
-        except OSError as error:
-            raise RatatoskrError(f"cannot run {self._command[0]}: {error.strerror or error}") from None
         if self._early_signal:
             self._process.send_signal(self._early_signal)
         return self._process

@@ -157,12 +157,10 @@ class BlockDecoder:
     def decode(self, preamble: Preamble, block: bytes) -> list[Record]:
         """The block's records. Where only its data frame is damaged, gaps stand in for its chunks."""
         records = self._table(self._inflate(block[PREAMBLE_SIZE : preamble.table_end], preamble.table_size))
-        data: bytes | None = b""
-        if preamble.data_size:
-            try:
-                data = self._inflate(block[preamble.table_end :], preamble.data_size)
-            except Damaged:
-                data, self.met_damaged_data = None, True
+        try:
+            data = self._inflate(block[preamble.table_end :], preamble.data_size) if preamble.data_size else b""
+        except Damaged:
+            data, self.met_damaged_data = None, True
         at = 0
         for index, record in enumerate(records):
             if not isinstance(record, Chunk):

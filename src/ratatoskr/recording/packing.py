@@ -72,7 +72,7 @@ def pack(path: Path, progress: Callable[[float], None] = lambda fraction: None) 
             raise RatatoskrError(f"{path} is still being recorded")
         if original.version > frames.VERSION:
             raise RatatoskrError(f"{path} was written by a newer Ratatoskr, and packing could drop what it added")
-        before, expected = original.stat(), _Digest()
+        before, expected, found = original.stat(), _Digest(), _Digest()
         with sibling(path) as (temporary, file):
             write_packed(file, original.header, map(expected.add, with_ending(original, progress)))
             if original.damaged:
@@ -80,7 +80,11 @@ def pack(path: Path, progress: Callable[[float], None] = lambda fraction: None) 
                     f"{path} is damaged, so it was left alone; `ratatoskr export --format recording` copies the rest"
                 )
             os.fsync(file.fileno())
-            _verify(temporary, expected)
+            with RecordingReader.open(temporary) as copy:
+                for record in copy.records():
+                    found.add(record)
+            if found.value() != expected.value():
+                raise RatatoskrError("the packed copy did not read back the same, so the original was kept")
             temporary.chmod(before.st_mode & 0o777)
             os.utime(temporary, ns=(before.st_atime_ns, before.st_mtime_ns))  # `last` goes by this time
             with alone_in(path.parent):
@@ -104,15 +108,6 @@ def with_ending(reader: RecordingReader, progress: Callable[[float], None] = lam
     if reader.state == "died":
         yield from (Close(None, stream, "died", DIED) for stream in open_streams)
         yield Trailer(None, DIED)
-
-
-def _verify(path: Path, expected: "_Digest") -> None:
-    found = _Digest()
-    with RecordingReader.open(path) as copy:
-        for record in copy.records():
-            found.add(record)
-    if found.value() != expected.value():
-        raise RatatoskrError("the packed copy did not read back the same, so the original was kept")
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from pathlib import Path
 import textual_serve
 from aiohttp import web
 
-from ratatoskr.errors import RatatoskrError
+from ratatoskr.errors import cannot
 from ratatoskr.net import loopback
 from ratatoskr.web.tab import BrowserTab
 
@@ -50,10 +50,8 @@ class Dashboards:
         runner = web.AppRunner(app, access_log=None)
         await runner.setup()
         try:
-            try:
+            with cannot(f"listen on {bind}:{port}"):
                 await web.TCPSite(runner, bind, port).start()
-            except OSError as error:
-                raise RatatoskrError(f"cannot listen on {bind}:{port}: {error.strerror or error}") from None
             host = loopback.reachable(bind or loopback.HOST)
             yield f"{loopback.http_url(host, runner.addresses[0][1])}/{self.token}/"
         finally:
