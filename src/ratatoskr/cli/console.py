@@ -3,7 +3,7 @@
 import shutil
 import sys
 import time
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 
 from ratatoskr.safetext import safe_line
 
@@ -19,7 +19,7 @@ def warn(message: str) -> None:
     say(f"ratatoskr: warning: {message}")
 
 
-class ProgressLine:
+class ProgressLine(AbstractContextManager["ProgressLine"]):
     """One line that rewrites itself. It shows only on a terminal, and only once the work has taken `after` seconds."""
 
     say, warn = staticmethod(say), staticmethod(warn)
@@ -28,9 +28,6 @@ class ProgressLine:
         self.is_visible = sys.stderr.isatty()
         self._due = time.monotonic() + after
         self._shown = False
-
-    def __enter__(self) -> "ProgressLine":
-        return self
 
     def __exit__(self, *exception: object) -> None:
         if self._shown:

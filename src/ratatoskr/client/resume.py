@@ -20,6 +20,7 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
+from dataclasses import dataclass, field
 
 import httpx
 from httpx_sse import EventSource, ServerSentEvent
@@ -48,6 +49,7 @@ def is_event_stream(response: httpx.Response) -> bool:
     return response.is_success and response.status_code != 204 and media_type.strip().lower() == _EVENT_STREAM
 
 
+@dataclass
 class ResumingEvents:
     """One stream's events, over as many connections as it takes.
 
@@ -57,31 +59,22 @@ class ResumingEvents:
     is told the reason and the delay before each reconnect.
     """
 
-    def __init__(
-        self,
-        reconnect: Callable[[str], Awaitable[httpx.Response]],
-        *,
-        attempts: int = 5,
-        needs_id: bool = True,
-        is_over: Callable[[bool], bool] = lambda clean: False,
-        on_break: Callable[[str, float], None] = lambda reason, delay: None,
-    ) -> None:
-        self.last_event_id = ""
-        self._reconnect = reconnect
-        self._attempts = attempts
-        self._needs_id = needs_id
-        self._is_over = is_over
-        self._on_break = on_break
-        self._retry = FIRST_DELAY
-        self._failures = 0
-        self._seen: set[int] = set()
+    reconnect: Callable[[str], Awaitable[httpx.Response]]
+    attempts: int = 5
+    needs_id: bool = True
+    is_over: Callable[[bool], bool] = lambda clean: False
+    on_break: Callable[[str, float], None] = lambda reason, delay: None
+    last_event_id: str = ""
+    _retry: float = FIRST_DELAY
+    _failures: int = 0
+    _seen: set[int] = field(default_factory=set)
 
     async def read(self, response: httpx.Response | None = None) -> AsyncGenerator[ServerSentEvent, None]:
         """Start from `response`, or else by connecting. Raises CannotResume when it gives up."""
         while True:
             asked_to_wait, opened, is_clean = 0.0, None, False
             try:
-                async with aclosing(response or await self._reconnect(self.last_event_id)) as connection:
+                async with aclosing(response or await self.reconnect(self.last_event_id)) as connection:
                     if is_event_stream(connection):
                         opened = time.monotonic()
                         async with aclosing(self._new_events(connection)) as events:
@@ -92,7 +85,7 @@ class ResumingEvents:
                         reason, asked_to_wait = await _reason_to_retry(connection), _retry_after(connection)
             except httpx.RequestError as error:
                 reason = str(error) or type(error).__name__
-            if self._is_over(is_clean):
+            if self.is_over(is_clean):
                 return
             if opened is not None and time.monotonic() - opened > _HEALTHY_SECONDS:
                 self._failures = 0
@@ -127,14 +120,14 @@ class ResumingEvents:
                     yield event
 
     async def _back_off(self, reason: str, asked_to_wait: float) -> None:
-        if self._needs_id and not self.last_event_id:
+        if self.needs_id and not self.last_event_id:
             raise CannotResume(f"{reason}, and it had sent no event id to resume from")
-        if self._failures >= self._attempts:
-            raise CannotResume(f"{reason}; gave up after {self._attempts} reconnects that brought nothing new")
+        if self._failures >= self.attempts:
+            raise CannotResume(f"{reason}; gave up after {self.attempts} reconnects that brought nothing new")
         delay = max(self._retry, _SHORTEST_BACK_OFF) * 2**self._failures if self._failures else self._retry
         delay = min(max(delay, asked_to_wait), MAX_DELAY)
         self._failures += 1
-        self._on_break(reason, delay)
+        self.on_break(reason, delay)
         await asyncio.sleep(delay)
 
 

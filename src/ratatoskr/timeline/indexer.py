@@ -123,7 +123,8 @@ class Indexer:
     def _request(self, request: Request) -> None:
         timeline = self.timeline
         position = self._add(Kind.REQUEST, request.t, request.stream)
-        stream = timeline.streams[request.stream] = Stream(self._reader, request, position)
+        stream = Stream(self._reader, replace(request, body=b""), position, request.stream)
+        timeline.streams[request.stream] = stream
         assembler = None
         if stream.is_side_channel:
             timeline.channels.setdefault(request.role, array("I"))
@@ -149,15 +150,9 @@ class Indexer:
             assembler = self._resumable.get(earlier.turn)
         elif last_id:
             session = session_of(request.headers)
-            assembler = next(
-                (
-                    candidate
-                    for candidate in reversed(self._resumable.values())
-                    if session_of(candidate.turn.streams[0].request.headers) in (session, "")
-                    and candidate.ids.knows(last_id)
-                ),
-                None,
-            )
+            known = (each for each in reversed(self._resumable.values()) if each.ids.knows(last_id))
+            sessions = ((each, session_of(each.turn.streams[0].request.headers)) for each in known)
+            assembler = next((each for each, own in sessions if own in (session, "")), None)
         if assembler and last_id:
             assembler.ids.resume_after(last_id)
         return assembler

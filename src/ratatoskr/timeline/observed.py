@@ -2,22 +2,21 @@
 
 from array import array
 
+from msgspec import Struct
+
 from ratatoskr.dialects.facts import Finding
 
 
-class Observed:
+class Observed(Struct, eq=False):
     """A turn's first finding with some code, and the position of every one.
 
     `position` is the entry to look at. `stamps` are the positions at which each was known, which may be later.
     """
 
-    __slots__ = ("finding", "position", "stamps", "turn")
-
-    def __init__(self, finding: Finding, turn: int, position: int) -> None:
-        self.finding = finding
-        self.turn = turn
-        self.position = position
-        self.stamps = array("I")
+    finding: Finding
+    turn: int
+    position: int
+    stamps: "array[int]"
 
 
 class Observations(list[Observed]):
@@ -31,6 +30,6 @@ class Observations(list[Observed]):
         key = (turn, finding.code, finding.severity)
         observed = self._by_kind.get(key)
         if observed is None:
-            observed = self._by_kind[key] = Observed(finding, turn, position)
+            observed = self._by_kind[key] = Observed(finding, turn, position, array("I"))
             self.append(observed)
         observed.stamps.append(stamp)

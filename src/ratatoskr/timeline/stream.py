@@ -3,7 +3,9 @@
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterator
+from functools import partial
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from ratatoskr.recording.reader import RecordingReader
@@ -21,49 +23,27 @@ def split_address(address: int) -> tuple[int, int]:
     return address >> _INDEX_BITS, address & (1 << _INDEX_BITS) - 1
 
 
-class Stream:
+class Stream(Struct, eq=False):
     """`request` has no body: bodies stay in the file until they are asked for."""
 
-    __slots__ = (
-        "_chunk_addresses",
-        "_chunk_offsets",
-        "_reader",
-        "_request_addresses",
-        "close",
-        "close_position",
-        "first_byte_t",
-        "framing",
-        "lost_bytes",
-        "number",
-        "position",
-        "request",
-        "request_size",
-        "response",
-        "response_position",
-        "size",
-        "turn",
-        "undecoded",
-    )
-
-    def __init__(self, reader: RecordingReader, request: Request, position: int) -> None:
-        self.number = request.stream
-        self.position = position
-        self.request = replace(request, body=b"")
-        self.request_size = 0
-        self.response: Response | None = None
-        self.response_position: int | None = None
-        self.close: Close | None = None
-        self.close_position: int | None = None
-        self.turn: int | None = None  # None for a side channel
-        self.framing: Framing | None = None
-        self.first_byte_t: int | None = None
-        self.size = 0
-        self.lost_bytes = 0
-        self.undecoded = False
-        self._reader = reader
-        self._request_addresses: list[int] = []
-        self._chunk_offsets = array("q")
-        self._chunk_addresses = array("q")
+    _reader: RecordingReader
+    request: Request
+    position: int
+    number: int
+    request_size: int = 0
+    response: Response | None = None
+    response_position: int | None = None
+    close: Close | None = None
+    close_position: int | None = None
+    turn: int | None = None  # None for a side channel
+    framing: Framing | None = None
+    first_byte_t: int | None = None
+    size: int = 0
+    lost_bytes: int = 0
+    undecoded: bool = False
+    _request_addresses: list[int] = []
+    _chunk_offsets: "array[int]" = field(default_factory=partial(array, "q"))
+    _chunk_addresses: "array[int]" = field(default_factory=partial(array, "q"))
 
     @property
     def is_side_channel(self) -> bool:

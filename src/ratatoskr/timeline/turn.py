@@ -2,9 +2,9 @@
 
 from array import array
 from bisect import bisect_right
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ratatoskr import jsontext
 from ratatoskr.dialects.base import Dialect
@@ -16,33 +16,29 @@ from ratatoskr.timeline.stream import Stream
 
 Status: TypeAlias = Literal["streaming", "done", "cancelled", "error", "cut"]
 PassageKind: TypeAlias = Literal["text", "thinking", "refusal", "choice"]
+_STAMPED: Any = field(default_factory=Stamped)
+_POSITIONS: Any = field(default_factory=lambda: array("I"))
 
 
-class Passage:
+class Passage(Struct, eq=False):
     """An unbroken run of one kind of text."""
 
-    __slots__ = ("choice", "kind", "position", "text")
-
-    def __init__(self, kind: PassageKind, position: int, choice: int = 0) -> None:
-        self.kind = kind
-        self.position = position
-        self.choice = choice
-        self.text = GrowingText()
+    kind: PassageKind
+    position: int
+    choice: int = 0
+    text: GrowingText = field(default_factory=GrowingText)
 
 
-class ToolCall:
-    __slots__ = ("arguments", "ended", "freeform", "id", "name", "position", "result", "turn", "vendor")
-
-    def __init__(self, turn: int, position: int, vendor: bool) -> None:
-        self.turn = turn
-        self.position = position
-        self.vendor = vendor
-        self.freeform = False  # its arguments are plain text, not JSON
-        self.id: Stamped[str] = Stamped()
-        self.name: Stamped[str] = Stamped()
-        self.arguments = GrowingText()
-        self.ended: int | None = None  # the position that completed the arguments
-        self.result: Stamped[ToolResult] = Stamped()
+class ToolCall(Struct, eq=False):
+    turn: int
+    position: int
+    vendor: bool
+    freeform: bool = False  # its arguments are plain text, not JSON
+    id: Stamped[str] = _STAMPED
+    name: Stamped[str] = _STAMPED
+    arguments: GrowingText = field(default_factory=GrowingText)
+    ended: int | None = None  # the position that completed the arguments
+    result: Stamped[ToolResult] = _STAMPED
 
     def run_start(self, position: int) -> int:
         """A tool runs from the last of its arguments to its result."""
@@ -114,45 +110,24 @@ class TurnView(Struct, frozen=True):
     repeated_events: int
 
 
-class Turn:
-    __slots__ = (
-        "asked",
-        "citations",
-        "detected",
-        "document",
-        "error",
-        "events",
-        "finish",
-        "model",
-        "number",
-        "parts",
-        "phases",
-        "position",
-        "repeats",
-        "status",
-        "streams",
-        "terminal",
-        "usage",
-    )
-
-    def __init__(self, number: int, position: int) -> None:
-        self.number = number
-        self.position = position
-        self.streams: list[Stream] = []
-        self.parts: list[Part] = []
-        self.events = array("I")  # their positions
-        self.repeats = array("I")  # the positions of events left out because they repeated
-        self.terminal: int | None = None  # the position of the terminal event
-        self.document: int | None = None  # the position of a body that did not stream
-        self.asked: Stamped[Asked] = Stamped()
-        self.detected: Stamped[Dialect] = Stamped()
-        self.status: Stamped[Status] = Stamped([(position, "streaming")])
-        self.model: Stamped[str] = Stamped()
-        self.phases: Stamped[str] = Stamped()
-        self.citations: Stamped[Citation] = Stamped()
-        self.usage: Stamped[Usage] = Stamped()
-        self.finish: Stamped[str] = Stamped()
-        self.error: Stamped[Error | None] = Stamped()
+class Turn(Struct, eq=False):
+    number: int
+    position: int
+    streams: list[Stream] = []
+    parts: list[Part] = []
+    events: "array[int]" = _POSITIONS
+    repeats: "array[int]" = _POSITIONS  # of the events that were left out because they repeated
+    terminal: int | None = None  # the position of the terminal event
+    document: int | None = None  # the position of a body that did not stream
+    asked: Stamped[Asked] = _STAMPED
+    detected: Stamped[Dialect] = _STAMPED
+    status: Stamped[Status] = _STAMPED
+    model: Stamped[str] = _STAMPED
+    phases: Stamped[str] = _STAMPED
+    citations: Stamped[Citation] = _STAMPED
+    usage: Stamped[Usage] = _STAMPED
+    finish: Stamped[str] = _STAMPED
+    error: Stamped[Error | None] = _STAMPED
 
     def parts_at(self, position: int) -> list[Part]:
         return self.parts[: bisect_right(self.parts, position, key=lambda part: part.position)]
