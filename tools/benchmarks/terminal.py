@@ -75,13 +75,18 @@ class Terminal:
 
     @property
     def cpu(self):
-        """Seconds of CPU so far, in all threads."""
-        tasks = Path(f"/proc/{self.process.pid}/task").iterdir()
+        """Seconds of CPU so far, in all threads of the program and of its children."""
+        tasks = [task for process in self._processes() for task in (process / "task").iterdir()]
         return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
 
     @property
     def peak_megabytes(self):
-        return int(Path(f"/proc/{self.process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+        statuses = [(process / "status").read_text() for process in self._processes()]
+        return sum(int(status.split("VmHWM:")[1].split()[0]) for status in statuses) / 1024
+
+    def _processes(self):
+        pid = self.process.pid
+        return [Path(f"/proc/{each}") for each in [pid, *Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]]
 
 
 def percentile(values, fraction):

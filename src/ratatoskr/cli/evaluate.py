@@ -58,6 +58,6 @@ def eval_command(
     out, baseline = terminal(), evaluation.baseline
     out.write([report_json(report, baseline)] if as_json else report_text(report, samples, baseline, out))
     say(f"report written to {evaluation.report_path}")
-    talking.say_where(capture.writer)
+    talking.say_where(capture.writer.path, capture.writer.loss)
     if capture.signals:
         raise typer.Exit(capture.signal_code)

@@ -1,8 +1,8 @@
 """`live` and `demo`: chat with a server in the dashboard, and keep everything."""
 
 import sys
-from functools import partial
-from typing import Annotated
+from importlib import import_module
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
@@ -11,6 +11,9 @@ from ratatoskr.cli.console import say
 from ratatoskr.cli.options import Force, Output, ProfileName, Raw
 from ratatoskr.cli.replay import has_terminal, run_dashboard
 from ratatoskr.errors import RatatoskrError
+
+if TYPE_CHECKING:
+    from ratatoskr.client.recorder import RecorderJob
 
 
 def live_command(
@@ -39,15 +42,13 @@ def live_command(
     """
     from ratatoskr.client.conversation import ConversationSettings
     from ratatoskr.client.guessing import find_server
-    from ratatoskr.client.session import chat
+    from ratatoskr.client.recorder import RecorderJob
 
     server = find_server(url, profile, say, headers, cacert, quiet, session)
     if not _has_screen():
         raise RatatoskrError("`live` needs a terminal; without one, use `ratatoskr record URL --say TEXT`")
-    with talking.capturing(output, force) as capture:
-        code = chat(capture, server, ConversationSettings(model, session, server_log), partial(run_dashboard, raw=raw))
-    talking.say_where(capture.writer)
-    raise typer.Exit(code)
+    settings = ConversationSettings(model, session, server_log)
+    _chat(RecorderJob(server, settings, output, force, talking.command_line()), raw)
 
 
 def demo_command(raw: Raw = False, output: Output = None, force: Force = False) -> None:
@@ -64,20 +65,34 @@ def demo_command(raw: Raw = False, output: Output = None, force: Force = False) 
     from ratatoskr.client.backend import Backend
     from ratatoskr.client.conversation import ConversationSettings
     from ratatoskr.client.headless import record_conversation
-    from ratatoskr.client.session import chat
+    from ratatoskr.client.recorder import RecorderJob
     from ratatoskr.profiles.loading import builtin_profile
     from ratatoskr.stub.demo import FIRST_PROMPT, demo_server
 
-    with demo_server() as demo, talking.capturing(output, force) as capture:
+    with demo_server() as demo:
         server = Backend(demo.url, builtin_profile("worldtree"), send_key=False, is_demo=True)
         settings = ConversationSettings(server_log=demo.server_log)
         if _has_screen():
-            code = chat(capture, server, settings, partial(run_dashboard, raw=raw), FIRST_PROMPT)
-        else:
-            say("there is no terminal for the dashboard, so the scripted first turn is recorded and printed")
+            _chat(RecorderJob(server, settings, output, force, talking.command_line()), raw, FIRST_PROMPT)
+        say("there is no terminal for the dashboard, so the scripted first turn is recorded and printed")
+        with talking.capturing(output, force) as capture:
             code = record_conversation(capture, server, settings, [FIRST_PROMPT])
             print_conversation(capture.indexer.timeline, None)
-    talking.say_where(capture.writer)
+    talking.say_where(capture.writer.path, capture.writer.loss)
+    raise typer.Exit(code)
+
+
+def _chat(job: "RecorderJob", raw: bool, first_prompt: str | None = None) -> NoReturn:
+    from ratatoskr.client.recorder import RecorderProcess
+    from ratatoskr.recording.reader import RecordingReader
+
+    with RecorderProcess(job) as recorder:
+        import_module("ratatoskr.ui.app")  # as slow as the recorder's start, so do both at once
+        with RecordingReader.open(recorder.wait_until_ready()) as reader:
+            if first_prompt:
+                recorder.send(first_prompt)
+            code = 0 if recorder.signals else run_dashboard(reader, controls=recorder, raw=raw)
+    talking.say_where(recorder.state.path, recorder.state.loss)
     raise typer.Exit(code)
 
 

@@ -75,7 +75,7 @@ def record_command(
             code = headless.record_conversation(capture, server, settings, prompts, cancel_after)
         else:
             code = headless.record_request(capture, url, method, headers or [], _body(data), profile, cacert, quiet)
-    talking.say_where(capture.writer)
+    talking.say_where(capture.writer.path, capture.writer.loss)
     raise typer.Exit(code)
 
 

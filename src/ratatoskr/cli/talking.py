@@ -14,7 +14,6 @@ from ratatoskr.errors import RatatoskrError
 
 if TYPE_CHECKING:
     from ratatoskr.client.capture import Capture
-    from ratatoskr.recording.writer import Writer
 
 HeaderLines: TypeAlias = Annotated[
     list[str] | None, typer.Option("-H", "--header", metavar="'NAME: VALUE'", help="Send this header. Repeatable.")
@@ -43,13 +42,17 @@ def capturing(output: Path | None, force: bool) -> Iterator["Capture"]:
     """A recording to be made by this command, with its progress on stderr."""
     from ratatoskr.client.capture import Capture
 
-    with ProgressLine(after=0.2) as progress, Capture(output, force, ["ratatoskr", *sys.argv[1:]], progress) as capture:
+    with ProgressLine(after=0.2) as progress, Capture(output, force, command_line(), progress) as capture:
         yield capture
 
 
-def say_where(writer: "Writer") -> None:
-    """Say where the recording is. Raises RatatoskrError if it is not whole."""
-    if writer.loss:
-        raise RatatoskrError(writer.loss)
-    say(f"recorded to {writer.path}")
-    say(f"replay it with: ratatoskr replay {shlex.quote(str(writer.path))}")
+def command_line() -> list[str]:
+    return ["ratatoskr", *sys.argv[1:]]
+
+
+def say_where(path: Path, loss: str | None) -> None:
+    """Say where the recording is. Raises RatatoskrError if there was a `loss`."""
+    if loss:
+        raise RatatoskrError(loss)
+    say(f"recorded to {path}")
+    say(f"replay it with: ratatoskr replay {shlex.quote(str(path))}")

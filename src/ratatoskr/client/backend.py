@@ -62,7 +62,8 @@ class Backend:
             raise RatatoskrError(f"${profile.key_env} holds a line break or another control character")
         self.secrets = [self.key] if self.key else []  # a profile may put it in a header that no detector knows
         self._headers = list(headers)
-        self._tls = tls_context(self.url, cacert)
+        self._cacert = cacert
+        tls_context(self.url, cacert)  # so that a bad file is refused before anything is recorded
         self._quiet = quiet
         path = self.url.raw_path.partition(b"?")[0].decode().rstrip("/")
         endpoint = profile.turn.pattern().search(path) if profile.turn.path != "/" else None
@@ -75,7 +76,7 @@ class Backend:
             self._prefix = ""
 
     def client(self, writer: Writer | None) -> httpx.AsyncClient:
-        return open_client(self.url, writer, self._tls, self._quiet)
+        return open_client(self.url, writer, tls_context(self.url, self._cacert), self._quiet)
 
     def request(self, client: httpx.AsyncClient, route: Route, values: Values) -> httpx.Request:
         """The route's request, with its placeholders filled from `values`. Raises `Unfilled` if one is missing."""

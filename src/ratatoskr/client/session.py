@@ -1,37 +1,14 @@
-"""A live session: a conversation on its own thread, with the controls that the dashboard holds."""
+"""A live session: a conversation on its own thread, which takes its prompts from another."""
 
 import asyncio
 import threading
-from collections.abc import Callable
 from typing import Self
 
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.background import CaptureThread, TaskSupervisor
-from ratatoskr.client.capture import Capture
 from ratatoskr.client.conversation import Conversation, ConversationSettings
 from ratatoskr.crash import crash_site
-from ratatoskr.errors import RatatoskrError
 from ratatoskr.recording.writer import Writer
-
-_PATIENCE_SECONDS = 1.0  # for a refused connection, which is better said in a line than in a dashboard
-
-
-def chat(
-    capture: Capture,
-    server: Backend,
-    settings: ConversationSettings,
-    dashboard: Callable[..., int],
-    first_prompt: str | None = None,
-) -> int:
-    """Record a conversation that `dashboard(reader, controls=...)` drives, and return the dashboard's exit code."""
-    with LiveSession(capture.open_for(server), server, settings) as session:
-        if why := session.unreachable(_PATIENCE_SECONDS):
-            raise RatatoskrError(why)
-        if capture.signals:
-            return 0
-        if first_prompt:
-            session.send(first_prompt)
-        return dashboard(capture.indexer.timeline.reader, controls=session)
 
 
 class LiveSession:
@@ -44,7 +21,7 @@ class LiveSession:
         self._conversation = Conversation(writer, server, settings)
         self._prompts: asyncio.Queue[str] = asyncio.Queue()
         self._listed = threading.Event()
-        self._sent = self._answered = 0  # each is written by one thread only
+        self._sent = self.answered = 0  # each is written by one thread only
         self._thread = CaptureThread(self._run())
 
     def __enter__(self) -> Self:
@@ -55,7 +32,7 @@ class LiveSession:
 
     @property
     def busy(self) -> bool:
-        return self._sent > self._answered and self._thread.is_alive()
+        return self._sent > self.answered and self._thread.is_alive()
 
     @property
     def trouble(self) -> str | None:
@@ -88,7 +65,7 @@ class LiveSession:
                 listing.add_done_callback(lambda task: self._listed.set())
                 while True:
                     await conversation.say(await self._prompts.get())
-                    self._answered += 1
+                    self.answered += 1
         except Exception as error:
             TaskSupervisor(self._writer).report("the session", error)
             raise
