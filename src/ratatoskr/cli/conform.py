@@ -19,7 +19,10 @@ def conform_command(
         Path | None, typer.Option("--fix", metavar="OUT.toml", help="Write the profile with the suggested changes.")
     ] = None,
     prompt: Annotated[
-        str, typer.Option("--say", metavar="TEXT", help="The prompt. One that calls a tool proves more.")
+        str,
+        typer.Option(
+            "--say", metavar="TEXT", parser=talking.typed_text, help="The prompt. One that calls a tool proves more."
+        ),
     ] = "Count from 1 to 20.",
     model: talking.Model = None,
     headers: talking.HeaderLines = None,

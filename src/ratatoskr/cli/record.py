@@ -16,7 +16,9 @@ from ratatoskr.errors import RatatoskrError
 
 def record_command(
     url: Annotated[str, typer.Argument(metavar="URL", help="What to request, or `-` to record stdin.")],
-    more_prompts: Annotated[list[str] | None, typer.Argument(metavar="TEXT", hidden=True)] = None,
+    more_prompts: Annotated[
+        list[str] | None, typer.Argument(metavar="TEXT", parser=talking.typed_text, hidden=True)
+    ] = None,
     method: Annotated[
         str | None, typer.Option("-X", "--request", metavar="METHOD", help="[default: GET, or POST with -d]")
     ] = None,
@@ -25,7 +27,10 @@ def record_command(
         str | None, typer.Option("-d", "--data", metavar="BODY|@FILE", help="The body. JSON is sent as JSON.")
     ] = None,
     prompts: Annotated[
-        list[str] | None, typer.Option("--say", metavar="TEXT...", help="Hold a conversation: a turn for each TEXT.")
+        list[str] | None,
+        typer.Option(
+            "--say", metavar="TEXT...", parser=talking.typed_text, help="Hold a conversation: a turn for each TEXT."
+        ),
     ] = None,
     profile: ProfileName = None,
     model: talking.Model = None,

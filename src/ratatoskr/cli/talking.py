@@ -15,15 +15,29 @@ from ratatoskr.errors import RatatoskrError
 if TYPE_CHECKING:
     from ratatoskr.client.capture import Capture
 
+
+def typed_text(argument: str) -> str:
+    """An argument with any bytes that the locale could not decode read as UTF-8. It is sent to a server."""
+    return argument.encode("utf-8", "surrogateescape").decode("utf-8", "replace")
+
+
 HeaderLines: TypeAlias = Annotated[
     list[str] | None, typer.Option("-H", "--header", metavar="'NAME: VALUE'", help="Send this header. Repeatable.")
 ]
 Model: TypeAlias = Annotated[
     str | None,
-    typer.Option("--model", metavar="NAME", help="The model or persona. [default: the first that the server lists]"),
+    typer.Option(
+        "--model",
+        metavar="NAME",
+        parser=typed_text,
+        help="The model or persona. [default: the first that the server lists]",
+    ),
 ]
 Session: TypeAlias = Annotated[
-    str | None, typer.Option("--session", metavar="ID", help="Reopen this server session instead of starting one.")
+    str | None,
+    typer.Option(
+        "--session", metavar="ID", parser=typed_text, help="Reopen this server session instead of starting one."
+    ),
 ]
 ServerLog: TypeAlias = Annotated[
     Path | None, typer.Option("--server-log", metavar="PATH", dir_okay=False, help="Also record this log's new lines.")
