@@ -17,6 +17,7 @@ from ratatoskr.recording import frames, store
 from ratatoskr.recording.locks import alone_in, has_writer, hold_for_writing
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.records import Chunk, Close, Gap, Header, Record, Request, Trailer
+from ratatoskr.recording.signals import unwinding_on_signals
 
 _DATA_PER_BLOCK = MIB
 _TABLE_PER_BLOCK = frames.MAX_BLOCK_BYTES - 3 * MIB
@@ -113,7 +114,7 @@ def with_ending(reader: RecordingReader, progress: Callable[[float], None] = lam
 @contextmanager
 def sibling(path: Path) -> Iterator[tuple[Path, FileIO]]:
     """Make and lock a temporary file beside `path`. It is deleted on exit unless it was renamed."""
-    with cannot(f"write {path}"), ExitStack() as stack:
+    with unwinding_on_signals(), cannot(f"write {path}"), ExitStack() as stack:
         with alone_in(path.parent):
             _remove_abandoned(path.parent)
             descriptor, name = tempfile.mkstemp(prefix=_UNFINISHED[0], suffix=_UNFINISHED[1], dir=path.parent)

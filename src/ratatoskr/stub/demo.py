@@ -17,6 +17,7 @@ from ratatoskr.dialects import facts
 from ratatoskr.dialects.facts import Ask, Fact
 from ratatoskr.jsontext import Json, JsonObject
 from ratatoskr.profiles.schema import Route
+from ratatoskr.recording.signals import unwinding_on_signals
 from ratatoskr.stub.performance import sse_event
 from ratatoskr.stub.replies import Reply, WaitingReply
 from ratatoskr.stub.script import parse_script
@@ -61,6 +62,7 @@ def demo_server(speed: float = 1.0) -> Iterator[Demo]:
     script = parse_script(files(__package__).joinpath("demo.toml").read_text("utf-8"), "demo")
     assert script.profile
     with (
+        unwinding_on_signals(),
         TemporaryDirectory(prefix="ratatoskr-demo-") as folder,
         Path(folder, "server.log").open("w", encoding="utf-8", errors="replace", buffering=1) as log,
     ):
