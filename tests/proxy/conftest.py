@@ -5,7 +5,7 @@ import pytest
 from ratatoskr.net.upstream import Upstream
 from ratatoskr.proxy.server import ProxyServer
 from ratatoskr.wire.faults import parse_faults
-from tests.proxy.rig import Sockets, notes
+from tests.proxy.rig import CA, Sockets, notes
 
 
 @pytest.fixture
@@ -32,3 +32,9 @@ def start(sockets):
 @pytest.fixture
 def proxy(start):
     return start()
+
+
+@pytest.fixture
+def cacert(tmp_path):
+    CA.cert_pem.write_to_path(tmp_path / "ca.pem")
+    return tmp_path / "ca.pem"

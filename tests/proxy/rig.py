@@ -1,14 +1,17 @@
 """A test plays both the client and the upstream over raw sockets, with a proxy between them."""
 
 import socket
+import ssl
 import struct
 import time
 
 import pytest
+import trustme
 
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.records import Chunk, Close, Note, Request, RequestChunk
 
+CA = trustme.CA()
 PATIENCE = 20
 GET = b"GET /s HTTP/1.1\r\nHost: localhost\r\n\r\n"
 STREAM_HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
@@ -106,6 +109,12 @@ class Sockets:
         finally:
             self.listener.settimeout(PATIENCE)
         return False
+
+
+def secured(sockets, peer, name="localhost"):
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    CA.issue_cert(name).configure_cert(context)
+    return sockets.keep(context.wrap_socket(peer.socket, server_side=True))
 
 
 def relay(sender, receiver, data):

@@ -1,27 +1,11 @@
 import json
-import ssl
 from contextlib import suppress
 
 import pytest
-import trustme
 
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.net.upstream import Upstream
-from tests.proxy.rig import END, GET, OK, STREAM_HEAD, body, chunked, ending, relay, stored
-
-CA = trustme.CA()
-
-
-@pytest.fixture
-def cacert(tmp_path):
-    CA.cert_pem.write_to_path(tmp_path / "ca.pem")
-    return tmp_path / "ca.pem"
-
-
-def secured(sockets, peer, name="localhost"):
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    CA.issue_cert(name).configure_cert(context)
-    return sockets.keep(context.wrap_socket(peer.socket, server_side=True))
+from tests.proxy.rig import END, GET, OK, STREAM_HEAD, body, chunked, ending, relay, secured, stored
 
 
 def why_502(client):

@@ -28,7 +28,7 @@ class Relay:
     """Requests go up one at a time; a pipelined one waits for the reply before it. When one side ends, both do."""
 
     def __init__(self, links: Links, route: Route, journal: Journal, faults: Sequence[Fault], holds: Holds) -> None:
-        self.client = Link(links, self._from_client, self._client_ended, self._regulate, self._stop)
+        self.client = Link(links, self._from_client, self._client_ended, self._regulate, self._stop, watched=True)
         self._upstream = Link(links, self._from_upstream, self._upstream_ended, self._upstream_changed)
         self._route, self._journal, self._faults, self._holds = route, journal, faults, holds
         self._heads: HeadReader | None = None
@@ -181,7 +181,7 @@ class Relay:
     def _client_ended(self, error: Exception | None) -> None:
         if exchange := self._exchange:
             if exchange.reply.upgraded and self._upstream.is_open:
-                self._upstream.close()  # its last frame may still be on its way
+                self._upstream.abandon()  # its last frame may still be on its way
             exchange.close("complete" if exchange.reply.upgraded else "client-closed")
         self._end()
 
@@ -205,7 +205,7 @@ class Relay:
             if task:
                 task.cancel()
         if self._upstream.is_open:
-            self._upstream.abort()
+            self._upstream.discard()
         if self.client.is_open:
             self.client.close()
 
