@@ -1,9 +1,13 @@
 """A recording's exchanges as replies: the same bytes, boundaries, pacing and ending."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
-from urllib.parse import parse_qsl, unquote
+from urllib.parse import unquote
 
+from msgspec.structs import replace
+
+from ratatoskr.credentials.detector import MASK
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.limits import MIB
 from ratatoskr.recording.reader import RecordingReader
@@ -14,12 +18,14 @@ from ratatoskr.recording.records import (
     Gap,
     Note,
     Piece,
+    Record,
     Request,
     RequestChunk,
     Response,
     header_value,
 )
 from ratatoskr.safetext import safe_line
+from ratatoskr.stub.fingerprints import fingerprint, query_values
 from ratatoskr.stub.matching import agrees, body_difference, value_difference
 from ratatoskr.stub.replies import Reply, WaitingReply
 from ratatoskr.timeline.reading import url_path
@@ -38,14 +44,15 @@ class RecordedReply(WaitingReply):
 
     def __init__(self, recording: "RecordedReplies", request: Request) -> None:
         self.recording = recording
-        self.request = request
-        self.request_body = bytearray(request.body)
+        self.request = replace(request, body=b"")  # agents resend their history, so bodies stay in the file
+        self.request_blocks: dict[int, None] = {}  # the blocks that hold its body, in order
         self.asked_at = request.t
         self.response: Response | None = None
         self.chunks: list[Chunk] = []
         self.close: Close | None = None
         self.continuation: RecordedReply | None = None
         self.path = url_path(request.url) or "/"
+        self.query = request.url.partition("#")[0].partition("?")[2]
         self.route = f"{request.method} {self.path}" if request.method else "any request"
         self.is_side = request.role != TURN
         self.resumes_after = header_value(request.headers, "last-event-id")
@@ -54,6 +61,19 @@ class RecordedReply(WaitingReply):
         method = self.request.method.upper()
         return not method or (method == request.method and _is_path(self.path, self.recording.prefix, request.path))
 
+    def index(self) -> None:
+        """Work out how to find it, once the whole recording has been read."""
+        method, path = self.request.method.upper(), unquote(self.path)
+        if method and not MASK.search(path):
+            self.exact_routes = {(method, path), (method, path.removeprefix(unquote(self.recording.prefix)))}
+        if method and self.recording.match_body:
+            self.fingerprint = fingerprint(self.query, self._request_body())
+
+    def fits(self, request: ReceivedRequest) -> bool:
+        if self.fingerprint and self.fingerprint.is_exact:
+            return request.header("last-event-id") == self.resumes_after
+        return self.difference(request) is None
+
     def difference(self, request: ReceivedRequest) -> str | None:
         if (last_id := request.header("last-event-id")) != self.resumes_after:
             if last_id:
@@ -61,9 +81,14 @@ class RecordedReply(WaitingReply):
             return f"it has no Last-Event-ID, where the recording has {safe_line(self.resumes_after, 40)}"
         if not self.recording.match_body or not self.request.method:
             return None
-        queries = (self.request.url.partition("#")[0].partition("?")[2], request.query)
-        recorded, got = (dict(parse_qsl(query, keep_blank_values=True)) for query in queries)
-        return value_difference("the query", recorded, got) or body_difference(bytes(self.request_body), request.body)
+        in_query = value_difference("the query", query_values(self.query), query_values(request.query))
+        try:
+            return in_query or body_difference(self._request_body(), request.body)
+        except RatatoskrError as error:
+            return str(error)
+
+    def _request_body(self) -> bytes:
+        return self.recording.request_body(self.request.stream, self.request_blocks)
 
     def take(self, request: ReceivedRequest, offset: int = 0) -> Reply:
         self.used = True
@@ -188,22 +213,53 @@ class RecordedReplies:
         self.prefix = ""  # what a proxy put before its client's paths
         self.warnings: list[str] = []
         self.played: dict[RecordedReply, None] = {}  # the latest is last
-        streams: dict[int, RecordedReply] = {}
-        for record in reader.records():
-            if isinstance(record, Request):
-                streams[record.stream] = RecordedReply(self, record)
-                if record.continues in streams and record.continues != record.stream:
-                    streams[record.continues].continuation = streams[record.stream]
-            elif isinstance(record, Note) and record.kind == "upstream":
-                self.prefix = url_path(record.text).rstrip("/")
-            elif isinstance(record, Gap):
-                lost = f"stream {record.stream} lacks {counted(record.size, 'byte')}: " if record.size else ""
-                self.warnings.append(f"{self.name}: {lost}{record.reason}")
-            elif isinstance(record, RequestChunk | Response | Chunk | Close) and record.stream in streams:
-                _add(streams[record.stream], record)
-        self.entries = list(streams.values())
+        self._reader = reader
+        self._streams: dict[int, RecordedReply] = {}
+        while block := reader.next_block():
+            for record in (*block.lost, *block.records):
+                self._add(record, block.number)
+        self.entries = list(self._streams.values())
         if not self.entries:
             raise RatatoskrError(f"{self.name} holds no request, so there is nothing to serve")
+        self._parts_in = lru_cache(maxsize=2)(self._request_parts)
+        for entry in self.entries:
+            entry.index()
+
+    def request_body(self, stream: int, blocks: Iterable[int]) -> bytes:
+        return b"".join(part for block in blocks for part in self._parts_in(block)[stream])
+
+    def _request_parts(self, block: int) -> dict[int, list[bytes]]:
+        """The pieces of request bodies in one block of the file, by stream."""
+        parts: dict[int, list[bytes]] = defaultdict(list)
+        for record in self._reader.block(block):
+            if isinstance(record, Request):
+                parts[record.stream] = [record.body]
+            elif isinstance(record, RequestChunk):
+                parts[record.stream].append(record.data)
+        return parts
+
+    def _add(self, record: Record, block: int) -> None:
+        streams = self._streams
+        match record:
+            case Request():
+                streams[record.stream] = RecordedReply(self, record)
+                streams[record.stream].request_blocks[block] = None
+                if record.continues in streams and record.continues != record.stream:
+                    streams[record.continues].continuation = streams[record.stream]
+            case RequestChunk() if record.stream in streams:
+                streams[record.stream].request_blocks[block] = None
+                streams[record.stream].asked_at = record.t
+            case Response() if record.stream in streams:
+                streams[record.stream].response = record
+            case Chunk() if record.stream in streams:
+                streams[record.stream].chunks.append(record)
+            case Close() if record.stream in streams:
+                streams[record.stream].close = record
+            case Note(kind="upstream"):
+                self.prefix = url_path(record.text).rstrip("/")
+            case Gap():
+                lost = f"stream {record.stream} lacks {counted(record.size, 'byte')}: " if record.size else ""
+                self.warnings.append(f"{self.name}: {lost}{record.reason}")
 
     def follow_up(self, request: ReceivedRequest) -> Reply | None:
         """What follows a `Last-Event-ID`, whether or not the recorded client resumed from there."""
@@ -223,16 +279,3 @@ class RecordedReplies:
                     return exchange.continuation.take(request)
                 return Reply(f"{self.name}: nothing follows id {last_id}", whole(204, b""))
         return None
-
-
-def _add(exchange: RecordedReply, record: RequestChunk | Response | Chunk | Close) -> None:
-    match record:
-        case RequestChunk():
-            exchange.request_body += record.data
-            exchange.asked_at = record.t
-        case Response():
-            exchange.response = record
-        case Chunk():
-            exchange.chunks.append(record)
-        case Close():
-            exchange.close = record

@@ -1,11 +1,12 @@
 """What a recording or a script gives the stub to answer with."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Literal
 
 from msgspec import Struct
 
+from ratatoskr.stub.fingerprints import Fingerprint
 from ratatoskr.wire.beats import Beat
 from ratatoskr.wire.received import ReceivedRequest
 
@@ -23,9 +24,16 @@ class WaitingReply:
     kind: Literal["script", "recording"]
     is_side = False  # a side channel, which faults leave alone
     used = False
+    exact_routes: Collection[tuple[str, str]] = ()  # the methods and unquoted paths that it answers, unless a pattern
+    fingerprint: Fingerprint | None = None  # of the query and body that it waits for
 
     def is_on_route(self, request: ReceivedRequest) -> bool:
+        """Whether it answers this method and path."""
         raise NotImplementedError
+
+    def fits(self, request: ReceivedRequest) -> bool:
+        """Whether it answers this request, given that the request is on its route and has its fingerprint."""
+        return self.difference(request) is None
 
     def difference(self, request: ReceivedRequest) -> str | None:
         """How a request on its route differs from the one that it waits for, or None if it fits."""

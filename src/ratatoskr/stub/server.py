@@ -4,6 +4,7 @@ import math
 import os
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
+from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 from typing import Self, TypeAlias
@@ -18,7 +19,7 @@ from ratatoskr.net.playback import Holds
 from ratatoskr.recording.masking import Masker
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.stub.connection import LoggedPlayback, StubConnection
-from ratatoskr.stub.matching import Miss, choose
+from ratatoskr.stub.matching import Miss, WaitingReplies
 from ratatoskr.stub.recorded import RecordedReplies
 from ratatoskr.stub.replies import Reply, WaitingReply
 from ratatoskr.stub.script import Script, load_script
@@ -65,10 +66,12 @@ class StubServer:
         self.holds = Holds()
         self._stage = Stage()
         self._sources: list[Stage | RecordedReplies] = [self._stage]
-        self._entries = [entry for source in sources for entry in self._read(source, match == "body")]
+        with ExitStack() as files:
+            entries = [entry for source in sources for entry in self._read(source, match == "body", files)]
+            self._files = files.pop_all()
         self.has_holds = self._stage.has_holds
-        self.summary = _summary(self._entries)
-        self._entries += self._stage.fallbacks
+        self.summary = _summary(entries)
+        self._replies = WaitingReplies(entries + self._stage.fallbacks)
         self._listener: Listener | None = None
 
     def __enter__(self) -> Self:
@@ -78,7 +81,11 @@ class StubServer:
         self.stop()
 
     def start(self) -> Self:
-        self._listener = Listener(*self._address)
+        try:
+            self._listener = Listener(*self._address)
+        except RatatoskrError:
+            self.stop()
+            raise
         self._listener.start(lambda links: StubConnection(links, self._answer).client, self._fail)
         self.url = self._listener.url
         return self
@@ -87,16 +94,19 @@ class StubServer:
         """Cut any open reply and stop listening."""
         if self._listener:
             self._listener.close()
+        self._files.close()
 
-    def _read(self, source: Source, match_body: bool) -> Iterable[WaitingReply]:
+    def _read(self, source: Source, match_body: bool, files: ExitStack) -> Iterable[WaitingReply]:
         if isinstance(source, WaitingReply):
             return [source]
         if isinstance(source, Script):
             return self._stage.add(source)
         if not isinstance(source, RecordingReader) and Path(source).suffix.lower() == ".toml":
             return self._stage.add(load_script(Path(source)))
-        with source if isinstance(source, RecordingReader) else open_source(source) as reader:
-            recording = RecordedReplies(reader, match_body=match_body)
+        reader = files.enter_context(source if isinstance(source, RecordingReader) else open_source(source))
+        recording = RecordedReplies(reader, match_body=match_body)
+        if not match_body:  # only that reads the file again
+            reader.close()
         self._sources.append(recording)
         self.warnings += recording.warnings
         return recording.entries
@@ -122,14 +132,13 @@ class StubServer:
             return Reply(refusal, whole(403, error_body("forbidden", refusal))), [], None
         if self._keep_requests:
             self.requests.append(request)
-        on_route = [entry for entry in self._entries if entry.is_on_route(request)]
-        is_side = bool(on_route) and all(entry.is_side for entry in on_route)
+        is_side = self._replies.on_route(request.method, request.path).is_side
         number = None if is_side else next(self._numbers)
         faults = [] if number is None else for_request(self._faults, number)
         if injected := error_reply(faults):
             return Reply("--fault", whole(*injected)), [], number
         follow_ups = (source.follow_up(request) for source in self._sources)
-        reply = next(filter(None, follow_ups), None) or choose(self._entries, on_route, request, loop=self._loops)
+        reply = next(filter(None, follow_ups), None) or self._replies.choose(request, loop=self._loops)
         if isinstance(reply, Miss):
             masker = Masker()
             masker.headers(request.headers)
