@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from ratatoskr.dialects import facts, jsonrpc
-from ratatoskr.dialects.base import Dialect, ReplyReader, failure_in, said
+from ratatoskr.dialects.base import Dialect, EventRun, LastRead, ReplyReader, failure_in, said
 from ratatoskr.dialects.facts import Ask, End, Fact, Finding, Message, Text
 from ratatoskr.dialects.fields import first_text, objects, without
 from ratatoskr.dialects.grammar import Identity, Tally, left_open, mismatch, quoted, unknown_event
@@ -80,6 +80,15 @@ class A2aReader(ReplyReader):
             yield jsonrpc.no_response(self.ask)
         elif clean and (self._state in _INTERRUPTED or not (self._state or self._artifacts)):
             yield End()  # it waits for the client, or was a plain message with no task
+
+    def starts_run(self, last: LastRead) -> bool:
+        kind, update = _payload(last.value)
+        is_appended = update.get("append") is True and update.get("lastChunk") is not True
+        return last.is_one_delta and kind == "artifact-update" and is_appended and "lastChunk" not in update["artifact"]
+
+    def take_run(self, last: LastRead, run: EventRun) -> bool:
+        self._artifacts[_id_of(_payload(last.value)[1]["artifact"])].add("".join(run.texts))
+        return True
 
     def _message(self, message: JsonObject) -> Iterator[Fact]:
         self._last_message = message

@@ -1,10 +1,11 @@
 """AG-UI, the agent-user interaction protocol."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.agent_parts import AgentCalls, OpenParts
-from ratatoskr.dialects.base import Dialect, ReplyReader, error_message, failure_in, said
+from ratatoskr.dialects.base import Dialect, EventRun, LastRead, ReplyReader, error_message, failure_in, said
 from ratatoskr.dialects.facts import Ask, Fact, Finding, Phase, Text, Thinking
 from ratatoskr.dialects.fields import first_text, objects, without
 from ratatoskr.dialects.grammar import Identity, Tally, finding, left_open, mismatch, quoted, unknown_event
@@ -40,6 +41,8 @@ def detects(name: str, value: JsonObject) -> bool:
 
 
 class AgUiReader(ReplyReader):
+    varying = re.compile("/timestamp")
+
     def __init__(self, ask: Ask | None = None) -> None:
         super().__init__(ask)
         self._run = Identity("run")
@@ -88,6 +91,16 @@ class AgUiReader(ReplyReader):
             yield from self._compare(objects(value.get("messages")))
         elif kind not in _NOT_ASSEMBLED:
             yield unknown_event(kind)
+
+    def starts_run(self, last: LastRead) -> bool:
+        return last.is_one_delta
+
+    def take_run(self, last: LastRead, run: EventRun) -> bool:
+        if isinstance(run.delta, Text):
+            message_id = first_text(last.value, "messageId", "message_id")
+            is_chunk = last.value["type"].endswith("CHUNK")
+            self._tallies[self._chunked_message if is_chunk else message_id].add("".join(run.texts))
+        return True
 
     def _check_order(self, kind: str) -> Iterator[Fact]:
         if kind == "RUN_STARTED":

@@ -33,12 +33,41 @@ DONE = b"[DONE]"
 UNREADABLE = "the dialect's reader failed on this"
 
 
-class DeltaRun(Struct):
-    """Events that differ from the one that gave `delta` only in their `texts`, and in `values`, by JSON Pointer."""
+class LastRead(Struct, gc=False):
+    """An event of standard JSON that was just read, its facts, and the JSON of the one `before` it."""
 
-    delta: Delta
+    item: Item
+    value: JsonObject
+    before: Json
+    facts: list[Fact] = []
+
+    @property
+    def is_one_delta(self) -> bool:
+        return len(self.facts) == 1 and isinstance(self.facts[0], Delta)
+
+
+class EventRun(Struct):
+    """Events that differ from the last one read only in these columns, which have an entry for each or are empty."""
+
+    delta: Delta | None  # that event's, which each of them gives with its own text
+    starts: list[int]  # as an `Item` has them
+    ends: list[int]
+    stop: int  # the offset of what follows
     texts: list[str]
-    values: dict[str, list[Json]]
+    ids: list[str]
+    values: dict[str, list[Json]]  # by JSON Pointer
+    # Facts that `take_run` works out from `values`.
+    usage: list[Usage] = []
+    phases: list[str] = []
+
+    def versions(self, first: JsonObject, pointer: str) -> list[JsonObject]:
+        """Each event's version of the object at `pointer`, which was `first`. Only its own members may vary."""
+        versions = [first.copy() for _ in self.starts]
+        for member, column in self.values.items():
+            if (key := member.removeprefix(f"{pointer}/")) != member:
+                for version, value in zip(versions, column, strict=True):
+                    version[key] = value
+        return versions
 
 
 class ReplyReader:
@@ -48,14 +77,12 @@ class ReplyReader:
     `read`, `read_document` and `close` give a finding instead.
     """
 
-    # For `runs.py`, which a reader opts in to.
-    reads_runs = False  # an event that gave only a delta would, with other text, give only such a delta again
-    varying: tuple[str, ...] = ()  # pointers to values that it does not read, or checks in `take_run`
-    is_padded = False  # servers put spaces before an event's last brace
+    varying: re.Pattern[str] | None = None  # the pointers that `may_vary`
 
     def __init__(self, ask: Ask | None = None) -> None:
         self.ask = ask
-        self.latest: Json = None  # what was last read, if it was an event of standard JSON
+        self.last: LastRead | None = None
+        self._before: Json = None
         self._half_pair: Delta | None = None
         self._is_ours = type(self).__module__.startswith("ratatoskr.")  # else the types in its facts are checked
 
@@ -87,26 +114,31 @@ class ReplyReader:
             return self._read_odd(item)
         if type(value) is not dict:
             return self.not_an_object(item, [diagnose(item)])
-        self.latest, facts = value, self.event(item.name, value)
+        self.last, self._before = LastRead(item, value, self._before), value
+        facts = self.event(item.name, value)
         return self._rejoin_pairs(facts) if self._half_pair else facts
 
     def documents_in(self, body: Json) -> list[JsonObject]:
         """The objects in a reply that did not stream."""
         return [body] if isinstance(body, dict) else []
 
-    def starts_run(self, facts: list[Fact]) -> bool:
-        """Whether events like the last, whose `facts` begin with a delta, may be read in bulk."""
-        return self.reads_runs and len(facts) == 1
+    def starts_run(self, last: LastRead) -> bool:
+        """A promise for `runs.py`: that event, sent again with other text, would give the same facts with that text."""
+        return False
 
     def may_vary(self, pointer: str) -> bool:
-        return pointer in self.varying
+        """Whether the value at `pointer` may differ within a run, because it is not read or `take_run` reads it."""
+        return bool(self.varying and self.varying.fullmatch(pointer))
 
-    def take_run(self, run: DeltaRun) -> bool:
+    def take_run(self, last: LastRead, run: EventRun) -> bool:
         """Keep what reading these events one by one would have kept; or keep nothing and return False."""
         return True
 
     def read(self, item: Item) -> list[Fact]:
-        return self._guarded(self.facts_in, item)
+        facts = self._guarded(self.facts_in, item)
+        if self.last:
+            self.last.facts = facts
+        return facts
 
     def read_document(self, body: Json) -> list[Fact]:
         return [fact for value in self.documents_in(body) for fact in self._guarded(self.document, value)]
@@ -116,7 +148,7 @@ class ReplyReader:
         return [*([held] if held else []), *self._guarded(self.ending, clean)]
 
     def _guarded(self, read: Callable[[Any], Iterable[Fact]], given: object) -> list[Fact]:
-        self.latest = None
+        self.last = None
         facts: list[Fact] = []
         try:
             facts.extend(read(given) if self._is_ours else (convert(asdict(each), type(each)) for each in read(given)))

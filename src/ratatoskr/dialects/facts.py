@@ -89,7 +89,7 @@ class Inventory(Struct):
     tools: list[Tool]
 
 
-class Usage(Struct):
+class Usage(Struct, gc=False):
     """The totals so far. A later one replaces it."""
 
     input_tokens: int | None

@@ -1,8 +1,9 @@
 """Any other stream: its events are shown, and nothing is assembled."""
 
+import re
 from collections.abc import Iterable
 
-from ratatoskr.dialects.base import Dialect, ReplyReader, error_in, error_message
+from ratatoskr.dialects.base import Dialect, LastRead, ReplyReader, error_in, error_message
 from ratatoskr.dialects.facts import Ask, Error, Fact, Finding
 from ratatoskr.dialects.malformed import diagnose_encoding
 from ratatoskr.jsontext import JsonObject
@@ -12,6 +13,8 @@ _WRONG_IN_ANY_STREAM = ("double-data-prefix", "json-too-deep")
 
 
 class GenericReader(ReplyReader):
+    varying = re.compile("(?!/error).*")
+
     def __init__(self, ask: Ask | None = None) -> None:
         super().__init__(ask)
         self._carries_json = False
@@ -33,6 +36,9 @@ class GenericReader(ReplyReader):
             if isinstance(finding, Finding) and (meant_as_json or finding.code in _WRONG_IN_ANY_STREAM)
         ]
         return super().not_an_object(item, [*diagnose_encoding(item), *kept])
+
+    def starts_run(self, last: LastRead) -> bool:
+        return not last.facts
 
 
 DIALECT = Dialect("generic", lambda name, value: False, GenericReader, is_generic=True, shows_events=True)

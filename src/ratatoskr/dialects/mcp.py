@@ -1,9 +1,10 @@
 """The Model Context Protocol's Streamable HTTP transport. One JSON-RPC request and its reply are a turn."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 from ratatoskr.dialects import facts, jsonrpc
-from ratatoskr.dialects.base import Dialect, ReplyReader, error_in, said, whole_call
+from ratatoskr.dialects.base import Dialect, EventRun, LastRead, ReplyReader, error_in, said, whole_call
 from ratatoskr.dialects.facts import Ask, End, Fact, Finding, Phase, Text, ToolResult
 from ratatoskr.dialects.fields import objects
 from ratatoskr.dialects.grammar import quoted, unknown_event
@@ -43,6 +44,8 @@ def detects(name: str, value: JsonObject) -> bool:
 
 
 class McpReader(ReplyReader):
+    varying = re.compile("/params/(progress|total|message|data)")
+
     def __init__(self, ask: Ask | None = None) -> None:
         super().__init__(ask)
         self._has_begun = self._has_call = self._is_answered = self._has_progress = self._has_log = False
@@ -82,6 +85,19 @@ class McpReader(ReplyReader):
         elif clean:
             yield End()
 
+    def starts_run(self, last: LastRead) -> bool:
+        is_news = last.value.get("method") in ("notifications/progress", "notifications/message")
+        return (
+            is_news
+            and isinstance(last.value.get("params"), dict)
+            and all(isinstance(fact, Phase) for fact in last.facts)
+        )
+
+    def take_run(self, last: LastRead, run: EventRun) -> bool:
+        if last.facts:
+            run.phases = list(map(_progress, run.versions(last.value["params"], "/params")))
+        return True
+
     def _begin(self) -> list[Fact]:
         """The facts of the request's tool call, the first time that this is asked. No event names the call."""
         had_begun, self._has_begun = self._has_begun, True
@@ -96,8 +112,7 @@ class McpReader(ReplyReader):
             self._has_progress = True
             if self._is_answered and self.ask:
                 yield Finding("content-after-finish", "progress was reported after the response")
-            steps = " of ".join(display(params[key]) for key in ("progress", "total") if params.get(key) is not None)
-            yield Phase(as_text(params.get("message")) or f"progress {steps}".strip())
+            yield Phase(_progress(params))
         elif method == "notifications/message":
             self._has_log = True
         elif is_request and method != "ping":  # the server waits for the client's answer
@@ -133,6 +148,13 @@ class McpReader(ReplyReader):
                 yield facts.Citation(as_text(block.get("uri")), as_text(block.get("title") or block.get("name")), block)
         if failed:
             yield facts.Finish("isError")
+
+
+def _progress(params: JsonObject) -> str:
+    if message := as_text(params.get("message")):
+        return message
+    steps = " of ".join(display(params[key]) for key in ("progress", "total") if params.get(key) is not None)
+    return f"progress {steps}".strip()
 
 
 def read_request(path: str, body: JsonObject) -> Ask | None:

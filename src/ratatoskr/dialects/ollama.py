@@ -5,7 +5,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import Dialect, Frame, History, ReplyReader, failure_in, said, usage_in, whole_call
+from ratatoskr.dialects.base import (
+    Dialect,
+    Frame,
+    History,
+    LastRead,
+    ReplyReader,
+    failure_in,
+    said,
+    usage_in,
+    whole_call,
+)
 from ratatoskr.dialects.facts import Ask, Error, Fact, Finding, Message, Text, Thinking
 from ratatoskr.dialects.fields import objects, without
 from ratatoskr.dialects.grammar import ToolIds, quoted, unknown_event
@@ -26,8 +36,7 @@ def detects(name: str, value: JsonObject) -> bool:
 
 
 class OllamaReader(ReplyReader):
-    reads_runs = True
-    varying = ("/created_at",)
+    varying = re.compile("/created_at")
 
     def __init__(self, ask: Ask | None = None) -> None:
         super().__init__(ask)
@@ -68,6 +77,9 @@ class OllamaReader(ReplyReader):
             return super().not_an_object(item, findings)
         self._is_line_split = text.startswith('{"') or not text.endswith("}")
         return [Finding("raw-newline", f"a line ends inside a JSON string: {safe_line(text[-60:])}")]
+
+    def starts_run(self, last: LastRead) -> bool:
+        return last.is_one_delta
 
     def _content(self, message: JsonObject) -> Iterator[Fact]:
         yield from said(Thinking, message.get("thinking"))

@@ -1,121 +1,133 @@
-"""Read a run of like deltas in bulk, in any dialect.
+"""Read a run of like events in bulk, in any dialect.
 
 Nearly all of a long reply is events that repeat the one before, byte for byte, but for their text and a counter or a
-time. So one delta is read in the usual way, and its bytes become a template with a hole at each of those values.
-An event that fills every hole with one JSON value of the same type is the same JSON but for them, and need not be read.
+time. So one event is read in the usual way, and its bytes, framing and all, become a template with a hole at each of
+those values. Bytes that fill each hole with one JSON value of the same type, and no line end, are the same event but
+for those values. They need no parsing, and the reader has promised what they mean.
 """
 
 import re
-from collections.abc import Callable
-from contextlib import suppress
-from itertools import repeat, takewhile
+from bisect import bisect_left
+from itertools import accumulate, chain, repeat, takewhile
+from operator import add, itemgetter
+from typing import TypeAlias
 
 from msgspec import MsgspecError
 from msgspec.json import Decoder, encode
 
-from ratatoskr.dialects.base import DeltaRun, ReplyReader
-from ratatoskr.dialects.facts import Delta, Fact
-from ratatoskr.dialects.pointers import leaves
+from ratatoskr.dialects.base import EventRun, LastRead, ReplyReader
+from ratatoskr.dialects.facts import Delta
+from ratatoskr.dialects.pointers import leaves, lookup
 from ratatoskr.jsontext import Json
-from ratatoskr.wire.items import EVENT, Item
+
+# Where it starts and ends, its name, and the type of what fills it. A name is a JSON Pointer, or one of these.
+_Hole: TypeAlias = tuple[int, int, str, type]
+_TEXT, _EVENT_ID, _SPACES = "text", "id", "spaces"
 
 _KEY_OR_SCALAR = re.compile(rb'("[^"\\]*(?:\\.[^"\\]*)*"|[-\w.+]+)(\s*:)?')
-_DECODERS: dict[type, Callable[[bytes], Json]] = {kind: Decoder(kind).decode for kind in (str, int, float)}
-_LARGEST_DELTA = 4096
-_WINDOW = 256  # events tried at once, which bounds the work that a mismatch wastes
-# Making a template costs as much as reading a few events. Runs earn the credit for it, and so, slowly, do other events.
-_COST, _EARNED_IN_A_RUN, _MOST_CREDIT = 32, 8, 256
+_ID_LINE = re.compile(rb"(?:\A|[\r\n])id: ?([^\r\n]*)")
+_PADDING = re.compile(rb"}( +)}\Z")  # some servers hide the length of the text like this
+_DECODERS: dict[type, Decoder[Json]] = {str: Decoder(list[str]), int: Decoder(list[int]), float: Decoder(list[float])}
 
 
-class RunReader:
-    """Reads a reply through `reader`: `run` where it gives one, and otherwise `read`."""
+class Template:
+    def __init__(self, frame: bytes, holes: list[_Hole], delta: Delta | None, is_crlf: bool) -> None:
+        edges = [0, *chain.from_iterable(hole[:2] for hole in holes), len(frame)]
+        self._head, *self._between, self._tail = map(frame.__getitem__, map(slice, edges[::2], edges[1::2]))
+        self._height = frame.count(b"\n")
+        self._rows = range(self._head.count(b"\n"), self._height - self._tail.count(b"\n") + 1)  # the lines with holes
+        self._middle = slice(len(self._head.rpartition(b"\n")[2]), -self._tail.index(b"\n") or None)
+        self._holes = holes
+        self._delta = delta
+        self._is_crlf = is_crlf  # an event ends at its last CR
 
-    def __init__(self, reader: ReplyReader) -> None:
-        self.reader = reader
-        self._template: _Template | None = None
-        self._credit = 2 * _COST
-
-    def read(self, item: Item) -> list[Fact]:
-        reader = self.reader
-        facts = reader.read(item)
-        self._template = None
-        self._credit += 1
-        if self._credit > 0 and facts and isinstance(delta := facts[0], Delta) and reader.starts_run(facts):
-            self._credit = min(self._credit, _MOST_CREDIT) - _COST
-            self._template = _template_of(item, delta, reader)
-        return facts
-
-    def run(self, items: list[Item], start: int) -> DeltaRun | None:
-        """Take the events from `start` on that are like the delta last read, if there are any."""
-        if self._template is None or self.reader.latest is None:
+    def fill(self, data: bytes, offset: int) -> EventRun | None:
+        """The events that `data`, at `offset` in the body, begins with, for as long as they fit."""
+        if not data.startswith(self._head):
             return None
-        run = self._template.fill(items[start : start + _WINDOW])
-        if not run.texts or not self.reader.take_run(run):
+        middles = self._middles(data)
+        sizes = map(add, map(len, middles), repeat(len(self._head) + len(self._tail)))
+        edges = list(accumulate(sizes, initial=offset))
+        expected = self._head + (self._tail + self._head).join(middles) + self._tail
+        if not data.startswith(expected):
+            del middles[bisect_left(edges[1:], True, key=lambda end: not data.startswith(expected[: end - offset])) :]
+        values = {hole[2]: _values(hole, cells) for hole, cells in zip(self._holes, self._cells(middles), strict=True)}
+        texts = values.get(_TEXT, [])
+        count = min(len(middles) if all(texts) else texts.index(""), *map(len, values.values()))
+        if not count:
             return None
-        self._credit += _EARNED_IN_A_RUN * len(run.texts)
-        return run
+        values = {name: column[:count] for name, column in values.items() if name != _SPACES}
+        del edges[count + 1 :]
+        ends = [edge - 1 for edge in edges[1:]] if self._is_crlf else edges[1:]
+        texts, ids = values.pop(_TEXT, []), values.pop(_EVENT_ID, [])
+        return EventRun(self._delta, edges[:-1], ends, edges[-1], texts, ids, values)
+
+    def _middles(self, data: bytes) -> list[bytes]:
+        """What would lie between each event's head and tail, if all of them fitted."""
+        lines = data.split(b"\n")
+        rows = [lines[row : -1 : self._height] for row in self._rows]
+        spans = rows[0] if len(rows) == 1 else map(b"\n".join, zip(*rows, strict=False))
+        return list(map(itemgetter(self._middle), spans))
+
+    def _cells(self, middles: list[bytes]) -> list[list[bytes]]:
+        """What fills each hole. An event that lacks a piece between two holes leaves the first hole empty."""
+        columns: list[list[bytes]] = []
+        for piece in reversed(self._between):
+            parts = list(chain.from_iterable(map(bytes.rpartition, middles, repeat(piece))))
+            middles = parts[::3]
+            columns.append(parts[2::3])
+        return [middles, *reversed(columns)]
 
 
-class _Template:
-    """`pieces` are the bytes around the holes. `holes` has each one's pointer and type, and `text` is one pointer."""
+def template_of(frame: bytes, last: LastRead, earlier: Json, reader: ReplyReader) -> Template | None:
+    """For the event that `reader` read `last`, whose bytes on the wire are `frame`. None if it cannot start a run.
 
-    def __init__(
-        self, delta: Delta, name: str, pieces: list[bytes], holes: dict[str, type], text: str, is_padded: bool
-    ) -> None:
-        self._delta, self._name, self._holes, self._text, self._is_padded = delta, name, holes, text, is_padded
-        self._head, *self._between, self._tail = pieces
-
-    def fill(self, items: list[Item]) -> DeltaRun:
-        """The longest run that `items` begin with."""
-        name = self._name
-        datas = [item.data if item.name == name and item.kind == EVENT else b"" for item in items]
-        rests = self._middles(list(map(_unpadded, datas)) if self._is_padded else datas)
-        columns = []
-        for piece in self._between:  # where it is missing, the rest is empty, which is no JSON value
-            parts = list(map(bytes.partition, rests, repeat(piece)))
-            columns.append([part[0] for part in parts])
-            rests = [part[2] for part in parts]
-        values = dict(zip(self._holes, map(_decoded, [*columns, rests], self._holes.values()), strict=True))
-        texts = values.pop(self._text)
-        count = min([len(texts) if all(texts) else texts.index(""), *map(len, values.values())])
-        return DeltaRun(self._delta, texts[:count], {pointer: column[:count] for pointer, column in values.items()})
-
-    def _middles(self, datas: list[bytes]) -> list[bytes]:
-        """What lies between the head and the tail, for as long as each has both. If all do, one split finds it."""
-        head, tail = self._head, self._tail
-        middles = b"\0".join([tail, *datas, head]).split(tail + b"\0" + head)
-        if len(middles) == len(datas) + 2 and 0 not in b"".join(middles):
-            return middles[1:-1]
-        alike = takewhile(lambda data: data.startswith(head) and data.endswith(tail), datas)
-        return [data[len(head) : len(data) - len(tail)] for data in alike]
-
-
-def _template_of(item: Item, delta: Delta, reader: ReplyReader) -> _Template | None:
-    """None unless the delta's text is one of the event's own strings, passed on untouched."""
-    if len(item.data) > _LARGEST_DELTA or not delta.text:
+    A value gets a hole if the reader lets it vary and it differs from that in an `earlier` event.
+    """
+    item, start = last.item, frame.rfind(last.item.data)
+    ids = list(_ID_LINE.finditer(frame)) if item.id else []
+    if start < 0 or len(ids) > 1 or not reader.starts_run(last):
         return None
-    data = _unpadded(item.data) if reader.is_padded else item.data
-    values, tokens = list(leaves(reader.latest)), list(_KEY_OR_SCALAR.finditer(data))
-    texts = [pointer for pointer, value in values if value is delta.text]
-    has_repeated_key = len(tokens) != len(_KEY_OR_SCALAR.findall(encode(reader.latest)))
-    if len(texts) != 1 or has_repeated_key:
+    delta = last.facts[0] if last.facts and isinstance(last.facts[0], Delta) else None
+    holes: list[_Hole] = []
+    for pointer, value, span in _scalars(frame, start, last):
+        if delta and value is delta.text:
+            holes.append((*span, _TEXT, str))
+        elif type(value) in _DECODERS and reader.may_vary(pointer) and lookup(earlier, pointer) != value:
+            holes.append((*span, pointer, type(value)))
+    # The text must be one of the event's own strings, which the reader passed on untouched.
+    if not holes or (delta and (not delta.text or [hole[2] for hole in holes].count(_TEXT) != 1)):
         return None
-    spans = [token.span() for token in tokens if not token[2]]
-    pieces, holes, at = [], {}, 0
-    for (pointer, value), (start, end) in zip(values, spans, strict=True):
-        if pointer == texts[0] or (type(value) in _DECODERS and reader.may_vary(pointer)):
-            pieces.append(data[at:start])
-            holes[pointer], at = type(value), end
-    return _Template(delta, item.name, [*pieces, data[at:]], holes, texts[0], reader.is_padded)
+    holes += [(*line.span(1), _EVENT_ID, str) for line in ids]
+    if padding := _PADDING.search(frame, start, start + len(item.data)):
+        holes.append((*padding.span(1), _SPACES, str))
+    return Template(frame, sorted(holes), delta, is_crlf=len(frame) > item.end - item.start)
 
 
-def _decoded(column: list[bytes], kind: type) -> list[Json]:
-    """The values up to the first that is not one JSON value of this kind."""
-    values: list[Json] = []
-    with suppress(MsgspecError, ValueError):
-        values.extend(map(_DECODERS[kind], column))
-    return values
+def _scalars(frame: bytes, start: int, last: LastRead) -> list[tuple[str, Json, tuple[int, int]]]:
+    """The pointer, value and span of each scalar in the JSON at `start`. None at all if a key is repeated."""
+    tokens = list(_KEY_OR_SCALAR.finditer(frame, start, start + len(last.item.data)))
+    if len(tokens) != len(_KEY_OR_SCALAR.findall(encode(last.value))):
+        return []
+    spans = (token.span() for token in tokens if not token[2])
+    return [(pointer, value, span) for (pointer, value), span in zip(leaves(last.value), spans, strict=True)]
 
 
-def _unpadded(data: bytes) -> bytes:
-    return data[:-1].rstrip(b" ") + data[-1:]
+def _values(hole: _Hole, cells: list[bytes]) -> list[Json]:
+    """The value in each cell, up to the first that does not fit the hole."""
+    return _decoded(hole, cells) or [each[0] for each in takewhile(bool, (_decoded(hole, [cell]) for cell in cells))]
+
+
+def _decoded(hole: _Hole, cells: list[bytes]) -> list[Json]:
+    """The value in each cell, or nothing. No JSON string holds a line end, so no value can span two cells."""
+    _, _, name, kind = hole
+    if name == _SPACES:
+        return [] if b"".join(cells).strip(b" ") else cells
+    joined = b",\n".join(cells)
+    if b"\r" in joined or joined.count(b"\n") != len(cells) - 1:
+        return []
+    try:
+        values = joined.decode().split(",\n") if name == _EVENT_ID else _DECODERS[kind].decode(b"[%b]" % joined)
+    except (MsgspecError, ValueError):
+        return []
+    return values if len(values) == len(cells) else []

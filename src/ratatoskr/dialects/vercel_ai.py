@@ -4,7 +4,16 @@ from collections.abc import Iterable, Iterator
 
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.agent_parts import AgentCalls, OpenParts
-from ratatoskr.dialects.base import Dialect, ReplyReader, arguments_text, citation_in, failure_in, said, usage_in
+from ratatoskr.dialects.base import (
+    Dialect,
+    LastRead,
+    ReplyReader,
+    arguments_text,
+    citation_in,
+    failure_in,
+    said,
+    usage_in,
+)
 from ratatoskr.dialects.facts import Ask, End, Fact, Finding, Message, Text, Thinking
 from ratatoskr.dialects.fields import first_text, objects, without
 from ratatoskr.dialects.grammar import finding, left_open, quoted, unknown_event
@@ -92,6 +101,9 @@ class UiMessageReader(ReplyReader):
             yield from self._older.ending(clean)
         elif clean and self._has_finished and not self._is_done:
             yield finding("no-done-marker", "the stream closed after finish, with no [DONE]", legal=True)
+
+    def starts_run(self, last: LastRead) -> bool:
+        return last.is_one_delta and as_text(last.value.get("type")).endswith("-delta")
 
     def _passage(self, event: str, kind: str, stage: str, value: JsonObject) -> Iterator[Fact]:
         part_id = as_text(value.get("id"))

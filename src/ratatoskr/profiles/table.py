@@ -6,7 +6,7 @@ from functools import partial
 
 from ratatoskr import jsontext
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import DONE, Dialect, History, ReplyReader, error_message
+from ratatoskr.dialects.base import DONE, Dialect, History, LastRead, ReplyReader, error_message
 from ratatoskr.dialects.facts import Ask, End, Error, Fact, Finding, Message, Text, Thinking
 from ratatoskr.dialects.pointers import each, leaves, lookup, pick, pick_text
 from ratatoskr.dialects.replies import user_message
@@ -100,6 +100,19 @@ class TableReader(ReplyReader):
 
     def ending(self, clean: bool) -> Iterable[Fact]:
         return [End()] if clean and self._table.done is None else []
+
+    def starts_run(self, last: LastRead) -> bool:
+        """If only rules for text apply, and the text is not what picks them."""
+        rules = [rule for _, rule in self._rules.get(event_name(self._table, last.item.name, last.value), ())]
+        if not last.is_one_delta or not all(isinstance(rule, TextRule) for rule in rules):
+            return False
+        picking = [*each(self._table.name_at), *(pointer for rule in rules for pointer in rule.when)]
+        picked = [leaf for pointer in picking for _, leaf in leaves(lookup(last.value, pointer))]
+        return not any(leaf is last.facts[0].text for leaf in picked)  # type: ignore[union-attr]
+
+    def may_vary(self, pointer: str) -> bool:
+        """If no pointer of the table starts with the same key."""
+        return f"/{pointer.split('/')[1]}" not in repr(self._table)
 
     def _facts(self, name: str, value: Json) -> Iterator[Fact]:
         rules = self._rules.get(name)

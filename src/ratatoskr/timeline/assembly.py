@@ -1,14 +1,12 @@
 """Fold a turn's events into facts, and its facts into the turn."""
 
-from array import array
 from collections.abc import Iterable
 
 from ratatoskr import jsontext
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import DONE, DeltaRun, Dialect, ReplyReader, error_in, error_message
+from ratatoskr.dialects.base import DONE, Dialect, EventRun, ReplyReader, error_in, error_message
 from ratatoskr.dialects.builtin import GENERIC
 from ratatoskr.dialects.facts import Ask, Error, Fact, Finding, Text, Thinking, ToolResult
-from ratatoskr.dialects.runs import RunReader
 from ratatoskr.limits import MAX_EVENT_BYTES, MIB
 from ratatoskr.recording.records import Close
 from ratatoskr.safetext import safe_line
@@ -22,7 +20,6 @@ from ratatoskr.wire.items import EVENT, Item
 _EVENTS_TO_DETECT_IN = 32
 _MAX_STRAY_BYTES = 64 * 1024
 _MAX_ERROR_CHARACTERS = 4000
-_HAS_ID = (EVENT, items.FIELDS)
 _CLEAN = ("complete", "unknown")
 
 
@@ -58,8 +55,7 @@ class Assembler:
         self._open_calls = open_calls
         self._ask: Ask | None = None
         self._asked_in: Dialect | None = None
-        self._reader: ReplyReader = GENERIC.reader(None)
-        self._runs = RunReader(self._reader)
+        self.reader: ReplyReader = GENERIC.reader(None)
         self._undetected: list[tuple[int, Item]] | None = []
         self._passage: Passage | None = None
         self._choices: dict[int, Passage] = {}
@@ -82,7 +78,7 @@ class Assembler:
 
     def asked(self, dialect: Dialect, ask: Ask) -> None:
         self._asked_in = dialect
-        self._ask = self._reader.ask = ask
+        self._ask = self.reader.ask = ask
 
     def responded(self, stream: Stream, position: int) -> None:
         if stream.response and stream.failed:
@@ -90,41 +86,38 @@ class Assembler:
             self._restate(position)
 
     def take(self, found: list[Item], first: int) -> None:
-        """Read a stream's items, the first of which is at position `first`. An event that repeats is left out."""
-        start = 0
-        for at, item in enumerate(found):
-            if item.id and item.kind in _HAS_ID and (finding := self.ids.take(item.id, item)) and item.kind == EVENT:
-                self._read(found[start:at], first + start)
-                self._observe(finding, first + at)
-                start = at
-                if finding.code == "repeated-event":
-                    self.turn.events.append(first + at)
-                    self.turn.repeats.append(first + at)
-                    start += 1
-        self._read(found[start:], first + start)
-
-    def _read(self, found: list[Item], first: int) -> None:
-        at = 0
-        while at < len(found):
-            item, position = found[at], first + at
+        """Read a stream's items, the first of which is at position `first`."""
+        for position, item in enumerate(found, first):
             if item.kind != EVENT:
                 self._take_other(item, position)
-            elif run := self._runs.run(found, at):
-                self._add_run(run, position)
-                at += len(run.texts) - 1
-            else:
-                if self._undetected is not None:
-                    self._detect(item, position)
-                self.turn.events.append(position)
-                self._apply(self._runs.read(item), position)
-            at += 1
+                continue
+            if self._undetected is not None:
+                self._detect(item, position)
+            self.turn.events.append(position)
+            if not item.id or self._is_new(item.id, item, position):
+                self._apply(self.reader.read(item), position)
 
-    def _add_run(self, run: DeltaRun, first: int) -> None:
-        part = self._calls[run.delta.key] if isinstance(run.delta, facts.ToolArguments) else self._passage
-        assert part
-        positions = array("I", range(first, first + len(run.texts)))
-        self.turn.events.extend(positions)
-        text_of(part).extend(positions, run.texts)
+    def accepts(self, run: EventRun) -> bool:
+        """Whether a run is free of findings. If so the reader has taken it, and `take_run` must follow."""
+        last = self.reader.last
+        return bool(
+            last and self._undetected is None and self.ids.are_next(run.ids) and self.reader.take_run(last, run)
+        )
+
+    def take_run(self, run: EventRun, found: list[Item]) -> None:
+        """Add a run, whose events are the timeline's last. `found` has its items, if they have ids."""
+        turn, positions = self.turn, self._timeline.events[-len(run.starts) :]
+        turn.events.extend(positions)
+        if run.delta:
+            part = self._calls[run.delta.key] if isinstance(run.delta, facts.ToolArguments) else self._passage
+            assert part
+            text_of(part).extend(positions, run.texts)
+        if run.ids:
+            self.ids.take_next(run.ids, found)
+        for position, usage in zip(positions, run.usage, strict=False):
+            turn.usage.set(position, usage)
+        for position, phase in zip(positions, run.phases, strict=False):
+            turn.phases.set(position, phase)
 
     def close(self, stream: Stream, close: Close, position: int) -> None:
         if stream is not self.turn.streams[-1]:  # a resume overtook it
@@ -138,7 +131,7 @@ class Assembler:
         if self._asked_in and self._undetected and not any(item.data.strip() for _, item in self._undetected):
             self._choose(self._asked_in, position)  # only empty events came, so the request is all there is to go by
         if not stream.failed:
-            self._apply(self._reader.close(close.how in _CLEAN and not self._has_torn_end), position)
+            self._apply(self.reader.close(close.how in _CLEAN and not self._has_torn_end), position)
         if self._asked_in and self._undetected is not None and self._error and len(self.turn.events) <= 1:
             self._choose(self._asked_in, position)  # likewise for a lone error, which many APIs word alike
         self._restate(position)
@@ -152,6 +145,15 @@ class Assembler:
         for part in self.turn.parts:
             text_of(part).compact()
 
+    def _is_new(self, event_id: str, item: Item, position: int) -> bool:
+        finding = self.ids.take(event_id, item)
+        if finding is None:
+            return True
+        self._observe(finding, position)
+        if finding.code == "repeated-event":
+            self.turn.repeats.append(position)
+        return finding.code != "repeated-event"
+
     def _detect(self, item: Item, position: int) -> None:
         earlier = self._undetected or []
         dialect = self._timeline.reading.detect_event(item, self.turn.streams[-1].framing)
@@ -164,7 +166,7 @@ class Assembler:
         self._choose(dialect, position)
         seen = {observed.finding.code for observed in self._timeline.observed[-8:] if observed.turn == self.turn.number}
         for where, held in earlier:
-            for fact in self._reader.read(held):
+            for fact in self.reader.read(held):
                 if not isinstance(fact, Finding):
                     self._apply([fact], position)
                 elif fact.code not in seen:  # else it was reported when the event came
@@ -172,12 +174,13 @@ class Assembler:
 
     def _choose(self, dialect: Dialect, position: int) -> None:
         self._undetected = None
-        self._reader = dialect.reader(self._ask)
-        self._runs = RunReader(self._reader)
+        self.reader = dialect.reader(self._ask)
         self.turn.detected.set(position, dialect)
 
     def _take_other(self, item: Item, position: int) -> None:
-        if item.kind == items.DOCUMENT:
+        if item.kind == items.FIELDS and item.id:
+            self.ids.take(item.id, item)
+        elif item.kind == items.DOCUMENT:
             self._take_document(item, position)
         elif item.kind == items.STRAY:
             self._take_stray(item, position)
@@ -208,7 +211,7 @@ class Assembler:
             self._has_document = True
             if self._undetected is not None and (dialect := self._timeline.reading.detect("", value)):
                 self._choose(dialect, position)
-            self._apply(self._reader.read_document(value), position)
+            self._apply(self.reader.read_document(value), position)
         self._restate(position)
 
     def _apply(self, read: Iterable[Fact], position: int) -> None:

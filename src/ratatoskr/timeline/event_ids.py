@@ -33,6 +33,24 @@ class EventIds:
     def rest(self) -> None:
         self._seen = None
 
+    def are_next(self, ids: list[str]) -> bool:
+        """Whether these count up by one from the highest id so far, which was the last. Then none is a finding."""
+        if self._number is None or not ids:
+            return not ids
+        counted = [f"{self._prefix}{number}" for number in range(self._number, self._number + len(ids) + 1)]
+        return [self._highest, *ids] == counted and self._number + len(ids) < 10**_MAX_DIGITS
+
+    def take_next(self, ids: list[str], items: list[Item]) -> None:
+        """`take` each of `items`, whose `ids` `are_next`."""
+        assert self._number is not None
+        pairs = list(map(hash, zip(ids, [item.data for item in items], strict=True)))
+        self._ids.fromlist(list(map(hash, ids)))
+        self._pairs.fromlist(pairs)
+        if self._seen is not None:
+            self._seen.update(pairs)
+        self._highest, self._number, self._run = ids[-1], self._number + len(ids), self._run + len(ids)
+        self._resumed_after = None
+
     def take(self, event_id: str, item: Item) -> Finding | None:
         """A `repeated-event` finding means that the event is to be left out."""
         pair, highest = hash((event_id, item.data)), self._highest

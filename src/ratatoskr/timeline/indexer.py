@@ -4,11 +4,13 @@ import time
 from array import array
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from itertools import accumulate, repeat
+from itertools import accumulate
+from operator import gt, le
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from ratatoskr.dialects.base import EventRun
 from ratatoskr.dialects.vendors import session_of
 from ratatoskr.limits import MAX_EVENT_BYTES
 from ratatoskr.recording.packing import DIED
@@ -26,13 +28,14 @@ from ratatoskr.recording.records import (
     header_value,
 )
 from ratatoskr.timeline.assembly import Assembler, OpenCalls
+from ratatoskr.timeline.bulk import RunFinder
 from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.history import SentHistory
 from ratatoskr.timeline.reading import Reading, reading_for
 from ratatoskr.timeline.stream import Stream, record_address
 from ratatoskr.timeline.timeline import LOG_CHANNEL, NO_STREAM, NO_TIME, Timeline
 from ratatoskr.timeline.turn import Turn
-from ratatoskr.wire.body import BodyParser
+from ratatoskr.wire.body import PARSERS, BodyParser
 from ratatoskr.wire.items import DOCUMENT, EVENT, Item
 
 _RESUMABLE_TURNS = 512
@@ -44,6 +47,7 @@ class _Open(Struct):
     stream: Stream
     assembler: Assembler | None
     parser: BodyParser = field(default_factory=BodyParser)
+    runs: RunFinder = field(default_factory=RunFinder)
     request_body: bytearray | None = bytearray()
     # The pieces whose bytes the parser may still hold items for.
     piece_ends: list[int] = []
@@ -211,26 +215,38 @@ class Indexer:
             opened.piece_times += times
         else:
             opened.piece_ends, opened.piece_times = ends, times
-        self._items(opened, opened.parser.feed(chunk.data))
+        if opened.assembler is None:
+            self._items(opened, opened.parser.feed(chunk.data))
+            return
+        for found in opened.runs.feed(opened.parser, opened.assembler, chunk.data, chunk.offset):
+            if isinstance(found, list):
+                self._items(opened, found)
+            else:
+                self._run(opened, found, chunk)
+
+    def _run(self, opened: _Open, run: EventRun, chunk: Chunk) -> None:
+        timeline, stream, first = self.timeline, opened.stream, len(self.timeline)
+        self._place(opened, bytes([EVENT]) * len(run.starts), run.starts, run.ends)
+        found = []
+        if run.ids or self.on_items:
+            assert stream.framing
+            data = chunk.data[run.starts[0] - chunk.offset : run.ends[-1] - chunk.offset]
+            found = PARSERS[stream.framing](run.starts[0], MAX_EVENT_BYTES).feed(data)
+            timeline.longest_id = max(timeline.longest_id, len(found[-1].id or ""))
+        assert opened.assembler
+        opened.assembler.take_run(run, found)
+        if self.on_items:
+            self.on_items(stream, found, first)
 
     def _items(self, opened: _Open, found: list[Item]) -> None:
         if not found:
             return
         timeline, stream = self.timeline, opened.stream
-        first, count = len(timeline.kinds), len(found)
+        first, kinds = len(timeline.kinds), bytes([item.kind for item in found])
         stream.framing = stream.framing or opened.parser.framing
-        kinds, ends = bytes([item.kind for item in found]), [item.end for item in found]
-        timeline.kinds += kinds
         timeline.longest_name = max(timeline.longest_name, *map(len, {item.name for item in found}))
         timeline.longest_id = max(timeline.longest_id, *[len(item.id) for item in found if item.id], 0)
-        timeline.starts.fromlist([item.start for item in found])
-        timeline.ends.fromlist(ends)
-        timeline.stream_numbers.extend(array("i", [stream.number]) * count)
-        self._add_times(self._arrival_times(opened, ends))
-        if kinds.count(EVENT) == count:
-            timeline.events.extend(range(first, first + count))
-        else:
-            timeline.events.extend([at for at, kind in enumerate(kinds, first) if kind == EVENT])
+        self._place(opened, kinds, [item.start for item in found], [item.end for item in found])
         if opened.assembler:
             opened.assembler.take(found, first)
         else:
@@ -239,15 +255,30 @@ class Indexer:
         if self.on_items:
             self.on_items(stream, found, first)
 
+    def _place(self, opened: _Open, kinds: bytes, starts: list[int], ends: list[int]) -> None:
+        """Add an entry for each of these spans of a stream's body."""
+        timeline, first, count = self.timeline, len(self.timeline.kinds), len(kinds)
+        timeline.kinds += kinds
+        timeline.starts.fromlist(starts)
+        timeline.ends.fromlist(ends)
+        timeline.stream_numbers.extend(array("i", [opened.stream.number]) * count)
+        self._add_times(self._arrival_times(opened, ends))
+        if kinds.count(EVENT) == count:
+            timeline.events.fromlist(list(range(first, first + count)))
+        else:
+            timeline.events.extend([at for at, kind in enumerate(kinds, first) if kind == EVENT])
+
     @staticmethod
     def _arrival_times(opened: _Open, ends: list[int]) -> list[int]:
         """The time of each item that ends at one of `ends`: that of the read which held its last byte."""
-        piece_ends, piece_times = opened.piece_ends, opened.piece_times
-        if ends == piece_ends:
-            return piece_times
-        if len(piece_times) == 1:
-            return piece_times * len(ends)
-        return [piece_times[index] for index in map(bisect_left, repeat(piece_ends[:-1]), ends)]
+        piece_ends, piece_times, last = opened.piece_ends, opened.piece_times, len(opened.piece_ends) - 1
+        first = bisect_left(piece_ends, ends[0], 0, last)
+        if first == last:
+            return piece_times[-1:] * len(ends)
+        own = piece_ends[first : first + len(ends)]
+        if ends == own or (len(ends) == len(own) and all(map(le, ends, own)) and all(map(gt, ends[1:], own))):
+            return piece_times[first : first + len(ends)]
+        return [piece_times[bisect_left(piece_ends, end, first, last)] for end in ends]
 
     def _add_times(self, times: list[int]) -> None:
         timeline = self.timeline

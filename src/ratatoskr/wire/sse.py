@@ -37,7 +37,7 @@ class SseParser:
             return self._feed_lines(data)
         items = self._feed_lines(data[:start])
         blocks = data[start:end]
-        if events := _bare_events(blocks, self._line_start) or _uniform_events(blocks, self._line_start):
+        if events := _uniform_events(blocks, self._line_start):
             self._line_start += end - start
             return items + events + self._feed_lines(data[end:])
         return items + self._feed_lines(data[start:])
@@ -142,17 +142,6 @@ class SseParser:
         self._name = ""
         self._data = self._id = self._retry = None
         return item
-
-
-def _bare_events(blocks: bytes, offset: int) -> list[Item] | None:
-    """Events of one `data:` line each, the commonest kind of all, take a single split."""
-    if not blocks.startswith(b"data: "):
-        return None
-    values = blocks[len(b"data: ") : -2].split(b"\n\ndata: ")
-    if b"\n" in b"".join(values):
-        return None
-    edges = list(accumulate(map(add, map(len, values), repeat(len(b"data: \n\n"))), initial=offset))
-    return list(map(Item, repeat(EVENT), edges, edges[1:], values))
 
 
 def _uniform_events(blocks: bytes, offset: int) -> list[Item] | None:

@@ -5,7 +5,15 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import ReplyReader, arguments_text, citation_in, failure_in, said, usage_in
+from ratatoskr.dialects.base import (
+    LastRead,
+    ReplyReader,
+    arguments_text,
+    citation_in,
+    failure_in,
+    said,
+    usage_in,
+)
 from ratatoskr.dialects.facts import Ask, End, Fact, Finding, Text, Thinking, ToolArguments
 from ratatoskr.dialects.fields import objects
 from ratatoskr.dialects.grammar import (
@@ -69,8 +77,6 @@ class _Block(Struct):
 
 
 class MessagesReader(ReplyReader):
-    is_padded = True
-
     def __init__(self, ask: Ask | None = None) -> None:
         super().__init__(ask)
         self._id = Identity("message")
@@ -82,9 +88,6 @@ class MessagesReader(ReplyReader):
         self._usage: JsonObject = {}
         self._reason = ""
         self._has_begun = self._has_start = self._has_stopped = self._has_failed = False
-
-    def starts_run(self, facts: list[Fact]) -> bool:
-        return len(facts) == 1 and self.latest.get("type") == "content_block_delta"
 
     def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
         if error := failure_in(name, value):
@@ -116,6 +119,9 @@ class MessagesReader(ReplyReader):
         if error := failure_in("", value):
             return [error]
         return [*self._start_message(value), End()] if "content" in value else []
+
+    def starts_run(self, last: LastRead) -> bool:
+        return last.is_one_delta and last.value.get("type") == "content_block_delta"
 
     def _start_message(self, message: JsonObject) -> Iterator[Fact]:
         if self._has_start:

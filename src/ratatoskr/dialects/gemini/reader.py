@@ -1,9 +1,10 @@
 """GenerateContentResponse objects to facts. One that did not stream has the same shape."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import ReplyReader, arguments_text, citation_in, failure_in, whole_call
+from ratatoskr.dialects.base import EventRun, LastRead, ReplyReader, arguments_text, citation_in, failure_in, whole_call
 from ratatoskr.dialects.facts import Ask, Fact, Finding, Text, Thinking, ToolResult
 from ratatoskr.dialects.fields import first_text, objects
 from ratatoskr.dialects.gemini.arguments import add_partial
@@ -37,6 +38,8 @@ def detects(name: str, value: JsonObject) -> bool:
 
 
 class GeminiReader(ReplyReader):
+    varying = re.compile(r"(/response)?/(createTime|usageMetadata/\w+)")
+
     def __init__(self, ask: Ask | None = None) -> None:
         super().__init__(ask)
         self._id = Identity("response")
@@ -78,6 +81,15 @@ class GeminiReader(ReplyReader):
     def ending(self, clean: bool) -> Iterable[Fact]:
         """There is no terminal event, and a reply may go on after a finishReason, so only the close ends it."""
         return [facts.End()] if self._is_finished and (clean or not self._went_on) else []
+
+    def starts_run(self, last: LastRead) -> bool:
+        return [type(fact) for fact in last.facts if type(fact) is not facts.Usage] in ([Text], [Thinking])
+
+    def take_run(self, last: LastRead, run: EventRun) -> bool:
+        if isinstance(usage := last.facts[-1], facts.Usage):
+            pointer = "/usageMetadata" if unwrapped(last.value) is last.value else "/response/usageMetadata"
+            run.usage = [fact for version in run.versions(usage.raw, pointer) for fact in self._usage(version)]
+        return True
 
     def _candidate(self, candidate: JsonObject, parts: list[JsonObject]) -> Iterator[Fact]:
         reason = _reason(candidate.get("finishReason"))
@@ -174,13 +186,13 @@ class GeminiReader(ReplyReader):
                 self._cited.add(identity)
                 yield citation
 
-    def _usage(self, usage: JsonObject) -> list[Fact]:
+    def _usage(self, usage: JsonObject) -> list[facts.Usage]:
         """Thinking is counted as output, as other vendors count it. Some chunks leave the output out."""
-        written = [as_count(usage.get(key)) for key in ("candidatesTokenCount", "thoughtsTokenCount")]
-        if written != [None, None]:
-            self._output_tokens = sum(filter(None, written))
-        read = as_count(usage.get("promptTokenCount"))
-        return [] if read is None and written == [None, None] else [facts.Usage(read, self._output_tokens, usage)]
+        said, thought = as_count(usage.get("candidatesTokenCount")), as_count(usage.get("thoughtsTokenCount"))
+        read, has_output = as_count(usage.get("promptTokenCount")), said is not None or thought is not None
+        if has_output:
+            self._output_tokens = (said or 0) + (thought or 0)
+        return [facts.Usage(read, self._output_tokens, usage)] if has_output or read is not None else []
 
 
 def _reason(given: Json) -> str:

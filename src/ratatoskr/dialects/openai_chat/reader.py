@@ -4,7 +4,17 @@ import re
 from collections.abc import Iterable, Iterator
 
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import DeltaRun, ReplyReader, citation_in, error_in, failure_in, said, usage_in, whole_call
+from ratatoskr.dialects.base import (
+    EventRun,
+    LastRead,
+    ReplyReader,
+    citation_in,
+    error_in,
+    failure_in,
+    said,
+    usage_in,
+    whole_call,
+)
 from ratatoskr.dialects.facts import Ask, End, Fact, Finding, Refusal, Text, Thinking
 from ratatoskr.dialects.fields import first_text, objects
 from ratatoskr.dialects.grammar import Identity, finding, no_call, quoted, unknown_event
@@ -30,8 +40,7 @@ def detects(name: str, value: JsonObject) -> bool:
 
 
 class ChatReader(ReplyReader):
-    reads_runs = True
-    varying = ("/created", "/obfuscation", "/p", "/nonce")  # the last three hide the text's length
+    varying = re.compile("/(created|obfuscation|p|nonce)")  # the last three hide the text's length
 
     def __init__(self, ask: Ask | None = None) -> None:
         super().__init__(ask)
@@ -41,11 +50,6 @@ class ChatReader(ReplyReader):
         self._seen: set[str] = set()  # the sources and vendor tools that a server repeats
         self._has_role = self._has_content = self._has_usage = self._has_failed = self._is_done = False
         self._has_audio_end = False  # OpenAI ends a spoken reply with its expiry time, and no finish_reason
-
-    def take_run(self, run: DeltaRun) -> bool:
-        if isinstance(run.delta, facts.ToolArguments):
-            self._calls.extend(run.delta.key, "".join(run.texts))
-        return True
 
     def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
         return self._chunk(name, value, streamed=True)
@@ -71,6 +75,14 @@ class ChatReader(ReplyReader):
             self._is_done = True
             yield finding("no-done-marker", "the stream closed after its finish_reason, with no [DONE]", legal=True)
             yield End()
+
+    def starts_run(self, last: LastRead) -> bool:
+        return last.is_one_delta
+
+    def take_run(self, last: LastRead, run: EventRun) -> bool:
+        if isinstance(run.delta, facts.ToolArguments):
+            self._calls.extend(run.delta.key, "".join(run.texts))
+        return True
 
     def _chunk(self, name: str, value: JsonObject, *, streamed: bool) -> Iterator[Fact]:
         self._is_done |= not streamed

@@ -1,9 +1,19 @@
 """Response events and whole responses to facts."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import DeltaRun, ReplyReader, citation_in, error_message, failure_in, said, usage_in
+from ratatoskr.dialects.base import (
+    EventRun,
+    LastRead,
+    ReplyReader,
+    citation_in,
+    error_message,
+    failure_in,
+    said,
+    usage_in,
+)
 from ratatoskr.dialects.facts import Ask, End, Fact, Finding
 from ratatoskr.dialects.fields import first_text, objects
 from ratatoskr.dialects.grammar import (
@@ -51,7 +61,7 @@ def detects(name: str, value: JsonObject) -> bool:
 
 
 class ResponsesReader(ReplyReader):
-    varying = ("/sequence_number", "/obfuscation")
+    varying = re.compile("/(sequence_number|obfuscation)")
 
     def __init__(self, ask: Ask | None = None) -> None:
         super().__init__(ask)
@@ -64,18 +74,6 @@ class ResponsesReader(ReplyReader):
         self._run = 0  # of sequence numbers that counted up by one
         self._has_begun = self._was_created = self._is_resumed = self._has_ended = False
         self._flow: Tally | None = None  # what the last event added to, if it was a delta
-
-    def starts_run(self, facts: list[Fact]) -> bool:
-        return len(facts) == 1 and self._flow is not None
-
-    def take_run(self, run: DeltaRun) -> bool:
-        assert self._flow
-        if numbers := run.values.get("/sequence_number"):
-            if self._number is None or numbers != list(range(self._number + 1, self._number + 1 + len(numbers))):
-                return False
-            self._number, self._run = numbers[-1], self._run + len(numbers)
-        self._flow.add("".join(run.texts))
-        return True
 
     def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
         self._flow = None
@@ -114,6 +112,19 @@ class ResponsesReader(ReplyReader):
         if value.get("status") in _OPENINGS:  # a background response, still at work
             return [*self._describe(value), facts.Phase(value["status"])]
         return self._end(value, "completed", streamed=False)
+
+    def starts_run(self, last: LastRead) -> bool:
+        return last.is_one_delta and self._flow is not None
+
+    def take_run(self, last: LastRead, run: EventRun) -> bool:
+        assert self._flow
+        if "sequence_number" in last.value:
+            numbers, due = run.values.get("/sequence_number"), (self._number or 0) + 1
+            if not numbers or type(numbers[0]) is not int or numbers != list(range(due, due + len(numbers))):
+                return False
+            self._number, self._run = numbers[-1], self._run + len(numbers)
+        self._flow.add("".join(run.texts))
+        return True
 
     def _check_number(self, value: JsonObject, stage: str) -> list[Finding]:
         number, previous = as_count(value.get("sequence_number")), self._number

@@ -1,0 +1,68 @@
+"""Divide a reply's bytes between its parser and the templates that read runs of like events in bulk."""
+
+import re
+from collections.abc import Iterator
+
+from ratatoskr.dialects.base import EventRun, LastRead
+from ratatoskr.dialects.runs import Template, template_of
+from ratatoskr.timeline.assembly import Assembler
+from ratatoskr.wire.body import BodyParser
+from ratatoskr.wire.items import Item
+
+_EVENT_END = re.compile(rb"\n(?:\r?\n|(?=\{)|\Z)")  # most likely, in SSE or NDJSON
+# In bytes.
+_LARGEST_EVENT = 4096
+_FIRST_WAIT, _LONGEST_WAIT = 600, 64 * 1024
+_FIRST_REACH, _LONGEST_REACH = 16 * 1024, 256 * 1024
+_TOO_LITTLE_FOR_A_RUN = 1024
+
+
+class RunFinder:
+    """Each try for a template waits twice as long as the last, less what its run read, so that failures cost little."""
+
+    def __init__(self) -> None:
+        self._template: Template | None = None
+        self._source: LastRead | None = None  # the template holds only while its reader has read nothing since
+        self._start = 0  # the offset at which a run may start, where the parser holds nothing
+        self._reach = _FIRST_REACH  # how far ahead a template looks
+        self._wait = self._next_try = _FIRST_WAIT
+
+    def feed(
+        self, parser: BodyParser, assembler: Assembler, data: bytes, offset: int
+    ) -> Iterator[list[Item] | EventRun]:
+        """What `data`, at `offset` in the body, holds. `assembler` must be given each before the next is asked for."""
+        at = 0
+        while at < len(data):
+            if offset + at == self._start and (run := self._run(assembler, data[at : at + self._reach], offset + at)):
+                at = self._start - offset
+                parser.restart(self._start)
+                yield run
+                continue
+            end = _EVENT_END.search(data, max(at, self._next_try - offset))
+            stop = end.end() if end and len(data) - end.end() > _TOO_LITTLE_FOR_A_RUN else len(data)
+            yield (items := parser.feed(data[at:stop]))
+            if end and items and data[stop - 1 : stop] == b"\n":
+                self._try(parser, assembler, items, data, offset, stop)
+            at = stop
+
+    def _run(self, assembler: Assembler, data: bytes, offset: int) -> EventRun | None:
+        run = self._template.fill(data, offset) if self._template and assembler.reader.last is self._source else None
+        if run is None or not assembler.accepts(run):
+            return None
+        size = run.stop - offset
+        self._start = self._next_try = run.stop
+        self._wait, self._reach = max(self._wait - size, 0), min(_FIRST_REACH + 2 * size, _LONGEST_REACH)
+        return run
+
+    def _try(
+        self, parser: BodyParser, assembler: Assembler, items: list[Item], data: bytes, offset: int, stop: int
+    ) -> None:
+        """Make a template of the last item, if it is an event that lies alone and whole in `data`, up to `stop`."""
+        self._template, self._start = None, offset + stop
+        self._next_try, self._wait = self._start + self._wait, min(2 * self._wait + _FIRST_WAIT, _LONGEST_WAIT)
+        item, last = items[-1], assembler.reader.last
+        is_alone = item.start >= max(offset, 1, *(other.end for other in items[-2:-1]))  # a BOM may come first
+        is_whole = self._start - item.end <= 1 and item.end - item.start <= _LARGEST_EVENT
+        if last and last.item is item and is_alone and is_whole and parser.framing in ("sse", "ndjson"):
+            earlier, self._source = self._source.value if self._source else last.before, last
+            self._template = template_of(data[item.start - offset : stop], last, earlier, assembler.reader)
