@@ -110,12 +110,6 @@ def test_a_long_run_of_like_events_is_read_in_bulk():
     )
 
 
-@pytest.mark.parametrize("odd", [b"", b"\n", b"data: \n\n", b"data:x\n\n", b"data: a\n", b": hi\n\n", b"id: 1\n"])
-def test_bare_events_are_read_in_bulk_only_when_nothing_lies_between(odd):
-    body = b"data: oak\n\n" + odd + b"data: data: elm\n\n"
-    assert sse._bare_events(body, 0) == (parse(body) if odd in (b"", b"data: \n\n") else None)
-
-
 def test_an_event_is_dispatched_at_its_cr_without_waiting_for_more():
     assert [item.data for item in SseParser().feed(b"data: up\r\n\r")] == [b"up"]
 

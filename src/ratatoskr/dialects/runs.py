@@ -31,6 +31,8 @@ _DECODERS: dict[type, Decoder[Json]] = {str: Decoder(list[str]), int: Decoder(li
 
 
 class Template:
+    """An event's bytes, cut at its holes into a head, the pieces between, and a tail."""
+
     def __init__(self, frame: bytes, holes: list[_Hole], delta: Delta | None, is_crlf: bool) -> None:
         edges = [0, *chain.from_iterable(hole[:2] for hole in holes), len(frame)]
         self._head, *self._between, self._tail = map(frame.__getitem__, map(slice, edges[::2], edges[1::2]))

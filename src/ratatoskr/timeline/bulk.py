@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from ratatoskr.dialects.base import EventRun, LastRead
+from ratatoskr.dialects.base import EventRun, LastRead, ReplyReader
 from ratatoskr.dialects.runs import Template, template_of
 from ratatoskr.timeline.assembly import Assembler
 from ratatoskr.wire.body import BodyParser
@@ -18,7 +18,7 @@ _TOO_LITTLE_FOR_A_RUN = 1024
 
 
 class RunFinder:
-    """Each try for a template waits twice as long as the last, less what its run read, so that failures cost little."""
+    """Finds the runs in one stream. The wait between tries for a template doubles, and shrinks as runs are read."""
 
     def __init__(self) -> None:
         self._template: Template | None = None
@@ -40,9 +40,10 @@ class RunFinder:
                 continue
             end = _EVENT_END.search(data, max(at, self._next_try - offset))
             stop = end.end() if end and len(data) - end.end() > _TOO_LITTLE_FOR_A_RUN else len(data)
-            yield (items := parser.feed(data[at:stop]))
-            if end and items and data[stop - 1 : stop] == b"\n":
-                self._try(parser, assembler, items, data, offset, stop)
+            piece = data[at:stop]
+            yield (items := parser.feed(piece))
+            if end and items and piece.endswith(b"\n") and parser.framing in ("sse", "ndjson"):
+                self._try(assembler.reader, items, piece, offset + at)
             at = stop
 
     def _run(self, assembler: Assembler, data: bytes, offset: int) -> EventRun | None:
@@ -54,15 +55,13 @@ class RunFinder:
         self._wait, self._reach = max(self._wait - size, 0), min(_FIRST_REACH + 2 * size, _LONGEST_REACH)
         return run
 
-    def _try(
-        self, parser: BodyParser, assembler: Assembler, items: list[Item], data: bytes, offset: int, stop: int
-    ) -> None:
-        """Make a template of the last item, if it is an event that lies alone and whole in `data`, up to `stop`."""
-        self._template, self._start = None, offset + stop
+    def _try(self, reader: ReplyReader, items: list[Item], piece: bytes, offset: int) -> None:
+        """Make a template of the last of the `items` in `piece`, if it is an event with the end of it to itself."""
+        self._template, self._start = None, offset + len(piece)
         self._next_try, self._wait = self._start + self._wait, min(2 * self._wait + _FIRST_WAIT, _LONGEST_WAIT)
-        item, last = items[-1], assembler.reader.last
+        item, last = items[-1], reader.last
         is_alone = item.start >= max(offset, 1, *(other.end for other in items[-2:-1]))  # a BOM may come first
-        is_whole = self._start - item.end <= 1 and item.end - item.start <= _LARGEST_EVENT
-        if last and last.item is item and is_alone and is_whole and parser.framing in ("sse", "ndjson"):
+        is_at_the_end = self._start - item.end <= 1  # it ends at the CR of a CRLF
+        if last and last.item is item and is_alone and is_at_the_end and item.end - item.start <= _LARGEST_EVENT:
             earlier, self._source = self._source.value if self._source else last.before, last
-            self._template = template_of(data[item.start - offset : stop], last, earlier, assembler.reader)
+            self._template = template_of(piece[item.start - offset :], last, earlier, reader)
