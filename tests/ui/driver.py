@@ -29,8 +29,6 @@ class Viewer:
         for _ in range(2):  # a paint may change the layout, and so call for another
             self.player.advance(None)
             self.app.dashboard.paint()
-            while self.app.scene.unfinished:
-                self.app.dashboard.paint()
             await self.pilot.pause(0)
 
     async def press(self, *keys):

@@ -5,7 +5,6 @@ from textual import events
 from ratatoskr.player import player
 from ratatoskr.recording.records import Chunk, Header
 from ratatoskr.recording.writer import Writer
-from ratatoskr.ui.layout import flow
 from tests.support import chat, chat_reply, exchange, sse
 from tests.ui.driver import in_loop, viewing
 from tests.ui.test_dashboard import REPLY, FakeControls
@@ -83,14 +82,9 @@ async def test_a_new_filter_shows_the_rows_around_the_cursor():
 
 
 @in_loop
-async def test_a_long_text_is_laid_out_to_its_end_after_a_resize(monkeypatch):
-    async with viewing(exchange(chat_reply("word " * 4000 + "FINIS"))) as viewer:
-        monkeypatch.setattr(flow, "_BUDGET_SECONDS", 0)
-        assert "… laying out the rest: " in viewer.pane("Transcript")
-        viewer.app.scene.unfinished = False
-        await viewer.pilot.pause(0.1)  # the screen falls idle
+async def test_a_long_text_shows_its_end_after_a_resize():
+    async with viewing(exchange(chat_reply("word " * 40_000 + "FINIS"))) as viewer:
         await viewer.pilot.resize_terminal(100, 24)
-        await viewer.pilot.pause()
         await viewer.until(" FINIS")
 
 

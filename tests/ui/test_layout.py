@@ -7,21 +7,20 @@ from rich.cells import cell_len
 
 from ratatoskr.timeline.stamped import GrowingText
 from ratatoskr.ui.layout import markdown
+from ratatoskr.ui.layout.chapters import ChapteredText
 from ratatoskr.ui.layout.code import highlighted
 from ratatoskr.ui.layout.document import Document, LazyBlock
-from ratatoskr.ui.layout.flow import Flow
 from ratatoskr.ui.layout.lines import DECORATION, Fragment, Line, fragments_of, with_details, wrap
 from ratatoskr.ui.layout.viewport import Viewport
 
 
-def laid_out(flow, length):
-    while not flow.split(length):
-        pass
-    return [line for piece in range(flow.count(length)) for line in flow.lines(piece, length)]
+def laid_out(text, length):
+    block = text.block(length)
+    return [line for piece in range(block.count) for line in block.lines(piece)]
 
 
 def lines_of(text, width=40, form="markdown"):
-    return laid_out(Flow(text, width, form), len(text))
+    return laid_out(ChapteredText(text, width, form), len(text))
 
 
 def texts(lines):
@@ -99,11 +98,11 @@ markup = st.sampled_from(
 def test_scrubbing_back_shows_what_streaming_showed(deltas, form, width, data):
     whole, cut = "".join(deltas), data.draw(st.integers(0, len(deltas)))
     growing = GrowingText()
-    streamed = Flow(growing, width, form)
+    streamed = ChapteredText(growing, width, form)
     for position, delta in enumerate(deltas[:cut]):
         growing.add(position, delta)
-        streamed.split(growing.length)
-    scrubbed = Flow(whole, width, form)
+        Viewport(tail=True).show(Document.of(streamed.block(growing.length)), 1)
+    scrubbed = ChapteredText(whole, width, form)
     at_the_end = laid_out(scrubbed, len(whole))
     assert texts(laid_out(scrubbed, growing.length)) == texts(laid_out(streamed, growing.length))
     assert not any("\x1b" in text or "\t" in text or "\r" in text for text in texts(at_the_end))
@@ -160,6 +159,6 @@ def test_facts_break_between_one_another():
 
 def test_wrapped_json_hangs_from_its_indent():
     text = '{\n  "a": "one two three four five"\n}'
-    lines = Flow(text, 18, "code", "json").lines(0, len(text))
+    lines = laid_out(ChapteredText(text, 18, "code", "json"), len(text))
     rows = [line.text.rstrip() for line in lines]
     assert rows == ["{", '  "a": "one two', "    three four", '    five"', "}"]

@@ -10,6 +10,7 @@ T = TypeVar("T")
 
 _position = itemgetter(0)
 _PIECES_PER_PAGE = 1024
+_CHARACTERS_PER_PAGE = 64 * 1024
 
 
 class Stamped(list[tuple[int, T]], Generic[T]):
@@ -59,7 +60,8 @@ class GrowingText:
         self.positions.extend(positions)
         self.ends.fromlist(ends[1:])
         self._loose += texts
-        if len(self._loose) >= _PIECES_PER_PAGE:
+        paged = self._page_ends[-1] if self._page_ends else 0
+        if len(self._loose) >= _PIECES_PER_PAGE or self.length - paged >= _CHARACTERS_PER_PAGE:
             self.compact()
 
     def compact(self) -> None:
@@ -80,8 +82,9 @@ class GrowingText:
         base = self._page_ends[first - 1] if first else 0
         pages = self._pages[first : last + 1]
         if last >= len(self._pages):
-            pages += self._loose
-        return "".join(pages)[start - base : max(end - base, 0)]
+            pages.append("".join(self._loose))
+        bases = accumulate(map(len, pages), initial=base)
+        return "".join(page[max(start - at, 0) : max(end - at, 0)] for page, at in zip(pages, bases, strict=False))
 
     def deltas(self) -> list[tuple[int, str]]:
         """Each delta, with the position that added it."""

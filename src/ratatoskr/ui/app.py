@@ -140,12 +140,12 @@ class Dashboard(_Base[None]):
             if was_loading:
                 gc.freeze()
             outside, now = self._outside_the_file(), time.monotonic()
-            stale |= outside[1:] != shown[1:] or self.scene.unfinished or player.mode == "playing"
+            stale |= outside[1:] != shown[1:] or player.mode == "playing"
             if stale and now >= painted + self._frame():
                 spent = time.thread_time()
                 self.dashboard.paint()
                 self._paint_cost += (time.thread_time() - spent - self._paint_cost) / 8
-                stale, shown, painted = self.scene.unfinished, outside, now
+                stale, shown, painted = False, outside, now
             elif not stale and outside != shown:
                 # Only time has passed. After a long silence, the transcript's clock alone is kept going.
                 transcript = self.dashboard.arrangement.decks["main"]
@@ -155,7 +155,7 @@ class Dashboard(_Base[None]):
 
     async def _rest(self, *, is_active: bool, quiet: float) -> None:
         player = self.scene.player
-        if player.busy or self.scene.unfinished:
+        if player.busy:
             await asyncio.sleep(_AFTER_A_KEY if self.scene.woken.is_set() else _YIELD)
         elif is_active or (player.live and quiet < _ACTIVE_FOR):
             await asyncio.sleep(_POLL_ACTIVE)

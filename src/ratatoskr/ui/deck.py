@@ -37,8 +37,6 @@ class Deck(Canvas):
             self.has_failed |= not isinstance(error, RatatoskrError)
             why = str(error) if isinstance(error, RatatoskrError) else f"This pane failed: {crash_site(error)}."
             self._lines, thumb = paragraph(why, inner, "error"), None
-        if scene.unfinished:
-            scene.woken.set()
         is_paused = scene.player.mode == "paused"
         spans = {text: (start, end) for _, text, start, end in scene.added_by(scene.position)} if is_paused else {}
         query = scene.pattern

@@ -12,14 +12,14 @@ from ratatoskr.recording.records import Note
 from ratatoskr.safetext import safe
 from ratatoskr.timeline.stamped import GrowingText
 from ratatoskr.timeline.turn import Part, text_of
-from ratatoskr.ui.layout.document import LazyBlock, LineBlock
-from ratatoskr.ui.layout.flow import Flow, Format
-from ratatoskr.ui.layout.lines import Fragment, Line
+from ratatoskr.ui.layout.chapters import ChapteredText
+from ratatoskr.ui.layout.document import LineBlock
+from ratatoskr.ui.layout.flow import TextForm
 
 T = TypeVar("T")
 
 _BUDGET = 16 * 1024 * 1024
-_COST_OF_A_FLOW = 32 * 1024
+_COST_OF_LAYOUT = 32 * 1024
 _COST_OF_ANYTHING = 8 * 1024
 _PARTS_SEARCHED = 64
 
@@ -33,11 +33,10 @@ class Scene:
         self.refolded: set[Hashable] = set()  # what the viewer opened or closed against its default
         self.query = ""
         self._pending = ("", 0)
-        self.unfinished = False  # some text ran out of time to lay out, so another paint is due
         self.keymap: dict[str, str] = {}
         self.typing = False  # in the prompt box
         self.zoomed = False
-        self.woken = asyncio.Event()  # set when there may be work for the player, or another paint is due
+        self.woken = asyncio.Event()  # set when there may be work for the player
         self.show_pane: Callable[[str], None] = lambda title: None
         self.press: Callable[[str], object] = lambda name: None  # does what the key with that name does
         self.repaint: Callable[[], None] = lambda: None
@@ -76,23 +75,14 @@ class Scene:
         self.refolded ^= {key}
 
     def text_block(
-        self,
-        text: str | GrowingText,
-        width: int,
-        form: Format = "plain",
-        language: str = "",
-        role: str = "",
+        self, text: str | GrowingText, width: int, form: TextForm = "plain", language: str = "", role: str = ""
     ) -> LineBlock:
         """A block for a text of any length. A growing text shows as it stood at the cursor."""
         key, size = (text, width, form, language, role), len(text) if isinstance(text, str) else 0
-        flow = self.remembered(key, lambda: Flow(text, width, form, language, role), size + _COST_OF_A_FLOW)
-        length = len(text) if isinstance(text, str) else text.length_at(self.position)
-        if flow.split(length):
-            return LazyBlock(flow.count(length), lambda piece: flow.lines(piece, length))
-        self.unfinished = True
-        last = flow.count(length) - 1
-        rest = [Line([Fragment(f"… laying out the rest: {flow.done / length:.0%}", "accent")])]
-        return LazyBlock(last + 1, lambda piece: flow.lines(piece, length) if piece < last else rest)
+        laid_out = self.remembered(
+            key, lambda: ChapteredText(text, width, form, language, role), size + _COST_OF_LAYOUT
+        )
+        return laid_out.block(len(text) if isinstance(text, str) else text.length_at(self.position))
 
     def remembered(self, key: Hashable, make: Callable[[], T], size: int = 0) -> T:
         """The cached result of `make`, which takes roughly `size` bytes. The least recently used are dropped."""

@@ -62,7 +62,6 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         yield self._hints
 
     def paint(self) -> None:
-        self.scene.unfinished = False
         self.scene.typing = self._prompt is not None and self.focused is self._prompt
         self._asking.display, self._hints.display = bool(self._question), not self._question
         self.arrangement.redraw()

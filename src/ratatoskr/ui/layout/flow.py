@@ -1,11 +1,11 @@
 """A long text as small pieces that each lay out alone, so a paint costs the same however long it grows."""
 
 import re
-import time
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from functools import lru_cache
 from itertools import dropwhile, takewhile
+from operator import attrgetter
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
@@ -28,13 +28,12 @@ from ratatoskr.ui.layout.lines import (
 )
 from ratatoskr.ui.layout.markdown import Margin
 
-Format: TypeAlias = Literal["plain", "markdown", "code"]
+TextForm: TypeAlias = Literal["plain", "markdown", "code"]
 
-_WINDOW = 2048
+WINDOW = 2048
 _TABLE_WINDOW = 8192
 _LINES = 16
 _CACHED_PIECES = 24
-_BUDGET_SECONDS = 0.015
 _FENCE = re.compile(r"( {0,12})(`{3,}|~{3,}) *([^`\s]*)[^`]*")
 
 
@@ -49,46 +48,53 @@ class Seam(Struct, frozen=True):
     margin: Margin | None = None  # set within a line
 
 
+def first_seam(form: TextForm, language: str) -> Seam:
+    return Seam(fence="\n" if form == "code" else "", language=language)  # no line closes that fence
+
+
+def after_fence(seam: Seam, line: str) -> Seam | None:
+    """The state after a line that opens or closes a code fence, and None for any other line."""
+    if "```" not in line and "~~~" not in line:
+        return None
+    if seam.fence:
+        closes = line.strip().startswith(seam.fence) and not line.strip().strip(seam.fence[0])
+        return Seam() if closes else None
+    match = _FENCE.fullmatch(line)
+    return Seam(fence=match[2], language=match[3].lower()) if match else None
+
+
+def slicer(text: str | GrowingText) -> Callable[[int, int], str]:
+    return text.slice if isinstance(text, GrowingText) else lambda start, end: text[start:end]
+
+
 class Flow:
-    def __init__(
-        self, text: str | GrowingText, width: int, form: Format = "plain", language: str = "", role: str = ""
-    ) -> None:
+    """The text from the seam `first` on. Each further seam is placed from the one before, when it is needed."""
+
+    def __init__(self, text: str | GrowingText, width: int, form: TextForm, role: str, first: Seam) -> None:
         self._source = text if isinstance(text, GrowingText) else None
-        self._slice: Callable[[int, int], str] = (
-            text.slice if isinstance(text, GrowingText) else lambda start, end: text[start:end]
-        )
+        self._slice = slicer(text)
         self.width = max(width, 4)
         self._form = form
         self._role = role
-        self._seams = [Seam(fence="\n" if form == "code" else "", language=language)]  # no line closes that fence
+        self._seams = [first]
         self._split_up_to = 0
         self._piece = lru_cache(_CACHED_PIECES)(self._make_piece)
 
-    def split(self, length: int) -> bool:
-        """Place the seams in the first `length` characters. Returns False if time ran out first."""
-        deadline = time.perf_counter() + _BUDGET_SECONDS
-        while length > self._split_up_to:
+    def lines_between(self, start: int, stop: int, length: int) -> list[Line]:
+        """The lines of the pieces that begin from `start` up to `stop`, when the text ends at `length`."""
+        while self._seams[-1].start < stop and length > self._split_up_to:
             if seam := self._next_seam(self._seams[-1], length):
                 self._seams.append(seam)
-                if time.perf_counter() > deadline:
-                    return False
             else:
                 self._split_up_to = length
-        return True
-
-    def count(self, length: int) -> int:
-        return bisect_right(self._seams, length, key=lambda seam: seam.known_at)
-
-    @property
-    def done(self) -> int:
-        """How many characters lie before the last seam."""
-        return self._seams[-1].start
-
-    def lines(self, index: int, length: int) -> list[Line]:
-        seam = self._seams[index]
-        is_last = index + 1 >= self.count(length)
-        end = min(length, seam.start + _TABLE_WINDOW + _WINDOW) if is_last else self._seams[index + 1].start
-        return self._piece(seam, end)
+        count = bisect_right(self._seams, length, key=attrgetter("known_at"))
+        first, last = (bisect_left(self._seams, at, hi=count, key=attrgetter("start")) for at in (start, stop))
+        lines = []
+        for index in range(first, last):
+            seam = self._seams[index]
+            end = self._seams[index + 1].start if index + 1 < count else length
+            lines += self._piece(seam, end)
+        return lines
 
     def _make_piece(self, seam: Seam, end: int) -> list[Line]:
         text = self._slice(seam.start, end)
@@ -96,17 +102,17 @@ class Flow:
         return [replace(line, source=self._source) for line in lines]
 
     def _next_seam(self, seam: Seam, length: int) -> Seam | None:
-        text = self._slice(seam.start, min(length, seam.start + _WINDOW))
+        text = self._slice(seam.start, min(length, seam.start + WINDOW))
         known_at = seam.start + len(text)
         *lines, _ = text.split("\n", _LINES)
         if not lines:
-            return self._seam_within_line(seam, text) if len(text) == _WINDOW else None
+            return self._seam_within_line(seam, text) if len(text) == WINDOW else None
         if self._form == "markdown" and not seam.fence and not seam.margin and markdown.is_table_row(lines[0]):
             return self._seam_after_table(seam, length)
         taken = 0
         for index, line in enumerate(lines):
             if self._form == "markdown" and (index or not seam.margin):
-                if changed := self._after_fence(seam, line):
+                if changed := after_fence(seam, line):
                     end = seam.start + taken + len(line) + 1
                     return replace(changed, start=end, known_at=max(end, seam.known_at))
                 if not seam.fence and markdown.is_table_row(line):
@@ -114,7 +120,7 @@ class Flow:
                     break
             taken += len(line) + 1
         else:
-            if len(lines) < _LINES and len(text) < _WINDOW:
+            if len(lines) < _LINES and len(text) < WINDOW:
                 return None
             known_at = seam.start + taken if len(lines) == _LINES else known_at
         opener = left_open(text[:taken], seam.language, seam.opener) if seam.fence else ""
@@ -154,17 +160,6 @@ class Flow:
         opener = left_open(text[: start - seam.start], seam.language, seam.opener) if seam.fence else ""
         return replace(seam, start=start, known_at=seam.start + len(text), opener=opener, margin=margin)
 
-    @staticmethod
-    def _after_fence(seam: Seam, line: str) -> Seam | None:
-        """The state after a line that opens or closes a code fence."""
-        if "```" not in line and "~~~" not in line:
-            return None
-        if seam.fence:
-            closes = line.strip().startswith(seam.fence) and not line.strip().strip(seam.fence[0])
-            return Seam() if closes else None
-        match = _FENCE.fullmatch(line)
-        return Seam(fence=match[2], language=match[3].lower()) if match else None
-
     def _lay_out(self, seam: Seam, text: str) -> list[Line]:
         """A piece is all code, all table or all prose, but for a fence or an unfinished line at its end."""
         if self._form == "code":
@@ -175,7 +170,7 @@ class Flow:
             at += len(line) + 1
         if self._form == "plain":
             return [line for row, at in rows for line in wrap(fragments_of(row, self._role, at), self.width)]
-        fence = self._after_fence(seam, rows[-1][0]) if len(rows) > 1 or not seam.margin else None
+        fence = after_fence(seam, rows[-1][0]) if len(rows) > 1 or not seam.margin else None
         if seam.fence and fence:
             return self._code(seam, text.rpartition("\n")[0]) if len(rows) > 1 else []
         if seam.fence:
