@@ -108,7 +108,7 @@ def test_an_endpoint_gets_protobuf_and_its_refusal_is_reported(source):
     reply = '[[reply]]\nroute = "POST /v1/traces"\nbody = ""\nstatus = {}\n'
     with StubServer([parse_script('dialect = "openai-chat"\n' + reply.format(200) + reply.format(401))]) as stub:
         assert "sent 3 spans" in command("export", source, "--endpoint", stub.url).stderr
-        with pytest.raises(RatatoskrError, match=r"took 0 of 3 spans.*401"):
+        with pytest.raises(RatatoskrError, match=r"took 0 spans.*401"):
             command("export", source, "--endpoint", stub.url)
     received = ExportTraceServiceRequest.FromString(stub.requests[0].body).resource_spans[0].scope_spans[0].spans
     assert [span.span_id.hex() for span in received] == [span["spanId"] for span in spans_of(source)]

@@ -91,12 +91,11 @@ def export_command(
             return
         from ratatoskr.export import otlp
 
-        spans = otlp.spans(timeline, turns, warn, content=content)
-    if output or not endpoint:
-        write_text(otlp.json_lines(spans), output, force)
-    if endpoint:
-        otlp.send(spans, endpoint)
-        say(f"sent {units.counted(len(spans), 'span')}")
+        if output or not endpoint:
+            write_text(otlp.json_lines(otlp.spans(timeline, turns, warn, content=content)), output, force)
+        if endpoint:
+            spans = otlp.spans(timeline, turns, (lambda said_already: None) if output else warn, content=content)
+            say(f"sent {units.counted(otlp.send(spans, endpoint), 'span')}")
 
 
 def refuse_to_replace_source(file: str, output: Path) -> None:

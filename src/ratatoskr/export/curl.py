@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from ratatoskr.credentials.detector import MASK
 from ratatoskr.errors import RatatoskrError
+from ratatoskr.export.exchanges import request_as_stored
 from ratatoskr.export.selection import Warn
 from ratatoskr.profiles.loading import key_variable
 from ratatoskr.recording.records import HTTP_TOKEN, Request, header_value
@@ -15,23 +16,26 @@ from ratatoskr.timeline.turn import Turn
 
 _URL = re.compile(r"https?://(?:[^/?#]*@)?([^/?#]*)", re.IGNORECASE)
 _LEFT_TO_CURL = {"content-length", "transfer-encoding", "connection", "keep-alive", "accept-encoding", "expect"}
+_MAY_NEED_SPELLING = re.compile(r"[^ -$&-\[\]-~]")  # all but printable ASCII, and % and the backslash
 _LONGEST_ARGUMENT = 64 * 1024  # Linux refuses one of 128 KiB
 
 
 def curl(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]:
     keys = _KeyVariables()
-    commands = {}
+    count = 0
     for turn in turns:
         stream = turn.streams[0]
         if reason := _obstacle(stream.request):
             warn(f"turn {turn.number} cannot be repeated: {reason}")
-        else:
-            commands[turn.number] = _command(stream.request, stream.request_body(), keys, warn)
-    if not commands:
+            continue
+        request = request_as_stored(timeline, stream)
+        yield "\n" * bool(count) + f"# turn {turn.number}\n" * (len(turns) > 1)
+        yield _command(request, request.body, keys, warn) + "\n"
+        count += 1
+    if not count:
         raise RatatoskrError(f"{timeline.reader.name} has no request to repeat")
     if keys.variables:
         warn(f"credentials are not recorded; the command takes them from {', '.join(keys.variables.values())}")
-    yield "\n".join(f"# turn {n}\n{command}\n" if len(turns) > 1 else f"{command}\n" for n, command in commands.items())
 
 
 def _obstacle(request: Request) -> str | None:
@@ -115,4 +119,4 @@ def _printf_format(text: str) -> str:
         handler = "surrogateescape" if "\udc80" <= character <= "\udcff" else "surrogatepass"
         return "".join(f"\\{byte:03o}" for byte in character.encode("utf-8", handler))
 
-    return "".join(map(spelled, text))
+    return _MAY_NEED_SPELLING.sub(lambda match: spelled(match[0]), text)

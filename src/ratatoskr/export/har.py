@@ -9,7 +9,7 @@ from ratatoskr import jsontext
 from ratatoskr.export.exchanges import readable, request_of, response_of
 from ratatoskr.export.selection import Warn, chosen_streams, wall_clock
 from ratatoskr.jsontext import JsonObject
-from ratatoskr.recording.records import Header, Headers, Request, Response, header_value
+from ratatoskr.recording.records import Headers, Request, Response, header_value
 from ratatoskr.timeline.describe import describe_close
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Timeline
@@ -22,23 +22,25 @@ _NO_DATE = datetime.fromtimestamp(0, UTC)
 def har(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]:
     streams = chosen_streams(timeline, turns)
     indexes = {stream.number: index for index, stream in enumerate(streams)}
-    entries = []
-    for stream in streams:
-        entries.append(_entry(timeline.reader.header, stream, warn))
+    log = {"version": "1.2", "creator": {"name": "Ratatoskr", "version": __version__}, "entries": []}
+    opening, closing = jsontext.dumps({"log": log}, indent=2).split("[]")
+    yield f"{opening}["
+    for index, stream in enumerate(streams):
+        entry = _entry(timeline, stream, warn)
         if (earlier := stream.request.continues) is not None and earlier in indexes:
-            entries[-1]["_continues"] = indexes[earlier]
-    log = {"version": "1.2", "creator": {"name": "Ratatoskr", "version": __version__}, "entries": entries}
-    yield jsontext.dumps({"log": log}, indent=2) + "\n"
+            entry["_continues"] = indexes[earlier]
+        yield "," * bool(index) + f"\n{jsontext.dumps(entry, indent=2)}".replace("\n", "\n      ")
+    yield "\n    " * bool(streams) + f"]{closing}\n"
 
 
-def _entry(header: Header, stream: Stream, warn: Warn) -> JsonObject:
-    request, response = request_of(stream, warn), response_of(stream) or Response(None, stream.number, 0)
+def _entry(timeline: Timeline, stream: Stream, warn: Warn) -> JsonObject:
+    request, response = request_of(timeline, stream, warn), response_of(stream) or Response(None, stream.number, 0)
     start, close = request.t, stream.close
     chunks = [(len(piece.data), piece.t) for chunk in stream.chunks() for piece in chunk.pieces()]
     ended = close.t if close and close.t is not None else chunks[-1][1] if chunks else None
     wait = _milliseconds(start, ended if response.t is None else response.t)
     total = max(_milliseconds(start, ended), wait)
-    began = wall_clock(header, start) or (_NO_DATE + timedelta(microseconds=start or 0))
+    began = wall_clock(timeline.reader.header, start) or (_NO_DATE + timedelta(microseconds=start or 0))
     entry: JsonObject = {
         "startedDateTime": began.isoformat(timespec="milliseconds"),
         "time": total,
@@ -88,7 +90,7 @@ def _response(response: Response, stream: Stream) -> JsonObject:
         "content": {"size": len(body), "mimeType": header_value(headers, "content-type"), **_text(body, "encoding")},
         "redirectURL": header_value(headers, "location"),
         "headersSize": -1,
-        "bodySize": -1 if header_value(headers, "content-encoding") else len(body),
+        "bodySize": len(body),
     }
 
 

@@ -1,9 +1,10 @@
 """One page that loads nothing, with the transcript, every entry and a scrubber."""
 
 import hashlib
+from array import array
 from base64 import b64encode
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from importlib.resources import files
 from string import Template
@@ -27,43 +28,53 @@ _SPAN_LABELS = {Kind.STRAY: "stray text", Kind.FIELDS: "no data", Kind.DOCUMENT:
 
 def html(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]:
     streams, whole = {stream.number for stream in chosen_streams(timeline, turns)}, is_whole(timeline, turns)
-    positions = [at for at, number in enumerate(timeline.stream_numbers) if whole or number in streams]
+    positions = array("I", (at for at, number in enumerate(timeline.stream_numbers) if whole or number in streams))
     if not positions:
         raise RatatoskrError(f"{timeline.reader.name} holds nothing to show")
     panes = {stream.request.role for stream in timeline.streams.values()} & {"persona", "affect"}
     if whole and (personal := sorted(panes | ({"log"} if Kind.LOG in timeline.kinds else set()))):
         warn(f"the page also holds {', '.join(personal)}, which `redact --drop` can leave out")
-    data = {
-        "about": about(timeline, turns),
-        "timed": timeline.has_times,
-        "entries": [_entry(timeline, position) for position in positions],
-        "turns": [_turn(timeline, turn, positions) for turn in turns],
-        "findings": [
+    page, style, script = (files(__package__).joinpath("page", f"page.{kind}").read_text("utf-8") for kind in _PARTS)
+    sources = f"style-src {_hash(style)}; script-src {_hash(script)}"
+    policy, title = f"default-src 'none'; {sources}; base-uri 'none'; form-action 'none'", safe_line(name_of(timeline))
+    above, below = page.split("$data")
+    yield Template(above).substitute(policy=policy, title=escape(title), style=style)
+    yield from _data(timeline, turns, positions)
+    yield Template(below).substitute(script=script)
+
+
+def _data(timeline: Timeline, turns: list[Turn], positions: Sequence[int]) -> Iterator[str]:
+    """The JSON object that the page's script reads, an item at a time."""
+    lists = {
+        "entries": (_entry(timeline, position) for position in positions),
+        "turns": (_turn(timeline, turn, positions) for turn in turns),
+        "findings": (
             {"at": _row(positions, r.position), "severity": r.severity, "code": r.code, "message": safe(r.message)}
             for r in findings_of(timeline, turns)
-        ],
+        ),
     }
-    page, style, script = (files(__package__).joinpath("page", f"page.{kind}").read_text("utf-8") for kind in _PARTS)
-    yield Template(page).substitute(
-        policy=f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; base-uri 'none'; "
-        "form-action 'none'",
-        title=escape(safe_line(name_of(timeline))),
-        style=style,
-        script=script,
-        data=jsontext.dumps(data, compact=True).replace("<", "\\u003c"),
-    )
+    yield _json({"about": about(timeline, turns), "timed": timeline.has_times}).removesuffix("}")
+    for name, items in lists.items():
+        yield f',"{name}":['
+        yield from ("," * bool(index) + _json(item) for index, item in enumerate(items))
+        yield "]"
+    yield "}"
+
+
+def _json(value: JsonObject) -> str:
+    return jsontext.dumps(value, compact=True).replace("<", "\\u003c")
 
 
 def _hash(source: str) -> str:
     return f"'sha256-{b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
 
 
-def _row(positions: list[int], position: int) -> int:
+def _row(positions: Sequence[int], position: int) -> int:
     """The page's row for a position: its own, or the nearest before it that the page holds."""
     return max(bisect_right(positions, position) - 1, 0)
 
 
-def _turn(timeline: Timeline, turn: Turn, positions: list[int]) -> JsonObject:
+def _turn(timeline: Timeline, turn: Turn, positions: Sequence[int]) -> JsonObject:
     def placed(stamped: Iterable[tuple[int, str]]) -> list[tuple[int, str]]:
         return [(_row(positions, position), safe(text)) for position, text in stamped]
 

@@ -22,9 +22,8 @@ def markdown(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]
             where = "".join(f", {place}" for place in places)
             lines.append(f"- **{report.severity}** {_inline(report.code)}{where}: {_inline(report.message)}")
         paragraphs.append("\n".join(lines))
-    for turn in turns:
-        paragraphs += _turn(timeline, turn)
     yield "\n\n".join(paragraphs) + "\n"
+    yield from (f"\n{paragraph}\n" for turn in turns for paragraph in _turn(timeline, turn))
 
 
 def _turn(timeline: Timeline, turn: Turn) -> Iterator[str]:

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from logging.handlers import BufferingHandler
 from urllib.parse import urlsplit
@@ -31,18 +31,18 @@ except ModuleNotFoundError as missing:
     raise missing_extra("--format otlp", "otlp", missing) from None
 
 _BATCH = 256
+_BATCH_CHARACTERS = 1_000_000
 _OS_ERROR = re.compile(r"\[Errno -?\d+\] ([\w ]+)")
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _SCOPE = InstrumentationScope("ratatoskr", __version__)
 
 
-def spans(timeline: Timeline, turns: list[Turn], warn: Warn, *, content: bool) -> list[ReadableSpan]:
+def spans(timeline: Timeline, turns: list[Turn], warn: Warn, *, content: bool) -> Iterator[ReadableSpan]:
     """One trace for each turn. Its ids follow from the recording, so a second export repeats them."""
     header = timeline.reader.header
     resource = Resource.create({"ratatoskr.origin": header.origin, "ratatoskr.exact": header.exact})
     if str(resource.attributes["service.name"]).startswith("unknown_service"):
         resource = resource.merge(Resource({"service.name": "ratatoskr"}))
-    made: list[ReadableSpan] = []
     untimed = 0
     for turn in turns:
         trace = hashlib.sha256(f"{header.started} {turn.number}".encode() + turn.streams[0].body(0, 4096)).digest()
@@ -57,7 +57,7 @@ def spans(timeline: Timeline, turns: list[Turn], warn: Warn, *, content: bool) -
             span_id = int.from_bytes(hashlib.sha256(trace + str(number).encode()).digest()[:8])
             context = SpanContext(int.from_bytes(trace[:16]), span_id, False, TraceFlags(TraceFlags.SAMPLED))
             failed = "error.type" in span.attributes
-            made.append(
+            yield (
                 ReadableSpan(
                     _encodable(span.name),
                     context,
@@ -72,14 +72,13 @@ def spans(timeline: Timeline, turns: list[Turn], warn: Warn, *, content: bool) -
                 )
             )
             root = root or context
-    if not made:
+    if untimed == len(turns):
         raise RatatoskrError(f"{timeline.reader.name} has no turn with a date and times, and a span needs both")
     if untimed:
         warn(f"left out {units.counted(untimed, 'turn')} with no times")
-    return made
 
 
-def json_lines(made: list[ReadableSpan]) -> Iterator[str]:
+def json_lines(made: Iterable[ReadableSpan]) -> Iterator[str]:
     """Each line is the body of one OTLP/JSON request, as in the collector's files."""
     for batch in _batches(made):
         request = MessageToDict(encode_spans(batch), use_integers_for_enums=True)
@@ -90,7 +89,8 @@ def json_lines(made: list[ReadableSpan]) -> Iterator[str]:
         yield jsontext.dumps(request, compact=True) + "\n"
 
 
-def send(made: list[ReadableSpan], endpoint: str) -> None:
+def send(made: Iterable[ReadableSpan], endpoint: str) -> int:
+    """Returns how many spans were sent."""
     try:
         url = urlsplit(endpoint)
     except ValueError:
@@ -101,19 +101,31 @@ def send(made: list[ReadableSpan], endpoint: str) -> None:
     # The exporter says why it failed only in its log.
     log, logger = BufferingHandler(1000), logging.getLogger("opentelemetry.exporter")
     logger.addHandler(log)
+    sent = 0
     try:
-        for number, batch in enumerate(_batches(made)):
+        for batch in _batches(made):
             if exporter.export(batch) != SpanExportResult.SUCCESS:
                 reason = log.buffer[0].getMessage() if log.buffer else "no reason given"
                 reason = match[1] if (match := _OS_ERROR.search(reason)) else reason
-                raise RatatoskrError(f"{url.hostname} took {number * _BATCH} of {len(made)} spans: {reason}")
+                raise RatatoskrError(f"{url.hostname} took {units.counted(sent, 'span')} and no more: {reason}")
+            sent += len(batch)
     finally:
         exporter.shutdown()  # type: ignore[no-untyped-call]
         logger.removeHandler(log)
+    return sent
 
 
-def _batches(made: list[ReadableSpan]) -> Iterator[list[ReadableSpan]]:
-    return (made[at : at + _BATCH] for at in range(0, len(made), _BATCH))
+def _batches(made: Iterable[ReadableSpan]) -> Iterator[list[ReadableSpan]]:
+    """A batch ends when it has enough spans or enough text."""
+    batch, size = [], 0
+    for span in made:
+        batch.append(span)
+        size += sum(len(value) for value in (span.attributes or {}).values() if isinstance(value, str))
+        if len(batch) == _BATCH or size >= _BATCH_CHARACTERS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 def _nanoseconds(moment: datetime) -> int:

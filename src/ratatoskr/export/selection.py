@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ratatoskr import units
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.recording import frames
-from ratatoskr.recording.packing import DIED, in_temporary_file, with_ending
+from ratatoskr.recording.packing import DIED, with_ending
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.records import Gap, Header, Log, Note, Record, Request, Trailer
 from ratatoskr.timeline.describe import describe_gap
@@ -72,11 +72,14 @@ def readable_records(reader: RecordingReader, warn: Warn) -> Iterator[Record]:
         warn(f"{reader.name} is still being recorded; the copy holds what was there")
 
 
-def one_turn(header: Header, records: list[Record], number: int, name: str) -> tuple[Header, Iterator[Record]]:
+def one_turn(reader: RecordingReader, readable: Iterator[Record], number: int) -> tuple[Header, Iterator[Record]]:
     """A turn with its resumes, its cancel, and the notes and log lines that bear on it, counted from 0."""
-    with in_temporary_file(header, records, name) as reader:
-        (turn,) = chosen_turns(index(reader), number)
+    with reader.reopened() as again:
+        timeline, header = index(again), again.header
+    (turn,) = chosen_turns(timeline, number)
     streams = {stream.number for stream in turn.streams}
+    wanted = {None, *streams, *(n for n, stream in timeline.streams.items() if stream.request.role == "cancel")}
+    records = [record for record in readable if getattr(record, "stream", None) in wanted]
     own = [at for at, record in enumerate(records) if getattr(record, "stream", None) in streams]
     during = records[own[0] : own[-1] + 1]
     cancels = {record.stream for record in during if isinstance(record, Request) and record.role == "cancel"}

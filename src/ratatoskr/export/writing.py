@@ -6,7 +6,7 @@ from pkgutil import resolve_name
 
 from ratatoskr.export.selection import Warn, one_turn, readable_records
 from ratatoskr.recording import store
-from ratatoskr.recording.packing import save, sibling, write_all
+from ratatoskr.recording.packing import save, sibling
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
@@ -23,8 +23,8 @@ def formatter(name: str) -> Callable[[Timeline, list[Turn], Warn], Iterator[str]
 def save_text(pieces: Iterable[str], path: Path, *, force: bool) -> None:
     """`path` is touched only once all of the text is written."""
     with sibling(path.resolve()) as (temporary, file):
-        for piece in pieces:
-            write_all(file, piece.encode())
+        with open(file.fileno(), "wb", closefd=False) as buffered:
+            buffered.writelines(piece.encode() for piece in pieces)
         store.check_free(path, force=force)
         temporary.replace(path.resolve())
 
@@ -33,5 +33,5 @@ def save_copy(reader: RecordingReader, turn: int | None, path: Path, warn: Warn,
     """Write all that can be read of a recording, or one turn of it, as a new recording."""
     header, records = reader.header, readable_records(reader, warn)
     if turn is not None:
-        header, records = one_turn(header, list(records), turn, reader.name)
+        header, records = one_turn(reader, records, turn)
     save(path, header, records, force=force)

@@ -64,6 +64,10 @@ class RecordingReader:
         with cannot(f"read {path}"):
             return cls(FileIO(path), str(path))
 
+    def reopened(self) -> Self:
+        """A second reader of the same file, from its start."""
+        return type(self)(FileIO(os.dup(self._file.fileno())), self.name)
+
     def __enter__(self) -> Self:
         return self
 
