@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, ClassVar
 
 from msgspec import Struct
 
-from ratatoskr.dialects.facts import Ask, Severity
+from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.facts import Severity
 from ratatoskr.recording.records import Gap, Note
 from ratatoskr.timeline.observed import Observed
 from ratatoskr.timeline.stream import Stream

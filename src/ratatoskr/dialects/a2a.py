@@ -4,11 +4,12 @@ from collections.abc import Iterable, Iterator
 
 from ratatoskr.dialects import facts, jsonrpc
 from ratatoskr.dialects.base import Dialect, EventRun, LastRead, ReplyReader, failure_in, said
-from ratatoskr.dialects.facts import Ask, End, Fact, Finding, Message, Text
-from ratatoskr.dialects.fields import first_text, objects, without
+from ratatoskr.dialects.elements import Ask, Element, section
+from ratatoskr.dialects.facts import End, Fact, Finding, Handle, Text
+from ratatoskr.dialects.fields import first_text, numbered, objects, without
 from ratatoskr.dialects.grammar import Identity, Tally, left_open, mismatch, quoted, unknown_event
-from ratatoskr.dialects.requests import lines, path_ends
-from ratatoskr.jsontext import JsonObject, as_object, as_text
+from ratatoskr.dialects.requests import path_ends
+from ratatoskr.jsontext import Json, JsonObject, as_object, as_text
 
 # 1.0 wraps each payload in a field named for it, where 0.3 gives it a `kind`.
 _WRAPPERS = {"task": "task", "message": "message", "statusUpdate": "status-update", "artifactUpdate": "artifact-update"}
@@ -47,6 +48,7 @@ class A2aReader(ReplyReader):
         self._task = Identity("task")
         self._artifacts: dict[str, Tally] = {}
         self._is_last_chunk_due: dict[str, bool] = {}  # False once it has come
+        self._sessions: set[str] = set()  # a later message may give the context's id, or only the task's
         self._last_message: JsonObject = {}
         self._state = ""
         self._has_result = self._has_ended = False
@@ -66,6 +68,10 @@ class A2aReader(ReplyReader):
         if self._has_ended and kind != "task":
             yield Finding("content-after-finish", f"{quoted(kind)} came after the task was {quoted(self._state)}")
         yield from self._task.check(payload.get("id" if kind == "task" else "taskId"))
+        for session in (payload.get("contextId"), self._task.value):
+            if session and isinstance(session, str) and session not in self._sessions:
+                self._sessions.add(session)
+                yield Handle("session", session)
         if kind == "message":
             yield from self._message(payload)
         elif kind == "artifact-update":
@@ -165,16 +171,22 @@ def _files_in(holder: JsonObject) -> Iterator[Fact]:
 def read_request(path: str, body: JsonObject) -> Ask | None:
     if jsonrpc.is_rpc(body) and body.get("method") in (*_STREAMING, *_UNARY):
         message, stream = as_object(body.get("params")).get("message"), body["method"] in _STREAMING
-        parameters = jsonrpc.parameters_of(body, "message")
+        root, parameters = "/params", jsonrpc.parameters_of(body, "message")
     elif path_ends(path, "/message:send", "/message:stream"):
-        message, stream, parameters = body.get("message"), path_ends(path, ":stream"), without(body, "message")
+        message, stream = body.get("message"), path_ends(path, ":stream")
+        root, parameters = "", without(body, "message")
     else:
         return None
-    parts = objects(as_object(message).get("parts"))
-    text = lines(
-        *(as_text(part["text"]) if "text" in part else "[data]" if "data" in part else "[file]" for part in parts)
-    )
-    return Ask([Message("user", text)] if parts else [], parameters=parameters, stream=stream)
+    session = first_text(as_object(message), "contextId", "taskId")
+    return Ask([section(f"{root}/message", message, _sent_parts)], parameters, stream, "kept", session=session)
+
+
+def _sent_parts(message: Json) -> Iterator[Element]:
+    for pointer, part in numbered(as_object(message).get("parts"), "/parts"):
+        if "text" in part:
+            yield Element(pointer, "text", "user", as_text(part["text"]))
+        else:
+            yield Element(pointer, "media", "user", part, name="data" if "data" in part else "file")
 
 
 DIALECT = Dialect("a2a", detects, A2aReader, read_request, shows_events=True)

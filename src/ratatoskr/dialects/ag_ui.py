@@ -6,10 +6,14 @@ from collections.abc import Iterable, Iterator
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.agent_parts import AgentCalls, OpenParts
 from ratatoskr.dialects.base import Dialect, EventRun, LastRead, ReplyReader, error_message, failure_in, said
-from ratatoskr.dialects.facts import Ask, Fact, Finding, Phase, Text, Thinking
+from ratatoskr.dialects.elements import Ask, section
+from ratatoskr.dialects.facts import Fact, Finding, Phase, Text, Thinking
 from ratatoskr.dialects.fields import first_text, objects, without
 from ratatoskr.dialects.grammar import Identity, Tally, finding, left_open, mismatch, quoted, unknown_event
-from ratatoskr.dialects.requests import read_chat_messages, read_tools
+from ratatoskr.dialects.requests import (
+    chat_message,
+    tool_element,
+)
 from ratatoskr.jsontext import Json, JsonObject, as_count, as_list, as_object, as_text
 
 # The stem of each kind of message's events. THINKING is the older name for REASONING.
@@ -204,8 +208,11 @@ def _usage(usage: Json) -> list[Fact]:
 def read_request(path: str, body: JsonObject) -> Ask | None:
     if not (isinstance(body.get("messages"), list) and "threadId" in body and "runId" in body):
         return None
-    messages, system = read_chat_messages(body["messages"])
-    return Ask(messages, system, read_tools(body.get("tools")), without(body, "messages", "tools"), stream=True)
+    sections = [
+        section("/tools", body.get("tools"), tool_element),
+        section("/messages", body["messages"], chat_message),
+    ]
+    return Ask(sections, without(body, "messages", "tools"), stream=True, session=as_text(body["threadId"]))
 
 
 DIALECT = Dialect("ag-ui", detects, AgUiReader, read_request)

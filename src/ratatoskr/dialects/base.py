@@ -9,8 +9,8 @@ from msgspec.structs import asdict, replace
 
 from ratatoskr import jsontext
 from ratatoskr.crash import crash_site
+from ratatoskr.dialects.elements import Ask
 from ratatoskr.dialects.facts import (
-    Ask,
     Citation,
     Delta,
     End,

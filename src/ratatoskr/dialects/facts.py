@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from ratatoskr.jsontext import Json, JsonObject
+from ratatoskr.jsontext import Json
 
 
 class Text(Struct, gc=False):
@@ -61,6 +61,20 @@ class ToolResult(Struct):
     result: Json
     failed: bool = False
     name: str = ""
+
+
+class Signature(Struct):
+    """What the server wants back unread beside its thinking or its calls. With an `id`, it may come again, anew."""
+
+    text: str
+    id: str = ""
+
+
+class Handle(Struct):
+    """An id by which a later request can name this reply, its session, or one item of it."""
+
+    kind: Literal["reply", "session", "item"]
+    id: str
 
 
 class Citation(Struct):
@@ -135,6 +149,8 @@ Fact: TypeAlias = (
     | ToolArguments
     | ToolEnd
     | ToolResult
+    | Signature
+    | Handle
     | Citation
     | Phase
     | Model
@@ -145,21 +161,3 @@ Fact: TypeAlias = (
     | Error
     | Finding
 )
-
-
-class Message(Struct):
-    """One message of a request. A tool's result has the role `tool`, and one message each."""
-
-    role: Literal["user", "assistant", "tool"]
-    text: str = ""  # with a stand-in such as [image] for what is not text
-    result: ToolResult | None = None
-
-
-class Ask(Struct):
-    """What a request asks for."""
-
-    messages: list[Message] = []
-    system: str = ""
-    tools: list[Tool] = []
-    parameters: JsonObject = {}  # the rest of the body: model, temperature and so on
-    stream: bool | None = None  # whether it asks for a stream, where the request says

@@ -1,11 +1,16 @@
 """Pick fields out of JSON whose shape cannot be trusted."""
 
-from ratatoskr.jsontext import Json, JsonObject
+from ratatoskr.jsontext import Json, JsonObject, as_list
 
 
 def objects(value: Json) -> list[JsonObject]:
     """The objects in a list, and none for anything else."""
     return [element for element in value if isinstance(element, dict)] if isinstance(value, list) else []
+
+
+def numbered(value: Json, pointer: str) -> list[tuple[str, JsonObject]]:
+    """The objects in the list at `pointer`, each with its own pointer."""
+    return [(f"{pointer}/{index}", each) for index, each in enumerate(as_list(value)) if isinstance(each, dict)]
 
 
 def first_text(value: JsonObject, *keys: str) -> str:

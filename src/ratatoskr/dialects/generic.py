@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable
 
 from ratatoskr.dialects.base import Dialect, LastRead, ReplyReader, error_in, error_message
-from ratatoskr.dialects.facts import Ask, Error, Fact, Finding
+from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.facts import Error, Fact, Finding
 from ratatoskr.dialects.malformed import diagnose_encoding
 from ratatoskr.jsontext import JsonObject
 from ratatoskr.wire.items import Item

@@ -1,6 +1,7 @@
 """JSON-RPC 2.0 over a stream, as MCP and A2A use it."""
 
-from ratatoskr.dialects.facts import Ask, Finding
+from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.facts import Finding
 from ratatoskr.dialects.fields import without
 from ratatoskr.dialects.grammar import quoted
 from ratatoskr.jsontext import JsonObject, as_object

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from ratatoskr.dialects import facts, jsonrpc
 from ratatoskr.dialects.base import Dialect, EventRun, LastRead, ReplyReader, error_in, said, whole_call
-from ratatoskr.dialects.facts import Ask, End, Fact, Finding, Phase, Text, ToolResult
+from ratatoskr.dialects.elements import Ask, Element, section
+from ratatoskr.dialects.facts import End, Fact, Finding, Phase, Text, ToolResult
 from ratatoskr.dialects.fields import objects
 from ratatoskr.dialects.grammar import quoted, unknown_event
 from ratatoskr.dialects.requests import content_text, read_tools
@@ -161,7 +162,13 @@ def read_request(path: str, body: JsonObject) -> Ask | None:
     """Whether the reply streams is the server's choice."""
     if not jsonrpc.is_rpc(body) or not (_is_own_method(body) or jsonrpc.is_response(body)):
         return None
-    return Ask(parameters=jsonrpc.parameters_of(body) if "method" in body else {"response": body})
+    sections = [section("/params", as_object(body.get("params")), _call)] if body.get("method") == "tools/call" else []
+    parameters = jsonrpc.parameters_of(body) if "method" in body else {"response": body}
+    return Ask(sections, parameters, history="none", opens_session=body.get("method") == "initialize")
+
+
+def _call(params: JsonObject) -> list[Element]:
+    return [Element("", "call", "user", params.get("arguments"), name=as_text(params.get("name")))]
 
 
 DIALECT = Dialect("mcp", detects, McpReader, read_request, shows_events=True, may_not_stream=True, rank=-1)

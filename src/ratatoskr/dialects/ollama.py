@@ -3,7 +3,10 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
+from functools import partial
+from zlib import crc32
 
+from ratatoskr import jsontext
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import (
     Dialect,
@@ -16,11 +19,20 @@ from ratatoskr.dialects.base import (
     usage_in,
     whole_call,
 )
-from ratatoskr.dialects.facts import Ask, Error, Fact, Finding, Message, Text, Thinking
+from ratatoskr.dialects.elements import Ask, Element, section
+from ratatoskr.dialects.facts import Error, Fact, Finding, Text, Thinking
 from ratatoskr.dialects.fields import objects, without
 from ratatoskr.dialects.grammar import ToolIds, quoted, unknown_event
 from ratatoskr.dialects.replies import NOT_RUN, user_message, whole
-from ratatoskr.dialects.requests import lines, path_ends, path_tells, read_chat_messages, read_tools, stream_flag
+from ratatoskr.dialects.requests import (
+    chat_message,
+    path_ends,
+    path_tells,
+    stream_flag,
+    system_text,
+    tool_element,
+    user_text,
+)
 from ratatoskr.dialects.speaking import PartSpeaker, SpokenPart
 from ratatoskr.jsontext import Json, JsonObject, as_object, as_text
 from ratatoskr.safetext import safe_line
@@ -65,6 +77,7 @@ class OllamaReader(ReplyReader):
             self._is_done = True
             counts = {key: count for key, count in value.items() if key.endswith(("_count", "_duration"))}
             yield from usage_in(counts, "prompt_eval_count", "eval_count")
+            yield from said(partial(facts.Handle, "reply"), _context_id(value))
             yield from said(facts.Finish, value.get("done_reason"))
             yield facts.End()
 
@@ -105,14 +118,28 @@ def read_request(path: str, body: JsonObject) -> Ask | None:
     has_own_shape = any(key in body for key in ("options", "keep_alive", "think")) and not path_tells(path)
     if "model" not in body or not (path_ends(path, "/api/chat", "/api/generate") or has_own_shape):
         return None
-    messages, system = read_chat_messages(body.get("messages"))
-    if prompt := as_text(body.get("prompt")):
-        messages.append(Message("user", lines(prompt, "[image]" if body.get("images") else "")))
-    if not messages:  # it loads a model, or is no conversation
+    if not (objects(body.get("messages")) or as_text(body.get("prompt"))):  # it loads a model, or is no conversation
         return None
-    parameters = without(body, "messages", "prompt", "system", "tools", "images", "context")
-    system = system or as_text(body.get("system"))
-    return Ask(messages, system, read_tools(body.get("tools")), parameters, stream_flag(body, default=True))
+    readers = {
+        "tools": tool_element,
+        "system": system_text,
+        "messages": chat_message,
+        "prompt": user_text,
+        "images": _image,
+    }
+    sections = [section(f"/{key}", body.get(key) or None, read) for key, read in readers.items()]
+    previous = _context_id(body)
+    parameters, stream = without(body, *readers, "context"), stream_flag(body, default=True)
+    return Ask(sections, parameters, stream, "kept" if previous else "resent", previous)
+
+
+def _image(value: Json) -> list[Element]:
+    return [Element("", "media", "user", value, name="image")]
+
+
+def _context_id(holder: JsonObject) -> str:
+    """/api/generate hands out the conversation as tokens, and takes them back in place of messages."""
+    return f"context {crc32(jsontext.dumps(holder['context']).encode()):08x}" if holder.get("context") else ""
 
 
 def reply_messages(events: Sequence[JsonObject]) -> list[Json]:

@@ -1,16 +1,25 @@
 """The reading of requests that dialects share."""
 
 import re
+from collections.abc import Iterator
 
-from ratatoskr.dialects.facts import Message, Tool, ToolResult
-from ratatoskr.dialects.fields import first_text, objects
+from ratatoskr.dialects.elements import Element, Role, messages_of, tool_of
+from ratatoskr.dialects.facts import Tool
+from ratatoskr.dialects.fields import first_text, numbered, objects, without
 from ratatoskr.jsontext import Json, JsonObject, as_object, as_text
 
 # These say what a request is, so its body's shape is not asked. The last few are no conversation at all.
 _TELLING_PATH = re.compile(
     r"(/completions|/responses|/v1/messages|[gG]enerateContent|/count_tokens|/input_tokens|:countTokens|/embeddings)/?$"
 )
-_STAND_INS = {"image_url": "image", "input_image": "image", "input_audio": "audio", "input_file": "file"}
+_MEDIA = {
+    **dict.fromkeys(("image", "image_url", "input_image"), "image"),
+    **dict.fromkeys(("audio", "audio_url", "input_audio"), "audio"),
+    **dict.fromkeys(("file", "input_file"), "file"),
+    **dict.fromkeys(("video", "video_url"), "video"),
+    "document": "document",
+}
+_CACHE_MARKER = "cache_control"
 
 
 def path_tells(path: str) -> bool:
@@ -26,66 +35,135 @@ def stream_flag(body: JsonObject, default: bool | None = None) -> bool | None:
     return stream if isinstance(stream, bool) else default
 
 
-def content_text(content: Json) -> str:
-    """A string, or a list of typed parts with a stand-in for each that is not text."""
-    if not isinstance(content, list):
-        return as_text(content)
-    return lines(*(part if isinstance(part, str) else _part_text(as_object(part)) for part in content))
+def role_of(role: Json) -> Role:
+    return "system" if role in ("system", "developer") else "assistant" if role in ("assistant", "model") else "user"
 
 
-def _part_text(part: JsonObject) -> str:
+def text_element(pointer: str, role: Role, text: Json) -> Element:
+    return Element(pointer, "system" if role == "system" else "text", role, as_text(text))
+
+
+def user_text(value: Json) -> Iterator[Element]:
+    return content_elements("", "user", value)
+
+
+def system_text(value: Json) -> Iterator[Element]:
+    return content_elements("", "system", value)
+
+
+def content_elements(pointer: str, role: Role, content: Json) -> Iterator[Element]:
+    """A string, a typed part, or a list of either."""
+    if isinstance(content, list):
+        for index, part in enumerate(content):
+            yield from content_elements(f"{pointer}/{index}", role, None if isinstance(part, list) else part)
+    elif isinstance(content, dict):
+        yield from marked(list(_part_elements(pointer, role, content)), content)
+    elif isinstance(content, str):
+        yield text_element(pointer, role, content)
+
+
+def _part_elements(pointer: str, role: Role, part: JsonObject) -> Iterator[Element]:
     kind = as_text(part.get("type"))
     if "thinking" in kind or "reasoning" in kind:
-        return ""
-    if kind.endswith("tool_use"):
-        return call_stand_in(part.get("name"))
-    if "text" in part or "refusal" in part:
-        return first_text(part, "text", "refusal")
-    return f"[{_STAND_INS.get(kind, kind)}]" if kind else ""
+        inner = "".join(as_text(each.get("text")) for each in objects(part.get("thinking") or part.get("summary")))
+        if text := first_text(part, "thinking", "reasoning", "text", "summary") or inner:
+            yield Element(pointer, "thinking", role, text)
+        yield from signature_in(pointer, part, "signature", "data")
+    elif kind.endswith("tool_use"):
+        call_id, name = as_text(part.get("id")), as_text(part.get("name"))
+        yield Element(pointer, "call", role, part.get("input"), call_id, name, vendor=kind != "tool_use")
+    elif kind == "tool_result":
+        yield result_element(pointer, part.get("tool_use_id"), part.get("content"), failed=part.get("is_error") is True)
+    elif kind.endswith("_tool_result"):
+        yield Element(pointer, "result", role, part.get("content"), as_text(part.get("tool_use_id")), vendor=True)
+    elif kind == "compaction":
+        yield Element(pointer, "call", role, part.get("content"), name=kind, vendor=True)
+    elif "text" in part or "refusal" in part:
+        yield text_element(pointer, role, first_text(part, "text", "refusal"))
+    else:
+        value = without(part, _CACHE_MARKER)
+        yield Element(pointer, "media" if kind in _MEDIA else "other", role, value, name=_MEDIA.get(kind, kind))
 
 
-def call_stand_in(name: Json) -> str:
-    return f"[call {as_text(name)}]"
+def signature_in(pointer: str, holder: JsonObject, *keys: str) -> list[Element]:
+    found = [key for key in keys if holder.get(key) and isinstance(holder[key], str)]
+    return [Element(f"{pointer}/{key}", "signature", "assistant", holder[key]) for key in found[:1]]
 
 
-def lines(*texts: str) -> str:
-    return "\n".join(filter(None, texts))
+def marked(elements: list[Element], holder: JsonObject) -> list[Element]:
+    """The elements that were read from `holder`, with its cache marker, if it has one, on the last."""
+    if elements and holder.get(_CACHE_MARKER):
+        elements[-1].ends_cache = True
+    return elements
 
 
-def result_message(call_id: Json, content: Json, *, name: Json = "", failed: bool = False) -> Message:
+def content_text(content: Json) -> str:
+    """A string, or a list of typed parts with a stand-in for each that is not text."""
+    return "".join(message.text for message in messages_of(list(user_text(content))))
+
+
+def result_element(pointer: str, call_id: Json, content: Json, *, name: Json = "", failed: bool = False) -> Element:
     """A result that is only text parts is given as that text."""
     parts = objects(content)
-    if parts and len(parts) == len(content) and all(part.get("type") in ("text", "input_text") for part in parts):
-        content = content_text(parts)
-    return Message("tool", as_text(content), ToolResult(as_text(call_id), content, failed, as_text(name)))
+    if parts and len(parts) == len(content):
+        is_text = all(part.get("type") in ("text", "input_text") for part in parts)
+        content = content_text(parts) if is_text else [without(part, _CACHE_MARKER) for part in parts]
+    element = Element(pointer, "result", "tool", content, as_text(call_id), as_text(name), failed)
+    return marked([element], parts[-1] if parts else {})[0]
+
+
+def tool_element(value: Json) -> list[Element]:
+    """A tool as any API declares it. A vendor's own tool often has only a type."""
+    tool = as_object(value)
+    definition = without(as_object(tool.get("function") or tool.get("custom")) or tool, _CACHE_MARKER)
+    name = first_text(definition, "name", "server_label", "type")
+    return marked([Element("", "tool", "system", definition, name=name)] if isinstance(value, dict) else [], tool)
 
 
 def read_tools(tools: Json) -> list[Tool]:
-    """Tools as any API declares them. A vendor's own tool often has only a type."""
-    return [_tool(as_object(tool.get("function") or tool.get("custom")) or tool) for tool in objects(tools)]
+    return [tool_of(element) for tool in objects(tools) for element in tool_element(tool)]
 
 
-def _tool(tool: JsonObject) -> Tool:
-    keys = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema", "parameters_json_schema", "format")
-    schema = next((tool[key] for key in keys if key in tool), None)
-    return Tool(first_text(tool, "name", "server_label", "type"), as_text(tool.get("description")), schema)
+def chat_message(value: Json) -> list[Element]:
+    """OpenAI's shape of message, or a near copy of it."""
+    message = as_object(value)
+    role, content = message.get("role"), message.get("content")
+    if role in ("tool", "function"):
+        call_id, name = first_text(message, "tool_call_id", "toolCallId"), first_text(message, "tool_name", "name")
+        error = message.get("error")
+        elements = [result_element("", call_id, content or error or content, name=name, failed=bool(error))]
+    elif role == "assistant":
+        elements = list(_assistant_elements(message)) or [text_element("/content", "assistant", "")]
+    elif role == "reasoning":
+        elements = [Element("/content", "thinking", "assistant", as_text(content))]
+    elif role == "activity" or not message:
+        elements = []
+    else:
+        elements = list(content_elements("/content", role_of(role), content or ""))
+        elements += (
+            [Element("/images", "media", "user", message["images"], name="image")] if message.get("images") else []
+        )
+    return marked(elements, message)
 
 
-def read_chat_messages(messages: Json) -> tuple[list[Message], str]:
-    """The conversation and the system prompt, from OpenAI's shape of message or a near copy of it."""
-    read: list[Message] = []
-    system: list[str] = []
-    for message in objects(messages):
-        role, content = message.get("role"), message.get("content")
-        if role in ("system", "developer"):
-            system.append(content_text(content))
-        elif role in ("tool", "function"):
-            call_id, name = first_text(message, "tool_call_id", "toolCallId"), first_text(message, "tool_name", "name")
-            error = message.get("error")
-            read.append(result_message(call_id, content or error or content, name=name, failed=bool(error)))
-        elif role == "assistant":
-            calls = read_tools(message.get("tool_calls") or message.get("toolCalls") or [message.get("function_call")])
-            read.append(Message("assistant", lines(content_text(content), *(call_stand_in(c.name) for c in calls))))
-        elif role not in ("reasoning", "activity"):
-            read.append(Message("user", lines(content_text(content), "[image]" if message.get("images") else "")))
-    return read, "\n\n".join(system)
+def _assistant_elements(message: JsonObject) -> Iterator[Element]:
+    details = numbered(message.get("reasoning_details"), "/reasoning_details")
+    # Gateways take the same thinking under several of these names at once.
+    names = [
+        key for key in ("reasoning_content", "reasoning", "reasoning_text", "thinking") if first_text(message, key)
+    ]
+    yield from (Element(f"/{key}", "thinking", "assistant", message[key]) for key in names[:1])
+    for pointer, detail in details:
+        if not names and (text := first_text(detail, "text", "summary")):
+            yield Element(pointer, "thinking", "assistant", text)
+        yield from signature_in(pointer, detail, "signature", "data")
+    yield from content_elements("/content", "assistant", message.get("content") or None)
+    yield from content_elements("/refusal", "assistant", message.get("refusal") or None)
+    key = "toolCalls" if "toolCalls" in message else "tool_calls"
+    legacy = [("/function_call", message["function_call"])] if as_object(message.get("function_call")) else []
+    for pointer, call in numbered(message.get(key), f"/{key}") or legacy:
+        function = as_object(call.get("function") or call.get("custom")) or call
+        arguments, name = function.get("arguments", function.get("input")), as_text(function.get("name"))
+        yield from marked([Element(pointer, "call", "assistant", arguments, as_text(call.get("id")), name)], call)
+        google = as_object(as_object(call.get("extra_content")).get("google"))
+        yield from signature_in(f"{pointer}/extra_content/google", google, "thought_signature")

@@ -36,7 +36,7 @@ def filtering_server(headers: Headers) -> str:
 
 
 def session_of(headers: Headers) -> str:
-    """The session that request headers name, within which event ids are unique."""
+    """The session that headers name, within which event ids are unique."""
     return header_value(headers, "mcp-session-id")
 
 
@@ -48,11 +48,6 @@ def writes_thinking_tags(model: str) -> bool:
 def model_asked_for(url: str, parameters: JsonObject) -> str | None:
     in_url = _MODEL_IN_URL.search(url)
     return as_text(parameters.get("model")) or (in_url[1] if in_url else None)
-
-
-def continued_reply(parameters: JsonObject) -> str:
-    """The id of the earlier reply that a request says it carries on from, if any."""
-    return as_text(parameters.get("previous_response_id"))
 
 
 def sampling_settings(parameters: JsonObject) -> dict[str, float]:

@@ -14,12 +14,18 @@ from ratatoskr.dialects.base import (
     said,
     usage_in,
 )
-from ratatoskr.dialects.facts import Ask, End, Fact, Finding, Message, Text, Thinking
-from ratatoskr.dialects.fields import first_text, objects, without
+from ratatoskr.dialects.elements import Ask, Element, section
+from ratatoskr.dialects.facts import End, Fact, Finding, Text, Thinking
+from ratatoskr.dialects.fields import first_text, numbered, objects, without
 from ratatoskr.dialects.grammar import finding, left_open, quoted, unknown_event
-from ratatoskr.dialects.requests import call_stand_in, lines, path_tells, result_message
+from ratatoskr.dialects.requests import (
+    path_tells,
+    result_element,
+    role_of,
+    text_element,
+)
 from ratatoskr.dialects.vercel_data import DataStream
-from ratatoskr.jsontext import JsonObject, as_object, as_text
+from ratatoskr.jsontext import Json, JsonObject, as_object, as_text
 from ratatoskr.wire.items import Item
 from ratatoskr.wire.jsonbodies import CODED_LINE
 
@@ -179,28 +185,28 @@ def read_request(path: str, body: JsonObject) -> Ask | None:
     sent = objects(body.get("messages") or [body.get("message")])
     if path_tells(path) or not sent or not any("type" in part for part in objects(sent[-1].get("parts"))):
         return None
-    messages: list[Message] = []
-    system: list[str] = []
-    for message in sent:
-        text = lines(*map(_part_text, objects(message.get("parts"))))
-        if message.get("role") == "system":
-            system.append(text)
-        else:
-            messages.append(Message("assistant" if message.get("role") == "assistant" else "user", text))
-    # A request that ends with the assistant's own message brings the output of the client's tools.
-    for part in objects(sent[-1].get("parts")):
-        if part.get("state") in ("output-available", "output-error"):
-            failed = part["state"] == "output-error"
-            output = part.get("errorText" if failed else "output")
-            messages.append(result_message(part.get("toolCallId"), output, failed=failed))
-    return Ask(messages, "\n\n".join(system), [], without(body, "messages", "message"), stream=True)
+    key = "messages" if body.get("messages") else "message"  # a server that stores the chat gets only the last
+    sections, parameters = [section(f"/{key}", body[key], _ui_message)], without(body, "messages", "message")
+    return Ask(sections, parameters, True, "resent" if key == "messages" else "kept", session=as_text(body.get("id")))
 
 
-def _part_text(part: JsonObject) -> str:
-    kind = as_text(part.get("type"))
-    if "toolCallId" in part:
-        return call_stand_in(part.get("toolName") or kind.removeprefix("tool-"))
-    return as_text(part.get("text")) if kind == "text" else "[file]" if kind == "file" else ""
+def _ui_message(value: Json) -> Iterator[Element]:
+    """A tool's part holds both its call and its result."""
+    role = role_of(as_object(value).get("role"))
+    for pointer, part in numbered(as_object(value).get("parts"), "/parts"):
+        kind, state = as_text(part.get("type")), part.get("state")
+        if "toolCallId" in part:
+            call_id, name = as_text(part["toolCallId"]), as_text(part.get("toolName")) or kind.removeprefix("tool-")
+            yield Element(pointer, "call", role, part.get("input"), call_id, name)
+            if state in ("output-available", "output-error"):
+                key = "errorText" if state == "output-error" else "output"
+                yield result_element(f"{pointer}/{key}", call_id, part.get(key), failed=state == "output-error")
+        elif kind == "text":
+            yield text_element(pointer, role, part.get("text"))
+        elif kind == "reasoning":
+            yield Element(pointer, "thinking", role, as_text(part.get("text")))
+        elif kind == "file":
+            yield Element(pointer, "media", role, part, name="file")
 
 
 DIALECT = Dialect("vercel-ai", detects, UiMessageReader, read_request, own_line=CODED_LINE)

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from ratatoskr import jsontext
 from ratatoskr.dialects import vendors
-from ratatoskr.dialects.facts import Ask, Message
+from ratatoskr.dialects.elements import Ask, Message
 from ratatoskr.jsontext import JsonObject
 from ratatoskr.recording.records import Note
 from ratatoskr.timeline.timeline import Timeline

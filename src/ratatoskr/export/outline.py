@@ -49,8 +49,8 @@ def findings_of(timeline: Timeline, turns: list[Turn]) -> list[Report]:
 def page_sections(timeline: Timeline, turn: Turn) -> list[tuple[Section, Deltas]]:
     """A turn's sections, each with its text, in order of arrival. An opening turn has its system prompt too."""
     found = []
-    for position, asked in turn.asked:
-        if not asked.resent and (ask := timeline.ask(turn.streams[0])) and ask.system:
+    for position, _ in turn.asked:
+        if not turn.lineage[0][1].continues and (ask := timeline.ask(turn.streams[0])) and ask.system:
             found.append((Section("system", position, ask.system), [(position, ask.system)]))
     for section in sections(timeline, turn, timeline.last):
         match section.content:

@@ -7,10 +7,11 @@ from functools import partial
 from ratatoskr import jsontext
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import DONE, Dialect, History, LastRead, ReplyReader, error_message
-from ratatoskr.dialects.facts import Ask, End, Error, Fact, Finding, Message, Text, Thinking
+from ratatoskr.dialects.elements import Ask, Element, section
+from ratatoskr.dialects.facts import End, Error, Fact, Finding, Text, Thinking
 from ratatoskr.dialects.pointers import each, leaves, lookup, pick, pick_text
 from ratatoskr.dialects.replies import user_message
-from ratatoskr.dialects.requests import stream_flag
+from ratatoskr.dialects.requests import role_of, stream_flag, text_element, user_text
 from ratatoskr.jsontext import Json, JsonObject, as_object, as_text
 from ratatoskr.profiles.table_rules import (
     DONE_MARKER,
@@ -225,19 +226,22 @@ def _read_request(path: re.Pattern[str], template: Json, asked_path: str, body: 
     if not path.search(asked_path):
         return None
     for pointer, text in leaves(template):
-        found = lookup(body, pointer)
+        found, rest = lookup(body, pointer), {key: value for key, value in body.items() if f"/{key}" != pointer}
         if text == "{messages}" and isinstance(found, list):
-            messages = [_message(as_object(message)) for message in found]
-        elif "{prompt}" in as_text(text) and isinstance(found, str):
+            return Ask([section(pointer, found, _message)], rest, stream_flag(body))
+        if "{prompt}" in as_text(text) and isinstance(found, str):
             before, _, after = text.partition("{prompt}")
-            messages = [Message("user", found.removeprefix(before).removesuffix(after))]
-        else:
-            continue
-        rest = {key: value for key, value in body.items() if f"/{key}" != pointer}
-        return Ask(messages, parameters=rest, stream=stream_flag(body))
+            prompt = section(pointer, found.removeprefix(before).removesuffix(after), user_text)
+            return Ask([prompt], rest, stream_flag(body), "kept", session=_session(template, asked_path, body))
     return None
 
 
-def _message(message: JsonObject) -> Message:
-    role = message.get("role")
-    return Message("assistant" if role == "assistant" else "user", jsontext.display(message.get("content", "")))
+def _session(template: Json, path: str, body: JsonObject) -> str:
+    """A session's id is in the path, or in a field that the profile fills with something other than the prompt."""
+    filled = (at for at, text in leaves(template) if "{" in as_text(text) and "{prompt}" not in text)
+    return " ".join([path, *(jsontext.display(lookup(body, pointer)) for pointer in filled)])
+
+
+def _message(value: Json) -> list[Element]:
+    message = as_object(value)
+    return [text_element("/content", role_of(message.get("role")), jsontext.display(message.get("content", "")))]

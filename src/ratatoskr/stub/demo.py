@@ -14,7 +14,8 @@ from msgspec.structs import replace
 
 from ratatoskr import jsontext
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.facts import Ask, Fact
+from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.facts import Fact
 from ratatoskr.jsontext import Json, JsonObject
 from ratatoskr.profiles.schema import Route
 from ratatoskr.recording.signals import unwinding_on_signals

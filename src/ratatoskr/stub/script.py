@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from ratatoskr import jsontext
 from ratatoskr.dialects.base import Dialect
-from ratatoskr.dialects.facts import Ask, Fact
+from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.facts import Fact
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.profiles.loading import load_profile
 from ratatoskr.profiles.mistakes import Mistake, hint, parse_toml, typed

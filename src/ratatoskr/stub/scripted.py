@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ratatoskr import jsontext
-from ratatoskr.dialects.facts import Ask
+from ratatoskr.dialects.elements import Ask
 from ratatoskr.dialects.pointers import each, put
 from ratatoskr.jsontext import Json, JsonObject, as_object
 from ratatoskr.profiles.schema import HEADER_PREFIX, Choices, Route

@@ -34,6 +34,13 @@ class Requests:
                 self.whole.append(ReceivedRequest(request.method, path, query, request.headers, bytes(body)))
 
 
+# Users keep snapshots of these, so a key that is added to a turn must not appear in them.
+_SNAPSHOT_KEYS = (
+    *("dialect", "status", "prompt", "text", "thinking", "events", "finish_reason", "usage", "error", "tool_calls"),
+    *("vendor_tool_calls", "refusal", "other_choices", "citations", "phases", "model", "repeated_events"),
+)
+
+
 class Server:
     """The server that a test's client talks to. It behaves the same whether it replays or records."""
 
@@ -79,4 +86,4 @@ def _timeless(turn: TurnView) -> dict[str, Any]:
     for key in ("usage", "error"):
         if plain[key]:
             del plain[key]["raw"]
-    return {key: value for key, value in plain.items() if value and key not in ("turn", "streams")}
+    return {key: value for key, value in plain.items() if value and key in _SNAPSHOT_KEYS}

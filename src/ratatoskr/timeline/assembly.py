@@ -6,12 +6,15 @@ from ratatoskr import jsontext
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import DONE, Dialect, EventRun, ReplyReader, error_in, error_message
 from ratatoskr.dialects.builtin import GENERIC
-from ratatoskr.dialects.facts import Ask, Error, Fact, Finding, Text, Thinking, ToolResult
+from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.facts import Error, Fact, Finding, Text, Thinking, ToolResult
+from ratatoskr.dialects.vendors import session_of
 from ratatoskr.limits import MAX_EVENT_BYTES, MIB
 from ratatoskr.recording.records import Close
 from ratatoskr.safetext import safe_line
 from ratatoskr.timeline.event_ids import EventIds
 from ratatoskr.timeline.stream import Stream
+from ratatoskr.timeline.threads import Threader
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Passage, PassageKind, Status, ToolCall, Turn, text_of
 from ratatoskr.wire import items
@@ -23,36 +26,12 @@ _MAX_ERROR_CHARACTERS = 4000
 _CLEAN = ("complete", "unknown")
 
 
-class OpenCalls:
-    """Finds the call that a result belongs to, which may be turns back."""
-
-    def __init__(self) -> None:
-        self._by_id: dict[str, ToolCall] = {}
-        self._latest: list[ToolCall] = []  # the calls of the latest turn that made any
-
-    def add(self, call: ToolCall) -> None:
-        if self._latest and self._latest[0].turn != call.turn:
-            self._latest = []
-        self._latest.append(call)
-
-    def name(self, call: ToolCall, call_id: str) -> None:
-        self._by_id[call_id] = call
-
-    def find(self, result: ToolResult) -> ToolCall | None:
-        if call := self._by_id.get(result.key):
-            return call
-        waiting = (call for call in self._latest if not call.result and not (result.key and call.id))
-        return next(
-            (call for call in waiting if not result.name or (call.name and call.name[-1][1] == result.name)), None
-        )
-
-
 class Assembler:
-    def __init__(self, timeline: Timeline, turn: Turn, open_calls: OpenCalls) -> None:
+    def __init__(self, timeline: Timeline, turn: Turn, threader: Threader) -> None:
         self.turn = turn
         self.ids = EventIds()
         self._timeline = timeline
-        self._open_calls = open_calls
+        self._threader = threader
         self._ask: Ask | None = None
         self._asked_in: Dialect | None = None
         self.reader: ReplyReader = GENERIC.reader(None)
@@ -79,14 +58,20 @@ class Assembler:
     def asked(self, dialect: Dialect, ask: Ask) -> None:
         self._asked_in = dialect
         self._ask = self.reader.ask = ask
+        self._threader.asked(self.turn, ask, self._timeline.last)
 
     def responded(self, stream: Stream, position: int) -> None:
+        self._threader.unread(self.turn, position)
+        if stream.response and (session := session_of(stream.response.headers)):
+            self._threader.named(self.turn, facts.Handle("session", session), position)
         if stream.response and stream.failed:
+            self._choose_as_asked(position)
             self._refusal = Error(f"HTTP {stream.response.status} {stream.response.reason}".rstrip())
             self._restate(position)
 
     def take(self, found: list[Item], first: int) -> None:
         """Read a stream's items, the first of which is at position `first`."""
+        self._threader.unread(self.turn, first)
         for position, item in enumerate(found, first):
             if item.kind != EVENT:
                 self._take_other(item, position)
@@ -123,25 +108,29 @@ class Assembler:
         if stream is not self.turn.streams[-1]:  # a resume overtook it
             return
         self._close = close
+        self._threader.unread(self.turn, position)
         if error := error_in(jsontext.loads_or(bytes(self._strays))):  # written into the body with no `data:`
             self._apply([error], position)
         self._strays.clear()
         if stream.response is None and stream.request.method and close.how == "error" and not self.turn.events:
             self._refusal = Error(close.reason or "no response")
-        if self._asked_in and self._undetected and not any(item.data.strip() for _, item in self._undetected):
-            self._choose(self._asked_in, position)  # only empty events came, so the request is all there is to go by
+        if stream.response is None and not stream.size:
+            self._choose_as_asked(position)
+        if self._undetected and not any(item.data.strip() for _, item in self._undetected):
+            self._choose_as_asked(position)  # only empty events came
         if not stream.failed:
             self._apply(self.reader.close(close.how in _CLEAN and not self._has_torn_end), position)
-        if self._asked_in and self._undetected is not None and self._error and len(self.turn.events) <= 1:
-            self._choose(self._asked_in, position)  # likewise for a lone error, which many APIs word alike
+        if self._error and len(self.turn.events) <= 1:
+            self._choose_as_asked(position)  # many APIs word a lone error alike
         self._restate(position)
+        self._threader.replied(self.turn, position)
         self._rest()
 
     def _rest(self) -> None:
         """Let go of what only an open turn needs."""
         self.ids.rest()
         if self._ask:
-            self._ask.messages, self._ask.tools, self._ask.system = [], [], ""
+            self._ask.sections = []
         for part in self.turn.parts:
             text_of(part).compact()
 
@@ -176,6 +165,11 @@ class Assembler:
         self._undetected = None
         self.reader = dialect.reader(self._ask)
         self.turn.detected.set(position, dialect)
+
+    def _choose_as_asked(self, position: int) -> None:
+        """For a reply that shows no dialect, the request is all there is to go by."""
+        if self._asked_in and self._undetected is not None:
+            self._choose(self._asked_in, position)
 
     def _take_other(self, item: Item, position: int) -> None:
         if item.kind == items.FIELDS and item.id:
@@ -230,6 +224,10 @@ class Assembler:
                     self._extend_call(fact, position)
                 case ToolResult():
                     self._finish_call(fact, position)
+                case facts.Signature():
+                    turn.signatures.set(position, fact)
+                case facts.Handle():
+                    self._threader.named(turn, fact, position)
                 case facts.Citation():
                     turn.citations.append((position, fact))
                 case facts.Phase(name):
@@ -242,8 +240,10 @@ class Assembler:
                     turn.usage.set(position, fact)
                 case facts.Finish(reason):
                     turn.finish.set(position, reason)
+                    self._threader.replied(turn, position)
                 case facts.End(cancelled) if turn.terminal is None:
                     turn.terminal, self._cancelled = position, cancelled
+                    self._threader.replied(turn, position)
                     self._restate(position)
                 case Error():
                     self._error = self._error or fact
@@ -271,7 +271,7 @@ class Assembler:
             call.freeform |= fact.freeform
             if fact.id:
                 call.id.set(position, fact.id)
-                self._open_calls.name(call, fact.id)
+                self._threader.call_named(self.turn, call, fact.id)
             if fact.name:
                 call.name.set(position, fact.name)
         elif isinstance(fact, facts.ToolArguments):
@@ -284,12 +284,12 @@ class Assembler:
         call = self._calls[key] = ToolCall(self.turn.number, position, vendor)
         self._timeline.calls.append((position, call))
         self.turn.parts.append(call)
-        self._open_calls.add(call)
+        self._threader.called(self.turn, call)
         self._passage = None
         return call
 
     def _finish_call(self, result: ToolResult, position: int) -> None:
-        call = self._calls.get(result.key) or self._open_calls.find(result)
+        call = self._calls.get(result.key) or self._threader.call_for(self.turn, result)
         if call is None:  # still shown: nothing is dropped
             call = self._start_call(result.key, position, vendor=True)
             call.id.set(position, result.key)

@@ -1,11 +1,12 @@
 """Read a recording into a timeline, a slice at a time."""
 
+import re
 import time
 from array import array
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from itertools import accumulate
-from operator import gt, le
+from itertools import accumulate, takewhile
+from operator import eq, gt, le
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -27,12 +28,12 @@ from ratatoskr.recording.records import (
     Response,
     header_value,
 )
-from ratatoskr.timeline.assembly import Assembler, OpenCalls
+from ratatoskr.timeline.assembly import Assembler
 from ratatoskr.timeline.bulk import RunFinder
 from ratatoskr.timeline.entries import Kind
-from ratatoskr.timeline.history import SentHistory
 from ratatoskr.timeline.reading import Reading, reading_for
 from ratatoskr.timeline.stream import Stream, record_address
+from ratatoskr.timeline.threads import Threader
 from ratatoskr.timeline.timeline import LOG_CHANNEL, NO_STREAM, NO_TIME, Timeline
 from ratatoskr.timeline.turn import Turn
 from ratatoskr.wire.body import PARSERS, BodyParser
@@ -64,8 +65,7 @@ class Indexer:
         self._pending: Iterator[tuple[int, Record]] = iter(())
         self._open: dict[int, _Open] = {}
         self._resumable: dict[int, Assembler] = {}
-        self._history = SentHistory()
-        self._calls = OpenCalls()
+        self._threader = Threader(self.timeline)
 
     def advance(self, seconds: float | None = None) -> bool:
         """Index for about `seconds`, or until the file has no more. Returns whether anything was added."""
@@ -140,7 +140,7 @@ class Indexer:
     def _new_turn(self, position: int) -> Assembler:
         turn = Turn(len(self.timeline.turns), position)
         self.timeline.turns.append(turn)
-        assembler = self._resumable[turn.number] = Assembler(self.timeline, turn, self._calls)
+        assembler = self._resumable[turn.number] = Assembler(self.timeline, turn, self._threader)
         if len(self._resumable) > _RESUMABLE_TURNS:
             del self._resumable[next(iter(self._resumable))]
         return assembler
@@ -153,10 +153,9 @@ class Indexer:
         if earlier and earlier.turn is not None:
             assembler = self._resumable.get(earlier.turn)
         elif last_id:
-            session = session_of(request.headers)
-            known = (each for each in reversed(self._resumable.values()) if each.ids.knows(last_id))
-            sessions = ((each, session_of(each.turn.streams[0].request.headers)) for each in known)
-            assembler = next((each for each, own in sessions if own in (session, "")), None)
+            known = [each for each in reversed(self._resumable.values()) if each.ids.knows(last_id)]
+            fits = [each for each in known if _is_same_session(each.turn, request)]
+            assembler = max(fits, key=lambda each: _resume_fit(each.turn, request), default=None)
         if assembler and last_id:
             assembler.ids.resume_after(last_id)
         return assembler
@@ -170,18 +169,10 @@ class Indexer:
         if more and len(opened.request_body) <= MAX_EVENT_BYTES:
             return
         body, opened.request_body = bytes(opened.request_body), None
-        if more or (read := self.timeline.reading.ask(stream.request.url, body)) is None:
-            return
-        dialect, ask = read
-        position, asked = self.timeline.last, self._history.take(ask)
-        assembler.turn.asked.append((position, asked))
-        assembler.asked(dialect, ask)
-        self.timeline.offers_tools |= bool(ask.tools)
-        for message in asked.new:
-            if message.result and (call := self._calls.find(message.result)) and not call.result:
-                call.result.append((position, message.result))
-                if call.ended is None:
-                    call.ended = position
+        if not more and (read := self.timeline.reading.ask(stream.request.url, body)):
+            assembler.asked(*read)
+        else:
+            self._threader.unread(assembler.turn, self.timeline.last)
 
     def _response(self, opened: _Open, response: Response) -> None:
         stream = opened.stream
@@ -320,6 +311,16 @@ class Indexer:
     def _in_channel(self, channel: str, position: int) -> None:
         if channel:
             self.timeline.channels.setdefault(channel, array("I")).append(position)
+
+
+def _is_same_session(turn: Turn, resume: Request) -> bool:
+    return session_of(turn.streams[0].request.headers) in (session_of(resume.headers), "")
+
+
+def _resume_fit(turn: Turn, resume: Request) -> tuple[int, bool]:
+    """Other conversations may count their events alike. The nearest URL wins, and then a turn that did not end."""
+    steps = (re.split("[/?&]", request.url) for request in (turn.streams[0].request, resume))
+    return sum(takewhile(bool, map(eq, *steps))), turn.terminal is None
 
 
 def index(reader: RecordingReader, reading: Reading | None = None) -> Timeline:

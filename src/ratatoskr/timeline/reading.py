@@ -6,7 +6,7 @@ from urllib.parse import parse_qsl, urlsplit
 from ratatoskr import jsontext
 from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.builtin import DIALECTS
-from ratatoskr.dialects.facts import Ask
+from ratatoskr.dialects.elements import Ask
 from ratatoskr.jsontext import Json
 from ratatoskr.profiles.registry import dialects
 from ratatoskr.recording.records import Header

@@ -4,7 +4,8 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 
-from ratatoskr.dialects.facts import Ask, Tool
+from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.facts import Tool
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.records import Close, Gap, Log, Note, Request, Response
 from ratatoskr.timeline.entries import Entry, Kind
@@ -12,7 +13,7 @@ from ratatoskr.timeline.observed import Observations
 from ratatoskr.timeline.reading import Reading
 from ratatoskr.timeline.stamped import Stamped
 from ratatoskr.timeline.stream import Stream, split_address
-from ratatoskr.timeline.turn import ToolCall, Turn, TurnView
+from ratatoskr.timeline.turn import Thread, ToolCall, Turn, TurnView
 from ratatoskr.wire.body import PARSERS
 from ratatoskr.wire.items import Item
 
@@ -42,6 +43,7 @@ class Timeline:
         self.offers_tools = False
         self.streams: dict[int, Stream] = {}
         self.turns: list[Turn] = []
+        self.threads: list[Thread] = []
         self.calls: Stamped[ToolCall] = Stamped()
         self.observed = Observations()
         self.notes: Stamped[Note | Gap] = Stamped()

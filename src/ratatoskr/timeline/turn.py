@@ -8,9 +8,11 @@ from msgspec import Struct, field
 
 from ratatoskr import jsontext
 from ratatoskr.dialects.base import Dialect
-from ratatoskr.dialects.facts import Citation, Error, Message, ToolResult, Usage
+from ratatoskr.dialects.elements import Message
+from ratatoskr.dialects.facts import Citation, Error, Signature, ToolResult, Usage
 from ratatoskr.dialects.generic import DIALECT as GENERIC
 from ratatoskr.jsontext import Json
+from ratatoskr.timeline.context import Context
 from ratatoskr.timeline.stamped import GrowingText, Stamped
 from ratatoskr.timeline.stream import Stream
 
@@ -39,6 +41,8 @@ class ToolCall(Struct, eq=False):
     arguments: GrowingText = field(default_factory=GrowingText)
     ended: int | None = None  # the position that completed the arguments
     result: Stamped[ToolResult] = _STAMPED
+    answered_in: int | None = None  # the later turn whose request carried the result, if it did not stream
+    started: "Stamped[Turn]" = _STAMPED  # the first turns of sub-agents, and calls to a tool's server
 
     def run_start(self, position: int) -> int:
         """A tool runs from the last of its arguments to its result."""
@@ -70,9 +74,30 @@ class Asked(Struct):
 
     prompt: str | None
     new: list[Message]
-    resent: int  # how many earlier messages it also holds
     repeated: bool  # an earlier request held just the same messages
     wants_stream: bool | None
+    context: Context
+
+
+class Thread(Struct, eq=False):
+    """One conversation in a run."""
+
+    number: int
+    caller: ToolCall | None  # the tool call that started it
+    turns: "Stamped[Turn]" = _STAMPED
+
+
+class Lineage(Struct):
+    """Where a turn stands in the run."""
+
+    thread: Thread
+    continues: "Turn | None" = None
+    caller: ToolCall | None = None  # the tool call that caused it
+    repeats: "Turn | None" = None  # the latest turn that sent the same conversation
+
+    @property
+    def parent(self) -> int | None:
+        return self.continues.number if self.continues else self.caller.turn if self.caller else None
 
 
 class ToolCallView(Struct, frozen=True):
@@ -108,6 +133,8 @@ class TurnView(Struct, frozen=True):
     phases: list[str]
     model: str | None
     repeated_events: int
+    thread: int | None = None  # None until its request has been sent whole
+    parent: int | None = None
 
 
 class Turn(Struct, eq=False):
@@ -120,6 +147,10 @@ class Turn(Struct, eq=False):
     terminal: int | None = None  # the position of the terminal event
     document: int | None = None  # the position of a body that did not stream
     asked: Stamped[Asked] = _STAMPED
+    lineage: Stamped[Lineage] = _STAMPED
+    is_continued: bool = False
+    item_ids: dict[str, int] = {}  # the ids of the reply's stored items, and where each came
+    signatures: Stamped[Signature] = _STAMPED
     detected: Stamped[Dialect] = _STAMPED
     status: Stamped[Status] = _STAMPED
     model: Stamped[str] = _STAMPED
@@ -128,6 +159,16 @@ class Turn(Struct, eq=False):
     usage: Stamped[Usage] = _STAMPED
     finish: Stamped[str] = _STAMPED
     error: Stamped[Error | None] = _STAMPED
+
+    @property
+    def thread(self) -> Thread:
+        """Known once the request has been sent whole, or the reply has begun."""
+        return self.lineage[0][1].thread
+
+    @property
+    def context(self) -> Context | None:
+        """Known from the position in `asked`, if a dialect could read the request."""
+        return self.asked[0][1].context if self.asked else None
 
     def parts_at(self, position: int) -> list[Part]:
         return self.parts[: bisect_right(self.parts, position, key=lambda part: part.position)]
@@ -173,7 +214,7 @@ class Turn(Struct, eq=False):
         def joined(kind: PassageKind) -> str:
             return "".join(passage.text.at(position) for passage in self.passages(kind))
 
-        asked = self.asked.at(position)
+        asked, lineage = self.asked.at(position), self.lineage.at(position)
         calls = [call for call in self.calls() if call.position <= position]
         choices = sorted(self.passages("choice"), key=lambda passage: passage.choice)
         return TurnView(
@@ -196,4 +237,6 @@ class Turn(Struct, eq=False):
             phases=[phase for _, phase in self.phases.upto(position)],
             model=self.model.at(position),
             repeated_events=self.repeat_count(position),
+            thread=lineage.thread.number if lineage else None,
+            parent=lineage.parent if lineage else None,
         )

@@ -4,7 +4,8 @@ import re
 
 from ratatoskr.check.rule import FindingKind, TextRule
 from ratatoskr.dialects import vendors
-from ratatoskr.dialects.facts import Ask, Severity
+from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.facts import Severity
 from ratatoskr.safetext import safe_line
 
 THINK_TAGS = FindingKind(

@@ -14,7 +14,8 @@ from ratatoskr.dialects.base import (
     said,
     usage_in,
 )
-from ratatoskr.dialects.facts import Ask, End, Fact, Finding, Text, Thinking, ToolArguments
+from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.facts import End, Fact, Finding, Text, Thinking, ToolArguments
 from ratatoskr.dialects.fields import objects
 from ratatoskr.dialects.grammar import (
     Identity,
@@ -187,6 +188,9 @@ class MessagesReader(ReplyReader):
             yield from map(citation_in, objects(content.get("citations")))
         elif block.kind == "thinking":
             yield from said(Thinking, content.get("thinking"))
+            yield from said(facts.Signature, content.get("signature"))
+        elif block.kind == "redacted_thinking":
+            yield from said(facts.Signature, content.get("data"))
         elif block.kind == "tool_use":
             block.id, block.given_input = as_text(content.get("id")), content.get("input")
             name, vendor = as_text(content.get("name")), content.get("type") != "tool_use"
@@ -234,6 +238,8 @@ class MessagesReader(ReplyReader):
             yield from said(Text, delta.get("text"))
         elif kind == "thinking_delta":
             yield from said(Thinking, delta.get("thinking"))
+        elif kind == "signature_delta":
+            yield from said(facts.Signature, delta.get("signature"))
         elif text := as_text(delta.get("partial_json") or delta.get("content")):
             block.given_input = None
             yield ToolArguments(block.key, text)

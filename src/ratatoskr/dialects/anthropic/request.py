@@ -3,10 +3,18 @@
 from collections.abc import Iterator, Sequence
 
 from ratatoskr import jsontext
-from ratatoskr.dialects.facts import Ask, Message
+from ratatoskr.dialects.elements import Ask, Element, section
 from ratatoskr.dialects.fields import objects, without
 from ratatoskr.dialects.replies import NOT_RUN, whole
-from ratatoskr.dialects.requests import content_text, path_ends, path_tells, read_tools, result_message, stream_flag
+from ratatoskr.dialects.requests import (
+    content_elements,
+    path_ends,
+    path_tells,
+    role_of,
+    stream_flag,
+    system_text,
+    tool_element,
+)
 from ratatoskr.jsontext import Json, JsonObject, as_count, as_list, as_object, as_text
 
 
@@ -15,9 +23,9 @@ def read_request(path: str, body: JsonObject) -> Ask | None:
         return None
     if not path_ends(path, "/messages") and (path_tells(path) or not _has_own_shape(body)):
         return None
-    messages = [read for message in objects(body["messages"]) for read in _read_message(message)]
-    parameters = without(body, "messages", "system", "tools")
-    return Ask(messages, content_text(body.get("system")), read_tools(body.get("tools")), parameters, stream_flag(body))
+    readers = (("tools", tool_element), ("system", system_text), ("messages", _message))
+    sections = [section(f"/{key}", body.get(key), read) for key, read in readers]
+    return Ask(sections, without(body, "messages", "system", "tools"), stream_flag(body))
 
 
 def _has_own_shape(body: JsonObject) -> bool:
@@ -29,15 +37,11 @@ def _has_own_shape(body: JsonObject) -> bool:
     )
 
 
-def _read_message(message: JsonObject) -> Iterator[Message]:
-    content = message.get("content")
-    results = [block for block in objects(content) if block.get("type") == "tool_result"]
-    for block in results:
-        yield result_message(block.get("tool_use_id"), block.get("content"), failed=block.get("is_error") is True)
-    if results:
-        content = [block for block in objects(content) if block.get("type") != "tool_result"]
-    if content or not results:
-        yield Message("assistant" if message.get("role") == "assistant" else "user", content_text(content))
+def _message(value: Json) -> Iterator[Element]:
+    message = as_object(value)
+    return content_elements(
+        "/content", role_of(message.get("role")), (message.get("content") or "") if message else None
+    )
 
 
 def reply_messages(events: Sequence[JsonObject]) -> list[Json]:

@@ -4,8 +4,18 @@ import re
 from collections.abc import Iterable, Iterator
 
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import EventRun, LastRead, ReplyReader, arguments_text, citation_in, failure_in, whole_call
-from ratatoskr.dialects.facts import Ask, Fact, Finding, Text, Thinking, ToolResult
+from ratatoskr.dialects.base import (
+    EventRun,
+    LastRead,
+    ReplyReader,
+    arguments_text,
+    citation_in,
+    failure_in,
+    said,
+    whole_call,
+)
+from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.facts import Fact, Finding, Text, Thinking, ToolResult
 from ratatoskr.dialects.fields import first_text, objects
 from ratatoskr.dialects.gemini.arguments import add_partial
 from ratatoskr.dialects.grammar import Identity, ToolIds, finding, left_open, quoted, unknown_event
@@ -19,6 +29,11 @@ _OWN_KEYS = ("candidates", "usageMetadata", "promptFeedback")
 def unwrapped(value: JsonObject) -> JsonObject:
     """Code Assist, which the Gemini CLI talks to, wraps each object in `response`."""
     return as_object(value.get("response")) or value
+
+
+def base64_of(given: Json) -> str:
+    """Protobuf's JSON takes bytes in either alphabet, and Google's SDKs send back the one that the API does not use."""
+    return as_text(given).replace("-", "+").replace("_", "/")
 
 
 def detects(name: str, value: JsonObject) -> bool:
@@ -107,6 +122,7 @@ class GeminiReader(ReplyReader):
         if content and self._opening is None:
             self._opening = candidate
         yield from content
+        yield from (fact for part in parts for fact in said(facts.Signature, base64_of(part.get("thoughtSignature"))))
         yield from self._sources(candidate)
         if reason:
             self._is_finished = True

@@ -1,72 +1,111 @@
 """Read a generateContent request, and carry a conversation on."""
 
+import re
 from collections.abc import Iterator, Sequence
 
-from ratatoskr.dialects.facts import Ask, Message, Tool
-from ratatoskr.dialects.fields import objects, without
-from ratatoskr.dialects.gemini.reader import unwrapped
+from msgspec.structs import replace
+
+from ratatoskr.dialects.elements import Ask, Element, ElementKind, Role, section
+from ratatoskr.dialects.fields import numbered, objects, without
+from ratatoskr.dialects.gemini.reader import base64_of, unwrapped
 from ratatoskr.dialects.replies import NOT_RUN, whole
-from ratatoskr.dialects.requests import call_stand_in, lines, path_ends, path_tells, read_tools, result_message
-from ratatoskr.jsontext import Json, JsonObject, as_object, as_text
+from ratatoskr.dialects.requests import (
+    path_ends,
+    path_tells,
+    result_element,
+    role_of,
+    signature_in,
+    system_text,
+    text_element,
+    tool_element,
+    user_text,
+)
+from ratatoskr.jsontext import Json, JsonObject, as_object, as_text, child_pointer
+
+_CAPITAL = re.compile("[A-Z]")
+# The parts that hold a call of one of Google's own tools, or its result, and the field that has its value.
+_VENDOR_PARTS: dict[str, tuple[ElementKind, str]] = {
+    "executableCode": ("call", "code"),
+    "toolCall": ("call", "args"),
+    "codeExecutionResult": ("result", "output"),
+    "toolResponse": ("result", "response"),
+}
 
 
 def read_request(path: str, body: JsonObject) -> Ask | None:
-    if "contents" in as_object(body.get("request")):  # Code Assist's envelope
-        body = without(body, "request") | body["request"]
-    contents = _listed(body.get("contents"))
+    root = "/request" if "contents" in as_object(body.get("request")) else ""  # Code Assist's envelope
+    body = without(body, "request") | body["request"] if root else body
     is_streaming, is_unary = path_ends(path, ":streamGenerateContent"), path_ends(path, ":generateContent")
-    if not (is_streaming or is_unary) and (path_tells(path) or not any("parts" in each for each in contents)):
+    has_own_shape = not path_tells(path) and any("parts" in each for _, each in _listed(body, "contents"))
+    if not (is_streaming or is_unary or has_own_shape):
         return None
-    parameters = without(body, "contents", "systemInstruction", "system_instruction", "tools")
+    readers = {"tools": _tools, _key(body, "systemInstruction"): _instruction, "contents": _content}
+    parameters = without(body, *readers)
     if "/models/" in path:
         parameters = {"model": path.rpartition("/models/")[2].partition(":")[0]} | parameters
-    system = _either(body, "systemInstruction", "system_instruction")
-    return Ask(
-        [message for content in contents for message in _read_content(content)],
-        as_text(system) or lines(*map(_part_text, _listed(as_object(system).get("parts")))),
-        [tool for entry in _listed(body.get("tools")) for tool in _read_tools(entry)],
-        parameters,
-        is_streaming if is_streaming or is_unary else None,
-    )
+    sections = [section(f"{root}/{key}", body.get(key), read) for key, read in readers.items()]
+    return Ask(sections, parameters, is_streaming if is_streaming or is_unary else None)
 
 
-def _either(value: JsonObject, camel_case: str, snake_case: str) -> Json:
-    """The API takes both spellings of every field."""
-    return value.get(camel_case) or value.get(snake_case)
+def _key(value: JsonObject, camel_case: str) -> str:
+    """The API takes every field in snake case too."""
+    return camel_case if value.get(camel_case) else _CAPITAL.sub(r"_\g<0>", camel_case).lower()
 
 
-def _listed(value: Json) -> list[JsonObject]:
+def _field(value: JsonObject, camel_case: str) -> JsonObject:
+    return as_object(value.get(_key(value, camel_case)))
+
+
+def _listed(holder: JsonObject, key: str) -> list[tuple[str, JsonObject]]:
     """The API takes one object where it documents a list."""
-    return [value] if isinstance(value, dict) else objects(value)
+    return [(f"/{key}", holder[key])] if isinstance(holder.get(key), dict) else numbered(holder.get(key), f"/{key}")
 
 
-def _read_tools(entry: JsonObject) -> list[Tool]:
-    built_in = without(entry, "functionDeclarations", "function_declarations")
-    declared = _listed(_either(entry, "functionDeclarations", "function_declarations"))
-    return read_tools(declared) + [Tool(name) for name in built_in]
+def _tools(value: Json) -> Iterator[Element]:
+    entry = as_object(value)
+    key = _key(entry, "functionDeclarations")
+    for pointer, declared in _listed(entry, key):
+        yield from (replace(element, pointer=pointer) for element in tool_element(declared))
+    for name, settings in without(entry, key, "functionDeclarations").items():
+        yield Element(child_pointer("", name), "tool", "system", settings, name=name)
 
 
-def _read_content(content: JsonObject) -> Iterator[Message]:
-    parts = _listed(content.get("parts"))
-    results = [
-        result for part in parts if (result := as_object(_either(part, "functionResponse", "function_response")))
-    ]
-    for result in results:
+def _instruction(value: Json) -> Iterator[Element]:
+    return _parts(value, "system") if isinstance(value, dict) else system_text(value)
+
+
+def _content(value: Json) -> Iterator[Element]:
+    return _parts(value, role_of(value.get("role"))) if isinstance(value, dict) else user_text(value)
+
+
+def _parts(content: JsonObject, role: Role) -> Iterator[Element]:
+    parts = _listed(content, "parts")
+    for pointer, part in parts:
+        signature = signature_in(pointer, part, "thoughtSignature", "thought_signature")
+        if not (signature and without(part, "thoughtSignature", "thought_signature") in ({}, {"text": ""})):
+            yield _part(pointer, role, part)
+        yield from (replace(each, value=base64_of(each.value)) for each in signature)
+    if not parts:
+        yield text_element("/parts", role, "")
+
+
+def _part(pointer: str, role: Role, part: JsonObject) -> Element:
+    if call := _field(part, "functionCall"):
+        return Element(pointer, "call", role, call.get("args"), as_text(call.get("id")), as_text(call.get("name")))
+    if result := _field(part, "functionResponse"):
         response = result.get("response")
         failed = as_object(response).keys() == {"error"}
-        yield result_message(result.get("id"), response, name=result.get("name"), failed=failed)
-    text = lines(*map(_part_text, parts))
-    if text or not results:
-        yield Message("assistant" if content.get("role") == "model" else "user", text)
-
-
-def _part_text(part: JsonObject) -> str:
-    if call := as_object(_either(part, "functionCall", "function_call")):
-        return call_stand_in(call.get("name"))
-    if media := as_object(_either(part, "inlineData", "inline_data") or _either(part, "fileData", "file_data")):
-        kind = as_text(_either(media, "mimeType", "mime_type")).partition("/")[0]
-        return f"[{kind if kind in ('image', 'audio', 'video') else 'file'}]"
-    return "" if part.get("thought") else as_text(part.get("text"))
+        return result_element(pointer, result.get("id"), response, name=result.get("name"), failed=failed)
+    if media := _field(part, "inlineData") or _field(part, "fileData"):
+        kind = as_text(media.get(_key(media, "mimeType"))).partition("/")[0]
+        return Element(pointer, "media", role, media, name=kind if kind in ("image", "audio", "video") else "file")
+    for key, (kind, field) in _VENDOR_PARTS.items():
+        if held := _field(part, key):
+            name = as_text(held.get(_key(held, "toolType"))).lower() or "code_execution"
+            return Element(pointer, kind, role, held.get(field, ""), as_text(held.get("id")), name, vendor=True)
+    if part.get("thought"):
+        return Element(pointer, "thinking", role, as_text(part.get("text")))
+    return text_element(pointer, role, part["text"]) if "text" in part else Element(pointer, "other", role, part)
 
 
 def user_message(text: str) -> Json:

@@ -15,10 +15,12 @@ from ratatoskr.dialects.base import (
     usage_in,
     whole_call,
 )
-from ratatoskr.dialects.facts import Ask, End, Fact, Finding, Refusal, Text, Thinking
+from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.facts import End, Fact, Finding, Refusal, Text, Thinking
 from ratatoskr.dialects.fields import first_text, objects
 from ratatoskr.dialects.grammar import Identity, finding, no_call, quoted, unknown_event
 from ratatoskr.dialects.openai_chat.calls import Calls
+from ratatoskr.dialects.pointers import lookup
 from ratatoskr.jsontext import Json, JsonObject, as_count, as_list, as_object, as_text
 
 _OBJECTS = ("chat.completion", "chat.completion.chunk", "text_completion")
@@ -132,6 +134,7 @@ class ChatReader(ReplyReader):
             end = "[DONE]" if self._is_done else "its finish_reason"
             yield Finding("content-after-finish", f"choice {index} goes on after {end}")
         yield from content
+        yield from () if index else _signatures(delta)
         if reason := as_text(choice.get("finish_reason")):
             self._finished[index] = True
             if not index:
@@ -211,6 +214,14 @@ def _passages(delta: JsonObject) -> Iterator[Fact]:
         yield Finding("unexpected-shape", f"content is neither text nor a list of parts: {quoted(content)}")
     yield from said(Text, as_object(delta.get("audio")).get("transcript"))
     yield from said(Refusal, delta.get("refusal"))
+
+
+def _signatures(delta: JsonObject) -> Iterator[Fact]:
+    """OpenRouter's are among the reasoning details, and Gemini's beside its calls."""
+    for detail in objects(delta.get("reasoning_details")):
+        yield from said(facts.Signature, first_text(detail, "signature", "data"))
+    for call in objects(delta.get("tool_calls")):
+        yield from said(facts.Signature, lookup(call, "/extra_content/google/thought_signature"))
 
 
 def _listed_part(listed: Json) -> Fact | None:

@@ -3,23 +3,30 @@
 from collections.abc import Sequence
 
 from ratatoskr import jsontext
-from ratatoskr.dialects.facts import Ask, Fact, Message, Refusal, Text, Thinking, ToolArguments, ToolEnd, ToolStart
+from ratatoskr.dialects.elements import Ask, section
+from ratatoskr.dialects.facts import Fact, Refusal, Text, Thinking, ToolArguments, ToolEnd, ToolStart
 from ratatoskr.dialects.fields import objects, without
 from ratatoskr.dialects.openai_chat.reader import ChatReader
 from ratatoskr.dialects.replies import NOT_RUN, joined, whole
-from ratatoskr.dialects.requests import content_text, path_ends, path_tells, read_chat_messages, read_tools, stream_flag
-from ratatoskr.jsontext import Json, JsonObject, as_object, as_text
+from ratatoskr.dialects.requests import (
+    chat_message,
+    path_ends,
+    path_tells,
+    stream_flag,
+    tool_element,
+    user_text,
+)
+from ratatoskr.jsontext import Json, JsonObject, as_list, as_object, as_text
 
 
 def read_request(path: str, body: JsonObject) -> Ask | None:
-    has_messages = any("role" in message for message in objects(body.get("messages")))
+    has_messages = any("role" in as_object(message) for message in as_list(body.get("messages")))
     if not path_ends(path, "/completions") and (path_tells(path) or not has_messages):
         return None
-    messages, system = read_chat_messages(body.get("messages"))
-    if "prompt" in body and not messages:
-        messages = [Message("user", content_text(body["prompt"]))]
-    tools = read_tools(body.get("tools") or body.get("functions"))
-    return Ask(messages, system, tools, without(body, "messages", "prompt", "tools", "functions"), stream_flag(body))
+    tools = "functions" if "functions" in body and not body.get("tools") else "tools"
+    said = ("prompt", user_text) if "prompt" in body and not has_messages else ("messages", chat_message)
+    sections = [section(f"/{key}", body.get(key), read) for key, read in ((tools, tool_element), said)]
+    return Ask(sections, without(body, "messages", "prompt", "tools", "functions"), stream_flag(body))
 
 
 def reply_messages(events: Sequence[JsonObject]) -> list[Json]:

@@ -13,6 +13,7 @@ from ratatoskr.jsontext import Json, JsonObject, as_object, as_text
 Field: TypeAlias = Literal["text", "refusal", "thinking", "arguments"]
 
 CLIENT_CALLS = ("function_call", "custom_tool_call", "computer_call", "local_shell_call", "apply_patch_call")
+SIGNED = ("reasoning", "compaction")  # items that go back by their id, or as `encrypted_content`
 _OTHER_CALLS = ("mcp_list_tools", "mcp_approval_request", "program")
 _RESULTS = ("output", "outputs", "result", "results", "tools")
 _BOOKKEEPING = ("type", "id", "call_id", "status", "name", "execution", "caller", "created_by", "error", *_RESULTS)
@@ -25,7 +26,7 @@ class Output:
         self.key = key
         self.id = Identity("item")
         self.call_id = ""
-        self.is_call = kind.endswith("_call") or kind in _OTHER_CALLS
+        self.is_call = is_call(kind)
         self.is_whole = is_whole  # its start was seen, so its deltas should add up to its snapshots
         self.is_vendors = self.is_done = self.has_open_part = False
         self.citations = 0
@@ -41,6 +42,14 @@ class Output:
         name = as_text(item.get("name")) or self.kind.removesuffix("_call")
         freeform = self.kind in ("custom_tool_call", "code_interpreter_call", "program")
         return facts.ToolStart(self.key, self.call_id, name, self.is_vendors, freeform)
+
+    def handles(self, item: JsonObject) -> Iterator[Fact]:
+        """The ways in which a later request can send this item back without its content."""
+        item_id, encrypted = as_text(item.get("id")), as_text(item.get("encrypted_content"))
+        if item_id:
+            yield facts.Handle("item", item_id)
+        if self.kind in SIGNED and (item_id or encrypted):
+            yield facts.Signature(encrypted, item_id)
 
     def enter(self, field: Field, content_index: int | None = None, summary_index: int | None = None) -> Tally:
         """Make a part the current one."""
@@ -66,6 +75,7 @@ class Output:
 
     def settle(self, item: JsonObject, where: str) -> Iterator[Fact]:
         """As `settle_part`, for a snapshot of the whole item, with any citations that were not streamed."""
+        yield from self.handles(item)
         for field, readings in self._readings(item).items():
             tally = self.tallies.get(field)
             if tally is None or not tally.length:
@@ -87,13 +97,17 @@ class Output:
         if self.kind == "reasoning":
             raw, summary = _joined(item.get("content"), "text"), _joined(item.get("summary"), "text")
             return {"thinking": [raw if raw == summary else raw + summary, summary + raw, raw, summary]}
-        return {"arguments": [_arguments(item)]} if self.is_call else {}
+        return {"arguments": [arguments_in(item)]} if self.is_call else {}
 
     def _mismatch(self, where: str, snapshot: str, streamed: int) -> list[Fact]:
         if self._has_mismatch or not self.is_whole:
             return []
         self._has_mismatch = True
         return [mismatch(where, snapshot, streamed, legal=self.is_vendors or self.kind == "reasoning")]
+
+
+def is_call(kind: str) -> bool:
+    return kind.endswith("_call") or kind in _OTHER_CALLS
 
 
 def result_in(item: JsonObject, key: str) -> facts.ToolResult:
@@ -109,7 +123,7 @@ def _joined(parts: Json, key: str) -> str:
     return "".join(as_text(part.get(key)) for part in objects(parts))
 
 
-def _arguments(item: JsonObject) -> str:
+def arguments_in(item: JsonObject) -> str:
     for key in ("arguments", "input", "code", "action", "operation"):
         if isinstance(item.get(key), dict) or (key != "action" and isinstance(item.get(key), str)):
             return arguments_text(item[key])

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import (
@@ -14,7 +15,8 @@ from ratatoskr.dialects.base import (
     said,
     usage_in,
 )
-from ratatoskr.dialects.facts import Ask, End, Fact, Finding
+from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.facts import End, Fact, Finding
 from ratatoskr.dialects.fields import first_text, objects
 from ratatoskr.dialects.grammar import (
     Identity,
@@ -158,6 +160,7 @@ class ResponsesReader(ReplyReader):
     def _describe(self, response: JsonObject) -> Iterator[Fact]:
         yield from self._id.check(response.get("id"))
         yield from said(facts.Model, response.get("model"))
+        yield from said(partial(facts.Handle, "reply"), response.get("id"))
 
     def _find(self, value: JsonObject, kind: str) -> Output | None:
         item = as_object(value.get("item"))
@@ -194,6 +197,7 @@ class ResponsesReader(ReplyReader):
             yield Finding(code, f"a {quoted(output.kind)} item takes the place of an earlier {quoted(earlier.kind)}")
         if output.kind == "message" and not item.get("role"):
             yield Finding("missing-role", "the message item has no role")
+        yield from output.handles(item)
         yield from opened
 
     def _owner(self, kind: str, item_kind: str, value: JsonObject) -> tuple[Output, list[Fact]]:

@@ -1,18 +1,23 @@
 """Read a Responses request, and carry a conversation on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from ratatoskr.dialects.facts import Ask, Message
-from ratatoskr.dialects.fields import first_text, objects, without
+from msgspec.structs import replace
+
+from ratatoskr.dialects.elements import Ask, Element, section
+from ratatoskr.dialects.fields import first_text, numbered, objects, without
+from ratatoskr.dialects.openai_responses.output import SIGNED, Output, arguments_in, is_call, result_in
 from ratatoskr.dialects.replies import NOT_RUN, user_message, whole
 from ratatoskr.dialects.requests import (
-    call_stand_in,
-    content_text,
+    content_elements,
     path_ends,
     path_tells,
-    read_tools,
-    result_message,
+    result_element,
+    role_of,
     stream_flag,
+    system_text,
+    tool_element,
+    user_text,
 )
 from ratatoskr.jsontext import Json, JsonObject, as_object, as_text
 
@@ -25,22 +30,47 @@ def read_request(path: str, body: JsonObject) -> Ask | None:
     has_own_shape = "model" in body and bool(items) and _is_conversation(body)
     if not path_ends(path, "/responses") and (path_tells(path) or not has_own_shape):
         return None
-    messages: list[Message] = []
-    system = [content_text(body.get("instructions"))]
-    for item in items:
-        kind, role = as_text(item.get("type")), item.get("role")
-        if role in ("system", "developer"):
-            system.append(content_text(item.get("content")))
-        elif role:
-            messages.append(Message("assistant" if role == "assistant" else "user", content_text(item.get("content"))))
-        elif kind.endswith("_output"):
-            messages.append(result_message(first_text(item, "call_id", "id"), item.get("output", item.get("tools"))))
-        elif kind.endswith("_call"):
-            messages.append(Message("assistant", call_stand_in(item.get("name") or kind.removesuffix("_call"))))
+    readers = (("tools", tool_element), ("instructions", system_text), ("input", _item))
+    sections = [section(f"/{key}", body.get(key), read) for key, read in readers]
+    previous = as_text(body.get("previous_response_id"))
+    session = as_text(body.get("conversation")) or as_text(as_object(body.get("conversation")).get("id"))
     parameters = without(body, "input", "instructions", "tools")
-    return Ask(
-        messages, "\n\n".join(filter(None, system)), read_tools(body.get("tools")), parameters, stream_flag(body)
-    )
+    return Ask(sections, parameters, stream_flag(body), "kept" if previous or session else "resent", previous, session)
+
+
+def _item(value: Json) -> Iterator[Element]:
+    item = as_object(value)
+    kind, item_id = as_text(item.get("type")), as_text(item.get("id"))
+    if not item:
+        yield from user_text(value)
+    elif kind == "additional_tools":
+        for pointer, tool in numbered(item.get("tools"), "/tools"):
+            yield from (replace(element, pointer=pointer) for element in tool_element(tool))
+    elif item.get("role"):
+        yield from content_elements("/content", role_of(item["role"]), item.get("content") or "")
+    elif kind in SIGNED:
+        yield Element("", "signature", "assistant", as_text(item.get("encrypted_content")), item_id)
+        parts = numbered(item.get("content"), "/content") or numbered(item.get("summary"), "/summary")
+        yield from (
+            Element(at, "thinking", "assistant", text) for at, part in parts if (text := first_text(part, "text"))
+        )
+    elif kind.endswith("_output"):
+        yield result_element("", first_text(item, "call_id", "id"), item.get("output", item.get("tools")))
+    elif is_call(kind):
+        yield from _call(kind, item)
+    elif kind == "item_reference" or item.keys() == {"id"}:
+        yield Element("", "reference", "assistant", item_id, item_id)
+    else:
+        yield Element("", "other", "user", item, name=kind)
+
+
+def _call(kind: str, item: JsonObject) -> Iterator[Element]:
+    """Read as the item that streamed is, so that the two compare."""
+    start = Output(kind, "").announce(item)
+    yield Element("", "call", "assistant", arguments_in(item), start.id, start.name, vendor=start.vendor)
+    if start.vendor and "call_id" not in item and kind != "mcp_approval_request":
+        result = result_in(item, start.id)
+        yield Element("", "result", "assistant", result.result, start.id, start.name, result.failed, vendor=True)
 
 
 def _is_conversation(body: JsonObject) -> bool:

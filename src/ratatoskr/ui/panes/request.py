@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from ratatoskr import jsontext, units
-from ratatoskr.dialects.facts import Ask
+from ratatoskr.dialects.elements import Ask
 from ratatoskr.timeline.describe import describe_close, describe_response
 from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.stream import Stream

@@ -6,7 +6,8 @@ from functools import partial
 from itertools import islice, takewhile
 
 from ratatoskr import jsontext, units
-from ratatoskr.dialects.facts import Citation, Message
+from ratatoskr.dialects.elements import Message
+from ratatoskr.dialects.facts import Citation
 from ratatoskr.recording.records import Gap, Note
 from ratatoskr.timeline.describe import describe_record, turn_summary
 from ratatoskr.timeline.reading import url_path

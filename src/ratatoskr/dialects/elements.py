@@ -1,0 +1,138 @@
+"""What a request gives the model, as elements that mean the same in every API."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, takewhile
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from ratatoskr.dialects.facts import Tool, ToolResult
+from ratatoskr.jsontext import Json, JsonObject, as_object, as_text
+
+Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
+# The conversation so far is resent by the client or kept by the server. A protocol of separate calls has none.
+HistoryHolder: TypeAlias = Literal["resent", "kept", "none"]
+# A signature is what a server hands out to be sent back unread, and a reference stands for an item that it stores.
+ElementKind: TypeAlias = Literal[
+    "tool", "system", "text", "thinking", "signature", "call", "result", "media", "reference", "other"
+]
+
+
+class Element(Struct, gc=False):
+    """A tool on offer, a piece of system text, or one part of a message."""
+
+    pointer: str
+    kind: ElementKind
+    role: Role
+    value: Json  # the text, the arguments, the result or the definition, without the API's wrapping
+    id: str = ""  # of a call, of the call that a result answers, or of a stored item
+    name: str = ""  # of the tool, or a word such as "image" for media and other parts
+    failed: bool = False
+    vendor: bool = False  # a tool that the model's vendor runs
+    ends_cache: bool = False  # the request asks for everything up to here to be cached
+
+
+class Section(Struct, gc=False):
+    """A field of a request, such as its tools or its messages.
+
+    `read` gives the elements of one value, with pointers relative to it. It must be a plain function of that value,
+    because what it said of a message is reused when the message is sent again.
+    """
+
+    pointer: str
+    values: list[Json]
+    read: Callable[[Json], Iterable[Element]]
+    is_list: bool = True
+
+    def pointer_of(self, index: int) -> str:
+        return f"{self.pointer}/{index}" if self.is_list else self.pointer
+
+    def elements_of(self, index: int) -> list[Element]:
+        elements, base = list(self.read(self.values[index])), self.pointer_of(index)
+        for element in elements:
+            element.pointer = base + element.pointer
+        return elements
+
+
+def section(pointer: str, value: Json, read: Callable[[Json], Iterable[Element]]) -> Section:
+    """A field that may hold a list, one value or nothing."""
+    if isinstance(value, list):
+        return Section(pointer, value, read)
+    return Section(pointer, [] if value is None else [value], read, is_list=False)
+
+
+class Message(Struct):
+    """A message as a person reads it. Each tool result is a message of its own, with the role `tool`."""
+
+    role: Literal["user", "assistant", "tool"]
+    text: str = ""  # with a stand-in such as [image] for what is not text
+    result: ToolResult | None = None
+
+
+class Ask(Struct):
+    """What a request asks for. Its sections are in the order in which the vendor caches them."""
+
+    sections: list[Section] = []
+    parameters: JsonObject = {}  # the rest of the body: model, temperature and so on
+    stream: bool | None = None  # whether it asks for a stream, where the request says
+    history: HistoryHolder = "resent"
+    previous: str = ""  # the id of the reply that it continues
+    session: str = ""  # the id of the conversation that it belongs to
+    opens_session: bool = False
+
+    def by_message(self) -> Iterator[list[Element]]:
+        return (part.elements_of(index) for part in self.sections for index in range(len(part.values)))
+
+    @property
+    def elements(self) -> list[Element]:
+        return [element for elements in self.by_message() for element in elements]
+
+    @property
+    def messages(self) -> list[Message]:
+        return [message for elements in self.by_message() for message in messages_of(elements)]
+
+    @property
+    def system(self) -> str:
+        texts = (_lines(each.value for each in elements if each.kind == "system") for elements in self.by_message())
+        return "\n\n".join(filter(None, texts))
+
+    @property
+    def tools(self) -> list[Tool]:
+        preamble = takewhile(lambda each: each.role == "system", chain.from_iterable(self.by_message()))
+        return [tool_of(element) for element in preamble if element.kind == "tool"]
+
+
+def tool_of(element: Element) -> Tool:
+    keys = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema", "parameters_json_schema", "format")
+    definition = as_object(element.value)
+    schema = next((definition[key] for key in keys if key in definition), None)
+    return Tool(element.name, as_text(definition.get("description")), schema)
+
+
+def messages_of(elements: list[Element]) -> list[Message]:
+    """The elements of one of the API's messages, as a person reads them."""
+    results = [
+        Message("tool", as_text(each.value), ToolResult(each.id, each.value, each.failed, each.name))
+        for each in elements
+        if each.role == "tool"
+    ]
+    said = [each for each in elements if each.role in ("user", "assistant") and _is_readable(each)]
+    if not said:
+        return results
+    text = _lines(map(_stand_in, said))
+    return [Message("assistant", text), *results] if said[0].role == "assistant" else [*results, Message("user", text)]
+
+
+def _is_readable(element: Element) -> bool:
+    """A call that the client itself makes is shown with the reply, beside its result."""
+    return element.kind in ("text", "media", "other") or (element.kind, element.role) == ("call", "assistant")
+
+
+def _stand_in(element: Element) -> str:
+    if element.kind == "text":
+        return as_text(element.value)
+    return f"[call {element.name}]" if element.kind == "call" else f"[{element.name}]" if element.name else ""
+
+
+def _lines(texts: Iterable[Json]) -> str:
+    return "\n".join(filter(None, map(as_text, texts)))

@@ -1,0 +1,137 @@
+"""What is kept of an element in place of its content. The hashes hold for one process only."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from itertools import accumulate, chain
+from operator import attrgetter
+
+import msgspec
+from msgspec import Struct
+
+from ratatoskr import jsontext
+from ratatoskr.dialects.elements import Ask, Element, ElementKind, Role
+from ratatoskr.jsontext import Json
+
+DISTINCTIVE = 40  # bytes of a text, past which it is unlikely to come twice by chance
+_EXCERPT = 48
+_encode = msgspec.json.Encoder().encode
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
+
+class Digest(Struct, frozen=True, gc=False):
+    meaning: int  # blind to ids, key order, the spacing of JSON and cache markers
+    spelling: int  # what a prompt cache sees, which is blind to cache markers only
+    kind: ElementKind
+    role: Role
+    id: str
+    name: str
+    size: int  # of the value, in bytes
+    start: str  # the value's first and last few characters
+    end: str
+    failed: bool
+    vendor: bool
+
+
+def digest_of(element: Element) -> Digest:
+    kind, value = element.kind, element.value
+    spelled = value.encode("utf-8", "surrogatepass") if isinstance(value, str) else _encoded(value)
+    if kind == "call":
+        meant = _encoded(_whole_numbers(_arguments(value)), _encode_sorted)
+    else:
+        meant = spelled if isinstance(value, str) else _encoded(value, _encode_sorted)
+    # Some APIs name the tool beside its result and some do not, and they disagree on whose message a result is.
+    meaning = hash((kind, meant) if kind == "result" else (kind, element.role, element.name, meant))
+    start, end = (part.decode("utf-8", "ignore") for part in (spelled[:_EXCERPT], spelled[-_EXCERPT:]))
+    spelling = hash((meaning, element.id, spelled))
+    fields = element.role, element.id, element.name, len(spelled), start, end, element.failed, element.vendor
+    return Digest(meaning, spelling, kind, *fields)
+
+
+def hash_of(value: Json) -> int:
+    return hash(_encoded(value, _encode_sorted))
+
+
+def _encoded(value: Json, encode: Callable[[Json], bytes] = _encode) -> bytes:
+    try:
+        return encode(value)
+    except UnicodeEncodeError:  # half of a surrogate pair
+        return jsontext.dumps(value).encode()
+
+
+def _arguments(value: Json) -> Json:
+    """APIs give arguments as JSON or as JSON text, and no arguments in several ways."""
+    if isinstance(value, str):
+        return jsontext.loads_or(value, value) if value.strip() else {}
+    return {} if value is None else value
+
+
+def _whole_numbers(value: Json) -> Json:
+    """A client in another language may write 1.0 as 1."""
+    if isinstance(value, dict):
+        return {key: _whole_numbers(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_whole_numbers(inner) for inner in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+class DigestedAsk:
+    """A request's digests, and a way back from any of them to its element without reading the others.
+
+    The `preamble` is the tools and system text with which it starts, and the `history` is the rest.
+    """
+
+    def __init__(self, ask: Ask, by_message: list[tuple[Digest, ...]]) -> None:
+        self.ask = ask
+        self.digests = list(chain.from_iterable(by_message))
+        self._by_message = by_message
+        lead = (index for index, each in enumerate(self.digests) if each.kind not in ("tool", "system"))
+        self.preamble_length = next(lead, len(self.digests))
+        self.preamble, self.history = self.digests[: self.preamble_length], self.digests[self.preamble_length :]
+
+    @cached_property
+    def sums(self) -> list[int]:
+        """A hash of each prefix of the history, from the empty one to the whole."""
+        return list(accumulate(map(attrgetter("meaning"), self.history), initial=0))
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return list(accumulate(map(len, self._by_message), initial=0))
+
+    def element(self, index: int) -> Element:
+        number = bisect_right(self._starts, index) - 1
+        return self._message(number)[index - self._starts[number]]
+
+    def messages_from(self, index: int) -> Iterator[list[Element]]:
+        """The elements from `index` on, grouped by message."""
+        for number in range(bisect_right(self._starts, index) - 1, len(self._by_message)):
+            yield self._message(number)[max(index - self._starts[number], 0) :]
+
+    def message_around(self, index: int) -> list[Element]:
+        return next(self.messages_from(self._starts[bisect_right(self._starts, index) - 1]))
+
+    def _message(self, number: int) -> list[Element]:
+        for section in self.ask.sections:
+            if number < len(section.values):
+                return section.elements_of(number)
+            number -= len(section.values)
+        raise IndexError(number)
+
+
+class Digester:
+    """Digests each distinct message once, so that a resent history costs one pass over its bytes."""
+
+    def __init__(self) -> None:
+        self._known: dict[Callable[[Json], Iterable[Element]], dict[int, tuple[Digest, ...]]] = {}
+        self._interned: dict[Digest, Digest] = {}  # so that equal digests are one object, and compare at once
+
+    def digest(self, ask: Ask) -> DigestedAsk:
+        by_message: list[tuple[Digest, ...]] = []
+        for section in ask.sections:
+            known = self._known.setdefault(section.read, {})
+            for value in section.values:
+                if (digests := known.get(key := hash(_encoded(value)))) is None:
+                    read = map(digest_of, section.read(value))
+                    digests = known[key] = tuple(self._interned.setdefault(each, each) for each in read)
+                by_message.append(digests)
+        return DigestedAsk(ask, by_message)

@@ -1,0 +1,74 @@
+"""A reply as the elements that a faithful client sends back."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import TypeAlias
+
+from ratatoskr.dialects.elements import Element, ElementKind
+from ratatoskr.timeline.turn import Passage, ToolCall, Turn
+
+Streamed: TypeAlias = tuple[int, Element]  # with the position at which it began
+
+_KIND_OF_PASSAGE: dict[str, ElementKind] = {"text": "text", "refusal": "text", "thinking": "thinking"}
+
+
+def reply_elements(turn: Turn, position: int, sent: Sequence[Element] = ()) -> list[Streamed]:
+    """The turn's reply as it stood at `position`.
+
+    Some replies can be sent back in several right ways. Where `sent`, a later request's elements, has one, it is used.
+    """
+    parts = turn.parts_at(position)
+    cut: dict[Passage, list[tuple[int, str]]] = {}
+    for kind in ("thinking", "text"):
+        passages = [part for part in parts if isinstance(part, Passage) and _KIND_OF_PASSAGE.get(part.kind) == kind]
+        pieces = [each.value for each in sent if each.kind == kind and each.role == "assistant" and each.value]
+        cut |= _cut_like(pieces, passages, position)
+    streamed: list[Streamed] = []
+    for part in parts:
+        if isinstance(part, ToolCall):
+            streamed += _call(part, position)
+        else:
+            streamed += [
+                (at, Element("", _KIND_OF_PASSAGE[part.kind], "assistant", text)) for at, text in cut.get(part, ())
+            ]
+    return sorted([*streamed, *_signatures(turn, position, sent)], key=lambda each: each[0])
+
+
+def _cut_like(pieces: list[str], passages: list[Passage], position: int) -> dict[Passage, list[tuple[int, str]]]:
+    """Each passage's text: whole, or cut like the last of `pieces` if those add up to the same."""
+    texts = [passage.text.at(position) for passage in passages]
+    whole, lengths = "".join(texts), list(accumulate(map(len, reversed(pieces))))
+    pieces = pieces[len(pieces) - bisect_right(lengths, len(whole)) :]
+    if "".join(pieces) != whole:
+        return {passage: [(passage.position, text)] for passage, text in zip(passages, texts, strict=True)}
+    starts = list(accumulate(map(len, texts), initial=0))
+    cut: dict[Passage, list[tuple[int, str]]] = {}
+    for offset, piece in zip(accumulate(map(len, pieces), initial=0), pieces, strict=False):
+        number = bisect_right(starts, offset) - 1
+        at = passages[number].text.position_of(offset - starts[number])
+        cut.setdefault(passages[number], []).append((at, piece))
+    return cut
+
+
+def _signatures(turn: Turn, position: int, sent: Sequence[Element]) -> Iterator[Streamed]:
+    """A server may sign one item several times over, and then takes any of those."""
+    given = {(each.id, each.value) for each in sent if each.kind == "signature"}
+    chosen: dict[str, Streamed] = {}
+    for at, signature in turn.signatures.upto(position):
+        key = signature.id or signature.text
+        first, earlier = chosen.get(key, (at, None))
+        if earlier is None or (signature.text and (earlier.id, earlier.value) not in given):
+            chosen[key] = first, Element("", "signature", "assistant", signature.text, signature.id)
+    return iter(chosen.values())
+
+
+def _call(call: ToolCall, position: int) -> Iterator[Streamed]:
+    call_id, name = call.id.at(position) or "", call.name.at(position) or ""
+    at, result = call.result[0] if call.result and call.answered_in is None else (position + 1, None)
+    if at > call.position or call.arguments.length:  # else all that came was the result of an earlier turn's call
+        arguments = call.arguments.at(position)
+        yield call.position, Element("", "call", "assistant", arguments, call_id, name, vendor=call.vendor)
+    if result and at <= position:
+        value = (call.result.at(position) or result).result
+        yield at, Element("", "result", "assistant", value, call_id, name, result.failed, call.vendor)

@@ -1,0 +1,144 @@
+"""Put each turn in its thread as its request is read, and give each tool result to its call."""
+
+from urllib.parse import urlsplit
+
+from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.facts import Handle, ToolResult
+from ratatoskr.dialects.vendors import session_of
+from ratatoskr.jsontext import as_text
+from ratatoskr.timeline.callers import Callers
+from ratatoskr.timeline.context import Context, Origin
+from ratatoskr.timeline.digests import DigestedAsk, Digester
+from ratatoskr.timeline.parents import Parents, Sender
+from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.tracing import last_prompt, new_messages, trace
+from ratatoskr.timeline.turn import Asked, Lineage, Thread, ToolCall, Turn
+from ratatoskr.timeline.volatile import steadied
+
+
+class Threader:
+    def __init__(self, timeline: Timeline) -> None:
+        self._timeline = timeline
+        self._digester = Digester()
+        self._parents = Parents()
+        self._callers = Callers()
+        self._steady: dict[int, int] = {}  # by the meaning of a system text, a hash of it without its clock
+        self._calls: dict[tuple[int, str], ToolCall] = {}  # by thread and id
+        self._latest_calls: dict[int, list[ToolCall]] = {}  # by thread, those of the last turn that made any
+
+    def asked(self, turn: Turn, ask: Ask, position: int) -> None:
+        request = self._digester.digest(ask)
+        if not turn.lineage:  # else the reply began before the request had ended
+            sender = self._sender(turn, request)
+            self._place(turn, self._lineage(request, sender, position), position)
+            self._parents.add(turn, sender, request)
+        lineage = turn.lineage[0][1]
+        context = trace(request, lineage.continues, Origin(turn.number, position))
+        is_repeat = lineage.repeats is not None
+        new = new_messages(request, context, is_repeat)
+        turn.asked.append((position, Asked(last_prompt(request), new, is_repeat, ask.stream, context)))
+        self._timeline.offers_tools |= any(each.kind == "tool" for each in request.preamble[:1])
+        self._deliver_results(turn, request, context, position)
+
+    def unread(self, turn: Turn, position: int) -> None:
+        """Requests that no dialect reads share a thread if they share a session, or else a URL."""
+        if not turn.lineage:
+            request = turn.streams[0].request
+            session = session_of(request.headers)
+            sender = Sender(0, request.url, "", self._session(turn, session or f"{request.method} {request.url}"))
+            latest = self._parents.latest_in(sender.session)
+            self._place(turn, Lineage(self._thread_of(latest, None), latest if session else None), position)
+            self._parents.add(turn, sender, None)
+
+    def named(self, turn: Turn, handle: Handle, position: int) -> None:
+        if handle.kind == "item":
+            turn.item_ids.setdefault(handle.id, position)
+        self._parents.name(turn, handle.kind, self._session(turn, handle.id) if handle.kind == "session" else handle.id)
+
+    def replied(self, turn: Turn, position: int) -> None:
+        self._parents.replied(turn, position)
+
+    def called(self, turn: Turn, call: ToolCall) -> None:
+        latest = self._latest_calls.setdefault(turn.thread.number, [])
+        if latest and latest[0].turn != call.turn:
+            latest.clear()
+        latest.append(call)
+        self._callers.add(call, is_relayed=turn.context is not None and turn.context.held_by == "none")
+
+    def call_named(self, turn: Turn, call: ToolCall, call_id: str) -> None:
+        self._calls[turn.thread.number, call_id] = call
+
+    def call_for(self, turn: Turn, result: ToolResult) -> ToolCall | None:
+        """The call that a result answers: by id, or else the first of that name that waits, where either has no id."""
+        thread, parent = turn.thread.number, turn.lineage[0][1].continues
+        recent = (parent and parent.calls()) or self._latest_calls.get(thread, [])
+        named = [call for call in recent if call.id and call.id[-1][1] == result.key]
+        if named or (thread, result.key) in self._calls:
+            return next((call for call in named if not call.result), None) or self._calls[thread, result.key]
+        waiting = (call for call in recent if not call.result and not (result.key and call.id))
+        return next((call for call in waiting if result.name in ("", call.name[-1][1] if call.name else "")), None)
+
+    def _sender(self, turn: Turn, request: DigestedAsk) -> Sender:
+        for index, each in enumerate(request.preamble):
+            if each.kind == "system" and each.meaning not in self._steady:
+                self._steady[each.meaning] = hash(steadied(as_text(request.element(index).value)))
+        agent = hash(frozenset(self._steady.get(each.meaning, each.name) for each in request.preamble))
+        ask, url = request.ask, turn.streams[0].request.url
+        session = session_of(turn.streams[0].request.headers) or ask.session or (url if ask.history == "none" else "")
+        model = as_text(ask.parameters.get("model"))
+        return Sender(agent, url.partition("?")[0], model, session and self._session(turn, session))
+
+    @staticmethod
+    def _session(turn: Turn, name: str) -> str:
+        """Two servers may each have a session 1."""
+        try:
+            return f"{urlsplit(turn.streams[0].request.url).netloc} {name}"
+        except ValueError:
+            return name
+
+    def _lineage(self, request: DigestedAsk, sender: Sender, position: int) -> Lineage:
+        parents, ask = self._parents, request.ask
+        if ask.history == "none":
+            parent = None if ask.opens_session else parents.latest_in(sender.session)
+            caller = self._callers.of(request, position) if request.history else None
+            return Lineage(self._thread_of(parent, caller), parent, caller)
+        repeated = parents.repeated(request, sender, position)
+        parent = repeated.lineage[0][1].continues if repeated else parents.continued(request, sender)
+        caller = None if parent else self._callers.of(request, position)
+        if repeated and (caller is None or caller.started):  # else two calls gave the same task to two sub-agents
+            return Lineage(repeated.thread, parent, repeated.lineage[0][1].caller, repeated)
+        if not (parent or caller) and ask.history == "resent":
+            parent = parents.summarised(request, sender)
+        return Lineage(self._thread_of(parent, caller), parent, caller)
+
+    def _thread_of(self, member: Turn | None, caller: ToolCall | None) -> Thread:
+        if member:
+            return member.thread
+        threads = self._timeline.threads
+        threads.append(Thread(len(threads), caller))
+        return threads[-1]
+
+    @staticmethod
+    def _place(turn: Turn, lineage: Lineage, position: int) -> None:
+        turn.lineage.append((position, lineage))
+        lineage.thread.turns.append((position, turn))
+        if lineage.continues:
+            lineage.continues.is_continued = True
+        if lineage.caller:
+            lineage.caller.started.append((position, turn))
+
+    def _deliver_results(self, turn: Turn, request: DigestedAsk, context: Context, position: int) -> None:
+        renamed = {
+            request.digests[change.index].id: change.was.id
+            for change in context.changes
+            if change.state == "changed" and change.was and change.was.kind == "call"
+        }
+        for change in context.changes:
+            if change.state in ("new", "changed") and request.digests[change.index].role == "tool":
+                element = request.element(change.index)
+                result = ToolResult(element.id, element.value, element.failed, element.name)
+                key = ToolResult(renamed.get(element.id, element.id), None, name=element.name)
+                if (call := self.call_for(turn, key)) and not call.result:
+                    call.result.append((position, result))
+                    call.answered_in = turn.number
+                    call.ended = position if call.ended is None else call.ended
