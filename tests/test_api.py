@@ -29,8 +29,8 @@ def test_the_public_names():
         "Recording": "body close events losses turns",
         "Stub": "close hold problems release requests url wait_for_hold",
         "ToolCallView": "arguments arguments_raw failed id name result",
-        "TurnView": "citations dialect error events finish_reason model other_choices phases prompt refusal "
-        "repeated_events status streams text thinking tool_calls turn usage vendor_tool_calls",
+        "TurnView": "citations dialect error events finish_reason model other_choices parent phases prompt refusal "
+        "repeated_events status streams text thinking thread tool_calls turn usage vendor_tool_calls",
     }
     others = [name for name in ratatoskr.__all__ if not name[0].isupper() and getattr(ratatoskr, name)]
     assert others == ["__version__", "open_recording", "start_proxy", "start_stub"]

@@ -33,7 +33,7 @@ warning[think-tags]: reasoning tags are in the answer
    = try:   Set `--reasoning-parser` (vLLM, SGLang), `--reasoning-format`
             (llama-server) or `"think": true` (Ollama).
 
-1 warning in 2 turns and 14 events"""
+1 warning in 2 turns and 14 events; 2 read as openai-chat"""
     )
 
 

@@ -9,6 +9,7 @@ from rich.cells import cell_len
 from ratatoskr import units
 from ratatoskr.check.excerpt import excerpt
 from ratatoskr.check.findings import BETWEEN_EVENTS, Report
+from ratatoskr.check.verdict import coverage, origin_view
 from ratatoskr.printing import Terminal
 from ratatoskr.safetext import safe_line
 from ratatoskr.timeline.timeline import Timeline
@@ -27,15 +28,24 @@ def diagnostics(timeline: Timeline, reports: list[Report], out: Terminal, *, ign
         yield ""
     tally = Counter(severity for _, severity, _ in alike)
     counts = [out.paint(units.counted(tally[name], name), _COLOURS[name]) for name in _COLOURS if tally[name]]
-    verdict = ", ".join(counts) or out.paint("no findings", "green")
+    read = coverage(timeline)
+    is_understood = bool(read.dialects) and not (read.generic or read.empty)
+    clean = out.paint("no findings", "green") if is_understood else out.paint("not fully checked", "yellow")
     scope = f"{units.counted(len(timeline.turns), 'turn')} and {units.counted(len(timeline.events), 'event')}"
+    verdict = f"{', '.join(counts) or clean}{' in' if counts or is_understood else ':'} {scope}"
     is_timed = any(stream.first_byte_t is not None for stream in timeline.streams.values())
     remarks = [
+        ", ".join(f"{count:,} read as {safe_line(name)}" for name, count in read.dialects.items()),
         f"{ignored:,} ignored" * bool(ignored),
         "still being recorded" * (timeline.reader.state == "open"),
         "no arrival times, so timing was not checked" * (bool(timeline.events) and not is_timed),
     ]
-    yield "; ".join(filter(None, [f"{verdict} in {scope}", *remarks]))
+    if read.generic:
+        yield f"no dialect knows the reply in {_turns(read.generic)}, so only its framing and timing were checked"
+        yield "  `ratatoskr profile new --from FILE` writes a profile for it"
+    if read.empty:
+        yield f"the reply in {_turns(read.empty)} holds no events, so there was nothing in it to check"
+    yield "; ".join(filter(None, [verdict, *remarks]))
 
 
 def _message(timeline: Timeline, group: list[Report], out: Terminal) -> Iterator[str]:
@@ -53,7 +63,13 @@ def _message(timeline: Timeline, group: list[Report], out: Terminal) -> Iterator
             start, end = line.marked
             carets = "^" * max(cell_len(line.text[start:end]), 1)
             yield f"{margin}{bar} {' ' * cell_len(line.text[:start])}{out.paint(carets, colour, bold=True)}"
-    notes = {"seen": report.evidence, "count": _repeats(group), "cause": report.cause, "try": report.advice}
+    notes = {
+        "seen": report.evidence,
+        "from": _origin(timeline, report),
+        "count": _repeats(group),
+        "cause": report.cause,
+        "try": report.advice,
+    }
     for label, text in notes.items():
         lines = textwrap.wrap(text, out.width - len(margin) - 10, break_on_hyphens=False)
         for index, words in enumerate(lines):
@@ -68,8 +84,18 @@ def _place(timeline: Timeline, report: Report, is_after_event: bool) -> str:
         None if report.stream in (None, report.turn) else f"stream {report.stream}",
         None if report.event is None else f"{'after ' * is_after_event}event {report.event}",
         None if t is None else f"at {t / 1e6:.3f}s",
+        report.blame and f"request {safe_line(report.blame.pointer, 120)}".rstrip(),
     ]
     return ", ".join(filter(None, [safe_line(timeline.reader.name), *where]))
+
+
+def _origin(timeline: Timeline, report: Report) -> str:
+    if not (report.blame and report.blame.origin):
+        return ""
+    origin = origin_view(timeline, report.blame.origin)
+    if origin.event is not None:
+        return f"turn {origin.turn}, event {origin.event}"
+    return f"the {'reply' if report.blame.origin.streamed else 'request'} of turn {origin.turn}"
 
 
 def _repeats(group: list[Report]) -> str:
@@ -77,5 +103,9 @@ def _repeats(group: list[Report]) -> str:
     turns = list(dict.fromkeys(report.turn for report in group if report.turn is not None))
     if len(turns) < 2:
         return f"{total:,} times; this is the first" if total > 1 else ""
-    more = f" and {len(turns) - _TURNS_LISTED:,} more" if len(turns) > _TURNS_LISTED else ""
-    return f"{total:,} times, in turns {', '.join(map(str, turns[:_TURNS_LISTED]))}{more}; this is the first"
+    return f"{total:,} times, in {_turns(turns)}; this is the first"
+
+
+def _turns(numbers: list[int]) -> str:
+    more = f" and {len(numbers) - _TURNS_LISTED:,} more" if len(numbers) > _TURNS_LISTED else ""
+    return f"turn{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers[:_TURNS_LISTED]))}{more}"

@@ -5,9 +5,12 @@ import re
 
 from msgspec import Struct
 
+from ratatoskr import jsontext
+from ratatoskr.check.blame import Versions
 from ratatoskr.check.catalogue import kind_of
 from ratatoskr.check.findings import BETWEEN_EVENTS, Report
 from ratatoskr.credentials.detector import without_keys
+from ratatoskr.jsondiff import common_prefix_length
 from ratatoskr.recording.records import Request, Response
 from ratatoskr.safetext import safe_line
 from ratatoskr.timeline.describe import describe_request, describe_response
@@ -27,6 +30,8 @@ class ExcerptLine(Struct):
 
 def excerpt(timeline: Timeline, report: Report, width: int) -> list[ExcerptLine]:
     """Lines of at most `width` characters, safe to print."""
+    if report.blame and report.blame.versions:
+        return _both(report.blame.versions, width)
     if report.position < 0 or not kind_of(report.code).shows_bytes:
         return []
     source = without_keys(_source(timeline, report))
@@ -41,6 +46,17 @@ def excerpt(timeline: Timeline, report: Report, width: int) -> list[ExcerptLine]
     first = max(marked - _MOST_LINES + 2, 0)
     shown = [_fitted(line, width) for line in lines[first : first + _MOST_LINES]]
     return [*[ExcerptLine("…")] * (first > 0), *shown, *[ExcerptLine("…")] * (first + _MOST_LINES < len(lines))]
+
+
+def _both(versions: Versions, width: int) -> list[ExcerptLine]:
+    """Each version as a JSON string, so that white space shows, marked where the two part."""
+    before, after = (text if text is None else jsontext.dumps(text) for text in (versions.before, versions.after))
+    at = common_prefix_length(before, after) if before and after and before != after else None
+    lines = []
+    for label, text in (("was:  ", before), ("sent: ", after)):
+        mark = None if at is None else (len(label) + at, len(label) + at + 1)
+        lines.append(_fitted(ExcerptLine(label + (text or "(not there)"), mark), width))
+    return [ExcerptLine(lines[0].text), lines[1]]
 
 
 def _source(timeline: Timeline, report: Report) -> str:

@@ -2,12 +2,13 @@
 
 import sys
 from bisect import bisect_right, insort
-from collections.abc import MutableSequence
+from collections.abc import Hashable, MutableSequence
 from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ratatoskr.check.blame import Blame
 from ratatoskr.check.catalogue import kind_of
 from ratatoskr.check.rule import FindingKind
 from ratatoskr.credentials.detector import without_keys
@@ -36,6 +37,7 @@ class Report(Struct, frozen=True):
     stream: int | None
     event: int | None
     position: int
+    blame: Blame | None = None  # for a fault in the turn's request
 
     @property
     def message(self) -> str:
@@ -79,6 +81,7 @@ class Findings:
         severity: Severity | None = None,
         case: str = "",
         ending: int | None = None,
+        blame: Blame | None = None,
     ) -> None:
         """Report a finding about the entry at `position`. `evidence` is one line that says what was seen.
 
@@ -86,7 +89,7 @@ class Findings:
         number of a stream whose early end this is about, so that a resume withdraws it.
         """
         stamp = position if known is None else known
-        report = self._report(kind, evidence, position, stamp, severity, case)
+        report = replace(self._report(kind, evidence, position, stamp, severity, case), blame=blame)
         key = (report.turn, kind.code, report.severity, case, ending)
         fold = self._by_kind.get(key)
         if fold is None:
@@ -131,7 +134,18 @@ class Findings:
         if not self._is_sorted:
             self._folds.sort(key=attrgetter("report.position", "report.severity", "report.code", "report.evidence"))
             self._is_sorted = True
-        return [fold.at(position) for fold in self._folds if fold.stamps[0] <= position < fold.until]
+        known = [fold.at(position) for fold in self._folds if fold.stamps[0] <= position < fold.until]
+        return self._once_a_thread(_without_symptoms(known), position)
+
+    def _once_a_thread(self, reports: list[Report], position: int) -> list[Report]:
+        kept: dict[Hashable, Report] = {}
+        for index, report in enumerate(reports):
+            key: Hashable = index
+            lasts = report.turn is not None and kind_of(report.code).persists
+            if lasts and (lineage := self.timeline.turns[report.turn or 0].lineage.at(position)):
+                key = lineage.thread.number, report.code, report.severity, report.cause
+            kept[key] = replace(first, count=first.count + report.count) if (first := kept.get(key)) else report
+        return list(kept.values())
 
     def _keep(self, report: Report, stamps: MutableSequence[int]) -> _Fold:
         fold = _Fold(report, stamps)
@@ -175,3 +189,14 @@ class Findings:
             count = timeline.turns[turn].event_count(position)
             return timeline.event_number(timeline.turns[turn].events[count - 1]) if count else None
         return timeline.event_number(position)
+
+
+def _without_symptoms(reports: list[Report]) -> list[Report]:
+    """A note explains only other notes."""
+    explained = {
+        (report.turn, code, severity)
+        for report in reports
+        for code in kind_of(report.code).explains
+        for severity in (("note",) if report.severity == "note" else ("note", "warning", "error"))
+    }
+    return [report for report in reports if (report.turn, report.code, report.severity) not in explained]

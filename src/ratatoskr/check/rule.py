@@ -37,6 +37,8 @@ class FindingKind(Struct, frozen=True, forbid_unknown_fields=True):
     follows_unread: bool = False  # a missing event brings it about: one that was unread, or an injected `drop`
     injected_by: tuple[str, ...] = ()  # the kinds of `--fault` that bring it about
     explains_early_end: bool = False  # at a close, it stands in for `no-terminal-event` and its like
+    explains: tuple[str, ...] = ()  # the codes of its symptoms, which are left out of a turn that has this finding
+    persists: bool = False  # its cause lasts, so later turns of a thread only add to the count of the first
 
 
 class RunRule:

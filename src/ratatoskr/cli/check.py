@@ -28,10 +28,9 @@ def check_command(
       curl -siN URL -d @request.json | ratatoskr check -
       ratatoskr check chat.sse.zst --strict --ignore stall --json
     """
-    from msgspec.structs import asdict
-
     from ratatoskr.check.checker import Checker
     from ratatoskr.check.diagnostics import diagnostics
+    from ratatoskr.check.verdict import verdict_as_json
     from ratatoskr.printing import terminal
 
     ignored = _known_codes(ignore or [])
@@ -39,10 +38,7 @@ def check_command(
         found = Checker(timeline).reports(timeline.last)
         reports = [report for report in found if report.code not in ignored]
         if as_json:
-            findings = [asdict(report) | {"message": report.message} for report in reports]
-            for finding in findings:
-                del finding["position"]  # positions are not a promise
-            print(jsontext.dumps({"findings": findings}, indent=2))
+            print(jsontext.dumps(verdict_as_json(timeline, reports), indent=2))
         else:
             out = terminal()
             out.write(diagnostics(timeline, reports, out, ignored=len(found) - len(reports)))
