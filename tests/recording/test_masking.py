@@ -1,9 +1,13 @@
 import base64
+import gzip
 import json
 import random
+import zlib
 
+import brotli
 import msgspec
 import pytest
+import zstandard
 
 from ratatoskr.recording.masking import Masker
 from ratatoskr.recording.records import Chunk, Close, Header, Log, Note, Request, RequestChunk, Response
@@ -120,7 +124,7 @@ def test_ordinary_requests_are_not_mangled():
         "tools": [{"properties": {"password": {"type": "string"}}, "required": ["password", "token"]}],
     }
     encoded = json.dumps(request).encode()
-    assert Masker().record(Request(0, 0, headers=[("Cookie", "theme=dark-mode")], body=encoded)).body == encoded
+    assert Masker().records(Request(0, 0, headers=[("Cookie", "theme=dark-mode")], body=encoded))[0].body == encoded
 
 
 @pytest.mark.parametrize("padding", [0, 40_000])
@@ -129,8 +133,8 @@ def test_a_credential_split_across_request_chunks(padding):
     whole = (template % ("salt,pepper", SHAPED)).encode()
     for cut in [*range(80), *range(16 * 1024 + 30, 16 * 1024 + 80, 5)]:
         masker = Masker()
-        first = masker.record(Request(0, 0, body=whole[:cut], more=True))
-        rest = masker.record(RequestChunk(1, 0, whole[cut:]))
+        (first,) = masker.records(Request(0, 0, body=whole[:cut], more=True))
+        (rest,) = masker.records(RequestChunk(1, 0, whole[cut:]))
         assert first.body + rest.data == (template % ("[masked-1]", "[masked-2]")).encode()
 
 
@@ -202,3 +206,72 @@ def test_a_name_that_is_secret_in_a_form_is_secret_in_json(ending):
     name, value = f"db_{ending}", "a1b2c3d4e5f6g7h8i9j0k1"
     for sent in (f"{name}={value}", json.dumps({name: value})):
         assert Masker().body(sent.encode()).decode() == sent.replace(value, "[masked-1]")
+
+
+def stored_body(masker, body, *headers, size=65_536):
+    pieces = [body[at : at + size] for at in range(0, len(body), size)]
+    records = [Request(0, 0, headers=list(headers), more=True), *(RequestChunk(1, 0, p, more=True) for p in pieces)]
+    stored = [each for record in [*records, RequestChunk(2, 0)] for each in masker.records(record)]
+    return b"".join(each.data for each in stored if isinstance(each, RequestChunk)), stored
+
+
+@pytest.mark.parametrize("first", ["password", "client_secret", "x9y8z7w6v5u4"])
+def test_one_password_does_not_hide_the_next(first):
+    masker = Masker()
+    assert masker.body(b'{"password": "%s"}' % first.encode()) == b'{"password": "[masked-1]"}'
+    template = b'{"say": "%s", "pad": "' + b"pad " * 125_000 + b'", "password": "%s"}'
+    assert stored_body(masker, template % (KEY.encode(), KEY.encode()))[0] == template % (b"[masked-2]", b"[masked-2]")
+
+
+@pytest.mark.parametrize(
+    "dummy", ["anything", "not-needed", "sk-no-key-required", "token-abc123", "sunshine", "12345678"]
+)
+def test_a_dummy_key_is_masked_only_where_it_is_the_key(dummy):
+    masker, sent = Masker(), json.dumps({"content": f"Say {dummy}", "more": dummy}).encode()
+    (stored,) = masker.records(Request(0, 0, "POST", f"http://h/{dummy}", [("Authorization", f"Bearer {dummy}")], sent))
+    assert (stored.headers[0][1], stored.url, stored.body) == ("Bearer [masked-1]", f"http://h/{dummy}", sent)
+    assert len(masker.records(Chunk(1, 0, sent))) == 1
+
+
+def test_a_plain_word_that_the_user_gave_as_the_key_is_masked_under_any_name():
+    masker = Masker()
+    masker.learn("sunshine")
+    (stored,) = masker.records(
+        Request(0, 0, headers=[("X-Tree", "sunshine")], body=b'{"t": "sunshine", "q": "a sunshine"}')
+    )
+    assert (stored.headers[0][1], stored.body) == ("[masked-1]", b'{"t": "[masked-1]", "q": "a sunshine"}')
+
+
+@pytest.mark.parametrize(
+    ("coding", "compress"),
+    [("gzip", gzip.compress), ("zstd", zstandard.compress), ("br", brotli.compress), ("deflate", zlib.compress)],
+)
+def test_a_compressed_body_is_stored_plain_and_masked(coding, compress):
+    sent = json.dumps({"api_key": KEY, "say": "oak"}).encode()
+    for body_as_given in (compress(sent), sent):  # the proxy has decoded it already
+        stored, _ = stored_body(Masker(), body_as_given, ("Content-Encoding", coding), size=9)
+        assert stored == b'{"api_key": "[masked-1]", "say": "oak"}'
+
+
+def test_of_a_damaged_compressed_body_only_what_can_be_masked_is_stored():
+    sent = json.dumps({"api_key": KEY, "pad": random.Random(0).randbytes(500).hex()}).encode()
+    stored, records = stored_body(Masker(), gzip.compress(sent)[:-8] + b"bad sum!", ("Content-Encoding", "gzip"))
+    assert stored.startswith(b'{"api_key": "[masked-1]", "pad": "')
+    assert records[-1].kind == "undecoded"
+
+
+def test_a_body_too_large_to_hold_is_masked_in_parts(monkeypatch):
+    monkeypatch.setattr("ratatoskr.recording.masking.MAX_EVENT_BYTES", 50_000)
+    template = json.dumps([{"say": "pad " * 200, "password": "@"}] * 300)
+    stored, records = stored_body(Masker(), template.replace("@", "rowan").encode(), size=7001)
+    assert stored == template.replace("@", "[masked-1]").encode()
+    assert max(len(record.data) for record in records[1:]) < 60_000
+
+
+def test_signatures_do_not_push_a_key_out_of_mind():
+    masker, scope = Masker(), "/20261226/eu/bedrock/aws4_request, SignedHeaders=host;x-amz-date, Signature="
+    masker.learn(KEY)
+    for number in range(300):
+        ((_, masked),) = masker.headers([("Authorization", f"AWS4-HMAC-SHA256 Credential=AKID7{scope}{number:064x}")])
+    assert masked == f"AWS4-HMAC-SHA256 Credential=[masked-2]{scope}[masked-302]"
+    assert masker.text(f"refused {KEY}") == "refused [masked-1]"

@@ -11,13 +11,20 @@ from tests.support import chat_reply, exchange, saved
 STOPPED_WHILE_WRITING = """
 import signal, sys
 from ratatoskr.cli import main
+from ratatoskr.export import markdown
 from ratatoskr.recording import packing
 
-def write_all(file, data, write=packing.write_all, number=int(sys.argv.pop())):
+number = int(sys.argv.pop())
+
+def write_all(file, data, write=packing.write_all):
     write(file, data)
     signal.raise_signal(number)
 
-packing.write_all = write_all
+def pieces(*arguments):
+    yield "# A title"
+    signal.raise_signal(number)
+
+packing.write_all, markdown.markdown = write_all, pieces
 main()
 """
 

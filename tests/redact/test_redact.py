@@ -1,5 +1,9 @@
 import gzip
 import json
+import re
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
 
 import msgspec
 import pytest
@@ -12,23 +16,35 @@ from ratatoskr.errors import RatatoskrError
 from ratatoskr.profiles.registry import dialects
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.records import Chunk, Close, Gap, Header, Log, Note, Request, RequestChunk
-from ratatoskr.redact import copy as copying
-from ratatoskr.redact.secrets import Secrets
+from ratatoskr.redact.copy import Redaction
 from ratatoskr.timeline.reading import reading_for
+from tests.credentials.places import IN_FIELDS, IN_TEXT, planted
 from tests.export.support import asking, command, user
 from tests.support import chat, chat_reply, exchange, saved, sse, timeline_of
 
 KEY = "sk-" + "Qw7Zr9Lm2Kp4Vb8Nc6Hd3Jf5Tg1"
+HEX = "3f9a1c7e5b2d4f608a1b9c3d7e5f2a40"
 EMAIL = "sigrún.h@skog.example"
 SPEAKERS = [dialect for dialect in dialects() if dialect.speaker]
 
 
-def redacted(records, *patterns, header=None, **options):
-    header = header or Header(origin="synthetic")
-    copy = copying.redacted(header, records, reading_for(header), Secrets(patterns), **options)
-    if not options.get("panes"):
-        assert list(map(shape, copy.records)) == list(map(shape, records))
-    return copy
+def redacted(records, *patterns, header=None, same_shape=True, **options):
+    header, redaction = header or Header(origin="synthetic"), Redaction(patterns, **options)
+    with tempfile.TemporaryDirectory() as folder:
+        redaction.run(header, records, reading_for(header), path := Path(folder, "copy"), force=False)
+        with RecordingReader.open(path) as reader:
+            header, copied = reader.header, list(one_piece_each(reader.records()))[:-1]
+    if same_shape and not options.get("panes"):
+        assert list(map(shape, copied)) == list(map(shape, records))
+    return SimpleNamespace(header=header, records=copied, report=redaction.report, warnings=redaction.warnings)
+
+
+def one_piece_each(records):
+    for record in records:
+        if isinstance(record, Chunk):
+            yield from (Chunk(p.t, record.stream, p.data, side=record.side) for p in record.pieces())
+        else:
+            yield record
 
 
 def shape(record):
@@ -254,10 +270,75 @@ def test_a_dropped_pane_is_gone_and_still_teaches_its_secrets():
 
 def test_what_cannot_be_searched_is_zeroed():
     packed = gzip.compress(KEY.encode())
-    request = Request(0, 0, "POST", "http://127.0.0.1/", [("Content-Encoding", "gzip")], packed)
+    request = Request(0, 0, "POST", "http://127.0.0.1/", [("Content-Encoding", "lz4")], packed)
     copy = redacted([request, Chunk(1, 0, packed, undecoded=True), Close(2, 0, "complete")])
     assert copy.records[0].body == body(copy) == bytes(len(packed))
-    assert copy.report == ["zeroed 2 bodies that could not be decoded"]
+    assert copy.report == ["zeroed 2 bodies that could not be decoded or passed 64 MiB"]
+
+
+@pytest.mark.parametrize("stored", [bytes, gzip.compress], ids=["decoded", "as an earlier import left it"])
+def test_a_request_that_was_sent_compressed_stays_readable(stored):
+    sent = stored(json.dumps(asking(user(f"Ask {EMAIL} now"))).encode())
+    records = exchange(chat_reply("Oak"), headers=[("Content-Encoding", "gzip")])
+    records[0].body = sent
+    (turn,), _ = read(redacted(records, same_shape=False).records)
+    assert turn.prompt == "Ask reda×ted1xxxxxxxxxxxx now"
+
+
+@pytest.mark.parametrize("place", [*IN_FIELDS, *IN_TEXT])
+def test_what_masking_finds_goes_from_an_unmasked_request_and_from_replies(place):
+    sent = planted((IN_FIELDS | IN_TEXT)[place], HEX)
+    assert HEX.encode() not in everything(
+        redacted([Request(0, 0, "POST", "http://h/", [], sent.encode())], same_shape=False)
+    )
+    events = [sse(planted((IN_FIELDS | IN_TEXT)[place], f"{number:02}{HEX}")) for number in range(10)]
+    assert HEX.encode() not in body(redacted(exchange(events)))
+
+
+@pytest.mark.parametrize("data", [{"offset": 15, "size": 32}, None], ids=["placed", "from the first release"])
+def test_a_key_that_the_recorder_saw_echoed_goes(data):
+    records = exchange([f'{{"error": "who {HEX}?", "id": "{HEX[::-1]}"}}'.encode()], status=401)
+    copy = redacted([*records, Note(10**6, "key-echoed", stream=0, data=data)])
+    assert (json.loads(body(copy)), copy.warnings) == ({"error": f"who {'redacted1':x<32}?", "id": HEX[::-1]}, [])
+
+
+def test_what_may_be_a_key_in_a_reply_is_pointed_out():
+    (warning,) = redacted(exchange(chat_reply("It is ", *cut(HEX, 3)))).warnings
+    assert warning.startswith("turn 0 still holds 3f9a…")
+
+
+@pytest.mark.parametrize("prose", [False, True])
+@pytest.mark.parametrize(
+    "speak",
+    [lambda n, piece: chat(content=piece), lambda n, piece: b"id: %d\n" % n + sse({"n": n, "t": piece})],
+    ids=["chat", "unknown"],
+)
+def test_a_long_turn_is_read_in_windows_that_lose_nothing_between_them(monkeypatch, speak, prose):
+    monkeypatch.setattr("ratatoskr.redact.bodies._WINDOW_ITEMS", 160)
+    text = (
+        "rowan-berry7 "
+        + "".join(f"to ann{n}@skog.example or {KEY}{n:02} " for n in range(40))
+        + "password=rowan-berry7"
+    )
+    pieces = cut(text, 3)
+    copy = redacted(exchange([speak(n, piece) for n, piece in enumerate(pieces)]), prose=prose)
+    said = "".join(re.findall(r'"(?:content|t)": ?"([^"]*)"', body(copy).decode()))
+    assert (len(said), said.count(" or ")) == (len(text), 0 if prose else 40)
+    assert not re.search("rowan|berry|ann|skog|ample|Qw7|Tg1", said)
+
+
+def test_a_secret_in_a_field_that_never_changes_goes_from_every_event():
+    copy = redacted(exchange([sse({"user": EMAIL, "n": n, "pin": "42"}) for n in range(30)]), r'"pin": "\d+"')
+    assert (b"skog" in body(copy), b'"42"' in body(copy)) == (False, False)
+    assert b"skog" not in body(redacted(exchange([sse({"user": EMAIL, "n": n}) for n in range(30)])))
+
+
+def test_an_event_past_the_limit_is_blanked_and_never_read_whole():
+    flood = [b'data: {"a": "' + KEY.encode(), *[b"y" * 2**20] * 65, b'"}\n\n']
+    copy = redacted(exchange([sse("oak"), *flood, sse(EMAIL)]), same_shape=False)
+    before, flooded, after, _ = body(copy).split(b"\n\n")
+    assert (before, flooded.rstrip(b"x"), after[:10]) == (b"data: oak", b"data:", b"data: reda")
+    assert copy.report[-1].startswith("blanked 1 event of over 64 MiB")
 
 
 @pytest.mark.parametrize("events", [chat_reply(*cut(KEY, 4)), [b": " + KEY.encode() + b"\n"]], ids=["text", "bytes"])

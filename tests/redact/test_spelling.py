@@ -4,7 +4,8 @@ from urllib.parse import quote, unquote
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ratatoskr.redact.spelling import PERCENT_ESCAPE, Bytes, Joined, stand_in_for, unescaped
+from ratatoskr.credentials.found import PERCENT_ESCAPE
+from ratatoskr.redact.spelling import Bytes, Joined, stand_in_for, unescaped
 
 TEXTS = st.text(st.sampled_from('ab "\\/\n%é木🌳\u2028'), max_size=12)
 

@@ -9,6 +9,7 @@ from ratatoskr.recording.packing import DIED
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.records import Gap, Note
 from ratatoskr.timeline.describe import describe_gap
+from ratatoskr.timeline.echoes import reader_without_echoes
 from ratatoskr.timeline.indexer import Indexer
 from ratatoskr.timeline.reading import reading_for
 from ratatoskr.timeline.timeline import Timeline
@@ -53,9 +54,15 @@ def warn_of_losses(timeline: Timeline) -> None:
 
 @contextmanager
 def loaded(file: str, dialect: str | None = None, profile: str | None = None) -> Iterator[Timeline]:
-    """The whole of FILE, indexed."""
+    """The whole of FILE, indexed. A key that a reply repeats is hidden, as what commands print gets shared."""
     with open_reader(file) as reader:
         indexer = open_indexer(reader, dialect, profile)
         index_all(indexer)
         warn_of_losses(indexer.timeline)
-        yield indexer.timeline
+        if (hiding := reader_without_echoes(indexer.timeline)) is None:
+            yield indexer.timeline
+            return
+        warn(f"{reader.name}: a reply repeats a credential; it is masked here, but not in the file: see `redact`")
+        with hiding:
+            index_all(indexer := open_indexer(hiding, dialect, profile))
+            yield indexer.timeline

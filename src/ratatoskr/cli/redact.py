@@ -41,9 +41,7 @@ def redact_command(
     """
     from ratatoskr.cli.loading import open_reader
     from ratatoskr.export.selection import readable_records
-    from ratatoskr.recording import packing, store
-    from ratatoskr.redact.copy import redacted
-    from ratatoskr.redact.secrets import Secrets
+    from ratatoskr.redact.copy import Redaction
     from ratatoskr.timeline.reading import reading_for
 
     quoted = shlex.quote(str(output))
@@ -52,13 +50,11 @@ def redact_command(
     if output == Path("-"):
         raise RatatoskrError("a recording needs a file: pass -o OUT.sse.zst")
     refuse_to_replace_source(file, output)
-    store.check_free(output, force=force)
-    secrets = Secrets(patterns or [])
     with open_reader(file) as reader, ProgressLine() as progress:
-        reading, records = reading_for(reader.header, dialect, profile), list(readable_records(reader, warn))
-        copy = redacted(reader.header, records, reading, secrets, panes=panes or [], prose=prose, progress=progress.bar)
-    packing.save(output, copy.header, copy.records, force=force)
-    for line in [*copy.report, f"wrote {output}; read it before you send it: ratatoskr replay {quoted}"]:
+        redaction = Redaction(patterns or [], panes or [], prose, progress.bar)
+        reading = reading_for(reader.header, dialect, profile)
+        redaction.run(reader.header, readable_records(reader, redaction.warnings.append), reading, output, force=force)
+    for line in [*redaction.report, f"wrote {output}; read it before you send it: ratatoskr replay {quoted}"]:
         print(safe_line(line))
-    for warning in copy.warnings:
+    for warning in redaction.warnings:
         warn(warning)

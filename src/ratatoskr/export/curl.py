@@ -4,15 +4,19 @@ import re
 import shlex
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from ratatoskr.credentials.detector import MASK
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.export.exchanges import request_as_stored
 from ratatoskr.export.selection import Warn
 from ratatoskr.profiles.loading import key_variable
 from ratatoskr.recording.records import HTTP_TOKEN, Request, header_value
+from ratatoskr.recording.request_bodies import is_compressed
 from ratatoskr.safetext import safe_line
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
+from ratatoskr.wire.headers import with_header
 
 _URL = re.compile(r"https?://(?:[^/?#]*@)?([^/?#]*)", re.IGNORECASE)
 _LEFT_TO_CURL = {"content-length", "transfer-encoding", "connection", "keep-alive", "accept-encoding", "expect"}
@@ -73,6 +77,11 @@ def _command(request: Request, body: bytes, keys: _KeyVariables, warn: Warn) -> 
         first.append("--compressed")
     if request.method != ("POST" if body else "GET"):
         first.append("--head" if request.method == "HEAD" and not body else f"-X {shlex.quote(request.method)}")
+    if not is_compressed(request.headers, body):
+        request = replace(request, headers=with_header(request.headers, "content-encoding", None))
+    for name, value in request.headers:  # the key, and not a cookie before it, gets the usual variable
+        if "cookie" not in name.lower() and (mask := MASK.search(value)):
+            keys.expansion(mask[0])
     headers = [f"-H {_word(header, keys)}" for header in _headers(request, keys.host, warn)]
     lines = [" ".join([*first, _word(url, keys)]), *headers]
     if not body:

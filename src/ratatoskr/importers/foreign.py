@@ -4,6 +4,7 @@ import codecs
 import json
 import re
 from collections.abc import Iterator
+from itertools import chain
 
 from ratatoskr import jsontext, units
 from ratatoskr.importers.conversion import Blocks, Conversion, Unreadable, read_whole
@@ -96,5 +97,5 @@ def _finished(records: Iterator[Record], conversion: Conversion) -> Iterator[Rec
     """The records with their credentials masked, and the import's notes in their places among them."""
     masker = Masker()
     for record in records:
-        yield from map(masker.record, [*conversion.take_notes(), record])
-    yield from map(masker.record, conversion.take_notes())
+        yield from chain.from_iterable(map(masker.records, [*conversion.take_notes(), record]))
+    yield from chain.from_iterable(map(masker.records, conversion.take_notes()))

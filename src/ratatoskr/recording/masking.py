@@ -1,229 +1,206 @@
-"""Keep credentials off the disk: found by name, then replaced by value wherever else they appear."""
+"""Keep credentials off the disk: each is found where it stands, then by its value wherever else it appears."""
 
 import base64
-import json
+import hashlib
 import re
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
-from urllib.parse import unquote
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from ratatoskr.credentials.detector import KEY_SHAPES, is_placeholder, is_secret_field, is_secret_name, spellings
-from ratatoskr.credentials.text import SCHEME, USERINFO, credentials_in
-from ratatoskr.recording.records import Close, Gap, Headers, Log, Note, Record, Request, RequestChunk, Response, Trailer
+from ratatoskr.credentials import names
+from ratatoskr.credentials.found import Credential, Form, apart
+from ratatoskr.credentials.known import LONGEST_SPELLING, KnownValues
+from ratatoskr.credentials.requests import in_arguments, in_body, in_header, in_log, in_url
+from ratatoskr.credentials.text import in_value
+from ratatoskr.limits import MAX_EVENT_BYTES
+from ratatoskr.recording.echoes import EchoWatch
+from ratatoskr.recording.records import Chunk, Close, Gap, Log, Note, Record, Request, RequestChunk, Response, Trailer
+from ratatoskr.recording.request_bodies import plain_body
+from ratatoskr.wire.headers import Headers
 
-_KEY_SHAPES_IN_BYTES = [re.compile(shape.encode()) for shape in KEY_SHAPES]
-# The start of each last word that `is_secret_name` knows.
-_FIELD_ENDINGS = b"key token secret passw passphrase pwd auth credential cookie jwt bearer sig".split()
-_JSON_VALUE = re.compile(rb'([a-z]{0,16}+)"\s*+:\s*+"((?:[^"\\]++|\\.)++)"', re.IGNORECASE)
-_JSON_NAME = re.compile(rb'"([\w.-]*)$')
-_FORM_BODY = re.compile(rb"[\w.%\[\]-]{1,100}=")
-_MULTIPART_FIELD = re.compile(rb'(; name="([\w.-]{1,100})"\r\n\r\n)([^\r\n]+)')
-_PAIR = re.compile(r"(?<![\w.%-])([\w.%-]{1,100})=([^&;#\s\"']+)")
-_COOKIES_IN_TEXT = re.compile(r"(?i)\b((?:set-)?cookie)([\"']?: ?[\"']?)([^\"'\n]+)")
 _TOML_PAIR = re.compile(r"([\w-]{1,100})[\"']?\s*=\s*[\"']([^\"'{}\n/][^\"'{}\n]*)[\"']")
-_COOKIE_VALUE = re.compile(r"(?<==)[^;]+")
-_TO_THE_LAST_FIELD = re.compile(rb'.*(?=,\s*")', re.DOTALL)
-_TO_THE_LAST_BREAK = re.compile(rb".*[\s&]", re.DOTALL)
-_SHORTEST_KEY, _SHORTEST_COOKIE = 8, 16  # to be masked by value; a shorter one would also match ordinary text
-_MOST_KEYS, _MOST_COOKIES = 256, 64  # a proxy may see a fresh cookie or signature on every request
-_MOST_WATCHED = 16  # for echoes, which are looked for in every chunk
-_LONGEST_SECRET = 16 * 1024
+_TO_THE_LAST_BREAK = re.compile(rb'.*(?=,\s*")|.*[\s&]', re.DOTALL)
+_BEFORE_A_VALUE = re.compile(rb'(?:"\s*:\s*"|=|/|^|^\w+ )\Z')
+_SHORTEST_KEY, _SHORTEST_COOKIE = 8, 16  # to be masked by value
+_MOST_KEYS, _MOST_COOKIES = 128, 32  # apart, as a proxy may see a fresh cookie on every request
+
+_Span = tuple[int, int, str]  # in bytes, with its mask
+
+
+class _Upload(Struct):
+    """A request body that has not ended. It is masked whole, as any part may show what is secret in another."""
+
+    headers: Headers
+    held: bytearray
 
 
 class Masker:
     """Replaces the credentials in one recording's records. Equal credentials get equal masks."""
 
     def __init__(self) -> None:
-        self._labels: dict[str, str] = {}
-        self._keys: dict[bytes, bytes] = {}  # each spelling's mask, the one seen last at the end
-        self._cookies: dict[bytes, bytes] = {}
-        self._watched: list[bytes] = []
-        self._held_bodies: dict[int, bytes] = {}
+        self._labels: dict[bytes, int] = {}  # by digest, so that a day of signed requests takes little memory
+        self._keys, self._cookies = KnownValues(_MOST_KEYS), KnownValues(_MOST_COOKIES)
+        self._given: set[str] = set()
+        self._uploads: dict[int, _Upload] = {}
+        self._watches: defaultdict[int, EchoWatch] = defaultdict(EchoWatch)
 
-    def learn(self, secret: str) -> str:
-        """Mask `secret` from now on, and return its mask."""
-        label = self._remember(secret, self._keys, _SHORTEST_KEY, _MOST_KEYS)
-        self._watched = list(self._keys)[-_MOST_WATCHED:]
-        return label
+    def learn(self, secret: str) -> None:
+        """Mask a key that the user gave, whatever header or field it goes in."""
+        self._given.add(secret)
+        self._mask(Credential(0, 0, secret))
 
-    def appears_in(self, data: bytes) -> bool:
-        return any(map(data.__contains__, self._watched))
-
-    def record(self, record: Record) -> Record:
-        """The record as it may be stored. Response bodies pass unchanged."""
+    def records(self, record: Record) -> list[Record]:
+        """What to store for a record. Response bodies pass unchanged, with a note if they repeat a key."""
         match record:
+            case Chunk():
+                return [record, *self._watches[record.stream].notes(record, self._keys)]
             case Request():
-                headers, url = self.headers(record.headers), self.url(record.url)
-                body = self._body_so_far(record.stream, record.body, record.more)
-                headers = [(name, self._by_value(value)) for name, value in headers]  # what the URL and body taught
-                return replace(record, headers=headers, url=self._by_value(url), body=body)
+                return self._request(record)
             case RequestChunk():
-                return replace(record, data=self._body_so_far(record.stream, record.data, record.more))
+                data, notes = self._body_so_far(record, record.data, record.more)
+                return [replace(record, data=data), *notes]
             case Response():
-                return replace(record, headers=self.headers(record.headers), reason=self.text(record.reason))
+                self._watches[record.stream].is_refusal = record.status >= 400
+                return [replace(record, headers=self.headers(record.headers), reason=self.text(record.reason))]
             case Note():
-                return replace(record, text=self.text(record.text), data=self._value(record.data))
+                return [replace(record, text=self.text(record.text), data=self._value(record.data))]
             case Log():
-                return replace(record, text=self.text(record.text))
+                return [replace(record, text=self.text(record.text))]
             case Close() | Gap() | Trailer():
-                return replace(record, reason=self.text(record.reason))
-        return record
-
-    def release_body(self, stream: int) -> bytes:
-        """What was held back of a request body that will never be finished."""
-        return self.body(self._held_bodies.pop(stream, b""))
+                return [*self._ending(record), replace(record, reason=self.text(record.reason))]
 
     def headers(self, headers: Headers) -> Headers:
-        by_name = [(name, self._header(name, value)) for name, value in headers]
-        return [(name, self.url(value) if "://" in value else self._by_value(value)) for name, value in by_name]
+        found = [self._learnt(in_header(name, value)) for name, value in headers]
+        return [(name, self._masked(value, own)) for (name, value), own in zip(headers, found, strict=True)]
 
     def url(self, url: str) -> str:
-        def userinfo(match: re.Match[str]) -> str:
-            if match[2]:
-                return f"{match[1]}:{self.learn(unquote(match[2]))}@"
-            return f"{self.learn(unquote(match[1]))}@"
+        return self._masked(url, in_url(url))
 
-        return self._by_value(self._pairs(USERINFO.sub(userinfo, url), _is_secret_parameter))
+    def body(self, body: bytes) -> bytes:
+        """For all that a client sends as content. Only its credentials change."""
+        text = body.decode("utf-8", "surrogateescape")
+        return self._spliced(body, self._in_bytes(text, in_body(text)), is_request=True)
 
     def text(self, text: str) -> str:
-        """Free text: an error, a log line or an argument."""
-        text = _COOKIES_IN_TEXT.sub(lambda match: match[1] + match[2] + self._header(match[1], match[3]), text)
-        pieces, at = [], 0
-        for start, end, _ in sorted(credentials_in(text)):
-            if start >= at:
-                pieces += [text[at:start], self.learn(text[start:end])]
-                at = end
-        return self.url("".join([*pieces, text[at:]]))
+        """For an error or a log line, in which a wrong guess spoils little."""
+        return self._masked(text, in_log(text), is_request=False)
 
     def source(self, profile: str) -> str:
         """A profile's text. Only known values are masked: its `{key}` placeholders must still parse."""
-        for match in _TOML_PAIR.finditer(profile):
-            if is_secret_field(match[1], match[2]):
-                self._header(match[1], match[2])
-        return self._by_value(profile)
+        for name, value in _TOML_PAIR.findall(profile):
+            if names.is_secret_field(name, value):
+                self._given.update(each.value for each in self._learnt(in_value(name, value)))
+        return self._masked(profile, (), is_request=False)
 
     def command(self, arguments: Sequence[str]) -> list[str]:
-        masked = []
-        for flag, argument in zip(["", *arguments], arguments, strict=False):
-            glued = "-H" if argument.startswith("-H") else "--header=" if argument.startswith("--header=") else ""
-            name, colon, value = argument.removeprefix(glued).partition(":")
-            if flag.startswith("-") and "=" not in flag and is_secret_name(flag):
-                argument = self.learn(argument)
-            elif flag in ("-u", "--user") and colon:
-                argument = f"{name}:{self.learn(value)}"
-            elif colon and re.fullmatch(r"[\w-]+", name) and is_secret_name(name):
-                argument = f"{glued}{name}: {self._header(name, value.strip())}"
-            masked.append(self.text(self.body(argument.encode("utf-8", "replace")).decode("utf-8", "replace")))
-        return [self._by_value(argument) for argument in masked]
+        found = [self._learnt(each) for each in in_arguments(arguments)]
+        return [self._masked(argument, own, is_request=False) for argument, own in zip(arguments, found, strict=True)]
 
-    def body(self, body: bytes) -> bytes:
-        if _FORM_BODY.match(body):
-            body = self._pairs(body.decode("latin-1"), is_secret_field).encode("latin-1")
-        elif body.startswith(b"--"):
-            body = _MULTIPART_FIELD.sub(self._multipart_field, body)
-        pieces, at = [], 0
-        for start, end, name, value in _secret_json_fields(body):
-            if start >= at and (masked := self._header(name, value)) != value:
-                pieces += [body[at:start], json.dumps(masked)[1:-1].encode()]
-                at = end
-        return self._bytes_by_value(b"".join([*pieces, body[at:]]))
+    def _request(self, request: Request) -> list[Record]:
+        self.headers(request.headers)  # each part may hold what only another shows to be secret
+        self.url(request.url)
+        self._uploads[request.stream] = _Upload(request.headers, bytearray())
+        body, notes = self._body_so_far(request, request.body, request.more)
+        return [replace(request, headers=self.headers(request.headers), url=self.url(request.url), body=body), *notes]
 
-    def _pairs(self, text: str, is_secret: Callable[[str, str], bool]) -> str:
-        def masked(pair: re.Match[str]) -> str:
-            name, value = map(unquote, pair.groups())
-            return f"{pair[1]}={self.learn(value)}" if is_secret(name, value) and not is_placeholder(value) else pair[0]
-
-        return _PAIR.sub(masked, text)
-
-    def _multipart_field(self, match: re.Match[bytes]) -> bytes:
-        value = match[3].decode("utf-8", "replace")
-        return match[1] + self.learn(value).encode() if is_secret_field(match[2].decode(), value) else match[0]
-
-    def _body_so_far(self, stream: int, data: bytes, more: bool) -> bytes:
-        """A credential may span request chunks, so the last field waits for the next one."""
-        data = self._held_bodies.pop(stream, b"") + data
+    def _body_so_far(self, part: Request | RequestChunk | Close, data: bytes, more: bool) -> tuple[bytes, list[Note]]:
+        upload = self._uploads.pop(part.stream, None) or _Upload([], bytearray())
+        upload.held += data
         if more:
-            data = self._known_values(data)
-            floor = max(len(data) - _LONGEST_SECRET, 0)
-            earliest = max(floor - _LONGEST_SECRET, 0)
-            before = _TO_THE_LAST_FIELD.match(data, earliest) or _TO_THE_LAST_BREAK.match(data, earliest, floor)
-            cut = before.end() if before else floor
-            data, self._held_bodies[stream] = data[:cut], data[cut:]
-        return self.body(data)
+            self._uploads[part.stream] = upload
+            return self._overflow(upload.held), []
+        body, is_whole = plain_body(upload.headers, bytes(upload.held))
+        problem = "the request body cannot be decompressed to its end; the rest cannot be masked, and is not stored"
+        return self.body(body), [] if is_whole else [Note(part.t, "undecoded", problem, "warning", part.stream)]
 
-    def _remember(self, secret: str, known: dict[bytes, bytes], shortest: int, most: int) -> str:
-        if is_placeholder(secret):
-            return secret
-        label = self._labels.setdefault(secret, f"[masked-{len(self._labels) + 1}]")
-        if shortest <= len(secret) <= _LONGEST_SECRET:
-            for spelling in spellings(secret):
-                known.pop(spelling, None)
-                known[spelling] = label.encode()
-            while len(known) > most:
-                del known[next(iter(known))]
-        return label
+    def _overflow(self, held: bytearray) -> bytes:
+        """Take all but the last field from a body that is too large to hold."""
+        if len(held) <= MAX_EVENT_BYTES:
+            return b""
+        floor = len(held) - LONGEST_SPELLING
+        before = _TO_THE_LAST_BREAK.match(held, max(floor - LONGEST_SPELLING, 0), floor)
+        taken = bytes(held[: before.end() if before else floor])
+        del held[: len(taken)]
+        return self.body(taken)
 
-    def _header(self, name: str, value: str) -> str:
-        if not is_secret_name(name):
+    def _ending(self, record: Close | Gap | Trailer) -> Iterator[Record]:
+        """What was held of a request body that will never be finished."""
+        if isinstance(record, Gap) and record.stream is not None:
+            self._watches[record.stream].skip(record.size)
+        elif isinstance(record, Close):
+            self._watches.pop(record.stream, None)
+            rest, notes = self._body_so_far(record, b"", more=False)
+            yield from [RequestChunk(record.t, record.stream, rest, more=True)] * bool(rest)
+            yield from notes
+
+    def _learnt(self, found: Iterable[Credential]) -> list[Credential]:
+        found = list(found)
+        for credential in found:
+            self._mask(credential)
+        return found
+
+    def _mask(self, credential: Credential) -> str:
+        """The mask for a credential, which from now on is also known by its value."""
+        value, form = credential.value, credential.form
+        if names.is_placeholder(value):
             return value
-        if name.lower().endswith("cookie") and "=" in value:
-            count = 1 if name.lower() == "set-cookie" else 0
-            limits = _SHORTEST_COOKIE, _MOST_COOKIES
-            return _COOKIE_VALUE.sub(lambda cookie: self._remember(cookie[0], self._cookies, *limits), value, count)
-        scheme = SCHEME.match(value)
-        prefix = scheme[0] if scheme else ""
-        secret = value[len(prefix) :].strip()
-        label = self.learn(secret)
-        if prefix.lower().startswith("basic"):
-            with suppress(ValueError):
-                self.learn(base64.b64decode(secret).decode().partition(":")[2])
-        return prefix + label
+        digest = hashlib.blake2b(value.encode("utf-8", "replace"), digest_size=16).digest()
+        label = f"[masked-{self._labels.setdefault(digest, len(self._labels) + 1)}]"
+        if form is Form.COOKIE:
+            if len(value) >= _SHORTEST_COOKIE and names.is_generated(value):
+                self._cookies.add(value)
+        elif form is not Form.SIGNATURE and len(value) >= _SHORTEST_KEY:
+            if not names.is_stock(value):
+                self._keys.add(value)
+            if form is Form.BASIC:
+                with suppress(ValueError):
+                    user, _, password = base64.b64decode(value).decode().partition(":")
+                    self._mask(Credential(0, 0, password or user))
+        return f'"{label}"' if form is Form.NUMBER else label
 
-    def _by_value(self, text: str) -> str:
-        return self._bytes_by_value(text.encode("utf-8", "replace")).decode("utf-8", "replace")
+    def _masked(self, text: str, found: Iterable[Credential], *, is_request: bool = True) -> str:
+        data = self._spliced(text.encode("utf-8", "replace"), self._in_bytes(text, found, "replace"), is_request)
+        return data.decode("utf-8", "replace")
 
-    def _bytes_by_value(self, data: bytes) -> bytes:
-        data = self._known_values(data)
-        for shape in _KEY_SHAPES_IN_BYTES:
-            data = shape.sub(lambda match: self.learn(match[0].decode()).encode(), data)
-        return data
+    def _in_bytes(self, text: str, found: Iterable[Credential], errors: str = "surrogateescape") -> list[_Span]:
+        spans, at, offset = [], 0, 0
+        for each in apart(self._learnt(found)):
+            start = offset + len(text[at : each.start].encode("utf-8", errors))
+            at, offset = each.end, start + len(text[each.start : each.end].encode("utf-8", errors))
+            spans.append((start, offset, self._mask(each)))
+        return spans
 
-    def _known_values(self, data: bytes) -> bytes:
-        masks = self._cookies | self._keys
-        for spelling in sorted(masks, key=len, reverse=True):
-            data = data.replace(spelling, masks[spelling])
-        return data
+    def _spliced(self, data: bytes, spans: list[_Span], is_request: bool) -> bytes:
+        """`data` with masks for `spans`, and for the known values in it."""
+        for known, form in ((self._keys, Form.NAMED), (self._cookies, Form.COOKIE)):
+            for start, end, value in list(known.find(data)):
+                if names.is_distinctive(value) or self._is_meant(data, start, end, value, is_request):
+                    spans.append((start, end, self._mask(Credential(0, 0, value, form))))
+        pieces, at = [], 0
+        for start, end, mask in sorted(spans, key=lambda span: (span[0], -span[1])):
+            if start >= at:
+                pieces += [data[at:start], mask.encode()]
+            at = max(at, end)
+        return b"".join([*pieces, data[at:]]) if pieces else data
+
+    def _is_meant(self, data: bytes, start: int, end: int, value: str, is_request: bool) -> bool:
+        """Whether a key that is a plain word stands here as the key. In a prompt, it is only a word."""
+        if data[end : end + 1].isalnum() or data[max(start - 1, 0) : start].isalnum():
+            return False
+        is_whole = data[end : end + 1] in b'"&/?' and _BEFORE_A_VALUE.search(data[max(start - 32, 0) : start])
+        return not is_request or (value in self._given and bool(is_whole))
 
     def _value(self, value: Any, name: str = "") -> Any:
         if isinstance(value, str):
-            return self._header(name, value) if is_secret_field(name, value) else self.text(value)
+            return (
+                self._masked(value, in_value(name, value)) if names.is_secret_field(name, value) else self.text(value)
+            )
         if isinstance(value, list | tuple):
-            return [self._value(item) for item in value]
+            return [self._value(item, name) for item in value]
         if isinstance(value, dict):
-            return {self._by_value(str(key)): self._value(item, str(key)) for key, item in value.items()}
+            return {self.text(str(key)): self._value(item, str(key)) for key, item in value.items()}
         return value
-
-
-def _is_secret_parameter(name: str, value: str) -> bool:
-    return is_secret_name(name) or (name == "code" and len(value) >= 20)
-
-
-def _secret_json_fields(body: bytes) -> list[tuple[int, int, str, str]]:
-    """Each one's span, name and value. The body is searched, not parsed: it may be partial, and must keep its bytes."""
-    lowered, fields = body.lower(), []
-    for ending in _FIELD_ENDINGS:
-        at = lowered.find(ending)
-        while at >= 0:
-            at += len(ending)
-            found = _JSON_VALUE.match(body, at)
-            if found and (name := _JSON_NAME.search(body[max(at - 64, 0) : found.end(1)])):
-                value = found[2].decode("utf-8", "replace")
-                with suppress(ValueError):
-                    value = json.loads(f'"{value}"')
-                if is_secret_field(name[1].decode(), value):
-                    fields.append((*found.span(2), name[1].decode(), value))
-            at = lowered.find(ending, at)
-    return sorted(fields)

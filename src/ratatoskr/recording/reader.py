@@ -94,6 +94,11 @@ class RecordingReader:
             yield from block.lost
             yield from block.records
 
+    def records_again(self) -> Iterator[Record]:
+        """The records of every block that was read before."""
+        for number in range(len(self._starts)):
+            yield from self.block(number)
+
     def next_block(self) -> Block | None:
         """The next block, or None if there is none yet. `state` tells whether one may still come."""
         if self.state != "open":

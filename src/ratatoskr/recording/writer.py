@@ -11,7 +11,6 @@ from io import FileIO
 from itertools import count
 from pathlib import Path
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from ratatoskr.errors import RatatoskrError
@@ -19,14 +18,13 @@ from ratatoskr.limits import MIB
 from ratatoskr.recording import frames, store
 from ratatoskr.recording.masking import Masker
 from ratatoskr.recording.packing import pack, write_all
-from ratatoskr.recording.records import Chunk, Close, Gap, Header, Note, Record, Request, RequestChunk, Trailer
+from ratatoskr.recording.records import Chunk, Close, Gap, Header, Record, Request, RequestChunk, Trailer
 from ratatoskr.units import counted
 from ratatoskr.version import __version__
 
 _SYNC_SECONDS = 1.0
 _RESERVE_BYTES = 64 * 1024
 _MAX_UNWRITTEN = 1000
-_ECHO_OVERLAP = 256
 _LEVEL = 1
 
 
@@ -57,7 +55,7 @@ class Writer(AbstractContextManager["Writer"]):
         self._on_trouble = on_trouble
         self._lock = threading.Lock()
         self._streams = count()
-        self._open: dict[int, _OpenStream] = {}
+        self._sizes: dict[int, int] = {}  # of the open streams' response bodies
         self._unwritten: list[Record] = []
         self._sequence = 0
         self._closed = threading.Event()
@@ -130,7 +128,7 @@ class Writer(AbstractContextManager["Writer"]):
             if self._reserve:
                 self._reserve.close()
             now = self.now()
-            closes = [Close(now, stream, "client-closed", reason or "the recording ended") for stream in self._open]
+            closes = [Close(now, stream, "client-closed", reason or "the recording ended") for stream in self._sizes]
             was_failing = self._failing
             *closing, end = self._prepare([*closes, Trailer(now, reason)])
             self._store([*closing, end])
@@ -150,36 +148,26 @@ class Writer(AbstractContextManager["Writer"]):
 
     def _prepare(self, records: Iterable[Record]) -> list[Record]:
         prepared: list[Record] = []
-        for record in records:
-            if isinstance(record, Chunk):
-                prepared += self._place(record)
-                continue
-            if isinstance(record, Request):
-                self._open[record.stream] = _OpenStream()
-            elif isinstance(record, Gap) and record.stream in self._open:
-                self._open[record.stream].size += record.size
-            elif isinstance(record, Close):
-                self._open.pop(record.stream, None)
-                if rest := self.masker.release_body(record.stream):
-                    prepared.append(RequestChunk(record.t, record.stream, rest, more=True))
-            prepared += frames.split_large(self.masker.record(record))
+        for given in records:
+            for record in self.masker.records(given):
+                if isinstance(record, Chunk):
+                    prepared += self._place(record)
+                    continue
+                if isinstance(record, Request):
+                    self._sizes[record.stream] = 0
+                elif isinstance(record, Gap) and record.stream in self._sizes:
+                    self._sizes[record.stream] += record.size
+                elif isinstance(record, Close):
+                    self._sizes.pop(record.stream, None)
+                prepared += frames.split_large(record)
         return prepared
 
     def _place(self, chunk: Chunk) -> list[Record]:
         if not chunk.data:
             return []
-        stream = self._open.get(chunk.stream) or self._open.setdefault(chunk.stream, _OpenStream())
-        chunk.offset = stream.size
-        stream.size += len(chunk.data)
-        placed: list[Record] = [chunk] if len(chunk.data) <= MIB else list(frames.split_large(chunk))
-        if stream.tail is not None:
-            seen = stream.tail + chunk.data
-            stream.tail = seen[-_ECHO_OVERLAP:]
-            if self.masker.appears_in(seen):
-                stream.tail = None
-                text = "the response body holds a credential from a request, and bodies are stored unmasked"
-                placed.append(Note(chunk.t, "key-echoed", text, "warning", chunk.stream))
-        return placed
+        chunk.offset = self._sizes.get(chunk.stream, 0)
+        self._sizes[chunk.stream] = chunk.offset + len(chunk.data)
+        return [chunk] if len(chunk.data) <= MIB else list(frames.split_large(chunk))
 
     def _store(self, records: list[Record]) -> None:
         records, self._unwritten = self._unwritten + records, []
@@ -253,11 +241,6 @@ class Writer(AbstractContextManager["Writer"]):
         if self._on_trouble:
             with suppress(OSError):  # stderr may be on the same full disk
                 self._on_trouble(trouble)
-
-
-class _OpenStream(Struct):
-    size: int = 0
-    tail: bytes | None = b""  # a key may span chunks; None once one was seen
 
 
 def _reserve_space(folder: Path) -> FileIO | None:

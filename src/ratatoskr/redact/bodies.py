@@ -1,170 +1,129 @@
-"""Scrub response bodies, reading the deltas of each message as the one text that they make."""
+"""Scrub response bodies a window at a time, so that memory does not grow with the recording."""
 
-import re
-from bisect import bisect_right
+from array import array
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from itertools import accumulate, pairwise
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby, pairwise
 
-from ratatoskr.redact.fields import Field, fields, has_json
-from ratatoskr.redact.scrubbing import Scrubber
-from ratatoskr.redact.spelling import Bytes, Joined, Spelled, Twins
+from msgspec import Struct
+
+from ratatoskr.limits import MIB
+from ratatoskr.redact.draft import Draft, Extract, Place
+from ratatoskr.redact.layouts import Layouts
+from ratatoskr.redact.scrubbing import Leftover, Scrubber
+from ratatoskr.redact.window import Deltas, Window
 from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.stamped import GrowingText
-from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Passage, Turn
 
-_SSE_FIELD = re.compile(rb"(?<![^\r\n])(data|event|id|retry): ?([^\r\n]*)")
-_SSE_BLOCKS = (Kind.EVENT, Kind.FIELDS, Kind.UNTERMINATED)
-_TELLING_LENGTH = 8  # shorter deltas can begin alike by chance
-_TELLS_APART = re.compile(r"(?:^|_)(?:index|type)$|^(?:item_id|tool_?[cC]all_?[iI]d|message_?[iI]d)$")
+_WINDOW_ITEMS, _WINDOW_BYTES = 16_384, 4 * MIB
+_OVERLAP = 8  # each window starts with this fraction of the one before, as a secret may lie across their border
 
 
-class ScrubbedBody:
-    """A stream's bytes, without those that were lost, and the copy that is written over."""
+class _Visit(Struct):
+    """A window that has been scrubbed once."""
 
-    def __init__(self, stream: Stream) -> None:
-        chunks = list(stream.chunks())
-        self.original = b"".join(chunk.data for chunk in chunks)
-        self.copy = bytearray(self.original)
-        self._offsets = [chunk.offset for chunk in chunks]
-        self._indexes = list(accumulate((len(chunk.data) for chunk in chunks), initial=0))
-
-    def span(self, start: int, end: int) -> tuple[int, int]:
-        chunk = bisect_right(self._offsets, start) - 1
-        lost = self._offsets[chunk] - self._indexes[chunk]
-        return start - lost, end - lost
-
-    def text(self, start: int, end: int) -> Bytes:
-        return Bytes(self.original, self.copy, start, end)
+    group: Turn | str
+    positions: Sequence[int]
+    leftover: Place
+    replaced: Sequence[str]
+    must_return: bool
 
 
-def scrub_bodies(timeline: Timeline, scrubber: Scrubber) -> Iterator[dict[int, bytearray]]:
-    """The copies of the bodies by stream, for one turn or side channel at a time."""
-    groups: defaultdict[Turn | str, list[int]] = defaultdict(list)
-    for position, kind in enumerate(timeline.kinds):
-        if kind <= Kind.OVERSIZE and (stream := timeline.stream_at(position)):
-            groups[stream.request.role if stream.turn is None else timeline.turns[stream.turn]].append(position)
-    for group, positions in groups.items():
-        numbers = {timeline.stream_numbers[position] for position in positions}
-        bodies = {number: ScrubbedBody(timeline.streams[number]) for number in numbers}
-        _scrub_group(_payloads(timeline, positions, bodies, scrubber), group, scrubber)
-        yield {number: body.copy for number, body in bodies.items()}
+class ResponseScrub:
+    """First overwrites what each window shows to be secret. Then returns to those that hold what another showed."""
+
+    def __init__(self, timeline: Timeline, scrubber: Scrubber, draft: Draft) -> None:
+        self.oversize = 0  # events that were blanked whole
+        self._timeline = timeline
+        self._scrubber = scrubber
+        self._draft = draft
+        self._layouts = Layouts()
+        self._visits: list[_Visit] = []
+
+    def first_pass(self, progress: Callable[[float], None]) -> None:
+        for group, all_positions in self._groups().items():
+            for positions in self._windows(all_positions):
+                left = self._scrub(group, positions)
+                place = self._draft.append("\0".join(left.texts).encode("utf-8", "surrogatepass"))
+                self._visits.append(_Visit(group, positions, place, tuple(left.replaced), left.must_return))
+                progress(positions[-1] / len(self._timeline))
+        for stream in self._timeline.streams.values():  # those with no item hold only white space and brackets
+            self._draft.add(stream)
+
+    def second_pass(self, progress: Callable[[float], None]) -> None:
+        secrets = self._scrubber.secrets
+        starts = {value for value, after in pairwise(sorted(secrets.known)) if after.startswith(value)}
+        for done, visit in enumerate(self._visits if secrets.known else ()):
+            leftover = self._draft.read(visit.leftover).decode("utf-8", "surrogatepass")
+            if visit.must_return or not starts.isdisjoint(visit.replaced) or any(secrets.recognise(leftover)):
+                self._scrub(visit.group, visit.positions)
+            progress(done / len(self._visits))
+
+    def _groups(self) -> dict[Turn | str, "array[int]"]:
+        """The positions of the items of each turn and side channel."""
+        timeline = self._timeline
+        groups: defaultdict[Turn | str, array[int]] = defaultdict(lambda: array("I"))
+        of_stream = {
+            number: groups[stream.request.role if stream.turn is None else timeline.turns[stream.turn]]
+            for number, stream in timeline.streams.items()
+        }
+        oversize = int(Kind.OVERSIZE)
+        for position, (kind, number) in enumerate(zip(timeline.kinds, timeline.stream_numbers, strict=True)):
+            if kind < oversize:
+                of_stream[number].append(position)
+            elif kind == oversize:
+                self._draft.blank(timeline.streams[number], timeline.starts[position], timeline.ends[position])
+                self.oversize += 1
+        return groups
+
+    def _windows(self, positions: "array[int]") -> Iterator[Sequence[int]]:
+        starts, ends = self._timeline.starts, self._timeline.ends
+        first = size = 0
+        for at, position in enumerate(positions):
+            # A window is read in one piece, so it may not reach across an event that is too large.
+            is_apart = at and starts[position] - ends[positions[at - 1]] > _WINDOW_BYTES
+            if at - first >= _WINDOW_ITEMS or size > _WINDOW_BYTES or is_apart:
+                yield positions[first:at]
+                first = at if is_apart else at - (at - first + _OVERLAP - 2) // _OVERLAP
+                size = 0
+            size += ends[position] - starts[position]
+        if positions:
+            yield positions[first:]
+
+    def _scrub(self, group: Turn | str, positions: Sequence[int]) -> Leftover:
+        timeline, by_stream = self._timeline, defaultdict[int, list[int]](list)
+        for number, run in groupby(positions, timeline.stream_numbers.__getitem__):
+            by_stream[number] += run
+        extracts = {
+            Extract(self._draft, timeline.streams[number], timeline.starts[own[0]], timeline.ends[own[-1]]): own
+            for number, own in by_stream.items()
+        }
+        left = self._scrubber.leftover = Leftover()
+        texts = _assembled(group, positions[0], positions[-1]) if isinstance(group, Turn) else []
+        Window(self._scrubber, self._layouts, texts).scrub(timeline, extracts)
+        for extract in extracts:
+            extract.save()
+        return left
 
 
-def _payloads(
-    timeline: Timeline, positions: list[int], bodies: dict[int, ScrubbedBody], scrubber: Scrubber
-) -> dict[int, tuple[str, Spelled]]:
-    """The name and data of each item. The lines around an event's data are dealt with here."""
-    payloads: dict[int, tuple[str, Spelled]] = {}
-    seen: dict[tuple[str, str], Twins] = {}
-    for position in positions:
-        stream = timeline.streams[timeline.stream_numbers[position]]
-        body = bodies[stream.number]
-        start, end = body.span(timeline.starts[position], timeline.ends[position])
-        if stream.framing != "sse" or timeline.kinds[position] not in _SSE_BLOCKS:
-            payloads[position] = ("", body.text(start, end))
-            continue
-        lines: list[Spelled] = []
-        others: dict[bytes, str] = {}
-        for match in _SSE_FIELD.finditer(body.original[start:end]):
-            value = body.text(start + match.start(2), start + match.end(2))
-            if match[1] == b"data":
-                lines.append(value)
-            else:
-                others[match[1]] = value.text
-                scrubber.text(value, prose=False)
-        data = lines[0] if len(lines) == 1 else Joined(lines, "\n")
-        if event_id := others.get(b"id"):
-            if twins := seen.get((event_id, data.text)):
-                twins.add(data)
-                continue
-            data = seen[event_id, data.text] = Twins(data)
-        payloads[position] = (others.get(b"event", ""), data)
-    return payloads
-
-
-def _scrub_group(payloads: dict[int, tuple[str, Spelled]], group: Turn | str, scrubber: Scrubber) -> None:
-    found = {position: list(fields(data)) for position, (_, data) in payloads.items() if has_json(data.text)}
-    claimed: set[int] = set()  # the ids of the strings that are deltas of an assembled text
-    assembled = [_thread(texts, found, claimed) for texts in _growing_texts(group)] if isinstance(group, Turn) else []
-    # Later writes win, so the surest reading of the bytes goes last.
-    for parts in _lookalike_threads(payloads, found):
-        if len({part.text for part in parts}) > 1 and not all(id(part) in claimed for part in parts):
-            scrubber.text(_as_one(parts), prose=False)
-    for position, (_, data) in payloads.items():
-        if position in found:
-            scrubber.json(data, (field for field in found[position] if id(field.spelled) not in claimed))
-        else:
-            scrubber.text(data)
-    for parts in filter(None, assembled):
-        scrubber.text(_as_one(parts, varied=scrubber.prose), depth=1)
-
-
-def _as_one(deltas: list[Spelled], *, varied: bool = False) -> Spelled:
-    """Most servers send what is new. A faulty one sends all so far each time, and the copy must do the same."""
-    deltas = [delta for delta in deltas if delta.text]
-    extending = sum(after.text.startswith(before.text) for before, after in pairwise(deltas))
-    if 2 * extending < len(deltas) or all(len(delta.text) < _TELLING_LENGTH for delta in deltas):
-        return Joined(deltas)
-    chains = [Twins(deltas[0], varied=varied)]
-    for delta in deltas[1:]:
-        if delta.text.startswith(chains[-1].text):
-            chains[-1].add(delta)
-        else:
-            chains.append(Twins(delta, varied=varied))
-    return Joined(chains)
-
-
-def _growing_texts(turn: Turn) -> Iterable[list[GrowingText]]:
-    texts: defaultdict[object, list[GrowingText]] = defaultdict(list)
+def _assembled(turn: Turn, first: int, last: int) -> list[Deltas]:
+    """The deltas between two positions, of each choice's text and thinking and each call's arguments."""
+    texts: defaultdict[object, Deltas] = defaultdict(list)
     for part in turn.parts:
         if isinstance(part, Passage):
-            texts[part.kind, part.choice].append(part.text)
+            texts[part.kind, part.choice] += _deltas(part.text, first, last)
         else:
-            texts[part].append(part.arguments)
-    return texts.values()
+            texts[part] += _deltas(part.arguments, first, last)
+    return list(texts.values())
 
 
-def _thread(texts: list[GrowingText], found: dict[int, list[Field]], claimed: set[int]) -> list[Spelled]:
-    """The strings that the dialect took a text's deltas from."""
-    parts = []
-    for text in texts:
-        for position, delta in text.deltas():
-            strings = [
-                field
-                for field in found.get(position, ())
-                if field.kind == "string" and id(field.spelled) not in claimed and _is_delta(field.spelled.text, delta)
-            ]
-            # A delta may happen to equal its event's role or id.
-            if field := min(strings, key=lambda field: field.name in ("role", "type", "id", "name"), default=None):
-                parts.append(field.spelled)
-                claimed.add(id(field.spelled))
-    return parts
-
-
-def _is_delta(string: str, delta: str) -> bool:
-    """A dialect moves half of a surrogate pair to the delta that has the other half."""
-    if string == delta:
-        return True
-    rejoined = bool(string) and "\udc00" <= string[0] <= "\udfff"
-    held = bool(string) and "\ud800" <= string[-1] <= "\udbff"
-    return (rejoined or held) and string[rejoined : len(string) - held] == delta[rejoined:]
-
-
-def _lookalike_threads(
-    payloads: dict[int, tuple[str, Spelled]], found: dict[int, list[Field]]
-) -> Iterable[list[Spelled]]:
-    """Strings at the same place in events of the same kind, for what no dialect assembles."""
-    threads: defaultdict[object, list[Spelled]] = defaultdict(list)
-    for position, (name, data) in payloads.items():
-        if position not in found:
-            threads[name].append(data)
-            continue
-        values = [field for field in found[position] if field.kind != "key"]
-        kind = (name, *(field.spelled.text for field in values if _TELLS_APART.search(field.name)))
-        for field in values:
-            if field.kind == "string":
-                threads[kind, field.path].append(field.spelled)
-    return threads.values()
+def _deltas(text: GrowingText, first: int, last: int) -> Deltas:
+    low, high = bisect_left(text.positions, first), bisect_right(text.positions, last)
+    if low == high:
+        return []
+    base = text.ends[low - 1] if low else 0
+    whole, ends = text.slice(base, text.ends[high - 1]), [end - base for end in text.ends[low:high]]
+    return list(zip(text.positions[low:high], map(whole.__getitem__, map(slice, [0, *ends], ends)), strict=True))

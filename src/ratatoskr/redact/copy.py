@@ -1,172 +1,95 @@
 """Redact a whole recording: learn its secrets, overwrite them, and prove that they are gone."""
 
 import re
+import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
-from typing import Any, TypeVar
+from pathlib import Path
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from ratatoskr import units
-from ratatoskr.errors import RatatoskrError
+from ratatoskr.credentials.names import is_generated
+from ratatoskr.errors import RatatoskrError, cannot
 from ratatoskr.printing import columns
-from ratatoskr.recording.packing import in_temporary_file
-from ratatoskr.recording.records import (
-    TURN,
-    Chunk,
-    Header,
-    Headers,
-    Log,
-    Note,
-    Record,
-    Request,
-    RequestChunk,
-    Response,
-    header_value,
-)
-from ratatoskr.redact.bodies import scrub_bodies
+from ratatoskr.recording import store
+from ratatoskr.recording.packing import in_temporary_file, save
+from ratatoskr.recording.reader import RecordingReader
+from ratatoskr.recording.records import TURN, Chunk, Header, Log, Note, Record, Request
+from ratatoskr.redact.bodies import ResponseScrub
+from ratatoskr.redact.draft import Draft
+from ratatoskr.redact.records import RecordScrub
 from ratatoskr.redact.scrubbing import Scrubber
-from ratatoskr.redact.secrets import CREDENTIAL, EMAIL, Secret, Secrets
-from ratatoskr.redact.spelling import Bytes
-from ratatoskr.redact.verifying import changed_findings, verify
+from ratatoskr.redact.secrets import CREDENTIAL, KEY, Secret, Secrets, is_a_value
+from ratatoskr.redact.verifying import FindingSet, changed_findings, findings_of, verify
+from ratatoskr.timeline.echoes import keys_noted
 from ratatoskr.timeline.indexer import index
 from ratatoskr.timeline.reading import Reading
 from ratatoskr.timeline.timeline import LOG_CHANNEL, Timeline
 
 _PANES = ("persona", "affect", "admin", "bifrost", "tools", LOG_CHANNEL)
 _MOST_LISTED = 30
-_PARAMETER = re.compile(r"(?<=[?&])([^=&]*)=([^&]*)")
-_OPTIONS_IN_A_QUERY = ("alt", "api-version", "beta", "stream")
-
-_Text = TypeVar("_Text", str, bytes)
+_HEX_KEY = re.compile(r"(?<![\w/.=+-])[0-9a-f]{32}(?![\w/+-])")
 
 
-class Copy(Struct):
-    header: Header
-    records: list[Record]
-    report: list[str]
-    warnings: list[str]
+class Redaction(Struct):
+    """What to remove besides credentials and e-mail addresses. Once it has run, `report` and `warnings` say how."""
 
+    patterns: Sequence[str] = ()
+    panes: Sequence[str] = ()
+    prose: bool = False
+    progress: Callable[[str, float], None] = lambda label, fraction: None
+    report: list[str] = []
+    warnings: list[str] = []
 
-def redacted(
-    header: Header,
-    records: list[Record],
-    reading: Reading,
-    secrets: Secrets,
-    *,
-    panes: Sequence[str] = (),
-    prose: bool = False,
-    progress: Callable[[str, float], None] = lambda label, fraction: None,
-) -> Copy:
-    dropped = _panes_to_drop(records, panes)
-    with in_temporary_file(header, records, "the recording") as reader:
-        original = index(reader, reading)
-        scrubber = Scrubber(secrets, prose=prose, structure=_structure(original))
-        # What is dropped is still learnt from, since the same secret may be in what is kept.
-        _Pass(original, scrubber, lambda done: progress("searching", done * 0.4)).over(header, records)
-        scrubber.begin_writing()
-        rewrite = _Pass(original, scrubber, lambda done: progress("replacing", 0.4 + done * 0.5))
-        header, records = rewrite.over(header, records)
-        progress("verifying", 0.9)
-        kept, left_out = _without(records, dropped)
-        with in_temporary_file(header, kept, "the copy") as copied:
+    def run(self, header: Header, records: Iterable[Record], reading: Reading, output: Path, *, force: bool) -> None:
+        """Write the copy to `output`, unless a secret is still in it."""
+        secrets = Secrets(self.patterns)
+        store.check_free(output, force=force)
+        with in_temporary_file(header, records, "the recording") as reader:
+            copied, findings = self._copy(index(reader, reading), secrets)
+        with copied:
+            self.progress("verifying", 0.9)
             copy = index(copied, reading)
-            verify(header, kept, copy, secrets)
-            warnings = changed_findings(original, copy)
-        warnings += _doubts(original, scrubber)
-    report = [*_listed(scrubber), *left_out]
-    if rewrite.blanked:
-        report.append(f"zeroed {units.counted(len(rewrite.blanked), 'body', 'bodies')} that could not be decoded")
-    return Copy(header, kept, report or ["found nothing to replace"], warnings)
+            verify(copy, secrets)
+            self.warnings += [*changed_findings(findings, findings_of(copy)), *_possible_keys(copy)]
+            save(output, copied.header, copied.records_again(), force=force)
+
+    def _copy(self, original: Timeline, secrets: Secrets) -> tuple[RecordingReader, FindingSet]:
+        """The copy in a temporary file, and the original's findings."""
+        reader, panes = original.reader, _panes_to_drop(original, self.panes)
+        scrubber = Scrubber(secrets, prose=self.prose, structure=_structure(original) if self.prose else ())
+        is_unplaced = _learn_echoes(original, secrets)
+        with cannot("use the temporary folder"), tempfile.TemporaryFile(buffering=0) as file:
+            draft = Draft(file)
+            responses, rest = ResponseScrub(original, scrubber, draft), RecordScrub(original, scrubber, draft)
+            responses.first_pass(lambda done: self.progress("searching", done * 0.6))
+            # What is dropped is still learnt from, since the same secret may be in what is kept.
+            rest.header(reader.header)
+            for _ in rest.records(record for record in reader.records_again() if not isinstance(record, Chunk)):
+                pass
+            scrubber.recall()
+            responses.second_pass(lambda done: self.progress("replacing", 0.6 + done * 0.3))
+            dropped: Counter[str] = Counter()
+            kept = _without(rest.records(reader.records_again()), original, panes, dropped)
+            copied = in_temporary_file(rest.header(reader.header), kept, "the copy")
+        self.report = [*_listed(scrubber), *_losses(dropped, len(rest.zeroed), responses.oversize)]
+        self.report = self.report or ["found nothing to replace"]
+        self.warnings += _doubts(scrubber, is_unplaced)
+        return copied, findings_of(original)
 
 
-class _Pass:
-    """One trip of a scrubber over everything in a recording that holds text."""
-
-    def __init__(self, timeline: Timeline, scrubber: Scrubber, progress: Callable[[float], None]) -> None:
-        self.blanked: set[tuple[str, int]] = set()
-        self._timeline = timeline
-        self._scrubber = scrubber
-        self._progress = progress
-        self._bodies: dict[tuple[str, int], memoryview] = {}
-
-    def over(self, header: Header, records: list[Record]) -> tuple[Header, list[Record]]:
-        streams = self._timeline.streams
-        for bodies in scrub_bodies(self._timeline, self._scrubber):
-            self._bodies |= {("response", number): memoryview(body) for number, body in bodies.items()}
-            self._progress(len(self._bodies) / len(streams))
-        for number, stream in streams.items():
-            body = stream.request_body()
-            if body and header_value(stream.request.headers, "content-encoding").lower() not in ("", "identity"):
-                self.blanked.add(("request", number))
-                body = bytes(len(body))
-            self._bodies["request", number] = memoryview(self._text(body, prose=True))
-            if ("response", number) not in self._bodies:  # it holds no item, so only white space and brackets
-                self._bodies["response", number] = memoryview(stream.body())
-        # The command line may hold prompts, and under --prose only its first two words say nothing of them.
-        command = [self._text(word) for word in header.command[: 2 if self._scrubber.prose else None]]
-        source = self._text(header.profile_source)
-        header = replace(
-            header, command=command, profile=self._text(header.profile), profile_source=source, exact=False
-        )
-        return header, [self._record(record) for record in records]
-
-    def _record(self, record: Record) -> Record:
-        match record:
-            case Chunk():
-                data = self._next("response", record.stream, len(record.data))
-                if record.undecoded:
-                    self.blanked.add(("response", record.stream))
-                return replace(record, data=bytes(len(data)) if record.undecoded else data)
-            case Request():
-                body = self._next("request", record.stream, len(record.body))
-                return replace(record, url=self._url(record.url), headers=self._headers(record.headers), body=body)
-            case RequestChunk():
-                return replace(record, data=self._next("request", record.stream, len(record.data)))
-            case Response():
-                return replace(record, reason=self._text(record.reason), headers=self._headers(record.headers))
-            case Note():
-                text = self._text(record.text, prose=record.level != "info")  # a failure may quote a prompt
-                is_a_kind = record.kind == "fault" and isinstance(record.data, str)  # `check` goes by it
-                return replace(record, text=text, data=(self._text if is_a_kind else self._value)(record.data))
-            case Log():
-                return replace(record, text=self._text(record.text, prose=True))
-            case _:
-                return replace(record, reason=self._text(record.reason))
-
-    def _next(self, side: str, stream: int, size: int) -> bytes:
-        """The next bytes of a body. Any that came after its close were never searched, so they become zeros."""
-        rest = self._bodies.get((side, stream), memoryview(b""))
-        self._bodies[side, stream] = rest[size:]
-        return bytes(rest[:size]).ljust(size, b"\0")
-
-    def _url(self, url: str) -> str:
-        """A client that streams with GET has its prompt in the query."""
-
-        def parameter(match: re.Match[str]) -> str:
-            return f"{match[1]}={self._text(match[2], match[1], prose=match[1] not in _OPTIONS_IN_A_QUERY)}"
-
-        return _PARAMETER.sub(parameter, self._text(url)) if self._scrubber.prose else self._text(url)
-
-    def _headers(self, headers: Headers) -> Headers:
-        return [(self._text(name), self._text(value, name, encoding="latin-1")) for name, value in headers]
-
-    def _value(self, value: Any, name: str = "") -> Any:
-        if isinstance(value, dict):
-            return {self._text(str(key)): self._value(item, str(key)) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self._value(item, name) for item in value]
-        return self._text(value, name, prose=True) if type(value) in (str, bytes) else value
-
-    def _text(self, text: _Text, name: str = "", *, prose: bool = False, encoding: str = "utf-8") -> _Text:
-        if isinstance(text, str):
-            encoding = encoding if max(text, default="") <= "\xff" else "utf-8"
-            return self._text(text.encode(encoding, "replace"), name, prose=prose).decode(encoding)
-        copy = bytearray(text)
-        self._scrubber.text(Bytes(text, copy, 0, len(text)), name, prose=prose)
-        return bytes(copy)
+def _learn_echoes(original: Timeline, secrets: Secrets) -> bool:
+    """Learn the keys that replies repeated. Returns whether a note tells of one that it does not show."""
+    is_unplaced = False
+    for _, note in original.notes:
+        if isinstance(note, Note) and note.kind == "key-echoed":
+            keys = list(keys_noted(original, note))
+            is_unplaced |= not keys
+            for key in filter(is_a_value, keys):
+                secrets.learn(key, KEY)
+    return is_unplaced
 
 
 def _structure(timeline: Timeline) -> set[str]:
@@ -181,29 +104,34 @@ def _structure(timeline: Timeline) -> set[str]:
     return words
 
 
-def _panes_to_drop(records: list[Record], panes: Sequence[str]) -> set[str]:
-    known = {*_PANES, *(record.role for record in records if isinstance(record, Request))} - {TURN}
+def _panes_to_drop(timeline: Timeline, panes: Sequence[str]) -> set[str]:
+    known = {*_PANES, *(stream.request.role for stream in timeline.streams.values())} - {TURN}
     if unknown := [pane for pane in panes if pane not in known]:
         raise RatatoskrError(f"there is no pane {unknown[0]} to drop; there are {', '.join(sorted(known))}")
     return {*panes, *(["affect"] if "persona" in panes else [])}  # the affect log is part of the persona's pane
 
 
-def _without(records: list[Record], panes: set[str]) -> tuple[list[Record], list[str]]:
-    """The records outside these panes, with a note in each pane that says why it is empty."""
-    roles = {record.stream: record.role for record in records if isinstance(record, Request)}
-    kept: list[Record] = []
-    counts: Counter[str] = Counter()
+def _without(records: Iterable[Record], timeline: Timeline, panes: set[str], dropped: Counter[str]) -> Iterator[Record]:
+    """The records outside these panes, with a note in each pane that says why it is empty. `dropped` counts."""
+    roles = {number: stream.request.role for number, stream in timeline.streams.items()}
     for record in records:
         pane = LOG_CHANNEL if isinstance(record, Log) else roles.get(getattr(record, "stream", -1), "")
         pane = record.channel if isinstance(record, Note) and record.channel in panes else pane
         if pane not in panes:
-            kept.append(record)
+            yield record
             continue
-        if pane not in counts:
-            kept.append(Note(record.t, "channel", "left out of this redacted copy", channel=pane))
-        counts[pane] += isinstance(record, Request | Log)
-    noun = {LOG_CHANNEL: "line"}
-    return kept, [f"left out {pane}: {units.counted(n, noun.get(pane, 'request'))}" for pane, n in counts.items()]
+        if pane not in dropped:
+            yield Note(record.t, "channel", "left out of this redacted copy", channel=pane)
+        dropped[pane] += isinstance(record, Request | Log)
+
+
+def _losses(dropped: Counter[str], zeroed: int, oversize: int) -> Iterator[str]:
+    for pane, count in dropped.items():
+        yield f"left out {pane}: {units.counted(count, 'line' if pane == LOG_CHANNEL else 'request')}"
+    if zeroed:
+        yield f"zeroed {units.counted(zeroed, 'body', 'bodies')} that could not be decoded or passed 64 MiB"
+    if oversize:
+        yield f"blanked {units.counted(oversize, 'event')} of over 64 MiB, which is too large to search"
 
 
 def _listed(scrubber: Scrubber) -> Iterator[str]:
@@ -230,11 +158,20 @@ def _whole_secrets(secrets: Secrets) -> list[Secret]:
     return [s for s in secrets.known.values() if s.value not in starts or s.kind == CREDENTIAL or "pattern" in s.kind]
 
 
-def _doubts(original: Timeline, scrubber: Scrubber) -> Iterator[str]:
+def _doubts(scrubber: Scrubber, has_unplaced_echo: bool) -> Iterator[str]:
     kinds = scrubber.secrets.matched
     for number in range(1, len(scrubber.secrets.patterns) + 1):
         if f"pattern {number}" not in kinds:
             yield f"pattern {number} matched nothing"
-    is_echoed = any(isinstance(note, Note) and note.kind == "key-echoed" for _, note in original.notes)
-    if is_echoed and not scrubber.prose and not kinds - {EMAIL}:
-        yield "a reply repeats a credential that was not recognised and is still there; give it as --pattern"
+    if has_unplaced_echo and not scrubber.prose and not any(kind.startswith(("$", "pattern")) for kind in kinds):
+        yield "a reply repeats a credential that may still be there; give it as --pattern"
+
+
+def _possible_keys(copy: Timeline) -> Iterator[str]:
+    """A recorder cannot see a key that a reply spells over several deltas, and a hash looks the same."""
+    for turn in copy.turns:
+        view = turn.view(copy.last)
+        said = "\n".join([view.text, view.thinking, view.error.message if view.error else ""])
+        if key := next(filter(is_generated, _HEX_KEY.findall(said)), None):
+            yield f"turn {turn.number} still holds {key[:4]}… (32 hex digits); if that is a key, give it as --pattern"
+            return

@@ -3,20 +3,14 @@
 `text` is always the original. A new character has the old one's width in UTF-8, and is spelled the same way.
 """
 
-import json
 import re
 from bisect import bisect_right
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate
 from typing import Protocol
-from urllib.parse import unquote
 
-JSON_ESCAPE = re.compile(r"\\(?:u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|[\"\\/bfnrt])")
-PERCENT_ESCAPE = re.compile(
-    r"%[0-7][0-9a-f]|%[cd][0-9a-f]%[89ab][0-9a-f]|%e[0-9a-f](?:%[89ab][0-9a-f]){2}|%f[0-4](?:%[89ab][0-9a-f]){3}",
-    re.IGNORECASE | re.ASCII,
-)
+from ratatoskr.credentials.found import JSON_ESCAPE, decoded
 
 
 class Spelled(Protocol):
@@ -66,9 +60,13 @@ class Joined:
     """Texts that are read as one: the deltas of a message, or the lines of an event."""
 
     def __init__(self, parts: Sequence[Spelled], separator: str = "") -> None:
-        self.text = separator.join(part.text for part in parts)
+        self.text = separator.join([part.text for part in parts])
         self._parts = parts
-        self._starts = list(accumulate((len(part.text) + len(separator) for part in parts[:-1]), initial=0))
+        self._gap = len(separator)
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return list(accumulate([len(part.text) + self._gap for part in self._parts[:-1]], initial=0))
 
     def put(self, at: int, new: str) -> None:
         for index in range(bisect_right(self._starts, at) - 1, bisect_right(self._starts, at + len(new) - 1)):
@@ -104,7 +102,7 @@ class Unescaped:
     """A text with its JSON or percent escapes decoded."""
 
     def __init__(self, escaped: Spelled, escape: re.Pattern[str]) -> None:
-        self.text = escape.sub(lambda match: _decoded(match[0]), escaped.text)
+        self.text = decoded(escaped.text, escape)
         self._escaped = escaped
         self._escape = escape
 
@@ -114,7 +112,7 @@ class Unescaped:
         found, saved = [], 0
         for match in self._escape.finditer(self._escaped.text):
             found.append((match.start() - saved, *match.span()))
-            saved += len(match[0]) - len(_decoded(match[0]))
+            saved += len(match[0]) - 1
         return found
 
     def put(self, at: int, new: str) -> None:
@@ -133,6 +131,18 @@ def unescaped(spelled: Spelled, escape: re.Pattern[str] = JSON_ESCAPE) -> Spelle
     return Unescaped(spelled, escape) if escape.search(spelled.text) else spelled
 
 
+class Copies:
+    """Equal texts in several places, which are searched once."""
+
+    def __init__(self, copies: Sequence[Spelled]) -> None:
+        self.text = copies[0].text
+        self._copies = copies
+
+    def put(self, at: int, new: str) -> None:
+        for copy in self._copies:
+            copy.put(at, new)
+
+
 def stand_in_for(old: str, wanted: str) -> str:
     """`wanted`, an ASCII character, or else one as wide as `old`. What gives JSON and lines their shape stays."""
     if old in '{}[]:,"\\/\ufffd\ufeff' or old.isspace() or old < " ":
@@ -146,12 +156,6 @@ def stand_in_for(old: str, wanted: str) -> str:
 
 def _is_surrogate(character: str) -> bool:
     return "\ud800" <= character <= "\udfff"
-
-
-def _decoded(escape: str) -> str:
-    """Always one character."""
-    decoded: str = unquote(escape) if escape[0] == "%" else json.loads(f'"{escape}"')
-    return decoded if len(decoded) == 1 else "\ufffd"
 
 
 def _respelled(character: str, like: str) -> str:

@@ -3,36 +3,43 @@
 from collections.abc import Iterator
 
 import msgspec
+from ahocorasick_rs import BytesAhoCorasick
 
 from ratatoskr import jsontext
 from ratatoskr.check.checker import Checker
-from ratatoskr.credentials.detector import spellings
+from ratatoskr.credentials.known import spellings
 from ratatoskr.dialects.pointers import leaves
 from ratatoskr.errors import RatatoskrError
-from ratatoskr.recording.records import Chunk, Header, Record
-from ratatoskr.redact.secrets import SHORTEST_BY_VALUE, Secret, Secrets
+from ratatoskr.recording.records import Chunk, Request, RequestChunk
+from ratatoskr.redact.secrets import Secret, Secrets
 from ratatoskr.timeline.timeline import Timeline
 
+FindingSet = set[tuple[str, int | None]]  # codes and turns
 
-def verify(header: Header, records: list[Record], copy: Timeline, secrets: Secrets) -> None:
+
+def verify(copy: Timeline, secrets: Secrets) -> None:
     """Refuse a copy that still holds anything that was to be replaced."""
     stand_ins = {secret.stand_in for secret in secrets.known.values()}
     wanted = {value: secret for value, secret in secrets.known.items() if value not in stand_ins}
     if not wanted:
         return
+    seen: set[int] = set()  # agents resend their history
     for where, text in _assembled(copy):
-        found = [secret.value for start, end, secret in secrets.recognise(text) if end - start == len(secret.value)]
-        found += [text[start:end] for start, end, _ in secrets.detect(text)]
-        if left := next(filter(wanted.__contains__, found), None):
-            raise _still_there(wanted[left], where)
-    written = {each: wanted[value] for value in wanted if len(value) >= SHORTEST_BY_VALUE for each in spellings(value)}
-    for where, data in _stored(header, records, copy):
-        if spelled := next(filter(data.__contains__, written), None):
-            raise _still_there(written[spelled], where)
+        if hash(text) not in seen:
+            seen.add(hash(text))
+            found = [secret.value for start, end, secret in secrets.recognise(text) if end - start == len(secret.value)]
+            found += [text[start:end] for start, end, _ in secrets.detect(text)]
+            if left := next(filter(wanted.__contains__, found), None):
+                raise _still_there(wanted[left], where)
+    _verify_bytes(copy, [secret for secret in wanted.values() if secret.goes_everywhere])
 
 
-def changed_findings(original: Timeline, copy: Timeline) -> list[str]:
-    before, after = _findings(original), _findings(copy)
+def findings_of(timeline: Timeline) -> FindingSet:
+    reports = Checker(timeline).reports(timeline.last)
+    return {(report.code, report.turn) for report in reports if report.code != "key-echoed"}  # that one should go
+
+
+def changed_findings(before: FindingSet, after: FindingSet) -> list[str]:
     changes = [("no longer finds", before - after), ("now also finds", after - before)]
     return [
         f"`check` {verb} {code}{'' if turn is None else f' in turn {turn}'} in the copy"
@@ -41,9 +48,16 @@ def changed_findings(original: Timeline, copy: Timeline) -> list[str]:
     ]
 
 
-def _findings(timeline: Timeline) -> set[tuple[str, int | None]]:
-    reports = Checker(timeline).reports(timeline.last)
-    return {(report.code, report.turn) for report in reports if report.code != "key-echoed"}  # that one should go
+def _verify_bytes(copy: Timeline, secrets: list[Secret]) -> None:
+    written = [(each.encode("utf-8", "replace"), secret) for secret in secrets for each in spellings(secret.value)]
+    search = BytesAhoCorasick([spelling for spelling, _ in written])
+    longest = max((len(spelling) for spelling, _ in written), default=1)
+    tails: dict[str, bytes] = {}  # a secret may span the parts of a body
+    for where, data in _stored(copy):
+        data = tails.get(where, b"") + data
+        tails[where] = data[-longest:]
+        if found := search.find_matches_as_indexes(data):
+            raise _still_there(written[found[0][0]][1], where)
 
 
 def _assembled(copy: Timeline) -> Iterator[tuple[str, str]]:
@@ -58,12 +72,15 @@ def _assembled(copy: Timeline) -> Iterator[tuple[str, str]]:
                 yield f"the assembled text of turn {turn.number}", value
 
 
-def _stored(header: Header, records: list[Record], copy: Timeline) -> Iterator[tuple[str, bytes]]:
-    yield "the file's header", jsontext.dumps(header).encode()
-    yield "a request, header or note", msgspec.msgpack.encode([r for r in records if not isinstance(r, Chunk)])
-    for number, stream in copy.streams.items():
-        yield f"the request of stream {number}", stream.request_body()
-        yield f"the body of stream {number}", stream.body()
+def _stored(copy: Timeline) -> Iterator[tuple[str, bytes]]:
+    yield "the file's header", jsontext.dumps(copy.reader.header).encode()
+    for record in copy.reader.records_again():
+        if isinstance(record, Chunk):
+            yield f"the body of stream {record.stream}", record.data
+            continue
+        if isinstance(record, Request | RequestChunk):
+            yield f"the request of stream {record.stream}", record.body if isinstance(record, Request) else record.data
+        yield "a request, header or note", msgspec.msgpack.encode(record)
 
 
 def _still_there(secret: Secret, where: str) -> RatatoskrError:

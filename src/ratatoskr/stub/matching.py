@@ -10,7 +10,8 @@ from urllib.parse import unquote
 from msgspec import Struct
 
 from ratatoskr import jsontext
-from ratatoskr.credentials.detector import MASK, is_secret_name
+from ratatoskr.credentials.detector import MASK
+from ratatoskr.credentials.names import is_secret_name
 from ratatoskr.jsondiff import ABSENT, common_prefix_length, first_change
 from ratatoskr.jsontext import Json
 from ratatoskr.safetext import safe_line

@@ -44,6 +44,7 @@ class _Fit(Struct):
     is_whole: bool  # all of its history
     has_last: bool  # the last element of its history
     unexplained: int  # how many of the model's elements in the request are not in that turn
+    answers: bool  # it holds a result for one of that turn's calls
     explains_replies: bool  # most of what the request says that the model said is in that turn
 
 
@@ -199,7 +200,9 @@ def _fit(known: _Known, history: list[Digest], sums: list[int]) -> _Fit:
     reply += [each for each in said if each.kind == "reference" and each.id in known.turn.item_ids]
     unexplained = len(said) - len(reply)
     explains = unexplained <= 0 or 2 * unexplained < sum(each.role == "assistant" for each in history)
-    return _Fit(known, shared, reply, 0 < known.length <= shared, has_last, max(unexplained, 0), explains)
+    results = {each.id for each in rest if each.kind == "result" and each.id}
+    answers = any(each.id in results for each in known.reply)
+    return _Fit(known, shared, reply, 0 < known.length <= shared, has_last, max(unexplained, 0), answers, explains)
 
 
 def _without(history: list[Digest], earlier: Iterable[Digest]) -> list[Digest]:
@@ -219,7 +222,7 @@ def _is_convincing(fit: _Fit, sender: Sender) -> bool:
     """Conversations that only look alike share a system prompt, examples, a first question or a short answer."""
     is_same_agent = fit.known.sender.agent == sender.agent
     if fit.is_whole:
-        return bool(fit.reply) or is_same_agent or fit.history > 2
+        return bool(fit.reply) or fit.answers or is_same_agent or fit.history > 2
     if any(each.size >= DISTINCTIVE or _is_rare(each.id) for each in fit.reply):
         return True
     if fit.reply:

@@ -49,8 +49,8 @@ class KeysInReply(TurnRule):
         if not is_unsearched or self.findings.has(turn.number, KEY_ECHOED, position):
             return
         if key := next(keys_in(start_of_body(turn, stream, position).decode("latin-1")), None):
-            event = event_at(self.timeline, turn, stream, position, key.start())
-            _report(self.findings, key[0], "the body", event, position)
+            event = event_at(self.timeline, turn, stream, position, key.start)
+            _report(self.findings, key.value, "the body", event, position)
 
 
 class KeysInText(TextRule):
@@ -70,15 +70,15 @@ class KeysInText(TextRule):
         start, self._searched = self._searched, end
         text = self.text.slice(start, end)
         for key in keys_in(text):
-            after = _AFTER_A_KEY.search(text, key.end())
+            after = _AFTER_A_KEY.search(text, key.end)
             known = self.text.position_of(start + after.start()) if after else position
             where = "the text" if isinstance(self.part, Passage) else "a tool call"
-            _report(self.findings, key[0], where, self.text.position_of(start + key.start()), known)
+            _report(self.findings, key.value, where, self.text.position_of(start + key.start), known)
 
 
 def report_key_in(findings: Findings, text: str, position: int, where: str) -> None:
     if key := next(keys_in(text), None):
-        _report(findings, key[0], where, position, position)
+        _report(findings, key.value, where, position, position)
 
 
 def _report(findings: Findings, key: str, where: str, position: int, known: int) -> None:

@@ -1,0 +1,99 @@
+"""A credential's place in a text, and how places carry over between a text and its escaped form."""
+
+import json
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
+from enum import Enum, auto
+from urllib.parse import unquote
+
+from ahocorasick_rs import BytesAhoCorasick, Implementation
+from msgspec import Struct
+from msgspec.structs import replace
+
+JSON_ESCAPE = re.compile(r"\\(?:u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|[\"\\/bfnrt])")
+PERCENT_ESCAPE = re.compile(
+    r"%[0-7][0-9a-f]|%[cd][0-9a-f]%[89ab][0-9a-f]|%e[0-9a-f](?:%[89ab][0-9a-f]){2}|%f[0-4](?:%[89ab][0-9a-f]){3}",
+    re.IGNORECASE | re.ASCII,
+)
+
+
+class Form(Enum):
+    KEY = auto()  # of a well-known shape, or a bearer token
+    NAMED = auto()  # known by the name beside it
+    NUMBER = auto()  # the same, as a bare JSON number
+    BASIC = auto()  # `user:password` in base64
+    COOKIE = auto()
+    SIGNATURE = auto()  # good for one request only
+
+
+class Credential(Struct, frozen=True, gc=False):
+    """`value` is the text from `start` to `end`, with its escapes decoded."""
+
+    start: int
+    end: int
+    value: str
+    form: Form = Form.NAMED
+
+
+Finder = Callable[[str], Iterable[Credential]]
+
+
+def search_for(hints: Iterable[str]) -> BytesAhoCorasick:
+    """Finds all `hints` in one pass, so that a regular expression need only be tried where one is."""
+    return BytesAhoCorasick([hint.encode() for hint in hints], implementation=Implementation.DFA)
+
+
+def moved(found: Iterable[Credential], by: int) -> Iterator[Credential]:
+    return (replace(each, start=each.start + by, end=each.end + by) for each in found)
+
+
+def apart(found: Iterable[Credential]) -> list[Credential]:
+    """`found` in order, with those that overlap joined under the value of the first and longest."""
+    kept: list[Credential] = []
+    for each in sorted(found, key=lambda each: (each.start, -each.end)):
+        if not kept or each.start >= kept[-1].end:
+            kept.append(each)
+        elif each.end > kept[-1].end:
+            kept[-1] = replace(kept[-1], end=each.end)
+    return kept
+
+
+def replaced(text: str, found: Iterable[Credential], mask: Callable[[Credential], str]) -> str:
+    pieces, at = [], 0
+    for each in apart(found):
+        pieces += [text[at : each.start], mask(each)]
+        at = each.end
+    return "".join([*pieces, text[at:]])
+
+
+def character_of(escape: str) -> str:
+    """The one character that a match of JSON_ESCAPE or PERCENT_ESCAPE stands for."""
+    decoded: str = unquote(escape) if escape[0] == "%" else json.loads(f'"{escape}"')
+    return decoded if len(decoded) == 1 else "\ufffd"
+
+
+def decoded(text: str, escape: re.Pattern[str]) -> str:
+    if escape is JSON_ESCAPE:
+        try:
+            return str(json.loads(f'"{text}"')) if "\\" in text else text
+        except ValueError:  # it is cut short or malformed
+            pass
+    return escape.sub(lambda match: character_of(match[0]), text)
+
+
+def under_escapes(text: str, escape: re.Pattern[str], find: Finder) -> list[Credential]:
+    """What `find` finds in `text` once it is decoded, with spans in `text` as it is."""
+    plain = decoded(text, escape)
+    found = list(find(plain))
+    if not found or len(plain) == len(text):
+        return found
+    places, saved = [], [0]
+    for match in escape.finditer(text):
+        places.append(match.start() - saved[-1])
+        saved.append(saved[-1] + len(match[0]) - 1)
+
+    def source(at: int) -> int:
+        return at + saved[bisect_left(places, at)]
+
+    return [replace(each, start=source(each.start), end=source(each.end)) for each in found]

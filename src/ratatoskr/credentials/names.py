@@ -1,0 +1,115 @@
+"""Which names announce a credential, and which values can be one."""
+
+import re
+from functools import lru_cache
+
+# Every name that this module accepts holds one of these, so a search for them finds all candidates.
+NAME_HINTS = (
+    "key", "token", "secret", "pass", "pwd", "auth", "credential", "cookie", "jwt", "bearer", "signature", "sig=",
+    'sig"', "verifier", "assertion", "device_code", "devicecode", "_pat", "-pat",
+)  # fmt: skip
+
+_SECRET_NAME = re.compile(
+    r"(?:(?:^|_)(?:authorization|authentication|auth|cookie|key|pwd|pass|credentials?|signature|sig|jwt|bearer"
+    r"|code_verifier|client_assertion|(?:device|auth|authorization)_code)"
+    r"|_pat|(?:api|access|secret|auth|private|account)key|token|secret|password|passwd|passphrase|passcode)"
+    r"(?:_?(?:string|value|data|b64|base64|pem|json|\d{1,2}))?$"
+)
+_HARMLESS_NAME = re.compile(
+    r"(?:^|_)(?:idempotency|web_?socket|public|cache|page|next|progress|continuation|resumption|thought|thinking|reasoning"
+    r"|text|partition|sort|surrogate|allow|eos|bos|pad|stop|unk|sep|cls|mask|special|start|end|first|last|per|max|min|num"
+    r"|is|has|use)_?(?:key|token|signature|credentials|pass|auth)$"
+)
+# In a body, these may as well name a map's key, a model's token or a biscuit.
+_AMBIGUOUS_NAME = re.compile(r"^(?:token|cookie|pwd|bearer|secret)$|(?:^|_)(?:auth|authentication|pass|credentials?)$")
+_NEVER_IN_A_BODY = re.compile(r"(?:key|signature|sig)(?:_?[a-z\d]+)?")
+_KEY_NAME = re.compile(r"(?:key|_pat|signature|sig)(?:_?(?:string|value|data|b64|base64|pem|json|\d{1,2}))?$")
+_NAME_OF_A_REAL_KEY = re.compile(
+    r"(?:api|access|secret|private|auth|license|subscription|encryption|signing|client|app|master|admin|service"
+    r"|session|account|consumer|functions?|webhook|virtual|role)_?key"
+)
+_PASSWORD_NAME = re.compile(r"passw|passphrase|passcode")
+# Seeing one of these is often the answer to "why is it a 401?".
+_PLACEHOLDER = re.compile(
+    r"\W*(?i:redacted|filtered|scrubbed)\W*|None|null|undefined|\$[A-Z_][A-Z_\d]*|\$?\{\{? ?[\w.:-]+ ?\}?\}|<[\w -]+>"
+    r"|%s|\*+|\.\.\.|\[masked-\d+\]|\s*"
+)
+_SETTING = re.compile(  # a switch, a version or a path
+    r"(?i:true|false|yes|no|on|off|none|auto|required|optional)|[\^~<>=v]*\d{1,4}\.\d{1,4}(?:\.[\w.-]{1,12})?"
+    r"|(?:~|\.{0,2})(?:/\.?[a-zA-Z][a-z\d_.-]*)+/?"
+)
+_STOCK_WORDS = (
+    "a|abc|admin|any|anything|api|bar|change|default|demo|dev|dummy|empty|example|fake|foo|here|ignored|is|key|llm|lm"
+    "|local|localhost|me|mock|model|my|needed|no|none|not|nothing|pass|passwd|password|placeholder|pwd|real|required"
+    "|root|sample|secret|server|sk|some|something|string|studio|test|testing|the|token|unused|used|user|whatever|your"
+)
+_STOCK = re.compile(rf"(?:(?:{_STOCK_WORDS}|x++|1(?:23?4?5?6?7?8?9?0?)?)[-_ .]?){{1,8}}", re.IGNORECASE)
+_SAMPLE = re.compile(r"(?i:example|placeholder|redacted|x{6})|your|YOUR|Your[A-Z_-]")
+_WORDS = re.compile(r"[A-Za-z]+(?:[-_ .][A-Za-z]+)*|\d+")
+_TOKEN = re.compile(r"[\w+/=.~:|-]+", re.ASCII)
+_RANDOM = re.compile(
+    r"(?:[A-Za-z]\d+[A-Za-z].*){2}|\d{4}.*[A-Za-z]|[A-Za-z].*\d{4}|^[a-f\d]{16,}$|(?i:[b-df-hj-np-tv-xz]{7})"
+    r"|(?:[a-z][A-Z]{2}.*){2}"
+)
+
+
+@lru_cache(4096)
+def in_words(name: str) -> str:
+    """`apiKey`, `API-KEY` and `config[api.key]` all end in `api_key`."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[-.\[ ]+", "_", name[-100:].replace("]", "")).lower().strip("_")
+
+
+@lru_cache(4096)
+def is_secret_name(name: str) -> bool:
+    """Whether a header, query parameter, flag or environment variable of this name holds a credential."""
+    return bool(_SECRET_NAME.search(name := in_words(name))) and not _HARMLESS_NAME.search(name)
+
+
+def is_password_name(name: str) -> bool:
+    return is_secret_name(name) and bool(_PASSWORD_NAME.search(in_words(name)))
+
+
+def is_secret_field(name: str, value: str) -> bool:
+    """Whether a field of a body or log holds a credential. An ambiguous name also needs a likely value."""
+    if not is_secret_name(name) or is_placeholder(value) or (is_setting(value) and not is_password_name(name)):
+        return False
+    name = in_words(name)
+    if _NEVER_IN_A_BODY.fullmatch(name):
+        return False
+    if _AMBIGUOUS_NAME.search(name):
+        is_prose = " " in value and "=" not in value and not value.lower().startswith(("bearer ", "basic ", "token "))
+        return not is_prose and (name == "secret" or (len(value) >= 8 and not value.isalpha()) or is_generated(value))
+    if _KEY_NAME.search(name) and not _NAME_OF_A_REAL_KEY.search(name):
+        return 20 <= len(value) <= 200 and is_generated(value) and not re.search(r"[:.]|/.*[_-]", value)
+    return True
+
+
+def is_placeholder(value: str) -> bool:
+    """Whether `value` only stands where a credential would, as `$API_KEY`, `{key}` and `undefined` do."""
+    return bool(_PLACEHOLDER.fullmatch(value))
+
+
+def is_setting(value: str) -> bool:
+    return bool(_SETTING.fullmatch(value))
+
+
+def is_stock(value: str) -> bool:
+    """Whether `value` is what people type when any key will do: `anything`, `not-needed`, `sk-1234`."""
+    return len(value) <= 64 and bool(_STOCK.fullmatch(value))
+
+
+def is_sample(value: str) -> bool:
+    """Whether `value` is made up, as in a manual or a model's sample code."""
+    return bool(_SAMPLE.search(value))
+
+
+def is_generated(value: str) -> bool:
+    """Whether `value` looks like a machine's random token, and not like a word or an identifier."""
+    return len(value) >= 12 and bool(_TOKEN.fullmatch(value) and _RANDOM.search(value[:64])) and not is_stock(value)
+
+
+def is_distinctive(value: str) -> bool:
+    """Whether a text that holds `value` must be quoting it. A word or two could be there by chance."""
+    if len(value) < 8 or is_stock(value):
+        return False
+    return not _WORDS.fullmatch(value) or len(value) > (20 if value.isalpha() else 15) or is_generated(value)
