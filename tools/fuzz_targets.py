@@ -100,7 +100,7 @@ def _look_at(reader: RecordingReader, reading: Reading | None = None) -> None:
     timeline = index(reader, reading or reading_for(reader.header))
     for position in {timeline.last // 2, timeline.last}:
         jsontext.dumps(timeline.view(position)).encode()
-        "".join(transcript(timeline, position)).encode()
+        "".join(transcript(timeline, timeline.turns[: timeline.turn_count(position)], position)).encode()
     list(timeline.entries())
     for _, note in timeline.notes:
         jsontext.dumps(note)

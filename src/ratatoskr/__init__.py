@@ -6,12 +6,15 @@ The names in `__all__` are the public API. Everything in the submodules may chan
 TYPE_CHECKING = False  # importing `typing` would slow the start of every command
 if TYPE_CHECKING:
     from ratatoskr.api import (
+        ContextView,
         Event,
+        FindingView,
         Proxy,
         RatatoskrError,
         ReceivedRequest,
         Recording,
         Stub,
+        ThreadView,
         ToolCallView,
         TurnView,
         open_recording,
@@ -33,12 +36,15 @@ else:
 
 
 __all__ = [
+    "ContextView",
     "Event",
+    "FindingView",
     "Proxy",
     "RatatoskrError",
     "ReceivedRequest",
     "Recording",
     "Stub",
+    "ThreadView",
     "ToolCallView",
     "TurnView",
     "__version__",

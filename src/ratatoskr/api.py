@@ -5,6 +5,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self, TypeAlias
 
+from ratatoskr.check.checker import Checker
+from ratatoskr.check.verdict import FindingView as FindingView
+from ratatoskr.check.verdict import finding_view
 from ratatoskr.errors import RatatoskrError as RatatoskrError
 from ratatoskr.importers.sources import open_source
 from ratatoskr.recording.packing import DIED
@@ -13,11 +16,15 @@ from ratatoskr.timeline.describe import describe_gap
 from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.events import Event as Event
 from ratatoskr.timeline.events import watch_events
+from ratatoskr.timeline.given import ContextView as ContextView
+from ratatoskr.timeline.given import Given
 from ratatoskr.timeline.indexer import Indexer
 from ratatoskr.timeline.places import resolve
 from ratatoskr.timeline.reading import reading_for
 from ratatoskr.timeline.turn import ToolCallView as ToolCallView
 from ratatoskr.timeline.turn import TurnView as TurnView
+from ratatoskr.timing.ledger import Ledger
+from ratatoskr.timing.ledger import ThreadView as ThreadView
 from ratatoskr.wire.received import ReceivedRequest as ReceivedRequest
 
 if TYPE_CHECKING:
@@ -44,10 +51,25 @@ class Recording(_Closing):
     def __init__(self, _indexer: Indexer) -> None:
         self._indexer = _indexer
         self._timeline = _indexer.timeline
+        self._ledger = Ledger(self._timeline)
 
     def turns(self, at: int | str | None = None) -> list[TurnView]:
         """The conversation at its end, or just after an event (120), at a time ("3.5s") or after a turn ("turn:2")."""
-        return self._timeline.view(resolve(self._timeline, "end" if at is None else str(at)))
+        position = resolve(self._timeline, "end" if at is None else str(at))
+        turns = self._timeline.turns[: self._timeline.turn_count(position)]
+        return [self._ledger.turn_view(turn, position) for turn in turns]
+
+    def threads(self) -> list[ThreadView]:
+        """Each conversation of the run, as in `show --json`."""
+        return [self._ledger.thread_view(thread, self._timeline.last) for thread in self._timeline.threads]
+
+    def context(self, turn: int) -> ContextView:
+        """What a turn's model was given, as in `context --json`."""
+        return Given(self._timeline, self._timeline.turn_numbered(turn)).view()
+
+    def findings(self) -> list[FindingView]:
+        """What `check` reports, as in `check --json`."""
+        return [finding_view(self._timeline, each) for each in Checker(self._timeline).reports(self._timeline.last)]
 
     def events(self) -> Iterator[Event]:
         """Every event in order, read from the file as you go."""

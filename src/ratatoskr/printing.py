@@ -22,6 +22,11 @@ class Terminal(Struct, frozen=True):
     def paint(self, text: str, colour: str | None = None, *, bold: bool = False, dim: bool = False) -> str:
         return typer.style(text, fg=colour, bold=bold or None, dim=dim or None) if self.has_colour else text
 
+    @staticmethod
+    def length(text: str) -> int:
+        """How many cells some text takes, painted or not."""
+        return cell_len(_STYLE.sub("", text))
+
     def table(self, rows: Sequence[Sequence[str]], align: str) -> list[str]:
         heading, *lines = columns(rows, align)
         return [self.paint(heading, bold=True), *lines]
@@ -44,7 +49,7 @@ def columns(rows: Sequence[Sequence[str]], align: str) -> Iterator[str]:
 
     In a row with fewer cells than that, only the first is aligned.
     """
-    sizes = [[cell_len(_STYLE.sub("", cell)) for cell in row] for row in rows]
+    sizes = [list(map(Terminal.length, row)) for row in rows]
     full = [row for row in sizes if len(row) == len(align)]
     widths = [max(row[at] for row in (full if at else sizes)) for at in range(len(align) if full else 1)]
     for row, row_sizes in zip(rows, sizes, strict=True):

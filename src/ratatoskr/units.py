@@ -23,3 +23,16 @@ def size(count: float) -> str:
 
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def amount(count: int) -> str:
+    """A count in at most six characters."""
+    if abs(count) < 100_000:
+        return f"{count:,}"
+    if abs(count) >= 10**12:
+        return "huge"
+    return f"{count / 1e3:.0f}k" if count < 999_500 else f"{count / 1e6:.{1 if count < 999e6 else 0}f}M"
+
+
+def dollars(cost: float) -> str:
+    return f"${cost:,.2f}" if cost >= 1 or not cost else f"${cost:.4f}" if cost >= 0.00005 else "<$.0001"

@@ -9,9 +9,10 @@ from rich.cells import cell_len
 from ratatoskr import units
 from ratatoskr.check.excerpt import excerpt
 from ratatoskr.check.findings import BETWEEN_EVENTS, Report
-from ratatoskr.check.verdict import coverage, origin_view
+from ratatoskr.check.verdict import coverage
 from ratatoskr.printing import Terminal
 from ratatoskr.safetext import safe_line
+from ratatoskr.timeline.given import origin_view
 from ratatoskr.timeline.timeline import Timeline
 
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
@@ -84,7 +85,7 @@ def _place(timeline: Timeline, report: Report, is_after_event: bool) -> str:
         None if report.stream in (None, report.turn) else f"stream {report.stream}",
         None if report.event is None else f"{'after ' * is_after_event}event {report.event}",
         None if t is None else f"at {t / 1e6:.3f}s",
-        report.blame and f"request {safe_line(report.blame.pointer, 120)}".rstrip(),
+        f"request {safe_line(report.blame.pointer, 120)}".rstrip() if report.blame else None,
     ]
     return ", ".join(filter(None, [safe_line(timeline.reader.name), *where]))
 

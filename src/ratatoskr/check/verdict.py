@@ -9,15 +9,8 @@ from ratatoskr.check.blame import Versions
 from ratatoskr.check.findings import Report
 from ratatoskr.dialects.facts import Severity
 from ratatoskr.jsontext import JsonObject
-from ratatoskr.timeline.context import Origin
+from ratatoskr.timeline.given import OriginView, origin_view
 from ratatoskr.timeline.timeline import Timeline
-
-
-class OriginView(Struct, frozen=True):
-    """`event` is the `n` of the event that began to stream an element. It is None if no event did."""
-
-    turn: int
-    event: int | None
 
 
 class FindingView(Struct, frozen=True):
@@ -45,10 +38,6 @@ class Coverage(Struct, frozen=True):
     dialects: dict[str, int]
     generic: list[int]  # turns whose reply no dialect knows, so that only their framing was checked
     empty: list[int]  # turns with no event, no document and no error
-
-
-def origin_view(timeline: Timeline, origin: Origin) -> OriginView:
-    return OriginView(origin.turn, timeline.event_number(origin.position) if origin.streamed else None)
 
 
 def finding_view(timeline: Timeline, report: Report) -> FindingView:

@@ -21,6 +21,7 @@ COMMANDS = {
     "replay": "replay",
     "web": "web",
     "show": "show",
+    "context": "show",
     "events": "show",
     "cat": "files",
     "ls": "files",

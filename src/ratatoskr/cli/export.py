@@ -95,7 +95,7 @@ def export_command(
             write_text(otlp.json_lines(otlp.spans(timeline, turns, warn, content=content)), output, force)
         if endpoint:
             spans = otlp.spans(timeline, turns, (lambda said_already: None) if output else warn, content=content)
-            say(f"sent {units.counted(otlp.send(spans, endpoint), 'span')}")
+            say(f"sent {units.counted(otlp.send(spans, endpoint, warn), 'span')}")
 
 
 def refuse_to_replace_source(file: str, output: Path) -> None:

@@ -1,36 +1,80 @@
-"""`show` and `events`: a recording as text and as JSON."""
+"""`show`, `context` and `events`: a recording as text and as JSON."""
 
 import sys
+from typing import Annotated
+
+import typer
 
 from ratatoskr import jsontext
 from ratatoskr.cli.loading import index_all, loaded, open_indexer, open_reader, warn_of_losses
 from ratatoskr.cli.options import AsJson, At, DialectName, File, ProfileName
-from ratatoskr.export.text import transcript
+from ratatoskr.export.showing import Showing
+from ratatoskr.printing import terminal
 from ratatoskr.timeline.places import parse_place, resolve
 from ratatoskr.timeline.timeline import Timeline
 
 
 def show_command(
-    file: File, at: At = None, as_json: AsJson = False, dialect: DialectName = None, profile: ProfileName = None
+    file: File,
+    at: At = None,
+    as_json: AsJson = False,
+    turn: Annotated[int | None, typer.Option("--turn", metavar="N", min=0, help="Only this turn.")] = None,
+    thread: Annotated[int | None, typer.Option("--thread", metavar="N", min=0, help="Only this thread.")] = None,
+    overview: Annotated[bool, typer.Option("--overview", help="A line for each thread and turn.")] = False,
+    everything: Annotated[bool, typer.Option("--all", "-a", help="All of a long run, on a terminal too.")] = False,
+    dialect: DialectName = None,
+    profile: ProfileName = None,
 ) -> None:
-    """Print the assembled conversation.
+    """Print the assembled conversation, or an overview of the run.
 
     \b
     Examples:
       ratatoskr show last
+      ratatoskr show agent.sse.zst --overview
       ratatoskr show chat.sse.zst --at 3.5s --json
     """
     parse_place(at or "end")
     with loaded(file, dialect, profile) as timeline:
-        print_conversation(timeline, at, as_json=as_json)
+        showing, out = Showing(timeline, resolve(timeline, at or "end"), turn, thread), terminal()
+        if as_json:
+            print(jsontext.dumps(showing.as_json(), indent=2))
+        elif overview:
+            out.write(showing.overview(out))
+        else:
+            out.write(showing.bounded(out) if sys.stdout.isatty() and not everything else showing.transcript())
 
 
-def print_conversation(timeline: Timeline, at: str | None, *, as_json: bool = False) -> None:
-    position = resolve(timeline, at or "end")
-    if as_json:
-        print(jsontext.dumps({"turns": timeline.view(position)}, indent=2))
-    else:
-        sys.stdout.writelines(f"{line}\n" for line in transcript(timeline, position))
+def print_conversation(timeline: Timeline, at: str | None) -> None:
+    terminal().write(Showing(timeline, resolve(timeline, at or "end")).transcript())
+
+
+def context_command(
+    file: File,
+    turn: Annotated[
+        int | None, typer.Option("--turn", metavar="N", min=0, help="The turn. [default: the last with a context]")
+    ] = None,
+    as_json: AsJson = False,
+    everything: Annotated[bool, typer.Option("--all", "-a", help="List every part that was kept, too.")] = False,
+    dialect: DialectName = None,
+    profile: ProfileName = None,
+) -> None:
+    """Show what the model was given, where each part came from, and what changed.
+
+    \b
+    Examples:
+      ratatoskr context last --turn 5
+      ratatoskr context last --turn 5 --json | jq '.elements[] | select(.state != "kept")'
+    """
+    from ratatoskr.export.context import context_table
+    from ratatoskr.timeline.given import Given
+
+    with loaded(file, dialect, profile) as timeline:
+        last = next((each.number for each in reversed(timeline.turns) if each.context), 0)
+        given, out = Given(timeline, timeline.turn_numbered(last if turn is None else turn)), terminal()
+        if as_json:
+            print(jsontext.dumps(given.view(), indent=2))
+        else:
+            out.write(context_table(given, out, in_full=everything or not sys.stdout.isatty()))
 
 
 def events_command(file: File, dialect: DialectName = None, profile: ProfileName = None) -> None:

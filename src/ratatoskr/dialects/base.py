@@ -26,7 +26,9 @@ from ratatoskr.dialects.facts import (
 from ratatoskr.dialects.fields import first_text
 from ratatoskr.dialects.malformed import diagnose, diagnose_tolerated
 from ratatoskr.dialects.replies import joined
+from ratatoskr.dialects.tokens import Tokens, tokens_in
 from ratatoskr.jsontext import Json, JsonObject, as_count, as_object, as_text
+from ratatoskr.recording.records import Headers
 from ratatoskr.wire.items import EVENT, Item
 
 DONE = b"[DONE]"
@@ -239,8 +241,9 @@ class Dialect(Struct, frozen=True):
     leaves_think_tag: Callable[[JsonObject], bool] = lambda parameters: False
     # A word such as "finish" for an event, where all events have the same type.
     event_stage: Callable[[JsonObject], str] = lambda value: "finish" if value.get("done") is True else ""
-    # All the input tokens, with those read from and written to the cache.
-    input_tokens: Callable[[Usage], int | None] = lambda usage: usage.input_tokens
+    tokens: Callable[[Usage], Tokens] = tokens_in
+    # For a protocol with semantic conventions of its own: a span's name and attributes, from a request.
+    span: Callable[[Ask, Headers], tuple[str, JsonObject]] | None = None
 
     def reply_messages(self, items: Sequence[Item]) -> list[Json]:
         """What a reply adds to the history."""

@@ -10,7 +10,9 @@ from ratatoskr.dialects.facts import End, Fact, Finding, Phase, Text, ToolResult
 from ratatoskr.dialects.fields import objects
 from ratatoskr.dialects.grammar import quoted, unknown_event
 from ratatoskr.dialects.requests import content_text, read_tools
+from ratatoskr.dialects.vendors import session_of
 from ratatoskr.jsontext import Json, JsonObject, as_list, as_object, as_text, display, loads_or
+from ratatoskr.recording.records import Headers, header_value
 from ratatoskr.wire.items import Item
 
 _METHODS = ("initialize", "ping", "tasks/list", "tasks/result")
@@ -171,4 +173,18 @@ def _call(params: JsonObject) -> list[Element]:
     return [Element("", "call", "user", params.get("arguments"), name=as_text(params.get("name")))]
 
 
-DIALECT = Dialect("mcp", detects, McpReader, read_request, shows_events=True, may_not_stream=True, rank=-1)
+def span(ask: Ask, headers: Headers) -> tuple[str, JsonObject]:
+    method, params = as_text(ask.parameters.get("method")) or "response", as_object(ask.parameters.get("params"))
+    target, is_call = as_text(params.get("name")), method == "tools/call"
+    return f"{method} {target}".strip(), {
+        "mcp.method.name": method,
+        "mcp.session.id": session_of(headers) or None,
+        "mcp.protocol.version": header_value(headers, "mcp-protocol-version") or None,
+        "mcp.resource.uri": as_text(params.get("uri")) or None,
+        "jsonrpc.request.id": display(ask.parameters["id"]) if "id" in ask.parameters else None,
+        "gen_ai.operation.name": "execute_tool" if is_call else None,
+        "gen_ai.tool.name" if is_call else "gen_ai.prompt.name": target or None,
+    }
+
+
+DIALECT = Dialect("mcp", detects, McpReader, read_request, shows_events=True, may_not_stream=True, rank=-1, span=span)

@@ -1,17 +1,22 @@
-"""A turn in the words of OpenTelemetry's GenAI semantic conventions."""
+"""A run in the words of OpenTelemetry's GenAI semantic conventions."""
 
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ratatoskr import jsontext
 from ratatoskr.dialects import vendors
 from ratatoskr.dialects.elements import Ask, Message
+from ratatoskr.dialects.hosts import host_of, vendor_at
+from ratatoskr.dialects.pointers import lookup
 from ratatoskr.jsontext import JsonObject
 from ratatoskr.recording.records import Note
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Passage, ToolCall, Turn
+from ratatoskr.timing.ledger import Ledger, Spend
+from ratatoskr.timing.overview import rows_of
 
 
 class GenAiSpan(Struct):
@@ -22,26 +27,73 @@ class GenAiSpan(Struct):
     end: int | None
     attributes: JsonObject
     error: str = ""
+    is_request: bool = False
+    key: str = ""  # names it within the run
+    parent: str = ""
 
 
-def spans_of(timeline: Timeline, turn: Turn, *, content: bool) -> Iterator[GenAiSpan]:
+def spans_of(timeline: Timeline, turns: list[Turn], *, content: bool) -> Iterator[GenAiSpan]:
+    """The tree of the run, each span before those under it. The only turn or thread has nothing around it."""
+    if len(turns) == 1:
+        yield from _turn_spans(timeline, turns[0], "", content)
+        return
+    ledger, last = Ledger(timeline), timeline.last
+    top = "run" if sum(thread.caller is None for thread in timeline.threads) > 1 else ""
+    if top:
+        yield _around("run", ledger.of_run(last), {}, top, "")
+    for row in rows_of(timeline, last):
+        node = row.node
+        if isinstance(node, Turn):
+            caller = node.lineage[0][1].caller
+            is_own = caller in (None, node.thread.caller)
+            above = f"thread {node.thread.number}" if is_own or not caller else _key_of(timeline, caller)
+            yield from _turn_spans(timeline, node, above, content)
+            continue
+        name = node.caller.name.at(last) if node.caller else None
+        attributes: JsonObject = {"ratatoskr.thread": node.number}
+        if node.turns[0][1].dialect_at(last).span is None:
+            attributes |= {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": name}
+        title = f"invoke_agent {name or ''}".strip() if len(attributes) > 1 else "session"
+        above = _key_of(timeline, node.caller) if node.caller else top
+        yield _around(title, ledger.of_thread(node, last), attributes, f"thread {node.number}", above)
+
+
+def _around(name: str, spend: Spend, attributes: JsonObject, key: str, parent: str) -> GenAiSpan:
+    """Tokens are left to the turns, since receivers add up those of all spans."""
+    start = None if spend.started is None else round(spend.started * 1e6)
+    end = None if start is None else start + round((spend.duration or 0) * 1e6)
+    return GenAiSpan(name, start, end, attributes, key=key, parent=parent)
+
+
+def _key_of(timeline: Timeline, call: ToolCall) -> str:
+    """A call with no result has no span, so its turn stands in."""
+    has_span = timeline.duration(call, timeline.last) is not None
+    return f"turn {call.turn}" + f" call {timeline.turns[call.turn].parts.index(call)}" * has_span
+
+
+def _turn_spans(timeline: Timeline, turn: Turn, parent: str, content: bool) -> Iterator[GenAiSpan]:
     """A span for the turn, then one for each phase and each tool whose result was seen."""
-    whole = _turn(timeline, turn, content)
+    whole = replace(_turn(timeline, turn, content), is_request=True, key=f"turn {turn.number}", parent=parent)
+    calls = [(call, took) for call in turn.calls() if (took := timeline.duration(call, timeline.last)) is not None]
+    tools = [_tool(call, timeline.last, timeline.clock_at(call.result[0][0]), took, content) for call, took in calls]
+    if turn.dialect_at(timeline.last).span and tools:  # the request is itself the call
+        whole.attributes, whole.error = tools[0].attributes | whole.attributes, whole.error or tools[0].error
+        calls = []
     yield whole
     starts = [timeline.time(position) for position, _ in turn.phases]
-    for (_, phase), start, end in zip(turn.phases, starts, [*starts[1:], whole.end], strict=False):
-        yield GenAiSpan(f"phase {phase}", start, end, {"ratatoskr.phase": phase})
-    for call in turn.calls():
-        if (took := timeline.duration(call, timeline.last)) is not None:
-            end = timeline.clock_at(call.result[0][0])
-            yield _tool(call, timeline.last, end - took, end, content)
+    for index, ((_, phase), start, end) in enumerate(zip(turn.phases, starts, [*starts[1:], whole.end], strict=False)):
+        attributes = {"ratatoskr.phase": phase}
+        yield GenAiSpan(f"phase {phase}", start, end, attributes, key=f"{whole.key} phase {index}", parent=whole.key)
+    for (call, _), span in zip(calls, tools, strict=False):
+        yield replace(span, key=_key_of(timeline, call), parent=whole.key)
 
 
 def _turn(timeline: Timeline, turn: Turn, content: bool) -> GenAiSpan:
     view, first, last = turn.view(timeline.last), turn.streams[0], turn.streams[-1]
     ask = timeline.ask(first) or Ask()
     dialect = turn.dialect_at(timeline.last)
-    operation = "chat" if dialect.is_generic and ask.messages else dialect.operation  # an HTTP error shows no dialect
+    operation = "chat" if dialect.is_generic and ask.messages else dialect.operation
+    vendor = vendor_at(host_of(first.request.url))
     model = vendors.model_asked_for(first.request.url, ask.parameters)
     start = first.request.t
     end = None if start is None else timeline.clock_at(last.close_position or max([turn.position, *turn.events[-1:]]))
@@ -52,7 +104,7 @@ def _turn(timeline: Timeline, turn: Turn, content: bool) -> GenAiSpan:
     ]  # fmt: skip
     attributes: JsonObject = {
         "gen_ai.operation.name": operation,
-        "gen_ai.provider.name": dialect.provider or dialect.name,
+        "gen_ai.provider.name": vendor.name if vendor else dialect.provider or dialect.name,
         "gen_ai.conversation.id": sessions[-1] if sessions else None,
         "gen_ai.request.model": model,
         "gen_ai.request.stream": bool(turn.events or ask.stream) or None,
@@ -60,8 +112,20 @@ def _turn(timeline: Timeline, turn: Turn, content: bool) -> GenAiSpan:
         "gen_ai.response.model": view.model,
         "gen_ai.response.finish_reasons": [view.finish_reason] if view.finish_reason else None,
         "gen_ai.response.time_to_first_chunk": ((first.first_byte_t or 0) - (start or 0)) / 1e6 if streamed else None,
-        "gen_ai.usage.input_tokens": view.usage and dialect.input_tokens(view.usage),
-        "gen_ai.usage.output_tokens": view.usage and view.usage.output_tokens,
+        "gen_ai.usage.input_tokens": view.tokens.input,
+        "gen_ai.usage.cache_read.input_tokens": view.tokens.cached,
+        "gen_ai.usage.cache_creation.input_tokens": view.tokens.cache_write,
+        "gen_ai.usage.output_tokens": view.tokens.output,
+        "gen_ai.usage.reasoning.output_tokens": view.tokens.reasoning,
+    }
+    name = f"{operation} {model}" if model and operation != "invoke_agent" else operation
+    if dialect.span:
+        name, attributes = dialect.span(
+            ask, [*first.request.headers, *(last.response.headers if last.response else ())]
+        )
+    elif content:
+        attributes |= _content(ask, turn, timeline.last)
+    attributes |= {
         **_server(first.request.url),
         "ratatoskr.dialect": view.dialect,
         "ratatoskr.status": view.status,
@@ -69,15 +133,13 @@ def _turn(timeline: Timeline, turn: Turn, content: bool) -> GenAiSpan:
         "ratatoskr.events": view.events,
     }
     if view.status in ("error", "cut"):
-        attributes["error.type"] = str(last.response.status) if last.response and last.failed else view.status
-    if content:
-        attributes |= _content(ask, turn, timeline.last)
-    name = f"{operation} {model}" if model and operation != "invoke_agent" else operation
+        code = lookup(view.error.raw, "/error/code") if view.error and dialect.span else None
+        attributes["error.type"] = str(code or (last.response.status if last.response and last.failed else view.status))
     # A server's error may quote the prompt.
     return GenAiSpan(name, start, end, attributes, view.error.message if view.error and content else "")
 
 
-def _tool(call: ToolCall, position: int, start: int, end: int, content: bool) -> GenAiSpan:
+def _tool(call: ToolCall, position: int, end: int, took: int, content: bool) -> GenAiSpan:
     view = call.view(position)
     attributes: JsonObject = {
         "gen_ai.operation.name": "execute_tool",
@@ -89,7 +151,7 @@ def _tool(call: ToolCall, position: int, start: int, end: int, content: bool) ->
     if view.failed:
         attributes["error.type"] = "tool_error"
     error = jsontext.display(view.result) if content and view.failed else ""
-    return GenAiSpan(f"execute_tool {view.name}", start, end, attributes, error)
+    return GenAiSpan(f"execute_tool {view.name}", end - took, end, attributes, error)
 
 
 def _server(url: str) -> JsonObject:

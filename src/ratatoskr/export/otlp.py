@@ -1,10 +1,11 @@
-"""Turns, phases and tools as OpenTelemetry spans, written as OTLP/JSON or sent over OTLP/HTTP."""
+"""A run as OpenTelemetry spans, written as OTLP/JSON or sent over OTLP/HTTP."""
 
 import base64
 import hashlib
 import logging
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from logging.handlers import BufferingHandler
 from urllib.parse import urlsplit
@@ -19,9 +20,12 @@ from ratatoskr.timeline.turn import Turn
 from ratatoskr.version import __version__
 
 try:
+    import requests
     from google.protobuf.json_format import MessageToDict  # type: ignore[import-untyped]
+    from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
     from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+    from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
     from opentelemetry.sdk.resources import Resource
     from opentelemetry.sdk.trace import ReadableSpan
     from opentelemetry.sdk.trace.export import SpanExportResult
@@ -38,40 +42,37 @@ _SCOPE = InstrumentationScope("ratatoskr", __version__)
 
 
 def spans(timeline: Timeline, turns: list[Turn], warn: Warn, *, content: bool) -> Iterator[ReadableSpan]:
-    """One trace for each turn. Its ids follow from the recording, so a second export repeats them."""
+    """One trace for the run. Its ids follow from the recording, so a second export repeats them."""
     header = timeline.reader.header
     resource = Resource.create({"ratatoskr.origin": header.origin, "ratatoskr.exact": header.exact})
     if str(resource.attributes["service.name"]).startswith("unknown_service"):
         resource = resource.merge(Resource({"service.name": "ratatoskr"}))
+    opening = timeline.turns[0].streams[0].body(0, 4096) if timeline.turns else b""
+    trace = hashlib.sha256(f"{header.started}".encode() + opening).digest()
+
+    def context(key: str) -> SpanContext:
+        span_id = int.from_bytes(hashlib.sha256(trace + key.encode()).digest()[:8])
+        return SpanContext(int.from_bytes(trace[:16]), span_id, False, TraceFlags(TraceFlags.SAMPLED))
+
     untimed = 0
-    for turn in turns:
-        trace = hashlib.sha256(f"{header.started} {turn.number}".encode() + turn.streams[0].body(0, 4096)).digest()
-        root = None
-        for number, span in enumerate(genai.spans_of(timeline, turn, content=content)):
-            start, end = wall_clock(header, span.start), wall_clock(header, span.end)
-            if start is None or end is None or start < _EPOCH:
-                if root is None:
-                    untimed += 1
-                    break
-                continue
-            span_id = int.from_bytes(hashlib.sha256(trace + str(number).encode()).digest()[:8])
-            context = SpanContext(int.from_bytes(trace[:16]), span_id, False, TraceFlags(TraceFlags.SAMPLED))
-            failed = "error.type" in span.attributes
-            yield (
-                ReadableSpan(
-                    _encodable(span.name),
-                    context,
-                    root,
-                    resource,
-                    {key: _encodable(value) for key, value in span.attributes.items() if value is not None},
-                    kind=SpanKind.INTERNAL if root else SpanKind.CLIENT,
-                    status=Status(StatusCode.ERROR, _encodable(span.error) or None) if failed else Status(),
-                    start_time=_nanoseconds(start),
-                    end_time=_nanoseconds(max(start, end)),
-                    instrumentation_scope=_SCOPE,
-                )
-            )
-            root = root or context
+    for span in genai.spans_of(timeline, turns, content=content):
+        start, end = wall_clock(header, span.start), wall_clock(header, span.end)
+        if start is None or end is None or start < _EPOCH:
+            untimed += span.is_request
+            continue
+        failed = "error.type" in span.attributes
+        yield ReadableSpan(
+            _encodable(span.name),
+            context(span.key),
+            context(span.parent) if span.parent else None,
+            resource,
+            {key: _encodable(value) for key, value in span.attributes.items() if value is not None},
+            kind=SpanKind.CLIENT if span.is_request else SpanKind.INTERNAL,
+            status=Status(StatusCode.ERROR, _encodable(span.error) or None) if failed else Status(),
+            start_time=_nanoseconds(start),
+            end_time=_nanoseconds(max(start, end)),
+            instrumentation_scope=_SCOPE,
+        )
     if untimed == len(turns):
         raise RatatoskrError(f"{timeline.reader.name} has no turn with a date and times, and a span needs both")
     if untimed:
@@ -89,15 +90,29 @@ def json_lines(made: Iterable[ReadableSpan]) -> Iterator[str]:
         yield jsontext.dumps(request, compact=True) + "\n"
 
 
-def send(made: Iterable[ReadableSpan], endpoint: str) -> int:
-    """Returns how many spans were sent."""
+def send(made: Iterable[ReadableSpan], endpoint: str, warn: Warn) -> int:
+    """Returns how many spans the receiver took."""
     try:
         url = urlsplit(endpoint)
     except ValueError:
         url = urlsplit("")
     if url.scheme not in ("http", "https") or not url.hostname:
         raise RatatoskrError("--endpoint takes an OTLP/HTTP URL, such as http://127.0.0.1:4318")
-    exporter = OTLPSpanExporter(endpoint if url.path.strip("/") else url._replace(path="/v1/traces").geturl())
+    rejected: list[int] = []
+
+    def read_answer(response: requests.Response, **options: object) -> None:
+        """The exporter takes any 200 for success, though the body may say that spans were dropped."""
+        answer = ExportTraceServiceResponse()
+        with suppress(DecodeError):
+            answer.ParseFromString(response.content if response.ok else b"")
+        rejected.append(count := answer.partial_success.rejected_spans)
+        if (why := answer.partial_success.error_message) or count:
+            warn(f"{url.hostname} rejected {units.counted(count, 'span')}: {why or 'no reason given'}")
+
+    session = requests.Session()
+    session.hooks["response"].append(read_answer)
+    address = endpoint if url.path.strip("/") else url._replace(path="/v1/traces").geturl()
+    exporter = OTLPSpanExporter(address, session=session)
     # The exporter says why it failed only in its log.
     log, logger = BufferingHandler(1000), logging.getLogger("opentelemetry.exporter")
     logger.addHandler(log)
@@ -112,7 +127,7 @@ def send(made: Iterable[ReadableSpan], endpoint: str) -> int:
     finally:
         exporter.shutdown()  # type: ignore[no-untyped-call]
         logger.removeHandler(log)
-    return sent
+    return sent - sum(rejected)
 
 
 def _batches(made: Iterable[ReadableSpan]) -> Iterator[list[ReadableSpan]]:

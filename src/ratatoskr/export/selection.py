@@ -6,8 +6,6 @@ from typing import TypeAlias
 
 from msgspec.structs import replace
 
-from ratatoskr import units
-from ratatoskr.errors import RatatoskrError
 from ratatoskr.recording import frames
 from ratatoskr.recording.packing import DIED, with_ending
 from ratatoskr.recording.reader import RecordingReader
@@ -25,12 +23,7 @@ _STANDING_NOTES = ("upstream", "session", "choice")  # each holds until the next
 
 
 def chosen_turns(timeline: Timeline, number: int | None) -> list[Turn]:
-    if number is None:
-        return timeline.turns
-    if number >= len(timeline.turns):
-        count = units.counted(len(timeline.turns), "turn")
-        raise RatatoskrError(f"there is no turn {number}: {timeline.reader.name} has {count}, counted from 0")
-    return [timeline.turns[number]]
+    return timeline.turns if number is None else [timeline.turn_numbered(number)]
 
 
 def is_whole(timeline: Timeline, turns: list[Turn]) -> bool:

@@ -7,7 +7,7 @@ from ratatoskr import jsontext, units
 from ratatoskr.dialects.facts import ToolResult
 from ratatoskr.safetext import safe, safe_line
 from ratatoskr.timeline.describe import describe_request, turn_summary
-from ratatoskr.timeline.sections import sections, title_of
+from ratatoskr.timeline.sections import sections, thread_label, title_of
 from ratatoskr.timeline.stamped import GrowingText
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
@@ -16,20 +16,20 @@ _SHOWN_EVENTS = 200
 _SHOWN_CHARACTERS = 2000
 
 
-def transcript(timeline: Timeline, position: int) -> Iterator[str]:
-    """The lines that `show` prints: every turn as it stood at `position`."""
-    turns = timeline.turns[: timeline.turn_count(position)]
+def transcript(timeline: Timeline, turns: list[Turn], position: int) -> Iterator[str]:
+    """The lines that `show` prints: these turns as they stood at `position`."""
     if not turns:
         yield "no turns"
     for turn in turns:
-        if turn.number:
+        if turn is not turns[0]:
             yield ""
         yield from map(safe, _turn(timeline, turn, position))
 
 
 def _turn(timeline: Timeline, turn: Turn, position: int) -> Iterator[str]:
     request = turn.streams[0].request
-    title = [f"turn {turn.number}", *title_of(turn, position), request.method and describe_request(request)]
+    thread = thread_label(timeline, turn, position)
+    title = [f"turn {turn.number}", thread, *title_of(turn, position), request.method and describe_request(request)]
     yield safe_line(" · ".join(filter(None, title)))
     for section in sections(timeline, turn, position):
         match section.content:

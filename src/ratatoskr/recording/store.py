@@ -92,3 +92,7 @@ def _create_new(path: Path) -> FileIO:
     file = FileIO(path, "x", opener=lambda name, flags: os.open(name, flags, 0o600))
     hold_for_writing(file.fileno())
     return file
+
+
+def config_file(name: str) -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "ratatoskr" / name

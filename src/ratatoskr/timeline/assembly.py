@@ -48,6 +48,7 @@ class Assembler:
 
     def open(self, stream: Stream, position: int) -> None:
         stream.turn = self.turn.number
+        self._timeline.resumes += bool(self.turn.streams)
         self.turn.streams.append(stream)
         self._close = self._refusal = None
         self._has_torn_end = False

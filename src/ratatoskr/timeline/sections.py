@@ -48,6 +48,12 @@ def title_of(turn: Turn, position: int) -> list[str]:
     return list(filter(None, [turn.dialect_at(position).name, turn.model.at(position)]))
 
 
+def thread_label(timeline: Timeline, turn: Turn, position: int) -> str:
+    """Empty unless the run has several threads."""
+    lineage = turn.lineage.at(position)
+    return f"thread {lineage.thread.number}" if lineage and timeline.has_several_threads(position) else ""
+
+
 def passage_label(passage: Passage) -> str:
     return {"text": "assistant", "choice": f"choice {passage.choice}"}.get(passage.kind, passage.kind)
 

@@ -4,11 +4,11 @@ from urllib.parse import urlsplit
 
 from ratatoskr.dialects.elements import Ask
 from ratatoskr.dialects.facts import Handle, ToolResult
-from ratatoskr.dialects.vendors import session_of
+from ratatoskr.dialects.vendors import model_asked_for, session_of
 from ratatoskr.jsontext import as_text
 from ratatoskr.timeline.callers import Callers
 from ratatoskr.timeline.context import Context, Origin
-from ratatoskr.timeline.digests import DigestedAsk, Digester
+from ratatoskr.timeline.digests import DigestedAsk
 from ratatoskr.timeline.parents import Parents, Sender
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.tracing import last_prompt, new_messages, trace
@@ -19,7 +19,6 @@ from ratatoskr.timeline.volatile import steadied
 class Threader:
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
-        self._digester = Digester()
         self._parents = Parents()
         self._callers = Callers()
         self._steady: dict[int, int] = {}  # by the meaning of a system text, a hash of it without its clock
@@ -27,7 +26,7 @@ class Threader:
         self._latest_calls: dict[int, list[ToolCall]] = {}  # by thread, those of the last turn that made any
 
     def asked(self, turn: Turn, ask: Ask, position: int) -> None:
-        request = self._digester.digest(ask)
+        request = self._timeline.digester.digest(ask)
         if not turn.lineage:  # else the reply began before the request had ended
             sender = self._sender(turn, request)
             self._place(turn, self._lineage(request, sender, position), position)
@@ -36,7 +35,9 @@ class Threader:
         context = trace(request, lineage.continues, Origin(turn.number, position))
         is_repeat = lineage.repeats is not None
         new = new_messages(request, context, is_repeat)
-        turn.asked.append((position, Asked(last_prompt(request), new, is_repeat, ask.stream, context)))
+        model = model_asked_for(turn.streams[0].request.url, ask.parameters)
+        method = as_text(ask.parameters.get("method"))
+        turn.asked.append((position, Asked(last_prompt(request), new, is_repeat, ask.stream, context, model, method)))
         self._timeline.offers_tools |= any(each.kind == "tool" for each in request.preamble[:1])
         self._deliver_results(turn, request, context, position)
 

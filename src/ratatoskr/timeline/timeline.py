@@ -4,10 +4,13 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 
+from ratatoskr import units
 from ratatoskr.dialects.elements import Ask
 from ratatoskr.dialects.facts import Tool
+from ratatoskr.errors import RatatoskrError
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.records import Close, Gap, Log, Note, Request, Response
+from ratatoskr.timeline.digests import DigestedAsk, Digester
 from ratatoskr.timeline.entries import Entry, Kind
 from ratatoskr.timeline.observed import Observations
 from ratatoskr.timeline.reading import Reading
@@ -20,6 +23,7 @@ from ratatoskr.wire.items import Item
 NO_TIME = -1
 NO_STREAM = -1
 LOG_CHANNEL = "log"
+_REQUESTS_KEPT = 3
 
 
 class Timeline:
@@ -41,6 +45,7 @@ class Timeline:
         self.has_times = False
         self.longest_name = self.longest_id = 0  # of any event, for the width of a column
         self.offers_tools = False
+        self.resumes = 0  # how many streams carried an earlier one on
         self.streams: dict[int, Stream] = {}
         self.turns: list[Turn] = []
         self.threads: list[Thread] = []
@@ -50,6 +55,8 @@ class Timeline:
         self.inventory: Stamped[list[Tool]] = Stamped()
         # The positions of each side channel's bodies, events, failures and notes, and of the server log's lines.
         self.channels: dict[str, array[int]] = {}
+        self.digester = Digester()
+        self._digested: dict[Turn, DigestedAsk] = {}
 
     def __len__(self) -> int:
         return len(self.kinds)
@@ -89,6 +96,24 @@ class Timeline:
         count = self.turn_count(position)
         return self.turns[count - 1] if count else None
 
+    def threads_at(self, position: int) -> list[Thread]:
+        return self.threads[: bisect_right(self.threads, position, key=lambda thread: thread.turns[0][0])]
+
+    def has_several_threads(self, position: int) -> bool:
+        return len(self.threads) > 1 and self.threads[1].turns[0][0] <= position
+
+    def turn_numbered(self, number: int) -> Turn:
+        if not 0 <= number < len(self.turns):
+            count = units.counted(len(self.turns), "turn")
+            raise RatatoskrError(f"there is no turn {number}: {self.reader.name} has {count}, counted from 0")
+        return self.turns[number]
+
+    def thread_numbered(self, number: int) -> Thread:
+        if not 0 <= number < len(self.threads):
+            count = units.counted(len(self.threads), "thread")
+            raise RatatoskrError(f"there is no thread {number}: {self.reader.name} has {count}, counted from 0")
+        return self.threads[number]
+
     def view(self, position: int | None = None) -> list[TurnView]:
         position = self.last if position is None else position
         return [turn.view(position) for turn in self.turns[: self.turn_count(position)]]
@@ -97,6 +122,14 @@ class Timeline:
         """Read a stream's request again from the file."""
         read = self.reading.ask(stream.request.url, stream.request_body())
         return read[1] if read else None
+
+    def digested(self, turn: Turn) -> DigestedAsk:
+        """The request of a turn that has a context, read again from the file. The last few are kept."""
+        if turn not in self._digested:
+            if len(self._digested) >= _REQUESTS_KEPT:
+                del self._digested[next(iter(self._digested))]
+            self._digested[turn] = self.digester.digest(self.ask(turn.streams[0]) or Ask())
+        return self._digested[turn]
 
     def duration(self, call: ToolCall, position: int) -> int | None:
         """Microseconds from the last of a call's arguments to its result."""

@@ -11,6 +11,7 @@ from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.elements import Message
 from ratatoskr.dialects.facts import Citation, Error, Signature, ToolResult, Usage
 from ratatoskr.dialects.generic import DIALECT as GENERIC
+from ratatoskr.dialects.tokens import Tokens
 from ratatoskr.jsontext import Json
 from ratatoskr.timeline.context import Context
 from ratatoskr.timeline.stamped import GrowingText, Stamped
@@ -77,6 +78,8 @@ class Asked(Struct):
     repeated: bool  # an earlier request held just the same messages
     wants_stream: bool | None
     context: Context
+    model: str | None
+    method: str  # of a remote procedure call
 
 
 class Thread(Struct, eq=False):
@@ -135,6 +138,11 @@ class TurnView(Struct, frozen=True):
     repeated_events: int
     thread: int | None = None  # None until its request has been sent whole
     parent: int | None = None
+    url: str | None = None
+    started: float | None = None  # seconds from the start of the recording
+    duration: float | None = None  # seconds, once it has closed
+    tokens: Tokens = Tokens()
+    cost: float | None = None  # an estimate in US dollars
 
 
 class Turn(Struct, eq=False):
@@ -191,6 +199,20 @@ class Turn(Struct, eq=False):
         """Whether its terminal event had come."""
         return self.terminal is not None and self.terminal <= position
 
+    def tokens_at(self, position: int) -> Tokens:
+        usage = self.usage.at(position)
+        return self.dialect_at(position).tokens(usage) if usage else Tokens()
+
+    def model_at(self, position: int) -> str | None:
+        """The model that the reply named, or else the one asked for."""
+        asked = self.asked.at(position)
+        return self.model.at(position) or (asked.model if asked else None)
+
+    def times_at(self, position: int) -> tuple[int | None, int | None]:
+        """When it began and, once it has, when it closed, in microseconds."""
+        close = self.streams_at(position)[-1].close_at(position)
+        return self.streams[0].request.t, close.t if close else None
+
     def event_count(self, position: int) -> int:
         return bisect_right(self.events, position)
 
@@ -217,6 +239,7 @@ class Turn(Struct, eq=False):
         asked, lineage = self.asked.at(position), self.lineage.at(position)
         calls = [call for call in self.calls() if call.position <= position]
         choices = sorted(self.passages("choice"), key=lambda passage: passage.choice)
+        start, end = self.times_at(position)
         return TurnView(
             turn=self.number,
             streams=[stream.number for stream in self.streams_at(position)],
@@ -239,4 +262,8 @@ class Turn(Struct, eq=False):
             repeated_events=self.repeat_count(position),
             thread=lineage.thread.number if lineage else None,
             parent=lineage.parent if lineage else None,
+            url=self.streams[0].request.url or None,
+            started=None if start is None else start / 1e6,
+            duration=None if start is None or end is None else (end - start) / 1e6,
+            tokens=self.tokens_at(position),
         )

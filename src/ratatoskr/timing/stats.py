@@ -2,15 +2,20 @@
 
 import statistics
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TypeVar
 
 from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from ratatoskr.jsontext import JsonObject
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Status, Turn
 from ratatoskr.timing.gaps import token_gaps
+from ratatoskr.timing.ledger import Ledger, Spend
 from ratatoskr.timing.markers import LABELS, Markers, Span, markers
+
+_Key = TypeVar("_Key", bound=Hashable)
 
 FAILED = ("error", "cut")
 RATE = "tokens_per_second"
@@ -29,9 +34,15 @@ class TimedTurn(Struct):
     status: Status
     markers: Markers
     gaps: Sequence[int]
+    thread: int | None = None
+    spend: Spend = Spend()
 
     def values(self) -> dict[str, float | None]:
         return {name: _in_seconds(name, getattr(self.markers, name)) for name in LABELS}
+
+    @property
+    def tool_time(self) -> float | None:
+        return covered(self.markers.tools)
 
     def as_json(self) -> JsonObject:
         def spans(found: list[Span]) -> list[JsonObject]:
@@ -47,6 +58,10 @@ class TimedTurn(Struct):
             "output_tokens": self.markers.output_tokens,
             "phases": spans(self.markers.phases),
             "tools": spans(self.markers.tools),
+            "thread": self.thread,
+            "tool_time": self.tool_time,
+            "tokens": self.spend.tokens,
+            "cost": self.spend.cost,
         }
 
 
@@ -59,22 +74,75 @@ class Percentiles(Struct, frozen=True):
     max: float | None = None
 
 
-def sample_of(timeline: Timeline, turn: Turn, file: str) -> TimedTurn:
+class Group(Struct):
+    """The turns of one thread or one model."""
+
+    spend: Spend
+    first_token: Percentiles
+    tokens_per_second: Percentiles
+    tool_time: float | None
+
+    def as_json(self) -> JsonObject:
+        return asdict(self.spend) | {name: getattr(self, name) for name in self.__struct_fields__[1:]}
+
+
+def sample_of(timeline: Timeline, turn: Turn, file: str, ledger: Ledger | None = None) -> TimedTurn:
+    """With no `ledger`, its tokens and cost are left out."""
     end = timeline.last
-    gaps = array("q", token_gaps(timeline, turn, end).samples())
-    dialect = turn.dialect_at(end).name
     return TimedTurn(
-        file, turn.number, dialect, turn.model.at(end), turn.status_at(end), markers(timeline, turn, end), gaps
+        file=file,
+        turn=turn.number,
+        dialect=turn.dialect_at(end).name,
+        model=turn.model_at(end),
+        status=turn.status_at(end),
+        markers=markers(timeline, turn, end),
+        gaps=array("q", token_gaps(timeline, turn, end).samples()),
+        thread=turn.thread.number if turn.lineage else None,
+        spend=ledger.of_turn(turn, end) if ledger else Spend(),
     )
 
 
 def samples_of(timeline: Timeline, file: str) -> list[TimedTurn]:
     """A sample for each turn that is a reply. Lookups, such as a list of models, would skew the figures."""
+    ledger = Ledger(timeline)
     return [
-        sample_of(timeline, turn, file)
+        sample_of(timeline, turn, file, ledger)
         for turn in timeline.turns
         if turn.events or turn.parts or turn.asked or turn.streams[0].request.method in ("POST", "")
     ]
+
+
+def covered(spans: Iterable[Span]) -> float | None:
+    """The seconds in which at least one of the finished spans ran, so that those in parallel count once."""
+    finished = sorted((start, end) for _, start, end in spans if end is not None)
+    total, reached = 0, finished[0][0] if finished else 0
+    for start, end in finished:
+        total, reached = total + max(end - max(start, reached), 0), max(reached, end)
+    return total / 1e6 if finished else None
+
+
+def grouped(samples: Iterable[TimedTurn], key: Callable[[TimedTurn], _Key]) -> dict[_Key, Group]:
+    members: dict[_Key, list[TimedTurn]] = {}
+    for sample in samples:
+        members.setdefault(key(sample), []).append(sample)
+    return {name: _group(each) for name, each in members.items()}
+
+
+def _group(samples: list[TimedTurn]) -> Group:
+    pools, waits = pooled(samples), [each.tool_time for each in samples if each.tool_time is not None]
+    spend = sum((each.spend for each in samples), Spend())
+    if len({each.file for each in samples}) > 1:  # each has its own clock
+        spend = replace(spend, started=None, duration=None)
+    tool_time = round(sum(waits), 6) if waits else None
+    return Group(spend, percentiles(pools["first_token"]), percentiles(pools[RATE]), tool_time)
+
+
+def by_thread(samples: Iterable[TimedTurn]) -> dict[tuple[str, int | None], Group]:
+    return grouped(samples, lambda sample: (sample.file, sample.thread))
+
+
+def by_model(samples: Iterable[TimedTurn]) -> dict[str | None, Group]:
+    return grouped(samples, lambda sample: sample.model)
 
 
 def failures(samples: Iterable[TimedTurn]) -> int:
@@ -92,15 +160,19 @@ def pooled(samples: Iterable[TimedTurn]) -> dict[str, list[float]]:
                 pools[name].append(value)
         pools[GAP] += [gap / 1e6 for gap in sample.gaps]
         if sample.status == "done":
-            for name, seconds in time_spent(sample.markers):
-                pools.setdefault(name, []).append(seconds)
+            for name, spans in named_spans(sample.markers).items():
+                pools.setdefault(name, []).extend(covered([span]) or 0 for span in spans)
     return pools
 
 
-def time_spent(found: Markers) -> list[tuple[str, float]]:
-    """Each finished phase and tool run, as `phase:NAME` or `tool:NAME`."""
-    spans = [("phase", span) for span in found.phases] + [("tool", span) for span in found.tools]
-    return [(f"{kind}:{name}", (end - start) / 1e6) for kind, (name, start, end) in spans if end is not None]
+def named_spans(found: Markers) -> dict[str, list[Span]]:
+    """The finished phases and tool runs, by `phase:NAME` or `tool:NAME`."""
+    named: dict[str, list[Span]] = {}
+    for kind, spans in (("phase", found.phases), ("tool", found.tools)):
+        for span in spans:
+            if span[2] is not None:
+                named.setdefault(f"{kind}:{span[0]}", []).append(span)
+    return named
 
 
 def percentiles(values: Sequence[float]) -> Percentiles:
@@ -118,8 +190,14 @@ def summary(samples: Iterable[TimedTurn]) -> dict[str, Percentiles]:
 
 
 def as_json(samples: list[TimedTurn]) -> JsonObject:
-    turns = [sample.as_json() for sample in samples]
-    return {"samples": len(samples), "failures": failures(samples), "summary": summary(samples), "turns": turns}
+    return {
+        "samples": len(samples),
+        "failures": failures(samples),
+        "summary": summary(samples),
+        "turns": [sample.as_json() for sample in samples],
+        "threads": [{"file": file, "thread": n, **each.as_json()} for (file, n), each in by_thread(samples).items()],
+        "models": [{"model": model, **each.as_json()} for model, each in by_model(samples).items()],
+    }
 
 
 def _in_seconds(name: str, value: float | None) -> float | None:

@@ -3,6 +3,7 @@
 import csv
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import TextIO
 
 from msgspec.structs import astuple
@@ -11,11 +12,27 @@ from ratatoskr import units
 from ratatoskr.printing import Terminal, columns
 from ratatoskr.safetext import safe_line
 from ratatoskr.timing.markers import LABELS, NOT_MEASURED, formatted, rows
-from ratatoskr.timing.stats import GAP, RATE, Percentiles, TimedTurn, failures, percentiles, pooled, summary, time_spent
+from ratatoskr.timing.overview import FIGURES, figures
+from ratatoskr.timing.stats import (
+    GAP,
+    RATE,
+    Group,
+    Percentiles,
+    TimedTurn,
+    by_model,
+    by_thread,
+    covered,
+    failures,
+    named_spans,
+    percentiles,
+    pooled,
+    summary,
+)
 
 _BARS = "▁▂▃▄▅▆▇█"
 _BINS = 12
 _TURNS_IN_FULL = 3
+_GROUPS_SHOWN = 20
 
 
 def stats_text(samples: list[TimedTurn], out: Terminal, *, every_turn: bool) -> Iterator[str]:
@@ -31,12 +48,29 @@ def stats_text(samples: list[TimedTurn], out: Terminal, *, every_turn: bool) -> 
     if any(pools.values()):
         yield from spread_table(pools, out)
         yield ""
+    if len(samples) > 1:
+        is_one_file = len({sample.file for sample in samples}) == 1
+        threads = {f"{'' if is_one_file else f'{file} '}{n}": each for (file, n), each in by_thread(samples).items()}
+        yield from _group_table("thread", threads, out, every_turn) if 1 < len(threads) < len(samples) else ()
+        yield from _group_table(
+            "model", {m or "(none)": each for m, each in by_model(samples).items()}, out, every_turn
+        )
     remarks = [tally(samples)]
     if samples and not any(value is not None for sample in samples for value in sample.values().values()):
         remarks.append("no times were recorded: make the recording with `ratatoskr record` or `ratatoskr proxy`")
     elif not (every_turn or is_short):
         remarks.append("--turns shows each one")
     yield "; ".join(remarks)
+
+
+def _group_table(title: str, groups: dict[str, Group], out: Terminal, in_full: bool) -> Iterator[str]:
+    table = [[title, "turns", "TTFT p50", "in tools", *FIGURES[1:-1], "est. cost"]]
+    for name, each in islice(groups.items(), None if in_full else _GROUPS_SHOWN):
+        times = ["" if seconds is None else figure("", seconds) for seconds in (each.first_token.p50, each.tool_time)]
+        table.append([safe_line(name, 48), f"{each.spend.turns:,}", *times, *figures(each.spend)[1:]])
+    yield from out.table(table, "<>>>>>>>")
+    yield from [f"and {len(groups) - _GROUPS_SHOWN:,} more"] * (len(table) - 1 < len(groups))
+    yield ""
 
 
 def tally(samples: list[TimedTurn], noun: str = "turn") -> str:
@@ -84,13 +118,22 @@ def write_summary_csv(samples: list[TimedTurn], file: TextIO) -> None:
 
 
 def write_turns_csv(samples: list[TimedTurn], file: TextIO) -> None:
-    """A row for each turn. A phase or tool that comes twice in a turn gets its total."""
-    totals: list[dict[str, float]] = [{} for _ in samples]
-    for sample, total in zip(samples, totals, strict=True):
-        for name, seconds in time_spent(sample.markers):
-            total[name] = round(total.get(name, 0) + seconds, 6)
+    """A row for each turn. A phase or tool that comes twice in a turn gets the time in which either ran."""
+    totals = [{name: covered(spans) for name, spans in named_spans(each.markers).items()} for each in samples]
     spans = dict.fromkeys(name for total in totals for name in total)
-    names = ["file", "turn", "dialect", "model", "status", *LABELS, "output_tokens", *spans]
+    names = [
+        "file",
+        "turn",
+        "dialect",
+        "model",
+        "status",
+        *LABELS,
+        "output_tokens",
+        *spans,
+        "thread",
+        "tool_time",
+        "cost",
+    ]
     lines = [map((sample.as_json() | total).get, names) for sample, total in zip(samples, totals, strict=True)]
     _write_csv([names, *lines], file)
 

@@ -1,6 +1,5 @@
 """Every key in one table, which feeds the bindings, the help, the palette and the user's own key file."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,6 +9,7 @@ from textual.keys import format_key
 
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.profiles.mistakes import parse_toml
+from ratatoskr.recording.store import config_file
 from ratatoskr.textfile import read_text
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ FIXED = {
 
 
 def key_file() -> Path:
-    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "ratatoskr" / "keys.toml"
+    return config_file("keys.toml")
 
 
 def load_keymap() -> dict[str, str]:

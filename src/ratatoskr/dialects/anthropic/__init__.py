@@ -1,6 +1,6 @@
 """Anthropic's Messages API."""
 
-from ratatoskr.dialects.anthropic.reader import MessagesReader, detects, input_tokens
+from ratatoskr.dialects.anthropic.reader import MessagesReader, detects, tokens
 from ratatoskr.dialects.anthropic.request import read_request, reply_messages
 from ratatoskr.dialects.anthropic.speaker import MessagesSpeaker
 from ratatoskr.dialects.base import Dialect, History
@@ -18,5 +18,5 @@ DIALECT = Dialect(
     operation="chat",
     streams_by_default=False,
     sends_in_lumps=True,
-    input_tokens=input_tokens,
+    tokens=tokens,
 )

@@ -28,6 +28,7 @@ from ratatoskr.dialects.grammar import (
     quoted,
     unknown_event,
 )
+from ratatoskr.dialects.tokens import Tokens, tokens_beside_cache
 from ratatoskr.jsontext import Json, JsonObject, as_count, as_object, as_text
 
 # What each event must hold to be told from another API's event of the same name.
@@ -63,10 +64,11 @@ def detects(name: str, value: JsonObject) -> bool:
     return kind in _MARKS and _MARKS[kind] in value
 
 
-def input_tokens(usage: facts.Usage) -> int | None:
-    """Cached tokens are reported beside `input_tokens`, not within it."""
-    cached = (as_count(usage.raw.get(f"cache_{kind}_input_tokens")) or 0 for kind in ("read", "creation"))
-    return None if usage.input_tokens is None else usage.input_tokens + sum(cached)
+def tokens(usage: facts.Usage) -> Tokens:
+    """The top-level counts leave out a compaction, which is billed too."""
+    steps = [each for each in objects(usage.raw.get("iterations")) if each.get("type") == "compaction"]
+    counted = (fact for step in steps for fact in usage_in(step) if isinstance(fact, facts.Usage))
+    return sum(map(tokens_beside_cache, counted), tokens_beside_cache(usage))
 
 
 class _Block(Struct):
