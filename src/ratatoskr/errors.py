@@ -10,7 +10,7 @@ class RatatoskrError(Exception):
 
 def missing_extra(feature: str, extra: str, error: ModuleNotFoundError) -> RatatoskrError:
     """The error for a `feature` whose optional dependencies are not installed."""
-    how = f"in a clone, run uv tool install '.[web,otlp]' or pip install '.[{extra}]'"
+    how = f"in a clone, run uv tool install '.[web,otlp,mcp,parquet]' or pip install '.[{extra}]'"
     return RatatoskrError(f"{feature} needs the {extra} extra ({error.name} is missing): {how}")
 
 

@@ -5,13 +5,14 @@ import re
 # C0 but tab and newline, DEL, C1, line separators, bidirectional overrides and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _CONTROL_PICTURES = 0x2400
+_PICTURES = {"\x7f": "␡", "\x85": "␤", "\u2028": "␤", "\u2029": "¶"}
 
 
 def _stand_in(match: re.Match[str]) -> str:
     code = ord(match[0])
     if code < 0x20:
         return chr(_CONTROL_PICTURES + code)
-    return "␡" if code == 0x7F else "\ufffd"
+    return _PICTURES.get(match[0], "\ufffd")
 
 
 def safe(text: str) -> str:
@@ -24,6 +25,17 @@ def safe_line(text: str, limit: int | None = None) -> str:
     if limit is not None and len(text) > limit:
         text = text[: max(limit - 1, 0)] + "…"
     return safe(text).replace("\n", "␊").replace("\t", "␉")
+
+
+def safe_in_page(text: str) -> str:
+    """For HTML, where offsets need not hold: line separators stay, and what has no picture is named."""
+
+    def stand_in(match: re.Match[str]) -> str:
+        if match[0] in "\u2028\u2029":
+            return match[0]
+        return f"⟨U+{ord(match[0]):04X}⟩" if (picture := _stand_in(match)) == "\ufffd" else picture
+
+    return _UNSAFE.sub(stand_in, text)
 
 
 def escape_in_json(document: str) -> str:

@@ -11,6 +11,7 @@ from ratatoskr.recording import writer as writer_module
 from ratatoskr.recording.records import Chunk, Close, Gap, Log, Note, Request, Trailer
 from ratatoskr.recording.writer import Writer
 from tests.recording.support import LIVE, body, read, written
+from tests.support import exchange
 
 
 class Disk:
@@ -164,3 +165,19 @@ def test_last_is_the_newest_wherever_it_is_and_whatever_the_clock_did(tmp_path):
         assert store.last() == elsewhere
     elsewhere.unlink()
     assert store.last() == earlier.path
+
+
+def test_a_recording_with_no_turn_is_last_only_to_one_who_follows_it(tmp_path):
+    store.remember_as_last(chat := written(tmp_path / "chat", exchange([b"data: oak\n\n"])))
+    with Writer(None, LIVE) as idle:
+        idle.append(*exchange([b"[]"], role="tools"))
+        assert (store.last(), store.last(to_follow=True)) == (chat, idle.path)
+    assert (store.last(), store.last(to_follow=True)) == (chat, chat)
+
+
+def test_every_recording_made_elsewhere_is_known_until_it_is_deleted(tmp_path):
+    paths = [written(tmp_path / f"{number}\nb.sse.zst", []) for number in range(16)]
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(store.remember_as_last, [*paths, *paths]))
+    paths.pop().unlink()
+    assert sorted(store.known()) == sorted(paths)

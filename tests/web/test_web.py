@@ -8,16 +8,18 @@ from contextlib import asynccontextmanager
 import aiohttp
 import pytest
 
+import ratatoskr
 from ratatoskr.errors import RatatoskrError
+from ratatoskr.recording import store
 from ratatoskr.web.server import Dashboards
 from tests.export.support import command
 from tests.support import chat_reply, exchange, saved
 
 
 @asynccontextmanager
-async def serving(*arguments, allowed=()):
+async def serving(*arguments, allowed=(), output=None):
     async with (
-        Dashboards(list(arguments), allowed, lambda line: None).listening("127.0.0.1", 0) as url,
+        Dashboards(list(arguments), allowed, lambda line: None, output).listening("127.0.0.1", 0) as url,
         aiohttp.ClientSession() as client,
     ):
         yield client, url
@@ -90,6 +92,36 @@ def test_a_replay_paints_and_takes_keys_and_its_name_meets_no_shell(tmp_path, mo
     assert not (tmp_path / "pwned").exists()
 
 
+def test_a_chat_outlives_its_pages_and_the_next_chat_does_not_replace_it(tmp_path):
+    output = tmp_path / "chat.sse.zst"
+
+    async def painted(connection, text):
+        seen = b""
+        while text not in seen:
+            seen += await connection.receive_bytes()
+        return seen
+
+    async def check(url):
+        arguments = ["live", url, "--profile", "openai-chat", "--model", "elm", "-o", str(output), "--force"]
+        async with serving(*arguments, output=output) as (client, url):
+            async with client.ws_connect(f"{url}socket") as first:
+                await painted(first, b"something")
+                await first.send_json(["stdin", "quince\r"])
+                await painted(first, b"acorn")
+            async with client.ws_connect(f"{url}socket") as second, client.ws_connect(f"{url}socket") as third:
+                assert b"\x1b[?2004h" in await painted(second, b"acorn")
+                await painted(third, b"acorn")
+                await third.send_json(["stdin", "\x03\x03"])
+                assert str(output) in (await ending(second))["words"]
+            async with client.ws_connect(f"{url}socket") as fourth:
+                await painted(fourth, b"something")
+
+    with ratatoskr.start_stub(saved(tmp_path / "reply.sse.zst", exchange(chat_reply("acorn")))) as server:
+        asyncio.run(check(server.url))
+    assert [turn["prompt"] for turn in json.loads(command("show", output, "--json").stdout)["turns"]] == ["quince"]
+    assert (store.known()[-1].name, store.last()) == ("chat-2.sse.zst", output)
+
+
 def test_a_failure_is_sent_to_the_page(tmp_path):
     async def check():
         async with (
@@ -111,6 +143,7 @@ def test_a_failure_is_sent_to_the_page(tmp_path):
         (["replay", "-"], "stdin"),
         (["live", "ftp://127.0.0.1"], "http://"),
         (["live", "http://127.0.0.1:1", "--profile", "oak"], "no profile oak"),
+        (["demo", "-o", __file__], "pass --force"),
     ],
 )
 def test_what_cannot_be_served_is_refused_at_once(arguments, words):

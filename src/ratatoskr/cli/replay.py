@@ -41,9 +41,12 @@ def replay_command(
       ratatoskr replay session.har
     """
     from ratatoskr.cli.loading import open_reader
+    from ratatoskr.recording import store
     from ratatoskr.timeline.places import parse_place
 
     parse_place(at or "end")
+    if follow and file == "last":
+        file = str(store.last(to_follow=True))
     if not has_terminal():
         if file is None:
             raise RatatoskrError("replay needs a FILE when there is no terminal to pick one in")

@@ -1,5 +1,6 @@
 """`web`: the dashboard in a browser."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -23,7 +24,7 @@ def web_command(
 ) -> None:
     """Serve the dashboard to a browser. Open the URL that it prints, which holds a token.
 
-    Each browser tab runs the command afresh. Any option that is not listed here goes to the command.
+    A chat goes on when its page is closed or reloaded. Any option that is not listed here goes to the command.
 
     \b
     Examples:
@@ -32,7 +33,7 @@ def web_command(
       ratatoskr web --port 8900 live http://127.0.0.1:8000 --profile worldtree
     """
     arguments = arguments or ["demo"]
-    _check(arguments)
+    output = _check(arguments)
     try:
         from ratatoskr.web.server import Dashboards, serve
     except ModuleNotFoundError as error:
@@ -44,15 +45,16 @@ def web_command(
 
     if not loopback.is_loopback(bind):
         warn("the token and all on the screen travel unencrypted, and other machines need --allow-host NAME")
-    serve(Dashboards(arguments, [bind, *(allow_host or [])], say), bind, port, announce)
+    serve(Dashboards(arguments, [bind, *(allow_host or [])], say, output), bind, port, announce)
 
 
-def _check(arguments: list[str]) -> None:
-    """Refuse now what would otherwise fail in every tab."""
+def _check(arguments: list[str]) -> Path | None:
+    """Refuse now what would otherwise fail in every tab. Returns the command's `-o`."""
     from ratatoskr.cli import build_app
     from ratatoskr.cli.loading import open_reader
     from ratatoskr.client.backend import parse_url
     from ratatoskr.profiles.loading import load_profile
+    from ratatoskr.recording import store
 
     name, *rest = arguments
     if name not in _DASHBOARDS:
@@ -68,3 +70,7 @@ def _check(arguments: list[str]) -> None:
         raise RatatoskrError("`web` cannot replay stdin; save it first with `ratatoskr export - -o FILE.sse.zst`")
     if file:
         open_reader(file).close()
+    if not given.get("output"):
+        return None
+    store.check_free(output := Path(given["output"]), force=given["force"])
+    return output

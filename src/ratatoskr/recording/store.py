@@ -7,14 +7,16 @@ import time
 from contextlib import suppress
 from datetime import datetime
 from io import FileIO
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 from ratatoskr.errors import RatatoskrError, cannot
 from ratatoskr.recording.locks import alone_in, has_writer, hold_for_writing
+from ratatoskr.recording.reader import RecordingReader
+from ratatoskr.recording.records import TURN, Gap, Request
 
 SUFFIX = ".sse.zst"
-_LAST = "last"  # a file in the directory, which holds the latest path given to `-o`
+_ELSEWHERE = "last"  # a file in the directory: the paths given to `-o`, the latest last, with a NUL between them
 _CLOCK_SLACK_SECONDS = 5
 
 
@@ -25,31 +27,67 @@ def directory() -> Path:
 
 
 def known() -> list[Path]:
-    """The recordings in the directory, and the latest that `-o` put elsewhere, from oldest to newest."""
-    latest: list[Path] = []
-    with suppress(OSError):
-        latest.append(Path(os.fsdecode((directory() / _LAST).read_bytes())))
-    found: dict[tuple[int, int], tuple[bool, int, Path]] = {}
-    for path in [*latest, *directory().glob(f"*{SUFFIX}")]:
+    """The recordings in the directory, and those that `-o` put elsewhere, from oldest to newest."""
+    return [path for path, _ in known_with_status()]
+
+
+def known_with_status() -> list[tuple[Path, os.stat_result]]:
+    elsewhere, now = _elsewhere(), time.time()
+    found: dict[tuple[int, int], tuple[Path, os.stat_result]] = {}
+    for path in [*elsewhere, *directory().glob(f"*{SUFFIX}")]:
         with suppress(OSError, ValueError):
             if stat.S_ISREG((status := path.stat()).st_mode):
-                # A time in the future is from before the clock was set back, so that file is not the newest.
-                is_stale = status.st_mtime > time.time() + _CLOCK_SLACK_SECONDS and path not in latest
-                found[status.st_dev, status.st_ino] = (not is_stale, status.st_mtime_ns, path)
-    return [path for *_, path in sorted(found.values())]
+                found[status.st_dev, status.st_ino] = path, status
+
+    def age(each: tuple[Path, os.stat_result]) -> tuple[bool, int, str]:
+        """A time in the future is from before the clock was set back, so that file is not the newest."""
+        path, status = each
+        is_stale = status.st_mtime > now + _CLOCK_SLACK_SECONDS and path not in elsewhere[-1:]
+        return not is_stale, status.st_mtime_ns, str(path)
+
+    return sorted(found.values(), key=age)
 
 
-def last() -> Path:
-    """The recording written to most recently, wherever `-o` put it."""
+def last(*, to_follow: bool = False) -> Path:
+    """The recording written to most recently, wherever `-o` put it.
+
+    One with no turn is passed over, unless there is no other, or it is still being recorded and is wanted `to_follow`.
+    """
     if not (paths := known()):
         raise RatatoskrError(f"there is no last recording in {directory()}: make one with `ratatoskr record`")
-    return paths[-1]
+    return next((path for path in reversed(paths) if not _is_empty(path, to_follow)), paths[-1])
+
+
+def _is_empty(path: Path, to_follow: bool) -> bool:
+    """A file that is unreadable or damaged is not called empty, so that its trouble is seen."""
+    with suppress(RatatoskrError, OSError), RecordingReader.open(path) as reader:
+        counts = (isinstance(r, Gap) or (isinstance(r, Request) and r.role == TURN) for r in reader.records())
+        return not (to_follow and reader.has_writer) and not any(counts)
+    return False
 
 
 def remember_as_last(path: Path) -> None:
+    """Add a recording to the known ones, and forget those that have gone."""
+    path, folder = path.absolute(), directory()
     with suppress(OSError):  # a read-only home must not stop a recording made elsewhere
-        directory().mkdir(mode=0o700, parents=True, exist_ok=True)
-        (directory() / _LAST).write_bytes(os.fsencode(path.absolute()))
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with alone_in(folder):
+            kept = [each for each in _elsewhere() if each != path and each.parent != folder and os.path.exists(each)]
+            (draft := folder / f".{_ELSEWHERE}").write_bytes(b"\0".join(map(os.fsencode, [*kept, path])))
+            draft.replace(folder / _ELSEWHERE)
+
+
+def _elsewhere() -> list[Path]:
+    with suppress(OSError):
+        return [Path(os.fsdecode(name)) for name in (directory() / _ELSEWHERE).read_bytes().split(b"\0")]
+    return []
+
+
+def free_name(path: Path) -> Path:
+    """`path` if nothing is there, or else the first of NAME-2, NAME-3 and so on that is free."""
+    suffix = SUFFIX if path.name.endswith(SUFFIX) else path.suffix
+    numbered = (path.with_name(f"{path.name.removesuffix(suffix)}-{number}{suffix}") for number in count(2))
+    return next(each for each in chain([path], numbered) if not os.path.lexists(each))
 
 
 def check_free(path: Path, *, force: bool) -> bool:

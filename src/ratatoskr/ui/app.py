@@ -14,6 +14,7 @@ from typing import TypeVar
 from rich.text import Text
 from textual.app import App, SystemCommand
 from textual.binding import Binding
+from textual.events import AppBlur
 from textual.screen import Screen
 
 from ratatoskr.crash import CRASHED, crash_report
@@ -46,6 +47,7 @@ _DROWSY_AFTER = SLOW_CLOCK_AFTER / 1e6
 class _Base(App[T]):
     CSS_PATH = "styles.tcss"
     TITLE = "Ratatoskr"
+    BINDINGS = [Binding("ctrl+l", "redraw", priority=True)]
 
     def __init__(self) -> None:
         super().__init__()
@@ -53,6 +55,14 @@ class _Base(App[T]):
             self.register_theme(theme)
         self.theme = palette.LIGHT if os.environ.get("RATATOSKR_THEME", "").lower() == "light" else palette.DARK
         self.animation_level = "none"
+
+    def action_redraw(self) -> None:
+        """`web` sends this key for a page that has just come."""
+        self.screen.refresh()
+
+    def on_app_blur(self, event: AppBlur) -> None:
+        """The prompt box keeps its focus with the window's gone, or the first keys typed would be commands."""
+        event.prevent_default()
 
     def _fatal_error(self) -> None:
         """Print our own crash report. Textual's shows every local variable, API keys included."""

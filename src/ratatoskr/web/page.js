@@ -14,10 +14,36 @@ const fail = (error) => end("The page failed", String(error));
 addEventListener("error", (event) => document.body.classList.contains("-first-byte") || fail(event.message));
 addEventListener("unhandledrejection", (event) => document.body.classList.contains("-first-byte") || fail(event.reason));
 
+// The chat runs on in the server, so a lost connection needs only a new page, once the server answers.
+async function comeBack() {
+  if (notice.classList.contains("ended")) return;
+  end("The connection was lost", "Trying again. The chat goes on for as long as `ratatoskr web` runs.");
+  for (;;) {
+    await new Promise((resolve) => setTimeout(resolve, 500));
+    const response = await fetch("./", { signal: AbortSignal.timeout(5000) }).catch(() => null);
+    if (response?.ok) return location.reload();
+    if (response?.status === 403) return (notice.querySelector("pre").textContent = await response.text());
+  }
+}
+
+// The terminal would send Shift+Enter as Enter, and Ctrl-V as a control character.
+let socket;
+addEventListener("keydown", (event) => {
+  if (event.isComposing || !event.target.closest("#terminal")) return;
+  if (event.key === "Enter" && event.shiftKey) {
+    event.preventDefault();
+    event.stopPropagation();
+    socket?.send(JSON.stringify(["stdin", "\n"]));
+  } else if (event.ctrlKey && !event.altKey && event.keyCode === 86) {
+    event.stopPropagation(); // the browser pastes, and the terminal takes it from there
+  }
+}, true);
+
 // That script keeps its socket to itself.
 window.WebSocket = class extends WebSocket {
   constructor(url) {
     super(url);
+    socket = this;
     let opened = false;
     this.addEventListener("open", () => {
       opened = true;
@@ -30,7 +56,7 @@ window.WebSocket = class extends WebSocket {
       end(ending.code === 0 ? "The session has ended" : `Ratatoskr stopped${exit}`, ending.words);
     });
     this.addEventListener("close", () => {
-      if (opened) end("The connection was lost", "`ratatoskr web` may have been stopped.");
+      if (opened) comeBack();
       else end("Cannot connect", "The WebSocket was refused. Behind a proxy, let it upgrade and pass --allow-host.");
     });
   }

@@ -14,7 +14,8 @@ from aiohttp import web
 
 from ratatoskr.errors import cannot
 from ratatoskr.net import loopback
-from ratatoskr.web.tab import BrowserTab
+from ratatoskr.recording import store
+from ratatoskr.web.process import DashboardProcess, say_goodbye, size_in_cells
 
 _OURS = {"": ("page.html", "text/html"), "page.js": ("page.js", "text/javascript")}
 _HEADERS = {
@@ -29,14 +30,21 @@ _MOST_TABS = 16
 
 
 class Dashboards:
-    """Serves one dashboard to each tab. Every URL begins with a token, so the page's relative links need no cookie."""
+    """Serves a command to browser tabs. Every URL begins with a token, so the page's relative links need no cookie.
 
-    def __init__(self, arguments: list[str], allowed: Collection[str], say: Callable[[str], None]) -> None:
+    Each tab has a replay of its own. A chat is shared by all tabs and outlives them; `output` is its `-o`.
+    """
+
+    def __init__(
+        self, arguments: list[str], allowed: Collection[str], say: Callable[[str], None], output: Path | None = None
+    ) -> None:
         self.token = secrets.token_urlsafe(24)
         self._arguments = arguments
         self._allowed = allowed
         self._say = say
-        self._tabs: set[BrowserTab] = set()
+        self._output = output
+        self._chat: DashboardProcess | None = None
+        self._tabs: dict[web.WebSocketResponse, DashboardProcess] = {}
 
     @asynccontextmanager
     async def listening(self, bind: str, port: int) -> AsyncIterator[str]:
@@ -55,7 +63,7 @@ class Dashboards:
             host = loopback.reachable(bind or loopback.HOST)
             yield f"{loopback.http_url(host, runner.addresses[0][1])}/{self.token}/"
         finally:
-            await asyncio.gather(*(tab.close() for tab in self._tabs))
+            await asyncio.gather(*(each.close() for each in {self._chat, *self._tabs.values()} if each))
             await runner.cleanup()
 
     @web.middleware
@@ -84,15 +92,26 @@ class Dashboards:
         socket = web.WebSocketResponse(heartbeat=15)
         await socket.prepare(request)
         if len(self._tabs) >= _MOST_TABS:
-            await socket.send_json(["ended", {"words": f"{_MOST_TABS} tabs are open already; close one."}])
+            await say_goodbye(socket, f"{_MOST_TABS} tabs are open already; close one.")
             return socket
-        tab = BrowserTab(self._arguments, socket, self._say)
-        self._tabs.add(tab)
+        is_replay = self._arguments[0] == "replay"
+        dashboard = DashboardProcess(self._arguments, self._say) if is_replay else self._running_chat()
+        self._tabs[socket] = dashboard
         try:
-            await tab.serve(request.query.get("width", ""), request.query.get("height", ""))
+            await dashboard.show_in(socket, size_in_cells(request.query.get("width"), request.query.get("height")))
         finally:
-            self._tabs.discard(tab)
+            if is_replay:
+                await dashboard.close()
+            del self._tabs[socket]
         return socket
+
+    def _running_chat(self) -> DashboardProcess:
+        if self._chat is None:
+            self._chat = DashboardProcess(self._arguments, self._say)
+        elif self._chat.has_ended:  # `--force` was meant for what was there before the first chat
+            beside = [f"--output={store.free_name(self._output)}"] if self._output else []
+            self._chat = DashboardProcess([*self._arguments, *beside], self._say)
+        return self._chat
 
 
 async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
@@ -100,7 +119,7 @@ async def _add_headers(request: web.Request, response: web.StreamResponse) -> No
 
 
 def serve(dashboards: Dashboards, bind: str, port: int, announce: Callable[[str], None]) -> None:
-    """Serve until Ctrl-C or SIGTERM, then let every tab close its recording."""
+    """Serve until Ctrl-C or SIGTERM, then let the chat close its recording."""
 
     async def until_stopped() -> None:
         stopped = asyncio.Event()
@@ -111,5 +130,5 @@ def serve(dashboards: Dashboards, bind: str, port: int, announce: Callable[[str]
             announce(url)
             await stopped.wait()
 
-    logging.getLogger("textual-serve").addHandler(logging.NullHandler())  # each tab reports its own failure
+    logging.getLogger("textual-serve").addHandler(logging.NullHandler())  # the page reports its own failure
     asyncio.run(until_stopped())
