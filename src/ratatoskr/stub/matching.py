@@ -10,13 +10,13 @@ from urllib.parse import unquote
 from msgspec import Struct
 
 from ratatoskr import jsontext
-from ratatoskr.credentials.detector import MASK
 from ratatoskr.credentials.names import is_secret_name
 from ratatoskr.jsondiff import ABSENT, common_prefix_length, first_change
 from ratatoskr.jsontext import Json
 from ratatoskr.safetext import safe_line
 from ratatoskr.stub.fingerprints import MaskedStrings, content_of
 from ratatoskr.stub.replies import Reply, WaitingReply
+from ratatoskr.timeline.sameness import agrees
 from ratatoskr.units import counted
 from ratatoskr.wire.received import ReceivedRequest
 
@@ -101,19 +101,6 @@ def _expected(entries: Sequence[WaitingReply], asked: str) -> str:
     nearest = difflib.get_close_matches(asked[:200], routes, _MOST_ROUTES_SHOWN, cutoff=0)
     more = f" (the nearest of {len(routes)} routes)" if len(routes) > len(nearest) else ""
     return f"expected {' or '.join(nearest)}{more}"
-
-
-def agrees(recorded: str, got: str) -> bool:
-    """Whether they are equal, where a masked credential stands for any text."""
-    first, *rest = MASK.split(recorded)
-    if not rest:
-        return recorded == got
-    at = len(first) if got.startswith(first) else -1
-    for part in rest[:-1]:
-        if at < 0 or (at := got.find(part, at)) < 0:
-            return False
-        at += len(part)
-    return at >= 0 and got[at:].endswith(rest[-1])
 
 
 def body_difference(recorded: bytes, got: bytes) -> str | None:

@@ -26,9 +26,10 @@ from ratatoskr.recording.records import (
 )
 from ratatoskr.safetext import safe_line
 from ratatoskr.stub.fingerprints import fingerprint, query_values
-from ratatoskr.stub.matching import agrees, body_difference, value_difference
+from ratatoskr.stub.matching import body_difference, value_difference
 from ratatoskr.stub.replies import Reply, WaitingReply
 from ratatoskr.timeline.reading import url_path
+from ratatoskr.timeline.sameness import agrees
 from ratatoskr.units import counted
 from ratatoskr.wire.beats import Beat, Cut, Linger, Pause, ReplyHead, Write, whole
 from ratatoskr.wire.body import SSE_TYPE, BodyParser
