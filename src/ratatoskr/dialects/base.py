@@ -237,6 +237,7 @@ class Dialect(Struct, frozen=True):
     may_not_stream: bool = False  # the server may answer with one document, whatever the request accepts
     sends_in_lumps: bool = False  # thinking is summarised and arguments are held back, so pauses in them are normal
     has_json_arguments: bool = True  # the arguments of a client's tool are JSON, unless the call is `freeform`
+    finish_reasons: tuple[str, ...] = ()  # the commonest first, where clients branch on a closed set
     # Whether the server leaves `</think>` in the answer to a request with these parameters.
     leaves_think_tag: Callable[[JsonObject], bool] = lambda parameters: False
     # A word such as "finish" for an event, where all events have the same type.

@@ -11,7 +11,6 @@ TYPED_MEMBERS = ("delta", "content_block", "item", "part", "result")
 # The response headers that name the caller's account.
 ACCOUNT_HEADERS = ("openai-organization", "openai-project", "anthropic-organization-id")
 
-_STOPPED_SHORT = ("length", "max_tokens", "max_output_tokens", "incomplete", "context_window", "filter", "refusal")
 _MODEL_IN_URL = re.compile(r"/models/([^/:?]+):")
 # Each setting's type, and its names in requests.
 _SETTINGS: dict[str, tuple[type, tuple[str, ...]]] = {
@@ -23,11 +22,6 @@ _SETTINGS: dict[str, tuple[type, tuple[str, ...]]] = {
     "frequency_penalty": (float, ("frequency_penalty", "frequencyPenalty")),
     "presence_penalty": (float, ("presence_penalty", "presencePenalty")),
 }
-
-
-def stopped_short(reason: str) -> bool:
-    """Whether a finish reason says that a limit or a filter stopped the model."""
-    return any(word in reason.lower() for word in _STOPPED_SHORT)
 
 
 def filtering_server(headers: Headers) -> str:

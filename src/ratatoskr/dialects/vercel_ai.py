@@ -209,4 +209,5 @@ def _ui_message(value: Json) -> Iterator[Element]:
             yield Element(pointer, "media", role, part, name="file")
 
 
-DIALECT = Dialect("vercel-ai", detects, UiMessageReader, read_request, own_line=CODED_LINE)
+_REASONS = ("stop", "length", "tool-calls", "content-filter", "unknown")
+DIALECT = Dialect("vercel-ai", detects, UiMessageReader, read_request, own_line=CODED_LINE, finish_reasons=_REASONS)

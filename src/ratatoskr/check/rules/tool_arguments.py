@@ -4,7 +4,7 @@ import json
 
 from ratatoskr import jsontext
 from ratatoskr.check.rule import FindingKind, TurnRule
-from ratatoskr.dialects import vendors
+from ratatoskr.dialects.finishes import finish_meaning
 from ratatoskr.safetext import safe_line
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.turn import ToolCall, Turn
@@ -52,7 +52,7 @@ class BrokenArguments(TurnRule):
                 where = call.arguments.position_of(offset)
             evidence = f"{call.name.at(position) or 'a call'}: {fault}"
             reason = finishes[-1][1] if finishes else ""
-            if vendors.stopped_short(reason):
+            if finish_meaning(reason).is_short:
                 evidence += f" (finish reason: {reason})"
                 self.findings.add(BROKEN_TOOL_ARGUMENTS, evidence, where, known=position, severity="note", case="limit")
             else:

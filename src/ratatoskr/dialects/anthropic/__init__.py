@@ -18,5 +18,9 @@ DIALECT = Dialect(
     operation="chat",
     streams_by_default=False,
     sends_in_lumps=True,
+    finish_reasons=(
+        *("end_turn", "tool_use", "max_tokens", "stop_sequence", "pause_turn", "compaction", "server_timeout"),
+        "model_context_window_exceeded",
+    ),
     tokens=tokens,
 )

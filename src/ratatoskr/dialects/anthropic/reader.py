@@ -17,6 +17,7 @@ from ratatoskr.dialects.base import (
 from ratatoskr.dialects.elements import Ask
 from ratatoskr.dialects.facts import End, Fact, Finding, Text, Thinking, ToolArguments
 from ratatoskr.dialects.fields import objects
+from ratatoskr.dialects.finishes import finish_meaning
 from ratatoskr.dialects.grammar import (
     Identity,
     ToolIds,
@@ -48,7 +49,6 @@ _BLOCK_OF_DELTA = {
     "input_json_delta": "tool_use",
     "compaction_delta": "compaction",
 }
-_CUT_SHORT = ("max_tokens", "refusal", "model_context_window_exceeded", "server_timeout")
 
 
 def detects(name: str, value: JsonObject) -> bool:
@@ -279,7 +279,7 @@ class MessagesReader(ReplyReader):
     def _stop_message(self) -> Iterator[Fact]:
         if not (self._has_stopped or self._has_failed):
             still_open = (f"block {index}" for index, block in self._blocks.items() if block.is_open)
-            yield from left_open(still_open, "message_stop", legal=self._reason in _CUT_SHORT)
+            yield from left_open(still_open, "message_stop", legal=finish_meaning(self._reason).is_short)
             if not self._reason:
                 yield finding("missing-finish-reason", "message_stop came with no stop_reason before it")
         self._has_stopped = True

@@ -18,5 +18,6 @@ DIALECT = Dialect(
     provider="openai",
     operation="chat",
     streams_by_default=False,
+    finish_reasons=("stop", "length", "tool_calls", "content_filter", "function_call", "model_length"),
     event_stage=lambda value: stage_of(value.get("choices"), "finish_reason"),
 )
