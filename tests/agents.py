@@ -84,3 +84,14 @@ def one_by_one(*turns):
     """The records of these turns, or of these agents' turns, each over before the next begins."""
     flat = [turn for each in turns for turn in (each.turns if isinstance(each, Agent) else [each])]
     return [record for n, turn in enumerate(flat) for record in exchange(**turn, stream=n, start=n * 1_000_000)]
+
+
+def delegating(model="elm"):
+    """The turns of a lead agent that hands one question to a sub-agent: the lead's, the sub-agent's, the lead's."""
+    question = "When is low tide at Gull Point on Saturday?"
+    lead, helper = Agent(tools=["ask"]), Agent(system="You read tide tables.")
+    lead.extra = helper.extra = {"model": model}
+    lead.say("Plan my trip.").reply(calls=[("ask", question)], result="At noon.", usage=(1000, 100))
+    helper.say(question).reply("At noon.", thinking="Let me look.", usage=(500, 50))
+    lead.reply("Go at noon.", usage=(1200, 20))
+    return [lead.turns[0], *helper.turns, lead.turns[1]]

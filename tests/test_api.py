@@ -23,14 +23,19 @@ def test_the_public_names():
         return " ".join(member for member in dir(getattr(ratatoskr, name)) if not member.startswith("_"))
 
     assert {name: public(name) for name in ratatoskr.__all__ if name[0].isupper() and name != "RatatoskrError"} == {
+        "ContextView": "changed_parameters dropped elements history kept_by_server parent shared_prefix turn",
+        "FindingView": "advice cause code count event evidence message origin pointer severity stream title turn "
+        "versions",
+        "ThreadView": "cost duration models parent prompt started thread tokens tool turns",
         "Event": "data event id n stream t",
         "Proxy": "close path url",
         "ReceivedRequest": "body header headers json method path query",
-        "Recording": "body close events losses turns",
+        "Recording": "body close context events findings losses threads turns",
         "Stub": "close hold problems release requests url wait_for_hold",
         "ToolCallView": "arguments arguments_raw failed id name result",
-        "TurnView": "citations dialect error events finish_reason model other_choices parent phases prompt refusal "
-        "repeated_events status streams text thinking thread tool_calls turn usage vendor_tool_calls",
+        "TurnView": "citations cost dialect duration error events finish_reason model other_choices parent phases "
+        "prompt refusal repeated_events started status streams text thinking thread tokens tool_calls turn url usage "
+        "vendor_tool_calls",
     }
     others = [name for name in ratatoskr.__all__ if not name[0].isupper() and getattr(ratatoskr, name)]
     assert others == ["__version__", "open_recording", "start_proxy", "start_stub"]

@@ -45,3 +45,13 @@ def first_change(before: Json, after: Json, *ignore: IgnoreRule) -> JsonChange |
 
 def common_prefix_length(a: str, b: str) -> int:
     return next(compress(count(), map(ne, a, b)), min(len(a), len(b)))
+
+
+def around_difference(before: str | None, after: str | None, room: int = 160) -> tuple[str | None, str | None]:
+    """The same stretch of two texts, from a little before the place where they part."""
+    start = max(common_prefix_length(before, after) - room // 4, 0) if before and after and before != after else 0
+
+    def cut(text: str | None) -> str | None:
+        return text and "…" * bool(start) + text[start : start + room] + "…" * (len(text) > start + room)
+
+    return cut(before), cut(after)

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import typer
 from msgspec import Struct
-from rich.cells import cell_len
 
 _WIDTH_IN_A_PIPE = 120
 _NARROWEST = 40
@@ -25,6 +24,8 @@ class Terminal(Struct, frozen=True):
     @staticmethod
     def length(text: str) -> int:
         """How many cells some text takes, painted or not."""
+        from rich.cells import cell_len  # a plain transcript should not wait for this import
+
         return cell_len(_STYLE.sub("", text))
 
     def table(self, rows: Sequence[Sequence[str]], align: str) -> list[str]:

@@ -1,6 +1,7 @@
 import httpx
 import pytest
 import vcr
+from msgspec.structs import replace
 
 from ratatoskr.importers.sources import open_source
 from ratatoskr.timeline.indexer import index
@@ -32,7 +33,7 @@ def test_vcrpy_replays_the_exact_bytes(tmp_path, body):
 def test_it_reopens_as_the_same_conversation(tmp_path):
     records = tool_conversation(HOSTILE)
     with open_source(exported(tmp_path, records)[0]) as reader, timeline_of(records) as original:
-        assert index(reader).view() == original.view()
+        assert index(reader).view() == [replace(turn, started=None, duration=None) for turn in original.view()]
 
 
 def test_a_key_in_the_url_needs_the_filter_that_the_warning_names(tmp_path):

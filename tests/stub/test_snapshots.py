@@ -11,6 +11,7 @@ import pytest
 from ratatoskr.api import open_recording
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.conversation import Conversation
+from ratatoskr.dialects.fields import without
 from ratatoskr.profiles.loading import builtin_profile
 from ratatoskr.profiles.reading import header_for
 from ratatoskr.recording.writer import Writer
@@ -58,7 +59,7 @@ def state_of(path):
     with open_recording(path) as recording:
         (turn,) = recording.turns()
         events = [event for event in recording.events() if event.stream in turn.streams]
-    return msgspec.to_builtins(turn) | {
+    return without(msgspec.to_builtins(turn), "url", "started", "duration", "tokens", "cost") | {
         "streams": len(turn.streams),
         "events": [f"id: {event.id} | event: {event.event} | data: {event.data}" for event in events],
         "shape": " ".join(event.event for event in events if event.event != "worker_phase"),

@@ -12,6 +12,7 @@ from ratatoskr.player.search import Filter, Search
 from ratatoskr.timeline.indexer import Indexer
 from ratatoskr.timeline.places import NotReached, end_of_turn, parse_place, resolve
 from ratatoskr.timeline.turn import Turn, text_of
+from ratatoskr.timing.ledger import Ledger
 
 SPEEDS = (0.1, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 64.0)
 SLICE_SECONDS = 0.005
@@ -39,10 +40,11 @@ class Player:
         self.message = ""  # why the last request did nothing
         self.search: Search | None = None
         self.filter: Filter | None = None
+        self.ledger = Ledger(self.timeline)
         self._indexer = indexer
         self._checker = Checker(self.timeline)
         self._reports: dict[tuple[int, int, bool], list[Report]] = {}
-        self._faults: tuple[list[Report], dict[int | None, list[Report]]] = ([], {})
+        self._faults: dict[bool, tuple[list[Report], dict[int | None, list[Report]]]] = {}
         self._live_clock = live_clock
         self._monotonic = monotonic
         self._wanted: str | None = None
@@ -108,15 +110,15 @@ class Player:
         reports, place = self.reports(self.timeline.last), attrgetter("position")
         return reports[bisect_left(reports, position, key=place) : bisect_right(reports, position, key=place)]
 
-    def faults_of(self, turn: Turn) -> list[Report]:
-        """A turn's warnings and errors, as known at the cursor."""
-        reports = self.reports()
-        if self._faults[0] is not reports:
-            self._faults = reports, {}
+    def faults_of(self, turn: Turn, position: int | None = None) -> list[Report]:
+        """A turn's warnings and errors, as known at the cursor or at `position`."""
+        reports, slot = self.reports(position), position is None
+        if slot not in self._faults or self._faults[slot][0] is not reports:
+            self._faults[slot] = reports, {}
             for report in reports:
                 if report.severity != "note":
-                    self._faults[1].setdefault(report.turn, []).append(report)
-        return self._faults[1].get(turn.number, [])
+                    self._faults[slot][1].setdefault(report.turn, []).append(report)
+        return self._faults[slot][1].get(turn.number, [])
 
     def begin(self, at: str | None = None, speed: float | None = None, *, follow: bool = False) -> None:
         """Open paused at the end, or at `at`. With a `speed`, play from there, or else from the start."""
@@ -132,6 +134,8 @@ class Player:
         grew = self._indexer.advance(seconds)
         if grew:
             self._checker.update()
+            if self.loading and len(self.timeline.threads) > 1:  # sum as we go, so that the overview opens at once
+                self.ledger.catch_up()
             if not self.loading:
                 self._grew_at = self._monotonic()
         if self.loading:

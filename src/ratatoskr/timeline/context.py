@@ -53,7 +53,7 @@ class Held:
 
 
 class Change(Struct, gc=False):
-    """An element of a request that is not simply kept, or an earlier one that the request lacks."""
+    """How an element of a request differs from before, or an earlier one that the request lacks."""
 
     state: State | Literal["dropped"]
     index: int  # among the request's elements; for a dropped one, that of the element before which it belongs
@@ -68,7 +68,7 @@ class Context(Struct):
     history: Held
     held_by: HistoryHolder
     inherited: int  # how many of `history` the server kept from earlier turns, so that the request lacks them
-    changes: list[Change]  # in the order of the request
+    changes: list[Change]  # in the order of the request, without what is kept
     # The first element that is not spelled as it was in the turn before, where a prompt cache must stop matching.
     # None if the request only adds to the end.
     diverges_at: int | None

@@ -1,6 +1,6 @@
 """Tokens, cost and time, for a turn, a thread and the whole run."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from datetime import datetime
 
 from msgspec import Struct
@@ -63,7 +63,7 @@ class Ledger:
         self._prices = Prices(_day_of(timeline))
         self._turns: dict[Turn, tuple[int, Spend]] = {}  # each with the position from which it holds
         self._blocks: dict[tuple[Hashable, int], tuple[int, Spend]] = {}
-        self._resumes = 0
+        self._resumes = self._summed = 0
 
     def of_turn(self, turn: Turn, position: int) -> Spend:
         closed = turn.streams[-1].close_position
@@ -78,6 +78,13 @@ class Ledger:
 
     def of_run(self, position: int) -> Spend:
         return self._of_first(None, self._timeline.turn_count(position), position)
+
+    def catch_up(self) -> None:
+        """Do now the sums that `of_run` would need, for all but the latest turns."""
+        timeline = self._timeline
+        while self._summed + 2 * _BLOCK <= len(timeline.turns):
+            self._of_block(None, self._summed, self._summed + _BLOCK, timeline.last)
+            self._summed += _BLOCK
 
     def of_turns(self, turns: Iterable[Turn], position: int) -> Spend:
         return sum((self.of_turn(turn, position) for turn in turns), Spend())
@@ -104,21 +111,18 @@ class Ledger:
     def _of_first(self, thread: Thread | None, count: int, position: int) -> Spend:
         if self._resumes != self._timeline.resumes:  # a turn that had closed is open again
             self._resumes, self._blocks = self._timeline.resumes, {}
-        total = Spend()
-        for start in range(0, count, _BLOCK):
-            kept = self._blocks.get((thread, start))
-            if kept and kept[0] <= position:
-                total += kept[1]
-                continue
-            turns = self._slice(thread, start, min(start + _BLOCK, count))
-            total += (spend := self.of_turns(turns, position))
-            closes = [at for turn in turns if (at := turn.streams[-1].close_position) is not None and at <= position]
-            if len(closes) == _BLOCK:
-                self._blocks[thread, start] = max(closes), spend
-        return total
+        starts = range(0, count, _BLOCK)
+        return sum((self._of_block(thread, start, min(start + _BLOCK, count), position) for start in starts), Spend())
 
-    def _slice(self, thread: Thread | None, start: int, stop: int) -> Sequence[Turn]:
-        return [turn for _, turn in thread.turns[start:stop]] if thread else self._timeline.turns[start:stop]
+    def _of_block(self, thread: Thread | None, start: int, stop: int, position: int) -> Spend:
+        if (kept := self._blocks.get((thread, start))) and kept[0] <= position:
+            return kept[1]
+        turns = [turn for _, turn in thread.turns[start:stop]] if thread else self._timeline.turns[start:stop]
+        spend = self.of_turns(turns, position)
+        closes = [at for turn in turns if (at := turn.streams[-1].close_position) is not None and at <= position]
+        if len(closes) == _BLOCK:
+            self._blocks[thread, start] = max(closes), spend
+        return spend
 
     def _spend(self, turn: Turn, position: int) -> Spend:
         tokens, (start, end) = turn.tokens_at(position), turn.times_at(position)

@@ -37,7 +37,11 @@ class Arrangement(Horizontal):
         self._chosen = [*(each for each in self._chosen if each is not pane), pane]
 
     def choose_titled(self, title: str) -> None:
-        self.choose(next(pane for _, pane in self.panes if pane.title == title))
+        self.choose(next((pane for _, pane in self.panes if pane.title == title), self.current))
+
+    def show_part(self, pointer: str) -> None:
+        self.panes.context.point_at(pointer)
+        self.choose(self.panes.context)
 
     def choose_next(self, direction: int) -> None:
         """Choose the next or previous pane, in the order in which they stand on screen."""

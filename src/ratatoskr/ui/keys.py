@@ -42,6 +42,9 @@ GROUPS = {
         "next-match": Key("n", lambda screen: screen.find_next(1), "Next match"),
         "previous-match": Key("N", lambda screen: screen.find_next(-1), "Previous match"),
         "finding": Key("exclamation_mark", lambda screen: screen.show_next_finding(), "Next finding"),
+        "other-end": Key(
+            "o", lambda screen: screen.go_to_other_end(), "To where this came from, or to a call's result"
+        ),
     },
     "Panes": {
         "next-pane": Key("tab", lambda screen: screen.next_pane(1), "Next pane"),
@@ -54,6 +57,7 @@ GROUPS = {
         "zoom": Key("z", lambda screen: screen.toggle_zoom(), "Fill the screen with this pane"),
         "filter": Key("f", lambda screen: screen.ask("filter"), "Filter the wire"),
         "turns-only": Key("s", lambda screen: screen.toggle_side_channels(), "Hide or show side channels in Wire"),
+        "thread": Key("T", lambda screen: screen.toggle_thread(), "Narrow the transcript to this thread, or widen it"),
         "thinking": Key("t", lambda screen: screen.arrangement.panes.transcript.activate(), "Fold or unfold thinking"),
         "markdown": Key("m", lambda screen: screen.toggle_markdown(), "Markdown or raw text"),
         "copy": Key("y", lambda screen: screen.copy_pane(), "Copy the reply, event or request"),

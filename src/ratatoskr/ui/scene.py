@@ -11,7 +11,7 @@ from ratatoskr.player.player import Player
 from ratatoskr.recording.records import Note
 from ratatoskr.safetext import safe
 from ratatoskr.timeline.stamped import GrowingText
-from ratatoskr.timeline.turn import Part, text_of
+from ratatoskr.timeline.turn import Part, Thread, text_of
 from ratatoskr.ui.layout.chapters import ChapteredText
 from ratatoskr.ui.layout.document import LineBlock
 from ratatoskr.ui.layout.flow import TextForm
@@ -36,8 +36,10 @@ class Scene:
         self.keymap: dict[str, str] = {}
         self.typing = False  # in the prompt box
         self.zoomed = False
+        self.thread: Thread | None = None  # the only one that the transcript shows
         self.woken = asyncio.Event()  # set when there may be work for the player
         self.show_pane: Callable[[str], None] = lambda title: None
+        self.show_part: Callable[[str], None] = lambda pointer: None  # of the request at the cursor
         self.press: Callable[[str], object] = lambda name: None  # does what the key with that name does
         self.repaint: Callable[[], None] = lambda: None
         self._kept: OrderedDict[Hashable, tuple[object, int]] = OrderedDict()
@@ -70,6 +72,10 @@ class Scene:
     def pattern(self) -> re.Pattern[str] | None:
         """A pattern that finds the query in sanitised text."""
         return re.compile(re.escape(safe(self.query)), re.IGNORECASE) if self.query else None
+
+    def narrow_to(self, thread: Thread | None) -> None:
+        """Given the same thread again, show all."""
+        self.thread = None if thread is self.thread else thread
 
     def toggle(self, key: Hashable) -> None:
         self.refolded ^= {key}

@@ -44,12 +44,14 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         self.player: Player = scene.player
         self.arrangement: Arrangement = Arrangement(scene)
         scene.show_pane, scene.repaint = self.arrangement.choose_titled, self.paint
+        scene.show_part = self.arrangement.show_part
         scene.press = partial(self.call_later, self.action_perform)
         self._title = TitleBar(scene, "title")
         self._transport = Transport(scene, "transport")
         self._hints = Hints(scene, "hints")
         self._prompt = PromptBox(self._send, self._prompts) if scene.controls and scene.controls.can_send else None
         self._question = ""
+        self._jump: tuple[int, int] | None = None  # the last one to another end: from where, and to where
         self._answer = AnswerBox()
         self._asking = Horizontal(Label(), self._answer, id="question")
 
@@ -117,6 +119,20 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         if self.player.next_finding():
             self.arrangement.choose_titled("Findings")
 
+    def go_to_other_end(self) -> None:
+        """Pressed again, it goes back."""
+        here = self.player.position
+        there = self._jump[0] if self._jump and self._jump[1] == here else self.arrangement.current.other_end()
+        if there is None:
+            self.player.message = "nothing here has another end: pick a part in Context, a finding or a tool call"
+        else:
+            self.player.seek(there)
+            self._jump = None if self._jump == (there, here) else (here, there)
+
+    def toggle_thread(self) -> None:
+        turn = self.player.turn
+        self.scene.narrow_to(self.scene.thread or (turn.thread if turn and turn.lineage else None))
+
     def next_pane(self, direction: int) -> None:
         self._stop_typing()
         self.arrangement.choose_next(direction)
@@ -160,8 +176,10 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         elif self.scene.query:
             self.scene.query = ""
             self.player.find("")
-        else:
+        elif self.scene.zoomed:
             self.scene.zoomed = False
+        else:
+            self.scene.thread = None
 
     def pick_choice(self) -> None:
         controls, last = self.scene.controls, self.scene.timeline.last

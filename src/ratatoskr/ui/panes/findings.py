@@ -5,6 +5,7 @@ from itertools import takewhile
 from ratatoskr.check.checker import Report
 from ratatoskr.ui.layout.document import Document, LazyBlock
 from ratatoskr.ui.layout.lines import Fragment, Line, label, paragraph, wrap
+from ratatoskr.ui.layout.versions import side_by_side
 from ratatoskr.ui.panes.pane import Pane, clipped, empty, pointing_at, severity_sign
 
 
@@ -15,10 +16,15 @@ def report_lines(report: Report, width: int, *, in_full: bool = True) -> list[Li
         report.code,
         report.turn is not None and f"turn {report.turn}",
         report.event is not None and f"event {report.event}",
+        report.blame and report.blame.pointer,
         report.count > 1 and f"{report.count:,} times",
     ]
-    lines += paragraph(" · ".join(part for part in where if part), width, "muted", Fragment("  "))
+    lines += paragraph(
+        " · ".join(part for part in where if part and isinstance(part, str)), width, "muted", Fragment("  ")
+    )
     lines += paragraph(clipped(report.evidence), width, "", Fragment("  "))
+    if in_full and report.blame and (versions := report.blame.versions):
+        lines += side_by_side(versions.before, versions.after, width)
     if in_full:
         lines += paragraph(report.cause, width, "", Fragment("  why ", "muted"))
         lines += paragraph(report.advice, width, "", Fragment("  try ", "muted"))
@@ -43,6 +49,19 @@ class FindingsPane(Pane):
         positions = [report.position for report in self._reports()]
         if self.player.position in positions:
             self.viewport.top, self.viewport.held = (0, 0, positions.index(self.player.position), 0), False
+
+    def other_end(self) -> int | None:
+        """From a finding about a request, the entry that first held or streamed the element at fault."""
+        turn = self.player.turn
+        own = [report for report in self._reports() if turn and report.turn == turn.number]
+        own.sort(key=lambda report: report.position != self.player.position)
+        return next((each.blame.origin.position for each in own if each.blame and each.blame.origin), None)
+
+    def activate(self) -> None:
+        for report in self.player.reports_about(self.player.position):
+            if report.blame:
+                self.scene.show_part(report.blame.pointer)
+                return
 
     def document(self, width: int) -> Document:
         reports = self._reports()

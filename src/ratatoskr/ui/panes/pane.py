@@ -90,6 +90,16 @@ class Pane:
                 line.action()
                 return
 
+    def other_end(self) -> int | None:
+        """The entry that the pane's subject came from or went to. A call's is its result, and the reverse."""
+        turn, position = self.player.turn, self.player.position
+        if turn is None:
+            return None
+        parent = turn.lineage[0][1].continues if turn.lineage else None
+        answered = [call for call in (parent.calls() if parent else []) if call.answered_in == turn.number]
+        calls = [call for call in turn.calls() if call.result and call.position <= position < call.result[0][0]]
+        return calls[-1].result[0][0] if calls else answered[0].position if answered else None
+
     def click(self, line: Line, column: int) -> None:
         offset = line.offset_at(column)
         target = line.source.position_of(offset) if line.source and offset is not None else line.target

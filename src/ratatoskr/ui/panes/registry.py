@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from ratatoskr.safetext import safe_line
 from ratatoskr.timeline.timeline import LOG_CHANNEL
 from ratatoskr.ui.panes.channels import CHANNELS_WITHOUT_A_PANE, ChannelPane, PersonaPane
+from ratatoskr.ui.panes.context import ContextPane
 from ratatoskr.ui.panes.event import EventPane
 from ratatoskr.ui.panes.findings import FindingsPane
 from ratatoskr.ui.panes.pane import Pane
 from ratatoskr.ui.panes.request import RequestPane
+from ratatoskr.ui.panes.run import RunPane
 from ratatoskr.ui.panes.timing import TimingPane
 from ratatoskr.ui.panes.tools import InventoryPane, ToolsPane
 from ratatoskr.ui.panes.transcript import TranscriptPane
@@ -24,10 +26,13 @@ class Panes:
         self._scene = scene
         self._others: dict[str, Pane] = {}
         self.transcript = TranscriptPane(scene)
+        self.context = ContextPane(scene)
         self._placed: list[tuple[str, Pane]] = [
             ("main", self.transcript),
+            ("top", RunPane(scene)),
             ("top", WirePane(scene)),
             ("left", EventPane(scene)),
+            ("left", self.context),
             ("left", ToolsPane(scene)),
             ("top", RequestPane(scene)),
             ("right", TimingPane(scene)),

@@ -1,4 +1,4 @@
-"""The request of the turn at the cursor, what changed since the one before, and the response head."""
+"""The request of the turn at the cursor, what changed since the turn that it continues, and the response head."""
 
 import difflib
 from collections.abc import Callable, Iterator
@@ -15,7 +15,6 @@ from ratatoskr.ui.layout.lines import Fragment, Line, label, paragraph, with_det
 from ratatoskr.ui.panes.pane import BLANK, Pane, clipped, empty, fold, pairs
 from ratatoskr.ui.scene import Scene
 
-_LOOK_BACK = 20
 _LONGEST_DIFF = 2000  # lines on either side; difflib is quadratic
 
 
@@ -105,8 +104,7 @@ class RequestPane(Pane):
             yield from self._folding("Body", units.size(size), body, is_open=size < 64 * 1024)
 
     def _ask(self, turn: Turn, ask: Ask, width: int) -> Iterator[LineBlock]:
-        earlier = reversed(self.timeline.turns[max(turn.number - _LOOK_BACK, 0) : turn.number])
-        previous = next((each for each in earlier if each.asked), None)
+        previous = turn.lineage[0][1].repeats or turn.lineage[0][1].continues
         if previous and (before := ask_of(self.scene, previous)):
             found = self.scene.remembered(("changes", turn), lambda: changes(before, ask))
             count = f"{len(before.messages)} → {units.counted(len(ask.messages), 'message')}"

@@ -11,7 +11,7 @@ from ratatoskr.dialects.facts import Citation
 from ratatoskr.recording.records import Gap, Note
 from ratatoskr.timeline.describe import describe_record, turn_summary
 from ratatoskr.timeline.reading import url_path
-from ratatoskr.timeline.sections import citation_text, passage_label, result_in_reply
+from ratatoskr.timeline.sections import citation_text, passage_label, result_in_reply, thread_label
 from ratatoskr.timeline.turn import Passage, ToolCall, Turn
 from ratatoskr.ui.layout.document import Document, LazyBlock, LineBlock
 from ratatoskr.ui.layout.lines import (
@@ -49,20 +49,22 @@ class TranscriptPane(Pane):
         self._opened: dict[Passage, bool] = {}  # the viewer's choice holds wherever the cursor goes
 
     def badge(self) -> list[Fragment]:
-        return [] if self.scene.markdown else [Fragment(" raw", "muted")]
+        narrowed = [Fragment(f" thread {self.scene.thread.number}", "warning")] if self.scene.thread else []
+        return narrowed if self.scene.markdown else [*narrowed, Fragment(" raw", "muted")]
 
     def subject(self) -> object:
         # While following or playing, someone who has scrolled up to read is left there.
-        return self.player.position if self.player.mode == "paused" else self.player.mode
+        return self.player.position if self.player.mode == "paused" else self.player.mode, self.scene.thread
 
     def show_subject(self, document: Document, height: int) -> None:
         self.viewport.reset()
         turn = self.player.turn
-        if self.player.mode == "paused" and turn and turn.number + 1 < self.timeline.turn_count(self.player.position):
-            rows = list(islice(document.backward((turn.number + 1, 0, 0, 0)), height))
+        after = self._count(turn.lineage[0][0] if self.scene.thread and turn.lineage else turn.position) if turn else 0
+        if self.player.mode == "paused" and turn and after < self._count(self.player.position):
+            rows = list(islice(document.backward((after, 0, 0, 0)), height))
             self.viewport.top = rows[-1][0] if rows else None
         if turn and self.player.search_here and (added := self.scene.added_by(self.player.position)):
-            above = takewhile(lambda row: row[0][0] == turn.number, document.backward((turn.number + 1, 0, 0, 0)))
+            above = takewhile(lambda row: row[0][0] == after - 1, document.backward((after, 0, 0, 0)))
             texts = [text for _, text, _, _ in added]
             self.show_match(document, (row for row in islice(above, LINES_SEARCHED) if row[1].source in texts), height)
 
@@ -86,15 +88,19 @@ class TranscriptPane(Pane):
         return thinking is parts[-1] and (len(parts) == 1 or turn.status_at(self.player.position) == "streaming")
 
     def document(self, width: int) -> Document:
-        count = self.timeline.turn_count(self.player.position)
-        if count:
-            return Document(count, lambda number: self._turn(self.timeline.turns[number], width))
+        thread, turns = self.scene.thread, self.timeline.turns
+        if count := self._count(self.player.position):
+            return Document(count, lambda index: self._turn(thread.turns[index][1] if thread else turns[index], width))
         controls, position = self.scene.controls, self.player.position
         why = "Type a message below." if controls and controls.can_send else "No turns yet."
         listening, upstream = self.scene.note("listening", position), self.scene.note("upstream", position)
         if listening and upstream:
             why = f"Point your client at {listening.text}\nIt is forwarded to {upstream.text}"
         return Document.of(paragraph(why, width, "muted"), self._notes(0, position + 1, width))
+
+    def _count(self, position: int) -> int:
+        """How many of the turns that it shows had begun."""
+        return self.scene.thread.turns.count_at(position) if self.scene.thread else self.timeline.turn_count(position)
 
     def _turn(self, turn: Turn, width: int) -> Iterator[LineBlock]:
         position, turns = self.player.position, self.timeline.turns
@@ -127,7 +133,9 @@ class TranscriptPane(Pane):
         position, request = self.player.position, turn.streams[0].request
         what = turn.model.at(position) or (request.method and f"{request.method} {url_path(request.url)}")
         room = max(width - len(f"turn {turn.number} "), 1)
-        details = " · ".join(filter(None, [turn.dialect_name(position), what]))
+        details = " · ".join(
+            filter(None, [thread_label(self.timeline, turn, position), turn.dialect_name(position), what])
+        )
         title = [Fragment(f"turn {turn.number} ", "heading"), label(f"{details} " if details else "", "muted", room)]
         return Line([*title, Fragment("╌" * (width - width_of(title)), "faint")], target=turn.position)
 
