@@ -8,7 +8,7 @@ from html.parser import HTMLParser
 from markdown_it import MarkdownIt
 
 from ratatoskr.recording.records import Log, Note
-from ratatoskr.safetext import safe
+from ratatoskr.safetext import safe, safe_in_page
 from tests.export.support import HOSTILE, asking, command, tool_conversation, user
 from tests.support import chat, exchange, saved, sse
 
@@ -72,7 +72,7 @@ def test_in_html_recorded_text_adds_no_markup_and_only_our_script_may_run(tmp_pa
     hashes = [b64encode(hashlib.sha256(source.encode()).digest()).decode() for source in (style, script)]
     assert policy.startswith("default-src 'none'; style-src 'sha256-{}'; script-src 'sha256-{}';".format(*hashes))
     blocks = {block["kind"]: block["deltas"][0][1] for block in json.loads(data)["turns"][0]["blocks"]}
-    assert blocks == dict.fromkeys(["user", "assistant", "call", "error"], safe(MULTILINE))
+    assert blocks == dict.fromkeys(["user", "assistant", "call", "error"], safe_in_page(MULTILINE))
 
 
 def test_a_page_of_one_turn_counts_its_rows_from_0(tmp_path):

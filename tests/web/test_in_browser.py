@@ -1,113 +1,64 @@
-"""The two pages in headless Chromium, driven over its DevTools protocol."""
+"""`web live`, used in a real browser."""
 
-import asyncio
 import json
-import os
-import shutil
-from contextlib import asynccontextmanager
+import subprocess
+from contextlib import contextmanager
 
-import aiohttp
-import pytest
+import ratatoskr
+from tests.export.support import command
+from tests.support import COMMAND, chat_reply, exchange, saved
+from tests.web.browser import CTRL, SHIFT, wait_for
 
-from ratatoskr.safetext import safe
-from tests.export.support import HOSTILE, command, tool_conversation
-from tests.support import saved
-from tests.web.test_web import serving
-
-pytestmark = [pytest.mark.real, pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")]
-
-FLAGS = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
-
-
-class Tab:
-    def __init__(self, connection):
-        self._connection = connection
-        self.events = []
-
-    async def call(self, method, **parameters):
-        await self._connection.send_json({"id": 1, "method": method, "params": parameters})
-        while "id" not in (message := await self._connection.receive_json()):
-            self.events.append(message)
-        return message.get("result", {})
-
-    async def value(self, expression):
-        return (await self.call("Runtime.evaluate", expression=expression)).get("result", {}).get("value")
-
-    async def until(self, expression):
-        while not await self.value(expression):
-            await asyncio.sleep(0.1)
-
-    async def press(self, key, code, **more):
-        await self.call("Input.dispatchKeyEvent", type="keyDown", key=key, windowsVirtualKeyCode=code, **more)
-
-    def seen(self, method):
-        return [event["params"] for event in self.events if event["method"] == method]
+# The terminal draws on a canvas, so what it shows is read from what its socket brings.
+KEEP_PAINTS = """{
+  window.painted = "";
+  const Native = WebSocket;
+  window.WebSocket = class extends Native {
+    constructor(url) {
+      super(url);
+      this.addEventListener("message", ({ data }) => data.byteLength && (painted += new TextDecoder().decode(data)));
+    }
+  };
+}"""
 
 
-@asynccontextmanager
-async def opened(url, folder):
-    flags = [*FLAGS.split(), "--disable-component-update", *(["--no-sandbox"] if os.geteuid() == 0 else [])]
-    arguments = [*flags, "--remote-debugging-port=0", f"--user-data-dir={folder}", "about:blank"]
-    browser = await asyncio.create_subprocess_exec("chromium", *arguments, stderr=asyncio.subprocess.DEVNULL)
-    try:
-        while not (port := folder / "DevToolsActivePort").exists() or not port.read_text():
-            await asyncio.sleep(0.1)
-        async with aiohttp.ClientSession() as client:
-            async with client.put(f"http://127.0.0.1:{port.read_text().split()[0]}/json/new") as response:
-                address = (await response.json())["webSocketDebuggerUrl"]
-            async with client.ws_connect(address) as connection:
-                tab = Tab(connection)
-                await tab.call("Runtime.enable")
-                await tab.call("Network.enable")
-                await tab.call("Page.navigate", url=url)
-                yield tab
-                assert tab.seen("Runtime.exceptionThrown") == []
-                requested = [sent["request"]["url"] for sent in tab.seen("Network.requestWillBeSent")]
-                assert [each for each in requested if not each.startswith((url, "data:"))] == []
-    finally:
-        browser.terminate()
-        await browser.wait()
+@contextmanager
+def web(*arguments):
+    with subprocess.Popen([*COMMAND, "web", *map(str, arguments)], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process.stdout.readline().strip()
+        finally:
+            process.terminate()
 
 
-def test_the_exported_page_shows_text_as_text_and_scrubs(tmp_path):
-    command("export", saved(tmp_path / "in.sse.zst", tool_conversation(HOSTILE)), "-o", tmp_path / "out.html")
-    answer = "document.querySelector('.assistant p')?.textContent"
+def test_a_chat_is_typed_and_pasted_and_survives_a_reload_and_a_lost_socket(browser, tmp_path):
+    output = tmp_path / "chat.sse.zst"
+    replies = saved(tmp_path / "replies.sse.zst", exchange(chat_reply("acorn")))
 
-    async def check():
-        async with opened((tmp_path / "out.html").as_uri(), tmp_path / "browser") as tab:
-            await tab.until(answer)
-            assert await tab.value(answer) == safe(HOSTILE)
-            assert await tab.value("document.images.length") == 0
-            said = await tab.value("[...document.querySelectorAll('.row b')].map((node) => node.textContent).join()")
-            assert HOSTILE[5:65] in json.loads(f"[{said}]")
-            for _ in range(4):
-                await tab.press("ArrowLeft", 37)
-            assert await tab.value(answer) == HOSTILE[:5]
+    def prompts():
+        turns = json.loads(command("show", output, "--json").stdout)["turns"]
+        return [turn["prompt"] for turn in turns if turn["status"] != "streaming"]
 
-    asyncio.run(check())
+    with (
+        ratatoskr.start_stub(replies) as stub,
+        web("live", stub.url, "--profile", "openai-chat", "--model", "elm", "-o", output, "--force") as url,
+        browser.opened(url, before=KEEP_PAINTS) as tab,
+    ):
+        tab.until("painted.includes('something')")
+        browser.control.call("Browser.grantPermissions", permissions=["clipboardReadWrite", "clipboardSanitizedWrite"])
+        tab.value("navigator.clipboard.writeText('two\\nthree')")
+        tab.press(*"quince")
+        tab.press("Enter", modifiers=SHIFT)
+        tab.press("v", modifiers=CTRL)
+        tab.until("painted.includes('three')")
+        tab.press("Enter")
+        assert wait_for(prompts) == ["quince\ntwo\nthree"]
 
-
-def test_a_turn_is_typed_and_cancelled_in_the_demo(tmp_path):
-    def turns():
-        return json.loads(command("show", "last", "--json").stdout)["turns"]
-
-    async def until(condition):
-        while not condition():
-            await asyncio.sleep(0.3)
-
-    async def check():
-        async with serving("demo") as (_, url), opened(url, tmp_path / "browser") as tab:
-            await tab.until("document.body?.classList.contains('-first-byte')")
-            await until(lambda: [turn["status"] for turn in turns()] == ["done"])
-            await tab.call("Input.insertText", text="slow")
-            await asyncio.sleep(0.5)
-            await tab.press("Enter", 13)
-            await until(lambda: turns()[-1]["prompt"] == "slow" and turns()[-1]["events"])
-            await tab.press("c", 67, modifiers=2)
-            await until(lambda: turns()[-1]["status"] != "streaming")
-            assert turns()[-1]["status"] == "cancelled"
-            await tab.press("c", 67, modifiers=2)
-            await tab.until("document.querySelector('.ended') !== null")
-            assert "recorded to" in await tab.value("document.querySelector('.ended').innerText")
-
-    asyncio.run(check())
+        for leave in ("location.reload()", "socket.close()"):
+            tab.value(f"window.isOld = true, {leave}")
+            tab.until("!window.isOld && painted.includes('acorn')")
+        tab.press(*"quit", "Enter")
+        wait_for(lambda: prompts()[1:] == ["quit"])
+        tab.press("c", modifiers=CTRL)
+        tab.press("c", modifiers=CTRL)
+        assert f"recorded to {output}" in wait_for(lambda: tab.texts(".ended"))[0]

@@ -14,7 +14,7 @@ from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 
 _SHOWN_EVENTS = 200
-_SHOWN_BYTES = 16_000
+SHOWN_BYTES = 16_000
 _ORIGINS = {"live": "recorded live", "proxy": "recorded by proxy", "import": "imported", "synthetic": "synthetic"}
 
 
@@ -67,17 +67,17 @@ def page_sections(timeline: Timeline, turn: Turn) -> list[tuple[Section, Deltas]
 
 def _shown_text(timeline: Timeline, position: int) -> str:
     """The data of the event or body at `position`, cut to a size that a page can hold."""
-    item = timeline.entry(position, _SHOWN_BYTES).item
+    item = timeline.entry(position, SHOWN_BYTES).item
     assert item is not None
     return shortened(item.data, item.end - item.start)
 
 
 def shortened(data: bytes, size: int) -> str:
     """The start of some data that is `size` bytes in all, as text."""
-    text = data[:_SHOWN_BYTES].decode("utf-8", "replace")
+    text = data[:SHOWN_BYTES].decode("utf-8", "replace")
     if "\0" in text:
         return f"{units.size(size)}, not text"
-    return f"{text}… ({units.size(size)} in all)" if size > _SHOWN_BYTES else text
+    return f"{text}… ({units.size(size)} in all)" if size > SHOWN_BYTES else text
 
 
 def _unassembled(timeline: Timeline, turn: Turn) -> Iterator[tuple[Section, Deltas]]:

@@ -19,6 +19,8 @@ _SECONDS_TO_CLOSE = 15  # `live` packs its recording on the way out
 _SECONDS_TO_PAINT = 5  # a page that takes longer is dropped, and comes back by itself
 _LARGEST_SIDE = 1000  # cells
 _TERMINAL_MODE = re.compile(rb"\x1b\[\?(\d+)[hl]")  # the mouse, bracketed paste and the like
+_SECONDS_TO_RESIZE = 0.3
+_CLEAR = b"\x1b[0m\x1b[2J"
 _REDRAW = b"\x0c"  # Ctrl-L
 
 
@@ -92,8 +94,13 @@ class DashboardProcess(AppService):
 
     async def _fit(self) -> None:
         """All pages get the same paints, so the screen is as large as fits in each."""
-        if self._pages and self._process:
-            await self.set_terminal_size(*map(min, zip(*self._pages.values(), strict=True)))
+        if not (self._pages and self._process):
+            return
+        await self.set_terminal_size(*map(min, zip(*self._pages.values(), strict=True)))
+        if len(set(self._pages.values())) > 1:  # what a larger page showed beyond the new size would stay there
+            await asyncio.sleep(_SECONDS_TO_RESIZE)
+            await self._paint(_CLEAR)
+            await self.send_bytes(_REDRAW)
 
     async def _take(self, page: web.WebSocketResponse, message: list[object]) -> None:
         """A blur is not passed on: another page may be in use, and would lose the prompt box."""
