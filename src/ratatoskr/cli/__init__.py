@@ -17,6 +17,7 @@ COMMANDS = {
     "demo": "live",
     "live": "live",
     "record": "record",
+    "run": "run",
     "proxy": "proxy",
     "replay": "replay",
     "web": "web",
@@ -73,7 +74,9 @@ def build_app(only: str | None = None) -> typer.Typer:
             app.add_typer(command, name=name)
         else:
             # `web` passes the options that it does not know on to the command that it serves.
-            app.command(name, context_settings={"ignore_unknown_options": name == "web"})(command)
+            # After `run`, the flags that follow the first word of a command are that command's.
+            settings = {"ignore_unknown_options": name == "web", "allow_interspersed_args": name != "run"}
+            app.command(name, context_settings=settings)(command)
     return app
 
 

@@ -62,7 +62,7 @@ def proxy_command(
       ratatoskr proxy http://127.0.0.1:11434 --headless --fault cut@3,request=0
     """
     from ratatoskr.net.upstream import Upstream
-    from ratatoskr.proxy.child import Child
+    from ratatoskr.proxy.child import Child, outer_url
     from ratatoskr.proxy.running import run_proxy
     from ratatoskr.proxy.server import ProxyServer
     from ratatoskr.timeline.reading import reading_for
@@ -74,7 +74,7 @@ def proxy_command(
     has_dashboard = not (child or headless) and sys.stdin.isatty() and sys.stdout.isatty()
     open_proxy = partial(
         ProxyServer,
-        Upstream(upstream, cacert),
+        Upstream(outer_url(upstream), cacert),
         output,
         force=force,
         bind=bind,

@@ -30,10 +30,11 @@ class LogLines:
             self.print_until_stopped()
 
 
-def on_stop_signals(action: Callable[[int], None]) -> ExitStack:
-    """Call `action` with the signal's number on SIGINT, SIGTERM and SIGHUP, until the returned stack is closed."""
+def on_stop_signals(action: Callable[[int], None], *others: str) -> ExitStack:
+    """Call `action` with the signal's number on SIGINT, SIGTERM, SIGHUP and `others`, until the stack is closed."""
     handlers = ExitStack()
-    for name in ("SIGINT", "SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ():
+    is_main = threading.current_thread() is threading.main_thread()
+    for name in ("SIGINT", "SIGTERM", "SIGHUP", *others) if is_main else ():
         number = getattr(signal, name, None)
         if number and (name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN):  # as under nohup
             handlers.callback(signal.signal, number, signal.signal(number, lambda got, frame: action(got)))

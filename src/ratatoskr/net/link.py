@@ -8,7 +8,7 @@ import socket
 import ssl
 import struct
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import cast
 
@@ -27,6 +27,13 @@ class Links:
     def __init__(self) -> None:
         self.open: set[Link] = set()
         self.buffer = memoryview(bytearray(_READ_BYTES))
+        self.tasks: set[asyncio.Task[None]] = set()
+
+    def spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+        """Start a task that is cancelled when the listener closes."""
+        self.tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self.tasks.discard)
+        return task
 
 
 class Link(asyncio.BufferedProtocol):
@@ -151,6 +158,13 @@ class Link(asyncio.BufferedProtocol):
             if reset:
                 self._set_option(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             self.transport.abort()
+
+    def detach(self) -> socket.socket:
+        """Give up the connection, which stays open, as a bare socket."""
+        connection: socket.socket = self._socket.dup()
+        self.transport.pause_reading()
+        self.abort()
+        return connection
 
     def _backlog(self) -> int:
         """How many of the bytes written the peer has yet to take."""

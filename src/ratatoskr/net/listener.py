@@ -57,6 +57,8 @@ class Listener:
                 link.on_stop()
             for link in list(links.open):
                 link.abort()
+            for task in links.tasks:
+                task.cancel()
             await asyncio.sleep(0)
         await asyncio.sleep(0)
         server.close()

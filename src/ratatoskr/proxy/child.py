@@ -5,24 +5,26 @@ import re
 import shutil
 import signal
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from ratatoskr.errors import RatatoskrError, cannot
 
 _PLACEHOLDER = "{url}"
+_INNER_PROXY = re.compile(r"\bratatoskr(?:\.exe)?[\s\0]+proxy\b")
+URL_VARIABLE = "RATATOSKR_URL"
 _SETTING = re.compile(r"([A-Za-z_]\w*)(?:=(.*))?", re.ASCII | re.DOTALL)
 
 
 class Child:
     """`settings` are the values of `--env`. They and the command are checked here, before anything is recorded."""
 
-    def __init__(self, command: Sequence[str], settings: Sequence[str]) -> None:
+    def __init__(self, command: Sequence[str], settings: Sequence[str] = ()) -> None:
         if shutil.which(command[0]) is None:
             raise RatatoskrError(f"cannot run {command[0]}: it was not found, or is not executable")
         self._command = command
-        self._variables = {"RATATOSKR_URL": _PLACEHOLDER}
+        self._variables = {URL_VARIABLE: _PLACEHOLDER}
         for setting in settings:
             if not (parts := _SETTING.fullmatch(setting)):
                 raise RatatoskrError("--env takes a name, as in OPENAI_BASE_URL, or NAME=VALUE with {url} in the value")
@@ -33,8 +35,16 @@ class Child:
     def start(self, url: str, **options: Any) -> subprocess.Popen[bytes]:
         """`options` are for `Popen`."""
         variables = {name: value.replace(_PLACEHOLDER, url) for name, value in self._variables.items()}
-        arguments = [argument.replace(_PLACEHOLDER, url) for argument in self._command]
-        environment = os.environ | _loopback_exemption() | variables
+        return self._start(_with_url(self._command, url), _loopback_exemption() | variables, options)
+
+    def start_with(self, variables: Mapping[str, str | None], **options: Any) -> subprocess.Popen[bytes]:
+        """Start it with its arguments as they are. A variable that is None is unset."""
+        return self._start(self._command, variables, options)
+
+    def _start(
+        self, arguments: Sequence[str], variables: Mapping[str, str | None], options: Mapping[str, Any]
+    ) -> subprocess.Popen[bytes]:
+        environment = {name: value for name, value in {**os.environ, **variables}.items() if value is not None}
         with cannot(f"run {self._command[0]}"):
             self._process = subprocess.Popen(arguments, env=environment, **options)
         if self._early_signal:
@@ -48,11 +58,23 @@ class Child:
         return status if status >= 0 else 128 - status
 
     def pass_on(self, number: int) -> None:
-        """Forward a signal that we got, but not Ctrl-C from the terminal, which the command got too."""
+        """Forward a signal that we got, but not one from the terminal's keys, which the command got too."""
         if self._process is None:
             self._early_signal = number
-        elif not (number == signal.SIGINT and _is_in_foreground()):
+        elif not (signal.Signals(number).name in ("SIGINT", "SIGQUIT") and _is_in_foreground()):
             self._process.send_signal(number)
+
+
+def outer_url(upstream: str) -> str:
+    """An UPSTREAM in which `{url}` stands for the proxy that started this one."""
+    return upstream.replace(_PLACEHOLDER, os.environ.get(URL_VARIABLE, _PLACEHOLDER))
+
+
+def _with_url(command: Sequence[str], url: str) -> list[str]:
+    """From where the command starts a proxy of its own, the placeholder is that one's."""
+    line = "\0".join(command)
+    end = inner.start() if (inner := _INNER_PROXY.search(line)) else len(line)
+    return (line[:end].replace(_PLACEHOLDER, url) + line[end:]).split("\0")
 
 
 def _loopback_exemption() -> dict[str, str]:

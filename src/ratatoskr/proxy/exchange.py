@@ -1,70 +1,50 @@
 """Watch one request and its reply go by, and record them. Nothing here touches what is relayed."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import TypeAlias
+import re
+from collections.abc import Iterable
 
 from msgspec import Struct
 
 from ratatoskr import units
-from ratatoskr.crash import crash_site
 from ratatoskr.limits import MIB
 from ratatoskr.net.decoding import BodyDecoder
-from ratatoskr.recording.records import Chunk, Close, Ending, Note, NoteKind, Record, Request, RequestChunk, Response
-from ratatoskr.recording.writer import Writer
-from ratatoskr.timeline.describe import describe_close
+from ratatoskr.net.upstream import Reachable
+from ratatoskr.proxy.journal import ExchangeOutcome, Journal, Unkept
+from ratatoskr.recording.records import (
+    TURN,
+    Chunk,
+    Close,
+    Ending,
+    Note,
+    NoteKind,
+    Record,
+    Request,
+    RequestChunk,
+    Response,
+    describe_close,
+)
+from ratatoskr.wire.headers import header_value
 from ratatoskr.wire.http1 import BodyPieces, Head, Malformed, ResponseReader, SizedBody, framing_of
 
 _QUOTED_BYTES = 2000
+_HOST_IN_URL = re.compile(r"(?:\w+:)?//([^/?#]*)")
 
 
-class ExchangeOutcome(Struct, frozen=True):
-    """How an exchange went. `description` is its line in a log, with credentials masked."""
+class Destination(Struct):
+    """Where a request goes, and its head as the server gets it."""
 
-    status: int | None
-    close: Close
-    description: str
-
-
-Report: TypeAlias = Callable[[ExchangeOutcome | Note], None]
-Tap: TypeAlias = Callable[[Sequence[Record]], None]
-
-
-class Journal:
-    """Where exchanges are recorded and reported. It never raises, so that a bug in recording cannot end a stream.
-
-    `tap` is shown the records before they are masked.
-    """
-
-    def __init__(self, writer: Writer, report: Report, tap: Tap | None) -> None:
-        self.writer = writer
-        self.report = report
-        self._tap = tap
-        self.trouble: str | None = None
-
-    def append(self, *records: Record) -> None:
-        try:
-            if self._tap:
-                self._tap(records)
-            self.writer.append(*records)
-        except Exception as error:
-            if self.trouble is None:
-                self.trouble = f"a bug in the recorder ({crash_site(error)}) left part of a stream unrecorded"
-                self.report(Note(None, "task-failed", self.trouble, "error"))
-
-    def note(
-        self, kind: NoteKind, text: str, level: str = "warning", stream: int | None = None, data: str | None = None
-    ) -> None:
-        """Report a note and store it."""
-        note = Note(self.writer.now(), kind, self.writer.masker.text(text), level, stream, data=data)
-        self.report(note)
-        self.append(note)
+    upstream: Reachable
+    head: Head
+    role: str | None = TURN  # None is not recorded
+    only_way_in: str = ""  # the host by which a client must come, or else it passes the proxy by
 
 
 class Exchange:
     """Records one request and its reply as a stream, which closes when both are whole or on `close`."""
 
-    def __init__(self, journal: Journal, head: Head, origin: str) -> None:
-        self.stream = journal.writer.next_stream()
+    def __init__(self, journal: Journal, to: Destination) -> None:
+        journal, head = journal if to.role else Unkept(journal), to.head
+        self.stream = journal.next_stream()
         self.head = head
         self.request = framing_of(head)
         self.reply = ResponseReader(head.method)
@@ -73,8 +53,9 @@ class Exchange:
         self._journal = journal
         self._now = journal.writer.now
         self._started = self._now()
+        self._url, self._only_way_in = to.upstream.origin + head.target.removeprefix("*"), to.only_way_in
         self._opening: Request | None = Request(
-            self._started, self.stream, head.method, origin + head.target.removeprefix("*"), head.headers
+            self._started, self.stream, head.method, self._url, head.headers, role=to.role or TURN
         )
         self._request_decoder = BodyDecoder(head.headers)
         self._reply_decoder = BodyDecoder([])
@@ -157,6 +138,11 @@ class Exchange:
         else:
             self._pending.append(Response(t, self.stream, head.status, head.reason, head.headers, head.version))
             self._reply_decoder = BodyDecoder(head.headers)
+            elsewhere = _HOST_IN_URL.match(location := header_value(head.headers, "location"))
+            if head.status // 100 == 3 and elsewhere and self._only_way_in not in ("", elsewhere[1]):
+                self.note(
+                    "not-recorded", f"the redirect to {location} leads around the proxy: what follows is not recorded"
+                )
 
     def _add_body(self, t: int, body: BodyPieces) -> None:
         pieces = body.pieces

@@ -2,14 +2,17 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from functools import partial
 from http import HTTPStatus
 from typing import TypeAlias
 
 from ratatoskr.net.link import Link, Links, explain
 from ratatoskr.net.playback import Holds
-from ratatoskr.net.upstream import Upstream
-from ratatoskr.proxy.exchange import Exchange, Journal
+from ratatoskr.net.upstream import Reachable
+from ratatoskr.proxy.exchange import Destination, Exchange
 from ratatoskr.proxy.injection import FaultyReply
+from ratatoskr.proxy.journal import Journal
+from ratatoskr.recording.records import TURN
 from ratatoskr.wire.beats import error_body
 from ratatoskr.wire.faults import Fault, error_reply, for_request
 from ratatoskr.wire.http1 import Head, HeadReader, Malformed, closing_reply
@@ -17,7 +20,8 @@ from ratatoskr.wire.http1 import Head, HeadReader, Malformed, closing_reply
 _MAX_WAITING_BYTES = 256 * 1024
 _TLS_HANDSHAKE = b"\x16\x03"
 
-Route: TypeAlias = Callable[[Head], tuple[Upstream, Head]]  # where a request goes, and its head as sent there
+Route: TypeAlias = Callable[[Head], Destination]
+RelayMaker: TypeAlias = Callable[[Links, Route], "Relay"]
 
 
 class RefusedRequest(Exception):
@@ -29,7 +33,8 @@ class Relay:
 
     def __init__(self, links: Links, route: Route, journal: Journal, faults: Sequence[Fault], holds: Holds) -> None:
         self.client = Link(links, self._from_client, self._client_ended, self._regulate, self._stop, watched=True)
-        self._upstream = Link(links, self._from_upstream, self._upstream_ended, self._upstream_changed)
+        self._new_upstream = partial(Link, links, self._from_upstream, self._upstream_ended, self._upstream_changed)
+        self._upstream, self._origin = self._new_upstream(), ""
         self._route, self._journal, self._faults, self._holds = route, journal, faults, holds
         self._heads: HeadReader | None = None
         self._exchange: Exchange | None = None  # the latest
@@ -90,12 +95,16 @@ class Relay:
 
     def _begin(self, head: Head) -> None:
         if not head.version.startswith("HTTP/1."):
-            why = f"the proxy speaks HTTP/1.1, not {head.version}"
+            why = f"the proxy speaks HTTP/1.1, not {head.version}; have the client use that"
             raise RefusedRequest(HTTPStatus.HTTP_VERSION_NOT_SUPPORTED, why)
-        upstream, head = self._route(head)
-        exchange = self._exchange = Exchange(self._journal, head, upstream.origin)
+        to = self._route(head)
+        if self._connecting and to.upstream.origin != self._origin:  # plain requests to any host may share a connection
+            self._upstream.abort()
+            self._upstream, self._connecting = self._new_upstream(), None
+        self._origin = to.upstream.origin
+        exchange = self._exchange = Exchange(self._journal, to)
         body = self._take_request_body(exchange)
-        faults = for_request(self._faults, exchange.stream)
+        faults = for_request(self._faults, exchange.stream) if to.role == TURN else []
         if reply := error_reply(faults):
             exchange.note("fault", f"injected status={reply[0]}", "info", "status")
             self._answer(exchange, *reply)
@@ -103,8 +112,8 @@ class Relay:
         if faults := faults + self._holds.take():
             self._faulty = FaultyReply(exchange, faults, self._holds, self.client, self._to_client)
             self._playing = asyncio.create_task(self._play(self._faulty))
-        self._connecting = self._connecting or asyncio.create_task(self._connect(upstream))
-        self._to_upstream(head.raw + body)
+        self._connecting = self._connecting or asyncio.create_task(self._connect(to.upstream))
+        self._to_upstream(to.upstream.as_sent(to.head) + body)
 
     def _take_request_body(self, exchange: Exchange) -> bytes:
         size = exchange.watch_request(self._inbox)
@@ -119,7 +128,7 @@ class Relay:
         else:
             self._outbox += data
 
-    async def _connect(self, upstream: Upstream) -> None:
+    async def _connect(self, upstream: Reachable) -> None:
         try:
             await upstream.connect(self._upstream)
         except ConnectionError as error:
@@ -164,7 +173,7 @@ class Relay:
         exchange = self._exchange
         self._journal.note("refused", f"a request was refused: {why}")
         if exchange is None or exchange.closed or exchange.reply.head is None:
-            self.client.write(closing_reply(status, _own_error(why)))
+            self.client.write(refusal_reply(status, why))
         if exchange:
             exchange.close("error", why)
         self._end()
@@ -208,6 +217,13 @@ class Relay:
             self._upstream.discard()
         if self.client.is_open:
             self.client.close()
+
+
+def refusal_reply(status: int, why: str) -> bytes:
+    wants_login = status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED
+    return closing_reply(
+        status, _own_error(why), "", *[("Proxy-Authenticate", 'Basic realm="ratatoskr"')] * wants_login
+    )
 
 
 def _own_error(message: str) -> bytes:

@@ -8,14 +8,17 @@ from msgspec.structs import replace
 
 from ratatoskr.net import loopback
 from ratatoskr.net.upstream import Upstream
+from ratatoskr.proxy.exchange import Destination
 from ratatoskr.proxy.relay import RefusedRequest
 from ratatoskr.wire.headers import header_value
 from ratatoskr.wire.http1 import Head
 
 _HOST_LINE = re.compile(rb"(?im)^(host:[ \t]*)[^\r\n]*")
+_FOR_A_PROXY = ("proxy-authorization", "proxy-connection")
+_LINE_FOR_A_PROXY = re.compile(rf"(?im)^(?:{'|'.join(_FOR_A_PROXY)}):[^\n]*\n".encode())
 
 
-def reverse_route(upstream: Upstream, allowed_hosts: Collection[str], head: Head) -> tuple[Upstream, Head]:
+def reverse_route(upstream: Upstream, allowed_hosts: Collection[str], head: Head) -> Destination:
     """The request with the upstream's host and path prefix. Every other byte stays."""
     if not head.target.startswith("/") and (head.method, head.target) != ("OPTIONS", "*"):
         why = "this is a reverse proxy: make it the client's base URL, not its HTTP proxy"
@@ -24,12 +27,19 @@ def reverse_route(upstream: Upstream, allowed_hosts: Collection[str], head: Head
     if refusal := loopback.refusal(host, origin, allowed_hosts):
         raise RefusedRequest(HTTPStatus.FORBIDDEN, refusal)
     target = head.target if head.target == "*" else upstream.prefix + head.target
-    lines = head.raw.partition(b"\n")[2]
-    headers = [(name, upstream.authority if name.lower() == "host" else value) for name, value in head.headers]
-    if header_value(headers, "host"):
-        lines = _HOST_LINE.sub(lambda line: line[1] + upstream.authority.encode(), lines)
-    else:
-        headers.insert(0, ("Host", upstream.authority))
-        lines = f"Host: {upstream.authority}\r\n".encode() + lines
+    return Destination(upstream, retargeted(head, target, upstream.authority), only_way_in=host)
+
+
+def retargeted(head: Head, target: str, host: str | None, *, for_a_server: bool = False) -> Head:
+    """The head with this target and, if one is given, this host. `for_a_server` drops what was meant for a proxy."""
+    lines, headers = head.raw.partition(b"\n")[2], head.headers
+    if for_a_server:
+        lines = _LINE_FOR_A_PROXY.sub(b"", lines)
+        headers = [header for header in headers if header[0].lower() not in _FOR_A_PROXY]
+    if host and any(name.lower() == "host" for name, _ in headers):
+        headers = [(name, host if name.lower() == "host" else value) for name, value in headers]
+        lines = _HOST_LINE.sub(lambda line: line[1] + host.encode(), lines)
+    elif host:
+        headers, lines = [("Host", host), *headers], f"Host: {host}\r\n".encode() + lines
     raw = f"{head.method} {target} {head.version}\r\n".encode("latin-1") + lines
-    return upstream, replace(head, raw=raw, target=target, headers=headers)
+    return replace(head, raw=raw, target=target, headers=headers)

@@ -10,12 +10,11 @@ from contextlib import suppress
 from ratatoskr import units
 from ratatoskr.net.foreground import LogLines, on_stop_signals
 from ratatoskr.proxy.child import Child
-from ratatoskr.proxy.exchange import ExchangeOutcome
-from ratatoskr.proxy.server import ProxyServer
+from ratatoskr.proxy.journal import ExchangeOutcome
+from ratatoskr.proxy.server import ProxyServer, allow_many_sockets
 from ratatoskr.recording import store
 from ratatoskr.recording.records import Note
 
-_OPEN_FILES = 8192
 _SLOW_TO_PACK_BYTES = 20_000_000
 _ENDINGS = {"error": "failed", "cut": "cut off", "client-closed": "closed early"}
 
@@ -37,7 +36,7 @@ def run_proxy(
         if not watch and (line := _log_line(news, every_exchange=headless or not child)):
             log.put(line)
 
-    _allow_many_sockets()
+    allow_many_sockets()
     # Before the port opens, so that whoever sees it open can stop us cleanly.
     on_stop_signals(child.pass_on if child else lambda number: sys.exit(128 + number) if watch else log.stop())
     with open_proxy(report=report) as proxy:
@@ -83,13 +82,3 @@ def _log_until_the_end(proxy: ProxyServer, child: Child | None, log: LogLines, s
 def _stop_after(child: Child, log: LogLines) -> None:
     child.wait()
     log.stop()
-
-
-def _allow_many_sockets() -> None:
-    """A stream takes two, and macOS starts a process with 256."""
-    with suppress(ImportError, ValueError, OSError):
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        if 0 <= soft < _OPEN_FILES:
-            resource.setrlimit(resource.RLIMIT_NOFILE, (_OPEN_FILES if hard < 0 else min(hard, _OPEN_FILES), hard))

@@ -1,26 +1,76 @@
 """Run a recording proxy on a thread and loop of its own."""
 
-from collections.abc import Collection, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Self
 
 from ratatoskr import units
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.net import loopback
+from ratatoskr.net.link import Link, Links
 from ratatoskr.net.listener import Listener
 from ratatoskr.net.playback import Holds
 from ratatoskr.net.upstream import Upstream
-from ratatoskr.proxy.exchange import Journal, Report, Tap
-from ratatoskr.proxy.relay import Relay
+from ratatoskr.proxy.journal import Report, Tap, open_journal
+from ratatoskr.proxy.relay import Relay, Route
 from ratatoskr.proxy.reverse import reverse_route
-from ratatoskr.recording.records import Header, Note
-from ratatoskr.recording.writer import Writer
+from ratatoskr.recording.records import Note
 from ratatoskr.wire.faults import Fault
 
+_OPEN_FILES = 8192
 
-class ProxyServer(AbstractContextManager["ProxyServer"]):
-    """Listens from the moment it is made until `close`. It is also the dashboard's `Controls`.
+
+class RecordingServer:
+    """A port and a recording. A subclass calls `_record` and then `_serve`."""
+
+    def __init__(self, bind: str, port: int, faults: Sequence[Fault]) -> None:
+        self._listener = Listener(bind, port)
+        self._faults = faults
+        self.url = self._listener.url
+        self.holds = Holds()
+
+    def _record(
+        self, output: Path | None, force: bool, command: Sequence[str], label: str, report: Report, tap: Tap | None
+    ) -> None:
+        try:
+            self.journal = open_journal(output, force, command, label, report, tap)
+        except BaseException:
+            self._listener.close()
+            raise
+        self._writer, self.path = self.journal.writer, self.journal.writer.path
+
+    def _serve(self, accept: Callable[[Links], Link]) -> None:
+        self._listener.start(accept, partial(self.journal.note, "task-failed", level="error"))
+
+    def _relay(self, links: Links, route: Route) -> Relay:
+        return Relay(links, route, self.journal, self._faults, self.holds)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Cut the streams still open, then end and pack the recording."""
+        self._listener.close()
+        self._writer.close()
+
+    @property
+    def trouble(self) -> str | None:
+        return self._writer.trouble or self.journal.trouble
+
+    @property
+    def loss(self) -> str | None:
+        """Why the recording is not whole, even if the trouble has passed."""
+        lost = self._writer.lost_bytes
+        return f"{units.size(lost)} could not be written to {self.path}" if lost else self.trouble
+
+
+class ProxyServer(RecordingServer):
+    """A reverse proxy, which listens from the moment it is made until `close`. It is also the dashboard's `Controls`.
 
     `report` is called on the proxy's thread, and must not block.
     """
@@ -42,46 +92,16 @@ class ProxyServer(AbstractContextManager["ProxyServer"]):
         report: Report = lambda news: None,
         tap: Tap | None = None,
     ) -> None:
-        with ExitStack() as undo:
-            listener = self._listener = Listener(bind, port)
-            undo.callback(listener.close)
-            if upstream.port == listener.port and upstream.host in (listener.host, "localhost"):
-                raise RatatoskrError(f"UPSTREAM is the proxy's own address; choose a --port other than {listener.port}")
-            self._writer = Writer(
-                output,
-                Header(origin="proxy", command=list(command)),
-                force=force,
-                label=f"proxy-{upstream.host}",
-                on_trouble=lambda trouble: report(Note(None, "trouble", trouble, "error")),
-            )
-            undo.pop_all()
-        self.path = self._writer.path
-        self.url = listener.url
+        super().__init__(bind, port, faults)
+        listener = self._listener
+        if upstream.port == listener.port and upstream.host in (listener.host, "localhost"):
+            listener.close()
+            raise RatatoskrError(f"UPSTREAM is the proxy's own address; choose a --port other than {listener.port}")
+        self._record(output, force, command, f"proxy-{upstream.host}", report, tap)
         self.route = f"{self.url} forwards to {upstream.url}"
-        self.holds = Holds()
-        self._journal = Journal(self._writer, report, tap)
-        self._journal.append(Note(0, "upstream", upstream.url), Note(0, "listening", self.url))
+        self.journal.append(Note(0, "upstream", upstream.url), Note(0, "listening", self.url))
         route = partial(reverse_route, upstream, [*allowed_hosts, listener.host])
-        note_failure = partial(self._journal.note, "task-failed", level="error")
-        listener.start(lambda links: Relay(links, route, self._journal, faults, self.holds).client, note_failure)
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        """Cut the streams still open, then end and pack the recording."""
-        self._listener.close()
-        self._writer.close()
-
-    @property
-    def trouble(self) -> str | None:
-        return self._writer.trouble or self._journal.trouble
-
-    @property
-    def loss(self) -> str | None:
-        """Why the recording is not whole, even if the trouble has passed."""
-        lost = self._writer.lost_bytes
-        return f"{units.size(lost)} could not be written to {self.path}" if lost else self.trouble
+        self._serve(lambda links: self._relay(links, route).client)
 
     def now(self) -> int:
         return self._writer.now()
@@ -94,3 +114,13 @@ class ProxyServer(AbstractContextManager["ProxyServer"]):
 
     def choose(self, choice: str) -> None:
         """Only the proxy's clients choose a model."""
+
+
+def allow_many_sockets() -> None:
+    """A stream takes two, and macOS starts a process with 256."""
+    with suppress(ImportError, ValueError, OSError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < _OPEN_FILES:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (_OPEN_FILES if hard < 0 else min(hard, _OPEN_FILES), hard))

@@ -16,7 +16,7 @@ Level: TypeAlias = Literal["info", "warning", "error"]
 NoteKind: TypeAlias = Literal[  # each has a row in docs/format.md
     "upstream", "listening", "session", "choices", "choice", "channel", "cancel", "reconnect", "history", "not-sent",
     "key-missing", "key-echoed", "fault", "interim", "trailers", "stray", "undecoded", "refused", "import",
-    "task-failed", "trouble",
+    "task-failed", "trouble", "tunnelled", "not-recorded",
 ]  # fmt: skip
 
 # Bounded so that a hostile file cannot overflow the timeline's arrays.
@@ -24,6 +24,15 @@ Amount: TypeAlias = Annotated[int, Meta(ge=0, lt=2**52)]
 StreamNumber: TypeAlias = Annotated[int, Meta(ge=0, lt=2**31)]
 
 TURN = "turn"
+_ENDINGS = {
+    "complete": "closed cleanly",
+    "client-closed": "closed by the client",
+    "cut": "cut off",
+    "died": "cut off",
+    "timeout": "timed out",
+    "error": "failed",
+    "unknown": "end of the saved body",
+}
 
 
 class Header(Struct, kw_only=True, omit_defaults=True):
@@ -142,6 +151,11 @@ class Trailer(_Record, tag="end"):
 
 
 Record: TypeAlias = Request | RequestChunk | Response | Chunk | Close | Note | Log | Gap | Trailer
+
+
+def describe_close(close: Close) -> str:
+    ending = _ENDINGS.get(close.how, close.how)
+    return f"{ending}: {close.reason}" if close.reason else ending
 
 
 def decode_headers(raw: Iterable[tuple[bytes, bytes]]) -> Headers:

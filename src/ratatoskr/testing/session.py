@@ -15,7 +15,7 @@ from ratatoskr.api import Stub, start_stub
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.net.upstream import Upstream
 from ratatoskr.profiles.mistakes import Mistake, typed
-from ratatoskr.proxy.exchange import ExchangeOutcome
+from ratatoskr.proxy.journal import ExchangeOutcome
 from ratatoskr.proxy.server import ProxyServer
 from ratatoskr.recording.records import Note
 from ratatoskr.recording.store import SUFFIX

@@ -5,19 +5,10 @@ from collections import Counter
 from ratatoskr import units
 from ratatoskr.dialects.facts import Usage
 from ratatoskr.recording.records import Close, Gap, Log, Note, Request, Response
+from ratatoskr.recording.records import describe_close as describe_close
 from ratatoskr.timeline.given import Given
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
-
-_ENDINGS = {
-    "complete": "closed cleanly",
-    "client-closed": "closed by the client",
-    "cut": "cut off",
-    "died": "cut off",
-    "timeout": "timed out",
-    "error": "failed",
-    "unknown": "end of the saved body",
-}
 
 
 def describe_request(request: Request) -> str:
@@ -26,11 +17,6 @@ def describe_request(request: Request) -> str:
 
 def describe_response(response: Response) -> str:
     return f"{response.version} {response.status} {response.reason}".rstrip()
-
-
-def describe_close(close: Close) -> str:
-    ending = _ENDINGS.get(close.how, close.how)
-    return f"{ending}: {close.reason}" if close.reason else ending
 
 
 def describe_gap(gap: Gap) -> str:

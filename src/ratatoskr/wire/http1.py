@@ -268,7 +268,8 @@ def encode_head(first_line: str, headers: Headers) -> bytes:
     return "\r\n".join(_NOT_IN_A_HEAD.sub(" ", line) for line in lines).encode("latin-1", "replace")
 
 
-def closing_reply(status: int, body: bytes, method: str = "") -> bytes:
+def closing_reply(status: int, body: bytes, method: str = "", *extra: tuple[str, str]) -> bytes:
     """A whole response with a JSON body, after which the connection closes."""
     headers = [("Content-Type", "application/json"), ("Content-Length", str(len(body))), ("Connection", "close")]
-    return encode_head(f"HTTP/1.1 {status} {_REASONS.get(status, '')}", headers) + (b"" if method == "HEAD" else body)
+    head = encode_head(f"HTTP/1.1 {status} {_REASONS.get(status, '')}", [*headers, *extra])
+    return head + (b"" if method == "HEAD" else body)
