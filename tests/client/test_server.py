@@ -113,4 +113,4 @@ def test_a_guess_needs_an_answer():
 def test_a_guessed_profile_keeps_its_key_from_strangers(monkeypatch, url, profile, key):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "private")
     server = find_server(url, profile, print)  # the URL decides, so nothing is sent
-    assert (server.profile.name, server.key) == ("anthropic", key)
+    assert (server.profile.name, server.key_for(server.turn) or "") == ("anthropic", key)

@@ -5,7 +5,7 @@ import re
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
-from urllib.parse import unquote
+from urllib.parse import unquote, urlencode
 
 import httpx
 
@@ -13,10 +13,13 @@ from ratatoskr import jsontext
 from ratatoskr.client.single import build_request
 from ratatoskr.client.transport import open_client, tls_context
 from ratatoskr.errors import RatatoskrError
+from ratatoskr.jsontext import JsonObject
 from ratatoskr.net.loopback import is_loopback
 from ratatoskr.profiles.schema import VERSION_SEGMENT, Profile, Route
 from ratatoskr.profiles.templates import Values, fill_headers, fill_json, fill_target
 from ratatoskr.recording.writer import Writer
+
+_FORM_HEADERS = {"Content-Type": "application/x-www-form-urlencoded"}
 
 
 def parse_url(text: str) -> httpx.URL:
@@ -31,6 +34,15 @@ def parse_url(text: str) -> httpx.URL:
     if url.scheme not in ("http", "https") or not url.host or not 0 <= (url.port or 0) <= 65535:
         raise RatatoskrError("expected an http:// or https:// URL, such as http://127.0.0.1:8080")
     return url.copy_with(fragment=None)
+
+
+def keys_of(profile: Profile) -> dict[str, str]:
+    """The value of each of the profile's key variables that is set."""
+    names = [profile.key_env, *(route.key_env for route in profile.routes().values())]
+    keys = {name: key for name in names if (key := os.environ.get(name, "").strip())}
+    for name in (name for name, key in keys.items() if not key.isprintable()):
+        raise RatatoskrError(f"${name} holds a line break or another control character")
+    return keys
 
 
 class Backend:
@@ -57,10 +69,8 @@ class Backend:
         self.profile = profile
         self.turn = profile.turn
         self.label, self.origin = ("demo", "synthetic") if is_demo else (self.url.netloc.decode(), "live")
-        self.key = os.environ.get(profile.key_env, "").strip() if send_key else ""
-        if not self.key.isprintable():
-            raise RatatoskrError(f"${profile.key_env} holds a line break or another control character")
-        self.secrets = [self.key] if self.key else []  # a profile may put it in a header that no detector knows
+        self._keys = keys_of(profile) if send_key else {}
+        self.secrets = list(self._keys.values())  # a profile may put one in a header that no detector knows
         self._headers = list(headers)
         self._cacert = cacert
         tls_context(self.url, cacert)  # so that a bad file is refused before anything is recorded
@@ -78,12 +88,20 @@ class Backend:
     def client(self, writer: Writer | None) -> httpx.AsyncClient:
         return open_client(self.url, writer, tls_context(self.url, self._cacert), self._quiet)
 
+    def key_variable(self, route: Route) -> str:
+        return route.key_env or self.profile.key_env
+
+    def key_for(self, route: Route) -> str | None:
+        return self._keys.get(self.key_variable(route))
+
     def request(self, client: httpx.AsyncClient, route: Route, values: Values) -> httpx.Request:
         """The route's request, with its placeholders filled from `values`. Raises `Unfilled` if one is missing."""
-        values = {**values, "key": self.key or None, "uuid": str(uuid.uuid4())}
+        values = {**values, "key": self.key_for(route), "uuid": str(uuid.uuid4())}
         body = None if route.body is None else jsontext.dumps(fill_json(route.body, values), compact=True).encode()
         named: dict[str, tuple[str, str]] = {}
-        for templates in (self.profile.headers, route.headers):
+        if route.form is not None:
+            body = _form_body(fill_json(route.form, values))
+        for templates in (self.profile.headers, {} if route.form is None else _FORM_HEADERS, route.headers):
             named |= {name.lower(): (name, value) for name, value in fill_headers(templates, values)}
         for name, _ in self._headers:
             named.pop(name.lower(), None)
@@ -98,3 +116,8 @@ class Backend:
         path = self._prefix if path == "/" and self._prefix else self._prefix + path
         query = "&".join(dict.fromkeys(filter(None, f"{query}&{self.url.query.decode()}".split("&"))))
         return self.url.copy_with(path=path or "/", query=query.encode() or None)
+
+
+def _form_body(fields: JsonObject) -> bytes:
+    """A value that is not a string goes as JSON."""
+    return urlencode({name: jsontext.display(value) for name, value in fields.items()}, errors="replace").encode()

@@ -7,7 +7,7 @@ from typing import Self
 
 from msgspec import Struct
 
-from ratatoskr import jsontext
+from ratatoskr import jsontext, units
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.background import TaskSupervisor
 from ratatoskr.client.channels import SideChannel
@@ -17,6 +17,7 @@ from ratatoskr.client.turn import RunningTurn
 from ratatoskr.dialects.pointers import each, pick, pick_text
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.jsontext import Json
+from ratatoskr.profiles.history import messages_in
 from ratatoskr.profiles.reading import dialect_of
 from ratatoskr.profiles.schema import Choices
 from ratatoskr.profiles.templates import Unfilled
@@ -57,6 +58,7 @@ class Conversation:
         self._profile = server.profile
         # If so, a reopened session has a choice of its own, and another choice needs another session.
         self._session_has_choice = bool(server.profile.session and "choice" in server.profile.session.placeholders)
+        self._is_reopened = bool(settings.session)
         self._dialect = dialect_of(server.profile)
         self._requester = Requester(writer, server)
         self._tasks = TaskSupervisor(writer)
@@ -163,6 +165,28 @@ class Conversation:
         for role in self._channels:
             if role not in self._channel_tasks:
                 self._start_channel(role)
+        if self._is_reopened:
+            await self._load_history()
+
+    async def _load_history(self) -> None:
+        route, requester = self._profile.history, self._requester
+        if route is None:
+            requester.note(
+                "history", "the profile has no [history] route, so this session's earlier turns are not shown"
+            )
+            return
+        try:
+            replies = await requester.call("history", route)
+        except (CallFailed, Unfilled) as error:
+            requester.note("history", f"the session's earlier turns could not be loaded: {error}", "warning")
+            return
+        messages = [message for reply in replies for message in messages_in(route, reply)]
+        requester.note(
+            "earlier",
+            f"{units.counted(len(messages), 'earlier message')} in this session",
+            data=messages,
+            channel="history",
+        )
 
     def _start_channel(self, role: str) -> None:
         channel = self._channels[role]
@@ -190,9 +214,14 @@ class Conversation:
         requester.note("choices", "", data=choices)
         if not choices:
             requester.note("channel", f"{route.route} lists nothing to choose from", "warning", channel="choices")
-        elif "choice" not in requester.values and not ("session" in requester.values and self._session_has_choice):
+        elif "choice" not in requester.values and self._needs_choice():
             requester.values["choice"] = choices[0]["id"]
             requester.note("choice", choices[0]["id"])
+
+    def _needs_choice(self) -> bool:
+        """A reopened session may have a choice of its own, which a guess would misname."""
+        has_its_own = "session" in self._requester.values and self._session_has_choice
+        return not has_its_own or "choice" in self._requester.server.turn.placeholders
 
     def _take_choice(self) -> None:
         values = self._requester.values
@@ -218,6 +247,8 @@ class Conversation:
 
     async def _find_choice_and_session(self) -> None:
         requester, route = self._requester, self._profile.session
+        if self._is_reopened and self._profile.history:  # or it would hold this turn too
+            await self.listed()
         if "choice" not in requester.values:
             is_first_try = self._listing and not self._listing.done()
             await (self.listed() if is_first_try or "session" in requester.values else self._list_choices())

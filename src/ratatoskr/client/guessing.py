@@ -72,7 +72,7 @@ async def _probe(servers: list[Backend]) -> tuple[Profile, str]:
                 raise RatatoskrError(describe_failure(error, request)) from None
             except (httpx.RequestError, OSError):
                 continue
-            asked = f"GET {request.url.path}"
+            asked = f"{request.method} {request.url.path}"
             if response.is_success and choices_in(route, [jsontext.loads_or(response.content)]):
                 return server.profile, f"{asked} answers"
             if response.status_code in (401, 403):

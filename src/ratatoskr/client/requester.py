@@ -51,8 +51,8 @@ class Requester:
     def request(self, route: Route, **more: Json) -> httpx.Request:
         return self.server.request(self.client, route, self.values | more)
 
-    def resuming_request(self, route: Route, last_event_id: str) -> httpx.Request:
-        request = self.request(route)
+    def resuming_request(self, route: Route, last_event_id: str, **more: Json) -> httpx.Request:
+        request = self.request(route, **more)
         request.headers.update(resume_headers(last_event_id))
         return request
 
@@ -80,7 +80,7 @@ class Requester:
         except httpx.TransportError as error:
             raise CallFailed(f"{what}: {error}") from None
         if not response.is_success:
-            refusal = describe_refusal(response, bytes(body)) + self.key_hint(response.status_code)
+            refusal = describe_refusal(response, bytes(body)) + self.key_hint(route, response.status_code)
             raise CallFailed(f"{what}: {refusal}", response.status_code)
         parser = BodyParser(response.headers.get("content-type", ""), arrays_stream=False)
         items = [item for item in parser.feed(bytes(body)) + parser.close() if item.kind in (EVENT, DOCUMENT)]
@@ -102,9 +102,10 @@ class Requester:
             self.values[name] = value
         return missing
 
-    def key_hint(self, status: int) -> str:
-        variable = self.server.profile.key_env
-        return f" (no key was sent from ${variable})" if status == 401 and variable and not self.server.key else ""
+    def key_hint(self, route: Route, status: int) -> str:
+        variable = self.server.key_variable(route)
+        lacks_key = status == 401 and variable and not self.server.key_for(route)
+        return f" (no key was sent from ${variable})" if lacks_key else ""
 
 
 def _values_at(source: str, headers: httpx.Headers, replies: Sequence[Json]) -> list[Json]:

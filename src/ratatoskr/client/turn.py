@@ -1,6 +1,7 @@
 """One turn: send its request once, then read, resume and cancel its reply."""
 
 import asyncio
+from collections import Counter
 from contextlib import aclosing, suppress
 
 import httpx
@@ -12,7 +13,8 @@ from ratatoskr.client.resume import CannotResume, ResumingEvents, is_event_strea
 from ratatoskr.client.transport import StreamHandle
 from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.facts import End, Error
-from ratatoskr.jsontext import JsonObject
+from ratatoskr.dialects.pointers import pick_text
+from ratatoskr.jsontext import Json
 from ratatoskr.profiles.schema import Resume, Route
 from ratatoskr.profiles.templates import Unfilled
 from ratatoskr.recording.records import NoteKind
@@ -46,6 +48,7 @@ class RunningTurn:
         self._handles = [StreamHandle(stepwise=cancel_after is not None or cut_after is not None)]
         self._unkept = list(self._route.keep)
         self._headers = httpx.Headers()
+        self._cursor = ""
         self._deadline: asyncio.Timeout | None = None
         self._cancel_call: asyncio.Task[None] | None = None
         self._is_cancelled = self._has_ended = self._has_error = self._is_hung_up = False
@@ -97,7 +100,7 @@ class RunningTurn:
             self._keep([])
             if self._cancel_after == 0:
                 self.cancel()
-            if hint := self._requester.key_hint(response.status_code):
+            if hint := self._requester.key_hint(self._route, response.status_code):
                 self._note("key-missing", f"the server wants a key{hint}", warn=True)
             resume = self._requester.server.profile.resume
             if resume and is_event_stream(response):
@@ -113,20 +116,31 @@ class RunningTurn:
                 self._take(item)
 
     async def _read_resuming(self, response: httpx.Response, resume: Resume) -> None:
+        tries = Counter[str]()
+
         async def reconnect(last_event_id: str) -> httpx.Response:
-            request = self._requester.resuming_request(resume, last_event_id)
+            more = {}
+            if resume.cursor:
+                tries[self._cursor] += 1
+                if tries[self._cursor] > resume.attempts:  # each may have brought events, but none of the turn's
+                    raise CannotResume(f"gave up after {resume.attempts} reconnects that brought nothing new")
+                more = {"cursor": self._cursor}
+            request = self._requester.resuming_request(resume, last_event_id, **more)
             self._handles.append(StreamHandle(continues=self.streams[-1], closing=self._handles[-1].closing))
             return await self._requester.send(request, self._handles[-1])
 
         def on_break(reason: str, delay: float) -> None:
             when = units.duration(delay * 1e6)
-            self._note("reconnect", f"{reason}; resuming after id {resuming.last_event_id} in {when}")
+            self._note("reconnect", f"{reason}; resuming after id {self._cursor or resuming.last_event_id} in {when}")
 
         resuming = ResumingEvents(reconnect, attempts=resume.attempts, is_over=self._is_over, on_break=on_break)
         try:
             async with aclosing(resuming.read(response)) as events:
                 async for event in events:
                     self._take(Item(EVENT, 0, 0, event.data.encode(), "" if event.event == "message" else event.event))
+                    if resume.cursor:
+                        self._cursor = pick_text(jsontext.loads_or(event.data), resume.cursor) or self._cursor
+                        resuming.needs_id = not self._cursor
                     if self._is_hung_up:
                         return
         except (CannotResume, Unfilled) as error:
@@ -143,7 +157,7 @@ class RunningTurn:
             return
         if self._has_history:
             self.reply.append(item)
-        if self._unkept and isinstance(value := jsontext.loads_or(item.data), dict):
+        if self._unkept and isinstance(value := jsontext.loads_or(item.data), dict | list):
             self._keep([value])
         if item.kind == EVENT:
             self.events += 1
@@ -162,7 +176,7 @@ class RunningTurn:
         if self._has_ended or (self._has_error and len(self._handles) > 1):
             self._close_in(LINGER_SECONDS, "the turn was over, and the server kept the stream open")
 
-    def _keep(self, replies: list[JsonObject]) -> None:
+    def _keep(self, replies: list[Json]) -> None:
         if self._unkept:
             self._unkept = self._requester.keep(self._route, self._unkept, self._headers, replies)
 

@@ -11,7 +11,7 @@ from ratatoskr.conform.likeness import field_meaning, means, nodes, words
 from ratatoskr.conform.results import Judgement
 from ratatoskr.dialects.pointers import each, lookup, pick, pick_text
 from ratatoskr.jsontext import Json
-from ratatoskr.profiles.table import event_name
+from ratatoskr.profiles.table_reader import event_name
 from ratatoskr.profiles.table_rules import DONE_MARKER, UNNAMED, EventRule, PhaseRule, Table, UsageRule
 from ratatoskr.safetext import safe_line
 
@@ -51,7 +51,7 @@ def event_rows(table: Table, events: Events, endings: dict[str, tuple[str, Json]
     by_name: defaultdict[str, list[Json]] = defaultdict(list)
     for line, value in events:
         by_name[name_of(line, value)].append(value)
-    rules = table.rules()
+    rules = dict(reversed(table.rules()))
     known = {name for rule in rules.values() for name in each(rule.event)} | {*table.ignore}
     unknown = [name for name in by_name if name not in known]
     unseen = [key for key in _FIELDS if key not in rules or by_name.keys().isdisjoint(each(rules[key].event))]
@@ -63,7 +63,7 @@ def event_rows(table: Table, events: Events, endings: dict[str, tuple[str, Json]
         elif key not in unseen:
             name = next(name for name in each(rules[key].event) if name in by_name)
             yield _rule_row(key, rules[key], name, by_name[name], taken)
-    yield from _usage_rows(table.usage, by_name)
+    yield from _usage_rows(next(iter(table.of("usage")), None), by_name)
     if strangers := [name for name in unknown if name not in guesses.values() and name != DONE_MARKER]:
         details = [f"{name}: {quote(by_name[name][0])}" for name in strangers[:10]]
         changes = {"events.ignore": [*table.ignore, *strangers]}
@@ -77,7 +77,7 @@ def _name_pointer(table: Table, events: Events) -> str | None:
     values = [value for _, value in events if isinstance(value, dict)]
     if not values or any(event_name(table, line, value) != UNNAMED for line, value in events):
         return None
-    if table.text and UNNAMED in each(table.text.event):
+    if any(UNNAMED in each(rule.event) for rule in table.of("text")):
         return None
     for pointer, _ in nodes(values[0]):
         names = [lookup(value, pointer) for value in values]

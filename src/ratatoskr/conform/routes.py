@@ -10,7 +10,7 @@ from ratatoskr.conform.results import Judgement
 from ratatoskr.conform.trial import Trial
 from ratatoskr.dialects.base import error_message
 from ratatoskr.jsontext import Json, JsonObject, as_list, as_object
-from ratatoskr.profiles.schema import VERSION_SEGMENT, Route, key_of
+from ratatoskr.profiles.schema import VERSION_SEGMENT, Route
 from ratatoskr.profiles.templates import names_in
 from ratatoskr.timeline.describe import describe_close
 from ratatoskr.timeline.stream import Stream
@@ -22,6 +22,7 @@ _BAD_BODY = (400, 422)
 class RouteJudge:
     def __init__(self, trial: Trial) -> None:
         self._trial = trial
+        self._key_of = trial.server.profile.key_of
         self._routes = trial.server.profile.routes()
         self._listed = {role: self._operation_of(route) for role, route in self._routes.items()}
         unlisted = {role: route for role, route in self._routes.items() if not self._listed[role]}
@@ -52,16 +53,18 @@ class RouteJudge:
             return self._moved(role, seen)
         row = Judgement(role, "mismatch", seen)
         if status in (401, 403):
-            variable = self._trial.server.profile.key_env
+            variable = self._trial.server.key_variable(route)
             unset = f"no key was sent, as ${variable} is not set" if variable else "the profile has no key_env"
-            row.details = [f"{'the key was refused' if self._trial.server.key else unset}; see {self._line('headers')}"]
+            row.details = [
+                f"{'the key was refused' if self._trial.server.key_for(route) else unset}; see {self._line('headers')}"
+            ]
         elif status in _BAD_BODY:
             self._fitted(role, row, missing=_missing_fields(reply))
-            row.details += [] if row.changes else [f"see {self._line(f'{key_of(role)}.body')}"]
+            row.details += [] if row.changes else [f"see {self._line(f'{self._key_of(role)}.body')}"]
         return row
 
     def _moved(self, role: str, seen: str) -> Judgement:
-        key, row = key_of(role), Judgement(role, "mismatch", seen)
+        key, row = self._key_of(role), Judgement(role, "mismatch", seen)
         if role not in self._nearest:
             lead = "nothing in /openapi.json is like it: " if self._trial.operations else ""
             otherwise = "" if role == "turn" else f", or delete [{key}] if the server has none"
@@ -90,7 +93,7 @@ class RouteJudge:
             row.details.append(f"its body also needs {', '.join(lacking)}")
         if fitted != as_object(body):
             row.verdict = "mismatch"
-            row.changes[f"{key_of(role)}.body"] = fitted
+            row.changes[f"{self._key_of(role)}.body"] = fitted
         return row
 
     def _operation_of(self, route: Route) -> ApiOperation | None:

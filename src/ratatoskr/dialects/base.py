@@ -235,6 +235,7 @@ class Dialect(Struct, frozen=True):
     shows_events: bool = False  # a reply with nothing assembled is normal, so its events are shown instead
     streams_by_default: bool = True  # when the request does not say
     may_not_stream: bool = False  # the server may answer with one document, whatever the request accepts
+    takes_forms: bool = False  # a request may be a form, whose fields `read_request` is given
     sends_in_lumps: bool = False  # thinking is summarised and arguments are held back, so pauses in them are normal
     has_json_arguments: bool = True  # the arguments of a client's tool are JSON, unless the call is `freeform`
     finish_reasons: tuple[str, ...] = ()  # the commonest first, where clients branch on a closed set

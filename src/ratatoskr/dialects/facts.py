@@ -87,6 +87,12 @@ class Phase(Struct):
     name: str
 
 
+class Aside(Struct):
+    """This event also belongs in a side channel's pane."""
+
+    channel: str
+
+
 class Model(Struct):
     name: str
 
@@ -153,6 +159,7 @@ Fact: TypeAlias = (
     | Handle
     | Citation
     | Phase
+    | Aside
     | Model
     | Inventory
     | Usage

@@ -39,8 +39,8 @@ def pick_text(value: Json, candidates: Candidates) -> str:
 
 
 def put(target: JsonObject, pointer: str, value: Json) -> None:
-    """Set `pointer`, making the objects and lists on the way to it."""
-    steps = _steps(pointer)
+    """Set `pointer`, making the objects and lists on the way to it. A `*` is the first item of a list."""
+    steps = ["0" if step == "*" else step for step in _steps(pointer)]
     node: Json = target
     for depth, step in enumerate(steps, 1):
         is_last = depth == len(steps)

@@ -21,10 +21,9 @@ from ratatoskr.profiles.schema import (
     Profile,
     ProfileSettings,
     Route,
-    key_of,
     line_of,
 )
-from ratatoskr.profiles.table_rules import Table
+from ratatoskr.profiles.table_rules import Table, selectors_in
 from ratatoskr.profiles.templates import names_in
 from ratatoskr.recording.records import HTTP_TOKEN
 from ratatoskr.textfile import read_text
@@ -32,7 +31,7 @@ from ratatoskr.textfile import read_text
 _ALWAYS_KNOWN = {"key", "choice", "session", "uuid"}
 _KNOWN_IN_A_TURN = {"prompt", "messages"}
 _ROUTE = re.compile(r"[A-Z]+ +/(?!/)[^\s#]*")
-_NOT_POINTERS = ("event", "when", "order")
+_KNOWN_ONLY_IN = {"turn": _KNOWN_IN_A_TURN, "resume": {"cursor"}}
 
 
 def load_profile(name_or_path: str) -> Profile:
@@ -72,7 +71,7 @@ def parse_profile(source: str, name: str, location: str) -> Profile:
         profile = Profile(**msgspec.structs.asdict(settings), name=name, location=location, source=source)
         _check(profile)
     except Mistake as mistake:
-        line = line_of(source, mistake.key.partition("[")[0])
+        line = line_of(source, mistake.key)
         raise RatatoskrError(f"{location}{f':{line}' if line else ''}: {mistake}") from None
     return profile
 
@@ -99,15 +98,18 @@ def _check(profile: Profile) -> None:
     if profile.dialect and not dialect_named(profile.dialect):
         known = [dialect.name for dialect in dialects()]
         raise Mistake("dialect", f"there is no dialect {profile.dialect}{hint(profile.dialect, known)}")
-    if profile.key_env and not profile.key_env.isidentifier():
-        raise Mistake("key_env", "must be the name of an environment variable, not the key itself")
-    for role in profile.channels.keys() & {*FIXED_ROLES, "log", ""}:
+    _check_variable("key_env", profile.key_env)
+    # A channel could be called history before there was such a route.
+    for role in profile.channels.keys() & {*FIXED_ROLES, "log", ""} - (set() if profile.history else {"history"}):
         raise Mistake(f"channels.{role}", "this name is reserved")
     known_values = _ALWAYS_KNOWN.union(*(route.keep for route in profile.routes().values()))
     _check_headers("headers", profile.headers, known_values)
     for role, route in profile.routes().items():
-        known_here = known_values | _KNOWN_IN_A_TURN if role == "turn" else known_values
-        _check_route(key_of(role), route, known_here)
+        _check_route(profile.key_of(role), route, known_values | _KNOWN_ONLY_IN.get(role, set()))
+    if profile.resume and profile.resume.cursor == [] and "cursor" in profile.resume.placeholders - known_values:
+        raise Mistake("resume.cursor", 'must say where events hold {cursor}, as in cursor = "/index"')
+    if profile.history and not any(selectors_in(profile.history)):
+        raise Mistake("history", 'must say where the messages are, as in user = { text = "/turns/*/prompt" }')
     if profile.turn and not profile.turn.placeholders & _KNOWN_IN_A_TURN:
         raise Mistake("turn.body", "needs {prompt} or {messages}, or what you type would not be sent")
     if profile.session and "session" not in profile.session.keep:
@@ -117,15 +119,24 @@ def _check(profile: Profile) -> None:
             raise Mistake(key, f'a JSON Pointer starts with a slash, as in "/{pointer.replace(".", "/")}"')
 
 
+def _check_variable(key: str, name: str) -> None:
+    if name and not name.isidentifier():
+        raise Mistake(key, "must be the name of an environment variable, not the key itself")
+
+
 def _check_route(key: str, route: Route, known: set[str]) -> None:
     if not _ROUTE.fullmatch(route.route):
         raise Mistake(f"{key}.route", f'expected a method and a path, as in "POST /v1/chat"; found "{route.route}"')
     _check_placeholders(f"{key}.route", route.route, known)
     _check_headers(f"{key}.headers", route.headers, known)
-    _check_placeholders(f"{key}.body", route.body, known)
-    for pointer, value in leaves(route.body):
+    _check_variable(f"{key}.key_env", route.key_env)
+    if route.form is not None and route.body is not None:
+        raise Mistake(f"{key}.form", "give either a body or a form")
+    field, content = ("body", route.body) if route.form is None else ("form", route.form)
+    _check_placeholders(f"{key}.{field}", content, known)
+    for pointer, value in leaves(content):
         if not isinstance(value, str | int | None) and not (isinstance(value, float) and value - value == 0):
-            raise Mistake(f"{key}.body{pointer.replace('/', '.')}", f"JSON cannot hold {value}; put it in quotes")
+            raise Mistake(f"{key}.{field}{pointer.replace('/', '.')}", f"JSON cannot hold {value}; put it in quotes")
     for name in route.keep.keys() & {"key", "uuid", *_KNOWN_IN_A_TURN}:
         raise Mistake(f"{key}.keep.{name}", "this name is reserved")
 
@@ -145,17 +156,18 @@ def _check_placeholders(key: str, template: Any, known: set[str]) -> None:
 def _pointers(profile: Profile) -> Iterator[tuple[str, str]]:
     for role, route in profile.routes().items():
         for name, candidates in route.keep.items():
-            key = f"{key_of(role)}.keep.{name}"
+            key = f"{profile.key_of(role)}.keep.{name}"
             yield from ((key, pointer) for pointer in each(candidates) if not pointer.startswith(HEADER_PREFIX))
     for field in ("items", "id", "label") if profile.choices else ():
         yield from ((f"choices.{field}", pointer) for pointer in each(getattr(profile.choices, field)))
     table = profile.events or Table()
     for field in ("name_at", "folded_at"):
         yield from ((f"events.{field}", pointer) for pointer in each(getattr(table, field)))
-    for key, rule in table.rules().items():
-        yield from ((f"events.{key}.when", pointer) for pointer in rule.when)
-        for field in rule.__struct_fields__:
-            if getattr(rule, field) == [] and field in ("event", "text"):
-                raise Mistake(f"events.{key}.{field}", "is empty")
-            if field not in _NOT_POINTERS:
-                yield from ((f"events.{key}.{field}", pointer) for pointer in each(getattr(rule, field)))
+    yield from (("resume.cursor", pointer) for pointer in each(profile.resume.cursor if profile.resume else []))
+    for section, settings in (("events", table), ("history", profile.history)):
+        for key, rule in selectors_in(settings) if settings else ():
+            for field in ("event", rule.needs):
+                if getattr(rule, field, None) == [] and field in ("event", "text"):
+                    raise Mistake(f"{section}.{key}.{field}", "is empty")
+            for field, pointers in (rule.fields() | rule.conditions()).items():
+                yield from ((f"{section}.{key}.{field}", pointer) for pointer in pointers)

@@ -2,30 +2,24 @@
 
 import re
 from pathlib import PurePath
-from urllib.parse import parse_qsl
 
 from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.builtin import DIALECTS, GENERIC
 from ratatoskr.errors import RatatoskrError
-from ratatoskr.profiles.loading import builtin_profile, load_profile, parse_profile, sound_profiles
+from ratatoskr.profiles.loading import builtin_profile, parse_profile, sound_profiles
 from ratatoskr.profiles.registry import BUILTIN, dialect_named, dialects, profile_source
 from ratatoskr.profiles.schema import Profile
 from ratatoskr.profiles.table import table_dialect
 from ratatoskr.recording.records import Header
 
-_NO_PATH = re.compile(r"(?!)")
 _NAMES_A_DIALECT = re.compile(r"""^\s*["']?dialect["']?\s*=""", re.MULTILINE)
 
 
 def dialect_of(profile: Profile) -> Dialect:
     if profile.events is None:
         return dialect_named(profile.dialect) or GENERIC
-    stem, turn = PurePath(profile.name).stem, profile.turn
-    name = profile.name if stem in DIALECTS else stem
-    if turn is None:
-        return table_dialect(name, profile.events, _NO_PATH, None)
-    query = dict(parse_qsl(turn.target.partition("?")[2]))
-    return table_dialect(name, profile.events, turn.pattern(), query if turn.body is None else turn.body)
+    stem = PurePath(profile.name).stem
+    return table_dialect(profile.name if stem in DIALECTS else stem, profile.events, profile.turn)
 
 
 def table_dialects(names: tuple[str, ...]) -> list[Dialect]:
@@ -44,11 +38,10 @@ def recorded_profile(header: Header) -> Profile | None:
         return None
 
 
-def chosen_dialect(header: Header, dialect: str | None, profile: str | None) -> Dialect | None:
-    """The dialect named by `--dialect`, by `--profile`, or by the recording's profile."""
+def chosen_dialect(chosen: Profile | None, dialect: str | None) -> Dialect | None:
+    """The dialect named by `--dialect`, or else the profile's."""
     if dialect and (named := dialect_named(dialect)):
         return named
-    chosen = load_profile(profile) if profile else recorded_profile(header)
     found = dialect_of(chosen) if chosen else None
     if dialect and not (found and found.name == dialect):
         raise RatatoskrError(f"there is no dialect {dialect}; there are {', '.join(each.name for each in dialects())}")

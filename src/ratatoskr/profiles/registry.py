@@ -17,7 +17,8 @@ from ratatoskr.safetext import safe_line
 
 _FILES = {path.stem: path for path in sorted(Path(__file__).with_name("builtin").glob("*.toml"))}
 BUILTIN = tuple(_FILES)
-PROBED = ("worldtree", "openai-chat", "ollama")  # tried in this order on a server whose URL does not say what it is
+# Tried in this order on a server whose URL does not say what it is.
+PROBED = ("worldtree", "openai-chat", "ollama", "adk", "agno", "langgraph")
 _T = TypeVar("_T")
 
 

@@ -10,7 +10,7 @@ from ratatoskr.dialects.facts import Fact, Text, Thinking, ToolArguments, ToolSt
 from ratatoskr.dialects.pointers import each, put
 from ratatoskr.dialects.replies import joined
 from ratatoskr.jsontext import Json, JsonObject
-from ratatoskr.profiles.table_rules import DONE_MARKER, UNNAMED, EventRule, Table
+from ratatoskr.profiles.table_rules import DONE_MARKER, UNNAMED, Table
 
 _CANCEL_REASON = "user_cancel"
 
@@ -35,8 +35,8 @@ class TableSpeaker:
         again = TableSpeaker(self._table)
         frames = [frame for fact in _merged(self._said) for frame in again.say(fact)]
         reply: JsonObject = {}
-        if self._table.text:
-            put(reply, each(self._table.text.text)[0], joined(self._said, Text))
+        for rule in self._table.of("text")[:1]:
+            put(reply, each(rule.text)[0], joined(self._said, Text))
         for pointer in each(self._table.folded_at)[:1]:
             put(reply, pointer, [frame.data for frame in frames if isinstance(frame.data, dict)])
         return reply
@@ -45,31 +45,33 @@ class TableSpeaker:
         table = self._table
         match fact:
             case Text(text):
-                return self._frame(table.text, text=text)
+                return self._frame("text", text=text)
             case Thinking(text):
-                return self._frame(table.thinking, text=text)
+                return self._frame("thinking", text=text)
             case facts.Phase(name):
-                return self._frame(table.phase, name=name)
+                return self._frame("phase", name=name)
             case ToolStart(key):
                 self._calls[key] = fact
                 if table.tool_arguments:
-                    return self._frame(table.tool_start, id=self._id(key), name=fact.name)
+                    return self._frame("tool_start", id=self._id(key), name=fact.name)
                 self._unsent.setdefault(key, "")
             case ToolArguments(key, text):
                 if table.tool_arguments:
-                    return self._frame(table.tool_arguments, id=self._id(key), text=text)
+                    return self._frame("tool_arguments", id=self._id(key), text=text)
                 self._unsent[key] = self._unsent.get(key, "") + text
             case facts.ToolResult(key, result, failed, name):
-                outcome = {"error" if failed and table.tool_result and table.tool_result.error else "result": result}
+                outcome = {
+                    "error" if failed and any(rule.error for rule in table.of("tool_result")) else "result": result
+                }
                 name = name or self._calls.get(key, ToolStart(key)).name
-                return self._frame(table.tool_result, id=self._id(key), name=name or None, **outcome)
+                return self._frame("tool_result", id=self._id(key), name=name or None, **outcome)
             case facts.Usage():
                 self._usage = {"input_tokens": fact.input_tokens, "output_tokens": fact.output_tokens}
             case facts.Finish(reason):
                 self._reason = reason
             case facts.Error(message):
                 self._failed = True
-                return self._frame(table.error, message=message)
+                return self._frame("error", message=message)
             case facts.End(cancelled) if not self._failed:
                 return self._end(cancelled)
         return []
@@ -80,14 +82,14 @@ class TableSpeaker:
         for key in [key for key in self._unsent if not isinstance(fact, facts.ToolEnd) or key == fact.key]:
             text, name = self._unsent.pop(key), self._calls.get(key, ToolStart(key)).name
             arguments = jsontext.loads_or(text or "{}", text)
-            frames += self._frame(self._table.tool_start, id=self._id(key), name=name, arguments=arguments)
+            frames += self._frame("tool_start", id=self._id(key), name=name, arguments=arguments)
         return frames
 
     def _end(self, cancelled: bool) -> list[Frame]:
         if cancelled:
-            return self._frame(self._table.cancelled, reason=self._reason or _CANCEL_REASON)
-        usage = self._frame(self._table.usage, **self._usage) if self._usage else []
-        done = self._frame(self._table.done, reason=self._reason or None)
+            return self._frame("cancelled", reason=self._reason or _CANCEL_REASON)
+        usage = self._frame("usage", **self._usage) if self._usage else []
+        done = self._frame("done", reason=self._reason or None)
         if usage and done and usage[0].name == done[0].name and isinstance(done[0].data, dict):
             return [Frame(done[0].data | usage[0].data, done[0].name)]
         return usage + done
@@ -95,25 +97,28 @@ class TableSpeaker:
     def _id(self, key: str) -> str:
         return self._calls.get(key, ToolStart(key)).id or key
 
-    def _frame(self, rule: EventRule | None, **fields: Json) -> list[Frame]:
-        if rule is None:
+    def _frame(self, key: str, **fields: Json) -> list[Frame]:
+        if not self._table.of(key):
             return []
-        name = each(rule.event)[0]
+        rule = self._table.of(key)[0]
+        name = each(rule.event)[0].replace("*", "")
+        if getattr(rule, "whole", False):
+            fields["text"] = joined(self._said, Text if key == "text" else Thinking)
         if name == DONE_MARKER:
             return [Frame(DONE_MARKER)]
         name = "" if name == UNNAMED else name
-        data: JsonObject = {}
-        if name and self._table.name_at:
-            put(data, each(self._table.name_at)[0], name)
-        for pointer, value in rule.when.items():
-            put(data, pointer, value)
+        values = {pointer: name for pointer in each(self._table.name_at)[:1] if name}
+        values |= {at: wanted[0] if isinstance(wanted, list) and wanted else wanted for at, wanted in rule.when.items()}
+        holder: JsonObject = {}  # so that the data may be a list
         for field, value in fields.items():
             for pointer in each(getattr(rule, field))[:1]:
                 if not pointer:
                     return [Frame(jsontext.dumps(value), name)]
                 if value is not None:
-                    put(data, pointer, value)
-        return [Frame(data, name)]
+                    values[pointer] = value
+        for pointer, value in values.items():
+            put(holder, f"/data{pointer}", value)
+        return [Frame(holder.get("data", {}), name)]
 
 
 def _merged(said: list[Fact]) -> Iterator[Fact]:

@@ -12,7 +12,7 @@ from ratatoskr import jsontext
 from ratatoskr.dialects.elements import Ask
 from ratatoskr.dialects.pointers import each, put
 from ratatoskr.jsontext import Json, JsonObject, as_object
-from ratatoskr.profiles.schema import HEADER_PREFIX, Choices, Route
+from ratatoskr.profiles.schema import HEADER_PREFIX, Choices, HistoryRoute, Route
 from ratatoskr.safetext import safe_line
 from ratatoskr.stub.performance import Performance, headers_of
 from ratatoskr.stub.replies import Reply, WaitingReply
@@ -112,6 +112,8 @@ class _Unscripted(ScriptEntry):
         if isinstance(self._route, Choices):
             choice = _placed(self._route.id, _DEFAULT_CHOICE)
             self.answer = replace(self.answer, json=_placed(self._route.items, [choice]))
+        elif isinstance(self._route, HistoryRoute):
+            self.answer = replace(self.answer, json={})
         elif role == "session":
             self.answer = _keeping(self.answer, self._route, f"s{next(self.stage.session_ids)}")
         else:

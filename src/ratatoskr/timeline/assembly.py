@@ -1,5 +1,6 @@
 """Fold a turn's events into facts, and its facts into the turn."""
 
+from array import array
 from collections.abc import Iterable
 
 from ratatoskr import jsontext
@@ -30,6 +31,7 @@ class Assembler:
     def __init__(self, timeline: Timeline, turn: Turn, threader: Threader) -> None:
         self.turn = turn
         self.ids = EventIds()
+        self.was_asked_to_cancel = False
         self._timeline = timeline
         self._threader = threader
         self._ask: Ask | None = None
@@ -120,7 +122,11 @@ class Assembler:
         if self._undetected and not any(item.data.strip() for _, item in self._undetected):
             self._choose_as_asked(position)  # only empty events came
         if not stream.failed:
-            self._apply(self.reader.close(close.how in _CLEAN and not self._has_torn_end), position)
+            read = self.reader.close(close.how in _CLEAN and not self._has_torn_end)
+            # A server with no terminal event confirms a cancel by closing the stream.
+            self._apply(
+                [facts.End(self.was_asked_to_cancel) if each == facts.End() else each for each in read], position
+            )
         if self._error and len(self.turn.events) <= 1:
             self._choose_as_asked(position)  # many APIs word a lone error alike
         self._restate(position)
@@ -157,6 +163,8 @@ class Assembler:
         seen = {observed.finding.code for observed in self._timeline.observed[-8:] if observed.turn == self.turn.number}
         for where, held in earlier:
             for fact in self.reader.read(held):
+                if isinstance(fact, facts.Aside):  # a pane's rows cannot be added after their time
+                    continue
                 if not isinstance(fact, Finding):
                     self._apply([fact], position)
                 elif fact.code not in seen:  # else it was reported when the event came
@@ -229,6 +237,8 @@ class Assembler:
                     turn.signatures.set(position, fact)
                 case facts.Handle():
                     self._threader.named(turn, fact, position)
+                case facts.Aside(channel):
+                    self._timeline.channels.setdefault(channel, array("I")).append(position)
                 case facts.Citation():
                     turn.citations.append((position, fact))
                 case facts.Phase(name):

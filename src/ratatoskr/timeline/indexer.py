@@ -114,6 +114,9 @@ class Indexer:
                 position = self._add(Kind.NOTE, record.t, record.stream)
                 self.timeline.notes.append((position, record))
                 self._in_channel(record.channel, position)
+                asked = self._open.get(record.stream) if record.kind == "cancel" and record.stream is not None else None
+                if asked and asked.assembler:
+                    asked.assembler.was_asked_to_cancel = True
             case Log():
                 self._in_channel(LOG_CHANNEL, self._add(Kind.LOG, record.t, None, address))
             case Gap():
@@ -126,6 +129,7 @@ class Indexer:
 
     def _request(self, request: Request) -> None:
         timeline = self.timeline
+        request = replace(request, role=timeline.reading.role_of(request))
         position = self._add(Kind.REQUEST, request.t, request.stream)
         stream = Stream(self._reader, replace(request, body=b""), position, request.stream)
         timeline.streams[request.stream] = stream

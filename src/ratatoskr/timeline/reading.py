@@ -1,6 +1,8 @@
 """Which dialect reads a request or a reply."""
 
+import re
 from itertools import chain
+from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl, urlsplit
 
 from ratatoskr import jsontext
@@ -9,18 +11,32 @@ from ratatoskr.dialects.builtin import DIALECTS
 from ratatoskr.dialects.elements import Ask
 from ratatoskr.jsontext import Json
 from ratatoskr.profiles.registry import dialects
-from ratatoskr.recording.records import Header
+from ratatoskr.recording.records import TURN, Header, Request
 from ratatoskr.wire.body import Framing
+from ratatoskr.wire.forms import form_fields
 from ratatoskr.wire.items import Item
+
+if TYPE_CHECKING:
+    from ratatoskr.profiles.schema import Profile
+
+_FORM = re.compile(rb"--[^\r\n]|[\w.%\[\]-]+=")
 
 
 class Reading:
     """`forced` reads everything. Otherwise the content decides."""
 
-    def __init__(self, forced: Dialect | None = None) -> None:
+    def __init__(self, forced: Dialect | None = None, routes: "Profile | None" = None) -> None:
         self.forced = forced
+        self._routes = routes
+
+    def role_of(self, request: Request) -> str:
+        """Another client's requests are all recorded as turns, until a profile's routes say what they are."""
+        found = self._routes and request.role == TURN and self._routes.role_of(request.method, url_path(request.url))
+        return found if found and found != "resume" else request.role
 
     def detect(self, name: str, value: Json) -> Dialect | None:
+        if name and isinstance(value, list):  # a pointer reads a list and this object alike
+            value = {str(index): item for index, item in enumerate(value)}
         if not isinstance(value, dict):
             return None
         return next((dialect for dialect in dialects() if dialect.detects(name, value)), None)
@@ -34,11 +50,13 @@ class Reading:
     def ask(self, url: str, body: bytes) -> tuple[Dialect, Ask] | None:
         """What a request asks, and the dialect that could read it."""
         value = jsontext.loads_or(body) if body else dict(parse_qsl(url.partition("?")[2]))
+        is_form = value is None and bool(_FORM.match(body))
+        value = form_fields(body) if is_form else value
         if not value or not isinstance(value, dict):
             return None
         path = url_path(url)
         for dialect in chain([self.forced] if self.forced else [], dialects()):
-            if ask := dialect.read_request(path, value):
+            if (dialect.takes_forms or not is_form) and (ask := dialect.read_request(path, value)):
                 return dialect, ask
         return None
 
@@ -49,9 +67,12 @@ def reading_for(header: Header, dialect: str | None = None, profile: str | None 
         return Reading(DIALECTS[dialect])
     if dialect is None and profile is None and not header.profile:
         return Reading()
-    from ratatoskr.profiles.reading import chosen_dialect  # parsing TOML would slow every start
+    from ratatoskr.profiles.loading import load_profile  # parsing TOML would slow every start
+    from ratatoskr.profiles.reading import chosen_dialect, recorded_profile
 
-    return Reading(chosen_dialect(header, dialect, profile))
+    chosen = load_profile(profile) if profile else recorded_profile(header)
+    has_routes = chosen and chosen.events and header.origin in ("proxy", "import")
+    return Reading(chosen_dialect(chosen, dialect), chosen if has_routes else None)
 
 
 def url_path(url: str) -> str:

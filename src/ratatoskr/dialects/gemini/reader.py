@@ -47,8 +47,11 @@ def detects(name: str, value: JsonObject) -> bool:
         return True
     if "blockReason" in as_object(value.get("promptFeedback")):
         return True
-    return "usageMetadata" in value and (
-        "modelVersion" in value or "promptTokenCount" in as_object(value["usageMetadata"])
+    # An agent framework passes a model's usage on beside content of its own.
+    return (
+        "usageMetadata" in value
+        and "author" not in value
+        and ("modelVersion" in value or "promptTokenCount" in as_object(value["usageMetadata"]))
     )
 
 

@@ -35,6 +35,8 @@ _STATUS_SIGNS = {"done": "✔", "cancelled": "■", "error": "✖", "cut": "✖"
 _MESSAGE_PREVIEW = 600
 _ARGUMENT_PREVIEW = 240
 _MOST_NOTES = 20
+_MOST_EARLIER = 200
+_EARLIER_SIGNS = {"user": ("❯ ", "bold"), "call": ("◆ ", "muted"), "result": ("↳ ", "muted")}
 _MOST_FAULTS = 5
 _ROUTINE_NOTES = ("choices", "choice", "session", "channel", "upstream", "listening")
 SLOW_CLOCK_AFTER = 10_000_000  # a long wait counts in whole seconds, so an idle screen costs next to nothing
@@ -204,7 +206,9 @@ class TranscriptPane(Pane):
         first, last = (bisect_left(notes, bound, key=lambda pair: pair[0]) for bound in (start, stop))
         for position, note in notes[max(first, last - _MOST_NOTES) : last]:
             level = "error" if isinstance(note, Gap) else note.level
-            if isinstance(note, Gap) or not _is_shown_elsewhere(note):
+            if isinstance(note, Note) and note.kind == "earlier":
+                lines += self.scene.remembered(("earlier", position, width), partial(_earlier, note, position, width))
+            elif isinstance(note, Gap) or not _is_shown_elsewhere(note):
                 role = level if level in ("error", "warning") else "muted"
                 when = "" if note.t is None or note.stream is None else f"at {note.t / 1e6:.2f} s: "
                 sign = Fragment(f"{SEVERITY_SIGNS.get(level, '•')} ", role)
@@ -248,6 +252,19 @@ def _is_shown_elsewhere(note: Note) -> bool:
     if note.level == "info":
         return bool(note.channel) or note.kind in _ROUTINE_NOTES
     return bool(note.channel) and note.channel not in CHANNELS_WITHOUT_A_PANE
+
+
+def _earlier(note: Note, position: int, width: int) -> list[Line]:
+    """The messages of a reopened session."""
+    messages = jsontext.as_list(note.data)
+    cut = f"; the last {_MOST_EARLIER} follow" if len(messages) > _MOST_EARLIER else ""
+    lines = paragraph(clipped(note.text) + cut, width, "muted", target=position)
+    for message in map(jsontext.as_object, messages[-_MOST_EARLIER:]):
+        sign, role = _EARLIER_SIGNS.get(jsontext.as_text(message.get("role")), ("‹ ", ""))
+        text = clipped(jsontext.as_text(message.get("text")))
+        text = text[:_ARGUMENT_PREVIEW] + "…" if role == "muted" and len(text) > _ARGUMENT_PREVIEW else text
+        lines += [*BLANK * (role == "bold"), *paragraph(text, width, role, Fragment(sign, "accent"), target=position)]
+    return [*lines, *BLANK]
 
 
 def _citation(number: int, position: int, citation: Citation, width: int) -> list[Line]:
