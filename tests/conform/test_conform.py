@@ -42,6 +42,7 @@ def test_the_stub_matches_the_worldtree_profile():
     assert result.verdicts == {
         **dict.fromkeys([*WORLDTREE.routes(), "event text", "event phase", "event done", "event cancelled"], "ok"),
         "events": "unproved",
+        "history": "unproved",
     }
     assert "confirmed, user_cancel" in result.stdout
     assert result.exit_code == 0
@@ -55,7 +56,7 @@ def test_following_its_advice_leads_from_the_guesses_to_a_working_profile(tmp_pa
             profile = mine
             outputs.append(result.stdout)
         assert result.exit_code == 0, result.stdout
-        assert [name for name, verdict in result.verdicts.items() if verdict != "ok"] == ["events"]
+        assert [name for name, verdict in result.verdicts.items() if verdict != "ok"] == ["events", "history"]
         turn, cancelled, resumed = json.loads(command("show", "last", "--json").stdout)["turns"]
         server.honours_ids = False
         assert conform(server.url, "--profile", mine).verdicts["resume"] == "mismatch"

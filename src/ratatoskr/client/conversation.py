@@ -79,6 +79,11 @@ class Conversation:
         """Why the server could not be reached, or an empty string if it has been or was not tried."""
         return self._requester.unreachable
 
+    @property
+    def session(self) -> str | None:
+        value = self._requester.values.get("session")
+        return None if value is None else jsontext.display(value)
+
     async def __aenter__(self) -> Self:
         for name in ("choice", "session"):
             if name in self._requester.values:

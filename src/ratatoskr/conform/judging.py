@@ -1,5 +1,6 @@
 """Turn a trial's recording into one row for each thing that the profile claims."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -14,8 +15,9 @@ from ratatoskr.conform.likeness import field_meaning, means, nodes, words
 from ratatoskr.conform.results import Judgement
 from ratatoskr.conform.routes import RouteJudge, reply_of
 from ratatoskr.conform.trial import Trial
-from ratatoskr.dialects.pointers import each, pick, pick_text
-from ratatoskr.profiles.schema import HEADER_PREFIX, Channel, Choices, Route
+from ratatoskr.dialects.pointers import each, leaves, pick, pick_text
+from ratatoskr.profiles.history import messages_in
+from ratatoskr.profiles.schema import HEADER_PREFIX, Channel, Choices, HistoryRoute, Route
 from ratatoskr.recording.records import Note
 from ratatoskr.safetext import safe_line
 from ratatoskr.timeline.reading import Reading
@@ -53,6 +55,8 @@ class _TrialJudge:
         yield self._cancel()
         if profile.resume:
             yield self._resume(profile.resume)
+        if profile.history:
+            yield self._history(profile.history)
         for role, route in profile.channels.items():
             yield self._channel(role, route)
 
@@ -198,6 +202,20 @@ class _TrialJudge:
         if turn.terminal is None:
             return Judgement("resume", "mismatch", f"{route.route} never brought the end of the turn", notes[-1:])
         return Judgement("resume", "ok", f"{route.route}: went on after a cut to the end of the turn")
+
+    def _history(self, route: HistoryRoute) -> Judgement:
+        if (stream := self._last("history")) is None:
+            return replace(self._routes.untried("history", "it needs a session with a turn in it"), verdict="unproved")
+        if failure := self._routes.failure("history", stream):
+            has_none = stream.response and stream.response.status in (404, 405)  # a chat works without one
+            return replace(failure, verdict="unproved") if has_none else failure
+        reply = reply_of(stream)
+        roles = Counter(message["role"] for message in messages_in(route, reply))
+        if roles["user"] and roles["assistant"]:
+            return Judgement("history", "ok", f"{route.route}: {units.counted(roles.total(), 'message')}")
+        if not any(leaf == self._trial.prompt for _, leaf in leaves(reply)):
+            return Judgement("history", "unproved", f"{route.route} does not hold the prompt yet: {quote(reply)}")
+        return Judgement("history", "mismatch", f"{route.route} has messages that the profile misses: {quote(reply)}")
 
     def _channel(self, role: str, route: Channel) -> Judgement:
         if (stream := self._last(role)) is None:

@@ -32,14 +32,14 @@ class Trial:
         self.prefix = ""  # the path that the server's URL puts before each route
         self.plain = self.cancelled = self.resumed = TurnOutcome(problem="it needs a turn that ends well")
         self.capture = capture
-        self._prompt = prompt
+        self.prompt = prompt
 
     async def run(self, choice: str | None) -> None:
         # With a wrong name for the terminal event, a client that may resume would wait for it again and again.
         direct = copy.copy(self.server)
         direct.profile = replace(self.server.profile, resume=None)
         async with Conversation(self.capture.writer, direct, ConversationSettings(choice)) as conversation:
-            self.plain = await conversation.say_within(self._prompt, self.seconds)
+            self.plain = await conversation.say_within(self.prompt, self.seconds)
             if conversation.unreachable:
                 raise RatatoskrError(conversation.unreachable)
             await conversation.settle(_SECONDS_FOR_REST)
@@ -48,13 +48,18 @@ class Trial:
             early = max(min(_EVENTS_BEFORE_A_BREAK, events - 2), 1)
             if events and not self.plain.timed_out:
                 self.step = "a cancel"
-                self.cancelled = await conversation.say_within(self._prompt, self.seconds, cancel_after=early)
+                self.cancelled = await conversation.say_within(self.prompt, self.seconds, cancel_after=early)
                 await conversation.settle(_SECONDS_FOR_REST)
+        if self.server.profile.history and conversation.session and events:
+            self.step = "the history"
+            settings = ConversationSettings(choice, conversation.session, channels=False)
+            async with Conversation(self.capture.writer, self.server, settings) as reopened:
+                await reopened.listed()
         if self.server.profile.resume and turn and turn.terminal is not None and events:
             self.step = "a resume"
             settings = ConversationSettings(choice, channels=False)
             async with Conversation(self.capture.writer, self.server, settings) as conversation:
-                self.resumed = await conversation.say_within(self._prompt, self.seconds, cut_after=early)
+                self.resumed = await conversation.say_within(self.prompt, self.seconds, cut_after=early)
         self.operations = await self._read_openapi()
 
     def turn_of(self, outcome: TurnOutcome) -> Turn | None:
