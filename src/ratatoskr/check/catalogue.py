@@ -1,5 +1,6 @@
 """Find the rules and the kinds of finding in the folder `rules`."""
 
+from difflib import get_close_matches
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -10,6 +11,7 @@ import msgspec
 
 from ratatoskr.check import rules
 from ratatoskr.check.rule import FindingKind
+from ratatoskr.errors import RatatoskrError
 
 _Rule = TypeVar("_Rule")
 
@@ -44,3 +46,12 @@ def _modules() -> list[ModuleType]:
 
 def _files(pattern: str) -> list[Path]:
     return sorted(path for folder in rules.__path__ for path in Path(folder).glob(pattern))
+
+
+def require_known(code: str, option: str) -> str:
+    """A code that a person gave for `option`, or an error that suggests the one they meant."""
+    if code not in catalogue():
+        near = get_close_matches(code, catalogue(), 1)
+        hint = f"did you mean {near[0]}?" if near else "a finding's code is shown in brackets, as in warning[stall]"
+        raise RatatoskrError(f"{option}: there is no code {code!r}; {hint}")
+    return code

@@ -26,6 +26,8 @@ COMMANDS = {
     "events": "show",
     "cat": "files",
     "ls": "files",
+    "find": "find",
+    "mcp": "find",
     "pack": "files",
     "check": "check",
     "stats": "stats",

@@ -7,7 +7,6 @@ import typer
 from ratatoskr import jsontext
 from ratatoskr.cli.loading import loaded
 from ratatoskr.cli.options import AsJson, DialectName, File, ProfileName
-from ratatoskr.errors import RatatoskrError
 
 
 def check_command(
@@ -47,13 +46,6 @@ def check_command(
 
 
 def _known_codes(given: list[str]) -> set[str]:
-    from difflib import get_close_matches
+    from ratatoskr.check.catalogue import require_known
 
-    from ratatoskr.check.catalogue import catalogue
-
-    codes = {code.strip() for several in given for code in several.split(",")}
-    for code in sorted(codes - catalogue().keys()):
-        near = get_close_matches(code, catalogue(), 1)
-        hint = f"did you mean {near[0]}?" if near else "a finding's code is shown in brackets, as in warning[stall]"
-        raise RatatoskrError(f"--ignore: there is no code {code!r}; {hint}")
-    return codes
+    return {require_known(code.strip(), "--ignore") for several in given for code in several.split(",")}

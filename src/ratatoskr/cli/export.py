@@ -10,7 +10,7 @@ import typer
 
 from ratatoskr import units
 from ratatoskr.cli.console import say, warn
-from ratatoskr.cli.options import DialectName, File, Force, ProfileName
+from ratatoskr.cli.options import DialectName, Force, ProfileName
 from ratatoskr.errors import RatatoskrError
 
 
@@ -22,6 +22,7 @@ class Format(StrEnum):
     vcr = "vcr"
     curl = "curl"
     otlp = "otlp"
+    parquet = "parquet"
 
 
 BY_SUFFIX = {
@@ -32,11 +33,17 @@ BY_SUFFIX = {
     ".yaml": Format.vcr,
     ".yml": Format.vcr,
     ".sh": Format.curl,
+    ".parquet": Format.parquet,
 }
 
 
 def export_command(
-    file: File,
+    files: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="FILE...", help="A recording, `last`, `-` or another tool's file. parquet takes many, and folders."
+        ),
+    ],
     chosen: Annotated[
         Format | None, typer.Option("--format", help="What to write. [default: by the suffix of OUT]")
     ] = None,
@@ -49,7 +56,7 @@ def export_command(
         str | None, typer.Option("--endpoint", metavar="URL", help="otlp: send the spans to this OTLP/HTTP receiver.")
     ] = None,
     content: Annotated[
-        bool, typer.Option("--content", help="otlp: include messages, tool arguments and results.")
+        bool, typer.Option("--content", help="otlp, parquet: include messages and tool arguments.")
     ] = False,
     dialect: DialectName = None,
     profile: ProfileName = None,
@@ -62,6 +69,7 @@ def export_command(
       ratatoskr export last --format curl --turn 2
       ratatoskr export session.har --turn 0 -o snapshot.sse.zst
       ratatoskr export last --format otlp --endpoint http://127.0.0.1:4318
+      ratatoskr export runs/ -o turns.parquet
     """
     from ratatoskr.cli.loading import loaded, open_reader
     from ratatoskr.export.selection import chosen_turns
@@ -72,11 +80,18 @@ def export_command(
     chosen = chosen or (Format.otlp if endpoint else BY_SUFFIX.get(output.suffix.lower()) if output else None)
     if chosen is None:
         raise RatatoskrError(f"pass --format with one of {', '.join(Format)}")
-    if chosen != Format.otlp and (endpoint or content):
-        raise RatatoskrError("--endpoint and --content go with --format otlp")
+    if (endpoint and chosen != Format.otlp) or (content and chosen not in (Format.otlp, Format.parquet)):
+        raise RatatoskrError("--endpoint and --content go with --format otlp, and --content with parquet too")
+    file, *others = files
+    if others and chosen != Format.parquet:
+        raise RatatoskrError("only --format parquet takes several files; to name the file to write, pass -o OUT")
     if output:
-        refuse_to_replace_source(file, output)
+        for each in files:
+            refuse_to_replace_source(each, output)
         store.check_free(output, force=force)
+    if chosen == Format.parquet:
+        _export_table(files, turn, output, force, content, dialect, profile)
+        return
     if chosen == Format.recording:
         if output is None:
             raise RatatoskrError("a recording needs a file: pass -o OUT.sse.zst")
@@ -106,13 +121,48 @@ def refuse_to_replace_source(file: str, output: Path) -> None:
         raise RatatoskrError(f"{output} is the file being read; choose another name")
 
 
+def _export_table(
+    files: list[str],
+    turn: int | None,
+    output: Path | None,
+    force: bool,
+    content: bool,
+    dialect: str | None,
+    profile: str | None,
+) -> None:
+    """A file that cannot be read does not cost the others their rows, but the exit code is 2."""
+    from ratatoskr.cli.loading import loaded
+    from ratatoskr.export.parquet import TurnTable
+    from ratatoskr.export.selection import chosen_turns
+    from ratatoskr.library.folders import with_folders_opened
+
+    if output is None and sys.stdout.isatty():
+        raise RatatoskrError("Parquet is not text: pass -o OUT.parquet")
+    table, sources, failed = TurnTable(content=content), with_folders_opened(files), 0
+    for source in sources:
+        try:
+            with loaded(source, dialect, profile) as timeline:
+                table.add(timeline, chosen_turns(timeline, turn))
+        except RatatoskrError as error:
+            if (failed := failed + 1) == len(sources):
+                raise
+            warn(f"left out: {error}")
+    _write([table.as_parquet()], output, force)
+    if failed:
+        raise typer.Exit(2)
+
+
 def write_text(pieces: Iterable[str], output: Path | None, force: bool) -> None:
-    from ratatoskr.export.writing import save_text
+    _write((piece.encode() for piece in pieces), output, force)
+
+
+def _write(pieces: Iterable[bytes], output: Path | None, force: bool) -> None:
+    from ratatoskr.export.writing import save_bytes
 
     if output is None:
-        sys.stdout.buffer.writelines(piece.encode() for piece in pieces)
+        sys.stdout.buffer.writelines(pieces)
     else:
-        save_text(pieces, output, force=force)
+        save_bytes(pieces, output, force=force)
         _report(output)
 
 

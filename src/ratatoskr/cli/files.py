@@ -56,22 +56,19 @@ def ls_command(
     everything: Annotated[bool, typer.Option("--all", "-a", help=f"All of them, not just the last {_LISTED}.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """List past recordings, the newest last.
+    """List past recordings, wherever -o put them, the newest last.
 
     \b
     Examples:
       ratatoskr ls
       ratatoskr ls --all --json | jq -r '.recordings[] | select(.status == "cut") | .path'
     """
-    from ratatoskr.library.listing import ListedRecording, summarise, table
+    from ratatoskr.library.listing import listed, table
 
-    paths = store.known()
+    paths = store.known_with_status()
     shown = paths if everything else paths[-_LISTED:]
-    rows: list[ListedRecording] = []
     with ProgressLine() as progress:
-        for path in shown:
-            progress.bar(path.name, len(rows) / len(shown))
-            rows.append(summarise(path))
+        rows = listed(shown, progress.bar)
     if as_json:
         print(jsontext.dumps({"recordings": rows}, indent=2))
     elif rows:
@@ -79,7 +76,7 @@ def ls_command(
     if not paths:
         say(f"No recordings in {store.directory()} yet. Make one with `ratatoskr record`, or try `ratatoskr demo`.")
     elif len(shown) < len(paths):
-        say(f"The last {len(shown)} of {len(paths):,} in {store.directory()}; --all lists the rest.")
+        say(f"The last {len(shown)} of {len(paths):,}; --all lists the rest.")
     elif not as_json:
         say(f"{units.counted(len(paths), 'recording')}; names without a folder are in {store.directory()}")
 

@@ -104,13 +104,13 @@ def _print_instead(file: str, follow: bool, at: str | None, dialect: str | None,
 
 
 def _pick() -> str | None:
-    from ratatoskr.library.listing import summarise, table
+    from ratatoskr.library.listing import listed, table
     from ratatoskr.recording import store
     from ratatoskr.ui.app import Chooser
 
-    paths = store.known()[::-1][:_PICKABLE]
-    if not paths:
+    files = store.known_with_status()[::-1][:_PICKABLE]
+    if not files:
         raise RatatoskrError(f"there are no recordings in {store.directory()} yet: try `ratatoskr demo`")
-    heading, *rows = table([summarise(path) for path in paths])
+    heading, *rows = table(listed(files))
     index = Chooser("Replay", heading, rows).run()
-    return None if index is None else str(paths[index])
+    return None if index is None else str(files[index][0])

@@ -20,11 +20,11 @@ def formatter(name: str) -> Callable[[Timeline, list[Turn], Warn], Iterator[str]
     return resolve_name(f"ratatoskr.export.{module}:{module}")  # type: ignore[no-any-return]
 
 
-def save_text(pieces: Iterable[str], path: Path, *, force: bool) -> None:
-    """`path` is touched only once all of the text is written."""
+def save_bytes(pieces: Iterable[bytes], path: Path, *, force: bool) -> None:
+    """`path` is touched only once all is written."""
     with sibling(path.resolve()) as (temporary, file):
         with open(file.fileno(), "wb", closefd=False) as buffered:
-            buffered.writelines(piece.encode() for piece in pieces)
+            buffered.writelines(pieces)
         store.check_free(path, force=force)
         temporary.replace(path.resolve())
 

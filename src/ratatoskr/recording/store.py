@@ -34,7 +34,7 @@ def known() -> list[Path]:
 def known_with_status() -> list[tuple[Path, os.stat_result]]:
     elsewhere, now = _elsewhere(), time.time()
     found: dict[tuple[int, int], tuple[Path, os.stat_result]] = {}
-    for path in [*elsewhere, *directory().glob(f"*{SUFFIX}")]:
+    for path in [*elsewhere, *directory().absolute().glob(f"*{SUFFIX}")]:
         with suppress(OSError, ValueError):
             if stat.S_ISREG((status := path.stat()).st_mode):
                 found[status.st_dev, status.st_ino] = path, status

@@ -1,0 +1,1 @@
+"""Recordings for a coding agent, over MCP."""
