@@ -3,7 +3,7 @@ import json
 import pytest
 
 from ratatoskr.check.checker import Checker
-from ratatoskr.dialects.facts import Error, Text
+from ratatoskr.dialects.facts import Error, Text, Usage
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.records import Chunk, Close, Gap, Header, Note, Request, Response
 from ratatoskr.recording.writer import Writer
@@ -67,7 +67,8 @@ class TestEveryDialect:
         assert codes(reply(dialect, saying("The ", "ferry"), content_type=wrong)) == ["wrong-content-type"]
 
     def test_a_saved_body_has_no_head_to_blame(self, dialect):
-        assert check(bare(b"".join(spoken(dialect, saying("The ", "ferry"))[0])), origin="import") == []
+        facts = [Usage(7, 2), *saying("The ", "ferry")]
+        assert check(bare(b"".join(spoken(dialect, facts)[0])), origin="import") == []
 
 
 @pytest.mark.parametrize("dialect", ["openai-chat", "openai-responses", "anthropic", "gemini", "ollama"])

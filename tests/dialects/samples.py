@@ -183,7 +183,7 @@ STREAMS = {
         event("TOOL_CALL_START", toolCallId="k1", toolCallName="weather"),
         event("TOOL_CALL_ARGS", toolCallId="k1", delta='{"city":"Oslo"}'),
         event("TOOL_CALL_END", toolCallId="k1"),
-        event("TOOL_CALL_RESULT", toolCallId="k1", content="4 °C"),
+        event("TOOL_CALL_RESULT", messageId="m2", toolCallId="k1", content="4 °C"),
         event("TEXT_MESSAGE_START", messageId="m1", role="assistant"),
         event("TEXT_MESSAGE_CONTENT", messageId="m1", delta="It is"),
         event("TEXT_MESSAGE_CONTENT", messageId="m1", delta=" cold."),

@@ -138,9 +138,9 @@ FAULTS = {
         (change(13, "arguments", to='{"city":"Bodø"}'), "snapshot-mismatch"),
         (change(13, "arguments", to='{"city": "Oslo"}'), ""),
         (change(11, "item", "call_id", to=""), "tool-id-missing"),
-        (change(12, "type", to="response.output_text.delta"), "delta-wrong-type"),
+        (change(12, "type", to="response.output_text.delta"), "missing-field delta-wrong-type"),
         (
-            unnumbered(insert(16, event("response.output_text.delta", output_index=1, delta="x"))),
+            unnumbered(insert(16, event("response.output_text.delta", output_index=1, content_index=0, delta="x"))),
             "content-after-finish",
         ),
         (unnumbered(insert(1, event("keepalive"), event("response.web_search_call.searching"))), ""),
@@ -185,7 +185,7 @@ FAULTS = {
             "snapshot-mismatch",
         ),
         (insert(12, event("MESSAGES_SNAPSHOT", messages=[{"id": "m1", "content": "It is cold."}])), ""),
-        (insert(13, event("RUN_STARTED", runId="r2"), event("RUN_FINISHED", runId="r2")), ""),
+        (insert(13, *(event(kind, threadId="t", runId="r2") for kind in ("RUN_STARTED", "RUN_FINISHED"))), ""),
     ],
     "vercel-ai": [
         (drop(2), "delta-before-start"),

@@ -88,14 +88,18 @@ class TestChat:
         "fields",
         [
             {"x_groq": {"usage": {"prompt_tokens": 7, "completion_tokens": 5}}},
-            {"choices": [{"delta": {}, "usage": {"prompt_tokens": 7, "completion_tokens": 5}}]},
+            {"choices": [{"index": 0, "delta": {}, "usage": {"prompt_tokens": 7, "completion_tokens": 5}}]},
             {"choices": None, "usage": {"input_tokens": 7, "output_tokens": 5}},
             {"timings": {"cache_n": 4, "prompt_n": 3, "predicted_n": 5}},
         ],
     )
     def test_usage_in_odd_places(self, fields):
         view, findings = chat(chunk(content="a"), chunk(content="b") | fields)
-        assert (view.usage.input_tokens, view.usage.output_tokens, findings) == (7, 5, [])
+        assert (view.usage.input_tokens, view.usage.output_tokens, findings) == (
+            7,
+            5,
+            ["missing-field"] * (fields.get("choices", 0) is None),
+        )
 
     def test_further_choices_and_refusals_are_kept_apart(self):
         view, findings = chat(chunk(refusal="No"), chunk(index=1, content="Yes"), chunk("length", index=1))
@@ -169,7 +173,11 @@ class TestResponses:
     def test_items_are_followed_by_id_where_there_is_no_output_index(self):
         events = [{k: v for k, v in each.items() if not k.endswith("_index")} for each in STREAMS["openai-responses"]]
         view, findings = read("openai-responses", events)
-        assert (view.text, calls_of(view.tool_calls), findings) == ("It is cold.", [("weather", OSLO)], [])
+        assert (view.text, calls_of(view.tool_calls), findings) == (
+            "It is cold.",
+            [("weather", OSLO)],
+            ["missing-field"],
+        )
 
     def test_a_resumed_stream_holds_only_what_followed(self):
         view, findings = read("openai-responses", STREAMS["openai-responses"][7:])
@@ -331,7 +339,12 @@ class TestMcp:
 class TestA2a:
     def test_version_0_3(self):
         said = {"kind": "message", "messageId": "m", "role": "agent", "parts": [{"kind": "text", "text": "Which?"}]}
-        update = {"kind": "status-update", "taskId": "t", "status": {"state": "input-required", "message": said}}
+        update = {
+            "kind": "status-update",
+            "taskId": "t",
+            "contextId": "c",
+            "status": {"state": "input-required", "message": said},
+        }
         view, findings = read("a2a", [rpc(update | {"final": True})])
         assert (view.status, view.text, view.finish_reason, findings) == ("done", "Which?", "input-required", [])
 

@@ -17,6 +17,7 @@ from ratatoskr.timeline.turn import Part, Passage, Turn, text_of
 __all__ = ["Checker", "Report"]
 
 _EVENTS_IN_A_BATCH = 512
+_OPEN_PASSAGES = 16
 _RESTING_TURNS = 1024  # more than the indexer will resume
 
 
@@ -141,9 +142,10 @@ class _TurnWatch:
             self._parts += 1
         for part in self._growing:
             part.advance(upto)
-        # A passage is over once another follows it, but calls and other choices interleave.
-        if len(self._growing) > 1:
-            over = dict.fromkeys([part for part in self._growing if part.kind not in ("call", "choice")][:-1])
+        # A passage is over once a few others follow it, but calls and other choices interleave without end.
+        if len(self._growing) > _OPEN_PASSAGES:
+            passages = [part for part in self._growing if part.kind not in ("call", "choice")]
+            over = dict.fromkeys(passages[:-_OPEN_PASSAGES])
             self._ended += over
             self._growing = [part for part in self._growing if part not in over]
 

@@ -50,6 +50,7 @@ class _Fold(Struct):
     report: Report
     stamps: MutableSequence[int]
     until: int = sys.maxsize
+    is_ending: bool = False  # it is about an early end, which a cancel makes right
 
     def at(self, position: int) -> Report:
         count = bisect_right(self.stamps, position)
@@ -95,6 +96,7 @@ class Findings:
         if fold is None:
             fold = self._by_kind[key] = self._keep(report, [])
             if ending is not None:
+                fold.is_ending = True
                 self._ending.setdefault(ending, []).append(fold)
         elif (stamp, position) < (fold.stamps[0], fold.report.position):
             fold.report, self._is_sorted = report, False
@@ -134,8 +136,13 @@ class Findings:
         if not self._is_sorted:
             self._folds.sort(key=attrgetter("report.position", "report.severity", "report.code", "report.evidence"))
             self._is_sorted = True
-        known = [fold.at(position) for fold in self._folds if fold.stamps[0] <= position < fold.until]
+        known = [fold.at(position) for fold in self._folds if self._stands(fold, position)]
         return self._once_a_thread(_without_symptoms(known), position)
+
+    def _stands(self, fold: _Fold, position: int) -> bool:
+        turn = self.timeline.turns[fold.report.turn] if fold.is_ending and fold.report.turn is not None else None
+        is_called_off = turn and turn.status_at(position) == "cancelled" and not turn.is_over(position)
+        return fold.stamps[0] <= position < fold.until and not is_called_off
 
     def _once_a_thread(self, reports: list[Report], position: int) -> list[Report]:
         kept: dict[Hashable, Report] = {}

@@ -87,7 +87,7 @@ class TurnRule:
 class TextRule(TurnRule):
     """One is made for each passage, and each call's arguments, that it `reads`. Only `grow` and `close` are called."""
 
-    reads: ClassVar[tuple[str, ...]] = ("text", "thinking", "refusal", "choice", "call")
+    reads: ClassVar[tuple[str, ...]] = ("text", "thinking", "refusal", "choice", "aside", "call")
 
     def __init__(self, findings: "Findings", turn: Turn, part: Part) -> None:
         self.findings, self.timeline, self.turn = findings, findings.timeline, turn

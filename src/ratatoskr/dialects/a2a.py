@@ -3,12 +3,15 @@
 from collections.abc import Iterable, Iterator
 
 from ratatoskr.dialects import facts, jsonrpc
-from ratatoskr.dialects.base import Dialect, EventRun, LastRead, ReplyReader, failure_in, said
+from ratatoskr.dialects.agent_parts import Speaking
+from ratatoskr.dialects.base import Dialect, EventRun, LastRead, ReplyReader, failure_in
 from ratatoskr.dialects.elements import Ask, Element, section
 from ratatoskr.dialects.facts import End, Fact, Finding, Handle, Text
 from ratatoskr.dialects.fields import first_text, numbered, objects, without
-from ratatoskr.dialects.grammar import Identity, Tally, left_open, mismatch, quoted, unknown_event
+from ratatoskr.dialects.grammar import Identity, Tally, finding, left_open, mismatch, quoted, unknown_event
+from ratatoskr.dialects.pointers import lookup
 from ratatoskr.dialects.requests import path_ends
+from ratatoskr.dialects.required import require
 from ratatoskr.jsontext import Json, JsonObject, as_object, as_text
 
 # 1.0 wraps each payload in a field named for it, where 0.3 gives it a `kind`.
@@ -20,6 +23,13 @@ _FAILED = ("failed", "rejected")
 _CANCELLED = ("canceled", "cancelled")
 _INTERRUPTED = ("input-required", "auth-required")
 _TERMINAL = ("completed", *_CANCELLED, *_FAILED)
+_STATES = ("submitted", "working", "unknown", "unspecified", *_INTERRUPTED, *_TERMINAL)
+# Versions 0.2 and 0.3, whose payloads have a `kind`, are validated by their clients.
+_REQUIRED = {
+    "task": "id contextId",
+    "status-update": "taskId contextId",
+    "artifact-update": "taskId contextId artifact.artifactId",
+}
 
 
 def _payload(value: JsonObject) -> tuple[str, JsonObject]:
@@ -46,6 +56,10 @@ class A2aReader(ReplyReader):
     def __init__(self, ask: Ask | None = None) -> None:
         super().__init__(ask)
         self._task = Identity("task")
+        self._context = Identity("context")
+        self._context.value = as_text(lookup(ask.sections[0].values, "/0/contextId")) if ask and ask.sections else ""
+        self._into = Speaking()
+        self._revisions = 0
         self._artifacts: dict[str, Tally] = {}
         self._is_last_chunk_due: dict[str, bool] = {}  # False once it has come
         self._sessions: set[str] = set()  # a later message may give the context's id, or only the task's
@@ -68,6 +82,8 @@ class A2aReader(ReplyReader):
         if self._has_ended and kind != "task":
             yield Finding("content-after-finish", f"{quoted(kind)} came after the task was {quoted(self._state)}")
         yield from self._task.check(payload.get("id" if kind == "task" else "taskId"))
+        yield from self._context.check(payload.get("contextId"))
+        yield from require(kind, payload, _REQUIRED.get(kind, "")) if "kind" in payload else ()
         for session in (payload.get("contextId"), self._task.value):
             if session and isinstance(session, str) and session not in self._sessions:
                 self._sessions.add(session)
@@ -96,19 +112,27 @@ class A2aReader(ReplyReader):
         self._artifacts[_id_of(_payload(last.value)[1]["artifact"])].add("".join(run.texts))
         return True
 
+    def _say(self, key: str, text: str) -> list[Fact]:
+        return [*self._into.to(key), Text(text)] if text else []
+
     def _message(self, message: JsonObject) -> Iterator[Fact]:
         self._last_message = message
         if not message.get("role"):
             yield Finding("missing-role", "the message has no role")
         if message.get("role") not in ("user", "ROLE_USER"):
-            yield from said(Text, _text_of(message))
+            yield from self._say("", _text_of(message))
             yield from _files_in(message)
 
     def _artifact_update(self, update: JsonObject) -> Iterator[Fact]:
         artifact = as_object(update["artifact"])
         artifact_id, flags = _id_of(artifact), {**artifact, **update}  # 0.1 has the flags on the artifact
+        text = _text_of(artifact)
         if flags.get("append") is not True:
-            self._artifacts[artifact_id] = Tally()
+            tally = self._artifacts.get(artifact_id)
+            if tally and tally.matches(text[: tally.length]):  # it replaces the artifact with more of the same
+                text = text[tally.length :]
+            elif tally:
+                yield from self._replace(artifact_id, text)
             self._is_last_chunk_due.pop(artifact_id, None)
         elif artifact_id not in self._artifacts:
             yield Finding("delta-before-start", f"a chunk is appended to {quoted(artifact_id)}, which was never sent")
@@ -117,10 +141,16 @@ class A2aReader(ReplyReader):
         if flags.get("append") is True or flags.get("lastChunk") is True:
             was_due = self._is_last_chunk_due.get(artifact_id, True)
             self._is_last_chunk_due[artifact_id] = was_due and flags.get("lastChunk") is not True
-        text = _text_of(artifact)
         self._artifacts.setdefault(artifact_id, Tally()).add(text)
-        yield from said(Text, text)
+        yield from self._say(artifact_id, text)
         yield from _files_in(artifact)
+
+    def _replace(self, artifact_id: str, text: str) -> Iterator[Fact]:
+        self._revisions += 1
+        lost = self._artifacts.pop(artifact_id).length
+        evidence = f"{quoted(text)} takes the place of the {lost:,} characters of {quoted(artifact_id)}"
+        yield finding("artifact-replaced", evidence, legal=self._revisions == 1)
+        yield facts.Withdraw(artifact_id)
 
     def _artifact_snapshot(self, artifact: JsonObject) -> Iterator[Fact]:
         """The text that a task's copy of an artifact adds to its chunks, as after a resubscription."""
@@ -129,7 +159,7 @@ class A2aReader(ReplyReader):
             yield from _files_in(artifact)
         tally = self._artifacts.setdefault(artifact_id, Tally())
         if tally.matches(text[: tally.length]):
-            yield from said(Text, text[tally.length :])
+            yield from self._say(artifact_id, text[tally.length :])
             tally.add(text[tally.length :])
         else:
             yield mismatch(f"the task's artifact {quoted(artifact_id)}", text, tally.length)
@@ -137,6 +167,10 @@ class A2aReader(ReplyReader):
     def _status(self, status: JsonObject, *, is_final: bool) -> Iterator[Fact]:
         word, message = as_text(status.get("state")), as_object(status.get("message"))
         self._state = state = word.removeprefix("TASK_STATE_").lower().replace("_", "-")
+        if state not in _STATES:
+            yield Finding(
+                "unexpected-shape", f"a task has no state {quoted(status.get('state'))}, so clients reject it"
+            )
         is_repeat = message == self._last_message and "messageId" in message
         yield from self._message(message) if message and not is_repeat else ()
         if not (is_final or state in (*_TERMINAL, *_INTERRUPTED)):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.agent_parts import AgentCalls, OpenParts
+from ratatoskr.dialects.agent_parts import AgentCalls, OpenParts, Speaking
 from ratatoskr.dialects.base import Dialect, EventRun, LastRead, ReplyReader, error_message, failure_in, said
 from ratatoskr.dialects.elements import Ask, section
 from ratatoskr.dialects.facts import Fact, Finding, Phase, Text, Thinking
@@ -14,6 +14,7 @@ from ratatoskr.dialects.requests import (
     chat_message,
     tool_element,
 )
+from ratatoskr.dialects.required import require
 from ratatoskr.jsontext import Json, JsonObject, as_count, as_list, as_object, as_text
 
 # The stem of each kind of message's events. THINKING is the older name for REASONING.
@@ -34,6 +35,22 @@ _MARKS = {
     "STATE_SNAPSHOT": ("snapshot",),
     "MESSAGES_SNAPSHOT": ("messages",),
 }
+# Clients validate every event, and end the run at the first that fails.
+_REQUIRED = {
+    **dict.fromkeys(("RUN_STARTED", "RUN_FINISHED"), "threadId runId"),
+    **dict.fromkeys(("TEXT_MESSAGE_START", "TEXT_MESSAGE_END", "REASONING_MESSAGE_START"), "messageId"),
+    **dict.fromkeys(("TEXT_MESSAGE_CONTENT", "REASONING_MESSAGE_CONTENT"), "messageId delta"),
+    **dict.fromkeys(("STEP_STARTED", "STEP_FINISHED"), "stepName"),
+    "TOOL_CALL_ARGS": "toolCallId delta",
+    "TOOL_CALL_END": "toolCallId",
+    "TOOL_CALL_RESULT": "messageId toolCallId",
+    "STATE_DELTA": "delta[]",
+    "MESSAGES_SNAPSHOT": "messages[]",
+    "ACTIVITY_SNAPSHOT": "messageId activityType",
+    "ACTIVITY_DELTA": "messageId activityType patch[]",
+    "CUSTOM": "name",
+}
+_OPTIONAL = ("timestamp#", "parentMessageId", "parentRunId", "role")  # which may be left out, but not null
 
 
 def detects(name: str, value: JsonObject) -> bool:
@@ -53,6 +70,9 @@ class AgUiReader(ReplyReader):
         self._parts = OpenParts()
         self._calls = AgentCalls()
         self._tallies: dict[str, Tally] = {}  # by message id
+        self._voices: dict[str, str] = {}  # of the messages that are not the agent's
+        self._into = Speaking()
+        self._client_tools: set[str] | None = None
         self._chunked_message = ""
         self._chunked_call: str | None = None  # chunks start and end their own calls
         self._has_begun = self._is_running = False
@@ -66,7 +86,12 @@ class AgUiReader(ReplyReader):
             yield from _usage(value.get("usage"))
             yield facts.Error(error_message(value), value)
             return
+        if self._client_tools is None:  # a resume comes after the request has been let go
+            self._client_tools = {tool.name for tool in (self.ask.tools if self.ask else ())}
         yield from self._check_order(kind)
+        if not any("_" in key for key in value):  # snake case has a finding of its own
+            optional = [field for field in _OPTIONAL if field.rstrip("#") in value]
+            yield from require(kind, value, " ".join([_REQUIRED.get(kind, ""), *optional]))
         if self._chunked_call is not None and kind not in ("TOOL_CALL_CHUNK", *_NOT_ASSEMBLED):
             yield from self._end_chunked_call()
         if stem in _MESSAGES and stage in _STAGES:
@@ -78,17 +103,23 @@ class AgUiReader(ReplyReader):
                 yield Finding("content-after-finish", f"run {quoted(self._finished_run)} starts again after its finish")
             self._run = Identity("run")
             self._run.check(value.get("runId"))
+            asked, given = self.ask.session if self.ask else "", as_text(value.get("threadId"))
+            if asked and given and asked != given:
+                yield Finding(
+                    "id-changed", f"the request's thread is {quoted(asked)}, but the run's is {quoted(given)}"
+                )
             if "run_id" in value and "runId" not in value:
                 yield Finding("unexpected-shape", "fields are in snake_case, where clients expect camelCase (runId)")
         elif kind == "RUN_FINISHED":
             yield from self._finish(value)
         elif kind in ("STEP_STARTED", "STEP_FINISHED"):
             step = first_text(value, "stepName", "step_name")
+            own = f"{step} of {owner}" if (owner := as_text(value.get("subagentRunId"))) else step
             if stage == "STARTED":
-                yield from self._parts.start("step", step)
+                yield from self._parts.start("step", own)
                 yield Phase(step)
             else:
-                yield from self._parts.end("step", step, kind)
+                yield from self._parts.end("step", own, kind)
         elif kind == "SUBAGENT_STARTED":
             yield Phase(f"subagent {as_text(value.get('name'))}".strip())
         elif kind == "MESSAGES_SNAPSHOT":
@@ -119,6 +150,8 @@ class AgUiReader(ReplyReader):
 
     def _message(self, event: str, kind: str, stage: str, value: JsonObject) -> Iterator[Fact]:
         message_id = first_text(value, "messageId", "message_id")
+        if value.get("role") in ("user", "system", "developer"):
+            self._voices[message_id] = value["role"]
         if stage == "START":
             yield from self._parts.start(kind, message_id)
             return
@@ -133,6 +166,7 @@ class AgUiReader(ReplyReader):
             if kind == "text":
                 self._calls.go_on()
                 (self._tallies.get(message_id) or self._tallies.setdefault(message_id, Tally())).add(text)
+            yield from self._into.to(f"{kind} {message_id}", self._voices.get(message_id, ""))
             yield Text(text) if kind == "text" else Thinking(text)
 
     def _call(self, event: str, stage: str, value: JsonObject) -> Iterator[Fact]:
@@ -149,6 +183,8 @@ class AgUiReader(ReplyReader):
             yield from self._parts.end("call", call_id, event)
             yield from self._calls.end(call_id)
         elif stage == "RESULT":
+            if not isinstance(value.get("content"), str | list):
+                yield from require(event, value, "content")
             yield from self._calls.answer(call_id, value.get("content"))
         else:
             if self._chunked_call is None or call_id not in ("", self._chunked_call):
@@ -180,9 +216,7 @@ class AgUiReader(ReplyReader):
         self._finished_run = self._run.value if is_success else ""  # an interrupted run may be taken up again
         yield from left_open(self._parts.end_all(), "RUN_FINISHED", legal=reason == "cancelled")
         pending = (self._calls.by_id.get(as_text(call_id)) for call_id in as_list(outcome.get("pendingToolCallIds")))
-        expected = {call.name for call in pending if call} | {
-            tool.name for tool in (self.ask.tools if self.ask else ())
-        }
+        expected = {call.name for call in pending if call} | (self._client_tools or set())
         for call in self._calls.take_unanswered():
             if is_success and call.name not in expected:
                 # With no request to look at, it may be a tool of the client's, unless the agent talked on past it.

@@ -1,10 +1,11 @@
 """Follow the messages and calls of the agent-to-UI protocols, each of which is started, added to and ended by id."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from msgspec import Struct
 
-from ratatoskr.dialects.facts import Fact, Finding, ToolArguments, ToolEnd, ToolResult, ToolStart
+from ratatoskr.dialects.facts import Fact, Finding, Into, ToolArguments, ToolEnd, ToolResult, ToolStart
 from ratatoskr.dialects.grammar import ToolIds, check_tool_name, finding, quoted
 from ratatoskr.jsontext import Json
 
@@ -40,6 +41,13 @@ class OpenParts:
         self._is_open[kind, part_id] = False
         return findings
 
+    def forget(self, count: int) -> None:
+        """Forget all but the first `count` parts."""
+        self._is_open = dict(islice(self._is_open.items(), count))
+
+    def __len__(self) -> int:
+        return len(self._is_open)
+
     def end_all(self) -> list[str]:
         """End every part, and return the names of those that were still open."""
         names = [f"{kind} {quoted(part_id)}" for (kind, part_id), is_open in self._is_open.items() if is_open]
@@ -47,10 +55,21 @@ class OpenParts:
         return names
 
 
+class Speaking:
+    """Says which message the text goes into, when that changes."""
+
+    def __init__(self) -> None:
+        self._into = Into("")
+
+    def to(self, key: str, voice: str = "") -> list[Fact]:
+        before, self._into = self._into, Into(key, voice)
+        return [] if before == self._into else [self._into]
+
+
 class AgentCall(Struct):
     number: int
     name: str = ""
-    has_arguments: bool = False
+    arguments: list[str] = []
     has_ended: bool = False
     is_answered: bool = False
 
@@ -75,7 +94,7 @@ class AgentCalls:
         if call is None:
             call = self._add(call_id, "")
             yield ToolStart(call.key, call_id)
-        call.has_arguments |= bool(text)
+        call.arguments += [text] if text else []
         yield ToolArguments(call.key, text)
 
     def end(self, call_id: str) -> list[Fact]:
@@ -96,6 +115,12 @@ class AgentCalls:
     def go_on(self) -> None:
         """Note that the agent went on after the calls so far, so they were not the client's to run."""
         self._passed = self._count
+
+    def forget_step(self) -> None:
+        """Forget the calls since the agent last went on."""
+        self._waiting = [call for call in self._waiting if self.was_passed(call)]
+        self.by_id = {call_id: call for call_id, call in self.by_id.items() if self.was_passed(call)}
+        self._ids = ToolIds()
 
     def was_passed(self, call: AgentCall) -> bool:
         return call.number <= self._passed

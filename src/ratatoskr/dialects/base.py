@@ -104,6 +104,9 @@ class ReplyReader:
         """The facts of a stream's close. A resume may still follow."""
         return ()
 
+    def resumed(self) -> None:
+        """Another stream carries the reply on."""
+
     def not_an_object(self, item: Item, findings: list[Fact]) -> Iterable[Fact]:
         """The facts of an event whose data is not a JSON object."""
         return [Error(item.text, item.text)] if item.name == "error" else findings
@@ -226,6 +229,7 @@ class Dialect(Struct, frozen=True):
     speaker: Callable[[JsonObject], Speaker] | None = None  # takes the request's body
     history: History | None = None
     rank: int = 0  # lower is tried first, so a dialect whose requests resemble another's comes after it
+    own_event: str = ""  # detects an event of this name whose data is a URL
     own_line: re.Pattern[bytes] | None = None  # detects a line of NDJSON that is not JSON
 
     # Traits: what the rest of the program asks, instead of comparing names.

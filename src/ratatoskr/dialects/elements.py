@@ -79,6 +79,8 @@ class Ask(Struct):
     previous: str = ""  # the id of the reply that it continues
     session: str = ""  # the id of the conversation that it belongs to
     opens_session: bool = False
+    call_id: str = ""  # of a remote procedure call that is owed a response
+    cancels: str = ""  # the id of such a call
 
     def by_message(self) -> Iterator[list[Element]]:
         return (part.elements_of(index) for part in self.sections for index in range(len(part.values)))
@@ -106,7 +108,7 @@ def tool_of(element: Element) -> Tool:
     keys = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema", "parameters_json_schema", "format")
     definition = as_object(element.value)
     schema = next((definition[key] for key in keys if key in definition), None)
-    return Tool(element.name, as_text(definition.get("description")), schema)
+    return Tool(element.name, as_text(definition.get("description")), schema, definition.get("outputSchema"))
 
 
 def messages_of(elements: list[Element]) -> list[Message]:

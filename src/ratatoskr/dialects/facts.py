@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from ratatoskr.jsontext import Json
+from ratatoskr.jsontext import Json, JsonObject
 
 
 class Text(Struct, gc=False):
@@ -26,6 +26,36 @@ class OtherChoice(Struct, gc=False):
 
     index: int
     text: str
+
+
+class Into(Struct):
+    """The text that follows belongs to the message with this key. `voice` is "commentary" or someone else's role."""
+
+    key: str
+    voice: str = ""
+
+
+class Mark(Struct):
+    """What follows may yet be withdrawn."""
+
+
+class Withdraw(Struct):
+    """The server takes back the message with this key; with no key, all since the last `Mark`."""
+
+    key: str = ""
+
+
+class RepliesHere(Struct):
+    """This stream carries the replies to the calls that are posted to `url`."""
+
+    url: str
+
+
+class Relayed(Struct):
+    """An event that belongs to the reply of the call with this id."""
+
+    call_id: str
+    value: JsonObject
 
 
 class ToolStart(Struct):
@@ -61,6 +91,7 @@ class ToolResult(Struct):
     result: Json
     failed: bool = False
     name: str = ""
+    structured: Json = None  # what the tool's `output_schema` describes
 
 
 class Signature(Struct):
@@ -103,6 +134,7 @@ class Tool(Struct):
     name: str
     description: str = ""
     schema: Json = None
+    output_schema: Json = None
 
 
 class Inventory(Struct):
@@ -151,6 +183,11 @@ Fact: TypeAlias = (
     | Thinking
     | Refusal
     | OtherChoice
+    | Into
+    | Mark
+    | Withdraw
+    | RepliesHere
+    | Relayed
     | ToolStart
     | ToolArguments
     | ToolEnd

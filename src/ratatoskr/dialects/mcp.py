@@ -1,5 +1,6 @@
 """The Model Context Protocol's Streamable HTTP transport. One JSON-RPC request and its reply are a turn."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator
 
@@ -9,7 +10,10 @@ from ratatoskr.dialects.elements import Ask, Element, section
 from ratatoskr.dialects.facts import End, Fact, Finding, Phase, Text, ToolResult
 from ratatoskr.dialects.fields import objects
 from ratatoskr.dialects.grammar import quoted, unknown_event
+from ratatoskr.dialects.mcp_results import check_result
+from ratatoskr.dialects.pointers import lookup
 from ratatoskr.dialects.requests import content_text, read_tools
+from ratatoskr.dialects.required import require
 from ratatoskr.dialects.vendors import session_of
 from ratatoskr.jsontext import Json, JsonObject, as_list, as_object, as_text, display, loads_or
 from ratatoskr.recording.records import Headers, header_value
@@ -53,8 +57,19 @@ class McpReader(ReplyReader):
         super().__init__(ask)
         self._has_begun = self._has_call = self._is_answered = self._has_progress = self._has_log = False
         self._answered_id: Json = None
+        self._is_inbox = self._has_relayed = False
+        self._progress = -math.inf
 
     def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
+        if self._is_inbox and name in ("", "message") and jsonrpc.is_response(value) and value.get("id") is not None:
+            self._has_relayed = True
+            return [facts.Relayed(display(value["id"]), value)]
+        return self._message(name, value)
+
+    def document(self, value: JsonObject) -> Iterable[Fact]:
+        return self._message("", value)
+
+    def _message(self, name: str, value: JsonObject) -> Iterator[Fact]:
         yield from self._begin()
         if name not in ("", "message", "error") and jsonrpc.is_rpc(value):
             yield Finding("event-name-mismatch", f'the event is named {quoted(name)}; clients read only "message"')
@@ -70,7 +85,8 @@ class McpReader(ReplyReader):
 
     def not_an_object(self, item: Item, findings: list[Fact]) -> Iterable[Fact]:
         if item.name == "endpoint":  # the older HTTP+SSE transport says where to post
-            return ()
+            self._is_inbox = True
+            return [facts.RepliesHere(item.text.strip())]
         batch = objects(loads_or(item.data))  # legal in revision 2025-03-26
         return [fact for each in batch for fact in self.event(item.name, each)] or super().not_an_object(item, findings)
 
@@ -83,7 +99,7 @@ class McpReader(ReplyReader):
             return
         # With no request to look at, this may be the stream that a client keeps open for notifications.
         is_awaited = "id" in self.ask.parameters if self.ask else self._has_progress or (self._has_log and clean)
-        if is_awaited:
+        if is_awaited and not (self._is_inbox and self.ask is None and self._has_relayed):
             yield jsonrpc.no_response(self.ask)
         elif clean:
             yield End()
@@ -98,7 +114,11 @@ class McpReader(ReplyReader):
 
     def take_run(self, last: LastRead, run: EventRun) -> bool:
         if last.facts:
-            run.phases = list(map(_progress, run.versions(last.value["params"], "/params")))
+            versions = run.versions(last.value["params"], "/params")
+            steps: list[Json] = [self._progress, *(each.get("progress") for each in versions)]
+            if self.ask and not (all(type(step) in (int, float) for step in steps) and steps == sorted(steps)):
+                return False
+            self._progress, run.phases = steps[-1] if self.ask else self._progress, list(map(_progress, versions))
         return True
 
     def _begin(self) -> list[Fact]:
@@ -115,11 +135,23 @@ class McpReader(ReplyReader):
             self._has_progress = True
             if self._is_answered and self.ask:
                 yield Finding("content-after-finish", "progress was reported after the response")
+            yield from self._check_progress(params, self.ask.parameters) if self.ask else ()
             yield Phase(_progress(params))
         elif method == "notifications/message":
             self._has_log = True
         elif is_request and method != "ping":  # the server waits for the client's answer
             yield Phase(method)
+
+    def _check_progress(self, params: JsonObject, request: JsonObject) -> Iterator[Fact]:
+        asked, given = lookup(request, "/params/_meta/progressToken"), params.get("progressToken")
+        if asked is not None and given != asked:
+            yield Finding("bad-progress", f"the request's token is {quoted(asked)}, but this one is {quoted(given)}")
+        if faults := require("the notification", params, "progress#"):
+            yield from faults
+            return
+        before, self._progress = self._progress, params["progress"]
+        if self._progress < before:
+            yield Finding("bad-progress", f"progress falls from {before} to {self._progress}")
 
     def _response(self, value: JsonObject) -> Iterator[Fact]:
         if self._is_answered and value.get("id") == self._answered_id:
@@ -127,9 +159,12 @@ class McpReader(ReplyReader):
         yield from jsonrpc.check_response(value, self.ask)
         self._is_answered, self._answered_id = True, value.get("id")
         if error := error_in(value):
+            yield from require("the response", value, "error.code# error.message")
             yield from [ToolResult(_CALL, error.message, failed=True)] if self._has_call else ()
             yield error
         else:
+            method = as_text(self.ask.parameters.get("method")) if self.ask else ""
+            yield from require("the response", value, "result{}") or check_result(method, value["result"])
             yield from self._result(as_object(value.get("result")))
         yield End()
 
@@ -143,7 +178,9 @@ class McpReader(ReplyReader):
         # A tool's own failure is an answer for the model to read, and so no error of the turn.
         failed = result.get("isError") is True
         if self._has_call:
-            yield ToolResult(_CALL, result.get("structuredContent") or content_text(blocks) or result, failed)
+            structured, text = result.get("structuredContent"), content_text(blocks)
+            is_wrapped = structured == {"result": text}  # as the Python SDK sends a plain string
+            yield ToolResult(_CALL, text if is_wrapped else structured or text or result, failed, structured=structured)
         for block in blocks:
             if block.get("type") == "text":
                 yield from said(Text, block.get("text"))
@@ -166,7 +203,10 @@ def read_request(path: str, body: JsonObject) -> Ask | None:
         return None
     sections = [section("/params", as_object(body.get("params")), _call)] if body.get("method") == "tools/call" else []
     parameters = jsonrpc.parameters_of(body) if "method" in body else {"response": body}
-    return Ask(sections, parameters, history="none", opens_session=body.get("method") == "initialize")
+    ask = Ask(sections, parameters, history="none", opens_session=body.get("method") == "initialize")
+    ask.call_id = display(body["id"]) if "method" in body and "id" in body else ""
+    ask.cancels = display(lookup(body, "/params/requestId")) if body.get("method") == "notifications/cancelled" else ""
+    return ask
 
 
 def _call(params: JsonObject) -> list[Element]:
@@ -187,4 +227,14 @@ def span(ask: Ask, headers: Headers) -> tuple[str, JsonObject]:
     }
 
 
-DIALECT = Dialect("mcp", detects, McpReader, read_request, shows_events=True, may_not_stream=True, rank=-1, span=span)
+DIALECT = Dialect(
+    "mcp",
+    detects,
+    McpReader,
+    read_request,
+    shows_events=True,
+    may_not_stream=True,
+    rank=-1,
+    own_event="endpoint",
+    span=span,
+)

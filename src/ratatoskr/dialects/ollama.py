@@ -206,6 +206,7 @@ DIALECT = Dialect(
     OllamaSpeaker,
     History(user_message, reply_messages),
     rank=2,
+    own_line=re.compile(rb'\{"error": ?"(?:[^"\\]|\\.)*+"\}\Z'),
     provider="ollama",
     operation="chat",
     leaves_think_tag=lambda parameters: not parameters.get("think"),  # from a model that cannot stop thinking

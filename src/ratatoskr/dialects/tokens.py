@@ -67,6 +67,18 @@ def tokens_beside_cache(usage: Usage) -> Tokens:
     return found if found.input is None else found + Tokens(input=_sum(found.cached, found.cache_write))
 
 
+def contradiction_in(usage: Usage, tokens: Tokens) -> str:
+    """How the counts disagree with each other, if they do."""
+    read, written, total = tokens.input, tokens.output, _count(usage.raw, _TOTAL)
+    if min(read or 0, written or 0, tokens.cached or 0) < 0:
+        return "a count is negative"
+    if read is not None and (tokens.cached or 0) > read:
+        return f"{tokens.cached:,} tokens are cached, of an input of only {read:,}"
+    if total is not None and total < (usage.input_tokens or 0) + (usage.output_tokens or 0):
+        return f"the total, {total:,}, is less than the input and output, {read or 0:,} and {written or 0:,}"
+    return ""
+
+
 def _count(raw: Json, candidates: list[str]) -> int | None:
     present = [pointer for pointer in candidates if pointer.split("/")[1] in raw] if isinstance(raw, dict) else []
     return as_count(pick(raw, present, int))

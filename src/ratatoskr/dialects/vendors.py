@@ -11,6 +11,7 @@ TYPED_MEMBERS = ("delta", "content_block", "item", "part", "result")
 # The response headers that name the caller's account.
 ACCOUNT_HEADERS = ("openai-organization", "openai-project", "anthropic-organization-id")
 
+_RESUMING_URL = re.compile(r"/(?:responses|interactions)/([^/?]+)\?.*\b(?:starting_after|last_event_id)=")
 _MODEL_IN_URL = re.compile(r"/models/([^/:?]+):")
 # Each setting's type, and its names in requests.
 _SETTINGS: dict[str, tuple[type, tuple[str, ...]]] = {
@@ -22,6 +23,11 @@ _SETTINGS: dict[str, tuple[type, tuple[str, ...]]] = {
     "frequency_penalty": (float, ("frequency_penalty", "frequencyPenalty")),
     "presence_penalty": (float, ("presence_penalty", "presencePenalty")),
 }
+
+
+def resumed_reply(url: str) -> str:
+    """The id of the stored reply that a URL takes up in the middle."""
+    return found[1] if (found := _RESUMING_URL.search(url)) else ""
 
 
 def filtering_server(headers: Headers) -> str:

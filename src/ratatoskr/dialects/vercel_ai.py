@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator
 
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.agent_parts import AgentCalls, OpenParts
+from ratatoskr.dialects.agent_parts import AgentCalls, OpenParts, Speaking
 from ratatoskr.dialects.base import (
     Dialect,
+    EventRun,
     LastRead,
     ReplyReader,
     arguments_text,
@@ -18,14 +19,16 @@ from ratatoskr.dialects.elements import Ask, Element, section
 from ratatoskr.dialects.facts import End, Fact, Finding, Text, Thinking
 from ratatoskr.dialects.fields import first_text, numbered, objects, without
 from ratatoskr.dialects.grammar import finding, left_open, quoted, unknown_event
+from ratatoskr.dialects.pointers import leaves, lookup
 from ratatoskr.dialects.requests import (
     path_tells,
     result_element,
     role_of,
     text_element,
 )
+from ratatoskr.dialects.required import require
 from ratatoskr.dialects.vercel_data import DataStream
-from ratatoskr.jsontext import Json, JsonObject, as_object, as_text
+from ratatoskr.jsontext import Json, JsonObject, as_object, as_text, loads_or
 from ratatoskr.wire.items import Item
 from ratatoskr.wire.jsonbodies import CODED_LINE
 
@@ -37,6 +40,19 @@ _MARKS = {
     **dict.fromkeys(("source-url", "source-document"), "sourceId"),
     "message-metadata": "messageMetadata",
     "finish": "finishReason",
+    "error": "errorText",
+}
+# The client validates every event, and stops at the first that fails.
+_REQUIRED = {
+    **dict.fromkeys(("text-start", "text-delta", "text-end", "reasoning-start", "reasoning-delta"), "id"),
+    **dict.fromkeys(("tool-input-start", "tool-input-available"), "toolCallId toolName"),
+    "tool-input-delta": "toolCallId inputTextDelta",
+    "tool-output-available": "toolCallId",
+    "tool-output-error": "toolCallId errorText",
+    "tool-approval-request": "toolCallId approvalId",
+    "source-url": "sourceId url",
+    "source-document": "sourceId mediaType title",
+    "file": "url mediaType",
     "error": "errorText",
 }
 
@@ -53,6 +69,10 @@ class UiMessageReader(ReplyReader):
         self._calls = AgentCalls()
         self._has_started = self._has_finished = self._has_failed = self._is_done = False
         self._older: DataStream | None = None
+        self._parts_before_step = 0
+        self._keys: dict[tuple[str, str], str] = {}  # an id is used again once its part has ended
+        self._starts = 0
+        self._into = Speaking()
 
     def facts_in(self, item: Item) -> Iterable[Fact]:
         if not CODED_LINE.match(item.data):
@@ -68,6 +88,7 @@ class UiMessageReader(ReplyReader):
             yield Finding(
                 "content-after-finish", f"{quoted(kind)} came after {'[DONE]' if self._is_done else 'finish'}"
             )
+        yield from require(kind, value, _REQUIRED.get(kind, ""))
         metadata = as_object(value.get("messageMetadata"))
         usage = metadata.get("totalUsage") or metadata.get("usage") or value.get("usage")
         yield from usage_in(usage, "inputTokens", "outputTokens")
@@ -81,10 +102,8 @@ class UiMessageReader(ReplyReader):
             if self._has_started and not self._has_finished:  # merged streams each send one, and the client allows it
                 yield finding("doubled-start", "start came twice", legal=value.get("messageId") is None)
             self._has_started, self._has_finished = True, False
-        elif kind == "start-step":
-            self._calls.go_on()
-        elif kind == "finish-step":
-            yield from self._end_parts(kind)
+        elif kind in ("start-step", "finish-step", "reset-step"):
+            yield from self._step(kind)
         elif kind == "finish":
             yield from self._finish(as_text(value.get("finishReason")))
         elif kind == "abort":
@@ -111,10 +130,28 @@ class UiMessageReader(ReplyReader):
     def starts_run(self, last: LastRead) -> bool:
         return last.is_one_delta and as_text(last.value.get("type")).endswith("-delta")
 
+    def take_run(self, last: LastRead, run: EventRun) -> bool:
+        if isinstance(run.delta, facts.ToolArguments):
+            self._calls.by_id[as_text(last.value.get("toolCallId"))].arguments += run.texts
+        return True
+
+    def _step(self, event: str) -> Iterator[Fact]:
+        """Merged streams nest their steps, so `finish-step` ends no part."""
+        if event == "start-step":
+            self._parts_before_step = len(self._parts)
+            self._calls.go_on()
+            yield facts.Mark()
+        elif event == "reset-step":
+            self._parts.forget(self._parts_before_step)
+            self._calls.forget_step()
+            yield facts.Withdraw()
+
     def _passage(self, event: str, kind: str, stage: str, value: JsonObject) -> Iterator[Fact]:
         part_id = as_text(value.get("id"))
         if stage == "start":
             yield from self._parts.start(kind, part_id)
+            self._starts += 1
+            self._keys[kind, part_id] = f"#{self._starts}"
         elif stage == "end":
             yield from self._parts.end(kind, part_id, event)
         else:
@@ -122,6 +159,7 @@ class UiMessageReader(ReplyReader):
             if not isinstance(value.get("delta"), str):
                 yield Finding("unexpected-shape", f"{event} has no `delta` string, so the client rejects it")
             if text := first_text(value, "delta", "text", "textDelta"):
+                yield from self._into.to(self._keys.get((kind, part_id), ""))
                 yield Text(text) if kind == "text" else Thinking(text)
 
     def _tool(self, event: str, value: JsonObject) -> Iterator[Fact]:
@@ -149,7 +187,6 @@ class UiMessageReader(ReplyReader):
                 yield unknown_event(event)
 
     def _whole_input(self, event: str, call_id: str, name: str, vendor: bool, value: JsonObject) -> Iterator[Fact]:
-        """End a call. Its input is not compared with the deltas: the schema may have filled in defaults."""
         call = self._calls.by_id.get(call_id)
         if call is None or (call.has_ended and event == "tool-input-available"):
             yield from self._calls.start(call_id, name, vendor=vendor)
@@ -159,8 +196,10 @@ class UiMessageReader(ReplyReader):
             yield facts.ToolStart(call.key, call_id, name)
         if self._parts.is_open("call", call_id):
             self._parts.end("call", call_id, event)
-        if not call.has_arguments:
+        if not call.arguments:
             yield from self._calls.extend(call_id, arguments_text(value.get("input")))
+        elif event == "tool-input-available":
+            yield from _compare_input(loads_or("".join(call.arguments)), value.get("input"))
         yield from self._calls.end(call_id)
         if event == "tool-input-error":
             yield from self._calls.answer(call_id, value.get("errorText"), failed=True)
@@ -179,6 +218,19 @@ class UiMessageReader(ReplyReader):
                 yield finding("tool-without-result", evidence, legal=not (was_passed or reason))
         yield from said(facts.Finish, reason)
         yield End()
+
+
+def _compare_input(streamed: Json, given: Json) -> list[Finding]:
+    """The tool's schema may add defaults, drop unknown keys or convert types, so only a changed value counts."""
+    if not isinstance(streamed, dict) or not streamed:
+        return []
+    pairs = [(pointer, value, lookup(given, pointer)) for pointer, value in leaves(streamed) if value is not None]
+    is_lost = all(whole is None for _, _, whole in pairs)
+    for pointer, value, whole in pairs:
+        if is_lost or (type(whole) is type(value) and whole != value):
+            evidence = f"the input has {quoted(whole)} at {quoted(pointer)}, where its deltas said {quoted(value)}"
+            return [Finding("snapshot-mismatch", evidence)]
+    return []
 
 
 def read_request(path: str, body: JsonObject) -> Ask | None:

@@ -72,7 +72,7 @@ class DataStream:
         elif code == _START or call is None or call.has_ended:
             yield from self._calls.start(call_id, name)
         if code == _WHOLE_CALL:
-            if not self._calls.by_id[call_id].has_arguments:
+            if not self._calls.by_id[call_id].arguments:
                 yield from self._calls.extend(call_id, arguments_text(part.get("args")))
             yield from self._calls.end(call_id)
 

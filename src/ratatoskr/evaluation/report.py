@@ -22,8 +22,7 @@ from ratatoskr.timeline.turn import Turn
 from ratatoskr.timing.markers import Markers
 from ratatoskr.timing.stats import FAILED, Percentiles, TimedTurn, sample_of, summary
 from ratatoskr.version import __version__
-
-_STUB_HEADER = "x-ratatoskr-stub"
+from ratatoskr.wire.headers import STUB_HEADER
 
 
 class PromptAttempt(Struct, frozen=True):
@@ -90,7 +89,7 @@ def build_report(
         samples.append(sample)
         runs.append(replace(run, answer=mask(run.answer), error=run.error and mask(run.error)))
     responses = [stream.response for stream in timeline.streams.values() if stream.response]
-    is_stub = any(header_value(response.headers, _STUB_HEADER) for response in responses)
+    is_stub = any(header_value(response.headers, STUB_HEADER) for response in responses)
     asked_for = [note.text for _, note in timeline.notes if isinstance(note, Note) and note.kind == "choice"]
     report = EvalReport(
         version=1,

@@ -164,7 +164,7 @@ def _server(url: str) -> JsonObject:
 
 
 def _content(ask: Ask, turn: Turn, position: int) -> JsonObject:
-    parts = [_part(part, position) for part in turn.parts if not (isinstance(part, Passage) and part.choice)]
+    parts = [_part(part, position) for part in turn.standing() if getattr(part, "kind", "") not in ("choice", "aside")]
     others = [[_part(passage, position)] for passage in turn.passages("choice")]
     values = {
         "gen_ai.system_instructions": [{"type": "text", "content": ask.system}] if ask.system else [],

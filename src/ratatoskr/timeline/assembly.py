@@ -13,22 +13,25 @@ from ratatoskr.dialects.vendors import session_of
 from ratatoskr.limits import MAX_EVENT_BYTES, MIB
 from ratatoskr.recording.records import Close
 from ratatoskr.safetext import safe_line
+from ratatoskr.timeline.calls_apart import CallsApart, Inbox, deliver
 from ratatoskr.timeline.event_ids import EventIds
+from ratatoskr.timeline.passages import PassageBuilder
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.threads import Threader
 from ratatoskr.timeline.timeline import Timeline
-from ratatoskr.timeline.turn import Passage, PassageKind, Status, ToolCall, Turn, text_of
+from ratatoskr.timeline.turn import Status, ToolCall, Turn, text_of
 from ratatoskr.wire import items
 from ratatoskr.wire.items import EVENT, Item
 
 _EVENTS_TO_DETECT_IN = 32
 _MAX_STRAY_BYTES = 64 * 1024
 _MAX_ERROR_CHARACTERS = 4000
+_ACCEPTED = 202
 _CLEAN = ("complete", "unknown")
 
 
 class Assembler:
-    def __init__(self, timeline: Timeline, turn: Turn, threader: Threader) -> None:
+    def __init__(self, timeline: Timeline, turn: Turn, threader: Threader, apart: CallsApart) -> None:
         self.turn = turn
         self.ids = EventIds()
         self.was_asked_to_cancel = False
@@ -38,8 +41,11 @@ class Assembler:
         self._asked_in: Dialect | None = None
         self.reader: ReplyReader = GENERIC.reader(None)
         self._undetected: list[tuple[int, Item]] | None = []
-        self._passage: Passage | None = None
-        self._choices: dict[int, Passage] = {}
+        self.reply_id = ""
+        self._apart = apart
+        self._carried: Inbox | None = None  # this turn's stream, if it carries the replies of others
+        self._answered_on: Inbox | None = None
+        self._passages = PassageBuilder(turn.parts)
         self._calls: dict[str, ToolCall] = {}
         self._strays = bytearray()
         self._error: Error | None = None
@@ -53,6 +59,7 @@ class Assembler:
         self._timeline.resumes += bool(self.turn.streams)
         self.turn.streams.append(stream)
         self._close = self._refusal = None
+        self.reader.resumed()
         self._has_torn_end = False
         if len(self.turn.streams) == 1 and (forced := self._timeline.reading.forced):
             self._choose(forced, position)
@@ -62,6 +69,16 @@ class Assembler:
         self._asked_in = dialect
         self._ask = self.reader.ask = ask
         self._threader.asked(self.turn, ask, self._timeline.last)
+        self._apart.asked(self, self.turn.streams[0].request, ask, self._timeline.last)
+
+    def cancel(self, position: int) -> None:
+        """Another request called this one off."""
+        if self.turn.terminal is None:
+            self._cancelled = True
+            self._restate(position)
+
+    def take_relayed(self, fact: facts.Relayed, position: int) -> None:
+        self._apply(self.reader.read_document(fact.value), position)
 
     def responded(self, stream: Stream, position: int) -> None:
         self._threader.unread(self.turn, position)
@@ -97,7 +114,7 @@ class Assembler:
         turn, positions = self.turn, self._timeline.events[-len(run.starts) :]
         turn.events.extend(positions)
         if run.delta:
-            part = self._calls[run.delta.key] if isinstance(run.delta, facts.ToolArguments) else self._passage
+            part = self._calls[run.delta.key] if isinstance(run.delta, facts.ToolArguments) else self._passages.current
             assert part
             text_of(part).extend(positions, run.texts)
         if run.ids:
@@ -121,7 +138,13 @@ class Assembler:
             self._choose_as_asked(position)
         if self._undetected and not any(item.data.strip() for _, item in self._undetected):
             self._choose_as_asked(position)  # only empty events came
-        if not stream.failed:
+        if self._ask and stream.response and stream.response.status == _ACCEPTED:
+            self._choose_as_asked(position)
+            if self._ask.call_id:
+                self._answered_on = self._apart.accepted(self, stream.request.url, self._ask.call_id, position)
+        if self._carried:
+            self._close_inbox(self._carried, close, position)
+        if not (stream.failed or (self._answered_on and self._answered_on.is_open)):
             read = self.reader.close(close.how in _CLEAN and not self._has_torn_end)
             # A server with no terminal event confirms a cancel by closing the stream.
             self._apply(
@@ -132,6 +155,14 @@ class Assembler:
         self._restate(position)
         self._threader.replied(self.turn, position)
         self._rest()
+
+    def _close_inbox(self, inbox: Inbox, close: Close, position: int) -> None:
+        inbox.is_open = False
+        for caller in inbox.waiting.values():
+            if caller.turn.status_at(position) == "streaming":
+                self._apply([fact for fact in caller.reader.close(False) if isinstance(fact, Finding)], position)
+                caller._close = close
+                caller._restate(position)
 
     def _rest(self) -> None:
         """Let go of what only an open turn needs."""
@@ -222,13 +253,25 @@ class Assembler:
         for fact in read:
             match fact:
                 case Text(text):
-                    self._extend("text", text, position)
+                    self._passages.extend("text", text, position)
                 case Thinking(text):
-                    self._extend("thinking", text, position)
+                    self._passages.extend("thinking", text, position)
                 case facts.Refusal(text):
-                    self._extend("refusal", text, position)
+                    self._passages.extend("refusal", text, position)
                 case facts.OtherChoice():
-                    self._extend_choice(fact, position)
+                    self._passages.extend_choice(fact, position)
+                case facts.Into():
+                    self._passages.enter(fact)
+                case facts.Mark():
+                    self._passages.mark()
+                case facts.Withdraw():
+                    self._passages.withdraw(fact, position)
+                case facts.RepliesHere(url) if turn.streams[0].request.url:
+                    self._carried = self._apart.open_inbox(turn.streams[0].request.url, url)
+                case facts.Relayed() if self._carried:
+                    deliver(self._carried, fact, position)
+                case facts.Relayed():  # the stream was saved without the calls
+                    self.take_relayed(fact, position)
                 case facts.ToolStart() | facts.ToolArguments() | facts.ToolEnd():
                     self._extend_call(fact, position)
                 case ToolResult():
@@ -236,6 +279,7 @@ class Assembler:
                 case facts.Signature():
                     turn.signatures.set(position, fact)
                 case facts.Handle():
+                    self.reply_id = fact.id if fact.kind == "reply" else self.reply_id
                     self._threader.named(turn, fact, position)
                 case facts.Aside(channel):
                     self._timeline.channels.setdefault(channel, array("I")).append(position)
@@ -262,20 +306,6 @@ class Assembler:
                 case Finding():
                     self._observe(fact, position)
 
-    def _extend(self, kind: PassageKind, text: str, position: int) -> None:
-        if not text:
-            return
-        if self._passage is None or self._passage.kind != kind:
-            self._passage = Passage(kind, position)
-            self.turn.parts.append(self._passage)
-        self._passage.text.add(position, text)
-
-    def _extend_choice(self, fact: facts.OtherChoice, position: int) -> None:
-        if fact.index not in self._choices:
-            self._choices[fact.index] = Passage("choice", position, fact.index)
-            self.turn.parts.append(self._choices[fact.index])
-        self._choices[fact.index].text.add(position, fact.text)
-
     def _extend_call(self, fact: facts.ToolStart | facts.ToolArguments | facts.ToolEnd, position: int) -> None:
         call = self._calls.get(fact.key) or self._start_call(fact.key, position, getattr(fact, "vendor", False))
         if isinstance(fact, facts.ToolStart):
@@ -296,7 +326,7 @@ class Assembler:
         self._timeline.calls.append((position, call))
         self.turn.parts.append(call)
         self._threader.called(self.turn, call)
-        self._passage = None
+        self._passages.current = None
         return call
 
     def _finish_call(self, result: ToolResult, position: int) -> None:
@@ -321,7 +351,9 @@ class Assembler:
     def _status(self) -> Status:
         if self.turn.terminal is not None:
             return "cancelled" if self._cancelled else "done"
-        if self._close is None:
+        if self._cancelled:
+            return "cancelled"
+        if self._close is None or (self._answered_on and self._answered_on.is_open):
             return "streaming"
         if self._close.how == "client-closed":
             return "cancelled"

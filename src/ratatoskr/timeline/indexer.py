@@ -12,7 +12,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from ratatoskr.dialects.base import EventRun
-from ratatoskr.dialects.vendors import session_of
+from ratatoskr.dialects.vendors import resumed_reply, session_of
 from ratatoskr.limits import MAX_EVENT_BYTES
 from ratatoskr.recording.packing import DIED
 from ratatoskr.recording.reader import RecordingReader
@@ -30,6 +30,7 @@ from ratatoskr.recording.records import (
 )
 from ratatoskr.timeline.assembly import Assembler
 from ratatoskr.timeline.bulk import RunFinder
+from ratatoskr.timeline.calls_apart import CallsApart
 from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.reading import Reading, reading_for
 from ratatoskr.timeline.stream import Stream, record_address
@@ -66,6 +67,7 @@ class Indexer:
         self._open: dict[int, _Open] = {}
         self._resumable: dict[int, Assembler] = {}
         self._threader = Threader(self.timeline)
+        self._apart = CallsApart()
 
     def advance(self, seconds: float | None = None) -> bool:
         """Index for about `seconds`, or until the file has no more. Returns whether anything was added."""
@@ -144,18 +146,21 @@ class Indexer:
     def _new_turn(self, position: int) -> Assembler:
         turn = Turn(len(self.timeline.turns), position)
         self.timeline.turns.append(turn)
-        assembler = self._resumable[turn.number] = Assembler(self.timeline, turn, self._threader)
+        assembler = self._resumable[turn.number] = Assembler(self.timeline, turn, self._threader, self._apart)
         if len(self._resumable) > _RESUMABLE_TURNS:
             del self._resumable[next(iter(self._resumable))]
         return assembler
 
     def _resumed_turn(self, request: Request) -> Assembler | None:
-        """The turn that a request resumes, if any: the one that our client names, else by `Last-Event-ID`."""
+        """The turn that a request resumes, if any: as our client, its URL or `Last-Event-ID` names it."""
         last_id = header_value(request.headers, "last-event-id").encode("latin-1", "replace").decode("utf-8", "replace")
         earlier = None if request.continues is None else self.timeline.streams.get(request.continues)
         assembler = None
         if earlier and earlier.turn is not None:
             assembler = self._resumable.get(earlier.turn)
+        elif reply_id := resumed_reply(request.url):
+            unfinished = (each for each in reversed(self._resumable.values()) if each.turn.terminal is None)
+            assembler = next((each for each in unfinished if each.reply_id == reply_id and each.turn.events), None)
         elif last_id:
             known = [each for each in reversed(self._resumable.values()) if each.ids.knows(last_id)]
             fits = [each for each in known if _is_same_session(each.turn, request)]

@@ -42,8 +42,10 @@ class Reading:
         return next((dialect for dialect in dialects() if dialect.detects(name, value)), None)
 
     def detect_event(self, item: Item, framing: Framing | None) -> Dialect | None:
-        for dialect in DIALECTS.values() if framing == "ndjson" else ():
-            if dialect.own_line and dialect.own_line.match(item.data):
+        for dialect in DIALECTS.values():
+            if framing == "ndjson" and dialect.own_line and dialect.own_line.match(item.data):
+                return dialect
+            if item.name and item.name == dialect.own_event and item.data.startswith((b"/", b"http", b"?")):
                 return dialect
         return self.detect(item.name, jsontext.loads_or(item.data))
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 from ratatoskr.dialects.facts import Citation, ToolResult
 from ratatoskr.timeline.stamped import GrowingText
 from ratatoskr.timeline.timeline import Timeline
-from ratatoskr.timeline.turn import Passage, ToolCall, Turn
+from ratatoskr.timeline.turn import Passage, ToolCall, Turn, is_withdrawn
 
 
 class Section(Struct):
@@ -30,10 +30,11 @@ def sections(timeline: Timeline, turn: Turn, position: int) -> Iterator[Section]
                 yield Section(message.role, at, message.text, role=message.role)
     for part in (parts := turn.parts_at(position)):
         if isinstance(part, Passage):
-            yield Section(passage_label(part), part.position, part.text)
+            yield Section(passage_label(part, position), part.position, part.text)
             continue
         name = part.name.at(position) or ""
-        yield Section("vendor tool" if part.vendor else "call", part.position, part.arguments, name)
+        kind = "withdrawn call" if is_withdrawn(part, position) else "vendor tool" if part.vendor else "call"
+        yield Section(kind, part.position, part.arguments, name)
         if result := result_in_reply(timeline, part, position):
             yield Section("failed" if result.failed else "result", part.result.position_at(position), result, name)
     if not parts:
@@ -54,8 +55,10 @@ def thread_label(timeline: Timeline, turn: Turn, position: int) -> str:
     return f"thread {lineage.thread.number}" if lineage and timeline.has_several_threads(position) else ""
 
 
-def passage_label(passage: Passage) -> str:
-    return {"text": "assistant", "choice": f"choice {passage.choice}"}.get(passage.kind, passage.kind)
+def passage_label(passage: Passage, position: int) -> str:
+    if is_withdrawn(passage, position):
+        return "withdrawn"
+    return passage.voice or {"text": "assistant", "choice": f"choice {passage.choice}"}.get(passage.kind, passage.kind)
 
 
 def result_in_reply(timeline: Timeline, call: ToolCall, position: int) -> ToolResult | None:

@@ -18,7 +18,7 @@ def reply_elements(turn: Turn, position: int, sent: Sequence[Element] = ()) -> l
 
     Some replies can be sent back in several right ways. Where `sent`, a later request's elements, has one, it is used.
     """
-    parts = turn.parts_at(position)
+    parts = turn.standing(position)
     cut: dict[Passage, list[tuple[int, str]]] = {}
     for kind in ("thinking", "text"):
         passages = [part for part in parts if isinstance(part, Passage) and _KIND_OF_PASSAGE.get(part.kind) == kind]

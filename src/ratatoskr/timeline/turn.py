@@ -1,5 +1,6 @@
 """A turn: one request and its reply, as they stood at any position."""
 
+import sys
 from array import array
 from bisect import bisect_right
 from typing import Any, Literal, TypeAlias
@@ -18,7 +19,7 @@ from ratatoskr.timeline.stamped import GrowingText, Stamped
 from ratatoskr.timeline.stream import Stream
 
 Status: TypeAlias = Literal["streaming", "done", "cancelled", "error", "cut"]
-PassageKind: TypeAlias = Literal["text", "thinking", "refusal", "choice"]
+PassageKind: TypeAlias = Literal["text", "thinking", "refusal", "choice", "aside"]  # the last is not the model's
 _STAMPED: Any = field(default_factory=Stamped)
 _POSITIONS: Any = field(default_factory=lambda: array("I"))
 
@@ -30,6 +31,8 @@ class Passage(Struct, eq=False):
     position: int
     choice: int = 0
     text: GrowingText = field(default_factory=GrowingText)
+    voice: str = ""  # "commentary" for text on the way to the answer, or the role of an aside
+    withdrawn: int | None = None  # the position at which the server took it back
 
 
 class ToolCall(Struct, eq=False):
@@ -44,6 +47,7 @@ class ToolCall(Struct, eq=False):
     result: Stamped[ToolResult] = _STAMPED
     answered_in: int | None = None  # the later turn whose request carried the result, if it did not stream
     started: "Stamped[Turn]" = _STAMPED  # the first turns of sub-agents, and calls to a tool's server
+    withdrawn: int | None = None
 
     def run_start(self, position: int) -> int:
         """A tool runs from the last of its arguments to its result."""
@@ -68,6 +72,10 @@ Part: TypeAlias = Passage | ToolCall
 
 def text_of(part: Part) -> GrowingText:
     return part.text if isinstance(part, Passage) else part.arguments
+
+
+def is_withdrawn(part: Part, position: int) -> bool:
+    return part.withdrawn is not None and part.withdrawn <= position
 
 
 class Asked(Struct):
@@ -226,18 +234,22 @@ class Turn(Struct, eq=False):
     def body_position(self, position: int) -> int | None:
         return self.document if self.document is not None and self.document <= position else None
 
-    def passages(self, kind: PassageKind) -> list[Passage]:
-        return [part for part in self.parts if isinstance(part, Passage) and part.kind == kind]
+    def standing(self, position: int = sys.maxsize) -> list[Part]:
+        """The parts so far, less those that the server has withdrawn."""
+        return [part for part in self.parts_at(position) if not is_withdrawn(part, position)]
 
-    def calls(self) -> list[ToolCall]:
-        return [part for part in self.parts if isinstance(part, ToolCall)]
+    def passages(self, kind: PassageKind, position: int = sys.maxsize) -> list[Passage]:
+        return [part for part in self.standing(position) if isinstance(part, Passage) and part.kind == kind]
+
+    def calls(self, position: int = sys.maxsize) -> list[ToolCall]:
+        return [part for part in self.standing(position) if isinstance(part, ToolCall)]
 
     def view(self, position: int) -> TurnView:
         def joined(kind: PassageKind) -> str:
-            return "".join(passage.text.at(position) for passage in self.passages(kind))
+            return "".join(passage.text.at(position) for passage in self.passages(kind, position))
 
         asked, lineage = self.asked.at(position), self.lineage.at(position)
-        calls = [call for call in self.calls() if call.position <= position]
+        calls = self.calls(position)
         choices = sorted(self.passages("choice"), key=lambda passage: passage.choice)
         start, end = self.times_at(position)
         return TurnView(

@@ -65,7 +65,9 @@ def markers(timeline: Timeline, turn: Turn, position: int) -> Markers:
     streams, parts = turn.streams_at(position), turn.parts_at(position)
     first, closed = streams[0], streams[-1].close_position
     has_begun = first.first_byte_t is not None and first.first_byte_t <= timeline.clock_at(position)
-    answer = next((part for part in parts if isinstance(part, Passage) and part.kind != "thinking"), None)
+    answer = next(
+        (part for part in parts if isinstance(part, Passage) and part.kind not in ("thinking", "aside")), None
+    )
     gaps = token_gaps(timeline, turn, position)
     count, total, longest = gaps.summary(position)
     first_token, last_token = gaps.first_and_last(position)

@@ -59,7 +59,9 @@ def gist(node: Thread | Turn, position: int) -> str:
         words = error.message
     else:
         calls = [call.name.at(position) or "tool" for call in node.calls() if call.position <= position]
-        texts = (each.text.slice(0, min(each.text.length_at(position), _GIST)) for each in node.passages("text"))
+        texts = (
+            each.text.slice(0, min(each.text.length_at(position), _GIST)) for each in node.passages("text", position)
+        )
         words = f"calls {', '.join(calls)}" if calls else next(filter(None, texts), "") or _request_line(node, position)
     return safe_line(" ".join(words[:_GIST].split()))
 

@@ -25,3 +25,6 @@ def with_header(headers: Headers, name: str, value: str | None) -> Headers:
     at = next((at for at, header in enumerate(headers) if header[0].lower() == name.lower()), len(headers))
     changed = [] if value is None else [(headers[at][0] if at < len(headers) else name, value)]
     return headers[:at] + changed + [header for header in headers[at:] if header[0].lower() != name.lower()]
+
+
+STUB_HEADER = "x-ratatoskr-stub"  # on each reply that `serve` makes up

@@ -29,6 +29,7 @@ from ratatoskr.dialects.grammar import (
     quoted,
     unknown_event,
 )
+from ratatoskr.dialects.required import require
 from ratatoskr.dialects.tokens import Tokens, tokens_beside_cache
 from ratatoskr.jsontext import Json, JsonObject, as_count, as_object, as_text
 
@@ -40,6 +41,13 @@ _MARKS = {
     "content_block_delta": "delta",
     "content_block_stop": "index",
 }
+# What the SDK's accumulator reads without looking.
+_REQUIRED = {
+    "message_start": "message{} message.content[] message.usage{}",
+    "content_block_start": "content_block{} content_block.type",
+    "message_delta": "delta{} usage{} usage.output_tokens#",
+}
+_REQUIRED_IN_BLOCK = {"text": "text", "thinking": "thinking"}
 _ERRORS = ("overloaded_error", "api_error", "rate_limit_error", "invalid_request_error", "authentication_error")
 _BLOCK_OF_DELTA = {
     "text_delta": "text",
@@ -103,6 +111,7 @@ class MessagesReader(ReplyReader):
         if kind in _MARKS and kind != "message_start" and not self._has_begun:
             self._has_begun = True
             yield Finding("delta-before-start", f"{kind} came before any message_start")
+        yield from require(kind, value, _REQUIRED.get(kind, ""))
         match kind:
             case "message_start":
                 yield from self._start_message(as_object(value.get("message")))
@@ -121,7 +130,9 @@ class MessagesReader(ReplyReader):
     def document(self, value: JsonObject) -> Iterable[Fact]:
         if error := failure_in("", value):
             return [error]
-        return [*self._start_message(value), End()] if "content" in value else []
+        if "content" not in value:
+            return []
+        return [*require("the message", value, "content[] usage{}"), *self._start_message(value), End()]
 
     def starts_run(self, last: LastRead) -> bool:
         return last.is_one_delta and last.value.get("type") == "content_block_delta"
@@ -160,6 +171,7 @@ class MessagesReader(ReplyReader):
         elif not block.is_open:
             yield Finding("content-after-finish", f"block {index} was stopped twice")
         elif value.get("incomplete") is True:  # it is withdrawn, and a fallback block may take its index
+            yield facts.Withdraw()
             self._unanswered.pop(block.id, None)
             self._client_call = "" if block.kind == "tool_use" else self._client_call
             del self._blocks[index]
@@ -181,6 +193,8 @@ class MessagesReader(ReplyReader):
         elif self._has_start and index > len(self._blocks) and index - 1 not in self._blocks:
             code = "tool-index-skipped" if kind == "tool_use" else "unexpected-shape"
             yield Finding(code, f"a block has index {index} where {len(self._blocks)} was due")
+        yield from require(f"a {kind} block's start", content, _REQUIRED_IN_BLOCK.get(kind, ""))
+        yield facts.Mark()
         yield from self._start_block(index, content)
 
     def _start_block(self, index: int, content: JsonObject) -> Iterator[Fact]:
@@ -234,6 +248,8 @@ class MessagesReader(ReplyReader):
             yield Finding("content-after-finish", f"{kind} came after block {index} was stopped")
         if kind in ("text_delta", "thinking_delta") and not isinstance(delta.get(wanted), str):
             yield Finding("unexpected-shape", f"{kind} has no `{wanted}` string")
+        if kind == "input_json_delta":
+            yield from require(kind, delta, "partial_json")
         if kind == "citations_delta":
             yield citation_in(as_object(delta.get("citation")))
         elif kind == "text_delta":

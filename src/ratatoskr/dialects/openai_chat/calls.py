@@ -39,6 +39,8 @@ class Calls:
             yield Finding("unexpected-shape", f"a call's arguments are not a string: {quoted(given)}")
         if index is None:
             yield Finding("tool-index-missing", f"a fragment of the call to {quoted(name or call_id)} has no index")
+        if fragment.get("type") not in (None, "function", "custom"):
+            yield Finding("unexpected-shape", f'a call\'s type is {quoted(fragment["type"])}, not "function"')
         call = self._continued(index, call_id, name, arguments)
         if call is None:
             yield from self._check_start(index, call_id, name, legacy)

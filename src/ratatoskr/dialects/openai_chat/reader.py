@@ -21,6 +21,7 @@ from ratatoskr.dialects.fields import first_text, objects
 from ratatoskr.dialects.grammar import Identity, finding, no_call, quoted, unknown_event
 from ratatoskr.dialects.openai_chat.calls import Calls
 from ratatoskr.dialects.pointers import lookup
+from ratatoskr.dialects.required import require
 from ratatoskr.jsontext import Json, JsonObject, as_count, as_list, as_object, as_text
 
 _OBJECTS = ("chat.completion", "chat.completion.chunk", "text_completion")
@@ -93,7 +94,14 @@ class ChatReader(ReplyReader):
             yield facts.Model(model)
         if choices and not error:
             yield from self._id.check(value.get("id"))
+        is_typed = value.get("object") == "chat.completion.chunk" and not error  # the SDK passes over any other
+        if is_typed and value.get("choices") is None:
+            yield from require("a chunk", value, "choices[]")
         for choice in choices:
+            if is_typed and (
+                type(choice.get("index")) is not int or choice.get("delta", choice.get("message")) is None
+            ):
+                yield from require("a choice", choice, "index# delta{}")
             yield from self._choice(choice, value, streamed)
             error = error or error_in(choice)
             if not error and choice.get("finish_reason") == "error":
@@ -190,7 +198,9 @@ class ChatReader(ReplyReader):
             usage = holder.get("usage")
             if found := usage and (usage_in(usage, "prompt_tokens", "completion_tokens") or usage_in(usage)):
                 self._has_usage = True
-                return list(found)
+                return [*require("the usage", usage, "prompt_tokens#", legal="input_tokens" not in usage), *found]
+            if as_object(usage).get("prompt_tokens") is not None:
+                return [*require("the usage", usage, "prompt_tokens# completion_tokens#")]
         timings = as_object(chunk.get("timings"))  # llama.cpp's, sent even when usage was not asked for
         read, written = as_count(timings.get("prompt_n")), as_count(timings.get("predicted_n"))
         if self._has_usage or read is None:

@@ -30,6 +30,7 @@ from ratatoskr.dialects.grammar import (
     unknown_event,
 )
 from ratatoskr.dialects.openai_responses.output import Field, Output, result_in
+from ratatoskr.dialects.required import require
 from ratatoskr.jsontext import JsonObject, as_count, as_object, as_text
 
 # For each `response.NAME.delta` and `.done`: the item it belongs to, what it adds to, and the key of its snapshot.
@@ -44,6 +45,18 @@ _STREAMED: dict[str, tuple[str, Field, str]] = {
     "mcp_call_arguments": ("mcp_call", "arguments", "arguments"),
     "code_interpreter_call_code": ("code_interpreter_call", "arguments", "code"),
 }
+# What the SDK's accumulator reads without looking: in an event, and in an item as it is added.
+_REQUIRED = {
+    "response.created": "response{} response.id",
+    "response.completed": "response{} response.id",
+    "response.output_item.added": "output_index#",
+    "response.output_item.done": "output_index# item{} item.type",
+    "response.content_part.added": "output_index# part{} part.type",
+    "response.output_text.delta": "output_index# content_index# delta",
+    "response.output_text.done": "output_index# content_index#",
+    "response.function_call_arguments.delta": "output_index# delta",
+}
+_REQUIRED_IN_ITEM = {"message": "id content[]", "reasoning": "id", "function_call": "arguments"}
 _PARTS = ("content_part", "reasoning_part", "reasoning_summary_part")
 _STREAM_OF_PART = {"summary_text": "reasoning_summary_text", "text": "output_text"}
 _OPENINGS = ("created", "queued", "in_progress")
@@ -74,7 +87,8 @@ class ResponsesReader(ReplyReader):
         self._awaiting: Output | None = None  # a vendor's call whose result is an item of its own
         self._number: int | None = None
         self._run = 0  # of sequence numbers that counted up by one
-        self._has_begun = self._was_created = self._is_resumed = self._has_ended = False
+        self._has_begun = self._was_created = self._is_resumed = self._has_ended = self._has_phases = False
+        self._skips_to: int | None = None  # a resume may replay what the client had, but never read
         self._flow: Tally | None = None  # what the last event added to, if it was a delta
 
     def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
@@ -82,12 +96,19 @@ class ResponsesReader(ReplyReader):
         kind = as_text(value.get("type")) or name
         if error := failure_in(name, value):
             return [error]
+        if (
+            self._skips_to is not None
+            and (as_count(value.get("sequence_number")) or self._skips_to + 1) <= self._skips_to
+        ):
+            return []
+        self._skips_to = None
         subject, _, stage = kind.removeprefix("response.").rpartition(".")
         # The SDKs go by the type, so a missing name breaks only clients that dispatch on names.
         read: list[Fact] = [*check_name(name, kind, optional=True), *self._check_number(value, stage)]
         if not kind.startswith("response."):
             return read if kind in ("keepalive", "ping") else [*read, unknown_event(kind)]
         read += self._check_order(kind, value)
+        read += require(kind, value, _REQUIRED.get(kind, ""))
         if not subject and stage in _OPENINGS:
             read += self._describe(as_object(value.get("response")))
         elif not subject and stage in _ENDINGS:
@@ -114,6 +135,9 @@ class ResponsesReader(ReplyReader):
         if value.get("status") in _OPENINGS:  # a background response, still at work
             return [*self._describe(value), facts.Phase(value["status"])]
         return self._end(value, "completed", streamed=False)
+
+    def resumed(self) -> None:
+        self._skips_to = self._number
 
     def starts_run(self, last: LastRead) -> bool:
         return last.is_one_delta and self._flow is not None
@@ -179,8 +203,11 @@ class ResponsesReader(ReplyReader):
         for place in (as_count(value.get("output_index")), _id_of(item) or None):
             if place is not None:
                 self._by_place[place] = output
+        if output.kind == "message" and (phase := as_text(item.get("phase"))):
+            self._has_phases = True
+            return output, [facts.Into(output.key, "commentary" if phase == "commentary" else "")]
         if not output.is_call:
-            return output, []
+            return output, [facts.Into("")] if output.kind == "message" and self._has_phases else []
         start = output.announce(item)
         is_optional = start.vendor or not is_whole
         return output, [*self._tool_ids.check(start.id, start.name, optional=is_optional), start]
@@ -197,6 +224,7 @@ class ResponsesReader(ReplyReader):
             yield Finding(code, f"a {quoted(output.kind)} item takes the place of an earlier {quoted(earlier.kind)}")
         if output.kind == "message" and not item.get("role"):
             yield Finding("missing-role", "the message item has no role")
+        yield from require(f"a {output.kind} item", item, _REQUIRED_IN_ITEM.get(output.kind, ""))
         yield from output.handles(item)
         yield from opened
 
@@ -226,6 +254,8 @@ class ResponsesReader(ReplyReader):
             item_kind, field = "reasoning", "thinking"
         output, read = self._owner(kind, item_kind, value)
         yield from read
+        if stage == "added" and part.get("type") == "output_text":
+            yield from require(kind, value, "part.text")
         current = output.part
         tally = output.enter(field, as_count(value.get("content_index")), as_count(value.get("summary_index")))
         if stage == "done":
@@ -266,6 +296,8 @@ class ResponsesReader(ReplyReader):
         elif output.is_done:
             yield Finding("content-after-finish", f"item {quoted(_id_of(item))} was done twice")
         else:
+            yield from require("the item", item, "id") if output.id.value and output.is_whole else ()
+            yield from require("the call", item, "call_id") if output.call_id and not output.is_vendors else ()
             yield from output.id.check(item.get("id"))
         yield from self._settle(output, item, "response.output_item.done")
 
@@ -300,6 +332,8 @@ class ResponsesReader(ReplyReader):
         if not self._has_ended:
             yield from self._compare(response, f"response.{stage}", streamed, is_final=status == "completed")
         self._has_ended = True
+        if response.get("usage"):
+            yield from require("the usage", response["usage"], "input_tokens# output_tokens#")
         yield from usage_in(response.get("usage"))
         yield facts.Finish(as_text(as_object(response.get("incomplete_details")).get("reason")) or status)
         if has_failed:
@@ -317,6 +351,8 @@ class ResponsesReader(ReplyReader):
             if output is None or output.kind != item.get("type"):
                 output = next((each for each in rest if each.kind == item.get("type")), None)
                 rest = [each for each in rest if each is not output] if output else rest
+            if output and output.id.value and not item.get("id"):
+                yield from require(f"an item in {where}", item, "id", legal=not output.is_call)
             if output is None and self._is_resumed and has_streamed:  # it came before the point of resumption
                 continue
             if output is None:

@@ -12,7 +12,7 @@ from ratatoskr.recording.records import Gap, Note
 from ratatoskr.timeline.describe import describe_record, turn_summary
 from ratatoskr.timeline.reading import url_path
 from ratatoskr.timeline.sections import citation_text, passage_label, result_in_reply, thread_label
-from ratatoskr.timeline.turn import Passage, ToolCall, Turn
+from ratatoskr.timeline.turn import Passage, ToolCall, Turn, is_withdrawn
 from ratatoskr.ui.layout.document import Document, LazyBlock, LineBlock
 from ratatoskr.ui.layout.lines import (
     Fragment,
@@ -154,6 +154,10 @@ class TranscriptPane(Pane):
 
     def _passage(self, turn: Turn, passage: Passage, width: int, *, is_last: bool) -> Iterator[LineBlock]:
         scene = self.scene
+        if is_withdrawn(passage, scene.position):
+            yield [Line([Fragment("withdrawn by the server", "warning")], target=passage.withdrawn)]
+            yield scene.text_block(passage.text, width, role="thinking")
+            return
         if passage.kind == "thinking":
             is_open = self._is_open(turn, passage) if is_last else self._opened.get(passage, False)
             size = units.counted(passage.text.length_at(scene.position), "character")
@@ -161,8 +165,9 @@ class TranscriptPane(Pane):
             yield fold(is_open, toggle, Fragment(f"thinking · {size}", "muted"))
             yield from [scene.text_block(passage.text, width, role="thinking")] if is_open else []
             return
-        if passage.kind != "text":
-            yield [Line([Fragment(passage_label(passage), "warning")], target=passage.position)]
+        if passage.kind != "text" or passage.voice:
+            heading = label(passage_label(passage, scene.position), "muted" if passage.voice else "warning", width)
+            yield [Line([heading], target=passage.position)]
         yield scene.text_block(passage.text, width, "markdown" if scene.markdown else "plain")
 
     def _call(self, call: ToolCall, width: int, piece: int) -> list[Line]:
@@ -172,6 +177,7 @@ class TranscriptPane(Pane):
         name = label(call.name.at(position) or "tool", "bold name", 200)
         fragments = [name, Fragment(" "), *fragments_of(arguments, "muted", 0)]
         fragments += [Fragment("…", "muted")] if length > _ARGUMENT_PREVIEW else []
+        fragments += [Fragment(" withdrawn by the server", "warning")] * is_withdrawn(call, position)
         lines = pointing_at(call.position, wrap(fragments, width, [Fragment("◆ ", "name")]))
         for line in lines:
             line.source = call.arguments
