@@ -158,7 +158,7 @@ def test_another_persona_starts_another_session(tmp_path):
     with Peer(WORLDTREE) as peer:
         seen = talk(tmp_path, peer.url, "worldtree", script)
     assert sent(peer, "/v1/sessions") == [{"persona": "odin"}, {"persona": "loki"}]
-    assert (said(seen, "choice"), said(seen, "session")) == (["odin", "loki"], ["s1", "s2"])
+    assert (said(seen, "choice"), said(seen, "session")) == (["odin", "loki"], ["s1", "", "s2"])
     (listed,) = [note.data for note in seen.notes if note.kind == "choices"]
     assert listed == [{"id": "odin", "label": "Odin"}, {"id": "loki", "label": "loki"}]
     assert peer.asked("/v1/personas/loki/affect")

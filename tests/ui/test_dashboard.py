@@ -66,7 +66,7 @@ async def test_transport_by_keys_and_by_mouse():
 async def test_the_wire_filters_and_its_rows_move_the_cursor():
     async with viewing(REPLY) as viewer:
         await viewer.type("f", "delta -role -stop")
-        assert len(viewer.pane("Wire").splitlines()) == 1 + 4
+        assert len(viewer.pane("Wire").splitlines()) == 2 + 4
         await viewer.press("up", "up", "y")
         assert json.loads(viewer.app.clipboard)["choices"][0]["delta"] == {"content": "squirrel "}
         await viewer.press("enter")

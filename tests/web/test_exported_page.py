@@ -83,7 +83,7 @@ def test_a_finding_is_whole_and_its_turn_is_not_green_on_a_phone(page, tmp_path)
         assert all(words in card for words in ("turn 0", f"event {found['event']}", found["cause"], found["advice"]))
         tab.click(".link", "turn 0")
         assert (tab.texts(".summary b.error"), tab.texts(".finding")) == (["done, with 1 error"], [])
-        for key, name in zip("1234", ("transcript", "run", "findings", "wire"), strict=True):
+        for key, name in zip("1239", ("transcript", "run", "wire", "findings"), strict=True):
             tab.press(key)
             size = tab.value(f"[innerWidth, $('{name}').scrollWidth <= 360, $('{name}').clientHeight > 400]")
             assert size == [360, True, True]

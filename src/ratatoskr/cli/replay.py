@@ -78,13 +78,16 @@ def run_dashboard(
 ) -> int:
     """Block until the dashboard is closed, and return an exit code."""
     from ratatoskr.cli.loading import open_indexer
+    from ratatoskr.export.writing import formatter
     from ratatoskr.player.player import Player
     from ratatoskr.ui.app import Dashboard
     from ratatoskr.ui.scene import Scene
 
     player = Player(open_indexer(reader, dialect, profile), live_clock=controls.now if controls else None)
     player.begin(at, speed, follow=follow or controls is not None)
-    return Dashboard(Scene(player, controls, raw=raw)).run_to_exit()
+    scene = Scene(player, controls, raw=raw)
+    scene.as_curl = lambda turn, warn: "".join(formatter("curl")(player.timeline, [turn], warn))
+    return Dashboard(scene).run_to_exit()
 
 
 def _print_instead(file: str, follow: bool, at: str | None, dialect: str | None, profile: str | None) -> None:

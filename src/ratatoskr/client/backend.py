@@ -15,6 +15,8 @@ from ratatoskr.client.transport import open_client, tls_context
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.jsontext import JsonObject
 from ratatoskr.net.loopback import is_loopback
+from ratatoskr.profiles.loading import load_profile
+from ratatoskr.profiles.registry import profile_names
 from ratatoskr.profiles.schema import VERSION_SEGMENT, Profile, Route
 from ratatoskr.profiles.templates import Values, fill_headers, fill_json, fill_target
 from ratatoskr.recording.writer import Writer
@@ -84,6 +86,14 @@ class Backend:
             self._prefix, self._has_version = path[: endpoint.start()] + (version[0] if version else ""), True
         elif self.turn.path.startswith("/api/") and path in ("/v1", "/api"):  # one server may have both
             self._prefix = ""
+
+    def reloaded(self) -> "Backend":
+        """The same server, with its profile read again from the file."""
+        if self.profile.name in profile_names():
+            copy = f"ratatoskr profile show {self.profile.name} > my.toml"
+            raise RatatoskrError(f"the {self.profile.location} has no file; `{copy}` makes one")
+        profile = load_profile(self.profile.location)
+        return Backend(str(self.url), profile, headers=self._headers, cacert=self._cacert, quiet=self._quiet)
 
     def client(self, writer: Writer | None) -> httpx.AsyncClient:
         return open_client(self.url, writer, tls_context(self.url, self._cacert), self._quiet)

@@ -27,6 +27,7 @@ from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 
 _CHOICES_SECONDS = 10.0
+_EVENTS_BEFORE_A_DROP = 3
 _WRONG_ROUTE = (404, 405, 422)
 
 
@@ -55,16 +56,13 @@ class Conversation:
 
     def __init__(self, writer: Writer, server: Backend, settings: ConversationSettings | None = None) -> None:
         settings = settings or ConversationSettings()
-        self._profile = server.profile
-        # If so, a reopened session has a choice of its own, and another choice needs another session.
-        self._session_has_choice = bool(server.profile.session and "choice" in server.profile.session.placeholders)
         self._is_reopened = bool(settings.session)
-        self._dialect = dialect_of(server.profile)
         self._requester = Requester(writer, server)
         self._tasks = TaskSupervisor(writer)
         self._requester.values |= {name: value for name in ("choice", "session") if (value := getattr(settings, name))}
-        routes = server.profile.channels if settings.channels else {}
-        self._channels = {role: SideChannel(self._requester, role, route) for role, route in routes.items()}
+        self._has_channels = settings.channels
+        self._take_profile()
+        self._cut_next_after: int | None = None
         self._channel_tasks: dict[str, asyncio.Task[None]] = {}
         self._log = ServerLog(writer, settings.server_log) if settings.server_log else None
         self._messages: list[Json] = []
@@ -102,6 +100,8 @@ class Conversation:
     async def say(self, text: str, *, cancel_after: int | None = None, cut_after: int | None = None) -> TurnOutcome:
         """Run a turn to its end, after any that is running. It can cancel or cut itself after that many events."""
         async with self._one_at_a_time:
+            if cut_after is None:
+                cut_after, self._cut_next_after = self._cut_next_after, None
             turn = RunningTurn(self._requester, self._tasks, self._dialect, cancel_after, cut_after)
             problem = ""
             try:
@@ -149,6 +149,41 @@ class Conversation:
             self._take_choice()
             self._refresh(after_turn=False)
 
+    def drop_connection(self) -> None:
+        """Break the running turn's stream as a network would, or else the next turn's soon after it begins."""
+        if not (self._turn and self._turn.cut()):
+            self._cut_next_after = _EVENTS_BEFORE_A_DROP
+            self._requester.note("reconnect", f"the next turn will be dropped after {_EVENTS_BEFORE_A_DROP} events")
+
+    async def start_afresh(self) -> None:
+        """Forget the history and all that replies gave. The next turn starts a new session."""
+        async with self._one_at_a_time:
+            requester = self._requester
+            chosen = {name: value for name, value in requester.values.items() if name == "choice"}
+            requester.values = {**requester.server.values_in_url, **chosen}
+            self._leave_session()
+            requester.note("history", "a new session begins here")
+            self._refresh(after_turn=False)
+
+    async def reload_profile(self) -> None:
+        """Go on in the same session with the profile as its file now is. If it has a mistake, the old one stays."""
+        async with self._one_at_a_time:
+            requester, before = self._requester, self._dialect.name
+            try:
+                server = requester.server.reloaded()
+                dialect_of(server.profile)
+            except RatatoskrError as error:
+                requester.note("profile", f"the profile was not reloaded: {error}", "warning")
+                return
+            for task in filter(None, [self._listing, *self._channel_tasks.values()]):
+                task.cancel()
+            requester.take_server(server)
+            self._take_profile()
+            self._channel_tasks, self._is_reopened = {}, False
+            if self._dialect.name != before:  # the history is in the other API's shapes
+                self._messages = []
+            self._listing = self._tasks.start("listing the choices", self._begin(), "choices")
+
     async def listed(self) -> None:
         """Wait until the request for the list of models or personas has ended."""
         if self._listing:
@@ -161,6 +196,19 @@ class Conversation:
                 await self.listed()
                 for channel in self._channels.values():
                     await channel.idle.wait()
+
+    def _take_profile(self) -> None:
+        self._profile = profile = self._requester.server.profile
+        self._dialect = dialect_of(profile)
+        # If so, a reopened session has a choice of its own, and another choice needs another session.
+        self._session_has_choice = bool(profile.session and "choice" in profile.session.placeholders)
+        routes = profile.channels if self._has_channels else {}
+        self._channels = {role: SideChannel(self._requester, role, route) for role, route in routes.items()}
+
+    def _leave_session(self) -> None:
+        self._requester.values.pop("session", None)
+        self._messages, self._is_reopened = [], False
+        self._requester.note("session", "")
 
     async def _begin(self) -> None:
         for role in self._channels:
@@ -233,8 +281,8 @@ class Conversation:
         choice, self._next_choice = self._next_choice, None
         if choice is None or choice == values.get("choice"):
             return
-        if self._session_has_choice and "choice" in values and values.pop("session", None):
-            self._messages = []
+        if self._session_has_choice and "choice" in values and "session" in values:
+            self._leave_session()
         values["choice"] = choice
         self._requester.note("choice", choice)
 

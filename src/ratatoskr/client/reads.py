@@ -38,7 +38,8 @@ class SocketReads:
                 await asyncio.wait([puller], timeout=due - loop.time())
             due = loop.time() + _SHORTEST_BATCH_SECONDS
             yield self._take()
-        puller.result()
+        if not puller.cancelled():
+            puller.result()
 
     async def stepwise(self) -> AsyncIterator[list[Piece]]:
         """Each piece as a batch of its own, pulled only when it is asked for."""
@@ -46,10 +47,14 @@ class SocketReads:
             yield [Piece(self._now(), data)]
             await asyncio.sleep(0)
 
-    def stop(self) -> list[Piece]:
-        """Read no more, and give up what came but was not yet taken."""
+    def interrupt(self) -> None:
+        """End the batches with what has come."""
         if self._puller:
             self._puller.cancel()
+
+    def stop(self) -> list[Piece]:
+        """Read no more, and give up what came but was not yet taken."""
+        self.interrupt()
         return self._take()
 
     async def stopped(self) -> None:

@@ -24,6 +24,7 @@ from ratatoskr.client.session import LiveSession
 from ratatoskr.crash import crash_site
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.net.foreground import on_stop_signals
+from ratatoskr.player.controls import ChatAction
 from ratatoskr.profiles.reading import header_for
 from ratatoskr.recording import store
 from ratatoskr.recording.writer import Writer
@@ -105,6 +106,9 @@ class RecorderProcess(ExitStack):
 
     def choose(self, choice: str) -> None:
         self._tell(("choose", choice))
+
+    def act(self, action: ChatAction) -> None:
+        self._tell(("act", action))
 
     def _tell(self, message: object) -> None:
         assert self._process.stdin

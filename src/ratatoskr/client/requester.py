@@ -48,6 +48,13 @@ class Requester:
         """Add a note to the recording. `fields` are its `stream`, `channel` and `data`."""
         self.writer.append(Note(self.writer.now(), kind, text, level, **fields))
 
+    def take_server(self, server: Backend) -> None:
+        """Use a reloaded profile, and put it in the recording, which reads later turns by it."""
+        self.server, profile = server, server.profile
+        for secret in server.secrets:
+            self.writer.masker.learn(secret)
+        self.note("profile", f"reloaded {profile.name}", data={"name": profile.name, "source": profile.source})
+
     def request(self, route: Route, **more: Json) -> httpx.Request:
         return self.server.request(self.client, route, self.values | more)
 

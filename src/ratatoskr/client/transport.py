@@ -3,7 +3,7 @@
 import ssl
 import urllib.request
 from collections import deque
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from functools import cache
 from pathlib import Path
 
@@ -37,6 +37,7 @@ class StreamHandle(Struct):
     closing: str = ""  # why the caller is about to close it
     stepwise: bool = False  # read no further ahead than the caller, who means to stop at some event
     cut: bool = False  # fail the next read, as a broken network would
+    stop_waiting: Callable[[], None] = lambda: None  # so that a silent stream is cut too
 
 
 def open_client(url: httpx.URL, writer: Writer | None, tls: ssl.SSLContext, quiet: float | None) -> httpx.AsyncClient:
@@ -139,6 +140,7 @@ class _RecordedBody(httpx.AsyncByteStream):
         self._decoder = BodyDecoder(head.headers)
         self._reads = SocketReads(body, writer.now)
         self._is_closed = False
+        handle.stop_waiting = self._reads.interrupt
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         try:
@@ -146,7 +148,9 @@ class _RecordedBody(httpx.AsyncByteStream):
                 for data in self._store(pieces):
                     yield data
                 if self._handle.cut:
-                    raise httpx.ReadError("the client broke the connection on purpose")
+                    break
+            if self._handle.cut:
+                raise httpx.ReadError("the client broke the connection on purpose")
         except (httpx.TransportError, OSError) as error:
             failure = explained(error, self._request)
             await self._close("timeout" if isinstance(error, httpx.TimeoutException) else "cut", str(failure))

@@ -85,6 +85,15 @@ class RunningTurn:
             self._close_in(CANCEL_SECONDS, "the cancel was not confirmed")
             self._cancel_call = self._tasks.start("the cancel", self._ask_to_cancel(route))
 
+    def cut(self) -> bool:
+        """Break the connection, unless the turn is over."""
+        if self._deadline is None or self._has_ended:
+            return False
+        self._note("fault", f"cutting the connection after {units.counted(self.events, 'event')}", data="cut")
+        self._handles[-1].cut = True
+        self._handles[-1].stop_waiting()
+        return True
+
     async def _ask_to_cancel(self, route: Route) -> None:
         try:
             await self._requester.call("cancel", route, CANCEL_SECONDS)
@@ -164,9 +173,8 @@ class RunningTurn:
             self._watch_for_the_end(item)
             if self.events == self._cancel_after:
                 self.cancel()
-            if self.events == self._cut_after and not self._has_ended:
-                self._note("fault", f"cutting the connection after {units.counted(self.events, 'event')}", data="cut")
-                self._handles[-1].cut = True
+            if self.events == self._cut_after:
+                self.cut()
 
     def _watch_for_the_end(self, item: Item) -> None:
         for fact in self._reader.read(item):

@@ -105,7 +105,7 @@ def _turn(timeline: Timeline, turn: Turn, content: bool) -> GenAiSpan:
     attributes: JsonObject = {
         "gen_ai.operation.name": operation,
         "gen_ai.provider.name": vendor.name if vendor else dialect.provider or dialect.name,
-        "gen_ai.conversation.id": sessions[-1] if sessions else None,
+        "gen_ai.conversation.id": (sessions[-1] or None) if sessions else None,
         "gen_ai.request.model": model,
         "gen_ai.request.stream": bool(turn.events or ask.stream) or None,
         **{f"gen_ai.request.{name}": value for name, value in vendors.sampling_settings(ask.parameters).items()},

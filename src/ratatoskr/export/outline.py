@@ -8,6 +8,7 @@ from ratatoskr import jsontext, units
 from ratatoskr.check.checker import Checker, Report
 from ratatoskr.dialects.facts import ToolResult
 from ratatoskr.export.selection import is_whole, wall_clock
+from ratatoskr.recording.records import Note
 from ratatoskr.timeline.sections import Section, sections
 from ratatoskr.timeline.stamped import GrowingText
 from ratatoskr.timeline.timeline import Timeline
@@ -48,7 +49,7 @@ def findings_of(timeline: Timeline, turns: list[Turn]) -> list[Report]:
 
 def page_sections(timeline: Timeline, turn: Turn) -> list[tuple[Section, Deltas]]:
     """A turn's sections, each with its text, in order of arrival. An opening turn has its system prompt too."""
-    found = []
+    found = list(_earlier(timeline)) if turn.number == 0 else []
     for position, _ in turn.asked:
         if not turn.lineage[0][1].continues and (ask := timeline.ask(turn.streams[0])) and ask.system:
             found.append((Section("system", position, ask.system), [(position, ask.system)]))
@@ -63,6 +64,16 @@ def page_sections(timeline: Timeline, turn: Turn) -> list[tuple[Section, Deltas]
             case None if not turn.error.at(timeline.last):
                 found += _unassembled(timeline, turn)
     return sorted(found, key=lambda pair: pair[0].position)
+
+
+def _earlier(timeline: Timeline) -> Iterator[tuple[Section, Deltas]]:
+    """The messages that a reopened session already held."""
+    for position, note in timeline.notes:
+        if isinstance(note, Note) and note.kind == "earlier":
+            for message in map(jsontext.as_object, jsontext.as_list(note.data)):
+                role, text = (jsontext.as_text(message.get(key)) for key in ("role", "text"))
+                kind = role if role in ("user", "call", "result") else "assistant"
+                yield Section(kind, position, text, "(earlier)"), [(position, text)]
 
 
 def _shown_text(timeline: Timeline, position: int) -> str:

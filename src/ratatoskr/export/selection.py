@@ -19,7 +19,7 @@ from ratatoskr.timeline.turn import Turn
 Warn: TypeAlias = Callable[[str], None]
 
 _MOST_WARNINGS = 5
-_STANDING_NOTES = ("upstream", "session", "choice")  # each holds until the next of its kind
+_STANDING_NOTES = ("upstream", "session", "choice", "server", "profile")  # each holds until the next of its kind
 
 
 def chosen_turns(timeline: Timeline, number: int | None) -> list[Turn]:

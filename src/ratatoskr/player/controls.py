@@ -1,6 +1,8 @@
 """The only way from the dashboard back to capture."""
 
-from typing import Protocol
+from typing import Literal, Protocol, TypeAlias
+
+ChatAction: TypeAlias = Literal["new-session", "reload-profile", "drop-connection"]
 
 
 class Controls(Protocol):
@@ -29,3 +31,6 @@ class Controls(Protocol):
 
     def choose(self, choice: str) -> None:
         """Use this persona or model from the next turn on."""
+
+    def act(self, action: ChatAction) -> None:
+        """A connection is dropped at once. The others wait for the turns that were sent before."""

@@ -8,7 +8,8 @@ from typing import Literal
 
 from ratatoskr.check.checker import Checker, Report
 from ratatoskr.errors import RatatoskrError
-from ratatoskr.player.search import Filter, Search
+from ratatoskr.player.filtering import Filter, is_on_the_side
+from ratatoskr.player.search import Search
 from ratatoskr.timeline.indexer import Indexer
 from ratatoskr.timeline.places import NotReached, end_of_turn, parse_place, resolve
 from ratatoskr.timeline.turn import Turn, text_of
@@ -40,6 +41,7 @@ class Player:
         self.message = ""  # why the last request did nothing
         self.search: Search | None = None
         self.filter: Filter | None = None
+        self.shows_side_channels = True  # if not, the filter leaves their entries out, and a step passes over them
         self.ledger = Ledger(self.timeline)
         self._indexer = indexer
         self._checker = Checker(self.timeline)
@@ -178,6 +180,10 @@ class Player:
 
     def step(self, count: int) -> None:
         self.seek(self.position + count)
+        while not self.shows_side_channels and 0 < self.position < self.timeline.last:
+            if not is_on_the_side(self.timeline, self.position):
+                break
+            self.seek(self.position + (1 if count > 0 else -1))
 
     def step_seconds(self, seconds: int) -> None:
         if not self.timeline.has_times:
@@ -234,7 +240,8 @@ class Player:
         self._scan(SLICE_SECONDS)  # a near hit lands at once, so that the next key starts from it
 
     def set_filter(self, query: str) -> None:
-        self.filter = Filter(self.timeline, query) if query.strip() else None
+        is_needed = query.strip() or (self.timeline.channels and not self.shows_side_channels)
+        self.filter = Filter(self.timeline, query, with_side_channels=self.shows_side_channels) if is_needed else None
 
     def _try_wanted(self, place: str) -> None:
         try:
@@ -253,6 +260,8 @@ class Player:
                 self.seek(hit)
             elif not search.running:
                 self.message = f"no match for {search.query}"
+        if self.filter is None:  # a side channel may have begun
+            self.set_filter("")
         if self.filter and self.filter.behind:
             scanned = True
             self.filter.advance(seconds)

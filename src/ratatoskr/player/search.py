@@ -2,7 +2,6 @@
 
 import re
 import time
-from array import array
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 
@@ -12,11 +11,9 @@ from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import text_of
 
-_WINDOW = 2048
+WINDOW = 2048
 _NOT_BODY = re.compile(b"[^\\x00-\\x%02x]" % Kind.DOCUMENT)
 _LINES = (Kind.COMMENT, Kind.STRAY)
-_SOURCE_TERM = re.compile(r"(stream|turn):(\d{1,9})")
-ANY_TURN = "turn:*"
 
 
 def matches_on_wire(timeline: Timeline, query: str, start: int, stop: int) -> list[int]:
@@ -110,48 +107,10 @@ class Search:
                 self._ranges, self._size = [range(self._size, len(self._timeline))], len(self._timeline)
             left = self._ranges.pop(0)
             forward = self._direction > 0
-            window, rest = (left[:_WINDOW], left[_WINDOW:]) if forward else (left[-_WINDOW:], left[:-_WINDOW])
+            window, rest = (left[:WINDOW], left[WINDOW:]) if forward else (left[-WINDOW:], left[:-WINDOW])
             self._ranges[:0] = [rest] if rest else []
             self._scanned += len(window)
             where = (self._timeline, self.query, window.start, window.stop)
             if window and (hits := [*matches_on_wire(*where), *matches_in_text(*where)]):
                 self.running, self.hit = False, min(hits) if forward else max(hits)
         return self.hit
-
-
-class Filter:
-    """The entries that match every word of a query. `-word` excludes, and `turn:2` or `stream:2` picks a source."""
-
-    def __init__(self, timeline: Timeline, query: str) -> None:
-        self.query = query.strip()
-        self.positions = array("I")
-        self._timeline = timeline
-        self.scanned = 0
-
-    @property
-    def behind(self) -> bool:
-        return self.scanned < len(self._timeline)
-
-    def advance(self, seconds: float | None) -> None:
-        deadline = None if seconds is None else time.perf_counter() + seconds
-        while self.behind and (deadline is None or time.perf_counter() < deadline):
-            start, stop = self.scanned, min(self.scanned + _WINDOW, len(self._timeline))
-            kept = set(range(start, stop))
-            for word in self.query.split():
-                if word.startswith("-") and len(word) > 1:
-                    kept.difference_update(self._matching(word[1:], start, stop))
-                else:
-                    kept.intersection_update(self._matching(word, start, stop))
-            self.positions.extend(sorted(kept))
-            self.scanned = stop
-
-    def _matching(self, word: str, start: int, stop: int) -> list[int]:
-        if word == ANY_TURN:
-            streams = map(self._timeline.stream_at, range(start, stop))
-            return [at for at, stream in enumerate(streams, start) if stream and stream.turn is not None]
-        if source := _SOURCE_TERM.fullmatch(word):
-            number, turns = int(source[2]), self._timeline.turns
-            of_turn = {stream.number for turn in turns[number : number + 1] for stream in turn.streams}
-            wanted = {number} if source[1] == "stream" else of_turn
-            return [at for at in range(start, stop) if self._timeline.stream_numbers[at] in wanted]
-        return matches_on_wire(self._timeline, word, start, stop)

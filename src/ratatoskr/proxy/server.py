@@ -115,6 +115,9 @@ class ProxyServer(RecordingServer):
     def choose(self, choice: str) -> None:
         """Only the proxy's clients choose a model."""
 
+    def act(self, action: str) -> None:
+        """The sessions and connections are its clients' too."""
+
 
 def allow_many_sockets() -> None:
     """A stream takes two, and macOS starts a process with 256."""

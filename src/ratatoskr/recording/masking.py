@@ -66,6 +66,8 @@ class Masker:
             case Response():
                 self._watches[record.stream].is_refusal = record.status >= 400
                 return [replace(record, headers=self.headers(record.headers), reason=self.text(record.reason))]
+            case Note(kind="profile", data={"name": name, "source": source}):
+                return [replace(record, data={"name": name, "source": self.source(source)})]
             case Note():
                 return [replace(record, text=self.text(record.text), data=self._value(record.data))]
             case Log():

@@ -16,7 +16,7 @@ Level: TypeAlias = Literal["info", "warning", "error"]
 NoteKind: TypeAlias = Literal[  # each has a row in docs/format.md
     "upstream", "listening", "session", "choices", "choice", "channel", "cancel", "reconnect", "history", "not-sent",
     "key-missing", "key-echoed", "fault", "interim", "trailers", "stray", "undecoded", "refused", "import",
-    "task-failed", "trouble", "tunnelled", "not-recorded", "earlier",
+    "task-failed", "trouble", "tunnelled", "not-recorded", "earlier", "server", "profile",
 ]  # fmt: skip
 
 # Bounded so that a hostile file cannot overflow the timeline's arrays.

@@ -116,6 +116,7 @@ class Indexer:
                 position = self._add(Kind.NOTE, record.t, record.stream)
                 self.timeline.notes.append((position, record))
                 self._in_channel(record.channel, position)
+                self.timeline.take_reading(self.timeline.reading.after(record))
                 asked = self._open.get(record.stream) if record.kind == "cancel" and record.stream is not None else None
                 if asked and asked.assembler:
                     asked.assembler.was_asked_to_cancel = True
@@ -193,6 +194,10 @@ class Indexer:
             opened.parser = BodyParser(stream.content_type, arrays_stream=arrays_stream)
         if opened.assembler:
             opened.assembler.responded(stream, position)
+        elif (
+            not stream.failed and "event-stream" in stream.content_type and self.timeline.channels[stream.request.role]
+        ):
+            self._in_channel(stream.request.role, position)  # a feed is back, though it may have nothing to say yet
 
     def _chunk(self, chunk: Chunk, address: int) -> None:
         opened = self._open.get(chunk.stream) or self._opened(chunk.stream)

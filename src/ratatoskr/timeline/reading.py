@@ -11,7 +11,7 @@ from ratatoskr.dialects.builtin import DIALECTS
 from ratatoskr.dialects.elements import Ask
 from ratatoskr.jsontext import Json
 from ratatoskr.profiles.registry import dialects
-from ratatoskr.recording.records import TURN, Header, Request
+from ratatoskr.recording.records import TURN, Header, Note, Request
 from ratatoskr.wire.body import Framing
 from ratatoskr.wire.forms import form_fields
 from ratatoskr.wire.items import Item
@@ -25,9 +25,19 @@ _FORM = re.compile(rb"--[^\r\n]|[\w.%\[\]-]+=")
 class Reading:
     """`forced` reads everything. Otherwise the content decides."""
 
-    def __init__(self, forced: Dialect | None = None, routes: "Profile | None" = None) -> None:
+    def __init__(
+        self, forced: Dialect | None = None, routes: "Profile | None" = None, *, is_recorded: bool = False
+    ) -> None:
+        self._is_recorded = is_recorded  # by the recording's own profile, not by the user's choice
         self.forced = forced
         self._routes = routes
+
+    def after(self, note: Note) -> "Reading":
+        """The reading of what follows a note, which may hold a reloaded profile."""
+        if note.kind != "profile" or not self._is_recorded or not (data := jsontext.as_object(note.data)):
+            return self
+        name, source = (jsontext.as_text(data.get(key)) for key in ("name", "source"))
+        return reading_for(Header(origin="live", profile=name, profile_source=source))
 
     def role_of(self, request: Request) -> str:
         """Another client's requests are all recorded as turns, until a profile's routes say what they are."""
@@ -74,7 +84,9 @@ def reading_for(header: Header, dialect: str | None = None, profile: str | None 
 
     chosen = load_profile(profile) if profile else recorded_profile(header)
     has_routes = chosen and chosen.events and header.origin in ("proxy", "import")
-    return Reading(chosen_dialect(chosen, dialect), chosen if has_routes else None)
+    return Reading(
+        chosen_dialect(chosen, dialect), chosen if has_routes else None, is_recorded=not (dialect or profile)
+    )
 
 
 def url_path(url: str) -> str:

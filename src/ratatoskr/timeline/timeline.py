@@ -34,7 +34,8 @@ class Timeline:
 
     def __init__(self, reader: RecordingReader, reading: Reading) -> None:
         self.reader = reader
-        self.reading = reading
+        self.reading = reading  # of what comes next
+        self._readings: Stamped[Reading] = Stamped([(-1, reading)])
         self.kinds = bytearray()
         self.times = array("q")
         self.clock = array("q")  # the latest time so far, which unlike `times` is sorted
@@ -118,9 +119,14 @@ class Timeline:
         position = self.last if position is None else position
         return [turn.view(position) for turn in self.turns[: self.turn_count(position)]]
 
+    def take_reading(self, reading: Reading) -> None:
+        if reading is not self.reading:
+            self.reading = reading
+            self._readings.append((self.last, reading))
+
     def ask(self, stream: Stream) -> Ask | None:
         """Read a stream's request again from the file."""
-        read = self.reading.ask(stream.request.url, stream.request_body())
+        read = (self._readings.at(stream.position) or self.reading).ask(stream.request.url, stream.request_body())
         return read[1] if read else None
 
     def digested(self, turn: Turn) -> DigestedAsk:

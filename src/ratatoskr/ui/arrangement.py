@@ -20,7 +20,7 @@ _THIRD_ROW_ROWS = 40
 class Arrangement(Horizontal):
     def __init__(self, scene: Scene) -> None:
         super().__init__()
-        self.panes = Panes(scene)
+        self.panes: Panes = Panes(scene)
         self.current: Pane = self.panes.transcript
         self._scene = scene
         self.decks = {name: Deck(scene, self.choose, name) for row in (("main",), *_ROWS) for name in row}
@@ -47,6 +47,13 @@ class Arrangement(Horizontal):
         """Choose the next or previous pane, in the order in which they stand on screen."""
         order = [pane for deck in self.decks.values() for pane in deck.panes]
         self.choose(order[(order.index(self.current) + direction) % len(order)])
+
+    def choose_numbered(self, digit: int) -> bool:
+        """Where several panes share a digit, each press takes the next. False if none has it."""
+        panes = [pane for deck in self.decks.values() for pane in deck.panes if pane.digit == digit]
+        if panes:
+            self.choose(panes[(panes.index(self.current) + 1) % len(panes)] if self.current in panes else panes[0])
+        return bool(panes)
 
     def page(self, direction: int) -> None:
         deck = next(deck for deck in self.decks.values() if self.current in deck.panes)

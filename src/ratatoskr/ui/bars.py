@@ -11,6 +11,8 @@ from ratatoskr.ui.layout.lines import Fragment, label, width_of
 from ratatoskr.ui.painting import Buttons, Canvas, ScreenRow
 from ratatoskr.ui.palette import SEVERITY_SIGNS
 
+_ROOMY, _SHORTEST_NAME = 110, 10  # columns
+
 
 class Bar(Canvas):
     """A strip across the screen. Its last row holds buttons, each of which presses a key."""
@@ -40,12 +42,22 @@ class TitleBar(Bar):
             if applies
         ]
         self.row.add(Fragment(" Ratatoskr ", "heading"))
-        if choice := scene.note("choice", scene.position):
-            self.button("choose", Fragment(" talking to ", "muted"), label(f"{choice.text} ", "bold", 30))
-        if scene.controls and (listening := scene.note("listening", self.timeline.last)):
-            self.row.add(label(f" {listening.text} ", "name", 60))
-        room = max(width - self.row.width - width_of(flags) - 1, 1)
-        self.row.add(label(f" {PurePath(reader.name).name}", "muted", room))
+        address = scene.note("server", self.timeline.last) or (
+            scene.controls and scene.note("listening", self.timeline.last)
+        )
+        choice, session = (scene.note(kind, scene.position) for kind in ("choice", "session"))
+        if address:
+            self.row.add(label(f" {address.text} ", "name", max(width // 3, 26)))
+        if choice:
+            is_roomy = width >= _ROOMY or not (address or session)
+            self.button(
+                "choose", Fragment(" talking to " if is_roomy else " ", "muted"), label(f"{choice.text} ", "bold", 30)
+            )
+        if session and session.text:
+            self.row.add(Fragment(" session ", "muted"))
+            self.row.add(label(session.text, "", max(width - self.row.width - width_of(flags) - 1, 1)), Fragment(" "))
+        if (room := width - self.row.width - width_of(flags) - 1) >= _SHORTEST_NAME:
+            self.row.add(label(f" {PurePath(reader.name).name}", "muted", room))
         self.row.pad_to(width - width_of(flags))
         return [ScreenRow([*self.row.fragments, *flags], "bar")]
 
@@ -159,6 +171,8 @@ class Hints(Bar):
             hints += [("prompt", "type"), ("choose", "pick")] if controls and controls.can_send else []
             if count := sum(report.severity != "note" for report in player.reports(self.timeline.last)):
                 hints.append(("finding", units.counted(count, "finding")))
+            if controls and controls.can_send:
+                hints.append(("drop", "drop") if controls.busy else ("new-session", "new session"))
             hints += [("next-pane", "pane"), ("play", "pause" if player.moving else "play")]
             hints += [("search", "search"), ("filter", "filter")]
             hints += [("turns-only", "side channels")] if self.timeline.channels else []

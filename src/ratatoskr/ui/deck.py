@@ -54,7 +54,7 @@ class Deck(Canvas):
         assert self.pane
         chosen = "bold accent" if self.is_current else "bold"
         tabs = [
-            [Fragment(f" {pane.title}", chosen if pane is self.pane else "muted"), *pane.badge(), Fragment(" ")]
+            [_digit(pane), Fragment(pane.title, chosen if pane is self.pane else "muted"), *pane.badge(), _SPACE]
             for pane in self.panes
         ]
         first, last = 0, len(tabs)
@@ -100,6 +100,10 @@ class Deck(Canvas):
     def _drag_to(self, x: int, y: int) -> None:
         if self.pane:
             self.pane.viewport.scroll_to((y - 1) / max(self.size.height - 2, 1))
+
+
+def _digit(pane: Pane) -> Fragment:
+    return Fragment("⁰¹²³⁴⁵⁶⁷⁸⁹"[pane.digit], "faint")
 
 
 def _scrollbar(y: int, rows: int, thumb: tuple[float, float] | None) -> Fragment:

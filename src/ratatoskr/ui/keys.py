@@ -56,16 +56,20 @@ GROUPS = {
         "open": Key("enter", lambda screen: screen.arrangement.current.activate(), "Open the row, or what is folded"),
         "zoom": Key("z", lambda screen: screen.toggle_zoom(), "Fill the screen with this pane"),
         "filter": Key("f", lambda screen: screen.ask("filter"), "Filter the wire"),
-        "turns-only": Key("s", lambda screen: screen.toggle_side_channels(), "Hide or show side channels in Wire"),
+        "turns-only": Key("s", lambda screen: screen.toggle_side_channels(), "Show or hide side channels in Wire"),
         "thread": Key("T", lambda screen: screen.toggle_thread(), "Narrow the transcript to this thread, or widen it"),
         "thinking": Key("t", lambda screen: screen.arrangement.panes.transcript.activate(), "Fold or unfold thinking"),
         "markdown": Key("m", lambda screen: screen.toggle_markdown(), "Markdown or raw text"),
         "copy": Key("y", lambda screen: screen.copy_pane(), "Copy the reply, event or request"),
+        "curl": Key("c", lambda screen: screen.copy_as_curl(), "Copy the turn's request as curl"),
         "theme": Key("d", lambda screen: screen.toggle_theme(), "Dark or light"),
     },
     "Session": {
-        "prompt": Key("i", lambda screen: screen.focus_prompt(), "Type in the prompt box"),
-        "choose": Key("p", lambda screen: screen.pick_choice(), "Pick a persona or model"),
+        "prompt": Key("i", lambda screen: screen.chat.focus_prompt(), "Type in the prompt box"),
+        "choose": Key("p", lambda screen: screen.chat.pick_choice(), "Pick a persona or model"),
+        "new-session": Key("S", lambda screen: screen.chat.act("new-session"), "Start a new session"),
+        "reload-profile": Key("L", lambda screen: screen.chat.act("reload-profile"), "Reload the profile"),
+        "drop": Key("x", lambda screen: screen.chat.act("drop-connection"), "Drop the connection, to try resume"),
         "leave": Key("escape", lambda screen: screen.leave(), "Leave the box, search or zoom"),
         "help": Key("question_mark", lambda screen: screen.show_help(), "Help"),
         "quit": Key("q", lambda screen: screen.app.exit(), "Quit"),
@@ -73,6 +77,7 @@ GROUPS = {
 }
 KEYS = {name: key for group in GROUPS.values() for name, key in group.items()}
 FIXED = {
+    "1–9, 0": "The pane with that number; the next side channel",
     "ctrl+c": "Cancel the turn; again, or when idle, quit",
     "ctrl+p": "Command palette",
     "ctrl+j": "New line in the prompt box (also shift+enter)",

@@ -11,7 +11,7 @@ from ratatoskr.player.player import Player
 from ratatoskr.recording.records import Note
 from ratatoskr.safetext import safe
 from ratatoskr.timeline.stamped import GrowingText
-from ratatoskr.timeline.turn import Part, Thread, text_of
+from ratatoskr.timeline.turn import Part, Thread, Turn, text_of
 from ratatoskr.ui.layout.chapters import ChapteredText
 from ratatoskr.ui.layout.document import LineBlock
 from ratatoskr.ui.layout.flow import TextForm
@@ -33,6 +33,7 @@ class Scene:
         self.refolded: set[Hashable] = set()  # what the viewer opened or closed against its default
         self.query = ""
         self._pending = ("", 0)
+        self.as_curl: Callable[[Turn, Callable[[str], None]], str] = lambda turn, warn: ""
         self.keymap: dict[str, str] = {}
         self.typing = False  # in the prompt box
         self.zoomed = False

@@ -1,5 +1,6 @@
 """The dashboard's screen: its parts, and what each key does."""
 
+from collections.abc import Callable
 from functools import partial
 
 from textual import events
@@ -9,24 +10,25 @@ from textual.containers import Horizontal
 from textual.screen import Screen
 from textual.widgets import Label
 
-from ratatoskr import jsontext, units
+from ratatoskr import units
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.player.player import Player
-from ratatoskr.player.search import ANY_TURN
 from ratatoskr.safetext import safe
 from ratatoskr.ui.arrangement import Arrangement
 from ratatoskr.ui.bars import Hints, TitleBar, Transport
-from ratatoskr.ui.dialogs import Help, Picker
+from ratatoskr.ui.chat import Chat
+from ratatoskr.ui.dialogs import Help
 from ratatoskr.ui.keys import KEYS
 from ratatoskr.ui.palette import DARK, LIGHT
-from ratatoskr.ui.prompt import AnswerBox, PromptBox
+from ratatoskr.ui.prompt import AnswerBox
 from ratatoskr.ui.scene import Scene
 
 _KEYS_WHILE_TYPING = ("leave", "next-pane", "previous-pane", "page-up", "page-down")
 _QUESTIONS = {
     "search": ("search", "text in the transcript or on the wire"),
     "go": ("go to", "120, 3.5s or turn:2"),
-    "filter": ("filter", "words to match, -word to leave out, turn:2, stream:2; empty for all"),
+    "filter": ("filter", "word, -word, a|b, event:NAME, turn:2, stream:2; empty for all"),
+    "choose": ("talk to", "the name of a persona or model; the server has listed none"),
 }
 
 
@@ -36,12 +38,14 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
     BINDINGS = [
         Binding("enter", "answer", priority=True),
         *(Binding(key.keys, f"perform({name!r})", key.help, id=name, priority=True) for name, key in KEYS.items()),
+        *(Binding(str(digit), f"pick_pane({digit})", priority=True) for digit in range(10)),
     ]
 
     def __init__(self, scene: Scene) -> None:
         super().__init__()
         self.scene = scene
         self.player: Player = scene.player
+        self.player.shows_side_channels = False
         self.arrangement: Arrangement = Arrangement(scene)
         scene.show_pane, scene.repaint = self.arrangement.choose_titled, self.paint
         scene.show_part = self.arrangement.show_part
@@ -49,7 +53,8 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         self._title = TitleBar(scene, "title")
         self._transport = Transport(scene, "transport")
         self._hints = Hints(scene, "hints")
-        self._prompt = PromptBox(self._send, self._prompts) if scene.controls and scene.controls.can_send else None
+        self.chat: Chat = Chat(self)
+        self._prompt = self.chat.prompt
         self._question = ""
         self._jump: tuple[int, int] | None = None  # the last one to another end: from where, and to where
         self._answer = AnswerBox()
@@ -73,12 +78,18 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "answer":
             return self.focused is self._answer
+        if action == "pick_pane":
+            return self.focused is None
         return action != "perform" or self.focused is None or parameters[0] in _KEYS_WHILE_TYPING
 
     def action_perform(self, name: str) -> None:
         self.player.message = ""
         KEYS[name].action(self)
         self.scene.woken.set()
+        self.paint()
+
+    def action_pick_pane(self, digit: int) -> None:
+        self.player.message = "" if self.arrangement.choose_numbered(digit) else f"pane {digit} has nothing to show"
         self.paint()
 
     def on_mount(self) -> None:
@@ -141,9 +152,8 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         self.scene.zoomed ^= True
 
     def toggle_side_channels(self) -> None:
-        words = self.player.filter.query.split() if self.player.filter else []
-        kept = [word for word in words if word != ANY_TURN]
-        self.player.set_filter(" ".join([*kept, ANY_TURN] if kept == words else kept))
+        self.player.shows_side_channels ^= True
+        self.player.set_filter(self.player.filter.query if self.player.filter else "")
 
     def toggle_markdown(self) -> None:
         self.scene.markdown ^= True
@@ -152,8 +162,16 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         self.app.theme = LIGHT if self.app.current_theme.dark else DARK
 
     def copy_pane(self) -> None:
+        self._copy(self.arrangement.current.copy)
+
+    def copy_as_curl(self) -> None:
+        turn, remarks = self.player.turn, list[str]()
+        self._copy(lambda: self.scene.as_curl(turn, remarks.append).strip() if turn else "")
+        self.player.message = "; ".join([self.player.message, *remarks])
+
+    def _copy(self, make_text: Callable[[], str]) -> None:
         try:
-            text = self.arrangement.current.copy()
+            text = make_text()
         except RatatoskrError as error:
             self.player.message = str(error)
             return
@@ -163,12 +181,6 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
 
     def show_help(self) -> None:
         self.app.push_screen(Help(self.scene.keymap))
-
-    def focus_prompt(self) -> None:
-        if self._prompt:
-            self.set_focus(self._prompt)
-        else:
-            self.player.message = "there is no prompt box here; `ratatoskr live URL` has one"
 
     def leave(self) -> None:
         if self.focused:
@@ -180,24 +192,6 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
             self.scene.zoomed = False
         else:
             self.scene.thread = None
-
-    def pick_choice(self) -> None:
-        controls, last = self.scene.controls, self.scene.timeline.last
-        offered, current = self.scene.note("choices", last), self.scene.note("choice", last)
-        choices = [jsontext.as_object(each) for each in jsontext.as_list(offered and offered.data)]
-        if not (controls and controls.can_send and choices):
-            self.player.message = "the server has listed no personas or models" if controls else "this is a replay"
-            return
-        ids = [jsontext.as_text(choice.get("id")) for choice in choices]
-        labels = [jsontext.as_text(choice.get("label")) for choice in choices]
-        rows = [each if name in ("", each) else f"{name} ({each})" for each, name in zip(ids, labels, strict=True)]
-
-        def picked(index: int | None) -> None:
-            if index is not None:
-                controls.choose(ids[index])
-
-        highlighted = ids.index(current.text) if current and current.text in ids else 0
-        self.app.push_screen(Picker("Talk to", rows, highlighted), picked)
 
     def ask(self, question: str) -> None:
         self._question = question
@@ -216,6 +210,8 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         elif question == "filter":
             self.player.set_filter(answer)
             self.arrangement.choose_titled("Wire")
+        elif question == "choose":
+            self.chat.choose(answer.strip())
         elif answer.strip():
             try:
                 self.player.go_to(answer)
@@ -227,14 +223,3 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
     def _stop_typing(self) -> None:
         self._question = ""
         self.set_focus(None)
-
-    def _send(self, text: str) -> None:
-        assert self.scene.controls
-        self.follow()
-        if self.scene.controls.busy:
-            self.scene.pending = "queued until this turn ends"
-        self.scene.controls.send(text)
-        self.scene.woken.set()
-
-    def _prompts(self) -> list[str]:
-        return [asked.prompt for turn in self.scene.timeline.turns for _, asked in turn.asked if asked.prompt]

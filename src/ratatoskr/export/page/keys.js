@@ -18,7 +18,7 @@ const KEYS = {
   "next-match": [["n"], "Next match", () => nextMatch(1)],
   "previous-match": [["N"], "Previous match", () => nextMatch(-1)],
   finding: [["!"], "Next finding", nextFinding],
-  pane: [["1", "2", "3", "4"], "Transcript, Run, Findings, Wire", (key) => showPane([...tabs.keys()][key - 1])],
+  pane: [Object.keys(PANES), "Transcript, Run, Wire, Findings", (key) => showPane(PANES[key])],
   up: [["up", "k"], "Scroll up; in Wire, the row above", () => move(-1)],
   down: [["down", "j"], "Scroll down; in Wire, the row below", () => move(1)],
   zoom: [["z"], "Fill the screen with the side pane", () => (document.body.classList.toggle("zoomed"), go(cursor))],

@@ -1,9 +1,10 @@
 // The panes beside the transcript: Run, Findings and Wire. On a narrow screen the transcript is one of them.
 const ROW = 24;
+const PANES = { 1: "transcript", 2: "run", 3: "wire", 9: "findings" }; // numbered as in the dashboard
 const tabs = new Map();
 let pane;
 
-for (const name of ["transcript", "run", "findings", "wire"]) {
+for (const name of Object.values(PANES)) {
   const count = name === "findings" && findings.length ? make("b", worst(findings), findings.length) : "";
   tabs.set(name, button(`tab-${name}`, () => showPane(name), $(name).ariaLabel, count));
 }

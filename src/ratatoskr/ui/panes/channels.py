@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from ratatoskr import jsontext
 from ratatoskr.dialects.base import error_message
 from ratatoskr.jsontext import Json
-from ratatoskr.recording.records import Close, Log, Note
+from ratatoskr.recording.records import Close, Log, Note, Response
 from ratatoskr.timeline.describe import describe_close, describe_response
 from ratatoskr.timeline.entries import Entry, Kind
 from ratatoskr.timeline.timeline import LOG_CHANNEL
 from ratatoskr.ui.layout.document import Document, LazyBlock, LineBlock
-from ratatoskr.ui.layout.lines import Fragment, Line, fitted, label, paragraph, wrap
+from ratatoskr.ui.layout.lines import Fragment, Line, fitted, label, paragraph
 from ratatoskr.ui.layout.plots import sparkline
 from ratatoskr.ui.layout.tree import one_line, tree
 from ratatoskr.ui.panes.pane import BLANK, Pane, clipped, empty, pointing_at, titled
@@ -124,9 +124,11 @@ class ChannelPane(Pane):
         elif entry.item:
             name = [label(f"{entry.item.name} ", "name", 60)] if entry.item.name else []
             fragments = [*name, *one_line(jsontext.loads_or(entry.item.data, entry.item.text))]
+        elif isinstance(entry.record, Response):
+            fragments = [Fragment("reconnected", "good")]
         else:
             fragments = [label(getattr(entry.record, "text", ""), "muted", 500)]
-        return pointing_at(position, wrap(fragments, width, time)) if fragments else []
+        return [Line([*time, *fragments], target=position)] if fragments else []
 
 
 class PersonaPane(ChannelPane):

@@ -21,6 +21,7 @@ LINES_SEARCHED = 1000
 class Pane:
     """One tab of the dashboard. A subclass gives a `title` and a `document`, and overrides what else it needs."""
 
+    digit = 0  # the key that picks it; side channels share 0
     title = ""
     tail = False  # whether it stays at its end as it grows
 

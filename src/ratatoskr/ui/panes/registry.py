@@ -8,11 +8,12 @@ from ratatoskr.ui.panes.channels import CHANNELS_WITHOUT_A_PANE, ChannelPane, Pe
 from ratatoskr.ui.panes.context import ContextPane
 from ratatoskr.ui.panes.event import EventPane
 from ratatoskr.ui.panes.findings import FindingsPane
+from ratatoskr.ui.panes.inventory import InventoryPane
 from ratatoskr.ui.panes.pane import Pane
 from ratatoskr.ui.panes.request import RequestPane
 from ratatoskr.ui.panes.run import RunPane
 from ratatoskr.ui.panes.timing import TimingPane
-from ratatoskr.ui.panes.tools import InventoryPane, ToolsPane
+from ratatoskr.ui.panes.tools import ToolsPane
 from ratatoskr.ui.panes.transcript import TranscriptPane
 from ratatoskr.ui.panes.wire import WirePane
 from ratatoskr.ui.scene import Scene
@@ -25,7 +26,7 @@ class Panes:
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
         self._others: dict[str, Pane] = {}
-        self.transcript = TranscriptPane(scene)
+        self.transcript: TranscriptPane = TranscriptPane(scene)
         self.context = ContextPane(scene)
         self._placed: list[tuple[str, Pane]] = [
             ("main", self.transcript),
@@ -43,6 +44,8 @@ class Panes:
             ("left", InventoryPane(scene, "tools", "Inventory")),
             ("low-right", ChannelPane(scene, LOG_CHANNEL, "Log")),
         ]
+        for digit, (_, pane) in enumerate(self._placed[:9], 1):
+            pane.digit = digit
 
     def __iter__(self) -> Iterator[tuple[str, Pane]]:
         """The panes that have something to show, each after the name of its deck."""

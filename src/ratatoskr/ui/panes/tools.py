@@ -1,15 +1,12 @@
-"""Tool calls as they stream in, and the tools on offer."""
+"""Tool calls as they stream in."""
 
 from collections.abc import Iterator
 
 from ratatoskr import units
-from ratatoskr.dialects.facts import Tool
 from ratatoskr.timeline.turn import ToolCall
-from ratatoskr.ui.layout.document import Document, LazyBlock, LineBlock
-from ratatoskr.ui.layout.lines import Fragment, Line, label, paragraph, with_details
-from ratatoskr.ui.panes.channels import ChannelPane
-from ratatoskr.ui.panes.pane import BLANK, Pane, clipped, empty, fold, pointing_at
-from ratatoskr.ui.panes.request import ask_of
+from ratatoskr.ui.layout.document import Document, LineBlock
+from ratatoskr.ui.layout.lines import Fragment, Line, label, with_details
+from ratatoskr.ui.panes.pane import BLANK, Pane, empty, pointing_at
 
 
 class ToolsPane(Pane):
@@ -56,29 +53,3 @@ class ToolsPane(Pane):
             at = call.result.position_at(position)
             yield [Line([Fragment("↳ error" if result.failed else "↳ result", state.role)], target=at)]
             yield self.value_block(result.result, width, "error" if result.failed else "")
-
-
-class InventoryPane(ChannelPane):
-    """The tools on offer: the server's own list, else MCP's `tools/list`, else those in the request."""
-
-    def available(self) -> bool:
-        return super().available() or bool(self.timeline.inventory) or self.timeline.offers_tools
-
-    def document(self, width: int) -> Document:
-        if super().available():
-            return super().document(width)
-        turn = self.player.turn
-        ask = ask_of(self.scene, turn) if turn else None
-        tools = (ask and ask.tools) or self.timeline.inventory.at(self.player.position)
-        if not tools:
-            return empty("No tools are on offer at this point.", width)
-        return Document(len(tools), lambda index: self._tool(tools[index], width))
-
-    def _tool(self, tool: Tool, width: int) -> Iterator[LineBlock]:
-        key = ("schema", tool.name)
-        is_open = key in self.scene.refolded
-        yield fold(is_open, lambda: self.scene.toggle(key), label(tool.name, "bold name", 200))
-        if tool.description:
-            yield LazyBlock(1, lambda _: paragraph(clipped(tool.description.strip()), width, "", Fragment("  ")))
-        if is_open:
-            yield self.value_block(tool.schema, width)

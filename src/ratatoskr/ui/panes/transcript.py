@@ -38,7 +38,7 @@ _MOST_NOTES = 20
 _MOST_EARLIER = 200
 _EARLIER_SIGNS = {"user": ("❯ ", "bold"), "call": ("◆ ", "muted"), "result": ("↳ ", "muted")}
 _MOST_FAULTS = 5
-_ROUTINE_NOTES = ("choices", "choice", "session", "channel", "upstream", "listening")
+_ROUTINE_NOTES = ("choices", "choice", "session", "channel", "upstream", "listening", "server")
 SLOW_CLOCK_AFTER = 10_000_000  # a long wait counts in whole seconds, so an idle screen costs next to nothing
 
 

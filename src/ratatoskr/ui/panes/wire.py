@@ -9,6 +9,7 @@ from ratatoskr.timeline.describe import describe_record
 from ratatoskr.timeline.entries import Entry, Kind
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Passage
+from ratatoskr.ui import keys
 from ratatoskr.ui.layout.document import Document, LazyBlock
 from ratatoskr.ui.layout.lines import Fragment, Line, fitted, label
 from ratatoskr.ui.palette import SEVERITY_SIGNS
@@ -58,7 +59,7 @@ class WirePane(Pane):
     tail = True
 
     def badge(self) -> list[Fragment]:
-        return [label(f" {self.player.filter.query}", "warning", 16)] if self.player.filter else []
+        return [label(f" {self._query()}", "warning", 16)] if self._query() else []
 
     def subject(self) -> object:
         player = self.player
@@ -93,28 +94,44 @@ class WirePane(Pane):
 
     def heading(self, width: int) -> list[Line]:
         names = [_cell(column, size, column) for column, size in self._columns(width)]
-        return [Line([Fragment(" "), *names, Fragment("data")], "muted")]
+        lines = [Line([Fragment(" "), *names, Fragment("data")], "muted")]
+        if (chosen := self.player.filter) and chosen.query:
+            count = units.counted(len(chosen.positions), "match", "matches") + "…" * chosen.behind
+            more = f", and {chosen.hidden:,} on the side ({self._side_key()})" * bool(chosen.hidden)
+            lines.insert(0, Line([Fragment(f" {count}", "warning"), label(more, "muted")]))
+        return lines
 
     def document(self, width: int) -> Document:
         rows, columns = self._rows(), self._columns(width)
         if not rows:
-            why = "No entry matches the filter." if self.player.filter else "Nothing has been recorded yet."
-            return empty(why, width)
+            why = f"No turn yet; {self._side_key()} shows side channels." if self.player.filter else "Nothing yet."
+            return empty("No entry matches the filter." if self._query() else why, width)
         return Document.of(LazyBlock(len(rows), lambda row: [self._row(rows[row], columns, width)]))
+
+    def _query(self) -> str:
+        return self.player.filter.query if self.player.filter else ""
+
+    def _side_key(self) -> str:
+        return keys.shown(self.scene.keymap["turns-only"])
 
     def _rows(self) -> Sequence[int]:
         return self.player.filter.positions if self.player.filter else range(len(self.timeline))
 
     def _columns(self, width: int) -> list[tuple[str, int]]:
-        """Each column's name and size. A narrow pane has fewer."""
+        """Each column's name and size. The least telling are left out until the data has half of the width."""
         timeline = self.timeline
-        columns = [("n", len(str(max(len(timeline.events) - 1, 10))))]
-        if timeline.has_times:
-            columns += [("time", len(f"{timeline.clock_at(timeline.last) / 1e6:.3f}"))] if width >= 50 else []
-            columns += [("gap", 6)]
-        columns += [("str", 3)] if len(timeline.streams) > 1 and width >= 72 else []
-        columns += [("id", min(max(timeline.longest_id, 2), width // 8))] if timeline.longest_id and width >= 50 else []
-        return [*columns, ("event", max(min(timeline.longest_name, width // 3, 32), _KIND_COLUMN))]
+        sizes = {
+            "n": len(str(max(len(timeline.events) - 1, 10))),
+            "time": timeline.has_times and len(f"{timeline.clock_at(timeline.last) / 1e6:.3f}"),
+            "gap": timeline.has_times and 6,
+            "str": len(timeline.streams) > 1 and 3,
+            "id": timeline.longest_id and min(max(timeline.longest_id, 2), width // 8),
+            "event": max(min(timeline.longest_name, width // 4, 32), _KIND_COLUMN),
+        }
+        for column in ("str", "time", "id", "gap"):
+            if sum(size + 1 for size in sizes.values() if size) >= width // 2:
+                del sizes[column]
+        return [(column, size) for column, size in sizes.items() if size]
 
     def _row(self, position: int, columns: list[tuple[str, int]], width: int) -> Line:
         entry = self.timeline.entry(position, _ROW_BYTES)
