@@ -36,6 +36,9 @@ def proxy_command(
         ),
     ] = None,
     headless: Annotated[bool, typer.Option("--headless", help="Log a line per exchange; show no dashboard.")] = False,
+    stdio: Annotated[
+        bool, typer.Option("--stdio", help="Take no UPSTREAM, and stand in for COMMAND, an MCP server on stdio.")
+    ] = False,
     output: Output = None,
     force: Force = False,
     env: Annotated[
@@ -60,13 +63,19 @@ def proxy_command(
       ratatoskr proxy https://api.anthropic.com
       ratatoskr proxy https://api.openai.com/v1 --env OPENAI_BASE_URL -- python app.py
       ratatoskr proxy http://127.0.0.1:11434 --headless --fault cut@3,request=0
+      ratatoskr proxy --stdio -- npx some-mcp-server
     """
     from ratatoskr.net.upstream import Upstream
     from ratatoskr.proxy.child import Child, outer_url
-    from ratatoskr.proxy.running import run_proxy
+    from ratatoskr.proxy.running import run_proxy, run_stdio
     from ratatoskr.proxy.server import ProxyServer
     from ratatoskr.timeline.reading import reading_for
 
+    line = ["ratatoskr", *sys.argv[1:]]
+    if stdio:
+        if env or cacert or fault or allow_host or port is not None:
+            raise RatatoskrError("--stdio takes only -o, --force and -- COMMAND")
+        raise typer.Exit(run_stdio([upstream, *(command or ())], output, say, force=force, line=line))
     if env and not command:
         raise RatatoskrError("--env sets a variable for a command: end the line with -- COMMAND")
     child = Child(command, env or []) if command else None
@@ -81,7 +90,7 @@ def proxy_command(
         port=(0 if child else _USUAL_PORT) if port is None else port,
         allowed_hosts=allow_host or (),
         faults=parse_faults(fault),
-        command=["ratatoskr", *sys.argv[1:]],
+        command=line,
     )
     watch = partial(_watch, raw=raw, profile=profile) if has_dashboard else None
     raise typer.Exit(run_proxy(open_proxy, say, child=child, watch=watch, headless=headless))

@@ -26,6 +26,7 @@ from ratatoskr.dialects.facts import (
 from ratatoskr.dialects.fields import first_text
 from ratatoskr.dialects.malformed import diagnose, diagnose_tolerated
 from ratatoskr.dialects.replies import joined
+from ratatoskr.dialects.sockets import TurnFinder
 from ratatoskr.dialects.tokens import Tokens, tokens_in
 from ratatoskr.jsontext import Json, JsonObject, as_count, as_object, as_text
 from ratatoskr.recording.records import Headers
@@ -231,6 +232,11 @@ class Dialect(Struct, frozen=True):
     rank: int = 0  # lower is tried first, so a dialect whose requests resemble another's comes after it
     own_event: str = ""  # detects an event of this name whose data is a URL
     own_line: re.Pattern[bytes] | None = None  # detects a line of NDJSON that is not JSON
+
+    # For a protocol on a socket: what finds its turns, if this early message shows that the socket is this dialect's.
+    socket_turns: Callable[[JsonObject], TurnFinder | None] = lambda value: None
+    # A request that holds, and no longer just names, any of these requests and replies. The latest comes first.
+    unchained: Callable[[JsonObject, Iterable[tuple[JsonObject, Sequence[JsonObject]]]], JsonObject] | None = None
 
     # Traits: what the rest of the program asks, instead of comparing names.
     provider: str = ""  # OpenTelemetry's `gen_ai.provider.name`, for a model API

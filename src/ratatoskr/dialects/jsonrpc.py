@@ -4,7 +4,11 @@ from ratatoskr.dialects.elements import Ask
 from ratatoskr.dialects.facts import Finding
 from ratatoskr.dialects.fields import without
 from ratatoskr.dialects.grammar import quoted
-from ratatoskr.jsontext import JsonObject, as_object
+from ratatoskr.dialects.pointers import pick
+from ratatoskr.dialects.sockets import Belonging, TurnFinder
+from ratatoskr.jsontext import Json, JsonObject, as_list, as_object, display
+
+_PROGRESS_TOKEN = "/params/_meta/progressToken"
 
 
 def is_rpc(value: JsonObject) -> bool:
@@ -39,3 +43,38 @@ def no_response(ask: Ask | None) -> Finding:
     return Finding(
         "no-response-to-rpc", f"the stream ended with no response to {quoted(method) if method else 'the request'}"
     )
+
+
+def is_message(value: Json) -> bool:
+    """Whether it is a request, a notification, a response or a batch of them."""
+    return all(
+        is_rpc(each) and ("method" in each or is_response(each)) for each in map(as_object, as_list(value) or [value])
+    )
+
+
+class RpcTurns(TurnFinder):
+    """A client's request and its response are a turn. What the server says between goes with the latest request."""
+
+    has_terminal_events = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._waiting: dict[str, tuple[int, Json]] = {}  # by id: the turn, and its progress token
+
+    def sent(self, value: Json) -> Belonging | None:
+        message = as_object(value)
+        if "method" in message and "id" in message:
+            self._waiting[display(message["id"])] = (turn := next(self.numbers)), pick(message, _PROGRESS_TOKEN)
+            return Belonging(turn, value)
+        is_cancel = message.get("method") == "notifications/cancelled"
+        cancelled = self._waiting.pop(display(pick(message, "/params/requestId")), None) if is_cancel else None
+        return cancelled and Belonging(cancelled[0], ends=True)
+
+    def received(self, value: Json) -> Belonging | None:
+        if not (isinstance(value, dict) and is_message(value) and self._waiting):
+            return None
+        if is_response(value):
+            answered = self._waiting.pop(display(value.get("id")), None)
+            return answered and Belonging(answered[0], ends=True)
+        token = pick(value, "/params/progressToken")
+        return next((Belonging(turn) for turn, own in reversed(self._waiting.values()) if token in (None, own)), None)

@@ -1,4 +1,4 @@
-"""The Model Context Protocol's Streamable HTTP transport. One JSON-RPC request and its reply are a turn."""
+"""The Model Context Protocol, over HTTP or stdio. One JSON-RPC request and its reply are a turn."""
 
 import math
 import re
@@ -236,5 +236,5 @@ DIALECT = Dialect(
     may_not_stream=True,
     rank=-1,
     own_event="endpoint",
-    span=span,
+    span=span, socket_turns=lambda value: jsonrpc.RpcTurns() if jsonrpc.is_rpc(value) else None,
 )

@@ -35,6 +35,10 @@ def cassette(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]
     yield "interactions:"
     is_empty = True
     for stream in chosen_streams(timeline, turns):
+        if stream.socket is not None:
+            if stream.socket == stream.number or len(turns) == 1:
+                warn(f"stream {stream.socket} is a socket, which a cassette cannot hold, so it is left out")
+            continue
         if (response := response_of(stream)) is None:
             warn(f"stream {stream.number} got no response, which a cassette cannot hold, so it is left out")
             continue

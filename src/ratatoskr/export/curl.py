@@ -45,6 +45,8 @@ def curl(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]:
 def _obstacle(request: Request) -> str | None:
     if not request.method:
         return "its request was not recorded"
+    if request.socket is not None:
+        return "it was sent on a socket, which curl cannot do"
     if not HTTP_TOKEN.fullmatch(request.method):
         return f"{safe_line(request.method, 40)} is not an HTTP method"
     return None if _URL.match(request.url) else "its URL is not http or https"

@@ -11,6 +11,7 @@ from ratatoskr.export.selection import Warn, chosen_streams, wall_clock
 from ratatoskr.jsontext import JsonObject
 from ratatoskr.recording.records import Headers, Request, Response, header_value
 from ratatoskr.timeline.describe import describe_close
+from ratatoskr.timeline.sockets import Passed, messages_by_socket
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
@@ -20,7 +21,10 @@ _NO_DATE = datetime.fromtimestamp(0, UTC)
 
 
 def har(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]:
-    streams = chosen_streams(timeline, turns)
+    # A turn on a socket is written as its whole socket.
+    numbers = (each.number if each.socket is None else each.socket for each in chosen_streams(timeline, turns))
+    streams = [timeline.streams[number] for number in dict.fromkeys(numbers) if number in timeline.streams]
+    messages = messages_by_socket(timeline)
     indexes = {stream.number: index for index, stream in enumerate(streams)}
     log = {"version": "1.2", "creator": {"name": "Ratatoskr", "version": __version__}, "entries": []}
     opening, closing = jsontext.dumps({"log": log}, indent=2).split("[]")
@@ -29,6 +33,9 @@ def har(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]:
         entry = _entry(timeline, stream, warn)
         if (earlier := stream.request.continues) is not None and earlier in indexes:
             entry["_continues"] = indexes[earlier]
+        if stream.socket is not None:
+            entry["response"]["content"] = {"size": 0, "mimeType": ""}
+            entry["_webSocketMessages"] = [_message(timeline, each) for each in messages[stream.number]]
         yield "," * bool(index) + f"\n{jsontext.dumps(entry, indent=2)}".replace("\n", "\n      ")
     yield "\n    " * bool(streams) + f"]{closing}\n"
 
@@ -59,6 +66,14 @@ def _entry(timeline: Timeline, stream: Stream, warn: Warn) -> JsonObject:
         entry["_close"] = close.how if close and close.how != "died" else "cut"
         entry["response"]["comment"] = describe_close(close) if close else "still open"
     return entry
+
+
+def _message(timeline: Timeline, passed: Passed) -> JsonObject:
+    """As Chrome writes one."""
+    when = wall_clock(timeline.reader.header, passed.t) or (_NO_DATE + timedelta(microseconds=passed.t or 0))
+    data = b64encode(passed.data).decode() if passed.binary else passed.data.decode("utf-8", "replace")
+    kind = "send" if passed.by_client else "receive"
+    return {"type": kind, "time": when.timestamp(), "opcode": 1 + passed.binary, "data": data}
 
 
 def _request(request: Request, version: str) -> JsonObject:

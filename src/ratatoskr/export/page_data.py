@@ -11,7 +11,7 @@ from ratatoskr.check.verdict import coverage, finding_view
 from ratatoskr.export.outline import SHOWN_BYTES, about, findings_of, page_sections, shortened
 from ratatoskr.export.selection import chosen_streams, is_whole
 from ratatoskr.jsontext import JsonObject
-from ratatoskr.recording.records import Close, Gap, Headers, Log, Note, Request, Response
+from ratatoskr.recording.records import Close, Gap, Headers, Log, Note, Request, Response, Sent
 from ratatoskr.safetext import safe_in_page, safe_line
 from ratatoskr.timeline.context import Origin
 from ratatoskr.timeline.describe import describe_record, describe_request, describe_response, turn_summary
@@ -157,7 +157,7 @@ class PageData:
                 return "response", _head(describe_response(response), response.headers)
             case Note() as note:
                 return f"note: {note.kind}", note.text
-            case Close() | Log() | Gap() as record:
+            case Close() | Log() | Gap() | Sent() as record:
                 return "server log" if entry.kind == Kind.LOG else entry.kind.name.lower(), describe_record(record)
         assert entry.item is not None
         name = entry.item.name or "message"

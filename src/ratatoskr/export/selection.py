@@ -95,7 +95,7 @@ def _belongs(record: Record, streams: dict[int, int]) -> bool:
 
 def _moved(record: Record, numbers: dict[int, int], start: int) -> Record:
     changes = {"t": None if record.t is None else max(record.t - start, 0)}
-    for field in ("stream", "continues"):
+    for field in ("stream", "continues", "socket"):
         if (old := getattr(record, field, None)) is not None:
-            changes[field] = numbers.get(old)
+            changes[field] = numbers.get(old, len(numbers) if field == "socket" else None)
     return replace(record, **changes)

@@ -4,15 +4,28 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from itertools import accumulate
+from itertools import accumulate, count
 from urllib.parse import urlencode
 
 from ratatoskr import jsontext
 from ratatoskr.importers.bodies import as_one_chunk, decoded, from_base64, to_bytes, to_headers, to_status, to_text
 from ratatoskr.importers.compression import compression_of
 from ratatoskr.importers.conversion import Blocks, Conversion
+from ratatoskr.importers.sockets import SocketRecords
 from ratatoskr.jsontext import Json, JsonObject, as_count, as_list, as_object
-from ratatoskr.recording.records import TURN, Chunk, Close, Headers, Record, Request, Response, header_value
+from ratatoskr.recording.records import (
+    SOCKET,
+    STDIO,
+    TURN,
+    WEBSOCKET,
+    Chunk,
+    Close,
+    Headers,
+    Record,
+    Request,
+    Response,
+    header_value,
+)
 from ratatoskr.wire.body import SSE_TYPE, media_type, parse_body
 from ratatoskr.wire.items import EVENT
 
@@ -32,10 +45,11 @@ def har_records(entries: list[JsonObject], conversion: Conversion) -> Iterator[R
     conversion.started = first.isoformat(timespec="milliseconds") if first else None
     if not entries:
         conversion.warn("the HAR file holds no request")
+    spare = count(len(entries))  # stream numbers for the turns on sockets
     return (
         record
         for stream, (entry, moment) in enumerate(zip(entries, moments, strict=True))
-        for record in _Entry(entry, stream, moment, first, conversion).records()
+        for record in _Entry(entry, stream, moment, first, conversion).records(spare)
     )
 
 
@@ -48,11 +62,13 @@ class _Entry:
         self._request, self._response = as_object(entry.get("request")), as_object(entry.get("response"))
         self._content = as_object(self._response.get("content"))
         self._headers = _headers(self._response, self._content)
-        self._role = to_text(entry.get("_role")) or (PAGE if self._is_for_the_page() else TURN)
+        self._messages = [as_object(message) for message in as_list(entry.get("_webSocketMessages"))]
+        usual = SOCKET if self._messages else PAGE if self._is_for_the_page() else TURN
+        self._role = to_text(entry.get("_role")) or usual
         self._side = self._role != TURN
         self._is_whole = True
 
-    def records(self) -> Iterator[Record]:
+    def records(self, spare: Iterator[int]) -> Iterator[Record]:
         request, response, stream = self._request, self._response, self._stream
         posted = as_object(request.get("postData"))
         method, url = to_text(request.get("method")).upper(), to_text(request.get("url"))
@@ -64,6 +80,9 @@ class _Entry:
             reason, version = to_text(response.get("statusText")), _version(response.get("httpVersion"))
             yield Response(self._head_time(), stream, status, reason, self._headers, version)
             yield from self._chunks()
+        if self._messages:
+            yield from self._socket(STDIO if method == STDIO else WEBSOCKET, url, spare)
+            return
         end = self._after(self._entry.get("time")) if self._entry.get("time") else None
         failure = to_text(response.get("_error") or response.get("_failureText"))
         if how := to_text(self._entry.get("_close")):
@@ -73,6 +92,18 @@ class _Entry:
             yield Close(end, stream, how, failure or "the HAR file holds no response")
         else:
             yield Close(end, stream, "complete" if self._is_whole else "unknown")
+
+    def _socket(self, method: str, url: str, spare: Iterator[int]) -> Iterator[Record]:
+        """Chrome's list of messages, which does not say how the socket ended. Opcode 2 is binary, in base64."""
+        socket, t = SocketRecords(self._stream, method, url, spare.__next__), None
+        for message in self._messages:
+            t = self._after((_amount(message.get("time")) - self._moment.timestamp()) * 1000 if self._moment else -1)
+            binary, data = message.get("opcode") == 2, message.get("data")
+            if message.get("type") in ("send", "receive") and message.get("opcode", 1) in (1, 2):
+                take = socket.sent if message["type"] == "send" else socket.received
+                yield from take(t, (from_base64(data) if binary else None) or to_bytes(data), binary=binary)
+        yield from socket.close(t, "unknown", is_orderly=True)
+        yield Close(t, self._stream, "unknown")
 
     def _is_for_the_page(self) -> bool:
         method, kind = to_text(self._request.get("method")).upper(), to_text(self._entry.get("_resourceType")).lower()

@@ -6,7 +6,7 @@ from ratatoskr import units
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.recording.packing import DIED
 from ratatoskr.recording.reader import RecordingReader
-from ratatoskr.recording.records import TURN, Chunk, Gap, Note, Request, RequestChunk
+from ratatoskr.recording.records import TURN, Chunk, Gap, Note, Request, RequestChunk, Sent
 from ratatoskr.timeline.describe import describe_gap
 
 
@@ -30,7 +30,7 @@ def bodies_in(reader: RecordingReader, wanted: int | None, request: bool, losses
                 if request and is_wanted(record.stream):
                     yield record.body
                     losses += [] if record.method else ["the request was not recorded"]
-            case RequestChunk() if request and is_wanted(record.stream):
+            case RequestChunk() | Sent() if request and is_wanted(record.stream):
                 yield record.data
             case Gap() if record.stream is None or (is_wanted(record.stream) and not request):
                 losses.append(describe_gap(record))

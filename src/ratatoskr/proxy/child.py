@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -31,6 +32,7 @@ class Child:
             self._variables[parts[1]] = _PLACEHOLDER if parts[2] is None else parts[2]
         self._process: subprocess.Popen[bytes] | None = None
         self._early_signal: int | None = None
+        self._is_wanted = True
 
     def start(self, url: str, **options: Any) -> subprocess.Popen[bytes]:
         """`options` are for `Popen`."""
@@ -57,9 +59,15 @@ class Child:
         status = self._process.wait()
         return status if status >= 0 else 128 - status
 
+    def stand_down(self) -> None:
+        """It will not be started, so a signal that is meant for it ends this process."""
+        self._is_wanted = False
+
     def pass_on(self, number: int) -> None:
         """Forward a signal that we got, but not one from the terminal's keys, which the command got too."""
-        if self._process is None:
+        if not self._is_wanted:
+            sys.exit(128 + number)
+        elif self._process is None:
             self._early_signal = number
         elif not (signal.Signals(number).name in ("SIGINT", "SIGQUIT") and _is_in_foreground()):
             self._process.send_signal(number)

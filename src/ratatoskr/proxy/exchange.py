@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -11,6 +12,7 @@ from ratatoskr.net.decoding import BodyDecoder
 from ratatoskr.net.upstream import Reachable
 from ratatoskr.proxy.journal import ExchangeOutcome, Journal, Unkept
 from ratatoskr.recording.records import (
+    SOCKET,
     TURN,
     Chunk,
     Close,
@@ -23,8 +25,11 @@ from ratatoskr.recording.records import (
     Response,
     describe_close,
 )
-from ratatoskr.wire.headers import header_value
+from ratatoskr.wire.headers import header_value, is_websocket
 from ratatoskr.wire.http1 import BodyPieces, Head, Malformed, ResponseReader, SizedBody, framing_of
+
+if TYPE_CHECKING:
+    from ratatoskr.proxy.websocket import SocketWatch
 
 _QUOTED_BYTES = 2000
 _HOST_IN_URL = re.compile(r"(?:\w+:)?//([^/?#]*)")
@@ -54,13 +59,15 @@ class Exchange:
         self._now = journal.writer.now
         self._started = self._now()
         self._url, self._only_way_in = to.upstream.origin + head.target.removeprefix("*"), to.only_way_in
+        self._role = SOCKET if to.role == TURN and is_websocket(head.headers) else to.role or TURN
+        self._socket: SocketWatch | None = None
         self._opening: Request | None = Request(
-            self._started, self.stream, head.method, self._url, head.headers, role=to.role or TURN
+            self._started, self.stream, head.method, self._url, head.headers, role=self._role
         )
         self._request_decoder = BodyDecoder(head.headers)
         self._reply_decoder = BodyDecoder([])
         self._size = 0
-        self._has_noted_extra = False
+        self._has_noted_extra = self._is_left = False
         self._pending: list[Record] = []
 
     def watch_request(self, data: bytes) -> int:
@@ -92,6 +99,16 @@ class Exchange:
                 self._add_extra(t, part)
         self._close_if_whole()
         self._flush()
+
+    def watch_upgraded(self, data: bytes) -> None:
+        """Record bytes that are about to go to the server, after it has accepted an upgrade."""
+        if self._socket:
+            self._pending += self._socket.watch(self._now(), data, from_client=True)
+            self._flush()
+
+    def client_left(self) -> None:
+        self._is_left = True
+        self.close("complete" if self.reply.upgraded else "client-closed")
 
     def upstream_ended(self, error: str) -> None:
         """Close the stream because the upstream's connection ended. `error` is empty if that was in good order."""
@@ -138,6 +155,10 @@ class Exchange:
         else:
             self._pending.append(Response(t, self.stream, head.status, head.reason, head.headers, head.version))
             self._reply_decoder = BodyDecoder(head.headers)
+            if self.reply.upgraded and self._role == SOCKET:
+                from ratatoskr.proxy import websocket  # it needs the dialects, for which no start should wait
+
+                self._socket = websocket.SocketWatch(self._journal, self.stream, self._url, head.headers)
             elsewhere = _HOST_IN_URL.match(location := header_value(head.headers, "location"))
             if head.status // 100 == 3 and elsewhere and self._only_way_in not in ("", elsewhere[1]):
                 self.note(
@@ -170,6 +191,10 @@ class Exchange:
                 held = 0
 
     def _add_extra(self, t: int, extra: bytes) -> None:
+        if self._socket:
+            self._size += len(extra)
+            self._pending += self._socket.watch(t, extra, from_client=False)
+            return
         if self.reply.done:
             amount = units.counted(len(extra), "byte")
             self.note("stray", f"the upstream sent {amount} after its response had ended: {_quoted(extra)}")
@@ -197,6 +222,8 @@ class Exchange:
             how, reason = "error", "the response is not valid HTTP/1"
         elif reply.done:
             how, reason = "complete", "" if self.request.done else "the upstream answered before the request was whole"
+        if self._socket:
+            self._pending += self._socket.close(t, by_client=self._is_left or how == "client-closed")
         if reply.unfinished_head:
             self._add_extra(t, reply.unfinished_head)
         self._add_decoded(self._reply_decoder.finish(t, complete=how == "complete"))

@@ -86,6 +86,7 @@ class Relay:
             self._to_upstream(self._take_request_body(exchange))
         elif exchange.reply.upgraded:
             data, self._inbox = self._inbox, b""
+            exchange.watch_upgraded(data)
             self._to_upstream(data)
         elif exchange.reply.problem:  # a new request is the only sign that a reply we cannot read has ended
             exchange.close("error")
@@ -191,7 +192,7 @@ class Relay:
         if exchange := self._exchange:
             if exchange.reply.upgraded and self._upstream.is_open:
                 self._upstream.abandon()  # its last frame may still be on its way
-            exchange.close("complete" if exchange.reply.upgraded else "client-closed")
+            exchange.client_left()
         self._end()
 
     def _upstream_ended(self, error: Exception | None) -> None:

@@ -13,6 +13,7 @@ from ratatoskr.net.foreground import on_stop_signals
 from ratatoskr.proxy.child import Child
 from ratatoskr.proxy.forward import ForwardRoutes
 from ratatoskr.proxy.gate import Gate
+from ratatoskr.proxy.joining import StdioHost
 from ratatoskr.proxy.journal import Tap
 from ratatoskr.proxy.scope import Scope
 from ratatoskr.proxy.server import RecordingServer, allow_many_sockets
@@ -52,6 +53,7 @@ class ForwardProxy(RecordingServer):
         own = Address(self._listener.host, self._listener.port)
         self.variables = scope.variables(own, Path(bundle.name))
         self.routes = ForwardRoutes(scope, authority, Path(bundle.name), own, self.journal)
+        self.stdio = StdioHost(self.journal)
         self._serve(lambda links: Gate(links, self.routes, self._relay).client)
 
     def run(self, child: Child, **options: object) -> int:
@@ -64,6 +66,7 @@ class ForwardProxy(RecordingServer):
     def close(self) -> None:
         with self._undo, on_stop_signals(lambda number: None):
             self._listener.close()
+            self.stdio.close()
             self.routes.note_the_silent()
             super().close()
 

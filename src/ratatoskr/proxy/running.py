@@ -1,16 +1,18 @@
 """Keep a proxy running from the main thread: until its command ends, its dashboard closes or a signal stops it."""
 
+import os
 import shlex
 import sys
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from ratatoskr import units
 from ratatoskr.net.foreground import LogLines, on_stop_signals
 from ratatoskr.proxy.child import Child
-from ratatoskr.proxy.journal import ExchangeOutcome
+from ratatoskr.proxy.journal import ExchangeOutcome, open_journal
 from ratatoskr.proxy.server import ProxyServer, allow_many_sockets
 from ratatoskr.recording import store
 from ratatoskr.recording.records import Note
@@ -58,6 +60,28 @@ def run_proxy(
         hint = "; give the command {url}, or name its base URL's variable with --env" if child else ""
         say(f"ratatoskr: warning: no request came to {proxy.url}{hint}")
     return status
+
+
+def run_stdio(
+    command: Sequence[str], output: Path | None, say: Callable[[str], None], *, force: bool, line: Sequence[str]
+) -> int:
+    """Stand in for a server on stdio, and return its exit status. `line` is our own command line."""
+    from ratatoskr.proxy import joining, stdio
+
+    def report(news: ExchangeOutcome | Note) -> None:
+        with suppress(OSError):
+            if said := _log_line(news, every_exchange=False):
+                say(said)
+
+    child, url = Child(command), stdio.url_of(command)
+    on_stop_signals(child.pass_on)
+    if output is None and (run := joining.run_above()):
+        return joining.join(run, child, url)
+    journal = open_journal(output, force, line, url, report)
+    with journal.writer:
+        store.remember_as_last(journal.writer.path)
+        say(f"ratatoskr: recording to {journal.writer.path}")
+        return stdio.StdioRelay(journal, url).run(list(map(os.dup, (0, 1, 2))), joining.started(child), child.wait)
 
 
 def _log_line(news: ExchangeOutcome | Note, *, every_exchange: bool) -> str | None:

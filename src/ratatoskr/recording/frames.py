@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from ratatoskr import jsontext
 from ratatoskr.limits import MIB
-from ratatoskr.recording.records import Chunk, Close, Gap, Header, Note, Piece, Record, Request, RequestChunk
+from ratatoskr.recording.records import Chunk, Close, Gap, Header, Note, Piece, Record, Request, RequestChunk, Sent
 from ratatoskr.recording.upgrade import upgrade
 
-VERSION = (1, 0)
+VERSION = (1, 1)
 MAX_BLOCK_BYTES = 16 * MIB
 MAX_RECORD_BYTES = MIB  # of body in one record, so that any record fits in any block
 SKIPPABLE = struct.pack("<I", 0x184D2A5A)
@@ -82,7 +82,7 @@ def split_large(record: Record, limit: int = MAX_RECORD_BYTES) -> Iterator[Recor
     if isinstance(record, Request) and len(record.body) > limit:
         yield replace(record, body=record.body[:limit], more=True)
         yield from split_large(RequestChunk(record.t, record.stream, record.body[limit:], record.more), limit)
-    elif isinstance(record, RequestChunk) and len(record.data) > limit:
+    elif isinstance(record, RequestChunk | Sent) and len(record.data) > limit:
         for at in range(0, len(record.data), limit):
             more = record.more or at + limit < len(record.data)
             yield replace(record, data=record.data[at : at + limit], more=more)

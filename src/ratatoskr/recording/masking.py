@@ -18,7 +18,19 @@ from ratatoskr.credentials.requests import in_arguments, in_body, in_header, in_
 from ratatoskr.credentials.text import in_value
 from ratatoskr.limits import MAX_EVENT_BYTES
 from ratatoskr.recording.echoes import EchoWatch
-from ratatoskr.recording.records import Chunk, Close, Gap, Log, Note, Record, Request, RequestChunk, Response, Trailer
+from ratatoskr.recording.records import (
+    Chunk,
+    Close,
+    Gap,
+    Log,
+    Note,
+    Record,
+    Request,
+    RequestChunk,
+    Response,
+    Sent,
+    Trailer,
+)
 from ratatoskr.recording.request_bodies import plain_body
 from ratatoskr.wire.headers import Headers
 
@@ -63,6 +75,8 @@ class Masker:
             case RequestChunk():
                 data, notes = self._body_so_far(record, record.data, record.more)
                 return [replace(record, data=data), *notes]
+            case Sent():
+                return [replace(record, data=self.body(record.data))]
             case Response():
                 self._watches[record.stream].is_refusal = record.status >= 400
                 return [replace(record, headers=self.headers(record.headers), reason=self.text(record.reason))]

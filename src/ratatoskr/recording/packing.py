@@ -203,7 +203,7 @@ class _Run:
 
     def __init__(self, first: Chunk) -> None:
         self._first = first
-        self._kind = (first.stream, first.side, first.undecoded, first.t is None)
+        self._kind = (first.stream, first.side, first.undecoded, first.binary, first.t is None)
         self._bodies: list[bytes] = []
         self._sizes: list[int] = []
         self._delays: list[int] = []
@@ -213,7 +213,7 @@ class _Run:
 
     def take(self, chunk: Chunk) -> bool:
         t = chunk.t or 0
-        kind = (chunk.stream, chunk.side, chunk.undecoded, chunk.t is None)
+        kind = (chunk.stream, chunk.side, chunk.undecoded, chunk.binary, chunk.t is None)
         if kind != self._kind or t < self._t or self._size + len(chunk.data) > _RUN_BYTES:
             return False
         sizes = chunk.sizes or [len(chunk.data)]

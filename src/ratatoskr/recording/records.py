@@ -17,6 +17,7 @@ NoteKind: TypeAlias = Literal[  # each has a row in docs/format.md
     "upstream", "listening", "session", "choices", "choice", "channel", "cancel", "reconnect", "history", "not-sent",
     "key-missing", "key-echoed", "fault", "interim", "trailers", "stray", "undecoded", "refused", "import",
     "task-failed", "trouble", "tunnelled", "not-recorded", "earlier", "server", "profile",
+    "socket-closed", "not-json-rpc", "rerun",
 ]  # fmt: skip
 
 # Bounded so that a hostile file cannot overflow the timeline's arrays.
@@ -24,6 +25,9 @@ Amount: TypeAlias = Annotated[int, Meta(ge=0, lt=2**52)]
 StreamNumber: TypeAlias = Annotated[int, Meta(ge=0, lt=2**31)]
 
 TURN = "turn"
+SOCKET = "socket"  # the role of a WebSocket's or a stdio server's own stream, which holds what is part of no turn
+WEBSOCKET, STDIO = "WS", "STDIO"  # the methods of their turns
+NORMAL_CLOSES = (1000, 1001, 1005)  # of a WebSocket: done, going away, and no code given
 _ENDINGS = {
     "complete": "closed cleanly",
     "client-closed": "closed by the client",
@@ -59,11 +63,21 @@ class Request(_Record, tag="request"):
     more: bool = False
     role: str = TURN
     continues: StreamNumber | None = None
+    socket: StreamNumber | None = None
 
 
 class RequestChunk(_Record, tag="request-chunk"):
     stream: StreamNumber
     data: bytes = b""
+    more: bool = False
+
+
+class Sent(_Record, tag="sent"):
+    """A client's message on a socket."""
+
+    stream: StreamNumber
+    data: bytes = b""
+    binary: bool = False
     more: bool = False
 
 
@@ -85,6 +99,7 @@ class Chunk(_Record, tag="chunk"):
     partial: list[int] = []
     side: bool = False
     undecoded: bool = False
+    binary: bool = False
     offset: Amount = 0  # set by the writer
     size: Amount = 0  # on disk only
 
@@ -150,7 +165,7 @@ class Trailer(_Record, tag="end"):
     reason: str = ""
 
 
-Record: TypeAlias = Request | RequestChunk | Response | Chunk | Close | Note | Log | Gap | Trailer
+Record: TypeAlias = Request | RequestChunk | Sent | Response | Chunk | Close | Note | Log | Gap | Trailer
 
 
 def describe_close(close: Close) -> str:

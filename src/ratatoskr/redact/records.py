@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ratatoskr.credentials.found import Credential
 from ratatoskr.credentials.requests import in_body, in_header, in_url
 from ratatoskr.limits import MAX_EVENT_BYTES
-from ratatoskr.recording.records import Chunk, Header, Log, Note, Record, Request, RequestChunk, Response
+from ratatoskr.recording.records import Chunk, Header, Log, Note, Record, Request, RequestChunk, Response, Sent
 from ratatoskr.recording.request_bodies import is_compressed, plain_body
 from ratatoskr.redact.draft import Draft
 from ratatoskr.redact.scrubbing import Leftover, Scrubber
@@ -56,6 +56,12 @@ class RecordScrub:
                 return replace(record, url=self._url(record.url), headers=self._headers(record.headers), body=body)
             case RequestChunk():
                 return replace(record, data=self._next_part(record.stream, len(record.data)))
+            case Sent():
+                if record.binary and not record.data.startswith(b"{"):
+                    self.zeroed.add(("request", record.stream))
+                    return replace(record, data=bytes(len(record.data)))
+                found = in_body(record.data.decode("utf-8", "surrogateescape"))
+                return replace(record, data=self._text(record.data, prose=True, found=found))
             case Response():
                 return replace(record, reason=self._text(record.reason), headers=self._headers(record.headers))
             case Note():

@@ -10,7 +10,7 @@ from ratatoskr.check.checker import Checker
 from ratatoskr.credentials.known import spellings
 from ratatoskr.dialects.pointers import leaves
 from ratatoskr.errors import RatatoskrError
-from ratatoskr.recording.records import Chunk, Request, RequestChunk
+from ratatoskr.recording.records import Chunk, Request, RequestChunk, Sent
 from ratatoskr.redact.secrets import Secret, Secrets
 from ratatoskr.timeline.timeline import Timeline
 
@@ -78,7 +78,7 @@ def _stored(copy: Timeline) -> Iterator[tuple[str, bytes]]:
         if isinstance(record, Chunk):
             yield f"the body of stream {record.stream}", record.data
             continue
-        if isinstance(record, Request | RequestChunk):
+        if isinstance(record, Request | RequestChunk | Sent):
             yield f"the request of stream {record.stream}", record.body if isinstance(record, Request) else record.data
         yield "a request, header or note", msgspec.msgpack.encode(record)
 

@@ -4,11 +4,13 @@ from collections import Counter
 
 from ratatoskr import units
 from ratatoskr.dialects.facts import Usage
-from ratatoskr.recording.records import Close, Gap, Log, Note, Request, Response
+from ratatoskr.recording.records import Close, Gap, Log, Note, Request, Response, Sent
 from ratatoskr.recording.records import describe_close as describe_close
 from ratatoskr.timeline.given import Given
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
+
+_SHOWN_OF_A_MESSAGE = 4096
 
 
 def describe_request(request: Request) -> str:
@@ -28,7 +30,7 @@ def describe_usage(usage: Usage | None) -> str:
     return ", ".join(f"{count:,} {side}" for count, side in sides if count is not None)
 
 
-def describe_record(record: Request | Response | Close | Note | Log | Gap) -> str:
+def describe_record(record: Request | Response | Close | Note | Log | Gap | Sent) -> str:
     match record:
         case Request():
             return describe_request(record)
@@ -38,6 +40,13 @@ def describe_record(record: Request | Response | Close | Note | Log | Gap) -> st
             return describe_close(record)
         case Gap():
             return describe_gap(record)
+        case Sent():
+            is_text = not record.binary or record.data.startswith(b"{")
+            return (
+                record.data[:_SHOWN_OF_A_MESSAGE].decode("utf-8", "replace").strip()
+                if is_text
+                else units.size(len(record.data))
+            )
     return record.text
 
 

@@ -4,7 +4,7 @@ from enum import IntEnum
 
 from msgspec import Struct
 
-from ratatoskr.recording.records import Close, Gap, Log, Note, Request, Response
+from ratatoskr.recording.records import Close, Gap, Log, Note, Request, Response, Sent
 from ratatoskr.wire import items
 
 
@@ -23,6 +23,7 @@ class Kind(IntEnum):
     NOTE = 11
     LOG = 12
     GAP = 13
+    SENT = 14  # a client's message on a socket
 
     @property
     def is_body(self) -> bool:
@@ -37,4 +38,4 @@ class Entry(Struct):
     stream: int | None
     n: int | None  # its number among the events
     item: items.Item | None = None  # a span of a body has this,
-    record: Request | Response | Close | Note | Log | Gap | None = None  # and any other entry this
+    record: Request | Response | Close | Note | Log | Gap | Sent | None = None  # and any other entry this

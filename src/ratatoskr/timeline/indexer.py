@@ -17,6 +17,8 @@ from ratatoskr.limits import MAX_EVENT_BYTES
 from ratatoskr.recording.packing import DIED
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.records import (
+    SOCKET,
+    TURN,
     Chunk,
     Close,
     Gap,
@@ -26,6 +28,7 @@ from ratatoskr.recording.records import (
     Request,
     RequestChunk,
     Response,
+    Sent,
     header_value,
 )
 from ratatoskr.timeline.assembly import Assembler
@@ -38,9 +41,10 @@ from ratatoskr.timeline.threads import Threader
 from ratatoskr.timeline.timeline import LOG_CHANNEL, NO_STREAM, NO_TIME, Timeline
 from ratatoskr.timeline.turn import Turn
 from ratatoskr.wire.body import PARSERS, BodyParser
-from ratatoskr.wire.items import DOCUMENT, EVENT, Item
+from ratatoskr.wire.items import DOCUMENT, EVENT, UNTERMINATED, Item
 
 _RESUMABLE_TURNS = 512
+_USE_PLAIN_HTTP = 426  # how a server turns down a WebSocket without fault
 
 
 class _Open(Struct):
@@ -122,6 +126,8 @@ class Indexer:
                     asked.assembler.was_asked_to_cancel = True
             case Log():
                 self._in_channel(LOG_CHANNEL, self._add(Kind.LOG, record.t, None, address))
+            case Sent() if self._opened(record.stream):
+                self._in_channel(SOCKET, self._add(Kind.SENT, record.t, record.stream, address))
             case Gap():
                 self._gap(record)
 
@@ -142,7 +148,15 @@ class Indexer:
         else:
             assembler = self._resumed_turn(request) or self._new_turn(position)
             assembler.open(stream, position)
-        self._open[request.stream] = _Open(stream, assembler)
+        opened = self._open[request.stream] = _Open(stream, assembler)
+        if stream.socket is not None:
+            opened.parser.restart(0, "messages")
+
+    def _refused_socket(self, opened: _Open, position: int) -> None:
+        """An upgrade that failed has no turns of its own to show it, so it becomes one."""
+        opened.stream.request = replace(opened.stream.request, role=TURN)
+        opened.assembler = self._new_turn(position)
+        opened.assembler.open(opened.stream, position)
 
     def _new_turn(self, position: int) -> Assembler:
         turn = Turn(len(self.timeline.turns), position)
@@ -188,9 +202,11 @@ class Indexer:
         stream = opened.stream
         position = self._add(Kind.RESPONSE, response.t, response.stream)
         stream.response, stream.response_position = response, position
+        if stream.request.role == SOCKET and stream.failed and response.status != _USE_PLAIN_HTTP:
+            self._refused_socket(opened, position)
         # A list fetched with GET is a document; only a generated reply streams as an array.
         arrays_stream = not (stream.is_side_channel or stream.failed or stream.request.method == "GET")
-        if not stream.size:
+        if not stream.size and stream.socket is None:
             opened.parser = BodyParser(stream.content_type, arrays_stream=arrays_stream)
         if opened.assembler:
             opened.assembler.responded(stream, position)
@@ -220,6 +236,9 @@ class Indexer:
             opened.piece_times += times
         else:
             opened.piece_ends, opened.piece_times = ends, times
+        if opened.parser.framing == "messages":
+            self._items(opened, list(_messages_in(chunk, opened.parser)))
+            return
         if opened.assembler is None:
             self._items(opened, opened.parser.feed(chunk.data))
             return
@@ -298,7 +317,9 @@ class Indexer:
     def _close(self, close: Close) -> None:
         opened = self._open.pop(close.stream)
         stream = opened.stream
-        self._items(opened, opened.parser.close())
+        rest = opened.parser.close()
+        is_torn = opened.parser.framing == "messages"
+        self._items(opened, [replace(item, kind=UNTERMINATED) for item in rest] if is_torn else rest)
         position = self._add(Kind.CLOSE, close.t, close.stream)
         stream.close, stream.close_position = close, position
         if opened.assembler:
@@ -325,6 +346,12 @@ class Indexer:
     def _in_channel(self, channel: str, position: int) -> None:
         if channel:
             self.timeline.channels.setdefault(channel, array("I")).append(position)
+
+
+def _messages_in(chunk: Chunk, parser: BodyParser) -> Iterator[Item]:
+    for piece in chunk.pieces():
+        parser.feed(piece.data)
+        yield from parser.close() if piece.ends_http_chunk else ()
 
 
 def _is_same_session(turn: Turn, resume: Request) -> bool:

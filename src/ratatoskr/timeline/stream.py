@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from ratatoskr.recording.reader import RecordingReader
-from ratatoskr.recording.records import TURN, Chunk, Close, Request, RequestChunk, Response, header_value
+from ratatoskr.recording.records import SOCKET, TURN, Chunk, Close, Request, RequestChunk, Response, header_value
 from ratatoskr.wire.body import Framing
 
 _INDEX_BITS = 24  # a block of 16 MiB cannot hold more records than this
@@ -48,6 +48,11 @@ class Stream(Struct, eq=False):
     @property
     def is_side_channel(self) -> bool:
         return self.request.role != TURN
+
+    @property
+    def socket(self) -> int | None:
+        """The stream of the socket whose messages it holds, which may be itself."""
+        return self.number if self.request.role == SOCKET and not self.failed else self.request.socket
 
     @property
     def content_type(self) -> str:

@@ -45,7 +45,7 @@ class Threader:
         """Requests that no dialect reads share a thread if they share a session, or else a URL."""
         if not turn.lineage:
             request = turn.streams[0].request
-            session = session_of(request.headers)
+            session = session_of(request.headers) if request.socket is None else f"socket {request.socket}"
             sender = Sender(0, request.url, "", self._session(turn, session or f"{request.method} {request.url}"))
             latest = self._parents.latest_in(sender.session)
             self._place(turn, Lineage(self._thread_of(latest, None), latest if session else None), position)
@@ -86,6 +86,8 @@ class Threader:
         agent = hash(frozenset(self._steady.get(each.meaning, each.name) for each in request.preamble))
         ask, url = request.ask, turn.streams[0].request.url
         session = session_of(turn.streams[0].request.headers) or ask.session or (url if ask.history == "none" else "")
+        if (socket := turn.streams[0].socket) is not None and ask.history != "resent" and not ask.previous:
+            session = ask.session or f"socket {socket}"
         model = as_text(ask.parameters.get("model"))
         return Sender(agent, url.partition("?")[0], model, session and self._session(turn, session))
 

@@ -9,7 +9,7 @@ from ratatoskr.dialects.elements import Ask
 from ratatoskr.dialects.facts import Tool
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.recording.reader import RecordingReader
-from ratatoskr.recording.records import Close, Gap, Log, Note, Request, Response
+from ratatoskr.recording.records import Close, Gap, Log, Note, Request, Response, Sent
 from ratatoskr.timeline.digests import DigestedAsk, Digester
 from ratatoskr.timeline.entries import Entry, Kind
 from ratatoskr.timeline.observed import Observations
@@ -29,7 +29,8 @@ _REQUESTS_KEPT = 3
 class Timeline:
     """It only grows. `Indexer` fills it; everything else reads it.
 
-    For a span of a body, `starts` and `ends` are offsets in that body. A log line's `starts` is its record's address.
+    For a span of a body, `starts` and `ends` are offsets in that body. For a log line or a client's
+    message, `starts` is its record's address.
     """
 
     def __init__(self, reader: RecordingReader, reading: Reading) -> None:
@@ -161,11 +162,11 @@ class Timeline:
 
     def _record(
         self, stream: Stream | None, kind: Kind, position: int
-    ) -> Request | Response | Close | Note | Log | Gap | None:
-        if kind == Kind.LOG:
+    ) -> Request | Response | Close | Note | Log | Gap | Sent | None:
+        if kind in (Kind.LOG, Kind.SENT):
             block, index = split_address(self.starts[position])
             line = self.reader.block(block)[index]
-            assert isinstance(line, Log)
+            assert isinstance(line, Log | Sent)
             return line
         if stream is None or kind in (Kind.NOTE, Kind.GAP):
             return self.notes.at(position)

@@ -6,16 +6,17 @@ from typing import Literal, TypeAlias
 
 from ratatoskr.limits import MAX_EVENT_BYTES
 from ratatoskr.wire.items import Item, Parser
-from ratatoskr.wire.jsonbodies import CODED_LINE, DocumentParser, JsonArrayParser, NdjsonParser
+from ratatoskr.wire.jsonbodies import CODED_LINE, DocumentParser, JsonArrayParser, MessageParser, NdjsonParser
 from ratatoskr.wire.sse import BOM, SseParser
 
-Framing: TypeAlias = Literal["sse", "ndjson", "json-array", "document"]
+Framing: TypeAlias = Literal["sse", "ndjson", "json-array", "document", "messages"]
 
 PARSERS: dict[Framing, Callable[[int, int], Parser]] = {
     "sse": SseParser,
     "ndjson": NdjsonParser,
     "json-array": JsonArrayParser,
     "document": DocumentParser,
+    "messages": MessageParser,
 }
 SSE_TYPE = "text/event-stream"
 _NDJSON_TYPE = re.compile(r"ndjson|jsonl|json-?lines|json-seq|stream\+json")

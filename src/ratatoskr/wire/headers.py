@@ -20,6 +20,10 @@ def header_list(headers: Headers, name: str) -> list[str]:
     return list(filter(None, items))
 
 
+def is_websocket(headers: Headers) -> bool:
+    return "websocket" in header_list(headers, "upgrade")
+
+
 def with_header(headers: Headers, name: str, value: str | None) -> Headers:
     """A copy in which `name` has this value, or is absent for None. An existing header keeps its place and spelling."""
     at = next((at for at, header in enumerate(headers) if header[0].lower() == name.lower()), len(headers))

@@ -47,6 +47,13 @@ class DocumentParser:
         return [self._body.take(DOCUMENT)] if self._body.end > self._body.start else []
 
 
+class MessageParser(DocumentParser):
+    """For a socket, whose messages have boundaries outside their bytes. Close it at the end of each."""
+
+    def close(self) -> list[Item]:
+        return [self._body.take(EVENT)] if self._body.end > self._body.start else []
+
+
 class NdjsonParser:
     """Only LF ends a line: U+2028 and a lone CR are data."""
 

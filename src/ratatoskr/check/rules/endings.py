@@ -91,6 +91,8 @@ class Endings(TurnRule):
         if close is None or close.how in ("died", "client-closed") or stream.failed:
             return
         if stream.undecoded and stream.response:
+            if stream.response.status == 101:  # the recorder could not follow the upgrade
+                return
             encoding = header_value(stream.response.headers, "content-encoding")
             self.findings.add(UNDECODABLE_BODY, f"Content-Encoding is {encoding or 'not given'}", position)
             return

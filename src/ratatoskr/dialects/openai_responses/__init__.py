@@ -3,6 +3,7 @@
 from ratatoskr.dialects.base import Dialect, History
 from ratatoskr.dialects.openai_responses.reader import ResponsesReader, detects
 from ratatoskr.dialects.openai_responses.request import read_request, reply_messages
+from ratatoskr.dialects.openai_responses.socket import socket_turns, unchained
 from ratatoskr.dialects.openai_responses.speaker import ResponsesSpeaker
 from ratatoskr.dialects.replies import user_message
 
@@ -18,4 +19,6 @@ DIALECT = Dialect(
     operation="chat",
     streams_by_default=False,
     sends_in_lumps=True,
+    socket_turns=socket_turns,
+    unchained=unchained,
 )

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from ratatoskr import jsontext
 from ratatoskr.dialects.base import error_message
 from ratatoskr.jsontext import Json
-from ratatoskr.recording.records import Close, Log, Note, Response
-from ratatoskr.timeline.describe import describe_close, describe_response
+from ratatoskr.recording.records import SOCKET, Close, Log, Note, Response, Sent
+from ratatoskr.timeline.describe import describe_close, describe_record, describe_response
 from ratatoskr.timeline.entries import Entry, Kind
 from ratatoskr.timeline.timeline import LOG_CHANNEL
 from ratatoskr.ui.layout.document import Document, LazyBlock, LineBlock
@@ -102,7 +102,7 @@ class ChannelPane(Pane):
         return [self.scene.remembered(("tree", at, width), lambda: pointing_at(at, tree(self.value_at(at), width)))]
 
     def _is_streamed(self, channel: str) -> bool:
-        return channel == LOG_CHANNEL or bool(self.recent(channel, Kind.EVENT))
+        return channel in (LOG_CHANNEL, SOCKET) or bool(self.recent(channel, Kind.EVENT))
 
     def _problem(self, entry: Entry) -> str:
         stream, record = self.timeline.stream_at(entry.position), entry.record
@@ -119,7 +119,10 @@ class ChannelPane(Pane):
         time = [] if entry.t is None else [Fragment(f"{entry.t / 1e6:7.3f} ", "muted")]
         if isinstance(entry.record, Log):
             return paragraph(clipped(entry.record.text), width, "", *time, target=position)
-        if problem := self._problem(entry):
+        if isinstance(entry.record, Sent):
+            said = describe_record(entry.record)
+            fragments = [Fragment("→ ", "accent"), *one_line(jsontext.loads_or(said, said))]
+        elif problem := self._problem(entry):
             fragments = [label(problem, "error", 500)] if entry.item is None else []
         elif entry.item:
             name = [label(f"{entry.item.name} ", "name", 60)] if entry.item.name else []

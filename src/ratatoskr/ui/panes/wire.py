@@ -31,6 +31,7 @@ _KIND_LABELS = {
     Kind.RESPONSE: ("← response", "good"),
     Kind.CLOSE: ("close", "muted"),
     Kind.LOG: ("log", "muted"),
+    Kind.SENT: ("→ message", "accent"),
     Kind.GAP: ("gap", "error"),
 }
 

@@ -1,0 +1,90 @@
+"""Find the turns on a Live socket, and add up what the client had said before each."""
+
+import re
+
+from msgspec.structs import replace
+
+from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.fields import objects
+from ratatoskr.dialects.gemini import request as generate
+from ratatoskr.dialects.sockets import Belonging, TurnFinder, audio_in_words, size_of_base64
+from ratatoskr.jsontext import Json, JsonObject, as_object, as_text
+
+_OWN_TYPE = "live"
+_RATE = re.compile(r"rate=([1-9]\d{0,6})")
+_UNDERSCORED = re.compile("_(.)")
+
+
+def socket_turns(value: JsonObject) -> TurnFinder | None:
+    return LiveTurns() if "model" in as_object(value.get("setup")) else None
+
+
+def read_request(path: str, body: JsonObject) -> Ask | None:
+    """A turn's request is the setup, with what is new as `contents`: the shape of a generateContent request."""
+    is_own = body.get("type") == _OWN_TYPE and "contents" in body
+    ask = generate.read_request(":streamGenerateContent", body) if is_own else None
+    return ask and replace(ask, history="kept")
+
+
+def audio_seconds(blob: JsonObject, usual_rate: int) -> float:
+    """The length of 16-bit PCM, or 0 for any other medium."""
+    kind = as_text(_camel_case(blob).get("mimeType"))
+    rate = int(given[1]) if (given := _RATE.search(kind)) else usual_rate
+    return size_of_base64(as_text(blob.get("data"))) / 2 / rate if kind.startswith("audio/") else 0
+
+
+def _camel_case(value: Json) -> JsonObject:
+    """Google's own client sends either spelling."""
+    return {_UNDERSCORED.sub(lambda found: found[1].upper(), key): inner for key, inner in as_object(value).items()}
+
+
+class LiveTurns(TurnFinder):
+    has_terminal_events = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._setup: JsonObject = {}
+        self._contents: list[Json] = []  # since the last turn began
+        self._audio = 0.0
+        self._unanswered = 0  # calls
+        self._asked: int | None = None  # the turn that waits for its first event
+        self._running: int | None = None
+
+    def sent(self, value: Json) -> Belonging | None:
+        message = _camel_case(value)
+        self._setup = as_object(message.get("setup")) or self._setup
+        content, heard = _camel_case(message.get("clientContent")), _camel_case(message.get("realtimeInput"))
+        self._contents += objects(content.get("turns"))
+        self._audio += sum(audio_seconds(blob, 16_000) for blob in objects([heard.get("audio")]))
+        self._audio += sum(audio_seconds(blob, 16_000) for blob in objects(heard.get("mediaChunks")))
+        if heard.get("text"):
+            self._contents.append({"role": "user", "parts": [{"text": heard["text"]}]})
+        if results := objects(_camel_case(message.get("toolResponse")).get("functionResponses")):
+            self._contents.append({"role": "user", "parts": [{"functionResponse": each} for each in results]})
+            self._unanswered -= len(results)
+        is_answered = bool(results) and self._unanswered <= 0 and self._running is None
+        if self._asked is None and (
+            content.get("turnComplete") or heard.get("text") or "activityEnd" in heard or is_answered
+        ):
+            self._asked = next(self.numbers)
+            return Belonging(self._asked, self._request())
+        return None
+
+    def received(self, value: Json) -> Belonging | None:
+        message, request = as_object(value), None
+        content, calls = as_object(message.get("serverContent")), as_object(message.get("toolCall"))
+        is_said = bool(calls or content.get("modelTurn") or content.get("outputTranscription"))
+        if self._running is None and self._asked is not None and (is_said or content.get("turnComplete")):
+            self._running, self._asked = self._asked, None
+        elif self._running is None and is_said:  # the server heard the speaker stop
+            self._running, request = next(self.numbers), self._request()
+        if (turn := self._running) is None or not (content or calls or "usageMetadata" in message or value is None):
+            return None
+        if calls or content.get("turnComplete"):
+            self._running, self._unanswered = None, len(objects(calls.get("functionCalls")))
+        return Belonging(turn, request, ends=self._running is None)
+
+    def _request(self) -> JsonObject:
+        spoken = [{"role": "user", "parts": [{"text": f"[{audio_in_words(self._audio)}]"}]}] * bool(self._audio)
+        contents, self._contents, self._audio = self._contents + spoken, [], 0
+        return self._setup | {"type": _OWN_TYPE, "contents": contents}

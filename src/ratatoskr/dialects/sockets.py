@@ -1,0 +1,44 @@
+"""One socket carries many turns. A dialect says which of them each message belongs to."""
+
+from itertools import count
+
+from msgspec import Struct
+
+from ratatoskr.jsontext import Json
+
+
+class Belonging(Struct, gc=False):
+    """The turn that a message is part of. A number that is new opens a turn, with this `request`."""
+
+    turn: int
+    request: Json = None  # the message itself, or what several add up to
+    ends: bool = False
+
+
+class TurnFinder:
+    """Follows one socket. Both methods get a message's JSON, or None, and return None if it is part of no turn.
+
+    For a protocol that no dialect knows, each text from the client starts a turn, which lasts until the next.
+    """
+
+    has_terminal_events = False
+
+    def __init__(self) -> None:
+        self.numbers = count()
+        self._latest: int | None = None
+
+    def sent(self, value: Json) -> Belonging | None:
+        self._latest = next(self.numbers)
+        return Belonging(self._latest, value)
+
+    def received(self, value: Json) -> Belonging | None:
+        self._latest = next(self.numbers) if self._latest is None else self._latest
+        return Belonging(self._latest)
+
+
+def audio_in_words(seconds: float) -> str:
+    return f"audio {seconds:.1f} s"
+
+
+def size_of_base64(text: str) -> int:
+    return len(text.rstrip("=")) * 3 // 4
