@@ -236,5 +236,6 @@ DIALECT = Dialect(
     may_not_stream=True,
     rank=-1,
     own_event="endpoint",
-    span=span, socket_turns=lambda value: jsonrpc.RpcTurns() if jsonrpc.is_rpc(value) else None,
+    span=span,
+    socket_turns=lambda value: jsonrpc.RpcTurns() if jsonrpc.is_rpc(value) else None,
 )

@@ -40,10 +40,6 @@ class SocketRecords:
         records += [*self._opened(t, place), Chunk(t, self._open[place.turn], data, binary=binary)]
         return [*records, Close(t, self._open.pop(place.turn), "complete")] if place.ends else records
 
-    def unfinished(self, t: int | None, data: bytes) -> list[Record]:
-        """For the start of a server's message that never ended."""
-        return [Chunk(t, next(iter(self._open.values()), self._socket), data, partial=[0])] if data else []
-
     def close(self, t: int | None, how: Ending, reason: str = "", *, is_orderly: bool = False) -> list[Record]:
         """End the turns still open. With no terminal event to wait for, an orderly close is how a turn ends."""
         if is_orderly and not self._finder.has_terminal_events:

@@ -21,11 +21,10 @@ from ratatoskr.proxy.journal import Journal
 from ratatoskr.proxy.relay import RefusedRequest
 from ratatoskr.proxy.reverse import retargeted
 from ratatoskr.proxy.scope import Scope
-from ratatoskr.recording.records import TURN, NoteKind
+from ratatoskr.recording.records import HOUSEKEEPING, TURN, NoteKind
 from ratatoskr.wire.headers import header_value
 from ratatoskr.wire.http1 import Head
 
-HOUSEKEEPING = "housekeeping"  # a side channel
 _ABSOLUTE = re.compile(r"(?i)(?:http|ws)(s?)://([^/?#]+)(.*)")
 _REDIRECTED = re.compile(r"/(\w+)/(\d{1,4})((?:[/?].*)?)", re.ASCII)
 _WHAT_TO_TRUST = "Have it trust the file that $SSL_CERT_FILE names, or give it the URL in a base-URL variable"

@@ -31,14 +31,16 @@ class SocketWatch:
             text = f"the {side}'s WebSocket frames cannot be read ({reader.problem}); the rest is relayed, and {fate}"
             self._journal.report(note := Note(t, "undecoded", text, "warning", self._stream))
             records.append(note)
-        return (
-            [*records, Chunk(t, self._stream, data, undecoded=True)] if reader.problem and not from_client else records
-        )
+            data = bytes(reader.unread)
+            reader.unread.clear()
+        if reader.problem and not from_client:
+            records.append(Chunk(t, self._stream, data, undecoded=True))
+        return records
 
     def close(self, t: int, *, by_client: bool) -> list[Record]:
         """The connection has ended."""
-        where = " in the middle of a message" * self._server.is_mid_message
-        rest = self._records.unfinished(t, bytes(self._server.fragments))
+        where = " in the middle of a message" * bool(self._server.unread)
+        rest: list[Record] = [Chunk(t, self._stream, bytes(self._server.unread), undecoded=True)]
         if by_client or self._is_closing:
             return rest + self._records.close(t, "client-closed", is_orderly=not where)
         return rest + self._records.close(t, "cut", f"the socket ended{where} with no close frame")

@@ -25,6 +25,7 @@ Amount: TypeAlias = Annotated[int, Meta(ge=0, lt=2**52)]
 StreamNumber: TypeAlias = Annotated[int, Meta(ge=0, lt=2**31)]
 
 TURN = "turn"
+HOUSEKEEPING = "housekeeping"  # the role of what a client asks of a vendor beside its turns
 SOCKET = "socket"  # the role of a WebSocket's or a stdio server's own stream, which holds what is part of no turn
 WEBSOCKET, STDIO = "WS", "STDIO"  # the methods of their turns
 NORMAL_CLOSES = (1000, 1001, 1005)  # of a WebSocket: done, going away, and no code given

@@ -340,7 +340,8 @@ class Assembler:
         call.result.append((position, result))
 
     def _observe(self, finding: Finding, position: int) -> None:
-        self._timeline.observed.add(finding, self.turn.number, position, position)
+        if finding.code != "missing-event-name" or self.turn.streams[0].socket is None:  # only SSE has names
+            self._timeline.observed.add(finding, self.turn.number, position, position)
 
     def _restate(self, position: int) -> None:
         error = self._error or (self._refusal if self.turn.terminal is None or len(self.turn.streams) == 1 else None)

@@ -39,7 +39,8 @@ class MessageReader:
 
     def __init__(self, accepted: Headers, *, from_client: bool) -> None:
         self.problem = ""
-        self.fragments = bytearray()  # of the message under way
+        self.unread = bytearray()  # the frames since the last whole message, as they came
+        self._fragments = bytearray()
         self._opcode: Opcode | None = None
         self._is_masked = from_client
         self._bytes = StreamReader()
@@ -48,24 +49,24 @@ class MessageReader:
         self._extensions = [PerMessageDeflate(False, False, 15, 15)] * deflates
         self._frames = self._parse()
 
-    @property
-    def is_mid_message(self) -> bool:
-        return self._opcode is not None or bool(self._bytes.buffer)
-
     def feed(self, data: bytes) -> Iterator[SocketMessage]:
         if self.problem:
             return
+        self.unread += data
         self._bytes.feed_data(data)
         try:
             while frame := next(self._frames):
-                if message := self._take(frame):
+                message = self._take(frame)
+                if self._opcode is None:
+                    del self.unread[: len(self.unread) - len(self._bytes.buffer)]
+                if message:
                     yield message
         except (WebSocketException, ValueError) as error:
             self.problem = str(error)
 
     def _parse(self) -> Generator[Frame | None, None, None]:
         while True:
-            room = MAX_EVENT_BYTES - len(self.fragments)
+            room = MAX_EVENT_BYTES - len(self._fragments)
             read = self._bytes.read_exact
             yield (yield from Frame.parse(read, mask=self._is_masked, max_size=room, extensions=self._extensions))
 
@@ -75,11 +76,11 @@ class MessageReader:
         if (frame.opcode == Opcode.CONT) == (self._opcode is None):
             raise ValueError("a fragment is out of place")
         self._opcode = self._opcode or frame.opcode
-        self.fragments += frame.data
+        self._fragments += frame.data
         if not frame.fin:
             return None
-        message = SocketMessage(self._opcode, bytes(self.fragments))
-        self._opcode, self.fragments = None, bytearray()
+        message = SocketMessage(self._opcode, bytes(self._fragments))
+        self._opcode, self._fragments = None, bytearray()
         return message
 
 

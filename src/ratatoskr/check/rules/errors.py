@@ -4,7 +4,7 @@ from ratatoskr.check.rule import FindingKind, RunRule, TurnRule
 from ratatoskr.check.rules.keys import report_key_in
 from ratatoskr.check.rules.losses import was_left_open
 from ratatoskr.dialects.facts import Severity
-from ratatoskr.recording.records import SOCKET, header_value
+from ratatoskr.recording.records import HOUSEKEEPING, SOCKET, header_value
 from ratatoskr.timeline.stream import Stream
 
 HTTP_ERROR = FindingKind(
@@ -44,7 +44,7 @@ class ErrorStatus(RunRule):
         if not stream.failed or response is None or head is None or (stream.turn is not None and was_left_open(stream)):
             return
         status, request = response.status, stream.request
-        if request.role == SOCKET:  # the client was only told to use plain HTTP
+        if request.role in (SOCKET, HOUSEKEEPING):  # the client was told to use plain HTTP, or can do without
             return
         error = None if stream.turn is None else self.timeline.turns[stream.turn].error.at(position)
         evidence = error.message if error else f"HTTP {status} {response.reason}".rstrip()

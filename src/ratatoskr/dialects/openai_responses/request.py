@@ -27,7 +27,9 @@ _OWN_KEYS = ("instructions", "previous_response_id", "max_output_tokens")
 def read_request(path: str, body: JsonObject) -> Ask | None:
     given = body.get("input")
     items = [user_message(given)] if isinstance(given, str) else objects(given)
-    has_own_shape = "model" in body and bool(items) and _is_conversation(body)
+    has_own_shape = body.get("type") == "response.create" or (
+        "model" in body and bool(items) and _is_conversation(body)
+    )
     if not path_ends(path, "/responses") and (path_tells(path) or not has_own_shape):
         return None
     readers = (("tools", tool_element), ("instructions", system_text), ("input", _item))
