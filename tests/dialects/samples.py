@@ -64,6 +64,22 @@ def response(*outputs, **final):
     ]
 
 
+def step(index, start, *deltas):
+    return [
+        {"event_type": "step.start", "index": index, "step": start},
+        *({"event_type": "step.delta", "index": index, "delta": delta} for delta in deltas),
+        {"event_type": "step.stop", "index": index},
+    ]
+
+
+def converse_block(index, *deltas, start=None):
+    return [
+        *([{"contentBlockStart": {"contentBlockIndex": index, "start": start}}] if start else []),
+        *({"contentBlockDelta": {"contentBlockIndex": index, "delta": delta}} for delta in deltas),
+        {"contentBlockStop": {"contentBlockIndex": index}},
+    ]
+
+
 def candidate(*parts, **fields):
     return {"candidates": [{"content": {"role": "model", "parts": list(parts)}, **fields}], "responseId": "g1"}
 
@@ -103,8 +119,40 @@ _COUNTS = {"promptTokenCount": 7, "candidatesTokenCount": 3, "thoughtsTokenCount
 _TOTALS = {"done_reason": "stop", "prompt_eval_count": 7, "eval_count": 5}
 _OLLAMA_CALLS = [{"function": {"name": "weather", "arguments": OSLO}}]
 _GEMINI_CALL = {"functionCall": {"name": "weather", "args": OSLO}, "thoughtSignature": "sig"}
+_INTERACTION = {
+    "id": "i1",
+    "model": "elm",
+    "status": "requires_action",
+    "usage": {"total_input_tokens": 7, "total_output_tokens": 3, "total_thought_tokens": 2},
+}
 
 STREAMS = {
+    "bedrock": [
+        {"messageStart": {"role": "assistant"}},
+        *converse_block(0, {"reasoningContent": {"text": "Check it."}}, {"reasoningContent": {"signature": "sig"}}),
+        *converse_block(1, {"text": "It is"}, {"text": " cold."}),
+        *converse_block(
+            2, {"toolUse": {"input": '{"city":"Oslo"}'}}, start={"toolUse": {"toolUseId": "k1", "name": "weather"}}
+        ),
+        {"messageStop": {"stopReason": "tool_use"}},
+        {"metadata": {"usage": {"inputTokens": 7, "outputTokens": 5}}},
+    ],
+    "gemini-interactions": [
+        {"event_type": "interaction.created", "interaction": {"id": "i1", "model": "elm", "status": "in_progress"}},
+        *step(
+            0,
+            event("thought"),
+            event("thought_summary", content=event("text", text="Check it.")),
+            event("thought_signature", signature="sig"),
+        ),
+        *step(1, event("model_output"), event("text", text="It is"), event("text", text=" cold.")),
+        *step(
+            2,
+            event("function_call", id="k1", name="weather", arguments={}),
+            event("arguments_delta", arguments='{"city":"Oslo"}'),
+        ),
+        {"event_type": "interaction.completed", "interaction": _INTERACTION},
+    ],
     "openai-chat": [
         chunk(role="assistant"),
         chunk(reasoning_content="Check it."),
@@ -225,6 +273,28 @@ STREAMS = {
 }
 
 DOCUMENTS = {
+    "bedrock": {
+        "output": {
+            "message": {
+                "role": "assistant",
+                "content": [
+                    {"reasoningContent": {"reasoningText": {"text": "Check it.", "signature": "sig"}}},
+                    {"text": "It is cold."},
+                    {"toolUse": {"toolUseId": "k1", "name": "weather", "input": OSLO}},
+                ],
+            }
+        },
+        "stopReason": "tool_use",
+        "usage": {"inputTokens": 7, "outputTokens": 5},
+    },
+    "gemini-interactions": _INTERACTION
+    | {
+        "steps": [
+            event("thought", signature="sig", summary=[event("text", text="Check it.")]),
+            event("model_output", content=[event("text", text="It is cold.")]),
+            event("function_call", id="k1", name="weather", arguments=OSLO),
+        ]
+    },
     "openai-chat": {
         "id": "c1",
         "object": "chat.completion",

@@ -77,6 +77,8 @@ def test_a_stream_that_stops_early_is_cut(dialect):
 
 
 ERRORS = {
+    "bedrock": {"throttlingException": {"message": "Boom"}},
+    "gemini-interactions": {"event_type": "error", "error": {"code": "internal", "message": "Boom"}},
     "openai-chat": {"error": {"message": "Boom", "type": "server_error", "param": None, "code": None}},
     "anthropic": event("error", error=event("overloaded_error", message="Boom")),
     "openai-responses": event("error", code="server_error", message="Boom", sequence_number=2),
@@ -93,7 +95,7 @@ ERRORS = {
 @pytest.mark.parametrize("before", [0, 2])
 def test_an_error_after_200_is_the_turns_error(dialect, before):
     view, findings = read(dialect, [*STREAMS[dialect][:before], ERRORS[dialect]])
-    assert (view.status, view.error.message, findings) == ("error", "Boom", [])
+    assert (view.status, view.error.message.removeprefix("throttlingException: "), findings) == ("error", "Boom", [])
     if before or dialect not in ("ollama", "gemini", "a2a"):  # their errors look like anyone's
         assert view.dialect == dialect
 

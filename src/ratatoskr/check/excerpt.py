@@ -68,6 +68,8 @@ def _source(timeline: Timeline, report: Report) -> str:
         start = timeline.starts[position]
         end = min(timeline.ends[position], start + _READ_BYTES)
         body = stream.body(start, end)
+        if stream.framing == "event-stream" and (item := timeline.entry(position, _READ_BYTES).item):
+            body = b"%b %b" % (item.name.encode(), item.data)
         if report.code == "raw-newline" and not re.search(kind_of(report.code).mark.encode(), body):
             body += b"".join(stream.body(end, end + 200).lstrip(b"\r\n").splitlines()[:1])
         return body.decode("utf-8", "backslashreplace")

@@ -276,6 +276,8 @@ def error_in(value: Json) -> Error | None:
 
 def failure_in(name: str, value: JsonObject) -> Error | None:
     """The error that an event reports, by its name, by its type or under `error`."""
+    if name.endswith("Exception"):  # AWS's
+        return Error(f"{name}: {error_message(value)}", value)
     if "error" in (name, value.get("type"), value.get("object")):
         return Error(error_message(value), value)
     return error_in(value)
@@ -312,7 +314,7 @@ def error_message(value: Json) -> str:
     """The most telling words of an error body of any shape."""
     if isinstance(value, list) and len(value) == 1:
         return error_message(value[0])
-    for key in ("error", "message", "detail", "errorText", "msg", "error_description"):
+    for key in ("error", "message", "detail", "errorText", "Message", "msg", "error_description"):
         inner = as_object(value).get(key)
         if inner is True:
             continue

@@ -12,12 +12,12 @@ _CACHED = [
     "/cache_read_input_tokens", "/prompt_cache_hit_tokens", "/cached_tokens", "/num_cached_tokens", "/cache_n",
     "/cachedContentTokenCount", "/total_cached_tokens", "/cacheReadInputTokens", "/cachedInputTokens",
     "/inputTokenDetails/cacheReadTokens", "/input_token_details/cache_read", "/cached_input_tokens",
-    "/prompt_eval_cached_count",
+    "/prompt_eval_cached_count", "/cacheReadInputTokenCount",
 ]  # fmt: skip
 _CACHE_WRITE = [
     "/prompt_tokens_details/cache_write_tokens", "/input_tokens_details/cache_write_tokens",
     "/cache_creation_input_tokens", "/cacheWriteInputTokens", "/inputTokenDetails/cacheWriteTokens",
-    "/input_token_details/cache_creation",
+    "/input_token_details/cache_creation", "/cacheWriteInputTokenCount",
 ]  # fmt: skip
 _REASONING = [
     "/completion_tokens_details/reasoning_tokens", "/output_tokens_details/reasoning_tokens",

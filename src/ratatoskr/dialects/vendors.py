@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from urllib.parse import unquote
 
 from ratatoskr.jsontext import JsonObject, as_object, as_text
 from ratatoskr.recording.records import Headers, header_value
@@ -12,10 +13,12 @@ TYPED_MEMBERS = ("delta", "content_block", "item", "part", "result")
 ACCOUNT_HEADERS = ("openai-organization", "openai-project", "anthropic-organization-id")
 
 _RESUMING_URL = re.compile(r"/(?:responses|interactions)/([^/?]+)\?.*\b(?:starting_after|last_event_id)=")
-_MODEL_IN_URL = re.compile(r"/models/([^/:?]+):")
+_MODEL_IN_URL = re.compile(r"/models/([^/:?]+):|/model/([^?]+)/(?:converse|invoke)")
+_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens", "maxTokens", "num_predict")
+_HOLDERS = ("options", "generationConfig", "generation_config", "inferenceConfig")
 # Each setting's type, and its names in requests.
 _SETTINGS: dict[str, tuple[type, tuple[str, ...]]] = {
-    "max_tokens": (int, ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens", "num_predict")),
+    "max_tokens": (int, _LIMITS),
     "temperature": (float, ("temperature",)),
     "top_p": (float, ("top_p", "topP")),
     "top_k": (int, ("top_k", "topK")),
@@ -47,12 +50,12 @@ def writes_thinking_tags(model: str) -> bool:
 
 def model_asked_for(url: str, parameters: JsonObject) -> str | None:
     in_url = _MODEL_IN_URL.search(url)
-    return as_text(parameters.get("model")) or (in_url[1] if in_url else None)
+    return as_text(parameters.get("model")) or (unquote(in_url[1] or in_url[2]) if in_url else None)
 
 
 def sampling_settings(parameters: JsonObject) -> dict[str, float]:
     """A request's limit, temperature and so on, under OpenTelemetry's names for them."""
-    given = parameters | as_object(parameters.get("options")) | as_object(parameters.get("generationConfig"))
+    given = parameters | {key: value for each in _HOLDERS for key, value in as_object(parameters.get(each)).items()}
     found = {}
     for setting, (kind, names) in _SETTINGS.items():
         for value in (given[name] for name in names if type(given.get(name)) in (int, kind)):

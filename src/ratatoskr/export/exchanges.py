@@ -10,10 +10,16 @@ from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.wire.body import SSE_TYPE
 from ratatoskr.wire.codings import CODINGS
+from ratatoskr.wire.eventstream import EVENT_STREAM_TYPE
 from ratatoskr.wire.headers import Headers, header_list, header_value, with_header
 
 UNRECORDED_URL = "http://unrecorded.invalid/"
-_TYPES = {"sse": SSE_TYPE, "ndjson": "application/x-ndjson", "json-array": "application/json"}
+_TYPES = {
+    "sse": SSE_TYPE,
+    "ndjson": "application/x-ndjson",
+    "json-array": "application/json",
+    "event-stream": EVENT_STREAM_TYPE,
+}
 
 
 def request_as_stored(timeline: Timeline, stream: Stream) -> Request:

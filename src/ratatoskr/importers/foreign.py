@@ -15,6 +15,7 @@ from ratatoskr.jsontext import Json, as_object
 from ratatoskr.recording.masking import Masker
 from ratatoskr.recording.records import Header, Record
 from ratatoskr.version import __version__
+from ratatoskr.wire.eventstream import frame_size
 from ratatoskr.wire.sse import BOM
 
 _SURELY_A_CONTAINER = re.compile(rb'\s*\{\s*(?:"version"\s*:\s*\d+\s*,\s*)?"(log|(?:http_)?interactions)"')
@@ -52,7 +53,7 @@ def convert(blocks: Blocks, conversion: Conversion) -> tuple[Header, Iterator[Re
 def _in_utf8(blocks: Blocks, conversion: Conversion) -> Blocks:
     start = blocks.peek(1024)
     encoding = json.detect_encoding(start)
-    if encoding.startswith("utf-8") or not re.match(r"[\s -~]", start.decode(encoding, "replace")):
+    if encoding.startswith("utf-8") or frame_size(start) or not re.match(r"[\s -~]", start.decode(encoding, "replace")):
         return blocks
     conversion.warn(
         f"saved as {encoding[:6].upper()}, as PowerShell's > does, and read back as UTF-8; "

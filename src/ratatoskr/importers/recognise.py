@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 
 from ratatoskr.importers.heads import STATUS_LINE
 from ratatoskr.wire.body import BodyParser
+from ratatoskr.wire.eventstream import frame_size
 from ratatoskr.wire.jsonbodies import CODED_LINE
 from ratatoskr.wire.sse import BOM
 
@@ -30,7 +31,6 @@ _OTHERS = [
     (rb"\xd4\xc3\xb2\xa1|\xa1\xb2\xc3\xd4|\x4d\x3c\xb2\xa1|\n\r\r\n.{4}\x4d\x3c", "a packet capture"),
     (rb"\d+:\d+:\w+;", "mitmproxy flows; export them with `mitmdump -nr FILE --set hardump=out.har`"),
     (rb"version https://git-lfs", "a Git LFS pointer; fetch the file with `git lfs pull`"),
-    (rb"(?s)\0.{11}.:(?:event|message|content)-type", "an AWS binary event stream, which is not decoded"),
     (rb"%PDF-", "a PDF document"),
     (rb"\x89PNG|\xff\xd8\xff|GIF8[79]a", "an image"),
     (rb"\{\\rtf", "rich text (RTF); save it as plain text"),
@@ -41,6 +41,8 @@ _OTHERS = [
 
 
 def kind_of(start: bytes) -> Kind | None:
+    if frame_size(start):
+        return "body"
     text = start.removeprefix(BOM).lstrip()
     if STATUS_LINE.match(text + b"\n"):
         return "response"

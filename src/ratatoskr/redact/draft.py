@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ratatoskr.limits import MIB
 from ratatoskr.redact.spelling import Bytes
 from ratatoskr.timeline.stream import Stream
+from ratatoskr.wire.eventstream import laid_open, resealed
 
 _NOT_A_DATA_FIELD = re.compile(rb"(?<![^\r\n])data:|[^\r\n]+")
 
@@ -82,11 +83,13 @@ class Extract:
     def __init__(self, draft: Draft, stream: Stream, start: int, end: int) -> None:
         self.stream = stream
         draft.add(stream)
-        self.original = stream.body(start, end)
+        self.original = self._frames = stream.body(start, end)
         self._draft = draft
         self._start = start
         self._place = Place(draft.place_of(stream.number, start), len(self.original))
         self._copy = bytearray(draft.read(self._place))
+        if stream.framing == "event-stream":  # its content may be in base64, and is under a checksum
+            self.original, self._copy = laid_open(self._frames), bytearray(laid_open(bytes(self._copy)))
 
     def indexes(self, starts: list[int], ends: list[int]) -> tuple[list[int], list[int]]:
         """Where these spans of the body are in `original`."""
@@ -100,4 +103,5 @@ class Extract:
 
     def save(self) -> None:
         if self._copy != self.original:
-            self._draft.write(self._place.start, self._copy)
+            is_framed = self.stream.framing == "event-stream"
+            self._draft.write(self._place.start, resealed(self._frames, self._copy) if is_framed else self._copy)

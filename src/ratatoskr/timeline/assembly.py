@@ -21,6 +21,7 @@ from ratatoskr.timeline.threads import Threader
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Status, ToolCall, Turn, text_of
 from ratatoskr.wire import items
+from ratatoskr.wire.eventstream import frame_size
 from ratatoskr.wire.items import EVENT, Item
 
 _EVENTS_TO_DETECT_IN = 32
@@ -221,7 +222,11 @@ class Assembler:
         elif item.kind == items.UNTERMINATED:
             self._has_torn_end = item.data.strip() != DONE  # an editor trims the final newline, and nothing is lost
             whole = not self._has_torn_end or isinstance(jsontext.loads_or(item.data), dict)
-            what = "is whole, but no blank line follows it" if whole else "stops in the middle"
+            what = (
+                "is whole, but no blank line follows it"
+                if whole and self.turn.streams[-1].framing == "sse"
+                else "stops in the middle"
+            )
             evidence = f"the last event {what}: {safe_line(item.text or item.name, 60)}"
             self._observe(Finding("unterminated-event", evidence.rstrip(": ")), position)
         elif item.kind == items.OVERSIZE:
@@ -229,6 +234,10 @@ class Assembler:
             self._observe(Finding("event-too-large", evidence), position)
 
     def _take_stray(self, item: Item, position: int) -> None:
+        if self.turn.streams[-1].framing == "event-stream":
+            what = "the frame" if frame_size(item.data) else "the length of the frame"
+            self._observe(Finding("corrupt-frame", f"{what} at byte {item.start:,} does not match its CRC"), position)
+            return
         if len(self._strays) + len(item.data) <= _MAX_STRAY_BYTES:
             self._strays += item.data + b"\n"
         self._observe(Finding("text-outside-field", f"clients ignore this line: {safe_line(item.text, 60)}"), position)
@@ -340,7 +349,10 @@ class Assembler:
         call.result.append((position, result))
 
     def _observe(self, finding: Finding, position: int) -> None:
-        if finding.code != "missing-event-name" or self.turn.streams[0].socket is None:  # only SSE has names
+        stream = self.turn.streams[-1]
+        # Only SSE names its events. JSON lines from a server should have been SSE; saved from an SDK, they are right.
+        is_due = stream.framing == "sse" or (stream.framing == "ndjson" and stream.response)
+        if finding.code != "missing-event-name" or is_due:
             self._timeline.observed.add(finding, self.turn.number, position, position)
 
     def _restate(self, position: int) -> None:

@@ -5,16 +5,18 @@ from collections.abc import Callable
 from typing import Literal, TypeAlias
 
 from ratatoskr.limits import MAX_EVENT_BYTES
+from ratatoskr.wire.eventstream import PRELUDE_BYTES, EventStreamParser, frame_size
 from ratatoskr.wire.items import Item, Parser
 from ratatoskr.wire.jsonbodies import CODED_LINE, DocumentParser, JsonArrayParser, MessageParser, NdjsonParser
 from ratatoskr.wire.sse import BOM, SseParser
 
-Framing: TypeAlias = Literal["sse", "ndjson", "json-array", "document", "messages"]
+Framing: TypeAlias = Literal["sse", "ndjson", "json-array", "event-stream", "document", "messages"]
 
 PARSERS: dict[Framing, Callable[[int, int], Parser]] = {
     "sse": SseParser,
     "ndjson": NdjsonParser,
     "json-array": JsonArrayParser,
+    "event-stream": EventStreamParser,
     "document": DocumentParser,
     "messages": MessageParser,
 }
@@ -89,6 +91,10 @@ class BodyParser:
 
     def _sniff(self) -> Framing | None:
         held, start = self._held, self._content_start()
+        if held.startswith((b"\0", b"\1")) and (
+            len(held) < PRELUDE_BYTES or frame_size(held)
+        ):  # a frame is under 32 MiB
+            return "event-stream" if frame_size(held) else None
         if start is None:
             return None if len(held) < _SNIFFED_BYTES else "ndjson" if self._says_ndjson else "sse"
         if held[start] == ord("{"):

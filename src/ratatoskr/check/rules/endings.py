@@ -154,7 +154,7 @@ class Endings(TurnRule):
             self.findings.add(kind_of("invalid-json"), evidence, self.turn.document, known=position, case="lines")
             return
         item = self.timeline.entry(self.turn.document, 200).item if why else None
-        if item is None or b"\0" in item.data:  # a binary stream, such as Bedrock's, is one that we do not decode
+        if item is None or b"\0" in item.data:  # a binary stream of a kind that we do not decode
             return
         start = item.text.lstrip()
         is_json = start.startswith(("{", "["))

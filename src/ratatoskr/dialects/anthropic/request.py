@@ -25,7 +25,8 @@ def read_request(path: str, body: JsonObject) -> Ask | None:
         return None
     readers = (("tools", tool_element), ("system", system_text), ("messages", _message))
     sections = [section(f"/{key}", body.get(key), read) for key, read in readers]
-    return Ask(sections, without(body, "messages", "system", "tools"), stream_flag(body))
+    by_path = True if path_ends(path, "/invoke-with-response-stream") else None  # on Bedrock
+    return Ask(sections, without(body, "messages", "system", "tools"), stream_flag(body, by_path))
 
 
 def _has_own_shape(body: JsonObject) -> bool:

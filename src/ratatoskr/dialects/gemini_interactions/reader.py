@@ -1,0 +1,189 @@
+"""Interaction events and whole interactions to facts."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import partial
+
+from msgspec import Struct
+
+from ratatoskr.dialects import facts
+from ratatoskr.dialects.base import (
+    LastRead,
+    ReplyReader,
+    arguments_text,
+    citation_in,
+    error_in,
+    error_message,
+    failure_in,
+    said,
+)
+from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.facts import End, Fact, Finding, Text, Thinking
+from ratatoskr.dialects.fields import first_text, objects
+from ratatoskr.dialects.gemini.reader import base64_of
+from ratatoskr.dialects.grammar import Identity, ToolIds, finding, left_open, no_call, quoted, unknown_event
+from ratatoskr.jsontext import Json, JsonObject, as_count, as_object, as_text
+
+_EVENT = re.compile(r"(?:step|content)\.(?:start|delta|stop)|interaction\.(?:start|created|status_update|completed?)")
+_UNDER_WAY = ("in_progress", "queued", "")
+_INPUT = ("user_input", "system_input", "function_result")  # a stored interaction repeats them
+
+
+def detects(name: str, value: JsonObject) -> bool:
+    kind = as_text(value.get("event_type"))
+    if kind == "error":
+        return isinstance(value.get("error"), dict) and value.keys() <= {"event_type", "event_id", "error"}
+    if _EVENT.fullmatch(kind):
+        return not value.keys().isdisjoint(("index", "interaction", "interaction_id"))
+    return value.get("object") == "interaction" or "total_input_tokens" in as_object(value.get("usage"))
+
+
+class _Step(Struct):
+    key: str
+    fields: JsonObject  # with what deltas have added
+    is_open: bool = True
+    has_start: bool = False  # of its call
+    has_arguments: bool = False
+
+    @property
+    def kind(self) -> str:
+        return as_text(self.fields.get("type"))
+
+
+class InteractionReader(ReplyReader):
+    varying = re.compile("/event_id")
+
+    def __init__(self, ask: Ask | None = None) -> None:
+        super().__init__(ask)
+        self._id = Identity("interaction")
+        self._steps: dict[int | None, _Step] = {}
+        self._step_count = 0
+        self._tool_ids = ToolIds()
+        self._has_start = self._has_call = self._has_ended = False
+
+    def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
+        kind = as_text(value.get("event_type")) or name
+        subject, _, stage = kind.partition(".")
+        if error := failure_in(kind, value):
+            yield error
+        elif subject in ("step", "content") and stage in ("start", "delta", "stop"):
+            if self._has_ended:
+                yield Finding("content-after-finish", f"{kind} came after the interaction had ended")
+            yield from self._step_event(kind, stage, value)
+        elif subject != "interaction":
+            yield unknown_event(kind)
+        elif stage in ("created", "start"):
+            yield from [Finding("doubled-start", f"{kind} came twice")] if self._has_start else ()
+            self._has_start = True
+            yield from self._describe(as_object(value.get("interaction")))
+        elif stage in ("completed", "complete"):
+            yield from self._end({"status": "completed"} | as_object(value.get("interaction")))
+        elif stage == "cancelled" or value.get("status") in ("cancelled", "failed"):
+            yield from self._end({"status": "cancelled"} | value)
+        else:
+            yield from said(facts.Phase, value.get("status"))
+
+    def document(self, value: JsonObject) -> Iterable[Fact]:
+        if error := error_in(value):
+            return [error]
+        if value.get("status") in _UNDER_WAY:
+            return [*self._describe(value), facts.Phase(value["status"])]
+        return self._end(value) if "status" in value else []
+
+    def starts_run(self, last: LastRead) -> bool:
+        return last.is_one_delta
+
+    def _describe(self, interaction: JsonObject) -> Iterator[Fact]:
+        yield from self._id.check(interaction.get("id"))
+        yield from said(facts.Model, first_text(interaction, "model", "agent"))
+        yield from said(partial(facts.Handle, "reply"), interaction.get("id"))
+
+    def _step_event(self, event: str, stage: str, value: JsonObject) -> Iterator[Fact]:
+        index, delta = as_count(value.get("index")), as_object(value.get("delta"))
+        step = self._steps.get(index)
+        if stage == "start":
+            yield from [Finding("doubled-start", f"step {index} was started twice")] if step else ()
+            yield from self._open(index, as_object(value.get("step") or value.get("content")))
+            return
+        if step is None:  # a stream that is taken up with `last_event_id` has no start
+            evidence = f"{event} came for step {index}, which never started"
+            yield finding("delta-before-start", evidence, legal=not self._has_start and self.ask is None)
+            yield from self._open(index, {})
+            step = self._steps[index]
+        elif not step.is_open:
+            yield Finding("content-after-finish", f"{event} came after step {index} was stopped")
+        yield from self._add(step, delta) if stage == "delta" else self._close(step)
+
+    def _open(self, index: int | None, fields: JsonObject) -> Iterator[Fact]:
+        self._step_count += 1
+        step = self._steps[index] = _Step(f"#{self._step_count}", {"type": fields.get("type")})
+        if step.kind not in _INPUT:
+            yield from self._add(step, fields)
+
+    def _add(self, step: _Step, given: JsonObject) -> Iterator[Fact]:
+        """A step's start and its deltas hold the same fields."""
+        kind = as_text(given.get("type"))
+        is_thought = kind.startswith("thought") or step.kind == "thought"
+        for part in (given, *objects(given.get("summary") or given.get("content")), as_object(given.get("content"))):
+            yield from said(Thinking if is_thought else Text, part.get("text"))
+            yield from map(citation_in, objects(part.get("annotations")))
+        yield from said(facts.Signature, base64_of(given.get("signature")))
+        if kind.endswith(("_call", "_result")):
+            step.fields |= {key: field for key, field in given.items() if field not in (None, "", [], {})}
+        if step.kind.endswith("_call") and not step.has_start and (step.fields.get("id") or step.fields.get("name")):
+            yield from self._start_call(step)
+        if kind == "arguments_delta" and not step.has_start:
+            yield Finding("delta-wrong-type", f"arguments came for a {quoted(step.kind)} step")
+        elif kind == "arguments_delta" and (text := as_text(given.get("arguments"))):
+            step.has_arguments = True
+            yield facts.ToolArguments(step.key, text)
+        if error := error_in(given):
+            yield error
+
+    def _start_call(self, step: _Step) -> Iterator[Fact]:
+        call_id, name = as_text(step.fields.get("id")), tool_name(step.fields)
+        step.has_start, vendor = True, step.kind != "function_call"
+        self._has_call |= not vendor
+        yield from self._tool_ids.check(call_id, name, optional=vendor)
+        yield facts.ToolStart(step.key, call_id, name, vendor)
+
+    def _close(self, step: _Step) -> Iterator[Fact]:
+        was_open, step.is_open, fields = step.is_open, False, step.fields
+        if was_open and step.has_start:
+            if not step.has_arguments and fields.get("arguments"):
+                yield facts.ToolArguments(step.key, arguments_text(fields["arguments"]))
+            yield facts.ToolEnd(step.key)
+        elif was_open and step.kind.endswith("_result") and step.kind not in _INPUT:
+            yield facts.ToolResult(as_text(fields.get("call_id")), fields.get("result"), fields.get("is_error") is True)
+
+    def _end(self, interaction: JsonObject) -> Iterator[Fact]:
+        status = as_text(interaction.get("status"))
+        yield from self._describe(interaction)
+        if not self._steps:
+            for index, fields in enumerate(objects(interaction.get("steps") or interaction.get("outputs"))):
+                yield from self._open(index, fields)
+                yield from self._close(self._steps[index])
+        unfinished = (f"step {index}" for index, step in self._steps.items() if step.is_open)
+        yield from left_open(unfinished, "the end", legal=status not in ("completed", "requires_action"))
+        if status == "requires_action" and not self._has_call:
+            yield no_call(status)
+        self._has_ended = True
+        yield from _usage(interaction.get("usage"))
+        yield from said(facts.Finish, status)
+        if status == "failed":
+            errors = interaction.get("errors")
+            yield facts.Error(error_message(errors) if errors else "the interaction failed, and gave no reason", errors)
+        yield End(cancelled=status == "cancelled")
+
+
+def tool_name(call: JsonObject) -> str:
+    return as_text(call.get("name")) or as_text(call.get("type")).removesuffix("_call")
+
+
+def _usage(usage: Json) -> list[Fact]:
+    """Thinking is counted as output, as other vendors count it."""
+    read, said, thought = (
+        as_count(as_object(usage).get(f"total_{each}_tokens")) for each in ("input", "output", "thought")
+    )
+    written = None if said is None and thought is None else (said or 0) + (thought or 0)
+    return [] if read is None and written is None else [facts.Usage(read, written, usage)]
