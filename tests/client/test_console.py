@@ -9,7 +9,7 @@ from ratatoskr.profiles.loading import load_profile
 from ratatoskr.profiles.reading import header_for
 from ratatoskr.recording.writer import Writer
 from ratatoskr.stub.demo import demo_server
-from tests.client.peer import Peer, read_back, stream, until
+from tests.client.peer import HANG, Peer, document, read_back, stream, until
 from tests.client.test_with_dashboard import live
 from tests.support import chat_reply, sse
 from tests.ui.driver import in_loop, viewing
@@ -84,6 +84,17 @@ async def test_a_reloaded_profile_sends_and_reads_later_turns_and_a_broken_one_c
                 assert "the profile was not reloaded" in viewer.pane("Transcript")
     profile.unlink()
     assert [turn.text for turn in read_back(tmp_path / "f").turns] == ["first", "first", "second"]
+
+
+@in_loop
+async def test_a_feed_starts_afresh_when_a_restarted_server_does_not_know_its_last_id(tmp_path):
+    feed = [stream(b"retry: 1\n", sse({}, "before", id=7)), document({}, 400), stream(HANG)]
+    profile = PROFILE % ("old", "a") + '[channels.admin]\nroute = "GET /feed"\nrefresh = "stream"'
+    with Peer({"/feed": feed}) as peer, live(tmp_path / "f", peer.url, profile) as session:
+        async with viewing(tmp_path / "f", size=(160, 48), controls=session, follow=True) as viewer:
+            await viewer.until("reconnected")
+            assert "✖" not in viewer.pane("Admin")
+    assert [request.headers.get("last-event-id") for request in peer.requests] == [None, "7", None]
 
 
 @in_loop

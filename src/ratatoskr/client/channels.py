@@ -17,6 +17,7 @@ from ratatoskr.recording.records import Level
 RETRY_SECONDS = (1.0, 3.0, 10.0)
 _STREAM_ATTEMPTS = 8
 _PASSING_REFUSALS = (408, 425, 429)
+_UNKNOWN_ID = (400, 404, 409, 410, 416, 422)
 
 
 class _NotEvents(Exception):
@@ -84,6 +85,9 @@ class SideChannel:
                 response = await self._requester.send(request, StreamHandle(self._role))
             finally:
                 self.idle.set()
+            if last_event_id and response.status_code in _UNKNOWN_ID:  # a restarted server has forgotten it
+                await response.aclose()
+                return await connect("")
             statuses[:] = [response.status_code]
             self._is_fetched = True
             if response.status_code == 200 and not is_event_stream(response):

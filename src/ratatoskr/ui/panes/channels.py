@@ -95,7 +95,7 @@ class ChannelPane(Pane):
     def content(self, channel: str, width: int) -> list[LineBlock]:
         positions, count = self.positions(channel)
         if count and self._is_streamed(channel):
-            return [LazyBlock(count, lambda index: self._row(positions[index], width))]
+            return [LazyBlock(count, lambda index: self._row(*positions[index : min(index + 2, count)], width=width))]
         if not (replies := self.recent(channel, Kind.DOCUMENT)):
             return []
         at = replies[-1]
@@ -114,7 +114,7 @@ class ChannelPane(Pane):
             return f"{describe_response(stream.response)}: {words}".removesuffix(": ")
         return describe_close(record) if isinstance(record, Close) else ""
 
-    def _row(self, position: int, width: int) -> list[Line]:
+    def _row(self, position: int, following: int | None = None, *, width: int) -> list[Line]:
         entry = self.timeline.entry(position, _ROW_BYTES)
         time = [] if entry.t is None else [Fragment(f"{entry.t / 1e6:7.3f} ", "muted")]
         if isinstance(entry.record, Log):
@@ -123,7 +123,8 @@ class ChannelPane(Pane):
             said = describe_record(entry.record)
             fragments = [Fragment("→ ", "accent"), *one_line(jsontext.loads_or(said, said))]
         elif problem := self._problem(entry):
-            fragments = [label(problem, "error", 500)] if entry.item is None else []
+            is_said_next = following and entry.kind != Kind.NOTE and self.timeline.kinds[following] == Kind.NOTE
+            fragments = [] if is_said_next else [label(problem, "error", 500)]
         elif entry.item:
             name = [label(f"{entry.item.name} ", "name", 60)] if entry.item.name else []
             fragments = [*name, *one_line(jsontext.loads_or(entry.item.data, entry.item.text))]

@@ -126,10 +126,13 @@ class TranscriptPane(Pane):
         yield LazyBlock(len(citations), lambda n: _citation(n, *citations[n], width))
         yield from [BLANK] if parts else []
         following = turns[turn.number + 1].position if turn.number + 1 < len(turns) else position + 1
-        yield self._notes(turn.position, min(following, position + 1), width)
+        stop = min(following, position + 1)
+        closed = min(turn.streams[-1].close_position or stop, stop)
+        yield self._notes(turn.position, closed, width)
         if error:
             yield paragraph(clipped(error.message), width, "error", target=turn.error.position_at(position))
         yield self._ending(turn, width)
+        yield self._notes(closed, stop, width)
 
     def _title(self, turn: Turn, width: int) -> Line:
         position, request = self.player.position, turn.streams[0].request

@@ -18,6 +18,7 @@ from ratatoskr.ui.panes.pane import Pane, empty
 _ROW_BYTES = 1024
 _LOOK_BACK = 2048
 _KIND_COLUMN = 10
+_ROOM_FOR_DATA = 40
 _LONG_GAP = 1_000_000
 _KIND_LABELS = {
     Kind.COMMENT: (": comment", "muted"),
@@ -119,7 +120,7 @@ class WirePane(Pane):
         return self.player.filter.positions if self.player.filter else range(len(self.timeline))
 
     def _columns(self, width: int) -> list[tuple[str, int]]:
-        """Each column's name and size. The least telling are left out until the data has half of the width."""
+        """Each column's name and size. The least telling are left out until the data has room."""
         timeline = self.timeline
         sizes = {
             "n": len(str(max(len(timeline.events) - 1, 10))),
@@ -127,10 +128,10 @@ class WirePane(Pane):
             "gap": timeline.has_times and 6,
             "str": len(timeline.streams) > 1 and 3,
             "id": timeline.longest_id and min(max(timeline.longest_id, 2), width // 8),
-            "event": max(min(timeline.longest_name, width // 4, 32), _KIND_COLUMN),
+            "event": max(min(timeline.longest_name, width // 3, 32), _KIND_COLUMN),
         }
         for column in ("str", "time", "id", "gap"):
-            if sum(size + 1 for size in sizes.values() if size) >= width // 2:
+            if sum(size + 1 for size in sizes.values() if size) > width - min(width // 2, _ROOM_FOR_DATA):
                 del sizes[column]
         return [(column, size) for column, size in sizes.items() if size]
 
