@@ -1,20 +1,23 @@
-"""`profile list` and `profile show`."""
+"""`profile list`, `profile show` and `profile new`."""
 
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from ratatoskr.cli.options import Force
 from ratatoskr.safetext import safe
 
 profile_command = typer.Typer(
     no_args_is_help=True,
-    help="""List the built-in profiles, or print one to copy and edit.
+    help="""List the built-in profiles, print one to copy and edit, or write one from a recording.
 
     \b
     Examples:
       ratatoskr profile list
       ratatoskr profile show worldtree > mine.toml
+      ratatoskr profile new --from last -o mine.toml
       ratatoskr live http://127.0.0.1:8000 --profile mine.toml
     """,
 )
@@ -27,7 +30,10 @@ def list_profiles() -> None:
     from ratatoskr.profiles.loading import sound_profiles
     from ratatoskr.profiles.registry import profile_names
 
-    rows = [[each.name, f"${each.key_env}", each.description] for each in sound_profiles(profile_names())]
+    rows = [
+        [each.name, f"${each.key_env}" if each.key_env else "", each.description]
+        for each in sound_profiles(profile_names())
+    ]
     print(*columns([["NAME", "KEY FROM", "SERVER"], *rows], "<<<"), sep="\n")
 
 
@@ -39,3 +45,33 @@ def show_profile(
     from ratatoskr.profiles.loading import load_profile
 
     sys.stdout.write(safe(load_profile(name).source))
+
+
+@profile_command.command("new")
+def new_profile(
+    file: Annotated[str, typer.Option("--from", metavar="FILE", help="A recording of the backend, or last, or -.")],
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="OUT.toml", help="Write it here. [default: stdout]")
+    ] = None,
+    force: Force = False,
+) -> None:
+    """Write a profile from a recording of a backend.
+
+    A saved reply is enough to read others like it. To talk to the backend too, record a conversation through `proxy`:
+    two turns, one of them with a tool call.
+    """
+    from ratatoskr import units
+    from ratatoskr.cli.console import say
+    from ratatoskr.cli.export import write_text
+    from ratatoskr.cli.loading import loaded
+    from ratatoskr.inference.drafting import UNSURE, draft_profile
+    from ratatoskr.profiles.loading import key_variables, parse_profile
+
+    with loaded(file) as timeline:
+        source = draft_profile(timeline, output.stem if output else "backend")
+    write_text([source], output, force)
+    profile = parse_profile(source, "new.toml", str(output or "the new profile"))
+    doubts = units.counted(source.count(UNSURE), "guess", "guesses")
+    say(f"it can {'read and talk' if profile.turn else 'read, but not talk'}; {doubts} marked unsure")
+    for variable in key_variables(profile):
+        say(f"it takes a key from ${variable}")

@@ -11,7 +11,6 @@ from ratatoskr.cli.console import say
 from ratatoskr.cli.options import AllowHost, Bind, Force, Output, ProfileName, Raw
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.net import loopback
-from ratatoskr.recording.records import Header
 from ratatoskr.wire.faults import FAULT_HELP, parse_faults
 
 if TYPE_CHECKING:
@@ -66,10 +65,10 @@ def proxy_command(
       ratatoskr proxy --stdio -- npx some-mcp-server
     """
     from ratatoskr.net.upstream import Upstream
+    from ratatoskr.profiles.loading import load_profile
     from ratatoskr.proxy.child import Child, outer_url
     from ratatoskr.proxy.running import run_proxy, run_stdio
     from ratatoskr.proxy.server import ProxyServer
-    from ratatoskr.timeline.reading import reading_for
 
     line = ["ratatoskr", *sys.argv[1:]]
     if stdio:
@@ -79,7 +78,6 @@ def proxy_command(
     if env and not command:
         raise RatatoskrError("--env sets a variable for a command: end the line with -- COMMAND")
     child = Child(command, env or []) if command else None
-    reading_for(Header(origin="proxy"), None, profile)  # a bad profile must fail before anything is recorded
     has_dashboard = not (child or headless) and sys.stdin.isatty() and sys.stdout.isatty()
     open_proxy = partial(
         ProxyServer,
@@ -91,6 +89,7 @@ def proxy_command(
         allowed_hosts=allow_host or (),
         faults=parse_faults(fault),
         command=line,
+        profile=load_profile(profile) if profile else None,
     )
     watch = partial(_watch, raw=raw, profile=profile) if has_dashboard else None
     raise typer.Exit(run_proxy(open_proxy, say, child=child, watch=watch, headless=headless))

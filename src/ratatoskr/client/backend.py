@@ -1,6 +1,5 @@
 """A server as the user named it: where it is, its profile, and how a route becomes a request to it."""
 
-import os
 import re
 import uuid
 from collections.abc import Sequence
@@ -15,7 +14,7 @@ from ratatoskr.client.transport import open_client, tls_context
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.jsontext import JsonObject
 from ratatoskr.net.loopback import is_loopback
-from ratatoskr.profiles.loading import load_profile
+from ratatoskr.profiles.loading import keys_of, load_profile
 from ratatoskr.profiles.registry import profile_names
 from ratatoskr.profiles.schema import VERSION_SEGMENT, Profile, Route
 from ratatoskr.profiles.templates import Values, fill_headers, fill_json, fill_target
@@ -36,15 +35,6 @@ def parse_url(text: str) -> httpx.URL:
     if url.scheme not in ("http", "https") or not url.host or not 0 <= (url.port or 0) <= 65535:
         raise RatatoskrError("expected an http:// or https:// URL, such as http://127.0.0.1:8080")
     return url.copy_with(fragment=None)
-
-
-def keys_of(profile: Profile) -> dict[str, str]:
-    """The value of each of the profile's key variables that is set."""
-    names = [profile.key_env, *(route.key_env for route in profile.routes().values())]
-    keys = {name: key for name in names if (key := os.environ.get(name, "").strip())}
-    for name in (name for name, key in keys.items() if not key.isprintable()):
-        raise RatatoskrError(f"${name} holds a line break or another control character")
-    return keys
 
 
 class Backend:

@@ -1,6 +1,7 @@
 """A conversation with a server, driven by its profile. Several may share one Writer and one loop."""
 
 import asyncio
+import uuid
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -305,7 +306,10 @@ class Conversation:
         if "choice" not in requester.values:
             is_first_try = self._listing and not self._listing.done()
             await (self.listed() if is_first_try or "session" in requester.values else self._list_choices())
-        if route and "session" not in requester.values:
+        if requester.server.turn.makes_session and "session" not in requester.values:
+            requester.values["session"] = str(uuid.uuid4())
+            requester.note("session", requester.values["session"])
+        elif route and "session" not in requester.values:
             replies = await requester.call("session", route)
             if "session" not in requester.values:
                 where, seen = ", ".join(each(route.keep["session"])), jsontext.display(replies[-1] if replies else "")

@@ -7,9 +7,9 @@ from itertools import groupby
 from typing import TypeAlias
 
 from ratatoskr import jsontext, units
-from ratatoskr.conform.likeness import field_meaning, means, nodes, words
 from ratatoskr.conform.results import Judgement
 from ratatoskr.dialects.pointers import each, lookup, pick, pick_text
+from ratatoskr.inference.likeness import field_meaning, means, nodes, words
 from ratatoskr.jsontext import Json
 from ratatoskr.profiles.table_reader import event_name
 from ratatoskr.profiles.table_rules import DONE_MARKER, UNNAMED, EventRule, PhaseRule, Table, UsageRule

@@ -11,11 +11,11 @@ from ratatoskr.client.backend import Backend
 from ratatoskr.client.capture import Capture
 from ratatoskr.client.conversation import choices_in
 from ratatoskr.conform.events import Events, event_rows, quote
-from ratatoskr.conform.likeness import field_meaning, means, nodes, words
 from ratatoskr.conform.results import Judgement
 from ratatoskr.conform.routes import RouteJudge, reply_of
 from ratatoskr.conform.trial import Trial
 from ratatoskr.dialects.pointers import each, leaves, pick, pick_text
+from ratatoskr.inference.likeness import field_meaning, means, nodes, words
 from ratatoskr.profiles.history import messages_in
 from ratatoskr.profiles.schema import HEADER_PREFIX, Channel, Choices, HistoryRoute, Route
 from ratatoskr.recording.records import Note

@@ -5,8 +5,8 @@ from collections.abc import Collection
 
 from msgspec import Struct
 
-from ratatoskr.conform.likeness import means, words
 from ratatoskr.dialects.pointers import lookup
+from ratatoskr.inference.likeness import means, words
 from ratatoskr.jsontext import Json, JsonObject, as_list, as_object, as_text
 from ratatoskr.profiles.schema import Route
 from ratatoskr.profiles.templates import names_in

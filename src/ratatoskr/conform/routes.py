@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 
 from ratatoskr import jsontext
-from ratatoskr.conform.likeness import means
 from ratatoskr.conform.openapi import ApiOperation, as_route, body_for, nearest
 from ratatoskr.conform.results import Judgement
 from ratatoskr.conform.trial import Trial
 from ratatoskr.dialects.base import error_message
+from ratatoskr.inference.likeness import means
 from ratatoskr.jsontext import Json, JsonObject, as_list, as_object
 from ratatoskr.profiles.schema import VERSION_SEGMENT, Route
 from ratatoskr.profiles.templates import names_in

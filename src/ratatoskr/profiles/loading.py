@@ -65,6 +65,19 @@ def key_variable(host: str) -> str | None:
     return next((profile.key_env for profile in map(builtin_profile, BUILTIN) if host in profile.hosts), None)
 
 
+def key_variables(profile: Profile) -> list[str]:
+    names = [profile.key_env, *(route.key_env for route in profile.routes().values())]
+    return list(dict.fromkeys(filter(None, names)))
+
+
+def keys_of(profile: Profile) -> dict[str, str]:
+    """The value of each of the profile's key variables that is set."""
+    keys = {name: key for name in key_variables(profile) if (key := os.environ.get(name, "").strip())}
+    for name in (name for name, key in keys.items() if not key.isprintable()):
+        raise RatatoskrError(f"${name} holds a line break or another control character")
+    return keys
+
+
 def parse_profile(source: str, name: str, location: str) -> Profile:
     try:
         settings = _convert(parse_toml(source, location))

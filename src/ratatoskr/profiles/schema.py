@@ -53,6 +53,7 @@ class Choices(Route, kw_only=True, frozen=True):
 
 class TurnRoute(Route, kw_only=True, frozen=True):
     also: list[str] = []  # other paths at which a recorded request is a turn
+    makes_session: bool = False  # the client makes up the session's id
 
     def serves(self, path: str) -> re.Match[str] | None:
         return next(filter(None, (path_pattern(each).search(path) for each in (self.path, *self.also))), None)
@@ -89,6 +90,7 @@ class ProfileSettings(Struct, kw_only=True, forbid_unknown_fields=True, frozen=T
     dialect: str = ""
     events: Table | None = None
     key_env: str = ""
+    conform_prompt: str = "Count from 1 to 20."
     hosts: list[str] = []
     headers: dict[str, str] = {}
     choices: Choices | None = None

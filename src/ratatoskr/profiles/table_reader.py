@@ -90,17 +90,17 @@ class TableReader(ReplyReader):
         if item.data.lstrip().startswith(b"{"):
             if not plan.is_plain_text or isinstance(jsontext.loads_or(item.data), dict):
                 return super().facts_in(item)
-            return self._facts(name, item.text)
+            return self.named_event(name, item.text)
         value = jsontext.loads_or(item.data)
         if plan.is_plain_text:
-            return self._facts(name, value if isinstance(value, str) else item.text)
+            return self.named_event(name, value if isinstance(value, str) else item.text)
         if isinstance(value, list):
-            return self._facts(event_name(self._table, name, value), value)
+            return self.named_event(event_name(self._table, name, value), value)
         is_bare = (plan.selections or plan.panes) and all(one.key in _CLOSING for one in plan.selections)
-        return self._facts(name, item.text) if item.name and is_bare else super().facts_in(item)
+        return self.named_event(name, item.text) if item.name and is_bare else super().facts_in(item)
 
     def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
-        return self._facts(event_name(self._table, name, value), value)
+        return self.named_event(event_name(self._table, name, value), value)
 
     def document(self, value: JsonObject) -> Iterator[Fact]:
         if events := pick(value, self._table.folded_at, list):
@@ -137,7 +137,7 @@ class TableReader(ReplyReader):
             texts.extend(run.texts)
         return True
 
-    def _facts(self, name: str, value: Json) -> Iterator[Fact]:
+    def named_event(self, name: str, value: Json) -> Iterator[Fact]:
         plan = self._book.plan(name)
         yield from map(facts.Aside, plan.panes)
         if name == "error" and not plan.selections:

@@ -7,6 +7,9 @@ from typing import Any, TypeAlias
 from msgspec import Struct
 
 from ratatoskr.crash import crash_site
+from ratatoskr.profiles.loading import keys_of
+from ratatoskr.profiles.reading import header_for
+from ratatoskr.profiles.schema import Profile
 from ratatoskr.recording.records import Close, Header, Note, NoteKind, Record
 from ratatoskr.recording.writer import Writer
 
@@ -73,10 +76,19 @@ class Unkept(Journal):
 
 
 def open_journal(
-    output: Path | None, force: bool, command: Sequence[str], label: str, report: Report, tap: Tap | None = None
+    output: Path | None,
+    force: bool,
+    command: Sequence[str],
+    label: str,
+    report: Report,
+    tap: Tap | None = None,
+    profile: Profile | None = None,
 ) -> Journal:
     def on_trouble(trouble: str) -> None:
         report(Note(None, "trouble", trouble, "error"))
 
-    header = Header(origin="proxy", command=list(command))
-    return Journal(Writer(output, header, force=force, label=label, on_trouble=on_trouble), report, tap)
+    header = header_for(profile, "proxy", [*command]) if profile else Header(origin="proxy", command=[*command])
+    secrets = keys_of(profile).values() if profile else ()
+    return Journal(
+        Writer(output, header, force=force, label=label, secrets=secrets, on_trouble=on_trouble), report, tap
+    )

@@ -13,6 +13,7 @@ from ratatoskr.net.link import Link, Links
 from ratatoskr.net.listener import Listener
 from ratatoskr.net.playback import Holds
 from ratatoskr.net.upstream import Upstream
+from ratatoskr.profiles.schema import Profile
 from ratatoskr.proxy.journal import Report, Tap, open_journal
 from ratatoskr.proxy.relay import Relay, Route
 from ratatoskr.proxy.reverse import reverse_route
@@ -32,10 +33,17 @@ class RecordingServer:
         self.holds = Holds()
 
     def _record(
-        self, output: Path | None, force: bool, command: Sequence[str], label: str, report: Report, tap: Tap | None
+        self,
+        output: Path | None,
+        force: bool,
+        command: Sequence[str],
+        label: str,
+        report: Report,
+        tap: Tap | None,
+        profile: Profile | None = None,
     ) -> None:
         try:
-            self.journal = open_journal(output, force, command, label, report, tap)
+            self.journal = open_journal(output, force, command, label, report, tap, profile)
         except BaseException:
             self._listener.close()
             raise
@@ -91,13 +99,14 @@ class ProxyServer(RecordingServer):
         command: Sequence[str] = (),
         report: Report = lambda news: None,
         tap: Tap | None = None,
+        profile: Profile | None = None,
     ) -> None:
         super().__init__(bind, port, faults)
         listener = self._listener
         if upstream.port == listener.port and upstream.host in (listener.host, "localhost"):
             listener.close()
             raise RatatoskrError(f"UPSTREAM is the proxy's own address; choose a --port other than {listener.port}")
-        self._record(output, force, command, f"proxy-{upstream.host}", report, tap)
+        self._record(output, force, command, f"proxy-{upstream.host}", report, tap, profile)
         self.route = f"{self.url} forwards to {upstream.url}"
         self.journal.append(Note(0, "upstream", upstream.url), Note(0, "listening", self.url))
         route = partial(reverse_route, upstream, [*allowed_hosts, listener.host])

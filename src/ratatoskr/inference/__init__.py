@@ -1,0 +1,1 @@
+"""Write a profile from the evidence in a recording."""
