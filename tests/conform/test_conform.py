@@ -127,7 +127,7 @@ def test_a_server_that_is_not_there_is_an_error():
 
 def test_a_known_event_with_another_field_changes_only_that_line():
     events = [("text", {"type": "text", "turn_id": "t1", "piece": word}) for word in ("a", "b")]
-    (row,) = [row for row in event_rows(WORLDTREE.events, events, {}) if row.verdict == "mismatch"]
+    (row,) = [row for row in event_rows(WORLDTREE.events, [events]) if row.verdict == "mismatch"]
     assert row.changes == {"events.text.text": "/piece"}
 
 

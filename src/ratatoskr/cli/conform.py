@@ -1,6 +1,7 @@
 """`conform`: try a server against its profile."""
 
 import shlex
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -19,11 +20,17 @@ def conform_command(
         Path | None, typer.Option("--fix", metavar="OUT.toml", help="Write the profile with the suggested changes.")
     ] = None,
     prompt: Annotated[
-        str,
+        str | None,
         typer.Option(
-            "--say", metavar="TEXT", parser=talking.typed_text, help="The prompt. One that calls a tool proves more."
+            "--say",
+            metavar="TEXT",
+            parser=talking.typed_text,
+            help="The prompt. One that calls a tool proves more. [default: that of --against, or the profile's]",
         ),
-    ] = "Count from 1 to 20.",
+    ] = None,
+    against: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Also compare the events and their fields with this recording.")
+    ] = None,
     model: talking.Model = None,
     headers: talking.HeaderLines = None,
     cacert: talking.CaCert = None,
@@ -41,8 +48,10 @@ def conform_command(
     Examples:
       ratatoskr conform http://127.0.0.1:8000 --profile worldtree --fix mine.toml
       ratatoskr conform http://127.0.0.1:8000 --profile mine.toml --fix mine.toml --force
+      ratatoskr conform http://127.0.0.1:8000 --profile mine.toml --against good.sse.zst
     """
     from ratatoskr.cli.export import write_text
+    from ratatoskr.cli.loading import loaded
     from ratatoskr.client.guessing import find_server
     from ratatoskr.conform.judging import conform
     from ratatoskr.conform.results import changed, table
@@ -53,8 +62,11 @@ def conform_command(
     if fix:
         store.check_free(fix, force=force)
     server = find_server(url, profile, say, headers, cacert)
-    with talking.capturing(output, force) as capture:
-        rows = conform(capture, server, model, prompt, seconds)
+    with (
+        loaded(against, None, profile) if against else nullcontext() as earlier,
+        talking.capturing(output, force) as capture,
+    ):
+        rows = conform(capture, server, model, prompt, seconds, earlier)
     if capture.signals:
         raise typer.Exit(capture.signal_code)
     out = terminal()

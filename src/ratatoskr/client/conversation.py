@@ -14,7 +14,7 @@ from ratatoskr.client.background import TaskSupervisor
 from ratatoskr.client.channels import SideChannel
 from ratatoskr.client.requester import CallFailed, Requester
 from ratatoskr.client.server_log import CHANNEL, ServerLog
-from ratatoskr.client.turn import RunningTurn
+from ratatoskr.client.turn import CONFORM_HINT, WRONG_ROUTE, RunningTurn
 from ratatoskr.dialects.pointers import each, pick, pick_text
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.jsontext import Json
@@ -29,7 +29,6 @@ from ratatoskr.timeline.turn import Turn
 
 _CHOICES_SECONDS = 10.0
 _EVENTS_BEFORE_A_DROP = 3
-_WRONG_ROUTE = (404, 405, 422)
 
 
 class ConversationSettings(Struct, frozen=True):
@@ -110,8 +109,8 @@ class Conversation:
                 await self._run(turn, text)
             except RatatoskrError as error:
                 problem = str(error)
-                if isinstance(error, CallFailed) and error.status in _WRONG_ROUTE:
-                    problem += "; `ratatoskr conform URL` shows where the profile and the server differ"
+                if isinstance(error, CallFailed) and error.status in WRONG_ROUTE:
+                    problem += f"; {CONFORM_HINT}"
                 self._requester.note("not-sent", f"“{safe_line(text, 40)}” was not sent: {problem}", "error", data=text)
             except Exception as error:
                 problem = self._tasks.report("the turn", error)

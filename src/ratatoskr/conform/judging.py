@@ -10,11 +10,15 @@ from ratatoskr.check.checker import Checker
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.capture import Capture
 from ratatoskr.client.conversation import choices_in
-from ratatoskr.conform.events import Events, event_rows, quote
+from ratatoskr.conform.baseline import baseline_in, prompt_of, shape_row
+from ratatoskr.conform.events import event_rows, quote
 from ratatoskr.conform.results import Judgement
 from ratatoskr.conform.routes import RouteJudge, reply_of
 from ratatoskr.conform.trial import Trial
 from ratatoskr.dialects.pointers import each, leaves, pick, pick_text
+from ratatoskr.diff.turns import ComparedTurn
+from ratatoskr.inference.evidence import SentEvents
+from ratatoskr.inference.history import history_rules
 from ratatoskr.inference.likeness import field_meaning, means, nodes, words
 from ratatoskr.profiles.history import messages_in
 from ratatoskr.profiles.schema import HEADER_PREFIX, Channel, Choices, HistoryRoute, Route
@@ -22,18 +26,31 @@ from ratatoskr.recording.records import Note
 from ratatoskr.safetext import safe_line
 from ratatoskr.timeline.reading import Reading
 from ratatoskr.timeline.stream import Stream
+from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 from ratatoskr.wire.body import SSE_TYPE, media_type
 
 _RESUME_FAULTS = ("repeated-event", "id-gap", "resume-misplaced")
 
 
-def conform(capture: Capture, server: Backend, choice: str | None, prompt: str, seconds: float) -> list[Judgement]:
+def conform(
+    capture: Capture,
+    server: Backend,
+    choice: str | None,
+    prompt: str | None,
+    seconds: float,
+    against: Timeline | None = None,
+) -> list[Judgement]:
     """Try the server, and judge each claim of its profile. Returns no rows if a signal stopped the trial."""
+    baseline = None if against is None else baseline_in(against, prompt)
+    prompt = prompt or (baseline and prompt_of(baseline)) or server.profile.conform_prompt
     mask = capture.open_for(server).masker.text  # a refusal may quote the key
     trial = Trial(capture, server, prompt, seconds)
     capture.run(trial.run(choice), lambda: capture.feedback.update(f"trying {trial.step}…"))
-    rows = () if capture.signals else _TrialJudge(trial).rows()
+    rows = [] if capture.signals else list(_TrialJudge(trial).rows())
+    if rows and baseline:
+        turn = trial.turn_of(trial.plain)
+        rows.append(shape_row(baseline, ComparedTurn(capture.indexer.timeline, turn) if turn else None))
     return [replace(row, seen=mask(row.seen), details=[*map(mask, row.details)]) for row in rows]
 
 
@@ -83,9 +100,7 @@ class _TrialJudge:
         if (stream := self._last("session")) is None:
             return self._routes.untried("session", self._trial.plain.problem)
         if failure := self._routes.failure("session", stream):
-            if "choice" in route.placeholders and not self._notes("choice") and not failure.changes:
-                failure.details.append("it was sent with no {choice}, since none was listed or given with --model")
-            return failure
+            return self._with_choice_hint(route, failure)
         if sessions := [note.text for note in self._notes("session")]:
             return Judgement("session", "ok", f"{route.route}: session {quote(sessions[0])}")
         reply = reply_of(stream)
@@ -95,6 +110,11 @@ class _TrialJudge:
             row.changes = {"session.keep": route.keep | {"session": best}}
         return row
 
+    def _with_choice_hint(self, route: Route, failure: Judgement) -> Judgement:
+        if "choice" in route.placeholders and not self._notes("choice") and not failure.changes:
+            failure.details.append("it was sent with no {choice}, since none was listed or given with --model")
+        return failure
+
     def _turn(self) -> Judgement:
         attempt, route = self._trial.plain, self._profile.turn
         assert route is not None
@@ -103,7 +123,7 @@ class _TrialJudge:
             lacks_session = self._profile.session and not self._notes("session")
             return self._routes.untried("turn", "it needs a session" if lacks_session else attempt.problem)
         if failure := self._routes.failure("turn", turn.streams[0]):
-            return failure
+            return self._with_choice_hint(route, failure)
         view = turn.view(last)
         seen = f"{route.route}: {units.counted(view.events, 'event')}"
         if not view.events:
@@ -127,15 +147,15 @@ class _TrialJudge:
 
     def _events(self) -> Iterator[Judgement]:
         trial, table = self._trial, self._profile.events
-        turns = {"done": trial.turn_of(trial.plain), "cancelled": trial.turn_of(trial.cancelled)}
-        events = {key: self._events_of(turn) for key, turn in turns.items()}
-        if not (plain := events["done"]):
+        turns = [trial.turn_of(trial.plain), trial.turn_of(trial.cancelled)]
+        replies = [self._events_of(turn) for turn in turns]
+        if not (plain := replies[0]):
             return
         yield from self._kept(plain)
         if table:
             # Where we hung up, the last event is only the last that we read.
-            ended = [key for key, turn in turns.items() if turn and events[key] and _closed_cleanly(turn.streams[0])]
-            yield from event_rows(table, plain + events["cancelled"], {key: events[key][-1] for key in ended})
+            ended = [number for number, turn in enumerate(turns) if turn and _closed_cleanly(turn.streams[0])]
+            yield from event_rows(table, replies, ended, cancels=[1])
             return
         reading = Reading()
         found = next(filter(None, (reading.detect(name, value) for name, value in plain)), None)
@@ -143,7 +163,7 @@ class _TrialJudge:
             seen = f"the events are {found.name}'s: {quote(plain[0][1])}"
             yield Judgement("dialect", "mismatch", seen, changes={"dialect": found.name})
 
-    def _kept(self, events: Events) -> Iterator[Judgement]:
+    def _kept(self, events: SentEvents) -> Iterator[Judgement]:
         """A mismatch for each value in `turn.keep` that no event holds."""
         keep = self._profile.turn.keep if self._profile.turn else {}
         for name, sources in keep.items():
@@ -215,7 +235,10 @@ class _TrialJudge:
             return Judgement("history", "ok", f"{route.route}: {units.counted(roles.total(), 'message')}")
         if not any(leaf == self._trial.prompt for _, leaf in leaves(reply)):
             return Judgement("history", "unproved", f"{route.route} does not hold the prompt yet: {quote(reply)}")
-        return Judgement("history", "mismatch", f"{route.route} has messages that the profile misses: {quote(reply)}")
+        turn = self._trial.turn_of(self._trial.plain)
+        rules = history_rules(reply, [self._trial.prompt], [turn.view(self._timeline.last).text] if turn else [])
+        seen = f"{route.route} has messages that the profile misses: {quote(reply)}"
+        return Judgement("history", "mismatch", seen, changes={f"history.{role}": rule for role, rule in rules.items()})
 
     def _channel(self, role: str, route: Channel) -> Judgement:
         if (stream := self._last(role)) is None:
@@ -237,7 +260,7 @@ class _TrialJudge:
     def _notes(self, kind: str) -> list[Note]:
         return [note for _, note in self._timeline.notes if isinstance(note, Note) and note.kind == kind]
 
-    def _events_of(self, turn: Turn | None) -> Events:
+    def _events_of(self, turn: Turn | None) -> SentEvents:
         items = [self._timeline.entry(position).item for position in (turn.events if turn else ())]
         return [(item.name, jsontext.loads_or(item.data, item.text)) for item in items if item and item.data]
 

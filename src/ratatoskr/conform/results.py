@@ -7,9 +7,11 @@ from typing import Literal
 
 import tomlkit
 from msgspec import Struct
+from tomlkit.items import AoT
 
 from ratatoskr import units
 from ratatoskr.dialects.pointers import lookup
+from ratatoskr.inference.drafting import as_toml
 from ratatoskr.jsontext import Json
 from ratatoskr.printing import Terminal, columns
 from ratatoskr.profiles.schema import Profile
@@ -20,7 +22,7 @@ _LONGEST_TEXT = 300
 
 
 class Judgement(Struct):
-    """One check. `changes` maps a dotted key of the profile to the value that would match the server."""
+    """One check. `changes` maps a dotted key of the profile to the value that would match, or to None to drop it."""
 
     name: str
     verdict: Literal["ok", "mismatch", "unproved"]
@@ -38,9 +40,11 @@ def table(profile: Profile, rows: Sequence[Judgement], out: Terminal) -> Iterato
         for key, value in row.changes.items():
             section, _, name = key.rpartition(".")
             place = f"add under [{section}]" if section else "add at the top"
-            if lookup(document, "/" + key.replace(".", "/")) is not None:
+            old = lookup(document, "/" + key.replace(".", "/"))
+            if old is not None and not _is_another_rule(old, value):
                 place = f"line {profile.line_of(key)}"
-            cells.append(["", "", out.paint(safe_line(f"{place}: {name} = {_toml(value)}"), "cyan")])
+            change = f"delete {name}" if value is None else f"{name} = {as_toml(value)}"
+            cells.append(["", "", out.paint(safe_line(f"{place}: {change}"), "cyan")])
     yield from columns(cells, "<<<")
     counts = Counter(row.verdict for row in rows)
     mismatches = units.counted(counts["mismatch"], "mismatch", "mismatches")
@@ -55,14 +59,16 @@ def changed(source: str, rows: Sequence[Judgement]) -> str:
         parent: Json = document
         for section in sections:
             parent = parent.setdefault(section, {})
-        parent[name] = item = tomlkit.value(_toml(value))
+        if value is None:
+            del parent[name]
+            continue
+        if _is_another_rule(parent.get(name), value):
+            parent[name].append(value if isinstance(parent[name], AoT) else tomlkit.value(as_toml(value)))
+            continue
+        parent[name] = item = tomlkit.value(as_toml(value))
         item.trivia.comment = item.trivia.comment_ws = ""  # it was about the old value
     return document.as_string()
 
 
-def _toml(value: Json) -> str:
-    """`value` as TOML on one line, spaced like the built-in profiles."""
-    if isinstance(value, dict):
-        pairs = ", ".join(f"{tomlkit.key(key).as_string()} = {_toml(inner)}" for key, inner in value.items())
-        return f"{{ {pairs} }}" if pairs else "{}"
-    return f"[{', '.join(map(_toml, value))}]" if isinstance(value, list) else tomlkit.item(value).as_string()
+def _is_another_rule(old: Json, new: Json) -> bool:
+    return isinstance(old, list) and isinstance(new, dict)

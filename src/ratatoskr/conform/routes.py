@@ -4,15 +4,18 @@ import re
 from collections.abc import Sequence
 
 from ratatoskr import jsontext
-from ratatoskr.conform.openapi import ApiOperation, as_route, body_for, nearest
+from ratatoskr.conform.openapi import FOLLOWS_A_TURN, ApiOperation, as_route, body_for, nearest
 from ratatoskr.conform.results import Judgement
 from ratatoskr.conform.trial import Trial
 from ratatoskr.dialects.base import error_message
 from ratatoskr.inference.likeness import means
 from ratatoskr.jsontext import Json, JsonObject, as_list, as_object
+from ratatoskr.profiles.loading import builtin_profile
+from ratatoskr.profiles.registry import BUILTIN
 from ratatoskr.profiles.schema import VERSION_SEGMENT, Route
 from ratatoskr.profiles.templates import names_in
 from ratatoskr.timeline.describe import describe_close
+from ratatoskr.timeline.reading import url_path
 from ratatoskr.timeline.stream import Stream
 
 _NO_SUCH_ROUTE = (404, 405, 501)
@@ -52,7 +55,11 @@ class RouteJudge:
         if status in _NO_SUCH_ROUTE and not self.is_listed(role):
             return self._moved(role, seen)
         row = Judgement(role, "mismatch", seen)
-        if status in (401, 403):
+        if status in _NO_SUCH_ROUTE:
+            row.details = [
+                f"/openapi.json has this route, so a value in {url_path(stream.request.url)} or its body is unknown"
+            ]
+        elif status in (401, 403):
             variable = self._trial.server.key_variable(route)
             unset = f"no key was sent, as ${variable} is not set" if variable else "the profile has no key_env"
             row.details = [
@@ -71,29 +78,42 @@ class RouteJudge:
             row.details = [f"{lead}correct {self._line(f'{key}.route')}{otherwise}"]
             return row
         operations = self._nearest[role]
-        route = as_route(operations[0], self._routes[role])
+        route = as_route(role, operations[0], self._routes[role])
         row.details, row.changes = [f"nearest: {', '.join(map(str, operations))}"], {f"{key}.route": route}
+        if role == "turn" and (fitting := self._fitting_builtin()):
+            row.details.append(f"the built-in {fitting} profile has this server's routes: try --profile {fitting}")
         kept = {name for other in self._routes.values() for name in other.keep} | {"session", "choice"}
-        if unknown := sorted(names_in(route) - kept):  # such as a turn's id, which its events must give
+        if role in FOLLOWS_A_TURN and (
+            unknown := sorted(names_in(route) - kept)
+        ):  # such as a turn's id, which its events must give
             row.changes["turn.keep"] = self._routes["turn"].keep | {name: f"/{name}" for name in unknown}
         return self._fitted(role, row, operations[0])
+
+    def _fitting_builtin(self) -> str | None:
+        profiles = (profile for profile in map(builtin_profile, BUILTIN) if profile.turn)
+        return next((one.name for one in profiles if all(map(self._operation_of, one.routes().values()))), None)
 
     def _fitted(
         self, role: str, row: Judgement, operation: ApiOperation | None = None, missing: Sequence[str] = ()
     ) -> Judgement:
         """`row`, with a change of the route's body added if the server wants other fields."""
-        operation, body = operation or self._listed[role], self._routes[role].body
-        if operation and operation.fields:
-            fields, required = operation.fields, operation.required
-        else:
-            fields, required = [*missing, *_unaffected(as_object(body), missing)], list(missing)
-        fitted = body_for(body, fields, required)
-        if lacking := [name for name in required if name not in fitted]:
+        route, operation = self._routes[role], operation or self._listed[role]
+        body = as_object(route.form or route.body)
+        if not (operation and operation.fields):
+            fields = {name: JsonObject() for name in (*missing, *_unaffected(body, missing))}
+            operation = ApiOperation(route.method, route.path, "", False, bool(route.form), fields, [*missing], None)
+        fitted = body_for(role, body, operation)
+        if lacking := [name for name in operation.required if name not in fitted]:
             row.verdict = "mismatch"
             row.details.append(f"its body also needs {', '.join(lacking)}")
-        if fitted != as_object(body):
+        for name in (name for name, value in fitted.items() if value == "{prompt}"):
+            if operation.fields.get(name, {}).get("type") == "object":
+                row.details.append(f"{name} must be an object with the prompt in it; /openapi.json does not say where")
+        if fitted != body or (fitted and operation.is_form != bool(route.form)):
             row.verdict = "mismatch"
-            row.changes[f"{self._key_of(role)}.body"] = fitted
+            key, (right, wrong) = self._key_of(role), ("form", "body") if operation.is_form else ("body", "form")
+            row.changes[f"{key}.{right}"] = fitted
+            row.changes |= {} if getattr(route, wrong) is None else {f"{key}.{wrong}": None}
         return row
 
     def _operation_of(self, route: Route) -> ApiOperation | None:

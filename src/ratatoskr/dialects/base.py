@@ -314,6 +314,10 @@ def error_message(value: Json) -> str:
     """The most telling words of an error body of any shape."""
     if isinstance(value, list) and len(value) == 1:
         return error_message(value[0])
+    if isinstance(value, list) and value and all("msg" in as_object(each) for each in value):
+        return "; ".join(map(error_message, value))
+    if isinstance(place := as_object(value).get("loc"), list) and "msg" in value:  # as Pydantic names a bad field
+        return f"{'.'.join(map(jsontext.display, place))}: {jsontext.display(value['msg'])}"
     for key in ("error", "message", "detail", "errorText", "Message", "msg", "error_description"):
         inner = as_object(value).get(key)
         if inner is True:

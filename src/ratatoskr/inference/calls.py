@@ -66,7 +66,7 @@ def _starts_at(place: list[Spot], objects: list[Spot]) -> Iterator[JsonObject]:
 
 
 def _name_key(spot: Spot, objects: list[Spot]) -> str | None:
-    fields = spot.value
+    fields: JsonObject = spot.value
     if "description" in fields or "properties" in as_object(fields.get("parameters")):
         return None
     has_result = "result" in words(spot.setting) or any(means(key, "result") and fields[key] for key in fields)
@@ -78,7 +78,9 @@ def _name_key(spot: Spot, objects: list[Spot]) -> str | None:
     if means(spot.setting, "tool") or any(means(key, "tool") for key in named):
         if named:
             return max(named, key=lambda key: means(key, "tool"))
-        return labels[0] if len(labels) == 1 and not spot.pointer and _arguments_key(spot) else None
+        inner = as_object(fields.get(_arguments_key(spot) or ""))
+        is_the_call = inner and not spot.pointer and not any(means(key, "arguments") for key in inner)
+        return labels[0] if len(labels) == 1 and is_the_call else None
     if spot.pointer or not _arguments_key(spot) or not (labels and _is_answered(spot, objects)):
         return None
     return (named or labels)[0]
@@ -177,8 +179,9 @@ def _is_object(text: str) -> bool:
 
 
 def _results(objects: list[Spot], calls: list[SeenCall], start: JsonObject) -> Iterator[Guess]:
-    """The first later object that names a call and brings something new."""
-    for spot in (spot for spot in objects if spot.event.number > calls[0].number):
+    """The first later object that brings something new, and has a call's id if any does."""
+    later, ids = [spot for spot in objects if spot.event.number > calls[0].number], [call.id for call in calls]
+    for spot in sorted(later, key=lambda spot: not any(value and value in ids for value in spot.value.values())):
         fields = spot.value
         links = {
             field: key

@@ -10,7 +10,7 @@ import tomlkit
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.pointers import leaves
 from ratatoskr.errors import RatatoskrError
-from ratatoskr.inference.events import infer_events, name_of
+from ratatoskr.inference.events import infer_events, name_of, unseen_endings
 from ratatoskr.inference.evidence import Guess, SentEvents, grouped
 from ratatoskr.inference.routes import RouteFinder, is_cancel, prompt_in, turns_in
 from ratatoskr.inference.traffic import SeenExchange, exchanges_in
@@ -41,6 +41,7 @@ def draft_profile(timeline: Timeline, name: str) -> str:
     cancels = [number for number, turn in enumerate(turns) if any(map(turn.was_open_at, stops))]
     echoes = {leaf for one in exchanges for _, leaf in leaves([one.body, one.document]) if isinstance(leaf, str)}
     guesses = infer_events(replies, endings, cancels, echoes)
+    guesses += list(unseen_endings(guesses))
     top: JsonObject = {"version": 1}
     if turns[0].method and prompt_in(turns[-1]):
         read = [_facts_in(reply, guesses) for reply in replies]

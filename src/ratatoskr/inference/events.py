@@ -1,5 +1,6 @@
 """Infer a profile's `[events]` table from replies."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 
@@ -80,15 +81,33 @@ def _names_in(guesses: list[Guess]) -> set[str]:
 def _errors(spots: list[Spot]) -> Iterator[Guess]:
     """An event that is named as an error, or else has a field that is."""
     strings = [spot for spot in spots if spot.value and isinstance(spot.value, str) and not means(spot.setting, "tool")]
-    failing = [spot for spot in strings if means(f"{spot.event.name} {spot.pointer}", "error")]
+    failing = [
+        spot for spot in strings if means(f"{spot.event.name} {spot.pointer}", "error") and spot.pointer.count("/") < 4
+    ]
     for same in grouped(failing, lambda spot: spot.event.name):
         best = max(same, key=lambda spot: (is_prose(spot.value), means(spot.key, "message")))
         rule = {"event": best.event.name, "message": best.pointer}
         is_named = means(best.event.name, "error")
         yield Guess("events.error", rule if is_named else rule | {"when": {best.pointer: PRESENT}}, best.value[:60])
-    if not failing and spots and all(spot.event.name == UNNAMED for spot in spots):
+
+
+def unseen_endings(guesses: list[Guess]) -> Iterator[Guess]:
+    """For what no reply showed, rules after the pattern of what did: RunDone suggests RunError and RunCancelled."""
+    rules = {guess.key: guess.fields for guess in guesses}
+    done = rules.get("events.done", {})
+    last_word = re.search(r"[A-Z]?[a-z]+$|[A-Z]+$", "" if "when" in done else done.get("event", ""))
+    if rules["events"].get("name_at") == [] and "events.error" not in rules:
         rule = {"event": UNNAMED, "message": "/error", "when": {"/error": PRESENT}}
-        yield Guess("events.error", rule, doubt="no reply failed, so this is only where most servers put it")
+        yield Guess("events.error", rule, doubt="no reply failed, so this is only where most servers say so")
+    elif last_word:
+        stem, word = last_word.string[: last_word.start()], last_word[0]
+        spell = str.upper if word.isupper() else str.title if word.istitle() else str.lower
+        for key, names in (("error", ("error", "failed")), ("cancelled", ("cancelled",))):
+            if f"events.{key}" not in rules:
+                events = list(dict.fromkeys([*(stem + spell(name) for name in names), key]))
+                yield Guess(
+                    f"events.{key}", {"event": events}, doubt="no reply ended like this, so the names are guesses"
+                )
 
 
 def _endings(

@@ -24,9 +24,9 @@ _VOCABULARY = {
     "cancelled": "cancel cancelled canceled abort aborted stopped interrupted halted",
     "error": "error err failed failure fault exception",
     "tool": "tool call function fn action invoke invocation lookup",
-    "thinking": "think thinking thought reasoning musing analysis",
+    "thinking": "think thinking thought reasoning analysis",
     "phase": "phase stage status state step progress",
-    "done": "done end ended finish finished complete completed final stop last over",
+    "done": "done end ended finish finished complete completed final stop last",
     "text": "text delta token chunk content message msg piece fragment answer reply response word output",
     # text that is no part of the answer
     "aside": (

@@ -209,9 +209,9 @@ class RouteFinder:
     def _add_readers(self) -> None:
         """The history and the side channels. Only a GET is safe to repeat."""
         self._others = [one for one in self._others if one.method == "GET" and (one.events or one.document is not None)]
-        for one in reversed(self._others):
-            if rules := history_rules(one.document, self._prompts, self._answers):
-                self._add("history", one, rules, "it holds a prompt and its answer")
+        for stored in reversed(self._others):
+            if rules := history_rules(stored.document, self._prompts, self._answers):
+                self._add("history", stored, rules, "it holds a prompt and its answer")
                 break
         for _ in range(_MOST_CHANNELS):
             if not (one := self._first(lambda one: not one.path.endswith("openapi.json"))):

@@ -28,7 +28,7 @@ class TextField:
         self._strand = _first_strand(self.spots)
         self.spots = [spot for spot in self.spots if not self._strand or _index_of(spot) == self._strand]
         self.pieces: list[str] = [spot.value for spot in self.spots]
-        self.is_named = means(self.first.key, kind)
+        self.is_named = means(self.first.key, kind) or means(self.first.key, "text")
 
     @cached_property
     def texts(self) -> list[str]:

@@ -10,6 +10,7 @@ from ratatoskr.dialects.facts import Fact, Text, Thinking, ToolArguments, ToolSt
 from ratatoskr.dialects.pointers import each, put
 from ratatoskr.dialects.replies import joined
 from ratatoskr.jsontext import Json, JsonObject
+from ratatoskr.profiles.selecting import PRESENT
 from ratatoskr.profiles.table_rules import DONE_MARKER, UNNAMED, Table
 
 _CANCEL_REASON = "user_cancel"
@@ -27,9 +28,10 @@ class TableSpeaker:
         self._failed = False
 
     def say(self, fact: Fact) -> list[Frame]:
+        opening = [] if self._said else self._frame("detect")  # by which a reader knows this server
         self._said.append(fact)
         is_more_of_a_call = isinstance(fact, ToolStart | ToolArguments)
-        return [*([] if is_more_of_a_call else self._whole_calls(fact)), *self._frames(fact)]
+        return [*opening, *([] if is_more_of_a_call else self._whole_calls(fact)), *self._frames(fact)]
 
     def document(self) -> Json:
         again = TableSpeaker(self._table)
@@ -108,7 +110,7 @@ class TableSpeaker:
             return [Frame(DONE_MARKER)]
         name = "" if name == UNNAMED else name
         values = {pointer: name for pointer in each(self._table.name_at)[:1] if name}
-        values |= {at: wanted[0] if isinstance(wanted, list) and wanted else wanted for at, wanted in rule.when.items()}
+        values |= {at: _meeting(wanted) for at, wanted in rule.when.items()}
         holder: JsonObject = {}  # so that the data may be a list
         for field, value in fields.items():
             for pointer in each(getattr(rule, field))[:1]:
@@ -119,6 +121,10 @@ class TableSpeaker:
         for pointer, value in values.items():
             put(holder, f"/data{pointer}", value)
         return [Frame(holder.get("data", {}), name)]
+
+
+def _meeting(wanted: Json) -> Json:
+    return wanted[0] if isinstance(wanted, list) and wanted else "scripted" if wanted == PRESENT else wanted
 
 
 def _merged(said: list[Fact]) -> Iterator[Fact]:
