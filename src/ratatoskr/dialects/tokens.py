@@ -17,7 +17,7 @@ _CACHED = [
 _CACHE_WRITE = [
     "/prompt_tokens_details/cache_write_tokens", "/input_tokens_details/cache_write_tokens",
     "/cache_creation_input_tokens", "/cacheWriteInputTokens", "/inputTokenDetails/cacheWriteTokens",
-    "/input_token_details/cache_creation", "/cacheWriteInputTokenCount",
+    "/input_token_details/cache_creation", "/cacheWriteInputTokenCount", "/cache_write_input_tokens",
 ]  # fmt: skip
 _REASONING = [
     "/completion_tokens_details/reasoning_tokens", "/output_tokens_details/reasoning_tokens",

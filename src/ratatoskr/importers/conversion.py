@@ -2,11 +2,13 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
 
 import zstandard
 
 from ratatoskr.limits import MAX_CONTAINER_BYTES, MIB
-from ratatoskr.recording.records import Level, Note
+from ratatoskr.recording.records import Level, Note, NoteKind
 
 SNIFFED_BYTES = 64 * 1024
 TOO_LARGE = f"more than the limit of {MAX_CONTAINER_BYTES // (1024 * MIB)} GiB"
@@ -19,13 +21,14 @@ class Unreadable(Exception):
 class Conversion:
     """The state of one import: when its file began, the notes for its reader, and how much it has decompressed."""
 
-    def __init__(self) -> None:
+    def __init__(self, folder: Path | None = None) -> None:
+        self.folder = folder  # the file's own, if it has one
         self.started: str | None = None
         self._notes: list[Note] = []
         self._inflated = 0
 
-    def remark(self, text: str, stream: int | None = None, level: Level = "info") -> None:
-        self._notes.append(Note(None, "import", text, level, stream))
+    def remark(self, text: str, stream: int | None = None, level: Level = "info", kind: NoteKind = "import") -> None:
+        self._notes.append(Note(None, kind, text, level, stream))
 
     def warn(self, text: str, stream: int | None = None) -> None:
         """Note that saving lost something, or that the file can be read in two ways."""
@@ -34,6 +37,16 @@ class Conversion:
     def take_notes(self) -> list[Note]:
         notes, self._notes = self._notes, []
         return notes
+
+    def attachment(self, name: str) -> bytes | None:
+        """A plain file in the imported file's own folder. The file may be a stranger's, so it can name no other."""
+        if self.folder is None or name != Path(name).name or name.startswith("."):
+            return None
+        with suppress(OSError, ValueError):
+            if (path := self.folder / name).is_file() and not path.is_symlink():
+                self.count_inflated(path.stat().st_size)
+                return path.read_bytes()
+        return None
 
     def count_inflated(self, size: int) -> None:
         self._inflated += size

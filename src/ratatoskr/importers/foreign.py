@@ -9,9 +9,14 @@ from itertools import chain
 from ratatoskr import jsontext, units
 from ratatoskr.importers.conversion import Blocks, Conversion, Unreadable, read_whole
 from ratatoskr.importers.curl import curl_records
-from ratatoskr.importers.recognise import EXPECTED, Kind, describe, kind_of
-from ratatoskr.importers.terminal import Afterword, has_meter, lead_in, without_meter
-from ratatoskr.jsontext import Json, as_object
+from ratatoskr.importers.flows import flow_entries
+from ratatoskr.importers.har import har_records
+from ratatoskr.importers.line_ends import with_line_ends
+from ratatoskr.importers.logs import log_records
+from ratatoskr.importers.recognise import EXPECTED, Kind, describe, is_logged, kind_of, may_be_log
+from ratatoskr.importers.recorders import recorded_entries
+from ratatoskr.importers.terminal import Afterword, LeadIn, has_meter, lead_in, without_meter
+from ratatoskr.jsontext import Json, as_object, as_text
 from ratatoskr.recording.masking import Masker
 from ratatoskr.recording.records import Header, Record
 from ratatoskr.version import __version__
@@ -26,7 +31,8 @@ def convert(blocks: Blocks, conversion: Conversion) -> tuple[Header, Iterator[Re
     if has_meter(blocks.peek(4096)):
         conversion.warn("curl's progress meter was mixed in, and was taken out as far as it could be; use `curl -s`")
         blocks = Blocks(without_meter(blocks))
-    lead = lead_in(blocks.peek())
+    is_marked = kind_of(start := blocks.peek()) == "flows" or is_logged(start)
+    lead = LeadIn() if is_marked else lead_in(start)
     if above := blocks.read(lead.size):
         lines = units.counted(above.count(b"\n"), "line")
         if lead.titles:
@@ -35,8 +41,15 @@ def convert(blocks: Blocks, conversion: Conversion) -> tuple[Header, Iterator[Re
             conversion.remark(f"left out {lines} of terminal text above the response")
     blocks.unread(lead.head)
     start = blocks.peek()
-    if (kind := kind_of(start)) is None:
+    kind = kind_of(start)
+    if may_be_log(start):
+        if found := log_records(text := read_whole(blocks), conversion):
+            return _imported(found, conversion)
+        blocks.unread(text)
+    if kind is None:
         raise Unreadable(f"cannot be opened: expected {EXPECTED}, but found {describe(start)}")
+    if kind == "flows":
+        return _imported(har_records(flow_entries(read_whole(blocks), conversion), conversion), conversion)
     if kind == "response":
         blocks.read(start.index(b"HTTP/"))
     afterword = Afterword(lead)
@@ -46,7 +59,12 @@ def convert(blocks: Blocks, conversion: Conversion) -> tuple[Header, Iterator[Re
         text = read_whole(blocks)
         records = _container_records(text, kind, conversion)
         blocks.unread(b"" if records else text)
-    records = records or curl_records(blocks, lead.request, afterword, conversion)
+    elif kind == "body":
+        blocks = with_line_ends(blocks, conversion)
+    return _imported(records or curl_records(blocks, lead.request, afterword, conversion), conversion)
+
+
+def _imported(records: Iterator[Record], conversion: Conversion) -> tuple[Header, Iterator[Record]]:
     return Header(origin="import", started=conversion.started, tool=__version__), _finished(records, conversion)
 
 
@@ -65,7 +83,6 @@ def _in_utf8(blocks: Blocks, conversion: Conversion) -> Blocks:
 def _container_records(text: bytes, kind: Kind, conversion: Conversion) -> Iterator[Record] | None:
     """The records of a HAR or cassette, or None for a JSON body that only looked like one."""
     from ratatoskr.importers.cassettes import cassette_records, interactions_in
-    from ratatoskr.importers.har import har_records
     from ratatoskr.importers.yamltext import load_yaml
 
     text = text.removeprefix(BOM)
@@ -75,10 +92,14 @@ def _container_records(text: bytes, kind: Kind, conversion: Conversion) -> Itera
         conversion.warn(f"byte {error.start:,} is not UTF-8, so some characters are lost; save the file as UTF-8")
         text = text.decode("utf-8", "replace").encode()
     document = _load_json(text) if kind == "json-container" else load_yaml(text)
-    if isinstance(entries := as_object(as_object(document).get("log")).get("entries"), list):
-        return har_records(list(map(as_object, entries)), conversion)
+    log = as_object(as_object(document).get("log"))
+    if isinstance(entries := log.get("entries"), list):
+        creator = as_text(as_object(log.get("creator")).get("name"))
+        return har_records(list(map(as_object, entries)), conversion, creator)
     if (interactions := interactions_in(document)) is not None:
         return cassette_records(interactions, conversion)
+    if recorded := recorded_entries(document):
+        return har_records(recorded, conversion)
     if kind == "yaml-container":
         raise Unreadable(f"cannot be opened: expected {EXPECTED}, but found YAML with no recorded request in it")
     return None

@@ -11,6 +11,7 @@ from ratatoskr import jsontext
 from ratatoskr.importers.bodies import as_one_chunk, decoded, from_base64, to_bytes, to_headers, to_status, to_text
 from ratatoskr.importers.compression import compression_of
 from ratatoskr.importers.conversion import Blocks, Conversion
+from ratatoskr.importers.har_bodies import restore_body
 from ratatoskr.importers.sockets import SocketRecords
 from ratatoskr.jsontext import Json, JsonObject, as_count, as_list, as_object
 from ratatoskr.recording.records import (
@@ -32,6 +33,8 @@ from ratatoskr.wire.items import EVENT
 PAGE = "page"  # the role of a browser's own requests, which would otherwise bury the turns
 
 _ASSET_TYPE = re.compile(r"^(?:image|font|video)/|css|script|html|wasm|font|manifest")
+_REACT_ROWS = "text/x-component"  # a page's Server Components, whose lines look like the AI SDK's
+_SAVE_AGAIN = "export the HAR with content once the stream has ended (in mitmproxy, set store_streamed_bodies)"
 _CALLS = ("", "xhr", "fetch", "eventsource", "other")
 _BEFORE_THE_HEAD = ("blocked", "dns", "connect", "send", "wait")  # `ssl` is counted in `connect`
 _FIREFOX_BODY_LIMIT = 1_000_000  # a little under it; below this a size that differs is just another way to count
@@ -39,7 +42,10 @@ _LATEST = 2**50
 _MICROSECOND = timedelta(microseconds=1)
 
 
-def har_records(entries: list[JsonObject], conversion: Conversion) -> Iterator[Record]:
+def har_records(entries: list[JsonObject], conversion: Conversion, creator: str = "") -> Iterator[Record]:
+    for entry in entries:
+        for side, key in (("request", "postData"), ("response", "content")):
+            restore_body(as_object(entry.get(side)), key, creator, conversion)
     moments = [None if entry.get("_untimed") else _moment(entry.get("startedDateTime")) for entry in entries]
     first = min(filter(None, moments), default=None)
     conversion.started = first.isoformat(timespec="milliseconds") if first else None
@@ -108,6 +114,8 @@ class _Entry:
     def _is_for_the_page(self) -> bool:
         method, kind = to_text(self._request.get("method")).upper(), to_text(self._entry.get("_resourceType")).lower()
         content_type = media_type(header_value(self._headers, "content-type"))
+        if content_type == _REACT_ROWS:
+            return True
         if content_type == SSE_TYPE or method not in ("GET", "OPTIONS"):
             return kind == "ping"
         return method == "OPTIONS" or kind not in _CALLS or bool(_ASSET_TYPE.search(content_type))
@@ -132,9 +140,10 @@ class _Entry:
             return self._timed(_rebuilt_events(messages), messages)
         size = _amount(self._content.get("size"))
         is_stream = media_type(header_value(self._headers, "content-type")) == SSE_TYPE
-        if not saved and (size or messages or (is_stream and "text" not in self._content)):
+        if not saved and (size or messages or "_file" in self._content or (is_stream and "text" not in self._content)):
             self._is_whole = False
-            self._warn("was saved without its response body; export the HAR with content, once the stream has ended")
+            advice = "put the file that it names beside the HAR" if "_file" in self._content else _SAVE_AGAIN
+            self._warn(f"was saved without its response body; {advice}")
         elif _FIREFOX_BODY_LIMIT <= len(saved) < size and not compression_of(saved):
             self._is_whole = False
             self._warn(f"holds only {len(saved):,} of its {size:,.0f} bytes; browsers cut long bodies when they save")

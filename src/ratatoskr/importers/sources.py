@@ -37,17 +37,19 @@ def open_source(source: str | os.PathLike[str], progress: Progress = lambda frac
             with suppress(NotARecording):
                 return RecordingReader.open(path)
         with path.open("rb") as file:
-            return open_bytes(file, str(path), progress)
+            return open_bytes(file, str(path), progress, path.parent if stat.S_ISREG(mode) else None)
 
 
-def open_bytes(file: BinaryIO, name: str, progress: Progress = lambda fraction: None) -> RecordingReader:
+def open_bytes(
+    file: BinaryIO, name: str, progress: Progress = lambda fraction: None, folder: Path | None = None
+) -> RecordingReader:
     """Read `file` once, to its end, so that a pipe will do."""
     # Imported here so that opening a recording does not pay for the importers.
     from ratatoskr.importers.compression import compression_of, inflated
     from ratatoskr.importers.conversion import Blocks, Conversion, Unreadable
     from ratatoskr.importers.foreign import convert
 
-    blocks, conversion = Blocks(_read(file, name, progress)), Conversion()
+    blocks, conversion = Blocks(_read(file, name, progress)), Conversion(folder)
     try:
         for _ in range(_MOST_WRAPPINGS):
             if not frames.may_be_recording(start := blocks.peek()) and (kind := compression_of(start)):

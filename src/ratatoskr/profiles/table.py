@@ -26,7 +26,7 @@ def table_dialect(name: str, table: Table, turn: TurnRoute | None) -> Dialect:
         partial(_is_marked, table, marks) if marks else partial(_looks_like, table),
         partial(TableReader, Rulebook(table)),
         _RequestReader(turn) if turn else lambda path, body: None,
-        lambda request: TableSpeaker(table),
+        (lambda request: TableSpeaker(table)) if turn else None,
         History(user_message),
         has_json_arguments=False,
         takes_forms=bool(turn and turn.form),

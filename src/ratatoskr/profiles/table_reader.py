@@ -201,6 +201,9 @@ class TableReader(ReplyReader):
     def _text(self, key: str, rule: rules.TextRule, item: Selected) -> Iterator[Fact]:
         if (text := item.pick(rule.text, str)) is None:
             return
+        if key == "prompt":
+            yield from (facts.Into("", "user"), Text(text), facts.Into(""))
+            return
         if rule.whole:
             whole, text = text, self._texts[key].new_in(item.text(rule.id), text)
             if text is None:

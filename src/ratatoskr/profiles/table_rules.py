@@ -106,6 +106,7 @@ class Table(Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
     session: SessionRule | list[SessionRule] = []
     model: NameRule | list[NameRule] = []
     phase: PhaseRule | list[PhaseRule] = []
+    prompt: TextRule | list[TextRule] = []  # the user's words, in a log that holds both sides
     thinking: TextRule | list[TextRule] = []
     text: TextRule | list[TextRule] = []
     tool_start: ToolStartRule | list[ToolStartRule] = []

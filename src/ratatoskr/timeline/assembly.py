@@ -9,6 +9,7 @@ from ratatoskr.dialects.base import DONE, Dialect, EventRun, ReplyReader, error_
 from ratatoskr.dialects.builtin import GENERIC
 from ratatoskr.dialects.elements import Ask
 from ratatoskr.dialects.facts import Error, Fact, Finding, Text, Thinking, ToolResult
+from ratatoskr.dialects.malformed import diagnose
 from ratatoskr.dialects.vendors import session_of
 from ratatoskr.limits import MAX_EVENT_BYTES, MIB
 from ratatoskr.recording.records import Close
@@ -220,6 +221,8 @@ class Assembler:
         elif item.kind == items.STRAY:
             self._take_stray(item, position)
         elif item.kind == items.UNTERMINATED:
+            if b"\n" in item.data and (cause := diagnose(item)).code == "missing-blank-line":
+                self._observe(cause, position)
             self._has_torn_end = item.data.strip() != DONE  # an editor trims the final newline, and nothing is lost
             whole = not self._has_torn_end or isinstance(jsontext.loads_or(item.data), dict)
             what = (

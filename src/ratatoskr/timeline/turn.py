@@ -251,13 +251,14 @@ class Turn(Struct, eq=False):
         asked, lineage = self.asked.at(position), self.lineage.at(position)
         calls = self.calls(position)
         choices = sorted(self.passages("choice"), key=lambda passage: passage.choice)
+        prompts = (each.text.at(position) for each in self.passages("aside", position) if each.voice == "user")
         start, end = self.times_at(position)
         return TurnView(
             turn=self.number,
             streams=[stream.number for stream in self.streams_at(position)],
             dialect=self.dialect_at(position).name,
             status=self.status_at(position),
-            prompt=asked.prompt if asked else None,
+            prompt=asked.prompt if asked else next(prompts, None),
             text=joined("text"),
             thinking=joined("thinking"),
             events=self.event_count(position),

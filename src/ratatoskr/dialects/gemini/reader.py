@@ -28,7 +28,20 @@ _OWN_KEYS = ("candidates", "usageMetadata", "promptFeedback")
 
 def unwrapped(value: JsonObject) -> JsonObject:
     """Code Assist, which the Gemini CLI talks to, wraps each object in `response`."""
-    return as_object(value.get("response")) or value
+    return as_object(value.get("response")) or (_camel_case(value) if "usage_metadata" in value else value)
+
+
+def _camel_case(value: Json) -> Json:
+    """The wire's names for an object that the Python SDK dumped. A tool's own data keeps its keys."""
+    if not isinstance(value, dict):
+        return list(map(_camel_case, value)) if isinstance(value, list) else value
+    return {
+        re.sub("_(.)", lambda letter: letter[1].upper(), key): inner
+        if key in ("args", "response")
+        else _camel_case(inner)
+        for key, inner in value.items()
+        if inner is not None
+    }
 
 
 def base64_of(given: Json) -> str:
