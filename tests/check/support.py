@@ -174,7 +174,9 @@ def _kept_apart(records):
 
 
 def _without_positions(reports):
-    return [replace(report, position=0) for report in reports]
+    return [
+        replace(report, position=0, blame=report.blame and replace(report.blame, origin=None)) for report in reports
+    ]
 
 
 def serious(records, **options):

@@ -23,15 +23,10 @@ def codes_section():
     lines = [HEADING]
     in_order = sorted(catalogue().values(), key=lambda kind: (kind.group, kind.code))
     for group, kinds in groupby(in_order, key=lambda kind: kind.group):
-        lines += [
-            f"### {group.capitalize()}",
-            "",
-            "| code | usually | meaning and likely cause | try |",
-            "| --- " * 4 + "|",
-        ]
+        lines += [f"### {group.capitalize()}", "", "| code | usually | meaning |", "|---|---|---|"]
         for kind in kinds:
-            meaning = f"{kind.title[0].upper()}{kind.title[1:]}. {kind.cause} {kind.manual}".strip()
-            lines.append(f"| `{kind.code}` | {kind.severity} | {meaning} | {kind.advice} |")
+            meaning = f"{kind.title[0].upper()}{kind.title[1:]}. {kind.manual}".strip()
+            lines.append(f"| `{kind.code}` | {kind.severity} | {meaning} |")
         lines.append("")
     return "\n".join(lines)
 
@@ -126,7 +121,7 @@ def test_one_new_file_adds_findings_and_their_manual(new_file):
     records = [each for n, facts in enumerate(replies) for each in reply("anthropic", facts, stream=n, start=n * 10**6)]
     found = [(report.turn, report.code) for report in check(records)]
     assert found == [(0, "shouting"), (1, "short"), (2, "short"), (2, "said-before")]
-    assert "| `shouting` | note | The text shouts. Excitement. | Calm it. |" in codes_section()
+    assert "| `shouting` | note | The text shouts. |" in codes_section()
 
 
 if __name__ == "__main__":

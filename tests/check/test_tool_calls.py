@@ -102,21 +102,27 @@ def test_the_next_request_must_hold_the_result(dialect):
 
     def then(*messages):
         options = {"url": f"http://127.0.0.1:8000{path}"}
-        first = reply(dialect, [*calling("{}"), End()], body={"model": "elm", key: [prompt]}, **options)
-        body = {"model": "elm", key: list(messages)}
+        first = reply(
+            dialect,
+            [*calling("{}"), End()],
+            body={"model": "elm", key: [prompt], "tools": [{"name": "tide"}]},
+            **options,
+        )
+        body = {"model": "elm", key: list(messages), "tools": [{"name": "tide"}]}
         return first + reply(dialect, saying("Ebb."), body=body, stream=1, start=500_000, **options)
 
-    (report,) = check(then(prompt, call, other))
+    (report,) = serious(then(prompt, call, other))
     assert (report.code, report.turn) == ("tool-without-result", 1)
-    assert check(then(prompt, call, result)) == []
+    assert serious(then(prompt, call, result)) == []
     assert check(then(prompt)) == [], "a retry"
     assert check(then(other)) == [], "another conversation"
 
 
 def test_one_of_two_results_is_left_out():
-    _, _, prompt, _, result, _ = HISTORIES["openai-chat"]
+    _, _, prompt, call, result, _ = HISTORIES["openai-chat"]
+    call = call | {"tool_calls": [*call["tool_calls"], {"id": "call_9z8y7x", "function": {"name": "wind"}}]}
     calls = [*calling("{}"), *calling("{}", name="wind", id="call_9z8y7x"), End()]
-    records = reply("openai-chat", calls, body={"messages": [prompt]})
-    records += reply("openai-chat", saying("Ebb."), body={"messages": [prompt, result]}, stream=1, start=500_000)
-    (report,) = check(records)
+    records = reply("openai-chat", calls, body={"messages": [prompt], "tools": [{"name": "tide"}]})
+    records += reply("openai-chat", saying("Ebb."), body={"messages": [prompt, call, result]}, stream=1, start=500_000)
+    (report,) = serious(records)
     assert "wind (call_9z8y7x)" in report.evidence

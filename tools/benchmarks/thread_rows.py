@@ -1,14 +1,19 @@
 """What threads and the alignment of requests cost."""
 
+import gc
 import time
 from statistics import median
 from unittest.mock import patch
 
 import data
+from cost import command_cost
 
+from ratatoskr.player.player import Player
 from ratatoskr.recording.reader import RecordingReader
-from ratatoskr.timeline.indexer import index
+from ratatoskr.timeline.indexer import Indexer, index
 from ratatoskr.timeline.threads import Threader
+from ratatoskr.ui.panes.run import RunPane
+from ratatoskr.ui.scene import Scene
 
 
 def threads(folder):
@@ -20,6 +25,29 @@ def threads_many(folder):
     """1,000 threads of ten turns, interleaved, beside a tenth of that."""
     small, large = (_opening(_interleaved(folder, count))["cpu_s"] for count in (100, 1000))
     return {"cpu_s": large, "a_tenth_cpu_s": small, "ratio": large / small}
+
+
+def checking(folder):
+    """`check` beside `show`, on 500 turns that resend 500 KB."""
+    path = data.agent(folder)[0]
+    show, check = (median(command_cost("run", name, path)["run_cpu_s"] for _ in range(3)) for name in ("show", "check"))
+    return {"show_cpu_s": show, "check_cpu_s": check, "ratio": check / show}
+
+
+def overview(folder):
+    """The first paint of the Run pane once 10,000 turns in 1,000 threads are indexed, and the same for 100,000."""
+    figures = {}
+    for count in (1000, 10_000):
+        with RecordingReader.open(_interleaved(folder, count)) as reader:
+            player, start = Player(Indexer(reader)), time.process_time()
+            pane = RunPane(Scene(player))
+            while player.loading:
+                player.advance(0.05)
+            gc.freeze()  # as the dashboard does
+            loaded = time.process_time()
+            assert any("thread" in line.text for line in pane.lines(100, 40))
+            figures |= {f"{count}0_load_s": loaded - start, f"{count}0_paint_ms": (time.process_time() - loaded) * 1e3}
+    return figures
 
 
 def _interleaved(folder, threads, turns=10):

@@ -9,7 +9,7 @@ from operator import itemgetter, methodcaller
 
 from ratatoskr.check.catalogue import rules_of
 from ratatoskr.check.findings import Findings, Report
-from ratatoskr.check.rule import RunRule, TextRule, TurnRule
+from ratatoskr.check.rule import ReplyRule, RunRule, TextRule, TurnRule
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Part, Passage, Turn, text_of
@@ -26,6 +26,7 @@ class Checker:
         self.timeline = timeline
         self._findings = Findings(timeline)
         self._rules = [rule(self._findings) for rule in rules_of(RunRule)]
+        self._rules.append(_Replies(self._findings))
         self._watches: dict[int, _TurnWatch] = {}
         self._behind: set[int] = set()
         self._resting: deque[int] = deque()
@@ -96,6 +97,20 @@ class Checker:
             oldest = self._resting.popleft()
             if oldest in self._watches and self._watches[oldest].is_done:
                 del self._watches[oldest]
+
+
+class _Replies(RunRule):
+    """Makes a closed turn's view once, for all the rules that read it."""
+
+    def __init__(self, findings: Findings) -> None:
+        super().__init__(findings)
+        self._rules = [rule(findings) for rule in rules_of(ReplyRule)]
+
+    def close(self, stream: Stream, position: int) -> None:
+        if stream.turn is not None and (turn := self.timeline.turns[stream.turn]).detected.at(position):
+            view = turn.view(position)
+            for rule in self._rules:
+                rule.replied(turn, view, position)
 
 
 def _is_latest(timeline: Timeline, stream: Stream, position: int) -> bool:

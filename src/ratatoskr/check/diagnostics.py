@@ -73,7 +73,8 @@ def _message(timeline: Timeline, group: list[Report], out: Terminal) -> Iterator
         "try": report.advice,
     }
     for label, text in notes.items():
-        lines = textwrap.wrap(text, out.width - len(margin) - 10, break_on_hyphens=False)
+        prose, *commands = text.split("\n")  # a command stays on one line, to be copied
+        lines = textwrap.wrap(prose, out.width - len(margin) - 10, break_on_hyphens=False) + commands
         for index, words in enumerate(lines):
             lead = " " * 8 if index else f"{out.paint('=', 'blue')} {out.paint(f'{label}:'.ljust(6), bold=True)}"
             yield f"{margin} {lead} {words}"

@@ -8,8 +8,9 @@ from operator import attrgetter
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ratatoskr.check.blame import Blame
+from ratatoskr.check.blame import Blame, resend_line
 from ratatoskr.check.catalogue import kind_of
+from ratatoskr.check.requests import Requests
 from ratatoskr.check.rule import FindingKind
 from ratatoskr.credentials.detector import without_keys
 from ratatoskr.dialects.facts import Severity
@@ -64,6 +65,7 @@ class Findings:
 
     def __init__(self, timeline: Timeline) -> None:
         self.timeline = timeline
+        self.requests = Requests(timeline)
         self._first_gaps: dict[int, int] = {}  # by turn, the position after which bytes are missing
         self._first_unread: dict[int, int] = {}  # by turn, the position of an event that could not be read
         self._injected: dict[int, list[tuple[int, Note]]] = {}  # by stream, each fault put in on purpose, and where
@@ -91,6 +93,9 @@ class Findings:
         """
         stamp = position if known is None else known
         report = replace(self._report(kind, evidence, position, stamp, severity, case), blame=blame)
+        if blame and blame.repair and report.turn is not None:
+            line = resend_line(self.timeline.reader.name, report.turn, blame.repair)
+            report = replace(report, advice=f"{report.advice} To test the repair:\n{line}")
         key = (report.turn, kind.code, report.severity, case, ending)
         fold = self._by_kind.get(key)
         if fold is None:

@@ -1,4 +1,5 @@
-"""What a file in `rules/` is written with: a `FindingKind` for each code, and a subclass of one of the three rules.
+"""What a file in `rules/` is written with: a `FindingKind` for each code, and a subclass of one of these rules,
+or of `suspects.RequestRule`.
 
 Both are found by being there. A rule runs after the rules of the modules that its own module imports.
 The timeline may be far ahead of a hook, so read it with `.at(position)`: a finding depends on nothing later.
@@ -13,7 +14,7 @@ from ratatoskr.dialects.facts import Severity
 from ratatoskr.recording.records import Gap, Note
 from ratatoskr.timeline.observed import Observed
 from ratatoskr.timeline.stream import Stream
-from ratatoskr.timeline.turn import Part, Turn, text_of
+from ratatoskr.timeline.turn import Part, Turn, TurnView, text_of
 
 if TYPE_CHECKING:
     from ratatoskr.check.findings import Findings
@@ -95,3 +96,19 @@ class TextRule(TurnRule):
 
     def grow(self, new: str, start: int, upto: int) -> None:
         """By the position `upto`, one delta or many had added `new` at the offset `start` of `self.text`."""
+
+
+class ReplyRule:
+    """One is made for a recording, and shown each whole turn, in the order in which they close."""
+
+    def __init__(self, findings: "Findings") -> None:
+        self.findings, self.timeline = findings, findings.timeline
+
+    def replied(self, turn: Turn, view: TurnView, position: int) -> None:
+        raise NotImplementedError
+
+    @staticmethod
+    def end_of(turn: Turn, position: int) -> int:
+        """The entry to point at for a fault of the whole reply."""
+        finish = turn.finish.position_at(position) if turn.finish.at(position) else None
+        return finish or turn.terminal or position

@@ -249,6 +249,9 @@ class Dialect(Struct, frozen=True):
     sends_in_lumps: bool = False  # thinking is summarised and arguments are held back, so pauses in them are normal
     has_json_arguments: bool = True  # the arguments of a client's tool are JSON, unless the call is `freeform`
     finish_reasons: tuple[str, ...] = ()  # the commonest first, where clients branch on a closed set
+    # Whether a field of a reply, with this value, is one whose loss the server takes in silence but the model feels.
+    wants_back: Callable[[str, Json], bool] | None = None
+    most_cache_markers: int | None = None  # where it is set, nothing is cached without a marker
     # Whether the server leaves `</think>` in the answer to a request with these parameters.
     leaves_think_tag: Callable[[JsonObject], bool] = lambda parameters: False
     # A word such as "finish" for an event, where all events have the same type.

@@ -19,7 +19,7 @@ _MEDIA = {
     **dict.fromkeys(("video", "video_url"), "video"),
     "document": "document",
 }
-_CACHE_MARKER = "cache_control"
+CACHE_MARKER = "cache_control"
 
 
 def path_tells(path: str) -> bool:
@@ -81,7 +81,7 @@ def _part_elements(pointer: str, role: Role, part: JsonObject) -> Iterator[Eleme
     elif "text" in part or "refusal" in part:
         yield text_element(pointer, role, first_text(part, "text", "refusal"))
     else:
-        value = without(part, _CACHE_MARKER)
+        value = without(part, CACHE_MARKER)
         yield Element(pointer, "media" if kind in _MEDIA else "other", role, value, name=_MEDIA.get(kind, kind))
 
 
@@ -92,7 +92,7 @@ def signature_in(pointer: str, holder: JsonObject, *keys: str) -> list[Element]:
 
 def marked(elements: list[Element], holder: JsonObject) -> list[Element]:
     """The elements that were read from `holder`, with its cache marker, if it has one, on the last."""
-    if elements and holder.get(_CACHE_MARKER):
+    if elements and holder.get(CACHE_MARKER):
         elements[-1].ends_cache = True
     return elements
 
@@ -107,7 +107,7 @@ def result_element(pointer: str, call_id: Json, content: Json, *, name: Json = "
     parts = objects(content)
     if parts and len(parts) == len(content):
         is_text = all(part.get("type") in ("text", "input_text") for part in parts)
-        content = content_text(parts) if is_text else [without(part, _CACHE_MARKER) for part in parts]
+        content = content_text(parts) if is_text else [without(part, CACHE_MARKER) for part in parts]
     element = Element(pointer, "result", "tool", content, as_text(call_id), as_text(name), failed)
     return marked([element], parts[-1] if parts else {})[0]
 
@@ -115,7 +115,7 @@ def result_element(pointer: str, call_id: Json, content: Json, *, name: Json = "
 def tool_element(value: Json) -> list[Element]:
     """A tool as any API declares it. A vendor's own tool often has only a type."""
     tool = as_object(value)
-    definition = without(as_object(tool.get("function") or tool.get("custom")) or tool, _CACHE_MARKER)
+    definition = without(as_object(tool.get("function") or tool.get("custom")) or tool, CACHE_MARKER)
     name = first_text(definition, "name", "server_label", "type")
     return marked([Element("", "tool", "system", definition, name=name)] if isinstance(value, dict) else [], tool)
 

@@ -43,6 +43,11 @@ def session_of(headers: Headers) -> str:
     return header_value(headers, "mcp-session-id")
 
 
+def is_a_retry(headers: Headers) -> bool:
+    """Whether an SDK says that it is sending a request again."""
+    return header_value(headers, "x-stainless-retry-count") not in ("", "0")
+
+
 def writes_thinking_tags(model: str) -> bool:
     """Whether a model writes `<thinking>` in its answer of its own accord, as Claude does when it has tools."""
     return "claude" in model

@@ -70,7 +70,7 @@ class Assembler:
     def asked(self, dialect: Dialect, ask: Ask) -> None:
         self._asked_in = dialect
         self._ask = self.reader.ask = ask
-        self._threader.asked(self.turn, ask, self._timeline.last)
+        self._threader.asked(self.turn, dialect, ask, self._timeline.last)
         self._apart.asked(self, self.turn.streams[0].request, ask, self._timeline.last)
 
     def cancel(self, position: int) -> None:

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from ratatoskr import jsontext
-from ratatoskr.dialects.elements import Ask, Element, ElementKind, Role
+from ratatoskr.dialects.elements import Ask, Element, ElementKind, Role, Section
 from ratatoskr.jsontext import Json
 
 DISTINCTIVE = 40  # bytes of a text, past which it is unlikely to come twice by chance
@@ -102,6 +102,15 @@ class DigestedAsk:
         number = bisect_right(self._starts, index) - 1
         return self._message(number)[index - self._starts[number]]
 
+    def message_of(self, index: int) -> tuple[Section, int]:
+        """The section that holds an element, and the place in it of the element's message."""
+        return self._place(bisect_right(self._starts, index) - 1)
+
+    def beside(self, index: int) -> range:
+        """The indexes of all the elements of the same message."""
+        number = bisect_right(self._starts, index)
+        return range(self._starts[number - 1], self._starts[number])
+
     def messages_from(self, index: int) -> Iterator[list[Element]]:
         """The elements from `index` on, grouped by message."""
         for number in range(bisect_right(self._starts, index) - 1, len(self._by_message)):
@@ -111,9 +120,13 @@ class DigestedAsk:
         return next(self.messages_from(self._starts[bisect_right(self._starts, index) - 1]))
 
     def _message(self, number: int) -> list[Element]:
+        section, place = self._place(number)
+        return section.elements_of(place)
+
+    def _place(self, number: int) -> tuple[Section, int]:
         for section in self.ask.sections:
             if number < len(section.values):
-                return section.elements_of(number)
+                return section, number
             number -= len(section.values)
         raise IndexError(number)
 

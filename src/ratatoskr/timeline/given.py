@@ -8,6 +8,7 @@ from msgspec import Struct
 from ratatoskr import jsontext
 from ratatoskr.dialects.elements import Ask, Element, ElementKind, HistoryHolder, Role
 from ratatoskr.errors import RatatoskrError
+from ratatoskr.jsontext import Json
 from ratatoskr.timeline.alignment import State
 from ratatoskr.timeline.context import Change, Context, Origin
 from ratatoskr.timeline.digests import Digest, DigestedAsk, digest_of
@@ -69,6 +70,10 @@ class Given:
     @property
     def ask(self) -> Ask:
         return self.request.ask
+
+    @cached_property
+    def body(self) -> Json:
+        return jsontext.loads_or(self.turn.streams[0].request_body())
 
     def element(self, index: int) -> Element:
         return self.request.element(index)

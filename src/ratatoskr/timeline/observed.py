@@ -25,6 +25,11 @@ class Observations(list[Observed]):
     def __init__(self) -> None:
         super().__init__()
         self._by_kind: dict[tuple[int, str, str | None], Observed] = {}
+        self._first_faults: dict[int, int] = {}
+
+    def has_fault(self, turn: int, position: int) -> bool:
+        """Whether reading the turn had shown more than a note by `position`."""
+        return self._first_faults.get(turn, position + 1) <= position
 
     def add(self, finding: Finding, turn: int, position: int, stamp: int) -> None:
         key = (turn, finding.code, finding.severity)
@@ -33,3 +38,5 @@ class Observations(list[Observed]):
             observed = self._by_kind[key] = Observed(finding, turn, position, array("I"))
             self.append(observed)
         observed.stamps.append(stamp)
+        if finding.severity != "note":
+            self._first_faults.setdefault(turn, stamp)

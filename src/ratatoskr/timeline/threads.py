@@ -2,6 +2,7 @@
 
 from urllib.parse import urlsplit
 
+from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.elements import Ask
 from ratatoskr.dialects.facts import Handle, ToolResult
 from ratatoskr.dialects.vendors import model_asked_for, session_of
@@ -25,7 +26,7 @@ class Threader:
         self._calls: dict[tuple[int, str], ToolCall] = {}  # by thread and id
         self._latest_calls: dict[int, list[ToolCall]] = {}  # by thread, those of the last turn that made any
 
-    def asked(self, turn: Turn, ask: Ask, position: int) -> None:
+    def asked(self, turn: Turn, dialect: Dialect, ask: Ask, position: int) -> None:
         request = self._timeline.digester.digest(ask)
         if not turn.lineage:  # else the reply began before the request had ended
             sender = self._sender(turn, request)
@@ -37,7 +38,8 @@ class Threader:
         new = new_messages(request, context, is_repeat)
         model = model_asked_for(turn.streams[0].request.url, ask.parameters)
         method = as_text(ask.parameters.get("method"))
-        turn.asked.append((position, Asked(last_prompt(request), new, is_repeat, ask.stream, context, model, method)))
+        asked = Asked(last_prompt(request), new, is_repeat, ask.stream, context, dialect, model, method)
+        turn.asked.append((position, asked))
         self._timeline.offers_tools |= any(each.kind == "tool" for each in request.preamble[:1])
         self._deliver_results(turn, request, context, position)
 

@@ -86,6 +86,7 @@ class Asked(Struct):
     repeated: bool  # an earlier request held just the same messages
     wants_stream: bool | None
     context: Context
+    dialect: Dialect  # that read it
     model: str | None
     method: str  # of a remote procedure call
 

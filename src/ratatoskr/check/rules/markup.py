@@ -2,11 +2,12 @@
 
 import re
 
-from ratatoskr.check.rule import FindingKind, TextRule
+from ratatoskr.check.rule import FindingKind, ReplyRule, TextRule
 from ratatoskr.dialects import vendors
 from ratatoskr.dialects.elements import Ask
 from ratatoskr.dialects.facts import Severity
 from ratatoskr.safetext import safe_line
+from ratatoskr.timeline.turn import Turn, TurnView
 
 THINK_TAGS = FindingKind(
     "think-tags", "content", "warning", "reasoning tags are in the answer",
@@ -14,14 +15,22 @@ THINK_TAGS = FindingKind(
     'Set `--reasoning-parser` (vLLM, SGLang), `--reasoning-format` (llama-server) or `"think": true` (Ollama).',
     manual="Not reported in code, in quotes or as a word in a sentence. It is a note if the prompt mentions them, or "
     "for a lone `</think>` from Ollama without `think`.",
-    mark=r'(?:<|\\u003c|◁)[\w/|:]*(?:>|\\u003e|▷)?|\[/?THINK\]',
+    explains=("control-token",), mark=r'(?:<|\\u003c|◁)[\w/|:]*(?:>|\\u003e|▷)?|\[/?THINK\]',
 )  # fmt: skip
 TOOL_MARKUP = FindingKind(
     "tool-markup", "content", "warning", "a tool call is in the answer as text",
     "The server's tool parser is off or does not match the model's template, so the tool is never run.",
     "Set `--enable-auto-tool-choice --tool-call-parser` (vLLM) or `--jinja` (llama-server), and send `tools`.",
     manual="Not reported in code or in quotes. It is a note if the prompt mentions it.",
-    mark=r'(?:<|\\u003c)[^"\\>]*>?|\[TOOL_CALLS\]|```tool_code',
+    explains=("control-token",), mark=r'(?:<|\\u003c)[^"\\>]*>?|\[TOOL_CALLS\]|```tool_code',
+)  # fmt: skip
+
+CONTROL_TOKEN = FindingKind(
+    "control-token", "content", "warning", "the model's own markup leaks into the reply",
+    "The server's template, stop tokens or detokeniser do not match the model.",
+    "Use the model's own chat template, and a server version that knows the model.",
+    manual="In text or in a tool's name. Not reported in code or in quotes.",
+    mark=r'(?:<|\\u003c)[|｜][^"\\>]*>?|<(?:start|end)_of_turn>|</s>', explains=("unknown-tool",),
 )  # fmt: skip
 
 # No pattern looks past its own end, so each matches as soon as its last character has come.
@@ -31,7 +40,12 @@ _TOOL = (
     r"|<function=[\w.-]{1,64}>|<invoke name=\"|\[TOOL_CALLS\] ?[\[{]|\[TOOL_CALLS\]\w|<\|python_tag\|>"
     r"|<\|tool_call|<｜tool▁call|<｜DSML｜|<\|channel\|>commentary to=|```tool_code"
 )
-_MARKUP = re.compile(f"{_THINK}|{_TOOL}")  # with no groups, which would stop the engine from skipping ahead
+_CONTROL = (
+    r"<[|｜](?!channel\||tool_call|tool▁call|DSML)[\w▁]{2,32}[|｜]>|<\|(?:turn|channel)>|<(?:turn|channel)\|>"
+    r"|<(?:start|end)_of_turn>|<(?:eos|bos|pad|unk|ctrl\d{1,3}|unused\d{1,4}|0x[0-9A-F]{2})>|\[/?INST\]|<\|channel\|>final"
+    r"|\ue200\w{1,12}\ue202|[Ġ▁][a-z]{1,16}[Ġ▁][a-z]{1,16}[Ġ▁]"
+)
+_MARKUP = re.compile(f"{_THINK}|{_TOOL}|{_CONTROL}")  # with no groups, which would stop the engine from skipping ahead
 _BARE_CALL = re.compile(
     r'\s*\[?\s*\{\s*(?:"type":\s*"function",\s*)?"name":\s*"([\w.-]+)",\s*"(?:arguments|parameters)":\s*\{'
 )
@@ -40,6 +54,22 @@ _OPENING = re.compile(r"[<◁\[](?:seed:)?(?:think|thinking|thought|THINK)[>▷\
 _LONGEST_MARKUP = 160
 _MOST_EXAMINED = 100  # in one passage
 _SHORTEST_REASONING = 20
+
+
+def has_tool_markup(text: str) -> bool:
+    return re.search(_TOOL, text) is not None
+
+
+class MarkupAtTheEdges(ReplyRule):
+    """A tool's name has no markup at all, and `</s>` is a token, not HTML, where it ends the text alone."""
+
+    def replied(self, turn: Turn, view: TurnView, position: int) -> None:
+        for call in turn.calls():
+            if re.search(r"<[|｜/\w]|[|｜]>|\[[A-Z_]+\]", name := call.name.at(position) or ""):
+                evidence = f"a tool's name is {safe_line(name, 80)}"
+                self.findings.add(CONTROL_TOKEN, evidence, call.name.position_at(position), known=position)
+        if view.text.rstrip().endswith("</s>") and "<s>" not in view.text:
+            self.findings.add(CONTROL_TOKEN, "the text ends with </s>", self.end_of(turn, position), known=position)
 
 
 class Markup(TextRule):
@@ -64,7 +94,9 @@ class Markup(TextRule):
             if re.fullmatch(_THINK, match[0]):
                 self._check_think_tag(match[0], line, base + match.start())
             else:
-                self._report(TOOL_MARKUP, match[0], base + match.start())
+                self._report(
+                    TOOL_MARKUP if has_tool_markup(match[0]) else CONTROL_TOKEN, match[0], base + match.start()
+                )
 
     def _line_before(self, offset: int) -> str:
         """The line up to `offset`. On the way it follows code fences, in which markup is only being shown."""

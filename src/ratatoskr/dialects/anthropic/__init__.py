@@ -14,6 +14,7 @@ DIALECT = Dialect(
     MessagesSpeaker,
     History(user_message, reply_messages),
     rank=3,
+    most_cache_markers=4,
     provider="anthropic",
     operation="chat",
     streams_by_default=False,

@@ -15,6 +15,7 @@ DIALECT = Dialect(
     ResponsesSpeaker,
     History(user_message, reply_messages),
     rank=1,
+    wants_back=lambda key, value: key == "namespace" or (key, value) == ("phase", "commentary"),
     provider="openai",
     operation="chat",
     streams_by_default=False,

@@ -56,6 +56,8 @@ def _item(value: Json) -> Iterator[Element]:
         yield from (
             Element(at, "thinking", "assistant", text) for at, part in parts if (text := first_text(part, "text"))
         )
+    elif kind.endswith("_output") and item.get("execution") == "server":
+        yield Element("", "result", "assistant", result_in(item, "").result, as_text(item.get("call_id")), vendor=True)
     elif kind.endswith("_output"):
         yield result_element("", first_text(item, "call_id", "id"), item.get("output", item.get("tools")))
     elif is_call(kind):

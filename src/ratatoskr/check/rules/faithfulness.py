@@ -1,0 +1,258 @@
+"""Compare what a request sends back with what was streamed and sent before."""
+
+from collections.abc import Iterator
+from itertools import takewhile
+
+from ratatoskr import jsontext, units
+from ratatoskr.check.blame import Blame, both
+from ratatoskr.check.damage import MECHANICAL, Damage, damage_to, damage_to_arguments
+from ratatoskr.check.repairs import Repairs
+from ratatoskr.check.rule import FindingKind
+from ratatoskr.check.suspects import Examined, RequestRule, Suspect
+from ratatoskr.credentials.detector import MASK
+from ratatoskr.dialects.complaints import Topic
+from ratatoskr.dialects.elements import Element
+from ratatoskr.dialects.facts import Severity
+from ratatoskr.timeline.context import Change
+from ratatoskr.timeline.digests import Digest
+from ratatoskr.timeline.given import label_of, preview, text_of_element
+
+_KEEP = "Keep the reply as it came, and send that back."
+HISTORY_ALTERED = FindingKind(
+    "history-altered", "history", "warning", "a part is sent back altered",
+    "The application rebuilds the message from its own copy, which differs.", _KEEP,
+    when={
+        "spacing": ("White space was trimmed or laid out anew. A signature covers every character.", _KEEP),
+        "encoding": ("Bytes were decoded in the wrong charset, or a chunk at a time.", "Decode the stream as UTF-8."),
+        "escaped": ("It was serialised or escaped a second time on its way through storage.", "Encode it once."),
+        "repeated": ("Both the deltas and a snapshot of them were added to the buffer.", "Add only one of them."),
+        "pieces": ("Some deltas were lost, stripped or reordered as they were joined.", "Join every delta as it is."),
+        "cut": ("It was saved before the stream ended, or cut to fit.", "Save it after the terminal event."),
+        "role": ("It was stored under the wrong role, so the model takes it for another's words.", _KEEP),
+        "id": ("The client makes up its own ids.", "Send the server's id, on the call and on its result."),
+    },
+    manual="A note for trimmed spacing, renamed ids and edits to older turns.", persists=True,
+)  # fmt: skip
+HISTORY_LOST = FindingKind(
+    "history-lost", "history", "warning", "a part is not sent back",
+    "The application's message type has no place for it, or the reply was never added to the history.", _KEEP,
+    when={
+        "reasoning": ("Thinking and signatures are left out while the model is still using its tools.", _KEEP),
+        "prose": ("Only text is stored, so the model sees itself claim to act without a call, and learns to.", _KEEP),
+        "system": ("Instructions do not carry over from one request to the next.", "Send them with every request."),
+        "trimmed": ("The history was compacted or trimmed, or the tools on offer changed.", "Nothing, if it is meant."),
+    },
+    manual="A note for older turns and for reasoning.", persists=True,
+)  # fmt: skip
+HISTORY_DOUBLED = FindingKind(
+    "history-doubled", "history", "warning", "a part is sent twice",
+    "Two places add it to the history, or a retry added it again.", "Add it once.",
+    when={"kept": ("The server already holds the history that the request names.", "Send only what is new.")},
+    persists=True,
+)  # fmt: skip
+HISTORY_REORDERED = FindingKind(
+    "history-reordered", "history", "warning", "parts are sent back in another order",
+    "The history is sorted by a key that ties, or rebuilt by kind of part.", "Keep the order of arrival.",
+    persists=True,
+)  # fmt: skip
+
+_TOPICS: dict[str, tuple[Topic, ...]] = {
+    "thinking": ("thinking",), "signature": ("thinking",), "call": ("pairing", "arguments"), "result": ("pairing",),
+    "tool": ("tools",), "reference": ("reference",), "media": ("media",),
+}  # fmt: skip
+_REASONING = ("thinking", "signature")
+_MOST_CHANGES = 50
+
+
+class Faithfulness(RequestRule):
+    def suspects(self, request: Examined) -> Iterator[Suspect]:
+        parent = request.continues
+        if parent and parent.status_at(request.position) == "error" and not parent.parts:
+            return  # what differs from a refused request may be its repair
+        changes = [change for change in request.context.changes if change.state != "new"]
+        comparison = _Comparison(request)
+        for change in changes[-_MOST_CHANGES:]:
+            assert change.was
+            purpose = change.state, change.was.kind, change.was.role, comparison.is_of_the_reply(change)
+            if request.may_read(*purpose) and (suspect := comparison.suspect(change, change.was)):
+                yield suspect
+        if request.context.held_by == "resent":
+            yield from comparison.reply_comes_last()
+
+
+class _Comparison:
+    def __init__(self, request: Examined) -> None:
+        self._request, self._repairs = request, Repairs(request)
+        parent, changes = request.continues, request.context.changes
+        self._is_reply_whole = bool(parent and parent.status_at(request.position) == "done")
+        older = [
+            each for each in changes if each.was and each.was.kind not in _REASONING and not self.is_of_the_reply(each)
+        ]
+        self._is_trimmed = any(each.state == "dropped" and each.was and each.was.role != "system" for each in older)
+        is_new_agent = parent and parent.asked and parent.asked[0][1].model != request.turn.asked[0][1].model
+        told = [each for each in changes if each.was and each.was.kind == "system"]
+        # Frameworks that get structured output by a tool call send it back as text.
+        self._is_retold = any(
+            each.state in ("new", "doubled") and request.digests[each.index].role == "assistant" for each in changes
+        )
+        self._is_hand_off = bool(is_new_agent) or any(self._has_new_instructions(each) for each in told)
+
+    def is_of_the_reply(self, change: Change) -> bool:
+        """Whether it concerns the reply that the request continues."""
+        parent = self._request.continues
+        return change.origin.streamed and parent is not None and change.origin.turn == parent.number
+
+    def suspect(self, change: Change, was: Digest) -> Suspect | None:
+        if not (was.start.strip() or was.id or was.size > len(was.start)):
+            return None
+        if change.state == "doubled":
+            return self._doubled(change, was)
+        if self.is_of_the_reply(change) and not (self._is_reply_whole or self._request.is_refused):
+            return None
+        judge = {"changed": self._altered, "dropped": self._lost, "moved": self._moved}[change.state]
+        return judge(change, was)
+
+    def reply_comes_last(self) -> Iterator[Suspect]:
+        request, last = self._request, len(self._request.digests) - 1
+        if last < 0 or not self.is_of_the_reply(change := Change("moved", last, None, request.context.origin(last))):
+            return
+        new = [each for each in request.context.changes if each.state == "new" and each.index < last]
+        if any(request.digests[each.index].role in ("user", "tool") for each in new):
+            evidence = f"the reply of turn {change.origin.turn} comes last, after what was added since"
+            blame = Blame(request.pointer(change), change.origin)
+            yield Suspect(HISTORY_REORDERED, evidence, blame, "", "warning", True, ("order", "pairing"))
+
+    def _has_new_instructions(self, change: Change) -> bool:
+        digests = self._request.digests
+        if change.was is None or not any(each.kind == "system" for each in digests):
+            return False
+        return all(
+            each.start != change.was.start and each.end != change.was.end for each in digests if each.kind == "system"
+        )
+
+    def _severity(self, change: Change, was: Digest) -> Severity:
+        """An application may edit older turns on purpose, and hand the latest to another agent in other words."""
+        is_fresh = self.is_of_the_reply(change) and not (was.vendor or self._is_hand_off or self._is_trimmed)
+        return "warning" if is_fresh else "note"
+
+    def _altered(self, change: Change, was: Digest) -> Suspect | None:
+        request = self._request
+        now, old, new = request.digests[change.index], request.earlier(change), request.element(change.index)
+        if was.role == "system" and not request.is_refused:
+            return None  # instructions and tools are the application's to change
+        before, after = text_of_element(old) if old else preview(was), text_of_element(new)
+        if MASK.search(after):  # the recorder changed it, and the earlier version may hold what it hid
+            return None
+        severity, what = self._severity(change, was), f"{_named(change, was)} comes back"
+        if was.meaning == now.meaning:
+            case, severity, before, after, what = "id", "note", was.id, now.id, f"{what} with another id"
+        elif was.name != now.name and was.kind == "call":
+            case, before, after, what = "", was.name, now.name, f"{what} under another name"
+        else:
+            damage = _damage(old, new) if old else "rewritten"
+            case = damage if damage in HISTORY_ALTERED.when else ""
+            is_harmless = damage == "spacing" or (damage == "added" and was.kind == "call")
+            is_mechanical = damage in MECHANICAL and (damage != "pieces" or was.role == "assistant") and not was.vendor
+            severity = "note" if is_harmless else "warning" if is_mechanical or was.kind == "signature" else severity
+            what += (
+                f" as {units.size(now.size)}, and was {units.size(was.size)}" if now.size != was.size else " changed"
+            )
+        is_text = old is not None and isinstance(old.value, str) and isinstance(new.value, str)
+        repair = self._repairs.setting(new, after, before) if is_text and case != "id" else ()
+        repair = () if case == "id" else repair or self._repairs.restoring(change)
+        blame = Blame(new.pointer, change.origin, both(before, after), repair)
+        is_fatal = was.kind in _REASONING
+        return Suspect(
+            HISTORY_ALTERED, what, blame, case, severity, is_fatal, _TOPICS.get(was.kind, ()), (now.id, now.name)
+        )
+
+    def _lost(self, change: Change, was: Digest) -> Suspect | None:
+        request, old = self._request, self._request.earlier(change)
+        before, case, severity = text_of_element(old) if old else preview(was), "", self._severity(change, was)
+        if recast := self._recast(change, was):
+            now = request.digests[recast.index]
+            evidence = f"{_named(change, was)} comes back as {label_of(now)}"
+            blame = Blame(request.pointer(recast), change.origin, both(label_of(was), label_of(now)))
+            if now.role != was.role:
+                blame = Blame(blame.pointer, blame.origin, blame.versions, self._repairs.restoring(recast))
+            severity = "note" if self._is_hand_off or was.kind != "text" else "warning"
+            return Suspect(
+                HISTORY_ALTERED, evidence, blame, "role", severity, False, ("order", *_TOPICS.get(was.kind, ()))
+            )
+        if was.kind == "system" and not any(each.kind == "system" for each in request.digests):
+            offered = (each for each in request.context.changes if each.was and each.was.kind == "tool")
+            case, severity = "system", "note" if any(offered) or self._is_hand_off else "warning"
+        elif (
+            was.kind in _REASONING and self.is_of_the_reply(change) and request.continues and request.continues.calls()
+        ):
+            # To leave all reasoning out is a choice. To keep it without its signature is not.
+            is_all_left_out = was.id or any(
+                each.was and each.was.kind == "thinking" for each in request.context.dropped()
+            )
+            case, severity = "reasoning", "note" if is_all_left_out else severity
+        elif was.kind == "call" and not was.vendor and self._is_only_prose_kept(was):
+            case, severity = "prose", "warning"
+        elif (was.kind == "call" and self._is_retold) or severity == "note" or was.kind in _REASONING:
+            case, severity = "trimmed", "note"
+        is_worth_it = case != "trimmed" or request.is_refused
+        repair = self._repairs.restoring(change) if is_worth_it else ()
+        blame = Blame(request.pointer(change), change.origin, both(before or was.id, None), repair)
+        evidence, topics = f"{_named(change, was)} is missing", _TOPICS.get(was.kind, ("order",))
+        return Suspect(HISTORY_LOST, evidence, blame, case, severity, case == "reasoning", topics, (was.id, was.name))
+
+    def _is_only_prose_kept(self, call: Digest) -> bool:
+        """Whether a call of the exchange just before is gone, though its question and its answer are both there."""
+        request, parent = self._request, self._request.continues
+        dropped = (each.was for each in request.context.dropped() if each.was)
+        if self._is_hand_off or not (parent and parent.context) or any(each.kind == "text" for each in dropped):
+            return False
+        exchange = takewhile(lambda each: each.role != "user", reversed(parent.context.history.digests()))
+        return call in exchange and not parent.calls() and not any(each.kind == "result" for each in request.digests)
+
+    def _recast(self, change: Change, was: Digest) -> Change | None:
+        """The same text, where it comes back as another role's or another kind."""
+        for each in self._request.context.changes if was.kind in ("text", "thinking", "system") else ():
+            now = self._request.digests[each.index] if each.state == "new" else was
+            is_other = (now.role, now.kind) != (was.role, was.kind)
+            if is_other and (now.size, now.start, now.end) == (was.size, was.start, was.end):
+                return Change("changed", each.index, was, change.origin)
+        return None
+
+    def _moved(self, change: Change, was: Digest) -> Suspect | None:
+        request = self._request
+        if was.role == "system" and not request.is_refused:
+            return None
+        is_within_reply = self.is_of_the_reply(change) or was.kind in ("call", "result")
+        blame = Blame(request.pointer(change), change.origin)
+        evidence, topics = f"{_named(change, was)} has moved", ("order", *_TOPICS.get(was.kind, ()))
+        return Suspect(HISTORY_REORDERED, evidence, blame, "", "note" if is_within_reply else "warning", False, topics)
+
+    def _doubled(self, change: Change, was: Digest) -> Suspect | None:
+        request = self._request
+        follows_itself = request.digests[change.index - 1].spelling == was.spelling
+        if change.origin.turn == request.turn.number and not (follows_itself or was.id or was.role == "system"):
+            return None  # examples in a prompt may repeat an answer
+        if not (change.origin.streamed or follows_itself or was.id or was.role != "assistant"):
+            return None
+        is_kept = request.context.held_by == "kept"
+        blame = Blame(
+            request.pointer(change), change.origin, None, () if is_kept else self._repairs.dropping(change.index)
+        )
+        evidence = f"{_named(change, was)} is there twice: {jsontext.dumps(preview(was))}"
+        topics, is_fatal = ("duplicate", *_TOPICS.get(was.kind, ("order",))), bool(was.id) or was.kind == "tool"
+        return Suspect(
+            HISTORY_DOUBLED, evidence, blame, "kept" * is_kept, "warning", is_fatal, topics, (was.id, was.name)
+        )
+
+
+def _named(change: Change, was: Digest) -> str:
+    what = {"text": f"{was.role} text", "system": "system text", "call": f"call to {was.name}"}.get(was.kind)
+    source = f"that turn {change.origin.turn} streamed" if change.origin.streamed else f"of turn {change.origin.turn}"
+    return f"the {what or label_of(was)} {source}"
+
+
+def _damage(old: Element, new: Element) -> Damage:
+    if old.kind != "call":
+        return damage_to(text_of_element(old), text_of_element(new))
+    before, after = (jsontext.loads_or(e.value, e.value) if isinstance(e.value, str) else e.value for e in (old, new))
+    return damage_to_arguments(before, after)

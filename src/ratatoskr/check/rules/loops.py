@@ -1,0 +1,151 @@
+"""Find text, calls and answers that go round in circles."""
+
+import re
+from collections import deque
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from ratatoskr import jsontext
+from ratatoskr.check.blame import Blame
+from ratatoskr.check.rule import FindingKind, ReplyRule
+from ratatoskr.dialects.facts import Severity
+from ratatoskr.dialects.finishes import finish_meaning
+from ratatoskr.jsondiff import common_prefix_length
+from ratatoskr.timeline.context import Origin
+from ratatoskr.timeline.digests import DISTINCTIVE, hash_of
+from ratatoskr.timeline.turn import ToolCall, Turn, TurnView, text_of
+
+if TYPE_CHECKING:
+    from ratatoskr.check.findings import Findings
+
+TEXT_LOOP = FindingKind(
+    "text-loop", "outcome", "warning", "the model repeats itself",
+    "Greedy sampling, a wrong template, heavy quantisation or an overfull context has trapped it.",
+    "Use the sampling settings that its maker gives, or a presence penalty, and check the template.",
+    manual="For an end that repeats at least 4 times over 200 characters. A note if the model then stopped by itself.",
+    explains=("cut-by-limit", "no-answer", "broken-tool-arguments"),
+)  # fmt: skip
+CALL_LOOP = FindingKind(
+    "call-loop", "outcome", "warning", "the agent goes round in circles",
+    "The model does not see the result or cannot use it, or the tool choice forces a call on every turn.",
+    "Check that the result reaches it (`ratatoskr context`), and limit the turns.",
+    when={
+        "failing": ("The error does not tell the model what to do differently.", "Mend the tool or its message."),
+        "twins": ("The model, or the server's tool parser, gave one call twice.", "Run equal calls only once."),
+        "answer": ("A cache or a gateway gives back the previous reply.", "Check its cache key."),
+    },
+    manual="For calls and results that come round 4 times, a tool that fails alike 3 times, or a repeated answer.",
+    persists=True,
+)  # fmt: skip
+
+_TAIL, _PROBE, _SHORTEST_LOOP, _FEWEST_REPEATS = 20_000, 24, 200, 4
+_LONGEST_CYCLE, _FAILURES = 4, 3
+_FAILURE = re.compile(r"(?i)\W{0,3}(error|exception|traceback|failed|an error)\b")
+
+
+class TextLoops(ReplyRule):
+    def replied(self, turn: Turn, view: TurnView, position: int) -> None:
+        parts = turn.parts_at(position)
+        if not parts or (length := (text := text_of(parts[-1])).length_at(position)) < _SHORTEST_LOOP:
+            return
+        was_stopped = finish_meaning(view.finish_reason).is_short or view.status in ("cut", "cancelled")
+        tail = text.slice(max(length - _TAIL, 0), length)
+        found = _repetition(tail) or (_repetition(re.sub(r"\d", "0", tail), letters=20) if was_stopped else None)
+        if found:
+            period, span = found
+            evidence = f"{jsontext.dumps(tail[-span:][: min(period, 60)])} comes {span // period:,} times in a row"
+            severity: Severity | None = None if was_stopped and view.finish_reason else "note"
+            self.findings.add(
+                TEXT_LOOP, evidence, text.position_of(length - span + period), known=position, severity=severity
+            )
+
+
+def _repetition(text: str, letters: int = 0) -> tuple[int, int] | None:
+    """The period and the length of a repeating end, in which each repeat has at least this many letters."""
+    backwards, period = text[::-1], 0
+    for _ in range(32):
+        if (period := backwards.find(backwards[:_PROBE], period + 1)) < 0:
+            return None
+        span = period + common_prefix_length(backwards, backwards[period:])
+        if span >= max(_SHORTEST_LOOP, _FEWEST_REPEATS * period):
+            return (period, span) if sum(map(str.isalpha, backwards[:period])) >= letters else None
+    return None
+
+
+class _Step(Struct):
+    """A turn's calls, with the results that they got."""
+
+    calls: list[ToolCall]
+    whole: int
+    failure: int | None
+
+
+class CallLoops(ReplyRule):
+    def __init__(self, findings: "Findings") -> None:
+        super().__init__(findings)
+        self._steps: dict[int, deque[_Step]] = {}  # by thread, since a person last spoke
+
+    def replied(self, turn: Turn, view: TurnView, position: int) -> None:
+        calls = [each for each in turn.calls() if not each.vendor]
+        keys = [hash_of([each.name, each.arguments]) for each in view.tool_calls]
+        if len(set(keys)) < len(keys) and len(keys) == len(calls):
+            twin = next(at for at, key in enumerate(keys) if key in keys[:at])
+            evidence = f"the reply calls {view.tool_calls[twin].name} twice with the same arguments"
+            severity: Severity | None = "note" if not view.tool_calls[twin].arguments else None
+            self.findings.add(
+                CALL_LOOP, evidence, calls[twin].position, known=position, case="twins", severity=severity
+            )
+        lineage, asked = turn.lineage.at(position), turn.asked.at(position)
+        if lineage is None or lineage.repeats or (asked and asked.context.held_by == "none"):
+            return
+        steps = self._steps.setdefault(lineage.thread.number, deque(maxlen=_LONGEST_CYCLE * _FEWEST_REPEATS))
+        parent = lineage.continues
+        answered = [each for each in (parent.calls() if parent else []) if each.answered_in == turn.number]
+        if answered:
+            self._take(steps, _step(answered, position), turn, position)
+        else:
+            steps.clear()
+            self._check_answer(turn, view, parent, position)
+        for call in calls:  # an agent's own stream holds its results too
+            if call.answered_in is None and call.result.at(position):
+                self._take(steps, _step([call], position), turn, position)
+
+    def _take(self, steps: deque[_Step], step: _Step, turn: Turn, position: int) -> None:
+        steps.append(step)
+        call, wholes = step.calls[0].view(position), [each.whole for each in steps]
+        at = step.calls[0].position if step.calls[0].turn == turn.number else turn.position
+        result = jsontext.dumps(jsontext.display(call.result)[:80])
+        if step.failure is not None and [each.failure for each in steps][-_FAILURES:] == [step.failure] * _FAILURES:
+            evidence = f"{call.name} has failed {_FAILURES} times in a row with {result}"
+            self.findings.add(CALL_LOOP, evidence, at, known=position, case="failing")
+            return
+        for period in range(1, _LONGEST_CYCLE + 1):
+            repeats = _FEWEST_REPEATS - (period > 1)
+            if wholes[-period * repeats :] == wholes[-period:] * repeats:
+                names = ", then ".join(each.calls[0].name.at(position) or "" for each in list(steps)[-period:])
+                evidence = f"{names} has come {repeats} times with the same arguments and result: {result}"
+                self.findings.add(
+                    CALL_LOOP, evidence, at, known=position, blame=self._forcing(turn, steps[-period * repeats])
+                )
+                return
+
+    def _forcing(self, turn: Turn, first: _Step) -> Blame | None:
+        choice, call = self.findings.requests.demands(turn).tool_choice, first.calls[0]
+        return (
+            Blame(choice.pointer, Origin(call.turn, call.position, True)) if choice and choice.value != "none" else None
+        )
+
+    def _check_answer(self, turn: Turn, view: TurnView, parent: Turn | None, position: int) -> None:
+        if parent and len(view.text) >= 2 * DISTINCTIVE and turn.dialect_at(position).provider:
+            before = parent.view(position)
+            if before.text == view.text and before.prompt != view.prompt:
+                evidence = f"the answer is word for word that of turn {parent.number}, to another prompt"
+                self.findings.add(CALL_LOOP, evidence, self.end_of(turn, position), known=position, case="answer")
+
+
+def _step(calls: list[ToolCall], position: int) -> _Step:
+    views = [call.view(position) for call in calls]
+    have_failed = all(each.failed or _FAILURE.match(jsontext.display(each.result)) for each in views)
+    failure = hash_of([[each.name, each.result] for each in views]) if have_failed else None
+    return _Step(calls, hash_of([[each.name, each.arguments, each.result] for each in views]), failure)
