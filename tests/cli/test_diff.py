@@ -19,7 +19,7 @@ def test_timing_is_shown_and_is_no_difference(runs, capsys):
     diff_command("late", "slow")
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert "first token (TTFT) 30 ms → 60 ms +100%" in lines
-    assert lines[-1] == "no difference in 1 turn"
+    assert lines[2] == "no difference in 1 turn"
 
 
 def test_a_difference_names_the_event_and_exits_1(runs, capsys):
@@ -27,12 +27,12 @@ def test_a_difference_names_the_event_and_exits_1(runs, capsys):
         diff_command("late", "early")
     lines = capsys.readouterr().out.splitlines()
     assert exit.value.exit_code == 1
-    assert lines[4:7] == [
+    assert lines[5:8] == [
         "  text: from character 6, at event 2 of A and event 3 of B",
         '    - "It is late."',
         '    + "It is early\\u001b."',
     ]
-    assert lines[-1] == "1 of 1 turn changed; the runs part at turn 0, event 2 of A and event 3 of B (text)"
+    assert lines[2] == "1 of 1 turn changed; the runs part at turn 0, event 2 of A and event 3 of B (text)"
 
 
 def test_shape_as_json(runs, capsys):

@@ -2,6 +2,7 @@ import pytest
 
 from ratatoskr.dialects.facts import End, Error, Finish, Text, Thinking, Usage
 from ratatoskr.diff.report import compare
+from tests.agents import Agent, one_by_one
 from tests.check.support import SPOKEN, bare, calling, data_of, reply, saying
 from tests.support import chat, chat_reply, exchange, sse, timeline_of
 
@@ -120,3 +121,40 @@ def test_shape_sees_order_among_events_that_have_no_type():
 def test_shape_sees_a_lost_event_line():
     found = differences(events(OPEN), bare(sse(OPEN)), shape=True)
     assert found == [("field", "open `event:` line", "present", None)]
+
+
+def test_turns_are_paired_by_thread_whatever_their_order_and_clock():
+    def run(clock, order):
+        agents = [Agent(system=f"It is {clock}. You know {topic}.") for topic in ("tides", "winds")]
+        for agent in agents:
+            agent.say(f"Tell me of {agent.system[-6:]}").reply(calls=[("look", agent.system[-6:])]).reply("Calm.")
+        return one_by_one(*(agents[which].turns.pop(0) for which in order))
+
+    result = compared(run("12:01", [0, 1, 0, 1]), run("9:30", [1, 1, 0, 0]))
+    assert (result.same, [(each.turn, each.turn_b) for each in result.turns]) == (
+        True,
+        [(0, 2), (1, 0), (2, 3), (3, 1)],
+    )
+
+
+def test_a_retry_in_one_run_is_the_only_difference():
+    plain, retried = Agent().say("One?").reply("Oak."), Agent().say("One?").refuse(429).reply("Oak.")
+    result = compared(*(one_by_one(each.say("Two?").reply("Elm.")) for each in (plain, retried)))
+    assert [(each.turn_b, each.differences[0].kind) for each in result.turns if each.differences] == [(0, "turn")]
+
+
+def test_a_part_of_the_request_can_be_ignored():
+    runs = [reply("openai-chat", saying("a"), body={"messages": [], "user": name}) for name in ("Ask", "Embla")]
+    assert (compared(*runs).first.kind, compared(*runs, ignore=["/user"]).same) == ("request", True)
+
+
+@pytest.mark.parametrize("dialect", ["openai-chat", "openai-responses", "ollama"])
+def test_across_dialects_only_what_was_lost_in_translation_differs(dialect):
+    outer, inner = (Agent(name).say("Look.").reply(calls=[("look", "a")]) for name in ("anthropic", dialect))
+    outer.extra = {"temperature": 0.5, "stop_sequences": ["END"]}
+    inner.extra, inner.system = {"temperature": 0.5}, ""
+    result = compared(*(one_by_one(each.reply("An oak.")) for each in (outer, inner)))
+    assert [[each.where for each in turn.differences] for turn in result.turns] == [
+        [],
+        ["lost in translation: stops", "lost in translation: system /system"],
+    ]

@@ -1,4 +1,5 @@
 from tests.agents import Agent, delegating, one_by_one
+from tests.support import saved
 from tests.ui.driver import in_loop, viewing
 
 
@@ -47,3 +48,18 @@ async def test_context_shows_what_changed_and_goes_to_the_event_that_streamed_it
         assert shown.index("user") < shown.index("a cache can reuse ends here") < shown.index("~ assistant")
         await viewer.press("o")
         assert viewer.player.timeline.event_number(viewer.player.position) == 1
+
+
+@in_loop
+async def test_a_finding_shows_both_versions_and_leads_to_either_end_and_to_resend(tmp_path):
+    agent = Agent().say("One?").reply("The café is open.").say("Two?")
+    agent.history[1]["content"] = "The cafÃ© is open."
+    async with viewing(saved(tmp_path / "run.sse.zst", one_by_one(agent.reply("An elm."))), size=(160, 48)) as viewer:
+        await viewer.press("exclamation_mark")
+        assert '"The café is open."              │ "The cafÃ© is open."' in viewer.pane("Findings")
+        await viewer.press("o")
+        assert viewer.player.timeline.event_number(viewer.player.position) == 1
+        await viewer.press("o", "enter")
+        assert "changed · /messages/2/content" in viewer.screen
+        await viewer.type("r", "--repair")
+        assert viewer.player.message.endswith("run.sse.zst --turn 1 --repair")

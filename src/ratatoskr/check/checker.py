@@ -51,6 +51,11 @@ class Checker:
             self._watches[self._behind.pop()].catch_up()
         return self._findings.at(position)
 
+    def reports_of_each_turn(self) -> list[Report]:
+        """All that is known, with a lasting cause in every turn that has it."""
+        self.reports(self.timeline.last)
+        return self._findings.of_each_turn(self.timeline.last)
+
     def _take(self, start: int) -> None:
         timeline = self.timeline
         notes, self._notes = timeline.notes[self._notes :], len(timeline.notes)

@@ -138,11 +138,14 @@ class Findings:
             self._by_kind.pop(key).until = position
 
     def at(self, position: int) -> list[Report]:
+        return self._once_a_thread(self.of_each_turn(position), position)
+
+    def of_each_turn(self, position: int) -> list[Report]:
         if not self._is_sorted:
             self._folds.sort(key=attrgetter("report.position", "report.severity", "report.code", "report.evidence"))
             self._is_sorted = True
         known = [fold.at(position) for fold in self._folds if self._stands(fold, position)]
-        return self._once_a_thread(_without_symptoms(known), position)
+        return _without_symptoms(known)
 
     def _stands(self, fold: _Fold, position: int) -> bool:
         turn = self.timeline.turns[fold.report.turn] if fold.is_ending and fold.report.turn is not None else None

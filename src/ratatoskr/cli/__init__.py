@@ -31,6 +31,8 @@ COMMANDS = {
     "pack": "files",
     "check": "check",
     "stats": "stats",
+    "resend": "resend",
+    "shrink": "resend",
     "diff": "diff",
     "eval": "evaluate",
     "conform": "conform",

@@ -32,7 +32,7 @@ def check_command(
     from ratatoskr.check.verdict import verdict_as_json
     from ratatoskr.printing import terminal
 
-    ignored = _known_codes(ignore or [])
+    ignored = known_codes(ignore or [], "--ignore")
     with loaded(file, dialect, profile) as timeline:
         found = Checker(timeline).reports(timeline.last)
         reports = [report for report in found if report.code not in ignored]
@@ -45,7 +45,7 @@ def check_command(
         raise typer.Exit(1)
 
 
-def _known_codes(given: list[str]) -> set[str]:
+def known_codes(given: list[str], flag: str) -> set[str]:
     from ratatoskr.check.catalogue import require_known
 
-    return {require_known(code.strip(), "--ignore") for several in given for code in several.split(",")}
+    return {require_known(code.strip(), flag) for several in given for code in several.split(",")}

@@ -16,13 +16,19 @@ def diff_command(
     shape: Annotated[
         bool, typer.Option("--shape", help="Compare only event types, fields, field types and order.")
     ] = False,
+    ignore: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--ignore", metavar="POINTER", help="Pass over this part of each request; * is any key. Repeatable."
+        ),
+    ] = None,
     as_json: AsJson = False,
     dialect: DialectName = None,
     profile: ProfileName = None,
 ) -> None:
-    """Compare two runs turn by turn, and exit 1 if they differ.
+    """Compare two runs, thread by thread, and exit 1 if they differ.
 
-    Ids and timestamps are ignored. Timing is shown, but is not a difference.
+    Ids and times are passed over. Timing is shown, but is not a difference. Across dialects, meaning is compared.
 
     \b
     Examples:
@@ -35,7 +41,7 @@ def diff_command(
     if a == b == "-":
         raise RatatoskrError("only one of A and B can be stdin")
     with loaded(a, dialect, profile) as one, loaded(b, dialect, profile) as other:
-        comparison = compare(one, other, shape=shape)
+        comparison = compare(one, other, shape=shape, ignore=ignore or [])
     if as_json:
         print(jsontext.dumps(comparison, indent=2))
     else:

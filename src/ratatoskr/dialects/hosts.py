@@ -43,6 +43,7 @@ VENDORS = (
     Vendor("vercel", ("ai-gateway.vercel.sh",), ("AI_GATEWAY_API_KEY",)),
     Vendor("ollama", ("ollama.com",), ("OLLAMA_API_KEY",)),
 )
+KEY_PLACES = ("authorization", "x-api-key", "api-key", "x-goog-api-key", "key")  # headers, and a query parameter
 
 
 def host_of(url: str) -> str:

@@ -4,14 +4,18 @@ from collections.abc import Iterator
 from itertools import islice, zip_longest
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from ratatoskr import jsontext
+from ratatoskr.dialects.finishes import finish_meaning
 from ratatoskr.dialects.pings import is_ping
 from ratatoskr.dialects.steady import steady, steady_path, steady_text
+from ratatoskr.diff.meaning import meaning_changes
 from ratatoskr.jsondiff import ABSENT, changes, common_prefix_length
 from ratatoskr.jsontext import Json
 from ratatoskr.timeline.describe import describe_usage
 from ratatoskr.timeline.reading import url_path
+from ratatoskr.timeline.sameness import Sameness
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import PassageKind, ToolCall, Turn
 
@@ -50,28 +54,64 @@ class Difference(Struct, frozen=True):
     event_b: int | None = None
 
 
-def content_differences(a: ComparedTurn, b: ComparedTurn) -> list[Difference]:
-    """How two turns differ in request, text, tools, phases, ending and usage, however the text was split."""
-    found = list(islice(_requests(a, b), _MOST_OF_A_KIND))
+def content_differences(a: ComparedTurn, b: ComparedTurn, sameness: Sameness) -> list[Difference]:
+    """How two turns differ in request and reply."""
+    found = list(islice(_requests(a, b, sameness), _MOST_OF_A_KIND))
+    # A time or an id of another length changes the count of input tokens too.
+    is_recounted = not found and a.turn.streams[0].request_body() != b.turn.streams[0].request_body()
+    return found + reply_differences(a, b, with_input=not is_recounted or _is_translated(a, b))
+
+
+def reply_differences(a: ComparedTurn, b: ComparedTurn, *, with_input: bool = True) -> list[Difference]:
+    """How two replies differ in text, tools, phases, ending and usage, however the text was split."""
+    found: list[Difference] = []
     kinds: tuple[PassageKind, ...] = ("thinking", "text", "refusal", "choice")
     for kind in kinds:
         found += _texts(a, b, kind)
     found += islice(_tools(a, b), _MOST_OF_A_KIND)
     found += _phases(a, b)
+    if _is_translated(a, b):
+        return [*found, *_translated_endings(a, b)]
     if not (a.turn.parts or b.turn.parts or a.turn.error or b.turn.error):  # the events are all there is
         found += _events(a, b)
-    return [*found, *_endings(a, b), *_usage(a, b)]
+    return [*found, *_endings(a, b), *_usage(a, b, with_input)]
 
 
-def _requests(a: ComparedTurn, b: ComparedTurn) -> Iterator[Difference]:
+def _is_translated(a: ComparedTurn, b: ComparedTurn) -> bool:
+    one, other = (side.turn.dialect_at(side.timeline.last) for side in (a, b))
+    return one.name != other.name and bool(one.provider and other.provider)
+
+
+def _translated_endings(a: ComparedTurn, b: ComparedTurn) -> Iterator[Difference]:
+    """Each API has its own words for an ending, and its own way to count. Some finish a call as they do an answer."""
+    meant = []
+    for side in (a, b):
+        view = side.turn.view(side.timeline.last)
+        kind = finish_meaning(view.finish_reason).kind
+        ending = {"status": view.status, "finish": "stopped" if kind == "calls" else kind}
+        extras = {"signatures": bool(side.turn.signatures), "citations": len(view.citations)}
+        counts = {name: count for name, count in asdict(view.tokens).items() if count}
+        meant.append({"ending": ending, "reply": extras, "usage": counts})
+    for pointer, one, other in changes(meant[0], meant[1]):
+        _, part, name = pointer.split("/")
+        yield Difference(part, name, *_shown(one, other))
+
+
+def _requests(a: ComparedTurn, b: ComparedTurn, sameness: Sameness) -> Iterator[Difference]:
     streams = a.turn.streams[0], b.turn.streams[0]
     if not all(stream.request.method for stream in streams):
+        return
+    if _is_translated(a, b) and a.turn.context and b.turn.context:
+        left, right = (side.timeline.digested(side.turn).ask for side in (a, b))
+        for where, one, other in meaning_changes(left, right, sameness):
+            kind = "lost" if other is ABSENT else "added" if one is ABSENT else "changed"
+            yield Difference("request", f"{kind} in translation: {where}", *_shown(one, other))
         return
     routes = [f"{stream.request.method} {steady_path(url_path(stream.request.url))}" for stream in streams]
     if routes[0] != routes[1]:
         yield Difference("request", "route", routes[0], routes[1])
     values = [steady(jsontext.value_or_text(stream.request_body())) for stream in streams]
-    for pointer, one, other in changes(values[0], values[1]):
+    for pointer, one, other in sameness.differences(values[0], values[1]):
         yield Difference("request", pointer or "body", *_shown(one, other))
 
 
@@ -157,9 +197,10 @@ def _endings(a: ComparedTurn, b: ComparedTurn) -> Iterator[Difference]:
         yield Difference("ending", "", one, other, events[0], events[1])
 
 
-def _usage(a: ComparedTurn, b: ComparedTurn) -> Iterator[Difference]:
-    described = [describe_usage(side.turn.usage.at(side.timeline.last)) or None for side in (a, b)]
-    if described[0] != described[1]:
+def _usage(a: ComparedTurn, b: ComparedTurn, with_input: bool) -> Iterator[Difference]:
+    one, other = (side.turn.usage.at(side.timeline.last) for side in (a, b))
+    described = [describe_usage(each) or None for each in (one, other)]
+    if described[0] != described[1] and (with_input or not (one and other) or one.output_tokens != other.output_tokens):
         events = [side.event(side.turn.usage[-1][0] if side.turn.usage else None) for side in (a, b)]
         yield Difference("usage", "", described[0], described[1], events[0], events[1])
 

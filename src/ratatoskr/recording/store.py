@@ -134,3 +134,11 @@ def _create_new(path: Path) -> FileIO:
 
 def config_file(name: str) -> Path:
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "ratatoskr" / name
+
+
+def was_made_here(reader: RecordingReader) -> bool:
+    """Whether this user recorded the file on this machine. A download or a checkout is not private, as ours are."""
+    status = reader.stat()
+    is_private = os.name != "posix" or (status.st_uid == os.getuid() and not status.st_mode & 0o077)
+    is_known = any(os.path.samestat(status, each) for _, each in known_with_status())
+    return is_private and is_known and reader.header.origin != "import"

@@ -5,7 +5,6 @@ import re
 import signal
 import subprocess
 import tempfile
-from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
@@ -14,6 +13,7 @@ from msgspec.structs import replace
 
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.jsondiff import common_prefix_length
+from ratatoskr.narrowing import narrowed
 from ratatoskr.proxy.child import Child
 from ratatoskr.recording import store
 from ratatoskr.recording.records import header_value
@@ -181,17 +181,6 @@ class Shaker:
             f"no request came, and the command exited with {self.plain.status}{said}; "
             "give it {url}, or name its base URL's variable with --env"
         )
-
-
-def narrowed(splits: Sequence[Split], fails: Callable[[Sequence[Split]], bool]) -> Sequence[Split]:
-    """Bisect failing `splits` to the shortest prefix that still fails, then to the shortest tail of that prefix."""
-    if len(splits) < 2:
-        return splits
-    end = bisect_left(range(len(splits)), True, 1, key=lambda size: fails(splits[:size]))
-    if fails(splits[end - 1 : end]):
-        return splits[end - 1 : end]
-    size = bisect_left(range(end), True, 2, key=lambda size: fails(splits[end - size : end]))
-    return splits[end - size : end]
 
 
 def _run_command(child: Child, url: str, timeout: float) -> ClientResult:

@@ -42,6 +42,12 @@ class Sameness:
         """Every place where they differ that is not ignored."""
         return changes(self._pruned(recorded), self._pruned(got), lambda _, a, b: _is_same_container(a, b))
 
+    def ignores(self, pointer: str) -> bool:
+        """Whether an ignored pointer leads to this place or above it."""
+        steps = pointer.split("/")[1:]
+        fits = (zip(rule, steps, strict=False) for rule in self._ignored.values() if len(rule) <= len(steps))
+        return any(all(wanted in ("*", step) for wanted, step in pairs) for pairs in fits)
+
     def passes_over(self, change: JsonChange) -> bool:
         key = change.pointer.rpartition("/")[2]
         before, after = self._steady(change.before, key), self._steady(change.after, key)

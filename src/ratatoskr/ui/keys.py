@@ -70,6 +70,7 @@ GROUPS = {
         "new-session": Key("S", lambda screen: screen.chat.act("new-session"), "Start a new session"),
         "reload-profile": Key("L", lambda screen: screen.chat.act("reload-profile"), "Reload the profile"),
         "drop": Key("x", lambda screen: screen.chat.act("drop-connection"), "Drop the connection, to try resume"),
+        "resend": Key("r", lambda screen: screen.ask("resend"), "Send this turn again, changed"),
         "leave": Key("escape", lambda screen: screen.leave(), "Leave the box, search or zoom"),
         "help": Key("question_mark", lambda screen: screen.show_help(), "Help"),
         "quit": Key("q", lambda screen: screen.app.exit(), "Quit"),

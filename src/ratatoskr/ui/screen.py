@@ -21,6 +21,7 @@ from ratatoskr.ui.dialogs import Help
 from ratatoskr.ui.keys import KEYS
 from ratatoskr.ui.palette import DARK, LIGHT
 from ratatoskr.ui.prompt import AnswerBox
+from ratatoskr.ui.resending import resend
 from ratatoskr.ui.scene import Scene
 
 _KEYS_WHILE_TYPING = ("leave", "next-pane", "previous-pane", "page-up", "page-down")
@@ -28,6 +29,7 @@ _QUESTIONS = {
     "search": ("search", "text in the transcript or on the wire"),
     "go": ("go to", "120, 3.5s or turn:2"),
     "filter": ("filter", "word, -word, a|b, event:NAME, turn:2, stream:2; empty for all"),
+    "resend": ("resend", "flags, such as --edit, --repair, --times 5 or --to URL; enter sends it"),
     "choose": ("talk to", "the name of a persona or model; the server has listed none"),
 }
 
@@ -210,6 +212,8 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         elif question == "filter":
             self.player.set_filter(answer)
             self.arrangement.choose_titled("Wire")
+        elif question == "resend":
+            self.player.message = resend(self.app, self.player, answer)
         elif question == "choose":
             self.chat.choose(answer.strip())
         elif answer.strip():

@@ -1,6 +1,7 @@
 """OpenAI's Responses API."""
 
 from ratatoskr.dialects.base import Dialect, History
+from ratatoskr.dialects.fields import without
 from ratatoskr.dialects.openai_responses.reader import ResponsesReader, detects
 from ratatoskr.dialects.openai_responses.request import read_request, reply_messages
 from ratatoskr.dialects.openai_responses.socket import socket_turns, unchained
@@ -15,6 +16,7 @@ DIALECT = Dialect(
     ResponsesSpeaker,
     History(user_message, reply_messages),
     rank=1,
+    as_post=lambda message: without(message, "type", "generate") | {"stream": True},
     wants_back=lambda key, value: key == "namespace" or (key, value) == ("phase", "commentary"),
     provider="openai",
     operation="chat",

@@ -1,0 +1,1 @@
+"""Run it again: a whole application, or one turn."""

@@ -1,0 +1,28 @@
+"""Step out of the dashboard to run `resend` on the turn at the cursor."""
+
+import shlex
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from textual.app import App, SuspendNotSupported
+
+from ratatoskr.player.player import Player
+
+
+def resend(app: App[object], player: Player, flags: str) -> str:
+    """Returns what to say on the way back."""
+    file, turn = Path(player.timeline.reader.name), player.turn
+    if turn is None or not file.is_file():
+        return "there is no turn here" if turn is None else "resend needs a file, and this came from a pipe"
+    try:
+        command = ["resend", str(file.absolute()), "--turn", str(turn.number), *shlex.split(flags)]
+        with app.suspend(), suppress(KeyboardInterrupt, EOFError):
+            subprocess.run([sys.executable, "-P", "-m", "ratatoskr", *command])
+            input("Press enter to go back. ")
+    except ValueError as error:
+        return f"resend: {error}"
+    except SuspendNotSupported:
+        return f"resend needs a terminal: ratatoskr {shlex.join(command)}"
+    return ""
