@@ -58,7 +58,7 @@ def test_a_decompression_bomb_is_refused_in_little_memory(start, monkeypatch):
         (b"\0\1\2\3\xff", "binary data that begins 00 01 02 03 ff"),
         (b"<!DOCTYPE html><p>502", "an HTML page"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
-        (b"[section]\nname = 1\n", "expected a recording, .* but found text with no"),
+        (b"[section]\nname = 1\n", "expected a recording, .* but found text or a log with no"),
         (b"id: 5\nname: oak\n", "found text"),
         (b"$ curl http://h\ncurl: (7) Failed to connect\n", "found text"),
     ],

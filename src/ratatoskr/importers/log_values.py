@@ -13,7 +13,8 @@ from ratatoskr.importers.bodies import to_bytes, to_text
 from ratatoskr.jsontext import Json, as_object, as_text
 from ratatoskr.limits import MIB
 
-_STRING = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
+# One that is cut short ends with its line, or each later quote would start a search to there.
+_STRING = r"""'(?:[^'\\\n]|\\.)*+'?|"(?:[^"\\\n]|\\.)*+"?"""
 _START = re.compile(
     rf"""(?<![\w"'\\])(?:(?=b?['"](?:data: ?[{{\[]|event: ?\w|\{{\\?"))(?P<quoted>b?(?:{_STRING}))"""
     r"""|data: ?(?:(?P<done>\[DONE\])|(?P<field>)(?=\{"))|event: ?(?P<name>[\w.-]+)[ \t]*$)"""
