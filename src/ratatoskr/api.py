@@ -115,8 +115,12 @@ def open_recording(path: StrPath, *, dialect: str | None = None, profile: StrPat
 class Stub(_Closing):
     """A running server that plays recordings and scripts. `start_stub` makes one."""
 
-    def __init__(self, _server: "stub_server.StubServer") -> None:
-        self._server = _server
+    def __init__(self, _server: "stub_server.StubServer", _strict: bool = False) -> None:
+        self._server, self._strict = _server, _strict
+
+    def __exit__(self, *exception: object) -> None:
+        self._strict &= exception[0] is None  # the first failure says more
+        self.close()
 
     @property
     def url(self) -> str:
@@ -131,6 +135,22 @@ class Stub(_Closing):
         """Why each request that found no reply did not."""
         return list(self._server.problems)
 
+    @property
+    def unused(self) -> list[str]:
+        """Each reply that no request has taken."""
+        return self._server.unused
+
+    @property
+    def warnings(self) -> list[str]:
+        """Each reply that went to a request clearly unlike the recorded one."""
+        return list(self._server.doubts)
+
+    def url_for(self, upstream: str) -> str:
+        """The base URL in place of `upstream`, at which only that host's replies are played."""
+        from ratatoskr.net.upstream import url_behind
+
+        return url_behind(self.url, upstream)
+
     def hold(self, event: int | None = None) -> None:
         """Pause the next reply just after this event of it, or before its first byte, until `release`."""
         self._server.holds.hold(event)
@@ -143,7 +163,11 @@ class Stub(_Closing):
         self._server.holds.release()
 
     def close(self) -> None:
+        """Stop. A strict stub then raises `RatatoskrError` if a request found no reply, or a reply no request."""
         self._server.stop()
+        is_strict, self._strict = self._strict, False
+        if is_strict and (failures := [*self.problems, *self.unused]):
+            raise RatatoskrError("\n".join(failures))
 
 
 def start_stub(
@@ -152,16 +176,20 @@ def start_stub(
     port: int = 0,
     speed: float = 1.0,
     faults: Sequence[str] = (),
-    match: Literal["path", "body"] = "path",
+    match: Literal["path", "body", "content"] = "path",
     loop: bool = False,
+    ignore: Sequence[str] = (),
+    strict: bool = False,
 ) -> Stub:
     """Play files, or the text of a TOML `script`, on a thread of their own, as `ratatoskr serve` does."""
     from ratatoskr.stub import server
     from ratatoskr.stub.script import parse_script
 
     played: list[server.Source] = [*map(Path, sources), *([] if script is None else [parse_script(script)])]
-    stub = server.StubServer(played, port=port, speed=speed, faults=_listed(faults), match=match, loop=loop)
-    return Stub(stub.start())
+    stub = server.StubServer(
+        played, port=port, speed=speed, faults=_listed(faults), match=match, ignore=_listed(ignore), loop=loop
+    )
+    return Stub(stub.start(), strict)
 
 
 class Proxy(_Closing):
@@ -205,6 +233,6 @@ def start_proxy(
     return Proxy(ProxyServer(target, path, force=force, port=port, faults=parse_faults(_listed(faults))))
 
 
-def _listed(faults: Sequence[str]) -> list[str]:
-    """The faults as a list, even if the caller gave one string."""
-    return [faults] if isinstance(faults, str) else list(faults)
+def _listed(given: Sequence[str]) -> list[str]:
+    """A list, even if the caller gave one string."""
+    return [given] if isinstance(given, str) else list(given)

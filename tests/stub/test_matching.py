@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from ratatoskr.recording.records import Close, Request, RequestChunk, Response
 from ratatoskr.stub.matching import WaitingReplies, body_difference
-from ratatoskr.stub.recorded import RecordedReplies, RecordedReply
+from ratatoskr.stub.recorded import RecordedReply
+from ratatoskr.stub.recordings import RecordedReplies
 from ratatoskr.stub.replies import Reply
 from ratatoskr.wire.received import ReceivedRequest
 from tests.stub.clients import CHAT, recorded, serving

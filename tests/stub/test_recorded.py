@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.recording.records import Chunk, Close, Gap, Note, Request, Response
 from ratatoskr.stub import recorded as recorded_module
-from ratatoskr.stub.recorded import RecordedReplies
+from ratatoskr.stub.recordings import RecordedReplies
 from ratatoskr.stub.server import StubServer
 from ratatoskr.wire.beats import Pause, ReplyHead, Write
 from ratatoskr.wire.received import ReceivedRequest

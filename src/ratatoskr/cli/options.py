@@ -33,3 +33,7 @@ AllowHost: TypeAlias = Annotated[
     list[str] | None,
     typer.Option("--allow-host", metavar="NAME", help="Also accept this name in Host and Origin. Repeatable."),
 ]
+IgnoredPointers: TypeAlias = Annotated[
+    list[str] | None,
+    typer.Option("--ignore", metavar="POINTER", help="A place in requests that may differ; * is any step. Repeatable."),
+]

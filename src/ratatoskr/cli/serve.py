@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from ratatoskr.cli.console import say, warn
-from ratatoskr.cli.options import AllowHost, Bind, Port
+from ratatoskr.cli.options import AllowHost, Bind, IgnoredPointers, Port
 from ratatoskr.net.loopback import HOST
 from ratatoskr.wire.faults import FAULT_HELP
 
@@ -18,8 +18,15 @@ def serve_command(
     speed: Annotated[float, typer.Option("--speed", metavar="X", help="2 is twice as fast; 0 is no delay.")] = 1.0,
     faults: Annotated[list[str] | None, typer.Option("--fault", metavar="FAULT", help=FAULT_HELP)] = None,
     match: Annotated[
-        str, typer.Option("--match", metavar="path|body", help="With body, the query and body must be as recorded too.")
+        str,
+        typer.Option(
+            "--match",
+            metavar="path|body|content",
+            help="With body, the query and body must be as recorded too. With content, times and ids may differ.",
+        ),
     ] = "path",
+    ignore: IgnoredPointers = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit 1 after a miss, or if a reply was not used.")] = False,
     loop: Annotated[bool, typer.Option("--loop", help="Start a route's replies again when they run out.")] = False,
     bind: Bind = HOST,
     allow_host: AllowHost = None,
@@ -46,6 +53,7 @@ def serve_command(
         speed=speed,
         faults=faults or (),
         match=match,
+        ignore=ignore or (),
         loop=loop,
         log=log.put,
         keep_requests=False,
@@ -56,7 +64,12 @@ def serve_command(
     with stub:
         print(stub.url, flush=True)
         say(f"serving {stub.summary}; Ctrl-C stops")
+        for host in stub.hosts if stub.hosts[1:] else ():
+            say(f"  only {host}: {stub.url}/~{host}")
         if stub.has_holds:
             on_each_typed_line(stub.holds.release)
         log.print_until_stopped()
     log.print_the_rest()
+    for unused in stub.unused if strict else ():
+        say(unused)
+    raise typer.Exit(int(strict and bool(stub.problems or stub.unused)))

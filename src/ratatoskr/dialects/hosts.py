@@ -1,5 +1,6 @@
 """The model vendors' own hosts, and the variables that hold their keys."""
 
+import re
 from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
 
@@ -51,6 +52,12 @@ def host_of(url: str) -> str:
         return urlsplit(url).hostname or ""
     except ValueError:
         return ""
+
+
+def authority_of(url: str) -> str:
+    """A URL's host, with its port unless that is the usual one."""
+    found = re.match(r"\w+://(?:[^/?#]*@)?([^/?#]*?)(?::(?:80|443))?(?:[/?#]|$)", url)
+    return found[1].lower() if found else ""
 
 
 def vendor_at(host: str) -> Vendor | None:

@@ -1,14 +1,18 @@
 """JSON-RPC 2.0 over a stream, as MCP and A2A use it."""
 
+import re
+from collections.abc import Callable
+
 from ratatoskr.dialects.elements import Ask
 from ratatoskr.dialects.facts import Finding
 from ratatoskr.dialects.fields import without
 from ratatoskr.dialects.grammar import quoted
 from ratatoskr.dialects.pointers import pick
 from ratatoskr.dialects.sockets import Belonging, TurnFinder
-from ratatoskr.jsontext import Json, JsonObject, as_list, as_object, display
+from ratatoskr.jsontext import Json, JsonObject, as_list, as_object, display, dumps, loads_or
 
 _PROGRESS_TOKEN = "/params/_meta/progressToken"
+_MESSAGE_LINE = re.compile(rb"(?m)^(data: ?)?(\{.*\})(?=\r?$)")
 
 
 def is_rpc(value: JsonObject) -> bool:
@@ -50,6 +54,38 @@ def is_message(value: Json) -> bool:
     return all(
         is_rpc(each) and ("method" in each or is_response(each)) for each in map(as_object, as_list(value) or [value])
     )
+
+
+def unnumbered(request: Json) -> Json:
+    """A request without its id and progress token, which only count the client's requests."""
+    if not (isinstance(request, dict) and is_rpc(request) and "method" in request):
+        return request
+    if pick(request, _PROGRESS_TOKEN) is not None:
+        request = request | {
+            "params": request["params"] | {"_meta": without(request["params"]["_meta"], "progressToken")}
+        }
+    return without(request, "id")
+
+
+def renumbering(recorded: bytes, got: bytes) -> Callable[[bytes], bytes] | None:
+    """What fits the lines of a reply to a request that has another id than the recorded one, if it has."""
+    if b'"jsonrpc"' not in got:
+        return None
+    (old_id, old_token), (new_id, new_token) = (
+        (as_object(value).get("id"), pick(value, _PROGRESS_TOKEN)) for value in map(loads_or, (recorded, got))
+    )
+
+    def renumbered(line: re.Match[bytes]) -> bytes:
+        message = as_object(loads_or(line[2]))
+        if is_response(message) and message.get("id") == old_id:
+            message["id"] = new_id
+        elif old_token is not None and pick(message, "/params/progressToken") == old_token:
+            message["params"]["progressToken"] = new_token
+        else:
+            return line[0]
+        return (line[1] or b"") + dumps(message, compact=True).encode()
+
+    return None if (old_id, old_token) == (new_id, new_token) else lambda data: _MESSAGE_LINE.sub(renumbered, data)
 
 
 class RpcTurns(TurnFinder):

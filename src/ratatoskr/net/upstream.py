@@ -1,6 +1,7 @@
 """A server that a proxy forwards to, and how to reach it: directly, over TLS, or through the user's own proxy."""
 
 import asyncio
+import re
 import ssl
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Protocol
 from urllib.parse import quote
 
+from ratatoskr.dialects.hosts import authority_of
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.net.dialing import PORTS, UsersProxy, dial, split_url, users_proxy
 from ratatoskr.net.link import Link, explain
@@ -15,6 +17,7 @@ from ratatoskr.net.tls import trusting
 from ratatoskr.wire.http1 import Head
 
 _CONNECT_SECONDS = 30
+FOR_A_HOST = re.compile(r"/~([^/?]+)(.*)")  # a path on a server of ours that stands in for several
 
 
 class Reachable(Protocol):
@@ -72,6 +75,13 @@ class Upstream:
             return head.raw
         lines = [f"{head.method} {self.origin}{head.target} {head.version}", *map(": ".join, self._via.headers), ""]
         return "\r\n".join(lines).encode("latin-1") + head.raw.partition(b"\n")[2]
+
+
+def url_behind(server: str, upstream: str) -> str:
+    """The base URL that stands for `upstream` at a server of ours that stands in for several."""
+    parts, _ = split_url(re.sub("^ws", "http", upstream), "the upstream")
+    url = f"{server}/~{authority_of(upstream)}{parts.path.rstrip('/')}"
+    return url.replace("http", "ws", 1) if upstream.startswith("ws") else url
 
 
 @asynccontextmanager

@@ -6,8 +6,9 @@ from http import HTTPStatus
 
 from msgspec.structs import replace
 
+from ratatoskr.dialects.hosts import authority_of
 from ratatoskr.net import loopback
-from ratatoskr.net.upstream import Upstream
+from ratatoskr.net.upstream import FOR_A_HOST, Upstream
 from ratatoskr.proxy.exchange import Destination
 from ratatoskr.proxy.relay import RefusedRequest
 from ratatoskr.wire.headers import header_value
@@ -18,8 +19,13 @@ _FOR_A_PROXY = ("proxy-authorization", "proxy-connection")
 _LINE_FOR_A_PROXY = re.compile(rf"(?im)^(?:{'|'.join(_FOR_A_PROXY)}):[^\n]*\n".encode())
 
 
-def reverse_route(upstream: Upstream, allowed_hosts: Collection[str], head: Head) -> Destination:
-    """The request with the upstream's host and path prefix. Every other byte stays."""
+def reverse_route(
+    upstream: Upstream, others: Collection[Upstream], allowed_hosts: Collection[str], head: Head
+) -> Destination:
+    """The request with the upstream's host and path prefix. Every other byte stays.
+
+    A path that names one of the `others` goes to that one.
+    """
     if not head.target.startswith("/") and (head.method, head.target) != ("OPTIONS", "*"):
         why = "this is a reverse proxy: make it the client's base URL, not its HTTP proxy"
         raise RefusedRequest(HTTPStatus.BAD_REQUEST, why)
@@ -27,6 +33,10 @@ def reverse_route(upstream: Upstream, allowed_hosts: Collection[str], head: Head
     if refusal := loopback.refusal(host, origin, allowed_hosts):
         raise RefusedRequest(HTTPStatus.FORBIDDEN, refusal)
     target = head.target if head.target == "*" else upstream.prefix + head.target
+    meant = FOR_A_HOST.fullmatch(head.target)
+    for other in others:
+        if meant and meant[1] == authority_of(other.url):
+            upstream, target = other, meant[2] or "/"
     return Destination(upstream, retargeted(head, target, upstream.authority), only_way_in=host)
 
 

@@ -94,6 +94,7 @@ class ProxyServer(RecordingServer):
         force: bool = False,
         bind: str = loopback.HOST,
         port: int = 0,
+        others: Collection[Upstream] = (),
         allowed_hosts: Collection[str] = (),
         faults: Sequence[Fault] = (),
         command: Sequence[str] = (),
@@ -109,7 +110,7 @@ class ProxyServer(RecordingServer):
         self._record(output, force, command, f"proxy-{upstream.host}", report, tap, profile)
         self.route = f"{self.url} forwards to {upstream.url}"
         self.journal.append(Note(0, "upstream", upstream.url), Note(0, "listening", self.url))
-        route = partial(reverse_route, upstream, [*allowed_hosts, listener.host])
+        route = partial(reverse_route, upstream, others, [*allowed_hosts, listener.host])
         self._serve(lambda links: self._relay(links, route).client)
 
     def now(self) -> int:

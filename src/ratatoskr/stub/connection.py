@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable
+from typing import TypeAlias
 
 from ratatoskr.limits import MAX_EVENT_BYTES
 from ratatoskr.net.link import Link, Links
@@ -12,25 +13,58 @@ from ratatoskr.units import size
 from ratatoskr.version import __version__
 from ratatoskr.wire.beats import Cut, Hold, ReplyHead, error_body
 from ratatoskr.wire.faults import Fault
-from ratatoskr.wire.headers import header_value
-from ratatoskr.wire.http1 import Head, HeadReader, Malformed, ReplyEncoder, closing_reply, framing_of
+from ratatoskr.wire.headers import header_list, header_value
+from ratatoskr.wire.http1 import Head, HeadReader, Malformed, ReplyEncoder, closing_reply, encode_head, framing_of
 from ratatoskr.wire.received import ReceivedRequest
+from ratatoskr.wire.websocket import MessageReader, Opcode, SocketMessage, accepting, close_message
 
 _ORIGIN = re.compile(r"^https?://[^/?]*", re.IGNORECASE)
+
+Answer: TypeAlias = Callable[[ReceivedRequest, ReplyEncoder, "StubConnection"], Awaitable[bool]]
 
 
 class StubConnection:
     """Reads requests and hands them to `answer` in turn, which returns whether the connection may stay open."""
 
-    def __init__(self, links: Links, answer: Callable[[ReceivedRequest, ReplyEncoder, Link], Awaitable[bool]]) -> None:
+    def __init__(self, links: Links, answer: Answer) -> None:
         self.client = Link(links, self._receive, lambda error: self._stop(), on_stop=lambda: self._stop("cut"))
+        self.messages: asyncio.Queue[SocketMessage] = asyncio.Queue()
+        self._frames: MessageReader | None = None
         self._answer = answer
         self._heads = HeadReader(request=True)
         self._head: Head | None = None
         self._requests: asyncio.Queue[tuple[ReceivedRequest, ReplyEncoder]] = asyncio.Queue()
         self._task: asyncio.Task[None] | None = None
 
+    def upgrade(self, request: ReceivedRequest, protocol: str) -> None:
+        """Accept a WebSocket, with no compression. From now on, what the client sends comes out of `messages`."""
+        is_offered = protocol.lower() in header_list(request.headers, "sec-websocket-protocol")
+        headers = accepting(request.header("sec-websocket-key"), protocol if is_offered else "")
+        self.client.write(encode_head("HTTP/1.1 101 Switching Protocols", headers))
+        self._frames = MessageReader([], from_client=True)
+
+    async def send(self, data: bytes) -> None:
+        await self.client.writable.wait()
+        self.client.write(data)
+        await asyncio.sleep(0)
+
+    def _receive_frames(self, frames: MessageReader, data: bytes) -> None:
+        for message in frames.feed(data):
+            if message.opcode == Opcode.PING:
+                self.client.write(SocketMessage(Opcode.PONG, message.data).encoded())
+            elif message.opcode == Opcode.CLOSE:
+                self.client.write(message.encoded())
+                self._stop()
+            elif message.opcode != Opcode.PONG:
+                self.messages.put_nowait(message)
+        if frames.problem:
+            self.client.write(close_message(1002, frames.problem).encoded())
+            self._stop()
+
     def _receive(self, data: bytes) -> None:
+        if self._frames:
+            self._receive_frames(self._frames, data)
+            return
         try:
             while data and self.client.is_open:
                 data = self._read(data)
@@ -69,7 +103,7 @@ class StubConnection:
 
     async def _serve(self) -> None:
         try:
-            while await self._answer(*await self._requests.get(), self.client):
+            while await self._answer(*await self._requests.get(), self):
                 pass
         finally:
             self.client.close()

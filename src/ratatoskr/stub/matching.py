@@ -8,15 +8,18 @@ from heapq import merge
 from urllib.parse import unquote
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ratatoskr import jsontext
 from ratatoskr.credentials.names import is_secret_name
-from ratatoskr.jsondiff import ABSENT, common_prefix_length, first_change
+from ratatoskr.jsondiff import ABSENT, JsonChange, common_prefix_length, first_change
 from ratatoskr.jsontext import Json
+from ratatoskr.recording.masking import Masker
 from ratatoskr.safetext import safe_line
+from ratatoskr.stub.content import ContentIndex
 from ratatoskr.stub.fingerprints import MaskedStrings, content_of
-from ratatoskr.stub.replies import Reply, WaitingReply
-from ratatoskr.timeline.sameness import agrees
+from ratatoskr.stub.replies import Asker, Reply, WaitingReply
+from ratatoskr.timeline.sameness import Sameness, agrees
 from ratatoskr.units import counted
 from ratatoskr.wire.received import ReceivedRequest
 
@@ -28,6 +31,7 @@ _REMEMBERED_ROUTES = 256
 class Miss(Struct):
     status: int
     message: str
+    nearest: WaitingReply | None = None
 
 
 class RouteReplies:
@@ -36,6 +40,7 @@ class RouteReplies:
     def __init__(self, entries: list[WaitingReply]) -> None:
         self.entries = entries
         self.is_side = bool(entries) and all(entry.is_side for entry in entries)
+        self.content: ContentIndex | None = None
         self._unindexed: list[int] = []
         self._index: dict[int, dict[MaskedStrings, dict[int, list[int]]]] = {}
         for at, entry in enumerate(entries):
@@ -56,9 +61,14 @@ class RouteReplies:
 
 
 class WaitingReplies:
-    """All of a stub's replies, indexed so that finding one does not compare the request with each."""
+    """All of a stub's replies, indexed so that finding one does not compare the request with each.
 
-    def __init__(self, entries: Sequence[WaitingReply]) -> None:
+    A message on a socket is always looked up by its content first, as concurrent turns take sockets in any order.
+    """
+
+    def __init__(self, entries: Sequence[WaitingReply], match: str = "path", ignore: Iterable[str] = ()) -> None:
+        self.sameness = Sameness(ignore, same_server=True)
+        self._match = match
         self._entries = entries
         self._patterned = [at for at, entry in enumerate(entries) if not entry.exact_routes]
         self._exact: dict[tuple[str, str], list[int]] = defaultdict(list)
@@ -67,24 +77,56 @@ class WaitingReplies:
                 self._exact[route].append(at)
         self.on_route = lru_cache(_REMEMBERED_ROUTES)(self._on_route)
 
-    def choose(self, request: ReceivedRequest, *, loop: bool) -> Reply | Miss:
+    def choose(self, request: ReceivedRequest, *, loop: bool, asker: Asker | None = None) -> Reply | Miss:
         """Take the first unused reply that the request fits, or say why there is none."""
-        asked, route = f"{request.method} {request.path}", self.on_route(request.method, request.path)
+        asked, route = f"{request.method} {request.path}".strip(), self.on_route(request.method, request.path)
+        asker = asker or Asker()
         if not route.entries:
             return Miss(404, f"no reply for {asked}; {_expected(self._entries, asked)}")
-        for entry in route.candidates(request):
+        if self._match == "content" or asker.socket:
+            return self._by_content(request, route, asker, asked, loop)
+        candidates = route.candidates(request)
+        for entry in (each for each in candidates if asker.host in ("", each.host) or not each.host):
             if not entry.used and entry.fits(request):
-                return entry.take(request)
+                return _taken(entry, request)
         fitting = [entry for entry in route.candidates(request) if entry.used and entry.fits(request)]
+        if fitting and fitting[-1].is_reusable and not loop:
+            return fitting[-1].take(request)
         if fitting and loop:
             for entry in fitting:
                 entry.used = False
-            return fitting[0].take(request)
+            return _taken(fitting[0], request)
         unused = next((entry for entry in route.entries if not entry.used), None)
         if fitting and not (unused and unused.kind == "recording"):
-            replies = counted(len(fitting), "reply", "replies")
-            return Miss(410, f"{fitting[0].kind} exhausted: {asked} has had its {replies}; --loop starts again")
+            return _exhausted(fitting, asked)
         return Miss(404, f"no reply for this {asked}: {(unused or route.entries[0]).difference(request)}")
+
+    def content_on(self, request: ReceivedRequest) -> ContentIndex:
+        route = self.on_route(request.method, request.path)
+        route.content = route.content or ContentIndex(route.entries, self.sameness)
+        return route.content
+
+    def _by_content(
+        self, request: ReceivedRequest, route: RouteReplies, asker: Asker, asked: str, loop: bool
+    ) -> Reply | Miss:
+        content = self.content_on(request)
+        fitting = content.matching(request, asker)
+        if not fitting or fitting[0].used:  # scripts, saved bodies and side channels wait for no request in particular
+            fitting += [entry for entry in route.entries if entry not in content and entry.fits(request)]
+        if not fitting and self._match == "path":
+            fitting = [entry for entry in route.entries if entry.socket is asker.socket]
+        if loop and all(entry.used for entry in fitting):
+            for entry in fitting:
+                entry.used = False
+        if found := next((entry for entry in fitting if not entry.used), None):
+            return _taken(found, request)
+        if fitting:
+            return fitting[-1].take(request) if fitting[-1].is_side else _exhausted(fitting, asked)
+        nearest = content.nearest(request)
+        if nearest and (difference := content.difference(nearest, request)):
+            why = f"the nearest is {nearest.label}, but {describe_change(*difference)}"
+            return Miss(404, f"no reply for this {asked}: {why}", nearest)
+        return Miss(404, f"no reply for this {asked}: {route.entries[0].difference(request)}")
 
     def _on_route(self, method: str, path: str) -> RouteReplies:
         request = ReceivedRequest(method, path)
@@ -92,6 +134,22 @@ class WaitingReplies:
         return RouteReplies(
             [self._entries[at] for at in merge(self._exact.get((method, unquote(path)), []), patterned)]
         )
+
+
+def _taken(entry: WaitingReply, request: ReceivedRequest) -> Reply:
+    return replace(entry.take(request), entry=entry)
+
+
+def masked(message: str, request: ReceivedRequest) -> str:
+    """A message about a request, without its credentials."""
+    masker = Masker()
+    masker.headers(request.headers)
+    return masker.text(message)
+
+
+def _exhausted(fitting: Sequence[WaitingReply], asked: str) -> Miss:
+    replies = counted(len(fitting), "reply", "replies")
+    return Miss(410, f"{fitting[0].kind} exhausted: {asked} has had its {replies}; --loop starts again", fitting[-1])
 
 
 def _expected(entries: Sequence[WaitingReply], asked: str) -> str:
@@ -113,8 +171,10 @@ def body_difference(recorded: bytes, got: bytes) -> str | None:
 
 def value_difference(what: str, recorded: Json, got: Json) -> str | None:
     change = first_change(recorded, got, lambda _, a, b: isinstance(a, str) and isinstance(b, str) and agrees(a, b))
-    if change is None:
-        return None
+    return None if change is None else describe_change(what, change)
+
+
+def describe_change(what: str, change: JsonChange) -> str:
     pointer, recorded, got = change
     are_texts = isinstance(recorded, str) and isinstance(got, str)
     if are_texts and (same := common_prefix_length(recorded, got) - _SHOWN_OF_A_VALUE // 3) > 0:

@@ -1,26 +1,23 @@
 """A recording's exchanges as replies: the same bytes, boundaries, pacing and ending."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from msgspec.structs import replace
 
 from ratatoskr.credentials.detector import MASK
+from ratatoskr.dialects import jsonrpc
+from ratatoskr.dialects.hosts import authority_of
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.limits import MIB
-from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.records import (
     TURN,
     Chunk,
     Close,
-    Gap,
-    Note,
     Piece,
-    Record,
     Request,
-    RequestChunk,
     Response,
     header_value,
 )
@@ -30,11 +27,13 @@ from ratatoskr.stub.matching import body_difference, value_difference
 from ratatoskr.stub.replies import Reply, WaitingReply
 from ratatoskr.timeline.reading import url_path
 from ratatoskr.timeline.sameness import agrees
-from ratatoskr.units import counted
-from ratatoskr.wire.beats import Beat, Cut, Linger, Pause, ReplyHead, Write, whole
+from ratatoskr.wire.beats import Beat, Cut, Linger, Pause, ReplyHead, Write
 from ratatoskr.wire.body import SSE_TYPE, BodyParser
 from ratatoskr.wire.items import EVENT, FIELDS, Item
 from ratatoskr.wire.received import ReceivedRequest
+
+if TYPE_CHECKING:
+    from ratatoskr.stub.recordings import RecordedReplies
 
 _LINGER_SECONDS = 2.0  # where the recorded client gave up, this one gets time to do so too
 _MEDIA_TYPES = {"sse": SSE_TYPE, "ndjson": "application/x-ndjson"}
@@ -56,6 +55,8 @@ class RecordedReply(WaitingReply):
         self.query = request.url.partition("#")[0].partition("?")[2]
         self.route = f"{request.method} {self.path}" if request.method else "any request"
         self.is_side = request.role != TURN
+        self.host = authority_of(request.url)
+        self.streams = [] if self.is_side else [request.stream]  # of the turns that it holds
         self.resumes_after = header_value(request.headers, "last-event-id")
 
     def is_on_route(self, request: ReceivedRequest) -> bool:
@@ -67,7 +68,11 @@ class RecordedReply(WaitingReply):
         method, path = self.request.method.upper(), unquote(self.path)
         if method and not MASK.search(path):
             self.exact_routes = {(method, path), (method, path.removeprefix(unquote(self.recording.prefix)))}
-        if method and self.recording.match_body:
+        self.label = f"{self.recording.name}, stream {(self.streams or [self.request.stream])[0]}"
+        self.index_body()
+
+    def index_body(self) -> None:
+        if self.request.method and self.recording.match_body:
             self.fingerprint = fingerprint(self.query, self._request_body())
 
     def fits(self, request: ReceivedRequest) -> bool:
@@ -88,6 +93,9 @@ class RecordedReply(WaitingReply):
         except RatatoskrError as error:
             return str(error)
 
+    def recorded_body(self) -> bytes | None:
+        return self._request_body() if self.request.method and not self.is_side else None
+
     def _request_body(self) -> bytes:
         return self.recording.request_body(self.request.stream, self.request_blocks)
 
@@ -95,8 +103,10 @@ class RecordedReply(WaitingReply):
         self.used = True
         self.recording.played.pop(self, None)
         self.recording.played[self] = None
-        source = f"{self.recording.name}, stream {self.request.stream}" + (f" from byte {offset}" if offset else "")
-        return Reply(source, self._beats(offset))
+        beats = self._beats(offset)
+        if b'"jsonrpc"' in request.body and (renumbered := jsonrpc.renumbering(self._request_body(), request.body)):
+            beats = _renumbered(beats, renumbered)
+        return Reply(self.label + (f" from byte {offset}" if offset else ""), beats, entry=self)
 
     @property
     def body(self) -> bytes:
@@ -144,7 +154,7 @@ class RecordedReply(WaitingReply):
         return ReplyHead(self.response.status, headers, self.response.reason or None, length)
 
     def _beats(self, offset: int) -> Iterator[Beat]:
-        clock = _Clock(None if offset else self.asked_at)
+        clock = RecordedClock(None if offset else self.asked_at)
         if head := self._head(offset):
             yield from clock.until(self.response.t if self.response and not offset else None)
             yield head
@@ -170,12 +180,25 @@ class RecordedReply(WaitingReply):
         return (Piece(self.chunks[0].t, body[start:end]) for start, end in spans if end > start)
 
 
+def _renumbered(beats: Iterator[Beat], renumbered: Callable[[bytes], bytes]) -> Iterator[Beat]:
+    held = b""
+    for beat in beats:
+        if isinstance(beat, Write):  # a line may lie across several
+            lines, end, held = (held + beat.data).rpartition(b"\n")
+            yield Write(renumbered(lines + end))
+        elif isinstance(beat, ReplyHead):
+            yield replace(beat, length=None)
+        else:
+            yield beat
+    yield Write(renumbered(held))
+
+
 @lru_cache(maxsize=4096)
 def _is_path(recorded: str, prefix: str, asked: str) -> bool:
     return any(agrees(unquote(recorded), unquote(path)) for path in (asked, prefix + asked))
 
 
-class _Clock:
+class RecordedClock:
     """Turns recorded times into the pauses between them."""
 
     def __init__(self, now: int | None) -> None:
@@ -204,79 +227,3 @@ def _with_rest_of_chunk(pieces: Iterator[Piece], complete: bool) -> Iterator[tup
             yield from counted_down(run, 0)
             run = []
     yield from counted_down(run, 0 if complete else 1)
-
-
-class RecordedReplies:
-    def __init__(self, reader: RecordingReader, *, match_body: bool) -> None:
-        self.name = reader.name
-        self.match_body = match_body
-        self.imported = reader.header.origin == "import"
-        self.prefix = ""  # what a proxy put before its client's paths
-        self.warnings: list[str] = []
-        self.played: dict[RecordedReply, None] = {}  # the latest is last
-        self._reader = reader
-        self._streams: dict[int, RecordedReply] = {}
-        while block := reader.next_block():
-            for record in (*block.lost, *block.records):
-                self._add(record, block.number)
-        self.entries = list(self._streams.values())
-        if not self.entries:
-            raise RatatoskrError(f"{self.name} holds no request, so there is nothing to serve")
-        self._parts_in = lru_cache(maxsize=2)(self._request_parts)
-        for entry in self.entries:
-            entry.index()
-
-    def request_body(self, stream: int, blocks: Iterable[int]) -> bytes:
-        return b"".join(part for block in blocks for part in self._parts_in(block)[stream])
-
-    def _request_parts(self, block: int) -> dict[int, list[bytes]]:
-        """The pieces of request bodies in one block of the file, by stream."""
-        parts: dict[int, list[bytes]] = defaultdict(list)
-        for record in self._reader.block(block):
-            if isinstance(record, Request):
-                parts[record.stream] = [record.body]
-            elif isinstance(record, RequestChunk):
-                parts[record.stream].append(record.data)
-        return parts
-
-    def _add(self, record: Record, block: int) -> None:
-        streams = self._streams
-        match record:
-            case Request():
-                streams[record.stream] = RecordedReply(self, record)
-                streams[record.stream].request_blocks[block] = None
-                if record.continues in streams and record.continues != record.stream:
-                    streams[record.continues].continuation = streams[record.stream]
-            case RequestChunk() if record.stream in streams:
-                streams[record.stream].request_blocks[block] = None
-                streams[record.stream].asked_at = record.t
-            case Response() if record.stream in streams:
-                streams[record.stream].response = record
-            case Chunk() if record.stream in streams:
-                streams[record.stream].chunks.append(record)
-            case Close() if record.stream in streams:
-                streams[record.stream].close = record
-            case Note(kind="upstream"):
-                self.prefix = url_path(record.text).rstrip("/")
-            case Gap():
-                lost = f"stream {record.stream} lacks {counted(record.size, 'byte')}: " if record.size else ""
-                self.warnings.append(f"{self.name}: {lost}{record.reason}")
-
-    def follow_up(self, request: ReceivedRequest) -> Reply | None:
-        """What follows a `Last-Event-ID`, whether or not the recorded client resumed from there."""
-        last_id = request.header("last-event-id")
-        if not last_id:
-            return None
-        on_route = [exchange for exchange in self.entries if exchange.is_on_route(request)]
-        for exchange in on_route:
-            if not exchange.used and exchange.resumes_after == last_id:
-                return exchange.take(request)
-        # A resume may have a route of its own, so any reply that was played can be the one meant.
-        for exchange in [*reversed(self.played), *on_route]:
-            if ends := [end for event_id, end in exchange.event_ends if event_id == last_id]:
-                if ends[-1] < exchange.event_ends[-1][1]:
-                    return exchange.take(request, ends[-1])
-                if exchange.continuation:
-                    return exchange.continuation.take(request)
-                return Reply(f"{self.name}: nothing follows id {last_id}", whole(204, b""))
-        return None

@@ -15,6 +15,14 @@ class Reply(Struct):
     source: str  # for the log
     beats: Iterable[Beat]
     wake: asyncio.Event | None = None  # ends any pause, wait or hold
+    entry: "WaitingReply | None" = None
+
+
+class Asker(Struct):
+    """What is known of a request beside its bytes."""
+
+    host: str = ""  # that it was meant for
+    socket: "WaitingReply | None" = None  # the recorded one that its connection has followed so far
 
 
 class WaitingReply:
@@ -24,6 +32,9 @@ class WaitingReply:
     kind: Literal["script", "recording"]
     is_side = False  # a side channel, which faults leave alone
     used = False
+    is_reusable = False
+    host = query = resumes_after = label = ""
+    socket: "WaitingReply | None" = None
     exact_routes: Collection[tuple[str, str]] = ()  # the methods and unquoted paths that it answers, unless a pattern
     fingerprint: Fingerprint | None = None  # of the query and body that it waits for
 
@@ -37,6 +48,10 @@ class WaitingReply:
 
     def difference(self, request: ReceivedRequest) -> str | None:
         """How a request on its route differs from the one that it waits for, or None if it fits."""
+        return None
+
+    def recorded_body(self) -> bytes | None:
+        """That of the request that it waits for, if it is to be found by that."""
         return None
 
     def take(self, request: ReceivedRequest) -> Reply:

@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING
+from warnings import WarningMessage
 
 import pytest
 
@@ -23,7 +24,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "ratatoskr(*files, upstream=None, cacert=None, script=None, speed=0, faults=(), match='path', loop=False): "
+        "ratatoskr(*files, upstream=None, cacert=None, script=None, speed=0, faults=(), match='path', loop=False, "
+        "ignore=(), strict=False): "
         "what the ratatoskr_server fixture plays or records",
     )
 
@@ -56,7 +58,13 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
             item.add_report_section("call", "ratatoskr", session.explanation())
         raise
     if session := item.stash.get(_SESSION, None):
-        if session.problems:
-            pytest.fail(session.explanation(), pytrace=False)
+        if session.problems or session.unused:
+            pytest.fail("\n".join([*session.unused, session.explanation()]), pytrace=False)
+        for doubt in session.doubts:  # not through `warnings`, where a filter could fail a test that used to pass
+            warning = WarningMessage(
+                UserWarning(f"ratatoskr: {doubt}"), UserWarning, str(item.path), (item.location[1] or 0) + 1
+            )
+            arguments = {"warning_message": warning, "when": "runtest", "nodeid": item.nodeid, "location": None}
+            item.ihook.pytest_warning_recorded.call_historic(kwargs=arguments)
         session.passed = True
     return result

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from ratatoskr.api import ReceivedRequest, Stub, TurnView, open_recording
+from ratatoskr.net.upstream import FOR_A_HOST, Upstream, url_behind
 from ratatoskr.proxy.server import ProxyServer
 from ratatoskr.recording.records import Record, Request, RequestChunk
 
@@ -17,9 +18,9 @@ _SETTLE_POLL_SECONDS = 0.01
 class Requests:
     """Collects whole requests, unmasked, from a proxy's records."""
 
-    def __init__(self, upstream: str) -> None:
+    def __init__(self, upstreams: Sequence[Upstream]) -> None:
         self.whole: list[ReceivedRequest] = []
-        self._upstream = upstream
+        self._upstreams = upstreams
         self._parts: dict[int, tuple[Request, bytearray]] = {}
 
     def take(self, records: Sequence[Record]) -> None:
@@ -30,8 +31,13 @@ class Requests:
                 self._parts[record.stream][1].extend(record.data)
             if isinstance(record, Request | RequestChunk) and not record.more:
                 request, body = self._parts.pop(record.stream)
-                path, _, query = request.url.removeprefix(self._upstream).partition("?")
+                path, _, query = self._target(request.url).partition("?")
                 self.whole.append(ReceivedRequest(request.method, path, query, request.headers, bytes(body)))
+
+    def _target(self, url: str) -> str:
+        """The same whether it was recorded or replayed: without the host, or a lone upstream's path."""
+        target = url.removeprefix(self._upstreams[0].url) if not self._upstreams[1:] else "/" + url.split("/", 3)[3]
+        return meant[2] if (meant := FOR_A_HOST.fullmatch(target)) else target
 
 
 # Users keep snapshots of these, so a key that is added to a turn must not appear in them.
@@ -53,6 +59,10 @@ class Server:
     def url(self) -> str:
         """The base URL for the client, in place of the marker's `upstream`."""
         return self._proxy.url
+
+    def url_for(self, upstream: str) -> str:
+        """The base URL in place of one of several upstreams."""
+        return url_behind(self.url, upstream)
 
     @property
     def requests(self) -> list[ReceivedRequest]:

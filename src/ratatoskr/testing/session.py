@@ -25,12 +25,14 @@ _LONGEST_NAME = 100
 
 
 class _Options(msgspec.Struct, forbid_unknown_fields=True):
-    upstream: str | None = None
+    upstream: str | list[str] | None = None
     cacert: Any = None
     script: str | None = None
     speed: float = 0
     faults: list[str] | str = []
-    match: Literal["path", "body"] = "path"
+    match: Literal["path", "body", "content"] = "path"
+    ignore: list[str] | str = []
+    strict: bool = False
     loop: bool = False
 
 
@@ -43,16 +45,19 @@ class FixtureUse:
         self._failures: list[str] = []
         self._destination: Path | None = None
         files, options = _read_markers(test)
+        self._strict = options.strict
         with ExitStack() as undo:
             if options.upstream and test.config.getoption("--record-snapshots"):
                 self._destination = files[0]
-                upstream = Upstream(options.upstream, options.cacert and test.path.parent / options.cacert)
+                cacert = options.cacert and test.path.parent / options.cacert
+                urls = [options.upstream] if isinstance(options.upstream, str) else options.upstream
+                upstreams = [Upstream(url, None if urls[1:] and url.startswith("http:") else cacert) for url in urls]
             else:
                 self._stub = undo.enter_context(_play(files, options))
-                upstream = Upstream(self._stub.url)
-            requests = Requests(upstream.url)
+                upstreams = [Upstream(self._stub.url)]
+            requests, others = Requests(upstreams), upstreams if self._destination else []
             self._proxy = undo.enter_context(
-                ProxyServer(upstream, folder / f"test{SUFFIX}", report=self._take, tap=requests.take)
+                ProxyServer(upstreams[0], folder / f"test{SUFFIX}", others=others, report=self._take, tap=requests.take)
             )
             self.server = Server(self._proxy, self._stub, requests)
             self._running = undo.pop_all()
@@ -61,8 +66,20 @@ class FixtureUse:
     def problems(self) -> list[str]:
         return [*(self._stub.problems if self._stub else ()), *self._failures, *filter(None, [self._proxy.loss])]
 
+    @property
+    def unused(self) -> list[str]:
+        return self._stub.unused if self._stub and self._strict else []
+
+    @property
+    def doubts(self) -> list[str]:
+        return self._stub.warnings if self._stub else []
+
     def explanation(self) -> str:
-        lines = [*self.problems, f"to see what the client saw: ratatoskr replay {shlex.quote(str(self._proxy.path))}"]
+        lines = [
+            *self.problems,
+            *self.doubts,
+            f"to see what the client saw: ratatoskr replay {shlex.quote(str(self._proxy.path))}",
+        ]
         if self._destination:
             lines.append(f"the test did not pass, so {self._destination} was not written")
         return "\n".join(lines)
@@ -114,5 +131,6 @@ def _play(files: list[Path], options: _Options) -> Stub:
         speed=options.speed,
         faults=options.faults,
         match=options.match,
+        ignore=options.ignore,
         loop=options.loop,
     )

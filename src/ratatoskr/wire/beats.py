@@ -59,3 +59,8 @@ def whole(status: int, body: bytes) -> list[Beat]:
 def error_body(kind: str, message: str) -> bytes:
     """A JSON error, in the shape from which client libraries take a message."""
     return json.dumps({"error": {"type": kind, "message": message}}).encode()
+
+
+def error_event(status: int, kind: str, message: str) -> bytes:
+    """The same, for a socket, where the message must say that it is an error."""
+    return json.dumps({"type": "error", "status": status, "error": {"type": kind, "message": message}}).encode()

@@ -93,6 +93,11 @@ def close_message(code: int, reason: str = "") -> SocketMessage:
     return SocketMessage(Opcode.CLOSE, b"" if code == 1005 else (code % 2**16).to_bytes(2) + fitting)
 
 
+def farewell(error: bytes, reason: str) -> bytes:
+    """The frames with which a server reports an error, as a message and as the reason for its close."""
+    return data_message(error, binary=False).encoded() + close_message(1011, reason).encoded()
+
+
 def accepting(key: str, protocol: str = "") -> Headers:
     """The headers with which a server accepts the upgrade that has this `Sec-WebSocket-Key`."""
     proof = b64encode(sha1(f"{key.strip()}{_GUID}".encode()).digest()).decode()
