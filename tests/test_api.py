@@ -31,7 +31,7 @@ def test_the_public_names():
         "Proxy": "close path url",
         "ReceivedRequest": "body header headers json method path query",
         "Recording": "body close context events findings losses threads turns",
-        "Stub": "close hold problems release requests url wait_for_hold",
+        "Stub": "close hold problems release requests unused url url_for wait_for_hold warnings",
         "ToolCallView": "arguments arguments_raw failed id name result",
         "TurnView": "citations cost dialect duration error events finish_reason model other_choices parent phases "
         "prompt refusal repeated_events started status streams text thinking thread tokens tool_calls turn url usage "

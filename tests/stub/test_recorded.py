@@ -169,6 +169,7 @@ def test_a_recorded_resume_goes_only_to_a_client_that_resumes():
 
 def test_lost_bytes_and_an_empty_recording_are_reported():
     stub = StubServer([recorded([*exchange([OAK], how=None), Gap(9, 0, 7, "the disk was full")])])
+    stub.stop()
     assert stub.warnings == ["chat.sse.zst: stream 0 lacks 7 bytes: the disk was full"]
     with pytest.raises(RatatoskrError, match="holds no request"):
         StubServer([recorded([])])

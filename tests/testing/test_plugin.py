@@ -118,3 +118,33 @@ def test_would_overwrite_a_cassette(ratatoskr_server): pass
     result.stdout.fnmatch_lines(
         ["*say what to play*", "*did you mean speed?", "*missing.sse.zst*", "*no faults*", "*one .sse.zst file*"]
     )
+
+
+SEVERAL = """
+pytestmark = pytest.mark.ratatoskr("both.sse.zst", upstream={upstreams!r})
+
+def said(server, upstream, prompt):
+    body = dict(model="m", messages=[dict(role="user", content=prompt)])
+    reply = httpx.post(server.url_for(upstream) + "/chat/completions", json=body, verify=False)
+    assert server.requests[-1].path == "/v1/chat/completions"
+    return reply.json()["choices"][0]["message"]["content"]
+
+@pytest.mark.ratatoskr(match="content", strict=True)
+def test_both(ratatoskr_server):
+    assert [said(ratatoskr_server, upstream, "trees?") for upstream in {asked!r}] == {expected!r}
+
+def test_unlike(ratatoskr_server):
+    said(ratatoskr_server, {asked[0]!r}, "fish?")
+"""
+
+
+def test_several_upstreams_are_recorded_together_and_replayed_apart(suite):
+    with ratatoskr.start_stub(script=SCRIPT) as one, ratatoskr.start_stub(script=SCRIPT.replace("oak", "yew")) as two:
+        both = [f"{one.url}/v1", f"{two.url}/v1"]
+        tests = SEVERAL.format(upstreams=both, asked=both, expected=["oak elm", "yew elm"])
+        suite(tests, "--record-snapshots", "-k", "both").assert_outcomes(passed=1)
+    result = suite(SEVERAL.format(upstreams=both, asked=both[::-1], expected=["yew elm", "oak elm"]), "-W", "error")
+    result.assert_outcomes(passed=2, warnings=1)
+    result.stdout.fnmatch_lines(["*recorded for another request*"])
+    result = suite(SEVERAL.format(upstreams=both, asked=both[:1], expected=["oak elm"]), "-k", "both")
+    result.stdout.fnmatch_lines(["*stream 1 * was not used*", "*1 failed*"])

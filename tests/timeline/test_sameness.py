@@ -32,6 +32,7 @@ def test_what_differs_in_every_run_is_passed_over(first, second):
         ({"order_id": "17"}, {"order_id": "18"}, "/order_id"),
         ({"a": [True]}, {"a": [1]}, "/a/0"),
         ({"max_time": 5}, {"max_time": 6}, "/max_time"),
+        ({"model": "elm-2024-08-06"}, {"model": "elm-2024-11-20"}, "/model"),
         ({"tools": []}, {}, "/tools"),
     ],
 )

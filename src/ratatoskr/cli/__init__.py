@@ -37,6 +37,9 @@ COMMANDS = {
     "eval": "evaluate",
     "conform": "conform",
     "serve": "serve",
+    "rerun": "rerun",
+    "bisect": "rerun",
+    "make-test": "rerun",
     "shake": "shake",
     "export": "export",
     "redact": "redact",
@@ -73,7 +76,7 @@ def build_app(only: str | None = None) -> typer.Typer:
     app.callback()(_options)
     for name in [only] if only and only in COMMANDS else COMMANDS:
         module = import_module(f"ratatoskr.cli.{COMMANDS[name]}")
-        command = getattr(module, f"{name}_command")
+        command = getattr(module, f"{name.replace('-', '_')}_command")
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:

@@ -88,6 +88,11 @@ def renumbering(recorded: bytes, got: bytes) -> Callable[[bytes], bytes] | None:
     return None if (old_id, old_token) == (new_id, new_token) else lambda data: _MESSAGE_LINE.sub(renumbered, data)
 
 
+def refusal(request: bytes, why: str) -> bytes:
+    error = {"code": -32603, "message": why}  # an internal error
+    return dumps({"jsonrpc": "2.0", "id": as_object(loads_or(request)).get("id"), "error": error}).encode()
+
+
 class RpcTurns(TurnFinder):
     """A client's request and its response are a turn. What the server says between goes with the latest request."""
 

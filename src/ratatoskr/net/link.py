@@ -60,7 +60,7 @@ class Link(asyncio.BufferedProtocol):
         self.writable = asyncio.Event()  # clear while the peer is behind with reading
         self.writable.set()
         self.on_stop = on_stop
-        self._links = links
+        self.links = links
         self._buffer = links.buffer
         self._on_data = on_data
         self._on_end = on_end
@@ -73,7 +73,7 @@ class Link(asyncio.BufferedProtocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport, self.is_open = cast(asyncio.Transport, transport), True
         self._socket = transport.get_extra_info("socket")  # a TLS transport forgets it before it reports its end
-        self._links.open.add(self)
+        self.links.open.add(self)
         self._set_option(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if self._is_watched:
             hangups.probe_when_silent(self._socket)
@@ -90,7 +90,7 @@ class Link(asyncio.BufferedProtocol):
         self._peer_ended(None)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._links.open.discard(self)
+        self.links.open.discard(self)
         self._cancel_timer()
         if isinstance(exc, OSError) and self.is_open and self.transport.get_extra_info("sslcontext") is None:
             self._read_what_is_left()
@@ -154,7 +154,7 @@ class Link(asyncio.BufferedProtocol):
 
     def abort(self, *, reset: bool = False) -> None:
         self.is_open = False
-        if self in self._links.open:
+        if self in self.links.open:
             if reset:
                 self._set_option(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             self.transport.abort()

@@ -28,8 +28,8 @@ class Reachable(Protocol):
     async def connect(self, link: Link) -> None:
         """Open `link`, or raise a `ConnectionError` that says why not."""
 
-    def as_sent(self, head: Head) -> bytes:
-        """The bytes to send for a request's head."""
+    def as_sent(self, head: Head, stream: int) -> bytes:
+        """The bytes to send for the head of a request, which is recorded as `stream`."""
 
 
 class Upstream:
@@ -70,7 +70,7 @@ class Upstream:
                 lambda: link, sock=connection, ssl=self._tls, server_hostname=self.host if self._tls else None
             )
 
-    def as_sent(self, head: Head) -> bytes:
+    def as_sent(self, head: Head, stream: int) -> bytes:
         if self._tls or not self._via:
             return head.raw
         lines = [f"{head.method} {self.origin}{head.target} {head.version}", *map(": ".join, self._via.headers), ""]

@@ -114,7 +114,7 @@ class Relay:
             self._faulty = FaultyReply(exchange, faults, self._holds, self.client, self._to_client)
             self._playing = asyncio.create_task(self._play(self._faulty))
         self._connecting = self._connecting or asyncio.create_task(self._connect(to.upstream))
-        self._to_upstream(to.upstream.as_sent(to.head) + body)
+        self._to_upstream(to.upstream.as_sent(to.head, exchange.stream) + body)
 
     def _take_request_body(self, exchange: Exchange) -> bytes:
         size = exchange.watch_request(self._inbox)

@@ -43,6 +43,12 @@ class Scope:
     def names(self) -> list[str]:
         return [*(host for vendor in VENDORS for host in vendor.hosts), *(host for host, _ in self._hosts)]
 
+    def add_url(self, url: str) -> None:
+        """Record this URL's host too, if it has one."""
+        with suppress(RatatoskrError):
+            if (address := split_url(re.sub("^ws", "http", url), "the URL")[1]) not in self._hosts:
+                self._hosts.append(address)
+
     def records(self, address: Address) -> bool:
         host, port = address
         return bool(vendor_at(host)) or any(fnmatchcase(host, name) and at in (None, port) for name, at in self._hosts)
@@ -70,10 +76,11 @@ class Scope:
         }
 
     def _add_base_url(self, name: str, value: str, redirects: bool) -> None:
-        self._hosts.append(_host_and_port(value))
-        if "://" in value:
+        if "://" not in value:
+            self._hosts.append(_host_and_port(value))
+        else:
             parts, address = split_url(re.sub("^ws", "http", value), name)
-            self._hosts[-1] = address
+            self._hosts.append(address)
             if redirects and clients.may_redirect(name) and "@" not in parts.netloc:
                 scheme, rest = "ws" if value.startswith("ws") else "http", value.partition(parts.netloc)[2]
                 self._redirected[name] = f"{scheme}://PROXY/{self.secret}/{len(self.origins)}{rest}"

@@ -17,7 +17,7 @@ NoteKind: TypeAlias = Literal[  # each has a row in docs/format.md
     "upstream", "listening", "session", "choices", "choice", "channel", "cancel", "reconnect", "history", "not-sent",
     "key-missing", "key-echoed", "fault", "interim", "trailers", "stray", "undecoded", "refused", "import",
     "task-failed", "trouble", "tunnelled", "not-recorded", "earlier", "server", "profile",
-    "socket-closed", "not-json-rpc", "blank-lines", "rerun",
+    "socket-closed", "not-json-rpc", "blank-lines", "replayed", "live",
 ]  # fmt: skip
 
 # Bounded so that a hostile file cannot overflow the timeline's arrays.

@@ -43,6 +43,9 @@ class StubConnection:
         self.client.write(encode_head("HTTP/1.1 101 Switching Protocols", headers))
         self._frames = MessageReader([], from_client=True)
 
+    def hang_up(self) -> None:
+        self._stop("cut")
+
     async def send(self, data: bytes) -> None:
         await self.client.writable.wait()
         self.client.write(data)

@@ -13,6 +13,7 @@ from ratatoskr.dialects.hosts import authority_of
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.limits import MIB
 from ratatoskr.recording.records import (
+    HOUSEKEEPING,
     TURN,
     Chunk,
     Close,
@@ -55,6 +56,7 @@ class RecordedReply(WaitingReply):
         self.query = request.url.partition("#")[0].partition("?")[2]
         self.route = f"{request.method} {self.path}" if request.method else "any request"
         self.is_side = request.role != TURN
+        self.is_reusable |= request.role == HOUSEKEEPING
         self.host = authority_of(request.url)
         self.streams = [] if self.is_side else [request.stream]  # of the turns that it holds
         self.resumes_after = header_value(request.headers, "last-event-id")
@@ -104,7 +106,11 @@ class RecordedReply(WaitingReply):
         self.recording.played.pop(self, None)
         self.recording.played[self] = None
         beats = self._beats(offset)
-        if b'"jsonrpc"' in request.body and (renumbered := jsonrpc.renumbering(self._request_body(), request.body)):
+        if (
+            self.recording.renumbers
+            and b'"jsonrpc"' in request.body
+            and (renumbered := jsonrpc.renumbering(self._request_body(), request.body))
+        ):
             beats = _renumbered(beats, renumbered)
         return Reply(self.label + (f" from byte {offset}" if offset else ""), beats, entry=self)
 

@@ -29,7 +29,9 @@ from ratatoskr.wire.received import ReceivedRequest
 
 
 class RecordedReplies:
-    def __init__(self, reader: RecordingReader, *, match_body: bool) -> None:
+    def __init__(self, reader: RecordingReader, *, match_body: bool, renumbers: bool = False) -> None:
+        """With `renumbers`, a JSON-RPC reply over HTTP takes the id of the request that it is given to."""
+        self.renumbers = renumbers
         self.name = reader.name
         self.match_body = match_body
         self.imported = reader.header.origin == "import"
@@ -50,6 +52,9 @@ class RecordedReplies:
         self._parts_in = lru_cache(maxsize=2)(self._request_parts)
         for entry in (*self.entries, *(socket.steps[0] for socket in self.sockets)):
             entry.index()
+
+    def close(self) -> None:
+        self._reader.close()
 
     def request_body(self, stream: int, blocks: Iterable[int]) -> bytes:
         return b"".join(part for block in blocks for part in self._parts_in(block)[stream])

@@ -29,7 +29,7 @@ class ScriptEntry(WaitingReply):
 
     def __init__(self, stage: "Stage", script: Script, key: str, answer: Answer) -> None:
         self.stage, self.script, self.answer = stage, script, answer
-        self.source = f"{script.name}, {key}"
+        self.source = self.label = f"{script.name}, {key}"
         self.is_side = answer.channel not in ("", "turn", "resume")
         route = (
             script.profile.routes()[answer.channel]

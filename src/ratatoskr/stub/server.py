@@ -79,7 +79,7 @@ class StubServer:
         self._stage = Stage()
         self._sources: list[Stage | RecordedReplies] = [self._stage]
         with ExitStack() as files:
-            entries = [entry for source in sources for entry in self._read(source, match == "body", files)]
+            entries = [entry for source in sources for entry in self._read(source, files)]
             self._replies = WaitingReplies(entries + self._stage.fallbacks, match, ignore)
             self._files = files.pop_all()
         self._entries = entries
@@ -118,7 +118,7 @@ class StubServer:
         waiting = (entry for entry in self._entries if entry not in self._taken and not entry.is_side)
         return [f"{entry.label} ({entry.route}) was not used" for entry in waiting if _is_wanted(entry)]
 
-    def _read(self, source: Source, match_body: bool, files: ExitStack) -> Iterable[WaitingReply]:
+    def _read(self, source: Source, files: ExitStack) -> Iterable[WaitingReply]:
         if isinstance(source, WaitingReply):
             return [source]
         if isinstance(source, Script):
@@ -126,7 +126,7 @@ class StubServer:
         if not isinstance(source, RecordingReader) and Path(source).suffix.lower() == ".toml":
             return self._stage.add(load_script(Path(source)))
         reader = files.enter_context(source if isinstance(source, RecordingReader) else open_source(source))
-        recording = RecordedReplies(reader, match_body=match_body)
+        recording = RecordedReplies(reader, match_body=self._match == "body", renumbers=self._match == "content")
         self._sources.append(recording)
         self.warnings += recording.warnings
         return recording.entries

@@ -13,6 +13,7 @@ from ratatoskr.timeline.volatile import steadied
 
 _ID_KEY = re.compile(r"(?:^|[_-])(?:id|uuid|nonce)$|[a-z]I[dD]$")
 _TIME_KEY = re.compile(r"(?:time|stamp|[_-]at|[a-z]At|_ms|[a-z]Ms|duration|elapsed)$")
+_SETTING_KEY = re.compile(r"(?i)^(?:model|voice)(?:_?id)?$|version$")  # a date or an id here is a choice
 _GENERATED = re.compile(r"(?=.*(?:\d|[a-z][A-Z]))[\w.:-]{12,}")
 _ALSO_VOLATILE = re.compile(
     r"(?<![0-9a-zA-Z])[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}\b"  # a UUID after a prefix, or without dashes
@@ -74,7 +75,7 @@ class Sameness:
         if isinstance(value, list):
             return [self._steady(inner, "") for inner in value]
         if isinstance(value, str):
-            if self._same_server and key.startswith("previous"):
+            if _SETTING_KEY.search(key) or (self._same_server and key.startswith("previous")):
                 return value
             return "\0" if _ID_KEY.search(key) and _GENERATED.fullmatch(value) else _steady_text(value)
         if type(value) in (int, float):

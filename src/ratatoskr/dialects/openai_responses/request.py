@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from ratatoskr.dialects.elements import Ask, Element, section
 from ratatoskr.dialects.fields import first_text, numbered, objects, without
 from ratatoskr.dialects.openai_responses.output import SIGNED, Output, arguments_in, is_call, result_in
+from ratatoskr.dialects.openai_responses.socket import is_socket_request
 from ratatoskr.dialects.replies import NOT_RUN, user_message, whole
 from ratatoskr.dialects.requests import (
     content_elements,
@@ -27,9 +28,7 @@ _OWN_KEYS = ("instructions", "previous_response_id", "max_output_tokens")
 def read_request(path: str, body: JsonObject) -> Ask | None:
     given = body.get("input")
     items = [user_message(given)] if isinstance(given, str) else objects(given)
-    has_own_shape = body.get("type") == "response.create" or (
-        "model" in body and bool(items) and _is_conversation(body)
-    )
+    has_own_shape = is_socket_request(body) or ("model" in body and bool(items) and _is_conversation(body))
     if not path_ends(path, "/responses") and (path_tells(path) or not has_own_shape):
         return None
     readers = (("tools", tool_element), ("instructions", system_text), ("input", _item))

@@ -13,9 +13,13 @@ _NOT_OF_A_RESPONSE = ("response.content_part_buffer", "response.steer", "respons
 _PREVIOUS = "previous_response_id"
 
 
+def is_socket_request(value: JsonObject) -> bool:
+    """Realtime has a message of this type too, which holds neither of these."""
+    return value.get("type") == "response.create" and ("model" in value or "input" in value)
+
+
 def socket_turns(value: JsonObject) -> TurnFinder | None:
-    is_request = value.get("type") == "response.create" and ("model" in value or "input" in value)
-    return ResponsesTurns() if is_request else None
+    return ResponsesTurns() if is_socket_request(value) else None
 
 
 class ResponsesTurns(TurnFinder):

@@ -1,0 +1,138 @@
+"""`rerun`, `bisect` and `make-test`: run an application against its recording."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, TypeAlias
+
+import typer
+
+from ratatoskr import jsontext
+from ratatoskr.cli.console import say
+from ratatoskr.cli.loading import index_all, loaded, open_indexer, open_reader, warn_of_losses
+from ratatoskr.cli.options import AsJson, File, Force, IgnoredPointers, Output
+from ratatoskr.cli.run import Cacert, Command, Faults, Hosts, KeepUrls
+from ratatoskr.recording.reader import RecordingReader
+from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.wire.faults import parse_faults
+
+_USUAL_BUDGET = 100
+
+_Budget: TypeAlias = Annotated[
+    int | None, typer.Option("--budget", metavar="K", min=0, help="The most requests to send to real servers.")
+]
+
+
+def rerun_command(
+    file: File,
+    command: Command,
+    live: Annotated[bool, typer.Option("--live", help="Send a request that matches nothing to its server.")] = False,
+    live_from: Annotated[
+        int | None, typer.Option("--live-from", metavar="N", help="Also send turn N, and those that depend on it.")
+    ] = None,
+    budget: _Budget = None,
+    ignore: IgnoredPointers = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit 1 if a reply was not asked for.")] = False,
+    speed: Annotated[float, typer.Option("--speed", metavar="X", help="1 is as recorded; 0 is no delay.")] = 0,
+    host: Hosts = None,
+    cacert: Cacert = None,
+    output: Output = None,
+    force: Force = False,
+    keep_urls: KeepUrls = False,
+    fault: Faults = None,
+) -> None:
+    """Run an application against its recording, with no network and no key.
+
+    Requests are answered by their content, in which times and ids may differ. Exits 1 if one finds no reply, and
+    otherwise as COMMAND does.
+
+    \b
+    Examples:
+      ratatoskr rerun last -- python agent.py
+      ratatoskr rerun bug.sse.zst --live-from 4 -- python agent.py
+    """
+    from ratatoskr.proxy.scope import Scope
+    from ratatoskr.recording import store
+    from ratatoskr.rerun.replaying import LivePolicy, following
+    from ratatoskr.rerun.running import Rerunner, original_of, rerun_summary
+
+    scope, policy = Scope(host or (), cacert, redirects=not keep_urls), None
+    with open_reader(original_of(file)) as reader:
+        timeline = _indexed(reader)
+        rerunner = Rerunner(timeline, command, scope, ignore or (), speed, parse_faults(fault), _own_line())
+        if live or live_from is not None:
+            withheld = frozenset() if live_from is None else following(timeline.turn_numbered(live_from), timeline)
+            policy = LivePolicy(max(_USUAL_BUDGET, len(timeline.turns)) if budget is None else budget, withheld)
+            known = f"{len(withheld):,} recorded and " * bool(withheld)
+            say(f"ratatoskr: {known}any changed requests go to real servers, up to a --budget of {policy.budget:,}")
+        outcome = rerunner.run(output, policy, force=force)
+        store.remember_as_last(outcome.proxy.path)
+        for line in rerun_summary(outcome):
+            say(line)
+    raise typer.Exit(outcome.exit_status(strict=strict))
+
+
+def bisect_command(
+    file: File,
+    command: Command,
+    times: Annotated[
+        int, typer.Option("--times", metavar="K", min=1, help="Try each point K times; one success is enough.")
+    ] = 1,
+    budget: _Budget = None,
+    as_json: AsJson = False,
+    ignore: IgnoredPointers = None,
+    host: Hosts = None,
+    cacert: Cacert = None,
+    keep_urls: KeepUrls = False,
+) -> None:
+    """Find the recorded reply after which COMMAND no longer succeeds.
+
+    Each rerun replays the first turns and sends the rest to real servers. Exits 1 if no reply is to blame.
+
+    \b
+    Example:
+      ratatoskr bisect failed.sse.zst --times 3 -- pytest test_agent.py
+    """
+    from ratatoskr.proxy.scope import Scope
+    from ratatoskr.rerun.bisecting import Bisection
+    from ratatoskr.rerun.running import Rerunner, original_of
+
+    scope = Scope(host or (), cacert, redirects=not keep_urls)
+    with open_reader(original_of(file)) as reader:
+        culprit = Bisection(Rerunner(_indexed(reader), command, scope, ignore or ()), times, budget, say).run()
+    print(jsontext.dumps({"turn": culprit.turn}) if as_json else culprit.why)
+    raise typer.Exit(int(culprit.turn is None))
+
+
+def make_test_command(
+    file: File,
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="The test file to write.")],
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="-- COMMAND", help="The application, for the test to rerun.")
+    ] = None,
+    force: Force = False,
+) -> None:
+    """Turn a recording into a passing pytest file.
+
+    With COMMAND, the test reruns it. Without, the test sends the recorded requests, for you to replace with your code.
+
+    \b
+    Example:
+      ratatoskr make-test last -o tests/test_trip.py -- python agent.py
+    """
+    from ratatoskr.rerun.running import original_of
+    from ratatoskr.rerun.testfile import write_test
+
+    with loaded(original_of(file)) as timeline:
+        copy = write_test(timeline, output, command or (), force=force)
+    say(f"wrote {output} and {copy}; the recording holds your prompts, so see `redact` before you share it")
+
+
+def _indexed(reader: RecordingReader) -> Timeline:
+    """Unlike `loaded`, it hides nothing in the replies, which are played and not printed."""
+    index_all(indexer := open_indexer(reader, None, None))
+    warn_of_losses(indexer.timeline)
+    return indexer.timeline
+
+
+def _own_line() -> list[str]:
+    return ["ratatoskr", *sys.argv[1:]]
