@@ -14,13 +14,16 @@ import os
 import re
 import signal
 import socket
+import ssl
 import statistics
 import subprocess
 import tempfile
 import time
+from base64 import b64encode
 from contextlib import closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from proxy_load import EVENT, HEAD
 
@@ -29,7 +32,7 @@ FLOOD = {"events": 50_000, "rate": 0}
 _START_SECONDS = 60
 
 
-class _Upstream(BaseHTTPRequestHandler):
+class Upstream(BaseHTTPRequestHandler):
     """Streams what the prompt asks for. Each event carries the time at which it was written."""
 
     disable_nagle_algorithm = True
@@ -46,11 +49,23 @@ class _Upstream(BaseHTTPRequestHandler):
         self.wfile.write(b"e\r\ndata: [DONE]\n\n\r\n0\r\n\r\n")
 
 
-def _stream(port, load):
+def _connection(port, trusted, proxy):
+    """With `trusted`, a file of CAs, it speaks TLS: directly, or through the forward proxy at the URL `proxy`."""
+    if not trusted:
+        return http.client.HTTPConnection("127.0.0.1", port, timeout=120)
+    via, context = urlsplit(proxy or f"//127.0.0.1:{port}"), ssl.create_default_context(cafile=trusted)
+    connection = http.client.HTTPSConnection("127.0.0.1", via.port, timeout=120, context=context)
+    if proxy:
+        login = b64encode(f"{via.username}:{via.password}".encode()).decode()
+        connection.set_tunnel("127.0.0.1", port, {"Proxy-Authorization": f"Basic {login}"})
+    return connection
+
+
+def stream(port, load, trusted=None, proxy=None):
     """Each event's delay in ms, and the size of the body."""
     request = {"model": "elm", "stream": True, "messages": [{"role": "user", "content": json.dumps(load)}]}
     delays, size = [], 0
-    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=120)) as connection:
+    with closing(_connection(port, trusted, proxy)) as connection:
         connection.request("POST", "/v1/chat/completions", json.dumps(request), {"Content-Type": "application/json"})
         for line in connection.getresponse():
             size += len(line)
@@ -61,7 +76,7 @@ def _stream(port, load):
     return delays, size
 
 
-def _usage(group):
+def usage(group):
     """The CPU seconds and the summed peak memory, in MB, of a process group."""
     ticks = peak = 0
     for process in Path("/proc").glob("[0-9]*"):
@@ -73,7 +88,7 @@ def _usage(group):
 
 
 @contextmanager
-def _running(command, upstream, out):
+def running(command, upstream, out):
     """Start the proxy, and yield its port and its process group once it listens."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -98,17 +113,17 @@ def _is_listening(port):
 
 
 def measure(command):
-    with HTTPServer(("127.0.0.1", 0), _Upstream) as server, tempfile.TemporaryDirectory() as out:
+    with HTTPServer(("127.0.0.1", 0), Upstream) as server, tempfile.TemporaryDirectory() as out:
         upstream = multiprocessing.get_context("fork").Process(target=server.serve_forever, daemon=True)
         upstream.start()
         try:
-            direct, _ = _stream(server.server_port, PACED)
-            with _running(command, f"http://127.0.0.1:{server.server_port}", out) as (port, group):
-                cpu_before, _ = _usage(group)
-                proxied, paced_size = _stream(port, PACED)
-                _, flood_size = _stream(port, FLOOD)
+            direct, _ = stream(server.server_port, PACED)
+            with running(command, f"http://127.0.0.1:{server.server_port}", out) as (port, group):
+                cpu_before, _ = usage(group)
+                proxied, paced_size = stream(port, PACED)
+                _, flood_size = stream(port, FLOOD)
                 time.sleep(1)  # some proxies save a stream only after it has ended
-                cpu, peak = _usage(group)
+                cpu, peak = usage(group)
         finally:
             upstream.terminate()
         saved = sum(path.stat().st_size for path in Path(out).rglob("*") if path.is_file())
