@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from msgspec import Struct
 
 from ratatoskr.crash import crash_site
-from ratatoskr.profiles.loading import keys_of
-from ratatoskr.profiles.reading import header_for
-from ratatoskr.profiles.schema import Profile
 from ratatoskr.recording.records import Close, Header, Note, NoteKind, Record
 from ratatoskr.recording.writer import Writer
+
+if TYPE_CHECKING:
+    from ratatoskr.profiles.schema import Profile
 
 
 class ExchangeOutcome(Struct, frozen=True):
@@ -82,13 +82,17 @@ def open_journal(
     label: str,
     report: Report,
     tap: Tap | None = None,
-    profile: Profile | None = None,
+    profile: "Profile | None" = None,
 ) -> Journal:
     def on_trouble(trouble: str) -> None:
         report(Note(None, "trouble", trouble, "error"))
 
-    header = header_for(profile, "proxy", [*command]) if profile else Header(origin="proxy", command=[*command])
-    secrets = keys_of(profile).values() if profile else ()
+    header, secrets = Header(origin="proxy", command=[*command]), list[str]()
+    if profile:  # these bring in every dialect, for which the start of a `run` should not wait
+        from ratatoskr.profiles.loading import keys_of
+        from ratatoskr.profiles.reading import header_for
+
+        header, secrets = header_for(profile, "proxy", [*command]), [*keys_of(profile).values()]
     return Journal(
         Writer(output, header, force=force, label=label, secrets=secrets, on_trouble=on_trouble), report, tap
     )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from ratatoskr import units
 from ratatoskr.errors import RatatoskrError
@@ -13,12 +13,14 @@ from ratatoskr.net.link import Link, Links
 from ratatoskr.net.listener import Listener
 from ratatoskr.net.playback import Holds
 from ratatoskr.net.upstream import Upstream
-from ratatoskr.profiles.schema import Profile
 from ratatoskr.proxy.journal import Report, Tap, open_journal
 from ratatoskr.proxy.relay import Relay, Route
 from ratatoskr.proxy.reverse import reverse_route
 from ratatoskr.recording.records import Note
 from ratatoskr.wire.faults import Fault
+
+if TYPE_CHECKING:
+    from ratatoskr.profiles.schema import Profile
 
 _OPEN_FILES = 8192
 
@@ -40,7 +42,7 @@ class RecordingServer:
         label: str,
         report: Report,
         tap: Tap | None,
-        profile: Profile | None = None,
+        profile: "Profile | None" = None,
     ) -> None:
         try:
             self.journal = open_journal(output, force, command, label, report, tap, profile)
@@ -100,7 +102,7 @@ class ProxyServer(RecordingServer):
         command: Sequence[str] = (),
         report: Report = lambda news: None,
         tap: Tap | None = None,
-        profile: Profile | None = None,
+        profile: "Profile | None" = None,
     ) -> None:
         super().__init__(bind, port, faults)
         listener = self._listener

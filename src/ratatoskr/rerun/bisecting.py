@@ -1,7 +1,6 @@
 """`bisect`: find the recorded reply after which a command can no longer succeed."""
 
 import tempfile
-from bisect import bisect_left
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -11,6 +10,7 @@ from msgspec import Struct
 
 from ratatoskr import units
 from ratatoskr.errors import RatatoskrError
+from ratatoskr.narrowing import first_true
 from ratatoskr.recording.records import STDIO
 from ratatoskr.recording.store import SUFFIX
 from ratatoskr.rerun.replaying import LivePolicy
@@ -40,7 +40,7 @@ class Bisection:
         self._say(f"bisecting {units.counted(count, 'turn')} in at most {runs}, with a --budget of {requests}")
         if not self._fails(count):
             return Culprit(None, "the command succeeds with every reply replayed, so no reply is to blame")
-        replayed = bisect_left(range(count), True, key=self._fails)
+        replayed = first_true(count, self._fails)
         if replayed == 0:
             return Culprit(None, "the command fails with no reply replayed too, so no recorded reply is to blame")
         number = self._turns[replayed - 1].number
