@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from ratatoskr.errors import RatatoskrError
@@ -21,7 +23,7 @@ def said(text):
 def test_what_differs_in_every_run_is_passed_over(first, second):
     same = Sameness()
     assert list(same.changes(first, second)) and not list(same.differences(first, second))
-    assert same.parts(first) == same.parts(second)
+    assert same.parts(first) == same.parts(second) == same.parts_in(json.dumps(second).encode())
 
 
 @pytest.mark.parametrize(
@@ -39,7 +41,7 @@ def test_what_differs_in_every_run_is_passed_over(first, second):
 def test_a_real_change_is_found(first, second, pointer):
     same = Sameness()
     assert [change.pointer for change in same.differences(first, second)] == [pointer]
-    assert same.parts(first) != same.parts(second)
+    assert same.parts_in(json.dumps(first).encode()) == same.parts(first) != same.parts(second)
 
 
 def test_a_mask_stands_for_any_credential():

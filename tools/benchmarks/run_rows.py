@@ -19,7 +19,7 @@ from terminal import RATATOSKR
 
 _PRINT_VARIABLES = ["sh", "-c", 'echo "$HTTPS_PROXY" "$SSL_CERT_FILE"; exec cat']
 _AGENT = """
-import http.client, json, os, sys
+import http.client, json, os, sys, time
 _, _, host, path = os.environ["OPENAI_BASE_URL"].split("/", 3)
 server, messages = http.client.HTTPConnection(host), [{"role": "system", "content": "Be brief. " * 200}]
 for turn in range(int(sys.argv[1])):
@@ -28,6 +28,7 @@ for turn in range(int(sys.argv[1])):
     server.request("POST", f"/{path}/chat/completions", body)
     assert (reply := server.getresponse()).read() and reply.status == 200
     messages.append({"role": "assistant", "content": "oak"})
+print(time.process_time())
 """
 
 
@@ -85,7 +86,7 @@ def run_start(folder):
 
 
 def rerunning(folder):
-    """All of a `rerun` of 500 turns that resend their history, client included, less that of a rerun of one turn."""
+    """500 turns that resend their history, less a rerun of one: the time with the client's, and the CPU without."""
 
     def seconds(turns):
         messages, conversation = [{"role": "system", "content": "Be brief. " * 200}], []
@@ -95,9 +96,9 @@ def rerunning(folder):
             messages.append({"role": "assistant", "content": "oak"})
         path = data.write(Path(folder, f"rerun-{turns}.sse.zst"), conversation)
         command = [*RATATOSKR, "rerun", path, "--ignore", "/model", "--", sys.executable, "-c", _AGENT, str(turns)]
-        start, variables = time.monotonic(), {"OPENAI_BASE_URL": "http://127.0.0.1:1/v1"}
-        subprocess.run(command, env=os.environ | variables, check=True, capture_output=True)
-        return time.monotonic() - start
+        start, before, variables = time.monotonic(), os.times(), {"OPENAI_BASE_URL": "http://127.0.0.1:1/v1"}
+        client = float(subprocess.run(command, env=os.environ | variables, check=True, capture_output=True).stdout)
+        return time.monotonic() - start, sum(os.times()[2:4]) - sum(before[2:4]) - client
 
-    one = seconds(1)
-    return {"ms_a_turn": (seconds(500) - one) / 499 * 1000, "one_turn_s": one}
+    (wall_of_one, cpu_of_one), (wall, cpu) = seconds(1), seconds(500)
+    return {"ms_a_turn": (wall - wall_of_one) / 0.499, "cpu_ms_a_turn": (cpu - cpu_of_one) / 0.499}

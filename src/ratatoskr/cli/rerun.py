@@ -57,7 +57,7 @@ def rerun_command(
 
     scope, policy = Scope(host or (), cacert, redirects=not keep_urls), None
     with open_reader(original_of(file)) as reader:
-        timeline = _indexed(reader)
+        timeline = _indexed(reader, with_threads=live_from is not None)
         rerunner = Rerunner(timeline, command, scope, ignore or (), speed, parse_faults(fault), _own_line())
         if live or live_from is not None:
             withheld = frozenset() if live_from is None else following(timeline.turn_numbered(live_from), timeline)
@@ -127,9 +127,11 @@ def make_test_command(
     say(f"wrote {output} and {copy}; the recording holds your prompts, so see `redact` before you share it")
 
 
-def _indexed(reader: RecordingReader) -> Timeline:
+def _indexed(reader: RecordingReader, *, with_threads: bool = False) -> Timeline:
     """Unlike `loaded`, it hides nothing in the replies, which are played and not printed."""
-    index_all(indexer := open_indexer(reader, None, None))
+    indexer = open_indexer(reader, None, None)
+    indexer.timeline.reading.reads_requests = with_threads
+    index_all(indexer)
     warn_of_losses(indexer.timeline)
     return indexer.timeline
 

@@ -15,6 +15,7 @@ from ratatoskr.stub.matching import Miss, WaitingReplies, masked
 from ratatoskr.stub.recorded import RecordedReply
 from ratatoskr.stub.recordings import RecordedReplies
 from ratatoskr.stub.replies import Asker, Reply
+from ratatoskr.timeline.reading import Reading
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 from ratatoskr.wire.items import Item
@@ -100,7 +101,7 @@ class Replayer:
 
         None if its protocol has no way to do that.
         """
-        read = self.timeline.reading.ask(url, body)
+        read = Reading().ask(url, body)
         if not (read and read[0].unchained):
             return None
         request = jsontext.loads_or(body)

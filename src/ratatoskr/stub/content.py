@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 
 from ratatoskr import jsontext
@@ -44,7 +45,7 @@ class ContentIndex:
         self._masked: dict[int, list[WaitingReply]] = defaultdict(list)  # by how many parts they have
         for entry in entries:
             if (body := entry.recorded_body()) is not None:
-                self._exact[entry], parts = hash(body), sameness.parts(comparable(body))
+                self._exact[entry], parts = hash(body), self._parts(body)
                 self._by_parts[hash(parts)].append(entry)
                 if b"[masked-" in body and MASK.search(body.decode("latin-1")):
                     self._masked[len(parts)].append(entry)
@@ -57,8 +58,7 @@ class ContentIndex:
 
     def matching(self, request: ReceivedRequest, asker: Asker) -> list[WaitingReply]:
         """The replies whose requests say the same. An unused one that fits best comes first, else the earliest."""
-        got = comparable(body := body_of(request))
-        parts = self._sameness.parts(got)
+        parts = self._parts(body := body_of(request))
         found = [entry for entry in self._by_parts.get(hash(parts), ()) if not self._in_head(entry, request)]
         if all(entry.used for entry in found):
             masked = sorted(self._masked.get(len(parts), ()), key=lambda entry: entry.used)
@@ -71,15 +71,16 @@ class ContentIndex:
         found.sort(key=unlikeness)
         rivals = [entry for entry in found[:_MOST_COMPARED] if unlikeness(entry) == unlikeness(found[0])]
         if rivals[1:] and not self.is_exact(found[0], body):  # a date may be just what they ask about
+            got = comparable(body)
             found.remove(best := min(rivals, key=lambda entry: len(list(self.changes(entry, got)))))
             found.insert(0, best)
         return found
 
     def nearest(self, request: ReceivedRequest) -> WaitingReply | None:
-        parts = Counter(self._sameness.parts(comparable(body_of(request))))
+        parts = Counter(self._parts(body_of(request)))
 
         def distance(entry: WaitingReply) -> int:
-            own = Counter(self._sameness.parts(comparable(entry.recorded_body() or b"")))
+            own = Counter(self._parts(entry.recorded_body() or b""))
             return (own - parts).total() + (parts - own).total()
 
         unused = [entry for entry in self._exact if not entry.used][:_MOST_COMPARED]
@@ -93,6 +94,12 @@ class ContentIndex:
 
     def changes(self, entry: WaitingReply, got: Json) -> Iterator[JsonChange]:
         return self._sameness.changes(comparable(entry.recorded_body() or b""), got)
+
+    def _parts(self, body: bytes) -> tuple[int, ...]:
+        with suppress(ValueError):
+            if b'"jsonrpc"' not in body:
+                return self._sameness.parts_in(body)
+        return self._sameness.parts(comparable(body))
 
     def _in_head(self, entry: WaitingReply, request: ReceivedRequest) -> tuple[str, JsonChange] | None:
         if (last_id := request.header("last-event-id")) != entry.resumes_after:

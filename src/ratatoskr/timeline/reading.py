@@ -30,6 +30,7 @@ class Reading:
     ) -> None:
         self._is_recorded = is_recorded  # by the recording's own profile, not by the user's choice
         self.forced = forced
+        self.reads_requests = True  # which is most of the work of indexing an agent's run
         self._routes = routes
 
     def after(self, note: Note) -> "Reading":
@@ -61,6 +62,8 @@ class Reading:
 
     def ask(self, url: str, body: bytes) -> tuple[Dialect, Ask] | None:
         """What a request asks, and the dialect that could read it."""
+        if not self.reads_requests:
+            return None
         value = jsontext.loads_or(body) if body else dict(parse_qsl(url.partition("?")[2]))
         is_form = value is None and bool(_FORM.match(body))
         value = form_fields(body) if is_form else value

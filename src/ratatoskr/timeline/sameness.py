@@ -1,9 +1,14 @@
 """Whether two runs sent the same request: times, ids, temporary paths and masked credentials may differ."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from operator import itemgetter
 
+import msgspec
+
+from ratatoskr import jsontext
 from ratatoskr.credentials.detector import MASK
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.jsondiff import JsonChange, changes
@@ -21,6 +26,8 @@ _ALSO_VOLATILE = re.compile(
     r"|(?<=\b[Ii][Dd]: )[0-9a-f]{6,}\b"
     r"|(?<=/)(?:[\w-]+\.[A-Za-z0-9]{6}(?:[A-Za-z0-9]{4})?(?=/)|\.?tmp\.?\w{6,10}\b)"  # as mktemp names a folder
 )
+_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_list_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 class Sameness:
@@ -34,6 +41,7 @@ class Sameness:
         self.unused_ignores = set(self._ignored)  # those that have pointed at nothing so far
         self._same_server = same_server
         self._digests: dict[int, int] = {}
+        self._by_bytes: dict[str, dict[int, int]] = defaultdict(dict)
 
     def differences(self, recorded: Json, got: Json) -> Iterator[JsonChange]:
         """The places where they really differ, in document order."""
@@ -61,6 +69,22 @@ class Sameness:
             return (self._digest("", request),)
         members = ((key, request[key]) for key in sorted(request))
         return tuple(self._digest(key, item) for key, value in members for item in _items(value))
+
+    def parts_in(self, body: bytes) -> tuple[int, ...]:
+        """The `parts` of a JSON object, of which only what is new is parsed. Raises `ValueError` for any other body."""
+        parts: list[int] = []
+        try:
+            for key, member in sorted(_members(body).items(), key=itemgetter(0)):
+                if memoryview(member)[0] != ord("[") or any(steps[0] in ("*", key) for steps in self._ignored.values()):
+                    parts += self.parts({key: jsontext.loads(bytes(member))})
+                    continue
+                known, items = self._by_bytes[key], list(map(bytes, _list_items(member)))
+                for item in (item for item in items if hash(item) not in known):
+                    known[hash(item)] = self._digest(key, jsontext.loads(item))
+                parts += map(known.__getitem__, map(hash, items)) if items else [self._digest(key, [])]
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise ValueError(error) from None
+        return tuple(parts)
 
     def _digest(self, key: str, value: Json) -> int:
         """A history that is sent again is steadied only once."""
