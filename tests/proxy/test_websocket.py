@@ -8,7 +8,7 @@ from websockets.frames import Frame, Opcode
 from ratatoskr import open_recording
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.records import Sent
-from ratatoskr.wire.websocket import close_message
+from ratatoskr.wire.websocket import close_message, data_message
 from tests.proxy.rig import GET, body, ending, notes, relay, stored
 from tests.sockets import response
 
@@ -79,3 +79,16 @@ def test_a_real_file_of_format_1_1_opens():
     with RecordingReader.open(path) as reader, open_recording(path) as recording:
         assert reader.version == (1, 1) and recording.findings() == []
         assert {(t.dialect, t.status) for t in recording.turns()} == {("openai-responses", "done"), ("mcp", "done")}
+
+
+def test_a_fault_cuts_a_socket_after_a_message(start, sockets):
+    client, server = pair = sockets.open((proxy := start(faults=["cut@1"])).url, UPGRADE)
+    relay(server, client, ACCEPTED)
+    request, *events = response("A tree?", "Oak.")
+    talk(pair, [request])
+    frames = [data_message(json.dumps(value).encode(), False).encoded() for _, value in events]
+    server.send(b"".join(frames))
+    assert client.rest() == b"".join(frames[:2])
+    ending(proxy.path)
+    with open_recording(proxy.path) as recording:
+        assert [(each.code, "on purpose" in each.cause) for each in recording.findings()] == [("connection-lost", True)]

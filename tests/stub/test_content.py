@@ -107,3 +107,12 @@ def test_turns_may_change_sockets_and_a_miss_says_why(tmp_path):
         with pytest.raises(ConnectionClosedError):
             socket.recv(5)
         assert len(stub.problems) == len(stub.unused) == 1
+
+
+def test_a_fault_cuts_a_played_socket(tmp_path):
+    path = har(tmp_path / "f.har", turn := response("A tree?", "Oak."))
+    with start_stub(path, speed=0, faults="cut@0") as stub, connect(stub.url_for("wss://api.test/v1/socket")) as socket:
+        socket.send(json.dumps(turn[0][1]))
+        assert json.loads(socket.recv(5)) == turn[1][1]
+        with pytest.raises(ConnectionClosedError):
+            socket.recv(5)

@@ -20,7 +20,7 @@ class SocketRecords:
         self._socket, self._method, self._url, self._next_stream = socket, method, url, next_stream
         self._finder = finder or TurnFinder()
         self._tries = 0 if finder else _MESSAGES_TO_DETECT_IN
-        self._open: dict[int, int] = {}  # by turn, its stream
+        self.open: dict[int, int] = {}  # by turn, its stream
         self._heard: int | None = None  # when the server last spoke
 
     def sent(self, t: int | None, data: bytes, *, binary: bool = False) -> list[Record]:
@@ -29,7 +29,7 @@ class SocketRecords:
         if (value is not None or not binary) and (place := self._finder.sent(value)):
             records += [] if self._finder.has_terminal_events else self._end_turns(t, "complete")
             records += self._opened(t, place, data if place.request is value else None)
-            records += [Close(t, self._open.pop(place.turn), "client-closed")] if place.ends else []
+            records += [Close(t, self.open.pop(place.turn), "client-closed")] if place.ends else []
         return records
 
     def received(self, t: int | None, data: bytes, *, binary: bool = False) -> list[Record]:
@@ -37,8 +37,8 @@ class SocketRecords:
         records = self._detect(value)
         if not (place := self._finder.received(value)):
             return [*records, Chunk(t, self._socket, data, binary=binary)]
-        records += [*self._opened(t, place), Chunk(t, self._open[place.turn], data, binary=binary)]
-        return [*records, Close(t, self._open.pop(place.turn), "complete")] if place.ends else records
+        records += [*self._opened(t, place), Chunk(t, self.open[place.turn], data, binary=binary)]
+        return [*records, Close(t, self.open.pop(place.turn), "complete")] if place.ends else records
 
     def close(self, t: int | None, how: Ending, reason: str = "", *, is_orderly: bool = False) -> list[Record]:
         """End the turns still open. With no terminal event to wait for, an orderly close is how a turn ends."""
@@ -47,17 +47,17 @@ class SocketRecords:
         return self._end_turns(t, how, reason)
 
     def _end_turns(self, t: int | None, how: Ending, reason: str = "") -> list[Record]:
-        streams, self._open = self._open.values(), {}
+        streams, self.open = self.open.values(), {}
         t = self._heard if how == "complete" and self._heard else t
         self._heard = None
         return [Close(t, stream, how, reason) for stream in streams]
 
     def _opened(self, t: int | None, place: Belonging, body: bytes | None = None) -> list[Record]:
-        if place.turn in self._open:
+        if place.turn in self.open:
             return []
         if body is None:
             body = b"" if place.request is None else jsontext.dumps(place.request, compact=True).encode()
-        stream = self._open[place.turn] = self._next_stream()
+        stream = self.open[place.turn] = self._next_stream()
         return [Request(t, stream, self._method, self._url, body=body, socket=self._socket)]
 
     def _detect(self, value: Json) -> list[Record]:

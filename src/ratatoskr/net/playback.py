@@ -17,6 +17,7 @@ from ratatoskr.wire.headers import header_value
 from ratatoskr.wire.http1 import ReplyEncoder
 
 _BEATS_BETWEEN_YIELDS = 64  # so that a reply with no delays still lets the others, and a hang-up, through
+_ON_A_SOCKET = ("cut", "stall")
 
 
 class Holds:
@@ -80,7 +81,7 @@ class Playback:
         self._faults = faults
         self._holds = holds
         self._injector: Injector | None = None
-        self._played = 0
+        self._played = self._messages = 0
         self._clock = asyncio.get_running_loop().time
         self._due = self._clock()
 
@@ -101,6 +102,18 @@ class Playback:
         elif isinstance(beat, Cut | Linger):
             await self.flush()
         await self._perform(self._injector.feed(beat.data) if self._injector and isinstance(beat, Write) else [beat])
+
+    async def passed_message(self) -> None:
+        """Call it after each message on a socket, on which only a cut or a stall at an event can act."""
+        for fault in [
+            each for each in self.unused_faults if each.event == self._messages and each.kind in _ON_A_SOCKET
+        ]:
+            self.unused_faults.remove(fault)
+            self.notice(fault)
+            await self._perform(
+                [Cut() if fault.kind == "cut" else Hold() if fault.amount == math.inf else Wait(fault.amount)]
+            )
+        self._messages += 1
 
     async def flush(self) -> None:
         """Send what the faults hold back. Call it when the body has ended in any way."""

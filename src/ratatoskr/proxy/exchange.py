@@ -132,7 +132,9 @@ class Exchange:
 
     def note(self, kind: NoteKind, text: str, level: str = "warning", data: str | None = None) -> None:
         self._flush()
-        self._journal.note(kind, text, level, self.stream, data)
+        turns = self._socket.open_streams if self._socket and kind == "fault" else []
+        for stream in turns or [self.stream]:
+            self._journal.note(kind, text, level, stream, data)
 
     def _add_request_part(self, part: Chunk | Note, *, more: bool = True) -> None:
         latest = self._pending[-1] if self._pending else None

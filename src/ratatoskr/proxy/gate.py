@@ -18,6 +18,7 @@ from ratatoskr.wire.http1 import Head, HeadReader, Malformed
 _CONNECT = b"CONNECT "
 _ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 _TLS_HANDSHAKE = b"\x16"
+_PLAIN_HTTP2 = b"PRI * HTTP/2"
 _READ_BYTES = 64 * 1024
 # In a ClientHello: the ALPN extension, whose list ends with h2.
 _ONLY_HTTP2 = re.compile(rb"\x00\x10\x00(?:\x05\x00\x03|\x0e\x00\x0c\x08grpc-exp)\x02h2")
@@ -58,12 +59,13 @@ class Gate:
                 await self._tunnel(server)
             return
         await self._loop.sock_sendall(self._socket, _ESTABLISHED)
-        if not (hello := await self._peek()).startswith(_TLS_HANDSHAKE):
-            await self._hand_over(f"http://{address}", None)
-        elif _ONLY_HTTP2.search(hello):
+        is_tls = (hello := await self._peek()).startswith(_TLS_HANDSHAKE)
+        if _ONLY_HTTP2.search(hello) if is_tls else hello.startswith(_PLAIN_HTTP2):
             routes.wanted_http2(address)
             with await routes.tunnel_to(address) as server:
                 await self._tunnel(server)
+        elif not is_tls:
+            await self._hand_over(f"http://{address}", None)
         else:
             try:
                 await self._hand_over(f"https://{address}", routes.context_for(address))

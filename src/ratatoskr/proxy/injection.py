@@ -10,7 +10,9 @@ from ratatoskr.proxy.exchange import Exchange
 from ratatoskr.recording.records import Chunk, Note
 from ratatoskr.wire.beats import Cut, Hold, ReplyHead, Write
 from ratatoskr.wire.faults import Fault
+from ratatoskr.wire.headers import is_websocket
 from ratatoskr.wire.http1 import BodyPieces, Head, ReplyEncoder, ResponseReader, may_have_body
+from ratatoskr.wire.websocket import MessageReader, Opcode, SocketMessage
 
 _BODY_HEADERS = ("content-length", "content-encoding", "transfer-encoding")
 _CONNECTION_HEADERS = ("connection", "keep-alive")
@@ -27,7 +29,10 @@ class FaultyReply(Playback):
         self._exchange = exchange
         self._reader = ResponseReader(exchange.head.method)
         self._decoder = BodyDecoder([])
-        self._waiting: asyncio.Queue[ReplyHead | Write | bytes | Note | Exception | None] = asyncio.Queue()
+        self._frames: MessageReader | None = None
+        self._waiting: asyncio.Queue[SocketMessage | ReplyHead | Write | bytes | Note | Exception | None] = (
+            asyncio.Queue()
+        )
 
     @property
     def is_busy(self) -> bool:
@@ -38,6 +43,10 @@ class FaultyReply(Playback):
         for part in self._reader.feed(data):
             if isinstance(part, Head):
                 self._waiting.put_nowait(part.raw if part.status < 200 else self._reframed(part))
+                if self._reader.upgraded and is_websocket(part.headers):
+                    self._frames = MessageReader(part.headers, from_client=False)
+            elif self._frames and isinstance(part, bytes):
+                self._feed_frames(self._frames, part)
             elif isinstance(part, BodyPieces):
                 for piece in part.pieces:
                     for record in self._decoder.decode(Chunk(None, self._exchange.stream, piece)):
@@ -46,6 +55,15 @@ class FaultyReply(Playback):
                 self._waiting.put_nowait(part)
         if self._reader.done:
             self.end(None)
+
+    def _feed_frames(self, frames: MessageReader, data: bytes) -> None:
+        """The bytes go on as they came, with a mark after each message."""
+        at = 0
+        for message in frames.feed(data):
+            if message.opcode < Opcode.CLOSE:
+                self._waiting.put_nowait(data[at : (at := len(data) - len(frames.unread))])
+                self._waiting.put_nowait(message)
+        self._waiting.put_nowait(data[at:])
 
     def end(self, error: Exception | None) -> None:
         """The upstream has no more to say. `error` is what broke its connection, if anything did."""
@@ -57,6 +75,8 @@ class FaultyReply(Playback):
             match item := await self._waiting.get():
                 case bytes():
                     await self.send(item)
+                case SocketMessage():
+                    await self.passed_message()
                 case Note():
                     self._exchange.note(item.kind, item.text, item.level, item.data)
                 case Exception() | None:
@@ -68,7 +88,7 @@ class FaultyReply(Playback):
             if not self.is_busy:
                 on_idle()
         # Without chunks, only a reset tells the client that the body was cut.
-        return None if self.encoder.is_chunked else ConnectionResetError()
+        return None if self.encoder.is_chunked or self._frames else ConnectionResetError()
 
     def notice(self, what: ReplyHead | Hold | Cut | Fault) -> None:
         if isinstance(what, Fault):

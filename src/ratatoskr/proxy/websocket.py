@@ -16,6 +16,10 @@ class SocketWatch:
         self._server = MessageReader(accepted, from_client=False)
         self._is_closing = False
 
+    @property
+    def open_streams(self) -> list[int]:
+        return list(self._records.open.values())
+
     def watch(self, t: int, data: bytes, *, from_client: bool) -> list[Record]:
         reader, records = self._client if from_client else self._server, list[Record]()
         take, was_readable = self._records.sent if from_client else self._records.received, not reader.problem

@@ -18,7 +18,7 @@ from ratatoskr.limits import MIB
 from ratatoskr.recording import frames, store
 from ratatoskr.recording.masking import Masker
 from ratatoskr.recording.packing import pack, write_all
-from ratatoskr.recording.records import Chunk, Close, Gap, Header, Record, Request, RequestChunk, Trailer
+from ratatoskr.recording.records import Chunk, Close, Gap, Header, Record, Request, RequestChunk, Sent, Trailer
 from ratatoskr.units import counted
 from ratatoskr.version import __version__
 
@@ -202,7 +202,7 @@ class Writer(AbstractContextManager["Writer"]):
             if isinstance(record, Chunk):
                 self.lost_bytes += len(record.data)
                 record = Gap(record.t, record.stream, len(record.data), reason)
-            elif isinstance(record, RequestChunk) or len(self._unwritten) >= _MAX_UNWRITTEN:
+            elif isinstance(record, RequestChunk | Sent) or len(self._unwritten) >= _MAX_UNWRITTEN:
                 record = record if isinstance(record, Gap) else Gap(record.t, reason=reason)
             elif isinstance(record, Request) and len(record.body) > _RESERVE_BYTES // 8:
                 self._unwritten.append(replace(record, body=b"", more=False))

@@ -16,7 +16,7 @@ from ratatoskr.errors import RatatoskrError
 from ratatoskr.importers.sources import open_source
 from ratatoskr.net import loopback
 from ratatoskr.net.listener import Listener
-from ratatoskr.net.playback import Holds
+from ratatoskr.net.playback import Holds, Playback
 from ratatoskr.net.upstream import FOR_A_HOST
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.records import WEBSOCKET
@@ -74,7 +74,7 @@ class StubServer:
         self._address, self._allow_hosts = (bind, port), allow_hosts
         self._speed, self._faults, self._loops = speed, parse_faults(faults), loop
         self._log, self._keep_requests, self._observe = log, keep_requests, observe
-        self._numbers = count()
+        self._numbers, self._sockets = count(), count()
         self.holds = Holds()
         self._stage = Stage()
         self._sources: list[Stage | RecordedReplies] = [self._stage]
@@ -141,7 +141,16 @@ class StubServer:
             if isinstance(socket := reply.entry, RecordedSocket) and socket.is_accepted:
                 self._log(f"{name} → 101  {socket.label}")
                 connection.upgrade(request, socket.protocol)
-                await self._converse(request, connection, Asker(asker.host, socket), socket.steps[0].take(request))
+                acting = Playback(
+                    connection.client, encoder, for_request(self._faults, next(self._sockets)), self.holds
+                )
+                try:
+                    await self._converse(
+                        request, connection, Asker(asker.host, socket), socket.steps[0].take(request), acting
+                    )
+                finally:
+                    for fault in acting.unused_faults:
+                        self._log(f"{name}: {fault.spec} had no effect on this socket")
                 return False
             name = f"{'' if number is None else f'#{number} '}{name}"
             playback = LoggedPlayback(connection.client, encoder, faults, self.holds)
@@ -150,10 +159,10 @@ class StubServer:
             self._fail(f"ratatoskr hit a bug of its own in answering {name}: {crash_site(error)}")
             return False
 
-    async def _converse(self, upgrade: ReceivedRequest, connection: StubConnection, asker: Asker, step: Reply) -> None:
-        if self._faults:
-            self._log("faults do not act on a WebSocket")
-        while await play_step(step, self._speed, connection.send):
+    async def _converse(
+        self, upgrade: ReceivedRequest, connection: StubConnection, asker: Asker, step: Reply, acting: Playback
+    ) -> None:
+        while await play_step(step, self._speed, connection.send, acting):
             request = ReceivedRequest(WEBSOCKET, upgrade.path, body=(await connection.messages.get()).data)
             if self._keep_requests:
                 self.requests.append(request)

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING
 
 from ratatoskr.dialects import jsonrpc
+from ratatoskr.net.playback import Playback
 from ratatoskr.recording.records import (
     STDIO,
     WEBSOCKET,
@@ -117,7 +118,9 @@ class RecordedSocket(RecordedReply):
                 step.ending = record.t, b""
 
 
-async def play_step(reply: Reply, speed: float, send: Callable[[bytes], Awaitable[None]]) -> bool:
+async def play_step(
+    reply: Reply, speed: float, send: Callable[[bytes], Awaitable[None]], faults: Playback | None = None
+) -> bool:
     """Returns whether the socket stays open."""
     due = asyncio.get_running_loop().time()
     for beat in reply.beats:
@@ -125,6 +128,12 @@ async def play_step(reply: Reply, speed: float, send: Callable[[bytes], Awaitabl
             return False
         if isinstance(beat, Write):
             await send(beat.data)
+            if faults:
+                before = asyncio.get_running_loop().time()
+                await faults.passed_message()
+                due += asyncio.get_running_loop().time() - before
+                if faults.is_cut:
+                    return False
         elif isinstance(beat, Pause) and speed:
             due += beat.seconds / speed
             await asyncio.sleep(due - asyncio.get_running_loop().time())

@@ -67,6 +67,8 @@ def turn_summary(timeline: Timeline, turn: Turn, position: int) -> list[str]:
         facts.append(units.counted(len(streams) - 1, "resume"))
     if usage := describe_usage(turn.usage.at(position)):
         facts.append(usage)
+    if (source := streams[0].source) and source[0] <= position:
+        facts.append(source[1])
     start = timeline.time(turn.position)
     if close and close.t is not None and start is not None:
         facts.append(units.duration(close.t - start))

@@ -121,6 +121,8 @@ class Indexer:
                 self.timeline.notes.append((position, record))
                 self._in_channel(record.channel, position)
                 self.timeline.take_reading(self.timeline.reading.after(record))
+                if record.kind in ("replayed", "live") and (marked := self.timeline.stream_at(position)):
+                    marked.source = position, record.text
                 asked = self._open.get(record.stream) if record.kind == "cancel" and record.stream is not None else None
                 if asked and asked.assembler:
                     asked.assembler.was_asked_to_cancel = True
