@@ -2,8 +2,8 @@ import pytest
 
 from ratatoskr.stub.demo import FIRST_PROMPT, demo_server
 from ratatoskr.wire.body import parse_body
+from tests.snapshots.recorded import PHASES
 from tests.stub.clients import client_of
-from tests.stub.test_snapshots import PHASES
 from tests.support import view_of
 
 TURNS = "/v1/sessions/s1/turns"

@@ -6,7 +6,7 @@ import tomllib
 
 from ratatoskr.profiles.loading import builtin_profile
 from ratatoskr.recording.reader import RecordingReader
-from tests.stub.test_snapshots import FOLDER, SNAPSHOTS
+from tests.snapshots.recorded import FOLDER, SNAPSHOTS
 from tests.support import ROOT
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
