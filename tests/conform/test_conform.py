@@ -5,9 +5,10 @@ import tomllib
 import pytest
 
 from ratatoskr.conform.events import event_rows
+from ratatoskr.conform.openapi import as_route, body_for, nearest, operations_in
 from ratatoskr.conform.results import Judgement, changed
 from ratatoskr.errors import RatatoskrError
-from ratatoskr.profiles.loading import builtin_profile
+from ratatoskr.profiles.loading import builtin_profile, parse_profile
 from ratatoskr.safetext import safe
 from ratatoskr.stub.script import parse_script
 from ratatoskr.stub.server import StubServer
@@ -129,6 +130,53 @@ def test_a_known_event_with_another_field_changes_only_that_line():
     events = [("text", {"type": "text", "turn_id": "t1", "piece": word}) for word in ("a", "b")]
     (row,) = [row for row in event_rows(WORLDTREE.events, [events]) if row.verdict == "mismatch"]
     assert row.changes == {"events.text.text": "/piece"}
+
+
+def test_a_drifted_server_fails_though_its_event_names_are_known(tmp_path):
+    def turn(result):
+        call = '{event = "tool_start", data = {id = "1", name = "dig", arguments = {feet = 3}}}'
+        steps = f'{call}, {{event = "tool_result", data = {result}}}, {{text = "One two"}}'
+        return f"[[turn]]\nrepeat = true\nsteps = [{steps}]\n"
+
+    (mine := tmp_path / "mine.toml").write_text(
+        changed(WORLDTREE.source, [Judgement("", "", "", changes=dict.fromkeys(["channels", "resume", "cancel"]))])
+    )
+    good = tmp_path / "good.sse.zst"
+    with stub(turn('{id = "1", result = "clay", ms = 3}')) as server:
+        assert conform(server.url, "--profile", mine, "--say", "Dig.", "-o", good).exit_code == 0
+        assert conform(server.url, "--profile", mine, "--against", good).verdicts["shape"] == "ok"
+    with stub(turn('{id = "1", gave = "clay", ms = 3}')) as server:
+        result = conform(server.url, "--profile", mine)
+        assert (result.verdicts["event tool_result"], result.exit_code) == ("mismatch", 1)
+        assert 'result = "/gave"' in result.stdout
+    with stub(turn('{id = "1", result = "clay", ms = "3"}')) as server:
+        result = conform(server.url, "--profile", mine, "--against", good)
+        assert "field tool_result /ms: was number, is string" in result.stdout
+        assert "user: Dig." in command("show", "last").stdout
+        assert result.exit_code == 1
+
+
+def test_a_suggested_route_streams_and_needs_no_value_that_comes_later():
+    def takes(**fields):
+        schema = {"properties": fields, "required": list(fields)}
+        return {"post": {"requestBody": {"content": {"application/json": {"schema": schema}}}}}
+
+    ask = takes(user_id={}, message={"properties": {"role": {}, "text": {"type": "string"}}})
+    paths = {"/users/{user_id}/sessions/{session_id}": {"post": {}}, "/users/{user_id}/sessions": {"post": {}}}
+    operations = operations_in({"paths": paths | {"/run": ask, "/run_sse": ask}}, "")
+    found = nearest({"session": WORLDTREE.session, "turn": WORLDTREE.turn}, operations)
+    assert as_route("session", found["session"][0], WORLDTREE.session) == "POST /users/user/sessions"
+    assert str(found["turn"][0]) == "POST /run_sse"
+    body = {"stream": True, "message": {"role": "user", "text": "{prompt}"}, "user_id": "user"}
+    assert body_for("turn", WORLDTREE.turn.body, found["turn"][0]) == body
+
+
+def test_a_rule_is_added_to_a_list_of_rules():
+    rows = [Judgement("", "", "", changes={"events.text": {"event": "new", "text": "/t"}})]
+    for name in ("agno", "adk"):
+        before = builtin_profile(name)
+        after = parse_profile(changed(before.source, rows), "p.toml", "p")
+        assert [rule.event for rule in after.events.text] == [*(rule.event for rule in before.events.text), "new"]
 
 
 def test_changes_keep_comments_and_reach_any_layout():

@@ -11,6 +11,7 @@ from ratatoskr.client.backend import Backend
 from ratatoskr.client.conversation import Conversation
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.inference.evidence import SeenEvent, spots_in
+from ratatoskr.profiles.loading import builtin_profile
 from ratatoskr.profiles.reading import header_for, recorded_profile
 from ratatoskr.profiles.table_reader import event_name
 from ratatoskr.recording.reader import RecordingReader
@@ -34,7 +35,7 @@ SNAPSHOTS = {
     "resumed": ("Name seven trees.", {"cut_after": 3}, ".*text done"),
 }
 _NEED_A_TOOL = ("tool-use", "phases")
-_TIMED_FINDINGS = ("stall", "burst", "buffer", "slow")
+_TIMED_FINDINGS = ("stall", "burst")
 _TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", int: "number", float: "number"}
 
 
@@ -53,7 +54,7 @@ class Snapshot:
         self.problem = _problem(name, view, story, wanted)
         # How far a turn had got when it was cancelled is chance.
         self.fields = _fields(items[-1:] if name == "cancelled" else items, recorded_profile(self.header).events)
-        codes = {report.code for report in reports if not any(word in report.code for word in _TIMED_FINDINGS)}
+        codes = {report.code for report in reports if report.code not in _TIMED_FINDINGS}
         self.lines = [f"origin {self.header.origin}, read as {view.dialect}", f"ends {view.status}"]
         self.lines += [f"finding {code}" for code in sorted(codes)]
         if self.header.origin == "synthetic" and name != "cancelled":  # a script always says the same
@@ -100,6 +101,7 @@ def goldens(folder):
 def record(name, path, profile, url=None, tool_prompt=None):
     prompt, actions, _ = SNAPSHOTS[name]
     header = header_for(profile, "live" if url else "synthetic", ["pytest", "--record-snapshots"])
+    header.spec_pin = profile.spec_pin or builtin_profile("worldtree").spec_pin
 
     async def talk(server, writer):
         async with Conversation(writer, server) as conversation:

@@ -43,7 +43,6 @@ def diagnostics(timeline: Timeline, reports: list[Report], out: Terminal, *, ign
     ]
     if read.generic:
         yield f"no dialect knows the reply in {_turns(read.generic)}, so only its framing and timing were checked"
-        yield "`ratatoskr profile new --from FILE` writes a profile that reads it"
         yield "  `ratatoskr profile new --from FILE` writes a profile for it"
     if read.empty:
         yield f"the reply in {_turns(read.empty)} holds no events, so there was nothing in it to check"

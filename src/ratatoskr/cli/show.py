@@ -6,10 +6,12 @@ from typing import Annotated
 import typer
 
 from ratatoskr import jsontext
+from ratatoskr.cli.console import say
 from ratatoskr.cli.loading import index_all, loaded, open_indexer, open_reader, warn_of_losses
 from ratatoskr.cli.options import AsJson, At, DialectName, File, ProfileName
 from ratatoskr.export.showing import Showing
 from ratatoskr.printing import terminal
+from ratatoskr.timeline.describe import PROFILE_HINT
 from ratatoskr.timeline.places import parse_place, resolve
 from ratatoskr.timeline.timeline import Timeline
 
@@ -42,6 +44,8 @@ def show_command(
             out.write(showing.overview(out))
         else:
             out.write(showing.bounded(out) if sys.stdout.isatty() and not everything else showing.transcript())
+        if not as_json and any(each.wants_profile(timeline.last) for each in timeline.turns):
+            say(PROFILE_HINT)
 
 
 def print_conversation(timeline: Timeline, at: str | None) -> None:

@@ -12,7 +12,7 @@ from ratatoskr.client.backend import Backend
 from ratatoskr.client.failures import CANNOT_CONNECT, describe_refusal
 from ratatoskr.client.resume import resume_headers
 from ratatoskr.client.transport import HANDLE, StreamHandle
-from ratatoskr.dialects.pointers import each, lookup
+from ratatoskr.dialects.pointers import each, pick
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.jsontext import Json
 from ratatoskr.limits import MAX_EVENT_BYTES
@@ -118,4 +118,4 @@ class Requester:
 def _values_at(source: str, headers: httpx.Headers, replies: Sequence[Json]) -> list[Json]:
     if source.startswith(HEADER_PREFIX):
         return [headers.get(source.removeprefix(HEADER_PREFIX).strip())]
-    return [lookup(reply, source) for reply in replies]
+    return [pick(reply, source) for reply in replies]

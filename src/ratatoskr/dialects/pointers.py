@@ -25,10 +25,15 @@ def lookup(value: Json, pointer: str) -> Json:
 
 
 def pick(value: Json, candidates: Candidates, kind: type | tuple[type, ...] = object) -> Json:
-    """The first candidate that is present, not null and of this kind, or None."""
+    """The first candidate that is present, not null and of this kind, or None. A `*` tries each item in turn."""
     for pointer in each(candidates):
         if (found := lookup(value, pointer)) is not None and isinstance(found, kind):
             return found
+        holder, star, rest = f"{pointer}/".partition("/*/")
+        items = lookup(value, holder) if star else None
+        for item in items.values() if isinstance(items, dict) else items if isinstance(items, list) else ():
+            if (found := pick(item, f"/{rest}"[:-1], kind)) is not None:
+                return found
     return None
 
 

@@ -1,5 +1,6 @@
 """Find tool calls and their results. Each likely way to read them is tried, and the one that reads most is kept."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -29,7 +30,8 @@ class SeenCall(msgspec.Struct):
 
 def call_guesses(events: list[SeenEvent], spots: list[Spot]) -> list[Guess]:
     objects = [spot for spot in spots if isinstance(spot.value, dict)]
-    starts = [start for place in by_place(objects) for start in _starts_at(place, objects)][:_MOST_TRIED]
+    answered = _answered(objects)
+    starts = [start for place in by_place(objects) for start in _starts_at(place, answered)][:_MOST_TRIED]
     pieces = [rule for place in by_place(spots) if (rule := _pieces_at(place))][:_MOST_TRIED]
     ways = [{"tool_start": start} for start in starts]
     ways += [way for start in starts for rule in pieces for way in _joined(start, rule)]
@@ -45,9 +47,9 @@ def call_guesses(events: list[SeenEvent], spots: list[Spot]) -> list[Guess]:
     return [*guesses, *_results(objects, calls, way["tool_start"])]
 
 
-def _starts_at(place: list[Spot], objects: list[Spot]) -> Iterator[JsonObject]:
+def _starts_at(place: list[Spot], answered: set[Spot]) -> Iterator[JsonObject]:
     """A rule for objects that name a tool, unless they only offer it or report its result."""
-    named = [(spot, key) for spot in place if (key := _name_key(spot, objects))]
+    named = [(spot, key) for spot in place if (key := _name_key(spot, answered))]
     if not named:
         return
     (first, key), calls = named[0], [spot for spot, _ in named]
@@ -65,7 +67,7 @@ def _starts_at(place: list[Spot], objects: list[Spot]) -> Iterator[JsonObject]:
     yield rule | (telling_apart(calls, rivals) if rivals else {"when": {name: PRESENT}} if others else {})
 
 
-def _name_key(spot: Spot, objects: list[Spot]) -> str | None:
+def _name_key(spot: Spot, answered: set[Spot]) -> str | None:
     fields: JsonObject = spot.value
     if "description" in fields or "properties" in as_object(fields.get("parameters")):
         return None
@@ -81,18 +83,26 @@ def _name_key(spot: Spot, objects: list[Spot]) -> str | None:
         inner = as_object(fields.get(_arguments_key(spot) or ""))
         is_the_call = inner and not spot.pointer and not any(means(key, "arguments") for key in inner)
         return labels[0] if len(labels) == 1 and is_the_call else None
-    if spot.pointer or not _arguments_key(spot) or not (labels and _is_answered(spot, objects)):
+    if spot.pointer or not _arguments_key(spot) or not (labels and spot in answered):
         return None
     return (named or labels)[0]
 
 
-def _is_answered(spot: Spot, objects: list[Spot]) -> bool:
-    """Whether it has an id that one later event repeats, and no other does."""
-    for value in filter(is_made_up, spot.value.values()):
-        sharing = [other.event for other in objects if not other.pointer and value in other.value.values()]
-        if len(sharing) == 2 and sharing[0] is spot.event and sharing[1].name != spot.event.name:
-            return not value[:4].isdecimal()  # else it is a time
-    return False
+def _answered(objects: list[Spot]) -> set[Spot]:
+    """The events with an id that one later event of another name repeats, and no other does."""
+    ids = [
+        (value, spot) for spot in objects if not spot.pointer for value in spot.value.values() if _is_made_up_id(value)
+    ]
+    pairs = [same for same in grouped(ids, lambda pair: pair[0]) if len(same) == 2]
+    return {first for (_, first), (_, second) in pairs if first.event.name != second.event.name}
+
+
+def _is_made_up_id(value: Json) -> bool:
+    return is_made_up(value) and not re.match(r"\d{4}-\d\d-", value)
+
+
+def _scalars(spot: Spot) -> JsonObject:
+    return {key: value for key, value in spot.value.items() if type(value) in (str, int)}
 
 
 def _arguments_key(spot: Spot) -> str | None:
@@ -124,7 +134,7 @@ def _is_id(key: str, value: Json, spot: Spot) -> bool:
     if words(key) & {"run", "reply", "turn", "message", "event", "parent", "user"} or means(key, "session"):
         return False
     is_named = means(key, "id") and not means(key, "choice")
-    return is_named or (is_made_up(value) and not value[:4].isdecimal() and not means(key, "name"))
+    return is_named or (_is_made_up_id(value) and not means(key, "name"))
 
 
 def _pieces_at(place: list[Spot]) -> JsonObject | None:
@@ -180,20 +190,16 @@ def _is_object(text: str) -> bool:
 
 def _results(objects: list[Spot], calls: list[SeenCall], start: JsonObject) -> Iterator[Guess]:
     """The first later object that brings something new, and has a call's id if any does."""
-    later, ids = [spot for spot in objects if spot.event.number > calls[0].number], [call.id for call in calls]
-    for spot in sorted(later, key=lambda spot: not any(value and value in ids for value in spot.value.values())):
+    later, ids = [spot for spot in objects if spot.event.number > calls[0].number], {call.id for call in calls} - {""}
+    known = {"id": ids, "name": {call.name for call in calls} - {""}}
+    arguments = [jsontext.loads_or(text) for text in {call.arguments for call in calls}]
+    for spot in sorted(later, key=lambda spot: not any(str(value) in ids for value in _scalars(spot).values())):
         fields = spot.value
-        links = {
-            field: key
-            for field in ("id", "name")
-            for key, value in fields.items()
-            if value
-            and any(value == getattr(call, field) or (field == "id" and value == _number(call.id)) for call in calls)
-        }
+        links = {field: key for field in known for key, value in _scalars(spot).items() if str(value) in known[field]}
         is_called_one = (
             means(spot.setting, "tool") and words(spot.event.name) & {"result", "output", "end"} and not spot.pointer
         )
-        if not (links or is_called_one) or not (key := _result_key(spot, calls, links)):
+        if not (links or is_called_one) or not (key := _result_key(spot, arguments, links)):
             continue
         pointers = links | {"result": key}
         rule = {"event": spot.event.name} | {field: child_pointer(spot.pointer, key) for field, key in pointers.items()}
@@ -214,16 +220,11 @@ def _results(objects: list[Spot], calls: list[SeenCall], start: JsonObject) -> I
         return
 
 
-def _number(text: str) -> int | None:
-    return int(text) if text.isdecimal() else None
-
-
-def _result_key(spot: Spot, calls: list[SeenCall], links: dict[str, str]) -> str | None:
-    arguments = [jsontext.loads_or(call.arguments) for call in calls]
+def _result_key(spot: Spot, arguments: list[Json], links: dict[str, str]) -> str | None:
     new = {
         key: value
         for key, value in spot.value.items()
-        if value not in (None, "", *arguments) and not isinstance(value, bool) and not is_made_up(value)
+        if value not in (None, "") and value not in arguments and not isinstance(value, bool) and not is_made_up(value)
         if key not in links.values() and not any(means(key, meaning) for meaning in ("tag", "arguments", "kind"))
         if "index" not in words(key)
     }

@@ -52,7 +52,19 @@ def draft_profile(timeline: Timeline, name: str) -> str:
         if (prompt := next(calling, None)) and len(prompt[1]) <= _LONGEST_PROMPT:
             top["conform_prompt"] = prompt[1]
     known = {turn.dialect_name(timeline.last) for turn in timeline.turns} - {""}
-    return "\n".join(_lines(safe_line(timeline.reader.name, 60), top, guesses, known)) + "\n"
+    lines = _lines(safe_line(timeline.reader.name, 60), top, guesses, known)
+    return "".join(f"{''.join(map(_escaped, line))}\n" for line in lines)
+
+
+def _escaped(character: str) -> str:
+    """TOML allows more in a string than a terminal should be sent, though not half of a surrogate pair."""
+    return (
+        character
+        if character.isprintable()
+        else "\ufffd"
+        if "\ud800" <= character <= "\udfff"
+        else f"\\U{ord(character):08X}"
+    )
 
 
 def _streams_of(turn: SeenExchange, exchanges: list[SeenExchange]) -> list[SeenExchange]:

@@ -22,6 +22,8 @@ from ratatoskr.jsontext import Json, JsonObject, as_object
 from ratatoskr.profiles.selecting import PRESENT
 from ratatoskr.profiles.table_rules import DONE_MARKER, UNNAMED
 
+_MOST_ENDINGS = 20
+
 
 def infer_events(
     replies: list[SentEvents], endings: Collection[int], cancels: Collection[int] = (), echoes: Collection[str] = ()
@@ -119,7 +121,9 @@ def _endings(
     failed = {event.reply for event in events if means(event.name, "error") or as_object(event.value).get("error")}
     earlier = {event.name for event in events if event not in lasts}
     rules: list[tuple[str, JsonObject]] = []
-    for last in (reply[-1] for reply in replies if reply[0].reply in endings and reply[0].reply not in failed):
+    for last in [reply[-1] for reply in replies if reply[0].reply in endings and reply[0].reply not in failed][
+        :_MOST_ENDINGS
+    ]:
         if last.name not in earlier and last.name != UNNAMED and (last.name not in taken or means(last.name, "done")):
             is_cancel = means(last.name, "cancelled") or last.reply in cancels
             reason = field_meaning("reason", [last.value], str)
@@ -138,6 +142,7 @@ def _endings(
 
 def _last_mark(last: SeenEvent, spots: list[Spot], lasts: set[SeenEvent]) -> JsonObject | None:
     ours = [spot for spot in spots if spot.event is last and (spot.value is True or is_identifier(spot.value))]
+    ours = [spot for spot in ours if means(spot.key, "done") or means(str(spot.value), "done")]
     for spot in sorted(ours, key=lambda spot: spot.value is not True):
         before = [other.value for other in spots if other.pointer == spot.pointer and other.event not in lasts]
         if means(spot.key, "done") and not any(before):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from functools import cache
 
 from ratatoskr.dialects.pointers import leaves, lookup, put
 from ratatoskr.inference.evidence import Guess, SeenEvent, grouped, spots_in
@@ -45,6 +46,17 @@ def prompt_in(turn: SeenExchange) -> tuple[str, str] | None:
     return (best[2], best[3]) if best and (best[0] > 0 or turn.body is not None) else None
 
 
+def _ids_in_reply(exchange: SeenExchange) -> dict[str, str]:
+    """Where each value that may be an id first stands."""
+    bodies = [exchange.document, *(data for _, data in exchange.events)]
+    found = [(at, str(leaf)) for body in bodies for at, leaf in leaves(body) if type(leaf) in (str, int)]
+    found += [
+        (HEADER_PREFIX + name, text)
+        for name, text in (exchange.stream.response.headers if exchange.stream.response else [])
+    ]
+    return {value: at for at, value in reversed(found) if is_made_up(value) or means(at, "id") or means(at, "session")}
+
+
 def _shape(exchange: SeenExchange) -> tuple[str, ...]:
     steps = exchange.path.split("/")
     return exchange.method, exchange.host, *("*" if re.search(r"\d", step) else step for step in steps)
@@ -62,6 +74,8 @@ class RouteFinder:
         self._found: list[tuple[Guess, SeenExchange]] = []
         self._turn_extras: JsonObject = {}
         self._session_doubt = ""
+        self._sent = cache(lambda exchange: {value for _, value in values_sent(exchange)})
+        self._ids_given = cache(_ids_in_reply)
 
     def guesses(self) -> list[tuple[Guess, str | None]]:
         """Each route, with the mask of the credential that it was sent with."""
@@ -88,16 +102,10 @@ class RouteFinder:
     def _given(self, value: str, givers: list[SeenExchange], before: SeenExchange) -> tuple[SeenExchange, str] | None:
         """The first earlier reply that made `value` up, and where it holds it."""
         for giver in (one for one in givers if one.stream.position < before.stream.position):
-            if any(value == sent for _, sent in values_sent(giver)):
+            if value in self._sent(giver):
                 return None
-            bodies = [giver.document, *(data for _, data in giver.events)]
-            places = [
-                at for body in bodies for at, leaf in leaves(body) if type(leaf) in (str, int) and str(leaf) == value
-            ]
-            headers = giver.stream.response.headers if giver.stream.response else []
-            places += [HEADER_PREFIX + name for name, text in headers if text == value]
-            if places := [at for at in places if is_made_up(value) or means(at, "id") or means(at, "session")]:
-                return giver, places[0]
+            if place := self._ids_given(giver).get(value):
+                return giver, place
         return None
 
     def _find_session(self) -> tuple[SeenExchange, str] | None:
@@ -168,7 +176,7 @@ class RouteFinder:
 
     def _is_fresh(self, value: str) -> bool:
         """Whether an id was made for one request alone."""
-        users = [one for one in self._turns if any(value == sent for _, sent in values_sent(one))]
+        users = [one for one in self._turns if value in self._sent(one)]
         return len(users) == 1 and not any(means(at, "choice") for at, sent in values_sent(users[0]) if sent == value)
 
     def _fit_history(self, guess: Guess, pointer: str) -> None:

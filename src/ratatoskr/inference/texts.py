@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Iterator
 from functools import cached_property
-from itertools import pairwise
+from itertools import filterfalse, pairwise
 
 from ratatoskr import jsontext, units
 from ratatoskr.inference.evidence import Guess, Spot, by_place, grouped, telling_apart
@@ -54,7 +54,7 @@ class TextField:
     def score(self, whole_strings: Collection[str]) -> float:
         name = self.first.event.name
         is_echoed = len(self.pieces) > 1 and not self.is_cumulative and any(map(whole_strings.__contains__, self.texts))
-        hints = 2 * self.is_named + means(name, self.kind) - 2 * means(name, "phase") - self.is_cumulative
+        hints = 2 * self.is_named + means(name, self.kind) - 3 * _is_progress(self.first) - self.is_cumulative
         prose = any(map(is_prose, self.pieces)) + 3 * self.flows + 2 * is_echoed
         return hints + prose + math.log2(len(set(self.pieces))) - self.first.pointer.count("/") / 10
 
@@ -94,7 +94,7 @@ def text_guesses(spots: list[Spot], echoes: Collection[str]) -> list[Guess]:
     fields = [
         field
         for place in by_place(strings)
-        for same in grouped(place, _kind_of)
+        for same in grouped(place, lambda spot: (_kind_of(spot), _is_progress(spot)))
         if (kind := _kind_of(same[0])) and (field := TextField(kind, same, place)).is_plausible
     ]
     scores = {field: field.score(whole_strings) for field in fields}
@@ -108,7 +108,7 @@ def text_guesses(spots: list[Spot], echoes: Collection[str]) -> list[Guess]:
     rival = next((field for field in answers if not field.repeats(text)), None)
     if rival and not thinking and rival.flows and text.flows:
         early, late = sorted((text, rival), key=lambda field: field.spots[-1].event.number)
-        if late.is_named >= early.is_named and not means(early.first.event.name, "phase"):
+        if late.is_named >= early.is_named and not (_is_progress(early.first) or _is_progress(late.first)):
             doubt = "two fields stream prose, and the one that ends first is taken for thinking"
             return [*early.guesses("thinking", doubt), *late.guesses("text", "")]
     doubt = "" if text.flows else "it never came in pieces, so only its name speaks for it"
@@ -131,6 +131,10 @@ def _kind_of(spot: Spot) -> str:
     return "thinking" if means(setting, "thinking") else "text"
 
 
+def _is_progress(spot: Spot) -> bool:
+    return any(means(name, "phase") for name in (spot.event.name, *spot.marks.values()) if isinstance(name, str))
+
+
 def _grows(spots: list[Spot]) -> bool:
     pairs = [(a.value, b.value) for a, b in pairwise(spots) if a.event.reply == b.event.reply and a.value != b.value]
     return 2 * sum(b.startswith(a) for a, b in pairs) > len(pairs)
@@ -148,7 +152,7 @@ def _repeats_in(spots: list[Spot]) -> list[Spot]:
             else:
                 since.append(spot.value)
                 length += len(spot.value)
-    return found if found and telling_apart(found, [spot for spot in spots if spot not in found]) else []
+    return found if found and telling_apart(found, list(filterfalse({*found}.__contains__, spots))) else []
 
 
 def _index_of(spot: Spot | None) -> tuple[str, int] | None:

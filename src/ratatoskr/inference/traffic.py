@@ -53,9 +53,9 @@ class SeenExchange(Struct, eq=False):
 
 def exchanges_in(timeline: Timeline) -> list[SeenExchange]:
     """Those that were not refused, in order."""
-    positions = defaultdict(list)
+    positions, repeats = defaultdict(list), {position for turn in timeline.turns for position in turn.repeats}
     for position, kind in enumerate(timeline.kinds):
-        if kind in (Kind.EVENT, Kind.DOCUMENT, Kind.UNTERMINATED):
+        if kind in (Kind.EVENT, Kind.DOCUMENT, Kind.UNTERMINATED) and position not in repeats:
             positions[timeline.stream_numbers[position]].append(position)
     found, budget = [], _MOST_BYTES
     for stream in [stream for stream in timeline.streams.values() if not stream.failed][:_MOST_STREAMS]:

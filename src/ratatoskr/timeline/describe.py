@@ -12,6 +12,8 @@ from ratatoskr.timeline.turn import Turn
 
 _SHOWN_OF_A_MESSAGE = 4096
 
+PROFILE_HINT = "no dialect knows these events; `ratatoskr profile new --from FILE` writes a profile that reads them"
+
 
 def describe_request(request: Request) -> str:
     return f"{request.method} {request.url}" if request.method else "request not recorded"

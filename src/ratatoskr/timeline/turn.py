@@ -232,6 +232,11 @@ class Turn(Struct, eq=False):
         """Whether, with nothing assembled, its events say more than an empty reply would."""
         return self.dialect_at(position).shows_events
 
+    def wants_profile(self, position: int) -> bool:
+        """Whether it has streamed to its end in a way that no dialect knows."""
+        is_unknown = self.dialect_at(position).is_generic and self.event_count(position) > 1
+        return is_unknown and self.status_at(position) != "streaming"
+
     def body_position(self, position: int) -> int | None:
         return self.document if self.document is not None and self.document <= position else None
 

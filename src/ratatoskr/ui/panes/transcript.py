@@ -9,7 +9,7 @@ from ratatoskr import jsontext, units
 from ratatoskr.dialects.elements import Message
 from ratatoskr.dialects.facts import Citation
 from ratatoskr.recording.records import Gap, Note
-from ratatoskr.timeline.describe import describe_record, turn_summary
+from ratatoskr.timeline.describe import PROFILE_HINT, describe_record, turn_summary
 from ratatoskr.timeline.reading import url_path
 from ratatoskr.timeline.sections import citation_text, passage_label, result_in_reply, thread_label
 from ratatoskr.timeline.turn import Passage, ToolCall, Turn, is_withdrawn
@@ -202,6 +202,8 @@ class TranscriptPane(Pane):
 
         if turn.shows_its_events(position):
             yield LazyBlock(turn.event_count(position), event)
+        if turn.wants_profile(position):
+            yield paragraph(PROFILE_HINT, width, "muted")
         if with_body and (body := turn.body_position(position)) is not None:
             item = self.scene.remembered(("preview", body), lambda: self.timeline.entry(body, _MESSAGE_PREVIEW).item)
             assert item
