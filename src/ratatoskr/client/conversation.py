@@ -1,33 +1,29 @@
 """A conversation with a server, driven by its profile. Several may share one Writer and one loop."""
 
 import asyncio
-import uuid
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
 from msgspec import Struct
 
-from ratatoskr import jsontext, units
+from ratatoskr import jsontext
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.background import TaskSupervisor
 from ratatoskr.client.channels import SideChannel
+from ratatoskr.client.opening import list_choices, load_history, open_session, session_has_choice
 from ratatoskr.client.requester import CallFailed, Requester
 from ratatoskr.client.server_log import CHANNEL, ServerLog
 from ratatoskr.client.turn import CONFORM_HINT, WRONG_ROUTE, RunningTurn
-from ratatoskr.dialects.pointers import each, pick, pick_text
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.jsontext import Json
-from ratatoskr.profiles.history import messages_in
 from ratatoskr.profiles.reading import dialect_of
-from ratatoskr.profiles.schema import Choices
 from ratatoskr.profiles.templates import Unfilled
 from ratatoskr.recording.writer import Writer
 from ratatoskr.safetext import safe_line
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 
-_CHOICES_SECONDS = 10.0
 _EVENTS_BEFORE_A_DROP = 3
 
 
@@ -200,8 +196,6 @@ class Conversation:
     def _take_profile(self) -> None:
         self._profile = profile = self._requester.server.profile
         self._dialect = dialect_of(profile)
-        # If so, a reopened session has a choice of its own, and another choice needs another session.
-        self._session_has_choice = bool(profile.session and "choice" in profile.session.placeholders)
         routes = profile.channels if self._has_channels else {}
         self._channels = {role: SideChannel(self._requester, role, route) for role, route in routes.items()}
 
@@ -214,32 +208,12 @@ class Conversation:
         for role in self._channels:
             if "choice" not in self._profile.channels[role].placeholders:
                 self._start_channel(role)
-        await self._list_choices()
+        await list_choices(self._requester)
         for role in self._channels:
             if role not in self._channel_tasks:
                 self._start_channel(role)
         if self._is_reopened:
-            await self._load_history()
-
-    async def _load_history(self) -> None:
-        route, requester = self._profile.history, self._requester
-        if route is None:
-            requester.note(
-                "history", "the profile has no [history] route, so this session's earlier turns are not shown"
-            )
-            return
-        try:
-            replies = await requester.call("history", route)
-        except (CallFailed, Unfilled) as error:
-            requester.note("history", f"the session's earlier turns could not be loaded: {error}", "warning")
-            return
-        messages = [message for reply in replies for message in messages_in(route, reply)]
-        requester.note(
-            "earlier",
-            f"{units.counted(len(messages), 'earlier message')} in this session",
-            data=messages,
-            channel="history",
-        )
+            await load_history(self._requester)
 
     def _start_channel(self, role: str) -> None:
         channel = self._channels[role]
@@ -252,36 +226,12 @@ class Conversation:
                 task.cancel()  # it may be streaming from the old URL
                 self._start_channel(role)
 
-    async def _list_choices(self) -> None:
-        route, requester = self._profile.choices, self._requester
-        if route is None:
-            return
-        try:
-            replies = await requester.call("choices", route, _CHOICES_SECONDS)
-        except (CallFailed, Unfilled) as error:
-            requester.note(
-                "channel", str(error), "info" if "choice" in requester.values else "warning", channel="choices"
-            )
-            return
-        choices = choices_in(route, replies)
-        requester.note("choices", "", data=choices)
-        if not choices:
-            requester.note("channel", f"{route.route} lists nothing to choose from", "warning", channel="choices")
-        elif "choice" not in requester.values and self._needs_choice():
-            requester.values["choice"] = choices[0]["id"]
-            requester.note("choice", choices[0]["id"])
-
-    def _needs_choice(self) -> bool:
-        """A reopened session may have a choice of its own, which a guess would misname."""
-        has_its_own = "session" in self._requester.values and self._session_has_choice
-        return not has_its_own or "choice" in self._requester.server.turn.placeholders
-
     def _take_choice(self) -> None:
         values = self._requester.values
         choice, self._next_choice = self._next_choice, None
         if choice is None or choice == values.get("choice"):
             return
-        if self._session_has_choice and "choice" in values and "session" in values:
+        if session_has_choice(self._profile) and "choice" in values and "session" in values:
             self._leave_session()
         values["choice"] = choice
         self._requester.note("choice", choice)
@@ -299,20 +249,14 @@ class Conversation:
         preparing.result()
 
     async def _find_choice_and_session(self) -> None:
-        requester, route = self._requester, self._profile.session
+        requester = self._requester
         if self._is_reopened and self._profile.history:  # or it would hold this turn too
             await self.listed()
         if "choice" not in requester.values:
             is_first_try = self._listing and not self._listing.done()
-            await (self.listed() if is_first_try or "session" in requester.values else self._list_choices())
-        if requester.server.turn.makes_session and "session" not in requester.values:
-            requester.values["session"] = str(uuid.uuid4())
-            requester.note("session", requester.values["session"])
-        elif route and "session" not in requester.values:
-            replies = await requester.call("session", route)
-            if "session" not in requester.values:
-                where, seen = ", ".join(each(route.keep["session"])), jsontext.display(replies[-1] if replies else "")
-                raise RatatoskrError(f"session.keep.session ({where}) finds no id in the reply {safe_line(seen, 120)}")
+            await (self.listed() if is_first_try or "session" in requester.values else list_choices(self._requester))
+        if "session" not in requester.values:
+            await open_session(requester)
         self._refresh(after_turn=False)
 
     async def _run(self, turn: RunningTurn, text: str) -> None:
@@ -333,13 +277,3 @@ class Conversation:
             self._messages += [*asked, *answered]
         elif has_history:  # many chat templates refuse two user messages in a row
             requester.note("history", "this prompt got no answer, so later turns leave it out", stream=turn.streams[-1])
-
-
-def choices_in(route: Choices, replies: list[Json]) -> list[dict[str, str]]:
-    listed: list[Json] = next((found for reply in replies if (found := pick(reply, route.items, list))), [])
-    choices = []
-    for entry in listed:
-        name = entry if isinstance(entry, str) else pick_text(entry, route.id)
-        if name := name.removeprefix(route.strip_prefix):
-            choices.append({"id": name, "label": pick_text(entry, route.label) or name})
-    return choices

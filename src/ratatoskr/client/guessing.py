@@ -9,8 +9,8 @@ import httpx
 
 from ratatoskr import jsontext
 from ratatoskr.client.backend import Backend, parse_url
-from ratatoskr.client.conversation import choices_in
 from ratatoskr.client.failures import CANNOT_CONNECT, describe_failure
+from ratatoskr.client.opening import choices_in
 from ratatoskr.client.single import parse_headers
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.net.loopback import is_loopback

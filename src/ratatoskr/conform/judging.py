@@ -9,7 +9,7 @@ from ratatoskr import jsontext, units
 from ratatoskr.check.checker import Checker
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.capture import Capture
-from ratatoskr.client.conversation import choices_in
+from ratatoskr.client.opening import choices_in
 from ratatoskr.conform.baseline import baseline_in, prompt_of, shape_row
 from ratatoskr.conform.events import event_rows, quote
 from ratatoskr.conform.results import Judgement

@@ -37,7 +37,10 @@ _VOCABULARY = {
     "id": "id uuid slug key ref",
     "kind": "type kind event role channel speaker author sender subtype op",
     "label": "name title label display",
-    "tag": "id uuid ref name title type kind role model statu reason url uri signature description version at time",
+    "tag": (
+        "id uuid ref name title type kind role model statu reason url uri signature encrypted description version "
+        "at time"
+    ),
     "name": "name tool function fn",
     "arguments": "argument arg input param parameter",
     "result": "result output content value response observation returned return",

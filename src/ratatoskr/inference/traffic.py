@@ -17,6 +17,7 @@ from ratatoskr.wire.forms import form_fields
 # More than this says nothing new about a server.
 _MOST_STREAMS = 200
 _MOST_BYTES = 8 * 1024 * 1024
+_MOST_EVENTS = 10_000
 _EVENTS_AT_EACH_END = 1000
 
 
@@ -70,7 +71,7 @@ def exchanges_in(timeline: Timeline) -> list[SeenExchange]:
         else:
             read = []  # a page, a script or a picture
         found.append(_exchange(timeline, stream, read))
-        if budget < 0:
+        if budget < 0 or sum(len(one.events) for one in found) > _MOST_EVENTS:
             break
     return found
 
