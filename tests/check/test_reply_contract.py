@@ -55,6 +55,26 @@ def test_a_null_that_ag_ui_clients_reject():
     assert read("ag-ui", replaced(events, (4,), events[4] | {"parentMessageId": None}))[1] == ["missing-field"]
 
 
+@pytest.mark.parametrize(
+    ("extra", "found"),
+    [
+        (b"data:\n\n", ["empty-event"]),
+        ({"warning": "no usage"}, ["missing-field"]),
+        (event("content_block_stop", index=0), ["mixed-dialects"]),
+        (event("ping"), []),
+    ],
+)
+def test_an_event_that_is_no_chunk(extra, found):
+    events = [chunk(role="assistant", content="Oak"), extra, chunk("stop"), DONE]
+    assert codes(exchange(framed("openai-chat", events))) == found
+
+
+@pytest.mark.parametrize(("asked", "is_found"), [({}, True), ({"stream": False}, True), ({"stream": True}, False)])
+def test_a_stream_that_was_not_asked_for(asked, is_found):
+    body = {"model": "elm", "messages": [{"role": "user", "content": "Hi"}], **asked}
+    assert codes(reply("openai-chat", saying("Oak"), body=body)) == ["stream-not-asked"] * is_found
+
+
 def call(method, **params):
     return {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
 
@@ -75,6 +95,8 @@ EMPTY = rpc({"content": []})
             [*(notification("progress", progressToken=1, progress=n) for n in (2, 1)), EMPTY],
             ["bad-progress"],
         ),
+        (TOOL_CALL, [EMPTY | {"error": None}], ["unexpected-shape"]),
+        (notification("initialized"), [rpc(id=None, error={"code": 1, "message": "No"})], ["unexpected-shape"]),
         (call("tools/list"), [rpc({"tools": [{"name": "oak", "inputSchema": {}}]})], ["missing-field"]),
     ],
 )
@@ -106,6 +128,7 @@ LISTED = rpc_turn(
     [
         ({"structuredContent": {"metres": 3}}, {"sent": "s"}, []),
         ({}, {"sent": "s"}, ["unstructured-result"]),
+        ({"structuredContent": {"feet": 9}}, {"sent": "s"}, ["unstructured-result"]),
         ({}, {"status": 400}, ["http-error", "session-lost"]),
         ({}, {"sent": "s", "status": 404}, ["http-error", "session-lost"]),
         ({}, {"sent": "s", "status": 400}, ["http-error"]),

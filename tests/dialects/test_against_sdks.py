@@ -54,7 +54,8 @@ def test_a_missing_field_that_breaks_the_sdk_is_a_finding(dialect):
     SDKS[dialect](healthy)
     for at, each in enumerate(healthy):
         for path in places(each):
-            if not path or path == ("type",) or not isinstance(path[-1], str):
+            # Anthropic's SDK takes a missing type from the event's name.
+            if not path or (path, dialect) == (("type",), "anthropic") or not isinstance(path[-1], str):
                 continue
             events = [*healthy[:at], replaced(each, path, ABSENT), *healthy[at + 1 :]]
             if not is_reported(dialect, events):

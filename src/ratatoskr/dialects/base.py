@@ -80,6 +80,7 @@ class ReplyReader:
     `read`, `read_document` and `close` give a finding instead.
     """
 
+    parses_every_event = False  # the API's SDK does, so even an empty one must be JSON
     varying: re.Pattern[str] | None = None  # the pointers that `may_vary`
 
     def __init__(self, ask: Ask | None = None) -> None:
@@ -167,7 +168,7 @@ class ReplyReader:
         if data == DONE:
             return self.done_marker()
         if not data and item.name != "error":  # a keep-alive, or MCP's resumption primer
-            return ()
+            return [Finding("empty-event", "`data:` is followed by nothing")] if self.parses_every_event else ()
         value = jsontext.loads_or(data)
         if not isinstance(value, dict):
             return self.not_an_object(item, [diagnose(item)])

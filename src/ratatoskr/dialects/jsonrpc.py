@@ -32,10 +32,14 @@ def parameters_of(request: JsonObject, *read: str) -> JsonObject:
 def check_response(response: JsonObject, ask: Ask | None) -> list[Finding]:
     """A finding if a client would drop this response, such as when its id is not the request's."""
     given = response.get("id")
+    if ask and "method" in ask.parameters and "id" not in ask.parameters:
+        return [Finding("unexpected-shape", "the server answers a notification, which must get no response")]
     if given is None:  # legal for an error about a request that could not be read
         return [] if "error" in response else [Finding("unexpected-shape", "the response has no id")]
-    if "result" in response and response.get("error") is not None:
-        return [Finding("unexpected-shape", "the response has both a result and an error")]
+    if "result" in response and "error" in response:
+        return [
+            Finding("unexpected-shape", f"the response has both a result and an error, {quoted(response['error'])}")
+        ]
     asked = ask.parameters.get("id", given) if ask and "method" in ask.parameters else given
     if given != asked:
         return [Finding("id-changed", f"the request's id is {quoted(asked)}, but the response's is {quoted(given)}")]

@@ -93,6 +93,11 @@ class McpReader(ReplyReader):
     def documents_in(self, body: Json) -> list[JsonObject]:
         return objects(as_list(body) or [body])
 
+    def read_document(self, body: Json) -> list[Fact]:
+        is_unasked_batch = isinstance(body, list) and self.ask
+        faults = [Finding("unexpected-shape", "one request is answered with a list")] if is_unasked_batch else []
+        return [*faults, *super().read_document(body)]
+
     def ending(self, clean: bool) -> Iterable[Fact]:
         yield from self._begin()
         if self._is_answered:

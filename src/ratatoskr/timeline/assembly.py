@@ -16,11 +16,11 @@ from ratatoskr.recording.records import Close
 from ratatoskr.safetext import safe_line
 from ratatoskr.timeline.calls_apart import CallsApart, Inbox, deliver
 from ratatoskr.timeline.event_ids import EventIds
-from ratatoskr.timeline.passages import PassageBuilder
+from ratatoskr.timeline.parts import PartBuilder
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.threads import Threader
 from ratatoskr.timeline.timeline import Timeline
-from ratatoskr.timeline.turn import Status, ToolCall, Turn, text_of
+from ratatoskr.timeline.turn import Status, Turn, text_of
 from ratatoskr.wire import items
 from ratatoskr.wire.eventstream import frame_size
 from ratatoskr.wire.items import EVENT, Item
@@ -47,8 +47,7 @@ class Assembler:
         self._apart = apart
         self._carried: Inbox | None = None  # this turn's stream, if it carries the replies of others
         self._answered_on: Inbox | None = None
-        self._passages = PassageBuilder(turn.parts)
-        self._calls: dict[str, ToolCall] = {}
+        self._parts = PartBuilder(timeline, turn, threader)
         self._strays = bytearray()
         self._error: Error | None = None
         self._refusal: Error | None = None  # the current stream's failure, which a resume may yet mend
@@ -116,7 +115,9 @@ class Assembler:
         turn, positions = self.turn, self._timeline.events[-len(run.starts) :]
         turn.events.extend(positions)
         if run.delta:
-            part = self._calls[run.delta.key] if isinstance(run.delta, facts.ToolArguments) else self._passages.current
+            part = (
+                self._parts.calls[run.delta.key] if isinstance(run.delta, facts.ToolArguments) else self._parts.current
+            )
             assert part
             text_of(part).extend(positions, run.texts)
         if run.ids:
@@ -265,19 +266,19 @@ class Assembler:
         for fact in read:
             match fact:
                 case Text(text):
-                    self._passages.extend("text", text, position)
+                    self._parts.extend("text", text, position)
                 case Thinking(text):
-                    self._passages.extend("thinking", text, position)
+                    self._parts.extend("thinking", text, position)
                 case facts.Refusal(text):
-                    self._passages.extend("refusal", text, position)
+                    self._parts.extend("refusal", text, position)
                 case facts.OtherChoice():
-                    self._passages.extend_choice(fact, position)
+                    self._parts.extend_choice(fact, position)
                 case facts.Into():
-                    self._passages.enter(fact)
+                    self._parts.enter(fact)
                 case facts.Mark():
-                    self._passages.mark()
+                    self._parts.mark()
                 case facts.Withdraw():
-                    self._passages.withdraw(fact, position)
+                    self._parts.withdraw(fact, position)
                 case facts.RepliesHere(url) if turn.streams[0].request.url:
                     self._carried = self._apart.open_inbox(turn.streams[0].request.url, url)
                 case facts.Relayed() if self._carried:
@@ -285,9 +286,9 @@ class Assembler:
                 case facts.Relayed():  # the stream was saved without the calls
                     self.take_relayed(fact, position)
                 case facts.ToolStart() | facts.ToolArguments() | facts.ToolEnd():
-                    self._extend_call(fact, position)
+                    self._parts.extend_call(fact, position)
                 case ToolResult():
-                    self._finish_call(fact, position)
+                    self._parts.finish_call(fact, position)
                 case facts.Signature():
                     turn.signatures.set(position, fact)
                 case facts.Handle():
@@ -317,39 +318,6 @@ class Assembler:
                     self._restate(position)
                 case Finding():
                     self._observe(fact, position)
-
-    def _extend_call(self, fact: facts.ToolStart | facts.ToolArguments | facts.ToolEnd, position: int) -> None:
-        call = self._calls.get(fact.key) or self._start_call(fact.key, position, getattr(fact, "vendor", False))
-        if isinstance(fact, facts.ToolStart):
-            call.freeform |= fact.freeform
-            if fact.id:
-                call.id.set(position, fact.id)
-                self._threader.call_named(self.turn, call, fact.id)
-            if fact.name:
-                call.name.set(position, fact.name)
-        elif isinstance(fact, facts.ToolArguments):
-            if fact.text:
-                call.arguments.add(position, fact.text)
-        elif call.ended is None:
-            call.ended = position
-
-    def _start_call(self, key: str, position: int, vendor: bool) -> ToolCall:
-        call = self._calls[key] = ToolCall(self.turn.number, position, vendor)
-        self._timeline.calls.append((position, call))
-        self.turn.parts.append(call)
-        self._threader.called(self.turn, call)
-        self._passages.current = None
-        return call
-
-    def _finish_call(self, result: ToolResult, position: int) -> None:
-        call = self._calls.get(result.key) or self._threader.call_for(self.turn, result)
-        if call is None:  # still shown: nothing is dropped
-            call = self._start_call(result.key, position, vendor=True)
-            call.id.set(position, result.key)
-            call.name.set(position, result.name)
-        if call.ended is None:
-            call.ended = position
-        call.result.append((position, result))
 
     def _observe(self, finding: Finding, position: int) -> None:
         stream = self.turn.streams[-1]

@@ -2,6 +2,7 @@
 
 from ratatoskr.check.findings import Findings
 from ratatoskr.check.rule import FindingKind, RunRule
+from ratatoskr.check.schemas import Schema
 from ratatoskr.dialects.grammar import quoted
 from ratatoskr.dialects.vendors import session_of
 from ratatoskr.timeline.stream import Stream
@@ -60,7 +61,8 @@ class Sessions(RunRule):
             )
             schema = next((tool.output_schema for tools in listings for tool in tools if tool.name == name), None)
             if result and not result.failed and isinstance(schema, dict):
-                fault = "there is no structured content" if result.structured is None else ""
+                structured = result.structured
+                fault = "there is no structured content" if structured is None else Schema(schema).mismatch(structured)
                 if fault:
                     where = call.result.position_at(position)
                     self.findings.add(UNSTRUCTURED_RESULT, f"{quoted(name)}: {fault}", where, known=position)

@@ -1,6 +1,7 @@
 """Anthropic's Messages API."""
 
-from ratatoskr.dialects.anthropic.reader import MessagesReader, detects, tokens
+from ratatoskr.dialects.anthropic.events import detects, tokens
+from ratatoskr.dialects.anthropic.reader import MessagesReader
 from ratatoskr.dialects.anthropic.request import read_request, reply_messages
 from ratatoskr.dialects.anthropic.speaker import MessagesSpeaker
 from ratatoskr.dialects.base import Dialect, History

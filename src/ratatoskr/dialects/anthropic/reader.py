@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 
 from ratatoskr.dialects import facts
+from ratatoskr.dialects.anthropic.events import BLOCK_OF_DELTA, MARKS, REQUIRED, REQUIRED_IN_BLOCK
 from ratatoskr.dialects.base import (
     LastRead,
     ReplyReader,
@@ -30,53 +31,7 @@ from ratatoskr.dialects.grammar import (
     unknown_event,
 )
 from ratatoskr.dialects.required import require
-from ratatoskr.dialects.tokens import Tokens, tokens_beside_cache
 from ratatoskr.jsontext import Json, JsonObject, as_count, as_object, as_text
-
-# What each event must hold to be told from another API's event of the same name.
-_MARKS = {
-    "message_start": "message",
-    "message_delta": "usage",
-    "content_block_start": "content_block",
-    "content_block_delta": "delta",
-    "content_block_stop": "index",
-}
-# What the SDK's accumulator reads without looking.
-_REQUIRED = {
-    "message_start": "message{} message.content[] message.usage{}",
-    "content_block_start": "content_block{} content_block.type",
-    "message_delta": "delta{} usage{} usage.output_tokens#",
-}
-_REQUIRED_IN_BLOCK = {"text": "text", "thinking": "thinking"}
-_ERRORS = ("overloaded_error", "api_error", "rate_limit_error", "invalid_request_error", "authentication_error")
-_BLOCK_OF_DELTA = {
-    "text_delta": "text",
-    "citations_delta": "text",
-    "thinking_delta": "thinking",
-    "signature_delta": "thinking",
-    "input_json_delta": "tool_use",
-    "compaction_delta": "compaction",
-}
-
-
-def detects(name: str, value: JsonObject) -> bool:
-    kind = as_text(value.get("type")) or name
-    if kind == "message":
-        return "stop_reason" in value and isinstance(value.get("content"), list)
-    if kind == "error":
-        return as_object(value.get("error")).get("type") in _ERRORS and "sequence_number" not in value
-    if kind == "message_start":
-        return not as_object(value.get("message")).keys().isdisjoint(("usage", "stop_reason", "model"))
-    if kind == "message_delta" and "stop_reason" in as_object(value.get("delta")):
-        return True
-    return kind in _MARKS and _MARKS[kind] in value
-
-
-def tokens(usage: facts.Usage) -> Tokens:
-    """The top-level counts leave out a compaction, which is billed too."""
-    steps = [each for each in objects(usage.raw.get("iterations")) if each.get("type") == "compaction"]
-    counted = (fact for step in steps for fact in usage_in(step) if isinstance(fact, facts.Usage))
-    return sum(map(tokens_beside_cache, counted), tokens_beside_cache(usage))
 
 
 class _Block(Struct):
@@ -106,12 +61,12 @@ class MessagesReader(ReplyReader):
             yield error
             return
         kind = as_text(value.get("type"))
-        yield from check_name(name, kind, optional=kind not in _MARKS and kind != "message_stop")
+        yield from check_name(name, kind, optional=kind not in MARKS and kind != "message_stop")
         kind = kind or name
-        if kind in _MARKS and kind != "message_start" and not self._has_begun:
+        if kind in MARKS and kind != "message_start" and not self._has_begun:
             self._has_begun = True
             yield Finding("delta-before-start", f"{kind} came before any message_start")
-        yield from require(kind, value, _REQUIRED.get(kind, ""))
+        yield from require(kind, value, REQUIRED.get(kind, ""))
         match kind:
             case "message_start":
                 yield from self._start_message(as_object(value.get("message")))
@@ -193,7 +148,7 @@ class MessagesReader(ReplyReader):
         elif self._has_start and index > len(self._blocks) and index - 1 not in self._blocks:
             code = "tool-index-skipped" if kind == "tool_use" else "unexpected-shape"
             yield Finding(code, f"a block has index {index} where {len(self._blocks)} was due")
-        yield from require(f"a {kind} block's start", content, _REQUIRED_IN_BLOCK.get(kind, ""))
+        yield from require(f"a {kind} block's start", content, REQUIRED_IN_BLOCK.get(kind, ""))
         yield facts.Mark()
         yield from self._start_block(index, content)
 
@@ -235,7 +190,7 @@ class MessagesReader(ReplyReader):
 
     def _delta(self, index: int, block: _Block | None, delta: JsonObject) -> Iterator[Fact]:
         kind = as_text(delta.get("type"))
-        wanted = _BLOCK_OF_DELTA.get(kind)
+        wanted = BLOCK_OF_DELTA.get(kind)
         if wanted is None:
             yield unknown_event(kind) if kind else Finding("unexpected-shape", "a delta has no type")
             return

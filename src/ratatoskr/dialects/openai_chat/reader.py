@@ -43,6 +43,7 @@ def detects(name: str, value: JsonObject) -> bool:
 
 
 class ChatReader(ReplyReader):
+    parses_every_event = True
     varying = re.compile("/(created|obfuscation|p|nonce)")  # the last three hide the text's length
 
     def __init__(self, ask: Ask | None = None) -> None:
@@ -112,7 +113,8 @@ class ChatReader(ReplyReader):
             self._has_failed = True
             yield error
         elif streamed and "choices" not in value and "usage" not in value:
-            yield unknown_event(value.get("type") or value.get("object") or name)
+            kind = value.get("type") or value.get("object") or name
+            yield from [unknown_event(kind)] if kind else require("a chunk", value, "choices[]")
         elif value.get("choices") is not None and not isinstance(value["choices"], list):
             yield Finding("unexpected-shape", f"choices is not a list: {quoted(value['choices'])}")
 

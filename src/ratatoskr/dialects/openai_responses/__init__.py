@@ -2,7 +2,8 @@
 
 from ratatoskr.dialects.base import Dialect, History
 from ratatoskr.dialects.fields import without
-from ratatoskr.dialects.openai_responses.reader import ResponsesReader, detects
+from ratatoskr.dialects.openai_responses.events import detects
+from ratatoskr.dialects.openai_responses.reader import ResponsesReader
 from ratatoskr.dialects.openai_responses.request import read_request, reply_messages
 from ratatoskr.dialects.openai_responses.socket import socket_turns, unchained
 from ratatoskr.dialects.openai_responses.speaker import ResponsesSpeaker

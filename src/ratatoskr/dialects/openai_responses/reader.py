@@ -29,53 +29,24 @@ from ratatoskr.dialects.grammar import (
     quoted,
     unknown_event,
 )
-from ratatoskr.dialects.openai_responses.output import Field, Output, result_in
+from ratatoskr.dialects.openai_responses.events import (
+    ENDINGS,
+    OPENINGS,
+    PARTS,
+    PROGRESS,
+    REQUIRED,
+    REQUIRED_IN_ITEM,
+    STREAM_OF_PART,
+    STREAMED,
+)
+from ratatoskr.dialects.openai_responses.numbering import Numbering
+from ratatoskr.dialects.openai_responses.output import Output, result_in
 from ratatoskr.dialects.required import require
 from ratatoskr.jsontext import JsonObject, as_count, as_object, as_text
 
-# For each `response.NAME.delta` and `.done`: the item it belongs to, what it adds to, and the key of its snapshot.
-_STREAMED: dict[str, tuple[str, Field, str]] = {
-    "output_text": ("message", "text", "text"),
-    "refusal": ("message", "refusal", "refusal"),
-    "reasoning": ("reasoning", "thinking", "text"),
-    "reasoning_text": ("reasoning", "thinking", "text"),
-    "reasoning_summary_text": ("reasoning", "thinking", "text"),
-    "function_call_arguments": ("function_call", "arguments", "arguments"),
-    "custom_tool_call_input": ("custom_tool_call", "arguments", "input"),
-    "mcp_call_arguments": ("mcp_call", "arguments", "arguments"),
-    "code_interpreter_call_code": ("code_interpreter_call", "arguments", "code"),
-}
-# What the SDK's accumulator reads without looking: in an event, and in an item as it is added.
-_REQUIRED = {
-    "response.created": "response{} response.id",
-    "response.completed": "response{} response.id",
-    "response.output_item.added": "output_index#",
-    "response.output_item.done": "output_index# item{} item.type",
-    "response.content_part.added": "output_index# part{} part.type",
-    "response.output_text.delta": "output_index# content_index# delta",
-    "response.output_text.done": "output_index# content_index#",
-    "response.function_call_arguments.delta": "output_index# delta",
-}
-_REQUIRED_IN_ITEM = {"message": "id content[]", "reasoning": "id", "function_call": "arguments"}
-_PARTS = ("content_part", "reasoning_part", "reasoning_summary_part")
-_STREAM_OF_PART = {"summary_text": "reasoning_summary_text", "text": "output_text"}
-_OPENINGS = ("created", "queued", "in_progress")
-_ENDINGS = ("completed", "incomplete", "failed", "cancelled", "done")
-_PROGRESS = ("_call", "_call_command", "_call_output_content", "_diff", "mcp_list_tools", "compaction", "audio")
-
-
-def detects(name: str, value: JsonObject) -> bool:
-    kind = as_text(value.get("type")) or name
-    if kind.startswith("response."):
-        response = as_object(value.get("response"))
-        has_place = not value.keys().isdisjoint(("output_index", "item_id", "sequence_number", "item"))
-        return has_place or "output" in response or response.keys() >= {"id", "status"} or "output_text" in kind
-    if kind in ("error", "keepalive"):
-        return "sequence_number" in value
-    return value.get("object") == "response" and isinstance(value.get("output"), list)
-
 
 class ResponsesReader(ReplyReader):
+    parses_every_event = True
     varying = re.compile("/(sequence_number|obfuscation)")
 
     def __init__(self, ask: Ask | None = None) -> None:
@@ -85,10 +56,8 @@ class ResponsesReader(ReplyReader):
         self._by_place: dict[int | str, Output] = {}  # by output_index and by id, since servers leave either out
         self._tool_ids = ToolIds()
         self._awaiting: Output | None = None  # a vendor's call whose result is an item of its own
-        self._number: int | None = None
-        self._run = 0  # of sequence numbers that counted up by one
+        self._numbers = Numbering()
         self._has_begun = self._was_created = self._is_resumed = self._has_ended = self._has_phases = False
-        self._skips_to: int | None = None  # a resume may replay what the client had, but never read
         self._flow: Tally | None = None  # what the last event added to, if it was a delta
 
     def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
@@ -96,28 +65,31 @@ class ResponsesReader(ReplyReader):
         kind = as_text(value.get("type")) or name
         if error := failure_in(name, value):
             return [error]
-        if (
-            self._skips_to is not None
-            and (as_count(value.get("sequence_number")) or self._skips_to + 1) <= self._skips_to
-        ):
+        number = as_count(value.get("sequence_number"))
+        if self._numbers.is_replayed(number):
             return []
-        self._skips_to = None
         subject, _, stage = kind.removeprefix("response.").rpartition(".")
         # The SDKs go by the type, so a missing name breaks only clients that dispatch on names.
-        read: list[Fact] = [*check_name(name, kind, optional=True), *self._check_number(value, stage)]
+        read: list[Fact] = [*check_name(name, kind, optional=True), *self._numbers.check(number, stage)]
         if not kind.startswith("response."):
-            return read if kind in ("keepalive", "ping") else [*read, unknown_event(kind)]
+            return (
+                read
+                if kind in ("keepalive", "ping")
+                else [*read, *([unknown_event(kind)] if kind else require("an event", value, "type"))]
+            )
         read += self._check_order(kind, value)
-        read += require(kind, value, _REQUIRED.get(kind, ""))
-        if not subject and stage in _OPENINGS:
+        read += require(kind, value, "type " + REQUIRED.get(kind, ""))
+        if kind == "response.created" and "response" in value:  # only stricter clients insist, such as the AI SDK
+            read += require(kind, value, "response.model", legal=True)
+        if not subject and stage in OPENINGS:
             read += self._describe(as_object(value.get("response")))
-        elif not subject and stage in _ENDINGS:
+        elif not subject and stage in ENDINGS:
             read += self._end(as_object(value.get("response")), stage, streamed=True)
         elif subject == "output_item" and stage in ("added", "done"):
             read += self._add_item(value) if stage == "added" else self._finish_item(value)
-        elif subject in _PARTS and stage in ("added", "done"):
+        elif subject in PARTS and stage in ("added", "done"):
             read += self._part(kind, stage, value)
-        elif subject in _STREAMED and stage in ("delta", "done"):
+        elif subject in STREAMED and stage in ("delta", "done"):
             read += self._stream(kind, subject, value)
         elif subject == "output_text.annotation":
             if output := self._find(value, "message"):
@@ -125,48 +97,29 @@ class ResponsesReader(ReplyReader):
             read.append(citation_in(as_object(value.get("annotation"))))
         elif kind == "response.audio.transcript.delta":
             read += said(facts.Text, value.get("delta"))
-        elif not subject.removesuffix(".transcript").endswith(_PROGRESS):
+        elif not subject.removesuffix(".transcript").endswith(PROGRESS):
             read.append(unknown_event(kind))
         return read
 
     def document(self, value: JsonObject) -> Iterable[Fact]:
         if "output" not in value:
             return [error] if (error := failure_in("", value)) else []
-        if value.get("status") in _OPENINGS:  # a background response, still at work
+        if value.get("status") in OPENINGS:  # a background response, still at work
             return [*self._describe(value), facts.Phase(value["status"])]
         return self._end(value, "completed", streamed=False)
 
     def resumed(self) -> None:
-        self._skips_to = self._number
+        self._numbers.is_resuming = True
 
     def starts_run(self, last: LastRead) -> bool:
         return last.is_one_delta and self._flow is not None
 
     def take_run(self, last: LastRead, run: EventRun) -> bool:
         assert self._flow
-        if "sequence_number" in last.value:
-            numbers, due = run.values.get("/sequence_number"), (self._number or 0) + 1
-            if not numbers or type(numbers[0]) is not int or numbers != list(range(due, due + len(numbers))):
-                return False
-            self._number, self._run = numbers[-1], self._run + len(numbers)
+        if "sequence_number" in last.value and not self._numbers.take_next(run.values.get("/sequence_number", [])):
+            return False
         self._flow.add("".join(run.texts))
         return True
-
-    def _check_number(self, value: JsonObject, stage: str) -> list[Finding]:
-        number, previous = as_count(value.get("sequence_number")), self._number
-        if number is None:
-            return []
-        self._number = number
-        if previous is None or number == previous + 1:
-            self._run += 1
-            return []
-        was_counting, self._run = self._run > 1, 1
-        evidence = f"sequence_number {previous} is followed by {number}"
-        if not was_counting:
-            return []
-        if number <= previous:
-            return [finding("repeated-event", evidence, legal=number == 0 and stage != "created")]
-        return [finding("id-gap", evidence, legal=stage != "delta")]
 
     def _check_order(self, kind: str, value: JsonObject) -> Iterator[Fact]:
         if self._has_ended and kind != "response.done":
@@ -224,7 +177,7 @@ class ResponsesReader(ReplyReader):
             yield Finding(code, f"a {quoted(output.kind)} item takes the place of an earlier {quoted(earlier.kind)}")
         if output.kind == "message" and not item.get("role"):
             yield Finding("missing-role", "the message item has no role")
-        yield from require(f"a {output.kind} item", item, _REQUIRED_IN_ITEM.get(output.kind, ""))
+        yield from require(f"a {output.kind} item", item, REQUIRED_IN_ITEM.get(output.kind, ""))
         yield from output.handles(item)
         yield from opened
 
@@ -247,7 +200,7 @@ class ResponsesReader(ReplyReader):
     def _part(self, kind: str, stage: str, value: JsonObject) -> Iterator[Fact]:
         part = as_object(value.get("part"))
         stream = as_text(part.get("type")) or ("reasoning" if "reasoning" in kind else "output_text")
-        item_kind, field, key = _STREAMED.get(_STREAM_OF_PART.get(stream, stream), ("", "text", ""))
+        item_kind, field, key = STREAMED.get(STREAM_OF_PART.get(stream, stream), ("", "text", ""))
         if item_kind not in ("message", "reasoning"):
             return
         if (found := self._find(value, item_kind)) and found.kind == "reasoning":  # some give it output_text parts
@@ -267,7 +220,7 @@ class ResponsesReader(ReplyReader):
         output.has_open_part = stage == "added"
 
     def _stream(self, kind: str, subject: str, value: JsonObject) -> Iterator[Fact]:
-        item_kind, field, key = _STREAMED[subject]
+        item_kind, field, key = STREAMED[subject]
         output, read = self._owner(kind, item_kind, value)
         yield from read
         indexes = as_count(value.get("content_index")), as_count(value.get("summary_index"))
@@ -323,7 +276,7 @@ class ResponsesReader(ReplyReader):
 
     def _end(self, response: JsonObject, stage: str, *, streamed: bool) -> Iterator[Fact]:
         status = as_text(response.get("status"))
-        status = status if status in _ENDINGS else stage
+        status = status if status in ENDINGS else stage
         has_failed = "failed" in (stage, status) or bool(response.get("error"))
         yield from self._describe(response)
         if not (has_failed or self._has_ended):

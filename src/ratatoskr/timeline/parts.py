@@ -1,13 +1,16 @@
-"""Gather a reply's deltas into passages, and take back what the server withdraws."""
+"""Gather a reply's deltas into passages and calls, and take back what the server withdraws."""
 
-from ratatoskr.dialects.facts import Into, OtherChoice, Withdraw
-from ratatoskr.timeline.turn import Part, Passage, PassageKind
+from ratatoskr.dialects.facts import Into, OtherChoice, ToolArguments, ToolEnd, ToolResult, ToolStart, Withdraw
+from ratatoskr.timeline.threads import Threader
+from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.turn import Passage, PassageKind, ToolCall, Turn
 
 
-class PassageBuilder:
-    def __init__(self, parts: list[Part]) -> None:
+class PartBuilder:
+    def __init__(self, timeline: Timeline, turn: Turn, threader: Threader) -> None:
+        self.calls: dict[str, ToolCall] = {}
         self.current: Passage | None = None
-        self._parts = parts
+        self._timeline, self._turn, self._threader, self._parts = timeline, turn, threader, turn.parts
         self._into = Into("")
         self._by_key: dict[str, list[Passage]] = {}
         self._choices: dict[int, Passage] = {}
@@ -49,3 +52,36 @@ class PassageBuilder:
             shared.withdrawn = position
             self.extend(shared.kind, shared.text.slice(0, kept), position)
         self.mark()
+
+    def extend_call(self, fact: ToolStart | ToolArguments | ToolEnd, position: int) -> None:
+        call = self.calls.get(fact.key) or self._start_call(fact.key, position, getattr(fact, "vendor", False))
+        if isinstance(fact, ToolStart):
+            call.freeform |= fact.freeform
+            if fact.id:
+                call.id.set(position, fact.id)
+                self._threader.call_named(self._turn, call, fact.id)
+            if fact.name:
+                call.name.set(position, fact.name)
+        elif isinstance(fact, ToolArguments):
+            if fact.text:
+                call.arguments.add(position, fact.text)
+        elif call.ended is None:
+            call.ended = position
+
+    def _start_call(self, key: str, position: int, vendor: bool) -> ToolCall:
+        call = self.calls[key] = ToolCall(self._turn.number, position, vendor)
+        self._timeline.calls.append((position, call))
+        self._turn.parts.append(call)
+        self._threader.called(self._turn, call)
+        self.current = None
+        return call
+
+    def finish_call(self, result: ToolResult, position: int) -> None:
+        call = self.calls.get(result.key) or self._threader.call_for(self._turn, result)
+        if call is None:  # still shown: nothing is dropped
+            call = self._start_call(result.key, position, vendor=True)
+            call.id.set(position, result.key)
+            call.name.set(position, result.name)
+        if call.ended is None:
+            call.ended = position
+        call.result.append((position, result))
