@@ -105,10 +105,10 @@ def test_the_next_request_must_hold_the_result(dialect):
         first = reply(
             dialect,
             [*calling("{}"), End()],
-            body={"model": "elm", key: [prompt], "tools": [{"name": "tide"}]},
+            body={"model": "elm", "stream": True, key: [prompt], "tools": [{"name": "tide"}]},
             **options,
         )
-        body = {"model": "elm", key: list(messages), "tools": [{"name": "tide"}]}
+        body = {"model": "elm", "stream": True, key: list(messages), "tools": [{"name": "tide"}]}
         return first + reply(dialect, saying("Ebb."), body=body, stream=1, start=500_000, **options)
 
     (report,) = serious(then(prompt, call, other))

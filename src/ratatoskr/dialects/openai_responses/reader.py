@@ -79,8 +79,6 @@ class ResponsesReader(ReplyReader):
             )
         read += self._check_order(kind, value)
         read += require(kind, value, "type " + REQUIRED.get(kind, ""))
-        if kind == "response.created" and "response" in value:  # only stricter clients insist, such as the AI SDK
-            read += require(kind, value, "response.model", legal=True)
         if not subject and stage in OPENINGS:
             read += self._describe(as_object(value.get("response")))
         elif not subject and stage in ENDINGS:
