@@ -1,5 +1,6 @@
 """JSON as real servers send it, read tolerantly and written validly."""
 
+import gc
 import json
 import math
 from typing import Any, TypeAlias
@@ -104,9 +105,8 @@ def _check_depth(value: Json, size: int) -> None:
     if size <= 2 * MAX_JSON_DEPTH:
         return
     level = [value]
-    for _ in range(MAX_JSON_DEPTH + 1):
-        level = [node for node in level if type(node) is dict or type(node) is list]
-        if not level:
+    for _ in range(MAX_JSON_DEPTH):
+        if not (level := gc.get_referents(*level)):  # the members of each container, at the speed of C
             return
-        level = [child for node in level for child in (node.values() if type(node) is dict else node)]
-    raise TooDeep
+    if any(isinstance(each, dict | list) for each in level):
+        raise TooDeep

@@ -5,10 +5,10 @@ import threading
 
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.session import LiveSession
+from ratatoskr.demo.worldtree import demo_server
 from ratatoskr.profiles.loading import load_profile
 from ratatoskr.profiles.reading import header_for
 from ratatoskr.recording.writer import Writer
-from ratatoskr.stub.demo import demo_server
 from tests.client.peer import HANG, Peer, document, read_back, stream, until
 from tests.client.test_with_dashboard import live
 from tests.support import chat_reply, sse

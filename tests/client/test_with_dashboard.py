@@ -8,9 +8,9 @@ import pytest
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.conversation import ConversationSettings
 from ratatoskr.client.session import LiveSession
+from ratatoskr.demo.worldtree import demo_server
 from ratatoskr.profiles.reading import header_for
 from ratatoskr.recording.writer import Writer
-from ratatoskr.stub.demo import demo_server
 from ratatoskr.ui.panes.transcript import TranscriptPane
 from tests.client.peer import Peer, profile_from, read_back, stream, until, wait_for
 from tests.support import chat_reply

@@ -4,48 +4,43 @@ import os
 import sys
 from importlib import import_module
 from io import TextIOWrapper
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.safetext import safe_line
 from ratatoskr.version import __version__
 
-# Each command's module, which has a function or a Typer group called NAME_command.
-COMMANDS = {
-    "demo": "live",
-    "live": "live",
-    "record": "record",
-    "run": "run",
-    "proxy": "proxy",
-    "replay": "replay",
-    "web": "web",
-    "show": "show",
-    "context": "show",
-    "events": "show",
-    "cat": "files",
-    "ls": "files",
-    "find": "find",
-    "mcp": "find",
-    "pack": "files",
-    "check": "check",
-    "stats": "stats",
-    "resend": "resend",
-    "shrink": "resend",
-    "diff": "diff",
-    "eval": "evaluate",
-    "conform": "conform",
-    "serve": "serve",
-    "rerun": "rerun",
-    "bisect": "rerun",
-    "make-test": "rerun",
-    "shake": "shake",
-    "export": "export",
-    "redact": "redact",
-    "profile": "profile",
-}
+# Each job's commands, and each command's module, which has a function or a Typer group called NAME_command.
+JOBS = {
+    "Start here": {"demo": "demo"},
+    "My agent misbehaves": {
+        "run": "run", "replay": "replay", "show": "show", "context": "show", "check": "check", "resend": "resend",
+        "shrink": "resend", "bisect": "rerun", "diff": "diff", "stats": "stats",
+    },
+    "I build a backend": {
+        "live": "live", "record": "record", "proxy": "proxy", "web": "web", "profile": "profile", "conform": "conform",
+        "eval": "evaluate",
+    },
+    "I want a test": {"rerun": "rerun", "make-test": "rerun", "serve": "serve", "shake": "shake"},
+    "Find and share recordings": {
+        "ls": "files", "find": "find", "mcp": "find", "redact": "redact", "export": "export", "events": "show",
+        "cat": "files", "pack": "files",
+    },
+}  # fmt: skip
+COMMANDS = {name: module for commands in JOBS.values() for name, module in commands.items()}
 _BROKEN_PIPE, _INTERRUPTED = 141, 130
+
+
+class _ByJob(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        column = max(map(len, COMMANDS))
+        for job, names in JOBS.items():
+            helps = (self.commands[name].get_short_help_str(formatter.width - column - 5) for name in names)
+            with formatter.section(job):
+                formatter.write_dl([(name.ljust(column), words) for name, words in zip(names, helps, strict=True)])
 
 
 def _print_version(wanted: bool) -> None:
@@ -59,15 +54,16 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Record streaming LLM and agent APIs byte for byte, then watch, scrub, check and replay them.
+    """Record an agent or a streaming LLM API byte for byte, name what went wrong, prove it, and keep it as a test.
 
-    Start with `ratatoskr demo`. FILE is a recording, `last`, `-`, a body saved by curl, a HAR or a VCR cassette.
+    FILE is a recording, `last`, `-`, or another tool's file: a body saved by curl, a HAR, a cassette or a log.
     """
 
 
 def build_app(only: str | None = None) -> typer.Typer:
     """The app with every command, or with just the one that is about to run."""
     app = typer.Typer(
+        cls=None if only in COMMANDS else _ByJob,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,

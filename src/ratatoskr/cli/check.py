@@ -19,7 +19,7 @@ def check_command(
     dialect: DialectName = None,
     profile: ProfileName = None,
 ) -> None:
-    """Name what is wrong with a stream, and exit 1 on an error.
+    """Name what is wrong with a run, and exit 1 on an error.
 
     \b
     Examples:

@@ -40,7 +40,9 @@ def conform_command(
     output: Output = None,
     force: Force = False,
 ) -> None:
-    """Try a turn, a cancel, a resume and each side channel, and name the profile's lines to change.
+    """Try a server against its profile.
+
+    It tries a turn, a cancel, a resume and each side channel, and names the profile's lines to change.
 
     It sends the prompt up to three times, and records it all. Exits 1 on a mismatch.
 

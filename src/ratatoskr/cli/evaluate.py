@@ -36,7 +36,7 @@ def eval_command(
     output: Output = None,
     force: Force = False,
 ) -> None:
-    """Run a set of prompts, record every run, and report timing, failures and word error rate.
+    """Run a set of prompts, and report timing, failures and errors.
 
     It asserts nothing: failed samples are in the report, and the exit code is still 0.
 

@@ -25,7 +25,7 @@ def cat_command(
     ] = None,
     request: Annotated[bool, typer.Option("--request", help="The request body instead, credentials masked.")] = False,
 ) -> None:
-    """Print the exact bytes of the response bodies, as `zstd -dc` does.
+    """Print the exact response bodies, as `zstd -dc` does.
 
     It also reads files that are damaged or still being recorded. On a terminal, control characters are made visible.
 
@@ -84,7 +84,7 @@ def ls_command(
 def pack_command(
     files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Recordings, or `last`.")],
 ) -> None:
-    """Repack recordings in large blocks, which makes them smaller and faster to open.
+    """Repack recordings, to make them smaller and faster to open.
 
     A clean close does this by itself. Use it on a file whose recorder was killed.
 

@@ -27,7 +27,7 @@ def find_command(
     everything: Annotated[bool, typer.Option("--all", "-a", help=f"Every match, not just the last {_SHOWN}.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Search the prompts, replies, tool calls and findings of every recording that `ls` knows.
+    """Search all recordings: prompts, replies, calls and findings.
 
     \b
     Examples:
@@ -62,7 +62,7 @@ def mcp_command(
         ),
     ] = None,
 ) -> None:
-    """Serve the known recordings to a coding agent, read-only, over MCP on stdio.
+    """Serve recordings to a coding agent, read-only, over MCP.
 
     \b
     Examples:

@@ -1,8 +1,8 @@
-"""`live` and `demo`: chat with a server in the dashboard, and keep everything."""
+"""`live`: chat with a server in the dashboard, and keep everything."""
 
 import sys
 from importlib import import_module
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -45,44 +45,13 @@ def live_command(
     from ratatoskr.client.recorder import RecorderJob
 
     server = find_server(url, profile, say, headers, cacert, quiet, session)
-    if not _has_screen():
+    if not has_screen():
         raise RatatoskrError("`live` needs a terminal; without one, use `ratatoskr record URL --say TEXT`")
     settings = ConversationSettings(model, session, server_log)
-    _chat(RecorderJob(server, settings, output, force, talking.command_line()), raw)
+    raise typer.Exit(chat(RecorderJob(server, settings, output, force, talking.command_line()), raw))
 
 
-def demo_command(raw: Raw = False, output: Output = None, force: Force = False) -> None:
-    """A live session against a scripted server that is built in: no key, no network.
-
-    With no terminal, it records the first turn and prints it.
-
-    \b
-    Examples:
-      ratatoskr demo
-      ratatoskr demo -o demo.sse.zst
-    """
-    from ratatoskr.cli.show import print_conversation
-    from ratatoskr.client.backend import Backend
-    from ratatoskr.client.conversation import ConversationSettings
-    from ratatoskr.client.headless import record_conversation
-    from ratatoskr.client.recorder import RecorderJob
-    from ratatoskr.profiles.loading import builtin_profile
-    from ratatoskr.stub.demo import FIRST_PROMPT, demo_server
-
-    with demo_server() as demo:
-        server = Backend(demo.url, builtin_profile("worldtree"), send_key=False, is_demo=True)
-        settings = ConversationSettings(server_log=demo.server_log)
-        if _has_screen():
-            _chat(RecorderJob(server, settings, output, force, talking.command_line()), raw, FIRST_PROMPT)
-        say("there is no terminal for the dashboard, so the scripted first turn is recorded and printed")
-        with talking.capturing(output, force) as capture:
-            code = record_conversation(capture, server, settings, [FIRST_PROMPT])
-            print_conversation(capture.indexer.timeline, None)
-    talking.say_where(capture.writer.path, capture.writer.loss)
-    raise typer.Exit(code)
-
-
-def _chat(job: "RecorderJob", raw: bool, first_prompt: str | None = None) -> NoReturn:
+def chat(job: "RecorderJob", raw: bool, first_prompt: str | None = None) -> int:
     from ratatoskr.client.recorder import RecorderProcess
     from ratatoskr.recording.reader import RecordingReader
 
@@ -93,9 +62,9 @@ def _chat(job: "RecorderJob", raw: bool, first_prompt: str | None = None) -> NoR
                 recorder.send(first_prompt)
             code = 0 if recorder.signals else run_dashboard(reader, controls=recorder, raw=raw)
     talking.say_where(recorder.state.path, recorder.state.loss)
-    raise typer.Exit(code)
+    return code
 
 
-def _has_screen() -> bool:
+def has_screen() -> bool:
     """Whether the dashboard can draw and read keys: stdin and stdout are both terminals, or `web` runs it."""
     return has_terminal() and sys.stdin.isatty() == sys.stdout.isatty()

@@ -11,7 +11,7 @@ from ratatoskr.safetext import safe
 
 profile_command = typer.Typer(
     no_args_is_help=True,
-    help="""List the built-in profiles, print one to copy and edit, or write one from a recording.
+    help="""List or print profiles, or write one from a recording.
 
     \b
     Examples:

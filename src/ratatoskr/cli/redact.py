@@ -29,7 +29,7 @@ def redact_command(
     dialect: DialectName = None,
     profile: ProfileName = None,
 ) -> None:
-    """Make a copy without keys, passwords and e-mail addresses, for a bug report.
+    """Make a copy without keys, passwords and e-mail addresses.
 
     Framing, chunk boundaries and times stay as they were, so the bug still reproduces.
 

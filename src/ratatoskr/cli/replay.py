@@ -75,6 +75,7 @@ def run_dashboard(
     raw: bool = False,
     dialect: str | None = None,
     profile: str | None = None,
+    greeting: str = "",
 ) -> int:
     """Block until the dashboard is closed, and return an exit code."""
     from ratatoskr.cli.loading import open_indexer
@@ -85,6 +86,7 @@ def run_dashboard(
 
     player = Player(open_indexer(reader, dialect, profile), live_clock=controls.now if controls else None)
     player.begin(at, speed, follow=follow or controls is not None)
+    player.message = greeting
     scene = Scene(player, controls, raw=raw)
     scene.as_curl = lambda turn, warn: "".join(formatter("curl")(player.timeline, [turn], warn))
     return Dashboard(scene).run_to_exit()

@@ -40,7 +40,7 @@ def rerun_command(
     keep_urls: KeepUrls = False,
     fault: Faults = None,
 ) -> None:
-    """Run an application against its recording, with no network and no key.
+    """Run an application against its recording: no network, no key.
 
     Requests are answered by their content, in which times and ids may differ. Exits 1 if one finds no reply, and
     otherwise as COMMAND does.

@@ -88,7 +88,9 @@ def shrink_command(
     quiet: talking.Quiet = None,
     force: Force = False,
 ) -> None:
-    """Cut a failing request down to the smallest that fails in the same way, and print it as a curl line.
+    """Cut a failing request down to the smallest that fails alike.
+
+    It prints that request as a curl line, for a bug report.
 
     \b
     Examples:

@@ -32,7 +32,7 @@ def run_command(
     keep_urls: KeepUrls = False,
     fault: Faults = None,
 ) -> None:
-    """Record all of an application's model traffic, and exit as it does.
+    """Record all of an application's model traffic; exit as it does.
 
     It records model vendors' hosts, those in base-URL variables and those given by --host. Others are passed on unread.
     To watch, run `ratatoskr replay last --follow` in another terminal.

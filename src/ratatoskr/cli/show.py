@@ -62,7 +62,7 @@ def context_command(
     dialect: DialectName = None,
     profile: ProfileName = None,
 ) -> None:
-    """Show what the model was given, where each part came from, and what changed.
+    """Show what the model was given, from where, and what changed.
 
     \b
     Examples:

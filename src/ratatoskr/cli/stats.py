@@ -19,7 +19,7 @@ def stats_command(
     dialect: DialectName = None,
     profile: ProfileName = None,
 ) -> None:
-    """Time each turn (TTFT, ITL, TPOT and more), with percentiles across turns and files.
+    """Time turns (TTFT, ITL), and total them by thread and model.
 
     \b
     Examples:

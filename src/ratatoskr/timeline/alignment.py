@@ -41,6 +41,8 @@ class _Aligner:
 
     def result(self) -> Alignment:
         found = self._found
+        if self._only_adds():
+            return found
         gaps = self._pair_in_order()
         everywhere = range(found.same, len(self._before)), range(found.same, len(self._after))
         self._pair_by(*everywhere, lambda each: each.id and (each.meaning, each.id), "moved")
@@ -53,6 +55,17 @@ class _Aligner:
         self._find_copies()
         found.dropped = [index for index in everywhere[0] if index not in self._taken]
         return found
+
+    def _only_adds(self) -> bool:
+        """Settle the usual case at once: all that came before is there, in order."""
+        same = self._found.same
+        old, new = self._before[same:], self._after[same:]
+        if len(old) > len(new) or any((a.meaning, a.id) != (b.meaning, b.id) for a, b in zip(old, new, strict=False)):
+            return False
+        for index in range(same, len(self._before)):
+            self._pair(index, index, "kept")
+        self._find_copies()
+        return True
 
     def _pair_in_order(self) -> list[tuple[range, range]]:
         same, gaps = self._found.same, []
@@ -116,6 +129,8 @@ class _Aligner:
     def _find_copies(self) -> None:
         after, states, copies = self._after, self._found.states, self._found.copies
         fresh = [index for index, state in states.items() if state == "new"]
+        if not fresh:
+            return
         wanted = {after[index].spelling for index in fresh}
         first: dict[int, int] = {}
         for index in compress(count(), map(wanted.__contains__, map(attrgetter("spelling"), after))):

@@ -1,10 +1,11 @@
 """What is kept of an element in place of its content. The hashes hold for one process only."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cached_property
 from itertools import accumulate, chain
 from operator import attrgetter
+from zlib import crc32
 
 import msgspec
 from msgspec import Struct
@@ -15,6 +16,7 @@ from ratatoskr.jsontext import Json
 
 DISTINCTIVE = 40  # bytes of a text, past which it is unlikely to come twice by chance
 _EXCERPT = 48
+_LONG_LIST = 16
 _encode = msgspec.json.Encoder().encode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
@@ -137,14 +139,30 @@ class Digester:
     def __init__(self) -> None:
         self._known: dict[Callable[[Json], Iterable[Element]], dict[int, tuple[Digest, ...]]] = {}
         self._interned: dict[Digest, Digest] = {}  # so that equal digests are one object, and compare at once
+        # By its first items, the latest long list: the size and checksum of its JSON, and its digests.
+        self._lists: dict[Hashable, tuple[int, int, list[tuple[Digest, ...]]]] = {}
 
     def digest(self, ask: Ask) -> DigestedAsk:
-        by_message: list[tuple[Digest, ...]] = []
-        for section in ask.sections:
-            known = self._known.setdefault(section.read, {})
-            for value in section.values:
-                if (digests := known.get(key := hash(_encoded(value)))) is None:
-                    read = map(digest_of, section.read(value))
-                    digests = known[key] = tuple(self._interned.setdefault(each, each) for each in read)
-                by_message.append(digests)
-        return DigestedAsk(ask, by_message)
+        return DigestedAsk(ask, list(chain.from_iterable(map(self._section, ask.sections))))
+
+    def _section(self, section: Section) -> list[tuple[Digest, ...]]:
+        """A long list most often starts with all of an earlier one, which one checksum can show."""
+        values = section.values
+        if len(values) < _LONG_LIST:
+            return self._each(section, values)
+        key, spelled = (section.read, hash(_encoded(values[: _LONG_LIST // 2]))), memoryview(_encoded(values))
+        size, start, found = self._lists.get(key, (0, 0, []))
+        if crc32(spelled[:size]) != start or bytes(spelled[size : size + 1]) not in (b",", b"]"):
+            size, start, found = 0, 0, []
+        found = found + self._each(section, values[len(found) :])
+        self._lists[key] = len(spelled) - 1, crc32(spelled[size:-1], start), found
+        return found
+
+    def _each(self, section: Section, values: list[Json]) -> list[tuple[Digest, ...]]:
+        known, found = self._known.setdefault(section.read, {}), []
+        for value in values:
+            if (digests := known.get(key := hash(_encoded(value)))) is None:
+                read = map(digest_of, section.read(value))
+                digests = known[key] = tuple(self._interned.setdefault(each, each) for each in read)
+            found.append(digests)
+        return found

@@ -173,6 +173,8 @@ class Hints(Bar):
                 hints.append(("finding", units.counted(count, "finding")))
             if controls and controls.can_send:
                 hints.append(("drop", "drop") if controls.busy else ("new-session", "new session"))
+            if any(report.blame for report in player.reports_about(player.position)):
+                hints += [("other-end", "origin"), ("resend", "resend")]
             hints += [("next-pane", "pane"), ("play", "pause" if player.moving else "play")]
             hints += [("search", "search"), ("filter", "filter")]
             hints += [("turns-only", "side channels")] if self.timeline.channels else []

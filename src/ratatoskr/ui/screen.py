@@ -200,6 +200,9 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         title, self._answer.placeholder = _QUESTIONS[question]
         self._asking.query_one(Label).update(title)
         self._answer.value = self.player.filter.query if question == "filter" and self.player.filter else ""
+        if question == "resend" and (turn := self.player.turn):
+            reports = self.player.reports_about(turn.position)
+            self._answer.value = "--repair" if any(each.blame and each.blame.repair for each in reports) else "--edit"
         self._asking.display = True
         self.set_focus(self._answer)
 

@@ -6,7 +6,7 @@ from ratatoskr import jsontext
 from ratatoskr.jsondiff import common_prefix_length
 from ratatoskr.ui.layout.lines import Fragment, Line, label, width_of, with_role, wrap
 
-_SIDE_BY_SIDE_FROM = 44
+_SIDE_BY_SIDE_FROM = 34
 
 
 def side_by_side(before: str | None, after: str | None, width: int, indent: int = 2) -> list[Line]:

@@ -60,7 +60,7 @@ class Demo(Struct, frozen=True):
 @contextmanager
 def demo_server(speed: float = 1.0) -> Iterator[Demo]:
     """A server for the `worldtree` profile that never runs out of replies."""
-    script = parse_script(files(__package__).joinpath("demo.toml").read_text("utf-8"), "demo")
+    script = parse_script(files(__package__).joinpath("worldtree.toml").read_text("utf-8"), "demo")
     assert script.profile
     with (
         unwinding_on_signals(),

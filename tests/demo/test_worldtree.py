@@ -1,6 +1,6 @@
 import pytest
 
-from ratatoskr.stub.demo import FIRST_PROMPT, demo_server
+from ratatoskr.demo.worldtree import FIRST_PROMPT, demo_server
 from ratatoskr.wire.body import parse_body
 from tests.snapshots.recorded import PHASES
 from tests.stub.clients import client_of

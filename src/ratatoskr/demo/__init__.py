@@ -1,0 +1,1 @@
+"""What `ratatoskr demo` runs: scripted servers, and an agent with a bug."""
