@@ -83,3 +83,12 @@ def test_a_socket_survives_export_and_redaction(tmp_path):
     assert [t.text for t in read(tmp_path / "safe.sse.zst")[0]] == ["Oak.", "Elm."]
     sent = run("cat", tmp_path / "safe.sse.zst", "--stream", "0", "--request").stdout.decode()
     assert "I am " in sent and "ash@example.org" not in sent
+
+
+def test_system_text_among_the_items_stays_with_the_server_but_instructions_do_not(tmp_path):
+    def findings(prompt, **first):
+        later = response("Another?", "Elm.", "resp_2", previous_response_id="resp_1")
+        return read(har(tmp_path / "f.har", response(prompt, "Oak.", **first) + later))[1]
+
+    assert findings([{"role": "developer", "content": "Be brief."}, {"role": "user", "content": "A tree?"}]) == []
+    assert findings("A tree?", instructions="Be brief.") == [("history-lost", 1)]

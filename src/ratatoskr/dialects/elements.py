@@ -29,6 +29,7 @@ class Element(Struct, gc=False):
     name: str = ""  # of the tool, or a word such as "image" for media and other parts
     failed: bool = False
     vendor: bool = False  # a tool that the model's vendor runs
+    is_stored: bool = False  # a tool or system text among the messages, which a server keeps with them
     ends_cache: bool = False  # the request asks for everything up to here to be cached
 
 

@@ -33,6 +33,7 @@ class Digest(Struct, frozen=True, gc=False):
     end: str
     failed: bool
     vendor: bool
+    is_stored: bool
 
 
 def digest_of(element: Element) -> Digest:
@@ -47,7 +48,7 @@ def digest_of(element: Element) -> Digest:
     start, end = (part.decode("utf-8", "ignore") for part in (spelled[:_EXCERPT], spelled[-_EXCERPT:]))
     spelling = hash((meaning, element.id, spelled))
     fields = element.role, element.id, element.name, len(spelled), start, end, element.failed, element.vendor
-    return Digest(meaning, spelling, kind, *fields)
+    return Digest(meaning, spelling, kind, *fields, element.is_stored)
 
 
 def hash_of(value: Json) -> int:

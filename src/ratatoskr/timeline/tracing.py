@@ -13,7 +13,9 @@ from ratatoskr.timeline.turn import Turn
 def trace(request: DigestedAsk, parent: Turn | None, here: Origin) -> Context:
     """`here` is the origin of whatever is new."""
     earlier = parent.context if parent and request.ask.history != "none" else None
-    preamble = _Tracer(earlier.preamble if earlier else Held([], []), [], request.preamble, 0, here)
+    preamble = _Tracer(
+        _due_again(earlier.preamble, request) if earlier else Held([], []), [], request.preamble, 0, here
+    )
     history = earlier.history if earlier else Held([], [])
     reply = _reply(parent, request, here.position) if parent and request.ask.history != "none" else []
     inherited = 0
@@ -33,6 +35,15 @@ def trace(request: DigestedAsk, parent: Turn | None, here: Origin) -> Context:
         parameters=before if before == parameters else parameters,
         changed_parameters=[name for name in before | parameters if before.get(name) != parameters.get(name)],
     )
+
+
+def _due_again(preamble: Held, request: DigestedAsk) -> Held:
+    """An earlier preamble, without what the server keeps and the request so leaves out."""
+    if request.ask.history != "kept":
+        return preamble
+    sent = {each.meaning for each in request.preamble}
+    due = [at for at, each in enumerate(preamble.digests()) if not each.is_stored or each.meaning in sent]
+    return Held([*map(preamble.digest, due)], [*map(preamble.origin, due)])
 
 
 def _reply(parent: Turn, request: DigestedAsk, position: int) -> list[tuple[Digest, Origin]]:

@@ -46,9 +46,11 @@ def _item(value: Json) -> Iterator[Element]:
         yield from user_text(value)
     elif kind == "additional_tools":
         for pointer, tool in numbered(item.get("tools"), "/tools"):
-            yield from (replace(element, pointer=pointer) for element in tool_element(tool))
+            yield from (replace(element, pointer=pointer, is_stored=True) for element in tool_element(tool))
     elif item.get("role"):
-        yield from content_elements("/content", role_of(item["role"]), item.get("content") or "")
+        for element in content_elements("/content", role_of(item["role"]), item.get("content") or ""):
+            element.is_stored = element.kind == "system"
+            yield element
     elif kind in SIGNED:
         yield Element("", "signature", "assistant", as_text(item.get("encrypted_content")), item_id)
         parts = numbered(item.get("content"), "/content") or numbered(item.get("summary"), "/summary")
