@@ -4,6 +4,7 @@ import threading
 from urllib.parse import parse_qs
 
 from tests.client.peer import CUT, Peer, document, said, stream, talk
+from tests.export.support import command
 from tests.support import sse
 
 
@@ -86,3 +87,13 @@ def test_a_refused_body_names_the_fields(tmp_path):
         seen = talk(tmp_path, peer.url, OWN, ["one"], channels=False)
     assert seen.turns[0].error.message.endswith("body.words: Field required; body.mood: Field required")
     assert "ratatoskr conform" in said(seen, "refused")[0]
+
+
+def test_a_tool_that_the_server_ran_needs_no_result_from_the_next_request(tmp_path):
+    tool = {"tool_call_id": "c", "tool_name": "dig", "tool_args": {}, "result": "clay"}
+    names = ["RunStarted", "ToolCallStarted", "ToolCallCompleted", "RunContent", "RunCompleted"]
+    reply = stream(*(agno(name, n, tool=tool, content="Clay.") for n, name in enumerate(names)))
+    with Peer(AGNO | {"/agents/mole/runs": [reply]}) as peer:
+        seen = talk(tmp_path, peer.url, "agno", ["dig", "thanks"])
+    assert [turn.parent for turn in seen.turns] == [None, 0]
+    assert "tool-without-result" not in command("check", tmp_path / "talk.sse.zst").stdout

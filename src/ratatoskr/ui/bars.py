@@ -4,7 +4,7 @@ from bisect import bisect_right
 from functools import partial
 from pathlib import PurePath
 
-from ratatoskr import units
+from ratatoskr import jsontext, units
 from ratatoskr.check.checker import Report
 from ratatoskr.ui import keys
 from ratatoskr.ui.layout.lines import Fragment, label, width_of
@@ -49,10 +49,12 @@ class TitleBar(Bar):
         if address:
             self.row.add(label(f" {address.text} ", "name", max(width // 3, 26)))
         if choice:
+            offered = scene.note("choices", scene.position)
+            listed = map(jsontext.as_object, jsontext.as_list(offered and offered.data))
+            titles = (jsontext.as_text(each.get("label")) for each in listed if each.get("id") == choice.text)
+            name = next(titles, choice.text) if len(choice.text) > 30 else choice.text  # a long id says little
             is_roomy = width >= _ROOMY or not (address or session)
-            self.button(
-                "choose", Fragment(" talking to " if is_roomy else " ", "muted"), label(f"{choice.text} ", "bold", 30)
-            )
+            self.button("choose", Fragment(" talking to " if is_roomy else " ", "muted"), label(f"{name} ", "bold", 30))
         if session and session.text:
             self.row.add(Fragment(" session ", "muted"))
             self.row.add(label(session.text, "", max(width - self.row.width - width_of(flags) - 1, 1)), Fragment(" "))

@@ -92,6 +92,11 @@ class _Pairs:
         parent = request.continues
         if parent and request.context.held_by == "kept" and parent.status_at(request.position) != "done":
             unanswered = []
+        if parent and request.context.held_by == "kept":  # the server keeps the results that it streamed, too
+            streamed = [call for call in parent.calls() if call.result and call.answered_in is None]
+            views = [call.view(request.position) for call in streamed if call.result.at(request.position)]
+            ran = {view.id or view.name for view in views}
+            unanswered = [at for at in unanswered if (history[at].id or history[at].name) not in ran]
         for index in () if is_opaque else self._orphans[:4]:
             if index + self._offset >= len(request.context.preamble) and request.may_read("orphan"):
                 yield self._orphan(index, unanswered)
