@@ -147,7 +147,7 @@ class _RuleJudge:
         }
         working -= {rule.needs} if not any(finds(rule, item) for item in items) else set()
         working |= {"event"} if is_among(name, rule.event) else set()
-        changes = {field: new for field, new in guess.items() if field not in working}
+        changes = {field: new for field, new in guess.items() if field not in working and new != getattr(rule, field)}
         if isinstance(rule, PhaseRule) and guess:
             changes |= _phase_order(replace(rule, name=changes.get("name", rule.name)), items)
         row.changes = {f"events.{key}.{field}": new for field, new in changes.items()}

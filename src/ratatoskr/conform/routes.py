@@ -65,6 +65,8 @@ class RouteJudge:
             row.details = [
                 f"{'the key was refused' if self._trial.server.key_for(route) else unset}; see {self._line('headers')}"
             ]
+            if role in self._trial.server.profile.channels and self._trial.server.key_for(route) and not route.key_env:
+                row.details.append(f"if it takes a key of its own, add key_env under [{self._key_of(role)}]")
         elif status in _BAD_BODY:
             self._fitted(role, row, missing=_missing_fields(reply))
             row.details += [] if row.changes else [f"see {self._line(f'{self._key_of(role)}.body')}"]
