@@ -122,7 +122,13 @@ def test_one_of_two_results_is_left_out():
     _, _, prompt, call, result, _ = HISTORIES["openai-chat"]
     call = call | {"tool_calls": [*call["tool_calls"], {"id": "call_9z8y7x", "function": {"name": "wind"}}]}
     calls = [*calling("{}"), *calling("{}", name="wind", id="call_9z8y7x"), End()]
-    records = reply("openai-chat", calls, body={"messages": [prompt], "tools": [{"name": "tide"}]})
-    records += reply("openai-chat", saying("Ebb."), body={"messages": [prompt, call, result]}, stream=1, start=500_000)
+    records = reply("openai-chat", calls, body={"stream": True, "messages": [prompt], "tools": [{"name": "tide"}]})
+    records += reply(
+        "openai-chat",
+        saying("Ebb."),
+        body={"stream": True, "messages": [prompt, call, result]},
+        stream=1,
+        start=500_000,
+    )
     (report,) = serious(records)
     assert "wind (call_9z8y7x)" in report.evidence

@@ -153,6 +153,17 @@ def test_an_sdks_objects_printed_or_dumped():
         assert (turn.text, turn.status, serious) == ("It is cold.", "done", [])
 
 
+def test_an_event_that_a_logger_cut_short_is_named():
+    lines = [f"{STAMP} chunk {json.dumps(each)}" for each in CHAT[:-1]]
+    (turn,), _, notes = opened("\n".join([lines[0], lines[1][:-40], *lines[2:]]))
+    assert (turn.text, "left out 1 value" in notes) == (" – 木", True)
+
+
+def test_a_recording_with_broken_json_is_not_taken_for_a_reply():
+    with pytest.raises(RatatoskrError, match="its JSON cannot be read"):
+        opened(RECORDED["nock"][:-2])
+
+
 def test_googles_sdk_dumps_in_snake_case():
     call = {"text": None, "function_call": {"name": "weather", "args": {"the_city": "Oslo"}}}
     last = {"candidates": [{"content": {"role": "model", "parts": [call]}, "finish_reason": "STOP"}]}

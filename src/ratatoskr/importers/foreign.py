@@ -23,7 +23,9 @@ from ratatoskr.version import __version__
 from ratatoskr.wire.eventstream import frame_size
 from ratatoskr.wire.sse import BOM
 
-_SURELY_A_CONTAINER = re.compile(rb'\s*\{\s*(?:"version"\s*:\s*\d+\s*,\s*)?"(log|(?:http_)?interactions)"')
+_SURELY_A_CONTAINER = re.compile(
+    rb'\s*\{\s*(?:"version"\s*:\s*\d+\s*,\s*)?"(log|(?:http_)?interactions|mappings)"|\s*\[\s*\{\s*"scope"'
+)
 
 
 def convert(blocks: Blocks, conversion: Conversion) -> tuple[Header, Iterator[Record]]:

@@ -29,7 +29,7 @@ _MOST_WRAPPINGS = 2
 
 
 class LoggedValue(Struct):
-    """With no data, it is an `event:` line."""
+    """With no data, it is an `event:` line, or with no name either, a value that could not be read."""
 
     data: bytes = b""
     value: Json = None
@@ -69,6 +69,8 @@ def _read(text: str, depth: int, *, is_field: bool) -> Iterator[LoggedValue]:
         yield from values_in(message, depth + 1)
     elif isinstance(found := value or _from_printed(text), dict):
         yield LoggedValue(compact(found), found, is_printed=value is None)
+    else:
+        yield LoggedValue()
 
 
 def compact(value: Json) -> bytes:

@@ -21,12 +21,13 @@ class _LoggedTurn:
     def __init__(self, request: bytes = b"") -> None:
         self.request = request
         self.events: list[LoggedValue] = []
+        self.unread = 0  # values in the middle of the reply
         self._reader: ReplyReader | None = None
-        self._has_finished = self._has_ended = False
+        self.has_finished = self._has_ended = False
 
     def is_over_before(self, event: LoggedValue, dialect: Dialect | None) -> bool:
         """Between a reply's finish reason and its end come only counts and the end itself."""
-        if event.data == DONE or not (self._has_finished or self._has_ended):
+        if event.data == DONE or not (self.has_finished or self._has_ended):
             return False
         facts = _facts(dialect.reader(None), event) if dialect else [End()]
         has_content = any(isinstance(fact, Delta | ToolStart) for fact in facts)
@@ -40,7 +41,7 @@ class _LoggedTurn:
     def add(self, event: LoggedValue, dialect: Dialect | None) -> None:
         self._reader = self._reader or (dialect.reader(None) if dialect else None)
         facts = _facts(self._reader, event) if self._reader else []
-        self._has_finished |= any(isinstance(fact, Finish | Error) for fact in facts)
+        self.has_finished |= any(isinstance(fact, Finish | Error) for fact in facts)
         self._has_ended |= event.data == DONE or any(isinstance(fact, End) for fact in facts)
         self.events.append(event)
 
@@ -68,6 +69,10 @@ def log_records(text: bytes, conversion: Conversion) -> Iterator[Record] | None:
         f"rebuilt {units.counted(len(events), 'event')} from {what}, so the framing is not the server's and there are "
         "no times; `ratatoskr run -- COMMAND` records the real stream"
     )
+    if unread := sum(turn.unread for turn in turns):
+        conversion.warn(
+            f"left out {units.counted(unread, 'value')} among the events, cut short or not readable as data"
+        )
     return (record for stream, turn in enumerate(turns) for record in turn.records(stream))
 
 
@@ -80,6 +85,8 @@ def _turns(values: Iterator[LoggedValue]) -> list[_LoggedTurn]:
             if turns[-1].is_over_before(found, dialect):
                 turns.append(_LoggedTurn())
             turns[-1].add(found, dialect)
+        elif not (found.data or name):
+            turns[-1].unread += bool(turns[-1].events) and not turns[-1].has_finished
         elif (request := _request_in(value)) and (turns[-1].events or turns[-1].request != request):
             turns.append(_LoggedTurn(request))  # unless another layer has just logged the same
     return [turn for turn in turns if turn.request or turn.events]
