@@ -140,7 +140,8 @@ LOGGERS = {
 @pytest.mark.parametrize("logger", LOGGERS)
 @pytest.mark.parametrize("dialect", ["openai-chat", "anthropic", "openai-responses", "gemini", "ollama"])
 def test_two_replies_in_a_log(dialect, logger):
-    turns, serious, notes = opened(("\n".join(LOGGERS[logger](dialect)) + "\n") * 2)
+    log = "\n".join(LOGGERS[logger](dialect)) + "\n"
+    turns, serious, notes = opened(log + log.replace("c1", "c2").replace("g1", "g2"))
     read = [(turn.dialect, turn.status, turn.text, calls_of(turn.tool_calls)) for turn in turns]
     assert (read, serious) == ([(dialect, "done", "It is cold.", [("weather", OSLO)])] * 2, [])
     assert "ratatoskr run" in notes
@@ -151,6 +152,12 @@ def test_an_sdks_objects_printed_or_dumped():
     for write in (repr, lambda each: each.model_dump_json(warnings=False)):
         (turn,), serious, _ = opened("".join(f"{write(each)}\n" for each in events))
         assert (turn.text, turn.status, serious) == ("It is cold.", "done", [])
+
+
+def test_a_reply_that_goes_on_after_a_finish_stays_one_turn():
+    events = [*CHAT[:-1], chunk(index=1, content="Or not"), chunk("stop", index=1), DONE]
+    (turn,), _, _ = opened("".join(f"{STAMP} {each.decode()}" for each in framed("openai-chat", events)))
+    assert (turn.text, turn.other_choices) == (TEXT, ["Or not"])
 
 
 def test_an_event_that_a_logger_cut_short_is_named():

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from ratatoskr import units
 from ratatoskr.dialects.base import DONE, Dialect, ReplyReader
 from ratatoskr.dialects.builtin import DIALECTS
-from ratatoskr.dialects.facts import Delta, End, Error, Fact, Finish, ToolStart, Usage
+from ratatoskr.dialects.facts import End, Error, Fact, Finish, Model, Text, Thinking, ToolStart, Usage
 from ratatoskr.importers.bodies import as_one_chunk, to_text
 from ratatoskr.importers.conversion import Conversion
 from ratatoskr.importers.log_values import LoggedValue, compact, values_in
-from ratatoskr.jsontext import JsonObject, as_object
+from ratatoskr.jsontext import Json, JsonObject, as_object
 from ratatoskr.recording.records import Close, Record, Request
 from ratatoskr.wire.items import EVENT, Item
 
@@ -23,15 +23,18 @@ class _LoggedTurn:
         self.events: list[LoggedValue] = []
         self.unread = 0  # values in the middle of the reply
         self._reader: ReplyReader | None = None
-        self.has_finished = self._has_ended = False
+        self.has_finished = self._has_failed = self._has_ended = False
 
     def is_over_before(self, event: LoggedValue, dialect: Dialect | None) -> bool:
-        """Between a reply's finish reason and its end come only counts and the end itself."""
+        """A log may lack a reply's end, so after a finish or an error, an event that could open a reply does so."""
         if event.data == DONE or not (self.has_finished or self._has_ended):
             return False
-        facts = _facts(dialect.reader(None), event) if dialect else [End()]
-        has_content = any(isinstance(fact, Delta | ToolStart) for fact in facts)
-        return self._has_ended or has_content or not any(isinstance(fact, Usage | Finish | End) for fact in facts)
+        if self._has_ended:
+            return True
+        is_same = not self._has_failed and (ids := _ids_in(event)) and ids == _ids_in(self.events[-1])
+        kinds = set(map(type, _facts(dialect.reader(None), event))) if dialect and not is_same else set()
+        is_opening = Model in kinds and (self._has_failed or not kinds & {Usage, Finish})
+        return is_opening or bool(kinds & {Text, Thinking, ToolStart})
 
     def resembles(self, value: JsonObject) -> bool:
         """Some events show no dialect by themselves, but are an error, or have a `type` as those before them do."""
@@ -42,12 +45,13 @@ class _LoggedTurn:
         self._reader = self._reader or (dialect.reader(None) if dialect else None)
         facts = _facts(self._reader, event) if self._reader else []
         self.has_finished |= any(isinstance(fact, Finish | Error) for fact in facts)
+        self._has_failed |= any(isinstance(fact, Error) for fact in facts)
         self._has_ended |= event.data == DONE or any(isinstance(fact, End) for fact in facts)
         self.events.append(event)
 
     def records(self, stream: int) -> Iterator[Record]:
-        """SSE if the log kept the events' names, and otherwise JSON lines, of which no names are expected."""
-        if any(each.name for each in self.events):
+        """SSE if the log kept the events' names, or else JSON lines, which need none. One line would be a document."""
+        if any(each.name for each in self.events) or (len(self.events) == 1 and self.events[0].is_field):
             names = (f"event: {each.name}\n".encode() if each.name else b"" for each in self.events)
             body = b"".join(
                 b"%bdata: %b\n\n" % (name, each.data) for name, each in zip(names, self.events, strict=True)
@@ -90,6 +94,10 @@ def _turns(values: Iterator[LoggedValue]) -> list[_LoggedTurn]:
         elif (request := _request_in(value)) and (turns[-1].events or turns[-1].request != request):
             turns.append(_LoggedTurn(request))  # unless another layer has just logged the same
     return [turn for turn in turns if turn.request or turn.events]
+
+
+def _ids_in(event: LoggedValue) -> list[Json]:
+    return [value for key, value in as_object(event.value).items() if key.lower().endswith("id")]
 
 
 def _facts(reader: ReplyReader, event: LoggedValue) -> list[Fact]:
