@@ -207,11 +207,17 @@ class Findings:
 
 
 def _without_symptoms(reports: list[Report]) -> list[Report]:
-    """A note explains only other notes."""
+    """A note explains only other notes, and adds nothing to a graver finding about the same part of a request."""
     explained = {
         (report.turn, code, severity)
         for report in reports
         for code in kind_of(report.code).explains
         for severity in (("note",) if report.severity == "note" else ("note", "warning", "error"))
     }
-    return [report for report in reports if (report.turn, report.code, report.severity) not in explained]
+    blamed = {(each.turn, each.blame.pointer) for each in reports if each.blame and each.severity != "note"}
+    return [
+        each
+        for each in reports
+        if (each.turn, each.code, each.severity) not in explained
+        and not (each.severity == "note" and each.blame and (each.turn, each.blame.pointer) in blamed)
+    ]

@@ -88,6 +88,8 @@ class A2aReader(ReplyReader):
             if session and isinstance(session, str) and session not in self._sessions:
                 self._sessions.add(session)
                 yield Handle("session", session)
+        if payload.get("contextId") == "" != self._context.value:
+            yield Finding("id-changed", f"the context id was {quoted(self._context.value)} and is now empty")
         if kind == "message":
             yield from self._message(payload)
         elif kind == "artifact-update":
@@ -176,6 +178,7 @@ class A2aReader(ReplyReader):
         if not (is_final or state in (*_TERMINAL, *_INTERRUPTED)):
             yield facts.Phase(state)
             return
+        yield from [Handle("item", self._task.value)] if self._task.value else []
         yield facts.Finish(word)
         if state in _FAILED:
             yield facts.Error(_text_of(message) or f"the task's state is {word}", status)
@@ -223,4 +226,10 @@ def _sent_parts(message: Json) -> Iterator[Element]:
             yield Element(pointer, "media", "user", part, name="data" if "data" in part else "file")
 
 
-DIALECT = Dialect("a2a", detects, A2aReader, read_request, shows_events=True)
+def _is_bare_frame(value: JsonObject) -> bool:
+    kind, payload = _payload(value)
+    is_silent = not (payload.get("artifacts") or payload.get("history") or lookup(payload, "/status/message"))
+    return kind in ("task", "status-update") and is_silent
+
+
+DIALECT = Dialect("a2a", detects, A2aReader, read_request, is_bare_frame=_is_bare_frame, shows_events=True)

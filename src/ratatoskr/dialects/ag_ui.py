@@ -71,8 +71,10 @@ class AgUiReader(ReplyReader):
         self._calls = AgentCalls()
         self._tallies: dict[str, Tally] = {}  # by message id
         self._voices: dict[str, str] = {}  # of the messages that are not the agent's
+        self._results: dict[str, str] = {}  # by message id, the call that it answers
         self._into = Speaking()
         self._client_tools: set[str] | None = None
+        self._message_ids = _earlier_ids(ask)
         self._chunked_message = ""
         self._chunked_call: str | None = None  # chunks start and end their own calls
         self._has_begun = self._is_running = False
@@ -153,6 +155,8 @@ class AgUiReader(ReplyReader):
         if value.get("role") in ("user", "system", "developer"):
             self._voices[message_id] = value["role"]
         if stage == "START":
+            if message_id and message_id in self._message_ids and kind == "text":
+                yield Finding("doubled-start", f"the id {quoted(message_id)} is an earlier message's")
             yield from self._parts.start(kind, message_id)
             return
         if stage == "END":
@@ -185,6 +189,9 @@ class AgUiReader(ReplyReader):
         elif stage == "RESULT":
             if not isinstance(value.get("content"), str | list):
                 yield from require(event, value, "content")
+            message_id = as_text(value.get("messageId"))
+            if message_id and self._results.setdefault(message_id, call_id) != call_id:
+                yield Finding("doubled-start", f"two results have the id {quoted(message_id)}, so clients keep one")
             yield from self._calls.answer(call_id, value.get("content"))
         else:
             if self._chunked_call is None or call_id not in ("", self._chunked_call):
@@ -229,6 +236,13 @@ class AgUiReader(ReplyReader):
         yield facts.End(cancelled=reason == "cancelled")
 
 
+def _earlier_ids(ask: Ask | None) -> set[str]:
+    """Those of the messages up to the user's last. A run that is taken up again may add to a later one."""
+    messages = objects(ask.sections[-1].values) if ask and ask.sections else []
+    last = max((at for at, each in enumerate(messages) if each.get("role") == "user"), default=-1)
+    return {as_text(each.get("id")) for each in messages[: last + 1]}
+
+
 def _usage(usage: Json) -> list[Fact]:
     """The run's usage, summed over the models that it lists."""
     entries = objects(usage) or objects([usage])
@@ -249,4 +263,8 @@ def read_request(path: str, body: JsonObject) -> Ask | None:
     return Ask(sections, without(body, "messages", "tools"), stream=True, session=as_text(body["threadId"]))
 
 
-DIALECT = Dialect("ag-ui", detects, AgUiReader, read_request)
+def _is_bare_frame(value: JsonObject) -> bool:
+    return as_text(value.get("type")).startswith(("RUN_", "STEP_", "TEXT_MESSAGE_")) and not value.get("result")
+
+
+DIALECT = Dialect("ag-ui", detects, AgUiReader, read_request, is_bare_frame=_is_bare_frame)

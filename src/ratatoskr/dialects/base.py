@@ -252,6 +252,7 @@ class Dialect(Struct, frozen=True):
     finish_reasons: tuple[str, ...] = ()  # the commonest first, where clients branch on a closed set
     # Whether a field of a reply, with this value, is one whose loss the server takes in silence but the model feels.
     wants_back: Callable[[str, Json], bool] | None = None
+    is_bare_frame: Callable[[JsonObject], bool] | None = None  # whether an agent's event only starts or ends something
     as_post: Callable[[JsonObject], JsonObject] | None = None  # a turn's message on a socket, as a request's body
     most_cache_markers: int | None = None  # where it is set, nothing is cached without a marker
     # Whether the server leaves `</think>` in the answer to a request with these parameters.

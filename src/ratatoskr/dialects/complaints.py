@@ -6,12 +6,12 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 
 from ratatoskr.dialects.facts import Error
-from ratatoskr.dialects.pointers import leaves
-from ratatoskr.jsontext import Json, child_pointer
+from ratatoskr.dialects.pointers import leaves, lookup
+from ratatoskr.jsontext import Json, as_object, child_pointer
 
 Topic: TypeAlias = Literal[
     "thinking", "pairing", "empty", "order", "duplicate", "cache", "size", "encoding", "arguments", "reference",
-    "tools", "media", "field", "account",
+    "tools", "media", "field", "account", "type", "mixing", "signature", "resumption",
 ]  # fmt: skip
 
 _TOPICS: dict[Topic, str] = {
@@ -25,15 +25,20 @@ _TOPICS: dict[Topic, str] = {
     r"|token.{0,40}exceed|reduce the length",
     "encoding": r"surrogate|utf-?8|unicode|not valid json|encod",
     "arguments": r"argument|\binput\b|dictionary|json|expecting|unterminated|extra data|mapping",
-    "reference": r"not found|previous.?response|\bstore|persist|no such|expired",
+    "reference": r"not found|previous.?response|\bstore|persist|no such|expired|terminal",
     "tools": r"tool|function|schema",
     "media": r"image|media.?type|mime|base64",
     "field": r"extra|unknown|unrecogni[sz]ed|unsupported|not (permitted|allowed|support)|required|missing|invalid|must",
+    "type": r"type|unmarshal|deserial|expected|string|object|dict|array|list",
+    "mixing": r"same (turn|message)",
+    "signature": r"signature",
+    "resumption": r"user.{0,20}(after|follow).{0,20}tool",
     "account": r"credit|billing|quota|api.key|balance",
 }
 _PATH = re.compile(r"[A-Za-z_]\w*(?:[./]\w+|\[\d{1,9}\]|\.\[\d{1,9}\])*")
 _STEP = re.compile(r"\w+")
 _INDEX = re.compile(r"(?i)\b(?:index|position|message(?: number)?) (\d{1,9})\b")
+_HEADER = re.compile(r"(?i)\b(\w{1,20}(?:-\w{1,20}){1,5})\W{0,2} header|header\W{1,3}(\w{1,20}(?:-\w{1,20}){1,5})")
 _LONGEST = 4000
 
 
@@ -41,6 +46,7 @@ class Complaint(Struct, frozen=True):
     topics: frozenset[Topic] = frozenset()
     words: frozenset[str] = frozenset()  # among which are the ids, keys and tools that it names
     pointer: str | None = None  # the deepest place in the request that it names by a path or an index
+    header: str = ""  # that it names, in lower case
 
 
 def read_complaint(error: Error, body: Json, history: str) -> Complaint:
@@ -48,14 +54,19 @@ def read_complaint(error: Error, body: Json, history: str) -> Complaint:
     said = [value for _, value in leaves(error.raw) if isinstance(value, str) and value not in error.message]
     text = " ".join([error.message, *(each for each in said if not each.endswith(("_error", "ARGUMENT")))])[:_LONGEST]
     places = [_followed(body, _STEP.findall(path)) for path in _PATH.findall(text) if not path.isalpha()]
-    places += [_followed(body, [word]) for word in re.findall(r"""["'`](\w+)["'`]""", text)]
+    quoted = re.findall(r"""["'`](\w+)["'`]""", text)
+    places += [_followed(body, [word]) for word in quoted]
     places += [_followed(body, [history[1:], index]) for index in _INDEX.findall(text)]
     places += [_followed(body, _location(error.raw))]
     deepest = max(places, key=lambda place: place.count("/"))
+    held = as_object(lookup(body, deepest)) if deepest else {}
+    deepest = next((child_pointer(deepest, word) for word in quoted if word in held and "Unknown" in text), deepest)
+    header = _HEADER.search(text)
     return Complaint(
         frozenset(topic for topic, pattern in _TOPICS.items() if re.search(pattern, text, re.IGNORECASE)),
         frozenset(re.findall(r"[\w-]+", text)),
         deepest if deepest not in ("", history) else None,
+        (header[1] or header[2]).lower() if header else "",
     )
 
 

@@ -43,7 +43,8 @@ _TABLE: list[tuple[FinishKind, str, str]] = [
     ("failure", "the account is restricted", "pup_limited_disabled"),
     ("failure", "the server gave the request up", "abort insufficient_system_resource network_error"),
     ("failure", "the server says no more", "error failed rejected other"),
-    ("pause", "the reply is to be sent back to go on", "pause_turn compaction continuation requires_continuation"),
+    ("pause", "the reply is to be sent back to go on", "pause_turn continuation requires_continuation"),
+    ("pause", "the history was summarised, and the caller is to go on", "compaction"),
     ("pause", "it waits for the user", "input_required auth_required interrupt idle"),
 ]
 _MEANINGS = {word: FinishMeaning(kind, gloss) for kind, gloss, words in _TABLE for word in words.split()}

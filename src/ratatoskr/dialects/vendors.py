@@ -53,6 +53,11 @@ def writes_thinking_tags(model: str) -> bool:
     return "claude" in model
 
 
+def needs_its_reasoning(model: str) -> bool:
+    """Whether a model's maker says that its thinking must be sent back while it is using tools."""
+    return bool(re.search(r"claude|deepseek|kimi|minimax|glm", model, re.IGNORECASE))
+
+
 def model_asked_for(url: str, parameters: JsonObject) -> str | None:
     in_url = _MODEL_IN_URL.search(url)
     return as_text(parameters.get("model")) or (unquote(in_url[1] or in_url[2]) if in_url else None)

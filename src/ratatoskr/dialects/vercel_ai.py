@@ -229,4 +229,18 @@ def _compare_input(streamed: Json, given: Json) -> list[Finding]:
 
 
 _REASONS = ("stop", "length", "tool-calls", "content-filter", "unknown")
-DIALECT = Dialect("vercel-ai", detects, UiMessageReader, read_request, own_line=CODED_LINE, finish_reasons=_REASONS)
+
+
+def _is_bare_frame(value: JsonObject) -> bool:
+    return value.get("type", "finish") in ("start", "start-step", "text-start", "text-end", "finish-step", "finish")
+
+
+DIALECT = Dialect(
+    "vercel-ai",
+    detects,
+    UiMessageReader,
+    read_request,
+    is_bare_frame=_is_bare_frame,
+    own_line=CODED_LINE,
+    finish_reasons=_REASONS,
+)

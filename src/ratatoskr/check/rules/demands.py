@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from ratatoskr import jsontext, units
 from ratatoskr.check.blame import Blame
 from ratatoskr.check.rule import FindingKind, ReplyRule
+from ratatoskr.check.rules.answers import answer_of
 from ratatoskr.check.schemas import Schema
 from ratatoskr.dialects.demands import STORED_SETTINGS, Demand, Demands
 from ratatoskr.dialects.elements import tool_of
@@ -40,6 +41,8 @@ REQUEST_IGNORED = FindingKind(
     persists=True,
 )  # fmt: skip
 
+_MOST_CALLS = 200
+
 
 class Contract(ReplyRule):
     def __init__(self, findings: "Findings") -> None:
@@ -51,11 +54,12 @@ class Contract(ReplyRule):
             return
         demands, end = self.findings.requests.demands(turn), self.end_of(turn, position)
         is_short = finish_meaning(view.finish_reason).is_short
-        for call in turn.calls():
+        for call in turn.calls(position)[:_MOST_CALLS]:
             if not call.vendor and not is_short:
                 self._check_call(turn, call, position)
-        if demands.json and view.text.strip() and not (is_short or view.tool_calls or view.refusal):
-            self._check_answer(demands.json, view.text, end, position)
+        answer = answer_of(turn, position) if demands.json else ""
+        if demands.json and answer.strip() and not (is_short or view.tool_calls or view.refusal):
+            self._check_answer(demands.json, answer, end, position)
         for demand, evidence in _ignored(demands, view, is_short):
             self.findings.add(REQUEST_IGNORED, evidence, end, known=position, blame=Blame(demand.pointer))
 

@@ -8,11 +8,11 @@ from ratatoskr.check.blame import Blame, both
 from ratatoskr.check.damage import MECHANICAL, Damage, damage_to, damage_to_arguments
 from ratatoskr.check.repairs import Repairs
 from ratatoskr.check.rule import FindingKind
-from ratatoskr.check.suspects import Examined, RequestRule, Suspect
+from ratatoskr.check.suspects import TOPICS_OF_KIND, Examined, RequestRule, Suspect, named
 from ratatoskr.credentials.detector import MASK
-from ratatoskr.dialects.complaints import Topic
 from ratatoskr.dialects.elements import Element
 from ratatoskr.dialects.facts import Severity
+from ratatoskr.dialects.vendors import needs_its_reasoning
 from ratatoskr.timeline.context import Change
 from ratatoskr.timeline.digests import Digest
 from ratatoskr.timeline.given import label_of, preview, text_of_element
@@ -29,6 +29,7 @@ HISTORY_ALTERED = FindingKind(
         "pieces": ("Some deltas were lost, stripped or reordered as they were joined.", "Join every delta as it is."),
         "cut": ("It was saved before the stream ended, or cut to fit.", "Save it after the terminal event."),
         "role": ("It was stored under the wrong role, so the model takes it for another's words.", _KEEP),
+        "overwritten": ("Results are stored by an id that the server uses again.", "Store them by turn and id."),
         "id": ("The client makes up its own ids.", "Send the server's id, on the call and on its result."),
     },
     manual="A note for trimmed spacing, renamed ids and edits to older turns.", persists=True,
@@ -40,15 +41,10 @@ HISTORY_LOST = FindingKind(
         "reasoning": ("Thinking and signatures are left out while the model is still using its tools.", _KEEP),
         "prose": ("Only text is stored, so the model sees itself claim to act without a call, and learns to.", _KEEP),
         "system": ("Instructions do not carry over from one request to the next.", "Send them with every request."),
+        "question": ("The history is cut by a count, so the model loses its task.", "Keep the question."),
         "trimmed": ("The history was compacted or trimmed, or the tools on offer changed.", "Nothing, if it is meant."),
     },
     manual="A note for older turns and for reasoning.", persists=True,
-)  # fmt: skip
-HISTORY_DOUBLED = FindingKind(
-    "history-doubled", "history", "warning", "a part is sent twice",
-    "Two places add it to the history, or a retry added it again.", "Add it once.",
-    when={"kept": ("The server already holds the history that the request names.", "Send only what is new.")},
-    persists=True,
 )  # fmt: skip
 HISTORY_REORDERED = FindingKind(
     "history-reordered", "history", "warning", "parts are sent back in another order",
@@ -56,10 +52,6 @@ HISTORY_REORDERED = FindingKind(
     persists=True,
 )  # fmt: skip
 
-_TOPICS: dict[str, tuple[Topic, ...]] = {
-    "thinking": ("thinking",), "signature": ("thinking",), "call": ("pairing", "arguments"), "result": ("pairing",),
-    "tool": ("tools",), "reference": ("reference",), "media": ("media",),
-}  # fmt: skip
 _REASONING = ("thinking", "signature")
 _MOST_CHANGES = 50
 
@@ -69,7 +61,7 @@ class Faithfulness(RequestRule):
         parent = request.continues
         if parent and parent.status_at(request.position) == "error" and not parent.parts:
             return  # what differs from a refused request may be its repair
-        changes = [change for change in request.context.changes if change.state != "new"]
+        changes = [change for change in request.context.changes if change.state not in ("new", "doubled")]
         comparison = _Comparison(request)
         for change in changes[-_MOST_CHANGES:]:
             assert change.was
@@ -105,8 +97,6 @@ class _Comparison:
     def suspect(self, change: Change, was: Digest) -> Suspect | None:
         if not (was.start.strip() or was.id or was.size > len(was.start)):
             return None
-        if change.state == "doubled":
-            return self._doubled(change, was)
         if self.is_of_the_reply(change) and not (self._is_reply_whole or self._request.is_refused):
             return None
         judge = {"changed": self._altered, "dropped": self._lost, "moved": self._moved}[change.state]
@@ -143,9 +133,11 @@ class _Comparison:
         before, after = text_of_element(old) if old else preview(was), text_of_element(new)
         if MASK.search(after):  # the recorder changed it, and the earlier version may hold what it hid
             return None
-        severity, what = self._severity(change, was), f"{_named(change, was)} comes back"
+        severity, what = self._severity(change, was), f"{named(change, was)} comes back"
         if was.meaning == now.meaning:
             case, severity, before, after, what = "id", "note", was.id, now.id, f"{what} with another id"
+        elif self._is_another_result(change.index):
+            case, severity, what = "overwritten", "warning", f"{what} as the result of a later call"
         elif was.name != now.name and was.kind == "call":
             case, before, after, what = "", was.name, now.name, f"{what} under another name"
         else:
@@ -163,42 +155,59 @@ class _Comparison:
         blame = Blame(new.pointer, change.origin, both(before, after), repair)
         is_fatal = was.kind in _REASONING
         return Suspect(
-            HISTORY_ALTERED, what, blame, case, severity, is_fatal, _TOPICS.get(was.kind, ()), (now.id, now.name)
+            HISTORY_ALTERED, what, blame, case, severity, is_fatal, TOPICS_OF_KIND.get(was.kind, ()), (now.id, now.name)
         )
 
     def _lost(self, change: Change, was: Digest) -> Suspect | None:
         request, old = self._request, self._request.earlier(change)
-        before, case, severity = text_of_element(old) if old else preview(was), "", self._severity(change, was)
+        before = text_of_element(old) if old else preview(was)
         if recast := self._recast(change, was):
-            now = request.digests[recast.index]
-            evidence = f"{_named(change, was)} comes back as {label_of(now)}"
-            blame = Blame(request.pointer(recast), change.origin, both(label_of(was), label_of(now)))
-            if now.role != was.role:
-                blame = Blame(blame.pointer, blame.origin, blame.versions, self._repairs.restoring(recast))
-            severity = "note" if self._is_hand_off or was.kind != "text" else "warning"
-            return Suspect(
-                HISTORY_ALTERED, evidence, blame, "role", severity, False, ("order", *_TOPICS.get(was.kind, ()))
-            )
-        if was.kind == "system" and not any(each.kind == "system" for each in request.digests):
+            return self._in_another_role(recast, was)
+        case, severity = self._why_lost(change, was)
+        repair = self._repairs.restoring(change) if case != "trimmed" or request.is_refused else ()
+        blame = Blame(request.pointer(change), change.origin, both(before or was.id, None), repair)
+        evidence, topics = f"{named(change, was)} is missing", TOPICS_OF_KIND.get(was.kind, ("order",))
+        if was.kind == "tool" and not request.has("tool") and request.has("call"):
+            topics = ("pairing", *topics)
+        return Suspect(HISTORY_LOST, evidence, blame, case, severity, case == "reasoning", topics, (was.id, was.name))
+
+    def _why_lost(self, change: Change, was: Digest) -> tuple[str, Severity]:
+        request, parent, severity = self._request, self._request.continues, self._severity(change, was)
+        is_using_tools = bool(parent and parent.calls(request.position))
+        if was.kind == "system" and not request.has("system"):
             offered = (each for each in request.context.changes if each.was and each.was.kind == "tool")
-            case, severity = "system", "note" if any(offered) or self._is_hand_off else "warning"
-        elif (
-            was.kind in _REASONING and self.is_of_the_reply(change) and request.continues and request.continues.calls()
-        ):
-            # To leave all reasoning out is a choice. To keep it without its signature is not.
+            return "system", "note" if any(offered) or self._is_hand_off else "warning"
+        if was.kind in _REASONING and self.is_of_the_reply(change) and is_using_tools:
+            # To leave all reasoning out is a choice, unless the model needs it. To drop only its signature is not.
             is_all_left_out = was.id or any(
                 each.was and each.was.kind == "thinking" for each in request.context.dropped()
             )
-            case, severity = "reasoning", "note" if is_all_left_out else severity
-        elif was.kind == "call" and not was.vendor and self._is_only_prose_kept(was):
-            case, severity = "prose", "warning"
-        elif (was.kind == "call" and self._is_retold) or severity == "note" or was.kind in _REASONING:
-            case, severity = "trimmed", "note"
-        is_worth_it = case != "trimmed" or request.is_refused
-        repair = self._repairs.restoring(change) if is_worth_it else ()
-        blame = Blame(request.pointer(change), change.origin, both(before or was.id, None), repair)
-        evidence, topics = f"{_named(change, was)} is missing", _TOPICS.get(was.kind, ("order",))
-        return Suspect(HISTORY_LOST, evidence, blame, case, severity, case == "reasoning", topics, (was.id, was.name))
+            is_needed = was.kind == "thinking" and needs_its_reasoning(request.turn.asked[0][1].model or "")
+            return "reasoning", severity if is_needed or not is_all_left_out else "note"
+        if was.kind == "call" and not was.vendor and self._is_only_prose_kept(was):
+            return "prose", "warning"
+        if (
+            (was.kind, was.role) == ("text", "user")
+            and is_using_tools
+            and all(e.role != "user" for e in request.digests)
+        ):
+            return "question", "note" if self._is_hand_off or request.context.held_by != "resent" else "warning"
+        is_meant = (was.kind == "call" and self._is_retold) or severity == "note" or was.kind in _REASONING
+        return ("trimmed", "note") if is_meant else ("", severity)
+
+    def _in_another_role(self, change: Change, was: Digest) -> Suspect:
+        request, now = self._request, self._request.digests[change.index]
+        evidence = f"{named(change, was)} comes back as {label_of(now)}{' text' * (now.kind == 'text')}"
+        repair = self._repairs.restoring(change) if now.role != was.role else ()
+        blame = Blame(request.pointer(change), change.origin, both(label_of(was), label_of(now)), repair)
+        severity: Severity = "note" if self._is_hand_off or was.kind == "system" else "warning"
+        topics = ("order", *TOPICS_OF_KIND.get(was.kind, ()))
+        return Suspect(HISTORY_ALTERED, evidence, blame, "role", severity, False, topics)
+
+    def _is_another_result(self, index: int) -> bool:
+        """Whether an earlier result now says what a new one with the same id does."""
+        digests = self._request.digests
+        return digests[index].kind == "result" and bool(digests[index].id) and digests[index] in digests[index + 1 :]
 
     def _is_only_prose_kept(self, call: Digest) -> bool:
         """Whether a call of the exchange just before is gone, though its question and its answer are both there."""
@@ -207,7 +216,7 @@ class _Comparison:
         if self._is_hand_off or not (parent and parent.context) or any(each.kind == "text" for each in dropped):
             return False
         exchange = takewhile(lambda each: each.role != "user", reversed(parent.context.history.digests()))
-        return call in exchange and not parent.calls() and not any(each.kind == "result" for each in request.digests)
+        return call in exchange and not parent.calls(request.position) and not request.has("result")
 
     def _recast(self, change: Change, was: Digest) -> Change | None:
         """The same text, where it comes back as another role's or another kind."""
@@ -224,31 +233,8 @@ class _Comparison:
             return None
         is_within_reply = self.is_of_the_reply(change) or was.kind in ("call", "result")
         blame = Blame(request.pointer(change), change.origin)
-        evidence, topics = f"{_named(change, was)} has moved", ("order", *_TOPICS.get(was.kind, ()))
+        evidence, topics = f"{named(change, was)} has moved", ("order", *TOPICS_OF_KIND.get(was.kind, ()))
         return Suspect(HISTORY_REORDERED, evidence, blame, "", "note" if is_within_reply else "warning", False, topics)
-
-    def _doubled(self, change: Change, was: Digest) -> Suspect | None:
-        request = self._request
-        follows_itself = request.digests[change.index - 1].spelling == was.spelling
-        if change.origin.turn == request.turn.number and not (follows_itself or was.id or was.role == "system"):
-            return None  # examples in a prompt may repeat an answer
-        if not (change.origin.streamed or follows_itself or was.id or was.role != "assistant"):
-            return None
-        is_kept = request.context.held_by == "kept"
-        blame = Blame(
-            request.pointer(change), change.origin, None, () if is_kept else self._repairs.dropping(change.index)
-        )
-        evidence = f"{_named(change, was)} is there twice: {jsontext.dumps(preview(was))}"
-        topics, is_fatal = ("duplicate", *_TOPICS.get(was.kind, ("order",))), bool(was.id) or was.kind == "tool"
-        return Suspect(
-            HISTORY_DOUBLED, evidence, blame, "kept" * is_kept, "warning", is_fatal, topics, (was.id, was.name)
-        )
-
-
-def _named(change: Change, was: Digest) -> str:
-    what = {"text": f"{was.role} text", "system": "system text", "call": f"call to {was.name}"}.get(was.kind)
-    source = f"that turn {change.origin.turn} streamed" if change.origin.streamed else f"of turn {change.origin.turn}"
-    return f"the {what or label_of(was)} {source}"
 
 
 def _damage(old: Element, new: Element) -> Damage:

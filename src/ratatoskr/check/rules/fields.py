@@ -26,7 +26,7 @@ class Fields(RequestRule):
         parent, context = request.continues, request.context
         if not (parent and context.held_by == "resent" and (request.is_refused or request.dialect.wants_back)):
             return
-        if not request.may_read("fields", bool(parent.calls())):
+        if not request.may_read("fields", bool(parent.calls(request.position))):
             return
         origins = ((index, context.origin(index)) for index in range(request.shared_prefix or 0, len(request.digests)))
         sent = {

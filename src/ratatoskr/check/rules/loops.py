@@ -14,7 +14,10 @@ from ratatoskr.dialects.finishes import finish_meaning
 from ratatoskr.jsondiff import common_prefix_length
 from ratatoskr.timeline.context import Origin
 from ratatoskr.timeline.digests import DISTINCTIVE, hash_of
+from ratatoskr.timeline.given import Given
+from ratatoskr.timeline.stamped import GrowingText
 from ratatoskr.timeline.turn import ToolCall, Turn, TurnView, text_of
+from ratatoskr.timeline.volatile import steadied
 
 if TYPE_CHECKING:
     from ratatoskr.check.findings import Findings
@@ -23,7 +26,7 @@ TEXT_LOOP = FindingKind(
     "text-loop", "outcome", "warning", "the model repeats itself",
     "Greedy sampling, a wrong template, heavy quantisation or an overfull context has trapped it.",
     "Use the sampling settings that its maker gives, or a presence penalty, and check the template.",
-    manual="For an end that repeats at least 4 times over 200 characters. A note if the model then stopped by itself.",
+    manual="For an end that repeats at least 4 times over 200 characters. A note if the model soon stopped by itself.",
     explains=("cut-by-limit", "no-answer", "broken-tool-arguments"),
 )  # fmt: skip
 CALL_LOOP = FindingKind(
@@ -32,6 +35,8 @@ CALL_LOOP = FindingKind(
     "Check that the result reaches it (`ratatoskr context`), and limit the turns.",
     when={
         "failing": ("The error does not tell the model what to do differently.", "Mend the tool or its message."),
+        "forgot": ("Only the latest call and result are sent.", "Send all since the question."),
+        "standstill": ("The call and its result are never added to the history.", "Add both before the next request."),
         "twins": ("The model, or the server's tool parser, gave one call twice.", "Run equal calls only once."),
         "answer": ("A cache or a gateway gives back the previous reply.", "Check its cache key."),
     },
@@ -40,25 +45,33 @@ CALL_LOOP = FindingKind(
 )  # fmt: skip
 
 _TAIL, _PROBE, _SHORTEST_LOOP, _FEWEST_REPEATS = 20_000, 24, 200, 4
+_LAST_PARTS, _MANY_REPEATS = 3, 12
 _LONGEST_CYCLE, _FAILURES = 4, 3
+_SHORT_RESULT = 2000  # in which a time or an id is not news
 _FAILURE = re.compile(r"(?i)\W{0,3}(error|exception|traceback|failed|an error)\b")
 
 
 class TextLoops(ReplyRule):
     def replied(self, turn: Turn, view: TurnView, position: int) -> None:
-        parts = turn.parts_at(position)
-        if not parts or (length := (text := text_of(parts[-1])).length_at(position)) < _SHORTEST_LOOP:
-            return
+        parts = turn.standing(position)[-_LAST_PARTS:]
         was_stopped = finish_meaning(view.finish_reason).is_short or view.status in ("cut", "cancelled")
+        for part in parts:
+            self._check(text_of(part), was_stopped and part is parts[-1], view, position)
+
+    def _check(self, text: GrowingText, was_stopped: bool, view: TurnView, position: int) -> None:
+        if (length := text.length_at(position)) < _SHORTEST_LOOP:
+            return
         tail = text.slice(max(length - _TAIL, 0), length)
         found = _repetition(tail) or (_repetition(re.sub(r"\d", "0", tail), letters=20) if was_stopped else None)
         if found:
             period, span = found
-            evidence = f"{jsontext.dumps(tail[-span:][: min(period, 60)])} comes {span // period:,} times in a row"
-            severity: Severity | None = None if was_stopped and view.finish_reason else "note"
-            self.findings.add(
-                TEXT_LOOP, evidence, text.position_of(length - span + period), known=position, severity=severity
-            )
+            piece = tail[-span:][: min(period, 60)]
+            evidence = f"{jsontext.dumps(piece)} comes {span // period:,} times in a row"
+            # A test or a person may well ask for a text that repeats, but not for one that breaks into a loop.
+            is_trapped = span // period >= _MANY_REPEATS and " " in piece.strip() and length - span >= DISTINCTIVE
+            severity: Severity | None = None if is_trapped or (was_stopped and view.finish_reason) else "note"
+            at = text.position_of(length - span + period)
+            self.findings.add(TEXT_LOOP, evidence, at, known=position, severity=severity)
 
 
 def _repetition(text: str, letters: int = 0) -> tuple[int, int] | None:
@@ -77,6 +90,7 @@ class _Step(Struct):
     """A turn's calls, with the results that they got."""
 
     calls: list[ToolCall]
+    asking: int  # a hash of the calls alone
     whole: int
     failure: int | None
 
@@ -87,29 +101,69 @@ class CallLoops(ReplyRule):
         self._steps: dict[int, deque[_Step]] = {}  # by thread, since a person last spoke
 
     def replied(self, turn: Turn, view: TurnView, position: int) -> None:
-        calls = [each for each in turn.calls() if not each.vendor]
-        keys = [hash_of([each.name, each.arguments]) for each in view.tool_calls]
-        if len(set(keys)) < len(keys) and len(keys) == len(calls):
-            twin = next(at for at, key in enumerate(keys) if key in keys[:at])
-            evidence = f"the reply calls {view.tool_calls[twin].name} twice with the same arguments"
-            severity: Severity | None = "note" if not view.tool_calls[twin].arguments else None
-            self.findings.add(
-                CALL_LOOP, evidence, calls[twin].position, known=position, case="twins", severity=severity
-            )
+        calls = [each for each in turn.calls(position) if not each.vendor]
+        self._check_twins(calls, view, position)
         lineage, asked = turn.lineage.at(position), turn.asked.at(position)
-        if lineage is None or lineage.repeats or (asked and asked.context.held_by == "none"):
+        if lineage is None or (asked and asked.context.held_by == "none"):
+            return
+        if lineage.repeats:
+            self._check_standstill(turn, view, position)
             return
         steps = self._steps.setdefault(lineage.thread.number, deque(maxlen=_LONGEST_CYCLE * _FEWEST_REPEATS))
         parent = lineage.continues
-        answered = [each for each in (parent.calls() if parent else []) if each.answered_in == turn.number]
+        answered = [each for each in (parent.calls(position) if parent else []) if each.answered_in == turn.number]
         if answered:
             self._take(steps, _step(answered, position), turn, position)
+            self._check_again(steps, calls, turn, position)
         else:
             steps.clear()
             self._check_answer(turn, view, parent, position)
         for call in calls:  # an agent's own stream holds its results too
             if call.answered_in is None and call.result.at(position):
                 self._take(steps, _step([call], position), turn, position)
+
+    def _check_twins(self, calls: list[ToolCall], view: TurnView, position: int) -> None:
+        firsts: dict[int, int] = {}
+        for at, (call, seen) in enumerate(zip(calls, view.tool_calls, strict=True)):
+            if firsts.setdefault(hash_of([seen.name, seen.arguments]), at) != at:
+                evidence = f"the reply calls {seen.name} twice with the same arguments"
+                severity: Severity | None = None if seen.arguments else "note"
+                self.findings.add(CALL_LOOP, evidence, call.position, known=position, case="twins", severity=severity)
+                return
+
+    def _check_standstill(self, turn: Turn, view: TurnView, position: int) -> None:
+        """The same request again and again, though each reply asks for a tool. An evaluation forces its call."""
+        earlier: Turn | None = turn
+        for _ in range(_FEWEST_REPEATS):
+            if earlier is None or earlier.status_at(position) != "done" or not earlier.calls(position):
+                return
+            earlier = earlier.lineage[0][1].repeats
+        if view.tool_calls and not self.findings.requests.demands(turn).tool_choice:
+            evidence = f"the same request has come {_FEWEST_REPEATS} times, each answered with a call"
+            self.findings.add(CALL_LOOP, evidence, turn.position, known=position, case="standstill")
+
+    def _check_again(self, steps: deque[_Step], calls: list[ToolCall], turn: Turn, position: int) -> None:
+        """A call whose result the model has had three times in a row, or has just been made to forget."""
+        if not (calls and turn.context):
+            return
+        asked, call = _asking(calls, position), calls[0].view(position)
+        last = list(steps)[1 - _FEWEST_REPEATS :]
+        if len(last) == _FEWEST_REPEATS - 1 and all(
+            (each.asking, each.whole) == (asked, last[0].whole) for each in last
+        ):
+            evidence = f"{call.name} is called again, after {len(last)} times with the same arguments and result"
+            case, blame = "failing" * (last[0].failure is not None), self._forcing(turn, last[0])
+            self.findings.add(CALL_LOOP, evidence, calls[0].position, known=position, case=case, blame=blame)
+        elif len(steps) > 1 and steps[-2].asking == asked:
+            source = steps[-2].calls[0].turn
+            for change in turn.context.dropped():
+                if change.was and change.was.kind == "call" and change.origin.turn == source:
+                    evidence = f"{call.name} is called again as in turn {source}, whose call and result were dropped"
+                    blame = Blame(Given(self.timeline, turn).pointer(change), change.origin)
+                    self.findings.add(
+                        CALL_LOOP, evidence, calls[0].position, known=position, case="forgot", blame=blame
+                    )
+                    return
 
     def _take(self, steps: deque[_Step], step: _Step, turn: Turn, position: int) -> None:
         steps.append(step)
@@ -148,4 +202,11 @@ def _step(calls: list[ToolCall], position: int) -> _Step:
     views = [call.view(position) for call in calls]
     have_failed = all(each.failed or _FAILURE.match(jsontext.display(each.result)) for each in views)
     failure = hash_of([[each.name, each.result] for each in views]) if have_failed else None
-    return _Step(calls, hash_of([[each.name, each.arguments, each.result] for each in views]), failure)
+    results = (jsontext.display(each.result) for each in views)
+    steady = [steadied(each) if len(each) < _SHORT_RESULT and views[0].arguments else each for each in results]
+    asking = _asking(calls, position)
+    return _Step(calls, asking, hash((asking, *steady)), failure)
+
+
+def _asking(calls: list[ToolCall], position: int) -> int:
+    return hash_of([[each.name, each.arguments] for each in (call.view(position) for call in calls)])

@@ -64,7 +64,7 @@ class MarkupAtTheEdges(ReplyRule):
     """A tool's name has no markup at all, and `</s>` is a token, not HTML, where it ends the text alone."""
 
     def replied(self, turn: Turn, view: TurnView, position: int) -> None:
-        for call in turn.calls():
+        for call in turn.calls(position):
             if re.search(r"<[|｜/\w]|[|｜]>|\[[A-Z_]+\]", name := call.name.at(position) or ""):
                 evidence = f"a tool's name is {safe_line(name, 80)}"
                 self.findings.add(CONTROL_TOKEN, evidence, call.name.position_at(position), known=position)

@@ -1,15 +1,18 @@
 """Find calls and results in a request that do not pair up."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from ratatoskr.check.blame import Blame, both
 from ratatoskr.check.repairs import Repairs
 from ratatoskr.check.rule import FindingKind
 from ratatoskr.check.suspects import Examined, RequestRule, Suspect
-from ratatoskr.timeline.context import Change
+from ratatoskr.timeline.context import Change, Origin
 from ratatoskr.timeline.digests import Digest
 from ratatoskr.timeline.given import preview
+from ratatoskr.timeline.turn import ToolCall
 
+_MOST_WAITING = 256
 _SYMPTOMS = ("history-lost", "history-reordered")
 TOOL_WITHOUT_RESULT = FindingKind(
     "tool-without-result", "history", "warning", "a tool call gets no result",
@@ -65,7 +68,8 @@ class _Pairs:
             if each.kind == "call" and each.role == "assistant" and not each.vendor:
                 self._waiting[each.id or index] = index
             elif each.role == "tool":
-                nameless = (key for key, at in self._waiting.items() if self._fits(self._history[at], each))
+                oldest = islice(self._waiting.items(), _MOST_WAITING)
+                nameless = (key for key, at in oldest if self._fits(self._history[at], each))
                 call = self._waiting.pop(each.id if each.id in self._waiting else next(nameless, -1), None)
                 if call is None:
                     self._orphans.append(index)
@@ -128,6 +132,9 @@ class _Pairs:
                 both(f"{lost.was.name} {preview(lost.was)}", None),
                 repairs.restoring(lost),
             )
+        elif maker := self._made_elsewhere(result):
+            evidence, case = f"{named} answers turn {maker.turn}, which this request neither holds nor continues", ""
+            blame = Blame(element.pointer, Origin(maker.turn, maker.position, True))
         elif unanswered and unanswered[0] < index:
             call = self._history[unanswered[0]]
             field, old, new = ("id", call.id, result.id) if call.id and result.id else ("name", call.name, result.name)
@@ -142,6 +149,13 @@ class _Pairs:
             evidence, case = f"{named} {fault}", "twice" * is_again
             blame = Blame(element.pointer, origin, None, () if is_early else repairs.dropping(index + self._offset))
         return Suspect(RESULT_WITHOUT_CALL, evidence, blame, case, "warning", True, ("pairing",), (result.id,))
+
+    def _made_elsewhere(self, result: Digest) -> ToolCall | None:
+        if not result.id or any(each.kind == "call" and each.id == result.id for each in self._history):
+            return None
+        position = self._request.position
+        calls = (call for turn in self._request.recent_turns() for call in turn.calls(position))
+        return next((call for call in calls if call.id.at(position) == result.id and not call.vendor), None)
 
     def _unanswered(self, index: int) -> Suspect:
         request, call = self._request, self._history[index]

@@ -1,20 +1,20 @@
 """Weigh the suspects in each request. If the server refused it, name the one that explains why."""
 
-import re
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
 from ratatoskr import jsontext, units
 from ratatoskr.check.blame import Blame, both
 from ratatoskr.check.catalogue import rules_of
+from ratatoskr.check.novelties import Novelty, new_headers, new_parameters, new_types
 from ratatoskr.check.rule import FindingKind, RunRule
 from ratatoskr.check.suspects import Examined, RequestRule, Suspect
-from ratatoskr.dialects.complaints import Complaint, read_complaint
-from ratatoskr.dialects.facts import Error
+from ratatoskr.dialects.complaints import Complaint
 from ratatoskr.dialects.pointers import lookup
-from ratatoskr.jsondiff import ABSENT, changes
+from ratatoskr.dialects.vendors import session_of
 from ratatoskr.jsonedit import JsonEdit
+from ratatoskr.recording.records import header_value
 from ratatoskr.timeline.given import label_of, preview
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.turn import Turn
@@ -32,11 +32,14 @@ CONTEXT_OVERFLOW = FindingKind(
     "Nothing limits the size of results or of the history.", "Cap or summarise the largest part, or compact sooner.",
     persists=True,
 )  # fmt: skip
+REFUSED_PART = FindingKind(
+    "refused-part", "history", "error", "the server refuses one part of the request",
+    "This server or model does not take it.", "Mend it, or leave it out.",
+    manual="For what the server names, when no other cause fits.", persists=True,
+)  # fmt: skip
 
 _REFUSALS = (200, 400, 404, 409, 413, 422, 500)  # a chat template that raises gives a 500, or an error event
-_HEADERS_THAT_VARY = re.compile(
-    r"(?i)content-length|date|cookie|x-stainless|trace|baggage|idempot|request-id|amz|authoriz"
-)
+_HEADER_AT_FAULT = {401: "", 403: "", 406: "accept", 415: "content-type"}  # or else any that is gone
 _CONVINCING = 3
 
 
@@ -52,10 +55,17 @@ class Refusals(RunRule):
         if turn is None or not turn.asked.at(position) or stream is not turn.streams[0]:
             return
         status = stream.response.status if stream.response else 200 * bool(stream.size)
-        error = turn.error.at(position) if status in _REFUSALS and not turn.parts_at(position) else None
-        request = Examined(self.timeline, turn, self.findings.requests.demands(turn), bool(error), self._looks)
+        has_replied = turn.parts_at(position) and turn.asked[0][1].context.held_by != "none"
+        error = None if has_replied else turn.error.at(position)
+        refusal = error if status in _REFUSALS else None
+        request = Examined(self.timeline, turn, self.findings.requests.demands(turn), refusal, self._looks, position)
         suspects = [suspect for rule in self._rules for suspect in rule.suspects(request)]
-        cause = self._cause(request, error, suspects, status) if error else None
+        before, cause = self._accepted.get(turn.thread.number), None
+        if refusal and request.complaint:
+            cause = _cause(request, request.complaint, suspects, before, status)
+        elif status in _HEADER_AT_FAULT and before:
+            headers = new_headers(request, before)
+            cause = _alone([each for each in headers if each.is_lost_header or _HEADER_AT_FAULT[status] in each.names])
         for suspect in [cause] if cause else suspects:
             if severity := "error" if cause else suspect.if_accepted:
                 options = {"known": position, "severity": severity, "case": suspect.case, "blame": suspect.blame}
@@ -63,23 +73,36 @@ class Refusals(RunRule):
         if turn.status_at(position) == "done":
             self._accepted[turn.thread.number] = turn
 
-    def _cause(self, request: Examined, error: Error, suspects: list[Suspect], status: int) -> Suspect | None:
-        history = next((each.pointer for each in reversed(request.ask.sections) if each.values), "")
-        complaint = read_complaint(error, request.body, history)
-        if "account" in complaint.topics or not request.digests:
-            return None
-        is_clear = status not in (200, 404, 500)  # that the request is at fault
-        place = complaint.pointer or _named_element(request, complaint)
-        best = max(suspects, key=lambda each: _weight(each, complaint, place, is_clear), default=None)
-        if (status == 413 or "size" in complaint.topics) and complaint.pointer in (None, "/input", "/messages"):
-            return _overflow(request)
-        if best and _weight(best, complaint, place, is_clear) >= _CONVINCING:
-            return best
-        before = self._accepted.get(request.turn.thread.number)
-        differences = list(_differences(request, before)) if before else []
-        named = [each for each in differences if each.blame and _is_named(each, complaint, place)]
-        alone = differences if len(differences) == 1 and is_clear and not place else []
-        return next(iter(named or alone), None) or (_new_part(request, place) if before and place else None)
+
+def _cause(
+    request: Examined, complaint: Complaint, suspects: list[Suspect], before: Turn | None, status: int
+) -> Suspect | None:
+    """A known fault that fits the complaint; else what is new since `before`; else just what the server names."""
+    if "account" in complaint.topics:
+        return None
+    is_clear = status not in (200, 404, 500)  # that the request is at fault
+    place = complaint.pointer or _named_element(request, complaint)
+    headers = list(new_headers(request, before)) if before else []
+    lost = [each for each in headers if each.is_lost_header]
+    is_too_big = status == 413 or "size" in complaint.topics
+    if is_too_big and request.digests and complaint.pointer in (None, "/input", "/messages"):
+        return _alone(lost) or _overflow(request)
+    best = max(suspects, key=lambda each: _weight(each, complaint, place, is_clear), default=None)
+    if best and _weight(best, complaint, place, is_clear) >= _CONVINCING:
+        return best
+    settings = [*new_parameters(request, before), *headers] if before else []
+    types = list(new_types(request, before)) if before and is_clear and "type" in complaint.topics else []
+    if named := next((each for each in (*settings, *types) if _is_named(each, complaint, place)), None):
+        return _alone([named])
+    if part := place and _named_part(request, place, is_new=before is not None):
+        return part
+    if is_clear and request.dialect.provider and (alone := _alone(lost if place else settings)):
+        return alone
+    return _named_field(request, complaint) if is_clear else None
+
+
+def _alone(novelties: list[Novelty]) -> Suspect | None:
+    return Suspect(REFUSED_CHANGE, novelties[0].evidence, novelties[0].blame) if len(novelties) == 1 else None
 
 
 def _named_element(request: Examined, complaint: Complaint) -> str | None:
@@ -89,20 +112,14 @@ def _named_element(request: Examined, complaint: Complaint) -> str | None:
 
 def _weight(suspect: Suspect, complaint: Complaint, place: str | None, is_clear: bool) -> float:
     """How well a suspect fits what the server said."""
-    fits = bool(complaint.topics.intersection(suspect.topics))
+    shared = complaint.topics.intersection(suspect.topics)
     is_named = any(len(name) > 1 and name in complaint.words for name in suspect.names)
     distance = _distance(place, suspect.blame.pointer) if place and suspect.blame else None
     nearness = 0 if place is None else -3 if distance is None else {0: 2, 1: 1.5}.get(distance, -0.5)
     is_damage = suspect.if_accepted == "warning" or (suspect.if_accepted == "note" and suspect.case != "trimmed")
-    by_itself = 3 * (suspect.is_fatal and is_clear) or 1.5 * suspect.is_fatal
-    return (
-        by_itself
-        + 3 * fits
-        - fits * (suspect.topics[:1] in (("tools",), ("field",)))
-        + 1.5 * is_named
-        + nearness
-        + is_damage / 4
-    )
+    by_itself = suspect.is_fatal * (3 if is_clear else 1.5)
+    fit = 0 if not shared else 2 if shared <= {"tools", "field"} else 3  # most complaints have such words
+    return by_itself + fit + 1.5 * is_named + nearness + is_damage / 4
 
 
 def _distance(place: str, pointer: str) -> int | None:
@@ -113,41 +130,33 @@ def _distance(place: str, pointer: str) -> int | None:
     return abs(int(index) - int(other_index)) if index.isdecimal() and other_index.isdecimal() else 0
 
 
-def _is_named(suspect: Suspect, complaint: Complaint, place: str | None) -> bool:
-    assert suspect.blame
-    is_there = bool(place) and f"{suspect.blame.pointer}/".startswith(f"{place}/")
-    return is_there or any(name in complaint.words for name in suspect.names)
+def _is_named(novelty: Novelty, complaint: Complaint, place: str | None) -> bool:
+    pointer = novelty.blame.pointer
+    if place and pointer and _distance(place, pointer) is not None:
+        return f"{pointer}/".startswith(f"{place}/")
+    return not complaint.words.isdisjoint(novelty.names)
 
 
-def _differences(request: Examined, before: Turn) -> Iterator[Suspect]:
-    """The parameters and headers that differ from those of an accepted request."""
-    earlier = request.timeline.digested(before).ask
-    for pointer, old, new in changes(earlier.parameters, request.ask.parameters):
-        if new not in (request.ask.previous, None):
-            versions = both(*(None if each is ABSENT else jsontext.dumps(each) for each in (old, new)))
-            edit = JsonEdit("drop", pointer) if old is ABSENT else JsonEdit("set", pointer, old)
-            is_in_body = new is ABSENT or lookup(request.body, pointer) is not None
-            blame = Blame(pointer, None, versions, (edit,) * is_in_body)
-            names = (pointer.rpartition("/")[2], *([new] if isinstance(new, str) else []))
-            yield Suspect(REFUSED_CHANGE, f"{pointer} differs from turn {before.number}", blame, names=names)
-    old_headers, new_headers = (
-        {k.lower(): v for k, v in each.streams[0].request.headers} for each in (before, request.turn)
-    )
-    for name in old_headers | new_headers:
-        if old_headers.get(name) != new_headers.get(name) and not _HEADERS_THAT_VARY.search(name):
-            blame = Blame("", None, both(old_headers.get(name), new_headers.get(name)))
-            evidence = f"the header {name} differs from turn {before.number}"
-            yield Suspect(REFUSED_CHANGE, evidence, blame, names=(name, name.title()))
-
-
-def _new_part(request: Examined, place: str) -> Suspect | None:
-    for index in range(len(request.digests)):
-        origin, each = request.context.origin(index), request.digests[index]
-        if index >= (request.shared_prefix or 0) and _overlap(place, request.pointer_at(index)):
+def _named_part(request: Examined, place: str, is_new: bool) -> Suspect | None:
+    """The part at `place`, if it is one that the request before did not have."""
+    for index in range(request.shared_prefix or 0, len(request.digests)) if is_new else ():
+        if _overlap(place, request.elements[index].pointer):
+            origin, each = request.context.origin(index), request.digests[index]
             source = f"that turn {origin.turn} streamed" if origin.streamed else "that this request adds"
             evidence = f"the server names the {label_of(each)} part {source}: {jsontext.dumps(preview(each))}"
             return Suspect(REFUSED_CHANGE, evidence, Blame(place, origin))
     return None
+
+
+def _named_field(request: Examined, complaint: Complaint) -> Suspect | None:
+    header, sent = complaint.header, request.turn.streams[0].request.headers
+    if header and not (header_value(sent, header) or session_of([(header, "any")])):
+        return Suspect(REFUSED_PART, f"the request has no header {header}", Blame(""))
+    if (place := complaint.pointer) is None or place == "/model":
+        return None
+    value, is_parameter = jsontext.dumps(lookup(request.body, place)), lookup(request.ask.parameters, place) is not None
+    blame = Blame(place, None, both(None, value), (JsonEdit("drop", place),) * is_parameter)
+    return Suspect(REFUSED_PART, f"{place} is {value[:120]}", blame)
 
 
 def _overlap(a: str, b: str) -> bool:

@@ -10,6 +10,7 @@ DIALECT = Dialect(
     detects,
     ConverseReader,
     read_request,
+    most_cache_markers=4,
     provider="aws.bedrock",
     operation="chat",
     streams_by_default=False,

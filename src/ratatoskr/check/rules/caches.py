@@ -1,7 +1,5 @@
-"""Set a turn's token counts against its context: a cache that missed, or a prompt that was cut."""
+"""Find a prompt cache that missed, and the change that ended its prefix."""
 
-import re
-from collections import Counter
 from typing import TYPE_CHECKING
 
 from ratatoskr import units
@@ -10,7 +8,9 @@ from ratatoskr.check.rule import FindingKind, ReplyRule
 from ratatoskr.dialects.demands import CACHE_PARAMETERS
 from ratatoskr.dialects.facts import Severity
 from ratatoskr.dialects.tokens import Tokens
+from ratatoskr.jsondiff import common_prefix_length
 from ratatoskr.jsontext import dumps
+from ratatoskr.timeline.context import Origin
 from ratatoskr.timeline.digests import Digest
 from ratatoskr.timeline.given import Given, label_of, text_of_element
 from ratatoskr.timeline.turn import Turn, TurnView
@@ -28,6 +28,7 @@ CACHE_MISS = FindingKind(
         "spelling": ("The same tools or JSON are written in another order each time.", "Sort them."),
         "parameter": ("The cache is kept apart for each value of this parameter.", "Keep it the same in a thread."),
         "meant": ("Trimming the history or changing agents starts the cache afresh.", "Do it seldom, in large steps."),
+        "marker": ("The code that builds this request sets no cache marker.", "Mark every request alike."),
         "unused": ("There is no cache marker, it does not move with the history, or requests reach different servers.",
                    "Mark the latest message where the API needs that, or send one cache key for the thread."),
         "unexplained": ("The entry expired or was never written, or another server took the request.",
@@ -37,18 +38,9 @@ CACHE_MISS = FindingKind(
     "until 3 turns in a row have cost 20,000.",
     persists=True,
 )  # fmt: skip
-PROMPT_TRUNCATED = FindingKind(
-    "prompt-truncated", "outcome", "warning", "the server counts far fewer tokens than the prompt holds",
-    "It cut the prompt to fit its context window and did not say so, so the model saw only part of it.",
-    "Raise the context size (`num_ctx`, `--ctx-size`), or send less.",
-    manual="When the count is under 60% of the prompt's words and signs.", persists=True,
-)  # fmt: skip
 
 _SMALLEST_CACHED = 1024
-_BYTES_IN_A_TOKEN = 5.5  # more than nearly any text has
-_SMALLEST_PROMPT = 4000
-_WORD = re.compile(r"\w+|[^\w\s]+")
-_LOOKS = 4
+_BYTES_IN_A_TOKEN = 5  # more than most text has
 _LONG_STREAK, _MUCH_WASTE = 3, 20_000
 
 
@@ -56,11 +48,15 @@ class CacheMisses(ReplyRule):
     def __init__(self, findings: "Findings") -> None:
         super().__init__(findings)
         self._explained: dict[tuple[int, int | None], tuple[str, Severity]] = {}  # by thread and place
+        self._openings: dict[str, Turn] = {}  # by URL, the latest first turn that read nothing from the cache
+        self._has_named_a_clock = False
         self._waste: dict[int, tuple[int, int]] = {}  # by thread, the turns in a row that missed, and their tokens
 
     def replied(self, turn: Turn, view: TurnView, position: int) -> None:
         lineage, tokens = turn.lineage.at(position), view.tokens
         parent = lineage.continues if lineage and not lineage.repeats else None
+        if lineage and not lineage.continues and tokens.cached == 0 and (tokens.input or 0) >= _SMALLEST_CACHED:
+            self._check_opening(turn, position)
         if not (parent and parent.context and turn.context and tokens.input and tokens.cached is not None):
             return
         before = parent.tokens_at(position)
@@ -74,12 +70,31 @@ class CacheMisses(ReplyRule):
             case, severity = self._explained[key]
             self.findings.add(CACHE_MISS, cost, turn.position, known=position, case=case, severity=severity)
             return
-        what, case, blame = _why(Given(self.timeline, turn), parent)
+        what, case, blame = _why(Given(self.timeline, turn), parent, (before.input or 0) - tokens.input > lost / 2)
         severity = "note" if case in ("meant", "unexplained") else "warning"
         self._explained[key] = case, severity
         self.findings.add(
             CACHE_MISS, f"{what}; {cost}", turn.position, known=position, case=case, severity=severity, blame=blame
         )
+
+    def _check_opening(self, turn: Turn, position: int) -> None:
+        """Conversations can share their tools and instructions in the cache, unless a clock is among them."""
+        url = turn.streams[0].request.url
+        earlier, self._openings[url] = self._openings.get(url), turn
+        if self._has_named_a_clock or not (earlier and earlier.context and turn.context):
+            return
+        old, new = earlier.context.preamble.digests(), turn.context.preamble.digests()
+        index = next((at for at, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1]), len(new))
+        if len(old) != len(new) or sum(each.size for each in new[index:]) < _BYTES_IN_A_TOKEN * _SMALLEST_CACHED:
+            return
+        elements = [self.timeline.digested(each).element(index) for each in (earlier, turn)]
+        before, after = map(text_of_element, elements)
+        rest = sum(each.size for each in new[index:]) - common_prefix_length(before, after)
+        if before != after and steadied(before) == steadied(after) and rest >= _BYTES_IN_A_TOKEN * _SMALLEST_CACHED:
+            evidence = f"a time or id differs from turn {earlier.number}, so the {units.size(rest)} after it missed"
+            blame = Blame(elements[1].pointer, Origin(earlier.number, earlier.position), both(before, after))
+            self.findings.add(CACHE_MISS, evidence, turn.position, known=position, case="clock", blame=blame)
+            self._has_named_a_clock = True
 
     def _follow_waste(self, turn: Turn, lost: int, position: int) -> None:
         """A request that only grows may miss once by chance, but not turn after turn."""
@@ -98,7 +113,8 @@ def _reusable(before: Tokens, turn: Turn) -> int:
     return (before.cached or 0) + (before.cache_write or 0) if is_on_request else before.input or 0
 
 
-def _why(given: Given, parent: Turn) -> tuple[str, str, Blame | None]:
+def _why(given: Given, parent: Turn, has_shrunk: bool) -> tuple[str, str, Blame | None]:
+    """What ended the prefix, its case, and where it is. An edit that saves about as much as it costs is meant."""
     context, index = given.context, given.context.diverges_at
     assert parent.context
     if index is None or index >= len(given.digests):
@@ -106,61 +122,42 @@ def _why(given: Given, parent: Turn) -> tuple[str, str, Blame | None]:
             values = [each.parameters.get(name) for each in (given.timeline.digested(parent).ask, given.ask)]
             blame = Blame(f"/{name}", None, both(*(None if value is None else dumps(value) for value in values)))
             return f"{name} differs from turn {parent.number}", "meant" if name == "model" else "parameter", blame
+        marked = [each for each in given.timeline.digested(parent).ask.elements if each.ends_cache]
+        if marked and not any(each.ends_cache for each in given.ask.elements):
+            return f"the cache marker of turn {parent.number} is gone", "marker", Blame(marked[-1].pointer)
         return f"the request only adds to that of turn {parent.number}", "unexplained", None
     earlier, now = parent.context.digests(), given.digests[index]
     change = next((each for each in context.changes if each.index == index), None)
     if change and change.state == "dropped" and change.was:
-        what, case = f"the {label_of(change.was)} part was dropped", "" if change.was.role == "system" else "meant"
-        return what, case, Blame(given.pointer(change), change.origin)
+        is_meant = change.was.role != "system" and (has_shrunk or _is_trimming(given, change.was))
+        return (
+            f"the {label_of(change.was)} part was dropped",
+            "meant" * is_meant,
+            Blame(given.pointer(change), change.origin),
+        )
     element = given.element(index)
     old = given.timeline.digested(parent).element(index) if index < len(earlier) else None
     before, after = text_of_element(old) if old else None, text_of_element(element)
     state = change.state if change else "spelled differently"
     if state == "changed" and before is not None:
-        is_edit = _shares_an_end(earlier[index], now)
-        case = "clock" if steadied(before) == steadied(after) else "" if is_edit and now.kind != "result" else "meant"
+        is_edit = now.kind == "result" or _shares_an_end(earlier[index], now) or _shares_lines(before, after)
+        case = "clock" if steadied(before) == steadied(after) else "" if is_edit and not has_shrunk else "meant"
     else:
         case = "" if state in ("new", "doubled") else "spelling"
     blame = Blame(element.pointer, context.origin(index), both(None if state == "new" else before, after))
     return f"the {label_of(now)} part is {state}", case, blame
 
 
+def _is_trimming(given: Given, was: Digest) -> bool:
+    """Whether old reasoning or pictures are let go, or a window has moved on by a whole exchange."""
+    dropped = [each.was for each in given.context.dropped() if each.was]
+    is_exchange = len({each.role for each in dropped} - {"system"}) > 1
+    return was.kind in ("thinking", "signature", "media") or is_exchange
+
+
+def _shares_lines(before: str, after: str) -> bool:
+    return sum(map(len, set(before.splitlines()) & set(after.splitlines()))) > len(after) / 2
+
+
 def _shares_an_end(a: Digest, b: Digest) -> bool:
     return a.start[:24] == b.start[:24] or a.end[-24:] == b.end[-24:]
-
-
-class Truncation(ReplyRule):
-    def __init__(self, findings: "Findings") -> None:
-        super().__init__(findings)
-        self._looks: Counter[int] = Counter()
-
-    def replied(self, turn: Turn, view: TurnView, position: int) -> None:
-        counted, context = view.tokens.input, turn.context
-        if not (counted and context) or turn.streams[0].request_size < max(
-            _SMALLEST_PROMPT, _BYTES_IN_A_TOKEN * counted
-        ):
-            return
-        self._looks[turn.thread.number] += 1
-        if self._looks[turn.thread.number] > _LOOKS and self._looks[turn.thread.number].bit_count() > 1:
-            return  # from then on, only at each doubling
-        given, demands = Given(self.timeline, turn), self.findings.requests.demands(turn)
-        read = [
-            at for at, each in enumerate(given.digests) if each.kind in ("text", "system", "result") and not each.vendor
-        ]
-        texts = {at: value for at in read if isinstance(value := given.element(at).value, str)}
-        # Chat templates leave earlier reasoning out.
-        words = {at: len(_WORD.findall(text.rpartition("</think>")[2])) for at, text in texts.items()}
-        unseen = sum(count for at, count in words.items() if at >= (given.shared_prefix or 0))
-        # Some servers count only what their cache lacked.
-        may_be_the_rest = (
-            given.shared_prefix and view.tokens.cached is None and 0.6 * unseen <= counted <= 3 * unseen + 50
-        )
-        if counted < 0.6 * sum(words.values()) and not (may_be_the_rest or demands.server_trims):
-            size = units.size(sum(map(len, texts.values())))
-            evidence = (
-                f"it counts {counted:,} tokens in {size} of text, which has {sum(words.values()):,} words and signs"
-            )
-            evidence += f"; the context size is {demands.context.value:,}" if demands.context else ""
-            largest = max(words, key=words.__getitem__)
-            blame = Blame(demands.context.pointer if demands.context else given.pointer_at(largest))
-            self.findings.add(PROMPT_TRUNCATED, evidence, turn.position, known=position, blame=blame)
