@@ -218,15 +218,15 @@ def the_cache_marker_is_lost():
     return counted("anthropic", marked(5, 0, 3000), marked(3020, 0, 0), between=mark)
 
 
-def first_question_edited(total):
+def first_question_edited(total, kept):
     def edit(agent, number):
-        agent.history[:1] = [{"role": "user", "content": LONG + "Today it rains." * (number < 1)}]
+        agent.history[:1] = [{"role": "user", "content": LONG[: kept if number else None] + "It rains." * (number < 1)}]
 
     return counted("openai-chat", cached(6000, 0), cached(total, 0), between=edit)
 
 
-case("cache-miss", "/messages/1/content")(lambda: first_question_edited(6010))
-quiet(lambda: first_question_edited(2000))
+case("cache-miss", "/messages/1/content")(lambda: first_question_edited(6010, None))
+quiet(lambda: first_question_edited(3000, 99))
 
 
 @case("cache-miss", "/messages/0/content")
@@ -238,6 +238,34 @@ def a_clock_keeps_conversations_from_sharing_their_instructions():
         return counted("openai-chat", cached(3000, 0), between=between)
 
     return [*start(1), *start(2), *start(3)]
+
+
+@case("session-changed", "")
+def the_session_header_is_made_anew_for_each_request():
+    agent = Agent().say("One?").reply("An oak.").say("Two?").reply("An elm.").say("Three?").reply("An ash.")
+    for number, each in enumerate(agent.turns):
+        each["headers"] = [("Session-Id", str(number))]
+    return [agent]
+
+
+@case("field-changed", "")
+def the_server_asks_for_a_field_of_its_own_reply():
+    agent = looking("anthropic")
+    held = b'"container": {"id": "box"}, "stop_reason": "tool_use"'
+    agent.turns[0]["chunks"] = [each.replace(b'"stop_reason": "tool_use"', held) for each in agent.turns[0]["chunks"]]
+    return [agent.refuse(400, "container_id is required while code is running.")]
+
+
+@case("history-altered", "/messages/2/tool_calls/0")
+def an_older_call_s_arguments_are_cut_in_storage():
+    agent = looking().reply("Calm.")
+    agent.history[1]["tool_calls"][0]["function"]["arguments"] = '{"input": "no'
+    return [agent.say("Again?").reply("Still calm.")]
+
+
+@case("usage-wrong")
+def cached_tokens_are_counted_twice():
+    return counted("anthropic", marked(3000, 0, 0), marked(3020, 2900, 0))
 
 
 @case("call-loop")

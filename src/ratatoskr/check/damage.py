@@ -11,9 +11,11 @@ from ratatoskr import jsontext
 from ratatoskr.jsondiff import ABSENT, changes
 from ratatoskr.jsontext import Json
 
-Damage: TypeAlias = Literal["spacing", "encoding", "escaped", "repeated", "pieces", "cut", "added", "rewritten"]
+Damage: TypeAlias = Literal[
+    "spacing", "encoding", "escaped", "repeated", "pieces", "broken", "cut", "added", "rewritten"
+]
 
-MECHANICAL = ("encoding", "escaped", "repeated", "pieces")  # no application means these
+MECHANICAL = ("encoding", "escaped", "repeated", "pieces", "broken")  # no application means these
 _ESCAPES: tuple[Callable[[str], str], ...] = (
     json.dumps,
     lambda text: json.dumps(text, ensure_ascii=False),
@@ -53,6 +55,8 @@ def damage_to(before: str, after: str) -> Damage:
 
 
 def damage_to_arguments(before: Json, after: Json) -> Damage:
+    if isinstance(before, dict) and isinstance(after, str) and after and jsontext.loads_or(after) is None:
+        return "broken"
     if isinstance(before, str) or isinstance(after, str):
         return (
             "escaped"

@@ -9,17 +9,20 @@ from msgspec import Struct
 from ratatoskr import jsontext
 from ratatoskr.check.blame import Blame, both
 from ratatoskr.check.suspects import Examined
-from ratatoskr.dialects.pointers import lookup
+from ratatoskr.dialects.complaints import Complaint
+from ratatoskr.dialects.pointers import leaves, lookup
 from ratatoskr.dialects.vendors import session_of
 from ratatoskr.jsondiff import ABSENT, changes
 from ratatoskr.jsonedit import JsonEdit
 from ratatoskr.jsontext import Json, child_pointer
+from ratatoskr.timeline.context import Origin
 from ratatoskr.timeline.turn import Turn
 
 _COMES_AND_GOES = re.compile(r"content-length|transfer|date|cookie|stainless|trace|baggage|idempot|request-id|amz")
 _CREDENTIAL = re.compile(r"authoriz|key|token")
 _TYPES = {dict: "an object", list: "an array", str: "a string", bool: "a boolean", type(None): "null"}
 _DEEPEST = 5
+_EVENTS_AT_AN_END = 50
 
 
 class Novelty(Struct):
@@ -71,6 +74,26 @@ def new_types(request: Examined, before: Turn) -> Iterator[Novelty]:
             evidence = f"`{name}` is {_type_of(value)}, where turn {before.number} had only {types}"
             yield Novelty(evidence, Blame(pointer, None, both(None, jsontext.dumps(value))), (name,))
             del known[path]
+
+
+def unsent_fields(request: Examined, complaint: Complaint) -> Iterator[Novelty]:
+    """What the server asks for by a name that its own last reply had, and the request has nowhere."""
+    parent, body = request.continues, request.turn.streams[0].request_body()
+    names = (
+        {word.removesuffix("_id") for word in complaint.words if "_" in word}
+        if "absence" in complaint.topics
+        else set()
+    )
+    wanted = sorted(name for name in names if f'"{name}'.encode() not in body)
+    if not (parent and wanted):
+        return
+    events = parent.events[: parent.event_count(request.position)]
+    for at in sorted({*events[:_EVENTS_AT_AN_END], *events[-_EVENTS_AT_AN_END:]}):
+        item = request.timeline.entry(at).item
+        for pointer, value in leaves(jsontext.loads_or(item.data) if item else None):
+            if value and (name := next((each for each in wanted if each in pointer.split("/")), "")):
+                blame = Blame("", Origin(parent.number, at, True), both(jsontext.display(value), None))
+                yield Novelty(f"`{name}` of what turn {parent.number} streamed is not sent back", blame, (name,))
 
 
 def _fields(turn: Turn, request: Examined) -> Iterator[tuple[str, str, Json]]:

@@ -11,7 +11,7 @@ from ratatoskr.jsontext import Json, as_object, child_pointer
 
 Topic: TypeAlias = Literal[
     "thinking", "pairing", "empty", "order", "duplicate", "cache", "size", "encoding", "arguments", "reference",
-    "tools", "media", "field", "account", "type", "mixing", "signature", "resumption",
+    "tools", "media", "field", "account", "type", "mixing", "signature", "resumption", "absence",
 ]  # fmt: skip
 
 _TOPICS: dict[Topic, str] = {
@@ -30,6 +30,7 @@ _TOPICS: dict[Topic, str] = {
     "media": r"image|media.?type|mime|base64",
     "field": r"extra|unknown|unrecogni[sz]ed|unsupported|not (permitted|allowed|support)|required|missing|invalid|must",
     "type": r"type|unmarshal|deserial|expected|string|object|dict|array|list",
+    "absence": r"required|missing|must be (passed|provided|preserved|sent)",
     "mixing": r"same (turn|message)",
     "signature": r"signature",
     "resumption": r"user.{0,20}(after|follow).{0,20}tool",

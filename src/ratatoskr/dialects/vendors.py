@@ -11,7 +11,10 @@ from ratatoskr.recording.records import Headers, header_value
 TYPED_MEMBERS = ("delta", "content_block", "item", "part", "result")
 # The response headers that name the caller's account.
 ACCOUNT_HEADERS = ("openai-organization", "openai-project", "anthropic-organization-id")
+# The response headers that a client must send back while the model uses tools.
+ECHOED_HEADERS = ("x-codex-turn-state",)
 
+_CONVERSATION_HEADER = re.compile(r"(?i)(session|conv|conversation|thread)[-_]?(id|affinity)$")
 _RESUMING_URL = re.compile(r"/(?:responses|interactions)/([^/?]+)\?.*\b(?:starting_after|last_event_id)=")
 _MODEL_IN_URL = re.compile(r"/models/([^/:?]+):|/model/([^?]+)/(?:converse|invoke)")
 _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens", "maxTokens", "num_predict")
@@ -41,6 +44,11 @@ def filtering_server(headers: Headers) -> str:
 def session_of(headers: Headers) -> str:
     """The session that headers name, within which event ids are unique."""
     return header_value(headers, "mcp-session-id")
+
+
+def conversation_headers(headers: Headers) -> dict[str, str]:
+    """Those by which servers and gateways keep a conversation on one machine or cache."""
+    return {name.lower(): value for name, value in headers if _CONVERSATION_HEADER.search(name)}
 
 
 def is_a_retry(headers: Headers) -> bool:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from ratatoskr import units
 from ratatoskr.check.blame import Blame, both
 from ratatoskr.check.rule import FindingKind, ReplyRule
+from ratatoskr.check.rules.usage import USAGE_WRONG
 from ratatoskr.dialects.demands import CACHE_PARAMETERS
 from ratatoskr.dialects.facts import Severity
 from ratatoskr.dialects.tokens import Tokens
@@ -41,6 +42,7 @@ CACHE_MISS = FindingKind(
 
 _SMALLEST_CACHED = 1024
 _BYTES_IN_A_TOKEN = 5  # more than most text has
+_PLAIN = ("tool", "system", "text", "call", "result")  # whose tokens are in their bytes
 _LONG_STREAK, _MUCH_WASTE = 3, 20_000
 
 
@@ -60,6 +62,7 @@ class CacheMisses(ReplyRule):
         if not (parent and parent.context and turn.context and tokens.input and tokens.cached is not None):
             return
         before = parent.tokens_at(position)
+        self._check_sum(turn, parent, view, position)
         self._follow_waste(turn, min(before.input or 0, tokens.input) - tokens.cached, position)
         lost = min(_reusable(before, turn), tokens.input) - tokens.cached
         if lost < _SMALLEST_CACHED:
@@ -76,6 +79,19 @@ class CacheMisses(ReplyRule):
         self.findings.add(
             CACHE_MISS, f"{what}; {cost}", turn.position, known=position, case=case, severity=severity, blame=blame
         )
+
+    def _check_sum(self, turn: Turn, parent: Turn, view: TurnView, position: int) -> None:
+        """A token is at least a byte, so a count that grows by all that was cached has that part twice."""
+        assert turn.context
+        cached, growth = view.tokens.cached or 0, (view.tokens.input or 0) - (parent.tokens_at(position).input or 0)
+        added = turn.streams[0].request_size - parent.streams[0].request_size
+        if not (_SMALLEST_CACHED <= cached <= growth <= cached + added < 1.25 * cached) or view.vendor_tool_calls:
+            return
+        if turn.context.held_by == "resent" and all(each.kind in _PLAIN for each in turn.context.digests()):
+            evidence = (
+                f"the input grows by {growth:,} tokens for {units.size(added)}: the {cached:,} cached are in it twice"
+            )
+            self.findings.add(USAGE_WRONG, evidence, turn.usage.position_at(position), known=position)
 
     def _check_opening(self, turn: Turn, position: int) -> None:
         """Conversations can share their tools and instructions in the cache, unless a clock is among them."""

@@ -27,6 +27,7 @@ HISTORY_ALTERED = FindingKind(
         "escaped": ("It was serialised or escaped a second time on its way through storage.", "Encode it once."),
         "repeated": ("Both the deltas and a snapshot of them were added to the buffer.", "Add only one of them."),
         "pieces": ("Some deltas were lost, stripped or reordered as they were joined.", "Join every delta as it is."),
+        "broken": ("The JSON was cut, joined or printed as text, and no longer parses.", _KEEP),
         "cut": ("It was saved before the stream ended, or cut to fit.", "Save it after the terminal event."),
         "role": ("It was stored under the wrong role, so the model takes it for another's words.", _KEEP),
         "overwritten": ("Results are stored by an id that the server uses again.", "Store them by turn and id."),

@@ -73,6 +73,7 @@ class Malformed(RequestRule):
 
 def _faults_of_parts(request: Examined, elements: list[Element]) -> Iterator[_Fault]:
     repairs = Repairs(request)
+    freeform = {each.name for each in elements if each.kind == "tool" and not _takes_json(each)}
     has_ids = any(each.kind == "call" and each.id for each in elements)
     for at, element in enumerate(elements):
         kind, value, what = element.kind, element.value, label_of(request.digests[at])
@@ -82,11 +83,7 @@ def _faults_of_parts(request: Examined, elements: list[Element]) -> Iterator[_Fa
             repair = repairs.setting(element, value, _SURROGATE.sub("", value))
             yield _Fault(at, "encoding", f"the {what} part holds half of a surrogate pair", repair)
         if kind == "call" and not element.vendor:
-            if (
-                isinstance(value, str)
-                and value.lstrip()[:1] in '{"['
-                and not isinstance(jsontext.loads_or(value), dict)
-            ):
+            if isinstance(value, str) and element.name not in freeform and not _is_an_object(value):
                 evidence = f"the arguments of the {what} are {jsontext.dumps(value[-60:])}"
                 yield _Fault(at, "arguments", evidence, repairs.setting(element, value, "{}"))
             if element.id and not _PLAIN_NAME.fullmatch(element.id):
@@ -102,6 +99,14 @@ def _faults_of_parts(request: Examined, elements: list[Element]) -> Iterator[_Fa
         elif kind == "media" and (types := _media_types(value)) and types[0] != types[1]:
             evidence = f"the {what} is said to be {types[0]}, but is {types[1]}"
             yield _Fault(at, "media", evidence, repairs.setting(element, *types))
+
+
+def _takes_json(tool: Element) -> bool:
+    return "format" not in tool.value and tool_of(tool).schema is not None
+
+
+def _is_an_object(arguments: str) -> bool:
+    return isinstance(jsontext.loads_or(arguments), dict)
 
 
 def _faults_of_thinking(request: Examined, elements: list[Element]) -> Iterator[_Fault]:

@@ -2,13 +2,17 @@
 
 from collections import Counter
 from collections.abc import Hashable
+from itertools import islice
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from ratatoskr import jsontext, units
 from ratatoskr.check.blame import Blame, both
 from ratatoskr.check.catalogue import rules_of
-from ratatoskr.check.novelties import Novelty, new_headers, new_parameters, new_types
+from ratatoskr.check.novelties import Novelty, new_headers, new_parameters, new_types, unsent_fields
 from ratatoskr.check.rule import FindingKind, RunRule
+from ratatoskr.check.rules.fields import FIELD_CHANGED
 from ratatoskr.check.suspects import Examined, RequestRule, Suspect
 from ratatoskr.dialects.complaints import Complaint
 from ratatoskr.dialects.pointers import lookup
@@ -94,6 +98,8 @@ def _cause(
     types = list(new_types(request, before)) if before and is_clear and "type" in complaint.topics else []
     if named := next((each for each in (*settings, *types) if _is_named(each, complaint, place)), None):
         return _alone([named])
+    if is_clear and (unsent := _alone(list(islice(unsent_fields(request, complaint), 1)))):
+        return replace(unsent, kind=FIELD_CHANGED)
     if part := place and _named_part(request, place, is_new=before is not None):
         return part
     if is_clear and request.dialect.provider and (alone := _alone(lost if place else settings)):
@@ -152,7 +158,7 @@ def _named_field(request: Examined, complaint: Complaint) -> Suspect | None:
     header, sent = complaint.header, request.turn.streams[0].request.headers
     if header and not (header_value(sent, header) or session_of([(header, "any")])):
         return Suspect(REFUSED_PART, f"the request has no header {header}", Blame(""))
-    if (place := complaint.pointer) is None or place == "/model":
+    if (place := complaint.pointer) is None or place == "/model" or not request.dialect.provider:
         return None
     value, is_parameter = jsontext.dumps(lookup(request.body, place)), lookup(request.ask.parameters, place) is not None
     blame = Blame(place, None, both(None, value), (JsonEdit("drop", place),) * is_parameter)

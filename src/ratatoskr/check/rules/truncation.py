@@ -36,7 +36,9 @@ class Truncation(ReplyRule):
 
     def replied(self, turn: Turn, view: TurnView, position: int) -> None:
         counted, context = view.tokens.input, turn.context
-        if not (counted and context) or self._has_failed_to_grow(turn, counted, position):
+        if not (counted and context) or (view.tokens.cached or 0) > counted:  # which is a fault of the count
+            return
+        if self._has_failed_to_grow(turn, counted, position):
             return
         if turn.streams[0].request_size < max(_SMALLEST_PROMPT, _BYTES_IN_A_TOKEN * counted):
             return
