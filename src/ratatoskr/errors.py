@@ -10,7 +10,13 @@ class RatatoskrError(Exception):
 
 def missing_extra(feature: str, extra: str, error: ModuleNotFoundError) -> RatatoskrError:
     """The error for a `feature` whose optional dependencies are not installed."""
-    how = f"in a clone, run uv tool install '.[web,otlp,mcp,parquet]' or pip install '.[{extra}]'"
+    import json
+    from importlib.metadata import distribution
+
+    # The name on PyPI is another project's, so the hint names the place that this copy came from.
+    source = json.loads(distribution("ratatoskr").read_text("direct_url.json") or "{}")
+    url = f"{source['vcs_info']['vcs']}+{source['url']}" if "vcs_info" in source else source.get("url", "URL")
+    how = f"give 'ratatoskr[{extra}] @ {url}' to pip install or uv tool install, with any other extras in the brackets"
     return RatatoskrError(f"{feature} needs the {extra} extra ({error.name} is missing): {how}")
 
 

@@ -96,7 +96,7 @@ def test_ls_says_what_each_recording_is(capsys):
 def test_ls_with_nothing_recorded_is_valid_json_and_a_hint(capsys):
     ls_command(as_json=True)
     printed, said = capsys.readouterr()
-    assert (json.loads(printed), "ratatoskr record" in said) == ({"recordings": []}, True)
+    assert (json.loads(printed), "ratatoskr run" in said) == ({"recordings": []}, True)
 
 
 def test_pack_goes_on_past_a_file_that_it_cannot_pack(recording, tmp_path, capsys):

@@ -9,9 +9,10 @@ from ratatoskr.errors import RatatoskrError
 from ratatoskr.recording.packing import save
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.records import Header, Note
+from ratatoskr.recording.store import original_of
 from ratatoskr.rerun.bisecting import Bisection
 from ratatoskr.rerun.replaying import LivePolicy, following
-from ratatoskr.rerun.running import original_of, rerun_summary
+from ratatoskr.rerun.running import rerun_summary
 from ratatoskr.rerun.testfile import write_test
 from tests.proxy.rig import stored
 from tests.proxy.test_stdio import CALLS, SERVER, STAND_IN
@@ -72,6 +73,7 @@ def test_a_changed_request_fails_at_its_element_unless_that_is_ignored(model, re
 def test_only_what_changed_or_depends_on_the_chosen_turn_is_paid_for(model, recorded):
     outcome, _ = rerun(recorded, app(CHATS, "a,x", "c,d"), LivePolicy(9))
     assert model.asked == ["x"] and [kind for kind, _ in marks(outcome)] == ["replayed", "live", "replayed", "replayed"]
+    assert b"close" not in run("diff", recorded, outcome.proxy.path).stdout.rpartition(b": same")[2]  # not timed
     outcome, _ = rerun(recorded, app(CHATS, "a,b", "c,d"), live_from=0)
     assert model.asked == ["x", "a", "b"] and outcome.exit_status(strict=True) == 0
     _, said = rerun(recorded, app(CHATS, "y,z"), LivePolicy(1))
@@ -179,7 +181,8 @@ def test_bisect_blames_no_reply_where_none_decides(recorded, source, why):
     assert culprit.turn is None and why in culprit.why
 
 
-def test_a_recording_becomes_a_test_that_passes_and_can_fail(recorded, tmp_path):
+def test_a_recording_becomes_a_test_that_passes_and_can_fail(recorded, tmp_path, monkeypatch):
+    monkeypatch.setenv("GROQ_BASE_URL", "http://elsewhere.invalid/v1")
     for name, path, command in [
         ("test_command.py", recorded, app(CHATS, "a,b", "c,d")),
         ("test_requests.py", recorded, ()),
@@ -189,5 +192,7 @@ def test_a_recording_becomes_a_test_that_passes_and_can_fail(recorded, tmp_path)
         with rerunner(path, []) as runner:
             write_test(runner.timeline, written := tmp_path / name, command, force=False)
     written.write_text(written.read_text().replace("'content': 'd'", "'content': 'x'"))
+    assert "elsewhere" not in (tmp_path / "test_command.py").read_text()
+    monkeypatch.delenv("OPENAI_BASE_URL")  # as in CI
     ran = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True)
     assert "1 failed, 3 passed" in ran.stdout and "FAILED test_changed.py" in ran.stdout

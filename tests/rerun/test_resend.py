@@ -1,17 +1,21 @@
+import io
 import json
 import shlex
 import sys
 import threading
+from contextlib import redirect_stderr, redirect_stdout
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from ratatoskr import RatatoskrError, open_recording
+from ratatoskr.cli import build_app
+from ratatoskr.cli.console import ProgressLine
 from ratatoskr.recording import store
 from ratatoskr.rerun.sending import Destination, Resendable
 from tests.agents import Agent, one_by_one
 from tests.export.support import command
-from tests.support import chat_reply, exchange, saved, timeline_of
+from tests.support import chat_reply, exchange, run, saved, timeline_of
 
 KEY = "sk-" + "a1b2" * 10
 
@@ -100,6 +104,14 @@ def test_bad_input_is_refused_before_anything_is_sent(server, tmp_path, flags, b
     assert (server.seen, store.known()) == ([], [])
 
 
+def test_last_is_still_the_run_after_a_resend_of_it(server, tmp_path):
+    agent = Agent().say("One?").reply("A.").say("Two?").reply("B.")
+    store.remember_as_last(source := saved(tmp_path / "in.sse.zst", one_by_one(agent)))
+    for _ in range(2):
+        assert run("resend", "last", "--turn", 1, "--to", server.url).returncode == 0
+    assert store.original_of("last") == str(source) != str(store.last())
+
+
 def test_an_id_that_one_server_holds_is_not_sent_to_another(server, tmp_path):
     body = {"model": "elm", "input": "?", "previous_response_id": "resp_1"}
     source = saved(tmp_path / "in.sse.zst", exchange([], url="http://127.0.0.1:1/v1/responses", body=body))
@@ -116,7 +128,7 @@ def test_a_stranger_s_url_needs_to_and_a_key_goes_only_there(server, tmp_path, m
         command("resend", source, "--turn", 0)
     command("resend", source, "--turn", 0, "--to", server.url, "-o", tmp_path / "mine.sse.zst")
     assert server.seen[0][1]["authorization"] == f"Bearer {KEY}"
-    with pytest.raises(RatatoskrError, match="pass -H 'Authorization: VALUE'"):
+    with pytest.raises(RatatoskrError, match=rf"--to {server.url} to send \$OPENAI_API_KEY there, or pass -H 'Auth"):
         command("resend", tmp_path / "mine.sse.zst", "--turn", 0)
     command("resend", tmp_path / "mine.sse.zst", "--turn", 0, "-H", "Authorization:")
     assert "authorization" not in server.seen[1][1]
@@ -173,3 +185,13 @@ def test_shrink_keeps_to_its_budget_and_says_when_the_failure_is_gone(server, st
     assert (len(server.seen), "the budget of 2 requests was used up" in done.stderr) == (2, True)
     with pytest.raises(RatatoskrError, match=r"it gives HTTP 400.*and not text-loop"):
         command("shrink", stung, "--turn", 0, "--to", server.url, "--until", "text-loop", "-o", tmp_path / "x.sse.zst")
+
+
+def test_the_progress_line_is_gone_before_the_outcome_is_printed(server, stung, monkeypatch):
+    terminal = io.StringIO()
+    terminal.isatty = lambda: True
+    monkeypatch.setattr("ratatoskr.cli.talking.ProgressLine", lambda after: ProgressLine(0))
+    with redirect_stdout(terminal), redirect_stderr(terminal), pytest.raises(SystemExit):
+        build_app("resend")(["resend", str(stung), "--turn", "0", "--to", server.url])
+    before = terminal.getvalue().partition("recorded:")[0]
+    assert "request " in before and "request " not in before.rpartition("\r")[2]

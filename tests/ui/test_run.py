@@ -59,6 +59,8 @@ async def test_a_finding_shows_both_versions_and_leads_to_either_end_and_to_rese
         assert '"The café is open."              │ "The cafÃ© is open."' in viewer.pane("Findings")
         await viewer.press("o")
         assert viewer.player.timeline.event_number(viewer.player.position) == 1
+        await viewer.type("r", "")
+        assert viewer.player.message.endswith("run.sse.zst --turn 1 --repair")
         await viewer.press("o", "enter")
         assert "changed · /messages/2/content" in viewer.screen
         await viewer.type("r", "")

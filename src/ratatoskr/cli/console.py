@@ -30,7 +30,11 @@ class ProgressLine(AbstractContextManager["ProgressLine"]):
         self._shown = False
 
     def __exit__(self, *exception: object) -> None:
+        self.clear()
+
+    def clear(self) -> None:
         if self._shown:
+            self._shown = False
             with suppress(OSError):  # the terminal has gone
                 print(_ERASE_LINE, end="", file=sys.stderr, flush=True)
 

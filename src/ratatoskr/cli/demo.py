@@ -12,7 +12,7 @@ from ratatoskr.cli.console import say
 from ratatoskr.cli.live import chat, has_screen
 from ratatoskr.cli.options import Force, Output, Raw
 
-_GREETING = "This run broke. Press ! for the cause, o for where that part came from, and r to try the repair."
+_GREETING = "This run broke. Press ! for the cause, o for its origin, r to try the repair."
 
 
 def demo_command(

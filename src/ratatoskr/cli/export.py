@@ -41,7 +41,7 @@ def export_command(
     files: Annotated[
         list[str],
         typer.Argument(
-            metavar="FILE...", help="A recording, `last`, `-` or another tool's file. parquet takes many, and folders."
+            metavar="FILE", help="A recording, `last`, `-` or another tool's file. parquet takes many, and folders."
         ),
     ],
     chosen: Annotated[

@@ -74,7 +74,7 @@ def ls_command(
     elif rows:
         print("\n".join(table(rows)), flush=True)
     if not paths:
-        say(f"No recordings in {store.directory()} yet. Make one with `ratatoskr record`, or try `ratatoskr demo`.")
+        say(f"No recordings in {store.directory()} yet: {store.HOW_TO_RECORD}")
     elif len(shown) < len(paths):
         say(f"The last {len(shown)} of {len(paths):,}; --all lists the rest.")
     elif not as_json:
@@ -82,7 +82,7 @@ def ls_command(
 
 
 def pack_command(
-    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Recordings, or `last`.")],
+    files: Annotated[list[str], typer.Argument(metavar="FILE", help="Recordings, or `last`.")],
 ) -> None:
     """Repack recordings, to make them smaller and faster to open.
 

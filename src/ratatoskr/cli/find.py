@@ -58,7 +58,7 @@ def mcp_command(
     folders: Annotated[
         list[Path] | None,
         typer.Argument(
-            metavar="FOLDER...", exists=True, file_okay=False, help="Also offer the recordings in these folders."
+            metavar="FOLDER", exists=True, file_okay=False, help="Also offer the recordings in these folders."
         ),
     ] = None,
 ) -> None:

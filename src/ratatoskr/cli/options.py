@@ -7,7 +7,7 @@ import typer
 
 File: TypeAlias = Annotated[
     str,
-    typer.Argument(metavar="FILE", help="A recording, `last`, `-` for stdin, a saved body, a HAR or a cassette."),
+    typer.Argument(metavar="FILE", help="A recording, `last`, `-` for stdin, or another tool's file."),
 ]
 At: TypeAlias = Annotated[
     str | None, typer.Option("--at", metavar="POS", help="An event (120), a time (3.5s) or a turn (turn:2).")

@@ -1,5 +1,6 @@
 """`profile list`, `profile show` and `profile new`."""
 
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -59,6 +60,11 @@ def new_profile(
 
     A saved reply is enough to read others like it. To talk to the backend too, record a conversation through `proxy`:
     two turns, one of them with a tool call.
+
+    \b
+    Examples:
+      ratatoskr proxy http://127.0.0.1:8000 -- python client.py {url}
+      ratatoskr profile new --from last -o mine.toml
     """
     from ratatoskr import units
     from ratatoskr.cli.console import say
@@ -69,9 +75,12 @@ def new_profile(
 
     with loaded(file) as timeline:
         source = draft_profile(timeline, output.stem if output else "backend")
+        say(f"read {units.counted(len(timeline.turns), 'turn')} in {timeline.reader.name}")
     write_text([source], output, force)
     profile = parse_profile(source, "new.toml", str(output or "the new profile"))
     doubts = units.counted(source.count(UNSURE), "guess", "guesses")
     say(f"it can {'read and talk' if profile.turn else 'read, but not talk'}; {doubts} marked unsure")
     for variable in key_variables(profile):
         say(f"it takes a key from ${variable}")
+    if output and profile.turn:
+        say(f"try it with: ratatoskr conform URL --profile {shlex.quote(str(output))}")

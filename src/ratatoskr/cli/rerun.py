@@ -7,10 +7,11 @@ from typing import Annotated, TypeAlias
 import typer
 
 from ratatoskr import jsontext
-from ratatoskr.cli.console import say
+from ratatoskr.cli.console import say, warn
 from ratatoskr.cli.loading import index_all, loaded, open_indexer, open_reader, warn_of_losses
 from ratatoskr.cli.options import AsJson, File, Force, IgnoredPointers, Output
 from ratatoskr.cli.run import Cacert, Command, Faults, Hosts, KeepUrls
+from ratatoskr.recording import store
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.wire.faults import parse_faults
@@ -51,12 +52,11 @@ def rerun_command(
       ratatoskr rerun bug.sse.zst --live-from 4 -- python agent.py
     """
     from ratatoskr.proxy.scope import Scope
-    from ratatoskr.recording import store
     from ratatoskr.rerun.replaying import LivePolicy, following
-    from ratatoskr.rerun.running import Rerunner, original_of, rerun_summary
+    from ratatoskr.rerun.running import Rerunner, rerun_summary
 
     scope, policy = Scope(host or (), cacert, redirects=not keep_urls), None
-    with open_reader(original_of(file)) as reader:
+    with open_reader(store.original_of(file)) as reader:
         timeline = _indexed(reader, with_threads=live_from is not None)
         rerunner = Rerunner(timeline, command, scope, ignore or (), speed, parse_faults(fault), _own_line())
         if live or live_from is not None:
@@ -89,15 +89,15 @@ def bisect_command(
     Each rerun replays the first turns and sends the rest to real servers. Exits 1 if no reply is to blame.
 
     \b
-    Example:
+    Examples:
       ratatoskr bisect failed.sse.zst --times 3 -- pytest test_agent.py
     """
     from ratatoskr.proxy.scope import Scope
     from ratatoskr.rerun.bisecting import Bisection
-    from ratatoskr.rerun.running import Rerunner, original_of
+    from ratatoskr.rerun.running import Rerunner
 
     scope = Scope(host or (), cacert, redirects=not keep_urls)
-    with open_reader(original_of(file)) as reader:
+    with open_reader(store.original_of(file)) as reader:
         culprit = Bisection(Rerunner(_indexed(reader), command, scope, ignore or ()), times, budget, say).run()
     print(jsontext.dumps({"turn": culprit.turn}) if as_json else culprit.why)
     raise typer.Exit(int(culprit.turn is None))
@@ -111,19 +111,21 @@ def make_test_command(
     ] = None,
     force: Force = False,
 ) -> None:
-    """Turn a recording into a passing pytest file.
+    """Turn a recording into a pytest file.
 
     With COMMAND, the test reruns it. Without, the test sends the recorded requests, for you to replace with your code.
 
     \b
-    Example:
+    Examples:
       ratatoskr make-test last -o tests/test_trip.py -- python agent.py
     """
-    from ratatoskr.rerun.running import original_of
     from ratatoskr.rerun.testfile import write_test
 
-    with loaded(original_of(file)) as timeline:
+    with loaded(store.original_of(file)) as timeline:
         copy = write_test(timeline, output, command or (), force=force)
+        failed = [turn for turn in timeline.turns if turn.status_at(timeline.last) in ("error", "cut")]
+    if command and failed:
+        warn(f"turn {failed[0].number} failed in this recording and will again; the test needs COMMAND to exit 0")
     say(f"wrote {output} and {copy}; the recording holds your prompts, so see `redact` before you share it")
 
 

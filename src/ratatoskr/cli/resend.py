@@ -11,6 +11,7 @@ from ratatoskr.cli import talking
 from ratatoskr.cli.console import ProgressLine, say, warn
 from ratatoskr.cli.options import File, Force, Output
 from ratatoskr.errors import RatatoskrError
+from ratatoskr.recording import store
 
 TurnNumber: TypeAlias = Annotated[int, typer.Option("--turn", metavar="N", min=0, help="The turn to send.")]
 To: TypeAlias = Annotated[
@@ -46,6 +47,7 @@ def resend_command(
 
     \b
     Examples:
+      ratatoskr resend last --turn 5 --repair
       ratatoskr resend last --turn 3 --set /temperature=0 --drop /tools/2
       ratatoskr resend last --turn 3 --to http://127.0.0.1:8080 --times 10
     """
@@ -58,15 +60,16 @@ def resend_command(
     from ratatoskr.rerun.resend import in_editor, outcome_lines, parse_edits, repair_of, resend
     from ratatoskr.rerun.sending import Destination, Resendable
 
-    edits = parse_edits(sets or [], inserts or [], drops or [])
+    edits, file = parse_edits(sets or [], inserts or [], drops or []), store.original_of(file, ["resend"])
     if output:
         refuse_to_replace_source(file, output)
     with loaded(file) as timeline, talking.capturing(output, force) as capture:
         chosen = timeline.turn_numbered(turn)
+        edits = [*(repair_of(timeline, chosen) if repair else []), *edits]
         request = Resendable(timeline, chosen, Destination(to, parse_headers(headers or []), cacert, quiet))
         if request.body is None and (edits or edit):
             raise RatatoskrError(f"the request of turn {turn} is not JSON, so it can be sent only as it is")
-        body = edited(request.body, [*(repair_of(timeline, chosen) if repair else []), *edits])
+        body = edited(request.body, edits)
         again, out = resend(capture, request, in_editor(body) if edit else body, times), terminal()
         out.write(outcome_lines(ComparedTurn(timeline, chosen), again, out))
         has_failed = any(each.status_at(again.last) in ("error", "cut") for each in again.turns)
@@ -103,11 +106,11 @@ def shrink_command(
     from ratatoskr.client.single import parse_headers
     from ratatoskr.export.curl import curl
     from ratatoskr.export.writing import save_copy
-    from ratatoskr.recording import store
     from ratatoskr.rerun.sending import Destination, Resendable
     from ratatoskr.rerun.shrink import Shrinker, failure_of
 
     known_codes([until] if until else [], "--until")
+    file = store.original_of(file, ["resend", "shrink"])
     refuse_to_replace_source(file, output)
     store.check_free(output, force=force)
     with loaded(file) as timeline, tempfile.TemporaryDirectory() as folder:

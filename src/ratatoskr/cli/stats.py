@@ -12,7 +12,7 @@ from ratatoskr.errors import RatatoskrError
 
 
 def stats_command(
-    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Recordings, or `last`.")],
+    files: Annotated[list[str], typer.Argument(metavar="FILE", help="Recordings, or `last`.")],
     as_json: AsJson = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, a row for each marker.")] = False,
     turns: Annotated[bool, typer.Option("--turns", help="Show every turn; with --csv, a row for each.")] = False,

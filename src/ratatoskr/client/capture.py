@@ -31,6 +31,7 @@ class Feedback(Protocol):
     def warn(self, message: str) -> None: ...
     def update(self, text: str) -> None: ...
     def bar(self, label: str, fraction: float) -> None: ...
+    def clear(self) -> None: ...
 
 
 class Capture(ExitStack):
@@ -99,4 +100,5 @@ class Capture(ExitStack):
         while self.indexer.advance(0.1) or not self.indexer.caught_up:
             with suppress(OSError):
                 self.feedback.bar(f"indexing {self.writer.path}", self.indexer.timeline.reader.progress)
+        self.feedback.clear()  # what the caller prints next may go to the same terminal
         return self.indexer.timeline

@@ -36,7 +36,7 @@ def find_server(
         chosen = load_profile(profile)
     else:
         chosen, why = guess_profile(url, headers, cacert)
-        say(f"using the {chosen.name} profile, as {why}; --profile picks another")
+        say(f"using the {chosen.name} profile, as {why}; --profile picks another, and `profile new` writes one")
         send_key = is_loopback(host) or host in chosen.hosts  # a guess must not hand one vendor's key to another
         if not send_key and os.environ.get(chosen.key_env):
             say(f"${chosen.key_env} is not sent to {host} unless you pass --profile {chosen.name}")

@@ -4,6 +4,7 @@ import os
 import re
 import stat
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from datetime import datetime
 from io import FileIO
@@ -16,6 +17,7 @@ from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.records import TURN, Gap, Request
 
 SUFFIX = ".sse.zst"
+HOW_TO_RECORD = "make one with `ratatoskr run -- COMMAND`, or try `ratatoskr demo`"
 _ELSEWHERE = "last"  # a file in the directory: the paths given to `-o`, the latest last, with a NUL between them
 _CLOCK_SLACK_SECONDS = 5
 
@@ -54,8 +56,18 @@ def last(*, to_follow: bool = False) -> Path:
     One with no turn is passed over, unless there is no other, or it is still being recorded and is wanted `to_follow`.
     """
     if not (paths := known()):
-        raise RatatoskrError(f"there is no last recording in {directory()}: make one with `ratatoskr record`")
+        raise RatatoskrError(f"there is no last recording in {directory()}: {HOW_TO_RECORD}")
     return next((path for path in reversed(paths) if not _is_empty(path, to_follow)), paths[-1])
+
+
+def original_of(file: str, derived: Collection[str] = ("rerun", "resend", "shrink")) -> str:
+    """For a command that runs a recording again, `last` passes over what the `derived` commands made from it."""
+    for path in reversed(known()) if file == "last" else ():
+        with suppress(RatatoskrError), RecordingReader.open(path) as reader:
+            is_derived = any(name in derived for name in reader.header.command[1:2])
+            if not is_derived and not _is_empty(path, to_follow=False):
+                return str(path)
+    return file
 
 
 def _is_empty(path: Path, to_follow: bool) -> bool:

@@ -42,7 +42,7 @@ class Bisection:
             return Culprit(None, "the command succeeds with every reply replayed, so no reply is to blame")
         replayed = first_true(count, self._fails)
         if replayed == 0:
-            return Culprit(None, "the command fails with no reply replayed too, so no recorded reply is to blame")
+            return Culprit(None, "the command fails with no reply replayed too, so look at its own code and tools")
         number = self._turns[replayed - 1].number
         return Culprit(number, f"after the reply of turn {number}, the command no longer succeeds")
 

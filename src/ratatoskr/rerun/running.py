@@ -3,7 +3,7 @@
 import math
 import shlex
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,9 +17,6 @@ from ratatoskr.errors import RatatoskrError
 from ratatoskr.proxy.child import Child
 from ratatoskr.proxy.run import ForwardProxy
 from ratatoskr.proxy.scope import Scope
-from ratatoskr.recording import store
-from ratatoskr.recording.reader import RecordingReader
-from ratatoskr.recording.records import Request
 from ratatoskr.rerun.marks import Marks
 from ratatoskr.rerun.replaying import LivePolicy, Replayer
 from ratatoskr.rerun.sockets import replay_stdio
@@ -81,15 +78,6 @@ class Rerunner(Struct):
     def _stdio_stand_in(self, replayer: Replayer, marks: Marks, url: str) -> Callable[[int, int, int], int] | None:
         is_recorded = any(socket.request.url == url for socket in replayer.recording.sockets)
         return partial(replay_stdio, replayer, marks, self.speed, url) if is_recorded else None
-
-
-def original_of(file: str) -> str:
-    """For a rerun, `last` is the latest recording that is not itself one."""
-    for path in reversed(store.known()) if file == "last" else ():
-        with suppress(RatatoskrError), RecordingReader.open(path) as reader:
-            if reader.header.command[1:2] != ["rerun"] and any(isinstance(each, Request) for each in reader.records()):
-                return str(path)
-    return file
 
 
 def rerun_summary(outcome: RerunOutcome) -> Iterator[str]:

@@ -137,6 +137,9 @@ class Resendable:
         key = next(filter(None, (os.environ.get(each, "").strip() for each in variables)), "")
         if not (key and key.isprintable()):
             source = f"set ${variables[0]}, or " if variables else ""
+            if is_a_key and not variables and not vendor_at(self.url.host):
+                origin = f"{self.url.scheme}://{self.url.netloc.decode()}"
+                source = f"pass --to {origin} to send ${self._variables_for_to()[0]} there, or "
             raise RatatoskrError(f"{name} held a credential, which was not recorded: {source}{hint}")
         self.secrets.append(key)
         return MASK.sub(lambda _: key, value)
@@ -145,8 +148,9 @@ class Resendable:
         """A key from the environment goes only to its own vendor, or where `--to` says."""
         if vendor := vendor_at(self.url.host):
             return vendor.key_variables if _vendors_own(self.url) or self._destination.to else ()
-        if not self._destination.to:
-            return ()
+        return self._variables_for_to() if self._destination.to else ()
+
+    def _variables_for_to(self) -> tuple[str, ...]:
         provider = self.dialect.provider.partition(".")[0] if self.dialect else ""
         usual = (each for each in VENDORS if each.name.partition(".")[0] == provider)
         vendor = vendor_at(self._recorded_url.host) or next(usual, None)

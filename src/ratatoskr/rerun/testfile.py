@@ -1,6 +1,7 @@
 """Write a pytest file that passes against a recording."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
@@ -8,6 +9,7 @@ from pprint import pformat
 from textwrap import indent
 
 from ratatoskr import jsontext
+from ratatoskr.dialects.clients import is_base_url_variable
 from ratatoskr.dialects.hosts import authority_of
 from ratatoskr.errors import RatatoskrError, cannot
 from ratatoskr.recording import store
@@ -20,17 +22,22 @@ from ratatoskr.timeline.timeline import Timeline
 # Whatever comes from the recording goes in as a Python literal, so none of it can become code.
 _WITH_A_COMMAND = '''"""Runs the application against its recording, with no network and no key."""
 
+import os
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
+RATATOSKR = [sys.executable, "-m", "ratatoskr"] if find_spec("ratatoskr") else ["ratatoskr"]
 RECORDING = Path(__file__).parent / {recording!r}
 COMMAND = {command!r}
+BASE_URLS = {base_urls!r}  # as when it was recorded; nothing is sent to them
 
 
 def test_it_runs_as_recorded():
-    rerun = [sys.executable, "-m", "ratatoskr", "rerun", RECORDING, "--strict", "--", *COMMAND]
-    ran = subprocess.run(rerun, cwd=Path(__file__).parent / {folder!r}, capture_output=True, text=True)
+    rerun = [*RATATOSKR, "rerun", RECORDING, "--strict", "--", *COMMAND]
+    folder = Path(__file__).parent / {folder!r}
+    ran = subprocess.run(rerun, cwd=folder, env=os.environ | BASE_URLS, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
 '''
 _WITH_REQUESTS = '''"""Plays a recording to the application, and checks what was said."""
@@ -68,7 +75,9 @@ def write_test(timeline: Timeline, path: Path, command: Sequence[str], *, force:
     name = copy.relative_to(path.parent).as_posix()
     if command:
         folder = Path(os.path.relpath(Path.cwd(), path.parent)).as_posix()
-        text = _WITH_A_COMMAND.format(recording=name, command=list(command), folder=folder)
+        text = _WITH_A_COMMAND.format(
+            recording=name, command=list(command), folder=folder, base_urls=_base_urls(timeline)
+        )
     else:
         text = _with_requests(timeline, name)
     with cannot(f"write {path}"):
@@ -76,6 +85,17 @@ def write_test(timeline: Timeline, path: Path, command: Sequence[str], *, force:
         save(copy, timeline.reader.header, timeline.reader.records_again(), force=force)
         path.write_text(text, "utf-8")
     return copy
+
+
+def _base_urls(timeline: Timeline) -> dict[str, str]:
+    """The user's own variables that led to the recorded servers. One that may hold a credential is left out."""
+    urls = [re.sub("^ws", "http", stream.request.url) for stream in timeline.streams.values()]
+    return {
+        name: value
+        for name, value in sorted(os.environ.items())
+        if is_base_url_variable(name) and re.fullmatch(r"\w+://[^@?]+", value)
+        if any(url.startswith(re.sub("^ws", "http", value)) for url in urls)
+    }
 
 
 def _with_requests(timeline: Timeline, recording: str) -> str:

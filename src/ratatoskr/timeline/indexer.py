@@ -122,7 +122,7 @@ class Indexer:
                 self._in_channel(record.channel, position)
                 self.timeline.take_reading(self.timeline.reading.after(record))
                 if record.kind in ("replayed", "live") and (marked := self.timeline.stream_at(position)):
-                    marked.source = position, record.text
+                    marked.source, marked.was_replayed = (position, record.text), record.kind == "replayed"
                 asked = self._open.get(record.stream) if record.kind == "cancel" and record.stream is not None else None
                 if asked and asked.assembler:
                     asked.assembler.was_asked_to_cancel = True

@@ -42,6 +42,7 @@ class Stream(Struct, eq=False):
     lost_bytes: int = 0
     undecoded: bool = False
     source: tuple[int, str] | None = None  # in a rerun, where it came from, with the position that said so
+    was_replayed: bool = False  # so its times are not a server's
     _request_addresses: list[int] = []
     _chunk_offsets: "array[int]" = field(default_factory=partial(array, "q"))
     _chunk_addresses: "array[int]" = field(default_factory=partial(array, "q"))

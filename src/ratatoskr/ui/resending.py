@@ -1,4 +1,4 @@
-"""Step out of the dashboard to run `resend` on the turn at the cursor."""
+"""Step out of the dashboard to run `resend` on a turn."""
 
 import shlex
 import subprocess
@@ -9,11 +9,16 @@ from pathlib import Path
 from textual.app import App, SuspendNotSupported
 
 from ratatoskr.player.player import Player
+from ratatoskr.timeline.turn import Turn
 
 
-def resend(app: App[object], player: Player, flags: str) -> str:
+def has_repair(player: Player, turn: Turn) -> bool:
+    return any(each.blame and each.blame.repair for each in player.reports_about(turn.position))
+
+
+def resend(app: App[object], player: Player, turn: Turn | None, flags: str) -> str:
     """Returns what to say on the way back."""
-    file, turn = Path(player.timeline.reader.name), player.turn
+    file = Path(player.timeline.reader.name)
     if turn is None or not file.is_file():
         return "there is no turn here" if turn is None else "resend needs a file, and this came from a pipe"
     try:

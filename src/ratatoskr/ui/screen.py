@@ -14,14 +14,15 @@ from ratatoskr import units
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.player.player import Player
 from ratatoskr.safetext import safe
+from ratatoskr.timeline.turn import Turn
 from ratatoskr.ui.arrangement import Arrangement
 from ratatoskr.ui.bars import Hints, TitleBar, Transport
 from ratatoskr.ui.chat import Chat
 from ratatoskr.ui.dialogs import Help
-from ratatoskr.ui.keys import KEYS
+from ratatoskr.ui.keys import KEYS, shown
 from ratatoskr.ui.palette import DARK, LIGHT
 from ratatoskr.ui.prompt import AnswerBox
-from ratatoskr.ui.resending import resend
+from ratatoskr.ui.resending import has_repair, resend
 from ratatoskr.ui.scene import Scene
 
 _KEYS_WHILE_TYPING = ("leave", "next-pane", "previous-pane", "page-up", "page-down")
@@ -141,6 +142,17 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         else:
             self.player.seek(there)
             self._jump = None if self._jump == (there, here) else (here, there)
+            if (turn := self._turn_to_resend()) and turn is not self.player.turn:
+                back, again = (shown(self.scene.keymap[name]) for name in ("other-end", "resend"))
+                self.player.message = f"it came from here; {back} goes back, and {again} repairs turn {turn.number}"
+
+    def _turn_to_resend(self) -> Turn | None:
+        """Straight after a jump from a finding to its origin, it is still the finding's turn that needs the repair."""
+        if self._jump and self._jump[1] == self.player.position:
+            left = self.player.timeline.turn_at(self._jump[0])
+            if left and has_repair(self.player, left):
+                return left
+        return self.player.turn
 
     def toggle_thread(self) -> None:
         turn = self.player.turn
@@ -200,9 +212,9 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         title, self._answer.placeholder = _QUESTIONS[question]
         self._asking.query_one(Label).update(title)
         self._answer.value = self.player.filter.query if question == "filter" and self.player.filter else ""
-        if question == "resend" and (turn := self.player.turn):
-            reports = self.player.reports_about(turn.position)
-            self._answer.value = "--repair" if any(each.blame and each.blame.repair for each in reports) else "--edit"
+        if question == "resend" and (turn := self._turn_to_resend()):
+            self._asking.query_one(Label).update(f"{title} turn {turn.number}")
+            self._answer.value = "--repair" if has_repair(self.player, turn) else "--edit"
         self._asking.display = True
         self.set_focus(self._answer)
 
@@ -216,7 +228,7 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
             self.player.set_filter(answer)
             self.arrangement.choose_titled("Wire")
         elif question == "resend":
-            self.player.message = resend(self.app, self.player, answer)
+            self.player.message = resend(self.app, self.player, self._turn_to_resend(), answer)
         elif question == "choose":
             self.chat.choose(answer.strip())
         elif answer.strip():

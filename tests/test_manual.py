@@ -1,0 +1,42 @@
+"""The manual's links lead somewhere, and the commands and flags in it and in --help exist."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from typer.main import get_command
+
+from ratatoskr.cli import COMMANDS, build_app
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def prose(page):
+    return re.sub(r"(?ms)^```.*?^```", "", page.read_text("utf-8"))
+
+
+def anchors(page):
+    return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in re.findall("(?m)^#+ (.*)", prose(page))}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_and_anchor_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+        target = page.parent / path if path else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{path}#{anchor}"
+
+
+def test_every_flag_in_an_example_exists():
+    commands = get_command(build_app()).commands
+    texts = [*(page.read_text("utf-8") for page in PAGES), *(each.help for each in commands.values())]
+    examples = re.findall(
+        r"(?m)(?:^ *|\$ |`)ratatoskr ([a-z][\w-]*)((?:(?! -- | \\?\| | [#<])[^`\n])*)", "\n".join(texts)
+    )
+    assert {name for name, _ in examples} == set(COMMANDS)
+    for name, rest in examples:
+        words, command = shlex.split(rest), commands[name]
+        command = getattr(command, "commands", {}).get(words[0] if words else "", command)
+        known = {flag for parameter in command.params for flag in parameter.opts} | {"--help"}
+        assert name == "web" or {word for word in words if re.match("--?[a-zA-Z]", word)} <= known, (name, rest)
