@@ -29,6 +29,8 @@ IN_FIELDS = {
     "flag": {"args": ["--port", "80", "--api-key", "@", "--verbose"]},
     "glued flag": {"args": ["--access-token=@"]},
     "login": {"auth": {"user": "ann", "pass": "@"}},
+    "socket login": {"action": "authenticate", "data": {"key": "@"}},
+    "named variable": {"inputs": [{"variable": "api_key", "value": "@"}]},
     "grant": {"code": "@", "grant_type": "authorization_code", "client_id": "app"},
     "verifier": {"code_verifier": "@"},
     "URL password": {"dsn": "postgres://ann:@@db.example/main"},
@@ -49,6 +51,8 @@ IN_TEXT = {
     "config file": {"content": 'It says:\n  "client_secret": "@",\n'},
     "connection string": {"connection_string": "Server=db;Password=@;Encrypt=true"},
     "storage key": {"connection_string": "AccountName=oak;AccountKey=@;EndpointSuffix=a.example"},
+    "said in words": {"content": "My API key is @. Why is it refused?"},
+    "named variant": {"env": {"API_KEY_OAK": "@", "AUTH_CLIENT_ID": "7c1e5a9f3b2d4e60", "TOKEN_DIR": "/a/B1c2D3e4f5"}},
     "bare pair": {"h": [["x-api-key", "@"]]},
     "random login": {"credentials": {"oak": "@"}},
 }
@@ -58,6 +62,7 @@ IN_HEADERS = {
     "Cookie": "sid=@",
     "X-Gateway-Config": dumps({"targets": [{"provider": "oak", "api_key": "@"}]}),
     "Sec-WebSocket-Protocol": "realtime, insecure-api-key.@, beta.v1",
+    "X-Api-Key-Backup": "@",
     "Referer": "https://a.example/?access_token=@",
 }
 IN_OTHER_BODIES = {
@@ -78,6 +83,8 @@ PROSE = [
     "client = Client(api_key=settings.api_key2, password=get_password())",
     "Use postgres://user:password@localhost/db or https://a.example/?key=name&token={token}&api_key=YOUR_API_KEY",
     "Set OPENAI_API_KEY=sk-your-key-here-0000000000000 or export DB_PASSWORD=$SECRET",
+    "An API key is required; the secret key is wrong, and an access key: see-section-2.",
+    dumps({"type": "key", "key": "Enter", "require_password": "yes", "syncToken": "9fceb02d0ae598e95dc9"}),
     "commit 9fceb02d0ae598e95dc970b74767f19372d61af8, é 木 🌳 \\ %41 \u2028",
     dumps({"dependencies": {"jsonwebtoken": "^9.0.0", "next-auth": "4.24.5"}, "code": "print(1)", "token": "ethereum"}),
 ]

@@ -34,6 +34,7 @@ class Run:
         self.rng, self.secrets = random.Random(seed), []
         places = list((IN_FIELDS | IN_TEXT).values())
         self.rng.shuffle(places)
+        places.sort(key=lambda place: place is not IN_TEXT["signed URL"])  # an echo of a signature is not looked for
         self.headers = {name: planted(template, self.secret()) for name, template in IN_HEADERS.items()}
         self.headers["api-key"] = self.rng.choice(["anything", "not-needed", "ollama"])
         self.query = f"?key={self.secret()}"

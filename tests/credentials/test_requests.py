@@ -1,4 +1,5 @@
 import json
+from base64 import b64encode
 
 import pytest
 
@@ -86,3 +87,31 @@ def test_printing_hides_a_known_key_that_was_cut_short():
 )
 def test_repetitive_bodies_do_not_hang(unit):
     assert masked(f'{{"api_key": "{KEY}", "a": [{unit * 10_000}').startswith(f'{{"api_key": "{MASK}"')
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "bridge --headers X-API-Key @ https://a.example",
+        "bridge --env TREE_TOKEN @ server",
+        "curl --proxy-user ann:@",
+        "curl --user=ann:@",
+        "curl -uann:@",
+        "docker run -e TREE_TOKEN python -e DB_PASSWORD=@",
+        "agent --no-auth run --max-tokens 9 --api-key @",
+    ],
+)
+def test_a_command_changes_only_where_the_credential_was(line):
+    assert Masker().command(planted(line, KEY).split()) == planted(line, MASK).split()
+
+
+@pytest.mark.parametrize(
+    ("line", "key"), [("\x1b[36mapi_key\x1b[0m=\x1b[35m@\x1b[0m", KEY), ("\x1b[1;31m@\x1b[0m", f"sk-{KEY}")]
+)
+def test_colours_in_a_log_hide_nothing(line, key):
+    assert Masker().text(planted(line, key)) == planted(line, MASK)
+
+
+def test_settings_in_base64_go_only_if_they_hold_a_credential():
+    plain, secret = (b64encode(json.dumps({name: KEY}).encode()).decode() for name in ("project", "apiKey"))
+    assert Masker().url(f"https://a.example/?a={plain}&b={secret}") == f"https://a.example/?a={plain}&b={MASK}"

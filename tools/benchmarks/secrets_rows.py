@@ -31,7 +31,7 @@ def redact_addresses(folder):
     return figures
 
 
-def redact_events(folder):
+def redact_events(folder, sizes=(10, 100)):
     """Turns of 10,000 events. Every 500th holds an address, so that no part of the file can be passed over."""
     figures, rng = {}, random.Random(6)
 
@@ -40,11 +40,15 @@ def redact_events(folder):
         words[::500] = [f" ann{number}.{at}@skog.example " for at in range(len(words[::500]))]
         return _ASKED, map(data.delta, words)
 
-    for turns in (10, 100):
+    for turns in sizes:
         label = f"events_{turns * 10_000}"
         figures |= _redact(label, data.write(folder / f"addressed-{turns}.sse.zst", map(turn, range(turns))))
         figures[f"{label}_per_cpu_s"] = round(turns * 10_000 / figures[f"{label}_cpu_s"])
     return figures
+
+
+def redact_events_10x(folder):
+    return redact_events(folder, [1000])
 
 
 def masking(folder):
@@ -63,9 +67,9 @@ def masking(folder):
     return figures
 
 
-def signed_requests(folder):
-    """The median microseconds of a request through the proxy, over each 2,000 of 20,000 with a new signature each."""
-    rng, times = random.Random(8), []
+def signed_requests(folder, count=20_000):
+    """A request's median time and mean CPU through the proxy, over 2,000 at a time, with a new signature on each."""
+    rng, times, cpu = random.Random(8), [], []
     with socket.create_server(("127.0.0.1", 0)) as upstream:
         threading.Thread(target=_answer_all, args=[upstream], daemon=True).start()
         url = f"http://127.0.0.1:{upstream.getsockname()[1]}"
@@ -74,12 +78,21 @@ def signed_requests(folder):
             ratatoskr.start_proxy(url, output=output) as proxy,
             socket.create_connection(("127.0.0.1", int(proxy.url.rpartition(":")[2]))) as client,
         ):
-            for _ in range(20_000):
+            for _ in range(count):
+                cpu.append(time.process_time())
                 start = time.perf_counter()
                 client.sendall(_signed(rng))
                 assert client.recv(4096).endswith(b"ok")
                 times.append(time.perf_counter() - start)
-    return {f"to_{end}_us": statistics.median(times[end - 2000 : end]) * 1e6 for end in (2000, 10_000, 20_000)}
+    figures = {}
+    for end in (2000, count // 2, count):
+        figures[f"to_{end}_us"] = round(statistics.median(times[end - 2000 : end]) * 1e6)
+        figures[f"to_{end}_cpu_us"] = round((cpu[end - 1] - cpu[end - 2000]) / 1999 * 1e6)
+    return figures
+
+
+def signed_requests_10x(folder):
+    return signed_requests(folder, 200_000)
 
 
 def _signed(rng):

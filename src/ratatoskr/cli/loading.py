@@ -1,7 +1,7 @@
 """Open a command's FILE, with progress and warnings on stderr."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from ratatoskr.cli.console import ProgressLine, warn
 from ratatoskr.importers.sources import open_source
@@ -10,7 +10,7 @@ from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.records import Gap, Note
 from ratatoskr.timeline.describe import describe_gap
 from ratatoskr.timeline.echoes import reader_without_echoes
-from ratatoskr.timeline.indexer import Indexer
+from ratatoskr.timeline.indexer import Indexer, index
 from ratatoskr.timeline.reading import reading_for
 from ratatoskr.timeline.timeline import Timeline
 
@@ -53,16 +53,30 @@ def warn_of_losses(timeline: Timeline) -> None:
 
 
 @contextmanager
+def reader_to_print(file: str) -> Iterator[RecordingReader]:
+    """For a command that prints as it reads: FILE, not yet read, with any key that a reply repeats hidden."""
+    with open_reader(file) as reader, reader.reopened() as ahead:
+        has_echo = any(isinstance(each, Note) and each.kind == "key-echoed" for each in ahead.records())
+        with ahead.reopened() as whole, (has_echo and _hiding(index(whole))) or nullcontext(reader) as shown:
+            yield shown
+
+
+def _hiding(timeline: Timeline) -> RecordingReader | None:
+    if hiding := reader_without_echoes(timeline):
+        warn(f"{hiding.name}: a reply repeats a credential; it is masked here, but not in the file: see `redact`")
+    return hiding
+
+
+@contextmanager
 def loaded(file: str, dialect: str | None = None, profile: str | None = None) -> Iterator[Timeline]:
     """The whole of FILE, indexed. A key that a reply repeats is hidden, as what commands print gets shared."""
     with open_reader(file) as reader:
         indexer = open_indexer(reader, dialect, profile)
         index_all(indexer)
         warn_of_losses(indexer.timeline)
-        if (hiding := reader_without_echoes(indexer.timeline)) is None:
+        if (hiding := _hiding(indexer.timeline)) is None:
             yield indexer.timeline
             return
-        warn(f"{reader.name}: a reply repeats a credential; it is masked here, but not in the file: see `redact`")
         with hiding:
             index_all(indexer := open_indexer(hiding, dialect, profile))
             yield indexer.timeline

@@ -7,7 +7,7 @@ import typer
 
 from ratatoskr import jsontext
 from ratatoskr.cli.console import say
-from ratatoskr.cli.loading import index_all, loaded, open_indexer, open_reader, warn_of_losses
+from ratatoskr.cli.loading import index_all, loaded, open_indexer, reader_to_print, warn_of_losses
 from ratatoskr.cli.options import AsJson, At, DialectName, File, ProfileName
 from ratatoskr.export.showing import Showing
 from ratatoskr.printing import terminal
@@ -91,7 +91,7 @@ def events_command(file: File, dialect: DialectName = None, profile: ProfileName
     """
     from ratatoskr.timeline.events import watch_events
 
-    with open_reader(file) as reader:
+    with reader_to_print(file) as reader:
         indexer = open_indexer(reader, dialect, profile)
         watch_events(indexer, lambda event: print(jsontext.dumps(event)))
         if sys.stdout.isatty():  # a progress line would land among the events

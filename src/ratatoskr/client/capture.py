@@ -16,6 +16,7 @@ from ratatoskr.recording import store
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.records import Header
 from ratatoskr.recording.writer import Writer
+from ratatoskr.timeline.echoes import without_echoes
 from ratatoskr.timeline.indexer import Indexer
 from ratatoskr.timeline.timeline import Timeline
 
@@ -101,4 +102,4 @@ class Capture(ExitStack):
             with suppress(OSError):
                 self.feedback.bar(f"indexing {self.writer.path}", self.indexer.timeline.reader.progress)
         self.feedback.clear()  # what the caller prints next may go to the same terminal
-        return self.indexer.timeline
+        return self.enter_context(without_echoes(self.indexer.timeline))

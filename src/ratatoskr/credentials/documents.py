@@ -33,7 +33,8 @@ _DESCRIBES = re.compile(
     r"|version|at|expires|site|status|required|enum|default|examples?|const|\$ref|\$schema|properties|items|of)$"
 )
 _ASSIGNMENT = re.compile(r"(?:--header=|-H|-e ?)?([\w.-]{1,100})(?:=|: ?)((?:[A-Za-z-]+ )?\S+|[^\s=]+=.*)")
-_NAME_FIELDS = ("name", "key", "header", "header_name")
+_NAME_FIELDS = ("name", "key", "header", "header_name", "variable")
+_VERB_FIELDS = ("type", "action", "op", "event", "method")
 _WITH_NEIGHBOURS = ("value", "code", "assertion")
 _OAUTH_FIELDS = ("grant_type", "code_verifier", "redirect_uri")
 
@@ -128,6 +129,8 @@ class JsonSearch:
             span = token.span("string")
             if (word := names.in_words(name)) in (*_NAME_FIELDS, *_OAUTH_FIELDS, *_WITH_NEIGHBOURS):
                 inside.strings[word] = span
+            elif word in _VERB_FIELDS and self._string(*span) in ("auth", "authenticate"):  # a socket's first message
+                inside.scope = Scope.LOGIN
             if word not in ("key", "value") or inside.scope is Scope.NONE:  # those wait for their neighbours
                 yield from self._named(name, span, inside.scope)
             yield from self._within(*span)
@@ -198,7 +201,7 @@ def _is_secret(name: str, value: str, scope: Scope) -> bool:
     if names.is_secret_name(name):
         return True
     if scope is Scope.SETTINGS:
-        return value.startswith("Bearer ")
+        return value.startswith("Bearer ") or names.is_secret_header(name, value)
     if _DESCRIBES.search(names.in_words(name)) or "://" in value:
         return names.in_words(name) == "default" and names.is_generated(value)
     return " " not in value if scope is Scope.KEYS else names.is_generated(value)

@@ -18,8 +18,11 @@ _SECRET_NAME = re.compile(
 _HARMLESS_NAME = re.compile(
     r"(?:^|_)(?:idempotency|web_?socket|public|cache|page|next|progress|continuation|resumption|thought|thinking|reasoning"
     r"|text|partition|sort|surrogate|allow|eos|bos|pad|stop|unk|sep|cls|mask|special|start|end|first|last|per|max|min|num"
-    r"|is|has|use)_?(?:key|token|signature|credentials|pass|auth)$"
+    r"|is|has|use|no|sync|cursor|pagination|client_request)_?(?:key|token|signature|credentials|pass|auth)$"
+    r"|(?:^|_)(?:no|is|has|use|show|forgot|requires?)_password$"
 )
+_SECRET_WORD = re.compile(r"(?:^|_)(?:authorization|auth|api_?key|token|secret|jwt|access_code|bypass)(?:_|$)")
+_ABOUT_A_SECRET = re.compile(r"_(?:id|name|arn|url|uri|endpoint|host|domain|file|path|dir|sock|expir\w+|reset|at)$")
 # In a body, these may as well name a map's key, a model's token or a biscuit.
 _AMBIGUOUS_NAME = re.compile(r"^(?:token|cookie|pwd|bearer|secret)$|(?:^|_)(?:auth|authentication|pass|credentials?)$")
 _NEVER_IN_A_BODY = re.compile(r"(?:key|signature|sig)(?:_?[a-z\d]+)?")
@@ -63,6 +66,13 @@ def in_words(name: str) -> str:
 def is_secret_name(name: str) -> bool:
     """Whether a header, query parameter, flag or environment variable of this name holds a credential."""
     return bool(_SECRET_NAME.search(name := in_words(name))) and not _HARMLESS_NAME.search(name)
+
+
+def is_secret_header(name: str, value: str) -> bool:
+    """With a random value, a telling word is enough anywhere in the name, as in `X-Api-Key-Backup`."""
+    words = in_words(name)
+    is_telling = _SECRET_WORD.search(words) and not (_HARMLESS_NAME.search(words) or _ABOUT_A_SECRET.search(words))
+    return is_secret_name(name) or bool(is_telling and is_generated(value) and "://" not in value)
 
 
 def is_password_name(name: str) -> bool:

@@ -1,7 +1,9 @@
 """Find the credentials in each part of a request, and nothing else in it."""
 
 import re
+from base64 import urlsafe_b64decode
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 
 import msgspec
@@ -21,6 +23,9 @@ _SUBPROTOCOL = re.compile(
     r"(?<![\w.-])(?=([\w.-]{0,100}?(?:key|token|bearer|auth|authorization|jwt))(?:\.|, *)([^\s,]+))", re.IGNORECASE
 )
 _HEADER_ARGUMENT = re.compile(r"(?:-H|--header=|--)?([\w-]+)[:=] *")
+_TAKES_A_PAIR = re.compile(r"-[eH]|--(?:env|headers?)")  # as in `--env NAME VALUE`
+_WORD = re.compile(r"[\w.-]+")
+_LOGIN_FLAGS, _GLUED_LOGINS = ("-u", "-U", "--user", "--proxy-user"), ("-u", "--user=", "--proxy-user=")
 _DEEPEST = 6  # layers of JSON, URLs and forms within one another
 _MOST_REMEMBERED = 50_000
 _is_json = msgspec.json.Decoder(msgspec.Raw).decode
@@ -30,7 +35,7 @@ _remembered: dict[tuple[int, int], list[Credential]] = {}
 
 
 def in_header(name: str, value: str) -> Iterator[Credential]:
-    if names.is_secret_name(name) and not _JSON.match(value):
+    if names.is_secret_header(name, value) and not _JSON.match(value):
         yield from in_value(name, value)
     elif names.is_secret_name(name):
         yield Credential(0, len(value), value)
@@ -74,12 +79,13 @@ def in_log(text: str) -> Iterator[Credential]:
 
 def in_arguments(arguments: Sequence[str]) -> Iterator[list[Credential]]:
     """For each word of a command line."""
-    for flag, argument in zip(["", *arguments], arguments, strict=False):
+    for before, flag, argument in zip(["", "", *arguments], ["", *arguments], arguments, strict=False):
         found = [*in_body(argument), *in_log(argument)]
         header = _HEADER_ARGUMENT.match(argument)
-        if flag.startswith("-") and "=" not in flag and names.is_secret_name(flag) and not argument.startswith("--"):
-            found += in_value(flag, argument)
-        elif flag in ("-u", "--user") and (colon := argument.find(":") + 1):
+        is_a_name = (flag.startswith("-") or _TAKES_A_PAIR.fullmatch(before)) and _WORD.fullmatch(flag)
+        if is_a_name and names.is_secret_name(flag) and not argument.startswith("--"):
+            found += in_value(flag, argument) if flag[0] == "-" or names.is_distinctive(argument) else ()
+        elif (flag in _LOGIN_FLAGS or argument.startswith(_GLUED_LOGINS)) and (colon := argument.find(":") + 1):
             found += moved(in_value("password", argument[colon:]), colon)
         elif header and not argument.startswith("//", header.end()):
             found += moved(in_header(header[1], argument[header.end() :]), header.end())
@@ -110,13 +116,21 @@ def _in_pairs(text: str, *, is_query: bool) -> Iterator[Credential]:
 
     def find(name: str, value: str) -> Iterator[Credential]:
         is_secret = is_secret_parameter(name, value) if is_query else names.is_secret_field(name, value)
-        if is_secret or is_oauth_secret(name, fields) or (name == "key" and names.is_generated(value)):
+        is_secret |= is_oauth_secret(name, fields) or (name == "key" and names.is_generated(value))
+        if is_secret or _hides_one(value):
             return in_value(name, value)
         return _in_content(value.replace("+", " "))
 
     for name, pair in pairs:
         yield from moved(under_escapes(pair[2], PERCENT_ESCAPE, partial(find, name)), pair.start(2))
     yield from in_text(text, Doubt.PROMPT)
+
+
+def _hides_one(value: str) -> bool:
+    """Whether `value` is JSON in base64 that holds a credential, as a tool server's `?config=` may be."""
+    with suppress(ValueError):
+        return value.startswith("eyJ") and any(JsonSearch(urlsafe_b64decode(f"{value}==").decode()))
+    return False
 
 
 def _in_parts(body: str) -> Iterator[Credential]:

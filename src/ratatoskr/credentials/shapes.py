@@ -33,8 +33,8 @@ _AFTER = {prefix: rest for prefixes, rest in _PREFIXES.items() for prefix in pre
 SHAPE_HINTS = tuple(_AFTER)
 _HINT_SEARCH = search_for(SHAPE_HINTS)
 
-# A key begins a word, or follows an escape; in the middle of base64 it is chance.
-_STARTS_A_WORD = re.compile(r"(?<![\w+-])|(?<=\\[nrt])|(?<=%[0-9A-F]{2})", re.ASCII)
+# A key begins a word, or follows an escape or a colour; in the middle of base64 it is chance.
+_STARTS_A_WORD = re.compile(r"(?<![\w+-])|(?<=\\[nrt])|(?<=%[0-9A-F]{2})|(?<=[\[;]\dm)|(?<=[\[;]\d\dm)", re.ASCII)
 
 
 def shaped_keys(text: str, *, leads: bool = True) -> Iterator[Credential]:

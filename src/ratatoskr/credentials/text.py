@@ -26,6 +26,7 @@ _TOKEN_NEARBY = re.compile(r"(?:[ :]+[a-z]{1,12}){0,3}?[ :=]+\\?[\"'`(\[]?([\w+/
 _USERINFO = re.compile(r"://([^/?#\s:@\"]*)(?::([^/?#\s\"]*))?@")
 _USER_FLAG = re.compile(r"[\"']?[\w.@-]{1,100}:([^\s\"']+)")
 _CODE = re.compile(r"[(\[{]|^[$%]|^[A-Za-z_]+(?:\.[A-Za-z_]\w*)+$")  # a call, a variable or an attribute
+_KEY_IN_TWO_WORDS = ("api key", "secret key", "access key")
 _LONGEST_USERINFO = 2048
 
 _HINTS = (*names.NAME_HINTS, "code=", "@", " -u ", " --user ")
@@ -112,6 +113,8 @@ def _named(text: str, after: re.Match[str], doubt: Doubt) -> Iterator[Credential
     name_end, start, link = after.end("rest"), after.end(), after["link"]
     name = next(_NAME_BEFORE.finditer(text[max(name_end - 100, 0) : name_end][::-1]))[0][::-1]
     before = text[max(name_end - len(name) - 1, 0) : name_end - len(name)]
+    if name.lower() == "key" and text[max(name_end - 10, 0) : name_end].lower().endswith(_KEY_IN_TWO_WORDS):
+        name = "api_key"
     if link == "=" and before in ("?", "&", "#"):
         yield from _in_query(text, name, name_end + 1, doubt)
     elif not names.is_secret_name(name):

@@ -1,7 +1,7 @@
 """Read a recording for the index."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 from ratatoskr import jsontext
@@ -15,7 +15,7 @@ from ratatoskr.importers.sources import open_source
 from ratatoskr.library.folders import is_importable
 from ratatoskr.library.rows import ListedRecording, SearchedPart, searchable
 from ratatoskr.recording.reader import RecordingReader
-from ratatoskr.timeline.echoes import reader_without_echoes
+from ratatoskr.timeline.echoes import without_echoes
 from ratatoskr.timeline.indexer import Indexer, index
 from ratatoskr.timeline.sections import Section, sections
 from ratatoskr.timeline.stamped import GrowingText
@@ -31,9 +31,8 @@ _PROMPT_LENGTH = 200
 @contextmanager
 def whole_timeline(path: Path) -> Iterator[Timeline]:
     """All of a file, with any key that a reply repeats hidden."""
-    with _reader(path) as reader, ExitStack() as stack:
-        hiding = reader_without_echoes(timeline := index(reader))
-        yield index(stack.enter_context(hiding)) if hiding else timeline
+    with _reader(path) as reader, without_echoes(index(reader)) as timeline:
+        yield timeline
 
 
 def read_recording(path: Path, *, to_search: bool) -> tuple[ListedRecording, list[SearchedPart]]:

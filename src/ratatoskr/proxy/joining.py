@@ -8,7 +8,7 @@ import socket
 import struct
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from subprocess import PIPE
@@ -18,7 +18,7 @@ from ratatoskr.proxy.child import Child
 from ratatoskr.proxy.journal import Journal
 
 _START, _STAND_DOWN = b"s", b"d"
-_LONGEST_URL = 4096
+_LONGEST_GREETING = 64 * 1024
 _LAST_WORDS_SECONDS = 1.0
 
 # Given a server's URL: what to call in its place, with its stream, stdin and stdout; or None to have it started.
@@ -57,8 +57,10 @@ class StdioHost:
         with guest, suppress(OSError):
             if os.getpid() not in _ancestors(_peer(guest)):
                 return
-            name, client, *_ = socket.recv_fds(guest, _LONGEST_URL, 3)
-            stand_in = self.stand_in(url := name.decode("utf-8", "replace"))
+            name, client, *_ = socket.recv_fds(guest, _LONGEST_GREETING, 3)
+            url, *keys = name.decode("utf-8", "replace").split("\0")
+            self._journal.writer.expect(keys)
+            stand_in = self.stand_in(url)
             guest.sendall(_STAND_DOWN if stand_in else _START)
             if stand_in:
                 (stdin, to_stdin), (from_stdout, stdout) = os.pipe(), os.pipe()
@@ -84,10 +86,10 @@ def run_above() -> socket.socket | None:
     return None
 
 
-def join(run: socket.socket, child: Child, url: str) -> int:
-    """Returns the server's exit status, once the run has relayed all that it wrote."""
+def join(run: socket.socket, child: Child, url: str, keys: Iterable[str]) -> int:
+    """Returns the server's exit status, once the run has relayed all that it wrote. The server may log its `keys`."""
     with run:
-        socket.send_fds(run, [url.encode("utf-8", "replace")[:_LONGEST_URL]], [0, 1, 2])
+        socket.send_fds(run, ["\0".join([url, *keys]).encode("utf-8", "replace")[:_LONGEST_GREETING]], [0, 1, 2])
         if run.recv(1) == _STAND_DOWN:
             child.stand_down()
             return (run.recv(1) or b"\0")[0]

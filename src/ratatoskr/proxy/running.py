@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ratatoskr import units
+from ratatoskr.credentials.detector import keys_in_command, keys_in_environment
 from ratatoskr.net.foreground import LogLines, on_stop_signals
 from ratatoskr.proxy.child import Child
 from ratatoskr.proxy.journal import ExchangeOutcome, open_journal
@@ -76,7 +77,7 @@ def run_stdio(
     child, url = Child(command), stdio.url_of(command)
     on_stop_signals(child.pass_on)
     if output is None and (run := joining.run_above()):
-        return joining.join(run, child, url)
+        return joining.join(run, child, url, [*keys_in_command(command), *keys_in_environment()])
     journal = open_journal(output, force, line, url, report)
     with journal.writer:
         store.remember_as_last(journal.writer.path)

@@ -37,12 +37,12 @@ def summary(proxy: ForwardProxy) -> Iterator[str]:
 def _recorded(path: Path) -> Iterator[str]:
     from ratatoskr.check.checker import Checker
     from ratatoskr.printing import Terminal, terminal
+    from ratatoskr.timeline.echoes import without_echoes
     from ratatoskr.timeline.indexer import index
     from ratatoskr.timing.ledger import Ledger
     from ratatoskr.timing.overview import overview, rows_of, spend_in_words
 
-    with RecordingReader.open(path) as reader:
-        timeline = index(reader)
+    with RecordingReader.open(path) as reader, without_echoes(index(reader)) as timeline:
         last, ledger = timeline.last, Ledger(timeline)
         yield f"ratatoskr: recorded {' · '.join(spend_in_words(ledger.of_run(last)))}"
         if 0 < len(rows := list(islice(rows_of(timeline, last), _MOST_ROWS + 1))) <= _MOST_ROWS:

@@ -37,6 +37,7 @@ from ratatoskr.wire.headers import Headers
 _TOML_PAIR = re.compile(r"([\w-]{1,100})[\"']?\s*=\s*[\"']([^\"'{}\n/][^\"'{}\n]*)[\"']")
 _TO_THE_LAST_BREAK = re.compile(rb'.*(?=,\s*")|.*[\s&]', re.DOTALL)
 _BEFORE_A_VALUE = re.compile(rb'(?:"\s*:\s*"|=|/|^|^\w+ )\Z')
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _SHORTEST_KEY, _SHORTEST_COOKIE = 8, 16  # to be masked by value
 _MOST_KEYS, _MOST_COOKIES = 128, 32  # apart, as a proxy may see a fresh cookie on every request
 
@@ -53,12 +54,18 @@ class _Upload(Struct):
 class Masker:
     """Replaces the credentials in one recording's records. Equal credentials get equal masks."""
 
-    def __init__(self) -> None:
+    def __init__(self, expected: Iterable[str] = ()) -> None:
+        """The `expected` keys are masked wherever they turn up."""
         self._labels: dict[bytes, int] = {}  # by digest, so that a day of signed requests takes little memory
         self._keys, self._cookies = KnownValues(_MOST_KEYS), KnownValues(_MOST_COOKIES)
         self._given: set[str] = set()
         self._uploads: dict[int, _Upload] = {}
         self._watches: defaultdict[int, EchoWatch] = defaultdict(EchoWatch)
+        self.expect(expected)
+
+    def expect(self, keys: Iterable[str]) -> None:
+        for key in filter(names.is_generated, keys):
+            self._keys.add(key)
 
     def learn(self, secret: str) -> None:
         """Mask a key that the user gave, whatever header or field it goes in."""
@@ -78,7 +85,7 @@ class Masker:
             case Sent():
                 return [replace(record, data=self.body(record.data))]
             case Response():
-                self._watches[record.stream].is_refusal = record.status >= 400
+                self._watches[record.stream] = EchoWatch(record)
                 return [replace(record, headers=self.headers(record.headers), reason=self.text(record.reason))]
             case Note(kind="profile", data={"name": name, "source": source}):
                 return [replace(record, data={"name": name, "source": self.source(source)})]
@@ -103,6 +110,8 @@ class Masker:
 
     def text(self, text: str) -> str:
         """For an error or a log line, in which a wrong guess spoils little."""
+        if "\x1b[" in text:  # a logger may colour a name and its value apart
+            self._learnt(in_log(_COLOUR.sub("", text)))
         return self._masked(text, in_log(text), is_request=False)
 
     def source(self, profile: str) -> str:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from ratatoskr.credentials.detector import keys_in_environment
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.limits import MIB
 from ratatoskr.recording import frames, store
@@ -45,7 +46,7 @@ class Writer(AbstractContextManager["Writer"]):
         on_trouble: Callable[[str], None] | None = None,
     ) -> None:
         """Without `path`, the file goes to the recordings directory and is named after `label`."""
-        self.masker = Masker()
+        self.masker = Masker(keys_in_environment())
         for secret in secrets:
             self.masker.learn(secret)
         self._failing: str | None = None  # until a write succeeds
@@ -102,6 +103,11 @@ class Writer(AbstractContextManager["Writer"]):
         with self._lock:
             taken, self._untaken = self._untaken, set()
         return sorted(taken)
+
+    def expect(self, keys: Iterable[str]) -> None:
+        """Mask these from now on, wherever they turn up."""
+        with self._lock:
+            self.masker.expect(keys)
 
     def now(self) -> int:
         return (time.monotonic_ns() - self._start) // 1000

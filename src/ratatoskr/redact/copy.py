@@ -72,7 +72,8 @@ class Redaction(Struct):
             scrubber.recall()
             responses.second_pass(lambda done: self.progress("replacing", 0.6 + done * 0.3))
             dropped: Counter[str] = Counter()
-            kept = _without(rest.records(reader.records_again()), original, panes, dropped)
+            records = (each for each in reader.records_again() if not _is_a_placed_echo(original, each))
+            kept = _without(rest.records(records), original, panes, dropped)
             copied = in_temporary_file(rest.header(reader.header), kept, "the copy")
         self.report = [*_listed(scrubber), *_losses(dropped, len(rest.zeroed), responses.oversize)]
         self.report = self.report or ["found nothing to replace"]
@@ -90,6 +91,11 @@ def _learn_echoes(original: Timeline, secrets: Secrets) -> bool:
             for key in filter(is_a_value, keys):
                 secrets.learn(key, KEY)
     return is_unplaced
+
+
+def _is_a_placed_echo(original: Timeline, record: Record) -> bool:
+    """Such a note's key is replaced, so in the copy it would warn of nothing."""
+    return isinstance(record, Note) and record.data is not None and any(keys_noted(original, record))
 
 
 def _structure(timeline: Timeline) -> set[str]:

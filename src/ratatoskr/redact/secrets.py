@@ -1,6 +1,5 @@
 """What counts as a secret, and what stands in for one."""
 
-import os
 import re
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
@@ -10,7 +9,7 @@ from ahocorasick_rs import BytesAhoCorasick
 from msgspec import Struct
 
 from ratatoskr.credentials import names
-from ratatoskr.credentials.detector import MASK
+from ratatoskr.credentials.detector import MASK, keys_in_environment
 from ratatoskr.credentials.found import Form
 from ratatoskr.credentials.text import Doubt, in_text, in_value
 from ratatoskr.dialects.vendors import ACCOUNT_HEADERS
@@ -26,7 +25,6 @@ _DOMAIN = re.compile(rf"@(?:[{_LETTER}-]{{1,63}}\.){{1,8}}[A-Za-z]{{2,24}}")
 _STAND_IN = re.compile(r"redacted\d+[x\W]*|x+\d*x*")
 
 _SHORTEST_BY_VALUE = 6
-_SHORTEST_KEY = 12
 _LONGEST_START = 64
 _KEY_PREFIX = 10  # so much of a key is replaced even where the rest is missing
 
@@ -61,12 +59,7 @@ class Secrets:
         self.matched: set[str] = set()  # the kinds that were seen, even for a value known as another
         self._search = BytesAhoCorasick([])
         self._by_start: list[tuple[int, list[Secret]]] = []  # for each string of the search: its length, and whose
-        self._environment = {
-            value: f"${name}"
-            for name, value in os.environ.items()
-            if len(value) >= _SHORTEST_KEY and names.is_secret_name(name) and names.is_distinctive(value)
-            if not value.startswith("/")
-        }
+        self._environment = keys_in_environment()
 
     def detect(self, text: str, name: str = "") -> Iterator[tuple[int, int, str]]:
         """The span and kind of each secret in `text`, which is the value of the field or header `name`."""
@@ -80,7 +73,7 @@ class Secrets:
             return
         for value, variable in self._environment.items():
             if value in text:
-                yield text.index(value), text.index(value) + len(value), variable
+                yield text.index(value), text.index(value) + len(value), f"${variable}"
         found = [each for each in in_text(text, Doubt.REPLY) if is_a_value(each.value)]
         yield from ((each.start, each.end, KEY if each.form is Form.KEY else CREDENTIAL) for each in found)
         password_ends = {each.end for each in found}

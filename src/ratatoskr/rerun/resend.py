@@ -11,6 +11,7 @@ from pathlib import Path
 from ratatoskr import jsontext, units
 from ratatoskr.check.checker import Checker
 from ratatoskr.client.capture import Capture
+from ratatoskr.credentials.requests import in_body
 from ratatoskr.diff.report import difference_lines
 from ratatoskr.diff.turns import ComparedTurn, reply_differences
 from ratatoskr.errors import RatatoskrError, cannot
@@ -74,7 +75,8 @@ def in_editor(body: Json) -> Json:
 def resend(capture: Capture, request: Resendable, body: Json, times: int) -> Timeline:
     request.check(body)
     capture.feedback.say(f"sending {units.counted(times, 'request')} to {request.place}")
-    writer = capture.open(request.url.netloc.decode(), None, request.secrets)
+    given = [each.value for each in in_body(jsontext.dumps(body))]  # so that they are masked in our command line too
+    writer = capture.open(request.url.netloc.decode(), None, [*request.secrets, *given])
 
     async def send_all() -> None:
         for _ in range(times):

@@ -22,6 +22,7 @@ from ratatoskr.recording.records import Header
 from ratatoskr.recording.writer import Writer
 from ratatoskr.rerun import pieces
 from ratatoskr.rerun.sending import Resendable
+from ratatoskr.timeline.echoes import without_echoes
 from ratatoskr.timeline.indexer import index
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
@@ -135,6 +136,5 @@ class Shrinker:
         self._feedback.update(f"request {self.sent} · the smallest so far has {len(jsontext.dumps(self.body)):,} bytes")
         with Writer(self._folder / f"{self.sent}.sse.zst", self._header, secrets=self._request.secrets) as writer:
             asyncio.run(self._request.send(writer, body))
-        with RecordingReader.open(writer.path) as reader:
-            timeline = index(reader)
+        with RecordingReader.open(writer.path) as reader, without_echoes(index(reader)) as timeline:
             return writer.path, failure_of(timeline, timeline.turns[0])

@@ -9,6 +9,7 @@ from pprint import pformat
 from textwrap import indent
 
 from ratatoskr import jsontext
+from ratatoskr.credentials.detector import keys_in_command
 from ratatoskr.dialects.clients import is_base_url_variable
 from ratatoskr.dialects.hosts import authority_of
 from ratatoskr.errors import RatatoskrError, cannot
@@ -75,9 +76,10 @@ def write_test(timeline: Timeline, path: Path, command: Sequence[str], *, force:
     name = copy.relative_to(path.parent).as_posix()
     if command:
         folder = Path(os.path.relpath(Path.cwd(), path.parent)).as_posix()
-        text = _WITH_A_COMMAND.format(
-            recording=name, command=list(command), folder=folder, base_urls=_base_urls(timeline)
-        )
+        words = list(command)
+        for key in keys_in_command(command):  # a rerun needs none
+            words = [word.replace(key, "masked") for word in words]
+        text = _WITH_A_COMMAND.format(recording=name, command=words, folder=folder, base_urls=_base_urls(timeline))
     else:
         text = _with_requests(timeline, name)
     with cannot(f"write {path}"):

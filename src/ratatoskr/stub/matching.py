@@ -11,12 +11,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ratatoskr import jsontext
-from ratatoskr.credentials.names import is_secret_name
+from ratatoskr.credentials.detector import without_known
+from ratatoskr.credentials.names import is_distinctive, is_secret_name
+from ratatoskr.credentials.requests import in_body, in_header, in_url
 from ratatoskr.jsondiff import ABSENT, JsonChange, common_prefix_length, first_change
 from ratatoskr.jsontext import Json
 from ratatoskr.recording.masking import Masker
 from ratatoskr.safetext import safe_line
-from ratatoskr.stub.content import ContentIndex
+from ratatoskr.stub.content import ContentIndex, body_of
 from ratatoskr.stub.fingerprints import MaskedStrings, content_of
 from ratatoskr.stub.replies import Asker, Reply, WaitingReply
 from ratatoskr.timeline.sameness import Sameness, agrees
@@ -141,10 +143,13 @@ def _taken(entry: WaitingReply, request: ReceivedRequest) -> Reply:
 
 
 def masked(message: str, request: ReceivedRequest) -> str:
-    """A message about a request, without its credentials."""
+    """A message about a request, without its credentials, even those that it quotes in part."""
+    body = body_of(request).decode("utf-8", "replace")
+    found = [*in_url(f"{request.path}?{request.query}"), *in_body(body)]
+    found += [each for header in request.headers for each in in_header(*header)]
     masker = Masker()
     masker.headers(request.headers)
-    return masker.text(message)
+    return without_known(masker.text(message), {each.value for each in found if is_distinctive(each.value)})
 
 
 def _exhausted(fitting: Sequence[WaitingReply], asked: str) -> Miss:

@@ -168,7 +168,7 @@ class StubServer:
                 self.requests.append(request)
             found = self._replies.choose(request, loop=self._loops, asker=asker)
             if isinstance(found, Miss):
-                self._fail(message := masked(found.message, upgrade))
+                self._fail(message := masked(found.message, replace(upgrade, body=request.body)))
                 connection.client.write(farewell(error_event(found.status, "no_reply", message), message))
                 return
             step = self._handed_out(found, request)

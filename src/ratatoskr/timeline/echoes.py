@@ -2,14 +2,18 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from ratatoskr.credentials.found import JSON_ESCAPE, PERCENT_ESCAPE, decoded
 from ratatoskr.credentials.known import LONGEST_SPELLING, KnownValues
 from ratatoskr.credentials.names import is_generated
 from ratatoskr.jsontext import as_count, as_object
-from ratatoskr.recording.echoes import HidingReader
+from ratatoskr.recording.echoes import HidingReader, Patch
 from ratatoskr.recording.records import Gap, Note
+from ratatoskr.timeline.indexer import index
+from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.wire.eventstream import laid_open, resealed
 
 _SEARCHED_BYTES = 64 * 1024
 _TOKEN = re.compile(r'(?<![\w+/=-])(?<![iI]d":")(?<![iI]d": ")[\w+/-]{16,200}+=*+(?![\w+/-])', re.ASCII)
@@ -26,15 +30,35 @@ def reader_without_echoes(timeline: Timeline) -> HidingReader | None:
     known = KnownValues(len(keys))
     for key in keys:
         known.add(key)
-    spans = {}
-    for number, stream in timeline.streams.items():
-        found, tail = set(), b""
-        for chunk in stream.chunks():
-            seen, base = tail + chunk.data, chunk.offset - len(tail)
-            found |= {(base + start, base + end) for start, end, _ in known.find(seen)}
-            tail = seen[-known.longest :]
-        spans[number] = sorted(found)
-    return HidingReader(timeline.reader, spans)
+    return HidingReader(timeline.reader, {number: _patches(each, known) for number, each in timeline.streams.items()})
+
+
+@contextmanager
+def without_echoes(timeline: Timeline) -> Iterator[Timeline]:
+    """For what is printed: `timeline`, or if a reply repeats a key, another in which that is hidden."""
+    if (hiding := reader_without_echoes(timeline)) is None:
+        yield timeline
+    else:
+        with hiding:
+            yield index(hiding)
+
+
+def _patches(stream: Stream, known: KnownValues) -> list[Patch]:
+    if stream.framing == "event-stream":  # its content may be in base64, and is under a checksum
+        text = bytearray(laid_open(frames := stream.body()))
+        for start, end, _ in (echoes := list(known.find(bytes(text)))):
+            text[start:end] = _cover(end - start)
+        return [(0, resealed(frames, text))] if echoes else []
+    found, tail = set(), b""
+    for chunk in stream.chunks():
+        seen, base = tail + chunk.data, chunk.offset - len(tail)
+        found |= {(base + start, _cover(end - start)) for start, end, _ in known.find(seen)}
+        tail = seen[-known.longest :]
+    return sorted(found)
+
+
+def _cover(size: int) -> bytes:
+    return b"[masked]".ljust(size, b"*")[:size]
 
 
 def keys_noted(timeline: Timeline, note: Note | Gap) -> Iterator[str]:
@@ -44,7 +68,9 @@ def keys_noted(timeline: Timeline, note: Note | Gap) -> Iterator[str]:
     stream, place = timeline.streams[note.stream], as_object(note.data)
     start, size = as_count(place.get("offset")), as_count(place.get("size"))
     if start is not None and size is not None and start >= 0 and 0 < size <= 8 * LONGEST_SPELLING:
-        spelled = stream.body(start, start + size).decode("utf-8", "replace")
+        is_framed = stream.framing == "event-stream"
+        data = laid_open(stream.body())[start : start + size] if is_framed else stream.body(start, start + size)
+        spelled = data.decode("utf-8", "replace")
         yield from filter(None, {spelled, decoded(spelled, JSON_ESCAPE), decoded(spelled, PERCENT_ESCAPE)})
     elif stream.failed:
         yield from filter(is_generated, _TOKEN.findall(stream.body(0, _SEARCHED_BYTES).decode("latin-1")))
