@@ -35,7 +35,8 @@ def redacted(records, *patterns, header=None, same_shape=True, **options):
         with RecordingReader.open(path) as reader:
             header, copied = reader.header, list(one_piece_each(reader.records()))[:-1]
     if same_shape and not options.get("panes"):
-        assert list(map(shape, copied)) == list(map(shape, records))
+        kept = [each for each in records if not (isinstance(each, Note) and each.kind == "key-echoed" and each.data)]
+        assert list(map(shape, copied)) == list(map(shape, kept))
     return SimpleNamespace(header=header, records=copied, report=redaction.report, warnings=redaction.warnings)
 
 

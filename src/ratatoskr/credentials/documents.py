@@ -66,7 +66,9 @@ def scope_of(name: str) -> Scope:
 
 def may_show_a_credential(path: Sequence[str], *, in_list: bool) -> bool:
     """Whether the value that these keys lead to can be a credential, though its own name does not say so."""
-    is_special = bool(path) and (names.in_words(path[-1]) in _WITH_NEIGHBOURS or names.is_password_name(path[-1]))
+    is_special = bool(path) and (
+        names.in_words(path[-1]) in (*_WITH_NEIGHBOURS, "key") or names.is_password_name(path[-1])
+    )
     return in_list or is_special or any(scope_of(name) is not Scope.NONE for name in path[:-1])
 
 
