@@ -263,6 +263,26 @@ def an_older_call_s_arguments_are_cut_in_storage():
     return [agent.say("Again?").reply("Still calm.")]
 
 
+@quiet
+def a_reply_is_joined_to_the_start_that_it_was_given():
+    agent = Agent("anthropic").say(QUESTION)
+    agent.history.append({"role": "assistant", "content": "High tide at Gull Point on Saturday morning is"})
+    agent.reply(" at noon.")
+    agent.history[1:] = [{"role": "assistant", "content": f"{agent.history[1]['content']} at noon."}]
+    return [agent.say("And low?").reply("At six.")]
+
+
+@case("field-changed", "/input/2/id")
+def an_id_in_the_complaint_outweighs_a_word_that_is_also_a_parameter():
+    agent = Agent("openai-responses")
+    agent.extra = {"reasoning": {"effort": "low"}}
+    agent.say(QUESTION).reply("At noon.", thinking="Let me look.").history[2] = {
+        "role": "assistant",
+        "content": "At one.",
+    }
+    return [agent.say("Sure?").refuse(400, f"Item '{agent.history[1]['id']}' of type 'reasoning' lacks its next item.")]
+
+
 @case("usage-wrong")
 def cached_tokens_are_counted_twice():
     return counted("anthropic", marked(3000, 0, 0), marked(3020, 2900, 0))

@@ -12,7 +12,7 @@ from ratatoskr.jsondiff import ABSENT, changes
 from ratatoskr.jsontext import Json
 
 Damage: TypeAlias = Literal[
-    "spacing", "encoding", "escaped", "repeated", "pieces", "broken", "cut", "added", "rewritten"
+    "spacing", "encoding", "escaped", "repeated", "pieces", "broken", "mended", "cut", "added", "rewritten"
 ]
 
 MECHANICAL = ("encoding", "escaped", "repeated", "pieces", "broken")  # no application means these
@@ -57,6 +57,8 @@ def damage_to(before: str, after: str) -> Damage:
 def damage_to_arguments(before: Json, after: Json) -> Damage:
     if isinstance(before, dict) and isinstance(after, str) and after and jsontext.loads_or(after) is None:
         return "broken"
+    if isinstance(before, str) and isinstance(after, dict) and before.lstrip()[:1] == "{":
+        return "mended"  # arguments that never parsed would spoil every later request
     if isinstance(before, str) or isinstance(after, str):
         return (
             "escaped"

@@ -72,7 +72,7 @@ def new_types(request: Examined, before: Turn) -> Iterator[Novelty]:
         if path in known and _type_of(value) not in known[path]:
             name, types = path.rpartition("/")[2], " or ".join(sorted(known[path]))
             evidence = f"`{name}` is {_type_of(value)}, where turn {before.number} had only {types}"
-            yield Novelty(evidence, Blame(pointer, None, both(None, jsontext.dumps(value))), (name,))
+            yield Novelty(evidence, Blame(pointer), (name,))
             del known[path]
 
 

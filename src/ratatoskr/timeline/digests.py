@@ -88,6 +88,7 @@ class DigestedAsk:
         self.ask = ask
         self.digests = list(chain.from_iterable(by_message))
         self._by_message = by_message
+        self._read: dict[int, list[Element]] = {}  # by message, since one may hold thousands
         lead = (index for index, each in enumerate(self.digests) if each.kind not in ("tool", "system"))
         self.preamble_length = next(lead, len(self.digests))
         self.preamble, self.history = self.digests[: self.preamble_length], self.digests[self.preamble_length :]
@@ -123,8 +124,10 @@ class DigestedAsk:
         return next(self.messages_from(self._starts[bisect_right(self._starts, index) - 1]))
 
     def _message(self, number: int) -> list[Element]:
-        section, place = self._place(number)
-        return section.elements_of(place)
+        if number not in self._read:
+            section, place = self._place(number)
+            self._read[number] = section.elements_of(place)
+        return self._read[number]
 
     def _place(self, number: int) -> tuple[Section, int]:
         for section in self.ask.sections:

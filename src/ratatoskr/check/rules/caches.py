@@ -156,7 +156,10 @@ def _why(given: Given, parent: Turn, has_shrunk: bool) -> tuple[str, str, Blame 
     before, after = text_of_element(old) if old else None, text_of_element(element)
     state = change.state if change else "spelled differently"
     if state == "changed" and before is not None:
-        is_edit = now.kind == "result" or _shares_an_end(earlier[index], now) or _shares_lines(before, after)
+        is_cleared = now.kind == "result" and now.size < len(before) / 4
+        is_edit = not is_cleared and (
+            now.kind == "result" or _shares_an_end(earlier[index], now) or _shares_lines(before, after)
+        )
         case = "clock" if steadied(before) == steadied(after) else "" if is_edit and not has_shrunk else "meant"
     else:
         case = "" if state in ("new", "doubled") else "spelling"

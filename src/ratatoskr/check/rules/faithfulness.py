@@ -7,51 +7,16 @@ from ratatoskr import jsontext, units
 from ratatoskr.check.blame import Blame, both
 from ratatoskr.check.damage import MECHANICAL, Damage, damage_to, damage_to_arguments
 from ratatoskr.check.repairs import Repairs
-from ratatoskr.check.rule import FindingKind
+from ratatoskr.check.rules.history_kinds import HISTORY_ALTERED, HISTORY_LOST, HISTORY_REORDERED
 from ratatoskr.check.suspects import TOPICS_OF_KIND, Examined, RequestRule, Suspect, named
 from ratatoskr.credentials.detector import MASK
 from ratatoskr.dialects.elements import Element
 from ratatoskr.dialects.facts import Severity
+from ratatoskr.dialects.finishes import finish_meaning
 from ratatoskr.dialects.vendors import needs_its_reasoning
 from ratatoskr.timeline.context import Change
 from ratatoskr.timeline.digests import Digest
 from ratatoskr.timeline.given import label_of, preview, text_of_element
-
-_KEEP = "Keep the reply as it came, and send that back."
-HISTORY_ALTERED = FindingKind(
-    "history-altered", "history", "warning", "a part is sent back altered",
-    "The application rebuilds the message from its own copy, which differs.", _KEEP,
-    when={
-        "spacing": ("White space was trimmed or laid out anew. A signature covers every character.", _KEEP),
-        "encoding": ("Bytes were decoded in the wrong charset, or a chunk at a time.", "Decode the stream as UTF-8."),
-        "escaped": ("It was serialised or escaped a second time on its way through storage.", "Encode it once."),
-        "repeated": ("Both the deltas and a snapshot of them were added to the buffer.", "Add only one of them."),
-        "pieces": ("Some deltas were lost, stripped or reordered as they were joined.", "Join every delta as it is."),
-        "broken": ("The JSON was cut, joined or printed as text, and no longer parses.", _KEEP),
-        "cut": ("It was saved before the stream ended, or cut to fit.", "Save it after the terminal event."),
-        "role": ("It was stored under the wrong role, so the model takes it for another's words.", _KEEP),
-        "overwritten": ("Results are stored by an id that the server uses again.", "Store them by turn and id."),
-        "id": ("The client makes up its own ids.", "Send the server's id, on the call and on its result."),
-    },
-    manual="A note for trimmed spacing, renamed ids and edits to older turns.", persists=True,
-)  # fmt: skip
-HISTORY_LOST = FindingKind(
-    "history-lost", "history", "warning", "a part is not sent back",
-    "The application's message type has no place for it, or the reply was never added to the history.", _KEEP,
-    when={
-        "reasoning": ("Thinking and signatures are left out while the model is still using its tools.", _KEEP),
-        "prose": ("Only text is stored, so the model sees itself claim to act without a call, and learns to.", _KEEP),
-        "system": ("Instructions do not carry over from one request to the next.", "Send them with every request."),
-        "question": ("The history is cut by a count, so the model loses its task.", "Keep the question."),
-        "trimmed": ("The history was compacted or trimmed, or the tools on offer changed.", "Nothing, if it is meant."),
-    },
-    manual="A note for older turns and for reasoning.", persists=True,
-)  # fmt: skip
-HISTORY_REORDERED = FindingKind(
-    "history-reordered", "history", "warning", "parts are sent back in another order",
-    "The history is sorted by a key that ties, or rebuilt by kind of part.", "Keep the order of arrival.",
-    persists=True,
-)  # fmt: skip
 
 _REASONING = ("thinking", "signature")
 _MOST_CHANGES = 50
@@ -60,7 +25,7 @@ _MOST_CHANGES = 50
 class Faithfulness(RequestRule):
     def suspects(self, request: Examined) -> Iterator[Suspect]:
         parent = request.continues
-        if parent and parent.status_at(request.position) == "error" and not parent.parts:
+        if parent and parent.status_at(request.position) == "error" and not parent.parts_at(request.position):
             return  # what differs from a refused request may be its repair
         changes = [change for change in request.context.changes if change.state not in ("new", "doubled")]
         comparison = _Comparison(request)
@@ -142,14 +107,9 @@ class _Comparison:
         elif was.name != now.name and was.kind == "call":
             case, before, after, what = "", was.name, now.name, f"{what} under another name"
         else:
-            damage = _damage(old, new) if old else "rewritten"
-            case = damage if damage in HISTORY_ALTERED.when else ""
-            is_harmless = damage == "spacing" or (damage == "added" and was.kind == "call")
-            is_mechanical = damage in MECHANICAL and (damage != "pieces" or was.role == "assistant") and not was.vendor
-            severity = "note" if is_harmless else "warning" if is_mechanical or was.kind == "signature" else severity
-            what += (
-                f" as {units.size(now.size)}, and was {units.size(was.size)}" if now.size != was.size else " changed"
-            )
+            case, severity = self._judge(_damage(old, new) if old else "rewritten", was, severity)
+            sizes = f"as {units.size(now.size)}, and was {units.size(was.size)}"
+            what = f"{what} {'changed' if now.size == was.size else sizes}"
         is_text = old is not None and isinstance(old.value, str) and isinstance(new.value, str)
         repair = self._repairs.setting(new, after, before) if is_text and case != "id" else ()
         repair = () if case == "id" else repair or self._repairs.restoring(change)
@@ -158,6 +118,15 @@ class _Comparison:
         return Suspect(
             HISTORY_ALTERED, what, blame, case, severity, is_fatal, TOPICS_OF_KIND.get(was.kind, ()), (now.id, now.name)
         )
+
+    def _judge(self, damage: Damage, was: Digest, severity: Severity) -> tuple[str, Severity]:
+        case = damage if damage in HISTORY_ALTERED.when else ""
+        if damage in ("spacing", "mended") or (
+            damage == "added" and (was.kind == "call" or _is_a_piece(self._request))
+        ):
+            return case, "note"
+        is_mechanical = damage in MECHANICAL and (damage != "pieces" or was.role == "assistant") and not was.vendor
+        return case, "warning" if is_mechanical or was.kind == "signature" else severity
 
     def _lost(self, change: Change, was: Digest) -> Suspect | None:
         request, old = self._request, self._request.earlier(change)
@@ -236,6 +205,16 @@ class _Comparison:
         blame = Blame(request.pointer(change), change.origin)
         evidence, topics = f"{named(change, was)} has moved", ("order", *TOPICS_OF_KIND.get(was.kind, ()))
         return Suspect(HISTORY_REORDERED, evidence, blame, "", "note" if is_within_reply else "warning", False, topics)
+
+
+def _is_a_piece(request: Examined) -> bool:
+    """Whether the reply went on from text that it was given, or stopped short, so that a client joins it to more."""
+    parent = request.continues
+    if not (parent and parent.context and (given := parent.context.history)):
+        return False
+    return (
+        given.digest(len(given) - 1).role == "assistant" or finish_meaning(parent.finish.at(request.position)).is_short
+    )
 
 
 def _damage(old: Element, new: Element) -> Damage:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from ratatoskr import jsontext, units
-from ratatoskr.check.blame import Blame, both
+from ratatoskr.check.blame import Blame
 from ratatoskr.check.catalogue import rules_of
 from ratatoskr.check.novelties import Novelty, new_headers, new_parameters, new_types, unsent_fields
 from ratatoskr.check.rule import FindingKind, RunRule
@@ -85,7 +85,8 @@ def _cause(
     if "account" in complaint.topics:
         return None
     is_clear = status not in (200, 404, 500)  # that the request is at fault
-    place = complaint.pointer or _named_element(request, complaint)
+    is_exact = complaint.pointer and complaint.pointer.count("/") > 1  # a bare word may match a parameter by chance
+    place = complaint.pointer if is_exact else _named_element(request, complaint) or complaint.pointer
     headers = list(new_headers(request, before)) if before else []
     lost = [each for each in headers if each.is_lost_header]
     is_too_big = status == 413 or "size" in complaint.topics
@@ -104,7 +105,7 @@ def _cause(
         return part
     if is_clear and request.dialect.provider and (alone := _alone(lost if place else settings)):
         return alone
-    return _named_field(request, complaint) if is_clear else None
+    return _named_field(request, complaint, place) if is_clear else None
 
 
 def _alone(novelties: list[Novelty]) -> Suspect | None:
@@ -154,14 +155,14 @@ def _named_part(request: Examined, place: str, is_new: bool) -> Suspect | None:
     return None
 
 
-def _named_field(request: Examined, complaint: Complaint) -> Suspect | None:
+def _named_field(request: Examined, complaint: Complaint, place: str | None) -> Suspect | None:
     header, sent = complaint.header, request.turn.streams[0].request.headers
     if header and not (header_value(sent, header) or session_of([(header, "any")])):
         return Suspect(REFUSED_PART, f"the request has no header {header}", Blame(""))
-    if (place := complaint.pointer) is None or place == "/model" or not request.dialect.provider:
+    if place is None or place == "/model" or not request.dialect.provider:
         return None
     value, is_parameter = jsontext.dumps(lookup(request.body, place)), lookup(request.ask.parameters, place) is not None
-    blame = Blame(place, None, both(None, value), (JsonEdit("drop", place),) * is_parameter)
+    blame = Blame(place, None, None, (JsonEdit("drop", place),) * is_parameter)
     return Suspect(REFUSED_PART, f"{place} is {value[:120]}", blame)
 
 
