@@ -2,6 +2,9 @@
 
 import re
 import shlex
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -40,3 +43,15 @@ def test_every_flag_in_an_example_exists():
         command = getattr(command, "commands", {}).get(words[0] if words else "", command)
         known = {flag for parameter in command.params for flag in parameter.opts} | {"--help"}
         assert name == "web" or {word for word in words if re.match("--?[a-zA-Z]", word)} <= known, (name, rest)
+
+
+def test_a_dialect_and_a_finding_take_one_file_each(tmp_path):
+    package = shutil.copytree(ROOT / "src/ratatoskr", tmp_path / "ratatoskr")
+    for page, file in [("dialects", "dialects/acorn.py"), ("architecture", "check/rules/capitals.py")]:
+        (package / file).write_text(
+            re.search("(?s)```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text("utf-8"))[1]
+        )
+    body = 'data: {"acorn": "OAK"}\n\ndata: {"acorn": "!", "last": true}\n\n'
+    check = [sys.executable, "-m", "ratatoskr", "check", "-"]
+    said = subprocess.run(check, cwd=tmp_path, input=body, capture_output=True, text=True).stdout
+    assert "warning[all-capitals]" in said and "it starts OAK!" in said and "1 read as acorn" in said
