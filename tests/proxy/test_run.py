@@ -195,7 +195,11 @@ def test_it_says_who_refused_its_certificate_or_wanted_http2(sockets, forward, c
 
 def test_what_is_known_of_clients():
     assert all(map(is_base_url_variable, ["OPENAI_API_BASE", "AZURE_OPENAI_ENDPOINT", "OLLAMA_HOST", "VLLM_URL"]))
-    assert not any(map(is_base_url_variable, ["DATABASE_URL", "APP_BASE_URL", "OPENAI_API_KEY", "AWS_ENDPOINT_URL_S3"]))
+    assert not any(
+        map(
+            is_base_url_variable, ["DATABASE_URL", "APP_BASE_URL", "MODEL_URL", "OPENAI_API_KEY", "AWS_ENDPOINT_URL_S3"]
+        )
+    )
     assert is_housekeeping("POST", "api.anthropic.com", "/api/event_logging/batch")
     assert not is_housekeeping("POST", "chatgpt.com", "/backend-api/codex/responses")
     with pytest.raises(RatatoskrError, match="--host takes"):

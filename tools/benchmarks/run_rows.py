@@ -74,15 +74,16 @@ def forward(folder):
 
 
 def run_start(folder):
-    """From starting `run` to its command's first output, the median of 9."""
+    """From starting `run` to its command's first output, and the CPU spent by then. Each is the median of 9."""
 
     def seconds():
-        start = time.monotonic()
-        with subprocess.Popen([*RATATOSKR, "run", "echo"], stdout=-1, stderr=subprocess.DEVNULL) as run:
-            run.stdout.readline()
-            return time.monotonic() - start
+        start, command = time.monotonic(), [*RATATOSKR, "run", "sh", "-c", "cat /proc/$PPID/schedstat"]
+        with subprocess.Popen(command, stdout=-1, stderr=subprocess.DEVNULL) as run:
+            cpu = int(run.stdout.readline().split()[0]) / 1e9
+            return time.monotonic() - start, cpu
 
-    return {"added_s": statistics.median(seconds() for _ in range(9))}
+    wall, cpu = map(statistics.median, zip(*(seconds() for _ in range(9)), strict=True))
+    return {"added_s": wall, "cpu_s": cpu}
 
 
 def rerunning(folder):
