@@ -119,7 +119,9 @@ def test_both_promises(tmp_path, record, coding):
         assert printed.stdout
         assert run.leaked(printed.output) == [], (name, flags)
     assert "key-echoed" in command("check", path).stdout
-    assert "content-encoding" not in command("export", path, "--format", "curl").stdout.lower()
+    curl, *others = (command("export", path, "--format", name).stdout for name in ("curl", "har", "vcr"))
+    assert coding == "identity" or not any("content-encoding" in each.lower() for each in (curl, *others))
+    assert curl.count("Ask me anything; an API key is not-needed with ollama") == 2 * run.body.count(b"Ask me anything")
 
     assert run.leaked(command("redact", path, "-o", copy).output + stored(copy, responses=True)) == []
     assert run.leaked(command("diff", path, copy).output + command("events", copy).output) == []

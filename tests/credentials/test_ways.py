@@ -29,7 +29,7 @@ from tests.dialects.test_bedrock import converse, invoke
 from tests.export.support import HOSTILE, command
 from tests.rerun.rig import app, record, serving
 from tests.sockets import response
-from tests.support import chat_reply
+from tests.support import chat_reply, exchange, saved
 
 ACTED_ON = re.compile("[\x1b\x85\u202e]")
 POSTS = """
@@ -231,6 +231,15 @@ def test_what_is_sent_again(tmp_path, monkeypatch):
         assert trip.leaked(command(*line).output + stored(again, responses=False)) == []
     command("make-test", trip.path, "-o", test := tmp_path / "test_it.py", "--", "app", "--api-key", key, HOSTILE)
     trip.assert_clean(test.read_text(), "make-test")
+
+
+@pytest.mark.parametrize("model", ["arn%3Aprofile%2Felm", "a%0A%3F%23b"])
+def test_a_path_is_sent_again_with_its_escapes(tmp_path, model):
+    trip, route = Trip("path", tmp_path), f"/model/{model}/converse-stream"
+    saved(trip.path, exchange(chat_reply("Oak"), url=f"http://127.0.0.1{route}", body={"messages": []}))
+    with trip.server() as server:
+        command("resend", trip.path, "--turn", 0, "--to", server.url, "-o", again := tmp_path / "again.sse.zst")
+    assert f"{server.url}{route}" in stored(again, responses=False)
 
 
 def test_a_rerun_does_not_repeat_what_is_new_in_a_request(tmp_path, monkeypatch):

@@ -164,8 +164,10 @@ def _vendors_own(url: httpx.URL) -> bool:
 
 def _rebased(recorded: httpx.URL, base: httpx.URL) -> httpx.URL:
     """`base` may be a server's root, end in a version such as /v1, or be the whole endpoint."""
-    prefix, versions = base.path.rstrip("/"), list(_VERSION.finditer(recorded.path))
-    version, route = (versions[0][0], recorded.path[versions[0].end() :]) if versions else ("", recorded.path)
+    # Escapes stay, as a model's name in the path may hold a slash.
+    path, prefix = (url.raw_path.decode().partition("?")[0] for url in (recorded, base))
+    prefix, found = prefix.rstrip("/"), _VERSION.search(path)
+    version, route = (found[0], path[found.end() :]) if found else ("", path)
     if not prefix.endswith(route):
         has_version = bool(_VERSION.search(prefix))
         prefix = "" if route.startswith("/api/") and prefix in ("/v1", "/api") else prefix
