@@ -72,7 +72,11 @@ def test_an_event_that_is_no_chunk(extra, found):
 @pytest.mark.parametrize(("asked", "is_found"), [({}, True), ({"stream": False}, True), ({"stream": True}, False)])
 def test_a_stream_that_was_not_asked_for(asked, is_found):
     body = {"model": "elm", "messages": [{"role": "user", "content": "Hi"}], **asked}
-    assert codes(reply("openai-chat", saying("Oak"), body=body)) == ["stream-not-asked"] * is_found
+    assert (
+        codes(reply("openai-chat", saying("Oak"), body=body, headers=[("accept", "application/json")]))
+        == ["stream-not-asked"] * is_found
+    )
+    assert codes(reply("openai-chat", saying("Oak"), body=body)) == ["stream-not-asked"] * (asked == {"stream": False})
 
 
 def call(method, **params):

@@ -7,7 +7,8 @@ from pathlib import Path
 import ratatoskr
 
 SOURCE = Path(ratatoskr.__file__).parent
-MAY_KNOW = ("dialects", "profiles", "credentials")  # the last must know each vendor's keys
+# The detector must know each vendor's keys, and the demo plays the part of one vendor's client and server.
+MAY_KNOW = ("dialects", "profiles", "credentials", "demo")
 VENDORS = re.compile(
     r"(?i)openai|anthropic|claude|gemini|ollama|vercel|azure|bedrock|\bmcp\b|\ba2a\b|\bag-ui|^generic$"
     r"|^(?:candidates|content_block\w*|finishReason|usageMetadata|generationConfig|previous_response_id|max_tokens)$"

@@ -36,7 +36,10 @@ def tool_conversation(text="It is 4 degrees."):
         sse(usage),
         sse("[DONE]"),
     ]
-    called = {"role": "assistant", "tool_calls": [{**call, "function": {"name": "weather", "arguments": "{}"}}]}
+    called = {
+        "role": "assistant",
+        "tool_calls": [{**call, "function": {"name": "weather", "arguments": '{"city":"Oslo"}'}}],
+    }
     result = {"role": "tool", "tool_call_id": "call_1", "content": "4 C"}
     headers = [JSON, ("Authorization", "Bearer [masked-1]")]
     question = user("Weather in Oslo?")

@@ -36,7 +36,7 @@ def test_the_query_in_the_manual_runs_over_a_folder(runs):
     assert query(f"SELECT {columns} FROM 'turns.parquet'") == [
         ("runs/a.sse.zst", 0, None, 1772362800, 10, ["look"], [], 200),
         ("runs/a.sse.zst", 1, 0, 1772362801, 10, [], [], 200),
-        ("runs/a.sse.zst", 2, 1, 1772362802, None, [], ["http-error"], 400),
+        ("runs/a.sse.zst", 2, 1, 1772362802, None, [], ["malformed-request", "http-error"], 400),
         ("runs/old/b.sse", 0, None, None, None, [], [], None),
     ]
     assert not re.search("secret|Quince|'up'|No\\.", str(query("FROM 'turns.parquet'")))

@@ -1,6 +1,7 @@
 """Find a reply, or part of one, in a form other than the request called for."""
 
 from ratatoskr.check.rule import FindingKind, TurnRule
+from ratatoskr.recording.records import header_value
 from ratatoskr.timeline.observed import Observed
 from ratatoskr.timeline.stream import Stream
 
@@ -8,6 +9,7 @@ STREAM_NOT_ASKED = FindingKind(
     "stream-not-asked", "transport", "warning", "the reply streams, though the request did not ask for that",
     "The server or a gateway streams by default, so a client that expects one document fails to parse it.",
     "Send one JSON document unless the request says `\"stream\": true`.",
+    manual="A note if the request neither declines a stream nor asks for JSON.",
 )  # fmt: skip
 MIXED_DIALECTS = FindingKind(
     "mixed-dialects", "grammar", "warning", "an event belongs to another API",
@@ -36,4 +38,8 @@ class WrongForm(TurnRule):
             )
             if not is_wanted and turn.event_count(position) and stream.response_position is not None:
                 said = "does not mention streaming" if asked.wants_stream is None else "asks for no stream"
-                self.findings.add(STREAM_NOT_ASKED, f"the request {said}", stream.response_position, known=position)
+                is_sure = asked.wants_stream is False or "json" in header_value(stream.request.headers, "accept")
+                evidence, head = f"the request {said}", stream.response_position
+                self.findings.add(
+                    STREAM_NOT_ASKED, evidence, head, known=position, severity=None if is_sure else "note"
+                )
