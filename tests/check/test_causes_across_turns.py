@@ -4,9 +4,11 @@ import json
 
 import pytest
 
+from ratatoskr.check.checker import Checker
+from ratatoskr.jsonedit import edited
 from tests.agents import Agent, one_by_one
 from tests.check.test_runs_gone_wrong import LONG, TOOLS, cached, call, causes, counted, marked, turn
-from tests.support import sse
+from tests.support import sse, timeline_of
 
 CASES, QUIET = [], []
 QUESTION = "When is high tide at Gull Point on Saturday morning?"
@@ -344,6 +346,21 @@ def a_call_s_arguments_are_content_too():
 @pytest.mark.parametrize(("make", "code", "pointer"), CASES)
 def test_the_cause_is_named_once(make, code, pointer):
     assert causes(one_by_one(*make())) == [(code, pointer)]
+
+
+@pytest.mark.parametrize("dialect", ["openai-chat", "openai-responses", "anthropic"])
+@pytest.mark.parametrize("kept", [0, 1])
+def test_a_missing_result_is_repaired_with_a_stand_in(dialect, kept):
+    agent = looking(dialect)
+    results = agent.history[-1]["content"] if dialect == "anthropic" else agent.history
+    del results[kept - 2 :]
+    agent.history = [each for each in agent.history if each.get("content") != []]
+    agent.say("Well?").reply("Calm.")
+    with timeline_of(one_by_one(agent)) as timeline:
+        (report,) = Checker(timeline).reports(timeline.last)
+    assert report.code == "tool-without-result"
+    agent.turns[1]["body"] = edited(agent.turns[1]["body"], report.blame.repair)
+    assert causes(one_by_one(agent)) == []
 
 
 @pytest.mark.parametrize("make", QUIET)

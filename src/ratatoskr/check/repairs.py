@@ -31,14 +31,18 @@ class Repairs:
     @cached_property
     def reply(self) -> list[Source]:
         """The messages that a faithful client makes of the reply that the request continues."""
+        return [each for each in self._made if any(element.role == "assistant" for element in each.elements)]
+
+    @cached_property
+    def _made(self) -> list[Source]:
+        """Those, and results that say that its calls were not run."""
         request, parent = self._request, self._request.continues
         history = self.history
         if not (parent and history and parent.context and parent.asked[0][1].dialect is request.dialect):
             return []
         positions = parent.events[: parent.event_count(request.position)] or filter(None, [parent.document])
         items = [item for at in positions if (item := request.timeline.entry(at).item)]
-        sources = [_source(value, history) for value in request.dialect.reply_messages(items)]
-        return [each for each in sources if any(element.role == "assistant" for element in each.elements)]
+        return [_source(value, history) for value in request.dialect.reply_messages(items)]
 
     @property
     def history(self) -> Section | None:
@@ -71,10 +75,28 @@ class Repairs:
             is_alone = all(each.meaning in meanings or not each.size for each in others)
             return (JsonEdit("set", section.pointer_of(place), source.value),) if is_alone else ()
         if not (home.is_list and isinstance(lookup(self._request.body, home.pointer), list)):
-            return (JsonEdit("set", home.pointer, home.values if home.is_list else source.value),)
+            holder = lookup(self._request.body, home.pointer.rpartition("/")[0])
+            value = home.values if home.is_list else source.value
+            return (JsonEdit("set", home.pointer, value),) if isinstance(holder, dict) else ()
         after = request.message_of(change.index) if change.index < len(request.digests) else None
         is_inside = after is not None and after[0].pointer == home.pointer
         return (JsonEdit("insert", f"{home.pointer}/{after[1] if after and is_inside else '-'}", source.value),)
+
+    def answering(self, call_ids: list[str], index: int) -> Repair:
+        """Put in a stand-in result for each of the reply's calls, before the element at `index`."""
+        request, history = self._request, self.history
+        found = [(source, each) for source in self._made for each in source.elements if each.role == "tool"]
+        missing = [(source, each) for source, each in found if each.id and each.id in call_ids]
+        if not (missing and history and history.is_list):
+            return ()
+        before = request.element(index - 1) if index else None
+        if before and before.role == "tool" and missing[0][1].pointer:  # results are parts of one message
+            return tuple(
+                JsonEdit("insert", before.pointer, lookup(source.value, each.pointer)) for source, each in missing
+            )
+        place = request.request.message_of(index)[1] if index < len(request.digests) else len(history.values)
+        messages = {id(source): source.value for source, _ in missing}.values()
+        return tuple(JsonEdit("insert", f"{history.pointer}/{at}", each) for at, each in enumerate(messages, place))
 
     def _source_of(self, change: Change) -> tuple[Source, Section] | None:
         request, parent = self._request, self._request.continues

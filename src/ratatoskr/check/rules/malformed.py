@@ -102,7 +102,7 @@ def _faults_of_parts(request: Examined, elements: list[Element]) -> Iterator[_Fa
 
 
 def _takes_json(tool: Element) -> bool:
-    return "format" not in tool.value and tool_of(tool).schema is not None
+    return "format" not in jsontext.as_object(tool.value) and tool_of(tool).schema is not None
 
 
 def _is_an_object(arguments: str) -> bool:

@@ -167,7 +167,12 @@ class _Pairs:
         )
         lost = next((each for each in self._dropped("result") if each.was and each.was.id == call.id), None)
         origin = request.context.history.origin(index)
-        blame = Blame(pointer, origin, None, Repairs(request).restoring(lost) if lost else ())
+        repairs, waiting = (
+            Repairs(request),
+            [self._history[at].id for at in self._waiting.values() if index <= at < place],
+        )
+        at = max(place + self._offset, len(request.context.preamble))
+        blame = Blame(pointer, origin, None, repairs.restoring(lost) if lost else repairs.answering(waiting, at))
         named = f"{call.name} ({call.id})" if call.id else call.name
         evidence = f"the call to {named} in turn {origin.turn} has no result{' any more' if lost else ''}"
         return Suspect(TOOL_WITHOUT_RESULT, evidence, blame, "", "warning", True, ("pairing",), (call.id,))

@@ -52,9 +52,13 @@ def _finished_calls(read: list[Fact], deltas: list[JsonObject]) -> list[JsonObje
     fragments = [fragment for delta in deltas for fragment in objects(delta.get("tool_calls"))]
     # Gemini's thought signatures.
     extras = {as_text(each.get("id")): each["extra_content"] for each in fragments if "extra_content" in each}
+    pieces: dict[object, list[str]] = {key: [] for key in starts}
+    for fact in read:
+        if isinstance(fact, ToolArguments):
+            pieces.setdefault(fact.key, []).append(fact.text)
     calls: list[JsonObject] = []
     for start in (starts[fact.key] for fact in read if isinstance(fact, ToolEnd)):
-        text = whole("".join(fact.text for fact in read if isinstance(fact, ToolArguments) and fact.key == start.key))
+        text = whole("".join(pieces[start.key]))
         call: JsonObject = {"id": start.id or f"call_{len(calls)}"}
         if start.freeform:
             call |= {"type": "custom", "custom": {"name": start.name, "input": text}}
