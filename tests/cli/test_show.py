@@ -137,3 +137,20 @@ def test_a_dashboard_crash_restores_the_terminal_prints_no_key_and_exits_70(reco
                 drawn += more
     after = drawn.rpartition(b"\x1b[?1049l")[2]
     assert (process.returncode, b"KeyError" in after, b"a1a1" in drawn) == (70, True, False)
+
+
+def test_the_dashboard_ends_if_its_terminal_is_closed_during_a_resend(recording):
+    master, slave = pty.openpty()
+    with subprocess.Popen([*COMMAND, "replay", recording], stdin=slave, stdout=slave, stderr=slave) as process:
+        os.close(slave)
+        with open(master, "r+b", buffering=0) as terminal:
+            for awaited, keys in ((b"paused", b"r"), (b"--edit", b"\r"), (b"Press enter", b"")):
+                drawn = b""
+                while awaited not in drawn:
+                    drawn += terminal.read(65536)
+                terminal.write(keys)
+        try:
+            process.wait(20)
+        finally:
+            process.kill()
+    assert process.returncode >= 0

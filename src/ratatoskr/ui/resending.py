@@ -1,5 +1,6 @@
 """Step out of the dashboard to run `resend` on a turn."""
 
+import os
 import shlex
 import subprocess
 import sys
@@ -23,11 +24,21 @@ def resend(app: App[object], player: Player, turn: Turn | None, flags: str) -> s
         return "there is no turn here" if turn is None else "resend needs a file, and this came from a pipe"
     try:
         command = ["resend", str(file.absolute()), "--turn", str(turn.number), *shlex.split(flags)]
-        with app.suspend(), suppress(KeyboardInterrupt, EOFError):
-            subprocess.run([sys.executable, "-P", "-m", "ratatoskr", *command])
-            input("Press enter to go back. ")
+        with app.suspend():
+            with suppress(KeyboardInterrupt, EOFError, OSError):
+                subprocess.run([sys.executable, "-P", "-m", "ratatoskr", *command])
+                input("Press enter to go back. ")
+            if not os.isatty(2):
+                _leave_a_closed_terminal(app)
     except ValueError as error:
         return f"resend: {error}"
     except SuspendNotSupported:
         return f"resend needs a terminal: ratatoskr {shlex.join(command)}"
     return ""
+
+
+def _leave_a_closed_terminal(app: App[object]) -> None:
+    """Textual would wait for ever to write to it."""
+    for descriptor in (0, 1, 2):
+        os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
+    app.exit()
