@@ -31,7 +31,7 @@ def exported_headers(tmp_path, records, form, side):
         (BODY, "gzip", False, False),
         (BODY, "GZIP, br", False, False),
         (b"\xff\x00 binary", "zstd", False, False),
-        (gzip.compress(BODY), "gzip", False, True),
+        (gzip.compress(BODY, mtime=0), "gzip", False, True),
         (BODY, "gzip", True, True),
         (b"\xff\x00", "snappy", False, True),
     ],
