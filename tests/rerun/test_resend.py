@@ -12,7 +12,7 @@ from ratatoskr import RatatoskrError, open_recording
 from ratatoskr.cli import build_app
 from ratatoskr.cli.console import ProgressLine
 from ratatoskr.recording import store
-from ratatoskr.rerun.sending import Destination, Resendable
+from ratatoskr.rerun.sending import Resendable, SendOptions
 from tests.agents import Agent, one_by_one
 from tests.export.support import command
 from tests.support import chat_reply, exchange, run, saved, timeline_of
@@ -145,12 +145,13 @@ def test_a_stranger_s_url_needs_to_and_a_key_goes_only_there(server, tmp_path, m
         ("http://a/v1/chat/completions?x=1", "http://b/api/v2/", "http://b/api/v2/chat/completions?x=1"),
         ("http://a/v1/chat/completions", "http://b/p/chat/completions", "http://b/p/chat/completions"),
         ("http://a/api/chat", "http://b/v1", "http://b/api/chat"),
+        ("http://a/api/chat", "http://[", None),
     ],
 )
 def test_where_a_request_would_go(recorded, to, expected):
     with timeline_of(exchange([], url=recorded, body={"messages": [{"role": "user", "content": "?"}]})) as timeline:
         try:
-            url = str(Resendable(timeline, timeline.turns[0], Destination(to)).url)
+            url = str(Resendable(timeline, timeline.turns[0], SendOptions(to)).url)
         except RatatoskrError:
             url = None
     assert url == expected

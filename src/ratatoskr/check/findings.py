@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from ratatoskr.check.blame import Blame, resend_line
 from ratatoskr.check.catalogue import kind_of
-from ratatoskr.check.requests import Requests
+from ratatoskr.check.requests import RequestFacts
 from ratatoskr.check.rule import FindingKind
 from ratatoskr.credentials.detector import without_keys
 from ratatoskr.dialects.facts import Severity
@@ -65,7 +65,7 @@ class Findings:
 
     def __init__(self, timeline: Timeline) -> None:
         self.timeline = timeline
-        self.requests = Requests(timeline)
+        self.requests = RequestFacts(timeline)
         self._first_gaps: dict[int, int] = {}  # by turn, the position after which bytes are missing
         self._first_unread: dict[int, int] = {}  # by turn, the position of an event that could not be read
         self._injected: dict[int, list[tuple[int, Note]]] = {}  # by stream, each fault put in on purpose, and where

@@ -7,7 +7,7 @@ from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 
 
-class Requests:
+class RequestFacts:
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
         self._demands: dict[frozenset[tuple[str, int]], Demands] = {frozenset(): Demands()}

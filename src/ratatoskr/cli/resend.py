@@ -58,7 +58,7 @@ def resend_command(
     from ratatoskr.jsonedit import edited
     from ratatoskr.printing import terminal
     from ratatoskr.rerun.resend import in_editor, outcome_lines, parse_edits, repair_of, resend
-    from ratatoskr.rerun.sending import Destination, Resendable
+    from ratatoskr.rerun.sending import Resendable, SendOptions
 
     edits, file = parse_edits(sets or [], inserts or [], drops or []), store.original_of(file, ["resend"])
     if output:
@@ -66,7 +66,7 @@ def resend_command(
     with loaded(file) as timeline, talking.capturing(output, force) as capture:
         chosen = timeline.turn_numbered(turn)
         edits = [*(repair_of(timeline, chosen) if repair else []), *edits]
-        request = Resendable(timeline, chosen, Destination(to, parse_headers(headers or []), cacert, quiet))
+        request = Resendable(timeline, chosen, SendOptions(to, parse_headers(headers or []), cacert, quiet))
         if request.body is None and (edits or edit):
             raise RatatoskrError(f"the request of turn {turn} is not JSON, so it can be sent only as it is")
         body = edited(request.body, edits)
@@ -106,7 +106,7 @@ def shrink_command(
     from ratatoskr.client.single import parse_headers
     from ratatoskr.export.curl import curl
     from ratatoskr.export.writing import save_copy
-    from ratatoskr.rerun.sending import Destination, Resendable
+    from ratatoskr.rerun.sending import Resendable, SendOptions
     from ratatoskr.rerun.shrink import Shrinker, failure_of
 
     known_codes([until] if until else [], "--until")
@@ -115,7 +115,7 @@ def shrink_command(
     store.check_free(output, force=force)
     with loaded(file) as timeline, tempfile.TemporaryDirectory() as folder:
         chosen = timeline.turn_numbered(turn)
-        request = Resendable(timeline, chosen, Destination(to, parse_headers(headers or []), cacert, quiet))
+        request = Resendable(timeline, chosen, SendOptions(to, parse_headers(headers or []), cacert, quiet))
         with ProgressLine() as progress:
             shrinker = Shrinker(request, Path(folder), budget, progress, talking.command_line())
             shrinker.run(failure_of(timeline, chosen), until)

@@ -39,7 +39,7 @@ _WITH_NEIGHBOURS = ("value", "code", "assertion")
 _OAUTH_FIELDS = ("grant_type", "code_verifier", "redirect_uri")
 
 
-class Scope(Enum):
+class Secrecy(Enum):
     """What the name of an object or list says of all that it holds."""
 
     NONE = auto()
@@ -50,18 +50,20 @@ class Scope(Enum):
 
 class _Container(Struct):
     name: str
-    scope: Scope
+    scope: Secrecy
     strings: dict[str, tuple[int, int]] = {}  # the spans of an object's string fields
     previous: str = ""  # the last string in a list
     count: int = 0
 
 
 @lru_cache(4096)
-def scope_of(name: str) -> Scope:
+def scope_of(name: str) -> Secrecy:
     name = names.in_words(name)
     if _KEYS_NAME.search(name):
-        return Scope.KEYS
-    return Scope.LOGIN if _LOGIN_NAME.search(name) else Scope.SETTINGS if _SETTINGS_NAME.search(name) else Scope.NONE
+        return Secrecy.KEYS
+    return (
+        Secrecy.LOGIN if _LOGIN_NAME.search(name) else Secrecy.SETTINGS if _SETTINGS_NAME.search(name) else Secrecy.NONE
+    )
 
 
 def may_show_a_credential(path: Sequence[str], *, in_list: bool) -> bool:
@@ -69,7 +71,7 @@ def may_show_a_credential(path: Sequence[str], *, in_list: bool) -> bool:
     is_special = bool(path) and (
         names.in_words(path[-1]) in (*_WITH_NEIGHBOURS, "key") or names.is_password_name(path[-1])
     )
-    return in_list or is_special or any(scope_of(name) is not Scope.NONE for name in path[:-1])
+    return in_list or is_special or any(scope_of(name) is not Secrecy.NONE for name in path[:-1])
 
 
 def is_oauth_secret(name: str, fields: Iterable[str]) -> bool:
@@ -89,7 +91,7 @@ class JsonSearch:
         self._text = text
         self._in_string = in_string
         self._hints = [start for _, start, _ in _HINT_SEARCH.find_matches_as_indexes(searchable(text))]
-        self._open = [_Container("", Scope.NONE)]
+        self._open = [_Container("", Secrecy.NONE)]
 
     def __iter__(self) -> Iterator[Credential]:
         for token in self._tokens() if self._hints else ():
@@ -109,13 +111,13 @@ class JsonSearch:
             yield token
             at = token.end()
             index = bisect_left(hints, token.start() - _REACH)
-            if self._open[-1].scope is not Scope.NONE or self._open[-1].strings:
+            if self._open[-1].scope is not Secrecy.NONE or self._open[-1].strings:
                 continue
             if index == len(hints):
                 return
             if (ahead := hints[index] - _REACH) > at:
                 at = blank.rfind('"', at, ahead) if blank.count('"', at, ahead) % 2 else ahead
-                self._open = [_Container("", Scope.NONE)]
+                self._open = [_Container("", Secrecy.NONE)]
 
     def _field(self, token: re.Match[str]) -> Iterator[Credential]:
         yield from self._within(*token.span("first"))
@@ -132,8 +134,8 @@ class JsonSearch:
             if (word := names.in_words(name)) in (*_NAME_FIELDS, *_OAUTH_FIELDS, *_WITH_NEIGHBOURS):
                 inside.strings[word] = span
             elif word in _VERB_FIELDS and self._string(*span) in ("auth", "authenticate"):  # a socket's first message
-                inside.scope = Scope.LOGIN
-            if word not in ("key", "value") or inside.scope is Scope.NONE:  # those wait for their neighbours
+                inside.scope = Secrecy.LOGIN
+            if word not in ("key", "value") or inside.scope is Secrecy.NONE:  # those wait for their neighbours
                 yield from self._named(name, span, inside.scope)
             yield from self._within(*span)
 
@@ -141,12 +143,12 @@ class JsonSearch:
         """A string in a list: a key among keys, a flag's value, a pair's second half, or `NAME=value`."""
         inside, item = self._open[-1], self._string(start, min(end, start + 8 * _REACH))
         previous, inside.previous, inside.count = inside.previous, item, inside.count + 1
-        is_pair = inside.count == 2 and (inside.scope is not Scope.NONE or _may_follow_a_name(item))
+        is_pair = inside.count == 2 and (inside.scope is not Secrecy.NONE or _may_follow_a_name(item))
         if previous.startswith("-") and "=" not in previous and not item.startswith("-"):
-            yield from self._named(previous, (start, end), Scope.SETTINGS if previous != "--key" else Scope.NONE)
+            yield from self._named(previous, (start, end), Secrecy.SETTINGS if previous != "--key" else Secrecy.NONE)
         elif is_pair and names.is_secret_name(previous) and len(previous) <= _LONGEST_NAME:
             yield from self._named(previous, (start, end), inside.scope)
-        elif inside.scope is Scope.KEYS or (inside.scope is not Scope.NONE and names.is_secret_name(inside.name)):
+        elif inside.scope is Secrecy.KEYS or (inside.scope is not Secrecy.NONE and names.is_secret_name(inside.name)):
             yield from self._named(inside.name, (start, end), inside.scope)
         if (assigned := _ASSIGNMENT.fullmatch(item)) and _is_secret(assigned[1], assigned[2], inside.scope):
             yield from self._decoded(start, end, lambda _: moved(in_value(*assigned.groups()), assigned.start(2)))
@@ -154,7 +156,7 @@ class JsonSearch:
     def _leave(self) -> Iterator[Credential]:
         """What an object's fields say together, as in `{"name": "Authorization", "value": ...}`."""
         left = self._open.pop()
-        self._open = self._open or [_Container("", Scope.NONE)]
+        self._open = self._open or [_Container("", Secrecy.NONE)]
         strings = left.strings
         label = next((field for field in _NAME_FIELDS if field in strings), None) if "value" in strings else None
         if label:
@@ -162,12 +164,12 @@ class JsonSearch:
         for name, span in strings.items():
             if is_oauth_secret(name, strings):
                 yield from self._decoded(*span, lambda value: in_value("code", value))
-            elif name in ("key", "value") and name != label and left.scope is not Scope.NONE:
-                is_bare = name == "value" and left.scope is not Scope.SETTINGS
+            elif name in ("key", "value") and name != label and left.scope is not Secrecy.NONE:
+                is_bare = name == "value" and left.scope is not Secrecy.SETTINGS
                 yield from self._named("token" if is_bare else name, span, left.scope)
 
-    def _named(self, name: str, span: tuple[int, int], scope: Scope) -> Iterator[Credential]:
-        if scope is not Scope.NONE or names.is_secret_name(name):
+    def _named(self, name: str, span: tuple[int, int], scope: Secrecy) -> Iterator[Credential]:
+        if scope is not Secrecy.NONE or names.is_secret_name(name):
             yield from self._decoded(*span, lambda text: in_value(name, text) if _is_secret(name, text, scope) else ())
 
     def _within(self, start: int, end: int) -> Iterator[Credential]:
@@ -182,12 +184,12 @@ class JsonSearch:
         return decoded(self._text[start:end], JSON_ESCAPE)
 
 
-def _inner_scope(name: str, outer: Scope) -> Scope:
-    if (own := scope_of(name)) is not Scope.NONE:
+def _inner_scope(name: str, outer: Secrecy) -> Secrecy:
+    if (own := scope_of(name)) is not Secrecy.NONE:
         return own
     if _DESCRIBES.search(names.in_words(name)):
-        return Scope.NONE
-    return Scope.KEYS if outer is Scope.SETTINGS and names.is_secret_name(name) else outer
+        return Secrecy.NONE
+    return Secrecy.KEYS if outer is Secrecy.SETTINGS and names.is_secret_name(name) else outer
 
 
 def _may_follow_a_name(value: str) -> bool:
@@ -195,15 +197,15 @@ def _may_follow_a_name(value: str) -> bool:
     return names.is_generated(value) or value.startswith(("Bearer ", "Basic "))
 
 
-def _is_secret(name: str, value: str, scope: Scope) -> bool:
+def _is_secret(name: str, value: str, scope: Secrecy) -> bool:
     if names.is_secret_field(name, value):
         return True
-    if scope is Scope.NONE or names.is_setting(value):
+    if scope is Secrecy.NONE or names.is_setting(value):
         return False
     if names.is_secret_name(name):
         return True
-    if scope is Scope.SETTINGS:
+    if scope is Secrecy.SETTINGS:
         return value.startswith("Bearer ") or names.is_secret_header(name, value)
     if _DESCRIBES.search(names.in_words(name)) or "://" in value:
         return names.in_words(name) == "default" and names.is_generated(value)
-    return " " not in value if scope is Scope.KEYS else names.is_generated(value)
+    return " " not in value if scope is Secrecy.KEYS else names.is_generated(value)

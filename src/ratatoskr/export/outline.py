@@ -9,7 +9,7 @@ from ratatoskr.check.checker import Checker, Report
 from ratatoskr.dialects.facts import ToolResult
 from ratatoskr.export.selection import is_whole, wall_clock
 from ratatoskr.recording.records import Note
-from ratatoskr.timeline.sections import Section, sections
+from ratatoskr.timeline.sections import TurnSection, sections
 from ratatoskr.timeline.stamped import GrowingText
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
@@ -47,12 +47,12 @@ def findings_of(timeline: Timeline, turns: list[Turn]) -> list[Report]:
     return [report for report in reports if is_whole(timeline, turns) or report.turn in numbers]
 
 
-def page_sections(timeline: Timeline, turn: Turn) -> list[tuple[Section, Deltas]]:
+def page_sections(timeline: Timeline, turn: Turn) -> list[tuple[TurnSection, Deltas]]:
     """A turn's sections, each with its text, in order of arrival. An opening turn has its system prompt too."""
     found = list(_earlier(timeline)) if turn.number == 0 else []
     for position, _ in turn.asked:
         if not turn.lineage[0][1].continues and (ask := timeline.ask(turn.streams[0])) and ask.system:
-            found.append((Section("system", position, ask.system), [(position, ask.system)]))
+            found.append((TurnSection("system", position, ask.system), [(position, ask.system)]))
     for section in sections(timeline, turn, timeline.last):
         match section.content:
             case str(text) if text or not section.role:
@@ -66,14 +66,14 @@ def page_sections(timeline: Timeline, turn: Turn) -> list[tuple[Section, Deltas]
     return sorted(found, key=lambda pair: pair[0].position)
 
 
-def _earlier(timeline: Timeline) -> Iterator[tuple[Section, Deltas]]:
+def _earlier(timeline: Timeline) -> Iterator[tuple[TurnSection, Deltas]]:
     """The messages that a reopened session already held."""
     for position, note in timeline.notes:
         if isinstance(note, Note) and note.kind == "earlier":
             for message in map(jsontext.as_object, jsontext.as_list(note.data)):
                 role, text = (jsontext.as_text(message.get(key)) for key in ("role", "text"))
                 kind = role if role in ("user", "call", "result") else "assistant"
-                yield Section(kind, position, text, "(earlier)"), [(position, text)]
+                yield TurnSection(kind, position, text, "(earlier)"), [(position, text)]
 
 
 def _shown_text(timeline: Timeline, position: int) -> str:
@@ -91,11 +91,11 @@ def shortened(data: bytes, size: int) -> str:
     return f"{text}… ({units.size(size)} in all)" if size > SHOWN_BYTES else text
 
 
-def _unassembled(timeline: Timeline, turn: Turn) -> Iterator[tuple[Section, Deltas]]:
+def _unassembled(timeline: Timeline, turn: Turn) -> Iterator[tuple[TurnSection, Deltas]]:
     if turn.document is not None:
-        yield Section("body", turn.document, None), [(turn.document, _shown_text(timeline, turn.document))]
+        yield TurnSection("body", turn.document, None), [(turn.document, _shown_text(timeline, turn.document))]
     elif turn.events and turn.shows_its_events(timeline.last):
         lines = [(at, _shown_text(timeline, at) + "\n") for at in turn.events[:_SHOWN_EVENTS]]
         if (more := len(turn.events) - _SHOWN_EVENTS) > 0:
             lines.append((turn.events[-1], f"and {units.counted(more, 'more event')}"))
-        yield Section("events", turn.events[0], None), lines
+        yield TurnSection("events", turn.events[0], None), lines

@@ -17,7 +17,7 @@ from ratatoskr.library.rows import ListedRecording, SearchedPart, searchable
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.timeline.echoes import without_echoes
 from ratatoskr.timeline.indexer import Indexer, index
-from ratatoskr.timeline.sections import Section, sections
+from ratatoskr.timeline.sections import TurnSection, sections
 from ratatoskr.timeline.stamped import GrowingText
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
@@ -99,7 +99,7 @@ def _parts(timeline: Timeline, modified: float) -> Iterator[SearchedPart]:
         yield part(turn_found, report.severity, f"[{report.code}] {report.message}", report.code)
 
 
-def _text(timeline: Timeline, turn: Turn, section: Section) -> str:
+def _text(timeline: Timeline, turn: Turn, section: TurnSection) -> str:
     match section.content:
         case GrowingText() as growing if section.name:  # arguments, whose JSON escapes nobody would search for
             raw = growing.at(timeline.last)

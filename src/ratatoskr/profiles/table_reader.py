@@ -168,7 +168,7 @@ class TableReader(ReplyReader):
 
     def _apply(self, key: str, rule: rules.EventRule, item: Selected, value: Json) -> Iterator[Fact]:
         match rule:
-            case rules.TextRule():
+            case rules.TextEventRule():
                 yield from self._text(key, rule, item)
             case rules.ToolArgumentsRule() if (text := item.pick(rule.text, str)) is not None:
                 yield self._calls.piece(item.text(rule.id), item.text(rule.index), text)
@@ -198,7 +198,7 @@ class TableReader(ReplyReader):
                 if key != "finish":
                     yield End(cancelled=key == "cancelled")
 
-    def _text(self, key: str, rule: rules.TextRule, item: Selected) -> Iterator[Fact]:
+    def _text(self, key: str, rule: rules.TextEventRule, item: Selected) -> Iterator[Fact]:
         if (text := item.pick(rule.text, str)) is None:
             return
         if key == "prompt":

@@ -33,7 +33,7 @@ class EventRule(Selector, kw_only=True, frozen=True):
     event: Candidates
 
 
-class TextRule(EventRule, kw_only=True, frozen=True):
+class TextEventRule(EventRule, kw_only=True, frozen=True):
     needs = "text"
     text: Candidates
     id: Candidates = []
@@ -106,9 +106,9 @@ class Table(Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
     session: SessionRule | list[SessionRule] = []
     model: NameRule | list[NameRule] = []
     phase: PhaseRule | list[PhaseRule] = []
-    prompt: TextRule | list[TextRule] = []  # the user's words, in a log that holds both sides
-    thinking: TextRule | list[TextRule] = []
-    text: TextRule | list[TextRule] = []
+    prompt: TextEventRule | list[TextEventRule] = []  # the user's words, in a log that holds both sides
+    thinking: TextEventRule | list[TextEventRule] = []
+    text: TextEventRule | list[TextEventRule] = []
     tool_start: ToolStartRule | list[ToolStartRule] = []
     tool_arguments: ToolArgumentsRule | list[ToolArgumentsRule] = []
     tool_result: ToolResultRule | list[ToolResultRule] = []

@@ -33,7 +33,7 @@ _LEFT_OUT = re.compile(
 _VERSION = re.compile(r"/v\d+(?:(?:alpha|beta)\d*)?(?=/|\Z)")
 
 
-class Destination(Struct, frozen=True):
+class SendOptions(Struct, frozen=True):
     """Where and how to send, as the user said."""
 
     to: str | None = None
@@ -45,7 +45,7 @@ class Destination(Struct, frozen=True):
 class Resendable:
     """Raises `RatatoskrError` for whatever would be unsafe or in vain, before anything is sent."""
 
-    def __init__(self, timeline: Timeline, turn: Turn, destination: Destination) -> None:
+    def __init__(self, timeline: Timeline, turn: Turn, destination: SendOptions) -> None:
         stream, self._destination = turn.streams[0], destination
         request, self._raw = stream.request, stream.request_body()
         self.dialect: Dialect | None = turn.asked[0][1].dialect if turn.asked else None

@@ -23,7 +23,7 @@ from ratatoskr.textfile import read_text
 Seconds = Annotated[float, Meta(ge=0)]
 
 
-class Tokens(Struct, forbid_unknown_fields=True):
+class ScriptedUsage(Struct, forbid_unknown_fields=True):
     input: int | None = None
     output: int | None = None
 
@@ -36,7 +36,7 @@ class Step(Struct, kw_only=True, forbid_unknown_fields=True):
     arguments: Any = None
     result: Any = None
     failed: bool | None = None
-    usage: Tokens | None = None
+    usage: ScriptedUsage | None = None
     finish: str | None = None
     error: str | None = None
     cancelled: Literal[True] | None = None

@@ -10,7 +10,7 @@ from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Passage, ToolCall, Turn, is_withdrawn
 
 
-class Section(Struct):
+class TurnSection(Struct):
     """A message, passage, call, result, source or error. With no `content`, it stands for a reply that has no parts."""
 
     kind: str
@@ -20,28 +20,28 @@ class Section(Struct):
     role: str = ""  # of the message, if the request held it
 
 
-def sections(timeline: Timeline, turn: Turn, position: int) -> Iterator[Section]:
+def sections(timeline: Timeline, turn: Turn, position: int) -> Iterator[TurnSection]:
     """What was known at `position`: the request's new messages, the reply's parts, its sources, and its error."""
     for at, asked in turn.asked.upto(position):
         for message in asked.new:
             if result := message.result:
-                yield Section("failed" if result.failed else "result", at, result, result.name, message.role)
+                yield TurnSection("failed" if result.failed else "result", at, result, result.name, message.role)
             else:
-                yield Section(message.role, at, message.text, role=message.role)
+                yield TurnSection(message.role, at, message.text, role=message.role)
     for part in (parts := turn.parts_at(position)):
         if isinstance(part, Passage):
-            yield Section(passage_label(part, position), part.position, part.text)
+            yield TurnSection(passage_label(part, position), part.position, part.text)
             continue
         name = part.name.at(position) or ""
         kind = "withdrawn call" if is_withdrawn(part, position) else "vendor tool" if part.vendor else "call"
-        yield Section(kind, part.position, part.arguments, name)
+        yield TurnSection(kind, part.position, part.arguments, name)
         if result := result_in_reply(timeline, part, position):
-            yield Section("failed" if result.failed else "result", part.result.position_at(position), result, name)
+            yield TurnSection("failed" if result.failed else "result", part.result.position_at(position), result, name)
     if not parts:
-        yield Section("unassembled", turn.position, None)
-    yield from (Section("source", at, citation_text(citation)) for at, citation in turn.citations.upto(position))
+        yield TurnSection("unassembled", turn.position, None)
+    yield from (TurnSection("source", at, citation_text(citation)) for at, citation in turn.citations.upto(position))
     if error := turn.error.at(position):
-        yield Section("error", turn.error.position_at(position), error.message)
+        yield TurnSection("error", turn.error.position_at(position), error.message)
 
 
 def title_of(turn: Turn, position: int) -> list[str]:

@@ -1,5 +1,6 @@
 """Put each turn in its thread as its request is read, and give each tool result to its call."""
 
+from itertools import takewhile
 from urllib.parse import urlsplit
 
 from ratatoskr.dialects.base import Dialect
@@ -23,7 +24,7 @@ class Threader:
         self._parents = Parents()
         self._callers = Callers()
         self._steady: dict[int, int] = {}  # by the meaning of a system text, a hash of it without its clock
-        self._calls: dict[tuple[int, str], ToolCall] = {}  # by thread and id
+        self._calls: dict[tuple[int, str], list[ToolCall]] = {}  # by thread and id
         self._latest_calls: dict[int, list[ToolCall]] = {}  # by thread, those of the last turn that made any
 
     def asked(self, turn: Turn, dialect: Dialect, ask: Ask, position: int) -> None:
@@ -69,15 +70,17 @@ class Threader:
         self._callers.add(call, is_relayed=turn.context is not None and turn.context.held_by == "none")
 
     def call_named(self, turn: Turn, call: ToolCall, call_id: str) -> None:
-        self._calls[turn.thread.number, call_id] = call
+        self._calls.setdefault((turn.thread.number, call_id), []).append(call)
 
     def call_for(self, turn: Turn, result: ToolResult) -> ToolCall | None:
         """The call that a result answers: by id, or else the first of that name that waits, where either has no id."""
         thread, parent = turn.thread.number, turn.lineage[0][1].continues
+        if named := self._calls.get((thread, result.key)):
+            # Some servers number their calls anew in each reply, or give all of one reply's the same id.
+            since = parent.number if parent else named[-1].turn
+            latest = list(takewhile(lambda call: call.turn >= since, reversed(named)))
+            return next((call for call in reversed(latest) if call.turn == since and not call.result), named[-1])
         recent = (parent and parent.calls()) or self._latest_calls.get(thread, [])
-        named = [call for call in recent if call.id and call.id[-1][1] == result.key]
-        if named or (thread, result.key) in self._calls:
-            return next((call for call in named if not call.result), None) or self._calls[thread, result.key]
         waiting = (call for call in recent if not call.result and not (result.key and call.id))
         return next((call for call in waiting if result.name in ("", call.name[-1][1] if call.name else "")), None)
 

@@ -86,7 +86,7 @@ def _repetition(text: str, letters: int = 0) -> tuple[int, int] | None:
     return None
 
 
-class _Step(Struct):
+class _Round(Struct):
     """A turn's calls, with the results that they got."""
 
     calls: list[ToolCall]
@@ -98,7 +98,7 @@ class _Step(Struct):
 class CallLoops(ReplyRule):
     def __init__(self, findings: "Findings") -> None:
         super().__init__(findings)
-        self._steps: dict[int, deque[_Step]] = {}  # by thread, since a person last spoke
+        self._steps: dict[int, deque[_Round]] = {}  # by thread, since a person last spoke
 
     def replied(self, turn: Turn, view: TurnView, position: int) -> None:
         calls = [each for each in turn.calls(position) if not each.vendor]
@@ -142,7 +142,7 @@ class CallLoops(ReplyRule):
             evidence = f"the same request has come {_FEWEST_REPEATS} times, each answered with a call"
             self.findings.add(CALL_LOOP, evidence, turn.position, known=position, case="standstill")
 
-    def _check_again(self, steps: deque[_Step], calls: list[ToolCall], turn: Turn, position: int) -> None:
+    def _check_again(self, steps: deque[_Round], calls: list[ToolCall], turn: Turn, position: int) -> None:
         """A call whose result the model has had three times in a row, or has just been made to forget."""
         if not (calls and turn.context):
             return
@@ -165,7 +165,7 @@ class CallLoops(ReplyRule):
                     )
                     return
 
-    def _take(self, steps: deque[_Step], step: _Step, turn: Turn, position: int) -> None:
+    def _take(self, steps: deque[_Round], step: _Round, turn: Turn, position: int) -> None:
         steps.append(step)
         call, wholes = step.calls[0].view(position), [each.whole for each in steps]
         at = step.calls[0].position if step.calls[0].turn == turn.number else turn.position
@@ -184,7 +184,7 @@ class CallLoops(ReplyRule):
                 )
                 return
 
-    def _forcing(self, turn: Turn, first: _Step) -> Blame | None:
+    def _forcing(self, turn: Turn, first: _Round) -> Blame | None:
         choice, call = self.findings.requests.demands(turn).tool_choice, first.calls[0]
         return (
             Blame(choice.pointer, Origin(call.turn, call.position, True)) if choice and choice.value != "none" else None
@@ -198,14 +198,14 @@ class CallLoops(ReplyRule):
                 self.findings.add(CALL_LOOP, evidence, self.end_of(turn, position), known=position, case="answer")
 
 
-def _step(calls: list[ToolCall], position: int) -> _Step:
+def _step(calls: list[ToolCall], position: int) -> _Round:
     views = [call.view(position) for call in calls]
     have_failed = all(each.failed or _FAILURE.match(jsontext.display(each.result)) for each in views)
     failure = hash_of([[each.name, each.result] for each in views]) if have_failed else None
     results = (jsontext.display(each.result) for each in views)
     steady = [steadied(each) if len(each) < _SHORT_RESULT and views[0].arguments else each for each in results]
     asking = _asking(calls, position)
-    return _Step(calls, asking, hash((asking, *steady)), failure)
+    return _Round(calls, asking, hash((asking, *steady)), failure)
 
 
 def _asking(calls: list[ToolCall], position: int) -> int:

@@ -54,7 +54,7 @@ class _Fault(NamedTuple):
     also: tuple[Topic, ...] = ()  # other words that a server may have for it
 
 
-class Malformed(RequestRule):
+class BrokenRules(RequestRule):
     """These are suspects only: one is reported if the server's complaint fits it."""
 
     def suspects(self, request: Examined) -> Iterator[Suspect]:
