@@ -295,3 +295,17 @@ def test_a_schema_is_never_fetched_and_never_takes_long():
     assert "is not of type" in Schema({"$ref": "#/$defs/a60", "$defs": levels}).mismatch(1)
     assert Schema({"type": "STRING", "nullable": True}).mismatch(None) == ""
     Schema({"pattern": "(?=a)(a+)+$"}).mismatch("a" * 60 + "b")
+
+
+@pytest.mark.parametrize(("count", "expected"), [(2, [("paid-twice", None)]), (3, [])])
+def test_a_request_sent_twice_at_once_is_paid_twice_but_three_are_samples(count, expected):
+    sent = [exchange(**turn({"content": "At noon."}), stream=number, start=number) for number in range(count)]
+    assert causes(sorted((record for each in sent for record in each), key=lambda record: record.t)) == expected
+
+
+def test_one_failed_tool_is_a_note():
+    agent = Agent().say("Look.").reply(calls=[("look", "a")], result="An error occurred: no such file").reply("Sorry.")
+    with timeline_of(one_by_one(agent)) as timeline:
+        assert [(each.code, each.severity) for each in Checker(timeline).reports(timeline.last)] == [
+            ("tool-failed", "note")
+        ]

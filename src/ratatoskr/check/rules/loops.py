@@ -9,6 +9,7 @@ from msgspec import Struct
 from ratatoskr import jsontext
 from ratatoskr.check.blame import Blame
 from ratatoskr.check.rule import FindingKind, ReplyRule
+from ratatoskr.check.rules.tool_failures import has_failed
 from ratatoskr.dialects.facts import Severity
 from ratatoskr.dialects.finishes import finish_meaning
 from ratatoskr.jsondiff import common_prefix_length
@@ -48,7 +49,6 @@ _TAIL, _PROBE, _SHORTEST_LOOP, _FEWEST_REPEATS = 20_000, 24, 200, 4
 _LAST_PARTS, _MANY_REPEATS = 3, 12
 _LONGEST_CYCLE, _FAILURES = 4, 3
 _SHORT_RESULT = 2000  # in which a time or an id is not news
-_FAILURE = re.compile(r"(?i)\W{0,3}(error|exception|traceback|failed|an error)\b")
 
 
 class TextLoops(ReplyRule):
@@ -200,7 +200,7 @@ class CallLoops(ReplyRule):
 
 def _step(calls: list[ToolCall], position: int) -> _Round:
     views = [call.view(position) for call in calls]
-    have_failed = all(each.failed or _FAILURE.match(jsontext.display(each.result)) for each in views)
+    have_failed = all(map(has_failed, views))
     failure = hash_of([[each.name, each.result] for each in views]) if have_failed else None
     results = (jsontext.display(each.result) for each in views)
     steady = [steadied(each) if len(each) < _SHORT_RESULT and views[0].arguments else each for each in results]

@@ -10,7 +10,9 @@ PAID_TWICE = FindingKind(
     "paid-twice", "outcome", "warning", "a request is sent again while the server may still be working on it",
     "The client's timeout is shorter than the model needs, and its retry starts the work anew. Both are billed.",
     "Raise the timeout or stream the reply, and lower the SDK's retries.",
-    manual="When the client gave up on the same request after 2 s or more, or retried one that had succeeded.",
+    when={"at once": ("A handler or an effect runs twice, or a gateway hedges. Both are billed.", "Send it once.")},
+    manual="When the client gave up on the same request after 2 s or more, retried one that had succeeded, or sent "
+    "just two at once.",
     persists=True,
 )  # fmt: skip
 FUTILE_RETRY = FindingKind(
@@ -40,6 +42,9 @@ class Retries(ReplyRule):
         elif status == "done" and is_a_retry(turn.streams[0].request.headers):
             evidence = f"this retries turn {earlier.number}, which the server had answered in full"
             self.findings.add(PAID_TWICE, evidence, turn.position, known=position)
+        elif view.status == "done" and self._is_a_double(turn, earlier, position):
+            evidence = f"this is the same as turn {earlier.number}, which was still running"
+            self.findings.add(PAID_TWICE, evidence, turn.position, known=position, case="at once")
         elif code in _FINAL and view.status == "error" and (first := _repeated(earlier, position)):
             if first.status_at(position) == "error":
                 evidence = f"the same request got {code} in turns {first.number} and {earlier.number}"
@@ -51,6 +56,15 @@ class Retries(ReplyRule):
                     f"turn {earlier.number} was told to wait {asked} s, and this came after {units.duration(waited)}"
                 )
                 self.findings.add(FUTILE_RETRY, evidence, turn.position, known=position)
+
+    def _is_a_double(self, turn: Turn, earlier: Turn, position: int) -> bool:
+        """Three or more at once are samples, taken on purpose."""
+        is_open = earlier.times_at(turn.position)[1] is None and self.timeline.has_times
+        is_latest = turn.thread.turns.at(position) is turn
+        is_a_model = bool(turn.dialect_at(position).provider)
+        return (
+            is_open and is_latest and is_a_model and not earlier.error.at(position) and not _repeated(earlier, position)
+        )
 
 
 def _repeated(turn: Turn, position: int) -> Turn | None:
