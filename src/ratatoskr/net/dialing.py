@@ -2,9 +2,12 @@
 
 import asyncio
 import base64
+import os
 import re
 import socket
-from contextlib import closing, suppress
+import sys
+from contextlib import suppress
+from functools import partial
 from ipaddress import ip_address, ip_network
 from typing import NamedTuple
 from urllib.parse import SplitResult, unquote, urlsplit
@@ -48,7 +51,9 @@ def basic_login(user: str, password: str) -> str:
 
 def users_proxy(scheme: str, to: Address | None = None) -> UsersProxy | None:
     """The proxy for URLs of this scheme, unless `NO_PROXY` lists the address."""
-    from urllib.request import getproxies, proxy_bypass  # slow to import, and a plain reverse proxy does without
+    if sys.platform == "linux" and not any(name.lower().endswith("_proxy") for name in os.environ):
+        return None
+    from urllib.request import getproxies, proxy_bypass  # slow to import
 
     proxies = getproxies()
     name = scheme if scheme in proxies else "all"
@@ -72,11 +77,7 @@ def _is_in_a_range(host: str, exempt: str) -> bool:
 
 async def dial(to: Address, via: UsersProxy | None = None) -> socket.socket:
     """A connected socket, from which nothing that `to` sent has been read."""
-    opened = asyncio.get_running_loop().create_connection(
-        _Unread, *(via.address if via else to), happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS
-    )
-    with closing((await opened)[0]) as transport:
-        connection: socket.socket = transport.get_extra_info("socket").dup()
+    connection = await _connected(via.address if via else to)
     try:
         if via:
             await _open_tunnel(connection, to, via)
@@ -86,10 +87,37 @@ async def dial(to: Address, via: UsersProxy | None = None) -> socket.socket:
     return connection
 
 
-class _Unread(asyncio.Protocol):
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        assert isinstance(transport, asyncio.ReadTransport)
-        transport.pause_reading()
+async def _connected(to: Address) -> socket.socket:
+    """Race a host's addresses, each a moment after the last. asyncio's own race leaks its socket if it is cancelled."""
+    loop, attempts = asyncio.get_running_loop(), dict[asyncio.Task[None], socket.socket]()
+    waiting = await loop.getaddrinfo(*to, type=socket.SOCK_STREAM)
+    failure: BaseException = ConnectionError()
+    try:
+        while waiting or attempts:
+            if waiting:
+                family, kind, protocol, _, address = waiting.pop(0)
+                try:
+                    (connection := socket.socket(family, kind, protocol)).setblocking(False)
+                except OSError as error:  # such as a machine with no IPv6
+                    failure = error
+                    continue
+                attempts[asyncio.create_task(loop.sock_connect(connection, address))] = connection
+            patience = _NEXT_ADDRESS_SECONDS if waiting else None
+            for ended in (await asyncio.wait(attempts, timeout=patience, return_when=asyncio.FIRST_COMPLETED))[0]:
+                if (refusal := ended.exception()) is None:
+                    return attempts.pop(ended)
+                failure = refusal
+                attempts.pop(ended).close()
+        raise failure
+    finally:
+        for attempt, connection in attempts.items():
+            if not attempt.cancel():
+                attempt.exception()  # or it is logged as never retrieved
+            attempt.add_done_callback(partial(_close, connection))
+
+
+def _close(connection: socket.socket, attempt: object) -> None:
+    connection.close()
 
 
 async def _open_tunnel(connection: socket.socket, to: Address, via: UsersProxy) -> None:
