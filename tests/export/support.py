@@ -42,14 +42,14 @@ def tool_conversation(text="It is 4 degrees."):
     }
     result = {"role": "tool", "tool_call_id": "call_1", "content": "4 C"}
     headers = [JSON, ("Authorization", "Bearer [masked-1]")]
-    question = user("Weather in Oslo?")
+    question, tools = user("Weather in Oslo?"), [{"type": "function", "function": {"name": "weather"}}]
     return [
-        *exchange(first, body=asking(question, temperature=0, max_tokens=50), headers=headers),
+        *exchange(first, body=asking(question, tools=tools, temperature=0, max_tokens=50), headers=headers),
         *exchange(
             chat_reply(text[:5], text[5:]),
             stream=1,
             start=1_000_000,
-            body=asking(question, called, result),
+            body=asking(question, called, result, tools=tools),
             headers=headers,
         ),
     ]

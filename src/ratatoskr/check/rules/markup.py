@@ -43,9 +43,10 @@ _TOOL = (
 _CONTROL = (
     r"<[|｜](?!channel\||tool_call|tool▁call|DSML)[\w▁]{2,32}[|｜]>|<\|(?:turn|channel)>|<(?:turn|channel)\|>"
     r"|<(?:start|end)_of_turn>|<(?:eos|bos|pad|unk|ctrl\d{1,3}|unused\d{1,4}|0x[0-9A-F]{2})>|\[/?INST\]|<\|channel\|>final"
-    r"|\ue200\w{1,12}\ue202|[Ġ▁][a-z]{1,16}[Ġ▁][a-z]{1,16}[Ġ▁]"
+    r"|\ue200\w{1,12}\ue202|Ġ[a-z]{1,16}Ġ[a-z]{1,16}Ġ|▁[a-z]{1,16}▁[a-z]{1,16}▁"
 )
 _MARKUP = re.compile(f"{_THINK}|{_TOOL}|{_CONTROL}")  # with no groups, which would stop the engine from skipping ahead
+_FIRST_CHARACTERS = "<[`◁\ue200Ġ▁"  # of all markup: looking for these is far quicker than the pattern
 _BARE_CALL = re.compile(
     r'\s*\[?\s*\{\s*(?:"type":\s*"function",\s*)?"name":\s*"([\w.-]+)",\s*"(?:arguments|parameters)":\s*\{'
 )
@@ -83,6 +84,8 @@ class Markup(TextRule):
         if base == 0 and (call := _BARE_CALL.match(window, 0, _LONGEST_MARKUP)):
             self._matched = call.end()
             self._check_bare_call(call)
+        if not any(first in window for first in _FIRST_CHARACTERS):
+            return
         for match in _MARKUP.finditer(window, max(self._matched - base, 0)):
             if self._examined >= _MOST_EXAMINED:
                 return
