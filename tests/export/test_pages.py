@@ -89,3 +89,16 @@ def test_a_turn_with_nothing_assembled_keeps_its_events(tmp_path):
     page = (tmp_path / "out.md").read_text()
     assert "mcp · 1 event" in page
     assert "rowan" in page
+
+
+def test_a_repair_names_the_file_without_its_folder(tmp_path):
+    stray = {"role": "tool", "tool_call_id": "call_9", "content": "4 C"}
+    records = exchange(
+        [b'{"error": {"message": "no call has the id call_9"}}'],
+        status=400,
+        content_type="application/json",
+        body=asking(user("Hi"), stray),
+    )
+    page = command("export", saved(tmp_path / "chat.sse.zst", records), "--format", "html").stdout
+    assert "ratatoskr resend chat.sse.zst --turn 0" in page
+    assert tmp_path.name not in page

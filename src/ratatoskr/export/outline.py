@@ -4,7 +4,10 @@ from collections.abc import Iterator
 from pathlib import PurePath
 from typing import TypeAlias
 
+from msgspec.structs import replace
+
 from ratatoskr import jsontext, units
+from ratatoskr.check.blame import resend_line
 from ratatoskr.check.checker import Checker, Report
 from ratatoskr.dialects.facts import ToolResult
 from ratatoskr.export.selection import is_whole, wall_clock
@@ -44,7 +47,15 @@ def about(timeline: Timeline, turns: list[Turn]) -> str:
 def findings_of(timeline: Timeline, turns: list[Turn]) -> list[Report]:
     numbers = {turn.number for turn in turns}
     reports = Checker(timeline).reports(timeline.last)
-    return [report for report in reports if is_whole(timeline, turns) or report.turn in numbers]
+    return [_without_folder(timeline, each) for each in reports if is_whole(timeline, turns) or each.turn in numbers]
+
+
+def _without_folder(timeline: Timeline, report: Report) -> Report:
+    if not (report.blame and report.blame.repair) or report.turn is None:
+        return report
+    turn, repair = report.turn, report.blame.repair
+    here, anywhere = (resend_line(file, turn, repair) for file in (timeline.reader.name, name_of(timeline)))
+    return replace(report, advice=report.advice.replace(here, anywhere))
 
 
 def page_sections(timeline: Timeline, turn: Turn) -> list[tuple[TurnSection, Deltas]]:
