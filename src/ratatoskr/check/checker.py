@@ -10,6 +10,7 @@ from operator import itemgetter, methodcaller
 from ratatoskr.check.catalogue import rules_of
 from ratatoskr.check.findings import Findings, Report
 from ratatoskr.check.rule import ReplyRule, RunRule, TextRule, TurnRule
+from ratatoskr.dialects.facts import SEVERITIES
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Part, Passage, Turn, text_of
@@ -55,6 +56,10 @@ class Checker:
         """All that is known, with a lasting cause in every turn that has it."""
         self.reports(self.timeline.last)
         return self._findings.of_each_turn(self.timeline.last)
+
+    def gravest_first(self, turn: Turn) -> list[Report]:
+        reports = [each for each in self.reports_of_each_turn() if each.turn == turn.number]
+        return sorted(reports, key=lambda each: SEVERITIES.index(each.severity))
 
     def _take(self, start: int) -> None:
         timeline = self.timeline

@@ -13,7 +13,7 @@ from ratatoskr.check.catalogue import kind_of
 from ratatoskr.check.requests import RequestFacts
 from ratatoskr.check.rule import FindingKind
 from ratatoskr.credentials.detector import without_keys
-from ratatoskr.dialects.facts import Severity
+from ratatoskr.dialects.facts import SEVERITIES, Severity
 from ratatoskr.recording.records import Gap, Note
 from ratatoskr.safetext import safe_line
 from ratatoskr.timeline.entries import Kind
@@ -212,7 +212,7 @@ def _without_symptoms(reports: list[Report]) -> list[Report]:
         (report.turn, code, severity)
         for report in reports
         for code in kind_of(report.code).explains
-        for severity in (("note",) if report.severity == "note" else ("note", "warning", "error"))
+        for severity in (("note",) if report.severity == "note" else SEVERITIES)
     }
     blamed = {(each.turn, each.blame.pointer) for each in reports if each.blame and each.severity != "note"}
     return [

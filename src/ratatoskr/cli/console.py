@@ -1,4 +1,4 @@
-"""Progress and warnings, which go to stderr."""
+"""The line that was typed, and progress and warnings, which go to stderr."""
 
 import shutil
 import sys
@@ -8,6 +8,10 @@ from contextlib import AbstractContextManager, suppress
 from ratatoskr.safetext import safe_line
 
 _ERASE_LINE = "\r\x1b[K"
+
+
+def command_line() -> list[str]:
+    return ["ratatoskr", *sys.argv[1:]]
 
 
 def say(message: str) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from ratatoskr.cli import talking
-from ratatoskr.cli.console import say
+from ratatoskr.cli.console import command_line, say
 from ratatoskr.cli.live import chat, has_screen
 from ratatoskr.cli.options import Force, Output, Raw
 
@@ -46,7 +46,7 @@ def _chat_demo(raw: bool, output: Path | None, force: bool) -> NoReturn:
         server = Backend(demo.url, builtin_profile("worldtree"), send_key=False, is_demo=True)
         settings = ConversationSettings(server_log=demo.server_log)
         if has_screen():
-            code = chat(RecorderJob(server, settings, output, force, talking.command_line()), raw, FIRST_PROMPT)
+            code = chat(RecorderJob(server, settings, output, force, command_line()), raw, FIRST_PROMPT)
         else:
             say("there is no terminal for the dashboard, so the scripted first turn is recorded and printed")
             with talking.capturing(output, force) as capture:

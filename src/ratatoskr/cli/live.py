@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ratatoskr.cli import talking
-from ratatoskr.cli.console import say
+from ratatoskr.cli.console import command_line, say
 from ratatoskr.cli.options import Force, Output, ProfileName, Raw
 from ratatoskr.cli.replay import has_terminal, run_dashboard
 from ratatoskr.errors import RatatoskrError
@@ -48,7 +48,7 @@ def live_command(
     if not has_screen():
         raise RatatoskrError("`live` needs a terminal; without one, use `ratatoskr record URL --say TEXT`")
     settings = ConversationSettings(model, session, server_log)
-    raise typer.Exit(chat(RecorderJob(server, settings, output, force, talking.command_line()), raw))
+    raise typer.Exit(chat(RecorderJob(server, settings, output, force, command_line()), raw))
 
 
 def chat(job: "RecorderJob", raw: bool, first_prompt: str | None = None) -> int:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ratatoskr.cli.console import say
+from ratatoskr.cli.console import command_line, say
 from ratatoskr.cli.options import AllowHost, Bind, Force, Output, ProfileName, Raw
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.net import loopback
@@ -70,7 +70,7 @@ def proxy_command(
     from ratatoskr.proxy.running import run_proxy, run_stdio
     from ratatoskr.proxy.server import ProxyServer
 
-    line = ["ratatoskr", *sys.argv[1:]]
+    line = command_line()
     if stdio:
         if env or cacert or fault or allow_host or port is not None:
             raise RatatoskrError("--stdio takes only -o, --force and -- COMMAND")

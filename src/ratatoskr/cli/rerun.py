@@ -1,13 +1,12 @@
 """`rerun`, `bisect` and `make-test`: run an application against its recording."""
 
-import sys
 from pathlib import Path
 from typing import Annotated, TypeAlias
 
 import typer
 
 from ratatoskr import jsontext
-from ratatoskr.cli.console import say, warn
+from ratatoskr.cli.console import command_line, say, warn
 from ratatoskr.cli.loading import index_all, loaded, open_indexer, open_reader, warn_of_losses
 from ratatoskr.cli.options import AsJson, File, Force, IgnoredPointers, Output
 from ratatoskr.cli.run import Cacert, Command, Faults, Hosts, KeepUrls
@@ -58,7 +57,7 @@ def rerun_command(
     scope, policy = Scope(host or (), cacert, redirects=not keep_urls), None
     with open_reader(store.original_of(file)) as reader:
         timeline = _indexed(reader, with_threads=live_from is not None)
-        rerunner = Rerunner(timeline, command, scope, ignore or (), speed, parse_faults(fault), _own_line())
+        rerunner = Rerunner(timeline, command, scope, ignore or (), speed, parse_faults(fault), command_line())
         if live or live_from is not None:
             withheld = frozenset() if live_from is None else following(timeline.turn_numbered(live_from), timeline)
             policy = LivePolicy(max(_USUAL_BUDGET, len(timeline.turns)) if budget is None else budget, withheld)
@@ -136,7 +135,3 @@ def _indexed(reader: RecordingReader, *, with_threads: bool = False) -> Timeline
     index_all(indexer)
     warn_of_losses(indexer.timeline)
     return indexer.timeline
-
-
-def _own_line() -> list[str]:
-    return ["ratatoskr", *sys.argv[1:]]

@@ -8,7 +8,7 @@ import typer
 
 from ratatoskr import jsontext, units
 from ratatoskr.cli import talking
-from ratatoskr.cli.console import ProgressLine, say, warn
+from ratatoskr.cli.console import ProgressLine, command_line, say, warn
 from ratatoskr.cli.options import File, Force, Output
 from ratatoskr.errors import RatatoskrError
 from ratatoskr.recording import store
@@ -117,7 +117,7 @@ def shrink_command(
         chosen = timeline.turn_numbered(turn)
         request = Resendable(timeline, chosen, SendOptions(to, parse_headers(headers or []), cacert, quiet))
         with ProgressLine() as progress:
-            shrinker = Shrinker(request, Path(folder), budget, progress, talking.command_line())
+            shrinker = Shrinker(request, Path(folder), budget, progress, command_line())
             shrinker.run(failure_of(timeline, chosen), until)
         with open_reader(str(shrinker.best)) as reader:
             save_copy(reader, None, output, warn, force=force)

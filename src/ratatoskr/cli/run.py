@@ -1,12 +1,11 @@
 """`run`: record all of a command's model traffic."""
 
-import sys
 from pathlib import Path
 from typing import Annotated, TypeAlias
 
 import typer
 
-from ratatoskr.cli.console import say
+from ratatoskr.cli.console import command_line, say
 from ratatoskr.cli.options import Force, Output
 from ratatoskr.wire.faults import FAULT_HELP, parse_faults
 
@@ -49,7 +48,7 @@ def run_command(
     from ratatoskr.recording import store
 
     child, scope = Child(command), Scope(host or (), cacert, redirects=not keep_urls)
-    label, line = f"run-{Path(command[0]).name}", ["ratatoskr", *sys.argv[1:]]
+    label, line = f"run-{Path(command[0]).name}", command_line()
     with ForwardProxy(scope, output, force=force, faults=parse_faults(fault), command=line, label=label) as proxy:
         store.remember_as_last(proxy.path)
         status = proxy.run(child)

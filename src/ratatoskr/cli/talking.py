@@ -1,7 +1,6 @@
 """What the commands that send requests share: their options, their recording and their last words."""
 
 import shlex
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 import typer
 
-from ratatoskr.cli.console import ProgressLine, say
+from ratatoskr.cli.console import ProgressLine, command_line, say
 from ratatoskr.errors import RatatoskrError
 
 if TYPE_CHECKING:
@@ -58,10 +57,6 @@ def capturing(output: Path | None, force: bool) -> Iterator["Capture"]:
 
     with ProgressLine(after=0.2) as progress, Capture(output, force, command_line(), progress) as capture:
         yield capture
-
-
-def command_line() -> list[str]:
-    return ["ratatoskr", *sys.argv[1:]]
 
 
 def say_where(path: Path, loss: str | None) -> None:

@@ -1,6 +1,6 @@
 """What an event means, in words that are the same for every API."""
 
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 from msgspec import Struct
 
@@ -167,6 +167,7 @@ class Error(Struct):
 
 
 Severity: TypeAlias = Literal["error", "warning", "note"]
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)  # the gravest first
 Code: TypeAlias = str  # each has an entry in check/rules/, and a test holds the two in step
 
 

@@ -11,6 +11,7 @@ from msgspec.structs import asdict
 from ratatoskr import jsontext
 from ratatoskr.check.checker import Checker
 from ratatoskr.check.findings import Report
+from ratatoskr.dialects.facts import SEVERITIES
 from ratatoskr.dialects.hosts import host_of
 from ratatoskr.dialects.tokens import Tokens
 from ratatoskr.errors import missing_extra
@@ -82,7 +83,7 @@ def _rows(timeline: Timeline, turns: list[Turn]) -> Iterator[dict[str, Any]]:
             "started": began and (began - _EPOCH) // timedelta(microseconds=1),
             "tools": [call.name for call in (*view.tool_calls, *view.vendor_tool_calls)],
             "findings": list(dict.fromkeys(report.code for report in reports)),
-            "severity": next((each for each in ("error", "warning", "note") if each in severities), None),
+            "severity": next((each for each in SEVERITIES if each in severities), None),
             "tool_calls": jsontext.dumps([*view.tool_calls, *view.vendor_tool_calls]),
             "error": view.error and view.error.message,
         }

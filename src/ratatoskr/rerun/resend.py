@@ -49,8 +49,7 @@ def parse_edits(sets: list[str], inserts: list[str], drops: list[str]) -> list[J
 
 def repair_of(timeline: Timeline, turn: Turn) -> list[JsonEdit]:
     """The edits of the turn's gravest finding that knows any."""
-    reports = [each for each in Checker(timeline).reports_of_each_turn() if each.turn == turn.number]
-    for report in sorted(reports, key=lambda each: ("error", "warning", "note").index(each.severity)):
+    for report in Checker(timeline).gravest_first(turn):
         if report.blame and report.blame.repair:
             return list(report.blame.repair)
     raise RatatoskrError(f"no finding in turn {turn.number} knows a repair; use --set, --drop or --edit")

@@ -47,10 +47,9 @@ class Failure(Struct, frozen=True):
 
 def failure_of(timeline: Timeline, turn: Turn) -> Failure:
     error, response = turn.error.at(timeline.last), turn.streams[-1].response
-    reports = [each for each in Checker(timeline).reports_of_each_turn() if each.turn == turn.number]
     message = error.message if error else ""
     steady = re.sub(r"\d[\d,.]*", "0", steady_text(message))[:160]
-    codes = [each.code for each in sorted(reports, key=lambda each: ("error", "warning", "note").index(each.severity))]
+    codes = [each.code for each in Checker(timeline).gravest_first(turn)]
     return Failure(response.status if response else 0, message, steady, codes)
 
 

@@ -6,6 +6,7 @@ from pathlib import PurePath
 
 from ratatoskr import jsontext, units
 from ratatoskr.check.checker import Report
+from ratatoskr.dialects.facts import SEVERITIES
 from ratatoskr.ui import keys
 from ratatoskr.ui.layout.lines import Fragment, label, width_of
 from ratatoskr.ui.painting import Buttons, Canvas, ScreenRow
@@ -89,7 +90,7 @@ class Transport(Bar):
         reports = self.player.reports(self.timeline.last)
         if self._marked[0] is not reports or self._marked[1] != cells:
             shown = [report for report in reversed(reports) if report.severity != "note" or report.code == "stall"]
-            shown.sort(key=lambda report: ("note", "warning", "error").index(report.severity))
+            shown.sort(key=lambda report: -SEVERITIES.index(report.severity))
             self._marked = reports, cells, {self._cell(report.position, cells): report for report in shown}
         return self._marked[2]
 

@@ -1,6 +1,6 @@
 """Check a reply against what its own request asked for."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
@@ -44,6 +44,11 @@ REQUEST_IGNORED = FindingKind(
 _MOST_CALLS = 200
 
 
+def not_among(name: str, tools: Collection[str]) -> str:
+    near = "".join(f"; the nearest is {each}" for each in get_close_matches(name, tools, 1))
+    return f"{jsontext.dumps(name)} is not among {units.counted(len(tools), 'tool')}{near}"
+
+
 class Contract(ReplyRule):
     def __init__(self, findings: "Findings") -> None:
         super().__init__(findings)
@@ -68,8 +73,7 @@ class Contract(ReplyRule):
         tools = requests.tools(turn)
         if (tool := tools.get(view.name)) is None:
             if view.name and self._are_all_tools_known(turn):
-                near = "".join(f"; the nearest is {name}" for name in get_close_matches(view.name, tools, 1))
-                evidence = f"{jsontext.dumps(view.name)} is not among {units.counted(len(tools), 'tool')}{near}"
+                evidence = not_among(view.name, tools)
                 self.findings.add(UNKNOWN_TOOL, evidence, call.position, known=position)
             return
         if tool not in self._schemas:

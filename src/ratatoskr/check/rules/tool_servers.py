@@ -1,10 +1,8 @@
 """Check a call to a tool's server against the tools that the server listed."""
 
 from collections.abc import Iterator
-from difflib import get_close_matches
 
-from ratatoskr import jsontext, units
-from ratatoskr.check.rules.demands import SCHEMA_MISMATCH, UNKNOWN_TOOL
+from ratatoskr.check.rules.demands import SCHEMA_MISMATCH, UNKNOWN_TOOL, not_among
 from ratatoskr.check.schemas import Schema
 from ratatoskr.check.suspects import Examined, RequestRule, Suspect
 from ratatoskr.dialects.facts import Severity, Tool
@@ -26,8 +24,7 @@ class ListedTools(RequestRule):
             return
         severity: Severity | None = None if request.turn.streams[0].failed else "warning"
         if call.name not in tools:
-            near = "".join(f"; the nearest is {name}" for name in get_close_matches(call.name, tools, 1))
-            evidence = f"{jsontext.dumps(call.name)} is not among {units.counted(len(tools), 'tool')}{near}"
+            evidence = not_among(call.name, tools)
             yield Suspect(UNKNOWN_TOOL, evidence, request.blame(0), "", severity, False, ("tools",), (call.name,))
         elif fault := Schema(tools[call.name].schema).mismatch({} if call.value is None else call.value):
             evidence = f"{call.name}: {fault}"
