@@ -6,8 +6,8 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+from ratatoskr.core.records import Chunk, Close, Header, Request, Response
 from ratatoskr.recording.packing import in_temporary_file, save
-from ratatoskr.recording.records import Chunk, Close, Header, Request, Response
 from ratatoskr.timeline.indexer import index
 from ratatoskr.timeline.reading import reading_for
 

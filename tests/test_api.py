@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 import ratatoskr
-from ratatoskr.recording.records import Gap
+from ratatoskr.core.records import Gap
 from tests.support import chat_reply, exchange, run, saved
 
 

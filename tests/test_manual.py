@@ -47,7 +47,7 @@ def test_every_flag_in_an_example_exists():
 
 def test_a_dialect_and_a_finding_take_one_file_each(tmp_path):
     package = shutil.copytree(ROOT / "src/ratatoskr", tmp_path / "ratatoskr")
-    for page, file in [("dialects", "dialects/acorn.py"), ("architecture", "check/rules/capitals.py")]:
+    for page, file in [("dialects", "dialects/acorn.py"), ("architecture", "analysis/check/rules/capitals.py")]:
         (package / file).write_text(
             re.search("(?s)```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text("utf-8"))[1]
         )

@@ -24,9 +24,9 @@ from pathlib import Path
 import zstandard
 from faults_rig import Broken, Command, Rig, body_of, events, read, require, wait_for
 
-from ratatoskr.limits import MIB
+from ratatoskr.core.limits import MIB
+from ratatoskr.core.records import Chunk, Gap, Header, Request
 from ratatoskr.recording.packing import pack
-from ratatoskr.recording.records import Chunk, Gap, Header, Request
 from ratatoskr.recording.writer import Writer
 from ratatoskr.timeline.indexer import Indexer
 

@@ -18,8 +18,8 @@ from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+from ratatoskr.core.records import Chunk, Record
 from ratatoskr.recording.reader import RecordingReader
-from ratatoskr.recording.records import Chunk, Record
 
 PATIENCE_SECONDS = 90
 # Runs the command as a child of a small process, since a child's peak memory starts from its parent's.

@@ -14,23 +14,23 @@ import msgspec
 import yaml
 import zstandard
 
-from ratatoskr import jsontext
-from ratatoskr.check.checker import Checker
-from ratatoskr.errors import RatatoskrError
-from ratatoskr.export.text import transcript
+from ratatoskr.analysis.check.checker import Checker
+from ratatoskr.core import jsontext
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.records import Chunk, Close, Gap, Header, Log, Note, Request, RequestChunk, Response
+from ratatoskr.core.wire.body import BodyParser, parse_body
+from ratatoskr.dialects.profiles.loading import BUILTIN, builtin_profile, parse_profile
+from ratatoskr.dialects.profiles.reading import dialect_of
+from ratatoskr.recording import frames
 
 # These are imported lazily, which would be too late for coverage.
-from ratatoskr.importers import cassettes, foreign, har, yamltext  # noqa: F401
-from ratatoskr.importers.sources import open_bytes
-from ratatoskr.profiles.loading import BUILTIN, builtin_profile, parse_profile
-from ratatoskr.profiles.reading import dialect_of
-from ratatoskr.recording import frames
+from ratatoskr.recording.importers import cassettes, foreign, har, yamltext  # noqa: F401
+from ratatoskr.recording.importers.sources import open_bytes
 from ratatoskr.recording.packing import in_temporary_file, with_ending
 from ratatoskr.recording.reader import RecordingReader
-from ratatoskr.recording.records import Chunk, Close, Gap, Header, Log, Note, Request, RequestChunk, Response
+from ratatoskr.share.export.text import transcript
 from ratatoskr.timeline.indexer import index
 from ratatoskr.timeline.reading import Reading, reading_for
-from ratatoskr.wire.body import BodyParser, parse_body
 
 RECORDINGS = Path(__file__).parent.parent / "recordings"
 HEADER, FILE_ID = Header(origin="synthetic"), b"fuzzfuzz"

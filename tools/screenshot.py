@@ -12,20 +12,20 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
+from ratatoskr.cli.demos.agent import run_agent
+from ratatoskr.cli.demos.model import ScriptedModel
+from ratatoskr.cli.demos.worldtree import FIRST_PROMPT, demo_server
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.session import LiveSession
-from ratatoskr.demo.agent import run_agent
-from ratatoskr.demo.model import ScriptedModel
-from ratatoskr.demo.worldtree import FIRST_PROMPT, demo_server
-from ratatoskr.player.player import Player
-from ratatoskr.profiles.loading import builtin_profile
+from ratatoskr.core.records import Header
+from ratatoskr.dialects.profiles.loading import builtin_profile
 from ratatoskr.recording.reader import RecordingReader
-from ratatoskr.recording.records import Header
 from ratatoskr.recording.writer import Writer
-from ratatoskr.stub.server import StubServer
+from ratatoskr.server.stub.server import StubServer
 from ratatoskr.timeline.indexer import Indexer
-from ratatoskr.ui.app import Dashboard
-from ratatoskr.ui.scene import Scene
+from ratatoskr.ui.dashboard.app import Dashboard
+from ratatoskr.ui.dashboard.scene import Scene
+from ratatoskr.ui.player.player import Player
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 AGENT = """

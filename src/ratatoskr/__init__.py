@@ -21,7 +21,7 @@ if TYPE_CHECKING:
         start_proxy,
         start_stub,
     )
-    from ratatoskr.version import __version__
+    from ratatoskr.core.version import __version__
 else:
 
     def __getattr__(name):
@@ -29,7 +29,7 @@ else:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from importlib import import_module
 
-        return getattr(import_module("ratatoskr.version" if name == "__version__" else "ratatoskr.api"), name)
+        return getattr(import_module("ratatoskr.core.version" if name == "__version__" else "ratatoskr.api"), name)
 
     def __dir__():
         return __all__

@@ -5,13 +5,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self, TypeAlias
 
-from ratatoskr.check.checker import Checker
-from ratatoskr.check.verdict import FindingView as FindingView
-from ratatoskr.check.verdict import finding_view
-from ratatoskr.errors import RatatoskrError as RatatoskrError
-from ratatoskr.importers.sources import open_source
+from ratatoskr.analysis.check.checker import Checker
+from ratatoskr.analysis.check.verdict import FindingView as FindingView
+from ratatoskr.analysis.check.verdict import finding_view
+from ratatoskr.analysis.timing.ledger import Ledger
+from ratatoskr.analysis.timing.ledger import ThreadView as ThreadView
+from ratatoskr.core.errors import RatatoskrError as RatatoskrError
+from ratatoskr.core.records import Gap
+from ratatoskr.core.wire.received import ReceivedRequest as ReceivedRequest
+from ratatoskr.recording.importers.sources import open_source
 from ratatoskr.recording.packing import DIED
-from ratatoskr.recording.records import Gap
 from ratatoskr.timeline.describe import describe_gap
 from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.events import Event as Event
@@ -23,13 +26,10 @@ from ratatoskr.timeline.places import resolve
 from ratatoskr.timeline.reading import reading_for
 from ratatoskr.timeline.turn import ToolCallView as ToolCallView
 from ratatoskr.timeline.turn import TurnView as TurnView
-from ratatoskr.timing.ledger import Ledger
-from ratatoskr.timing.ledger import ThreadView as ThreadView
-from ratatoskr.wire.received import ReceivedRequest as ReceivedRequest
 
 if TYPE_CHECKING:
-    from ratatoskr.proxy.server import ProxyServer
-    from ratatoskr.stub import server as stub_server
+    from ratatoskr.server.proxy.server import ProxyServer
+    from ratatoskr.server.stub import server as stub_server
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
@@ -147,7 +147,7 @@ class Stub(_Closing):
 
     def url_for(self, upstream: str) -> str:
         """The base URL in place of `upstream`, at which only that host's replies are played."""
-        from ratatoskr.net.upstream import url_behind
+        from ratatoskr.server.net.upstream import url_behind
 
         return url_behind(self.url, upstream)
 
@@ -182,8 +182,8 @@ def start_stub(
     strict: bool = False,
 ) -> Stub:
     """Play files, or the text of a TOML `script`, on a thread of their own, as `ratatoskr serve` does."""
-    from ratatoskr.stub import server
-    from ratatoskr.stub.script import parse_script
+    from ratatoskr.server.stub import server
+    from ratatoskr.server.stub.script import parse_script
 
     played: list[server.Source] = [*map(Path, sources), *([] if script is None else [parse_script(script)])]
     stub = server.StubServer(
@@ -224,9 +224,9 @@ def start_proxy(
     cacert: StrPath | None = None,
 ) -> Proxy:
     """Relay to `upstream` and record, on a thread of its own, as `ratatoskr proxy` does."""
-    from ratatoskr.net.upstream import Upstream
-    from ratatoskr.proxy.server import ProxyServer
-    from ratatoskr.wire.faults import parse_faults
+    from ratatoskr.core.wire.faults import parse_faults
+    from ratatoskr.server.net.upstream import Upstream
+    from ratatoskr.server.proxy.server import ProxyServer
 
     target = Upstream(upstream, None if cacert is None else Path(cacert))
     path = None if output is None else Path(output)

@@ -4,11 +4,11 @@ from itertools import pairwise
 import pytest
 import typer
 
-from ratatoskr.check.checker import Checker
-from ratatoskr.check.diagnostics import diagnostics
+from ratatoskr.analysis.check.checker import Checker
+from ratatoskr.analysis.check.diagnostics import diagnostics
 from ratatoskr.cli.check import check_command
-from ratatoskr.errors import RatatoskrError
-from ratatoskr.printing import Terminal, terminal
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.printing import Terminal, terminal
 from tests.support import chat, chat_reply, exchange, run, saved, sse, timeline_of
 
 WARNED = chat_reply("<think>", "hm", "</think>", "Six.")

@@ -5,7 +5,7 @@ import pytest
 import typer
 
 from ratatoskr.cli.files import cat_command, ls_command, pack_command
-from ratatoskr.errors import RatatoskrError
+from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.recording import store
 from ratatoskr.recording.writer import Writer
 from tests.recording.support import LIVE, spans_of_blocks, written

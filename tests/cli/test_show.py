@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from ratatoskr import cli
-from ratatoskr.recording.records import Chunk, Close, Request
-from ratatoskr.version import __version__
+from ratatoskr.core.records import Chunk, Close, Request
+from ratatoskr.core.version import __version__
 from tests.support import COMMAND, chat, chat_reply, exchange, run, saved, sse
 
 ASK = {"messages": [{"role": "user", "content": "Who runs?"}]}
@@ -87,7 +87,7 @@ def test_bad_input_gets_one_line_and_exit_2(call, recording, arguments, words):
 
 def test_a_crash_exits_70_and_quotes_nothing(call, recording, monkeypatch):
     key = "sk-" + "a1" * 15
-    monkeypatch.setattr("ratatoskr.export.showing.transcript", lambda *arguments: {}[key])
+    monkeypatch.setattr("ratatoskr.share.export.showing.transcript", lambda *arguments: {}[key])
     code, _, err = call("show", recording)
     assert (code, "KeyError" in err, key in err) == (70, True, False)
 
@@ -123,7 +123,7 @@ def test_show_loads_neither_textual_nor_an_http_client(recording):
 
 def test_a_dashboard_crash_restores_the_terminal_prints_no_key_and_exits_70(recording):
     program = (
-        "from ratatoskr import cli; from ratatoskr.ui import bars; key = 'sk-' + 'a1' * 15;"
+        "from ratatoskr import cli; from ratatoskr.ui.dashboard import bars; key = 'sk-' + 'a1' * 15;"
         "bars.Hints.draw = lambda *arguments: {}[key]; cli.main()"
     )
     master, slave = pty.openpty()

@@ -12,10 +12,10 @@ from types import SimpleNamespace
 
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.conversation import Conversation, ConversationSettings
-from ratatoskr.profiles.loading import BUILTIN, builtin_profile, parse_profile
-from ratatoskr.profiles.reading import header_for
+from ratatoskr.core.records import Note
+from ratatoskr.dialects.profiles.loading import BUILTIN, builtin_profile, parse_profile
+from ratatoskr.dialects.profiles.reading import header_for
 from ratatoskr.recording.reader import RecordingReader
-from ratatoskr.recording.records import Note
 from ratatoskr.recording.writer import Writer
 from ratatoskr.timeline.indexer import index
 from ratatoskr.timeline.reading import reading_for

@@ -3,16 +3,16 @@
 import json
 import threading
 
+from ratatoskr.cli.demos.worldtree import demo_server
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.session import LiveSession
-from ratatoskr.demo.worldtree import demo_server
-from ratatoskr.profiles.loading import load_profile
-from ratatoskr.profiles.reading import header_for
+from ratatoskr.dialects.profiles.loading import load_profile
+from ratatoskr.dialects.profiles.reading import header_for
 from ratatoskr.recording.writer import Writer
 from tests.client.peer import HANG, Peer, document, read_back, stream, until
 from tests.client.test_with_dashboard import live
 from tests.support import chat_reply, sse
-from tests.ui.driver import in_loop, viewing
+from tests.ui.dashboard.driver import in_loop, viewing
 
 PROFILE = """
 version = 1

@@ -7,10 +7,10 @@ import pytest
 from ratatoskr.client import channels, conversation, turn
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.session import LiveSession
-from ratatoskr.profiles.reading import header_for
+from ratatoskr.dialects.profiles.reading import header_for
 from ratatoskr.recording.writer import Writer
-from ratatoskr.stub.script import parse_script
-from ratatoskr.stub.server import StubServer
+from ratatoskr.server.stub.script import parse_script
+from ratatoskr.server.stub.server import StubServer
 from tests.client.peer import (
     CUT,
     HANG,

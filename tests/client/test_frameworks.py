@@ -4,7 +4,7 @@ import threading
 from urllib.parse import parse_qs
 
 from tests.client.peer import CUT, Peer, document, said, stream, talk
-from tests.export.support import command
+from tests.share.export.support import command
 from tests.support import sse
 
 

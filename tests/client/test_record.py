@@ -14,9 +14,9 @@ import trustme
 import zstandard
 
 from ratatoskr import cli
-from ratatoskr.demo import worldtree as demo
+from ratatoskr.cli.demos import worldtree as demo
+from ratatoskr.core.records import Chunk
 from ratatoskr.recording import store
-from ratatoskr.recording.records import Chunk
 from ratatoskr.recording.writer import Writer
 from tests.client.peer import CUT, HANG, Peer, closed_port, document, read_back, stream, wait_for
 from tests.support import COMMAND, chat, chat_reply, sse

@@ -11,7 +11,7 @@ import pytest
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.conversation import ConversationSettings
 from ratatoskr.client.recorder import RecorderJob, RecorderProcess
-from ratatoskr.errors import RatatoskrError
+from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.recording import store
 from tests.client.peer import HANG, Peer, closed_port, profile_from, read_back, stream, wait_for
 from tests.support import ROOT, chat_reply

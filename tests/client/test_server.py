@@ -3,7 +3,7 @@ import pytest
 from ratatoskr.client.backend import Backend, parse_url
 from ratatoskr.client.guessing import find_server, guess_profile
 from ratatoskr.client.transport import proxy_for
-from ratatoskr.errors import RatatoskrError
+from ratatoskr.core.errors import RatatoskrError
 from tests.client.peer import Peer, closed_port, document, profile_from
 
 

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from ratatoskr.client.server_log import ServerLog
-from ratatoskr.recording.records import Header
+from ratatoskr.core.records import Header
 from ratatoskr.recording.writer import Writer
 from tests.client.peer import read_back, said
 

@@ -5,16 +5,16 @@ from contextlib import contextmanager
 
 import pytest
 
+from ratatoskr.cli.demos.worldtree import demo_server
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.conversation import ConversationSettings
 from ratatoskr.client.session import LiveSession
-from ratatoskr.demo.worldtree import demo_server
-from ratatoskr.profiles.reading import header_for
+from ratatoskr.dialects.profiles.reading import header_for
 from ratatoskr.recording.writer import Writer
-from ratatoskr.ui.panes.transcript import TranscriptPane
+from ratatoskr.ui.dashboard.panes.transcript import TranscriptPane
 from tests.client.peer import Peer, profile_from, read_back, stream, until, wait_for
 from tests.support import chat_reply
-from tests.ui.driver import in_loop, viewing
+from tests.ui.dashboard.driver import in_loop, viewing
 
 
 @contextmanager

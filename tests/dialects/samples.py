@@ -5,7 +5,7 @@ Every sample thinks "Check it.", says "It is cold." and, where its API can, call
 
 import json
 
-from ratatoskr.wire.items import EVENT, Item
+from ratatoskr.core.wire.items import EVENT, Item
 from tests.support import exchange, sse, timeline_of
 
 DONE = "[DONE]"

@@ -7,12 +7,12 @@ from zlib import crc32
 
 import pytest
 
-from ratatoskr.wire.body import BodyParser, parse_body
-from ratatoskr.wire.eventstream import EVENT_STREAM_TYPE
-from tests.check.support import check, codes
+from ratatoskr.core.wire.body import BodyParser, parse_body
+from ratatoskr.core.wire.eventstream import EVENT_STREAM_TYPE
+from tests.analysis.check.support import check, codes
+from tests.core.wire.test_body import fed
 from tests.dialects.samples import DOCUMENTS, OSLO, STREAMS, calls_of, event, framed
 from tests.support import exchange, run, timeline_of, view_of
-from tests.wire.test_body import fed
 
 MODEL = "https://bedrock-runtime.eu-west-1.amazonaws.com/model/eu.elm-v1%3A0"
 

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from ratatoskr.core.wire.items import EVENT, Item
 from ratatoskr.dialects.base import UNREADABLE
 from ratatoskr.dialects.builtin import DIALECTS
-from ratatoskr.wire.items import EVENT, Item
 from tests.dialects.samples import (
     DONE,
     STREAMS,

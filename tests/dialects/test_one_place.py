@@ -8,7 +8,7 @@ import ratatoskr
 
 SOURCE = Path(ratatoskr.__file__).parent
 # The detector must know each vendor's keys, and the demo plays the part of one vendor's client and server.
-MAY_KNOW = ("dialects", "profiles", "credentials", "demo")
+MAY_KNOW = {"dialects", "credentials", "demos"}
 VENDORS = re.compile(
     r"(?i)openai|anthropic|claude|gemini|ollama|vercel|azure|bedrock|\bmcp\b|\ba2a\b|\bag-ui|^generic$"
     r"|^(?:candidates|content_block\w*|finishReason|usageMetadata|generationConfig|previous_response_id|max_tokens)$"
@@ -26,6 +26,6 @@ def test_a_leak_is_seen():
 
 
 def test_vendors_stay_in_their_packages():
-    others = (path for path in SOURCE.rglob("*.py") if path.relative_to(SOURCE).parts[0] not in MAY_KNOW)
+    others = (path for path in SOURCE.rglob("*.py") if MAY_KNOW.isdisjoint(path.relative_to(SOURCE).parts))
     found = {path.relative_to(SOURCE).as_posix(): names for path in others if (names := leaks(path.read_text()))}
     assert found == {"cli/__init__.py": ["mcp"], "cli/find.py": ["`mcp`", "mcp"]}  # a command of ours, and its extra

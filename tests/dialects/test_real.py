@@ -6,8 +6,8 @@ import os
 import httpx
 import pytest
 
+from ratatoskr.core.wire.body import parse_body
 from ratatoskr.dialects.builtin import DIALECTS
-from ratatoskr.wire.body import parse_body
 from tests.dialects.samples import OSLO, calls_of, read
 from tests.dialects.test_speakers import REPLY, body_of, spoken
 

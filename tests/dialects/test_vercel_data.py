@@ -1,8 +1,8 @@
 import pytest
 
-from ratatoskr.importers.recognise import kind_of
+from ratatoskr.recording.importers.recognise import kind_of
 from ratatoskr.timeline.indexer import index
-from tests.check.support import bare, codes, opened
+from tests.analysis.check.support import bare, codes, opened
 from tests.support import SSE, exchange
 
 STEP = b'f:{"messageId":"m"}\n'

@@ -1,8 +1,8 @@
 from io import FileIO
 
+from ratatoskr.core.records import Chunk, Header
 from ratatoskr.recording import frames
 from ratatoskr.recording.reader import RecordingReader
-from ratatoskr.recording.records import Chunk, Header
 from ratatoskr.recording.writer import Writer
 
 LIVE = Header(origin="live")

@@ -9,8 +9,8 @@ import msgspec
 import pytest
 import zstandard
 
+from ratatoskr.core.records import Chunk, Close, Header, Log, Note, Request, RequestChunk, Response
 from ratatoskr.recording.masking import Masker
-from ratatoskr.recording.records import Chunk, Close, Header, Log, Note, Request, RequestChunk, Response
 from ratatoskr.recording.writer import Writer
 from tests.recording.support import LIVE, body, read
 

@@ -8,11 +8,11 @@ import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ratatoskr.errors import RatatoskrError
-from ratatoskr.limits import MIB
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.limits import MIB
+from ratatoskr.core.records import Chunk, Close, Log, Note, Request, RequestChunk, Trailer
 from ratatoskr.recording import packing
 from ratatoskr.recording.packing import DIED, in_temporary_file, pack, save, sibling
-from ratatoskr.recording.records import Chunk, Close, Log, Note, Request, RequestChunk, Trailer
 from ratatoskr.recording.writer import Writer
 from tests.recording.support import LIVE, body, flattened, read, spans_of_blocks, written
 from tests.support import exchange

@@ -7,12 +7,12 @@ import msgspec
 import pytest
 import zstandard
 
-from ratatoskr.errors import RatatoskrError
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.records import Chunk, Close, Gap, Log, Note, Piece, Request, Response, Trailer
 from ratatoskr.recording import frames
 from ratatoskr.recording.locks import hold_for_writing
 from ratatoskr.recording.packing import pack
 from ratatoskr.recording.reader import NotARecording, RecordingReader
-from ratatoskr.recording.records import Chunk, Close, Gap, Log, Note, Piece, Request, Response, Trailer
 from ratatoskr.recording.writer import Writer
 from tests.recording.support import FILE_ID, LIVE, append_bytes, body, flattened, read, spans_of_blocks, written
 from tests.support import exchange

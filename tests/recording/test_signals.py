@@ -11,7 +11,7 @@ from tests.support import chat_reply, exchange, saved
 STOPPED_WHILE_WRITING = """
 import signal, sys
 from ratatoskr.cli import main
-from ratatoskr.export import markdown
+from ratatoskr.share.export import markdown
 from ratatoskr.recording import packing
 
 number = int(sys.argv.pop())

@@ -2,9 +2,9 @@ import re
 from pathlib import Path
 from typing import get_args
 
-from ratatoskr.check.checker import Checker
+from ratatoskr.analysis.check.checker import Checker
+from ratatoskr.core.records import Close, Note, NoteKind
 from ratatoskr.recording.reader import RecordingReader
-from ratatoskr.recording.records import Close, Note, NoteKind
 from ratatoskr.timeline.indexer import index
 from tests.recording.support import read
 from tests.support import ROOT, saved

@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ratatoskr.errors import RatatoskrError
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.records import Chunk, Close, Gap, Log, Note, Request, Trailer
 from ratatoskr.recording import store
 from ratatoskr.recording import writer as writer_module
-from ratatoskr.recording.records import Chunk, Close, Gap, Log, Note, Request, Trailer
 from ratatoskr.recording.writer import Writer
 from tests.recording.support import LIVE, body, read, written
 from tests.support import exchange

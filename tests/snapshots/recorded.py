@@ -5,18 +5,18 @@ import re
 from contextlib import ExitStack
 from itertools import groupby
 
-from ratatoskr import jsontext
-from ratatoskr.check.checker import Checker
+from ratatoskr.analysis.check.checker import Checker
+from ratatoskr.analysis.inference.evidence import SeenEvent, spots_in
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.conversation import Conversation
-from ratatoskr.errors import RatatoskrError
-from ratatoskr.inference.evidence import SeenEvent, spots_in
-from ratatoskr.profiles.loading import builtin_profile
-from ratatoskr.profiles.reading import header_for, recorded_profile
-from ratatoskr.profiles.table_reader import event_name
+from ratatoskr.core import jsontext
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.dialects.profiles.loading import builtin_profile
+from ratatoskr.dialects.profiles.reading import header_for, recorded_profile
+from ratatoskr.dialects.profiles.table_reader import event_name
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.writer import Writer
-from ratatoskr.stub.server import StubServer
+from ratatoskr.server.stub.server import StubServer
 from ratatoskr.timeline.indexer import Indexer
 from ratatoskr.timeline.turn import ToolCall
 from tests.support import ROOT

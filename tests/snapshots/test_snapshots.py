@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from ratatoskr.profiles.loading import builtin_profile, load_profile
-from ratatoskr.stub.script import parse_script
-from ratatoskr.stub.server import StubServer
+from ratatoskr.dialects.profiles.loading import builtin_profile, load_profile
+from ratatoskr.server.stub.script import parse_script
+from ratatoskr.server.stub.server import StubServer
 from tests.snapshots.recorded import FOLDER, SNAPSHOTS, Snapshot, goldens, refresh
 
 GOLDENS = Path(__file__).with_name("goldens")

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ratatoskr.core.pointer import lookup
 from ratatoskr.dialects.elements import Element
-from ratatoskr.dialects.pointers import lookup
 from ratatoskr.timeline.alignment import align
 from ratatoskr.timeline.digests import digest_of
 from ratatoskr.timeline.volatile import steadied

@@ -6,8 +6,8 @@ from itertools import pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ratatoskr.core.records import Chunk, Close, Header, Request, Response
 from ratatoskr.recording.reader import RecordingReader
-from ratatoskr.recording.records import Chunk, Close, Header, Request, Response
 from ratatoskr.recording.writer import Writer
 from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.indexer import Indexer

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from ratatoskr.errors import RatatoskrError
+from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.timeline.sameness import Sameness
 
 

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from ratatoskr.check.checker import Checker
-from ratatoskr.recording.records import Request, RequestChunk, Response
+from ratatoskr.analysis.check.checker import Checker
+from ratatoskr.core.records import Request, RequestChunk, Response
 from tests.agents import RESENDING, Agent, one_by_one
 from tests.dialects.samples import rpc
 from tests.support import chat_reply, exchange, sse, timeline_of

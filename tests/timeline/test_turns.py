@@ -2,11 +2,11 @@ import json
 
 import pytest
 
-from ratatoskr.errors import RatatoskrError
-from ratatoskr.recording.records import Chunk, Close, Gap, Request
+from ratatoskr.analysis.timing.markers import markers
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.records import Chunk, Close, Gap, Request
 from ratatoskr.timeline.describe import turn_summary
 from ratatoskr.timeline.places import resolve
-from ratatoskr.timing.markers import markers
 from tests.support import chat, chat_reply, exchange, sse, timeline_of, view_of
 
 PARTIAL = chat_reply("Oak", " and elm")[:-2]

@@ -5,9 +5,9 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from ratatoskr.recording.records import Chunk, Close, Request, Response
+from ratatoskr.core.records import Chunk, Close, Request, Response
 from ratatoskr.timeline.sections import sections
-from tests.check.support import check, codes
+from tests.analysis.check.support import check, codes
 from tests.dialects.samples import (
     DONE,
     STREAMS,

@@ -8,7 +8,7 @@ from statistics import median
 import data
 from terminal import COLUMNS, LINES, RATATOSKR, Terminal, percentile
 
-from ratatoskr.recording.records import Header
+from ratatoskr.core.records import Header
 from ratatoskr.recording.writer import Writer
 
 LEFT, RIGHT, HOME, ESCAPE = "\x1b[D", "\x1b[C", "\x1b[H", "\x1b[27u"

@@ -3,9 +3,9 @@
 import json
 import random
 
+from ratatoskr.core.records import Chunk, Close, Header, Request, Response
 from ratatoskr.recording.packing import save
 from ratatoskr.recording.reader import RecordingReader
-from ratatoskr.recording.records import Chunk, Close, Header, Request, Response
 
 _EVENT = (
     'data: {"id":"chatcmpl-9Zx8Wv7Ut6Sr5Qp4On3Ml2Kj1Ih","object":"chat.completion.chunk","created":1798198822,'

@@ -10,10 +10,10 @@ import httpx
 from httpx_sse import EventSource
 from replies import REPLIES
 
-from ratatoskr.check.checker import Checker
+from ratatoskr.analysis.check.checker import Checker
+from ratatoskr.core.records import Chunk, Close, Header, Request, Response
 from ratatoskr.recording.packing import save
 from ratatoskr.recording.reader import RecordingReader
-from ratatoskr.recording.records import Chunk, Close, Header, Request, Response
 from ratatoskr.timeline.indexer import Indexer
 
 

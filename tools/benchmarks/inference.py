@@ -9,11 +9,11 @@ import sys
 import time
 from collections import Counter
 
-from ratatoskr.errors import RatatoskrError
-from ratatoskr.importers.sources import open_source
-from ratatoskr.inference.drafting import draft_profile
-from ratatoskr.profiles.loading import parse_profile
-from ratatoskr.profiles.reading import dialect_of
+from ratatoskr.analysis.inference.drafting import draft_profile
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.dialects.profiles.loading import parse_profile
+from ratatoskr.dialects.profiles.reading import dialect_of
+from ratatoskr.recording.importers.sources import open_source
 from ratatoskr.timeline.indexer import Indexer
 from ratatoskr.timeline.reading import Reading
 from ratatoskr.timeline.timeline import Timeline

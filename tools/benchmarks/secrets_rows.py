@@ -11,8 +11,8 @@ import data
 from cost import command_cost
 
 import ratatoskr
+from ratatoskr.core.records import Request
 from ratatoskr.recording.masking import Masker
-from ratatoskr.recording.records import Request
 
 _ASKED = [{"role": "user", "content": "Go on"}]
 

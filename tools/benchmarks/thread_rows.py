@@ -8,12 +8,12 @@ from unittest.mock import patch
 import data
 from cost import command_cost
 
-from ratatoskr.player.player import Player
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.timeline.indexer import Indexer, index
 from ratatoskr.timeline.threads import Threader
-from ratatoskr.ui.panes.run import RunPane
-from ratatoskr.ui.scene import Scene
+from ratatoskr.ui.dashboard.panes.run import RunPane
+from ratatoskr.ui.dashboard.scene import Scene
+from ratatoskr.ui.player.player import Player
 
 
 def threads(folder):

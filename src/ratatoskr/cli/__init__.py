@@ -9,9 +9,9 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from ratatoskr.errors import RatatoskrError
-from ratatoskr.safetext import safe_line
-from ratatoskr.version import __version__
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.safetext import safe_line
+from ratatoskr.core.version import __version__
 
 # Each job's commands, and each command's module, which has a function or a Typer group called NAME_command.
 JOBS = {
@@ -109,7 +109,7 @@ def main() -> None:
         print(f"ratatoskr: {safe_line(f'{where}{error.strerror or error}')}", file=sys.stderr)
         sys.exit(2)
     except Exception as error:
-        from ratatoskr.crash import CRASHED, crash_report
+        from ratatoskr.core.crash import CRASHED, crash_report
 
         print(crash_report(error), file=sys.stderr)
         sys.exit(CRASHED)

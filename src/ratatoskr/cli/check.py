@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from ratatoskr import jsontext
 from ratatoskr.cli.loading import loaded
 from ratatoskr.cli.options import AsJson, DialectName, File, ProfileName
+from ratatoskr.core import jsontext
 
 
 def check_command(
@@ -27,10 +27,10 @@ def check_command(
       curl -siN URL -d @request.json | ratatoskr check -
       ratatoskr check chat.sse.zst --strict --ignore stall --json
     """
-    from ratatoskr.check.checker import Checker
-    from ratatoskr.check.diagnostics import diagnostics
-    from ratatoskr.check.verdict import verdict_as_json
-    from ratatoskr.printing import terminal
+    from ratatoskr.analysis.check.checker import Checker
+    from ratatoskr.analysis.check.diagnostics import diagnostics
+    from ratatoskr.analysis.check.verdict import verdict_as_json
+    from ratatoskr.core.printing import terminal
 
     ignored = known_codes(ignore or [], "--ignore")
     with loaded(file, dialect, profile) as timeline:
@@ -46,6 +46,6 @@ def check_command(
 
 
 def known_codes(given: list[str], flag: str) -> set[str]:
-    from ratatoskr.check.catalogue import require_known
+    from ratatoskr.analysis.check.catalogue import require_known
 
     return {require_known(code.strip(), flag) for several in given for code in several.split(",")}

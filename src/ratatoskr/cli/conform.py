@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from ratatoskr.cli import talking
+from ratatoskr.cli import sending as talking
 from ratatoskr.cli.console import say, warn
 from ratatoskr.cli.options import Force, Output, ProfileName
-from ratatoskr.errors import RatatoskrError
+from ratatoskr.core.errors import RatatoskrError
 
 
 def conform_command(
@@ -54,11 +54,11 @@ def conform_command(
     """
     from ratatoskr.cli.export import write_text
     from ratatoskr.cli.loading import loaded
+    from ratatoskr.client.conform.judging import conform
+    from ratatoskr.client.conform.results import changed, table
     from ratatoskr.client.guessing import find_server
-    from ratatoskr.conform.judging import conform
-    from ratatoskr.conform.results import changed, table
-    from ratatoskr.printing import terminal
-    from ratatoskr.profiles.loading import parse_profile
+    from ratatoskr.core.printing import terminal
+    from ratatoskr.dialects.profiles.loading import parse_profile
     from ratatoskr.recording import store
 
     if fix:

@@ -5,7 +5,7 @@ import sys
 import time
 from contextlib import AbstractContextManager, suppress
 
-from ratatoskr.safetext import safe_line
+from ratatoskr.core.safetext import safe_line
 
 _ERASE_LINE = "\r\x1b[K"
 

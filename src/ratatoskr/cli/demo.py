@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from ratatoskr.cli import talking
+from ratatoskr.cli import sending as talking
 from ratatoskr.cli.console import command_line, say
 from ratatoskr.cli.live import chat, has_screen
 from ratatoskr.cli.options import Force, Output, Raw
@@ -34,13 +34,13 @@ def demo_command(
 
 
 def _chat_demo(raw: bool, output: Path | None, force: bool) -> NoReturn:
+    from ratatoskr.cli.demos.worldtree import FIRST_PROMPT, demo_server
     from ratatoskr.cli.show import print_conversation
     from ratatoskr.client.backend import Backend
     from ratatoskr.client.conversation import ConversationSettings
     from ratatoskr.client.headless import record_conversation
     from ratatoskr.client.recorder import RecorderJob
-    from ratatoskr.demo.worldtree import FIRST_PROMPT, demo_server
-    from ratatoskr.profiles.loading import builtin_profile
+    from ratatoskr.dialects.profiles.loading import builtin_profile
 
     with demo_server() as demo:
         server = Backend(demo.url, builtin_profile("worldtree"), send_key=False, is_demo=True)
@@ -59,11 +59,11 @@ def _chat_demo(raw: bool, output: Path | None, force: bool) -> NoReturn:
 
 def _agent_demo(raw: bool, output: Path | None, force: bool) -> NoReturn:
     from ratatoskr.cli import build_app
+    from ratatoskr.cli.demos.agent import run_agent
+    from ratatoskr.cli.demos.model import ScriptedModel
     from ratatoskr.cli.loading import open_reader
     from ratatoskr.cli.replay import run_dashboard
-    from ratatoskr.demo.agent import run_agent
-    from ratatoskr.demo.model import ScriptedModel
-    from ratatoskr.stub.server import StubServer
+    from ratatoskr.server.stub.server import StubServer
 
     with StubServer([ScriptedModel()], keep_requests=False) as model:  # it stays up for the repair
         with talking.capturing(output, force) as capture:

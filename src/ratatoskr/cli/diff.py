@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from ratatoskr import jsontext
 from ratatoskr.cli.loading import loaded
 from ratatoskr.cli.options import AsJson, DialectName, ProfileName
-from ratatoskr.errors import RatatoskrError
+from ratatoskr.core import jsontext
+from ratatoskr.core.errors import RatatoskrError
 
 
 def diff_command(
@@ -35,8 +35,8 @@ def diff_command(
       ratatoskr diff good.sse.zst last
       ratatoskr diff v0.19.sse.zst v0.20.sse.zst --shape
     """
-    from ratatoskr.diff.report import compare, comparison_text
-    from ratatoskr.printing import terminal
+    from ratatoskr.analysis.diff.report import compare, comparison_text
+    from ratatoskr.core.printing import terminal
 
     if a == b == "-":
         raise RatatoskrError("only one of A and B can be stdin")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ratatoskr.cli import talking
+from ratatoskr.cli import sending as talking
 from ratatoskr.cli.console import say
 from ratatoskr.cli.loading import warn_of_losses
 from ratatoskr.cli.options import AsJson, Force, Output, ProfileName
@@ -45,10 +45,10 @@ def eval_command(
       ratatoskr eval basic http://127.0.0.1:8080 --repeat 5 --report before.json
       ratatoskr eval prompts.toml http://127.0.0.1:8080 --concurrency 4 --baseline before.json
     """
+    from ratatoskr.client.evaluation.printed import report_json, report_text
+    from ratatoskr.client.evaluation.running import Evaluation
     from ratatoskr.client.guessing import find_server
-    from ratatoskr.evaluation.printed import report_json, report_text
-    from ratatoskr.evaluation.running import Evaluation
-    from ratatoskr.printing import terminal
+    from ratatoskr.core.printing import terminal
 
     with talking.capturing(output, force) as capture:
         evaluation = Evaluation(capture, prompt_set, baseline_path, report_path)

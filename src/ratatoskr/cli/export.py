@@ -8,10 +8,10 @@ from typing import Annotated
 
 import typer
 
-from ratatoskr import units
 from ratatoskr.cli.console import say, warn
 from ratatoskr.cli.options import DialectName, Force, ProfileName
-from ratatoskr.errors import RatatoskrError
+from ratatoskr.core import units
+from ratatoskr.core.errors import RatatoskrError
 
 
 class Format(StrEnum):
@@ -72,9 +72,9 @@ def export_command(
       ratatoskr export runs/ -o turns.parquet
     """
     from ratatoskr.cli.loading import loaded, open_reader
-    from ratatoskr.export.selection import chosen_turns
-    from ratatoskr.export.writing import formatter, save_copy
     from ratatoskr.recording import store
+    from ratatoskr.share.export.selection import chosen_turns
+    from ratatoskr.share.export.writing import formatter, save_copy
 
     output = None if output == Path("-") else output
     chosen = chosen or (Format.otlp if endpoint else BY_SUFFIX.get(output.suffix.lower()) if output else None)
@@ -104,7 +104,7 @@ def export_command(
         if chosen != Format.otlp:
             write_text(formatter(chosen)(timeline, turns, warn), output, force)
             return
-        from ratatoskr.export import otlp
+        from ratatoskr.share.export import otlp
 
         if output or not endpoint:
             write_text(otlp.json_lines(otlp.spans(timeline, turns, warn, content=content)), output, force)
@@ -114,7 +114,7 @@ def export_command(
 
 
 def refuse_to_replace_source(file: str, output: Path) -> None:
-    from ratatoskr.importers.sources import path_of
+    from ratatoskr.recording.importers.sources import path_of
 
     source = path_of(file)
     if output.exists() and source.exists() and output.samefile(source):
@@ -132,9 +132,9 @@ def _export_table(
 ) -> None:
     """A file that cannot be read does not cost the others their rows, but the exit code is 2."""
     from ratatoskr.cli.loading import loaded
-    from ratatoskr.export.parquet import TurnTable
-    from ratatoskr.export.selection import chosen_turns
-    from ratatoskr.library.folders import with_folders_opened
+    from ratatoskr.share.export.parquet import TurnTable
+    from ratatoskr.share.export.selection import chosen_turns
+    from ratatoskr.share.library.folders import with_folders_opened
 
     if output is None and sys.stdout.isatty():
         raise RatatoskrError("Parquet is not text: pass -o OUT.parquet")
@@ -157,7 +157,7 @@ def write_text(pieces: Iterable[str], output: Path | None, force: bool) -> None:
 
 
 def _write(pieces: Iterable[bytes], output: Path | None, force: bool) -> None:
-    from ratatoskr.export.writing import save_bytes
+    from ratatoskr.share.export.writing import save_bytes
 
     if output is None:
         sys.stdout.buffer.writelines(pieces)

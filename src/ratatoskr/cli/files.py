@@ -6,14 +6,14 @@ from typing import Annotated
 
 import typer
 
-from ratatoskr import jsontext, units
 from ratatoskr.cli.console import ProgressLine, say, warn
 from ratatoskr.cli.options import AsJson, File
-from ratatoskr.errors import RatatoskrError
-from ratatoskr.importers.sources import path_of
+from ratatoskr.core import jsontext, units
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.safetext import safe
 from ratatoskr.recording import store
+from ratatoskr.recording.importers.sources import path_of
 from ratatoskr.recording.packing import pack
-from ratatoskr.safetext import safe
 
 _LISTED = 20
 
@@ -35,7 +35,7 @@ def cat_command(
       ratatoskr cat agent.sse.zst --stream 2 --request | jq .messages
     """
     from ratatoskr.cli.loading import open_reader
-    from ratatoskr.library.bodies import bodies_in
+    from ratatoskr.share.library.bodies import bodies_in
 
     losses: list[str] = []
     with open_reader(file) as reader:
@@ -63,7 +63,7 @@ def ls_command(
       ratatoskr ls
       ratatoskr ls --all --json | jq -r '.recordings[] | select(.status == "cut") | .path'
     """
-    from ratatoskr.library.listing import listed, table
+    from ratatoskr.share.library.listing import listed, table
 
     paths = store.known_with_status()
     shown = paths if everything else paths[-_LISTED:]

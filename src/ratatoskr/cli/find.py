@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from ratatoskr import jsontext, units
 from ratatoskr.cli.console import ProgressLine, say, warn
 from ratatoskr.cli.options import AsJson
-from ratatoskr.errors import missing_extra
-from ratatoskr.printing import terminal
+from ratatoskr.core import jsontext, units
+from ratatoskr.core.errors import missing_extra
+from ratatoskr.core.printing import terminal
 from ratatoskr.recording import store
 
 _SHOWN, _MOST_WARNINGS = 20, 3
@@ -34,13 +34,13 @@ def find_command(
       ratatoskr find 'low tide'
       ratatoskr find --code stall --host api.openai.com --since 2d
     """
-    from ratatoskr.library.search import Wanted, find, match_lines
+    from ratatoskr.share.library.search import Wanted, find, match_lines
 
     wanted, files = Wanted(" ".join(words or []), code, model, host, since, until), store.known_with_status()
     with ProgressLine() as progress:
         result = find(files, wanted, None if everything or as_json else _SHOWN, progress.bar)
     if code and not result.total:
-        from ratatoskr.check.catalogue import require_known
+        from ratatoskr.analysis.check.catalogue import require_known
 
         require_known(code, "--code")
     for row in result.unreadable[:_MOST_WARNINGS]:
@@ -69,7 +69,7 @@ def mcp_command(
       claude mcp add ratatoskr -- ratatoskr mcp tests/snapshots
     """
     try:
-        from ratatoskr.mcp_server.server import build_server
+        from ratatoskr.cli.mcp_server.server import build_server
     except ModuleNotFoundError as error:
         raise missing_extra("`mcp`", "mcp", error) from None
 

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ratatoskr.cli import talking
+from ratatoskr.cli import sending as talking
 from ratatoskr.cli.console import command_line, say
 from ratatoskr.cli.options import Force, Output, ProfileName, Raw
 from ratatoskr.cli.replay import has_terminal, run_dashboard
-from ratatoskr.errors import RatatoskrError
+from ratatoskr.core.errors import RatatoskrError
 
 if TYPE_CHECKING:
     from ratatoskr.client.recorder import RecorderJob
@@ -56,7 +56,7 @@ def chat(job: "RecorderJob", raw: bool, first_prompt: str | None = None) -> int:
     from ratatoskr.recording.reader import RecordingReader
 
     with RecorderProcess(job) as recorder:
-        import_module("ratatoskr.ui.app")  # as slow as the recorder's start, so do both at once
+        import_module("ratatoskr.ui.dashboard.app")  # as slow as the recorder's start, so do both at once
         with RecordingReader.open(recorder.wait_until_ready()) as reader:
             if first_prompt:
                 recorder.send(first_prompt)

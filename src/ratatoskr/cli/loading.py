@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
 from ratatoskr.cli.console import ProgressLine, warn
-from ratatoskr.importers.sources import open_source
+from ratatoskr.core.records import Gap, Note
+from ratatoskr.recording.importers.sources import open_source
 from ratatoskr.recording.packing import DIED
 from ratatoskr.recording.reader import RecordingReader
-from ratatoskr.recording.records import Gap, Note
 from ratatoskr.timeline.describe import describe_gap
 from ratatoskr.timeline.echoes import reader_without_echoes
 from ratatoskr.timeline.indexer import Indexer, index

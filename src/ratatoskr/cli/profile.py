@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from ratatoskr.cli.options import Force
-from ratatoskr.safetext import safe
+from ratatoskr.core.safetext import safe
 
 profile_command = typer.Typer(
     no_args_is_help=True,
@@ -27,9 +27,9 @@ profile_command = typer.Typer(
 @profile_command.command("list")
 def list_profiles() -> None:
     """List the built-in profiles."""
-    from ratatoskr.printing import columns
-    from ratatoskr.profiles.loading import sound_profiles
-    from ratatoskr.profiles.registry import profile_names
+    from ratatoskr.core.printing import columns
+    from ratatoskr.dialects.profiles.loading import sound_profiles
+    from ratatoskr.dialects.profiles.registry import profile_names
 
     rows = [
         [each.name, f"${each.key_env}" if each.key_env else "", each.description]
@@ -43,7 +43,7 @@ def show_profile(
     name: Annotated[str, typer.Argument(metavar="NAME|PATH", help="A built-in profile, or a TOML file to check.")],
 ) -> None:
     """Check a profile and print its TOML."""
-    from ratatoskr.profiles.loading import load_profile
+    from ratatoskr.dialects.profiles.loading import load_profile
 
     sys.stdout.write(safe(load_profile(name).source))
 
@@ -66,12 +66,12 @@ def new_profile(
       ratatoskr proxy http://127.0.0.1:8000 -- python client.py {url}
       ratatoskr profile new --from last -o mine.toml
     """
-    from ratatoskr import units
+    from ratatoskr.analysis.inference.drafting import UNSURE, draft_profile
     from ratatoskr.cli.console import say
     from ratatoskr.cli.export import write_text
     from ratatoskr.cli.loading import loaded
-    from ratatoskr.inference.drafting import UNSURE, draft_profile
-    from ratatoskr.profiles.loading import key_variables, parse_profile
+    from ratatoskr.core import units
+    from ratatoskr.dialects.profiles.loading import key_variables, parse_profile
 
     with loaded(file) as timeline:
         source = draft_profile(timeline, output.stem if output else "backend")

@@ -9,12 +9,12 @@ import typer
 
 from ratatoskr.cli.console import command_line, say
 from ratatoskr.cli.options import AllowHost, Bind, Force, Output, ProfileName, Raw
-from ratatoskr.errors import RatatoskrError
-from ratatoskr.net import loopback
-from ratatoskr.wire.faults import FAULT_HELP, parse_faults
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.wire.faults import FAULT_HELP, parse_faults
+from ratatoskr.server.net import loopback
 
 if TYPE_CHECKING:
-    from ratatoskr.proxy.server import ProxyServer
+    from ratatoskr.server.proxy.server import ProxyServer
 
 _USUAL_PORT = 8484
 
@@ -64,11 +64,11 @@ def proxy_command(
       ratatoskr proxy http://127.0.0.1:11434 --headless --fault cut@3,request=0
       ratatoskr proxy --stdio -- npx some-mcp-server
     """
-    from ratatoskr.net.upstream import Upstream
-    from ratatoskr.profiles.loading import load_profile
-    from ratatoskr.proxy.child import Child, outer_url
-    from ratatoskr.proxy.running import run_proxy, run_stdio
-    from ratatoskr.proxy.server import ProxyServer
+    from ratatoskr.dialects.profiles.loading import load_profile
+    from ratatoskr.server.net.upstream import Upstream
+    from ratatoskr.server.proxy.child import Child, outer_url
+    from ratatoskr.server.proxy.running import run_proxy, run_stdio
+    from ratatoskr.server.proxy.server import ProxyServer
 
     line = command_line()
     if stdio:

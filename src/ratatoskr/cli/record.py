@@ -8,10 +8,10 @@ from typing import Annotated
 
 import typer
 
-from ratatoskr.cli import talking
+from ratatoskr.cli import sending as talking
 from ratatoskr.cli.console import say
 from ratatoskr.cli.options import Force, Output, ProfileName
-from ratatoskr.errors import RatatoskrError
+from ratatoskr.core.errors import RatatoskrError
 
 
 def record_command(

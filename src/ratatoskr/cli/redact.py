@@ -9,8 +9,8 @@ import typer
 from ratatoskr.cli.console import ProgressLine, warn
 from ratatoskr.cli.export import BY_SUFFIX, Format, refuse_to_replace_source
 from ratatoskr.cli.options import DialectName, File, Force, ProfileName
-from ratatoskr.errors import RatatoskrError
-from ratatoskr.safetext import safe_line
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.safetext import safe_line
 
 
 def redact_command(
@@ -40,8 +40,8 @@ def redact_command(
       ratatoskr redact session.har -o bug.sse.zst --prose
     """
     from ratatoskr.cli.loading import open_reader
-    from ratatoskr.export.selection import readable_records
-    from ratatoskr.redact.copy import Redaction
+    from ratatoskr.share.export.selection import readable_records
+    from ratatoskr.share.redact.copy import Redaction
     from ratatoskr.timeline.reading import reading_for
 
     quoted = shlex.quote(str(output))

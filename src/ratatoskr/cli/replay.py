@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ratatoskr.cli.options import At, DialectName, ProfileName, Raw
-from ratatoskr.errors import RatatoskrError
+from ratatoskr.core.errors import RatatoskrError
 
 if TYPE_CHECKING:
-    from ratatoskr.player.controls import Controls
+    from ratatoskr.core.controls import Controls
     from ratatoskr.recording.reader import RecordingReader
 
 _PICKABLE = 50
@@ -79,10 +79,10 @@ def run_dashboard(
 ) -> int:
     """Block until the dashboard is closed, and return an exit code."""
     from ratatoskr.cli.loading import open_indexer
-    from ratatoskr.export.writing import formatter
-    from ratatoskr.player.player import Player
-    from ratatoskr.ui.app import Dashboard
-    from ratatoskr.ui.scene import Scene
+    from ratatoskr.share.export.writing import formatter
+    from ratatoskr.ui.dashboard.app import Dashboard
+    from ratatoskr.ui.dashboard.scene import Scene
+    from ratatoskr.ui.player.player import Player
 
     player = Player(open_indexer(reader, dialect, profile), live_clock=controls.now if controls else None)
     player.begin(at, speed, follow=follow or controls is not None)
@@ -109,9 +109,9 @@ def _print_instead(file: str, follow: bool, at: str | None, dialect: str | None,
 
 
 def _pick() -> str | None:
-    from ratatoskr.library.listing import listed, table
     from ratatoskr.recording import store
-    from ratatoskr.ui.app import Chooser
+    from ratatoskr.share.library.listing import listed, table
+    from ratatoskr.ui.dashboard.app import Chooser
 
     files = store.known_with_status()[::-1][:_PICKABLE]
     if not files:

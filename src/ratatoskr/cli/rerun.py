@@ -5,15 +5,15 @@ from typing import Annotated, TypeAlias
 
 import typer
 
-from ratatoskr import jsontext
 from ratatoskr.cli.console import command_line, say, warn
 from ratatoskr.cli.loading import index_all, loaded, open_indexer, open_reader, warn_of_losses
 from ratatoskr.cli.options import AsJson, File, Force, IgnoredPointers, Output
 from ratatoskr.cli.run import Cacert, Command, Faults, Hosts, KeepUrls
+from ratatoskr.core import jsontext
+from ratatoskr.core.wire.faults import parse_faults
 from ratatoskr.recording import store
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.timeline.timeline import Timeline
-from ratatoskr.wire.faults import parse_faults
 
 _USUAL_BUDGET = 100
 
@@ -50,9 +50,9 @@ def rerun_command(
       ratatoskr rerun last -- python agent.py
       ratatoskr rerun bug.sse.zst --live-from 4 -- python agent.py
     """
-    from ratatoskr.proxy.scope import Scope
-    from ratatoskr.rerun.replaying import LivePolicy, following
-    from ratatoskr.rerun.running import Rerunner, rerun_summary
+    from ratatoskr.server.proxy.scope import Scope
+    from ratatoskr.server.rerun.replaying import LivePolicy, following
+    from ratatoskr.server.rerun.running import Rerunner, rerun_summary
 
     scope, policy = Scope(host or (), cacert, redirects=not keep_urls), None
     with open_reader(store.original_of(file)) as reader:
@@ -91,9 +91,9 @@ def bisect_command(
     Examples:
       ratatoskr bisect failed.sse.zst --times 3 -- pytest test_agent.py
     """
-    from ratatoskr.proxy.scope import Scope
-    from ratatoskr.rerun.bisecting import Bisection
-    from ratatoskr.rerun.running import Rerunner
+    from ratatoskr.server.proxy.scope import Scope
+    from ratatoskr.server.rerun.bisecting import Bisection
+    from ratatoskr.server.rerun.running import Rerunner
 
     scope = Scope(host or (), cacert, redirects=not keep_urls)
     with open_reader(store.original_of(file)) as reader:
@@ -118,7 +118,7 @@ def make_test_command(
     Examples:
       ratatoskr make-test last -o tests/test_trip.py -- python agent.py
     """
-    from ratatoskr.rerun.testfile import write_test
+    from ratatoskr.server.rerun.testfile import write_test
 
     with loaded(store.original_of(file)) as timeline:
         copy = write_test(timeline, output, command or (), force=force)

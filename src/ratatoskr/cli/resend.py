@@ -6,11 +6,11 @@ from typing import Annotated, TypeAlias
 
 import typer
 
-from ratatoskr import jsontext, units
-from ratatoskr.cli import talking
+from ratatoskr.cli import sending as talking
 from ratatoskr.cli.console import ProgressLine, command_line, say, warn
 from ratatoskr.cli.options import File, Force, Output
-from ratatoskr.errors import RatatoskrError
+from ratatoskr.core import jsontext, units
+from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.recording import store
 
 TurnNumber: TypeAlias = Annotated[int, typer.Option("--turn", metavar="N", min=0, help="The turn to send.")]
@@ -51,14 +51,14 @@ def resend_command(
       ratatoskr resend last --turn 3 --set /temperature=0 --drop /tools/2
       ratatoskr resend last --turn 3 --to http://127.0.0.1:8080 --times 10
     """
+    from ratatoskr.analysis.diff.turns import ComparedTurn
     from ratatoskr.cli.export import refuse_to_replace_source
     from ratatoskr.cli.loading import loaded
+    from ratatoskr.client.resend.resend import in_editor, outcome_lines, parse_edits, repair_of, resend
+    from ratatoskr.client.resend.sending import Resendable, SendOptions
     from ratatoskr.client.single import parse_headers
-    from ratatoskr.diff.turns import ComparedTurn
-    from ratatoskr.jsonedit import edited
-    from ratatoskr.printing import terminal
-    from ratatoskr.rerun.resend import in_editor, outcome_lines, parse_edits, repair_of, resend
-    from ratatoskr.rerun.sending import Resendable, SendOptions
+    from ratatoskr.core.jsonedit import edited
+    from ratatoskr.core.printing import terminal
 
     edits, file = parse_edits(sets or [], inserts or [], drops or []), store.original_of(file, ["resend"])
     if output:
@@ -103,11 +103,11 @@ def shrink_command(
     from ratatoskr.cli.check import known_codes
     from ratatoskr.cli.export import refuse_to_replace_source, write_text
     from ratatoskr.cli.loading import loaded, open_reader
+    from ratatoskr.client.resend.sending import Resendable, SendOptions
+    from ratatoskr.client.resend.shrink import Shrinker, failure_of
     from ratatoskr.client.single import parse_headers
-    from ratatoskr.export.curl import curl
-    from ratatoskr.export.writing import save_copy
-    from ratatoskr.rerun.sending import Resendable, SendOptions
-    from ratatoskr.rerun.shrink import Shrinker, failure_of
+    from ratatoskr.share.export.curl import curl
+    from ratatoskr.share.export.writing import save_copy
 
     known_codes([until] if until else [], "--until")
     file = store.original_of(file, ["resend", "shrink"])

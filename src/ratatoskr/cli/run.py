@@ -7,7 +7,7 @@ import typer
 
 from ratatoskr.cli.console import command_line, say
 from ratatoskr.cli.options import Force, Output
-from ratatoskr.wire.faults import FAULT_HELP, parse_faults
+from ratatoskr.core.wire.faults import FAULT_HELP, parse_faults
 
 Command: TypeAlias = Annotated[list[str], typer.Argument(metavar="-- COMMAND", help="The application to run.")]
 Hosts: TypeAlias = Annotated[
@@ -41,11 +41,11 @@ def run_command(
       ratatoskr run -- python agent.py
       ratatoskr run --host llm.example.com -o bug.sse.zst -- codex exec "fix the test"
     """
-    from ratatoskr.proxy.child import Child
-    from ratatoskr.proxy.run import ForwardProxy
-    from ratatoskr.proxy.scope import Scope
-    from ratatoskr.proxy.summary import summary
     from ratatoskr.recording import store
+    from ratatoskr.server.proxy.child import Child
+    from ratatoskr.server.proxy.run import ForwardProxy
+    from ratatoskr.server.proxy.scope import Scope
+    from ratatoskr.server.proxy.summary import summary
 
     child, scope = Child(command), Scope(host or (), cacert, redirects=not keep_urls)
     label, line = f"run-{Path(command[0]).name}", command_line()

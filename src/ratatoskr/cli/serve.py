@@ -6,8 +6,8 @@ import typer
 
 from ratatoskr.cli.console import say, warn
 from ratatoskr.cli.options import AllowHost, Bind, IgnoredPointers, Port
-from ratatoskr.net.loopback import HOST
-from ratatoskr.wire.faults import FAULT_HELP
+from ratatoskr.core.wire.faults import FAULT_HELP
+from ratatoskr.server.net.loopback import HOST
 
 
 def serve_command(
@@ -41,8 +41,8 @@ def serve_command(
       ratatoskr serve chat.sse.zst --fault cut@3,request=0
       ratatoskr serve weather.toml --speed 0
     """
-    from ratatoskr.net.foreground import LogLines, on_each_typed_line, on_stop_signals
-    from ratatoskr.stub.server import StubServer
+    from ratatoskr.server.net.foreground import LogLines, on_each_typed_line, on_stop_signals
+    from ratatoskr.server.stub.server import StubServer
 
     log = LogLines(say)
     stub = StubServer(

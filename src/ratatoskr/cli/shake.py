@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from ratatoskr.cli.console import ProgressLine, warn
-from ratatoskr.safetext import safe_line
-from ratatoskr.units import size
+from ratatoskr.core.safetext import safe_line
+from ratatoskr.core.units import size
 
 
 def shake_command(
@@ -31,9 +31,9 @@ def shake_command(
       ratatoskr shake last -- python client.py {url}
       ratatoskr shake chat.sse.zst --env OPENAI_BASE_URL={url}/v1 -- node app.js
     """
-    from ratatoskr.proxy.child import Child
-    from ratatoskr.shake.report import report
-    from ratatoskr.shake.shaking import Shaker
+    from ratatoskr.server.proxy.child import Child
+    from ratatoskr.server.shake.report import report
+    from ratatoskr.server.shake.shaking import Shaker
 
     verdicts = []
     with ProgressLine(after=0) as progress:

@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
-from ratatoskr import jsontext
 from ratatoskr.cli.console import say
 from ratatoskr.cli.loading import index_all, loaded, open_indexer, reader_to_print, warn_of_losses
 from ratatoskr.cli.options import AsJson, At, DialectName, File, ProfileName
-from ratatoskr.export.showing import Showing
-from ratatoskr.printing import terminal
+from ratatoskr.core import jsontext
+from ratatoskr.core.printing import terminal
+from ratatoskr.share.export.showing import Showing
 from ratatoskr.timeline.describe import PROFILE_HINT
 from ratatoskr.timeline.places import parse_place, resolve
 from ratatoskr.timeline.timeline import Timeline
@@ -69,7 +69,7 @@ def context_command(
       ratatoskr context last --turn 5
       ratatoskr context last --turn 5 --json | jq '.elements[] | select(.state != "kept")'
     """
-    from ratatoskr.export.context import context_table
+    from ratatoskr.share.export.context import context_table
     from ratatoskr.timeline.given import Given
 
     with loaded(file, dialect, profile) as timeline:

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from ratatoskr import jsontext
 from ratatoskr.cli.loading import loaded
 from ratatoskr.cli.options import AsJson, DialectName, ProfileName
-from ratatoskr.errors import RatatoskrError
+from ratatoskr.core import jsontext
+from ratatoskr.core.errors import RatatoskrError
 
 
 def stats_command(
@@ -27,8 +27,8 @@ def stats_command(
       ratatoskr stats runs/*.sse.zst --json | jq .summary.first_token.p95
       ratatoskr stats day.sse.zst --csv --turns > turns.csv
     """
-    from ratatoskr.printing import terminal
-    from ratatoskr.timing import stats, tables
+    from ratatoskr.analysis.timing import stats, tables
+    from ratatoskr.core.printing import terminal
 
     if as_json and as_csv:
         raise RatatoskrError("give --json or --csv, not both")

@@ -7,8 +7,8 @@ import typer
 
 from ratatoskr.cli.console import say, warn
 from ratatoskr.cli.options import AllowHost, Bind, Port
-from ratatoskr.errors import RatatoskrError, missing_extra
-from ratatoskr.net import loopback
+from ratatoskr.core.errors import RatatoskrError, missing_extra
+from ratatoskr.server.net import loopback
 
 _DASHBOARDS = ("replay", "demo", "live")
 
@@ -35,7 +35,7 @@ def web_command(
     arguments = arguments or ["demo"]
     output = _check(arguments)
     try:
-        from ratatoskr.web.server import Dashboards, serve
+        from ratatoskr.ui.web.server import Dashboards, serve
     except ModuleNotFoundError as error:
         raise missing_extra("`web`", "web", error) from None
 
@@ -53,7 +53,7 @@ def _check(arguments: list[str]) -> Path | None:
     from ratatoskr.cli import build_app
     from ratatoskr.cli.loading import open_reader
     from ratatoskr.client.backend import parse_url
-    from ratatoskr.profiles.loading import load_profile
+    from ratatoskr.dialects.profiles.loading import load_profile
     from ratatoskr.recording import store
 
     name, *rest = arguments

@@ -8,17 +8,17 @@ from urllib.parse import unquote, urlencode
 
 import httpx
 
-from ratatoskr import jsontext
 from ratatoskr.client.single import build_request
 from ratatoskr.client.transport import open_client, tls_context
-from ratatoskr.errors import RatatoskrError
-from ratatoskr.jsontext import JsonObject
-from ratatoskr.net.loopback import is_loopback
-from ratatoskr.profiles.loading import keys_of, load_profile
-from ratatoskr.profiles.registry import profile_names
-from ratatoskr.profiles.schema import VERSION_SEGMENT, Profile, Route
-from ratatoskr.profiles.templates import Values, fill_headers, fill_json, fill_target
+from ratatoskr.core import jsontext
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.jsontext import JsonObject
+from ratatoskr.dialects.profiles.loading import keys_of, load_profile
+from ratatoskr.dialects.profiles.registry import profile_names
+from ratatoskr.dialects.profiles.schema import VERSION_SEGMENT, Profile, Route
+from ratatoskr.dialects.profiles.templates import Values, fill_headers, fill_json, fill_target
 from ratatoskr.recording.writer import Writer
+from ratatoskr.server.net.loopback import is_loopback
 
 _FORM_HEADERS = {"Content-Type": "application/x-www-form-urlencoded"}
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
-from ratatoskr.crash import crash_site
-from ratatoskr.errors import RatatoskrError
-from ratatoskr.recording.records import Note
+from ratatoskr.core.crash import crash_site
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.records import Note
 from ratatoskr.recording.writer import Writer
 
 _STOP_SECONDS = 3.0

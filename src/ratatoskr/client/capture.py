@@ -8,14 +8,14 @@ from typing import Any, Protocol
 
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.background import CaptureThread
-from ratatoskr.errors import RatatoskrError
-from ratatoskr.net.foreground import on_stop_signals
-from ratatoskr.profiles.reading import header_for
-from ratatoskr.profiles.schema import Profile
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.records import Header
+from ratatoskr.dialects.profiles.reading import header_for
+from ratatoskr.dialects.profiles.schema import Profile
 from ratatoskr.recording import store
 from ratatoskr.recording.reader import RecordingReader
-from ratatoskr.recording.records import Header
 from ratatoskr.recording.writer import Writer
+from ratatoskr.server.net.foreground import on_stop_signals
 from ratatoskr.timeline.echoes import without_echoes
 from ratatoskr.timeline.indexer import Indexer
 from ratatoskr.timeline.timeline import Timeline

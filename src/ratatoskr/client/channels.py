@@ -5,14 +5,14 @@ from contextlib import aclosing, suppress
 
 import httpx
 
-from ratatoskr import units
 from ratatoskr.client.requester import CallFailed, Requester
 from ratatoskr.client.resume import CannotResume, ResumingEvents, is_event_stream
 from ratatoskr.client.transport import StreamHandle
-from ratatoskr.jsontext import Json
-from ratatoskr.profiles.schema import Channel
-from ratatoskr.profiles.templates import Unfilled
-from ratatoskr.recording.records import Level
+from ratatoskr.core import units
+from ratatoskr.core.jsontext import Json
+from ratatoskr.core.records import Level
+from ratatoskr.dialects.profiles.schema import Channel
+from ratatoskr.dialects.profiles.templates import Unfilled
 
 RETRY_SECONDS = (1.0, 3.0, 10.0)
 _STREAM_ATTEMPTS = 8

@@ -7,7 +7,6 @@ from typing import Self
 
 from msgspec import Struct
 
-from ratatoskr import jsontext
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.background import TaskSupervisor
 from ratatoskr.client.channels import SideChannel
@@ -15,12 +14,13 @@ from ratatoskr.client.opening import list_choices, load_history, open_session, s
 from ratatoskr.client.requester import CallFailed, Requester
 from ratatoskr.client.server_log import CHANNEL, ServerLog
 from ratatoskr.client.turn import CONFORM_HINT, WRONG_ROUTE, RunningTurn
-from ratatoskr.errors import RatatoskrError
-from ratatoskr.jsontext import Json
-from ratatoskr.profiles.reading import dialect_of
-from ratatoskr.profiles.templates import Unfilled
+from ratatoskr.core import jsontext
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.jsontext import Json
+from ratatoskr.core.safetext import safe_line
+from ratatoskr.dialects.profiles.reading import dialect_of
+from ratatoskr.dialects.profiles.templates import Unfilled
 from ratatoskr.recording.writer import Writer
-from ratatoskr.safetext import safe_line
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 import httpx
 
-from ratatoskr import jsontext
+from ratatoskr.core import jsontext
+from ratatoskr.core.safetext import safe_line
 from ratatoskr.dialects.base import error_message
-from ratatoskr.safetext import safe_line
 
 _QUOTED = 300
 

@@ -7,16 +7,16 @@ from pathlib import Path
 
 import httpx
 
-from ratatoskr import jsontext
 from ratatoskr.client.backend import Backend, parse_url
 from ratatoskr.client.failures import CANNOT_CONNECT, describe_failure
 from ratatoskr.client.opening import choices_in
 from ratatoskr.client.single import parse_headers
-from ratatoskr.errors import RatatoskrError
-from ratatoskr.net.loopback import is_loopback
-from ratatoskr.profiles.loading import builtin_profile, load_profile, sound_profiles
-from ratatoskr.profiles.registry import BUILTIN, PROBED, profile_names
-from ratatoskr.profiles.schema import Profile
+from ratatoskr.core import jsontext
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.dialects.profiles.loading import builtin_profile, load_profile, sound_profiles
+from ratatoskr.dialects.profiles.registry import BUILTIN, PROBED, profile_names
+from ratatoskr.dialects.profiles.schema import Profile
+from ratatoskr.server.net.loopback import is_loopback
 
 _PROBE_SECONDS = 5.0
 

@@ -5,16 +5,16 @@ from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any
 
-from ratatoskr import units
 from ratatoskr.client.backend import Backend, parse_url
 from ratatoskr.client.capture import Capture, Feedback
 from ratatoskr.client.conversation import Conversation, ConversationSettings
 from ratatoskr.client.pipe import copy_pipe
 from ratatoskr.client.single import build_request, parse_headers, send_and_drain
 from ratatoskr.client.transport import open_client, tls_context
-from ratatoskr.errors import RatatoskrError
-from ratatoskr.profiles.loading import load_profile
-from ratatoskr.recording.records import HTTP_TOKEN, Note, header_value
+from ratatoskr.core import units
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.records import HTTP_TOKEN, Note, header_value
+from ratatoskr.dialects.profiles.loading import load_profile
 from ratatoskr.timeline.describe import turn_summary
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Passage

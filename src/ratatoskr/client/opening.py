@@ -2,15 +2,15 @@
 
 import uuid
 
-from ratatoskr import jsontext, units
 from ratatoskr.client.requester import CallFailed, Requester
-from ratatoskr.dialects.pointers import each, pick, pick_text
-from ratatoskr.errors import RatatoskrError
-from ratatoskr.jsontext import Json
-from ratatoskr.profiles.history import messages_in
-from ratatoskr.profiles.schema import Choices, Profile
-from ratatoskr.profiles.templates import Unfilled
-from ratatoskr.safetext import safe_line
+from ratatoskr.core import jsontext, units
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.jsontext import Json
+from ratatoskr.core.pointer import each, pick, pick_text
+from ratatoskr.core.safetext import safe_line
+from ratatoskr.dialects.profiles.history import messages_in
+from ratatoskr.dialects.profiles.schema import Choices, Profile
+from ratatoskr.dialects.profiles.templates import Unfilled
 
 _CHOICES_SECONDS = 10.0
 

@@ -5,9 +5,9 @@ import os
 import select
 from collections.abc import Callable
 
-from ratatoskr.errors import RatatoskrError
-from ratatoskr.importers.heads import HeadSplitter
-from ratatoskr.recording.records import Close, Request
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.records import Close, Request
+from ratatoskr.recording.importers.heads import HeadSplitter
 from ratatoskr.recording.writer import Writer
 
 _READ_BYTES = 256 * 1024

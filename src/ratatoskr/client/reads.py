@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Callable
 
-from ratatoskr.recording.records import Piece
+from ratatoskr.core.records import Piece
 
 _MOST_PIECES = 256  # a flood may never wait, and other streams must still be stamped
 _SHORTEST_BATCH_SECONDS = 0.005

@@ -21,13 +21,13 @@ from msgspec.structs import replace
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.conversation import ConversationSettings
 from ratatoskr.client.session import LiveSession
-from ratatoskr.crash import crash_site
-from ratatoskr.errors import RatatoskrError
-from ratatoskr.net.foreground import on_stop_signals
-from ratatoskr.player.controls import ChatAction
-from ratatoskr.profiles.reading import header_for
+from ratatoskr.core.controls import ChatAction
+from ratatoskr.core.crash import crash_site
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.dialects.profiles.reading import header_for
 from ratatoskr.recording import store
 from ratatoskr.recording.writer import Writer
+from ratatoskr.server.net.foreground import on_stop_signals
 
 _PATIENCE_SECONDS = 1.0  # for a refused connection, which is better said in a line than in a dashboard
 _BUSY_TICK_SECONDS, _IDLE_TICK_SECONDS = 0.02, 0.5
@@ -53,7 +53,7 @@ class RecorderState(Struct, frozen=True):
 
 
 class RecorderProcess(ExitStack):
-    """Implements `player.controls.Controls`. It records inside `with`; leaving that closes and packs the file."""
+    """Implements `Controls`. It records inside `with`; leaving that closes and packs the file."""
 
     can_send = True
 

@@ -7,20 +7,20 @@ from typing import Any
 
 import httpx
 
-from ratatoskr import jsontext
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.failures import CANNOT_CONNECT, describe_refusal
 from ratatoskr.client.resume import resume_headers
 from ratatoskr.client.transport import HANDLE, StreamHandle
-from ratatoskr.dialects.pointers import each, pick
-from ratatoskr.errors import RatatoskrError
-from ratatoskr.jsontext import Json
-from ratatoskr.limits import MAX_EVENT_BYTES
-from ratatoskr.profiles.schema import HEADER_PREFIX, Route
-from ratatoskr.recording.records import Level, Note, NoteKind
+from ratatoskr.core import jsontext
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.jsontext import Json
+from ratatoskr.core.limits import MAX_EVENT_BYTES
+from ratatoskr.core.pointer import each, pick
+from ratatoskr.core.records import Level, Note, NoteKind
+from ratatoskr.core.wire.body import BodyParser
+from ratatoskr.core.wire.items import DOCUMENT, EVENT
+from ratatoskr.dialects.profiles.schema import HEADER_PREFIX, Route
 from ratatoskr.recording.writer import Writer
-from ratatoskr.wire.body import BodyParser
-from ratatoskr.wire.items import DOCUMENT, EVENT
 
 _CALL_SECONDS = 30.0
 

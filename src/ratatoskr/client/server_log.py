@@ -6,7 +6,7 @@ import stat
 from io import FileIO
 from pathlib import Path
 
-from ratatoskr.recording.records import Level, Log, Note
+from ratatoskr.core.records import Level, Log, Note
 from ratatoskr.recording.writer import Writer
 
 CHANNEL = "log"

@@ -9,14 +9,14 @@ from typing import Self
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.background import CaptureThread, TaskSupervisor
 from ratatoskr.client.conversation import Conversation, ConversationSettings
-from ratatoskr.crash import crash_site
-from ratatoskr.player.controls import ChatAction
-from ratatoskr.recording.records import Note
+from ratatoskr.core.controls import ChatAction
+from ratatoskr.core.crash import crash_site
+from ratatoskr.core.records import Note
 from ratatoskr.recording.writer import Writer
 
 
 class LiveSession:
-    """Implements `player.controls.Controls`. It runs from now until it is closed."""
+    """Implements `Controls`. It runs from now until it is closed."""
 
     can_send = True
 

@@ -5,11 +5,11 @@ from contextlib import aclosing
 
 import httpx
 
-from ratatoskr import jsontext
 from ratatoskr.client.failures import CANNOT_CONNECT
 from ratatoskr.client.transport import HANDLE, StreamHandle
-from ratatoskr.errors import RatatoskrError
-from ratatoskr.recording.records import HTTP_TOKEN, Headers
+from ratatoskr.core import jsontext
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.records import HTTP_TOKEN, Headers
 
 
 def parse_headers(lines: Iterable[str]) -> Headers:

@@ -14,14 +14,14 @@ from msgspec import Struct
 
 from ratatoskr.client.failures import describe_failure
 from ratatoskr.client.reads import SocketReads
-from ratatoskr.errors import RatatoskrError
-from ratatoskr.net.decoding import BodyDecoder
-from ratatoskr.net.loopback import is_loopback
-from ratatoskr.net.tls import trusting
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.records import TURN, Chunk, Close, Ending, Piece, Request, Response, decode_headers
+from ratatoskr.core.version import __version__
 from ratatoskr.recording.frames import join_pieces
-from ratatoskr.recording.records import TURN, Chunk, Close, Ending, Piece, Request, Response, decode_headers
 from ratatoskr.recording.writer import Writer
-from ratatoskr.version import __version__
+from ratatoskr.server.net.decoding import BodyDecoder
+from ratatoskr.server.net.loopback import is_loopback
+from ratatoskr.server.net.tls import trusting
 
 HANDLE = "ratatoskr.handle"  # the key of a `StreamHandle` in a request's extensions
 _CONNECT_SECONDS = 15

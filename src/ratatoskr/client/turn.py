@@ -6,20 +6,20 @@ from contextlib import aclosing, suppress
 
 import httpx
 
-from ratatoskr import jsontext, units
 from ratatoskr.client.background import TaskSupervisor
 from ratatoskr.client.requester import CallFailed, Requester
 from ratatoskr.client.resume import CannotResume, ResumingEvents, is_event_stream
 from ratatoskr.client.transport import StreamHandle
+from ratatoskr.core import jsontext, units
+from ratatoskr.core.jsontext import Json
+from ratatoskr.core.pointer import pick_text
+from ratatoskr.core.records import NoteKind
+from ratatoskr.core.wire.body import BodyParser
+from ratatoskr.core.wire.items import DOCUMENT, EVENT, Item
 from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.facts import End, Error
-from ratatoskr.dialects.pointers import pick_text
-from ratatoskr.jsontext import Json
-from ratatoskr.profiles.schema import Resume, Route
-from ratatoskr.profiles.templates import Unfilled
-from ratatoskr.recording.records import NoteKind
-from ratatoskr.wire.body import BodyParser
-from ratatoskr.wire.items import DOCUMENT, EVENT, Item
+from ratatoskr.dialects.profiles.schema import Resume, Route
+from ratatoskr.dialects.profiles.templates import Unfilled
 
 CANCEL_SECONDS = 10.0  # for the server to confirm a cancel
 LINGER_SECONDS = 2.0  # for the server to close a stream after its terminal event

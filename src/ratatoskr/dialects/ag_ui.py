@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_list, as_object, as_text
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.agent_parts import AgentCalls, OpenParts, Speaking
 from ratatoskr.dialects.base import Dialect, EventRun, LastRead, ReplyReader, error_message, failure_in, said
@@ -15,7 +16,6 @@ from ratatoskr.dialects.requests import (
     tool_element,
 )
 from ratatoskr.dialects.required import require
-from ratatoskr.jsontext import Json, JsonObject, as_count, as_list, as_object, as_text
 
 # The stem of each kind of message's events. THINKING is the older name for REASONING.
 _MESSAGES = {"TEXT_MESSAGE": "text", "REASONING_MESSAGE": "reasoning", "THINKING_TEXT_MESSAGE": "reasoning"}

@@ -5,9 +5,9 @@ from itertools import islice
 
 from msgspec import Struct
 
+from ratatoskr.core.jsontext import Json
 from ratatoskr.dialects.facts import Fact, Finding, Into, ToolArguments, ToolEnd, ToolResult, ToolStart
 from ratatoskr.dialects.grammar import ToolIds, check_tool_name, finding, quoted
-from ratatoskr.jsontext import Json
 
 
 class OpenParts:

@@ -7,8 +7,11 @@ from typing import Any, Protocol
 from msgspec import Struct, convert
 from msgspec.structs import asdict, replace
 
-from ratatoskr import jsontext
-from ratatoskr.crash import crash_site
+from ratatoskr.core import jsontext
+from ratatoskr.core.crash import crash_site
+from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_object, as_text
+from ratatoskr.core.records import Headers
+from ratatoskr.core.wire.items import EVENT, Item
 from ratatoskr.dialects.elements import Ask
 from ratatoskr.dialects.facts import (
     Citation,
@@ -28,9 +31,6 @@ from ratatoskr.dialects.malformed import diagnose, diagnose_tolerated
 from ratatoskr.dialects.replies import joined
 from ratatoskr.dialects.sockets import TurnFinder
 from ratatoskr.dialects.tokens import Tokens, tokens_in
-from ratatoskr.jsontext import Json, JsonObject, as_count, as_object, as_text
-from ratatoskr.recording.records import Headers
-from ratatoskr.wire.items import EVENT, Item
 
 DONE = b"[DONE]"
 UNREADABLE = "the dialect's reader failed on this"

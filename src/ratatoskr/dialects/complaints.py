@@ -5,9 +5,9 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+from ratatoskr.core.jsontext import Json, as_object, child_pointer
+from ratatoskr.core.pointer import leaves, lookup
 from ratatoskr.dialects.facts import Error
-from ratatoskr.dialects.pointers import leaves, lookup
-from ratatoskr.jsontext import Json, as_object, child_pointer
 
 Topic: TypeAlias = Literal[
     "thinking", "pairing", "empty", "order", "duplicate", "cache", "size", "encoding", "arguments", "reference",

@@ -4,8 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ratatoskr.dialects.pointers import lookup
-from ratatoskr.jsontext import Json, JsonObject, as_count, as_list, as_object, as_text
+from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_list, as_object, as_text
+from ratatoskr.core.pointer import lookup
 
 _PLACES = {
     "limit": "max_completion_tokens max_tokens max_output_tokens generationConfig/maxOutputTokens options/num_predict "

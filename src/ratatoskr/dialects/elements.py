@@ -6,8 +6,8 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+from ratatoskr.core.jsontext import Json, JsonObject, as_object, as_text
 from ratatoskr.dialects.facts import Tool, ToolResult
-from ratatoskr.jsontext import Json, JsonObject, as_object, as_text
 
 Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
 # The conversation so far is resent by the client or kept by the server. A protocol of separate calls has none.

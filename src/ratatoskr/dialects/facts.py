@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias, get_args
 
 from msgspec import Struct
 
-from ratatoskr.jsontext import Json, JsonObject
+from ratatoskr.core.jsontext import Json, JsonObject
 
 
 class Text(Struct, gc=False):

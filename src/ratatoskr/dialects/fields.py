@@ -1,6 +1,6 @@
 """Pick fields out of JSON whose shape cannot be trusted."""
 
-from ratatoskr.jsontext import Json, JsonObject, as_list
+from ratatoskr.core.jsontext import Json, JsonObject, as_list
 
 
 def objects(value: Json) -> list[JsonObject]:

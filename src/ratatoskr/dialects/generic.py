@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterable
 
+from ratatoskr.core.jsontext import JsonObject
+from ratatoskr.core.wire.items import Item
 from ratatoskr.dialects.base import Dialect, LastRead, ReplyReader, error_in, error_message
 from ratatoskr.dialects.elements import Ask
 from ratatoskr.dialects.facts import Error, Fact, Finding
 from ratatoskr.dialects.malformed import diagnose_encoding
-from ratatoskr.jsontext import JsonObject
-from ratatoskr.wire.items import Item
 
 _WRONG_IN_ANY_STREAM = ("double-data-prefix", "json-too-deep")
 

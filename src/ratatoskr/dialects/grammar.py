@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from zlib import crc32
 
-from ratatoskr import jsontext
+from ratatoskr.core import jsontext
+from ratatoskr.core.jsontext import Json
+from ratatoskr.core.safetext import safe_line
 from ratatoskr.dialects.facts import Code, Finding
-from ratatoskr.jsontext import Json
-from ratatoskr.safetext import safe_line
 
 
 def quoted(value: Json) -> str:

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Callable
 
+from ratatoskr.core.jsontext import Json, JsonObject, as_list, as_object, display, dumps, loads_or
+from ratatoskr.core.pointer import pick
 from ratatoskr.dialects.elements import Ask
 from ratatoskr.dialects.facts import Finding
 from ratatoskr.dialects.fields import without
 from ratatoskr.dialects.grammar import quoted
-from ratatoskr.dialects.pointers import pick
 from ratatoskr.dialects.sockets import Belonging, TurnFinder
-from ratatoskr.jsontext import Json, JsonObject, as_list, as_object, display, dumps, loads_or
 
 _PROGRESS_TOKEN = "/params/_meta/progressToken"
 _MESSAGE_LINE = re.compile(rb"(?m)^(data: ?)?(\{.*\})(?=\r?$)")

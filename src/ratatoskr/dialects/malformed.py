@@ -3,11 +3,11 @@
 import json
 import re
 
-from ratatoskr import jsontext
+from ratatoskr.core import jsontext
+from ratatoskr.core.jsontext import Json
+from ratatoskr.core.safetext import safe_line
+from ratatoskr.core.wire.items import Item
 from ratatoskr.dialects.facts import Finding
-from ratatoskr.jsontext import Json
-from ratatoskr.safetext import safe_line
-from ratatoskr.wire.items import Item
 
 _FRAMED_AGAIN = re.compile(r"\s*(data|event):")
 _SURROGATE = re.compile("[\ud800-\udfff]")

@@ -4,6 +4,10 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 
+from ratatoskr.core.jsontext import Json, JsonObject, as_list, as_object, as_text, display, loads_or
+from ratatoskr.core.pointer import lookup
+from ratatoskr.core.records import Headers, header_value
+from ratatoskr.core.wire.items import Item
 from ratatoskr.dialects import facts, jsonrpc
 from ratatoskr.dialects.base import Dialect, EventRun, LastRead, ReplyReader, error_in, said, whole_call
 from ratatoskr.dialects.elements import Ask, Element, section
@@ -11,13 +15,9 @@ from ratatoskr.dialects.facts import End, Fact, Finding, Phase, Text, ToolResult
 from ratatoskr.dialects.fields import objects
 from ratatoskr.dialects.grammar import quoted, unknown_event
 from ratatoskr.dialects.mcp_results import check_result
-from ratatoskr.dialects.pointers import lookup
 from ratatoskr.dialects.requests import content_text, read_tools
 from ratatoskr.dialects.required import require
 from ratatoskr.dialects.vendors import session_of
-from ratatoskr.jsontext import Json, JsonObject, as_list, as_object, as_text, display, loads_or
-from ratatoskr.recording.records import Headers, header_value
-from ratatoskr.wire.items import Item
 
 _METHODS = ("initialize", "ping", "tasks/list", "tasks/result")
 _FAMILIES = (

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from ratatoskr.core.jsontext import JsonObject, as_list, as_object, as_text
 from ratatoskr.dialects.facts import Finding
 from ratatoskr.dialects.fields import objects
 from ratatoskr.dialects.grammar import quoted
 from ratatoskr.dialects.required import require
-from ratatoskr.jsontext import JsonObject, as_list, as_object, as_text
 
 # Clients validate a result by the method that was called, and each block of content by its type.
 _REQUIRED = {

@@ -6,7 +6,10 @@ from datetime import UTC, datetime
 from functools import partial
 from zlib import crc32
 
-from ratatoskr import jsontext
+from ratatoskr.core import jsontext
+from ratatoskr.core.jsontext import Json, JsonObject, as_object, as_text
+from ratatoskr.core.safetext import safe_line
+from ratatoskr.core.wire.items import Item
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import (
     Dialect,
@@ -34,9 +37,6 @@ from ratatoskr.dialects.requests import (
     user_text,
 )
 from ratatoskr.dialects.speaking import PartSpeaker, SpokenPart
-from ratatoskr.jsontext import Json, JsonObject, as_object, as_text
-from ratatoskr.safetext import safe_line
-from ratatoskr.wire.items import Item
 
 _ESCAPE = re.compile(r"\\.")
 

@@ -2,7 +2,7 @@
 
 import re
 
-from ratatoskr.wire.items import Item
+from ratatoskr.core.wire.items import Item
 
 LARGEST_PING = 1024
 _PING_NAME = re.compile(r"(?i)ping|keep.?alive|heartbeat")

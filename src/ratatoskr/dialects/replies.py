@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from ratatoskr.core.jsontext import Json
 from ratatoskr.dialects.facts import Delta, Fact
-from ratatoskr.jsontext import Json
 
 # Vendors refuse a conversation in which a call has no result, and no tool is ever run here.
 NOT_RUN = "This tool was not run."

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
+from ratatoskr.core.jsontext import Json, JsonObject, as_object, as_text
 from ratatoskr.dialects.elements import Element, Role, messages_of, tool_of
 from ratatoskr.dialects.facts import Tool
 from ratatoskr.dialects.fields import first_text, numbered, objects, without
-from ratatoskr.jsontext import Json, JsonObject, as_object, as_text
 
 # These say what a request is, so its body's shape is not asked. The last few are no conversation at all.
 _TELLING_PATH = re.compile(

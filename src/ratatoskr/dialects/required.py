@@ -1,9 +1,9 @@
 """Find the fields without which an API's own clients raise, or reject the event."""
 
+from ratatoskr.core.jsontext import Json, as_object
+from ratatoskr.core.pointer import lookup
 from ratatoskr.dialects.facts import Finding
 from ratatoskr.dialects.grammar import finding, quoted
-from ratatoskr.dialects.pointers import lookup
-from ratatoskr.jsontext import Json, as_object
 
 _TYPES: dict[str, tuple[str, tuple[type, ...]]] = {
     "": ("a string", (str,)),

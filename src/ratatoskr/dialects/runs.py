@@ -15,10 +15,10 @@ from typing import TypeAlias
 from msgspec import MsgspecError
 from msgspec.json import Decoder, encode
 
+from ratatoskr.core.jsontext import Json
+from ratatoskr.core.pointer import leaves, lookup
 from ratatoskr.dialects.base import EventRun, LastRead, ReplyReader
 from ratatoskr.dialects.facts import Delta
-from ratatoskr.dialects.pointers import leaves, lookup
-from ratatoskr.jsontext import Json
 
 # Where it starts and ends, its name, and the type of what fills it. A name is a JSON Pointer, or one of these.
 _Hole: TypeAlias = tuple[int, int, str, type]

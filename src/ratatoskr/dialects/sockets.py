@@ -4,7 +4,7 @@ from itertools import count
 
 from msgspec import Struct
 
-from ratatoskr.jsontext import Json
+from ratatoskr.core.jsontext import Json
 
 
 class Belonging(Struct, gc=False):

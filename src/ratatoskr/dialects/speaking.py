@@ -8,11 +8,11 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from ratatoskr import jsontext
+from ratatoskr.core import jsontext
+from ratatoskr.core.jsontext import Json, JsonObject, as_object, as_text
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import Frame
 from ratatoskr.dialects.facts import Error, Fact, ToolArguments, ToolEnd, ToolStart, Usage
-from ratatoskr.jsontext import Json, JsonObject, as_object, as_text
 
 PartKind: TypeAlias = Literal["text", "thinking", "refusal", "call"]
 Outcome: TypeAlias = Literal["stop", "length", "calls", "filtered"]

@@ -2,7 +2,7 @@
 
 import re
 
-from ratatoskr.jsontext import Json
+from ratatoskr.core.jsontext import Json
 
 # What lies under these is the tool's own, where an `order_id` is data like any other.
 TOOL_DATA = ("arguments", "args", "input", "parameters", "input_schema", "inputSchema")

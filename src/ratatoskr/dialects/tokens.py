@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
+from ratatoskr.core.jsontext import Json, as_count
+from ratatoskr.core.pointer import pick
 from ratatoskr.dialects.facts import Usage
-from ratatoskr.dialects.pointers import pick
-from ratatoskr.jsontext import Json, as_count
 
 # Gateways pass one vendor's fields on in another's API, so every dialect looks for all of them.
 _CACHED = [

@@ -4,8 +4,8 @@ import re
 from contextlib import suppress
 from urllib.parse import unquote
 
-from ratatoskr.jsontext import JsonObject, as_object, as_text
-from ratatoskr.recording.records import Headers, header_value
+from ratatoskr.core.jsontext import JsonObject, as_object, as_text
+from ratatoskr.core.records import Headers, header_value
 
 # The members of an event that have a type of their own.
 TYPED_MEMBERS = ("delta", "content_block", "item", "part", "result")

@@ -2,6 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
+from ratatoskr.core.jsontext import Json, JsonObject, as_object, as_text, loads_or
+from ratatoskr.core.pointer import leaves, lookup
+from ratatoskr.core.wire.items import Item
+from ratatoskr.core.wire.jsonbodies import CODED_LINE
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.agent_parts import AgentCalls, OpenParts, Speaking
 from ratatoskr.dialects.base import (
@@ -19,13 +23,9 @@ from ratatoskr.dialects.elements import Ask
 from ratatoskr.dialects.facts import End, Fact, Finding, Text, Thinking
 from ratatoskr.dialects.fields import first_text
 from ratatoskr.dialects.grammar import finding, left_open, quoted, unknown_event
-from ratatoskr.dialects.pointers import leaves, lookup
 from ratatoskr.dialects.required import require
 from ratatoskr.dialects.vercel_data import DataStream
 from ratatoskr.dialects.vercel_request import read_request
-from ratatoskr.jsontext import Json, JsonObject, as_object, as_text, loads_or
-from ratatoskr.wire.items import Item
-from ratatoskr.wire.jsonbodies import CODED_LINE
 
 _NOT_ASSEMBLED = ("file", "reasoning-file", "custom", "tool-approval-response", "done")
 # What an event must hold to be told from anyone else's of the same name. A bare `start` waits for the next one.

@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
-from ratatoskr import jsontext
+from ratatoskr.core import jsontext
+from ratatoskr.core.jsontext import Json, JsonObject, as_object, as_text
+from ratatoskr.core.wire.items import Item
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.agent_parts import AgentCalls
 from ratatoskr.dialects.base import arguments_text, citation_in, said, usage_in
 from ratatoskr.dialects.facts import Fact, Finding
 from ratatoskr.dialects.grammar import left_open, quoted, unknown_event
 from ratatoskr.dialects.malformed import diagnose, diagnose_tolerated
-from ratatoskr.jsontext import Json, JsonObject, as_object, as_text
-from ratatoskr.wire.items import Item
 
 _TEXTS: dict[str, Callable[[str], Fact]] = {"0": facts.Text, "g": facts.Thinking}
 _START, _DELTA, _WHOLE_CALL, _RESULT = "b", "c", "9", "a"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ratatoskr.core.jsontext import Json, JsonObject, as_object, as_text
 from ratatoskr.dialects.elements import Ask, Element, section
 from ratatoskr.dialects.fields import numbered, objects, without
 from ratatoskr.dialects.requests import (
@@ -10,7 +11,6 @@ from ratatoskr.dialects.requests import (
     role_of,
     text_element,
 )
-from ratatoskr.jsontext import Json, JsonObject, as_object, as_text
 
 
 def read_request(path: str, body: JsonObject) -> Ask | None:

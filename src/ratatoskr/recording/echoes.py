@@ -7,12 +7,12 @@ from typing import TypeAlias
 
 from msgspec.structs import replace
 
-from ratatoskr.credentials.known import KnownValues
-from ratatoskr.credentials.names import is_distinctive
-from ratatoskr.limits import MAX_EVENT_BYTES
+from ratatoskr.core.credentials.known import KnownValues
+from ratatoskr.core.credentials.names import is_distinctive
+from ratatoskr.core.limits import MAX_EVENT_BYTES
+from ratatoskr.core.records import Chunk, Note, Record, Response, header_value
+from ratatoskr.core.wire.eventstream import EVENT_STREAM_TYPE, PRELUDE_BYTES, frame_size, laid_open
 from ratatoskr.recording.reader import Block, RecordingReader
-from ratatoskr.recording.records import Chunk, Note, Record, Response, header_value
-from ratatoskr.wire.eventstream import EVENT_STREAM_TYPE, PRELUDE_BYTES, frame_size, laid_open
 
 _MOST_NOTES = 16
 

@@ -9,9 +9,9 @@ import msgspec
 import zstandard
 from msgspec.structs import replace
 
-from ratatoskr import jsontext
-from ratatoskr.limits import MIB
-from ratatoskr.recording.records import Chunk, Close, Gap, Header, Note, Piece, Record, Request, RequestChunk, Sent
+from ratatoskr.core import jsontext
+from ratatoskr.core.limits import MIB
+from ratatoskr.core.records import Chunk, Close, Gap, Header, Note, Piece, Record, Request, RequestChunk, Sent
 from ratatoskr.recording.upgrade import upgrade
 
 VERSION = (1, 1)

@@ -11,28 +11,16 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ratatoskr.credentials import names
-from ratatoskr.credentials.found import Credential, Form, apart
-from ratatoskr.credentials.known import LONGEST_SPELLING, KnownValues
-from ratatoskr.credentials.requests import in_arguments, in_body, in_header, in_log, in_url
-from ratatoskr.credentials.text import in_value
-from ratatoskr.limits import MAX_EVENT_BYTES
+from ratatoskr.core.credentials import names
+from ratatoskr.core.credentials.found import Credential, Form, apart
+from ratatoskr.core.credentials.known import LONGEST_SPELLING, KnownValues
+from ratatoskr.core.credentials.requests import in_arguments, in_body, in_header, in_log, in_url
+from ratatoskr.core.credentials.text import in_value
+from ratatoskr.core.limits import MAX_EVENT_BYTES
+from ratatoskr.core.records import Chunk, Close, Gap, Log, Note, Record, Request, RequestChunk, Response, Sent, Trailer
+from ratatoskr.core.wire.headers import Headers
 from ratatoskr.recording.echoes import EchoWatch
-from ratatoskr.recording.records import (
-    Chunk,
-    Close,
-    Gap,
-    Log,
-    Note,
-    Record,
-    Request,
-    RequestChunk,
-    Response,
-    Sent,
-    Trailer,
-)
 from ratatoskr.recording.request_bodies import plain_body
-from ratatoskr.wire.headers import Headers
 
 _TOML_PAIR = re.compile(r"([\w-]{1,100})[\"']?\s*=\s*[\"']([^\"'{}\n/][^\"'{}\n]*)[\"']")
 _TO_THE_LAST_BREAK = re.compile(rb'.*(?=,\s*")|.*[\s&]', re.DOTALL)

@@ -11,12 +11,12 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from ratatoskr.errors import RatatoskrError, cannot
-from ratatoskr.limits import MIB
+from ratatoskr.core.errors import RatatoskrError, cannot
+from ratatoskr.core.limits import MIB
+from ratatoskr.core.records import Chunk, Close, Gap, Header, Record, Request, Trailer
 from ratatoskr.recording import frames, store
 from ratatoskr.recording.locks import alone_in, has_writer, hold_for_writing
 from ratatoskr.recording.reader import RecordingReader
-from ratatoskr.recording.records import Chunk, Close, Gap, Header, Record, Request, Trailer
 from ratatoskr.recording.signals import unwinding_on_signals
 
 _DATA_PER_BLOCK = MIB

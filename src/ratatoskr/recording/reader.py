@@ -10,12 +10,12 @@ from typing import Literal, Self
 
 import msgspec
 
-from ratatoskr.errors import RatatoskrError, cannot
-from ratatoskr.limits import MIB
+from ratatoskr.core.errors import RatatoskrError, cannot
+from ratatoskr.core.limits import MIB
+from ratatoskr.core.records import Chunk, Gap, Header, Record, Trailer
 from ratatoskr.recording import frames
 from ratatoskr.recording.frames import BLOCK_TAG, PREAMBLE_SIZE, SKIPPABLE, TAG_OFFSET, Damaged, Preamble
 from ratatoskr.recording.locks import has_writer
-from ratatoskr.recording.records import Chunk, Gap, Header, Record, Trailer
 
 _READ_AHEAD = 64 * 1024
 _CACHE_BYTES = 24 * MIB

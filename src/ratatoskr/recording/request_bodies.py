@@ -2,9 +2,9 @@
 
 from contextlib import suppress
 
-from ratatoskr.limits import MAX_EVENT_BYTES
-from ratatoskr.wire.codings import CODINGS, DECODING_ERRORS, ContentCoding
-from ratatoskr.wire.headers import Headers, header_list
+from ratatoskr.core.limits import MAX_EVENT_BYTES
+from ratatoskr.core.wire.codings import CODINGS, DECODING_ERRORS, ContentCoding
+from ratatoskr.core.wire.headers import Headers, header_list
 
 _MAGIC = {"gzip": b"\x1f\x8b", "x-gzip": b"\x1f\x8b", "zstd": b"\x28\xb5\x2f\xfd"}
 _SLICE = 64  # a damaged body gives nothing of the slice that holds the damage

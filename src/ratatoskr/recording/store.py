@@ -11,10 +11,10 @@ from io import FileIO
 from itertools import chain, count
 from pathlib import Path
 
-from ratatoskr.errors import RatatoskrError, cannot
+from ratatoskr.core.errors import RatatoskrError, cannot
+from ratatoskr.core.records import TURN, Gap, Request
 from ratatoskr.recording.locks import alone_in, has_writer, hold_for_writing
 from ratatoskr.recording.reader import RecordingReader
-from ratatoskr.recording.records import TURN, Gap, Request
 
 SUFFIX = ".sse.zst"
 HOW_TO_RECORD = "make one with `ratatoskr run -- COMMAND`, or try `ratatoskr demo`"

@@ -2,7 +2,7 @@
 
 import re
 
-from ratatoskr.recording.records import Close, Note
+from ratatoskr.core.records import Close, Note
 
 # The words that version 0.1.0 wrote, which can never change.
 _DIED = "the recorder stopped without closing the file"

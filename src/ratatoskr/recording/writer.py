@@ -13,15 +13,15 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ratatoskr.credentials.detector import keys_in_environment
-from ratatoskr.errors import RatatoskrError
-from ratatoskr.limits import MIB
+from ratatoskr.core.credentials.detector import keys_in_environment
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.limits import MIB
+from ratatoskr.core.records import Chunk, Close, Gap, Header, Record, Request, RequestChunk, Sent, Trailer
+from ratatoskr.core.units import counted
+from ratatoskr.core.version import __version__
 from ratatoskr.recording import frames, store
 from ratatoskr.recording.masking import Masker
 from ratatoskr.recording.packing import pack, write_all
-from ratatoskr.recording.records import Chunk, Close, Gap, Header, Record, Request, RequestChunk, Sent, Trailer
-from ratatoskr.units import counted
-from ratatoskr.version import __version__
 
 _SYNC_SECONDS = 1.0
 _RESERVE_BYTES = 64 * 1024

@@ -33,7 +33,7 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.fixture
 def ratatoskr_server(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Iterator["Server"]:
     """A server for the code under test. It plays what the `ratatoskr` marker names, or records it."""
-    from ratatoskr.errors import RatatoskrError
+    from ratatoskr.core.errors import RatatoskrError
     from ratatoskr.testing.session import FixtureUse
 
     folder = tmp_path_factory.mktemp("ratatoskr")

@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 
 from ratatoskr.api import ReceivedRequest, Stub, TurnView, open_recording
-from ratatoskr.net.upstream import FOR_A_HOST, Upstream, url_behind
-from ratatoskr.proxy.server import ProxyServer
-from ratatoskr.recording.records import Record, Request, RequestChunk
+from ratatoskr.core.records import Record, Request, RequestChunk
+from ratatoskr.server.net.upstream import FOR_A_HOST, Upstream, url_behind
+from ratatoskr.server.proxy.server import ProxyServer
 
 _SETTLE_SECONDS = 0.5
 _SETTLE_POLL_SECONDS = 0.01

@@ -12,13 +12,13 @@ import msgspec
 import pytest
 
 from ratatoskr.api import Stub, start_stub
-from ratatoskr.errors import RatatoskrError
-from ratatoskr.net.upstream import Upstream
-from ratatoskr.profiles.mistakes import Mistake, typed
-from ratatoskr.proxy.journal import ExchangeOutcome
-from ratatoskr.proxy.server import ProxyServer
-from ratatoskr.recording.records import Note
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.records import Note
+from ratatoskr.dialects.profiles.mistakes import Mistake, typed
 from ratatoskr.recording.store import SUFFIX
+from ratatoskr.server.net.upstream import Upstream
+from ratatoskr.server.proxy.journal import ExchangeOutcome
+from ratatoskr.server.proxy.server import ProxyServer
 from ratatoskr.testing.server import Requests, Server
 
 _LONGEST_NAME = 100

@@ -3,7 +3,13 @@
 from array import array
 from collections.abc import Iterable
 
-from ratatoskr import jsontext
+from ratatoskr.core import jsontext
+from ratatoskr.core.limits import MAX_EVENT_BYTES, MIB
+from ratatoskr.core.records import Close
+from ratatoskr.core.safetext import safe_line
+from ratatoskr.core.wire import items
+from ratatoskr.core.wire.eventstream import frame_size
+from ratatoskr.core.wire.items import EVENT, Item
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import DONE, Dialect, EventRun, ReplyReader, error_in, error_message
 from ratatoskr.dialects.builtin import GENERIC
@@ -11,9 +17,6 @@ from ratatoskr.dialects.elements import Ask
 from ratatoskr.dialects.facts import Error, Fact, Finding, Text, Thinking, ToolResult
 from ratatoskr.dialects.malformed import diagnose
 from ratatoskr.dialects.vendors import session_of
-from ratatoskr.limits import MAX_EVENT_BYTES, MIB
-from ratatoskr.recording.records import Close
-from ratatoskr.safetext import safe_line
 from ratatoskr.timeline.calls_apart import CallsApart, Inbox, deliver
 from ratatoskr.timeline.event_ids import EventIds
 from ratatoskr.timeline.parts import PartBuilder
@@ -21,9 +24,6 @@ from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.threads import Threader
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Status, Turn, text_of
-from ratatoskr.wire import items
-from ratatoskr.wire.eventstream import frame_size
-from ratatoskr.wire.items import EVENT, Item
 
 _EVENTS_TO_DETECT_IN = 32
 _MAX_STRAY_BYTES = 64 * 1024

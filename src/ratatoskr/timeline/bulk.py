@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
+from ratatoskr.core.wire.body import BodyParser
+from ratatoskr.core.wire.items import Item
 from ratatoskr.dialects.base import EventRun, LastRead, ReplyReader
 from ratatoskr.dialects.runs import Template, template_of
 from ratatoskr.timeline.assembly import Assembler
-from ratatoskr.wire.body import BodyParser
-from ratatoskr.wire.items import Item
 
 _EVENT_END = re.compile(rb"\n(?:\r?\n|(?=\{)|\Z)")  # most likely, in SSE or NDJSON
 # In bytes.

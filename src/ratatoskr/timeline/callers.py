@@ -3,9 +3,9 @@
 from collections import deque
 from collections.abc import Iterator
 
-from ratatoskr import jsontext
+from ratatoskr.core import jsontext
+from ratatoskr.core.pointer import leaves
 from ratatoskr.dialects.elements import Element
-from ratatoskr.dialects.pointers import leaves
 from ratatoskr.timeline.digests import DISTINCTIVE, DigestedAsk, digest_of
 from ratatoskr.timeline.turn import ToolCall
 

@@ -5,10 +5,10 @@ from urllib.parse import urljoin
 
 from msgspec import Struct
 
+from ratatoskr.core.records import Request
 from ratatoskr.dialects.elements import Ask
 from ratatoskr.dialects.facts import Relayed
 from ratatoskr.dialects.vendors import session_of
-from ratatoskr.recording.records import Request
 
 if TYPE_CHECKING:
     from ratatoskr.timeline.assembly import Assembler

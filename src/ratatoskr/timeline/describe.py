@@ -2,10 +2,10 @@
 
 from collections import Counter
 
-from ratatoskr import units
+from ratatoskr.core import units
+from ratatoskr.core.records import Close, Gap, Log, Note, Request, Response, Sent
+from ratatoskr.core.records import describe_close as describe_close
 from ratatoskr.dialects.facts import Usage
-from ratatoskr.recording.records import Close, Gap, Log, Note, Request, Response, Sent
-from ratatoskr.recording.records import describe_close as describe_close
 from ratatoskr.timeline.given import Given
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn

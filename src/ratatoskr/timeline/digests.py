@@ -10,9 +10,9 @@ from zlib import crc32
 import msgspec
 from msgspec import Struct
 
-from ratatoskr import jsontext
+from ratatoskr.core import jsontext
+from ratatoskr.core.jsontext import Json
 from ratatoskr.dialects.elements import Ask, Element, ElementKind, Role, Section
-from ratatoskr.jsontext import Json
 
 DISTINCTIVE = 40  # bytes of a text, past which it is unlikely to come twice by chance
 _EXCERPT = 48

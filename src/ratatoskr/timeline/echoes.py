@@ -4,16 +4,16 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ratatoskr.credentials.found import JSON_ESCAPE, PERCENT_ESCAPE, decoded
-from ratatoskr.credentials.known import LONGEST_SPELLING, KnownValues
-from ratatoskr.credentials.names import is_generated
-from ratatoskr.jsontext import as_count, as_object
+from ratatoskr.core.credentials.found import JSON_ESCAPE, PERCENT_ESCAPE, decoded
+from ratatoskr.core.credentials.known import LONGEST_SPELLING, KnownValues
+from ratatoskr.core.credentials.names import is_generated
+from ratatoskr.core.jsontext import as_count, as_object
+from ratatoskr.core.records import Gap, Note
+from ratatoskr.core.wire.eventstream import laid_open, resealed
 from ratatoskr.recording.echoes import HidingReader, Patch
-from ratatoskr.recording.records import Gap, Note
 from ratatoskr.timeline.indexer import index
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Timeline
-from ratatoskr.wire.eventstream import laid_open, resealed
 
 _SEARCHED_BYTES = 64 * 1024
 _TOKEN = re.compile(r'(?<![\w+/=-])(?<![iI]d":")(?<![iI]d": ")[\w+/-]{16,200}+=*+(?![\w+/-])', re.ASCII)

@@ -4,8 +4,8 @@ from enum import IntEnum
 
 from msgspec import Struct
 
-from ratatoskr.recording.records import Close, Gap, Log, Note, Request, Response, Sent
-from ratatoskr.wire import items
+from ratatoskr.core.records import Close, Gap, Log, Note, Request, Response, Sent
+from ratatoskr.core.wire import items
 
 
 class Kind(IntEnum):

@@ -2,9 +2,9 @@
 
 from array import array
 
+from ratatoskr.core.safetext import safe_line
+from ratatoskr.core.wire.items import Item
 from ratatoskr.dialects.facts import Finding
-from ratatoskr.safetext import safe_line
-from ratatoskr.wire.items import Item
 
 _RUN_BEFORE_A_GAP = 3  # ids that must count up by one before a jump means anything
 _MAX_DIGITS = 12  # a longer number is a timestamp, which may rise by one by chance

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
+from ratatoskr.core.wire.items import EVENT, FIELDS, Item
 from ratatoskr.timeline.indexer import Indexer
 from ratatoskr.timeline.stream import Stream
-from ratatoskr.wire.items import EVENT, FIELDS, Item
 
 
 class Event(Struct, frozen=True):

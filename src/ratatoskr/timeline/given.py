@@ -5,10 +5,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ratatoskr import jsontext
+from ratatoskr.core import jsontext
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.jsontext import Json
 from ratatoskr.dialects.elements import Ask, Element, ElementKind, HistoryHolder, Role
-from ratatoskr.errors import RatatoskrError
-from ratatoskr.jsontext import Json
 from ratatoskr.timeline.alignment import State
 from ratatoskr.timeline.context import Change, Context, Origin
 from ratatoskr.timeline.digests import Digest, DigestedAsk, digest_of

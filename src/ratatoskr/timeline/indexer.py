@@ -11,12 +11,8 @@ from operator import eq, gt, le
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from ratatoskr.dialects.base import EventRun
-from ratatoskr.dialects.vendors import resumed_reply, session_of
-from ratatoskr.limits import MAX_EVENT_BYTES
-from ratatoskr.recording.packing import DIED
-from ratatoskr.recording.reader import RecordingReader
-from ratatoskr.recording.records import (
+from ratatoskr.core.limits import MAX_EVENT_BYTES
+from ratatoskr.core.records import (
     SOCKET,
     TURN,
     Chunk,
@@ -31,6 +27,12 @@ from ratatoskr.recording.records import (
     Sent,
     header_value,
 )
+from ratatoskr.core.wire.body import PARSERS, BodyParser
+from ratatoskr.core.wire.items import DOCUMENT, EVENT, UNTERMINATED, Item
+from ratatoskr.dialects.base import EventRun
+from ratatoskr.dialects.vendors import resumed_reply, session_of
+from ratatoskr.recording.packing import DIED
+from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.timeline.assembly import Assembler
 from ratatoskr.timeline.bulk import RunFinder
 from ratatoskr.timeline.calls_apart import CallsApart
@@ -40,8 +42,6 @@ from ratatoskr.timeline.stream import Stream, record_address
 from ratatoskr.timeline.threads import Threader
 from ratatoskr.timeline.timeline import LOG_CHANNEL, NO_STREAM, NO_TIME, Timeline
 from ratatoskr.timeline.turn import Turn
-from ratatoskr.wire.body import PARSERS, BodyParser
-from ratatoskr.wire.items import DOCUMENT, EVENT, UNTERMINATED, Item
 
 _RESUMABLE_TURNS = 512
 _USE_PLAIN_HTTP = 426  # how a server turns down a WebSocket without fault

@@ -2,7 +2,7 @@
 
 import re
 
-from ratatoskr.errors import RatatoskrError
+from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 

@@ -5,19 +5,19 @@ from itertools import chain
 from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl, urlsplit
 
-from ratatoskr import jsontext
+from ratatoskr.core import jsontext
+from ratatoskr.core.jsontext import Json
+from ratatoskr.core.records import TURN, Header, Note, Request
+from ratatoskr.core.wire.body import Framing
+from ratatoskr.core.wire.forms import form_fields
+from ratatoskr.core.wire.items import Item
 from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.builtin import DIALECTS
 from ratatoskr.dialects.elements import Ask
-from ratatoskr.jsontext import Json
-from ratatoskr.profiles.registry import dialects
-from ratatoskr.recording.records import TURN, Header, Note, Request
-from ratatoskr.wire.body import Framing
-from ratatoskr.wire.forms import form_fields
-from ratatoskr.wire.items import Item
+from ratatoskr.dialects.profiles.registry import dialects
 
 if TYPE_CHECKING:
-    from ratatoskr.profiles.schema import Profile
+    from ratatoskr.dialects.profiles.schema import Profile
 
 _FORM = re.compile(rb"--[^\r\n]|[\w.%\[\]-]+=")
 
@@ -82,8 +82,8 @@ def reading_for(header: Header, dialect: str | None = None, profile: str | None 
         return Reading(DIALECTS[dialect])
     if dialect is None and profile is None and not header.profile:
         return Reading()
-    from ratatoskr.profiles.loading import load_profile  # parsing TOML would slow every start
-    from ratatoskr.profiles.reading import chosen_dialect, recorded_profile
+    from ratatoskr.dialects.profiles.loading import load_profile  # parsing TOML would slow every start
+    from ratatoskr.dialects.profiles.reading import chosen_dialect, recorded_profile
 
     chosen = load_profile(profile) if profile else recorded_profile(header)
     has_routes = chosen and chosen.events and header.origin in ("proxy", "import")

@@ -8,11 +8,11 @@ from operator import itemgetter
 
 import msgspec
 
-from ratatoskr import jsontext
-from ratatoskr.credentials.detector import MASK
-from ratatoskr.errors import RatatoskrError
-from ratatoskr.jsondiff import JsonChange, changes
-from ratatoskr.jsontext import Json
+from ratatoskr.core import jsontext
+from ratatoskr.core.credentials.detector import MASK
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.jsondiff import JsonChange, changes
+from ratatoskr.core.jsontext import Json
 from ratatoskr.timeline.digests import hash_of
 from ratatoskr.timeline.volatile import steadied
 

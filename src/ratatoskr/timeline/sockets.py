@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from ratatoskr.recording.records import Sent
+from ratatoskr.core.records import Sent
 from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.timeline import Timeline
 

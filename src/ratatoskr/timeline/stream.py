@@ -8,9 +8,9 @@ from functools import partial
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from ratatoskr.core.records import SOCKET, TURN, Chunk, Close, Request, RequestChunk, Response, header_value
+from ratatoskr.core.wire.body import Framing
 from ratatoskr.recording.reader import RecordingReader
-from ratatoskr.recording.records import SOCKET, TURN, Chunk, Close, Request, RequestChunk, Response, header_value
-from ratatoskr.wire.body import Framing
 
 _INDEX_BITS = 24  # a block of 16 MiB cannot hold more records than this
 

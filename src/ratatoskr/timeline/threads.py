@@ -3,11 +3,11 @@
 from itertools import takewhile
 from urllib.parse import urlsplit
 
+from ratatoskr.core.jsontext import as_text
 from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.elements import Ask
 from ratatoskr.dialects.facts import Handle, ToolResult
 from ratatoskr.dialects.vendors import model_asked_for, session_of
-from ratatoskr.jsontext import as_text
 from ratatoskr.timeline.callers import Callers
 from ratatoskr.timeline.context import Context, Origin
 from ratatoskr.timeline.digests import DigestedAsk

@@ -4,12 +4,14 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 
-from ratatoskr import units
+from ratatoskr.core import units
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.records import Close, Gap, Log, Note, Request, Response, Sent
+from ratatoskr.core.wire.body import PARSERS
+from ratatoskr.core.wire.items import Item
 from ratatoskr.dialects.elements import Ask
 from ratatoskr.dialects.facts import Tool
-from ratatoskr.errors import RatatoskrError
 from ratatoskr.recording.reader import RecordingReader
-from ratatoskr.recording.records import Close, Gap, Log, Note, Request, Response, Sent
 from ratatoskr.timeline.digests import DigestedAsk, Digester
 from ratatoskr.timeline.entries import Entry, Kind
 from ratatoskr.timeline.observed import Observations
@@ -17,8 +19,6 @@ from ratatoskr.timeline.reading import Reading
 from ratatoskr.timeline.stamped import Stamped
 from ratatoskr.timeline.stream import Stream, split_address
 from ratatoskr.timeline.turn import Thread, ToolCall, Turn, TurnView
-from ratatoskr.wire.body import PARSERS
-from ratatoskr.wire.items import Item
 
 NO_TIME = -1
 NO_STREAM = -1

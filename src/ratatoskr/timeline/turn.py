@@ -7,13 +7,13 @@ from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct, field
 
-from ratatoskr import jsontext
+from ratatoskr.core import jsontext
+from ratatoskr.core.jsontext import Json
 from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.elements import Message
 from ratatoskr.dialects.facts import Citation, Error, Signature, ToolResult, Usage
 from ratatoskr.dialects.generic import DIALECT as GENERIC
 from ratatoskr.dialects.tokens import Tokens
-from ratatoskr.jsontext import Json
 from ratatoskr.timeline.context import Context
 from ratatoskr.timeline.stamped import GrowingText, Stamped
 from ratatoskr.timeline.stream import Stream

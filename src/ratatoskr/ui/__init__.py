@@ -1,1 +1,1 @@
-"""The dashboard. It draws what the player gives it, and nothing else."""
+"""What a person looks at: the player, the terminal dashboard, and the server that shows it in a browser."""

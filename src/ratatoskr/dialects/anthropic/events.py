@@ -1,12 +1,12 @@
 """The events of the Messages API, what each must hold, and how its tokens are counted."""
 
+from ratatoskr.core.jsontext import JsonObject, as_object, as_text
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import (
     usage_in,
 )
 from ratatoskr.dialects.fields import objects
 from ratatoskr.dialects.tokens import Tokens, tokens_beside_cache
-from ratatoskr.jsontext import JsonObject, as_object, as_text
 
 # What each event must hold to be told from another API's event of the same name.
 MARKS = {

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
+from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_object, as_text
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.anthropic.events import BLOCK_OF_DELTA, MARKS, REQUIRED, REQUIRED_IN_BLOCK
 from ratatoskr.dialects.base import (
@@ -31,7 +32,6 @@ from ratatoskr.dialects.grammar import (
     unknown_event,
 )
 from ratatoskr.dialects.required import require
-from ratatoskr.jsontext import Json, JsonObject, as_count, as_object, as_text
 
 
 class _Block(Struct):

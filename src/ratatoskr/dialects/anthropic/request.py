@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from ratatoskr import jsontext
+from ratatoskr.core import jsontext
+from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_list, as_object, as_text
 from ratatoskr.dialects.elements import Ask, Element, section
 from ratatoskr.dialects.fields import objects, without
 from ratatoskr.dialects.replies import NOT_RUN, whole
@@ -15,7 +16,6 @@ from ratatoskr.dialects.requests import (
     system_text,
     tool_element,
 )
-from ratatoskr.jsontext import Json, JsonObject, as_count, as_list, as_object, as_text
 
 
 def read_request(path: str, body: JsonObject) -> Ask | None:

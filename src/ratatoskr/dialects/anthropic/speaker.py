@@ -1,9 +1,9 @@
 """Facts to message events."""
 
+from ratatoskr.core.jsontext import JsonObject
 from ratatoskr.dialects.base import Frame
 from ratatoskr.dialects.facts import Error
 from ratatoskr.dialects.speaking import PartSpeaker, SpokenPart, typed
-from ratatoskr.jsontext import JsonObject
 
 _SIGNATURE = "bm90IHNpZ25lZA=="  # "not signed": clients only pass it back
 

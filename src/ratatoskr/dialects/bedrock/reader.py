@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
+from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_object, as_text
+from ratatoskr.core.pointer import lookup, pick
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import LastRead, ReplyReader, arguments_text, failure_in, said, usage_in
 from ratatoskr.dialects.elements import Ask
@@ -12,8 +14,6 @@ from ratatoskr.dialects.facts import End, Fact, Finding, Text, Thinking
 from ratatoskr.dialects.fields import objects
 from ratatoskr.dialects.finishes import finish_meaning
 from ratatoskr.dialects.grammar import ToolIds, check_tool_name, left_open, no_call, quoted, unknown_event
-from ratatoskr.dialects.pointers import lookup, pick
-from ratatoskr.jsontext import Json, JsonObject, as_count, as_object, as_text
 
 # What each event holds.
 _MARKS = {

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from ratatoskr.core.jsontext import Json, JsonObject, as_object, as_text
+from ratatoskr.core.pointer import lookup
 from ratatoskr.dialects.bedrock.reader import result_of
 from ratatoskr.dialects.elements import Ask, Element, Role, Section, section
 from ratatoskr.dialects.fields import numbered, objects, without
-from ratatoskr.dialects.pointers import lookup
 from ratatoskr.dialects.requests import role_of, signature_in, text_element, user_text
 from ratatoskr.dialects.vendors import model_asked_for
-from ratatoskr.jsontext import Json, JsonObject, as_object, as_text
 
 _PATH = re.compile(r"/model/.+/(?:(converse)(-stream)?|invoke(-with-response-stream)?)/?$")
 _MEDIA = ("image", "document", "video", "audio")

@@ -2,8 +2,8 @@
 
 import re
 
-from ratatoskr.jsontext import Json, JsonObject, as_text
-from ratatoskr.limits import MAX_JSON_DEPTH
+from ratatoskr.core.jsontext import Json, JsonObject, as_text
+from ratatoskr.core.limits import MAX_JSON_DEPTH
 
 _STEP = re.compile(r"""\.([^.\[]+)|\[(\d{1,9})\]|\[['"](.*?)['"]\]""")
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_object, as_text
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import (
     EventRun,
@@ -19,7 +20,6 @@ from ratatoskr.dialects.facts import Fact, Finding, Text, Thinking, ToolResult
 from ratatoskr.dialects.fields import first_text, objects
 from ratatoskr.dialects.gemini.arguments import add_partial
 from ratatoskr.dialects.grammar import Identity, ToolIds, finding, left_open, quoted, unknown_event
-from ratatoskr.jsontext import Json, JsonObject, as_count, as_object, as_text
 
 # For `enum-encoding=int`. From 6 on, the Gemini API and Vertex AI number the reasons differently.
 _REASONS = {1: "STOP", 2: "MAX_TOKENS", 3: "SAFETY", 4: "RECITATION", 5: "OTHER"}

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from ratatoskr.core.jsontext import Json, JsonObject, as_object, as_text, child_pointer
 from ratatoskr.dialects.elements import Ask, Element, ElementKind, Role, section
 from ratatoskr.dialects.fields import numbered, objects, without
 from ratatoskr.dialects.gemini.reader import base64_of, unwrapped
@@ -20,7 +21,6 @@ from ratatoskr.dialects.requests import (
     tool_element,
     user_text,
 )
-from ratatoskr.jsontext import Json, JsonObject, as_object, as_text, child_pointer
 
 _CAPITAL = re.compile("[A-Z]")
 # The parts that hold a call of one of Google's own tools, or its result, and the field that has its value.

@@ -1,9 +1,9 @@
 """Facts to GenerateContentResponse objects, as `alt=sse` sends them."""
 
+from ratatoskr.core.jsontext import Json, JsonObject
 from ratatoskr.dialects.base import Frame
 from ratatoskr.dialects.facts import Error
 from ratatoskr.dialects.speaking import PartSpeaker, SpokenPart
-from ratatoskr.jsontext import Json, JsonObject
 
 
 class GeminiSpeaker(PartSpeaker):

@@ -6,6 +6,7 @@ from functools import partial
 
 from msgspec import Struct
 
+from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_object, as_text
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import (
     LastRead,
@@ -22,7 +23,6 @@ from ratatoskr.dialects.facts import End, Fact, Finding, Text, Thinking
 from ratatoskr.dialects.fields import first_text, objects
 from ratatoskr.dialects.gemini.reader import base64_of
 from ratatoskr.dialects.grammar import Identity, ToolIds, finding, left_open, no_call, quoted, unknown_event
-from ratatoskr.jsontext import Json, JsonObject, as_count, as_object, as_text
 
 _EVENT = re.compile(r"(?:step|content)\.(?:start|delta|stop)|interaction\.(?:start|created|status_update|completed?)")
 _UNDER_WAY = ("in_progress", "queued", "")

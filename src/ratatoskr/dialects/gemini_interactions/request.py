@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from ratatoskr.core.jsontext import Json, JsonObject, as_object, as_text
 from ratatoskr.dialects.elements import Ask, Element, Role, section
 from ratatoskr.dialects.fields import numbered, without
 from ratatoskr.dialects.gemini.reader import base64_of
@@ -18,7 +19,6 @@ from ratatoskr.dialects.requests import (
     system_text,
     tool_element,
 )
-from ratatoskr.jsontext import Json, JsonObject, as_object, as_text
 
 _ROLES: dict[str, Role] = {"user_input": "user", "system_input": "system", "model_output": "assistant"}
 

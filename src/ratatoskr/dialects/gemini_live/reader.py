@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from ratatoskr.core.jsontext import JsonObject, as_count, as_object, as_text
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import ReplyReader, citation_in, said, whole_call
 from ratatoskr.dialects.elements import Ask
@@ -10,7 +11,6 @@ from ratatoskr.dialects.fields import objects
 from ratatoskr.dialects.gemini_live.turns import audio_seconds
 from ratatoskr.dialects.grammar import ToolIds
 from ratatoskr.dialects.sockets import audio_in_words
-from ratatoskr.jsontext import JsonObject, as_count, as_object, as_text
 
 
 def detects(name: str, value: JsonObject) -> bool:

@@ -4,11 +4,11 @@ import re
 
 from msgspec.structs import replace
 
+from ratatoskr.core.jsontext import Json, JsonObject, as_object, as_text
 from ratatoskr.dialects.elements import Ask
 from ratatoskr.dialects.fields import objects
 from ratatoskr.dialects.gemini import request as generate
 from ratatoskr.dialects.sockets import Belonging, TurnFinder, audio_in_words, size_of_base64
-from ratatoskr.jsontext import Json, JsonObject, as_object, as_text
 
 _OWN_TYPE = "live"
 _RATE = re.compile(r"rate=([1-9]\d{0,6})")

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from ratatoskr.core.jsontext import JsonObject, as_count, as_object, as_text
 from ratatoskr.dialects.base import arguments_text
 from ratatoskr.dialects.facts import Fact, Finding, ToolArguments, ToolEnd, ToolStart
 from ratatoskr.dialects.grammar import ToolIds, check_tool_name, quoted
-from ratatoskr.jsontext import JsonObject, as_count, as_object, as_text
 
 
 class _Call(Struct):

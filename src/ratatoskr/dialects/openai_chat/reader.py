@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_list, as_object, as_text
+from ratatoskr.core.pointer import lookup
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import (
     EventRun,
@@ -20,9 +22,7 @@ from ratatoskr.dialects.facts import End, Fact, Finding, Refusal, Text, Thinking
 from ratatoskr.dialects.fields import first_text, objects
 from ratatoskr.dialects.grammar import Identity, finding, no_call, quoted, unknown_event
 from ratatoskr.dialects.openai_chat.calls import Calls
-from ratatoskr.dialects.pointers import lookup
 from ratatoskr.dialects.required import require
-from ratatoskr.jsontext import Json, JsonObject, as_count, as_list, as_object, as_text
 
 _OBJECTS = ("chat.completion", "chat.completion.chunk", "text_completion")
 _OPENAI_FINGERPRINT = re.compile(r"fp_[0-9a-f]{10}")

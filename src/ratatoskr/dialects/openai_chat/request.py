@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from ratatoskr import jsontext
+from ratatoskr.core import jsontext
+from ratatoskr.core.jsontext import Json, JsonObject, as_list, as_object, as_text
 from ratatoskr.dialects.elements import Ask, section
 from ratatoskr.dialects.facts import Fact, Refusal, Text, Thinking, ToolArguments, ToolEnd, ToolStart
 from ratatoskr.dialects.fields import objects, without
@@ -16,7 +17,6 @@ from ratatoskr.dialects.requests import (
     tool_element,
     user_text,
 )
-from ratatoskr.jsontext import Json, JsonObject, as_list, as_object, as_text
 
 
 def read_request(path: str, body: JsonObject) -> Ask | None:

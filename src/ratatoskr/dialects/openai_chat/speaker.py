@@ -1,9 +1,9 @@
 """Facts to chat chunks."""
 
+from ratatoskr.core.jsontext import JsonObject, as_object
 from ratatoskr.dialects.base import Frame
 from ratatoskr.dialects.facts import Error
 from ratatoskr.dialects.speaking import PartSpeaker, SpokenPart
-from ratatoskr.jsontext import JsonObject, as_object
 
 _FIELDS = {"text": "content", "thinking": "reasoning_content", "refusal": "refusal"}
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from ratatoskr.core.jsontext import JsonObject, as_object, as_text
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import ReplyReader, error_message, said, usage_in
 from ratatoskr.dialects.elements import Ask
@@ -11,7 +12,6 @@ from ratatoskr.dialects.grammar import ToolIds, left_open, quoted, unknown_event
 from ratatoskr.dialects.openai_realtime.turns import audio_seconds
 from ratatoskr.dialects.openai_responses.output import Field, Output, result_in
 from ratatoskr.dialects.sockets import audio_in_words, size_of_base64
-from ratatoskr.jsontext import JsonObject, as_object, as_text
 
 # For each `response.NAME.delta` and `.done`, with no `output_` before it: what it adds to, and the key of its snapshot.
 _STREAMED: dict[str, tuple[Field, str]] = {

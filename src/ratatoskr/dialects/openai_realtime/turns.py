@@ -4,12 +4,12 @@ from collections import deque
 
 from msgspec.structs import replace
 
+from ratatoskr.core.jsontext import Json, JsonObject, as_list, as_object, as_text
+from ratatoskr.core.pointer import pick
 from ratatoskr.dialects.elements import Ask
 from ratatoskr.dialects.fields import without
 from ratatoskr.dialects.openai_responses import request as responses
-from ratatoskr.dialects.pointers import pick
 from ratatoskr.dialects.sockets import Belonging, TurnFinder, audio_in_words, size_of_base64
-from ratatoskr.jsontext import Json, JsonObject, as_list, as_object, as_text
 
 _OPENINGS = ("session.created", "session.update", "conversation.item.create", "input_audio_buffer.append")
 _OWN_TYPE = "realtime"

@@ -1,7 +1,7 @@
 """The events of the Responses API, and what each must hold."""
 
+from ratatoskr.core.jsontext import JsonObject, as_object, as_text
 from ratatoskr.dialects.openai_responses.output import Field
-from ratatoskr.jsontext import JsonObject, as_object, as_text
 
 # For each `response.NAME.delta` and `.done`: the item it belongs to, what it adds to, and the key of its snapshot.
 STREAMED: dict[str, tuple[str, Field, str]] = {

@@ -1,8 +1,8 @@
 """Follow the `sequence_number` of a response's events."""
 
+from ratatoskr.core.jsontext import Json
 from ratatoskr.dialects.facts import Finding
 from ratatoskr.dialects.grammar import finding
-from ratatoskr.jsontext import Json
 
 
 class Numbering:

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Literal, TypeAlias
 
+from ratatoskr.core.jsontext import Json, JsonObject, as_object, as_text
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import arguments_text, citation_in
 from ratatoskr.dialects.facts import Fact, ToolArguments
 from ratatoskr.dialects.fields import first_text, objects, without
 from ratatoskr.dialects.grammar import Identity, Tally, mismatch
-from ratatoskr.jsontext import Json, JsonObject, as_object, as_text
 
 Field: TypeAlias = Literal["text", "refusal", "thinking", "arguments"]
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import partial
 
+from ratatoskr.core.jsontext import JsonObject, as_count, as_object, as_text
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import (
     EventRun,
@@ -42,7 +43,6 @@ from ratatoskr.dialects.openai_responses.events import (
 from ratatoskr.dialects.openai_responses.numbering import Numbering
 from ratatoskr.dialects.openai_responses.output import Output, result_in
 from ratatoskr.dialects.required import require
-from ratatoskr.jsontext import JsonObject, as_count, as_object, as_text
 
 
 class ResponsesReader(ReplyReader):

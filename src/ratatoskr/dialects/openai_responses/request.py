@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from ratatoskr.core.jsontext import Json, JsonObject, as_object, as_text
 from ratatoskr.dialects.elements import Ask, Element, section
 from ratatoskr.dialects.fields import first_text, numbered, objects, without
 from ratatoskr.dialects.openai_responses.output import SIGNED, Output, arguments_in, is_call, result_in
@@ -20,7 +21,6 @@ from ratatoskr.dialects.requests import (
     tool_element,
     user_text,
 )
-from ratatoskr.jsontext import Json, JsonObject, as_object, as_text
 
 _OWN_KEYS = ("instructions", "previous_response_id", "max_output_tokens")
 

@@ -3,10 +3,10 @@
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 
+from ratatoskr.core.jsontext import Json, JsonObject, as_list, as_object, as_text
 from ratatoskr.dialects.fields import objects, without
 from ratatoskr.dialects.replies import user_message
 from ratatoskr.dialects.sockets import Belonging, TurnFinder
-from ratatoskr.jsontext import Json, JsonObject, as_list, as_object, as_text
 
 _ENDINGS = ("error", *(f"response.{end}" for end in ("completed", "incomplete", "failed", "cancelled", "done")))
 _NOT_OF_A_RESPONSE = ("response.content_part_buffer", "response.steer", "response.inject")

@@ -2,10 +2,10 @@
 
 from itertools import count
 
+from ratatoskr.core.jsontext import Json, JsonObject
 from ratatoskr.dialects.base import Frame
 from ratatoskr.dialects.facts import Error, Fact
 from ratatoskr.dialects.speaking import PartSpeaker, SpokenPart, typed
-from ratatoskr.jsontext import Json, JsonObject
 
 # For each kind of part: the stem of its delta and done events, and the key of its text in the latter.
 _STREAMS = {

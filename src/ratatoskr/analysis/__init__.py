@@ -1,0 +1,1 @@
+"""Draw conclusions from a timeline: findings, differences, timing and cost, and inferred profiles."""

@@ -1,0 +1,57 @@
+"""Find the rules and the kinds of finding in the folder `rules`."""
+
+from difflib import get_close_matches
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import TypeVar
+
+import msgspec
+
+from ratatoskr.analysis.check import rules
+from ratatoskr.analysis.check.rule import FindingKind
+from ratatoskr.core.errors import RatatoskrError
+
+_Rule = TypeVar("_Rule")
+
+
+@cache
+def rules_of(base: type[_Rule]) -> list[type[_Rule]]:
+    """The direct subclasses of `base`, in the order in which they were defined."""
+    names = {module.__name__ for module in _modules()}
+    return [rule for rule in base.__subclasses__() if rule.__module__ in names]
+
+
+@cache
+def catalogue() -> dict[str, FindingKind]:
+    """Every kind of finding, by code. A TOML file's name is the group of those in it."""
+    kinds = [value for module in _modules() for value in vars(module).values() if isinstance(value, FindingKind)]
+    for path in _files("*.toml"):
+        for code, fields in msgspec.toml.decode(path.read_bytes()).items():
+            kinds.append(msgspec.convert({"code": code, "group": path.stem, **fields}, FindingKind))
+    by_code = {kind.code: kind for kind in kinds}
+    assert all(by_code[kind.code] is kind for kind in kinds), "two kinds of finding share a code"
+    return by_code
+
+
+def kind_of(code: str) -> FindingKind:
+    """A dialect from another package may report a code of its own, which is a plain warning."""
+    return catalogue().get(code) or FindingKind(code, "", "warning", "the dialect reports a fault", "", "")
+
+
+def _modules() -> list[ModuleType]:
+    return [import_module(f"{rules.__name__}.{path.stem}") for path in _files("[a-z]*.py")]
+
+
+def _files(pattern: str) -> list[Path]:
+    return sorted(path for folder in rules.__path__ for path in Path(folder).glob(pattern))
+
+
+def require_known(code: str, option: str) -> str:
+    """A code that a person gave for `option`, or an error that suggests the one they meant."""
+    if code not in catalogue():
+        near = get_close_matches(code, catalogue(), 1)
+        hint = f"did you mean {near[0]}?" if near else "a finding's code is shown in brackets, as in warning[stall]"
+        raise RatatoskrError(f"{option}: there is no code {code!r}; {hint}")
+    return code

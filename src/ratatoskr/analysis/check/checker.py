@@ -1,0 +1,199 @@
+"""Call the hooks of every rule as a timeline grows.
+
+Each finding is stamped with the position that showed it, and depends on nothing later. So it makes no difference when
+a rule runs, and an open turn is left alone until it has a batch of new events or somebody asks.
+"""
+
+from collections import deque
+from operator import itemgetter, methodcaller
+
+from ratatoskr.analysis.check.catalogue import rules_of
+from ratatoskr.analysis.check.findings import Findings, Report
+from ratatoskr.analysis.check.rule import ReplyRule, RunRule, TextRule, TurnRule
+from ratatoskr.dialects.facts import SEVERITIES
+from ratatoskr.timeline.stream import Stream
+from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.turn import Part, Passage, Turn, text_of
+
+__all__ = ["Checker", "Report"]
+
+_EVENTS_IN_A_BATCH = 512
+_OPEN_PASSAGES = 16
+_RESTING_TURNS = 1024  # more than the indexer will resume
+
+
+class Checker:
+    def __init__(self, timeline: Timeline) -> None:
+        self.timeline = timeline
+        self._findings = Findings(timeline)
+        self._rules = [rule(self._findings) for rule in rules_of(RunRule)]
+        self._rules.append(_Replies(self._findings))
+        self._watches: dict[int, _TurnWatch] = {}
+        self._behind: set[int] = set()
+        self._resting: deque[int] = deque()
+        self._entries = self._notes = self._observed = 0  # how many of each were taken
+        self._has_ended = False
+
+    def update(self) -> None:
+        """Take what was indexed since the last call."""
+        timeline = self.timeline
+        start, self._entries = self._entries, len(timeline)
+        if start < self._entries:
+            self._take(start)
+        if timeline.reader.state != "open" and not self._has_ended:
+            self._has_ended = True
+            for rule in self._rules:
+                rule.end()
+
+    def reports(self, position: int) -> list[Report]:
+        """What was known at `position`, in the order of the entries that it points at."""
+        self.update()
+        while self._behind:
+            self._watches[self._behind.pop()].catch_up()
+        return self._findings.at(position)
+
+    def reports_of_each_turn(self) -> list[Report]:
+        """All that is known, with a lasting cause in every turn that has it."""
+        self.reports(self.timeline.last)
+        return self._findings.of_each_turn(self.timeline.last)
+
+    def gravest_first(self, turn: Turn) -> list[Report]:
+        reports = [each for each in self.reports_of_each_turn() if each.turn == turn.number]
+        return sorted(reports, key=lambda each: SEVERITIES.index(each.severity))
+
+    def _take(self, start: int) -> None:
+        timeline = self.timeline
+        notes, self._notes = timeline.notes[self._notes :], len(timeline.notes)
+        for position, note in notes:  # first, as gaps, injected faults and unread events bear on what rules report
+            self._findings.take_note(note, position)
+        for observed in timeline.observed[self._observed :]:
+            if not any(rule.claim(observed) for rule in self._watch(observed.turn).rules):
+                self._findings.adopt(observed)
+        self._observed = len(timeline.observed)
+        streams = list(filter(None, map(timeline.streams.get, set(timeline.stream_numbers[start:]))))
+        closes = [(at, stream) for stream in streams if (at := stream.close_position) is not None and at >= start]
+        turns = [timeline.turns[number] for number in sorted({each.turn for each in streams if each.turn is not None})]
+        calls = [
+            *((at, methodcaller("note", note, at)) for at, note in notes),
+            *((at, methodcaller("request", turn, at)) for turn in turns for at, _ in turn.asked[:1] if at >= start),
+            *((at, methodcaller("close", stream, at)) for at, stream in closes if _is_latest(timeline, stream, at)),
+        ]
+        for _, call in sorted(calls, key=itemgetter(0)):
+            for rule in self._rules:
+                call(rule)
+        just_closed = {stream.turn for _, stream in closes}
+        for turn in turns:
+            self._take_turn(turn, turn.number in just_closed)
+
+    def _take_turn(self, turn: Turn, just_closed: bool) -> None:
+        if just_closed:
+            self._watch(turn.number).catch_up()
+            self._behind.discard(turn.number)
+            self._rest(turn.number)
+        elif not all(stream.close for stream in turn.streams):
+            self._behind.add(turn.number)
+            if len(turn.events) - self._watch(turn.number).events >= _EVENTS_IN_A_BATCH:
+                self._watch(turn.number).catch_up()
+
+    def _watch(self, number: int) -> "_TurnWatch":
+        if number not in self._watches:
+            self._watches[number] = _TurnWatch(self._findings, self.timeline.turns[number])
+        return self._watches[number]
+
+    def _rest(self, number: int) -> None:
+        """Keep a closed turn's rules for as long as a resume could need them, and free the oldest."""
+        self._resting.append(number)
+        if len(self._resting) > _RESTING_TURNS:
+            oldest = self._resting.popleft()
+            if oldest in self._watches and self._watches[oldest].is_done:
+                del self._watches[oldest]
+
+
+class _Replies(RunRule):
+    """Makes a closed turn's view once, for all the rules that read it."""
+
+    def __init__(self, findings: Findings) -> None:
+        super().__init__(findings)
+        self._rules = [rule(findings) for rule in rules_of(ReplyRule)]
+
+    def close(self, stream: Stream, position: int) -> None:
+        if stream.turn is not None and (turn := self.timeline.turns[stream.turn]).detected.at(position):
+            view = turn.view(position)
+            for rule in self._rules:
+                rule.replied(turn, view, position)
+
+
+def _is_latest(timeline: Timeline, stream: Stream, position: int) -> bool:
+    """False once a resume has taken the stream's place."""
+    return stream.turn is None or stream is timeline.turns[stream.turn].streams_at(position)[-1]
+
+
+class _TurnWatch:
+    """The rules of one turn, and how far they have got."""
+
+    def __init__(self, findings: Findings, turn: Turn) -> None:
+        self.rules = [rule(findings, turn) for rule in rules_of(TurnRule)]
+        self._findings, self._turn = findings, turn
+        self._growing: list[_PartWatch] = []
+        self._ended: list[_PartWatch] = []  # since the last close
+        self._done = -1  # the last position taken
+        self.events = self._parts = 0  # how many of each were taken
+
+    @property
+    def is_done(self) -> bool:
+        return all(each.close_position is not None and each.close_position <= self._done for each in self._turn.streams)
+
+    def catch_up(self) -> None:
+        closes = [(stream.close_position, stream) for stream in self._turn.streams if stream.close_position is not None]
+        for position, stream in sorted(closes):
+            if position > self._done:
+                self._advance(position)
+                if _is_latest(self._findings.timeline, stream, position):
+                    self._close(stream, position)
+        if len(closes) < len(self._turn.streams):
+            self._advance(self._findings.timeline.last)
+        self.events = len(self._turn.events)
+
+    def _advance(self, upto: int) -> None:
+        new, self._done = range(self._done + 1, upto + 1), upto
+        for rule in self.rules:
+            rule.advance(new)
+        if (terminal := self._turn.terminal) is not None and terminal in new:
+            for rule in self.rules:
+                rule.terminal(terminal)
+        parts = self._turn.parts
+        while self._parts < len(parts) and parts[self._parts].position <= upto:
+            self._growing.append(_PartWatch(self._findings, self._turn, parts[self._parts]))
+            self._parts += 1
+        for part in self._growing:
+            part.advance(upto)
+        # A passage is over once a few others follow it, but calls and other choices interleave without end.
+        if len(self._growing) > _OPEN_PASSAGES:
+            passages = [part for part in self._growing if part.kind not in ("call", "choice")]
+            over = dict.fromkeys(passages[:-_OPEN_PASSAGES])
+            self._ended += over
+            self._growing = [part for part in self._growing if part not in over]
+
+    def _close(self, stream: Stream, position: int) -> None:
+        for part in (*self._ended, *self._growing):
+            for text_rule in part.rules:
+                text_rule.close(stream, position)
+        for rule in self.rules:
+            rule.close(stream, position)
+        self._ended = []
+
+
+class _PartWatch:
+    """The rules of one passage or call, and how much of its text they have read."""
+
+    def __init__(self, findings: Findings, turn: Turn, part: Part) -> None:
+        self.kind = part.kind if isinstance(part, Passage) else "call"
+        self.rules = [rule(findings, turn, part) for rule in rules_of(TextRule) if self.kind in rule.reads]
+        self._text, self._read = text_of(part), 0
+
+    def advance(self, upto: int) -> None:
+        start, self._read = self._read, self._text.length_at(upto)
+        if start < self._read:
+            new = self._text.slice(start, self._read)
+            for rule in self.rules:
+                rule.grow(new, start, upto)

@@ -1,0 +1,86 @@
+"""Find credentials in a reply: in its text, its errors, its tools' results or its bytes."""
+
+import re
+
+from ratatoskr.analysis.check.bodies import event_at, start_of_body
+from ratatoskr.analysis.check.findings import Findings
+from ratatoskr.analysis.check.rule import FindingKind, RunRule, TextRule, TurnRule
+from ratatoskr.core import jsontext
+from ratatoskr.core.credentials.detector import is_jwt, keys_in
+from ratatoskr.core.records import Gap, Note
+from ratatoskr.timeline.stream import Stream
+from ratatoskr.timeline.turn import Passage, ToolCall
+
+KEY_ECHOED = FindingKind(
+    "key-echoed", "content", "warning", "the reply holds a credential",
+    "An error message quotes the request's headers, or the key reached the model through a prompt or a tool.",
+    "Rotate the key. Response bodies are stored unmasked, so run `ratatoskr redact` before sharing this file.",
+    manual="Samples such as `sk-your-key-here` are not reported. A JWT is a note, since signed URLs carry them.",
+    shows_bytes=False, survives_gap=True,
+)  # fmt: skip
+
+_LONGEST_KEY = 4096
+_KEY_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
+_AFTER_A_KEY = re.compile(r"[^\w.-]", re.ASCII)
+
+
+class KeysNoted(RunRule):
+    def note(self, note: Note | Gap, position: int) -> None:
+        if isinstance(note, Note) and note.kind == "key-echoed":
+            self.findings.add(KEY_ECHOED, note.text, position)
+
+
+class KeysInReply(TurnRule):
+    _parts = 0  # how many were taken
+    _waiting: tuple[ToolCall, ...] = ()  # the calls with no result yet
+
+    def advance(self, new: range) -> None:
+        parts, self._parts = self.turn.parts[self._parts :], len(self.turn.parts)
+        calls = [*self._waiting, *(part for part in parts if isinstance(part, ToolCall))]
+        self._waiting = tuple(call for call in calls if not call.result.count_at(new.stop - 1))
+        for at, result in (call.result[0] for call in calls if call.result.count_at(new.stop - 1)):
+            if self.timeline.event_number(at) is not None:  # else it is the client's, and masked
+                report_key_in(self.findings, jsontext.display(result.result), at, "a tool's result")
+
+    def close(self, stream: Stream, position: int) -> None:
+        turn = self.turn
+        # A recorder notes an echo of the key that was sent. Nothing has looked through a saved body.
+        is_unsearched = turn.dialect_at(position).is_generic or not stream.request.method
+        if not is_unsearched or self.findings.has(turn.number, KEY_ECHOED, position):
+            return
+        if key := next(keys_in(start_of_body(turn, stream, position).decode("latin-1")), None):
+            event = event_at(self.timeline, turn, stream, position, key.start)
+            _report(self.findings, key.value, "the body", event, position)
+
+
+class KeysInText(TextRule):
+    _searched = 0  # characters
+
+    def grow(self, new: str, start: int, upto: int) -> None:
+        end = start + len(new)
+        whole = start + len(new.rstrip(_KEY_CHARACTERS))  # a key is judged once it is whole, so the last word waits
+        if whole > start or end - self._searched > _LONGEST_KEY:
+            self._search(whole if whole > start else end, upto)
+
+    def close(self, stream: Stream, position: int) -> None:
+        if self._searched < (end := self.text.length_at(position)):
+            self._search(end, position)
+
+    def _search(self, end: int, position: int) -> None:
+        start, self._searched = self._searched, end
+        text = self.text.slice(start, end)
+        for key in keys_in(text):
+            after = _AFTER_A_KEY.search(text, key.end)
+            known = self.text.position_of(start + after.start()) if after else position
+            where = "the text" if isinstance(self.part, Passage) else "a tool call"
+            _report(self.findings, key.value, where, self.text.position_of(start + key.start), known)
+
+
+def report_key_in(findings: Findings, text: str, position: int, where: str) -> None:
+    if key := next(keys_in(text), None):
+        _report(findings, key.value, where, position, position)
+
+
+def _report(findings: Findings, key: str, where: str, position: int, known: int) -> None:
+    evidence = f"{where} holds something shaped like a key, which starts with {key[:4]}"
+    findings.add(KEY_ECHOED, evidence, position, known=known, severity="note" if is_jwt(key) else None)

@@ -1,0 +1,147 @@
+"""Find a model's own markup for reasoning and tool calls in its answer, where the server should have parsed it."""
+
+import re
+
+from ratatoskr.analysis.check.rule import FindingKind, ReplyRule, TextRule
+from ratatoskr.core.safetext import safe_line
+from ratatoskr.dialects import vendors
+from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.facts import Severity
+from ratatoskr.timeline.turn import Turn, TurnView
+
+THINK_TAGS = FindingKind(
+    "think-tags", "content", "warning", "reasoning tags are in the answer",
+    "The server's reasoning parser is off or does not match the model's template.",
+    'Set `--reasoning-parser` (vLLM, SGLang), `--reasoning-format` (llama-server) or `"think": true` (Ollama).',
+    manual="Not reported in code, in quotes or as a word in a sentence. It is a note if the prompt mentions them, or "
+    "for a lone `</think>` from Ollama without `think`.",
+    explains=("control-token",), mark=r'(?:<|\\u003c|◁)[\w/|:]*(?:>|\\u003e|▷)?|\[/?THINK\]',
+)  # fmt: skip
+TOOL_MARKUP = FindingKind(
+    "tool-markup", "content", "warning", "a tool call is in the answer as text",
+    "The server's tool parser is off or does not match the model's template, so the tool is never run.",
+    "Set `--enable-auto-tool-choice --tool-call-parser` (vLLM) or `--jinja` (llama-server), and send `tools`.",
+    manual="Not reported in code or in quotes. It is a note if the prompt mentions it.",
+    explains=("control-token",), mark=r'(?:<|\\u003c)[^"\\>]*>?|\[TOOL_CALLS\]|```tool_code',
+)  # fmt: skip
+
+CONTROL_TOKEN = FindingKind(
+    "control-token", "content", "warning", "the model's own markup leaks into the reply",
+    "The server's template, stop tokens or detokeniser do not match the model.",
+    "Use the model's own chat template, and a server version that knows the model.",
+    manual="In text or in a tool's name. Not reported in code or in quotes.",
+    mark=r'(?:<|\\u003c)[|｜][^"\\>]*>?|<(?:start|end)_of_turn>|</s>', explains=("unknown-tool",),
+)  # fmt: skip
+
+# No pattern looks past its own end, so each matches as soon as its last character has come.
+_THINK = r"</?(?:seed:)?(?:think|thinking|thought)>|◁/?think▷|\[/?THINK\]|<\|channel\|>analysis|<\|begin_of_thought\|>"
+_TOOL = (
+    r"<(?:\w{1,12}:)?(?:tool_calls?|function_calls?|tool_use|tool_code|TOOLCALL)>(?:\s{0,16}[{<\[]|\n?\w)"
+    r"|<function=[\w.-]{1,64}>|<invoke name=\"|\[TOOL_CALLS\] ?[\[{]|\[TOOL_CALLS\]\w|<\|python_tag\|>"
+    r"|<\|tool_call|<｜tool▁call|<｜DSML｜|<\|channel\|>commentary to=|```tool_code"
+)
+_CONTROL = (
+    r"<[|｜](?!channel\||tool_call|tool▁call|DSML)[\w▁]{2,32}[|｜]>|<\|(?:turn|channel)>|<(?:turn|channel)\|>"
+    r"|<(?:start|end)_of_turn>|<(?:eos|bos|pad|unk|ctrl\d{1,3}|unused\d{1,4}|0x[0-9A-F]{2})>|\[/?INST\]|<\|channel\|>final"
+    r"|\ue200\w{1,12}\ue202|Ġ[a-z]{1,16}Ġ[a-z]{1,16}Ġ|▁[a-z]{1,16}▁[a-z]{1,16}▁"
+)
+_MARKUP = re.compile(f"{_THINK}|{_TOOL}|{_CONTROL}")  # with no groups, which would stop the engine from skipping ahead
+_FIRST_CHARACTERS = "<[`◁\ue200Ġ▁"  # of all markup: looking for these is far quicker than the pattern
+_BARE_CALL = re.compile(
+    r'\s*\[?\s*\{\s*(?:"type":\s*"function",\s*)?"name":\s*"([\w.-]+)",\s*"(?:arguments|parameters)":\s*\{'
+)
+_FENCE = re.compile(r"^[ \t]*(?:```|~~~)", re.MULTILINE)
+_OPENING = re.compile(r"[<◁\[](?:seed:)?(?:think|thinking|thought|THINK)[>▷\]]")
+_LONGEST_MARKUP = 160
+_MOST_EXAMINED = 100  # in one passage
+_SHORTEST_REASONING = 20
+
+
+def has_tool_markup(text: str) -> bool:
+    return re.search(_TOOL, text) is not None
+
+
+class MarkupAtTheEdges(ReplyRule):
+    """A tool's name has no markup at all, and `</s>` is a token, not HTML, where it ends the text alone."""
+
+    def replied(self, turn: Turn, view: TurnView, position: int) -> None:
+        for call in turn.calls(position):
+            if re.search(r"<[|｜/\w]|[|｜]>|\[[A-Z_]+\]", name := call.name.at(position) or ""):
+                evidence = f"a tool's name is {safe_line(name, 80)}"
+                self.findings.add(CONTROL_TOKEN, evidence, call.name.position_at(position), known=position)
+        if view.text.rstrip().endswith("</s>") and "<s>" not in view.text:
+            self.findings.add(CONTROL_TOKEN, "the text ends with </s>", self.end_of(turn, position), known=position)
+
+
+class Markup(TextRule):
+    reads = ("text", "choice")
+    _matched = _line_start = _examined = 0
+    _in_fence = _is_thinking = False
+
+    def grow(self, new: str, start: int, upto: int) -> None:
+        base = max(start - _LONGEST_MARKUP, self._matched)
+        window = self.text.slice(base, start + len(new))
+        if base == 0 and (call := _BARE_CALL.match(window, 0, _LONGEST_MARKUP)):
+            self._matched = call.end()
+            self._check_bare_call(call)
+        if not any(first in window for first in _FIRST_CHARACTERS):
+            return
+        for match in _MARKUP.finditer(window, max(self._matched - base, 0)):
+            if self._examined >= _MOST_EXAMINED:
+                return
+            self._examined += 1
+            self._matched = base + match.end()
+            line = self._line_before(base + match.start())
+            if self._in_fence or line.count("`") % 2 or line.endswith(('"', "'", "“", "(")):
+                continue
+            if re.fullmatch(_THINK, match[0]):
+                self._check_think_tag(match[0], line, base + match.start())
+            else:
+                self._report(
+                    TOOL_MARKUP if has_tool_markup(match[0]) else CONTROL_TOKEN, match[0], base + match.start()
+                )
+
+    def _line_before(self, offset: int) -> str:
+        """The line up to `offset`. On the way it follows code fences, in which markup is only being shown."""
+        passed = self.text.slice(self._line_start, offset)
+        cut = passed.rfind("\n") + 1
+        self._in_fence ^= len(_FENCE.findall(passed, 0, cut)) % 2 == 1
+        self._line_start += cut
+        return passed[cut:]
+
+    def _check_think_tag(self, tag: str, line: str, offset: int) -> None:
+        closes = "/" in tag
+        if closes and self._is_thinking:
+            self._is_thinking = False
+            return
+        opened = max((opening.end() for opening in _OPENING.finditer(line)), default=None) if closes else None
+        is_a_word_in_a_sentence = line.endswith(" ") and not line.isspace() and (not closes or line[-2:-1].isalnum())
+        if is_a_word_in_a_sentence or (opened and len(line) - opened < _SHORTEST_REASONING):
+            return
+        self._is_thinking = not closes
+        self._report(THINK_TAGS, tag, offset, "note" if self._is_a_habit(tag, offset) else None)
+
+    def _is_a_habit(self, tag: str, offset: int) -> bool:
+        position = self.text.position_of(offset)
+        if "thinking>" in tag:
+            return vendors.writes_thinking_tags(self.turn.model.at(position) or "")
+        parameters = (self.ask() or Ask()).parameters
+        return tag == "</think>" and self.turn.dialect_at(position).leaves_think_tag(parameters)
+
+    def _check_bare_call(self, call: re.Match[str]) -> None:
+        """Report an answer that is JSON shaped like a call, if it names a tool on offer or the request is unknown."""
+        ask = self.ask()
+        if ask is None or any(tool.name == call[1] for tool in ask.tools):
+            self._add(TOOL_MARKUP, call[0].strip(), 0)
+
+    def _report(self, kind: FindingKind, markup: str, offset: int, severity: Severity | None = None) -> None:
+        ask = self.ask()
+        said = [ask.system, *(message.text for message in ask.messages if message.role == "user")] if ask else []
+        name = re.split(r"[>\]▷= ]", markup.replace("/", ""))[0]
+        was_asked_for = any(name in text for text in said)
+        self._add(kind, markup, offset, "note" if was_asked_for else severity)
+
+    def _add(self, kind: FindingKind, markup: str, offset: int, severity: Severity | None = None) -> None:
+        evidence = f"{safe_line(markup, 60)} at character {offset:,} of the text"
+        position, known = self.text.position_of(offset), self.text.position_of(self._matched - 1)
+        self.findings.add(kind, evidence, position, known=known, severity=severity)

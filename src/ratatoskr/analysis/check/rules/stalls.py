@@ -1,0 +1,184 @@
+"""Find stretches of time in which a stream said nothing."""
+
+from bisect import bisect_left, bisect_right
+from itertools import pairwise
+from operator import attrgetter
+from statistics import median
+
+from ratatoskr.analysis.check.findings import Findings
+from ratatoskr.analysis.check.rule import FindingKind, TurnRule
+from ratatoskr.core import units
+from ratatoskr.core.records import header_value
+from ratatoskr.dialects.facts import Severity
+from ratatoskr.dialects.pings import LARGEST_PING, is_ping
+from ratatoskr.timeline.entries import Kind
+from ratatoskr.timeline.stream import Stream
+from ratatoskr.timeline.timeline import NO_TIME
+from ratatoskr.timeline.turn import Part, Passage, Turn, text_of
+
+STALL = FindingKind(
+    "stall", "timing", "warning", "the stream stalled",
+    "Not a byte came, so the server's loop was blocked or its request was preempted, or the network stopped.",
+    "Look for blocking calls and queueing on the server. Send a comment every few seconds to outlast idle timeouts.",
+    when={
+        "pings": (
+            "Pings kept coming, so the connection was fine: the model or worker behind the server was stuck.",
+            "Look upstream of whatever sends the pings. They defeat a read timeout, so time the gaps between tokens."),
+        "waiting": ("A pause is usual here: the model may be queued, reading its prompt, reasoning or using a tool.",
+                    "Make sure that every idle timeout on the way is longer than this."),
+    },
+    manual="Reported, once it ends, when only pings (comments, `ping`, `keepalive` and `heartbeat` events, empty "
+    "deltas) follow a delta for 2 s, and 10 times the usual gap. It is a note under 10 s in thinking or "
+    "arguments that a dialect sends in lumps, and under 5 s with no dialect. So is a wait of 5 s where one is "
+    "usual: before the first token, between parts, or while a tool runs.",
+    injected_by=("stall", "merge"),
+)  # fmt: skip
+IDLE_TIMEOUT = FindingKind(
+    "idle-timeout", "timing", "warning", "the stream ended after a round idle time",
+    "An idle timeout fired. nginx and AWS load balancers default to 60 s, and httpx to 5 s.",
+    "Find the setting with this value (nginx: `proxy_read_timeout`) and raise it, or send comments while idle.",
+    manual="A round time is a whole number of seconds, and above 10 a multiple of 5.",
+    injected_by=("cut",),
+)  # fmt: skip
+
+SECOND = 1_000_000
+_STALL = 2 * SECOND  # in the middle of an answer
+_PAUSE = 5 * SECOND  # anywhere else
+_LONG_PAUSE = 10 * SECOND
+_TIMES_THE_USUAL_GAP = 10
+_GAPS_FOR_A_PACE = 32
+_PARTS_LOOKED_BACK = 8
+
+
+def is_round(microseconds: int, *, is_nginx: bool = False) -> bool:
+    """Whether a duration is near a timeout that a person would set. nginx's timers can be 300 ms early."""
+    seconds = microseconds / SECOND
+    step = 1 if seconds < 10.5 else 5
+    setting = round(seconds / step) * step
+    early = 0.35 if is_nginx or setting > 10 else 0.05
+    return setting > 0 and -early <= seconds - setting <= min(0.1 + setting / 100, 1.0)
+
+
+class Stalls(TurnRule):
+    """Judges the gaps between events that are not pings. It bisects by time, so it reads one event in every 2 s."""
+
+    def __init__(self, findings: Findings, turn: Turn) -> None:
+        super().__init__(findings, turn)
+        self._active = turn.position  # the last entry that showed progress
+        self._next = 0  # the first of the turn's events not yet passed
+
+    def advance(self, new: range) -> None:
+        if self.timeline.time(self.turn.position) is None:
+            return
+        events, times = self.turn.events, self.timeline.times
+        count = bisect_right(events, new.stop - 1)
+        while self._next < count:
+            late = bisect_left(events, times[self._active] + _STALL, self._next, count, key=times.__getitem__)
+            if late > self._next:
+                passed = (events[index] for index in range(late - 1, self._next - 1, -1))
+                self._active = next((at for at in passed if not self._is_ping(at)), self._active)
+                self._next = late
+                continue
+            position = events[late]
+            self._next += 1
+            if not self._is_ping(position):
+                self._judge(self._active, position)
+                self._active = position
+
+    def close(self, stream: Stream, position: int) -> None:
+        close = stream.close
+        if close is None or close.how == "died" or stream.failed or close.t is None:
+            return
+        has_timed_out = not self.turn.is_over(position) and self._check_idle_timeout(stream, close.how, position)
+        if not has_timed_out and stream.framing != "document":
+            self._judge(self._active, position)
+        self._active = position
+
+    def _check_idle_timeout(self, stream: Stream, how: str, position: int) -> bool:
+        timeline, turn = self.timeline, self.turn
+        status = turn.status_at(position)
+        if status == "done" or (status == "error" and stream.size):
+            return False
+        last = position - 1
+        while timeline.stream_numbers[last] != stream.number or timeline.kinds[last] == Kind.NOTE:
+            last -= 1
+        idle = timeline.times[position] - timeline.times[last]
+        # Behind the proxy, the client that hangs up is the user's app; anywhere else it is the user.
+        is_the_app = timeline.reader.header.origin == "proxy" and idle >= _PAUSE - SECOND // 10
+        if timeline.times[last] == NO_TIME or (how == "client-closed" and not is_the_app):
+            return False
+        server = header_value(stream.response.headers, "server") if stream.response else ""
+        if not is_round(idle, is_nginx=server.startswith("nginx")):
+            return False
+        who = "the client hung up" if how == "client-closed" else "the stream ended"
+        self.findings.add(IDLE_TIMEOUT, f"{who} after {units.duration(idle)} without a byte", position)
+        return True
+
+    def _judge(self, start: int, end: int) -> None:
+        timeline, turn = self.timeline, self.turn
+        gap = timeline.times[end] - timeline.times[start]
+        if gap < _STALL or timeline.times[start] == NO_TIME or turn.is_over(start) or turn.error.at(start):
+            return
+        severity = self._severity(start, end, gap)
+        if severity is None:
+            return
+        pings = self._pings_between(start, end)
+        came = f"only {units.counted(pings, 'ping')}" if pings else "silence"
+        n = timeline.event_number(start)
+        unbegun = "before the first event" if start == turn.position else "after the stream broke"
+        since = unbegun if n is None else f"after event {n}"
+        case = "waiting" if severity == "note" else "pings" if pings else ""
+        evidence = f"{came} for {units.duration(gap)} {since}"
+        self.findings.add(STALL, evidence, start, known=end, severity=severity, case=case)
+
+    def _severity(self, start: int, end: int, gap: int) -> Severity | None:
+        """How bad the gap between two positions is, or None if it is not worth a finding."""
+        turn = self.turn
+        part = self._part_added_to(start)
+        is_unread = turn.dialect_at(end).is_generic and turn.streams[0].request.method != "GET"
+        positions = text_of(part).positions if part else turn.events
+        count = bisect_right(positions, start)
+        times = [self.timeline.times[at] for at in positions[max(count - _GAPS_FOR_A_PACE, 0) : count]]
+        gaps = [later - earlier for earlier, later in pairwise(times)]
+        if (part or is_unread) and gaps and gap < _TIMES_THE_USUAL_GAP * median(gaps):
+            return None  # it is merely slow
+        waited = self.timeline.times[start] - self.timeline.times[turn.position]
+        if part and not gaps and gap < min(_PAUSE, 3 * waited):
+            return None  # with no pace yet, the wait for this first piece says how slow the model is
+        following = self._part_added_to(end)
+        begins_a_phase = turn.phases.count_at(end) > turn.phases.count_at(end - 1)
+        is_answer = isinstance(part, Passage) and part.kind != "thinking"
+        if is_answer and (following is part or not (following or begins_a_phase)):
+            return "warning"
+        if is_unread and len(gaps) > 1:
+            return "warning" if gap >= _PAUSE else "note"
+        if part and following is part:
+            return "note" if gap < _LONG_PAUSE and turn.dialect_at(end).sends_in_lumps else "warning"
+        return "note" if gap >= _PAUSE else None
+
+    def _pings_between(self, start: int, end: int) -> int:
+        timeline, turn = self.timeline, self.turn
+        pings = bisect_left(turn.events, end) - bisect_right(turn.events, start)
+        streams = {stream.number for stream in turn.streams}
+        for kind in (Kind.COMMENT, Kind.FIELDS):
+            at = start
+            while (at := timeline.kinds.find(kind, at + 1, end)) >= 0:
+                pings += timeline.stream_numbers[at] in streams
+        return pings
+
+    def _part_added_to(self, position: int) -> Part | None:
+        parts = self.turn.parts
+        count = bisect_right(parts, position, key=attrgetter("position"))
+        for part in reversed(parts[max(count - _PARTS_LOOKED_BACK, 0) : count]):
+            positions = text_of(part).positions
+            index = bisect_left(positions, position)
+            if part.position == position or (index < len(positions) and positions[index] == position):
+                return part
+        return None
+
+    def _is_ping(self, position: int) -> bool:
+        timeline = self.timeline
+        if position == self.turn.terminal or timeline.ends[position] - timeline.starts[position] > LARGEST_PING:
+            return False
+        item = None if self._part_added_to(position) else timeline.entry(position).item
+        return item is not None and is_ping(item)

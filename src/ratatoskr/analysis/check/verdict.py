@@ -1,0 +1,63 @@
+"""What `check` concludes, as data: the findings, and how much of the recording was understood."""
+
+from collections import Counter
+
+import msgspec
+from msgspec import Struct
+
+from ratatoskr.analysis.check.blame import Versions
+from ratatoskr.analysis.check.findings import Report
+from ratatoskr.core.jsontext import JsonObject
+from ratatoskr.dialects.facts import Severity
+from ratatoskr.timeline.given import OriginView, origin_view
+from ratatoskr.timeline.timeline import Timeline
+
+
+class FindingView(Struct, frozen=True):
+    """A finding, with the keys of `check --json`."""
+
+    code: str
+    severity: Severity
+    title: str
+    evidence: str
+    cause: str
+    advice: str
+    count: int
+    turn: int | None
+    stream: int | None
+    event: int | None
+    message: str
+    pointer: str | None
+    origin: OriginView | None
+    versions: Versions | None
+
+
+class Coverage(Struct, frozen=True):
+    """How each turn was read. A turn that was refused counts under the dialect of its request."""
+
+    dialects: dict[str, int]
+    generic: list[int]  # turns whose reply no dialect knows, so that only their framing was checked
+    empty: list[int]  # turns with no event, no document and no error
+
+
+def finding_view(timeline: Timeline, report: Report) -> FindingView:
+    blame = report.blame
+    return FindingView(
+        **{name: getattr(report, name) for name in FindingView.__struct_fields__ if hasattr(report, name)},
+        pointer=blame.pointer if blame else None,
+        origin=origin_view(timeline, blame.origin) if blame and blame.origin else None,
+        versions=blame.versions if blame else None,
+    )
+
+
+def coverage(timeline: Timeline) -> Coverage:
+    last = timeline.last
+    empty = {turn for turn in timeline.turns if not turn.events and turn.document is None and not turn.error.at(last)}
+    generic = {turn for turn in timeline.turns if turn.dialect_at(last).is_generic} - empty
+    read = (turn.dialect_name(last) for turn in timeline.turns if turn not in empty and turn not in generic)
+    return Coverage(dict(Counter(read)), *(sorted(turn.number for turn in turns) for turns in (generic, empty)))
+
+
+def verdict_as_json(timeline: Timeline, reports: list[Report]) -> JsonObject:
+    findings = [finding_view(timeline, report) for report in reports]
+    return {"findings": msgspec.to_builtins(findings), "read": msgspec.to_builtins(coverage(timeline))}

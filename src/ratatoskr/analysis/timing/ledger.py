@@ -1,0 +1,145 @@
+"""Tokens, cost and time, for a turn, a thread and the whole run."""
+
+from collections.abc import Hashable, Iterable
+from datetime import datetime
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ratatoskr.analysis.timing.prices import Prices
+from ratatoskr.dialects.tokens import Tokens
+from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.turn import Thread, Turn, TurnView
+
+_BLOCK = 64  # turns whose sum is kept
+
+
+class Spend(Struct, frozen=True, gc=False):
+    """What some turns used. `cost` is of those that have a price, and `unpriced` counts the others that used tokens."""
+
+    turns: int = 0
+    failed: int = 0
+    tokens: Tokens = Tokens()
+    cost: float | None = None
+    unpriced: int = 0
+    started: float | None = None  # seconds from the start of the recording
+    duration: float | None = None  # from the first request to the last close
+
+    def __add__(self, other: "Spend") -> "Spend":
+        costs = [each.cost for each in (self, other) if each.cost is not None]
+        starts = [each.started for each in (self, other) if each.started is not None]
+        ends = [(each.started or 0) + each.duration for each in (self, other) if each.duration is not None]
+        return Spend(
+            self.turns + other.turns,
+            self.failed + other.failed,
+            self.tokens + other.tokens,
+            round(sum(costs), 9) if costs else None,
+            self.unpriced + other.unpriced,
+            min(starts, default=None),
+            round(max(ends) - min(starts), 6) if ends else None,
+        )
+
+
+class ThreadView(Struct, frozen=True):
+    """A thread, with the keys of `show --json`. `parent` is the turn whose call of `tool` started it."""
+
+    thread: int
+    parent: int | None
+    tool: str | None
+    turns: list[int]
+    prompt: str | None
+    models: list[str]
+    started: float | None
+    duration: float | None
+    tokens: Tokens
+    cost: float | None
+
+
+class Ledger:
+    """Keeps the sums of turns that have closed, so that a total at any position is quick however long the run."""
+
+    def __init__(self, timeline: Timeline) -> None:
+        self._timeline = timeline
+        self._prices = Prices(_day_of(timeline))
+        self._turns: dict[Turn, tuple[int, Spend]] = {}  # each with the position from which it holds
+        self._blocks: dict[tuple[Hashable, int], tuple[int, Spend]] = {}
+        self._resumes = self._summed = 0
+
+    def of_turn(self, turn: Turn, position: int) -> Spend:
+        closed = turn.streams[-1].close_position
+        if closed is None or position < closed:
+            return self._spend(turn, position)
+        if self._turns.get(turn, (None,))[0] != closed:
+            self._turns[turn] = closed, self._spend(turn, closed)
+        return self._turns[turn][1]
+
+    def of_thread(self, thread: Thread, position: int) -> Spend:
+        return self._of_first(thread, thread.turns.count_at(position), position)
+
+    def of_run(self, position: int) -> Spend:
+        return self._of_first(None, self._timeline.turn_count(position), position)
+
+    def catch_up(self) -> None:
+        """Do now the sums that `of_run` would need, for all but the latest turns."""
+        timeline = self._timeline
+        while self._summed + 2 * _BLOCK <= len(timeline.turns):
+            self._of_block(None, self._summed, self._summed + _BLOCK, timeline.last)
+            self._summed += _BLOCK
+
+    def of_turns(self, turns: Iterable[Turn], position: int) -> Spend:
+        return sum((self.of_turn(turn, position) for turn in turns), Spend())
+
+    def turn_view(self, turn: Turn, position: int) -> TurnView:
+        return replace(turn.view(position), cost=self.of_turn(turn, position).cost)
+
+    def thread_view(self, thread: Thread, position: int) -> ThreadView:
+        turns, spend = [turn for _, turn in thread.turns.upto(position)], self.of_thread(thread, position)
+        caller, asked = thread.caller, turns[0].asked.at(position)
+        return ThreadView(
+            thread=thread.number,
+            parent=caller.turn if caller else None,
+            tool=caller.name.at(position) if caller else None,
+            turns=[turn.number for turn in turns],
+            prompt=asked.prompt if asked else None,
+            models=list(dict.fromkeys(filter(None, (turn.model_at(position) for turn in turns)))),
+            started=spend.started,
+            duration=spend.duration,
+            tokens=spend.tokens,
+            cost=spend.cost,
+        )
+
+    def _of_first(self, thread: Thread | None, count: int, position: int) -> Spend:
+        if self._resumes != self._timeline.resumes:  # a turn that had closed is open again
+            self._resumes, self._blocks = self._timeline.resumes, {}
+        starts = range(0, count, _BLOCK)
+        return sum((self._of_block(thread, start, min(start + _BLOCK, count), position) for start in starts), Spend())
+
+    def _of_block(self, thread: Thread | None, start: int, stop: int, position: int) -> Spend:
+        if (kept := self._blocks.get((thread, start))) and kept[0] <= position:
+            return kept[1]
+        turns = [turn for _, turn in thread.turns[start:stop]] if thread else self._timeline.turns[start:stop]
+        spend = self.of_turns(turns, position)
+        closes = [at for turn in turns if (at := turn.streams[-1].close_position) is not None and at <= position]
+        if len(closes) == _BLOCK:
+            self._blocks[thread, start] = max(closes), spend
+        return spend
+
+    def _spend(self, turn: Turn, position: int) -> Spend:
+        tokens, (start, end) = turn.tokens_at(position), turn.times_at(position)
+        cost = self._prices.cost(turn.model_at(position), turn.streams[0].request.url, tokens)
+        return Spend(
+            turns=1,
+            failed=int(turn.status_at(position) in ("error", "cut")),
+            tokens=tokens,
+            cost=cost,
+            unpriced=int(cost is None and tokens != Tokens()),
+            started=None if start is None else start / 1e6,
+            duration=None if start is None or end is None else (end - start) / 1e6,
+        )
+
+
+def _day_of(timeline: Timeline) -> datetime | None:
+    try:
+        return datetime.fromisoformat(timeline.reader.header.started or "").astimezone()
+    except (ValueError, OverflowError):
+        return None

@@ -1,0 +1,97 @@
+"""The run at a glance, a line for each thread and turn: the same words on screen, in print and on a page."""
+
+from collections.abc import Iterable, Iterator
+
+from ratatoskr.analysis.timing.ledger import Ledger, Spend
+from ratatoskr.core import units
+from ratatoskr.core.printing import Terminal
+from ratatoskr.core.safetext import safe_line
+from ratatoskr.timeline.reading import url_path
+from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.tree import Branch, branches
+from ratatoskr.timeline.turn import Thread, Turn
+
+FIGURES = ("time", "in", "cached", "out", "cost")
+DEEPEST_INDENT = 12
+_GIST = 200
+
+
+def figures(spend: Spend) -> list[str]:
+    """A cell for each of `FIGURES`. A `+` marks a cost that leaves out turns with no price."""
+    share, tokens = spend.tokens.cache_share, spend.tokens
+    return [
+        "" if spend.duration is None else units.duration(spend.duration * 1e6),
+        "" if tokens.input is None else units.amount(tokens.input),
+        "" if share is None else f"{share:.0%}",
+        "" if tokens.output is None else units.amount(tokens.output),
+        "" if spend.cost is None else units.dollars(spend.cost) + "+" * bool(spend.unpriced),
+    ]
+
+
+def spend_in_words(spend: Spend) -> list[str]:
+    time, read, share, written, cost = figures(spend)
+    return list(
+        filter(
+            None,
+            [
+                units.counted(spend.turns, "turn"),
+                f"{spend.failed:,} failed" * bool(spend.failed),
+                time,
+                read and f"{read} in{share and f' ({share} cached)'}",
+                written and f"{written} out",
+                cost and f"an estimated {cost}",
+            ],
+        )
+    )
+
+
+def name_of(node: Thread | Turn) -> str:
+    return f"{'thread' if isinstance(node, Thread) else 'turn'} {node.number}"
+
+
+def gist(node: Thread | Turn, position: int) -> str:
+    """What a thread was asked, or what a turn came to, in a few words that are safe to print."""
+    if isinstance(node, Thread):
+        first = node.turns[0][1]
+        asked, tool = first.asked.at(position), node.caller.name.at(position) if node.caller else None
+        words = ": ".join(filter(None, [tool, asked.prompt if asked else None])) or first.streams[0].request.url
+    elif error := node.error.at(position):
+        words = error.message
+    else:
+        calls = [call.name.at(position) or "tool" for call in node.calls() if call.position <= position]
+        texts = (
+            each.text.slice(0, min(each.text.length_at(position), _GIST)) for each in node.passages("text", position)
+        )
+        words = f"calls {', '.join(calls)}" if calls else next(filter(None, texts), "") or _request_line(node, position)
+    return safe_line(" ".join(words[:_GIST].split()))
+
+
+def rows_of(timeline: Timeline, position: int, thread: Thread | None = None) -> Iterator[Branch]:
+    """The whole tree, or the part under `thread`."""
+    roots = [thread] if thread else [each for each in timeline.threads_at(position) if each.caller is None]
+    return (branch for root in roots for branch in branches(root, position))
+
+
+def spend_of(ledger: Ledger, node: Thread | Turn, position: int) -> Spend:
+    return ledger.of_thread(node, position) if isinstance(node, Thread) else ledger.of_turn(node, position)
+
+
+def overview(ledger: Ledger, rows: Iterable[Branch], position: int, out: Terminal) -> Iterator[str]:
+    """The lines of `show --overview`."""
+    table, gists = [["", "status", *FIGURES]], [""]
+    for row in rows:
+        node, indent = row.node, "  " * min(row.depth, DEEPEST_INDENT)
+        status = node.status_at(position) if isinstance(node, Turn) else ""
+        name = out.paint(name_of(node), bold=isinstance(node, Thread))
+        painted = out.paint(status, "red") if status in ("error", "cut") else status
+        table.append([indent + name, painted, *figures(spend_of(ledger, node, position))])
+        gists.append(gist(node, position))
+    lines = out.table([[*cells, "|"] for cells in table], "<<>>>>><")
+    room = max(out.width - sum(max(out.length(row[at]) for row in table) + 2 for at in range(len(table[0]))), 12)
+    for line, words in zip(lines, gists, strict=True):
+        yield line.replace("|", safe_line(words, room)).rstrip()
+
+
+def _request_line(turn: Turn, position: int) -> str:
+    request, asked = turn.streams[0].request, turn.asked.at(position)
+    return (asked and asked.method) or f"{request.method} {url_path(request.url)}"

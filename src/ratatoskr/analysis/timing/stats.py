@@ -1,0 +1,204 @@
+"""Markers across many turns. Everything here is in seconds, as it is in the JSON."""
+
+import statistics
+from array import array
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TypeVar
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from ratatoskr.analysis.timing.gaps import token_gaps
+from ratatoskr.analysis.timing.ledger import Ledger, Spend
+from ratatoskr.analysis.timing.markers import LABELS, Markers, Span, markers
+from ratatoskr.core.jsontext import JsonObject
+from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.turn import Status, Turn
+
+_Key = TypeVar("_Key", bound=Hashable)
+
+FAILED = ("error", "cut")
+RATE = "tokens_per_second"
+GAP = "gap"  # every gap of every turn, pooled
+# A turn that was cancelled, or is still running, has only begun like any other.
+_OF_A_START = ("headers", "first_byte", "first_event", "first_token", "first_answer")
+
+
+class TimedTurn(Struct):
+    """One turn. `gaps` is in microseconds, like its markers."""
+
+    file: str
+    turn: int
+    dialect: str
+    model: str | None
+    status: Status
+    markers: Markers
+    gaps: Sequence[int]
+    thread: int | None = None
+    spend: Spend = Spend()
+
+    def values(self) -> dict[str, float | None]:
+        return {name: _in_seconds(name, getattr(self.markers, name)) for name in LABELS}
+
+    @property
+    def tool_time(self) -> float | None:
+        return covered(self.markers.tools)
+
+    def as_json(self) -> JsonObject:
+        def spans(found: list[Span]) -> list[JsonObject]:
+            return [{"name": name, "start": start / 1e6, "end": _in_seconds("", end)} for name, start, end in found]
+
+        return {
+            "file": self.file,
+            "turn": self.turn,
+            "dialect": self.dialect,
+            "model": self.model,
+            "status": self.status,
+            **self.values(),
+            "output_tokens": self.markers.output_tokens,
+            "phases": spans(self.markers.phases),
+            "tools": spans(self.markers.tools),
+            "thread": self.thread,
+            "tool_time": self.tool_time,
+            "tokens": self.spend.tokens,
+            "cost": self.spend.cost,
+        }
+
+
+class Percentiles(Struct, frozen=True):
+    count: int
+    min: float | None = None
+    p50: float | None = None
+    p95: float | None = None
+    p99: float | None = None
+    max: float | None = None
+
+
+class Group(Struct):
+    """The turns of one thread or one model."""
+
+    spend: Spend
+    first_token: Percentiles
+    tokens_per_second: Percentiles
+    tool_time: float | None
+
+    def as_json(self) -> JsonObject:
+        return asdict(self.spend) | {name: getattr(self, name) for name in self.__struct_fields__[1:]}
+
+
+def sample_of(timeline: Timeline, turn: Turn, file: str, ledger: Ledger | None = None) -> TimedTurn:
+    """With no `ledger`, its tokens and cost are left out."""
+    end = timeline.last
+    return TimedTurn(
+        file=file,
+        turn=turn.number,
+        dialect=turn.dialect_at(end).name,
+        model=turn.model_at(end),
+        status=turn.status_at(end),
+        markers=markers(timeline, turn, end),
+        gaps=array("q", token_gaps(timeline, turn, end).samples()),
+        thread=turn.thread.number if turn.lineage else None,
+        spend=ledger.of_turn(turn, end) if ledger else Spend(),
+    )
+
+
+def samples_of(timeline: Timeline, file: str) -> list[TimedTurn]:
+    """A sample for each turn that is a reply. Lookups, such as a list of models, would skew the figures."""
+    ledger = Ledger(timeline)
+    return [
+        sample_of(timeline, turn, file, ledger)
+        for turn in timeline.turns
+        if turn.events or turn.parts or turn.asked or turn.streams[0].request.method in ("POST", "")
+    ]
+
+
+def covered(spans: Iterable[Span]) -> float | None:
+    """The seconds in which at least one of the finished spans ran, so that those in parallel count once."""
+    finished = sorted((start, end) for _, start, end in spans if end is not None)
+    total, reached = 0, finished[0][0] if finished else 0
+    for start, end in finished:
+        total, reached = total + max(end - max(start, reached), 0), max(reached, end)
+    return total / 1e6 if finished else None
+
+
+def grouped(samples: Iterable[TimedTurn], key: Callable[[TimedTurn], _Key]) -> dict[_Key, Group]:
+    members: dict[_Key, list[TimedTurn]] = {}
+    for sample in samples:
+        members.setdefault(key(sample), []).append(sample)
+    return {name: _group(each) for name, each in members.items()}
+
+
+def _group(samples: list[TimedTurn]) -> Group:
+    pools, waits = pooled(samples), [each.tool_time for each in samples if each.tool_time is not None]
+    spend = sum((each.spend for each in samples), Spend())
+    if len({each.file for each in samples}) > 1:  # each has its own clock
+        spend = replace(spend, started=None, duration=None)
+    tool_time = round(sum(waits), 6) if waits else None
+    return Group(spend, percentiles(pools["first_token"]), percentiles(pools[RATE]), tool_time)
+
+
+def by_thread(samples: Iterable[TimedTurn]) -> dict[tuple[str, int | None], Group]:
+    return grouped(samples, lambda sample: (sample.file, sample.thread))
+
+
+def by_model(samples: Iterable[TimedTurn]) -> dict[str | None, Group]:
+    return grouped(samples, lambda sample: sample.model)
+
+
+def failures(samples: Iterable[TimedTurn]) -> int:
+    return sum(sample.status in FAILED for sample in samples)
+
+
+def pooled(samples: Iterable[TimedTurn]) -> dict[str, list[float]]:
+    """The observed values of each marker, phase and tool. Failed turns are counted, and not timed."""
+    pools: dict[str, list[float]] = {GAP if name == "mean_gap" else name: [] for name in LABELS}
+    for sample in samples:
+        if sample.status in FAILED:
+            continue
+        for name, value in sample.values().items():
+            if value is not None and name in pools and (sample.status == "done" or name in _OF_A_START):
+                pools[name].append(value)
+        pools[GAP] += [gap / 1e6 for gap in sample.gaps]
+        if sample.status == "done":
+            for name, spans in named_spans(sample.markers).items():
+                pools.setdefault(name, []).extend(covered([span]) or 0 for span in spans)
+    return pools
+
+
+def named_spans(found: Markers) -> dict[str, list[Span]]:
+    """The finished phases and tool runs, by `phase:NAME` or `tool:NAME`."""
+    named: dict[str, list[Span]] = {}
+    for kind, spans in (("phase", found.phases), ("tool", found.tools)):
+        for span in spans:
+            if span[2] is not None:
+                named.setdefault(f"{kind}:{span[0]}", []).append(span)
+    return named
+
+
+def percentiles(values: Sequence[float]) -> Percentiles:
+    """The count, range and percentiles of `values`, interpolated as NumPy and spreadsheets do."""
+    if not values:
+        return Percentiles(0)
+    cuts = statistics.quantiles(values, n=100, method="inclusive") if len(values) > 1 else [values[0]] * 99
+    return Percentiles(
+        len(values), *(round(value, 6) for value in (min(values), cuts[49], cuts[94], cuts[98], max(values)))
+    )
+
+
+def summary(samples: Iterable[TimedTurn]) -> dict[str, Percentiles]:
+    return {name: percentiles(values) for name, values in pooled(samples).items()}
+
+
+def as_json(samples: list[TimedTurn]) -> JsonObject:
+    return {
+        "samples": len(samples),
+        "failures": failures(samples),
+        "summary": summary(samples),
+        "turns": [sample.as_json() for sample in samples],
+        "threads": [{"file": file, "thread": n, **each.as_json()} for (file, n), each in by_thread(samples).items()],
+        "models": [{"model": model, **each.as_json()} for model, each in by_model(samples).items()],
+    }
+
+
+def _in_seconds(name: str, value: float | None) -> float | None:
+    return None if value is None else round(value if name == RATE else value / 1e6, 6)

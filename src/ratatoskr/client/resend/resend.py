@@ -1,0 +1,121 @@
+"""`resend`: one turn again, changed, and how its reply differs from the first."""
+
+import os
+import shlex
+import subprocess
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from ratatoskr.analysis.check.checker import Checker
+from ratatoskr.analysis.diff.report import difference_lines
+from ratatoskr.analysis.diff.turns import ComparedTurn, reply_differences
+from ratatoskr.client.capture import Capture
+from ratatoskr.client.resend.sending import Resendable
+from ratatoskr.core import jsontext, units
+from ratatoskr.core.credentials.requests import in_body
+from ratatoskr.core.errors import RatatoskrError, cannot
+from ratatoskr.core.jsonedit import JsonEdit
+from ratatoskr.core.jsontext import Json
+from ratatoskr.core.printing import Terminal
+from ratatoskr.core.safetext import safe_line
+from ratatoskr.core.textfile import read_text
+from ratatoskr.timeline.describe import turn_summary
+from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.turn import Turn
+
+_OF_RESENDING = ("futile-retry", "paid-twice")
+
+
+def parse_edits(sets: list[str], inserts: list[str], drops: list[str]) -> list[JsonEdit]:
+    """Every pointer is into the request as it was recorded, so the edits that move items come last, from the end."""
+
+    def parsed(flag: str, given: str) -> tuple[str, Json]:
+        pointer, equals, text = given.partition("=")
+        try:
+            return pointer, jsontext.loads(text)
+        except ValueError:
+            example = shlex.quote(f"{pointer}={jsontext.dumps(text)}") if equals else "/temperature=0"
+            raise RatatoskrError(f"--{flag} takes POINTER=JSON, as in --{flag} {example}") from None
+
+    def place(edit: JsonEdit) -> list[str]:
+        return ["~" if step == "-" else step.zfill(12) for step in edit.pointer.split("/")]
+
+    moving = [JsonEdit("drop", pointer) for pointer in dict.fromkeys(drops)]
+    moving += [JsonEdit("insert", *parsed("insert", each)) for each in inserts]
+    return [JsonEdit("set", *parsed("set", each)) for each in sets] + sorted(moving, key=place, reverse=True)
+
+
+def repair_of(timeline: Timeline, turn: Turn) -> list[JsonEdit]:
+    """The edits of the turn's gravest finding that knows any."""
+    for report in Checker(timeline).gravest_first(turn):
+        if report.blame and report.blame.repair:
+            return list(report.blame.repair)
+    raise RatatoskrError(f"no finding in turn {turn.number} knows a repair; use --set, --drop or --edit")
+
+
+def in_editor(body: Json) -> Json:
+    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
+    with tempfile.NamedTemporaryFile("w", suffix=".json", encoding="utf-8", delete=False) as file:
+        file.write(jsontext.dumps(body, indent=2))
+    with cannot(f"run the editor {editor}"):
+        status = subprocess.run([*shlex.split(editor), file.name]).returncode
+    try:
+        changed = jsontext.loads(read_text(Path(file.name)))
+    except ValueError as error:
+        raise RatatoskrError(f"the edited request is not JSON ({error}); it is kept in {file.name}") from None
+    os.unlink(file.name)
+    if status:
+        raise RatatoskrError(f"the editor exited with {status}, so nothing was sent")
+    return changed
+
+
+def resend(capture: Capture, request: Resendable, body: Json, times: int) -> Timeline:
+    request.check(body)
+    capture.feedback.say(f"sending {units.counted(times, 'request')} to {request.place}")
+    given = [each.value for each in in_body(jsontext.dumps(body))]  # so that they are masked in our command line too
+    writer = capture.open(request.url.netloc.decode(), None, [*request.secrets, *given])
+
+    async def send_all() -> None:
+        for _ in range(times):
+            await request.send(writer, body)
+
+    def show() -> None:
+        capture.indexer.advance(0.004)
+        capture.feedback.update(
+            f"request {len(capture.indexer.timeline.turns)} of {times} · {writer.now() / 1e6:.1f} s"
+        )
+
+    return capture.run(send_all(), show)
+
+
+def outcome_lines(first: ComparedTurn, again: Timeline, out: Terminal) -> Iterator[str]:
+    """How the first new reply differs from the recorded one, and how often each finding came."""
+    for title, side in [("recorded", first), *((f"try {t.number + 1}", ComparedTurn(again, t)) for t in again.turns)]:
+        turn, last = side.turn, side.timeline.last
+        facts = [turn.status_at(last), *turn_summary(side.timeline, turn, last)]
+        facts += [error.message] if (error := turn.error.at(last)) else []
+        yield f"{out.paint(f'{title}:'.ljust(9), bold=True)} {safe_line(' · '.join(facts), out.width - 10)}"
+    if not again.turns:
+        return
+    differences = reply_differences(first, ComparedTurn(again, again.turns[0]))
+    yield (
+        f"the reply differs ({out.paint('- recorded', 'red')}, {out.paint('+ try 1', 'green')}):"
+        if differences
+        else "the reply is the same"
+    )
+    for difference in differences:
+        yield from difference_lines(difference, out)
+    before = {code for number, code in _codes(first.timeline) if number == first.turn.number}
+    counts = Counter(code for _, code in _codes(again))
+    for code in sorted(before | counts.keys()):
+        was = "was recorded" if code in before else "is new"
+        yield f"{code} {was}, and came in {counts[code]} of {units.counted(len(again.turns), 'try', 'tries')}"
+
+
+def _codes(timeline: Timeline) -> set[tuple[int | None, str]]:
+    """What only a comparison with earlier turns can find is left out, as the new recording has none."""
+    reports = (each for each in Checker(timeline).reports_of_each_turn() if each.severity != "note")
+    alone = (each for each in reports if not (each.blame and each.blame.origin and each.blame.origin.turn != each.turn))
+    return {(each.turn, each.code) for each in alone if each.code not in _OF_RESENDING}

@@ -1,0 +1,175 @@
+"""A recorded request, made ready to be sent again. The recording may be a stranger's, so nothing in it is trusted."""
+
+import os
+import re
+from pathlib import Path
+
+import httpx
+from msgspec import Struct
+
+from ratatoskr.client.backend import parse_url
+from ratatoskr.client.single import build_request, send_and_drain
+from ratatoskr.client.transport import open_client, tls_context
+from ratatoskr.core import jsontext
+from ratatoskr.core.credentials.detector import MASK
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.jsontext import Json
+from ratatoskr.core.pointer import leaves
+from ratatoskr.core.records import HTTP_TOKEN, WEBSOCKET, Headers
+from ratatoskr.dialects.base import Dialect
+from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.hosts import KEY_PLACES, VENDORS, vendor_at
+from ratatoskr.dialects.requests import path_tells
+from ratatoskr.recording import store
+from ratatoskr.recording.writer import Writer
+from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.turn import Turn
+
+# These are of one connection or one try, or describe the body as it first went.
+_LEFT_OUT = re.compile(
+    r"(?i)host|cookie|connection|keep-alive|upgrade|te|expect|idempotency-key|x-stainless-retry-count|sec-websocket-.*"
+    r"|proxy-.*|(content|transfer|accept)-encoding|content-(length|md5)|x-amz-(date|content-sha256|security-token)"
+)
+_VERSION = re.compile(r"/v\d+(?:(?:alpha|beta)\d*)?(?=/|\Z)")
+
+
+class SendOptions(Struct, frozen=True):
+    """Where and how to send, as the user said."""
+
+    to: str | None = None
+    headers: Headers = []
+    cacert: Path | None = None
+    quiet: float | None = None
+
+
+class Resendable:
+    """Raises `RatatoskrError` for whatever would be unsafe or in vain, before anything is sent."""
+
+    def __init__(self, timeline: Timeline, turn: Turn, destination: SendOptions) -> None:
+        stream, self._destination = turn.streams[0], destination
+        request, self._raw = stream.request, stream.request_body()
+        self.dialect: Dialect | None = turn.asked[0][1].dialect if turn.asked else None
+        self.body = self._recorded = jsontext.loads_or(self._raw)
+        self._method, headers = request.method, request.headers
+        if request.socket is not None and request.method == WEBSOCKET and self.dialect and self.dialect.as_post:
+            self._method, self.body = "POST", self.dialect.as_post(self.body)
+            headers = timeline.streams[request.socket].request.headers
+        elif request.socket is not None:
+            raise RatatoskrError(f"turn {turn.number} is part of a session on a socket; `rerun` can run that again")
+        if not HTTP_TOKEN.fullmatch(self._method):
+            raise RatatoskrError(f"the request of turn {turn.number} was not recorded")
+        self._recorded_url = parse_url(re.sub("^ws", "http", request.url))
+        self._is_own = store.was_made_here(timeline.reader)
+        self.url = _rebased(self._recorded_url, parse_url(destination.to)) if destination.to else self._trusted_url()
+        self.secrets: list[str] = []
+        self._headers = self._with_keys(headers)
+        tls_context(self.url, destination.cacert)
+
+    @property
+    def place(self) -> str:
+        """The URL without any credential."""
+        return str(self.url.copy_with(query=None, userinfo=b""))
+
+    def ask(self, body: Json) -> Ask | None:
+        return (
+            self.dialect.read_request(self._recorded_url.path, body)
+            if self.dialect and isinstance(body, dict)
+            else None
+        )
+
+    def check(self, body: Json) -> None:
+        for pointer, value in leaves(body):
+            if isinstance(value, str) and MASK.search(value):
+                raise RatatoskrError(
+                    f"{pointer} held a credential, which was not recorded; give it with --set, or --drop it"
+                )
+        ask = self.ask(body)
+        if ask and (self.url.scheme, self.url.netloc) != (self._recorded_url.scheme, self._recorded_url.netloc):
+            held = (
+                ask.previous or ask.session or next((each.id for each in ask.elements if each.kind == "reference"), "")
+            )
+            if held:
+                where = next((pointer for pointer, value in leaves(body) if value == held), "the request")
+                raise RatatoskrError(
+                    f"{where} names {held}, which only {self._recorded_url.netloc.decode()} holds; "
+                    "send it there, or replace it with --set or --drop"
+                )
+
+    async def send(self, writer: Writer, body: Json) -> None:
+        """An unchanged body goes byte for byte as it was recorded."""
+        data = self._raw if body is self._recorded else jsontext.dumps(body, compact=True).encode()
+        client = open_client(self.url, writer, tls_context(self.url, self._destination.cacert), self._destination.quiet)
+        await send_and_drain(client, build_request(client, self._method, self.url, self._headers, data or None))
+
+    def _trusted_url(self) -> httpx.URL:
+        url = self._recorded_url
+        is_a_model_call = self._method == "POST" and self.dialect is not None and path_tells(url.path)
+        if self._is_own or (_vendors_own(url) and is_a_model_call):
+            return url
+        raise RatatoskrError(
+            f"this recording was not made here, so its URL is not trusted; to send there, pass --to {url.scheme}://{url.netloc.decode()}"
+        )
+
+    def _with_keys(self, recorded: Headers) -> Headers:
+        given = {name.lower() for name, _ in self._destination.headers}
+        has_key = not given.isdisjoint(KEY_PLACES)
+        headers = []
+        for name, value in recorded:
+            is_valid = HTTP_TOKEN.fullmatch(name) and not re.search(r"[\r\n\0]", value)
+            is_replaced = name.lower() in given or (has_key and name.lower() in KEY_PLACES)
+            if is_valid and not (is_replaced or _LEFT_OUT.fullmatch(name)):
+                headers.append(
+                    (name, self._unmasked(name, value, f"pass -H '{name}: VALUE', or -H '{name}:' to send none"))
+                )
+        self.url = self.url.copy_with(userinfo=b"") if MASK.search(self.url.username + self.url.password) else self.url
+        for name, value in self.url.params.multi_items():
+            if MASK.search(value):
+                self.url = self.url.copy_remove_param(name)
+                if not has_key:
+                    self.url = self.url.copy_set_param(name, self._unmasked(name, value, "give it in the URL of --to"))
+        return [*headers, *self._destination.headers]
+
+    def _unmasked(self, name: str, value: str, hint: str) -> str:
+        if not MASK.search(value):
+            return value
+        is_a_key = name.lower() in KEY_PLACES and MASK.fullmatch(value.removeprefix("Bearer "))
+        variables = self._key_variables() if is_a_key else ()
+        key = next(filter(None, (os.environ.get(each, "").strip() for each in variables)), "")
+        if not (key and key.isprintable()):
+            source = f"set ${variables[0]}, or " if variables else ""
+            if is_a_key and not variables and not vendor_at(self.url.host):
+                origin = f"{self.url.scheme}://{self.url.netloc.decode()}"
+                source = f"pass --to {origin} to send ${self._variables_for_to()[0]} there, or "
+            raise RatatoskrError(f"{name} held a credential, which was not recorded: {source}{hint}")
+        self.secrets.append(key)
+        return MASK.sub(lambda _: key, value)
+
+    def _key_variables(self) -> tuple[str, ...]:
+        """A key from the environment goes only to its own vendor, or where `--to` says."""
+        if vendor := vendor_at(self.url.host):
+            return vendor.key_variables if _vendors_own(self.url) or self._destination.to else ()
+        return self._variables_for_to() if self._destination.to else ()
+
+    def _variables_for_to(self) -> tuple[str, ...]:
+        provider = self.dialect.provider.partition(".")[0] if self.dialect else ""
+        usual = (each for each in VENDORS if each.name.partition(".")[0] == provider)
+        vendor = vendor_at(self._recorded_url.host) or next(usual, None)
+        return (*(vendor.key_variables if vendor else ()), "API_KEY")
+
+
+def _vendors_own(url: httpx.URL) -> bool:
+    vendor = vendor_at(url.host)
+    return bool(vendor and vendor.key_variables) and url.scheme == "https" and url.port is None
+
+
+def _rebased(recorded: httpx.URL, base: httpx.URL) -> httpx.URL:
+    """`base` may be a server's root, end in a version such as /v1, or be the whole endpoint."""
+    # Escapes stay, as a model's name in the path may hold a slash.
+    path, prefix = (url.raw_path.decode().partition("?")[0] for url in (recorded, base))
+    prefix, found = prefix.rstrip("/"), _VERSION.search(path)
+    version, route = (found[0], path[found.end() :]) if found else ("", path)
+    if not prefix.endswith(route):
+        has_version = bool(_VERSION.search(prefix))
+        prefix = "" if route.startswith("/api/") and prefix in ("/v1", "/api") else prefix
+        prefix += route if has_version else version + route
+    return base.copy_with(path=prefix or "/").copy_with(params=recorded.params.merge(base.params) or None)

@@ -1,0 +1,1 @@
+"""What every other package builds on: records, wire formats, the detector of secrets, and small helpers."""

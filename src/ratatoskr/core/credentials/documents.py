@@ -1,0 +1,220 @@
+"""Find credentials in JSON by its structure. It is searched, not parsed: it may be cut short, and keeps its bytes."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from enum import Enum, auto
+from functools import lru_cache
+
+from msgspec import Struct
+
+from ratatoskr.core.credentials import names
+from ratatoskr.core.credentials.found import (
+    JSON_ESCAPE,
+    Credential,
+    Finder,
+    Form,
+    decoded,
+    moved,
+    search_for,
+    under_escapes,
+)
+from ratatoskr.core.credentials.shapes import SHAPE_HINTS
+from ratatoskr.core.credentials.text import in_value, searchable
+
+_TOKEN = re.compile(
+    r'"(?P<first>[^"]*+)"?(?:\s*+:\s*+(?:"(?P<string>[^"]*+)"?|(?P<number>\d++)(?![.eE])|(?P<opening>[{\[]))?)?|[{}\[\]]'
+)
+_HINTS = (*names.NAME_HINTS, *SHAPE_HINTS, "@", "code=", "header", 'env"', "grant_type", "redirect_uri", "-u")
+_HINT_SEARCH = search_for({hint.replace("/", slash).lower() for hint in _HINTS for slash in ("/", r"\/")})
+_REACH = 1024  # characters on each side of a hint in which a field may belong with it
+_LONGEST_NAME = 100
+
+_SETTINGS_NAME = re.compile(r"(?:^|_)(?:headers?|env|environment(?:_variables)?|env_vars|query_params)$")
+_LOGIN_NAME = re.compile(r"(?:^|_)(?:o?auth\d?|authentication|authorization|credentials?)(?:_config)?$")
+_KEYS_NAME = re.compile(
+    r"(?:(?:api|access|secret|private|provider)_?key|(?:access|auth|api|bearer)_token|secret|password|cookie)s?$"
+)
+# Beside a credential, these describe it; so do the words of a JSON Schema.
+_DESCRIBES = re.compile(
+    r"(?:^|_)(?:type|kind|name|username|user|email|ids?|label|title|description|format|pattern|provider|model|scheme"
+    r"|schemes|scopes?|in|location|header|prefix|method|mode|source|env|var|url|uri|endpoint|host|domain|path|file|region"
+    r"|version|at|expires|site|status|required|enum|default|examples?|const|\$ref|\$schema|properties|items|of)$"
+)
+_ASSIGNMENT = re.compile(r"(?:--header=|-H|-e ?)?([\w.-]{1,100})(?:=|: ?)((?:[A-Za-z-]+ )?\S+|[^\s=]+=.*)")
+_NAME_FIELDS = ("name", "key", "header", "header_name", "variable")
+_VERB_FIELDS = ("type", "action", "op", "event", "method")
+_WITH_NEIGHBOURS = ("value", "code", "assertion")
+_OAUTH_FIELDS = ("grant_type", "code_verifier", "redirect_uri")
+
+
+class Secrecy(Enum):
+    """What the name of an object or list says of all that it holds."""
+
+    NONE = auto()
+    SETTINGS = auto()  # headers or variables: a name alone makes a credential
+    LOGIN = auto()  # the same, and so does a random value
+    KEYS = auto()  # every value is one
+
+
+class _Container(Struct):
+    name: str
+    scope: Secrecy
+    strings: dict[str, tuple[int, int]] = {}  # the spans of an object's string fields
+    previous: str = ""  # the last string in a list
+    count: int = 0
+
+
+@lru_cache(4096)
+def scope_of(name: str) -> Secrecy:
+    name = names.in_words(name)
+    if _KEYS_NAME.search(name):
+        return Secrecy.KEYS
+    return (
+        Secrecy.LOGIN if _LOGIN_NAME.search(name) else Secrecy.SETTINGS if _SETTINGS_NAME.search(name) else Secrecy.NONE
+    )
+
+
+def may_show_a_credential(path: Sequence[str], *, in_list: bool) -> bool:
+    """Whether the value that these keys lead to can be a credential, though its own name does not say so."""
+    is_special = bool(path) and (
+        names.in_words(path[-1]) in (*_WITH_NEIGHBOURS, "key") or names.is_password_name(path[-1])
+    )
+    return in_list or is_special or any(scope_of(name) is not Secrecy.NONE for name in path[:-1])
+
+
+def is_oauth_secret(name: str, fields: Iterable[str]) -> bool:
+    """Whether `name` is a grant among these `fields` of a token request. Elsewhere `code` is a program."""
+    return name in ("code", "assertion") and any(field in _OAUTH_FIELDS for field in fields)
+
+
+def blank_escapes(text: str) -> str:
+    """`text` with only those quotes left that begin or end a string, and nothing moved."""
+    return text.replace("\\\\", "__").replace('\\"', "__") if "\\" in text else text
+
+
+class JsonSearch:
+    """One search of a text. `in_string` is given each string that may hold a credential, still escaped."""
+
+    def __init__(self, text: str, in_string: Callable[[str], list[Credential]] = lambda string: []) -> None:
+        self._text = text
+        self._in_string = in_string
+        self._hints = [start for _, start, _ in _HINT_SEARCH.find_matches_as_indexes(searchable(text))]
+        self._open = [_Container("", Secrecy.NONE)]
+
+    def __iter__(self) -> Iterator[Credential]:
+        for token in self._tokens() if self._hints else ():
+            if token.start("first") >= 0:
+                yield from self._field(token)
+            elif token[0] in "{[":
+                self._open.append(_Container(self._open[-1].name, self._open[-1].scope))
+            else:
+                yield from self._leave()
+        while self._open[-1].strings or len(self._open) > 1:
+            yield from self._leave()
+
+    def _tokens(self) -> Iterator[re.Match[str]]:
+        """The tokens near a hint or inside a scope. Most of a long history is neither, and is skipped."""
+        blank, hints, at = blank_escapes(self._text), self._hints, 0
+        while token := _TOKEN.search(blank, at):
+            yield token
+            at = token.end()
+            index = bisect_left(hints, token.start() - _REACH)
+            if self._open[-1].scope is not Secrecy.NONE or self._open[-1].strings:
+                continue
+            if index == len(hints):
+                return
+            if (ahead := hints[index] - _REACH) > at:
+                at = blank.rfind('"', at, ahead) if blank.count('"', at, ahead) % 2 else ahead
+                self._open = [_Container("", Secrecy.NONE)]
+
+    def _field(self, token: re.Match[str]) -> Iterator[Credential]:
+        yield from self._within(*token.span("first"))
+        if token.end() <= token.end("first") + 1:
+            yield from self._item(*token.span("first"))
+            return
+        inside, name = self._open[-1], self._string(*token.span("first"))[-_LONGEST_NAME:]
+        if token["opening"]:
+            self._open.append(_Container(name, _inner_scope(name, inside.scope)))
+        elif token["number"] and names.is_password_name(name):
+            yield Credential(*token.span("number"), token["number"], Form.NUMBER)
+        elif token.start("string") >= 0:
+            span = token.span("string")
+            if (word := names.in_words(name)) in (*_NAME_FIELDS, *_OAUTH_FIELDS, *_WITH_NEIGHBOURS):
+                inside.strings[word] = span
+            elif word in _VERB_FIELDS and self._string(*span) in ("auth", "authenticate"):  # a socket's first message
+                inside.scope = Secrecy.LOGIN
+            if word not in ("key", "value") or inside.scope is Secrecy.NONE:  # those wait for their neighbours
+                yield from self._named(name, span, inside.scope)
+            yield from self._within(*span)
+
+    def _item(self, start: int, end: int) -> Iterator[Credential]:
+        """A string in a list: a key among keys, a flag's value, a pair's second half, or `NAME=value`."""
+        inside, item = self._open[-1], self._string(start, min(end, start + 8 * _REACH))
+        previous, inside.previous, inside.count = inside.previous, item, inside.count + 1
+        is_pair = inside.count == 2 and (inside.scope is not Secrecy.NONE or _may_follow_a_name(item))
+        if previous.startswith("-") and "=" not in previous and not item.startswith("-"):
+            yield from self._named(previous, (start, end), Secrecy.SETTINGS if previous != "--key" else Secrecy.NONE)
+        elif is_pair and names.is_secret_name(previous) and len(previous) <= _LONGEST_NAME:
+            yield from self._named(previous, (start, end), inside.scope)
+        elif inside.scope is Secrecy.KEYS or (inside.scope is not Secrecy.NONE and names.is_secret_name(inside.name)):
+            yield from self._named(inside.name, (start, end), inside.scope)
+        if (assigned := _ASSIGNMENT.fullmatch(item)) and _is_secret(assigned[1], assigned[2], inside.scope):
+            yield from self._decoded(start, end, lambda _: moved(in_value(*assigned.groups()), assigned.start(2)))
+
+    def _leave(self) -> Iterator[Credential]:
+        """What an object's fields say together, as in `{"name": "Authorization", "value": ...}`."""
+        left = self._open.pop()
+        self._open = self._open or [_Container("", Secrecy.NONE)]
+        strings = left.strings
+        label = next((field for field in _NAME_FIELDS if field in strings), None) if "value" in strings else None
+        if label:
+            yield from self._named(self._string(*strings[label])[-_LONGEST_NAME:], strings["value"], left.scope)
+        for name, span in strings.items():
+            if is_oauth_secret(name, strings):
+                yield from self._decoded(*span, lambda value: in_value("code", value))
+            elif name in ("key", "value") and name != label and left.scope is not Secrecy.NONE:
+                is_bare = name == "value" and left.scope is not Secrecy.SETTINGS
+                yield from self._named("token" if is_bare else name, span, left.scope)
+
+    def _named(self, name: str, span: tuple[int, int], scope: Secrecy) -> Iterator[Credential]:
+        if scope is not Secrecy.NONE or names.is_secret_name(name):
+            yield from self._decoded(*span, lambda text: in_value(name, text) if _is_secret(name, text, scope) else ())
+
+    def _within(self, start: int, end: int) -> Iterator[Credential]:
+        index = bisect_left(self._hints, start)
+        if index < len(self._hints) and self._hints[index] < end:
+            yield from moved(self._in_string(self._text[start:end]), start)
+
+    def _decoded(self, start: int, end: int, find: Finder) -> Iterator[Credential]:
+        return moved(under_escapes(self._text[start:end], JSON_ESCAPE, find), start)
+
+    def _string(self, start: int, end: int) -> str:
+        return decoded(self._text[start:end], JSON_ESCAPE)
+
+
+def _inner_scope(name: str, outer: Secrecy) -> Secrecy:
+    if (own := scope_of(name)) is not Secrecy.NONE:
+        return own
+    if _DESCRIBES.search(names.in_words(name)):
+        return Secrecy.NONE
+    return Secrecy.KEYS if outer is Secrecy.SETTINGS and names.is_secret_name(name) else outer
+
+
+def _may_follow_a_name(value: str) -> bool:
+    """Tells `["x-api-key", "..."]` from a list of names."""
+    return names.is_generated(value) or value.startswith(("Bearer ", "Basic "))
+
+
+def _is_secret(name: str, value: str, scope: Secrecy) -> bool:
+    if names.is_secret_field(name, value):
+        return True
+    if scope is Secrecy.NONE or names.is_setting(value):
+        return False
+    if names.is_secret_name(name):
+        return True
+    if scope is Secrecy.SETTINGS:
+        return value.startswith("Bearer ") or names.is_secret_header(name, value)
+    if _DESCRIBES.search(names.in_words(name)) or "://" in value:
+        return names.in_words(name) == "default" and names.is_generated(value)
+    return " " not in value if scope is Secrecy.KEYS else names.is_generated(value)

@@ -1,0 +1,178 @@
+"""Find credentials in free text: a prompt, a reply, an error or a log line."""
+
+import re
+from collections.abc import Iterator
+from enum import IntEnum
+
+from ratatoskr.core.credentials import names
+from ratatoskr.core.credentials.found import PERCENT_ESCAPE, Credential, Form, decoded, moved, search_for
+from ratatoskr.core.credentials.shapes import shaped_keys
+
+_SCHEME = r"(?i:bearer|basic|token|digest|key|api-?key|negotiate|bot) +"
+_SCHEME_FIRST = re.compile(rf"\s*(?:{_SCHEME})?")
+_COOKIE_VALUE = re.compile(r"=([^;]+)")
+_SIGNED = re.compile(r"\S+ +Credential=([^/,\s]+)\S*\s*SignedHeaders=[\w;.-]*,\s*Signature=(\w+)\s*")
+_SIGNATURE_NAME = re.compile(r"(?i)sig(?:nature)?$")
+_NAME_BEFORE = re.compile(r"[\w.-]*", re.ASCII)  # matched against the text backwards
+_AFTER_A_HINT = re.compile(
+    r"(?P<rest>\w{0,16}+)(?P<link>(?:\\{0,3}[\"'*`\]]){0,2}(?: {0,4}[=:] {0,4}|%3[Dd]|>| is:? )|', | )"
+    rf"(?P<quote>b?\\{{0,3}}[\"'*`]{{1,2}})?(?P<scheme>{_SCHEME})?+",
+    re.ASCII,
+)
+_VALUE = re.compile(r"[^\s\"'`,;&<}\\]*[^\s\"'`,;&<}\\.*)]")
+_QUERY_VALUE = re.compile(r"[^\s\"'`&#<>\\]*[^\s\"'`&#<>\\.,;)]")
+_REST_OF_A_LINE = re.compile(r"[^\"'\r\n\\]{1,8192}")
+_TOKEN_NEARBY = re.compile(r"(?:[ :]+[a-z]{1,12}){0,3}?[ :=]+\\?[\"'`(\[]?([\w+/=-]{20,256}+)(?![\w+/=-])", re.ASCII)
+_USERINFO = re.compile(r"://([^/?#\s:@\"]*)(?::([^/?#\s\"]*))?@")
+_USER_FLAG = re.compile(r"[\"']?[\w.@-]{1,100}:([^\s\"']+)")
+_CODE = re.compile(r"[(\[{]|^[$%]|^[A-Za-z_]+(?:\.[A-Za-z_]\w*)+$")  # a call, a variable or an attribute
+_KEY_IN_TWO_WORDS = ("api key", "secret key", "access key")
+_LONGEST_USERINFO = 2048
+
+_HINTS = (*names.NAME_HINTS, "code=", "@", " -u ", " --user ")
+_HINT_SEARCH = search_for(_HINTS)
+
+
+class Doubt(IntEnum):
+    """How much a named value must look like a credential. The more a wrong guess would spoil, the higher."""
+
+    LOG = 0  # any value
+    REPLY = 1  # anything but a plain word or code
+    PROMPT = 2  # only what no person would write as an example
+
+
+def searchable(text: str) -> bytes:
+    """`text` in lower case, with one byte for each character."""
+    return text.encode("ascii", "replace").lower()
+
+
+def in_text(text: str, doubt: Doubt) -> Iterator[Credential]:
+    """Keys of well-known shapes, credentials in URLs, bearer tokens and named values."""
+    yield from shaped_keys(text)
+    done = 0
+    for number, start, end in _HINT_SEARCH.find_matches_as_indexes(searchable(text), overlapping=True):
+        if end <= done:
+            continue
+        for found in _at_hint(text, _HINTS[number], start, doubt):
+            done = max(done, found.end)
+            yield found
+
+
+def in_value(name: str, value: str) -> Iterator[Credential]:
+    """The secret parts of a value whose `name` says that it is a credential. A scheme and cookies' names stay."""
+    if name.lower().endswith("cookie") and "=" in value:
+        cookies = list(_COOKIE_VALUE.finditer(value))[: 1 if name.lower() == "set-cookie" else None]
+        parts = [(*cookie.span(1), Form.COOKIE) for cookie in cookies]
+    elif signed := _SIGNED.fullmatch(value):
+        parts = [(*signed.span(1), Form.KEY), (*signed.span(2), Form.SIGNATURE)]
+    else:
+        scheme = "" if names.is_password_name(name) else next(_SCHEME_FIRST.finditer(value))[0]
+        parts = [(len(scheme), len(value.rstrip()), _form(name, scheme))]
+    for start, end, form in parts:
+        if not names.is_placeholder(value[start:end]):
+            yield Credential(start, end, value[start:end], form)
+
+
+def in_userinfo(text: str, start: int, *, any_user: bool) -> Iterator[Credential]:
+    """The password of the URL whose `://` is at `start`, or its user where that is a token."""
+    if match := _USERINFO.match(text, start, start + _LONGEST_USERINFO):
+        user, password = (decoded(part or "", PERCENT_ESCAPE) for part in match.groups())
+        if names.is_generated(user) and len(user) >= 20 if password else (any_user or names.is_generated(user)):
+            yield Credential(*match.span(1), user)
+        if not names.is_placeholder(password):
+            yield Credential(*match.span(2), password)
+
+
+def is_secret_parameter(name: str, value: str) -> bool:
+    """For the query of a request's own URL, where `code` may be OAuth's."""
+    return (names.is_secret_name(name) or (name == "code" and len(value) >= 20)) and not names.is_placeholder(value)
+
+
+def _form(name: str, scheme: str) -> Form:
+    if scheme.lower().startswith("basic"):
+        return Form.BASIC
+    return Form.SIGNATURE if _SIGNATURE_NAME.search(name) else Form.NAMED
+
+
+def _at_hint(text: str, hint: str, start: int, doubt: Doubt) -> Iterator[Credential]:
+    end = start + len(hint)
+    if hint == "@":
+        if (url := text.rfind("://", max(start - _LONGEST_USERINFO, 0), start)) >= 0:
+            found = in_userinfo(text, url, any_user=False)
+            is_sure = doubt == Doubt.LOG or _is_one_url(text)
+            yield from (each for each in found if is_sure or not _is_an_example_password(each.value))
+    elif hint.startswith(" -"):
+        if (login := _USER_FLAG.match(text, end)) and names.is_distinctive(login[1]) and not _CODE.search(login[1]):
+            yield Credential(*login.span(1), login[1])
+    elif after := _AFTER_A_HINT.match(text, end - hint.endswith("=")):
+        yield from _named(text, after, doubt)
+
+
+def _named(text: str, after: re.Match[str], doubt: Doubt) -> Iterator[Credential]:
+    """The value that follows a name, which ends with `after`'s first group."""
+    name_end, start, link = after.end("rest"), after.end(), after["link"]
+    name = next(_NAME_BEFORE.finditer(text[max(name_end - 100, 0) : name_end][::-1]))[0][::-1]
+    before = text[max(name_end - len(name) - 1, 0) : name_end - len(name)]
+    if name.lower() == "key" and text[max(name_end - 10, 0) : name_end].lower().endswith(_KEY_IN_TWO_WORDS):
+        name = "api_key"
+    if link == "=" and before in ("?", "&", "#"):
+        yield from _in_query(text, name, name_end + 1, doubt)
+    elif not names.is_secret_name(name):
+        return
+    elif name.lower().endswith("cookie"):
+        if ":" in link and (line := _REST_OF_A_LINE.match(text, start)) and "=" in line[0]:
+            cookies = moved(in_value(name, line[0]), start)
+            yield from (each for each in cookies if doubt < Doubt.PROMPT or names.is_generated(each.value))
+    # A glance comes first, or a long run of names would cost its square.
+    elif (glance := _VALUE.match(text, start, start + 64)) and _is_secret(name, after, glance[0], doubt):
+        value = _VALUE.match(text, start) or glance
+        is_token = name.lower() == "bearer" or (after["scheme"] or "").lower().startswith("bearer")
+        yield Credential(*value.span(), value[0], Form.KEY if is_token else _form(name, after["scheme"] or ""))
+    elif doubt < Doubt.PROMPT and (token := _TOKEN_NEARBY.match(text, name_end)) and names.is_generated(token[1]):
+        yield Credential(*token.span(1), token[1])  # "Incorrect API key provided: ..."
+
+
+def _in_query(text: str, name: str, start: int, doubt: Doubt) -> Iterator[Credential]:
+    glance = _QUERY_VALUE.match(text, start, start + 64)
+    if not glance or not is_secret_parameter(name, value := decoded(glance[0], PERCENT_ESCAPE)):
+        return
+    is_likely = names.is_generated(value) or (
+        names.is_secret_field(name, value) and (_is_one_url(text) or not _is_example(value))
+    )
+    if doubt == Doubt.LOG or is_likely:
+        whole = _QUERY_VALUE.match(text, start) or glance
+        yield Credential(*whole.span(), decoded(whole[0], PERCENT_ESCAPE), _form(name, ""))
+
+
+def _is_example(value: str) -> bool:
+    return names.is_stock(value) or names.is_sample(value) or bool(_CODE.search(value))
+
+
+def _is_an_example_password(value: str) -> bool:
+    return (names.is_stock(value) and not value[-1].isdigit()) or bool(re.match(r"\$[a-z_{(]|%\(|\{", value))
+
+
+def _is_one_url(text: str) -> bool:
+    """Whether `text` is a setting, and not prose that mentions a URL."""
+    return len(text) <= _LONGEST_USERINFO and bool(re.fullmatch(r"[\w+.:-]+://\S+", text))
+
+
+def _is_secret(name: str, after: re.Match[str], value: str, doubt: Doubt) -> bool:
+    link = after["link"]
+    if link == " " and name.lower() == "bearer":
+        return names.is_generated(value) or (doubt < Doubt.PROMPT and len(value) >= 8 and not value.isalpha())
+    if (link == " " and not name.startswith("--")) or not names.is_secret_field(name, value):
+        return False
+    # "Invalid token: expired" and "the password is wrong" are prose.
+    is_prose = value.isalpha() and (" is" in link or link == " " or name.lower() == "secret")
+    if doubt == Doubt.LOG:
+        return not is_prose
+    if _is_example(value):
+        return False
+    if names.is_generated(value) or (after["scheme"] and names.is_distinctive(value) and not value.isalpha()):
+        return True
+    is_varied = bool(re.search(r"[\d!@#$%^*+?]", value))
+    if doubt == Doubt.REPLY:
+        return is_varied and len(value) >= (4 if names.is_password_name(name) else 8)
+    is_assigned = name.startswith("--") or (link == "=" and name[0].isupper())  # as in a shell or a connection string
+    return is_varied and is_assigned and names.is_distinctive(value)

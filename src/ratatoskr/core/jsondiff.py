@@ -1,0 +1,57 @@
+"""Where two JSON values differ."""
+
+from collections.abc import Callable, Iterator
+from itertools import compress, count, zip_longest
+from operator import ne
+from typing import NamedTuple, TypeAlias
+
+from ratatoskr.core.jsontext import Json, child_pointer
+
+ABSENT: Json = object()  # stands for a key or an item that one side lacks
+
+IgnoreRule: TypeAlias = Callable[[str, Json, Json], bool]
+
+
+class JsonChange(NamedTuple):
+    """A JSON Pointer, and what each value holds there. One of the two may be `ABSENT`."""
+
+    pointer: str
+    before: Json
+    after: Json
+
+
+def changes(before: Json, after: Json, *ignore: IgnoreRule, pointer: str = "") -> Iterator[JsonChange]:
+    """Each innermost place where the values differ, lazily and in document order.
+
+    Key order does not count, 1 equals 1.0, and `true` does not equal 1. Each rule in `ignore` is called with a pointer
+    and both values there; if one returns true, that place and all below it is passed over.
+    """
+    if before is after or any(rule(pointer, before, after) for rule in ignore):
+        return
+    if isinstance(before, dict) and isinstance(after, dict):
+        for key in before | after:
+            pair = before.get(key, ABSENT), after.get(key, ABSENT)
+            yield from changes(*pair, *ignore, pointer=child_pointer(pointer, key))
+    elif isinstance(before, list) and isinstance(after, list):
+        for index, pair in enumerate(zip_longest(before, after, fillvalue=ABSENT)):
+            yield from changes(*pair, *ignore, pointer=f"{pointer}/{index}")
+    elif before != after or isinstance(before, bool) != isinstance(after, bool):
+        yield JsonChange(pointer, before, after)
+
+
+def first_change(before: Json, after: Json, *ignore: IgnoreRule) -> JsonChange | None:
+    return next(changes(before, after, *ignore), None)
+
+
+def common_prefix_length(a: str, b: str) -> int:
+    return next(compress(count(), map(ne, a, b)), min(len(a), len(b)))
+
+
+def around_difference(before: str | None, after: str | None, room: int = 160) -> tuple[str | None, str | None]:
+    """The same stretch of two texts, from a little before the place where they part."""
+    start = max(common_prefix_length(before, after) - room // 4, 0) if before and after and before != after else 0
+
+    def cut(text: str | None) -> str | None:
+        return text and "…" * bool(start) + text[start : start + room] + "…" * (len(text) > start + room)
+
+    return cut(before), cut(after)

@@ -1,0 +1,178 @@
+"""What a recording holds. Times are microseconds from its start, or None where the source has none."""
+
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
+
+from msgspec import Meta, Struct
+
+from ratatoskr.core.wire.headers import HTTP_TOKEN as HTTP_TOKEN
+from ratatoskr.core.wire.headers import Headers as Headers
+from ratatoskr.core.wire.headers import header_value as header_value
+
+Origin: TypeAlias = Literal["live", "proxy", "import", "synthetic"]
+Ending: TypeAlias = Literal["complete", "client-closed", "cut", "timeout", "error", "died", "unknown"]
+Level: TypeAlias = Literal["info", "warning", "error"]
+NoteKind: TypeAlias = Literal[  # each has a row in docs/format.md
+    "upstream", "listening", "session", "choices", "choice", "channel", "cancel", "reconnect", "history", "not-sent",
+    "key-missing", "key-echoed", "fault", "interim", "trailers", "stray", "undecoded", "refused", "import",
+    "task-failed", "trouble", "tunnelled", "not-recorded", "earlier", "server", "profile",
+    "socket-closed", "not-json-rpc", "blank-lines", "replayed", "live",
+]  # fmt: skip
+
+# Bounded so that a hostile file cannot overflow the timeline's arrays.
+Amount: TypeAlias = Annotated[int, Meta(ge=0, lt=2**52)]
+StreamNumber: TypeAlias = Annotated[int, Meta(ge=0, lt=2**31)]
+
+TURN = "turn"
+HOUSEKEEPING = "housekeeping"  # the role of what a client asks of a vendor beside its turns
+SOCKET = "socket"  # the role of a WebSocket's or a stdio server's own stream, which holds what is part of no turn
+WEBSOCKET, STDIO = "WS", "STDIO"  # the methods of their turns
+NORMAL_CLOSES = (1000, 1001, 1005)  # of a WebSocket: done, going away, and no code given
+_ENDINGS = {
+    "complete": "closed cleanly",
+    "client-closed": "closed by the client",
+    "cut": "cut off",
+    "died": "cut off",
+    "timeout": "timed out",
+    "error": "failed",
+    "unknown": "end of the saved body",
+}
+
+
+class Header(Struct, kw_only=True, omit_defaults=True):
+    origin: str
+    started: str | None = None
+    tool: str = ""
+    command: list[str] = []
+    profile: str = ""
+    profile_source: str = ""
+    spec_pin: str = ""
+    exact: bool = True
+
+
+class _Record(Struct, tag_field="k", omit_defaults=True, gc=False):
+    t: Amount | None
+
+
+class Request(_Record, tag="request"):
+    stream: StreamNumber
+    method: str = ""
+    url: str = ""
+    headers: Headers = []
+    body: bytes = b""
+    more: bool = False
+    role: str = TURN
+    continues: StreamNumber | None = None
+    socket: StreamNumber | None = None
+
+
+class RequestChunk(_Record, tag="request-chunk"):
+    stream: StreamNumber
+    data: bytes = b""
+    more: bool = False
+
+
+class Sent(_Record, tag="sent"):
+    """A client's message on a socket."""
+
+    stream: StreamNumber
+    data: bytes = b""
+    binary: bool = False
+    more: bool = False
+
+
+class Response(_Record, tag="response"):
+    stream: StreamNumber
+    status: int
+    reason: str = ""
+    headers: Headers = []
+    version: str = "HTTP/1.1"
+
+
+class Chunk(_Record, tag="chunk"):
+    """Body bytes, in one piece or several."""
+
+    stream: StreamNumber
+    data: bytes = b""
+    sizes: list[Amount] = []
+    delays: list[Amount] = []
+    partial: list[int] = []
+    side: bool = False
+    undecoded: bool = False
+    binary: bool = False
+    offset: Amount = 0  # set by the writer
+    size: Amount = 0  # on disk only
+
+    def piece_ends(self) -> list[int]:
+        """Where each piece ends in the stream's body."""
+        return list(accumulate(self.sizes or [len(self.data)], initial=self.offset))[1:]
+
+    def piece_times(self) -> list[int] | None:
+        if self.t is None:
+            return None
+        return list(accumulate(self.delays, initial=self.t))[1:] or [self.t] * (len(self.sizes) or 1)
+
+    def pieces(self) -> Iterator["Piece"]:
+        times, partial, at = self.piece_times(), set(self.partial), 0
+        for index, size in enumerate(self.sizes or [len(self.data)]):
+            yield Piece(times[index] if times else None, self.data[at : at + size], index not in partial)
+            at += size
+
+
+class Piece(Struct, gc=False):
+    """Bytes that arrived together."""
+
+    t: int | None
+    data: bytes
+    ends_http_chunk: bool = True
+
+
+class Close(_Record, tag="close"):
+    stream: StreamNumber
+    how: str  # an Ending; kept open so that a later one still reads
+    reason: str = ""
+
+    @property
+    def is_broken(self) -> bool:
+        return self.how in ("cut", "timeout", "error", "died")
+
+
+class Note(_Record, tag="note"):
+    """What the recorder did or saw. Code goes by `kind` and `data`, and never by a sentence in `text`."""
+
+    if TYPE_CHECKING:
+        kind: NoteKind
+    else:
+        kind: str  # so that a kind from a later version still reads
+    text: str = ""
+    level: str = "info"
+    stream: StreamNumber | None = None
+    channel: str = ""  # the side channel whose pane should show it
+    data: Any = None
+
+
+class Log(_Record, tag="log"):
+    text: str = ""
+
+
+class Gap(_Record, tag="gap"):
+    stream: StreamNumber | None = None
+    size: Amount = 0
+    reason: str = ""
+
+
+class Trailer(_Record, tag="end"):
+    reason: str = ""
+
+
+Record: TypeAlias = Request | RequestChunk | Sent | Response | Chunk | Close | Note | Log | Gap | Trailer
+
+
+def describe_close(close: Close) -> str:
+    ending = _ENDINGS.get(close.how, close.how)
+    return f"{ending}: {close.reason}" if close.reason else ending
+
+
+def decode_headers(raw: Iterable[tuple[bytes, bytes]]) -> Headers:
+    return [(name.decode("latin-1"), value.decode("latin-1")) for name, value in raw]

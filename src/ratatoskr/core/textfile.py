@@ -1,0 +1,14 @@
+"""Read a text file that a user wrote, such as a profile, a script or a set of prompts."""
+
+from pathlib import Path
+
+from ratatoskr.core.errors import RatatoskrError, cannot
+
+
+def read_text(path: Path) -> str:
+    """The file's text: UTF-8, with or without a byte-order mark. Raises RatatoskrError if it cannot be had."""
+    try:
+        with cannot(f"read {path}"):
+            return path.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise RatatoskrError(f"{path} is not UTF-8; save it as UTF-8") from None

@@ -1,0 +1,71 @@
+"""Decompress gzip, deflate, zstd and Brotli as the bytes arrive, a few MiB of output at a time."""
+
+import zlib
+from collections.abc import Iterator
+
+import brotli
+import zstandard
+
+from ratatoskr.core.limits import MIB
+
+CODINGS = ("gzip", "x-gzip", "deflate", "br", "zstd")  # as `Content-Encoding` names them
+DECODING_ERRORS = (zlib.error, brotli.error, zstandard.ZstdError)
+
+_ZSTD_SLICE = 128  # the library has no cap on output, and 4 bytes can stand for 128 KiB
+
+
+class Inflater:
+    """Decompresses one gzip member, zstd frame or other stream. Once it is `finished`, `unused` is what followed."""
+
+    def __init__(self, coding: str, start: bytes) -> None:
+        """`start` is the first input: `deflate` should have a zlib wrapper, and some servers leave it off."""
+        self.finished = False
+        self.unused = b""
+        if coding == "br":
+            self._brotli, self.feed = brotli.Decompressor(), self._feed_brotli
+        elif coding == "zstd":
+            self._zstd, self.feed = zstandard.ZstdDecompressor().decompressobj(), self._feed_zstd
+        else:
+            bits = 31 if coding != "deflate" else 15 if start[0] & 0x0F == zlib.DEFLATED else -15
+            self._zlib, self.feed = zlib.decompressobj(bits), self._feed_zlib
+
+    def _feed_zlib(self, data: bytes) -> Iterator[bytes]:
+        output = b""
+        while (data or len(output) == MIB) and not self._zlib.eof:
+            yield (output := self._zlib.decompress(data, MIB))
+            data = self._zlib.unconsumed_tail
+        self.finished, self.unused = self._zlib.eof, self._zlib.unused_data
+
+    def _feed_brotli(self, data: bytes) -> Iterator[bytes]:
+        while not self.finished:
+            yield (output := self._brotli.process(data, output_buffer_limit=MIB))
+            self.finished, data = self._brotli.is_finished(), b""
+            if not output and self._brotli.can_accept_more_data():
+                return
+
+    def _feed_zstd(self, data: bytes) -> Iterator[bytes]:
+        for at in range(0, len(data), _ZSTD_SLICE):
+            yield self._zstd.decompress(data[at : at + _ZSTD_SLICE])
+            if self._zstd.eof:
+                self.finished, self.unused = True, self._zstd.unused_data + data[at + _ZSTD_SLICE :]
+                return
+
+
+class ContentCoding:
+    """Undoes one of `CODINGS` over a whole body, which may be several members or frames in a row."""
+
+    def __init__(self, coding: str) -> None:
+        self._coding = coding
+        self._member: Inflater | None = None
+
+    @property
+    def finished(self) -> bool:
+        """Whether the body may end here."""
+        return self._member is not None and self._member.finished
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        while data:
+            if self._member is None or self._member.finished:
+                self._member = Inflater(self._coding, data)
+            yield from filter(None, self._member.feed(data))
+            data = self._member.unused

@@ -1,0 +1,105 @@
+"""Every dialect and named profile: ours in code, ours in TOML, and those that installed packages add.
+
+Each kind is loaded only when those before it did not answer, because it costs more to load.
+"""
+
+from collections.abc import Callable, Collection, Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from ratatoskr.core.crash import crash_site
+from ratatoskr.core.safetext import safe_line
+from ratatoskr.dialects.base import Dialect
+from ratatoskr.dialects.builtin import DIALECTS
+
+_FILES = {path.stem: path for path in sorted(Path(__file__).with_name("builtin").glob("*.toml"))}
+BUILTIN = tuple(_FILES)
+# Tried in this order on a server whose URL does not say what it is.
+PROBED = ("worldtree", "openai-chat", "ollama", "adk", "agno", "langgraph")
+_T = TypeVar("_T")
+
+
+def dialects() -> Iterator[Dialect]:
+    """In the order in which detection tries them."""
+    yield from DIALECTS.values()
+    yield from _table_dialects(BUILTIN)
+    yield from _installed_dialects()
+    yield from _table_dialects(tuple(_installed_profiles()))
+
+
+def dialect_named(name: str) -> Dialect | None:
+    return next((dialect for dialect in dialects() if dialect.name == name), None)
+
+
+def profile_names() -> Iterator[str]:
+    yield from BUILTIN
+    yield from _installed_profiles()
+
+
+def profile_source(name: str) -> str:
+    """The TOML of one of `profile_names`."""
+    return _FILES[name].read_text("utf-8") if name in _FILES else _installed_profiles()[name]
+
+
+@cache
+def _table_dialects(names: tuple[str, ...]) -> list[Dialect]:
+    from ratatoskr.dialects.profiles.reading import table_dialects
+
+    return table_dialects(names)
+
+
+@cache
+def _installed_dialects() -> list[Dialect]:
+    return [
+        replace(each, name=name, detects=_guarded(name, each.detects), read_request=_guarded(name, each.read_request))
+        for name, each in _load("ratatoskr.dialects", Dialect, taken=[*DIALECTS, *BUILTIN])
+    ]
+
+
+@cache
+def _installed_profiles() -> dict[str, str]:
+    """The TOML of each, by name."""
+    return dict(_load("ratatoskr.profiles", str, taken=BUILTIN))
+
+
+@cache
+def warn(problem: str) -> None:
+    """Say it once. The command goes on, since its recording may have nothing to do with the plug-in."""
+    import logging
+
+    logging.getLogger("ratatoskr").warning("ratatoskr: %s", safe_line(problem, 400))
+
+
+def _load(group: str, kind: type[_T], taken: Collection[str]) -> Iterator[tuple[str, _T]]:
+    """Each entry point's name and value. A broken one is named and left out."""
+    from importlib.metadata import entry_points
+
+    seen = set(taken)
+    for entry in entry_points(group=group):
+        try:
+            value = entry.load()
+            if entry.name in seen:
+                raise ValueError("its name is taken")
+            if not isinstance(value, kind):
+                raise TypeError(f"expected a {kind.__name__}, found a {type(value).__name__}")
+        except Exception as error:
+            package = entry.dist.name if entry.dist else entry.module
+            warn(f"the plug-in {entry.name} of {package} ({entry.value}) is left out: {type(error).__name__}: {error}")
+        else:
+            seen.add(entry.name)
+            yield entry.name, value
+
+
+def _guarded(name: str, recognise: Callable[..., Any]) -> Callable[..., Any]:
+    """A plug-in is asked about everyone's events and requests. One that it raises on is not its own."""
+
+    def guarded(*arguments: Any) -> Any:
+        try:
+            return recognise(*arguments)
+        except Exception as error:
+            warn(f"the plug-in {name} failed on an event or a request, which is read without it: {crash_site(error)}")
+
+    return guarded

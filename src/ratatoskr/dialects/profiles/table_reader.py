@@ -1,0 +1,256 @@
+"""Read a reply by the rules of a profile's table."""
+
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Any
+
+from msgspec import Struct
+
+from ratatoskr.core import jsontext
+from ratatoskr.core.jsontext import Json, JsonObject, as_object
+from ratatoskr.core.pointer import Candidates, each, leaves, lookup, pick
+from ratatoskr.core.safetext import safe_line
+from ratatoskr.core.wire.items import Item
+from ratatoskr.dialects import facts
+from ratatoskr.dialects.base import DONE, EventRun, LastRead, ReplyReader, error_message
+from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.facts import End, Error, Fact, Finding, Text, Thinking
+from ratatoskr.dialects.profiles import table_rules as rules
+from ratatoskr.dialects.profiles.repeats import CallsSoFar, TextSoFar, UsageSoFar
+from ratatoskr.dialects.profiles.selecting import Selected, Selection
+from ratatoskr.dialects.profiles.table_rules import DONE_MARKER, UNNAMED, Table
+
+_CLOSING = ("usage", "finish", "error", "cancelled", "done")
+
+
+def event_name(table: Table, name: str, value: Json) -> str:
+    """The name that the rules go by: the `event:` line, or else the one inside the JSON."""
+    return name if name and name != UNNAMED else pick(value, table.name_at, str) or UNNAMED
+
+
+def is_among(name: str, events: Candidates) -> bool:
+    """A `*` in an event's name stands for any text."""
+    return any(name == event or ("*" in event and fnmatchcase(name, event)) for event in each(events))
+
+
+class EventPlan(Struct):
+    """What a table says about the events of one name."""
+
+    selections: list[Selection[Any]]
+    panes: list[str]
+    is_ignored: bool
+    is_plain_text: bool  # its data may be the text itself
+    has_loops: bool
+
+
+class Rulebook:
+    """A table, with its rules looked up by event name."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self.plan = lru_cache(256)(self._plan)
+        self._selections = [Selection(key, rule) for key, rule in table.rules()]
+        self.repeated = {key for key in ("text", "thinking") if any(rule.whole for rule in table.of(key))}
+
+    def _plan(self, name: str) -> EventPlan:
+        found = [one for one in self._selections if is_among(name, one.rule.event)]
+        return EventPlan(
+            found,
+            [pane for pane, events in self.table.panes.items() if is_among(name, events)],
+            is_among(name, self.table.ignore),
+            any(one.rule.needs == "text" and "" in one.rule.fields()["text"] for one in found),
+            any(one.loops for one in found),
+        )
+
+
+class TableReader(ReplyReader):
+    def __init__(self, book: Rulebook, ask: Ask | None) -> None:
+        super().__init__(ask)
+        self._book, self._table = book, book.table
+        self._reported: set[tuple[str, str]] = set()
+        self._phase: tuple[int, str] | None = None
+        self._texts = {key: TextSoFar() for key in book.repeated}
+        self._calls = CallsSoFar(in_pieces=bool(book.table.tool_arguments))
+        self._usage = UsageSoFar()
+        self._named: dict[str, str] = {}  # the model and the session, which every event may repeat
+
+    def facts_in(self, item: Item) -> Iterable[Fact]:
+        """In a home-made API an event's data may also be a list, plain text, a JSON string, or nothing."""
+        name = item.name or UNNAMED
+        plan = self._book.plan(name)
+        if item.data.strip() == DONE:
+            is_end = any(
+                is_among(event, rule.event) for rule in self._table.of("done") for event in (DONE_MARKER, name)
+            )
+            return [*self._calls.settle(), End()] if is_end else []
+        is_unread = name in self._table.ignore or (plan.is_ignored and not plan.selections)
+        if name != UNNAMED and is_unread and not plan.panes:
+            return ()
+        if item.data.lstrip().startswith(b"{"):
+            if not plan.is_plain_text or isinstance(jsontext.loads_or(item.data), dict):
+                return super().facts_in(item)
+            return self.named_event(name, item.text)
+        value = jsontext.loads_or(item.data)
+        if plan.is_plain_text:
+            return self.named_event(name, value if isinstance(value, str) else item.text)
+        if isinstance(value, list):
+            return self.named_event(event_name(self._table, name, value), value)
+        is_bare = (plan.selections or plan.panes) and all(one.key in _CLOSING for one in plan.selections)
+        return self.named_event(name, item.text) if item.name and is_bare else super().facts_in(item)
+
+    def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
+        return self.named_event(event_name(self._table, name, value), value)
+
+    def document(self, value: JsonObject) -> Iterator[Fact]:
+        if events := pick(value, self._table.folded_at, list):
+            for event in events:
+                yield from self.event("", as_object(event))
+        elif self._book.plan(event_name(self._table, "", value)).selections:
+            yield from self.event("", value)
+        else:
+            for rule in self._table.of("text"):
+                yield from (fact for one in Selection("text", rule)(value) for fact in self._text("text", rule, one))
+
+    def ending(self, clean: bool) -> Iterable[Fact]:
+        if not clean:
+            return []
+        return [*self._calls.settle(), *([] if self._table.done else [End()])]
+
+    def starts_run(self, last: LastRead) -> bool:
+        """If only rules for deltas apply, and the text is not what picks them."""
+        found = self._book.plan(event_name(self._table, last.item.name, last.value))
+        are_deltas = all(one.rule.needs == "text" and not getattr(one.rule, "whole", 0) for one in found.selections)
+        if not last.is_one_delta or not are_deltas or found.has_loops:
+            return False
+        conditions = (pointer for one in found.selections for pointer in one.rule.when | one.rule.unless)
+        picking = [pointer.partition("/*")[0] for pointer in (*each(self._table.name_at), *conditions)]
+        picked = [leaf for pointer in picking for _, leaf in leaves(lookup(last.value, pointer))]
+        return not any(leaf is last.facts[0].text for leaf in picked)  # type: ignore[union-attr]
+
+    def may_vary(self, pointer: str) -> bool:
+        """If no pointer of the table starts with the same key."""
+        return f"/{pointer.split('/')[1]}" not in (table := repr(self._table)) and "'/*" not in table
+
+    def take_run(self, last: LastRead, run: EventRun) -> bool:
+        if texts := self._texts.get(type(run.delta).__name__.lower()):
+            texts.extend(run.texts)
+        return True
+
+    def named_event(self, name: str, value: Json) -> Iterator[Fact]:
+        plan = self._book.plan(name)
+        yield from map(facts.Aside, plan.panes)
+        if name == "error" and not plan.selections:
+            yield Error(error_message(value), value)
+        elif not (plan.selections or plan.panes or plan.is_ignored):
+            yield from self._once("unknown-event", name, f"the profile has no event named {safe_line(name, 40)}")
+        selected = [(one, item) for one in plan.selections for item in one(value)]
+        if plan.has_loops:  # the items of a list are read in their own order
+            selected.sort(key=lambda pair: (True, ()) if pair[0].key in _CLOSING else (False, pair[1].place))
+        is_read = False
+        for one, item in selected:
+            for fact in self._apply(one.key, one.rule, item, value):
+                is_read = True
+                yield fact
+        if not is_read and name != UNNAMED and not any(one.is_conditional for one in plan.selections):
+            needy = [(one, item) for one, item in selected if one.rule.needs]
+            if needy and not any(finds(one.rule, item) for one, item in needy):
+                yield from self._finds_nothing(needy[0][0].key, needy[0][0].rule, value)
+
+    def _finds_nothing(self, key: str, rule: rules.EventRule, value: Json) -> Iterator[Fact]:
+        wanted, seen = ", ".join(rule.fields()[rule.needs]), safe_line(jsontext.display(value), 60)
+        return self._once("unexpected-shape", key, f"events.{key}.{rule.needs} ({wanted}) finds nothing in {seen}")
+
+    def _once(self, code: facts.Code, subject: str, evidence: str) -> Iterator[Fact]:
+        if (code, subject) not in self._reported:
+            self._reported.add((code, subject))
+            yield Finding(code, evidence)
+
+    def _apply(self, key: str, rule: rules.EventRule, item: Selected, value: Json) -> Iterator[Fact]:
+        match rule:
+            case rules.TextEventRule():
+                yield from self._text(key, rule, item)
+            case rules.ToolArgumentsRule() if (text := item.pick(rule.text, str)) is not None:
+                yield self._calls.piece(item.text(rule.id), item.text(rule.index), text)
+            case rules.ToolStartRule() if item.text(rule.name) or item.text(rule.id):
+                call = item.text(rule.id), item.text(rule.name), item.text(rule.index), item.pick(rule.arguments)
+                yield from self._calls.start(*call, is_partial=rule.partial)
+            case rules.ToolResultRule():
+                yield from self._tool_result(rule, item, value)
+            case rules.PhaseRule() if phase := item.text(rule.name):
+                yield facts.Phase(phase)
+                yield from self._check_order(rule, phase)
+            case rules.NameRule() | rules.SessionRule() if name := item.text(rule.fields()[rule.needs]):
+                if self._named.get(key) != name:
+                    self._named[key] = name
+                    yield facts.Model(name) if key == "model" else facts.Handle("session", name)
+            case rules.UsageRule():
+                yield from self._counts(rule, item, value)
+            case rules.ErrorRule():
+                message = item.pick(rule.message)
+                # Where events share a name, only the message tells an error from the rest.
+                if message or rule.when or all(len(self._book.plan(e).selections) == 1 for e in each(rule.event)):
+                    yield from (*self._calls.settle(), Error(error_message(message or value), value))
+            case rules.EndRule():
+                yield from self._calls.settle()
+                if reason := item.text(rule.reason):
+                    yield facts.Finish(reason)
+                if key != "finish":
+                    yield End(cancelled=key == "cancelled")
+
+    def _text(self, key: str, rule: rules.TextEventRule, item: Selected) -> Iterator[Fact]:
+        if (text := item.pick(rule.text, str)) is None:
+            return
+        if key == "prompt":
+            yield from (facts.Into("", "user"), Text(text), facts.Into(""))
+            return
+        if rule.whole:
+            whole, text = text, self._texts[key].new_in(item.text(rule.id), text)
+            if text is None:
+                yield Finding("snapshot-mismatch", f"the whole {key} differs from its deltas: {safe_line(whole, 60)}")
+            if not text:
+                return
+        elif text and key in self._texts:
+            self._texts[key].add(item.text(rule.id), text)
+        yield Text(text) if key == "text" else Thinking(text)
+
+    def _tool_result(self, rule: rules.ToolResultRule, item: Selected, value: Json) -> Iterator[Fact]:
+        result, error = item.pick(rule.result), item.pick(rule.error)
+        if result is None and not error:
+            if each(rule.event) == [UNNAMED] or any("*" in pointer for pointer in each(rule.result)):
+                return
+            if not finds(rule, item):
+                yield from self._finds_nothing("tool_result", rule, value)
+            result = value  # a wrong guess at the field loses a label, not the data
+        failed = bool(error or (rule.failed and item.meets_all(rule.failed)))
+        found = facts.ToolResult(item.text(rule.id), error if result is None else result, failed, item.text(rule.name))
+        yield from self._calls.result(found)
+
+    def _counts(self, rule: rules.UsageRule, item: Selected, value: Json) -> Iterator[Fact]:
+        counts = item.pick(rule.input_tokens, int), item.pick(rule.output_tokens, int)
+        if counts == (None, None):
+            return
+        pointer = next(at for at in (*each(rule.output_tokens), *each(rule.input_tokens)) if item.at(at) is not None)
+        usage = facts.Usage(*counts, item.at(pointer.rpartition("/")[0]))
+        if rule.id == []:
+            yield facts.Usage(*counts, as_object(value).get("usage", value))
+        else:
+            yield self._usage.add(item.text(rule.id) or jsontext.dumps(value), usage)
+
+    def _check_order(self, rule: rules.PhaseRule, phase: str) -> Iterator[Fact]:
+        rank = next((rank for rank, group in enumerate(rule.order) if phase in each(group)), None)
+        if rank is None:
+            if rule.order:
+                yield from self._once("unknown-event", phase, f"the profile has no phase named {safe_line(phase, 40)}")
+            return
+        if self._phase and rank < self._phase[0]:
+            yield Finding("phase-out-of-order", f"{phase} comes after {self._phase[1]}")
+        self._phase = rank, phase
+
+
+def finds(rule: rules.Selector, item: Selected) -> bool:
+    """Whether the field that the rule needs is there."""
+    if isinstance(rule, rules.ToolResultRule):
+        return any(map(item.has, each(rule.result))) or bool(item.pick(rule.error))
+    kind = str if rule.needs == "text" else (str, int)
+    return not rule.needs or item.pick(rule.fields()[rule.needs], kind) is not None

@@ -1,0 +1,110 @@
+"""Sort the values in a log into requests and their replies. The dialects say which is which, and where a reply ends."""
+
+import re
+from collections.abc import Iterator
+
+from ratatoskr.core import units
+from ratatoskr.core.jsontext import Json, JsonObject, as_object
+from ratatoskr.core.records import Close, Record, Request
+from ratatoskr.core.wire.items import EVENT, Item
+from ratatoskr.dialects.base import DONE, Dialect, ReplyReader
+from ratatoskr.dialects.builtin import DIALECTS
+from ratatoskr.dialects.facts import End, Error, Fact, Finish, Model, Text, Thinking, ToolStart, Usage
+from ratatoskr.recording.importers.bodies import as_one_chunk, to_text
+from ratatoskr.recording.importers.conversion import Conversion
+from ratatoskr.recording.importers.log_values import LoggedValue, compact, values_in
+
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+
+
+class _LoggedTurn:
+    def __init__(self, request: bytes = b"") -> None:
+        self.request = request
+        self.events: list[LoggedValue] = []
+        self.unread = 0  # values in the middle of the reply
+        self._reader: ReplyReader | None = None
+        self.has_finished = self._has_failed = self._has_ended = False
+
+    def is_over_before(self, event: LoggedValue, dialect: Dialect | None) -> bool:
+        """A log may lack a reply's end, so after a finish or an error, an event that could open a reply does so."""
+        if event.data == DONE or not (self.has_finished or self._has_ended):
+            return False
+        if self._has_ended:
+            return True
+        is_same = not self._has_failed and (ids := _ids_in(event)) and ids == _ids_in(self.events[-1])
+        kinds = set(map(type, _facts(dialect.reader(None), event))) if dialect and not is_same else set()
+        is_opening = Model in kinds and (self._has_failed or not kinds & {Usage, Finish})
+        return is_opening or bool(kinds & {Text, Thinking, ToolStart})
+
+    def resembles(self, value: JsonObject) -> bool:
+        """Some events show no dialect by themselves, but are an error, or have a `type` as those before them do."""
+        has_types = bool(self.events) and "type" in as_object(self.events[0].value)
+        return not self._has_ended and (("type" in value and has_types) or value.keys() == {"error"})
+
+    def add(self, event: LoggedValue, dialect: Dialect | None) -> None:
+        self._reader = self._reader or (dialect.reader(None) if dialect else None)
+        facts = _facts(self._reader, event) if self._reader else []
+        self.has_finished |= any(isinstance(fact, Finish | Error) for fact in facts)
+        self._has_failed |= any(isinstance(fact, Error) for fact in facts)
+        self._has_ended |= event.data == DONE or any(isinstance(fact, End) for fact in facts)
+        self.events.append(event)
+
+    def records(self, stream: int) -> Iterator[Record]:
+        """SSE if the log kept the events' names, or else JSON lines, which need none. One line would be a document."""
+        if any(each.name for each in self.events) or (len(self.events) == 1 and self.events[0].is_field):
+            names = (f"event: {each.name}\n".encode() if each.name else b"" for each in self.events)
+            body = b"".join(
+                b"%bdata: %b\n\n" % (name, each.data) for name, each in zip(names, self.events, strict=True)
+            )
+        else:
+            body = b"".join(each.data + b"\n" for each in self.events)
+        yield Request(None, stream, "POST" if self.request else "", body=self.request)
+        yield from as_one_chunk([body], stream)
+        yield Close(None, stream, "unknown")
+
+
+def log_records(text: bytes, conversion: Conversion) -> Iterator[Record] | None:
+    """None if no event is found."""
+    turns = _turns(values_in(_COLOUR.sub("", to_text(text)).replace("\r\n", "\n")))
+    if not (events := [each for turn in turns for each in turn.events]):
+        return None
+    what = "printed objects" if any(each.is_printed for each in events) else "a log"
+    conversion.warn(
+        f"rebuilt {units.counted(len(events), 'event')} from {what}, so the framing is not the server's and there are "
+        "no times; `ratatoskr run -- COMMAND` records the real stream"
+    )
+    if unread := sum(turn.unread for turn in turns):
+        conversion.warn(
+            f"left out {units.counted(unread, 'value')} among the events, cut short or not readable as data"
+        )
+    return (record for stream, turn in enumerate(turns) for record in turn.records(stream))
+
+
+def _turns(values: Iterator[LoggedValue]) -> list[_LoggedTurn]:
+    turns, name = [_LoggedTurn()], ""
+    for found in values:
+        found.name, name, value = name, found.name, as_object(found.value)
+        dialect = next((each for each in DIALECTS.values() if each.detects(found.name, value)), None)
+        if found.data and (dialect or found.is_field or turns[-1].resembles(value)):
+            if turns[-1].is_over_before(found, dialect):
+                turns.append(_LoggedTurn())
+            turns[-1].add(found, dialect)
+        elif not (found.data or name):
+            turns[-1].unread += bool(turns[-1].events) and not turns[-1].has_finished
+        elif (request := _request_in(value)) and (turns[-1].events or turns[-1].request != request):
+            turns.append(_LoggedTurn(request))  # unless another layer has just logged the same
+    return [turn for turn in turns if turn.request or turn.events]
+
+
+def _ids_in(event: LoggedValue) -> list[Json]:
+    return [value for key, value in as_object(event.value).items() if key.lower().endswith("id")]
+
+
+def _facts(reader: ReplyReader, event: LoggedValue) -> list[Fact]:
+    return reader.read(Item(EVENT, 0, 0, event.data, event.name))
+
+
+def _request_in(value: JsonObject) -> bytes:
+    """Several vendors' SDKs log a request's body among its options."""
+    body = as_object(value.get("json_data")) or value
+    return compact(body) if any(dialect.read_request("", body) for dialect in DIALECTS.values()) else b""

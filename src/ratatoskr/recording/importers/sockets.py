@@ -1,0 +1,71 @@
+"""The messages of a WebSocket or of stdio, as records: each turn among them is a stream of its own."""
+
+from collections.abc import Callable
+
+from ratatoskr.core import jsontext
+from ratatoskr.core.jsontext import Json
+from ratatoskr.core.records import Chunk, Close, Ending, Record, Request, Sent
+from ratatoskr.dialects.builtin import DIALECTS
+from ratatoskr.dialects.sockets import Belonging, TurnFinder
+
+_MESSAGES_TO_DETECT_IN = 4
+
+
+class SocketRecords:
+    """`socket` is the number of the socket's own stream, and `method` is what its turns have for one."""
+
+    def __init__(
+        self, socket: int, method: str, url: str, next_stream: Callable[[], int], finder: TurnFinder | None = None
+    ) -> None:
+        self._socket, self._method, self._url, self._next_stream = socket, method, url, next_stream
+        self._finder = finder or TurnFinder()
+        self._tries = 0 if finder else _MESSAGES_TO_DETECT_IN
+        self.open: dict[int, int] = {}  # by turn, its stream
+        self._heard: int | None = None  # when the server last spoke
+
+    def sent(self, t: int | None, data: bytes, *, binary: bool = False) -> list[Record]:
+        value = jsontext.loads_or(data)
+        records = [*self._detect(value), Sent(t, self._socket, data, binary)]
+        if (value is not None or not binary) and (place := self._finder.sent(value)):
+            records += [] if self._finder.has_terminal_events else self._end_turns(t, "complete")
+            records += self._opened(t, place, data if place.request is value else None)
+            records += [Close(t, self.open.pop(place.turn), "client-closed")] if place.ends else []
+        return records
+
+    def received(self, t: int | None, data: bytes, *, binary: bool = False) -> list[Record]:
+        value, self._heard = jsontext.loads_or(data), t
+        records = self._detect(value)
+        if not (place := self._finder.received(value)):
+            return [*records, Chunk(t, self._socket, data, binary=binary)]
+        records += [*self._opened(t, place), Chunk(t, self.open[place.turn], data, binary=binary)]
+        return [*records, Close(t, self.open.pop(place.turn), "complete")] if place.ends else records
+
+    def close(self, t: int | None, how: Ending, reason: str = "", *, is_orderly: bool = False) -> list[Record]:
+        """End the turns still open. With no terminal event to wait for, an orderly close is how a turn ends."""
+        if is_orderly and not self._finder.has_terminal_events:
+            return self._end_turns(t, "complete")
+        return self._end_turns(t, how, reason)
+
+    def _end_turns(self, t: int | None, how: Ending, reason: str = "") -> list[Record]:
+        streams, self.open = self.open.values(), {}
+        t = self._heard if how == "complete" and self._heard else t
+        self._heard = None
+        return [Close(t, stream, how, reason) for stream in streams]
+
+    def _opened(self, t: int | None, place: Belonging, body: bytes | None = None) -> list[Record]:
+        if place.turn in self.open:
+            return []
+        if body is None:
+            body = b"" if place.request is None else jsontext.dumps(place.request, compact=True).encode()
+        stream = self.open[place.turn] = self._next_stream()
+        return [Request(t, stream, self._method, self._url, body=body, socket=self._socket)]
+
+    def _detect(self, value: Json) -> list[Record]:
+        if not (self._tries and isinstance(value, dict)):
+            return []
+        self._tries -= 1
+        finder = next(filter(None, (dialect.socket_turns(value) for dialect in DIALECTS.values())), None)
+        if finder is None:
+            return []
+        self._finder, self._tries = finder, 0
+        return self._end_turns(self._heard, "complete")

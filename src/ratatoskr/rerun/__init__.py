@@ -1,1 +1,0 @@
-"""Run it again: a whole application, or one turn."""

@@ -1,0 +1,133 @@
+"""Open a TCP connection to a host: directly, or through the proxy that the user's variables name."""
+
+import asyncio
+import base64
+import os
+import re
+import socket
+import sys
+from contextlib import suppress
+from functools import partial
+from ipaddress import ip_address, ip_network
+from typing import NamedTuple
+from urllib.parse import SplitResult, unquote, urlsplit
+
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.wire.headers import Headers
+from ratatoskr.core.wire.http1 import HeadReader, Malformed, encode_head
+
+PORTS = {"http": 80, "https": 443}
+_NEXT_ADDRESS_SECONDS = 0.25
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+class UsersProxy(NamedTuple):
+    address: Address
+    headers: Headers  # its login, if it has one
+
+
+def split_url(url: str, what: str) -> tuple[SplitResult, Address]:
+    """A URL's parts, and its address in ASCII. Errors leave the URL out, as it may hold a password."""
+    try:
+        parts = urlsplit(url)
+        host, port = (parts.hostname or "").encode("idna").decode(), parts.port
+    except ValueError:
+        raise RatatoskrError(f"{what} has a host or port that is not valid") from None
+    if parts.scheme not in PORTS or not re.fullmatch(r"[\w.:%-]+", host):
+        raise RatatoskrError(f"{what} must be a URL such as https://api.example.com or http://127.0.0.1:8080")
+    return parts, Address(host, PORTS[parts.scheme] if port is None else port)
+
+
+def basic_login(user: str, password: str) -> str:
+    return f"Basic {base64.b64encode(f'{user}:{password}'.encode(errors='replace')).decode()}"
+
+
+def users_proxy(scheme: str, to: Address | None = None) -> UsersProxy | None:
+    """The proxy for URLs of this scheme, unless `NO_PROXY` lists the address."""
+    if sys.platform == "linux" and not any(name.lower().endswith("_proxy") for name in os.environ):
+        return None
+    from urllib.request import getproxies, proxy_bypass  # slow to import
+
+    proxies = getproxies()
+    name = scheme if scheme in proxies else "all"
+    if name not in proxies or (to and (proxy_bypass(str(to)) or _is_in_a_range(to.host, proxies.get("no", "")))):
+        return None
+    url, variable = proxies[name], f"{name.upper()}_PROXY"
+    if "://" in url and not url.lower().startswith("http://"):
+        raise RatatoskrError(f"{variable} must be an http:// proxy; to go around it, put the upstream in NO_PROXY")
+    parts, address = split_url(url if "://" in url else f"http://{url}", variable)
+    login = basic_login(unquote(parts.username), unquote(parts.password or "")) if parts.username else ""
+    return UsersProxy(address, [("Proxy-Authorization", login)] if login else [])
+
+
+def _is_in_a_range(host: str, exempt: str) -> bool:
+    for entry in exempt.replace(",", " ").split():
+        with suppress(ValueError):
+            if ip_address(host) in ip_network(entry, strict=False):
+                return True
+    return False
+
+
+async def dial(to: Address, via: UsersProxy | None = None) -> socket.socket:
+    """A connected socket, from which nothing that `to` sent has been read."""
+    connection = await _connected(via.address if via else to)
+    try:
+        if via:
+            await _open_tunnel(connection, to, via)
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+async def _connected(to: Address) -> socket.socket:
+    """Race a host's addresses, each a moment after the last. asyncio's own race leaks its socket if it is cancelled."""
+    loop, attempts = asyncio.get_running_loop(), dict[asyncio.Task[None], socket.socket]()
+    waiting = await loop.getaddrinfo(*to, type=socket.SOCK_STREAM)
+    failure: BaseException = ConnectionError()
+    try:
+        while waiting or attempts:
+            if waiting:
+                family, kind, protocol, _, address = waiting.pop(0)
+                try:
+                    (connection := socket.socket(family, kind, protocol)).setblocking(False)
+                except OSError as error:  # such as a machine with no IPv6
+                    failure = error
+                    continue
+                attempts[asyncio.create_task(loop.sock_connect(connection, address))] = connection
+            patience = _NEXT_ADDRESS_SECONDS if waiting else None
+            for ended in (await asyncio.wait(attempts, timeout=patience, return_when=asyncio.FIRST_COMPLETED))[0]:
+                if (refusal := ended.exception()) is None:
+                    return attempts.pop(ended)
+                failure = refusal
+                attempts.pop(ended).close()
+        raise failure
+    finally:
+        for attempt, connection in attempts.items():
+            if not attempt.cancel():
+                attempt.exception()  # or it is logged as never retrieved
+            attempt.add_done_callback(partial(_close, connection))
+
+
+def _close(connection: socket.socket, attempt: object) -> None:
+    connection.close()
+
+
+async def _open_tunnel(connection: socket.socket, to: Address, via: UsersProxy) -> None:
+    loop = asyncio.get_running_loop()
+    await loop.sock_sendall(connection, encode_head(f"CONNECT {to} HTTP/1.1", [("Host", str(to)), *via.headers]))
+    heads, head = HeadReader(request=False), None
+    try:
+        while head is None and (byte := await loop.sock_recv(connection, 1)):
+            head, _ = heads.feed(byte)
+    except Malformed:
+        raise ConnectionError("its answer is not HTTP") from None
+    if head is None or head.status // 100 != 2:
+        raise ConnectionError(f"it answered {head.status} {head.reason}" if head else "it closed the connection")

@@ -1,0 +1,135 @@
+"""The routes of a forward proxy: who may use it, where each request goes, and what was not recorded."""
+
+import re
+import socket
+import ssl
+from collections.abc import Callable
+from functools import cache
+from hmac import compare_digest
+from http import HTTPStatus
+from pathlib import Path
+
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.records import HOUSEKEEPING, TURN, NoteKind
+from ratatoskr.core.wire.headers import header_value
+from ratatoskr.core.wire.http1 import Head
+from ratatoskr.dialects.clients import is_housekeeping
+from ratatoskr.server.net.authority import Authority
+from ratatoskr.server.net.dialing import Address, dial, users_proxy
+from ratatoskr.server.net.loopback import is_loopback
+from ratatoskr.server.net.tls import trusting
+from ratatoskr.server.net.upstream import Reachable, Upstream, reaching
+from ratatoskr.server.proxy.exchange import Destination
+from ratatoskr.server.proxy.journal import Journal
+from ratatoskr.server.proxy.relay import RefusedRequest
+from ratatoskr.server.proxy.reverse import retargeted
+from ratatoskr.server.proxy.scope import Scope
+
+_ABSOLUTE = re.compile(r"(?i)(?:http|ws)(s?)://([^/?#]+)(.*)")
+_REDIRECTED = re.compile(r"/(\w+)/(\d{1,4})((?:[/?].*)?)", re.ASCII)
+_WHAT_TO_TRUST = "Have it trust the file that $SSL_CERT_FILE names, or give it the URL in a base-URL variable"
+
+
+class ForwardRoutes:
+    """A rerun sets `stand_in`, to answer in a recorded server's place, and `is_offline`, to keep to loopback."""
+
+    def __init__(self, scope: Scope, authority: Authority, bundle: Path, own: Address, journal: Journal) -> None:
+        self.stand_in: Callable[[Upstream], Reachable] = lambda upstream: upstream
+        self.is_offline = False
+        self.passed: dict[Address, None] = {}  # the hosts that were tunnelled
+        self._scope, self._authority, self._own, self._journal = scope, authority, own, journal
+        self._trust = cache(lambda _: _trusting_too(bundle))
+        self._upstreams: dict[str, Upstream] = {}
+        self._is_heard: dict[Address, bool] = {}  # for each host that was decrypted, whether a request came
+        self._noted: set[str] = set()
+
+    def admit(self, head: Head) -> None:
+        login = header_value(head.headers, "proxy-authorization")
+        if not compare_digest(login.encode(), self._scope.login.encode()):
+            why = "this proxy serves only the command that it started, which has its login in $HTTPS_PROXY"
+            raise RefusedRequest(HTTPStatus.PROXY_AUTHENTICATION_REQUIRED, why)
+
+    def looks_into(self, address: Address) -> bool:
+        return address == self._own or self._scope.records(address)
+
+    def context_for(self, address: Address) -> ssl.SSLContext:
+        self._is_heard.setdefault(address, False)
+        return self._authority.context_for(address.host)
+
+    def route(self, origin: str | None, head: Head) -> Destination:
+        """`origin` is that of the tunnel in which the request came, if it did."""
+        target, own = head.target, f"http://{self._own}"
+        if absolute := _ABSOLUTE.fullmatch(target):
+            if origin is None and absolute[2] != str(self._own):
+                self.admit(head)
+            origin = origin or f"http{absolute[1].lower()}://{absolute[2]}"
+            target = absolute[3]
+        is_redirected = origin in (None, own)
+        if origin is None or origin == own:
+            origin, target = self._redirected(target)
+        upstream = self._upstream(origin)
+        address, target = Address(upstream.host, upstream.port), target if target[:1] in ("/", "*") else f"/{target}"
+        head = retargeted(head, target, upstream.authority if is_redirected else None, for_a_server=True)
+        if not self._scope.records(address):
+            self._pass(address)
+            return Destination(upstream, head, role=None)
+        self._is_heard[address] = True
+        is_aside = is_housekeeping(head.method, address.host, target.partition("?")[0])
+        return Destination(self.stand_in(upstream), head, HOUSEKEEPING if is_aside else TURN)
+
+    async def tunnel_to(self, address: Address) -> socket.socket:
+        self._pass(address)
+        try:
+            async with reaching(str(address), via := users_proxy("https", address)):
+                return await dial(address, via)
+        except (ConnectionError, RatatoskrError) as error:
+            raise RefusedRequest(HTTPStatus.BAD_GATEWAY, str(error)) from None
+
+    def wanted_http2(self, address: Address) -> None:
+        advice = "Have it use HTTP/1.1: a REST transport in place of gRPC, or in Node an HTTP/1 request handler"
+        self._note("not-recorded", f"{address} was not recorded: the client speaks only HTTP/2. {advice}")
+
+    def refused_certificate(self, address: Address, how: str) -> None:
+        self._is_heard[address] = True
+        self._note("not-recorded", f"a client of {address} refused our certificate: {how}. {_WHAT_TO_TRUST}")
+
+    def note_the_silent(self) -> None:
+        """Some clients judge a certificate only after the handshake, and then just hang up."""
+        for address in (address for address, is_heard in self._is_heard.items() if not is_heard):
+            why = "sent no request, so it may have refused our certificate"
+            self._note("not-recorded", f"a client of {address} {why}. {_WHAT_TO_TRUST}")
+
+    def _redirected(self, target: str) -> tuple[str, str]:
+        found, origins = _REDIRECTED.fullmatch(target), self._scope.origins
+        if not (found and compare_digest(found[1], self._scope.secret) and int(found[2]) < len(origins)):
+            why = "the path is not under a base URL that the command was given; --keep-urls leaves those as they are"
+            raise RefusedRequest(HTTPStatus.FORBIDDEN, why)
+        return origins[int(found[2])], found[3]
+
+    def _upstream(self, origin: str) -> Upstream:
+        if origin not in self._upstreams:
+            try:
+                self._upstreams[origin] = Upstream(origin, trust=self._trust, chains_plain=True)
+            except RatatoskrError as error:
+                raise RefusedRequest(HTTPStatus.BAD_REQUEST, str(error).replace("UPSTREAM", "the URL")) from None
+        return self._upstreams[origin]
+
+    def _pass(self, address: Address) -> None:
+        if self.is_offline and not is_loopback(address.host):
+            why = f"{address} is not in the recording, and a rerun has no network without --live"
+            self._note("refused", why)
+            raise RefusedRequest(HTTPStatus.BAD_GATEWAY, why)
+        self.passed[address] = None
+        self._note("tunnelled", str(address), "info")
+
+    def _note(self, kind: NoteKind, text: str, level: str = "warning") -> None:
+        if text not in self._noted:
+            self._noted.add(text)
+            self._journal.note(kind, text, level)
+
+
+def _trusting_too(bundle: Path) -> ssl.SSLContext:
+    context = trusting(bundle)
+    if folder := ssl.get_default_verify_paths().capath:
+        context.load_verify_locations(capath=folder)
+    return context

@@ -1,0 +1,231 @@
+"""One client connection and the upstream connection that mirrors it."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from functools import partial
+from http import HTTPStatus
+from typing import TypeAlias
+
+from ratatoskr.core.records import TURN
+from ratatoskr.core.wire.beats import error_body
+from ratatoskr.core.wire.faults import Fault, error_reply, for_request
+from ratatoskr.core.wire.http1 import Head, HeadReader, Malformed, closing_reply
+from ratatoskr.server.net.link import Link, Links, explain
+from ratatoskr.server.net.playback import Holds
+from ratatoskr.server.net.upstream import Reachable
+from ratatoskr.server.proxy.exchange import Destination, Exchange
+from ratatoskr.server.proxy.injection import FaultyReply
+from ratatoskr.server.proxy.journal import Journal
+
+_MAX_WAITING_BYTES = 256 * 1024
+_TLS_HANDSHAKE = b"\x16\x03"
+
+Route: TypeAlias = Callable[[Head], Destination]
+RelayMaker: TypeAlias = Callable[[Links, Route], "Relay"]
+
+
+class RefusedRequest(Exception):
+    """Raised by a route, with the status and the reason to answer with."""
+
+
+class Relay:
+    """Requests go up one at a time; a pipelined one waits for the reply before it. When one side ends, both do."""
+
+    def __init__(self, links: Links, route: Route, journal: Journal, faults: Sequence[Fault], holds: Holds) -> None:
+        self.client = Link(links, self._from_client, self._client_ended, self._regulate, self._stop, watched=True)
+        self._new_upstream = partial(Link, links, self._from_upstream, self._upstream_ended, self._upstream_changed)
+        self._upstream, self._origin = self._new_upstream(), ""
+        self._route, self._journal, self._faults, self._holds = route, journal, faults, holds
+        self._heads: HeadReader | None = None
+        self._exchange: Exchange | None = None  # the latest
+        self._faulty: FaultyReply | None = None
+        self._inbox = b""  # from the client, and not yet looked at
+        self._outbox = bytearray()  # for the upstream, while it is being reached
+        self._connecting: asyncio.Task[None] | None = None
+        self._playing: asyncio.Task[None] | None = None
+        self._answered_itself = False
+        self._has_ended = False
+
+    def _stop(self) -> None:
+        if self._exchange and not self._exchange.closed:
+            self._exchange.close("client-closed", "the proxy was stopped")
+            # Where closing is how a body ends, only a reset tells the client that it was cut.
+            self.client.abort(reset=self._exchange.reply.ends_at_close)
+        self._end()
+
+    def _from_client(self, data: bytes) -> None:
+        self._inbox += data
+        self._advance()
+
+    def _advance(self) -> None:
+        try:
+            while self._inbox and not self._has_ended and self._take_from_inbox():
+                pass
+        except Malformed as error:
+            is_tls = error.unread.startswith(_TLS_HANDSHAKE)
+            problem = "the proxy's URL starts with http://, not https://" if is_tls else str(error)
+            self._refuse(HTTPStatus.BAD_REQUEST, f"the request is not valid HTTP/1 ({problem})")
+        except RefusedRequest as refusal:
+            self._refuse(*refusal.args)
+        if self._answered_itself and self._exchange and self._exchange.closed:
+            self._end()
+        self._regulate()
+
+    def _take_from_inbox(self) -> bool:
+        """Relay the next part of what the client sent. Returns false if it has to wait for the reply before it."""
+        exchange = self._exchange
+        if exchange is None or exchange.closed:
+            if self._answered_itself or self._faulty:
+                return False
+            self._heads = self._heads or HeadReader(request=True)
+            head, self._inbox = self._heads.feed(self._inbox)
+            if head:
+                self._heads = None
+                self._begin(head)
+        elif not exchange.request.done:
+            self._to_upstream(self._take_request_body(exchange))
+        elif exchange.reply.upgraded:
+            data, self._inbox = self._inbox, b""
+            exchange.watch_upgraded(data)
+            self._to_upstream(data)
+        elif exchange.reply.problem:  # a new request is the only sign that a reply we cannot read has ended
+            exchange.close("error")
+        else:
+            return False
+        return True
+
+    def _begin(self, head: Head) -> None:
+        if not head.version.startswith("HTTP/1."):
+            why = f"the proxy speaks HTTP/1.1, not {head.version}; have the client use that"
+            raise RefusedRequest(HTTPStatus.HTTP_VERSION_NOT_SUPPORTED, why)
+        to = self._route(head)
+        if self._connecting and to.upstream.origin != self._origin:  # plain requests to any host may share a connection
+            self._upstream.abort()
+            self._upstream, self._connecting = self._new_upstream(), None
+        self._origin = to.upstream.origin
+        exchange = self._exchange = Exchange(self._journal, to)
+        body = self._take_request_body(exchange)
+        faults = for_request(self._faults, exchange.stream) if to.role == TURN else []
+        if reply := error_reply(faults):
+            exchange.note("fault", f"injected status={reply[0]}", "info", "status")
+            self._answer(exchange, *reply)
+            return
+        if faults := faults + self._holds.take():
+            self._faulty = FaultyReply(exchange, faults, self._holds, self.client, self._to_client)
+            self._playing = asyncio.create_task(self._play(self._faulty))
+        self._connecting = self._connecting or asyncio.create_task(self._connect(to.upstream))
+        self._to_upstream(to.upstream.as_sent(to.head, exchange.stream) + body)
+
+    def _take_request_body(self, exchange: Exchange) -> bytes:
+        size = exchange.watch_request(self._inbox)
+        body, self._inbox = self._inbox[:size], self._inbox[size:]
+        return body
+
+    def _to_upstream(self, data: bytes) -> None:
+        if self._answered_itself:
+            return
+        if self._upstream.is_open:
+            self._upstream.write(data)
+        else:
+            self._outbox += data
+
+    async def _connect(self, upstream: Reachable) -> None:
+        try:
+            await upstream.connect(self._upstream)
+        except ConnectionError as error:
+            assert self._exchange
+            self._outbox.clear()
+            self._exchange.failure = str(error)
+            self._answer(self._exchange, HTTPStatus.BAD_GATEWAY, _own_error(str(error)))
+            self._advance()
+
+    def _upstream_changed(self) -> None:
+        if self._has_ended and self._outbox:
+            self._upstream.abort()
+        elif self._outbox:
+            data, self._outbox = bytes(self._outbox), bytearray()
+            self._upstream.write(data)
+        self._regulate()
+
+    def _from_upstream(self, data: bytes) -> None:
+        if self._faulty:
+            self._faulty.feed(data)
+            self._regulate()
+            return
+        self._to_client(data)
+        if self._inbox:
+            self._advance()
+
+    def _to_client(self, data: bytes) -> None:
+        assert self._exchange  # the upstream is reached only for a request
+        self._exchange.watch_reply(data)
+        self.client.write(data)
+
+    async def _play(self, faulty: FaultyReply) -> None:
+        self._end_as_upstream_did(await faulty.run(self._regulate))
+
+    def _answer(self, exchange: Exchange, status: int, body: bytes) -> None:
+        """Reply in the upstream's place. The rest of the request is still recorded, and then the connection ends."""
+        self._answered_itself = True
+        self._upstream.abort()
+        self._to_client(closing_reply(status, body, exchange.head.method))
+
+    def _refuse(self, status: int, why: str) -> None:
+        exchange = self._exchange
+        self._journal.note("refused", f"a request was refused: {why}")
+        if exchange is None or exchange.closed or exchange.reply.head is None:
+            self.client.write(refusal_reply(status, why))
+        if exchange:
+            exchange.close("error", why)
+        self._end()
+
+    def _regulate(self) -> None:
+        """Read from each side only while the other keeps up."""
+        client, upstream, faulty = self.client, self._upstream, self._faulty
+        if client.is_open:
+            is_blocked = upstream.is_open and not upstream.writable.is_set()
+            client.set_reading(not is_blocked and len(self._inbox) + len(self._outbox) < _MAX_WAITING_BYTES)
+        if upstream.is_open:
+            upstream.set_reading(client.writable.is_set() and not (faulty and faulty.is_busy))
+
+    def _client_ended(self, error: Exception | None) -> None:
+        if exchange := self._exchange:
+            if exchange.reply.upgraded and self._upstream.is_open:
+                self._upstream.abandon()  # its last frame may still be on its way
+            exchange.client_left()
+        self._end()
+
+    def _upstream_ended(self, error: Exception | None) -> None:
+        self._upstream.abort()
+        if self._faulty:
+            self._faulty.end(error)
+        else:
+            self._end_as_upstream_did(error)
+
+    def _end_as_upstream_did(self, error: Exception | None) -> None:
+        assert self._exchange
+        self._exchange.upstream_ended(explain(error) if error else "")
+        if error and self.client.is_open and not self._exchange.reply.done:
+            self.client.reset()
+        self._end()
+
+    def _end(self) -> None:
+        self._has_ended = True
+        for task in (self._connecting, self._playing):
+            if task:
+                task.cancel()
+        if self._upstream.is_open:
+            self._upstream.discard()
+        if self.client.is_open:
+            self.client.close()
+
+
+def refusal_reply(status: int, why: str) -> bytes:
+    wants_login = status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED
+    return closing_reply(
+        status, _own_error(why), "", *[("Proxy-Authenticate", 'Basic realm="ratatoskr"')] * wants_login
+    )
+
+
+def _own_error(message: str) -> bytes:
+    return error_body("proxy_error", f"ratatoskr: {message}")

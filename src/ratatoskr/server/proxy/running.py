@@ -1,0 +1,109 @@
+"""Keep a proxy running from the main thread: until its command ends, its dashboard closes or a signal stops it."""
+
+import os
+import shlex
+import sys
+import threading
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from ratatoskr.core import units
+from ratatoskr.core.credentials.detector import keys_in_command, keys_in_environment
+from ratatoskr.core.records import Note
+from ratatoskr.recording import store
+from ratatoskr.server.net.foreground import LogLines, on_stop_signals
+from ratatoskr.server.proxy.child import Child
+from ratatoskr.server.proxy.journal import ExchangeOutcome, open_journal
+from ratatoskr.server.proxy.server import ProxyServer, allow_many_sockets
+
+_SLOW_TO_PACK_BYTES = 20_000_000
+_ENDINGS = {"error": "failed", "cut": "cut off", "client-closed": "closed early"}
+
+
+def run_proxy(
+    open_proxy: Callable[..., ProxyServer],
+    say: Callable[[str], None],
+    *,
+    child: Child | None,
+    watch: Callable[[ProxyServer], int] | None,
+    headless: bool,
+) -> int:
+    """Returns the exit status. `open_proxy` is given `report=`, and `watch` shows a dashboard in place of the log."""
+    log, endings = LogLines(say), Counter[str]()
+
+    def report(news: ExchangeOutcome | Note) -> None:
+        if isinstance(news, ExchangeOutcome):
+            endings["error" if (news.status or 0) >= 400 else news.close.how] += 1
+        if not watch and (line := _log_line(news, every_exchange=headless or not child)):
+            log.put(line)
+
+    allow_many_sockets()
+    # Before the port opens, so that whoever sees it open can stop us cleanly.
+    on_stop_signals(child.pass_on if child else lambda number: sys.exit(128 + number) if watch else log.stop())
+    with open_proxy(report=report) as proxy:
+        store.remember_as_last(proxy.path)
+        say(f"ratatoskr: {proxy.route}")
+        status = watch(proxy) if watch else _log_until_the_end(proxy, child, log, say)
+        on_stop_signals(lambda number: None)  # wrappers such as `timeout` deliver one signal twice
+        with suppress(OSError):
+            if (size := proxy.path.stat().st_size) > _SLOW_TO_PACK_BYTES:
+                say(f"ratatoskr: packing {units.size(size)}")
+    log.print_the_rest()
+    if proxy.loss:
+        say(f"ratatoskr: warning: {proxy.loss}")
+    if endings:
+        remarks = ", ".join(f"{endings[how]:,} {word}" for how, word in _ENDINGS.items() if endings[how])
+        say(f"ratatoskr: recorded {units.counted(endings.total(), 'request')}{remarks and f' ({remarks})'}")
+        say(f"  ratatoskr replay {shlex.quote(str(proxy.path))}")
+    else:
+        hint = "; give the command {url}, or name its base URL's variable with --env" if child else ""
+        say(f"ratatoskr: warning: no request came to {proxy.url}{hint}")
+    return status
+
+
+def run_stdio(
+    command: Sequence[str], output: Path | None, say: Callable[[str], None], *, force: bool, line: Sequence[str]
+) -> int:
+    """Stand in for a server on stdio, and return its exit status. `line` is our own command line."""
+    from ratatoskr.server.proxy import joining, stdio
+
+    def report(news: ExchangeOutcome | Note) -> None:
+        with suppress(OSError):
+            if said := _log_line(news, every_exchange=False):
+                say(said)
+
+    child, url = Child(command), stdio.url_of(command)
+    on_stop_signals(child.pass_on)
+    if output is None and (run := joining.run_above()):
+        return joining.join(run, child, url, [*keys_in_command(command), *keys_in_environment()])
+    journal = open_journal(output, force, line, url, report)
+    with journal.writer:
+        store.remember_as_last(journal.writer.path)
+        say(f"ratatoskr: recording to {journal.writer.path}")
+        return stdio.StdioRelay(journal, url).run(list(map(os.dup, (0, 1, 2))), joining.started(child), child.wait)
+
+
+def _log_line(news: ExchangeOutcome | Note, *, every_exchange: bool) -> str | None:
+    if isinstance(news, ExchangeOutcome):
+        return news.description if every_exchange or news.close.how == "error" else None
+    if news.level == "info" and not (every_exchange and news.kind == "fault"):
+        return None
+    where = "" if news.stream is None else f"stream {news.stream}: "
+    return f"ratatoskr: {'' if news.level == 'info' else 'warning: '}{where}{news.text}"
+
+
+def _log_until_the_end(proxy: ProxyServer, child: Child | None, log: LogLines, say: Callable[[str], None]) -> int:
+    if child:
+        child.start(proxy.url)
+        threading.Thread(target=_stop_after, args=[child, log], daemon=True).start()
+    else:
+        say(f"ratatoskr: recording to {proxy.path}; Ctrl-C stops")
+    log.print_until_stopped()
+    return child.wait() if child else 0
+
+
+def _stop_after(child: Child, log: LogLines) -> None:
+    child.wait()
+    log.stop()

@@ -1,0 +1,1 @@
+"""Run a whole application again, against its recording."""

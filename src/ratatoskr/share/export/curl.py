@@ -1,0 +1,133 @@
+"""Commands for a POSIX shell that repeat requests. Nothing recorded is run, expanded or read as a file name."""
+
+import re
+import shlex
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from ratatoskr.core.credentials.detector import MASK
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.records import HTTP_TOKEN, Request, header_value
+from ratatoskr.core.safetext import safe_line
+from ratatoskr.core.wire.headers import with_header
+from ratatoskr.dialects.profiles.loading import key_variable
+from ratatoskr.recording.request_bodies import is_compressed
+from ratatoskr.share.export.exchanges import request_as_stored
+from ratatoskr.share.export.selection import Warn
+from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.turn import Turn
+
+_URL = re.compile(r"https?://(?:[^/?#]*@)?([^/?#]*)", re.IGNORECASE)
+_LEFT_TO_CURL = {"content-length", "transfer-encoding", "connection", "keep-alive", "accept-encoding", "expect"}
+_MAY_NEED_SPELLING = re.compile(r"[^ -$&-\[\]-~]")  # all but printable ASCII, and % and the backslash
+_LONGEST_ARGUMENT = 64 * 1024  # Linux refuses one of 128 KiB
+
+
+def curl(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]:
+    keys = _KeyVariables()
+    count = 0
+    for turn in turns:
+        stream = turn.streams[0]
+        if reason := _obstacle(stream.request):
+            warn(f"turn {turn.number} cannot be repeated: {reason}")
+            continue
+        request = request_as_stored(timeline, stream)
+        yield "\n" * bool(count) + f"# turn {turn.number}\n" * (len(turns) > 1)
+        yield _command(request, request.body, keys, warn) + "\n"
+        count += 1
+    if not count:
+        raise RatatoskrError(f"{timeline.reader.name} has no request to repeat")
+    if keys.variables:
+        warn(f"credentials are not recorded; the command takes them from {', '.join(keys.variables.values())}")
+
+
+def _obstacle(request: Request) -> str | None:
+    if not request.method:
+        return "its request was not recorded"
+    if request.socket is not None:
+        return "it was sent on a socket, which curl cannot do"
+    if not HTTP_TOKEN.fullmatch(request.method):
+        return f"{safe_line(request.method, 40)} is not an HTTP method"
+    return None if _URL.match(request.url) else "its URL is not http or https"
+
+
+class _KeyVariables:
+    """A shell variable for each masked credential."""
+
+    def __init__(self) -> None:
+        self.variables: dict[str, str] = {}
+        self.host = ""
+
+    def expansion(self, mask: str) -> str:
+        if mask not in self.variables:
+            name = key_variable(self.host) or "API_KEY"
+            taken = name in self.variables.values()
+            self.variables[mask] = f"{name}_{len(self.variables) + 1}" if taken else name
+        return f'"${{{self.variables[mask]}:?}}"'
+
+
+def _command(request: Request, body: bytes, keys: _KeyVariables, warn: Warn) -> str:
+    keys.host = next(_URL.finditer(request.url))[1].lower()
+    url = re.sub(r"[\x00-\x20\x7f]", lambda match: f"%{ord(match[0]):02X}", request.url)
+    first = ["curl -sSiN"]
+    if re.search(r"[\[\]{}]", MASK.sub("", url)):
+        first.append("--globoff")
+    if "/." in url:
+        first.append("--path-as-is")
+    if header_value(request.headers, "accept-encoding") not in ("", "identity"):
+        first.append("--compressed")
+    if request.method != ("POST" if body else "GET"):
+        first.append("--head" if request.method == "HEAD" and not body else f"-X {shlex.quote(request.method)}")
+    if not is_compressed(request.headers, body):
+        request = replace(request, headers=with_header(request.headers, "content-encoding", None))
+    for name, value in request.headers:  # the key, and not a cookie before it, gets the usual variable
+        if "cookie" not in name.lower() and (mask := MASK.search(value)):
+            keys.expansion(mask[0])
+    headers = [f"-H {_word(header, keys)}" for header in _headers(request, keys.host, warn)]
+    lines = [" ".join([*first, _word(url, keys)]), *headers]
+    if not body:
+        return " \\\n  ".join(lines)
+    if not header_value(request.headers, "content-type"):
+        lines.append("-H Content-Type:")  # or curl would add one
+    text = body.decode("utf-8", "surrogateescape")
+    if len(body) <= _LONGEST_ARGUMENT and text.replace("\n", "").isprintable():
+        return " \\\n  ".join([*lines, f"--data-raw {_word(text, keys)}"])
+    template = "%s".join(map(_printf_format, MASK.split(text)))
+    printf = " ".join(["printf --", shlex.quote(template), *map(keys.expansion, MASK.findall(text))])
+    return f"{printf} |\n" + " \\\n  ".join([*lines, "--data-binary @-"])
+
+
+def _headers(request: Request, host: str, warn: Warn) -> Iterator[str]:
+    for name, value in request.headers:
+        if name.lower() in _LEFT_TO_CURL or name.startswith(":") or (name.lower(), value.lower()) == ("host", host):
+            continue
+        if not HTTP_TOKEN.fullmatch(name) or re.search(r"[\r\n\0]", value):
+            warn(f"the header {safe_line(name, 40)} is not valid HTTP, so it is left out")
+            continue
+        sent = value.encode("latin-1" if max(value, default="") <= "\xff" else "utf-8", "replace")
+        yield f"{name}: {sent.decode('utf-8', 'surrogateescape')}" if value.strip() else f"{name};"
+
+
+def _word(text: str, keys: _KeyVariables) -> str:
+    """One shell word, with a variable for each mask."""
+    expansions = [*map(keys.expansion, MASK.findall(text)), ""]
+    return "".join(_literal(part) + after for part, after in zip(MASK.split(text), expansions, strict=True))
+
+
+def _literal(text: str) -> str:
+    if text.replace("\n", "").isprintable():
+        return shlex.quote(text) if text else ""
+    return f'"$(printf -- {shlex.quote(_printf_format(text))})"'
+
+
+def _printf_format(text: str) -> str:
+    """A format that prints `text`, and holds nothing that a terminal would act on."""
+
+    def spelled(character: str) -> str:
+        if character.isprintable():
+            return character * 2 if character in "%\\" else character
+        handler = "surrogateescape" if "\udc80" <= character <= "\udcff" else "surrogatepass"
+        return "".join(f"\\{byte:03o}" for byte in character.encode("utf-8", handler))
+
+    return _MAY_NEED_SPELLING.sub(lambda match: spelled(match[0]), text)

@@ -1,0 +1,122 @@
+"""HAR 1.2. Fields that begin with an underscore are ours, as the format allows."""
+
+from base64 import b64encode
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from urllib.parse import parse_qsl
+
+from ratatoskr.core import jsontext
+from ratatoskr.core.jsontext import JsonObject
+from ratatoskr.core.records import Headers, Request, Response, header_value
+from ratatoskr.core.version import __version__
+from ratatoskr.share.export.exchanges import readable, request_of, response_of
+from ratatoskr.share.export.selection import Warn, chosen_streams, wall_clock
+from ratatoskr.timeline.describe import describe_close
+from ratatoskr.timeline.sockets import Passed, messages_by_socket
+from ratatoskr.timeline.stream import Stream
+from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.turn import Turn
+
+_NO_DATE = datetime.fromtimestamp(0, UTC)
+
+
+def har(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]:
+    # A turn on a socket is written as its whole socket.
+    numbers = (each.number if each.socket is None else each.socket for each in chosen_streams(timeline, turns))
+    streams = [timeline.streams[number] for number in dict.fromkeys(numbers) if number in timeline.streams]
+    messages = messages_by_socket(timeline)
+    indexes = {stream.number: index for index, stream in enumerate(streams)}
+    log = {"version": "1.2", "creator": {"name": "Ratatoskr", "version": __version__}, "entries": []}
+    opening, closing = jsontext.dumps({"log": log}, indent=2).split("[]")
+    yield f"{opening}["
+    for index, stream in enumerate(streams):
+        entry = _entry(timeline, stream, warn)
+        if (earlier := stream.request.continues) is not None and earlier in indexes:
+            entry["_continues"] = indexes[earlier]
+        if stream.socket is not None:
+            entry["response"]["content"] = {"size": 0, "mimeType": ""}
+            entry["_webSocketMessages"] = [_message(timeline, each) for each in messages[stream.number]]
+        yield "," * bool(index) + f"\n{jsontext.dumps(entry, indent=2)}".replace("\n", "\n      ")
+    yield "\n    " * bool(streams) + f"]{closing}\n"
+
+
+def _entry(timeline: Timeline, stream: Stream, warn: Warn) -> JsonObject:
+    request, response = request_of(timeline, stream, warn), response_of(stream) or Response(None, stream.number, 0)
+    start, close = request.t, stream.close
+    chunks = [(len(piece.data), piece.t) for chunk in stream.chunks() for piece in chunk.pieces()]
+    ended = close.t if close and close.t is not None else chunks[-1][1] if chunks else None
+    wait = _milliseconds(start, ended if response.t is None else response.t)
+    total = max(_milliseconds(start, ended), wait)
+    began = wall_clock(timeline.reader.header, start) or (_NO_DATE + timedelta(microseconds=start or 0))
+    entry: JsonObject = {
+        "startedDateTime": began.isoformat(timespec="milliseconds"),
+        "time": total,
+        "request": _request(request, response.version),
+        "response": _response(response, stream),
+        "cache": {},
+        "timings": {"send": 0, "wait": wait, "receive": round(total - wait, 3)},
+    }
+    if start is None:
+        entry |= {"_untimed": True, "comment": "The source has no times; HAR requires them, so they are zero."}
+    elif all(t is not None for _, t in chunks):
+        entry["response"]["content"]["_chunks"] = [{"size": n, "time": _milliseconds(start, t)} for n, t in chunks]
+    if stream.is_side_channel:
+        entry["_role"] = request.role
+    if close is None or close.how != "complete":
+        entry["_close"] = close.how if close and close.how != "died" else "cut"
+        entry["response"]["comment"] = describe_close(close) if close else "still open"
+    return entry
+
+
+def _message(timeline: Timeline, passed: Passed) -> JsonObject:
+    """As Chrome writes one."""
+    when = wall_clock(timeline.reader.header, passed.t) or (_NO_DATE + timedelta(microseconds=passed.t or 0))
+    data = b64encode(passed.data).decode() if passed.binary else passed.data.decode("utf-8", "replace")
+    kind = "send" if passed.by_client else "receive"
+    return {"type": kind, "time": when.timestamp(), "opcode": 1 + passed.binary, "data": data}
+
+
+def _request(request: Request, version: str) -> JsonObject:
+    url = request.url.partition("#")[0]
+    described: JsonObject = {
+        "method": request.method,
+        "url": url,
+        "httpVersion": version,
+        "cookies": [],
+        "headers": _pairs(request.headers),
+        "queryString": _pairs(parse_qsl(url.partition("?")[2], keep_blank_values=True)),
+        "headersSize": -1,
+        "bodySize": len(request.body),
+    }
+    if request.body:
+        media = header_value(request.headers, "content-type")
+        described["postData"] = {"mimeType": media, **_text(request.body, "_encoding")}
+    return described
+
+
+def _response(response: Response, stream: Stream) -> JsonObject:
+    body, headers = stream.body(), response.headers
+    return {
+        "status": response.status,
+        "statusText": response.reason,
+        "httpVersion": response.version,
+        "cookies": [],
+        "headers": _pairs(headers),
+        "content": {"size": len(body), "mimeType": header_value(headers, "content-type"), **_text(body, "encoding")},
+        "redirectURL": header_value(headers, "location"),
+        "headersSize": -1,
+        "bodySize": len(body),
+    }
+
+
+def _text(body: bytes, encoding_key: str) -> JsonObject:
+    text = readable(body)
+    return {"text": text} if isinstance(text, str) else {"text": b64encode(body).decode(), encoding_key: "base64"}
+
+
+def _pairs(pairs: Headers) -> list[JsonObject]:
+    return [{"name": name, "value": value} for name, value in pairs]
+
+
+def _milliseconds(start: int | None, end: int | None) -> float:
+    return 0 if start is None or end is None else max(end - start, 0) / 1000

@@ -1,0 +1,117 @@
+"""Read a recording for the index."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ratatoskr.analysis.check.checker import Checker
+from ratatoskr.analysis.timing.ledger import Ledger
+from ratatoskr.core import jsontext
+from ratatoskr.core.crash import crash_site
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.dialects.facts import ToolResult
+from ratatoskr.dialects.hosts import host_of
+from ratatoskr.recording.importers.sources import open_source
+from ratatoskr.recording.reader import RecordingReader
+from ratatoskr.share.export.selection import wall_clock
+from ratatoskr.share.library.folders import is_importable
+from ratatoskr.share.library.rows import ListedRecording, SearchedPart, searchable
+from ratatoskr.timeline.echoes import without_echoes
+from ratatoskr.timeline.indexer import Indexer, index
+from ratatoskr.timeline.sections import TurnSection, sections
+from ratatoskr.timeline.stamped import GrowingText
+from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.turn import Turn
+
+_MOST_ENTRIES, _MOST_TURNS = 10_000, 100
+_WORST_FIRST = ("error", "cut", "cancelled", "streaming", "done")
+_PROMPT_LENGTH = 200
+
+
+@contextmanager
+def whole_timeline(path: Path) -> Iterator[Timeline]:
+    """All of a file, with any key that a reply repeats hidden."""
+    with _reader(path) as reader, without_echoes(index(reader)) as timeline:
+        yield timeline
+
+
+def read_recording(path: Path, *, to_search: bool) -> tuple[ListedRecording, list[SearchedPart]]:
+    """Unless it is `to_search`, only the start of a long recording is read, so that listing stays quick."""
+    try:
+        if to_search:
+            with whole_timeline(path) as timeline:
+                return _listed(path, timeline, is_whole=True), list(_parts(timeline, path.stat().st_mtime))
+        with _reader(path) as reader:
+            indexer = Indexer(reader)
+            timeline = indexer.timeline
+            while not indexer.caught_up and len(timeline) < _MOST_ENTRIES and len(timeline.turns) < _MOST_TURNS:
+                indexer.advance(0.002)
+            return _listed(path, timeline, is_whole=indexer.caught_up), []
+    except (RatatoskrError, OSError) as error:
+        why = str(error)
+    except Exception as error:  # one file must not hide all the others
+        why = f"{path} met a bug in Ratatoskr: {crash_site(error)}"
+    return ListedRecording(str(path), status="unreadable", error=why), []
+
+
+def _reader(path: Path) -> RecordingReader:
+    """Whatever has taken a recording's name since it was made is not shown as a saved body."""
+    return open_source(path) if is_importable(path) else RecordingReader.open(path)
+
+
+def _listed(path: Path, timeline: Timeline, *, is_whole: bool) -> ListedRecording:
+    reader, last = timeline.reader, timeline.last
+    statuses = {turn.status_at(last) for turn in timeline.turns} - (set() if is_whole else {"streaming"})
+    row = ListedRecording(str(path), path.stat().st_size, reader.header.started, reader.header.origin)
+    row.turns, row.partial = len(timeline.turns), not is_whole
+    spend = Ledger(timeline).of_run(last)
+    row.threads, row.tokens, row.cost = len(timeline.threads), spend.tokens, spend.cost
+    if reader.has_writer:
+        row.status = "recording"
+    elif reader.damaged or reader.state == "died":
+        row.status = "damaged" if reader.damaged else "unclosed"
+    else:
+        row.status = next((status for status in _WORST_FIRST if status in statuses), None)
+    if timeline.turns:
+        row.url = timeline.turns[0].streams[0].request.url or None
+        prompts = (asked.prompt for turn in timeline.turns for _, asked in turn.asked)
+        row.prompt = next((prompt[:_PROMPT_LENGTH] for prompt in prompts if prompt), None)
+    return row
+
+
+def _parts(timeline: Timeline, modified: float) -> Iterator[SearchedPart]:
+    """Every turn has at least one, so that the filters can find it."""
+    last = timeline.last
+
+    def part(turn: Turn | None, kind: str, text: str, code: str | None = None) -> SearchedPart:
+        request, asked = (turn.streams[0].request, turn.asked.at(last)) if turn else (None, None)
+        began = wall_clock(timeline.reader.header, (request and request.t) or 0)
+        models = dict.fromkeys(filter(None, [turn and turn.model_at(last), asked and asked.model]))
+        host = searchable(request.url.partition("://")[2].partition("/")[0]) if request and host_of(request.url) else ""
+        time, model = began.timestamp() if began else modified, searchable(" ".join(map(str, models)))
+        return SearchedPart(turn.number if turn else None, time, model, host, searchable(kind), code, searchable(text))
+
+    for turn in timeline.turns:
+        for section in sections(timeline, turn, last):
+            yield part(turn, section.kind, _text(timeline, turn, section))
+    for report in Checker(timeline).reports(last):
+        turn_found = None if report.turn is None else timeline.turns[report.turn]
+        yield part(turn_found, report.severity, f"[{report.code}] {report.message}", report.code)
+
+
+def _text(timeline: Timeline, turn: Turn, section: TurnSection) -> str:
+    match section.content:
+        case GrowingText() as growing if section.name:  # arguments, whose JSON escapes nobody would search for
+            raw = growing.at(timeline.last)
+            return f"{section.name} {jsontext.display(jsontext.loads_or(raw, raw))}"
+        case GrowingText() as growing:
+            return growing.at(timeline.last)
+        case ToolResult(result=value):
+            return f"{section.name} {jsontext.display(value)}"
+        case None if not turn.error.at(timeline.last):
+            unread = turn.events if turn.shows_its_events(timeline.last) else []
+            positions = unread if turn.document is None else [turn.document]
+            return " ".join(
+                item.text for at in positions if (item := timeline.entry(at).item) and b"\0" not in item.data
+            )
+    return section.content or ""

@@ -1,0 +1,183 @@
+"""Redact a whole recording: learn its secrets, overwrite them, and prove that they are gone."""
+
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+
+from msgspec import Struct
+
+from ratatoskr.core import units
+from ratatoskr.core.credentials.names import is_generated
+from ratatoskr.core.errors import RatatoskrError, cannot
+from ratatoskr.core.printing import columns
+from ratatoskr.core.records import TURN, Chunk, Header, Log, Note, Record, Request
+from ratatoskr.recording import store
+from ratatoskr.recording.packing import in_temporary_file, save
+from ratatoskr.recording.reader import RecordingReader
+from ratatoskr.share.redact.bodies import ResponseScrub
+from ratatoskr.share.redact.draft import Draft
+from ratatoskr.share.redact.records import RecordScrub
+from ratatoskr.share.redact.scrubbing import Scrubber
+from ratatoskr.share.redact.secrets import CREDENTIAL, KEY, Secret, Secrets, is_a_value
+from ratatoskr.share.redact.verifying import FindingSet, changed_findings, findings_of, verify
+from ratatoskr.timeline.echoes import keys_noted
+from ratatoskr.timeline.indexer import index
+from ratatoskr.timeline.reading import Reading
+from ratatoskr.timeline.timeline import LOG_CHANNEL, Timeline
+
+_PANES = ("persona", "affect", "admin", "bifrost", "tools", LOG_CHANNEL)
+_MOST_LISTED = 30
+_HEX_KEY = re.compile(r"(?<![\w/.=+-])[0-9a-f]{32}(?![\w/+-])")
+
+
+class Redaction(Struct):
+    """What to remove besides credentials and e-mail addresses. Once it has run, `report` and `warnings` say how."""
+
+    patterns: Sequence[str] = ()
+    panes: Sequence[str] = ()
+    prose: bool = False
+    progress: Callable[[str, float], None] = lambda label, fraction: None
+    report: list[str] = []
+    warnings: list[str] = []
+
+    def run(self, header: Header, records: Iterable[Record], reading: Reading, output: Path, *, force: bool) -> None:
+        """Write the copy to `output`, unless a secret is still in it."""
+        secrets = Secrets(self.patterns)
+        store.check_free(output, force=force)
+        with in_temporary_file(header, records, "the recording") as reader:
+            copied, findings = self._copy(index(reader, reading), secrets)
+        with copied:
+            self.progress("verifying", 0.9)
+            copy = index(copied, reading)
+            verify(copy, secrets)
+            self.warnings += [*changed_findings(findings, findings_of(copy)), *_possible_keys(copy)]
+            save(output, copied.header, copied.records_again(), force=force)
+
+    def _copy(self, original: Timeline, secrets: Secrets) -> tuple[RecordingReader, FindingSet]:
+        """The copy in a temporary file, and the original's findings."""
+        reader, panes = original.reader, _panes_to_drop(original, self.panes)
+        scrubber = Scrubber(secrets, prose=self.prose, structure=_structure(original) if self.prose else ())
+        is_unplaced = _learn_echoes(original, secrets)
+        with cannot("use the temporary folder"), tempfile.TemporaryFile(buffering=0) as file:
+            draft = Draft(file)
+            responses, rest = ResponseScrub(original, scrubber, draft), RecordScrub(original, scrubber, draft)
+            responses.first_pass(lambda done: self.progress("searching", done * 0.6))
+            # What is dropped is still learnt from, since the same secret may be in what is kept.
+            rest.header(reader.header)
+            for _ in rest.records(record for record in reader.records_again() if not isinstance(record, Chunk)):
+                pass
+            scrubber.recall()
+            responses.second_pass(lambda done: self.progress("replacing", 0.6 + done * 0.3))
+            dropped: Counter[str] = Counter()
+            records = (each for each in reader.records_again() if not _is_a_placed_echo(original, each))
+            kept = _without(rest.records(records), original, panes, dropped)
+            copied = in_temporary_file(rest.header(reader.header), kept, "the copy")
+        self.report = [*_listed(scrubber), *_losses(dropped, len(rest.zeroed), responses.oversize)]
+        self.report = self.report or ["found nothing to replace"]
+        self.warnings += _doubts(scrubber, is_unplaced)
+        return copied, findings_of(original)
+
+
+def _learn_echoes(original: Timeline, secrets: Secrets) -> bool:
+    """Learn the keys that replies repeated. Returns whether a note tells of one that it does not show."""
+    is_unplaced = False
+    for _, note in original.notes:
+        if isinstance(note, Note) and note.kind == "key-echoed":
+            keys = list(keys_noted(original, note))
+            is_unplaced |= not keys
+            for key in filter(is_a_value, keys):
+                secrets.learn(key, KEY)
+    return is_unplaced
+
+
+def _is_a_placed_echo(original: Timeline, record: Record) -> bool:
+    """Such a note's key is replaced, so in the copy it would warn of nothing."""
+    return isinstance(record, Note) and record.data is not None and any(keys_noted(original, record))
+
+
+def _structure(timeline: Timeline) -> set[str]:
+    """The values that the reading depends on, whatever field they are in."""
+    words = set(re.findall(r'"([\w.:-]+)"', timeline.reader.header.profile_source))
+    words.update(tool.name for _, tools in timeline.inventory for tool in tools)
+    for turn in timeline.turns:
+        ask = timeline.ask(turn.streams[0])
+        words.update(tool.name for tool in (ask.tools if ask else ()))
+        for stamped in (turn.phases, turn.finish, turn.model, *(s for c in turn.calls() for s in (c.id, c.name))):
+            words.update(word for _, word in stamped)
+    return words
+
+
+def _panes_to_drop(timeline: Timeline, panes: Sequence[str]) -> set[str]:
+    known = {*_PANES, *(stream.request.role for stream in timeline.streams.values())} - {TURN}
+    if unknown := [pane for pane in panes if pane not in known]:
+        raise RatatoskrError(f"there is no pane {unknown[0]} to drop; there are {', '.join(sorted(known))}")
+    return {*panes, *(["affect"] if "persona" in panes else [])}  # the affect log is part of the persona's pane
+
+
+def _without(records: Iterable[Record], timeline: Timeline, panes: set[str], dropped: Counter[str]) -> Iterator[Record]:
+    """The records outside these panes, with a note in each pane that says why it is empty. `dropped` counts."""
+    roles = {number: stream.request.role for number, stream in timeline.streams.items()}
+    for record in records:
+        pane = LOG_CHANNEL if isinstance(record, Log) else roles.get(getattr(record, "stream", -1), "")
+        pane = record.channel if isinstance(record, Note) and record.channel in panes else pane
+        if pane not in panes:
+            yield record
+            continue
+        if pane not in dropped:
+            yield Note(record.t, "channel", "left out of this redacted copy", channel=pane)
+        dropped[pane] += isinstance(record, Request | Log)
+
+
+def _losses(dropped: Counter[str], zeroed: int, oversize: int) -> Iterator[str]:
+    for pane, count in dropped.items():
+        yield f"left out {pane}: {units.counted(count, 'line' if pane == LOG_CHANNEL else 'request')}"
+    if zeroed:
+        yield f"zeroed {units.counted(zeroed, 'body', 'bodies')} that could not be decoded or passed 64 MiB"
+    if oversize:
+        yield f"blanked {units.counted(oversize, 'event')} of over 64 MiB, which is too large to search"
+
+
+def _listed(scrubber: Scrubber) -> Iterator[str]:
+    found = _whole_secrets(scrubber.secrets)
+    if found:
+        yield f"replaced {units.counted(len(found), 'value')}:"
+        rows = [
+            (s.kind, s.hint.ljust(24), f"now {s.stand_in[:12]}{'…' * (len(s.value) > 12)}")
+            for s in found[:_MOST_LISTED]
+        ]
+        yield from (f"  {line}" for line in columns(rows[:_MOST_LISTED], "<<<"))
+    if len(found) > _MOST_LISTED:
+        yield f"  and {len(found) - _MOST_LISTED:,} more"
+    if scrubber.prose:
+        yield "replaced all prose; names of fields and tools, ids, numbers, URL paths and headers remain"
+    if scrubber.blanked_tokens:
+        yield "blanked token ids and logprobs' tokens, which spell the text again"
+
+
+def _whole_secrets(secrets: Secrets) -> list[Secret]:
+    """Without those that are only the start of another, as one delta's share of a key is."""
+    values = sorted(secrets.known)
+    starts = {value for value, after in pairwise(values) if after.startswith(value)}
+    return [s for s in secrets.known.values() if s.value not in starts or s.kind == CREDENTIAL or "pattern" in s.kind]
+
+
+def _doubts(scrubber: Scrubber, has_unplaced_echo: bool) -> Iterator[str]:
+    kinds = scrubber.secrets.matched
+    for number in range(1, len(scrubber.secrets.patterns) + 1):
+        if f"pattern {number}" not in kinds:
+            yield f"pattern {number} matched nothing"
+    if has_unplaced_echo and not scrubber.prose and not any(kind.startswith(("$", "pattern")) for kind in kinds):
+        yield "a reply repeats a credential that may still be there; give it as --pattern"
+
+
+def _possible_keys(copy: Timeline) -> Iterator[str]:
+    """A recorder cannot see a key that a reply spells over several deltas, and a hash looks the same."""
+    for turn in copy.turns:
+        view = turn.view(copy.last)
+        said = "\n".join([view.text, view.thinking, view.error.message if view.error else ""])
+        if key := next(filter(is_generated, _HEX_KEY.findall(said)), None):
+            yield f"turn {turn.number} still holds {key[:4]}… (32 hex digits); if that is a key, give it as --pattern"
+            return

@@ -1,0 +1,225 @@
+"""Walk a text through every layer of JSON and escapes, and learn or overwrite what is in it."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+from msgspec import Struct
+
+from ratatoskr.core import jsontext
+from ratatoskr.core.credentials.documents import JsonSearch
+from ratatoskr.core.credentials.found import PERCENT_ESCAPE, Credential, Form
+from ratatoskr.core.credentials.names import is_secret_name
+from ratatoskr.dialects.vendors import ACCOUNT_HEADERS
+from ratatoskr.share.redact.fields import Field, fields, has_json
+from ratatoskr.share.redact.secrets import CREDENTIAL, KEY, Secret, Secrets, is_a_value
+from ratatoskr.share.redact.spelling import Spelled, Subtext, stand_in_for, unescaped
+
+_SCREENED_TOGETHER = 64
+_MOST_CACHED = 16_000_000  # characters
+_DEEPEST = 6  # layers of JSON within JSON
+# The same text once more, as tokens, their ids or their bytes.
+_TOKEN_NUMBERS = {"bytes", "context", "tokens", "token_ids", "prompt_token_ids"}
+_TOKEN_DETAILS = {"logprobs", "top_logprobs", "logprobsResult", "completion_probabilities"}
+_STRUCTURAL_NAME = re.compile(
+    r"(?:^|_)(?:type|role|id|object|model|status|state|event|kind|phase|op|method|jsonrpc|reason|tier|version"
+    r"|fingerprint|format|at|timestamp|required)$|[a-z](?:Id|Reason|Type|Version)$"
+)
+_WORD = re.compile(r"[\w./:+-]{1,128}", re.ASCII)
+_BARE_STRUCTURE = re.compile(r"\s*(?:-?[\d.]+(?:[eE][+-]?\d+)?|true|false|null|NaN|-?Infinity|data|event|id|DONE)\s*")
+_MARKUP = (
+    r"[<◁]/?(?:seed:)?(?:think(?:ing)?|thought|tool_(?:calls?|use|code)|function(?:_calls?)?|invoke(?: name)?)\b▷?"
+    r"|<[|｜][\w▁]{1,30}[|｜]>?(?:analysis|commentary to)?|\[/?(?:THINK|TOOL_CALLS|DONE|masked-\d+)\]"
+)
+_PROSE = re.compile(rf"({_MARKUP})|[0-9A-Za-z\x80-\U0010ffff]+")
+_NEEDS_DECODING = re.compile(r'[\\%"\[]')
+
+_Span = tuple[int, int, Secret]
+
+
+class Leftover(Struct):
+    """What a scrubber has seen since it was given this: enough to tell later whether a second look is needed."""
+
+    texts: set[str] = set()  # as they were searched, without what was overwritten
+    replaced: set[str] = set()
+    must_return: bool = False
+
+
+class Scrubber:
+    """Overwrites the secrets that it detects in a text and, after `recall`, all that it detected anywhere.
+
+    With `prose`, every value goes but the structural ones and those in `structure`.
+    """
+
+    def __init__(self, secrets: Secrets, *, prose: bool = False, structure: Collection[str] = ()) -> None:
+        self.secrets = secrets
+        self.prose = prose
+        self.blanked_tokens = False
+        self.leftover = Leftover()
+        self._recalls = False
+        self._structure = structure
+        self._cache: dict[tuple[str, str], tuple[list[_Span], str]] = {}  # agents resend their history
+        self._cached = 0
+
+    def recall(self) -> None:
+        self.secrets.prepare()
+        self._recalls, self._cache = True, {}
+
+    def suspects(self, texts: Sequence[str], field: Field) -> Iterator[str]:
+        """Those of a field's values that need a search of their own. The rest are cleared many at a time."""
+        is_named = is_secret_name(field.name) or field.name.lower() in ACCOUNT_HEADERS
+        if is_named or (self.prose and field.kind == "string") or _spells_tokens(field):
+            yield from texts
+            return
+        for at in range(0, len(texts), _SCREENED_TOGETHER):
+            batch = texts[at : at + _SCREENED_TOGETHER]
+            joined = "\n".join(batch)
+            is_matched = any(any(map(pattern.search, batch)) for pattern in self.secrets.patterns)
+            if is_matched or _NEEDS_DECODING.search(joined) or self.holds_a_secret(joined):
+                yield from batch
+
+    def holds_a_secret(self, text: str) -> bool:
+        if any(self.secrets.detect(text)) or (self._recalls and any(self.secrets.recognise(text))):
+            return True
+        self.leftover.texts.add(text)
+        return False
+
+    def text(self, spelled: Spelled, name: str = "", *, prose: bool = True, depth: int = 0) -> None:
+        """Any text. `name` is its field or header, and `prose` says whether it may be prose.
+
+        An API's own values are at `depth` 1. Anything deeper is a model's or a tool's, whatever it is called.
+        """
+        if depth < _DEEPEST and has_json(spelled.text):
+            self.json(spelled, fields(spelled), prose=prose, depth=depth)
+        else:
+            self._plain(
+                spelled, name, prose=prose and self.prose and (depth > 1 or not self._is_structure(name, spelled.text))
+            )
+
+    def json(self, whole: Spelled, found: Iterable[Field], *, prose: bool = True, depth: int = 0) -> None:
+        """A JSON text, of which only the fields `found` are this call's to deal with."""
+        # A pattern such as "pin":"\d+" takes in JSON's own marks; it means the values that it covers.
+        covered = [
+            (*match.span(), f"pattern {number}")
+            for number, pattern in enumerate(self.secrets.patterns, 1)
+            for match in pattern.finditer(whole.text)
+            if match[0].count('"') > 1
+        ]
+        self.structures(whole)
+        for field in found:
+            self.field(field, field.spelled, prose=prose, depth=depth)
+            for start, end, kind in covered:
+                if start <= field.start < end - 1 and field.kind != "key" and field.spelled.text:
+                    field.spelled.put(0, self.secrets.learn(field.spelled.text, kind).stand_in)
+        if not _is_json(whole.text):  # its quotes may not pair up, so it is also searched as it stands
+            self._overwrite(unescaped(whole), "")
+
+    def structures(self, whole: Spelled) -> None:
+        """The credentials in a JSON text that only their place shows, such as the values of an `apiKeys` map."""
+        self.credentials(whole, JsonSearch(whole.text))
+
+    def credentials(self, whole: Spelled, found: Iterable[Credential]) -> None:
+        """Overwrite what the detector found in `whole`, under however many layers of escapes it lies."""
+        for each in found:
+            if is_a_value(each.value):
+                layers = _layers(Subtext(whole, each.start, each.end))
+                layer = next((layer for layer in layers if layer.text == each.value), layers[-1])
+                layer.put(0, self.secrets.learn(layer.text, KEY if each.form is Form.KEY else CREDENTIAL).stand_in)
+
+    def field(self, field: Field, spelled: Spelled, *, prose: bool = True, depth: int = 0) -> None:
+        """A key or value of a JSON text."""
+        if not spelled.text or self._blank_token(field, spelled):
+            return
+        if field.kind == "string":
+            self.text(spelled, field.name, prose=prose, depth=depth + 1 + field.in_payload)
+        else:
+            shape = _WORD if field.kind == "key" else _BARE_STRUCTURE
+            self._plain(spelled, "", prose=prose and self.prose and not shape.fullmatch(spelled.text))
+
+    def _plain(self, spelled: Spelled, name: str, *, prose: bool) -> None:
+        layers = _layers(spelled)
+        if prose:
+            layers[-1].put(0, _without_prose(layers[-1].text))
+        for layer in layers:
+            self._overwrite(layer, name if layer is spelled else "")
+
+    def _overwrite(self, spelled: Spelled, name: str) -> None:
+        text = spelled.text
+        if (found := self._cache.get((text, name))) is None:
+            if self._cached > _MOST_CACHED:
+                self._cache, self._cached = {}, 0
+            spans = self._find(text, name)
+            found = self._cache[text, name] = spans, _outside(text, spans)
+            self._cached += len(text) + 500
+        spans, rest = found
+        self.leftover.texts.add(rest)
+        for start, end, secret in spans:
+            self.leftover.replaced.add(secret.value)
+            spelled.put(start, secret.stand_in[: end - start])
+
+    def _find(self, text: str, name: str) -> list[_Span]:
+        """The shortest first, so that where they overlap the longest is written last."""
+        secrets = self.secrets
+        spans = {(start, end): secrets.learn(text[start:end], kind) for start, end, kind in secrets.detect(text, name)}
+        for start, end, secret in secrets.recognise(text) if self._recalls else ():
+            # Of secrets that begin alike, the longest wins everywhere, so that a snapshot still extends its deltas.
+            if (start, end) not in spans or len(secret.value) > len(spans[start, end].value):
+                spans[start, end] = secret
+        return sorted(((*span, secret) for span, secret in spans.items()), key=lambda each: each[1] - each[0])
+
+    def _blank_token(self, field: Field, spelled: Spelled) -> bool:
+        if not _spells_tokens(field) or (field.kind == "bare" and not spelled.text.strip().isdigit()):
+            return False
+        if not self.prose and not self.secrets.known:
+            self.leftover.must_return = True
+            return False
+        spelled.put(0, "".join(stand_in_for(old, "1" if field.kind == "bare" else "x") for old in spelled.text))
+        self.blanked_tokens = True
+        return True
+
+    def _is_structure(self, name: str, text: str) -> bool:
+        is_named = (name == "code" and "_" in text) or _STRUCTURAL_NAME.search(name)  # an error's code, not a program
+        return text in self._structure or bool(is_named and _WORD.fullmatch(text))
+
+
+def _layers(spelled: Spelled) -> list[Spelled]:
+    """A text, and then the text with each further layer of escapes decoded."""
+    layers = [spelled]
+    if "\\" in spelled.text or "%" in spelled.text:
+        while len(layers) < _DEEPEST and (inner := unescaped(layers[-1])) is not layers[-1]:
+            layers.append(inner)
+        if (inner := unescaped(layers[-1], PERCENT_ESCAPE)) is not layers[-1]:
+            layers.append(inner)
+    return layers
+
+
+def _spells_tokens(field: Field) -> bool:
+    in_details = not _TOKEN_DETAILS.isdisjoint(field.path)
+    if field.kind == "bare":
+        return (field.in_list and field.name in _TOKEN_NUMBERS) or (in_details and field.name.lower().endswith("id"))
+    return field.kind == "string" and in_details
+
+
+def _outside(text: str, spans: list[_Span]) -> str:
+    """`text` without the spans."""
+    pieces, at = [], 0
+    for start, end in sorted(span[:2] for span in spans):
+        pieces.append(text[at:start])
+        at = max(at, end)
+    return "\0".join([*pieces, text[at:]])
+
+
+def _is_json(text: str) -> bool:
+    try:
+        jsontext.loads_strict(text.encode("utf-8", "replace"))
+    except ValueError:
+        return False
+    return True
+
+
+def _without_prose(text: str) -> str:
+    """Letters become x and digits 1, one for one. Markup that `check` looks for stays."""
+
+    def blanked(match: re.Match[str]) -> str:
+        return match[1] or "".join(stand_in_for(old, "1" if old.isdigit() else "x") for old in match[0])
+
+    return _PROSE.sub(blanked, text)

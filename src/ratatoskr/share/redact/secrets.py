@@ -1,0 +1,136 @@
+"""What counts as a secret, and what stands in for one."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+from operator import eq
+
+from ahocorasick_rs import BytesAhoCorasick
+from msgspec import Struct
+
+from ratatoskr.core.credentials import names
+from ratatoskr.core.credentials.detector import MASK, keys_in_environment
+from ratatoskr.core.credentials.found import Form
+from ratatoskr.core.credentials.text import Doubt, in_text, in_value
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.dialects.vendors import ACCOUNT_HEADERS
+from ratatoskr.share.redact.spelling import stand_in_for
+
+KEY, CREDENTIAL, EMAIL, ACCOUNT = "key", "credential", "e-mail address", "account id"
+
+# Letters of scripts that are written without spaces would pull a whole sentence into the address.
+_LETTER = r"A-Za-z0-9\u00c0-\u052f"
+_MAILBOX_BACKWARDS = re.compile(rf"[{_LETTER}_.%+'-]{{0,63}}[{_LETTER}_]")
+_DOMAIN = re.compile(rf"@(?:[{_LETTER}-]{{1,63}}\.){{1,8}}[A-Za-z]{{2,24}}")
+_STAND_IN = re.compile(r"redacted\d+[x\W]*|x+\d*x*")
+
+_SHORTEST_BY_VALUE = 6
+_LONGEST_START = 64
+_KEY_PREFIX = 10  # so much of a key is replaced even where the rest is missing
+
+
+class Secret(Struct):
+    kind: str
+    value: str
+    stand_in: str
+
+    @property
+    def hint(self) -> str:
+        """Enough to recognise it by, and never enough to use."""
+        shown = 0 if self.kind == CREDENTIAL else min(len(self.value) // 5, 4)
+        return f"{self.value[:shown]}… ({len(self.value)} characters)"
+
+    @property
+    def goes_everywhere(self) -> bool:
+        """A short or stock value is replaced only where it is found, since it would also match ordinary text."""
+        return len(self.value) >= _SHORTEST_BY_VALUE and not (self.kind == CREDENTIAL and names.is_stock(self.value))
+
+    @property
+    def is_key(self) -> bool:
+        return self.kind == KEY or self.kind.startswith("$")
+
+
+class Secrets:
+    """Detects secrets in a text, keeps those that were found, and recognises them in any other."""
+
+    def __init__(self, patterns: Sequence[str]) -> None:
+        self.patterns = [_compiled(pattern) for pattern in patterns]
+        self.known: dict[str, Secret] = {}
+        self.matched: set[str] = set()  # the kinds that were seen, even for a value known as another
+        self._search = BytesAhoCorasick([])
+        self._by_start: list[tuple[int, list[Secret]]] = []  # for each string of the search: its length, and whose
+        self._environment = keys_in_environment()
+
+    def detect(self, text: str, name: str = "") -> Iterator[tuple[int, int, str]]:
+        """The span and kind of each secret in `text`, which is the value of the field or header `name`."""
+        for number, pattern in enumerate(self.patterns, 1):
+            yield from ((*match.span(), f"pattern {number}") for match in pattern.finditer(text) if match[0].strip())
+        if name.lower() in ACCOUNT_HEADERS and is_a_value(text):
+            yield 0, len(text), ACCOUNT
+        elif name and names.is_secret_field(name, text):
+            yield from ((each.start, each.end, CREDENTIAL) for each in in_value(name, text) if is_a_value(each.value))
+        if len(text) < _SHORTEST_BY_VALUE:
+            return
+        for value, variable in self._environment.items():
+            if value in text:
+                yield text.index(value), text.index(value) + len(value), f"${variable}"
+        found = [each for each in in_text(text, Doubt.REPLY) if is_a_value(each.value)]
+        yield from ((each.start, each.end, KEY if each.form is Form.KEY else CREDENTIAL) for each in found)
+        password_ends = {each.end for each in found}
+        for domain in _DOMAIN.finditer(text):
+            sign = domain.start()
+            if sign not in password_ends and (
+                mailbox := _MAILBOX_BACKWARDS.match(text[max(sign - 64, 0) : sign][::-1])
+            ):
+                yield sign - mailbox.end(), domain.end(), EMAIL
+
+    def learn(self, value: str, kind: str) -> Secret:
+        self.matched.add(kind)
+        if value not in self.known:
+            self.known[value] = Secret(kind, value, _stand_in(value, len(self.known) + 1))
+        return self.known[value]
+
+    def prepare(self) -> None:
+        """Make `recognise` find all that has been learnt so far, in one pass however much that is."""
+        by_start: dict[str, list[Secret]] = {}
+        for secret in self.known.values():
+            if secret.goes_everywhere:
+                by_start.setdefault(secret.value[: _KEY_PREFIX if secret.is_key else _LONGEST_START], []).append(secret)
+        self._search = BytesAhoCorasick([start.encode("ascii", "replace") for start in by_start])
+        self._by_start = [(len(start), secrets) for start, secrets in by_start.items()]
+
+    def recognise(self, text: str) -> Iterator[tuple[int, int, Secret]]:
+        """The span of each known secret in `text`, or of the start of a key that was cut short."""
+        data = text.encode("ascii", "replace")  # a byte for each character
+        for number, start, _ in self._search.find_matches_as_indexes(data, overlapping=True):
+            least, secrets = self._by_start[number]
+            whole = [secret for secret in secrets if text.startswith(secret.value, start)]
+            yield from ((start, start + len(secret.value), secret) for secret in whole)
+            for secret in secrets if not whole and secrets[0].is_key else ():
+                if (
+                    length := sum(takewhile(bool, map(eq, secret.value, text[start : start + len(secret.value)])))
+                ) >= least:
+                    yield start, start + length, secret
+
+
+def is_a_value(text: str) -> bool:
+    """Whether `text` is no mask, placeholder or stand-in from an earlier redaction."""
+    return not (names.is_placeholder(text) or MASK.search(text) or _STAND_IN.fullmatch(text))
+
+
+def _compiled(pattern: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern)
+    except (re.error, OverflowError, RecursionError) as error:  # the pattern is not echoed: it may be the secret itself
+        raise RatatoskrError(f"a --pattern is not a regular expression: {error}") from None
+
+
+def _stand_in(value: str, number: int) -> str:
+    """As long as `value`, and numbered so that different secrets stay different."""
+    if re.fullmatch(r"[\d\s.+-]+", value, re.ASCII):  # a JSON number must remain one
+        digits = iter(str(number).rjust(sum(map(str.isdigit, value)), "9"))
+        stand_in = re.sub(r"\d", lambda _: next(digits), value)
+        return stand_in if stand_in != value else re.sub(r"\d", "8", value)
+    label = f"redacted{number}" if len(value) >= len(f"redacted{number}") else f"x{number}"
+    label = label.ljust(len(value), "x")[: len(value)]
+    return label if re.fullmatch(r"[\w.@+=-]+", value, re.ASCII) else "".join(map(stand_in_for, value, label))

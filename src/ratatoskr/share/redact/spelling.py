@@ -1,0 +1,165 @@
+"""Views of decoded text that can overwrite a character in the bytes it was decoded from.
+
+`text` is always the original. A new character has the old one's width in UTF-8, and is spelled the same way.
+"""
+
+import re
+from bisect import bisect_right
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import accumulate
+from typing import Protocol
+
+from ratatoskr.core.credentials.found import JSON_ESCAPE, decoded
+
+
+class Spelled(Protocol):
+    text: str
+
+    def put(self, at: int, new: str) -> None:
+        """Overwrite `len(new)` characters from `at`."""
+
+
+class Bytes:
+    """UTF-8 that is read from `original` and written to `copy`. Bytes that are not UTF-8 stay as they are."""
+
+    def __init__(self, original: bytes, copy: bytearray, start: int, end: int) -> None:
+        self.text = original[start:end].decode("utf-8", "surrogateescape")
+        self._copy = copy
+        self._start = start
+        self._is_ascii = self.text.isascii()
+        self._cursor = (0, start)  # a character and its offset; writes mostly move forward
+
+    def put(self, at: int, new: str) -> None:
+        offset = self._start + at
+        if not self._is_ascii:
+            known, offset = self._cursor if self._cursor[0] <= at else (0, self._start)
+            offset += len(self.text[known:at].encode("utf-8", "surrogateescape"))
+            self._cursor = (at, offset)
+            pairs = zip(self.text[at : at + len(new)], new, strict=True)
+            new = "".join(old if _is_surrogate(old) else character for old, character in pairs)
+        encoded = new.encode("utf-8", "surrogateescape")
+        self._copy[offset : offset + len(encoded)] = encoded
+
+
+class Subtext:
+    """A span of another text."""
+
+    __slots__ = ("_start", "_whole", "text")
+
+    def __init__(self, whole: Spelled, start: int, end: int) -> None:
+        self.text = whole.text[start:end]
+        self._whole = whole
+        self._start = start
+
+    def put(self, at: int, new: str) -> None:
+        self._whole.put(self._start + at, new)
+
+
+class Joined:
+    """Texts that are read as one: the deltas of a message, or the lines of an event."""
+
+    def __init__(self, parts: Sequence[Spelled], separator: str = "") -> None:
+        self.text = separator.join([part.text for part in parts])
+        self._parts = parts
+        self._gap = len(separator)
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return list(accumulate([len(part.text) + self._gap for part in self._parts[:-1]], initial=0))
+
+    def put(self, at: int, new: str) -> None:
+        for index in range(bisect_right(self._starts, at) - 1, bisect_right(self._starts, at + len(new) - 1)):
+            part, start = self._parts[index], self._starts[index]
+            if piece := new[max(start - at, 0) : start + len(part.text) - at]:
+                part.put(max(at - start, 0), piece)
+
+
+class Twins:
+    """Texts that each begin with the one before, and must still do so: an event's repeats, or cumulative deltas.
+
+    `varied` writes x, y and z in turn for x, since one letter over and over does not show that text was resent.
+    """
+
+    def __init__(self, first: Spelled, *, varied: bool = False) -> None:
+        self.text = first.text
+        self._twins = [first]
+        self._varied = varied
+
+    def add(self, twin: Spelled) -> None:
+        self.text = twin.text
+        self._twins.append(twin)
+
+    def put(self, at: int, new: str) -> None:
+        if self._varied:
+            new = re.sub("x", lambda match: "xyz"[(at + match.start()) % 3], new)
+        for twin in self._twins:
+            if at < len(twin.text):
+                twin.put(at, new[: len(twin.text) - at])
+
+
+class Unescaped:
+    """A text with its JSON or percent escapes decoded."""
+
+    def __init__(self, escaped: Spelled, escape: re.Pattern[str]) -> None:
+        self.text = decoded(escaped.text, escape)
+        self._escaped = escaped
+        self._escape = escape
+
+    @cached_property
+    def _escapes(self) -> list[tuple[int, int, int]]:
+        """Each escape's index in `text`, and its span in the escaped text."""
+        found, saved = [], 0
+        for match in self._escape.finditer(self._escaped.text):
+            found.append((match.start() - saved, *match.span()))
+            saved += len(match[0]) - 1
+        return found
+
+    def put(self, at: int, new: str) -> None:
+        escapes, source = self._escapes, self._escaped.text
+        index = bisect_right(escapes, (at, -1, -1))
+        start = at if index == 0 else escapes[index - 1][2] + at - escapes[index - 1][0] - 1
+        pieces, done = [], 0
+        while index < len(escapes) and (local := escapes[index][0] - at) < len(new):
+            old = source[escapes[index][1] : escapes[index][2]]
+            pieces += [new[done:local], old if new[local] == self.text[at + local] else _respelled(new[local], old)]
+            done, index = local + 1, index + 1
+        self._escaped.put(start, "".join([*pieces, new[done:]]))
+
+
+def unescaped(spelled: Spelled, escape: re.Pattern[str] = JSON_ESCAPE) -> Spelled:
+    return Unescaped(spelled, escape) if escape.search(spelled.text) else spelled
+
+
+class Copies:
+    """Equal texts in several places, which are searched once."""
+
+    def __init__(self, copies: Sequence[Spelled]) -> None:
+        self.text = copies[0].text
+        self._copies = copies
+
+    def put(self, at: int, new: str) -> None:
+        for copy in self._copies:
+            copy.put(at, new)
+
+
+def stand_in_for(old: str, wanted: str) -> str:
+    """`wanted`, an ASCII character, or else one as wide as `old`. What gives JSON and lines their shape stays."""
+    if old in '{}[]:,"\\/\ufffd\ufeff' or old.isspace() or old < " ":
+        return old
+    if old < "\x80":
+        return wanted
+    if _is_surrogate(old):  # half of the character below, split across deltas
+        return chr(0xD835 if old < "\udc00" else 0xDDD1)
+    return "×" if old < "\u0800" else "ｘ" if old < "\U00010000" else "𝗑"
+
+
+def _is_surrogate(character: str) -> bool:
+    return "\ud800" <= character <= "\udfff"
+
+
+def _respelled(character: str, like: str) -> str:
+    if like[0] == "%":
+        return "".join(f"%{byte:02X}" for byte in character.encode())
+    units = character.encode("utf-16-be", "surrogatepass").hex()
+    return "".join(f"\\u{units[at : at + 4]}" for at in range(0, len(units), 4))

@@ -1,0 +1,1 @@
+"""The dashboard. It draws what the player gives it, and nothing else."""

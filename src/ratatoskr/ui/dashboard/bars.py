@@ -1,0 +1,194 @@
+"""The title above the panes, and the transport and key hints below them."""
+
+from bisect import bisect_right
+from functools import partial
+from pathlib import PurePath
+
+from ratatoskr.analysis.check.checker import Report
+from ratatoskr.core import jsontext, units
+from ratatoskr.dialects.facts import SEVERITIES
+from ratatoskr.ui.dashboard import keys
+from ratatoskr.ui.dashboard.layout.lines import Fragment, label, width_of
+from ratatoskr.ui.dashboard.painting import Buttons, Canvas, ScreenRow
+from ratatoskr.ui.dashboard.palette import SEVERITY_SIGNS
+
+_ROOMY, _SHORTEST_NAME = 110, 10  # columns
+
+
+class Bar(Canvas):
+    """A strip across the screen. Its last row holds buttons, each of which presses a key."""
+
+    row = Buttons()  # each `draw` makes a new one
+
+    def button(self, name: str, *fragments: Fragment) -> None:
+        self.row.add(*fragments, action=partial(self.scene.press, name))
+
+    def clicked(self, x: int, y: int) -> None:
+        self.row.click(x)
+
+
+class TitleBar(Bar):
+    def draw(self, width: int, height: int) -> list[ScreenRow]:
+        scene, reader, self.row = self.scene, self.timeline.reader, Buttons()
+        if trouble := scene.controls and scene.controls.trouble:
+            return [ScreenRow([label(f" NOT RECORDING: {trouble}")], "alarm")]
+        flags = [
+            Fragment(f" {text} ", f"badge {role}")
+            for text, role, applies in (
+                ("scripted", "name", reader.header.origin == "synthetic"),
+                ("not exact", "warning", not reader.header.exact),
+                ("damaged", "error", reader.damaged),
+                ("recorder died", "error", reader.state == "died"),
+            )
+            if applies
+        ]
+        self.row.add(Fragment(" Ratatoskr ", "heading"))
+        address = scene.note("server", self.timeline.last) or (
+            scene.controls and scene.note("listening", self.timeline.last)
+        )
+        choice, session = (scene.note(kind, scene.position) for kind in ("choice", "session"))
+        if address:
+            self.row.add(label(f" {address.text} ", "name", max(width // 3, 26)))
+        if choice:
+            offered = scene.note("choices", scene.position)
+            listed = map(jsontext.as_object, jsontext.as_list(offered and offered.data))
+            titles = (jsontext.as_text(each.get("label")) for each in listed if each.get("id") == choice.text)
+            name = next(titles, choice.text) if len(choice.text) > 30 else choice.text  # a long id says little
+            is_roomy = width >= _ROOMY or not (address or session)
+            self.button("choose", Fragment(" talking to " if is_roomy else " ", "muted"), label(f"{name} ", "bold", 30))
+        if session and session.text:
+            self.row.add(Fragment(" session ", "muted"))
+            self.row.add(label(session.text, "", max(width - self.row.width - width_of(flags) - 1, 1)), Fragment(" "))
+        if (room := width - self.row.width - width_of(flags) - 1) >= _SHORTEST_NAME:
+            self.row.add(label(f" {PurePath(reader.name).name}", "muted", room))
+        self.row.pad_to(width - width_of(flags))
+        return [ScreenRow([*self.row.fragments, *flags], "bar")]
+
+
+class Transport(Bar):
+    """A strip of the whole recording, by position, above the play controls."""
+
+    _marked: tuple[list[Report], int, dict[int, Report]] = ([], 0, {})
+
+    def draw(self, width: int, height: int) -> list[ScreenRow]:
+        strip = [Fragment(" "), *self._strip(max(width - 2, 1))]
+        return [ScreenRow(strip), ScreenRow(self._controls(width), "bar")]
+
+    def clicked(self, x: int, y: int) -> None:
+        if y:
+            super().clicked(x, y)
+        else:
+            self.start_drag(self._seek_to, x, y)
+
+    def _seek_to(self, x: int, y: int) -> None:
+        cells = max(self.size.width - 2, 2)
+        mark = self._marks(cells).get(x - 1)
+        self.player.seek(mark.position if mark else round((x - 1) / (cells - 1) * self.timeline.last))
+
+    def _marks(self, cells: int) -> dict[int, Report]:
+        """The worst finding in each cell of the strip."""
+        reports = self.player.reports(self.timeline.last)
+        if self._marked[0] is not reports or self._marked[1] != cells:
+            shown = [report for report in reversed(reports) if report.severity != "note" or report.code == "stall"]
+            shown.sort(key=lambda report: -SEVERITIES.index(report.severity))
+            self._marked = reports, cells, {self._cell(report.position, cells): report for report in shown}
+        return self._marked[2]
+
+    def _cell(self, position: int, cells: int) -> int:
+        return round(max(position, 0) / max(self.timeline.last, 1) * (cells - 1))
+
+    def _strip(self, cells: int) -> list[Fragment]:
+        timeline, cursor = self.timeline, self._cell(self.player.position, cells)
+        fragments = [Fragment("━", "accent")] * cursor + [Fragment("─", "faint")] * (cells - cursor)
+        if len(timeline.turns) <= cells // 2:  # more would be a solid bar
+            for turn in timeline.turns[1:]:
+                cell = self._cell(turn.position, cells)
+                fragments[cell] = Fragment("┿", "accent") if cell < cursor else Fragment("┼", "muted")
+        for cell, report in self._marks(cells).items():
+            sign = "‖" if report.code == "stall" else SEVERITY_SIGNS[report.severity]
+            fragments[cell] = Fragment(sign, f"bold {report.severity}")
+        fragments[cursor] = Fragment("●", "bold")
+        return fragments
+
+    def _controls(self, width: int) -> list[Fragment]:
+        player, timeline, self.row = self.player, self.timeline, Buttons()
+        for name, sign in (("start", " |◂ "), ("step-back", "◂ ")):
+            self.button(name, Fragment(sign, "muted"))
+        self.button("play", Fragment(" pause " if player.moving else " play  ", "bold accent"))
+        for name, sign in (("step", " ▸"), ("end", " ▸| ")):
+            self.button(name, Fragment(sign, "muted"))
+        self.button("slower", Fragment(" −", "muted"))
+        self.row.add(Fragment(f"{player.speed:g}×"))
+        self.button("faster", Fragment("+  ", "muted"))
+        state = self._state()
+        places = []
+        if timeline.events:
+            n = bisect_right(timeline.events, player.position) - 1
+            places.append(("event ", f"{n}" if n >= 0 else "–", f"/{len(timeline.events) - 1}"))
+        if timeline.has_times:
+            now, end = (t / 1e6 for t in (timeline.clock_at(player.position), timeline.clock_at(timeline.last)))
+            now = min(player.now / 1e6, end) if player.mode != "following" else now
+            places.append(("", f"{now:.2f}", f"/{end:.2f} s"))
+        if (turn := player.turn) and len(timeline.turns) > 1:
+            places.append(("turn ", str(turn.number), f"/{len(timeline.turns) - 1}"))
+        for before, here, after in places:
+            fragments = [Fragment(before, "muted"), Fragment(here, "bold"), Fragment(f"{after}  ", "muted")]
+            if self.row.width + width_of([*fragments, *state]) - 1 <= width:
+                self.button("go-to", *fragments)
+        self.row.pad_to(width - width_of(state))
+        self.button("end", *state)
+        return self.row.fragments
+
+    def _state(self) -> list[Fragment]:
+        player = self.player
+        if player.loading:
+            return [Fragment(f" indexing {self.timeline.reader.progress:.0%} ", "badge name")]
+        if not player.live:
+            return [Fragment("playing " if player.mode == "playing" else "paused ", "muted")]
+        if player.mode == "following":
+            return [Fragment(" ● LIVE ", "badge good")]
+        return [Fragment(f" {player.arrived:,} new ▸| " if player.arrived else " live ▸| ", "badge warning")]
+
+
+class Hints(Bar):
+    """The keys worth knowing just now, or what the last one did."""
+
+    def draw(self, width: int, height: int) -> list[ScreenRow]:
+        player, controls, self.row = self.player, self.scene.controls, Buttons()
+        if player.search and player.search.running:
+            self.row.add(label(f" searching for {player.search.query}: {player.search.progress:.0%}", "accent"))
+            hints = [("leave", "stop")]
+        elif message := player.message or self.scene.pending:
+            return [ScreenRow([label(f" {message}", "warning")])]
+        elif self.scene.typing:
+            interrupt = "cancel" if controls and controls.busy else "quit"
+            for key, words in (("enter", "send"), ("^j", "new line"), ("^c", interrupt)):
+                self.row.add(*_hint(key, words))
+            hints = [("leave", "scrub and look around")]
+        else:
+            hints = [("help", "help"), ("quit", "quit")]
+            if self.scene.query:
+                hints += [("next-match", "next"), ("previous-match", "previous"), ("leave", "end search")]
+            elif self.scene.zoomed:
+                hints.append(("leave", "all panes"))
+            hints += [("prompt", "type"), ("choose", "pick")] if controls and controls.can_send else []
+            if count := sum(report.severity != "note" for report in player.reports(self.timeline.last)):
+                hints.append(("finding", units.counted(count, "finding")))
+            if controls and controls.can_send:
+                hints.append(("drop", "drop") if controls.busy else ("new-session", "new session"))
+            if any(report.blame for report in player.reports_about(player.position)):
+                hints += [("other-end", "origin"), ("resend", "resend")]
+            hints += [("next-pane", "pane"), ("play", "pause" if player.moving else "play")]
+            hints += [("search", "search"), ("filter", "filter")]
+            hints += [("turns-only", "side channels")] if self.timeline.channels else []
+            hints += [("zoom", "zoom"), ("go-to", "go to"), ("markdown", "raw" if self.scene.markdown else "Markdown")]
+            hints += [("thinking", "thinking"), ("copy", "copy")]
+        for name, words in hints:
+            fragments = _hint(keys.shown(self.scene.keymap[name]), words)
+            if self.row.width + width_of(fragments) <= width:
+                self.button(name, *fragments)
+        return [ScreenRow(self.row.fragments)]
+
+
+def _hint(key: str, words: str) -> list[Fragment]:
+    return [label(f" {key}", "bold accent"), Fragment(f" {words} ", "muted")]

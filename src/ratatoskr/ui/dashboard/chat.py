@@ -1,0 +1,63 @@
+"""What the dashboard can do in a live session: send, pick who answers, and act on the session."""
+
+from typing import TYPE_CHECKING
+
+from ratatoskr.core import jsontext
+from ratatoskr.core.controls import ChatAction, Controls
+from ratatoskr.ui.dashboard.dialogs import Picker
+from ratatoskr.ui.dashboard.prompt import PromptBox
+
+if TYPE_CHECKING:
+    from ratatoskr.ui.dashboard.screen import DashboardScreen
+
+
+class Chat:
+    def __init__(self, screen: "DashboardScreen") -> None:
+        self._screen, self._scene = screen, screen.scene
+        controls = screen.scene.controls
+        self.prompt = PromptBox(self._send, self._prompts) if controls and controls.can_send else None
+
+    def focus_prompt(self) -> None:
+        if self._controls():
+            self._screen.set_focus(self.prompt)
+
+    def act(self, action: ChatAction) -> None:
+        if controls := self._controls():
+            self._screen.follow()
+            if controls.busy and action != "drop-connection":
+                self._scene.pending = "queued until this turn ends"
+            controls.act(action)
+
+    def pick_choice(self) -> None:
+        if not self._controls():
+            return
+        offered, current = (self._scene.note(kind, self._scene.timeline.last) for kind in ("choices", "choice"))
+        choices = [jsontext.as_object(each) for each in jsontext.as_list(offered and offered.data)]
+        if not choices:
+            self._screen.ask("choose")
+            return
+        ids = [jsontext.as_text(choice.get("id")) for choice in choices]
+        labels = [jsontext.as_text(choice.get("label")) for choice in choices]
+        rows = [each if name in ("", each) else f"{name} ({each})" for each, name in zip(ids, labels, strict=True)]
+        picker = Picker("Talk to", rows, ids.index(current.text) if current and current.text in ids else 0)
+        self._screen.app.push_screen(picker, lambda index: self.choose("" if index is None else ids[index]))
+
+    def choose(self, choice: str) -> None:
+        if choice and (controls := self._controls()):
+            controls.choose(choice)
+
+    def _controls(self) -> Controls | None:
+        if self.prompt is None:
+            self._scene.player.message = "there is no chat here; `ratatoskr live URL` has one"
+        return self._scene.controls if self.prompt else None
+
+    def _send(self, text: str) -> None:
+        assert self._scene.controls
+        self._screen.follow()
+        if self._scene.controls.busy:
+            self._scene.pending = "queued until this turn ends"
+        self._scene.controls.send(text)
+        self._scene.woken.set()
+
+    def _prompts(self) -> list[str]:
+        return [asked.prompt for turn in self._scene.timeline.turns for _, asked in turn.asked if asked.prompt]

@@ -1,0 +1,191 @@
+"""The whole run: a waterfall of its threads and turns, with what each used."""
+
+from bisect import bisect_left
+from functools import partial
+from operator import attrgetter
+
+from ratatoskr.analysis.timing.overview import FIGURES, figures, gist, name_of, spend_in_words, spend_of
+from ratatoskr.analysis.timing.waterfall import Activity, activities
+from ratatoskr.core import units
+from ratatoskr.timeline.places import end_of_turn
+from ratatoskr.timeline.tree import Branch, branches, root_of
+from ratatoskr.timeline.turn import Thread, Turn
+from ratatoskr.ui.dashboard.layout.document import Anchor, Document, LazyBlock
+from ratatoskr.ui.dashboard.layout.lines import Fragment, Line, fitted, with_details
+from ratatoskr.ui.dashboard.layout.plots import columns
+from ratatoskr.ui.dashboard.palette import SEVERITY_SIGNS
+from ratatoskr.ui.dashboard.panes.pane import Pane, empty
+from ratatoskr.ui.dashboard.scene import Scene
+
+_LOOKS: dict[Activity, Fragment] = {
+    "waiting": Fragment("░", "muted"),
+    "thinking": Fragment("▒", "keyword"),
+    "text": Fragment("█", "good"),
+    "tool": Fragment("━", "name"),
+}
+# Each figure's width, and the narrowest pane that shows it.
+_COLUMNS = {"time": (8, 90), "in": (7, 0), "cached": (7, 52), "out": (7, 60), "cost": (9, 34)}
+_ROOM_FOR_GISTS = 110
+_DEEPEST_INDENT = 6
+_PLOT_FROM_ROWS = 14
+
+
+class RunPane(Pane):
+    title = "Run"
+
+    def __init__(self, scene: Scene) -> None:
+        super().__init__(scene)
+        self._roots: list[Thread] = []
+        self._sorted = 0  # how many threads were looked at
+        self._picked: tuple[int, Thread] | None = None  # a thread's row, and the position at which it was picked
+        self._height = 0
+        self._totals = [""] * len(FIGURES)
+
+    def available(self) -> bool:
+        return len(self.timeline.turns) > 1
+
+    def suits_the_moment(self) -> bool:
+        return len(self.timeline.threads) > 1 and not (self.scene.controls and self.scene.controls.can_send)
+
+    def subject(self) -> object:
+        return self._current(), len(self.timeline.turns)
+
+    def lines(self, width: int, height: int) -> list[Line]:
+        self._height = height
+        return super().lines(width, height)
+
+    def show_subject(self, document: Document, height: int) -> None:
+        if anchor := self._anchor():
+            self.viewport.reveal(document, anchor, height)
+
+    def move(self, count: int) -> None:
+        """Go to another row. The cursor goes to the end of a turn."""
+        document, anchor = self.document(0), self._anchor()
+        if anchor:
+            passed = document.forward(anchor) if count > 0 else document.backward(anchor)
+            anchors = [at for _, (at, _) in zip(range(abs(count) + (count > 0)), passed, strict=False)]
+            group, _, row, _ = anchors[-1] if anchors else anchor
+            self._go_to(self._rows(self._roots[group])[row].node)
+
+    def activate(self) -> None:
+        if isinstance(node := self._current(), Thread):
+            self.scene.narrow_to(node)
+        else:
+            self.scene.show_pane("Context")
+
+    def heading(self, width: int) -> list[Line]:
+        spend = self.player.ledger.of_run(self.timeline.last)
+        self._totals, (first, *others) = figures(spend), spend_in_words(spend)
+        lines = with_details([Fragment(first, "bold")], others, width)
+        names = [fitted(name, size, right=True) for name, size in self._columns(width)]
+        room = self._bar_width(width)
+        key = [each for name, look in _LOOKS.items() for each in (look, Fragment(f" {name} ", "muted"))]
+        lines += [Line(key)] if self.timeline.has_times else []
+        lines += self._growth(width) if self._height >= _PLOT_FROM_ROWS else []
+        return [*lines, Line([Fragment(" " * (self._name_width() + room + 2) + "".join(names), "muted")])]
+
+    def document(self, width: int) -> Document:
+        threads = self.timeline.threads
+        self._roots += [thread for thread in threads[self._sorted :] if thread.caller is None]
+        self._sorted = len(threads)
+        if not self._roots:
+            return empty("No turns yet.", width)
+
+        def tree(group: int) -> list[LazyBlock]:
+            rows = self._rows(self._roots[group])
+            return [LazyBlock(len(rows), lambda index: [self._line(rows[index], width) if width else Line()])]
+
+        return Document(len(self._roots), tree)
+
+    def _rows(self, root: Thread) -> list[Branch]:
+        timeline = self.timeline
+        key = ("run", root, len(timeline.turns), bool(timeline.turns[-1].lineage))
+        return self.scene.remembered(key, lambda: list(branches(root, timeline.last)), 64 * len(root.turns))
+
+    def _current(self) -> Thread | Turn | None:
+        return self._picked[1] if self._picked and self._picked[0] == self.player.position else self.player.turn
+
+    def _anchor(self) -> Anchor | None:
+        node = self._current()
+        turn = node.turns[0][1] if isinstance(node, Thread) else node
+        if turn is None or not turn.lineage:
+            return None
+        root = root_of(turn, self.timeline.turns)
+        row = next((index for index, each in enumerate(self._rows(root)) if each.node is node), 0)
+        return bisect_left(self._roots, root.number, key=attrgetter("number")), 0, row, 0
+
+    def _go_to(self, node: Thread | Turn) -> None:
+        self.player.seek(end_of_turn(self.timeline, node.turns[-1][1] if isinstance(node, Thread) else node))
+        self._picked = (self.player.position, node) if isinstance(node, Thread) else None
+
+    def _click(self, node: Thread | Turn) -> None:
+        self._go_to(node)
+        if isinstance(node, Thread):
+            self.scene.narrow_to(node)
+
+    def _name_width(self) -> int:
+        return len(f"turn {len(self.timeline.turns)}") + 4 + 2 * (len(self._roots) < len(self.timeline.threads))
+
+    def _columns(self, width: int) -> list[tuple[str, int]]:
+        """The figures that the run has, as far as there is room."""
+        given = [name for name, cell in zip(FIGURES, self._totals, strict=True) if cell]
+        return [(name, size) for name, (size, narrowest) in _COLUMNS.items() if width >= narrowest and name in given]
+
+    def _bar_width(self, width: int) -> int:
+        room = width - self._name_width() - 2 - sum(size for _, size in self._columns(width))
+        return max(room // 2 if width >= _ROOM_FOR_GISTS else room, 1)
+
+    def _line(self, row: Branch, width: int) -> Line:
+        node, last = row.node, self.timeline.last
+        is_thread, room = isinstance(node, Thread), self._bar_width(width)
+        name = " " * min(row.depth, _DEEPEST_INDENT) + name_of(node)
+        role = "heading" if node is self.scene.thread else "bold" if is_thread else ""
+        fragments = [self._sign(node), Fragment(fitted(name, self._name_width() + 1), role)]
+        words = gist(node, last)
+        if isinstance(node, Turn) and self.timeline.has_times:
+            fragments += self._bar(node, room)
+        else:
+            fragments, words = [*fragments, Fragment(fitted(words, room), "muted")], ""
+        cells = dict(zip(FIGURES, figures(spend_of(self.player.ledger, node, last)), strict=True))
+        fragments += [Fragment(fitted(cells[name], size, right=True), role) for name, size in self._columns(width)]
+        fragments += [Fragment(f"  {fitted(words, room - 2)}", "muted")] * (width >= _ROOM_FOR_GISTS)
+        if isinstance(node, Turn) and node.position > self.player.position:
+            fragments[1:] = [Fragment(each.text, "future") for each in fragments[1:]]
+        return Line(fragments, "cursor" if node is self._current() else "", action=partial(self._click, node))
+
+    def _sign(self, node: Thread | Turn) -> Fragment:
+        faults = self.player.faults_of(node, self.timeline.last) if isinstance(node, Turn) else []
+        severity = "error" if any(each.severity == "error" for each in faults) else "warning"
+        return Fragment(SEVERITY_SIGNS[severity], severity) if faults else Fragment(" ")
+
+    def _bar(self, turn: Turn, room: int) -> list[Fragment]:
+        timeline, cells = self.timeline, [Fragment(" ")] * room
+        origin = timeline.turns[0].streams[0].request.t or 0
+        now = max(timeline.clock_at(timeline.last), self.player.now)
+        scale = room / max(now - origin, 1)
+        for activity, start, end in activities(timeline, turn, timeline.last, now):
+            first = min(max(int((start - origin) * scale), 0), room - 1)
+            first += activity == "tool" and first + 1 < room  # leave the reply its last cell
+            stop = min(max(int((end - origin) * scale) + 1, first + (activity != "tool")), room)
+            cells[first:stop] = [_LOOKS[activity]] * (stop - first)
+        return cells
+
+    def _growth(self, width: int) -> list[Line]:
+        """The size of the context in each turn of the thread at the cursor. With many turns, a sample of them."""
+        turn = self.player.turn
+        if turn is None or not turn.lineage or len(turns := turn.thread.turns) < 2:
+            return []
+        count = min(len(turns), width)
+        shown = [turns[round(at * (len(turns) - 1) / max(count - 1, 1))][1] for at in range(count)]
+        sizes = [self.player.ledger.of_turn(each, self.timeline.last).tokens.input or 0 for each in shown]
+        if is_in_bytes := not any(sizes):
+            sizes = [each.streams[0].request_size for each in shown]
+        low, high = (units.size(n) if is_in_bytes else units.amount(n) for n in (sizes[0], max(sizes)))
+        title = f"thread {turn.thread.number}'s context: {low} → {high}{' tokens' * (not is_in_bytes)}"
+        wide = min(width // count, 3)
+        roles = ["accent" if each is turn else "name" for each in shown]
+        plot = (zip(row, roles, strict=True) for row in columns(sizes, 2))
+        return [
+            Line([Fragment(title, "muted")]),
+            *(Line([Fragment(c * wide, role) for c, role in row]) for row in plot),
+        ]

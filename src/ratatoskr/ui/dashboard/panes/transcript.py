@@ -1,0 +1,283 @@
+"""The conversation as it stood at the cursor."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice, takewhile
+
+from ratatoskr.core import jsontext, units
+from ratatoskr.core.records import Gap, Note
+from ratatoskr.dialects.elements import Message
+from ratatoskr.dialects.facts import Citation
+from ratatoskr.timeline.describe import PROFILE_HINT, describe_record, turn_summary
+from ratatoskr.timeline.reading import url_path
+from ratatoskr.timeline.sections import citation_text, passage_label, result_in_reply, thread_label
+from ratatoskr.timeline.turn import Passage, ToolCall, Turn, is_withdrawn
+from ratatoskr.ui.dashboard.layout.document import Document, LazyBlock, LineBlock
+from ratatoskr.ui.dashboard.layout.lines import (
+    Fragment,
+    Line,
+    fitted,
+    fragments_of,
+    label,
+    paragraph,
+    width_of,
+    with_details,
+    wrap,
+)
+from ratatoskr.ui.dashboard.palette import SEVERITY_SIGNS, STATUS_ROLES
+from ratatoskr.ui.dashboard.panes.channels import CHANNELS_WITHOUT_A_PANE
+from ratatoskr.ui.dashboard.panes.pane import BLANK, LINES_SEARCHED, Pane, clipped, fold, pointing_at, severity_sign
+from ratatoskr.ui.dashboard.scene import Scene
+
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_STATUS_SIGNS = {"done": "✔", "cancelled": "■", "error": "✖", "cut": "✖"}
+_MESSAGE_PREVIEW = 600
+_ARGUMENT_PREVIEW = 240
+_MOST_NOTES = 20
+_MOST_EARLIER = 200
+_EARLIER_SIGNS = {"user": ("❯ ", "bold"), "call": ("◆ ", "muted"), "result": ("↳ ", "muted")}
+_MOST_FAULTS = 5
+_ROUTINE_NOTES = ("choices", "choice", "session", "channel", "upstream", "listening", "server")
+SLOW_CLOCK_AFTER = 10_000_000  # a long wait counts in whole seconds, so an idle screen costs next to nothing
+
+
+class TranscriptPane(Pane):
+    title = "Transcript"
+    tail = True
+
+    def __init__(self, scene: Scene) -> None:
+        super().__init__(scene)
+        self._opened: dict[Passage, bool] = {}  # the viewer's choice holds wherever the cursor goes
+
+    def badge(self) -> list[Fragment]:
+        narrowed = [Fragment(f" thread {self.scene.thread.number}", "warning")] if self.scene.thread else []
+        return narrowed if self.scene.markdown else [*narrowed, Fragment(" raw", "muted")]
+
+    def subject(self) -> object:
+        # While following or playing, someone who has scrolled up to read is left there.
+        return self.player.position if self.player.mode == "paused" else self.player.mode, self.scene.thread
+
+    def show_subject(self, document: Document, height: int) -> None:
+        self.viewport.reset()
+        turn = self.player.turn
+        after = self._count(turn.lineage[0][0] if self.scene.thread and turn.lineage else turn.position) if turn else 0
+        if self.player.mode == "paused" and turn and after < self._count(self.player.position):
+            rows = list(islice(document.backward((after, 0, 0, 0)), height))
+            self.viewport.top = rows[-1][0] if rows else None
+        if turn and self.player.search_here and (added := self.scene.added_by(self.player.position)):
+            above = takewhile(lambda row: row[0][0] == after - 1, document.backward((after, 0, 0, 0)))
+            texts = [text for _, text, _, _ in added]
+            self.show_match(document, (row for row in islice(above, LINES_SEARCHED) if row[1].source in texts), height)
+
+    def copy(self) -> str:
+        turn = self.player.turn
+        return turn.view(self.player.position).text if turn else ""
+
+    def activate(self) -> None:
+        """Open or close the thinking of the turn at the cursor."""
+        turn = self.player.turn
+        passages = [each for each in turn.passages("thinking") if each.position <= self.player.position] if turn else []
+        if turn and passages:
+            self._opened |= dict.fromkeys(passages, not self._is_open(turn, passages[-1]))
+        else:
+            self.player.message = "there is no thinking in this turn"
+
+    def _is_open(self, turn: Turn, thinking: Passage) -> bool:
+        if thinking in self._opened:
+            return self._opened[thinking]
+        parts = turn.parts_at(self.player.position)
+        return thinking is parts[-1] and (len(parts) == 1 or turn.status_at(self.player.position) == "streaming")
+
+    def document(self, width: int) -> Document:
+        thread, turns = self.scene.thread, self.timeline.turns
+        if count := self._count(self.player.position):
+            return Document(count, lambda index: self._turn(thread.turns[index][1] if thread else turns[index], width))
+        controls, position = self.scene.controls, self.player.position
+        why = "Type a message below." if controls and controls.can_send else "No turns yet."
+        listening, upstream = self.scene.note("listening", position), self.scene.note("upstream", position)
+        if listening and upstream:
+            why = f"Point your client at {listening.text}\nIt is forwarded to {upstream.text}"
+        return Document.of(paragraph(why, width, "muted"), self._notes(0, position + 1, width))
+
+    def _count(self, position: int) -> int:
+        """How many of the turns that it shows had begun."""
+        return self.scene.thread.turns.count_at(position) if self.scene.thread else self.timeline.turn_count(position)
+
+    def _turn(self, turn: Turn, width: int) -> Iterator[LineBlock]:
+        position, turns = self.player.position, self.timeline.turns
+        yield BLANK if turn.number else self._notes(0, turn.position, width)
+        yield [self._title(turn, width)]
+        if asked := turn.asked.at(position):
+            if asked.repeated:
+                yield [Line([Fragment("the same messages as an earlier request", "muted")])]
+            yield LazyBlock(len(asked.new), lambda index: self._message(turn, index, asked.new[index], width))
+        parts, error = turn.parts_at(position), turn.error.at(position)
+        for index, part in enumerate(parts):
+            follows_a_call = index and isinstance(parts[index - 1], ToolCall)
+            yield from [BLANK] if (index or asked) and not (follows_a_call and isinstance(part, ToolCall)) else []
+            if isinstance(part, ToolCall):
+                yield LazyBlock(1, partial(self._call, part, width))
+            else:
+                yield from self._passage(turn, part, width, is_last=part is parts[-1])
+        if not parts:
+            yield from self._unassembled(turn, width, with_body=error is None)
+        citations = turn.citations.upto(position)
+        yield LazyBlock(len(citations), lambda n: _citation(n, *citations[n], width))
+        yield from [BLANK] if parts else []
+        following = turns[turn.number + 1].position if turn.number + 1 < len(turns) else position + 1
+        stop = min(following, position + 1)
+        closed = min(turn.streams[-1].close_position or stop, stop)
+        yield self._notes(turn.position, closed, width)
+        if error:
+            yield paragraph(clipped(error.message), width, "error", target=turn.error.position_at(position))
+        yield self._ending(turn, width)
+        yield self._notes(closed, stop, width)
+
+    def _title(self, turn: Turn, width: int) -> Line:
+        position, request = self.player.position, turn.streams[0].request
+        what = turn.model.at(position) or (request.method and f"{request.method} {url_path(request.url)}")
+        room = max(width - len(f"turn {turn.number} "), 1)
+        details = " · ".join(
+            filter(None, [thread_label(self.timeline, turn, position), turn.dialect_name(position), what])
+        )
+        title = [Fragment(f"turn {turn.number} ", "heading"), label(f"{details} " if details else "", "muted", room)]
+        return Line([*title, Fragment("╌" * (width - width_of(title)), "faint")], target=turn.position)
+
+    def _message(self, turn: Turn, index: int, message: Message, width: int) -> list[Line]:
+        text = jsontext.display(message.result.result) if message.result else message.text
+        key, hidden = (turn, index), len(text) - _MESSAGE_PREVIEW
+        sign, role = {"user": ("❯ ", "bold"), "tool": ("↳ ", "muted")}.get(message.role, ("‹ ", "muted"))
+        shown = text[:_MESSAGE_PREVIEW] if key not in self.scene.refolded else clipped(text)
+        lines = paragraph(shown.rstrip(), width, role, Fragment(sign, "accent"), target=turn.position)
+        if hidden > 0:
+            more = "less; the Request pane has it all" if key in self.scene.refolded else f"{hidden:,} more characters"
+            lines.append(Line([Fragment(f"  ▸ {more}", "muted")], action=partial(self.scene.toggle, key)))
+        return lines
+
+    def _passage(self, turn: Turn, passage: Passage, width: int, *, is_last: bool) -> Iterator[LineBlock]:
+        scene = self.scene
+        if is_withdrawn(passage, scene.position):
+            yield [Line([Fragment("withdrawn by the server", "warning")], target=passage.withdrawn)]
+            yield scene.text_block(passage.text, width, role="thinking")
+            return
+        if passage.kind == "thinking":
+            is_open = self._is_open(turn, passage) if is_last else self._opened.get(passage, False)
+            size = units.counted(passage.text.length_at(scene.position), "character")
+            toggle = partial(self._opened.update, {passage: not is_open})
+            yield fold(is_open, toggle, Fragment(f"thinking · {size}", "muted"))
+            yield from [scene.text_block(passage.text, width, role="thinking")] if is_open else []
+            return
+        if passage.kind != "text" or passage.voice:
+            heading = label(passage_label(passage, scene.position), "muted" if passage.voice else "warning", width)
+            yield [Line([heading], target=passage.position)]
+        yield scene.text_block(passage.text, width, "markdown" if scene.markdown else "plain")
+
+    def _call(self, call: ToolCall, width: int, piece: int) -> list[Line]:
+        position = self.player.position
+        length = call.arguments.length_at(position)
+        arguments = call.arguments.slice(0, min(length, _ARGUMENT_PREVIEW)).replace("\n", " ")
+        name = label(call.name.at(position) or "tool", "bold name", 200)
+        fragments = [name, Fragment(" "), *fragments_of(arguments, "muted", 0)]
+        fragments += [Fragment("…", "muted")] if length > _ARGUMENT_PREVIEW else []
+        fragments += [Fragment(" withdrawn by the server", "warning")] * is_withdrawn(call, position)
+        lines = pointing_at(call.position, wrap(fragments, width, [Fragment("◆ ", "name")]))
+        for line in lines:
+            line.source = call.arguments
+        if result := result_in_reply(self.timeline, call, position):
+            text = " ".join(jsontext.display(result.result)[: 4 * width].split())
+            outcome = Fragment(fitted(text, width - 4), "error" if result.failed else "muted")
+            lines.append(Line([Fragment("  ↳ ", "name"), outcome], target=call.result[0][0]))
+        return lines
+
+    def _unassembled(self, turn: Turn, width: int, *, with_body: bool) -> Iterator[LineBlock]:
+        """The raw events or body of a reply in which no text or call was found."""
+        position = self.player.position
+
+        def event(index: int) -> list[Line]:
+            item = self.timeline.entry(turn.events[index], 1024).item
+            assert item
+            name = [label(f"{item.name} ", "name", 40)] if item.name else []
+            return pointing_at(turn.events[index], wrap([*name, label(item.text, "", 4 * width)], width))
+
+        if turn.shows_its_events(position):
+            yield LazyBlock(turn.event_count(position), event)
+        if turn.wants_profile(position):
+            yield paragraph(PROFILE_HINT, width, "muted")
+        if with_body and (body := turn.body_position(position)) is not None:
+            item = self.scene.remembered(("preview", body), lambda: self.timeline.entry(body, _MESSAGE_PREVIEW).item)
+            assert item
+            size = item.end - item.start
+            text = item.text + "…" * (size > _MESSAGE_PREVIEW)
+            text = f"{units.size(size)}, not text" if b"\0" in item.data else text.rstrip()
+            yield paragraph(text, width, "muted", target=body)
+
+    def _notes(self, start: int, stop: int, width: int) -> list[Line]:
+        notes, lines = self.timeline.notes, []
+        first, last = (bisect_left(notes, bound, key=lambda pair: pair[0]) for bound in (start, stop))
+        for position, note in notes[max(first, last - _MOST_NOTES) : last]:
+            level = "error" if isinstance(note, Gap) else note.level
+            if isinstance(note, Note) and note.kind == "earlier":
+                lines += self.scene.remembered(("earlier", position, width), partial(_earlier, note, position, width))
+            elif isinstance(note, Gap) or not _is_shown_elsewhere(note):
+                role = level if level in ("error", "warning") else "muted"
+                when = "" if note.t is None or note.stream is None else f"at {note.t / 1e6:.2f} s: "
+                sign = Fragment(f"{SEVERITY_SIGNS.get(level, '•')} ", role)
+                lines += paragraph(when + clipped(describe_record(note)), width, role, sign, target=position)
+        return lines
+
+    def _ending(self, turn: Turn, width: int) -> list[Line]:
+        position = self.player.position
+        status = turn.status_at(position)
+        if status == "streaming":
+            return self._waiting(turn, width)
+        role = STATUS_ROLES[status]
+        sign = [Fragment(f"{_STATUS_SIGNS[status]} ", role)]
+        lines = with_details([Fragment(status, role)], turn_summary(self.timeline, turn, position), width, sign)
+        if status == "done":  # which alone would say that all was well
+            for report in self.player.faults_of(turn)[:_MOST_FAULTS]:
+                severity = report.severity
+                lines += paragraph(report.title, width, severity, severity_sign(severity), target=report.position)
+        return lines
+
+    def _waiting(self, turn: Turn, width: int) -> list[Line]:
+        position, timeline, now = self.player.position, self.timeline, self.player.now
+        count, stream = turn.event_count(position), turn.streams_at(position)[-1]
+        awaited = "the first event" if stream.response_at(position) else "a response"
+        doing = turn.phases.at(position) or ("streaming" if count else f"waiting for {awaited}")
+        fragments = [label(doing, "accent", 200)]
+        sign, start = "…", timeline.time(turn.position)
+        if start is not None:
+            quiet = now - (timeline.time(turn.events[count - 1]) or start if count else start)
+            is_slow = quiet >= SLOW_CLOCK_AFTER
+            fragments.append(Fragment(f" · {(now - start) / 1e6:.{0 if is_slow else 1}f} s", "muted"))
+            if count and quiet >= 1_000_000:
+                fragments.append(Fragment(f" · no event for {quiet / 1e6:.{0 if is_slow else 1}f} s", "warning"))
+            if self.player.mode != "paused":
+                sign = _SPINNER[now // (1_000_000 if is_slow else 100_000) % len(_SPINNER)]
+        return wrap(fragments, width, [Fragment(f"{sign} ", "accent")])
+
+
+def _is_shown_elsewhere(note: Note) -> bool:
+    """Whether the transcript leaves a note out: it is routine, or its side channel has a pane to show it."""
+    if note.level == "info":
+        return bool(note.channel) or note.kind in _ROUTINE_NOTES
+    return bool(note.channel) and note.channel not in CHANNELS_WITHOUT_A_PANE
+
+
+def _earlier(note: Note, position: int, width: int) -> list[Line]:
+    """The messages of a reopened session."""
+    messages = jsontext.as_list(note.data)
+    cut = f"; the last {_MOST_EARLIER} follow" if len(messages) > _MOST_EARLIER else ""
+    lines = paragraph(clipped(note.text) + cut, width, "muted", target=position)
+    for message in map(jsontext.as_object, messages[-_MOST_EARLIER:]):
+        sign, role = _EARLIER_SIGNS.get(jsontext.as_text(message.get("role")), ("‹ ", ""))
+        text = clipped(jsontext.as_text(message.get("text")))
+        text = text[:_ARGUMENT_PREVIEW] + "…" if role == "muted" and len(text) > _ARGUMENT_PREVIEW else text
+        lines += [*BLANK * (role == "bold"), *paragraph(text, width, role, Fragment(sign, "accent"), target=position)]
+    return [*lines, *BLANK]
+
+
+def _citation(number: int, position: int, citation: Citation, width: int) -> list[Line]:
+    text = clipped(citation_text(citation) or jsontext.display(citation.raw))
+    return paragraph(text, width, "muted", Fragment(f"[{number + 1}] ", "name"), target=position)

@@ -1,0 +1,125 @@
+"""What the panes and bars share: the player, the viewer's choices, and laid-out text."""
+
+import asyncio
+import re
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import TypeVar, cast
+
+from ratatoskr.core.controls import Controls
+from ratatoskr.core.records import Note
+from ratatoskr.core.safetext import safe
+from ratatoskr.timeline.stamped import GrowingText
+from ratatoskr.timeline.turn import Part, Thread, Turn, text_of
+from ratatoskr.ui.dashboard.layout.chapters import ChapteredText
+from ratatoskr.ui.dashboard.layout.document import LineBlock
+from ratatoskr.ui.dashboard.layout.flow import TextForm
+from ratatoskr.ui.player.player import Player
+
+T = TypeVar("T")
+
+_BUDGET = 16 * 1024 * 1024
+_COST_OF_LAYOUT = 32 * 1024
+_COST_OF_ANYTHING = 8 * 1024
+_PARTS_SEARCHED = 64
+
+
+class Scene:
+    def __init__(self, player: Player, controls: Controls | None = None, *, raw: bool = False) -> None:
+        self.player = player
+        self.timeline = player.timeline
+        self.controls = controls
+        self.markdown = not raw
+        self.refolded: set[Hashable] = set()  # what the viewer opened or closed against its default
+        self.query = ""
+        self._pending = ("", 0)
+        self.as_curl: Callable[[Turn, Callable[[str], None]], str] = lambda turn, warn: ""
+        self.keymap: dict[str, str] = {}
+        self.typing = False  # in the prompt box
+        self.zoomed = False
+        self.thread: Thread | None = None  # the only one that the transcript shows
+        self.woken = asyncio.Event()  # set when there may be work for the player
+        self.show_pane: Callable[[str], None] = lambda title: None
+        self.show_part: Callable[[str], None] = lambda pointer: None  # of the request at the cursor
+        self.press: Callable[[str], object] = lambda name: None  # does what the key with that name does
+        self.repaint: Callable[[], None] = lambda: None
+        self._kept: OrderedDict[Hashable, tuple[object, int]] = OrderedDict()
+        self._kept_cost = 0
+        self._latest_notes: dict[str, list[tuple[int, Note]]] = {}
+        self._notes_sorted = 0
+
+    @property
+    def position(self) -> int:
+        return self.player.position
+
+    @property
+    def pending(self) -> str:
+        """A hint such as "queued" or "cancelling", which is empty again once the running turn is over."""
+        words, ended = self._pending
+        if not (self.controls and self.controls.busy) or self._ended_turns() != ended:
+            self._pending = ("", 0)
+            return ""
+        return words
+
+    @pending.setter
+    def pending(self, words: str) -> None:
+        self._pending = words, self._ended_turns()
+
+    def _ended_turns(self) -> int:
+        turns = self.timeline.turns
+        return len(turns) - bool(turns and turns[-1].streams[-1].close is None)
+
+    @property
+    def pattern(self) -> re.Pattern[str] | None:
+        """A pattern that finds the query in sanitised text."""
+        return re.compile(re.escape(safe(self.query)), re.IGNORECASE) if self.query else None
+
+    def narrow_to(self, thread: Thread | None) -> None:
+        """Given the same thread again, show all."""
+        self.thread = None if thread is self.thread else thread
+
+    def toggle(self, key: Hashable) -> None:
+        self.refolded ^= {key}
+
+    def text_block(
+        self, text: str | GrowingText, width: int, form: TextForm = "plain", language: str = "", role: str = ""
+    ) -> LineBlock:
+        """A block for a text of any length. A growing text shows as it stood at the cursor."""
+        key, size = (text, width, form, language, role), len(text) if isinstance(text, str) else 0
+        laid_out = self.remembered(
+            key, lambda: ChapteredText(text, width, form, language, role), size + _COST_OF_LAYOUT
+        )
+        return laid_out.block(len(text) if isinstance(text, str) else text.length_at(self.position))
+
+    def remembered(self, key: Hashable, make: Callable[[], T], size: int = 0) -> T:
+        """The cached result of `make`, which takes roughly `size` bytes. The least recently used are dropped."""
+        if key not in self._kept:
+            # One huge event must not push out the few other things that its own paint needs.
+            cost = min(size + _COST_OF_ANYTHING, _BUDGET // 8)
+            self._kept[key] = make(), cost
+            self._kept_cost += cost
+            while self._kept_cost > _BUDGET:
+                self._kept_cost -= self._kept.popitem(last=False)[1][1]
+        self._kept.move_to_end(key)
+        return cast(T, self._kept[key][0])
+
+    def added_by(self, position: int) -> list[tuple[Part, GrowingText, int, int]]:
+        """Each part that an entry added text to, with that part's text and the start and end of the addition."""
+        stream = self.timeline.stream_at(position)
+        if stream is None or stream.turn is None:
+            return []
+        added = []
+        for part in self.timeline.turns[stream.turn].parts_at(position)[-_PARTS_SEARCHED:]:
+            text = text_of(part)
+            start, end = text.span_of(position)
+            added += [(part, text, start, end)] if end > start else []
+        return added
+
+    def note(self, kind: str, position: int) -> Note | None:
+        """The latest note of a kind at a position."""
+        notes = self.timeline.notes
+        for at, note in notes[self._notes_sorted :]:
+            if isinstance(note, Note):
+                self._latest_notes.setdefault(note.kind, []).append((at, note))
+        self._notes_sorted = len(notes)
+        return next((note for at, note in reversed(self._latest_notes.get(kind, ())) if at <= position), None)

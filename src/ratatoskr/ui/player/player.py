@@ -1,0 +1,282 @@
+"""The cursor. Live use is this same player following a file that grows."""
+
+import time
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Literal
+
+from ratatoskr.analysis.check.checker import Checker, Report
+from ratatoskr.analysis.timing.ledger import Ledger
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.timeline.indexer import Indexer
+from ratatoskr.timeline.places import NotReached, end_of_turn, parse_place, resolve
+from ratatoskr.timeline.turn import Turn, text_of
+from ratatoskr.ui.player.filtering import Filter, is_on_the_side
+from ratatoskr.ui.player.search import Search
+
+SPEEDS = (0.1, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 64.0)
+SLICE_SECONDS = 0.005
+_SLICES_IN_A_SCAN = 3  # someone is waiting for a search, and each rest between slices delays it
+_LONGEST_IDLE = 1_000_000  # between turns; a stall within one plays at its full length
+_UNTIMED_STEP = 50_000
+_STEPS_WITHOUT_TIMES = 20
+
+
+class Player:
+    """A cursor that is paused, playing, or following the end as indexing or a writer extends the timeline."""
+
+    def __init__(
+        self,
+        indexer: Indexer,
+        *,
+        live_clock: Callable[[], int] | None = None,
+        monotonic: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.timeline = indexer.timeline
+        self.position = -1
+        self.mode: Literal["following", "playing", "paused"] = "following"
+        self.speed = 1.0
+        self.loading = True  # until the end of the file has been reached once
+        self.message = ""  # why the last request did nothing
+        self.search: Search | None = None
+        self.filter: Filter | None = None
+        self.shows_side_channels = True  # if not, the filter leaves their entries out, and a step passes over them
+        self.ledger = Ledger(self.timeline)
+        self._indexer = indexer
+        self._checker = Checker(self.timeline)
+        self._reports: dict[tuple[int, int, bool], list[Report]] = {}
+        self._faults: dict[bool, tuple[list[Report], dict[int | None, list[Report]]]] = {}
+        self._live_clock = live_clock
+        self._monotonic = monotonic
+        self._wanted: str | None = None
+        self._play_when_there = False
+        self._follow_once_loaded = True
+        self._t = 0.0  # the playhead, which may lie between entries
+        self._ticked = monotonic()
+        self._left_at = 0
+        self._grew_at = monotonic() - max(time.time() - self.timeline.reader.stat().st_mtime, 0)
+
+    @property
+    def live(self) -> bool:
+        return not self.loading and not self._indexer.finished
+
+    @property
+    def moving(self) -> bool:
+        return self.mode == "playing" or (self.mode == "following" and self.live)
+
+    @property
+    def busy(self) -> bool:
+        """Whether `advance` has work left that should not wait."""
+        scanning = (self.search and self.search.running) or (self.filter and self.filter.behind)
+        return not self._indexer.caught_up or bool(scanning)
+
+    @property
+    def arrived(self) -> int:
+        """How many entries have come since the cursor left the live end and are still ahead of it."""
+        return 0 if self.mode == "following" else max(self.timeline.last - max(self._left_at, self.position), 0)
+
+    @property
+    def search_here(self) -> Search | None:
+        """The search whose hit the cursor is on."""
+        return self.search if self.search and self.search.hit == self.position else None
+
+    @property
+    def now(self) -> int:
+        """The recording's time at the cursor. At the live end, and in playback, it runs on between entries."""
+        at_cursor = self.timeline.clock_at(self.position)
+        if self.mode != "following":
+            return max(round(self._t), at_cursor) if self.timeline.has_times else at_cursor
+        if not self.live:
+            return at_cursor
+        if self._live_clock:
+            return max(self._live_clock(), at_cursor)
+        return at_cursor + round((self._monotonic() - self._grew_at) * 1e6)
+
+    @property
+    def turn(self) -> Turn | None:
+        return self.timeline.turn_at(self.position)
+
+    def reports(self, position: int | None = None) -> list[Report]:
+        """The findings known at the cursor, or at `position`."""
+        key = (self.position if position is None else position, len(self.timeline), self._indexer.finished)
+        if key not in self._reports:  # each paint asks many times, for the cursor and for the end
+            self._reports = {
+                each: found for each, found in self._reports.items() if each[0] == each[1] - 1 == self.timeline.last
+            }
+            self._reports[key] = self._checker.reports(key[0])
+        return self._reports[key]
+
+    def reports_about(self, position: int) -> list[Report]:
+        """The findings that point at an entry, however much later they were known."""
+        reports, place = self.reports(self.timeline.last), attrgetter("position")
+        return reports[bisect_left(reports, position, key=place) : bisect_right(reports, position, key=place)]
+
+    def faults_of(self, turn: Turn, position: int | None = None) -> list[Report]:
+        """A turn's warnings and errors, as known at the cursor or at `position`."""
+        reports, slot = self.reports(position), position is None
+        if slot not in self._faults or self._faults[slot][0] is not reports:
+            self._faults[slot] = reports, {}
+            for report in reports:
+                if report.severity != "note":
+                    self._faults[slot][1].setdefault(report.turn, []).append(report)
+        return self._faults[slot][1].get(turn.number, [])
+
+    def begin(self, at: str | None = None, speed: float | None = None, *, follow: bool = False) -> None:
+        """Open paused at the end, or at `at`. With a `speed`, play from there, or else from the start."""
+        self._follow_once_loaded = follow
+        if speed is not None:
+            self.speed, self._play_when_there = speed, True
+        if at or (speed is not None and not follow):
+            self._wanted = at or "start"
+
+    def advance(self, seconds: float | None = SLICE_SECONDS) -> bool:
+        """Do a slice of indexing, searching and playing. Returns whether anything on screen may have changed."""
+        before = (self.position, self.mode, self.loading, self.live)
+        grew = self._indexer.advance(seconds)
+        if grew:
+            self._checker.update()
+            if self.loading and len(self.timeline.threads) > 1:  # sum as we go, so that the overview opens at once
+                self.ledger.catch_up()
+            if not self.loading:
+                self._grew_at = self._monotonic()
+        if self.loading:
+            self._left_at = self.timeline.last
+            self.loading = not self._indexer.caught_up
+            if self.live and self.mode == "following" and not (self._follow_once_loaded or self._wanted):
+                self.seek(self.timeline.last)
+        if self._wanted:
+            self._try_wanted(self._wanted)
+        scanned = self._scan(seconds if self.loading or not seconds else seconds * _SLICES_IN_A_SCAN)
+        elapsed, self._ticked = self._monotonic() - self._ticked, self._monotonic()
+        if self.mode == "playing":
+            self._play_on(elapsed)
+        if self.mode == "following":
+            self.position = self._left_at = self.timeline.last
+        return grew or scanned or before != (self.position, self.mode, self.loading, self.live)
+
+    def seek(self, position: int) -> None:
+        """Move the cursor and pause there."""
+        self.position = min(max(position, 0), self.timeline.last)
+        self.mode, self._wanted, self.message = "paused", None, ""
+        self._t = self.timeline.clock_at(self.position)
+
+    def follow(self) -> None:
+        self.seek(self.timeline.last)
+        self.mode, self._left_at = "following", self.position
+
+    def toggle(self) -> None:
+        """Play or pause. At the end of a finished recording, play starts again."""
+        if self.moving:
+            self._t, self.mode = self.now, "paused"
+            return
+        if self.position >= self.timeline.last and not self.live:
+            self.seek(0)
+        self.mode, self._ticked, self.message = "playing", self._monotonic(), ""
+
+    def change_speed(self, direction: int) -> None:
+        index = bisect_right(SPEEDS, self.speed) if direction > 0 else bisect_left(SPEEDS, self.speed) - 1
+        self.speed = SPEEDS[min(max(index, 0), len(SPEEDS) - 1)]
+
+    def step(self, count: int) -> None:
+        self.seek(self.position + count)
+        while not self.shows_side_channels and 0 < self.position < self.timeline.last:
+            if not is_on_the_side(self.timeline, self.position):
+                break
+            self.seek(self.position + (1 if count > 0 else -1))
+
+    def step_seconds(self, seconds: int) -> None:
+        if not self.timeline.has_times:
+            self.step(seconds * _STEPS_WITHOUT_TIMES)
+            return
+        t = min(max(self.now + seconds * 1_000_000, 0), self.timeline.clock_at(self.timeline.last))
+        self.seek(self.timeline.position_at_time(t))
+        self._t = t
+
+    def step_turn(self, direction: int) -> None:
+        """Seek to the end of the next or previous turn, where all of it shows."""
+        turns, turn = self.timeline.turns, self.turn
+        number = turn.number if turn else -1
+        if direction > 0 and turn and self.position < end_of_turn(self.timeline, turn):
+            number -= 1
+        number += direction
+        if number < 0:
+            self.seek(0)
+        else:
+            self.seek(end_of_turn(self.timeline, turns[number]) if number < len(turns) else self.timeline.last)
+
+    def step_text(self, direction: int) -> None:
+        """Seek to the next or previous event that carried words."""
+        turns, turn = self.timeline.turns, self.turn
+        for number in range(turn.number if turn else 0, len(turns) if direction > 0 else -1, direction):
+            found: list[int] = []
+            for part in turns[number].parts if turns else ():
+                positions = text_of(part).positions
+                index = bisect_right(positions, self.position - (direction < 0)) - (direction < 0)
+                found += positions[index : index + 1] if index >= 0 else ()
+            if found:
+                self.seek(min(found) if direction > 0 else max(found))
+                return
+        self.message = "no more text that way"
+
+    def next_finding(self) -> Report | None:
+        reports = self.reports(self.timeline.last)
+        report = next((each for each in reports if each.position > self.position), reports[0] if reports else None)
+        if report:
+            self.seek(report.position)
+        else:
+            self.message = "no findings"
+        return report
+
+    def go_to(self, place: str) -> None:
+        """Seek to `120`, `3.5s` or `turn:2`, as soon as indexing has reached it."""
+        parse_place(place)
+        self._wanted = place
+        self._try_wanted(place)
+
+    def find(self, query: str, direction: int = 1) -> None:
+        self.search = Search(self.timeline, query, self.position, direction) if query else None
+        self.message = ""
+        self._scan(SLICE_SECONDS)  # a near hit lands at once, so that the next key starts from it
+
+    def set_filter(self, query: str) -> None:
+        is_needed = query.strip() or (self.timeline.channels and not self.shows_side_channels)
+        self.filter = Filter(self.timeline, query, with_side_channels=self.shows_side_channels) if is_needed else None
+
+    def _try_wanted(self, place: str) -> None:
+        try:
+            self.seek(resolve(self.timeline, place, complete=not self.loading))
+            if self._play_when_there:
+                self.mode, self._play_when_there, self._ticked = "playing", False, self._monotonic()
+        except RatatoskrError as error:
+            if not (self.loading and isinstance(error, NotReached)):
+                self._wanted, self._play_when_there, self.message = None, False, str(error)
+
+    def _scan(self, seconds: float | None) -> bool:
+        search, scanned = self.search, False
+        if search and search.running:
+            scanned = True
+            if (hit := search.advance(seconds, complete=not self.loading)) is not None:
+                self.seek(hit)
+            elif not search.running:
+                self.message = f"no match for {search.query}"
+        if self.filter is None:  # a side channel may have begun
+            self.set_filter("")
+        if self.filter and self.filter.behind:
+            scanned = True
+            self.filter.advance(seconds)
+        return scanned
+
+    def _play_on(self, elapsed: float) -> None:
+        timeline = self.timeline
+        self._t += elapsed * self.speed * 1e6
+        if not timeline.has_times:
+            steps, self._t = divmod(self._t, _UNTIMED_STEP)
+            self.position = min(self.position + int(steps), timeline.last)
+        else:
+            self.position = max(timeline.position_at_time(round(self._t)), self.position)
+            turn = self.turn
+            if self.position < timeline.last and not (turn and turn.status_at(self.position) == "streaming"):
+                self._t = max(self._t, timeline.clock[self.position + 1] - _LONGEST_IDLE)
+        if self.position >= timeline.last and not self.loading:
+            self.mode = "following"

@@ -1,0 +1,128 @@
+"""Run this module to rewrite the list of codes in docs/findings.md."""
+
+import ast
+import re
+import sys
+from itertools import groupby
+
+import pytest
+
+from ratatoskr.analysis.check import rules
+from ratatoskr.analysis.check.catalogue import catalogue, kind_of, rules_of
+from ratatoskr.analysis.check.rule import FindingKind
+from ratatoskr.core.wire.faults import FAULT_HELP
+from tests.analysis.check.support import check, reply, saying
+from tests.support import ROOT
+
+PAGE = ROOT / "docs" / "findings.md"
+SOURCE = ROOT / "src" / "ratatoskr"
+HEADING = "## Codes\n"
+
+
+def codes_section():
+    lines = [HEADING]
+    in_order = sorted(catalogue().values(), key=lambda kind: (kind.group, kind.code))
+    for group, kinds in groupby(in_order, key=lambda kind: kind.group):
+        lines += [f"### {group.capitalize()}", "", "| code | usually | meaning |", "|---|---|---|"]
+        for kind in kinds:
+            meaning = f"{kind.title[0].upper()}{kind.title[1:]}. {kind.manual}".strip()
+            lines.append(f"| `{kind.code}` | {kind.severity} | {meaning} |")
+        lines.append("")
+    return "\n".join(lines)
+
+
+def codes_in(node):
+    """The first argument of a call that makes a `Finding`, or the value given to a name annotated as `Code`."""
+    match node:
+        case ast.Call(
+            ast.Name("Finding" | "finding") | ast.Attribute(attr="Finding" | "finding" | "_once"), [code, *_]
+        ):
+            return literals(code)
+        case ast.AnnAssign(annotation=ast.Name("Code") | ast.Attribute(attr="Code"), value=code):
+            return literals(code)
+    return set()
+
+
+def literals(node):
+    if isinstance(node, ast.IfExp):
+        return literals(node.body) | literals(node.orelse)
+    return {node.value} if isinstance(node, ast.Constant) else set()
+
+
+def test_the_catalogue_has_exactly_the_codes_that_can_be_reported():
+    nodes = [node for path in SOURCE.rglob("*.py") for node in ast.walk(ast.parse(path.read_bytes()))]
+    while_reading = set().union(*map(codes_in, nodes))
+    used = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
+    known = catalogue()
+    modules = [module for name, module in sys.modules.items() if name.startswith(rules.__name__)]
+    named = [pair for module in modules for pair in vars(module).items() if isinstance(pair[1], FindingKind)]
+    assert known.keys() == while_reading | {kind.code for name, kind in named if name in used}
+
+
+def test_every_mark_is_a_pattern_that_needs_something_to_match():
+    assert not [code for code, kind in catalogue().items() if kind.mark and re.search(kind.mark, "")]
+
+
+def test_a_finding_is_injected_only_by_faults_that_exist():
+    assert {fault for kind in catalogue().values() for fault in kind.injected_by} <= set(re.findall(r"\w+", FAULT_HELP))
+
+
+def test_a_code_from_another_package_s_dialect_is_a_warning():
+    assert (kind_of("acorn-dropped").code, kind_of("acorn-dropped").severity) == ("acorn-dropped", "warning")
+
+
+def test_the_docs_list_every_code():
+    assert PAGE.read_text("utf-8").endswith(codes_section()), "run: python -m tests.analysis.check.test_catalogue"
+
+
+NEW_FILE = """
+from ratatoskr.analysis.check.rule import FindingKind, RunRule, TextRule, TurnRule
+
+SAID_BEFORE = FindingKind("said-before", "content", "note", "a reply is repeated", "A cache.", "Look.")
+SHOUTING = FindingKind("shouting", "content", "note", "the text shouts", "Excitement.", "Calm it.")
+SHORT = FindingKind("short", "content", "note", "the reply is short", "Haste.", "Ask again.")
+
+
+class Repeats(RunRule):
+    before = None
+
+    def close(self, stream, position):
+        text = self.timeline.turns[stream.turn].view(position).text
+        if text == self.before:
+            self.findings.add(SAID_BEFORE, text, position)
+        self.before = text
+
+
+class Shouts(TextRule):
+    def grow(self, new, start, upto):
+        if "!" in new:
+            self.findings.add(SHOUTING, "!", self.text.position_of(start + new.index("!")))
+
+
+class Short(TurnRule):
+    def terminal(self, position):
+        if len(self.turn.view(position).text) < 3:
+            self.findings.add(SHORT, "", position)
+"""
+
+
+@pytest.fixture
+def new_file(tmp_path, monkeypatch):
+    (tmp_path / "manners.py").write_text(NEW_FILE)
+    monkeypatch.setattr(rules, "__path__", [*rules.__path__, str(tmp_path)])
+    catalogue.cache_clear(), rules_of.cache_clear()
+    yield
+    del sys.modules[f"{rules.__name__}.manners"]
+    catalogue.cache_clear(), rules_of.cache_clear()
+
+
+def test_one_new_file_adds_findings_and_their_manual(new_file):
+    replies = [saying("High ", "tide!"), saying("No"), saying("No")]
+    records = [each for n, facts in enumerate(replies) for each in reply("anthropic", facts, stream=n, start=n * 10**6)]
+    found = [(report.turn, report.code) for report in check(records)]
+    assert found == [(0, "shouting"), (1, "short"), (2, "short"), (2, "said-before")]
+    assert "| `shouting` | note | The text shouts. |" in codes_section()
+
+
+if __name__ == "__main__":
+    PAGE.write_text(PAGE.read_text("utf-8").partition(HEADING)[0] + codes_section(), "utf-8")

@@ -1,0 +1,40 @@
+from contextlib import ExitStack
+
+import pytest
+
+from ratatoskr.core.wire.faults import parse_faults
+from ratatoskr.server.net.upstream import Upstream
+from ratatoskr.server.proxy.server import ProxyServer
+from tests.server.proxy.rig import CA, Sockets, notes
+
+
+@pytest.fixture
+def sockets():
+    with ExitStack() as cleanup:
+        yield Sockets(cleanup)
+
+
+@pytest.fixture
+def start(sockets):
+    """Starts proxies, and fails the test if one of them met a bug of its own."""
+    started = []
+
+    def start(url=sockets.url, cacert=None, faults=(), **options):
+        started.append(ProxyServer(Upstream(url, cacert), None, faults=parse_faults(faults), **options))
+        return started[-1]
+
+    yield start
+    for proxy in started:
+        proxy.close()
+        assert notes(proxy.path, "task-failed") == []
+
+
+@pytest.fixture
+def proxy(start):
+    return start()
+
+
+@pytest.fixture
+def cacert(tmp_path):
+    CA.cert_pem.write_to_path(tmp_path / "ca.pem")
+    return tmp_path / "ca.pem"

@@ -1,0 +1,261 @@
+"""The forward proxy. A test plays the command and the servers over raw sockets, all on loopback."""
+
+import base64
+import os
+import signal
+import ssl
+import subprocess
+import sys
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+
+from ratatoskr import open_recording, start_stub
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.records import Record, Request
+from ratatoskr.core.wire.faults import parse_faults
+from ratatoskr.dialects.clients import is_base_url_variable, is_housekeeping
+from ratatoskr.server.net.authority import Authority
+from ratatoskr.server.net.dialing import Address, users_proxy
+from ratatoskr.server.proxy.child import Child, outer_url
+from ratatoskr.server.proxy.run import ForwardProxy
+from ratatoskr.server.proxy.scope import Scope
+from ratatoskr.server.proxy.summary import summary
+from tests.server.proxy.rig import (
+    GET,
+    OK,
+    STREAM_HEAD,
+    Sockets,
+    body,
+    chunked,
+    ending,
+    notes,
+    relay,
+    secured,
+    stored,
+    until,
+)
+
+RUN = [sys.executable, "-m", "ratatoskr", "run"]
+
+
+@pytest.fixture
+def forward(sockets, cacert):
+    started = []
+
+    def forward(hosts=(f"localhost:{sockets.port}",), cacert=cacert, faults=()):
+        started.append(ForwardProxy(Scope(hosts, cacert), None, faults=parse_faults(faults)))
+        return started[-1]
+
+    yield forward
+    for proxy in started:
+        proxy.close()
+        assert notes(proxy.path, "task-failed") == []
+
+
+def login(proxy):
+    url = urlsplit(proxy.variables["HTTPS_PROXY"])
+    return b"Proxy-Authorization: Basic %b\r\n" % base64.b64encode(f"{url.username}:{url.password}".encode())
+
+
+def tunnel(sockets, proxy, host="localhost"):
+    client = sockets.connect(proxy.url).send(
+        b"CONNECT %b:%d HTTP/1.1\r\n%b\r\n" % (host.encode(), sockets.port, login(proxy))
+    )
+    assert client.head().startswith(b"HTTP/1.1 200")
+    return client
+
+
+def decrypted(sockets, proxy, trusts=None):
+    context = ssl.create_default_context(cafile=trusts or proxy.variables["SSL_CERT_FILE"])
+    context.verify_flags |= ssl.VERIFY_X509_STRICT
+    return sockets.keep(context.wrap_socket(tunnel(sockets, proxy).socket, server_hostname="localhost"))
+
+
+def test_tls_is_decrypted_recorded_first_and_relayed_exactly(sockets, forward):
+    client = decrypted(sockets, proxy := forward()).send(GET)
+    server = secured(sockets, sockets.accept())
+    server.expect(GET)
+    relay(server, client, STREAM_HEAD + chunked(b"data: oak\n\n"))
+    assert body(proxy.path) == b"data: oak\n\n"
+    server.close()
+    assert client.rest() == b"" and ending(proxy.path).how == "cut"
+    assert stored(proxy.path, Request)[0].url == f"https://localhost:{sockets.port}/s"
+
+
+def test_a_slow_client_holds_the_server_back(sockets, forward):
+    client = decrypted(sockets, forward()).send(GET)
+    server = secured(sockets, sockets.accept()).send(STREAM_HEAD)
+    server.socket.settimeout(0.3)
+    with pytest.raises(TimeoutError):
+        for _ in range(1000):
+            server.send(chunked(bytes(100_000)))
+    client.expect(STREAM_HEAD)
+
+
+def test_a_fault_acts_inside_tls(sockets, forward):
+    client = decrypted(sockets, proxy := forward(faults=["cut@0"])).send(GET)
+    secured(sockets, sockets.accept()).send(STREAM_HEAD + chunked(b"data: oak\n\n", b"data: elm\n\n"))
+    assert b"elm" not in client.rest() and body(proxy.path) == b"data: oak\n\n"
+
+
+def test_a_bad_upstream_certificate_fails(sockets, forward):
+    client = decrypted(sockets, forward(cacert=None)).send(GET)
+    with pytest.raises(OSError):
+        secured(sockets, sockets.accept())
+    reply = client.rest()
+    assert reply.startswith(b"HTTP/1.1 502") and b"its certificate was refused" in reply
+
+
+@pytest.mark.parametrize(("host", "is_vouched_for"), [("a.b.test", True), ("bank.test", False), ("10.1.2.3", False)])
+def test_the_authority_cannot_sign_for_another_host(host, is_vouched_for):
+    authority = Authority(["*.b.test"])
+    up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
+    client = ssl.create_default_context(cadata=authority.pem.decode()).wrap_bio(down, up, server_hostname=host)
+    for side in (client, authority.context_for(host).wrap_bio(up, down, server_side=True)):
+        with pytest.raises(ssl.SSLWantReadError):
+            side.do_handshake()
+    if is_vouched_for:
+        client.do_handshake()
+    else:
+        with pytest.raises(ssl.SSLCertVerificationError, match="subtree violation"):
+            client.do_handshake()
+
+
+def test_another_hosts_bytes_pass_and_are_never_stored(sockets, forward):
+    client, server = tunnel(sockets, proxy := forward(), "127.0.0.1"), sockets.accept()
+    relay(server, client, b"private greeting")
+    relay(client, server, b"private answer")
+    plain = sockets.connect(proxy.url).send(b"GET %b/private HTTP/1.1\r\n%b\r\n" % (sockets.url.encode(), login(proxy)))
+    server = sockets.accept()
+    server.expect(b"GET /private HTTP/1.1\r\n\r\n")
+    relay(server, plain, OK)
+    proxy.close()
+    assert "private" not in str(stored(proxy.path, Record)) and not stored(proxy.path, Request)
+    assert f"  to record one, add --host 127.0.0.1:{sockets.port}" in summary(proxy)
+
+
+@pytest.mark.parametrize(
+    ("line", "status"),
+    [("CONNECT localhost:{}", b"407"), ("GET http://localhost:{}/", b"407"), ("GET /0123/0/v1?{}", b"403")],
+)
+def test_another_process_cannot_use_it(sockets, forward, monkeypatch, line, status):
+    monkeypatch.setenv("OPENAI_BASE_URL", sockets.url)
+    client = sockets.connect(forward().url).send(f"{line.format(sockets.port)} HTTP/1.1\r\n\r\n".encode())
+    assert client.rest().split()[1] == status and sockets.nobody_came()
+
+
+def test_plain_requests_to_two_hosts_share_a_connection(sockets, forward):
+    other = Sockets(sockets._cleanup)
+    client = sockets.connect((proxy := forward(["127.0.0.1"])).url)
+    for side in (sockets, other):
+        client.send(b"GET %b/s HTTP/1.1\r\n%bHost: localhost\r\n\r\n" % (side.url.encode(), login(proxy)))
+        (server := side.accept()).expect(GET)
+        relay(server, client, OK)
+    assert [request.url for request in stored(proxy.path, Request)] == [f"{sockets.url}/s", f"{other.url}/s"]
+
+
+def test_a_client_that_ignores_proxies_is_reached_by_its_base_url(sockets, forward, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", f"{sockets.url}/v1")
+    monkeypatch.setenv("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", sockets.url)
+    proxy = forward([])
+    sockets.connect(proxy.url).send(
+        b"GET %b/s HTTP/1.1\r\n\r\n" % urlsplit(proxy.variables["ANTHROPIC_BASE_URL"]).path.encode()
+    )
+    sockets.accept().expect(b"GET /v1/s HTTP/1.1\r\nHost: 127.0.0.1:%d\r\n\r\n" % sockets.port)
+    assert "AWS_ENDPOINT_URL_BEDROCK_RUNTIME" not in proxy.variables
+
+
+def test_it_chains_to_the_users_proxy(sockets, forward, monkeypatch):
+    for name in ("https_proxy", "http_proxy"):
+        monkeypatch.setenv(name, sockets.url.replace("//", "//ash:yew@"))
+    decrypted(sockets, proxy := forward()).send(GET)
+    theirs = sockets.accept()
+    assert b"Basic YXNoOnlldw==" in theirs.head()
+    secured(sockets, theirs.send(b"HTTP/1.1 200 OK\r\n\r\n")).expect(GET)
+    sockets.connect(proxy.url).send(b"GET http://localhost:1/s HTTP/1.1\r\n%b\r\n" % login(proxy))
+    assert (
+        sockets.accept().head()
+        == b"GET http://localhost:1/s HTTP/1.1\r\nProxy-Authorization: Basic YXNoOnlldw==\r\n\r\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("host", "is_direct"), [("10.9.8.7", True), ("11.0.0.1", False), ("a.corp.test", True), ("fd00::1", True)]
+)
+def test_no_proxy_takes_names_and_ranges(monkeypatch, host, is_direct):
+    monkeypatch.setenv("https_proxy", "127.0.0.1:1")
+    monkeypatch.setenv("no_proxy", ".corp.test, 10.0.0.0/8,fd00::/8")
+    assert (users_proxy("https", Address(host, 443)) is None) == is_direct
+
+
+def test_it_says_who_refused_its_certificate_or_wanted_http2(sockets, forward, cacert):
+    with pytest.raises(ssl.SSLCertVerificationError):
+        decrypted(sockets, proxy := forward(), trusts=cacert)
+    until(lambda: proxy.warnings)
+    context = ssl.create_default_context()
+    context.set_alpn_protocols(["h2"])
+    hello = ssl.MemoryBIO()
+    with pytest.raises(ssl.SSLWantReadError):
+        context.wrap_bio(ssl.MemoryBIO(), hello, server_hostname="localhost").do_handshake()
+    tunnel(sockets, proxy).send(sent := hello.read())
+    sockets.accept().expect(sent)
+    proxy.close()
+    refused, http2, *_ = summary(proxy)
+    assert f"localhost:{sockets.port} refused our certificate" in refused and "only HTTP/2" in http2
+
+
+def test_what_is_known_of_clients():
+    assert all(map(is_base_url_variable, ["OPENAI_API_BASE", "AZURE_OPENAI_ENDPOINT", "OLLAMA_HOST", "VLLM_URL"]))
+    assert not any(
+        map(
+            is_base_url_variable, ["DATABASE_URL", "APP_BASE_URL", "MODEL_URL", "OPENAI_API_KEY", "AWS_ENDPOINT_URL_S3"]
+        )
+    )
+    assert is_housekeeping("POST", "api.anthropic.com", "/api/event_logging/batch")
+    assert not is_housekeeping("POST", "chatgpt.com", "/backend-api/codex/responses")
+    with pytest.raises(RatatoskrError, match="--host takes"):
+        Scope(["two words"])
+
+
+def test_a_proxy_inside_another_keeps_its_own_url(capfd, monkeypatch):
+    (child := Child(["echo", "{url}", "ratatoskr", "proxy", "{url}", "--", "app", "{url}"])).start("OUTER")
+    assert child.wait() == 0 and capfd.readouterr().out == "OUTER ratatoskr proxy {url} -- app {url}\n"
+    monkeypatch.setenv("RATATOSKR_URL", "OUTER")
+    assert outer_url("{url}/v1") == "OUTER/v1"
+
+
+def test_a_redirect_around_a_reverse_proxy_is_a_warning(sockets, proxy):
+    for location in (b"/next", b"http://localhost/next", b"http://elsewhere.test/next"):
+        client, server = sockets.open(proxy.url)
+        relay(server, client, b"HTTP/1.1 307 \r\nLocation: %b\r\nContent-Length: 0\r\n\r\n" % location)
+    with open_recording(proxy.path) as recording:
+        assert [(each.code, each.turn) for each in recording.findings() if each.severity != "note"] == [
+            ("not-recorded", 2)
+        ]
+
+
+def test_a_real_sdk_is_recorded_and_the_status_is_the_commands(tmp_path):
+    app = (
+        "import openai; print(openai.OpenAI(api_key='k').responses.create(model='m', input='Hi').output_text); exit(3)"
+    )
+    with start_stub(script='dialect = "openai-responses"\n[[turn]]\nsteps = [{ text = "Oak." }]', speed=0) as stub:
+        command = [*RUN, "--keep-urls", "-o", tmp_path / "r.sse.zst", sys.executable, "-c", app]
+        ran = subprocess.run(
+            command, env=os.environ | {"OPENAI_BASE_URL": f"{stub.url}/v1"}, capture_output=True, text=True
+        )
+    assert (ran.returncode, ran.stdout) == (3, "Oak.\n") and "recorded 1 turn" in ran.stderr
+
+
+@pytest.mark.parametrize(("number", "status", "left"), [(signal.SIGKILL, -9, 1), (signal.SIGTERM, 143, 0)])
+def test_a_kill_leaves_only_public_certificates(tmp_path, number, status, left):
+    (temporary := tmp_path / "tmp").mkdir()
+    options = {"env": os.environ | {"TMPDIR": str(temporary)}, "stdin": -1, "stdout": -1, "stderr": -1, "bufsize": 0}
+    with subprocess.Popen([*RUN, "cat"], **options) as running:
+        running.stdin.write(b"up\n")
+        assert running.stdout.readline() == b"up\n"
+        running.send_signal(number)
+        assert running.wait() == status
+    files = [path.read_text() for path in Path(temporary).iterdir()]
+    assert len(files) == left and all("PRIVATE" not in text and "BEGIN CERTIFICATE" in text for text in files)

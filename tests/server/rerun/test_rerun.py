@@ -1,0 +1,198 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from websockets.sync.server import serve
+
+from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.records import Header, Note
+from ratatoskr.recording.packing import save
+from ratatoskr.recording.reader import RecordingReader
+from ratatoskr.recording.store import original_of
+from ratatoskr.server.rerun.bisecting import Bisection
+from ratatoskr.server.rerun.replaying import LivePolicy, following
+from ratatoskr.server.rerun.running import rerun_summary
+from ratatoskr.server.rerun.testfile import write_test
+from tests.server.proxy.rig import stored
+from tests.server.proxy.test_stdio import CALLS, SERVER, STAND_IN
+from tests.server.rerun.rig import CHATS, app, record, rerunner, serving
+from tests.sockets import REALTIME, har, response, spoken
+from tests.support import run
+
+# Sends each argument on one socket, and after each request prints the event that ends the reply.
+SOCKET = """
+import json, os, sys
+from websockets.sync.client import connect
+with connect(os.environ["OPENAI_BASE_URL"].replace("http", "ws", 1) + "/socket", proxy=None) as socket:
+    for message in sys.argv[1:]:
+        socket.send(message)
+        while "response.create" in message:
+            if json.loads(event := socket.recv())["type"] in ("response.completed", "response.done", "error"):
+                print(event)
+                break
+"""
+
+
+def rerun(path, command, live=None, live_from=None, ignore=(), **options):
+    with rerunner(path, command, ignore=ignore) as runner:
+        if live_from is not None:
+            live = LivePolicy(9, following(runner.timeline.turns[live_from], runner.timeline))
+        outcome = runner.run(None, live, **options)
+        return outcome, "\n".join(rerun_summary(outcome))
+
+
+def marks(outcome):
+    return [(note.kind, note.data) for note in stored(outcome.proxy.path, Note) if note.kind in ("replayed", "live")]
+
+
+@pytest.fixture
+def recorded(model, capfd):
+    path = record(app(CHATS, "a,b", "c,d"))
+    model.asked.clear()
+    capfd.readouterr()
+    return path
+
+
+def test_requests_are_answered_by_content_in_any_order(model, recorded, capfd):
+    outcome, said = rerun(recorded, app(CHATS, "c,d", "a"))
+    assert (capfd.readouterr().out.split(), model.asked) == (["C", "D", "A"], [])
+    assert marks(outcome) == [("replayed", 2), ("replayed", 3), ("replayed", 0)]
+    assert "in 3 requests, at /messages/0/content" in said and "saved 30 tokens in" in said and "for: turn 1" in said
+    assert (outcome.exit_status(strict=False), outcome.exit_status(strict=True)) == (0, 1)
+
+
+def test_a_changed_request_fails_at_its_element_unless_that_is_ignored(model, recorded):
+    outcome, said = rerun(recorded, app(CHATS, "a,x"))
+    assert 'nearest is turn 1, but the body has "x" at /messages/3/content' in said
+    assert (outcome.exit_status(strict=False), model.asked) == (1, [])
+    outcome, said = rerun(recorded, app(CHATS, "a,x"), ignore=["/messages/3", "/seed"])
+    assert outcome.exit_status(strict=False) == 0 and "--ignore /seed points at nothing" in said
+
+
+def test_only_what_changed_or_depends_on_the_chosen_turn_is_paid_for(model, recorded):
+    outcome, _ = rerun(recorded, app(CHATS, "a,x", "c,d"), LivePolicy(9))
+    assert model.asked == ["x"] and [kind for kind, _ in marks(outcome)] == ["replayed", "live", "replayed", "replayed"]
+    assert b"close" not in run("diff", recorded, outcome.proxy.path).stdout.rpartition(b": same")[2]  # not timed
+    outcome, _ = rerun(recorded, app(CHATS, "a,b", "c,d"), live_from=0)
+    assert model.asked == ["x", "a", "b"] and outcome.exit_status(strict=True) == 0
+    _, said = rerun(recorded, app(CHATS, "y,z"), LivePolicy(1))
+    assert model.asked[3:] == ["y"] and "--budget of 1 live requests is spent" in said
+
+
+def test_a_rerun_has_no_network_and_needs_no_key(recorded, capfd):
+    source = (
+        "import os, urllib.request as u; print(os.environ['OPENAI_API_KEY'], flush=True); u.urlopen('http://a.invalid')"
+    )
+    _, said = rerun(recorded, app(source))
+    assert "a.invalid:80 is not in the recording" in said and capfd.readouterr().out == "not-a-real-key\n"
+
+
+def test_a_command_in_a_strangers_recording_is_never_run(recorded, tmp_path):
+    with RecordingReader.open(recorded) as reader:
+        header = Header(origin="proxy", command=["ratatoskr", "run", "--", "touch", str(tmp_path / "ran")])
+        save(theirs := tmp_path / "theirs.sse.zst", header, reader.records())
+    assert run("rerun", theirs).returncode == 2
+    assert run("rerun", theirs, "--", *app(CHATS, "a")).returncode == 0
+    assert original_of("last") == str(recorded)
+    with rerunner(theirs, []) as runner:
+        write_test(runner.timeline, tmp_path / "test_theirs.py", (), force=False)
+    assert not (tmp_path / "ran").exists() and "touch" not in (tmp_path / "test_theirs.py").read_text()
+
+
+@pytest.fixture
+def socket_model(monkeypatch):
+    """Answers each request with the `replies` that a test gives it, and keeps what it was `told`."""
+
+    def answer(socket):
+        for _, value in server.greeting:
+            socket.send(json.dumps(value))
+        for message in socket:
+            server.told.append(json.loads(message))
+            for _, value in server.replies if "response.create" in message else ():
+                socket.send(json.dumps(value))
+
+    server = serve(answer, "127.0.0.1", 0)
+    server.told, server.greeting = [], []
+    monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{server.socket.getsockname()[1]}/v1")
+    with serving(server):
+        yield server
+
+
+def sent(messages):
+    return [json.dumps(value) for way, value in messages if way == ">"]
+
+
+def test_a_live_turn_on_a_socket_is_given_the_replayed_turn_that_it_names(socket_model, tmp_path, capfd):
+    first, second = response("A tree?", "Oak."), response("More?", "Elm.", "resp_2", previous_response_id="resp_1")
+    socket_model.replies = response("", "Yew.", "resp_9")[1:]
+    outcome, _ = rerun(har(tmp_path / "f.har", first + second), app(SOCKET, *sent(first + second)), live_from=1)
+    (told,) = socket_model.told
+    assert [item["role"] for item in told["input"]] == [
+        "user",
+        "assistant",
+        "user",
+    ] and "previous_response_id" not in told
+    assert "Yew." in capfd.readouterr().out and marks(outcome) == [("replayed", 0), ("live", None)]
+
+
+def test_a_conversation_that_the_server_keeps_goes_live_only_from_its_start(socket_model, tmp_path, capfd):
+    path, messages = har(tmp_path / "f.har", REALTIME[:11]), sent(REALTIME[:11])
+    socket_model.greeting, socket_model.replies = [REALTIME[0], REALTIME[2]], spoken("r9", "Yew.")
+    outcome, _ = rerun(path, app(SOCKET, *messages), live_from=0)
+    assert socket_model.told == list(map(json.loads, messages)) and "Yew." in capfd.readouterr().out
+    assert marks(outcome) == [("live", None)]
+    outcome, said = rerun(path, app(SOCKET, *messages, messages[-1]), LivePolicy(9))
+    assert "go live from the first" in said and len(socket_model.told) == 3 and outcome.replayer.went_live == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there does a stand-in find the run")
+def test_a_server_on_stdio_is_replayed_under_other_ids_and_not_started(tmp_path, capfd):
+    command, calls = [*STAND_IN, "--", *app(SERVER.replace("exit(3)", ""))], tmp_path / "calls"
+    calls.write_text(CALLS.replace("tide", "wind", 1))
+    with calls.open() as stdin:
+        path = record(command, stdin=stdin)
+    capfd.readouterr()
+    calls.write_text(CALLS.splitlines()[0] + "\n")
+    with calls.open() as stdin:
+        outcome, _ = rerun(path, command, stdin=stdin)
+    printed = capfd.readouterr()
+    assert json.loads(printed.out.splitlines()[-1])["id"] == 1 and "a log line" not in printed.err
+    assert marks(outcome) == [("replayed", 1)]
+
+
+def test_bisect_finds_the_reply_to_blame_in_few_reruns(model):
+    command, lines = app(CHATS, ",".join("abcdefghijkl")), []
+    model.answers = {"h": "wrong"}
+    path = record(command)
+    model.answers = {}
+    with rerunner(path, command) as runner:
+        assert Bisection(runner, 1, None, lines.append).run().turn == 7 and len(lines) <= 1 + 6
+        with pytest.raises(RatatoskrError, match="--budget of 2"):
+            Bisection(runner, 1, 2, lines.append).run()
+
+
+@pytest.mark.parametrize(
+    ("source", "why"), [(CHATS, "succeeds with every reply"), (f"{CHATS}exit(1)", "fails with no reply")]
+)
+def test_bisect_blames_no_reply_where_none_decides(recorded, source, why):
+    with rerunner(recorded, app(source, "a,b", "c,d")) as runner:
+        culprit = Bisection(runner, 1, None, lambda line: None).run()
+    assert culprit.turn is None and why in culprit.why
+
+
+def test_a_recording_becomes_a_test_that_passes_and_can_fail(recorded, tmp_path, monkeypatch):
+    monkeypatch.setenv("GROQ_BASE_URL", "http://elsewhere.invalid/v1")
+    for name, path, command in [
+        ("test_command.py", recorded, app(CHATS, "a,b", "c,d")),
+        ("test_requests.py", recorded, ()),
+        ("test_socket.py", har(tmp_path / "f.har", REALTIME), ()),
+        ("test_changed.py", recorded, ()),
+    ]:
+        with rerunner(path, []) as runner:
+            write_test(runner.timeline, written := tmp_path / name, command, force=False)
+    written.write_text(written.read_text().replace("'content': 'd'", "'content': 'x'"))
+    assert "elsewhere" not in (tmp_path / "test_command.py").read_text()
+    monkeypatch.delenv("OPENAI_BASE_URL")  # as in CI
+    ran = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True)
+    assert "1 failed, 3 passed" in ran.stdout and "FAILED test_changed.py" in ran.stdout

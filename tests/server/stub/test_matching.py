@@ -1,0 +1,98 @@
+import json
+import tracemalloc
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ratatoskr.core.records import Close, Request, RequestChunk, Response
+from ratatoskr.core.wire.received import ReceivedRequest
+from ratatoskr.server.stub.matching import WaitingReplies, body_difference
+from ratatoskr.server.stub.recorded import RecordedReply
+from ratatoskr.server.stub.recordings import RecordedReplies
+from ratatoskr.server.stub.replies import Reply
+from tests.server.stub.clients import CHAT, recorded, serving
+from tests.support import saved
+
+LONG = "elm " * 20
+
+
+def asked(bodies, path=lambda stream: CHAT):
+    for stream, body in enumerate(bodies):
+        yield Request(0, stream, "POST", path(stream), body=body[:9], more=True)
+        yield RequestChunk(0, stream, body[9:])
+        yield from (Response(0, stream, 200), Close(0, stream, "complete"))
+
+
+def chosen(replies, body, path=CHAT):
+    reply = replies.choose(ReceivedRequest("POST", path, body=body), loop=True)
+    return int(reply.source.rpartition(" ")[2]) if isinstance(reply, Reply) else None
+
+
+def bodies_of(words):
+    texts = st.lists(st.sampled_from(words), max_size=4).map("".join)
+    values = st.recursive(
+        texts | st.sampled_from([1, 1.0, True, -1, -2, None]),
+        lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from("ab"), inner),
+        max_leaves=3,
+    )
+    return (values.map(json.dumps) | texts.map("k={}".format) | st.just("")).map(str.encode)
+
+
+@given(st.lists(bodies_of(["a", LONG, "[masked-1]"]), min_size=1, max_size=8), bodies_of(["a", "b", LONG]), st.data())
+def test_the_index_finds_what_comparing_with_each_would(bodies, stranger, data):
+    unmasked = data.draw(st.sampled_from(bodies)).replace(
+        b"[masked-1]", data.draw(st.sampled_from([b"", b"a", b"key"]))
+    )
+    for body in (stranger, unmasked):
+        with recorded(asked(bodies)) as reader:
+            found = chosen(WaitingReplies(RecordedReplies(reader, match_body=True).entries), body)
+        assert found == next((n for n, each in enumerate(bodies) if body_difference(each, body) is None), None)
+
+
+def test_json_that_masking_broke_is_compared_as_text():
+    with recorded(asked([b'{"pin": [masked-1]}'])) as reader:
+        assert chosen(WaitingReplies(RecordedReplies(reader, match_body=True).entries), b'{"pin": 1234}') == 0
+
+
+@pytest.mark.parametrize(
+    "shape", ['{"q": "oak %d"}', '{"q": "oak %d", "key": "KEY"}', '{"q": "KEY and KEY, oak %d"}', "key=KEY&q=%d"]
+)
+@pytest.mark.parametrize("path", [lambda stream: CHAT, "/threads/{}/runs".format])
+def test_a_request_is_compared_with_one_reply_however_many_there_are(monkeypatch, shape, path):
+    bodies = [(shape % number).encode() for number in range(100, 300)]
+    with recorded(asked([body.replace(b"KEY", b"[masked-1]") for body in bodies], path)) as reader:
+        replies, compared, fits = (
+            WaitingReplies(RecordedReplies(reader, match_body=True).entries),
+            [],
+            RecordedReply.fits,
+        )
+        monkeypatch.setattr(RecordedReply, "fits", lambda *pair: compared.append(pair) or fits(*pair))
+        assert (chosen(replies, bodies[150], path(150)), len(compared)) == (150, 1)
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    monkeypatch.setattr("ratatoskr.recording.packing._TABLE_PER_BLOCK", 500_000)
+    monkeypatch.setattr("ratatoskr.recording.reader._READ_AHEAD", 0)
+    monkeypatch.setattr("ratatoskr.recording.reader._CACHE_BYTES", 0)
+
+
+@pytest.mark.parametrize("match_body", [False, True])
+def test_request_bodies_are_not_kept(small_blocks, match_body):
+    with recorded(asked(b'["%d%b"]' % (number, b"oak " * 100_000) for number in range(50))) as reader:
+        tracemalloc.start()
+        recording = RecordedReplies(reader, match_body=match_body)
+        held = tracemalloc.get_traced_memory()[0]
+        tracemalloc.stop()
+    assert len(recording.entries) == 50
+    assert held < 10_000_000  # of 20 MB
+
+
+def test_a_file_that_is_overwritten_meanwhile_is_named(tmp_path, small_blocks):
+    bodies = [b'["%d%b"]' % (number, b"oak " * 300_000) for number in range(4)]
+    path = saved(tmp_path / "chat.sse.zst", asked(bodies))
+    with serving(path, match="body") as (stub, client):
+        path.write_bytes(b"")
+        assert [client.post(CHAT, content=body).status_code for body in (bodies[1], b"[]")] == [200, 404]
+    assert stub.problems[0].endswith("was overwritten or cut short after it was opened")

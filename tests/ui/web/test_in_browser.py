@@ -1,0 +1,64 @@
+"""`web live`, used in a real browser."""
+
+import json
+import subprocess
+from contextlib import contextmanager
+
+import ratatoskr
+from tests.share.export.support import command
+from tests.support import COMMAND, chat_reply, exchange, saved
+from tests.ui.web.browser import CTRL, SHIFT, wait_for
+
+# The terminal draws on a canvas, so what it shows is read from what its socket brings.
+KEEP_PAINTS = """{
+  window.painted = "";
+  const Native = WebSocket;
+  window.WebSocket = class extends Native {
+    constructor(url) {
+      super(url);
+      this.addEventListener("message", ({ data }) => data.byteLength && (painted += new TextDecoder().decode(data)));
+    }
+  };
+}"""
+
+
+@contextmanager
+def web(*arguments):
+    with subprocess.Popen([*COMMAND, "web", *map(str, arguments)], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process.stdout.readline().strip()
+        finally:
+            process.terminate()
+
+
+def test_a_chat_is_typed_and_pasted_and_survives_a_reload_and_a_lost_socket(browser, tmp_path):
+    output = tmp_path / "chat.sse.zst"
+    replies = saved(tmp_path / "replies.sse.zst", exchange(chat_reply("acorn")))
+
+    def prompts():
+        turns = json.loads(command("show", output, "--json").stdout)["turns"]
+        return [turn["prompt"] for turn in turns if turn["status"] != "streaming"]
+
+    with (
+        ratatoskr.start_stub(replies) as stub,
+        web("live", stub.url, "--profile", "openai-chat", "--model", "elm", "-o", output, "--force") as url,
+        browser.opened(url, before=KEEP_PAINTS) as tab,
+    ):
+        tab.until("painted.includes('something')")
+        browser.control.call("Browser.grantPermissions", permissions=["clipboardReadWrite", "clipboardSanitizedWrite"])
+        tab.value("navigator.clipboard.writeText('two\\nthree')")
+        tab.press(*"quince")
+        tab.press("Enter", modifiers=SHIFT)
+        tab.press("v", modifiers=CTRL)
+        tab.until("painted.includes('three')")
+        tab.press("Enter")
+        assert wait_for(prompts) == ["quince\ntwo\nthree"]
+
+        for leave in ("location.reload()", "socket.close()"):
+            tab.value(f"window.isOld = true, {leave}")
+            tab.until("!window.isOld && painted.includes('acorn')")
+        tab.press(*"quit", "Enter")
+        wait_for(lambda: prompts()[1:] == ["quit"])
+        tab.press("c", modifiers=CTRL)
+        tab.press("c", modifiers=CTRL)
+        assert f"recorded to {output}" in wait_for(lambda: tab.texts(".ended"))[0]
