@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self, TypeAlias
 
@@ -13,17 +14,15 @@ from ratatoskr.analysis.timing.ledger import ThreadView as ThreadView
 from ratatoskr.core.errors import RatatoskrError as RatatoskrError
 from ratatoskr.core.records import Gap
 from ratatoskr.core.wire.received import ReceivedRequest as ReceivedRequest
-from ratatoskr.recording.importers.sources import open_source
 from ratatoskr.recording.packing import DIED
 from ratatoskr.timeline.describe import describe_gap
-from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.events import Event as Event
-from ratatoskr.timeline.events import watch_events
+from ratatoskr.timeline.events import read_events
 from ratatoskr.timeline.given import ContextView as ContextView
 from ratatoskr.timeline.given import Given
-from ratatoskr.timeline.indexer import Indexer
+from ratatoskr.timeline.opening import open_timeline
 from ratatoskr.timeline.places import resolve
-from ratatoskr.timeline.reading import reading_for
+from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import ToolCallView as ToolCallView
 from ratatoskr.timeline.turn import TurnView as TurnView
 
@@ -48,9 +47,9 @@ class _Closing:
 class Recording(_Closing):
     """What a file held when `open_recording` opened it."""
 
-    def __init__(self, _indexer: Indexer) -> None:
-        self._indexer = _indexer
-        self._timeline = _indexer.timeline
+    def __init__(self, _timeline: Timeline, _opened: ExitStack) -> None:
+        self._timeline = _timeline
+        self._opened = _opened
         self._ledger = Ledger(self._timeline)
 
     def turns(self, at: int | str | None = None) -> list[TurnView]:
@@ -73,16 +72,7 @@ class Recording(_Closing):
 
     def events(self) -> Iterator[Event]:
         """Every event in order, read from the file as you go."""
-        ready: list[Event] = []
-        watch_events(self._indexer, ready.append)
-        take, timeline = self._indexer.on_items, self._timeline
-        for position, kind in enumerate(timeline.kinds):
-            if kind in (Kind.EVENT, Kind.FIELDS):
-                stream, item = timeline.stream_at(position), timeline.entry(position).item
-                assert take and stream and item
-                take(stream, [item], position)
-                yield from ready
-                ready.clear()
+        yield from read_events(self._timeline)
 
     def body(self, stream: int) -> bytes:
         """The exact response body of a stream."""
@@ -97,19 +87,15 @@ class Recording(_Closing):
         return [*gaps, DIED] if self._timeline.reader.state == "died" else gaps
 
     def close(self) -> None:
-        self._timeline.reader.close()
+        self._opened.close()
 
 
 def open_recording(path: StrPath, *, dialect: str | None = None, profile: StrPath | None = None) -> Recording:
     """Open a recording, a body saved by curl, a HAR or a VCR cassette."""
-    reader = open_source(Path(path))
-    try:
-        indexer = Indexer(reader, reading_for(reader.header, dialect, None if profile is None else os.fspath(profile)))
-        indexer.advance()
-    except BaseException:
-        reader.close()
-        raise
-    return Recording(indexer)
+    opened = ExitStack()
+    profile_name = None if profile is None else os.fspath(profile)
+    timeline = opened.enter_context(open_timeline(Path(path), hide_echoes=False, dialect=dialect, profile=profile_name))
+    return Recording(timeline, opened)
 
 
 class Stub(_Closing):

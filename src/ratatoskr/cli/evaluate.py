@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from ratatoskr.cli import sending as talking
-from ratatoskr.cli.console import say
-from ratatoskr.cli.loading import warn_of_losses
+from ratatoskr.cli.console import say, warn
 from ratatoskr.cli.options import AsJson, Force, Output, ProfileName
+from ratatoskr.timeline.opening import warn_of_losses
 
 
 def eval_command(
@@ -54,7 +54,7 @@ def eval_command(
         evaluation = Evaluation(capture, prompt_set, baseline_path, report_path)
         server = find_server(url, profile, say, headers, cacert)
         report, samples = evaluation.run(server, model, repeat, concurrency, seconds)
-        warn_of_losses(capture.indexer.timeline)
+        warn_of_losses(capture.indexer.timeline, warn)
     out, baseline = terminal(), evaluation.baseline
     out.write([report_json(report, baseline)] if as_json else report_text(report, samples, baseline, out))
     say(f"report written to {evaluation.report_path}")

@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from ratatoskr.recording.reader import RecordingReader
 
 _PICKABLE = 50
-_FOLLOW_POLL_SECONDS = 0.1
 
 
 def replay_command(
@@ -40,7 +39,7 @@ def replay_command(
       ratatoskr replay chat.sse.zst --at turn:2
       ratatoskr replay session.har
     """
-    from ratatoskr.cli.loading import open_reader
+    from ratatoskr.cli.loading import loaded, open_reader
     from ratatoskr.recording import store
     from ratatoskr.timeline.places import parse_place
 
@@ -50,7 +49,10 @@ def replay_command(
     if not has_terminal():
         if file is None:
             raise RatatoskrError("replay needs a FILE when there is no terminal to pick one in")
-        _print_instead(file, follow, at, dialect, profile)
+        from ratatoskr.cli.show import print_conversation
+
+        with loaded(file, dialect, profile, hide_echoes=False, follow=follow) as timeline:
+            print_conversation(timeline, at)
         return
     if (file := file or _pick()) is None:
         return
@@ -78,34 +80,20 @@ def run_dashboard(
     greeting: str = "",
 ) -> int:
     """Block until the dashboard is closed, and return an exit code."""
-    from ratatoskr.cli.loading import open_indexer
     from ratatoskr.share.export.writing import formatter
+    from ratatoskr.timeline.indexer import Indexer
+    from ratatoskr.timeline.reading import reading_for
     from ratatoskr.ui.dashboard.app import Dashboard
     from ratatoskr.ui.dashboard.scene import Scene
     from ratatoskr.ui.player.player import Player
 
-    player = Player(open_indexer(reader, dialect, profile), live_clock=controls.now if controls else None)
+    indexer = Indexer(reader, reading_for(reader.header, dialect, profile))
+    player = Player(indexer, live_clock=controls.now if controls else None)
     player.begin(at, speed, follow=follow or controls is not None)
     player.message = greeting
     scene = Scene(player, controls, raw=raw)
     scene.as_curl = lambda turn, warn: "".join(formatter("curl")(player.timeline, [turn], warn))
     return Dashboard(scene).run_to_exit()
-
-
-def _print_instead(file: str, follow: bool, at: str | None, dialect: str | None, profile: str | None) -> None:
-    import time
-
-    from ratatoskr.cli.loading import index_all, open_indexer, open_reader, warn_of_losses
-    from ratatoskr.cli.show import print_conversation
-
-    with open_reader(file) as reader:
-        indexer = open_indexer(reader, dialect, profile)
-        index_all(indexer)
-        while follow and not indexer.finished:
-            time.sleep(_FOLLOW_POLL_SECONDS)
-            indexer.advance()
-        warn_of_losses(indexer.timeline)
-        print_conversation(indexer.timeline, at)
 
 
 def _pick() -> str | None:

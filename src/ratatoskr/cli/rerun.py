@@ -6,14 +6,12 @@ from typing import Annotated, TypeAlias
 import typer
 
 from ratatoskr.cli.console import command_line, say, warn
-from ratatoskr.cli.loading import index_all, loaded, open_indexer, open_reader, warn_of_losses
+from ratatoskr.cli.loading import loaded
 from ratatoskr.cli.options import AsJson, File, Force, IgnoredPointers, Output
 from ratatoskr.cli.run import Cacert, Command, Faults, Hosts, KeepUrls
 from ratatoskr.core import jsontext
 from ratatoskr.core.wire.faults import parse_faults
 from ratatoskr.recording import store
-from ratatoskr.recording.reader import RecordingReader
-from ratatoskr.timeline.timeline import Timeline
 
 _USUAL_BUDGET = 100
 
@@ -55,8 +53,8 @@ def rerun_command(
     from ratatoskr.server.rerun.running import Rerunner, rerun_summary
 
     scope, policy = Scope(host or (), cacert, redirects=not keep_urls), None
-    with open_reader(store.original_of(file)) as reader:
-        timeline = _indexed(reader, with_threads=live_from is not None)
+    # The replies are played and not printed, so nothing in them is hidden. Only --live-from needs the threads.
+    with loaded(store.original_of(file), hide_echoes=False, read_requests=live_from is not None) as timeline:
         rerunner = Rerunner(timeline, command, scope, ignore or (), speed, parse_faults(fault), command_line())
         if live or live_from is not None:
             withheld = frozenset() if live_from is None else following(timeline.turn_numbered(live_from), timeline)
@@ -96,8 +94,8 @@ def bisect_command(
     from ratatoskr.server.rerun.running import Rerunner
 
     scope = Scope(host or (), cacert, redirects=not keep_urls)
-    with open_reader(store.original_of(file)) as reader:
-        culprit = Bisection(Rerunner(_indexed(reader), command, scope, ignore or ()), times, budget, say).run()
+    with loaded(store.original_of(file), hide_echoes=False, read_requests=False) as timeline:
+        culprit = Bisection(Rerunner(timeline, command, scope, ignore or ()), times, budget, say).run()
     print(jsontext.dumps({"turn": culprit.turn}) if as_json else culprit.why)
     raise typer.Exit(int(culprit.turn is None))
 
@@ -126,12 +124,3 @@ def make_test_command(
     if command and failed:
         warn(f"turn {failed[0].number} failed in this recording and will again; the test needs COMMAND to exit 0")
     say(f"wrote {output} and {copy}; the recording holds your prompts, so see `redact` before you share it")
-
-
-def _indexed(reader: RecordingReader, *, with_threads: bool = False) -> Timeline:
-    """Unlike `loaded`, it hides nothing in the replies, which are played and not printed."""
-    indexer = open_indexer(reader, None, None)
-    indexer.timeline.reading.reads_requests = with_threads
-    index_all(indexer)
-    warn_of_losses(indexer.timeline)
-    return indexer.timeline

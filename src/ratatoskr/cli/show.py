@@ -5,14 +5,17 @@ from typing import Annotated
 
 import typer
 
-from ratatoskr.cli.console import say
-from ratatoskr.cli.loading import index_all, loaded, open_indexer, reader_to_print, warn_of_losses
+from ratatoskr.cli.console import ProgressLine, say, warn
+from ratatoskr.cli.loading import loaded, open_reader
 from ratatoskr.cli.options import AsJson, At, DialectName, File, ProfileName
 from ratatoskr.core import jsontext
 from ratatoskr.core.printing import terminal
 from ratatoskr.share.export.showing import Showing
 from ratatoskr.timeline.describe import PROFILE_HINT
+from ratatoskr.timeline.indexer import Indexer
+from ratatoskr.timeline.opening import hiding_echoes, index_to_end, warn_of_losses
 from ratatoskr.timeline.places import parse_place, resolve
+from ratatoskr.timeline.reading import reading_for
 from ratatoskr.timeline.timeline import Timeline
 
 
@@ -91,10 +94,10 @@ def events_command(file: File, dialect: DialectName = None, profile: ProfileName
     """
     from ratatoskr.timeline.events import watch_events
 
-    with reader_to_print(file) as reader:
-        indexer = open_indexer(reader, dialect, profile)
+    with open_reader(file) as stored, hiding_echoes(stored, warn) as reader:
+        indexer = Indexer(reader, reading_for(reader.header, dialect, profile))
         watch_events(indexer, lambda event: print(jsontext.dumps(event)))
-        if sys.stdout.isatty():  # a progress line would land among the events
-            indexer.advance()
-        index_all(indexer)
-        warn_of_losses(indexer.timeline)
+        with ProgressLine() as progress:
+            # On a terminal, a progress line would land among the events.
+            index_to_end(indexer, None if sys.stdout.isatty() else progress.bar)
+        warn_of_losses(indexer.timeline, warn)

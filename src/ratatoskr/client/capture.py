@@ -16,8 +16,8 @@ from ratatoskr.recording import store
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.writer import Writer
 from ratatoskr.server.net.foreground import on_stop_signals
-from ratatoskr.timeline.echoes import without_echoes
 from ratatoskr.timeline.indexer import Indexer
+from ratatoskr.timeline.opening import open_timeline
 from ratatoskr.timeline.timeline import Timeline
 
 _TICK_SECONDS = 0.05
@@ -98,8 +98,10 @@ class Capture(ExitStack):
             self.writer.close()
         if error := thread.error:
             raise RatatoskrError(self.writer.masker.text(str(error))) if isinstance(error, RatatoskrError) else error
-        while self.indexer.advance(0.1) or not self.indexer.caught_up:
-            with suppress(OSError):
-                self.feedback.bar(f"indexing {self.writer.path}", self.indexer.timeline.reader.progress)
+        timeline = self.enter_context(open_timeline(self.indexer, hide_echoes=True, progress=self._show_progress))
         self.feedback.clear()  # what the caller prints next may go to the same terminal
-        return self.enter_context(without_echoes(self.indexer.timeline))
+        return timeline
+
+    def _show_progress(self, label: str, fraction: float) -> None:
+        with suppress(OSError):  # the terminal may have closed
+            self.feedback.bar(label, fraction)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 
 from ratatoskr.core.credentials.found import JSON_ESCAPE, PERCENT_ESCAPE, decoded
 from ratatoskr.core.credentials.known import LONGEST_SPELLING, KnownValues
@@ -11,7 +10,6 @@ from ratatoskr.core.jsontext import as_count, as_object
 from ratatoskr.core.records import Gap, Note
 from ratatoskr.core.wire.eventstream import laid_open, resealed
 from ratatoskr.recording.echoes import HidingReader, Patch
-from ratatoskr.timeline.indexer import index
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Timeline
 
@@ -31,16 +29,6 @@ def reader_without_echoes(timeline: Timeline) -> HidingReader | None:
     for key in keys:
         known.add(key)
     return HidingReader(timeline.reader, {number: _patches(each, known) for number, each in timeline.streams.items()})
-
-
-@contextmanager
-def without_echoes(timeline: Timeline) -> Iterator[Timeline]:
-    """For what is printed: `timeline`, or if a reply repeats a key, another in which that is hidden."""
-    if (hiding := reader_without_echoes(timeline)) is None:
-        yield timeline
-    else:
-        with hiding:
-            yield index(hiding)
 
 
 def _patches(stream: Stream, known: KnownValues) -> list[Patch]:

@@ -1,12 +1,13 @@
 """Events as a conforming client would be handed them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
 from ratatoskr.core.wire.items import EVENT, FIELDS, Item
 from ratatoskr.timeline.indexer import Indexer
 from ratatoskr.timeline.stream import Stream
+from ratatoskr.timeline.timeline import Timeline
 
 
 class Event(Struct, frozen=True):
@@ -20,20 +21,42 @@ class Event(Struct, frozen=True):
     data: str
 
 
-def watch_events(indexer: Indexer, take: Callable[[Event], object]) -> None:
-    """Hand each event to `take` as it is indexed."""
-    timeline = indexer.timeline
-    last_ids: dict[tuple[int | None, int], str] = {}
+class _EventMaker:
+    """Turns items into events. It must be shown the items in order, because it remembers the last event ID."""
 
-    def on_items(stream: Stream, items: list[Item], first: int) -> None:
+    def __init__(self, timeline: Timeline) -> None:
+        self._timeline = timeline
+        self._last_ids: dict[tuple[int | None, int], str] = {}
+
+    def events_in(self, stream: Stream, items: list[Item], first_position: int) -> Iterator[Event]:
+        timeline, last_ids = self._timeline, self._last_ids
         # The last event ID outlives a reconnect, so it belongs to the turn.
         source = (None, stream.number) if stream.turn is None else (stream.turn, 0)
-        for position, item in enumerate(items, first):
+        for position, item in enumerate(items, first_position):
             if item.id is not None and item.kind in (EVENT, FIELDS):
                 last_ids[source] = item.id
             if (n := timeline.event_number(position)) is not None:
                 t = timeline.time(position)
                 seconds = None if t is None else t / 1e6
-                take(Event(n, seconds, stream.number, item.name or "message", last_ids.get(source, ""), item.text))
+                yield Event(n, seconds, stream.number, item.name or "message", last_ids.get(source, ""), item.text)
+
+
+def watch_events(indexer: Indexer, take: Callable[[Event], object]) -> None:
+    """Hand each event to `take` as it is indexed."""
+    maker = _EventMaker(indexer.timeline)
+
+    def on_items(stream: Stream, items: list[Item], first_position: int) -> None:
+        for event in maker.events_in(stream, items, first_position):
+            take(event)
 
     indexer.on_items = on_items
+
+
+def read_events(timeline: Timeline) -> Iterator[Event]:
+    """Read the events of a file that is already indexed, one at a time."""
+    maker = _EventMaker(timeline)
+    for position, kind in enumerate(timeline.kinds):
+        if kind in (EVENT, FIELDS):
+            stream, item = timeline.stream_at(position), timeline.entry(position).item
+            assert stream and item
+            yield from maker.events_in(stream, [item], position)

@@ -20,10 +20,8 @@ from ratatoskr.core.pointer import lookup
 from ratatoskr.core.records import Header
 from ratatoskr.dialects.elements import Ask
 from ratatoskr.dialects.steady import steady_text
-from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.writer import Writer
-from ratatoskr.timeline.echoes import without_echoes
-from ratatoskr.timeline.indexer import index
+from ratatoskr.timeline.opening import open_timeline
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 
@@ -135,5 +133,5 @@ class Shrinker:
         self._feedback.update(f"request {self.sent} · the smallest so far has {len(jsontext.dumps(self.body)):,} bytes")
         with Writer(self._folder / f"{self.sent}.sse.zst", self._header, secrets=self._request.secrets) as writer:
             asyncio.run(self._request.send(writer, body))
-        with RecordingReader.open(writer.path) as reader, without_echoes(index(reader)) as timeline:
+        with open_timeline(writer.path, hide_echoes=True) as timeline:
             return writer.path, failure_of(timeline, timeline.turns[0])

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from ratatoskr.core import units
 from ratatoskr.dialects.clients import EXAMPLE_VARIABLE
-from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.server.proxy.run import ForwardProxy
 
 _MOST_ROWS, _MOST_FINDINGS, _MOST_HOSTS = 24, 8, 8
@@ -39,10 +38,9 @@ def _recorded(path: Path) -> Iterator[str]:
     from ratatoskr.analysis.timing.ledger import Ledger
     from ratatoskr.analysis.timing.overview import overview, rows_of, spend_in_words
     from ratatoskr.core.printing import Terminal, terminal
-    from ratatoskr.timeline.echoes import without_echoes
-    from ratatoskr.timeline.indexer import index
+    from ratatoskr.timeline.opening import open_timeline
 
-    with RecordingReader.open(path) as reader, without_echoes(index(reader)) as timeline:
+    with open_timeline(path, hide_echoes=True) as timeline:
         last, ledger = timeline.last, Ledger(timeline)
         yield f"ratatoskr: recorded {' · '.join(spend_in_words(ledger.of_run(last)))}"
         if 0 < len(rows := list(islice(rows_of(timeline, last), _MOST_ROWS + 1))) <= _MOST_ROWS:

@@ -16,8 +16,8 @@ from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.share.export.selection import wall_clock
 from ratatoskr.share.library.folders import is_importable
 from ratatoskr.share.library.rows import ListedRecording, SearchedPart, searchable
-from ratatoskr.timeline.echoes import without_echoes
-from ratatoskr.timeline.indexer import Indexer, index
+from ratatoskr.timeline.indexer import Indexer
+from ratatoskr.timeline.opening import open_timeline
 from ratatoskr.timeline.sections import TurnSection, sections
 from ratatoskr.timeline.stamped import GrowingText
 from ratatoskr.timeline.timeline import Timeline
@@ -31,7 +31,7 @@ _PROMPT_LENGTH = 200
 @contextmanager
 def whole_timeline(path: Path) -> Iterator[Timeline]:
     """All of a file, with any key that a reply repeats hidden."""
-    with _reader(path) as reader, without_echoes(index(reader)) as timeline:
+    with _reader(path) as reader, open_timeline(reader, hide_echoes=True) as timeline:
         yield timeline
 
 
