@@ -7,11 +7,10 @@ from rich.cells import cell_len
 
 from ratatoskr.timeline.stamped import GrowingText
 from ratatoskr.ui.dashboard.layout import markdown
-from ratatoskr.ui.dashboard.layout.chapters import ChapteredText
 from ratatoskr.ui.dashboard.layout.code import highlighted
-from ratatoskr.ui.dashboard.layout.document import Document, LazyBlock
+from ratatoskr.ui.dashboard.layout.document import Document, LazyBlock, Viewport
 from ratatoskr.ui.dashboard.layout.lines import DECORATION, Fragment, Line, fragments_of, with_details, wrap
-from ratatoskr.ui.dashboard.layout.viewport import Viewport
+from ratatoskr.ui.dashboard.layout.long_text import ChapteredText
 
 
 def laid_out(text, length):

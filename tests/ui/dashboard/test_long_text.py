@@ -8,9 +8,8 @@ from ratatoskr.core.records import Header
 from ratatoskr.recording.packing import in_temporary_file
 from ratatoskr.timeline.indexer import Indexer
 from ratatoskr.timeline.stamped import GrowingText
-from ratatoskr.ui.dashboard.layout import chapters
-from ratatoskr.ui.dashboard.layout.chapters import CHAPTER, ChapteredText
-from ratatoskr.ui.dashboard.layout.flow import Flow
+from ratatoskr.ui.dashboard.layout import long_text
+from ratatoskr.ui.dashboard.layout.long_text import CHAPTER, ChapteredText, Flow
 from ratatoskr.ui.dashboard.panes.tools import ToolsPane
 from ratatoskr.ui.dashboard.panes.transcript import TranscriptPane
 from ratatoskr.ui.dashboard.scene import Scene
@@ -59,16 +58,16 @@ def test_chapters_do_not_show(seed, monkeypatch):
         "~~~\n" + "- no item\n" * 100 + "  ~~~\r\n",
     ]
     text = "".join(random.Random(seed).choices(blocks, k=30))
-    monkeypatch.setattr(chapters, "CHAPTER", len(text))
+    monkeypatch.setattr(long_text, "CHAPTER", len(text))
     whole = [(styled(line.fragments), line.fill) for line in lines_of(text)]
-    monkeypatch.setattr(chapters, "CHAPTER", 4096)
+    monkeypatch.setattr(long_text, "CHAPTER", 4096)
     assert [(styled(line.fragments), line.fill) for line in lines_of(text)] == whole
 
 
 @given(st.lists(markup, min_size=10, max_size=40), st.sampled_from(["plain", "markdown", "code"]), st.data())
 def test_across_chapters_no_text_is_lost_and_scrubbing_shows_what_streaming_did(deltas, form, data):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(chapters, "CHAPTER", 2304)
+        patch.setattr(long_text, "CHAPTER", 2304)
         growing = GrowingText()
         streamed = ChapteredText(growing, 60, form)
         seen = {}

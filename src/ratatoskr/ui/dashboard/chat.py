@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING
 
 from ratatoskr.core import jsontext
 from ratatoskr.core.controls import ChatAction, Controls
-from ratatoskr.ui.dashboard.dialogs import Picker
-from ratatoskr.ui.dashboard.prompt import PromptBox
+from ratatoskr.ui.dashboard.dialogs import Picker, PromptBox
 
 if TYPE_CHECKING:
     from ratatoskr.ui.dashboard.screen import DashboardScreen

@@ -1,16 +1,19 @@
-"""Help, and picking one of a list."""
+"""The widgets that take input: the help and picker dialogs, and the two boxes that a person types into."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Callable, Sequence
 
 from rich.table import Table
 from rich.text import Text
+from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Vertical, VerticalScroll
 from textual.screen import ModalScreen
-from textual.widgets import OptionList, Static
+from textual.widget import Widget
+from textual.widgets import Input, OptionList, Static, TextArea
 
-from ratatoskr.core.safetext import safe_line
+from ratatoskr.core.safetext import safe, safe_line
 from ratatoskr.ui.dashboard import keys
 
 _MOUSE = (
@@ -18,6 +21,16 @@ _MOUSE = (
     "and ▸ to unfold. On the strip, ┼ starts a turn, ‖ is a stall, and ▲ and ✖ are findings. "
     "Hold shift to select text with the terminal."
 )
+_NEW_LINE_KEYS = ("ctrl+j", "shift+enter", "alt+enter")
+
+
+async def _edit_in_order(box: Widget, event: events.Key) -> None:
+    """Apply a key such as backspace at once. Textual sends it by way of the app, where later letters overtake it."""
+    bound = None if event.is_printable else box.screen.active_bindings.get(event.key)
+    if bound and bound.node is box:
+        event.prevent_default()
+        event.stop()
+        await box.run_action(bound.binding.action)
 
 
 class Help(ModalScreen[None]):
@@ -70,3 +83,62 @@ class Picker(ModalScreen[int | None]):
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         self.dismiss(event.option_index)
+
+
+class AnswerBox(Input):
+    def __init__(self) -> None:
+        super().__init__(compact=True)
+        self.cursor_blink = False
+
+    async def typed(self) -> str:
+        """The text, once every key that is on its way here has arrived."""
+        arrived = asyncio.Event()
+        if self.call_later(arrived.set):
+            await arrived.wait()
+        return self.value
+
+    async def _on_key(self, event: events.Key) -> None:
+        await _edit_in_order(self, event)
+
+
+class PromptBox(TextArea):
+    """Where a turn is typed. Up and down recall `history`, which is the recording's prompts."""
+
+    def __init__(self, send: Callable[[str], None], history: Callable[[], list[str]]) -> None:
+        super().__init__(id="prompt", placeholder="Say something", highlight_cursor_line=False)
+        self.cursor_blink = False  # a blink would repaint an idle screen for ever
+        self._send = send
+        self._history = history
+        self._back = 0
+        self._draft = ""
+
+    async def _on_key(self, event: events.Key) -> None:
+        if event.key == "enter":
+            if self.text.strip():
+                self._send(self.text)
+                self._back = 0
+                self.clear()
+        elif event.key in _NEW_LINE_KEYS:
+            self.insert("\n")
+        elif event.key == "up" and self.navigator.is_first_wrapped_line(self.cursor_location):
+            self._recall(self._back + 1)
+        elif event.key == "down" and self.navigator.is_last_wrapped_line(self.cursor_location):
+            self._recall(self._back - 1)
+        else:
+            await _edit_in_order(self, event)
+            return
+        event.prevent_default()
+        event.stop()
+
+    def _on_paste(self, event: events.Paste) -> None:  # type: ignore[override]
+        event.text = safe(event.text.replace("\r\n", "\n").replace("\r", "\n"))
+
+    def _recall(self, back: int) -> None:
+        history = self._history()
+        if not 0 <= back <= len(history):
+            return
+        if self._back == 0:
+            self._draft = self.text
+        self._back = back
+        self.text = safe(history[-back]) if back else self._draft
+        self.move_cursor(self.document.end)

@@ -11,9 +11,8 @@ from ratatoskr.core.records import Note
 from ratatoskr.core.safetext import safe
 from ratatoskr.timeline.stamped import GrowingText
 from ratatoskr.timeline.turn import Part, Thread, Turn, text_of
-from ratatoskr.ui.dashboard.layout.chapters import ChapteredText
 from ratatoskr.ui.dashboard.layout.document import LineBlock
-from ratatoskr.ui.dashboard.layout.flow import TextForm
+from ratatoskr.ui.dashboard.layout.long_text import ChapteredText, TextForm
 from ratatoskr.ui.player.player import Player
 
 T = TypeVar("T")

@@ -1,10 +1,16 @@
-"""The dashboard's screen: its parts, and what each key does."""
+"""The dashboard's screen holds the panes and the bars, and carries out what each key asks for."""
 
+import os
+import shlex
+import subprocess
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from textual import events
-from textual.app import ComposeResult
+from textual.app import App, ComposeResult, SuspendNotSupported
 from textual.binding import Binding
 from textual.containers import Horizontal
 from textual.screen import Screen
@@ -17,11 +23,9 @@ from ratatoskr.timeline.turn import Turn
 from ratatoskr.ui.dashboard.arrangement import Arrangement
 from ratatoskr.ui.dashboard.bars import Hints, TitleBar, Transport
 from ratatoskr.ui.dashboard.chat import Chat
-from ratatoskr.ui.dashboard.dialogs import Help
+from ratatoskr.ui.dashboard.dialogs import AnswerBox, Help
 from ratatoskr.ui.dashboard.keys import KEYS, shown
 from ratatoskr.ui.dashboard.palette import DARK, LIGHT
-from ratatoskr.ui.dashboard.prompt import AnswerBox
-from ratatoskr.ui.dashboard.resending import has_repair, resend
 from ratatoskr.ui.dashboard.scene import Scene
 from ratatoskr.ui.player.player import Player
 
@@ -242,3 +246,34 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
     def _stop_typing(self) -> None:
         self._question = ""
         self.set_focus(None)
+
+
+def has_repair(player: Player, turn: Turn) -> bool:
+    return any(each.blame and each.blame.repair for each in player.reports_about(turn.position))
+
+
+def resend(app: App[object], player: Player, turn: Turn | None, flags: str) -> str:
+    """Returns what to say on the way back."""
+    file = Path(player.timeline.reader.name)
+    if turn is None or not file.is_file():
+        return "there is no turn here" if turn is None else "resend needs a file, and this came from a pipe"
+    try:
+        command = ["resend", str(file.absolute()), "--turn", str(turn.number), *shlex.split(flags)]
+        with app.suspend():
+            with suppress(KeyboardInterrupt, EOFError, OSError):
+                subprocess.run([sys.executable, "-P", "-m", "ratatoskr", *command])
+                input("Press enter to go back. ")
+            if not os.isatty(2):
+                _leave_a_closed_terminal(app)
+    except ValueError as error:
+        return f"resend: {error}"
+    except SuspendNotSupported:
+        return f"resend needs a terminal: ratatoskr {shlex.join(command)}"
+    return ""
+
+
+def _leave_a_closed_terminal(app: App[object]) -> None:
+    """Textual would wait for ever to write to it."""
+    for descriptor in (0, 1, 2):
+        os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
+    app.exit()

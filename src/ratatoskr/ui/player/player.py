@@ -12,8 +12,7 @@ from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.timeline.indexer import Indexer
 from ratatoskr.timeline.places import NotReached, end_of_turn, parse_place, resolve
 from ratatoskr.timeline.turn import Turn, text_of
-from ratatoskr.ui.player.filtering import Filter, is_on_the_side
-from ratatoskr.ui.player.search import Search
+from ratatoskr.ui.player.search import Filter, Search, is_on_the_side
 
 SPEEDS = (0.1, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 64.0)
 SLICE_SECONDS = 0.005

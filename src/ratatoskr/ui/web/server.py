@@ -1,22 +1,41 @@
-"""The HTTP side. textual-serve's own server has no token and checks no origin, so only its terminal is used."""
+"""Serves the dashboard to a browser.
+
+The dashboard runs in a child process, and each page shows its output in a terminal widget. Pages come and go while
+it runs. Only the widget and the process protocol come from textual-serve, because its own HTTP server has no token
+and checks no origin.
+"""
 
 import asyncio
+import json
 import logging
+import re
 import secrets
 import signal
+import sys
+from asyncio.subprocess import PIPE, Process
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager, suppress
 from importlib.resources import files
 from pathlib import Path
 
 import textual_serve
-from aiohttp import web
+from aiohttp import WSMsgType, web
+from textual_serve.app_service import AppService
+from textual_serve.download_manager import DownloadManager
 
 from ratatoskr.core.errors import cannot
+from ratatoskr.core.safetext import safe
 from ratatoskr.recording import store
 from ratatoskr.server.net import loopback
-from ratatoskr.ui.web.process import DashboardProcess, say_goodbye, size_in_cells
 
+_KEPT_OF_STDERR = 16 * 1024
+_SECONDS_TO_CLOSE = 15  # `live` packs its recording on the way out
+_SECONDS_TO_PAINT = 5  # a page that takes longer is dropped, and comes back by itself
+_LARGEST_SIDE = 1000  # cells
+_TERMINAL_MODE = re.compile(rb"\x1b\[\?(\d+)[hl]")  # the mouse, bracketed paste and the like
+_SECONDS_TO_RESIZE = 0.3
+_CLEAR = b"\x1b[0m\x1b[2J"
+_REDRAW = b"\x0c"  # Ctrl-L
 _OURS = {"": ("page.html", "text/html"), "page.js": ("page.js", "text/javascript")}
 _HEADERS = {
     # The terminal writes style elements as it goes.
@@ -27,6 +46,147 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 _MOST_TABS = 16
+
+
+def size_in_cells(width: object, height: object) -> tuple[int, int]:
+    def cells(text: str, default: int) -> int:
+        return min(max(int(text), 1), _LARGEST_SIDE) if text.isdecimal() and len(text) < 10 else default
+
+    return cells(str(width), 80), cells(str(height), 24)
+
+
+class DashboardProcess(AppService):
+    def __init__(self, arguments: list[str], say: Callable[[str], None]) -> None:
+        super().__init__(
+            "",
+            write_bytes=self._paint,
+            write_str=self._ignore,  # requests to open a link or a download
+            close=self._ignore,  # sockets stay open until the child's last words are in the page
+            download_manager=DownloadManager(),
+        )
+        self.has_ended = False
+        self._arguments = arguments
+        self._say = say
+        self._pages: dict[web.WebSocketResponse, tuple[int, int]] = {}  # each with its size
+        self._modes: dict[bytes, bytes] = {}
+        self._starting = asyncio.Lock()
+
+    async def show_in(self, page: web.WebSocketResponse, size: tuple[int, int]) -> None:
+        """Show the dashboard, and start it if need be, until it ends or the page goes."""
+        self._pages[page] = size
+        try:
+            await self._greet(page)
+            async for message in page:
+                if message.type == WSMsgType.TEXT:
+                    with suppress(ValueError, TypeError, LookupError, RecursionError):
+                        await self._take(page, json.loads(message.data))
+        finally:
+            self._pages.pop(page, None)
+            await self._fit()
+
+    async def close(self) -> None:
+        if self._process is None or self._task is None:
+            return
+        await self.send_meta({"type": "quit"})
+        done, _ = await asyncio.wait([self._task], timeout=_SECONDS_TO_CLOSE)
+        if not done:
+            with suppress(ProcessLookupError):
+                self._process.kill()
+        await self._task
+
+    async def run(self) -> None:
+        process = self._process
+        assert process and process.stderr
+        # textual-serve would print stderr on our own terminal and leave the page blank, so it gets an empty one.
+        stderr, process.stderr = process.stderr, asyncio.StreamReader()
+        process.stderr.feed_eof()
+        _, words = await asyncio.gather(super().run(), _tail(stderr))
+        self.stdin.close()
+        await self._end(await process.wait(), words)
+
+    async def _greet(self, page: web.WebSocketResponse) -> None:
+        async with self._starting:
+            if self._process:
+                await self._send(page, b"".join(self._modes.values()))
+                await self._fit()
+                await self.send_bytes(_REDRAW)
+            elif page in self._pages:
+                try:
+                    await self.start(*self._pages[page])
+                except OSError as error:
+                    await self._end(None, f"cannot start {sys.executable}: {error.strerror or error}")
+
+    async def _fit(self) -> None:
+        """All pages get the same paints, so the screen is as large as fits in each."""
+        if not (self._pages and self._process):
+            return
+        await self.set_terminal_size(*map(min, zip(*self._pages.values(), strict=True)))
+        if len(set(self._pages.values())) > 1:  # what a larger page showed beyond the new size would stay there
+            await asyncio.sleep(_SECONDS_TO_RESIZE)
+            await self._paint(_CLEAR)
+            await self.send_bytes(_REDRAW)
+
+    async def _take(self, page: web.WebSocketResponse, message: list[object]) -> None:
+        """A blur is not passed on: another page may be in use, and would lose the prompt box."""
+        match message:
+            case ["stdin", str(keys)]:
+                await self.send_bytes(keys.encode("utf-8", "replace"))
+            case ["resize", {"width": width, "height": height}]:
+                self._pages[page] = size_in_cells(width, height)
+                await self._fit()
+            case ["focus"]:
+                await self.focus()
+
+    async def _open_app_process(self, width: int = 80, height: int = 24) -> Process:
+        """Start the child with no shell, unlike textual-serve. -P keeps the current folder off the import path."""
+        environment = self._build_environment(width, height) | {"LINES": str(height)}
+        command = [sys.executable, "-P", "-m", "ratatoskr", *self._arguments]
+        self._process = await asyncio.create_subprocess_exec(
+            *command, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=environment
+        )
+        self._stdin = self._process.stdin
+        return self._process
+
+    async def _end(self, code: int | None, words: str) -> None:
+        self.has_ended = True
+        for line in words.splitlines():
+            self._say(line)
+        pages, self._pages = self._pages, {}
+        await asyncio.gather(*(say_goodbye(page, safe(words), code) for page in pages))
+
+    async def _paint(self, data: bytes) -> None:
+        self._modes.update((mode[1], mode[0]) for mode in _TERMINAL_MODE.finditer(data))
+        for page in list(self._pages):
+            await self._send(page, data)
+
+    async def _send(self, page: web.WebSocketResponse, data: bytes) -> None:
+        """It never fails: the child must be read to its end, or it would block."""
+        try:
+            await asyncio.wait_for(page.send_bytes(data), _SECONDS_TO_PAINT)
+        except (ConnectionError, TimeoutError):
+            self._pages.pop(page, None)
+            await _hang_up(page)
+
+    async def _ignore(self, text: str = "") -> None:
+        pass
+
+
+async def say_goodbye(page: web.WebSocketResponse, words: str, code: int | None = None) -> None:
+    with suppress(ConnectionError, TimeoutError):
+        await asyncio.wait_for(page.send_json(["ended", {"code": code, "words": words}]), _SECONDS_TO_PAINT)
+    await _hang_up(page)
+
+
+async def _hang_up(page: web.WebSocketResponse) -> None:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(page.close(drain=False), 1)
+
+
+async def _tail(stream: asyncio.StreamReader) -> str:
+    kept = b""
+    while data := await stream.read(_KEPT_OF_STDERR):
+        kept = (kept + data)[-_KEPT_OF_STDERR:]
+    return kept.decode("utf-8", "replace").strip()
 
 
 class Dashboards:

@@ -12,9 +12,8 @@ from ratatoskr.timeline.describe import describe_close, describe_record, describ
 from ratatoskr.timeline.entries import Entry, Kind
 from ratatoskr.timeline.timeline import LOG_CHANNEL
 from ratatoskr.ui.dashboard.layout.document import Document, LazyBlock, LineBlock
+from ratatoskr.ui.dashboard.layout.figures import one_line, sparkline, tree
 from ratatoskr.ui.dashboard.layout.lines import Fragment, Line, fitted, label, paragraph
-from ratatoskr.ui.dashboard.layout.plots import sparkline
-from ratatoskr.ui.dashboard.layout.tree import one_line, tree
 from ratatoskr.ui.dashboard.panes.pane import BLANK, Pane, clipped, empty, pointing_at, titled
 from ratatoskr.ui.dashboard.scene import Scene
 

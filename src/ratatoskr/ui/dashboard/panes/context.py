@@ -9,8 +9,8 @@ from ratatoskr.timeline.context import Change
 from ratatoskr.timeline.describe import describe_cache, describe_context
 from ratatoskr.timeline.given import Given, label_of, preview, text_of_element
 from ratatoskr.ui.dashboard.layout.document import Document, LineBlock
+from ratatoskr.ui.dashboard.layout.figures import side_by_side
 from ratatoskr.ui.dashboard.layout.lines import Fragment, Line, fitted, paragraph, with_details
-from ratatoskr.ui.dashboard.layout.versions import side_by_side
 from ratatoskr.ui.dashboard.panes.pane import Pane, empty
 from ratatoskr.ui.dashboard.scene import Scene
 

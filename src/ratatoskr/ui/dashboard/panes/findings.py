@@ -4,8 +4,8 @@ from itertools import takewhile
 
 from ratatoskr.analysis.check.checker import Report
 from ratatoskr.ui.dashboard.layout.document import Document, LazyBlock
+from ratatoskr.ui.dashboard.layout.figures import side_by_side
 from ratatoskr.ui.dashboard.layout.lines import Fragment, Line, label, paragraph, wrap
-from ratatoskr.ui.dashboard.layout.versions import side_by_side
 from ratatoskr.ui.dashboard.panes.pane import Pane, clipped, empty, pointing_at, severity_sign
 
 

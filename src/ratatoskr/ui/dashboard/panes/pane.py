@@ -7,9 +7,8 @@ import msgspec
 
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsontext import Json
-from ratatoskr.ui.dashboard.layout.document import START, Anchor, Document, LineBlock
+from ratatoskr.ui.dashboard.layout.document import START, Anchor, Document, LineBlock, Viewport
 from ratatoskr.ui.dashboard.layout.lines import Fragment, Line, fitted, label, paragraph
-from ratatoskr.ui.dashboard.layout.viewport import Viewport
 from ratatoskr.ui.dashboard.palette import SEVERITY_SIGNS
 from ratatoskr.ui.dashboard.scene import Scene
 

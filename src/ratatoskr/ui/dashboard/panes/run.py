@@ -11,8 +11,8 @@ from ratatoskr.timeline.places import end_of_turn
 from ratatoskr.timeline.tree import Branch, branches, root_of
 from ratatoskr.timeline.turn import Thread, Turn
 from ratatoskr.ui.dashboard.layout.document import Anchor, Document, LazyBlock
+from ratatoskr.ui.dashboard.layout.figures import columns
 from ratatoskr.ui.dashboard.layout.lines import Fragment, Line, fitted, with_details
-from ratatoskr.ui.dashboard.layout.plots import columns
 from ratatoskr.ui.dashboard.palette import SEVERITY_SIGNS
 from ratatoskr.ui.dashboard.panes.pane import Pane, empty
 from ratatoskr.ui.dashboard.scene import Scene

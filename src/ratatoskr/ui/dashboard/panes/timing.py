@@ -9,8 +9,8 @@ from ratatoskr.analysis.timing.markers import markers, rows
 from ratatoskr.core import units
 from ratatoskr.timeline.turn import Turn
 from ratatoskr.ui.dashboard.layout.document import Document, LazyBlock
+from ratatoskr.ui.dashboard.layout.figures import columns, span_bar
 from ratatoskr.ui.dashboard.layout.lines import Fragment, Line, fitted
-from ratatoskr.ui.dashboard.layout.plots import columns, span_bar
 from ratatoskr.ui.dashboard.panes.pane import BLANK, Pane, empty, pairs, titled
 
 _PLOT_ROWS = 3

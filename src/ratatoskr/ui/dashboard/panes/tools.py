@@ -1,12 +1,23 @@
-"""Tool calls as they stream in."""
+"""The Tools pane shows tool calls as they stream in, and the Inventory pane lists the tools on offer."""
 
 from collections.abc import Iterator
 
-from ratatoskr.core import units
+from msgspec import to_builtins
+from rich.cells import cell_len
+
+from ratatoskr.core import jsontext, units
+from ratatoskr.core.jsontext import Json, JsonObject
+from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.turn import ToolCall
 from ratatoskr.ui.dashboard.layout.document import Document, LineBlock
-from ratatoskr.ui.dashboard.layout.lines import Fragment, Line, label, with_details
-from ratatoskr.ui.dashboard.panes.pane import BLANK, Pane, empty, pointing_at
+from ratatoskr.ui.dashboard.layout.figures import tree
+from ratatoskr.ui.dashboard.layout.lines import Fragment, Line, fitted, label, with_details
+from ratatoskr.ui.dashboard.panes.channels import ChannelPane
+from ratatoskr.ui.dashboard.panes.pane import BLANK, Pane, empty, fold, pointing_at
+from ratatoskr.ui.dashboard.panes.request import ask_of
+
+_WIDEST, _NARROWEST, _LONGEST_CELL = 28, 12, 300
+_MOST_COLUMNS = 8
 
 
 class ToolsPane(Pane):
@@ -53,3 +64,83 @@ class ToolsPane(Pane):
             at = call.result.position_at(position)
             yield [Line([Fragment("↳ error" if result.failed else "↳ result", state.role)], target=at)]
             yield self.value_block(result.result, width, "error" if result.failed else "")
+
+
+class ToolTable:
+    """The name comes first, and the column with the longest text last, with the room that is left."""
+
+    def __init__(self, tools: list[JsonObject], width: int) -> None:
+        self.tools = tools
+        self.rows = [{key: _cell(value) for key, value in tool.items()} for tool in tools]
+        sizes: dict[str, int] = {}
+        for row in self.rows:
+            sizes |= {key: max(sizes.get(key, cell_len(key)), cell_len(text)) for key, text in row.items() if text}
+        first, *others = sorted(sizes, key=lambda key: key != "name")[:_MOST_COLUMNS] or ["name"]
+        last = "description" if "description" in others else max(others, key=sizes.__getitem__, default=None)
+        self.columns = {first: min(sizes.get(first, 4), max(width // 2, 1)) if others else width}
+        room = width - self.columns[first] - 2
+        for key in others:
+            if key != last and (size := min(sizes[key], _WIDEST)) + 2 + min(sizes[last or key], 2 * _NARROWEST) <= room:
+                self.columns[key], room = size, room - size - 2
+        if last and room > 0:
+            self.columns[last] = room
+
+    def cells(self, row: dict[str, str], first_role: str, role: str) -> list[Fragment]:
+        roles = [first_role, *[role] * len(self.columns)]
+        cells = (fitted(row.get(key, ""), size) + "  " for key, size in self.columns.items())
+        return list(map(Fragment, cells, roles))
+
+
+class InventoryPane(ChannelPane):
+    def available(self) -> bool:
+        return super().available() or bool(self.timeline.inventory) or self.timeline.offers_tools
+
+    def heading(self, width: int) -> list[Line]:
+        table = self._table(width)
+        names = table and table.cells({key: key for key in table.columns}, "muted", "muted")
+        return [*super().heading(width), *([Line([Fragment("  "), *names])] if names else [])]
+
+    def document(self, width: int) -> Document:
+        if table := self._table(width):
+            return Document(len(table.rows), lambda index: self._tool(table, index, width))
+        return super().document(width) if super().available() else empty("No tools are on offer at this point.", width)
+
+    def _table(self, width: int) -> ToolTable | None:
+        if super().available():
+            replies = self.recent(self.channel, Kind.DOCUMENT)
+            source: Json = self.value_at(replies[-1]) if replies else None
+        else:
+            ask = ask_of(self.scene, turn) if (turn := self.player.turn) else None
+            offered = ask and self.scene.remembered(("offered", turn), lambda: ask.tools)
+            source = offered or self.timeline.inventory.at(self.player.position)
+
+        def make() -> tuple[ToolTable | None, Json]:  # the source is kept, so that no other can take its id
+            tools = _listed_in(to_builtins(source))
+            return ToolTable(tools, width - 2) if tools else None, source
+
+        return self.scene.remembered(("inventory", id(source), width), make)[0]
+
+    def _tool(self, table: ToolTable, index: int, width: int) -> Iterator[LineBlock]:
+        key = ("tool", index, *list(table.rows[index].values())[:1])
+        is_open = key in self.scene.refolded
+        yield fold(is_open, lambda: self.scene.toggle(key), *table.cells(table.rows[index], "bold name", ""))
+        if is_open:
+            yield tree(table.tools[index], width)
+
+
+def _listed_in(value: Json) -> list[JsonObject]:
+    """The longest list at the top of a reply, or else an object that has an object for each name."""
+    members = jsontext.as_object(value)
+    if lists := [each for each in (value, *members.values()) if isinstance(each, list)]:
+        return [each if isinstance(each, dict) else {"name": each} for each in max(lists, key=len)]
+    is_by_name = all(isinstance(each, dict) for each in members.values())
+    return [{"name": name, **each} for name, each in members.items()] if is_by_name else []
+
+
+def _cell(value: Json) -> str:
+    """A JSON Schema is shown as its properties, with a `?` after each that is optional."""
+    if isinstance(value, dict) and ("properties" in value or value.get("type") == "object"):
+        required = jsontext.as_list(value.get("required"))
+        value = [name + "?" * (name not in required) for name in jsontext.as_object(value.get("properties"))]
+    text = ", ".join(map(jsontext.display, value)) if isinstance(value, list) else jsontext.display(value)
+    return "" if value is None else " ".join(text[:_LONGEST_CELL].split())
