@@ -57,7 +57,7 @@ def resend_command(
     from ratatoskr.client.resend.resend import in_editor, outcome_lines, parse_edits, repair_of, resend
     from ratatoskr.client.resend.sending import Resendable, SendOptions
     from ratatoskr.client.single import parse_headers
-    from ratatoskr.core.jsonedit import edited
+    from ratatoskr.core.pointer import edited
     from ratatoskr.core.printing import terminal
 
     edits, file = parse_edits(sets or [], inserts or [], drops or []), store.original_of(file, ["resend"])

@@ -11,13 +11,12 @@ from ratatoskr.client.transport import StreamHandle
 from ratatoskr.core import units
 from ratatoskr.core.jsontext import Json
 from ratatoskr.core.records import Level
+from ratatoskr.core.wire import statuses
 from ratatoskr.dialects.profiles.schema import Channel
 from ratatoskr.dialects.profiles.templates import Unfilled
 
 RETRY_SECONDS = (1.0, 3.0, 10.0)
 _STREAM_ATTEMPTS = 8
-_PASSING_REFUSALS = (408, 425, 429)
-_UNKNOWN_ID = (400, 404, 409, 410, 416, 422)
 
 
 class _NotEvents(Exception):
@@ -60,7 +59,7 @@ class SideChannel:
             except CallFailed as error:
                 self._say(str(error), "warning")
                 status = error.status
-                if status and status < 500 and status not in _PASSING_REFUSALS:
+                if status and status < 500 and status not in statuses.TEMPORARY_CLIENT_ERRORS:
                     # Before the first turn, a 404 may only mean that there is nothing there yet.
                     self._is_refused, pause = status != 404, None
                 elif pause is None and failures < len(RETRY_SECONDS):
@@ -77,18 +76,21 @@ class SideChannel:
         self._is_fetched, self._said = True, ""
 
     async def _stream(self) -> None:
-        statuses: list[int] = []
+        last_status = 0  # none yet
 
         async def connect(last_event_id: str) -> httpx.Response:
+            nonlocal last_status
             request = self._requester.resuming_request(self._route, last_event_id)
             try:
                 response = await self._requester.send(request, StreamHandle(self._role))
             finally:
                 self.idle.set()
-            if last_event_id and response.status_code in _UNKNOWN_ID:  # a restarted server has forgotten it
+            if (
+                last_event_id and response.status_code in statuses.UNKNOWN_EVENT_ID
+            ):  # a restarted server has forgotten it
                 await response.aclose()
                 return await connect("")
-            statuses[:] = [response.status_code]
+            last_status = response.status_code
             self._is_fetched = True
             if response.status_code == 200 and not is_event_stream(response):
                 async with aclosing(response):
@@ -108,8 +110,8 @@ class SideChannel:
         except _NotEvents:
             self._is_fetched = False
         except CannotResume as error:
-            self._say(f"{self._route.route}: {error}", "info" if statuses == [204] else "warning")
-            self._is_fetched = bool(statuses) and 200 < statuses[0] < 500  # else the next turn tries again
+            self._say(f"{self._route.route}: {error}", "info" if last_status == 204 else "warning")
+            self._is_fetched = 200 < last_status < 500  # else the next turn tries again
             self._wanted.clear()
 
     def _address(self) -> list[Json]:

@@ -13,11 +13,12 @@ from ratatoskr.client.channels import SideChannel
 from ratatoskr.client.opening import list_choices, load_history, open_session, session_has_choice
 from ratatoskr.client.requester import CallFailed, Requester
 from ratatoskr.client.server_log import CHANNEL, ServerLog
-from ratatoskr.client.turn import CONFORM_HINT, WRONG_ROUTE, RunningTurn
+from ratatoskr.client.turn import CONFORM_HINT, RunningTurn
 from ratatoskr.core import jsontext
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.jsontext import Json
 from ratatoskr.core.safetext import safe_line
+from ratatoskr.core.wire import statuses
 from ratatoskr.dialects.profiles.reading import dialect_of
 from ratatoskr.dialects.profiles.templates import Unfilled
 from ratatoskr.recording.writer import Writer
@@ -105,7 +106,7 @@ class Conversation:
                 await self._run(turn, text)
             except RatatoskrError as error:
                 problem = str(error)
-                if isinstance(error, CallFailed) and error.status in WRONG_ROUTE:
+                if isinstance(error, CallFailed) and error.status in statuses.WRONG_ROUTE:
                     problem += f"; {CONFORM_HINT}"
                 self._requester.note("not-sent", f"“{safe_line(text, 40)}” was not sent: {problem}", "error", data=text)
             except Exception as error:

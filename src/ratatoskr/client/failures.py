@@ -1,8 +1,5 @@
 """Say in one line why a request failed. httpx's own messages are often empty or beside the point."""
 
-import os
-import socket
-import ssl
 from collections.abc import Iterator
 
 import httpx
@@ -10,6 +7,7 @@ import httpx
 from ratatoskr.core import jsontext
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.dialects.base import error_message
+from ratatoskr.server.net.failures import CLOSED, explain_to_client
 
 _QUOTED = 300
 
@@ -25,23 +23,13 @@ def describe_failure(error: BaseException, request: httpx.Request) -> str:
         what = f"cannot connect to {where}: {answer}" if is_connecting else "nothing came"
         return f"{what} for {seconds:g} s"
     for cause in _causes(error):
-        if isinstance(cause, ssl.SSLCertVerificationError):
-            hint = "" if "mismatch" in cause.verify_message else "; to trust its CA, pass --cacert FILE"
-            return f"TLS with {where} failed: {cause.verify_message.rstrip('.')}{hint}"
-        if isinstance(cause, ssl.SSLError) and (reason := getattr(cause, "reason", None)):
-            is_plain = reason in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE") and is_connecting
-            hint = "; it may speak plain http://" if is_plain else ""
-            return f"TLS with {where} failed: {reason.lower().replace('_', ' ')}{hint}"
-        if isinstance(cause, socket.gaierror):
-            return f"cannot connect to {where}: its name does not resolve"
-        if isinstance(cause, OSError) and not isinstance(cause, ssl.SSLError) and cause.errno:
-            reason = os.strerror(cause.errno).lower()
-            return f"cannot connect to {where}: {reason}" if is_connecting else reason
+        if explanation := explain_to_client(cause, where, is_connecting=is_connecting):
+            return explanation
     if "without sending complete message body" in str(error):
         return "the server closed the connection before the end of the body"
     if isinstance(error, httpx.LocalProtocolError):  # its message would quote the header, which may be a key
         return "the request is not valid HTTP"
-    reason = str(error).rstrip(".") or "the connection was closed"
+    reason = str(error).rstrip(".") or CLOSED
     return f"cannot connect to {where}: {reason}" if is_connecting else reason
 
 

@@ -13,6 +13,7 @@ from ratatoskr.client.opening import choices_in
 from ratatoskr.client.single import parse_headers
 from ratatoskr.core import jsontext
 from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.wire import statuses
 from ratatoskr.dialects.profiles.loading import builtin_profile, load_profile, sound_profiles
 from ratatoskr.dialects.profiles.registry import BUILTIN, PROBED, profile_names
 from ratatoskr.dialects.profiles.schema import Profile
@@ -75,7 +76,7 @@ async def _probe(servers: list[Backend]) -> tuple[Profile, str]:
             asked = f"{request.method} {request.url.path}"
             if response.is_success and choices_in(route, [jsontext.loads_or(response.content)]):
                 return server.profile, f"{asked} answers"
-            if response.status_code in (401, 403):
+            if response.status_code in statuses.NEEDS_A_KEY:
                 guarded.append((server.profile, f"{asked} asks for a key"))
     if len(guarded) > 1:
         raise RatatoskrError(

@@ -6,7 +6,7 @@ from ratatoskr.client.requester import CallFailed, Requester
 from ratatoskr.core import jsontext, units
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.jsontext import Json
-from ratatoskr.core.pointer import each, pick, pick_text
+from ratatoskr.core.pointer import candidates_in, pick, pick_text
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.dialects.profiles.history import messages_in
 from ratatoskr.dialects.profiles.schema import Choices, Profile
@@ -57,7 +57,10 @@ async def open_session(requester: Requester) -> None:
     elif route := requester.server.profile.session:
         replies = await requester.call("session", route)
         if "session" not in requester.values:
-            where, seen = ", ".join(each(route.keep["session"])), jsontext.display(replies[-1] if replies else "")
+            where, seen = (
+                ", ".join(candidates_in(route.keep["session"])),
+                jsontext.display(replies[-1] if replies else ""),
+            )
             raise RatatoskrError(f"session.keep.session ({where}) finds no id in the reply {safe_line(seen, 120)}")
 
 

@@ -15,7 +15,7 @@ from ratatoskr.core import jsontext
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.jsontext import Json
 from ratatoskr.core.limits import MAX_EVENT_BYTES
-from ratatoskr.core.pointer import each, pick
+from ratatoskr.core.pointer import candidates_in, pick
 from ratatoskr.core.records import Level, Note, NoteKind
 from ratatoskr.core.wire.body import BodyParser
 from ratatoskr.core.wire.items import DOCUMENT, EVENT
@@ -99,7 +99,9 @@ class Requester:
         """Copy these names of the route's `keep` table from a reply into `values`. Returns those not found."""
         missing = []
         for name in names:
-            found = (value for source in each(route.keep[name]) for value in _values_at(source, headers, replies))
+            found = (
+                value for source in candidates_in(route.keep[name]) for value in _values_at(source, headers, replies)
+            )
             value = next((value for value in found if value not in (None, "")), None)
             if value is None:
                 missing.append(name)

@@ -1,7 +1,6 @@
 """An httpx client that stores every exchange before its caller sees a byte of it."""
 
 import ssl
-import urllib.request
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from functools import cache
@@ -20,7 +19,7 @@ from ratatoskr.core.version import __version__
 from ratatoskr.recording.frames import join_pieces
 from ratatoskr.recording.writer import Writer
 from ratatoskr.server.net.decoding import BodyDecoder
-from ratatoskr.server.net.loopback import is_loopback
+from ratatoskr.server.net.dialing import CLIENT_POLICY, chosen_proxy
 from ratatoskr.server.net.tls import trusting
 
 HANDLE = "ratatoskr.handle"  # the key of a `StreamHandle` in a request's extensions
@@ -60,11 +59,10 @@ def tls_context(url: httpx.URL, cacert: Path | None = None) -> ssl.SSLContext:
 
 def proxy_for(url: httpx.URL) -> str | None:
     """The proxy that the environment names for `url`, never for loopback. httpx does not look, given a transport."""
-    proxies = {} if is_loopback(url.host) else urllib.request.getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or urllib.request.proxy_bypass(url.netloc.decode()):
+    chosen = chosen_proxy(CLIENT_POLICY, url.scheme, url.host, url.netloc.decode())
+    if chosen is None:
         return None
-    proxy = proxy if "://" in proxy else f"http://{proxy}"
+    proxy, _ = chosen
     if not proxy.startswith(("http://", "https://")):
         raise RatatoskrError("the proxy in the environment is not an http:// or https:// URL")
     return proxy

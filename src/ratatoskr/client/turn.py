@@ -14,6 +14,7 @@ from ratatoskr.core import jsontext, units
 from ratatoskr.core.jsontext import Json
 from ratatoskr.core.pointer import pick_text
 from ratatoskr.core.records import NoteKind
+from ratatoskr.core.wire import statuses
 from ratatoskr.core.wire.body import BodyParser
 from ratatoskr.core.wire.items import DOCUMENT, EVENT, Item
 from ratatoskr.dialects.base import Dialect
@@ -23,7 +24,6 @@ from ratatoskr.dialects.profiles.templates import Unfilled
 
 CANCEL_SECONDS = 10.0  # for the server to confirm a cancel
 LINGER_SECONDS = 2.0  # for the server to close a stream after its terminal event
-WRONG_ROUTE = (404, 405, 422)
 CONFORM_HINT = "`ratatoskr conform URL` shows where the profile and the server differ"
 _IN_FLIGHT_SECONDS = 0.2  # a server also refuses to cancel a turn whose last events are on their way
 
@@ -113,7 +113,7 @@ class RunningTurn:
                 self.cancel()
             if hint := self._requester.key_hint(self._route, response.status_code):
                 self._note("key-missing", f"the server wants a key{hint}", warn=True)
-            if response.status_code in WRONG_ROUTE:
+            if response.status_code in statuses.WRONG_ROUTE:
                 self._note("refused", f"{self._route.route} was refused; {CONFORM_HINT}")
             resume = self._requester.server.profile.resume
             if resume and is_event_stream(response):

@@ -5,7 +5,8 @@ from itertools import compress, count, zip_longest
 from operator import ne
 from typing import NamedTuple, TypeAlias
 
-from ratatoskr.core.jsontext import Json, child_pointer
+from ratatoskr.core.jsontext import Json
+from ratatoskr.core.pointer import child_pointer
 
 ABSENT: Json = object()  # stands for a key or an item that one side lacks
 

@@ -13,6 +13,9 @@ from ratatoskr.core.safetext import escape_in_json
 Json: TypeAlias = Any
 JsonObject: TypeAlias = dict[str, Any]
 
+# A regular expression for what lies between the quotes of a JSON string, for code that needs to know where values are.
+STRING_CONTENT = r'[^"\\]*+(?:\\.[^"\\]*+)*+'
+
 _decode = msgspec.json.Decoder().decode
 
 
@@ -89,11 +92,6 @@ def as_count(value: Json) -> int | None:
 def display(value: Json, *, indent: int | None = None) -> str:
     """A string as itself, anything else as JSON."""
     return value if isinstance(value, str) else dumps(value, indent=indent)
-
-
-def child_pointer(pointer: str, key: str | int) -> str:
-    """The JSON Pointer of a key or index inside the value at `pointer`."""
-    return f"{pointer}/{str(key).replace('~', '~0').replace('/', '~1')}"
 
 
 def _finite_or_text(literal: str) -> float | str:

@@ -21,8 +21,16 @@ def size(count: float) -> str:
     return f"{count:.1f} GB"
 
 
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+def plural(count: int, singular: str, several: str = "") -> str:
+    """The word that goes with a count: `plural(2, "call")` is "calls", and `plural(1, "is", "are")` is "is"."""
+    if count == 1:
+        return singular
+    return several or f"{singular}s"
+
+
+def counted(count: int, noun: str, several: str = "") -> str:
+    """A count with its noun, such as "1 call" or "1,200 calls"."""
+    return f"{count:,} {plural(count, noun, several)}"
 
 
 def amount(count: int) -> str:

@@ -5,8 +5,8 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from ratatoskr.core.jsontext import Json, as_object, child_pointer
-from ratatoskr.core.pointer import leaves, lookup
+from ratatoskr.core.jsontext import Json, as_object
+from ratatoskr.core.pointer import child_pointer, leaves, lookup
 from ratatoskr.dialects.facts import Error
 
 Topic: TypeAlias = Literal[

@@ -15,7 +15,7 @@ from typing import TypeAlias
 from msgspec import MsgspecError
 from msgspec.json import Decoder, encode
 
-from ratatoskr.core.jsontext import Json
+from ratatoskr.core.jsontext import STRING_CONTENT, Json
 from ratatoskr.core.pointer import leaves, lookup
 from ratatoskr.dialects.base import EventRun, LastRead, ReplyReader
 from ratatoskr.dialects.facts import Delta
@@ -24,7 +24,7 @@ from ratatoskr.dialects.facts import Delta
 _Hole: TypeAlias = tuple[int, int, str, type]
 _TEXT, _EVENT_ID, _SPACES = "text", "id", "spaces"
 
-_KEY_OR_SCALAR = re.compile(rb'("[^"\\]*(?:\\.[^"\\]*)*"|[-\w.+]+)(\s*:)?')
+_KEY_OR_SCALAR = re.compile(rf'("{STRING_CONTENT}"|[-\w.+]+)(\s*:)?'.encode())
 _ID_LINE = re.compile(rb"(?:\A|[\r\n])id: ?([^\r\n]*)")
 _PADDING = re.compile(rb"}( +)}\Z")  # some servers hide the length of the text like this
 _DECODERS: dict[type, Decoder[Json]] = {str: Decoder(list[str]), int: Decoder(list[int]), float: Decoder(list[float])}

@@ -13,6 +13,7 @@ from ratatoskr.core.credentials.detector import MASK
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.jsondiff import JsonChange, changes
 from ratatoskr.core.jsontext import Json
+from ratatoskr.core.pointer import steps_of, without_matches
 from ratatoskr.timeline.digests import hash_of
 from ratatoskr.timeline.volatile import steadied
 
@@ -109,7 +110,7 @@ class Sameness:
 
     def _pruned(self, request: Json) -> Json:
         for pointer, steps in self._ignored.items():
-            if (pruned := _without(request, steps)) is not request:
+            if (pruned := without_matches(request, steps)) is not request:
                 self.unused_ignores.discard(pointer)
                 request = pruned
         return request
@@ -144,23 +145,4 @@ def _items(value: Json) -> list[Json]:
 def _steps(pointer: str) -> list[str]:
     if not pointer.startswith("/"):
         raise RatatoskrError(f"--ignore takes a JSON Pointer, such as /metadata or /messages/*/name, not {pointer!r}")
-    return [step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:]]
-
-
-def _without(value: Json, steps: list[str]) -> Json:
-    """A copy without what `steps` lead to, or `value` itself if that is nothing. A list keeps its length."""
-    if not isinstance(value, dict | list):
-        return value
-    copy: Json = value
-    for key in value if isinstance(value, dict) else range(len(value)):
-        if steps[0] in ("*", str(key)):
-            held = value[key]
-            inner = _without(held, steps[1:]) if steps[1:] else None
-            if steps[1:] and inner is held:
-                continue
-            copy = value.copy() if copy is value else copy
-            if steps[1:] or isinstance(value, list):
-                copy[key] = inner
-            else:
-                del copy[key]
-    return copy
+    return steps_of(pointer)

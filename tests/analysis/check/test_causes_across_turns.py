@@ -5,7 +5,7 @@ import json
 import pytest
 
 from ratatoskr.analysis.check.checker import Checker
-from ratatoskr.core.jsonedit import edited
+from ratatoskr.core.pointer import edited
 from tests.agents import Agent, one_by_one
 from tests.analysis.check.test_runs_gone_wrong import LONG, TOOLS, cached, call, causes, counted, marked, turn
 from tests.support import sse, timeline_of

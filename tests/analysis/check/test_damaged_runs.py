@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 
 from ratatoskr.analysis.check.checker import Checker
 from ratatoskr.analysis.check.repairs import pointer_to
-from ratatoskr.core.jsonedit import JsonEdit, edited
-from ratatoskr.core.pointer import lookup
+from ratatoskr.core.pointer import JsonEdit, edited, lookup
 from tests.agents import RESENDING, Agent, one_by_one
 from tests.support import timeline_of
 

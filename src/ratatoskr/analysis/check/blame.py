@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from ratatoskr.core.credentials.detector import without_keys
 from ratatoskr.core.jsondiff import around_difference, common_prefix_length
-from ratatoskr.core.jsonedit import JsonEdit
 from ratatoskr.core.jsontext import dumps
+from ratatoskr.core.pointer import JsonEdit
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.timeline.context import Origin
 

@@ -10,15 +10,15 @@ from ratatoskr.analysis.check.blame import Blame, both
 from ratatoskr.analysis.check.suspects import Examined
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsondiff import ABSENT, changes
-from ratatoskr.core.jsonedit import JsonEdit
-from ratatoskr.core.jsontext import Json, child_pointer
-from ratatoskr.core.pointer import leaves, lookup
+from ratatoskr.core.jsontext import Json
+from ratatoskr.core.pointer import JsonEdit, child_pointer, leaves, lookup
+from ratatoskr.core.wire.headers import CHANGING_HEADER_WORDS
 from ratatoskr.dialects.complaints import Complaint
 from ratatoskr.dialects.vendors import session_of
 from ratatoskr.timeline.context import Origin
 from ratatoskr.timeline.turn import Turn
 
-_COMES_AND_GOES = re.compile(r"content-length|transfer|date|cookie|stainless|trace|baggage|idempot|request-id|amz")
+_COMES_AND_GOES = re.compile("|".join([*CHANGING_HEADER_WORDS, "stainless", "amz"]))
 _CREDENTIAL = re.compile(r"authoriz|key|token")
 _TYPES = {dict: "an object", list: "an array", str: "a string", bool: "a boolean", type(None): "null"}
 _DEEPEST = 5

@@ -6,9 +6,8 @@ from msgspec import Struct
 
 from ratatoskr.analysis.check.suspects import Examined
 from ratatoskr.core import jsontext
-from ratatoskr.core.jsonedit import JsonEdit
-from ratatoskr.core.jsontext import Json, child_pointer
-from ratatoskr.core.pointer import lookup
+from ratatoskr.core.jsontext import Json
+from ratatoskr.core.pointer import JsonEdit, child_pointer, lookup
 from ratatoskr.dialects.elements import Element, Section
 from ratatoskr.timeline.context import Change
 from ratatoskr.timeline.digests import Digest, digest_of

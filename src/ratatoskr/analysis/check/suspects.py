@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from ratatoskr.analysis.check.blame import Blame
 from ratatoskr.analysis.check.rule import FindingKind
-from ratatoskr.core.jsonedit import JsonEdit
+from ratatoskr.core.pointer import JsonEdit
 from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.complaints import Complaint, Topic, read_complaint
 from ratatoskr.dialects.demands import Demands

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from ratatoskr.analysis.diff.turns import ComparedTurn, Difference
-from ratatoskr.core.jsontext import Json, as_object, as_text, child_pointer
+from ratatoskr.core.jsontext import Json, as_object, as_text
+from ratatoskr.core.pointer import child_pointer
 from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.steady import TOOL_DATA
 from ratatoskr.dialects.vendors import TYPED_MEMBERS

@@ -9,7 +9,8 @@ import msgspec
 from ratatoskr.analysis.inference.evidence import Guess, SeenEvent, Spot, by_place, grouped, telling_apart
 from ratatoskr.analysis.inference.likeness import is_identifier, is_made_up, means, words
 from ratatoskr.core import jsontext
-from ratatoskr.core.jsontext import Json, JsonObject, as_object, child_pointer
+from ratatoskr.core.jsontext import Json, JsonObject, as_object
+from ratatoskr.core.pointer import child_pointer
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.profiles.selecting import PRESENT

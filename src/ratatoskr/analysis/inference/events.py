@@ -18,7 +18,7 @@ from ratatoskr.analysis.inference.likeness import (
 )
 from ratatoskr.analysis.inference.texts import text_guesses
 from ratatoskr.core.jsontext import Json, JsonObject, as_object
-from ratatoskr.core.pointer import each, lookup, pick_text
+from ratatoskr.core.pointer import candidates_in, lookup, pick_text
 from ratatoskr.dialects.profiles.selecting import PRESENT
 from ratatoskr.dialects.profiles.table_rules import DONE_MARKER, UNNAMED
 
@@ -77,7 +77,7 @@ def name_pointer(events: SentEvents) -> str | None:
 
 
 def _names_in(guesses: list[Guess]) -> set[str]:
-    return {name for guess in guesses for name in each(guess.fields["event"])}
+    return {name for guess in guesses for name in candidates_in(guess.fields["event"])}
 
 
 def _errors(spots: list[Spot]) -> Iterator[Guess]:

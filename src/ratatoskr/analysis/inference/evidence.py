@@ -7,7 +7,8 @@ from typing import TypeAlias, TypeVar
 from msgspec import Struct
 
 from ratatoskr.analysis.inference.likeness import is_identifier, is_made_up, last_key, means
-from ratatoskr.core.jsontext import Json, JsonObject, child_pointer
+from ratatoskr.core.jsontext import Json, JsonObject
+from ratatoskr.core.pointer import child_pointer
 from ratatoskr.dialects.profiles.table_rules import UNNAMED
 
 SentEvents: TypeAlias = list[tuple[str, Json]]  # each one's `event:` line and data

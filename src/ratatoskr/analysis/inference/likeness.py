@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
-from ratatoskr.core.jsontext import Json, child_pointer
+from ratatoskr.core.jsontext import Json
+from ratatoskr.core.pointer import child_pointer
 
 _VOCABULARY = {
     # routes, and the values that fill them

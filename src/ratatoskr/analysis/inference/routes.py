@@ -7,8 +7,9 @@ from functools import cache
 from ratatoskr.analysis.inference.evidence import Guess, SeenEvent, grouped, spots_in
 from ratatoskr.analysis.inference.history import history_rules
 from ratatoskr.analysis.inference.likeness import field_meaning, is_made_up, is_prose, last_key, means
-from ratatoskr.analysis.inference.templating import MASK, mask_in, route_of, values_sent
+from ratatoskr.analysis.inference.templating import mask_in, route_of, values_sent
 from ratatoskr.analysis.inference.traffic import SeenExchange
+from ratatoskr.core.credentials.detector import MASK
 from ratatoskr.core.jsontext import JsonObject, as_list, as_object
 from ratatoskr.core.pointer import leaves, lookup, put
 from ratatoskr.dialects.profiles.schema import FIXED_ROLES, HEADER_PREFIX

@@ -1,25 +1,21 @@
 """Turn a recorded request into a route, with a placeholder for each value that came from somewhere else."""
 
-import re
 from collections.abc import Iterator
 from itertools import pairwise
 from urllib.parse import quote, unquote
 
 from ratatoskr.analysis.inference.traffic import SeenExchange
+from ratatoskr.core.credentials.detector import MASK
 from ratatoskr.core.jsontext import Json, JsonObject, as_text
 from ratatoskr.core.pointer import leaves
+from ratatoskr.core.wire.headers import SENT_BY_ANY_CLIENT
 from ratatoskr.dialects.profiles.templates import PLACEHOLDER
 
-MASK = re.compile(r"\[masked-\d+\]")
-# What any client or browser sends of its own accord.
-_USUAL_HEADER = re.compile(
-    r"host|accept.*|content-.*|connection|user-agent|origin|referer|cache-control|pragma|priority|te|dnt|keep-alive|"
-    r"transfer-encoding|last-event-id|expect|if-.*|sec-.*|proxy-.*|trace.*|baggage|x-forwarded-.*|x-stainless-.*|:.*"
-)
+_USUAL_HEADERS = SENT_BY_ANY_CLIENT.plus("x-stainless-*")
 
 
 def own_headers(exchange: SeenExchange) -> dict[str, str]:
-    return {name: value for name, value in exchange.headers if not _USUAL_HEADER.fullmatch(name.lower())}
+    return {name: value for name, value in exchange.headers if name not in _USUAL_HEADERS}
 
 
 def values_sent(exchange: SeenExchange) -> Iterator[tuple[str, str]]:

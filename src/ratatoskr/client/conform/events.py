@@ -11,7 +11,7 @@ from ratatoskr.analysis.inference.evidence import SentEvents
 from ratatoskr.client.conform.results import Judgement
 from ratatoskr.core import jsontext, units
 from ratatoskr.core.jsontext import Json, JsonObject
-from ratatoskr.core.pointer import each
+from ratatoskr.core.pointer import candidates_in
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.dialects.profiles.selecting import Selected, Selection
 from ratatoskr.dialects.profiles.table_reader import Rulebook, event_name, finds, is_among
@@ -160,7 +160,7 @@ def _name_of(table: Table, line: str, value: Json) -> str:
 
 def _says_something(rule: EventRule, item: Selected, rules_for_it: int) -> bool:
     if isinstance(rule, UsageRule):
-        return item.pick([*each(rule.input_tokens), *each(rule.output_tokens)], int) is not None
+        return item.pick([*candidates_in(rule.input_tokens), *candidates_in(rule.output_tokens)], int) is not None
     message = getattr(rule, "message", None)
     return finds(rule, item) and (message is None or bool(item.pick(message) or rule.when or rules_for_it == 1))
 
@@ -170,7 +170,7 @@ def _ever_finds(rule: EventRule, field: str, hits: list[tuple[str, Any, Selected
 
 
 def _phase_order(rule: PhaseRule, items: list[Selected]) -> JsonObject:
-    listed = [name for group in rule.order for name in each(group)]
+    listed = [name for group in rule.order for name in candidates_in(group)]
     seen = [phase for item in items if (phase := item.text(rule.name))]
     if not listed or set(seen) <= set(listed):
         return {}

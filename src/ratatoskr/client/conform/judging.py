@@ -19,7 +19,7 @@ from ratatoskr.client.conform.routes import RouteJudge, reply_of
 from ratatoskr.client.conform.trial import Trial
 from ratatoskr.client.opening import choices_in
 from ratatoskr.core import jsontext, units
-from ratatoskr.core.pointer import each, leaves, pick, pick_text
+from ratatoskr.core.pointer import candidates_in, leaves, pick, pick_text
 from ratatoskr.core.records import Note
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.core.wire.body import SSE_TYPE, media_type
@@ -167,8 +167,8 @@ class _TrialJudge:
         """A mismatch for each value in `turn.keep` that no event holds."""
         keep = self._profile.turn.keep if self._profile.turn else {}
         for name, sources in keep.items():
-            pointers = [source for source in each(sources) if not source.startswith(HEADER_PREFIX)]
-            if pointers == each(sources) and all(pick(value, pointers) is None for _, value in events):
+            pointers = [source for source in candidates_in(sources) if not source.startswith(HEADER_PREFIX)]
+            if pointers == candidates_in(sources) and all(pick(value, pointers) is None for _, value in events):
                 row = Judgement(
                     f"keep {name}", "mismatch", f"no event has {', '.join(pointers)}: {quote(events[0][1])}"
                 )

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
-from ratatoskr.core.jsonedit import JsonEdit, edited
-from ratatoskr.core.jsontext import Json, as_object, child_pointer
-from ratatoskr.core.pointer import leaves, lookup
+from ratatoskr.core.jsontext import Json, as_object
+from ratatoskr.core.pointer import JsonEdit, child_pointer, edited, leaves, lookup
 from ratatoskr.dialects.demands import demands_of
 from ratatoskr.dialects.elements import Ask, Element
 

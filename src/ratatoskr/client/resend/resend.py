@@ -16,8 +16,8 @@ from ratatoskr.client.resend.sending import Resendable
 from ratatoskr.core import jsontext, units
 from ratatoskr.core.credentials.requests import in_body
 from ratatoskr.core.errors import RatatoskrError, cannot
-from ratatoskr.core.jsonedit import JsonEdit
 from ratatoskr.core.jsontext import Json
+from ratatoskr.core.pointer import JsonEdit
 from ratatoskr.core.printing import Terminal
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.core.textfile import read_text

@@ -16,6 +16,7 @@ from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.jsontext import Json
 from ratatoskr.core.pointer import leaves
 from ratatoskr.core.records import HTTP_TOKEN, WEBSOCKET, Headers
+from ratatoskr.core.wire.headers import NOT_RESENT
 from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.elements import Ask
 from ratatoskr.dialects.hosts import KEY_PLACES, VENDORS, vendor_at
@@ -25,11 +26,7 @@ from ratatoskr.recording.writer import Writer
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 
-# These are of one connection or one try, or describe the body as it first went.
-_LEFT_OUT = re.compile(
-    r"(?i)host|cookie|connection|keep-alive|upgrade|te|expect|idempotency-key|x-stainless-retry-count|sec-websocket-.*"
-    r"|proxy-.*|(content|transfer|accept)-encoding|content-(length|md5)|x-amz-(date|content-sha256|security-token)"
-)
+_LEFT_OUT = NOT_RESENT.plus("x-stainless-retry-count", "x-amz-date", "x-amz-content-sha256", "x-amz-security-token")
 _VERSION = re.compile(r"/v\d+(?:(?:alpha|beta)\d*)?(?=/|\Z)")
 
 
@@ -117,7 +114,7 @@ class Resendable:
         for name, value in recorded:
             is_valid = HTTP_TOKEN.fullmatch(name) and not re.search(r"[\r\n\0]", value)
             is_replaced = name.lower() in given or (has_key and name.lower() in KEY_PLACES)
-            if is_valid and not (is_replaced or _LEFT_OUT.fullmatch(name)):
+            if is_valid and not (is_replaced or name in _LEFT_OUT):
                 headers.append(
                     (name, self._unmasked(name, value, f"pass -H '{name}: VALUE', or -H '{name}:' to send none"))
                 )

@@ -13,11 +13,11 @@ from ratatoskr.client.resend import pieces
 from ratatoskr.client.resend.sending import Resendable
 from ratatoskr.core import jsontext
 from ratatoskr.core.errors import RatatoskrError
-from ratatoskr.core.jsonedit import JsonEdit, edited
 from ratatoskr.core.jsontext import Json
 from ratatoskr.core.narrowing import narrowed, smallest
-from ratatoskr.core.pointer import lookup
+from ratatoskr.core.pointer import JsonEdit, edited, lookup
 from ratatoskr.core.records import Header
+from ratatoskr.core.wire import statuses
 from ratatoskr.dialects.elements import Ask
 from ratatoskr.dialects.steady import steady_text
 from ratatoskr.recording.writer import Writer
@@ -26,7 +26,6 @@ from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 
 _STAGES = (pieces.exchanges, pieces.messages, pieces.tools, pieces.parameters, pieces.parts, pieces.tool_fields)
-_PASSING = (408, 429, 502, 503, 504, 529)  # these say nothing of the request
 _STAND_IN = "x"
 
 
@@ -120,7 +119,7 @@ class Shrinker:
             if ask and any(each.role != "system" for each in ask.elements):
                 path, failure = self._send(body)
                 self._tried[key] = self._is_same(failure)
-                if not self._tried[key] and failure.status in _PASSING:
+                if not self._tried[key] and failure.status in statuses.SERVER_BUSY:
                     raise _Stopped(f"the server answered {failure.words}")
                 if self._tried[key] and len(text) <= len(jsontext.dumps(self.body)):
                     self.best, self.body = path, body

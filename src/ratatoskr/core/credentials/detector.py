@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ratatoskr.core.credentials import names
 from ratatoskr.core.credentials.found import Credential, replaced
-from ratatoskr.core.credentials.known import spellings
+from ratatoskr.core.credentials.known import KnownStarts, spellings
 from ratatoskr.core.credentials.requests import in_arguments
 from ratatoskr.core.credentials.shapes import shaped_keys
 from ratatoskr.core.credentials.text import Doubt, in_text
+from ratatoskr.core.jsondiff import common_prefix_length
 
-MASK = re.compile(r"\[masked-\d+\]")
+MASK = re.compile(names.MASK_PATTERN)
 
 _SHORTEST_PIECE = 8
 _SHORTEST_VARIABLE = 12
@@ -24,18 +25,20 @@ def keys_in(text: str) -> Iterator[Credential]:
 
 def without_keys(text: str, known: Iterable[str] = ()) -> str:
     """`text` with `[masked]` in place of each credential, and of each `known` one even where it was cut short."""
-    return without_known(text, known, in_text(text, Doubt.REPLY))
+    return without_known(text, known, also=in_text(text, Doubt.REPLY))
 
 
-def without_known(text: str, known: Iterable[str], also: Iterable[Credential] = ()) -> str:
-    """The same with no search for others."""
+def without_known(text: str, known: Iterable[str], *, also: Iterable[Credential] = ()) -> str:
+    """`text` with `[masked]` in place of each `known` value and of the spans in `also`. It looks for no others."""
     found = list(also)
-    for spelling in {spelling for value in known for spelling in spellings(value)}:
-        for piece in re.finditer(re.escape(spelling[:_SHORTEST_PIECE]), text):
-            start, end = piece.span()
-            while text[end : end + 1] == spelling[end - start : end - start + 1] != "":
-                end += 1
-            found.append(Credential(start, end, spelling))
+    if starts := {spelling: _SHORTEST_PIECE for value in known if value for spelling in spellings(value)}:
+        searched_to: dict[str, int] = {}  # so that a start such as "xxxxxxxx" is not found again inside itself
+        for start, length, candidates in KnownStarts(starts).find(text):
+            for spelling in candidates:
+                shared = common_prefix_length(spelling, text[start : start + len(spelling)])
+                if shared >= length and start >= searched_to.get(spelling, 0):
+                    found.append(Credential(start, start + shared, spelling))
+                    searched_to[spelling] = start + length
     return replaced(text, found, lambda _: "[masked]")
 
 

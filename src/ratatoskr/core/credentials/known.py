@@ -1,8 +1,12 @@
-"""Find credentials that were seen before, wherever they turn up again."""
+"""Find secret values that were seen before, wherever they turn up again. A search is one pass, however many they are.
+
+`KnownValues` finds whole values in bytes, and goes by their ends because the keys of one vendor all begin alike.
+`KnownStarts` finds values in text that may have cut them short, so it has to go by their starts.
+"""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from urllib.parse import quote, quote_plus
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation
@@ -59,3 +63,23 @@ class KnownValues:
         self._by_ending = list(by_ending.values())
         self._search = BytesAhoCorasick(by_ending, implementation=Implementation.ContiguousNFA)
         return self._search
+
+
+class KnownStarts:
+    """Finds where a value may begin. `lengths` says, for each value, how much of its start must be there."""
+
+    def __init__(self, lengths: Mapping[str, int]) -> None:
+        by_start: dict[str, list[str]] = {}
+        for value, length in lengths.items():
+            by_start.setdefault(value[:length], []).append(value)
+        self._groups = [(len(start), values) for start, values in by_start.items()]
+        self._search = BytesAhoCorasick([start.encode("ascii", "replace") for start in by_start])
+
+    def find(self, text: str) -> Iterator[tuple[int, int, list[str]]]:
+        """Each place where a start seems to be, with its length and the values that begin with it.
+
+        All characters outside ASCII look alike here, so the caller must compare the values with the text.
+        """
+        data = text.encode("ascii", "replace")  # a byte for each character
+        for number, start, _ in self._search.find_matches_as_indexes(data, overlapping=True):
+            yield start, *self._groups[number]

@@ -3,6 +3,8 @@
 import re
 from functools import lru_cache
 
+MASK_PATTERN = r"\[masked-\d+\]"  # what a recording holds in place of a credential
+
 # Every name that this module accepts holds one of these, so a search for them finds all candidates.
 NAME_HINTS = (
     "key", "token", "secret", "pass", "pwd", "auth", "credential", "cookie", "jwt", "bearer", "signature", "sig=",
@@ -35,7 +37,7 @@ _PASSWORD_NAME = re.compile(r"passw|passphrase|passcode")
 # Seeing one of these is often the answer to "why is it a 401?".
 _PLACEHOLDER = re.compile(
     r"\W*(?i:redacted|filtered|scrubbed)\W*|None|null|undefined|\$[A-Z_][A-Z_\d]*|\$?\{\{? ?[\w.:-]+ ?\}?\}|<[\w -]+>"
-    r"|%s|\*+|\.\.\.|\[masked-\d+\]|\s*"
+    rf"|%s|\*+|\.\.\.|{MASK_PATTERN}|\s*"
 )
 _SETTING = re.compile(  # a switch, a version or a path
     r"(?i:true|false|yes|no|on|off|none|auto|required|optional)|[\^~<>=v]*\d{1,4}\.\d{1,4}(?:\.[\w.-]{1,12})?"

@@ -1,8 +1,6 @@
 """WebSocket frames to whole messages and back (RFC 6455 and 7692). No I/O."""
 
-from base64 import b64encode
 from collections.abc import Generator, Iterator
-from hashlib import sha1
 from typing import NamedTuple
 
 from websockets.exceptions import WebSocketException
@@ -10,11 +8,11 @@ from websockets.extensions.permessage_deflate import PerMessageDeflate
 from websockets.frames import Frame
 from websockets.frames import Opcode as Opcode
 from websockets.streams import StreamReader
+from websockets.utils import accept_key
 
 from ratatoskr.core.limits import MAX_EVENT_BYTES
 from ratatoskr.core.wire.headers import Headers, header_list
 
-_GUID = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 _LONGEST_REASON = 123
 
 
@@ -100,6 +98,7 @@ def farewell(error: bytes, reason: str) -> bytes:
 
 def accepting(key: str, protocol: str = "") -> Headers:
     """The headers with which a server accepts the upgrade that has this `Sec-WebSocket-Key`."""
-    proof = b64encode(sha1(f"{key.strip()}{_GUID}".encode()).digest()).decode()
-    headers = [("Upgrade", "websocket"), ("Connection", "Upgrade"), ("Sec-WebSocket-Accept", proof)]
-    return headers + [("Sec-WebSocket-Protocol", protocol)] * bool(protocol)
+    headers = [("Upgrade", "websocket"), ("Connection", "Upgrade"), ("Sec-WebSocket-Accept", accept_key(key.strip()))]
+    if protocol:
+        headers.append(("Sec-WebSocket-Protocol", protocol))
+    return headers

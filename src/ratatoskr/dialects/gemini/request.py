@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from ratatoskr.core.jsontext import Json, JsonObject, as_object, as_text, child_pointer
+from ratatoskr.core.jsontext import Json, JsonObject, as_object, as_text
+from ratatoskr.core.pointer import child_pointer
 from ratatoskr.dialects.elements import Ask, Element, ElementKind, Role, section
 from ratatoskr.dialects.fields import numbered, objects, without
 from ratatoskr.dialects.gemini.reader import base64_of, unwrapped

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from ratatoskr.core.errors import RatatoskrError
-from ratatoskr.core.pointer import each, leaves
+from ratatoskr.core.pointer import candidates_in, leaves
 from ratatoskr.core.records import HTTP_TOKEN
 from ratatoskr.core.textfile import read_text
 from ratatoskr.dialects.profiles.mistakes import Mistake, hint, parse_toml, typed
@@ -170,13 +170,17 @@ def _pointers(profile: Profile) -> Iterator[tuple[str, str]]:
     for role, route in profile.routes().items():
         for name, candidates in route.keep.items():
             key = f"{profile.key_of(role)}.keep.{name}"
-            yield from ((key, pointer) for pointer in each(candidates) if not pointer.startswith(HEADER_PREFIX))
+            yield from (
+                (key, pointer) for pointer in candidates_in(candidates) if not pointer.startswith(HEADER_PREFIX)
+            )
     for field in ("items", "id", "label") if profile.choices else ():
-        yield from ((f"choices.{field}", pointer) for pointer in each(getattr(profile.choices, field)))
+        yield from ((f"choices.{field}", pointer) for pointer in candidates_in(getattr(profile.choices, field)))
     table = profile.events or Table()
     for field in ("name_at", "folded_at"):
-        yield from ((f"events.{field}", pointer) for pointer in each(getattr(table, field)))
-    yield from (("resume.cursor", pointer) for pointer in each(profile.resume.cursor if profile.resume else []))
+        yield from ((f"events.{field}", pointer) for pointer in candidates_in(getattr(table, field)))
+    yield from (
+        ("resume.cursor", pointer) for pointer in candidates_in(profile.resume.cursor if profile.resume else [])
+    )
     for section, settings in (("events", table), ("history", profile.history)):
         for key, rule in selectors_in(settings) if settings else ():
             for field in ("event", rule.needs):

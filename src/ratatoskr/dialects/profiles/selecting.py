@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 from msgspec import Struct
 
 from ratatoskr.core.jsontext import Json
-from ratatoskr.core.pointer import Candidates, each, lookup
+from ratatoskr.core.pointer import Candidates, candidates_in, lookup
 from ratatoskr.dialects.profiles.table_rules import Selector
 
 PRESENT = "*"  # in a condition, anything but null, false or an empty value
@@ -26,7 +26,7 @@ class Selected(Struct, gc=False):
 
     def pick(self, candidates: Candidates, kind: type | tuple[type, ...] = object) -> Json:
         """The first candidate that is present, not null and of this kind, or None."""
-        for pointer in each(candidates):
+        for pointer in candidates_in(candidates):
             if (found := self.at(pointer)) is not None and isinstance(found, kind):
                 return found
         return None

@@ -6,7 +6,7 @@ from urllib.parse import parse_qsl, unquote
 
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsontext import Json, JsonObject, as_object, as_text
-from ratatoskr.core.pointer import each, leaves, lookup, pick
+from ratatoskr.core.pointer import candidates_in, leaves, lookup, pick
 from ratatoskr.dialects.base import Dialect, History
 from ratatoskr.dialects.elements import Ask, Element, section
 from ratatoskr.dialects.profiles.schema import TurnRoute
@@ -44,10 +44,10 @@ def _looks_like(table: Table, name: str, value: JsonObject) -> bool:
     if not name and (events := pick(value, table.folded_at, list)):
         return any(_looks_like(table, "", as_object(event)) for event in events[:8])
     for phase in table.of("phase"):
-        if event_name(table, name, value) in each(phase.event):
-            return any(pick(value, phase.name, str) in each(group) for group in phase.order)
+        if event_name(table, name, value) in candidates_in(phase.event):
+            return any(pick(value, phase.name, str) in candidates_in(group) for group in phase.order)
     return any(
-        name in each(rule.event) and pick(value, getattr(rule, rule.needs), str) is not None
+        name in candidates_in(rule.event) and pick(value, getattr(rule, rule.needs), str) is not None
         for key in ("thinking", "text", "tool_start", "tool_arguments")
         for rule in table.of(key)
     )

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsontext import Json, JsonObject, as_object
-from ratatoskr.core.pointer import Candidates, each, leaves, lookup, pick
+from ratatoskr.core.pointer import Candidates, candidates_in, leaves, lookup, pick
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.core.wire.items import Item
 from ratatoskr.dialects import facts
@@ -31,7 +31,7 @@ def event_name(table: Table, name: str, value: Json) -> str:
 
 def is_among(name: str, events: Candidates) -> bool:
     """A `*` in an event's name stands for any text."""
-    return any(name == event or ("*" in event and fnmatchcase(name, event)) for event in each(events))
+    return any(name == event or ("*" in event and fnmatchcase(name, event)) for event in candidates_in(events))
 
 
 class EventPlan(Struct):
@@ -124,7 +124,7 @@ class TableReader(ReplyReader):
         if not last.is_one_delta or not are_deltas or found.has_loops:
             return False
         conditions = (pointer for one in found.selections for pointer in one.rule.when | one.rule.unless)
-        picking = [pointer.partition("/*")[0] for pointer in (*each(self._table.name_at), *conditions)]
+        picking = [pointer.partition("/*")[0] for pointer in (*candidates_in(self._table.name_at), *conditions)]
         picked = [leaf for pointer in picking for _, leaf in leaves(lookup(last.value, pointer))]
         return not any(leaf is last.facts[0].text for leaf in picked)  # type: ignore[union-attr]
 
@@ -189,7 +189,11 @@ class TableReader(ReplyReader):
             case rules.ErrorRule():
                 message = item.pick(rule.message)
                 # Where events share a name, only the message tells an error from the rest.
-                if message or rule.when or all(len(self._book.plan(e).selections) == 1 for e in each(rule.event)):
+                if (
+                    message
+                    or rule.when
+                    or all(len(self._book.plan(e).selections) == 1 for e in candidates_in(rule.event))
+                ):
                     yield from (*self._calls.settle(), Error(error_message(message or value), value))
             case rules.EndRule():
                 yield from self._calls.settle()
@@ -217,7 +221,7 @@ class TableReader(ReplyReader):
     def _tool_result(self, rule: rules.ToolResultRule, item: Selected, value: Json) -> Iterator[Fact]:
         result, error = item.pick(rule.result), item.pick(rule.error)
         if result is None and not error:
-            if each(rule.event) == [UNNAMED] or any("*" in pointer for pointer in each(rule.result)):
+            if candidates_in(rule.event) == [UNNAMED] or any("*" in pointer for pointer in candidates_in(rule.result)):
                 return
             if not finds(rule, item):
                 yield from self._finds_nothing("tool_result", rule, value)
@@ -230,7 +234,11 @@ class TableReader(ReplyReader):
         counts = item.pick(rule.input_tokens, int), item.pick(rule.output_tokens, int)
         if counts == (None, None):
             return
-        pointer = next(at for at in (*each(rule.output_tokens), *each(rule.input_tokens)) if item.at(at) is not None)
+        pointer = next(
+            at
+            for at in (*candidates_in(rule.output_tokens), *candidates_in(rule.input_tokens))
+            if item.at(at) is not None
+        )
         usage = facts.Usage(*counts, item.at(pointer.rpartition("/")[0]))
         if rule.id == []:
             yield facts.Usage(*counts, as_object(value).get("usage", value))
@@ -238,7 +246,7 @@ class TableReader(ReplyReader):
             yield self._usage.add(item.text(rule.id) or jsontext.dumps(value), usage)
 
     def _check_order(self, rule: rules.PhaseRule, phase: str) -> Iterator[Fact]:
-        rank = next((rank for rank, group in enumerate(rule.order) if phase in each(group)), None)
+        rank = next((rank for rank, group in enumerate(rule.order) if phase in candidates_in(group)), None)
         if rank is None:
             if rule.order:
                 yield from self._once("unknown-event", phase, f"the profile has no phase named {safe_line(phase, 40)}")
@@ -251,6 +259,6 @@ class TableReader(ReplyReader):
 def finds(rule: rules.Selector, item: Selected) -> bool:
     """Whether the field that the rule needs is there."""
     if isinstance(rule, rules.ToolResultRule):
-        return any(map(item.has, each(rule.result))) or bool(item.pick(rule.error))
+        return any(map(item.has, candidates_in(rule.result))) or bool(item.pick(rule.error))
     kind = str if rule.needs == "text" else (str, int)
     return not rule.needs or item.pick(rule.fields()[rule.needs], kind) is not None

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from msgspec import Struct
 
-from ratatoskr.core.pointer import Candidates, each
+from ratatoskr.core.pointer import Candidates, candidates_in
 
 UNNAMED = "message"  # what SSE calls an event with no `event:` line
 DONE_MARKER = "[DONE]"
@@ -23,7 +23,11 @@ class Selector(Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
     def fields(self) -> dict[str, list[str]]:
         """The pointers of each field that has any."""
         values = {name: getattr(self, name) for name in self.__struct_fields__ if name not in ("event", "order")}
-        return {name: each(value) for name, value in values.items() if isinstance(value, str | list) and value != []}
+        return {
+            name: candidates_in(value)
+            for name, value in values.items()
+            if isinstance(value, str | list) and value != []
+        }
 
     def conditions(self) -> dict[str, dict[str, Any]]:
         return {name: value for name in self.__struct_fields__ if isinstance(value := getattr(self, name), dict)}

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsontext import Json, JsonObject
-from ratatoskr.core.pointer import each, put
+from ratatoskr.core.pointer import candidates_in, put
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import Frame
 from ratatoskr.dialects.facts import Fact, Text, Thinking, ToolArguments, ToolStart
@@ -38,8 +38,8 @@ class TableSpeaker:
         frames = [frame for fact in _merged(self._said) for frame in again.say(fact)]
         reply: JsonObject = {}
         for rule in self._table.of("text")[:1]:
-            put(reply, each(rule.text)[0], joined(self._said, Text))
-        for pointer in each(self._table.folded_at)[:1]:
+            put(reply, candidates_in(rule.text)[0], joined(self._said, Text))
+        for pointer in candidates_in(self._table.folded_at)[:1]:
             put(reply, pointer, [frame.data for frame in frames if isinstance(frame.data, dict)])
         return reply
 
@@ -103,17 +103,17 @@ class TableSpeaker:
         if not self._table.of(key):
             return []
         rule = self._table.of(key)[0]
-        name = each(rule.event)[0].replace("*", "")
+        name = candidates_in(rule.event)[0].replace("*", "")
         if getattr(rule, "whole", False):
             fields["text"] = joined(self._said, Text if key == "text" else Thinking)
         if name == DONE_MARKER:
             return [Frame(DONE_MARKER)]
         name = "" if name == UNNAMED else name
-        values = {pointer: name for pointer in each(self._table.name_at)[:1] if name}
+        values = {pointer: name for pointer in candidates_in(self._table.name_at)[:1] if name}
         values |= {at: _meeting(wanted) for at, wanted in rule.when.items()}
         holder: JsonObject = {}  # so that the data may be a list
         for field, value in fields.items():
-            for pointer in each(getattr(rule, field))[:1]:
+            for pointer in candidates_in(getattr(rule, field))[:1]:
                 if not pointer:
                     return [Frame(jsontext.dumps(value), name)]
                 if value is not None:

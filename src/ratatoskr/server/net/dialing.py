@@ -15,6 +15,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.wire.headers import Headers
 from ratatoskr.core.wire.http1 import HeadReader, Malformed, encode_head
+from ratatoskr.server.net.loopback import is_loopback
 
 PORTS = {"http": 80, "https": 443}
 _NEXT_ADDRESS_SECONDS = 0.25
@@ -49,22 +50,51 @@ def basic_login(user: str, password: str) -> str:
     return f"Basic {base64.b64encode(f'{user}:{password}'.encode(errors='replace')).decode()}"
 
 
-def users_proxy(scheme: str, to: Address | None = None) -> UsersProxy | None:
-    """The proxy for URLs of this scheme, unless `NO_PROXY` lists the address."""
+class ProxyPolicy(NamedTuple):
+    """How one of our two transports reads `HTTP_PROXY`, `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY`."""
+
+    loopback_is_direct: bool  # even if NO_PROXY does not list it
+    reads_ranges: bool  # such as 10.0.0.0/8 in NO_PROXY
+
+
+RELAY_POLICY = ProxyPolicy(loopback_is_direct=False, reads_ranges=True)
+CLIENT_POLICY = ProxyPolicy(loopback_is_direct=True, reads_ranges=False)
+
+
+def chosen_proxy(policy: ProxyPolicy, scheme: str, host: str = "", authority: str = "") -> tuple[str, str] | None:
+    """The URL of the user's proxy for a server, and the variable that names it. None means a direct connection.
+
+    `authority` is the host with its port. With no host, the answer is for any server that `NO_PROXY` does not list.
+    """
+    if policy.loopback_is_direct and is_loopback(host):
+        return None
     if sys.platform == "linux" and not any(name.lower().endswith("_proxy") for name in os.environ):
         return None
     from urllib.request import getproxies, proxy_bypass  # slow to import
 
     proxies = getproxies()
     name = scheme if scheme in proxies else "all"
-    if name not in proxies or (to and (proxy_bypass(str(to)) or _is_in_a_range(to.host, proxies.get("no", "")))):
+    if name not in proxies or (host and proxy_bypass(authority)):
         return None
-    url, variable = proxies[name], f"{name.upper()}_PROXY"
-    if "://" in url and not url.lower().startswith("http://"):
+    if policy.reads_ranges and _is_in_a_range(host, proxies.get("no", "")):
+        return None
+    url = proxies[name]
+    return url if "://" in url else f"http://{url}", f"{name.upper()}_PROXY"
+
+
+def users_proxy(scheme: str, to: Address | None = None) -> UsersProxy | None:
+    """The proxy through which the relay reaches an address, if any. The relay can use only an http:// proxy."""
+    chosen = chosen_proxy(RELAY_POLICY, scheme, to.host, str(to)) if to else chosen_proxy(RELAY_POLICY, scheme)
+    if chosen is None:
+        return None
+    url, variable = chosen
+    if not url.lower().startswith("http://"):
         raise RatatoskrError(f"{variable} must be an http:// proxy; to go around it, put the upstream in NO_PROXY")
-    parts, address = split_url(url if "://" in url else f"http://{url}", variable)
-    login = basic_login(unquote(parts.username), unquote(parts.password or "")) if parts.username else ""
-    return UsersProxy(address, [("Proxy-Authorization", login)] if login else [])
+    parts, address = split_url(url, variable)
+    if not parts.username:
+        return UsersProxy(address, [])
+    login = basic_login(unquote(parts.username), unquote(parts.password or ""))
+    return UsersProxy(address, [("Proxy-Authorization", login)])
 
 
 def _is_in_a_range(host: str, exempt: str) -> bool:

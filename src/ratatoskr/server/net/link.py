@@ -3,9 +3,7 @@
 import asyncio
 import math
 import os
-import re
 import socket
-import ssl
 import struct
 import sys
 from collections.abc import Callable, Coroutine
@@ -219,16 +217,3 @@ class Link(asyncio.BufferedProtocol):
             if sys.platform == "darwin":
                 return int(self._socket.getsockopt(socket.SOL_SOCKET, 0x1024))  # SO_NWRITE
         return 0
-
-
-def explain(error: Exception) -> str:
-    """A network error in a few words."""
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return f"its certificate was refused ({error.verify_message.rstrip('.')}); --cacert names a CA to trust"
-    if isinstance(error, ssl.SSLError):
-        return f"TLS failed ({str(error.reason or 'no reason given').lower().replace('_', ' ')})"
-    if isinstance(error, socket.gaierror):
-        return f"its name was not found ({error.strerror})"
-    if number := re.search(r"\[Errno (\d+)\]", str(error)):  # asyncio joins the errors of several addresses as text
-        return os.strerror(int(number[1])).lower()
-    return str(error) or "the connection was closed"

@@ -10,7 +10,8 @@ from typing import Any
 from ratatoskr.core.crash import crash_site
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.server.net import loopback
-from ratatoskr.server.net.link import Link, Links, explain
+from ratatoskr.server.net.failures import explain
+from ratatoskr.server.net.link import Link, Links
 
 _BACKLOG = 1024
 

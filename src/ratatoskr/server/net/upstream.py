@@ -13,7 +13,8 @@ from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.wire.http1 import Head
 from ratatoskr.dialects.hosts import authority_of
 from ratatoskr.server.net.dialing import PORTS, UsersProxy, dial, split_url, users_proxy
-from ratatoskr.server.net.link import Link, explain
+from ratatoskr.server.net.failures import explain
+from ratatoskr.server.net.link import Link
 from ratatoskr.server.net.tls import trusting
 
 _CONNECT_SECONDS = 30

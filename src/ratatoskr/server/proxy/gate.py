@@ -11,7 +11,8 @@ from http import HTTPStatus
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.wire.http1 import Head, HeadReader, Malformed
 from ratatoskr.server.net.dialing import split_url
-from ratatoskr.server.net.link import Link, Links, explain
+from ratatoskr.server.net.failures import explain
+from ratatoskr.server.net.link import Link, Links
 from ratatoskr.server.proxy.forward import ForwardRoutes
 from ratatoskr.server.proxy.relay import RefusedRequest, RelayMaker, refusal_reply
 

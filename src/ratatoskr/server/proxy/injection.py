@@ -6,16 +6,13 @@ from collections.abc import Callable, Sequence
 from ratatoskr.core.records import Chunk, Note
 from ratatoskr.core.wire.beats import Cut, Hold, ReplyHead, Write
 from ratatoskr.core.wire.faults import Fault
-from ratatoskr.core.wire.headers import is_websocket
+from ratatoskr.core.wire.headers import BODY_FRAMING_AND_CODING, OF_ONE_CONNECTION, is_websocket
 from ratatoskr.core.wire.http1 import BodyPieces, Head, ReplyEncoder, ResponseReader, may_have_body
 from ratatoskr.core.wire.websocket import MessageReader, Opcode, SocketMessage
 from ratatoskr.server.net.decoding import BodyDecoder
 from ratatoskr.server.net.link import Link
 from ratatoskr.server.net.playback import Holds, Playback
 from ratatoskr.server.proxy.exchange import Exchange
-
-_BODY_HEADERS = ("content-length", "content-encoding", "transfer-encoding")
-_CONNECTION_HEADERS = ("connection", "keep-alive")
 
 
 class FaultyReply(Playback):
@@ -106,8 +103,9 @@ class FaultyReply(Playback):
     def _reframed(self, head: Head) -> ReplyHead | bytes:
         """A head with no body gives faults nothing to act on, so it comes back as the bytes to send."""
         has_body = may_have_body(self._exchange.head.method, head.status)
-        replaced = _CONNECTION_HEADERS + _BODY_HEADERS * has_body
-        headers = [header for header in head.headers if header[0].lower() not in replaced]
+        headers = [(name, value) for name, value in head.headers if name not in OF_ONE_CONNECTION]
+        if has_body:
+            headers = [(name, value) for name, value in headers if name not in BODY_FRAMING_AND_CODING]
         self._decoder = BodyDecoder(head.headers)
         reframed = ReplyHead(head.status, headers, head.reason)
         return reframed if has_body else self.encoder.head(reframed)

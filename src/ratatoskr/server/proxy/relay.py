@@ -10,7 +10,8 @@ from ratatoskr.core.records import TURN
 from ratatoskr.core.wire.beats import error_body
 from ratatoskr.core.wire.faults import Fault, error_reply, for_request
 from ratatoskr.core.wire.http1 import Head, HeadReader, Malformed, closing_reply
-from ratatoskr.server.net.link import Link, Links, explain
+from ratatoskr.server.net.failures import explain
+from ratatoskr.server.net.link import Link, Links
 from ratatoskr.server.net.playback import Holds
 from ratatoskr.server.net.upstream import Reachable
 from ratatoskr.server.proxy.exchange import Destination, Exchange

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsontext import Json, JsonObject, as_object
-from ratatoskr.core.pointer import each, put
+from ratatoskr.core.pointer import candidates_in, put
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.core.wire.beats import ReplyHead, Write, error_body, whole
 from ratatoskr.core.wire.received import ReceivedRequest
@@ -123,7 +123,7 @@ class _Unscripted(ScriptEntry):
 
 def _placed(candidates: str | list[str], value: Json) -> Json:
     """A JSON document that holds `value` at the first of these pointers."""
-    if not (pointer := next(iter(each(candidates)), "")):
+    if not (pointer := next(iter(candidates_in(candidates)), "")):
         return value
     document: JsonObject = {}
     put(document, pointer, value)
@@ -134,7 +134,7 @@ def _keeping(answer: Answer, route: Route, value: str) -> Answer:
     """The answer with `value` at each pointer and header from which the route keeps something."""
     document: JsonObject = {}
     headers = {}
-    for pointer in (pointer for candidates in route.keep.values() for pointer in each(candidates)[:1]):
+    for pointer in (pointer for candidates in route.keep.values() for pointer in candidates_in(candidates)[:1]):
         if pointer.startswith(HEADER_PREFIX):
             headers[pointer.removeprefix(HEADER_PREFIX).strip()] = value
         else:

@@ -7,6 +7,7 @@ import yaml
 
 from ratatoskr.core.credentials.detector import MASK
 from ratatoskr.core.records import Headers, Request, Response
+from ratatoskr.core.wire.headers import BODY_FRAMING
 from ratatoskr.share.export.exchanges import readable, request_of, response_of
 from ratatoskr.share.export.selection import Warn, chosen_streams
 from ratatoskr.timeline.describe import describe_close
@@ -14,7 +15,6 @@ from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 
-_FRAMING = ("transfer-encoding", "content-length")  # the body is stored de-chunked, and may be cut short
 _END_OF_DOCUMENT = "\n...\n"
 
 
@@ -64,7 +64,7 @@ def _interaction(stream: Stream, request: Request, response: Response, warn: War
         },
         "response": {
             "status": {"code": response.status, "message": response.reason.encode("ascii", "replace").decode()},
-            "headers": _grouped([pair for pair in response.headers if pair[0].lower() not in _FRAMING]),
+            "headers": _grouped([pair for pair in response.headers if pair[0] not in BODY_FRAMING]),
             "body": {"string": readable(stream.body())},
         },
     }

@@ -10,7 +10,7 @@ from ratatoskr.core.credentials.detector import MASK
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.records import HTTP_TOKEN, Request, header_value
 from ratatoskr.core.safetext import safe_line
-from ratatoskr.core.wire.headers import with_header
+from ratatoskr.core.wire.headers import SET_BY_CURL, with_header
 from ratatoskr.dialects.profiles.loading import key_variable
 from ratatoskr.recording.request_bodies import is_compressed
 from ratatoskr.share.export.exchanges import request_as_stored
@@ -19,7 +19,6 @@ from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 
 _URL = re.compile(r"https?://(?:[^/?#]*@)?([^/?#]*)", re.IGNORECASE)
-_LEFT_TO_CURL = {"content-length", "transfer-encoding", "connection", "keep-alive", "accept-encoding", "expect"}
 _MAY_NEED_SPELLING = re.compile(r"[^ -$&-\[\]-~]")  # all but printable ASCII, and % and the backslash
 _LONGEST_ARGUMENT = 64 * 1024  # Linux refuses one of 128 KiB
 
@@ -100,7 +99,7 @@ def _command(request: Request, body: bytes, keys: _KeyVariables, warn: Warn) -> 
 
 def _headers(request: Request, host: str, warn: Warn) -> Iterator[str]:
     for name, value in request.headers:
-        if name.lower() in _LEFT_TO_CURL or name.startswith(":") or (name.lower(), value.lower()) == ("host", host):
+        if name in SET_BY_CURL or name.startswith(":") or (name.lower(), value.lower()) == ("host", host):
             continue
         if not HTTP_TOKEN.fullmatch(name) or re.search(r"[\r\n\0]", value):
             warn(f"the header {safe_line(name, 40)} is not valid HTTP, so it is left out")

@@ -4,11 +4,14 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from ratatoskr.core.jsontext import STRING_CONTENT
 from ratatoskr.share.redact.spelling import Spelled, Subtext, unescaped
 
 _HAS_JSON = re.compile(r'\{\s*"|\A\s*"[\w-]+"\s*:|\A\s*\[\s*["\d\[{]')
 _TOKEN = re.compile(
-    r'"([^"\\]*(?:\\.[^"\\]*)*)\\?(?:"(\s*:)?|\Z)|([{\[])|([}\]])|([^\s"{}\[\]:,][^"{}\[\]:,]*)', re.DOTALL
+    rf'"({STRING_CONTENT})\\?(?:"(\s*:)?|\Z)'  # a string that may be cut short, and the colon if it is a key
+    r'|([{\[])|([}\]])|([^\s"{}\[\]:,][^"{}\[\]:,]*)',  # an opening bracket, a closing one, or anything bare
+    re.DOTALL,
 )
 _DEEPEST_PATH = 12
 _PAYLOADS = {"arguments", "args", "input", "output", "structuredContent", "snapshot"}

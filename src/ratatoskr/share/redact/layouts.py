@@ -19,7 +19,7 @@ from ratatoskr.share.redact.spelling import Bytes, Spelled, unescaped
 _TELLS_APART = re.compile(r"(?:^|_)(?:index|type)$|^(?:item_id|tool_?[cC]all_?[iI]d|message_?[iI]d)$")
 _ID_LINE = rb"(?:id: ?([!-~]*+)\r?\n)"
 _EVENT = re.compile(rb"[\r\n]*+(?:%b?(?:event: ?([\w./-]*+)\r?\n)?%b?data: ?)?(\{.*\})[\r\n]*" % (_ID_LINE, _ID_LINE))
-_STRING, _NUMBER = rb'"([^"\\]*+(?:\\.[^"\\]*+)*+)"', rb"(-?\d[\d.eE+-]*+|true|false|null)"
+_STRING, _NUMBER = f'"({jsontext.STRING_CONTENT})"'.encode(), rb"(-?\d[\d.eE+-]*+|true|false|null)"
 _VALUE = re.compile(rb"%b(\s*:)?|%b" % (_STRING, _NUMBER))
 _ID = Field("bare", (), Bytes(b"", bytearray(), 0, 0), 0, in_payload=False, in_list=False)
 _SIGHTINGS = 8  # before a layout is worth compiling

@@ -8,7 +8,7 @@ from msgspec import Struct
 from ratatoskr.core import jsontext
 from ratatoskr.core.credentials.documents import JsonSearch
 from ratatoskr.core.credentials.found import PERCENT_ESCAPE, Credential, Form
-from ratatoskr.core.credentials.names import is_secret_name
+from ratatoskr.core.credentials.names import MASK_PATTERN, is_secret_name
 from ratatoskr.dialects.vendors import ACCOUNT_HEADERS
 from ratatoskr.share.redact.fields import Field, fields, has_json
 from ratatoskr.share.redact.secrets import CREDENTIAL, KEY, Secret, Secrets, is_a_value
@@ -28,7 +28,8 @@ _WORD = re.compile(r"[\w./:+-]{1,128}", re.ASCII)
 _BARE_STRUCTURE = re.compile(r"\s*(?:-?[\d.]+(?:[eE][+-]?\d+)?|true|false|null|NaN|-?Infinity|data|event|id|DONE)\s*")
 _MARKUP = (
     r"[<◁]/?(?:seed:)?(?:think(?:ing)?|thought|tool_(?:calls?|use|code)|function(?:_calls?)?|invoke(?: name)?)\b▷?"
-    r"|<[|｜][\w▁]{1,30}[|｜]>?(?:analysis|commentary to)?|\[/?(?:THINK|TOOL_CALLS|DONE|masked-\d+)\]"
+    r"|<[|｜][\w▁]{1,30}[|｜]>?(?:analysis|commentary to)?|\[/?(?:THINK|TOOL_CALLS|DONE)\]"
+    f"|{MASK_PATTERN}"
 )
 _PROSE = re.compile(rf"({_MARKUP})|[0-9A-Za-z\x80-\U0010ffff]+")
 _NEEDS_DECODING = re.compile(r'[\\%"\[]')

@@ -2,17 +2,16 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
-from operator import eq
 
-from ahocorasick_rs import BytesAhoCorasick
 from msgspec import Struct
 
 from ratatoskr.core.credentials import names
 from ratatoskr.core.credentials.detector import MASK, keys_in_environment
 from ratatoskr.core.credentials.found import Form
+from ratatoskr.core.credentials.known import KnownStarts
 from ratatoskr.core.credentials.text import Doubt, in_text, in_value
 from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.jsondiff import common_prefix_length
 from ratatoskr.dialects.vendors import ACCOUNT_HEADERS
 from ratatoskr.share.redact.spelling import stand_in_for
 
@@ -57,8 +56,7 @@ class Secrets:
         self.patterns = [_compiled(pattern) for pattern in patterns]
         self.known: dict[str, Secret] = {}
         self.matched: set[str] = set()  # the kinds that were seen, even for a value known as another
-        self._search = BytesAhoCorasick([])
-        self._by_start: list[tuple[int, list[Secret]]] = []  # for each string of the search: its length, and whose
+        self._starts = KnownStarts({})
         self._environment = keys_in_environment()
 
     def detect(self, text: str, name: str = "") -> Iterator[tuple[int, int, str]]:
@@ -91,26 +89,24 @@ class Secrets:
         return self.known[value]
 
     def prepare(self) -> None:
-        """Make `recognise` find all that has been learnt so far, in one pass however much that is."""
-        by_start: dict[str, list[Secret]] = {}
-        for secret in self.known.values():
-            if secret.goes_everywhere:
-                by_start.setdefault(secret.value[: _KEY_PREFIX if secret.is_key else _LONGEST_START], []).append(secret)
-        self._search = BytesAhoCorasick([start.encode("ascii", "replace") for start in by_start])
-        self._by_start = [(len(start), secrets) for start, secrets in by_start.items()]
+        """Make `recognise` find all that has been learnt so far."""
+        wanted = (secret for secret in self.known.values() if secret.goes_everywhere)
+        self._starts = KnownStarts(
+            {secret.value: _KEY_PREFIX if secret.is_key else _LONGEST_START for secret in wanted}
+        )
 
     def recognise(self, text: str) -> Iterator[tuple[int, int, Secret]]:
         """The span of each known secret in `text`, or of the start of a key that was cut short."""
-        data = text.encode("ascii", "replace")  # a byte for each character
-        for number, start, _ in self._search.find_matches_as_indexes(data, overlapping=True):
-            least, secrets = self._by_start[number]
-            whole = [secret for secret in secrets if text.startswith(secret.value, start)]
-            yield from ((start, start + len(secret.value), secret) for secret in whole)
-            for secret in secrets if not whole and secrets[0].is_key else ():
-                if (
-                    length := sum(takewhile(bool, map(eq, secret.value, text[start : start + len(secret.value)])))
-                ) >= least:
-                    yield start, start + length, secret
+        for start, least, values in self._starts.find(text):
+            whole = [value for value in values if text.startswith(value, start)]
+            for value in whole:
+                yield start, start + len(value), self.known[value]
+            if whole or not self.known[values[0]].is_key:
+                continue
+            for value in values:
+                shared = common_prefix_length(value, text[start : start + len(value)])
+                if shared >= least:
+                    yield start, start + shared, self.known[value]
 
 
 def is_a_value(text: str) -> bool:

@@ -4,6 +4,7 @@ from ratatoskr.analysis.check.rule import FindingKind, RunRule, TurnRule
 from ratatoskr.analysis.check.rules.keys import report_key_in
 from ratatoskr.analysis.check.rules.losses import was_left_open
 from ratatoskr.core.records import HOUSEKEEPING, SOCKET, header_value
+from ratatoskr.core.wire import statuses
 from ratatoskr.dialects.facts import Severity
 from ratatoskr.timeline.stream import Stream
 
@@ -35,7 +36,9 @@ ERROR_IN_STREAM = FindingKind(
     survives_gap=True,
 )  # fmt: skip
 
-_STATUS_CASES = {401: "auth", 403: "auth", 404: "route", 429: "limit"} | dict.fromkeys((502, 503, 504, 529), "gateway")
+_STATUS_CASES = {401: "auth", 403: "auth", 404: "route", 429: "limit"} | dict.fromkeys(
+    statuses.GATEWAY_TROUBLE, "gateway"
+)
 
 
 class ErrorStatus(RunRule):

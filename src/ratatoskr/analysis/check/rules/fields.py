@@ -8,9 +8,8 @@ from ratatoskr.analysis.check.rule import FindingKind
 from ratatoskr.analysis.check.suspects import Examined, RequestRule, Suspect
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsondiff import ABSENT
-from ratatoskr.core.jsonedit import JsonEdit
-from ratatoskr.core.jsontext import Json, child_pointer
-from ratatoskr.core.pointer import lookup
+from ratatoskr.core.jsontext import Json
+from ratatoskr.core.pointer import JsonEdit, child_pointer, lookup
 
 FIELD_CHANGED = FindingKind(
     "field-changed", "history", "warning", "a field of the reply is not sent back as it came",

@@ -12,8 +12,7 @@ from ratatoskr.analysis.check.rule import FindingKind
 from ratatoskr.analysis.check.schemas import schema_fault
 from ratatoskr.analysis.check.suspects import Examined, RequestRule, Suspect
 from ratatoskr.core import jsontext
-from ratatoskr.core.jsonedit import JsonEdit
-from ratatoskr.core.pointer import leaves, lookup
+from ratatoskr.core.pointer import JsonEdit, leaves, lookup
 from ratatoskr.dialects.complaints import Topic
 from ratatoskr.dialects.elements import Element, tool_of
 from ratatoskr.dialects.requests import CACHE_MARKER

@@ -14,9 +14,9 @@ from ratatoskr.analysis.check.rule import FindingKind, RunRule
 from ratatoskr.analysis.check.rules.fields import FIELD_CHANGED
 from ratatoskr.analysis.check.suspects import Examined, RequestRule, Suspect
 from ratatoskr.core import jsontext, units
-from ratatoskr.core.jsonedit import JsonEdit
-from ratatoskr.core.pointer import lookup
+from ratatoskr.core.pointer import JsonEdit, lookup
 from ratatoskr.core.records import header_value
+from ratatoskr.core.wire import statuses
 from ratatoskr.dialects.complaints import Complaint
 from ratatoskr.dialects.vendors import session_of
 from ratatoskr.timeline.given import label_of, preview
@@ -42,7 +42,6 @@ REFUSED_PART = FindingKind(
     manual="For what the server names, when no other cause fits.", persists=True,
 )  # fmt: skip
 
-_REFUSALS = (200, 400, 404, 409, 413, 422, 500)  # a chat template that raises gives a 500, or an error event
 _HEADER_AT_FAULT = {401: "", 403: "", 406: "accept", 415: "content-type"}  # or else any that is gone
 _CONVINCING = 3
 
@@ -61,7 +60,7 @@ class Refusals(RunRule):
         status = stream.response.status if stream.response else 200 * bool(stream.size)
         has_replied = turn.parts_at(position) and turn.asked[0][1].context.held_by != "none"
         error = None if has_replied else turn.error.at(position)
-        refusal = error if status in _REFUSALS else None
+        refusal = error if status in statuses.MAY_REFUSE_THE_CONTENT else None
         request = Examined(self.timeline, turn, self.findings.requests.demands(turn), refusal, self._looks, position)
         suspects = [suspect for rule in self._rules for suspect in rule.suspects(request)]
         before, cause = self._accepted.get(turn.thread.number), None

@@ -3,6 +3,7 @@
 from ratatoskr.analysis.check.rule import FindingKind, ReplyRule
 from ratatoskr.core import units
 from ratatoskr.core.records import header_value
+from ratatoskr.core.wire import statuses
 from ratatoskr.dialects.vendors import is_a_retry
 from ratatoskr.timeline.turn import Turn, TurnView
 
@@ -23,7 +24,6 @@ FUTILE_RETRY = FindingKind(
 
 _LONG_ENOUGH = 2_000_000
 _SOON = 60_000_000
-_FINAL = (400, 401, 403, 404, 413, 422)
 
 
 class Retries(ReplyRule):
@@ -45,7 +45,7 @@ class Retries(ReplyRule):
         elif view.status == "done" and self._is_a_double(turn, earlier, position):
             evidence = f"this is the same as turn {earlier.number}, which was still running"
             self.findings.add(PAID_TWICE, evidence, turn.position, known=position, case="at once")
-        elif code in _FINAL and view.status == "error" and (first := _repeated(earlier, position)):
+        elif code in statuses.NOT_WORTH_RETRYING and view.status == "error" and (first := _repeated(earlier, position)):
             if first.status_at(position) == "error":
                 evidence = f"the same request got {code} in turns {first.number} and {earlier.number}"
                 self.findings.add(FUTILE_RETRY, evidence, turn.position, known=position)

@@ -6,7 +6,7 @@ from ratatoskr.analysis.check.blame import Blame, both
 from ratatoskr.analysis.check.repairs import pointer_to
 from ratatoskr.analysis.check.rule import FindingKind
 from ratatoskr.analysis.check.suspects import Examined, RequestRule, Suspect
-from ratatoskr.core.jsonedit import JsonEdit
+from ratatoskr.core.pointer import JsonEdit
 from ratatoskr.core.records import header_value
 from ratatoskr.dialects.vendors import ECHOED_HEADERS, conversation_headers
 from ratatoskr.timeline.context import Origin
