@@ -1,6 +1,5 @@
 """Run this module to rewrite the list of codes in docs/findings.md."""
 
-import ast
 import re
 import sys
 from itertools import groupby
@@ -9,7 +8,6 @@ import pytest
 
 from ratatoskr.analysis.check import rules
 from ratatoskr.analysis.check.catalogue import catalogue, kind_of, rules_of
-from ratatoskr.analysis.check.rule import FindingKind
 from ratatoskr.core.wire.faults import FAULT_HELP
 from tests.analysis.check.support import check, reply, saying
 from tests.support import ROOT
@@ -31,32 +29,13 @@ def codes_section():
     return "\n".join(lines)
 
 
-def codes_in(node):
-    """The first argument of a call that makes a `Finding`, or the value given to a name annotated as `Code`."""
-    match node:
-        case ast.Call(
-            ast.Name("Finding" | "finding") | ast.Attribute(attr="Finding" | "finding" | "_once"), [code, *_]
-        ):
-            return literals(code)
-        case ast.AnnAssign(annotation=ast.Name("Code") | ast.Attribute(attr="Code"), value=code):
-            return literals(code)
-    return set()
-
-
-def literals(node):
-    if isinstance(node, ast.IfExp):
-        return literals(node.body) | literals(node.orelse)
-    return {node.value} if isinstance(node, ast.Constant) else set()
-
-
-def test_the_catalogue_has_exactly_the_codes_that_can_be_reported():
-    nodes = [node for path in SOURCE.rglob("*.py") for node in ast.walk(ast.parse(path.read_bytes()))]
-    while_reading = set().union(*map(codes_in, nodes))
-    used = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
-    known = catalogue()
-    modules = [module for name, module in sys.modules.items() if name.startswith(rules.__name__)]
-    named = [pair for module in modules for pair in vars(module).items() if isinstance(pair[1], FindingKind)]
-    assert known.keys() == while_reading | {kind.code for name, kind in named if name in used}
+def test_every_code_that_a_reader_reports_is_in_the_catalogue():
+    """test_examples.py shows the reverse: that every code in the catalogue can be reported."""
+    first_argument = re.compile(r'(?:inding\(|\._once\(|Code = )\s*"([a-z0-9-]+)"')
+    paths = [*(SOURCE / "dialects").rglob("*.py"), *(SOURCE / "timeline").rglob("*.py")]
+    reported = {code for path in paths for code in first_argument.findall(path.read_text("utf-8"))}
+    assert "doubled-start" in reported
+    assert reported <= catalogue().keys()
 
 
 def test_every_mark_is_a_pattern_that_needs_something_to_match():

@@ -6,6 +6,7 @@ import pytest
 
 from ratatoskr.analysis.check.checker import Checker
 from ratatoskr.core.pointer import edited
+from ratatoskr.dialects.elements import Section
 from tests.agents import Agent, one_by_one
 from tests.analysis.check.test_runs_gone_wrong import LONG, TOOLS, cached, call, causes, counted, marked, turn
 from tests.support import sse, timeline_of
@@ -343,6 +344,47 @@ def a_call_s_arguments_are_content_too():
     return [turn({"content": QUESTION}, call("tide", {"ports": [QUESTION]}), finish="tool_calls", tools=TOOLS)]
 
 
+@quiet
+def a_reply_that_a_limit_stopped_is_joined_to_more():
+    agent = Agent().say(QUESTION).reply("High tide at Gull Point on Saturday morning is")
+    agent.turns[0]["chunks"] = [chunk.replace(b'"stop"', b'"length"') for chunk in agent.turns[0]["chunks"]]
+    agent.turns[0]["body"]["max_tokens"] = 5
+    agent.history[1]["content"] += " at noon."
+    return [agent.say("And low?").reply("At six.")]
+
+
+@quiet
+def an_old_result_is_cleared_at_the_price_of_the_cache():
+    def clear(agent, number):
+        if number == 0:
+            agent.say("Read it.").reply(calls=[("look", "a")], result=LONG).turns.clear()
+        else:
+            agent.history[2]["content"] = "[cleared]"
+
+    return counted("openai-chat", cached(6000, 0), cached(5000, 0), between=clear)
+
+
+@quiet
+def a_model_that_does_not_exist_is_not_a_faulty_part():
+    return [Agent().say("One?").refuse(400, "Invalid value for 'model'.")]
+
+
+@quiet
+def a_tool_that_takes_free_text_is_not_blamed_for_a_refusal():
+    agent = looking()
+    agent.extra = {"tools": [{"type": "custom", "custom": {"name": "look", "format": {"type": "text"}}}]}
+    agent.history[1]["tool_calls"][0]["function"]["arguments"] = "north, please"
+    agent.turns.clear()
+    return [agent.refuse(400, "Bad request.")]
+
+
+@quiet
+def a_tool_s_definition_is_not_an_object():
+    agent = Agent("gemini").say("One?")
+    agent.extra = {"tools": [{"googleSearch": True}]}
+    return [agent.refuse(400, "Bad request.")]
+
+
 @pytest.mark.parametrize(("make", "code", "pointer"), CASES)
 def test_the_cause_is_named_once(make, code, pointer):
     assert causes(one_by_one(*make())) == [(code, pointer)]
@@ -366,3 +408,67 @@ def test_a_missing_result_is_repaired_with_a_stand_in(dialect, kept):
 @pytest.mark.parametrize("make", QUIET)
 def test_what_is_meant_or_unexplained_is_quiet(make):
     assert causes(one_by_one(*make())) == []
+
+
+def findings_of(*turns):
+    with timeline_of(one_by_one(*turns)) as timeline:
+        return Checker(timeline).reports(timeline.last)
+
+
+def test_arguments_that_never_parsed_may_be_mended_before_they_are_sent_back():
+    agent = Agent().say("Look.").reply(calls=[("look", "north")])
+    agent.turns[0]["chunks"] = [chunk.replace(b'north\\"}', b"north") for chunk in agent.turns[0]["chunks"]]
+    found = [(finding.code, finding.severity) for finding in findings_of(agent.reply("Calm."))]
+    assert found == [("broken-tool-arguments", "error"), ("history-altered", "note")]
+
+
+def test_a_request_that_follows_a_broken_reply_is_still_checked():
+    agent = Agent().say(QUESTION).reply("High tide at Gull Point on Saturday morning is")
+    agent.turns[0]["chunks"][-2:] = [sse({"error": {"message": "The worker died."}})]
+    agent.say("Go on.").reply("At noon.")
+    del agent.turns[1]["body"]["messages"][0]
+    assert [finding.code for finding in findings_of(agent)] == ["error-in-stream", "history-lost"]
+
+
+def test_lost_instructions_are_put_back_with_the_object_that_held_them():
+    agent = Agent("gemini").say(QUESTION).reply("At noon.").say("And low?").reply("At six.")
+    del agent.turns[1]["body"]["systemInstruction"]
+    (finding,) = findings_of(agent)
+    assert finding.code == "history-lost"
+    assert edited(agent.turns[1]["body"], finding.blame.repair)["systemInstruction"] == {
+        "parts": [{"text": "Be brief."}]
+    }
+
+
+def test_calls_that_share_an_id_each_get_their_own_result():
+    agent = looking()
+    agent.turns[0]["chunks"] = [chunk.replace(b"call_2", b"call_1") for chunk in agent.turns[0]["chunks"]]
+    agent.history = json.loads(json.dumps(agent.history).replace("call_2", "call_1"))
+    agent.history[3]["content"] = "Error: no such place"
+    with timeline_of(one_by_one(agent.reply("Go north."))) as timeline:
+        assert [call.result for call in timeline.view()[0].tool_calls] == ["fine", "Error: no such place"]
+
+
+def test_a_message_with_many_parts_is_not_read_again_for_each(monkeypatch):
+    def reads_of(count):
+        agent = Agent("anthropic").say("Look.").reply(calls=[("look", f"page {number}") for number in range(count)])
+        reads.clear()
+        findings_of(agent.refuse(400, "Bad request."))
+        return len(reads)
+
+    reads, elements_of = [], Section.elements_of
+    monkeypatch.setattr(Section, "elements_of", lambda *arguments: reads.append(1) or elements_of(*arguments))
+    assert 0 < reads_of(40) <= reads_of(20)
+
+
+def test_a_tool_s_server_is_told_the_nearest_name_that_it_listed():
+    (finding,) = findings_of(*tool_call("tides", {}, result={"content": [], "isError": True}))
+    assert (finding.code, finding.evidence) == ("unknown-tool", '"tides" is not among 1 tool; the nearest is tide')
+
+
+def test_a_turn_s_gravest_finding_comes_first():
+    broken = turn({"content": "<think>"})
+    del broken["chunks"][-2:]
+    with timeline_of(one_by_one(broken, turn({"content": "<eos>"}))) as timeline:
+        found = Checker(timeline).gravest_first(timeline.turns[0])
+    assert [finding.code for finding in found] == ["no-terminal-event", "think-tags"]

@@ -51,6 +51,10 @@ def test_a_healthy_reply_has_no_finding(dialect):
         ("tool-markup", ["<｜tool▁calls▁begin｜>"]),
         ("tool-markup", ['{"name": "tide", ', '"parameters": {', "}}"]),
         ("tool-markup", ["```tool_", "code\n", "print(tide())\n```"]),
+        ("think-tags", ["◁think▷", "hm"]),
+        ("control-token", ["At noon.", "\ue200cite", "\ue202turn0"]),
+        ("control-token", ["High", "Ġtide", "Ġis", "Ġlate"]),
+        ("control-token", ["High", "▁tide", "▁is", "▁late"]),
         ("key-echoed", ["It is ", KEY]),
     ],
 )

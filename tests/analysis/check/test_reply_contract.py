@@ -3,7 +3,7 @@ import json
 import pytest
 
 from ratatoskr.core.records import Chunk, Close, Request, Response
-from tests.analysis.check.support import codes, reply, saying, serious
+from tests.analysis.check.support import check, codes, reply, saying, serious
 from tests.dialects.samples import DONE, STREAMS, chunk, event, framed, notification, read, replaced, rpc
 from tests.support import exchange
 
@@ -69,14 +69,23 @@ def test_an_event_that_is_no_chunk(extra, found):
     assert codes(exchange(framed("openai-chat", events))) == found
 
 
-@pytest.mark.parametrize(("asked", "is_found"), [({}, True), ({"stream": False}, True), ({"stream": True}, False)])
-def test_a_stream_that_was_not_asked_for(asked, is_found):
+@pytest.mark.parametrize(
+    ("asked", "accept", "severities"),
+    [
+        ({}, "application/json", ["warning"]),
+        ({}, "*/*", ["note"]),
+        ({"stream": False}, "application/json", ["warning"]),
+        ({"stream": False}, "*/*", ["warning"]),
+        ({"stream": True}, "application/json", []),
+        ({"stream": True}, "*/*", []),
+    ],
+)
+def test_a_stream_that_was_not_asked_for(asked, accept, severities):
     body = {"model": "elm", "messages": [{"role": "user", "content": "Hi"}], **asked}
-    assert (
-        codes(reply("openai-chat", saying("Oak"), body=body, headers=[("accept", "application/json")]))
-        == ["stream-not-asked"] * is_found
-    )
-    assert codes(reply("openai-chat", saying("Oak"), body=body)) == ["stream-not-asked"] * (asked == {"stream": False})
+    found = check(reply("openai-chat", saying("Oak"), body=body, headers=[("accept", accept)]))
+    assert [(finding.code, finding.severity) for finding in found] == [
+        ("stream-not-asked", severity) for severity in severities
+    ]
 
 
 def call(method, **params):
