@@ -16,7 +16,7 @@ from ratatoskr.cli.demos.agent import run_agent
 from ratatoskr.cli.demos.model import ScriptedModel
 from ratatoskr.cli.demos.worldtree import FIRST_PROMPT, demo_server
 from ratatoskr.client.backend import Backend
-from ratatoskr.client.session import LiveSession
+from ratatoskr.client.recorder import LiveSession
 from ratatoskr.core.records import Header
 from ratatoskr.dialects.profiles.loading import builtin_profile
 from ratatoskr.recording.reader import RecordingReader

@@ -5,7 +5,7 @@ import threading
 
 from ratatoskr.cli.demos.worldtree import demo_server
 from ratatoskr.client.backend import Backend
-from ratatoskr.client.session import LiveSession
+from ratatoskr.client.recorder import LiveSession
 from ratatoskr.dialects.profiles.loading import load_profile
 from ratatoskr.dialects.profiles.reading import header_for
 from ratatoskr.recording.writer import Writer

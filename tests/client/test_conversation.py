@@ -6,7 +6,7 @@ import pytest
 
 from ratatoskr.client import channels, conversation, turn
 from ratatoskr.client.backend import Backend
-from ratatoskr.client.session import LiveSession
+from ratatoskr.client.recorder import LiveSession
 from ratatoskr.dialects.profiles.reading import header_for
 from ratatoskr.recording.writer import Writer
 from ratatoskr.server.stub.script import parse_script

@@ -3,7 +3,7 @@ from itertools import count
 
 import pytest
 
-from ratatoskr.client.reads import SocketReads
+from ratatoskr.client.transport import SocketReads
 
 
 async def body(*reads, failure=None):

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from ratatoskr.client.server_log import ServerLog
+from ratatoskr.client.channels import ServerLog
 from ratatoskr.core.records import Header
 from ratatoskr.recording.writer import Writer
 from tests.client.peer import read_back, said

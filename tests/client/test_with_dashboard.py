@@ -8,7 +8,7 @@ import pytest
 from ratatoskr.cli.demos.worldtree import demo_server
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.conversation import ConversationSettings
-from ratatoskr.client.session import LiveSession
+from ratatoskr.client.recorder import LiveSession
 from ratatoskr.dialects.profiles.reading import header_for
 from ratatoskr.recording.writer import Writer
 from ratatoskr.ui.dashboard.panes.transcript import TranscriptPane

@@ -43,9 +43,8 @@ def run_command(
     """
     from ratatoskr.recording import store
     from ratatoskr.server.proxy.child import Child
-    from ratatoskr.server.proxy.run import ForwardProxy
+    from ratatoskr.server.proxy.run import ForwardProxy, summary
     from ratatoskr.server.proxy.scope import Scope
-    from ratatoskr.server.proxy.summary import summary
 
     child, scope = Child(command), Scope(host or (), cacert, redirects=not keep_urls)
     label, line = f"run-{Path(command[0]).name}", command_line()

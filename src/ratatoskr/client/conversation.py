@@ -9,10 +9,9 @@ from msgspec import Struct
 
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.background import TaskSupervisor
-from ratatoskr.client.channels import SideChannel
+from ratatoskr.client.channels import ServerLog, SideChannel
 from ratatoskr.client.opening import list_choices, load_history, open_session, session_has_choice
 from ratatoskr.client.requester import CallFailed, Requester
-from ratatoskr.client.server_log import CHANNEL, ServerLog
 from ratatoskr.client.turn import CONFORM_HINT, RunningTurn
 from ratatoskr.core import jsontext
 from ratatoskr.core.errors import RatatoskrError
@@ -22,7 +21,7 @@ from ratatoskr.core.wire import statuses
 from ratatoskr.dialects.profiles.reading import dialect_of
 from ratatoskr.dialects.profiles.templates import Unfilled
 from ratatoskr.recording.writer import Writer
-from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.timeline import LOG_CHANNEL, Timeline
 from ratatoskr.timeline.turn import Turn
 
 _EVENTS_BEFORE_A_DROP = 3
@@ -84,7 +83,7 @@ class Conversation:
             if name in self._requester.values:
                 self._requester.note(name, self._requester.values[name])
         if self._log:
-            self._tasks.start("following the server log", self._log.run(), CHANNEL)
+            self._tasks.start("following the server log", self._log.run(), LOG_CHANNEL)
         self._listing = self._tasks.start("listing the choices", self._begin(), "choices")
         return self
 

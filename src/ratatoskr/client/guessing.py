@@ -8,9 +8,9 @@ from pathlib import Path
 import httpx
 
 from ratatoskr.client.backend import Backend, parse_url
-from ratatoskr.client.failures import CANNOT_CONNECT, describe_failure
 from ratatoskr.client.opening import choices_in
 from ratatoskr.client.single import parse_headers
+from ratatoskr.client.transport import CANNOT_CONNECT, describe_failure
 from ratatoskr.core import jsontext
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.wire import statuses

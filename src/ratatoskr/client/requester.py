@@ -8,9 +8,8 @@ from typing import Any
 import httpx
 
 from ratatoskr.client.backend import Backend
-from ratatoskr.client.failures import CANNOT_CONNECT, describe_refusal
 from ratatoskr.client.resume import resume_headers
-from ratatoskr.client.transport import HANDLE, StreamHandle
+from ratatoskr.client.transport import CANNOT_CONNECT, HANDLE, StreamHandle, describe_refusal
 from ratatoskr.core import jsontext
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.jsontext import Json

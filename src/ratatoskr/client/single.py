@@ -5,8 +5,7 @@ from contextlib import aclosing
 
 import httpx
 
-from ratatoskr.client.failures import CANNOT_CONNECT
-from ratatoskr.client.transport import HANDLE, StreamHandle
+from ratatoskr.client.transport import CANNOT_CONNECT, HANDLE, StreamHandle
 from ratatoskr.core import jsontext
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.records import HTTP_TOKEN, Headers

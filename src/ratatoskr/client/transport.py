@@ -1,8 +1,9 @@
 """An httpx client that stores every exchange before its caller sees a byte of it."""
 
+import asyncio
 import ssl
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
 from functools import cache
 from pathlib import Path
 
@@ -11,20 +12,28 @@ import httpx
 import sniffio
 from msgspec import Struct
 
-from ratatoskr.client.failures import describe_failure
-from ratatoskr.client.reads import SocketReads
+from ratatoskr.core import jsontext
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.records import TURN, Chunk, Close, Ending, Piece, Request, Response, decode_headers
+from ratatoskr.core.safetext import safe_line
 from ratatoskr.core.version import __version__
+from ratatoskr.dialects.base import error_message
 from ratatoskr.recording.frames import join_pieces
 from ratatoskr.recording.writer import Writer
 from ratatoskr.server.net.decoding import BodyDecoder
-from ratatoskr.server.net.dialing import CLIENT_POLICY, chosen_proxy
-from ratatoskr.server.net.tls import trusting
+from ratatoskr.server.net.dialing import CLIENT_POLICY, chosen_proxy, trusting
+from ratatoskr.server.net.failures import CLOSED, explain_to_client
 
 HANDLE = "ratatoskr.handle"  # the key of a `StreamHandle` in a request's extensions
 _CONNECT_SECONDS = 15
 _IDLE_SECONDS = 2  # below any common server's limit, so that a turn is never sent on a dying connection
+
+_MOST_PIECES = 256  # a flood may never wait, and other streams must still be stamped
+_SHORTEST_BATCH_SECONDS = 0.005
+
+_QUOTED = 300
+
+CANNOT_CONNECT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
 
 
 class StreamHandle(Struct):
@@ -177,3 +186,109 @@ class _RecordedBody(httpx.AsyncByteStream):
         rest = self._decoder.finish(now, complete=how == "complete")
         self._writer.append(*rest, Close(now, self._stream, how, reason))
         await self._reads.stopped()
+
+
+class SocketReads:
+    """Iterate over it for a response body as batches of timed pieces, at most one batch every 5 ms.
+
+    httpx does not say where a socket read ends, but it yields buffered pieces without waiting. So a task pulls them,
+    and gives one time to all that come before the event loop runs again. Batching saves a write for each piece.
+    """
+
+    def __init__(self, body: AsyncIterable[bytes], now: Callable[[], int]) -> None:
+        self._body = body
+        self._now = now
+        self._pieces: list[Piece] = []
+        self._read_at: int | None = None  # while the pieces of one read are being pulled
+        self._changed = asyncio.Event()
+        self._puller: asyncio.Task[None] | None = None
+
+    async def __aiter__(self) -> AsyncIterator[list[Piece]]:
+        loop = asyncio.get_running_loop()
+        puller = self._puller = asyncio.create_task(self._pull())
+        puller.add_done_callback(lambda task: self._changed.set())
+        due = 0.0
+        while self._pieces or not puller.done():
+            if not self._pieces:
+                self._changed.clear()
+                await self._changed.wait()
+                continue
+            if loop.time() < due and not puller.done():
+                await asyncio.wait([puller], timeout=due - loop.time())
+            due = loop.time() + _SHORTEST_BATCH_SECONDS
+            yield self._take()
+        if not puller.cancelled():
+            puller.result()
+
+    async def stepwise(self) -> AsyncIterator[list[Piece]]:
+        """Each piece as a batch of its own, pulled only when it is asked for."""
+        async for data in self._body:
+            yield [Piece(self._now(), data)]
+            await asyncio.sleep(0)
+
+    def interrupt(self) -> None:
+        """End the batches with what has come."""
+        if self._puller:
+            self._puller.cancel()
+
+    def stop(self) -> list[Piece]:
+        """Read no more, and give up what came but was not yet taken."""
+        self.interrupt()
+        return self._take()
+
+    async def stopped(self) -> None:
+        if self._puller:
+            await asyncio.gather(self._puller, return_exceptions=True)
+
+    def _take(self) -> list[Piece]:
+        pieces, self._pieces = self._pieces, []
+        return pieces
+
+    async def _pull(self) -> None:
+        async for data in self._body:
+            if self._read_at is None:
+                self._read_at = self._now()
+                asyncio.get_running_loop().call_soon(self._end_read)
+            self._pieces.append(Piece(self._read_at, data))
+            if len(self._pieces) % _MOST_PIECES == 0:
+                await asyncio.sleep(0)
+
+    def _end_read(self) -> None:
+        self._read_at = None
+        self._changed.set()
+
+
+def describe_failure(error: BaseException, request: httpx.Request) -> str:
+    where = request.url.netloc.decode()
+    is_connecting = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+    if isinstance(error, httpx.TimeoutException):
+        seconds = request.extensions["timeout"]["connect" if is_connecting else "read"]
+        answer = "no answer over TLS" if request.url.scheme == "https" else "no answer"
+        what = f"cannot connect to {where}: {answer}" if is_connecting else "nothing came"
+        return f"{what} for {seconds:g} s"
+    for cause in _causes(error):
+        if explanation := explain_to_client(cause, where, is_connecting=is_connecting):
+            return explanation
+    if "without sending complete message body" in str(error):
+        return "the server closed the connection before the end of the body"
+    if isinstance(error, httpx.LocalProtocolError):  # its message would quote the header, which may be a key
+        return "the request is not valid HTTP"
+    reason = str(error).rstrip(".") or CLOSED
+    return f"cannot connect to {where}: {reason}" if is_connecting else reason
+
+
+def describe_refusal(response: httpx.Response, body: bytes = b"") -> str:
+    """One line for a response that is not 2xx: its status, and the server's own words."""
+    status = f"HTTP {response.status_code} {response.reason_phrase}".rstrip()
+    if response.has_redirect_location:
+        return f"{status}: it points to {response.headers['location']}, and redirects are not followed"
+    said = error_message(jsontext.value_or_text(body)).strip()
+    return status if said in ("", response.reason_phrase) else f"{status}: {safe_line(said, _QUOTED)}"
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__ or error.__context__

@@ -19,9 +19,8 @@ from ratatoskr.dialects.clients import is_base_url_variable, is_housekeeping
 from ratatoskr.server.net.authority import Authority
 from ratatoskr.server.net.dialing import Address, users_proxy
 from ratatoskr.server.proxy.child import Child, outer_url
-from ratatoskr.server.proxy.run import ForwardProxy
+from ratatoskr.server.proxy.run import ForwardProxy, summary
 from ratatoskr.server.proxy.scope import Scope
-from ratatoskr.server.proxy.summary import summary
 from tests.server.proxy.rig import (
     GET,
     OK,

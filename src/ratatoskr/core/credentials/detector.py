@@ -8,8 +8,7 @@ from ratatoskr.core.credentials import names
 from ratatoskr.core.credentials.found import Credential, replaced
 from ratatoskr.core.credentials.known import KnownStarts, spellings
 from ratatoskr.core.credentials.requests import in_arguments
-from ratatoskr.core.credentials.shapes import shaped_keys
-from ratatoskr.core.credentials.text import Doubt, in_text
+from ratatoskr.core.credentials.text import Doubt, in_text, shaped_keys
 from ratatoskr.core.jsondiff import common_prefix_length
 
 MASK = re.compile(names.MASK_PATTERN)

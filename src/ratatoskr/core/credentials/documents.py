@@ -19,8 +19,7 @@ from ratatoskr.core.credentials.found import (
     search_for,
     under_escapes,
 )
-from ratatoskr.core.credentials.shapes import SHAPE_HINTS
-from ratatoskr.core.credentials.text import in_value, searchable
+from ratatoskr.core.credentials.text import SHAPE_HINTS, in_value, searchable
 
 _TOKEN = re.compile(
     r'"(?P<first>[^"]*+)"?(?:\s*+:\s*+(?:"(?P<string>[^"]*+)"?|(?P<number>\d++)(?![.eE])|(?P<opening>[{\[]))?)?|[{}\[\]]'

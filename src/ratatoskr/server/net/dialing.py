@@ -5,10 +5,12 @@ import base64
 import os
 import re
 import socket
+import ssl
 import sys
 from contextlib import suppress
 from functools import partial
 from ipaddress import ip_address, ip_network
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import SplitResult, unquote, urlsplit
 
@@ -161,3 +163,13 @@ async def _open_tunnel(connection: socket.socket, to: Address, via: UsersProxy) 
         raise ConnectionError("its answer is not HTTP") from None
     if head is None or head.status // 100 != 2:
         raise ConnectionError(f"it answered {head.status} {head.reason}" if head else "it closed the connection")
+
+
+def trusting(cacert: Path | None) -> ssl.SSLContext:
+    """A client's context that verifies against the CAs in this PEM file, or else against the system's."""
+    try:
+        return ssl.create_default_context(cafile=cacert)
+    except ssl.SSLError:
+        raise RatatoskrError(f"--cacert {cacert} holds no certificate in PEM form") from None
+    except OSError as error:
+        raise RatatoskrError(f"cannot read --cacert {cacert}: {error.strerror}") from None

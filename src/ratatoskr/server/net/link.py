@@ -3,20 +3,28 @@
 import asyncio
 import math
 import os
+import re
+import select
 import socket
 import struct
 import sys
+from asyncio.trsock import TransportSocket
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from pathlib import Path
 from typing import cast
 
-from ratatoskr.server.net import hangups
+from ratatoskr.server.net.loopback import is_loopback
 
 _READ_BYTES = 256 * 1024
 _IN_FLIGHT_BYTES = 64 * 1024  # a peer that keeps up may have this much unacknowledged
 _LINGER_SECONDS = 5.0
 _DRAIN_POLL_SECONDS = 0.01
 _FIRST_HANG_UP_POLL_SECONDS, _LAST_HANG_UP_POLL_SECONDS = 0.1, 2.0
+
+# After 15 s of silence the kernel probes every 5 s, and gives up after 6 probes. macOS calls the first TCP_KEEPALIVE.
+_PROBES = {"TCP_KEEPIDLE": 15, "TCP_KEEPALIVE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 6}
+_FIN_WAIT_1 = b"04"  # a socket that was closed, and has not got that across yet
 
 
 class Links:
@@ -74,7 +82,7 @@ class Link(asyncio.BufferedProtocol):
         self.links.open.add(self)
         self._set_option(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if self._is_watched:
-            hangups.probe_when_silent(self._socket)
+            _probe_when_silent(self._socket)
         self._on_change()
 
     def get_buffer(self, sizehint: int) -> memoryview:
@@ -175,7 +183,7 @@ class Link(asyncio.BufferedProtocol):
             self.discard()
 
     def _poll_for_hang_up(self, interval: float = _FIRST_HANG_UP_POLL_SECONDS) -> None:
-        self._peer_has_left = hangups.has_hung_up(self._socket)
+        self._peer_has_left = _has_hung_up(self._socket)
         if self._peer_has_left:
             self.set_reading(True)
         else:
@@ -217,3 +225,31 @@ class Link(asyncio.BufferedProtocol):
             if sys.platform == "darwin":
                 return int(self._socket.getsockopt(socket.SOL_SOCKET, 0x1024))  # SO_NWRITE
         return 0
+
+
+def _probe_when_silent(connection: TransportSocket) -> None:
+    """Have the kernel break the connection if the peer's machine or socket is no longer there."""
+    with suppress(OSError):
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name, value in _PROBES.items():
+            if hasattr(socket, name):
+                connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+
+
+def _has_hung_up(connection: TransportSocket) -> bool:
+    """Whether the peer has closed or the connection has broken, though bytes from it may still be unread."""
+    if not hasattr(select, "poll") or connection.fileno() < 0:
+        return False
+    events = select.poll()
+    events.register(connection.fileno(), getattr(select, "POLLRDHUP", select.POLLHUP))
+    return bool(events.poll(0)) or _is_closing_on_this_machine(connection)
+
+
+def _is_closing_on_this_machine(connection: TransportSocket) -> bool:
+    """A close waits behind the peer's unsent bytes, so it never reaches a full socket. Linux lists it all the same."""
+    with suppress(OSError):
+        (host, port), own_port = connection.getpeername()[:2], connection.getsockname()[1]
+        if is_loopback(host):
+            table = Path("/proc/net/tcp6" if ":" in host else "/proc/net/tcp").read_bytes()
+            return bool(re.search(rb":%04X \w+:%04X %b " % (port, own_port, _FIN_WAIT_1), table))
+    return False

@@ -12,10 +12,9 @@ from urllib.parse import quote
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.wire.http1 import Head
 from ratatoskr.dialects.hosts import authority_of
-from ratatoskr.server.net.dialing import PORTS, UsersProxy, dial, split_url, users_proxy
+from ratatoskr.server.net.dialing import PORTS, UsersProxy, dial, split_url, trusting, users_proxy
 from ratatoskr.server.net.failures import explain
 from ratatoskr.server.net.link import Link
-from ratatoskr.server.net.tls import trusting
 
 _CONNECT_SECONDS = 30
 FOR_A_HOST = re.compile(r"/~([^/?]+)(.*)")  # a path on a server of ours that stands in for several

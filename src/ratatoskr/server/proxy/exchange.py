@@ -2,18 +2,20 @@
 
 import re
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from ratatoskr.core import units
 from ratatoskr.core.limits import MIB
 from ratatoskr.core.records import (
+    NORMAL_CLOSES,
     SOCKET,
     TURN,
+    WEBSOCKET,
     Chunk,
     Close,
     Ending,
+    Headers,
     Note,
     NoteKind,
     Record,
@@ -24,12 +26,10 @@ from ratatoskr.core.records import (
 )
 from ratatoskr.core.wire.headers import header_value, is_websocket
 from ratatoskr.core.wire.http1 import BodyPieces, Head, Malformed, ResponseReader, SizedBody, framing_of
+from ratatoskr.core.wire.websocket import MessageReader, Opcode, SocketMessage
 from ratatoskr.server.net.decoding import BodyDecoder
 from ratatoskr.server.net.upstream import Reachable
 from ratatoskr.server.proxy.journal import ExchangeOutcome, Journal, Unkept
-
-if TYPE_CHECKING:
-    from ratatoskr.server.proxy.websocket import SocketWatch
 
 _QUOTED_BYTES = 2000
 _HOST_IN_URL = re.compile(r"(?:\w+:)?//([^/?#]*)")
@@ -158,9 +158,7 @@ class Exchange:
             self._pending.append(Response(t, self.stream, head.status, head.reason, head.headers, head.version))
             self._reply_decoder = BodyDecoder(head.headers)
             if self.reply.upgraded and self._role == SOCKET:
-                from ratatoskr.server.proxy import websocket  # it needs the dialects, for which no start should wait
-
-                self._socket = websocket.SocketWatch(self._journal, self.stream, self._url, head.headers)
+                self._socket = SocketWatch(self._journal, self.stream, self._url, head.headers)
             elsewhere = _HOST_IN_URL.match(location := header_value(head.headers, "location"))
             if head.status // 100 == 3 and elsewhere and self._only_way_in not in ("", elsewhere[1]):
                 self.note(
@@ -246,3 +244,58 @@ class Exchange:
 
 def _quoted(data: bytes) -> str:
     return data[:_QUOTED_BYTES].decode("latin-1").replace("\r\n", "\n").strip() or repr(data[:_QUOTED_BYTES])
+
+
+class SocketWatch:
+    """`accepted` are the headers of the 101."""
+
+    def __init__(self, journal: Journal, stream: int, url: str, accepted: Headers) -> None:
+        # This brings in the dialects, for which the proxy's start should not wait.
+        from ratatoskr.recording.importers.sockets import SocketRecords
+
+        self._journal, self._stream = journal, stream
+        self._records = SocketRecords(stream, WEBSOCKET, url, journal.next_stream)
+        self._client = MessageReader(accepted, from_client=True)
+        self._server = MessageReader(accepted, from_client=False)
+        self._is_closing = False
+
+    @property
+    def open_streams(self) -> list[int]:
+        return list(self._records.open.values())
+
+    def watch(self, t: int, data: bytes, *, from_client: bool) -> list[Record]:
+        reader, records = self._client if from_client else self._server, list[Record]()
+        take, was_readable = self._records.sent if from_client else self._records.received, not reader.problem
+        for message in reader.feed(data):
+            if message.opcode in (Opcode.TEXT, Opcode.BINARY):
+                records += take(t, message.data, binary=message.opcode == Opcode.BINARY)
+            elif message.opcode == Opcode.CLOSE and not self._is_closing:
+                records += self._close_frame(t, message, from_client)
+        if reader.problem and was_readable:
+            side, fate = (
+                ("client", "not stored, as it cannot be masked") if from_client else ("server", "stored as it came")
+            )
+            text = f"the {side}'s WebSocket frames cannot be read ({reader.problem}); the rest is relayed, and {fate}"
+            self._journal.report(note := Note(t, "undecoded", text, "warning", self._stream))
+            records.append(note)
+            data = bytes(reader.unread)
+            reader.unread.clear()
+        if reader.problem and not from_client:
+            records.append(Chunk(t, self._stream, data, undecoded=True))
+        return records
+
+    def close(self, t: int, *, by_client: bool) -> list[Record]:
+        """The connection has ended."""
+        where = " in the middle of a message" * bool(self._server.unread)
+        rest: list[Record] = [Chunk(t, self._stream, bytes(self._server.unread), undecoded=True)]
+        if by_client or self._is_closing:
+            return rest + self._records.close(t, "client-closed", is_orderly=not where)
+        return rest + self._records.close(t, "cut", f"the socket ended{where} with no close frame")
+
+    def _close_frame(self, t: int, frame: SocketMessage, from_client: bool) -> list[Record]:
+        self._is_closing, code = True, frame.close_code
+        if from_client:  # replies may go on until the server's own close
+            return []
+        note = Note(t, "socket-closed", frame.close_reason, "info", self._stream, data=code)
+        reason = f"the server closed the socket with code {code}: {frame.close_reason}".removesuffix(": ")
+        return [note, *self._records.close(t, "cut", reason, is_orderly=code in NORMAL_CLOSES)]

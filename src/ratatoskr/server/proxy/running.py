@@ -67,7 +67,7 @@ def run_stdio(
     command: Sequence[str], output: Path | None, say: Callable[[str], None], *, force: bool, line: Sequence[str]
 ) -> int:
     """Stand in for a server on stdio, and return its exit status. `line` is our own command line."""
-    from ratatoskr.server.proxy import joining, stdio
+    from ratatoskr.server.proxy import stdio
 
     def report(news: ExchangeOutcome | Note) -> None:
         with suppress(OSError):
@@ -76,13 +76,13 @@ def run_stdio(
 
     child, url = Child(command), stdio.url_of(command)
     on_stop_signals(child.pass_on)
-    if output is None and (run := joining.run_above()):
-        return joining.join(run, child, url, [*keys_in_command(command), *keys_in_environment()])
+    if output is None and (run := stdio.run_above()):
+        return stdio.join(run, child, url, [*keys_in_command(command), *keys_in_environment()])
     journal = open_journal(output, force, line, url, report)
     with journal.writer:
         store.remember_as_last(journal.writer.path)
         say(f"ratatoskr: recording to {journal.writer.path}")
-        return stdio.StdioRelay(journal, url).run(list(map(os.dup, (0, 1, 2))), joining.started(child), child.wait)
+        return stdio.StdioRelay(journal, url).run(list(map(os.dup, (0, 1, 2))), stdio.started(child), child.wait)
 
 
 def _log_line(news: ExchangeOutcome | Note, *, every_exchange: bool) -> str | None:

@@ -13,8 +13,7 @@ from urllib.parse import urlsplit
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.dialects import clients
 from ratatoskr.dialects.hosts import VENDORS, vendor_at
-from ratatoskr.server.net.dialing import Address, basic_login, split_url
-from ratatoskr.server.net.tls import trusting
+from ratatoskr.server.net.dialing import Address, basic_login, split_url, trusting
 
 _USER = "ratatoskr"
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")

@@ -10,9 +10,8 @@ from msgspec import Struct
 
 from ratatoskr.core.limits import MIB
 from ratatoskr.share.redact.draft import Draft, Extract, Place
-from ratatoskr.share.redact.layouts import Layouts
 from ratatoskr.share.redact.scrubbing import Leftover, Scrubber
-from ratatoskr.share.redact.window import Deltas, Window
+from ratatoskr.share.redact.window import Deltas, Layouts, Window
 from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.stamped import GrowingText
 from ratatoskr.timeline.timeline import Timeline

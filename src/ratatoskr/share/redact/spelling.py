@@ -5,12 +5,22 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate
-from typing import Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from ratatoskr.core.credentials.found import JSON_ESCAPE, decoded
+from ratatoskr.core.jsontext import STRING_CONTENT
+
+_HAS_JSON = re.compile(r'\{\s*"|\A\s*"[\w-]+"\s*:|\A\s*\[\s*["\d\[{]')
+_TOKEN = re.compile(
+    rf'"({STRING_CONTENT})\\?(?:"(\s*:)?|\Z)'  # a string that may be cut short, and the colon if it is a key
+    r'|([{\[])|([}\]])|([^\s"{}\[\]:,][^"{}\[\]:,]*)',  # an opening bracket, a closing one, or anything bare
+    re.DOTALL,
+)
+_DEEPEST_PATH = 12
+_PAYLOADS = {"arguments", "args", "input", "output", "structuredContent", "snapshot"}
 
 
 class Spelled(Protocol):
@@ -163,3 +173,49 @@ def _respelled(character: str, like: str) -> str:
         return "".join(f"%{byte:02X}" for byte in character.encode())
     units = character.encode("utf-16-be", "surrogatepass").hex()
     return "".join(f"\\u{units[at : at + 4]}" for at in range(0, len(units), 4))
+
+
+class Field(NamedTuple):
+    """`path` is the keys that lead to it; a `bare` one is a number, a literal or stray text.
+
+    `in_payload` marks what is inside a tool's arguments or result, where no name is the API's own.
+    """
+
+    kind: Literal["key", "string", "bare"]
+    path: tuple[str, ...]
+    spelled: Spelled
+    start: int
+    in_payload: bool
+    in_list: bool
+
+    @property
+    def name(self) -> str:
+        return self.path[-1] if self.path else ""
+
+
+def has_json(text: str) -> bool:
+    return bool(_HAS_JSON.search(text))
+
+
+def fields(whole: Spelled) -> Iterator[Field]:
+    outer: list[tuple[tuple[str, ...], bool]] = []
+    container: tuple[str, ...] = ()
+    path, in_payload = container, False
+    for match in _TOKEN.finditer(whole.text):
+        string, colon, opening, closing, _ = match.groups()
+        if opening:
+            outer.append((container, in_payload))
+            in_payload |= opening == "{" and path != container and path[-1] in _PAYLOADS
+            container = path
+        elif closing:
+            path = container
+            container, in_payload = outer.pop() if outer else ((), False)
+        elif string is None:
+            yield Field("bare", path, Subtext(whole, *match.span()), match.start(), in_payload, path == container)
+        else:
+            part: Spelled = Subtext(whole, *match.span(1))
+            if "\\" in string:
+                part = unescaped(part)
+            if colon:
+                path = (*container[-_DEEPEST_PATH:], part.text)
+            yield Field("key" if colon else "string", path, part, match.start(), in_payload, path == container)
