@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.records import Close, Request
-from ratatoskr.recording.importers.heads import HeadSplitter
+from ratatoskr.recording.importers.curl import HeadSplitter
 from ratatoskr.recording.writer import Writer
 
 _READ_BYTES = 256 * 1024

@@ -8,7 +8,7 @@ import zstandard
 
 from ratatoskr.core.records import Chunk, Note, Response
 from ratatoskr.core.wire.sse import BOM
-from ratatoskr.recording.importers.heads import HeadSplitter
+from ratatoskr.recording.importers.curl import HeadSplitter
 from tests.recording.importers.support import HEAD, STREAM, Imported
 from tests.recording.support import body, flattened
 

@@ -13,11 +13,10 @@ from ratatoskr.core.version import __version__
 from ratatoskr.core.wire.eventstream import frame_size
 from ratatoskr.core.wire.sse import BOM
 from ratatoskr.recording.importers.conversion import Blocks, Conversion, Unreadable, read_whole
-from ratatoskr.recording.importers.curl import curl_records
-from ratatoskr.recording.importers.flows import flow_entries
+from ratatoskr.recording.importers.curl import curl_records, with_line_ends
 from ratatoskr.recording.importers.har import har_records
-from ratatoskr.recording.importers.line_ends import with_line_ends
 from ratatoskr.recording.importers.logs import log_records
+from ratatoskr.recording.importers.mitmproxy import flow_entries
 from ratatoskr.recording.importers.recognise import EXPECTED, Kind, describe, is_logged, kind_of, may_be_log
 from ratatoskr.recording.importers.recorders import recorded_entries
 from ratatoskr.recording.importers.terminal import Afterword, LeadIn, has_meter, lead_in, without_meter

@@ -1,14 +1,15 @@
 """HAR files, as browsers, proxies and Polly.JS write them."""
 
+import base64
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import accumulate, count
 from urllib.parse import urlencode
 
 from ratatoskr.core import jsontext
-from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_list, as_object
+from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_list, as_object, as_text
 from ratatoskr.core.records import (
     SOCKET,
     STDIO,
@@ -26,6 +27,7 @@ from ratatoskr.core.wire.body import SSE_TYPE, media_type, parse_body
 from ratatoskr.core.wire.items import EVENT
 from ratatoskr.recording.importers.bodies import (
     as_one_chunk,
+    compression_of,
     decoded,
     from_base64,
     to_bytes,
@@ -33,9 +35,7 @@ from ratatoskr.recording.importers.bodies import (
     to_status,
     to_text,
 )
-from ratatoskr.recording.importers.compression import compression_of
 from ratatoskr.recording.importers.conversion import Blocks, Conversion
-from ratatoskr.recording.importers.har_bodies import restore_body
 from ratatoskr.recording.importers.sockets import SocketRecords
 
 PAGE = "page"  # the role of a browser's own requests, which would otherwise bury the turns
@@ -249,3 +249,33 @@ def _moment(value: Json) -> datetime | None:
     except ValueError:
         return None
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def restore_body(message: JsonObject, key: str, creator: str, conversion: Conversion) -> None:
+    """Put the bytes that were sent in `message[key]`."""
+    content, data = as_object(message.get(key)), None
+    if (name := as_text(content.get("_file"))) and not content.get("text"):  # Playwright's
+        data = conversion.attachment(name)
+    elif creator.startswith("mitmproxy") and "encoding" not in content and _is_taken_for_latin_1(message):
+        with suppress(UnicodeEncodeError):
+            data = as_text(content.get("text")).encode("latin-1")
+    if data:
+        content |= {"text": base64_text(data), "encoding": "base64"}
+
+
+def _is_taken_for_latin_1(message: JsonObject) -> bool:
+    """mitmproxy decodes a body so unless its type is JSON or names a charset."""
+    headers = map(as_object, as_list(message.get("headers")))
+    types = [to_text(each.get("value")) for each in headers if to_text(each.get("name")).lower() == "content-type"]
+    return not any("json" in each or "charset" in each for each in types)
+
+
+def har_message(headers: Iterable[tuple[Json, Json]], key: str, body: Json) -> JsonObject:
+    """A request's or a response's headers, and under `key` its body, which a recorder may have parsed."""
+    listed = [{"name": name, "value": value} for name, values in headers for value in as_list(values) or [values]]
+    data = jsontext.dumps(body, compact=True) if isinstance(body, dict | list) else body
+    return {"headers": listed, key: {} if body is None else {"text": base64_text(data), "encoding": "base64"}}
+
+
+def base64_text(data: Json) -> str:
+    return base64.b64encode(to_bytes(data)).decode()

@@ -7,7 +7,6 @@ from ratatoskr.core.wire.body import BodyParser
 from ratatoskr.core.wire.eventstream import frame_size
 from ratatoskr.core.wire.jsonbodies import CODED_LINE
 from ratatoskr.core.wire.sse import BOM
-from ratatoskr.recording.importers.heads import STATUS_LINE
 
 Kind: TypeAlias = Literal["response", "body", "json-container", "yaml-container", "flows"]
 
@@ -49,6 +48,8 @@ _OTHERS = [
     (rb"(?s).{0,2000}?(?:\b[A-Z]\w+\(\s*\w+=|\{'\w+': |\{\s+\w+: )", _PRINTED),
     (rb"\s*StatusCode +: \d", "PowerShell's summary of a response; save its .Content, or use `curl.exe -iN`"),
 ]
+
+STATUS_LINE = re.compile(rb"(HTTP/\d(?:\.\d)?) +(\d{3})(?:[ \t]+([^\r\n]*))?\r*\n")
 
 
 def kind_of(start: bytes) -> Kind | None:

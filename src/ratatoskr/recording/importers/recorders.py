@@ -1,13 +1,11 @@
 """The recordings of nock, WireMock and Charles, as HAR entries."""
 
-import base64
-from collections.abc import Iterable
 from contextlib import suppress
 
-from ratatoskr.core import jsontext
 from ratatoskr.core.jsontext import Json, JsonObject, as_list, as_object
-from ratatoskr.recording.importers.bodies import from_base64, to_bytes, to_text
+from ratatoskr.recording.importers.bodies import from_base64, to_text
 from ratatoskr.recording.importers.conversion import Unreadable
+from ratatoskr.recording.importers.har import har_message
 
 
 def recorded_entries(document: Json) -> list[JsonObject] | None:
@@ -20,17 +18,6 @@ def recorded_entries(document: Json) -> list[JsonObject] | None:
     request = as_object(items[0].get("request"))
     is_mapping = "response" in items[0] and request.keys() & {"url", "urlPath", "urlPattern", "urlPathPattern"}
     return list(map(_from_wiremock, items)) if is_mapping else None
-
-
-def har_message(headers: Iterable[tuple[Json, Json]], key: str, body: Json) -> JsonObject:
-    """A request's or a response's headers, and under `key` its body, which a recorder may have parsed."""
-    listed = [{"name": name, "value": value} for name, values in headers for value in as_list(values) or [values]]
-    data = jsontext.dumps(body, compact=True) if isinstance(body, dict | list) else body
-    return {"headers": listed, key: {} if body is None else {"text": base64_text(data), "encoding": "base64"}}
-
-
-def base64_text(data: Json) -> str:
-    return base64.b64encode(to_bytes(data)).decode()
 
 
 def _from_nock(saved: JsonObject) -> JsonObject:

@@ -45,7 +45,7 @@ def open_bytes(
 ) -> RecordingReader:
     """Read `file` once, to its end, so that a pipe will do."""
     # Imported here so that opening a recording does not pay for the importers.
-    from ratatoskr.recording.importers.compression import compression_of, inflated
+    from ratatoskr.recording.importers.bodies import compression_of, inflated
     from ratatoskr.recording.importers.conversion import Blocks, Conversion, Unreadable
     from ratatoskr.recording.importers.foreign import convert
 

@@ -7,8 +7,7 @@ from msgspec import Struct
 
 from ratatoskr.core import jsontext
 from ratatoskr.core.wire.sse import BOM
-from ratatoskr.recording.importers.heads import STATUS_LINE
-from ratatoskr.recording.importers.recognise import SSE_LINE, kind_of
+from ratatoskr.recording.importers.recognise import SSE_LINE, STATUS_LINE, kind_of
 
 _PROMPT = re.compile(r"(?!# |<)(?P<prompt>[^\"{]{0,160}?[$%#>❯➜λ›»]) {1,2}[\w./\\&].*")
 _CURL = re.compile(r"(?:^|[\s>/\\])curl(?:\.exe)?\s")

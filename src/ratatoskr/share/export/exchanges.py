@@ -7,7 +7,7 @@ from ratatoskr.core.wire.body import SSE_TYPE
 from ratatoskr.core.wire.codings import CODINGS
 from ratatoskr.core.wire.eventstream import EVENT_STREAM_TYPE
 from ratatoskr.core.wire.headers import Headers, header_list, header_value, with_header
-from ratatoskr.recording.importers.compression import compression_of
+from ratatoskr.recording.importers.bodies import compression_of
 from ratatoskr.recording.importers.conversion import SNIFFED_BYTES
 from ratatoskr.share.export.selection import Warn
 from ratatoskr.timeline.stream import Stream

@@ -9,7 +9,7 @@ from ratatoskr.core.jsontext import Json, JsonObject, as_list, as_object
 from ratatoskr.core.limits import MAX_JSON_DEPTH
 from ratatoskr.recording.importers.bodies import to_text
 from ratatoskr.recording.importers.conversion import Conversion, Unreadable
-from ratatoskr.recording.importers.recorders import base64_text, har_message
+from ratatoskr.recording.importers.har import base64_text, har_message
 
 _LENGTH = re.compile(rb"(\d{1,12}):")
 
