@@ -24,7 +24,7 @@ from ratatoskr.dialects.profiles.reading import dialect_of
 from ratatoskr.recording import frames
 
 # These are imported lazily, which would be too late for coverage.
-from ratatoskr.recording.importers import cassettes, foreign, har, yamltext  # noqa: F401
+from ratatoskr.recording.importers import cassettes, curl, har, logs, mitmproxy, recorders, yamltext  # noqa: F401
 from ratatoskr.recording.importers.sources import open_bytes
 from ratatoskr.recording.packing import in_temporary_file, with_ending
 from ratatoskr.recording.reader import RecordingReader

@@ -1,4 +1,7 @@
-"""A saved response body as chunk records, and the text of a container as HTTP's bytes."""
+"""Turn the bodies, headers and statuses that a file holds into the bytes and records of HTTP.
+
+Compression (gzip, zlib, zstd and Brotli) is undone in bounded steps, and all that comes before any damage is kept.
+"""
 
 import base64
 import re

@@ -1,4 +1,4 @@
-"""Cassettes of vcrpy and Ruby VCR, and of the serializers and ports that keep to their outline."""
+"""Import the cassettes of vcrpy and Ruby VCR, and of the serializers and ports that keep to their outline."""
 
 import json
 from collections.abc import Iterator
@@ -19,9 +19,15 @@ from ratatoskr.recording.importers.bodies import (
     to_text,
 )
 from ratatoskr.recording.importers.conversion import Blocks, Conversion, Unreadable
+from ratatoskr.recording.importers.foreign import ForeignFile
 
 
-def interactions_in(document: Json) -> list[JsonObject] | None:
+def read(file: ForeignFile) -> Iterator[Record] | None:
+    interactions = _interactions_in(file.document)
+    return None if interactions is None else _records(interactions, file.conversion)
+
+
+def _interactions_in(document: Json) -> list[JsonObject] | None:
     """A cassette's pairs of request and response, or None if `document` is no cassette."""
     fields = as_object(document)
     found = fields.get("interactions", fields.get("http_interactions", document))  # the oldest are a bare list
@@ -35,7 +41,7 @@ def interactions_in(document: Json) -> list[JsonObject] | None:
     return interactions if is_cassette or (not found and found is not document) else None
 
 
-def cassette_records(interactions: list[JsonObject], conversion: Conversion) -> Iterator[Record]:
+def _records(interactions: list[JsonObject], conversion: Conversion) -> Iterator[Record]:
     if not interactions:
         conversion.warn("the cassette holds no request")
     with suppress(ValueError, IndexError, OverflowError):  # Ruby's; whole seconds are too coarse to time anything

@@ -1,4 +1,4 @@
-"""What every importer shares: bytes read a block at a time, a budget for them, and remarks for the reader."""
+"""Every importer reads bytes a block at a time, within a budget, and leaves notes for the user."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-"""Responses as curl saves them: a bare body, or heads and bodies."""
+"""Import responses as curl saves them: a bare body, or heads and bodies."""
 
 import re
 from collections.abc import Generator, Iterator
@@ -10,8 +10,9 @@ from ratatoskr.core.records import Chunk, Close, Headers, Note, Record, Request,
 from ratatoskr.core.wire.sse import BOM
 from ratatoskr.recording.importers.bodies import as_one_chunk, decoded, to_headers, to_text
 from ratatoskr.recording.importers.conversion import Blocks, Conversion
+from ratatoskr.recording.importers.foreign import ForeignFile
 from ratatoskr.recording.importers.recognise import STATUS_LINE
-from ratatoskr.recording.importers.terminal import Afterword
+from ratatoskr.recording.importers.terminal import TerminalSuffix
 
 _NEXT_RESPONSE = re.compile(rb"HTTP/\d(?:\.\d)? \d{3}[^\r\n\"]{0,64}\r*\n[\w-]{1,64}: ")
 _LONGEST_MATCH = 256
@@ -30,8 +31,16 @@ _FIELDS_ONLY = re.compile(rb"(?:(?:data|event|id|retry)?:[^\r\n]*+\r?\n)++")
 _DATA_LINE = re.compile(rb"^(data: ?)([^\r\n]*+)(?:\r?\n){0,2}", re.MULTILINE)
 
 
-def curl_records(
-    blocks: Blocks, request_lines: list[bytes], afterword: Afterword, conversion: Conversion
+def read(file: ForeignFile) -> Iterator[Record]:
+    if file.kind == "response":
+        file.blocks.read(file.start.index(b"HTTP/"))
+    suffix = file.drop_suffix()
+    blocks = _with_line_ends(file.blocks, file.conversion) if file.kind == "body" else file.blocks
+    return _records(blocks, file.prefix.request, suffix, file.conversion)
+
+
+def _records(
+    blocks: Blocks, request_lines: list[bytes], suffix: TerminalSuffix, conversion: Conversion
 ) -> Iterator[Record]:
     for stream in count():
         yield _request(stream, [] if stream else request_lines)
@@ -40,8 +49,8 @@ def curl_records(
         body = _Body(blocks, headers, conversion, stream)
         yield from body.chunks(may_be_followed=bool(has_head))
         is_last = not blocks.peek(1)
-        if is_last and afterword.error:
-            code, text = afterword.error
+        if is_last and suffix.error:
+            code, text = suffix.error
             yield Close(None, stream, "timeout" if code == _CURL_TIMED_OUT else "cut", f"curl said: {text}")
         else:
             yield Close(None, stream, "cut" if body.shortfall else "unknown", body.shortfall)
@@ -229,8 +238,8 @@ def _add_header(headers: Headers, line: bytes) -> bool:
     return True
 
 
-def with_line_ends(blocks: Blocks, conversion: Conversion) -> Blocks:
-    """Only for a body with no head, which has probably been through an editor or a clipboard."""
+def _with_line_ends(blocks: Blocks, conversion: Conversion) -> Blocks:
+    """Put back the line ends that a body with no head has lost in an editor or on a clipboard."""
     start = blocks.peek().removeprefix(BOM).strip()
     if start.startswith(b"{") and b"\n" not in start and b"}\r{" in start:
         conversion.warn("its lines end in CR alone, which no NDJSON client accepts, and were read as if in LF")
@@ -246,7 +255,8 @@ def with_line_ends(blocks: Blocks, conversion: Conversion) -> Blocks:
 
 
 def _whole_lines(blocks: Blocks) -> Iterator[bytes]:
-    blocks.read(len(BOM) * (blocks.peek(len(BOM)) == BOM))
+    if blocks.peek(len(BOM)) == BOM:
+        blocks.read(len(BOM))
     held: list[bytes] = []
     for block in blocks:
         lines, newline, rest = block.rpartition(b"\n")

@@ -1,72 +1,102 @@
-"""Any file that is not a recording, as masked records."""
+"""Prepare another tool's file for its importer, and make a recording of what the importer returns."""
 
 import codecs
 import json
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import chain
 
 from ratatoskr.core import jsontext, units
-from ratatoskr.core.jsontext import Json, as_object, as_text
+from ratatoskr.core.jsontext import Json
 from ratatoskr.core.records import Header, Record
 from ratatoskr.core.version import __version__
 from ratatoskr.core.wire.eventstream import frame_size
 from ratatoskr.core.wire.sse import BOM
+from ratatoskr.recording.importers import IMPORTERS
 from ratatoskr.recording.importers.conversion import Blocks, Conversion, Unreadable, read_whole
-from ratatoskr.recording.importers.curl import curl_records, with_line_ends
-from ratatoskr.recording.importers.har import har_records
-from ratatoskr.recording.importers.logs import log_records
-from ratatoskr.recording.importers.mitmproxy import flow_entries
-from ratatoskr.recording.importers.recognise import EXPECTED, Kind, describe, is_logged, kind_of, may_be_log
-from ratatoskr.recording.importers.recorders import recorded_entries
-from ratatoskr.recording.importers.terminal import Afterword, LeadIn, has_meter, lead_in, without_meter
+from ratatoskr.recording.importers.recognise import EXPECTED, describe, is_logged, kind_of
+from ratatoskr.recording.importers.terminal import TerminalPrefix, TerminalSuffix, find_prefix, has_meter, without_meter
 from ratatoskr.recording.masking import Masker
 
-_SURELY_A_CONTAINER = re.compile(
-    rb'\s*\{\s*(?:"version"\s*:\s*\d+\s*,\s*)?"(log|(?:http_)?interactions|mappings)"|\s*\[\s*\{\s*"scope"'
-)
+
+class ForeignFile:
+    """A file on its way to an importer: it is in UTF-8, and what a terminal printed above it has been taken off.
+
+    An importer reads `blocks`, or `document` if the format is JSON or YAML. One that reads `blocks` and then declines
+    the file must put the bytes back with `blocks.unread`.
+    """
+
+    def __init__(self, blocks: Blocks, conversion: Conversion) -> None:
+        self.conversion = conversion
+        self.blocks = _in_utf8(blocks, conversion)
+        if has_meter(self.blocks.peek(4096)):
+            conversion.warn(
+                "curl's progress meter was mixed in, and was taken out as far as it could be; use `curl -s`"
+            )
+            self.blocks = Blocks(without_meter(self.blocks))
+        self.prefix = self._take_prefix()
+        self.start = self.blocks.peek()
+        self.kind = kind_of(self.start)
+        self._suffix: TerminalSuffix | None = None
+
+    def _take_prefix(self) -> TerminalPrefix:
+        start = self.blocks.peek()
+        if kind_of(start) == "signed" or is_logged(start):
+            return TerminalPrefix()
+        prefix = find_prefix(start)
+        if above := self.blocks.read(prefix.size):
+            lines = units.counted(above.count(b"\n"), "line")
+            if prefix.titles:
+                self.conversion.warn(f"left out {lines} of unknown text above the response")
+            else:
+                self.conversion.remark(f"left out {lines} of terminal text above the response")
+        self.blocks.unread(prefix.head)
+        return prefix
+
+    def drop_suffix(self) -> TerminalSuffix:
+        """Make `blocks` leave out what a terminal printed below the file, which is known once they have been read."""
+        if self._suffix is None:
+            self._suffix = TerminalSuffix(self.prefix)
+            self.blocks = Blocks(self._suffix.removed_from(self.blocks))
+        return self._suffix
+
+    @cached_property
+    def document(self) -> Json:
+        """The whole file, parsed. It is None for broken JSON that may be only a reply's body."""
+        self.drop_suffix()
+        text = read_whole(self.blocks)
+        self.blocks.unread(text)
+        text = text.removeprefix(BOM)
+        try:
+            text.decode()
+        except UnicodeDecodeError as error:
+            self.conversion.warn(
+                f"byte {error.start:,} is not UTF-8, so some characters are lost; save the file as UTF-8"
+            )
+            text = text.decode("utf-8", "replace").encode()
+        if self.kind == "json-container":
+            return _load_json(text)
+        from ratatoskr.recording.importers.yamltext import load_yaml  # PyYAML is slow to import
+
+        return load_yaml(text)
+
+    def unsupported(self) -> Unreadable:
+        """Return the error for a file that no importer takes."""
+        found = "YAML with no recorded request in it" if self.kind == "yaml-container" else describe(self.start)
+        return Unreadable(f"cannot be opened: expected {EXPECTED}, but found {found}")
 
 
-def convert(blocks: Blocks, conversion: Conversion) -> tuple[Header, Iterator[Record]]:
-    blocks = _in_utf8(blocks, conversion)
-    if has_meter(blocks.peek(4096)):
-        conversion.warn("curl's progress meter was mixed in, and was taken out as far as it could be; use `curl -s`")
-        blocks = Blocks(without_meter(blocks))
-    is_marked = kind_of(start := blocks.peek()) == "flows" or is_logged(start)
-    lead = LeadIn() if is_marked else lead_in(start)
-    if above := blocks.read(lead.size):
-        lines = units.counted(above.count(b"\n"), "line")
-        if lead.titles:
-            conversion.warn(f"left out {lines} of unknown text above the response")
-        else:
-            conversion.remark(f"left out {lines} of terminal text above the response")
-    blocks.unread(lead.head)
-    start = blocks.peek()
-    kind = kind_of(start)
-    if may_be_log(start):
-        if found := log_records(text := read_whole(blocks), conversion):
-            return _imported(found, conversion)
-        blocks.unread(text)
-    if kind is None:
-        raise Unreadable(f"cannot be opened: expected {EXPECTED}, but found {describe(start)}")
-    if kind == "flows":
-        return _imported(har_records(flow_entries(read_whole(blocks), conversion), conversion), conversion)
-    if kind == "response":
-        blocks.read(start.index(b"HTTP/"))
-    afterword = Afterword(lead)
-    blocks = Blocks(afterword.removed_from(blocks))
-    records = None
-    if kind in ("json-container", "yaml-container"):
-        text = read_whole(blocks)
-        records = _container_records(text, kind, conversion)
-        blocks.unread(b"" if records else text)
-    elif kind == "body":
-        blocks = with_line_ends(blocks, conversion)
-    return _imported(records or curl_records(blocks, lead.request, afterword, conversion), conversion)
+def as_recording(records: Iterator[Record], conversion: Conversion) -> tuple[Header, Iterator[Record]]:
+    """Give an importer's records a header, mask their credentials, and put the import's notes among them."""
 
+    def masked() -> Iterator[Record]:
+        masker = Masker()
+        for record in records:
+            yield from chain.from_iterable(map(masker.records, [*conversion.take_notes(), record]))
+        yield from chain.from_iterable(map(masker.records, conversion.take_notes()))
 
-def _imported(records: Iterator[Record], conversion: Conversion) -> tuple[Header, Iterator[Record]]:
-    return Header(origin="import", started=conversion.started, tool=__version__), _finished(records, conversion)
+    return Header(origin="import", started=conversion.started, tool=__version__), masked()
 
 
 def _in_utf8(blocks: Blocks, conversion: Conversion) -> Blocks:
@@ -81,44 +111,11 @@ def _in_utf8(blocks: Blocks, conversion: Conversion) -> Blocks:
     return Blocks(text.encode() for text in codecs.iterdecode(blocks, encoding, "replace"))
 
 
-def _container_records(text: bytes, kind: Kind, conversion: Conversion) -> Iterator[Record] | None:
-    """The records of a HAR or cassette, or None for a JSON body that only looked like one."""
-    from ratatoskr.recording.importers.cassettes import cassette_records, interactions_in
-    from ratatoskr.recording.importers.yamltext import load_yaml
-
-    text = text.removeprefix(BOM)
-    try:
-        text.decode()
-    except UnicodeDecodeError as error:
-        conversion.warn(f"byte {error.start:,} is not UTF-8, so some characters are lost; save the file as UTF-8")
-        text = text.decode("utf-8", "replace").encode()
-    document = _load_json(text) if kind == "json-container" else load_yaml(text)
-    log = as_object(as_object(document).get("log"))
-    if isinstance(entries := log.get("entries"), list):
-        creator = as_text(as_object(log.get("creator")).get("name"))
-        return har_records(list(map(as_object, entries)), conversion, creator)
-    if (interactions := interactions_in(document)) is not None:
-        return cassette_records(interactions, conversion)
-    if recorded := recorded_entries(document):
-        return har_records(recorded, conversion)
-    if kind == "yaml-container":
-        raise Unreadable(f"cannot be opened: expected {EXPECTED}, but found YAML with no recorded request in it")
-    return None
-
-
 def _load_json(text: bytes) -> Json:
     try:
         return jsontext.loads(text)
     except ValueError as error:
-        if (key := _SURELY_A_CONTAINER.match(text)) is None:
-            return None
-        what = "HAR file" if key[1] == b"log" else "cassette"
-        raise Unreadable(f"looks like a {what}, but its JSON cannot be read: {error}") from None
-
-
-def _finished(records: Iterator[Record], conversion: Conversion) -> Iterator[Record]:
-    """The records with their credentials masked, and the import's notes in their places among them."""
-    masker = Masker()
-    for record in records:
-        yield from chain.from_iterable(map(masker.records, [*conversion.take_notes(), record]))
-    yield from chain.from_iterable(map(masker.records, conversion.take_notes()))
+        for row in IMPORTERS:
+            if row.json_opening and re.match(rb"\s*(?:%b)" % row.json_opening, text):
+                raise Unreadable(f"looks like a {row.called}, but its JSON cannot be read: {error}") from None
+        return None

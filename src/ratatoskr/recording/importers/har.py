@@ -1,11 +1,11 @@
-"""HAR files, as browsers, proxies and Polly.JS write them."""
+"""Import HAR files, as browsers, proxies and Polly.JS write them."""
 
 import base64
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from itertools import accumulate, count
+from itertools import accumulate, count, pairwise
 from urllib.parse import urlencode
 
 from ratatoskr.core import jsontext
@@ -36,6 +36,7 @@ from ratatoskr.recording.importers.bodies import (
     to_text,
 )
 from ratatoskr.recording.importers.conversion import Blocks, Conversion
+from ratatoskr.recording.importers.foreign import ForeignFile
 from ratatoskr.recording.importers.sockets import SocketRecords
 
 PAGE = "page"  # the role of a browser's own requests, which would otherwise bury the turns
@@ -50,10 +51,19 @@ _LATEST = 2**50
 _MICROSECOND = timedelta(microseconds=1)
 
 
+def read(file: ForeignFile) -> Iterator[Record] | None:
+    log = as_object(as_object(file.document).get("log"))
+    if not isinstance(entries := log.get("entries"), list):
+        return None
+    creator = as_text(as_object(log.get("creator")).get("name"))
+    return har_records(list(map(as_object, entries)), file.conversion, creator)
+
+
 def har_records(entries: list[JsonObject], conversion: Conversion, creator: str = "") -> Iterator[Record]:
+    """Return the records of HAR entries. Importers of formats that resemble HAR build entries and call this."""
     for entry in entries:
         for side, key in (("request", "postData"), ("response", "content")):
-            restore_body(as_object(entry.get(side)), key, creator, conversion)
+            _restore_body(as_object(entry.get(side)), key, creator, conversion)
     moments = [None if entry.get("_untimed") else _moment(entry.get("startedDateTime")) for entry in entries]
     first = min(filter(None, moments), default=None)
     conversion.started = first.isoformat(timespec="milliseconds") if first else None
@@ -141,20 +151,13 @@ class _Entry:
         return self._after(sum(timings.get(name, 0) for name in _BEFORE_THE_HEAD)) if is_measured else None
 
     def _chunks(self) -> Iterator[Chunk]:
+        """Return the response's body, cut into timed chunks where the file says when each part came."""
         messages = [as_object(message) for message in as_list(self._entry.get("_eventSourceMessages"))]
         saved = self._saved_body()
         if not saved and any("data" in message for message in messages):
             self._warn("has no body, so it is rebuilt from the browser's list of events, without comments or line ends")
             return self._timed(_rebuilt_events(messages), messages)
-        size = _amount(self._content.get("size"))
-        is_stream = media_type(header_value(self._headers, "content-type")) == SSE_TYPE
-        if not saved and (size or messages or "_file" in self._content or (is_stream and "text" not in self._content)):
-            self._is_whole = False
-            advice = "put the file that it names beside the HAR" if "_file" in self._content else _SAVE_AGAIN
-            self._warn(f"was saved without its response body; {advice}")
-        elif _FIREFOX_BODY_LIMIT <= len(saved) < size and not compression_of(saved):
-            self._is_whole = False
-            self._warn(f"holds only {len(saved):,} of its {size:,.0f} bytes; browsers cut long bodies when they save")
+        self._check_is_whole(saved, has_messages=bool(messages))
         pieces = [as_object(piece) for piece in as_list(self._content.get("_chunks"))]  # in our own exports
         sizes = [int(_amount(piece.get("size"))) for piece in pieces]
         if saved and sum(sizes) == len(saved):
@@ -162,17 +165,23 @@ class _Entry:
                 Chunk(self._after(piece.get("time")), self._stream, saved[end - size : end], side=self._side)
                 for piece, size, end in zip(pieces, sizes, accumulate(sizes), strict=True)
             )
-        if messages and saved:
-            ends = [
-                item.end + saved.startswith(b"\r\n", item.end - 1)
-                for item in parse_body(saved, SSE_TYPE)
-                if item.kind == EVENT
-            ]
-            if len(ends) == len(messages):
-                spans = zip([0, *ends[:-1]], [*ends[:-1], len(saved)], strict=True)
-                return self._timed([saved[start:end] for start, end in spans], messages)
+        if messages and len(events := _split_into_events(saved)) == len(messages):
+            return self._timed(events, messages)
         body = decoded(Blocks([saved]), self._headers, self._conversion, self._stream)
         return as_one_chunk(body, self._stream, side=self._side)
+
+    def _check_is_whole(self, saved: bytes, *, has_messages: bool) -> None:
+        size = _amount(self._content.get("size"))
+        is_stream = media_type(header_value(self._headers, "content-type")) == SSE_TYPE
+        names_a_file = "_file" in self._content
+        had_a_body = size or has_messages or names_a_file or (is_stream and "text" not in self._content)
+        if had_a_body and not saved:
+            self._is_whole = False
+            advice = "put the file that it names beside the HAR" if names_a_file else _SAVE_AGAIN
+            self._warn(f"was saved without its response body; {advice}")
+        elif _FIREFOX_BODY_LIMIT <= len(saved) < size and not compression_of(saved):
+            self._is_whole = False
+            self._warn(f"holds only {len(saved):,} of its {size:,.0f} bytes; browsers cut long bodies when they save")
 
     def _timed(self, events: list[bytes], messages: list[JsonObject]) -> Iterator[Chunk]:
         """A chunk for each event, at the time in Chrome's message for it, which is in seconds since 1970."""
@@ -220,6 +229,15 @@ def _posted_body(posted: JsonObject) -> bytes:
     return to_bytes(posted.get("text")) or urlencode(fields).encode()
 
 
+def _split_into_events(body: bytes) -> list[bytes]:
+    """Cut an SSE body after each event. Whatever follows the last event stays with it."""
+    ends = [item.end for item in parse_body(body, SSE_TYPE) if item.kind == EVENT]
+    if not ends:
+        return []
+    cuts = [end + 1 if body.startswith(b"\r\n", end - 1) else end for end in ends[:-1]]
+    return [body[start:end] for start, end in pairwise([0, *cuts, len(body)])]
+
+
 def _rebuilt_events(messages: list[JsonObject]) -> list[bytes]:
     events, last_id = [], b""
     for message in messages:
@@ -251,8 +269,8 @@ def _moment(value: Json) -> datetime | None:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-def restore_body(message: JsonObject, key: str, creator: str, conversion: Conversion) -> None:
-    """Put the bytes that were sent in `message[key]`."""
+def _restore_body(message: JsonObject, key: str, creator: str, conversion: Conversion) -> None:
+    """Undo what some writers of HAR files do to a body, so that `message[key]` holds the bytes that were sent."""
     content, data = as_object(message.get(key)), None
     if (name := as_text(content.get("_file"))) and not content.get("text"):  # Playwright's
         data = conversion.attachment(name)
@@ -266,8 +284,8 @@ def restore_body(message: JsonObject, key: str, creator: str, conversion: Conver
 def _is_taken_for_latin_1(message: JsonObject) -> bool:
     """mitmproxy decodes a body so unless its type is JSON or names a charset."""
     headers = map(as_object, as_list(message.get("headers")))
-    types = [to_text(each.get("value")) for each in headers if to_text(each.get("name")).lower() == "content-type"]
-    return not any("json" in each or "charset" in each for each in types)
+    types = [to_text(pair.get("value")) for pair in headers if to_text(pair.get("name")).lower() == "content-type"]
+    return not any("json" in value or "charset" in value for value in types)
 
 
 def har_message(headers: Iterable[tuple[Json, Json]], key: str, body: Json) -> JsonObject:

@@ -1,4 +1,8 @@
-"""Sort the values in a log into requests and their replies. The dialects say which is which, and where a reply ends."""
+"""Import a program's log, in which events stand behind a logger's prefix, as JSON, or as Python printed them.
+
+First the values are found in the text; nothing in it is ever run. Then they are sorted into requests and their
+replies. The dialects say which is which, and where a reply ends.
+"""
 
 import ast
 import json
@@ -17,9 +21,10 @@ from ratatoskr.dialects.base import DONE, Dialect, ReplyReader
 from ratatoskr.dialects.builtin import DIALECTS
 from ratatoskr.dialects.facts import End, Error, Fact, Finish, Model, Text, Thinking, ToolStart, Usage
 from ratatoskr.recording.importers.bodies import as_one_chunk, to_bytes, to_text
-from ratatoskr.recording.importers.conversion import Conversion
+from ratatoskr.recording.importers.conversion import read_whole
+from ratatoskr.recording.importers.foreign import ForeignFile
 
-# One that is cut short ends with its line, or each later quote would start a search to there.
+# One that is cut short ends with its line, or event later quote would start a search to there.
 _STRING = r"""'(?:[^'\\\n]|\\.)*+'?|"(?:[^"\\\n]|\\.)*+"?"""
 _START = re.compile(
     rf"""(?<![\w"'\\])(?:(?=b?['"](?:data: ?[{{\[]|event: ?\w|\{{\\?"))(?P<quoted>b?(?:{_STRING}))"""
@@ -37,7 +42,7 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
 class LoggedValue(Struct):
-    """With no data, it is an `event:` line, or with no name either, a value that could not be read."""
+    """A value found in a log. With no data it is an `event:` line, and with no name either it could not be read."""
 
     data: bytes = b""
     value: Json = None
@@ -46,47 +51,50 @@ class LoggedValue(Struct):
     is_printed: bool = False
 
 
-def values_in(text: str, depth: int = 0) -> Iterator[LoggedValue]:
+def _values_in(text: str, depth: int = 0) -> Iterator[LoggedValue]:
     at = 0
     while depth <= _MOST_WRAPPINGS and (match := _START.search(text, at)):
         at = match.end()
         if match["quoted"]:
-            yield from values_in(to_text(_from_printed(match["quoted"])), depth + 1)
+            yield from _values_in(to_text(_from_printed(match["quoted"])), depth + 1)
         elif match["name"] or match["done"]:
             yield LoggedValue(to_bytes(match["done"]), name=match["name"] or "", is_field=True)
         else:
             at = _end_of_value(text, at)
-            yield from _read(text[match.end() : at], depth, is_field=match["field"] is not None)
+            yield from _parse(text[match.end() : at], depth, is_field=match["field"] is not None)
 
 
 def _end_of_value(text: str, start: int) -> int:
     depth = 0
     for token in _TOKEN.finditer(text, start):
-        depth += bool(token["open"]) - bool(token["close"])
+        if token["open"]:
+            depth += 1
+        elif token["close"]:
+            depth -= 1
         if token["end"] or (token["close"] and depth <= 0):
             return token.start() if token["end"] else token.end()
     return len(text)
 
 
-def _read(text: str, depth: int, *, is_field: bool) -> Iterator[LoggedValue]:
+def _parse(text: str, depth: int, *, is_field: bool) -> Iterator[LoggedValue]:
     value = jsontext.loads_or(text)
     message = next(filter(None, (as_text(as_object(value).get(key)) for key in _MESSAGE_KEYS)), "")
     if is_field:
         yield LoggedValue(to_bytes(text.replace("\n", " ")), value, is_field=True)
     elif _START.search(message) and "type" not in value:
-        yield from values_in(message, depth + 1)
+        yield from _values_in(message, depth + 1)
     elif isinstance(found := value or _from_printed(text), dict):
-        yield LoggedValue(compact(found), found, is_printed=value is None)
+        yield LoggedValue(_compact(found), found, is_printed=value is None)
     else:
         yield LoggedValue()
 
 
-def compact(value: Json) -> bytes:
+def _compact(value: Json) -> bytes:
     return to_bytes(json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=to_text))
 
 
 def _from_printed(text: str) -> Json:
-    """None unless all of `text` is a literal, in which `Name(key=value)` stands for an object."""
+    """Parse a Python literal, in which `Name(key=value)` stands for an object. Return None for anything else."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return _literal(ast.parse(_ENUM.sub(r"\1", text), mode="eval").body) if len(text) <= MIB else None
@@ -142,25 +150,23 @@ class _LoggedTurn:
         self.events.append(event)
 
     def records(self, stream: int) -> Iterator[Record]:
-        """SSE if the log kept the events' names, or else JSON lines, which need none. One line would be a document."""
-        if any(each.name for each in self.events) or (len(self.events) == 1 and self.events[0].is_field):
-            names = (f"event: {each.name}\n".encode() if each.name else b"" for each in self.events)
-            body = b"".join(
-                b"%bdata: %b\n\n" % (name, each.data) for name, each in zip(names, self.events, strict=True)
-            )
+        """Write SSE if the log kept the events' names, or else JSON lines. One JSON line would read as a document."""
+        if any(event.name for event in self.events) or (len(self.events) == 1 and self.events[0].is_field):
+            body = b"".join(map(_as_sse, self.events))
         else:
-            body = b"".join(each.data + b"\n" for each in self.events)
+            body = b"".join(event.data + b"\n" for event in self.events)
         yield Request(None, stream, "POST" if self.request else "", body=self.request)
         yield from as_one_chunk([body], stream)
         yield Close(None, stream, "unknown")
 
 
-def log_records(text: bytes, conversion: Conversion) -> Iterator[Record] | None:
-    """None if no event is found."""
-    turns = _turns(values_in(_COLOUR.sub("", to_text(text)).replace("\r\n", "\n")))
-    if not (events := [each for turn in turns for each in turn.events]):
+def read(file: ForeignFile) -> Iterator[Record] | None:
+    text, conversion = read_whole(file.blocks), file.conversion
+    turns = _turns(_values_in(_COLOUR.sub("", to_text(text)).replace("\r\n", "\n")))
+    if not (events := [event for turn in turns for event in turn.events]):
+        file.blocks.unread(text)
         return None
-    what = "printed objects" if any(each.is_printed for each in events) else "a log"
+    what = "printed objects" if any(event.is_printed for event in events) else "a log"
     conversion.warn(
         f"rebuilt {units.counted(len(events), 'event')} from {what}, so the framing is not the server's and there are "
         "no times; `ratatoskr run -- COMMAND` records the real stream"
@@ -173,19 +179,33 @@ def log_records(text: bytes, conversion: Conversion) -> Iterator[Record] | None:
 
 
 def _turns(values: Iterator[LoggedValue]) -> list[_LoggedTurn]:
-    turns, name = [_LoggedTurn()], ""
+    turns, next_name = [_LoggedTurn()], ""
     for found in values:
-        found.name, name, value = name, found.name, as_object(found.value)
-        dialect = next((each for each in DIALECTS.values() if each.detects(found.name, value)), None)
-        if found.data and (dialect or found.is_field or turns[-1].resembles(value)):
-            if turns[-1].is_over_before(found, dialect):
+        found.name, next_name = next_name, found.name  # an `event:` line names the value that follows it
+        turn, value = turns[-1], as_object(found.value)
+        if not found.data:
+            if not next_name and turn.events and not turn.has_finished:
+                turn.unread += 1
+            continue
+        dialect = _dialect_of(found.name, value)
+        if dialect or found.is_field or turn.resembles(value):
+            if turn.is_over_before(found, dialect):
                 turns.append(_LoggedTurn())
             turns[-1].add(found, dialect)
-        elif not (found.data or name):
-            turns[-1].unread += bool(turns[-1].events) and not turns[-1].has_finished
-        elif (request := _request_in(value)) and (turns[-1].events or turns[-1].request != request):
-            turns.append(_LoggedTurn(request))  # unless another layer has just logged the same
+        elif request := _request_in(value):
+            is_logged_again = turn.request == request and not turn.events  # by another layer of the program
+            if not is_logged_again:
+                turns.append(_LoggedTurn(request))
     return [turn for turn in turns if turn.request or turn.events]
+
+
+def _dialect_of(name: str, value: JsonObject) -> Dialect | None:
+    return next((dialect for dialect in DIALECTS.values() if dialect.detects(name, value)), None)
+
+
+def _as_sse(event: LoggedValue) -> bytes:
+    name_line = f"event: {event.name}\n".encode() if event.name else b""
+    return b"%bdata: %b\n\n" % (name_line, event.data)
 
 
 def _ids_in(event: LoggedValue) -> list[Json]:
@@ -199,4 +219,4 @@ def _facts(reader: ReplyReader, event: LoggedValue) -> list[Fact]:
 def _request_in(value: JsonObject) -> bytes:
     """Several vendors' SDKs log a request's body among its options."""
     body = as_object(value.get("json_data")) or value
-    return compact(body) if any(dialect.read_request("", body) for dialect in DIALECTS.values()) else b""
+    return _compact(body) if any(dialect.read_request("", body) for dialect in DIALECTS.values()) else b""

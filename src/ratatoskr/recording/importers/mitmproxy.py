@@ -1,4 +1,4 @@
-"""mitmproxy's flow files, which are tnetstrings one after another, as HAR entries."""
+"""Import mitmproxy's flow files, which are tnetstrings one after another, by rewriting them as HAR entries."""
 
 import re
 from collections.abc import Iterator
@@ -7,14 +7,20 @@ from datetime import UTC, datetime
 
 from ratatoskr.core.jsontext import Json, JsonObject, as_list, as_object
 from ratatoskr.core.limits import MAX_JSON_DEPTH
+from ratatoskr.core.records import Record
 from ratatoskr.recording.importers.bodies import to_text
-from ratatoskr.recording.importers.conversion import Conversion, Unreadable
-from ratatoskr.recording.importers.har import base64_text, har_message
+from ratatoskr.recording.importers.conversion import Conversion, Unreadable, read_whole
+from ratatoskr.recording.importers.foreign import ForeignFile
+from ratatoskr.recording.importers.har import base64_text, har_message, har_records
 
 _LENGTH = re.compile(rb"(\d{1,12}):")
 
 
-def flow_entries(data: bytes, conversion: Conversion) -> list[JsonObject]:
+def read(file: ForeignFile) -> Iterator[Record]:
+    return har_records(_entries_in(read_whole(file.blocks), file.conversion), file.conversion)
+
+
+def _entries_in(data: bytes, conversion: Conversion) -> list[JsonObject]:
     flows: list[JsonObject] = []
     try:
         flows.extend(map(as_object, _values(data, 0, len(data.rstrip()), 0)))
@@ -37,8 +43,12 @@ def _values(data: bytes, at: int, stop: int, depth: int) -> Iterator[Json]:
             yield items if kind == b"]" else dict(zip(map(to_text, items[::2]), items[1::2], strict=False))
         elif kind in b",;":
             yield data[start:end]
+        elif kind == b"~":
+            yield None
+        elif kind == b"!":
+            yield data[start:end] == b"true"
         else:
-            yield None if kind == b"~" else data[start:end] == b"true" if kind == b"!" else float(data[start:end])
+            yield float(data[start:end])
 
 
 def _entry(flow: JsonObject) -> JsonObject:

@@ -1,16 +1,24 @@
-"""The recordings of nock, WireMock and Charles, as HAR entries."""
+"""Import the recordings of nock, WireMock and Charles, by rewriting them as HAR entries."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 
 from ratatoskr.core.jsontext import Json, JsonObject, as_list, as_object
+from ratatoskr.core.records import Record
 from ratatoskr.recording.importers.bodies import from_base64, to_text
 from ratatoskr.recording.importers.conversion import Unreadable
-from ratatoskr.recording.importers.har import har_message
+from ratatoskr.recording.importers.foreign import ForeignFile
+from ratatoskr.recording.importers.har import har_message, har_records
 
 
-def recorded_entries(document: Json) -> list[JsonObject] | None:
-    """None if the document is no recording of these."""
-    items = [as_object(each) for each in as_list(as_object(document).get("mappings", document)) or [document]]
+def read(file: ForeignFile) -> Iterator[Record] | None:
+    entries = _entries_in(file.document)
+    return har_records(entries, file.conversion) if entries else None
+
+
+def _entries_in(document: Json) -> list[JsonObject] | None:
+    """Return the document as HAR entries, or None if none of these tools wrote it."""
+    items = [as_object(item) for item in as_list(as_object(document).get("mappings", document)) or [document]]
     if {"scope", "path"} <= items[0].keys():
         return list(map(_from_nock, items))
     if {"scheme", "host", "method"} <= items[0].keys():
@@ -54,12 +62,13 @@ def _from_charles(saved: JsonObject) -> JsonObject:
     def side(name: str, key: str) -> JsonObject:
         message = as_object(saved.get(name))
         body, headers = as_object(message.get("body")), as_list(as_object(message.get("header")).get("headers"))
-        pairs = [(each.get("name"), each.get("value")) for each in map(as_object, headers)]
+        pairs = [(header.get("name"), header.get("value")) for header in map(as_object, headers)]
         data = from_base64(body["encoded"]) if isinstance(body.get("encoded"), str) else body.get("text")
         return har_message(pairs, key, data) | {"status": message.get("status")}
 
     scheme, host, port, path, query = (to_text(saved.get(key)) for key in ("scheme", "host", "port", "path", "query"))
-    url = f"{scheme}://{host}{port and ':'}{port}{path}{query and '?'}{query}"
+    address = f"{host}:{port}" if port else host
+    url = f"{scheme}://{address}{path}?{query}" if query else f"{scheme}://{address}{path}"
     return {
         "startedDateTime": as_object(saved.get("times")).get("start"),
         "time": as_object(saved.get("durations")).get("total"),

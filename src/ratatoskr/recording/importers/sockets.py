@@ -1,4 +1,4 @@
-"""The messages of a WebSocket or of stdio, as records: each turn among them is a stream of its own."""
+"""Turn the messages of a WebSocket or of stdio into records. Each turn among them is a stream of its own."""
 
 from collections.abc import Callable
 

@@ -6,15 +6,20 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from importlib import import_module
 from io import FileIO
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 
 from ratatoskr.core.errors import RatatoskrError, cannot
 from ratatoskr.core.limits import MIB
+from ratatoskr.core.records import Header, Record
 from ratatoskr.recording import frames, store
 from ratatoskr.recording.packing import in_temporary_file
 from ratatoskr.recording.reader import NotARecording, RecordingReader
+
+if TYPE_CHECKING:
+    from ratatoskr.recording.importers.conversion import Blocks, Conversion
 
 Progress: TypeAlias = Callable[[float], None]
 
@@ -47,7 +52,6 @@ def open_bytes(
     # Imported here so that opening a recording does not pay for the importers.
     from ratatoskr.recording.importers.bodies import compression_of, inflated
     from ratatoskr.recording.importers.conversion import Blocks, Conversion, Unreadable
-    from ratatoskr.recording.importers.foreign import convert
 
     blocks, conversion = Blocks(_read(file, name, progress)), Conversion(folder)
     try:
@@ -61,9 +65,22 @@ def open_bytes(
                 copy.writelines(blocks)
                 copy.flush()
                 return RecordingReader(FileIO(os.dup(copy.fileno())), name)
-        return in_temporary_file(*convert(blocks, conversion), name)
+        return in_temporary_file(*_imported(blocks, conversion), name)
     except Unreadable as error:
         raise RatatoskrError(f"{name} {error}") from None
+
+
+def _imported(blocks: "Blocks", conversion: "Conversion") -> tuple[Header, Iterator[Record]]:
+    """Offer the file to each importer whose row fits it, until one takes it."""
+    from ratatoskr.recording.importers.foreign import ForeignFile, as_recording
+    from ratatoskr.recording.importers.recognise import importers_for
+
+    file = ForeignFile(blocks, conversion)
+    for importer in importers_for(file.start):
+        records = import_module(f"ratatoskr.recording.importers.{importer.module}").read(file)
+        if records is not None:
+            return as_recording(records, conversion)
+    raise file.unsupported()
 
 
 def _read(file: BinaryIO, name: str, progress: Progress) -> Iterator[bytes]:

@@ -20,7 +20,7 @@ _NOISE = re.compile(
 _METER_TITLE = re.compile(rb"^ +% Total +% Received", re.MULTILINE)
 _METER = re.compile(rb"\r[ \d]{2}\d [-\d .:kMGTPdh]{74}(?:\n(?=\* |curl: |\Z))?")
 _LONGEST_METER = 100
-_AFTERWORD = re.compile(
+_CURL_MESSAGE = re.compile(
     rb"(?:curl: \((?P<code>\d+)\) (?P<error>[^\n\"]*)|\* (?:Connection #\d|Closing conn|transfer closed)[^\n\"]*)\n?\Z"
 )
 _END_OF_A_PASTE = re.compile(rb"(?<=\n)(?:```|\^C)\s*\Z")
@@ -28,8 +28,8 @@ _MOST_TITLE_LINES, _LONGEST_COMMAND = 10, 400
 _TAIL_BYTES = 2048
 
 
-class LeadIn(Struct):
-    """What stands above the response."""
+class TerminalPrefix(Struct):
+    """This is what a terminal printed above the response."""
 
     size: int = 0
     prompt: bytes = b""
@@ -53,45 +53,52 @@ def without_meter(blocks: Iterator[bytes]) -> Iterator[bytes]:
     yield _METER.sub(b"", held)
 
 
-def lead_in(start: bytes) -> LeadIn:
-    lead = LeadIn()
+def find_prefix(start: bytes) -> TerminalPrefix:
+    prefix = TerminalPrefix()
     lines = re.findall(rb"[^\n]*\n|[^\n]+", start.removeprefix(BOM))
     at = 0
     while at < len(lines):
         line = lines[at]
-        if line[:2] in (b"> ", b"< ") and (lead.request or lead.head or b"HTTP/" in line):
-            if line.startswith(b">"):
-                lead.request = [*([] if b" HTTP/" in line else lead.request), line[2:].strip()]
-            else:
-                is_after_open_head = (
-                    line.startswith(b"< HTTP/") and lead.head and not lead.head.endswith((b"\n\r\n", b"\n\n"))
-                )
-                lead.head += b"\r\n" * bool(is_after_open_head) + line[2:]  # curl shows no blank line after a 100
-                at += lines[at + 1 : at + 2] == [line[2:]]  # with -i as well, each is printed twice
-            at += 1
+        if line[:2] in (b"> ", b"< ") and (prefix.request or prefix.head or b"HTTP/" in line):
+            _keep_verbose_line(line, prefix)
+            is_printed_twice = line.startswith(b"<") and lines[at + 1 : at + 2] == [line[2:]]  # by -v and by -i
+            at += 2 if is_printed_twice else 1
         elif _NOISE.match(line):
             at += 1
-        elif taken := _command_lines(lines[at : at + _LONGEST_COMMAND], lead):
+        elif taken := _command_lines(lines[at : at + _LONGEST_COMMAND], prefix):
             at += taken
         else:
             break
     if STATUS_LINE.match(b"".join(lines[at : at + 1])):  # -i printed the heads again
-        lead.head = b""
-    if not lead.head and kind_of(b"".join(lines[at:])) in (None, "body"):
-        lead.titles = _title_lines(lines[at:])
-    above = b"".join(lines[: at + lead.titles])
-    if above.strip() and (lead.head or kind_of(b"".join(lines[at + lead.titles :]))):
-        lead.size = len(above) + len(BOM) * start.startswith(BOM)
-        return lead
-    return LeadIn()
+        prefix.head = b""
+    if not prefix.head and kind_of(b"".join(lines[at:])) in (None, "body"):
+        prefix.titles = _title_lines(lines[at:])
+    above = b"".join(lines[: at + prefix.titles])
+    if above.strip() and (prefix.head or kind_of(b"".join(lines[at + prefix.titles :]))):
+        prefix.size = len(above) + (len(BOM) if start.startswith(BOM) else 0)
+        return prefix
+    return TerminalPrefix()
 
 
-class Afterword:
+def _keep_verbose_line(line: bytes, prefix: TerminalPrefix) -> None:
+    """Keep a line that `curl -v` marks as sent (`> `) or received (`< `)."""
+    if line.startswith(b">"):
+        if b" HTTP/" in line:  # a new request, as after a redirect
+            prefix.request = []
+        prefix.request.append(line[2:].strip())
+        return
+    is_head_open = prefix.head and not prefix.head.endswith((b"\n\r\n", b"\n\n"))
+    if line.startswith(b"< HTTP/") and is_head_open:
+        prefix.head += b"\r\n"  # curl shows no blank line after a 100
+    prefix.head += line[2:]
+
+
+class TerminalSuffix:
     """Takes what the terminal added off the end of the text. `error` is curl's, with its exit code."""
 
-    def __init__(self, lead: LeadIn) -> None:
+    def __init__(self, prefix: TerminalPrefix) -> None:
         self.error: tuple[int, str] | None = None
-        self._prompt, self._is_pasted = lead.prompt, lead.size > 0
+        self._prompt, self._is_pasted = prefix.prompt, prefix.size > 0
 
     def removed_from(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
         held = b""
@@ -106,7 +113,7 @@ class Afterword:
 
     def _trimmed(self, tail: bytes) -> bytes:
         while True:
-            if found := _AFTERWORD.search(tail):
+            if found := _CURL_MESSAGE.search(tail):
                 if found["code"]:
                     self.error = int(found["code"][:3]), found["error"].decode("utf-8", "replace").strip()
                 tail = tail[: found.start()]
@@ -118,13 +125,13 @@ class Afterword:
                 return tail
 
 
-def _command_lines(lines: list[bytes], lead: LeadIn) -> int:
+def _command_lines(lines: list[bytes], prefix: TerminalPrefix) -> int:
     """How many lines a typed command takes, with its continuations, quoted JSON and here-document."""
     command = lines[0].decode("utf-8", "replace").strip()
     prompt = _PROMPT.fullmatch(command)
     if SSE_LINE.match(lines[0]) or kind_of(lines[0]) or not (prompt or _CURL.search(command)):
         return 0
-    lead.prompt = prompt["prompt"].encode() if prompt else b""
+    prefix.prompt = prompt["prompt"].encode() if prompt else b""
     heredoc_end = None
     for count, line in enumerate(lines[1:], 1):
         heredoc_end = heredoc_end or _HEREDOC.search(command)

@@ -1,4 +1,4 @@
-"""YAML as plain data. No tag is ever executed, and aliases and nesting are bounded before anything is built."""
+"""Read YAML as plain data. No tag is ever executed, and aliases and nesting are bounded before anything is built."""
 
 import re
 from typing import Any

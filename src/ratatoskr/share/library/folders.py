@@ -4,13 +4,12 @@ import os
 from pathlib import Path
 
 from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.recording.importers import IMPORTABLE_SUFFIXES
 from ratatoskr.recording.store import SUFFIX
-
-_IMPORTABLE = (".har", ".sse", ".ndjson", ".jsonl", ".flows")
 
 
 def is_importable(path: Path) -> bool:
-    return path.suffix.lower() in _IMPORTABLE
+    return path.suffix.lower() in IMPORTABLE_SUFFIXES
 
 
 def recordings_in(folder: Path) -> list[Path]:
@@ -27,6 +26,6 @@ def with_folders_opened(names: list[str]) -> list[str]:
     for name in names:
         inside = list(map(str, recordings_in(Path(name)))) if os.path.isdir(name) else [name]
         if not inside:
-            raise RatatoskrError(f"{name} holds no file that ends in {', '.join((SUFFIX, *_IMPORTABLE))}")
+            raise RatatoskrError(f"{name} holds no file that ends in {', '.join((SUFFIX, *IMPORTABLE_SUFFIXES))}")
         files |= {os.path.realpath(each): each for each in inside}
     return list(files.values())
