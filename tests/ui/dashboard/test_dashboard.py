@@ -1,5 +1,6 @@
-import asyncio
+import inspect
 import json
+from operator import attrgetter
 
 import pytest
 
@@ -279,6 +280,14 @@ async def test_a_waiting_turn_keeps_its_clock_after_a_later_one_has_finished(tmp
         writer.append(*exchange([], how=None), *exchange(chat_reply("hi"), stream=1, start=20_000))
         async with viewing(writer.path, controls=controls, follow=True) as viewer:
             await viewer.until("3.0 s")
-            await asyncio.sleep(0.2)  # for the paints that opening causes
-            controls.t = 4_000_000
-            await viewer.until("4.0 s")
+            # Opening causes a few paints, which could show a step or two by chance. Only the clock shows them all.
+            for seconds in range(4, 10):
+                controls.t = seconds * 1_000_000
+                await viewer.until(f"{seconds}.0 s")
+
+
+@in_loop
+async def test_every_key_names_a_method_that_takes_its_arguments():
+    async with viewing(REPLY) as viewer:
+        for key in keys.KEYS.values():
+            inspect.signature(attrgetter(key.method)(viewer.app.dashboard)).bind(*key.arguments)

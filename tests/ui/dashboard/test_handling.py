@@ -66,7 +66,7 @@ async def test_the_wire_stays_where_it_was_scrolled_to_while_more_arrives(tmp_pa
         writer.append(*exchange(chat_reply(*"x" * 40)[:-2], how=None))
         async with viewing(writer.path, follow=True) as viewer:
             for _ in range(20):
-                viewer.app.dashboard.arrangement.decks["top"].on_mouse_scroll_up()
+                viewer.app.dashboard.arrangement.groups["top"].on_mouse_scroll_up()
             writer.append(Chunk(10**6, 0, chat(content=" more")))
             await viewer.until("event 41/41")
             assert "→ request" in viewer.screen

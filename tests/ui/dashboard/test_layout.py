@@ -10,7 +10,7 @@ from ratatoskr.ui.dashboard.layout import markdown
 from ratatoskr.ui.dashboard.layout.code import highlighted
 from ratatoskr.ui.dashboard.layout.document import Document, LazyBlock, Viewport
 from ratatoskr.ui.dashboard.layout.lines import DECORATION, Fragment, Line, fragments_of, with_details, wrap
-from ratatoskr.ui.dashboard.layout.long_text import ChapteredText
+from ratatoskr.ui.dashboard.layout.long_text import LongText
 
 
 def laid_out(text, length):
@@ -19,7 +19,7 @@ def laid_out(text, length):
 
 
 def lines_of(text, width=40, form="markdown"):
-    return laid_out(ChapteredText(text, width, form), len(text))
+    return laid_out(LongText(text, width, form), len(text))
 
 
 def texts(lines):
@@ -97,11 +97,11 @@ markup = st.sampled_from(
 def test_scrubbing_back_shows_what_streaming_showed(deltas, form, width, data):
     whole, cut = "".join(deltas), data.draw(st.integers(0, len(deltas)))
     growing = GrowingText()
-    streamed = ChapteredText(growing, width, form)
+    streamed = LongText(growing, width, form)
     for position, delta in enumerate(deltas[:cut]):
         growing.add(position, delta)
         Viewport(tail=True).show(Document.of(streamed.block(growing.length)), 1)
-    scrubbed = ChapteredText(whole, width, form)
+    scrubbed = LongText(whole, width, form)
     at_the_end = laid_out(scrubbed, len(whole))
     assert texts(laid_out(scrubbed, growing.length)) == texts(laid_out(streamed, growing.length))
     assert not any("\x1b" in text or "\t" in text or "\r" in text for text in texts(at_the_end))
@@ -158,6 +158,6 @@ def test_facts_break_between_one_another():
 
 def test_wrapped_json_hangs_from_its_indent():
     text = '{\n  "a": "one two three four five"\n}'
-    lines = laid_out(ChapteredText(text, 18, "code", "json"), len(text))
+    lines = laid_out(LongText(text, 18, "code", "json"), len(text))
     rows = [line.text.rstrip() for line in lines]
     assert rows == ["{", '  "a": "one two', "    three four", '    five"', "}"]

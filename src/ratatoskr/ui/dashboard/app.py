@@ -1,4 +1,4 @@
-"""The Textual apps: the loop that feeds the dashboard, and how they end."""
+"""The Textual apps: the dashboard with its main loop, and the picker of recordings."""
 
 import asyncio
 import gc
@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from rich.text import Text
 from textual.app import App, SystemCommand
@@ -28,8 +28,10 @@ from ratatoskr.ui.dashboard.screen import DashboardScreen
 
 T = TypeVar("T")
 
-_SWITCH_SECONDS = 0.001
 _CANCELLING = "cancelling; ^c again quits"
+
+# Times are in seconds.
+_SWITCH_SECONDS = 0.001
 _FRAME = 1 / 30
 _FRAME_IN_PAINTS = 7  # dearer frames are drawn less often, so that painting takes about a fifth of a core
 _FRAME_WHILE_BEHIND = 0.06
@@ -38,13 +40,20 @@ _YIELD = 0.001  # a real sleep: with none, keys wait behind the indexer
 _AFTER_A_KEY = 0.02  # long enough for its frame to go out
 _POLL_ACTIVE = 0.01
 _POLL_IDLE = 0.05
-_POLL_DROWSY = 0.4
+_POLL_LONG_IDLE = 0.4
 _TURNS_ON_SCREEN = 32
 _ACTIVE_FOR = 2.0
-_DROWSY_AFTER = SLOW_CLOCK_AFTER / 1e6
+_LONG_IDLE_AFTER = SLOW_CLOCK_AFTER / 1e6
 
 
-class _Base(App[T]):
+class _LiveStatus(NamedTuple):
+    """What can change on screen though the recording has no new entry."""
+
+    clock_tick: int | None  # of a turn that is waiting
+    recorder: object  # whether it is busy or in trouble, and the pending hint
+
+
+class _ThemedApp(App[T]):
     CSS_PATH = "styles.tcss"
     TITLE = "Ratatoskr"
     BINDINGS = [Binding("ctrl+l", "redraw", priority=True)]
@@ -61,7 +70,7 @@ class _Base(App[T]):
         self.screen.refresh()
 
     def on_app_blur(self, event: AppBlur) -> None:
-        """The prompt box keeps its focus with the window's gone, or the first keys typed would be commands."""
+        """Keep the prompt box focused when the window loses focus, or the first keys typed would be commands."""
         event.prevent_default()
 
     def _fatal_error(self) -> None:
@@ -71,7 +80,7 @@ class _Base(App[T]):
         self._close_messages_no_wait()
 
 
-class Dashboard(_Base[None]):
+class Dashboard(_ThemedApp[None]):
     BINDINGS = [Binding("ctrl+c", "interrupt", priority=True)]
 
     def __init__(self, scene: Scene) -> None:
@@ -82,7 +91,7 @@ class Dashboard(_Base[None]):
 
     @property
     def exit_code(self) -> int:
-        failed = any(deck.has_failed for deck in self.dashboard.arrangement.decks.values())
+        failed = any(group.has_failed for group in self.dashboard.arrangement.groups.values())
         return self.return_code or (CRASHED if failed else 0)
 
     def run_to_exit(self) -> int:
@@ -139,8 +148,8 @@ class Dashboard(_Base[None]):
             self._handle_exception(error)
 
     async def _advance_and_paint(self) -> None:
-        """The main loop. Changes that come close together share a paint, and the last is always painted."""
-        player, stale, shown = self.scene.player, True, self._outside_the_file()
+        """Run the main loop. Changes that come close together share a paint, and the last is always painted."""
+        player, stale, shown = self.scene.player, True, self._live_status()
         painted, changed = -1.0, time.monotonic()
         gc.freeze()  # modules, and then the index, live for ever: walking them would pause the screen
         while True:
@@ -149,18 +158,20 @@ class Dashboard(_Base[None]):
                 stale, changed = True, time.monotonic()
             if was_loading:
                 gc.freeze()
-            outside, now = self._outside_the_file(), time.monotonic()
-            stale |= outside[1:] != shown[1:] or player.mode == "playing"
-            if stale and now >= painted + self._frame():
+            status, now = self._live_status(), time.monotonic()
+            stale |= status.recorder != shown.recorder or player.mode == "playing"
+            if stale and now >= painted + self._frame_seconds():
                 spent = time.thread_time()
                 self.dashboard.paint()
                 self._paint_cost += (time.thread_time() - spent - self._paint_cost) / 8
-                stale, shown, painted = False, outside, now
-            elif not stale and outside != shown:
+                stale, shown, painted = False, status, now
+            elif not stale and status != shown:
                 # Only time has passed. After a long silence, the transcript's clock alone is kept going.
-                transcript = self.dashboard.arrangement.decks["main"]
-                (self.dashboard.paint if now < changed + _DROWSY_AFTER else transcript.redraw)()
-                shown = outside
+                if now < changed + _LONG_IDLE_AFTER:
+                    self.dashboard.paint()
+                else:
+                    self.dashboard.arrangement.groups["main"].redraw()
+                shown = status
             await self._rest(is_active=stale or player.mode == "playing", quiet=now - changed)
 
     async def _rest(self, *, is_active: bool, quiet: float) -> None:
@@ -170,21 +181,20 @@ class Dashboard(_Base[None]):
         elif is_active or (player.live and quiet < _ACTIVE_FOR):
             await asyncio.sleep(_POLL_ACTIVE)
         else:
-            poll = _POLL_IDLE if quiet < _DROWSY_AFTER else _POLL_DROWSY
+            poll = _POLL_IDLE if quiet < _LONG_IDLE_AFTER else _POLL_LONG_IDLE
             with suppress(TimeoutError):
                 async with asyncio.timeout(poll if player.live or self.scene.controls else None):
                     await self.scene.woken.wait()
         self.scene.woken.clear()
 
-    def _frame(self) -> float:
-        """Seconds between paints. While there is a backlog, working it off comes first."""
+    def _frame_seconds(self) -> float:
+        """Return the time between paints. While there is a backlog, working it off comes first."""
         player = self.scene.player
         if player.loading or (player.search and player.search.running):
             return _FRAME_WHILE_WAITING
         return _FRAME_WHILE_BEHIND if player.busy else max(_FRAME, self._paint_cost * _FRAME_IN_PAINTS)
 
-    def _outside_the_file(self) -> tuple[object, ...]:
-        """What can change on screen with no new entry: a waiting turn's clock first, then the recorder's state."""
+    def _live_status(self) -> _LiveStatus:
         player, controls = self.scene.player, self.scene.controls
         timeline, tick = self.scene.timeline, None
         recent = timeline.turns[-_TURNS_ON_SCREEN:] if player.live and player.mode == "following" else []
@@ -192,10 +202,10 @@ class Dashboard(_Base[None]):
             now = player.now
             quiet = now - timeline.clock_at(max(turn.events[-1] if turn.events else turn.position for turn in waiting))
             tick = now // (1_000_000 if quiet >= SLOW_CLOCK_AFTER else 100_000)
-        return tick, self.scene.pending, controls and (controls.busy, controls.trouble)
+        return _LiveStatus(tick, (self.scene.pending, controls and (controls.busy, controls.trouble)))
 
 
-class Chooser(_Base[int]):
+class Chooser(_ThemedApp[int]):
     """Picks one row of a table, and exits with its index."""
 
     BINDINGS = [Binding("ctrl+c", "quit", priority=True)]

@@ -38,6 +38,8 @@ _THIRD_ROW_ROWS = 40
 
 
 class Panes:
+    """Holds every pane, each with the group that it goes in on a large screen. The first nine get a digit key."""
+
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
         self._others: dict[str, Pane] = {}
@@ -63,16 +65,18 @@ class Panes:
             pane.digit = digit
 
     def __iter__(self) -> Iterator[tuple[str, Pane]]:
-        """The panes that have something to show, each after the name of its deck."""
+        """Yield the panes that have something to show, each with the name of its group."""
         for channel in self._scene.timeline.channels:
             is_new = channel not in _PLACED_CHANNELS and channel not in self._others
             if is_new and len(self._others) < _MOST_OTHER_CHANNELS:
                 self._others[channel] = ChannelPane(self._scene, channel, safe_line(channel.capitalize(), 16))
-        yield from ((deck, pane) for deck, pane in self._placed if pane.available())
+        yield from ((group, pane) for group, pane in self._placed if pane.available())
         yield from (("low-right", pane) for pane in self._others.values())
 
 
-class Deck(Canvas):
+class TabGroup(Canvas):
+    """A row of tabs, and below it the pane that is chosen among them."""
+
     def __init__(self, scene: Scene, choose: Callable[[Pane], None], id: str) -> None:
         super().__init__(scene, id)
         self.panes: list[Pane] = []
@@ -107,7 +111,7 @@ class Deck(Canvas):
         ]
 
     def _tab_row(self, width: int) -> Buttons:
-        """As many tabs as fit around the chosen one."""
+        """Draw as many tabs as fit around the chosen one."""
         assert self.pane
         chosen = "bold accent" if self.is_current else "bold"
         tabs = [
@@ -171,24 +175,26 @@ def _scrollbar(y: int, rows: int, thumb: tuple[float, float] | None) -> Fragment
     return Fragment("┃", "muted") if top <= y < top + size else Fragment("│", "faint")
 
 
-class Arrangement(Horizontal):
+class PaneGrid(Horizontal):
+    """Decides which pane is in which group for the size of the screen, and which one the keys act on."""
+
     def __init__(self, scene: Scene) -> None:
         super().__init__()
         self.panes: Panes = Panes(scene)
         self.current: Pane = self.panes.transcript
         self._scene = scene
-        self.decks = {name: Deck(scene, self.choose, name) for row in (("main",), *_ROWS) for name in row}
-        self._rows = [Horizontal(*(self.decks[name] for name in row), id=f"row-{row[0]}") for row in _ROWS]
+        self.groups = {name: TabGroup(scene, self.choose, name) for row in (("main",), *_ROWS) for name in row}
+        self._rows = [Horizontal(*(self.groups[name] for name in row), id=f"row-{row[0]}") for row in _ROWS]
         self._side = Vertical(*self._rows, id="side")
-        self._chosen: list[Pane] = [self.current]  # the latest last, so each deck keeps what was picked in it
+        self._chosen: list[Pane] = [self.current]  # the latest is last; each group keeps what was picked in it
 
     def compose(self) -> ComposeResult:
-        yield self.decks["main"]
+        yield self.groups["main"]
         yield self._side
 
     def choose(self, pane: Pane) -> None:
         self.current = pane
-        self._chosen = [*(each for each in self._chosen if each is not pane), pane]
+        self._chosen = [*(other for other in self._chosen if other is not pane), pane]
 
     def choose_titled(self, title: str) -> None:
         self.choose(next((pane for _, pane in self.panes if pane.title == title), self.current))
@@ -199,38 +205,38 @@ class Arrangement(Horizontal):
 
     def choose_next(self, direction: int) -> None:
         """Choose the next or previous pane, in the order in which they stand on screen."""
-        order = [pane for deck in self.decks.values() for pane in deck.panes]
+        order = [pane for group in self.groups.values() for pane in group.panes]
         self.choose(order[(order.index(self.current) + direction) % len(order)])
 
     def choose_numbered(self, digit: int) -> bool:
-        """Where several panes share a digit, each press takes the next. False if none has it."""
-        panes = [pane for deck in self.decks.values() for pane in deck.panes if pane.digit == digit]
+        """Where several panes share a digit, each press takes the next. Return False if no pane has it."""
+        panes = [pane for group in self.groups.values() for pane in group.panes if pane.digit == digit]
         if panes:
             self.choose(panes[(panes.index(self.current) + 1) % len(panes)] if self.current in panes else panes[0])
         return bool(panes)
 
     def page(self, direction: int) -> None:
-        deck = next(deck for deck in self.decks.values() if self.current in deck.panes)
-        self.current.move(direction * max(deck.size.height - 3, 1))
+        group = next(group for group in self.groups.values() if self.current in group.panes)
+        self.current.move(direction * max(group.size.height - 3, 1))
 
     def redraw(self) -> None:
-        placed = [(self._deck_for(home), pane) for home, pane in self.panes]
-        for name, deck in self.decks.items():
-            deck.panes = [pane for home, pane in placed if home == name]
-            picked = [pane for pane in self._chosen if pane in deck.panes]
-            urgent = (pane for pane in deck.panes if name not in ("main", "top") and pane.is_urgent())
-            suited = chain(urgent, (pane for pane in deck.panes if pane.suits_the_moment()))
-            deck.pane = picked[-1] if picked else next(suited, None)
-            deck.is_current = deck.pane is self.current and not self._scene.typing
-            deck.display = bool(deck.panes)
+        placed = [(self._group_for(home), pane) for home, pane in self.panes]
+        for name, group in self.groups.items():
+            group.panes = [pane for home, pane in placed if home == name]
+            picked = [pane for pane in self._chosen if pane in group.panes]
+            urgent = (pane for pane in group.panes if name not in ("main", "top") and pane.is_urgent())
+            suited = chain(urgent, (pane for pane in group.panes if pane.suits_the_moment()))
+            group.pane = picked[-1] if picked else next(suited, None)
+            group.is_current = group.pane is self.current and not self._scene.typing
+            group.display = bool(group.panes)
         for row, names in zip(self._rows, _ROWS, strict=True):
-            row.display = any(self.decks[name].panes for name in names)
+            row.display = any(self.groups[name].panes for name in names)
         self._side.display = any(row.display for row in self._rows)
         self.set_class(self.app.size.width >= _SEVERAL_COLUMNS, "-wide")
-        for deck in self.decks.values():
-            deck.redraw()
+        for group in self.groups.values():
+            group.redraw()
 
-    def _deck_for(self, home: str) -> str:
+    def _group_for(self, home: str) -> str:
         width, height = self.app.size
         if self._scene.zoomed or width < _SIDE_BY_SIDE_COLUMNS or home == "main":
             return "main"

@@ -1,18 +1,23 @@
-"""The title above the panes, and the transport and key hints below them."""
+"""Draws the title above the panes, and the playback controls and key hints below them."""
 
 from bisect import bisect_right
+from collections.abc import Iterator
 from functools import partial
 from pathlib import PurePath
 
 from ratatoskr.analysis.check.checker import Report
 from ratatoskr.core import jsontext, units
+from ratatoskr.core.records import Note
 from ratatoskr.dialects.facts import SEVERITIES
 from ratatoskr.ui.dashboard import keys
 from ratatoskr.ui.dashboard.layout.lines import Fragment, label, width_of
 from ratatoskr.ui.dashboard.painting import Buttons, Canvas, ScreenRow
 from ratatoskr.ui.dashboard.palette import SEVERITY_SIGNS
 
-_ROOMY, _SHORTEST_NAME = 110, 10  # columns
+# These are numbers of columns.
+_ROOMY = 110
+_SHORTEST_NAME = 10
+_LONGEST_CHOICE = 30
 
 
 class Bar(Canvas):
@@ -29,43 +34,55 @@ class Bar(Canvas):
 
 class TitleBar(Bar):
     def draw(self, width: int, height: int) -> list[ScreenRow]:
-        scene, reader, self.row = self.scene, self.timeline.reader, Buttons()
+        scene, self.row = self.scene, Buttons()
         if trouble := scene.controls and scene.controls.trouble:
             return [ScreenRow([label(f" NOT RECORDING: {trouble}")], "alarm")]
-        flags = [
-            Fragment(f" {text} ", f"badge {role}")
-            for text, role, applies in (
-                ("scripted", "name", reader.header.origin == "synthetic"),
-                ("not exact", "warning", not reader.header.exact),
-                ("damaged", "error", reader.damaged),
-                ("recorder died", "error", reader.state == "died"),
-            )
-            if applies
-        ]
+        badges = self._badges()
+        end = width - width_of(badges)
         self.row.add(Fragment(" Ratatoskr ", "heading"))
-        address = scene.note("server", self.timeline.last) or (
-            scene.controls and scene.note("listening", self.timeline.last)
-        )
-        choice, session = (scene.note(kind, scene.position) for kind in ("choice", "session"))
+        address, session = self._address(), scene.note("session", scene.position)
         if address:
             self.row.add(label(f" {address.text} ", "name", max(width // 3, 26)))
-        if choice:
-            offered = scene.note("choices", scene.position)
-            listed = map(jsontext.as_object, jsontext.as_list(offered and offered.data))
-            titles = (jsontext.as_text(each.get("label")) for each in listed if each.get("id") == choice.text)
-            name = next(titles, choice.text) if len(choice.text) > 30 else choice.text  # a long id says little
+        if choice := scene.note("choice", scene.position):
             is_roomy = width >= _ROOMY or not (address or session)
-            self.button("choose", Fragment(" talking to " if is_roomy else " ", "muted"), label(f"{name} ", "bold", 30))
+            name = label(f"{self._name_of(choice.text)} ", "bold", _LONGEST_CHOICE)
+            self.button("choose", Fragment(" talking to " if is_roomy else " ", "muted"), name)
         if session and session.text:
             self.row.add(Fragment(" session ", "muted"))
-            self.row.add(label(session.text, "", max(width - self.row.width - width_of(flags) - 1, 1)), Fragment(" "))
-        if (room := width - self.row.width - width_of(flags) - 1) >= _SHORTEST_NAME:
-            self.row.add(label(f" {PurePath(reader.name).name}", "muted", room))
-        self.row.pad_to(width - width_of(flags))
-        return [ScreenRow([*self.row.fragments, *flags], "bar")]
+            self.row.add(label(session.text, "", max(end - self.row.width - 1, 1)), Fragment(" "))
+        if (room := end - self.row.width - 1) >= _SHORTEST_NAME:
+            self.row.add(label(f" {PurePath(self.timeline.reader.name).name}", "muted", room))
+        self.row.pad_to(end)
+        return [ScreenRow([*self.row.fragments, *badges], "bar")]
+
+    def _badges(self) -> list[Fragment]:
+        reader = self.timeline.reader
+        badges = (
+            ("scripted", "name", reader.header.origin == "synthetic"),
+            ("not exact", "warning", not reader.header.exact),
+            ("damaged", "error", reader.damaged),
+            ("recorder died", "error", reader.state == "died"),
+        )
+        return [Fragment(f" {text} ", f"badge {role}") for text, role, applies in badges if applies]
+
+    def _address(self) -> Note | None:
+        """Find the note that names the server or, while a proxy is running, the address that it listens on."""
+        server = self.scene.note("server", self.timeline.last)
+        if server is None and self.scene.controls:
+            return self.scene.note("listening", self.timeline.last)
+        return server
+
+    def _name_of(self, choice: str) -> str:
+        """A long id says little, so a persona or model that has one is shown by its label."""
+        offered = self.scene.note("choices", self.scene.position)
+        if offered and len(choice) > _LONGEST_CHOICE:
+            for listed in map(jsontext.as_object, jsontext.as_list(offered.data)):
+                if listed.get("id") == choice:
+                    return jsontext.as_text(listed.get("label"))
+        return choice
 
 
-class Transport(Bar):
+class PlaybackBar(Bar):
     """A strip of the whole recording, by position, above the play controls."""
 
     _marked: tuple[list[Report], int, dict[int, Report]] = ([], 0, {})
@@ -86,7 +103,7 @@ class Transport(Bar):
         self.player.seek(mark.position if mark else round((x - 1) / (cells - 1) * self.timeline.last))
 
     def _marks(self, cells: int) -> dict[int, Report]:
-        """The worst finding in each cell of the strip."""
+        """Find the worst finding in each cell of the strip."""
         reports = self.player.reports(self.timeline.last)
         if self._marked[0] is not reports or self._marked[1] != cells:
             shown = [report for report in reversed(reports) if report.severity != "note" or report.code == "stall"]
@@ -120,7 +137,7 @@ class Transport(Bar):
         self.button("slower", Fragment(" −", "muted"))
         self.row.add(Fragment(f"{player.speed:g}×"))
         self.button("faster", Fragment("+  ", "muted"))
-        state = self._state()
+        mode = self._mode()
         places = []
         if timeline.events:
             n = bisect_right(timeline.events, player.position) - 1
@@ -133,13 +150,13 @@ class Transport(Bar):
             places.append(("turn ", str(turn.number), f"/{len(timeline.turns) - 1}"))
         for before, here, after in places:
             fragments = [Fragment(before, "muted"), Fragment(here, "bold"), Fragment(f"{after}  ", "muted")]
-            if self.row.width + width_of([*fragments, *state]) - 1 <= width:
+            if self.row.width + width_of([*fragments, *mode]) - 1 <= width:
                 self.button("go-to", *fragments)
-        self.row.pad_to(width - width_of(state))
-        self.button("end", *state)
+        self.row.pad_to(width - width_of(mode))
+        self.button("end", *mode)
         return self.row.fragments
 
-    def _state(self) -> list[Fragment]:
+    def _mode(self) -> list[Fragment]:
         player = self.player
         if player.loading:
             return [Fragment(f" indexing {self.timeline.reader.progress:.0%} ", "badge name")]
@@ -151,7 +168,7 @@ class Transport(Bar):
 
 
 class Hints(Bar):
-    """The keys worth knowing just now, or what the last one did."""
+    """Shows the keys that are worth knowing just now, or what the last key did."""
 
     def draw(self, width: int, height: int) -> list[ScreenRow]:
         player, controls, self.row = self.player, self.scene.controls, Buttons()
@@ -166,28 +183,39 @@ class Hints(Bar):
                 self.row.add(*_hint(key, words))
             hints = [("leave", "scrub and look around")]
         else:
-            hints = [("help", "help"), ("quit", "quit")]
-            if self.scene.query:
-                hints += [("next-match", "next"), ("previous-match", "previous"), ("leave", "end search")]
-            elif self.scene.zoomed:
-                hints.append(("leave", "all panes"))
-            hints += [("prompt", "type"), ("choose", "pick")] if controls and controls.can_send else []
-            if count := sum(report.severity != "note" for report in player.reports(self.timeline.last)):
-                hints.append(("finding", units.counted(count, "finding")))
-            if controls and controls.can_send:
-                hints.append(("drop", "drop") if controls.busy else ("new-session", "new session"))
-            if any(report.blame for report in player.reports_about(player.position)):
-                hints += [("other-end", "origin"), ("resend", "resend")]
-            hints += [("next-pane", "pane"), ("play", "pause" if player.moving else "play")]
-            hints += [("search", "search"), ("filter", "filter")]
-            hints += [("turns-only", "side channels")] if self.timeline.channels else []
-            hints += [("zoom", "zoom"), ("go-to", "go to"), ("markdown", "raw" if self.scene.markdown else "Markdown")]
-            hints += [("thinking", "thinking"), ("copy", "copy")]
+            hints = [("help", "help"), ("quit", "quit"), *self._for_the_moment(), *self._general()]
         for name, words in hints:
             fragments = _hint(keys.shown(self.scene.keymap[name]), words)
             if self.row.width + width_of(fragments) <= width:
                 self.button(name, *fragments)
         return [ScreenRow(self.row.fragments)]
+
+    def _for_the_moment(self) -> Iterator[tuple[str, str]]:
+        """Yield each key's name and hint. The most useful come first, as a narrow screen drops the rest."""
+        player, controls = self.player, self.scene.controls
+        chat = controls if controls and controls.can_send else None
+        if self.scene.query:
+            yield from [("next-match", "next"), ("previous-match", "previous"), ("leave", "end search")]
+        elif self.scene.zoomed:
+            yield "leave", "all panes"
+        if chat:
+            yield from [("prompt", "type"), ("choose", "pick")]
+        if count := sum(report.severity != "note" for report in player.reports(self.timeline.last)):
+            yield "finding", units.counted(count, "finding")
+        if chat:
+            yield ("drop", "drop") if chat.busy else ("new-session", "new session")
+        if any(report.blame for report in player.reports_about(player.position)):
+            yield from [("other-end", "origin"), ("resend", "resend")]
+
+    def _general(self) -> Iterator[tuple[str, str]]:
+        yield "next-pane", "pane"
+        yield "play", "pause" if self.player.moving else "play"
+        yield from [("search", "search"), ("filter", "filter")]
+        if self.timeline.channels:
+            yield "turns-only", "side channels"
+        yield from [("zoom", "zoom"), ("go-to", "go to")]
+        yield "markdown", "raw" if self.scene.markdown else "Markdown"
+        yield from [("thinking", "thinking"), ("copy", "copy")]
 
 
 def _hint(key: str, words: str) -> list[Fragment]:

@@ -63,7 +63,7 @@ class Help(ModalScreen[None]):
 
 
 class Picker(ModalScreen[int | None]):
-    """Dismissed with the index of the row that was picked."""
+    """Lets the user pick a row. It is dismissed with that row's index."""
 
     BINDINGS = [Binding("escape,q", "dismiss", "Close")]
 
@@ -86,12 +86,14 @@ class Picker(ModalScreen[int | None]):
 
 
 class AnswerBox(Input):
+    """Takes the answer to a question such as what to search for."""
+
     def __init__(self) -> None:
         super().__init__(compact=True)
         self.cursor_blink = False
 
     async def typed(self) -> str:
-        """The text, once every key that is on its way here has arrived."""
+        """Return the text, once every key that is on its way here has arrived."""
         arrived = asyncio.Event()
         if self.call_later(arrived.set):
             await arrived.wait()
@@ -102,7 +104,7 @@ class AnswerBox(Input):
 
 
 class PromptBox(TextArea):
-    """Where a turn is typed. Up and down recall `history`, which is the recording's prompts."""
+    """Takes the text of a turn. Up and down recall `history`, which gives the recording's prompts."""
 
     def __init__(self, send: Callable[[str], None], history: Callable[[], list[str]]) -> None:
         super().__init__(id="prompt", placeholder="Say something", highlight_cursor_line=False)

@@ -1,4 +1,4 @@
-"""Lines to Textual strips, and a widget that shows them and knows what was clicked."""
+"""Turns lines into Textual strips, and has the widget that shows them and reports clicks."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -17,7 +17,7 @@ from ratatoskr.ui.dashboard.scene import Scene
 
 
 def marked(line: Line, spans: dict[GrowingText, tuple[int, int]], query: re.Pattern[str] | None) -> Sequence[Fragment]:
-    """A line's fragments, with the characters in `spans` marked and the matches of `query` picked out."""
+    """Return a line's fragments, with the characters in `spans` and the matches of `query` highlighted."""
     fragments = line.fragments
     if query:
         for match in query.finditer(line.text):

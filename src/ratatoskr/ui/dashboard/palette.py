@@ -43,7 +43,7 @@ SEVERITY_SIGNS = {"error": "✖", "warning": "▲", "note": "•"}
 
 
 def _colours(dark: bool) -> dict[str, str]:
-    return {name: pair[not dark] for name, pair in _COLOURS.items()}
+    return {name: on_dark if dark else on_light for name, (on_dark, on_light) in _COLOURS.items()}
 
 
 def theme(dark: bool) -> Theme:
@@ -66,7 +66,7 @@ def theme(dark: bool) -> Theme:
 
 @cache
 def style(roles: str, dark: bool) -> Style:
-    """The style of some roles, colours or attributes such as `bold`, separated by spaces. Later ones win."""
+    """Combine roles, colours and attributes such as `bold`, separated by spaces. Later ones win."""
     colours = _colours(dark)
     combined = Style(color=colours["text"], bgcolor=colours["background"])
     for role in roles.split():

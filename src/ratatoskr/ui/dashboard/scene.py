@@ -12,14 +12,14 @@ from ratatoskr.core.safetext import safe
 from ratatoskr.timeline.stamped import GrowingText
 from ratatoskr.timeline.turn import Part, Thread, Turn, text_of
 from ratatoskr.ui.dashboard.layout.document import LineBlock
-from ratatoskr.ui.dashboard.layout.long_text import ChapteredText, TextForm
+from ratatoskr.ui.dashboard.layout.long_text import LongText, TextForm
 from ratatoskr.ui.player.player import Player
 
 T = TypeVar("T")
 
-_BUDGET = 16 * 1024 * 1024
+_CACHE_BYTES = 16 * 1024 * 1024
 _COST_OF_LAYOUT = 32 * 1024
-_COST_OF_ANYTHING = 8 * 1024
+_COST_OF_AN_ITEM = 8 * 1024
 _PARTS_SEARCHED = 64
 
 
@@ -42,8 +42,8 @@ class Scene:
         self.show_part: Callable[[str], None] = lambda pointer: None  # of the request at the cursor
         self.press: Callable[[str], object] = lambda name: None  # does what the key with that name does
         self.repaint: Callable[[], None] = lambda: None
-        self._kept: OrderedDict[Hashable, tuple[object, int]] = OrderedDict()
-        self._kept_cost = 0
+        self._cache: OrderedDict[Hashable, tuple[object, int]] = OrderedDict()
+        self._cache_cost = 0
         self._latest_notes: dict[str, list[tuple[int, Note]]] = {}
         self._notes_sorted = 0
 
@@ -66,7 +66,9 @@ class Scene:
 
     def _ended_turns(self) -> int:
         turns = self.timeline.turns
-        return len(turns) - bool(turns and turns[-1].streams[-1].close is None)
+        if turns and turns[-1].streams[-1].close is None:
+            return len(turns) - 1
+        return len(turns)
 
     @property
     def pattern(self) -> re.Pattern[str] | None:
@@ -74,7 +76,7 @@ class Scene:
         return re.compile(re.escape(safe(self.query)), re.IGNORECASE) if self.query else None
 
     def narrow_to(self, thread: Thread | None) -> None:
-        """Given the same thread again, show all."""
+        """Show only this thread in the transcript. If it is the only one shown already, show all again."""
         self.thread = None if thread is self.thread else thread
 
     def toggle(self, key: Hashable) -> None:
@@ -83,27 +85,25 @@ class Scene:
     def text_block(
         self, text: str | GrowingText, width: int, form: TextForm = "plain", language: str = "", role: str = ""
     ) -> LineBlock:
-        """A block for a text of any length. A growing text shows as it stood at the cursor."""
+        """Make a block for a text of any length. A growing text shows as it stood at the cursor."""
         key, size = (text, width, form, language, role), len(text) if isinstance(text, str) else 0
-        laid_out = self.remembered(
-            key, lambda: ChapteredText(text, width, form, language, role), size + _COST_OF_LAYOUT
-        )
+        laid_out = self.remembered(key, lambda: LongText(text, width, form, language, role), size + _COST_OF_LAYOUT)
         return laid_out.block(len(text) if isinstance(text, str) else text.length_at(self.position))
 
     def remembered(self, key: Hashable, make: Callable[[], T], size: int = 0) -> T:
-        """The cached result of `make`, which takes roughly `size` bytes. The least recently used are dropped."""
-        if key not in self._kept:
+        """Return the cached result of `make`, which takes about `size` bytes. The least recently used go first."""
+        if key not in self._cache:
             # One huge event must not push out the few other things that its own paint needs.
-            cost = min(size + _COST_OF_ANYTHING, _BUDGET // 8)
-            self._kept[key] = make(), cost
-            self._kept_cost += cost
-            while self._kept_cost > _BUDGET:
-                self._kept_cost -= self._kept.popitem(last=False)[1][1]
-        self._kept.move_to_end(key)
-        return cast(T, self._kept[key][0])
+            cost = min(size + _COST_OF_AN_ITEM, _CACHE_BYTES // 8)
+            self._cache[key] = make(), cost
+            self._cache_cost += cost
+            while self._cache_cost > _CACHE_BYTES:
+                self._cache_cost -= self._cache.popitem(last=False)[1][1]
+        self._cache.move_to_end(key)
+        return cast(T, self._cache[key][0])
 
     def added_by(self, position: int) -> list[tuple[Part, GrowingText, int, int]]:
-        """Each part that an entry added text to, with that part's text and the start and end of the addition."""
+        """List each part that an entry added text to, with its text and the start and end of the addition."""
         stream = self.timeline.stream_at(position)
         if stream is None or stream.turn is None:
             return []
@@ -111,11 +111,12 @@ class Scene:
         for part in self.timeline.turns[stream.turn].parts_at(position)[-_PARTS_SEARCHED:]:
             text = text_of(part)
             start, end = text.span_of(position)
-            added += [(part, text, start, end)] if end > start else []
+            if end > start:
+                added.append((part, text, start, end))
         return added
 
     def note(self, kind: str, position: int) -> Note | None:
-        """The latest note of a kind at a position."""
+        """Return the latest note of a kind at a position."""
         notes = self.timeline.notes
         for at, note in notes[self._notes_sorted :]:
             if isinstance(note, Note):

@@ -1,4 +1,4 @@
-"""The dashboard's screen holds the panes and the bars, and carries out what each key asks for."""
+"""The dashboard's screen holds the panes and the bars, and carries out what report key asks for."""
 
 import os
 import shlex
@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 
 from textual import events
@@ -20,8 +21,8 @@ from ratatoskr.core import units
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.safetext import safe
 from ratatoskr.timeline.turn import Turn
-from ratatoskr.ui.dashboard.arrangement import Arrangement
-from ratatoskr.ui.dashboard.bars import Hints, TitleBar, Transport
+from ratatoskr.ui.dashboard.arrangement import PaneGrid
+from ratatoskr.ui.dashboard.bars import Hints, PlaybackBar, TitleBar
 from ratatoskr.ui.dashboard.chat import Chat
 from ratatoskr.ui.dashboard.dialogs import AnswerBox, Help
 from ratatoskr.ui.dashboard.keys import KEYS, shown
@@ -53,12 +54,12 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         self.scene = scene
         self.player: Player = scene.player
         self.player.shows_side_channels = False
-        self.arrangement: Arrangement = Arrangement(scene)
+        self.arrangement: PaneGrid = PaneGrid(scene)
         scene.show_pane, scene.repaint = self.arrangement.choose_titled, self.paint
         scene.show_part = self.arrangement.show_part
         scene.press = partial(self.call_later, self.action_perform)
         self._title = TitleBar(scene, "title")
-        self._transport = Transport(scene, "transport")
+        self._playback = PlaybackBar(scene, "playback")
         self._hints = Hints(scene, "hints")
         self.chat: Chat = Chat(self)
         self._prompt = self.chat.prompt
@@ -70,8 +71,9 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
     def compose(self) -> ComposeResult:
         yield self._title
         yield self.arrangement
-        yield from [self._prompt] if self._prompt else []
-        yield self._transport
+        if self._prompt:
+            yield self._prompt
+        yield self._playback
         yield self._asking
         yield self._hints
 
@@ -79,7 +81,7 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         self.scene.typing = self._prompt is not None and self.focused is self._prompt
         self._asking.display, self._hints.display = bool(self._question), not self._question
         self.arrangement.redraw()
-        for bar in (self._title, self._transport, self._hints):
+        for bar in (self._title, self._playback, self._hints):
             bar.redraw()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
@@ -91,7 +93,8 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
 
     def action_perform(self, name: str) -> None:
         self.player.message = ""
-        KEYS[name].action(self)
+        key = KEYS[name]
+        attrgetter(key.method)(self)(*key.arguments)
         self.scene.woken.set()
         self.paint()
 
@@ -138,7 +141,7 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
             self.arrangement.choose_titled("Findings")
 
     def go_to_other_end(self) -> None:
-        """Pressed again, it goes back."""
+        """Jump to where the pane's subject came from or went to. Straight after a jump, jump back."""
         here = self.player.position
         there = self._jump[0] if self._jump and self._jump[1] == here else self.arrangement.current.other_end()
         if there is None:
@@ -154,7 +157,7 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         """Straight after a jump from a finding to its origin, it is still the finding's turn that needs the repair."""
         if self._jump and self._jump[1] == self.player.position:
             left = self.player.timeline.turn_at(self._jump[0])
-            if left and has_repair(self.player, left):
+            if left and _has_repair(self.player, left):
                 return left
         return self.player.turn
 
@@ -167,14 +170,14 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         self.arrangement.choose_next(direction)
 
     def toggle_zoom(self) -> None:
-        self.scene.zoomed ^= True
+        self.scene.zoomed = not self.scene.zoomed
 
     def toggle_side_channels(self) -> None:
-        self.player.shows_side_channels ^= True
+        self.player.shows_side_channels = not self.player.shows_side_channels
         self.player.set_filter(self.player.filter.query if self.player.filter else "")
 
     def toggle_markdown(self) -> None:
-        self.scene.markdown ^= True
+        self.scene.markdown = not self.scene.markdown
 
     def toggle_theme(self) -> None:
         self.app.theme = LIGHT if self.app.current_theme.dark else DARK
@@ -218,7 +221,7 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         self._answer.value = self.player.filter.query if question == "filter" and self.player.filter else ""
         if question == "resend" and (turn := self._turn_to_resend()):
             self._asking.query_one(Label).update(f"{title} turn {turn.number}")
-            self._answer.value = "--repair" if has_repair(self.player, turn) else "--edit"
+            self._answer.value = "--repair" if _has_repair(self.player, turn) else "--edit"
         self._asking.display = True
         self.set_focus(self._answer)
 
@@ -232,7 +235,7 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
             self.player.set_filter(answer)
             self.arrangement.choose_titled("Wire")
         elif question == "resend":
-            self.player.message = resend(self.app, self.player, self._turn_to_resend(), answer)
+            self.player.message = _resend(self.app, self.player, self._turn_to_resend(), answer)
         elif question == "choose":
             self.chat.choose(answer.strip())
         elif answer.strip():
@@ -248,12 +251,12 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         self.set_focus(None)
 
 
-def has_repair(player: Player, turn: Turn) -> bool:
-    return any(each.blame and each.blame.repair for each in player.reports_about(turn.position))
+def _has_repair(player: Player, turn: Turn) -> bool:
+    return any(report.blame and report.blame.repair for report in player.reports_about(turn.position))
 
 
-def resend(app: App[object], player: Player, turn: Turn | None, flags: str) -> str:
-    """Returns what to say on the way back."""
+def _resend(app: App[object], player: Player, turn: Turn | None, flags: str) -> str:
+    """Leave the dashboard to run the `resend` command on a turn. Return the message to show afterwards."""
     file = Path(player.timeline.reader.name)
     if turn is None or not file.is_file():
         return "there is no turn here" if turn is None else "resend needs a file, and this came from a pipe"
@@ -273,7 +276,7 @@ def resend(app: App[object], player: Player, turn: Turn | None, flags: str) -> s
 
 
 def _leave_a_closed_terminal(app: App[object]) -> None:
-    """Textual would wait for ever to write to it."""
+    """Exit without the terminal, because Textual would wait for ever to write to it."""
     for descriptor in (0, 1, 2):
         os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
     app.exit()

@@ -12,7 +12,7 @@ from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.timeline.indexer import Indexer
 from ratatoskr.timeline.places import NotReached, end_of_turn, parse_place, resolve
 from ratatoskr.timeline.turn import Turn, text_of
-from ratatoskr.ui.player.search import Filter, Search, is_on_the_side
+from ratatoskr.ui.player.search import Filter, Search, is_side_entry
 
 SPEEDS = (0.1, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 64.0)
 SLICE_SECONDS = 0.005
@@ -48,10 +48,10 @@ class Player:
         self._faults: dict[bool, tuple[list[Report], dict[int | None, list[Report]]]] = {}
         self._live_clock = live_clock
         self._monotonic = monotonic
-        self._wanted: str | None = None
+        self._destination: str | None = None
         self._play_when_there = False
         self._follow_once_loaded = True
-        self._t = 0.0  # the playhead, which may lie between entries
+        self._playhead = 0.0  # in microseconds; it may lie between entries
         self._ticked = monotonic()
         self._left_at = 0
         self._grew_at = monotonic() - max(time.time() - self.timeline.reader.stat().st_mtime, 0)
@@ -85,7 +85,7 @@ class Player:
         """The recording's time at the cursor. At the live end, and in playback, it runs on between entries."""
         at_cursor = self.timeline.clock_at(self.position)
         if self.mode != "following":
-            return max(round(self._t), at_cursor) if self.timeline.has_times else at_cursor
+            return max(round(self._playhead), at_cursor) if self.timeline.has_times else at_cursor
         if not self.live:
             return at_cursor
         if self._live_clock:
@@ -97,22 +97,21 @@ class Player:
         return self.timeline.turn_at(self.position)
 
     def reports(self, position: int | None = None) -> list[Report]:
-        """The findings known at the cursor, or at `position`."""
+        """Return the findings known at the cursor, or at `position`."""
         key = (self.position if position is None else position, len(self.timeline), self._indexer.finished)
         if key not in self._reports:  # each paint asks many times, for the cursor and for the end
-            self._reports = {
-                each: found for each, found in self._reports.items() if each[0] == each[1] - 1 == self.timeline.last
-            }
+            at_end = (self.timeline.last, len(self.timeline))
+            self._reports = {old: found for old, found in self._reports.items() if old[:2] == at_end}
             self._reports[key] = self._checker.reports(key[0])
         return self._reports[key]
 
     def reports_about(self, position: int) -> list[Report]:
-        """The findings that point at an entry, however much later they were known."""
+        """Return the findings that point at an entry, however much later they were known."""
         reports, place = self.reports(self.timeline.last), attrgetter("position")
         return reports[bisect_left(reports, position, key=place) : bisect_right(reports, position, key=place)]
 
     def faults_of(self, turn: Turn, position: int | None = None) -> list[Report]:
-        """A turn's warnings and errors, as known at the cursor or at `position`."""
+        """Return a turn's warnings and errors, as known at the cursor or at `position`."""
         reports, slot = self.reports(position), position is None
         if slot not in self._faults or self._faults[slot][0] is not reports:
             self._faults[slot] = reports, {}
@@ -127,25 +126,18 @@ class Player:
         if speed is not None:
             self.speed, self._play_when_there = speed, True
         if at or (speed is not None and not follow):
-            self._wanted = at or "start"
+            self._destination = at or "start"
 
     def advance(self, seconds: float | None = SLICE_SECONDS) -> bool:
         """Do a slice of indexing, searching and playing. Returns whether anything on screen may have changed."""
         before = (self.position, self.mode, self.loading, self.live)
         grew = self._indexer.advance(seconds)
         if grew:
-            self._checker.update()
-            if self.loading and len(self.timeline.threads) > 1:  # sum as we go, so that the overview opens at once
-                self.ledger.catch_up()
-            if not self.loading:
-                self._grew_at = self._monotonic()
+            self._take_new_entries()
         if self.loading:
-            self._left_at = self.timeline.last
-            self.loading = not self._indexer.caught_up
-            if self.live and self.mode == "following" and not (self._follow_once_loaded or self._wanted):
-                self.seek(self.timeline.last)
-        if self._wanted:
-            self._try_wanted(self._wanted)
+            self._note_loading_progress()
+        if self._destination:
+            self._try_to_reach(self._destination)
         scanned = self._scan(seconds if self.loading or not seconds else seconds * _SLICES_IN_A_SCAN)
         elapsed, self._ticked = self._monotonic() - self._ticked, self._monotonic()
         if self.mode == "playing":
@@ -154,11 +146,27 @@ class Player:
             self.position = self._left_at = self.timeline.last
         return grew or scanned or before != (self.position, self.mode, self.loading, self.live)
 
+    def _take_new_entries(self) -> None:
+        self._checker.update()
+        if not self.loading:
+            self._grew_at = self._monotonic()
+        elif len(self.timeline.threads) > 1:  # sum as we go, so that the overview opens at once
+            self.ledger.catch_up()
+
+    def _note_loading_progress(self) -> None:
+        """Once a growing file is loaded, pause at its end, unless the user asked to follow it or to go elsewhere."""
+        self._left_at = self.timeline.last
+        self.loading = not self._indexer.caught_up
+        if self._follow_once_loaded or self._destination:
+            return
+        if self.live and self.mode == "following":
+            self.seek(self.timeline.last)
+
     def seek(self, position: int) -> None:
         """Move the cursor and pause there."""
         self.position = min(max(position, 0), self.timeline.last)
-        self.mode, self._wanted, self.message = "paused", None, ""
-        self._t = self.timeline.clock_at(self.position)
+        self.mode, self._destination, self.message = "paused", None, ""
+        self._playhead = self.timeline.clock_at(self.position)
 
     def follow(self) -> None:
         self.seek(self.timeline.last)
@@ -167,7 +175,7 @@ class Player:
     def toggle(self) -> None:
         """Play or pause. At the end of a finished recording, play starts again."""
         if self.moving:
-            self._t, self.mode = self.now, "paused"
+            self._playhead, self.mode = self.now, "paused"
             return
         if self.position >= self.timeline.last and not self.live:
             self.seek(0)
@@ -180,7 +188,7 @@ class Player:
     def step(self, count: int) -> None:
         self.seek(self.position + count)
         while not self.shows_side_channels and 0 < self.position < self.timeline.last:
-            if not is_on_the_side(self.timeline, self.position):
+            if not is_side_entry(self.timeline, self.position):
                 break
             self.seek(self.position + (1 if count > 0 else -1))
 
@@ -190,7 +198,7 @@ class Player:
             return
         t = min(max(self.now + seconds * 1_000_000, 0), self.timeline.clock_at(self.timeline.last))
         self.seek(self.timeline.position_at_time(t))
-        self._t = t
+        self._playhead = t
 
     def step_turn(self, direction: int) -> None:
         """Seek to the end of the next or previous turn, where all of it shows."""
@@ -211,8 +219,12 @@ class Player:
             found: list[int] = []
             for part in turns[number].parts if turns else ():
                 positions = text_of(part).positions
-                index = bisect_right(positions, self.position - (direction < 0)) - (direction < 0)
-                found += positions[index : index + 1] if index >= 0 else ()
+                if direction > 0:
+                    index = bisect_right(positions, self.position)
+                else:
+                    index = bisect_left(positions, self.position) - 1
+                if 0 <= index < len(positions):
+                    found.append(positions[index])
             if found:
                 self.seek(min(found) if direction > 0 else max(found))
                 return
@@ -220,7 +232,7 @@ class Player:
 
     def next_finding(self) -> Report | None:
         reports = self.reports(self.timeline.last)
-        report = next((each for each in reports if each.position > self.position), reports[0] if reports else None)
+        report = next((later for later in reports if later.position > self.position), reports[0] if reports else None)
         if report:
             self.seek(report.position)
         else:
@@ -230,8 +242,8 @@ class Player:
     def go_to(self, place: str) -> None:
         """Seek to `120`, `3.5s` or `turn:2`, as soon as indexing has reached it."""
         parse_place(place)
-        self._wanted = place
-        self._try_wanted(place)
+        self._destination = place
+        self._try_to_reach(place)
 
     def find(self, query: str, direction: int = 1) -> None:
         self.search = Search(self.timeline, query, self.position, direction) if query else None
@@ -242,14 +254,14 @@ class Player:
         is_needed = query.strip() or (self.timeline.channels and not self.shows_side_channels)
         self.filter = Filter(self.timeline, query, with_side_channels=self.shows_side_channels) if is_needed else None
 
-    def _try_wanted(self, place: str) -> None:
+    def _try_to_reach(self, place: str) -> None:
         try:
             self.seek(resolve(self.timeline, place, complete=not self.loading))
             if self._play_when_there:
                 self.mode, self._play_when_there, self._ticked = "playing", False, self._monotonic()
         except RatatoskrError as error:
             if not (self.loading and isinstance(error, NotReached)):
-                self._wanted, self._play_when_there, self.message = None, False, str(error)
+                self._destination, self._play_when_there, self.message = None, False, str(error)
 
     def _scan(self, seconds: float | None) -> bool:
         search, scanned = self.search, False
@@ -268,14 +280,14 @@ class Player:
 
     def _play_on(self, elapsed: float) -> None:
         timeline = self.timeline
-        self._t += elapsed * self.speed * 1e6
+        self._playhead += elapsed * self.speed * 1e6
         if not timeline.has_times:
-            steps, self._t = divmod(self._t, _UNTIMED_STEP)
+            steps, self._playhead = divmod(self._playhead, _UNTIMED_STEP)
             self.position = min(self.position + int(steps), timeline.last)
         else:
-            self.position = max(timeline.position_at_time(round(self._t)), self.position)
+            self.position = max(timeline.position_at_time(round(self._playhead)), self.position)
             turn = self.turn
             if self.position < timeline.last and not (turn and turn.status_at(self.position) == "streaming"):
-                self._t = max(self._t, timeline.clock[self.position + 1] - _LONGEST_IDLE)
+                self._playhead = max(self._playhead, timeline.clock[self.position + 1] - _LONGEST_IDLE)
         if self.position >= timeline.last and not self.loading:
             self.mode = "following"

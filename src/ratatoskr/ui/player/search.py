@@ -23,7 +23,7 @@ _UNNAMED = "message"
 
 
 def matches_on_wire(timeline: Timeline, query: str, start: int, stop: int) -> list[int]:
-    """The entries in the range whose bytes hold `query`, ignoring ASCII case."""
+    """Find the entries in the range whose bytes hold `query`, ignoring ASCII case."""
     needle = query.encode("utf-8", "replace").lower()
     others = [match.start() for match in _NOT_BODY.finditer(bytes(timeline.kinds[start:stop]))]
     found = [start + at for at in others if needle in _record_bytes(timeline, start + at).lower()]
@@ -69,7 +69,7 @@ def _record_bytes(timeline: Timeline, position: int) -> bytes:
 
 
 def matches_in_text(timeline: Timeline, query: str, start: int, stop: int) -> Iterator[int]:
-    """The events that complete `query` in assembled text, where it may span deltas or be escaped on the wire."""
+    """Find the events that complete `query` in assembled text, where it may span deltas or have been escaped."""
     pattern = re.compile(re.escape(query), re.IGNORECASE)
     streams = (timeline.streams.get(number) for number in set(timeline.stream_numbers[start:stop]))
     for number in {stream.turn for stream in streams if stream and stream.turn is not None}:
@@ -92,7 +92,7 @@ class Search:
         self.hit: int | None = None
         self._timeline = timeline
         self._direction = direction
-        size, split = len(timeline), max(origin + (direction > 0), 0)
+        size, split = len(timeline), max(origin + 1 if direction > 0 else origin, 0)
         before, after = range(split), range(split, size)
         self._ranges = [after, before] if direction > 0 else [before, after]
         self._size = size  # what is indexed later is searched last
@@ -103,7 +103,7 @@ class Search:
         return self._scanned / max(len(self._timeline), 1)
 
     def advance(self, seconds: float | None, *, complete: bool = True) -> int | None:
-        """The hit, if it is in this slice. While the timeline is not `complete`, the search waits for more."""
+        """Search for some seconds, and return the hit if found. Until the timeline is `complete`, wait for more."""
         deadline = None if seconds is None else time.perf_counter() + seconds
         while self.running and (deadline is None or time.perf_counter() < deadline):
             if not self._ranges:
@@ -114,7 +114,8 @@ class Search:
             left = self._ranges.pop(0)
             forward = self._direction > 0
             window, rest = (left[:WINDOW], left[WINDOW:]) if forward else (left[-WINDOW:], left[:-WINDOW])
-            self._ranges[:0] = [rest] if rest else []
+            if rest:
+                self._ranges.insert(0, rest)
             self._scanned += len(window)
             where = (self._timeline, self.query, window.start, window.stop)
             if window and (hits := [*matches_on_wire(*where), *matches_in_text(*where)]):
@@ -122,7 +123,7 @@ class Search:
         return self.hit
 
 
-def is_on_the_side(timeline: Timeline, position: int) -> bool:
+def is_side_entry(timeline: Timeline, position: int) -> bool:
     """Whether an entry is a side channel's, or a line of the server's log."""
     if stream := timeline.stream_at(position):
         return stream.is_side_channel
@@ -139,7 +140,7 @@ class Filter:
     def __init__(self, timeline: Timeline, query: str, *, with_side_channels: bool = True) -> None:
         self.query = query.strip()
         self.positions = array("I")
-        self.hidden = 0  # matches that were left out for being on the side
+        self.hidden = 0  # matches that were left out because they are side entries
         self.scanned = 0
         self._timeline = timeline
         self._with_side_channels = with_side_channels or any(word.startswith("stream:") for word in query.split())
@@ -158,7 +159,7 @@ class Filter:
                     kept -= self._matching_any(word[1:], window)
                 else:
                     kept &= self._matching_any(word, window)
-            shown = [at for at in sorted(kept) if self._with_side_channels or not is_on_the_side(self._timeline, at)]
+            shown = [at for at in sorted(kept) if self._with_side_channels or not is_side_entry(self._timeline, at)]
             self.positions.extend(shown)
             self.hidden, self.scanned = self.hidden + len(kept) - len(shown), window.stop
 

@@ -223,7 +223,7 @@ class Dashboards:
             host = loopback.reachable(bind or loopback.HOST)
             yield f"{loopback.http_url(host, runner.addresses[0][1])}/{self.token}/"
         finally:
-            await asyncio.gather(*(each.close() for each in {self._chat, *self._tabs.values()} if each))
+            await asyncio.gather(*(child.close() for child in {self._chat, *self._tabs.values()} if child))
             await runner.cleanup()
 
     @web.middleware

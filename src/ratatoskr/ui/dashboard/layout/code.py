@@ -59,7 +59,7 @@ def _role(token: _TokenType) -> str:
 
 
 def left_open(code: str, language: str, opener: str) -> str:
-    """What opened the string or comment that `code` ends inside, given the one that it began inside."""
+    """Return what opened the string or comment in which `code` ends. `opener` opened the one in which it begins."""
     lexer = _lexer(language)
     family = _FAMILIES.get(lexer.aliases[0]) if lexer else None
     at = 0
@@ -73,12 +73,13 @@ def left_open(code: str, language: str, opener: str) -> str:
         if match is None:
             break
         at, opener = match.end(), match[1] or ""
-        opener += ">" if opener.startswith("<s") else ""
+        if opener in ("<script", "<style"):
+            opener += ">"
     return ""
 
 
 def highlighted(code: str, offset: int, language: str, opener: str = "") -> list[list[Fragment]]:
-    """The fragments of each line of `code`, which begins at `offset` in its source."""
+    """Return the fragments of each line of `code`, which begins at `offset` in its source."""
     lexer = _lexer(language)
     tokens = [("", code)]
     if lexer:
@@ -97,7 +98,8 @@ def highlighted(code: str, offset: int, language: str, opener: str = "") -> list
             continue
         start = max(start, 0)
         for index, part in enumerate(code[start:at].split("\n")):
-            lines += [[]] if index else []
+            if index:
+                lines.append([])
             lines[-1] += fragments_of(part, role, offset + start)
             start += len(part) + 1
     return lines

@@ -13,7 +13,7 @@ START: Anchor = (0, 0, 0, 0)
 
 
 class LazyBlock(Struct):
-    """`count` pieces of a few lines each. `lines` lays out the piece with that index."""
+    """A block of `count` pieces, each of a few lines. `lines` lays out the piece with a given index."""
 
     count: int
     lines: Callable[[int], Sequence[Line]]
@@ -27,7 +27,7 @@ def _lazy(block: LineBlock) -> LazyBlock:
 
 
 class Document:
-    """`groups` groups of blocks, such as turns. `blocks` makes the blocks of a group, when it is first looked at."""
+    """Holds a number of groups, such as turns. `blocks` makes a group's blocks when it is first looked at."""
 
     def __init__(self, groups: int, blocks: Callable[[int], Iterable[LineBlock]]) -> None:
         self._groups = groups
@@ -45,7 +45,7 @@ class Document:
         return self._made[group]
 
     def forward(self, anchor: Anchor) -> Iterator[tuple[Anchor, Line]]:
-        """The lines at and after `anchor`."""
+        """Yield the lines at and after `anchor`."""
         for group in range(anchor[0], self._groups):
             blocks = self.blocks(group)
             for block in range(anchor[1] if group == anchor[0] else 0, len(blocks)):
@@ -55,7 +55,7 @@ class Document:
                             yield at, line
 
     def backward(self, anchor: Anchor | None = None) -> Iterator[tuple[Anchor, Line]]:
-        """The lines before `anchor`, or before the end, nearest first."""
+        """Yield the lines before `anchor`, or before the end, nearest first."""
         anchor = anchor or (self._groups, 0, 0, 0)
         for group in range(min(anchor[0], self._groups - 1), -1, -1):
             blocks = self.blocks(group)
@@ -67,9 +67,9 @@ class Document:
                             yield at, line
 
     def fraction(self, anchor: Anchor) -> float:
-        """Roughly how far down an anchor is, from 0 to 1. An exact figure would mean laying everything out."""
+        """Estimate how far down an anchor is, from 0 to 1. An exact figure would mean laying everything out."""
         group, block, piece, line = anchor
-        counts = [each.count for each in self.blocks(group)]
+        counts = [lazy.count for lazy in self.blocks(group)]
         within = sum(counts[:block]) + piece + line / len(self._lines(group, block, piece))
         return (group + within / sum(counts)) / self._groups
 
@@ -91,7 +91,7 @@ class Document:
 
 
 class Viewport:
-    """`top` is the first line shown, or None to stay at the end as the document grows."""
+    """Shows a screenful of a document. `top` is the first line shown, or None to stay at the end as it grows."""
 
     def __init__(self, *, tail: bool = False) -> None:
         self.top: Anchor | None = None if tail else START

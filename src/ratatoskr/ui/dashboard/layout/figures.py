@@ -20,14 +20,14 @@ def sparkline(values: Sequence[float], low: float, high: float) -> str:
 
 
 def columns(counts: Sequence[int], rows: int) -> list[str]:
-    """A bar chart, top row first. Any count above zero shows."""
+    """Draw a bar chart, top row first. Any count above zero shows."""
     most = max(counts, default=0) or 1
     heights = [math.ceil(count / most * rows * 8) for count in counts]
     return ["".join(_EIGHTHS[min(max(height - 8 * row, 0), 8)] for height in heights) for row in reversed(range(rows))]
 
 
 def span_bar(start: float, end: float, width: int) -> str:
-    """A bar between two fractions of `width`, at least one cell long."""
+    """Draw a bar between two fractions of `width`. It is at least one cell long."""
     first = min(max(round(start * width), 0), width - 1)
     return (" " * first + "■" * max(min(round(end * width), width) - first, 1)).ljust(width)
 
@@ -48,6 +48,7 @@ def one_line(value: Json) -> list[Fragment]:
 
 
 def tree(value: Json, width: int) -> list[Line]:
+    """Lay out any JSON for reading rather than for copying."""
     lines = list(islice(_lines(value, width, ""), _MOST_LINES + 1))
     if len(lines) > _MOST_LINES:
         lines[-1] = Line([Fragment("… the Event pane has the rest", "muted")])
@@ -56,7 +57,7 @@ def tree(value: Json, width: int) -> list[Line]:
 
 def _is_flat(value: Json) -> bool:
     inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return not any(isinstance(each, dict | list) for each in inner)
+    return not any(isinstance(member, dict | list) for member in inner)
 
 
 def _lines(value: Json, width: int, indent: str) -> Iterator[Line]:
@@ -86,7 +87,7 @@ def _lines(value: Json, width: int, indent: str) -> Iterator[Line]:
 
 
 def side_by_side(before: str | None, after: str | None, width: int, indent: int = 2) -> list[Line]:
-    """Each as a JSON string, so that white space shows, with what differs marked. A narrow pane stacks them."""
+    """Show both as JSON strings, so that white space shows, and mark what differs. A narrow pane stacks them."""
     texts = ["(not there)" if text is None else jsontext.dumps(text) for text in (before, after)]
     start = common_prefix_length(*texts)
     same_end = min(common_prefix_length(*(text[::-1] for text in texts)), min(map(len, texts)) - start)

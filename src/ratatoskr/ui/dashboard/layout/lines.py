@@ -8,9 +8,9 @@ from rich.cells import cell_len, get_character_cell_size
 from ratatoskr.core.safetext import safe, safe_line
 from ratatoskr.timeline.stamped import GrowingText
 
-DECORATION = -1
+DECORATION = -1  # the offset of text that is not in the source, such as a bullet
 _TAB = "    "
-_LONGEST_HUNG = 1000  # a longer line may be laid out in pieces, which know nothing of its indent
+_LONGEST_HANGING_LINE = 1000  # a longer line may be laid out in pieces, which know nothing of its indent
 
 
 class Fragment(Struct, frozen=True, gc=False):
@@ -18,7 +18,7 @@ class Fragment(Struct, frozen=True, gc=False):
 
     text: str
     role: str = ""  # names in the palette, separated by spaces
-    offset: int = DECORATION  # where it lies in its line's source; a decoration is not from there
+    offset: int = DECORATION  # where it lies in its line's source
 
 
 class Line(Struct):
@@ -33,7 +33,7 @@ class Line(Struct):
         return joined(self.fragments)
 
     def offset_at(self, column: int) -> int | None:
-        """The source offset of the character at or just before a column."""
+        """Return the source offset of the character at or just before a column."""
         found, x = None, 0
         for fragment in self.fragments:
             for index, character in enumerate(fragment.text):
@@ -46,20 +46,23 @@ class Line(Struct):
 
 
 def label(text: str, role: str = "", limit: int | None = None) -> Fragment:
-    """Any text as one fragment on one line."""
+    """Make any text into one fragment that fits on one line."""
     return Fragment(safe_line(text, limit), role)
 
 
 def fragments_of(text: str, role: str = "", offset: int = DECORATION) -> list[Fragment]:
-    """One line of source as fragments, with its tabs widened."""
+    """Make one line of source into fragments, with its tabs widened."""
     text = safe(text)
     if "\t" not in text:
         return [Fragment(text, role, offset)] if text else []
     fragments = []
     for index, part in enumerate(text.split("\t")):
-        fragments += [Fragment(_TAB, role)] if index else []
-        fragments += [Fragment(part, role, offset)] if part else []
-        offset += 0 if offset == DECORATION else len(part) + 1
+        if index:
+            fragments.append(Fragment(_TAB, role))
+        if part:
+            fragments.append(Fragment(part, role, offset))
+        if offset != DECORATION:
+            offset += len(part) + 1
     return fragments
 
 
@@ -72,7 +75,7 @@ def width_of(fragments: Iterable[Fragment]) -> int:
 
 
 def fitted(text: str, width: int, *, right: bool = False) -> str:
-    """Sanitised, and padded or cut to exactly `width` cells."""
+    """Sanitise a text, and pad or cut it to exactly `width` cells."""
     text = safe_line(text[: 2 * width + 1])
     if cell_len(text) > width:
         text = text[: _fitting(text, 0, width - 1)] + "…" if width > 1 else ""
@@ -81,7 +84,7 @@ def fitted(text: str, width: int, *, right: bool = False) -> str:
 
 
 def _fitting(text: str, start: int, width: int) -> int:
-    """Where the longest stretch from `start` that fits `width` cells ends."""
+    """Return the end of the longest stretch from `start` that fits in `width` cells."""
     end = min(start + width, len(text))
     if text[start:end].isascii():
         return end
@@ -91,7 +94,7 @@ def _fitting(text: str, start: int, width: int) -> int:
 
 
 def row_starts(text: str, width: int, *, at_words: bool = True) -> list[int]:
-    """Where each row begins. A row depends only on the text from its start, so wrapping can resume at any row."""
+    """Find where each row begins. A row depends only on the text from its start, so wrapping can resume there."""
     starts, at, width = [0], 0, max(width, 1)
     while (end := _fitting(text, at, width)) < len(text):
         space = text.rfind(" ", at + 1, end + 1) if at_words else -1
@@ -141,7 +144,7 @@ def hanging(fragments: Sequence[Fragment], width: int) -> list[Line]:
     """Wrap a line of code so that its further rows stay to the right of its indent."""
     text = joined(fragments)
     indent = len(text) - len(text.lstrip(" "))
-    if not 0 < indent < width // 2 or len(text) > _LONGEST_HUNG or cell_len(text) <= width:
+    if not 0 < indent < width // 2 or len(text) > _LONGEST_HANGING_LINE or cell_len(text) <= width:
         return wrap(fragments, width)
     first = row_starts(text[indent:], width - indent)[1:2]
     if not first:
@@ -153,7 +156,7 @@ def hanging(fragments: Sequence[Fragment], width: int) -> list[Line]:
 def with_details(
     fragments: Sequence[Fragment], details: Iterable[object], width: int, first: Sequence[Fragment] = ()
 ) -> list[Line]:
-    """`fragments · detail · detail`, broken between details rather than inside one. False ones are skipped."""
+    """Lay out `fragments · detail · detail`, breaking between details. False details are left out."""
     lines, indent = wrap(fragments, width, first), [Fragment(" " * width_of(first))]
     for detail in filter(None, details):
         fragment = label(str(detail), "muted", 300)

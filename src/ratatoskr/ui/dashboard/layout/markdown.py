@@ -39,33 +39,38 @@ def _parser() -> "MarkdownIt":
 
 
 def inline(text: str, offset: int, role: str = "") -> list[Fragment]:
+    """Style the emphasis, code and links of a line that starts at `offset` in its source."""
     if not _HAS_MARKUP.search(text):
         return fragments_of(text, role, offset)
     fragments: list[Fragment] = []
     roles, links, at = [role], [], 0
     for token in _parser().parseInline(text)[0].children or ():
-        name = token.type.rpartition("_")[0]
         if token.nesting > 0:
-            roles.append(f"{roles[-1]} {_EMPHASIS.get(name, '')}")
-            links += [str(token.attrs["href"])] if name == "link" else []
+            roles.append(f"{roles[-1]} {_EMPHASIS.get(token.type.removesuffix('_open'), '')}")
+            if token.type == "link_open":
+                links.append(str(token.attrs["href"]))
         elif token.nesting < 0:
             roles.pop()
-            if name == "link" and (address := links.pop()) != (fragments[-1].text if fragments else ""):
-                fragments += fragments_of(f" ({address})", "muted")
+            if token.type == "link_close":
+                fragments += _address(links.pop(), fragments)
         elif token.type == "image":
             fragments += fragments_of(f"[image: {token.content}] ({token.attrs['src']})", "muted")
         elif content := token.content or ("\r" if token.type.endswith("break") else ""):
-            found = text.find(content, at)  # absent when it held an escape or an entity
-            start = found if found >= 0 else at
-            fragments += fragments_of(
-                content, f"{roles[-1]} code" if token.type == "code_inline" else roles[-1], offset + start
-            )
+            start = max(text.find(content, at), at)  # it is not found if it held an escape or an entity
+            shown_role = f"{roles[-1]} code" if token.type == "code_inline" else roles[-1]
+            fragments += fragments_of(content, shown_role, offset + start)
             at = min(start + len(content), len(text))
     return fragments
 
 
+def _address(address: str, before: list[Fragment]) -> list[Fragment]:
+    """A link's address follows its text, unless the text is the address."""
+    text = before[-1].text if before else ""
+    return [] if address == text else fragments_of(f" ({address})", "muted")
+
+
 def margin_of(line: str, offset: int) -> tuple[Margin, int]:
-    """The margin for a line's quote, heading or list marker, and how many characters those take in the line."""
+    """Return the margin for a line's quote, heading or list marker, and how many characters those take up."""
     match = _BLOCK.match(line)
     assert match  # every part is optional
     quote = (Fragment("▎ " * match["quote"].count(">"), "muted"),) if match["quote"] else ()
@@ -97,18 +102,27 @@ def table(rows: Sequence[tuple[str, int]], width: int) -> list[Line]:
         [] if is_rule[index] else _cells(text, offset, "bold" if is_rule[index + 1 : index + 2] == [True] else "")
         for index, (text, offset) in enumerate(rows)
     ]
-    count = max(map(len, grid))
-    widths = [max(width_of(row[column]) for row in grid if column < len(row)) or 1 for column in range(count)]
-    room = width - 3 * (count - 1)
-    if not count or room < count * _NARROWEST_COLUMN:
+    widths = _column_widths(grid, width)
+    if not widths:
         return [line for text, offset in rows for line in wrap(fragments_of(text, "", offset), width)]
+    rule = Line([Fragment("─┼─".join("─" * size for size in widths), "faint")])
+    lines = []
+    for index, row in enumerate(grid):
+        lines += [rule] if is_rule[index] else _row(row, widths)
+    return lines
+
+
+def _column_widths(grid: list[list[list[Fragment]]], width: int) -> list[int]:
+    """Narrow the widest columns until the table fits. Return no widths if it cannot fit."""
+    count = max(map(len, grid))
+    room = width - 3 * (count - 1)
+    if room < count * _NARROWEST_COLUMN:
+        return []
+    widths = [max(width_of(row[column]) for row in grid if column < len(row)) or 1 for column in range(count)]
     while (excess := sum(widths) - room) > 0:
         widest = widths.index(max(widths))
         widths[widest] -= max(min(excess, widths[widest] // 8), 1)
-    lines = []
-    for row, rule in zip(grid, is_rule, strict=True):
-        lines += [Line([Fragment("─┼─".join("─" * each for each in widths), "faint")])] if rule else _row(row, widths)
-    return lines
+    return widths
 
 
 def _cells(text: str, offset: int, role: str) -> list[list[Fragment]]:
@@ -120,13 +134,13 @@ def _cells(text: str, offset: int, role: str) -> list[list[Fragment]]:
 
 
 def _row(cells: list[list[Fragment]], widths: list[int]) -> list[Line]:
-    columns = [wrap(cells[index] if index < len(cells) else [], each) for index, each in enumerate(widths)]
+    columns = [wrap(cells[index] if index < len(cells) else [], size) for index, size in enumerate(widths)]
     lines = []
     for depth in range(max(map(len, columns))):
         fragments: list[Fragment] = []
-        for column, each in zip(columns, widths, strict=True):
+        for column, size in zip(columns, widths, strict=True):
             shown = column[depth].fragments if depth < len(column) else ()
             # A row may end in the space that it broke at, one past its width.
-            fragments += [*shown, Fragment(" " * (each + 1 - width_of(shown)), "", DECORATION), Fragment("│ ", "faint")]
+            fragments += [*shown, Fragment(" " * (size + 1 - width_of(shown)), "", DECORATION), Fragment("│ ", "faint")]
         lines.append(Line(fragments[:-2]))
     return lines
