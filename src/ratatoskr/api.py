@@ -15,11 +15,11 @@ from ratatoskr.core.errors import RatatoskrError as RatatoskrError
 from ratatoskr.core.records import Gap
 from ratatoskr.core.wire.received import ReceivedRequest as ReceivedRequest
 from ratatoskr.recording.packing import DIED
+from ratatoskr.timeline.context import ContextView as ContextView
+from ratatoskr.timeline.context import context_view
 from ratatoskr.timeline.describe import describe_gap
 from ratatoskr.timeline.events import Event as Event
 from ratatoskr.timeline.events import read_events
-from ratatoskr.timeline.given import ContextView as ContextView
-from ratatoskr.timeline.given import Given
 from ratatoskr.timeline.opening import open_timeline
 from ratatoskr.timeline.places import resolve
 from ratatoskr.timeline.timeline import Timeline
@@ -64,7 +64,7 @@ class Recording(_Closing):
 
     def context(self, turn: int) -> ContextView:
         """What a turn's model was given, as in `context --json`."""
-        return Given(self._timeline, self._timeline.turn_numbered(turn)).view()
+        return context_view(self._timeline, self._timeline.turn_with_context(turn))
 
     def findings(self) -> list[FindingView]:
         """What `check` reports, as in `check --json`."""

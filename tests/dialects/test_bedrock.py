@@ -130,7 +130,7 @@ def test_a_converse_request_continues_its_reply():
     second = first | {"messages": [prompt, DOCUMENTS["bedrock"]["output"]["message"], result]}
     records = [*streamed(CONVERSE, body=first), *streamed([], body=second, stream=1, start=10**6, how=None)]
     with timeline_of(records) as timeline:
-        asked, (one, two) = timeline.ask(timeline.streams[0]), timeline.view()
+        asked, (one, two) = timeline.turns[0].request.parsed, timeline.view()
         assert [(each.kind, each.ends_cache) for each in asked.elements] == [
             ("tool", False),
             ("system", True),
@@ -142,7 +142,7 @@ def test_a_converse_request_continues_its_reply():
             {"c": 4},
             0,
         )
-        assert [change.state for change in timeline.turns[1].context.changes if change.state != "kept"] == ["new"]
+        assert [change.state for change in timeline.turns[1].request.changes if change.state != "kept"] == ["new"]
 
 
 @pytest.mark.parametrize("is_stored", [True, False])
@@ -156,4 +156,4 @@ def test_an_interaction_continues_by_id_or_by_its_steps(is_stored):
     with timeline_of(records) as timeline:
         one, two = timeline.view()
         assert (one.prompt, one.tool_calls[0].result, two.parent) == ("Cold?", "4 °C", 0)
-        assert [change.state for change in timeline.turns[1].context.changes if change.state != "kept"] == ["new"]
+        assert [change.state for change in timeline.turns[1].request.changes if change.state != "kept"] == ["new"]

@@ -71,7 +71,7 @@ def everything(dialect, chunks):
         (turn,) = timeline.turns
         entries = timeline.kinds, timeline.starts, timeline.ends, timeline.times, timeline.events, timeline.longest_id
         found = [(each.finding, each.position, each.stamps) for each in timeline.observed]
-        stamps = turn.events, turn.repeats, turn.usage, turn.phases, turn.status
+        stamps = turn.events, turn.repeated_events, turn.usage, turn.phases, turn.status
         return (
             entries,
             stamps,

@@ -18,14 +18,14 @@ def changes(*turns):
     """The last request's changes as state, kind and pointer, and where its cached prefix must end."""
     with timeline_of(one_by_one(*turns)) as timeline:
         turn = timeline.turns[-1]
-        elements = timeline.ask(turn.streams[0]).elements
+        elements = turn.request.parse().elements
         found = [
             (change.state, change.was.kind, None)
             if change.state == "dropped"
             else (change.state, elements[change.index].kind, elements[change.index].pointer)
-            for change in turn.context.changes
+            for change in turn.request.changes
         ]
-        return found, turn.context.diverges_at
+        return found, turn.request.diverges_at
 
 
 def states(*turns):
@@ -51,7 +51,7 @@ def test_a_faithful_client_only_adds_and_every_element_knows_its_origin(dialect)
     )
     with timeline_of(one_by_one(agent)) as timeline:
         turn = timeline.turns[2]
-        elements, context = timeline.ask(turn.streams[0]).elements, turn.context
+        elements, context = turn.request.parse().elements, turn.request
         origins = [context.origin(index) for index in range(len(elements))]
         assert [(each.kind, at.turn, at.streamed) for each, at in zip(elements, origins, strict=True)] == [
             *[("tool", 0, False), ("system", 0, False), ("text", 0, False), ("text", 0, True), ("call", 0, True)],
@@ -59,7 +59,7 @@ def test_a_faithful_client_only_adds_and_every_element_knows_its_origin(dialect)
         ]
         assert b"Seen" in timeline.entry(origins[6].position).item.data
         assert (context.states(), context.dropped(), context.diverges_at) == ({7: "new"}, [], None)
-        assert [message.text for message in turn.asked[0][1].new] == ["More?"]
+        assert [message.text for message in turn.request.new_messages] == ["More?"]
     assert all(lookup(agent.turns[2]["body"], each.pointer) is not None for each in elements)
 
 
@@ -125,8 +125,8 @@ def test_a_server_that_keeps_the_history_has_it_doubled_by_a_client_that_resends
     assert states(agent) == [("doubled", "text"), ("doubled", "text"), ("new", "text")]
     del agent.history[:2]
     with timeline_of(one_by_one(agent.reply("Elm."))) as timeline:
-        context = timeline.turns[2].context
-    assert (context.inherited, len(context.digests()), context.states()) == (2, 3, {2: "new"})
+        context = timeline.turns[2].request
+    assert (context.inherited, len(context.digests), context.states()) == (2, 3, {2: "new"})
     assert context.changed_parameters == ["previous_response_id"]
 
 

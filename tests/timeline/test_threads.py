@@ -161,7 +161,7 @@ def test_a_turn_continues_the_reply_that_it_names():
     agent.refuse(500).reply("Done.")
     with timeline_of(one_by_one(agent.turns[0], other, *agent.turns[1:])) as timeline:
         views = timeline.view()
-        assert timeline.turns[3].lineage[0][1].repeats is timeline.turns[2]
+        assert timeline.turns[3].repeats is timeline.turns[2]
     assert [(turn.thread, turn.parent) for turn in views] == [(0, None), (1, None), (0, 0), (0, 0)]
     assert [turn.tool_calls[0].result for turn in views[:2]] == ["seen", None]
 
@@ -208,7 +208,7 @@ def test_a_call_to_a_tools_server_is_in_its_session_and_knows_the_models_call():
     records = [*one_by_one(agent), *opening, *mcp(2, "tools/call", "s", name="look", arguments={"input": "elm"})]
     with timeline_of([*records, *mcp(3, "initialize")]) as timeline:
         assert [(turn.thread, turn.parent) for turn in timeline.view()] == [(0, None), (1, None), (1, 1), (2, None)]
-        assert timeline.turns[2].lineage[0][1].caller is timeline.turns[0].calls()[1]
+        assert timeline.turns[2].caller is timeline.turns[0].calls()[1]
 
 
 def test_a_resume_joins_the_turn_at_its_own_url_though_another_has_the_same_ids():

@@ -151,8 +151,9 @@ def test_an_agent_that_resends_its_history_shows_only_what_is_new():
         *exchange(chat_reply("Again"), stream=2, start=900_000, body={"messages": second}),
     ]
     with timeline_of(records) as timeline:
-        asked = [turn.asked[0][1] for turn in timeline.turns]
-        assert [([message.role for message in each.new], each.repeated) for each in asked] == [
+        assert [
+            ([message.role for message in turn.request.new_messages], bool(turn.repeats)) for turn in timeline.turns
+        ] == [
             (["user"], False),
             (["tool"], False),
             (["tool"], True),
@@ -189,7 +190,7 @@ def test_a_resume_does_not_change_what_was_said_at_the_cut():
     for records in (cut, cut + resume):
         with timeline_of(records) as timeline:
             turn = timeline.turns[0]
-            at = turn.streams[0].close_position
+            at = turn.first_stream.close_position
             said.append((turn_summary(timeline, turn, at), markers(timeline, turn, at).phases))
     assert said[0][0][0] == "cut off"
     assert len(said[0][1]) == 1

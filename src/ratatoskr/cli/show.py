@@ -73,15 +73,15 @@ def context_command(
       ratatoskr context last --turn 5 --json | jq '.elements[] | select(.state != "kept")'
     """
     from ratatoskr.share.export.context import context_table
-    from ratatoskr.timeline.given import Given
+    from ratatoskr.timeline.context import context_view
 
     with loaded(file, dialect, profile) as timeline:
-        last = next((each.number for each in reversed(timeline.turns) if each.context), 0)
-        given, out = Given(timeline, timeline.turn_numbered(last if turn is None else turn)), terminal()
+        last = next((each.number for each in reversed(timeline.turns) if each.request.is_parsed), 0)
+        shown, out = timeline.turn_with_context(last if turn is None else turn), terminal()
         if as_json:
-            print(jsontext.dumps(given.view(), indent=2))
+            print(jsontext.dumps(context_view(timeline, shown), indent=2))
         else:
-            out.write(context_table(given, out, in_full=everything or not sys.stdout.isatty()))
+            out.write(context_table(timeline, shown, out, in_full=everything or not sys.stdout.isatty()))
 
 
 def events_command(file: File, dialect: DialectName = None, profile: ProfileName = None) -> None:

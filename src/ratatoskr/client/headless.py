@@ -86,7 +86,7 @@ def _record(capture: Capture, work: Coroutine[Any, Any, None], cancel: Callable[
 def _progress(timeline: Timeline, now: int) -> str:
     frame = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"[int(time.monotonic() * 10) % 10]
     turn = timeline.turns[-1] if timeline.turns else None
-    if turn is None or not turn.streams[0].size:
+    if turn is None or not turn.first_stream.size:
         return f"{frame} {now / 1e6:.1f} s · waiting for the first byte"
     last = timeline.last
     facts = [
@@ -115,7 +115,7 @@ def _report(timeline: Timeline, feedback: Feedback) -> bool:
         feedback.say(f"turn {turn.number}: {' · '.join(filter(None, facts))}")
         if error := turn.error.at(last):
             feedback.say(f"  {' '.join(error.message.split())[:300]}")
-        if (head := turn.streams[0].response) and head.status // 100 == 3:
+        if (head := turn.first_stream.response) and head.status // 100 == 3:
             feedback.say(f"  redirects are not followed; this one points to {header_value(head.headers, 'location')}")
     is_bad = any(turn.status_at(last) in ("error", "cut") for turn in timeline.turns)
     return not is_bad and not any(note.level == "error" for note in notes)

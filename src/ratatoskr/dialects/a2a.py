@@ -7,7 +7,7 @@ from ratatoskr.core.pointer import lookup
 from ratatoskr.dialects import facts, jsonrpc
 from ratatoskr.dialects.agent_parts import Speaking
 from ratatoskr.dialects.base import Dialect, EventRun, LastRead, ReplyReader, failure_in
-from ratatoskr.dialects.elements import Ask, Element, section
+from ratatoskr.dialects.elements import Element, ParsedRequest, section
 from ratatoskr.dialects.facts import End, Fact, Finding, Handle, Text
 from ratatoskr.dialects.fields import first_text, numbered, objects, without
 from ratatoskr.dialects.grammar import Identity, Tally, finding, left_open, mismatch, quoted, unknown_event
@@ -53,7 +53,7 @@ def detects(name: str, value: JsonObject) -> bool:
 
 
 class A2aReader(ReplyReader):
-    def __init__(self, ask: Ask | None = None) -> None:
+    def __init__(self, ask: ParsedRequest | None = None) -> None:
         super().__init__(ask)
         self._task = Identity("task")
         self._context = Identity("context")
@@ -205,7 +205,7 @@ def _files_in(holder: JsonObject) -> Iterator[Fact]:
             yield facts.Citation(url, first_text(file, "filename", "name"), part)
 
 
-def read_request(path: str, body: JsonObject) -> Ask | None:
+def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
     if jsonrpc.is_rpc(body) and body.get("method") in (*_STREAMING, *_UNARY):
         message, stream = as_object(body.get("params")).get("message"), body["method"] in _STREAMING
         root, parameters = "/params", jsonrpc.parameters_of(body, "message")
@@ -215,7 +215,9 @@ def read_request(path: str, body: JsonObject) -> Ask | None:
     else:
         return None
     session = first_text(as_object(message), "contextId", "taskId")
-    return Ask([section(f"{root}/message", message, _sent_parts)], parameters, stream, "kept", session=session)
+    return ParsedRequest(
+        [section(f"{root}/message", message, _sent_parts)], parameters, stream, "kept", session=session
+    )
 
 
 def _sent_parts(message: Json) -> Iterator[Element]:

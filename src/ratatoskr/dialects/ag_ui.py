@@ -7,7 +7,7 @@ from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_list, as_obje
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.agent_parts import AgentCalls, OpenParts, Speaking
 from ratatoskr.dialects.base import Dialect, EventRun, LastRead, ReplyReader, error_message, failure_in, said
-from ratatoskr.dialects.elements import Ask, section
+from ratatoskr.dialects.elements import ParsedRequest, section
 from ratatoskr.dialects.facts import Fact, Finding, Phase, Text, Thinking
 from ratatoskr.dialects.fields import first_text, objects, without
 from ratatoskr.dialects.grammar import Identity, Tally, finding, left_open, mismatch, quoted, unknown_event
@@ -64,7 +64,7 @@ def detects(name: str, value: JsonObject) -> bool:
 class AgUiReader(ReplyReader):
     varying = re.compile("/timestamp")
 
-    def __init__(self, ask: Ask | None = None) -> None:
+    def __init__(self, ask: ParsedRequest | None = None) -> None:
         super().__init__(ask)
         self._run = Identity("run")
         self._parts = OpenParts()
@@ -236,7 +236,7 @@ class AgUiReader(ReplyReader):
         yield facts.End(cancelled=reason == "cancelled")
 
 
-def _earlier_ids(ask: Ask | None) -> set[str]:
+def _earlier_ids(ask: ParsedRequest | None) -> set[str]:
     """Those of the messages up to the user's last. A run that is taken up again may add to a later one."""
     messages = objects(ask.sections[-1].values) if ask and ask.sections else []
     last = max((at for at, each in enumerate(messages) if each.get("role") == "user"), default=-1)
@@ -253,14 +253,14 @@ def _usage(usage: Json) -> list[Fact]:
     return [] if totals == [None, None] else [facts.Usage(totals[0], totals[1], usage)]
 
 
-def read_request(path: str, body: JsonObject) -> Ask | None:
+def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
     if not (isinstance(body.get("messages"), list) and "threadId" in body and "runId" in body):
         return None
     sections = [
         section("/tools", body.get("tools"), tool_element),
         section("/messages", body["messages"], chat_message),
     ]
-    return Ask(sections, without(body, "messages", "tools"), stream=True, session=as_text(body["threadId"]))
+    return ParsedRequest(sections, without(body, "messages", "tools"), stream=True, session=as_text(body["threadId"]))
 
 
 def _is_bare_frame(value: JsonObject) -> bool:

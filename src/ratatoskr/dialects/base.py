@@ -12,7 +12,7 @@ from ratatoskr.core.crash import crash_site
 from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_object, as_text
 from ratatoskr.core.records import Headers
 from ratatoskr.core.wire.items import EVENT, Item
-from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import (
     Citation,
     Delta,
@@ -83,7 +83,7 @@ class ReplyReader:
     parses_every_event = False  # the API's SDK does, so even an empty one must be JSON
     varying: re.Pattern[str] | None = None  # the pointers that `may_vary`
 
-    def __init__(self, ask: Ask | None = None) -> None:
+    def __init__(self, ask: ParsedRequest | None = None) -> None:
         self.ask = ask
         self.last: LastRead | None = None
         self._before: Json = None
@@ -225,9 +225,9 @@ class Dialect(Struct, frozen=True):
     name: str
     # Whether an event, or a reply that did not stream, can only be this dialect's. It takes the event's name too.
     detects: Callable[[str, JsonObject], bool]
-    reader: Callable[[Ask | None], ReplyReader]
+    reader: Callable[[ParsedRequest | None], ReplyReader]
     # What a request asks, from its URL path and JSON body; None if it is not this dialect's.
-    read_request: Callable[[str, JsonObject], Ask | None] = lambda path, body: None
+    read_request: Callable[[str, JsonObject], ParsedRequest | None] = lambda path, body: None
     speaker: Callable[[JsonObject], Speaker] | None = None  # takes the request's body
     history: History | None = None
     rank: int = 0  # lower is tried first, so a dialect whose requests resemble another's comes after it
@@ -261,7 +261,7 @@ class Dialect(Struct, frozen=True):
     event_stage: Callable[[JsonObject], str] = lambda value: "finish" if value.get("done") is True else ""
     tokens: Callable[[Usage], Tokens] = tokens_in
     # For a protocol with semantic conventions of its own: a span's name and attributes, from a request.
-    span: Callable[[Ask, Headers], tuple[str, JsonObject]] | None = None
+    span: Callable[[ParsedRequest, Headers], tuple[str, JsonObject]] | None = None
 
     def reply_messages(self, items: Sequence[Item]) -> list[Json]:
         """What a reply adds to the history."""

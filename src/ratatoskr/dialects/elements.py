@@ -70,8 +70,8 @@ class Message(Struct):
     result: ToolResult | None = None
 
 
-class Ask(Struct):
-    """What a request asks for. Its sections are in the order in which the vendor caches them."""
+class ParsedRequest(Struct):
+    """What a dialect read from a request's body. Its sections are in the order in which the vendor caches them."""
 
     sections: list[Section] = []
     parameters: JsonObject = {}  # the rest of the body: model, temperature and so on
@@ -82,6 +82,11 @@ class Ask(Struct):
     opens_session: bool = False
     call_id: str = ""  # of a remote procedure call that is owed a response
     cancels: str = ""  # the id of such a call
+
+    @property
+    def history_section(self) -> Section | None:
+        """The section that holds the conversation, which is the last one that is not empty."""
+        return next((part for part in reversed(self.sections) if part.values), None)
 
     def by_message(self) -> Iterator[list[Element]]:
         return (part.elements_of(index) for part in self.sections for index in range(len(part.values)))

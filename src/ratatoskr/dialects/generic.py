@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from ratatoskr.core.jsontext import JsonObject
 from ratatoskr.core.wire.items import Item
 from ratatoskr.dialects.base import Dialect, LastRead, ReplyReader, error_in, error_message
-from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import Error, Fact, Finding
 from ratatoskr.dialects.malformed import diagnose_encoding
 
@@ -16,7 +16,7 @@ _WRONG_IN_ANY_STREAM = ("double-data-prefix", "json-too-deep")
 class GenericReader(ReplyReader):
     varying = re.compile("(?!/error).*")
 
-    def __init__(self, ask: Ask | None = None) -> None:
+    def __init__(self, ask: ParsedRequest | None = None) -> None:
         super().__init__(ask)
         self._carries_json = False
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ratatoskr.core.jsontext import Json, JsonObject, as_list, as_object, display, dumps, loads_or
 from ratatoskr.core.pointer import pick
-from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import Finding
 from ratatoskr.dialects.fields import without
 from ratatoskr.dialects.grammar import quoted
@@ -24,12 +24,12 @@ def is_response(value: JsonObject) -> bool:
 
 
 def parameters_of(request: JsonObject, *read: str) -> JsonObject:
-    """An `Ask`'s parameters: the method, the id, and the params but for those `read` elsewhere."""
+    """A `ParsedRequest`'s parameters: the method, the id, and the params but for those `read` elsewhere."""
     params = without(as_object(request.get("params")), *read)
     return without(request, "jsonrpc", "params") | ({"params": params} if params else {})
 
 
-def check_response(response: JsonObject, ask: Ask | None) -> list[Finding]:
+def check_response(response: JsonObject, ask: ParsedRequest | None) -> list[Finding]:
     """A finding if a client would drop this response, such as when its id is not the request's."""
     given = response.get("id")
     if ask and "method" in ask.parameters and "id" not in ask.parameters:
@@ -46,7 +46,7 @@ def check_response(response: JsonObject, ask: Ask | None) -> list[Finding]:
     return []
 
 
-def no_response(ask: Ask | None) -> Finding:
+def no_response(ask: ParsedRequest | None) -> Finding:
     method = ask.parameters.get("method") if ask else None
     return Finding(
         "no-response-to-rpc", f"the stream ended with no response to {quoted(method) if method else 'the request'}"

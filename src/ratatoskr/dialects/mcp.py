@@ -10,7 +10,7 @@ from ratatoskr.core.records import Headers, header_value
 from ratatoskr.core.wire.items import Item
 from ratatoskr.dialects import facts, jsonrpc
 from ratatoskr.dialects.base import Dialect, EventRun, LastRead, ReplyReader, error_in, said, whole_call
-from ratatoskr.dialects.elements import Ask, Element, section
+from ratatoskr.dialects.elements import Element, ParsedRequest, section
 from ratatoskr.dialects.facts import End, Fact, Finding, Phase, Text, ToolResult
 from ratatoskr.dialects.fields import objects
 from ratatoskr.dialects.grammar import quoted, unknown_event
@@ -53,7 +53,7 @@ def detects(name: str, value: JsonObject) -> bool:
 class McpReader(ReplyReader):
     varying = re.compile("/params/(progress|total|message|data)")
 
-    def __init__(self, ask: Ask | None = None) -> None:
+    def __init__(self, ask: ParsedRequest | None = None) -> None:
         super().__init__(ask)
         self._has_begun = self._has_call = self._is_answered = self._has_progress = self._has_log = False
         self._answered_id: Json = None
@@ -202,13 +202,13 @@ def _progress(params: JsonObject) -> str:
     return f"progress {steps}".strip()
 
 
-def read_request(path: str, body: JsonObject) -> Ask | None:
+def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
     """Whether the reply streams is the server's choice."""
     if not jsonrpc.is_rpc(body) or not (_is_own_method(body) or jsonrpc.is_response(body)):
         return None
     sections = [section("/params", as_object(body.get("params")), _call)] if body.get("method") == "tools/call" else []
     parameters = jsonrpc.parameters_of(body) if "method" in body else {"response": body}
-    ask = Ask(sections, parameters, history="none", opens_session=body.get("method") == "initialize")
+    ask = ParsedRequest(sections, parameters, history="none", opens_session=body.get("method") == "initialize")
     ask.call_id = display(body["id"]) if "method" in body and "id" in body else ""
     ask.cancels = display(lookup(body, "/params/requestId")) if body.get("method") == "notifications/cancelled" else ""
     return ask
@@ -218,7 +218,7 @@ def _call(params: JsonObject) -> list[Element]:
     return [Element("", "call", "user", params.get("arguments"), name=as_text(params.get("name")))]
 
 
-def span(ask: Ask, headers: Headers) -> tuple[str, JsonObject]:
+def span(ask: ParsedRequest, headers: Headers) -> tuple[str, JsonObject]:
     method, params = as_text(ask.parameters.get("method")) or "response", as_object(ask.parameters.get("params"))
     target, is_call = as_text(params.get("name")), method == "tools/call"
     return f"{method} {target}".strip(), {

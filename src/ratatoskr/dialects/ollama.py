@@ -22,7 +22,7 @@ from ratatoskr.dialects.base import (
     usage_in,
     whole_call,
 )
-from ratatoskr.dialects.elements import Ask, Element, section
+from ratatoskr.dialects.elements import Element, ParsedRequest, section
 from ratatoskr.dialects.facts import Error, Fact, Finding, Text, Thinking
 from ratatoskr.dialects.fields import objects, without
 from ratatoskr.dialects.grammar import ToolIds, quoted, unknown_event
@@ -50,7 +50,7 @@ def detects(name: str, value: JsonObject) -> bool:
 class OllamaReader(ReplyReader):
     varying = re.compile("/created_at")
 
-    def __init__(self, ask: Ask | None = None) -> None:
+    def __init__(self, ask: ParsedRequest | None = None) -> None:
         super().__init__(ask)
         self._tool_ids = ToolIds()
         self._call_count = 0
@@ -114,7 +114,7 @@ def _message_in(value: JsonObject) -> JsonObject:
     return {**value, "role": "assistant", "content": value.get("response")}
 
 
-def read_request(path: str, body: JsonObject) -> Ask | None:
+def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
     has_own_shape = any(key in body for key in ("options", "keep_alive", "think")) and not path_tells(path)
     if "model" not in body or not (path_ends(path, "/api/chat", "/api/generate") or has_own_shape):
         return None
@@ -130,7 +130,7 @@ def read_request(path: str, body: JsonObject) -> Ask | None:
     sections = [section(f"/{key}", body.get(key) or None, read) for key, read in readers.items()]
     previous = _context_id(body)
     parameters, stream = without(body, *readers, "context"), stream_flag(body, default=True)
-    return Ask(sections, parameters, stream, "kept" if previous else "resent", previous)
+    return ParsedRequest(sections, parameters, stream, "kept" if previous else "resent", previous)
 
 
 def _image(value: Json) -> list[Element]:

@@ -19,7 +19,7 @@ from ratatoskr.dialects.base import (
     said,
     usage_in,
 )
-from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import End, Fact, Finding, Text, Thinking
 from ratatoskr.dialects.fields import first_text
 from ratatoskr.dialects.grammar import finding, left_open, quoted, unknown_event
@@ -58,7 +58,7 @@ def detects(name: str, value: JsonObject) -> bool:
 
 
 class UiMessageReader(ReplyReader):
-    def __init__(self, ask: Ask | None = None) -> None:
+    def __init__(self, ask: ParsedRequest | None = None) -> None:
         super().__init__(ask)
         self._parts = OpenParts()
         self._calls = AgentCalls()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ratatoskr.core.jsontext import Json, JsonObject, as_object, as_text
-from ratatoskr.dialects.elements import Ask, Element, section
+from ratatoskr.dialects.elements import Element, ParsedRequest, section
 from ratatoskr.dialects.fields import numbered, objects, without
 from ratatoskr.dialects.requests import (
     path_tells,
@@ -13,13 +13,15 @@ from ratatoskr.dialects.requests import (
 )
 
 
-def read_request(path: str, body: JsonObject) -> Ask | None:
+def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
     sent = objects(body.get("messages") or [body.get("message")])
     if path_tells(path) or not sent or not any("type" in part for part in objects(sent[-1].get("parts"))):
         return None
     key = "messages" if body.get("messages") else "message"  # a server that stores the chat gets only the last
     sections, parameters = [section(f"/{key}", body[key], _ui_message)], without(body, "messages", "message")
-    return Ask(sections, parameters, True, "resent" if key == "messages" else "kept", session=as_text(body.get("id")))
+    return ParsedRequest(
+        sections, parameters, True, "resent" if key == "messages" else "kept", session=as_text(body.get("id"))
+    )
 
 
 def _ui_message(value: Json) -> Iterator[Element]:

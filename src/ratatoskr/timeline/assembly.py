@@ -13,7 +13,7 @@ from ratatoskr.core.wire.items import EVENT, Item
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import DONE, Dialect, EventRun, ReplyReader, error_in, error_message
 from ratatoskr.dialects.builtin import GENERIC
-from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import Error, Fact, Finding, Text, Thinking, ToolResult
 from ratatoskr.dialects.malformed import diagnose
 from ratatoskr.dialects.vendors import session_of
@@ -39,7 +39,7 @@ class Assembler:
         self.was_asked_to_cancel = False
         self._timeline = timeline
         self._threader = threader
-        self._ask: Ask | None = None
+        self._ask: ParsedRequest | None = None
         self._asked_in: Dialect | None = None
         self.reader: ReplyReader = GENERIC.reader(None)
         self._undetected: list[tuple[int, Item]] | None = []
@@ -66,11 +66,11 @@ class Assembler:
             self._choose(forced, position)
         self._restate(position)
 
-    def asked(self, dialect: Dialect, ask: Ask) -> None:
+    def asked(self, dialect: Dialect, ask: ParsedRequest) -> None:
         self._asked_in = dialect
         self._ask = self.reader.ask = ask
         self._threader.asked(self.turn, dialect, ask, self._timeline.last)
-        self._apart.asked(self, self.turn.streams[0].request, ask, self._timeline.last)
+        self._apart.asked(self, self.turn.request.record, ask, self._timeline.last)
 
     def cancel(self, position: int) -> None:
         """Another request called this one off."""
@@ -181,7 +181,7 @@ class Assembler:
             return True
         self._observe(finding, position)
         if finding.code == "repeated-event":
-            self.turn.repeats.append(position)
+            self.turn.repeated_events.append(position)
         return finding.code != "repeated-event"
 
     def _detect(self, item: Item, position: int) -> None:
@@ -279,8 +279,8 @@ class Assembler:
                     self._parts.mark()
                 case facts.Withdraw():
                     self._parts.withdraw(fact, position)
-                case facts.RepliesHere(url) if turn.streams[0].request.url:
-                    self._carried = self._apart.open_inbox(turn.streams[0].request.url, url)
+                case facts.RepliesHere(url) if turn.request.url:
+                    self._carried = self._apart.open_inbox(turn.request.url, url)
                 case facts.Relayed() if self._carried:
                     deliver(self._carried, fact, position)
                 case facts.Relayed():  # the stream was saved without the calls

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ratatoskr.core import jsontext
 from ratatoskr.core.pointer import leaves
 from ratatoskr.dialects.elements import Element
-from ratatoskr.timeline.digests import DISTINCTIVE, DigestedAsk, digest_of
+from ratatoskr.timeline.digests import DISTINCTIVE, DigestedRequest, digest_of
 from ratatoskr.timeline.turn import ToolCall
 
 _MAX_RUNNING = 2048  # calls that are never answered would otherwise pile up
@@ -27,9 +27,9 @@ class Callers:
             if is_relayed:
                 self._relayed.add(call)
 
-    def of(self, request: DigestedAsk, position: int) -> ToolCall | None:
+    def of(self, request: DigestedRequest, position: int) -> ToolCall | None:
         """Of the calls that fit best, the first that has started nothing yet."""
-        elements = request.ask.elements if self._prune() else []
+        elements = request.elements if self._prune() else []
         invoked = next((each for each in elements if each.kind == "call" and each.role == "user"), None)
         prompts = [each.value for each in elements if each.kind in ("text", "system") and each.role != "assistant"]
         fits = (

@@ -6,7 +6,7 @@ from urllib.parse import urljoin
 from msgspec import Struct
 
 from ratatoskr.core.records import Request
-from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import Relayed
 from ratatoskr.dialects.vendors import session_of
 
@@ -30,7 +30,7 @@ class CallsApart:
         self._calls: dict[_Address, Assembler] = {}
         self._inboxes: dict[str, Inbox] = {}
 
-    def asked(self, caller: "Assembler", request: Request, ask: Ask, position: int) -> None:
+    def asked(self, caller: "Assembler", request: Request, ask: ParsedRequest, position: int) -> None:
         place = request.url, session_of(request.headers)
         if ask.cancels and (cancelled := self._calls.pop((*place, ask.cancels), None)):
             cancelled.cancel(position)

@@ -1,91 +1,140 @@
-"""What a turn's model was given, where each element came from, and what differs from the turn that it continues."""
+"""What a turn's model was given, as `context` and the dashboard show it."""
 
-from itertools import islice
-from typing import Literal, Self
+from collections import Counter
+from typing import Literal
 
 from msgspec import Struct
 
-from ratatoskr.dialects.elements import HistoryHolder
+from ratatoskr.core import jsontext, units
+from ratatoskr.dialects.elements import Element, ElementKind, HistoryHolder, Role
 from ratatoskr.timeline.alignment import State
-from ratatoskr.timeline.digests import Digest
+from ratatoskr.timeline.digests import Digest, digest_of
+from ratatoskr.timeline.request import Change, Origin
+from ratatoskr.timeline.sent_back import reply_elements
+from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.turn import Turn
 
 
-class Origin(Struct, frozen=True, gc=False):
-    """The entry that began to stream an element, or else the request that first held it."""
+class OriginView(Struct, frozen=True):
+    """`event` is the `n` of the event that began to stream an element. It is None if no event did."""
 
     turn: int
-    position: int
-    streamed: bool = False
+    event: int | None
 
 
-class Held:
-    """Digests with their origins. It never changes, and shares its lists with the longer ones made from it."""
+class ElementView(Struct, frozen=True):
+    """For a dropped element, `pointer` is where it belongs."""
 
-    __slots__ = ("_digests", "_length", "_origins")
-
-    def __init__(self, digests: list[Digest], origins: list[Origin]) -> None:
-        self._digests, self._origins, self._length = digests, origins, len(digests)
-
-    def __len__(self) -> int:
-        return self._length
-
-    def digests(self) -> list[Digest]:
-        return self._digests[: self._length]
-
-    def origins(self) -> list[Origin]:
-        return self._origins[: self._length]
-
-    def digest(self, index: int) -> Digest:
-        return self._digests[index]
-
-    def origin(self, index: int) -> Origin:
-        return self._origins[index]
-
-    def spliced(self, keep: int, digests: list[Digest], origins: list[Origin]) -> Self:
-        """The first `keep` of these, followed by others."""
-        if keep == self._length and not digests:
-            return self
-        if keep < len(self._digests):
-            return type(self)(self._digests[:keep] + digests, self._origins[:keep] + origins)
-        self._digests += digests
-        self._origins += origins
-        return type(self)(self._digests, self._origins)
-
-
-class Change(Struct, gc=False):
-    """How an element of a request differs from before, or an earlier one that the request lacks."""
-
+    pointer: str
+    kind: ElementKind
+    bytes: int
     state: State | Literal["dropped"]
-    index: int  # among the request's elements; for a dropped one, that of the element before which it belongs
-    was: Digest | None  # the earlier version, or what a doubled one repeats
-    origin: Origin  # of `was`, or of the element itself if it is new
+    origin: OriginView
+    role: Role
+    name: str
+    preview: str
 
 
-class Context(Struct):
-    """The request's elements are its `preamble` (leading tools and system text), then `history` less `inherited`."""
+class ContextView(Struct, frozen=True):
+    """What the model was given, with the keys of `context --json`."""
 
-    preamble: Held
-    history: Held
-    held_by: HistoryHolder
-    inherited: int  # how many of `history` the server kept from earlier turns, so that the request lacks them
-    changes: list[Change]  # in the order of the request, without what is kept
-    # The first element that is not spelled as it was in the turn before, where a prompt cache must stop matching.
-    # None if the request only adds to the end.
-    diverges_at: int | None
-    parameters: dict[str, int]  # a hash of each
-    changed_parameters: list[str]  # added, removed or altered since the turn before
+    turn: int
+    parent: int | None
+    elements: list[ElementView]
+    dropped: list[ElementView]
+    history: HistoryHolder
+    kept_by_server: int  # how many earlier elements the server holds, so that the request lacks them
+    shared_prefix: int | None  # how many elements start both this request and its parent's: the most a cache can hold
+    changed_parameters: list[str]
 
-    def digests(self) -> list[Digest]:
-        """One for each of the request's elements."""
-        return [*self.preamble.digests(), *islice(self.history.digests(), self.inherited, None)]
 
-    def origin(self, index: int) -> Origin:
-        count = len(self.preamble)
-        return self.preamble.origin(index) if index < count else self.history.origin(index - count + self.inherited)
+def context_view(timeline: Timeline, turn: Turn) -> ContextView:
+    def view(pointer: str, digest: Digest, state: State | Literal["dropped"], origin: Origin) -> ElementView:
+        return ElementView(
+            pointer=pointer,
+            kind=digest.kind,
+            bytes=digest.size,
+            state=state,
+            origin=origin_view(timeline, origin),
+            role=digest.role,
+            name=digest.name,
+            preview=preview(digest),
+        )
 
-    def states(self) -> dict[int, State]:
-        """By index, for the elements that are not kept."""
-        return {change.index: change.state for change in self.changes if change.state != "dropped"}
+    request = turn.request
+    states = request.states()
+    return ContextView(
+        turn=turn.number,
+        parent=turn.parent_number,
+        elements=[
+            view(element.pointer, digest, states.get(index, "kept"), request.origin(index))
+            for index, (element, digest) in enumerate(zip(request.elements, request.digests, strict=True))
+        ],
+        dropped=[
+            view(request.pointer(change), change.was, "dropped", change.origin)
+            for change in request.dropped()
+            if change.was
+        ],
+        history=request.held_by,
+        kept_by_server=request.inherited,
+        shared_prefix=request.shared_prefix,
+        changed_parameters=request.changed_parameters,
+    )
 
-    def dropped(self) -> list[Change]:
-        return [change for change in self.changes if change.state == "dropped"]
+
+def origin_view(timeline: Timeline, origin: Origin) -> OriginView:
+    return OriginView(origin.turn, timeline.event_number(origin.position) if origin.streamed else None)
+
+
+def earlier_version(timeline: Timeline, turn: Turn, change: Change) -> Element | None:
+    """Return a changed or dropped element as it was before, from the reply or the request that held it."""
+    if change.was and change.origin.streamed:
+        for _, element in reply_elements(timeline.turns[change.origin.turn], turn.request.position):
+            if digest_of(element).meaning == change.was.meaning:
+                return element
+    return turn.request.as_sent_before(change)
+
+
+def preview(digest: Digest) -> str:
+    """The first few characters of an element."""
+    is_longer = digest.size > len(digest.start.encode())
+    return f"{digest.start}…" if is_longer else digest.start
+
+
+def label_of(element: Digest | ElementView) -> str:
+    """A word or two for an element, such as "user", "thinking" or "call weather"."""
+    if element.kind in ("media", "other") and element.name:
+        return element.name
+    word = element.role if element.kind == "text" else element.kind
+    return f"{word} {element.name}".strip()
+
+
+def text_of_element(element: Element) -> str:
+    return "" if element.value is None else jsontext.display(element.value)
+
+
+def describe_context(turn: Turn) -> list[str]:
+    """Say where a turn stands, how large its request is, and what differs from the turn before."""
+    request = turn.request
+    details = [f"thread {turn.thread.number}"]
+    if turn.continues:
+        details.append(f"continues turn {turn.continues.number}")
+    if turn.caller:
+        details.append(f"called by turn {turn.caller.turn}")
+    size = sum(digest.size for digest in request.digests)
+    details.append(f"{units.counted(len(request.digests), 'part')}, {units.size(size)}")
+    if turn.continues and request.changes:
+        states = Counter(change.state for change in request.changes)
+        details.append(", ".join(f"{count:,} {state}" for state, count in states.items()))
+    if request.inherited:
+        details.append(f"the server holds {units.counted(request.inherited, 'earlier part')}")
+    if request.changed_parameters:
+        details.append(f"other {', '.join(request.changed_parameters)}")
+    return details
+
+
+def describe_cache(turn: Turn, position: int) -> str:
+    """The words that mark the place where a request stops being the same as the one before."""
+    tokens = turn.tokens_at(position)
+    read = f"; {tokens.cached:,} of {tokens.input:,} tokens were cached" if tokens.cache_share is not None else ""
+    return f"the prefix that a cache can reuse ends here{read}"

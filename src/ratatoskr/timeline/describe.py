@@ -1,12 +1,9 @@
 """Entries in a few words, the same on the screen and in print. The text is not yet sanitised."""
 
-from collections import Counter
-
 from ratatoskr.core import units
 from ratatoskr.core.records import Close, Gap, Log, Note, Request, Response, Sent
 from ratatoskr.core.records import describe_close as describe_close
 from ratatoskr.dialects.facts import Usage
-from ratatoskr.timeline.given import Given
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 
@@ -69,32 +66,9 @@ def turn_summary(timeline: Timeline, turn: Turn, position: int) -> list[str]:
         facts.append(units.counted(len(streams) - 1, "resume"))
     if usage := describe_usage(turn.usage.at(position)):
         facts.append(usage)
-    if (source := streams[0].source) and source[0] <= position:
+    if (source := turn.first_stream.source) and source[0] <= position:
         facts.append(source[1])
     start = timeline.time(turn.position)
     if close and close.t is not None and start is not None:
         facts.append(units.duration(close.t - start))
     return facts
-
-
-def describe_context(given: Given) -> list[str]:
-    """Where a turn stands, how large its request is, and what else differs from the turn before."""
-    context, lineage = given.context, given.turn.lineage[0][1]
-    states = Counter(change.state for change in context.changes)
-    details = [
-        f"thread {lineage.thread.number}",
-        lineage.continues and f"continues turn {lineage.continues.number}",
-        lineage.caller and f"called by turn {lineage.caller.turn}",
-        f"{units.counted(len(given.digests), 'part')}, {units.size(sum(each.size for each in given.digests))}",
-        lineage.continues and ", ".join(f"{count:,} {state}" for state, count in states.items()),
-        context.inherited and f"the server holds {units.counted(context.inherited, 'earlier part')}",
-        context.changed_parameters and f"other {', '.join(context.changed_parameters)}",
-    ]
-    return [detail for detail in details if isinstance(detail, str) and detail]
-
-
-def describe_cache(given: Given, position: int) -> str:
-    """The words at the place where a request stops being the same as the one before."""
-    tokens = given.turn.tokens_at(position)
-    read = f"; {tokens.cached:,} of {tokens.input:,} tokens were cached" if tokens.cache_share is not None else ""
-    return f"the prefix that a cache can reuse ends here{read}"

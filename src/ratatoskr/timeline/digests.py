@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsontext import Json
-from ratatoskr.dialects.elements import Ask, Element, ElementKind, Role, Section
+from ratatoskr.dialects.elements import Element, ElementKind, ParsedRequest, Role, Section
 
 DISTINCTIVE = 40  # bytes of a text, past which it is unlikely to come twice by chance
 _EXCERPT = 48
@@ -78,14 +78,14 @@ def _whole_numbers(value: Json) -> Json:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-class DigestedAsk:
+class DigestedRequest:
     """A request's digests, and a way back from any of them to its element without reading the others.
 
     The `preamble` is the tools and system text with which it starts, and the `history` is the rest.
     """
 
-    def __init__(self, ask: Ask, by_message: list[tuple[Digest, ...]]) -> None:
-        self.ask = ask
+    def __init__(self, parsed: ParsedRequest, by_message: list[tuple[Digest, ...]]) -> None:
+        self.parsed = parsed
         self.digests = list(chain.from_iterable(by_message))
         self._by_message = by_message
         self._read: dict[int, list[Element]] = {}  # by message, since one may hold thousands
@@ -102,6 +102,10 @@ class DigestedAsk:
     def _starts(self) -> list[int]:
         return list(accumulate(map(len, self._by_message), initial=0))
 
+    @cached_property
+    def elements(self) -> list[Element]:
+        return self.parsed.elements
+
     def element(self, index: int) -> Element:
         number = bisect_right(self._starts, index) - 1
         return self._message(number)[index - self._starts[number]]
@@ -110,7 +114,7 @@ class DigestedAsk:
         """The section that holds an element, and the place in it of the element's message."""
         return self._place(bisect_right(self._starts, index) - 1)
 
-    def beside(self, index: int) -> range:
+    def same_message(self, index: int) -> range:
         """The indexes of all the elements of the same message."""
         number = bisect_right(self._starts, index)
         return range(self._starts[number - 1], self._starts[number])
@@ -130,7 +134,7 @@ class DigestedAsk:
         return self._read[number]
 
     def _place(self, number: int) -> tuple[Section, int]:
-        for section in self.ask.sections:
+        for section in self.parsed.sections:
             if number < len(section.values):
                 return section, number
             number -= len(section.values)
@@ -146,8 +150,8 @@ class Digester:
         # By its first items, the latest long list: the size and checksum of its JSON, and its digests.
         self._lists: dict[Hashable, tuple[int, int, list[tuple[Digest, ...]]]] = {}
 
-    def digest(self, ask: Ask) -> DigestedAsk:
-        return DigestedAsk(ask, list(chain.from_iterable(map(self._section, ask.sections))))
+    def digest(self, parsed: ParsedRequest) -> DigestedRequest:
+        return DigestedRequest(parsed, list(chain.from_iterable(map(self._section, parsed.sections))))
 
     def _section(self, section: Section) -> list[tuple[Digest, ...]]:
         """A long list most often starts with all of an earlier one, which one checksum can show."""

@@ -38,6 +38,7 @@ from ratatoskr.timeline.bulk import RunFinder
 from ratatoskr.timeline.calls_apart import CallsApart
 from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.reading import Reading, reading_for
+from ratatoskr.timeline.request import TurnRequest
 from ratatoskr.timeline.stream import Stream, record_address
 from ratatoskr.timeline.threads import Threader
 from ratatoskr.timeline.timeline import LOG_CHANNEL, NO_STREAM, NO_TIME, Timeline
@@ -148,7 +149,7 @@ class Indexer:
         if stream.is_side_channel:
             timeline.channels.setdefault(request.role, array("I"))
         else:
-            assembler = self._resumed_turn(request) or self._new_turn(position)
+            assembler = self._resumed_turn(request) or self._new_turn(stream, position)
             assembler.open(stream, position)
         opened = self._open[request.stream] = _Open(stream, assembler)
         if stream.socket is not None:
@@ -157,11 +158,12 @@ class Indexer:
     def _refused_socket(self, opened: _Open, position: int) -> None:
         """An upgrade that failed has no turns of its own to show it, so it becomes one."""
         opened.stream.request = replace(opened.stream.request, role=TURN)
-        opened.assembler = self._new_turn(position)
+        opened.assembler = self._new_turn(opened.stream, position)
         opened.assembler.open(opened.stream, position)
 
-    def _new_turn(self, position: int) -> Assembler:
-        turn = Turn(len(self.timeline.turns), position)
+    def _new_turn(self, stream: Stream, position: int) -> Assembler:
+        number = len(self.timeline.turns)
+        turn = Turn(number, position, TurnRequest(self.timeline.request_cache, number, stream))
         self.timeline.turns.append(turn)
         assembler = self._resumable[turn.number] = Assembler(self.timeline, turn, self._threader, self._apart)
         if len(self._resumable) > _RESUMABLE_TURNS:
@@ -357,12 +359,12 @@ def _messages_in(chunk: Chunk, parser: BodyParser) -> Iterator[Item]:
 
 
 def _is_same_session(turn: Turn, resume: Request) -> bool:
-    return session_of(turn.streams[0].request.headers) in (session_of(resume.headers), "")
+    return session_of(turn.request.headers) in (session_of(resume.headers), "")
 
 
 def _resume_fit(turn: Turn, resume: Request) -> tuple[int, bool]:
     """Other conversations may count their events alike. The nearest URL wins, and then a turn that did not end."""
-    steps = (re.split("[/?&]", request.url) for request in (turn.streams[0].request, resume))
+    steps = (re.split("[/?&]", request.url) for request in (turn.request.record, resume))
     return sum(takewhile(bool, map(eq, *steps))), turn.terminal is None
 
 

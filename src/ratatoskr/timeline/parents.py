@@ -7,7 +7,7 @@ from operator import attrgetter
 
 from msgspec import Struct
 
-from ratatoskr.timeline.digests import DISTINCTIVE, Digest, DigestedAsk, digest_of
+from ratatoskr.timeline.digests import DISTINCTIVE, Digest, DigestedRequest, digest_of
 from ratatoskr.timeline.sent_back import reply_elements
 from ratatoskr.timeline.turn import Turn
 
@@ -56,13 +56,13 @@ class Parents:
         self._index: dict[Hashable, list[_Known]] = defaultdict(list)
         self._ended: list[tuple[Turn, int]] = []
 
-    def add(self, turn: Turn, sender: Sender, request: DigestedAsk | None) -> None:
+    def add(self, turn: Turn, sender: Sender, request: DigestedRequest | None) -> None:
         known = self._known[turn.number] = _Known(turn, sender)
         if sender.session:
             self._file(("session", sender.session), known)
         if request and request.history:
             known.length, known.total = len(request.history), request.sums[-1]
-            self._file(("history", request.ask.previous, known.total), known)
+            self._file(("history", request.parsed.previous, known.total), known)
             self._file(("last", request.history[-1].meaning), known)
 
     def name(self, turn: Turn, kind: str, name: str) -> None:
@@ -74,14 +74,14 @@ class Parents:
         """The reply may be complete. It is digested only if another request follows."""
         self._ended.append((turn, position))
 
-    def repeated(self, request: DigestedAsk, sender: Sender, position: int) -> Turn | None:
+    def repeated(self, request: DigestedRequest, sender: Sender, position: int) -> Turn | None:
         """The turn that sent the same conversation. After a failure it may go to another model or server."""
-        key = ("history", request.ask.previous, request.sums[-1])
+        key = ("history", request.parsed.previous, request.sums[-1])
         for known in self._latest(key) if request.history else ():
             earlier, has_failed = known.sender, known.turn.status_at(position) in ("error", "cut", "cancelled")
             if (earlier.agent, earlier.session) != (sender.agent, sender.session):
                 continue
-            if request.ask.history != "resent" and not request.ask.previous:  # a person may say the same again
+            if request.parsed.history != "resent" and not request.parsed.previous:  # a person may say the same again
                 return known.turn if has_failed and known.turn is self.latest_in(sender.session) else None
             if has_failed or earlier == sender:
                 return known.turn
@@ -90,17 +90,17 @@ class Parents:
     def latest_in(self, session: str) -> Turn | None:
         return next((known.turn for known in self._latest(("session", session))), None)
 
-    def continued(self, request: DigestedAsk, sender: Sender) -> Turn | None:
+    def continued(self, request: DigestedRequest, sender: Sender) -> Turn | None:
         """The turn that the request names, or else the one that it best extends."""
         self._digest_replies()
-        if previous := request.ask.previous:
+        if previous := request.parsed.previous:
             return self._best_named(previous, request, sender)
         latest = self.latest_in(sender.session)
-        if request.ask.history != "resent":
+        if request.parsed.history != "resent":
             return latest
         return self._best_extended(request, sender, is_in_session=latest is not None) or latest
 
-    def summarised(self, request: DigestedAsk, sender: Sender) -> Turn | None:
+    def summarised(self, request: DigestedRequest, sender: Sender) -> Turn | None:
         """The turn whose answer a request quotes in place of the history, as the same agent does after compaction."""
         tips = [known for known in self._latest(("agent", sender.agent)) if known.sender.session == sender.session]
         for index, each in enumerate(request.history if tips else (), request.preamble_length):
@@ -135,11 +135,11 @@ class Parents:
         line = max(answer.splitlines() or [""], key=len).strip()
         if len(line) >= _SHORTEST_SUMMARY and not known.turn.calls():
             known.quote = line[(len(line) - _SHORTEST_SUMMARY) // 2 :][:_SHORTEST_SUMMARY]
-            parent = known.turn.lineage[0][1].continues
+            parent = known.turn.continues
             for each in (known, *([self._known[parent.number]] if parent else [])):
                 self._file(("agent", each.sender.agent), known)
 
-    def _best_named(self, name: str, request: DigestedAsk, sender: Sender) -> Turn | None:
+    def _best_named(self, name: str, request: DigestedRequest, sender: Sender) -> Turn | None:
         """Servers that count their ids from 1 give the same one to several replies."""
         answered = {each.id for each in request.history if each.id}
 
@@ -149,7 +149,7 @@ class Parents:
 
         return next((known.turn for known in sorted(self._latest(("reply", name)), key=likeness, reverse=True)), None)
 
-    def _best_extended(self, request: DigestedAsk, sender: Sender, is_in_session: bool) -> Turn | None:
+    def _best_extended(self, request: DigestedRequest, sender: Sender, is_in_session: bool) -> Turn | None:
         history, sums = request.history, request.sums
         fits: list[_Fit] = []
         tried: set[_Known] = set()
@@ -190,7 +190,7 @@ def _fit(known: _Known, history: list[Digest], sums: list[int]) -> _Fit:
     if is_prefix:
         rest, has_last = history[known.length :], True
     else:
-        earlier = known.turn.context.history.digests() if known.turn.context else []
+        earlier = known.turn.request.history.digests()
         rest = _without(history, earlier)
         has_last = bool(earlier) and earlier[-1].meaning in map(_meaning, history)
     shared = len(history) - len(rest)

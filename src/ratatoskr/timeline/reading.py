@@ -13,7 +13,7 @@ from ratatoskr.core.wire.forms import form_fields
 from ratatoskr.core.wire.items import Item
 from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.builtin import DIALECTS
-from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.profiles.registry import dialects
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ class Reading:
                 return dialect
         return self.detect(item.name, jsontext.loads_or(item.data))
 
-    def ask(self, url: str, body: bytes) -> tuple[Dialect, Ask] | None:
+    def ask(self, url: str, body: bytes) -> tuple[Dialect, ParsedRequest] | None:
         """What a request asks, and the dialect that could read it."""
         if not self.reads_requests:
             return None

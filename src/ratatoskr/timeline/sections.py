@@ -22,8 +22,9 @@ class TurnSection(Struct):
 
 def sections(timeline: Timeline, turn: Turn, position: int) -> Iterator[TurnSection]:
     """What was known at `position`: the request's new messages, the reply's parts, its sources, and its error."""
-    for at, asked in turn.asked.upto(position):
-        for message in asked.new:
+    if request := turn.request_at(position):
+        at = request.position
+        for message in request.new_messages:
             if result := message.result:
                 yield TurnSection("failed" if result.failed else "result", at, result, result.name, message.role)
             else:

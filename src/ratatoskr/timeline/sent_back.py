@@ -1,11 +1,13 @@
-"""A reply as the elements that a faithful client sends back."""
+"""A reply as a faithful client sends it back in its next request: as elements, or as the API's own messages."""
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import TypeAlias
 
+from ratatoskr.core.jsontext import Json
 from ratatoskr.dialects.elements import Element, ElementKind
+from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Passage, ToolCall, Turn
 
 Streamed: TypeAlias = tuple[int, Element]  # with the position at which it began
@@ -33,6 +35,17 @@ def reply_elements(turn: Turn, position: int, sent: Sequence[Element] = ()) -> l
                 (at, Element("", _KIND_OF_PASSAGE[part.kind], "assistant", text)) for at, text in cut.get(part, ())
             ]
     return sorted([*streamed, *_signatures(turn, position, sent)], key=lambda each: each[0])
+
+
+def reply_messages(timeline: Timeline, turn: Turn, position: int) -> list[Json]:
+    """Return the turn's reply at `position` as messages in the API's own JSON.
+
+    The dialect builds them from the events, so they have fields that elements leave out. They end with a stand-in
+    result for each call.
+    """
+    positions = turn.events[: turn.event_count(position)] or filter(None, [turn.document])
+    items = [item for at in positions if (item := timeline.entry(at).item)]
+    return list(turn.request.dialect.reply_messages(items))
 
 
 def _cut_like(pieces: list[str], passages: list[Passage], position: int) -> dict[Passage, list[tuple[int, str]]]:

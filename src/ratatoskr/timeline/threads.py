@@ -5,16 +5,15 @@ from urllib.parse import urlsplit
 
 from ratatoskr.core.jsontext import as_text
 from ratatoskr.dialects.base import Dialect
-from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import Handle, ToolResult
-from ratatoskr.dialects.vendors import model_asked_for, session_of
+from ratatoskr.dialects.vendors import session_of
 from ratatoskr.timeline.callers import Callers
-from ratatoskr.timeline.context import Context, Origin
-from ratatoskr.timeline.digests import DigestedAsk
+from ratatoskr.timeline.digests import DigestedRequest
 from ratatoskr.timeline.parents import Parents, Sender
 from ratatoskr.timeline.timeline import Timeline
-from ratatoskr.timeline.tracing import last_prompt, new_messages, trace
-from ratatoskr.timeline.turn import Asked, Lineage, Thread, ToolCall, Turn
+from ratatoskr.timeline.tracing import fill_request
+from ratatoskr.timeline.turn import Lineage, Thread, ToolCall, Turn
 from ratatoskr.timeline.volatile import steadied
 
 
@@ -27,27 +26,20 @@ class Threader:
         self._calls: dict[tuple[int, str], list[ToolCall]] = {}  # by thread and id
         self._latest_calls: dict[int, list[ToolCall]] = {}  # by thread, those of the last turn that made any
 
-    def asked(self, turn: Turn, dialect: Dialect, ask: Ask, position: int) -> None:
-        request = self._timeline.digester.digest(ask)
+    def asked(self, turn: Turn, dialect: Dialect, ask: ParsedRequest, position: int) -> None:
+        request = self._timeline.request_cache.digester.digest(ask)
         if not turn.lineage:  # else the reply began before the request had ended
             sender = self._sender(turn, request)
             self._place(turn, self._lineage(request, sender, position), position)
             self._parents.add(turn, sender, request)
-        lineage = turn.lineage[0][1]
-        context = trace(request, lineage.continues, Origin(turn.number, position))
-        is_repeat = lineage.repeats is not None
-        new = new_messages(request, context, is_repeat)
-        model = model_asked_for(turn.streams[0].request.url, ask.parameters)
-        method = as_text(ask.parameters.get("method"))
-        asked = Asked(last_prompt(request), new, is_repeat, ask.stream, context, dialect, model, method)
-        turn.asked.append((position, asked))
+        fill_request(turn, dialect, request, position)
         self._timeline.offers_tools |= any(each.kind == "tool" for each in request.preamble[:1])
-        self._deliver_results(turn, request, context, position)
+        self._deliver_results(turn, request, position)
 
     def unread(self, turn: Turn, position: int) -> None:
         """Requests that no dialect reads share a thread if they share a session, or else a URL."""
         if not turn.lineage:
-            request = turn.streams[0].request
+            request = turn.request.record
             session = session_of(request.headers) if request.socket is None else f"socket {request.socket}"
             sender = Sender(0, request.url, "", self._session(turn, session or f"{request.method} {request.url}"))
             latest = self._parents.latest_in(sender.session)
@@ -67,14 +59,14 @@ class Threader:
         if latest and latest[0].turn != call.turn:
             latest.clear()
         latest.append(call)
-        self._callers.add(call, is_relayed=turn.context is not None and turn.context.held_by == "none")
+        self._callers.add(call, is_relayed=turn.request.held_by == "none")
 
     def call_named(self, turn: Turn, call: ToolCall, call_id: str) -> None:
         self._calls.setdefault((turn.thread.number, call_id), []).append(call)
 
     def call_for(self, turn: Turn, result: ToolResult) -> ToolCall | None:
         """The call that a result answers: by id, or else the first of that name that waits, where either has no id."""
-        thread, parent = turn.thread.number, turn.lineage[0][1].continues
+        thread, parent = turn.thread.number, turn.continues
         if named := self._calls.get((thread, result.key)):
             # Some servers number their calls anew in each reply, or give all of one reply's the same id.
             since = parent.number if parent else named[-1].turn
@@ -84,14 +76,14 @@ class Threader:
         waiting = (call for call in recent if not call.result and not (result.key and call.id))
         return next((call for call in waiting if result.name in ("", call.name[-1][1] if call.name else "")), None)
 
-    def _sender(self, turn: Turn, request: DigestedAsk) -> Sender:
+    def _sender(self, turn: Turn, request: DigestedRequest) -> Sender:
         for index, each in enumerate(request.preamble):
             if each.kind == "system" and each.meaning not in self._steady:
                 self._steady[each.meaning] = hash(steadied(as_text(request.element(index).value)))
         agent = hash(frozenset(self._steady.get(each.meaning, each.name) for each in request.preamble))
-        ask, url = request.ask, turn.streams[0].request.url
-        session = session_of(turn.streams[0].request.headers) or ask.session or (url if ask.history == "none" else "")
-        if (socket := turn.streams[0].socket) is not None and ask.history != "resent" and not ask.previous:
+        ask, url = request.parsed, turn.request.url
+        session = session_of(turn.request.headers) or ask.session or (url if ask.history == "none" else "")
+        if (socket := turn.first_stream.socket) is not None and ask.history != "resent" and not ask.previous:
             session = ask.session or f"socket {socket}"
         model = as_text(ask.parameters.get("model"))
         return Sender(agent, url.partition("?")[0], model, session and self._session(turn, session))
@@ -100,21 +92,21 @@ class Threader:
     def _session(turn: Turn, name: str) -> str:
         """Two servers may each have a session 1."""
         try:
-            return f"{urlsplit(turn.streams[0].request.url).netloc} {name}"
+            return f"{urlsplit(turn.request.url).netloc} {name}"
         except ValueError:
             return name
 
-    def _lineage(self, request: DigestedAsk, sender: Sender, position: int) -> Lineage:
-        parents, ask = self._parents, request.ask
+    def _lineage(self, request: DigestedRequest, sender: Sender, position: int) -> Lineage:
+        parents, ask = self._parents, request.parsed
         if ask.history == "none":
             parent = None if ask.opens_session else parents.latest_in(sender.session)
             caller = self._callers.of(request, position) if request.history else None
             return Lineage(self._thread_of(parent, caller), parent, caller)
         repeated = parents.repeated(request, sender, position)
-        parent = repeated.lineage[0][1].continues if repeated else parents.continued(request, sender)
+        parent = repeated.continues if repeated else parents.continued(request, sender)
         caller = None if parent else self._callers.of(request, position)
         if repeated and (caller is None or caller.started):  # else two calls gave the same task to two sub-agents
-            return Lineage(repeated.thread, parent, repeated.lineage[0][1].caller, repeated)
+            return Lineage(repeated.thread, parent, repeated.caller, repeated)
         if not (parent or caller) and ask.history == "resent":
             parent = parents.summarised(request, sender)
         return Lineage(self._thread_of(parent, caller), parent, caller)
@@ -135,13 +127,13 @@ class Threader:
         if lineage.caller:
             lineage.caller.started.append((position, turn))
 
-    def _deliver_results(self, turn: Turn, request: DigestedAsk, context: Context, position: int) -> None:
+    def _deliver_results(self, turn: Turn, request: DigestedRequest, position: int) -> None:
         renamed = {
             request.digests[change.index].id: change.was.id
-            for change in context.changes
+            for change in turn.request.changes
             if change.state == "changed" and change.was and change.was.kind == "call"
         }
-        for change in context.changes:
+        for change in turn.request.changes:
             if change.state in ("new", "changed") and request.digests[change.index].role == "tool":
                 element = request.element(change.index)
                 result = ToolResult(element.id, element.value, element.failed, element.name)

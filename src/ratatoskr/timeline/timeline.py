@@ -9,13 +9,12 @@ from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.records import Close, Gap, Log, Note, Request, Response, Sent
 from ratatoskr.core.wire.body import PARSERS
 from ratatoskr.core.wire.items import Item
-from ratatoskr.dialects.elements import Ask
 from ratatoskr.dialects.facts import Tool
 from ratatoskr.recording.reader import RecordingReader
-from ratatoskr.timeline.digests import DigestedAsk, Digester
 from ratatoskr.timeline.entries import Entry, Kind
 from ratatoskr.timeline.observed import Observations
 from ratatoskr.timeline.reading import Reading
+from ratatoskr.timeline.request import RequestCache
 from ratatoskr.timeline.stamped import Stamped
 from ratatoskr.timeline.stream import Stream, split_address
 from ratatoskr.timeline.turn import Thread, ToolCall, Turn, TurnView
@@ -23,7 +22,6 @@ from ratatoskr.timeline.turn import Thread, ToolCall, Turn, TurnView
 NO_TIME = -1
 NO_STREAM = -1
 LOG_CHANNEL = "log"
-_REQUESTS_KEPT = 3
 
 
 class Timeline:
@@ -57,8 +55,7 @@ class Timeline:
         self.inventory: Stamped[list[Tool]] = Stamped()
         # The positions of each side channel's bodies, events, failures and notes, and of the server log's lines.
         self.channels: dict[str, array[int]] = {}
-        self.digester = Digester()
-        self._digested: dict[Turn, DigestedAsk] = {}
+        self.request_cache = RequestCache(self._readings)
 
     def __len__(self) -> int:
         return len(self.kinds)
@@ -110,6 +107,14 @@ class Timeline:
             raise RatatoskrError(f"there is no turn {number}: {self.reader.name} has {count}, counted from 0")
         return self.turns[number]
 
+    def turn_with_context(self, number: int) -> Turn:
+        """Return a turn, or raise an error that says why its request cannot be shown part by part."""
+        turn = self.turn_numbered(number)
+        if not turn.request.is_parsed:
+            why = "no dialect can read its request" if turn.request.size else "its request has no body"
+            raise RatatoskrError(f"turn {number} has no context: {why}")
+        return turn
+
     def thread_numbered(self, number: int) -> Thread:
         if not 0 <= number < len(self.threads):
             count = units.counted(len(self.threads), "thread")
@@ -124,19 +129,6 @@ class Timeline:
         if reading is not self.reading:
             self.reading = reading
             self._readings.append((self.last, reading))
-
-    def ask(self, stream: Stream) -> Ask | None:
-        """Read a stream's request again from the file."""
-        read = (self._readings.at(stream.position) or self.reading).ask(stream.request.url, stream.request_body())
-        return read[1] if read else None
-
-    def digested(self, turn: Turn) -> DigestedAsk:
-        """The request of a turn that has a context, read again from the file. The last few are kept."""
-        if turn not in self._digested:
-            if len(self._digested) >= _REQUESTS_KEPT:
-                del self._digested[next(iter(self._digested))]
-            self._digested[turn] = self.digester.digest(self.ask(turn.streams[0]) or Ask())
-        return self._digested[turn]
 
     def duration(self, call: ToolCall, position: int) -> int | None:
         """Microseconds from the last of a call's arguments to its result."""

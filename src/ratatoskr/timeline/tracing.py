@@ -1,158 +1,215 @@
-"""Work out a request's context from the turn that it continues."""
+"""Fill in a turn's request: trace each of its elements to where it came from, and list what has changed.
+
+A faithful client sends the previous request again, then the reply to it, and then something new. So a request is
+aligned with the previous request followed by its reply. An element that has a partner there keeps that partner's
+origin, and any other has this request as its origin. The preamble and the history are aligned separately.
+"""
 
 import sys
 
+from msgspec import Struct
+
+from ratatoskr.core.jsontext import as_text
+from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.elements import Element, Message, messages_of
+from ratatoskr.dialects.vendors import model_asked_for
 from ratatoskr.timeline.alignment import Alignment, align
-from ratatoskr.timeline.context import Change, Context, Held, Origin
-from ratatoskr.timeline.digests import Digest, DigestedAsk, digest_of, hash_of
+from ratatoskr.timeline.digests import Digest, DigestedRequest, digest_of, hash_of
+from ratatoskr.timeline.request import NO_ELEMENTS, Change, ElementList, Origin
 from ratatoskr.timeline.sent_back import reply_elements
 from ratatoskr.timeline.turn import Turn
 
-
-def trace(request: DigestedAsk, parent: Turn | None, here: Origin) -> Context:
-    """`here` is the origin of whatever is new."""
-    earlier = parent.context if parent and request.ask.history != "none" else None
-    preamble = _Tracer(
-        _due_again(earlier.preamble, request) if earlier else Held([], []), [], request.preamble, 0, here
-    )
-    history = earlier.history if earlier else Held([], [])
-    reply = _reply(parent, request, here.position) if parent and request.ask.history != "none" else []
-    inherited = 0
-    if request.ask.history == "kept":
-        history = history.spliced(len(history), [each for each, _ in reply], [origin for _, origin in reply])
-        inherited, reply = len(history), []
-    messages = _Tracer(history, reply, request.history, request.preamble_length, here, inherited)
-    parameters = {name: hash_of(value) for name, value in request.ask.parameters.items()}
-    before = earlier.parameters if earlier else parameters
-    return Context(
-        preamble=preamble.held,
-        history=messages.held,
-        held_by=request.ask.history,
-        inherited=inherited,
-        changes=preamble.changes + messages.changes,
-        diverges_at=_divergence(preamble, messages) if earlier else None,
-        parameters=before if before == parameters else parameters,
-        changed_parameters=[name for name in before | parameters if before.get(name) != parameters.get(name)],
-    )
+_MOST_ADDED_AFTER_A_REPLY = 64  # elements; references to a reply's items are sought only this near the end
 
 
-def _due_again(preamble: Held, request: DigestedAsk) -> Held:
-    """An earlier preamble, without what the server keeps and the request so leaves out."""
-    if request.ask.history != "kept":
-        return preamble
-    sent = {each.meaning for each in request.preamble}
-    due = [at for at, each in enumerate(preamble.digests()) if not each.is_stored or each.meaning in sent]
-    return Held([*map(preamble.digest, due)], [*map(preamble.origin, due)])
+class _Traced(Struct):
+    """The result for a preamble or a history."""
+
+    elements: ElementList
+    changes: list[Change]
+    diverges_at: int | None
+    inherited: int = 0
 
 
-def _reply(parent: Turn, request: DigestedAsk, position: int) -> list[tuple[Digest, Origin]]:
-    """The parent's reply. What the request refers to by id, the server puts back itself."""
-    reply = reply_elements(parent, position, _last_said(request))
-    referred = {each.id: each for each in request.history[-len(reply) - 64 :] if each.kind == "reference"}
-    if referred.keys().isdisjoint(parent.item_ids):
-        return [(digest_of(element), Origin(parent.number, at, streamed=True)) for at, element in reply]
-    whole = {each.id for each in request.history if each.kind == "call"}
-    items = [(at, referred[item]) for item, at in parent.item_ids.items() if item in referred]
-    items += [(at, digest_of(element)) for at, element in reply if element.kind == "call" and element.id in whole]
-    return [(each, Origin(parent.number, at, streamed=True)) for at, each in sorted(items, key=lambda item: item[0])]
+def fill_request(turn: Turn, dialect: Dialect, sent: DigestedRequest, position: int) -> None:
+    """Fill in `turn.request` from what `dialect` parsed at `position`. The turn must be in its thread already."""
+    request, parsed, here = turn.request, sent.parsed, Origin(turn.number, position)
+    parent = None if parsed.history == "none" else turn.continues
+    previous = parent.request if parent else None
+
+    expected = _expected_preamble(previous.preamble, sent) if previous else NO_ELEMENTS
+    preamble = _Tracer(expected, [], first_index=0, here=here).trace(sent.preamble)
+    history = _trace_history(sent, parent, here)
+    request.preamble, request.history = preamble.elements, history.elements
+    request.held_by = parsed.history
+    request.inherited = history.inherited
+    request.changes = preamble.changes + history.changes
+
+    hashes = {name: hash_of(value) for name, value in parsed.parameters.items()}
+    request.parameter_hashes = hashes
+    if previous and previous.is_parsed:
+        request.diverges_at = _divergence(preamble, history)
+        before = previous.parameter_hashes
+        request.changed_parameters = [name for name in before | hashes if before.get(name) != hashes.get(name)]
+        if before == hashes:
+            request.parameter_hashes = before  # shared, to save memory
+
+    request.previous = turn.continues.request if turn.continues else None
+    request.dialect = dialect
+    request.model = model_asked_for(request.url, parsed.parameters)
+    request.rpc_method = as_text(parsed.parameters.get("method"))
+    request.wants_stream = parsed.stream
+    request.prompt = _last_prompt(sent)
+    request.new_messages = _new_messages(sent, request.changes, is_repeat=turn.repeats is not None)
+    request.position, request.is_parsed = position, True
 
 
-def _last_said(request: DigestedAsk) -> list[Element]:
-    """The model's elements since the last thing that a person said before them."""
+def _expected_preamble(previous: ElementList, sent: DigestedRequest) -> ElementList:
+    """Return the previous preamble, without the elements that the server keeps and the request rightly leaves out."""
+    if sent.parsed.history != "kept":
+        return previous
+    meanings = {digest.meaning for digest in sent.preamble}
+    due = [at for at, digest in enumerate(previous.digests()) if not digest.is_stored or digest.meaning in meanings]
+    return ElementList([previous.digest(at) for at in due], [previous.origin(at) for at in due])
+
+
+def _trace_history(sent: DigestedRequest, parent: Turn | None, here: Origin) -> _Traced:
+    earlier = parent.request.history if parent else NO_ELEMENTS
+    reply = _reply_to_send_back(parent, sent, here.position) if parent else []
+    first = sent.preamble_length
+    if sent.parsed.history != "kept":
+        return _Tracer(earlier, reply, first_index=first, here=here).trace(sent.history)
+
+    # The server puts the earlier turns and its own reply in front of what was sent.
+    kept = earlier.spliced(len(earlier), [digest for digest, _ in reply], [origin for _, origin in reply])
+    if kept and not any(digest.role == "assistant" for digest in sent.history):  # so nothing can be doubled
+        count = len(sent.history)
+        changes = [Change("new", index, None, here) for index in range(first, first + count)]
+        traced = _Traced(kept.spliced(len(kept), sent.history, [here] * count), changes, diverges_at=None)
+    else:
+        traced = _Tracer(kept, [], first_index=first - len(kept), here=here).trace(kept.digests() + sent.history)
+    traced.inherited = len(kept)
+    return traced
+
+
+def _reply_to_send_back(parent: Turn, sent: DigestedRequest, position: int) -> list[tuple[Digest, Origin]]:
+    """Return the parent's reply. Where the request names the reply's items by id, those references stand for it."""
+    reply = reply_elements(parent, position, _last_reply_in(sent))
+    tail = sent.history[-len(reply) - _MOST_ADDED_AFTER_A_REPLY :]
+    references = {digest.id: digest for digest in tail if digest.kind == "reference"}
+    if references.keys().isdisjoint(parent.item_ids):
+        items = [(at, digest_of(element)) for at, element in reply]
+    else:
+        calls_in_full = {digest.id for digest in sent.history if digest.kind == "call"}
+        items = [(at, references[item]) for item, at in parent.item_ids.items() if item in references]
+        items += [(at, digest_of(call)) for at, call in reply if call.kind == "call" and call.id in calls_in_full]
+        items.sort(key=lambda item: item[0])
+    return [(digest, Origin(parent.number, at, streamed=True)) for at, digest in items]
+
+
+def _last_reply_in(sent: DigestedRequest) -> list[Element]:
+    """Return the last unbroken run of the model's own elements in a request."""
     indexes: list[int] = []
-    for index in reversed(range(request.preamble_length, len(request.digests))):
-        role = request.digests[index].role
-        if role == "assistant":
+    for index in reversed(range(sent.preamble_length, len(sent.digests))):
+        if sent.digests[index].role == "assistant":
             indexes.append(index)
         elif indexes:
             break
-    return [request.element(index) for index in reversed(indexes)]
+    return [sent.element(index) for index in reversed(indexes)]
 
 
 class _Tracer:
-    """Aligns one run of a request's elements, the first of which has the index `first`, with what came before."""
+    """Traces a list of elements to the `earlier` ones and the `reply` that followed those.
+
+    `first_index` is the number that the list's first element has in the request, and `here` is the origin of whatever
+    is new.
+    """
 
     def __init__(
-        self,
-        held: Held,
-        reply: list[tuple[Digest, Origin]],
-        sent: list[Digest],
-        first: int,
-        here: Origin,
-        inherited: int = 0,
+        self, earlier: ElementList, reply: list[tuple[Digest, Origin]], *, first_index: int, here: Origin
     ) -> None:
-        self._earlier, self._reply, self._first = held, reply, first
-        if inherited and not any(each.role == "assistant" for each in sent):  # nothing can be doubled
-            self.changes = [Change("new", index, None, here) for index in range(first, first + len(sent))]
-            self.held, self.diverges_at = held.spliced(inherited, sent, [here] * len(sent)), None
-            return
-        self._before = held.digests() + [each for each, _ in reply]
-        after = self._before + sent if inherited else sent
-        self._first -= inherited
+        self._earlier, self._reply, self._first_index, self._here = earlier, reply, first_index, here
+        self._before = earlier.digests() + [digest for digest, _ in reply]
+
+    def trace(self, after: list[Digest]) -> _Traced:
         aligned = align(self._before, after)
-        origins = {index: self._origin(earlier) for index, earlier in aligned.pairs.items()}
-        for index, original in aligned.copies.items():
-            origins[index] = self._origin(original) if original < aligned.same else origins.get(original, here)
-        later = range(aligned.same, len(after))
-        self.changes = self._changes(aligned, after, origins, here)
-        self.held = held.spliced(aligned.same, after[aligned.same :], [origins.get(index, here) for index in later])
-        pairs = zip(self._before[aligned.same : len(held)], [*after[aligned.same :], None], strict=False)
-        differing = (at for at, (old, new) in enumerate(pairs, aligned.same) if not new or old.spelling != new.spelling)
-        self.diverges_at = next((self._first + at for at in differing), None)
+        origins = self._origins(aligned)
+        changes = self._changed(aligned, after, origins) + self._dropped(aligned)
+        changes.sort(key=lambda change: (change.index, change.state != "dropped"))
+        elements = self._earlier.spliced(aligned.same, after[aligned.same :], list(origins.values()))
+        return _Traced(elements, changes, self._first_respelled(aligned.same, after))
 
-    def _origin(self, earlier: int) -> Origin:
+    def _origin(self, old_index: int) -> Origin:
         count = len(self._earlier)
-        return self._earlier.origin(earlier) if earlier < count else self._reply[earlier - count][1]
+        return self._earlier.origin(old_index) if old_index < count else self._reply[old_index - count][1]
 
-    def _changes(
-        self, aligned: Alignment, after: list[Digest], origins: dict[int, Origin], here: Origin
-    ) -> list[Change]:
+    def _origins(self, aligned: Alignment) -> dict[int, Origin]:
+        """Return the origin of each element after the common prefix, in order."""
+        origins = dict.fromkeys(aligned.states, self._here)
+        for index, old_index in aligned.pairs.items():
+            origins[index] = self._origin(old_index)
+        for index, original in aligned.copies.items():
+            origins[index] = self._origin(original) if original < aligned.same else origins[original]
+        return origins
+
+    def _changed(self, aligned: Alignment, after: list[Digest], origins: dict[int, Origin]) -> list[Change]:
         changes = []
         for index, state in aligned.states.items():
-            if state != "kept":
-                was = (
-                    after[index]
-                    if state == "doubled"
-                    else None
-                    if state == "new"
-                    else self._before[aligned.pairs[index]]
-                )
-                changes.append(Change(state, self._first + index, was, origins.get(index, here)))
-        landed = {earlier: index for index, earlier in aligned.pairs.items() if aligned.states[index] != "moved"}
-        place, dropped = aligned.same, set(aligned.dropped)
-        for earlier in range(aligned.same, len(self._before)):
-            if earlier in landed:
-                place = landed[earlier] + 1
-            elif earlier in dropped:
-                changes.append(Change("dropped", self._first + place, self._before[earlier], self._origin(earlier)))
-        return sorted(changes, key=lambda change: (change.index, change.state != "dropped"))
+            if state == "kept":
+                continue
+            if state == "new":
+                was = None
+            elif state == "doubled":
+                was = after[index]
+            else:
+                was = self._before[aligned.pairs[index]]
+            changes.append(Change(state, self._first_index + index, was, origins[index]))
+        return changes
+
+    def _dropped(self, aligned: Alignment) -> list[Change]:
+        """A dropped element belongs just after the last element before it that stayed in its place."""
+        stayed = {old: index for index, old in aligned.pairs.items() if aligned.states[index] != "moved"}
+        changes, place, dropped = [], aligned.same, set(aligned.dropped)
+        for old in range(aligned.same, len(self._before)):
+            if old in stayed:
+                place = stayed[old] + 1
+            elif old in dropped:
+                changes.append(Change("dropped", self._first_index + place, self._before[old], self._origin(old)))
+        return changes
+
+    def _first_respelled(self, start: int, after: list[Digest]) -> int | None:
+        for index in range(start, len(self._earlier)):
+            if index >= len(after) or self._before[index].spelling != after[index].spelling:
+                return self._first_index + index
+        return None
 
 
-def _divergence(preamble: _Tracer, messages: _Tracer) -> int | None:
-    """What is added to the preamble comes before the history, so it ends the match too."""
+def _divergence(preamble: _Traced, history: _Traced) -> int | None:
+    """An element that is added to the preamble comes before the history, so it ends the common prefix too."""
     added = (change.index for change in preamble.changes if change.state != "dropped")
-    found = [index for index in (preamble.diverges_at, next(added, None), messages.diverges_at) if index is not None]
+    found = [index for index in (preamble.diverges_at, next(added, None), history.diverges_at) if index is not None]
     return min(found, default=None)
 
 
-def new_messages(request: DigestedAsk, context: Context, is_repeat: bool) -> list[Message]:
-    """What a transcript shows of a request: all that follows the last element that was there before."""
-    unseen = {change.index for change in context.changes if change.state != "dropped" and not change.origin.streamed}
-    start = len(request.digests)
-    while start - 1 in unseen and not (is_repeat and request.digests[start - 1].role == "assistant"):
+def _new_messages(sent: DigestedRequest, changes: list[Change], *, is_repeat: bool) -> list[Message]:
+    """Return what a transcript shows of a request: all that follows the last element that was there before."""
+    unseen = {change.index for change in changes if change.state != "dropped" and not change.origin.streamed}
+    start = len(sent.digests)
+    while start - 1 in unseen:
+        if is_repeat and sent.digests[start - 1].role == "assistant":
+            break
         start -= 1
-    messages = [message for elements in request.messages_from(start) for message in messages_of(elements)]
+    messages = [message for elements in sent.messages_from(start) for message in messages_of(elements)]
     for message in messages:
         message.text = sys.intern(message.text)  # many conversations may open with the same long examples
     return messages
 
 
-def last_prompt(request: DigestedAsk) -> str | None:
-    """The text of the last message that a person sent."""
-    for index in reversed(range(request.preamble_length, len(request.digests))):
-        each = request.digests[index]
-        if each.role == "user" and each.kind != "call":
-            said = [message.text for message in messages_of(request.message_around(index)) if message.role == "user"]
+def _last_prompt(sent: DigestedRequest) -> str | None:
+    """Return the text of the last message that a person sent."""
+    for index in reversed(range(sent.preamble_length, len(sent.digests))):
+        digest = sent.digests[index]
+        if digest.role == "user" and digest.kind != "call":
+            said = [message.text for message in messages_of(sent.message_around(index)) if message.role == "user"]
             return sys.intern(said[-1]) if said else None
     return None

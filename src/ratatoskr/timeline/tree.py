@@ -27,7 +27,7 @@ def branches(root: Thread, position: int) -> Iterator[Branch]:
 
 def root_of(turn: Turn, turns: list[Turn]) -> Thread:
     """The thread at the top of the tree that holds `turn`."""
-    while caller := turn.lineage[0][1].caller or turn.thread.caller:
+    while caller := turn.caller or turn.thread.caller:
         turn = turns[caller.turn]
     return turn.thread
 
@@ -35,7 +35,7 @@ def root_of(turn: Turn, turns: list[Turn]) -> Thread:
 def _below(node: Thread | Turn, position: int) -> Iterator[Thread | Turn]:
     """A call to a tool's server stands under the call that it carries out, and not in its own session."""
     if isinstance(node, Thread):
-        return (turn for _, turn in node.turns.upto(position) if turn.lineage[0][1].caller in (None, node.caller))
+        return (turn for _, turn in node.turns.upto(position) if turn.caller in (None, node.caller))
     started = ((call, turn) for call in node.calls() for _, turn in call.started.upto(position))
     return (
         turn.thread if turn is turn.thread.turns[0][1] else turn

@@ -10,11 +10,10 @@ from msgspec import Struct, field
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsontext import Json
 from ratatoskr.dialects.base import Dialect
-from ratatoskr.dialects.elements import Message
 from ratatoskr.dialects.facts import Citation, Error, Signature, ToolResult, Usage
 from ratatoskr.dialects.generic import DIALECT as GENERIC
 from ratatoskr.dialects.tokens import Tokens
-from ratatoskr.timeline.context import Context
+from ratatoskr.timeline.request import TurnRequest
 from ratatoskr.timeline.stamped import GrowingText, Stamped
 from ratatoskr.timeline.stream import Stream
 
@@ -76,19 +75,6 @@ def text_of(part: Part) -> GrowingText:
 
 def is_withdrawn(part: Part, position: int) -> bool:
     return part.withdrawn is not None and part.withdrawn <= position
-
-
-class Asked(Struct):
-    """What a turn's request adds to the conversation."""
-
-    prompt: str | None
-    new: list[Message]
-    repeated: bool  # an earlier request held just the same messages
-    wants_stream: bool | None
-    context: Context
-    dialect: Dialect  # that read it
-    model: str | None
-    method: str  # of a remote procedure call
 
 
 class Thread(Struct, eq=False):
@@ -157,13 +143,13 @@ class TurnView(Struct, frozen=True):
 class Turn(Struct, eq=False):
     number: int
     position: int
+    request: TurnRequest
     streams: list[Stream] = []
     parts: list[Part] = []
     events: "array[int]" = _POSITIONS
-    repeats: "array[int]" = _POSITIONS  # of the events that were left out because they repeated
+    repeated_events: "array[int]" = _POSITIONS  # of the events that were left out because they repeated
     terminal: int | None = None  # the position of the terminal event
     document: int | None = None  # the position of a body that did not stream
-    asked: Stamped[Asked] = _STAMPED
     lineage: Stamped[Lineage] = _STAMPED
     is_continued: bool = False
     item_ids: dict[str, int] = {}  # the ids of the reply's stored items, and where each came
@@ -183,9 +169,32 @@ class Turn(Struct, eq=False):
         return self.lineage[0][1].thread
 
     @property
-    def context(self) -> Context | None:
-        """Known from the position in `asked`, if a dialect could read the request."""
-        return self.asked[0][1].context if self.asked else None
+    def continues(self) -> "Turn | None":
+        """The turn before this one in its conversation."""
+        return self.lineage[0][1].continues if self.lineage else None
+
+    @property
+    def caller(self) -> ToolCall | None:
+        """The tool call that caused this turn, if it starts a sub-agent or goes to a tool's server."""
+        return self.lineage[0][1].caller if self.lineage else None
+
+    @property
+    def repeats(self) -> "Turn | None":
+        """The latest earlier turn that sent the same conversation, as when this one is a retry."""
+        return self.lineage[0][1].repeats if self.lineage else None
+
+    @property
+    def parent_number(self) -> int | None:
+        return self.lineage[0][1].parent if self.lineage else None
+
+    @property
+    def first_stream(self) -> Stream:
+        """The stream of the request itself. Any later streams resume its reply."""
+        return self.request.stream
+
+    def request_at(self, position: int) -> TurnRequest | None:
+        """Return the request, if a dialect had parsed it by `position`."""
+        return self.request if self.request.is_parsed and self.request.position <= position else None
 
     def parts_at(self, position: int) -> list[Part]:
         return self.parts[: bisect_right(self.parts, position, key=lambda part: part.position)]
@@ -214,19 +223,19 @@ class Turn(Struct, eq=False):
 
     def model_at(self, position: int) -> str | None:
         """The model that the reply named, or else the one asked for."""
-        asked = self.asked.at(position)
-        return self.model.at(position) or (asked.model if asked else None)
+        request = self.request_at(position)
+        return self.model.at(position) or (request.model if request else None)
 
     def times_at(self, position: int) -> tuple[int | None, int | None]:
         """When it began and, once it has, when it closed, in microseconds."""
         close = self.streams_at(position)[-1].close_at(position)
-        return self.streams[0].request.t, close.t if close else None
+        return self.request.record.t, close.t if close else None
 
     def event_count(self, position: int) -> int:
         return bisect_right(self.events, position)
 
     def repeat_count(self, position: int) -> int:
-        return bisect_right(self.repeats, position)
+        return bisect_right(self.repeated_events, position)
 
     def shows_its_events(self, position: int) -> bool:
         """Whether, with nothing assembled, its events say more than an empty reply would."""
@@ -254,7 +263,7 @@ class Turn(Struct, eq=False):
         def joined(kind: PassageKind) -> str:
             return "".join(passage.text.at(position) for passage in self.passages(kind, position))
 
-        asked, lineage = self.asked.at(position), self.lineage.at(position)
+        request, lineage = self.request_at(position), self.lineage.at(position)
         calls = self.calls(position)
         choices = sorted(self.passages("choice"), key=lambda passage: passage.choice)
         prompts = (each.text.at(position) for each in self.passages("aside", position) if each.voice == "user")
@@ -264,7 +273,7 @@ class Turn(Struct, eq=False):
             streams=[stream.number for stream in self.streams_at(position)],
             dialect=self.dialect_at(position).name,
             status=self.status_at(position),
-            prompt=asked.prompt if asked else next(prompts, None),
+            prompt=request.prompt if request else next(prompts, None),
             text=joined("text"),
             thinking=joined("thinking"),
             events=self.event_count(position),
@@ -281,7 +290,7 @@ class Turn(Struct, eq=False):
             repeated_events=self.repeat_count(position),
             thread=lineage.thread.number if lineage else None,
             parent=lineage.parent if lineage else None,
-            url=self.streams[0].request.url or None,
+            url=self.request.url or None,
             started=None if start is None else start / 1e6,
             duration=None if start is None or end is None else (end - start) / 1e6,
             tokens=self.tokens_at(position),

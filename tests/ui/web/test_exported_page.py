@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ratatoskr.analysis.check.blame import Blame, Versions
 from ratatoskr.analysis.check.checker import Checker
 from ratatoskr.share.export import page_data
-from ratatoskr.timeline.context import Origin
+from ratatoskr.timeline.request import Origin
 from ratatoskr.ui.dashboard import keys
 from tests.agents import Agent, one_by_one
 from tests.share.export.support import HOSTILE, command, tool_conversation

@@ -9,7 +9,7 @@ from ratatoskr.core.jsondiff import around_difference, common_prefix_length
 from ratatoskr.core.jsontext import dumps
 from ratatoskr.core.pointer import JsonEdit
 from ratatoskr.core.safetext import safe_line
-from ratatoskr.timeline.context import Origin
+from ratatoskr.timeline.request import Origin
 
 _MASKED_AROUND = 2000
 _LONGEST_FLAGS = 240

@@ -75,7 +75,11 @@ class Checker:
         turns = [timeline.turns[number] for number in sorted({each.turn for each in streams if each.turn is not None})]
         calls = [
             *((at, methodcaller("note", note, at)) for at, note in notes),
-            *((at, methodcaller("request", turn, at)) for turn in turns for at, _ in turn.asked[:1] if at >= start),
+            *(
+                (turn.request.position, methodcaller("request", turn, turn.request.position))
+                for turn in turns
+                if turn.request.is_parsed and turn.request.position >= start
+            ),
             *((at, methodcaller("close", stream, at)) for at, stream in closes if _is_latest(timeline, stream, at)),
         ]
         for _, call in sorted(calls, key=itemgetter(0)):

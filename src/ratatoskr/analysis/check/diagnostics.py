@@ -12,7 +12,7 @@ from ratatoskr.analysis.check.verdict import coverage
 from ratatoskr.core import units
 from ratatoskr.core.printing import Terminal
 from ratatoskr.core.safetext import safe_line
-from ratatoskr.timeline.given import origin_view
+from ratatoskr.timeline.context import origin_view
 from ratatoskr.timeline.timeline import Timeline
 
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from ratatoskr.analysis.check.blame import Blame, resend_line
 from ratatoskr.analysis.check.catalogue import kind_of
-from ratatoskr.analysis.check.requests import RequestFacts
 from ratatoskr.analysis.check.rule import FindingKind
 from ratatoskr.core.credentials.detector import without_keys
 from ratatoskr.core.records import Gap, Note
@@ -65,7 +64,6 @@ class Findings:
 
     def __init__(self, timeline: Timeline) -> None:
         self.timeline = timeline
-        self.requests = RequestFacts(timeline)
         self._first_gaps: dict[int, int] = {}  # by turn, the position after which bytes are missing
         self._first_unread: dict[int, int] = {}  # by turn, the position of an event that could not be read
         self._injected: dict[int, list[tuple[int, Note]]] = {}  # by stream, each fault put in on purpose, and where

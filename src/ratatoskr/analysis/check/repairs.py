@@ -4,13 +4,14 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from ratatoskr.analysis.check.suspects import Examined
+from ratatoskr.analysis.check.suspects import Attempt
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsontext import Json
 from ratatoskr.core.pointer import JsonEdit, child_pointer, lookup
 from ratatoskr.dialects.elements import Element, Section
-from ratatoskr.timeline.context import Change
 from ratatoskr.timeline.digests import Digest, digest_of
+from ratatoskr.timeline.request import Change
+from ratatoskr.timeline.sent_back import reply_messages
 
 Repair = tuple[JsonEdit, ...]
 
@@ -24,7 +25,8 @@ class Source(Struct):
 
 
 class Repairs:
-    def __init__(self, request: Examined) -> None:
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt, request = attempt, attempt.request
         self._request = request
 
     @cached_property
@@ -35,46 +37,45 @@ class Repairs:
     @cached_property
     def _made(self) -> list[Source]:
         """Those, and results that say that its calls were not run."""
-        request, parent = self._request, self._request.continues
+        request, parent = self._request, self._attempt.turn.continues
         history = self.history
-        if not (parent and history and parent.context and parent.asked[0][1].dialect is request.dialect):
+        if not (parent and history and parent.request.is_parsed and parent.request.dialect is request.dialect):
             return []
-        positions = parent.events[: parent.event_count(request.position)] or filter(None, [parent.document])
-        items = [item for at in positions if (item := request.timeline.entry(at).item)]
-        return [_source(value, history) for value in request.dialect.reply_messages(items)]
+        messages = reply_messages(self._attempt.timeline, parent, request.position)
+        return [_source(value, history) for value in messages]
 
     @property
     def history(self) -> Section | None:
-        return next((each for each in reversed(self._request.ask.sections) if each.values), None)
+        return self._request.parsed.history_section
 
     def setting(self, element: Element, old: Json, new: Json) -> Repair:
         """Set the field that holds `old`, in or beside an element."""
-        found = pointer_to(lookup(self._request.body, element.pointer), old, element.pointer)
+        found = pointer_to(lookup(self._request.json, element.pointer), old, element.pointer)
         return () if found is None else (JsonEdit("set", found, new),)
 
     def dropping(self, index: int) -> Repair:
         """Drop an element, with its message if it has nothing else."""
-        request = self._request.request
+        request = self._request
         section, place = request.message_of(index)
-        pointer = section.pointer_of(place) if len(request.beside(index)) == 1 else request.element(index).pointer
+        pointer = section.pointer_of(place) if len(request.same_message(index)) == 1 else request.element(index).pointer
         return (JsonEdit("drop", pointer),)
 
     def restoring(self, change: Change) -> Repair:
         """Put back the message that held the earlier version of an element."""
         if change.was is None or (found := self._source_of(change)) is None:
             return ()
-        (source, home), request = found, self._request.request
+        (source, home), request = found, self._request
         meanings, reach = {each.meaning for each in source.digests}, len(source.digests)
         near = range(max(change.index - reach, 0), min(change.index + reach, len(request.digests)))
         kin = [at for at in near if request.digests[at].meaning in meanings]
         kin = sorted(kin, key=lambda at: abs(at + 0.5 - change.index)) if change.state == "dropped" else [change.index]
         if kin:
             section, place = request.message_of(kin[0])
-            others = (request.digests[at] for at in request.beside(kin[0]) if at != change.index)
+            others = (request.digests[at] for at in request.same_message(kin[0]) if at != change.index)
             is_alone = all(each.meaning in meanings or not each.size for each in others)
             return (JsonEdit("set", section.pointer_of(place), source.value),) if is_alone else ()
-        if not (home.is_list and isinstance(lookup(self._request.body, home.pointer), list)):
-            holder = lookup(self._request.body, home.pointer.rpartition("/")[0])
+        if not (home.is_list and isinstance(lookup(self._request.json, home.pointer), list)):
+            holder = lookup(self._request.json, home.pointer.rpartition("/")[0])
             value = home.values if home.is_list else source.value
             return (JsonEdit("set", home.pointer, value),) if isinstance(holder, dict) else ()
         after = request.message_of(change.index) if change.index < len(request.digests) else None
@@ -93,20 +94,20 @@ class Repairs:
             return tuple(
                 JsonEdit("insert", before.pointer, lookup(source.value, each.pointer)) for source, each in missing
             )
-        place = request.request.message_of(index)[1] if index < len(request.digests) else len(history.values)
+        place = request.message_of(index)[1] if index < len(request.digests) else len(history.values)
         messages = {id(source): source.value for source, _ in missing}.values()
         return tuple(JsonEdit("insert", f"{history.pointer}/{at}", each) for at, each in enumerate(messages, place))
 
     def _source_of(self, change: Change) -> tuple[Source, Section] | None:
-        request, parent = self._request, self._request.continues
-        if parent is None or parent.context is None or change.was is None:
+        request, parent = self._request, self._attempt.turn.continues
+        if parent is None or not parent.request.is_parsed or change.was is None:
             return None
         if change.origin.streamed and change.origin.turn == parent.number:
             found = (each for each in self.reply if any(one.meaning == change.was.meaning for one in each.digests))
             return next(((source, self.history) for source in found if self.history), None)
-        if parent.asked[0][1].dialect is not request.dialect or change.was not in (digests := parent.context.digests()):
+        if parent.request.dialect is not request.dialect or change.was not in parent.request.digests:
             return None
-        section, place = request.timeline.digested(parent).message_of(digests.index(change.was))
+        section, place = parent.request.message_of(parent.request.digests.index(change.was))
         return _source(section.values[place], section), section
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, ClassVar
 from msgspec import Struct
 
 from ratatoskr.core.records import Gap, Note
-from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import Severity
 from ratatoskr.timeline.observed import Observed
 from ratatoskr.timeline.stream import Stream
@@ -52,7 +52,7 @@ class RunRule:
         """The recorder wrote a note, or bytes were lost."""
 
     def request(self, turn: Turn, position: int) -> None:
-        """The turn's request was read. `timeline.ask` gives all of it."""
+        """The turn's request was read. It is `turn.request`."""
 
     def close(self, stream: Stream, position: int) -> None:
         """A stream or a side channel closed, and no resume had taken its place."""
@@ -67,9 +67,9 @@ class TurnRule:
     def __init__(self, findings: "Findings", turn: Turn) -> None:
         self.findings, self.timeline, self.turn = findings, findings.timeline, turn
 
-    def ask(self) -> Ask | None:
+    def ask(self) -> ParsedRequest | None:
         """The turn's request, if a dialect could read it."""
-        return self.timeline.ask(self.turn.streams[0]) if self.turn.asked else None
+        return self.turn.request.parse() if self.turn.request.is_parsed else None
 
     def claim(self, observed: Observed) -> bool:
         """A dialect found something. Return True to report it here, and not as it stands."""

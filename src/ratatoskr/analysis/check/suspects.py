@@ -9,14 +9,12 @@ from msgspec import Struct
 from ratatoskr.analysis.check.blame import Blame
 from ratatoskr.analysis.check.rule import FindingKind
 from ratatoskr.core.pointer import JsonEdit
-from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.complaints import Complaint, Topic, read_complaint
-from ratatoskr.dialects.demands import Demands
-from ratatoskr.dialects.elements import Element, ElementKind
+from ratatoskr.dialects.elements import Element
 from ratatoskr.dialects.facts import Error, Severity
-from ratatoskr.timeline.context import Change
+from ratatoskr.timeline.context import earlier_version, label_of
 from ratatoskr.timeline.digests import Digest
-from ratatoskr.timeline.given import Given, label_of
+from ratatoskr.timeline.request import Change
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 
@@ -41,43 +39,34 @@ class Suspect(Struct):
     names: tuple[str, ...] = ()  # the ids, keys and tools that such a complaint would name
 
 
-class Examined(Given):
-    """A request, once it is known whether the server refused it."""
+class Attempt:
+    """How a turn's request fared: whether the server refused it, and what it said. `closed` is where the turn ended."""
 
     def __init__(
-        self,
-        timeline: Timeline,
-        turn: Turn,
-        demands: Demands,
-        refusal: Error | None,
-        looks: Counter[Hashable],
-        closed: int,
+        self, timeline: Timeline, turn: Turn, refusal: Error | None, looks: Counter[Hashable], closed: int
     ) -> None:
-        super().__init__(timeline, turn)
-        self.demands, self.is_refused, self._refusal = demands, refusal is not None, refusal
-        self.dialect: Dialect = turn.asked[0][1].dialect
+        self.timeline, self.turn, self.request = timeline, turn, turn.request
+        self.is_refused, self._refusal = refusal is not None, refusal
         self._looks, self._closed = looks, closed
 
     @property
     def has_failed(self) -> bool:
         """Whether it was refused, or the tool that it calls failed."""
         results = (call.result.at(self._closed) for call in self.turn.calls(self._closed))
-        return self.is_refused or any(each and each.failed for each in results)
+        return self.is_refused or any(result and result.failed for result in results)
 
     @cached_property
     def complaint(self) -> Complaint | None:
-        history = next((each.pointer for each in reversed(self.ask.sections) if each.values), "")
-        return read_complaint(self._refusal, self.body, history) if self._refusal else None
+        if self._refusal is None:
+            return None
+        history = self.request.parsed.history_section
+        return read_complaint(self._refusal, self.request.json, history.pointer if history else "")
 
-    @cached_property
-    def elements(self) -> list[Element]:
-        return self.ask.elements
-
-    def has(self, kind: ElementKind) -> bool:
-        return any(each.kind == kind for each in self.digests)
+    def earlier_version(self, change: Change) -> Element | None:
+        return earlier_version(self.timeline, self.turn, change)
 
     def blame(self, index: int, repair: tuple[JsonEdit, ...] = ()) -> Blame:
-        return Blame(self.elements[index].pointer, self.context.origin(index), None, repair)
+        return Blame(self.request.element(index).pointer, self.request.origin(index), None, repair)
 
     def recent_turns(self) -> list[Turn]:
         """The turns of any thread that began just before this one, the latest first."""
@@ -85,7 +74,7 @@ class Examined(Given):
 
     def is_same_server(self, other: Turn) -> bool:
         """Whether another turn went to the same host, with the same scheme."""
-        ours, theirs = (each.streams[0].request.url.split("/")[:3] for each in (self.turn, other))
+        ours, theirs = (each.request.url.split("/")[:3] for each in (self.turn, other))
         return ours == theirs
 
     def may_read(self, *purpose: Hashable) -> bool:
@@ -104,5 +93,5 @@ def named(change: Change, was: Digest) -> str:
 class RequestRule:
     """One is made for a recording, and asked about each request that a dialect could read."""
 
-    def suspects(self, request: Examined) -> Iterable[Suspect]:
+    def suspects(self, attempt: Attempt) -> Iterable[Suspect]:
         raise NotImplementedError

@@ -9,7 +9,7 @@ from ratatoskr.analysis.check.blame import Versions
 from ratatoskr.analysis.check.findings import Report
 from ratatoskr.core.jsontext import JsonObject
 from ratatoskr.dialects.facts import Severity
-from ratatoskr.timeline.given import OriginView, origin_view
+from ratatoskr.timeline.context import OriginView, origin_view
 from ratatoskr.timeline.timeline import Timeline
 
 

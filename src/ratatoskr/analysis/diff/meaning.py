@@ -8,7 +8,7 @@ from ratatoskr.core import jsontext
 from ratatoskr.core.jsondiff import ABSENT, JsonChange, changes
 from ratatoskr.core.jsontext import Json, JsonObject
 from ratatoskr.dialects.demands import Demands, demands_of
-from ratatoskr.dialects.elements import Ask, Element
+from ratatoskr.dialects.elements import Element, ParsedRequest
 from ratatoskr.dialects.vendors import sampling_settings
 from ratatoskr.timeline.digests import hash_of
 from ratatoskr.timeline.sameness import Sameness
@@ -16,7 +16,7 @@ from ratatoskr.timeline.sameness import Sameness
 _DEMANDS = ("stops", "choices", "json", "tool_choice")
 
 
-def meaning_changes(a: Ask, b: Ask, sameness: Sameness) -> Iterator[JsonChange]:
+def meaning_changes(a: ParsedRequest, b: ParsedRequest, sameness: Sameness) -> Iterator[JsonChange]:
     """Each change's `pointer` says where it is in words, with the pointer into A, or else into B."""
     for pointer, before, after in changes(_settings(a), _settings(b)):
         if not sameness.ignores(pointer):
@@ -45,7 +45,7 @@ def _part_changes(
             yield JsonChange(f"{where} {change.pointer.removeprefix('/value').lstrip('/')}".rstrip(), *change[1:])
 
 
-def _settings(ask: Ask) -> JsonObject:
+def _settings(ask: ParsedRequest) -> JsonObject:
     demands: Demands = demands_of(ask.parameters)
     found: JsonObject = {name: each.value for name in _DEMANDS if (each := getattr(demands, name))}
     found |= {"parallel calls": False} if demands.one_call else {}
@@ -54,7 +54,7 @@ def _settings(ask: Ask) -> JsonObject:
     return {**sampling_settings(ask.parameters), **found, "tools": tools}
 
 
-def _parts(ask: Ask) -> list[tuple[str, JsonObject]]:
+def _parts(ask: ParsedRequest) -> list[tuple[str, JsonObject]]:
     """APIs differ in how they split text, so neighbouring texts are joined, and their spacing does not count."""
     parts: list[tuple[str, JsonObject]] = []
     for each in ask.elements:

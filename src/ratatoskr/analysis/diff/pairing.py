@@ -54,10 +54,14 @@ def _aligned(one: Thread, other: Thread) -> Iterator[tuple[Turn, Turn]]:
 
 
 def _asked(turn: Turn) -> Hashable:
-    if not turn.asked:
-        return steady_path(url_path(turn.streams[0].request.url))
-    asked = turn.asked[0][1]
-    return asked.method, steadied(asked.prompt or ""), steadied(asked.new[-1].text if asked.new else "")
+    if not turn.request.is_parsed:
+        return steady_path(url_path(turn.request.url))
+    asked = turn.request
+    return (
+        asked.rpc_method,
+        steadied(asked.prompt or ""),
+        steadied(asked.new_messages[-1].text if asked.new_messages else ""),
+    )
 
 
 def _task(thread: Thread) -> Hashable:
@@ -66,6 +70,6 @@ def _task(thread: Thread) -> Hashable:
 
 def _agent(thread: Thread) -> Hashable:
     turn = thread.turns[0][1]
-    if turn.context is None or not len(turn.context.preamble):
-        return steady_path(url_path(turn.streams[0].request.url))
-    return frozenset(each.name or steadied(each.start)[:24] for each in turn.context.preamble.digests())
+    if not turn.request.is_parsed or not len(turn.request.preamble):
+        return steady_path(url_path(turn.request.url))
+    return frozenset(each.name or steadied(each.start)[:24] for each in turn.request.preamble.digests())

@@ -56,7 +56,7 @@ def compare(a: Timeline, b: Timeline, *, shape: bool = False, ignore: Sequence[s
         sides = ComparedTurn(a, one), ComparedTurn(b, other)
         differences = shape_differences(*sides) if shape else content_differences(*sides, sameness)
         timing = {}
-        if not (shape or one.streams[0].was_replayed or other.streams[0].was_replayed):
+        if not (shape or one.first_stream.was_replayed or other.first_stream.was_replayed):
             times = sample_of(a, one, "").values(), sample_of(b, other, "").values()
             timing = {name: (times[0][name], times[1][name]) for name in times[0]}
         turns.append(TurnComparison(one.number, differences, timing, other.number))

@@ -36,7 +36,7 @@ class ComparedTurn(Struct, frozen=True):
 
     def payloads(self) -> Iterator[tuple[int, str, Json]]:
         """The position, name and data of each event, or of the one body. Pings and repeated events are left out."""
-        turn, repeats = self.turn, set(self.turn.repeats)
+        turn, repeats = self.turn, set(self.turn.repeated_events)
         for position in turn.events if turn.document is None else [turn.document]:
             item = None if position in repeats else self.timeline.entry(position).item
             if item and not is_ping(item):
@@ -58,7 +58,7 @@ def content_differences(a: ComparedTurn, b: ComparedTurn, sameness: Sameness) ->
     """How two turns differ in request and reply."""
     found = list(islice(_requests(a, b, sameness), _MOST_OF_A_KIND))
     # A time or an id of another length changes the count of input tokens too.
-    is_recounted = not found and a.turn.streams[0].request_body() != b.turn.streams[0].request_body()
+    is_recounted = not found and a.turn.request.body() != b.turn.request.body()
     return found + reply_differences(a, b, with_input=not is_recounted or _is_translated(a, b))
 
 
@@ -98,11 +98,11 @@ def _translated_endings(a: ComparedTurn, b: ComparedTurn) -> Iterator[Difference
 
 
 def _requests(a: ComparedTurn, b: ComparedTurn, sameness: Sameness) -> Iterator[Difference]:
-    streams = a.turn.streams[0], b.turn.streams[0]
+    streams = a.turn.first_stream, b.turn.first_stream
     if not all(stream.request.method for stream in streams):
         return
-    if _is_translated(a, b) and a.turn.context and b.turn.context:
-        left, right = (side.timeline.digested(side.turn).ask for side in (a, b))
+    if _is_translated(a, b) and a.turn.request.is_parsed and b.turn.request.is_parsed:
+        left, right = (side.turn.request.parsed for side in (a, b))
         for where, one, other in meaning_changes(left, right, sameness):
             kind = "lost" if other is ABSENT else "added" if one is ABSENT else "changed"
             yield Difference("request", f"{kind} in translation: {where}", *_shown(one, other))

@@ -54,7 +54,7 @@ class SeenExchange(Struct, eq=False):
 
 def exchanges_in(timeline: Timeline) -> list[SeenExchange]:
     """Those that were not refused, in order."""
-    positions, repeats = defaultdict(list), {position for turn in timeline.turns for position in turn.repeats}
+    positions, repeats = defaultdict(list), {position for turn in timeline.turns for position in turn.repeated_events}
     for position, kind in enumerate(timeline.kinds):
         if kind in (Kind.EVENT, Kind.DOCUMENT, Kind.UNTERMINATED) and position not in repeats:
             positions[timeline.stream_numbers[position]].append(position)

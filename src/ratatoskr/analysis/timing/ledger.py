@@ -94,7 +94,7 @@ class Ledger:
 
     def thread_view(self, thread: Thread, position: int) -> ThreadView:
         turns, spend = [turn for _, turn in thread.turns.upto(position)], self.of_thread(thread, position)
-        caller, asked = thread.caller, turns[0].asked.at(position)
+        caller, asked = thread.caller, turns[0].request_at(position)
         return ThreadView(
             thread=thread.number,
             parent=caller.turn if caller else None,
@@ -126,7 +126,7 @@ class Ledger:
 
     def _spend(self, turn: Turn, position: int) -> Spend:
         tokens, (start, end) = turn.tokens_at(position), turn.times_at(position)
-        cost = self._prices.cost(turn.model_at(position), turn.streams[0].request.url, tokens)
+        cost = self._prices.cost(turn.model_at(position), turn.request.url, tokens)
         return Spend(
             turns=1,
             failed=int(turn.status_at(position) in ("error", "cut")),

@@ -53,8 +53,8 @@ def gist(node: Thread | Turn, position: int) -> str:
     """What a thread was asked, or what a turn came to, in a few words that are safe to print."""
     if isinstance(node, Thread):
         first = node.turns[0][1]
-        asked, tool = first.asked.at(position), node.caller.name.at(position) if node.caller else None
-        words = ": ".join(filter(None, [tool, asked.prompt if asked else None])) or first.streams[0].request.url
+        asked, tool = first.request_at(position), node.caller.name.at(position) if node.caller else None
+        words = ": ".join(filter(None, [tool, asked.prompt if asked else None])) or first.request.url
     elif error := node.error.at(position):
         words = error.message
     else:
@@ -93,5 +93,5 @@ def overview(ledger: Ledger, rows: Iterable[Branch], position: int, out: Termina
 
 
 def _request_line(turn: Turn, position: int) -> str:
-    request, asked = turn.streams[0].request, turn.asked.at(position)
-    return (asked and asked.method) or f"{request.method} {url_path(request.url)}"
+    request, asked = turn.request.record, turn.request_at(position)
+    return (asked and asked.rpc_method) or f"{request.method} {url_path(request.url)}"

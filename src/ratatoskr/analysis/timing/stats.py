@@ -108,7 +108,7 @@ def samples_of(timeline: Timeline, file: str) -> list[TimedTurn]:
     return [
         sample_of(timeline, turn, file, ledger)
         for turn in timeline.turns
-        if turn.events or turn.parts or turn.asked or turn.streams[0].request.method in ("POST", "")
+        if turn.events or turn.parts or turn.request.is_parsed or turn.request.method in ("POST", "")
     ]
 
 

@@ -8,7 +8,7 @@ from ratatoskr.core.wire.body import SSE_TYPE
 from ratatoskr.core.wire.received import ReceivedRequest
 from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.builtin import DIALECTS
-from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import End, Fact, Text, Thinking, ToolArguments, ToolEnd, ToolStart, Usage
 from ratatoskr.server.stub.performance import sse_event
 from ratatoskr.server.stub.replies import Reply, WaitingReply
@@ -32,7 +32,7 @@ class ScriptedModel(WaitingReply):
         return (request.method, request.path) == ("POST", PATH)
 
     def take(self, request: ReceivedRequest) -> Reply:
-        ask = DIALECT.read_request(PATH, jsontext.as_object(request.json)) or Ask()
+        ask = DIALECT.read_request(PATH, jsontext.as_object(request.json)) or ParsedRequest()
         for each in ask.elements:
             if each.kind == "thinking" and each.value != _PLAN:
                 place = each.pointer[1:].replace("/", ".")
@@ -44,7 +44,7 @@ class ScriptedModel(WaitingReply):
         return Reply("", _beats(request, list(_facts(ask))))
 
 
-def _facts(ask: Ask) -> Iterator[Fact]:
+def _facts(ask: ParsedRequest) -> Iterator[Fact]:
     results = [jsontext.display(each.value) for each in ask.elements if each.kind == "result"]
     if results:
         yield from (Text(f"{word} ") for word in " ".join(results).split())

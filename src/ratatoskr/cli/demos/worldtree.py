@@ -18,7 +18,7 @@ from ratatoskr.core.wire.beats import Beat, Linger, ReplyHead, Write, whole
 from ratatoskr.core.wire.body import SSE_TYPE
 from ratatoskr.core.wire.received import ReceivedRequest
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import Fact
 from ratatoskr.dialects.profiles.schema import Route
 from ratatoskr.recording.signals import unwinding_on_signals
@@ -115,9 +115,9 @@ class _World:
     def log_request(self, line: str) -> None:
         self._log(f"INFO  http   {line.strip()}")
 
-    def watch(self, said: Ask | Fact) -> None:
+    def watch(self, said: ParsedRequest | Fact) -> None:
         match said:
-            case Ask():
+            case ParsedRequest():
                 self._turn += 1
                 self._feel("curious", "was asked something")
                 self._announce("turn_started", turn=self._turn)

@@ -18,7 +18,7 @@ from ratatoskr.share.export.context import context_table
 from ratatoskr.share.export.showing import Showing
 from ratatoskr.share.library import listing, search
 from ratatoskr.share.library.reading import whole_timeline
-from ratatoskr.timeline.given import Given, label_of, text_of_element
+from ratatoskr.timeline.context import label_of, text_of_element
 
 RecordingName = Annotated[str, Field(description="`last`, or a path from list_recordings or find.")]
 TurnNumber = Annotated[int, Field(ge=0, description="Counted from 0, as in overview.")]
@@ -85,11 +85,11 @@ class RecordingTools:
     ) -> Iterator[str]:
         """All that the model was given in a turn, part by part: where each came from, and what changed or was lost."""
         with whole_timeline(self._shelf.path_of(recording)) as timeline:
-            given = Given(timeline, timeline.turn_numbered(turn))
+            shown = timeline.turn_with_context(turn)
             if pointer is None:
-                yield from context_table(given, _OUT, in_full=True)
+                yield from context_table(timeline, shown, _OUT, in_full=True)
                 return
-            parts = zip(given.ask.elements, given.digests, strict=True)
+            parts = zip(shown.request.elements, shown.request.digests, strict=True)
             chosen = [(each, digest) for each, digest in parts if _overlap(each.pointer, pointer.rstrip("/"))]
             if not chosen:
                 raise RatatoskrError("the request has no part at that pointer; call without one to list its parts")

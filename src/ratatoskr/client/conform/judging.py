@@ -122,12 +122,12 @@ class _TrialJudge:
         if turn is None:
             lacks_session = self._profile.session and not self._notes("session")
             return self._routes.untried("turn", "it needs a session" if lacks_session else attempt.problem)
-        if failure := self._routes.failure("turn", turn.streams[0]):
+        if failure := self._routes.failure("turn", turn.first_stream):
             return self._with_choice_hint(route, failure)
         view = turn.view(last)
         seen = f"{route.route}: {units.counted(view.events, 'event')}"
         if not view.events:
-            reply, content_type = reply_of(turn.streams[0]), turn.streams[0].content_type or "no content type"
+            reply, content_type = reply_of(turn.first_stream), turn.first_stream.content_type or "no content type"
             return Judgement("turn", "mismatch", f"{route.route} did not stream: {content_type}, {quote(reply)}")
         if view.error:
             return Judgement("turn", "mismatch", f"{seen}, then an error: {view.error.message}")
@@ -154,7 +154,7 @@ class _TrialJudge:
         yield from self._kept(plain)
         if table:
             # Where we hung up, the last event is only the last that we read.
-            ended = [number for number, turn in enumerate(turns) if turn and _closed_cleanly(turn.streams[0])]
+            ended = [number for number, turn in enumerate(turns) if turn and _closed_cleanly(turn.first_stream)]
             yield from event_rows(table, replies, ended, cancels=[1])
             return
         reading = Reading()

@@ -6,24 +6,24 @@ from typing import TypeAlias
 from ratatoskr.core.jsontext import Json, as_object
 from ratatoskr.core.pointer import JsonEdit, child_pointer, edited, leaves, lookup
 from ratatoskr.dialects.demands import demands_of
-from ratatoskr.dialects.elements import Ask, Element
+from ratatoskr.dialects.elements import Element, ParsedRequest
 
 Piece: TypeAlias = list[str]
 
 _ALWAYS_KEPT = ("model", "stream")
 
 
-def exchanges(ask: Ask, body: Json) -> list[Piece]:
+def exchanges(ask: ParsedRequest, body: Json) -> list[Piece]:
     """A person's message with all that follows it, so that roles still alternate. The last one stays."""
     return _grouped(ask, lambda before, roles: roles == {"user"})[:-1]
 
 
-def messages(ask: Ask, body: Json) -> list[Piece]:
+def messages(ask: ParsedRequest, body: Json) -> list[Piece]:
     """A reply stays with its results, and its own items with each other."""
     return _grouped(ask, lambda before, roles: "tool" not in roles and not (before == roles == {"assistant"}))
 
 
-def parts(ask: Ask, body: Json) -> list[Piece]:
+def parts(ask: ParsedRequest, body: Json) -> list[Piece]:
     """System text and the parts of messages. A call goes with its result."""
     pieces: dict[str, Piece] = {}
     for elements in ask.by_message():
@@ -35,23 +35,23 @@ def parts(ask: Ask, body: Json) -> list[Piece]:
     return list(pieces.values())
 
 
-def tools(ask: Ask, body: Json) -> list[Piece]:
+def tools(ask: ParsedRequest, body: Json) -> list[Piece]:
     return [[each.pointer] for each in ask.elements if each.kind == "tool"]
 
 
-def parameters(ask: Ask, body: Json) -> list[Piece]:
+def parameters(ask: ParsedRequest, body: Json) -> list[Piece]:
     """The output limit stays, or a request that no longer fails could run up a bill."""
     limit = demands_of(ask.parameters).limit
     kept = (*_ALWAYS_KEPT, limit.pointer.split("/")[1] if limit else "")
     return [[child_pointer("", name)] for name in ask.parameters if name in body and name not in kept]
 
 
-def tool_fields(ask: Ask, body: Json) -> list[Piece]:
+def tool_fields(ask: ParsedRequest, body: Json) -> list[Piece]:
     """The descriptions and properties of the tools that are left."""
     return [[pointer] for (tool,) in tools(ask, body) for pointer in _fields(lookup(body, tool), tool)]
 
 
-def texts(ask: Ask, body: Json) -> list[str]:
+def texts(ask: ParsedRequest, body: Json) -> list[str]:
     """The pointers of the texts that can be cut."""
     found = (each for each in ask.elements if each.kind in ("text", "system", "result") and isinstance(each.value, str))
     return [at for each in found for at, text in leaves(lookup(body, each.pointer), each.pointer) if text == each.value]
@@ -70,7 +70,7 @@ def without(body: Json, pieces: list[Piece]) -> Json:
     return body
 
 
-def _grouped(ask: Ask, starts_a_group: Callable[[set[str], set[str]], bool]) -> list[Piece]:
+def _grouped(ask: ParsedRequest, starts_a_group: Callable[[set[str], set[str]], bool]) -> list[Piece]:
     groups: list[Piece] = []
     before: set[str] = set()
     for section in ask.sections:
@@ -83,7 +83,7 @@ def _grouped(ask: Ask, starts_a_group: Callable[[set[str], set[str]], bool]) -> 
     return groups
 
 
-def _removable(element: Element, ask: Ask) -> str:
+def _removable(element: Element, ask: ParsedRequest) -> str:
     """The pointer of the message that an element fills."""
     section = next(each for each in ask.sections if f"{element.pointer}/".startswith(f"{each.pointer}/"))
     steps = element.pointer.removeprefix(section.pointer).split("/")

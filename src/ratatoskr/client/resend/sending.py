@@ -18,7 +18,7 @@ from ratatoskr.core.pointer import leaves
 from ratatoskr.core.records import HTTP_TOKEN, WEBSOCKET, Headers
 from ratatoskr.core.wire.headers import NOT_RESENT
 from ratatoskr.dialects.base import Dialect
-from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.hosts import KEY_PLACES, VENDORS, vendor_at
 from ratatoskr.dialects.requests import path_tells
 from ratatoskr.recording import store
@@ -43,9 +43,9 @@ class Resendable:
     """Raises `RatatoskrError` for whatever would be unsafe or in vain, before anything is sent."""
 
     def __init__(self, timeline: Timeline, turn: Turn, destination: SendOptions) -> None:
-        stream, self._destination = turn.streams[0], destination
+        stream, self._destination = turn.first_stream, destination
         request, self._raw = stream.request, stream.request_body()
-        self.dialect: Dialect | None = turn.asked[0][1].dialect if turn.asked else None
+        self.dialect: Dialect | None = turn.request.dialect if turn.request.is_parsed else None
         self.body = self._recorded = jsontext.loads_or(self._raw)
         self._method, headers = request.method, request.headers
         if request.socket is not None and request.method == WEBSOCKET and self.dialect and self.dialect.as_post:
@@ -67,7 +67,7 @@ class Resendable:
         """The URL without any credential."""
         return str(self.url.copy_with(query=None, userinfo=b""))
 
-    def ask(self, body: Json) -> Ask | None:
+    def ask(self, body: Json) -> ParsedRequest | None:
         return (
             self.dialect.read_request(self._recorded_url.path, body)
             if self.dialect and isinstance(body, dict)

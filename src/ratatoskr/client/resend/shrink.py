@@ -18,7 +18,7 @@ from ratatoskr.core.narrowing import narrowed, smallest
 from ratatoskr.core.pointer import JsonEdit, edited, lookup
 from ratatoskr.core.records import Header
 from ratatoskr.core.wire import statuses
-from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.steady import steady_text
 from ratatoskr.recording.writer import Writer
 from ratatoskr.timeline.opening import open_timeline
@@ -91,8 +91,8 @@ class Shrinker:
         except (_Stopped, RatatoskrError) as why:
             self.stopped = str(why)
 
-    def _ask(self) -> Ask:
-        return self._request.ask(self.body) or Ask()
+    def _ask(self) -> ParsedRequest:
+        return self._request.ask(self.body) or ParsedRequest()
 
     def _take_out(self, found: list[pieces.Piece]) -> None:
         body = self.body

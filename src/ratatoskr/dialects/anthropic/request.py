@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_list, as_object, as_text
-from ratatoskr.dialects.elements import Ask, Element, section
+from ratatoskr.dialects.elements import Element, ParsedRequest, section
 from ratatoskr.dialects.fields import objects, without
 from ratatoskr.dialects.replies import NOT_RUN, whole
 from ratatoskr.dialects.requests import (
@@ -18,7 +18,7 @@ from ratatoskr.dialects.requests import (
 )
 
 
-def read_request(path: str, body: JsonObject) -> Ask | None:
+def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
     if not isinstance(body.get("messages"), list):
         return None
     if not path_ends(path, "/messages") and (path_tells(path) or not _has_own_shape(body)):
@@ -26,7 +26,7 @@ def read_request(path: str, body: JsonObject) -> Ask | None:
     readers = (("tools", tool_element), ("system", system_text), ("messages", _message))
     sections = [section(f"/{key}", body.get(key), read) for key, read in readers]
     by_path = True if path_ends(path, "/invoke-with-response-stream") else None  # on Bedrock
-    return Ask(sections, without(body, "messages", "system", "tools"), stream_flag(body, by_path))
+    return ParsedRequest(sections, without(body, "messages", "system", "tools"), stream_flag(body, by_path))
 
 
 def _has_own_shape(body: JsonObject) -> bool:

@@ -9,7 +9,7 @@ from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_object, as_te
 from ratatoskr.core.pointer import lookup, pick
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import LastRead, ReplyReader, arguments_text, failure_in, said, usage_in
-from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import End, Fact, Finding, Text, Thinking
 from ratatoskr.dialects.fields import objects
 from ratatoskr.dialects.finishes import finish_meaning
@@ -65,7 +65,7 @@ class _ConverseBlock(Struct):
 
 
 class ConverseReader(ReplyReader):
-    def __init__(self, ask: Ask | None = None) -> None:
+    def __init__(self, ask: ParsedRequest | None = None) -> None:
         super().__init__(ask)
         self._blocks: dict[int | None, _ConverseBlock] = {}
         self._block_count = 0

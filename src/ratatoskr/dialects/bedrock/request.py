@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ratatoskr.core.jsontext import Json, JsonObject, as_object, as_text
 from ratatoskr.core.pointer import lookup
 from ratatoskr.dialects.bedrock.reader import result_of
-from ratatoskr.dialects.elements import Ask, Element, Role, Section, section
+from ratatoskr.dialects.elements import Element, ParsedRequest, Role, Section, section
 from ratatoskr.dialects.fields import numbered, objects, without
 from ratatoskr.dialects.requests import role_of, signature_in, text_element, user_text
 from ratatoskr.dialects.vendors import model_asked_for
@@ -17,7 +17,7 @@ _PATH = re.compile(r"/model/.+/(?:(converse)(-stream)?|invoke(-with-response-str
 _MEDIA = ("image", "document", "video", "audio")
 
 
-def read_request(path: str, body: JsonObject) -> Ask | None:
+def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
     """Through InvokeModel, Nova takes what Converse does, and Claude and others take their own API's requests."""
     if not (route := _PATH.search(path)) or "anthropic_version" in body:
         return None
@@ -36,7 +36,7 @@ def read_request(path: str, body: JsonObject) -> Ask | None:
         sections, parameters = [section(f"/{prompt}", body[prompt], user_text)], without(body, prompt)
     else:
         return None
-    return Ask(sections, {"model": model_asked_for(path, {})} | parameters, bool(route[2] or route[3]))
+    return ParsedRequest(sections, {"model": model_asked_for(path, {})} | parameters, bool(route[2] or route[3]))
 
 
 def _with_cache_points(pointer: str, given: Json, reader: Section) -> Section:

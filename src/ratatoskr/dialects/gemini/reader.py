@@ -15,7 +15,7 @@ from ratatoskr.dialects.base import (
     said,
     whole_call,
 )
-from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import Fact, Finding, Text, Thinking, ToolResult
 from ratatoskr.dialects.fields import first_text, objects
 from ratatoskr.dialects.gemini.arguments import add_partial
@@ -71,7 +71,7 @@ def detects(name: str, value: JsonObject) -> bool:
 class GeminiReader(ReplyReader):
     varying = re.compile(r"(/response)?/(createTime|usageMetadata/\w+)")
 
-    def __init__(self, ask: Ask | None = None) -> None:
+    def __init__(self, ask: ParsedRequest | None = None) -> None:
         super().__init__(ask)
         self._id = Identity("response")
         self._tool_ids = ToolIds()

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from ratatoskr.core.jsontext import Json, JsonObject, as_object, as_text
 from ratatoskr.core.pointer import child_pointer
-from ratatoskr.dialects.elements import Ask, Element, ElementKind, Role, section
+from ratatoskr.dialects.elements import Element, ElementKind, ParsedRequest, Role, section
 from ratatoskr.dialects.fields import numbered, objects, without
 from ratatoskr.dialects.gemini.reader import base64_of, unwrapped
 from ratatoskr.dialects.replies import NOT_RUN, whole
@@ -33,7 +33,7 @@ _VENDOR_PARTS: dict[str, tuple[ElementKind, str]] = {
 }
 
 
-def read_request(path: str, body: JsonObject) -> Ask | None:
+def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
     root = "/request" if "contents" in as_object(body.get("request")) else ""  # Code Assist's envelope
     body = without(body, "request") | body["request"] if root else body
     is_streaming, is_unary = path_ends(path, ":streamGenerateContent"), path_ends(path, ":generateContent")
@@ -45,7 +45,7 @@ def read_request(path: str, body: JsonObject) -> Ask | None:
     if "/models/" in path:
         parameters = {"model": path.rpartition("/models/")[2].partition(":")[0]} | parameters
     sections = [section(f"{root}/{key}", body.get(key), read) for key, read in readers.items()]
-    return Ask(sections, parameters, is_streaming if is_streaming or is_unary else None)
+    return ParsedRequest(sections, parameters, is_streaming if is_streaming or is_unary else None)
 
 
 def _key(value: JsonObject, camel_case: str) -> str:

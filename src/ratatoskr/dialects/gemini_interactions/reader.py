@@ -18,7 +18,7 @@ from ratatoskr.dialects.base import (
     failure_in,
     said,
 )
-from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import End, Fact, Finding, Text, Thinking
 from ratatoskr.dialects.fields import first_text, objects
 from ratatoskr.dialects.gemini.reader import base64_of
@@ -53,7 +53,7 @@ class _Step(Struct):
 class InteractionReader(ReplyReader):
     varying = re.compile("/event_id")
 
-    def __init__(self, ask: Ask | None = None) -> None:
+    def __init__(self, ask: ParsedRequest | None = None) -> None:
         super().__init__(ask)
         self._id = Identity("interaction")
         self._steps: dict[int | None, _Step] = {}

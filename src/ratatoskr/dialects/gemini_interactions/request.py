@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from ratatoskr.core.jsontext import Json, JsonObject, as_object, as_text
-from ratatoskr.dialects.elements import Ask, Element, Role, section
+from ratatoskr.dialects.elements import Element, ParsedRequest, Role, section
 from ratatoskr.dialects.fields import numbered, without
 from ratatoskr.dialects.gemini.reader import base64_of
 from ratatoskr.dialects.gemini_interactions.reader import tool_name
@@ -23,13 +23,15 @@ from ratatoskr.dialects.requests import (
 _ROLES: dict[str, Role] = {"user_input": "user", "system_input": "system", "model_output": "assistant"}
 
 
-def read_request(path: str, body: JsonObject) -> Ask | None:
+def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
     previous = as_text(body.get("previous_interaction_id"))
     if not (previous or (path_ends(path, "/interactions") and "input" in body and body.keys() & {"model", "agent"})):
         return None
     readers = {"tools": tool_element, "system_instruction": system_text, "input": _input}
     sections = [section(f"/{key}", body.get(key), read) for key, read in readers.items()]
-    return Ask(sections, without(body, *readers), stream_flag(body), "kept" if previous else "resent", previous)
+    return ParsedRequest(
+        sections, without(body, *readers), stream_flag(body), "kept" if previous else "resent", previous
+    )
 
 
 def _input(value: Json) -> Iterator[Element]:

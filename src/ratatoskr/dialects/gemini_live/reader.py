@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from ratatoskr.core.jsontext import JsonObject, as_count, as_object, as_text
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import ReplyReader, citation_in, said, whole_call
-from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import Fact
 from ratatoskr.dialects.fields import objects
 from ratatoskr.dialects.gemini_live.turns import audio_seconds
@@ -18,7 +18,7 @@ def detects(name: str, value: JsonObject) -> bool:
 
 
 class LiveReader(ReplyReader):
-    def __init__(self, ask: Ask | None = None) -> None:
+    def __init__(self, ask: ParsedRequest | None = None) -> None:
         super().__init__(ask)
         self._tool_ids = ToolIds()
         self._audio = 0.0

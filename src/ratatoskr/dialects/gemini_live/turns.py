@@ -5,7 +5,7 @@ import re
 from msgspec.structs import replace
 
 from ratatoskr.core.jsontext import Json, JsonObject, as_object, as_text
-from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.fields import objects
 from ratatoskr.dialects.gemini import request as generate
 from ratatoskr.dialects.sockets import Belonging, TurnFinder, audio_in_words, size_of_base64
@@ -19,7 +19,7 @@ def socket_turns(value: JsonObject) -> TurnFinder | None:
     return LiveTurns() if "model" in as_object(value.get("setup")) else None
 
 
-def read_request(path: str, body: JsonObject) -> Ask | None:
+def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
     """A turn's request is the setup, with what is new as `contents`: the shape of a generateContent request."""
     is_own = body.get("type") == _OWN_TYPE and "contents" in body
     ask = generate.read_request(":streamGenerateContent", body) if is_own else None

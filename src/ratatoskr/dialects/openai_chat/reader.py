@@ -17,7 +17,7 @@ from ratatoskr.dialects.base import (
     usage_in,
     whole_call,
 )
-from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import End, Fact, Finding, Refusal, Text, Thinking
 from ratatoskr.dialects.fields import first_text, objects
 from ratatoskr.dialects.grammar import Identity, finding, no_call, quoted, unknown_event
@@ -46,7 +46,7 @@ class ChatReader(ReplyReader):
     parses_every_event = True
     varying = re.compile("/(created|obfuscation|p|nonce)")  # the last three hide the text's length
 
-    def __init__(self, ask: Ask | None = None) -> None:
+    def __init__(self, ask: ParsedRequest | None = None) -> None:
         super().__init__(ask)
         self._id = Identity("completion")
         self._calls = Calls()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsontext import Json, JsonObject, as_list, as_object, as_text
-from ratatoskr.dialects.elements import Ask, section
+from ratatoskr.dialects.elements import ParsedRequest, section
 from ratatoskr.dialects.facts import Fact, Refusal, Text, Thinking, ToolArguments, ToolEnd, ToolStart
 from ratatoskr.dialects.fields import objects, without
 from ratatoskr.dialects.openai_chat.reader import ChatReader
@@ -19,14 +19,14 @@ from ratatoskr.dialects.requests import (
 )
 
 
-def read_request(path: str, body: JsonObject) -> Ask | None:
+def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
     has_messages = any("role" in as_object(message) for message in as_list(body.get("messages")))
     if not path_ends(path, "/completions") and (path_tells(path) or not has_messages):
         return None
     tools = "functions" if "functions" in body and not body.get("tools") else "tools"
     said = ("prompt", user_text) if "prompt" in body and not has_messages else ("messages", chat_message)
     sections = [section(f"/{key}", body.get(key), read) for key, read in ((tools, tool_element), said)]
-    return Ask(sections, without(body, "messages", "prompt", "tools", "functions"), stream_flag(body))
+    return ParsedRequest(sections, without(body, "messages", "prompt", "tools", "functions"), stream_flag(body))
 
 
 def reply_messages(events: Sequence[JsonObject]) -> list[Json]:

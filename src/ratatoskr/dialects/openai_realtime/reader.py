@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from ratatoskr.core.jsontext import JsonObject, as_object, as_text
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import ReplyReader, error_message, said, usage_in
-from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import Fact, Finding
 from ratatoskr.dialects.fields import first_text, objects
 from ratatoskr.dialects.grammar import ToolIds, left_open, quoted, unknown_event
@@ -35,7 +35,7 @@ def detects(name: str, value: JsonObject) -> bool:
 
 
 class RealtimeReader(ReplyReader):
-    def __init__(self, ask: Ask | None = None) -> None:
+    def __init__(self, ask: ParsedRequest | None = None) -> None:
         super().__init__(ask)
         self._outputs: dict[str, Output] = {}
         self._tool_ids = ToolIds()

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from ratatoskr.core.jsontext import Json, JsonObject, as_list, as_object, as_text
 from ratatoskr.core.pointer import pick
-from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.fields import without
 from ratatoskr.dialects.openai_responses import request as responses
 from ratatoskr.dialects.sockets import Belonging, TurnFinder, audio_in_words, size_of_base64
@@ -21,7 +21,7 @@ def socket_turns(value: JsonObject) -> TurnFinder | None:
     return RealtimeTurns() if is_own or (kind == "error" and "event_id" in value) else None
 
 
-def read_request(path: str, body: JsonObject) -> Ask | None:
+def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
     """A turn's request is the session's settings, with the new items as `input`: the shape of a Responses request."""
     ask = responses.read_request("/responses", body) if body.get("type") == _OWN_TYPE and "input" in body else None
     return ask and replace(

@@ -16,7 +16,7 @@ from ratatoskr.dialects.base import (
     said,
     usage_in,
 )
-from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import End, Fact, Finding
 from ratatoskr.dialects.fields import first_text, objects
 from ratatoskr.dialects.grammar import (
@@ -49,7 +49,7 @@ class ResponsesReader(ReplyReader):
     parses_every_event = True
     varying = re.compile("/(sequence_number|obfuscation)")
 
-    def __init__(self, ask: Ask | None = None) -> None:
+    def __init__(self, ask: ParsedRequest | None = None) -> None:
         super().__init__(ask)
         self._id = Identity("response")
         self._outputs: list[Output] = []

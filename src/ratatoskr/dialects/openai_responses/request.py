@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from ratatoskr.core.jsontext import Json, JsonObject, as_object, as_text
-from ratatoskr.dialects.elements import Ask, Element, section
+from ratatoskr.dialects.elements import Element, ParsedRequest, section
 from ratatoskr.dialects.fields import first_text, numbered, objects, without
 from ratatoskr.dialects.openai_responses.output import SIGNED, Output, arguments_in, is_call, result_in
 from ratatoskr.dialects.openai_responses.socket import is_socket_request
@@ -25,7 +25,7 @@ from ratatoskr.dialects.requests import (
 _OWN_KEYS = ("instructions", "previous_response_id", "max_output_tokens")
 
 
-def read_request(path: str, body: JsonObject) -> Ask | None:
+def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
     given = body.get("input")
     items = [user_message(given)] if isinstance(given, str) else objects(given)
     has_own_shape = is_socket_request(body) or ("model" in body and bool(items) and _is_conversation(body))
@@ -36,7 +36,9 @@ def read_request(path: str, body: JsonObject) -> Ask | None:
     previous = as_text(body.get("previous_response_id"))
     session = as_text(body.get("conversation")) or as_text(as_object(body.get("conversation")).get("id"))
     parameters = without(body, "input", "instructions", "tools")
-    return Ask(sections, parameters, stream_flag(body), "kept" if previous or session else "resent", previous, session)
+    return ParsedRequest(
+        sections, parameters, stream_flag(body), "kept" if previous or session else "resent", previous, session
+    )
 
 
 def _item(value: Json) -> Iterator[Element]:

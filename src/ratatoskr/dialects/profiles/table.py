@@ -8,7 +8,7 @@ from ratatoskr.core import jsontext
 from ratatoskr.core.jsontext import Json, JsonObject, as_object, as_text
 from ratatoskr.core.pointer import candidates_in, leaves, lookup, pick
 from ratatoskr.dialects.base import Dialect, History
-from ratatoskr.dialects.elements import Ask, Element, section
+from ratatoskr.dialects.elements import Element, ParsedRequest, section
 from ratatoskr.dialects.profiles.schema import TurnRoute
 from ratatoskr.dialects.profiles.selecting import Selection
 from ratatoskr.dialects.profiles.table_reader import Rulebook, TableReader, event_name, is_among
@@ -60,18 +60,20 @@ class _RequestReader:
         self._turn = turn
         self._template = turn.form or turn.body or dict(parse_qsl(turn.target.partition("?")[2]))
 
-    def __call__(self, path: str, body: JsonObject) -> Ask | None:
+    def __call__(self, path: str, body: JsonObject) -> ParsedRequest | None:
         if not (matched := self._turn.serves(path)):
             return None
         for pointer, text in leaves(self._template):
             found, rest = lookup(body, pointer), _without(body, pointer)
             if text == "{messages}" and isinstance(found, list):
-                return Ask([section(pointer, found, _message)], rest, stream_flag(body))
+                return ParsedRequest([section(pointer, found, _message)], rest, stream_flag(body))
             if "{prompt}" in as_text(text) and isinstance(found, str | list):
                 before, _, after = text.partition("{prompt}")
                 said = found.removeprefix(before).removesuffix(after) if isinstance(found, str) else found
                 session = self._session(path, matched.groupdict(), body)
-                return Ask([section(pointer, said, user_text)], rest, stream_flag(body), "kept", session=session)
+                return ParsedRequest(
+                    [section(pointer, said, user_text)], rest, stream_flag(body), "kept", session=session
+                )
         return None
 
     def _session(self, path: str, in_path: dict[str, str], body: JsonObject) -> str:

@@ -14,7 +14,7 @@ from ratatoskr.core.safetext import safe_line
 from ratatoskr.core.wire.items import Item
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import DONE, EventRun, LastRead, ReplyReader, error_message
-from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import End, Error, Fact, Finding, Text, Thinking
 from ratatoskr.dialects.profiles import table_rules as rules
 from ratatoskr.dialects.profiles.repeats import CallsSoFar, TextSoFar, UsageSoFar
@@ -65,7 +65,7 @@ class Rulebook:
 
 
 class TableReader(ReplyReader):
-    def __init__(self, book: Rulebook, ask: Ask | None) -> None:
+    def __init__(self, book: Rulebook, ask: ParsedRequest | None) -> None:
         super().__init__(ask)
         self._book, self._table = book, book.table
         self._reported: set[tuple[str, str]] = set()

@@ -29,7 +29,7 @@ class Bisection:
 
     def __init__(self, rerunner: Rerunner, times: int, budget: int | None, say: Callable[[str], None]) -> None:
         self._rerunner, self._times, self._say = rerunner, times, say
-        self._turns = [turn for turn in rerunner.timeline.turns if turn.streams[0].request.method != STDIO]
+        self._turns = [turn for turn in rerunner.timeline.turns if turn.request.method != STDIO]
         self._most_runs = (len(self._turns).bit_length() + 2) * times
         self._left = self._budget = 2 * self._most_runs * len(self._turns) if budget is None else budget
         self._fails = cache(self._probe)

@@ -61,9 +61,7 @@ class Replayer:
     def unused(self) -> list[Turn]:
         """When going live is allowed, servers on stdio really run, so their turns are not wanted."""
         left = (turn for turn in self.timeline.turns if turn not in self.replayed)
-        return [
-            t for t in left if not (self.live and (t in self.live.withheld or t.streams[0].request.method == STDIO))
-        ]
+        return [t for t in left if not (self.live and (t in self.live.withheld or t.request.method == STDIO))]
 
     def turns_of(self, entry: object) -> list[Turn]:
         streams = map(self.timeline.streams.get, entry.streams if isinstance(entry, RecordedReply) else ())
@@ -126,12 +124,7 @@ def following(first: Turn, timeline: Timeline) -> frozenset[Turn]:
     """A turn, with those that continue it or that it called. Whether any other depends on it shows in its content."""
     found = {first}
     for turn in timeline.turns[first.number :]:
-        lineage = turn.lineage[0][1] if turn.lineage else None
-        sources = (
-            (lineage.continues, lineage.repeats, lineage.caller and timeline.turns[lineage.caller.turn])
-            if lineage
-            else ()
-        )
+        sources = turn.continues, turn.repeats, turn.caller and timeline.turns[turn.caller.turn]
         if not found.isdisjoint(sources):
             found.add(turn)
     return frozenset(found)

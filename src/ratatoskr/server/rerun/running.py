@@ -52,7 +52,7 @@ class Rerunner(Struct):
     def __post_init__(self) -> None:
         if not 0 <= self.speed < math.inf:
             raise RatatoskrError(f"--speed takes a number from 0, not {self.speed}")
-        if not any(turn.streams[0].request.method for turn in self.timeline.turns):
+        if not any(turn.request.method for turn in self.timeline.turns):
             raise RatatoskrError(f"{self.timeline.reader.name} holds no request; record one with `ratatoskr run`")
         for url in {stream.request.url for stream in self.timeline.streams.values()}:
             self.scope.add_url(url)
@@ -72,7 +72,7 @@ class Rerunner(Struct):
                 proxy.routes.is_offline = True
                 proxy.stdio.stand_in = partial(self._stdio_stand_in, replayer, marks)
                 providers = {turn.dialect_at(timeline.last).provider for turn in timeline.turns}
-                proxy.variables |= stand_in_keys({host_of(t.streams[0].request.url) for t in timeline.turns}, providers)
+                proxy.variables |= stand_in_keys({host_of(t.request.url) for t in timeline.turns}, providers)
             return RerunOutcome(replayer, proxy, proxy.run(child, **options))
 
     def _stdio_stand_in(self, replayer: Replayer, marks: Marks, url: str) -> Callable[[int, int, int], int] | None:

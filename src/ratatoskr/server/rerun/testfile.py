@@ -101,11 +101,11 @@ def _base_urls(timeline: Timeline) -> dict[str, str]:
 
 
 def _with_requests(timeline: Timeline, recording: str) -> str:
-    turns = [turn for turn in timeline.turns if authority_of(turn.streams[0].request.url)]
+    turns = [turn for turn in timeline.turns if authority_of(turn.request.url)]
     if not turns:
         raise RatatoskrError(f"{timeline.reader.name} holds no request to a server; give the application as -- COMMAND")
     streams = [stream for turn in turns for stream in turn.streams if stream.socket is None]
-    sockets = {turn.streams[0].socket for turn in turns if turn.streams[0].request.method == WEBSOCKET}
+    sockets = {turn.first_stream.socket for turn in turns if turn.request.method == WEBSOCKET}
     lines = [line for stream in streams for line in _request(stream)]
     for number, messages in messages_by_socket(timeline).items():
         if number in sockets and number in timeline.streams:

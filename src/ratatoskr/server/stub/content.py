@@ -12,7 +12,7 @@ from ratatoskr.core.jsondiff import ABSENT, JsonChange
 from ratatoskr.core.jsontext import Json
 from ratatoskr.core.wire.received import ReceivedRequest
 from ratatoskr.dialects import jsonrpc
-from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.recording.request_bodies import plain_body
 from ratatoskr.server.stub.fingerprints import query_values
 from ratatoskr.server.stub.replies import Asker, WaitingReply
@@ -116,7 +116,7 @@ def is_clearly_different(path: str, recorded: bytes, got: bytes) -> bool:
     return len(endings) == 2 and all(endings) and any(Sameness().differences(*endings))
 
 
-def _last_message(ask: Ask) -> Sequence[Json]:
+def _last_message(ask: ParsedRequest) -> Sequence[Json]:
     for section in ask.sections[-1:]:
         return [each.value for each in section.elements_of(len(section.values) - 1)] if section.values else []
     return []

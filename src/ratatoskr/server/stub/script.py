@@ -12,7 +12,7 @@ from ratatoskr.core import jsontext
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.textfile import read_text
 from ratatoskr.dialects.base import Dialect
-from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import Fact
 from ratatoskr.dialects.profiles.loading import load_profile
 from ratatoskr.dialects.profiles.mistakes import Mistake, hint, parse_toml, typed
@@ -94,7 +94,7 @@ class Script(Struct, frozen=True):
     profile: Profile | None
     dialect: Dialect | None
     answers: dict[str, Answer]  # by key, as in turn[0]
-    watch: Callable[[Ask | Fact], None] = lambda said: None  # told of each turn's request, then of its facts
+    watch: Callable[[ParsedRequest | Fact], None] = lambda said: None  # told of each turn's request, then of its facts
 
 
 def load_script(path: Path) -> Script:

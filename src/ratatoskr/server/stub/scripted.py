@@ -14,7 +14,7 @@ from ratatoskr.core.pointer import candidates_in, put
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.core.wire.beats import ReplyHead, Write, error_body, whole
 from ratatoskr.core.wire.received import ReceivedRequest
-from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.profiles.schema import HEADER_PREFIX, Choices, HistoryRoute, Route
 from ratatoskr.server.stub.performance import Performance, headers_of
 from ratatoskr.server.stub.replies import Reply, WaitingReply
@@ -81,12 +81,12 @@ class ScriptEntry(WaitingReply):
         beats = performance.folded() if is_spoken and not streams else performance.streamed()
         return Reply(self.source, beats, performance.wake)
 
-    def _ask(self, request: ReceivedRequest) -> Ask:
+    def _ask(self, request: ReceivedRequest) -> ParsedRequest:
         dialect = self.script.dialect
-        return (dialect and dialect.read_request(request.path, as_object(request.json))) or Ask()
+        return (dialect and dialect.read_request(request.path, as_object(request.json))) or ParsedRequest()
 
 
-def _prompt(ask: Ask, request: ReceivedRequest) -> str:
+def _prompt(ask: ParsedRequest, request: ReceivedRequest) -> str:
     """The last user message, or else the whole body."""
     prompts = [message.text for message in ask.messages if message.role == "user"]
     return prompts[-1] if prompts else request.body.decode("utf-8", "replace")

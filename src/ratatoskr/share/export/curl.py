@@ -27,7 +27,7 @@ def curl(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]:
     keys = _KeyVariables()
     count = 0
     for turn in turns:
-        stream = turn.streams[0]
+        stream = turn.first_stream
         if reason := _obstacle(stream.request):
             warn(f"turn {turn.number} cannot be repeated: {reason}")
             continue

@@ -13,7 +13,7 @@ from ratatoskr.core.jsontext import JsonObject
 from ratatoskr.core.pointer import lookup
 from ratatoskr.core.records import Note
 from ratatoskr.dialects import vendors
-from ratatoskr.dialects.elements import Ask, Message
+from ratatoskr.dialects.elements import Message, ParsedRequest
 from ratatoskr.dialects.hosts import host_of, vendor_at
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Passage, ToolCall, Turn
@@ -44,7 +44,7 @@ def spans_of(timeline: Timeline, turns: list[Turn], *, content: bool) -> Iterato
     for row in rows_of(timeline, last):
         node = row.node
         if isinstance(node, Turn):
-            caller = node.lineage[0][1].caller
+            caller = node.caller
             is_own = caller in (None, node.thread.caller)
             above = f"thread {node.thread.number}" if is_own or not caller else _key_of(timeline, caller)
             yield from _turn_spans(timeline, node, above, content)
@@ -89,8 +89,8 @@ def _turn_spans(timeline: Timeline, turn: Turn, parent: str, content: bool) -> I
 
 
 def _turn(timeline: Timeline, turn: Turn, content: bool) -> GenAiSpan:
-    view, first, last = turn.view(timeline.last), turn.streams[0], turn.streams[-1]
-    ask = timeline.ask(first) or Ask()
+    view, first, last = turn.view(timeline.last), turn.first_stream, turn.streams[-1]
+    ask = turn.request.parse() or ParsedRequest()
     dialect = turn.dialect_at(timeline.last)
     operation = "chat" if dialect.is_generic and ask.messages else dialect.operation
     vendor = vendor_at(host_of(first.request.url))
@@ -163,7 +163,7 @@ def _server(url: str) -> JsonObject:
     return {"server.address": parts.hostname, "server.port": port} if parts.hostname else {}
 
 
-def _content(ask: Ask, turn: Turn, position: int) -> JsonObject:
+def _content(ask: ParsedRequest, turn: Turn, position: int) -> JsonObject:
     parts = [_part(part, position) for part in turn.standing() if getattr(part, "kind", "") not in ("choice", "aside")]
     others = [[_part(passage, position)] for passage in turn.passages("choice")]
     values = {

@@ -47,7 +47,7 @@ def spans(timeline: Timeline, turns: list[Turn], warn: Warn, *, content: bool) -
     resource = Resource.create({"ratatoskr.origin": header.origin, "ratatoskr.exact": header.exact})
     if str(resource.attributes["service.name"]).startswith("unknown_service"):
         resource = resource.merge(Resource({"service.name": "ratatoskr"}))
-    opening = timeline.turns[0].streams[0].body(0, 4096) if timeline.turns else b""
+    opening = timeline.turns[0].first_stream.body(0, 4096) if timeline.turns else b""
     trace = hashlib.sha256(f"{header.started}".encode() + opening).digest()
 
     def context(key: str) -> SpanContext:

@@ -61,8 +61,9 @@ def _without_folder(timeline: Timeline, report: Report) -> Report:
 def page_sections(timeline: Timeline, turn: Turn) -> list[tuple[TurnSection, Deltas]]:
     """A turn's sections, each with its text, in order of arrival. An opening turn has its system prompt too."""
     found = list(_earlier(timeline)) if turn.number == 0 else []
-    for position, _ in turn.asked:
-        if not turn.lineage[0][1].continues and (ask := timeline.ask(turn.streams[0])) and ask.system:
+    if turn.request.is_parsed:
+        position = turn.request.position
+        if not turn.continues and (ask := turn.request.parse()) and ask.system:
             found.append((TurnSection("system", position, ask.system), [(position, ask.system)]))
     for section in sections(timeline, turn, timeline.last):
         match section.content:

@@ -15,11 +15,11 @@ from ratatoskr.core.records import Close, Gap, Headers, Log, Note, Request, Resp
 from ratatoskr.core.safetext import safe_in_page, safe_line
 from ratatoskr.share.export.outline import SHOWN_BYTES, about, findings_of, page_sections, shortened
 from ratatoskr.share.export.selection import chosen_streams, is_whole
-from ratatoskr.timeline.context import Origin
+from ratatoskr.timeline.context import label_of, origin_view, preview, text_of_element
 from ratatoskr.timeline.describe import describe_record, describe_request, describe_response, turn_summary
 from ratatoskr.timeline.entries import Entry, Kind
-from ratatoskr.timeline.given import Given, label_of, origin_view, preview, text_of_element
 from ratatoskr.timeline.places import end_of_turn
+from ratatoskr.timeline.request import Origin
 from ratatoskr.timeline.sections import thread_label, title_of
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.tree import Branch
@@ -74,7 +74,7 @@ class PageData:
             "at": self._row(turn.position),
             "end": self._row(end_of_turn(timeline, turn)),
             "title": safe_line(" · ".join(filter(None, [thread_label(timeline, turn, last), *title_of(turn, last)]))),
-            "request": safe_line(describe_request(turn.streams[0].request)),
+            "request": safe_line(describe_request(turn.request.record)),
             "summary": safe_line(" · ".join(turn_summary(timeline, turn, last))),
             "statuses": self._placed(turn.status),
             "phases": self._placed(turn.phases),
@@ -134,19 +134,19 @@ class PageData:
             return shown
         body = stream.request_body()
         turn = None if stream.turn is None else timeline.turns[stream.turn]
-        is_cut = turn and turn.context and turn.position == position and len(body) > SHOWN_BYTES
+        is_cut = turn and turn.request.is_parsed and turn.position == position and len(body) > SHOWN_BYTES
         return shown | {
             "text": safe_in_page(_head(describe_request(request), request.headers)),
             "body": safe_in_page(_both_ends(body, SHOWN_BYTES)),
-            "changes": list(self._changes(Given(timeline, turn))) if turn and is_cut else [],
+            "changes": list(self._changes(turn)) if turn and is_cut else [],
         }
 
-    def _changes(self, given: Given) -> Iterator[tuple[str, str]]:
+    def _changes(self, turn: Turn) -> Iterator[tuple[str, str]]:
         """The last parts of a request that were not simply kept. They may lie anywhere in what is cut from its body."""
-        for change in given.context.changes[-_MOST_CHANGES:]:
-            digest = change.was if change.state == "dropped" and change.was else given.digests[change.index]
-            text = preview(digest) if change.state == "dropped" else text_of_element(given.element(change.index))
-            title = f"{change.state} · {given.pointer(change)} · {label_of(digest)}"
+        for change in turn.request.changes[-_MOST_CHANGES:]:
+            digest = change.was if change.state == "dropped" and change.was else turn.request.digests[change.index]
+            text = preview(digest) if change.state == "dropped" else text_of_element(turn.request.element(change.index))
+            title = f"{change.state} · {turn.request.pointer(change)} · {label_of(digest)}"
             yield safe_line(title), safe_in_page(_both_ends(text.encode("utf-8", "replace"), _BYTES_OF_A_CHANGE))
 
     def _described(self, entry: Entry) -> tuple[str, str]:

@@ -70,7 +70,7 @@ def _rows(timeline: Timeline, turns: list[Turn]) -> Iterator[dict[str, Any]]:
         found.setdefault(report.turn, []).append(report)
     for turn in turns:
         view, marks, reports = ledger.turn_view(turn, last), markers(timeline, turn, last), found.get(turn.number, [])
-        first, severities = turn.streams[0], {report.severity for report in reports}
+        first, severities = turn.first_stream, {report.severity for report in reports}
         began = wall_clock(timeline.reader.header, first.request.t)
         yield {
             **asdict(view),

@@ -27,7 +27,7 @@ def transcript(timeline: Timeline, turns: list[Turn], position: int) -> Iterator
 
 
 def _turn(timeline: Timeline, turn: Turn, position: int) -> Iterator[str]:
-    request = turn.streams[0].request
+    request = turn.request.record
     thread = thread_label(timeline, turn, position)
     title = [f"turn {turn.number}", thread, *title_of(turn, position), request.method and describe_request(request)]
     yield safe_line(" · ".join(filter(None, title)))

@@ -73,8 +73,8 @@ def _listed(path: Path, timeline: Timeline, *, is_whole: bool) -> ListedRecordin
     else:
         row.status = next((status for status in _WORST_FIRST if status in statuses), None)
     if timeline.turns:
-        row.url = timeline.turns[0].streams[0].request.url or None
-        prompts = (asked.prompt for turn in timeline.turns for _, asked in turn.asked)
+        row.url = timeline.turns[0].request.url or None
+        prompts = (turn.request.prompt for turn in timeline.turns)
         row.prompt = next((prompt[:_PROMPT_LENGTH] for prompt in prompts if prompt), None)
     return row
 
@@ -84,7 +84,7 @@ def _parts(timeline: Timeline, modified: float) -> Iterator[SearchedPart]:
     last = timeline.last
 
     def part(turn: Turn | None, kind: str, text: str, code: str | None = None) -> SearchedPart:
-        request, asked = (turn.streams[0].request, turn.asked.at(last)) if turn else (None, None)
+        request, asked = (turn.request.record, turn.request_at(last)) if turn else (None, None)
         began = wall_clock(timeline.reader.header, (request and request.t) or 0)
         models = dict.fromkeys(filter(None, [turn and turn.model_at(last), asked and asked.model]))
         host = searchable(request.url.partition("://")[2].partition("/")[0]) if request and host_of(request.url) else ""

@@ -103,7 +103,7 @@ def _structure(timeline: Timeline) -> set[str]:
     words = set(re.findall(r'"([\w.:-]+)"', timeline.reader.header.profile_source))
     words.update(tool.name for _, tools in timeline.inventory for tool in tools)
     for turn in timeline.turns:
-        ask = timeline.ask(turn.streams[0])
+        ask = turn.request.parse()
         words.update(tool.name for tool in (ask.tools if ask else ()))
         for stamped in (turn.phases, turn.finish, turn.model, *(s for c in turn.calls() for s in (c.id, c.name))):
             words.update(word for _, word in stamped)

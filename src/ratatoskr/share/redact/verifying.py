@@ -64,7 +64,7 @@ def _assembled(copy: Timeline) -> Iterator[tuple[str, str]]:
     for turn in copy.turns:
         view = turn.view(copy.last)
         calls = [[call.arguments, call.result] for call in view.tool_calls + view.vendor_tool_calls]
-        ask = copy.ask(turn.streams[0])
+        ask = turn.request.parse()
         asked = [ask.system, *(message.text for message in ask.messages)] if ask else []
         said = [view.text, view.thinking, view.refusal, view.other_choices, view.error and view.error.message]
         for _, value in leaves([said, calls, asked]):

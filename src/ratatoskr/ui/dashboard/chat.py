@@ -59,4 +59,4 @@ class Chat:
         self._scene.woken.set()
 
     def _prompts(self) -> list[str]:
-        return [asked.prompt for turn in self._scene.timeline.turns for _, asked in turn.asked if asked.prompt]
+        return [turn.request.prompt for turn in self._scene.timeline.turns if turn.request.prompt]

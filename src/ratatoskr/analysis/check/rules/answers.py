@@ -69,11 +69,11 @@ class SilentAgents(ReplyRule):
     """An agent may rightly answer with state or data alone, so only a run of nothing but its own frame is empty."""
 
     def replied(self, turn: Turn, view: TurnView, position: int) -> None:
-        is_frame, asked = turn.dialect_at(position).is_bare_frame, turn.asked.at(position)
-        if not (is_frame and asked and asked.new and view.status == "done") or turn.parts_at(position):
+        is_frame, asked = turn.dialect_at(position).is_bare_frame, turn.request_at(position)
+        if not (is_frame and asked and asked.new_messages and view.status == "done") or turn.parts_at(position):
             return
         if (
-            asked.new[-1].role == "user"
+            asked.new_messages[-1].role == "user"
             and 0 < view.events <= _FEW_EVENTS
             and finish_meaning(view.finish_reason).kind in ("stopped", "unknown")
         ):
@@ -86,7 +86,7 @@ class SilentAgents(ReplyRule):
 class MisplacedText(ReplyRule):
     def replied(self, turn: Turn, view: TurnView, position: int) -> None:
         text, prompt = view.text.strip(), (view.prompt or "").strip()
-        if not (text and turn.dialect_at(position).provider) or self.findings.requests.demands(turn).json:
+        if not (text and turn.dialect_at(position).provider) or turn.request.demands.json:
             return
         if _ERROR.match(text) and "error" not in prompt.lower():
             case = ""
@@ -113,7 +113,7 @@ class Answers(ReplyRule):
         kind = finish_meaning(view.finish_reason).kind
         if view.status != "done" or not turn.dialect_at(position).provider or kind in ("filter", "failure", "pause"):
             return
-        demands, end = self.findings.requests.demands(turn), self.end_of(turn, position)
+        demands, end = turn.request.demands, self.end_of(turn, position)
         if demands.may_have_no_text or self.timeline.observed.has_fault(turn.number, position):
             return
         has_answer = (
@@ -122,7 +122,7 @@ class Answers(ReplyRule):
         if not has_answer and kind != "calls":
             if view.thinking or (turn.streams[-1].size < _ROOM_FOR_MEDIA + 1000 * view.events and turn.finish):
                 self._report_empty(view, demands, kind == "limit", end, position)
-        elif kind == "limit" and (turn.context or not view.tool_calls):
+        elif kind == "limit" and (turn.request.is_parsed or not view.tool_calls):
             self._report_limit(turn, view, demands, end, position)
         elif kind == "stopped" and not view.tool_calls and view.text.strip():
             self._check_stop(turn, view, demands, end, position)
@@ -171,7 +171,7 @@ class Answers(ReplyRule):
 
     def _report_limit(self, turn: Turn, view: TurnView, demands: Demands, end: int, position: int) -> None:
         limit, written = demands.limit, view.tokens.output
-        is_servers = turn.context is not None and (limit is None or (written or limit.value) < 0.9 * limit.value)
+        is_servers = turn.request.is_parsed and (limit is None or (written or limit.value) < 0.9 * limit.value)
         evidence = f"it ends with {jsontext.dumps(view.finish_reason)}" + f" after {written or 0:,} tokens" * bool(
             written
         )
@@ -182,7 +182,7 @@ class Answers(ReplyRule):
         is_spoiled = (
             is_hollow
             or demands.json
-            or (turn.context and any(isinstance(call.arguments, str) for call in view.tool_calls))
+            or (turn.request.is_parsed and any(isinstance(call.arguments, str) for call in view.tool_calls))
         )
         self.findings.add(
             CUT_BY_LIMIT, evidence, end, known=position, severity="warning" if is_servers or is_spoiled else "note",

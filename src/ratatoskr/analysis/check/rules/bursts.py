@@ -47,7 +47,7 @@ class Bursts(TurnRule):
     def close(self, stream: Stream, position: int) -> None:
         timeline = self.timeline
         # A resume replays what was missed, all at once and rightly so.
-        if stream is not self.turn.streams[0] or stream.request.t is None or stream.first_byte_t is None:
+        if stream is not self.turn.first_stream or stream.request.t is None or stream.first_byte_t is None:
             return
         deltas = _text_deltas(self.turn, position)
         positions = deltas or self.turn.events[: min(self.turn.event_count(position), _MOST_EXAMINED)]

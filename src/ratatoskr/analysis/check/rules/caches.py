@@ -11,9 +11,9 @@ from ratatoskr.core.jsontext import dumps
 from ratatoskr.dialects.demands import CACHE_PARAMETERS
 from ratatoskr.dialects.facts import Severity
 from ratatoskr.dialects.tokens import Tokens
-from ratatoskr.timeline.context import Origin
+from ratatoskr.timeline.context import label_of, text_of_element
 from ratatoskr.timeline.digests import Digest
-from ratatoskr.timeline.given import Given, label_of, text_of_element
+from ratatoskr.timeline.request import Origin, TurnRequest
 from ratatoskr.timeline.turn import Turn, TurnView
 from ratatoskr.timeline.volatile import steadied
 
@@ -59,7 +59,13 @@ class CacheMisses(ReplyRule):
         parent = lineage.continues if lineage and not lineage.repeats else None
         if lineage and not lineage.continues and tokens.cached == 0 and (tokens.input or 0) >= _SMALLEST_CACHED:
             self._check_opening(turn, position)
-        if not (parent and parent.context and turn.context and tokens.input and tokens.cached is not None):
+        if not (
+            parent
+            and parent.request.is_parsed
+            and turn.request.is_parsed
+            and tokens.input
+            and tokens.cached is not None
+        ):
             return
         before = parent.tokens_at(position)
         self._check_sum(turn, parent, view, position)
@@ -68,12 +74,12 @@ class CacheMisses(ReplyRule):
         if lost < _SMALLEST_CACHED:
             return
         cost = f"about {lost:,} tokens were read again, and {tokens.cached:,} of {tokens.input:,} came from the cache"
-        key = turn.thread.number, turn.context.diverges_at
+        key = turn.thread.number, turn.request.diverges_at
         if key[1] is not None and key in self._explained:  # this only adds to the count, so the body is not read
             case, severity = self._explained[key]
             self.findings.add(CACHE_MISS, cost, turn.position, known=position, case=case, severity=severity)
             return
-        what, case, blame = _why(Given(self.timeline, turn), parent, (before.input or 0) - tokens.input > lost / 2)
+        what, case, blame = _why(turn.request, parent, (before.input or 0) - tokens.input > lost / 2)
         severity = "note" if case in ("meant", "unexplained") else "warning"
         self._explained[key] = case, severity
         self.findings.add(
@@ -82,12 +88,11 @@ class CacheMisses(ReplyRule):
 
     def _check_sum(self, turn: Turn, parent: Turn, view: TurnView, position: int) -> None:
         """A token is at least a byte, so a count that grows by all that was cached has that part twice."""
-        assert turn.context
         cached, growth = view.tokens.cached or 0, (view.tokens.input or 0) - (parent.tokens_at(position).input or 0)
-        added = turn.streams[0].request_size - parent.streams[0].request_size
+        added = turn.request.size - parent.request.size
         if not (_SMALLEST_CACHED <= cached <= growth <= cached + added < 1.25 * cached) or view.vendor_tool_calls:
             return
-        if turn.context.held_by == "resent" and all(each.kind in _PLAIN for each in turn.context.digests()):
+        if turn.request.held_by == "resent" and all(each.kind in _PLAIN for each in turn.request.digests):
             evidence = (
                 f"the input grows by {growth:,} tokens for {units.size(added)}: the {cached:,} cached are in it twice"
             )
@@ -95,15 +100,15 @@ class CacheMisses(ReplyRule):
 
     def _check_opening(self, turn: Turn, position: int) -> None:
         """Conversations can share their tools and instructions in the cache, unless a clock is among them."""
-        url = turn.streams[0].request.url
+        url = turn.request.url
         earlier, self._openings[url] = self._openings.get(url), turn
-        if self._has_named_a_clock or not (earlier and earlier.context and turn.context):
+        if self._has_named_a_clock or not (earlier and earlier.request.is_parsed and turn.request.is_parsed):
             return
-        old, new = earlier.context.preamble.digests(), turn.context.preamble.digests()
+        old, new = earlier.request.preamble.digests(), turn.request.preamble.digests()
         index = next((at for at, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1]), len(new))
         if len(old) != len(new) or sum(each.size for each in new[index:]) < _BYTES_IN_A_TOKEN * _SMALLEST_CACHED:
             return
-        elements = [self.timeline.digested(each).element(index) for each in (earlier, turn)]
+        elements = [each.request.element(index) for each in (earlier, turn)]
         before, after = map(text_of_element, elements)
         rest = sum(each.size for each in new[index:]) - common_prefix_length(before, after)
         if before != after and steadied(before) == steadied(after) and rest >= _BYTES_IN_A_TOKEN * _SMALLEST_CACHED:
@@ -114,8 +119,7 @@ class CacheMisses(ReplyRule):
 
     def _follow_waste(self, turn: Turn, lost: int, position: int) -> None:
         """A request that only grows may miss once by chance, but not turn after turn."""
-        assert turn.context
-        is_waste = turn.context.diverges_at is None and lost >= _SMALLEST_CACHED
+        is_waste = turn.request.diverges_at is None and lost >= _SMALLEST_CACHED
         turns, total = self._waste.get(turn.thread.number, (0, 0))
         turns, total = self._waste[turn.thread.number] = (turns + 1, total + lost) if is_waste else (0, 0)
         if turns >= _LONG_STREAK and total >= _MUCH_WASTE:
@@ -125,34 +129,33 @@ class CacheMisses(ReplyRule):
 
 def _reusable(before: Tokens, turn: Turn) -> int:
     """Where a client must ask for caching, only what the turn before read or wrote could have been read."""
-    is_on_request = before.cache_write is not None and turn.asked[0][1].dialect.most_cache_markers is not None
+    is_on_request = before.cache_write is not None and turn.request.dialect.most_cache_markers is not None
     return (before.cached or 0) + (before.cache_write or 0) if is_on_request else before.input or 0
 
 
-def _why(given: Given, parent: Turn, has_shrunk: bool) -> tuple[str, str, Blame | None]:
+def _why(request: TurnRequest, parent: Turn, has_shrunk: bool) -> tuple[str, str, Blame | None]:
     """What ended the prefix, its case, and where it is. An edit that saves about as much as it costs is meant."""
-    context, index = given.context, given.context.diverges_at
-    assert parent.context
-    if index is None or index >= len(given.digests):
-        for name in (name for name in CACHE_PARAMETERS if name in context.changed_parameters):
-            values = [each.parameters.get(name) for each in (given.timeline.digested(parent).ask, given.ask)]
+    index = request.diverges_at
+    if index is None or index >= len(request.digests):
+        for name in (name for name in CACHE_PARAMETERS if name in request.changed_parameters):
+            values = [each.parameters.get(name) for each in (parent.request.parsed, request.parsed)]
             blame = Blame(f"/{name}", None, both(*(None if value is None else dumps(value) for value in values)))
             return f"{name} differs from turn {parent.number}", "meant" if name == "model" else "parameter", blame
-        marked = [each for each in given.timeline.digested(parent).ask.elements if each.ends_cache]
-        if marked and not any(each.ends_cache for each in given.ask.elements):
+        marked = [each for each in parent.request.parsed.elements if each.ends_cache]
+        if marked and not any(each.ends_cache for each in request.elements):
             return f"the cache marker of turn {parent.number} is gone", "marker", Blame(marked[-1].pointer)
         return f"the request only adds to that of turn {parent.number}", "unexplained", None
-    earlier, now = parent.context.digests(), given.digests[index]
-    change = next((each for each in context.changes if each.index == index), None)
+    earlier, now = parent.request.digests, request.digests[index]
+    change = next((each for each in request.changes if each.index == index), None)
     if change and change.state == "dropped" and change.was:
-        is_meant = change.was.role != "system" and (has_shrunk or _is_trimming(given, change.was))
+        is_meant = change.was.role != "system" and (has_shrunk or _is_trimming(request, change.was))
         return (
             f"the {label_of(change.was)} part was dropped",
             "meant" * is_meant,
-            Blame(given.pointer(change), change.origin),
+            Blame(request.pointer(change), change.origin),
         )
-    element = given.element(index)
-    old = given.timeline.digested(parent).element(index) if index < len(earlier) else None
+    element = request.element(index)
+    old = parent.request.element(index) if index < len(earlier) else None
     before, after = text_of_element(old) if old else None, text_of_element(element)
     state = change.state if change else "spelled differently"
     if state == "changed" and before is not None:
@@ -163,13 +166,13 @@ def _why(given: Given, parent: Turn, has_shrunk: bool) -> tuple[str, str, Blame 
         case = "clock" if steadied(before) == steadied(after) else "" if is_edit and not has_shrunk else "meant"
     else:
         case = "" if state in ("new", "doubled") else "spelling"
-    blame = Blame(element.pointer, context.origin(index), both(None if state == "new" else before, after))
+    blame = Blame(element.pointer, request.origin(index), both(None if state == "new" else before, after))
     return f"the {label_of(now)} part is {state}", case, blame
 
 
-def _is_trimming(given: Given, was: Digest) -> bool:
+def _is_trimming(request: TurnRequest, was: Digest) -> bool:
     """Whether old reasoning or pictures are let go, or a window has moved on by a whole exchange."""
-    dropped = [each.was for each in given.context.dropped() if each.was]
+    dropped = [each.was for each in request.dropped() if each.was]
     is_exchange = len({each.role for each in dropped} - {"system"}) > 1
     return was.kind in ("thinking", "signature", "media") or is_exchange
 

@@ -55,9 +55,9 @@ class Contract(ReplyRule):
         self._schemas: dict[Digest | int, Schema] = {}
 
     def replied(self, turn: Turn, view: TurnView, position: int) -> None:
-        if turn.context is None or view.status != "done" or not turn.dialect_at(position).provider:
+        if not turn.request.is_parsed or view.status != "done" or not turn.dialect_at(position).provider:
             return
-        demands, end = self.findings.requests.demands(turn), self.end_of(turn, position)
+        demands, end = turn.request.demands, self.end_of(turn, position)
         is_short = finish_meaning(view.finish_reason).is_short
         for call in turn.calls(position)[:_MOST_CALLS]:
             if not call.vendor and not is_short:
@@ -69,20 +69,20 @@ class Contract(ReplyRule):
             self.findings.add(REQUEST_IGNORED, evidence, end, known=position, blame=Blame(demand.pointer))
 
     def _check_call(self, turn: Turn, call: ToolCall, position: int) -> None:
-        requests, view = self.findings.requests, call.view(position)
-        tools = requests.tools(turn)
+        view = call.view(position)
+        tools = turn.request.tools
         if (tool := tools.get(view.name)) is None:
             if view.name and self._are_all_tools_known(turn):
                 evidence = not_among(view.name, tools)
                 self.findings.add(UNKNOWN_TOOL, evidence, call.position, known=position)
             return
         if tool not in self._schemas:
-            self._schemas[tool] = Schema(tool_of(requests.definition(turn, tool)).schema)
+            self._schemas[tool] = Schema(tool_of(turn.request.tool_definition(tool)).schema)
         is_json = not (call.freeform or isinstance(view.arguments, str))
         if is_json and (fault := self._schemas[tool].mismatch(view.arguments)):
             at = call.arguments.position_of(0) if call.arguments.length else call.position
-            blame = Blame(requests.pointer(turn, tool))
-            is_strict = jsontext.as_object(requests.definition(turn, tool).value).get("strict") is True
+            blame = Blame(turn.request.tool_pointer(tool))
+            is_strict = jsontext.as_object(turn.request.tool_definition(tool).value).get("strict") is True
             is_serious = is_strict or self._schemas[tool].mismatch(view.arguments, allow_extra=True)
             severity: Severity = "warning" if is_serious else "note"
             self.findings.add(
@@ -91,13 +91,12 @@ class Contract(ReplyRule):
 
     def _are_all_tools_known(self, turn: Turn) -> bool:
         """A tool with no schema may stand for others, and a server may hold or find more."""
-        assert turn.context
-        requests, history = self.findings.requests, turn.context.history.digests()
-        tools = [requests.definition(turn, tool) for tool in requests.tools(turn).values()]
+        history = turn.request.history.digests()
+        tools = [turn.request.tool_definition(tool) for tool in turn.request.tools.values()]
         may_hide = any(tool_of(each).schema is None for each in tools) or (
-            not tools and turn.context.held_by != "resent"
+            not tools and turn.request.held_by != "resent"
         )
-        is_stored = not STORED_SETTINGS.isdisjoint(turn.context.parameters)
+        is_stored = not STORED_SETTINGS.isdisjoint(turn.request.parameter_hashes)
         return not (may_hide or is_stored or any(each.kind in ("tool", "other") for each in history))
 
     def _check_answer(self, demand: Demand, text: str, end: int, position: int) -> None:

@@ -174,7 +174,7 @@ class Endings(TurnRule):
 
 def _why_a_stream_was_due(turn: Turn, stream: Stream, position: int) -> str | None:
     """A clause for the evidence, or None if a reply that does not stream is in order."""
-    asked = turn.asked.at(position)
+    asked = turn.request_at(position)
     if stream.response and stream.response.status != 200:  # 202 and 204 say that nothing is to come
         return None
     if media_type(stream.content_type) == SSE_TYPE:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ratatoskr.analysis.check.blame import Blame, both
 from ratatoskr.analysis.check.repairs import Repairs
 from ratatoskr.analysis.check.rule import FindingKind
-from ratatoskr.analysis.check.suspects import Examined, RequestRule, Suspect
+from ratatoskr.analysis.check.suspects import Attempt, RequestRule, Suspect
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsondiff import ABSENT
 from ratatoskr.core.jsontext import Json
@@ -21,11 +21,12 @@ FIELD_CHANGED = FindingKind(
 
 
 class Fields(RequestRule):
-    def suspects(self, request: Examined) -> Iterator[Suspect]:
-        parent, context = request.continues, request.context
-        if not (parent and context.held_by == "resent" and (request.is_refused or request.dialect.wants_back)):
+    def suspects(self, attempt: Attempt) -> Iterator[Suspect]:
+        request = attempt.request
+        parent, context = attempt.turn.continues, request
+        if not (parent and context.held_by == "resent" and (attempt.is_refused or request.dialect.wants_back)):
             return
-        if not request.may_read("fields", bool(parent.calls(request.position))):
+        if not attempt.may_read("fields", bool(parent.calls(request.position))):
             return
         origins = ((index, context.origin(index)) for index in range(request.shared_prefix or 0, len(request.digests)))
         sent = {
@@ -34,24 +35,25 @@ class Fields(RequestRule):
             if origin.streamed and origin.turn == parent.number
         }
         sent |= {each.was.meaning: each.index for each in context.changes if each.was and each.state == "changed"}
-        for source in Repairs(request).reply:
+        for source in Repairs(attempt).reply:
             for element, digest in zip(source.elements, source.digests, strict=True):
                 if (index := sent.get(digest.meaning)) is not None:
-                    section, place = request.request.message_of(index)
+                    section, place = request.message_of(index)
                     own = request.element(index).pointer.removeprefix(section.pointer_of(place))
                     for pointer in dict.fromkeys(("", own if own.count("/") == element.pointer.count("/") else "")):
                         given = lookup(source.value, element.pointer if pointer else "")
-                        yield from _compare(request, index, section.pointer_of(place) + pointer, given)
+                        yield from _compare(attempt, index, section.pointer_of(place) + pointer, given)
 
 
-def _compare(request: Examined, index: int, pointer: str, given: Json) -> Iterator[Suspect]:
-    sent, origin = lookup(request.body, pointer), request.context.origin(index)
+def _compare(attempt: Attempt, index: int, pointer: str, given: Json) -> Iterator[Suspect]:
+    request = attempt.request
+    sent, origin = lookup(request.json, pointer), request.origin(index)
     if not (isinstance(given, dict) and isinstance(sent, dict)):
         return
     for key in given | sent:
         old, new, at = given.get(key, ABSENT), sent.get(key, ABSENT), child_pointer(pointer, key)
         if isinstance(old, dict) and isinstance(new, dict):
-            yield from _compare(request, index, at, old) if at.count("/") < 6 and key not in ("input", "args") else ()
+            yield from _compare(attempt, index, at, old) if at.count("/") < 6 and key not in ("input", "args") else ()
         elif old is ABSENT:
             blame = Blame(at, origin, both(None, jsontext.display(new)), (JsonEdit("drop", at),))
             yield Suspect(FIELD_CHANGED, f"`{key}` was not in the reply", blame, "extra", names=(key,))

@@ -7,12 +7,12 @@ from itertools import combinations
 from ratatoskr.analysis.check.blame import Blame, both
 from ratatoskr.analysis.check.repairs import Repairs
 from ratatoskr.analysis.check.rule import FindingKind
-from ratatoskr.analysis.check.suspects import Examined, RequestRule, Suspect
+from ratatoskr.analysis.check.suspects import Attempt, RequestRule, Suspect
 from ratatoskr.core import jsontext, units
 from ratatoskr.core.pointer import leaves
-from ratatoskr.timeline.context import Origin
+from ratatoskr.timeline.context import label_of, preview, text_of_element
 from ratatoskr.timeline.digests import Digest
-from ratatoskr.timeline.given import label_of, preview, text_of_element
+from ratatoskr.timeline.request import Origin
 
 GARBLED_CONTENT = FindingKind(
     "garbled-content", "history", "warning", "the model is given something that it cannot use",
@@ -37,12 +37,13 @@ _MOST_CALLS = 8
 
 
 class Garbled(RequestRule):
-    def suspects(self, request: Examined) -> Iterator[Suspect]:
-        for change in request.context.changes:
+    def suspects(self, attempt: Attempt) -> Iterator[Suspect]:
+        request = attempt.request
+        for change in request.changes:
             each = request.digests[change.index] if change.state in ("new", "changed") else None
             if each is None or each.kind not in ("result", "text", "system") or each.role == "assistant":
                 continue
-            if (case := _garbling(each)) is not None and request.may_read("garbled", case):
+            if (case := _garbling(each)) is not None and attempt.may_read("garbled", case):
                 evidence = f"the {label_of(each)} of {units.size(each.size)} is {jsontext.dumps(preview(each))}"
                 yield Suspect(GARBLED_CONTENT, evidence, Blame(request.pointer(change), change.origin), case, "warning")
 
@@ -58,10 +59,11 @@ def _garbling(each: Digest) -> str | None:
 class SwappedResults(RequestRule):
     """Two results of which each speaks of what only the other's call asked for."""
 
-    def suspects(self, request: Examined) -> Iterator[Suspect]:
-        parent = request.continues
+    def suspects(self, attempt: Attempt) -> Iterator[Suspect]:
+        request = attempt.request
+        parent = attempt.turn.continues
         calls = parent.calls(request.position)[:_MOST_CALLS] if parent else []
-        calls = [each for each in calls if each.answered_in == request.turn.number]
+        calls = [each for each in calls if each.answered_in == attempt.turn.number]
         views = [(call, call.view(request.position)) for call in calls if len(calls) > 1]
         for (call, a), (_, b) in combinations(views, 2):
             asked_a, asked_b = (
@@ -74,8 +76,8 @@ class SwappedResults(RequestRule):
                 results = [at for at, each in enumerate(request.digests) if each.kind == "result"][-len(calls) :]
                 elements = [request.element(at) for at in results]
                 first, second = (next((e for e in elements if e.value == each.result), None) for each in (a, b))
-                if first and second and request.may_read("swapped"):
-                    setting = Repairs(request).setting
+                if first and second and attempt.may_read("swapped"):
+                    setting = Repairs(attempt).setting
                     swap = setting(first, first.value, second.value) + setting(second, second.value, first.value)
                     versions = both(text_of_element(second), text_of_element(first))
                     blame = Blame(first.pointer, Origin(call.turn, call.position, True), versions, swap)

@@ -13,9 +13,8 @@ from ratatoskr.core import jsontext
 from ratatoskr.core.jsondiff import common_prefix_length
 from ratatoskr.dialects.facts import Severity
 from ratatoskr.dialects.finishes import finish_meaning
-from ratatoskr.timeline.context import Origin
 from ratatoskr.timeline.digests import DISTINCTIVE, hash_of
-from ratatoskr.timeline.given import Given
+from ratatoskr.timeline.request import Origin
 from ratatoskr.timeline.stamped import GrowingText
 from ratatoskr.timeline.turn import ToolCall, Turn, TurnView, text_of
 from ratatoskr.timeline.volatile import steadied
@@ -103,8 +102,8 @@ class CallLoops(ReplyRule):
     def replied(self, turn: Turn, view: TurnView, position: int) -> None:
         calls = [each for each in turn.calls(position) if not each.vendor]
         self._check_twins(calls, view, position)
-        lineage, asked = turn.lineage.at(position), turn.asked.at(position)
-        if lineage is None or (asked and asked.context.held_by == "none"):
+        lineage, asked = turn.lineage.at(position), turn.request_at(position)
+        if lineage is None or (asked and asked.held_by == "none"):
             return
         if lineage.repeats:
             self._check_standstill(turn, view, position)
@@ -137,14 +136,14 @@ class CallLoops(ReplyRule):
         for _ in range(_FEWEST_REPEATS):
             if earlier is None or earlier.status_at(position) != "done" or not earlier.calls(position):
                 return
-            earlier = earlier.lineage[0][1].repeats
-        if view.tool_calls and not self.findings.requests.demands(turn).tool_choice:
+            earlier = earlier.repeats
+        if view.tool_calls and not turn.request.demands.tool_choice:
             evidence = f"the same request has come {_FEWEST_REPEATS} times, each answered with a call"
             self.findings.add(CALL_LOOP, evidence, turn.position, known=position, case="standstill")
 
     def _check_again(self, steps: deque[_Round], calls: list[ToolCall], turn: Turn, position: int) -> None:
         """A call whose result the model has had three times in a row, or has just been made to forget."""
-        if not (calls and turn.context):
+        if not (calls and turn.request.is_parsed):
             return
         asked, call = _asking(calls, position), calls[0].view(position)
         last = list(steps)[1 - _FEWEST_REPEATS :]
@@ -156,10 +155,10 @@ class CallLoops(ReplyRule):
             self.findings.add(CALL_LOOP, evidence, calls[0].position, known=position, case=case, blame=blame)
         elif len(steps) > 1 and steps[-2].asking == asked:
             source = steps[-2].calls[0].turn
-            for change in turn.context.dropped():
+            for change in turn.request.dropped():
                 if change.was and change.was.kind == "call" and change.origin.turn == source:
                     evidence = f"{call.name} is called again as in turn {source}, whose call and result were dropped"
-                    blame = Blame(Given(self.timeline, turn).pointer(change), change.origin)
+                    blame = Blame(turn.request.pointer(change), change.origin)
                     self.findings.add(
                         CALL_LOOP, evidence, calls[0].position, known=position, case="forgot", blame=blame
                     )
@@ -185,7 +184,7 @@ class CallLoops(ReplyRule):
                 return
 
     def _forcing(self, turn: Turn, first: _Round) -> Blame | None:
-        choice, call = self.findings.requests.demands(turn).tool_choice, first.calls[0]
+        choice, call = turn.request.demands.tool_choice, first.calls[0]
         return (
             Blame(choice.pointer, Origin(call.turn, call.position, True)) if choice and choice.value != "none" else None
         )

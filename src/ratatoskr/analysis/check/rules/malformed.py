@@ -10,13 +10,13 @@ from typing import NamedTuple
 from ratatoskr.analysis.check.repairs import Repair, Repairs
 from ratatoskr.analysis.check.rule import FindingKind
 from ratatoskr.analysis.check.schemas import schema_fault
-from ratatoskr.analysis.check.suspects import Examined, RequestRule, Suspect
+from ratatoskr.analysis.check.suspects import Attempt, RequestRule, Suspect
 from ratatoskr.core import jsontext
 from ratatoskr.core.pointer import JsonEdit, leaves, lookup
 from ratatoskr.dialects.complaints import Topic
 from ratatoskr.dialects.elements import Element, tool_of
 from ratatoskr.dialects.requests import CACHE_MARKER
-from ratatoskr.timeline.given import label_of
+from ratatoskr.timeline.context import label_of
 
 MALFORMED_REQUEST = FindingKind(
     "malformed-request", "history", "error", "the request breaks a rule of the API",
@@ -56,26 +56,26 @@ class _Fault(NamedTuple):
 class BrokenRules(RequestRule):
     """These are suspects only: one is reported if the server's complaint fits it."""
 
-    def suspects(self, request: Examined) -> Iterator[Suspect]:
-        if not request.is_refused:
+    def suspects(self, attempt: Attempt) -> Iterator[Suspect]:
+        if not attempt.is_refused:
             return
-        elements, counts = request.elements, Counter[str]()
+        elements, counts = attempt.request.elements, Counter[str]()
         finders = (_faults_of_parts, _faults_of_thinking, _faults_of_roles, _faults_of_grouping, _faults_of_number)
-        for fault in reversed([fault for find in finders for fault in find(request, elements)]):
+        for fault in reversed([fault for find in finders for fault in find(attempt, elements)]):
             counts[fault.topic] += 1
             if counts[fault.topic] <= _MOST_OF_A_KIND:
-                blame, case = request.blame(fault.at, fault.repair), _CASES.get(fault.topic, fault.topic)
+                blame, case = attempt.blame(fault.at, fault.repair), _CASES.get(fault.topic, fault.topic)
                 is_fatal, topics = fault.topic in ("arguments", "encoding"), (fault.topic, *fault.also)
                 names = (elements[fault.at].id,)
                 yield Suspect(MALFORMED_REQUEST, fault.evidence, blame, case, None, is_fatal, topics, names)
 
 
-def _faults_of_parts(request: Examined, elements: list[Element]) -> Iterator[_Fault]:
-    repairs = Repairs(request)
+def _faults_of_parts(attempt: Attempt, elements: list[Element]) -> Iterator[_Fault]:
+    repairs = Repairs(attempt)
     freeform = {each.name for each in elements if each.kind == "tool" and not _takes_json(each)}
     has_ids = any(each.kind == "call" and each.id for each in elements)
     for at, element in enumerate(elements):
-        kind, value, what = element.kind, element.value, label_of(request.digests[at])
+        kind, value, what = element.kind, element.value, label_of(attempt.request.digests[at])
         if kind in ("text", "system", "result") and not (value.strip() if isinstance(value, str) else value):
             yield _Fault(at, "empty", f"the {what} part is empty", () if kind == "result" else repairs.dropping(at))
         if isinstance(value, str) and _SURROGATE.search(value):
@@ -108,31 +108,32 @@ def _is_an_object(arguments: str) -> bool:
     return isinstance(jsontext.loads_or(arguments), dict)
 
 
-def _faults_of_thinking(request: Examined, elements: list[Element]) -> Iterator[_Fault]:
-    model = request.turn.asked[0][1].model
+def _faults_of_thinking(attempt: Attempt, elements: list[Element]) -> Iterator[_Fault]:
+    model = attempt.request.model
     for at, element in enumerate(elements):
-        origin = request.context.origin(at)
+        origin = attempt.request.origin(at)
         if element.kind not in ("signature", "thinking") or not origin.streamed:
             continue
-        source = request.timeline.turns[origin.turn]
-        signer = source.asked[0][1].model if source.asked else model
+        source = attempt.timeline.turns[origin.turn]
+        signer = source.request.model if source.request.is_parsed else model
         if signer != model:
             yield _Fault(at, "thinking", f"the {element.kind} is from {signer}, and the request is for {model}")
-        elif not request.is_same_server(source):
+        elif not attempt.is_same_server(source):
             yield _Fault(at, "thinking", f"the {element.kind} is from another server, in turn {source.number}")
         elif not source.signatures:
             yield _Fault(at, "signature", f"turn {source.number} streamed this thinking with no signature")
 
 
-def _message_starts(request: Examined) -> list[int]:
-    indexes = range(len(request.context.preamble), len(request.digests))
-    return sorted({request.request.beside(at).start for at in indexes})
+def _message_starts(attempt: Attempt) -> list[int]:
+    request = attempt.request
+    indexes = range(len(request.preamble), len(request.digests))
+    return sorted({request.same_message(at).start for at in indexes})
 
 
-def _faults_of_roles(request: Examined, elements: list[Element]) -> Iterator[_Fault]:
-    if not (starts := _message_starts(request)):
+def _faults_of_roles(attempt: Attempt, elements: list[Element]) -> Iterator[_Fault]:
+    if not (starts := _message_starts(attempt)):
         return
-    if elements[starts[0]].role == "assistant" and request.context.held_by == "resent":
+    if elements[starts[0]].role == "assistant" and attempt.request.held_by == "resent":
         yield _Fault(starts[0], "order", "the conversation opens with the model's own message")
     for before, at in pairwise(starts):
         earlier, role = elements[before].role, elements[at].role
@@ -145,15 +146,15 @@ def _faults_of_roles(request: Examined, elements: list[Element]) -> Iterator[_Fa
     if (last := elements[-1]).role == "assistant":
         evidence, at = f"the request ends with the model's own {last.kind}", len(elements) - 1
         if last.kind == "text" and last.value != last.value.rstrip():
-            repair = Repairs(request).setting(last, last.value, last.value.rstrip())
+            repair = Repairs(attempt).setting(last, last.value, last.value.rstrip())
             yield _Fault(at, "empty", f"{evidence}, and white space", repair)
         else:
             yield _Fault(at, "order", evidence)
 
 
-def _faults_of_grouping(request: Examined, elements: list[Element]) -> Iterator[_Fault]:
+def _faults_of_grouping(attempt: Attempt, elements: list[Element]) -> Iterator[_Fault]:
     """These do not apply where each call and result is an item of its own, and no part of a message."""
-    starts, first_calls = _message_starts(request), dict[int, range]()
+    starts, first_calls = _message_starts(attempt), dict[int, range]()
     for before, at in pairwise(starts):
         if (elements[at - 1].kind, elements[at].kind, elements[at].role) == ("call", "text", "assistant"):
             evidence = f"a message of the model's comes between the call {elements[at - 1].id} and its result"
@@ -161,7 +162,7 @@ def _faults_of_grouping(request: Examined, elements: list[Element]) -> Iterator[
         if elements[before].role == elements[at].role == "tool" and _is_part(elements[at]):
             yield _Fault(at, "pairing", "the results of one reply's calls are in separate messages")
     for at, each in enumerate(elements):
-        origin, message = request.context.origin(at), request.request.beside(at)
+        origin, message = attempt.request.origin(at), attempt.request.same_message(at)
         if each.kind == "call" and _is_part(each):
             is_split = origin.streamed and first_calls.setdefault(origin.turn, message) != message
             if is_split or (at == message.start and at > 0 and elements[at - 1].kind == "call"):
@@ -174,7 +175,7 @@ def _is_part(element: Element) -> bool:
     return element.pointer.count("/") > 2
 
 
-def _faults_of_number(request: Examined, elements: list[Element]) -> Iterator[_Fault]:
+def _faults_of_number(attempt: Attempt, elements: list[Element]) -> Iterator[_Fault]:
     seen: set[str] = set()
     for at, each in enumerate(elements):
         if each.kind in ("call", "tool") and (name := each.name if each.kind == "tool" else each.id):
@@ -182,9 +183,9 @@ def _faults_of_number(request: Examined, elements: list[Element]) -> Iterator[_F
                 yield _Fault(at, "duplicate", f"an earlier {each.kind} is {name} too")
             seen.add(name)
     marked = [at for at, each in enumerate(elements) if each.ends_cache]
-    if len(marked) > (most := request.dialect.most_cache_markers or len(marked)):
+    if len(marked) > (most := attempt.request.dialect.most_cache_markers or len(marked)):
         pointers = [f"{elements[at].pointer}/{CACHE_MARKER}" for at in marked[:-most]]
-        drops = tuple(JsonEdit("drop", each) for each in pointers if lookup(request.body, each))
+        drops = tuple(JsonEdit("drop", each) for each in pointers if lookup(attempt.request.json, each))
         evidence = f"it has {len(marked)} cache markers, and {most} are allowed"
         yield _Fault(marked[-1], "cache", evidence, drops if len(drops) == len(pointers) else ())
 

@@ -5,7 +5,7 @@ import re
 from ratatoskr.analysis.check.rule import FindingKind, ReplyRule, TextRule
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.dialects import vendors
-from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import Severity
 from ratatoskr.timeline.turn import Turn, TurnView
 
@@ -125,7 +125,7 @@ class Markup(TextRule):
         position = self.text.position_of(offset)
         if "thinking>" in tag:
             return vendors.writes_thinking_tags(self.turn.model.at(position) or "")
-        parameters = (self.ask() or Ask()).parameters
+        parameters = (self.ask() or ParsedRequest()).parameters
         return tag == "</think>" and self.turn.dialect_at(position).leaves_think_tag(parameters)
 
     def _check_bare_call(self, call: re.Match[str]) -> None:

@@ -48,7 +48,7 @@ class ReplacementsInText(TextRule):
         return bool(item and _REPLACEMENT_SENT.search(item.data))
 
     def _is_on_purpose(self, before: str, position: int) -> bool:
-        asked = self.turn.asked.at(position)
+        asked = self.turn.request_at(position)
         prompt = (asked and asked.prompt) or ""
         is_alone_in_code = before.endswith("`") and not before.endswith("``")
         return is_alone_in_code or "\ufffd" in prompt or bool(_ABOUT_REPLACEMENT.search(before + prompt))

@@ -30,7 +30,7 @@ class Retries(ReplyRule):
     def replied(self, turn: Turn, view: TurnView, position: int) -> None:
         if (earlier := _repeated(turn, position)) is None:
             return
-        (began, ended), now = earlier.times_at(position), turn.streams[0].request.t
+        (began, ended), now = earlier.times_at(position), turn.request.record.t
         stream, status = earlier.streams_at(position)[-1], earlier.status_at(position)
         close, code = stream.close_at(position), stream.response.status if stream.response else 0
         waited = None if now is None or ended is None else now - ended
@@ -39,7 +39,7 @@ class Retries(ReplyRule):
             if ended - began >= _LONG_ENOUGH:
                 evidence = f"turn {earlier.number} was given up after {units.duration(ended - began)}, then sent again"
                 self.findings.add(PAID_TWICE, evidence, turn.position, known=position)
-        elif status == "done" and is_a_retry(turn.streams[0].request.headers):
+        elif status == "done" and is_a_retry(turn.request.headers):
             evidence = f"this retries turn {earlier.number}, which the server had answered in full"
             self.findings.add(PAID_TWICE, evidence, turn.position, known=position)
         elif view.status == "done" and self._is_a_double(turn, earlier, position):
@@ -70,6 +70,9 @@ class Retries(ReplyRule):
 def _repeated(turn: Turn, position: int) -> Turn | None:
     """The turn that sent the same conversation with the same parameters, to the same place."""
     earlier = lineage.repeats if (lineage := turn.lineage.at(position)) else None
-    if not (earlier and earlier.context and turn.context) or earlier.context.parameters != turn.context.parameters:
+    if (
+        not (earlier and earlier.request.is_parsed and turn.request.is_parsed)
+        or earlier.request.parameter_hashes != turn.request.parameter_hashes
+    ):
         return None
-    return earlier if earlier.streams[0].request.url == turn.streams[0].request.url else None
+    return earlier if earlier.request.url == turn.request.url else None

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from ratatoskr.analysis.check.blame import Blame, both
 from ratatoskr.analysis.check.repairs import pointer_to
 from ratatoskr.analysis.check.rule import FindingKind
-from ratatoskr.analysis.check.suspects import Examined, RequestRule, Suspect
+from ratatoskr.analysis.check.suspects import Attempt, RequestRule, Suspect
 from ratatoskr.core.pointer import JsonEdit
 from ratatoskr.core.records import header_value
 from ratatoskr.dialects.vendors import ECHOED_HEADERS, conversation_headers
-from ratatoskr.timeline.context import Origin
+from ratatoskr.timeline.request import Origin
 from ratatoskr.timeline.turn import Turn
 
 SESSION_CHANGED = FindingKind(
@@ -22,20 +22,21 @@ SESSION_CHANGED = FindingKind(
 
 
 class SessionIds(RequestRule):
-    def suspects(self, request: Examined) -> Iterator[Suspect]:
-        parent = request.continues
-        if parent and parent.context and request.context.held_by != "none" and request.is_same_server(parent):
-            yield from _in_headers(request, parent)
-            if not request.dialect.provider and request.context.changed_parameters and request.may_read("session"):
-                yield from _in_body(request, parent)
+    def suspects(self, attempt: Attempt) -> Iterator[Suspect]:
+        request = attempt.request
+        parent = attempt.turn.continues
+        if parent and parent.request.is_parsed and request.held_by != "none" and attempt.is_same_server(parent):
+            yield from _in_headers(attempt, parent)
+            if not request.dialect.provider and request.changed_parameters and attempt.may_read("session"):
+                yield from _in_body(attempt, parent)
 
 
-def _in_headers(request: Examined, parent: Turn) -> Iterator[Suspect]:
+def _in_headers(attempt: Attempt, parent: Turn) -> Iterator[Suspect]:
     """One change may be a fork or a resumed run, but not one on every turn."""
-    grandparent, origin = parent.lineage[0][1].continues, Origin(parent.number, parent.position)
+    request = attempt.request
+    grandparent, origin = parent.continues, Origin(parent.number, parent.position)
     first, old, new = (
-        conversation_headers(each.streams[0].request.headers) if each else {}
-        for each in (grandparent, parent, request.turn)
+        conversation_headers(each.request.headers) if each else {} for each in (grandparent, parent, attempt.turn)
     )
     for name, value in old.items():
         if name not in new or (value != new[name] and first.get(name, value) != value):
@@ -45,16 +46,17 @@ def _in_headers(request: Examined, parent: Turn) -> Iterator[Suspect]:
             yield Suspect(
                 SESSION_CHANGED, evidence, Blame("", origin, both(value, new.get(name))), "", "warning", names=(name,)
             )
-    head, sent = parent.streams[0].response_at(request.position), request.turn.streams[0].request.headers
+    head, sent = parent.first_stream.response_at(request.position), request.headers
     for name in ECHOED_HEADERS if head and parent.calls(request.position) else ():
         if head and header_value(head.headers, name) and not header_value(sent, name):
             evidence = f"the header {name} that turn {parent.number} was given is not sent back"
             yield Suspect(SESSION_CHANGED, evidence, Blame("", origin), "echo", "warning", names=(name,))
 
 
-def _in_body(request: Examined, parent: Turn) -> Iterator[Suspect]:
-    old, new = request.timeline.digested(parent).ask.session, request.ask.session
-    if request.context.held_by == "resent" and old and new and old != new and (at := pointer_to(request.body, new, "")):
+def _in_body(attempt: Attempt, parent: Turn) -> Iterator[Suspect]:
+    request = attempt.request
+    old, new = parent.request.parsed.session, request.parsed.session
+    if request.held_by == "resent" and old and new and old != new and (at := pointer_to(request.json, new, "")):
         blame = Blame(at, Origin(parent.number, parent.position), both(old, new), (JsonEdit("set", at, old),))
         yield Suspect(
             SESSION_CHANGED, f"it has the history of turn {parent.number}, but another id", blame, "", "warning"

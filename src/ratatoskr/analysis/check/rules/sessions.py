@@ -57,7 +57,7 @@ class Sessions(RunRule):
             listings = (
                 tools
                 for at, tools in reversed(self.timeline.inventory.upto(position))
-                if (listed := self.timeline.stream_at(at)) and listed.request.url == turn.streams[0].request.url
+                if (listed := self.timeline.stream_at(at)) and listed.request.url == turn.request.url
             )
             schema = next((tool.output_schema for tools in listings for tool in tools if tool.name == name), None)
             if result and not result.failed and isinstance(schema, dict):

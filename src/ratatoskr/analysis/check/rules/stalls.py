@@ -135,7 +135,7 @@ class Stalls(TurnRule):
         """How bad the gap between two positions is, or None if it is not worth a finding."""
         turn = self.turn
         part = self._part_added_to(start)
-        is_unread = turn.dialect_at(end).is_generic and turn.streams[0].request.method != "GET"
+        is_unread = turn.dialect_at(end).is_generic and turn.request.method != "GET"
         positions = text_of(part).positions if part else turn.events
         count = bisect_right(positions, start)
         times = [self.timeline.times[at] for at in positions[max(count - _GAPS_FOR_A_PACE, 0) : count]]

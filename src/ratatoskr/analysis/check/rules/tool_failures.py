@@ -23,7 +23,7 @@ def has_failed(outcome: ToolResult | ToolCallView) -> bool:
 
 class FailedTools(RunRule):
     def request(self, turn: Turn, position: int) -> None:
-        parent = turn.lineage[0][1].continues
+        parent = turn.continues
         for call in parent.calls(position) if parent else ():
             if call.answered_in == turn.number and (result := call.result.at(position)) and has_failed(result):
                 evidence = f"{call.name.at(position)} gave {jsontext.dumps(jsontext.display(result.result)[:200])}"

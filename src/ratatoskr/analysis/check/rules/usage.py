@@ -20,7 +20,7 @@ class UsageCounts(TurnRule):
         turn = self.turn
         if not (usage := turn.usage.at(position)) or turn.error.at(position):
             return
-        head = turn.streams[0].response
+        head = turn.first_stream.response
         if self.timeline.reader.header.origin == "synthetic" or (head and header_value(head.headers, STUB_HEADER)):
             return  # a script's counts are made up
         tokens = turn.tokens_at(position)

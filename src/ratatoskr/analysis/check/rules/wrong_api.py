@@ -31,7 +31,7 @@ class WrongForm(TurnRule):
         return is_mixed
 
     def close(self, stream: Stream, position: int) -> None:
-        turn, asked = self.turn, self.turn.asked.at(position)
+        turn, asked = self.turn, self.turn.request_at(position)
         if asked and stream.response and stream.framing == "sse" and len(turn.streams_at(position)) == 1:
             is_wanted = (
                 turn.dialect_at(position).streams_by_default if asked.wants_stream is None else asked.wants_stream

@@ -95,7 +95,7 @@ class Pane:
         turn, position = self.player.turn, self.player.position
         if turn is None:
             return None
-        parent = turn.lineage[0][1].continues if turn.lineage else None
+        parent = turn.continues if turn.lineage else None
         answered = [call for call in (parent.calls() if parent else []) if call.answered_in == turn.number]
         calls = [call for call in turn.calls() if call.result and call.position <= position < call.result[0][0]]
         return calls[-1].result[0][0] if calls else answered[0].position if answered else None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from ratatoskr.core import jsontext, units
-from ratatoskr.dialects.elements import Ask
+from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.timeline.describe import describe_close, describe_response
 from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.stream import Stream
@@ -18,14 +18,14 @@ from ratatoskr.ui.dashboard.scene import Scene
 _LONGEST_DIFF = 2000  # lines on either side; difflib is quadratic
 
 
-def ask_of(scene: Scene, turn: Turn) -> Ask | None:
+def ask_of(scene: Scene, turn: Turn) -> ParsedRequest | None:
     """The turn's request as its dialect reads it, or None if it had not all come at the cursor."""
-    if not turn.asked.at(scene.position):
+    if not turn.request_at(scene.position):
         return None
-    return scene.remembered(("ask", turn), lambda: scene.timeline.ask(turn.streams[0]), turn.streams[0].request_size)
+    return scene.remembered(("ask", turn), turn.request.parse, turn.request.size)
 
 
-def changes(before: Ask, after: Ask) -> list[tuple[str, str]]:
+def changes(before: ParsedRequest, after: ParsedRequest) -> list[tuple[str, str]]:
     """Each difference in parameters, tools and system prompt, as a sign and a line."""
     found = []
     for key in {**before.parameters, **after.parameters}:
@@ -92,7 +92,7 @@ class RequestPane(Pane):
         if close := stream.close_at(position):
             yield paragraph(f"{describe_close(close)} · {units.size(stream.size)}", width, "muted")
         turn = None if stream.turn is None else self.timeline.turns[stream.turn]
-        ask = ask_of(self.scene, turn) if turn and stream is turn.streams[0] else None
+        ask = ask_of(self.scene, turn) if turn and stream is turn.first_stream else None
         if turn and ask:
             yield from self._ask(turn, ask, width)
         if size := stream.request_size:
@@ -103,8 +103,8 @@ class RequestPane(Pane):
 
             yield from self._folding("Body", units.size(size), body, is_open=size < 64 * 1024)
 
-    def _ask(self, turn: Turn, ask: Ask, width: int) -> Iterator[LineBlock]:
-        previous = turn.lineage[0][1].repeats or turn.lineage[0][1].continues
+    def _ask(self, turn: Turn, ask: ParsedRequest, width: int) -> Iterator[LineBlock]:
+        previous = turn.repeats or turn.continues
         if previous and (before := ask_of(self.scene, previous)):
             found = self.scene.remembered(("changes", turn), lambda: changes(before, ask))
             count = f"{len(before.messages)} → {units.counted(len(ask.messages), 'message')}"

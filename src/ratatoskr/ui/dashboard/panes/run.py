@@ -160,7 +160,7 @@ class RunPane(Pane):
 
     def _bar(self, turn: Turn, room: int) -> list[Fragment]:
         timeline, cells = self.timeline, [Fragment(" ")] * room
-        origin = timeline.turns[0].streams[0].request.t or 0
+        origin = timeline.turns[0].request.record.t or 0
         now = max(timeline.clock_at(timeline.last), self.player.now)
         scale = room / max(now - origin, 1)
         for activity, start, end in activities(timeline, turn, timeline.last, now):
@@ -179,7 +179,7 @@ class RunPane(Pane):
         shown = [turns[round(at * (len(turns) - 1) / max(count - 1, 1))][1] for at in range(count)]
         sizes = [self.player.ledger.of_turn(each, self.timeline.last).tokens.input or 0 for each in shown]
         if is_in_bytes := not any(sizes):
-            sizes = [each.streams[0].request_size for each in shown]
+            sizes = [each.request.size for each in shown]
         low, high = (units.size(n) if is_in_bytes else units.amount(n) for n in (sizes[0], max(sizes)))
         title = f"thread {turn.thread.number}'s context: {low} → {high}{' tokens' * (not is_in_bytes)}"
         wide = min(width // count, 3)

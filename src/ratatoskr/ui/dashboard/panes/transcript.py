@@ -108,10 +108,12 @@ class TranscriptPane(Pane):
         position, turns = self.player.position, self.timeline.turns
         yield BLANK if turn.number else self._notes(0, turn.position, width)
         yield [self._title(turn, width)]
-        if asked := turn.asked.at(position):
-            if asked.repeated:
+        if asked := turn.request_at(position):
+            if turn.repeats:
                 yield [Line([Fragment("the same messages as an earlier request", "muted")])]
-            yield LazyBlock(len(asked.new), lambda index: self._message(turn, index, asked.new[index], width))
+            yield LazyBlock(
+                len(asked.new_messages), lambda index: self._message(turn, index, asked.new_messages[index], width)
+            )
         parts, error = turn.parts_at(position), turn.error.at(position)
         for index, part in enumerate(parts):
             follows_a_call = index and isinstance(parts[index - 1], ToolCall)
@@ -135,7 +137,7 @@ class TranscriptPane(Pane):
         yield self._notes(closed, stop, width)
 
     def _title(self, turn: Turn, width: int) -> Line:
-        position, request = self.player.position, turn.streams[0].request
+        position, request = self.player.position, turn.request.record
         what = turn.model.at(position) or (request.method and f"{request.method} {url_path(request.url)}")
         room = max(width - len(f"turn {turn.number} "), 1)
         details = " · ".join(
