@@ -1,4 +1,4 @@
-"""A vcrpy cassette."""
+"""Writes a vcrpy cassette."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -45,9 +45,13 @@ def cassette(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]
         interaction = _interaction(stream, request_of(timeline, stream, warn), response, warn)
         text = yaml.dump([interaction], Dumper=_Dumper, allow_unicode=True, sort_keys=False, width=120)
         # After a block that ends in blank lines the dumper closes the document, but ours goes on.
-        yield "\n" * is_empty + (text.removesuffix("...\n") if text.endswith(_END_OF_DOCUMENT) else text)
+        if text.endswith(_END_OF_DOCUMENT):
+            text = text.removesuffix("...\n")
+        yield f"\n{text}" if is_empty else text
         is_empty = False
-    yield " []\n" * is_empty + "version: 1\n"
+    if is_empty:
+        yield " []\n"
+    yield "version: 1\n"
 
 
 def _interaction(stream: Stream, request: Request, response: Response, warn: Warn) -> dict[str, object]:

@@ -1,4 +1,4 @@
-"""HAR 1.2. Fields that begin with an underscore are ours, as the format allows."""
+"""Writes HAR 1.2. Fields that begin with an underscore are our own, as the format allows."""
 
 from base64 import b64encode
 from collections.abc import Iterator
@@ -22,7 +22,8 @@ _NO_DATE = datetime.fromtimestamp(0, UTC)
 
 def har(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]:
     # A turn on a socket is written as its whole socket.
-    numbers = (each.number if each.socket is None else each.socket for each in chosen_streams(timeline, turns))
+    chosen = chosen_streams(timeline, turns)
+    numbers = (stream.number if stream.socket is None else stream.socket for stream in chosen)
     streams = [timeline.streams[number] for number in dict.fromkeys(numbers) if number in timeline.streams]
     messages = messages_by_socket(timeline)
     indexes = {stream.number: index for index, stream in enumerate(streams)}
@@ -35,21 +36,26 @@ def har(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]:
             entry["_continues"] = indexes[earlier]
         if stream.socket is not None:
             entry["response"]["content"] = {"size": 0, "mimeType": ""}
-            entry["_webSocketMessages"] = [_message(timeline, each) for each in messages[stream.number]]
-        yield "," * bool(index) + f"\n{jsontext.dumps(entry, indent=2)}".replace("\n", "\n      ")
-    yield "\n    " * bool(streams) + f"]{closing}\n"
+            entry["_webSocketMessages"] = [_message(timeline, message) for message in messages[stream.number]]
+        if index:
+            yield ","
+        yield f"\n{jsontext.dumps(entry, indent=2)}".replace("\n", "\n      ")
+    if streams:
+        yield "\n    "
+    yield f"]{closing}\n"
 
 
 def _entry(timeline: Timeline, stream: Stream, warn: Warn) -> JsonObject:
     request, response = request_of(timeline, stream, warn), response_of(stream) or Response(None, stream.number, 0)
     start, close = request.t, stream.close
     chunks = [(len(piece.data), piece.t) for chunk in stream.chunks() for piece in chunk.pieces()]
-    ended = close.t if close and close.t is not None else chunks[-1][1] if chunks else None
+    ended = close.t if close else None
+    if ended is None and chunks:
+        _, ended = chunks[-1]
     wait = _milliseconds(start, ended if response.t is None else response.t)
     total = max(_milliseconds(start, ended), wait)
-    began = wall_clock(timeline.reader.header, start) or (_NO_DATE + timedelta(microseconds=start or 0))
     entry: JsonObject = {
-        "startedDateTime": began.isoformat(timespec="milliseconds"),
+        "startedDateTime": _moment(timeline, start).isoformat(timespec="milliseconds"),
         "time": total,
         "request": _request(request, response.version),
         "response": _response(response, stream),
@@ -62,18 +68,25 @@ def _entry(timeline: Timeline, stream: Stream, warn: Warn) -> JsonObject:
         entry["response"]["content"]["_chunks"] = [{"size": n, "time": _milliseconds(start, t)} for n, t in chunks]
     if stream.is_side_channel:
         entry["_role"] = request.role
-    if close is None or close.how != "complete":
-        entry["_close"] = close.how if close and close.how != "died" else "cut"
-        entry["response"]["comment"] = describe_close(close) if close else "still open"
+    if close is None:
+        entry["_close"], entry["response"]["comment"] = "cut", "still open"
+    elif close.how != "complete":
+        entry["_close"] = "cut" if close.how == "died" else close.how
+        entry["response"]["comment"] = describe_close(close)
     return entry
 
 
+def _moment(timeline: Timeline, t: int | None) -> datetime:
+    """HAR requires dates, so a recording that has none is placed at the start of 1970."""
+    return wall_clock(timeline.reader.header, t) or (_NO_DATE + timedelta(microseconds=t or 0))
+
+
 def _message(timeline: Timeline, passed: Passed) -> JsonObject:
-    """As Chrome writes one."""
-    when = wall_clock(timeline.reader.header, passed.t) or (_NO_DATE + timedelta(microseconds=passed.t or 0))
+    """Describe a WebSocket message as Chrome does."""
+    when = _moment(timeline, passed.t)
     data = b64encode(passed.data).decode() if passed.binary else passed.data.decode("utf-8", "replace")
     kind = "send" if passed.by_client else "receive"
-    return {"type": kind, "time": when.timestamp(), "opcode": 1 + passed.binary, "data": data}
+    return {"type": kind, "time": when.timestamp(), "opcode": 2 if passed.binary else 1, "data": data}
 
 
 def _request(request: Request, version: str) -> JsonObject:

@@ -36,7 +36,8 @@ def html(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]:
     yield _json(data.heading()).removesuffix("}")
     for name, items in data.lists().items():
         yield f',"{name}":['
-        yield from ("," * bool(index) + _json(item) for index, item in enumerate(items))
+        for index, item in enumerate(items):
+            yield f",{_json(item)}" if index else _json(item)
         yield "]"
     yield "}" + Template(below).substitute(script=script)
 

@@ -10,7 +10,7 @@ from ratatoskr.ui.dashboard.panes.pane import Pane, clipped, empty, pointing_at,
 
 
 def report_lines(report: Report, width: int, *, in_full: bool = True) -> list[Line]:
-    """A finding's title, place and evidence, and if `in_full` its cause and advice."""
+    """Lay out a finding's title, place and evidence, and if `in_full` also its cause and advice."""
     lines = wrap([label(report.title, f"bold {report.severity}")], width, [severity_sign(report.severity)])
     where = [
         report.code,
@@ -51,11 +51,11 @@ class FindingsPane(Pane):
             self.viewport.top, self.viewport.held = (0, 0, positions.index(self.player.position), 0), False
 
     def other_end(self) -> int | None:
-        """From a finding about a request, the entry that first held or streamed the element at fault."""
+        """For a finding about a request, find the entry that first held or streamed the element at fault."""
         turn = self.player.turn
         own = [report for report in self._reports() if turn and report.turn == turn.number]
         own.sort(key=lambda report: report.position != self.player.position)
-        return next((each.blame.origin.position for each in own if each.blame and each.blame.origin), None)
+        return next((report.blame.origin.position for report in own if report.blame and report.blame.origin), None)
 
     def activate(self) -> None:
         for report in self.player.reports_about(self.player.position):
@@ -73,7 +73,7 @@ class FindingsPane(Pane):
         return Document.of(LazyBlock(len(reports), lambda index: report_lines(reports[index], width)))
 
     def _reports(self) -> list[Report]:
-        """The findings known at the cursor, and those about its entry that only later entries revealed."""
+        """List the findings known at the cursor, and those about its entry that only later entries revealed."""
         position, known = self.player.position, self.player.reports()
-        codes = {report.code for report in takewhile(lambda each: each.position == position, reversed(known))}
+        codes = {report.code for report in takewhile(lambda report: report.position == position, reversed(known))}
         return known + [report for report in self.player.reports_about(position) if report.code not in codes]

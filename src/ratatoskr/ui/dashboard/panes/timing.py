@@ -44,20 +44,22 @@ class TimingPane(Pane):
             name, begun, ended, role = spans[index]
             stop = ended if ended is not None else begun if close else length
             room = max(width - name_width - _DURATION_COLUMN - 1, 1)
-            took = "no end" if ended is None and close else units.duration(stop - begun) + "…" * (ended is None)
+            took = units.duration(stop - begun)
+            if ended is None:
+                took = "no end" if close else f"{took}…"
             drawn = Fragment(span_bar(begun / length, stop / length, room), role)
             figure = Fragment(fitted(took, _DURATION_COLUMN, right=True), "muted")
             return [Line([Fragment(fitted(name, name_width + 1)), drawn, figure])]
 
         return Document.of(
             LazyBlock(len(spans), bar),
-            *[BLANK] * bool(spans),
+            *([BLANK] if spans else []),
             self._arrivals(turn, start, length, width),
             pairs(rows(replace(found, phases=[], tools=[])), width),
         )
 
     def _arrivals(self, turn: Turn, start: int, length: int, width: int) -> list[Line]:
-        """A bar chart of how many events came when, over the `length` microseconds from `start`."""
+        """Draw a bar chart of how many events came when, over the `length` microseconds from `start`."""
         events, count = turn.events, turn.event_count(self.player.position)
         if not count or self.timeline.time(events[0]) is None:
             return []

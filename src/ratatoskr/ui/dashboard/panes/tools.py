@@ -43,26 +43,28 @@ class ToolsPane(Pane):
         count = calls.count_at(self.player.position)
         if not count:
             return empty("No tool has been called so far.", width)
-        return Document(count, lambda index: [*[BLANK] * bool(index), *self._call(calls[index][1], width)])
+        return Document(count, lambda index: self._call(calls[index][1], width, is_first=index == 0))
 
-    def _call(self, call: ToolCall, width: int) -> Iterator[LineBlock]:
+    def _call(self, call: ToolCall, width: int, *, is_first: bool) -> Iterator[LineBlock]:
+        if not is_first:
+            yield BLANK
         position = self.player.position
         result, took = call.result.at(position), self.timeline.duration(call, position)
         if result:
-            state = Fragment("failed" if result.failed else "done", "error" if result.failed else "good")
+            status = Fragment("failed" if result.failed else "done", "error" if result.failed else "good")
         elif call.ended is not None and call.ended <= position:
-            state = Fragment("no result yet", "muted")
+            status = Fragment("no result yet", "muted")
         else:
             is_streaming = self.timeline.turns[call.turn].status_at(position) == "streaming"
-            state = Fragment("arguments arriving", "accent") if is_streaming else Fragment("unfinished", "warning")
+            status = Fragment("arguments arriving", "accent") if is_streaming else Fragment("unfinished", "warning")
         vendor = call.vendor and "run by the vendor"
         details = [took is not None and units.duration(took), f"turn {call.turn}", vendor, call.id.at(position)]
-        title = [label(call.name.at(position) or "tool", "bold name", 200), Fragment("  "), state]
+        title = [label(call.name.at(position) or "tool", "bold name", 200), Fragment("  "), status]
         yield pointing_at(call.position, with_details(title, details, width, [Fragment("◆ ", "name")]))
         yield self.scene.text_block(call.arguments, width, "code", "json")
         if result:
             at = call.result.position_at(position)
-            yield [Line([Fragment("↳ error" if result.failed else "↳ result", state.role)], target=at)]
+            yield [Line([Fragment("↳ error" if result.failed else "↳ result", status.role)], target=at)]
             yield self.value_block(result.result, width, "error" if result.failed else "")
 
 
@@ -92,6 +94,8 @@ class ToolTable:
 
 
 class InventoryPane(ChannelPane):
+    """Shows the server's own list of tools, or else the tools in the request, or else MCP's `tools/list`."""
+
     def available(self) -> bool:
         return super().available() or bool(self.timeline.inventory) or self.timeline.offers_tools
 
@@ -129,18 +133,18 @@ class InventoryPane(ChannelPane):
 
 
 def _listed_in(value: Json) -> list[JsonObject]:
-    """The longest list at the top of a reply, or else an object that has an object for each name."""
+    """Find the tools in a reply: its longest list, or else an object that has an object for each name."""
     members = jsontext.as_object(value)
-    if lists := [each for each in (value, *members.values()) if isinstance(each, list)]:
-        return [each if isinstance(each, dict) else {"name": each} for each in max(lists, key=len)]
-    is_by_name = all(isinstance(each, dict) for each in members.values())
-    return [{"name": name, **each} for name, each in members.items()] if is_by_name else []
+    if lists := [item for item in (value, *members.values()) if isinstance(item, list)]:
+        return [item if isinstance(item, dict) else {"name": item} for item in max(lists, key=len)]
+    is_by_name = all(isinstance(item, dict) for item in members.values())
+    return [{"name": name, **item} for name, item in members.items()] if is_by_name else []
 
 
 def _cell(value: Json) -> str:
-    """A JSON Schema is shown as its properties, with a `?` after each that is optional."""
+    """A JSON Schema is shown as its properties, with a `?` after item that is optional."""
     if isinstance(value, dict) and ("properties" in value or value.get("type") == "object"):
         required = jsontext.as_list(value.get("required"))
-        value = [name + "?" * (name not in required) for name in jsontext.as_object(value.get("properties"))]
+        value = [name if name in required else f"{name}?" for name in jsontext.as_object(value.get("properties"))]
     text = ", ".join(map(jsontext.display, value)) if isinstance(value, list) else jsontext.display(value)
     return "" if value is None else " ".join(text[:_LONGEST_CELL].split())

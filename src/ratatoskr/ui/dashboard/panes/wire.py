@@ -1,5 +1,6 @@
 """The Wire pane lists a recording's entries, and the Event pane shows the one at the cursor in full."""
 
+import math
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
@@ -47,8 +48,8 @@ _SPECIAL = re.compile("(\r\n|[\x00-\x1f\x7f-\xa0\xad\u200b-\u200f\u2028-\u202e\u
 _ESCAPES = {"\r": "\\r", "\n": "\\n", "\r\n": "\\r\\n", "\t": "\\t"}
 
 
-def name_of(entry: Entry) -> tuple[str, str]:
-    """What an entry is called, and the role that it is drawn in."""
+def _name_of(entry: Entry) -> tuple[str, str]:
+    """Return what an entry is called, and the role that it is drawn in."""
     record = entry.record
     if entry.kind == Kind.EVENT and entry.item:
         return entry.item.name or "message", "error" if entry.item.name == "error" else "name"
@@ -59,7 +60,7 @@ def name_of(entry: Entry) -> tuple[str, str]:
     return name, "error" if failed else role
 
 
-def entry_text(timeline: Timeline, position: int) -> str:
+def _entry_text(timeline: Timeline, position: int) -> str:
     if position < 0:
         return ""
     entry = timeline.entry(position)
@@ -67,6 +68,8 @@ def entry_text(timeline: Timeline, position: int) -> str:
 
 
 class WirePane(Pane):
+    """Has one row for each entry. Rows past the cursor are dimmed, and can be picked."""
+
     title = "Wire"
     tail = True
 
@@ -102,14 +105,16 @@ class WirePane(Pane):
         super().click(line, column)
 
     def copy(self) -> str:
-        return entry_text(self.timeline, self.player.position)
+        return _entry_text(self.timeline, self.player.position)
 
     def heading(self, width: int) -> list[Line]:
         names = [_cell(column, size, column) for column, size in self._columns(width)]
         lines = [Line([Fragment(" "), *names, Fragment("data")], "muted")]
         if (chosen := self.player.filter) and chosen.query:
-            count = units.counted(len(chosen.positions), "match", "matches") + "…" * chosen.behind
-            more = f", and {chosen.hidden:,} on the side ({self._side_key()})" * bool(chosen.hidden)
+            count = units.counted(len(chosen.positions), "match", "matches")
+            if chosen.behind:
+                count += "…"
+            more = f", and {chosen.hidden:,} on the side ({self._side_key()})" if chosen.hidden else ""
             lines.insert(0, Line([Fragment(f" {count}", "warning"), label(more, "muted")]))
         return lines
 
@@ -130,7 +135,7 @@ class WirePane(Pane):
         return self.player.filter.positions if self.player.filter else range(len(self.timeline))
 
     def _columns(self, width: int) -> list[tuple[str, int]]:
-        """Each column's name and size. The least telling are left out until the data has room."""
+        """Choose the columns and their sizes. The least useful are left out until the data has room."""
         timeline = self.timeline
         sizes = {
             "n": len(str(max(len(timeline.events) - 1, 10))),
@@ -147,31 +152,37 @@ class WirePane(Pane):
 
     def _row(self, position: int, columns: list[tuple[str, int]], width: int) -> Line:
         entry = self.timeline.entry(position, _ROW_BYTES)
-        gap, (name, role) = self._gap(entry), name_of(entry)
-        cells = {
-            "n": ("" if entry.n is None else str(entry.n), "muted"),
-            "time": ("" if entry.t is None else f"{entry.t / 1e6:.3f}", "muted"),
-            "gap": ("" if gap is None else _short(gap), "warning" if (gap or 0) >= _LONG_GAP else "muted"),
-            "str": ("" if entry.stream is None else str(entry.stream), "muted"),
-            "id": ((entry.item and entry.item.id) or "", "muted"),
-            "event": (name, role),
-        }
-        severity = next((report.severity for report in self.player.reports_about(position)), None)
-        is_cursor = position == self.player.position
-        fragments = [
-            Fragment(SEVERITY_SIGNS[severity] if severity else "▸" if is_cursor else " ", severity or "accent")
-        ]
+        cells, fragments = self._cells(entry), []
         for column, size in columns:
             text, role = cells[column]
-            text = text if len(text) <= size or column not in ("id", "event") else f"…{text[1 - size :]}"
+            if column in ("id", "event") and len(text) > size:  # these differ most at their ends
+                text = f"…{text[1 - size :]}"
             fragments.append(_cell(column, size, text, role))
         fragments += self._data(entry, width)
         if position > self.player.position:
-            fragments = [fragments[0], *(Fragment(fragment.text, "future") for fragment in fragments[1:])]
-        return Line(fragments, "cursor" if is_cursor else "", target=position)
+            fragments = [Fragment(fragment.text, "future") for fragment in fragments]
+        fill = "cursor" if position == self.player.position else ""
+        return Line([self._sign(position), *fragments], fill, target=position)
+
+    def _sign(self, position: int) -> Fragment:
+        if reports := self.player.reports_about(position):
+            return Fragment(SEVERITY_SIGNS[reports[0].severity], reports[0].severity)
+        return Fragment("▸" if position == self.player.position else " ", "accent")
+
+    def _cells(self, entry: Entry) -> dict[str, tuple[str, str]]:
+        """Return the text and the role of each column but the last."""
+        gap = self._gap(entry)
+        return {
+            "n": ("" if entry.n is None else str(entry.n), "muted"),
+            "time": ("" if entry.t is None else f"{entry.t / 1e6:.3f}", "muted"),
+            "gap": ("" if gap is None else _short_duration(gap), "warning" if (gap or 0) >= _LONG_GAP else "muted"),
+            "str": ("" if entry.stream is None else str(entry.stream), "muted"),
+            "id": ((entry.item and entry.item.id) or "", "muted"),
+            "event": _name_of(entry),
+        }
 
     def _data(self, entry: Entry, width: int) -> list[Fragment]:
-        """A row's last column. An event's words come before its JSON, which starts alike in every event."""
+        """Draw a row's last column. An event's words come before its JSON, which starts alike in every event."""
         stream = self.timeline.stream_at(entry.position)
         fragments = [label(f"{stream.request.role} ", "name", 20)] if stream and stream.is_side_channel else []
         if entry.item is None:
@@ -186,7 +197,7 @@ class WirePane(Pane):
         return [*fragments, label(data, "muted" if fragments else "", width)]
 
     def _gap(self, entry: Entry) -> int | None:
-        """Microseconds since the entry before it in the same stream."""
+        """Return the microseconds since the entry before it in the same stream."""
         if entry.t is None or entry.stream is None or entry.kind == Kind.REQUEST:
             return None
         numbers = self.timeline.stream_numbers
@@ -201,13 +212,15 @@ def _cell(column: str, size: int, text: str, role: str = "") -> Fragment:
     return Fragment(f"{fitted(text, size, right=column in ('n', 'time', 'gap'))} ", role)
 
 
-def _short(gap: int) -> str:
+def _short_duration(gap: int) -> str:
     if gap < 999_500:
-        return f"{gap / 1e3:.{int(gap < 9950)}f}ms"
+        return f"{gap / 1e3:.1f}ms" if gap < 9950 else f"{gap / 1e3:.0f}ms"
     return f"{gap / 1e6:.1f}s" if gap < 999_950_000 else f"{gap / 6e7:.0f}min"
 
 
 class EventPane(Pane):
+    """Shows an entry's JSON, its exact bytes, and where chunks split it."""
+
     title = "Event"
 
     def suits_the_moment(self) -> bool:
@@ -221,7 +234,7 @@ class EventPane(Pane):
         self.show_match(document, document.forward(START), height)
 
     def copy(self) -> str:
-        return entry_text(self.timeline, self.player.position)
+        return _entry_text(self.timeline, self.player.position)
 
     def document(self, width: int) -> Document:
         position = self.player.position
@@ -234,16 +247,8 @@ class EventPane(Pane):
 
     def _blocks(self, entry: Entry, width: int) -> Iterator[LineBlock]:
         item, stream = entry.item, self.timeline.stream_at(entry.position)
-        name, role = name_of(entry)
-        details = [
-            entry.n is not None and f"event {entry.n}",
-            item and item.id is not None and f"id {item.id[:200]}",
-            item and item.retry is not None and f"retry {item.retry}",
-            entry.stream is not None and f"stream {entry.stream}",
-            entry.t is not None and f"{entry.t / 1e6:.6f} s",
-            item and units.size(item.end - item.start),
-        ]
-        yield with_details([label(name, f"bold {role}", 200)], details, width)
+        name, role = _name_of(entry)
+        yield with_details([label(name, f"bold {role}", 200)], _details(entry), width)
         for report in self.player.reports_about(entry.position):
             yield report_lines(report, width, in_full=False)
         if entry.record:
@@ -259,14 +264,14 @@ class EventPane(Pane):
             if item.data:
                 yield self.bytes_block(entry.position, item.data, width)
             yield BLANK
-            yield from self._exact(entry, stream, item.start, item.end, width)
+            yield from self._exact_bytes(entry, stream, item.start, item.end, width)
 
-    def _exact(self, entry: Entry, stream: Stream, start: int, end: int, width: int) -> Iterator[LineBlock]:
+    def _exact_bytes(self, entry: Entry, stream: Stream, start: int, end: int, width: int) -> Iterator[LineBlock]:
         if entry.kind != Kind.OVERSIZE and stream.body(end - 1, end + 1) == b"\r\n":
             end += 1
         yield titled("Bytes", f"{start:,} to {end:,} of the body")
-        count = -(-(end - start) // _PIECE_BYTES)
-        yield LazyBlock(count, lambda piece: _visible(stream, start + piece * _PIECE_BYTES, start, end, width))
+        count = math.ceil((end - start) / _PIECE_BYTES)
+        yield LazyBlock(count, lambda piece: _spelled_out(stream, start + piece * _PIECE_BYTES, start, end, width))
         splits = stream.splits(start, min(end, start + _SHOWN_AT_ONCE))
         yield BLANK
         if stream.first_byte_t is None and not splits:
@@ -278,21 +283,39 @@ class EventPane(Pane):
         yield pairs(rows, width)
 
 
-def _visible(stream: Stream, at: int, start: int, end: int, width: int) -> list[Line]:
-    """The piece at `at` of the bytes `start` to `end`, with what is invisible or split by a chunk spelled out."""
+def _details(entry: Entry) -> Iterator[str]:
+    item = entry.item
+    if entry.n is not None:
+        yield f"event {entry.n}"
+    if item and item.id is not None:
+        yield f"id {item.id[:200]}"
+    if item and item.retry is not None:
+        yield f"retry {item.retry}"
+    if entry.stream is not None:
+        yield f"stream {entry.stream}"
+    if entry.t is not None:
+        yield f"{entry.t / 1e6:.6f} s"
+    if item:
+        yield units.size(item.end - item.start)
+
+
+def _spelled_out(stream: Stream, at: int, start: int, end: int, width: int) -> list[Line]:
+    """Lay out the piece at `at` of the bytes `start` to `end`. Spell out what is invisible or split by a chunk."""
     first, stop = _character_start(stream, at, start, end), _character_start(stream, at + _PIECE_BYTES, start, end)
     data = stream.body(first, stop)
     splits = [split - first for split, _ in stream.splits(max(first - 1, start), stop)]
     rows: list[list[Fragment]] = [[]]
     for index, (left, right) in enumerate(zip([0, *splits], [*splits, len(data)], strict=True)):
-        rows[-1] += [Fragment("┃", "bold error")] if index else []
+        if index:
+            rows[-1].append(Fragment("┃", "bold error"))
         for position, part in enumerate(_SPECIAL.split(data[left:right].decode("utf-8", "surrogateescape"))):
             if position % 2 == 0:
                 rows[-1].append(Fragment(safe(part)))
                 continue
             escaped = "".join(f"\\x{byte:02x}" for byte in part.encode("utf-8", "surrogateescape"))
             rows[-1].append(Fragment(_ESCAPES.get(part, escaped), "accent"))
-            rows += [[]] if part[-1] in "\r\n" else []
+            if part[-1] in "\r\n":
+                rows.append([])
     return [line for row in rows if any(fragment.text for fragment in row) for line in wrap(row, width, at_words=False)]
 
 
