@@ -32,4 +32,5 @@ def test_a_new_row_and_module_are_recognised_read_and_found_in_a_folder(tmp_path
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
 
     assert "the oak fell" in output_of("check", "saved/a.acorn")
-    assert "a.acorn" in output_of("ls", "saved")
+    output_of("export", "saved", "-o", "turns.parquet")
+    assert (tmp_path / "turns.parquet").stat().st_size > 0
