@@ -10,7 +10,7 @@ from cost import command_cost
 
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.timeline.indexer import Indexer, index
-from ratatoskr.timeline.threads import Threader
+from ratatoskr.timeline.threads import ThreadBuilder
 from ratatoskr.ui.dashboard.panes.run import RunPane
 from ratatoskr.ui.dashboard.scene import Scene
 from ratatoskr.ui.player.player import Player
@@ -61,17 +61,17 @@ def _interleaved(folder, threads, turns=10):
 
 
 def _opening(path, rounds=3):
-    spent, asked = [], Threader.asked
+    spent, add_request = [], ThreadBuilder.add_request
 
     def timed(*arguments):
         start = time.process_time()
-        asked(*arguments)
+        add_request(*arguments)
         spent[-1] += time.process_time() - start
 
     def opening():
         spent.append(0)
         start = time.process_time()
-        with RecordingReader.open(path) as reader, patch.object(Threader, "asked", timed):
+        with RecordingReader.open(path) as reader, patch.object(ThreadBuilder, "add_request", timed):
             timeline = index(reader)
         return time.process_time() - start, len(timeline.threads)
 

@@ -34,7 +34,7 @@ class EchoWatch:
         self._size, self._tail = self._size + size, bytearray()
 
     def notes(self, chunk: Chunk, keys: KnownValues) -> list[Note]:
-        """A `key-echoed` note for each key that `chunk` completes for the first time."""
+        """Return a `key-echoed` note for each key that `chunk` completes for the first time."""
         base, self._size = self._size - len(self._tail), self._size + len(chunk.data)
         if not (keys.longest or self._is_framed):
             return []
@@ -50,7 +50,7 @@ class EchoWatch:
         return notes
 
     def _take(self, overlap: int) -> bytes:
-        """What can be searched now. A binary frame's content may be in base64, so it waits until it is whole."""
+        """Take the bytes that can be searched now. A binary frame may hold base64, so it waits until it is whole."""
         held, end = self._tail, 0
         while self._is_framed and end + PRELUDE_BYTES <= len(held):
             size = frame_size(held, end) or 0

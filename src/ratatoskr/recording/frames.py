@@ -65,7 +65,7 @@ def is_whole_header(frame: bytes) -> bool:
 
 
 def read_preamble(data: bytes) -> Preamble | None:
-    """None unless `data` is a whole, intact preamble."""
+    """Return None unless `data` is a whole, intact preamble."""
     fields = data[: _BLOCK_FIELDS.size]
     if len(data) < PREAMBLE_SIZE or data[_BLOCK_FIELDS.size : PREAMBLE_SIZE] != _CRC.pack(zlib.crc32(fields)):
         return None
@@ -155,7 +155,7 @@ class BlockDecoder:
         self._decompress = zstandard.ZstdDecompressor().decompress
 
     def decode(self, preamble: Preamble, block: bytes) -> list[Record]:
-        """The block's records. Where only its data frame is damaged, gaps stand in for its chunks."""
+        """Return the block's records. Where only its data frame is damaged, gaps stand in for its chunks."""
         records = self._table(self._inflate(block[PREAMBLE_SIZE : preamble.table_end], preamble.table_size))
         try:
             data = self._inflate(block[preamble.table_end :], preamble.data_size) if preamble.data_size else b""
@@ -164,10 +164,7 @@ class BlockDecoder:
         at = 0
         for index, record in enumerate(records):
             if not isinstance(record, Chunk):
-                if isinstance(record, Note) and record.data is not None:
-                    record.data = _as_json(record.data)
-                elif isinstance(record, Note | Close):
-                    upgrade(record)
+                _normalise(record)
                 continue
             if record.size:
                 if data is None:
@@ -204,6 +201,14 @@ class BlockDecoder:
             raise Damaged from None
 
 
+def _normalise(record: Record) -> None:
+    """Change a record in place to the form that its readers expect."""
+    if isinstance(record, Note) and record.data is not None:
+        record.data = _as_json(record.data)
+    elif isinstance(record, Note | Close):
+        upgrade(record)
+
+
 def _as_json(value: object) -> jsontext.Json:
     """A note's data as JSON, or None. MessagePack can hold more than the note's readers expect."""
     try:
@@ -213,6 +218,9 @@ def _as_json(value: object) -> jsontext.Json:
 
 
 def _pieces_add_up(chunk: Chunk) -> bool:
-    timed = not chunk.delays or (len(chunk.delays) == len(chunk.sizes) and sum(chunk.delays) < 2**52)
-    marked = not chunk.partial or (min(chunk.partial) >= 0 and max(chunk.partial) < (len(chunk.sizes) or 1))
-    return timed and marked and (not chunk.sizes or sum(chunk.sizes) == len(chunk.data))
+    """Whether a chunk's lists of sizes, delays and partial pieces agree with each other and with its data."""
+    if chunk.delays and (len(chunk.delays) != len(chunk.sizes) or sum(chunk.delays) >= 2**52):
+        return False
+    if chunk.partial and (min(chunk.partial) < 0 or max(chunk.partial) >= max(len(chunk.sizes), 1)):
+        return False
+    return not chunk.sizes or sum(chunk.sizes) == len(chunk.data)

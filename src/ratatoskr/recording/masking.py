@@ -1,4 +1,23 @@
-"""Keep credentials off the disk: each is found where it stands, then by its value wherever else it appears."""
+"""Keep credentials off the disk.
+
+Theory of operation
+
+The writer passes every record through one `Masker`, which finds credentials in two ways.
+
+1. By place. `core.credentials` knows where a credential stands, such as an `Authorization` header or an `api_key`
+   field, and what vendors' keys look like.
+2. By value. Each credential that was found, or that the user or the environment gave, is remembered. From then on it is
+   masked wherever it turns up, such as in a prompt or a log line. A key that is a plain word, like "letmein", is masked
+   in a request only if the user gave it and it stands as a whole value, because otherwise it may just be that word.
+
+A credential becomes a label such as `[masked-1]`. Equal credentials get equal labels, so a reader can still see that
+two requests used the same key.
+
+Any part of a request may show that something in another part is secret. So the headers and the URL are learnt before
+anything is masked, and a body that is sent in parts is held back until it is whole.
+
+Response bodies are not masked, because they are stored byte for byte. `echoes.py` notes where one repeats a key.
+"""
 
 import base64
 import hashlib
@@ -27,9 +46,9 @@ _TO_THE_LAST_BREAK = re.compile(rb'.*(?=,\s*")|.*[\s&]', re.DOTALL)
 _BEFORE_A_VALUE = re.compile(rb'(?:"\s*:\s*"|=|/|^|^\w+ )\Z')
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _SHORTEST_KEY, _SHORTEST_COOKIE = 8, 16  # to be masked by value
-_MOST_KEYS, _MOST_COOKIES = 128, 32  # apart, as a proxy may see a fresh cookie on every request
+_MOST_KEYS, _MOST_COOKIES = 128, 32  # counted apart, since a proxy may see a fresh cookie on every request
 
-_Span = tuple[int, int, str]  # in bytes, with its mask
+_Span = tuple[int, int, str]  # a start and an end in bytes, and the label to put there
 
 
 class _Upload(Struct):
@@ -46,7 +65,7 @@ class Masker:
         """The `expected` keys are masked wherever they turn up."""
         self._labels: dict[bytes, int] = {}  # by digest, so that a day of signed requests takes little memory
         self._keys, self._cookies = KnownValues(_MOST_KEYS), KnownValues(_MOST_COOKIES)
-        self._given: set[str] = set()
+        self._user_keys: set[str] = set()
         self._uploads: dict[int, _Upload] = {}
         self._watches: defaultdict[int, EchoWatch] = defaultdict(EchoWatch)
         self.expect(expected)
@@ -57,11 +76,11 @@ class Masker:
 
     def learn(self, secret: str) -> None:
         """Mask a key that the user gave, whatever header or field it goes in."""
-        self._given.add(secret)
+        self._user_keys.add(secret)
         self._mask(Credential(0, 0, secret))
 
     def records(self, record: Record) -> list[Record]:
-        """What to store for a record. Response bodies pass unchanged, with a note if they repeat a key."""
+        """Return what to store for a record. Response bodies pass unchanged, with a note if they repeat a key."""
         match record:
             case Chunk():
                 return [record, *self._watches[record.stream].notes(record, self._keys)]
@@ -78,39 +97,39 @@ class Masker:
             case Note(kind="profile", data={"name": name, "source": source}):
                 return [replace(record, data={"name": name, "source": self.source(source)})]
             case Note():
-                return [replace(record, text=self.text(record.text), data=self._value(record.data))]
+                return [replace(record, text=self.text(record.text), data=self._json(record.data))]
             case Log():
                 return [replace(record, text=self.text(record.text))]
             case Close() | Gap() | Trailer():
                 return [*self._ending(record), replace(record, reason=self.text(record.reason))]
 
     def headers(self, headers: Headers) -> Headers:
-        found = [self._learnt(in_header(name, value)) for name, value in headers]
+        found = [self._learn_all(in_header(name, value)) for name, value in headers]
         return [(name, self._masked(value, own)) for (name, value), own in zip(headers, found, strict=True)]
 
     def url(self, url: str) -> str:
         return self._masked(url, in_url(url))
 
     def body(self, body: bytes) -> bytes:
-        """For all that a client sends as content. Only its credentials change."""
+        """Mask a request body or a socket message. Every other byte stays as it is."""
         text = body.decode("utf-8", "surrogateescape")
-        return self._spliced(body, self._in_bytes(text, in_body(text)), is_request=True)
+        return self._with_masks(body, self._byte_spans(text, in_body(text)), is_request=True)
 
     def text(self, text: str) -> str:
-        """For an error or a log line, in which a wrong guess spoils little."""
+        """Mask an error or a log line. This guesses more freely, since a wrong guess spoils little there."""
         if "\x1b[" in text:  # a logger may colour a name and its value apart
-            self._learnt(in_log(_COLOUR.sub("", text)))
+            self._learn_all(in_log(_COLOUR.sub("", text)))
         return self._masked(text, in_log(text), is_request=False)
 
     def source(self, profile: str) -> str:
-        """A profile's text. Only known values are masked: its `{key}` placeholders must still parse."""
+        """Mask a profile's text. Only known values are masked: its `{key}` placeholders must still parse."""
         for name, value in _TOML_PAIR.findall(profile):
             if names.is_secret_field(name, value):
-                self._given.update(each.value for each in self._learnt(in_value(name, value)))
+                self._user_keys.update(credential.value for credential in self._learn_all(in_value(name, value)))
         return self._masked(profile, (), is_request=False)
 
     def command(self, arguments: Sequence[str]) -> list[str]:
-        found = [self._learnt(each) for each in in_arguments(arguments)]
+        found = [self._learn_all(own) for own in in_arguments(arguments)]
         return [self._masked(argument, own, is_request=False) for argument, own in zip(arguments, found, strict=True)]
 
     def _request(self, request: Request) -> list[Record]:
@@ -125,12 +144,13 @@ class Masker:
         upload.held += data
         if more:
             self._uploads[part.stream] = upload
-            return self._overflow(upload.held), []
+            return self._take_overflow(upload.held), []
         body, is_whole = plain_body(upload.headers, bytes(upload.held))
         problem = "the request body cannot be decompressed to its end; the rest cannot be masked, and is not stored"
-        return self.body(body), [] if is_whole else [Note(part.t, "undecoded", problem, "warning", part.stream)]
+        notes = [] if is_whole else [Note(part.t, "undecoded", problem, "warning", part.stream)]
+        return self.body(body), notes
 
-    def _overflow(self, held: bytearray) -> bytes:
+    def _take_overflow(self, held: bytearray) -> bytes:
         """Take all but the last field from a body that is too large to hold."""
         if len(held) <= MAX_EVENT_BYTES:
             return b""
@@ -141,23 +161,24 @@ class Masker:
         return self.body(taken)
 
     def _ending(self, record: Close | Gap | Trailer) -> Iterator[Record]:
-        """What was held of a request body that will never be finished."""
+        """Note a gap or the end of a stream, and yield what was held back of a request body that never ended."""
         if isinstance(record, Gap) and record.stream is not None:
             self._watches[record.stream].skip(record.size)
         elif isinstance(record, Close):
             self._watches.pop(record.stream, None)
             rest, notes = self._body_so_far(record, b"", more=False)
-            yield from [RequestChunk(record.t, record.stream, rest, more=True)] * bool(rest)
+            if rest:
+                yield RequestChunk(record.t, record.stream, rest, more=True)
             yield from notes
 
-    def _learnt(self, found: Iterable[Credential]) -> list[Credential]:
+    def _learn_all(self, found: Iterable[Credential]) -> list[Credential]:
         found = list(found)
         for credential in found:
             self._mask(credential)
         return found
 
     def _mask(self, credential: Credential) -> str:
-        """The mask for a credential, which from now on is also known by its value."""
+        """Return the label for a credential, and remember its value."""
         value, form = credential.value, credential.form
         if names.is_placeholder(value):
             return value
@@ -176,22 +197,22 @@ class Masker:
         return f'"{label}"' if form is Form.NUMBER else label
 
     def _masked(self, text: str, found: Iterable[Credential], *, is_request: bool = True) -> str:
-        data = self._spliced(text.encode("utf-8", "replace"), self._in_bytes(text, found, "replace"), is_request)
+        data = self._with_masks(text.encode("utf-8", "replace"), self._byte_spans(text, found, "replace"), is_request)
         return data.decode("utf-8", "replace")
 
-    def _in_bytes(self, text: str, found: Iterable[Credential], errors: str = "surrogateescape") -> list[_Span]:
+    def _byte_spans(self, text: str, found: Iterable[Credential], errors: str = "surrogateescape") -> list[_Span]:
         spans, at, offset = [], 0, 0
-        for each in apart(self._learnt(found)):
-            start = offset + len(text[at : each.start].encode("utf-8", errors))
-            at, offset = each.end, start + len(text[each.start : each.end].encode("utf-8", errors))
-            spans.append((start, offset, self._mask(each)))
+        for credential in apart(self._learn_all(found)):
+            start = offset + len(text[at : credential.start].encode("utf-8", errors))
+            at, offset = credential.end, start + len(text[credential.start : credential.end].encode("utf-8", errors))
+            spans.append((start, offset, self._mask(credential)))
         return spans
 
-    def _spliced(self, data: bytes, spans: list[_Span], is_request: bool) -> bytes:
-        """`data` with masks for `spans`, and for the known values in it."""
+    def _with_masks(self, data: bytes, spans: list[_Span], is_request: bool) -> bytes:
+        """Return `data` with a label in place of each of `spans`, and of each known value."""
         for known, form in ((self._keys, Form.NAMED), (self._cookies, Form.COOKIE)):
             for start, end, value in list(known.find(data)):
-                if names.is_distinctive(value) or self._is_meant(data, start, end, value, is_request):
+                if names.is_distinctive(value) or self._is_used_as_key(data, start, end, value, is_request):
                     spans.append((start, end, self._mask(Credential(0, 0, value, form))))
         pieces, at = [], 0
         for start, end, mask in sorted(spans, key=lambda span: (span[0], -span[1])):
@@ -200,20 +221,23 @@ class Masker:
             at = max(at, end)
         return b"".join([*pieces, data[at:]]) if pieces else data
 
-    def _is_meant(self, data: bytes, start: int, end: int, value: str, is_request: bool) -> bool:
+    def _is_used_as_key(self, data: bytes, start: int, end: int, value: str, is_request: bool) -> bool:
         """Whether a key that is a plain word stands here as the key. In a prompt, it is only a word."""
         if data[end : end + 1].isalnum() or data[max(start - 1, 0) : start].isalnum():
             return False
-        is_whole = data[end : end + 1] in b'"&/?' and _BEFORE_A_VALUE.search(data[max(start - 32, 0) : start])
-        return not is_request or (value in self._given and bool(is_whole))
+        if not is_request:
+            return True
+        starts_a_value = _BEFORE_A_VALUE.search(data[max(start - 32, 0) : start]) is not None
+        ends_a_value = data[end : end + 1] in b'"&/?'
+        return value in self._user_keys and starts_a_value and ends_a_value
 
-    def _value(self, value: Any, name: str = "") -> Any:
+    def _json(self, value: Any, name: str = "") -> Any:
         if isinstance(value, str):
             return (
                 self._masked(value, in_value(name, value)) if names.is_secret_field(name, value) else self.text(value)
             )
         if isinstance(value, list | tuple):
-            return [self._value(item, name) for item in value]
+            return [self._json(item, name) for item in value]
         if isinstance(value, dict):
-            return {self.text(str(key)): self._value(item, str(key)) for key, item in value.items()}
+            return {self.text(str(key)): self._json(item, str(key)) for key, item in value.items()}
         return value

@@ -39,7 +39,7 @@ def write_packed(file: FileIO, header: Header, records: Iterable[Record], level:
     file_id = os.urandom(8)
     encoder = frames.BlockEncoder(file_id, level)
     write_all(file, frames.encode_header(header, file_id))
-    for sequence, block in enumerate(_in_blocks(_merged(_placed(records)))):
+    for sequence, block in enumerate(_in_blocks(_with_chunks_joined(_with_offsets(records)))):
         try:
             write_all(file, encoder.encode(sequence, block))
         except OverflowError:
@@ -73,7 +73,7 @@ def pack(path: Path, progress: Callable[[float], None] = lambda fraction: None) 
             raise RatatoskrError(f"{path} is still being recorded")
         if original.version > frames.VERSION:
             raise RatatoskrError(f"{path} was written by a newer Ratatoskr, and packing could drop what it added")
-        before, expected, found = original.stat(), _Digest(), _Digest()
+        before, expected, found = original.stat(), _Checksum(), _Checksum()
         with sibling(path) as (temporary, file):
             write_packed(file, original.header, map(expected.add, with_ending(original, progress)))
             if original.damaged:
@@ -133,7 +133,7 @@ def _remove_abandoned(folder: Path) -> None:
                         path.unlink()
 
 
-class _Digest:
+class _Checksum:
     """A hash of the records added to it. How chunks are grouped into records does not change it."""
 
     def __init__(self) -> None:
@@ -161,7 +161,7 @@ class _Digest:
         return self._bodies.digest(), self._others.digest(), self._boundaries, self._times
 
 
-def _placed(records: Iterable[Record]) -> Iterator[Record]:
+def _with_offsets(records: Iterable[Record]) -> Iterator[Record]:
     """Give chunks their offsets, split what is too large, and end the recording."""
     sizes: dict[int, int] = {}
     ended = False
@@ -183,22 +183,22 @@ def _placed(records: Iterable[Record]) -> Iterator[Record]:
         yield Trailer(None)
 
 
-def _merged(records: Iterable[Record]) -> Iterator[Record]:
+def _with_chunks_joined(records: Iterable[Record]) -> Iterator[Record]:
     """Join neighbouring chunks of a stream into one record, keeping each one's size and time."""
-    run: _Run | None = None
+    run: _JoinedChunks | None = None
     for record in records:
         if run and isinstance(record, Chunk) and run.take(record):
             continue
         if run:
             yield run.chunk()
-        run = _Run(record) if isinstance(record, Chunk) else None
+        run = _JoinedChunks(record) if isinstance(record, Chunk) else None
         if run is None:
             yield record
     if run:
         yield run.chunk()
 
 
-class _Run:
+class _JoinedChunks:
     """Chunks being joined into one. `take` adds the next, or returns False if it cannot join them."""
 
     def __init__(self, first: Chunk) -> None:

@@ -89,7 +89,7 @@ class RecordingReader:
         return has_writer(self._file.fileno())
 
     def records(self) -> Iterator[Record]:
-        """Every record not yet read, with gaps for what was lost. It never waits for a writer."""
+        """Yield every record not yet read, with gaps for what was lost. It never waits for a writer."""
         while block := self.next_block():
             yield from block.lost
             yield from block.records
@@ -100,7 +100,7 @@ class RecordingReader:
             yield from self.block(number)
 
     def next_block(self) -> Block | None:
-        """The next block, or None if there is none yet. `state` tells whether one may still come."""
+        """Return the next block, or None if there is none yet. `state` tells whether one may still come."""
         if self.state != "open":
             return None
         if block := self._next_whole_block():
@@ -137,6 +137,7 @@ class RecordingReader:
         return records
 
     def _next_whole_block(self) -> Block | None:
+        """Read on past any damage. A writer may be at work meanwhile, so what looks damaged is read a second time."""
         while True:
             start = self._at
             if preamble := self._preamble_at(start):

@@ -12,13 +12,13 @@ from itertools import chain, count
 from pathlib import Path
 
 from ratatoskr.core.errors import RatatoskrError, cannot
-from ratatoskr.core.records import TURN, Gap, Request
+from ratatoskr.core.records import TURN, Gap, Record, Request
 from ratatoskr.recording.locks import alone_in, has_writer, hold_for_writing
 from ratatoskr.recording.reader import RecordingReader
 
 SUFFIX = ".sse.zst"
 HOW_TO_RECORD = "make one with `ratatoskr run -- COMMAND`, or try `ratatoskr demo`"
-_ELSEWHERE = "last"  # a file in the directory: the paths given to `-o`, the latest last, with a NUL between them
+_OUTPUT_LIST = "last"  # a file in the directory: the paths given to `-o`, the latest last, with a NUL between them
 _CLOCK_SLACK_SECONDS = 5
 
 
@@ -34,26 +34,26 @@ def known() -> list[Path]:
 
 
 def known_with_status() -> list[tuple[Path, os.stat_result]]:
-    elsewhere, now = _elsewhere(), time.time()
+    elsewhere, now = _listed_outputs(), time.time()
     found: dict[tuple[int, int], tuple[Path, os.stat_result]] = {}
     for path in [*elsewhere, *directory().absolute().glob(f"*{SUFFIX}")]:
         with suppress(OSError, ValueError):
             if stat.S_ISREG((status := path.stat()).st_mode):
                 found[status.st_dev, status.st_ino] = path, status
 
-    def age(each: tuple[Path, os.stat_result]) -> tuple[bool, int, str]:
+    def recency(entry: tuple[Path, os.stat_result]) -> tuple[bool, int, str]:
         """A time in the future is from before the clock was set back, so that file is not the newest."""
-        path, status = each
+        path, status = entry
         is_stale = status.st_mtime > now + _CLOCK_SLACK_SECONDS and path not in elsewhere[-1:]
         return not is_stale, status.st_mtime_ns, str(path)
 
-    return sorted(found.values(), key=age)
+    return sorted(found.values(), key=recency)
 
 
 def last(*, to_follow: bool = False) -> Path:
-    """The recording written to most recently, wherever `-o` put it.
+    """Return the recording that was written to most recently, wherever `-o` put it.
 
-    One with no turn is passed over, unless there is no other, or it is still being recorded and is wanted `to_follow`.
+    One with no turn is skipped, unless there is no other, or it is still being recorded and is wanted `to_follow`.
     """
     if not (paths := known()):
         raise RatatoskrError(f"there is no last recording in {directory()}: {HOW_TO_RECORD}")
@@ -61,8 +61,10 @@ def last(*, to_follow: bool = False) -> Path:
 
 
 def original_of(file: str, derived: Collection[str] = ("rerun", "resend", "shrink")) -> str:
-    """For a command that runs a recording again, `last` passes over what the `derived` commands made from it."""
-    for path in reversed(known()) if file == "last" else ():
+    """Resolve `last` for a command that runs a recording again. It skips the recordings of the `derived` commands."""
+    if file != "last":
+        return file
+    for path in reversed(known()):
         with suppress(RatatoskrError), RecordingReader.open(path) as reader:
             is_derived = any(name in derived for name in reader.header.command[1:2])
             if not is_derived and not _is_empty(path, to_follow=False):
@@ -73,9 +75,14 @@ def original_of(file: str, derived: Collection[str] = ("rerun", "resend", "shrin
 def _is_empty(path: Path, to_follow: bool) -> bool:
     """A file that is unreadable or damaged is not called empty, so that its trouble is seen."""
     with suppress(RatatoskrError, OSError), RecordingReader.open(path) as reader:
-        counts = (isinstance(r, Gap) or (isinstance(r, Request) and r.role == TURN) for r in reader.records())
-        return not (to_follow and reader.has_writer) and not any(counts)
+        if to_follow and reader.has_writer:
+            return False
+        return not any(map(_is_turn_or_gap, reader.records()))
     return False
+
+
+def _is_turn_or_gap(record: Record) -> bool:
+    return isinstance(record, Gap) or (isinstance(record, Request) and record.role == TURN)
 
 
 def remember_as_last(path: Path) -> None:
@@ -84,14 +91,14 @@ def remember_as_last(path: Path) -> None:
     with suppress(OSError):  # a read-only home must not stop a recording made elsewhere
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with alone_in(folder):
-            kept = [each for each in _elsewhere() if each != path and each.parent != folder and os.path.exists(each)]
-            (draft := folder / f".{_ELSEWHERE}").write_bytes(b"\0".join(map(os.fsencode, [*kept, path])))
-            draft.replace(folder / _ELSEWHERE)
+            kept = [old for old in _listed_outputs() if old != path and old.parent != folder and os.path.exists(old)]
+            (draft := folder / f".{_OUTPUT_LIST}").write_bytes(b"\0".join(map(os.fsencode, [*kept, path])))
+            draft.replace(folder / _OUTPUT_LIST)
 
 
-def _elsewhere() -> list[Path]:
+def _listed_outputs() -> list[Path]:
     with suppress(OSError):
-        return [Path(os.fsdecode(name)) for name in (directory() / _ELSEWHERE).read_bytes().split(b"\0")]
+        return [Path(os.fsdecode(name)) for name in (directory() / _OUTPUT_LIST).read_bytes().split(b"\0")]
     return []
 
 
@@ -99,7 +106,7 @@ def free_name(path: Path) -> Path:
     """`path` if nothing is there, or else the first of NAME-2, NAME-3 and so on that is free."""
     suffix = SUFFIX if path.name.endswith(SUFFIX) else path.suffix
     numbered = (path.with_name(f"{path.name.removesuffix(suffix)}-{number}{suffix}") for number in count(2))
-    return next(each for each in chain([path], numbered) if not os.path.lexists(each))
+    return next(name for name in chain([path], numbered) if not os.path.lexists(name))
 
 
 def check_free(path: Path, *, force: bool) -> bool:
@@ -152,5 +159,5 @@ def was_made_here(reader: RecordingReader) -> bool:
     """Whether this user recorded the file on this machine. A download or a checkout is not private, as ours are."""
     status = reader.stat()
     is_private = os.name != "posix" or (status.st_uid == os.getuid() and not status.st_mode & 0o077)
-    is_known = any(os.path.samestat(status, each) for _, each in known_with_status())
+    is_known = any(os.path.samestat(status, other) for _, other in known_with_status())
     return is_private and is_known and reader.header.origin != "import"

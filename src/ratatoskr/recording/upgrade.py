@@ -1,4 +1,4 @@
-"""Give the records of older files the fields that readers go by. Only here is a record's English parsed."""
+"""Work out what the records of older files do not say. This is the only code that parses a record's English."""
 
 import re
 
@@ -8,6 +8,9 @@ from ratatoskr.core.records import Close, Note
 _DIED = "the recorder stopped without closing the file"
 _INJECTED = re.compile(r"(?:injected |(?=cutting the connection))(cut|[a-z]+)")
 
+ECHO_SEARCH_BYTES = 64 * 1024
+_TOKEN = r'(?<![\w+/=-])(?<![iI]d":")(?<![iI]d": ")[\w+/-]{16,200}+=*+(?![\w+/-])'
+
 
 def upgrade(record: Close | Note) -> None:
     """Change `record` in place to what would be written today."""
@@ -16,3 +19,10 @@ def upgrade(record: Close | Note) -> None:
             record.how = "died"
     elif record.kind == "fault" and record.data is None and (fault := _INJECTED.match(record.text)):
         record.data = fault[1]
+
+
+def guess_echoed_keys(error_body: bytes) -> list[str]:
+    """An old `key-echoed` note does not say where the key is. So return every random token in the body but ids."""
+    from ratatoskr.core.credentials.names import is_generated  # its patterns would slow every start
+
+    return list(filter(is_generated, re.findall(_TOKEN, error_body.decode("latin-1"), re.ASCII)))

@@ -49,9 +49,9 @@ class Writer(AbstractContextManager["Writer"]):
         self.masker = Masker(keys_in_environment())
         for secret in secrets:
             self.masker.learn(secret)
-        self._failing: str | None = None  # until a write succeeds
-        self._unsafe: str | None = None  # for good
-        self._untaken: set[str] = set()
+        self._write_error: str | None = None  # cleared when a write succeeds
+        self._sync_error: str | None = None  # never cleared
+        self._new_troubles: set[str] = set()
         self.lost_bytes = 0
         self._on_trouble = on_trouble
         self._lock = threading.Lock()
@@ -88,20 +88,24 @@ class Writer(AbstractContextManager["Writer"]):
 
     @property
     def trouble(self) -> str | None:
-        return f"{self._failing}. The stream goes on, but is not being recorded" if self._failing else self._unsafe
+        return (
+            f"{self._write_error}. The stream goes on, but is not being recorded"
+            if self._write_error
+            else self._sync_error
+        )
 
     @property
     def loss(self) -> str | None:
         """Why the recording is not whole, even if the trouble has passed."""
         if not self.lost_bytes:
             return self.trouble
-        why = self._failing or self._unsafe or "the disk failed for a while"
+        why = self._write_error or self._sync_error or "the disk failed for a while"
         return f"{self.path} lacks {counted(self.lost_bytes, 'byte')} that came: {why}"
 
     def take_troubles(self) -> list[str]:
-        """Each trouble since the last call, even one that has passed."""
+        """Return each trouble since the last call, even one that has passed."""
         with self._lock:
-            taken, self._untaken = self._untaken, set()
+            taken, self._new_troubles = self._new_troubles, set()
         return sorted(taken)
 
     def expect(self, keys: Iterable[str]) -> None:
@@ -120,9 +124,9 @@ class Writer(AbstractContextManager["Writer"]):
         with self._lock:
             if self._closed.is_set():
                 return
-            was_failing = self._failing
+            was_failing = self._write_error
             self._store(self._prepare(records))
-            trouble = self.trouble if self._failing and not was_failing else None
+            trouble = self.trouble if self._write_error and not was_failing else None
         self._report(trouble)
 
     def close(self, reason: str = "", *, repack: bool = True) -> None:
@@ -135,14 +139,14 @@ class Writer(AbstractContextManager["Writer"]):
                 self._reserve.close()
             now = self.now()
             closes = [Close(now, stream, "client-closed", reason or "the recording ended") for stream in self._sizes]
-            was_failing = self._failing
+            was_failing = self._write_error
             *closing, end = self._prepare([*closes, Trailer(now, reason)])
             self._store([*closing, end])
-            if self._failing:  # what was kept back does not fit, but the account of it may
+            if self._write_error:  # what was kept back does not fit, but the account of it may
                 gaps = [record for record in self._unwritten if isinstance(record, Gap)]
                 self._unwritten = []
                 self._store([*gaps, Gap(now, reason="there was no room for the last requests, heads and notes"), end])
-        self._report(self.trouble if self._failing and not was_failing else None)
+        self._report(self.trouble if self._write_error and not was_failing else None)
         self._syncer.join()
         self._sync()
         written = os.fstat(self._file.fileno())
@@ -176,6 +180,7 @@ class Writer(AbstractContextManager["Writer"]):
         return [chunk] if len(chunk.data) <= MIB else list(frames.split_large(chunk))
 
     def _store(self, records: list[Record]) -> None:
+        """Write the records as one block. If they cannot be encoded, halve them until the one at fault is alone."""
         records, self._unwritten = self._unwritten + records, []
         groups = [records] if records else []
         while groups:
@@ -198,11 +203,12 @@ class Writer(AbstractContextManager["Writer"]):
                 self._file.seek(self._size)
                 self._file.truncate()
             raise
-        self._size, self._sequence, self._failing = self._size + len(block), self._sequence + 1, None
+        self._size, self._sequence, self._write_error = self._size + len(block), self._sequence + 1, None
 
     def _fail(self, error: OSError, records: Sequence[Record]) -> None:
+        """Keep the small records for the next try. Bodies are given up, and one gap for each stream counts them."""
         reason = error.strerror or str(error)
-        self._failing = f"cannot write {self.path}: {reason}"
+        self._write_error = f"cannot write {self.path}: {reason}"
         gaps: dict[int | None, Gap] = {}
         for record in records:
             if isinstance(record, Chunk):
@@ -235,15 +241,15 @@ class Writer(AbstractContextManager["Writer"]):
                 trouble = f"{self.path} was deleted or replaced, so this recording will not be kept"
         except OSError as error:
             trouble = f"cannot sync {self.path}: {error.strerror or error}"
-        if trouble and not self._unsafe:
-            self._unsafe = trouble
+        if trouble and not self._sync_error:
+            self._sync_error = trouble
             self._report(trouble)
 
     def _report(self, trouble: str | None) -> None:
         if not trouble:
             return
         with self._lock:
-            self._untaken.add(trouble)
+            self._new_troubles.add(trouble)
         if self._on_trouble:
             with suppress(OSError):  # stderr may be on the same full disk
                 self._on_trouble(trouble)

@@ -1,6 +1,26 @@
-"""Line up the elements of a request with those that came before it."""
+"""Line up the elements of a request with those that came before it.
 
-from collections import defaultdict, deque
+Theory of operation
+
+`before` is what a faithful client would send again, and `after` is what it did send. Both are lists of digests. Equal
+digests are one object, so the common prefix is skipped by identity, and nearly always the rest only adds to the end.
+
+Otherwise elements are paired in passes, from the strongest evidence to the weakest. A pass sees only what the earlier
+ones left unpaired.
+
+1. Equal elements in the same order are *kept*. This is an ordinary diff, and leaves gaps where both lists differ.
+2. An element with the same id anywhere is *moved* if its content is equal, and else *changed*. A tool's name is its id.
+3. Equal content within a gap is *kept*, or *changed* if its id differs.
+4. Equal content elsewhere is *moved*, unless it could be there by chance, like "go on".
+5. Within a gap, an element of the same kind is *changed* if it starts or ends alike, or if nothing else could be its
+   partner.
+
+What is left of `before` is *dropped*. What is left of `after` is *new*, or *doubled* if it copies another element of
+the same request. For example, [question, call, result] against [question, result, follow-up] gives a dropped call, a
+kept result and a new follow-up.
+"""
+
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
 from difflib import SequenceMatcher
 from itertools import compress, count
@@ -13,7 +33,7 @@ from ratatoskr.timeline.digests import DISTINCTIVE, Digest
 
 State: TypeAlias = Literal["kept", "new", "changed", "moved", "doubled"]
 
-_TELLING = 12  # characters at either end that two versions of one text must share
+_SHARED_END = 12  # characters at either end that two versions of one text must share
 
 
 class Alignment(Struct):
@@ -32,7 +52,7 @@ def align(before: Sequence[Digest], after: Sequence[Digest]) -> Alignment:
 
 
 class _Aligner:
-    """Pairs what is equal and in order first. What is left lies in gaps, and is paired by ever weaker evidence."""
+    """Makes the passes. In its methods, `earlier` is an index into `before`, and `index` is one into `after`."""
 
     def __init__(self, before: Sequence[Digest], after: Sequence[Digest], same: int) -> None:
         self._before, self._after = before, after
@@ -45,10 +65,10 @@ class _Aligner:
             return found
         gaps = self._pair_in_order()
         everywhere = range(found.same, len(self._before)), range(found.same, len(self._after))
-        self._pair_by(*everywhere, lambda each: each.id and (each.meaning, each.id), "moved")
+        self._pair_by(*everywhere, lambda digest: (digest.meaning, digest.id) if digest.id else None, "moved")
         self._pair_by(*everywhere, _identity, "changed")
         for gap in gaps:
-            self._pair_by(*gap, lambda each: each.meaning, "kept")
+            self._pair_by(*gap, attrgetter("meaning"), "kept")
         self._pair_moves(*everywhere)
         for gap in gaps:
             self._pair_edits(*gap)
@@ -71,8 +91,10 @@ class _Aligner:
         same, gaps = self._found.same, []
         old, new = self._before[same:], self._after[same:]
         # Ids tell equal calls and results apart, unless the client has renamed them.
-        ids = {each.id for each in old} & {each.id for each in new}
-        old_keys, new_keys = ([(each.meaning, each.id in ids and each.id) for each in side] for side in (old, new))
+        ids = {digest.id for digest in old} & {digest.id for digest in new}
+        old_keys, new_keys = (
+            [(digest.meaning, digest.id if digest.id in ids else None) for digest in side] for side in (old, new)
+        )
         for tag, start, stop, new_start, new_stop in SequenceMatcher(None, old_keys, new_keys).get_opcodes():
             olds, news = range(same + start, same + stop), range(same + new_start, same + new_stop)
             if tag == "equal":
@@ -96,35 +118,30 @@ class _Aligner:
         return [at for at in olds if at not in self._taken], [at for at in news if states[at] == "new"]
 
     def _pair_by(self, olds: Sequence[int], news: range, key: Callable[[Digest], Hashable], state: State) -> None:
-        """Pair those with the same key, in order. A false key pairs nothing."""
+        """Pair those with the same key, in order. An element whose key is None is not paired."""
         waiting: dict[Hashable, deque[int]] = defaultdict(deque)
         free_olds, free_news = self._unpaired(olds, news)
         for earlier in free_olds:
             waiting[key(self._before[earlier])].append(earlier)
         for index in free_news:
-            if (wanted := key(self._after[index])) and waiting[wanted]:
+            if (wanted := key(self._after[index])) is not None and waiting[wanted]:
                 self._pair(waiting[wanted].popleft(), index, state)
 
     def _pair_moves(self, olds: range, news: range) -> None:
-        """A window drops "go on" from its start while the person says it again at the end, and that is no move."""
+        """A window may drop "go on" from its start while a person says it again at the end. That is not a move."""
         without_id = [earlier for earlier in olds if not self._before[earlier].id]
         inside = range(news.start, max(self._found.pairs, default=0))
-        self._pair_by(without_id, inside, lambda each: each.meaning, "moved")
-        is_own = ("assistant", "system")
-        self._pair_by(
-            without_id, news, lambda each: (each.role in is_own or each.size >= DISTINCTIVE) and each.meaning, "moved"
-        )
+        self._pair_by(without_id, inside, attrgetter("meaning"), "moved")
+        self._pair_by(without_id, news, _telling_content, "moved")
 
     def _pair_edits(self, olds: range, news: range) -> None:
-        """An edit leaves one end of the text alone, or else as many of its kind in the gap as there were."""
-        self._pair_by(olds, news, lambda each: (_sort(each), each.start[:_TELLING]), "changed")
-        self._pair_by(olds, news, lambda each: (_sort(each), each.end[-_TELLING:]), "changed")
+        """An edit leaves one end of the text alone, or else leaves the gap with as many of that category as it had."""
+        self._pair_by(olds, news, lambda digest: (_category(digest), digest.start[:_SHARED_END]), "changed")
+        self._pair_by(olds, news, lambda digest: (_category(digest), digest.end[-_SHARED_END:]), "changed")
         free_olds, free_news = self._unpaired(olds, news)
-        surplus: dict[Hashable, int] = defaultdict(int)
-        for side, indexes, step in ((self._before, free_olds, 1), (self._after, free_news, -1)):
-            for index in indexes:
-                surplus[_sort(side[index])] += step
-        self._pair_by(olds, news, lambda each: not surplus[_sort(each)] and _sort(each), "changed")
+        surplus = Counter(_category(self._before[earlier]) for earlier in free_olds)
+        surplus.subtract(_category(self._after[index]) for index in free_news)
+        self._pair_by(olds, news, lambda digest: None if surplus[_category(digest)] else _category(digest), "changed")
 
     def _find_copies(self) -> None:
         after, states, copies = self._after, self._found.states, self._found.copies
@@ -142,22 +159,39 @@ class _Aligner:
                 states[index], copies[index] = "doubled", original
 
     def _is_copy(self, index: int, repeats: dict[int, int]) -> bool:
-        """A person may say the same again after a reply, and a tool may give the same result to another call."""
-        each = self._after[index]
-        if not (each.size or each.id):
+        """Whether an element that repeats an earlier one is there by mistake.
+
+        A person may say the same again after a reply, and a tool may give the same result to another call.
+        """
+        digest = self._after[index]
+        if not (digest.size or digest.id):
             return False
-        follows_itself = self._after[index - 1].spelling == each.spelling and (each.id or each.role != "tool")
-        beside = [self._after[at] for at in (index - 1, index + 1) if at in repeats]
-        if each.role in ("user", "tool"):
-            return bool(follows_itself) or any(other.role == "assistant" for other in beside)
-        is_distinctive = each.kind == "tool" or (each.kind != "signature" and each.size >= DISTINCTIVE)
-        return bool(follows_itself or each.id or is_distinctive or any(other.kind != "signature" for other in beside))
+        follows_itself = self._after[index - 1].spelling == digest.spelling
+        if follows_itself and (digest.id or digest.role != "tool"):
+            return True
+        repeated_neighbours = [self._after[at] for at in (index - 1, index + 1) if at in repeats]
+        if digest.role in ("user", "tool"):
+            return any(other.role == "assistant" for other in repeated_neighbours)
+        if digest.id or digest.kind == "tool":
+            return True
+        if digest.kind != "signature" and digest.size >= DISTINCTIVE:
+            return True
+        return any(other.kind != "signature" for other in repeated_neighbours)
 
 
-def _identity(each: Digest) -> Hashable:
-    """What stays the same when an element is edited."""
-    return (each.kind, each.name) if each.kind == "tool" else each.id and (each.kind, each.id)
+def _identity(digest: Digest) -> Hashable:
+    """Return what stays the same when an element is edited, if anything does."""
+    if digest.kind == "tool":
+        return digest.kind, digest.name
+    return (digest.kind, digest.id) if digest.id else None
 
 
-def _sort(each: Digest) -> Hashable:
-    return each.kind, each.role, each.name if each.kind in ("tool", "media") else ""
+def _telling_content(digest: Digest) -> Hashable:
+    """Return an element's meaning, unless it is so short that a person or a tool may well have said it twice."""
+    is_telling = digest.role in ("assistant", "system") or digest.size >= DISTINCTIVE
+    return digest.meaning if is_telling else None
+
+
+def _category(digest: Digest) -> Hashable:
+    """Only an element of the same category can be another version of this one."""
+    return digest.kind, digest.role, digest.name if digest.kind in ("tool", "media") else ""

@@ -1,4 +1,9 @@
-"""Fold a turn's events into facts, and its facts into the turn."""
+"""Assemble one turn from its events.
+
+The turn's dialect reads each event into facts, such as "this text was added" or "the reply ended", and the assembler
+applies those to the turn. Until an event shows which dialect it is, the generic one reads them, and they are kept to be
+read again.
+"""
 
 from array import array
 from collections.abc import Iterable
@@ -17,11 +22,11 @@ from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import Error, Fact, Finding, Text, Thinking, ToolResult
 from ratatoskr.dialects.malformed import diagnose
 from ratatoskr.dialects.vendors import session_of
-from ratatoskr.timeline.calls_apart import CallsApart, Inbox, deliver
 from ratatoskr.timeline.event_ids import EventIds
 from ratatoskr.timeline.parts import PartBuilder
+from ratatoskr.timeline.remote_calls import Inbox, RemoteCalls
 from ratatoskr.timeline.stream import Stream
-from ratatoskr.timeline.threads import Threader
+from ratatoskr.timeline.threads import ThreadBuilder
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Status, Turn, text_of
 
@@ -33,21 +38,21 @@ _CLEAN = ("complete", "unknown")
 
 
 class Assembler:
-    def __init__(self, timeline: Timeline, turn: Turn, threader: Threader, apart: CallsApart) -> None:
+    def __init__(self, timeline: Timeline, turn: Turn, threads: ThreadBuilder, remote_calls: RemoteCalls) -> None:
         self.turn = turn
         self.ids = EventIds()
         self.was_asked_to_cancel = False
         self._timeline = timeline
-        self._threader = threader
-        self._ask: ParsedRequest | None = None
-        self._asked_in: Dialect | None = None
+        self._threads = threads
+        self._parsed: ParsedRequest | None = None
+        self._request_dialect: Dialect | None = None
         self.reader: ReplyReader = GENERIC.reader(None)
-        self._undetected: list[tuple[int, Item]] | None = []
+        self._undetected: list[tuple[int, Item]] | None = []  # the events so far; None once detection is over
         self.reply_id = ""
-        self._apart = apart
-        self._carried: Inbox | None = None  # this turn's stream, if it carries the replies of others
-        self._answered_on: Inbox | None = None
-        self._parts = PartBuilder(timeline, turn, threader)
+        self._remote_calls = remote_calls
+        self._own_inbox: Inbox | None = None  # this turn's stream, if it carries the replies of others
+        self._reply_inbox: Inbox | None = None  # the stream that carries this turn's reply, if another does
+        self._parts = PartBuilder(timeline, turn, threads)
         self._strays = bytearray()
         self._error: Error | None = None
         self._refusal: Error | None = None  # the current stream's failure, which a resume may yet mend
@@ -57,42 +62,52 @@ class Assembler:
 
     def open(self, stream: Stream, position: int) -> None:
         stream.turn = self.turn.number
-        self._timeline.resumes += bool(self.turn.streams)
+        if self.turn.streams:
+            self._timeline.resumes += 1
         self.turn.streams.append(stream)
         self._close = self._refusal = None
         self.reader.resumed()
         self._has_torn_end = False
         if len(self.turn.streams) == 1 and (forced := self._timeline.reading.forced):
             self._choose(forced, position)
-        self._restate(position)
+        self._update_status(position)
 
-    def asked(self, dialect: Dialect, ask: ParsedRequest) -> None:
-        self._asked_in = dialect
-        self._ask = self.reader.ask = ask
-        self._threader.asked(self.turn, dialect, ask, self._timeline.last)
-        self._apart.asked(self, self.turn.request.record, ask, self._timeline.last)
+    def take_request(self, dialect: Dialect, parsed: ParsedRequest) -> None:
+        self._request_dialect = dialect
+        self._parsed = self.reader.ask = parsed
+        self._threads.add_request(self.turn, dialect, parsed, self._timeline.last)
+        self._remote_calls.add_request(self, self.turn.request.record, parsed, self._timeline.last)
 
     def cancel(self, position: int) -> None:
         """Another request called this one off."""
         if self.turn.terminal is None:
             self._cancelled = True
-            self._restate(position)
+            self._update_status(position)
 
     def take_relayed(self, fact: facts.Relayed, position: int) -> None:
         self._apply(self.reader.read_document(fact.value), position)
 
-    def responded(self, stream: Stream, position: int) -> None:
-        self._threader.unread(self.turn, position)
+    def abandon(self, close: Close, position: int) -> list[Finding]:
+        """The stream that was to carry this turn's reply has closed. If no reply came, return what is wrong."""
+        if self.turn.status_at(position) != "streaming":
+            return []
+        findings = [fact for fact in self.reader.close(False) if isinstance(fact, Finding)]
+        self._close = close
+        self._update_status(position)
+        return findings
+
+    def take_response(self, stream: Stream, position: int) -> None:
+        self._threads.ensure_placed(self.turn, position)
         if stream.response and (session := session_of(stream.response.headers)):
-            self._threader.named(self.turn, facts.Handle("session", session), position)
+            self._threads.add_handle(self.turn, facts.Handle("session", session), position)
         if stream.response and stream.failed:
-            self._choose_as_asked(position)
+            self._choose_request_dialect(position)
             self._refusal = Error(f"HTTP {stream.response.status} {stream.response.reason}".rstrip())
-            self._restate(position)
+            self._update_status(position)
 
     def take(self, found: list[Item], first: int) -> None:
         """Read a stream's items, the first of which is at position `first`."""
-        self._threader.unread(self.turn, first)
+        self._threads.ensure_placed(self.turn, first)
         for position, item in enumerate(found, first):
             if item.kind != EVENT:
                 self._take_other(item, position)
@@ -131,47 +146,52 @@ class Assembler:
         if stream is not self.turn.streams[-1]:  # a resume overtook it
             return
         self._close = close
-        self._threader.unread(self.turn, position)
+        self._threads.ensure_placed(self.turn, position)
         if error := error_in(jsontext.loads_or(bytes(self._strays))):  # written into the body with no `data:`
             self._apply([error], position)
         self._strays.clear()
-        if stream.response is None and stream.request.method and close.how == "error" and not self.turn.events:
-            self._refusal = Error(close.reason or "no response")
-        if stream.response is None and not stream.size:
-            self._choose_as_asked(position)
+        if stream.response is None:
+            self._close_without_response(stream, close, position)
         if self._undetected and not any(item.data.strip() for _, item in self._undetected):
-            self._choose_as_asked(position)  # only empty events came
-        if self._ask and stream.response and stream.response.status == _ACCEPTED:
-            self._choose_as_asked(position)
-            if self._ask.call_id:
-                self._answered_on = self._apart.accepted(self, stream.request.url, self._ask.call_id, position)
-        if self._carried:
-            self._close_inbox(self._carried, close, position)
-        if not (stream.failed or (self._answered_on and self._answered_on.is_open)):
-            read = self.reader.close(close.how in _CLEAN and not self._has_torn_end)
-            # A server with no terminal event confirms a cancel by closing the stream.
-            self._apply(
-                [facts.End(self.was_asked_to_cancel) if each == facts.End() else each for each in read], position
-            )
+            self._choose_request_dialect(position)  # only empty events came
+        self._close_remote_calls(stream, close, position)
+        if not (stream.failed or self._awaits_relayed_reply):
+            self._close_reader(close, position)
         if self._error and len(self.turn.events) <= 1:
-            self._choose_as_asked(position)  # many APIs word a lone error alike
-        self._restate(position)
-        self._threader.replied(self.turn, position)
-        self._rest()
+            self._choose_request_dialect(position)  # many APIs word a lone error alike
+        self._update_status(position)
+        self._threads.add_reply(self.turn, position)
+        self._free_memory()
 
-    def _close_inbox(self, inbox: Inbox, close: Close, position: int) -> None:
-        inbox.is_open = False
-        for caller in inbox.waiting.values():
-            if caller.turn.status_at(position) == "streaming":
-                self._apply([fact for fact in caller.reader.close(False) if isinstance(fact, Finding)], position)
-                caller._close = close
-                caller._restate(position)
+    def _close_without_response(self, stream: Stream, close: Close, position: int) -> None:
+        if stream.request.method and close.how == "error" and not self.turn.events:
+            self._refusal = Error(close.reason or "no response")
+        if not stream.size:
+            self._choose_request_dialect(position)
 
-    def _rest(self) -> None:
+    def _close_remote_calls(self, stream: Stream, close: Close, position: int) -> None:
+        if self._parsed and stream.response and stream.response.status == _ACCEPTED:
+            self._choose_request_dialect(position)
+            if call_id := self._parsed.call_id:
+                self._reply_inbox = self._remote_calls.await_reply(self, stream.request.url, call_id, position)
+        if self._own_inbox:
+            self._apply(self._own_inbox.close(close, position), position)
+
+    def _close_reader(self, close: Close, position: int) -> None:
+        last_facts = self.reader.close(close.how in _CLEAN and not self._has_torn_end)
+        # A server with no terminal event confirms a cancel by closing the stream.
+        end = facts.End(self.was_asked_to_cancel)
+        self._apply([end if fact == facts.End() else fact for fact in last_facts], position)
+
+    @property
+    def _awaits_relayed_reply(self) -> bool:
+        return self._reply_inbox is not None and self._reply_inbox.is_open
+
+    def _free_memory(self) -> None:
         """Let go of what only an open turn needs."""
-        self.ids.rest()
-        if self._ask:
-            self._ask.sections = []
+        self.ids.free_memory()
+        if self._parsed:
+            self._parsed.sections = []
         for part in self.turn.parts:
             text_of(part).compact()
 
@@ -206,13 +226,13 @@ class Assembler:
 
     def _choose(self, dialect: Dialect, position: int) -> None:
         self._undetected = None
-        self.reader = dialect.reader(self._ask)
+        self.reader = dialect.reader(self._parsed)
         self.turn.detected.set(position, dialect)
 
-    def _choose_as_asked(self, position: int) -> None:
-        """For a reply that shows no dialect, the request is all there is to go by."""
-        if self._asked_in and self._undetected is not None:
-            self._choose(self._asked_in, position)
+    def _choose_request_dialect(self, position: int) -> None:
+        """If the reply has shown no dialect, take the one that read the request."""
+        if self._request_dialect and self._undetected is not None:
+            self._choose(self._request_dialect, position)
 
     def _take_other(self, item: Item, position: int) -> None:
         if item.kind == items.FIELDS and item.id:
@@ -222,20 +242,22 @@ class Assembler:
         elif item.kind == items.STRAY:
             self._take_stray(item, position)
         elif item.kind == items.UNTERMINATED:
-            if b"\n" in item.data and (cause := diagnose(item)).code == "missing-blank-line":
-                self._observe(cause, position)
-            self._has_torn_end = item.data.strip() != DONE  # an editor trims the final newline, and nothing is lost
-            whole = not self._has_torn_end or isinstance(jsontext.loads_or(item.data), dict)
-            what = (
-                "is whole, but no blank line follows it"
-                if whole and self.turn.streams[-1].framing == "sse"
-                else "stops in the middle"
-            )
-            evidence = f"the last event {what}: {safe_line(item.text or item.name, 60)}"
-            self._observe(Finding("unterminated-event", evidence.rstrip(": ")), position)
+            self._take_unterminated(item, position)
         elif item.kind == items.OVERSIZE:
             evidence = f"{item.end - item.start:,} bytes, past the limit of {MAX_EVENT_BYTES // MIB} MiB; not read"
             self._observe(Finding("event-too-large", evidence), position)
+
+    def _take_unterminated(self, item: Item, position: int) -> None:
+        if b"\n" in item.data and (cause := diagnose(item)).code == "missing-blank-line":
+            self._observe(cause, position)
+        self._has_torn_end = item.data.strip() != DONE  # an editor trims the final newline, and nothing is lost
+        is_whole = not self._has_torn_end or isinstance(jsontext.loads_or(item.data), dict)
+        if is_whole and self.turn.streams[-1].framing == "sse":
+            what = "is whole, but no blank line follows it"
+        else:
+            what = "stops in the middle"
+        evidence = f"the last event {what}: {safe_line(item.text or item.name, 60)}"
+        self._observe(Finding("unterminated-event", evidence.rstrip(": ")), position)
 
     def _take_stray(self, item: Item, position: int) -> None:
         if self.turn.streams[-1].framing == "event-stream":
@@ -259,16 +281,20 @@ class Assembler:
             if self._undetected is not None and (dialect := self._timeline.reading.detect("", value)):
                 self._choose(dialect, position)
             self._apply(self.reader.read_document(value), position)
-        self._restate(position)
+        self._update_status(position)
 
     def _apply(self, read: Iterable[Fact], position: int) -> None:
-        turn = self.turn
+        """Apply the facts that add to the reply's passages and calls, and pass any other on."""
         for fact in read:
             match fact:
                 case Text(text):
                     self._parts.extend("text", text, position)
                 case Thinking(text):
                     self._parts.extend("thinking", text, position)
+                case facts.ToolStart() | facts.ToolArguments() | facts.ToolEnd():
+                    self._parts.extend_call(fact, position)
+                case ToolResult():
+                    self._parts.finish_call(fact, position)
                 case facts.Refusal(text):
                     self._parts.extend("refusal", text, position)
                 case facts.OtherChoice():
@@ -279,45 +305,56 @@ class Assembler:
                     self._parts.mark()
                 case facts.Withdraw():
                     self._parts.withdraw(fact, position)
-                case facts.RepliesHere(url) if turn.request.url:
-                    self._carried = self._apart.open_inbox(turn.request.url, url)
-                case facts.Relayed() if self._carried:
-                    deliver(self._carried, fact, position)
-                case facts.Relayed():  # the stream was saved without the calls
-                    self.take_relayed(fact, position)
-                case facts.ToolStart() | facts.ToolArguments() | facts.ToolEnd():
-                    self._parts.extend_call(fact, position)
-                case ToolResult():
-                    self._parts.finish_call(fact, position)
-                case facts.Signature():
-                    turn.signatures.set(position, fact)
-                case facts.Handle():
-                    self.reply_id = fact.id if fact.kind == "reply" else self.reply_id
-                    self._threader.named(turn, fact, position)
-                case facts.Aside(channel):
-                    self._timeline.channels.setdefault(channel, array("I")).append(position)
-                case facts.Citation():
-                    turn.citations.append((position, fact))
-                case facts.Phase(name):
-                    turn.phases.set(position, name)
-                case facts.Model(name):
-                    turn.model.set(position, name)
-                case facts.Inventory(tools):
-                    self._timeline.inventory.append((position, tools))
-                case facts.Usage():
-                    turn.usage.set(position, fact)
-                case facts.Finish(reason):
-                    turn.finish.set(position, reason)
-                    self._threader.replied(turn, position)
-                case facts.End(cancelled) if turn.terminal is None:
-                    turn.terminal, self._cancelled = position, cancelled
-                    self._threader.replied(turn, position)
-                    self._restate(position)
-                case Error():
-                    self._error = self._error or fact
-                    self._restate(position)
-                case Finding():
-                    self._observe(fact, position)
+                case _:
+                    self._apply_detail(fact, position)
+
+    def _apply_detail(self, fact: Fact, position: int) -> None:
+        """Apply a fact that describes the reply, or else pass it on."""
+        turn = self.turn
+        match fact:
+            case facts.Usage():
+                turn.usage.set(position, fact)
+            case facts.Model(name):
+                turn.model.set(position, name)
+            case facts.Phase(name):
+                turn.phases.set(position, name)
+            case facts.Signature():
+                turn.signatures.set(position, fact)
+            case facts.Citation():
+                turn.citations.append((position, fact))
+            case facts.Handle():
+                if fact.kind == "reply":
+                    self.reply_id = fact.id
+                self._threads.add_handle(turn, fact, position)
+            case facts.Aside(channel):
+                self._timeline.channels.setdefault(channel, array("I")).append(position)
+            case facts.Inventory(tools):
+                self._timeline.inventory.append((position, tools))
+            case _:
+                self._apply_outcome(fact, position)
+
+    def _apply_outcome(self, fact: Fact, position: int) -> None:
+        """Apply a fact that says how this turn went, or that carries another turn's reply."""
+        turn = self.turn
+        match fact:
+            case facts.Finish(reason):
+                turn.finish.set(position, reason)
+                self._threads.add_reply(turn, position)
+            case facts.End(cancelled) if turn.terminal is None:
+                turn.terminal, self._cancelled = position, cancelled
+                self._threads.add_reply(turn, position)
+                self._update_status(position)
+            case Error():
+                self._error = self._error or fact
+                self._update_status(position)
+            case Finding():
+                self._observe(fact, position)
+            case facts.RepliesHere(url) if turn.request.url:
+                self._own_inbox = self._remote_calls.open_inbox(turn.request.url, url)
+            case facts.Relayed() if self._own_inbox:
+                self._own_inbox.deliver(fact, position)
+            case facts.Relayed():  # the stream was saved without the calls
+                self.take_relayed(fact, position)
 
     def _observe(self, finding: Finding, position: int) -> None:
         stream = self.turn.streams[-1]
@@ -326,8 +363,9 @@ class Assembler:
         if finding.code != "missing-event-name" or is_due:
             self._timeline.observed.add(finding, self.turn.number, position, position)
 
-    def _restate(self, position: int) -> None:
-        error = self._error or (self._refusal if self.turn.terminal is None or len(self.turn.streams) == 1 else None)
+    def _update_status(self, position: int) -> None:
+        has_ended = self.turn.terminal is not None and len(self.turn.streams) > 1  # so a failed resume does no harm
+        error = self._error or (None if has_ended else self._refusal)
         if error or self.turn.error:
             self.turn.error.set(position, error)
         self.turn.status.set(position, "error" if error else self._status())
@@ -337,7 +375,7 @@ class Assembler:
             return "cancelled" if self._cancelled else "done"
         if self._cancelled:
             return "cancelled"
-        if self._close is None or (self._answered_on and self._answered_on.is_open):
+        if self._close is None or self._awaits_relayed_reply:
             return "streaming"
         if self._close.how == "client-closed":
             return "cancelled"

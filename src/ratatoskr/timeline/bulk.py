@@ -1,4 +1,9 @@
-"""Divide a reply's bytes between its parser and the templates that read runs of like events in bulk."""
+"""Read long runs of similar events in bulk.
+
+Most events of a long reply differ from the one before only in their text. So now and then an event that was read the
+ordinary way is made into a template, and the bytes that follow are matched against it. Whatever does not match goes to
+the parser as usual. The timeline is the same either way.
+"""
 
 import re
 from collections.abc import Iterator
@@ -30,7 +35,7 @@ class RunFinder:
     def feed(
         self, parser: BodyParser, assembler: Assembler, data: bytes, offset: int
     ) -> Iterator[list[Item] | EventRun]:
-        """What `data`, at `offset` in the body, holds. `assembler` must be given each before the next is asked for."""
+        """Yield the items and runs in `data`, which starts at `offset`. Give each to `assembler` before the next."""
         at = 0
         while at < len(data):
             if offset + at == self._start and (run := self._run(assembler, data[at : at + self._reach], offset + at)):
@@ -43,7 +48,7 @@ class RunFinder:
             piece = data[at:stop]
             yield (items := parser.feed(piece))
             if end and items and piece.endswith(b"\n") and parser.framing in ("sse", "ndjson"):
-                self._try(assembler.reader, items, piece, offset + at)
+                self._make_template(assembler.reader, items, piece, offset + at)
             at = stop
 
     def _run(self, assembler: Assembler, data: bytes, offset: int) -> EventRun | None:
@@ -55,13 +60,14 @@ class RunFinder:
         self._wait, self._reach = max(self._wait - size, 0), min(_FIRST_REACH + 2 * size, _LONGEST_REACH)
         return run
 
-    def _try(self, reader: ReplyReader, items: list[Item], piece: bytes, offset: int) -> None:
-        """Make a template of the last of the `items` in `piece`, if it is an event with the end of it to itself."""
+    def _make_template(self, reader: ReplyReader, items: list[Item], piece: bytes, offset: int) -> None:
+        """Make a template of the last of `items`, if it is a small event that lies whole at the end of `piece`."""
         self._template, self._start = None, offset + len(piece)
         self._next_try, self._wait = self._start + self._wait, min(2 * self._wait + _FIRST_WAIT, _LONGEST_WAIT)
         item, last = items[-1], reader.last
         is_alone = item.start >= max(offset, 1, *(other.end for other in items[-2:-1]))  # a BOM may come first
         is_at_the_end = self._start - item.end <= 1  # it ends at the CR of a CRLF
-        if last and last.item is item and is_alone and is_at_the_end and item.end - item.start <= _LARGEST_EVENT:
+        is_usable = is_alone and is_at_the_end and item.end - item.start <= _LARGEST_EVENT
+        if is_usable and last and last.item is item:
             earlier, self._source = self._source.value if self._source else last.before, last
             self._template = template_of(piece[item.start - offset :], last, earlier, reader)

@@ -1,4 +1,7 @@
-"""What is kept of an element in place of its content. The hashes hold for one process only."""
+"""A digest is what the timeline keeps of an element in place of its content: two hashes, its size and its two ends.
+
+The hashes come from Python's `hash`, so they are valid in one process only and must never be stored.
+"""
 
 from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -22,8 +25,8 @@ _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 class Digest(Struct, frozen=True, gc=False):
-    meaning: int  # blind to ids, key order, the spacing of JSON and cache markers
-    spelling: int  # what a prompt cache sees, which is blind to cache markers only
+    meaning: int  # a hash that ignores ids, key order, the spacing of JSON and cache markers
+    spelling: int  # a hash of what a prompt cache sees, which ignores only cache markers
     kind: ElementKind
     role: Role
     id: str
@@ -45,10 +48,22 @@ def digest_of(element: Element) -> Digest:
         meant = spelled if isinstance(value, str) else _encoded(value, _encode_sorted)
     # Some APIs name the tool beside its result and some do not, and they disagree on whose message a result is.
     meaning = hash((kind, meant) if kind == "result" else (kind, element.role, element.name, meant))
-    start, end = (part.decode("utf-8", "ignore") for part in (spelled[:_EXCERPT], spelled[-_EXCERPT:]))
-    spelling = hash((meaning, element.id, spelled))
-    fields = element.role, element.id, element.name, len(spelled), start, end, element.failed, element.vendor
-    return Digest(meaning, spelling, kind, *fields, element.is_stored)
+    start = spelled[:_EXCERPT].decode("utf-8", "ignore")
+    end = spelled[-_EXCERPT:].decode("utf-8", "ignore")
+    return Digest(
+        meaning=meaning,
+        spelling=hash((meaning, element.id, spelled)),
+        kind=kind,
+        role=element.role,
+        id=element.id,
+        name=element.name,
+        size=len(spelled),
+        start=start,
+        end=end,
+        failed=element.failed,
+        vendor=element.vendor,
+        is_stored=element.is_stored,
+    )
 
 
 def hash_of(value: Json) -> int:
@@ -89,7 +104,7 @@ class DigestedRequest:
         self.digests = list(chain.from_iterable(by_message))
         self._by_message = by_message
         self._read: dict[int, list[Element]] = {}  # by message, since one may hold thousands
-        lead = (index for index, each in enumerate(self.digests) if each.kind not in ("tool", "system"))
+        lead = (index for index, digest in enumerate(self.digests) if digest.kind not in ("tool", "system"))
         self.preamble_length = next(lead, len(self.digests))
         self.preamble, self.history = self.digests[: self.preamble_length], self.digests[self.preamble_length :]
 
@@ -111,16 +126,16 @@ class DigestedRequest:
         return self._message(number)[index - self._starts[number]]
 
     def message_of(self, index: int) -> tuple[Section, int]:
-        """The section that holds an element, and the place in it of the element's message."""
+        """Return the section that holds an element, and the place in it of the element's message."""
         return self._place(bisect_right(self._starts, index) - 1)
 
     def same_message(self, index: int) -> range:
-        """The indexes of all the elements of the same message."""
+        """Return the indexes of all the elements of the same message."""
         number = bisect_right(self._starts, index)
         return range(self._starts[number - 1], self._starts[number])
 
     def messages_from(self, index: int) -> Iterator[list[Element]]:
-        """The elements from `index` on, grouped by message."""
+        """Yield the elements from `index` on, grouped by message."""
         for number in range(bisect_right(self._starts, index) - 1, len(self._by_message)):
             yield self._message(number)[max(index - self._starts[number], 0) :]
 
@@ -151,26 +166,26 @@ class Digester:
         self._lists: dict[Hashable, tuple[int, int, list[tuple[Digest, ...]]]] = {}
 
     def digest(self, parsed: ParsedRequest) -> DigestedRequest:
-        return DigestedRequest(parsed, list(chain.from_iterable(map(self._section, parsed.sections))))
+        return DigestedRequest(parsed, list(chain.from_iterable(map(self._digest_section, parsed.sections))))
 
-    def _section(self, section: Section) -> list[tuple[Digest, ...]]:
-        """A long list most often starts with all of an earlier one, which one checksum can show."""
+    def _digest_section(self, section: Section) -> list[tuple[Digest, ...]]:
+        """A long list usually starts with the whole of an earlier one. One checksum shows that, and saves its work."""
         values = section.values
         if len(values) < _LONG_LIST:
-            return self._each(section, values)
+            return self._digest_messages(section, values)
         key, spelled = (section.read, hash(_encoded(values[: _LONG_LIST // 2]))), memoryview(_encoded(values))
-        size, start, found = self._lists.get(key, (0, 0, []))
-        if crc32(spelled[:size]) != start or bytes(spelled[size : size + 1]) not in (b",", b"]"):
-            size, start, found = 0, 0, []
-        found = found + self._each(section, values[len(found) :])
-        self._lists[key] = len(spelled) - 1, crc32(spelled[size:-1], start), found
+        size, checksum, found = self._lists.get(key, (0, 0, []))
+        if crc32(spelled[:size]) != checksum or bytes(spelled[size : size + 1]) not in (b",", b"]"):
+            size, checksum, found = 0, 0, []
+        found = found + self._digest_messages(section, values[len(found) :])
+        self._lists[key] = len(spelled) - 1, crc32(spelled[size:-1], checksum), found
         return found
 
-    def _each(self, section: Section, values: list[Json]) -> list[tuple[Digest, ...]]:
+    def _digest_messages(self, section: Section, values: list[Json]) -> list[tuple[Digest, ...]]:
         known, found = self._known.setdefault(section.read, {}), []
         for value in values:
             if (digests := known.get(key := hash(_encoded(value)))) is None:
                 read = map(digest_of, section.read(value))
-                digests = known[key] = tuple(self._interned.setdefault(each, each) for each in read)
+                digests = known[key] = tuple(self._interned.setdefault(digest, digest) for digest in read)
             found.append(digests)
         return found

@@ -1,20 +1,16 @@
 """The credentials that replies repeated, read from where the recorder's notes point."""
 
-import re
 from collections.abc import Iterator
 
 from ratatoskr.core.credentials.found import JSON_ESCAPE, PERCENT_ESCAPE, decoded
 from ratatoskr.core.credentials.known import LONGEST_SPELLING, KnownValues
-from ratatoskr.core.credentials.names import is_generated
 from ratatoskr.core.jsontext import as_count, as_object
 from ratatoskr.core.records import Gap, Note
 from ratatoskr.core.wire.eventstream import laid_open, resealed
 from ratatoskr.recording.echoes import HidingReader, Patch
+from ratatoskr.recording.upgrade import ECHO_SEARCH_BYTES, guess_echoed_keys
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Timeline
-
-_SEARCHED_BYTES = 64 * 1024
-_TOKEN = re.compile(r'(?<![\w+/=-])(?<![iI]d":")(?<![iI]d": ")[\w+/-]{16,200}+=*+(?![\w+/-])', re.ASCII)
 
 
 def echoed_keys(timeline: Timeline) -> set[str]:
@@ -28,7 +24,9 @@ def reader_without_echoes(timeline: Timeline) -> HidingReader | None:
     known = KnownValues(len(keys))
     for key in keys:
         known.add(key)
-    return HidingReader(timeline.reader, {number: _patches(each, known) for number, each in timeline.streams.items()})
+    return HidingReader(
+        timeline.reader, {number: _patches(stream, known) for number, stream in timeline.streams.items()}
+    )
 
 
 def _patches(stream: Stream, known: KnownValues) -> list[Patch]:
@@ -50,7 +48,7 @@ def _cover(size: int) -> bytes:
 
 
 def keys_noted(timeline: Timeline, note: Note | Gap) -> Iterator[str]:
-    """The key that a `key-echoed` note points at. A note with no place gives each random token in an error's body."""
+    """Yield the key that a `key-echoed` note points at, as it is spelled there and with its escapes undone."""
     if not isinstance(note, Note) or note.kind != "key-echoed" or note.stream not in timeline.streams:
         return
     stream, place = timeline.streams[note.stream], as_object(note.data)
@@ -61,4 +59,4 @@ def keys_noted(timeline: Timeline, note: Note | Gap) -> Iterator[str]:
         spelled = data.decode("utf-8", "replace")
         yield from filter(None, {spelled, decoded(spelled, JSON_ESCAPE), decoded(spelled, PERCENT_ESCAPE)})
     elif stream.failed:
-        yield from filter(is_generated, _TOKEN.findall(stream.body(0, _SEARCHED_BYTES).decode("latin-1")))
+        yield from guess_echoed_keys(stream.body(0, ECHO_SEARCH_BYTES))

@@ -35,12 +35,12 @@ from ratatoskr.recording.packing import DIED
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.timeline.assembly import Assembler
 from ratatoskr.timeline.bulk import RunFinder
-from ratatoskr.timeline.calls_apart import CallsApart
 from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.reading import Reading, reading_for
+from ratatoskr.timeline.remote_calls import RemoteCalls
 from ratatoskr.timeline.request import TurnRequest
 from ratatoskr.timeline.stream import Stream, record_address
-from ratatoskr.timeline.threads import Threader
+from ratatoskr.timeline.threads import ThreadBuilder
 from ratatoskr.timeline.timeline import LOG_CHANNEL, NO_STREAM, NO_TIME, Timeline
 from ratatoskr.timeline.turn import Turn
 
@@ -48,7 +48,7 @@ _RESUMABLE_TURNS = 512
 _USE_PLAIN_HTTP = 426  # how a server turns down a WebSocket without fault
 
 
-class _Open(Struct):
+class _OpenStream(Struct):
     """What only an open stream needs."""
 
     stream: Stream
@@ -69,10 +69,10 @@ class Indexer:
         self.on_items: Callable[[Stream, list[Item], int], None] | None = None  # with the first one's position
         self._reader = reader
         self._pending: Iterator[tuple[int, Record]] = iter(())
-        self._open: dict[int, _Open] = {}
+        self._open: dict[int, _OpenStream] = {}
         self._resumable: dict[int, Assembler] = {}
-        self._threader = Threader(self.timeline)
-        self._apart = CallsApart()
+        self._threads = ThreadBuilder(self.timeline)
+        self._remote_calls = RemoteCalls()
 
     def advance(self, seconds: float | None = None) -> bool:
         """Index for about `seconds`, or until the file has no more. Returns whether anything was added."""
@@ -84,7 +84,7 @@ class Indexer:
                 if type(record) is Chunk:
                     self._chunk(record, address)
                 else:
-                    self._other(record, address)
+                    self._record(record, address)
                 if deadline and time.perf_counter() > deadline:
                     return len(self.timeline) > before
             self._next_block()
@@ -104,7 +104,7 @@ class Indexer:
             for number in list(self._open):
                 self._close(Close(None, number, how, reason))
 
-    def _other(self, record: Record, address: int) -> None:
+    def _record(self, record: Record, address: int) -> None:
         match record:
             case Request() if record.stream not in self.timeline.streams:
                 self._request(record)
@@ -118,15 +118,7 @@ class Indexer:
             case Close() if self._opened(record.stream):
                 self._close(record)
             case Note():
-                position = self._add(Kind.NOTE, record.t, record.stream)
-                self.timeline.notes.append((position, record))
-                self._in_channel(record.channel, position)
-                self.timeline.take_reading(self.timeline.reading.after(record))
-                if record.kind in ("replayed", "live") and (marked := self.timeline.stream_at(position)):
-                    marked.source, marked.was_replayed = (position, record.text), record.kind == "replayed"
-                asked = self._open.get(record.stream) if record.kind == "cancel" and record.stream is not None else None
-                if asked and asked.assembler:
-                    asked.assembler.was_asked_to_cancel = True
+                self._note(record)
             case Log():
                 self._in_channel(LOG_CHANNEL, self._add(Kind.LOG, record.t, None, address))
             case Sent() if self._opened(record.stream):
@@ -134,7 +126,20 @@ class Indexer:
             case Gap():
                 self._gap(record)
 
-    def _opened(self, number: int) -> _Open | None:
+    def _note(self, note: Note) -> None:
+        timeline = self.timeline
+        position = self._add(Kind.NOTE, note.t, note.stream)
+        timeline.notes.append((position, note))
+        self._in_channel(note.channel, position)
+        timeline.take_reading(timeline.reading.after(note))
+        if note.kind in ("replayed", "live") and (marked := timeline.stream_at(position)):
+            marked.source, marked.was_replayed = (position, note.text), note.kind == "replayed"
+        if note.kind == "cancel" and note.stream is not None:
+            opened = self._open.get(note.stream)
+            if opened and opened.assembler:
+                opened.assembler.was_asked_to_cancel = True
+
+    def _opened(self, number: int) -> _OpenStream | None:
         if number not in self.timeline.streams:  # its request was in a damaged block
             self._request(Request(None, number))
         return self._open.get(number)
@@ -151,11 +156,11 @@ class Indexer:
         else:
             assembler = self._resumed_turn(request) or self._new_turn(stream, position)
             assembler.open(stream, position)
-        opened = self._open[request.stream] = _Open(stream, assembler)
+        opened = self._open[request.stream] = _OpenStream(stream, assembler)
         if stream.socket is not None:
             opened.parser.restart(0, "messages")
 
-    def _refused_socket(self, opened: _Open, position: int) -> None:
+    def _refused_socket(self, opened: _OpenStream, position: int) -> None:
         """An upgrade that failed has no turns of its own to show it, so it becomes one."""
         opened.stream.request = replace(opened.stream.request, role=TURN)
         opened.assembler = self._new_turn(opened.stream, position)
@@ -165,7 +170,7 @@ class Indexer:
         number = len(self.timeline.turns)
         turn = Turn(number, position, TurnRequest(self.timeline.request_cache, number, stream))
         self.timeline.turns.append(turn)
-        assembler = self._resumable[turn.number] = Assembler(self.timeline, turn, self._threader, self._apart)
+        assembler = self._resumable[turn.number] = Assembler(self.timeline, turn, self._threads, self._remote_calls)
         if len(self._resumable) > _RESUMABLE_TURNS:
             del self._resumable[next(iter(self._resumable))]
         return assembler
@@ -178,17 +183,17 @@ class Indexer:
         if earlier and earlier.turn is not None:
             assembler = self._resumable.get(earlier.turn)
         elif reply_id := resumed_reply(request.url):
-            unfinished = (each for each in reversed(self._resumable.values()) if each.turn.terminal is None)
-            assembler = next((each for each in unfinished if each.reply_id == reply_id and each.turn.events), None)
+            unfinished = (other for other in reversed(self._resumable.values()) if other.turn.terminal is None)
+            assembler = next((other for other in unfinished if other.reply_id == reply_id and other.turn.events), None)
         elif last_id:
-            known = [each for each in reversed(self._resumable.values()) if each.ids.knows(last_id)]
-            fits = [each for each in known if _is_same_session(each.turn, request)]
-            assembler = max(fits, key=lambda each: _resume_fit(each.turn, request), default=None)
+            known = [other for other in reversed(self._resumable.values()) if other.ids.knows(last_id)]
+            fits = [other for other in known if _is_same_session(other.turn, request)]
+            assembler = max(fits, key=lambda other: _resume_fit(other.turn, request), default=None)
         if assembler and last_id:
             assembler.ids.resume_after(last_id)
         return assembler
 
-    def _request_part(self, opened: _Open, data: bytes, more: bool, address: int) -> None:
+    def _request_part(self, opened: _OpenStream, data: bytes, more: bool, address: int) -> None:
         stream, assembler = opened.stream, opened.assembler
         stream.add_request_part(len(data), address)
         if opened.request_body is None or assembler is None or len(assembler.turn.streams) > 1:
@@ -198,11 +203,11 @@ class Indexer:
             return
         body, opened.request_body = bytes(opened.request_body), None
         if not more and (read := self.timeline.reading.ask(stream.request.url, body)):
-            assembler.asked(*read)
+            assembler.take_request(*read)
         else:
-            self._threader.unread(assembler.turn, self.timeline.last)
+            self._threads.ensure_placed(assembler.turn, self.timeline.last)
 
-    def _response(self, opened: _Open, response: Response) -> None:
+    def _response(self, opened: _OpenStream, response: Response) -> None:
         stream = opened.stream
         position = self._add(Kind.RESPONSE, response.t, response.stream)
         stream.response, stream.response_position = response, position
@@ -213,7 +218,7 @@ class Indexer:
         if not stream.size and stream.socket is None:
             opened.parser = BodyParser(stream.content_type, arrays_stream=arrays_stream)
         if opened.assembler:
-            opened.assembler.responded(stream, position)
+            opened.assembler.take_response(stream, position)
         elif (
             not stream.failed and "event-stream" in stream.content_type and self.timeline.channels[stream.request.role]
         ):
@@ -252,7 +257,7 @@ class Indexer:
             else:
                 self._run(opened, found, chunk)
 
-    def _run(self, opened: _Open, run: EventRun, chunk: Chunk) -> None:
+    def _run(self, opened: _OpenStream, run: EventRun, chunk: Chunk) -> None:
         timeline, stream, first = self.timeline, opened.stream, len(self.timeline)
         self._place(opened, bytes([EVENT]) * len(run.starts), run.starts, run.ends)
         found = []
@@ -266,7 +271,7 @@ class Indexer:
         if self.on_items:
             self.on_items(stream, found, first)
 
-    def _items(self, opened: _Open, found: list[Item]) -> None:
+    def _items(self, opened: _OpenStream, found: list[Item]) -> None:
         if not found:
             return
         timeline, stream = self.timeline, opened.stream
@@ -283,7 +288,7 @@ class Indexer:
         if self.on_items:
             self.on_items(stream, found, first)
 
-    def _place(self, opened: _Open, kinds: bytes, starts: list[int], ends: list[int]) -> None:
+    def _place(self, opened: _OpenStream, kinds: bytes, starts: list[int], ends: list[int]) -> None:
         """Add an entry for each of these spans of a stream's body."""
         timeline, first, count = self.timeline, len(self.timeline.kinds), len(kinds)
         timeline.kinds += kinds
@@ -297,7 +302,7 @@ class Indexer:
             timeline.events.extend([at for at, kind in enumerate(kinds, first) if kind == EVENT])
 
     @staticmethod
-    def _arrival_times(opened: _Open, ends: list[int]) -> list[int]:
+    def _arrival_times(opened: _OpenStream, ends: list[int]) -> list[int]:
         """The time of each item that ends at one of `ends`: that of the read which held its last byte."""
         piece_ends, piece_times, last = opened.piece_ends, opened.piece_times, len(opened.piece_ends) - 1
         first = bisect_left(piece_ends, ends[0], 0, last)
@@ -369,7 +374,7 @@ def _resume_fit(turn: Turn, resume: Request) -> tuple[int, bool]:
 
 
 def index(reader: RecordingReader, reading: Reading | None = None) -> Timeline:
-    """All that the file holds now."""
+    """Index all that the file holds now."""
     indexer = Indexer(reader, reading)
     indexer.advance()
     return indexer.timeline

@@ -1,4 +1,26 @@
-"""Find the earlier turn that a request repeats or continues."""
+"""Find the earlier turn that a request repeats or continues.
+
+Theory of operation
+
+A request that names its parent, by a reply's id or a session, needs only a look-up. Most requests name nothing: they
+send the history again, and the client may have trimmed, edited or damaged it. That is the very bug that the user is
+looking for, so the parent must be found all the same.
+
+Every turn is filed under keys that a request which continues it would probably hold:
+
+    ("history", previous id, sum)   the sum of the hashes of the history that it sent
+    ("last", hash)                  the last element that it sent
+    ("said", hash)                  each element of its reply
+    ("reply" | "item" | "session", id)
+    ("agent", hash)                 its tools and instructions, if its answer could be a summary
+
+The search first looks up the longest prefix of the new history that some turn sent whole, which settles the usual
+case. If that leaves doubt, it goes back through the replies in the history and looks each one up. Only a few turns are
+tried for a key, so a search does not grow with the run.
+
+Each turn found is measured (`_match`), and passed over unless it shares more with the request than two unrelated
+conversations might (`_is_convincing`). Of the rest, the one that explains most of the request wins (`_score`).
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
@@ -14,6 +36,9 @@ from ratatoskr.timeline.turn import Turn
 _CANDIDATES_FOR_A_KEY = 16  # the latest turns that are tried, of those with one element or id in common
 _CANDIDATES_FOR_A_REQUEST = 64
 _SHORTEST_SUMMARY = 60
+_SHORTEST_RARE_ID = 12  # a shorter id may be a counter, which other conversations have too
+# What each likeness adds to a score, in which one shared element counts as 1.
+_SAME_AGENT, _SAME_ENDPOINT, _SAME_SENDER, _SAME_ID = 1.5, 1.0, 0.25, 0.5
 _meaning = attrgetter("meaning")
 
 
@@ -26,73 +51,76 @@ class Sender(Struct, frozen=True):
     session: str
 
 
-class _Known(Struct, eq=False):
+class _Candidate(Struct, eq=False):
+    """An earlier turn, which a request may continue."""
+
     turn: Turn
     sender: Sender
-    length: int = 0  # of the history that it sent,
-    total: int = 0  # and the sum of its meanings
+    history_length: int = 0
+    history_sum: int = 0  # of the meanings of the history that it sent
     reply: list[Digest] = []
     quote: str = ""  # a piece of its answer, by which a summary is recognised
 
 
-class _Fit(Struct):
-    """How much of an earlier turn a request holds."""
+class _Match(Struct):
+    """How much of a candidate a request holds."""
 
-    known: _Known
-    history: int  # how many elements of its history
-    reply: list[Digest]  # which of its reply's, beyond those
-    is_whole: bool  # all of its history
-    has_last: bool  # the last element of its history
+    candidate: _Candidate
+    shared_history: int  # how many elements of its history
+    shared_reply: list[Digest]  # which elements of its reply, beyond those
+    has_whole_history: bool
+    has_last_element: bool  # of its history
+    answers_a_call: bool  # the request holds a result for one of its calls
     unexplained: int  # how many of the model's elements in the request are not in that turn
-    answers: bool  # it holds a result for one of that turn's calls
-    explains_replies: bool  # most of what the request says that the model said is in that turn
+    explains_most_replies: bool  # most of the model's elements in the request are in that turn
 
 
-class Parents:
-    """Turns are indexed by what a request that continues them would hold, so a search does not grow with the run."""
-
+class ParentIndex:
     def __init__(self) -> None:
-        self._known: dict[int, _Known] = {}
-        self._index: dict[Hashable, list[_Known]] = defaultdict(list)
-        self._ended: list[tuple[Turn, int]] = []
+        self._candidates: dict[int, _Candidate] = {}  # by turn number
+        self._index: dict[Hashable, list[_Candidate]] = defaultdict(list)
+        self._unfiled_replies: dict[Turn, int] = {}  # with the position at which each ended
 
     def add(self, turn: Turn, sender: Sender, request: DigestedRequest | None) -> None:
-        known = self._known[turn.number] = _Known(turn, sender)
+        candidate = self._candidates[turn.number] = _Candidate(turn, sender)
         if sender.session:
-            self._file(("session", sender.session), known)
+            self._file(("session", sender.session), candidate)
         if request and request.history:
-            known.length, known.total = len(request.history), request.sums[-1]
-            self._file(("history", request.parsed.previous, known.total), known)
-            self._file(("last", request.history[-1].meaning), known)
+            candidate.history_length, candidate.history_sum = len(request.history), request.sums[-1]
+            self._file(("history", request.parsed.previous, candidate.history_sum), candidate)
+            self._file(("last", request.history[-1].meaning), candidate)
 
-    def name(self, turn: Turn, kind: str, name: str) -> None:
+    def add_id(self, turn: Turn, kind: str, name: str) -> None:
         """The server gave an id to this turn's `reply`, to its `session`, or to an `item` of its reply."""
-        if known := self._known.get(turn.number):
-            self._file((kind, name), known)
+        if candidate := self._candidates.get(turn.number):
+            self._file((kind, name), candidate)
 
-    def replied(self, turn: Turn, position: int) -> None:
+    def add_reply(self, turn: Turn, position: int) -> None:
         """The reply may be complete. It is digested only if another request follows."""
-        self._ended.append((turn, position))
-
-    def repeated(self, request: DigestedRequest, sender: Sender, position: int) -> Turn | None:
-        """The turn that sent the same conversation. After a failure it may go to another model or server."""
-        key = ("history", request.parsed.previous, request.sums[-1])
-        for known in self._latest(key) if request.history else ():
-            earlier, has_failed = known.sender, known.turn.status_at(position) in ("error", "cut", "cancelled")
-            if (earlier.agent, earlier.session) != (sender.agent, sender.session):
-                continue
-            if request.parsed.history != "resent" and not request.parsed.previous:  # a person may say the same again
-                return known.turn if has_failed and known.turn is self.latest_in(sender.session) else None
-            if has_failed or earlier == sender:
-                return known.turn
-        return None
+        self._unfiled_replies[turn] = position
 
     def latest_in(self, session: str) -> Turn | None:
-        return next((known.turn for known in self._latest(("session", session))), None)
+        return next((candidate.turn for candidate in self._latest(("session", session))), None)
+
+    def repeated(self, request: DigestedRequest, sender: Sender, position: int) -> Turn | None:
+        """Return the turn that sent the same conversation. After a failure it may go to another model or server."""
+        if not request.history:
+            return None
+        parsed = request.parsed
+        for candidate in self._latest(("history", parsed.previous, request.sums[-1])):
+            earlier, turn = candidate.sender, candidate.turn
+            if (earlier.agent, earlier.session) != (sender.agent, sender.session):
+                continue
+            has_failed = turn.status_at(position) in ("error", "cut", "cancelled")
+            if parsed.history != "resent" and not parsed.previous:  # a person may say the same again
+                return turn if has_failed and turn is self.latest_in(sender.session) else None
+            if has_failed or earlier == sender:
+                return turn
+        return None
 
     def continued(self, request: DigestedRequest, sender: Sender) -> Turn | None:
-        """The turn that the request names, or else the one that it best extends."""
-        self._digest_replies()
+        """Return the turn that the request names, or else the one that it best extends."""
+        self._file_replies()
         if previous := request.parsed.previous:
             return self._best_named(previous, request, sender)
         latest = self.latest_in(sender.session)
@@ -101,142 +129,193 @@ class Parents:
         return self._best_extended(request, sender, is_in_session=latest is not None) or latest
 
     def summarised(self, request: DigestedRequest, sender: Sender) -> Turn | None:
-        """The turn whose answer a request quotes in place of the history, as the same agent does after compaction."""
-        tips = [known for known in self._latest(("agent", sender.agent)) if known.sender.session == sender.session]
-        for index, each in enumerate(request.history if tips else (), request.preamble_length):
-            if each.kind == "text" and each.size >= _SHORTEST_SUMMARY:
+        """Return the turn whose answer a request quotes in place of the history, as an agent does after compaction."""
+        summaries = [found for found in self._latest(("agent", sender.agent)) if found.sender.session == sender.session]
+        if not summaries:
+            return None
+        for index, digest in enumerate(request.history, request.preamble_length):
+            if digest.kind == "text" and digest.size >= _SHORTEST_SUMMARY:
                 text = request.element(index).value
-                if found := next((known.turn for known in tips if known.quote in text), None):
-                    return found
+                for candidate in summaries:
+                    if candidate.quote in text:
+                        return candidate.turn
         return None
 
-    def _file(self, key: Hashable, known: _Known) -> None:
+    def _file(self, key: Hashable, candidate: _Candidate) -> None:
         filed = self._index[key]
-        if not filed or filed[-1] is not known:
-            filed.append(known)
+        if not filed or filed[-1] is not candidate:
+            filed.append(candidate)
 
-    def _latest(self, key: Hashable) -> Iterator[_Known]:
+    def _latest(self, key: Hashable) -> Iterator[_Candidate]:
         return islice(reversed(self._index.get(key, ())), _CANDIDATES_FOR_A_KEY)
 
-    def _digest_replies(self) -> None:
-        for turn, position in dict(self._ended).items():
-            if known := self._known.get(turn.number):
+    def _file_replies(self) -> None:
+        for turn, position in self._unfiled_replies.items():
+            if candidate := self._candidates.get(turn.number):
                 elements = [element for _, element in reply_elements(turn, position)]
-                known.reply = list(map(digest_of, elements))
-                for each in known.reply:
-                    self._file(("said", each.meaning), known)
-                    if each.id:
-                        self._file(("item", each.id), known)
-                self._file_as_summary(known, "".join(each.value for each in elements if each.kind == "text"))
-        self._ended.clear()
+                candidate.reply = list(map(digest_of, elements))
+                for digest in candidate.reply:
+                    self._file(("said", digest.meaning), candidate)
+                    if digest.id:
+                        self._file(("item", digest.id), candidate)
+                answer = "".join(element.value for element in elements if element.kind == "text")
+                self._file_as_summary(candidate, answer)
+        self._unfiled_replies.clear()
 
-    def _file_as_summary(self, known: _Known, answer: str) -> None:
-        """The turn that writes a summary may have instructions of its own, so its parent's count too."""
+    def _file_as_summary(self, candidate: _Candidate, answer: str) -> None:
         line = max(answer.splitlines() or [""], key=len).strip()
-        if len(line) >= _SHORTEST_SUMMARY and not known.turn.calls():
-            known.quote = line[(len(line) - _SHORTEST_SUMMARY) // 2 :][:_SHORTEST_SUMMARY]
-            parent = known.turn.continues
-            for each in (known, *([self._known[parent.number]] if parent else [])):
-                self._file(("agent", each.sender.agent), known)
+        if len(line) < _SHORTEST_SUMMARY or candidate.turn.calls():
+            return
+        start = (len(line) - _SHORTEST_SUMMARY) // 2
+        candidate.quote = line[start : start + _SHORTEST_SUMMARY]
+        self._file(("agent", candidate.sender.agent), candidate)
+        if parent := candidate.turn.continues:  # the turn that writes a summary may have instructions of its own
+            self._file(("agent", self._candidates[parent.number].sender.agent), candidate)
 
     def _best_named(self, name: str, request: DigestedRequest, sender: Sender) -> Turn | None:
-        """Servers that count their ids from 1 give the same one to several replies."""
-        answered = {each.id for each in request.history if each.id}
+        """Choose among the replies with this id. Servers that count their ids from 1 give the same one to several."""
+        ids = {digest.id for digest in request.history if digest.id}
 
-        def likeness(known: _Known) -> tuple[float, bool]:
-            has_ids = any(each.id in answered for each in known.reply)
-            return _likeness(known.sender, sender) + has_ids, not known.turn.is_continued
+        def rank(candidate: _Candidate) -> tuple[float, bool]:
+            score = _likeness(candidate.sender, sender)
+            if any(digest.id in ids for digest in candidate.reply):
+                score += 1
+            return score, not candidate.turn.is_continued
 
-        return next((known.turn for known in sorted(self._latest(("reply", name)), key=likeness, reverse=True)), None)
+        best = max(self._latest(("reply", name)), key=rank, default=None)
+        return best.turn if best else None
 
-    def _best_extended(self, request: DigestedRequest, sender: Sender, is_in_session: bool) -> Turn | None:
-        history, sums = request.history, request.sums
-        fits: list[_Fit] = []
-        tried: set[_Known] = set()
+    def _best_extended(self, request: DigestedRequest, sender: Sender, *, is_in_session: bool) -> Turn | None:
+        tried: set[_Candidate] = set()
 
-        def consider(keys: Iterable[Hashable]) -> None:
-            for known in (known for key in keys for known in self._latest(key) if known not in tried):
-                if not is_in_session or known.sender.session in (sender.session, ""):
-                    tried.add(known)
-                    fit = _fit(known, history, sums)
-                    fits.extend([fit] if _is_convincing(fit, sender) else [])
+        def convincing_under(keys: Iterable[Hashable]) -> Iterator[_Match]:
+            for key in keys:
+                for candidate in self._latest(key):
+                    is_of_another_session = is_in_session and candidate.sender.session not in (sender.session, "")
+                    if candidate not in tried and not is_of_another_session:
+                        tried.add(candidate)
+                        if _is_convincing(match := _match(candidate, request), sender):
+                            yield match
 
-        prefixes = (("history", "", total) for total in islice(reversed(sums), 1, None))
-        consider(islice(filter(self._index.__contains__, prefixes), 1))
-        if not any(fit.reply and not fit.unexplained and fit.known.sender == sender for fit in fits):
-            for keys in _keys_by_reply(history):
-                count = len(fits)
-                consider(keys)
-                if len(fits) > count or len(tried) >= _CANDIDATES_FOR_A_REQUEST:
+        prefixes = (("history", "", total) for total in islice(reversed(request.sums), 1, None))
+        longest_prefix = islice(filter(self._index.__contains__, prefixes), 1)
+        matches = list(convincing_under(longest_prefix))
+        if not any(_is_beyond_doubt(match, sender) for match in matches):
+            for keys in _keys_by_reply(request.history):
+                found = list(convincing_under(keys))
+                matches += found
+                if found or len(tried) >= _CANDIDATES_FOR_A_REQUEST:
                     break
-        ids = {each.id for each in history if each.id} if len(fits) > 1 else set()
-        return max(fits, key=lambda fit: _score(fit, sender, ids)).known.turn if fits else None
+        return _best(matches, request, sender)
 
 
 def _keys_by_reply(history: list[Digest]) -> Iterator[list[Hashable]]:
-    """For each reply in a history, from the last, the keys under which the turn that gave it may be filed."""
+    """For each reply in a history, from the last, yield the keys under which the turn that gave it may be filed."""
     keys: list[Hashable] = []
-    for each in reversed(history):
-        if each.role == "assistant":
-            keys += [("said", each.meaning), ("item", each.id)]
+    for digest in reversed(history):
+        if digest.role == "assistant":
+            keys += [("said", digest.meaning), ("item", digest.id)]
         elif keys:
-            yield [*keys, ("last", each.meaning)]
+            yield [*keys, ("last", digest.meaning)]
             keys = []
     yield keys
 
 
-def _fit(known: _Known, history: list[Digest], sums: list[int]) -> _Fit:
-    is_prefix = 0 < known.length < len(sums) and sums[known.length] == known.total
-    if is_prefix:
-        rest, has_last = history[known.length :], True
+def _match(candidate: _Candidate, request: DigestedRequest) -> _Match:
+    history, length = request.history, candidate.history_length
+    if 0 < length <= len(history) and request.sums[length] == candidate.history_sum:
+        rest, has_last = history[length:], True
     else:
-        earlier = known.turn.request.history.digests()
+        earlier = candidate.turn.request.history.digests()
         rest = _without(history, earlier)
         has_last = bool(earlier) and earlier[-1].meaning in map(_meaning, history)
     shared = len(history) - len(rest)
-    said = [each for each in rest if each.role == "assistant"]
-    meanings, ids = {each.meaning for each in said}, {each.id for each in said if each.id}
-    reply = [each for each in known.reply if each.meaning in meanings or (each.id in ids and _is_rare(each.id))]
-    reply += [each for each in said if each.kind == "reference" and each.id in known.turn.item_ids]
-    unexplained = len(said) - len(reply)
-    explains = unexplained <= 0 or 2 * unexplained < sum(each.role == "assistant" for each in history)
-    results = {each.id for each in rest if each.kind == "result" and each.id}
-    answers = any(each.id in results for each in known.reply)
-    return _Fit(known, shared, reply, 0 < known.length <= shared, has_last, max(unexplained, 0), answers, explains)
+    said = [digest for digest in rest if digest.role == "assistant"]
+    reply = _shared_reply(candidate, said)
+    unexplained = max(len(said) - len(reply), 0)
+    answered = {digest.id for digest in rest if digest.kind == "result" and digest.id}
+    return _Match(
+        candidate,
+        shared_history=shared,
+        shared_reply=reply,
+        has_whole_history=0 < length <= shared,
+        has_last_element=has_last,
+        answers_a_call=any(digest.id in answered for digest in candidate.reply),
+        unexplained=unexplained,
+        explains_most_replies=not unexplained or 2 * unexplained < _count_replies(history),
+    )
+
+
+def _count_replies(history: list[Digest]) -> int:
+    return sum(digest.role == "assistant" for digest in history)
+
+
+def _shared_reply(candidate: _Candidate, said: list[Digest]) -> list[Digest]:
+    """Return the elements of a candidate's reply that are among `said`: by content, by a rare id, or by reference."""
+    meanings = {digest.meaning for digest in said}
+    ids = {digest.id for digest in said if _is_rare(digest.id)}
+    sent_back = [digest for digest in candidate.reply if digest.meaning in meanings or digest.id in ids]
+    referred_to = [digest for digest in said if digest.kind == "reference" and digest.id in candidate.turn.item_ids]
+    return sent_back + referred_to
 
 
 def _without(history: list[Digest], earlier: Iterable[Digest]) -> list[Digest]:
+    """Return the history with one element taken out for each that `earlier` has too."""
     left, rest = Counter(map(_meaning, earlier)), []
-    for each in history:
-        left[each.meaning] -= 1
-        if left[each.meaning] < 0:
-            rest.append(each)
+    for digest in history:
+        left[digest.meaning] -= 1
+        if left[digest.meaning] < 0:
+            rest.append(digest)
     return rest
 
 
-def _is_rare(given: str) -> bool:
-    return len(given) >= 12
+def _is_rare(element_id: str) -> bool:
+    return len(element_id) >= _SHORTEST_RARE_ID
 
 
-def _is_convincing(fit: _Fit, sender: Sender) -> bool:
-    """Conversations that only look alike share a system prompt, examples, a first question or a short answer."""
-    is_same_agent = fit.known.sender.agent == sender.agent
-    if fit.is_whole:
-        return bool(fit.reply) or fit.answers or is_same_agent or fit.history > 2
-    if any(each.size >= DISTINCTIVE or _is_rare(each.id) for each in fit.reply):
+def _is_convincing(match: _Match, sender: Sender) -> bool:
+    """Unrelated conversations may share a system prompt, examples, a first question or a short answer, but no more."""
+    is_same_agent = match.candidate.sender.agent == sender.agent
+    shares_much = match.shared_history > 2
+    if match.has_whole_history:
+        return any((match.shared_reply, match.answers_a_call, is_same_agent, shares_much))
+    if any(digest.size >= DISTINCTIVE or _is_rare(digest.id) for digest in match.shared_reply):
         return True
-    if fit.reply:
-        return fit.explains_replies and (is_same_agent or fit.history > 0)
+    if not match.explains_most_replies:
+        return False
+    if match.shared_reply:
+        return is_same_agent or match.shared_history > 0
     # Its request is there but for an edit, and the reply that follows is altered too.
-    return is_same_agent and fit.has_last and fit.explains_replies and fit.history > 2
+    return is_same_agent and match.has_last_element and shares_much
+
+
+def _is_beyond_doubt(match: _Match, sender: Sender) -> bool:
+    return bool(match.shared_reply) and not match.unexplained and match.candidate.sender == sender
+
+
+def _best(matches: list[_Match], request: DigestedRequest, sender: Sender) -> Turn | None:
+    if not matches:
+        return None
+    if len(matches) == 1:
+        return matches[0].candidate.turn
+    ids = {digest.id for digest in request.history if digest.id}
+    return max(matches, key=lambda match: _score(match, sender, ids)).candidate.turn
+
+
+def _score(match: _Match, sender: Sender, ids: set[str]) -> tuple[float, bool, bool, int]:
+    """A tie goes to a turn whose history is there whole, then to one not yet continued, and then to the latest."""
+    candidate = match.candidate
+    same_ids = sum(digest.id in ids for digest in candidate.reply)
+    points = match.shared_history + len(match.shared_reply) + _SAME_ID * same_ids + _likeness(candidate.sender, sender)
+    return points, match.has_whole_history, not candidate.turn.is_continued, candidate.turn.number
 
 
 def _likeness(earlier: Sender, sender: Sender) -> float:
-    return 1.5 * (earlier.agent == sender.agent) + (earlier.endpoint == sender.endpoint) + (earlier == sender) / 4
-
-
-def _score(fit: _Fit, sender: Sender, ids: set[str]) -> tuple[float, bool, bool, int]:
-    known = fit.known
-    same_ids = sum(each.id in ids for each in known.reply) / 2
-    held = fit.history + len(fit.reply) + same_ids + _likeness(known.sender, sender)
-    return held, fit.is_whole, not known.turn.is_continued, known.turn.number
+    points = 0.0
+    if earlier.agent == sender.agent:
+        points += _SAME_AGENT
+    if earlier.endpoint == sender.endpoint:
+        points += _SAME_ENDPOINT
+    if earlier == sender:
+        points += _SAME_SENDER
+    return points

@@ -1,16 +1,18 @@
 """Gather a reply's deltas into passages and calls, and take back what the server withdraws."""
 
 from ratatoskr.dialects.facts import Into, OtherChoice, ToolArguments, ToolEnd, ToolResult, ToolStart, Withdraw
-from ratatoskr.timeline.threads import Threader
+from ratatoskr.timeline.threads import ThreadBuilder
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Passage, PassageKind, ToolCall, Turn
 
 
 class PartBuilder:
-    def __init__(self, timeline: Timeline, turn: Turn, threader: Threader) -> None:
+    """Builds `turn.parts`. `current` is the passage to which the next text of its kind is added."""
+
+    def __init__(self, timeline: Timeline, turn: Turn, threads: ThreadBuilder) -> None:
         self.calls: dict[str, ToolCall] = {}
         self.current: Passage | None = None
-        self._timeline, self._turn, self._threader, self._parts = timeline, turn, threader, turn.parts
+        self._timeline, self._turn, self._threads, self._parts = timeline, turn, threads, turn.parts
         self._into = Into("")
         self._by_key: dict[str, list[Passage]] = {}
         self._choices: dict[int, Passage] = {}
@@ -35,15 +37,17 @@ class PartBuilder:
         self._choices[fact.index].text.add(position, fact.text)
 
     def enter(self, into: Into) -> None:
-        """A message that has only been interrupted by others goes on where it stopped."""
+        """Send the next text into the named message. If only other messages came between, its passage goes on."""
         earlier = self._by_key.get(into.key, [])
         goes_on = earlier and earlier[-1].withdrawn is None and isinstance(self._parts[-1], Passage)
         self._into, self.current = into, earlier[-1] if goes_on else None
 
     def mark(self) -> None:
+        """Remember this point, to which a later `withdraw` may go back."""
         self._mark = (len(self._parts), self.current, self.current.text.length if self.current else 0)
 
     def withdraw(self, fact: Withdraw, position: int) -> None:
+        """Take back the named message, or else everything since the mark."""
         count, shared, kept = self._mark
         self.current = None
         for part in self._by_key.pop(fact.key, []) if fact.key else self._parts[count:]:
@@ -59,7 +63,7 @@ class PartBuilder:
             call.freeform |= fact.freeform
             if fact.id:
                 call.id.set(position, fact.id)
-                self._threader.call_named(self._turn, call, fact.id)
+                self._threads.add_call_id(self._turn, call, fact.id)
             if fact.name:
                 call.name.set(position, fact.name)
         elif isinstance(fact, ToolArguments):
@@ -72,12 +76,12 @@ class PartBuilder:
         call = self.calls[key] = ToolCall(self._turn.number, position, vendor)
         self._timeline.calls.append((position, call))
         self._turn.parts.append(call)
-        self._threader.called(self._turn, call)
+        self._threads.add_call(self._turn, call)
         self.current = None
         return call
 
     def finish_call(self, result: ToolResult, position: int) -> None:
-        call = self.calls.get(result.key) or self._threader.call_for(self._turn, result)
+        call = self.calls.get(result.key) or self._threads.call_for(self._turn, result)
         if call is None:  # still shown: nothing is dropped
             call = self._start_call(result.key, position, vendor=True)
             call.id.set(position, result.key)

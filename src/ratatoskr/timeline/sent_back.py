@@ -16,7 +16,7 @@ _KIND_OF_PASSAGE: dict[str, ElementKind] = {"text": "text", "refusal": "text", "
 
 
 def reply_elements(turn: Turn, position: int, sent: Sequence[Element] = ()) -> list[Streamed]:
-    """The turn's reply as it stood at `position`.
+    """Return the turn's reply at `position` as elements.
 
     Some replies can be sent back in several right ways. Where `sent`, a later request's elements, has one, it is used.
     """
@@ -24,7 +24,9 @@ def reply_elements(turn: Turn, position: int, sent: Sequence[Element] = ()) -> l
     cut: dict[Passage, list[tuple[int, str]]] = {}
     for kind in ("thinking", "text"):
         passages = [part for part in parts if isinstance(part, Passage) and _KIND_OF_PASSAGE.get(part.kind) == kind]
-        pieces = [each.value for each in sent if each.kind == kind and each.role == "assistant" and each.value]
+        pieces = [
+            element.value for element in sent if (element.kind, element.role) == (kind, "assistant") and element.value
+        ]
         cut |= _cut_like(pieces, passages, position)
     streamed: list[Streamed] = []
     for part in parts:
@@ -34,7 +36,7 @@ def reply_elements(turn: Turn, position: int, sent: Sequence[Element] = ()) -> l
             streamed += [
                 (at, Element("", _KIND_OF_PASSAGE[part.kind], "assistant", text)) for at, text in cut.get(part, ())
             ]
-    return sorted([*streamed, *_signatures(turn, position, sent)], key=lambda each: each[0])
+    return sorted([*streamed, *_signatures(turn, position, sent)], key=lambda item: item[0])
 
 
 def reply_messages(timeline: Timeline, turn: Turn, position: int) -> list[Json]:
@@ -49,7 +51,7 @@ def reply_messages(timeline: Timeline, turn: Turn, position: int) -> list[Json]:
 
 
 def _cut_like(pieces: list[str], passages: list[Passage], position: int) -> dict[Passage, list[tuple[int, str]]]:
-    """Each passage's text: whole, or cut like the last of `pieces` if those add up to the same."""
+    """Return each passage's text. It is cut where the last of `pieces` are cut, if those add up to the same text."""
     texts = [passage.text.at(position) for passage in passages]
     whole, lengths = "".join(texts), list(accumulate(map(len, reversed(pieces))))
     pieces = pieces[len(pieces) - bisect_right(lengths, len(whole)) :]
@@ -66,7 +68,7 @@ def _cut_like(pieces: list[str], passages: list[Passage], position: int) -> dict
 
 def _signatures(turn: Turn, position: int, sent: Sequence[Element]) -> Iterator[Streamed]:
     """A server may sign one item several times over, and then takes any of those."""
-    given = {(each.id, each.value) for each in sent if each.kind == "signature"}
+    given = {(element.id, element.value) for element in sent if element.kind == "signature"}
     chosen: dict[str, Streamed] = {}
     for at, signature in turn.signatures.upto(position):
         key = signature.id or signature.text
@@ -78,10 +80,11 @@ def _signatures(turn: Turn, position: int, sent: Sequence[Element]) -> Iterator[
 
 def _call(call: ToolCall, position: int) -> Iterator[Streamed]:
     call_id, name = call.id.at(position) or "", call.name.at(position) or ""
-    at, result = call.result[0] if call.result and call.answered_in is None else (position + 1, None)
+    has_streamed_result = call.result and call.answered_in is None
+    at, result = call.result[0] if has_streamed_result else (position + 1, None)
     if at > call.position or call.arguments.length:  # else all that came was the result of an earlier turn's call
         arguments = call.arguments.at(position)
         yield call.position, Element("", "call", "assistant", arguments, call_id, name, vendor=call.vendor)
     if result and at <= position:
         value = (call.result.at(position) or result).result
-        yield at, Element("", "result", "assistant", value, call_id, name, result.failed, call.vendor)
+        yield at, Element("", "result", "assistant", value, call_id, name, failed=result.failed, vendor=call.vendor)

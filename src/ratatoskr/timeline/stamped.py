@@ -27,6 +27,7 @@ class Stamped(list[tuple[int, T]], Generic[T]):
         return bisect_right(self, position, key=_position)
 
     def at(self, position: int) -> T | None:
+        """Return the latest value that had been added by `position`."""
         count = self.count_at(position)
         return self[count - 1][1] if count else None
 

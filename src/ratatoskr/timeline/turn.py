@@ -37,7 +37,7 @@ class Passage(Struct, eq=False):
 class ToolCall(Struct, eq=False):
     turn: int
     position: int
-    vendor: bool
+    vendor: bool  # the model's vendor runs the tool, not the application
     freeform: bool = False  # its arguments are plain text, not JSON
     id: Stamped[str] = _STAMPED
     name: Stamped[str] = _STAMPED
@@ -49,7 +49,7 @@ class ToolCall(Struct, eq=False):
     withdrawn: int | None = None
 
     def run_start(self, position: int) -> int:
-        """A tool runs from the last of its arguments to its result."""
+        """Return the position at which the tool began to run, which is that of the last of its arguments."""
         count = bisect_right(self.arguments.positions, min(self.result[0][0], position) if self.result else position)
         return self.arguments.positions[count - 1] if count else self.position
 
@@ -95,7 +95,10 @@ class Lineage(Struct):
 
     @property
     def parent(self) -> int | None:
-        return self.continues.number if self.continues else self.caller.turn if self.caller else None
+        """The number of the turn that this one continues, or else of the one that called it."""
+        if self.continues:
+            return self.continues.number
+        return self.caller.turn if self.caller else None
 
 
 class ToolCallView(Struct, frozen=True):
@@ -141,6 +144,8 @@ class TurnView(Struct, frozen=True):
 
 
 class Turn(Struct, eq=False):
+    """The fields hold all that has been indexed. The methods that take a position give what was known there."""
+
     number: int
     position: int
     request: TurnRequest
@@ -238,7 +243,7 @@ class Turn(Struct, eq=False):
         return bisect_right(self.repeated_events, position)
 
     def shows_its_events(self, position: int) -> bool:
-        """Whether, with nothing assembled, its events say more than an empty reply would."""
+        """Whether to show its raw events when they add up to no text and no call."""
         return self.dialect_at(position).shows_events
 
     def wants_profile(self, position: int) -> bool:
@@ -259,21 +264,27 @@ class Turn(Struct, eq=False):
     def calls(self, position: int = sys.maxsize) -> list[ToolCall]:
         return [part for part in self.standing(position) if isinstance(part, ToolCall)]
 
+    def _prompt_at(self, position: int) -> str | None:
+        """The request's prompt or, if no request was read, the first thing that the reply says that a person said."""
+        if request := self.request_at(position):
+            return request.prompt
+        asides = self.passages("aside", position)
+        return next((aside.text.at(position) for aside in asides if aside.voice == "user"), None)
+
     def view(self, position: int) -> TurnView:
         def joined(kind: PassageKind) -> str:
             return "".join(passage.text.at(position) for passage in self.passages(kind, position))
 
-        request, lineage = self.request_at(position), self.lineage.at(position)
+        lineage = self.lineage.at(position)
         calls = self.calls(position)
         choices = sorted(self.passages("choice"), key=lambda passage: passage.choice)
-        prompts = (each.text.at(position) for each in self.passages("aside", position) if each.voice == "user")
         start, end = self.times_at(position)
         return TurnView(
             turn=self.number,
             streams=[stream.number for stream in self.streams_at(position)],
             dialect=self.dialect_at(position).name,
             status=self.status_at(position),
-            prompt=request.prompt if request else next(prompts, None),
+            prompt=self._prompt_at(position),
             text=joined("text"),
             thinking=joined("thinking"),
             events=self.event_count(position),
