@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from itertools import groupby
 
 from ratatoskr.analysis.check.checker import Checker
-from ratatoskr.analysis.inference.evidence import SeenEvent, spots_in
+from ratatoskr.analysis.inference.evidence import SeenEvent, occurrences_in
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.conversation import Conversation
 from ratatoskr.core import jsontext
@@ -83,10 +83,10 @@ def _fields(items, table):
     own = tuple(f"{at}/" for fields in rules for field in ("arguments", "result") for at in fields.get(field, ()))
     values = [(item.name, jsontext.loads_or(item.data, item.text)) for item in items]
     return {
-        f"{spot.event.name} {spot.pointer or '/'} {_TYPES.get(type(spot.value), 'null')}"
+        f"{occurrence.event.name} {occurrence.pointer or '/'} {_TYPES.get(type(occurrence.value), 'null')}"
         for line, value in values
-        for spot in spots_in(SeenEvent(0, 0, event_name(table, line, value), value))
-        if not spot.pointer.startswith(own) and (spot.pointer or not value or not isinstance(value, dict))
+        for occurrence in occurrences_in(SeenEvent(0, 0, event_name(table, line, value), value))
+        if not occurrence.pointer.startswith(own) and (occurrence.pointer or not value or not isinstance(value, dict))
     }
 
 

@@ -1,4 +1,9 @@
-"""`profile new`: the text of a profile, with what was seen and what is unsure in its comments."""
+"""Write a profile from a recording, for `profile new`. Its comments say what was seen and what is unsure.
+
+The work has three steps. `traffic.py` reads each exchange as plain JSON. `events.py`, with `texts.py` and `calls.py`,
+then guesses which fields of the replies hold text, calls and endings. Last, `routes.py` guesses the routes, by
+looking for values that one reply gave and a later request sent back. Each guess becomes one table of the profile.
+"""
 
 import re
 from collections import Counter
@@ -30,41 +35,53 @@ _LONGEST_PROMPT = 200
 
 
 def draft_profile(timeline: Timeline, name: str) -> str:
-    """`name` goes into the names of the variables that hold its keys."""
+    """Write a profile from a recording. `name` goes into the names of the variables that hold its keys."""
     exchanges = exchanges_in(timeline)
     turns = turns_in(exchanges)
     replies = [_reply_of(turn, exchanges) for turn in turns]
     if not any(replies):
         raise RatatoskrError(f"{timeline.reader.name} has no successful reply with events or JSON to learn from")
-    endings = [number for number, turn in enumerate(turns) if _streams_of(turn, exchanges)[-1].has_ended]
-    stops = [one.stream.position for one in exchanges if is_cancel(one)]
-    cancels = [number for number, turn in enumerate(turns) if any(map(turn.was_open_at, stops))]
-    echoes = {leaf for one in exchanges for _, leaf in leaves([one.body, one.document]) if isinstance(leaf, str)}
-    guesses = infer_events(replies, endings, cancels, echoes)
-    guesses += list(unseen_endings(guesses))
+    guesses = _event_guesses(exchanges, turns, replies)
     top: JsonObject = {"version": 1}
     if turns[0].method and prompt_in(turns[-1]):
         read = [_facts_in(reply, guesses) for reply in replies]
-        answers = ["".join(fact.text for fact in one if isinstance(fact, facts.Text)) for one in read]
+        answers = ["".join(fact.text for fact in found if isinstance(fact, facts.Text)) for found in read]
         routes = RouteFinder(exchanges, turns, answers).guesses()
-        guesses = [*_shared(routes, top, re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII).upper()), *guesses]
-        calling = (prompt_in(turn) for turn, one in zip(turns, read, strict=True) if facts.ToolStart in map(type, one))
-        if (prompt := next(calling, None)) and len(prompt[1]) <= _LONGEST_PROMPT:
-            top["conform_prompt"] = prompt[1]
+        variable_prefix = re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII).upper()
+        guesses = [*_with_shared_settings(routes, top, variable_prefix), *guesses]
+        if prompt := _prompt_that_calls_a_tool(turns, read):
+            top["conform_prompt"] = prompt
     known = {turn.dialect_name(timeline.last) for turn in timeline.turns} - {""}
     lines = _lines(safe_line(timeline.reader.name, 60), top, guesses, known)
     return "".join(f"{''.join(map(_escaped, line))}\n" for line in lines)
 
 
+def _event_guesses(exchanges: list[SeenExchange], turns: list[SeenExchange], replies: list[SentEvents]) -> list[Guess]:
+    endings = [number for number, turn in enumerate(turns) if _streams_of(turn, exchanges)[-1].has_ended]
+    stops = [exchange.stream.position for exchange in exchanges if is_cancel(exchange)]
+    cancels = [number for number, turn in enumerate(turns) if any(map(turn.was_open_at, stops))]
+    bodies = [[exchange.body, exchange.document] for exchange in exchanges]
+    echoes = {leaf for body in bodies for _, leaf in leaves(body) if isinstance(leaf, str)}
+    guesses = infer_events(replies, endings, cancels, echoes)
+    return [*guesses, *unseen_endings(guesses)]
+
+
+def _prompt_that_calls_a_tool(turns: list[SeenExchange], read: list[list[facts.Fact]]) -> str | None:
+    """Return the prompt of the first turn that called a tool, if it is short. It lets `conform` prove more."""
+    for turn, found in zip(turns, read, strict=True):
+        if facts.ToolStart in map(type, found):
+            _, prompt = prompt_in(turn) or ("", "")
+            return prompt if len(prompt) <= _LONGEST_PROMPT else None
+    return None
+
+
 def _escaped(character: str) -> str:
     """TOML allows more in a string than a terminal should be sent, though not half of a surrogate pair."""
-    return (
-        character
-        if character.isprintable()
-        else "\ufffd"
-        if "\ud800" <= character <= "\udfff"
-        else f"\\U{ord(character):08X}"
-    )
+    if character.isprintable():
+        return character
+    if "\ud800" <= character <= "\udfff":
+        return "\ufffd"
+    return f"\\U{ord(character):08X}"
 
 
 def _streams_of(turn: SeenExchange, exchanges: list[SeenExchange]) -> list[SeenExchange]:
@@ -82,8 +99,8 @@ def _facts_in(reply: SentEvents, guesses: list[Guess]) -> list[facts.Fact]:
     return [fact for line, value in reply for fact in reader.named_event(name_of(line, value, name_at), value)]
 
 
-def _shared(routes: list[tuple[Guess, str | None]], top: JsonObject, prefix: str) -> list[Guess]:
-    """The routes, with the turn's key and the headers that all of them send moved to the top."""
+def _with_shared_settings(routes: list[tuple[Guess, str | None]], top: JsonObject, prefix: str) -> list[Guess]:
+    """Move the turn's key into `top`, and the headers that every route sends into a table of their own."""
     turn, turn_mask = next(pair for pair in routes if pair[0].key == "turn")
     common = {
         name: value
@@ -110,18 +127,20 @@ def _lines(source: str, top: JsonObject, guesses: list[Guess], known: set[str]) 
     if known:
         yield f"# Ratatoskr already reads these replies as {', '.join(sorted(known))}, which may find more."
     counts = Counter(map(_key, guesses))
-    yield from (UNSURE + doubt for key, doubt in _NOT_SEEN.items() if key not in counts)
+    yield from (UNSURE + caveat for key, caveat in _NOT_SEEN.items() if key not in counts)
     yield from (f"{key} = {as_toml(value)}" for key, value in top.items())
     for guess in guesses:
         yield ""
-        yield from [f"# seen: {safe_line(guess.seen, 110)}"] if guess.seen else []
-        yield from [UNSURE + safe_line(guess.doubt, 110)] if guess.doubt else []
+        if guess.seen:
+            yield f"# seen: {safe_line(guess.seen, 110)}"
+        if guess.caveat:
+            yield UNSURE + safe_line(guess.caveat, 110)
         yield f"[[{guess.key}]]" if counts[guess.key] > 1 else f"[{guess.key}]"
         yield from (f"{tomlkit.key(key).as_string()} = {as_toml(value)}" for key, value in guess.fields.items())
 
 
 def as_toml(value: Json) -> str:
-    """`value` as TOML on one line, spaced like the built-in profiles."""
+    """Write `value` as TOML on one line, spaced like the built-in profiles."""
     if isinstance(value, dict):
         pairs = ", ".join(f"{tomlkit.key(key).as_string()} = {as_toml(inner)}" for key, inner in value.items())
         return f"{{ {pairs} }}" if pairs else "{}"

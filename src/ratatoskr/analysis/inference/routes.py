@@ -1,16 +1,25 @@
 """Infer a profile's routes from what later requests echo of earlier replies."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cache
 
-from ratatoskr.analysis.inference.evidence import Guess, SeenEvent, grouped, spots_in
-from ratatoskr.analysis.inference.history import history_rules
-from ratatoskr.analysis.inference.likeness import field_meaning, is_made_up, is_prose, last_key, means
-from ratatoskr.analysis.inference.templating import mask_in, route_of, values_sent
-from ratatoskr.analysis.inference.traffic import SeenExchange
+from ratatoskr.analysis.inference.evidence import (
+    Guess,
+    Occurrence,
+    SeenEvent,
+    conditions_to_tell_apart,
+    field_meaning,
+    grouped,
+    is_prose,
+    last_key,
+    looks_generated,
+    means,
+    occurrences_in,
+)
+from ratatoskr.analysis.inference.traffic import SeenExchange, mask_in, route_of, values_sent
 from ratatoskr.core.credentials.detector import MASK
-from ratatoskr.core.jsontext import JsonObject, as_list, as_object
+from ratatoskr.core.jsontext import Json, JsonObject, as_list, as_object
 from ratatoskr.core.pointer import leaves, lookup, put
 from ratatoskr.dialects.profiles.schema import FIXED_ROLES, HEADER_PREFIX
 from ratatoskr.dialects.profiles.templates import names_in
@@ -21,50 +30,58 @@ _MOST_CHANNELS = 8
 
 
 def turns_in(exchanges: list[SeenExchange]) -> list[SeenExchange]:
-    """The exchanges at the route that most looks like a chat's: one that is sent prose and streams."""
+    """Pick the exchanges at the route that most looks like a chat's: one that is sent prose and streams."""
     replied = [one for one in exchanges if (one.events or one.document) and not one.is_resume]
 
-    def likeness(same: list[SeenExchange]) -> tuple[bool, ...] | tuple[bool, bool, int]:
+    def rank(same: list[SeenExchange]) -> tuple[bool, ...] | tuple[bool, bool, int]:
         is_asked = any(one.method != "GET" or prompt_in(one) for one in same)
         return is_asked and any(one.events for one in same), any(map(prompt_in, same)), sum(len(o.events) for o in same)
 
-    return max(grouped(replied or exchanges, _shape), key=likeness, default=[])
+    return max(grouped(replied or exchanges, _route_pattern), key=rank, default=[])
 
 
 def prompt_in(turn: SeenExchange) -> tuple[str, str] | None:
-    """The pointer and text of what the user typed: the last string that is both prose and named so, or else either."""
+    """Find the pointer and text of what the user typed. Of the strings that score best, the last is taken."""
     found = [
-        (
-            is_prose(text) + 1.5 * means(last_key(pointer), "prompt") - 2 * means(pointer, "system instruction tool"),
-            n,
-            pointer,
-            text,
-        )
-        for n, (pointer, text) in enumerate(leaves(turn.query if turn.body is None else turn.body))
+        (_prompt_score(pointer, text), order, pointer, text)
+        for order, (pointer, text) in enumerate(leaves(turn.query if turn.body is None else turn.body))
         if text and isinstance(text, str) and not MASK.search(text) and not means(last_key(pointer), "tag")
     ]
-    best = max(found, default=None)
-    return (best[2], best[3]) if best and (best[0] > 0 or turn.body is not None) else None
+    if not found:
+        return None
+    score, _, pointer, text = max(found)
+    return (pointer, text) if score > 0 or turn.body is not None else None
+
+
+def _prompt_score(pointer: str, text: str) -> float:
+    signs = [
+        (1, is_prose(text)),
+        (1.5, means(last_key(pointer), "prompt")),
+        (-2, means(pointer, "system instruction tool")),
+    ]
+    return sum(weight for weight, holds in signs if holds)
 
 
 def _ids_in_reply(exchange: SeenExchange) -> dict[str, str]:
-    """Where each value that may be an id first stands."""
+    """Map each value in a reply that may be an id to the place where it first stands."""
     bodies = [exchange.document, *(data for _, data in exchange.events)]
     found = [(at, str(leaf)) for body in bodies for at, leaf in leaves(body) if type(leaf) in (str, int)]
     found += [
         (HEADER_PREFIX + name, text)
         for name, text in (exchange.stream.response.headers if exchange.stream.response else [])
     ]
-    return {value: at for at, value in reversed(found) if is_made_up(value) or means(at, "id") or means(at, "session")}
+    return {
+        value: at for at, value in reversed(found) if looks_generated(value) or means(at, "id") or means(at, "session")
+    }
 
 
-def _shape(exchange: SeenExchange) -> tuple[str, ...]:
+def _route_pattern(exchange: SeenExchange) -> tuple[str, ...]:
     steps = exchange.path.split("/")
     return exchange.method, exchange.host, *("*" if re.search(r"\d", step) else step for step in steps)
 
 
 class RouteFinder:
-    """`answers` are the texts of the turns' replies."""
+    """Gives each recorded request a role, such as turn or cancel. `answers` are the texts of the turns' replies."""
 
     def __init__(self, exchanges: list[SeenExchange], turns: list[SeenExchange], answers: list[str]) -> None:
         self._turns, self._answers = turns, answers
@@ -74,69 +91,71 @@ class RouteFinder:
         self._kept: JsonObject = {}  # from a turn's reply
         self._found: list[tuple[Guess, SeenExchange]] = []
         self._turn_extras: JsonObject = {}
-        self._session_doubt = ""
+        self._session_caveat = ""
         self._sent = cache(lambda exchange: {value for _, value in values_sent(exchange)})
-        self._ids_given = cache(_ids_in_reply)
+        self._ids_in_reply = cache(_ids_in_reply)
 
     def guesses(self) -> list[tuple[Guess, str | None]]:
-        """Each route, with the mask of the credential that it was sent with."""
+        """Return each route, with the mask of the credential that it was sent with."""
         opening = self._find_session()
-        self._find_choices([one for one in (opening and opening[0], self._turns[0]) if one])
         if opening:
-            self._add(
-                "session", opening[0], {"keep": {"session": opening[1]}}, "a turn sends back the id that it gives"
-            )
-        self._add_turn()
+            opener, place = opening
+            self._find_choices([opener, self._turns[0]])
+            self._add("session", opener, {"keep": {"session": place}}, "a turn sends back the id that it gives")
+        else:
+            self._find_choices([self._turns[0]])
+        turn = self._add_turn()
         self._add_follow_ups()
         self._add_readers()
-        next(guess for guess, _ in self._found if guess.key == "turn").fields |= (
-            {"keep": self._kept} if self._kept else {}
-        )
+        if self._kept:
+            turn.fields["keep"] = self._kept
         return [(guess, mask_in(exchange)) for guess, exchange in self._found]
 
-    def _add(self, key: str, exchange: SeenExchange, more: JsonObject, seen: str = "", doubt: str = "") -> Guess:
-        guess = Guess(key, route_of(exchange, self._names) | more, seen, doubt)
+    def _add(self, key: str, exchange: SeenExchange, more: JsonObject, seen: str = "", caveat: str = "") -> Guess:
+        guess = Guess(key, route_of(exchange, self._names) | more, seen, caveat)
         self._found.append((guess, exchange))
-        self._others = [one for one in self._others if _shape(one) != _shape(exchange)]
+        self._others = [one for one in self._others if _route_pattern(one) != _route_pattern(exchange)]
         return guess
 
-    def _given(self, value: str, givers: list[SeenExchange], before: SeenExchange) -> tuple[SeenExchange, str] | None:
-        """The first earlier reply that made `value` up, and where it holds it."""
-        for giver in (one for one in givers if one.stream.position < before.stream.position):
-            if value in self._sent(giver):
+    def _source_of(
+        self, value: str, sources: list[SeenExchange], before: SeenExchange
+    ) -> tuple[SeenExchange, str] | None:
+        """Find the earlier reply that first gave `value`, and its place there. A value that was sent first has none."""
+        for source in (one for one in sources if one.stream.position < before.stream.position):
+            if value in self._sent(source):
                 return None
-            if place := self._ids_given(giver).get(value):
-                return giver, place
+            if place := self._ids_in_reply(source).get(value):
+                return source, place
         return None
 
     def _find_session(self) -> tuple[SeenExchange, str] | None:
-        """Names the session's id. Returns the request that opened it and where its reply has the id, if one did."""
-        givers = sorted(
+        """Find the session's id. If a request opened the session, return it and where its reply has the id."""
+        sources = sorted(
             [*(one for one in self._others if one.method == "POST"), *self._turns], key=lambda one: one.stream.position
         )
-        givers = [one for one in givers if not isinstance(one.document, list)]
+        sources = [one for one in sources if not isinstance(one.document, list)]
         for turn in self._turns:
             for name, value in sorted(values_sent(turn), key=lambda pair: not means(pair[0], "session")):
-                is_id = (is_made_up(value) or means(name, "id") or name[:1] != "/") and value not in self._answers
-                if is_id and (given := self._given(value, givers, turn)):
+                is_id = (looks_generated(value) or means(name, "id") or name[:1] != "/") and value not in self._answers
+                if is_id and (given := self._source_of(value, sources, turn)):
                     self._name_all(name, "session")
                     if given[0] not in self._turns:
                         return given
                     self._kept["session"] = given[1]
                     return None
+        self._find_client_made_session()
+        return None
+
+    def _find_client_made_session(self) -> None:
         for name, value in values_sent(self._turns[0]):
-            if (
-                means(last_key(name) or name, "session")
-                and re.search(r"\d", value)
-                and not re.fullmatch(r"v\d+", value)
-            ):
+            is_id = re.search(r"\d", value) and not re.fullmatch(r"v\d+", value)
+            if is_id and means(last_key(name) or name, "session"):
                 self._name_all(name, "session")
                 self._turn_extras = {"makes_session": True}
-                self._session_doubt = (
+                self._session_caveat = (
                     "no reply gave the session's id, so it is made up; if the server must, add [session]"
                 )
-                break
-        return None
+                return
 
     def _name_all(self, name: str, placeholder: str) -> None:
         self._names |= {value: placeholder for one in self._turns for at, value in values_sent(one) if at == name}
@@ -144,36 +163,39 @@ class RouteFinder:
     def _find_choices(self, users: list[SeenExchange]) -> None:
         sent = {value for one in users for _, value in values_sent(one)} - self._names.keys() - {*self._prompts}
         for listing in (one for one in self._others if one.stream.position < users[-1].stream.position):
-            for spot in spots_in(SeenEvent(0, 0, "", listing.document)):
-                items, star, inner = spot.pointer.partition("/*")
+            for occurrence in occurrences_in(SeenEvent(0, 0, "", listing.document)):
+                items, star, inner = occurrence.pointer.partition("/*")
                 is_id = not inner or means(inner, "id") or means(inner, "label")
-                if star and is_id and inner.count("/") < 2 and isinstance(spot.value, str) and spot.value in sent:
+                if (
+                    star
+                    and is_id
+                    and inner.count("/") < 2
+                    and isinstance(occurrence.value, str)
+                    and occurrence.value in sent
+                ):
                     label = field_meaning("label", as_list(lookup(listing.document, items))[:1], str)
                     fields = {"items": items, "id": inner} | ({"label": label} if label else {})
                     self._add("choices", listing, fields, "a later request sends back one of its items")
-                    self._names[spot.value] = "choice"
+                    self._names[occurrence.value] = "choice"
                     return
 
-    def _add_turn(self) -> None:
-        turn = next(
-            (
-                one
-                for one in reversed(self._turns)
-                if "session" in map(self._names.get, dict(values_sent(one)).values())
-            ),
-            self._turns[-1],
-        )
+    def _sends_session(self, turn: SeenExchange) -> bool:
+        return any(self._names.get(value) == "session" for value in dict(values_sent(turn)).values())
+
+    def _add_turn(self) -> Guess:
+        turn = next(filter(self._sends_session, reversed(self._turns)), self._turns[-1])
         pointer, prompt = prompt_in(turn) or ("", "")
         fresh = {value: "uuid" for _, value in values_sent(turn) if _UUID.fullmatch(value) and self._is_fresh(value)}
         self._names = fresh | self._names
         self._names[prompt] = "prompt"
-        guess = self._add("turn", turn, self._turn_extras, doubt=self._session_doubt)
+        guess = self._add("turn", turn, self._turn_extras, caveat=self._session_caveat)
         del self._names[prompt]
         self._names = {value: name for value, name in self._names.items() if name != "uuid"}
         if in_list := re.fullmatch(r"(.*?)/\d+(/.*)?", pointer):
             self._fit_history(guess, in_list[1])
         if len(set(self._prompts)) < 2 and not means(last_key(pointer), "prompt"):
-            guess.doubt = guess.doubt or f"{pointer} is taken for the prompt"
+            guess.caveat = guess.caveat or f"{pointer} is taken for the prompt"
+        return guess
 
     def _is_fresh(self, value: str) -> bool:
         """Whether an id was made for one request alone."""
@@ -191,10 +213,10 @@ class RouteFinder:
         if is_plain and (len(messages) > 1 or "session" not in self._names.values()):
             put(holder, f"/body{pointer}", "{messages}")
             if any(one["role"] == "system" for one in messages):
-                guess.doubt = "the recorded system message is not sent"
+                guess.caveat = "the recorded system message is not sent"
         elif len(messages) > 1:
             put(holder, f"/body{pointer}", [one for one in messages if "prompt" in names_in(one)][-1:])
-            guess.doubt = "the client resent earlier messages, which this profile does not"
+            guess.caveat = "the client resent earlier messages, which this profile does not"
         guess.fields["body"] = holder["body"]
 
     def _add_follow_ups(self) -> None:
@@ -209,14 +231,14 @@ class RouteFinder:
 
     def _keep_from_turn(self, exchange: SeenExchange) -> None:
         for _, value in values_sent(exchange):
-            if value not in self._names and (given := self._given(value, self._turns, exchange)):
+            if value not in self._names and (given := self._source_of(value, self._turns, exchange)):
                 self._names[value], self._kept["run"] = "run", given[1]
 
     def _first(self, test: Callable[[SeenExchange], object]) -> SeenExchange | None:
         return next(filter(test, self._others), None)
 
     def _add_readers(self) -> None:
-        """The history and the side channels. Only a GET is safe to repeat."""
+        """Add the history and the side channels. Only a GET is safe to repeat."""
         self._others = [one for one in self._others if one.method == "GET" and (one.events or one.document is not None)]
         for stored in reversed(self._others):
             if rules := history_rules(stored.document, self._prompts, self._answers):
@@ -239,5 +261,29 @@ def _channel_names(exchange: SeenExchange) -> Iterator[str]:
     yield from (pane for pane in _PANES if means(exchange.path, pane))
     steps = re.findall(r"[A-Za-z]+", re.sub(r"[^/]*\d[^/]*", "", exchange.path)) or ["channel"]
     name = steps[-1].lower()
-    yield from [name] if name not in (*FIXED_ROLES, "log") else []
+    if name not in (*FIXED_ROLES, "log"):
+        yield name
     yield from (f"{name}{number}" for number in range(2, _MOST_CHANNELS + 2))
+
+
+def history_rules(reply: Json, prompts: Collection[str], answers: Collection[str]) -> JsonObject:
+    """Infer the rules of `[history]` from a reply with a known conversation. A list in it must hold both sides."""
+    occurrences = [occurrence for occurrence in occurrences_in(SeenEvent(0, 0, "", reply)) if "*" in occurrence.pointer]
+    strings = [occurrence for occurrence in occurrences if occurrence.value and isinstance(occurrence.value, str)]
+    user, assistant = (
+        _shallowest([occurrence for occurrence in strings if occurrence.value in said]) for said in (prompts, answers)
+    )
+    if not user or not assistant:
+        return {}
+    rules = {}
+    for role, ours, theirs in (("user", user, assistant), ("assistant", assistant, user)):
+        others = theirs if theirs[0].pointer == ours[0].pointer else []
+        rules[role] = {"text": ours[0].pointer} | conditions_to_tell_apart(ours, others)
+    return rules
+
+
+def _shallowest(occurrences: list[Occurrence]) -> list[Occurrence]:
+    pointer = min(
+        (occurrence.pointer for occurrence in occurrences), key=lambda pointer: pointer.count("/"), default=""
+    )
+    return [occurrence for occurrence in occurrences if occurrence.pointer == pointer]

@@ -33,12 +33,13 @@ _SHOWN = (
 _PLAIN_TO_SEE = ("text", "tool_start", "tool_result", "usage")
 _FIELDS_OF_NOTE = ("id", "arguments", "input_tokens", "output_tokens")
 _QUOTED = 100
+_MOST_UNKNOWN = 10
 
 
 def event_rows(
     table: Table, replies: list[SentEvents], endings: Collection[int] = (), cancels: Collection[int] = ()
 ) -> Iterator[Judgement]:
-    """A row for each kind of rule, and for the events that have none. The arguments are as for `infer_events`."""
+    """Yield a row for each kind of rule, and for the events that have none. The arguments are as for `infer_events`."""
     settings, *rules = infer_events(replies, endings, cancels)
     guesses = {guess.key.removeprefix("events."): guess.fields for guess in reversed(rules)}
     sent = [event for reply in replies for event in reply]
@@ -49,26 +50,28 @@ def event_rows(
         table = replace(table, name_at=name_at)
     judge = _RuleJudge(table, sent)
     rows = {key: row for key in _SHOWN if (row := judge.row(key, guesses.get(key)))}
-    if table.done and 0 in endings and "done" not in rows and "error" not in rows and "done" not in guesses:
-        rows["done"] = Judgement(
-            "event done",
-            "mismatch",
-            "no event ends the reply: the server just closes it",
-            changes={"events.done": None},
-        )
+    has_no_end = "done" not in guesses and rows.keys().isdisjoint({"done", "error"})
+    if table.done and 0 in endings and has_no_end:
+        seen = "no event ends the reply: the server just closes it"
+        rows["done"] = Judgement("event done", "mismatch", seen, changes={"events.done": None})
     yield from rows.values()
     explained = {guesses[key]["event"] for key, row in rows.items() if row.changes and key in guesses}
-    if strangers := {name: value for name, value in judge.events if judge.is_unknown(name) and name not in explained}:
-        details = [f"{name}: {quote(value)}" for name, value in strangers.items()][:10]
-        panes = {
-            pane: names for pane, names in settings.fields.get("panes", {}).items() if strangers.keys() >= {*names}
-        }
-        ignored = [name for name in strangers if not any(name in names for names in panes.values())]
-        changes: JsonObject = {"events.ignore": [*table.ignore, *ignored]} if ignored else {}
-        changes |= {"events.panes": table.panes | panes} if panes else {}
-        yield Judgement("other events", "mismatch", "the profile has no rule for these", details, changes)
+    if unknown := {name: value for name, value in judge.events if judge.is_unknown(name) and name not in explained}:
+        yield _unknown_events_row(table, unknown, settings.fields.get("panes", {}))
     if never := [key for key in _SHOWN if table.of(key) and key not in rows]:
         yield Judgement("events", "unproved", f"no event matched {', '.join(never)}; another --say may bring them")
+
+
+def _unknown_events_row(table: Table, unknown: JsonObject, guessed_panes: dict[str, list[str]]) -> Judgement:
+    """Suggest a pane for each event with no rule, or else that it be ignored. `unknown` has an example of each."""
+    details = [f"{name}: {quote(value)}" for name, value in unknown.items()]
+    row = Judgement("other events", "mismatch", "the profile has no rule for these", details[:_MOST_UNKNOWN])
+    panes = {pane: names for pane, names in guessed_panes.items() if unknown.keys() >= {*names}}
+    if ignored := [name for name in unknown if not any(name in names for names in panes.values())]:
+        row.changes["events.ignore"] = [*table.ignore, *ignored]
+    if panes:
+        row.changes["events.panes"] = table.panes | panes
+    return row
 
 
 class _RuleJudge:
@@ -81,37 +84,42 @@ class _RuleJudge:
         return not (plan.selections or plan.panes or plan.is_ignored or name == DONE_MARKER)
 
     def row(self, key: str, guess: JsonObject | None) -> Judgement | None:
-        """None if nothing came for these rules."""
-        hits = [
-            (name, one.rule, item)
-            for name, value in self.events
-            for one, item in self._hits(name, value)
-            if one.key == key
-        ]
+        """Judge the rules of one kind against `guess`, the inferred rule. Return None if no event bears on them."""
         if missed := next((event for event in self.events if self._misses(key, *event)), None):
-            rule = next(rule for rule in self._table.of(key) if is_among(missed[0], rule.event))
-            row = self._mismatch(key, missed, guess if guess and guess["event"] == missed[0] else {})
-            row.details.append(
-                f"events.{key}.{rule.needs} ({', '.join(rule.fields()[rule.needs])}) finds nothing in it"
-            )
-            return row
-        example = next((event for event in self.events if guess and event[0] == guess["event"]), None)
-        if not hits:
-            return self._mismatch(key, example, guess) if guess and example and self._is_news(key, example[0]) else None
-        name, rule, _ = hits[0]
+            return self._missed_row(key, missed, guess)
+        hits = [
+            (name, selection.rule, item)
+            for name, value in self.events
+            for selection, item in self._hits(name, value)
+            if selection.key == key
+        ]
+        if hits:
+            return self._matched_row(key, hits, guess)
+        if guess:
+            example = next((event for event in self.events if event[0] == guess["event"]), None)
+            if example and self._trusts_guess(key, example[0]):
+                return self._mismatch(key, example, guess)
+        return None
+
+    def _missed_row(self, key: str, missed: tuple[str, Json], guess: JsonObject | None) -> Judgement:
+        name, _ = missed
+        rule = next(rule for rule in self._table.of(key) if is_among(name, rule.event))
+        row = self._mismatch(key, missed, guess if guess and guess["event"] == name else {})
+        row.details.append(f"events.{key}.{rule.needs} ({', '.join(rule.fields()[rule.needs])}) finds nothing in it")
+        return row
+
+    def _matched_row(self, key: str, hits: list[tuple[str, Any, Selected]], guess: JsonObject | None) -> Judgement:
+        """The rule matched events. It is still a mismatch if it loses a field, or lists other phases."""
+        name, rule, first = hits[0]
         changes = _phase_order(rule, [item for *_, item in hits]) if isinstance(rule, PhaseRule) else {}
         if guess and guess["event"] == name and len(self._table.of(key)) == 1:
-            lost = [field for field in _FIELDS_OF_NOTE if field in guess and not _ever_finds(rule, field, hits)]
-            changes |= {field: guess[field] for field in lost if field in rule.fields() or field == "arguments"}
+            changes |= _lost_fields(rule, guess, hits)
         if changes:
-            seen = f"saw {name}: {quote(hits[0][2].at(''))}"
-            return Judgement(
-                f"event {key}", "mismatch", seen, changes={f"events.{key}.{at}": new for at, new in changes.items()}
-            )
+            changes = {f"events.{key}.{field}": new for field, new in changes.items()}
+            return Judgement(f"event {key}", "mismatch", f"saw {name}: {quote(first.at(''))}", changes=changes)
         counts = Counter(name for name, *_ in hits)
-        return Judgement(
-            f"event {key}", "ok", "; ".join(f"{name}, {units.counted(n, 'time')}" for name, n in counts.items())
-        )
+        seen = "; ".join(f"{name}, {units.counted(count, 'time')}" for name, count in counts.items())
+        return Judgement(f"event {key}", "ok", seen)
 
     def _hits(self, name: str, value: Json) -> Iterator[tuple[Selection[Any], Selected]]:
         plan = self._book.plan(name)
@@ -126,13 +134,14 @@ class _RuleJudge:
         is_claimed = claims and name != UNNAMED and not any(one.is_conditional for one in selections)
         return is_claimed and not any(self._hits(name, value))
 
-    def _is_news(self, key: str, name: str) -> bool:
+    def _trusts_guess(self, key: str, name: str) -> bool:
+        """Whether to believe inference that events of this name are of this kind, though no rule matched them."""
         is_ours = any(is_among(name, rule.event) for rule in self._table.of(key))
         is_open = not self._table.of(key) and not self._book.plan(name).is_ignored
         return self.is_unknown(name) or (key in _PLAIN_TO_SEE and (is_ours or is_open))
 
     def _mismatch(self, key: str, example: tuple[str, Json], guess: JsonObject) -> Judgement:
-        """With the changes that make the guess of the rule, keeping each of its fields that works."""
+        """Make a row whose changes turn the rule into the guess. Each field of the rule that works is kept."""
         name, value = example
         row = Judgement(f"event {key}", "mismatch", f"saw {name}: {quote(value)}")
         rule = getattr(self._table, key)
@@ -142,11 +151,7 @@ class _RuleJudge:
             )
             return row
         items = [item for sent, value in self.events if sent == name for item in Selection(key, rule)(value)]
-        working = {
-            field for field, pointers in rule.fields().items() if any(item.pick(pointers) is not None for item in items)
-        }
-        working -= {rule.needs} if not any(finds(rule, item) for item in items) else set()
-        working |= {"event"} if is_among(name, rule.event) else set()
+        working = _working_fields(rule, name, items)
         changes = {field: new for field, new in guess.items() if field not in working and new != getattr(rule, field)}
         if isinstance(rule, PhaseRule) and guess:
             changes |= _phase_order(replace(rule, name=changes.get("name", rule.name)), items)
@@ -165,8 +170,25 @@ def _says_something(rule: EventRule, item: Selected, rules_for_it: int) -> bool:
     return finds(rule, item) and (message is None or bool(item.pick(message) or rule.when or rules_for_it == 1))
 
 
-def _ever_finds(rule: EventRule, field: str, hits: list[tuple[str, Any, Selected]]) -> bool:
-    return any(item.pick(rule.fields().get(field, [])) is not None for *_, item in hits)
+def _working_fields(rule: EventRule, name: str, items: list[Selected]) -> set[str]:
+    """List the fields of a rule that do find something in the events of this name."""
+    fields = rule.fields().items()
+    working = {field for field, pointers in fields if any(item.pick(pointers) is not None for item in items)}
+    if not any(finds(rule, item) for item in items):
+        working.discard(rule.needs)
+    if is_among(name, rule.event):
+        working.add("event")
+    return working
+
+
+def _lost_fields(rule: EventRule, guess: JsonObject, hits: list[tuple[str, Any, Selected]]) -> JsonObject:
+    """Return the fields of note that inference finds in the events, and the rule never does."""
+    lost, pointers = {}, rule.fields()
+    for field in _FIELDS_OF_NOTE:
+        is_possible = field in guess and (field in pointers or field == "arguments")
+        if is_possible and all(item.pick(pointers.get(field, [])) is None for *_, item in hits):
+            lost[field] = guess[field]
+    return lost
 
 
 def _phase_order(rule: PhaseRule, items: list[Selected]) -> JsonObject:

@@ -6,19 +6,19 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from ratatoskr.analysis.check.checker import Checker
+from ratatoskr.analysis.diff.shape import shape_differences
 from ratatoskr.analysis.diff.turns import ComparedTurn
-from ratatoskr.analysis.inference.evidence import SentEvents
-from ratatoskr.analysis.inference.history import history_rules
-from ratatoskr.analysis.inference.likeness import field_meaning, means, nodes, words
+from ratatoskr.analysis.inference.evidence import SentEvents, field_meaning, means, nodes, words
+from ratatoskr.analysis.inference.routes import history_rules
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.capture import Capture
-from ratatoskr.client.conform.baseline import baseline_in, prompt_of, shape_row
 from ratatoskr.client.conform.events import event_rows, quote
 from ratatoskr.client.conform.results import Judgement
 from ratatoskr.client.conform.routes import RouteJudge, reply_of
 from ratatoskr.client.conform.trial import Trial
 from ratatoskr.client.opening import choices_in
 from ratatoskr.core import jsontext, units
+from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.pointer import candidates_in, leaves, pick, pick_text
 from ratatoskr.core.records import Note
 from ratatoskr.core.safetext import safe_line
@@ -31,6 +31,7 @@ from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 
 _RESUME_FAULTS = ("repeated-event", "id-gap", "resume-misplaced")
+_MOST_DIFFERENCES = 20
 
 
 def conform(
@@ -42,15 +43,15 @@ def conform(
     against: Timeline | None = None,
 ) -> list[Judgement]:
     """Try the server, and judge each claim of its profile. Returns no rows if a signal stopped the trial."""
-    baseline = None if against is None else baseline_in(against, prompt)
-    prompt = prompt or (baseline and prompt_of(baseline)) or server.profile.conform_prompt
+    baseline = None if against is None else _baseline_in(against, prompt)
+    prompt = prompt or (baseline and _prompt_of(baseline)) or server.profile.conform_prompt
     mask = capture.open_for(server).masker.text  # a refusal may quote the key
     trial = Trial(capture, server, prompt, seconds)
     capture.run(trial.run(choice), lambda: capture.feedback.update(f"trying {trial.step}…"))
     rows = [] if capture.signals else list(_TrialJudge(trial).rows())
     if rows and baseline:
         turn = trial.turn_of(trial.plain)
-        rows.append(shape_row(baseline, ComparedTurn(capture.indexer.timeline, turn) if turn else None))
+        rows.append(_shape_row(baseline, ComparedTurn(capture.indexer.timeline, turn) if turn else None))
     return [replace(row, seen=mask(row.seen), details=[*map(mask, row.details)]) for row in rows]
 
 
@@ -118,32 +119,44 @@ class _TrialJudge:
     def _turn(self) -> Judgement:
         attempt, route = self._trial.plain, self._profile.turn
         assert route is not None
-        turn, last = self._trial.turn_of(attempt), self._timeline.last
+        turn = self._trial.turn_of(attempt)
         if turn is None:
             lacks_session = self._profile.session and not self._notes("session")
             return self._routes.untried("turn", "it needs a session" if lacks_session else attempt.problem)
         if failure := self._routes.failure("turn", turn.first_stream):
             return self._with_choice_hint(route, failure)
+        return self._reply(route, turn)
+
+    def _reply(self, route: Route, turn: Turn) -> Judgement:
+        """Judge the reply to a turn that the server accepted."""
+        last = self._timeline.last
         view = turn.view(last)
         seen = f"{route.route}: {units.counted(view.events, 'event')}"
         if not view.events:
-            reply, content_type = reply_of(turn.first_stream), turn.first_stream.content_type or "no content type"
-            return Judgement("turn", "mismatch", f"{route.route} did not stream: {content_type}, {quote(reply)}")
+            stream = turn.first_stream
+            content_type = stream.content_type or "no content type"
+            return Judgement(
+                "turn", "mismatch", f"{route.route} did not stream: {content_type}, {quote(reply_of(stream))}"
+            )
         if view.error:
             return Judgement("turn", "mismatch", f"{seen}, then an error: {view.error.message}")
-        if attempt.timed_out:
+        if self._trial.plain.timed_out:
             return Judgement("turn", "mismatch", f"{seen}, and no end in {self._trial.seconds:g} s (see --timeout)")
-        lacks = [] if view.text or view.thinking or view.tool_calls else ["no text"]
-        if lacks := lacks + ([] if view.status == "done" else ["no terminal event"]):
+        lacks = []
+        if not (view.text or view.thinking or view.tool_calls):
+            lacks.append("no text")
+        if view.status != "done":
+            lacks.append("no terminal event")
+        if lacks:
             return Judgement("turn", "mismatch", f"{seen}, in which the profile finds {' and '.join(lacks)}")
-        reports = Checker(self._timeline).reports(last)
-        errors = [f"{r.code}: {r.message}" for r in reports if r.turn == turn.number and r.severity == "error"]
-        return Judgement(
-            "turn",
-            "mismatch" if errors else "ok",
-            f"{seen}, {jsontext.dumps(safe_line(view.text or view.thinking, 40))}",
-            errors,
-        )
+        errors = self._errors_in(turn)
+        excerpt = jsontext.dumps(safe_line(view.text or view.thinking, 40))
+        return Judgement("turn", "mismatch" if errors else "ok", f"{seen}, {excerpt}", errors)
+
+    def _errors_in(self, turn: Turn) -> list[str]:
+        findings = Checker(self._timeline).reports(self._timeline.last)
+        errors = [finding for finding in findings if finding.turn == turn.number and finding.severity == "error"]
+        return [f"{error.code}: {error.message}" for error in errors]
 
     def _events(self) -> Iterator[Judgement]:
         trial, table = self._trial, self._profile.events
@@ -164,7 +177,7 @@ class _TrialJudge:
             yield Judgement("dialect", "mismatch", seen, changes={"dialect": found.name})
 
     def _kept(self, events: SentEvents) -> Iterator[Judgement]:
-        """A mismatch for each value in `turn.keep` that no event holds."""
+        """Yield a mismatch for each value in `turn.keep` that no event holds."""
         keep = self._profile.turn.keep if self._profile.turn else {}
         for name, sources in keep.items():
             pointers = [source for source in candidates_in(sources) if not source.startswith(HEADER_PREFIX)]
@@ -195,9 +208,10 @@ class _TrialJudge:
         is_over = refusal == 409 or (refusal == 404 and self._routes.is_listed("cancel"))
         if status == "done" and (failure is None or is_over):
             return too_quick
-        if failure:
-            return failure
-        if status == "cancelled" and turn.terminal is not None:
+        return failure or self._accepted_cancel(route, turn)
+
+    def _accepted_cancel(self, route: Route, turn: Turn) -> Judgement:
+        if turn.status_at(self._timeline.last) == "cancelled" and turn.terminal is not None:
             reason = turn.finish.at(self._timeline.last)
             return Judgement("cancel", "ok", f"{route.route}: confirmed{f', {reason}' if reason else ''}")
         name, value = [("", ""), *self._events_of(turn)][-1]
@@ -215,7 +229,7 @@ class _TrialJudge:
             return self._routes.untried("resume", attempt.problem or "the turn ended before it could be cut")
         if failure := self._routes.failure("resume", stream):
             return failure
-        observed = [each.finding for each in self._timeline.observed if each.turn == turn.number]
+        observed = [seen.finding for seen in self._timeline.observed if seen.turn == turn.number]
         faults = [f"{finding.code}: {finding.evidence}" for finding in observed if finding.code in _RESUME_FAULTS]
         if faults:
             return Judgement("resume", "mismatch", f"{route.route} does not go on from Last-Event-ID", faults)
@@ -253,7 +267,7 @@ class _TrialJudge:
         return Judgement(role, "ok", f"{route.route}: {'a stream' if streams else units.size(stream.size)}")
 
     def _last(self, role: str) -> Stream | None:
-        """The latest request in this role, passing over one that was dropped unanswered when the trial moved on."""
+        """Find the latest request in this role. One that the trial dropped unanswered is passed over."""
         streams = [stream for stream in self._timeline.streams.values() if stream.request.role == role]
         return next((stream for stream in reversed(streams) if stream.response), streams[-1] if streams else None)
 
@@ -271,3 +285,31 @@ def _needs(route: Route) -> str:
 
 def _closed_cleanly(stream: Stream) -> bool:
     return bool(stream.close and stream.close.how == "complete")
+
+
+def _baseline_in(timeline: Timeline, prompt: str | None) -> ComparedTurn:
+    """Pick a turn that ended well. One with this prompt is best, and then one that called a tool."""
+    whole = [view for view in timeline.view() if view.status == "done" and view.events and len(view.streams) == 1]
+    if not whole:
+        raise RatatoskrError(f"--against: {timeline.reader.name} has no streamed turn that ended well")
+    best = max(whole, key=lambda view: (prompt is not None and view.prompt == prompt, bool(view.tool_calls)))
+    return ComparedTurn(timeline, timeline.turns[best.turn])
+
+
+def _prompt_of(baseline: ComparedTurn) -> str | None:
+    return baseline.turn.view(baseline.timeline.last).prompt
+
+
+def _shape_row(baseline: ComparedTurn, now: ComparedTurn | None) -> Judgement:
+    name = f"turn {baseline.turn.number} of {baseline.timeline.reader.name}"
+    if now is None or not now.turn.events:
+        return Judgement("shape", "unproved", f"no turn streamed, so none was compared with {name}")
+    # A model may think and call tools in any order, so only the events and their fields count.
+    found = [change for change in shape_differences(baseline, now) if change.kind != "order"]
+    if not found:
+        return Judgement("shape", "ok", f"the same events and fields as {name}")
+    details = [
+        f"{change.kind} {change.where}: was {change.a or 'absent'}, is {change.b or 'absent'}" for change in found
+    ]
+    seen = f"{units.counted(len(found), 'difference')} from {name}"
+    return Judgement("shape", "mismatch", seen, details[:_MOST_DIFFERENCES])

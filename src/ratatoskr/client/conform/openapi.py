@@ -4,7 +4,7 @@ import re
 
 from msgspec import Struct
 
-from ratatoskr.analysis.inference.likeness import means, words
+from ratatoskr.analysis.inference.evidence import means, words
 from ratatoskr.core.jsontext import Json, JsonObject, as_list, as_object, as_text
 from ratatoskr.core.pointer import lookup
 from ratatoskr.dialects.profiles.schema import Channel, Route
@@ -39,7 +39,7 @@ class ApiOperation(Struct, eq=False):
 
 
 def operations_in(document: Json, prefix: str) -> list[ApiOperation]:
-    """The operations of an OpenAPI document, less the `prefix` of their paths that the server's URL has."""
+    """List the operations of an OpenAPI document. Their paths lose the `prefix` that the server's URL has already."""
     found = []
     for path, methods in as_object(as_object(document).get("paths")).items():
         for method, described in as_object(methods).items():
@@ -48,23 +48,23 @@ def operations_in(document: Json, prefix: str) -> list[ApiOperation]:
                 kind = "application/json" if "application/json" in bodies else next(iter(bodies), "")
                 schema = _resolved(document, as_object(bodies.get(kind)).get("schema"))
                 operation = ApiOperation(
-                    method.upper(),
-                    path.removeprefix(prefix) if path.startswith(f"{prefix}/") else path,
-                    " ".join(as_text(as_object(described).get(key)) for key in ("summary", "operationId")),
-                    "text/event-stream" in as_object(lookup(described, "/responses/200/content")),
-                    "form" in kind,
-                    _fields(document, schema),
-                    [name for name in as_list(schema.get("required")) if isinstance(name, str)],
-                    document,
+                    method=method.upper(),
+                    path=path.removeprefix(prefix) if path.startswith(f"{prefix}/") else path,
+                    summary=" ".join(as_text(as_object(described).get(key)) for key in ("summary", "operationId")),
+                    streams="text/event-stream" in as_object(lookup(described, "/responses/200/content")),
+                    is_form="form" in kind,
+                    fields=_fields(document, schema),
+                    required=[name for name in as_list(schema.get("required")) if isinstance(name, str)],
+                    document=document,
                 )
                 found.append(operation)
     return found
 
 
 def nearest(routes: dict[str, Route], operations: list[ApiOperation]) -> dict[str, list[ApiOperation]]:
-    """The likeliest operations for each role, best first. No operation comes first for two roles."""
+    """Find the likeliest operations for each role, best first. No operation comes first for two roles."""
     scored = [(_score(role, route, op), role, op) for role, route in routes.items() for op in operations]
-    ranked = [(role, op) for score, role, op in sorted(scored, key=lambda each: -each[0]) if score > 0]
+    ranked = [(role, op) for score, role, op in sorted(scored, key=lambda entry: -entry[0]) if score > 0]
     found: dict[str, list[ApiOperation]] = {}
     for role, operation in ranked:
         if role not in found and not any(operation is first for first, *_ in found.values()):
@@ -76,7 +76,7 @@ def nearest(routes: dict[str, Route], operations: list[ApiOperation]) -> dict[st
 
 
 def as_route(role: str, operation: ApiOperation, old: Route) -> str:
-    """The operation with the profile's own placeholders.
+    """Write the operation as a route, with the profile's own placeholders.
 
     After a turn any other parameter keeps its name, since the turn's reply may give it. Before, it gets a stand-in.
     """
@@ -90,61 +90,70 @@ def as_route(role: str, operation: ApiOperation, old: Route) -> str:
 
 
 def stand_in(name: str) -> str:
-    """A value for something that the client chooses, the same for `user_id` and `userId`."""
+    """Make up a value for something that the client chooses, the same for `user_id` and `userId`."""
     return min(words(name) - {"id", "name"}, default="default")
 
 
 def prompt_holder(document: Json, schema: JsonObject, prompt: str, depth: int = 0) -> Json:
-    """A value of this schema with the prompt in it, or None if the schema has no place for one."""
-    if schema.get("type") == "array":
-        item = (
-            prompt_holder(document, _resolved(document, schema.get("items")), prompt, depth + 1)
-            if depth < _DEEPEST_FIELD
-            else None
-        )
-        return item and [item]
-    if not (fields := _fields(document, schema)):
+    """Make a value of this schema with the prompt in it, or return None if the schema has no place for one."""
+    is_array, fields = schema.get("type") == "array", _fields(document, schema)
+    if not is_array and not fields:
         return None if schema.get("type") == "object" else prompt
-    named = (
-        [name for name in fields if means(name, "prompt") or "part" in words(name)] if depth < _DEEPEST_FIELD else []
-    )
+    if depth >= _DEEPEST_FIELD:
+        return None
+    if is_array:
+        item = prompt_holder(document, _resolved(document, schema.get("items")), prompt, depth + 1)
+        return item and [item]
+    named = [name for name in fields if means(name, "prompt") or "part" in words(name)]
     for name in sorted(named, key=lambda name: fields[name].get("type") != "string"):
         if inner := prompt_holder(document, fields[name], prompt, depth + 1):
-            return ({"role": "user"} if "role" in fields else {}) | {name: inner}
+            return {"role": "user", name: inner} if "role" in fields else {name: inner}
     return None
 
 
 def body_for(role: str, template: Json, operation: ApiOperation) -> JsonObject:
-    """The profile's body, with each placeholder moved to the field that the server has for it."""
-    body, fields, required = as_object(template), operation.fields, operation.required
-    fitted = {key: value for key, value in body.items() if key in fields or not names_in(value)}
-    free = sorted((field for field in fields if field not in fitted), key=lambda field: field not in required)
+    """Fit the profile's body to an operation, by moving each placeholder to the field that the server has for it."""
+    body = as_object(template)
+    fitted = {key: value for key, value in body.items() if key in operation.fields or not names_in(value)}
+    free = [field for field in operation.fields if field not in fitted]
+    free.sort(key=lambda field: field not in operation.required)
     for value in (value for key, value in body.items() if key not in fitted):
         meaning = min(names_in(value))
-        spare = (field for field in free if field in required and meaning == "prompt" and "id" not in words(field))
-        if field := next((field for field in free if means(field, meaning)), next(spare, None)):
-            fitted[field] = (value == "{prompt}" and prompt_holder(operation.document, fields[field], value)) or value
+        if field := _field_for(meaning, free, operation.required):
+            holder = prompt_holder(operation.document, operation.fields[field], value) if value == "{prompt}" else None
+            fitted[field] = holder or value
             free.remove(field)
         elif meaning != "choice":  # without its prompt the body would be no use
             return body
     for field in free:
-        known = [name for name in _KNOWN_BEFORE.get(role, ("session", "choice")) if means(field, name)]
-        is_id = bool(words(field) & {"id", "name"})
-        if known and (
-            field in required
-            or (
-                is_id
-                and role == "turn"
-                and f"{{{known[0]}}}" not in fitted.values()
-                and not _in_path(operation, known[0])
-            )
-        ):
-            fitted[field] = f"{{{known[0]}}}"
-        elif field in required and is_id:
-            fitted[field] = stand_in(field)
-        elif role == "turn" and words(field) <= {"stream", "streaming"} and fields[field].get("type") == "boolean":
-            fitted = {key: value for key, value in fitted.items() if key != "stream"} | {field: True}
+        _fill_free_field(fitted, field, role, operation)
     return fitted
+
+
+def _field_for(meaning: str, free: list[str], required: list[str]) -> str | None:
+    """Find a free field with this meaning. Failing that, a prompt goes in any required field that is not an id."""
+    candidates = [field for field in free if means(field, meaning)]
+    if meaning == "prompt":
+        candidates += [field for field in free if field in required and "id" not in words(field)]
+    return candidates[0] if candidates else None
+
+
+def _fill_free_field(body: JsonObject, field: str, role: str, operation: ApiOperation) -> None:
+    """Give a value to a field that the server has and the profile's body lacks, if it needs one that we know."""
+    is_required, is_id = field in operation.required, bool(words(field) & {"id", "name"})
+    for name in _KNOWN_BEFORE.get(role, ("session", "choice")):
+        if means(field, name):
+            is_sent_already = f"{{{name}}}" in body.values() or _in_path(operation, name)
+            if is_required or (is_id and role == "turn" and not is_sent_already):
+                body[field] = f"{{{name}}}"
+                return
+            break
+    is_stream_flag = words(field) <= {"stream", "streaming"} and operation.fields[field].get("type") == "boolean"
+    if is_required and is_id:
+        body[field] = stand_in(field)
+    elif is_stream_flag and role == "turn":
+        body.pop("stream", None)
+        body[field] = True
 
 
 def _in_path(operation: ApiOperation, name: str) -> bool:
@@ -153,30 +162,51 @@ def _in_path(operation: ApiOperation, name: str) -> bool:
 
 def _placeholder(path: str, parameter: re.Match[str], old: Route | None) -> str | None:
     before = path[: parameter.start()].rstrip("/").rpartition("/")[2]
-    known = (name for hint in (parameter[1], before) for name in ("session", "choice") if means(hint, name))
+    for hint in (parameter[1], before):
+        for name in ("session", "choice"):
+            if means(hint, name):
+                return name
     is_only_one = old and len(_PARAMETER.findall(path)) == len(names_in(old.route)) == 1
-    return next(
-        known, names_in(old.route).pop() if old and is_only_one and words(parameter[1]) <= {"id", "name"} else None
-    )
+    if old and is_only_one and words(parameter[1]) <= {"id", "name"}:
+        return names_in(old.route).pop()
+    return None
+
+
+def _can_play(role: str, route: Route, operation: ApiOperation) -> bool:
+    """Whether the operation has the right method, and needs only values that are known by the time of this role."""
+    if operation.method != route.method and (role, operation.method) != ("cancel", "DELETE"):
+        return False
+    taken = {_placeholder(operation.path, match, route) for match in _PARAMETER.finditer(operation.path)} - {None}
+    if role in _KNOWN_BEFORE:
+        return taken <= {*_KNOWN_BEFORE[role]}
+    return role != "history" or "session" in taken
 
 
 def _score(role: str, route: Route, operation: ApiOperation) -> int:
-    if operation.method != route.method and (role, operation.method) != ("cancel", "DELETE"):
-        return 0
-    taken = {_placeholder(operation.path, match, route) for match in _PARAMETER.finditer(operation.path)} - {None}
-    if not taken <= {*_KNOWN_BEFORE.get(role, taken)} or (role == "history" and "session" not in taken):
+    """Say how likely it is that `route` has moved to this operation. Its names must suggest so, or it scores 0."""
+    if not _can_play(role, route, operation):
         return 0
     meaning = "choice" if role == "choices" else role
     segments, ours = (_PARAMETER.sub("", path).strip("/").split("/") for path in (operation.path, route.path))
-    score = 4 * (means(segments[-1], meaning) or segments[-1] == ours[-1])
-    score += 2 * any(means(segment, meaning) for segment in segments) + means(operation.summary, meaning)
-    shapes = [("{" in path, path.endswith("}")) for path in (operation.path, route.path)]
-    streams = 2 * operation.streams + 3 * (not words(segments[-1]).isdisjoint(_STREAM_WORDS))
-    must_stream = role in ("turn", "resume") or (isinstance(route, Channel) and route.refresh == "stream")
-    takes_prompt = role == "turn" and any(means(field, "prompt") for field in operation.fields)
-    return (
-        score and score + (3 if shapes[0] == shapes[1] else -2) + (streams if must_stream else -streams) + takes_prompt
+    score = _points(
+        (4, means(segments[-1], meaning) or segments[-1] == ours[-1]),
+        (2, any(means(segment, meaning) for segment in segments)),
+        (1, means(operation.summary, meaning)),
     )
+    if not score:
+        return 0
+    shape, our_shape = (("{" in path, path.endswith("}")) for path in (operation.path, route.path))
+    score += 3 if shape == our_shape else -2
+    streaming = _points((2, operation.streams), (3, not words(segments[-1]).isdisjoint(_STREAM_WORDS)))
+    must_stream = role in ("turn", "resume") or (isinstance(route, Channel) and route.refresh == "stream")
+    score += streaming if must_stream else -streaming
+    if role == "turn" and any(means(field, "prompt") for field in operation.fields):
+        score += 1
+    return score
+
+
+def _points(*signs: tuple[int, bool]) -> int:
+    return sum(weight for weight, holds in signs if holds)
 
 
 def _fields(document: Json, schema: JsonObject) -> dict[str, JsonObject]:

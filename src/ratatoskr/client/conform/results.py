@@ -52,7 +52,7 @@ def table(profile: Profile, rows: Sequence[Judgement], out: Terminal) -> Iterato
 
 
 def changed(source: str, rows: Sequence[Judgement]) -> str:
-    """The profile's text with the rows' changes made, and its other lines as they were."""
+    """Make the rows' changes in the profile's text, and leave its other lines as they were."""
     document = tomlkit.parse(source)
     for key, value in (change for row in rows for change in row.changes.items()):
         *sections, name = key.split(".")

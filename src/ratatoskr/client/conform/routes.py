@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from ratatoskr.analysis.inference.likeness import means
+from ratatoskr.analysis.inference.evidence import means
 from ratatoskr.client.conform.openapi import FOLLOWS_A_TURN, ApiOperation, as_route, body_for, nearest
 from ratatoskr.client.conform.results import Judgement
 from ratatoskr.client.conform.trial import Trial
@@ -37,11 +37,11 @@ class RouteJudge:
     def untried(self, role: str, why: str) -> Judgement:
         route = self._routes[role]
         if self._trial.operations and not self.is_listed(role):
-            return self._moved(role, f"{route.route} is not in /openapi.json")
-        return self._fitted(role, Judgement(role, "unproved", f"{route.route} was not tried: {why}"))
+            return self._suggest_route(role, f"{route.route} is not in /openapi.json")
+        return self._suggest_body(role, Judgement(role, "unproved", f"{route.route} was not tried: {why}"))
 
     def failure(self, role: str, stream: Stream) -> Judgement | None:
-        """The row for a route that failed, or None if it answered with 2xx."""
+        """Return the row for a route that failed, or None if it answered with 2xx."""
         route = self._routes[role]
         if stream.response is None:
             return Judgement(
@@ -53,26 +53,33 @@ class RouteJudge:
         said = "" if reply in ("", stream.response.reason) else " ".join(error_message(reply).split())
         seen = f"{route.route}: HTTP {status} {said or stream.response.reason}".rstrip()
         if status in _NO_SUCH_ROUTE and not self.is_listed(role):
-            return self._moved(role, seen)
+            return self._suggest_route(role, seen)
         row = Judgement(role, "mismatch", seen)
         if status in _NO_SUCH_ROUTE:
             row.details = [
                 f"/openapi.json has this route, so a value in {url_path(stream.request.url)} or its body is unknown"
             ]
         elif status in (401, 403):
-            variable = self._trial.server.key_variable(route)
-            unset = f"no key was sent, as ${variable} is not set" if variable else "the profile has no key_env"
-            row.details = [
-                f"{'the key was refused' if self._trial.server.key_for(route) else unset}; see {self._line('headers')}"
-            ]
-            if role in self._trial.server.profile.channels and self._trial.server.key_for(route) and not route.key_env:
-                row.details.append(f"if it takes a key of its own, add key_env under [{self._key_of(role)}]")
+            row.details = self._advice_on_keys(role)
         elif status in _BAD_BODY:
-            self._fitted(role, row, missing=_missing_fields(reply))
-            row.details += [] if row.changes else [f"see {self._line(f'{self._key_of(role)}.body')}"]
+            self._suggest_body(role, row, missing=_missing_fields(reply))
+            if not row.changes:
+                row.details.append(f"see {self._line(f'{self._key_of(role)}.body')}")
         return row
 
-    def _moved(self, role: str, seen: str) -> Judgement:
+    def _advice_on_keys(self, role: str) -> list[str]:
+        server, route = self._trial.server, self._routes[role]
+        see = f"see {self._line('headers')}"
+        if not server.key_for(route):
+            variable = server.key_variable(route)
+            why = f"no key was sent, as ${variable} is not set" if variable else "the profile has no key_env"
+            return [f"{why}; {see}"]
+        advice = [f"the key was refused; {see}"]
+        if role in server.profile.channels and not route.key_env:
+            advice.append(f"if it takes a key of its own, add key_env under [{self._key_of(role)}]")
+        return advice
+
+    def _suggest_route(self, role: str, seen: str) -> Judgement:
         key, row = self._key_of(role), Judgement(role, "mismatch", seen)
         if role not in self._nearest:
             lead = "nothing in /openapi.json is like it: " if self._trial.operations else ""
@@ -85,25 +92,23 @@ class RouteJudge:
         if role == "turn" and (fitting := self._fitting_builtin()):
             row.details.append(f"the built-in {fitting} profile has this server's routes: try --profile {fitting}")
         kept = {name for other in self._routes.values() for name in other.keep} | {"session", "choice"}
-        if role in FOLLOWS_A_TURN and (
-            unknown := sorted(names_in(route) - kept)
-        ):  # such as a turn's id, which its events must give
+        unknown = sorted(names_in(route) - kept)  # such as a turn's id, which its events must give
+        if unknown and role in FOLLOWS_A_TURN:
             row.changes["turn.keep"] = self._routes["turn"].keep | {name: f"/{name}" for name in unknown}
-        return self._fitted(role, row, operations[0])
+        return self._suggest_body(role, row, operations[0])
 
     def _fitting_builtin(self) -> str | None:
         profiles = (profile for profile in map(builtin_profile, BUILTIN) if profile.turn)
         return next((one.name for one in profiles if all(map(self._operation_of, one.routes().values()))), None)
 
-    def _fitted(
+    def _suggest_body(
         self, role: str, row: Judgement, operation: ApiOperation | None = None, missing: Sequence[str] = ()
     ) -> Judgement:
-        """`row`, with a change of the route's body added if the server wants other fields."""
+        """Add a change of the route's body to `row` if the server wants other fields."""
         route, operation = self._routes[role], operation or self._listed[role]
         body = as_object(route.form or route.body)
         if not (operation and operation.fields):
-            fields = {name: JsonObject() for name in (*missing, *_unaffected(body, missing))}
-            operation = ApiOperation(route.method, route.path, "", False, bool(route.form), fields, [*missing], None)
+            operation = _operation_with_fields(route, missing)
         fitted = body_for(role, body, operation)
         if lacking := [name for name in operation.required if name not in fitted]:
             row.verdict = "mismatch"
@@ -115,16 +120,15 @@ class RouteJudge:
             row.verdict = "mismatch"
             key, (right, wrong) = self._key_of(role), ("form", "body") if operation.is_form else ("body", "form")
             row.changes[f"{key}.{right}"] = fitted
-            row.changes |= {} if getattr(route, wrong) is None else {f"{key}.{wrong}": None}
+            if getattr(route, wrong) is not None:
+                row.changes[f"{key}.{wrong}"] = None
         return row
 
     def _operation_of(self, route: Route) -> ApiOperation | None:
-        """The operation that serves `route`, allowing for a version such as /v1 in the server's URL."""
-        paths = (
-            (route.path, re.sub(f"^{VERSION_SEGMENT}", "", route.path))
-            if re.search(VERSION_SEGMENT, self._trial.prefix)
-            else (route.path,)
-        )
+        """Find the operation that serves `route`, allowing for a version such as /v1 in the server's URL."""
+        paths = [route.path]
+        if re.search(VERSION_SEGMENT, self._trial.prefix):
+            paths.append(re.sub(f"^{VERSION_SEGMENT}", "", route.path))
         return next((op for op in self._trial.operations for path in paths if op.serves(route.method, path)), None)
 
     def _line(self, key: str) -> str:
@@ -137,13 +141,28 @@ def reply_of(stream: Stream) -> Json:
 
 
 def _missing_fields(reply: Json) -> list[str]:
-    """The fields that FastAPI, and others that use Pydantic, say that a body lacks."""
+    """List the fields that FastAPI, and others that use Pydantic, say that a body lacks."""
     errors = [as_object(error) for error in as_list(as_object(reply).get("detail"))]
     places = [as_list(error.get("loc")) for error in errors if "missing" in str(error.get("type"))]
     return [str(place[1]) for place in places if len(place) == 2 and place[0] == "body"]
 
 
+def _operation_with_fields(route: Route, missing: Sequence[str]) -> ApiOperation:
+    """Describe a route that /openapi.json does not, from the fields that the server said were missing."""
+    names = [*missing, *_unaffected(as_object(route.form or route.body), missing)]
+    return ApiOperation(
+        method=route.method,
+        path=route.path,
+        summary="",
+        streams=False,
+        is_form=bool(route.form),
+        fields={name: JsonObject() for name in names},
+        required=[*missing],
+        document=None,
+    )
+
+
 def _unaffected(body: JsonObject, missing: Sequence[str]) -> list[str]:
-    """The keys of a body whose values belong in none of the missing fields, and so may well be right."""
+    """List the keys of a body whose values belong in none of the missing fields, and so may well be right."""
     wanted = {next((name for name in ("choice", "session") if means(field, name)), "prompt") for field in missing}
     return [key for key, value in body.items() if not names_in(value) & wanted]

@@ -67,7 +67,7 @@ class Trial:
         return outcome.turn_in(self.capture.indexer.timeline)
 
     async def _read_openapi(self) -> list[ApiOperation]:
-        """The operations in /openapi.json, looked for beside the API and then at the root of its host."""
+        """Read the operations in /openapi.json. It is looked for beside the API and then at the root of its host."""
         async with self.server.client(None) as client:
             request = self.server.request(client, Route(route=f"GET {_OPENAPI}"), {})
             prefix = self.prefix = request.url.path.removesuffix(_OPENAPI)
