@@ -12,8 +12,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from ratatoskr.cli.demos.agent import run_agent
-from ratatoskr.cli.demos.model import ScriptedModel
+from ratatoskr.cli.demos.agent import ScriptedModel, run_agent
 from ratatoskr.cli.demos.worldtree import FIRST_PROMPT, demo_server
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.recorder import LiveSession

@@ -6,7 +6,7 @@ import typer
 
 from ratatoskr.analysis.check.checker import Checker
 from ratatoskr.analysis.check.diagnostics import diagnostics
-from ratatoskr.cli.check import check_command
+from ratatoskr.cli.analysis import check_command
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.printing import Terminal, terminal
 from tests.support import chat, chat_reply, exchange, run, saved, sse, timeline_of

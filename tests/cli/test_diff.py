@@ -3,7 +3,7 @@ import json
 import pytest
 import typer
 
-from ratatoskr.cli.diff import diff_command
+from ratatoskr.cli.analysis import diff_command
 from tests.support import chat_reply, exchange, saved
 
 

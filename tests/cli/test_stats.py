@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from ratatoskr.cli.stats import stats_command
+from ratatoskr.cli.analysis import stats_command
 from tests.support import chat_reply, exchange, saved
 
 REPLY = chat_reply("a", "b", "c")

@@ -15,18 +15,18 @@ from ratatoskr.core.version import __version__
 
 # Each job's commands, and each command's module, which has a function or a Typer group called NAME_command.
 JOBS = {
-    "Start here": {"demo": "demo"},
+    "Start here": {"demo": "dashboard"},
     "My agent misbehaves": {
-        "run": "run", "replay": "replay", "show": "show", "context": "show", "check": "check", "resend": "resend",
-        "shrink": "resend", "bisect": "rerun", "diff": "diff", "stats": "stats",
+        "run": "proxy", "replay": "dashboard", "show": "show", "context": "show", "check": "analysis", "resend": "sending",
+        "shrink": "sending", "bisect": "rerun", "diff": "analysis", "stats": "analysis",
     },
     "I build a backend": {
-        "live": "live", "record": "record", "proxy": "proxy", "web": "web", "profile": "profile", "conform": "conform",
-        "eval": "evaluate",
+        "live": "dashboard", "record": "sending", "proxy": "proxy", "web": "dashboard", "profile": "backend", "conform": "backend",
+        "eval": "backend",
     },
-    "I want a test": {"rerun": "rerun", "make-test": "rerun", "serve": "serve", "shake": "shake"},
+    "I want a test": {"rerun": "rerun", "make-test": "rerun", "serve": "serve", "shake": "serve"},
     "Find and share recordings": {
-        "ls": "files", "find": "find", "mcp": "find", "redact": "redact", "export": "export", "events": "show",
+        "ls": "files", "find": "files", "mcp": "files", "redact": "redact", "export": "export", "events": "show",
         "cat": "files", "pack": "files",
     },
 }  # fmt: skip

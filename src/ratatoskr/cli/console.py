@@ -1,11 +1,19 @@
-"""The line that was typed, and progress and warnings, which go to stderr."""
+"""What commands say on stderr: progress, warnings, and where a new recording is."""
 
+import shlex
 import shutil
 import sys
 import time
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
 
+from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.safetext import safe_line
+
+if TYPE_CHECKING:
+    from ratatoskr.client.capture import Capture
 
 _ERASE_LINE = "\r\x1b[K"
 
@@ -51,3 +59,20 @@ class ProgressLine(AbstractContextManager["ProgressLine"]):
     def bar(self, label: str, fraction: float) -> None:
         filled = round(fraction * 20)
         self.update(f"{'█' * filled}{'░' * (20 - filled)} {fraction:4.0%} {label}")
+
+
+@contextmanager
+def capturing(output: Path | None, force: bool) -> Iterator["Capture"]:
+    """A recording to be made by this command, with its progress on stderr."""
+    from ratatoskr.client.capture import Capture
+
+    with ProgressLine(after=0.2) as progress, Capture(output, force, command_line(), progress) as capture:
+        yield capture
+
+
+def say_where(path: Path, loss: str | None) -> None:
+    """Say where the recording is. Raises RatatoskrError if there was a `loss`."""
+    if loss:
+        raise RatatoskrError(loss)
+    say(f"recorded to {path}")
+    say(f"replay it with: ratatoskr replay {shlex.quote(str(path))}")

@@ -37,3 +37,38 @@ IgnoredPointers: TypeAlias = Annotated[
     list[str] | None,
     typer.Option("--ignore", metavar="POINTER", help="A place in requests that may differ; * is any step. Repeatable."),
 ]
+
+
+def typed_text(argument: str) -> str:
+    """An argument with any bytes that the locale could not decode read as UTF-8. It is sent to a server."""
+    return argument.encode("utf-8", "surrogateescape").decode("utf-8", "replace")
+
+
+HeaderLines: TypeAlias = Annotated[
+    list[str] | None, typer.Option("-H", "--header", metavar="'NAME: VALUE'", help="Send this header. Repeatable.")
+]
+Model: TypeAlias = Annotated[
+    str | None,
+    typer.Option(
+        "--model",
+        metavar="NAME",
+        parser=typed_text,
+        help="The model or persona. [default: the first that the server lists]",
+    ),
+]
+Session: TypeAlias = Annotated[
+    str | None,
+    typer.Option(
+        "--session", metavar="ID", parser=typed_text, help="Reopen this server session instead of starting one."
+    ),
+]
+ServerLog: TypeAlias = Annotated[
+    Path | None, typer.Option("--server-log", metavar="PATH", dir_okay=False, help="Also record this log's new lines.")
+]
+CaCert: TypeAlias = Annotated[
+    Path | None, typer.Option("--cacert", metavar="FILE", help="Trust the CA certificates in this PEM file.")
+]
+IdleTimeout: TypeAlias = Annotated[
+    float | None,
+    typer.Option("--timeout", metavar="SECONDS", min=0.001, help="Give up after this much silence. [default: never]"),
+]

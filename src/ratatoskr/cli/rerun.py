@@ -8,7 +8,7 @@ import typer
 from ratatoskr.cli.console import command_line, say, warn
 from ratatoskr.cli.loading import loaded
 from ratatoskr.cli.options import AsJson, File, Force, IgnoredPointers, Output
-from ratatoskr.cli.run import Cacert, Command, Faults, Hosts, KeepUrls
+from ratatoskr.cli.proxy import Cacert, Command, Faults, Hosts, KeepUrls
 from ratatoskr.core import jsontext
 from ratatoskr.core.wire.faults import parse_faults
 from ratatoskr.recording import store

@@ -1,67 +1,220 @@
-"""What the commands that send requests share: their options, their recording and their last words."""
+"""`record`, `resend` and `shrink`: send requests to a server, with no dashboard."""
 
-import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager
+import os
+import sys
+import tempfile
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeAlias
+from typing import Annotated, TypeAlias
 
 import typer
 
-from ratatoskr.cli.console import ProgressLine, command_line, say
+from ratatoskr.cli.console import ProgressLine, capturing, command_line, say, say_where, warn
+from ratatoskr.cli.options import (
+    CaCert,
+    File,
+    Force,
+    HeaderLines,
+    IdleTimeout,
+    Model,
+    Output,
+    ProfileName,
+    ServerLog,
+    Session,
+    typed_text,
+)
+from ratatoskr.core import jsontext, units
 from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.recording import store
 
-if TYPE_CHECKING:
-    from ratatoskr.client.capture import Capture
-
-
-def typed_text(argument: str) -> str:
-    """An argument with any bytes that the locale could not decode read as UTF-8. It is sent to a server."""
-    return argument.encode("utf-8", "surrogateescape").decode("utf-8", "replace")
-
-
-HeaderLines: TypeAlias = Annotated[
-    list[str] | None, typer.Option("-H", "--header", metavar="'NAME: VALUE'", help="Send this header. Repeatable.")
-]
-Model: TypeAlias = Annotated[
-    str | None,
-    typer.Option(
-        "--model",
-        metavar="NAME",
-        parser=typed_text,
-        help="The model or persona. [default: the first that the server lists]",
-    ),
-]
-Session: TypeAlias = Annotated[
-    str | None,
-    typer.Option(
-        "--session", metavar="ID", parser=typed_text, help="Reopen this server session instead of starting one."
-    ),
-]
-ServerLog: TypeAlias = Annotated[
-    Path | None, typer.Option("--server-log", metavar="PATH", dir_okay=False, help="Also record this log's new lines.")
-]
-CaCert: TypeAlias = Annotated[
-    Path | None, typer.Option("--cacert", metavar="FILE", help="Trust the CA certificates in this PEM file.")
-]
-Quiet: TypeAlias = Annotated[
-    float | None,
-    typer.Option("--timeout", metavar="SECONDS", min=0.001, help="Give up after this much silence. [default: never]"),
+TurnNumber: TypeAlias = Annotated[int, typer.Option("--turn", metavar="N", min=0, help="The turn to send.")]
+To: TypeAlias = Annotated[
+    str | None, typer.Option("--to", metavar="URL", help="A server's base URL. [default: where it first went]")
 ]
 
 
-@contextmanager
-def capturing(output: Path | None, force: bool) -> Iterator["Capture"]:
-    """A recording to be made by this command, with its progress on stderr."""
-    from ratatoskr.client.capture import Capture
+def record_command(
+    url: Annotated[str, typer.Argument(metavar="URL", help="What to request, or `-` to record stdin.")],
+    more_prompts: Annotated[list[str] | None, typer.Argument(metavar="TEXT", parser=typed_text, hidden=True)] = None,
+    method: Annotated[
+        str | None, typer.Option("-X", "--request", metavar="METHOD", help="[default: GET, or POST with -d]")
+    ] = None,
+    headers: HeaderLines = None,
+    data: Annotated[
+        str | None, typer.Option("-d", "--data", metavar="BODY|@FILE", help="The body. JSON is sent as JSON.")
+    ] = None,
+    prompts: Annotated[
+        list[str] | None,
+        typer.Option("--say", metavar="TEXT...", parser=typed_text, help="Hold a conversation: a turn for each TEXT."),
+    ] = None,
+    profile: ProfileName = None,
+    model: Model = None,
+    session: Session = None,
+    cancel_after: Annotated[
+        int | None,
+        typer.Option("--cancel-after", metavar="N", min=0, help="Cancel the turn that brings the Nth event."),
+    ] = None,
+    server_log: ServerLog = None,
+    cacert: CaCert = None,
+    quiet: IdleTimeout = None,
+    output: Output = None,
+    force: Force = False,
+) -> None:
+    """Record one request, a pipe, or a conversation.
 
-    with ProgressLine(after=0.2) as progress, Capture(output, force, command_line(), progress) as capture:
-        yield capture
+    Exits 1 on a status that is not 2xx, an error event or a cut stream, and 2 if it cannot connect.
+
+    \b
+    Examples:
+      ratatoskr record http://127.0.0.1:8080/v1/chat/completions -d @request.json
+      curl -siN https://example.com/events | ratatoskr record - -o events.sse.zst
+      ratatoskr record http://127.0.0.1:11434 --profile ollama --say Hello --say "And then?"
+    """
+    from ratatoskr.client import headless
+    from ratatoskr.client.conversation import ConversationSettings
+    from ratatoskr.client.guessing import find_server
+
+    if more_prompts and len(prompts or []) != 1:  # after several, their order would be lost
+        raise RatatoskrError("there are more arguments than the URL; is a quote missing, or a --say?")
+    prompts = prompts and [*prompts, *(more_prompts or [])]
+    request_flags = {"-X": method, "-d": data}
+    conversation_flags = {"--model": model, "--session": session, "--cancel-after": cancel_after}
+    if not prompts:
+        _refuse("needs --say", {**conversation_flags, "--server-log": server_log})
+    with capturing(output, force) as capture:
+        if url == "-":
+            server_flags = {"-H": headers or None, "--say": prompts or None, "--cacert": cacert, "--timeout": quiet}
+            _refuse("does not apply to a pipe", {**request_flags, **server_flags})
+            if sys.stdin is None or sys.stdin.isatty():
+                raise RatatoskrError("`record -` reads a pipe, as in: curl -siN URL | ratatoskr record -")
+            code = headless.record_pipe(capture, sys.stdin.fileno(), profile)
+        elif prompts:
+            _refuse("does not go with --say, whose requests come from the profile", request_flags)
+            server = find_server(url, profile, say, headers, cacert, quiet, session)
+            settings = ConversationSettings(model, session, server_log)
+            code = headless.record_conversation(capture, server, settings, prompts, cancel_after)
+        else:
+            code = headless.record_request(capture, url, method, headers or [], _body(data), profile, cacert, quiet)
+    say_where(capture.writer.path, capture.writer.loss)
+    raise typer.Exit(code)
 
 
-def say_where(path: Path, loss: str | None) -> None:
-    """Say where the recording is. Raises RatatoskrError if there was a `loss`."""
-    if loss:
-        raise RatatoskrError(loss)
-    say(f"recorded to {path}")
-    say(f"replay it with: ratatoskr replay {shlex.quote(str(path))}")
+def _body(data: str | None) -> bytes | None:
+    if data is None or not data.startswith("@"):
+        return None if data is None else os.fsencode(data)
+    return sys.stdin.buffer.read() if data == "@-" else Path(data[1:]).expanduser().read_bytes()
+
+
+def _refuse(why: str, flags: Mapping[str, object]) -> None:
+    for flag, value in flags.items():
+        if value is not None:
+            raise RatatoskrError(f"{flag} {why}")
+
+
+def resend_command(
+    file: File,
+    turn: TurnNumber,
+    to: To = None,
+    sets: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="POINTER=JSON", parser=typed_text, help="Set a value. Repeatable."),
+    ] = None,
+    inserts: Annotated[
+        list[str] | None,
+        typer.Option("--insert", metavar="POINTER=JSON", parser=typed_text, help="Add an item before this one."),
+    ] = None,
+    drops: Annotated[list[str] | None, typer.Option("--drop", metavar="POINTER", help="Leave a value out.")] = None,
+    repair: Annotated[bool, typer.Option("--repair", help="Make the repair that `check` found.")] = False,
+    edit: Annotated[bool, typer.Option("--edit", help="Change the request in $EDITOR.")] = False,
+    times: Annotated[int, typer.Option("--times", metavar="K", min=1, max=1000, help="Send it K times.")] = 1,
+    headers: HeaderLines = None,
+    cacert: CaCert = None,
+    quiet: IdleTimeout = None,
+    output: Output = None,
+    force: Force = False,
+) -> None:
+    """Send one turn again, changed, and show how the reply differs. Exits as `record` does.
+
+    \b
+    Examples:
+      ratatoskr resend last --turn 5 --repair
+      ratatoskr resend last --turn 3 --set /temperature=0 --drop /tools/2
+      ratatoskr resend last --turn 3 --to http://127.0.0.1:8080 --times 10
+    """
+    from ratatoskr.analysis.diff.turns import ComparedTurn
+    from ratatoskr.cli.export import refuse_to_replace_source
+    from ratatoskr.cli.loading import loaded
+    from ratatoskr.client.resend.resend import in_editor, outcome_lines, parse_edits, repair_of, resend
+    from ratatoskr.client.resend.sending import Resendable, SendOptions
+    from ratatoskr.client.single import parse_headers
+    from ratatoskr.core.pointer import edited
+    from ratatoskr.core.printing import terminal
+
+    edits, file = parse_edits(sets or [], inserts or [], drops or []), store.original_of(file, ["resend"])
+    if output:
+        refuse_to_replace_source(file, output)
+    with loaded(file) as timeline, capturing(output, force) as capture:
+        chosen = timeline.turn_numbered(turn)
+        edits = [*(repair_of(timeline, chosen) if repair else []), *edits]
+        request = Resendable(timeline, chosen, SendOptions(to, parse_headers(headers or []), cacert, quiet))
+        if request.body is None and (edits or edit):
+            raise RatatoskrError(f"the request of turn {turn} is not JSON, so it can be sent only as it is")
+        body = edited(request.body, edits)
+        again, out = resend(capture, request, in_editor(body) if edit else body, times), terminal()
+        out.write(outcome_lines(ComparedTurn(timeline, chosen), again, out))
+        has_failed = any(each.status_at(again.last) in ("error", "cut") for each in again.turns)
+    say_where(capture.writer.path, capture.writer.loss)
+    raise typer.Exit(capture.signal_code or int(has_failed))
+
+
+def shrink_command(
+    file: File,
+    turn: TurnNumber,
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="Where to write the smallest turn.")],
+    to: To = None,
+    until: Annotated[
+        str | None, typer.Option("--until", metavar="CODE", help="Keep this finding. [default: the turn's own failure]")
+    ] = None,
+    budget: Annotated[int, typer.Option("--budget", metavar="K", min=1, help="Send at most K requests.")] = 100,
+    headers: HeaderLines = None,
+    cacert: CaCert = None,
+    quiet: IdleTimeout = None,
+    force: Force = False,
+) -> None:
+    """Cut a failing request down to the smallest that fails alike.
+
+    It prints that request as a curl line, for a bug report.
+
+    \b
+    Examples:
+      ratatoskr shrink last --turn 41 -o small.sse.zst
+      ratatoskr shrink last --turn 7 --until tool-markup --budget 40 -o small.sse.zst
+    """
+    from ratatoskr.cli.analysis import known_codes
+    from ratatoskr.cli.export import refuse_to_replace_source, write_text
+    from ratatoskr.cli.loading import loaded, open_reader
+    from ratatoskr.client.resend.sending import Resendable, SendOptions
+    from ratatoskr.client.resend.shrink import Shrinker, failure_of
+    from ratatoskr.client.single import parse_headers
+    from ratatoskr.share.export.curl import curl
+    from ratatoskr.share.export.writing import save_copy
+
+    known_codes([until] if until else [], "--until")
+    file = store.original_of(file, ["resend", "shrink"])
+    refuse_to_replace_source(file, output)
+    store.check_free(output, force=force)
+    with loaded(file) as timeline, tempfile.TemporaryDirectory() as folder:
+        chosen = timeline.turn_numbered(turn)
+        request = Resendable(timeline, chosen, SendOptions(to, parse_headers(headers or []), cacert, quiet))
+        with ProgressLine() as progress:
+            shrinker = Shrinker(request, Path(folder), budget, progress, command_line())
+            shrinker.run(failure_of(timeline, chosen), until)
+        with open_reader(str(shrinker.best)) as reader:
+            save_copy(reader, None, output, warn, force=force)
+    store.remember_as_last(output)
+    if shrinker.stopped:
+        warn(f"it may shrink further: {shrinker.stopped}")
+    before, after = (units.size(len(jsontext.dumps(each, compact=True))) for each in (request.body, shrinker.body))
+    say(f"{before} → {after} in {units.counted(shrinker.sent, 'request')}; wrote {output}")
+    with loaded(str(output)) as smallest:
+        write_text(curl(smallest, smallest.turns, warn), None, force)

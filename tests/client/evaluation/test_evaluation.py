@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from ratatoskr.cli.evaluate import eval_command
+from ratatoskr.cli.backend import eval_command
 from ratatoskr.client.evaluation.prompts import load_prompts
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.server.stub.script import parse_script

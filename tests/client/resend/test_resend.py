@@ -191,7 +191,7 @@ def test_shrink_keeps_to_its_budget_and_says_when_the_failure_is_gone(server, st
 def test_the_progress_line_is_gone_before_the_outcome_is_printed(server, stung, monkeypatch):
     terminal = io.StringIO()
     terminal.isatty = lambda: True
-    monkeypatch.setattr("ratatoskr.cli.sending.ProgressLine", lambda after: ProgressLine(0))
+    monkeypatch.setattr("ratatoskr.cli.console.ProgressLine", lambda after: ProgressLine(0))
     with redirect_stdout(terminal), redirect_stderr(terminal), pytest.raises(SystemExit):
         build_app("resend")(["resend", str(stung), "--turn", "0", "--to", server.url])
     before = terminal.getvalue().partition("recorded:")[0]

@@ -19,7 +19,7 @@ from websockets.sync.client import connect
 from websockets.sync.server import serve
 
 import ratatoskr
-from ratatoskr.cli.mcp_server.server import build_server
+from ratatoskr.cli.mcp_server import build_server
 from ratatoskr.core.credentials.detector import MASK
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.wire.eventstream import EVENT_STREAM_TYPE

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from ratatoskr.cli import replay
+from ratatoskr.cli import dashboard
 from ratatoskr.core.records import Log
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.ui.dashboard.app import Dashboard
@@ -76,7 +76,7 @@ async def test_a_request_is_copied_as_curl(tmp_path, monkeypatch):
     apps = []
     monkeypatch.setattr(Dashboard, "run_to_exit", lambda app: apps.append(app))
     with RecordingReader.open(saved(tmp_path / "f", records())) as reader:
-        replay.run_dashboard(reader)
+        dashboard.run_dashboard(reader)
         apps[0].scene.player.advance(None)
         async with apps[0].run_test() as pilot:
             await pilot.press("c")

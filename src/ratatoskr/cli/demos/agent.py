@@ -1,20 +1,84 @@
-"""A lead agent with two sub-agents, and a bug: it trims the white space from all that the model says."""
+"""The agent demo: a lead agent with two sub-agents, and the scripted model that they talk to.
+
+The agent has a bug: it trims the white space from all that the model says. Like the real API, the model refuses
+thinking that comes back altered.
+"""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from typing import TypeAlias
 
 import httpx
 
-from ratatoskr.cli.demos.model import DIALECT, PATH
 from ratatoskr.client.transport import open_client, tls_context
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsontext import Json, JsonObject
-from ratatoskr.core.wire.body import BodyParser
+from ratatoskr.core.wire.beats import Beat, Pause, ReplyHead, Write, whole
+from ratatoskr.core.wire.body import SSE_TYPE, BodyParser
+from ratatoskr.core.wire.received import ReceivedRequest
+from ratatoskr.dialects.base import Dialect
+from ratatoskr.dialects.builtin import DIALECTS
+from ratatoskr.dialects.elements import ParsedRequest
+from ratatoskr.dialects.facts import End, Fact, Text, Thinking, ToolArguments, ToolEnd, ToolStart, Usage
 from ratatoskr.recording.writer import Writer
+from ratatoskr.server.stub.performance import sse_event
+from ratatoskr.server.stub.replies import Reply, WaitingReply
 
 _Tool: TypeAlias = Callable[..., Awaitable[str]]
+
+DIALECT: Dialect = DIALECTS["anthropic"]
+PATH = "/v1/messages"
+
+_PLAN = "The eagle and the dragon each know half of this. I can ask both at once.\n\n"
+_QUESTIONS = {
+    "ask_the_eagle": "What is the wind doing at the top of the tree today?",
+    "ask_the_dragon": "How sound are the roots of the tree at the moment?",
+}
+
+
+class ScriptedModel(WaitingReply):
+    kind = "script"
+    route = f"POST {PATH}"
+    is_reusable = True
+
+    def is_on_route(self, request: ReceivedRequest) -> bool:
+        return (request.method, request.path) == ("POST", PATH)
+
+    def take(self, request: ReceivedRequest) -> Reply:
+        ask = DIALECT.read_request(PATH, jsontext.as_object(request.json)) or ParsedRequest()
+        for each in ask.elements:
+            if each.kind == "thinking" and each.value != _PLAN:
+                place = each.pointer[1:].replace("/", ".")
+                error = {
+                    "type": "invalid_request_error",
+                    "message": f"{place}: Invalid `signature` in `thinking` block",
+                }
+                return Reply("", whole(400, jsontext.dumps({"type": "error", "error": error}).encode()))
+        return Reply("", _beats(request, list(_facts(ask))))
+
+
+def _facts(ask: ParsedRequest) -> Iterator[Fact]:
+    results = [jsontext.display(each.value) for each in ask.elements if each.kind == "result"]
+    if results:
+        yield from (Text(f"{word} ") for word in " ".join(results).split())
+        return
+    if is_lead := len(ask.tools) > 1:
+        yield from (Thinking(_PLAN[at : at + 9]) for at in range(0, len(_PLAN), 9))
+    for tool in ask.tools:
+        arguments = jsontext.dumps({"question": _QUESTIONS.get(tool.name, "")} if is_lead else {})
+        yield ToolStart(tool.name, name=tool.name)
+        yield from (ToolArguments(tool.name, arguments[at : at + 12]) for at in range(0, len(arguments), 12))
+        yield ToolEnd(tool.name)
+
+
+def _beats(request: ReceivedRequest, facts: list[Fact]) -> Iterator[Beat]:
+    assert DIALECT.speaker
+    speaker = DIALECT.speaker(request.json)
+    yield from (ReplyHead(200, [("Content-Type", SSE_TYPE)]), Pause(0.15))
+    for fact in [*facts, Usage(len(request.body) // 4, 3 * len(facts)), End()]:
+        yield from (Write(sse_event(jsontext.dumps(frame.data), frame.name)) for frame in speaker.say(fact))
+        yield Pause(0.015)
 
 
 async def run_agent(url: str, writer: Writer) -> None:

@@ -6,8 +6,7 @@ import re
 import pytest
 from mcp import Client
 
-from ratatoskr.cli.mcp_server.pages import PAGE_CHARACTERS
-from ratatoskr.cli.mcp_server.server import build_server
+from ratatoskr.cli.mcp_server import PAGE_CHARACTERS, build_server
 from ratatoskr.recording import store
 from tests.agents import Agent, one_by_one
 from tests.support import chat_reply, exchange, saved

@@ -1,0 +1,128 @@
+"""`check`, `diff` and `stats`: what is wrong with a run, how it differs from another, and how long it took."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from ratatoskr.cli.loading import loaded
+from ratatoskr.cli.options import AsJson, DialectName, File, ProfileName
+from ratatoskr.core import jsontext
+from ratatoskr.core.errors import RatatoskrError
+
+
+def check_command(
+    file: File,
+    as_json: AsJson = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit 1 on a warning too.")] = False,
+    ignore: Annotated[
+        list[str] | None, typer.Option("--ignore", metavar="CODE", help="Leave this code out. Repeatable.")
+    ] = None,
+    dialect: DialectName = None,
+    profile: ProfileName = None,
+) -> None:
+    """Name what is wrong with a run, and exit 1 on an error.
+
+    \b
+    Examples:
+      ratatoskr check last
+      curl -siN URL -d @request.json | ratatoskr check -
+      ratatoskr check chat.sse.zst --strict --ignore stall --json
+    """
+    from ratatoskr.analysis.check.checker import Checker
+    from ratatoskr.analysis.check.diagnostics import diagnostics
+    from ratatoskr.analysis.check.verdict import verdict_as_json
+    from ratatoskr.core.printing import terminal
+
+    ignored = known_codes(ignore or [], "--ignore")
+    with loaded(file, dialect, profile) as timeline:
+        found = Checker(timeline).reports(timeline.last)
+        reports = [report for report in found if report.code not in ignored]
+        if as_json:
+            print(jsontext.dumps(verdict_as_json(timeline, reports), indent=2))
+        else:
+            out = terminal()
+            out.write(diagnostics(timeline, reports, out, ignored=len(found) - len(reports)))
+    if any(report.severity == "error" or (strict and report.severity == "warning") for report in reports):
+        raise typer.Exit(1)
+
+
+def known_codes(given: list[str], flag: str) -> set[str]:
+    from ratatoskr.analysis.check.catalogue import require_known
+
+    return {require_known(code.strip(), flag) for several in given for code in several.split(",")}
+
+
+def diff_command(
+    a: Annotated[str, typer.Argument(metavar="A", help="A recording, `last`, `-`, or another tool's file.")],
+    b: Annotated[str, typer.Argument(metavar="B", help="The run to compare it with.")],
+    shape: Annotated[
+        bool, typer.Option("--shape", help="Compare only event types, fields, field types and order.")
+    ] = False,
+    ignore: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--ignore", metavar="POINTER", help="Pass over this part of each request; * is any key. Repeatable."
+        ),
+    ] = None,
+    as_json: AsJson = False,
+    dialect: DialectName = None,
+    profile: ProfileName = None,
+) -> None:
+    """Compare two runs, thread by thread, and exit 1 if they differ.
+
+    Ids and times are passed over. Timing is shown, but is not a difference. Across dialects, meaning is compared.
+
+    \b
+    Examples:
+      ratatoskr diff good.sse.zst last
+      ratatoskr diff v0.19.sse.zst v0.20.sse.zst --shape
+    """
+    from ratatoskr.analysis.diff.report import compare, comparison_text
+    from ratatoskr.core.printing import terminal
+
+    if a == b == "-":
+        raise RatatoskrError("only one of A and B can be stdin")
+    with loaded(a, dialect, profile) as one, loaded(b, dialect, profile) as other:
+        comparison = compare(one, other, shape=shape, ignore=ignore or [])
+    if as_json:
+        print(jsontext.dumps(comparison, indent=2))
+    else:
+        out = terminal()
+        out.write(comparison_text(comparison, out))
+    if not comparison.same:
+        raise typer.Exit(1)
+
+
+def stats_command(
+    files: Annotated[list[str], typer.Argument(metavar="FILE", help="Recordings, or `last`.")],
+    as_json: AsJson = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, a row for each marker.")] = False,
+    turns: Annotated[bool, typer.Option("--turns", help="Show every turn; with --csv, a row for each.")] = False,
+    dialect: DialectName = None,
+    profile: ProfileName = None,
+) -> None:
+    """Time turns (TTFT, ITL), and total them by thread and model.
+
+    \b
+    Examples:
+      ratatoskr stats last
+      ratatoskr stats runs/*.sse.zst --json | jq .summary.first_token.p95
+      ratatoskr stats day.sse.zst --csv --turns > turns.csv
+    """
+    from ratatoskr.analysis.timing import stats, tables
+    from ratatoskr.core.printing import terminal
+
+    if as_json and as_csv:
+        raise RatatoskrError("give --json or --csv, not both")
+    samples = []
+    for file in files:
+        with loaded(file, dialect, profile) as timeline:
+            samples += stats.samples_of(timeline, timeline.reader.name)
+    if as_json:
+        print(jsontext.dumps(stats.as_json(samples), indent=2))
+    elif as_csv:
+        (tables.write_turns_csv if turns else tables.write_summary_csv)(samples, sys.stdout)
+    else:
+        out = terminal()
+        out.write(tables.stats_text(samples, out, every_turn=turns))

@@ -1,0 +1,316 @@
+"""`replay`, `live`, `demo` and `web`: the commands that open the dashboard."""
+
+import os
+import shlex
+import sys
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+import typer
+
+from ratatoskr.cli.console import capturing, command_line, say, say_where, warn
+from ratatoskr.cli.options import (
+    AllowHost,
+    At,
+    Bind,
+    CaCert,
+    DialectName,
+    Force,
+    HeaderLines,
+    IdleTimeout,
+    Model,
+    Output,
+    Port,
+    ProfileName,
+    Raw,
+    ServerLog,
+    Session,
+)
+from ratatoskr.core.errors import RatatoskrError, missing_extra
+from ratatoskr.server.net import loopback
+
+if TYPE_CHECKING:
+    from ratatoskr.client.recorder import RecorderJob
+    from ratatoskr.core.controls import Controls
+    from ratatoskr.recording.reader import RecordingReader
+
+_PICKABLE = 50
+_GREETING = "This run broke. Press ! for the cause, o for its origin, r to try the repair."
+_DASHBOARDS = ("replay", "demo", "live")
+
+
+def replay_command(
+    file: Annotated[
+        str | None,
+        typer.Argument(metavar="FILE", help="A recording, `last`, `-` or another tool's file. Omit it to pick one."),
+    ] = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Stay at the end of a growing recording.")] = False,
+    at: At = None,
+    speed: Annotated[
+        float | None, typer.Option("--speed", metavar="X", min=0.01, max=1000, help="Start playing at this speed.")
+    ] = None,
+    raw: Raw = False,
+    dialect: DialectName = None,
+    profile: ProfileName = None,
+) -> None:
+    """Watch and scrub a recording in the dashboard. With no terminal, print what `show` prints.
+
+    \b
+    Examples:
+      ratatoskr replay
+      ratatoskr replay last --follow
+      ratatoskr replay chat.sse.zst --at turn:2
+      ratatoskr replay session.har
+    """
+    from ratatoskr.cli.loading import loaded, open_reader
+    from ratatoskr.recording import store
+    from ratatoskr.timeline.places import parse_place
+
+    parse_place(at or "end")
+    if follow and file == "last":
+        file = str(store.last(to_follow=True))
+    if not has_terminal():
+        if file is None:
+            raise RatatoskrError("replay needs a FILE when there is no terminal to pick one in")
+        from ratatoskr.cli.show import print_conversation
+
+        with loaded(file, dialect, profile, hide_echoes=False, follow=follow) as timeline:
+            print_conversation(timeline, at)
+        return
+    if (file := file or _pick_recording()) is None:
+        return
+    with open_reader(file) as reader:
+        raise typer.Exit(
+            run_dashboard(reader, follow=follow, at=at, speed=speed, raw=raw, dialect=dialect, profile=profile)
+        )
+
+
+def has_terminal() -> bool:
+    """Whether stdout is a terminal, or Textual's driver stands in for one under `web`."""
+    return sys.stdout.isatty() or "web_driver" in os.environ.get("TEXTUAL_DRIVER", "")
+
+
+def run_dashboard(
+    reader: "RecordingReader",
+    *,
+    controls: "Controls | None" = None,
+    follow: bool = False,
+    at: str | None = None,
+    speed: float | None = None,
+    raw: bool = False,
+    dialect: str | None = None,
+    profile: str | None = None,
+    greeting: str = "",
+) -> int:
+    """Block until the dashboard is closed, and return an exit code."""
+    from ratatoskr.share.export.writing import formatter
+    from ratatoskr.timeline.indexer import Indexer
+    from ratatoskr.timeline.reading import reading_for
+    from ratatoskr.ui.dashboard.app import Dashboard
+    from ratatoskr.ui.dashboard.scene import Scene
+    from ratatoskr.ui.player.player import Player
+
+    indexer = Indexer(reader, reading_for(reader.header, dialect, profile))
+    player = Player(indexer, live_clock=controls.now if controls else None)
+    player.begin(at, speed, follow=follow or controls is not None)
+    player.message = greeting
+    scene = Scene(player, controls, raw=raw)
+    scene.as_curl = lambda turn, warn: "".join(formatter("curl")(player.timeline, [turn], warn))
+    return Dashboard(scene).run_to_exit()
+
+
+def _pick_recording() -> str | None:
+    from ratatoskr.recording import store
+    from ratatoskr.share.library.listing import listed, table
+    from ratatoskr.ui.dashboard.app import Chooser
+
+    files = store.known_with_status()[::-1][:_PICKABLE]
+    if not files:
+        raise RatatoskrError(f"there are no recordings in {store.directory()} yet: try `ratatoskr demo`")
+    heading, *rows = table(listed(files))
+    index = Chooser("Replay", heading, rows).run()
+    return None if index is None else str(files[index][0])
+
+
+def live_command(
+    url: Annotated[str, typer.Argument(metavar="URL", help="The server, with or without /v1.")],
+    profile: ProfileName = None,
+    model: Model = None,
+    session: Session = None,
+    headers: HeaderLines = None,
+    server_log: ServerLog = None,
+    cacert: CaCert = None,
+    quiet: IdleTimeout = None,
+    raw: Raw = False,
+    output: Output = None,
+    force: Force = False,
+) -> None:
+    """Chat with a server, watch all that it does, and record it.
+
+    Without --profile, the built-in one that fits the server is used. Ctrl-C cancels the running turn; pressed again, or
+    when idle, it closes the recording and exits.
+
+    \b
+    Examples:
+      ratatoskr live http://127.0.0.1:8080
+      ratatoskr live https://api.anthropic.com --model claude-sonnet-4-5
+      ratatoskr live http://127.0.0.1:8000 --profile worldtree --server-log server.log
+    """
+    from ratatoskr.client.conversation import ConversationSettings
+    from ratatoskr.client.guessing import find_server
+    from ratatoskr.client.recorder import RecorderJob
+
+    server = find_server(url, profile, say, headers, cacert, quiet, session)
+    if not has_screen():
+        raise RatatoskrError("`live` needs a terminal; without one, use `ratatoskr record URL --say TEXT`")
+    settings = ConversationSettings(model, session, server_log)
+    raise typer.Exit(chat(RecorderJob(server, settings, output, force, command_line()), raw))
+
+
+def chat(job: "RecorderJob", raw: bool, first_prompt: str | None = None) -> int:
+    from ratatoskr.client.recorder import RecorderProcess
+    from ratatoskr.recording.reader import RecordingReader
+
+    with RecorderProcess(job) as recorder:
+        import_module("ratatoskr.ui.dashboard.app")  # as slow as the recorder's start, so do both at once
+        with RecordingReader.open(recorder.wait_until_ready()) as reader:
+            if first_prompt:
+                recorder.send(first_prompt)
+            code = 0 if recorder.signals else run_dashboard(reader, controls=recorder, raw=raw)
+    say_where(recorder.state.path, recorder.state.loss)
+    return code
+
+
+def has_screen() -> bool:
+    """Whether the dashboard can draw and read keys: stdin and stdout are both terminals, or `web` runs it."""
+    return has_terminal() and sys.stdin.isatty() == sys.stdout.isatty()
+
+
+def demo_command(
+    agent: Annotated[bool, typer.Option("--agent", help="Debug a broken agent run, from overview to repair.")] = False,
+    raw: Raw = False,
+    output: Output = None,
+    force: Force = False,
+) -> None:
+    """Try it on a built-in scripted server: no key, no network.
+
+    With no terminal, it prints what the dashboard would show.
+
+    \b
+    Examples:
+      ratatoskr demo
+      ratatoskr demo --agent
+    """
+    (_agent_demo if agent else _chat_demo)(raw, output, force)
+
+
+def _chat_demo(raw: bool, output: Path | None, force: bool) -> NoReturn:
+    from ratatoskr.cli.demos.worldtree import FIRST_PROMPT, demo_server
+    from ratatoskr.cli.show import print_conversation
+    from ratatoskr.client.backend import Backend
+    from ratatoskr.client.conversation import ConversationSettings
+    from ratatoskr.client.headless import record_conversation
+    from ratatoskr.client.recorder import RecorderJob
+    from ratatoskr.dialects.profiles.loading import builtin_profile
+
+    with demo_server() as demo:
+        server = Backend(demo.url, builtin_profile("worldtree"), send_key=False, is_demo=True)
+        settings = ConversationSettings(server_log=demo.server_log)
+        if has_screen():
+            code = chat(RecorderJob(server, settings, output, force, command_line()), raw, FIRST_PROMPT)
+        else:
+            say("there is no terminal for the dashboard, so the scripted first turn is recorded and printed")
+            with capturing(output, force) as capture:
+                code = record_conversation(capture, server, settings, [FIRST_PROMPT])
+                print_conversation(capture.indexer.timeline, None)
+            say_where(capture.writer.path, capture.writer.loss)
+    say("next, debug a broken agent: ratatoskr demo --agent")
+    raise typer.Exit(code)
+
+
+def _agent_demo(raw: bool, output: Path | None, force: bool) -> NoReturn:
+    from ratatoskr.cli import build_app
+    from ratatoskr.cli.demos.agent import ScriptedModel, run_agent
+    from ratatoskr.cli.loading import open_reader
+    from ratatoskr.server.stub.server import StubServer
+
+    with StubServer([ScriptedModel()], keep_requests=False) as model:  # it stays up for the repair
+        with capturing(output, force) as capture:
+            work = run_agent(model.url, capture.open("demo-agent", None, origin="synthetic"))
+            last_turn = len(capture.run(work, lambda: capture.feedback.update("running the agent")).turns) - 1
+        path, code = str(capture.writer.path), capture.signal_code
+        if has_screen() and not code:
+            with open_reader(path) as reader:
+                code = run_dashboard(reader, raw=raw, greeting=_GREETING)
+        elif not code:
+            for name, *flags in (["show", "--overview"], ["check"], ["resend", "--turn", str(last_turn), "--repair"]):
+                print(f"\n$ {shlex.join(['ratatoskr', name, path, *flags])}", flush=True)
+                with suppress(SystemExit):
+                    build_app(name)([name, path, *flags])
+    say_where(capture.writer.path, capture.writer.loss)
+    raise typer.Exit(code)
+
+
+def web_command(
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="COMMAND", help="`demo` (the default), `replay FILE` or `live URL`."),
+    ] = None,
+    port: Port = 0,
+    bind: Bind = loopback.HOST,
+    allow_host: AllowHost = None,
+) -> None:
+    """Serve the dashboard to a browser. Open the URL that it prints, which holds a token.
+
+    A chat goes on when its page is closed or reloaded. Any option that is not listed here goes to the command.
+
+    \b
+    Examples:
+      ratatoskr web
+      ratatoskr web replay last
+      ratatoskr web --port 8900 live http://127.0.0.1:8000 --profile worldtree
+    """
+    arguments = arguments or ["demo"]
+    output = _check_served_command(arguments)
+    try:
+        from ratatoskr.ui.web.server import Dashboards, serve
+    except ModuleNotFoundError as error:
+        raise missing_extra("`web`", "web", error) from None
+
+    def announce(url: str) -> None:
+        print(url, flush=True)
+        say(f"serving `{arguments[0]}` there, to anyone who has that URL; Ctrl-C stops")
+
+    if not loopback.is_loopback(bind):
+        warn("the token and all on the screen travel unencrypted, and other machines need --allow-host NAME")
+    serve(Dashboards(arguments, [bind, *(allow_host or [])], say, output), bind, port, announce)
+
+
+def _check_served_command(arguments: list[str]) -> Path | None:
+    """Refuse now what would otherwise fail in every tab. Returns the command's `-o`."""
+    from ratatoskr.cli import build_app
+    from ratatoskr.cli.loading import open_reader
+    from ratatoskr.client.backend import parse_url
+    from ratatoskr.dialects.profiles.loading import load_profile
+    from ratatoskr.recording import store
+
+    name, *rest = arguments
+    if name not in _DASHBOARDS:
+        raise RatatoskrError(f"`web` serves `demo`, `replay FILE` or `live URL`, not {name}")
+    command = typer.main.get_group(build_app(name)).commands[name]
+    given = command.make_context(f"ratatoskr {name}", rest).params
+    if url := given.get("url"):
+        parse_url(url)
+    if profile := given.get("profile"):
+        load_profile(profile)
+    file = given.get("file")
+    if file == "-":
+        raise RatatoskrError("`web` cannot replay stdin; save it first with `ratatoskr export - -o FILE.sse.zst`")
+    if file:
+        open_reader(file).close()
+    if not given.get("output"):
+        return None
+    store.check_free(output := Path(given["output"]), force=given["force"])
+    return output

@@ -1,1 +1,0 @@
-"""Recordings for a coding agent, over MCP."""
