@@ -68,7 +68,8 @@ class Recording(_Closing):
 
     def findings(self) -> list[FindingView]:
         """What `check` reports, as in `check --json`."""
-        return [finding_view(self._timeline, each) for each in Checker(self._timeline).reports(self._timeline.last)]
+        found = Checker(self._timeline).reports(self._timeline.last)
+        return [finding_view(self._timeline, finding) for finding in found]
 
     def events(self) -> Iterator[Event]:
         """Every event in order, read from the file as you go."""
@@ -105,7 +106,8 @@ class Stub(_Closing):
         self._server, self._strict = _server, _strict
 
     def __exit__(self, *exception: object) -> None:
-        self._strict &= exception[0] is None  # the first failure says more
+        if exception[0] is not None:
+            self._strict = False  # the first failure says more
         self.close()
 
     @property
@@ -171,9 +173,11 @@ def start_stub(
     from ratatoskr.server.stub import server
     from ratatoskr.server.stub.script import parse_script
 
-    played: list[server.Source] = [*map(Path, sources), *([] if script is None else [parse_script(script)])]
+    played: list[server.Source] = [Path(source) for source in sources]
+    if script is not None:
+        played.append(parse_script(script))
     stub = server.StubServer(
-        played, port=port, speed=speed, faults=_listed(faults), match=match, ignore=_listed(ignore), loop=loop
+        played, port=port, speed=speed, faults=_as_list(faults), match=match, ignore=_as_list(ignore), loop=loop
     )
     return Stub(stub.start(), strict)
 
@@ -216,9 +220,9 @@ def start_proxy(
 
     target = Upstream(upstream, None if cacert is None else Path(cacert))
     path = None if output is None else Path(output)
-    return Proxy(ProxyServer(target, path, force=force, port=port, faults=parse_faults(_listed(faults))))
+    return Proxy(ProxyServer(target, path, force=force, port=port, faults=parse_faults(_as_list(faults))))
 
 
-def _listed(given: Sequence[str]) -> list[str]:
-    """A list, even if the caller gave one string."""
+def _as_list(given: Sequence[str]) -> list[str]:
+    """Return a list, even if the caller gave one string."""
     return [given] if isinstance(given, str) else list(given)

@@ -17,12 +17,12 @@ from ratatoskr.core.version import __version__
 JOBS = {
     "Start here": {"demo": "dashboard"},
     "My agent misbehaves": {
-        "run": "proxy", "replay": "dashboard", "show": "show", "context": "show", "check": "analysis", "resend": "sending",
-        "shrink": "sending", "bisect": "rerun", "diff": "analysis", "stats": "analysis",
+        "run": "proxy", "replay": "dashboard", "show": "show", "context": "show", "check": "analysis",
+        "resend": "sending", "shrink": "sending", "bisect": "rerun", "diff": "analysis", "stats": "analysis",
     },
     "I build a backend": {
-        "live": "dashboard", "record": "sending", "proxy": "proxy", "web": "dashboard", "profile": "backend", "conform": "backend",
-        "eval": "backend",
+        "live": "dashboard", "record": "sending", "proxy": "proxy", "web": "dashboard", "profile": "backend",
+        "conform": "backend", "eval": "backend",
     },
     "I want a test": {"rerun": "rerun", "make-test": "rerun", "serve": "serve", "shake": "serve"},
     "Find and share recordings": {
@@ -35,6 +35,8 @@ _BROKEN_PIPE, _INTERRUPTED = 141, 130
 
 
 class _ByJob(TyperGroup):
+    """Lists the commands in `--help` under the headings of `JOBS`."""
+
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         column = max(map(len, COMMANDS))
         for job, names in JOBS.items():
@@ -61,7 +63,7 @@ def _options(
 
 
 def build_app(only: str | None = None) -> typer.Typer:
-    """The app with every command, or with just the one that is about to run."""
+    """Build the app with every command, or with just the one that is about to run."""
     app = typer.Typer(
         cls=None if only in COMMANDS else _ByJob,
         no_args_is_help=True,
@@ -70,7 +72,8 @@ def build_app(only: str | None = None) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
     app.callback()(_options)
-    for name in [only] if only and only in COMMANDS else COMMANDS:
+    names = [only] if only and only in COMMANDS else list(COMMANDS)
+    for name in names:
         module = import_module(f"ratatoskr.cli.{COMMANDS[name]}")
         command = getattr(module, f"{name.replace('-', '_')}_command")
         if isinstance(command, typer.Typer):

@@ -122,7 +122,8 @@ def stats_command(
     if as_json:
         print(jsontext.dumps(stats.as_json(samples), indent=2))
     elif as_csv:
-        (tables.write_turns_csv if turns else tables.write_summary_csv)(samples, sys.stdout)
+        write_csv = tables.write_turns_csv if turns else tables.write_summary_csv
+        write_csv(samples, sys.stdout)
     else:
         out = terminal()
         out.write(tables.stats_text(samples, out, every_turn=turns))

@@ -35,8 +35,8 @@ def list_profiles() -> None:
     from ratatoskr.dialects.profiles.registry import profile_names
 
     rows = [
-        [each.name, f"${each.key_env}" if each.key_env else "", each.description]
-        for each in sound_profiles(profile_names())
+        [profile.name, f"${profile.key_env}" if profile.key_env else "", profile.description]
+        for profile in sound_profiles(profile_names())
     ]
     print(*columns([["NAME", "KEY FROM", "SERVER"], *rows], "<<<"), sep="\n")
 
@@ -80,8 +80,8 @@ def new_profile(
         say(f"read {units.counted(len(timeline.turns), 'turn')} in {timeline.reader.name}")
     write_text([source], output, force)
     profile = parse_profile(source, "new.toml", str(output or "the new profile"))
-    doubts = units.counted(source.count(UNSURE), "guess", "guesses")
-    say(f"it can {'read and talk' if profile.turn else 'read, but not talk'}; {doubts} marked unsure")
+    unsure = units.counted(source.count(UNSURE), "guess", "guesses")
+    say(f"it can {'read and talk' if profile.turn else 'read, but not talk'}; {unsure} marked unsure")
     for variable in key_variables(profile):
         say(f"it takes a key from ${variable}")
     if output and profile.turn:
@@ -138,12 +138,12 @@ def conform_command(
 
     if fix:
         store.check_free(fix, force=force)
-    server = find_server(url, profile, say, headers, cacert)
+    server = find_server(url, profile, say, header_lines=headers, cacert=cacert)
     with (
         loaded(against, None, profile) if against else nullcontext() as earlier,
         capturing(output, force) as capture,
     ):
-        rows = conform(capture, server, model, prompt, seconds, earlier)
+        rows = conform(capture, server, choice=model, prompt=prompt, seconds=seconds, against=earlier)
     if capture.signals:
         raise typer.Exit(capture.signal_code)
     out = terminal()
@@ -207,9 +207,9 @@ def eval_command(
     from ratatoskr.timeline.opening import warn_of_losses
 
     with capturing(output, force) as capture:
-        evaluation = Evaluation(capture, prompt_set, baseline_path, report_path)
-        server = find_server(url, profile, say, headers, cacert)
-        report, samples = evaluation.run(server, model, repeat, concurrency, seconds)
+        evaluation = Evaluation(capture, prompt_set, baseline=baseline_path, report_path=report_path)
+        server = find_server(url, profile, say, header_lines=headers, cacert=cacert)
+        report, samples = evaluation.run(server, model=model, repeat=repeat, concurrency=concurrency, seconds=seconds)
         warn_of_losses(capture.indexer.timeline, warn)
     out, baseline = terminal(), evaluation.baseline
     out.write([report_json(report, baseline)] if as_json else report_text(report, samples, baseline, out))

@@ -71,7 +71,7 @@ def replay_command(
     parse_place(at or "end")
     if follow and file == "last":
         file = str(store.last(to_follow=True))
-    if not has_terminal():
+    if not _has_terminal():
         if file is None:
             raise RatatoskrError("replay needs a FILE when there is no terminal to pick one in")
         from ratatoskr.cli.show import print_conversation
@@ -87,7 +87,7 @@ def replay_command(
         )
 
 
-def has_terminal() -> bool:
+def _has_terminal() -> bool:
     """Whether stdout is a terminal, or Textual's driver stands in for one under `web`."""
     return sys.stdout.isatty() or "web_driver" in os.environ.get("TEXTUAL_DRIVER", "")
 
@@ -142,7 +142,7 @@ def live_command(
     headers: HeaderLines = None,
     server_log: ServerLog = None,
     cacert: CaCert = None,
-    quiet: IdleTimeout = None,
+    idle_timeout: IdleTimeout = None,
     raw: Raw = False,
     output: Output = None,
     force: Force = False,
@@ -162,14 +162,15 @@ def live_command(
     from ratatoskr.client.guessing import find_server
     from ratatoskr.client.recorder import RecorderJob
 
-    server = find_server(url, profile, say, headers, cacert, quiet, session)
-    if not has_screen():
+    server = find_server(url, profile, say, header_lines=headers, cacert=cacert, quiet=idle_timeout, session=session)
+    if not _can_draw_and_read_keys():
         raise RatatoskrError("`live` needs a terminal; without one, use `ratatoskr record URL --say TEXT`")
     settings = ConversationSettings(model, session, server_log)
-    raise typer.Exit(chat(RecorderJob(server, settings, output, force, command_line()), raw))
+    raise typer.Exit(_chat(RecorderJob(server, settings, path=output, force=force, command=command_line()), raw=raw))
 
 
-def chat(job: "RecorderJob", raw: bool, first_prompt: str | None = None) -> int:
+def _chat(job: "RecorderJob", *, raw: bool, first_prompt: str | None = None) -> int:
+    """Start a recorder in a process of its own, show its file in the dashboard, and return an exit code."""
     from ratatoskr.client.recorder import RecorderProcess
     from ratatoskr.recording.reader import RecordingReader
 
@@ -183,9 +184,9 @@ def chat(job: "RecorderJob", raw: bool, first_prompt: str | None = None) -> int:
     return code
 
 
-def has_screen() -> bool:
+def _can_draw_and_read_keys() -> bool:
     """Whether the dashboard can draw and read keys: stdin and stdout are both terminals, or `web` runs it."""
-    return has_terminal() and sys.stdin.isatty() == sys.stdout.isatty()
+    return _has_terminal() and sys.stdin.isatty() == sys.stdout.isatty()
 
 
 def demo_command(
@@ -203,10 +204,11 @@ def demo_command(
       ratatoskr demo
       ratatoskr demo --agent
     """
-    (_agent_demo if agent else _chat_demo)(raw, output, force)
+    run_demo = _agent_demo if agent else _chat_demo
+    run_demo(raw=raw, output=output, force=force)
 
 
-def _chat_demo(raw: bool, output: Path | None, force: bool) -> NoReturn:
+def _chat_demo(*, raw: bool, output: Path | None, force: bool) -> NoReturn:
     from ratatoskr.cli.demos.worldtree import FIRST_PROMPT, demo_server
     from ratatoskr.cli.show import print_conversation
     from ratatoskr.client.backend import Backend
@@ -218,8 +220,12 @@ def _chat_demo(raw: bool, output: Path | None, force: bool) -> NoReturn:
     with demo_server() as demo:
         server = Backend(demo.url, builtin_profile("worldtree"), send_key=False, is_demo=True)
         settings = ConversationSettings(server_log=demo.server_log)
-        if has_screen():
-            code = chat(RecorderJob(server, settings, output, force, command_line()), raw, FIRST_PROMPT)
+        if _can_draw_and_read_keys():
+            code = _chat(
+                RecorderJob(server, settings, path=output, force=force, command=command_line()),
+                raw=raw,
+                first_prompt=FIRST_PROMPT,
+            )
         else:
             say("there is no terminal for the dashboard, so the scripted first turn is recorded and printed")
             with capturing(output, force) as capture:
@@ -230,7 +236,7 @@ def _chat_demo(raw: bool, output: Path | None, force: bool) -> NoReturn:
     raise typer.Exit(code)
 
 
-def _agent_demo(raw: bool, output: Path | None, force: bool) -> NoReturn:
+def _agent_demo(*, raw: bool, output: Path | None, force: bool) -> NoReturn:
     from ratatoskr.cli import build_app
     from ratatoskr.cli.demos.agent import ScriptedModel, run_agent
     from ratatoskr.cli.loading import open_reader
@@ -241,7 +247,7 @@ def _agent_demo(raw: bool, output: Path | None, force: bool) -> NoReturn:
             work = run_agent(model.url, capture.open("demo-agent", None, origin="synthetic"))
             last_turn = len(capture.run(work, lambda: capture.feedback.update("running the agent")).turns) - 1
         path, code = str(capture.writer.path), capture.signal_code
-        if has_screen() and not code:
+        if _can_draw_and_read_keys() and not code:
             with open_reader(path) as reader:
                 code = run_dashboard(reader, raw=raw, greeting=_GREETING)
         elif not code:

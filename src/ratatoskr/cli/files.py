@@ -44,7 +44,8 @@ def cat_command(
             text = ""
             for text in codecs.iterdecode(bodies, "utf-8", "replace"):
                 sys.stdout.write(safe(text))
-            sys.stdout.write("" if text.endswith("\n") or not text else "\n")
+            if text and not text.endswith("\n"):
+                sys.stdout.write("\n")
         else:
             sys.stdout.buffer.writelines(bodies)
         sys.stdout.flush()
@@ -133,7 +134,8 @@ def find_command(
     from ratatoskr.core.printing import terminal
     from ratatoskr.share.library.search import Wanted, find, match_lines
 
-    wanted, files = Wanted(" ".join(words or []), code, model, host, since, until), store.known_with_status()
+    wanted = Wanted(" ".join(words or []), code=code, model=model, host=host, since=since, until=until)
+    files = store.known_with_status()
     with ProgressLine() as progress:
         result = find(files, wanted, None if everything or as_json else _SHOWN, progress.bar)
     if code and not result.total:
@@ -145,8 +147,9 @@ def find_command(
     if as_json:
         print(jsontext.dumps({"matches": result.matches}, indent=2))
         return
-    (out := terminal()).write(match_lines(result.matches, wanted.text, out))
-    rest = f"; these are the last {_SHOWN}, and --all lists the rest" * (len(result.matches) < result.total)
+    out = terminal()
+    out.write(match_lines(result.matches, wanted.text, out))
+    rest = f"; these are the last {_SHOWN}, and --all lists the rest" if len(result.matches) < result.total else ""
     searched = units.counted(len(files) - len(result.unreadable), "recording")
     say(f"{units.counted(result.total, 'match', 'matches')} in {searched}{rest}")
 

@@ -1,7 +1,7 @@
 """Arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import typer
 
@@ -40,7 +40,7 @@ IgnoredPointers: TypeAlias = Annotated[
 
 
 def typed_text(argument: str) -> str:
-    """An argument with any bytes that the locale could not decode read as UTF-8. It is sent to a server."""
+    """Prepare an argument to be sent to a server. Bytes that the locale could not decode are read as UTF-8."""
     return argument.encode("utf-8", "surrogateescape").decode("utf-8", "replace")
 
 
@@ -65,8 +65,17 @@ Session: TypeAlias = Annotated[
 ServerLog: TypeAlias = Annotated[
     Path | None, typer.Option("--server-log", metavar="PATH", dir_okay=False, help="Also record this log's new lines.")
 ]
-CaCert: TypeAlias = Annotated[
-    Path | None, typer.Option("--cacert", metavar="FILE", help="Trust the CA certificates in this PEM file.")
+
+
+def _cacert_option(words: str) -> Any:
+    """Each kind of command trusts the file in its own way, so each has its own help."""
+    return typer.Option("--cacert", metavar="FILE", help=words)
+
+
+CaCert: TypeAlias = Annotated[Path | None, _cacert_option("Trust the CA certificates in this PEM file.")]
+ExtraCaCert: TypeAlias = Annotated[Path | None, _cacert_option("Trust these CAs too, in PEM form.")]
+UpstreamCaCert: TypeAlias = Annotated[
+    Path | None, _cacert_option("Verify the upstream against these CAs, in PEM form.")
 ]
 IdleTimeout: TypeAlias = Annotated[
     float | None,

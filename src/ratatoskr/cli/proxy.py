@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, TypeAlias
 import typer
 
 from ratatoskr.cli.console import command_line, say
-from ratatoskr.cli.options import AllowHost, Bind, Force, Output, ProfileName, Raw
+from ratatoskr.cli.options import AllowHost, Bind, ExtraCaCert, Force, Output, ProfileName, Raw, UpstreamCaCert
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.wire.faults import FAULT_HELP, parse_faults
 from ratatoskr.server.net import loopback
@@ -22,9 +22,6 @@ Command: TypeAlias = Annotated[list[str], typer.Argument(metavar="-- COMMAND", h
 Hosts: TypeAlias = Annotated[
     list[str] | None, typer.Option("--host", metavar="HOST[:PORT]", help="Record this host too. Repeatable.")
 ]
-Cacert: TypeAlias = Annotated[
-    Path | None, typer.Option("--cacert", metavar="FILE", help="Trust these CAs too, in PEM form.")
-]
 KeepUrls: TypeAlias = Annotated[
     bool, typer.Option("--keep-urls", help="Leave base-URL variables as they are, and set only proxy variables.")
 ]
@@ -34,7 +31,7 @@ Faults: TypeAlias = Annotated[list[str] | None, typer.Option("--fault", metavar=
 def run_command(
     command: Command,
     host: Hosts = None,
-    cacert: Cacert = None,
+    cacert: ExtraCaCert = None,
     output: Output = None,
     force: Force = False,
     keep_urls: KeepUrls = False,
@@ -90,10 +87,8 @@ def proxy_command(
         list[str] | None,
         typer.Option(metavar="NAME[=VALUE]", help="Set NAME for COMMAND, to the proxy's URL or to VALUE. Repeatable."),
     ] = None,
-    cacert: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Verify the upstream against these CAs, in PEM form.")
-    ] = None,
-    fault: Annotated[list[str] | None, typer.Option(metavar="FAULT", help=FAULT_HELP)] = None,
+    cacert: UpstreamCaCert = None,
+    fault: Faults = None,
     bind: Bind = loopback.HOST,
     allow_host: AllowHost = None,
     profile: ProfileName = None,
@@ -118,30 +113,37 @@ def proxy_command(
 
     line = command_line()
     if stdio:
-        if env or cacert or fault or allow_host or port is not None:
+        if any([env, cacert, fault, allow_host, port is not None]):
             raise RatatoskrError("--stdio takes only -o, --force and -- COMMAND")
         raise typer.Exit(run_stdio([upstream, *(command or ())], output, say, force=force, line=line))
     if env and not command:
         raise RatatoskrError("--env sets a variable for a command: end the line with -- COMMAND")
     child = Child(command, env or []) if command else None
-    has_dashboard = not (child or headless) and sys.stdin.isatty() and sys.stdout.isatty()
+    if port is None:
+        port = 0 if child else _USUAL_PORT
     open_proxy = partial(
         ProxyServer,
         Upstream(outer_url(upstream), cacert),
         output,
         force=force,
         bind=bind,
-        port=(0 if child else _USUAL_PORT) if port is None else port,
+        port=port,
         allowed_hosts=allow_host or (),
         faults=parse_faults(fault),
         command=line,
         profile=load_profile(profile) if profile else None,
     )
-    watch = partial(_watch, raw=raw, profile=profile) if has_dashboard else None
+    watch = None
+    if not child and not headless and _is_interactive():
+        watch = partial(_watch_in_dashboard, raw=raw, profile=profile)
     raise typer.Exit(run_proxy(open_proxy, say, child=child, watch=watch, headless=headless))
 
 
-def _watch(proxy: "ProxyServer", *, raw: bool, profile: str | None) -> int:
+def _is_interactive() -> bool:
+    return sys.stdin.isatty() and sys.stdout.isatty()
+
+
+def _watch_in_dashboard(proxy: "ProxyServer", *, raw: bool, profile: str | None) -> int:
     from ratatoskr.cli.dashboard import run_dashboard
     from ratatoskr.recording.reader import RecordingReader
 

@@ -7,8 +7,8 @@ import typer
 
 from ratatoskr.cli.console import command_line, say, warn
 from ratatoskr.cli.loading import loaded
-from ratatoskr.cli.options import AsJson, File, Force, IgnoredPointers, Output
-from ratatoskr.cli.proxy import Cacert, Command, Faults, Hosts, KeepUrls
+from ratatoskr.cli.options import AsJson, ExtraCaCert, File, Force, IgnoredPointers, Output
+from ratatoskr.cli.proxy import Command, Faults, Hosts, KeepUrls
 from ratatoskr.core import jsontext
 from ratatoskr.core.wire.faults import parse_faults
 from ratatoskr.recording import store
@@ -32,7 +32,7 @@ def rerun_command(
     strict: Annotated[bool, typer.Option("--strict", help="Exit 1 if a reply was not asked for.")] = False,
     speed: Annotated[float, typer.Option("--speed", metavar="X", help="1 is as recorded; 0 is no delay.")] = 0,
     host: Hosts = None,
-    cacert: Cacert = None,
+    cacert: ExtraCaCert = None,
     output: Output = None,
     force: Force = False,
     keep_urls: KeepUrls = False,
@@ -55,11 +55,13 @@ def rerun_command(
     scope, policy = Scope(host or (), cacert, redirects=not keep_urls), None
     # The replies are played and not printed, so nothing in them is hidden. Only --live-from needs the threads.
     with loaded(store.original_of(file), hide_echoes=False, read_requests=live_from is not None) as timeline:
-        rerunner = Rerunner(timeline, command, scope, ignore or (), speed, parse_faults(fault), command_line())
+        rerunner = Rerunner(
+            timeline, command, scope, ignore=ignore or (), speed=speed, faults=parse_faults(fault), line=command_line()
+        )
         if live or live_from is not None:
             withheld = frozenset() if live_from is None else following(timeline.turn_numbered(live_from), timeline)
             policy = LivePolicy(max(_USUAL_BUDGET, len(timeline.turns)) if budget is None else budget, withheld)
-            known = f"{len(withheld):,} recorded and " * bool(withheld)
+            known = f"{len(withheld):,} recorded and " if withheld else ""
             say(f"ratatoskr: {known}any changed requests go to real servers, up to a --budget of {policy.budget:,}")
         outcome = rerunner.run(output, policy, force=force)
         store.remember_as_last(outcome.proxy.path)
@@ -78,7 +80,7 @@ def bisect_command(
     as_json: AsJson = False,
     ignore: IgnoredPointers = None,
     host: Hosts = None,
-    cacert: Cacert = None,
+    cacert: ExtraCaCert = None,
     keep_urls: KeepUrls = False,
 ) -> None:
     """Find the recorded reply after which COMMAND no longer succeeds.

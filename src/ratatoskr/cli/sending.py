@@ -56,7 +56,7 @@ def record_command(
     ] = None,
     server_log: ServerLog = None,
     cacert: CaCert = None,
-    quiet: IdleTimeout = None,
+    idle_timeout: IdleTimeout = None,
     output: Output = None,
     force: Force = False,
 ) -> None:
@@ -80,32 +80,53 @@ def record_command(
     request_flags = {"-X": method, "-d": data}
     conversation_flags = {"--model": model, "--session": session, "--cancel-after": cancel_after}
     if not prompts:
-        _refuse("needs --say", {**conversation_flags, "--server-log": server_log})
+        _refuse_flags("needs --say", {**conversation_flags, "--server-log": server_log})
     with capturing(output, force) as capture:
         if url == "-":
-            server_flags = {"-H": headers or None, "--say": prompts or None, "--cacert": cacert, "--timeout": quiet}
-            _refuse("does not apply to a pipe", {**request_flags, **server_flags})
+            server_flags = {
+                "-H": headers or None,
+                "--say": prompts or None,
+                "--cacert": cacert,
+                "--timeout": idle_timeout,
+            }
+            _refuse_flags("does not apply to a pipe", {**request_flags, **server_flags})
             if sys.stdin is None or sys.stdin.isatty():
                 raise RatatoskrError("`record -` reads a pipe, as in: curl -siN URL | ratatoskr record -")
             code = headless.record_pipe(capture, sys.stdin.fileno(), profile)
         elif prompts:
-            _refuse("does not go with --say, whose requests come from the profile", request_flags)
-            server = find_server(url, profile, say, headers, cacert, quiet, session)
+            _refuse_flags("does not go with --say, whose requests come from the profile", request_flags)
+            server = find_server(
+                url, profile, say, header_lines=headers, cacert=cacert, quiet=idle_timeout, session=session
+            )
             settings = ConversationSettings(model, session, server_log)
             code = headless.record_conversation(capture, server, settings, prompts, cancel_after)
         else:
-            code = headless.record_request(capture, url, method, headers or [], _body(data), profile, cacert, quiet)
+            code = headless.record_request(
+                capture,
+                url,
+                method=method,
+                header_lines=headers or [],
+                body=_body(data),
+                profile=profile,
+                cacert=cacert,
+                quiet=idle_timeout,
+            )
     say_where(capture.writer.path, capture.writer.loss)
     raise typer.Exit(code)
 
 
 def _body(data: str | None) -> bytes | None:
-    if data is None or not data.startswith("@"):
-        return None if data is None else os.fsencode(data)
-    return sys.stdin.buffer.read() if data == "@-" else Path(data[1:]).expanduser().read_bytes()
+    """Read the value of `-d` as curl does: it is the body itself, or `@FILE`, or `@-` for stdin."""
+    if data is None:
+        return None
+    if data == "@-":
+        return sys.stdin.buffer.read()
+    if data.startswith("@"):
+        return Path(data[1:]).expanduser().read_bytes()
+    return os.fsencode(data)
 
 
-def _refuse(why: str, flags: Mapping[str, object]) -> None:
+def _refuse_flags(why: str, flags: Mapping[str, object]) -> None:
     for flag, value in flags.items():
         if value is not None:
             raise RatatoskrError(f"{flag} {why}")
@@ -129,7 +150,7 @@ def resend_command(
     times: Annotated[int, typer.Option("--times", metavar="K", min=1, max=1000, help="Send it K times.")] = 1,
     headers: HeaderLines = None,
     cacert: CaCert = None,
-    quiet: IdleTimeout = None,
+    idle_timeout: IdleTimeout = None,
     output: Output = None,
     force: Force = False,
 ) -> None:
@@ -156,13 +177,17 @@ def resend_command(
     with loaded(file) as timeline, capturing(output, force) as capture:
         chosen = timeline.turn_numbered(turn)
         edits = [*(repair_of(timeline, chosen) if repair else []), *edits]
-        request = Resendable(timeline, chosen, SendOptions(to, parse_headers(headers or []), cacert, quiet))
+        request = Resendable(
+            timeline,
+            chosen,
+            SendOptions(to=to, headers=parse_headers(headers or []), cacert=cacert, quiet=idle_timeout),
+        )
         if request.body is None and (edits or edit):
             raise RatatoskrError(f"the request of turn {turn} is not JSON, so it can be sent only as it is")
         body = edited(request.body, edits)
         again, out = resend(capture, request, in_editor(body) if edit else body, times), terminal()
         out.write(outcome_lines(ComparedTurn(timeline, chosen), again, out))
-        has_failed = any(each.status_at(again.last) in ("error", "cut") for each in again.turns)
+        has_failed = any(sent.status_at(again.last) in ("error", "cut") for sent in again.turns)
     say_where(capture.writer.path, capture.writer.loss)
     raise typer.Exit(capture.signal_code or int(has_failed))
 
@@ -178,7 +203,7 @@ def shrink_command(
     budget: Annotated[int, typer.Option("--budget", metavar="K", min=1, help="Send at most K requests.")] = 100,
     headers: HeaderLines = None,
     cacert: CaCert = None,
-    quiet: IdleTimeout = None,
+    idle_timeout: IdleTimeout = None,
     force: Force = False,
 ) -> None:
     """Cut a failing request down to the smallest that fails alike.
@@ -205,16 +230,20 @@ def shrink_command(
     store.check_free(output, force=force)
     with loaded(file) as timeline, tempfile.TemporaryDirectory() as folder:
         chosen = timeline.turn_numbered(turn)
-        request = Resendable(timeline, chosen, SendOptions(to, parse_headers(headers or []), cacert, quiet))
+        request = Resendable(
+            timeline,
+            chosen,
+            SendOptions(to=to, headers=parse_headers(headers or []), cacert=cacert, quiet=idle_timeout),
+        )
         with ProgressLine() as progress:
-            shrinker = Shrinker(request, Path(folder), budget, progress, command_line())
+            shrinker = Shrinker(request, Path(folder), budget=budget, feedback=progress, command=command_line())
             shrinker.run(failure_of(timeline, chosen), until)
         with open_reader(str(shrinker.best)) as reader:
             save_copy(reader, None, output, warn, force=force)
     store.remember_as_last(output)
     if shrinker.stopped:
         warn(f"it may shrink further: {shrinker.stopped}")
-    before, after = (units.size(len(jsontext.dumps(each, compact=True))) for each in (request.body, shrinker.body))
+    before, after = (units.size(len(jsontext.dumps(body, compact=True))) for body in (request.body, shrinker.body))
     say(f"{before} → {after} in {units.counted(shrinker.sent, 'request')}; wrote {output}")
     with loaded(str(output)) as smallest:
         write_text(curl(smallest, smallest.turns, warn), None, force)

@@ -6,9 +6,9 @@ import typer
 
 from ratatoskr.cli.console import ProgressLine, say, warn
 from ratatoskr.cli.options import AllowHost, Bind, IgnoredPointers, Port
+from ratatoskr.cli.proxy import Faults
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.core.units import size
-from ratatoskr.core.wire.faults import FAULT_HELP
 from ratatoskr.server.net.loopback import HOST
 
 
@@ -18,7 +18,7 @@ def serve_command(
     ],
     port: Port = 0,
     speed: Annotated[float, typer.Option("--speed", metavar="X", help="2 is twice as fast; 0 is no delay.")] = 1.0,
-    faults: Annotated[list[str] | None, typer.Option("--fault", metavar="FAULT", help=FAULT_HELP)] = None,
+    faults: Faults = None,
     match: Annotated[
         str,
         typer.Option(
@@ -66,15 +66,17 @@ def serve_command(
     with stub:
         print(stub.url, flush=True)
         say(f"serving {stub.summary}; Ctrl-C stops")
-        for host in stub.hosts if stub.hosts[1:] else ():
-            say(f"  only {host}: {stub.url}/~{host}")
+        if len(stub.hosts) > 1:
+            for host in stub.hosts:
+                say(f"  only {host}: {stub.url}/~{host}")
         if stub.has_holds:
             on_each_typed_line(stub.holds.release)
         log.print_until_stopped()
     log.print_the_rest()
-    for unused in stub.unused if strict else ():
-        say(unused)
-    raise typer.Exit(int(strict and bool(stub.problems or stub.unused)))
+    if strict and (stub.problems or stub.unused):
+        for unused in stub.unused:
+            say(unused)
+        raise typer.Exit(1)
 
 
 def shake_command(
@@ -109,19 +111,18 @@ def shake_command(
         shaker = Shaker(file, child, timeout=timeout, status_only=status_only, progress=progress.update)
         for warning in shaker.warnings():
             warn(warning)
-        _row(progress, "plain", f"exit {shaker.plain.status}, {size(len(shaker.plain.stdout))} of output")
+        _print_row(progress, "plain", f"exit {shaker.plain.status}, {size(len(shaker.plain.stdout))} of output")
         for verdict in shaker.verdicts():
             verdicts.append(verdict)
             if verdict.skipped:
-                _row(progress, "-", f"{verdict.framing.name} (left out: {verdict.skipped})")
+                _print_row(progress, "-", f"{verdict.framing.name} (left out: {verdict.skipped})")
             else:
-                _row(progress, "FAILS" if verdict.failure else "ok", verdict.framing.name)
+                _print_row(progress, "FAILS" if verdict.failure else "ok", verdict.framing.name)
     print(*map(safe_line, report(shaker, verdicts)), sep="\n")
     if any(verdict.failure for verdict in verdicts):
         raise typer.Exit(1)
 
 
-def _row(progress: ProgressLine, result: str, what: str) -> None:
-    with progress:  # which erases its line
-        pass
+def _print_row(progress: ProgressLine, result: str, what: str) -> None:
+    progress.clear()
     print(f"{result:5}  {what}", flush=True)

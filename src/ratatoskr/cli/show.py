@@ -47,7 +47,7 @@ def show_command(
             out.write(showing.overview(out))
         else:
             out.write(showing.bounded(out) if sys.stdout.isatty() and not everything else showing.transcript())
-        if not as_json and any(each.wants_profile(timeline.last) for each in timeline.turns):
+        if not as_json and any(shown.wants_profile(timeline.last) for shown in timeline.turns):
             say(PROFILE_HINT)
 
 
@@ -76,7 +76,7 @@ def context_command(
     from ratatoskr.timeline.context import context_view
 
     with loaded(file, dialect, profile) as timeline:
-        last = next((each.number for each in reversed(timeline.turns) if each.request.is_parsed), 0)
+        last = next((later.number for later in reversed(timeline.turns) if later.request.is_parsed), 0)
         shown, out = timeline.turn_with_context(last if turn is None else turn), terminal()
         if as_json:
             print(jsontext.dumps(context_view(timeline, shown), indent=2))

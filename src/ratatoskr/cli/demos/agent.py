@@ -47,9 +47,9 @@ class ScriptedModel(WaitingReply):
 
     def take(self, request: ReceivedRequest) -> Reply:
         ask = DIALECT.read_request(PATH, jsontext.as_object(request.json)) or ParsedRequest()
-        for each in ask.elements:
-            if each.kind == "thinking" and each.value != _PLAN:
-                place = each.pointer[1:].replace("/", ".")
+        for element in ask.elements:
+            if element.kind == "thinking" and element.value != _PLAN:
+                place = element.pointer[1:].replace("/", ".")
                 error = {
                     "type": "invalid_request_error",
                     "message": f"{place}: Invalid `signature` in `thinking` block",
@@ -59,7 +59,7 @@ class ScriptedModel(WaitingReply):
 
 
 def _facts(ask: ParsedRequest) -> Iterator[Fact]:
-    results = [jsontext.display(each.value) for each in ask.elements if each.kind == "result"]
+    results = [jsontext.display(element.value) for element in ask.elements if element.kind == "result"]
     if results:
         yield from (Text(f"{word} ") for word in " ".join(results).split())
         return

@@ -59,7 +59,7 @@ class Demo(Struct, frozen=True):
 
 @contextmanager
 def demo_server(speed: float = 1.0) -> Iterator[Demo]:
-    """A server for the `worldtree` profile that never runs out of replies."""
+    """Run a server for the `worldtree` profile. It never runs out of replies."""
     script = parse_script(files(__package__).joinpath("worldtree.toml").read_text("utf-8"), "demo")
     assert script.profile
     with (
@@ -92,6 +92,8 @@ class _Channel(WaitingReply):
 
 
 class _World:
+    """The state that the side channels report. It changes as the script plays."""
+
     def __init__(self, log: Callable[[str], None]) -> None:
         self._log = log
         self._turn, self._crossings = -1, 0
@@ -127,15 +129,20 @@ class _World:
                 self._crossings += 1
                 self._feel("busy", f"ran {name}")
                 self._announce("tool_dispatched", turn=self._turn, tool=name)
-            case facts.ToolResult(failed=failed):
-                self._feel(*(("rattled", "a tool failed") if failed else ("delighted", "got an answer")))
+            case facts.ToolResult(failed=True):
+                self._feel("rattled", "a tool failed")
+            case facts.ToolResult():
+                self._feel("delighted", "got an answer")
             case facts.Error(message):
                 self._feel("rattled", "the turn failed")
                 self._log(f"ERROR worker {message}")
                 self._announce("worker_restarted", turn=self._turn)
-            case facts.End(cancelled):
-                self._feel(*(("put out", "was interrupted") if cancelled else ("content", "delivered it")))
-                self._announce("turn_cancelled" if cancelled else "turn_finished", turn=self._turn)
+            case facts.End(cancelled=True):
+                self._feel("put out", "was interrupted")
+                self._announce("turn_cancelled", turn=self._turn)
+            case facts.End():
+                self._feel("content", "delivered it")
+                self._announce("turn_finished", turn=self._turn)
 
     def _feel(self, mood: str, cause: str) -> None:
         self._levels = tuple(now + (aim - now) * _PULL for now, aim in zip(self._levels, _MOODS[mood], strict=True))
