@@ -88,7 +88,7 @@ def _name_key(occurrence: Occurrence, answered: set[Occurrence]) -> str | None:
     """If this object looks like a call, return the key that holds the tool's name."""
     if _is_definition(occurrence.value) or _is_result(occurrence):
         return None
-    labels = [key for key, value in occurrence.value.items() if _is_label(key, value)]
+    labels: list[str] = [key for key, value in occurrence.value.items() if _is_label(key, value)]
     named = [key for key in labels if means(key, "name") and words(key) <= _NAME_WORDS]
     if means(occurrence.nearby_names, "tool") or any(means(key, "tool") for key in named):
         if named:
