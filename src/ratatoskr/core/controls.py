@@ -1,4 +1,4 @@
-"""The only way from the dashboard back to capture."""
+"""What the dashboard can ask of the recorder. Everything else that it knows comes from the file."""
 
 from typing import Literal, Protocol, TypeAlias
 

@@ -106,5 +106,5 @@ def _check_depth(value: Json, size: int) -> None:
     for _ in range(MAX_JSON_DEPTH):
         if not (level := gc.get_referents(*level)):  # the members of each container, at the speed of C
             return
-    if any(isinstance(each, dict | list) for each in level):
+    if any(isinstance(member, dict | list) for member in level):
         raise TooDeep

@@ -1,4 +1,4 @@
-"""The one search behind `shake`, `shrink` and `bisect`. It knows only whether a part of something still fails."""
+"""Find the smallest part of something that still fails. `shake`, `shrink` and `bisect` all search this way."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence

@@ -28,7 +28,7 @@ def safe_line(text: str, limit: int | None = None) -> str:
 
 
 def safe_in_page(text: str) -> str:
-    """For HTML, where offsets need not hold: line separators stay, and what has no picture is named."""
+    """Like `safe`, for HTML. Line separators stay, and a character with no picture is named, so offsets may move."""
 
     def stand_in(match: re.Match[str]) -> str:
         if match[0] in "\u2028\u2029":

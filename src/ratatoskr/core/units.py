@@ -39,8 +39,12 @@ def amount(count: int) -> str:
         return f"{count:,}"
     if abs(count) >= 10**12:
         return "huge"
-    return f"{count / 1e3:.0f}k" if count < 999_500 else f"{count / 1e6:.{1 if count < 999e6 else 0}f}M"
+    if count < 999_500:
+        return f"{count / 1e3:.0f}k"
+    return f"{count / 1e6:.1f}M" if count < 999e6 else f"{count / 1e6:.0f}M"
 
 
 def dollars(cost: float) -> str:
-    return f"${cost:,.2f}" if cost >= 1 or not cost else f"${cost:.4f}" if cost >= 0.00005 else "<$.0001"
+    if cost >= 1 or not cost:
+        return f"${cost:,.2f}"
+    return f"${cost:.4f}" if cost >= 0.00005 else "<$.0001"

@@ -1,4 +1,4 @@
-"""What the rest of the product asks of text that it prints or compares."""
+"""Hide credentials in text that is about to be printed, and find those in this process's environment and arguments."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from ratatoskr.core.credentials import names
 from ratatoskr.core.credentials.found import Credential, replaced
 from ratatoskr.core.credentials.known import KnownStarts, spellings
 from ratatoskr.core.credentials.requests import in_arguments
-from ratatoskr.core.credentials.text import Doubt, in_text, shaped_keys
+from ratatoskr.core.credentials.text import Strictness, in_text, shaped_keys
 from ratatoskr.core.jsondiff import common_prefix_length
 
 MASK = re.compile(names.MASK_PATTERN)
@@ -24,7 +24,7 @@ def keys_in(text: str) -> Iterator[Credential]:
 
 def without_keys(text: str, known: Iterable[str] = ()) -> str:
     """`text` with `[masked]` in place of each credential, and of each `known` one even where it was cut short."""
-    return without_known(text, known, also=in_text(text, Doubt.REPLY))
+    return without_known(text, known, also=in_text(text, Strictness.REPLY))
 
 
 def without_known(text: str, known: Iterable[str], *, also: Iterable[Credential] = ()) -> str:
@@ -52,8 +52,13 @@ def keys_in_environment() -> dict[str, str]:
 
 
 def keys_in_command(arguments: Sequence[str]) -> list[str]:
-    """Only those that cannot be a plain word, so that the command still runs with them masked."""
-    return [each.value for found in in_arguments(arguments) for each in found if names.is_distinctive(each.value)]
+    """The credentials in a command line. Plain words are left out, so that the command still runs once it is masked."""
+    return [
+        credential.value
+        for found in in_arguments(arguments)
+        for credential in found
+        if names.is_distinctive(credential.value)
+    ]
 
 
 def is_jwt(key: str) -> bool:

@@ -15,8 +15,8 @@ from ratatoskr.core.credentials.found import (
     Finder,
     Form,
     decoded,
-    moved,
     search_for,
+    shifted,
     under_escapes,
 )
 from ratatoskr.core.credentials.text import SHAPE_HINTS, in_value, searchable
@@ -58,28 +58,28 @@ class Secrecy(Enum):
 
 class _Container(Struct):
     name: str
-    scope: Secrecy
+    secrecy: Secrecy
     strings: dict[str, tuple[int, int]] = {}  # the spans of an object's string fields
     previous: str = ""  # the last string in a list
     count: int = 0
 
 
 @lru_cache(4096)
-def scope_of(name: str) -> Secrecy:
-    name = names.in_words(name)
+def secrecy_of(name: str) -> Secrecy:
+    name = names.snake_case(name)
     if _KEYS_NAME.search(name):
         return Secrecy.KEYS
-    return (
-        Secrecy.LOGIN if _LOGIN_NAME.search(name) else Secrecy.SETTINGS if _SETTINGS_NAME.search(name) else Secrecy.NONE
-    )
+    if _LOGIN_NAME.search(name):
+        return Secrecy.LOGIN
+    return Secrecy.SETTINGS if _SETTINGS_NAME.search(name) else Secrecy.NONE
 
 
 def may_show_a_credential(path: Sequence[str], *, in_list: bool) -> bool:
     """Whether the value that these keys lead to can be a credential, though its own name does not say so."""
     is_special = bool(path) and (
-        names.in_words(path[-1]) in (*_WITH_NEIGHBOURS, "key") or names.is_password_name(path[-1])
+        names.snake_case(path[-1]) in (*_WITH_NEIGHBOURS, "key") or names.is_password_name(path[-1])
     )
-    return in_list or is_special or any(scope_of(name) is not Secrecy.NONE for name in path[:-1])
+    return in_list or is_special or any(secrecy_of(name) is not Secrecy.NONE for name in path[:-1])
 
 
 def is_oauth_secret(name: str, fields: Iterable[str]) -> bool:
@@ -102,24 +102,26 @@ class JsonSearch:
         self._open = [_Container("", Secrecy.NONE)]
 
     def __iter__(self) -> Iterator[Credential]:
-        for token in self._tokens() if self._hints else ():
+        if not self._hints:
+            return
+        for token in self._tokens():
             if token.start("first") >= 0:
                 yield from self._field(token)
             elif token[0] in "{[":
-                self._open.append(_Container(self._open[-1].name, self._open[-1].scope))
+                self._open.append(_Container(self._open[-1].name, self._open[-1].secrecy))
             else:
                 yield from self._leave()
         while self._open[-1].strings or len(self._open) > 1:
             yield from self._leave()
 
     def _tokens(self) -> Iterator[re.Match[str]]:
-        """The tokens near a hint or inside a scope. Most of a long history is neither, and is skipped."""
+        """The tokens near a hint or inside a secret container. Most of a long history is neither, and is skipped."""
         blank, hints, at = blank_escapes(self._text), self._hints, 0
         while token := _TOKEN.search(blank, at):
             yield token
             at = token.end()
             index = bisect_left(hints, token.start() - _REACH)
-            if self._open[-1].scope is not Secrecy.NONE or self._open[-1].strings:
+            if self._open[-1].secrecy is not Secrecy.NONE or self._open[-1].strings:
                 continue
             if index == len(hints):
                 return
@@ -134,32 +136,34 @@ class JsonSearch:
             return
         inside, name = self._open[-1], self._string(*token.span("first"))[-_LONGEST_NAME:]
         if token["opening"]:
-            self._open.append(_Container(name, _inner_scope(name, inside.scope)))
+            self._open.append(_Container(name, _inner_secrecy(name, inside.secrecy)))
         elif token["number"] and names.is_password_name(name):
             yield Credential(*token.span("number"), token["number"], Form.NUMBER)
         elif token.start("string") >= 0:
             span = token.span("string")
-            if (word := names.in_words(name)) in (*_NAME_FIELDS, *_OAUTH_FIELDS, *_WITH_NEIGHBOURS):
+            if (word := names.snake_case(name)) in (*_NAME_FIELDS, *_OAUTH_FIELDS, *_WITH_NEIGHBOURS):
                 inside.strings[word] = span
             elif word in _VERB_FIELDS and self._string(*span) in ("auth", "authenticate"):  # a socket's first message
-                inside.scope = Secrecy.LOGIN
-            if word not in ("key", "value") or inside.scope is Secrecy.NONE:  # those wait for their neighbours
-                yield from self._named(name, span, inside.scope)
+                inside.secrecy = Secrecy.LOGIN
+            if word not in ("key", "value") or inside.secrecy is Secrecy.NONE:  # those wait for their neighbours
+                yield from self._named(name, span, inside.secrecy)
             yield from self._within(*span)
 
     def _item(self, start: int, end: int) -> Iterator[Credential]:
         """A string in a list: a key among keys, a flag's value, a pair's second half, or `NAME=value`."""
         inside, item = self._open[-1], self._string(start, min(end, start + 8 * _REACH))
         previous, inside.previous, inside.count = inside.previous, item, inside.count + 1
-        is_pair = inside.count == 2 and (inside.scope is not Secrecy.NONE or _may_follow_a_name(item))
+        is_pair = inside.count == 2 and (inside.secrecy is not Secrecy.NONE or _may_follow_a_name(item))
         if previous.startswith("-") and "=" not in previous and not item.startswith("-"):
             yield from self._named(previous, (start, end), Secrecy.SETTINGS if previous != "--key" else Secrecy.NONE)
         elif is_pair and names.is_secret_name(previous) and len(previous) <= _LONGEST_NAME:
-            yield from self._named(previous, (start, end), inside.scope)
-        elif inside.scope is Secrecy.KEYS or (inside.scope is not Secrecy.NONE and names.is_secret_name(inside.name)):
-            yield from self._named(inside.name, (start, end), inside.scope)
-        if (assigned := _ASSIGNMENT.fullmatch(item)) and _is_secret(assigned[1], assigned[2], inside.scope):
-            yield from self._decoded(start, end, lambda _: moved(in_value(*assigned.groups()), assigned.start(2)))
+            yield from self._named(previous, (start, end), inside.secrecy)
+        elif inside.secrecy is Secrecy.KEYS or (
+            inside.secrecy is not Secrecy.NONE and names.is_secret_name(inside.name)
+        ):
+            yield from self._named(inside.name, (start, end), inside.secrecy)
+        if (assigned := _ASSIGNMENT.fullmatch(item)) and _is_secret(assigned[1], assigned[2], inside.secrecy):
+            yield from self._decoded(start, end, lambda _: shifted(in_value(*assigned.groups()), assigned.start(2)))
 
     def _leave(self) -> Iterator[Credential]:
         """What an object's fields say together, as in `{"name": "Authorization", "value": ...}`."""
@@ -168,34 +172,36 @@ class JsonSearch:
         strings = left.strings
         label = next((field for field in _NAME_FIELDS if field in strings), None) if "value" in strings else None
         if label:
-            yield from self._named(self._string(*strings[label])[-_LONGEST_NAME:], strings["value"], left.scope)
+            yield from self._named(self._string(*strings[label])[-_LONGEST_NAME:], strings["value"], left.secrecy)
         for name, span in strings.items():
             if is_oauth_secret(name, strings):
                 yield from self._decoded(*span, lambda value: in_value("code", value))
-            elif name in ("key", "value") and name != label and left.scope is not Secrecy.NONE:
-                is_bare = name == "value" and left.scope is not Secrecy.SETTINGS
-                yield from self._named("token" if is_bare else name, span, left.scope)
+            elif name in ("key", "value") and name != label and left.secrecy is not Secrecy.NONE:
+                is_bare = name == "value" and left.secrecy is not Secrecy.SETTINGS
+                yield from self._named("token" if is_bare else name, span, left.secrecy)
 
-    def _named(self, name: str, span: tuple[int, int], scope: Secrecy) -> Iterator[Credential]:
-        if scope is not Secrecy.NONE or names.is_secret_name(name):
-            yield from self._decoded(*span, lambda text: in_value(name, text) if _is_secret(name, text, scope) else ())
+    def _named(self, name: str, span: tuple[int, int], secrecy: Secrecy) -> Iterator[Credential]:
+        if secrecy is not Secrecy.NONE or names.is_secret_name(name):
+            yield from self._decoded(
+                *span, lambda text: in_value(name, text) if _is_secret(name, text, secrecy) else ()
+            )
 
     def _within(self, start: int, end: int) -> Iterator[Credential]:
         index = bisect_left(self._hints, start)
         if index < len(self._hints) and self._hints[index] < end:
-            yield from moved(self._in_string(self._text[start:end]), start)
+            yield from shifted(self._in_string(self._text[start:end]), start)
 
     def _decoded(self, start: int, end: int, find: Finder) -> Iterator[Credential]:
-        return moved(under_escapes(self._text[start:end], JSON_ESCAPE, find), start)
+        return shifted(under_escapes(self._text[start:end], JSON_ESCAPE, find), start)
 
     def _string(self, start: int, end: int) -> str:
         return decoded(self._text[start:end], JSON_ESCAPE)
 
 
-def _inner_scope(name: str, outer: Secrecy) -> Secrecy:
-    if (own := scope_of(name)) is not Secrecy.NONE:
+def _inner_secrecy(name: str, outer: Secrecy) -> Secrecy:
+    if (own := secrecy_of(name)) is not Secrecy.NONE:
         return own
-    if _DESCRIBES.search(names.in_words(name)):
+    if _DESCRIBES.search(names.snake_case(name)):
         return Secrecy.NONE
     return Secrecy.KEYS if outer is Secrecy.SETTINGS and names.is_secret_name(name) else outer
 
@@ -205,15 +211,15 @@ def _may_follow_a_name(value: str) -> bool:
     return names.is_generated(value) or value.startswith(("Bearer ", "Basic "))
 
 
-def _is_secret(name: str, value: str, scope: Secrecy) -> bool:
+def _is_secret(name: str, value: str, secrecy: Secrecy) -> bool:
     if names.is_secret_field(name, value):
         return True
-    if scope is Secrecy.NONE or names.is_setting(value):
+    if secrecy is Secrecy.NONE or names.is_setting(value):
         return False
     if names.is_secret_name(name):
         return True
-    if scope is Secrecy.SETTINGS:
+    if secrecy is Secrecy.SETTINGS:
         return value.startswith("Bearer ") or names.is_secret_header(name, value)
-    if _DESCRIBES.search(names.in_words(name)) or "://" in value:
-        return names.in_words(name) == "default" and names.is_generated(value)
-    return " " not in value if scope is Secrecy.KEYS else names.is_generated(value)
+    if _DESCRIBES.search(names.snake_case(name)) or "://" in value:
+        return names.snake_case(name) == "default" and names.is_generated(value)
+    return " " not in value if secrecy is Secrecy.KEYS else names.is_generated(value)

@@ -44,26 +44,26 @@ def search_for(hints: Iterable[str]) -> BytesAhoCorasick:
     return BytesAhoCorasick([hint.encode() for hint in hints], implementation=Implementation.DFA)
 
 
-def moved(found: Iterable[Credential], by: int) -> Iterator[Credential]:
-    return (replace(each, start=each.start + by, end=each.end + by) for each in found)
+def shifted(found: Iterable[Credential], by: int) -> Iterator[Credential]:
+    return (replace(credential, start=credential.start + by, end=credential.end + by) for credential in found)
 
 
 def apart(found: Iterable[Credential]) -> list[Credential]:
     """`found` in order, with those that overlap joined under the value of the first and longest."""
     kept: list[Credential] = []
-    for each in sorted(found, key=lambda each: (each.start, -each.end)):
-        if not kept or each.start >= kept[-1].end:
-            kept.append(each)
-        elif each.end > kept[-1].end:
-            kept[-1] = replace(kept[-1], end=each.end)
+    for credential in sorted(found, key=lambda credential: (credential.start, -credential.end)):
+        if not kept or credential.start >= kept[-1].end:
+            kept.append(credential)
+        elif credential.end > kept[-1].end:
+            kept[-1] = replace(kept[-1], end=credential.end)
     return kept
 
 
 def replaced(text: str, found: Iterable[Credential], mask: Callable[[Credential], str]) -> str:
     pieces, at = [], 0
-    for each in apart(found):
-        pieces += [text[at : each.start], mask(each)]
-        at = each.end
+    for credential in apart(found):
+        pieces += [text[at : credential.start], mask(credential)]
+        at = credential.end
     return "".join([*pieces, text[at:]])
 
 
@@ -96,4 +96,4 @@ def under_escapes(text: str, escape: re.Pattern[str], find: Finder) -> list[Cred
     def source(at: int) -> int:
         return at + saved[bisect_left(places, at)]
 
-    return [replace(each, start=source(each.start), end=source(each.end)) for each in found]
+    return [replace(credential, start=source(credential.start), end=source(credential.end)) for credential in found]

@@ -28,7 +28,7 @@ def spellings(value: str) -> set[str]:
 
 
 class KnownValues:
-    """The `most` values that were added last. A search takes one pass, however many they are."""
+    """Finds whole values in any spelling. It remembers only the `most` values that were added last."""
 
     def __init__(self, most: int) -> None:
         self.longest = 0  # of any spelling so far, in bytes
@@ -40,7 +40,7 @@ class KnownValues:
     def add(self, value: str) -> None:
         spelled = self._spellings.pop(value, None)
         if spelled is None and len(value) <= LONGEST_SPELLING:
-            spelled, self._search = [each.encode("utf-8", "replace") for each in spellings(value)], None
+            spelled, self._search = [spelling.encode("utf-8", "replace") for spelling in spellings(value)], None
             self.longest = max(self.longest, *map(len, spelled))
         if spelled:
             self._spellings[value] = spelled

@@ -25,7 +25,7 @@ _HARMLESS_NAME = re.compile(
 )
 _SECRET_WORD = re.compile(r"(?:^|_)(?:authorization|auth|api_?key|token|secret|jwt|access_code|bypass)(?:_|$)")
 _ABOUT_A_SECRET = re.compile(r"_(?:id|name|arn|url|uri|endpoint|host|domain|file|path|dir|sock|expir\w+|reset|at)$")
-# In a body, these may as well name a map's key, a model's token or a biscuit.
+# In a body, these may as well name a map's key, a model's token or a cookie in a recipe.
 _AMBIGUOUS_NAME = re.compile(r"^(?:token|cookie|pwd|bearer|secret)$|(?:^|_)(?:auth|authentication|pass|credentials?)$")
 _NEVER_IN_A_BODY = re.compile(r"(?:key|signature|sig)(?:_?[a-z\d]+)?")
 _KEY_NAME = re.compile(r"(?:key|_pat|signature|sig)(?:_?(?:string|value|data|b64|base64|pem|json|\d{1,2}))?$")
@@ -59,7 +59,7 @@ _RANDOM = re.compile(
 
 
 @lru_cache(4096)
-def in_words(name: str) -> str:
+def snake_case(name: str) -> str:
     """`apiKey`, `API-KEY` and `config[api.key]` all end in `api_key`."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[-.\[ ]+", "_", name[-100:].replace("]", "")).lower().strip("_")
 
@@ -67,33 +67,42 @@ def in_words(name: str) -> str:
 @lru_cache(4096)
 def is_secret_name(name: str) -> bool:
     """Whether a header, query parameter, flag or environment variable of this name holds a credential."""
-    return bool(_SECRET_NAME.search(name := in_words(name))) and not _HARMLESS_NAME.search(name)
+    return bool(_SECRET_NAME.search(name := snake_case(name))) and not _HARMLESS_NAME.search(name)
 
 
 def is_secret_header(name: str, value: str) -> bool:
     """With a random value, a telling word is enough anywhere in the name, as in `X-Api-Key-Backup`."""
-    words = in_words(name)
+    words = snake_case(name)
     is_telling = _SECRET_WORD.search(words) and not (_HARMLESS_NAME.search(words) or _ABOUT_A_SECRET.search(words))
     return is_secret_name(name) or bool(is_telling and is_generated(value) and "://" not in value)
 
 
 def is_password_name(name: str) -> bool:
-    return is_secret_name(name) and bool(_PASSWORD_NAME.search(in_words(name)))
+    return is_secret_name(name) and bool(_PASSWORD_NAME.search(snake_case(name)))
 
 
 def is_secret_field(name: str, value: str) -> bool:
     """Whether a field of a body or log holds a credential. An ambiguous name also needs a likely value."""
-    if not is_secret_name(name) or is_placeholder(value) or (is_setting(value) and not is_password_name(name)):
+    if not is_secret_name(name) or is_placeholder(value):
         return False
-    name = in_words(name)
+    if is_setting(value) and not is_password_name(name):
+        return False
+    name = snake_case(name)
     if _NEVER_IN_A_BODY.fullmatch(name):
         return False
     if _AMBIGUOUS_NAME.search(name):
-        is_prose = " " in value and "=" not in value and not value.lower().startswith(("bearer ", "basic ", "token "))
-        return not is_prose and (name == "secret" or (len(value) >= 8 and not value.isalpha()) or is_generated(value))
-    if _KEY_NAME.search(name) and not _NAME_OF_A_REAL_KEY.search(name):
+        return _settles_an_ambiguous_name(name, value)
+    if _KEY_NAME.search(name) and not _NAME_OF_A_REAL_KEY.search(name):  # it may be a storage key, which is a path
         return 20 <= len(value) <= 200 and is_generated(value) and not re.search(r"[:.]|/.*[_-]", value)
     return True
+
+
+def _settles_an_ambiguous_name(name: str, value: str) -> bool:
+    is_prose = " " in value and "=" not in value and not value.lower().startswith(("bearer ", "basic ", "token "))
+    if is_prose:
+        return False
+    is_more_than_a_word = len(value) >= 8 and not value.isalpha()
+    return name == "secret" or is_more_than_a_word or is_generated(value)
 
 
 def is_placeholder(value: str) -> bool:

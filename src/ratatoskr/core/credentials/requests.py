@@ -10,8 +10,8 @@ import msgspec
 
 from ratatoskr.core.credentials import names
 from ratatoskr.core.credentials.documents import JsonSearch, blank_escapes, is_oauth_secret
-from ratatoskr.core.credentials.found import JSON_ESCAPE, PERCENT_ESCAPE, Credential, decoded, moved, under_escapes
-from ratatoskr.core.credentials.text import Doubt, in_text, in_userinfo, in_value, is_secret_parameter
+from ratatoskr.core.credentials.found import JSON_ESCAPE, PERCENT_ESCAPE, Credential, decoded, shifted, under_escapes
+from ratatoskr.core.credentials.text import Strictness, in_text, in_userinfo, in_value, is_secret_parameter
 
 _JSON = re.compile(r'[\s\ufeff]*(?:\[\s*)*(?:\{\s*"|\[\s*")')
 _FORM = re.compile(r"[\w.%\[\]-]{1,100}=\S*\s*")
@@ -42,7 +42,7 @@ def in_header(name: str, value: str) -> Iterator[Credential]:
         yield from in_body(value)
     elif name.lower() == "sec-websocket-protocol":
         yield from (Credential(*match.span(2), match[2]) for match in _SUBPROTOCOL.finditer(value))
-        yield from in_text(value, Doubt.PROMPT)
+        yield from in_text(value, Strictness.PROMPT)
     elif value.startswith(("http://", "https://")):
         yield from in_url(value)
     else:
@@ -53,11 +53,11 @@ def in_url(url: str) -> Iterator[Credential]:
     yield from in_userinfo(url, max(url.find("://"), 0), any_user=True)
     yield from _in_pairs(url, is_query=True)
     path_end = len(url.partition("?")[0].partition("#")[0])
-    yield from under_escapes(url[:path_end], PERCENT_ESCAPE, partial(in_text, doubt=Doubt.PROMPT))
+    yield from under_escapes(url[:path_end], PERCENT_ESCAPE, partial(in_text, strictness=Strictness.PROMPT))
 
 
 def in_body(body: str) -> Iterator[Credential]:
-    """In JSON, a form, multipart data or plain text, whatever its declared type."""
+    """The credentials in JSON, a form, multipart data or plain text, whatever type the body was declared as."""
     if _FORM.fullmatch(body):
         yield from _in_pairs(body, is_query=False)
     elif body.startswith("--"):
@@ -70,35 +70,36 @@ def in_body(body: str) -> Iterator[Credential]:
 
 
 def in_log(text: str) -> Iterator[Credential]:
-    """In an error or a log line, which may quote any part of a request."""
-    yield from in_text(text, Doubt.LOG)
+    """The credentials in an error or a log line, which may quote any part of a request."""
+    yield from in_text(text, Strictness.LOG)
     if (start := text.find("{")) >= 0:
-        yield from moved(JsonSearch(text[start:], _in_string), start)
+        yield from shifted(JsonSearch(text[start:], _in_string), start)
         yield from _in_quoted_fields(text)
 
 
 def in_arguments(arguments: Sequence[str]) -> Iterator[list[Credential]]:
-    """For each word of a command line."""
+    """The credentials in a command line, as one list for each word."""
     for before, flag, argument in zip(["", "", *arguments], ["", *arguments], arguments, strict=False):
         found = [*in_body(argument), *in_log(argument)]
         header = _HEADER_ARGUMENT.match(argument)
         is_a_name = (flag.startswith("-") or _TAKES_A_PAIR.fullmatch(before)) and _WORD.fullmatch(flag)
         if is_a_name and names.is_secret_name(flag) and not argument.startswith("--"):
-            found += in_value(flag, argument) if flag[0] == "-" or names.is_distinctive(argument) else ()
+            if flag.startswith("-") or names.is_distinctive(argument):
+                found += in_value(flag, argument)
         elif (flag in _LOGIN_FLAGS or argument.startswith(_GLUED_LOGINS)) and (colon := argument.find(":") + 1):
-            found += moved(in_value("password", argument[colon:]), colon)
+            found += shifted(in_value("password", argument[colon:]), colon)
         elif header and not argument.startswith("//", header.end()):
-            found += moved(in_header(header[1], argument[header.end() :]), header.end())
+            found += shifted(in_header(header[1], argument[header.end() :]), header.end())
         yield found
 
 
 def _in_content(text: str, depth: int = 0) -> Iterator[Credential]:
-    """In a prompt or other value, which may be JSON itself, as a tool call's arguments are."""
+    """Search a prompt or another value. It may be JSON itself, as a tool call's arguments are."""
     is_json = depth < _DEEPEST and _JSON.match(text)
     if is_json:
         yield from JsonSearch(text, partial(_in_string, depth=depth + 1))
     if not is_json or not _is_valid(text):
-        yield from in_text(text, Doubt.PROMPT)
+        yield from in_text(text, Strictness.PROMPT)
 
 
 def _in_string(escaped: str, depth: int = 0) -> list[Credential]:
@@ -117,16 +118,16 @@ def _in_pairs(text: str, *, is_query: bool) -> Iterator[Credential]:
     def find(name: str, value: str) -> Iterator[Credential]:
         is_secret = is_secret_parameter(name, value) if is_query else names.is_secret_field(name, value)
         is_secret |= is_oauth_secret(name, fields) or (name == "key" and names.is_generated(value))
-        if is_secret or _hides_one(value):
+        if is_secret or _is_base64_of_a_credential(value):
             return in_value(name, value)
         return _in_content(value.replace("+", " "))
 
     for name, pair in pairs:
-        yield from moved(under_escapes(pair[2], PERCENT_ESCAPE, partial(find, name)), pair.start(2))
-    yield from in_text(text, Doubt.PROMPT)
+        yield from shifted(under_escapes(pair[2], PERCENT_ESCAPE, partial(find, name)), pair.start(2))
+    yield from in_text(text, Strictness.PROMPT)
 
 
-def _hides_one(value: str) -> bool:
+def _is_base64_of_a_credential(value: str) -> bool:
     """Whether `value` is JSON in base64 that holds a credential, as a tool server's `?config=` may be."""
     with suppress(ValueError):
         return value.startswith("eyJ") and any(JsonSearch(urlsafe_b64decode(f"{value}==").decode()))
@@ -140,17 +141,17 @@ def _in_parts(body: str) -> Iterator[Credential]:
         at = len(body) if end < 0 else end
         value = body[part.end() : at].removesuffix("\r")
         is_secret = names.is_secret_field(part[1], value)
-        yield from moved(in_value(part[1], value) if is_secret else _in_content(value), part.end())
+        yield from shifted(in_value(part[1], value) if is_secret else _in_content(value), part.end())
     if not at:
         yield from _in_content(body)
 
 
 def _in_quoted_fields(body: str) -> Iterator[Credential]:
-    """For malformed JSON, whose quotes may not pair up."""
+    """Search malformed JSON, whose quotes may not pair up."""
     for field in _QUOTED_FIELD.finditer(blank_escapes(body)):
         value = body[field.start(4) : field.end(4)]
         if names.is_secret_field(field[2], value):
-            yield from moved(under_escapes(value, JSON_ESCAPE, partial(in_value, field[2])), field.start(4))
+            yield from shifted(under_escapes(value, JSON_ESCAPE, partial(in_value, field[2])), field.start(4))
 
 
 def _is_valid(text: str) -> bool:

@@ -1,11 +1,11 @@
-"""Find credentials in free text: a prompt, a reply, an error or a log line."""
+"""Find credentials in free text (a prompt, a reply, an error or a log line), by their shape or the name beside them."""
 
 import re
 from collections.abc import Iterator
 from enum import IntEnum
 
 from ratatoskr.core.credentials import names
-from ratatoskr.core.credentials.found import PERCENT_ESCAPE, Credential, Form, decoded, moved, search_for
+from ratatoskr.core.credentials.found import PERCENT_ESCAPE, Credential, Form, decoded, search_for, shifted
 
 # What must follow each of the prefixes.
 _PREFIXES = {
@@ -75,7 +75,7 @@ def shaped_keys(text: str, *, leads: bool = True) -> Iterator[Credential]:
                 yield Credential(start, done, text[start:done], Form.KEY)
 
 
-class Doubt(IntEnum):
+class Strictness(IntEnum):
     """How much a named value must look like a credential. The more a wrong guess would spoil, the higher."""
 
     LOG = 0  # any value
@@ -88,14 +88,14 @@ def searchable(text: str) -> bytes:
     return text.encode("ascii", "replace").lower()
 
 
-def in_text(text: str, doubt: Doubt) -> Iterator[Credential]:
+def in_text(text: str, strictness: Strictness) -> Iterator[Credential]:
     """Keys of well-known shapes, credentials in URLs, bearer tokens and named values."""
     yield from shaped_keys(text)
     done = 0
     for number, start, end in _HINT_SEARCH.find_matches_as_indexes(searchable(text), overlapping=True):
         if end <= done:
             continue
-        for found in _at_hint(text, _HINTS[number], start, doubt):
+        for found in _at_hint(text, _HINTS[number], start, strictness):
             done = max(done, found.end)
             yield found
 
@@ -119,14 +119,16 @@ def in_userinfo(text: str, start: int, *, any_user: bool) -> Iterator[Credential
     """The password of the URL whose `://` is at `start`, or its user where that is a token."""
     if match := _USERINFO.match(text, start, start + _LONGEST_USERINFO):
         user, password = (decoded(part or "", PERCENT_ESCAPE) for part in match.groups())
-        if names.is_generated(user) and len(user) >= 20 if password else (any_user or names.is_generated(user)):
+        is_random = names.is_generated(user)
+        user_is_a_token = (is_random and len(user) >= 20) if password else (is_random or any_user)
+        if user_is_a_token:
             yield Credential(*match.span(1), user)
         if not names.is_placeholder(password):
             yield Credential(*match.span(2), password)
 
 
 def is_secret_parameter(name: str, value: str) -> bool:
-    """For the query of a request's own URL, where `code` may be OAuth's."""
+    """Whether a parameter in a request's own URL is a credential. There, `code` may be OAuth's."""
     return (names.is_secret_name(name) or (name == "code" and len(value) >= 20)) and not names.is_placeholder(value)
 
 
@@ -136,52 +138,64 @@ def _form(name: str, scheme: str) -> Form:
     return Form.SIGNATURE if _SIGNATURE_NAME.search(name) else Form.NAMED
 
 
-def _at_hint(text: str, hint: str, start: int, doubt: Doubt) -> Iterator[Credential]:
+def _at_hint(text: str, hint: str, start: int, strictness: Strictness) -> Iterator[Credential]:
     end = start + len(hint)
     if hint == "@":
         if (url := text.rfind("://", max(start - _LONGEST_USERINFO, 0), start)) >= 0:
             found = in_userinfo(text, url, any_user=False)
-            is_sure = doubt == Doubt.LOG or _is_one_url(text)
-            yield from (each for each in found if is_sure or not _is_an_example_password(each.value))
+            is_sure = strictness == Strictness.LOG or _is_one_url(text)
+            yield from (credential for credential in found if is_sure or not _is_an_example_password(credential.value))
     elif hint.startswith(" -"):
         if (login := _USER_FLAG.match(text, end)) and names.is_distinctive(login[1]) and not _CODE.search(login[1]):
             yield Credential(*login.span(1), login[1])
     elif after := _AFTER_A_HINT.match(text, end - hint.endswith("=")):
-        yield from _named(text, after, doubt)
+        yield from _named(text, after, strictness)
 
 
-def _named(text: str, after: re.Match[str], doubt: Doubt) -> Iterator[Credential]:
-    """The value that follows a name, which ends with `after`'s first group."""
-    name_end, start, link = after.end("rest"), after.end(), after["link"]
+def _named(text: str, after: re.Match[str], strictness: Strictness) -> Iterator[Credential]:
+    """The value that follows a name. `after` matched from the name's last letters to the value's start."""
+    name_end = after.end("rest")
     name = next(_NAME_BEFORE.finditer(text[max(name_end - 100, 0) : name_end][::-1]))[0][::-1]
     before = text[max(name_end - len(name) - 1, 0) : name_end - len(name)]
     if name.lower() == "key" and text[max(name_end - 10, 0) : name_end].lower().endswith(_KEY_IN_TWO_WORDS):
         name = "api_key"
-    if link == "=" and before in ("?", "&", "#"):
-        yield from _in_query(text, name, name_end + 1, doubt)
-    elif not names.is_secret_name(name):
-        return
-    elif name.lower().endswith("cookie"):
-        if ":" in link and (line := _REST_OF_A_LINE.match(text, start)) and "=" in line[0]:
-            cookies = moved(in_value(name, line[0]), start)
-            yield from (each for each in cookies if doubt < Doubt.PROMPT or names.is_generated(each.value))
-    # A glance comes first, or a long run of names would cost its square.
-    elif (glance := _VALUE.match(text, start, start + 64)) and _is_secret(name, after, glance[0], doubt):
-        value = _VALUE.match(text, start) or glance
-        is_token = name.lower() == "bearer" or (after["scheme"] or "").lower().startswith("bearer")
-        yield Credential(*value.span(), value[0], Form.KEY if is_token else _form(name, after["scheme"] or ""))
-    elif doubt < Doubt.PROMPT and (token := _TOKEN_NEARBY.match(text, name_end)) and names.is_generated(token[1]):
-        yield Credential(*token.span(1), token[1])  # "Incorrect API key provided: ..."
+    if after["link"] == "=" and before in ("?", "&", "#"):
+        yield from _in_query(text, name, name_end + 1, strictness)
+    elif names.is_secret_name(name):
+        find = _in_cookies if name.lower().endswith("cookie") else _after_secret_name
+        yield from find(text, name, after, strictness)
 
 
-def _in_query(text: str, name: str, start: int, doubt: Doubt) -> Iterator[Credential]:
+def _in_cookies(text: str, name: str, after: re.Match[str], strictness: Strictness) -> Iterator[Credential]:
+    line = _REST_OF_A_LINE.match(text, after.end()) if ":" in after["link"] else None
+    if line and "=" in line[0]:
+        for cookie in shifted(in_value(name, line[0]), after.end()):
+            if strictness < Strictness.PROMPT or names.is_generated(cookie.value):
+                yield cookie
+
+
+def _after_secret_name(text: str, name: str, after: re.Match[str], strictness: Strictness) -> Iterator[Credential]:
+    start, scheme = after.end(), after["scheme"] or ""
+    # Only the value's start is judged. Otherwise a long run of names would take time that grows with its square.
+    beginning = _VALUE.match(text, start, start + 64)
+    if beginning and _is_secret(name, after, beginning[0], strictness):
+        value = _VALUE.match(text, start) or beginning
+        is_token = name.lower() == "bearer" or scheme.lower().startswith("bearer")
+        yield Credential(*value.span(), value[0], Form.KEY if is_token else _form(name, scheme))
+    elif strictness < Strictness.PROMPT:
+        token = _TOKEN_NEARBY.match(text, after.end("rest"))  # as in "Incorrect API key provided: ..."
+        if token and names.is_generated(token[1]):
+            yield Credential(*token.span(1), token[1])
+
+
+def _in_query(text: str, name: str, start: int, strictness: Strictness) -> Iterator[Credential]:
     glance = _QUERY_VALUE.match(text, start, start + 64)
     if not glance or not is_secret_parameter(name, value := decoded(glance[0], PERCENT_ESCAPE)):
         return
     is_likely = names.is_generated(value) or (
         names.is_secret_field(name, value) and (_is_one_url(text) or not _is_example(value))
     )
-    if doubt == Doubt.LOG or is_likely:
+    if strictness == Strictness.LOG or is_likely:
         whole = _QUERY_VALUE.match(text, start) or glance
         yield Credential(*whole.span(), decoded(whole[0], PERCENT_ESCAPE), _form(name, ""))
 
@@ -199,22 +213,42 @@ def _is_one_url(text: str) -> bool:
     return len(text) <= _LONGEST_USERINFO and bool(re.fullmatch(r"[\w+.:-]+://\S+", text))
 
 
-def _is_secret(name: str, after: re.Match[str], value: str, doubt: Doubt) -> bool:
+def _is_secret(name: str, after: re.Match[str], value: str, strictness: Strictness) -> bool:
+    """Whether the value after a credential's name is one. The link is what stands between them, such as `=`."""
     link = after["link"]
     if link == " " and name.lower() == "bearer":
-        return names.is_generated(value) or (doubt < Doubt.PROMPT and len(value) >= 8 and not value.isalpha())
-    if (link == " " and not name.startswith("--")) or not names.is_secret_field(name, value):
+        return _is_bearer_token(value, strictness)
+    if link == " " and not name.startswith("--"):  # only a flag takes its value after a space
         return False
-    # "Invalid token: expired" and "the password is wrong" are prose.
-    is_prose = value.isalpha() and (" is" in link or link == " " or name.lower() == "secret")
-    if doubt == Doubt.LOG:
-        return not is_prose
+    if not names.is_secret_field(name, value):
+        return False
+    if strictness == Strictness.LOG:
+        return not _reads_as_prose(name, link, value)
     if _is_example(value):
         return False
-    if names.is_generated(value) or (after["scheme"] and names.is_distinctive(value) and not value.isalpha()):
+    if names.is_generated(value):
         return True
-    is_varied = bool(re.search(r"[\d!@#$%^*+?]", value))
-    if doubt == Doubt.REPLY:
-        return is_varied and len(value) >= (4 if names.is_password_name(name) else 8)
+    if after["scheme"] and names.is_distinctive(value) and not value.isalpha():
+        return True
+    return _may_be_a_typed_password(name, link, value, strictness)
+
+
+def _is_bearer_token(value: str, strictness: Strictness) -> bool:
+    if names.is_generated(value):
+        return True
+    return strictness < Strictness.PROMPT and len(value) >= 8 and not value.isalpha()
+
+
+def _reads_as_prose(name: str, link: str, value: str) -> bool:
+    """An example is "the password is wrong"."""
+    return value.isalpha() and (" is" in link or link == " " or name.lower() == "secret")
+
+
+def _may_be_a_typed_password(name: str, link: str, value: str, strictness: Strictness) -> bool:
+    """Whether this may be a secret that a person chose, such as `hunter2`. It needs a digit or a sign."""
+    if not re.search(r"[\d!@#$%^*+?]", value):
+        return False
+    if strictness == Strictness.REPLY:
+        return len(value) >= (4 if names.is_password_name(name) else 8)
     is_assigned = name.startswith("--") or (link == "=" and name[0].isupper())  # as in a shell or a connection string
-    return is_varied and is_assigned and names.is_distinctive(value)
+    return is_assigned and names.is_distinctive(value)

@@ -1,4 +1,7 @@
-"""A reply as a list of beats: its head, its writes, the silences between them, and how it ends."""
+"""A reply that is to be sent, as a list of steps called beats: its head, its writes, its silences, and how it ends.
+
+The stub and `--fault` make beats, and `server/net/playback.py` plays them to a client.
+"""
 
 import json
 from typing import TypeAlias

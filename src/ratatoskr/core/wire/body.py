@@ -90,13 +90,15 @@ class BodyParser:
         return "sse" if self._says_sse and (start is None or self._held[start] != ord("{")) else "document"
 
     def _sniff(self) -> Framing | None:
+        """The framing that the bytes so far show, or None if more are needed."""
         held, start = self._held, self._content_start()
-        if held.startswith((b"\0", b"\1")) and (
-            len(held) < PRELUDE_BYTES or frame_size(held)
-        ):  # a frame is under 32 MiB
-            return "event-stream" if frame_size(held) else None
+        if held.startswith((b"\0", b"\1")):  # an AWS frame starts with its size, which is under 32 MiB
+            if frame_size(held):
+                return "event-stream"
+            if len(held) < PRELUDE_BYTES:
+                return None
         if start is None:
-            return None if len(held) < _SNIFFED_BYTES else "ndjson" if self._says_ndjson else "sse"
+            return self._once_enough_came("ndjson" if self._says_ndjson else "sse")
         if held[start] == ord("{"):
             return "ndjson" if self._says_ndjson else self._sniff_object(start)
         if CODED_LINE.match(held, start):
@@ -106,16 +108,26 @@ class BodyParser:
         if self._says_sse or held[start] == ord(":"):
             return "sse"
         if held[start] == ord("["):
-            if self._says_ndjson:
-                return "ndjson"
-            second = _CONTENT.search(held, start + 1, _SNIFFED_BYTES)
-            if second:
-                return "json-array" if second[0] == b"{" and self._arrays_stream else "document"
-        elif _SSE_FIELD.search(self._first_lines(start)):
-            return "sse"
-        elif self._says_ndjson and b"\n" in held[start:_SNIFFED_BYTES]:
+            return self._sniff_array(start)
+        return self._sniff_text(start)
+
+    def _once_enough_came(self, framing: Framing) -> Framing | None:
+        return framing if len(self._held) >= _SNIFFED_BYTES else None
+
+    def _sniff_array(self, start: int) -> Framing | None:
+        if self._says_ndjson:
             return "ndjson"
-        return None if len(held) < _SNIFFED_BYTES else "document"
+        second = _CONTENT.search(self._held, start + 1, _SNIFFED_BYTES)
+        if second is None:
+            return self._once_enough_came("document")
+        return "json-array" if second[0] == b"{" and self._arrays_stream else "document"
+
+    def _sniff_text(self, start: int) -> Framing | None:
+        if _SSE_FIELD.search(self._first_lines(start)):
+            return "sse"
+        if self._says_ndjson and b"\n" in self._held[start:_SNIFFED_BYTES]:
+            return "ndjson"
+        return self._once_enough_came("document")
 
     def _first_lines(self, start: int) -> bytearray:
         """Where an SSE field is looked for. A body declared as NDJSON gets only its first line."""

@@ -26,8 +26,7 @@ class Inflater:
         elif coding == "zstd":
             self._zstd, self.feed = zstandard.ZstdDecompressor().decompressobj(), self._feed_zstd
         else:
-            bits = 31 if coding != "deflate" else 15 if start[0] & 0x0F == zlib.DEFLATED else -15
-            self._zlib, self.feed = zlib.decompressobj(bits), self._feed_zlib
+            self._zlib, self.feed = zlib.decompressobj(_window_bits(coding, start)), self._feed_zlib
 
     def _feed_zlib(self, data: bytes) -> Iterator[bytes]:
         output = b""
@@ -49,6 +48,13 @@ class Inflater:
             if self._zstd.eof:
                 self.finished, self.unused = True, self._zstd.unused_data + data[at + _ZSTD_SLICE :]
                 return
+
+
+def _window_bits(coding: str, start: bytes) -> int:
+    """The number by which zlib is told which wrapper to expect: gzip's, its own, or none."""
+    if coding != "deflate":
+        return 16 + zlib.MAX_WBITS
+    return zlib.MAX_WBITS if start[0] & 0x0F == zlib.DEFLATED else -zlib.MAX_WBITS
 
 
 class ContentCoding:

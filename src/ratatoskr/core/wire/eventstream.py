@@ -18,7 +18,7 @@ _WRAPPED = re.compile(rb'"bytes": ?"([A-Za-z0-9+/]*+=?=?)')  # a `chunk` event's
 
 def frame_size(data: bytes | bytearray, at: int = 0) -> int | None:
     """The size of the frame that starts at `at`, or None unless a sound prelude is there."""
-    size, headers, checksum = (int.from_bytes(data[at + each : at + each + 4]) for each in (0, 4, 8))
+    size, headers, checksum = (int.from_bytes(data[at + field : at + field + 4]) for field in (0, 4, 8))
     is_sound = len(data) >= at + PRELUDE_BYTES and checksum == crc32(data[at : at + 8])
     return size if is_sound and size >= PRELUDE_BYTES + headers + _CHECKSUM_BYTES else None
 

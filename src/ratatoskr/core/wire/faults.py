@@ -69,7 +69,7 @@ def parse_fault(spec: str) -> Fault:
     byte, number, last_byte = (int(text) if text else None for text in (first, request, last))
     if last and int(last) < int(first):
         raise RatatoskrError(f"--fault {spec}: the range ends before it starts")
-    return Fault(spec, kind, amount, event, byte, number, last_byte)
+    return Fault(spec, kind, amount, event=event, byte=byte, request=number, last_byte=last_byte)
 
 
 def parse_faults(specs: Iterable[str] | None) -> list[Fault]:
@@ -147,18 +147,19 @@ class Injector:
     def _reframed(self, event: bytes) -> bytes:
         # A newline after JSON's first bracket is white space, so the value is the same.
         opening = _JSON_OPENING.search(event)
-        if opening and "multiline" in self._overall and _holds_json(event) and self._uses("multiline"):
+        if opening and "multiline" in self._overall and _holds_json(event) and self._use("multiline"):
             event = event[: opening.end()] + b"\ndata: " + event[opening.end() :]
-        if self._uses("nospace"):
+        if self._use("nospace"):
             event = _SPACE_AFTER_COLON.sub(rb"\1:", event)
-        return b": keep-alive\n\n" + event if self._uses("comments") else event
+        return b": keep-alive\n\n" + event if self._use("comments") else event
 
     def _with_line_ends(self, data: bytes) -> bytes:
-        if not data or not self._uses("crlf"):
+        if not data or not self._use("crlf"):
             return data
         return (_LINE_END if self._events.parser.framing == "sse" else re.compile(rb"\r?\n")).sub(b"\r\n", data)
 
-    def _uses(self, kind: str) -> bool:
+    def _use(self, kind: str) -> bool:
+        """Whether there is a fault of this kind for the whole reply. If so, it is noted as applied."""
         if fault := self._overall.get(kind):
             self._note(fault)
         return fault is not None
@@ -166,7 +167,7 @@ class Injector:
     def _send(self) -> None:
         data, self._unsent = bytes(self._unsent), bytearray()
         if data:
-            self._uses("merge")
+            self._use("merge")
         start = self._sent_bytes
         while self._at_bytes and self._at_bytes[0][0] <= start + len(data):
             byte, order, fault = heapq.heappop(self._at_bytes)
@@ -179,7 +180,7 @@ class Injector:
     def _write(self, data: bytes) -> None:
         self._sent_bytes += len(data)
         if data and not self._cut:
-            size = int(self._overall["split"].amount) if self._uses("split") else len(data)
+            size = int(self._overall["split"].amount) if self._use("split") else len(data)
             self._beats += [Write(data[at : at + size]) for at in range(0, len(data), size)]
 
     def _apply(self, fault: Fault) -> None:
@@ -236,7 +237,8 @@ class _EventCutter:
             start, end = item.start - self._start, item.end - self._start
             if self._held[end - 1 : end + 1] == b"\r" and not ended:
                 return  # its LF may be in the next chunk
-            end += self._held[end - 1 : end + 1] == b"\r\n"
+            if self._held[end - 1 : end + 1] == b"\r\n":
+                end += 1
             self._items.popleft()
             if item.kind == EVENT:
                 yield self._take(start), self._take(end - start)

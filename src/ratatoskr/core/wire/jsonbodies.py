@@ -48,7 +48,7 @@ class DocumentParser:
 
 
 class MessageParser(DocumentParser):
-    """For a socket, whose messages have boundaries outside their bytes. Close it at the end of each."""
+    """Reads a socket's messages, whose boundaries are not in their bytes. Close it at the end of each message."""
 
     def close(self) -> list[Item]:
         return [self._body.take(EVENT)] if self._body.end > self._body.start else []

@@ -42,9 +42,8 @@ class MessageReader:
         self._opcode: Opcode | None = None
         self._is_masked = from_client
         self._bytes = StreamReader()
-        # The largest window, kept from one message to the next, reads whatever was agreed.
-        deflates = any("permessage-deflate" in each for each in header_list(accepted, "sec-websocket-extensions"))
-        self._extensions = [PerMessageDeflate(False, False, 15, 15)] * deflates
+        agreed = ",".join(header_list(accepted, "sec-websocket-extensions"))
+        self._extensions = [_any_deflate()] if "permessage-deflate" in agreed else []
         self._frames = self._parse()
 
     def feed(self, data: bytes) -> Iterator[SocketMessage]:
@@ -80,6 +79,16 @@ class MessageReader:
         message = SocketMessage(self._opcode, bytes(self._fragments))
         self._opcode, self._fragments = None, bytearray()
         return message
+
+
+def _any_deflate() -> PerMessageDeflate:
+    """The largest window, kept from one message to the next, can read whatever the two sides agreed."""
+    return PerMessageDeflate(
+        remote_no_context_takeover=False,
+        local_no_context_takeover=False,
+        remote_max_window_bits=15,
+        local_max_window_bits=15,
+    )
 
 
 def data_message(data: bytes, binary: bool) -> SocketMessage:

@@ -63,7 +63,12 @@ class Authority:
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
         return (
             x509.CertificateBuilder(
-                self._name, subject, public, x509.random_serial_number(), now - _CLOCK_SLACK, now + _LIFE
+                issuer_name=self._name,
+                subject_name=subject,
+                public_key=public,
+                serial_number=x509.random_serial_number(),
+                not_valid_before=now - _CLOCK_SLACK,
+                not_valid_after=now + _LIFE,
             )
             .add_extension(x509.SubjectKeyIdentifier.from_public_key(public), critical=False)
             .add_extension(issuer, critical=False)
@@ -75,7 +80,17 @@ def _named(name: str) -> x509.Name:
 
 
 def _usage(*, signs_certificates: bool) -> x509.KeyUsage:
-    return x509.KeyUsage(True, False, False, False, False, signs_certificates, signs_certificates, False, False)
+    return x509.KeyUsage(
+        digital_signature=True,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        key_cert_sign=signs_certificates,
+        crl_sign=signs_certificates,
+        encipher_only=False,
+        decipher_only=False,
+    )
 
 
 def _is_address(host: str) -> bool:

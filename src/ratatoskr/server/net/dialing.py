@@ -1,4 +1,4 @@
-"""Open a TCP connection to a host: directly, or through the proxy that the user's variables name."""
+"""Reach a server: choose the user's proxy if there is one, open the TCP connection, and say which CAs to trust."""
 
 import asyncio
 import base64

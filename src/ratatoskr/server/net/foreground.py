@@ -33,8 +33,9 @@ class LogLines:
 def on_stop_signals(action: Callable[[int], None], *others: str) -> ExitStack:
     """Call `action` with the signal's number on SIGINT, SIGTERM, SIGHUP and `others`, until the stack is closed."""
     handlers = ExitStack()
-    is_main = threading.current_thread() is threading.main_thread()
-    for name in ("SIGINT", "SIGTERM", "SIGHUP", *others) if is_main else ():
+    if threading.current_thread() is not threading.main_thread():  # only that thread may set a handler
+        return handlers
+    for name in ("SIGINT", "SIGTERM", "SIGHUP", *others):
         number = getattr(signal, name, None)
         if number and (name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN):  # as under nohup
             handlers.callback(signal.signal, number, signal.signal(number, lambda got, frame: action(got)))

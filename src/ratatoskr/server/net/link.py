@@ -1,4 +1,7 @@
-"""One TCP or TLS connection of a server or proxy, with back-pressure and each way to end it."""
+"""One TCP or TLS connection of a server or proxy, with back-pressure and each way to end it.
+
+Back-pressure stops us reading from a peer, so the functions at the end learn that it has gone without a read.
+"""
 
 import asyncio
 import math

@@ -31,7 +31,7 @@ class Holds:
 
     def hold(self, event: int | None = None) -> None:
         """Make the next reply wait for `release`: just after this event, or else before its first byte."""
-        self._wanted.append(Fault("hold", "stall", math.inf, event, 0 if event is None else None))
+        self._wanted.append(Fault("hold", "stall", math.inf, event=event, byte=0 if event is None else None))
 
     def wait_for_hold(self, timeout: float = 10.0) -> None:
         with self._changed:
@@ -105,14 +105,15 @@ class Playback:
 
     async def passed_message(self) -> None:
         """Call it after each message on a socket, on which only a cut or a stall at an event can act."""
-        for fault in [
-            each for each in self.unused_faults if each.event == self._messages and each.kind in _ON_A_SOCKET
-        ]:
+        for fault in list(self.unused_faults):
+            if fault.event != self._messages or fault.kind not in _ON_A_SOCKET:
+                continue
             self.unused_faults.remove(fault)
             self.notice(fault)
-            await self._perform(
-                [Cut() if fault.kind == "cut" else Hold() if fault.amount == math.inf else Wait(fault.amount)]
-            )
+            if fault.kind == "cut":
+                await self._perform([Cut()])
+            else:
+                await self._perform([Hold() if fault.amount == math.inf else Wait(fault.amount)])
         self._messages += 1
 
     async def flush(self) -> None:
@@ -125,7 +126,9 @@ class Playback:
             if fault in self.unused_faults:
                 self.unused_faults.remove(fault)
                 self.notice(fault)
-        for beat in () if self.is_cut else beats:
+        if self.is_cut:
+            return
+        for beat in beats:
             match beat:
                 case Write():
                     self.sent += len(beat.data)

@@ -33,7 +33,7 @@ class Reachable(Protocol):
 
 
 class Upstream:
-    """With `chains_plain`, a plain HTTP server too is reached through the user's proxy."""
+    """A real server. With `chains_plain`, it is reached through the user's proxy even if it speaks plain HTTP."""
 
     def __init__(
         self,

@@ -1,1 +1,1 @@
-"""A reverse proxy that relays raw bytes, and only watches them to record."""
+"""The recording proxies: the reverse proxy of `proxy`, the forward proxy of `run`, and a relay for stdio servers."""

@@ -19,7 +19,7 @@ _SETTING = re.compile(r"([A-Za-z_]\w*)(?:=(.*))?", re.ASCII | re.DOTALL)
 
 
 class Child:
-    """`settings` are the values of `--env`. They and the command are checked here, before anything is recorded."""
+    """A command to run. It and `settings`, the values of `--env`, are checked at once, before anything is recorded."""
 
     def __init__(self, command: Sequence[str], settings: Sequence[str] = ()) -> None:
         if shutil.which(command[0]) is None:
@@ -35,7 +35,7 @@ class Child:
         self._is_wanted = True
 
     def start(self, url: str, **options: Any) -> subprocess.Popen[bytes]:
-        """`options` are for `Popen`."""
+        """Start it with `url` in place of each `{url}`. `options` are for `Popen`."""
         variables = {name: value.replace(_PLACEHOLDER, url) for name, value in self._variables.items()}
         return self._start(_with_url(self._command, url), _loopback_exemption() | variables, options)
 
@@ -54,13 +54,13 @@ class Child:
         return self._process
 
     def wait(self) -> int:
-        """Its exit status, as a shell would give it."""
+        """Wait for it to end, and return its exit status as a shell would give it."""
         assert self._process
         status = self._process.wait()
         return status if status >= 0 else 128 - status
 
-    def stand_down(self) -> None:
-        """It will not be started, so a signal that is meant for it ends this process."""
+    def skip(self) -> None:
+        """Say that it will not be started. From now on, a signal that is meant for it ends this process."""
         self._is_wanted = False
 
     def pass_on(self, number: int) -> None:

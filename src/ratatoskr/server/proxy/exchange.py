@@ -29,7 +29,7 @@ from ratatoskr.core.wire.http1 import BodyPieces, Head, Malformed, ResponseReade
 from ratatoskr.core.wire.websocket import MessageReader, Opcode, SocketMessage
 from ratatoskr.server.net.decoding import BodyDecoder
 from ratatoskr.server.net.upstream import Reachable
-from ratatoskr.server.proxy.journal import ExchangeOutcome, Journal, Unkept
+from ratatoskr.server.proxy.journal import ExchangeOutcome, Journal, NullJournal
 
 _QUOTED_BYTES = 2000
 _HOST_IN_URL = re.compile(r"(?:\w+:)?//([^/?#]*)")
@@ -41,14 +41,16 @@ class Destination(Struct):
     upstream: Reachable
     head: Head
     role: str | None = TURN  # None is not recorded
-    only_way_in: str = ""  # the host by which a client must come, or else it passes the proxy by
+    proxy_host: str = ""  # the host that the client used; a redirect to any other leads around the proxy
 
 
 class Exchange:
     """Records one request and its reply as a stream, which closes when both are whole or on `close`."""
 
     def __init__(self, journal: Journal, to: Destination) -> None:
-        journal, head = journal if to.role else Unkept(journal), to.head
+        if to.role is None:
+            journal = NullJournal(journal)
+        head = to.head
         self.stream = journal.next_stream()
         self.head = head
         self.request = framing_of(head)
@@ -58,16 +60,18 @@ class Exchange:
         self._journal = journal
         self._now = journal.writer.now
         self._started = self._now()
-        self._url, self._only_way_in = to.upstream.origin + head.target.removeprefix("*"), to.only_way_in
-        self._role = SOCKET if to.role == TURN and is_websocket(head.headers) else to.role or TURN
-        self._socket: SocketWatch | None = None
+        self._url, self._proxy_host = to.upstream.origin + head.target.removeprefix("*"), to.proxy_host
+        self._role = to.role or TURN
+        if to.role == TURN and is_websocket(head.headers):
+            self._role = SOCKET
+        self._socket: WebSocketRecorder | None = None
         self._opening: Request | None = Request(
             self._started, self.stream, head.method, self._url, head.headers, role=self._role
         )
         self._request_decoder = BodyDecoder(head.headers)
         self._reply_decoder = BodyDecoder([])
         self._size = 0
-        self._has_noted_extra = self._is_left = False
+        self._has_noted_extra = self._client_has_left = False
         self._pending: list[Record] = []
 
     def watch_request(self, data: bytes) -> int:
@@ -107,7 +111,7 @@ class Exchange:
             self._flush()
 
     def client_left(self) -> None:
-        self._is_left = True
+        self._client_has_left = True
         self.close("complete" if self.reply.upgraded else "client-closed")
 
     def upstream_ended(self, error: str) -> None:
@@ -158,9 +162,9 @@ class Exchange:
             self._pending.append(Response(t, self.stream, head.status, head.reason, head.headers, head.version))
             self._reply_decoder = BodyDecoder(head.headers)
             if self.reply.upgraded and self._role == SOCKET:
-                self._socket = SocketWatch(self._journal, self.stream, self._url, head.headers)
+                self._socket = WebSocketRecorder(self._journal, self.stream, self._url, head.headers)
             elsewhere = _HOST_IN_URL.match(location := header_value(head.headers, "location"))
-            if head.status // 100 == 3 and elsewhere and self._only_way_in not in ("", elsewhere[1]):
+            if head.status // 100 == 3 and elsewhere and self._proxy_host not in ("", elsewhere[1]):
                 self.note(
                     "not-recorded", f"the redirect to {location} leads around the proxy: what follows is not recorded"
                 )
@@ -223,7 +227,7 @@ class Exchange:
         elif reply.done:
             how, reason = "complete", "" if self.request.done else "the upstream answered before the request was whole"
         if self._socket:
-            self._pending += self._socket.close(t, by_client=self._is_left or how == "client-closed")
+            self._pending += self._socket.close(t, by_client=self._client_has_left or how == "client-closed")
         if reply.unfinished_head:
             self._add_extra(t, reply.unfinished_head)
         self._add_decoded(self._reply_decoder.finish(t, complete=how == "complete"))
@@ -246,8 +250,8 @@ def _quoted(data: bytes) -> str:
     return data[:_QUOTED_BYTES].decode("latin-1").replace("\r\n", "\n").strip() or repr(data[:_QUOTED_BYTES])
 
 
-class SocketWatch:
-    """`accepted` are the headers of the 101."""
+class WebSocketRecorder:
+    """Makes the records for both directions of a WebSocket. `accepted` holds the headers of the 101 response."""
 
     def __init__(self, journal: Journal, stream: int, url: str, accepted: Headers) -> None:
         # This brings in the dialects, for which the proxy's start should not wait.
@@ -264,17 +268,18 @@ class SocketWatch:
         return list(self._records.open.values())
 
     def watch(self, t: int, data: bytes, *, from_client: bool) -> list[Record]:
-        reader, records = self._client if from_client else self._server, list[Record]()
-        take, was_readable = self._records.sent if from_client else self._records.received, not reader.problem
+        reader = self._client if from_client else self._server
+        take = self._records.sent if from_client else self._records.received
+        was_readable = not reader.problem
+        records: list[Record] = []
         for message in reader.feed(data):
             if message.opcode in (Opcode.TEXT, Opcode.BINARY):
                 records += take(t, message.data, binary=message.opcode == Opcode.BINARY)
             elif message.opcode == Opcode.CLOSE and not self._is_closing:
                 records += self._close_frame(t, message, from_client)
         if reader.problem and was_readable:
-            side, fate = (
-                ("client", "not stored, as it cannot be masked") if from_client else ("server", "stored as it came")
-            )
+            side = "client" if from_client else "server"
+            fate = "not stored, as it cannot be masked" if from_client else "stored as it came"
             text = f"the {side}'s WebSocket frames cannot be read ({reader.problem}); the rest is relayed, and {fate}"
             self._journal.report(note := Note(t, "undecoded", text, "warning", self._stream))
             records.append(note)
@@ -286,7 +291,7 @@ class SocketWatch:
 
     def close(self, t: int, *, by_client: bool) -> list[Record]:
         """The connection has ended."""
-        where = " in the middle of a message" * bool(self._server.unread)
+        where = " in the middle of a message" if self._server.unread else ""
         rest: list[Record] = [Chunk(t, self._stream, bytes(self._server.unread), undecoded=True)]
         if by_client or self._is_closing:
             return rest + self._records.close(t, "client-closed", is_orderly=not where)

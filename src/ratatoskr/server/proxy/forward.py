@@ -1,4 +1,9 @@
-"""The routes of a forward proxy: who may use it, where each request goes, and what was not recorded."""
+"""The forward proxy's decisions: who may use it, where each request goes, and what is passed on unread.
+
+A `NewConnection` looks at a client's first bytes without taking them. Plain requests go straight to a `Relay`. After a
+CONNECT to a host that is recorded, TLS is opened with the run's own certificate and a `Relay` gets what is inside. A
+CONNECT to any other host becomes a blind tunnel.
+"""
 
 import asyncio
 import re
@@ -42,7 +47,10 @@ _ONLY_HTTP2 = re.compile(rb"\x00\x10\x00(?:\x05\x00\x03|\x0e\x00\x0c\x08grpc-exp
 
 
 class ForwardRoutes:
-    """A rerun sets `stand_in`, to answer in a recorded server's place, and `is_offline`, to keep to loopback."""
+    """Decides where each request goes, and notes what could not be recorded.
+
+    A rerun sets `stand_in`, to answer in a recorded server's place, and `is_offline`, to keep to loopback.
+    """
 
     def __init__(self, scope: Scope, authority: Authority, bundle: Path, own: Address, journal: Journal) -> None:
         self.stand_in: Callable[[Upstream], Reachable] = lambda upstream: upstream
@@ -51,7 +59,7 @@ class ForwardRoutes:
         self._scope, self._authority, self._own, self._journal = scope, authority, own, journal
         self._trust = cache(lambda _: _trusting_too(bundle))
         self._upstreams: dict[str, Upstream] = {}
-        self._is_heard: dict[Address, bool] = {}  # for each host that was decrypted, whether a request came
+        self._got_a_request: dict[Address, bool] = {}  # for each host that was decrypted, whether a request came
         self._noted: set[str] = set()
 
     def admit(self, head: Head) -> None:
@@ -60,15 +68,15 @@ class ForwardRoutes:
             why = "this proxy serves only the command that it started, which has its login in $HTTPS_PROXY"
             raise RefusedRequest(HTTPStatus.PROXY_AUTHENTICATION_REQUIRED, why)
 
-    def looks_into(self, address: Address) -> bool:
+    def decrypts(self, address: Address) -> bool:
         return address == self._own or self._scope.records(address)
 
     def context_for(self, address: Address) -> ssl.SSLContext:
-        self._is_heard.setdefault(address, False)
+        self._got_a_request.setdefault(address, False)
         return self._authority.context_for(address.host)
 
     def route(self, origin: str | None, head: Head) -> Destination:
-        """`origin` is that of the tunnel in which the request came, if it did."""
+        """Where a request goes. If it came through a tunnel, `origin` is where that tunnel leads."""
         target, own = head.target, f"http://{self._own}"
         if absolute := _ABSOLUTE.fullmatch(target):
             if origin is None and absolute[2] != str(self._own):
@@ -84,7 +92,7 @@ class ForwardRoutes:
         if not self._scope.records(address):
             self._pass(address)
             return Destination(upstream, head, role=None)
-        self._is_heard[address] = True
+        self._got_a_request[address] = True
         is_aside = is_housekeeping(head.method, address.host, target.partition("?")[0])
         return Destination(self.stand_in(upstream), head, HOUSEKEEPING if is_aside else TURN)
 
@@ -101,12 +109,12 @@ class ForwardRoutes:
         self._note("not-recorded", f"{address} was not recorded: the client speaks only HTTP/2. {advice}")
 
     def refused_certificate(self, address: Address, how: str) -> None:
-        self._is_heard[address] = True
+        self._got_a_request[address] = True
         self._note("not-recorded", f"a client of {address} refused our certificate: {how}. {_WHAT_TO_TRUST}")
 
-    def note_the_silent(self) -> None:
+    def note_unused_tunnels(self) -> None:
         """Some clients judge a certificate only after the handshake, and then just hang up."""
-        for address in (address for address, is_heard in self._is_heard.items() if not is_heard):
+        for address in (address for address, got_a_request in self._got_a_request.items() if not got_a_request):
             why = "sent no request, so it may have refused our certificate"
             self._note("not-recorded", f"a client of {address} {why}. {_WHAT_TO_TRUST}")
 
@@ -146,7 +154,9 @@ def _trusting_too(bundle: Path) -> ssl.SSLContext:
     return context
 
 
-class Gate:
+class NewConnection:
+    """A connection to the forward proxy, until it is known to carry requests, TLS to decrypt, or a tunnel."""
+
     def __init__(self, links: Links, routes: ForwardRoutes, relay: RelayMaker) -> None:
         self.client = Link(links, lambda data: None, lambda error: None, self._opened)
         self._links, self._routes, self._relay = links, routes, relay
@@ -175,14 +185,15 @@ class Gate:
             _, address = split_url(f"https://{head.target}", "CONNECT")
         except RatatoskrError:
             raise RefusedRequest(HTTPStatus.BAD_REQUEST, "CONNECT takes a host and a port") from None
-        if not routes.looks_into(address):
+        if not routes.decrypts(address):
             with await routes.tunnel_to(address) as server:
                 await self._loop.sock_sendall(self._socket, _ESTABLISHED)
                 await self._tunnel(server)
             return
         await self._loop.sock_sendall(self._socket, _ESTABLISHED)
         is_tls = (hello := await self._peek()).startswith(_TLS_HANDSHAKE)
-        if _ONLY_HTTP2.search(hello) if is_tls else hello.startswith(_PLAIN_HTTP2):
+        wants_http2 = _ONLY_HTTP2.search(hello) if is_tls else hello.startswith(_PLAIN_HTTP2)
+        if wants_http2:
             routes.wanted_http2(address)
             with await routes.tunnel_to(address) as server:
                 await self._tunnel(server)

@@ -22,17 +22,17 @@ class ExchangeOutcome(Struct, frozen=True):
     description: str
 
 
-Report: TypeAlias = Callable[[ExchangeOutcome | Note], None]
+Reporter: TypeAlias = Callable[[ExchangeOutcome | Note], None]
 Tap: TypeAlias = Callable[[Sequence[Record]], None]
 
 
 class Journal:
-    """It never raises, so that a bug in recording cannot end a stream.
+    """Stores a proxy's records, and reports what happens. It never raises, so a bug in recording cannot end a stream.
 
     `tap` is shown the records before they are masked.
     """
 
-    def __init__(self, writer: Writer, report: Report, tap: Tap | None) -> None:
+    def __init__(self, writer: Writer, report: Reporter, tap: Tap | None) -> None:
         self.writer = writer
         self.report = report
         self._tap = tap
@@ -62,8 +62,8 @@ class Journal:
         self.append(note)
 
 
-class Unkept(Journal):
-    """For an exchange that is passed on, but not recorded."""
+class NullJournal(Journal):
+    """Stores and reports nothing. It serves an exchange that is passed on without being recorded."""
 
     def __init__(self, like: Journal) -> None:
         super().__init__(like.writer, lambda news: None, None)
@@ -77,10 +77,11 @@ class Unkept(Journal):
 
 def open_journal(
     output: Path | None,
+    *,
     force: bool,
     command: Sequence[str],
     label: str,
-    report: Report,
+    report: Reporter,
     tap: Tap | None = None,
     profile: "Profile | None" = None,
 ) -> Journal:

@@ -1,4 +1,25 @@
-"""One client connection and the upstream connection that mirrors it."""
+"""Relay one client connection to its upstream, byte for byte, and inject any faults.
+
+Theory of operation
+-------------------
+Each client connection has one `Relay` and, from its first request, one upstream connection that mirrors it. All of it
+runs in callbacks on the listener's loop, so there are no locks.
+
+Bytes from the client wait in `_inbox`. When a request's head is whole, a `Route` says where it goes and rewrites the
+head, and an `Exchange` starts to record it. The body follows as it comes, and waits in `_outbox` while the upstream is
+still being reached. A pipelined request stays in `_inbox` until the reply before it has ended.
+
+Bytes from the upstream are shown to the `Exchange` first, and then written to the client unchanged. So the recording
+holds whatever the client has seen. The `Exchange` parses HTTP only to record it and to tell where a reply ends, and a
+reply that it cannot parse is relayed all the same. After an upgrade, bytes simply pass both ways.
+
+The relay reads from one side only while the other keeps up, so memory stays bounded. When one side ends, the relay ends
+the other in the same way: a close for a close, and a reset for a reset.
+
+There are two exceptions to "unchanged". If the upstream cannot be reached, or a fault asks for an error status, the
+relay answers by itself. With any other fault or a hold, a `FaultyReply` decodes the reply and plays it again, before
+the `Exchange` sees it. Either way, that reply is the last on its connection.
+"""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -41,10 +62,12 @@ class RefusedRequest(Exception):
 
 
 class Relay:
-    """Requests go up one at a time; a pipelined one waits for the reply before it. When one side ends, both do."""
+    """One client connection, and the upstream connection that mirrors it."""
 
     def __init__(self, links: Links, route: Route, journal: Journal, faults: Sequence[Fault], holds: Holds) -> None:
-        self.client = Link(links, self._from_client, self._client_ended, self._regulate, self._stop, watched=True)
+        self.client = Link(
+            links, self._from_client, self._client_ended, self._apply_back_pressure, self._stop, watched=True
+        )
         self._new_upstream = partial(Link, links, self._from_upstream, self._upstream_ended, self._upstream_changed)
         self._upstream, self._origin = self._new_upstream(), ""
         self._route, self._journal, self._faults, self._holds = route, journal, faults, holds
@@ -81,7 +104,7 @@ class Relay:
             self._refuse(*refusal.args)
         if self._answered_itself and self._exchange and self._exchange.closed:
             self._end()
-        self._regulate()
+        self._apply_back_pressure()
 
     def _take_from_inbox(self) -> bool:
         """Relay the next part of what the client sent. Returns false if it has to wait for the reply before it."""
@@ -157,12 +180,12 @@ class Relay:
         elif self._outbox:
             data, self._outbox = bytes(self._outbox), bytearray()
             self._upstream.write(data)
-        self._regulate()
+        self._apply_back_pressure()
 
     def _from_upstream(self, data: bytes) -> None:
         if self._faulty:
             self._faulty.feed(data)
-            self._regulate()
+            self._apply_back_pressure()
             return
         self._to_client(data)
         if self._inbox:
@@ -174,7 +197,7 @@ class Relay:
         self.client.write(data)
 
     async def _play(self, faulty: "FaultyReply") -> None:
-        self._end_as_upstream_did(await faulty.run(self._regulate))
+        self._end_as_upstream_did(await faulty.run(self._apply_back_pressure))
 
     def _answer(self, exchange: Exchange, status: int, body: bytes) -> None:
         """Reply in the upstream's place. The rest of the request is still recorded, and then the connection ends."""
@@ -191,7 +214,7 @@ class Relay:
             exchange.close("error", why)
         self._end()
 
-    def _regulate(self) -> None:
+    def _apply_back_pressure(self) -> None:
         """Read from each side only while the other keeps up."""
         client, upstream, faulty = self.client, self._upstream, self._faulty
         if client.is_open:
@@ -233,10 +256,9 @@ class Relay:
 
 
 def refusal_reply(status: int, why: str) -> bytes:
-    wants_login = status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED
-    return closing_reply(
-        status, _own_error(why), "", *[("Proxy-Authenticate", 'Basic realm="ratatoskr"')] * wants_login
-    )
+    if status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
+        return closing_reply(status, _own_error(why), "", ("Proxy-Authenticate", 'Basic realm="ratatoskr"'))
+    return closing_reply(status, _own_error(why))
 
 
 def _own_error(message: str) -> bytes:

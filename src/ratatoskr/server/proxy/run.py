@@ -1,4 +1,4 @@
-"""`run`: a command behind a forward proxy that records its model traffic."""
+"""`run`: start a command behind a forward proxy that records its model traffic, and sum the run up at its end."""
 
 import shlex
 import tempfile
@@ -17,7 +17,7 @@ from ratatoskr.server.net.authority import Authority
 from ratatoskr.server.net.dialing import Address, users_proxy
 from ratatoskr.server.net.foreground import on_stop_signals
 from ratatoskr.server.proxy.child import Child
-from ratatoskr.server.proxy.forward import ForwardRoutes, Gate
+from ratatoskr.server.proxy.forward import ForwardRoutes, NewConnection
 from ratatoskr.server.proxy.journal import Tap
 from ratatoskr.server.proxy.scope import Scope
 from ratatoskr.server.proxy.server import RecordingServer, allow_many_sockets
@@ -29,7 +29,7 @@ _MOST_ROWS, _MOST_FINDINGS, _MOST_HOSTS = 24, 8, 8
 
 
 class ForwardProxy(RecordingServer):
-    """`warnings` are kept for the end, as the command has the terminal until then."""
+    """The proxy of one run. Its `warnings` are kept for the end, because the command has the terminal until then."""
 
     def __init__(
         self,
@@ -52,14 +52,14 @@ class ForwardProxy(RecordingServer):
                 bundle.write(scope.roots() + authority.pem)
                 bundle.flush()
             super().__init__(loopback.HOST, 0, faults)
-            self._record(output, force, command, label, self._keep_warning, tap)
+            self._record(output, force=force, command=command, label=label, report=self._keep_warning, tap=tap)
             self._undo = undo.pop_all()
         self.journal.writer.masker.learn(scope.secret)
         own = Address(self._listener.host, self._listener.port)
         self.variables = scope.variables(own, Path(bundle.name))
         self.routes = ForwardRoutes(scope, authority, Path(bundle.name), own, self.journal)
         self.stdio = StdioHost(self.journal)
-        self._serve(lambda links: Gate(links, self.routes, self._relay).client)
+        self._serve(lambda links: NewConnection(links, self.routes, self._relay).client)
 
     def run(self, child: Child, **options: object) -> int:
         """Run the command to its end, and return its exit status. `options` are for `Popen`."""
@@ -72,7 +72,7 @@ class ForwardProxy(RecordingServer):
         with self._undo, on_stop_signals(lambda number: None):
             self._listener.close()
             self.stdio.close()
-            self.routes.note_the_silent()
+            self.routes.note_unused_tunnels()
             super().close()
 
     def _keep_warning(self, news: object) -> None:
@@ -81,12 +81,12 @@ class ForwardProxy(RecordingServer):
 
 
 def summary(proxy: ForwardProxy) -> Iterator[str]:
-    """Lines for a person, which are not yet sanitised. The proxy must be closed."""
+    """What `run` says when its command has ended. The proxy must be closed, and the lines are not yet sanitised."""
     for warning in filter(None, [*islice(proxy.warnings, _MOST_FINDINGS), proxy.loss]):
         yield f"ratatoskr: warning: {warning}"
     hosts = [str(address).removesuffix(":443") for address in proxy.routes.passed]
     if hosts:
-        more = f" and {len(hosts) - _MOST_HOSTS:,} more" * (len(hosts) > _MOST_HOSTS)
+        more = f" and {len(hosts) - _MOST_HOSTS:,} more" if len(hosts) > _MOST_HOSTS else ""
         yield f"ratatoskr: passed on unread: {', '.join(hosts[:_MOST_HOSTS])}{more}"
     if proxy.journal.has_streams:
         yield from _recorded(proxy.path)

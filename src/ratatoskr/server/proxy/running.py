@@ -30,7 +30,10 @@ def run_proxy(
     watch: Callable[[ProxyServer], int] | None,
     headless: bool,
 ) -> int:
-    """Returns the exit status. `open_proxy` is given `report=`, and `watch` shows a dashboard in place of the log."""
+    """Run a reverse proxy to its end, and return the exit status.
+
+    `open_proxy` is called with `report=`. If there is a `watch`, it shows a dashboard in place of the log.
+    """
     log, endings = LogLines(say), Counter[str]()
 
     def report(news: ExchangeOutcome | Note) -> None:
@@ -39,18 +42,31 @@ def run_proxy(
         if not watch and (line := _log_line(news, every_exchange=headless or not child)):
             log.put(line)
 
+    def on_signal(number: int) -> None:
+        if child:
+            child.pass_on(number)
+        elif watch:
+            sys.exit(128 + number)
+        else:
+            log.stop()
+
     allow_many_sockets()
     # Before the port opens, so that whoever sees it open can stop us cleanly.
-    on_stop_signals(child.pass_on if child else lambda number: sys.exit(128 + number) if watch else log.stop())
+    on_stop_signals(on_signal)
     with open_proxy(report=report) as proxy:
         store.remember_as_last(proxy.path)
         say(f"ratatoskr: {proxy.route}")
-        status = watch(proxy) if watch else _log_until_the_end(proxy, child, log, say)
+        status = watch(proxy) if watch else _print_log_until_stopped(proxy, child, log, say)
         on_stop_signals(lambda number: None)  # wrappers such as `timeout` deliver one signal twice
         with suppress(OSError):
             if (size := proxy.path.stat().st_size) > _SLOW_TO_PACK_BYTES:
                 say(f"ratatoskr: packing {units.size(size)}")
     log.print_the_rest()
+    _sum_up(proxy, endings, say, has_child=child is not None)
+    return status
+
+
+def _sum_up(proxy: ProxyServer, endings: Counter[str], say: Callable[[str], None], *, has_child: bool) -> None:
     if proxy.loss:
         say(f"ratatoskr: warning: {proxy.loss}")
     if endings:
@@ -58,9 +74,8 @@ def run_proxy(
         say(f"ratatoskr: recorded {units.counted(endings.total(), 'request')}{remarks and f' ({remarks})'}")
         say(f"  ratatoskr replay {shlex.quote(str(proxy.path))}")
     else:
-        hint = "; give the command {url}, or name its base URL's variable with --env" if child else ""
+        hint = "; give the command {url}, or name its base URL's variable with --env" if has_child else ""
         say(f"ratatoskr: warning: no request came to {proxy.url}{hint}")
-    return status
 
 
 def run_stdio(
@@ -78,7 +93,7 @@ def run_stdio(
     on_stop_signals(child.pass_on)
     if output is None and (run := stdio.run_above()):
         return stdio.join(run, child, url, [*keys_in_command(command), *keys_in_environment()])
-    journal = open_journal(output, force, line, url, report)
+    journal = open_journal(output, force=force, command=line, label=url, report=report)
     with journal.writer:
         store.remember_as_last(journal.writer.path)
         say(f"ratatoskr: recording to {journal.writer.path}")
@@ -94,7 +109,7 @@ def _log_line(news: ExchangeOutcome | Note, *, every_exchange: bool) -> str | No
     return f"ratatoskr: {'' if news.level == 'info' else 'warning: '}{where}{news.text}"
 
 
-def _log_until_the_end(proxy: ProxyServer, child: Child | None, log: LogLines, say: Callable[[str], None]) -> int:
+def _print_log_until_stopped(proxy: ProxyServer, child: Child | None, log: LogLines, say: Callable[[str], None]) -> int:
     if child:
         child.start(proxy.url)
         threading.Thread(target=_stop_after, args=[child, log], daemon=True).start()

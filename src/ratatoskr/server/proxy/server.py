@@ -1,4 +1,4 @@
-"""Run a recording proxy on a thread and loop of its own."""
+"""Run a recording proxy on a thread and loop of its own, and route the reverse proxy's requests."""
 
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -23,7 +23,7 @@ from ratatoskr.server.net.listener import Listener
 from ratatoskr.server.net.playback import Holds
 from ratatoskr.server.net.upstream import FOR_A_HOST, Upstream
 from ratatoskr.server.proxy.exchange import Destination
-from ratatoskr.server.proxy.journal import Report, Tap, open_journal
+from ratatoskr.server.proxy.journal import Reporter, Tap, open_journal
 from ratatoskr.server.proxy.relay import RefusedRequest, Relay, Route
 
 if TYPE_CHECKING:
@@ -48,15 +48,18 @@ class RecordingServer:
     def _record(
         self,
         output: Path | None,
+        *,
         force: bool,
         command: Sequence[str],
         label: str,
-        report: Report,
+        report: Reporter,
         tap: Tap | None,
         profile: "Profile | None" = None,
     ) -> None:
         try:
-            self.journal = open_journal(output, force, command, label, report, tap, profile)
+            self.journal = open_journal(
+                output, force=force, command=command, label=label, report=report, tap=tap, profile=profile
+            )
         except BaseException:
             self._listener.close()
             raise
@@ -111,7 +114,7 @@ class ProxyServer(RecordingServer):
         allowed_hosts: Collection[str] = (),
         faults: Sequence[Fault] = (),
         command: Sequence[str] = (),
-        report: Report = lambda news: None,
+        report: Reporter = lambda news: None,
         tap: Tap | None = None,
         profile: "Profile | None" = None,
     ) -> None:
@@ -120,7 +123,15 @@ class ProxyServer(RecordingServer):
         if upstream.port == listener.port and upstream.host in (listener.host, "localhost"):
             listener.close()
             raise RatatoskrError(f"UPSTREAM is the proxy's own address; choose a --port other than {listener.port}")
-        self._record(output, force, command, f"proxy-{upstream.host}", report, tap, profile)
+        self._record(
+            output,
+            force=force,
+            command=command,
+            label=f"proxy-{upstream.host}",
+            report=report,
+            tap=tap,
+            profile=profile,
+        )
         self.route = f"{self.url} forwards to {upstream.url}"
         self.journal.append(Note(0, "upstream", upstream.url), Note(0, "listening", self.url))
         route = partial(reverse_route, upstream, others, [*allowed_hosts, listener.host])
@@ -170,7 +181,7 @@ def reverse_route(
     for other in others:
         if meant and meant[1] == authority_of(other.url):
             upstream, target = other, meant[2] or "/"
-    return Destination(upstream, retargeted(head, target, upstream.authority), only_way_in=host)
+    return Destination(upstream, retargeted(head, target, upstream.authority), proxy_host=host)
 
 
 def retargeted(head: Head, target: str, host: str | None, *, for_a_server: bool = False) -> Head:

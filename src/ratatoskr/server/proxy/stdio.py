@@ -1,4 +1,8 @@
-"""Relay and record a JSON-RPC server that speaks on stdio, a message to a line."""
+"""Relay and record a JSON-RPC server that speaks on stdio, one message to a line.
+
+Under a `run` on Linux, `proxy --stdio` joins that run's recording: it hands its pipes to the run's `StdioHost`, which
+relays them. Clients strip a stdio server's environment, so the two meet at a socket named after the run's process.
+"""
 
 import os
 import select
@@ -23,7 +27,8 @@ _READ_BYTES = 256 * 1024
 _QUOTED_BYTES = 200
 _LAST_LOG_SECONDS = 1.0  # a process that the server left behind may hold stderr open
 
-_START, _STAND_DOWN = b"s", b"d"
+_START, _DO_NOT_START = b"s", b"d"
+_KILLED = bytes([128 + 9])  # the exit status of a guest that went without giving one
 _LONGEST_GREETING = 64 * 1024
 _LAST_WORDS_SECONDS = 1.0
 
@@ -38,7 +43,7 @@ def url_of(command: Sequence[str]) -> str:
 
 
 class StdioRelay:
-    """Each line is recorded before its end is relayed."""
+    """Copies bytes between a client and a server. Each line is recorded before its end is relayed."""
 
     def __init__(self, journal: Journal, url: str) -> None:
         # These bring in the dialects, for which the start of a `run` should not wait.
@@ -77,7 +82,7 @@ class StdioRelay:
         with suppress(OSError):
             for data, lines in reads_of(source):
                 with self._lock:
-                    self._journal.append(*(each for line in lines for each in record(self._now(), line)))
+                    self._journal.append(*(made for line in lines for made in record(self._now(), line)))
                 write_whole(sink, data)
             self._client_is_done |= record == self._records.sent
         os.close(source)
@@ -109,7 +114,7 @@ def reads_of(source: int) -> Iterator[tuple[bytes, list[bytes]]]:
             lines.append(bytes(held))
             held.clear()
         yield data, lines
-    yield b"", [bytes(held)] * bool(held)
+    yield b"", [bytes(held)] if held else []
 
 
 def write_whole(sink: int, data: bytes) -> None:
@@ -126,7 +131,7 @@ def _is_ready(descriptor: int, event: int) -> bool:
 
 
 class StdioHost:
-    """The run's end. It serves only the run's own descendants."""
+    """Takes over the pipes of each `proxy --stdio` that joins a run. It serves only the run's own descendants."""
 
     def __init__(self, journal: Journal) -> None:
         self.stand_in: StdioStandIn = lambda url: None
@@ -159,16 +164,14 @@ class StdioHost:
             url, *keys = name.decode("utf-8", "replace").split("\0")
             self._journal.writer.expect(keys)
             stand_in = self.stand_in(url)
-            guest.sendall(_STAND_DOWN if stand_in else _START)
+            guest.sendall(_DO_NOT_START if stand_in else _START)
             if stand_in:
                 (stdin, to_stdin), (from_stdout, stdout) = os.pipe(), os.pipe()
-                relay, server = (
-                    StdioRelay(self._journal, url),
-                    [to_stdin, from_stdout, os.open(os.devnull, os.O_RDONLY)],
-                )
+                relay = StdioRelay(self._journal, url)
+                server = [to_stdin, from_stdout, os.open(os.devnull, os.O_RDONLY)]
                 status = relay.run(client, server, lambda: stand_in(relay.stream, stdin, stdout))
             elif len(server := socket.recv_fds(guest, 1, 3)[1]) == len(client) == 3:
-                status = StdioRelay(self._journal, url).run(client, server, lambda: (guest.recv(1) or b"\x89")[0])
+                status = StdioRelay(self._journal, url).run(client, server, lambda: (guest.recv(1) or _KILLED)[0])
             else:
                 return
             guest.sendall(bytes([status]))
@@ -188,8 +191,8 @@ def join(run: socket.socket, child: Child, url: str, keys: Iterable[str]) -> int
     """Returns the server's exit status, once the run has relayed all that it wrote. The server may log its `keys`."""
     with run:
         socket.send_fds(run, ["\0".join([url, *keys]).encode("utf-8", "replace")[:_LONGEST_GREETING]], [0, 1, 2])
-        if run.recv(1) == _STAND_DOWN:
-            child.stand_down()
+        if run.recv(1) == _DO_NOT_START:
+            child.skip()
             return (run.recv(1) or b"\0")[0]
         socket.send_fds(run, [_START], server := started(child))
         for descriptor in server:

@@ -9,7 +9,7 @@ from ratatoskr.core.credentials import names
 from ratatoskr.core.credentials.detector import MASK, keys_in_environment
 from ratatoskr.core.credentials.found import Form
 from ratatoskr.core.credentials.known import KnownStarts
-from ratatoskr.core.credentials.text import Doubt, in_text, in_value
+from ratatoskr.core.credentials.text import Strictness, in_text, in_value
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.jsondiff import common_prefix_length
 from ratatoskr.dialects.vendors import ACCOUNT_HEADERS
@@ -72,7 +72,7 @@ class Secrets:
         for value, variable in self._environment.items():
             if value in text:
                 yield text.index(value), text.index(value) + len(value), f"${variable}"
-        found = [each for each in in_text(text, Doubt.REPLY) if is_a_value(each.value)]
+        found = [each for each in in_text(text, Strictness.REPLY) if is_a_value(each.value)]
         yield from ((each.start, each.end, KEY if each.form is Form.KEY else CREDENTIAL) for each in found)
         password_ends = {each.end for each in found}
         for domain in _DOMAIN.finditer(text):
