@@ -1,5 +1,8 @@
 """`record`: one request, a pipe, or a conversation, with no dashboard. Each function returns an exit code."""
 
+import asyncio
+import os
+import select
 import time
 from collections.abc import Callable, Coroutine
 from pathlib import Path
@@ -8,13 +11,14 @@ from typing import Any
 from ratatoskr.client.backend import Backend, parse_url
 from ratatoskr.client.capture import Capture, Feedback
 from ratatoskr.client.conversation import Conversation, ConversationSettings
-from ratatoskr.client.pipe import copy_pipe
 from ratatoskr.client.single import build_request, parse_headers, send_and_drain
 from ratatoskr.client.transport import open_client, tls_context
 from ratatoskr.core import units
 from ratatoskr.core.errors import RatatoskrError
-from ratatoskr.core.records import HTTP_TOKEN, Note, header_value
+from ratatoskr.core.records import HTTP_TOKEN, Close, Note, Request, header_value
 from ratatoskr.dialects.profiles.loading import load_profile
+from ratatoskr.recording.importers.curl import HeadSplitter
+from ratatoskr.recording.writer import Writer
 from ratatoskr.timeline.describe import turn_summary
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Passage
@@ -22,6 +26,10 @@ from ratatoskr.timeline.turn import Passage
 _SLICE_SECONDS = 0.004
 _SHOWN_CHARACTERS = 40
 _MOST_NOTES = 8
+
+_READ_BYTES = 256 * 1024
+_POLL_SECONDS = 0.1
+_NOTHING = "nothing came on stdin; if it is fed by curl -s, add -S to see why"
 
 
 def record_request(
@@ -119,3 +127,26 @@ def _report(timeline: Timeline, feedback: Feedback) -> bool:
             feedback.say(f"  redirects are not followed; this one points to {header_value(head.headers, 'location')}")
     is_bad = any(turn.status_at(last) in ("error", "cut") for turn in timeline.turns)
     return not is_bad and not any(note.level == "error" for note in notes)
+
+
+async def copy_pipe(writer: Writer, descriptor: int, stopped: Callable[[], bool]) -> None:
+    """Record it as one stream. A pipe cannot say whether the sender finished or died, so its end is `unknown`."""
+    stream = writer.next_stream()
+    splitter = HeadSplitter(stream)
+    writer.append(Request(writer.now(), stream))
+    how, reason = "client-closed", "interrupted"
+    is_empty = True
+    try:
+        while not stopped():
+            await asyncio.sleep(0)  # the loop has no other work, so this is only a place to be cancelled
+            if os.name == "nt" or select.select([descriptor], [], [], _POLL_SECONDS)[0]:
+                if not (data := os.read(descriptor, _READ_BYTES)):
+                    if not stopped():  # Ctrl-C also ends whatever feeds the pipe
+                        how, reason = ("error", _NOTHING) if is_empty else ("unknown", "")
+                    break
+                is_empty = False
+                writer.append(*splitter.feed(writer.now(), data))
+    finally:
+        writer.append(*splitter.close(writer.now()), Close(writer.now(), stream, how, reason))
+    if how == "error":
+        raise RatatoskrError(reason)

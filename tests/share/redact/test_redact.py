@@ -315,7 +315,7 @@ def test_what_may_be_a_key_in_a_reply_is_pointed_out():
     ids=["chat", "unknown"],
 )
 def test_a_long_turn_is_read_in_windows_that_lose_nothing_between_them(monkeypatch, speak, prose):
-    monkeypatch.setattr("ratatoskr.share.redact.bodies._WINDOW_ITEMS", 160)
+    monkeypatch.setattr("ratatoskr.share.redact.records._WINDOW_ITEMS", 160)
     text = (
         "rowan-berry7 "
         + "".join(f"to ann{n}@skog.example or {KEY}{n:02} " for n in range(40))
@@ -344,7 +344,7 @@ def test_an_event_past_the_limit_is_blanked_and_never_read_whole():
 
 @pytest.mark.parametrize("events", [chat_reply(*cut(KEY, 4)), [b": " + KEY.encode() + b"\n"]], ids=["text", "bytes"])
 def test_a_copy_that_still_holds_a_secret_is_not_written(tmp_path, monkeypatch, events):
-    monkeypatch.setattr("ratatoskr.share.redact.spelling.Bytes.put", lambda self, at, new: None)
+    monkeypatch.setattr("ratatoskr.share.redact.views.Bytes.put", lambda self, at, new: None)
     with pytest.raises(RatatoskrError, match="no copy was written") as refusal:
         command("redact", saved(tmp_path / "in.sse.zst", exchange(events)), "-o", tmp_path / "out.sse.zst")
     assert KEY[:6] not in str(refusal.value)

@@ -2,31 +2,35 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 from msgspec import Struct
 
 from ratatoskr.analysis.check.checker import Checker
 from ratatoskr.client.capture import Feedback
-from ratatoskr.client.resend import pieces
 from ratatoskr.client.resend.sending import Resendable
 from ratatoskr.core import jsontext
 from ratatoskr.core.errors import RatatoskrError
-from ratatoskr.core.jsontext import Json
+from ratatoskr.core.jsontext import Json, as_object
 from ratatoskr.core.narrowing import narrowed, smallest
-from ratatoskr.core.pointer import JsonEdit, edited, lookup
+from ratatoskr.core.pointer import JsonEdit, child_pointer, edited, leaves, lookup
 from ratatoskr.core.records import Header
 from ratatoskr.core.wire import statuses
-from ratatoskr.dialects.elements import ParsedRequest
+from ratatoskr.dialects.demands import demands_of
+from ratatoskr.dialects.elements import Element, ParsedRequest
 from ratatoskr.dialects.steady import steady_text
 from ratatoskr.recording.writer import Writer
 from ratatoskr.timeline.opening import open_timeline
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 
-_STAGES = (pieces.exchanges, pieces.messages, pieces.tools, pieces.parameters, pieces.parts, pieces.tool_fields)
 _STAND_IN = "x"
+
+Piece: TypeAlias = list[str]
+
+_ALWAYS_KEPT = ("model", "stream")
 
 
 class Failure(Struct, frozen=True):
@@ -82,9 +86,9 @@ class Shrinker:
             code in now.codes if code else (now.status, now.error) == (first.status, first.error)
         )
         try:
-            for stage in _STAGES:
+            for stage in (exchanges, messages, tools, parameters, parts, tool_fields):
                 self._take_out(stage(self._ask(), self.body))
-            for pointer in pieces.texts(self._ask(), self.body):
+            for pointer in texts(self._ask(), self.body):
                 self._cut(pointer)
         except KeyboardInterrupt:
             self.stopped = "it was interrupted"
@@ -94,11 +98,11 @@ class Shrinker:
     def _ask(self) -> ParsedRequest:
         return self._request.ask(self.body) or ParsedRequest()
 
-    def _take_out(self, found: list[pieces.Piece]) -> None:
+    def _take_out(self, found: list[Piece]) -> None:
         body = self.body
 
         def fails(kept: Sequence[int]) -> bool:
-            return self._fails(pieces.without(body, [found[at] for at in set(range(len(found))).difference(kept)]))
+            return self._fails(without(body, [found[at] for at in set(range(len(found))).difference(kept)]))
 
         smallest(range(len(found)), fails)
 
@@ -134,3 +138,88 @@ class Shrinker:
             asyncio.run(self._request.send(writer, body))
         with open_timeline(writer.path, hide_echoes=True) as timeline:
             return writer.path, failure_of(timeline, timeline.turns[0])
+
+
+def exchanges(ask: ParsedRequest, body: Json) -> list[Piece]:
+    """A person's message with all that follows it, so that roles still alternate. The last one stays."""
+    return _grouped(ask, lambda before, roles: roles == {"user"})[:-1]
+
+
+def messages(ask: ParsedRequest, body: Json) -> list[Piece]:
+    """A reply stays with its results, and its own items with each other."""
+    return _grouped(ask, lambda before, roles: "tool" not in roles and not (before == roles == {"assistant"}))
+
+
+def parts(ask: ParsedRequest, body: Json) -> list[Piece]:
+    """System text and the parts of messages. A call goes with its result."""
+    pieces: dict[str, Piece] = {}
+    for elements in ask.by_message():
+        for each in elements:
+            if each.kind != "tool":
+                is_paired = each.kind in ("call", "result")
+                pointer = _removable(each, ask) if len(elements) == 1 else each.pointer
+                pieces.setdefault(f"{each.id or each.name}" if is_paired else pointer, []).append(pointer)
+    return list(pieces.values())
+
+
+def tools(ask: ParsedRequest, body: Json) -> list[Piece]:
+    return [[each.pointer] for each in ask.elements if each.kind == "tool"]
+
+
+def parameters(ask: ParsedRequest, body: Json) -> list[Piece]:
+    """The output limit stays, or a request that no longer fails could run up a bill."""
+    limit = demands_of(ask.parameters).limit
+    kept = (*_ALWAYS_KEPT, limit.pointer.split("/")[1] if limit else "")
+    return [[child_pointer("", name)] for name in ask.parameters if name in body and name not in kept]
+
+
+def tool_fields(ask: ParsedRequest, body: Json) -> list[Piece]:
+    """The descriptions and properties of the tools that are left."""
+    return [[pointer] for (tool,) in tools(ask, body) for pointer in _fields(lookup(body, tool), tool)]
+
+
+def texts(ask: ParsedRequest, body: Json) -> list[str]:
+    """The pointers of the texts that can be cut."""
+    found = (each for each in ask.elements if each.kind in ("text", "system", "result") and isinstance(each.value, str))
+    return [at for each in found for at, text in leaves(lookup(body, each.pointer), each.pointer) if text == each.value]
+
+
+def without(body: Json, pieces: list[Piece]) -> Json:
+    """A list that loses its last item goes too, as servers refuse empty ones."""
+    pointers = {pointer for piece in pieces for pointer in piece}
+    for pointer in sorted(pointers, key=lambda each: [step.zfill(12) for step in each.split("/")], reverse=True):
+        while lookup(body, pointer) is not None or pointer.rpartition("/")[2] in as_object(
+            lookup(body, pointer.rpartition("/")[0])
+        ):
+            body, pointer = edited(body, [JsonEdit("drop", pointer)]), pointer.rpartition("/")[0]
+            if not pointer or lookup(body, pointer) not in ([], {}) or pointer.endswith("/properties"):
+                break
+    return body
+
+
+def _grouped(ask: ParsedRequest, starts_a_group: Callable[[set[str], set[str]], bool]) -> list[Piece]:
+    groups: list[Piece] = []
+    before: set[str] = set()
+    for section in ask.sections:
+        for index in range(len(section.values) if section.is_list else 0):
+            roles: set[str] = {each.role for each in section.elements_of(index)}
+            if roles != {"system"}:
+                groups += [[]] * (not groups or starts_a_group(before, roles))
+                groups[-1] = [*groups[-1], section.pointer_of(index)]
+                before = roles
+    return groups
+
+
+def _removable(element: Element, ask: ParsedRequest) -> str:
+    """The pointer of the message that an element fills."""
+    section = next(each for each in ask.sections if f"{element.pointer}/".startswith(f"{each.pointer}/"))
+    steps = element.pointer.removeprefix(section.pointer).split("/")
+    return section.pointer + (f"/{steps[1]}" if section.is_list else "")
+
+
+def _fields(value: Json, pointer: str) -> Iterator[str]:
+    for key, inner in as_object(value).items():
+        if key in ("description", "required") or pointer.endswith("/properties"):
+            yield child_pointer(pointer, key)
+        else:
+            yield from _fields(inner, child_pointer(pointer, key))

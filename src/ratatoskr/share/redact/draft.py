@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ratatoskr.core.limits import MIB
 from ratatoskr.core.wire.eventstream import laid_open, resealed
-from ratatoskr.share.redact.spelling import Bytes
+from ratatoskr.share.redact.views import Bytes
 from ratatoskr.timeline.stream import Stream
 
 _NOT_A_DATA_FIELD = re.compile(rb"(?<![^\r\n])data:|[^\r\n]+")

@@ -11,7 +11,7 @@ from ratatoskr.core.credentials.found import PERCENT_ESCAPE, Credential, Form
 from ratatoskr.core.credentials.names import MASK_PATTERN, is_secret_name
 from ratatoskr.dialects.vendors import ACCOUNT_HEADERS
 from ratatoskr.share.redact.secrets import CREDENTIAL, KEY, Secret, Secrets, is_a_value
-from ratatoskr.share.redact.spelling import Field, Spelled, Subtext, fields, has_json, stand_in_for, unescaped
+from ratatoskr.share.redact.views import Field, Spelled, Subtext, fields, has_json, stand_in_for, unescaped
 
 _SCREENED_TOGETHER = 64
 _MOST_CACHED = 16_000_000  # characters

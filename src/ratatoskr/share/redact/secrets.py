@@ -13,7 +13,7 @@ from ratatoskr.core.credentials.text import Strictness, in_text, in_value
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.jsondiff import common_prefix_length
 from ratatoskr.dialects.vendors import ACCOUNT_HEADERS
-from ratatoskr.share.redact.spelling import stand_in_for
+from ratatoskr.share.redact.views import stand_in_for
 
 KEY, CREDENTIAL, EMAIL, ACCOUNT = "key", "credential", "e-mail address", "account id"
 

@@ -14,7 +14,7 @@ from ratatoskr.core.credentials.documents import may_show_a_credential
 from ratatoskr.core.credentials.found import JSON_ESCAPE, decoded
 from ratatoskr.share.redact.draft import Extract
 from ratatoskr.share.redact.scrubbing import Scrubber
-from ratatoskr.share.redact.spelling import Bytes, Copies, Field, Joined, Spelled, Twins, fields, has_json, unescaped
+from ratatoskr.share.redact.views import Bytes, Copies, Field, Joined, Spelled, Twins, fields, has_json, unescaped
 from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.timeline import Timeline
 
