@@ -32,12 +32,9 @@ def parse_url(text: str) -> httpx.URL:
         url.host.encode("idna")
     except (httpx.InvalidURL, ValueError) as error:
         raise RatatoskrError(f"the URL is not valid: {error}") from None
-    if (
-        url.scheme not in ("http", "https")
-        or not url.host
-        or "%" in url.host.partition(":")[0]
-        or not 0 <= (url.port or 0) <= 65535
-    ):
+    has_a_host = url.host and "%" not in url.host.partition(":")[0]
+    has_a_valid_port = 0 <= (url.port or 0) <= 65535
+    if url.scheme not in ("http", "https") or not has_a_host or not has_a_valid_port:
         raise RatatoskrError("expected an http:// or https:// URL, such as http://127.0.0.1:8080")
     return url.copy_with(fragment=None)
 

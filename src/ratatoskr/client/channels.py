@@ -1,4 +1,7 @@
-"""Side channels: routes that are fetched once, after each turn, on a timer, or streamed. A failure is only a note."""
+"""What is recorded beside the turns: side channels and the server's log file. A failure in either is only a note.
+
+A side channel is a route that is fetched once, after each turn or on a timer, or that streams.
+"""
 
 import asyncio
 import os
@@ -136,7 +139,7 @@ class SideChannel:
 
 
 class ServerLog:
-    """Records each line that is added to a file or a named pipe from now on."""
+    """Records each line that is added to a file or a named pipe from now on, across rotation and truncation."""
 
     def __init__(self, writer: Writer, path: Path) -> None:
         self._writer = writer

@@ -48,7 +48,10 @@ class TurnOutcome(Struct):
 
 
 class Conversation:
-    """Use it with `async with`. Nothing that the server does makes it raise: every failure goes to the recording."""
+    """Runs turns one at a time, and keeps their history and session. Use it with `async with`.
+
+    Nothing that the server does makes it raise: every failure goes to the recording.
+    """
 
     def __init__(self, writer: Writer, server: Backend, settings: ConversationSettings | None = None) -> None:
         settings = settings or ConversationSettings()

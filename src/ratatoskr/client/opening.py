@@ -16,7 +16,7 @@ _CHOICES_SECONDS = 10.0
 
 
 def session_has_choice(profile: Profile) -> bool:
-    """If so, a reopened session has a choice of its own, and another choice needs another session."""
+    """Whether a session is tied to one model or persona. If it is, another choice needs another session."""
     return bool(profile.session and "choice" in profile.session.placeholders)
 
 

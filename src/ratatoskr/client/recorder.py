@@ -56,7 +56,7 @@ class RecorderState(Struct, frozen=True):
 
 
 class RecorderProcess(ExitStack):
-    """Implements `Controls`. It records inside `with`; leaving that closes and packs the file."""
+    """The dashboard's `Controls` for the recorder's process. Leaving its `with` closes and packs the file."""
 
     can_send = True
 
@@ -189,7 +189,7 @@ def _messages(pipe: IO[bytes]) -> Iterator[Any]:
 
 
 class LiveSession:
-    """Implements `Controls`. It runs from now until it is closed."""
+    """A conversation on its own thread, which takes its prompts from another. It runs until it is closed."""
 
     can_send = True
 

@@ -1,4 +1,8 @@
-"""An httpx client that stores every exchange before its caller sees a byte of it."""
+"""An httpx client that stores every exchange before its caller sees a byte of it.
+
+It stamps each piece of a body with the time of its socket read. It also says in one line why a request failed, because
+httpx's own messages are often empty or beside the point.
+"""
 
 import asyncio
 import ssl
@@ -259,22 +263,23 @@ class SocketReads:
 
 
 def describe_failure(error: BaseException, request: httpx.Request) -> str:
-    where = request.url.netloc.decode()
+    server = request.url.netloc.decode()
     is_connecting = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
     if isinstance(error, httpx.TimeoutException):
-        seconds = request.extensions["timeout"]["connect" if is_connecting else "read"]
+        limits = request.extensions["timeout"]
+        if not is_connecting:
+            return f"nothing came for {limits['read']:g} s"
         answer = "no answer over TLS" if request.url.scheme == "https" else "no answer"
-        what = f"cannot connect to {where}: {answer}" if is_connecting else "nothing came"
-        return f"{what} for {seconds:g} s"
+        return f"cannot connect to {server}: {answer} for {limits['connect']:g} s"
     for cause in _causes(error):
-        if explanation := explain_to_client(cause, where, is_connecting=is_connecting):
+        if explanation := explain_to_client(cause, server, is_connecting=is_connecting):
             return explanation
     if "without sending complete message body" in str(error):
         return "the server closed the connection before the end of the body"
     if isinstance(error, httpx.LocalProtocolError):  # its message would quote the header, which may be a key
         return "the request is not valid HTTP"
     reason = str(error).rstrip(".") or CLOSED
-    return f"cannot connect to {where}: {reason}" if is_connecting else reason
+    return f"cannot connect to {server}: {reason}" if is_connecting else reason
 
 
 def describe_refusal(response: httpx.Response, body: bytes = b"") -> str:

@@ -344,7 +344,7 @@ def test_an_event_past_the_limit_is_blanked_and_never_read_whole():
 
 @pytest.mark.parametrize("events", [chat_reply(*cut(KEY, 4)), [b": " + KEY.encode() + b"\n"]], ids=["text", "bytes"])
 def test_a_copy_that_still_holds_a_secret_is_not_written(tmp_path, monkeypatch, events):
-    monkeypatch.setattr("ratatoskr.share.redact.views.Bytes.put", lambda self, at, new: None)
+    monkeypatch.setattr("ratatoskr.share.redact.views.Utf8Text.put", lambda self, at, new: None)
     with pytest.raises(RatatoskrError, match="no copy was written") as refusal:
         command("redact", saved(tmp_path / "in.sse.zst", exchange(events)), "-o", tmp_path / "out.sse.zst")
     assert KEY[:6] not in str(refusal.value)

@@ -43,8 +43,8 @@ def parse_edits(sets: list[str], inserts: list[str], drops: list[str]) -> list[J
         return ["~" if step == "-" else step.zfill(12) for step in edit.pointer.split("/")]
 
     moving = [JsonEdit("drop", pointer) for pointer in dict.fromkeys(drops)]
-    moving += [JsonEdit("insert", *parsed("insert", each)) for each in inserts]
-    return [JsonEdit("set", *parsed("set", each)) for each in sets] + sorted(moving, key=place, reverse=True)
+    moving += [JsonEdit("insert", *parsed("insert", given)) for given in inserts]
+    return [JsonEdit("set", *parsed("set", given)) for given in sets] + sorted(moving, key=place, reverse=True)
 
 
 def repair_of(timeline: Timeline, turn: Turn) -> list[JsonEdit]:
@@ -115,7 +115,11 @@ def outcome_lines(first: ComparedTurn, again: Timeline, out: Terminal) -> Iterat
 
 
 def _codes(timeline: Timeline) -> set[tuple[int | None, str]]:
-    """What only a comparison with earlier turns can find is left out, as the new recording has none."""
-    reports = (each for each in Checker(timeline).reports_of_each_turn() if each.severity != "note")
-    alone = (each for each in reports if not (each.blame and each.blame.origin and each.blame.origin.turn != each.turn))
-    return {(each.turn, each.code) for each in alone if each.code not in _OF_RESENDING}
+    """The turn and code of each finding, without those that need earlier turns, which the new recording lacks."""
+    reports = (finding for finding in Checker(timeline).reports_of_each_turn() if finding.severity != "note")
+    alone = (
+        finding
+        for finding in reports
+        if not (finding.blame and finding.blame.origin and finding.blame.origin.turn != finding.turn)
+    )
+    return {(finding.turn, finding.code) for finding in alone if finding.code not in _OF_RESENDING}

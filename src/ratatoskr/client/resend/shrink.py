@@ -1,4 +1,8 @@
-"""`shrink`: the smallest request that still fails in the same way."""
+"""`shrink`: find the smallest request that still fails in the same way.
+
+It takes pieces out in stages, from whole exchanges down to the fields of a tool, and then cuts the texts that are left.
+A piece is a list of pointers that must go together, such as a call and its result. Each try is sent to the server.
+"""
 
 import asyncio
 import re
@@ -50,8 +54,20 @@ def failure_of(timeline: Timeline, turn: Turn) -> Failure:
     error, response = turn.error.at(timeline.last), turn.streams[-1].response
     message = error.message if error else ""
     steady = re.sub(r"\d[\d,.]*", "0", steady_text(message))[:160]
-    codes = [each.code for each in Checker(timeline).gravest_first(turn)]
+    codes = [finding.code for finding in Checker(timeline).gravest_first(turn)]
     return Failure(response.status if response else 0, message, steady, codes)
+
+
+def _same_failure_test(recorded: Failure, first: Failure, until: str | None) -> Callable[[Failure], bool]:
+    """How to tell that a smaller request still fails. `first` is how the unchanged request went when sent again."""
+    code = until or ("" if recorded.message else recorded.codes[0])
+    # Only the status must be the recorded one, because another server may word the same refusal in its own way.
+    fails_again = code in first.codes if code else bool(first.message) and first.status == recorded.status
+    if not fails_again:
+        raise RatatoskrError(f"sent again unchanged, it gives {first.words}, and not {code or recorded.words}")
+    if code:
+        return lambda now: code in now.codes
+    return lambda now: (now.status, now.error) == (first.status, first.error)
 
 
 class _Stopped(Exception):
@@ -78,17 +94,11 @@ class Shrinker:
         self._request.check(self.body)
         self._feedback.say(f"sending at most {self._budget:,} requests to {self._request.place}")
         self.best, first = self._send(self.body)
-        code = until or ("" if recorded.message else recorded.codes[0])
-        # Another server may word the same refusal in its own way.
-        if not (code in first.codes if code else first.message and first.status == recorded.status):
-            raise RatatoskrError(f"sent again unchanged, it gives {first.words}, and not {code or recorded.words}")
-        self._is_same = lambda now: (
-            code in now.codes if code else (now.status, now.error) == (first.status, first.error)
-        )
+        self._is_same = _same_failure_test(recorded, first, until)
         try:
-            for stage in (exchanges, messages, tools, parameters, parts, tool_fields):
+            for stage in (_exchanges, _messages, _tools, _parameters, _parts, _tool_fields):
                 self._take_out(stage(self._ask(), self.body))
-            for pointer in texts(self._ask(), self.body):
+            for pointer in _texts(self._ask(), self.body):
                 self._cut(pointer)
         except KeyboardInterrupt:
             self.stopped = "it was interrupted"
@@ -102,7 +112,7 @@ class Shrinker:
         body = self.body
 
         def fails(kept: Sequence[int]) -> bool:
-            return self._fails(without(body, [found[at] for at in set(range(len(found))).difference(kept)]))
+            return self._fails(_without(body, [found[at] for at in set(range(len(found))).difference(kept)]))
 
         smallest(range(len(found)), fails)
 
@@ -118,9 +128,9 @@ class Shrinker:
     def _fails(self, body: Json) -> bool:
         key = hash(text := jsontext.dumps(body))
         if key not in self._tried:
-            ask = self._request.ask(body)
+            request = self._request.ask(body)
             self._tried[key] = False
-            if ask and any(each.role != "system" for each in ask.elements):
+            if request and any(element.role != "system" for element in request.elements):
                 path, failure = self._send(body)
                 self._tried[key] = self._is_same(failure)
                 if not self._tried[key] and failure.status in statuses.SERVER_BUSY:
@@ -140,79 +150,94 @@ class Shrinker:
             return writer.path, failure_of(timeline, timeline.turns[0])
 
 
-def exchanges(ask: ParsedRequest, body: Json) -> list[Piece]:
-    """A person's message with all that follows it, so that roles still alternate. The last one stays."""
-    return _grouped(ask, lambda before, roles: roles == {"user"})[:-1]
+def _exchanges(request: ParsedRequest, body: Json) -> list[Piece]:
+    """Each user's message with all that follows it, so that roles still alternate. The last exchange always stays."""
+    return _grouped(request, lambda before, roles: roles == {"user"})[:-1]
 
 
-def messages(ask: ParsedRequest, body: Json) -> list[Piece]:
-    """A reply stays with its results, and its own items with each other."""
-    return _grouped(ask, lambda before, roles: "tool" not in roles and not (before == roles == {"assistant"}))
+def _messages(request: ParsedRequest, body: Json) -> list[Piece]:
+    """Each message. A reply's items make one piece, together with the results of its calls."""
+    return _grouped(request, lambda before, roles: "tool" not in roles and not (before == roles == {"assistant"}))
 
 
-def parts(ask: ParsedRequest, body: Json) -> list[Piece]:
+def _parts(request: ParsedRequest, body: Json) -> list[Piece]:
     """System text and the parts of messages. A call goes with its result."""
     pieces: dict[str, Piece] = {}
-    for elements in ask.by_message():
-        for each in elements:
-            if each.kind != "tool":
-                is_paired = each.kind in ("call", "result")
-                pointer = _removable(each, ask) if len(elements) == 1 else each.pointer
-                pieces.setdefault(f"{each.id or each.name}" if is_paired else pointer, []).append(pointer)
+    for elements in request.by_message():
+        for element in elements:
+            if element.kind != "tool":
+                is_paired = element.kind in ("call", "result")
+                pointer = _removable(element, request) if len(elements) == 1 else element.pointer
+                pieces.setdefault(f"{element.id or element.name}" if is_paired else pointer, []).append(pointer)
     return list(pieces.values())
 
 
-def tools(ask: ParsedRequest, body: Json) -> list[Piece]:
-    return [[each.pointer] for each in ask.elements if each.kind == "tool"]
+def _tools(request: ParsedRequest, body: Json) -> list[Piece]:
+    return [[element.pointer] for element in request.elements if element.kind == "tool"]
 
 
-def parameters(ask: ParsedRequest, body: Json) -> list[Piece]:
-    """The output limit stays, or a request that no longer fails could run up a bill."""
-    limit = demands_of(ask.parameters).limit
+def _parameters(request: ParsedRequest, body: Json) -> list[Piece]:
+    """Each parameter. The output limit stays, or a request that no longer fails could run up a bill."""
+    limit = demands_of(request.parameters).limit
     kept = (*_ALWAYS_KEPT, limit.pointer.split("/")[1] if limit else "")
-    return [[child_pointer("", name)] for name in ask.parameters if name in body and name not in kept]
+    return [[child_pointer("", name)] for name in request.parameters if name in body and name not in kept]
 
 
-def tool_fields(ask: ParsedRequest, body: Json) -> list[Piece]:
+def _tool_fields(request: ParsedRequest, body: Json) -> list[Piece]:
     """The descriptions and properties of the tools that are left."""
-    return [[pointer] for (tool,) in tools(ask, body) for pointer in _fields(lookup(body, tool), tool)]
+    return [[pointer] for (tool,) in _tools(request, body) for pointer in _fields(lookup(body, tool), tool)]
 
 
-def texts(ask: ParsedRequest, body: Json) -> list[str]:
+def _texts(request: ParsedRequest, body: Json) -> list[str]:
     """The pointers of the texts that can be cut."""
-    found = (each for each in ask.elements if each.kind in ("text", "system", "result") and isinstance(each.value, str))
-    return [at for each in found for at, text in leaves(lookup(body, each.pointer), each.pointer) if text == each.value]
+    found = (
+        element
+        for element in request.elements
+        if element.kind in ("text", "system", "result") and isinstance(element.value, str)
+    )
+    return [
+        at
+        for element in found
+        for at, text in leaves(lookup(body, element.pointer), element.pointer)
+        if text == element.value
+    ]
 
 
-def without(body: Json, pieces: list[Piece]) -> Json:
-    """A list that loses its last item goes too, as servers refuse empty ones."""
+def _without(body: Json, pieces: list[Piece]) -> Json:
+    """The body without these pieces. A list or object that they leave empty goes too, as servers refuse empty ones."""
     pointers = {pointer for piece in pieces for pointer in piece}
-    for pointer in sorted(pointers, key=lambda each: [step.zfill(12) for step in each.split("/")], reverse=True):
-        while lookup(body, pointer) is not None or pointer.rpartition("/")[2] in as_object(
-            lookup(body, pointer.rpartition("/")[0])
-        ):
-            body, pointer = edited(body, [JsonEdit("drop", pointer)]), pointer.rpartition("/")[0]
+    # Later items go first, so that the indexes of the earlier ones stay right.
+    for pointer in sorted(pointers, key=lambda pointer: [step.zfill(12) for step in pointer.split("/")], reverse=True):
+        while _is_present(body, pointer):
+            body = edited(body, [JsonEdit("drop", pointer)])
+            pointer = pointer.rpartition("/")[0]
             if not pointer or lookup(body, pointer) not in ([], {}) or pointer.endswith("/properties"):
                 break
     return body
 
 
-def _grouped(ask: ParsedRequest, starts_a_group: Callable[[set[str], set[str]], bool]) -> list[Piece]:
+def _is_present(body: Json, pointer: str) -> bool:
+    parent, _, key = pointer.rpartition("/")
+    return lookup(body, pointer) is not None or key in as_object(lookup(body, parent))
+
+
+def _grouped(request: ParsedRequest, starts_a_group: Callable[[set[str], set[str]], bool]) -> list[Piece]:
     groups: list[Piece] = []
     before: set[str] = set()
-    for section in ask.sections:
+    for section in request.sections:
         for index in range(len(section.values) if section.is_list else 0):
-            roles: set[str] = {each.role for each in section.elements_of(index)}
+            roles: set[str] = {element.role for element in section.elements_of(index)}
             if roles != {"system"}:
-                groups += [[]] * (not groups or starts_a_group(before, roles))
-                groups[-1] = [*groups[-1], section.pointer_of(index)]
+                if not groups or starts_a_group(before, roles):
+                    groups.append([])
+                groups[-1].append(section.pointer_of(index))
                 before = roles
     return groups
 
 
-def _removable(element: Element, ask: ParsedRequest) -> str:
+def _removable(element: Element, request: ParsedRequest) -> str:
     """The pointer of the message that an element fills."""
-    section = next(each for each in ask.sections if f"{element.pointer}/".startswith(f"{each.pointer}/"))
+    section = next(section for section in request.sections if f"{element.pointer}/".startswith(f"{section.pointer}/"))
     steps = element.pointer.removeprefix(section.pointer).split("/")
     return section.pointer + (f"/{steps[1]}" if section.is_list else "")
 

@@ -1,4 +1,4 @@
-"""Redact a whole recording: learn its secrets, overwrite them, and prove that they are gone."""
+"""Redact a whole recording: learn its secrets, overwrite them, and read the copy back to prove that they are gone."""
 
 import re
 import tempfile
@@ -23,7 +23,7 @@ from ratatoskr.recording import store
 from ratatoskr.recording.packing import in_temporary_file, save
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.share.redact.draft import Draft
-from ratatoskr.share.redact.records import RecordScrub, ResponseScrub
+from ratatoskr.share.redact.records import RecordScrubber, ResponseScrubber
 from ratatoskr.share.redact.scrubbing import Scrubber
 from ratatoskr.share.redact.secrets import CREDENTIAL, KEY, Secret, Secrets, is_a_value
 from ratatoskr.timeline.echoes import keys_noted
@@ -68,21 +68,21 @@ class Redaction(Struct):
         is_unplaced = _learn_echoes(original, secrets)
         with cannot("use the temporary folder"), tempfile.TemporaryFile(buffering=0) as file:
             draft = Draft(file)
-            responses, rest = ResponseScrub(original, scrubber, draft), RecordScrub(original, scrubber, draft)
+            responses, rest = ResponseScrubber(original, scrubber, draft), RecordScrubber(original, scrubber, draft)
             responses.first_pass(lambda done: self.progress("searching", done * 0.6))
             # What is dropped is still learnt from, since the same secret may be in what is kept.
             rest.header(reader.header)
             for _ in rest.records(record for record in reader.records_again() if not isinstance(record, Chunk)):
                 pass
-            scrubber.recall()
+            scrubber.start_second_pass()
             responses.second_pass(lambda done: self.progress("replacing", 0.6 + done * 0.3))
             dropped: Counter[str] = Counter()
-            records = (each for each in reader.records_again() if not _is_a_placed_echo(original, each))
+            records = (record for record in reader.records_again() if not _is_a_placed_echo(original, record))
             kept = _without(rest.records(records), original, panes, dropped)
             copied = in_temporary_file(rest.header(reader.header), kept, "the copy")
         self.report = [*_listed(scrubber), *_losses(dropped, len(rest.zeroed), responses.oversize)]
         self.report = self.report or ["found nothing to replace"]
-        self.warnings += _doubts(scrubber, is_unplaced)
+        self.warnings += _warnings(scrubber, is_unplaced)
         return copied, findings_of(original)
 
 
@@ -133,7 +133,7 @@ def _without(records: Iterable[Record], timeline: Timeline, panes: set[str], dro
             continue
         if pane not in dropped:
             yield Note(record.t, "channel", "left out of this redacted copy", channel=pane)
-        dropped[pane] += isinstance(record, Request | Log)
+        dropped[pane] += 1 if isinstance(record, Request | Log) else 0
 
 
 def _losses(dropped: Counter[str], zeroed: int, oversize: int) -> Iterator[str]:
@@ -149,11 +149,8 @@ def _listed(scrubber: Scrubber) -> Iterator[str]:
     found = _whole_secrets(scrubber.secrets)
     if found:
         yield f"replaced {units.counted(len(found), 'value')}:"
-        rows = [
-            (s.kind, s.hint.ljust(24), f"now {s.stand_in[:12]}{'…' * (len(s.value) > 12)}")
-            for s in found[:_MOST_LISTED]
-        ]
-        yield from (f"  {line}" for line in columns(rows[:_MOST_LISTED], "<<<"))
+        rows = [(secret.kind, secret.hint.ljust(24), _now(secret)) for secret in found[:_MOST_LISTED]]
+        yield from (f"  {line}" for line in columns(rows, "<<<"))
     if len(found) > _MOST_LISTED:
         yield f"  and {len(found) - _MOST_LISTED:,} more"
     if scrubber.prose:
@@ -162,14 +159,19 @@ def _listed(scrubber: Scrubber) -> Iterator[str]:
         yield "blanked token ids and logprobs' tokens, which spell the text again"
 
 
+def _now(secret: Secret) -> str:
+    ellipsis = "…" if len(secret.value) > 12 else ""
+    return f"now {secret.stand_in[:12]}{ellipsis}"
+
+
 def _whole_secrets(secrets: Secrets) -> list[Secret]:
-    """Without those that are only the start of another, as one delta's share of a key is."""
+    """The secrets to list. One that is only the start of another, as one delta's share of a key is, is left out."""
     values = sorted(secrets.known)
     starts = {value for value, after in pairwise(values) if after.startswith(value)}
     return [s for s in secrets.known.values() if s.value not in starts or s.kind == CREDENTIAL or "pattern" in s.kind]
 
 
-def _doubts(scrubber: Scrubber, has_unplaced_echo: bool) -> Iterator[str]:
+def _warnings(scrubber: Scrubber, has_unplaced_echo: bool) -> Iterator[str]:
     kinds = scrubber.secrets.matched
     for number in range(1, len(scrubber.secrets.patterns) + 1):
         if f"pattern {number}" not in kinds:
@@ -202,7 +204,7 @@ def verify(copy: Timeline, secrets: Secrets) -> None:
             found += [text[start:end] for start, end, _ in secrets.detect(text)]
             if left := next(filter(wanted.__contains__, found), None):
                 raise _still_there(wanted[left], where)
-    _verify_bytes(copy, [secret for secret in wanted.values() if secret.goes_everywhere])
+    _verify_bytes(copy, [secret for secret in wanted.values() if secret.is_replaced_everywhere])
 
 
 def findings_of(timeline: Timeline) -> FindingSet:
@@ -220,7 +222,9 @@ def changed_findings(before: FindingSet, after: FindingSet) -> list[str]:
 
 
 def _verify_bytes(copy: Timeline, secrets: list[Secret]) -> None:
-    written = [(each.encode("utf-8", "replace"), secret) for secret in secrets for each in spellings(secret.value)]
+    written = [
+        (spelling.encode("utf-8", "replace"), secret) for secret in secrets for spelling in spellings(secret.value)
+    ]
     search = BytesAhoCorasick([spelling for spelling, _ in written])
     longest = max((len(spelling) for spelling, _ in written), default=1)
     tails: dict[str, bytes] = {}  # a secret may span the parts of a body

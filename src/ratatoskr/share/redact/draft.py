@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from ratatoskr.core.limits import MIB
 from ratatoskr.core.wire.eventstream import laid_open, resealed
-from ratatoskr.share.redact.views import Bytes
+from ratatoskr.share.redact.views import Utf8Text
 from ratatoskr.timeline.stream import Stream
 
 _NOT_A_DATA_FIELD = re.compile(rb"(?<![^\r\n])data:|[^\r\n]+")
 
 
-class Place(NamedTuple):
+class FileSpan(NamedTuple):
     """Some bytes of the temporary file."""
 
     start: int
@@ -22,7 +22,7 @@ class Place(NamedTuple):
 
 
 class Draft:
-    """It starts as a copy of the bodies, one after another, without the bytes that were lost."""
+    """The copy's response bodies. It starts as the originals, one after another, without any bytes that were lost."""
 
     def __init__(self, file: FileIO) -> None:
         self._file = file
@@ -42,8 +42,8 @@ class Draft:
             self.append(chunk.data)
         self._unread[stream.number] = range(places[0], self._size)
 
-    def append(self, data: bytes) -> Place:
-        place, self._size = Place(self._size, len(data)), self._size + len(data)
+    def append(self, data: bytes) -> FileSpan:
+        place, self._size = FileSpan(self._size, len(data)), self._size + len(data)
         self.write(place.start, data)
         return place
 
@@ -52,7 +52,7 @@ class Draft:
         run = bisect_right(offsets, offset) - 1
         return places[run] + offset - offsets[run]
 
-    def read(self, place: Place) -> bytes:
+    def read(self, place: FileSpan) -> bytes:
         return os.pread(self._file.fileno(), place.size, place.start)
 
     def write(self, at: int, data: bytes | bytearray) -> None:
@@ -65,7 +65,7 @@ class Draft:
         self.add(stream)
         first = self.place_of(stream.number, start)
         for at in range(first, first + end - start, MIB):
-            data = self.read(Place(at, min(MIB, first + end - start - at)))
+            data = self.read(FileSpan(at, min(MIB, first + end - start - at)))
             self.write(
                 at, _NOT_A_DATA_FIELD.sub(lambda run: run[0] if run[0] == b"data:" else b"x" * len(run[0]), data)
             )
@@ -74,10 +74,10 @@ class Draft:
         """The next bytes of a body. Any that came after its close were never searched, so they become zeros."""
         unread = self._unread.get(stream, range(0))
         self._unread[stream] = unread[size:]
-        return self.read(Place(unread.start, min(size, len(unread)))).ljust(size, b"\0")
+        return self.read(FileSpan(unread.start, min(size, len(unread)))).ljust(size, b"\0")
 
 
-class Extract:
+class BodySlice:
     """Part of one stream's body: the original to read, and the draft's bytes to write over."""
 
     def __init__(self, draft: Draft, stream: Stream, start: int, end: int) -> None:
@@ -86,7 +86,7 @@ class Extract:
         self.original = self._frames = stream.body(start, end)
         self._draft = draft
         self._start = start
-        self._place = Place(draft.place_of(stream.number, start), len(self.original))
+        self._place = FileSpan(draft.place_of(stream.number, start), len(self.original))
         self._copy = bytearray(draft.read(self._place))
         if stream.framing == "event-stream":  # its content may be in base64, and is under a checksum
             self.original, self._copy = laid_open(self._frames), bytearray(laid_open(bytes(self._copy)))
@@ -98,8 +98,8 @@ class Extract:
         moved = [self._draft.place_of(self.stream.number, start) - self._place.start for start in starts]
         return moved, [at + end - start for at, start, end in zip(moved, starts, ends, strict=True)]
 
-    def text(self, start: int, end: int) -> Bytes:
-        return Bytes(self.original, self._copy, start, end)
+    def text(self, start: int, end: int) -> Utf8Text:
+        return Utf8Text(self.original, self._copy, start, end)
 
     def save(self) -> None:
         if self._copy != self.original:

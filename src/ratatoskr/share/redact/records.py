@@ -1,4 +1,8 @@
-"""Scrub all of a recording but its response bodies: the header, requests, heads, notes and log lines."""
+"""Scrub each kind of record.
+
+`ResponseScrubber` takes the response bodies, a window of events at a time. `RecordScrubber` takes all the rest: the
+header, requests, response heads, notes and log lines.
+"""
 
 import re
 from array import array
@@ -17,10 +21,10 @@ from ratatoskr.core.limits import MAX_EVENT_BYTES, MIB
 from ratatoskr.core.records import Chunk, Header, Log, Note, Record, Request, RequestChunk, Response, Sent
 from ratatoskr.core.wire.headers import Headers
 from ratatoskr.recording.request_bodies import is_compressed, plain_body
-from ratatoskr.share.redact.draft import Draft, Extract, Place
-from ratatoskr.share.redact.events import Deltas, Layouts, Window
-from ratatoskr.share.redact.scrubbing import Leftover, Scrubber
-from ratatoskr.share.redact.views import Bytes
+from ratatoskr.share.redact.draft import BodySlice, Draft, FileSpan
+from ratatoskr.share.redact.events import Deltas, EventWindow, Layouts
+from ratatoskr.share.redact.scrubbing import Scrubber, SearchTrace
+from ratatoskr.share.redact.views import Utf8Text
 from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.stamped import GrowingText
 from ratatoskr.timeline.timeline import Timeline
@@ -40,13 +44,13 @@ class _Visit(Struct):
 
     group: Turn | str
     positions: Sequence[int]
-    leftover: Place
+    trace: FileSpan
     replaced: Sequence[str]
-    must_return: bool
+    needs_second_pass: bool
 
 
-class ResponseScrub:
-    """First overwrites what each window shows to be secret. Then returns to those that hold what another showed."""
+class ResponseScrubber:
+    """Scrubs every window once, and then goes back to those that may hold a secret that was learnt elsewhere."""
 
     def __init__(self, timeline: Timeline, scrubber: Scrubber, draft: Draft) -> None:
         self.oversize = 0  # events that were blanked whole
@@ -61,7 +65,7 @@ class ResponseScrub:
             for positions in self._windows(all_positions):
                 left = self._scrub(group, positions)
                 place = self._draft.append("\0".join(left.texts).encode("utf-8", "surrogatepass"))
-                self._visits.append(_Visit(group, positions, place, tuple(left.replaced), left.must_return))
+                self._visits.append(_Visit(group, positions, place, tuple(left.replaced), left.needs_second_pass))
                 progress(positions[-1] / len(self._timeline))
         for stream in self._timeline.streams.values():  # those with no item hold only white space and brackets
             self._draft.add(stream)
@@ -70,8 +74,8 @@ class ResponseScrub:
         secrets = self._scrubber.secrets
         starts = {value for value, after in pairwise(sorted(secrets.known)) if after.startswith(value)}
         for done, visit in enumerate(self._visits if secrets.known else ()):
-            leftover = self._draft.read(visit.leftover).decode("utf-8", "surrogatepass")
-            if visit.must_return or not starts.isdisjoint(visit.replaced) or any(secrets.recognise(leftover)):
+            trace = self._draft.read(visit.trace).decode("utf-8", "surrogatepass")
+            if visit.needs_second_pass or not starts.isdisjoint(visit.replaced) or any(secrets.recognise(trace)):
                 self._scrub(visit.group, visit.positions)
             progress(done / len(self._visits))
 
@@ -106,19 +110,19 @@ class ResponseScrub:
         if positions:
             yield positions[first:]
 
-    def _scrub(self, group: Turn | str, positions: Sequence[int]) -> Leftover:
+    def _scrub(self, group: Turn | str, positions: Sequence[int]) -> SearchTrace:
         timeline, by_stream = self._timeline, defaultdict[int, list[int]](list)
         for number, run in groupby(positions, timeline.stream_numbers.__getitem__):
             by_stream[number] += run
-        extracts = {
-            Extract(self._draft, timeline.streams[number], timeline.starts[own[0]], timeline.ends[own[-1]]): own
+        slices = {
+            BodySlice(self._draft, timeline.streams[number], timeline.starts[own[0]], timeline.ends[own[-1]]): own
             for number, own in by_stream.items()
         }
-        left = self._scrubber.leftover = Leftover()
+        left = self._scrubber.trace = SearchTrace()
         texts = _assembled(group, positions[0], positions[-1]) if isinstance(group, Turn) else []
-        Window(self._scrubber, self._layouts, texts).scrub(timeline, extracts)
-        for extract in extracts:
-            extract.save()
+        EventWindow(self._scrubber, self._layouts, texts).scrub(timeline, slices)
+        for body_slice in slices:
+            body_slice.save()
         return left
 
 
@@ -142,7 +146,7 @@ def _deltas(text: GrowingText, first: int, last: int) -> Deltas:
     return list(zip(text.positions[low:high], map(whole.__getitem__, map(slice, [0, *ends], ends)), strict=True))
 
 
-class RecordScrub:
+class RecordScrubber:
     """One pass over the records. Response bodies come from `draft`, where they were scrubbed before."""
 
     def __init__(self, timeline: Timeline, scrubber: Scrubber, draft: Draft) -> None:
@@ -167,7 +171,7 @@ class RecordScrub:
             if record.undecoded:
                 self.zeroed.add(("response", record.stream))
             return replace(record, data=bytes(len(data)) if record.undecoded else data)
-        self._scrubber.leftover = Leftover()  # these are all read twice, so none is kept
+        self._scrubber.trace = SearchTrace()  # these are all read twice, so none is kept
         match record:
             case Request():
                 self._unsent[record.stream] = self._request_body(record.stream)
@@ -239,7 +243,7 @@ class RecordScrub:
         if isinstance(text, str):
             return self._text(text.encode("utf-8", "replace"), name, prose=prose, found=found).decode()
         copy = bytearray(text)
-        spelled = Bytes(text, copy, 0, len(text))
-        self._scrubber.text(spelled, name, prose=prose)
-        self._scrubber.credentials(spelled, found)
+        view = Utf8Text(text, copy, 0, len(text))
+        self._scrubber.text(view, name, prose=prose)
+        self._scrubber.credentials(view, found)
         return bytes(copy)

@@ -11,7 +11,7 @@ from ratatoskr.core.credentials.found import PERCENT_ESCAPE, Credential, Form
 from ratatoskr.core.credentials.names import MASK_PATTERN, is_secret_name
 from ratatoskr.dialects.vendors import ACCOUNT_HEADERS
 from ratatoskr.share.redact.secrets import CREDENTIAL, KEY, Secret, Secrets, is_a_value
-from ratatoskr.share.redact.views import Field, Spelled, Subtext, fields, has_json, stand_in_for, unescaped
+from ratatoskr.share.redact.views import EditableText, Field, Subtext, fields, has_json, stand_in_for, unescaped
 
 _SCREENED_TOGETHER = 64
 _MOST_CACHED = 16_000_000  # characters
@@ -36,35 +36,35 @@ _NEEDS_DECODING = re.compile(r'[\\%"\[]')
 _Span = tuple[int, int, Secret]
 
 
-class Leftover(Struct):
-    """What a scrubber has seen since it was given this: enough to tell later whether a second look is needed."""
+class SearchTrace(Struct):
+    """What the first pass saw in one window. It is enough to tell later whether the window needs a second pass."""
 
     texts: set[str] = set()  # as they were searched, without what was overwritten
     replaced: set[str] = set()
-    must_return: bool = False
+    needs_second_pass: bool = False
 
 
 class Scrubber:
-    """Overwrites the secrets that it detects in a text and, after `recall`, all that it detected anywhere.
+    """Overwrites the secrets that it detects in a text. In the second pass it also overwrites those seen elsewhere.
 
-    With `prose`, every value goes but the structural ones and those in `structure`.
+    With `prose`, it replaces every value but the structural ones and those in `structure`.
     """
 
     def __init__(self, secrets: Secrets, *, prose: bool = False, structure: Collection[str] = ()) -> None:
         self.secrets = secrets
         self.prose = prose
         self.blanked_tokens = False
-        self.leftover = Leftover()
-        self._recalls = False
+        self.trace = SearchTrace()
+        self._is_second_pass = False
         self._structure = structure
         self._cache: dict[tuple[str, str], tuple[list[_Span], str]] = {}  # agents resend their history
         self._cached = 0
 
-    def recall(self) -> None:
+    def start_second_pass(self) -> None:
         self.secrets.prepare()
-        self._recalls, self._cache = True, {}
+        self._is_second_pass, self._cache = True, {}
 
-    def suspects(self, texts: Sequence[str], field: Field) -> Iterator[str]:
+    def needing_a_search(self, texts: Sequence[str], field: Field) -> Iterator[str]:
         """Those of a field's values that need a search of their own. The rest are cleared many at a time."""
         is_named = is_secret_name(field.name) or field.name.lower() in ACCOUNT_HEADERS
         if is_named or (self.prose and field.kind == "string") or _spells_tokens(field):
@@ -78,25 +78,25 @@ class Scrubber:
                 yield from batch
 
     def holds_a_secret(self, text: str) -> bool:
-        if any(self.secrets.detect(text)) or (self._recalls and any(self.secrets.recognise(text))):
+        if any(self.secrets.detect(text)) or (self._is_second_pass and any(self.secrets.recognise(text))):
             return True
-        self.leftover.texts.add(text)
+        self.trace.texts.add(text)
         return False
 
-    def text(self, spelled: Spelled, name: str = "", *, prose: bool = True, depth: int = 0) -> None:
-        """Any text. `name` is its field or header, and `prose` says whether it may be prose.
+    def text(self, view: EditableText, name: str = "", *, prose: bool = True, depth: int = 0) -> None:
+        """Scrub any text. `name` is its field or header, and `prose` says whether it may be prose.
 
         An API's own values are at `depth` 1. Anything deeper is a model's or a tool's, whatever it is called.
         """
-        if depth < _DEEPEST and has_json(spelled.text):
-            self.json(spelled, fields(spelled), prose=prose, depth=depth)
+        if depth < _DEEPEST and has_json(view.text):
+            self.json(view, fields(view), prose=prose, depth=depth)
         else:
-            self._plain(
-                spelled, name, prose=prose and self.prose and (depth > 1 or not self._is_structure(name, spelled.text))
-            )
+            replaces_prose = prose and self.prose
+            is_structure = replaces_prose and depth <= 1 and self._is_structure(name, view.text)
+            self._plain(view, name, prose=replaces_prose and not is_structure)
 
-    def json(self, whole: Spelled, found: Iterable[Field], *, prose: bool = True, depth: int = 0) -> None:
-        """A JSON text, of which only the fields `found` are this call's to deal with."""
+    def json(self, whole: EditableText, found: Iterable[Field], *, prose: bool = True, depth: int = 0) -> None:
+        """Scrub the fields `found` of a JSON text. The caller deals with its other fields."""
         # A pattern such as "pin":"\d+" takes in JSON's own marks; it means the values that it covers.
         covered = [
             (*match.span(), f"pattern {number}")
@@ -106,44 +106,46 @@ class Scrubber:
         ]
         self.structures(whole)
         for field in found:
-            self.field(field, field.spelled, prose=prose, depth=depth)
+            self.field(field, field.view, prose=prose, depth=depth)
             for start, end, kind in covered:
-                if start <= field.start < end - 1 and field.kind != "key" and field.spelled.text:
-                    field.spelled.put(0, self.secrets.learn(field.spelled.text, kind).stand_in)
+                if start <= field.start < end - 1 and field.kind != "key" and field.view.text:
+                    field.view.put(0, self.secrets.learn(field.view.text, kind).stand_in)
         if not _is_json(whole.text):  # its quotes may not pair up, so it is also searched as it stands
             self._overwrite(unescaped(whole), "")
 
-    def structures(self, whole: Spelled) -> None:
-        """The credentials in a JSON text that only their place shows, such as the values of an `apiKeys` map."""
+    def structures(self, whole: EditableText) -> None:
+        """Overwrite the credentials that only their place in JSON shows, such as the values of an `apiKeys` map."""
         self.credentials(whole, JsonSearch(whole.text))
 
-    def credentials(self, whole: Spelled, found: Iterable[Credential]) -> None:
+    def credentials(self, whole: EditableText, found: Iterable[Credential]) -> None:
         """Overwrite what the detector found in `whole`, under however many layers of escapes it lies."""
-        for each in found:
-            if is_a_value(each.value):
-                layers = _layers(Subtext(whole, each.start, each.end))
-                layer = next((layer for layer in layers if layer.text == each.value), layers[-1])
-                layer.put(0, self.secrets.learn(layer.text, KEY if each.form is Form.KEY else CREDENTIAL).stand_in)
+        for credential in found:
+            if is_a_value(credential.value):
+                layers = _layers(Subtext(whole, credential.start, credential.end))
+                layer = next((layer for layer in layers if layer.text == credential.value), layers[-1])
+                layer.put(
+                    0, self.secrets.learn(layer.text, KEY if credential.form is Form.KEY else CREDENTIAL).stand_in
+                )
 
-    def field(self, field: Field, spelled: Spelled, *, prose: bool = True, depth: int = 0) -> None:
-        """A key or value of a JSON text."""
-        if not spelled.text or self._blank_token(field, spelled):
+    def field(self, field: Field, view: EditableText, *, prose: bool = True, depth: int = 0) -> None:
+        """Scrub one key or value of a JSON text."""
+        if not view.text or self._blank_token(field, view):
             return
         if field.kind == "string":
-            self.text(spelled, field.name, prose=prose, depth=depth + 1 + field.in_payload)
+            self.text(view, field.name, prose=prose, depth=depth + (2 if field.in_payload else 1))
         else:
             shape = _WORD if field.kind == "key" else _BARE_STRUCTURE
-            self._plain(spelled, "", prose=prose and self.prose and not shape.fullmatch(spelled.text))
+            self._plain(view, "", prose=prose and self.prose and not shape.fullmatch(view.text))
 
-    def _plain(self, spelled: Spelled, name: str, *, prose: bool) -> None:
-        layers = _layers(spelled)
+    def _plain(self, view: EditableText, name: str, *, prose: bool) -> None:
+        layers = _layers(view)
         if prose:
             layers[-1].put(0, _without_prose(layers[-1].text))
         for layer in layers:
-            self._overwrite(layer, name if layer is spelled else "")
+            self._overwrite(layer, name if layer is view else "")
 
-    def _overwrite(self, spelled: Spelled, name: str) -> None:
-        text = spelled.text
+    def _overwrite(self, view: EditableText, name: str) -> None:
+        text = view.text
         if (found := self._cache.get((text, name))) is None:
             if self._cached > _MOST_CACHED:
                 self._cache, self._cached = {}, 0
@@ -151,28 +153,28 @@ class Scrubber:
             found = self._cache[text, name] = spans, _outside(text, spans)
             self._cached += len(text) + 500
         spans, rest = found
-        self.leftover.texts.add(rest)
+        self.trace.texts.add(rest)
         for start, end, secret in spans:
-            self.leftover.replaced.add(secret.value)
-            spelled.put(start, secret.stand_in[: end - start])
+            self.trace.replaced.add(secret.value)
+            view.put(start, secret.stand_in[: end - start])
 
     def _find(self, text: str, name: str) -> list[_Span]:
-        """The shortest first, so that where they overlap the longest is written last."""
+        """The secrets in a text. The shortest come first, so that where they overlap the longest is written last."""
         secrets = self.secrets
         spans = {(start, end): secrets.learn(text[start:end], kind) for start, end, kind in secrets.detect(text, name)}
-        for start, end, secret in secrets.recognise(text) if self._recalls else ():
+        for start, end, secret in secrets.recognise(text) if self._is_second_pass else ():
             # Of secrets that begin alike, the longest wins everywhere, so that a snapshot still extends its deltas.
             if (start, end) not in spans or len(secret.value) > len(spans[start, end].value):
                 spans[start, end] = secret
-        return sorted(((*span, secret) for span, secret in spans.items()), key=lambda each: each[1] - each[0])
+        return sorted(((*span, secret) for span, secret in spans.items()), key=lambda span: span[1] - span[0])
 
-    def _blank_token(self, field: Field, spelled: Spelled) -> bool:
-        if not _spells_tokens(field) or (field.kind == "bare" and not spelled.text.strip().isdigit()):
+    def _blank_token(self, field: Field, view: EditableText) -> bool:
+        if not _spells_tokens(field) or (field.kind == "bare" and not view.text.strip().isdigit()):
             return False
         if not self.prose and not self.secrets.known:
-            self.leftover.must_return = True
+            self.trace.needs_second_pass = True
             return False
-        spelled.put(0, "".join(stand_in_for(old, "1" if field.kind == "bare" else "x") for old in spelled.text))
+        view.put(0, "".join(stand_in_for(old, "1" if field.kind == "bare" else "x") for old in view.text))
         self.blanked_tokens = True
         return True
 
@@ -181,10 +183,10 @@ class Scrubber:
         return text in self._structure or bool(is_named and _WORD.fullmatch(text))
 
 
-def _layers(spelled: Spelled) -> list[Spelled]:
+def _layers(view: EditableText) -> list[EditableText]:
     """A text, and then the text with each further layer of escapes decoded."""
-    layers = [spelled]
-    if "\\" in spelled.text or "%" in spelled.text:
+    layers = [view]
+    if "\\" in view.text or "%" in view.text:
         while len(layers) < _DEEPEST and (inner := unescaped(layers[-1])) is not layers[-1]:
             layers.append(inner)
         if (inner := unescaped(layers[-1], PERCENT_ESCAPE)) is not layers[-1]:

@@ -40,7 +40,7 @@ class Secret(Struct):
         return f"{self.value[:shown]}… ({len(self.value)} characters)"
 
     @property
-    def goes_everywhere(self) -> bool:
+    def is_replaced_everywhere(self) -> bool:
         """A short or stock value is replaced only where it is found, since it would also match ordinary text."""
         return len(self.value) >= _SHORTEST_BY_VALUE and not (self.kind == CREDENTIAL and names.is_stock(self.value))
 
@@ -63,24 +63,18 @@ class Secrets:
         """The span and kind of each secret in `text`, which is the value of the field or header `name`."""
         for number, pattern in enumerate(self.patterns, 1):
             yield from ((*match.span(), f"pattern {number}") for match in pattern.finditer(text) if match[0].strip())
-        if name.lower() in ACCOUNT_HEADERS and is_a_value(text):
-            yield 0, len(text), ACCOUNT
-        elif name and names.is_secret_field(name, text):
-            yield from ((each.start, each.end, CREDENTIAL) for each in in_value(name, text) if is_a_value(each.value))
+        if name:
+            yield from _by_name(name, text)
         if len(text) < _SHORTEST_BY_VALUE:
             return
         for value, variable in self._environment.items():
             if value in text:
                 yield text.index(value), text.index(value) + len(value), f"${variable}"
-        found = [each for each in in_text(text, Strictness.REPLY) if is_a_value(each.value)]
-        yield from ((each.start, each.end, KEY if each.form is Form.KEY else CREDENTIAL) for each in found)
-        password_ends = {each.end for each in found}
-        for domain in _DOMAIN.finditer(text):
-            sign = domain.start()
-            if sign not in password_ends and (
-                mailbox := _MAILBOX_BACKWARDS.match(text[max(sign - 64, 0) : sign][::-1])
-            ):
-                yield sign - mailbox.end(), domain.end(), EMAIL
+        credentials = [found for found in in_text(text, Strictness.REPLY) if is_a_value(found.value)]
+        for credential in credentials:
+            yield credential.start, credential.end, KEY if credential.form is Form.KEY else CREDENTIAL
+        if "@" in text:
+            yield from _addresses(text, password_ends={credential.end for credential in credentials})
 
     def learn(self, value: str, kind: str) -> Secret:
         self.matched.add(kind)
@@ -90,7 +84,7 @@ class Secrets:
 
     def prepare(self) -> None:
         """Make `recognise` find all that has been learnt so far."""
-        wanted = (secret for secret in self.known.values() if secret.goes_everywhere)
+        wanted = (secret for secret in self.known.values() if secret.is_replaced_everywhere)
         self._starts = KnownStarts(
             {secret.value: _KEY_PREFIX if secret.is_key else _LONGEST_START for secret in wanted}
         )
@@ -107,6 +101,22 @@ class Secrets:
                 shared = common_prefix_length(value, text[start : start + len(value)])
                 if shared >= least:
                     yield start, start + shared, self.known[value]
+
+
+def _by_name(name: str, value: str) -> Iterator[tuple[int, int, str]]:
+    if name.lower() in ACCOUNT_HEADERS and is_a_value(value):
+        yield 0, len(value), ACCOUNT
+    elif names.is_secret_field(name, value):
+        yield from ((part.start, part.end, CREDENTIAL) for part in in_value(name, value) if is_a_value(part.value))
+
+
+def _addresses(text: str, password_ends: set[int]) -> Iterator[tuple[int, int, str]]:
+    """The e-mail addresses in a text. The `@` after a URL's password is not part of one."""
+    for domain in _DOMAIN.finditer(text):
+        sign = domain.start()
+        mailbox = _MAILBOX_BACKWARDS.match(text[max(sign - 64, 0) : sign][::-1])
+        if mailbox and sign not in password_ends:
+            yield sign - mailbox.end(), domain.end(), EMAIL
 
 
 def is_a_value(text: str) -> bool:

@@ -1,6 +1,7 @@
-"""Views of decoded text that can overwrite a character in the bytes it was decoded from.
+"""Views of decoded text that can overwrite a character in the bytes that it was decoded from.
 
-`text` is always the original. A new character has the old one's width in UTF-8, and is spelled the same way.
+A view's `text` is always the original. A new character is as wide in UTF-8 as the old one, and is escaped in the same
+way. `fields` gives a view of each key and value in JSON, even JSON that is malformed or cut short.
 """
 
 import re
@@ -23,14 +24,14 @@ _DEEPEST_PATH = 12
 _PAYLOADS = {"arguments", "args", "input", "output", "structuredContent", "snapshot"}
 
 
-class Spelled(Protocol):
+class EditableText(Protocol):
     text: str
 
     def put(self, at: int, new: str) -> None:
         """Overwrite `len(new)` characters from `at`."""
 
 
-class Bytes:
+class Utf8Text:
     """UTF-8 that is read from `original` and written to `copy`. Bytes that are not UTF-8 stay as they are."""
 
     def __init__(self, original: bytes, copy: bytearray, start: int, end: int) -> None:
@@ -57,7 +58,7 @@ class Subtext:
 
     __slots__ = ("_start", "_whole", "text")
 
-    def __init__(self, whole: Spelled, start: int, end: int) -> None:
+    def __init__(self, whole: EditableText, start: int, end: int) -> None:
         self.text = whole.text[start:end]
         self._whole = whole
         self._start = start
@@ -69,7 +70,7 @@ class Subtext:
 class Joined:
     """Texts that are read as one: the deltas of a message, or the lines of an event."""
 
-    def __init__(self, parts: Sequence[Spelled], separator: str = "") -> None:
+    def __init__(self, parts: Sequence[EditableText], separator: str = "") -> None:
         self.text = separator.join([part.text for part in parts])
         self._parts = parts
         self._gap = len(separator)
@@ -85,33 +86,33 @@ class Joined:
                 part.put(max(at - start, 0), piece)
 
 
-class Twins:
+class Repeats:
     """Texts that each begin with the one before, and must still do so: an event's repeats, or cumulative deltas.
 
     `varied` writes x, y and z in turn for x, since one letter over and over does not show that text was resent.
     """
 
-    def __init__(self, first: Spelled, *, varied: bool = False) -> None:
+    def __init__(self, first: EditableText, *, varied: bool = False) -> None:
         self.text = first.text
-        self._twins = [first]
+        self._repeats = [first]
         self._varied = varied
 
-    def add(self, twin: Spelled) -> None:
-        self.text = twin.text
-        self._twins.append(twin)
+    def add(self, repeat: EditableText) -> None:
+        self.text = repeat.text
+        self._repeats.append(repeat)
 
     def put(self, at: int, new: str) -> None:
         if self._varied:
             new = re.sub("x", lambda match: "xyz"[(at + match.start()) % 3], new)
-        for twin in self._twins:
-            if at < len(twin.text):
-                twin.put(at, new[: len(twin.text) - at])
+        for repeat in self._repeats:
+            if at < len(repeat.text):
+                repeat.put(at, new[: len(repeat.text) - at])
 
 
 class Unescaped:
     """A text with its JSON or percent escapes decoded."""
 
-    def __init__(self, escaped: Spelled, escape: re.Pattern[str]) -> None:
+    def __init__(self, escaped: EditableText, escape: re.Pattern[str]) -> None:
         self.text = decoded(escaped.text, escape)
         self._escaped = escaped
         self._escape = escape
@@ -137,14 +138,14 @@ class Unescaped:
         self._escaped.put(start, "".join([*pieces, new[done:]]))
 
 
-def unescaped(spelled: Spelled, escape: re.Pattern[str] = JSON_ESCAPE) -> Spelled:
-    return Unescaped(spelled, escape) if escape.search(spelled.text) else spelled
+def unescaped(view: EditableText, escape: re.Pattern[str] = JSON_ESCAPE) -> EditableText:
+    return Unescaped(view, escape) if escape.search(view.text) else view
 
 
 class Copies:
     """Equal texts in several places, which are searched once."""
 
-    def __init__(self, copies: Sequence[Spelled]) -> None:
+    def __init__(self, copies: Sequence[EditableText]) -> None:
         self.text = copies[0].text
         self._copies = copies
 
@@ -159,9 +160,11 @@ def stand_in_for(old: str, wanted: str) -> str:
         return old
     if old < "\x80":
         return wanted
-    if _is_surrogate(old):  # half of the character below, split across deltas
+    if _is_surrogate(old):  # half of the last character below, split across deltas
         return chr(0xD835 if old < "\udc00" else 0xDDD1)
-    return "×" if old < "\u0800" else "ｘ" if old < "\U00010000" else "𝗑"
+    if old < "\u0800":
+        return "×"
+    return "ｘ" if old < "\U00010000" else "𝗑"
 
 
 def _is_surrogate(character: str) -> bool:
@@ -176,14 +179,15 @@ def _respelled(character: str, like: str) -> str:
 
 
 class Field(NamedTuple):
-    """`path` is the keys that lead to it; a `bare` one is a number, a literal or stray text.
+    """A key or a value in a JSON text. A `bare` one is a number, a literal or stray text.
 
-    `in_payload` marks what is inside a tool's arguments or result, where no name is the API's own.
+    `path` is the keys that lead to it. `in_payload` marks what is inside a tool's arguments or result, where no name is
+    the API's own.
     """
 
     kind: Literal["key", "string", "bare"]
     path: tuple[str, ...]
-    spelled: Spelled
+    view: EditableText
     start: int
     in_payload: bool
     in_list: bool
@@ -197,7 +201,7 @@ def has_json(text: str) -> bool:
     return bool(_HAS_JSON.search(text))
 
 
-def fields(whole: Spelled) -> Iterator[Field]:
+def fields(whole: EditableText) -> Iterator[Field]:
     outer: list[tuple[tuple[str, ...], bool]] = []
     container: tuple[str, ...] = ()
     path, in_payload = container, False
@@ -213,7 +217,7 @@ def fields(whole: Spelled) -> Iterator[Field]:
         elif string is None:
             yield Field("bare", path, Subtext(whole, *match.span()), match.start(), in_payload, path == container)
         else:
-            part: Spelled = Subtext(whole, *match.span(1))
+            part: EditableText = Subtext(whole, *match.span(1))
             if "\\" in string:
                 part = unescaped(part)
             if colon:
