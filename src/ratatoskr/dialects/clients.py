@@ -4,30 +4,20 @@ import os
 import re
 from collections.abc import Collection
 
-from ratatoskr.dialects.hosts import VENDORS, vendor_at
+from ratatoskr.dialects.vendors import VENDORS, pooled, vendor_at
 
 # Most of these replace the usual roots, so the file that they name must hold those too.
 TRUST_VARIABLES = (
     *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"),
     *("CODEX_CA_CERTIFICATE", "DENO_CERT", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"),
 )
-LOCAL_SERVERS = ("localhost:11434", "127.0.0.1:11434")  # where Ollama's clients go unless they are told otherwise
+LOCAL_SERVERS = pooled(lambda vendor: vendor.local_servers)
 EXAMPLE_VARIABLE = "OPENAI_BASE_URL"
 
-_AWS_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
-_SERVICES = (
-    "OPENAI|ANTHROPIC|CLAUDE|GEMINI|VERTEX|CODE_ASSIST|BEDROCK|AZURE_AI|AZURE_API|OLLAMA|MISTRAL|COHERE|CO_API|DEEPSEEK|"
-    "GROQ|XAI|OPENROUTER|TOGETHER|FIREWORKS|CEREBRAS|MOONSHOT|DASHSCOPE|LM_?STUDIO|LLAMA|\\w*LLM|"
-    "MODEL_BASE|MODEL_API|AI_GATEWAY"
-)
+_SERVICES = "|".join(pooled(lambda vendor: vendor.url_variable_words))
 _BASE_URL = re.compile(rf"(?=(?:\w*_)?(?:{_SERVICES})(?:_|$))(?:\w+_(?:URL|BASE|ENDPOINT|HOST)|AWS_ENDPOINT_URL_\w+)")
-# SigV4 signs the host, and Gemini Live's client insists on TLS.
-_MUST_STAY = re.compile("BEDROCK|GEMINI|VERTEX")
-_HOUSEKEEPING = re.compile(
-    r"api\.anthropic\.com/(?!v1/(?:messages|complete|chat/))"
-    r"|chatgpt\.com/(?!.*/(?:responses|realtime))"
-    r"|cloudcode-pa\.googleapis\.com/(?!.*[gG]enerateContent)"
-)
+_MUST_STAY = re.compile("|".join(pooled(lambda vendor: vendor.url_variable_words if vendor.needs_own_url else ())))
+_HOUSEKEEPING = re.compile("|".join(pooled(lambda vendor: vendor.housekeeping)))
 
 
 def is_base_url_variable(name: str) -> bool:
@@ -45,13 +35,13 @@ def is_housekeeping(method: str, host: str, path: str) -> bool:
 
 
 def stand_in_keys(hosts: Collection[str], providers: Collection[str]) -> dict[str, str]:
-    """Made-up keys for those of these vendors that have none, as their clients will not start without one."""
-    vendors = {*map(vendor_at, hosts), *(vendor for vendor in VENDORS if vendor.name in providers)}
-    unset = [
-        v.key_variables[0] for v in vendors if v and v.key_variables and os.environ.keys().isdisjoint(v.key_variables)
-    ]
-    if any(v and v.name == "aws.bedrock" for v in vendors) and os.environ.keys().isdisjoint(
-        ("AWS_PROFILE", *_AWS_KEYS)
-    ):
-        unset += _AWS_KEYS
+    """Make up keys for those of these vendors that have none, as their clients will not start without one."""
+    at_hosts = [vendor_at(host) for host in hosts]
+    unset: list[str] = []
+    for vendor in VENDORS:
+        if vendor in at_hosts or vendor.name in providers:
+            if os.environ.keys().isdisjoint(vendor.key_variables):
+                unset += vendor.key_variables[:1]
+            if os.environ.keys().isdisjoint(vendor.signing_variables + vendor.login_variables):
+                unset += vendor.signing_variables
     return dict.fromkeys(unset, "not-a-real-key")

@@ -1,31 +1,18 @@
-"""What a request's parameters ask of the reply, under whichever API's names."""
+"""Read what a request's parameters ask of the reply, under whichever vendor's names."""
 
+from operator import attrgetter
 from typing import Literal
 
 from msgspec import Struct
 
 from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_list, as_object, as_text
 from ratatoskr.core.pointer import lookup
+from ratatoskr.dialects.vendors import pooled
+from ratatoskr.dialects.vendors.description import RequestFields
 
-_PLACES = {
-    "limit": "max_completion_tokens max_tokens max_output_tokens generationConfig/maxOutputTokens options/num_predict "
-    "generation_config/max_output_tokens inferenceConfig/maxTokens",
-    "stops": "stop stop_sequences generationConfig/stopSequences options/stop inferenceConfig/stopSequences",
-    "choices": "n generationConfig/candidateCount",
-    "usage": "stream_options/include_usage",
-    "schema": "response_format/json_schema/schema text/format/schema output_config/format/schema output_format/schema "
-    "generationConfig/responseJsonSchema generationConfig/responseSchema format guided_json",
-    "format": "response_format/type text/format/type generationConfig/responseMimeType format",
-    "tool_choice": "tool_choice function_call toolConfig/functionCallingConfig toolConfig/toolChoice",
-    "parallel": "parallel_tool_calls",
-    "media": "modalities output_modalities generationConfig/responseModalities",
-    "store": "store",
-    "generate": "generate",
-    "trimming": "context_management truncation transforms",
-    "context": "options/num_ctx",
-}
-PARAMETERS = frozenset(place.partition("/")[0] for places in _PLACES.values() for place in places.split())
-STORED_SETTINGS = frozenset(("prompt", "cachedContent", "cached_content", "mcp_servers", "agent"))  # may hold tools
+_POINTERS = {setting: pooled(attrgetter(f"request.{setting}")) for setting in RequestFields.__struct_fields__}
+PARAMETERS = frozenset(pointer.split("/")[1] for pointers in _POINTERS.values() for pointer in pointers)
+STORED_SETTINGS = frozenset(pooled(lambda vendor: vendor.stored_settings))
 # A change to one of these makes some vendor read the prompt afresh.
 CACHE_PARAMETERS = (
     *("model", "tool_choice", "thinking", "reasoning", "reasoning_effort", "output_config", "response_format", "text"),
@@ -53,35 +40,56 @@ class Demands(Struct, frozen=True):
 
 
 def demands_of(parameters: JsonObject) -> Demands:
-    def first(name: str, kind: type | tuple[type, ...]) -> Demand | None:
-        found = (Demand(f"/{place}", lookup(parameters, f"/{place}")) for place in _PLACES[name].split())
-        return next((each for each in found if isinstance(each.value, kind)), None)
-
-    def flag(name: str, wanted: bool) -> Demand | None:
-        return found if (found := first(name, bool)) and found.value is wanted else None
-
-    limit, stops, media, form = (
-        first("limit", int),
-        first("stops", (str, list)),
-        first("media", list),
-        first("format", str),
-    )
-    choice, trimming = first("tool_choice", (str, dict)), first("trimming", (str, dict, list))
+    limit = _setting(parameters, "output_limit", int)
+    choice = _setting(parameters, "tool_choice", (str, dict))
+    trimming = _setting(parameters, "server_trimming", (str, dict, list))
     is_serial = choice and as_object(choice.value).get("disable_parallel_tool_use") is True
-    is_warm_up = flag("generate", False) or (limit and as_count(limit.value) in (0, 1))
     return Demands(
         limit=limit if limit and limit.value > 0 else None,
-        stops=stops and Demand(stops.pointer, list(filter(as_text, as_list(stops.value) or [stops.value]))),
-        choices=first("choices", int),
-        usage=flag("usage", True),
-        json=first("schema", dict) or (Demand(form.pointer, {}) if form and "json" in form.value else None),
+        stops=_stop_sequences(parameters),
+        choices=_setting(parameters, "choice_count", int),
+        usage=_flag(parameters, "include_usage", wanted=True),
+        json=_answer_schema(parameters),
         tool_choice=Demand(choice.pointer, wanted) if choice and (wanted := _tool_choice(choice.value)) else None,
-        one_call=choice if is_serial else flag("parallel", False),
-        no_store=flag("store", False),
-        context=first("context", int),
-        may_have_no_text=bool(is_warm_up or (media and any(as_text(each).lower() != "text" for each in media.value))),
+        one_call=choice if is_serial else _flag(parameters, "parallel_calls", wanted=False),
+        no_store=_flag(parameters, "store", wanted=False),
+        context=_setting(parameters, "context_limit", int),
+        may_have_no_text=_may_have_no_text(parameters, limit),
         server_trims=bool(trimming and trimming.value and trimming.value != "disabled"),
     )
+
+
+def _setting(parameters: JsonObject, name: str, kind: type | tuple[type, ...]) -> Demand | None:
+    """Find the setting that `RequestFields` calls `name`, in the first place that holds a value of this kind."""
+    for pointer in _POINTERS[name]:
+        if isinstance(value := lookup(parameters, pointer), kind):
+            return Demand(pointer, value)
+    return None
+
+
+def _flag(parameters: JsonObject, name: str, *, wanted: bool) -> Demand | None:
+    found = _setting(parameters, name, bool)
+    return found if found and found.value is wanted else None
+
+
+def _stop_sequences(parameters: JsonObject) -> Demand | None:
+    stops = _setting(parameters, "stop_sequences", (str, list))
+    return stops and Demand(stops.pointer, list(filter(as_text, as_list(stops.value) or [stops.value])))
+
+
+def _answer_schema(parameters: JsonObject) -> Demand | None:
+    if schema := _setting(parameters, "answer_schema", dict):
+        return schema
+    answer_format = _setting(parameters, "answer_format", str)
+    return Demand(answer_format.pointer, {}) if answer_format and "json" in answer_format.value else None
+
+
+def _may_have_no_text(parameters: JsonObject, limit: Demand | None) -> bool:
+    only_warms_the_cache = _flag(parameters, "generate", wanted=False) or (limit and as_count(limit.value) in (0, 1))
+    if only_warms_the_cache:
+        return True
+    media = _setting(parameters, "output_media", list)
+    return media is not None and any(as_text(medium).lower() != "text" for medium in media.value)
 
 
 def _tool_choice(given: Json) -> Literal["none", "required"] | list[str] | None:
@@ -90,4 +98,6 @@ def _tool_choice(given: Json) -> Literal["none", "required"] | list[str] | None:
     mode = as_text(given if isinstance(given, str) else choice.get("mode") or choice.get("type")).lower()
     if mode in ("any", "required") or "any" in choice:
         return list(filter(as_text, as_list(choice.get("allowedFunctionNames")))) or "required"
-    return [name] if (name := as_text(named.get("name"))) else "none" if mode == "none" else None
+    if name := as_text(named.get("name")):
+        return [name]
+    return "none" if mode == "none" else None

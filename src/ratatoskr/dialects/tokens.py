@@ -1,31 +1,18 @@
-"""Token counts that mean the same in every dialect."""
+"""Turn a reply's usage into token counts that mean the same in every dialect."""
 
 from msgspec import Struct
 
 from ratatoskr.core.jsontext import Json, as_count
 from ratatoskr.core.pointer import pick
 from ratatoskr.dialects.facts import Usage
+from ratatoskr.dialects.vendors import pooled
 
 # Gateways pass one vendor's fields on in another's API, so every dialect looks for all of them.
-_CACHED = [
-    "/prompt_tokens_details/cached_tokens", "/input_tokens_details/cached_tokens", "/input_token_details/cached_tokens",
-    "/cache_read_input_tokens", "/prompt_cache_hit_tokens", "/cached_tokens", "/num_cached_tokens", "/cache_n",
-    "/cachedContentTokenCount", "/total_cached_tokens", "/cacheReadInputTokens", "/cachedInputTokens",
-    "/inputTokenDetails/cacheReadTokens", "/input_token_details/cache_read", "/cached_input_tokens",
-    "/prompt_eval_cached_count", "/cacheReadInputTokenCount",
-]  # fmt: skip
-_CACHE_WRITE = [
-    "/prompt_tokens_details/cache_write_tokens", "/input_tokens_details/cache_write_tokens",
-    "/cache_creation_input_tokens", "/cacheWriteInputTokens", "/inputTokenDetails/cacheWriteTokens",
-    "/input_token_details/cache_creation", "/cacheWriteInputTokenCount", "/cache_write_input_tokens",
-]  # fmt: skip
-_REASONING = [
-    "/completion_tokens_details/reasoning_tokens", "/output_tokens_details/reasoning_tokens",
-    "/output_tokens_details/thinking_tokens", "/reasoning_tokens", "/thoughtsTokenCount", "/total_thought_tokens",
-    "/reasoningTokens", "/output_token_details/reasoning", "/reasoning_output_tokens",
-]  # fmt: skip
-_TOOL_INPUT = ["/toolUsePromptTokenCount", "/total_tool_use_tokens"]
-_TOTAL = ["/total_tokens", "/totalTokens"]
+_CACHED = pooled(lambda vendor: vendor.tokens.cached)
+_CACHE_WRITE = pooled(lambda vendor: vendor.tokens.cache_write)
+_REASONING = pooled(lambda vendor: vendor.tokens.reasoning)
+_TOOL_INPUT = pooled(lambda vendor: vendor.tokens.tool_input)
+_TOTAL = pooled(lambda vendor: vendor.tokens.total)
 
 
 class Tokens(Struct, frozen=True, gc=False):
@@ -52,17 +39,18 @@ class Tokens(Struct, frozen=True, gc=False):
 
 
 def tokens_in(usage: Usage) -> Tokens:
-    """For an API whose input count includes the cache."""
+    """Count the tokens of an API whose input count includes the cache."""
     read, written, reasoning = usage.input_tokens, usage.output_tokens, _count(usage.raw, _REASONING)
     if reasoning and written is not None:
         is_left_out = reasoning > written or _count(usage.raw, _TOTAL) == (read or 0) + written + reasoning
-        written += reasoning * is_left_out
+        if is_left_out:
+            written += reasoning
     read = _sum(read, _count(usage.raw, _TOOL_INPUT))
     return Tokens(read, _count(usage.raw, _CACHED), _count(usage.raw, _CACHE_WRITE), written, reasoning)
 
 
 def tokens_beside_cache(usage: Usage) -> Tokens:
-    """For an API whose input count leaves out what was read from and written to the cache."""
+    """Count the tokens of an API whose input count leaves out what was read from and written to the cache."""
     found = tokens_in(usage)
     return found if found.input is None else found + Tokens(input=_sum(found.cached, found.cache_write))
 
@@ -79,7 +67,7 @@ def contradiction_in(usage: Usage, tokens: Tokens) -> str:
     return ""
 
 
-def _count(raw: Json, candidates: list[str]) -> int | None:
+def _count(raw: Json, candidates: tuple[str, ...]) -> int | None:
     present = [pointer for pointer in candidates if pointer.split("/")[1] in raw] if isinstance(raw, dict) else []
     return as_count(pick(raw, present, int))
 

@@ -19,8 +19,8 @@ from ratatoskr.core.records import HTTP_TOKEN, WEBSOCKET, Headers
 from ratatoskr.core.wire.headers import NOT_RESENT
 from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.elements import ParsedRequest
-from ratatoskr.dialects.hosts import KEY_PLACES, VENDORS, vendor_at
 from ratatoskr.dialects.requests import path_tells
+from ratatoskr.dialects.vendors import KEY_PLACES, VENDORS, vendor_at
 from ratatoskr.recording import store
 from ratatoskr.recording.writer import Writer
 from ratatoskr.timeline.timeline import Timeline

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.dialects import clients
-from ratatoskr.dialects.hosts import VENDORS, vendor_at
+from ratatoskr.dialects.vendors import VENDORS, vendor_at
 from ratatoskr.server.net.dialing import Address, basic_login, split_url, trusting
 
 _USER = "ratatoskr"

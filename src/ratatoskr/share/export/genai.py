@@ -14,7 +14,8 @@ from ratatoskr.core.pointer import lookup
 from ratatoskr.core.records import Note
 from ratatoskr.dialects import vendors
 from ratatoskr.dialects.elements import Message, ParsedRequest
-from ratatoskr.dialects.hosts import host_of, vendor_at
+from ratatoskr.dialects.hosts import host_of
+from ratatoskr.dialects.vendors import vendor_at
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Passage, ToolCall, Turn
 

@@ -1,0 +1,60 @@
+"""Anthropic makes and serves Claude."""
+
+from ratatoskr.dialects.vendors.description import (
+    CALLED_A_TOOL,
+    CLASSIFIED_UNSAFE,
+    CONTEXT_FULL,
+    FINISHED,
+    OUT_OF_TIME,
+    OUTPUT_LIMIT,
+    STOP_SEQUENCE,
+    TO_BE_CONTINUED,
+    FinishMeaning,
+    ModelFamily,
+    RequestFields,
+    TokenFields,
+    Vendor,
+)
+
+ANTHROPIC = Vendor(
+    name="anthropic",
+    rank=1,
+    hosts=("api.anthropic.com",),
+    url_variable_words=("ANTHROPIC", "CLAUDE"),
+    housekeeping=(r"api\.anthropic\.com/(?!v1/(?:messages|complete|chat/))",),
+    key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+    key_places=("x-api-key", "authorization"),
+    account_headers=("anthropic-organization-id",),
+    tokens=TokenFields(
+        cached=("/cache_read_input_tokens",),
+        cache_write=("/cache_creation_input_tokens",),
+        reasoning=("/output_tokens_details/thinking_tokens",),
+    ),
+    request=RequestFields(
+        output_limit=("/max_tokens",),
+        stop_sequences=("/stop_sequences",),
+        answer_schema=("/output_config/format/schema", "/output_format/schema"),
+        tool_choice=("/tool_choice",),
+        server_trimming=("/context_management",),
+    ),
+    stored_settings=("mcp_servers",),
+    finish_reasons={
+        FINISHED: ("end_turn",),
+        STOP_SEQUENCE: ("stop_sequence",),
+        CALLED_A_TOOL: ("tool_use",),
+        OUTPUT_LIMIT: ("max_tokens",),
+        CONTEXT_FULL: ("model_context_window_exceeded",),
+        OUT_OF_TIME: ("server_timeout",),
+        CLASSIFIED_UNSAFE: ("refusal",),
+        TO_BE_CONTINUED: ("pause_turn",),
+        FinishMeaning("failure", "the output broke its schema, and must be discarded"): ("schema_enforcement_failed",),
+        FinishMeaning("pause", "the history was summarised, and the caller is to go on"): ("compaction",),
+    },
+    models=(
+        ModelFamily(
+            name="claude", writes_thinking_tags=True, needs_its_reasoning=True, call_markup=('<invoke name="',)
+        ),
+    ),
+)
+
+VENDORS = (ANTHROPIC,)

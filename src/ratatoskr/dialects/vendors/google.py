@@ -1,0 +1,89 @@
+"""Google serves Gemini through the Gemini API, Code Assist and Vertex AI."""
+
+from ratatoskr.dialects.vendors.description import (
+    CLASSIFIED_UNSAFE,
+    FAILED,
+    FILTERED,
+    FINISHED,
+    GUARDRAIL,
+    MALFORMED_CALL,
+    MALFORMED_OUTPUT,
+    OUT_OF_BUDGET,
+    OUTPUT_LIMIT,
+    FinishMeaning,
+    ModelFamily,
+    RequestFields,
+    TokenFields,
+    Vendor,
+)
+
+GEMINI = Vendor(
+    name="gcp.gemini",
+    hosts=("generativelanguage.googleapis.com",),
+    url_variable_words=("GEMINI",),
+    needs_own_url=True,  # the client of the Live API insists on TLS
+    key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+    key_places=("x-goog-api-key", "key"),
+    tokens=TokenFields(
+        cached=("/cachedContentTokenCount", "/total_cached_tokens"),
+        reasoning=("/thoughtsTokenCount", "/total_thought_tokens"),
+        tool_input=("/toolUsePromptTokenCount", "/total_tool_use_tokens"),
+    ),
+    request=RequestFields(
+        output_limit=("/generationConfig/maxOutputTokens", "/generation_config/max_output_tokens"),
+        stop_sequences=("/generationConfig/stopSequences",),
+        choice_count=("/generationConfig/candidateCount",),
+        answer_schema=("/generationConfig/responseJsonSchema", "/generationConfig/responseSchema"),
+        answer_format=("/generationConfig/responseMimeType",),
+        tool_choice=("/toolConfig/functionCallingConfig",),
+        output_media=("/generationConfig/responseModalities",),
+    ),
+    stored_settings=("cachedContent", "cached_content", "agent"),
+    finish_reasons={
+        FINISHED: ("stop", "completed"),
+        OUTPUT_LIMIT: ("max_tokens",),
+        OUT_OF_BUDGET: ("budget_exceeded", "too_many_tool_calls"),
+        FILTERED: ("safety", "image_safety"),
+        CLASSIFIED_UNSAFE: ("escalation", "jailbreak"),
+        GUARDRAIL: ("model_armor", "blocklist"),
+        MALFORMED_CALL: ("malformed_function_call",),
+        MALFORMED_OUTPUT: ("malformed_response",),
+        FAILED: ("other",),
+        FinishMeaning("filter", "the content is prohibited"): ("prohibited_content", "image_prohibited_content"),
+        FinishMeaning("filter", "it resembled a published source"): ("recitation", "image_recitation"),
+        FinishMeaning("filter", "it seemed to hold personal data"): ("spii",),
+        FinishMeaning("filter", "its language is not supported"): ("language",),
+        FinishMeaning("failure", "the model called a tool that the request does not offer"): ("unexpected_tool_call",),
+        FinishMeaning("failure", "the request lacks a thought signature"): ("missing_thought_signature",),
+        FinishMeaning("failure", "no image was made"): ("no_image", "image_other"),
+        FinishMeaning("failure", "the account is restricted"): ("pup_limited_disabled",),
+    },
+    models=(
+        ModelFamily(name="gemini", call_markup=("```tool_code",)),
+        ModelFamily(
+            name="gemma",
+            control_markup=(
+                r"<\|(?:turn|channel)>",
+                r"<(?:turn|channel)\|>",
+                "<(?:start|end)_of_turn>",
+                r"<(?:eos|bos|pad|unk|ctrl\d{1,3}|unused\d{1,4}|0x[0-9A-F]{2})>",
+            ),
+        ),
+    ),
+)
+
+CODE_ASSIST = Vendor(
+    name="gcp.gemini",
+    hosts=("cloudcode-pa.googleapis.com",),
+    url_variable_words=("CODE_ASSIST",),
+    housekeeping=(r"cloudcode-pa\.googleapis\.com/(?!.*[gG]enerateContent)",),
+)
+
+VERTEX_AI = Vendor(
+    name="gcp.vertex_ai",
+    hosts=("aiplatform.googleapis.com", "*-aiplatform.googleapis.com"),
+    url_variable_words=("VERTEX",),
+    needs_own_url=True,
+)
+
+VENDORS = (GEMINI, CODE_ASSIST, VERTEX_AI)
