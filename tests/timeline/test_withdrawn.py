@@ -6,7 +6,8 @@ import pytest
 from msgspec.structs import replace
 
 from ratatoskr.core.records import Chunk, Close, Request, Response
-from ratatoskr.timeline.sections import sections
+from ratatoskr.timeline.sections import TurnSections
+from ratatoskr.timeline.turn import text_of
 from tests.analysis.check.support import check, codes
 from tests.dialects.samples import (
     DONE,
@@ -27,8 +28,8 @@ from tests.support import SSE, exchange, sse, timeline_of
 
 def labelled(dialect, events):
     with timeline_of(exchange(framed(dialect, events))) as timeline:
-        found = sections(timeline, timeline.turns[0], timeline.last)
-        return [(each.kind, each.content.at(timeline.last)) for each in found], timeline.view()[0].text
+        found = TurnSections(timeline, timeline.turns[0], timeline.last)
+        return [(section.kind, text_of(section.part).at(timeline.last)) for section in found], timeline.view()[0].text
 
 
 def text_block(index, text):

@@ -1,7 +1,8 @@
 """What a turn's model was given, as `context` and the dashboard show it."""
 
 from collections import Counter
-from typing import Literal
+from operator import attrgetter
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -9,7 +10,7 @@ from ratatoskr.core import jsontext, units
 from ratatoskr.dialects.elements import Element, ElementKind, HistoryHolder, Role
 from ratatoskr.timeline.alignment import State
 from ratatoskr.timeline.digests import Digest, digest_of
-from ratatoskr.timeline.request import Change, Origin
+from ratatoskr.timeline.request import Change, Origin, TurnRequest
 from ratatoskr.timeline.sent_back import reply_elements
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
@@ -84,6 +85,40 @@ def context_view(timeline: Timeline, turn: Turn) -> ContextView:
 
 def origin_view(timeline: Timeline, origin: Origin) -> OriginView:
     return OriginView(origin.turn, timeline.event_number(origin.position) if origin.streamed else None)
+
+
+class OriginWording(NamedTuple):
+    """Templates for an origin that is an event, a reply whose event is not known, and a request."""
+
+    event: str
+    reply: str
+    request: str
+
+
+IN_DIAGNOSTIC = OriginWording("turn {turn}, event {event}", "the reply of turn {turn}", "the request of turn {turn}")
+IN_PAGE = OriginWording("event {event} of turn {turn}", "the reply of turn {turn}", "the request of turn {turn}")
+IN_TABLE = OriginWording("turn {turn}, event {event}", "turn {turn}", "turn {turn}")
+IN_PANE = OriginWording("reply {turn}", "reply {turn}", "turn {turn}")
+
+
+def describe_origin(timeline: Timeline, origin: Origin, wording: OriginWording) -> str:
+    event = origin_view(timeline, origin).event
+    if event is not None:
+        return wording.event.format(turn=origin.turn, event=event)
+    return (wording.reply if origin.streamed else wording.request).format(turn=origin.turn)
+
+
+def context_rows(request: TurnRequest) -> list[Change]:
+    """List every element of a request, unchanged ones too, with each dropped one at the place where it belongs."""
+    changed = request.states()
+    unchanged = (index for index in range(len(request.digests)) if index not in changed)
+    kept = [Change("kept", index, None, request.origin(index)) for index in unchanged]
+    return sorted([*request.changes, *kept], key=attrgetter("index"))
+
+
+def digest_in_row(request: TurnRequest, row: Change) -> Digest:
+    """Return the element that a row shows: the request's own, or the earlier one if it was dropped."""
+    return row.was if row.state == "dropped" and row.was else request.digests[row.index]
 
 
 def earlier_version(timeline: Timeline, turn: Turn, change: Change) -> Element | None:

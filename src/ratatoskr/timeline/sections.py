@@ -1,72 +1,192 @@
-"""A turn as labelled sections, for whatever shows it to a person. The text is not yet sanitised."""
+"""Divides a turn into the sections that a person reads: messages, passages, calls, results, sources and an error.
 
-from collections.abc import Iterator
+`show`, the Markdown and HTML exports, the search index and the dashboard all get a turn's content from `TurnSections`.
+They decide only how a section looks and how much of it to show. The text here is not yet sanitised.
+"""
+
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
+from ratatoskr.core import jsontext
+from ratatoskr.core.records import Note
 from ratatoskr.dialects.facts import Citation, ToolResult
-from ratatoskr.timeline.stamped import GrowingText
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Passage, ToolCall, Turn, is_withdrawn
 
 
-class TurnSection(Struct):
-    """A message, passage, call, result, source or error. With no `content`, it stands for a reply that has no parts."""
-
-    kind: str
-    position: int
-    content: str | GrowingText | ToolResult | None
+class TurnSection(Struct, kw_only=True):
+    kind: str  # the word that labels it, such as "user", "thinking" or "call"
+    position: int  # of the entry at which it began
     name: str = ""  # of the tool
-    role: str = ""  # of the message, if the request held it
 
 
-def sections(timeline: Timeline, turn: Turn, position: int) -> Iterator[TurnSection]:
-    """What was known at `position`: the request's new messages, the reply's parts, its sources, and its error."""
-    if request := turn.request_at(position):
-        at = request.position
-        for message in request.new_messages:
-            if result := message.result:
-                yield TurnSection("failed" if result.failed else "result", at, result, result.name, message.role)
-            else:
-                yield TurnSection(message.role, at, message.text, role=message.role)
-    for part in (parts := turn.parts_at(position)):
-        if isinstance(part, Passage):
-            yield TurnSection(passage_label(part, position), part.position, part.text)
-            continue
-        name = part.name.at(position) or ""
-        kind = "withdrawn call" if is_withdrawn(part, position) else "vendor tool" if part.vendor else "call"
-        yield TurnSection(kind, part.position, part.arguments, name)
-        if result := result_in_reply(timeline, part, position):
-            yield TurnSection("failed" if result.failed else "result", part.result.position_at(position), result, name)
-    if not parts:
-        yield TurnSection("unassembled", turn.position, None)
-    yield from (TurnSection("source", at, citation_text(citation)) for at, citation in turn.citations.upto(position))
-    if error := turn.error.at(position):
-        yield TurnSection("error", turn.error.position_at(position), error.message)
+class TextSection(TurnSection):
+    """Text that arrived whole, such as an error or the system prompt."""
+
+    text: str
+
+
+class MessageSection(TextSection):
+    """A message that the request adds to the conversation. Its kind is its role."""
+
+
+class SourceSection(TextSection):
+    citation: Citation
+
+
+class ResultSection(TurnSection):
+    result: ToolResult
+    role: str = ""  # of the request's message that held it; empty if it came in the reply
+
+
+class PassageSection(TurnSection):
+    part: Passage
+
+
+class CallSection(TurnSection):
+    part: ToolCall
+
+
+class UnassembledSection(TurnSection):
+    """Stands for a reply in which no text or call was found, and says which raw entries can be shown instead."""
+
+    events: Sequence[int]  # their positions; only the first `event_count` are to be shown
+    event_count: int
+    body: int | None  # the position of a body that did not stream, unless the turn's error says what it holds
+    has_error: bool
+
+    def first_events(self, most: int) -> Sequence[int]:
+        return self.events[: min(self.event_count, most)]
+
+    @property
+    def only_has_events(self) -> bool:
+        """Whether the events are all that can be shown of the reply, as it has neither a body nor an error."""
+        return self.event_count > 0 and self.body is None and not self.has_error
+
+
+class TurnSections:
+    """A turn's sections as they stood at `position`. Iterating gives all but the system prompt, in reading order.
+
+    Nothing here copies the reply's text, and a message or a source is made only when it is asked for. So the
+    dashboard can ask anew for every paint, however large the turn is.
+    """
+
+    def __init__(self, timeline: Timeline, turn: Turn, position: int) -> None:
+        self._timeline, self._turn, self._position = timeline, turn, position
+        self.has_request = turn.request_at(position) is not None
+        self.message_count = len(turn.request.new_messages) if self.has_request else 0
+        self.source_count = turn.citations.count_at(position)
+
+    def __iter__(self) -> Iterator[TurnSection]:
+        yield from map(self.message, range(self.message_count))
+        for section in self.parts():
+            yield section
+            if isinstance(section, CallSection) and (result := self.result_of(section)):
+                yield result
+        if unassembled := self.unassembled():
+            yield unassembled
+        yield from map(self.source, range(self.source_count))
+        if error := self.error():
+            yield error
+
+    def system_prompt(self) -> TextSection | None:
+        """Return the system prompt of a turn that opens a conversation. This reads the request again from the file."""
+        if not self.has_request or self._turn.continues:
+            return None
+        request = self._turn.request
+        if (parsed := request.parse()) and parsed.system:
+            return TextSection(parsed.system, kind="system", position=request.position)
+        return None
+
+    def message(self, index: int) -> MessageSection | ResultSection:
+        request = self._turn.request
+        message = request.new_messages[index]
+        if result := message.result:
+            kind = _result_kind(result)
+            return ResultSection(result, message.role, kind=kind, position=request.position, name=result.name)
+        return MessageSection(message.text, kind=message.role, position=request.position)
+
+    def parts(self) -> list[PassageSection | CallSection]:
+        """List the passages and calls of the reply."""
+        parts = self._turn.parts_at(self._position)
+        return [self._passage(part) if isinstance(part, Passage) else self._call(part) for part in parts]
+
+    def result_of(self, section: CallSection) -> ResultSection | None:
+        """Return a call's result, unless it came in a later turn's request, which shows it among its messages."""
+        call = section.part
+        if (result := call.result.at(self._position)) is None:
+            return None
+        first_position, _ = call.result[0]
+        stream = self._timeline.stream_at(first_position)
+        if stream is None or stream.turn != call.turn:
+            return None
+        position = call.result.position_at(self._position)
+        return ResultSection(result, kind=_result_kind(result), position=position, name=section.name)
+
+    def unassembled(self) -> UnassembledSection | None:
+        turn, position = self._turn, self._position
+        if turn.parts and turn.parts[0].position <= position:
+            return None
+        has_error = turn.error.at(position) is not None
+        return UnassembledSection(
+            events=turn.events,
+            event_count=turn.event_count(position) if turn.shows_its_events(position) else 0,
+            body=None if has_error else turn.body_position(position),
+            has_error=has_error,
+            kind="unassembled",
+            position=turn.position,
+        )
+
+    def source(self, index: int) -> SourceSection:
+        position, citation = self._turn.citations[index]
+        return SourceSection(f"{citation.title} {citation.url}".strip(), citation, kind="source", position=position)
+
+    def error(self) -> TextSection | None:
+        if error := self._turn.error.at(self._position):
+            return TextSection(error.message, kind="error", position=self._turn.error.position_at(self._position))
+        return None
+
+    def _passage(self, passage: Passage) -> PassageSection:
+        if is_withdrawn(passage, self._position):
+            kind = "withdrawn"
+        elif passage.voice:
+            kind = passage.voice
+        elif passage.kind == "choice":
+            kind = f"choice {passage.choice}"
+        else:
+            kind = "assistant" if passage.kind == "text" else passage.kind
+        return PassageSection(passage, kind=kind, position=passage.position)
+
+    def _call(self, call: ToolCall) -> CallSection:
+        kind = "vendor tool" if call.vendor else "call"
+        if is_withdrawn(call, self._position):
+            kind = "withdrawn call"
+        return CallSection(call, kind=kind, position=call.position, name=call.name.at(self._position) or "")
+
+
+def _result_kind(result: ToolResult) -> str:
+    return "failed" if result.failed else "result"
+
+
+def earlier_messages(note: Note, position: int) -> list[TextSection]:
+    """List the messages that a reopened session already held. Only a note of the kind "earlier" has any."""
+    if note.kind != "earlier":
+        return []
+    messages = []
+    for message in map(jsontext.as_object, jsontext.as_list(note.data)):
+        role, text = jsontext.as_text(message.get("role")), jsontext.as_text(message.get("text"))
+        kind = role if role in ("user", "call", "result") else "assistant"
+        messages.append(TextSection(text, kind=kind, position=position, name="(earlier)"))
+    return messages
 
 
 def title_of(turn: Turn, position: int) -> list[str]:
-    """The turn's dialect, and its model if it has named one."""
+    """Return the turn's dialect, and its model if it has named one."""
     return list(filter(None, [turn.dialect_at(position).name, turn.model.at(position)]))
 
 
 def thread_label(timeline: Timeline, turn: Turn, position: int) -> str:
-    """Empty unless the run has several threads."""
+    """Name the turn's thread, if the run has several."""
     lineage = turn.lineage.at(position)
     return f"thread {lineage.thread.number}" if lineage and timeline.has_several_threads(position) else ""
-
-
-def passage_label(passage: Passage, position: int) -> str:
-    if is_withdrawn(passage, position):
-        return "withdrawn"
-    return passage.voice or {"text": "assistant", "choice": f"choice {passage.choice}"}.get(passage.kind, passage.kind)
-
-
-def result_in_reply(timeline: Timeline, call: ToolCall, position: int) -> ToolResult | None:
-    """The call's result, unless it came in a later turn's request, which shows it among its messages."""
-    stream = timeline.stream_at(call.result[0][0]) if call.result else None
-    return call.result.at(position) if stream and stream.turn == call.turn else None
-
-
-def citation_text(citation: Citation) -> str:
-    return f"{citation.title} {citation.url}".strip()

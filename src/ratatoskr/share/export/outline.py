@@ -1,4 +1,4 @@
-"""What the Markdown and HTML exports both show of a recording. The text is not yet sanitised."""
+"""Gathers what the Markdown and HTML exports both show of a recording. The text is not yet sanitised."""
 
 from collections.abc import Iterator
 from pathlib import PurePath
@@ -10,12 +10,20 @@ from ratatoskr.analysis.check.blame import resend_line
 from ratatoskr.analysis.check.checker import Checker, Report
 from ratatoskr.core import jsontext, units
 from ratatoskr.core.records import Note
-from ratatoskr.dialects.facts import ToolResult
 from ratatoskr.share.export.selection import is_whole, wall_clock
-from ratatoskr.timeline.sections import TurnSection, sections
-from ratatoskr.timeline.stamped import GrowingText
+from ratatoskr.timeline.sections import (
+    CallSection,
+    MessageSection,
+    PassageSection,
+    ResultSection,
+    TextSection,
+    TurnSection,
+    TurnSections,
+    UnassembledSection,
+    earlier_messages,
+)
 from ratatoskr.timeline.timeline import Timeline
-from ratatoskr.timeline.turn import Turn
+from ratatoskr.timeline.turn import Turn, text_of
 
 _SHOWN_EVENTS = 200
 SHOWN_BYTES = 16_000
@@ -26,12 +34,12 @@ Deltas: TypeAlias = list[tuple[int, str]]  # each stretch of a text, with the po
 
 
 def name_of(timeline: Timeline) -> str:
-    """The file's name without its folder, which may name a person."""
+    """Return the file's name without its folder, which may name a person."""
     return PurePath(timeline.reader.name).name
 
 
 def about(timeline: Timeline, turns: list[Turn]) -> str:
-    """One line of counts, date and origin."""
+    """Give the counts, the date and the origin in one line."""
     header = timeline.reader.header
     started = wall_clock(header, 0)
     details = [
@@ -47,7 +55,9 @@ def about(timeline: Timeline, turns: list[Turn]) -> str:
 def findings_of(timeline: Timeline, turns: list[Turn]) -> list[Report]:
     numbers = {turn.number for turn in turns}
     reports = Checker(timeline).reports(timeline.last)
-    return [_without_folder(timeline, each) for each in reports if is_whole(timeline, turns) or each.turn in numbers]
+    if not is_whole(timeline, turns):
+        reports = [finding for finding in reports if finding.turn in numbers]
+    return [_without_folder(timeline, finding) for finding in reports]
 
 
 def _without_folder(timeline: Timeline, report: Report) -> Report:
@@ -59,55 +69,51 @@ def _without_folder(timeline: Timeline, report: Report) -> Report:
 
 
 def page_sections(timeline: Timeline, turn: Turn) -> list[tuple[TurnSection, Deltas]]:
-    """A turn's sections, each with its text, in order of arrival. An opening turn has its system prompt too."""
-    found = list(_earlier(timeline)) if turn.number == 0 else []
-    if turn.request.is_parsed:
-        position = turn.request.position
-        if not turn.continues and (ask := turn.request.parse()) and ask.system:
-            found.append((TurnSection("system", position, ask.system), [(position, ask.system)]))
-    for section in sections(timeline, turn, timeline.last):
-        match section.content:
-            case str(text) if text or not section.role:
+    """List a turn's sections with their text, in order of arrival. An opening turn has its system prompt too."""
+    sections = TurnSections(timeline, turn, timeline.last)
+    opening: list[TextSection] = []
+    if turn.number == 0:
+        for position, note in timeline.notes:
+            if isinstance(note, Note):
+                opening += earlier_messages(note, position)
+    if system_prompt := sections.system_prompt():
+        opening.append(system_prompt)
+    found: list[tuple[TurnSection, Deltas]] = []
+    for section in [*opening, *sections]:
+        match section:
+            case MessageSection(text=""):
+                pass
+            case TextSection(text=text):
                 found.append((section, [(section.position, text)]))
-            case GrowingText() as growing:
-                found.append((section, growing.deltas()))
-            case ToolResult(result=value):
-                found.append((section, [(section.position, jsontext.display(value, indent=2))]))
-            case None if not turn.error.at(timeline.last):
-                found += _unassembled(timeline, turn)
+            case PassageSection() | CallSection():
+                found.append((section, text_of(section.part).deltas()))
+            case ResultSection(result=result):
+                found.append((section, [(section.position, jsontext.display(result.result, indent=2))]))
+            case UnassembledSection():
+                found += _unassembled(timeline, section)
     return sorted(found, key=lambda pair: pair[0].position)
 
 
-def _earlier(timeline: Timeline) -> Iterator[tuple[TurnSection, Deltas]]:
-    """The messages that a reopened session already held."""
-    for position, note in timeline.notes:
-        if isinstance(note, Note) and note.kind == "earlier":
-            for message in map(jsontext.as_object, jsontext.as_list(note.data)):
-                role, text = (jsontext.as_text(message.get(key)) for key in ("role", "text"))
-                kind = role if role in ("user", "call", "result") else "assistant"
-                yield TurnSection(kind, position, text, "(earlier)"), [(position, text)]
-
-
 def _shown_text(timeline: Timeline, position: int) -> str:
-    """The data of the event or body at `position`, cut to a size that a page can hold."""
+    """Return the data of the event or body at `position`, cut to a size that a page can hold."""
     item = timeline.entry(position, SHOWN_BYTES).item
     assert item is not None
     return shortened(item.data, item.end - item.start)
 
 
 def shortened(data: bytes, size: int) -> str:
-    """The start of some data that is `size` bytes in all, as text."""
+    """Decode the start of some data that is `size` bytes in all."""
     text = data[:SHOWN_BYTES].decode("utf-8", "replace")
     if "\0" in text:
         return f"{units.size(size)}, not text"
     return f"{text}… ({units.size(size)} in all)" if size > SHOWN_BYTES else text
 
 
-def _unassembled(timeline: Timeline, turn: Turn) -> Iterator[tuple[TurnSection, Deltas]]:
-    if turn.document is not None:
-        yield TurnSection("body", turn.document, None), [(turn.document, _shown_text(timeline, turn.document))]
-    elif turn.events and turn.shows_its_events(timeline.last):
-        lines = [(at, _shown_text(timeline, at) + "\n") for at in turn.events[:_SHOWN_EVENTS]]
-        if (more := len(turn.events) - _SHOWN_EVENTS) > 0:
-            lines.append((turn.events[-1], f"and {units.counted(more, 'more event')}"))
-        yield TurnSection("events", turn.events[0], None), lines
+def _unassembled(timeline: Timeline, section: UnassembledSection) -> Iterator[tuple[TurnSection, Deltas]]:
+    if (body := section.body) is not None:
+        yield TurnSection(kind="body", position=body), [(body, _shown_text(timeline, body))]
+    elif section.only_has_events:
+        lines = [(at, _shown_text(timeline, at) + "\n") for at in section.first_events(_SHOWN_EVENTS)]
+        if (more := section.event_count - _SHOWN_EVENTS) > 0:
+            lines.append((section.events[-1], f"and {units.counted(more, 'more event')}"))
+        yield TurnSection(kind="events", position=section.events[0]), lines

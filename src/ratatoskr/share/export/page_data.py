@@ -13,14 +13,21 @@ from ratatoskr.core import units
 from ratatoskr.core.jsontext import JsonObject
 from ratatoskr.core.records import Close, Gap, Headers, Log, Note, Request, Response, Sent
 from ratatoskr.core.safetext import safe_in_page, safe_line
-from ratatoskr.share.export.outline import SHOWN_BYTES, about, findings_of, page_sections, shortened
+from ratatoskr.share.export.outline import SHOWN_BYTES, Deltas, about, findings_of, page_sections, shortened
 from ratatoskr.share.export.selection import chosen_streams, is_whole
-from ratatoskr.timeline.context import label_of, origin_view, preview, text_of_element
+from ratatoskr.timeline.context import (
+    IN_PAGE,
+    describe_origin,
+    digest_in_row,
+    label_of,
+    preview,
+    text_of_element,
+)
 from ratatoskr.timeline.describe import describe_record, describe_request, describe_response, turn_summary
 from ratatoskr.timeline.entries import Entry, Kind
 from ratatoskr.timeline.places import end_of_turn
 from ratatoskr.timeline.request import Origin
-from ratatoskr.timeline.sections import thread_label, title_of
+from ratatoskr.timeline.sections import TurnSection, thread_label, title_of
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.tree import Branch
 from ratatoskr.timeline.turn import Thread, Turn
@@ -31,6 +38,8 @@ _MOST_CHANGES, _BYTES_OF_A_CHANGE = 20, 2000
 
 
 class PageData:
+    """Builds the JSON that the page's script reads. A key `at` or `end` holds a row of the page's entries."""
+
     def __init__(self, timeline: Timeline, turns: list[Turn]) -> None:
         self._timeline, self._turns, self._ledger = timeline, turns, Ledger(timeline)
         self._is_whole = is_whole(timeline, turns)
@@ -49,7 +58,7 @@ class PageData:
         }
 
     def lists(self) -> dict[str, Iterator[JsonObject]]:
-        """The long parts, an item at a time."""
+        """Return the long parts, which are made an item at a time."""
         timeline, turns = self._timeline, self._turns
         rows = overview.rows_of(timeline, timeline.last) if self._is_whole else (Branch(0, turn) for turn in turns)
         return {
@@ -60,7 +69,7 @@ class PageData:
         }
 
     def _row(self, position: int) -> int:
-        """The position's own row, or the nearest before it that the page holds."""
+        """Return the position's own row, or the nearest before it that the page holds."""
         return max(bisect_right(self.positions, position) - 1, 0)
 
     def _placed(self, stamped: Iterable[tuple[int, str]]) -> list[tuple[int, str]]:
@@ -78,10 +87,15 @@ class PageData:
             "summary": safe_line(" · ".join(turn_summary(timeline, turn, last))),
             "statuses": self._placed(turn.status),
             "phases": self._placed(turn.phases),
-            "blocks": [
-                {"kind": s.kind, "name": safe_line(s.name), "at": self._row(s.position), "deltas": self._placed(deltas)}
-                for s, deltas in page_sections(timeline, turn)
-            ],
+            "blocks": [self._block(section, deltas) for section, deltas in page_sections(timeline, turn)],
+        }
+
+    def _block(self, section: TurnSection, deltas: Deltas) -> JsonObject:
+        return {
+            "kind": section.kind,
+            "name": safe_line(section.name),
+            "at": self._row(section.position),
+            "deltas": self._placed(deltas),
         }
 
     def _branch(self, branch: Branch) -> JsonObject:
@@ -113,9 +127,9 @@ class PageData:
         }
 
     def _origin(self, origin: Origin) -> JsonObject:
-        view, row = origin_view(self._timeline, origin), self._row(origin.position)
-        place = f"the {'reply' if origin.streamed else 'request'}" if view.event is None else f"event {view.event}"
-        return {"words": f"{place} of turn {view.turn}", "at": row if self.positions[row] == origin.position else None}
+        row = self._row(origin.position)
+        is_in_page = self.positions[row] == origin.position
+        return {"words": describe_origin(self._timeline, origin, IN_PAGE), "at": row if is_in_page else None}
 
     def _entry(self, position: int) -> JsonObject:
         timeline = self._timeline
@@ -142,9 +156,9 @@ class PageData:
         }
 
     def _changes(self, turn: Turn) -> Iterator[tuple[str, str]]:
-        """The last parts of a request that were not simply kept. They may lie anywhere in what is cut from its body."""
+        """Yield a request's last changes, since they may lie in the part of its body that the page leaves out."""
         for change in turn.request.changes[-_MOST_CHANGES:]:
-            digest = change.was if change.state == "dropped" and change.was else turn.request.digests[change.index]
+            digest = digest_in_row(turn.request, change)
             text = preview(digest) if change.state == "dropped" else text_of_element(turn.request.element(change.index))
             title = f"{change.state} · {turn.request.pointer(change)} · {label_of(digest)}"
             yield safe_line(title), safe_in_page(_both_ends(text.encode("utf-8", "replace"), _BYTES_OF_A_CHANGE))
@@ -170,7 +184,7 @@ def _head(first_line: str, headers: Headers) -> str:
 
 
 def _both_ends(data: bytes, most: int) -> str:
-    """More of the end than of the start, as a conversation grows at its end. A character cut in two is left out."""
+    """Keep more of the end than of the start, as a conversation grows at its end. A split character is left out."""
     if len(data) <= most or b"\0" in data[:most]:
         return shortened(data, len(data))
     start, end = (part.decode("utf-8", "ignore") for part in (data[: most // 4], data[most // 4 - most :]))

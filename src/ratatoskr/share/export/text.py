@@ -5,10 +5,17 @@ from textwrap import indent
 
 from ratatoskr.core import jsontext, units
 from ratatoskr.core.safetext import safe, safe_line
-from ratatoskr.dialects.facts import ToolResult
 from ratatoskr.timeline.describe import describe_request, turn_summary
-from ratatoskr.timeline.sections import sections, thread_label, title_of
-from ratatoskr.timeline.stamped import GrowingText
+from ratatoskr.timeline.sections import (
+    CallSection,
+    PassageSection,
+    ResultSection,
+    TextSection,
+    TurnSections,
+    UnassembledSection,
+    thread_label,
+    title_of,
+)
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 
@@ -17,7 +24,7 @@ _SHOWN_CHARACTERS = 2000
 
 
 def transcript(timeline: Timeline, turns: list[Turn], position: int) -> Iterator[str]:
-    """The lines that `show` prints: these turns as they stood at `position`."""
+    """Yield the lines that `show` prints: these turns as they stood at `position`."""
     if not turns:
         yield "no turns"
     for turn in turns:
@@ -31,37 +38,34 @@ def _turn(timeline: Timeline, turn: Turn, position: int) -> Iterator[str]:
     thread = thread_label(timeline, turn, position)
     title = [f"turn {turn.number}", thread, *title_of(turn, position), request.method and describe_request(request)]
     yield safe_line(" · ".join(filter(None, title)))
-    for section in sections(timeline, turn, position):
-        match section.content:
-            case str(text):
+    for section in TurnSections(timeline, turn, position):
+        match section:
+            case TextSection(text=text):
                 yield _labelled(section.kind, text)
-            case GrowingText() as growing if section.kind in ("call", "vendor tool"):
-                yield _labelled(section.kind, f"{section.name} {growing.at(position)}".strip())
-            case GrowingText() as growing:
-                yield _labelled(section.kind, growing.at(position))
-            case ToolResult(result=value):
-                text = jsontext.display(value)
-                yield _labelled(section.role, text) if section.role else _labelled(section.kind, _shortened(text))
-            case None:
-                yield from _unassembled(timeline, turn, position)
+            case PassageSection(part=passage):
+                yield _labelled(section.kind, passage.text.at(position))
+            case CallSection(kind="withdrawn call", part=call):
+                yield _labelled(section.kind, call.arguments.at(position))
+            case CallSection(part=call):
+                yield _labelled(section.kind, f"{section.name} {call.arguments.at(position)}".strip())
+            case ResultSection(result=result, role=role):
+                text = jsontext.display(result.result)
+                yield _labelled(role, text) if role else _labelled(section.kind, _shortened(text))
+            case UnassembledSection():
+                yield from _unassembled(timeline, turn, section)
     yield safe_line(" · ".join([turn.status_at(position), *turn_summary(timeline, turn, position)]))
 
 
-def _unassembled(timeline: Timeline, turn: Turn, position: int) -> Iterator[str]:
-    """The raw events or body of a reply in which no text or call was found."""
-    count = turn.event_count(position)
-    if turn.shows_its_events(position):
-        for at in turn.events[: min(count, _SHOWN_EVENTS)]:
-            if item := timeline.entry(at, 4 * _SHOWN_CHARACTERS).item:
-                yield _labelled(safe_line(item.name, 40) or "event", _shortened(item.text))
-        if count > _SHOWN_EVENTS:
-            yield f"  and {units.counted(count - _SHOWN_EVENTS, 'more event')}; `ratatoskr events` prints them all"
-    body = turn.body_position(position)
-    if not turn.error.at(position) and body is not None and (item := timeline.entry(body, 4 * _SHOWN_CHARACTERS).item):
+def _unassembled(timeline: Timeline, turn: Turn, section: UnassembledSection) -> Iterator[str]:
+    for position in section.first_events(_SHOWN_EVENTS):
+        if item := timeline.entry(position, 4 * _SHOWN_CHARACTERS).item:
+            yield _labelled(safe_line(item.name, 40) or "event", _shortened(item.text))
+    if (more := section.event_count - _SHOWN_EVENTS) > 0:
+        yield f"  and {units.counted(more, 'more event')}; `ratatoskr events` prints them all"
+    if section.body is not None and (item := timeline.entry(section.body, 4 * _SHOWN_CHARACTERS).item):
         is_binary = b"\0" in item.data or turn.streams[-1].undecoded
-        yield _labelled(
-            "body", f"{units.size(item.end - item.start)}, not text" if is_binary else _shortened(item.text)
-        )
+        text = f"{units.size(item.end - item.start)}, not text" if is_binary else _shortened(item.text)
+        yield _labelled("body", text)
 
 
 def _shortened(text: str) -> str:

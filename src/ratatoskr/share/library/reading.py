@@ -1,6 +1,6 @@
 """Read a recording for the index."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -9,7 +9,6 @@ from ratatoskr.analysis.timing.ledger import Ledger
 from ratatoskr.core import jsontext
 from ratatoskr.core.crash import crash_site
 from ratatoskr.core.errors import RatatoskrError
-from ratatoskr.dialects.facts import ToolResult
 from ratatoskr.dialects.hosts import host_of
 from ratatoskr.recording.importers.sources import open_source
 from ratatoskr.recording.reader import RecordingReader
@@ -18,8 +17,15 @@ from ratatoskr.share.library.folders import is_importable
 from ratatoskr.share.library.rows import ListedRecording, SearchedPart, searchable
 from ratatoskr.timeline.indexer import Indexer
 from ratatoskr.timeline.opening import open_timeline
-from ratatoskr.timeline.sections import TurnSection, sections
-from ratatoskr.timeline.stamped import GrowingText
+from ratatoskr.timeline.sections import (
+    CallSection,
+    PassageSection,
+    ResultSection,
+    TextSection,
+    TurnSection,
+    TurnSections,
+    UnassembledSection,
+)
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 
@@ -92,26 +98,32 @@ def _parts(timeline: Timeline, modified: float) -> Iterator[SearchedPart]:
         return SearchedPart(turn.number if turn else None, time, model, host, searchable(kind), code, searchable(text))
 
     for turn in timeline.turns:
-        for section in sections(timeline, turn, last):
-            yield part(turn, section.kind, _text(timeline, turn, section))
+        for section in TurnSections(timeline, turn, last):
+            yield part(turn, section.kind, _text(timeline, section))
     for report in Checker(timeline).reports(last):
         turn_found = None if report.turn is None else timeline.turns[report.turn]
         yield part(turn_found, report.severity, f"[{report.code}] {report.message}", report.code)
 
 
-def _text(timeline: Timeline, turn: Turn, section: TurnSection) -> str:
-    match section.content:
-        case GrowingText() as growing if section.name:  # arguments, whose JSON escapes nobody would search for
-            raw = growing.at(timeline.last)
-            return f"{section.name} {jsontext.display(jsontext.loads_or(raw, raw))}"
-        case GrowingText() as growing:
-            return growing.at(timeline.last)
-        case ToolResult(result=value):
-            return f"{section.name} {jsontext.display(value)}"
-        case None if not turn.error.at(timeline.last):
-            unread = turn.events if turn.shows_its_events(timeline.last) else []
-            positions = unread if turn.document is None else [turn.document]
-            return " ".join(
-                item.text for at in positions if (item := timeline.entry(at).item) and b"\0" not in item.data
-            )
-    return section.content or ""
+def _text(timeline: Timeline, section: TurnSection) -> str:
+    match section:
+        case TextSection(text=text):
+            return text
+        case PassageSection(part=passage):
+            return passage.text.at(timeline.last)
+        case CallSection(part=call):
+            raw = call.arguments.at(timeline.last)
+            # Nobody would search for the JSON escapes in arguments.
+            return f"{section.name} {jsontext.display(jsontext.loads_or(raw, raw))}" if section.name else raw
+        case ResultSection(result=result):
+            return f"{section.name} {jsontext.display(result.result)}"
+        case UnassembledSection(body=int(body)):
+            return _raw_text(timeline, [body])
+        case UnassembledSection(only_has_events=True):
+            return _raw_text(timeline, section.events)
+    return ""
+
+
+def _raw_text(timeline: Timeline, positions: Iterable[int]) -> str:
+    items = (timeline.entry(position).item for position in positions)
+    return " ".join(item.text for item in items if item and b"\0" not in item.data)

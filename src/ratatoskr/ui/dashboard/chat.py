@@ -1,19 +1,23 @@
 """What the dashboard can do in a live session: send, pick who answers, and act on the session."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+
+from textual.screen import Screen
 
 from ratatoskr.core import jsontext
 from ratatoskr.core.controls import ChatAction, Controls
 from ratatoskr.ui.dashboard.dialogs import Picker, PromptBox
-
-if TYPE_CHECKING:
-    from ratatoskr.ui.dashboard.screen import DashboardScreen
+from ratatoskr.ui.dashboard.scene import Scene
 
 
 class Chat:
-    def __init__(self, screen: "DashboardScreen") -> None:
-        self._screen, self._scene = screen, screen.scene
-        controls = screen.scene.controls
+    def __init__(
+        self, scene: Scene, screen: Screen[None], *, follow: Callable[[], None], ask_for_name: Callable[[], None]
+    ) -> None:
+        """`follow` goes to the live end. `ask_for_name` asks who should answer, if the server has listed nobody."""
+        self._scene, self._screen = scene, screen
+        self._follow, self._ask_for_name = follow, ask_for_name
+        controls = scene.controls
         self.prompt = PromptBox(self._send, self._prompts) if controls and controls.can_send else None
 
     def focus_prompt(self) -> None:
@@ -22,7 +26,7 @@ class Chat:
 
     def act(self, action: ChatAction) -> None:
         if controls := self._controls():
-            self._screen.follow()
+            self._follow()
             if controls.busy and action != "drop-connection":
                 self._scene.pending = "queued until this turn ends"
             controls.act(action)
@@ -31,13 +35,13 @@ class Chat:
         if not self._controls():
             return
         offered, current = (self._scene.note(kind, self._scene.timeline.last) for kind in ("choices", "choice"))
-        choices = [jsontext.as_object(each) for each in jsontext.as_list(offered and offered.data)]
+        choices = [jsontext.as_object(choice) for choice in jsontext.as_list(offered and offered.data)]
         if not choices:
-            self._screen.ask("choose")
+            self._ask_for_name()
             return
         ids = [jsontext.as_text(choice.get("id")) for choice in choices]
         labels = [jsontext.as_text(choice.get("label")) for choice in choices]
-        rows = [each if name in ("", each) else f"{name} ({each})" for each, name in zip(ids, labels, strict=True)]
+        rows = [key if name in ("", key) else f"{name} ({key})" for key, name in zip(ids, labels, strict=True)]
         picker = Picker("Talk to", rows, ids.index(current.text) if current and current.text in ids else 0)
         self._screen.app.push_screen(picker, lambda index: self.choose("" if index is None else ids[index]))
 
@@ -52,7 +56,7 @@ class Chat:
 
     def _send(self, text: str) -> None:
         assert self._scene.controls
-        self._screen.follow()
+        self._follow()
         if self._scene.controls.busy:
             self._scene.pending = "queued until this turn ends"
         self._scene.controls.send(text)

@@ -61,7 +61,7 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         self._title = TitleBar(scene, "title")
         self._playback = PlaybackBar(scene, "playback")
         self._hints = Hints(scene, "hints")
-        self.chat: Chat = Chat(self)
+        self.chat: Chat = Chat(scene, self, follow=self.follow, ask_for_name=partial(self.ask, "choose"))
         self._prompt = self.chat.prompt
         self._question = ""
         self._jump: tuple[int, int] | None = None  # the last one to another end: from where, and to where

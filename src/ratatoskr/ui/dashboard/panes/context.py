@@ -1,13 +1,17 @@
-"""What the model was turn in the turn at the cursor, part by part, and where each part came from."""
+"""The Context pane shows what the model was given in the turn at the cursor, and where each part came from."""
 
+from collections.abc import Iterator
 from functools import partial
-from operator import itemgetter
 
 from ratatoskr.core import units
 from ratatoskr.core.jsondiff import around_difference
 from ratatoskr.timeline.context import (
+    IN_PANE,
+    context_rows,
     describe_cache,
     describe_context,
+    describe_origin,
+    digest_in_row,
     earlier_version,
     label_of,
     preview,
@@ -21,7 +25,7 @@ from ratatoskr.ui.dashboard.layout.lines import Fragment, Line, fitted, paragrap
 from ratatoskr.ui.dashboard.panes.pane import Pane, empty
 from ratatoskr.ui.dashboard.scene import Scene
 
-_LOOKS = {
+_STATE_SIGNS = {
     "kept": (" ", "muted"),
     "new": ("+", "good"),
     "changed": ("~", "warning"),
@@ -37,7 +41,7 @@ class ContextPane(Pane):
     def __init__(self, scene: Scene) -> None:
         super().__init__(scene)
         self._turn: Turn | None = None
-        self._rows: list[Change | int] = []  # a kept element is only its index
+        self._rows: list[Change] = []
         self._row = 0
         self._opened: set[int] = set()
 
@@ -58,73 +62,68 @@ class ContextPane(Pane):
         self._opened ^= {self._row}
 
     def copy(self) -> str:
-        return self._text(self._turn, self._change(self._turn, self._row)) if self._turn and self._rows else ""
+        return self._text(self._turn, self._rows[self._row]) if self._turn and self._rows else ""
 
     def other_end(self) -> int | None:
-        return self._change(self._turn, self._row).origin.position if self._turn and self._rows else None
+        return self._rows[self._row].origin.position if self._turn and self._rows else None
 
     def point_at(self, pointer: str) -> None:
         """Pick and open the part at or around a pointer into the request."""
-        if turn := self._look():
-            rows = (row for row in range(len(self._rows)) if not isinstance(self._rows[row], int))
-            for row in (*rows, *range(len(self._rows))):
-                own = f"{turn.request.pointer(self._change(turn, row))}/"
-                if own.startswith(f"{pointer}/") or pointer.startswith(own):
-                    self._row, self._opened = row, {row}
-                    return
+        if (turn := self._load_turn()) is None:
+            return
+        changed_first = sorted(range(len(self._rows)), key=lambda row: self._rows[row].state == "kept")
+        for row in changed_first:
+            own = f"{turn.request.pointer(self._rows[row])}/"
+            if own.startswith(f"{pointer}/") or pointer.startswith(own):
+                self._row, self._opened = row, {row}
+                return
 
     def heading(self, width: int) -> list[Line]:
-        turn = self._look()
+        turn = self._load_turn()
         title = [Fragment(f"turn {turn.number}", "heading")] if turn else []
         return with_details(title, describe_context(turn), width) if turn else []
 
     def document(self, width: int) -> Document:
-        if (turn := self._look()) is None:
+        if (turn := self._load_turn()) is None:
             return empty("No request that a dialect can read is at the cursor.", width)
         return Document(len(self._rows), lambda row: self._blocks(turn, row, width))
 
-    def _look(self) -> Turn | None:
+    def _load_turn(self) -> Turn | None:
+        """Return the turn at the cursor if its request was parsed, and list its rows if it is a new one."""
         turn = self.player.turn
         if turn is None or not turn.request_at(self.player.position):
             self._turn, self._rows = None, []
-        elif self._turn is None or self._turn is not turn:
-            self._turn = turn
-            changed = turn.request.states()
-            rows: list[tuple[int, Change | int]] = [(change.index, change) for change in turn.request.changes]
-            rows += [(index, index) for index in range(len(turn.request.digests)) if index not in changed]
-            self._rows = [row for _, row in sorted(rows, key=itemgetter(0))]
-            self._row = next((at for at, row in enumerate(self._rows) if not isinstance(row, int)), 0)
-            self._opened = set()
+        elif turn is not self._turn:
+            self._turn, self._rows, self._opened = turn, context_rows(turn.request), set()
+            self._row = next((row for row, change in enumerate(self._rows) if change.state != "kept"), 0)
         return self._turn
 
-    def _change(self, turn: Turn, row: int) -> Change:
-        found = self._rows[row]
-        return Change("kept", found, None, turn.request.origin(found)) if isinstance(found, int) else found
-
-    def _blocks(self, turn: Turn, row: int, width: int) -> list[LineBlock]:
-        change = self._change(turn, row)
-        each = change.was if change.state == "dropped" and change.was else turn.request.digests[change.index]
-        sign, role = _LOOKS[change.state]
-        source = f"{'reply' if change.origin.streamed else 'turn'} {change.origin.turn}"
-        name = max(width - 22, 8) if width < 56 else 24
-        fragments = [
-            Fragment(f"{sign} ", f"bold {role}"),
-            Fragment(fitted(label_of(each), name), "" if change.state == "kept" else role),
-            Fragment(f"{fitted(units.size(each.size), 9, right=True)} {fitted(source, 10)}", "muted"),
-            Fragment(fitted(" ".join(preview(each).split()), max(width - name - 22, 0)), "muted"),
-        ]
-        blocks: list[LineBlock] = [[Line(fragments, "cursor" * (row == self._row), action=partial(self._click, row))]]
-        if change.index == turn.request.shared_prefix and (not row or self._change(turn, row - 1).index < change.index):
-            blocks.insert(
-                0, paragraph(describe_cache(turn, self.player.position), width, "name", Fragment("─ ", "name"))
-            )
+    def _blocks(self, turn: Turn, row: int, width: int) -> Iterator[LineBlock]:
+        change = self._rows[row]
+        is_first_at_its_index = row == 0 or self._rows[row - 1].index < change.index
+        if change.index == turn.request.shared_prefix and is_first_at_its_index:
+            yield paragraph(describe_cache(turn, self.player.position), width, "name", Fragment("─ ", "name"))
+        fill = "cursor" if row == self._row else ""
+        yield [Line(self._cells(turn, change, width), fill, action=partial(self._click, row))]
         if row in self._opened:
-            blocks.append(paragraph(f"{change.state} · {turn.request.pointer(change)}", width, "muted", Fragment("  ")))
+            yield paragraph(f"{change.state} · {turn.request.pointer(change)}", width, "muted", Fragment("  "))
             text = self._text(turn, change)
             if change.state == "changed" and (was := earlier_version(self.timeline, turn, change)):
-                blocks.append(side_by_side(*around_difference(text_of_element(was), text), width))
-            blocks += [self.scene.text_block(text, width), [Line()]]
-        return blocks
+                yield side_by_side(*around_difference(text_of_element(was), text), width)
+            yield self.scene.text_block(text, width)
+            yield [Line()]
+
+    def _cells(self, turn: Turn, change: Change, width: int) -> list[Fragment]:
+        digest = digest_in_row(turn.request, change)
+        sign, role = _STATE_SIGNS[change.state]
+        origin = describe_origin(self.timeline, change.origin, IN_PANE)
+        name_width = max(width - 22, 8) if width < 56 else 24
+        return [
+            Fragment(f"{sign} ", f"bold {role}"),
+            Fragment(fitted(label_of(digest), name_width), "" if change.state == "kept" else role),
+            Fragment(f"{fitted(units.size(digest.size), 9, right=True)} {fitted(origin, 10)}", "muted"),
+            Fragment(fitted(" ".join(preview(digest).split()), max(width - name_width - 22, 0)), "muted"),
+        ]
 
     def _text(self, turn: Turn, change: Change) -> str:
         def read() -> str:

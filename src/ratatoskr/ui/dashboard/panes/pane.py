@@ -1,4 +1,4 @@
-"""What every pane does, and the small layouts that they share."""
+"""The base class of every pane, and the small layouts that panes share."""
 
 from collections.abc import Callable, Iterable
 from itertools import islice
@@ -33,7 +33,7 @@ class Pane:
         self._search: object = None
 
     def document(self, width: int) -> Document:
-        """All that the pane shows at the cursor. Each paint asks anew."""
+        """Return all that the pane shows at the cursor. Each paint asks anew."""
         raise NotImplementedError
 
     def available(self) -> bool:
@@ -49,15 +49,15 @@ class Pane:
         return False
 
     def badge(self) -> list[Fragment]:
-        """What follows the title in its tab."""
+        """Return what follows the title in its tab."""
         return []
 
     def heading(self, width: int) -> list[Line]:
-        """Lines that do not scroll."""
+        """Return the lines that do not scroll."""
         return []
 
     def subject(self) -> object:
-        """Any value that stands for what the pane is about. When it changes, `show_subject` is called to scroll."""
+        """Return any value that stands for what the pane shows. When it changes, `show_subject` is called."""
         return None
 
     def show_subject(self, document: Document, height: int) -> None:
@@ -75,7 +75,7 @@ class Pane:
                     return
 
     def copy(self) -> str:
-        """What `y` copies."""
+        """Return the text that the copy key copies."""
         rows = self.document(10_000).forward(START)
         return "\n".join(line.text.rstrip() for _, line in rows)
 
@@ -84,21 +84,23 @@ class Pane:
         self.viewport.scroll(count)
 
     def activate(self) -> None:
-        """The enter key: open or close the first thing on screen that folds."""
+        """Answer the enter key. By default it opens or closes the first thing on screen that folds."""
         for _, line in self.viewport.rows:
             if line.action:
                 line.action()
                 return
 
     def other_end(self) -> int | None:
-        """The entry that the pane's subject came from or went to. A call's is its result, and the reverse."""
+        """Find the entry that the pane's subject came from or went to, such as a call's result."""
         turn, position = self.player.turn, self.player.position
         if turn is None:
             return None
         parent = turn.continues if turn.lineage else None
         answered = [call for call in (parent.calls() if parent else []) if call.answered_in == turn.number]
         calls = [call for call in turn.calls() if call.result and call.position <= position < call.result[0][0]]
-        return calls[-1].result[0][0] if calls else answered[0].position if answered else None
+        if calls:
+            return calls[-1].result[0][0]
+        return answered[0].position if answered else None
 
     def click(self, line: Line, column: int) -> None:
         offset = line.offset_at(column)
@@ -121,7 +123,7 @@ class Pane:
         return [*heading, *self.viewport.show(document, height)]
 
     def value_block(self, value: Json, width: int, role: str = "") -> LineBlock:
-        """A string as text in `role`, anything else as indented JSON."""
+        """Lay out a string as text in `role`, and anything else as indented JSON."""
         if isinstance(value, str):
             return self.scene.text_block(value, width, role=role)
         # The value is kept with its text, so that no other can take its id.
@@ -129,7 +131,7 @@ class Pane:
         return self.scene.text_block(text, width, "code", "json")
 
     def bytes_block(self, key: object, data: bytes, width: int) -> LineBlock:
-        """A body: indented if it is JSON, with its numbers and escapes spelled as they came."""
+        """Lay out a body. JSON is indented, with its numbers and escapes spelled as they came."""
         text, is_json = self.scene.remembered(("pretty", key), lambda: _pretty(data), len(data))
         return self.scene.text_block(text, width, "code", "json") if is_json else self.scene.text_block(text, width)
 
@@ -151,7 +153,7 @@ def titled(title: str, detail: str = "") -> list[Line]:
 
 
 def fold(is_open: bool, toggle: Callable[[], None], *title: Fragment) -> list[Line]:
-    """The line that opens and closes what is below it."""
+    """Make the line that opens and closes what is below it."""
     return [Line([Fragment("▾ " if is_open else "▸ ", "accent"), *title], action=toggle)]
 
 
@@ -164,7 +166,7 @@ def clipped(text: str) -> str:
 
 
 def pairs(rows: Iterable[tuple[str, str]], width: int) -> list[Line]:
-    """Names and values in two columns."""
+    """Lay out names and values in two columns."""
     rows = list(rows)
     column = min(max((len(name) for name, _ in rows), default=0), width // 2)
     lines = []

@@ -1,4 +1,4 @@
-"""The request of the turn at the cursor, what changed since the turn that it continues, and the response head."""
+"""The Request pane shows a turn's request, what changed since the turn before, and the response head."""
 
 import difflib
 from collections.abc import Callable, Iterator
@@ -18,31 +18,48 @@ from ratatoskr.ui.dashboard.scene import Scene
 _LONGEST_DIFF = 2000  # lines on either side; difflib is quadratic
 
 
-def ask_of(scene: Scene, turn: Turn) -> ParsedRequest | None:
-    """The turn's request as its dialect reads it, or None if it had not all come at the cursor."""
+def parsed_request(scene: Scene, turn: Turn) -> ParsedRequest | None:
+    """Return the turn's request as its dialect reads it, or None if it had not all come at the cursor."""
     if not turn.request_at(scene.position):
         return None
-    return scene.remembered(("ask", turn), turn.request.parse, turn.request.size)
+    return scene.remembered(("parsed", turn), turn.request.parse, turn.request.size)
 
 
-def changes(before: ParsedRequest, after: ParsedRequest) -> list[tuple[str, str]]:
-    """Each difference in parameters, tools and system prompt, as a sign and a line."""
-    found = []
-    for key in {**before.parameters, **after.parameters}:
-        old, new = (jsontext.dumps(ask.parameters[key]) if key in ask.parameters else None for ask in (before, after))
-        if old and new and old != new:
-            found.append(("~", f"{key}: {old} → {new}"))
-        elif old != new:
-            found.append(("+" if new else "-", f"{key}: {new or old}"))
-    old_tools, new_tools = ({tool.name: tool for tool in ask.tools} for ask in (before, after))
-    for name in {**old_tools, **new_tools}:
-        if old_tools.get(name) != new_tools.get(name):
-            found.append(("+" if name not in old_tools else "~" if name in new_tools else "-", f"tool {name}"))
-    if before.system != after.system:
-        old_lines, new_lines = before.system.splitlines()[:_LONGEST_DIFF], after.system.splitlines()[:_LONGEST_DIFF]
-        lines = list(difflib.unified_diff(old_lines, new_lines, n=0, lineterm=""))[2:]
-        found += [(line[0], f"system: {line[1:]}") for line in lines if line[0] != "@"] or [("~", "system prompt")]
-    return found
+def _changes(before: ParsedRequest, after: ParsedRequest) -> list[tuple[str, str]]:
+    """List the differences in parameters, tools and system prompt, each as a sign and a line."""
+    return [*_parameter_changes(before, after), *_tool_changes(before, after), *_system_changes(before, after)]
+
+
+def _parameter_changes(before: ParsedRequest, after: ParsedRequest) -> Iterator[tuple[str, str]]:
+    old = {key: jsontext.dumps(value) for key, value in before.parameters.items()}
+    new = {key: jsontext.dumps(value) for key, value in after.parameters.items()}
+    for key in old | new:
+        if key not in old:
+            yield "+", f"{key}: {new[key]}"
+        elif key not in new:
+            yield "-", f"{key}: {old[key]}"
+        elif old[key] != new[key]:
+            yield "~", f"{key}: {old[key]} → {new[key]}"
+
+
+def _tool_changes(before: ParsedRequest, after: ParsedRequest) -> Iterator[tuple[str, str]]:
+    old = {tool.name: tool for tool in before.tools}
+    new = {tool.name: tool for tool in after.tools}
+    for name in old | new:
+        if name not in old:
+            yield "+", f"tool {name}"
+        elif name not in new:
+            yield "-", f"tool {name}"
+        elif old[name] != new[name]:
+            yield "~", f"tool {name}"
+
+
+def _system_changes(before: ParsedRequest, after: ParsedRequest) -> list[tuple[str, str]]:
+    if before.system == after.system:
+        return []
+    old_lines, new_lines = before.system.splitlines()[:_LONGEST_DIFF], after.system.splitlines()[:_LONGEST_DIFF]
+    lines = list(difflib.unified_diff(old_lines, new_lines, n=0, lineterm=""))[2:]
+    return [(line[0], f"system: {line[1:]}") for line in lines if line[0] != "@"] or [("~", "system prompt")]
 
 
 def _change_lines(sign: str, text: str, width: int) -> list[Line]:
@@ -72,7 +89,7 @@ class RequestPane(Pane):
         return Document.of(*self._blocks(stream, width))
 
     def _stream(self) -> Stream | None:
-        """The stream to show: the current turn's latest, or a side channel's if the cursor is paused on it."""
+        """Choose the stream to show: the current turn's latest, or a side channel's if the cursor is paused on it."""
         stream, turn = self.timeline.stream_at(self.player.position), self.player.turn
         if stream and (not stream.is_side_channel or self.player.mode == "paused" or turn is None):
             return stream
@@ -92,9 +109,9 @@ class RequestPane(Pane):
         if close := stream.close_at(position):
             yield paragraph(f"{describe_close(close)} · {units.size(stream.size)}", width, "muted")
         turn = None if stream.turn is None else self.timeline.turns[stream.turn]
-        ask = ask_of(self.scene, turn) if turn and stream is turn.first_stream else None
-        if turn and ask:
-            yield from self._ask(turn, ask, width)
+        parsed = parsed_request(self.scene, turn) if turn and stream is turn.first_stream else None
+        if turn and parsed:
+            yield from self._parsed_blocks(turn, parsed, width)
         if size := stream.request_size:
 
             def body() -> LineBlock:
@@ -103,24 +120,24 @@ class RequestPane(Pane):
 
             yield from self._folding("Body", units.size(size), body, is_open=size < 64 * 1024)
 
-    def _ask(self, turn: Turn, ask: ParsedRequest, width: int) -> Iterator[LineBlock]:
+    def _parsed_blocks(self, turn: Turn, parsed: ParsedRequest, width: int) -> Iterator[LineBlock]:
         previous = turn.repeats or turn.continues
-        if previous and (before := ask_of(self.scene, previous)):
-            found = self.scene.remembered(("changes", turn), lambda: changes(before, ask))
-            count = f"{len(before.messages)} → {units.counted(len(ask.messages), 'message')}"
+        if previous and (before := parsed_request(self.scene, previous)):
+            found = self.scene.remembered(("changes", turn), lambda: _changes(before, parsed))
+            count = f"{len(before.messages)} → {units.counted(len(parsed.messages), 'message')}"
             yield BLANK
             title = [Fragment(f"Since turn {previous.number}", "heading")]
             yield with_details(title, [count] if found else [count, "all else the same"], width)
             yield LazyBlock(len(found), lambda index: _change_lines(*found[index], width))
-        if ask.parameters:
-            rows = [(key, jsontext.display(value)) for key, value in ask.parameters.items()]
+        if parsed.parameters:
+            rows = [(key, jsontext.display(value)) for key, value in parsed.parameters.items()]
             yield from self._folding("Parameters", "", lambda: pairs(rows, width))
-        if ask.system:
-            size = units.counted(len(ask.system), "character")
-            yield from self._folding("System prompt", size, lambda: self.scene.text_block(ask.system, width))
-        if ask.tools:
-            names = ", ".join(tool.name for tool in ask.tools)
-            yield from self._folding("Tools", str(len(ask.tools)), lambda: self.scene.text_block(names, width))
+        if parsed.system:
+            size = units.counted(len(parsed.system), "character")
+            yield from self._folding("System prompt", size, lambda: self.scene.text_block(parsed.system, width))
+        if parsed.tools:
+            names = ", ".join(tool.name for tool in parsed.tools)
+            yield from self._folding("Tools", str(len(parsed.tools)), lambda: self.scene.text_block(names, width))
 
     def _folding(
         self, title: str, detail: str, content: Callable[[], LineBlock], is_open: bool = True
@@ -129,7 +146,8 @@ class RequestPane(Pane):
         is_open ^= key in self.scene.refolded
         yield BLANK
         yield fold(is_open, partial(self.scene.toggle, key), Fragment(title, "heading"), label(f"  {detail}", "muted"))
-        yield from [content()] if is_open else []
+        if is_open:
+            yield content()
 
     def activate(self) -> None:
         self.scene.toggle(("request", "Body"))

@@ -1,7 +1,8 @@
-"""The whole run: a waterfall of its threads and turns, with what each used."""
+"""The Run pane draws a waterfall of the run's threads and turns, with what each used."""
 
 from bisect import bisect_left
 from functools import partial
+from itertools import islice
 from operator import attrgetter
 
 from ratatoskr.analysis.timing.overview import FIGURES, figures, gist, name_of, spend_in_words, spend_of
@@ -17,7 +18,7 @@ from ratatoskr.ui.dashboard.palette import SEVERITY_SIGNS
 from ratatoskr.ui.dashboard.panes.pane import Pane, empty
 from ratatoskr.ui.dashboard.scene import Scene
 
-_LOOKS: dict[Activity, Fragment] = {
+_ACTIVITY_CELLS: dict[Activity, Fragment] = {
     "waiting": Fragment("░", "muted"),
     "thinking": Fragment("▒", "keyword"),
     "text": Fragment("█", "good"),
@@ -36,7 +37,7 @@ class RunPane(Pane):
     def __init__(self, scene: Scene) -> None:
         super().__init__(scene)
         self._roots: list[Thread] = []
-        self._sorted = 0  # how many threads were looked at
+        self._threads_seen = 0
         self._picked: tuple[int, Thread] | None = None  # a thread's row, and the position at which it was picked
         self._height = 0
         self._totals = [""] * len(FIGURES)
@@ -62,8 +63,11 @@ class RunPane(Pane):
         """Go to another row. The cursor goes to the end of a turn."""
         document, anchor = self.document(0), self._anchor()
         if anchor:
-            passed = document.forward(anchor) if count > 0 else document.backward(anchor)
-            anchors = [at for _, (at, _) in zip(range(abs(count) + (count > 0)), passed, strict=False)]
+            if count > 0:
+                passed = islice(document.forward(anchor), count + 1)  # it starts with the current row
+            else:
+                passed = islice(document.backward(anchor), -count)
+            anchors = [at for at, _ in passed]
             group, _, row, _ = anchors[-1] if anchors else anchor
             self._go_to(self._rows(self._roots[group])[row].node)
 
@@ -79,15 +83,15 @@ class RunPane(Pane):
         lines = with_details([Fragment(first, "bold")], others, width)
         names = [fitted(name, size, right=True) for name, size in self._columns(width)]
         room = self._bar_width(width)
-        key = [each for name, look in _LOOKS.items() for each in (look, Fragment(f" {name} ", "muted"))]
+        key = [part for name, cell in _ACTIVITY_CELLS.items() for part in (cell, Fragment(f" {name} ", "muted"))]
         lines += [Line(key)] if self.timeline.has_times else []
-        lines += self._growth(width) if self._height >= _PLOT_FROM_ROWS else []
+        lines += self._context_plot(width) if self._height >= _PLOT_FROM_ROWS else []
         return [*lines, Line([Fragment(" " * (self._name_width() + room + 2) + "".join(names), "muted")])]
 
     def document(self, width: int) -> Document:
         threads = self.timeline.threads
-        self._roots += [thread for thread in threads[self._sorted :] if thread.caller is None]
-        self._sorted = len(threads)
+        self._roots += [thread for thread in threads[self._threads_seen :] if thread.caller is None]
+        self._threads_seen = len(threads)
         if not self._roots:
             return empty("No turns yet.", width)
 
@@ -111,7 +115,7 @@ class RunPane(Pane):
         if turn is None or not turn.lineage:
             return None
         root = root_of(turn, self.timeline.turns)
-        row = next((index for index, each in enumerate(self._rows(root)) if each.node is node), 0)
+        row = next((index for index, branch in enumerate(self._rows(root)) if branch.node is node), 0)
         return bisect_left(self._roots, root.number, key=attrgetter("number")), 0, row, 0
 
     def _go_to(self, node: Thread | Turn) -> None:
@@ -124,10 +128,11 @@ class RunPane(Pane):
             self.scene.narrow_to(node)
 
     def _name_width(self) -> int:
-        return len(f"turn {len(self.timeline.turns)}") + 4 + 2 * (len(self._roots) < len(self.timeline.threads))
+        has_sub_agents = len(self._roots) < len(self.timeline.threads)
+        return len(f"turn {len(self.timeline.turns)}") + (6 if has_sub_agents else 4)
 
     def _columns(self, width: int) -> list[tuple[str, int]]:
-        """The figures that the run has, as far as there is room."""
+        """Choose the figures that the run has, as far as there is room."""
         given = [name for name, cell in zip(FIGURES, self._totals, strict=True) if cell]
         return [(name, size) for name, (size, narrowest) in _COLUMNS.items() if width >= narrowest and name in given]
 
@@ -148,14 +153,15 @@ class RunPane(Pane):
             fragments, words = [*fragments, Fragment(fitted(words, room), "muted")], ""
         cells = dict(zip(FIGURES, figures(spend_of(self.player.ledger, node, last)), strict=True))
         fragments += [Fragment(fitted(cells[name], size, right=True), role) for name, size in self._columns(width)]
-        fragments += [Fragment(f"  {fitted(words, room - 2)}", "muted")] * (width >= _ROOM_FOR_GISTS)
+        if width >= _ROOM_FOR_GISTS:
+            fragments.append(Fragment(f"  {fitted(words, room - 2)}", "muted"))
         if isinstance(node, Turn) and node.position > self.player.position:
-            fragments[1:] = [Fragment(each.text, "future") for each in fragments[1:]]
+            fragments[1:] = [Fragment(fragment.text, "future") for fragment in fragments[1:]]
         return Line(fragments, "cursor" if node is self._current() else "", action=partial(self._click, node))
 
     def _sign(self, node: Thread | Turn) -> Fragment:
         faults = self.player.faults_of(node, self.timeline.last) if isinstance(node, Turn) else []
-        severity = "error" if any(each.severity == "error" for each in faults) else "warning"
+        severity = "error" if any(fault.severity == "error" for fault in faults) else "warning"
         return Fragment(SEVERITY_SIGNS[severity], severity) if faults else Fragment(" ")
 
     def _bar(self, turn: Turn, room: int) -> list[Fragment]:
@@ -165,27 +171,34 @@ class RunPane(Pane):
         scale = room / max(now - origin, 1)
         for activity, start, end in activities(timeline, turn, timeline.last, now):
             first = min(max(int((start - origin) * scale), 0), room - 1)
-            first += activity == "tool" and first + 1 < room  # leave the reply its last cell
-            stop = min(max(int((end - origin) * scale) + 1, first + (activity != "tool")), room)
-            cells[first:stop] = [_LOOKS[activity]] * (stop - first)
+            stop = min(int((end - origin) * scale) + 1, room)
+            if activity == "tool":  # leave the reply its last cell, even if the tool then gets none
+                first = min(first + 1, room - 1)
+                stop = max(stop, first)
+            else:
+                stop = max(stop, first + 1)
+            cells[first:stop] = [_ACTIVITY_CELLS[activity]] * (stop - first)
         return cells
 
-    def _growth(self, width: int) -> list[Line]:
-        """The size of the context in each turn of the thread at the cursor. With many turns, a sample of them."""
-        turn = self.player.turn
-        if turn is None or not turn.lineage or len(turns := turn.thread.turns) < 2:
+    def _context_plot(self, width: int) -> list[Line]:
+        """Plot the size of the context in each turn of the thread at the cursor, or in a sample of many turns."""
+        current = self.player.turn
+        if current is None or not current.lineage or len(turns := current.thread.turns) < 2:
             return []
         count = min(len(turns), width)
         shown = [turns[round(at * (len(turns) - 1) / max(count - 1, 1))][1] for at in range(count)]
-        sizes = [self.player.ledger.of_turn(each, self.timeline.last).tokens.input or 0 for each in shown]
-        if is_in_bytes := not any(sizes):
-            sizes = [each.request.size for each in shown]
-        low, high = (units.size(n) if is_in_bytes else units.amount(n) for n in (sizes[0], max(sizes)))
-        title = f"thread {turn.thread.number}'s context: {low} → {high}{' tokens' * (not is_in_bytes)}"
-        wide = min(width // count, 3)
-        roles = ["accent" if each is turn else "name" for each in shown]
-        plot = (zip(row, roles, strict=True) for row in columns(sizes, 2))
-        return [
-            Line([Fragment(title, "muted")]),
-            *(Line([Fragment(c * wide, role) for c, role in row]) for row in plot),
-        ]
+        sizes, growth = self._context_sizes(shown)
+        lines = [Line([Fragment(f"thread {current.thread.number}'s context: {growth}", "muted")])]
+        bar_width = min(width // count, 3)
+        roles = ["accent" if turn is current else "name" for turn in shown]
+        for row in columns(sizes, 2):
+            lines.append(Line([Fragment(cell * bar_width, role) for cell, role in zip(row, roles, strict=True)]))
+        return lines
+
+    def _context_sizes(self, turns: list[Turn]) -> tuple[list[int], str]:
+        """Return each turn's input tokens, or its bytes if no turn has a count, and their growth in words."""
+        tokens = [self.player.ledger.of_turn(turn, self.timeline.last).tokens.input or 0 for turn in turns]
+        if any(tokens):
+            return tokens, f"{units.amount(tokens[0])} → {units.amount(max(tokens))} tokens"
+        sizes = [turn.request.size for turn in turns]
+        return sizes, f"{units.size(sizes[0])} → {units.size(max(sizes))}"

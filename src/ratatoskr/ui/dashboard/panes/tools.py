@@ -14,7 +14,7 @@ from ratatoskr.ui.dashboard.layout.figures import tree
 from ratatoskr.ui.dashboard.layout.lines import Fragment, Line, fitted, label, with_details
 from ratatoskr.ui.dashboard.panes.channels import ChannelPane
 from ratatoskr.ui.dashboard.panes.pane import BLANK, Pane, empty, fold, pointing_at
-from ratatoskr.ui.dashboard.panes.request import ask_of
+from ratatoskr.ui.dashboard.panes.request import parsed_request
 
 _WIDEST, _NARROWEST, _LONGEST_CELL = 28, 12, 300
 _MOST_COLUMNS = 8
@@ -114,8 +114,8 @@ class InventoryPane(ChannelPane):
             replies = self.recent(self.channel, Kind.DOCUMENT)
             source: Json = self.value_at(replies[-1]) if replies else None
         else:
-            ask = ask_of(self.scene, turn) if (turn := self.player.turn) else None
-            offered = ask and self.scene.remembered(("offered", turn), lambda: ask.tools)
+            parsed = parsed_request(self.scene, turn) if (turn := self.player.turn) else None
+            offered = parsed and self.scene.remembered(("offered", turn), lambda: parsed.tools)
             source = offered or self.timeline.inventory.at(self.player.position)
 
         def make() -> tuple[ToolTable | None, Json]:  # the source is kept, so that no other can take its id

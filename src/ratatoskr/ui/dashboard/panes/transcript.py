@@ -1,4 +1,4 @@
-"""The conversation as it stood at the cursor."""
+"""The Transcript pane shows the conversation as it stood at the cursor."""
 
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -7,12 +7,19 @@ from itertools import islice, takewhile
 
 from ratatoskr.core import jsontext, units
 from ratatoskr.core.records import Gap, Note
-from ratatoskr.dialects.elements import Message
-from ratatoskr.dialects.facts import Citation
 from ratatoskr.timeline.describe import PROFILE_HINT, describe_record, turn_summary
 from ratatoskr.timeline.reading import url_path
-from ratatoskr.timeline.sections import citation_text, passage_label, result_in_reply, thread_label
-from ratatoskr.timeline.turn import Passage, ToolCall, Turn, is_withdrawn
+from ratatoskr.timeline.sections import (
+    CallSection,
+    PassageSection,
+    ResultSection,
+    SourceSection,
+    TurnSections,
+    UnassembledSection,
+    earlier_messages,
+    thread_label,
+)
+from ratatoskr.timeline.turn import Passage, Turn, is_withdrawn
 from ratatoskr.ui.dashboard.layout.document import Document, LazyBlock, LineBlock
 from ratatoskr.ui.dashboard.layout.lines import (
     Fragment,
@@ -36,6 +43,7 @@ _MESSAGE_PREVIEW = 600
 _ARGUMENT_PREVIEW = 240
 _MOST_NOTES = 20
 _MOST_EARLIER = 200
+_MESSAGE_SIGNS = {"user": ("❯ ", "bold"), "tool": ("↳ ", "muted")}
 _EARLIER_SIGNS = {"user": ("❯ ", "bold"), "call": ("◆ ", "muted"), "result": ("↳ ", "muted")}
 _MOST_FAULTS = 5
 _ROUTINE_NOTES = ("choices", "choice", "session", "channel", "upstream", "listening", "server")
@@ -77,7 +85,8 @@ class TranscriptPane(Pane):
     def activate(self) -> None:
         """Open or close the thinking of the turn at the cursor."""
         turn = self.player.turn
-        passages = [each for each in turn.passages("thinking") if each.position <= self.player.position] if turn else []
+        thinking = turn.passages("thinking") if turn else []
+        passages = [passage for passage in thinking if passage.position <= self.player.position]
         if turn and passages:
             self._opened |= dict.fromkeys(passages, not self._is_open(turn, passages[-1]))
         else:
@@ -101,40 +110,46 @@ class TranscriptPane(Pane):
         return Document.of(paragraph(why, width, "muted"), self._notes(0, position + 1, width))
 
     def _count(self, position: int) -> int:
-        """How many of the turns that it shows had begun."""
+        """Count the turns that the pane shows and that had begun at a position."""
         return self.scene.thread.turns.count_at(position) if self.scene.thread else self.timeline.turn_count(position)
 
     def _turn(self, turn: Turn, width: int) -> Iterator[LineBlock]:
         position, turns = self.player.position, self.timeline.turns
+        sections = TurnSections(self.timeline, turn, position)
         yield BLANK if turn.number else self._notes(0, turn.position, width)
         yield [self._title(turn, width)]
-        if asked := turn.request_at(position):
+        if sections.has_request:
             if turn.repeats:
                 yield [Line([Fragment("the same messages as an earlier request", "muted")])]
-            yield LazyBlock(
-                len(asked.new_messages), lambda index: self._message(turn, index, asked.new_messages[index], width)
-            )
-        parts, error = turn.parts_at(position), turn.error.at(position)
-        for index, part in enumerate(parts):
-            follows_a_call = index and isinstance(parts[index - 1], ToolCall)
-            yield from [BLANK] if (index or asked) and not (follows_a_call and isinstance(part, ToolCall)) else []
-            if isinstance(part, ToolCall):
-                yield LazyBlock(1, partial(self._call, part, width))
-            else:
-                yield from self._passage(turn, part, width, is_last=part is parts[-1])
-        if not parts:
-            yield from self._unassembled(turn, width, with_body=error is None)
-        citations = turn.citations.upto(position)
-        yield LazyBlock(len(citations), lambda n: _citation(n, *citations[n], width))
-        yield from [BLANK] if parts else []
+            yield LazyBlock(sections.message_count, partial(self._message, turn, sections, width))
+        if unassembled := sections.unassembled():
+            yield from self._unassembled(turn, unassembled, width)
+        else:
+            yield from self._parts(turn, sections, width)
+        yield LazyBlock(sections.source_count, lambda index: _source(index, sections.source(index), width))
+        if not unassembled:
+            yield BLANK
         following = turns[turn.number + 1].position if turn.number + 1 < len(turns) else position + 1
         stop = min(following, position + 1)
         closed = min(turn.streams[-1].close_position or stop, stop)
         yield self._notes(turn.position, closed, width)
-        if error:
-            yield paragraph(clipped(error.message), width, "error", target=turn.error.position_at(position))
+        if error := sections.error():
+            yield paragraph(clipped(error.text), width, "error", target=error.position)
         yield self._ending(turn, width)
         yield self._notes(closed, stop, width)
+
+    def _parts(self, turn: Turn, sections: TurnSections, width: int) -> Iterator[LineBlock]:
+        """Lay out the passages and calls, with a blank line before each, except between two calls."""
+        parts, previous = sections.parts(), None
+        for section in parts:
+            is_between_calls = isinstance(previous, CallSection) and isinstance(section, CallSection)
+            if (previous or sections.has_request) and not is_between_calls:
+                yield BLANK
+            if isinstance(section, CallSection):
+                yield LazyBlock(1, partial(self._call, sections, section, width))
+            else:
+                yield from self._passage(turn, section, width, is_last=section is parts[-1])
+            previous = section
 
     def _title(self, turn: Turn, width: int) -> Line:
         position, request = self.player.position, turn.request.record
@@ -146,10 +161,14 @@ class TranscriptPane(Pane):
         title = [Fragment(f"turn {turn.number} ", "heading"), label(f"{details} " if details else "", "muted", room)]
         return Line([*title, Fragment("╌" * (width - width_of(title)), "faint")], target=turn.position)
 
-    def _message(self, turn: Turn, index: int, message: Message, width: int) -> list[Line]:
-        text = jsontext.display(message.result.result) if message.result else message.text
+    def _message(self, turn: Turn, sections: TurnSections, width: int, index: int) -> list[Line]:
+        section = sections.message(index)
+        if isinstance(section, ResultSection):
+            speaker, text = section.role, jsontext.display(section.result.result)
+        else:
+            speaker, text = section.kind, section.text
         key, hidden = (turn, index), len(text) - _MESSAGE_PREVIEW
-        sign, role = {"user": ("❯ ", "bold"), "tool": ("↳ ", "muted")}.get(message.role, ("‹ ", "muted"))
+        sign, role = _MESSAGE_SIGNS.get(speaker, ("‹ ", "muted"))
         shown = text[:_MESSAGE_PREVIEW] if key not in self.scene.refolded else clipped(text)
         lines = paragraph(shown.rstrip(), width, role, Fragment(sign, "accent"), target=turn.position)
         if hidden > 0:
@@ -157,8 +176,8 @@ class TranscriptPane(Pane):
             lines.append(Line([Fragment(f"  ▸ {more}", "muted")], action=partial(self.scene.toggle, key)))
         return lines
 
-    def _passage(self, turn: Turn, passage: Passage, width: int, *, is_last: bool) -> Iterator[LineBlock]:
-        scene = self.scene
+    def _passage(self, turn: Turn, section: PassageSection, width: int, *, is_last: bool) -> Iterator[LineBlock]:
+        scene, passage = self.scene, section.part
         if is_withdrawn(passage, scene.position):
             yield [Line([Fragment("withdrawn by the server", "warning")], target=passage.withdrawn)]
             yield scene.text_block(passage.text, width, role="thinking")
@@ -168,51 +187,56 @@ class TranscriptPane(Pane):
             size = units.counted(passage.text.length_at(scene.position), "character")
             toggle = partial(self._opened.update, {passage: not is_open})
             yield fold(is_open, toggle, Fragment(f"thinking · {size}", "muted"))
-            yield from [scene.text_block(passage.text, width, role="thinking")] if is_open else []
+            if is_open:
+                yield scene.text_block(passage.text, width, role="thinking")
             return
         if passage.kind != "text" or passage.voice:
-            heading = label(passage_label(passage, scene.position), "muted" if passage.voice else "warning", width)
+            heading = label(section.kind, "muted" if passage.voice else "warning", width)
             yield [Line([heading], target=passage.position)]
         yield scene.text_block(passage.text, width, "markdown" if scene.markdown else "plain")
 
-    def _call(self, call: ToolCall, width: int, piece: int) -> list[Line]:
-        position = self.player.position
-        length = call.arguments.length_at(position)
+    def _call(self, sections: TurnSections, section: CallSection, width: int, piece: int) -> list[Line]:
+        call = section.part
+        length = call.arguments.length_at(self.player.position)
         arguments = call.arguments.slice(0, min(length, _ARGUMENT_PREVIEW)).replace("\n", " ")
-        name = label(call.name.at(position) or "tool", "bold name", 200)
+        name = label(section.name or "tool", "bold name", 200)
         fragments = [name, Fragment(" "), *fragments_of(arguments, "muted", 0)]
-        fragments += [Fragment("…", "muted")] if length > _ARGUMENT_PREVIEW else []
-        fragments += [Fragment(" withdrawn by the server", "warning")] * is_withdrawn(call, position)
+        if length > _ARGUMENT_PREVIEW:
+            fragments.append(Fragment("…", "muted"))
+        if section.kind == "withdrawn call":
+            fragments.append(Fragment(" withdrawn by the server", "warning"))
         lines = pointing_at(call.position, wrap(fragments, width, [Fragment("◆ ", "name")]))
         for line in lines:
             line.source = call.arguments
-        if result := result_in_reply(self.timeline, call, position):
-            text = " ".join(jsontext.display(result.result)[: 4 * width].split())
-            outcome = Fragment(fitted(text, width - 4), "error" if result.failed else "muted")
+        if answer := sections.result_of(section):
+            text = " ".join(jsontext.display(answer.result.result)[: 4 * width].split())
+            outcome = Fragment(fitted(text, width - 4), "error" if answer.result.failed else "muted")
             lines.append(Line([Fragment("  ↳ ", "name"), outcome], target=call.result[0][0]))
         return lines
 
-    def _unassembled(self, turn: Turn, width: int, *, with_body: bool) -> Iterator[LineBlock]:
-        """The raw events or body of a reply in which no text or call was found."""
-        position = self.player.position
-
-        def event(index: int) -> list[Line]:
-            item = self.timeline.entry(turn.events[index], 1024).item
-            assert item
-            name = [label(f"{item.name} ", "name", 40)] if item.name else []
-            return pointing_at(turn.events[index], wrap([*name, label(item.text, "", 4 * width)], width))
-
-        if turn.shows_its_events(position):
-            yield LazyBlock(turn.event_count(position), event)
-        if turn.wants_profile(position):
+    def _unassembled(self, turn: Turn, section: UnassembledSection, width: int) -> Iterator[LineBlock]:
+        if section.event_count:
+            yield LazyBlock(section.event_count, lambda index: self._raw_event(section.events[index], width))
+        if turn.wants_profile(self.player.position):
             yield paragraph(PROFILE_HINT, width, "muted")
-        if with_body and (body := turn.body_position(position)) is not None:
-            item = self.scene.remembered(("preview", body), lambda: self.timeline.entry(body, _MESSAGE_PREVIEW).item)
-            assert item
-            size = item.end - item.start
-            text = item.text + "…" * (size > _MESSAGE_PREVIEW)
-            text = f"{units.size(size)}, not text" if b"\0" in item.data else text.rstrip()
-            yield paragraph(text, width, "muted", target=body)
+        if section.body is not None:
+            yield self._raw_body(section.body, width)
+
+    def _raw_event(self, position: int, width: int) -> list[Line]:
+        item = self.timeline.entry(position, 1024).item
+        assert item
+        name = [label(f"{item.name} ", "name", 40)] if item.name else []
+        return pointing_at(position, wrap([*name, label(item.text, "", 4 * width)], width))
+
+    def _raw_body(self, position: int, width: int) -> list[Line]:
+        entry = self.scene.remembered(("preview", position), lambda: self.timeline.entry(position, _MESSAGE_PREVIEW))
+        assert entry.item
+        size, text = entry.item.end - entry.item.start, entry.item.text
+        if b"\0" in entry.item.data:
+            text = f"{units.size(size)}, not text"
+        elif size > _MESSAGE_PREVIEW:
+            text += "…"
+        return paragraph(text.rstrip(), width, "muted", target=position)
 
     def _notes(self, start: int, stop: int, width: int) -> list[Line]:
         notes, lines = self.timeline.notes, []
@@ -236,7 +260,7 @@ class TranscriptPane(Pane):
         role = STATUS_ROLES[status]
         sign = [Fragment(f"{_STATUS_SIGNS[status]} ", role)]
         lines = with_details([Fragment(status, role)], turn_summary(self.timeline, turn, position), width, sign)
-        if status == "done":  # which alone would say that all was well
+        if status == "done":  # "done" alone would suggest that all was well
             for report in self.player.faults_of(turn)[:_MOST_FAULTS]:
                 severity = report.severity
                 lines += paragraph(report.title, width, severity, severity_sign(severity), target=report.position)
@@ -268,18 +292,21 @@ def _is_shown_elsewhere(note: Note) -> bool:
 
 
 def _earlier(note: Note, position: int, width: int) -> list[Line]:
-    """The messages of a reopened session."""
-    messages = jsontext.as_list(note.data)
+    """Lay out the messages of a reopened session."""
+    messages = earlier_messages(note, position)
     cut = f"; the last {_MOST_EARLIER} follow" if len(messages) > _MOST_EARLIER else ""
     lines = paragraph(clipped(note.text) + cut, width, "muted", target=position)
-    for message in map(jsontext.as_object, messages[-_MOST_EARLIER:]):
-        sign, role = _EARLIER_SIGNS.get(jsontext.as_text(message.get("role")), ("‹ ", ""))
-        text = clipped(jsontext.as_text(message.get("text")))
-        text = text[:_ARGUMENT_PREVIEW] + "…" if role == "muted" and len(text) > _ARGUMENT_PREVIEW else text
-        lines += [*BLANK * (role == "bold"), *paragraph(text, width, role, Fragment(sign, "accent"), target=position)]
+    for message in messages[-_MOST_EARLIER:]:
+        sign, role = _EARLIER_SIGNS.get(message.kind, ("‹ ", ""))
+        text = clipped(message.text)
+        if message.kind == "user":
+            lines += BLANK
+        elif message.kind in ("call", "result") and len(text) > _ARGUMENT_PREVIEW:
+            text = text[:_ARGUMENT_PREVIEW] + "…"
+        lines += paragraph(text, width, role, Fragment(sign, "accent"), target=position)
     return [*lines, *BLANK]
 
 
-def _citation(number: int, position: int, citation: Citation, width: int) -> list[Line]:
-    text = clipped(citation_text(citation) or jsontext.display(citation.raw))
-    return paragraph(text, width, "muted", Fragment(f"[{number + 1}] ", "name"), target=position)
+def _source(index: int, section: SourceSection, width: int) -> list[Line]:
+    text = clipped(section.text or jsontext.display(section.citation.raw))
+    return paragraph(text, width, "muted", Fragment(f"[{index + 1}] ", "name"), target=section.position)
