@@ -3,7 +3,9 @@
 import os
 import shlex
 import sys
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
@@ -35,6 +37,8 @@ if TYPE_CHECKING:
     from ratatoskr.client.recorder import RecorderJob
     from ratatoskr.core.controls import Controls
     from ratatoskr.recording.reader import RecordingReader
+    from ratatoskr.timeline.timeline import Timeline
+    from ratatoskr.timeline.turn import Turn
 
 _PICKABLE = 50
 _GREETING = "This run broke. Press ! for the cause, o for its origin, r to try the repair."
@@ -105,7 +109,6 @@ def run_dashboard(
     greeting: str = "",
 ) -> int:
     """Block until the dashboard is closed, and return an exit code."""
-    from ratatoskr.share.export.writing import formatter
     from ratatoskr.timeline.indexer import Indexer
     from ratatoskr.timeline.reading import reading_for
     from ratatoskr.ui.dashboard.app import Dashboard
@@ -117,8 +120,14 @@ def run_dashboard(
     player.begin(at, speed, follow=follow or controls is not None)
     player.message = greeting
     scene = Scene(player, controls, raw=raw)
-    scene.as_curl = lambda turn, warn: "".join(formatter("curl")(player.timeline, [turn], warn))
+    scene.as_curl = partial(_as_curl, player.timeline)
     return Dashboard(scene).run_to_exit()
+
+
+def _as_curl(timeline: "Timeline", turn: "Turn", warn: Callable[[str], None]) -> str:
+    from ratatoskr.share.export.curl import curl
+
+    return "".join(curl(timeline, [turn], warn))
 
 
 def _pick_recording() -> str | None:

@@ -1,8 +1,9 @@
-"""`export`: a recording in another format."""
+"""The `export` command. The formats are listed in share/export/formats.py."""
 
 import sys
 from collections.abc import Iterable
 from enum import StrEnum
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
@@ -10,38 +11,22 @@ import typer
 
 from ratatoskr.cli.console import say, warn
 from ratatoskr.cli.options import DialectName, Force, ProfileName
-from ratatoskr.core import units
 from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.share.export.formats import FORMATS, ExportFormat, format_of
 
-
-class Format(StrEnum):
-    recording = "recording"
-    markdown = "markdown"
-    html = "html"
-    har = "har"
-    vcr = "vcr"
-    curl = "curl"
-    otlp = "otlp"
-    parquet = "parquet"
-
-
-BY_SUFFIX = {
-    ".zst": Format.recording,
-    ".md": Format.markdown,
-    ".html": Format.html,
-    ".har": Format.har,
-    ".yaml": Format.vcr,
-    ".yml": Format.vcr,
-    ".sh": Format.curl,
-    ".parquet": Format.parquet,
-}
+Format = StrEnum("Format", [row.name for row in FORMATS])  # type: ignore[misc]
+_WITH_CONTENT = [row.name for row in FORMATS if row.takes_content]
+_WITH_ENDPOINT = [row.name for row in FORMATS if row.takes_endpoint]
+_WITH_MANY_FILES = [row.name for row in FORMATS if row.takes_many_files]
 
 
 def export_command(
     files: Annotated[
         list[str],
         typer.Argument(
-            metavar="FILE", help="A recording, `last`, `-` or another tool's file. parquet takes many, and folders."
+            metavar="FILE",
+            help="A recording, `last`, `-` or another tool's file. "
+            f"{', '.join(_WITH_MANY_FILES)} takes many, and folders.",
         ),
     ],
     chosen: Annotated[
@@ -53,10 +38,13 @@ def export_command(
     ] = None,
     force: Force = False,
     endpoint: Annotated[
-        str | None, typer.Option("--endpoint", metavar="URL", help="otlp: send the spans to this OTLP/HTTP receiver.")
+        str | None,
+        typer.Option(
+            "--endpoint", metavar="URL", help=f"{', '.join(_WITH_ENDPOINT)}: send the spans to this OTLP/HTTP receiver."
+        ),
     ] = None,
     content: Annotated[
-        bool, typer.Option("--content", help="otlp, parquet: include messages and tool arguments.")
+        bool, typer.Option("--content", help=f"{', '.join(_WITH_CONTENT)}: include messages and tool arguments.")
     ] = False,
     dialect: DialectName = None,
     profile: ProfileName = None,
@@ -73,44 +61,57 @@ def export_command(
     """
     from ratatoskr.cli.loading import loaded, open_reader
     from ratatoskr.recording import store
-    from ratatoskr.share.export.selection import chosen_turns
-    from ratatoskr.share.export.writing import formatter, save_copy
+    from ratatoskr.share.export.selection import ExportJob
 
     output = None if output == Path("-") else output
-    chosen = chosen or (Format.otlp if endpoint else BY_SUFFIX.get(output.suffix.lower()) if output else None)
-    if chosen is None:
-        raise RatatoskrError(f"pass --format with one of {', '.join(Format)}")
-    if (endpoint and chosen != Format.otlp) or (content and chosen not in (Format.otlp, Format.parquet)):
-        raise RatatoskrError("--endpoint and --content go with --format otlp, and --content with parquet too")
-    file, *others = files
-    if others and chosen != Format.parquet:
-        raise RatatoskrError("only --format parquet takes several files; to name the file to write, pass -o OUT")
+    target = _choose_format(chosen, output, endpoint)
+    _check_options(target, files, endpoint=endpoint, content=content)
     if output:
-        for each in files:
-            refuse_to_replace_source(each, output)
+        for file in files:
+            refuse_to_replace_source(file, output)
         store.check_free(output, force=force)
-    if chosen == Format.parquet:
-        _export_table(files, turn, output, force, content, dialect, profile)
-        return
-    if chosen == Format.recording:
-        if output is None:
-            raise RatatoskrError("a recording needs a file: pass -o OUT.sse.zst")
-        with open_reader(file) as reader:
-            save_copy(reader, turn, output, warn, force=force)
-        _report(output)
-        return
-    with loaded(file, dialect, profile) as timeline:
-        turns = chosen_turns(timeline, turn)
-        if chosen != Format.otlp:
-            write_text(formatter(chosen)(timeline, turns, warn), output, force)
-            return
-        from ratatoskr.share.export import otlp
+    module = import_module(f"ratatoskr.share.export.{target.module}")
+    if target.refuses_terminal and output is None and sys.stdout.isatty():
+        raise RatatoskrError(f"{target.name.capitalize()} is not text: pass -o OUT{target.suffixes[0]}")
+    if target.takes_many_files:
+        from ratatoskr.share.library.folders import with_folders_opened
 
-        if output or not endpoint:
-            write_text(otlp.json_lines(otlp.spans(timeline, turns, warn, content=content)), output, force)
-        if endpoint:
-            spans = otlp.spans(timeline, turns, (lambda said_already: None) if output else warn, content=content)
-            say(f"sent {units.counted(otlp.send(spans, endpoint, warn), 'span')}")
+        files = with_folders_opened(files)
+    job = ExportJob(
+        files=files,
+        turn=turn,
+        output=output,
+        force=force,
+        content=content,
+        endpoint=endpoint,
+        open_timeline=lambda file: loaded(file, dialect, profile),
+        open_reader=open_reader,
+        say=say,
+        warn=warn,
+    )
+    module.export(job)
+    if job.files_left_out:
+        raise typer.Exit(2)
+
+
+def _choose_format(name: str | None, output: Path | None, endpoint: str | None) -> ExportFormat:
+    if name:
+        return next(row for row in FORMATS if row.name == name)
+    if endpoint:
+        return next(row for row in FORMATS if row.takes_endpoint)
+    if output and (by_suffix := format_of(output)):
+        return by_suffix
+    raise RatatoskrError(f"pass --format with one of {', '.join(Format)}")
+
+
+def _check_options(target: ExportFormat, files: list[str], *, endpoint: str | None, content: bool) -> None:
+    if (endpoint and not target.takes_endpoint) or (content and not target.takes_content):
+        both = " or ".join(_WITH_ENDPOINT)
+        content_only = " or ".join(name for name in _WITH_CONTENT if name not in _WITH_ENDPOINT)
+        raise RatatoskrError(f"--endpoint and --content go with --format {both}, and --content with {content_only} too")
+    if len(files) > 1 and not target.takes_many_files:
+        names = " or ".join(_WITH_MANY_FILES)
+        raise RatatoskrError(f"only --format {names} takes several files; to name the file to write, pass -o OUT")
 
 
 def refuse_to_replace_source(file: str, output: Path) -> None:
@@ -121,50 +122,7 @@ def refuse_to_replace_source(file: str, output: Path) -> None:
         raise RatatoskrError(f"{output} is the file being read; choose another name")
 
 
-def _export_table(
-    files: list[str],
-    turn: int | None,
-    output: Path | None,
-    force: bool,
-    content: bool,
-    dialect: str | None,
-    profile: str | None,
-) -> None:
-    """A file that cannot be read does not cost the others their rows, but the exit code is 2."""
-    from ratatoskr.cli.loading import loaded
-    from ratatoskr.share.export.parquet import TurnTable
-    from ratatoskr.share.export.selection import chosen_turns
-    from ratatoskr.share.library.folders import with_folders_opened
-
-    if output is None and sys.stdout.isatty():
-        raise RatatoskrError("Parquet is not text: pass -o OUT.parquet")
-    table, sources, failed = TurnTable(content=content), with_folders_opened(files), 0
-    for source in sources:
-        try:
-            with loaded(source, dialect, profile) as timeline:
-                table.add(timeline, chosen_turns(timeline, turn))
-        except RatatoskrError as error:
-            if (failed := failed + 1) == len(sources):
-                raise
-            warn(f"left out: {error}")
-    _write([table.as_parquet()], output, force)
-    if failed:
-        raise typer.Exit(2)
-
-
 def write_text(pieces: Iterable[str], output: Path | None, force: bool) -> None:
-    _write((piece.encode() for piece in pieces), output, force)
+    from ratatoskr.share.export.selection import write_output
 
-
-def _write(pieces: Iterable[bytes], output: Path | None, force: bool) -> None:
-    from ratatoskr.share.export.writing import save_bytes
-
-    if output is None:
-        sys.stdout.buffer.writelines(pieces)
-    else:
-        save_bytes(pieces, output, force=force)
-        _report(output)
-
-
-def _report(output: Path) -> None:
-    say(f"wrote {output} ({units.size(output.stat().st_size)})")
+    write_output(pieces, output, say, force=force)

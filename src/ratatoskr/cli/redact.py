@@ -7,10 +7,11 @@ from typing import Annotated
 import typer
 
 from ratatoskr.cli.console import ProgressLine, warn
-from ratatoskr.cli.export import BY_SUFFIX, Format, refuse_to_replace_source
+from ratatoskr.cli.export import refuse_to_replace_source
 from ratatoskr.cli.options import DialectName, File, Force, ProfileName
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.safetext import safe_line
+from ratatoskr.share.export.formats import format_of
 
 
 def redact_command(
@@ -40,12 +41,12 @@ def redact_command(
       ratatoskr redact session.har -o bug.sse.zst --prose
     """
     from ratatoskr.cli.loading import open_reader
-    from ratatoskr.share.export.selection import readable_records
+    from ratatoskr.share.export.recording import readable_records
     from ratatoskr.share.redact.copy import Redaction
     from ratatoskr.timeline.reading import reading_for
 
     quoted = shlex.quote(str(output))
-    if BY_SUFFIX.get(output.suffix.lower(), Format.recording) != Format.recording:
+    if (by_suffix := format_of(output)) and by_suffix.name != "recording":
         raise RatatoskrError(f"`redact` writes a recording: pass -o OUT.sse.zst, then `export OUT.sse.zst -o {quoted}`")
     if output == Path("-"):
         raise RatatoskrError("a recording needs a file: pass -o OUT.sse.zst")

@@ -222,7 +222,7 @@ def shrink_command(
     from ratatoskr.client.resend.shrink import Shrinker, failure_of
     from ratatoskr.client.single import parse_headers
     from ratatoskr.share.export.curl import curl
-    from ratatoskr.share.export.writing import save_copy
+    from ratatoskr.share.export.recording import save_copy
 
     known_codes([until] if until else [], "--until")
     file = store.original_of(file, ["resend", "shrink"])

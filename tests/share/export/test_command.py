@@ -1,4 +1,5 @@
 import stat
+from importlib import import_module
 
 import httpx
 import pytest
@@ -7,6 +8,7 @@ from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.records import Chunk, Close, Gap, Header, Log, Note, Request
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.writer import Writer
+from ratatoskr.share.export.formats import FORMATS
 from ratatoskr.timeline.indexer import index
 from tests.server.stub.clients import serving
 from tests.share.export.support import command, tool_conversation
@@ -31,6 +33,12 @@ def test_the_suffix_picks_the_format_and_the_file_is_private(source, tmp_path, n
     command("export", source, "-o", tmp_path / name)
     assert (tmp_path / name).read_bytes().startswith(start)
     assert stat.S_IMODE((tmp_path / name).stat().st_mode) == 0o600
+
+
+def test_every_format_has_its_module_and_suffixes_of_its_own():
+    assert all(callable(import_module(f"ratatoskr.share.export.{row.module}").export) for row in FORMATS)
+    suffixes = [suffix for row in FORMATS for suffix in row.suffixes]
+    assert len(suffixes) == len(set(suffixes))
 
 
 def test_only_force_replaces_a_file_and_nothing_replaces_the_source(source, tmp_path):

@@ -9,7 +9,7 @@ from ratatoskr.core.credentials.detector import MASK
 from ratatoskr.core.records import Headers, Request, Response
 from ratatoskr.core.wire.headers import BODY_FRAMING
 from ratatoskr.share.export.exchanges import readable, request_of, response_of
-from ratatoskr.share.export.selection import Warn, chosen_streams
+from ratatoskr.share.export.selection import ExportJob, Warn, chosen_streams
 from ratatoskr.timeline.describe import describe_close
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Timeline
@@ -29,6 +29,11 @@ def _represent_text(dumper: Any, text: str) -> Any:
 # libyaml, where PyYAML has it, is many times faster.
 _Dumper: Any = type("Dumper", (getattr(yaml, "CSafeDumper", yaml.SafeDumper),), {})
 _Dumper.add_representer(str, _represent_text)
+
+
+def export(job: ExportJob) -> None:
+    with job.opened() as (timeline, turns):
+        job.write(cassette(timeline, turns, job.warn))
 
 
 def cassette(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Commands for a POSIX shell that repeat requests. Nothing recorded is run, expanded or read as a file name."""
+"""Writes shell commands that repeat requests. Nothing recorded is run, expanded or read as a file name."""
 
 import re
 import shlex
@@ -14,13 +14,18 @@ from ratatoskr.core.wire.headers import SET_BY_CURL, with_header
 from ratatoskr.dialects.profiles.loading import key_variable
 from ratatoskr.recording.request_bodies import is_compressed
 from ratatoskr.share.export.exchanges import request_as_stored
-from ratatoskr.share.export.selection import Warn
+from ratatoskr.share.export.selection import ExportJob, Warn
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 
 _URL = re.compile(r"https?://(?:[^/?#]*@)?([^/?#]*)", re.IGNORECASE)
 _MAY_NEED_SPELLING = re.compile(r"[^ -$&-\[\]-~]")  # all but printable ASCII, and % and the backslash
 _LONGEST_ARGUMENT = 64 * 1024  # Linux refuses one of 128 KiB
+
+
+def export(job: ExportJob) -> None:
+    with job.opened() as (timeline, turns):
+        job.write(curl(timeline, turns, job.warn))
 
 
 def curl(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]:
@@ -32,7 +37,10 @@ def curl(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]:
             warn(f"turn {turn.number} cannot be repeated: {reason}")
             continue
         request = request_as_stored(timeline, stream)
-        yield "\n" * bool(count) + f"# turn {turn.number}\n" * (len(turns) > 1)
+        if count:
+            yield "\n"
+        if len(turns) > 1:
+            yield f"# turn {turn.number}\n"
         yield _command(request, request.body, keys, warn) + "\n"
         count += 1
     if not count:
@@ -69,22 +77,13 @@ class _KeyVariables:
 def _command(request: Request, body: bytes, keys: _KeyVariables, warn: Warn) -> str:
     keys.host = next(_URL.finditer(request.url))[1].lower()
     url = re.sub(r"[\x00-\x20\x7f]", lambda match: f"%{ord(match[0]):02X}", request.url)
-    first = ["curl -sSiN"]
-    if re.search(r"[\[\]{}]", MASK.sub("", url)):
-        first.append("--globoff")
-    if "/." in url:
-        first.append("--path-as-is")
-    if header_value(request.headers, "accept-encoding") not in ("", "identity"):
-        first.append("--compressed")
-    if request.method != ("POST" if body else "GET"):
-        first.append("--head" if request.method == "HEAD" and not body else f"-X {shlex.quote(request.method)}")
     if not is_compressed(request.headers, body):
         request = replace(request, headers=with_header(request.headers, "content-encoding", None))
     for name, value in request.headers:  # the key, and not a cookie before it, gets the usual variable
         if "cookie" not in name.lower() and (mask := MASK.search(value)):
             keys.expansion(mask[0])
     headers = [f"-H {_word(header, keys)}" for header in _headers(request, keys.host, warn)]
-    lines = [" ".join([*first, _word(url, keys)]), *headers]
+    lines = [" ".join(["curl", *_flags(request, url, body), _word(url, keys)]), *headers]
     if not body:
         return " \\\n  ".join(lines)
     if not header_value(request.headers, "content-type"):
@@ -95,6 +94,19 @@ def _command(request: Request, body: bytes, keys: _KeyVariables, warn: Warn) -> 
     template = "%s".join(map(_printf_format, MASK.split(text)))
     printf = " ".join(["printf --", shlex.quote(template), *map(keys.expansion, MASK.findall(text))])
     return f"{printf} |\n" + " \\\n  ".join([*lines, "--data-binary @-"])
+
+
+def _flags(request: Request, url: str, body: bytes) -> list[str]:
+    flags = ["-sSiN"]
+    if re.search(r"[\[\]{}]", MASK.sub("", url)):
+        flags.append("--globoff")
+    if "/." in url:
+        flags.append("--path-as-is")
+    if header_value(request.headers, "accept-encoding") not in ("", "identity"):
+        flags.append("--compressed")
+    if request.method != ("POST" if body else "GET"):
+        flags.append("--head" if request.method == "HEAD" and not body else f"-X {shlex.quote(request.method)}")
+    return flags
 
 
 def _headers(request: Request, host: str, warn: Warn) -> Iterator[str]:
@@ -109,7 +121,7 @@ def _headers(request: Request, host: str, warn: Warn) -> Iterator[str]:
 
 
 def _word(text: str, keys: _KeyVariables) -> str:
-    """One shell word, with a variable for each mask."""
+    """Quote a text as one shell word, with a variable for each mask."""
     expansions = [*map(keys.expansion, MASK.findall(text)), ""]
     return "".join(_literal(part) + after for part, after in zip(MASK.split(text), expansions, strict=True))
 
@@ -121,7 +133,7 @@ def _literal(text: str) -> str:
 
 
 def _printf_format(text: str) -> str:
-    """A format that prints `text`, and holds nothing that a terminal would act on."""
+    """Make a format that prints `text`, and that holds nothing that a terminal would act on."""
 
     def spelled(character: str) -> str:
         if character.isprintable():

@@ -1,4 +1,4 @@
-"""A run in the words of OpenTelemetry's GenAI semantic conventions."""
+"""Describes a run as spans, following OpenTelemetry's GenAI semantic conventions. otlp.py encodes and sends them."""
 
 from collections.abc import Iterator
 from urllib.parse import urlsplit
@@ -17,7 +17,7 @@ from ratatoskr.dialects.elements import Message, ParsedRequest
 from ratatoskr.dialects.hosts import host_of
 from ratatoskr.dialects.vendors import vendor_at
 from ratatoskr.timeline.timeline import Timeline
-from ratatoskr.timeline.turn import Passage, ToolCall, Turn
+from ratatoskr.timeline.turn import Passage, ToolCall, Turn, TurnView
 
 
 class GenAiSpan(Struct):
@@ -34,14 +34,14 @@ class GenAiSpan(Struct):
 
 
 def spans_of(timeline: Timeline, turns: list[Turn], *, content: bool) -> Iterator[GenAiSpan]:
-    """The tree of the run, each span before those under it. The only turn or thread has nothing around it."""
+    """Yield the run's tree of spans, parents first. A lone turn or thread has no span around it."""
     if len(turns) == 1:
         yield from _turn_spans(timeline, turns[0], "", content)
         return
     ledger, last = Ledger(timeline), timeline.last
     top = "run" if sum(thread.caller is None for thread in timeline.threads) > 1 else ""
     if top:
-        yield _around("run", ledger.of_run(last), {}, top, "")
+        yield _enclosing_span("run", ledger.of_run(last), {}, top, "")
     for row in rows_of(timeline, last):
         node = row.node
         if isinstance(node, Turn):
@@ -56,11 +56,11 @@ def spans_of(timeline: Timeline, turns: list[Turn], *, content: bool) -> Iterato
             attributes |= {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": name}
         title = f"invoke_agent {name or ''}".strip() if len(attributes) > 1 else "session"
         above = _key_of(timeline, node.caller) if node.caller else top
-        yield _around(title, ledger.of_thread(node, last), attributes, f"thread {node.number}", above)
+        yield _enclosing_span(title, ledger.of_thread(node, last), attributes, f"thread {node.number}", above)
 
 
-def _around(name: str, spend: Spend, attributes: JsonObject, key: str, parent: str) -> GenAiSpan:
-    """Tokens are left to the turns, since receivers add up those of all spans."""
+def _enclosing_span(name: str, spend: Spend, attributes: JsonObject, key: str, parent: str) -> GenAiSpan:
+    """Make the span of a thread or of the run. It has no tokens, since receivers add up those of all spans."""
     start = None if spend.started is None else round(spend.started * 1e6)
     end = None if start is None else start + round((spend.duration or 0) * 1e6)
     return GenAiSpan(name, start, end, attributes, key=key, parent=parent)
@@ -68,13 +68,14 @@ def _around(name: str, spend: Spend, attributes: JsonObject, key: str, parent: s
 
 def _key_of(timeline: Timeline, call: ToolCall) -> str:
     """A call with no result has no span, so its turn stands in."""
-    has_span = timeline.duration(call, timeline.last) is not None
-    return f"turn {call.turn}" + f" call {timeline.turns[call.turn].parts.index(call)}" * has_span
+    if timeline.duration(call, timeline.last) is None:
+        return f"turn {call.turn}"
+    return f"turn {call.turn} call {timeline.turns[call.turn].parts.index(call)}"
 
 
 def _turn_spans(timeline: Timeline, turn: Turn, parent: str, content: bool) -> Iterator[GenAiSpan]:
-    """A span for the turn, then one for each phase and each tool whose result was seen."""
-    whole = replace(_turn(timeline, turn, content), is_request=True, key=f"turn {turn.number}", parent=parent)
+    """Yield a span for the turn, then one for each phase and for each tool whose result was seen."""
+    whole = replace(_request_span(timeline, turn, content), key=f"turn {turn.number}", parent=parent)
     calls = [(call, took) for call in turn.calls() if (took := timeline.duration(call, timeline.last)) is not None]
     tools = [_tool(call, timeline.last, timeline.clock_at(call.result[0][0]), took, content) for call, took in calls]
     if turn.dialect_at(timeline.last).span and tools:  # the request is itself the call
@@ -89,55 +90,90 @@ def _turn_spans(timeline: Timeline, turn: Turn, parent: str, content: bool) -> I
         yield replace(span, key=_key_of(timeline, call), parent=whole.key)
 
 
-def _turn(timeline: Timeline, turn: Turn, content: bool) -> GenAiSpan:
-    view, first, last = turn.view(timeline.last), turn.first_stream, turn.streams[-1]
-    ask = turn.request.parse() or ParsedRequest()
-    dialect = turn.dialect_at(timeline.last)
-    operation = "chat" if dialect.is_generic and ask.messages else dialect.operation
-    vendor = vendor_at(host_of(first.request.url))
-    model = vendors.model_asked_for(first.request.url, ask.parameters)
-    start = first.request.t
-    end = None if start is None else timeline.clock_at(last.close_position or max([turn.position, *turn.events[-1:]]))
-    streamed = bool(turn.events) and start is not None and first.first_byte_t is not None
-    sessions = [
-        note.text for _, note in timeline.notes.upto(turn.events[0] if turn.events else turn.position)
-        if isinstance(note, Note) and note.kind == "session"
-    ]  # fmt: skip
-    attributes: JsonObject = {
-        "gen_ai.operation.name": operation,
-        "gen_ai.provider.name": vendor.name if vendor else dialect.provider or dialect.name,
-        "gen_ai.conversation.id": (sessions[-1] or None) if sessions else None,
-        "gen_ai.request.model": model,
-        "gen_ai.request.stream": bool(turn.events or ask.stream) or None,
-        **{f"gen_ai.request.{name}": value for name, value in vendors.sampling_settings(ask.parameters).items()},
-        "gen_ai.response.model": view.model,
-        "gen_ai.response.finish_reasons": [view.finish_reason] if view.finish_reason else None,
-        "gen_ai.response.time_to_first_chunk": ((first.first_byte_t or 0) - (start or 0)) / 1e6 if streamed else None,
-        "gen_ai.usage.input_tokens": view.tokens.input,
-        "gen_ai.usage.cache_read.input_tokens": view.tokens.cached,
-        "gen_ai.usage.cache_creation.input_tokens": view.tokens.cache_write,
-        "gen_ai.usage.output_tokens": view.tokens.output,
-        "gen_ai.usage.reasoning.output_tokens": view.tokens.reasoning,
-    }
-    name = f"{operation} {model}" if model and operation != "invoke_agent" else operation
-    if dialect.span:
-        name, attributes = dialect.span(
-            ask, [*first.request.headers, *(last.response.headers if last.response else ())]
-        )
-    elif content:
-        attributes |= _content(ask, turn, timeline.last)
+def _request_span(timeline: Timeline, turn: Turn, content: bool) -> GenAiSpan:
+    view, dialect = turn.view(timeline.last), turn.dialect_at(timeline.last)
+    request, last = turn.request, turn.streams[-1]
+    parsed = request.parse() or ParsedRequest()
+    if dialect.span:  # a protocol such as MCP has conventions of its own
+        response_headers = last.response.headers if last.response else []
+        name, attributes = dialect.span(parsed, [*request.headers, *response_headers])
+    else:
+        name, attributes = _model_call(timeline, turn, parsed)
+        attributes |= _reply_attributes(turn, view)
+        if content:
+            attributes |= _content(parsed, turn, timeline.last)
     attributes |= {
-        **_server(first.request.url),
+        **_server(request.url),
         "ratatoskr.dialect": view.dialect,
         "ratatoskr.status": view.status,
         "ratatoskr.turn": turn.number,
         "ratatoskr.events": view.events,
     }
     if view.status in ("error", "cut"):
-        code = lookup(view.error.raw, "/error/code") if view.error and dialect.span else None
-        attributes["error.type"] = str(code or (last.response.status if last.response and last.failed else view.status))
-    # A server's error may quote the prompt.
-    return GenAiSpan(name, start, end, attributes, view.error.message if view.error and content else "")
+        attributes["error.type"] = _error_type(turn, view, has_error_codes=dialect.span is not None)
+    error = view.error.message if view.error and content else ""  # a server's error may quote the prompt
+    return GenAiSpan(name, request.record.t, _end_of(timeline, turn), attributes, error, is_request=True)
+
+
+def _model_call(timeline: Timeline, turn: Turn, parsed: ParsedRequest) -> tuple[str, JsonObject]:
+    """Return the span's name, and the attributes that say what was asked of which model."""
+    dialect, url = turn.dialect_at(timeline.last), turn.request.url
+    operation = "chat" if dialect.is_generic and parsed.messages else dialect.operation
+    vendor = vendor_at(host_of(url))
+    model = vendors.model_asked_for(url, parsed.parameters)
+    settings = vendors.sampling_settings(parsed.parameters)
+    name = f"{operation} {model}" if model and operation != "invoke_agent" else operation
+    return name, {
+        "gen_ai.operation.name": operation,
+        "gen_ai.provider.name": vendor.name if vendor else dialect.provider or dialect.name,
+        "gen_ai.conversation.id": _session_id(timeline, turn),
+        "gen_ai.request.model": model,
+        "gen_ai.request.stream": True if turn.events or parsed.stream else None,
+        **{f"gen_ai.request.{setting}": value for setting, value in settings.items()},
+    }
+
+
+def _reply_attributes(turn: Turn, view: TurnView) -> JsonObject:
+    return {
+        "gen_ai.response.model": view.model,
+        "gen_ai.response.finish_reasons": [view.finish_reason] if view.finish_reason else None,
+        "gen_ai.response.time_to_first_chunk": _seconds_to_first_chunk(turn),
+        "gen_ai.usage.input_tokens": view.tokens.input,
+        "gen_ai.usage.cache_read.input_tokens": view.tokens.cached,
+        "gen_ai.usage.cache_creation.input_tokens": view.tokens.cache_write,
+        "gen_ai.usage.output_tokens": view.tokens.output,
+        "gen_ai.usage.reasoning.output_tokens": view.tokens.reasoning,
+    }
+
+
+def _session_id(timeline: Timeline, turn: Turn) -> str | None:
+    """Find the session that was current when the reply began."""
+    for _, note in reversed(timeline.notes.upto(turn.events[0] if turn.events else turn.position)):
+        if isinstance(note, Note) and note.kind == "session":
+            return note.text or None
+    return None
+
+
+def _seconds_to_first_chunk(turn: Turn) -> float | None:
+    start, first_byte = turn.request.record.t, turn.first_stream.first_byte_t
+    if not turn.events or start is None or first_byte is None:
+        return None
+    return (first_byte - start) / 1e6
+
+
+def _end_of(timeline: Timeline, turn: Turn) -> int | None:
+    """A turn ends when it closes or, if it never did, with its last event."""
+    if turn.request.record.t is None:
+        return None
+    return timeline.clock_at(turn.streams[-1].close_position or max([turn.position, *turn.events[-1:]]))
+
+
+def _error_type(turn: Turn, view: TurnView, *, has_error_codes: bool) -> str:
+    """Prefer the protocol's error code, then a failing HTTP status, then the turn's own status."""
+    if has_error_codes and view.error and (code := lookup(view.error.raw, "/error/code")):
+        return str(code)
+    last = turn.streams[-1]
+    return str(last.response.status) if last.response and last.failed else view.status
 
 
 def _tool(call: ToolCall, position: int, end: int, took: int, content: bool) -> GenAiSpan:
@@ -164,13 +200,13 @@ def _server(url: str) -> JsonObject:
     return {"server.address": parts.hostname, "server.port": port} if parts.hostname else {}
 
 
-def _content(ask: ParsedRequest, turn: Turn, position: int) -> JsonObject:
+def _content(parsed: ParsedRequest, turn: Turn, position: int) -> JsonObject:
     parts = [_part(part, position) for part in turn.standing() if getattr(part, "kind", "") not in ("choice", "aside")]
     others = [[_part(passage, position)] for passage in turn.passages("choice")]
     values = {
-        "gen_ai.system_instructions": [{"type": "text", "content": ask.system}] if ask.system else [],
-        "gen_ai.input.messages": [_message(message) for message in ask.messages],
-        "gen_ai.output.messages": [{"role": "assistant", "parts": each} for each in [parts, *others] if each],
+        "gen_ai.system_instructions": [{"type": "text", "content": parsed.system}] if parsed.system else [],
+        "gen_ai.input.messages": [_message(message) for message in parsed.messages],
+        "gen_ai.output.messages": [{"role": "assistant", "parts": choice} for choice in [parts, *others] if choice],
     }
     return {key: jsontext.dumps(value, compact=True) for key, value in values.items() if value}
 

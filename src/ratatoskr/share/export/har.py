@@ -10,7 +10,7 @@ from ratatoskr.core.jsontext import JsonObject
 from ratatoskr.core.records import Headers, Request, Response, header_value
 from ratatoskr.core.version import __version__
 from ratatoskr.share.export.exchanges import readable, request_of, response_of
-from ratatoskr.share.export.selection import Warn, chosen_streams, wall_clock
+from ratatoskr.share.export.selection import ExportJob, Warn, chosen_streams, wall_clock
 from ratatoskr.timeline.describe import describe_close
 from ratatoskr.timeline.sockets import Passed, messages_by_socket
 from ratatoskr.timeline.stream import Stream
@@ -18,6 +18,11 @@ from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 
 _NO_DATE = datetime.fromtimestamp(0, UTC)
+
+
+def export(job: ExportJob) -> None:
+    with job.opened() as (timeline, turns):
+        job.write(har(timeline, turns, job.warn))
 
 
 def har(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]:

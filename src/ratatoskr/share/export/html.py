@@ -13,12 +13,17 @@ from ratatoskr.core.jsontext import JsonObject
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.share.export.outline import name_of
 from ratatoskr.share.export.page_data import PageData
-from ratatoskr.share.export.selection import Warn, is_whole
+from ratatoskr.share.export.selection import ExportJob, Warn, is_whole
 from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 
 _SCRIPTS = ("parts.js", "transcript.js", "panes.js", "cursor.js", "keys.js")
+
+
+def export(job: ExportJob) -> None:
+    with job.opened() as (timeline, turns):
+        job.write(html(timeline, turns, job.warn))
 
 
 def html(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]:

@@ -1,15 +1,20 @@
-"""The conversation for an issue tracker. Recorded text is always code, so it never becomes a link, image or mention."""
+"""Writes Markdown for an issue tracker. Recorded text is always code, so it cannot become a link, image or mention."""
 
 import re
 from collections.abc import Iterator
 
 from ratatoskr.core.safetext import safe, safe_line
 from ratatoskr.share.export.outline import about, findings_of, name_of, page_sections
-from ratatoskr.share.export.selection import Warn
+from ratatoskr.share.export.selection import ExportJob, Warn
 from ratatoskr.timeline.describe import describe_request, describe_response, turn_summary
 from ratatoskr.timeline.sections import title_of
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
+
+
+def export(job: ExportJob) -> None:
+    with job.opened() as (timeline, turns):
+        job.write(markdown(timeline, turns, job.warn))
 
 
 def markdown(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]:

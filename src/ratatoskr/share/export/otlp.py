@@ -15,7 +15,7 @@ from ratatoskr.core.errors import RatatoskrError, missing_extra
 from ratatoskr.core.jsontext import Json
 from ratatoskr.core.version import __version__
 from ratatoskr.share.export import genai
-from ratatoskr.share.export.selection import Warn, wall_clock
+from ratatoskr.share.export.selection import ExportJob, Warn, wall_clock
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 
@@ -41,8 +41,19 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 _SCOPE = InstrumentationScope("ratatoskr", __version__)
 
 
+def export(job: ExportJob) -> None:
+    """Write the spans, send them, or with both `-o` and `--endpoint` do both."""
+    with job.opened() as (timeline, turns):
+        if job.output or not job.endpoint:
+            job.write(json_lines(spans(timeline, turns, job.warn, content=job.content)))
+        if job.endpoint:
+            warn = (lambda said_already: None) if job.output else job.warn
+            sent = send(spans(timeline, turns, warn, content=job.content), job.endpoint, job.warn)
+            job.say(f"sent {units.counted(sent, 'span')}")
+
+
 def spans(timeline: Timeline, turns: list[Turn], warn: Warn, *, content: bool) -> Iterator[ReadableSpan]:
-    """One trace for the run. Its ids follow from the recording, so a second export repeats them."""
+    """Make one trace for the run. Its ids follow from the recording, so a second export repeats them."""
     header = timeline.reader.header
     resource = Resource.create({"ratatoskr.origin": header.origin, "ratatoskr.exact": header.exact})
     if str(resource.attributes["service.name"]).startswith("unknown_service"):
@@ -58,7 +69,8 @@ def spans(timeline: Timeline, turns: list[Turn], warn: Warn, *, content: bool) -
     for span in genai.spans_of(timeline, turns, content=content):
         start, end = wall_clock(header, span.start), wall_clock(header, span.end)
         if start is None or end is None or start < _EPOCH:
-            untimed += span.is_request
+            if span.is_request:
+                untimed += 1
             continue
         failed = "error.type" in span.attributes
         yield ReadableSpan(
@@ -91,7 +103,7 @@ def json_lines(made: Iterable[ReadableSpan]) -> Iterator[str]:
 
 
 def send(made: Iterable[ReadableSpan], endpoint: str, warn: Warn) -> int:
-    """Returns how many spans the receiver took."""
+    """Send the spans, and return how many the receiver took."""
     try:
         url = urlsplit(endpoint)
     except ValueError:

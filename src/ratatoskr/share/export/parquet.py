@@ -1,4 +1,4 @@
-"""A row for each turn, of one recording or many, as a Parquet file."""
+"""Writes a Parquet file with a row for severity turn of one recording or many."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
@@ -17,7 +17,7 @@ from ratatoskr.core.errors import missing_extra
 from ratatoskr.dialects.facts import SEVERITIES
 from ratatoskr.dialects.hosts import host_of
 from ratatoskr.dialects.tokens import Tokens
-from ratatoskr.share.export.selection import wall_clock
+from ratatoskr.share.export.selection import ExportJob, wall_clock
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 
@@ -45,6 +45,12 @@ _COLUMNS = {
 }
 _CONTENT = dict.fromkeys(["prompt", "text", "thinking", "tool_calls", "error"], DataType.large_string())
 _EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+def export(job: ExportJob) -> None:
+    table = TurnTable(content=job.content)
+    job.for_each_file(table.add)
+    job.write([table.as_parquet()])
 
 
 class TurnTable:
@@ -83,7 +89,7 @@ def _rows(timeline: Timeline, turns: list[Turn]) -> Iterator[dict[str, Any]]:
             "started": began and (began - _EPOCH) // timedelta(microseconds=1),
             "tools": [call.name for call in (*view.tool_calls, *view.vendor_tool_calls)],
             "findings": list(dict.fromkeys(report.code for report in reports)),
-            "severity": next((each for each in SEVERITIES if each in severities), None),
+            "severity": next((severity for severity in SEVERITIES if severity in severities), None),
             "tool_calls": jsontext.dumps([*view.tool_calls, *view.vendor_tool_calls]),
             "error": view.error and view.error.message,
         }
