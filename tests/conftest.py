@@ -3,8 +3,14 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+# How slow a test is depends on the machine. The fixture below is set up once for all of a test's examples, on purpose.
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("seeded")
 

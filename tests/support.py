@@ -1,8 +1,10 @@
 """Builders that many test modules share."""
 
+import asyncio
 import json
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,11 +16,37 @@ from ratatoskr.timeline.reading import reading_for
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "ratatoskr"]
 SSE = "text/event-stream"
+PATIENCE = 60  # seconds to wait for something that must happen, on however busy a machine
 
 
 def run(*arguments, stdin=b"", **options):
     """Run the real command. Its stdout and stderr are bytes."""
     return subprocess.run([*COMMAND, *map(str, arguments)], input=stdin, capture_output=True, timeout=60, **options)
+
+
+def _pauses(describe):
+    """Yield how long to sleep between two looks, and fail when patience runs out."""
+    deadline, pause = time.monotonic() + PATIENCE, 0.002
+    while time.monotonic() < deadline:
+        yield pause
+        pause = min(pause * 1.2, 0.05)
+    raise AssertionError(describe() if describe else "it never happened")
+
+
+def wait_for(condition, describe=None):
+    """Wait until `condition()` is true, and return its value. `describe()` gives the message if it never is."""
+    pauses = _pauses(describe)
+    while not (found := condition()):
+        time.sleep(next(pauses))
+    return found
+
+
+async def until(condition, describe=None):
+    """Do as `wait_for` does, without blocking the event loop."""
+    pauses = _pauses(describe)
+    while not (found := condition()):
+        await asyncio.sleep(next(pauses))
+    return found
 
 
 def sse(data, event=None, id=None):

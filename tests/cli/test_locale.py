@@ -26,7 +26,7 @@ def printed(monkeypatch, encoding, arguments):
         patch.setattr(sys, "stdout", streams[0])
         patch.setattr(sys, "stderr", streams[1])
         cli.main()
-    return [each.detach().getvalue() for each in streams]
+    return [output.detach().getvalue() for output in streams]
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,8 @@ def test_a_prompt_is_sent_and_printed_exactly_under_an_ascii_locale(tmp_path):
         flags = ["--profile", "openai-chat", "--model", "élan", "--say", TEXT, "-o", path]
         recorded = run("record", peer.url, *flags, env=environment)
     assert (recorded.returncode, "done · openai-chat".encode() in recorded.stderr) == (0, True)
-    sent = json.loads(peer.requests[-1].body)
+    (request,) = peer.asked("/v1/chat/completions")  # the models are listed at the same time, and may come last
+    sent = json.loads(request.body)
     assert (sent["model"], sent["messages"][0]["content"]) == ("élan", TEXT)
     (turn,) = json.loads(run("show", path, "--json", env=environment).stdout)["turns"]
     assert (turn["prompt"], turn["text"]) == (TEXT, TEXT)

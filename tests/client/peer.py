@@ -149,15 +149,3 @@ def talk(tmp_path, url, profile, script, *, quiet=None, **options):
 
 def said(seen, kind, channel=""):
     return [note.text for note in seen.notes if note.kind == kind and note.channel == channel]
-
-
-async def until(condition):
-    while not condition():
-        await asyncio.sleep(0.005)
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)

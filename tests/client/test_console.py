@@ -9,9 +9,9 @@ from ratatoskr.client.recorder import LiveSession
 from ratatoskr.dialects.profiles.loading import load_profile
 from ratatoskr.dialects.profiles.reading import header_for
 from ratatoskr.recording.writer import Writer
-from tests.client.peer import HANG, Peer, document, read_back, stream, until
+from tests.client.peer import HANG, Peer, document, read_back, stream
 from tests.client.test_with_dashboard import live
-from tests.support import chat_reply, sse
+from tests.support import chat_reply, sse, until
 from tests.ui.dashboard.driver import in_loop, viewing
 
 PROFILE = """
@@ -60,7 +60,7 @@ async def test_a_new_session_leaves_the_history_behind_and_a_model_can_be_typed(
             await say(viewer, session, "one")
             await viewer.press("escape", "S", "p", *"ash1", "enter")
             await say(viewer, session, "two")
-    sent = json.loads(peer.requests[-1].body)
+    sent = json.loads(peer.asked("/v1/chat/completions")[-1].body)
     assert (sent["model"], sent["messages"]) == ("ash1", [{"role": "user", "content": "two"}])
 
 

@@ -11,21 +11,8 @@ from ratatoskr.dialects.profiles.reading import header_for
 from ratatoskr.recording.writer import Writer
 from ratatoskr.server.stub.script import parse_script
 from ratatoskr.server.stub.server import StubServer
-from tests.client.peer import (
-    CUT,
-    HANG,
-    Peer,
-    closed_port,
-    document,
-    profile_from,
-    read_back,
-    said,
-    stream,
-    talk,
-    until,
-    wait_for,
-)
-from tests.support import chat, chat_reply, sse
+from tests.client.peer import CUT, HANG, Peer, closed_port, document, profile_from, read_back, said, stream, talk
+from tests.support import chat, chat_reply, sse, until, wait_for
 
 CHAT, MODELS = "/v1/chat/completions", {"/v1/models": [document({"data": [{"id": "elm"}, {"id": "oak"}]})]}
 TURNS = "/v1/sessions/s1/turns"

@@ -14,8 +14,8 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
-from tests.client.peer import said, talk, wait_for
-from tests.support import ROOT
+from tests.client.peer import said, talk
+from tests.support import ROOT, wait_for
 
 # The profile that the manual arrives at, so that its example is known to work.
 PROFILE = (ROOT / "docs/profiles.md").read_text().split("```toml\n# helpdesk.toml\n")[1].split("```")[0]

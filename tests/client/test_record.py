@@ -18,8 +18,8 @@ from ratatoskr.cli.demos import worldtree as demo
 from ratatoskr.core.records import Chunk
 from ratatoskr.recording import store
 from ratatoskr.recording.writer import Writer
-from tests.client.peer import CUT, HANG, Peer, closed_port, document, read_back, stream, wait_for
-from tests.support import COMMAND, chat, chat_reply, sse
+from tests.client.peer import CUT, HANG, Peer, closed_port, document, read_back, stream
+from tests.support import COMMAND, chat, chat_reply, sse, wait_for
 
 REPLY = chat_reply("Hel", "lo")
 CHAT = "/v1/chat/completions"

@@ -13,8 +13,8 @@ from ratatoskr.client.conversation import ConversationSettings
 from ratatoskr.client.recorder import RecorderJob, RecorderProcess
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.recording import store
-from tests.client.peer import HANG, Peer, closed_port, profile_from, read_back, stream, wait_for
-from tests.support import ROOT, chat_reply
+from tests.client.peer import HANG, Peer, closed_port, profile_from, read_back, stream
+from tests.support import ROOT, chat_reply, wait_for
 
 CHAT = "/v1/chat/completions"
 REPLY = chat_reply("Hel", "lo")

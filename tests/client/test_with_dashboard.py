@@ -12,8 +12,8 @@ from ratatoskr.client.recorder import LiveSession
 from ratatoskr.dialects.profiles.reading import header_for
 from ratatoskr.recording.writer import Writer
 from ratatoskr.ui.dashboard.panes.transcript import TranscriptPane
-from tests.client.peer import Peer, profile_from, read_back, stream, until, wait_for
-from tests.support import chat_reply
+from tests.client.peer import Peer, profile_from, read_back, stream
+from tests.support import chat_reply, until, wait_for
 from tests.ui.dashboard.driver import in_loop, viewing
 
 

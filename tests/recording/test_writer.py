@@ -1,5 +1,6 @@
 import errno
 import os
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,11 +8,11 @@ import pytest
 
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.records import Chunk, Close, Gap, Log, Note, Request, Trailer
-from ratatoskr.recording import store
+from ratatoskr.recording import locks, store
 from ratatoskr.recording import writer as writer_module
 from ratatoskr.recording.writer import Writer
 from tests.recording.support import LIVE, body, read, written
-from tests.support import exchange
+from tests.support import PATIENCE, exchange, wait_for
 
 
 class Disk:
@@ -133,19 +134,32 @@ def test_a_file_is_replaced_only_with_force_and_never_while_it_is_recorded(tmp_p
 
 
 def test_of_writers_that_race_for_one_path_exactly_one_gets_it(tmp_path, monkeypatch):
-    def slow_check(path, force, check=store.check_free):
+    """The first writer to check the path is held there until each of the others has been kept out, or has got in."""
+    kept_out, got_in = set(), set()
+
+    def watched_lock(*arguments, lock=locks._flock, **options):
+        if not (is_taken := lock(*arguments, **options)):
+            kept_out.add(threading.get_ident())
+        return is_taken
+
+    def held_check(path, force, check=store.check_free):
         found = check(path, force=force)
-        time.sleep(0.02)
+        got_in.add(threading.get_ident())
+        wait_for(lambda: len(kept_out | got_in) == 3)
         return found
 
     (path := tmp_path / "f").write_bytes(b"old")
-    monkeypatch.setattr(store, "check_free", slow_check)
+    monkeypatch.setattr(locks, "_flock", watched_lock)
+    monkeypatch.setattr(locks, "_PATIENCE_SECONDS", PATIENCE)
+    monkeypatch.setattr(store, "check_free", held_check)
     with ThreadPoolExecutor(3) as pool:
         attempts = [pool.submit(store.create, path, force=True) for _ in range(3)]
     files = [attempt.result() for attempt in attempts if not attempt.exception()]
     for file in files:
         file.close()
-    assert len(files) == 1
+    refusals = [str(attempt.exception()) for attempt in attempts if attempt.exception()]
+    assert (len(files), len(got_in)) == (1, 1)
+    assert all("being recorded" in refusal for refusal in refusals)
 
 
 def test_unnamed_recordings_get_distinct_names_in_the_directory():

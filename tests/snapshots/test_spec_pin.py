@@ -34,6 +34,13 @@ def test_the_docs_name_the_pin_and_no_other():
         assert set(named) <= {VERSION}, path
 
 
+def worldtree_imports_in(source):
+    """Parsing every file is slow, so only those in which a package's name stands where an import could have it are."""
+    if not re.search(rf"(?:import|from|,)[\s\\]*(?i:{'|'.join(WORLDTREES_PACKAGES)})\b", source):
+        return set()
+    return WORLDTREES_PACKAGES & set(imported_by(source))
+
+
 def imported_by(source):
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
@@ -43,9 +50,10 @@ def imported_by(source):
 
 
 def test_nothing_imports_or_depends_on_worldtree():
-    assert set(imported_by("def f():\n import Worldtree.x\n from core.api import y")) == WORLDTREES_PACKAGES
+    for line in ("import Worldtree.x", "from core.api import y", "import os,core", "import \\\n worldtree"):
+        assert worldtree_imports_in(f"def f():\n {line}"), line
     for path in (path for folder in ("src", "tests", "tools") for path in (ROOT / folder).rglob("*.py")):
-        assert not WORLDTREES_PACKAGES & set(imported_by(path.read_text("utf-8"))), path
+        assert not worldtree_imports_in(path.read_text("utf-8")), path
     project = PROJECT["project"]
     requirements = [project["dependencies"], project["optional-dependencies"], PROJECT["dependency-groups"]]
     assert "worldtree" not in str(requirements).lower()

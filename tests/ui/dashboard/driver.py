@@ -1,7 +1,6 @@
 """Drive the real dashboard, through the real player, in a headless terminal."""
 
 import asyncio
-import time
 from contextlib import asynccontextmanager
 from functools import wraps
 from pathlib import Path
@@ -15,6 +14,7 @@ from ratatoskr.timeline.indexer import Indexer
 from ratatoskr.ui.dashboard.app import Dashboard
 from ratatoskr.ui.dashboard.scene import Scene
 from ratatoskr.ui.player.player import Player
+from tests.support import until
 
 
 def in_loop(test):
@@ -55,10 +55,7 @@ class Viewer:
         await self.settle()
 
     async def until(self, text):
-        deadline = time.monotonic() + 20
-        while text not in self.screen:
-            assert time.monotonic() < deadline, f"{text!r} never showed in:\n{self.screen}"
-            await asyncio.sleep(0.02)
+        await until(lambda: text in self.screen, lambda: f"{text!r} never showed in:\n{self.screen}")
 
     @property
     def strips(self):

@@ -4,24 +4,17 @@ import json
 import os
 import shutil
 import subprocess
-import time
 from contextlib import contextmanager, suppress
 from itertools import count
 
 from websockets.sync.client import connect
 
+from tests.support import wait_for
+
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 _FLAGS = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
 _CODES = {"Enter": 13, "Escape": 27, "End": 35, "Home": 36, "ArrowLeft": 37, "ArrowRight": 39}
 CTRL, SHIFT = 2, 8
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 40
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
-    return result
 
 
 class Tab:

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 import ratatoskr
 from tests.share.export.support import command
-from tests.support import COMMAND, chat_reply, exchange, saved
-from tests.ui.web.browser import CTRL, SHIFT, wait_for
+from tests.support import COMMAND, chat_reply, exchange, saved, wait_for
+from tests.ui.web.browser import CTRL, SHIFT
 
 # The terminal draws on a canvas, so what it shows is read from what its socket brings.
 KEEP_PAINTS = """{
