@@ -21,6 +21,14 @@ def in_loop(test):
     return wraps(test)(lambda *arguments, **named: asyncio.run(test(*arguments, **named)))
 
 
+def strips_of(app):
+    return app.screen._compositor.render_strips()  # private, so it is called only here
+
+
+def screen_of(app):
+    return "\n".join(strip.text.rstrip() for strip in strips_of(app)) + "\n"
+
+
 class Viewer:
     def __init__(self, app, pilot):
         self.app, self.pilot, self.player = app, pilot, app.scene.player
@@ -59,11 +67,11 @@ class Viewer:
 
     @property
     def strips(self):
-        return self.app.screen._compositor.render_strips()  # private, so it is called only here
+        return strips_of(self.app)
 
     @property
     def screen(self):
-        return "\n".join(strip.text.rstrip() for strip in self.strips) + "\n"
+        return screen_of(self.app)
 
     @property
     def marked(self):

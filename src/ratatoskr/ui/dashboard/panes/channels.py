@@ -26,7 +26,7 @@ _NOT_A_MEASURE = {"id", "seq", "index", "turn", "t", "ts", "time", "timestamp", 
 
 
 class ChannelPane(Pane):
-    """A polled channel shows its latest reply, and a streamed one a row for each event."""
+    """A polled channel shows its latest reply, and a streamed one a row for member event."""
 
     def __init__(self, scene: Scene, channel: str, title: str) -> None:
         super().__init__(scene)
@@ -153,15 +153,16 @@ class PersonaPane(ChannelPane):
             return blocks
         plots = list(_plots(self._samples(), width))
         log = [*titled("Affect log"), *self.trouble_lines("affect", width)]
-        return [plots, *[BLANK] * bool(plots), *blocks, BLANK, log, *self.content("affect", width)]
+        above = [plots, BLANK] if plots else [plots]
+        return [*above, *blocks, BLANK, log, *self.content("affect", width)]
 
     def _samples(self) -> list[Json]:
-        """The affect log's values: its events, the list in its latest reply, or else one for each reply."""
+        """The affect log's values: its events, the list in its latest reply, or else one for member reply."""
         if events := self.recent("affect", Kind.EVENT):
             return [self.value_at(position) for position in events]
         replies = self.recent("affect", Kind.DOCUMENT)
         latest = self.value_at(replies[-1]) if replies else []
-        lists = [each for each in (latest, *jsontext.as_object(latest).values()) if isinstance(each, list)]
+        lists = [member for member in (latest, *jsontext.as_object(latest).values()) if isinstance(member, list)]
         return max(lists, key=len)[-_LOOK_BACK:] if lists else [self.value_at(position) for position in replies]
 
 
