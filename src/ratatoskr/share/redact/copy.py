@@ -26,8 +26,8 @@ from ratatoskr.share.redact.draft import Draft
 from ratatoskr.share.redact.records import RecordScrubber, ResponseScrubber
 from ratatoskr.share.redact.scrubbing import Scrubber
 from ratatoskr.share.redact.secrets import CREDENTIAL, KEY, Secret, Secrets, is_a_value
-from ratatoskr.timeline.echoes import keys_noted
 from ratatoskr.timeline.indexer import index
+from ratatoskr.timeline.opening import keys_noted
 from ratatoskr.timeline.reading import Reading
 from ratatoskr.timeline.timeline import LOG_CHANNEL, Timeline
 
