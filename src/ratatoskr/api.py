@@ -131,7 +131,7 @@ class Stub(_Closing):
     @property
     def warnings(self) -> list[str]:
         """Each reply that went to a request clearly unlike the recorded one."""
-        return list(self._server.doubts)
+        return list(self._server.mismatches)
 
     def url_for(self, upstream: str) -> str:
         """The base URL in place of `upstream`, at which only that host's replies are played."""

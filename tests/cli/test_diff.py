@@ -4,7 +4,7 @@ import pytest
 import typer
 
 from ratatoskr.cli.analysis import diff_command
-from tests.support import chat_reply, exchange, saved
+from tests.support import chat_reply, exchange, run, saved
 
 
 @pytest.fixture
@@ -35,6 +35,11 @@ def test_a_difference_names_the_event_and_exits_1(runs, capsys):
     assert lines[2] == "1 of 1 turn changed; the runs part at turn 0, event 2 of A and event 3 of B (text)"
 
 
-def test_shape_as_json(runs, capsys):
-    diff_command("late", "early", shape=True, as_json=True)
-    assert json.loads(capsys.readouterr().out).items() >= {"same": True, "first": None}.items()
+def test_shape_ignores_what_was_said_but_not_a_missing_event(runs, tmp_path):
+    ran = run("diff", "late", "early", "--shape", "--json")
+    assert ran.returncode == 0 and json.loads(ran.stdout).items() >= {"same": True, "first": None}.items()
+    saved(
+        tmp_path / "unfinished", exchange([b"".join(chat_reply("It is ", "late.")).replace(b"data: [DONE]\n\n", b"")])
+    )
+    ran = run("diff", "late", "unfinished", "--shape")
+    assert ran.returncode == 1 and b"event type: [DONE]" in ran.stdout

@@ -1,6 +1,6 @@
 import pytest
 
-from ratatoskr.core.jsondiff import ABSENT, changes, first_change
+from ratatoskr.core.jsondiff import ABSENT, changes
 
 
 @pytest.mark.parametrize(
@@ -15,7 +15,6 @@ from ratatoskr.core.jsondiff import ABSENT, changes, first_change
 )
 def test_each_innermost_difference_comes_with_its_pointer(before, after, expected):
     assert list(changes(before, after)) == expected
-    assert first_change(before, after) == next(iter(expected), None)
 
 
 def test_an_ignored_pointer_hides_all_below_it_and_nothing_beside_it():
@@ -26,4 +25,4 @@ def test_an_ignored_pointer_hides_all_below_it_and_nothing_beside_it():
 
 
 def test_a_rule_can_judge_by_the_values():
-    assert first_change(["A", "b"], ["a", "c"], lambda _, one, other: str(one).lower() == other) == ("/1", "b", "c")
+    assert list(changes(["A", "b"], ["a", "c"], lambda _, a, b: str(a).lower() == b)) == [("/1", "b", "c")]

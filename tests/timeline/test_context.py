@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from ratatoskr.core.pointer import lookup
 from ratatoskr.dialects.elements import Element
+from ratatoskr.dialects.normalise import without_volatile_text
 from ratatoskr.timeline.alignment import align
 from ratatoskr.timeline.digests import digest_of
-from ratatoskr.timeline.volatile import steadied
 from tests.agents import RESENDING, Agent, one_by_one
 from tests.support import sse, timeline_of
 from tests.timeline.test_threads import LONG, chatted, clock, edit, reply_id, summary, window
@@ -178,8 +178,14 @@ def test_an_alignment_accounts_for_every_element_once(before, after):
     ],
 )
 def test_what_differs_from_run_to_run_is_passed_over(one, other):
-    assert steadied(f"At {one}, go.") == steadied(f"At {other}, go.") != steadied(f"At {other}, stop.")
+    assert (
+        without_volatile_text(f"At {one}, go.")
+        == without_volatile_text(f"At {other}, go.")
+        != without_volatile_text(f"At {other}, stop.")
+    )
 
 
 def test_other_numbers_are_not():
-    assert steadied("Worker 1 of 12 has 3.5 GB in /srv/tmp/a.") == "Worker 1 of 12 has 3.5 GB in /srv/tmp/a."
+    assert (
+        without_volatile_text("Worker 1 of 12 has 3.5 GB in /srv/tmp/a.") == "Worker 1 of 12 has 3.5 GB in /srv/tmp/a."
+    )

@@ -49,7 +49,7 @@ def rerun_command(
       ratatoskr rerun bug.sse.zst --live-from 4 -- python agent.py
     """
     from ratatoskr.server.proxy.scope import Scope
-    from ratatoskr.server.rerun.replaying import LivePolicy, following
+    from ratatoskr.server.rerun.replaying import LivePolicy, with_dependent_turns
     from ratatoskr.server.rerun.running import Rerunner, rerun_summary
 
     scope, policy = Scope(host or (), cacert, redirects=not keep_urls), None
@@ -59,7 +59,9 @@ def rerun_command(
             timeline, command, scope, ignore=ignore or (), speed=speed, faults=parse_faults(fault), line=command_line()
         )
         if live or live_from is not None:
-            withheld = frozenset() if live_from is None else following(timeline.turn_numbered(live_from), timeline)
+            withheld = (
+                frozenset() if live_from is None else with_dependent_turns(timeline.turn_numbered(live_from), timeline)
+            )
             policy = LivePolicy(max(_USUAL_BUDGET, len(timeline.turns)) if budget is None else budget, withheld)
             known = f"{len(withheld):,} recorded and " if withheld else ""
             say(f"ratatoskr: {known}any changed requests go to real servers, up to a --budget of {policy.budget:,}")

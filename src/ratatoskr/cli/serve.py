@@ -102,8 +102,7 @@ def shake_command(
       ratatoskr shake chat.sse.zst --env OPENAI_BASE_URL={url}/v1 -- node app.js
     """
     from ratatoskr.server.proxy.child import Child
-    from ratatoskr.server.shake.report import report
-    from ratatoskr.server.shake.shaking import Shaker
+    from ratatoskr.server.shake import Shaker, report
 
     verdicts = []
     with ProgressLine(after=0) as progress:

@@ -40,10 +40,6 @@ def changes(before: Json, after: Json, *ignore: IgnoreRule, pointer: str = "") -
         yield JsonChange(pointer, before, after)
 
 
-def first_change(before: Json, after: Json, *ignore: IgnoreRule) -> JsonChange | None:
-    return next(changes(before, after, *ignore), None)
-
-
 def common_prefix_length(a: str, b: str) -> int:
     return next(compress(count(), map(ne, a, b)), min(len(a), len(b)))
 
@@ -51,8 +47,11 @@ def common_prefix_length(a: str, b: str) -> int:
 def around_difference(before: str | None, after: str | None, room: int = 160) -> tuple[str | None, str | None]:
     """The same stretch of two texts, from a little before the place where they part."""
     start = max(common_prefix_length(before, after) - room // 4, 0) if before and after and before != after else 0
+    return before and excerpt(before, start, start + room), after and excerpt(after, start, start + room)
 
-    def cut(text: str | None) -> str | None:
-        return text and "…" * bool(start) + text[start : start + room] + "…" * (len(text) > start + room)
 
-    return cut(before), cut(after)
+def excerpt(text: str, start: int, end: int | None = None) -> str:
+    """A stretch of the text, with an ellipsis on each side where it was cut."""
+    opening = "…" if start else ""
+    closing = "…" if end is not None and len(text) > end else ""
+    return f"{opening}{text[start:end]}{closing}"

@@ -7,10 +7,9 @@ from warnings import WarningMessage
 import pytest
 
 if TYPE_CHECKING:
-    from ratatoskr.testing.server import Server
-    from ratatoskr.testing.session import FixtureUse
+    from ratatoskr.testing.fixture import FixtureSession, Server
 
-_SESSION: "pytest.StashKey[FixtureUse]" = pytest.StashKey()
+_SESSION: "pytest.StashKey[FixtureSession]" = pytest.StashKey()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -34,11 +33,11 @@ def pytest_configure(config: pytest.Config) -> None:
 def ratatoskr_server(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Iterator["Server"]:
     """A server for the code under test. It plays what the `ratatoskr` marker names, or records it."""
     from ratatoskr.core.errors import RatatoskrError
-    from ratatoskr.testing.session import FixtureUse
+    from ratatoskr.testing.fixture import FixtureSession
 
     folder = tmp_path_factory.mktemp("ratatoskr")
     try:
-        session = request.node.stash[_SESSION] = FixtureUse(request.node, folder)
+        session = request.node.stash[_SESSION] = FixtureSession(request.node, folder)
     except RatatoskrError as error:
         raise pytest.fail.Exception(f"ratatoskr: {error}", pytrace=False) from None
     try:
@@ -60,9 +59,9 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
     if session := item.stash.get(_SESSION, None):
         if session.problems or session.unused:
             pytest.fail("\n".join([*session.unused, session.explanation()]), pytrace=False)
-        for doubt in session.doubts:  # not through `warnings`, where a filter could fail a test that used to pass
+        for text in session.warnings:  # not through `warnings`, where a filter could fail a test that used to pass
             warning = WarningMessage(
-                UserWarning(f"ratatoskr: {doubt}"), UserWarning, str(item.path), (item.location[1] or 0) + 1
+                UserWarning(f"ratatoskr: {text}"), UserWarning, str(item.path), (item.location[1] or 0) + 1
             )
             arguments = {"warning_message": warning, "when": "runtest", "nodeid": item.nodeid, "location": None}
             item.ihook.pytest_warning_recorded.call_historic(kwargs=arguments)

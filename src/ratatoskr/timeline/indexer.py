@@ -31,6 +31,7 @@ from ratatoskr.core.wire.body import PARSERS, BodyParser
 from ratatoskr.core.wire.items import DOCUMENT, EVENT, UNTERMINATED, Item
 from ratatoskr.dialects.base import EventRun
 from ratatoskr.dialects.vendors import resumed_reply, session_of
+from ratatoskr.recording.exchanges import record_address
 from ratatoskr.recording.packing import DIED
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.timeline.assembly import Assembler
@@ -39,7 +40,7 @@ from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.reading import Reading, reading_for
 from ratatoskr.timeline.remote_calls import RemoteCalls
 from ratatoskr.timeline.request import TurnRequest
-from ratatoskr.timeline.stream import Stream, record_address
+from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.threads import ThreadBuilder
 from ratatoskr.timeline.timeline import LOG_CHANNEL, NO_STREAM, NO_TIME, Timeline
 from ratatoskr.timeline.turn import Turn
@@ -56,6 +57,7 @@ class _OpenStream(Struct):
     parser: BodyParser = field(default_factory=BodyParser)
     runs: RunFinder = field(default_factory=RunFinder)
     request_body: bytearray | None = bytearray()
+    is_undecoded: bool = False
     # The pieces whose bytes the parser may still hold items for.
     piece_ends: list[int] = []
     piece_times: list[int] = []
@@ -68,6 +70,7 @@ class Indexer:
         self.caught_up = False  # all that the file holds for now is indexed
         self.on_items: Callable[[Stream, list[Item], int], None] | None = None  # with the first one's position
         self._reader = reader
+        self._exchanges = self.timeline.exchanges
         self._pending: Iterator[tuple[int, Record]] = iter(())
         self._open: dict[int, _OpenStream] = {}
         self._resumable: dict[int, Assembler] = {}
@@ -93,7 +96,7 @@ class Indexer:
     def _next_block(self) -> None:
         if block := self._reader.next_block():
             for gap in block.lost:
-                self._gap(gap)
+                self._record(gap, 0)
             self._pending = enumerate(block.records, record_address(block.number, 0))
             return
         self.caught_up = True
@@ -105,26 +108,29 @@ class Indexer:
                 self._close(Close(None, number, how, reason))
 
     def _record(self, record: Record, address: int) -> None:
+        stream = self._exchanges.add(record, address, self._begin)
+        opened = self._open.get(stream.number) if stream else None
         match record:
-            case Request() if record.stream not in self.timeline.streams:
-                self._request(record)
-                self._request_part(self._open[record.stream], record.body, record.more, address)
-            case RequestChunk() if opened := self._opened(record.stream):
+            case Request() if opened:
+                self._request_part(opened, record.body, record.more)
+            case RequestChunk() if opened:
                 if not record.more:
                     self._add(Kind.REQUEST_END, record.t, record.stream)
-                self._request_part(opened, record.data, record.more, address)
-            case Response() if (opened := self._opened(record.stream)) and opened.stream.response is None:
+                self._request_part(opened, record.data, record.more)
+            case Response() if opened:
                 self._response(opened, record)
-            case Close() if self._opened(record.stream):
+            case Close() if opened:
                 self._close(record)
             case Note():
                 self._note(record)
             case Log():
                 self._in_channel(LOG_CHANNEL, self._add(Kind.LOG, record.t, None, address))
-            case Sent() if self._opened(record.stream):
+            case Sent() if opened:
                 self._in_channel(SOCKET, self._add(Kind.SENT, record.t, record.stream, address))
             case Gap():
-                self._gap(record)
+                if opened:
+                    self._items(opened, opened.parser.restart(opened.stream.size))
+                self.timeline.notes.append((self._add(Kind.GAP, record.t, record.stream), record))
 
     def _note(self, note: Note) -> None:
         timeline = self.timeline
@@ -139,17 +145,10 @@ class Indexer:
             if opened and opened.assembler:
                 opened.assembler.was_asked_to_cancel = True
 
-    def _opened(self, number: int) -> _OpenStream | None:
-        if number not in self.timeline.streams:  # its request was in a damaged block
-            self._request(Request(None, number))
-        return self._open.get(number)
-
-    def _request(self, request: Request) -> None:
+    def _begin(self, stream: Stream) -> None:
         timeline = self.timeline
-        request = replace(request, role=timeline.reading.role_of(request))
-        position = self._add(Kind.REQUEST, request.t, request.stream)
-        stream = Stream(self._reader, replace(request, body=b""), position, request.stream)
-        timeline.streams[request.stream] = stream
+        request = stream.request = replace(stream.request, role=timeline.reading.role_of(stream.request))
+        position = stream.position = self._add(Kind.REQUEST, request.t, request.stream)
         assembler = None
         if stream.is_side_channel:
             timeline.channels.setdefault(request.role, array("I"))
@@ -193,9 +192,8 @@ class Indexer:
             assembler.ids.resume_after(last_id)
         return assembler
 
-    def _request_part(self, opened: _OpenStream, data: bytes, more: bool, address: int) -> None:
+    def _request_part(self, opened: _OpenStream, data: bytes, more: bool) -> None:
         stream, assembler = opened.stream, opened.assembler
-        stream.add_request_part(len(data), address)
         if opened.request_body is None or assembler is None or len(assembler.turn.streams) > 1:
             return
         opened.request_body += data
@@ -210,7 +208,7 @@ class Indexer:
     def _response(self, opened: _OpenStream, response: Response) -> None:
         stream = opened.stream
         position = self._add(Kind.RESPONSE, response.t, response.stream)
-        stream.response, stream.response_position = response, position
+        stream.response_position = position
         if stream.request.role == SOCKET and stream.failed and response.status != _USE_PLAIN_HTTP:
             self._refused_socket(opened, position)
         # A list fetched with GET is a document; only a generated reply streams as an array.
@@ -225,16 +223,15 @@ class Indexer:
             self._in_channel(stream.request.role, position)  # a feed is back, though it may have nothing to say yet
 
     def _chunk(self, chunk: Chunk, address: int) -> None:
-        opened = self._open.get(chunk.stream) or self._opened(chunk.stream)
-        if opened is None:
+        stream = self._exchanges.add_chunk(chunk, address, self._begin)
+        if stream is None:
             return
-        stream = opened.stream
-        if chunk.offset != stream.size:
-            chunk = replace(chunk, offset=stream.size)
-        if chunk.undecoded and not stream.undecoded:
-            self._items(opened, opened.parser.restart(stream.size, "document"))
-            stream.undecoded = True
-        stream.add_chunk(chunk, address)
+        opened, offset = self._open[chunk.stream], stream.size - len(chunk.data)
+        if chunk.offset != offset:
+            chunk = replace(chunk, offset=offset)
+        if chunk.undecoded and not opened.is_undecoded:
+            self._items(opened, opened.parser.restart(offset, "document"))
+            opened.is_undecoded = True
         if chunk.sizes:
             ends = chunk.piece_ends()
             times = chunk.piece_times() or [NO_TIME] * len(ends)
@@ -335,13 +332,6 @@ class Indexer:
             opened.assembler.close(stream, close, position)
         elif stream.failed or close.how not in ("complete", "client-closed", "unknown"):
             self._in_channel(stream.request.role, position)
-
-    def _gap(self, gap: Gap) -> None:
-        if gap.stream is not None and (opened := self._opened(gap.stream)):
-            opened.stream.size += gap.size
-            opened.stream.lost_bytes += gap.size
-            self._items(opened, opened.parser.restart(opened.stream.size))
-        self.timeline.notes.append((self._add(Kind.GAP, gap.t, gap.stream), gap))
 
     def _add(self, kind: Kind, t: int | None, stream: int | None, address: int = 0) -> int:
         timeline = self.timeline

@@ -29,13 +29,13 @@ from ratatoskr.core.pointer import leaves
 from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.elements import Element, ParsedRequest
 from ratatoskr.dialects.facts import Handle, ToolResult
+from ratatoskr.dialects.normalise import without_volatile_text
 from ratatoskr.dialects.vendors import session_of
 from ratatoskr.timeline.digests import DISTINCTIVE, DigestedRequest, digest_of
 from ratatoskr.timeline.parents import ParentIndex, Sender
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.tracing import fill_request
 from ratatoskr.timeline.turn import Lineage, Thread, ToolCall, Turn
-from ratatoskr.timeline.volatile import steadied
 
 _MAX_RUNNING = 2048  # calls that are never answered would otherwise pile up
 
@@ -114,7 +114,7 @@ class ThreadBuilder:
         hashes = self._system_hashes
         for index, digest in enumerate(request.preamble):
             if digest.kind == "system" and digest.meaning not in hashes:
-                hashes[digest.meaning] = hash(steadied(as_text(request.element(index).value)))
+                hashes[digest.meaning] = hash(without_volatile_text(as_text(request.element(index).value)))
         session = _session_name(turn, request.parsed)
         return Sender(
             agent=hash(frozenset(hashes.get(digest.meaning, digest.name) for digest in request.preamble)),

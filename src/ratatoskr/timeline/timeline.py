@@ -10,13 +10,14 @@ from ratatoskr.core.records import Close, Gap, Log, Note, Request, Response, Sen
 from ratatoskr.core.wire.body import PARSERS
 from ratatoskr.core.wire.items import Item
 from ratatoskr.dialects.facts import Tool
+from ratatoskr.recording.exchanges import ExchangeIndex
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.timeline.entries import Entry, Kind
 from ratatoskr.timeline.observed import Observations
 from ratatoskr.timeline.reading import Reading
 from ratatoskr.timeline.request import RequestCache
 from ratatoskr.timeline.stamped import Stamped
-from ratatoskr.timeline.stream import Stream, split_address
+from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.turn import Thread, ToolCall, Turn, TurnView
 
 NO_TIME = -1
@@ -46,7 +47,8 @@ class Timeline:
         self.longest_name = self.longest_id = 0  # of any event, for the width of a column
         self.offers_tools = False
         self.resumes = 0  # how many streams carried an earlier one on
-        self.streams: dict[int, Stream] = {}
+        self.exchanges = ExchangeIndex(reader, Stream)
+        self.streams = self.exchanges.by_stream
         self.turns: list[Turn] = []
         self.threads: list[Thread] = []
         self.calls: Stamped[ToolCall] = Stamped()
@@ -156,8 +158,7 @@ class Timeline:
         self, stream: Stream | None, kind: Kind, position: int
     ) -> Request | Response | Close | Note | Log | Gap | Sent | None:
         if kind in (Kind.LOG, Kind.SENT):
-            block, index = split_address(self.starts[position])
-            line = self.reader.block(block)[index]
+            line = self.exchanges.store.at(self.starts[position])
             assert isinstance(line, Log | Sent)
             return line
         if stream is None or kind in (Kind.NOTE, Kind.GAP):

@@ -11,7 +11,7 @@ from ratatoskr.recording.packing import save
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.store import original_of
 from ratatoskr.server.rerun.bisecting import Bisection
-from ratatoskr.server.rerun.replaying import LivePolicy, following
+from ratatoskr.server.rerun.replaying import LivePolicy
 from ratatoskr.server.rerun.running import rerun_summary
 from ratatoskr.server.rerun.testfile import write_test
 from tests.server.proxy.rig import stored
@@ -34,16 +34,14 @@ with connect(os.environ["OPENAI_BASE_URL"].replace("http", "ws", 1) + "/socket",
 """
 
 
-def rerun(path, command, live=None, live_from=None, ignore=(), **options):
+def rerun(path, command, live=None, ignore=(), **options):
     with rerunner(path, command, ignore=ignore) as runner:
-        if live_from is not None:
-            live = LivePolicy(9, following(runner.timeline.turns[live_from], runner.timeline))
         outcome = runner.run(None, live, **options)
         return outcome, "\n".join(rerun_summary(outcome))
 
 
-def marks(outcome):
-    return [(note.kind, note.data) for note in stored(outcome.proxy.path, Note) if note.kind in ("replayed", "live")]
+def marks(path):
+    return [(note.kind, note.data) for note in stored(path, Note) if note.kind in ("replayed", "live")]
 
 
 @pytest.fixture
@@ -57,7 +55,7 @@ def recorded(model, capfd):
 def test_requests_are_answered_by_content_in_any_order(model, recorded, capfd):
     outcome, said = rerun(recorded, app(CHATS, "c,d", "a"))
     assert (capfd.readouterr().out.split(), model.asked) == (["C", "D", "A"], [])
-    assert marks(outcome) == [("replayed", 2), ("replayed", 3), ("replayed", 0)]
+    assert marks(outcome.proxy.path) == [("replayed", 2), ("replayed", 3), ("replayed", 0)]
     assert "in 3 requests, at /messages/0/content" in said and "saved 30 tokens in" in said and "for: turn 1" in said
     assert (outcome.exit_status(strict=False), outcome.exit_status(strict=True)) == (0, 1)
 
@@ -70,14 +68,44 @@ def test_a_changed_request_fails_at_its_element_unless_that_is_ignored(model, re
     assert outcome.exit_status(strict=False) == 0 and "--ignore /seed points at nothing" in said
 
 
-def test_only_what_changed_or_depends_on_the_chosen_turn_is_paid_for(model, recorded):
-    outcome, _ = rerun(recorded, app(CHATS, "a,x", "c,d"), LivePolicy(9))
-    assert model.asked == ["x"] and [kind for kind, _ in marks(outcome)] == ["replayed", "live", "replayed", "replayed"]
-    assert b"close" not in run("diff", recorded, outcome.proxy.path).stdout.rpartition(b": same")[2]  # not timed
-    outcome, _ = rerun(recorded, app(CHATS, "a,b", "c,d"), live_from=0)
-    assert model.asked == ["x", "a", "b"] and outcome.exit_status(strict=True) == 0
-    _, said = rerun(recorded, app(CHATS, "y,z"), LivePolicy(1))
-    assert model.asked[3:] == ["y"] and "--budget of 1 live requests is spent" in said
+def test_with_live_only_what_changed_is_paid_for(model, recorded, tmp_path):
+    ran = run("rerun", recorded, "--live", "-o", new := tmp_path / "new.sse.zst", "--", *app(CHATS, "a,x", "c,d"))
+    assert (ran.returncode, ran.stdout.split(), model.asked) == (0, [b"A", b"X", b"C", b"D"], ["x"])
+    assert b"replayed 3 of 4 turns, 1 live, 0 failed" in ran.stderr
+    assert [kind for kind, _ in marks(new)] == ["replayed", "live", "replayed", "replayed"]
+    assert b"close" not in run("diff", recorded, new).stdout.rpartition(b": same")[2]  # not timed
+
+
+def test_live_from_sends_a_turn_and_those_that_continue_it(model, recorded):
+    ran = run("rerun", recorded, "--live-from", "0", "--strict", "--", *app(CHATS, "a,b", "c,d"))
+    assert (ran.returncode, model.asked) == (0, ["a", "b"])
+    assert b"2 recorded and any changed requests go to real servers" in ran.stderr
+
+
+def test_nothing_goes_live_past_the_budget(model, recorded):
+    outcome, said = rerun(recorded, app(CHATS, "y,z"), LivePolicy(1))
+    assert model.asked == ["y"] and "--budget of 1 live requests is spent" in said
+    assert outcome.exit_status(strict=False) == 1
+
+
+def test_requests_of_any_framing_share_one_connection(model, capfd):
+    source = """
+import http.client, json, os
+_, _, host, path = os.environ["OPENAI_BASE_URL"].split("/", 3)
+server = http.client.HTTPConnection(host)
+def ask(method, body=None):
+    server.request(method, f"/{path}/chat/completions", body)
+    reply = server.getresponse()
+    print(reply.status, "content" in reply.read().decode(), server.sock.getsockname()[1])
+a, b = (json.dumps({"model": "m", "messages": [{"role": "user", "content": text}]}).encode() for text in "ab")
+"""
+    path = record(app(source + "ask('POST', a); server.close(); ask('POST', b)"))
+    capfd.readouterr()
+    outcome, _ = rerun(path, app(source + "ask('POST', iter([b[:9], b[9:]])); ask('GET'); ask('POST', a)"))
+    statuses, has_content, ports = zip(*map(str.split, capfd.readouterr().out.splitlines()), strict=True)
+    assert (statuses, has_content, len(set(ports))) == (("200", "404", "200"), ("True", "False", "True"), 1)
+    stored_marks = [(note.stream, note.data) for note in stored(outcome.proxy.path, Note) if note.kind == "replayed"]
+    assert stored_marks == [(0, 1), (2, 0)]
 
 
 def test_a_rerun_has_no_network_and_needs_no_key(recorded, capfd):
@@ -123,25 +151,26 @@ def sent(messages):
     return [json.dumps(value) for way, value in messages if way == ">"]
 
 
-def test_a_live_turn_on_a_socket_is_given_the_replayed_turn_that_it_names(socket_model, tmp_path, capfd):
+def test_a_live_turn_on_a_socket_is_given_the_replayed_turn_that_it_names(socket_model, tmp_path):
     first, second = response("A tree?", "Oak."), response("More?", "Elm.", "resp_2", previous_response_id="resp_1")
     socket_model.replies = response("", "Yew.", "resp_9")[1:]
-    outcome, _ = rerun(har(tmp_path / "f.har", first + second), app(SOCKET, *sent(first + second)), live_from=1)
+    path, new = har(tmp_path / "f.har", first + second), tmp_path / "new.sse.zst"
+    ran = run("rerun", path, "--live-from", "1", "-o", new, "--", *app(SOCKET, *sent(first + second)))
     (told,) = socket_model.told
     assert [item["role"] for item in told["input"]] == [
         "user",
         "assistant",
         "user",
     ] and "previous_response_id" not in told
-    assert "Yew." in capfd.readouterr().out and marks(outcome) == [("replayed", 0), ("live", None)]
+    assert b"Yew." in ran.stdout and marks(new) == [("replayed", 0), ("live", None)]
 
 
-def test_a_conversation_that_the_server_keeps_goes_live_only_from_its_start(socket_model, tmp_path, capfd):
+def test_a_conversation_that_the_server_keeps_goes_live_only_from_its_start(socket_model, tmp_path):
     path, messages = har(tmp_path / "f.har", REALTIME[:11]), sent(REALTIME[:11])
     socket_model.greeting, socket_model.replies = [REALTIME[0], REALTIME[2]], spoken("r9", "Yew.")
-    outcome, _ = rerun(path, app(SOCKET, *messages), live_from=0)
-    assert socket_model.told == list(map(json.loads, messages)) and "Yew." in capfd.readouterr().out
-    assert marks(outcome) == [("live", None)]
+    ran = run("rerun", path, "--live-from", "0", "-o", new := tmp_path / "new.sse.zst", "--", *app(SOCKET, *messages))
+    assert socket_model.told == list(map(json.loads, messages)) and b"Yew." in ran.stdout
+    assert marks(new) == [("live", None)]
     outcome, said = rerun(path, app(SOCKET, *messages, messages[-1]), LivePolicy(9))
     assert "go live from the first" in said and len(socket_model.told) == 3 and outcome.replayer.went_live == 0
 
@@ -158,18 +187,19 @@ def test_a_server_on_stdio_is_replayed_under_other_ids_and_not_started(tmp_path,
         outcome, _ = rerun(path, command, stdin=stdin)
     printed = capfd.readouterr()
     assert json.loads(printed.out.splitlines()[-1])["id"] == 1 and "a log line" not in printed.err
-    assert marks(outcome) == [("replayed", 1)]
+    assert marks(outcome.proxy.path) == [("replayed", 1)]
 
 
 def test_bisect_finds_the_reply_to_blame_in_few_reruns(model):
-    command, lines = app(CHATS, ",".join("abcdefghijkl")), []
+    command = app(CHATS, ",".join("abcdefghijkl"))
     model.answers = {"h": "wrong"}
     path = record(command)
     model.answers = {}
-    with rerunner(path, command) as runner:
-        assert Bisection(runner, 1, None, lines.append).run().turn == 7 and len(lines) <= 1 + 6
-        with pytest.raises(RatatoskrError, match="--budget of 2"):
-            Bisection(runner, 1, 2, lines.append).run()
+    ran = run("bisect", path, "--json", "--", *command)
+    assert (ran.returncode, json.loads(ran.stdout)) == (0, {"turn": 7})
+    assert 1 <= ran.stderr.count(b" live: exit ") <= 6
+    with rerunner(path, command) as runner, pytest.raises(RatatoskrError, match="--budget of 2"):
+        Bisection(runner, 1, 2, lambda line: None).run()
 
 
 @pytest.mark.parametrize(

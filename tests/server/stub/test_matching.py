@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 
 from ratatoskr.core.records import Close, Request, RequestChunk, Response
 from ratatoskr.core.wire.received import ReceivedRequest
-from ratatoskr.server.stub.matching import WaitingReplies, body_difference
-from ratatoskr.server.stub.recorded import RecordedReply
-from ratatoskr.server.stub.recordings import RecordedReplies
-from ratatoskr.server.stub.replies import Reply
+from ratatoskr.recording.exchanges import read_exchanges
+from ratatoskr.server.stub.matching import Matcher
+from ratatoskr.server.stub.recorded import RecordedReplies, RecordedReply
+from ratatoskr.server.stub.replies import Reply, RequestContext
+from ratatoskr.timeline.comparison import exact_body_difference
 from tests.server.stub.clients import CHAT, recorded, serving
 from tests.support import saved
 
@@ -24,8 +25,12 @@ def asked(bodies, path=lambda stream: CHAT):
         yield from (Response(0, stream, 200), Close(0, stream, "complete"))
 
 
+def body_matcher(reader):
+    return Matcher(RecordedReplies(read_exchanges(reader), "body").entries, "body", loop=True)
+
+
 def chosen(replies, body, path=CHAT):
-    reply = replies.choose(ReceivedRequest("POST", path, body=body), loop=True)
+    reply = replies.choose(ReceivedRequest("POST", path, body=body), RequestContext())
     return int(reply.source.rpartition(" ")[2]) if isinstance(reply, Reply) else None
 
 
@@ -46,13 +51,13 @@ def test_the_index_finds_what_comparing_with_each_would(bodies, stranger, data):
     )
     for body in (stranger, unmasked):
         with recorded(asked(bodies)) as reader:
-            found = chosen(WaitingReplies(RecordedReplies(reader, match_body=True).entries), body)
-        assert found == next((n for n, each in enumerate(bodies) if body_difference(each, body) is None), None)
+            found = chosen(body_matcher(reader), body)
+        assert found == next((n for n, known in enumerate(bodies) if exact_body_difference(known, body) is None), None)
 
 
 def test_json_that_masking_broke_is_compared_as_text():
     with recorded(asked([b'{"pin": [masked-1]}'])) as reader:
-        assert chosen(WaitingReplies(RecordedReplies(reader, match_body=True).entries), b'{"pin": 1234}') == 0
+        assert chosen(body_matcher(reader), b'{"pin": 1234}') == 0
 
 
 @pytest.mark.parametrize(
@@ -63,7 +68,7 @@ def test_a_request_is_compared_with_one_reply_however_many_there_are(monkeypatch
     bodies = [(shape % number).encode() for number in range(100, 300)]
     with recorded(asked([body.replace(b"KEY", b"[masked-1]") for body in bodies], path)) as reader:
         replies, compared, fits = (
-            WaitingReplies(RecordedReplies(reader, match_body=True).entries),
+            body_matcher(reader),
             [],
             RecordedReply.fits,
         )
@@ -78,11 +83,11 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr("ratatoskr.recording.reader._CACHE_BYTES", 0)
 
 
-@pytest.mark.parametrize("match_body", [False, True])
-def test_request_bodies_are_not_kept(small_blocks, match_body):
+@pytest.mark.parametrize("match", ["path", "body"])
+def test_request_bodies_are_not_kept(small_blocks, match):
     with recorded(asked(b'["%d%b"]' % (number, b"oak " * 100_000) for number in range(50))) as reader:
         tracemalloc.start()
-        recording = RecordedReplies(reader, match_body=match_body)
+        recording = RecordedReplies(read_exchanges(reader, keep_replies=True), match)
         held = tracemalloc.get_traced_memory()[0]
         tracemalloc.stop()
     assert len(recording.entries) == 50

@@ -8,8 +8,9 @@ from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.records import Chunk, Close, Gap, Note, Request, Response
 from ratatoskr.core.wire.beats import Pause, ReplyHead, Write
 from ratatoskr.core.wire.received import ReceivedRequest
+from ratatoskr.recording.exchanges import read_exchanges
 from ratatoskr.server.stub import recorded as recorded_module
-from ratatoskr.server.stub.recordings import RecordedReplies
+from ratatoskr.server.stub.recorded import RecordedReplies
 from ratatoskr.server.stub.server import StubServer
 from tests.server.stub.clients import CHAT, chunked, on_the_wire, recorded, serving
 from tests.support import SSE, exchange, sse
@@ -83,7 +84,12 @@ def test_pauses_are_the_recorded_ones():
         Close(3_500_000, 0, "complete"),
     ]
     with recorded(records) as reader:
-        beats = RecordedReplies(reader, match_body=False).entries[0].take(ReceivedRequest("GET", "/")).beats
+        beats = (
+            RecordedReplies(read_exchanges(reader, keep_replies=True), "path")
+            .entries[0]
+            .take(ReceivedRequest("GET", "/"))
+            .beats
+        )
     assert list(beats) == [Pause(0.25), ReplyHead(200, []), Pause(0.25), Write(OAK), Pause(2), Write(ELM)]
 
 

@@ -1,10 +1,13 @@
-"""Two runs set side by side, for a person or as JSON."""
+"""Pair the turns of two runs and set them side by side, for a person or as JSON."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from difflib import SequenceMatcher
+from itertools import zip_longest
+from typing import TypeAlias, TypeVar
 
 from msgspec import Struct
 
-from ratatoskr.analysis.diff.pairing import paired_turns
 from ratatoskr.analysis.diff.shape import shape_differences
 from ratatoskr.analysis.diff.turns import ComparedTurn, Difference, content_differences
 from ratatoskr.analysis.timing.stats import sample_of
@@ -13,11 +16,17 @@ from ratatoskr.core import units
 from ratatoskr.core.credentials.detector import without_keys
 from ratatoskr.core.printing import Terminal, columns
 from ratatoskr.core.safetext import safe_line
-from ratatoskr.timeline.sameness import Sameness
+from ratatoskr.dialects.normalise import path_without_ids, without_volatile_text
+from ratatoskr.timeline.comparison import DIFF, RequestComparer
+from ratatoskr.timeline.reading import url_path
 from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.turn import Thread, Turn
 
 _TIMED = ("first_token", "longest_gap", "close", "tokens_per_second")
 _SAME_TURNS_SHOWN = 20
+
+Pair: TypeAlias = tuple[Turn | None, Turn | None]
+_T = TypeVar("_T")
 
 
 class TurnComparison(Struct):
@@ -43,26 +52,34 @@ class Comparison(Struct):
 
 
 def compare(a: Timeline, b: Timeline, *, shape: bool = False, ignore: Sequence[str] = ()) -> Comparison:
-    turns, sameness = [], Sameness(ignore)
+    turns, comparer = [], RequestComparer(DIFF, ignore)
     for one, other in paired_turns(a, b):
-        if one is None or other is None:
-            lone = Difference("turn", "", "present" if one else None, "present" if other else None)
-            turns += [
-                TurnComparison(each.number, [lone], {}, other.number if other else None)
-                for each in (one, other)
-                if each
-            ]
-            continue
-        sides = ComparedTurn(a, one), ComparedTurn(b, other)
-        differences = shape_differences(*sides) if shape else content_differences(*sides, sameness)
-        timing = {}
-        if not (shape or one.first_stream.was_replayed or other.first_stream.was_replayed):
-            times = sample_of(a, one, "").values(), sample_of(b, other, "").values()
-            timing = {name: (times[0][name], times[1][name]) for name in times[0]}
-        turns.append(TurnComparison(one.number, differences, timing, other.number))
-    earliest = ((turn.turn, min(turn.differences, key=_lateness)) for turn in turns if turn.differences)
-    first = next((FirstDifference(turn, found.kind, found.event_a, found.event_b) for turn, found in earliest), None)
+        if one and other:
+            sides = ComparedTurn(a, one), ComparedTurn(b, other)
+            differences = shape_differences(*sides) if shape else content_differences(*sides, comparer)
+            turns.append(TurnComparison(one.number, differences, {} if shape else _times(*sides), other.number))
+        elif one:
+            turns.append(TurnComparison(one.number, [Difference("turn", "", "present", None)], {}))
+        elif other:
+            turns.append(TurnComparison(other.number, [Difference("turn", "", None, "present")], {}, other.number))
+    first = _first_difference(turns)
     return Comparison(a.reader.name, b.reader.name, first is None, first, turns)
+
+
+def _times(a: ComparedTurn, b: ComparedTurn) -> dict[str, tuple[float | None, float | None]]:
+    """Each timing figure of both turns. A replayed turn's times are not a server's, so then there are none."""
+    if a.turn.first_stream.was_replayed or b.turn.first_stream.was_replayed:
+        return {}
+    one, other = (sample_of(side.timeline, side.turn, "").values() for side in (a, b))
+    return {name: (one[name], other[name]) for name in one}
+
+
+def _first_difference(turns: list[TurnComparison]) -> FirstDifference | None:
+    for turn in turns:
+        if turn.differences:
+            found = min(turn.differences, key=_lateness)
+            return FirstDifference(turn.turn, found.kind, found.event_a, found.event_b)
+    return None
 
 
 def _lateness(difference: Difference) -> tuple[bool, int]:
@@ -81,7 +98,7 @@ def comparison_text(comparison: Comparison, out: Terminal) -> Iterator[str]:
         yield f"{differing:,} of {units.counted(len(turns), 'turn')} changed; the runs part at {place} ({first.kind})"
     else:
         yield f"no difference in {units.counted(len(turns), 'turn')}"
-    for turn in sorted(turns, key=lambda each: not each.differences):
+    for turn in sorted(turns, key=lambda turn: not turn.differences):
         if turn.differences or len(turns) <= _SAME_TURNS_SHOWN:
             in_b = f" (turn {turn.turn_b} of B)" if turn.turn_b not in (None, turn.turn) else ""
             yield ""
@@ -114,3 +131,64 @@ def _timing(turn: TurnComparison, out: Terminal) -> Iterator[str]:
             table.append([label(name), figure(name, a), "→", figure(name, b), change(a, b)])
     if table:
         yield from (out.paint(f"  {line}", dim=True) for line in columns(table, "<><>>"))
+
+
+def paired_turns(a: Timeline, b: Timeline) -> list[Pair]:
+    """Pair the turns of two runs by thread and content, whatever order they came in.
+
+    The pairs are in the order of A. A turn that only B has stands where its number puts it.
+    """
+    threads = [list(a.threads), list(b.threads)]
+    pairs: list[tuple[Turn, Turn]] = []
+    # Threads are paired by ever weaker evidence, and at last by their order alone.
+    for key in (lambda thread: (_task(thread), _agent(thread)), _task, _agent, lambda thread: True):
+        for one, other in _take_pairs(threads, key):
+            pairs += _aligned(one, other)
+    taken = {turn for pair in pairs for turn in pair}
+    rest = [[turn for turn in side.turns if turn not in taken] for side in (a, b)]
+    pairs += _take_pairs(rest, _question)
+    every: list[Pair] = [*pairs, *zip_longest(rest[0], rest[1])]
+    return sorted(every, key=lambda pair: next(turn.number for turn in pair if turn))
+
+
+def _take_pairs(sides: list[list[_T]], key: Callable[[_T], Hashable]) -> list[tuple[_T, _T]]:
+    """Pair the items with equal keys, in order, and take them out of `sides`."""
+    waiting: dict[Hashable, deque[_T]] = defaultdict(deque)
+    for item in sides[1]:
+        waiting[key(item)].append(item)
+    pairs = [(item, waiting[name].popleft()) for item in sides[0] if waiting[name := key(item)]]
+    taken = {item for pair in pairs for item in pair}
+    sides[:] = [[item for item in side if item not in taken] for side in sides]
+    return pairs
+
+
+def _aligned(one: Thread, other: Thread) -> Iterator[tuple[Turn, Turn]]:
+    """Pair the turns of two threads, so that a retry in only one of them does not shift all that follows it."""
+    left, right = ([turn for _, turn in thread.turns] for thread in (one, other))
+    if len(left) == len(right):
+        yield from zip(left, right, strict=True)
+        return
+    keys, other_keys = ([(_question(turn), bool(turn.error)) for turn in side] for side in (left, right))
+    for _, start, stop, other_start, other_stop in SequenceMatcher(None, keys, other_keys).get_opcodes():
+        yield from zip(left[start:stop], right[other_start:other_stop], strict=False)
+
+
+def _question(turn: Turn) -> Hashable:
+    """What a turn asked, in a form that is the same in another run."""
+    request = turn.request
+    if not request.is_parsed:
+        return path_without_ids(url_path(request.url))
+    latest = request.new_messages[-1].text if request.new_messages else ""
+    return request.rpc_method, without_volatile_text(request.prompt or ""), without_volatile_text(latest)
+
+
+def _task(thread: Thread) -> Hashable:
+    return _question(thread.turns[0][1])
+
+
+def _agent(thread: Thread) -> Hashable:
+    """An agent is known by the names of its tools and the start of its system prompt."""
+    request = thread.turns[0][1].request
+    if not request.is_parsed or not len(request.preamble):
+        return path_without_ids(url_path(request.url))
+    return frozenset(part.name or without_volatile_text(part.start)[:24] for part in request.preamble.digests())

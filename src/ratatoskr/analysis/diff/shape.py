@@ -6,7 +6,7 @@ from ratatoskr.analysis.diff.turns import ComparedTurn, Difference
 from ratatoskr.core.jsontext import Json, as_object, as_text
 from ratatoskr.core.pointer import child_pointer
 from ratatoskr.dialects.base import Dialect
-from ratatoskr.dialects.steady import TOOL_DATA
+from ratatoskr.dialects.normalise import TOOL_DATA
 from ratatoskr.dialects.vendors import TYPED_MEMBERS
 
 _TYPE_NAMES = {dict: "object", list: "array", str: "string", bool: "boolean", int: "number", float: "number"}
@@ -60,7 +60,7 @@ def _type_of(dialect: Dialect, name: str, value: Json) -> str:
     members = [as_object(value), *(as_object(as_object(value).get(key)) for key in TYPED_MEMBERS)]
     own, *inner = (next(filter(None, (as_text(member.get(key)) for key in _TYPE_KEYS)), "") for member in members)
     label = name or own or "message"
-    details = [own] * bool(name and own and own != name) + list(filter(None, [*inner, dialect.event_stage(members[0])]))
+    details = list(filter(None, [own if own != label else "", *inner, dialect.event_stage(members[0])]))
     return f"{label} ({', '.join(details)})" if details else label
 
 

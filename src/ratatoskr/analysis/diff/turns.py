@@ -1,26 +1,35 @@
-"""Compare what two runs asked and were told, turn by turn."""
+"""Compare what two turns asked and were told. Between two dialects, it compares what the requests mean."""
 
 from collections.abc import Iterator
+from difflib import SequenceMatcher
 from itertools import islice, zip_longest
+from typing import Any, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from ratatoskr.analysis.diff.meaning import meaning_changes
 from ratatoskr.core import jsontext
-from ratatoskr.core.jsondiff import ABSENT, changes, common_prefix_length
-from ratatoskr.core.jsontext import Json
+from ratatoskr.core.jsondiff import ABSENT, JsonChange, changes, common_prefix_length, excerpt
+from ratatoskr.core.jsontext import Json, JsonObject
+from ratatoskr.dialects.demands import Demands, demands_of
+from ratatoskr.dialects.elements import Element, ParsedRequest
 from ratatoskr.dialects.finishes import finish_meaning
+from ratatoskr.dialects.normalise import path_without_ids, without_generated_ids, without_generated_keys
 from ratatoskr.dialects.pings import is_ping
-from ratatoskr.dialects.steady import steady, steady_path, steady_text
+from ratatoskr.dialects.vendors import sampling_settings
+from ratatoskr.timeline.comparison import RequestComparer
 from ratatoskr.timeline.describe import describe_usage
+from ratatoskr.timeline.digests import hash_of
 from ratatoskr.timeline.reading import url_path
-from ratatoskr.timeline.sameness import Sameness
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import PassageKind, ToolCall, Turn
 
 _MOST_OF_A_KIND = 10
-_BEFORE, _AFTER = 24, 56  # characters shown around the place where two texts part
+_SHOWN_BEFORE, _SHOWN_AFTER = 24, 56  # characters around the first difference of two texts
+
+_DEMANDS = ("stops", "choices", "json", "tool_choice")
+
+_Part: TypeAlias = tuple[str, JsonObject]  # a pointer into a request, and what is there in a form that has no dialect
 
 
 class ComparedTurn(Struct, frozen=True):
@@ -54,9 +63,9 @@ class Difference(Struct, frozen=True):
     event_b: int | None = None
 
 
-def content_differences(a: ComparedTurn, b: ComparedTurn, sameness: Sameness) -> list[Difference]:
+def content_differences(a: ComparedTurn, b: ComparedTurn, comparer: RequestComparer) -> list[Difference]:
     """How two turns differ in request and reply."""
-    found = list(islice(_requests(a, b, sameness), _MOST_OF_A_KIND))
+    found = list(islice(_requests(a, b, comparer), _MOST_OF_A_KIND))
     # A time or an id of another length changes the count of input tokens too.
     is_recounted = not found and a.turn.request.body() != b.turn.request.body()
     return found + reply_differences(a, b, with_input=not is_recounted or _is_translated(a, b))
@@ -97,21 +106,21 @@ def _translated_endings(a: ComparedTurn, b: ComparedTurn) -> Iterator[Difference
         yield Difference(part, name, *_shown(one, other))
 
 
-def _requests(a: ComparedTurn, b: ComparedTurn, sameness: Sameness) -> Iterator[Difference]:
+def _requests(a: ComparedTurn, b: ComparedTurn, comparer: RequestComparer) -> Iterator[Difference]:
     streams = a.turn.first_stream, b.turn.first_stream
     if not all(stream.request.method for stream in streams):
         return
     if _is_translated(a, b) and a.turn.request.is_parsed and b.turn.request.is_parsed:
         left, right = (side.turn.request.parsed for side in (a, b))
-        for where, one, other in meaning_changes(left, right, sameness):
+        for where, one, other in translation_changes(left, right, comparer):
             kind = "lost" if other is ABSENT else "added" if one is ABSENT else "changed"
             yield Difference("request", f"{kind} in translation: {where}", *_shown(one, other))
         return
-    routes = [f"{stream.request.method} {steady_path(url_path(stream.request.url))}" for stream in streams]
+    routes = [f"{stream.request.method} {path_without_ids(url_path(stream.request.url))}" for stream in streams]
     if routes[0] != routes[1]:
         yield Difference("request", "route", routes[0], routes[1])
-    values = [steady(jsontext.value_or_text(stream.request_body())) for stream in streams]
-    for pointer, one, other in sameness.differences(values[0], values[1]):
+    values = [jsontext.value_or_text(stream.request_body()) for stream in streams]
+    for pointer, one, other in comparer.differences(values[0], values[1]):
         yield Difference("request", pointer or "body", *_shown(one, other))
 
 
@@ -151,7 +160,7 @@ def _call(side: ComparedTurn, call: ToolCall | None) -> Json:
     value = {"name": view.name, "arguments": view.arguments}
     # A result that the client sent belongs to the next turn's request.
     if call.result and (stream := side.timeline.stream_at(call.result[0][0])) and stream.turn == call.turn:
-        value |= {"result": steady(view.result), "failed": view.failed}
+        value |= {"result": without_generated_keys(view.result), "failed": view.failed}
     return value
 
 
@@ -159,7 +168,7 @@ def _position_in(call: ToolCall | None, other: ToolCall | None, field: str) -> i
     if call is None:
         return None
     if field == "arguments" and other and call.arguments.length:
-        texts = [each.arguments.slice(0, each.arguments.length) for each in (call, other)]
+        texts = [side.arguments.slice(0, side.arguments.length) for side in (call, other)]
         return call.arguments.position_of(common_prefix_length(*texts))
     if field in ("result", "failed"):
         return call.result[0][0] if call.result else None
@@ -180,7 +189,7 @@ def _events(a: ComparedTurn, b: ComparedTurn) -> Iterator[Difference]:
         if one[1] != other[1] and nothing not in (one, other):
             yield Difference("events", "name", one[1] or "message", other[1] or "message", *events)
             return
-        for pointer, left, right in changes(steady(one[2]), steady(other[2])):
+        for pointer, left, right in changes(without_generated_keys(one[2]), without_generated_keys(other[2])):
             yield Difference("events", pointer or "data", *_shown(left, right), *events)
             return
 
@@ -190,7 +199,9 @@ def _endings(a: ComparedTurn, b: ComparedTurn) -> Iterator[Difference]:
     for side in (a, b):
         turn, end = side.turn, side.timeline.last
         error = turn.error.at(end)
-        described.append([turn.status_at(end), turn.finish.at(end), steady_text(error.message) if error else None])
+        described.append(
+            [turn.status_at(end), turn.finish.at(end), without_generated_ids(error.message) if error else None]
+        )
         events.append(side.event(turn.error[-1][0] if error else turn.finish[-1][0] if turn.finish else turn.terminal))
     if described[0] != described[1]:
         one, other = (" · ".join(filter(None, words)) for words in described)
@@ -199,16 +210,94 @@ def _endings(a: ComparedTurn, b: ComparedTurn) -> Iterator[Difference]:
 
 def _usage(a: ComparedTurn, b: ComparedTurn, with_input: bool) -> Iterator[Difference]:
     one, other = (side.turn.usage.at(side.timeline.last) for side in (a, b))
-    described = [describe_usage(each) or None for each in (one, other)]
-    if described[0] != described[1] and (with_input or not (one and other) or one.output_tokens != other.output_tokens):
+    described = [describe_usage(usage) or None for usage in (one, other)]
+    has_same_output = bool(one and other and one.output_tokens == other.output_tokens)
+    if described[0] != described[1] and (with_input or not has_same_output):
         events = [side.event(side.turn.usage[-1][0] if side.turn.usage else None) for side in (a, b)]
         yield Difference("usage", "", described[0], described[1], events[0], events[1])
 
 
 def _shown(a: Json, b: Json) -> tuple[str | None, str | None]:
-    """Both values as JSON, cut to the place where they part."""
-    texts = [None if value is ABSENT else jsontext.dumps(value) for value in (a, b)]
-    offset = common_prefix_length(texts[0] or "", texts[1] or "")
-    start, end = max(offset - _BEFORE, 0), offset + _AFTER
-    one, other = (text and f"{'…' * (start > 0)}{text[start:end]}{'…' * (len(text) > end)}" for text in texts)
-    return one, other
+    """Both values as JSON, cut to the place where they first differ."""
+    one, other = (None if value is ABSENT else jsontext.dumps(value) for value in (a, b))
+    offset = common_prefix_length(one or "", other or "")
+    start, end = max(offset - _SHOWN_BEFORE, 0), offset + _SHOWN_AFTER
+    return one and excerpt(one, start, end), other and excerpt(other, start, end)
+
+
+def translation_changes(a: ParsedRequest, b: ParsedRequest, comparer: RequestComparer) -> Iterator[JsonChange]:
+    """Compare requests in different dialects, as on the two sides of a gateway, by what they mean.
+
+    Each change's `pointer` says where it is in words, with the pointer into A, or else into B.
+    """
+    for pointer, before, after in changes(_settings(a), _settings(b)):
+        if not comparer.ignores(pointer):
+            yield JsonChange(pointer[1:], before, after)
+    for old, new in _unequal_parts(_parts(a), _parts(b)):
+        pointer, content = old or new
+        if not comparer.ignores(pointer):
+            yield from _part_changes(f"{content['is']} {pointer}", old and old[1], new and new[1], comparer)
+
+
+def _unequal_parts(left: list[_Part], right: list[_Part]) -> Iterator[tuple[Any, Any]]:
+    """Line the parts up, and pair the unequal ones kind by kind. One that has no partner is paired with None."""
+    keys, other_keys = ([hash_of(content) for _, content in side] for side in (left, right))
+    stretches = SequenceMatcher(None, keys, other_keys, autojunk=False).get_opcodes()
+    for tag, start, stop, other_start, other_stop in stretches:
+        if tag == "equal":
+            continue
+        olds, news = left[start:stop], right[other_start:other_stop]
+        for kind in dict.fromkeys(content["is"] for _, content in [*olds, *news]):
+            yield from zip_longest(*([part for part in side if part[1]["is"] == kind] for side in (olds, news)))
+
+
+def _part_changes(
+    where: str, old: JsonObject | None, new: JsonObject | None, comparer: RequestComparer
+) -> Iterator[JsonChange]:
+    if old is None or new is None:
+        yield JsonChange(where, old["value"] if old else ABSENT, new["value"] if new else ABSENT)
+        return
+    for change in changes(old, new):
+        if not comparer.allows(change):
+            yield JsonChange(f"{where} {change.pointer.removeprefix('/value').lstrip('/')}".rstrip(), *change[1:])
+
+
+def _settings(request: ParsedRequest) -> JsonObject:
+    demands: Demands = demands_of(request.parameters)
+    found: JsonObject = {name: demand.value for name in _DEMANDS if (demand := getattr(demands, name))}
+    if demands.one_call:
+        found["parallel calls"] = False
+    if markers := sum(element.ends_cache for element in request.elements):
+        found["cache markers"] = markers
+    tools = {tool.name: {"description": tool.description, "schema": tool.schema} for tool in request.tools}
+    return {**sampling_settings(request.parameters), **found, "tools": tools}
+
+
+def _parts(request: ParsedRequest) -> list[_Part]:
+    """APIs differ in how they split text, so neighbouring texts are joined, and their spacing does not count."""
+    parts: list[_Part] = []
+    for element in request.elements:
+        kind, value = element.role if element.kind == "text" else element.kind, _meaning_of(element)
+        previous = parts[-1][1] if parts else {}
+        if element.kind in ("text", "system", "thinking") and previous.get("is") == kind:
+            previous["value"] = f"{previous['value']} {value}".strip()
+        elif element.kind != "tool" and (value != "" or element.kind == "result"):
+            failure = {"failed": True} if element.failed else {}
+            parts.append((element.pointer, {"is": kind, "value": value, **failure}))
+    return parts
+
+
+def _meaning_of(element: Element) -> Json:
+    value = element.value
+    if element.kind == "call":
+        return {
+            "name": element.name,
+            "arguments": jsontext.loads_or(value or "{}", value) if isinstance(value, str) else value or {},
+        }
+    if element.kind == "media":
+        return element.name
+    if element.kind == "result":
+        value = jsontext.loads_or(value, value) if isinstance(value, str) else value
+        while isinstance(value, dict) and len(value) == 1:  # an API that wants an object gets a wrapper
+            (value,) = value.values()
+    return " ".join(value.split()) if isinstance(value, str) else value

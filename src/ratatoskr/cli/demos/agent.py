@@ -22,8 +22,8 @@ from ratatoskr.dialects.builtin import DIALECTS
 from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import End, Fact, Text, Thinking, ToolArguments, ToolEnd, ToolStart, Usage
 from ratatoskr.recording.writer import Writer
-from ratatoskr.server.stub.performance import sse_event
 from ratatoskr.server.stub.replies import Reply, WaitingReply
+from ratatoskr.server.stub.scripted import sse_event
 
 _Tool: TypeAlias = Callable[..., Awaitable[str]]
 

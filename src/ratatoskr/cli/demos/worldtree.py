@@ -22,9 +22,9 @@ from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import Fact
 from ratatoskr.dialects.profiles.schema import Route
 from ratatoskr.recording.signals import unwinding_on_signals
-from ratatoskr.server.stub.performance import sse_event
 from ratatoskr.server.stub.replies import Reply, WaitingReply
 from ratatoskr.server.stub.script import parse_script
+from ratatoskr.server.stub.scripted import sse_event
 from ratatoskr.server.stub.server import Source, StubServer
 
 FIRST_PROMPT = "What news from the top of the tree?"

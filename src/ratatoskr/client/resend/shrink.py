@@ -24,7 +24,7 @@ from ratatoskr.core.records import Header
 from ratatoskr.core.wire import statuses
 from ratatoskr.dialects.demands import demands_of
 from ratatoskr.dialects.elements import Element, ParsedRequest
-from ratatoskr.dialects.steady import steady_text
+from ratatoskr.dialects.normalise import without_generated_ids
 from ratatoskr.recording.writer import Writer
 from ratatoskr.timeline.opening import open_timeline
 from ratatoskr.timeline.timeline import Timeline
@@ -53,7 +53,7 @@ class Failure(Struct, frozen=True):
 def failure_of(timeline: Timeline, turn: Turn) -> Failure:
     error, response = turn.error.at(timeline.last), turn.streams[-1].response
     message = error.message if error else ""
-    steady = re.sub(r"\d[\d,.]*", "0", steady_text(message))[:160]
+    steady = re.sub(r"\d[\d,.]*", "0", without_generated_ids(message))[:160]
     codes = [finding.code for finding in Checker(timeline).gravest_first(turn)]
     return Failure(response.status if response else 0, message, steady, codes)
 

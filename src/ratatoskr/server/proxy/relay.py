@@ -69,7 +69,8 @@ class Relay:
             links, self._from_client, self._client_ended, self._apply_back_pressure, self._stop, watched=True
         )
         self._new_upstream = partial(Link, links, self._from_upstream, self._upstream_ended, self._upstream_changed)
-        self._upstream, self._origin = self._new_upstream(), ""
+        self._upstream = self._new_upstream()
+        self._server: Reachable | None = None  # the one that `_upstream` leads to
         self._route, self._journal, self._faults, self._holds = route, journal, faults, holds
         self._heads: HeadReader | None = None
         self._exchange: Exchange | None = None  # the latest
@@ -134,10 +135,12 @@ class Relay:
             why = f"the proxy speaks HTTP/1.1, not {head.version}; have the client use that"
             raise RefusedRequest(HTTPStatus.HTTP_VERSION_NOT_SUPPORTED, why)
         to = self._route(head)
-        if self._connecting and to.upstream.origin != self._origin:  # plain requests to any host may share a connection
+        # Plain requests to any host may share a connection.
+        if self._connecting and self._server and to.upstream.origin != self._server.origin:
             self._upstream.abort()
             self._upstream, self._connecting = self._new_upstream(), None
-        self._origin = to.upstream.origin
+        if not (self._connecting and self._server):
+            self._server = to.upstream
         exchange = self._exchange = Exchange(self._journal, to)
         body = self._take_request_body(exchange)
         faults = for_request(self._faults, exchange.stream) if to.role == TURN else []
@@ -148,8 +151,8 @@ class Relay:
         if faults := faults + self._holds.take():
             self._faulty = FaultyReply(exchange, faults, self._holds, self.client, self._to_client)
             self._playing = asyncio.create_task(self._play(self._faulty))
-        self._connecting = self._connecting or asyncio.create_task(self._connect(to.upstream))
-        self._to_upstream(to.upstream.as_sent(to.head, exchange.stream) + body)
+        self._connecting = self._connecting or asyncio.create_task(self._connect(self._server))
+        self._to_upstream(self._server.as_sent(to.head, exchange.stream) + body)
 
     def _take_request_body(self, exchange: Exchange) -> bytes:
         size = exchange.watch_request(self._inbox)

@@ -20,19 +20,21 @@ _STOPPED = (129, 130, 143)  # by SIGHUP, SIGINT or SIGTERM, which is no verdict
 
 
 class Culprit(Struct):
+    """The turn whose reply is to blame, if there is one."""
+
     turn: int | None
     why: str
 
 
 class Bisection:
-    """A probe replays the first turns and runs the rest live. It succeeds if any of `times` tries exits 0."""
+    """Each try replays the first turns and runs the rest live. A point is good if any of `times` tries exits 0."""
 
     def __init__(self, rerunner: Rerunner, times: int, budget: int | None, say: Callable[[str], None]) -> None:
         self._rerunner, self._times, self._say = rerunner, times, say
         self._turns = [turn for turn in rerunner.timeline.turns if turn.request.method != STDIO]
         self._most_runs = (len(self._turns).bit_length() + 2) * times
         self._left = self._budget = 2 * self._most_runs * len(self._turns) if budget is None else budget
-        self._fails = cache(self._probe)
+        self._fails = cache(self._always_fails)
 
     def run(self) -> Culprit:
         count = len(self._turns)
@@ -46,9 +48,8 @@ class Bisection:
         number = self._turns[replayed - 1].number
         return Culprit(number, f"after the reply of turn {number}, the command no longer succeeds")
 
-    def _probe(self, replayed: int) -> bool:
-        statuses = (self._try(replayed) for _ in range(self._times))
-        return all(statuses)
+    def _always_fails(self, replayed: int) -> bool:
+        return all(self._try(replayed) != 0 for _ in range(self._times))
 
     def _try(self, replayed: int) -> int:
         live = LivePolicy(self._left, frozenset(self._turns[replayed:]))

@@ -1,9 +1,14 @@
-"""`rerun`: run a command against its recording, and say how it went."""
+"""`rerun`: run a command against its recording, and say how it went.
 
+The command runs behind the same proxy as under `run`, so a rerun is recorded too. Behind the proxy, a `ReplayUpstream`
+takes the place of each recorded server.
+"""
+
+import asyncio
 import math
 import shlex
+import socket
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,18 +20,65 @@ from ratatoskr.analysis.timing.overview import figures
 from ratatoskr.core import units
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.wire.faults import Fault
-from ratatoskr.dialects.clients import stand_in_keys
-from ratatoskr.dialects.hosts import host_of
+from ratatoskr.core.wire.headers import is_websocket
+from ratatoskr.core.wire.http1 import Head
+from ratatoskr.dialects.clients import is_housekeeping, stand_in_keys
+from ratatoskr.dialects.hosts import authority_of, host_of
+from ratatoskr.server.net.link import Link
+from ratatoskr.server.net.upstream import Upstream
 from ratatoskr.server.proxy.child import Child
 from ratatoskr.server.proxy.run import ForwardProxy
 from ratatoskr.server.proxy.scope import Scope
-from ratatoskr.server.rerun.marks import Marks
-from ratatoskr.server.rerun.replaying import LivePolicy, Replayer
-from ratatoskr.server.rerun.sockets import replay_stdio
-from ratatoskr.server.rerun.understudy import Understudy
+from ratatoskr.server.rerun.live import OUR_PREFIX, GoLive, LiveConnection
+from ratatoskr.server.rerun.replaying import LivePolicy, ReplayedStream, Replayer, TurnNotes, replay_stdio
+from ratatoskr.server.stub.replies import RequestContext
+from ratatoskr.server.stub.responder import Incoming, MissPolicy, Refuse, Responder, StubConnection
 from ratatoskr.timeline.timeline import Timeline
 
 _MOST_LISTED = 8
+
+
+class ReplayUpstream:
+    """Takes a server's place on one connection of the proxy. It answers from the recording, or forwards under --live.
+
+    The proxy has parsed each request's head, and hands it over as it is. Bodies and replies go through a pair of
+    sockets, so that the proxy meets back-pressure and hang-ups just as it does with a real server.
+    """
+
+    def __init__(self, upstream: Upstream, new_stream: Callable[[int], ReplayedStream]) -> None:
+        self.origin = upstream.origin
+        self._upstream, self._new_stream = upstream, new_stream
+        self._connection: StubConnection | None = None
+
+    def as_sent(self, head: Head, stream: int) -> bytes:
+        # The proxy sends one request at a time, so the latest is always the one to be answered.
+        self._head, self._stream_number = head, stream
+        if self._connection:
+            self._connection.receive_head(head)
+        return b""
+
+    async def connect(self, link: Link) -> None:
+        loop, connection = asyncio.get_running_loop(), StubConnection(link.links, self._answer)
+        our_end, proxys_end = socket.socketpair()
+        with our_end, proxys_end:  # the transports get copies, so nothing leaks if this is cancelled
+            await loop.connect_accepted_socket(lambda: connection.client, our_end.dup())
+            self._connection = connection
+            connection.receive_head(self._head)
+            await loop.connect_accepted_socket(lambda: link, proxys_end.dup())
+
+    async def _answer(self, incoming: Incoming) -> bool:
+        stream, context = self._new_stream(self._stream_number), RequestContext(authority_of(self.origin))
+        return await Responder(incoming, context, source=stream, on_miss=self._miss_policy(incoming, stream)).respond()
+
+    def _miss_policy(self, incoming: Incoming, stream: ReplayedStream) -> MissPolicy:
+        request, live = incoming.request, stream.replayer.live
+        is_aside = is_housekeeping(request.method, self._upstream.host, request.path)
+        if live:
+            server = LiveConnection(incoming.connection.client.links, self._upstream)
+            return GoLive(stream, server, live.budget, is_housekeeping=is_aside)
+        if is_aside and not is_websocket(request.headers):  # a client does without these, so the rerun need not fail
+            return Refuse(lambda why: None, OUR_PREFIX)
+        return Refuse(stream.replayer.count_miss, OUR_PREFIX)
 
 
 class RerunOutcome(Struct):
@@ -58,60 +110,82 @@ class Rerunner(Struct):
             self.scope.add_url(url)
 
     def run(self, output: Path | None, live: LivePolicy | None, *, force: bool = False, **options: Any) -> RerunOutcome:
-        """`options` are for `Popen`."""
-        child, marks, timeline = Child(self.command), Marks(), self.timeline
-        with (
-            closing(Replayer(timeline, self.ignore, live)) as replayer,
-            ForwardProxy(
-                self.scope, output, force=force, faults=self.faults, command=self.line, label="rerun", tap=marks.watch
-            ) as proxy,
-        ):
-            marks.journal = proxy.journal
-            proxy.routes.stand_in = partial(Understudy, replayer, marks, self.speed)
+        """Run the command once. `options` are for `Popen`."""
+        child, replayer, notes = Child(self.command), Replayer(self.timeline, self.ignore, live), TurnNotes()
+        new_stream = partial(ReplayedStream, replayer, notes, self.speed)
+        with ForwardProxy(
+            self.scope, output, force=force, faults=self.faults, command=self.line, label="rerun", tap=notes.watch
+        ) as proxy:
+            notes.journal = proxy.journal
+            proxy.routes.stand_in = partial(ReplayUpstream, new_stream=new_stream)
             if not live:
                 proxy.routes.is_offline = True
-                proxy.stdio.stand_in = partial(self._stdio_stand_in, replayer, marks)
-                providers = {turn.dialect_at(timeline.last).provider for turn in timeline.turns}
-                proxy.variables |= stand_in_keys({host_of(t.request.url) for t in timeline.turns}, providers)
+                proxy.stdio.stand_in = partial(_stdio_stand_in, replayer, new_stream)
+                proxy.variables |= self._stand_in_keys()
             return RerunOutcome(replayer, proxy, proxy.run(child, **options))
 
-    def _stdio_stand_in(self, replayer: Replayer, marks: Marks, url: str) -> Callable[[int, int, int], int] | None:
-        is_recorded = any(socket.request.url == url for socket in replayer.recording.sockets)
-        return partial(replay_stdio, replayer, marks, self.speed, url) if is_recorded else None
+    def _stand_in_keys(self) -> dict[str, str]:
+        """Variables for the clients that will not start without a key."""
+        turns, end = self.timeline.turns, self.timeline.last
+        hosts = {host_of(turn.request.url) for turn in turns}
+        return stand_in_keys(hosts, {turn.dialect_at(end).provider for turn in turns})
+
+
+def _stdio_stand_in(
+    replayer: Replayer, new_stream: Callable[[int], ReplayedStream], url: str
+) -> Callable[[int, int, int], int] | None:
+    """What runs in the place of this server on stdio, or None if the recording does not hold it."""
+    recorded = next((known for known in replayer.recording.sockets if known.url == url), None)
+    if recorded is None:
+        return None
+    return lambda number, stdin, stdout: replay_stdio(new_stream(number), RequestContext(url, recorded), stdin, stdout)
 
 
 def rerun_summary(outcome: RerunOutcome) -> Iterator[str]:
     """Lines for a person, which are not yet sanitised."""
     replayer, proxy = outcome.replayer, outcome.proxy
-    timeline, unused = replayer.timeline, replayer.unused
     for warning in filter(None, [*list(proxy.warnings)[:_MOST_LISTED], proxy.loss]):
         yield f"ratatoskr: warning: {warning}"
     if not proxy.journal.has_streams:
         yield "ratatoskr: warning: no request came to the proxy; `ratatoskr run` with this command says what to try"
-    counts = f"{len(replayer.replayed):,} of {units.counted(len(timeline.turns), 'turn')}"
+    counts = f"{len(replayer.replayed):,} of {units.counted(len(replayer.timeline.turns), 'turn')}"
     yield f"ratatoskr: replayed {counts}, {replayer.went_live:,} live, {len(replayer.misses):,} failed"
-    if replayer.divergence:
-        yield f"  first divergence: {replayer.divergence}"
-    yield from (
-        f"  failed: {miss}"
-        for miss in list(dict.fromkeys(replayer.misses))[:_MOST_LISTED]
-        if miss != replayer.divergence
-    )
-    if replayer.passed_over:
-        places = _listed([pointer for pointer, _ in replayer.passed_over.most_common()])
-        yield f"  passed over times and ids in {units.counted(replayer.inexact, 'request')}, at {places}"
-    if unused:
-        yield f"  not asked for: turn{'s' * bool(unused[1:])} {_listed([str(turn.number) for turn in unused])}"
-    for pointer in sorted(replayer.replies.sameness.unused_ignores) if proxy.journal.has_streams else ():
-        yield f"  --ignore {pointer} points at nothing in any request"
-    if replayer.replayed:
-        time, read, _, written, cost = figures(Ledger(timeline).of_turns(replayer.replayed, timeline.last))
-        saved = [read and f"{read} tokens in", written and f"{written} out", cost and f"an estimated {cost}", time]
-        yield from [f"  saved {', '.join(filter(None, saved))}"] * any(saved)
+    yield from _differences(replayer)
+    if proxy.journal.has_streams:
+        for pointer in sorted(replayer.matcher.comparer.unused_ignores):
+            yield f"  --ignore {pointer} points at nothing in any request"
+    if saved := _savings(replayer):
+        yield f"  saved {saved}"
     if replayer.misses and not replayer.live:
         yield "  --ignore POINTER lets a place differ, and --live asks the real server"
     yield f"  ratatoskr replay {shlex.quote(str(proxy.path))}"
 
 
+def _differences(replayer: Replayer) -> Iterator[str]:
+    """Each way in which the rerun was unlike the recording."""
+    if replayer.divergence:
+        yield f"  first divergence: {replayer.divergence}"
+    for miss in list(dict.fromkeys(replayer.misses))[:_MOST_LISTED]:
+        if miss != replayer.divergence:
+            yield f"  failed: {miss}"
+    if replayer.allowed_changes:
+        places = _listed([pointer for pointer, _ in replayer.allowed_changes.most_common()])
+        yield f"  passed over times and ids in {units.counted(replayer.inexact, 'request')}, at {places}"
+    if unused := replayer.unused:
+        noun = "turns" if len(unused) > 1 else "turn"
+        yield f"  not asked for: {noun} {_listed([str(turn.number) for turn in unused])}"
+
+
+def _savings(replayer: Replayer) -> str:
+    """The tokens, money and time that the replayed turns took when they were recorded."""
+    if not replayer.replayed:
+        return ""
+    timeline = replayer.timeline
+    time, read, _, written, cost = figures(Ledger(timeline).of_turns(replayer.replayed, timeline.last))
+    saved = [read and f"{read} tokens in", written and f"{written} out", cost and f"an estimated {cost}", time]
+    return ", ".join(filter(None, saved))
+
+
 def _listed(names: list[str]) -> str:
-    return ", ".join(names[:_MOST_LISTED]) + f" and {len(names) - _MOST_LISTED:,} more" * (len(names) > _MOST_LISTED)
+    shown = ", ".join(names[:_MOST_LISTED])
+    return f"{shown} and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else shown

@@ -19,6 +19,7 @@ from ratatoskr.recording.packing import save
 from ratatoskr.timeline.sockets import Passed, messages_by_socket
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.turn import Turn
 
 # Whatever comes from the recording goes in as a Python literal, so none of it can become code.
 _WITH_A_COMMAND = '''"""Runs the application against its recording, with no network and no key."""
@@ -104,19 +105,25 @@ def _with_requests(timeline: Timeline, recording: str) -> str:
     turns = [turn for turn in timeline.turns if authority_of(turn.request.url)]
     if not turns:
         raise RatatoskrError(f"{timeline.reader.name} holds no request to a server; give the application as -- COMMAND")
-    streams = [stream for turn in turns for stream in turn.streams if stream.socket is None]
-    sockets = {turn.first_stream.socket for turn in turns if turn.request.method == WEBSOCKET}
-    lines = [line for stream in streams for line in _request(stream)]
-    for number, messages in messages_by_socket(timeline).items():
-        if number in sockets and number in timeline.streams:
-            lines += _conversation(timeline.streams[number], messages)
+    lines = _client_code(timeline, turns)
     views = [turn.view(timeline.last) for turn in turns]
     return _WITH_REQUESTS.format(
         recording=recording,
-        imports="".join(line for use, line in _IMPORTS.items() if any(use in each for each in lines)),
+        imports="".join(line for use, line in _IMPORTS.items() if any(use in code for code in lines)),
         calls=indent("\n".join(lines), "    ", lambda line: True) + "\n",
         expected=pformat([(view.text, [call.name for call in view.tool_calls]) for view in views], width=108),
     )
+
+
+def _client_code(timeline: Timeline, turns: list[Turn]) -> list[str]:
+    """Statements that send the recorded requests: first those over HTTP, then the messages of each WebSocket."""
+    streams = [stream for turn in turns for stream in turn.streams if stream.socket is None]
+    lines = [line for stream in streams for line in _request(stream)]
+    sockets = {turn.first_stream.socket for turn in turns if turn.request.method == WEBSOCKET}
+    for number, messages in messages_by_socket(timeline).items():
+        if number in sockets and number in timeline.streams:
+            lines += _conversation(timeline.streams[number], messages)
+    return lines
 
 
 def _url(stream: Stream) -> str:
@@ -141,5 +148,6 @@ def _conversation(stream: Stream, messages: list[Passed]) -> Iterator[str]:
     for by_client, run in groupby(messages, key=lambda message: message.by_client):
         if not by_client:
             yield f"    for _ in range({len(list(run))}):\n        socket.recv(timeout=10)"
-        for message in run if by_client else ():
+            continue
+        for message in run:
             yield f"    socket.send({message.data if message.binary else message.data.decode('utf-8', 'replace')!r})"

@@ -1,42 +1,61 @@
 """What a recording or a script gives the stub to answer with."""
 
 import asyncio
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal
 
 from msgspec import Struct
 
 from ratatoskr.core.wire.beats import Beat
+from ratatoskr.core.wire.faults import Fault
 from ratatoskr.core.wire.received import ReceivedRequest
-from ratatoskr.server.stub.fingerprints import Fingerprint
+from ratatoskr.timeline.comparison import Fingerprint
 
 
 class Reply(Struct):
-    source: str  # for the log
+    """An answer to one request, ready to be played."""
+
+    source: str  # where it came from, for the log
     beats: Iterable[Beat]
     wake: asyncio.Event | None = None  # ends any pause, wait or hold
     entry: "WaitingReply | None" = None
+    faults: Sequence[Fault] = ()
+    number: int | None = None  # of its request, as `--fault` counts them
 
 
-class Asker(Struct):
+class Miss(Struct):
+    """A request found no reply. The status is 410 if its replies were all used, and else 404."""
+
+    status: int
+    message: str
+    nearest: "WaitingReply | None" = None
+    number: int | None = None  # of the request, as `--fault` counts them
+
+
+class RequestContext(Struct):
     """What is known of a request beside its bytes."""
 
-    host: str = ""  # that it was meant for
-    socket: "WaitingReply | None" = None  # the recorded one that its connection has followed so far
+    host: str = ""  # the server that it was meant for
+    socket: "WaitingReply | None" = None  # for a message, the recorded socket that its connection has followed so far
 
 
 class WaitingReply:
     """One reply that is waiting for its request."""
 
-    route: str  # as a miss shows it
     kind: Literal["script", "recording"]
-    is_side = False  # a side channel, which faults leave alone
+    route: str  # its method and path, as a message shows them
+    label = ""  # its name in a message
     used = False
-    is_reusable = False
-    host = query = resumes_after = label = ""
-    socket: "WaitingReply | None" = None
-    exact_routes: Collection[tuple[str, str]] = ()  # the methods and unquoted paths that it answers, unless a pattern
-    fingerprint: Fingerprint | None = None  # of the query and body that it waits for
+    is_side = False  # it belongs to a side channel, which faults leave alone
+    is_reusable = False  # it may be played again once it is used
+    socket: "WaitingReply | None" = None  # the recorded socket that it is part of
+
+    # These describe the request that it waits for.
+    host = ""
+    query = ""
+    resumes_after = ""  # the value of `Last-Event-ID`
+    exact_routes: Collection[tuple[str, str]] = ()  # methods and unquoted paths; empty if its route is a pattern
+    fingerprint: Fingerprint | None = None
 
     def is_on_route(self, request: ReceivedRequest) -> bool:
         """Whether it answers this method and path."""
@@ -51,8 +70,9 @@ class WaitingReply:
         return None
 
     def recorded_body(self) -> bytes | None:
-        """That of the request that it waits for, if it is to be found by that."""
+        """The body of the request that it waits for, or None if it cannot be found by content."""
         return None
 
     def take(self, request: ReceivedRequest) -> Reply:
+        """Use it to answer this request."""
         raise NotImplementedError

@@ -3,7 +3,7 @@
 import math
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from itertools import count
 from pathlib import Path
@@ -13,35 +13,39 @@ from msgspec.structs import replace
 
 from ratatoskr.core.crash import crash_site
 from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.jsontext import Json
 from ratatoskr.core.records import WEBSOCKET
 from ratatoskr.core.units import counted
-from ratatoskr.core.wire.beats import error_body, error_event, whole
-from ratatoskr.core.wire.faults import Fault, error_reply, for_request, parse_faults
-from ratatoskr.core.wire.http1 import ReplyEncoder
+from ratatoskr.core.wire.beats import error_body, whole
+from ratatoskr.core.wire.faults import error_reply, for_request, parse_faults
 from ratatoskr.core.wire.received import ReceivedRequest
-from ratatoskr.core.wire.websocket import farewell
+from ratatoskr.core.wire.websocket import SocketMessage
+from ratatoskr.recording.exchanges import read_exchanges
 from ratatoskr.recording.importers.sources import open_source
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.server.net import loopback
 from ratatoskr.server.net.listener import Listener
-from ratatoskr.server.net.playback import Holds, Playback
+from ratatoskr.server.net.playback import Holds
 from ratatoskr.server.net.upstream import FOR_A_HOST
-from ratatoskr.server.stub.connection import LoggedPlayback, StubConnection
-from ratatoskr.server.stub.content import body_of, is_clearly_different
-from ratatoskr.server.stub.matching import Miss, WaitingReplies, body_difference, masked
-from ratatoskr.server.stub.recordings import RecordedReplies
-from ratatoskr.server.stub.replies import Asker, Reply, WaitingReply
+from ratatoskr.server.stub.matching import Matcher, body_of, describe_change, without_credentials
+from ratatoskr.server.stub.recorded import RecordedReplies, RecordedSocket, SocketStep, accepted_socket
+from ratatoskr.server.stub.replies import Miss, Reply, RequestContext, WaitingReply
+from ratatoskr.server.stub.responder import Incoming, Refuse, Responder, StubConnection, message_as_request
 from ratatoskr.server.stub.script import Script, load_script
-from ratatoskr.server.stub.scripted import Stage
-from ratatoskr.server.stub.sockets import RecordedSocket, SocketStep, play_step
+from ratatoskr.server.stub.scripted import ScriptedReplies
+from ratatoskr.timeline.comparison import LENIENT, RequestComparer, exact_body_difference
+from ratatoskr.timeline.reading import Reading
 
-_MOST_DOUBTS = 20
+_MOST_MISMATCHES = 20
 
 Source: TypeAlias = str | os.PathLike[str] | RecordingReader | Script | WaitingReply
 
 
 class StubServer:
-    """Reads its sources when it is made, and serves them from `start`. A path that ends in `.toml` is a script."""
+    """Reads its sources when it is made, and serves them from `start`. A path that ends in `.toml` is a script.
+
+    It is the `ReplySource` of its own responders, and it refuses every miss.
+    """
 
     def __init__(
         self,
@@ -66,28 +70,27 @@ class StubServer:
         if not 0 <= speed < math.inf:
             raise RatatoskrError(f"--speed takes a number from 0, not {speed}")
         self.url = ""
+        self.speed = speed
+        self.holds = Holds()
         self.requests: list[ReceivedRequest] = []
         self.problems: list[str] = []  # each request that had no reply, and why
         self.warnings: list[str] = []  # what the recordings lack
-        self.doubts: list[str] = []  # each reply that went to a request unlike its own
-        self._match, self._taken = match, set[WaitingReply | None]()
+        self.mismatches: list[str] = []  # each reply that went to a request unlike its own
+        self._match, self._faults = match, parse_faults(faults)
         self._address, self._allow_hosts = (bind, port), allow_hosts
-        self._speed, self._faults, self._loops = speed, parse_faults(faults), loop
         self._log, self._keep_requests, self._observe = log, keep_requests, observe
-        self._numbers, self._sockets = count(), count()
-        self.holds = Holds()
-        self._stage = Stage()
-        self._sources: list[Stage | RecordedReplies] = [self._stage]
+        self._request_numbers, self._socket_numbers = count(), count()
+        self._taken: set[WaitingReply | None] = set()  # unlike `used`, a loop does not reset this
+        self._scripts = ScriptedReplies()
+        self._sources: list[ScriptedReplies | RecordedReplies] = [self._scripts]
         with ExitStack() as files:
-            entries = [entry for source in sources for entry in self._read(source, files)]
-            self._replies = WaitingReplies(entries + self._stage.fallbacks, match, ignore)
+            self._entries = [entry for source in sources for entry in self._read(source, files)]
+            self._matcher = Matcher(self._entries + self._scripts.fallbacks, match, ignore, loop=loop)
             self._files = files.pop_all()
-        self._entries = entries
-        self.hosts = list(
-            dict.fromkeys(entry.host for entry in entries if entry.host and not entry.host.startswith("stdio:"))
-        )
-        self.has_holds = self._stage.has_holds
-        self.summary = _summary(entries)
+        hosts = dict.fromkeys(entry.host for entry in self._entries)
+        self.hosts = [host for host in hosts if host and not host.startswith("stdio:")]
+        self.has_holds = self._scripts.has_holds
+        self.summary = _summary(self._entries)
         self._listener: Listener | None = None
 
     def __enter__(self) -> Self:
@@ -114,114 +117,125 @@ class StubServer:
 
     @property
     def unused(self) -> list[str]:
-        """Each reply of a turn that no request has taken. Nothing on stdio can be, so that is left out."""
+        """Each reply of a turn that no request has taken."""
         waiting = (entry for entry in self._entries if entry not in self._taken and not entry.is_side)
-        return [f"{entry.label} ({entry.route}) was not used" for entry in waiting if _is_wanted(entry)]
+        return [f"{entry.label} ({entry.route}) was not used" for entry in waiting if _is_expected(entry)]
+
+    def reply_to(self, request: ReceivedRequest, context: RequestContext) -> Reply | Miss:
+        if refusal := loopback.refusal(request.header("host"), request.header("origin"), self._allow_hosts):
+            return Reply(refusal, whole(403, error_body("forbidden", refusal)))
+        if self._keep_requests:
+            self.requests.append(request)
+        if self._matcher.on_route(request.method, request.path).is_side:
+            found = self._find(request, context)
+        else:
+            found = self._find_numbered(request, context, next(self._request_numbers))
+        if isinstance(found, Reply) and accepted_socket(found):  # `--fault` counts sockets apart from requests
+            return replace(found, faults=for_request(self._faults, next(self._socket_numbers)))
+        return found
+
+    def reply_to_message(
+        self, message: SocketMessage, upgrade: ReceivedRequest, context: RequestContext
+    ) -> Reply | Miss:
+        request = message_as_request(message, upgrade)
+        if self._keep_requests:
+            self.requests.append(request)
+        found = self._matcher.choose(request, context)
+        if isinstance(found, Miss):
+            return replace(found, message=without_credentials(found.message, replace(upgrade, body=request.body)))
+        self._note_taken(found, request)
+        if isinstance(found.entry, SocketStep) and found.entry.streams:
+            self._log(f"{WEBSOCKET} {upgrade.path} → {found.source}")
+        return found
 
     def _read(self, source: Source, files: ExitStack) -> Iterable[WaitingReply]:
         if isinstance(source, WaitingReply):
             return [source]
         if isinstance(source, Script):
-            return self._stage.add(source)
+            return self._scripts.add(source)
         if not isinstance(source, RecordingReader) and Path(source).suffix.lower() == ".toml":
-            return self._stage.add(load_script(Path(source)))
+            return self._scripts.add(load_script(Path(source)))
         reader = files.enter_context(source if isinstance(source, RecordingReader) else open_source(source))
-        recording = RecordedReplies(reader, match_body=self._match == "body", renumbers=self._match == "content")
+        recording = RecordedReplies(read_exchanges(reader, keep_replies=True), self._match)
         self._sources.append(recording)
         self.warnings += recording.warnings
         return recording.entries
 
-    async def _answer(self, request: ReceivedRequest, encoder: ReplyEncoder, connection: StubConnection) -> bool:
-        asker = Asker()
-        if meant := FOR_A_HOST.fullmatch(request.path):
-            asker.host, request = meant[1], replace(request, path=meant[2] or "/")
-        name = f"{request.method} {request.path}"
+    async def _answer(self, incoming: Incoming) -> bool:
+        context = RequestContext()
+        if for_a_host := FOR_A_HOST.fullmatch(incoming.request.path):
+            context.host = for_a_host[1]
+            incoming.request = replace(incoming.request, path=for_a_host[2] or "/")
+        responder = Responder(incoming, context, source=self, on_miss=Refuse(self.problems.append), log=self._log)
         try:
-            reply, faults, number = self._choose(request, asker)
-            if isinstance(socket := reply.entry, RecordedSocket) and socket.is_accepted:
-                self._log(f"{name} → 101  {socket.label}")
-                connection.upgrade(request, socket.protocol)
-                acting = Playback(
-                    connection.client, encoder, for_request(self._faults, next(self._sockets)), self.holds
-                )
-                try:
-                    await self._converse(
-                        request, connection, Asker(asker.host, socket), socket.steps[0].take(request), acting
-                    )
-                finally:
-                    for fault in acting.unused_faults:
-                        self._log(f"{name}: {fault.spec} had no effect on this socket")
-                return False
-            name = f"{'' if number is None else f'#{number} '}{name}"
-            playback = LoggedPlayback(connection.client, encoder, faults, self.holds)
-            return await playback.run(reply, self._speed, lambda said: self._log(name + said))
+            return await responder.respond()
         except Exception as error:
-            self._fail(f"ratatoskr hit a bug of its own in answering {name}: {crash_site(error)}")
+            self._fail(f"ratatoskr hit a bug of its own in answering {responder.name}: {crash_site(error)}")
             return False
-
-    async def _converse(
-        self, upgrade: ReceivedRequest, connection: StubConnection, asker: Asker, step: Reply, acting: Playback
-    ) -> None:
-        while await play_step(step, self._speed, connection.send, acting):
-            request = ReceivedRequest(WEBSOCKET, upgrade.path, body=(await connection.messages.get()).data)
-            if self._keep_requests:
-                self.requests.append(request)
-            found = self._replies.choose(request, loop=self._loops, asker=asker)
-            if isinstance(found, Miss):
-                self._fail(message := masked(found.message, replace(upgrade, body=request.body)))
-                connection.client.write(farewell(error_event(found.status, "no_reply", message), message))
-                return
-            step = self._handed_out(found, request)
-            if isinstance(step.entry, SocketStep):
-                asker.socket = step.entry.socket
-                if step.entry.streams:
-                    self._log(f"{WEBSOCKET} {upgrade.path} → {step.source}")
-
-    def _handed_out(self, reply: Reply, request: ReceivedRequest) -> Reply:
-        self._taken.add(entry := reply.entry)
-        with suppress(RatatoskrError):  # the file was overwritten, and the replies are in memory
-            recorded = (
-                entry.recorded_body() if entry and self._match == "path" and len(self.doubts) < _MOST_DOUBTS else None
-            )
-            if recorded and is_clearly_different(request.path, recorded, body := body_of(request)):
-                why = body_difference(recorded, body)
-                doubt = f"{reply.source} was recorded for another request: {why}; match by content to be sure"
-                self.doubts.append(masked(doubt, request))
-                self._log(f"warning: {self.doubts[-1]}")
-        return reply
 
     def _fail(self, problem: str) -> None:
         self.problems.append(problem)
         self._log(problem)
 
-    def _choose(self, request: ReceivedRequest, asker: Asker) -> tuple[Reply, list[Fault], int | None]:
-        """The reply, its faults, and the request's number. Side channels and refused requests have no number."""
-        if refusal := loopback.refusal(request.header("host"), request.header("origin"), self._allow_hosts):
-            return Reply(refusal, whole(403, error_body("forbidden", refusal))), [], None
-        if self._keep_requests:
-            self.requests.append(request)
-        is_side = self._replies.on_route(request.method, request.path).is_side
-        number = None if is_side else next(self._numbers)
-        faults = [] if number is None else for_request(self._faults, number)
+    def _find_numbered(self, request: ReceivedRequest, context: RequestContext, number: int) -> Reply | Miss:
+        """The reply to a request that is on no side channel, so that faults and holds apply to it."""
+        faults = for_request(self._faults, number)
         if injected := error_reply(faults):
-            return Reply("--fault", whole(*injected)), [], number
+            return Reply("--fault", whole(*injected), number=number)
+        found = self._find(request, context)
+        if isinstance(found, Miss):
+            return replace(found, number=number)
+        return replace(self._observe(found, number), faults=faults + self.holds.take(), number=number)
+
+    def _find(self, request: ReceivedRequest, context: RequestContext) -> Reply | Miss:
         follow_ups = (source.follow_up(request) for source in self._sources)
-        reply = next(filter(None, follow_ups), None) or self._replies.choose(request, loop=self._loops, asker=asker)
-        if isinstance(reply, Miss):
-            self.problems.append(message := masked(reply.message, request))
-            return Reply(message, whole(reply.status, error_body("no_reply", message))), [], number
-        self._handed_out(reply, request)
-        if number is None:
-            return reply, [], None
-        return self._observe(reply, number), faults + self.holds.take(), number
+        found = next(filter(None, follow_ups), None) or self._matcher.choose(request, context)
+        if isinstance(found, Miss):
+            return replace(found, message=without_credentials(found.message, request))
+        self._note_taken(found, request)
+        return found
+
+    def _note_taken(self, reply: Reply, request: ReceivedRequest) -> None:
+        """Matching by path does not look at the body, so it warns if the reply was clearly meant for another."""
+        self._taken.add(reply.entry)
+        if self._match != "path" or reply.entry is None or len(self.mismatches) >= _MOST_MISMATCHES:
+            return
+        with suppress(RatatoskrError):  # the file was overwritten, but the replies are in memory
+            recorded = reply.entry.recorded_body()
+            if recorded and (why := _clear_difference(request.path, recorded, body_of(request))):
+                warning = f"{reply.source} was recorded for another request: {why}; match by content to be sure"
+                self.mismatches.append(without_credentials(warning, request))
+                self._log(f"warning: {self.mismatches[-1]}")
 
 
-def _is_wanted(entry: WaitingReply) -> bool:
-    return not isinstance(entry, SocketStep) or (bool(entry.streams) and entry.request.method == WEBSOCKET)
+def _clear_difference(path: str, recorded: bytes, got: bytes) -> str | None:
+    """How two requests to a model differ, if they end with different messages. Times and ids do not count."""
+    if recorded == got:
+        return None
+    endings = _last_message(path, recorded), _last_message(path, got)
+    if not all(endings) or not RequestComparer(LENIENT).first_difference(*endings):
+        return None
+    change = exact_body_difference(recorded, got)
+    return describe_change("the body", change) if change else None
+
+
+def _last_message(path: str, body: bytes) -> Sequence[Json]:
+    read = Reading().ask(path, body)
+    section = read[1].sections[-1] if read and read[1].sections else None
+    if section is None or not section.values:
+        return []
+    return [element.value for element in section.elements_of(len(section.values) - 1)]
+
+
+def _is_expected(entry: WaitingReply) -> bool:
+    """Whether a client is expected to ask for it. On a socket only turns are, and no client of a stub is on stdio."""
+    if isinstance(entry, SocketStep):
+        return bool(entry.streams) and entry.method == WEBSOCKET
+    return True
 
 
 def _summary(entries: list[WaitingReply]) -> str:
-    entries = [entry for entry in entries if _is_wanted(entry) and not isinstance(entry, RecordedSocket)]
+    entries = [entry for entry in entries if _is_expected(entry) and not isinstance(entry, RecordedSocket)]
     routes = Counter(entry.route for entry in entries)
     where = " and ".join(routes) if 0 < len(routes) <= 2 else counted(len(routes), "route")
     return f"{counted(len(entries), 'reply', 'replies')} for {where}"

@@ -6,7 +6,8 @@ from ratatoskr.core.records import Note, Request, Response
 from ratatoskr.core.wire.body import SSE_TYPE
 from ratatoskr.core.wire.codings import CODINGS
 from ratatoskr.core.wire.eventstream import EVENT_STREAM_TYPE
-from ratatoskr.core.wire.headers import Headers, header_list, header_value, with_header
+from ratatoskr.core.wire.headers import Headers, header_list, header_value
+from ratatoskr.recording.exchanges import decoded_headers, with_true_length
 from ratatoskr.recording.importers.bodies import compression_of
 from ratatoskr.recording.importers.conversion import SNIFFED_BYTES
 from ratatoskr.share.export.selection import Warn
@@ -25,9 +26,11 @@ _TYPES = {
 def request_as_stored(timeline: Timeline, stream: Stream) -> Request:
     """The stream's request, with its body and with headers that are true of it after decoding and masking."""
     body, headers = stream.request_body(), stream.request.headers
-    if _can_decode(headers) and body and not _is_still_encoded(timeline, stream, body):
-        headers = with_header(headers, "content-encoding", None)
-    return replace(stream.request, body=body, headers=_with_length(headers, len(body)) if body else headers)
+    if body and _can_decode(headers) and not _is_still_encoded(timeline, stream, body):
+        headers = decoded_headers(headers, len(body))
+    elif body:
+        headers = with_true_length(headers, len(body))
+    return replace(stream.request, body=body, headers=headers)
 
 
 def request_of(timeline: Timeline, stream: Stream, warn: Warn) -> Request:
@@ -47,9 +50,8 @@ def response_of(stream: Stream) -> Response | None:
     """
     response = stream.response
     if response and stream.size and not stream.undecoded and _can_decode(response.headers):
-        headers = with_header(response.headers, "content-encoding", None)
         is_whole = stream.close and not stream.close.is_broken
-        return replace(response, headers=_with_length(headers, stream.size if is_whole else None))
+        return replace(response, headers=decoded_headers(response.headers, stream.size if is_whole else None))
     if response or not stream.size:
         return response
     content_type = _TYPES.get(stream.framing or "")
@@ -67,13 +69,6 @@ def _is_still_encoded(timeline: Timeline, stream: Stream, body: bytes) -> bool:
     if any(isinstance(note, Note) and (note.kind, note.stream) == ("undecoded", stream.number) for _, note in notes):
         return True
     return bool(compression_of(body[:SNIFFED_BYTES], header_value(stream.request.headers, "content-encoding")))
-
-
-def _with_length(headers: Headers, length: int | None) -> Headers:
-    """Correct or remove `Content-Length`, if it is there."""
-    if not header_value(headers, "content-length"):
-        return headers
-    return with_header(headers, "content-length", None if length is None else str(length))
 
 
 def readable(body: bytes) -> str | bytes:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from ratatoskr.core import units
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.records import TURN, Chunk, Gap, Note, Request, RequestChunk, Sent
+from ratatoskr.recording.exchanges import Exchange, ExchangeIndex
 from ratatoskr.recording.packing import DIED
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.timeline.describe import describe_gap
@@ -15,33 +16,46 @@ def bodies_in(reader: RecordingReader, wanted: int | None, request: bool, losses
 
     Whatever they lack is added to `losses`, as it is found.
     """
-    roles: dict[int, str] = {}
+    index = ExchangeIndex(reader, Exchange)
 
     def is_wanted(stream: int) -> bool:
-        role = roles.setdefault(stream, TURN)
-        return role == TURN if wanted is None else stream == wanted
+        if wanted is not None:
+            return stream == wanted
+        exchange = index.by_stream.get(stream)
+        return exchange is None or exchange.recorded_role == TURN
 
-    for record in reader.records():
+    for record in index.read():
         match record:
-            case Chunk() if is_wanted(record.stream) and not request and (wanted is not None or not record.side):
-                yield record.data
-            case Request():
-                roles[record.stream] = record.role
-                if request and is_wanted(record.stream):
-                    yield record.body
-                    losses += [] if record.method else ["the request was not recorded"]
+            case Chunk() if not request and is_wanted(record.stream):
+                if wanted is not None or not record.side:
+                    yield record.data
+            case Request() if request and is_wanted(record.stream):
+                yield record.body
+                if not record.method:
+                    losses.append("the request was not recorded")
             case RequestChunk() | Sent() if request and is_wanted(record.stream):
                 yield record.data
             case Gap() if record.stream is None or (is_wanted(record.stream) and not request):
                 losses.append(describe_gap(record))
             case Note(kind="import") if record.level != "info" and (record.stream is None or is_wanted(record.stream)):
                 losses.append(record.text)
-    if wanted is not None and wanted not in roles:
-        held = (
-            f"its streams are 0 to {max(roles)}"
-            if len(roles) > 1
-            else f"it holds {units.counted(len(roles), 'stream')}"
-        )
-        raise RatatoskrError(f"{reader.name} has no stream {wanted}: {held}{', and is damaged' * reader.damaged}")
+    if wanted is not None:
+        _check_stream_exists(index, wanted)
     if reader.state != "closed":
         losses.append(DIED if reader.state == "died" else "it is still being recorded, so more may follow")
+
+
+def _check_stream_exists(index: ExchangeIndex[Exchange], wanted: int) -> None:
+    """A stream of which damage left neither the request nor any of a body does not count."""
+    numbers = [
+        exchange.number
+        for exchange in index.by_stream.values()
+        if not exchange.is_request_lost or exchange.size or exchange.request_size
+    ]
+    if wanted in numbers:
+        return
+    held = (
+        f"its streams are 0 to {max(numbers)}" if numbers[1:] else f"it holds {units.counted(len(numbers), 'stream')}"
+    )
+    damage = ", and is damaged" if index.reader.damaged else ""
+    raise RatatoskrError(f"{index.reader.name} has no stream {wanted}: {held}{damage}")

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ratatoskr.server.shake.framings import FramedBody, framings, split_specs
-from ratatoskr.server.shake.shaking import narrowed
+from ratatoskr.core.narrowing import narrowed
+from ratatoskr.server.shake import FramedBody, framings, split_specs
 from tests.server.stub.clients import CHAT, chunked, on_the_wire, serving
 from tests.support import SSE, exchange, run, saved, sse
 
@@ -106,11 +106,11 @@ def test_splits_are_spelled_as_faults():
 
 
 def test_a_framing_that_would_change_nothing_is_left_out():
-    def idle(body):
-        return {framing.name for framing in framings({0: body}) if framing.idle}
+    def why_skipped(body):
+        return {framing.name for framing in framings({0: body}) if framing.why_skipped}
 
-    assert idle(FramedBody(SSE, EVENTS)) == set()
-    assert idle(FramedBody("application/x-ndjson", [b'{"a": 1}\n', b'{"a": 2}\n'])) == {
+    assert why_skipped(FramedBody(SSE, EVENTS)) == set()
+    assert why_skipped(FramedBody("application/x-ndjson", [b'{"a": 1}\n', b'{"a": 2}\n'])) == {
         "a split inside a UTF-8 character",
         "keep-alive comments",
         "data on two lines",

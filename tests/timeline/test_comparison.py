@@ -3,7 +3,14 @@ import json
 import pytest
 
 from ratatoskr.core.errors import RatatoskrError
-from ratatoskr.timeline.sameness import Sameness
+from ratatoskr.timeline.comparison import DIFF, EXACT, LENIENT, REPLAY, RequestComparer
+
+
+def hashes(comparer, request):
+    """The hashes of a request's parts, which must be the same whether or not it is parsed whole."""
+    found = comparer.part_hashes(json.dumps(request).encode())
+    assert found == comparer._hashes_of_value(request)
+    return found
 
 
 def said(text):
@@ -21,9 +28,9 @@ def said(text):
     ],
 )
 def test_what_differs_in_every_run_is_passed_over(first, second):
-    same = Sameness()
+    same = RequestComparer(LENIENT)
     assert list(same.changes(first, second)) and not list(same.differences(first, second))
-    assert same.parts(first) == same.parts(second) == same.parts_in(json.dumps(second).encode())
+    assert hashes(same, first) == hashes(same, second)
 
 
 @pytest.mark.parametrize(
@@ -39,25 +46,40 @@ def test_what_differs_in_every_run_is_passed_over(first, second):
     ],
 )
 def test_a_real_change_is_found(first, second, pointer):
-    same = Sameness()
+    same = RequestComparer(LENIENT)
     assert [change.pointer for change in same.differences(first, second)] == [pointer]
-    assert same.parts_in(json.dumps(first).encode()) == same.parts(first) != same.parts(second)
+    assert hashes(same, first) != hashes(same, second)
 
 
 def test_a_mask_stands_for_any_credential():
-    assert not list(Sameness().differences(said("key [masked-1] here"), said("key hunter2 here")))
+    assert not list(RequestComparer(LENIENT).differences(said("key [masked-1] here"), said("key hunter2 here")))
 
 
 def test_the_reply_that_is_continued_counts_only_at_one_server():
     first, second = ({"previous_response_id": f"resp_{digit * 12}"} for digit in "12")
-    assert not list(Sameness().differences(first, second))
-    assert list(Sameness(same_server=True).differences(first, second))
+    assert not list(RequestComparer(LENIENT).differences(first, second))
+    assert list(RequestComparer(REPLAY).differences(first, second))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "same_under"),
+    [
+        (said("key [masked-1]"), said("key hunter2"), [EXACT, REPLAY, LENIENT, DIFF]),
+        (said("It is 10:00."), said("It is 11:30."), [REPLAY, LENIENT, DIFF]),
+        ({"previous_id": "resp_111111111111"}, {"previous_id": "resp_222222222222"}, [LENIENT, DIFF]),
+        ({"order_id": "17"}, {}, [DIFF]),
+        (said("oak"), said("elm"), []),
+    ],
+)
+def test_each_policy_allows_what_it_says(first, second, same_under):
+    policies = [EXACT, REPLAY, LENIENT, DIFF]
+    assert [policy for policy in policies if not RequestComparer(policy).first_difference(first, second)] == same_under
 
 
 def test_ignored_places_may_differ_or_be_absent():
-    same = Sameness(["/messages/*/content", "/seed", "/nowhere"])
+    same = RequestComparer(LENIENT, ["/messages/*/content", "/seed", "/nowhere"])
     first, second = said("oak") | {"seed": 1}, said("elm")
-    assert same.parts(first) == same.parts(second) and not list(same.differences(first, second))
+    assert hashes(same, first) == hashes(same, second) and not list(same.differences(first, second))
     assert same.unused_ignores == {"/nowhere"} and first["seed"] == 1
     with pytest.raises(RatatoskrError, match="JSON Pointer"):
-        Sameness(["seed"])
+        RequestComparer(LENIENT, ["seed"])

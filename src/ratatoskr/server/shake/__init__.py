@@ -1,1 +1,0 @@
-"""Find the legal framing of a reply that breaks a client."""
