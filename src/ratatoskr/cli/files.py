@@ -132,12 +132,12 @@ def find_command(
       ratatoskr find --code stall --host api.openai.com --since 2d
     """
     from ratatoskr.core.printing import terminal
-    from ratatoskr.share.library.search import Wanted, find, match_lines
+    from ratatoskr.share.library.search import Filters, find, match_lines
 
-    wanted = Wanted(" ".join(words or []), code=code, model=model, host=host, since=since, until=until)
+    filters = Filters(" ".join(words or []), code=code, model=model, host=host, since=since, until=until)
     files = store.known_with_status()
     with ProgressLine() as progress:
-        result = find(files, wanted, None if everything or as_json else _SHOWN, progress.bar)
+        result = find(files, filters, None if everything or as_json else _SHOWN, progress.bar)
     if code and not result.total:
         from ratatoskr.analysis.check.catalogue import require_known
 
@@ -148,7 +148,7 @@ def find_command(
         print(jsontext.dumps({"matches": result.matches}, indent=2))
         return
     out = terminal()
-    out.write(match_lines(result.matches, wanted.text, out))
+    out.write(match_lines(result.matches, filters.text, out))
     rest = f"; these are the last {_SHOWN}, and --all lists the rest" if len(result.matches) < result.total else ""
     searched = units.counted(len(files) - len(result.unreadable), "recording")
     say(f"{units.counted(result.total, 'match', 'matches')} in {searched}{rest}")

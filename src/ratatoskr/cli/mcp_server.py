@@ -104,7 +104,7 @@ class RecordingTools:
             require_known(code, "code")
         result = search.find(
             self._offered.files(),
-            search.Wanted(text, code=code, model=model, host=host, since=since, until=until),
+            search.Filters(text, code=code, model=model, host=host, since=since, until=until),
             _MOST_MATCHES,
         )
         yield units.counted(result.total, "match", "matches") + _only_newest(len(result.matches), result.total)

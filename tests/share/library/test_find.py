@@ -11,7 +11,7 @@ from ratatoskr.recording.writer import Writer
 from ratatoskr.share.library import reading
 from ratatoskr.share.library.index import index_path
 from ratatoskr.share.library.listing import listed
-from ratatoskr.share.library.search import Wanted, find
+from ratatoskr.share.library.search import Filters, find
 from tests.agents import Agent, one_by_one
 from tests.recording.support import LIVE
 from tests.share.export.support import command
@@ -128,7 +128,7 @@ def test_an_unreadable_file_is_named_and_the_rest_are_searched(two):
 def test_searches_and_listings_at_once_agree(two):
     def work(number):
         files = store.known_with_status()
-        return len(listed(files)) if number % 2 else find(files, Wanted("tide"), None).total + 1
+        return len(listed(files)) if number % 2 else find(files, Filters("tide"), None).total + 1
 
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(work, range(16))) == [2] * 16

@@ -15,7 +15,9 @@ _NO_GAP = -1
 
 
 class TokenGaps:
-    """`positions` are the events that carried tokens, and `_gaps[i]` is the wait before `positions[i]`.
+    """The gaps between a turn's tokens. Sums are kept for each page of them, so asking at any position is cheap.
+
+    `positions` are the events that carried tokens, and `_gaps[i]` is the wait before `positions[i]`.
 
     There is no gap before the first token, across a tool's run, or where a time is missing.
     """
@@ -32,10 +34,10 @@ class TokenGaps:
         return (self.positions[0], self.positions[count - 1]) if count else (None, None)
 
     def samples(self) -> list[int]:
-        return list(filter(_NO_GAP.__lt__, self._gaps))
+        return [gap for gap in self._gaps if gap != _NO_GAP]
 
     def summary(self, position: int) -> tuple[int, int, int]:
-        """How many gaps there were by `position`, their sum and the longest."""
+        """Return how many gaps there were by `position`, their sum and the longest."""
         count = bisect_right(self.positions, position)
         return self._summed(count // _PAGE, count)
 
@@ -85,12 +87,12 @@ class TokenGaps:
         self._gaps.extend(gaps)
 
 
-_kept: WeakKeyDictionary[Timeline, dict[int, TokenGaps]] = WeakKeyDictionary()
+_recent_gaps: WeakKeyDictionary[Timeline, dict[int, TokenGaps]] = WeakKeyDictionary()
 
 
 def token_gaps(timeline: Timeline, turn: Turn, position: int) -> TokenGaps:
-    """The turn's gaps, up to `position` at least."""
-    kept = _kept.setdefault(timeline, {})
+    """Return the turn's gaps, worked out up to `position` at least."""
+    kept = _recent_gaps.setdefault(timeline, {})
     gaps = kept[turn.number] = kept.pop(turn.number) if turn.number in kept else TokenGaps(turn)
     if len(kept) > _TURNS_KEPT:
         del kept[next(iter(kept))]

@@ -26,17 +26,17 @@ class Spend(Struct, frozen=True, gc=False):
     duration: float | None = None  # from the first request to the last close
 
     def __add__(self, other: "Spend") -> "Spend":
-        costs = [each.cost for each in (self, other) if each.cost is not None]
-        starts = [each.started for each in (self, other) if each.started is not None]
-        ends = [(each.started or 0) + each.duration for each in (self, other) if each.duration is not None]
+        costs = [spend.cost for spend in (self, other) if spend.cost is not None]
+        starts = [spend.started for spend in (self, other) if spend.started is not None]
+        ends = [(spend.started or 0) + spend.duration for spend in (self, other) if spend.duration is not None]
         return Spend(
-            self.turns + other.turns,
-            self.failed + other.failed,
-            self.tokens + other.tokens,
-            round(sum(costs), 9) if costs else None,
-            self.unpriced + other.unpriced,
-            min(starts, default=None),
-            round(max(ends) - min(starts), 6) if ends else None,
+            turns=self.turns + other.turns,
+            failed=self.failed + other.failed,
+            tokens=self.tokens + other.tokens,
+            cost=round(sum(costs), 9) if costs else None,
+            unpriced=self.unpriced + other.unpriced,
+            started=min(starts, default=None),
+            duration=round(max(ends) - min(starts), 6) if ends else None,
         )
 
 

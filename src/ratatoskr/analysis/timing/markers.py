@@ -1,6 +1,6 @@
 """When each thing happened in a turn. docs/timing.md defines the markers."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
@@ -48,7 +48,7 @@ class Markers(Struct, frozen=True):
 
 
 def markers(timeline: Timeline, turn: Turn, position: int) -> Markers:
-    """The turn's markers as they were known at `position`."""
+    """Measure the turn's markers as they were known at `position`."""
     usage = turn.usage.at(position)
     tokens = usage.output_tokens if usage else None
     origin = timeline.time(turn.position)
@@ -62,42 +62,66 @@ def markers(timeline: Timeline, turn: Turn, position: int) -> Markers:
     def spans(stretches: Iterable[Span]) -> list[Span]:
         return [(name, start, since(end)) for name, at, end in stretches if (start := since(at)) is not None]
 
-    streams, parts = turn.streams_at(position), turn.parts_at(position)
-    first, closed = streams[0], streams[-1].close_position
-    has_begun = first.first_byte_t is not None and first.first_byte_t <= timeline.clock_at(position)
-    answer = next(
-        (part for part in parts if isinstance(part, Passage) and part.kind not in ("thinking", "aside")), None
-    )
+    streams = turn.streams_at(position)
+    first_byte = streams[0].first_byte_t
+    if first_byte is not None and first_byte > timeline.clock_at(position):
+        first_byte = None
     gaps = token_gaps(timeline, turn, position)
     count, total, longest = gaps.summary(position)
     first_token, last_token = gaps.first_and_last(position)
-    # Usage that came before the last token counts only part of the reply.
-    is_final = usage and last_token is not None and turn.usage.position_at(position) >= last_token
-    per_token = total / (tokens - 1) if tokens and tokens > 1 and is_final and total > 0 else None
-    phases = turn.phases.upto(position)
-    ends = [*(at for at, _ in phases[1:]), turn.terminal if turn.is_over(position) else closed]
-    calls = [part for part in parts if isinstance(part, ToolCall)]
-    runs = [(c.name.at(position) or "", c.run_start(position), c.result[0][0] if c.result else None) for c in calls]
+    per_token = _time_per_token(turn, position, last_token=last_token, total_gaps=total)
     return Markers(
-        headers=since(first.response_position),
-        first_byte=first.first_byte_t - origin if has_begun and first.first_byte_t is not None else None,
+        headers=since(streams[0].response_position),
+        first_byte=None if first_byte is None else first_byte - origin,
         first_event=since(turn.events[0] if turn.events else None),
         first_token=since(first_token),
-        first_answer=since(answer.position if answer else None),
+        first_answer=since(_first_answer(turn, position)),
         last_token=since(last_token),
-        close=since(closed),
+        close=since(streams[-1].close_position),
         mean_gap=total / count if count else None,
         longest_gap=longest if count else None,
         time_per_token=per_token,
         tokens_per_second=1e6 / per_token if per_token else None,
         output_tokens=tokens,
-        phases=spans((name, at, end) for (at, name), end in zip(phases, ends, strict=False)),
-        tools=spans(runs),
+        phases=spans(_phase_positions(turn, position)),
+        tools=spans(_tool_positions(turn, position)),
     )
 
 
+def _time_per_token(turn: Turn, position: int, *, last_token: int | None, total_gaps: int) -> float | None:
+    usage = turn.usage.at(position)
+    if not usage or last_token is None or total_gaps <= 0:
+        return None
+    if turn.usage.position_at(position) < last_token:  # this usage counts only part of the reply
+        return None
+    tokens = usage.output_tokens or 0
+    return total_gaps / (tokens - 1) if tokens > 1 else None
+
+
+def _first_answer(turn: Turn, position: int) -> int | None:
+    for part in turn.parts_at(position):
+        if isinstance(part, Passage) and part.kind not in ("thinking", "aside"):
+            return part.position
+    return None
+
+
+def _phase_positions(turn: Turn, position: int) -> list[Span]:
+    """A phase lasts until the next one begins, and the last phase until the turn ends."""
+    phases = turn.phases.upto(position)
+    turn_end = turn.terminal if turn.is_over(position) else turn.streams_at(position)[-1].close_position
+    ends = [*(at for at, _ in phases[1:]), turn_end]
+    return [(name, at, end) for (at, name), end in zip(phases, ends, strict=False)]
+
+
+def _tool_positions(turn: Turn, position: int) -> Iterator[Span]:
+    for call in turn.parts_at(position):
+        if isinstance(call, ToolCall):
+            answered = call.result[0][0] if call.result else None
+            yield call.name.at(position) or "", call.run_start(position), answered
+
+
 def rows(markers: Markers) -> list[tuple[str, str]]:
-    """A label and a value for each marker, ready to show."""
+    """Return a label and a value for each marker, ready to show."""
     lines = [(label, formatted(name, getattr(markers, name))) for name, label in LABELS.items()]
     for kind, spans in (("phase", markers.phases), ("tool", markers.tools)):
         for name, start, end in spans:

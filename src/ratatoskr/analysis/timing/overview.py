@@ -17,32 +17,32 @@ _GIST = 200
 
 
 def figures(spend: Spend) -> list[str]:
-    """A cell for each of `FIGURES`. A `+` marks a cost that leaves out turns with no price."""
+    """Return a cell for each of `FIGURES`. A `+` marks a cost that leaves out turns with no price."""
     share, tokens = spend.tokens.cache_share, spend.tokens
+    at_least = "+" if spend.unpriced else ""
     return [
         "" if spend.duration is None else units.duration(spend.duration * 1e6),
         "" if tokens.input is None else units.amount(tokens.input),
         "" if share is None else f"{share:.0%}",
         "" if tokens.output is None else units.amount(tokens.output),
-        "" if spend.cost is None else units.dollars(spend.cost) + "+" * bool(spend.unpriced),
+        "" if spend.cost is None else units.dollars(spend.cost) + at_least,
     ]
 
 
 def spend_in_words(spend: Spend) -> list[str]:
     time, read, share, written, cost = figures(spend)
-    return list(
-        filter(
-            None,
-            [
-                units.counted(spend.turns, "turn"),
-                f"{spend.failed:,} failed" * bool(spend.failed),
-                time,
-                read and f"{read} in{share and f' ({share} cached)'}",
-                written and f"{written} out",
-                cost and f"an estimated {cost}",
-            ],
-        )
-    )
+    phrases = [units.counted(spend.turns, "turn")]
+    if spend.failed:
+        phrases.append(f"{spend.failed:,} failed")
+    if time:
+        phrases.append(time)
+    if read:
+        phrases.append(f"{read} in ({share} cached)" if share else f"{read} in")
+    if written:
+        phrases.append(f"{written} out")
+    if cost:
+        phrases.append(f"an estimated {cost}")
+    return phrases
 
 
 def name_of(node: Thread | Turn) -> str:
@@ -50,7 +50,7 @@ def name_of(node: Thread | Turn) -> str:
 
 
 def gist(node: Thread | Turn, position: int) -> str:
-    """What a thread was asked, or what a turn came to, in a few words that are safe to print."""
+    """Say what a thread was asked, or what a turn came to, in a few words that are safe to print."""
     if isinstance(node, Thread):
         first = node.turns[0][1]
         asked, tool = first.request_at(position), node.caller.name.at(position) if node.caller else None
@@ -60,15 +60,15 @@ def gist(node: Thread | Turn, position: int) -> str:
     else:
         calls = [call.name.at(position) or "tool" for call in node.calls() if call.position <= position]
         texts = (
-            each.text.slice(0, min(each.text.length_at(position), _GIST)) for each in node.passages("text", position)
+            part.text.slice(0, min(part.text.length_at(position), _GIST)) for part in node.passages("text", position)
         )
         words = f"calls {', '.join(calls)}" if calls else next(filter(None, texts), "") or _request_line(node, position)
     return safe_line(" ".join(words[:_GIST].split()))
 
 
 def rows_of(timeline: Timeline, position: int, thread: Thread | None = None) -> Iterator[Branch]:
-    """The whole tree, or the part under `thread`."""
-    roots = [thread] if thread else [each for each in timeline.threads_at(position) if each.caller is None]
+    """Walk the whole tree of threads and turns, or the part under `thread`."""
+    roots = [thread] if thread else [root for root in timeline.threads_at(position) if root.caller is None]
     return (branch for root in roots for branch in branches(root, position))
 
 
@@ -77,7 +77,7 @@ def spend_of(ledger: Ledger, node: Thread | Turn, position: int) -> Spend:
 
 
 def overview(ledger: Ledger, rows: Iterable[Branch], position: int, out: Terminal) -> Iterator[str]:
-    """The lines of `show --overview`."""
+    """Yield the lines of `show --overview`."""
     table, gists = [["", "status", *FIGURES]], [""]
     for row in rows:
         node, indent = row.node, "  " * min(row.depth, DEEPEST_INDENT)

@@ -62,7 +62,7 @@ class Prices:
 
 
 def _listed_tiers(model: str, url: str, day: datetime) -> list[tuple[int, Rates]]:
-    """The rates above each size of input, from the largest. The host's own prices come before those of the maker."""
+    """Look up the rates above each size of input, the largest first. A host's prices win over the maker's."""
     from genai_prices import Usage, calc_price  # it takes half a second
 
     for name, where in ((model, url), (model, None), (model.rpartition("/")[2], None)):
@@ -79,5 +79,5 @@ def _rates_above(start: int, prices: list[Any]) -> Rates:
         reached = [tier.price for tier in getattr(price, "tiers", ()) if tier.start <= start]
         return None if price is None else float(reached[-1] if reached else getattr(price, "base", price))
 
-    read, written, cached, cache_write = map(rate, prices)
-    return Rates(read or 0, written or 0, cached, cache_write)
+    input_rate, output_rate, cached, cache_write = map(rate, prices)
+    return Rates(input=input_rate or 0, output=output_rate or 0, cached=cached, cache_write=cache_write)

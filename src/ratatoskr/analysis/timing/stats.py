@@ -20,8 +20,8 @@ _Key = TypeVar("_Key", bound=Hashable)
 FAILED = ("error", "cut")
 RATE = "tokens_per_second"
 GAP = "gap"  # every gap of every turn, pooled
-# A turn that was cancelled, or is still running, has only begun like any other.
-_OF_A_START = ("headers", "first_byte", "first_event", "first_token", "first_answer")
+# These are the only markers that count for a turn that was cancelled or is still running.
+_START_MARKERS = ("headers", "first_byte", "first_event", "first_token", "first_answer")
 
 
 class TimedTurn(Struct):
@@ -39,6 +39,10 @@ class TimedTurn(Struct):
 
     def values(self) -> dict[str, float | None]:
         return {name: _in_seconds(name, getattr(self.markers, name)) for name in LABELS}
+
+    @property
+    def has_times(self) -> bool:
+        return any(value is not None for value in self.values().values())
 
     @property
     def tool_time(self) -> float | None:
@@ -87,7 +91,7 @@ class Group(Struct):
 
 
 def sample_of(timeline: Timeline, turn: Turn, file: str, ledger: Ledger | None = None) -> TimedTurn:
-    """With no `ledger`, its tokens and cost are left out."""
+    """Time one turn. With no `ledger`, its tokens and cost are left out."""
     end = timeline.last
     return TimedTurn(
         file=file,
@@ -103,7 +107,7 @@ def sample_of(timeline: Timeline, turn: Turn, file: str, ledger: Ledger | None =
 
 
 def samples_of(timeline: Timeline, file: str) -> list[TimedTurn]:
-    """A sample for each turn that is a reply. Lookups, such as a list of models, would skew the figures."""
+    """Time each turn that is a reply. Lookups, such as a list of models, would skew the figures."""
     ledger = Ledger(timeline)
     return [
         sample_of(timeline, turn, file, ledger)
@@ -113,7 +117,7 @@ def samples_of(timeline: Timeline, file: str) -> list[TimedTurn]:
 
 
 def covered(spans: Iterable[Span]) -> float | None:
-    """The seconds in which at least one of the finished spans ran, so that those in parallel count once."""
+    """Count the seconds in which at least one finished span ran, so that spans in parallel count once."""
     finished = sorted((start, end) for _, start, end in spans if end is not None)
     total, reached = 0, finished[0][0] if finished else 0
     for start, end in finished:
@@ -125,13 +129,14 @@ def grouped(samples: Iterable[TimedTurn], key: Callable[[TimedTurn], _Key]) -> d
     members: dict[_Key, list[TimedTurn]] = {}
     for sample in samples:
         members.setdefault(key(sample), []).append(sample)
-    return {name: _group(each) for name, each in members.items()}
+    return {name: _group(group) for name, group in members.items()}
 
 
 def _group(samples: list[TimedTurn]) -> Group:
-    pools, waits = pooled(samples), [each.tool_time for each in samples if each.tool_time is not None]
-    spend = sum((each.spend for each in samples), Spend())
-    if len({each.file for each in samples}) > 1:  # each has its own clock
+    pools = pooled(samples)
+    waits = [sample.tool_time for sample in samples if sample.tool_time is not None]
+    spend = sum((sample.spend for sample in samples), Spend())
+    if len({sample.file for sample in samples}) > 1:  # each has its own clock
         spend = replace(spend, started=None, duration=None)
     tool_time = round(sum(waits), 6) if waits else None
     return Group(spend, percentiles(pools["first_token"]), percentiles(pools[RATE]), tool_time)
@@ -150,13 +155,13 @@ def failures(samples: Iterable[TimedTurn]) -> int:
 
 
 def pooled(samples: Iterable[TimedTurn]) -> dict[str, list[float]]:
-    """The observed values of each marker, phase and tool. Failed turns are counted, and not timed."""
+    """Collect the observed values of each marker, phase and tool. Failed turns are counted, and not timed."""
     pools: dict[str, list[float]] = {GAP if name == "mean_gap" else name: [] for name in LABELS}
     for sample in samples:
         if sample.status in FAILED:
             continue
         for name, value in sample.values().items():
-            if value is not None and name in pools and (sample.status == "done" or name in _OF_A_START):
+            if value is not None and name in pools and (sample.status == "done" or name in _START_MARKERS):
                 pools[name].append(value)
         pools[GAP] += [gap / 1e6 for gap in sample.gaps]
         if sample.status == "done":
@@ -166,7 +171,7 @@ def pooled(samples: Iterable[TimedTurn]) -> dict[str, list[float]]:
 
 
 def named_spans(found: Markers) -> dict[str, list[Span]]:
-    """The finished phases and tool runs, by `phase:NAME` or `tool:NAME`."""
+    """Group the finished phases and tool runs by `phase:NAME` or `tool:NAME`."""
     named: dict[str, list[Span]] = {}
     for kind, spans in (("phase", found.phases), ("tool", found.tools)):
         for span in spans:
@@ -176,7 +181,7 @@ def named_spans(found: Markers) -> dict[str, list[Span]]:
 
 
 def percentiles(values: Sequence[float]) -> Percentiles:
-    """The count, range and percentiles of `values`, interpolated as NumPy and spreadsheets do."""
+    """Give the count, range and percentiles of `values`, interpolated as NumPy and spreadsheets do."""
     if not values:
         return Percentiles(0)
     cuts = statistics.quantiles(values, n=100, method="inclusive") if len(values) > 1 else [values[0]] * 99
@@ -195,8 +200,8 @@ def as_json(samples: list[TimedTurn]) -> JsonObject:
         "failures": failures(samples),
         "summary": summary(samples),
         "turns": [sample.as_json() for sample in samples],
-        "threads": [{"file": file, "thread": n, **each.as_json()} for (file, n), each in by_thread(samples).items()],
-        "models": [{"model": model, **each.as_json()} for model, each in by_model(samples).items()],
+        "threads": [{"file": file, "thread": n, **group.as_json()} for (file, n), group in by_thread(samples).items()],
+        "models": [{"model": model, **group.as_json()} for model, group in by_model(samples).items()],
     }
 
 

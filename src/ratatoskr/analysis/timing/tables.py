@@ -36,40 +36,53 @@ _GROUPS_SHOWN = 20
 
 
 def stats_text(samples: list[TimedTurn], out: Terminal, *, every_turn: bool) -> Iterator[str]:
-    is_short = len(samples) <= _TURNS_IN_FULL
-    for sample in samples if every_turn or is_short else []:
-        title = [sample.file, f"turn {sample.turn}", sample.dialect, sample.model, sample.status]
-        yield out.paint(safe_line(" · ".join(filter(None, title))), bold=True)
-        yield from (f"  {line}" for line in columns(rows(sample.markers), "<>"))
-        yield ""
+    shows_turns = every_turn or len(samples) <= _TURNS_IN_FULL
+    if shows_turns:
+        for sample in samples:
+            yield from _turn_text(sample, out)
     pools = pooled(samples)
     if len(samples) == 1:
-        pools = {GAP: pools[GAP]} if pools[GAP] else {}
+        pools = {GAP: pools[GAP]}
     if any(pools.values()):
         yield from spread_table(pools, out)
         yield ""
     if len(samples) > 1:
-        is_one_file = len({sample.file for sample in samples}) == 1
-        threads = {f"{'' if is_one_file else f'{file} '}{n}": each for (file, n), each in by_thread(samples).items()}
-        yield from _group_table("thread", threads, out, every_turn) if 1 < len(threads) < len(samples) else ()
-        yield from _group_table(
-            "model", {m or "(none)": each for m, each in by_model(samples).items()}, out, every_turn
-        )
+        yield from _group_tables(samples, out, in_full=every_turn)
     remarks = [tally(samples)]
-    if samples and not any(value is not None for sample in samples for value in sample.values().values()):
+    if samples and not any(sample.has_times for sample in samples):
         remarks.append("no times were recorded: make the recording with `ratatoskr record` or `ratatoskr proxy`")
-    elif not (every_turn or is_short):
+    elif not shows_turns:
         remarks.append("--turns shows each one")
     yield "; ".join(remarks)
 
 
-def _group_table(title: str, groups: dict[str, Group], out: Terminal, in_full: bool) -> Iterator[str]:
+def _turn_text(sample: TimedTurn, out: Terminal) -> Iterator[str]:
+    title = [sample.file, f"turn {sample.turn}", sample.dialect, sample.model, sample.status]
+    yield out.paint(safe_line(" · ".join(filter(None, title))), bold=True)
+    yield from (f"  {line}" for line in columns(rows(sample.markers), "<>"))
+    yield ""
+
+
+def _group_tables(samples: list[TimedTurn], out: Terminal, *, in_full: bool) -> Iterator[str]:
+    is_one_file = len({sample.file for sample in samples}) == 1
+    threads = {
+        f"{thread}" if is_one_file else f"{file} {thread}": group
+        for (file, thread), group in by_thread(samples).items()
+    }
+    if 1 < len(threads) < len(samples):
+        yield from _group_table("thread", threads, out, in_full=in_full)
+    models = {model or "(none)": group for model, group in by_model(samples).items()}
+    yield from _group_table("model", models, out, in_full=in_full)
+
+
+def _group_table(title: str, groups: dict[str, Group], out: Terminal, *, in_full: bool) -> Iterator[str]:
     table = [[title, "turns", "TTFT p50", "in tools", *FIGURES[1:-1], "est. cost"]]
-    for name, each in islice(groups.items(), None if in_full else _GROUPS_SHOWN):
-        times = ["" if seconds is None else figure("", seconds) for seconds in (each.first_token.p50, each.tool_time)]
-        table.append([safe_line(name, 48), f"{each.spend.turns:,}", *times, *figures(each.spend)[1:]])
+    for name, group in islice(groups.items(), None if in_full else _GROUPS_SHOWN):
+        times = ["" if seconds is None else figure("", seconds) for seconds in (group.first_token.p50, group.tool_time)]
+        table.append([safe_line(name, 48), f"{group.spend.turns:,}", *times, *figures(group.spend)[1:]])
     yield from out.table(table, "<>>>>>>>")
-    yield from [f"and {len(groups) - _GROUPS_SHOWN:,} more"] * (len(table) - 1 < len(groups))
+    if not in_full and len(groups) > _GROUPS_SHOWN:
+        yield f"and {len(groups) - _GROUPS_SHOWN:,} more"
     yield ""
 
 
@@ -95,7 +108,7 @@ def label(name: str) -> str:
 
 
 def figure(name: str, value: float | None) -> str:
-    """A value from the JSON, as a person reads it."""
+    """Format a value from the JSON for a person."""
     return formatted(name, value if value is None or name == RATE else value * 1e6)
 
 
@@ -104,7 +117,7 @@ def change(before: float | None, after: float | None) -> str:
 
 
 def histogram(values: Sequence[float]) -> str:
-    """Equal bins from the least value to the greatest. A bin with anything in it is never blank."""
+    """Draw equal bins from the least value to the greatest. A bin with anything in it is never blank."""
     low, width = min(values), max(values) - min(values)
     counts = Counter(min(int((value - low) / width * _BINS), _BINS - 1) if width else 0 for value in values)
     tallest = max(counts.values())
@@ -118,22 +131,11 @@ def write_summary_csv(samples: list[TimedTurn], file: TextIO) -> None:
 
 
 def write_turns_csv(samples: list[TimedTurn], file: TextIO) -> None:
-    """A row for each turn. A phase or tool that comes twice in a turn gets the time in which either ran."""
-    totals = [{name: covered(spans) for name, spans in named_spans(each.markers).items()} for each in samples]
+    """Write a row for each turn. A phase or tool that comes twice in a turn gets the time in which either ran."""
+    totals = [{name: covered(spans) for name, spans in named_spans(sample.markers).items()} for sample in samples]
     spans = dict.fromkeys(name for total in totals for name in total)
-    names = [
-        "file",
-        "turn",
-        "dialect",
-        "model",
-        "status",
-        *LABELS,
-        "output_tokens",
-        *spans,
-        "thread",
-        "tool_time",
-        "cost",
-    ]
+    identity = ["file", "turn", "dialect", "model", "status"]
+    names = [*identity, *LABELS, "output_tokens", *spans, "thread", "tool_time", "cost"]
     lines = [map((sample.as_json() | total).get, names) for sample, total in zip(samples, totals, strict=True)]
     _write_csv([names, *lines], file)
 
@@ -143,7 +145,7 @@ def _write_csv(lines: Iterable[Iterable[object]], file: TextIO) -> None:
 
 
 def _cell(value: object) -> object:
-    """A value for CSV. Text from a server that starts like a formula is quoted, or a spreadsheet would run it."""
+    """Make a CSV cell. Text from a server that starts like a formula is quoted, or a spreadsheet would run it."""
     if not isinstance(value, str):
         return value
     return f"'{safe_line(value)}" if value.lstrip().startswith(("=", "+", "-", "@")) else safe_line(value)

@@ -10,7 +10,10 @@ Activity: TypeAlias = Literal["waiting", "thinking", "text", "tool"]
 
 
 def activities(timeline: Timeline, turn: Turn, position: int, now: int) -> Iterator[tuple[Activity, int, int]]:
-    """Stretches of time, in microseconds. A later one may cover an earlier. Writing a call counts as text."""
+    """Yield what a turn was doing when, in microseconds. A later stretch may cover an earlier one.
+
+    Writing a call counts as text.
+    """
     start, closed = turn.times_at(position)
     if start is None:
         return

@@ -37,22 +37,24 @@ def report_text(
         yield out.paint(f"{count:,} with {code}; `ratatoskr check` explains it", "yellow")
     yield ""
     remarks = [tally(samples, "sample"), f"word error rate {_rate(report.word_error_rate)}"]
-    yield "; ".join(remarks + ["stopped early"] * (not report.complete))
+    if not report.complete:
+        remarks.append("stopped early")
+    yield "; ".join(remarks)
     if baseline:
         yield from _baseline_text(report, baseline, out)
 
 
 def report_json(report: EvalReport, baseline: EvalReport | None) -> str:
-    return dumps(asdict(report) | {"baseline": baseline and _against(report, baseline)}, indent=2)
+    return dumps(asdict(report) | {"baseline": baseline and _comparison_json(report, baseline)}, indent=2)
 
 
-def _against(report: EvalReport, baseline: EvalReport) -> JsonObject:
-    """Each figure that both reports have, as [baseline, now]."""
+def _comparison_json(report: EvalReport, baseline: EvalReport) -> JsonObject:
+    """Give each figure that both reports have, as [baseline, now]."""
     shared = {name: (baseline.summary[name], now) for name, now in report.summary.items() if name in baseline.summary}
     cuts = ("p50", "p95", "p99")
     return {
         "recording": baseline.recording,
-        "unlike": _unlike(report, baseline),
+        "unlike": _differing_conditions(report, baseline),
         "samples": [baseline.samples, report.samples],
         "failures": [baseline.failures, report.failures],
         "word_error_rate": [baseline.word_error_rate, report.word_error_rate],
@@ -63,7 +65,7 @@ def _against(report: EvalReport, baseline: EvalReport) -> JsonObject:
 def _baseline_text(report: EvalReport, baseline: EvalReport, out: Terminal) -> Iterator[str]:
     yield ""
     yield from _origin(baseline, out, "baseline: ")
-    if unlike := _unlike(report, baseline):
+    if unlike := _differing_conditions(report, baseline):
         yield out.paint(f"the two runs differ in: {', '.join(unlike)}", "yellow")
     yield ""
     table = [["", "p50 then", "now", "", "p95 then", "now", ""]]
@@ -73,19 +75,19 @@ def _baseline_text(report: EvalReport, baseline: EvalReport, out: Terminal) -> I
             pairs = (then.p50, now.p50), (then.p95, now.p95)
             cells = [(figure(name, old), figure(name, new), change(old, new)) for old, new in pairs]
             table.append([label(name), *cells[0], *cells[1]])
-    failures = [f"{each.failures:,} of {each.samples:,}" for each in (baseline, report)]
+    failures = [f"{side.failures:,} of {side.samples:,}" for side in (baseline, report)]
     table.append(["failures", *failures, "", "", "", ""])
     table.append(["word error rate", _rate(baseline.word_error_rate), _rate(report.word_error_rate), "", "", "", ""])
     yield from out.table(table, "<>>>>>>")
 
 
-def _unlike(report: EvalReport, baseline: EvalReport) -> list[str]:
-    def conditions(each: EvalReport) -> dict[str, object]:
-        settings = each.settings
+def _differing_conditions(report: EvalReport, baseline: EvalReport) -> list[str]:
+    def conditions(side: EvalReport) -> dict[str, object]:
+        settings = side.settings
         return {
-            "source": each.source,
+            "source": side.source,
             "profile": settings.profile,
-            "model": each.model,
+            "model": side.model,
             "prompts": settings.digest,
             "concurrency": settings.concurrency,
         }

@@ -33,7 +33,7 @@ class PromptSet(Struct, forbid_unknown_fields=True):
 
 
 def load_prompts(name: str) -> PromptSet:
-    """A file, or else a set that ships with the package."""
+    """Load a file, or else a set that ships with the package."""
     shipped = {path.stem: path for path in Path(__file__).with_name("prompt_sets").iterdir()}
     path = Path(name) if Path(name).is_file() or name not in shipped else shipped[name]
     if not path.exists():

@@ -24,6 +24,8 @@ from ratatoskr.timeline.describe import describe_close
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 
+_UNSENT = TimedTurn(file="", turn=-1, dialect="", model=None, status="error", markers=Markers(), gaps=[])
+
 
 class PromptAttempt(Struct, frozen=True):
     """One sending of a prompt. `problem` is what the recording cannot say: why it was not sent, or was given up."""
@@ -73,23 +75,23 @@ class EvalReport(Struct, kw_only=True):
 
 
 def build_report(
-    timeline: Timeline, attempts: list[PromptAttempt], settings: EvalSettings, planned: int, mask: Callable[[str], str]
+    timeline: Timeline,
+    attempts: list[PromptAttempt],
+    settings: EvalSettings,
+    *,
+    planned: int,
+    mask: Callable[[str], str],
 ) -> tuple[EvalReport, list[TimedTurn]]:
-    codes: defaultdict[int | None, list[str]] = defaultdict(list)
-    for finding in Checker(timeline).reports(timeline.last):
-        if finding.severity != "note" and finding.code not in codes[finding.turn]:
-            codes[finding.turn].append(finding.code)
+    codes = _codes_by_turn(timeline)
     samples, runs = [], []
     for attempt in attempts:
         turn = attempt.outcome.turn_in(timeline)
-        sample = sample_of(timeline, turn, "") if turn else TimedTurn("", -1, "", None, "error", Markers(), [])
+        sample = sample_of(timeline, turn, "") if turn else _UNSENT
         if attempt.problem and sample.status != "error":
             sample = replace(sample, status="cut")
-        run = _run(timeline, attempt, turn, sample, codes[turn.number] if turn else [])
+        run = _result_of(timeline, attempt, turn, sample=sample, codes=codes[turn.number] if turn else [])
         samples.append(sample)
         runs.append(replace(run, answer=mask(run.answer), error=run.error and mask(run.error)))
-    responses = [stream.response for stream in timeline.streams.values() if stream.response]
-    is_stub = any(header_value(response.headers, STUB_HEADER) for response in responses)
     asked_for = [note.text for _, note in timeline.notes if isinstance(note, Note) and note.kind == "choice"]
     report = EvalReport(
         version=1,
@@ -97,7 +99,7 @@ def build_report(
         started=timeline.reader.header.started,
         recording=timeline.reader.name,
         settings=settings,
-        source="stub" if is_stub else "live" if responses else "unknown",
+        source=_source_of(timeline),
         model=", ".join(dict.fromkeys([sample.model for sample in samples if sample.model] or asked_for)) or None,
         complete=len(attempts) == planned,
         samples=len(runs),
@@ -109,8 +111,23 @@ def build_report(
     return report, samples
 
 
+def _codes_by_turn(timeline: Timeline) -> defaultdict[int | None, list[str]]:
+    codes: defaultdict[int | None, list[str]] = defaultdict(list)
+    for finding in Checker(timeline).reports(timeline.last):
+        if finding.severity != "note" and finding.code not in codes[finding.turn]:
+            codes[finding.turn].append(finding.code)
+    return codes
+
+
+def _source_of(timeline: Timeline) -> str:
+    responses = [stream.response for stream in timeline.streams.values() if stream.response]
+    if any(header_value(response.headers, STUB_HEADER) for response in responses):
+        return "stub"
+    return "live" if responses else "unknown"
+
+
 def word_error_rate(runs: list[PromptResult]) -> float | None:
-    """All the errors over all the reference words, in the runs that finished."""
+    """Divide all the errors by all the reference words, in the runs that finished."""
     words = sum(run.reference_words or 0 for run in runs)
     return round(sum(run.word_errors or 0 for run in runs) / words, 6) if words else None
 
@@ -122,8 +139,8 @@ def load_baseline(path: Path) -> EvalReport:
         raise RatatoskrError(f"{path} is not a report that `eval` wrote: {error}") from None
 
 
-def _run(
-    timeline: Timeline, attempt: PromptAttempt, turn: Turn | None, sample: TimedTurn, codes: list[str]
+def _result_of(
+    timeline: Timeline, attempt: PromptAttempt, turn: Turn | None, *, sample: TimedTurn, codes: list[str]
 ) -> PromptResult:
     view = turn.view(timeline.last) if turn else None
     answer, reference = view.text if view else "", attempt.prompt.reference

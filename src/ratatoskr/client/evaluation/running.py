@@ -18,7 +18,7 @@ _SECONDS_TO_STOP = 5.0  # for a cancel to be confirmed, before the stream is clo
 
 
 class Evaluation:
-    """Its files are read and checked at once, since the run may be long and cost money."""
+    """One run of `eval`. Its files are checked before anything is sent, since the run may be long and cost money."""
 
     def __init__(self, capture: Capture, prompt_set: str, baseline: Path | None, report_path: Path | None) -> None:
         self._capture = capture
@@ -59,8 +59,15 @@ class Evaluation:
 
         timeline = capture.run(all_work(), show)
         url = writer.masker.url(str(server.url))
-        settings = EvalSettings(self._name, self._set.digest, url, server.profile.name, repeat, concurrency)
-        report, samples = build_report(timeline, attempts, settings, planned, writer.masker.text)
+        settings = EvalSettings(
+            set=self._name,
+            digest=self._set.digest,
+            url=url,
+            profile=server.profile.name,
+            repeat=repeat,
+            concurrency=concurrency,
+        )
+        report, samples = build_report(timeline, attempts, settings, planned=planned, mask=writer.masker.text)
         self.report_path = self.report_path or _beside(writer.path)
         with store.create(self.report_path, force=capture.force) as file:
             write_all(file, f"{report_json(report, self.baseline)}\n".encode())

@@ -19,7 +19,7 @@ _BREAK = "."  # stands for any punctuation, which ends a spoken number
 
 
 def word_errors(reference: str, answer: str) -> tuple[int, int]:
-    """The fewest substitutions, insertions and deletions that turn one into the other, and the reference's length."""
+    """Count the fewest edits of a word that turn one text into the other. Also return the reference's length."""
     wanted = words(reference)
     costs = list(range(len(wanted) + 1))
     for count, word in enumerate(words(answer), 1):
@@ -60,24 +60,44 @@ def _plain(number: str) -> str:
 
 
 def _spoken_number(tokens: list[str], start: int) -> tuple[str, int]:
-    """The digits of the number that is spelt out at `start`, and where it ends. `one two` is two numbers."""
+    """Return the number that is spelt out at `start` as digits, and its end. `one two` is two numbers."""
+    whole, end = _spoken_integer(tokens, start)
+    fraction = _spoken_fraction(tokens, end) if end > start else ""
+    if fraction:
+        end += 1 + len(fraction)
+    return _plain(f"{whole}.{fraction or 0}"), end
+
+
+def _spoken_integer(tokens: list[str], start: int) -> tuple[int, int]:
+    """Read words such as `two thousand and five`. `group` is the part since the last scale word, here `five`."""
+    if tokens[start] == "zero":
+        return 0, start + 1
     total, group, room, at = 0, 0, 100, start  # the next word must be worth less than `room`
-    while at < len(tokens):
-        word, following = tokens[at], tokens[at + 1] if at + 1 < len(tokens) else ""
-        value = _BELOW_A_HUNDRED.get(word)
-        if word == "a" and at == start and (following == "hundred" or following in _SCALES):
-            value = 1
-        if value is not None and value < room and (value or at == start):
+    if tokens[start] == "a" and _word_at(tokens, start + 1) in ("hundred", *_SCALES):
+        group, at = 1, start + 1
+    while word := _word_at(tokens, at):
+        value = _BELOW_A_HUNDRED.get(word, 0)
+        is_after_a_scale = at > start and room == 100
+        if 0 < value < room:
             group, room = group + value, 10 if value >= 20 else 0
         elif word == "hundred" and 0 < group < 100:
             group, room = group * 100, 100
         elif word in _SCALES and group:
             total, group, room = total + group * _SCALES[word], 0, 100
-        elif not (word == "and" and at > start and room == 100 and _BELOW_A_HUNDRED.get(following)):
+        elif not (word == "and" and is_after_a_scale and _BELOW_A_HUNDRED.get(_word_at(tokens, at + 1))):
             break
         at += 1
-    fraction = ""
-    if at > start and tokens[at : at + 1] == ["point"]:
-        while at + 1 + len(fraction) < len(tokens) and (digit := _SMALL.get(tokens[at + 1 + len(fraction)], 10)) < 10:
-            fraction += str(digit)
-    return _plain(f"{total + group}.{fraction or 0}"), at + (len(fraction) + 1 if fraction else 0)
+    return total + group, at
+
+
+def _spoken_fraction(tokens: list[str], at: int) -> str:
+    """Read `point one four` as the digits `14`."""
+    digits = ""
+    if _word_at(tokens, at) == "point":
+        while (digit := _SMALL.get(_word_at(tokens, at + 1 + len(digits)), 10)) < 10:
+            digits += str(digit)
+    return digits
+
+
+def _word_at(tokens: list[str], at: int) -> str:
+    return tokens[at] if at < len(tokens) else ""

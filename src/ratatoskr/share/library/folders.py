@@ -13,7 +13,7 @@ def is_importable(path: Path) -> bool:
 
 
 def recordings_in(folder: Path) -> list[Path]:
-    """By their names, at any depth, but not hidden ones, nor a link that leads out of the folder."""
+    """Find recordings by their names, at any depth. Hidden ones, and links that leave the folder, are skipped."""
     root = folder.resolve()
     named = (path for path in folder.rglob("*") if path.name.endswith(SUFFIX) or is_importable(path))
     seen = (path for path in named if not any(part.startswith(".") for part in path.relative_to(folder).parts))
@@ -21,11 +21,11 @@ def recordings_in(folder: Path) -> list[Path]:
 
 
 def with_folders_opened(names: list[str]) -> list[str]:
-    """Files as they were named, with each folder's recordings in its place. No file comes twice."""
+    """Replace each folder among `names` with the recordings in it. No file comes twice."""
     files: dict[str, str] = {}
     for name in names:
         inside = list(map(str, recordings_in(Path(name)))) if os.path.isdir(name) else [name]
         if not inside:
             raise RatatoskrError(f"{name} holds no file that ends in {', '.join((SUFFIX, *IMPORTABLE_SUFFIXES))}")
-        files |= {os.path.realpath(each): each for each in inside}
+        files |= {os.path.realpath(file): file for file in inside}
     return list(files.values())

@@ -44,8 +44,8 @@ END;
 """
 
 
-def unseen(name: str, fraction: float) -> None:
-    """Progress that nobody watches."""
+def no_progress(name: str, fraction: float) -> None:
+    """Take progress and show nothing."""
 
 
 def index_path() -> Path:
@@ -80,7 +80,7 @@ def _run(path: Path | str, work: Callable[[sqlite3.Connection], T]) -> T:
 def refresh(index: sqlite3.Connection, files: Files, progress: Progress, *, to_search: bool) -> list[ListedRecording]:
     """Read the files that are new or changed, forget those that have gone, and return a row for each of `files`.
 
-    Only `to_search` is a long recording read to its end.
+    A long recording is read to its end only if it is `to_search`.
     """
     held = {path: rest for path, *rest in index.execute("SELECT path, stamp, is_searched, listed FROM recordings")}
     basis = __version__

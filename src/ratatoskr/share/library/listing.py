@@ -13,18 +13,18 @@ from ratatoskr.core import units
 from ratatoskr.core.printing import columns
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.recording import store
-from ratatoskr.share.library.index import Files, Progress, refresh, unseen, with_index
+from ratatoskr.share.library.index import Files, Progress, no_progress, refresh, with_index
 from ratatoskr.share.library.rows import ListedRecording
 
 _ROOM_FOR_A_REQUEST = 24
 
 
-def listed(files: Files, progress: Progress = unseen) -> list[ListedRecording]:
+def listed(files: Files, progress: Progress = no_progress) -> list[ListedRecording]:
     return with_index(lambda index: refresh(index, files, progress, to_search=False))
 
 
 def table(rows: Sequence[ListedRecording], *, whole_paths: bool = False) -> Iterator[str]:
-    """A heading and a line for each recording, cut to the width of the terminal if there is one."""
+    """Yield a heading and a line for each recording, cut to the width of the terminal if there is one."""
     cells = [["FILE", "STARTED", "TURNS", "TOKENS", "COST", "SIZE", "STATUS", "FIRST REQUEST"]]
     cells += (_cells(row, whole_paths) for row in rows)
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
@@ -39,14 +39,14 @@ def _cells(row: ListedRecording, whole_path: bool) -> list[str]:
     path, started = Path(row.path), ""
     with suppress(ValueError, OverflowError):
         started = f"{datetime.fromisoformat(row.started or '').astimezone():%b %d %H:%M}"
+    at_least = "+" if row.partial else ""
+    tokens = (row.tokens.input or 0) + (row.tokens.output or 0)
     return [
         safe_line(path.name if path.parent == store.directory().absolute() and not whole_path else row.path),
         started,
-        "" if row.error else f"{row.turns}{'+' * row.partial}",
-        f"{units.amount(used)}{'+' * row.partial}"
-        if (used := (row.tokens.input or 0) + (row.tokens.output or 0))
-        else "",
-        "" if row.cost is None else f"{units.dollars(row.cost)}{'+' * row.partial}",
+        "" if row.error else f"{row.turns}{at_least}",
+        f"{units.amount(tokens)}{at_least}" if tokens else "",
+        "" if row.cost is None else f"{units.dollars(row.cost)}{at_least}",
         "" if row.error else units.size(row.size),
         row.status or "",
         safe_line(" ".join((row.error or row.prompt or row.url or "").replace(row.path, "it").split())),

@@ -36,7 +36,7 @@ _PROMPT_LENGTH = 200
 
 @contextmanager
 def whole_timeline(path: Path) -> Iterator[Timeline]:
-    """All of a file, with any key that a reply repeats hidden."""
+    """Open all of a known file, with any key that a reply repeats hidden."""
     with _reader(path) as reader, open_timeline(reader, hide_echoes=True) as timeline:
         yield timeline
 
@@ -61,7 +61,7 @@ def read_recording(path: Path, *, to_search: bool) -> tuple[ListedRecording, lis
 
 
 def _reader(path: Path) -> RecordingReader:
-    """Whatever has taken a recording's name since it was made is not shown as a saved body."""
+    """Import only files whose suffix says so. Some other file may have taken a recording's name since it was made."""
     return open_source(path) if is_importable(path) else RecordingReader.open(path)
 
 
@@ -86,7 +86,7 @@ def _listed(path: Path, timeline: Timeline, *, is_whole: bool) -> ListedRecordin
 
 
 def _parts(timeline: Timeline, modified: float) -> Iterator[SearchedPart]:
-    """Every turn has at least one, so that the filters can find it."""
+    """Yield the parts to search. Every turn has at least one, so that the filters can find it."""
     last = timeline.last
 
     def part(turn: Turn | None, kind: str, text: str, code: str | None = None) -> SearchedPart:
@@ -95,7 +95,15 @@ def _parts(timeline: Timeline, modified: float) -> Iterator[SearchedPart]:
         models = dict.fromkeys(filter(None, [turn and turn.model_at(last), asked and asked.model]))
         host = searchable(request.url.partition("://")[2].partition("/")[0]) if request and host_of(request.url) else ""
         time, model = began.timestamp() if began else modified, searchable(" ".join(map(str, models)))
-        return SearchedPart(turn.number if turn else None, time, model, host, searchable(kind), code, searchable(text))
+        return SearchedPart(
+            turn=turn.number if turn else None,
+            time=time,
+            model=model,
+            host=host,
+            kind=searchable(kind),
+            code=code,
+            text=searchable(text),
+        )
 
     for turn in timeline.turns:
         for section in TurnSections(timeline, turn, last):

@@ -39,5 +39,5 @@ class SearchedPart(Struct):
 
 
 def searchable(text: str) -> str:
-    """One spelling for what reads the same: accents composed, and any white space as one space."""
+    """Give one spelling to texts that read the same, by composing accents and collapsing white space."""
     return safe(unicodedata.normalize("NFC", " ".join(text.split())))

@@ -14,7 +14,7 @@ from msgspec import Struct
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.printing import Terminal
 from ratatoskr.core.safetext import safe_line
-from ratatoskr.share.library.index import Files, Progress, refresh, unseen, with_index
+from ratatoskr.share.library.index import Files, Progress, no_progress, refresh, with_index
 from ratatoskr.share.library.rows import ListedRecording, searchable
 
 _AGE = re.compile(r"(\d{1,6}) ?([mhdw])")
@@ -23,8 +23,8 @@ _SHORTEST_INDEXED = 3  # characters
 _BEFORE, _AFTER = 30, 70  # characters of an excerpt, around what was searched for
 
 
-class Wanted(Struct, frozen=True):
-    """A turn must meet all that is given. `text`, `model` and `host` are parts of theirs, in any case."""
+class Filters(Struct, frozen=True):
+    """A turn must meet every filter that is set. `text`, `model` and `host` match substrings, in any case."""
 
     text: str = ""
     code: str | None = None
@@ -51,11 +51,11 @@ class SearchResult(Struct, frozen=True):
     unreadable: list[ListedRecording]
 
 
-def find(files: Files, wanted: Wanted, most: int | None, progress: Progress = unseen) -> SearchResult:
-    """The newest `most` turns that match, among `files`, which run from oldest to newest."""
-    text = searchable(wanted.text)
+def find(files: Files, filters: Filters, most: int | None, progress: Progress = no_progress) -> SearchResult:
+    """Find the newest `most` turns that match, among `files`, which run from oldest to newest."""
+    text = searchable(filters.text)
     pattern = re.compile(re.escape(text), re.IGNORECASE)
-    query, values = _query(wanted, text)
+    query, values = _query(filters, text)
     order = {bytes(path): rank for rank, (path, _) in enumerate(files)}
 
     def search(index: sqlite3.Connection) -> SearchResult:
@@ -72,19 +72,19 @@ def find(files: Files, wanted: Wanted, most: int | None, progress: Progress = un
     return with_index(search)
 
 
-def _query(wanted: Wanted, text: str) -> tuple[str, list[object]]:
-    """The first part that matches in each turn."""
+def _query(filters: Filters, text: str) -> tuple[str, list[object]]:
+    """Build the SQL that finds the first matching part of each turn, and its values."""
     is_indexed = len(text) >= _SHORTEST_INDEXED
     phrase = '"' + text.replace('"', '""') + '"'
     has_code = "EXISTS (SELECT 1 FROM parts AS p WHERE p.path = parts.path AND p.turn IS parts.turn AND p.code = ?)"
     given = {
         "id IN (SELECT rowid FROM trigrams(?))": phrase if is_indexed else None,
         "? AND holds_text(text)": True if text and not is_indexed else None,
-        has_code if text else "code = ?": wanted.code and searchable(wanted.code),
-        "instr(lower(model), lower(?))": wanted.model and searchable(wanted.model),
-        "instr(lower(host), lower(?))": wanted.host and searchable(wanted.host).split("://")[-1].partition("/")[0],
-        "time >= ?": wanted.since and _moment(wanted.since, "since"),
-        "time < ?": wanted.until and _moment(wanted.until, "until"),
+        has_code if text else "code = ?": filters.code and searchable(filters.code),
+        "instr(lower(model), lower(?))": filters.model and searchable(filters.model),
+        "instr(lower(host), lower(?))": filters.host and searchable(filters.host).split("://")[-1].partition("/")[0],
+        "time >= ?": filters.since and _timestamp(filters.since, "since"),
+        "time < ?": filters.until and _timestamp(filters.until, "until"),
     }
     conditions = {condition: value for condition, value in given.items() if value not in (None, "")}
     if not conditions:
@@ -93,13 +93,13 @@ def _query(wanted: Wanted, text: str) -> tuple[str, list[object]]:
     return query, list(conditions.values())
 
 
-def _moment(written: str, name: str) -> float:
-    """A day is local time, and `until` includes all of it."""
+def _timestamp(written: str, name: str) -> float:
+    """Read a date, a time or an age. A day is in local time, and `until` includes all of it."""
     if age := _AGE.fullmatch(written := written.strip()):
         return time.time() - int(age[1]) * _SECONDS[age[2]]
     with suppress(ValueError, OverflowError, OSError):
         is_end_of_day = name == "until" and len(written) <= len("2026-01-31")
-        return datetime.fromisoformat(written + "T23:59:59.999999" * is_end_of_day).timestamp()
+        return datetime.fromisoformat(f"{written}T23:59:59.999999" if is_end_of_day else written).timestamp()
     raise RatatoskrError(
         f"{name} takes a date (2026-01-31), a time (2026-01-31T14:00) or an age (3h, 2d), not {written!r}"
     )
@@ -109,13 +109,17 @@ def _found(pattern: re.Pattern[str], key: bytes, turn: int | None, began: float,
     start, end = hit.span() if (hit := pattern.search(text)) else (0, 0)
     first = max(start - _BEFORE, 0)
     stop = first + _BEFORE + end - start + _AFTER
-    excerpt = "…" * (first > 0) + text[first:stop] + "…" * (stop < len(text))
+    excerpt = text[first:stop]
+    if first > 0:
+        excerpt = f"…{excerpt}"
+    if stop < len(text):
+        excerpt += "…"
     path = os.fsdecode(key)
     replay = shlex.join(["ratatoskr", "replay", path, *([] if turn is None else ["--at", f"turn:{turn}"])])
     when = ""
     with suppress(ValueError, OverflowError, OSError):
         when = datetime.fromtimestamp(began).astimezone().isoformat(timespec="seconds")
-    return FoundTurn(path, turn, excerpt, kind, when, replay)
+    return FoundTurn(path=path, turn=turn, excerpt=excerpt, kind=kind, time=when, replay=replay)
 
 
 def match_lines(matches: list[FoundTurn], text: str, out: Terminal) -> Iterator[str]:
