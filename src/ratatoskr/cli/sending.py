@@ -162,7 +162,7 @@ def resend_command(
       ratatoskr resend last --turn 3 --set /temperature=0 --drop /tools/2
       ratatoskr resend last --turn 3 --to http://127.0.0.1:8080 --times 10
     """
-    from ratatoskr.analysis.diff.turns import ComparedTurn
+    from ratatoskr.analysis.check.checker import Checker
     from ratatoskr.cli.export import refuse_to_replace_source
     from ratatoskr.cli.loading import loaded
     from ratatoskr.client.resend.resend import in_editor, outcome_lines, parse_edits, repair_of, resend
@@ -176,7 +176,9 @@ def resend_command(
         refuse_to_replace_source(file, output)
     with loaded(file) as timeline, capturing(output, force) as capture:
         chosen = timeline.turn_numbered(turn)
-        edits = [*(repair_of(timeline, chosen) if repair else []), *edits]
+        checker = Checker(timeline)  # it keeps its findings, so the repair and the comparison share one check
+        if repair:
+            edits = [*repair_of(checker, chosen), *edits]
         request = Resendable(
             timeline,
             chosen,
@@ -186,7 +188,7 @@ def resend_command(
             raise RatatoskrError(f"the request of turn {turn} is not JSON, so it can be sent only as it is")
         body = edited(request.body, edits)
         again, out = resend(capture, request, in_editor(body) if edit else body, times), terminal()
-        out.write(outcome_lines(ComparedTurn(timeline, chosen), again, out))
+        out.write(outcome_lines(checker, chosen, again, out))
         has_failed = any(sent.status_at(again.last) in ("error", "cut") for sent in again.turns)
     say_where(capture.writer.path, capture.writer.loss)
     raise typer.Exit(capture.signal_code or int(has_failed))

@@ -47,9 +47,9 @@ def parse_edits(sets: list[str], inserts: list[str], drops: list[str]) -> list[J
     return [JsonEdit("set", *parsed("set", given)) for given in sets] + sorted(moving, key=place, reverse=True)
 
 
-def repair_of(timeline: Timeline, turn: Turn) -> list[JsonEdit]:
+def repair_of(checker: Checker, turn: Turn) -> list[JsonEdit]:
     """The edits of the turn's gravest finding that knows any."""
-    for report in Checker(timeline).gravest_first(turn):
+    for report in checker.gravest_first(turn):
         if report.blame and report.blame.repair:
             return list(report.blame.repair)
     raise RatatoskrError(f"no finding in turn {turn.number} knows a repair; use --set, --drop or --edit")
@@ -90,8 +90,9 @@ def resend(capture: Capture, request: Resendable, body: Json, times: int) -> Tim
     return capture.run(send_all(), show)
 
 
-def outcome_lines(first: ComparedTurn, again: Timeline, out: Terminal) -> Iterator[str]:
+def outcome_lines(checker: Checker, recorded: Turn, again: Timeline, out: Terminal) -> Iterator[str]:
     """How the first new reply differs from the recorded one, and how often each finding came."""
+    first = ComparedTurn(checker.timeline, recorded)
     for title, side in [("recorded", first), *((f"try {t.number + 1}", ComparedTurn(again, t)) for t in again.turns)]:
         turn, last = side.turn, side.timeline.last
         facts = [turn.status_at(last), *turn_summary(side.timeline, turn, last)]
@@ -107,16 +108,16 @@ def outcome_lines(first: ComparedTurn, again: Timeline, out: Terminal) -> Iterat
     )
     for difference in differences:
         yield from difference_lines(difference, out)
-    before = {code for number, code in _codes(first.timeline) if number == first.turn.number}
-    counts = Counter(code for _, code in _codes(again))
+    before = {code for number, code in _codes(checker) if number == first.turn.number}
+    counts = Counter(code for _, code in _codes(Checker(again)))
     for code in sorted(before | counts.keys()):
         was = "was recorded" if code in before else "is new"
         yield f"{code} {was}, and came in {counts[code]} of {units.counted(len(again.turns), 'try', 'tries')}"
 
 
-def _codes(timeline: Timeline) -> set[tuple[int | None, str]]:
+def _codes(checker: Checker) -> set[tuple[int | None, str]]:
     """The turn and code of each finding, without those that need earlier turns, which the new recording lacks."""
-    reports = (finding for finding in Checker(timeline).reports_of_each_turn() if finding.severity != "note")
+    reports = (finding for finding in checker.reports_of_each_turn() if finding.severity != "note")
     alone = (
         finding
         for finding in reports
