@@ -200,7 +200,7 @@ def eval_command(
       ratatoskr eval basic http://127.0.0.1:8080 --repeat 5 --report before.json
       ratatoskr eval prompts.toml http://127.0.0.1:8080 --concurrency 4 --baseline before.json
     """
-    from ratatoskr.client.evaluation.printed import report_json, report_text
+    from ratatoskr.client.evaluation.report import report_json, report_text
     from ratatoskr.client.evaluation.running import Evaluation
     from ratatoskr.client.guessing import find_server
     from ratatoskr.core.printing import terminal

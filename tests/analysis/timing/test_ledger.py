@@ -6,8 +6,7 @@ from genai_prices import Usage, calc_price
 from genai_prices.data import providers
 
 from ratatoskr import RatatoskrError, open_recording
-from ratatoskr.analysis.timing.ledger import Ledger
-from ratatoskr.analysis.timing.prices import Prices
+from ratatoskr.analysis.timing.ledger import Ledger, Prices
 from ratatoskr.analysis.timing.stats import covered
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.builtin import DIALECTS

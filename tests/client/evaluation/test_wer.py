@@ -1,6 +1,6 @@
 import pytest
 
-from ratatoskr.client.evaluation.wer import word_errors, words
+from ratatoskr.client.evaluation.prompts import word_errors, words
 
 
 @pytest.mark.parametrize(

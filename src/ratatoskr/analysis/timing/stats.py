@@ -8,9 +8,8 @@ from typing import TypeVar
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from ratatoskr.analysis.timing.gaps import token_gaps
 from ratatoskr.analysis.timing.ledger import Ledger, Spend
-from ratatoskr.analysis.timing.markers import LABELS, Markers, Span, markers
+from ratatoskr.analysis.timing.markers import LABELS, Markers, Span, markers, token_gaps
 from ratatoskr.core.jsontext import JsonObject
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Status, Turn

@@ -7,9 +7,15 @@ from ratatoskr.analysis.timing.stats import TimedTurn
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.capture import Capture
 from ratatoskr.client.conversation import Conversation, ConversationSettings
-from ratatoskr.client.evaluation.printed import report_json
 from ratatoskr.client.evaluation.prompts import load_prompts
-from ratatoskr.client.evaluation.report import EvalReport, EvalSettings, PromptAttempt, build_report, load_baseline
+from ratatoskr.client.evaluation.report import (
+    EvalReport,
+    EvalSettings,
+    PromptAttempt,
+    build_report,
+    load_baseline,
+    report_json,
+)
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.recording import store
 from ratatoskr.recording.packing import write_all

@@ -5,8 +5,16 @@ from functools import partial
 from itertools import islice
 from operator import attrgetter
 
-from ratatoskr.analysis.timing.overview import FIGURES, figures, gist, name_of, spend_in_words, spend_of
-from ratatoskr.analysis.timing.waterfall import Activity, activities
+from ratatoskr.analysis.timing.overview import (
+    FIGURES,
+    Activity,
+    activities,
+    figures,
+    gist,
+    name_of,
+    spend_in_words,
+    spend_of,
+)
 from ratatoskr.core import units
 from ratatoskr.timeline.places import end_of_turn
 from ratatoskr.timeline.tree import Branch, branches, root_of
