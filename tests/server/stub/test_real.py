@@ -2,8 +2,10 @@
 
 import json
 import os
+import socketserver
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -136,10 +138,31 @@ def test_a_client_raises_a_scripted_error_and_then_the_exhaustion(dialect, strea
 
 
 def test_the_openai_client_passes_shake(tmp_path):
+    """Importing `openai` for each run would be slow, so the command only asks this process to run a new client."""
+    import openai
+
     (tmp_path / "s.toml").write_text('dialect = "openai-chat"\n[[turn]]\nsteps = [{ text = "Grüße, 世界" }]', "utf-8")
-    program = """import openai
-for chunk in openai.OpenAI(api_key="none").chat.completions.create(model="m", messages=[], stream=True):
-    print([choice.delta.content for choice in chunk.choices])"""
-    result = run("shake", tmp_path / "s.toml", "--env", "OPENAI_BASE_URL", "--", sys.executable, "-c", program)
+    texts = []
+
+    class RunClient(socketserver.StreamRequestHandler):
+        def handle(self):
+            with openai.OpenAI(api_key="none", base_url=self.rfile.readline().decode().strip()) as client:
+                chunks = client.chat.completions.create(model="m", messages=[], stream=True)
+                pieces = [choice.delta.content for chunk in chunks for choice in chunk.choices]
+            texts.append("".join(filter(None, pieces)))
+            self.wfile.write(json.dumps(pieces).encode())
+
+    program = """import os, socket, sys
+with socket.create_connection(("127.0.0.1", sys.argv[1])) as test:
+    test.sendall(os.environb[b"OPENAI_BASE_URL"] + b"\\n")
+    print(test.makefile().read())"""
+    with socketserver.TCPServer(("127.0.0.1", 0), RunClient) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        client = [sys.executable, "-S", "-c", program, server.server_address[1]]
+        try:
+            result = run("shake", tmp_path / "s.toml", "--env", "OPENAI_BASE_URL", "--", *client)
+        finally:
+            server.shutdown()
+    assert set(texts) == {"Grüße, 世界"}
     assert (result.returncode, result.stderr) == (0, b"")
     assert result.stdout.endswith(b"The same result under 9 framings.\n")
