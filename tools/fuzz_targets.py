@@ -28,7 +28,7 @@ from ratatoskr.recording.importers import cassettes, curl, har, logs, mitmproxy,
 from ratatoskr.recording.importers.sources import open_bytes
 from ratatoskr.recording.packing import in_temporary_file, with_ending
 from ratatoskr.recording.reader import RecordingReader
-from ratatoskr.share.export.text import transcript
+from ratatoskr.share.export.terminal import transcript
 from ratatoskr.timeline.indexer import index
 from ratatoskr.timeline.reading import Reading, reading_for
 

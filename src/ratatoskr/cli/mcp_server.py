@@ -23,8 +23,7 @@ from ratatoskr.core.printing import Terminal
 from ratatoskr.core.safetext import safe, safe_line
 from ratatoskr.core.version import __version__
 from ratatoskr.recording import store
-from ratatoskr.share.export.context import context_table
-from ratatoskr.share.export.showing import Showing
+from ratatoskr.share.export.terminal import RunPrinter, context_table
 from ratatoskr.share.library import listing, search
 from ratatoskr.share.library.folders import recordings_in
 from ratatoskr.share.library.index import Files
@@ -116,7 +115,7 @@ class RecordingTools:
     def overview(self, recording: RecordingName, thread: int | None = None) -> Iterator[str]:
         """A line for each thread and turn of a run, with sub-agents under their caller: status, time, tokens, cost."""
         with whole_timeline(self._offered.path_of(recording)) as timeline:
-            yield from Showing(timeline, timeline.last, thread=thread).overview(_WIDE_TERMINAL)
+            yield from RunPrinter(timeline, timeline.last, thread=thread).overview(_WIDE_TERMINAL)
 
     def check(self, recording: RecordingName, turn: TurnNumber | None = None) -> Iterator[str]:
         """What is wrong in a run, or in one turn: each finding with its place, evidence, cause and advice."""
@@ -130,7 +129,7 @@ class RecordingTools:
     def read_turn(self, recording: RecordingName, turn: TurnNumber) -> Iterator[str]:
         """One turn: what its request added to the conversation, and the reply with its thinking and tool calls."""
         with whole_timeline(self._offered.path_of(recording)) as timeline:
-            yield from Showing(timeline, timeline.last, turn).transcript()
+            yield from RunPrinter(timeline, timeline.last, turn).transcript()
 
     def read_context(
         self,

@@ -10,7 +10,7 @@ from ratatoskr.cli.loading import loaded, open_reader
 from ratatoskr.cli.options import AsJson, At, DialectName, File, ProfileName
 from ratatoskr.core import jsontext
 from ratatoskr.core.printing import terminal
-from ratatoskr.share.export.showing import Showing
+from ratatoskr.share.export.terminal import RunPrinter
 from ratatoskr.timeline.describe import PROFILE_HINT
 from ratatoskr.timeline.indexer import Indexer
 from ratatoskr.timeline.opening import hiding_echoes, index_to_end, warn_of_losses
@@ -40,19 +40,19 @@ def show_command(
     """
     parse_place(at or "end")
     with loaded(file, dialect, profile) as timeline:
-        showing, out = Showing(timeline, resolve(timeline, at or "end"), turn, thread), terminal()
+        printer, out = RunPrinter(timeline, resolve(timeline, at or "end"), turn, thread), terminal()
         if as_json:
-            print(jsontext.dumps(showing.as_json(), indent=2))
+            print(jsontext.dumps(printer.as_json(), indent=2))
         elif overview:
-            out.write(showing.overview(out))
+            out.write(printer.overview(out))
         else:
-            out.write(showing.bounded(out) if sys.stdout.isatty() and not everything else showing.transcript())
+            out.write(printer.bounded(out) if sys.stdout.isatty() and not everything else printer.transcript())
         if not as_json and any(shown.wants_profile(timeline.last) for shown in timeline.turns):
             say(PROFILE_HINT)
 
 
 def print_conversation(timeline: Timeline, at: str | None) -> None:
-    terminal().write(Showing(timeline, resolve(timeline, at or "end")).transcript())
+    terminal().write(RunPrinter(timeline, resolve(timeline, at or "end")).transcript())
 
 
 def context_command(
@@ -72,7 +72,7 @@ def context_command(
       ratatoskr context last --turn 5
       ratatoskr context last --turn 5 --json | jq '.elements[] | select(.state != "kept")'
     """
-    from ratatoskr.share.export.context import context_table
+    from ratatoskr.share.export.terminal import context_table
     from ratatoskr.timeline.context import context_view
 
     with loaded(file, dialect, profile) as timeline:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from ratatoskr.analysis.check.blame import Blame, Versions
 from ratatoskr.analysis.check.checker import Checker
-from ratatoskr.share.export import page_data
+from ratatoskr.share.export import html as html_export
 from ratatoskr.timeline.request import Origin
 from ratatoskr.ui.dashboard import keys
 from tests.agents import Agent, one_by_one
@@ -95,7 +95,7 @@ def test_a_finding_about_a_request_shows_both_versions_and_leads_to_the_origin(p
         blame = Blame("/messages/1", Origin(0, timeline.events[1], True), Versions("oak \n", "oak"))
         return [replace(report, blame=blame)]
 
-    monkeypatch.setattr(page_data, "findings_of", blamed)
+    monkeypatch.setattr(html_export, "findings_of", blamed)
     with page(broken_call()) as tab:
         assert tab.texts(".finding pre div, .finding code") == ['was:  "oak \\n"', 'sent: "oak"', "/messages/1"]
         tab.click(".link", "event 1 of turn 0")
