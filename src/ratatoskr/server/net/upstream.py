@@ -29,7 +29,10 @@ class Reachable(Protocol):
         """Open `link`, or raise a `ConnectionError` that says why not."""
 
     def as_sent(self, head: Head, stream: int) -> bytes:
-        """The bytes to send for the head of a request, which is recorded as `stream`."""
+        """The bytes to send for the head of a request, which is recorded as `stream`.
+
+        A stand-in in this process takes the parsed head instead, and returns no bytes.
+        """
 
 
 class Upstream:

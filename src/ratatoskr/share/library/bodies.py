@@ -1,10 +1,10 @@
 """The exact bytes in a recording, for `cat`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ratatoskr.core import units
 from ratatoskr.core.errors import RatatoskrError
-from ratatoskr.core.records import TURN, Chunk, Gap, Note, Request, RequestChunk, Sent
+from ratatoskr.core.records import TURN, Chunk, Gap, Note, Record, Request, RequestChunk, Sent
 from ratatoskr.recording.exchanges import Exchange, ExchangeIndex
 from ratatoskr.recording.packing import DIED
 from ratatoskr.recording.reader import RecordingReader
@@ -25,24 +25,31 @@ def bodies_in(reader: RecordingReader, wanted: int | None, request: bool, losses
         return exchange is None or exchange.recorded_role == TURN
 
     for record in index.read():
-        match record:
-            case Chunk() if not request and is_wanted(record.stream):
-                if wanted is not None or not record.side:
-                    yield record.data
-            case Request() if request and is_wanted(record.stream):
-                yield record.body
-                if not record.method:
-                    losses.append("the request was not recorded")
-            case RequestChunk() | Sent() if request and is_wanted(record.stream):
+        if request:
+            if isinstance(record, Request | RequestChunk | Sent) and is_wanted(record.stream):
+                yield record.body if isinstance(record, Request) else record.data
+        elif isinstance(record, Chunk):
+            if is_wanted(record.stream) and (wanted is not None or not record.side):
                 yield record.data
-            case Gap() if record.stream is None or (is_wanted(record.stream) and not request):
-                losses.append(describe_gap(record))
-            case Note(kind="import") if record.level != "info" and (record.stream is None or is_wanted(record.stream)):
-                losses.append(record.text)
+            continue
+        if loss := _loss_in(record, is_wanted, of_requests=request):
+            losses.append(loss)
     if wanted is not None:
         _check_stream_exists(index, wanted)
     if reader.state != "closed":
         losses.append(DIED if reader.state == "died" else "it is still being recorded, so more may follow")
+
+
+def _loss_in(record: Record, is_wanted: Callable[[int], bool], *, of_requests: bool) -> str | None:
+    """What this record says is missing from the bodies that are being printed."""
+    match record:
+        case Request(method="") if of_requests and is_wanted(record.stream):
+            return "the request was not recorded"
+        case Gap() if record.stream is None or (is_wanted(record.stream) and not of_requests):
+            return describe_gap(record)
+        case Note(kind="import") if record.level != "info" and (record.stream is None or is_wanted(record.stream)):
+            return record.text
+    return None
 
 
 def _check_stream_exists(index: ExchangeIndex[Exchange], wanted: int) -> None:
