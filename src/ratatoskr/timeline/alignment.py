@@ -21,17 +21,18 @@ kept result and a new follow-up.
 """
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import compress, count
 from operator import attrgetter, is_not
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, TypeVar
 
 from msgspec import Struct
 
 from ratatoskr.timeline.digests import DISTINCTIVE, Digest
 
 State: TypeAlias = Literal["kept", "new", "changed", "moved", "doubled"]
+_T = TypeVar("_T")
 
 _SHARED_END = 12  # characters at either end that two versions of one text must share
 
@@ -44,6 +45,16 @@ class Alignment(Struct):
     states: dict[int, State]  # for each later element of `after`
     dropped: list[int]
     copies: dict[int, int]  # for each doubled element, the one in `after` that it repeats
+
+
+def pair_by_key(left: Iterable[tuple[Hashable, _T]], right: Iterable[tuple[Hashable, _T]]) -> Iterator[tuple[_T, _T]]:
+    """Pair each item of `left` with the first free item of `right` that has its key. A key of None pairs nothing."""
+    waiting: dict[Hashable, deque[_T]] = defaultdict(deque)
+    for key, item in right:
+        waiting[key].append(item)
+    for key, item in left:
+        if key is not None and waiting[key]:
+            yield item, waiting[key].popleft()
 
 
 def align(before: Sequence[Digest], after: Sequence[Digest]) -> Alignment:
@@ -119,13 +130,11 @@ class _Aligner:
 
     def _pair_by(self, olds: Sequence[int], news: range, key: Callable[[Digest], Hashable], state: State) -> None:
         """Pair those with the same key, in order. An element whose key is None is not paired."""
-        waiting: dict[Hashable, deque[int]] = defaultdict(deque)
         free_olds, free_news = self._unpaired(olds, news)
-        for earlier in free_olds:
-            waiting[key(self._before[earlier])].append(earlier)
-        for index in free_news:
-            if (wanted := key(self._after[index])) is not None and waiting[wanted]:
-                self._pair(waiting[wanted].popleft(), index, state)
+        keyed_news = ((key(self._after[index]), index) for index in free_news)
+        keyed_olds = ((key(self._before[earlier]), earlier) for earlier in free_olds)
+        for index, earlier in pair_by_key(keyed_news, keyed_olds):
+            self._pair(earlier, index, state)
 
     def _pair_moves(self, olds: range, news: range) -> None:
         """A window may drop "go on" from its start while a person says it again at the end. That is not a move."""

@@ -1,6 +1,5 @@
 """Pair the turns of two runs and set them side by side, for a person or as JSON."""
 
-from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import zip_longest
@@ -17,6 +16,7 @@ from ratatoskr.core.credentials.detector import without_keys
 from ratatoskr.core.printing import Terminal, columns
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.dialects.normalise import path_without_ids, without_volatile_text
+from ratatoskr.timeline.alignment import pair_by_key
 from ratatoskr.timeline.comparison import DIFF, RequestComparer
 from ratatoskr.timeline.reading import url_path
 from ratatoskr.timeline.timeline import Timeline
@@ -153,10 +153,8 @@ def paired_turns(a: Timeline, b: Timeline) -> list[Pair]:
 
 def _take_pairs(sides: list[list[_T]], key: Callable[[_T], Hashable]) -> list[tuple[_T, _T]]:
     """Pair the items with equal keys, in order, and take them out of `sides`."""
-    waiting: dict[Hashable, deque[_T]] = defaultdict(deque)
-    for item in sides[1]:
-        waiting[key(item)].append(item)
-    pairs = [(item, waiting[name].popleft()) for item in sides[0] if waiting[name := key(item)]]
+    left, right = ([(key(item), item) for item in side] for side in sides)
+    pairs = list(pair_by_key(left, right))
     taken = {item for pair in pairs for item in pair}
     sides[:] = [[item for item in side if item not in taken] for side in sides]
     return pairs
