@@ -1,10 +1,14 @@
-"""Events as a conforming client would be handed them."""
+"""What passed on the wire as an application sees it: the events of a stream, and the messages of a socket."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from msgspec import Struct
 
+from ratatoskr.core.records import Sent
 from ratatoskr.core.wire.items import EVENT, FIELDS, Item
+from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.indexer import Indexer
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Timeline
@@ -60,3 +64,32 @@ def read_events(timeline: Timeline) -> Iterator[Event]:
             stream, item = timeline.stream_at(position), timeline.entry(position).item
             assert stream and item
             yield from maker.events_in(stream, [item], position)
+
+
+class SocketMessage(NamedTuple):
+    t: int | None
+    by_client: bool
+    binary: bool
+    data: bytes
+
+
+def messages_by_socket(timeline: Timeline) -> dict[int, list[SocketMessage]]:
+    """Return the messages of each socket, in both directions and in order, from all of its streams."""
+    found: dict[int, list[SocketMessage]] = defaultdict(list)
+    sockets = {number: stream.socket for number, stream in timeline.streams.items() if stream.socket is not None}
+    is_split = False
+    for position, number in enumerate(timeline.stream_numbers if sockets else ()):
+        if number not in sockets:
+            continue
+        messages, stream = found[sockets[number]], timeline.streams[number]
+        if timeline.kinds[position] == Kind.EVENT:
+            start, end = timeline.starts[position], timeline.ends[position]
+            binary = next(stream.chunks(start, end)).binary
+            messages.append(
+                SocketMessage(timeline.time(position), by_client=False, binary=binary, data=stream.body(start, end))
+            )
+        elif timeline.kinds[position] == Kind.SENT and isinstance(sent := timeline.entry(position).record, Sent):
+            before = messages.pop().data if is_split and messages else b""
+            messages.append(SocketMessage(sent.t, by_client=True, binary=sent.binary, data=before + sent.data))
+            is_split = sent.more
+    return found

@@ -16,7 +16,7 @@ from ratatoskr.dialects.clients import is_base_url_variable
 from ratatoskr.dialects.hosts import authority_of
 from ratatoskr.recording import store
 from ratatoskr.recording.packing import save
-from ratatoskr.timeline.sockets import Passed, messages_by_socket
+from ratatoskr.timeline.events import SocketMessage, messages_by_socket
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
@@ -143,7 +143,7 @@ def _request(stream: Stream) -> Iterator[str]:
     yield call if is_whole else f"with suppress(httpx.TransportError):  # this reply does not end\n    {call}"
 
 
-def _conversation(stream: Stream, messages: list[Passed]) -> Iterator[str]:
+def _conversation(stream: Stream, messages: list[SocketMessage]) -> Iterator[str]:
     yield f"with connect({_url(stream)}, proxy=None, max_size=None) as socket:"
     for by_client, run in groupby(messages, key=lambda message: message.by_client):
         if not by_client:

@@ -12,7 +12,7 @@ from ratatoskr.core.version import __version__
 from ratatoskr.share.export.exchanges import readable, request_of, response_of
 from ratatoskr.share.export.selection import ExportJob, Warn, chosen_streams, wall_clock
 from ratatoskr.timeline.describe import describe_close
-from ratatoskr.timeline.sockets import Passed, messages_by_socket
+from ratatoskr.timeline.events import SocketMessage, messages_by_socket
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
@@ -86,7 +86,7 @@ def _moment(timeline: Timeline, t: int | None) -> datetime:
     return wall_clock(timeline.reader.header, t) or (_NO_DATE + timedelta(microseconds=t or 0))
 
 
-def _message(timeline: Timeline, passed: Passed) -> JsonObject:
+def _message(timeline: Timeline, passed: SocketMessage) -> JsonObject:
     """Describe a WebSocket message as Chrome does."""
     when = _moment(timeline, passed.t)
     data = b64encode(passed.data).decode() if passed.binary else passed.data.decode("utf-8", "replace")
