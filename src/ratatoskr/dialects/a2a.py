@@ -40,12 +40,16 @@ def _payload(value: JsonObject) -> tuple[str, JsonObject]:
         kind, result = _WRAPPERS[wrapper], as_object(result[wrapper])
     is_marked = "result" in value or "taskId" in result or "contextId" in result
     if "state" in as_object(result.get("status")) and is_marked:
-        if (needed := _HELD_BY.get(kind)) and needed not in result:
-            kind = "status-update"  # whatever it claims, that is all it holds
-        return kind or ("status-update" if "final" in result else "task"), result
+        return _kind_with_status(kind, result), result
     if "parts" in as_object(result.get("artifact")) and is_marked:
         return "artifact-update", result
     return ("message" if kind == "message" and "parts" in result and "messageId" in result else ""), result
+
+
+def _kind_with_status(claimed: str, payload: JsonObject) -> str:
+    if claimed in _HELD_BY and _HELD_BY[claimed] not in payload:
+        return "status-update"  # whatever it claims, that is all it holds
+    return claimed or ("status-update" if "final" in payload else "task")
 
 
 def detects(name: str, value: JsonObject) -> bool:
@@ -81,15 +85,7 @@ class A2aReader(ReplyReader):
         self._has_result = True
         if self._has_ended and kind != "task":
             yield Finding("content-after-finish", f"{quoted(kind)} came after the task was {quoted(self._state)}")
-        yield from self._task.check(payload.get("id" if kind == "task" else "taskId"))
-        yield from self._context.check(payload.get("contextId"))
-        yield from require(kind, payload, _REQUIRED.get(kind, "")) if "kind" in payload else ()
-        for session in (payload.get("contextId"), self._task.value):
-            if session and isinstance(session, str) and session not in self._sessions:
-                self._sessions.add(session)
-                yield Handle("session", session)
-        if payload.get("contextId") == "" != self._context.value:
-            yield Finding("id-changed", f"the context id was {quoted(self._context.value)} and is now empty")
+        yield from self._check_ids(kind, payload)
         if kind == "message":
             yield from self._message(payload)
         elif kind == "artifact-update":
@@ -113,6 +109,17 @@ class A2aReader(ReplyReader):
     def take_run(self, last: LastRead, run: EventRun) -> bool:
         self._artifacts[_id_of(_payload(last.value)[1]["artifact"])].add("".join(run.texts))
         return True
+
+    def _check_ids(self, kind: str, payload: JsonObject) -> Iterator[Fact]:
+        yield from self._task.check(payload.get("id" if kind == "task" else "taskId"))
+        yield from self._context.check(payload.get("contextId"))
+        yield from require(kind, payload, _REQUIRED.get(kind, "")) if "kind" in payload else ()
+        for session in (payload.get("contextId"), self._task.value):
+            if session and isinstance(session, str) and session not in self._sessions:
+                self._sessions.add(session)
+                yield Handle("session", session)
+        if payload.get("contextId") == "" != self._context.value:
+            yield Finding("id-changed", f"the context id was {quoted(self._context.value)} and is now empty")
 
     def _say(self, key: str, text: str) -> list[Fact]:
         return [*self._into.to(key), Text(text)] if text else []

@@ -11,13 +11,10 @@ from ratatoskr.dialects.elements import ParsedRequest, section
 from ratatoskr.dialects.facts import Fact, Finding, Phase, Text, Thinking
 from ratatoskr.dialects.fields import first_text, objects, without
 from ratatoskr.dialects.grammar import Identity, Tally, finding, left_open, mismatch, quoted, unknown_event
-from ratatoskr.dialects.requests import (
-    chat_message,
-    tool_element,
-)
+from ratatoskr.dialects.requests import chat_message, tool_element
 from ratatoskr.dialects.required import require
 
-# The stem of each kind of message's events. THINKING is the older name for REASONING.
+# The stem of message kind of message's events. THINKING is the older name for REASONING.
 _MESSAGES = {"TEXT_MESSAGE": "text", "REASONING_MESSAGE": "reasoning", "THINKING_TEXT_MESSAGE": "reasoning"}
 _STAGES = ("START", "CONTENT", "CHUNK", "END")
 _CALL_STAGES = ("START", "ARGS", "CHUNK", "END", "RESULT")
@@ -82,7 +79,6 @@ class AgUiReader(ReplyReader):
 
     def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
         kind = as_text(value.get("type"))
-        stem, _, stage = kind.rpartition("_")
         if kind == "RUN_ERROR" or (not kind.isupper() and failure_in(name, value)):
             self._is_running, self._ended_by = False, "RUN_ERROR"
             yield from _usage(value.get("usage"))
@@ -91,37 +87,23 @@ class AgUiReader(ReplyReader):
         if self._client_tools is None:  # a resume comes after the request has been let go
             self._client_tools = {tool.name for tool in (self.ask.tools if self.ask else ())}
         yield from self._check_order(kind)
-        if not any("_" in key for key in value):  # snake case has a finding of its own
-            optional = [field for field in _OPTIONAL if field.rstrip("#") in value]
-            yield from require(kind, value, " ".join([_REQUIRED.get(kind, ""), *optional]))
+        yield from _check_fields(kind, value)
         if self._chunked_call is not None and kind not in ("TOOL_CALL_CHUNK", *_NOT_ASSEMBLED):
             yield from self._end_chunked_call()
+        yield from self._read_by_kind(kind, value)
+
+    def _read_by_kind(self, kind: str, value: JsonObject) -> Iterator[Fact]:
+        stem, _, stage = kind.rpartition("_")
         if stem in _MESSAGES and stage in _STAGES:
             yield from self._message(kind, _MESSAGES[stem], stage, value)
         elif stem == "TOOL_CALL" and stage in _CALL_STAGES:
             yield from self._call(kind, stage, value)
         elif kind == "RUN_STARTED":
-            if self._finished_run and value.get("runId") == self._finished_run:
-                yield Finding("content-after-finish", f"run {quoted(self._finished_run)} starts again after its finish")
-            self._run = Identity("run")
-            self._run.check(value.get("runId"))
-            asked, given = self.ask.session if self.ask else "", as_text(value.get("threadId"))
-            if asked and given and asked != given:
-                yield Finding(
-                    "id-changed", f"the request's thread is {quoted(asked)}, but the run's is {quoted(given)}"
-                )
-            if "run_id" in value and "runId" not in value:
-                yield Finding("unexpected-shape", "fields are in snake_case, where clients expect camelCase (runId)")
+            yield from self._start_run(value)
         elif kind == "RUN_FINISHED":
             yield from self._finish(value)
         elif kind in ("STEP_STARTED", "STEP_FINISHED"):
-            step = first_text(value, "stepName", "step_name")
-            own = f"{step} of {owner}" if (owner := as_text(value.get("subagentRunId"))) else step
-            if stage == "STARTED":
-                yield from self._parts.start("step", own)
-                yield Phase(step)
-            else:
-                yield from self._parts.end("step", own, kind)
+            yield from self._step(kind, value)
         elif kind == "SUBAGENT_STARTED":
             yield Phase(f"subagent {as_text(value.get('name'))}".strip())
         elif kind == "MESSAGES_SNAPSHOT":
@@ -138,6 +120,26 @@ class AgUiReader(ReplyReader):
             is_chunk = last.value["type"].endswith("CHUNK")
             self._tallies[self._chunked_message if is_chunk else message_id].add("".join(run.texts))
         return True
+
+    def _start_run(self, value: JsonObject) -> Iterator[Fact]:
+        if self._finished_run and value.get("runId") == self._finished_run:
+            yield Finding("content-after-finish", f"run {quoted(self._finished_run)} starts again after its finish")
+        self._run = Identity("run")
+        self._run.check(value.get("runId"))
+        asked, given = self.ask.session if self.ask else "", as_text(value.get("threadId"))
+        if asked and given and asked != given:
+            yield Finding("id-changed", f"the request's thread is {quoted(asked)}, but the run's is {quoted(given)}")
+        if "run_id" in value and "runId" not in value:
+            yield Finding("unexpected-shape", "fields are in snake_case, where clients expect camelCase (runId)")
+
+    def _step(self, kind: str, value: JsonObject) -> Iterator[Fact]:
+        step = first_text(value, "stepName", "step_name")
+        own = f"{step} of {owner}" if (owner := as_text(value.get("subagentRunId"))) else step
+        if kind == "STEP_STARTED":
+            yield from self._parts.start("step", own)
+            yield Phase(step)
+        else:
+            yield from self._parts.end("step", own, kind)
 
     def _check_order(self, kind: str) -> Iterator[Fact]:
         if kind == "RUN_STARTED":
@@ -236,11 +238,18 @@ class AgUiReader(ReplyReader):
         yield facts.End(cancelled=reason == "cancelled")
 
 
+def _check_fields(kind: str, value: JsonObject) -> list[Finding]:
+    if any("_" in key for key in value):  # snake case has a finding of its own
+        return []
+    optional = [field for field in _OPTIONAL if field.rstrip("#") in value]
+    return require(kind, value, " ".join([_REQUIRED.get(kind, ""), *optional]))
+
+
 def _earlier_ids(ask: ParsedRequest | None) -> set[str]:
-    """Those of the messages up to the user's last. A run that is taken up again may add to a later one."""
+    """Return the ids of the messages up to the user's last. A run that is taken up again may add to a later one."""
     messages = objects(ask.sections[-1].values) if ask and ask.sections else []
-    last = max((at for at, each in enumerate(messages) if each.get("role") == "user"), default=-1)
-    return {as_text(each.get("id")) for each in messages[: last + 1]}
+    last = max((at for at, message in enumerate(messages) if message.get("role") == "user"), default=-1)
+    return {as_text(message.get("id")) for message in messages[: last + 1]}
 
 
 def _usage(usage: Json) -> list[Fact]:

@@ -1,4 +1,4 @@
-"""Follow the messages and calls of the agent-to-UI protocols, each of which is started, added to and ended by id."""
+"""Follow the messages and calls of the agent-to-UI protocols, waiting of which is started, added to and ended by id."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -109,7 +109,7 @@ class AgentCalls:
             call.is_answered = True
         else:  # a run that carries on after an approval begins with the result of the last run's call
             evidence = f"a result came for {quoted(call_id)}, which this reply did not call"
-            yield finding("delta-before-start", evidence, legal=all(each.is_answered for each in self._waiting))
+            yield finding("delta-before-start", evidence, legal=all(waiting.is_answered for waiting in self._waiting))
         yield ToolResult(call.key if call else call_id, result, failed)
 
     def go_on(self) -> None:

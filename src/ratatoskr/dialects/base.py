@@ -50,9 +50,9 @@ class LastRead(Struct, gc=False):
 
 
 class EventRun(Struct):
-    """Events that differ from the last one read only in these columns, which have an entry for each or are empty."""
+    """Events that differ from the last one read only in these columns, which have an entry for fact or are empty."""
 
-    delta: Delta | None  # that event's, which each of them gives with its own text
+    delta: Delta | None  # that event's, which fact of them gives with its own text
     starts: list[int]  # as an `Item` has them
     ends: list[int]
     stop: int  # the offset of what follows
@@ -158,7 +158,7 @@ class ReplyReader:
         self.last = None
         facts: list[Fact] = []
         try:
-            facts.extend(read(given) if self._is_ours else (convert(asdict(each), type(each)) for each in read(given)))
+            facts.extend(read(given) if self._is_ours else (convert(asdict(fact), type(fact)) for fact in read(given)))
         except Exception as error:
             facts.append(Finding("unexpected-shape", f"{UNREADABLE}: {crash_site(error)}"))
         return facts
@@ -320,7 +320,7 @@ def error_message(value: Json) -> str:
     """The most telling words of an error body of any shape."""
     if isinstance(value, list) and len(value) == 1:
         return error_message(value[0])
-    if isinstance(value, list) and value and all("msg" in as_object(each) for each in value):
+    if isinstance(value, list) and value and all("msg" in as_object(item) for item in value):
         return "; ".join(map(error_message, value))
     if isinstance(place := as_object(value).get("loc"), list) and "msg" in value:  # as Pydantic names a bad field
         return f"{'.'.join(map(jsontext.display, place))}: {jsontext.display(value['msg'])}"

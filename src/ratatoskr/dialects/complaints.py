@@ -52,8 +52,10 @@ class Complaint(Struct, frozen=True):
 
 def read_complaint(error: Error, body: Json, history: str) -> Complaint:
     """`history` is the pointer of the request's list of messages."""
-    said = [value for _, value in leaves(error.raw) if isinstance(value, str) and value not in error.message]
-    text = " ".join([error.message, *(each for each in said if not each.endswith(("_error", "ARGUMENT")))])[:_LONGEST]
+    details = [value for _, value in leaves(error.raw) if isinstance(value, str) and value not in error.message]
+    text = " ".join([error.message, *(words for words in details if not words.endswith(("_error", "ARGUMENT")))])[
+        :_LONGEST
+    ]
     places = [_followed(body, _STEP.findall(path)) for path in _PATH.findall(text) if not path.isalpha()]
     quoted = re.findall(r"""["'`](\w+)["'`]""", text)
     places += [_followed(body, [word]) for word in quoted]

@@ -101,12 +101,14 @@ class ParsedRequest(Struct):
 
     @property
     def system(self) -> str:
-        texts = (_lines(each.value for each in elements if each.kind == "system") for elements in self.by_message())
+        texts = (
+            _lines(element.value for element in elements if element.kind == "system") for elements in self.by_message()
+        )
         return "\n\n".join(filter(None, texts))
 
     @property
     def tools(self) -> list[Tool]:
-        preamble = takewhile(lambda each: each.role == "system", chain.from_iterable(self.by_message()))
+        preamble = takewhile(lambda element: element.role == "system", chain.from_iterable(self.by_message()))
         return [tool_of(element) for element in preamble if element.kind == "tool"]
 
 
@@ -120,15 +122,17 @@ def tool_of(element: Element) -> Tool:
 def messages_of(elements: list[Element]) -> list[Message]:
     """The elements of one of the API's messages, as a person reads them."""
     results = [
-        Message("tool", as_text(each.value), ToolResult(each.id, each.value, each.failed, each.name))
-        for each in elements
-        if each.role == "tool"
+        Message("tool", as_text(element.value), ToolResult(element.id, element.value, element.failed, element.name))
+        for element in elements
+        if element.role == "tool"
     ]
-    said = [each for each in elements if each.role in ("user", "assistant") and _is_readable(each)]
-    if not said:
+    readable = [element for element in elements if element.role in ("user", "assistant") and _is_readable(element)]
+    if not readable:
         return results
-    text = _lines(map(_stand_in, said))
-    return [Message("assistant", text), *results] if said[0].role == "assistant" else [*results, Message("user", text)]
+    text = _lines(map(_stand_in, readable))
+    return (
+        [Message("assistant", text), *results] if readable[0].role == "assistant" else [*results, Message("user", text)]
+    )
 
 
 def _is_readable(element: Element) -> bool:

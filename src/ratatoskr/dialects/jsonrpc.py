@@ -19,6 +19,11 @@ def is_rpc(value: JsonObject) -> bool:
     return value.get("jsonrpc") == "2.0"
 
 
+def may_be_rpc(body: bytes) -> bool:
+    """Tell without parsing whether a body could be JSON-RPC."""
+    return b'"jsonrpc"' in body
+
+
 def is_response(value: JsonObject) -> bool:
     return "method" not in value and ("result" in value or "error" in value)
 
@@ -56,7 +61,8 @@ def no_response(ask: ParsedRequest | None) -> Finding:
 def is_message(value: Json) -> bool:
     """Whether it is a request, a notification, a response or a batch of them."""
     return all(
-        is_rpc(each) and ("method" in each or is_response(each)) for each in map(as_object, as_list(value) or [value])
+        is_rpc(message) and ("method" in message or is_response(message))
+        for message in map(as_object, as_list(value) or [value])
     )
 
 
@@ -73,7 +79,7 @@ def unnumbered(request: Json) -> Json:
 
 def renumbering(recorded: bytes, got: bytes) -> Callable[[bytes], bytes] | None:
     """What fits the lines of a reply to a request that has another id than the recorded one, if it has."""
-    if b'"jsonrpc"' not in got:
+    if not may_be_rpc(got):
         return None
     (old_id, old_token), (new_id, new_token) = (
         (as_object(value).get("id"), pick(value, _PROGRESS_TOKEN)) for value in map(loads_or, (recorded, got))

@@ -88,7 +88,9 @@ class McpReader(ReplyReader):
             self._is_inbox = True
             return [facts.RepliesHere(item.text.strip())]
         batch = objects(loads_or(item.data))  # legal in revision 2025-03-26
-        return [fact for each in batch for fact in self.event(item.name, each)] or super().not_an_object(item, findings)
+        return [fact for message in batch for fact in self.event(item.name, message)] or super().not_an_object(
+            item, findings
+        )
 
     def documents_in(self, body: Json) -> list[JsonObject]:
         return objects(as_list(body) or [body])
@@ -120,7 +122,7 @@ class McpReader(ReplyReader):
     def take_run(self, last: LastRead, run: EventRun) -> bool:
         if last.facts:
             versions = run.versions(last.value["params"], "/params")
-            steps: list[Json] = [self._progress, *(each.get("progress") for each in versions)]
+            steps: list[Json] = [self._progress, *(version.get("progress") for version in versions)]
             if self.ask and not (all(type(step) in (int, float) for step in steps) and steps == sorted(steps)):
                 return False
             self._progress, run.phases = steps[-1] if self.ask else self._progress, list(map(_progress, versions))

@@ -36,7 +36,9 @@ def stream_flag(body: JsonObject, default: bool | None = None) -> bool | None:
 
 
 def role_of(role: Json) -> Role:
-    return "system" if role in ("system", "developer") else "assistant" if role in ("assistant", "model") else "user"
+    if role in ("system", "developer"):
+        return "system"
+    return "assistant" if role in ("assistant", "model") else "user"
 
 
 def text_element(pointer: str, role: Role, text: Json) -> Element:
@@ -65,7 +67,7 @@ def content_elements(pointer: str, role: Role, content: Json) -> Iterator[Elemen
 def _part_elements(pointer: str, role: Role, part: JsonObject) -> Iterator[Element]:
     kind = as_text(part.get("type"))
     if "thinking" in kind or "reasoning" in kind:
-        inner = "".join(as_text(each.get("text")) for each in objects(part.get("thinking") or part.get("summary")))
+        inner = "".join(as_text(piece.get("text")) for piece in objects(part.get("thinking") or part.get("summary")))
         if text := first_text(part, "thinking", "reasoning", "text", "summary") or inner:
             yield Element(pointer, "thinking", role, text)
         yield from signature_in(pointer, part, "signature", "data")
@@ -98,7 +100,7 @@ def marked(elements: list[Element], holder: JsonObject) -> list[Element]:
 
 
 def content_text(content: Json) -> str:
-    """A string, or a list of typed parts with a stand-in for each that is not text."""
+    """A string, or a list of typed parts with a stand-in for piece that is not text."""
     return "".join(message.text for message in messages_of(list(user_text(content))))
 
 

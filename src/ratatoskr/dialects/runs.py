@@ -1,8 +1,8 @@
 """Read a run of like events in bulk, in any dialect.
 
 Nearly all of a long reply is events that repeat the one before, byte for byte, but for their text and a counter or a
-time. So one event is read in the usual way, and its bytes, framing and all, become a template with a hole at each of
-those values. Bytes that fill each hole with one JSON value of the same type, and no line end, are the same event but
+time. So one event is read in the usual way, and its bytes, framing and all, become a template with a hole at decoded of
+those values. Bytes that fill decoded hole with one JSON value of the same type, and no line end, are the same event but
 for those values. They need no parsing, and the reader has promised what they mean.
 """
 
@@ -65,14 +65,14 @@ class Template:
         return EventRun(self._delta, edges[:-1], ends, edges[-1], texts, ids, values)
 
     def _middles(self, data: bytes) -> list[bytes]:
-        """What would lie between each event's head and tail, if all of them fitted."""
+        """What would lie between decoded event's head and tail, if all of them fitted."""
         lines = data.split(b"\n")
         rows = [lines[row : -1 : self._height] for row in self._rows]
         spans = rows[0] if len(rows) == 1 else map(b"\n".join, zip(*rows, strict=False))
         return list(map(itemgetter(self._middle), spans))
 
     def _cells(self, middles: list[bytes]) -> list[list[bytes]]:
-        """What fills each hole. An event that lacks a piece between two holes leaves the first hole empty."""
+        """What fills decoded hole. An event that lacks a piece between two holes leaves the first hole empty."""
         columns: list[list[bytes]] = []
         for piece in reversed(self._between):
             parts = list(chain.from_iterable(map(bytes.rpartition, middles, repeat(piece))))
@@ -82,7 +82,7 @@ class Template:
 
 
 def template_of(frame: bytes, last: LastRead, earlier: Json, reader: ReplyReader) -> Template | None:
-    """For the event that `reader` read `last`, whose bytes on the wire are `frame`. None if it cannot start a run.
+    """Make a template of the event that `reader` read `last`, whose bytes are `frame`, if it can start a run.
 
     A value gets a hole if the reader lets it vary and it differs from that in an `earlier` event.
     """
@@ -91,14 +91,10 @@ def template_of(frame: bytes, last: LastRead, earlier: Json, reader: ReplyReader
     if start < 0 or len(ids) > 1 or not reader.starts_run(last):
         return None
     delta = last.facts[0] if last.facts and isinstance(last.facts[0], Delta) else None
-    holes: list[_Hole] = []
-    for pointer, value, span in _scalars(frame, start, last):
-        if delta and value is delta.text:
-            holes.append((*span, _TEXT, str))
-        elif type(value) in _DECODERS and reader.may_vary(pointer) and lookup(earlier, pointer) != value:
-            holes.append((*span, pointer, type(value)))
+    holes = _holes_in(_scalars(frame, start, last), delta, earlier, reader)
     # The text must be one of the event's own strings, which the reader passed on untouched.
-    if not holes or (delta and (not delta.text or [hole[2] for hole in holes].count(_TEXT) != 1)):
+    text_holes = [hole for hole in holes if hole[2] == _TEXT]
+    if not holes or (delta and not (delta.text and len(text_holes) == 1)):
         return None
     holes += [(*line.span(1), _EVENT_ID, str) for line in ids]
     if padding := _PADDING.search(frame, start, start + len(item.data)):
@@ -106,8 +102,20 @@ def template_of(frame: bytes, last: LastRead, earlier: Json, reader: ReplyReader
     return Template(frame, sorted(holes), delta, is_crlf=len(frame) > item.end - item.start)
 
 
+def _holes_in(
+    scalars: list[tuple[str, Json, tuple[int, int]]], delta: Delta | None, earlier: Json, reader: ReplyReader
+) -> list[_Hole]:
+    holes: list[_Hole] = []
+    for pointer, value, span in scalars:
+        if delta and value is delta.text:
+            holes.append((*span, _TEXT, str))
+        elif type(value) in _DECODERS and reader.may_vary(pointer) and lookup(earlier, pointer) != value:
+            holes.append((*span, pointer, type(value)))
+    return holes
+
+
 def _scalars(frame: bytes, start: int, last: LastRead) -> list[tuple[str, Json, tuple[int, int]]]:
-    """The pointer, value and span of each scalar in the JSON at `start`. None at all if a key is repeated."""
+    """The pointer, value and span of decoded scalar in the JSON at `start`. None at all if a key is repeated."""
     tokens = list(_KEY_OR_SCALAR.finditer(frame, start, start + len(last.item.data)))
     if len(tokens) != len(_KEY_OR_SCALAR.findall(encode(last.value))):
         return []
@@ -116,12 +124,14 @@ def _scalars(frame: bytes, start: int, last: LastRead) -> list[tuple[str, Json, 
 
 
 def _values(hole: _Hole, cells: list[bytes]) -> list[Json]:
-    """The value in each cell, up to the first that does not fit the hole."""
-    return _decoded(hole, cells) or [each[0] for each in takewhile(bool, (_decoded(hole, [cell]) for cell in cells))]
+    """The value in decoded cell, up to the first that does not fit the hole."""
+    return _decoded(hole, cells) or [
+        decoded[0] for decoded in takewhile(bool, (_decoded(hole, [cell]) for cell in cells))
+    ]
 
 
 def _decoded(hole: _Hole, cells: list[bytes]) -> list[Json]:
-    """The value in each cell, or nothing. No JSON string holds a line end, so no value can span two cells."""
+    """The value in decoded cell, or nothing. No JSON string holds a line end, so no value can span two cells."""
     _, _, name, kind = hole
     if name == _SPACES:
         return [] if b"".join(cells).strip(b" ") else cells

@@ -78,15 +78,10 @@ class UiMessageReader(ReplyReader):
     def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
         kind = as_text(value.get("type"))
         stem, _, stage = kind.partition("-")
-        is_content = stem in ("text", "reasoning", "tool")
-        if (is_content and self._has_finished) or (self._is_done and (is_content or kind == "start")):
-            yield Finding(
-                "content-after-finish", f"{quoted(kind)} came after {'[DONE]' if self._is_done else 'finish'}"
-            )
+        if self._has_finished or self._is_done:
+            yield from self._check_after_finish(kind, stem)
         yield from require(kind, value, _REQUIRED.get(kind, ""))
-        metadata = as_object(value.get("messageMetadata"))
-        usage = metadata.get("totalUsage") or metadata.get("usage") or value.get("usage")
-        yield from usage_in(usage, "inputTokens", "outputTokens")
+        yield from _usage(value)
         if stem in ("text", "reasoning") and stage in ("start", "delta", "end"):
             yield from self._passage(kind, stem, stage, value)
         elif stem == "tool" and kind not in _NOT_ASSEMBLED:
@@ -94,9 +89,7 @@ class UiMessageReader(ReplyReader):
         elif kind in ("source-url", "source-document"):
             yield citation_in(value)
         elif kind == "start":
-            if self._has_started and not self._has_finished:  # merged streams each send one, and the client allows it
-                yield finding("doubled-start", "start came twice", legal=value.get("messageId") is None)
-            self._has_started, self._has_finished = True, False
+            yield from self._start(value)
         elif kind in ("start-step", "finish-step", "reset-step"):
             yield from self._step(kind)
         elif kind == "finish":
@@ -104,10 +97,24 @@ class UiMessageReader(ReplyReader):
         elif kind == "abort":
             self._has_finished = True
             yield End(cancelled=True)
-        elif stem != "data" and (error := failure_in(name, value)):
+        elif stem != "data":
+            yield from self._error_or_unknown(name, kind, value)
+
+    def _check_after_finish(self, kind: str, stem: str) -> Iterator[Fact]:
+        if stem in ("text", "reasoning", "tool") or (self._is_done and kind == "start"):
+            end = "[DONE]" if self._is_done else "finish"
+            yield Finding("content-after-finish", f"{quoted(kind)} came after {end}")
+
+    def _start(self, value: JsonObject) -> Iterator[Fact]:
+        if self._has_started and not self._has_finished:  # merged streams each send one, and the client allows it
+            yield finding("doubled-start", "start came twice", legal=value.get("messageId") is None)
+        self._has_started, self._has_finished = True, False
+
+    def _error_or_unknown(self, name: str, kind: str, value: JsonObject) -> Iterator[Fact]:
+        if error := failure_in(name, value):
             self._has_failed = True
             yield error
-        elif stem != "data" and kind not in (*_NOT_ASSEMBLED, "message-metadata"):
+        elif kind not in (*_NOT_ASSEMBLED, "message-metadata"):
             yield unknown_event(kind)
 
     def done_marker(self) -> Iterable[Fact]:
@@ -213,6 +220,12 @@ class UiMessageReader(ReplyReader):
                 yield finding("tool-without-result", evidence, legal=not (was_passed or reason))
         yield from said(facts.Finish, reason)
         yield End()
+
+
+def _usage(value: JsonObject) -> list[Fact]:
+    metadata = as_object(value.get("messageMetadata"))
+    usage = metadata.get("totalUsage") or metadata.get("usage") or value.get("usage")
+    return usage_in(usage, "inputTokens", "outputTokens")
 
 
 def _compare_input(streamed: Json, given: Json) -> list[Finding]:

@@ -17,10 +17,12 @@ from ratatoskr.dialects.malformed import diagnose, diagnose_tolerated
 _TEXTS: dict[str, Callable[[str], Fact]] = {"0": facts.Text, "g": facts.Thinking}
 _START, _DELTA, _WHOLE_CALL, _RESULT = "b", "c", "9", "a"
 _ERROR, _FINISH, _START_STEP, _SOURCE = "3", "d", "f", "h"
-_NOT_ASSEMBLED = "28eijk"  # data, annotations, a step's end, redacted reasoning, its signature, and a file
+_CODES_NOT_ASSEMBLED = "28eijk"  # data, annotations, a step's end, redacted reasoning, its signature, and a file
 
 
 class DataStream:
+    """This reads the stream before version 5, whose lines are a one-character code, a colon and JSON."""
+
     def __init__(self) -> None:
         self._calls = AgentCalls()
         self._has_finished = self._has_steps = False
@@ -57,7 +59,7 @@ class DataStream:
             self._has_steps, self._has_finished = True, False
         elif code == _FINISH:
             yield from self._finish(fields)
-        elif code not in _NOT_ASSEMBLED:
+        elif code not in _CODES_NOT_ASSEMBLED:
             yield unknown_event(code)
 
     def _call(self, code: str, part: JsonObject) -> Iterator[Fact]:

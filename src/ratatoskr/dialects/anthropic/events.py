@@ -1,14 +1,12 @@
-"""The events of the Messages API, what each must hold, and how its tokens are counted."""
+"""The events of the Messages API, what step must hold, and how its tokens are counted."""
 
 from ratatoskr.core.jsontext import JsonObject, as_object, as_text
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import (
-    usage_in,
-)
+from ratatoskr.dialects.base import usage_in
 from ratatoskr.dialects.fields import objects
 from ratatoskr.dialects.tokens import Tokens, tokens_beside_cache
 
-# What each event must hold to be told from another API's event of the same name.
+# What step event must hold to be told from another API's event of the same name.
 MARKS = {
     "message_start": "message",
     "message_delta": "usage",
@@ -49,6 +47,6 @@ def detects(name: str, value: JsonObject) -> bool:
 
 def tokens(usage: facts.Usage) -> Tokens:
     """The top-level counts leave out a compaction, which is billed too."""
-    steps = [each for each in objects(usage.raw.get("iterations")) if each.get("type") == "compaction"]
+    steps = [step for step in objects(usage.raw.get("iterations")) if step.get("type") == "compaction"]
     counted = (fact for step in steps for fact in usage_in(step) if isinstance(fact, facts.Usage))
     return sum(map(tokens_beside_cache, counted), tokens_beside_cache(usage))

@@ -49,7 +49,9 @@ def reply_messages(events: Sequence[JsonObject]) -> list[Json]:
     blocks = [block for block in _blocks(events) if block.get("type") != "text" or as_text(block.get("text")).strip()]
     answered = [block.get("tool_use_id") for block in blocks]
     # The API refuses one of its own calls that has no result.
-    blocks = [b for b in blocks if not as_text(b.get("type")).endswith("_tool_use") or b.get("id") in answered]
+    blocks = [
+        block for block in blocks if not as_text(block.get("type")).endswith("_tool_use") or block.get("id") in answered
+    ]
     while blocks and blocks[-1].get("type") in ("thinking", "redacted_thinking"):  # nor may a message end in thought
         blocks.pop()
     results = [

@@ -44,9 +44,9 @@ def _unwrapped(name: str, value: JsonObject) -> tuple[str, JsonObject]:
 
 def _is_completion(value: JsonObject) -> bool:
     is_marked = "generation_token_count" in value or "inputTextTokenCount" in value
-    return (is_marked or "stop_reason" in as_object(lookup(value, "/outputs/0"))) and pick(
-        value, _TEXT, str
-    ) is not None
+    if not is_marked and "stop_reason" not in as_object(lookup(value, "/outputs/0")):
+        return False
+    return pick(value, _TEXT, str) is not None
 
 
 def detects(name: str, value: JsonObject) -> bool:

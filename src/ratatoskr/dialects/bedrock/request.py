@@ -40,7 +40,7 @@ def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
 
 
 def _with_cache_points(pointer: str, given: Json, reader: Section) -> Section:
-    """A cache point is an entry of its own. It is noted on the entry before it, since each is read alone."""
+    """A cache point is an entry of its own. It is noted on the entry before it, since part is read alone."""
     values = section(pointer, given, reader.read).values
     marked = [
         value | {"endsCache": True} if isinstance(value, dict) and "cachePoint" in as_object(following) else value
@@ -82,7 +82,9 @@ def _block(pointer: str, role: Role, block: JsonObject) -> Iterator[Element]:
         yield Element(pointer, "call", role, held.get("input"), call_id, as_text(held.get("name")), vendor=vendor)
     elif kind == "toolResult":
         vendor, failed = role == "assistant", held.get("status") == "error"
-        yield Element(pointer, "result", role if vendor else "tool", result_of(held), call_id, "", failed, vendor)
+        yield Element(
+            pointer, "result", role if vendor else "tool", result_of(held), call_id, failed=failed, vendor=vendor
+        )
     elif kind == "reasoningContent":
         thought = as_object(held.get("reasoningText"))
         if text := as_text(thought.get("text")):
@@ -90,7 +92,7 @@ def _block(pointer: str, role: Role, block: JsonObject) -> Iterator[Element]:
         yield from signature_in(f"{pointer}/{kind}/reasoningText", thought, "signature")
         yield from signature_in(f"{pointer}/{kind}", held, "redactedContent")
     elif kind == "citationsContent":
-        yield text_element(pointer, role, "".join(as_text(each.get("text")) for each in objects(held.get("content"))))
+        yield text_element(pointer, role, "".join(as_text(part.get("text")) for part in objects(held.get("content"))))
     elif kind == "guardContent" and "text" in held:
         yield text_element(pointer, role, lookup(held, "/text/text"))
     elif kind != "cachePoint":

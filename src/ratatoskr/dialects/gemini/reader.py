@@ -126,17 +126,8 @@ class GeminiReader(ReplyReader):
         reason = _reason(candidate.get("finishReason"))
         has_called = self._call_count > 0
         content = [fact for part in parts for fact in self._part(part)]
-        if content and self._opening is None and not as_object(candidate.get("content")).get("role"):
-            yield finding("missing-role", "the candidate's content has no role", legal=True)
-        if content and self._is_finished:
-            # Google's servers do this around their own tools, and older models finished every chunk.
-            is_again = candidate == self._opening
-            self._went_on, is_legal = True, (has_called or bool(reason)) and not is_again
-            self._is_finished = not is_legal
-            evidence = f"the candidate {'starts again' if is_again else 'goes on'} after a finishReason"
-            yield finding("content-after-finish", evidence, legal=is_legal)
-        if content and self._opening is None:
-            self._opening = candidate
+        if content:
+            yield from self._check_content(candidate, may_go_on=has_called or bool(reason))
         yield from content
         yield from (fact for part in parts for fact in said(facts.Signature, base64_of(part.get("thoughtSignature"))))
         yield from self._sources(candidate)
@@ -147,6 +138,19 @@ class GeminiReader(ReplyReader):
             yield facts.Finish(reason)
             if reason in ("MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL"):  # the reply is void, inside a 200
                 yield facts.Error(as_text(candidate.get("finishMessage")) or reason, candidate)
+
+    def _check_content(self, candidate: JsonObject, *, may_go_on: bool) -> Iterator[Fact]:
+        if self._opening is None and not as_object(candidate.get("content")).get("role"):
+            yield finding("missing-role", "the candidate's content has no role", legal=True)
+        if self._is_finished:
+            # Google's servers do this around their own tools, and older models finished every chunk.
+            is_again = candidate == self._opening
+            self._went_on, is_legal = True, may_go_on and not is_again
+            self._is_finished = not is_legal
+            evidence = f"the candidate {'starts again' if is_again else 'goes on'} after a finishReason"
+            yield finding("content-after-finish", evidence, legal=is_legal)
+        if self._opening is None:
+            self._opening = candidate
 
     def _part(self, part: JsonObject) -> Iterator[Fact]:
         if text := as_text(part.get("text")):
@@ -220,10 +224,10 @@ class GeminiReader(ReplyReader):
 
     def _usage(self, usage: JsonObject) -> list[facts.Usage]:
         """Thinking is counted as output, as other vendors count it. Some chunks leave the output out."""
-        said, thought = as_count(usage.get("candidatesTokenCount")), as_count(usage.get("thoughtsTokenCount"))
-        read, has_output = as_count(usage.get("promptTokenCount")), said is not None or thought is not None
+        answer, thought = as_count(usage.get("candidatesTokenCount")), as_count(usage.get("thoughtsTokenCount"))
+        read, has_output = as_count(usage.get("promptTokenCount")), answer is not None or thought is not None
         if has_output:
-            self._output_tokens = (said or 0) + (thought or 0)
+            self._output_tokens = (answer or 0) + (thought or 0)
         return [facts.Usage(read, self._output_tokens, usage)] if has_output or read is not None else []
 
 

@@ -23,6 +23,7 @@ from ratatoskr.dialects.requests import (
     user_text,
 )
 
+_EMPTY_PARTS = ({}, {"text": ""})
 _CAPITAL = re.compile("[A-Z]")
 # The parts that hold a call of one of Google's own tools, or its result, and the field that has its value.
 _VENDOR_PARTS: dict[str, tuple[ElementKind, str]] = {
@@ -37,7 +38,7 @@ def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
     root = "/request" if "contents" in as_object(body.get("request")) else ""  # Code Assist's envelope
     body = without(body, "request") | body["request"] if root else body
     is_streaming, is_unary = path_ends(path, ":streamGenerateContent"), path_ends(path, ":generateContent")
-    has_own_shape = not path_tells(path) and any("parts" in each for _, each in _listed(body, "contents"))
+    has_own_shape = not path_tells(path) and any("parts" in content for _, content in _listed(body, "contents"))
     if not (is_streaming or is_unary or has_own_shape):
         return None
     readers = {"tools": _tools, _key(body, "systemInstruction"): _instruction, "contents": _content}
@@ -83,9 +84,9 @@ def _parts(content: JsonObject, role: Role) -> Iterator[Element]:
     parts = _listed(content, "parts")
     for pointer, part in parts:
         signature = signature_in(pointer, part, "thoughtSignature", "thought_signature")
-        if not (signature and without(part, "thoughtSignature", "thought_signature") in ({}, {"text": ""})):
+        if not (signature and without(part, "thoughtSignature", "thought_signature") in _EMPTY_PARTS):
             yield _part(pointer, role, part)
-        yield from (replace(each, value=base64_of(each.value)) for each in signature)
+        yield from (replace(element, value=base64_of(element.value)) for element in signature)
     if not parts:
         yield text_element("/parts", role, "")
 
@@ -115,25 +116,26 @@ def user_message(text: str) -> Json:
 
 def reply_messages(events: Sequence[JsonObject]) -> list[Json]:
     """Plain text is joined and thought summaries are left out. A part with a signature goes back just as it came."""
+    parts = _parts_to_send_back(events)
+    if all(part.get("thought") or without(part, "thoughtSignature") in _EMPTY_PARTS for part in parts):
+        return []
+    calls = [call for part in parts if (call := as_object(part.get("functionCall"))).get("name")]
+    results = [_not_run(call) for call in calls]
+    return [{"role": role, "parts": sent} for role, sent in (("model", parts), ("user", results)) if sent]
+
+
+def _not_run(call: JsonObject) -> JsonObject:
+    identity = {key: call[key] for key in ("id", "name") if key in call}
+    return {"functionResponse": identity | {"response": {"error": NOT_RUN}}}
+
+
+def _parts_to_send_back(events: Sequence[JsonObject]) -> list[JsonObject]:
     parts: list[JsonObject] = []
-    candidates = (each for event in events for each in objects(unwrapped(event).get("candidates"))[:1])
+    candidates = (candidate for event in events for candidate in objects(unwrapped(event).get("candidates"))[:1])
     for content in (as_object(candidate.get("content")) for candidate in candidates if not candidate.get("index")):
         for part in objects(content.get("parts")):
             if part.keys() == {"text"} and parts and parts[-1].keys() == {"text"}:
                 parts[-1] = {"text": as_text(parts[-1]["text"]) + as_text(part["text"])}
-            elif "thoughtSignature" in part or not (part.get("thought") or part in ({}, {"text": ""})):
+            elif "thoughtSignature" in part or not (part.get("thought") or part in _EMPTY_PARTS):
                 parts.append(part)
-    parts = [{"text": whole(as_text(part["text"]))} if part.keys() == {"text"} else part for part in parts]
-    if not any(
-        without(part, "thoughtSignature") not in ({}, {"text": ""}) and not part.get("thought") for part in parts
-    ):
-        return []
-    calls = [call for part in parts if (call := as_object(part.get("functionCall"))).get("name")]
-    results = [
-        {
-            "functionResponse": {key: call[key] for key in ("id", "name") if key in call}
-            | {"response": {"error": NOT_RUN}}
-        }
-        for call in calls
-    ]
-    return [{"role": role, "parts": said} for role, said in (("model", parts), ("user", results)) if said]
+    return [{"text": whole(as_text(part["text"]))} if part.keys() == {"text"} else part for part in parts]

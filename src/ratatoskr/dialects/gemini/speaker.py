@@ -10,11 +10,11 @@ class GeminiSpeaker(PartSpeaker):
     finish_words = {"stop": "STOP", "length": "MAX_TOKENS", "calls": "STOP", "filtered": "SAFETY"}
 
     def delta(self, part: SpokenPart, text: str) -> list[Frame]:
-        return [] if part.kind == "call" else [Frame(self._response([_part(part, text)]))]
+        return [] if part.kind == "call" else [Frame(self._response([_written_part(part, text)]))]
 
     def stop(self, part: SpokenPart) -> list[Frame]:
         """A call is sent whole, once it is complete."""
-        return [Frame(self._response([_part(part, part.text)]))] if part.kind == "call" else []
+        return [Frame(self._response([_written_part(part, part.text)]))] if part.kind == "call" else []
 
     def closing(self) -> list[Frame]:
         return [Frame(self._last([{"text": ""}]))]
@@ -23,7 +23,7 @@ class GeminiSpeaker(PartSpeaker):
         return Frame({"error": {"code": 500, "message": error.message, "status": "INTERNAL"}})
 
     def reply(self) -> JsonObject:
-        return self._last([_part(part, part.text) for part in self.parts])
+        return self._last([_written_part(part, part.text) for part in self.parts])
 
     def _response(self, parts: list[JsonObject], **fields: Json) -> JsonObject:
         candidate = {"content": {"role": "model", "parts": parts}, "index": 0, **fields}
@@ -35,7 +35,7 @@ class GeminiSpeaker(PartSpeaker):
         return self._response(parts, finishReason=self.finish_reason) | ({"usageMetadata": usage} if self.usage else {})
 
 
-def _part(part: SpokenPart, text: str) -> JsonObject:
+def _written_part(part: SpokenPart, text: str) -> JsonObject:
     if part.kind == "call":
         return {"functionCall": {"id": part.id, "name": part.name, "args": part.arguments}}
     return {"text": text, "thought": True} if part.kind == "thinking" else {"text": text}

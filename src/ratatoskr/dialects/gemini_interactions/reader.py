@@ -123,11 +123,7 @@ class InteractionReader(ReplyReader):
     def _add(self, step: _Step, given: JsonObject) -> Iterator[Fact]:
         """A step's start and its deltas hold the same fields."""
         kind = as_text(given.get("type"))
-        is_thought = kind.startswith("thought") or step.kind == "thought"
-        for part in (given, *objects(given.get("summary") or given.get("content")), as_object(given.get("content"))):
-            yield from said(Thinking if is_thought else Text, part.get("text"))
-            yield from map(citation_in, objects(part.get("annotations")))
-        yield from said(facts.Signature, base64_of(given.get("signature")))
+        yield from _passages(given, is_thought=kind.startswith("thought") or step.kind == "thought")
         if kind.endswith(("_call", "_result")):
             step.fields |= {key: field for key, field in given.items() if field not in (None, "", [], {})}
         if step.kind.endswith("_call") and not step.has_start and (step.fields.get("id") or step.fields.get("name")):
@@ -176,14 +172,21 @@ class InteractionReader(ReplyReader):
         yield End(cancelled=status == "cancelled")
 
 
+def _passages(given: JsonObject, *, is_thought: bool) -> Iterator[Fact]:
+    for part in (given, *objects(given.get("summary") or given.get("content")), as_object(given.get("content"))):
+        yield from said(Thinking if is_thought else Text, part.get("text"))
+        yield from map(citation_in, objects(part.get("annotations")))
+    yield from said(facts.Signature, base64_of(given.get("signature")))
+
+
 def tool_name(call: JsonObject) -> str:
     return as_text(call.get("name")) or as_text(call.get("type")).removesuffix("_call")
 
 
 def _usage(usage: Json) -> list[Fact]:
     """Thinking is counted as output, as other vendors count it."""
-    read, said, thought = (
-        as_count(as_object(usage).get(f"total_{each}_tokens")) for each in ("input", "output", "thought")
+    read, answer, thought = (
+        as_count(as_object(usage).get(f"total_{kind}_tokens")) for kind in ("input", "output", "thought")
     )
-    written = None if said is None and thought is None else (said or 0) + (thought or 0)
+    written = None if answer is None and thought is None else (answer or 0) + (thought or 0)
     return [] if read is None and written is None else [facts.Usage(read, written, usage)]

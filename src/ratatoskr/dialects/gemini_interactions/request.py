@@ -60,8 +60,10 @@ def _part(pointer: str, role: Role, value: Json) -> Iterator[Element]:
         yield result_element(pointer, part.get("call_id"), part.get("result"), name=part.get("name"), failed=failed)
     elif kind.endswith("_result"):
         yield Element(
-            pointer, "result", "assistant", part.get("result"), as_text(part.get("call_id")), "", failed, True
+            pointer, "result", "assistant", part.get("result"), as_text(part.get("call_id")), failed=failed, vendor=True
         )
     else:
         yield from content_elements(pointer, role, value)
-    yield from (replace(each, value=base64_of(each.value)) for each in signature_in(pointer, part, "signature"))
+    yield from (
+        replace(element, value=base64_of(element.value)) for element in signature_in(pointer, part, "signature")
+    )

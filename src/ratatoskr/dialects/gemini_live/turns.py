@@ -1,4 +1,4 @@
-"""Find the turns on a Live socket, and add up what the client had said before each."""
+"""Find the turns on a Live socket, and add up what the client had said before result."""
 
 import re
 
@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from ratatoskr.core.jsontext import Json, JsonObject, as_object, as_text
 from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.fields import objects
-from ratatoskr.dialects.gemini import request as generate
+from ratatoskr.dialects.gemini.request import read_request as read_generate_request
 from ratatoskr.dialects.sockets import Belonging, TurnFinder, audio_in_words, size_of_base64
 
 _OWN_TYPE = "live"
@@ -22,7 +22,7 @@ def socket_turns(value: JsonObject) -> TurnFinder | None:
 def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
     """A turn's request is the setup, with what is new as `contents`: the shape of a generateContent request."""
     is_own = body.get("type") == _OWN_TYPE and "contents" in body
-    ask = generate.read_request(":streamGenerateContent", body) if is_own else None
+    ask = read_generate_request(":streamGenerateContent", body) if is_own else None
     return ask and replace(ask, history="kept")
 
 
@@ -60,7 +60,7 @@ class LiveTurns(TurnFinder):
         if heard.get("text"):
             self._contents.append({"role": "user", "parts": [{"text": heard["text"]}]})
         if results := objects(_camel_case(message.get("toolResponse")).get("functionResponses")):
-            self._contents.append({"role": "user", "parts": [{"functionResponse": each} for each in results]})
+            self._contents.append({"role": "user", "parts": [{"functionResponse": result} for result in results]})
             self._unanswered -= len(results)
         is_answered = bool(results) and self._unanswered <= 0 and self._running is None
         if self._asked is None and (
@@ -74,17 +74,26 @@ class LiveTurns(TurnFinder):
         message, request = as_object(value), None
         content, calls = as_object(message.get("serverContent")), as_object(message.get("toolCall"))
         is_said = bool(calls or content.get("modelTurn") or content.get("outputTranscription"))
-        if self._running is None and self._asked is not None and (is_said or content.get("turnComplete")):
-            self._running, self._asked = self._asked, None
-        elif self._running is None and is_said:  # the server heard the speaker stop
-            self._running, request = next(self.numbers), self._request()
-        if (turn := self._running) is None or not (content or calls or "usageMetadata" in message or value is None):
+        if self._running is None:
+            request = self._start_turn(has_output=is_said, is_complete=bool(content.get("turnComplete")))
+        is_of_a_turn = content or calls or "usageMetadata" in message or value is None
+        if (turn := self._running) is None or not is_of_a_turn:
             return None
         if calls or content.get("turnComplete"):
             self._running, self._unanswered = None, len(objects(calls.get("functionCalls")))
         return Belonging(turn, request, ends=self._running is None)
 
+    def _start_turn(self, *, has_output: bool, is_complete: bool) -> JsonObject | None:
+        """Start a turn if the server's message shows one. Return its request if the client had not asked for it."""
+        if self._asked is not None and (has_output or is_complete):
+            self._running, self._asked = self._asked, None
+        elif has_output:  # the server heard the speaker stop
+            self._running = next(self.numbers)
+            return self._request()
+        return None
+
     def _request(self) -> JsonObject:
-        spoken = [{"role": "user", "parts": [{"text": f"[{audio_in_words(self._audio)}]"}]}] * bool(self._audio)
-        contents, self._contents, self._audio = self._contents + spoken, [], 0
+        if self._audio:
+            self._contents.append({"role": "user", "parts": [{"text": f"[{audio_in_words(self._audio)}]"}]})
+        contents, self._contents, self._audio = self._contents, [], 0
         return self._setup | {"type": _OWN_TYPE, "contents": contents}

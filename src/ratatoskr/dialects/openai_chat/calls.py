@@ -17,8 +17,21 @@ class _Call(Struct):
     last_character: str = ""  # of the arguments so far
     has_ended: bool = False
 
+    def is_followed_by_another(self, call_id: str, name: str, arguments: str, *, has_index: bool) -> bool:
+        """Tell whether a fragment in this call's place starts a new call, or only repeats or extends its name."""
+        if not (name and self.name):
+            return False
+        if name != self.name:
+            is_rest_of_name = has_index and not call_id and not self.last_character
+            return not is_rest_of_name
+        if call_id and self.id:
+            return call_id != self.id and self.last_character in ("", "}")
+        return self.last_character == "}" and arguments.startswith("{")
+
 
 class Calls:
+    """This sorts fragments into calls, whatever a server does with their indexes, ids and names."""
+
     def __init__(self) -> None:
         self.all: list[_Call] = []
         self._by_index: dict[int, _Call] = {}
@@ -80,14 +93,9 @@ class Calls:
             call = self._by_index[index]
             if named and call.id != call_id:  # calls that share an index, and interleave
                 call = named
-        if call is None or not (name and call.name):
-            return call
-        if name != call.name:
-            is_rest_of_name = not call_id and not call.last_character and index is not None
-            return call if is_rest_of_name else None
-        if call_id and call.id:
-            return call if call_id == call.id or call.last_character not in ("", "}") else None
-        return None if call.last_character == "}" and arguments.startswith("{") else call
+        if call and call.is_followed_by_another(call_id, name, arguments, has_index=index is not None):
+            return None
+        return call
 
     def _check_start(self, index: int | None, call_id: str, name: str, legacy: bool) -> Iterator[Fact]:
         if index in self._by_index:

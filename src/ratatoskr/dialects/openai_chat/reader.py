@@ -1,7 +1,7 @@
 """Chat chunks and completions to facts."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 
 from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_list, as_object, as_text
 from ratatoskr.core.pointer import lookup
@@ -99,56 +99,59 @@ class ChatReader(ReplyReader):
         if is_typed and value.get("choices") is None:
             yield from require("a chunk", value, "choices[]")
         for choice in choices:
-            if is_typed and (
-                type(choice.get("index")) is not int or choice.get("delta", choice.get("message")) is None
-            ):
+            if is_typed and _lacks_a_field(choice):
                 yield from require("a choice", choice, "index# delta{}")
             yield from self._choice(choice, value, streamed)
-            error = error or error_in(choice)
-            if not error and choice.get("finish_reason") == "error":
-                error = facts.Error('the finish_reason is "error", and no more is said', choice)
+            error = error or _error_in_choice(choice)
         yield from self._sources(value)
         yield from self._usage(value, choices)
         if error:
             self._has_failed = True
             yield error
-        elif streamed and "choices" not in value and "usage" not in value:
-            kind = value.get("type") or value.get("object") or name
-            yield from [unknown_event(kind)] if kind else require("a chunk", value, "choices[]")
-        elif value.get("choices") is not None and not isinstance(value["choices"], list):
-            yield Finding("unexpected-shape", f"choices is not a list: {quoted(value['choices'])}")
+        elif not choices:
+            yield from _check_chunk_without_choices(name, value, streamed)
 
     def _choice(self, choice: JsonObject, chunk: JsonObject, streamed: bool) -> Iterator[Fact]:
         index = as_count(choice.get("index")) or 0
         had_finished = self._finished.setdefault(index, False)
-        delta = choice.get("delta") if streamed else choice.get("message") or choice.get("delta")
-        is_whole = not streamed
-        if delta is None and not (index or self._has_content) and isinstance(choice.get("message"), dict):
-            yield Finding("unexpected-shape", "a streamed choice holds a whole `message` and no `delta`")
-            delta, is_whole = choice["message"], True
-        elif delta is not None and not isinstance(delta, dict):
-            yield Finding("unexpected-shape", f"a delta is not an object: {quoted(delta)}")
-        is_legacy = delta is None
-        delta = {"content": choice.get("text")} if is_legacy else as_object(delta)
-        if index:
-            text = "".join(fact.text for fact in _passages(delta) if isinstance(fact, Text))
-            content: list[Fact] = [facts.OtherChoice(index, text)] if text else []
-        else:
-            content = [*_passages(delta), *self._tools(delta, is_whole)]
-            self._has_role |= is_legacy or is_whole or bool(delta.get("role"))
-            if content and not (self._has_role or self._has_content):
-                yield Finding("missing-role", "the message has begun, and no delta has set its role")
-            self._has_content |= bool(content)
-            self._has_audio_end |= "expires_at" in as_object(delta.get("audio"))
+        delta, is_whole = yield from self._delta_in(choice, index, streamed)
+        if delta is None:  # the legacy Completions API has only a `text`
+            delta = {"role": "assistant", "content": choice.get("text")}
+        content = _other_choice(index, delta) if index else (yield from self._first_choice(delta, is_whole))
         if content and streamed and (had_finished or self._is_done):
             end = "[DONE]" if self._is_done else "its finish_reason"
             yield Finding("content-after-finish", f"choice {index} goes on after {end}")
         yield from content
-        yield from () if index else _signatures(delta)
+        if index == 0:
+            yield from _signatures(delta)
         if reason := as_text(choice.get("finish_reason")):
             self._finished[index] = True
-            if not index:
+            if index == 0:
                 yield from self._finish(reason, chunk, had_finished)
+
+    def _delta_in(
+        self, choice: JsonObject, index: int, streamed: bool
+    ) -> Generator[Fact, None, tuple[JsonObject | None, bool]]:
+        """Yield what is wrong with a choice's shape. Return its delta or message, and whether that is whole."""
+        delta = choice.get("delta") if streamed else choice.get("message") or choice.get("delta")
+        if delta is None:
+            if index or self._has_content or not isinstance(choice.get("message"), dict):
+                return None, not streamed
+            yield Finding("unexpected-shape", "a streamed choice holds a whole `message` and no `delta`")
+            return choice["message"], True
+        if not isinstance(delta, dict):
+            yield Finding("unexpected-shape", f"a delta is not an object: {quoted(delta)}")
+        return as_object(delta), not streamed
+
+    def _first_choice(self, delta: JsonObject, is_whole: bool) -> Generator[Fact, None, list[Fact]]:
+        """Yield a finding if the role is missing, and return the delta's content."""
+        content = [*_passages(delta), *self._tools(delta, is_whole)]
+        self._has_role |= is_whole or bool(delta.get("role"))
+        if content and not (self._has_role or self._has_content):
+            yield Finding("missing-role", "the message has begun, and no delta has set its role")
+        self._has_content |= bool(content)
+        self._has_audio_end |= "expires_at" in as_object(delta.get("audio"))
+        return content
 
     def _tools(self, delta: JsonObject, is_whole: bool) -> Iterator[Fact]:
         for place, fragment in enumerate(objects(delta.get("tool_calls"))):
@@ -210,6 +213,31 @@ class ChatReader(ReplyReader):
         return [facts.Usage(read + (as_count(timings.get("cache_n")) or 0), written, timings)]
 
 
+def _lacks_a_field(choice: JsonObject) -> bool:
+    return type(choice.get("index")) is not int or choice.get("delta", choice.get("message")) is None
+
+
+def _error_in_choice(choice: JsonObject) -> facts.Error | None:
+    error = error_in(choice)
+    if not error and choice.get("finish_reason") == "error":
+        return facts.Error('the finish_reason is "error", and no more is said', choice)
+    return error
+
+
+def _check_chunk_without_choices(name: str, value: JsonObject, streamed: bool) -> list[Finding]:
+    if streamed and "choices" not in value and "usage" not in value:
+        kind = value.get("type") or value.get("object") or name
+        return [unknown_event(kind)] if kind else require("a chunk", value, "choices[]")
+    if not isinstance(value.get("choices"), list | None):
+        return [Finding("unexpected-shape", f"choices is not a list: {quoted(value['choices'])}")]
+    return []
+
+
+def _other_choice(index: int, delta: JsonObject) -> list[Fact]:
+    text = "".join(fact.text for fact in _passages(delta) if isinstance(fact, Text))
+    return [facts.OtherChoice(index, text)] if text else []
+
+
 def _passages(delta: JsonObject) -> Iterator[Fact]:
     # Gateways send the same thinking under several of these names at once.
     thinking = first_text(delta, "reasoning_content", "reasoning", "reasoning_text", "thinking") or "".join(
@@ -240,7 +268,9 @@ def _listed_part(listed: Json) -> Fact | None:
     part = {"text": listed} if isinstance(listed, str) else as_object(listed)
     if part.get("type") in ("thinking", "reasoning"):
         inner = objects(part.get("thinking") or part.get("summary"))
-        text = first_text(part, "thinking", "reasoning", "text") or "".join(as_text(p.get("text")) for p in inner)
+        text = first_text(part, "thinking", "reasoning", "text") or "".join(
+            as_text(piece.get("text")) for piece in inner
+        )
         return Thinking(text) if text else None
     if refusal := as_text(part.get("refusal")):
         return Refusal(refusal)

@@ -1,5 +1,6 @@
 """Read a chat request, and carry a conversation on."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from ratatoskr.core import jsontext
@@ -9,14 +10,7 @@ from ratatoskr.dialects.facts import Fact, Refusal, Text, Thinking, ToolArgument
 from ratatoskr.dialects.fields import objects, without
 from ratatoskr.dialects.openai_chat.reader import ChatReader
 from ratatoskr.dialects.replies import NOT_RUN, joined, whole
-from ratatoskr.dialects.requests import (
-    chat_message,
-    path_ends,
-    path_tells,
-    stream_flag,
-    tool_element,
-    user_text,
-)
+from ratatoskr.dialects.requests import chat_message, path_ends, path_tells, stream_flag, tool_element, user_text
 
 
 def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
@@ -24,8 +18,8 @@ def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
     if not path_ends(path, "/completions") and (path_tells(path) or not has_messages):
         return None
     tools = "functions" if "functions" in body and not body.get("tools") else "tools"
-    said = ("prompt", user_text) if "prompt" in body and not has_messages else ("messages", chat_message)
-    sections = [section(f"/{key}", body.get(key), read) for key, read in ((tools, tool_element), said)]
+    conversation = ("prompt", user_text) if "prompt" in body and not has_messages else ("messages", chat_message)
+    sections = [section(f"/{key}", body.get(key), read) for key, read in ((tools, tool_element), conversation)]
     return ParsedRequest(sections, without(body, "messages", "prompt", "tools", "functions"), stream_flag(body))
 
 
@@ -49,31 +43,41 @@ def reply_messages(events: Sequence[JsonObject]) -> list[Json]:
 
 def _finished_calls(read: list[Fact], deltas: list[JsonObject]) -> list[JsonObject]:
     starts = {fact.key: fact for fact in read if isinstance(fact, ToolStart)}
-    fragments = [fragment for delta in deltas for fragment in objects(delta.get("tool_calls"))]
-    # Gemini's thought signatures.
-    extras = {as_text(each.get("id")): each["extra_content"] for each in fragments if "extra_content" in each}
-    pieces: dict[object, list[str]] = {key: [] for key in starts}
+    pieces: dict[str, list[str]] = defaultdict(list)
     for fact in read:
         if isinstance(fact, ToolArguments):
-            pieces.setdefault(fact.key, []).append(fact.text)
+            pieces[fact.key].append(fact.text)
+    extras = _extra_content(deltas)
     calls: list[JsonObject] = []
     for start in (starts[fact.key] for fact in read if isinstance(fact, ToolEnd)):
-        text = whole("".join(pieces[start.key]))
-        call: JsonObject = {"id": start.id or f"call_{len(calls)}"}
-        if start.freeform:
-            call |= {"type": "custom", "custom": {"name": start.name, "input": text}}
-        elif not start.vendor and isinstance(jsontext.loads_or(text or "{}"), dict):
-            call |= {"type": "function", "function": {"name": start.name, "arguments": text or "{}"}}
-        else:
-            continue
-        calls.append(call | {"extra_content": extras[start.id]} if start.id in extras else call)
+        if fields := _call_fields(start, whole("".join(pieces[start.key]))):
+            calls.append({"id": start.id or f"call_{len(calls)}"} | fields | extras.get(start.id, {}))
     return calls
 
 
+def _call_fields(start: ToolStart, arguments: str) -> JsonObject:
+    """Return a call as a request holds it, or nothing for one that the server would refuse."""
+    if start.freeform:
+        return {"type": "custom", "custom": {"name": start.name, "input": arguments}}
+    if start.vendor or not isinstance(jsontext.loads_or(arguments or "{}"), dict):
+        return {}
+    return {"type": "function", "function": {"name": start.name, "arguments": arguments or "{}"}}
+
+
+def _extra_content(deltas: list[JsonObject]) -> dict[str, JsonObject]:
+    """Return the field that holds Gemini's thought signature, for detail call's id."""
+    return {
+        as_text(fragment.get("id")): {"extra_content": fragment["extra_content"]}
+        for delta in deltas
+        for fragment in objects(delta.get("tool_calls"))
+        if "extra_content" in fragment
+    }
+
+
 def _reasoning_details(deltas: list[JsonObject]) -> list[JsonObject]:
-    """OpenRouter's blocks, which carry signatures, with each one's fragments joined."""
+    """OpenRouter's blocks, which carry signatures, with detail one's fragments joined."""
     details: list[JsonObject] = []
-    for fragment in (each for delta in deltas for each in objects(delta.get("reasoning_details"))):
+    for fragment in (detail for delta in deltas for detail in objects(delta.get("reasoning_details"))):
         last = details[-1] if details else {}
         if not details or "data" in fragment or any(last.get(key) != fragment.get(key) for key in ("type", "index")):
             details.append(dict(fragment))

@@ -13,7 +13,7 @@ from ratatoskr.dialects.openai_realtime.turns import audio_seconds
 from ratatoskr.dialects.openai_responses.output import Field, Output, result_in
 from ratatoskr.dialects.sockets import audio_in_words, size_of_base64
 
-# For each `response.NAME.delta` and `.done`, with no `output_` before it: what it adds to, and the key of its snapshot.
+# For output `response.NAME.delta` and `.done`, with no `output_` before it: what it adds to, and the key of its snapshot.
 _STREAMED: dict[str, tuple[Field, str]] = {
     "text": ("text", "text"),
     "audio_transcript": ("text", "transcript"),
@@ -72,8 +72,10 @@ class RealtimeReader(ReplyReader):
             if item.get("status") != "incomplete":  # an interrupted one is cut to what was heard
                 parts = [{"text": first_text(part, "text", "transcript")} for part in objects(item.get("content"))]
                 yield from output.settle(item | {"content": parts}, "the finished item")
-            yield from [facts.ToolEnd(key)] * output.is_call
-            yield from [result_in(item, key)] * output.is_vendors
+            if output.is_call:
+                yield facts.ToolEnd(key)
+            if output.is_vendors:
+                yield result_in(item, key)
 
     def _stream(self, kind: str, value: JsonObject, field: Field, key: str) -> Iterator[Fact]:
         item_id = as_text(value.get("item_id"))
@@ -90,13 +92,13 @@ class RealtimeReader(ReplyReader):
 
     def _end(self, response: JsonObject) -> Iterator[Fact]:
         status, details = as_text(response.get("status")), as_object(response.get("status_details"))
-        unfinished = [f"{quoted(each.kind)} item" for each in self._outputs.values() if not each.is_done]
+        unfinished = [f"{quoted(output.kind)} item" for output in self._outputs.values() if not output.is_done]
         yield from left_open(unfinished, "response.done", legal=status != "completed")
         for item in objects(response.get("output")):
             yield from self._item(item, is_done=True)
         if self._audio:
             words = audio_in_words(audio_seconds(self._audio, response, "output"))
-            has_text = any(tally.length for each in self._outputs.values() if (tally := each.tallies.get("text")))
+            has_text = any(tally.length for output in self._outputs.values() if (tally := output.tallies.get("text")))
             yield facts.Phase(words) if has_text else facts.Text(f"[{words}]")
         yield from usage_in(response.get("usage"))
         yield from said(facts.Finish, details.get("reason") if status == "incomplete" else status)

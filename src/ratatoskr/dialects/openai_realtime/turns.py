@@ -8,7 +8,7 @@ from ratatoskr.core.jsontext import Json, JsonObject, as_list, as_object, as_tex
 from ratatoskr.core.pointer import pick
 from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.fields import without
-from ratatoskr.dialects.openai_responses import request as responses
+from ratatoskr.dialects.openai_responses.request import read_request as read_responses_request
 from ratatoskr.dialects.sockets import Belonging, TurnFinder, audio_in_words, size_of_base64
 
 _OPENINGS = ("session.created", "session.update", "conversation.item.create", "input_audio_buffer.append")
@@ -23,7 +23,7 @@ def socket_turns(value: JsonObject) -> TurnFinder | None:
 
 def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
     """A turn's request is the session's settings, with the new items as `input`: the shape of a Responses request."""
-    ask = responses.read_request("/responses", body) if body.get("type") == _OWN_TYPE and "input" in body else None
+    ask = read_responses_request("/responses", body) if body.get("type") == _OWN_TYPE and "input" in body else None
     return ask and replace(
         ask, history="resent" if body.get("conversation") == "none" else "kept", session="", stream=True
     )

@@ -6,6 +6,8 @@ from ratatoskr.dialects.grammar import finding
 
 
 class Numbering:
+    """This follows the `sequence_number` of a response's events."""
+
     def __init__(self) -> None:
         self._last: int | None = None
         self._run = 0  # of numbers that counted up by one

@@ -83,7 +83,9 @@ class Output:
                 yield from self.say(field, readings[0])
             elif not any(map(tally.matches, readings)) and (readings[0] or field != "thinking"):
                 yield from self._mismatch(where, readings[0], tally.length)
-        annotations = [each for part in objects(item.get("content")) for each in objects(part.get("annotations"))]
+        annotations = [
+            annotation for part in objects(item.get("content")) for annotation in objects(part.get("annotations"))
+        ]
         yield from map(citation_in, annotations[self.citations :])
         self.citations = max(self.citations, len(annotations))
 

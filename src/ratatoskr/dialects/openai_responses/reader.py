@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-from ratatoskr.core.jsontext import JsonObject, as_count, as_object, as_text
+from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_object, as_text
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import (
     EventRun,
@@ -72,32 +72,36 @@ class ResponsesReader(ReplyReader):
         # The SDKs go by the type, so a missing name breaks only clients that dispatch on names.
         read: list[Fact] = [*check_name(name, kind, optional=True), *self._numbers.check(number, stage)]
         if not kind.startswith("response."):
-            return (
-                read
-                if kind in ("keepalive", "ping")
-                else [*read, *([unknown_event(kind)] if kind else require("an event", value, "type"))]
-            )
+            if kind not in ("keepalive", "ping"):
+                read += [unknown_event(kind)] if kind else require("an event", value, "type")
+            return read
         read += self._check_order(kind, value)
         read += require(kind, value, "type " + REQUIRED.get(kind, ""))
-        if not subject and stage in OPENINGS:
-            read += self._describe(as_object(value.get("response")))
-        elif not subject and stage in ENDINGS:
-            read += self._end(as_object(value.get("response")), stage, streamed=True)
-        elif subject == "output_item" and stage in ("added", "done"):
-            read += self._add_item(value) if stage == "added" else self._finish_item(value)
-        elif subject in PARTS and stage in ("added", "done"):
-            read += self._part(kind, stage, value)
-        elif subject in STREAMED and stage in ("delta", "done"):
-            read += self._stream(kind, subject, value)
-        elif subject == "output_text.annotation":
-            if output := self._find(value, "message"):
-                output.citations += 1
-            read.append(citation_in(as_object(value.get("annotation"))))
-        elif kind == "response.audio.transcript.delta":
-            read += said(facts.Text, value.get("delta"))
-        elif not subject.removesuffix(".transcript").endswith(PROGRESS):
-            read.append(unknown_event(kind))
+        read += self._read_by_kind(kind, subject, stage, value)
         return read
+
+    def _read_by_kind(self, kind: str, subject: str, stage: str, value: JsonObject) -> Iterable[Fact]:
+        """Read an event whose `kind` is `response.SUBJECT.STAGE`. Those of the response itself have no subject."""
+        match subject, stage:
+            case _, "delta" | "done" if subject in STREAMED:
+                return self._stream(kind, subject, value)
+            case _, "added" | "done" if subject in PARTS:
+                return self._part(kind, stage, value)
+            case "", _ if stage in OPENINGS:
+                return self._describe(as_object(value.get("response")))
+            case "", _ if stage in ENDINGS:
+                return self._end(as_object(value.get("response")), stage, streamed=True)
+            case "output_item", "added":
+                return self._add_item(value)
+            case "output_item", "done":
+                return self._finish_item(value)
+            case "output_text.annotation", _:
+                if output := self._find(value, "message"):
+                    output.citations += 1
+                return [citation_in(as_object(value.get("annotation")))]
+            case "audio.transcript", "delta":
+                return said(facts.Text, value.get("delta"))
+        return [] if subject.removesuffix(".transcript").endswith(PROGRESS) else [unknown_event(kind)]
 
     def document(self, value: JsonObject) -> Iterable[Fact]:
         if "output" not in value:
@@ -255,11 +259,7 @@ class ResponsesReader(ReplyReader):
     def _settle(self, output: Output, item: JsonObject, where: str) -> Iterator[Fact]:
         was_done, output.is_done = output.is_done, True
         if output.is_call and not was_done:
-            known, start = output.call_id, output.announce(item)
-            yield from check_tool_name(as_text(item.get("name")), start.id) if output.kind == "function_call" else ()
-            if known and start.id and known != start.id and not start.vendor:
-                yield Finding("id-changed", f"a call's call_id was {quoted(known)} and is now {quoted(start.id)}")
-            yield start
+            yield from _announce_again(output, item)
         yield from output.settle(item, where)
         if was_done:
             return
@@ -278,7 +278,7 @@ class ResponsesReader(ReplyReader):
         has_failed = "failed" in (stage, status) or bool(response.get("error"))
         yield from self._describe(response)
         if not (has_failed or self._has_ended):
-            unfinished = (f"{quoted(each.kind)} item" for each in self._outputs if not each.is_done)
+            unfinished = (f"{quoted(output.kind)} item" for output in self._outputs if not output.is_done)
             yield from left_open(unfinished, f"response.{stage}", legal=status != "completed")
         if not self._has_ended:
             yield from self._compare(response, f"response.{stage}", streamed, is_final=status == "completed")
@@ -300,22 +300,43 @@ class ResponsesReader(ReplyReader):
         rest = [output for output in self._outputs if output not in paired]
         for item, output in zip(items, named, strict=True):
             if output is None or output.kind != item.get("type"):
-                output = next((each for each in rest if each.kind == item.get("type")), None)
-                rest = [each for each in rest if each is not output] if output else rest
+                output = _take_first(rest, item.get("type"))
             if output and output.id.value and not item.get("id"):
                 yield from require(f"an item in {where}", item, "id", legal=not output.is_call)
             if output is None and self._is_resumed and has_streamed:  # it came before the point of resumption
                 continue
             if output is None:
                 output, opened = self._open({}, item)
-                if streamed and _matters(output) and not self._is_resumed:
-                    evidence = f"{where} holds a {quoted(output.kind)} item that was never streamed"
-                    yield finding("snapshot-mismatch", evidence, legal=not is_final)
+                if streamed:
+                    yield from self._check_never_streamed(output, where, is_final=is_final)
                 yield from opened
             yield from self._settle(output, item, where)
         if is_final and (lost := next(filter(_matters, rest), None)):
             evidence = f"the output in {where} lacks the {quoted(lost.kind)} item that was streamed"
             yield finding("snapshot-mismatch", evidence, legal=response.get("output") is None)
+
+    def _check_never_streamed(self, output: Output, where: str, *, is_final: bool) -> Iterator[Fact]:
+        if _matters(output) and not self._is_resumed:
+            evidence = f"{where} holds a {quoted(output.kind)} item that was never streamed"
+            yield finding("snapshot-mismatch", evidence, legal=not is_final)
+
+
+def _announce_again(output: Output, item: JsonObject) -> Iterator[Fact]:
+    """Give a call's id and name as its finished item has them."""
+    known, start = output.call_id, output.announce(item)
+    if output.kind == "function_call":
+        yield from check_tool_name(as_text(item.get("name")), start.id)
+    if known and start.id and known != start.id and not start.vendor:
+        yield Finding("id-changed", f"a call's call_id was {quoted(known)} and is now {quoted(start.id)}")
+    yield start
+
+
+def _take_first(outputs: list[Output], kind: Json) -> Output | None:
+    """Remove the first output of this kind from the list, and return it."""
+    for index, output in enumerate(outputs):
+        if output.kind == kind:
+            return outputs.pop(index)
+    return None
 
 
 def _id_of(item: JsonObject) -> str:

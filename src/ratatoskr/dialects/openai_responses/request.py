@@ -37,7 +37,12 @@ def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
     session = as_text(body.get("conversation")) or as_text(as_object(body.get("conversation")).get("id"))
     parameters = without(body, "input", "instructions", "tools")
     return ParsedRequest(
-        sections, parameters, stream_flag(body), "kept" if previous or session else "resent", previous, session
+        sections,
+        parameters,
+        stream_flag(body),
+        history="kept" if previous or session else "resent",
+        previous=previous,
+        session=session,
     )
 
 
@@ -54,11 +59,7 @@ def _item(value: Json) -> Iterator[Element]:
             element.is_stored = element.kind == "system"
             yield element
     elif kind in SIGNED:
-        yield Element("", "signature", "assistant", as_text(item.get("encrypted_content")), item_id)
-        parts = numbered(item.get("content"), "/content") or numbered(item.get("summary"), "/summary")
-        yield from (
-            Element(at, "thinking", "assistant", text) for at, part in parts if (text := first_text(part, "text"))
-        )
+        yield from _reasoning(item)
     elif kind.endswith("_output") and item.get("execution") == "server":
         yield Element("", "result", "assistant", result_in(item, "").result, as_text(item.get("call_id")), vendor=True)
     elif kind.endswith("_output"):
@@ -69,6 +70,13 @@ def _item(value: Json) -> Iterator[Element]:
         yield Element("", "reference", "assistant", item_id, item_id)
     else:
         yield Element("", "other", "user", item, name=kind)
+
+
+def _reasoning(item: JsonObject) -> Iterator[Element]:
+    yield Element("", "signature", "assistant", as_text(item.get("encrypted_content")), as_text(item.get("id")))
+    for pointer, part in numbered(item.get("content"), "/content") or numbered(item.get("summary"), "/summary"):
+        if text := first_text(part, "text"):
+            yield Element(pointer, "thinking", "assistant", text)
 
 
 def _call(kind: str, item: JsonObject) -> Iterator[Element]:

@@ -8,7 +8,7 @@ from ratatoskr.dialects.fields import objects, without
 from ratatoskr.dialects.replies import user_message
 from ratatoskr.dialects.sockets import Belonging, TurnFinder
 
-_ENDINGS = ("error", *(f"response.{end}" for end in ("completed", "incomplete", "failed", "cancelled", "done")))
+_LAST_EVENTS = ("error", *(f"response.{end}" for end in ("completed", "incomplete", "failed", "cancelled", "done")))
 _NOT_OF_A_RESPONSE = ("response.content_part_buffer", "response.steer", "response.inject")
 _PREVIOUS = "previous_response_id"
 
@@ -45,7 +45,7 @@ class ResponsesTurns(TurnFinder):
         is_aside = kind.startswith(_NOT_OF_A_RESPONSE) or not kind.startswith(("response.", "error"))
         if not lane or (kind and is_aside):
             return None
-        return Belonging(lane.popleft(), ends=True) if kind in _ENDINGS else Belonging(lane[0])
+        return Belonging(lane.popleft(), ends=True) if kind in _LAST_EVENTS else Belonging(lane[0])
 
 
 def unchained(request: JsonObject, earlier: Iterable[tuple[JsonObject, Sequence[JsonObject]]]) -> JsonObject:
@@ -55,9 +55,9 @@ def unchained(request: JsonObject, earlier: Iterable[tuple[JsonObject, Sequence[
         ]
         if responses and request.get(_PREVIOUS) and responses[-1].get("id") == request[_PREVIOUS]:
             streamed = [event.get("item") for event in events if event.get("type") == "response.output_item.done"]
-            said = streamed or objects(responses[-1].get("output"))
+            output = streamed or objects(responses[-1].get("output"))
             before = {_PREVIOUS: asked[_PREVIOUS]} if asked.get(_PREVIOUS) else {}
-            request = without(request, _PREVIOUS) | before | {"input": [*_input(asked), *said, *_input(request)]}
+            request = without(request, _PREVIOUS) | before | {"input": [*_input(asked), *output, *_input(request)]}
     return request
 
 

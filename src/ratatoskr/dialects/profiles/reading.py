@@ -44,7 +44,9 @@ def chosen_dialect(chosen: Profile | None, dialect: str | None) -> Dialect | Non
         return named
     found = dialect_of(chosen) if chosen else None
     if dialect and not (found and found.name == dialect):
-        raise RatatoskrError(f"there is no dialect {dialect}; there are {', '.join(each.name for each in dialects())}")
+        raise RatatoskrError(
+            f"there is no dialect {dialect}; there are {', '.join(known.name for known in dialects())}"
+        )
     return found
 
 

@@ -54,14 +54,19 @@ def _table_dialects(names: tuple[str, ...]) -> list[Dialect]:
 @cache
 def _installed_dialects() -> list[Dialect]:
     return [
-        replace(each, name=name, detects=_guarded(name, each.detects), read_request=_guarded(name, each.read_request))
-        for name, each in _load("ratatoskr.dialects", Dialect, taken=[*DIALECTS, *BUILTIN])
+        replace(
+            dialect,
+            name=name,
+            detects=_guarded(name, dialect.detects),
+            read_request=_guarded(name, dialect.read_request),
+        )
+        for name, dialect in _load("ratatoskr.dialects", Dialect, taken=[*DIALECTS, *BUILTIN])
     ]
 
 
 @cache
 def _installed_profiles() -> dict[str, str]:
-    """The TOML of each, by name."""
+    """The TOML of dialect, by name."""
     return dict(_load("ratatoskr.profiles", str, taken=BUILTIN))
 
 

@@ -9,7 +9,7 @@ from ratatoskr.core.jsontext import Json, as_count, as_object
 from ratatoskr.dialects.facts import Fact, ToolArguments, ToolEnd, ToolResult, ToolStart, Usage
 
 
-class _Said(Struct):
+class _MessageText(Struct):
     """One message's text: the last whole that came, and the deltas since."""
 
     whole: str = ""
@@ -21,12 +21,12 @@ class TextSoFar:
     """One kind of text in a turn, as messages that may have ids."""
 
     def __init__(self) -> None:
-        self._by_id: dict[str, _Said] = {}
-        self._latest, self._latest_id = _Said(), ""
+        self._by_id: dict[str, _MessageText] = {}
+        self._latest, self._latest_id = _MessageText(), ""
 
     def add(self, message_id: str, delta: str) -> None:
         if message_id != self._latest_id:
-            self._latest = self._by_id.setdefault(message_id, _Said()) if message_id else _Said()
+            self._latest = self._by_id.setdefault(message_id, _MessageText()) if message_id else _MessageText()
             self._latest_id = message_id
         self._latest.deltas.append(delta)
 
@@ -35,23 +35,23 @@ class TextSoFar:
 
     def new_in(self, message_id: str, whole: str) -> str | None:
         """What `whole` adds, or None if it contradicts the deltas."""
-        said = self._said(message_id)
-        if not whole or (message_id and hash(whole) in said.wholes):
+        message = self._message(message_id)
+        if not whole or (message_id and hash(whole) in message.wholes):
             return ""
-        said.wholes.add(hash(whole))
-        before, streamed = said.whole, "".join(said.deltas)
-        said.whole, said.deltas = whole, []
+        message.wholes.add(hash(whole))
+        before, streamed = message.whole, "".join(message.deltas)
+        message.whole, message.deltas = whole, []
         for known in (before + streamed, streamed):
             if whole.startswith(known):
                 return whole[len(known) :]
         if streamed.startswith(whole):  # the first of several parts
-            said.deltas = [streamed[len(whole) :]]
+            message.deltas = [streamed[len(whole) :]]
         return "" if whole.strip() in streamed else None
 
-    def _said(self, message_id: str) -> _Said:
+    def _message(self, message_id: str) -> _MessageText:
         if message_id:
             follows_its_deltas = not self._latest_id and self._latest.deltas
-            self._latest = self._by_id.setdefault(message_id, self._latest if follows_its_deltas else _Said())
+            self._latest = self._by_id.setdefault(message_id, self._latest if follows_its_deltas else _MessageText())
             self._latest_id = "" if follows_its_deltas else message_id
         return self._latest
 

@@ -56,7 +56,7 @@ class TurnRoute(Route, kw_only=True, frozen=True):
     makes_session: bool = False  # the client makes up the session's id
 
     def serves(self, path: str) -> re.Match[str] | None:
-        return next(filter(None, (path_pattern(each).search(path) for each in (self.path, *self.also))), None)
+        return next(filter(None, (path_pattern(known).search(path) for known in (self.path, *self.also))), None)
 
 
 class MessageRule(Selector, kw_only=True, frozen=True):

@@ -69,10 +69,10 @@ class _RequestReader:
                 return ParsedRequest([section(pointer, found, _message)], rest, stream_flag(body))
             if "{prompt}" in as_text(text) and isinstance(found, str | list):
                 before, _, after = text.partition("{prompt}")
-                said = found.removeprefix(before).removesuffix(after) if isinstance(found, str) else found
+                prompt = found.removeprefix(before).removesuffix(after) if isinstance(found, str) else found
                 session = self._session(path, matched.groupdict(), body)
                 return ParsedRequest(
-                    [section(pointer, said, user_text)], rest, stream_flag(body), "kept", session=session
+                    [section(pointer, prompt, user_text)], rest, stream_flag(body), "kept", session=session
                 )
         return None
 

@@ -25,7 +25,7 @@ _CLOSING = ("usage", "finish", "error", "cancelled", "done")
 
 
 def event_name(table: Table, name: str, value: Json) -> str:
-    """The name that the rules go by: the `event:` line, or else the one inside the JSON."""
+    """The name that the rules go by: the `event:` line, or else the selection inside the JSON."""
     return name if name and name != UNNAMED else pick(value, table.name_at, str) or UNNAMED
 
 
@@ -35,7 +35,7 @@ def is_among(name: str, events: Candidates) -> bool:
 
 
 class EventPlan(Struct):
-    """What a table says about the events of one name."""
+    """What a table says about the events of selection name."""
 
     selections: list[Selection[Any]]
     panes: list[str]
@@ -54,13 +54,13 @@ class Rulebook:
         self.repeated = {key for key in ("text", "thinking") if any(rule.whole for rule in table.of(key))}
 
     def _plan(self, name: str) -> EventPlan:
-        found = [one for one in self._selections if is_among(name, one.rule.event)]
+        found = [selection for selection in self._selections if is_among(name, selection.rule.event)]
         return EventPlan(
             found,
             [pane for pane, events in self.table.panes.items() if is_among(name, events)],
             is_among(name, self.table.ignore),
-            any(one.rule.needs == "text" and "" in one.rule.fields()["text"] for one in found),
-            any(one.loops for one in found),
+            any(selection.rule.needs == "text" and "" in selection.rule.fields()["text"] for selection in found),
+            any(selection.loops for selection in found),
         )
 
 
@@ -80,24 +80,31 @@ class TableReader(ReplyReader):
         name = item.name or UNNAMED
         plan = self._book.plan(name)
         if item.data.strip() == DONE:
-            is_end = any(
-                is_among(event, rule.event) for rule in self._table.of("done") for event in (DONE_MARKER, name)
-            )
-            return [*self._calls.settle(), End()] if is_end else []
+            return self._done_marker(name)
         is_unread = name in self._table.ignore or (plan.is_ignored and not plan.selections)
         if name != UNNAMED and is_unread and not plan.panes:
             return ()
-        if item.data.lstrip().startswith(b"{"):
-            if not plan.is_plain_text or isinstance(jsontext.loads_or(item.data), dict):
-                return super().facts_in(item)
+        if not item.data.lstrip().startswith(b"{"):
+            return self._other_data(item, name, plan)
+        if plan.is_plain_text and not isinstance(jsontext.loads_or(item.data), dict):
             return self.named_event(name, item.text)
+        return super().facts_in(item)
+
+    def _done_marker(self, name: str) -> list[Fact]:
+        is_end = any(is_among(event, rule.event) for rule in self._table.of("done") for event in (DONE_MARKER, name))
+        return [*self._calls.settle(), End()] if is_end else []
+
+    def _other_data(self, item: Item, name: str, plan: EventPlan) -> Iterable[Fact]:
+        """Read an event whose data is no JSON object."""
         value = jsontext.loads_or(item.data)
         if plan.is_plain_text:
             return self.named_event(name, value if isinstance(value, str) else item.text)
         if isinstance(value, list):
             return self.named_event(event_name(self._table, name, value), value)
-        is_bare = (plan.selections or plan.panes) and all(one.key in _CLOSING for one in plan.selections)
-        return self.named_event(name, item.text) if item.name and is_bare else super().facts_in(item)
+        needs_no_data = (plan.selections or plan.panes) and all(
+            selection.key in _CLOSING for selection in plan.selections
+        )
+        return self.named_event(name, item.text) if item.name and needs_no_data else super().facts_in(item)
 
     def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
         return self.named_event(event_name(self._table, name, value), value)
@@ -110,7 +117,9 @@ class TableReader(ReplyReader):
             yield from self.event("", value)
         else:
             for rule in self._table.of("text"):
-                yield from (fact for one in Selection("text", rule)(value) for fact in self._text("text", rule, one))
+                yield from (
+                    fact for selection in Selection("text", rule)(value) for fact in self._text("text", rule, selection)
+                )
 
     def ending(self, clean: bool) -> Iterable[Fact]:
         if not clean:
@@ -120,10 +129,14 @@ class TableReader(ReplyReader):
     def starts_run(self, last: LastRead) -> bool:
         """If only rules for deltas apply, and the text is not what picks them."""
         found = self._book.plan(event_name(self._table, last.item.name, last.value))
-        are_deltas = all(one.rule.needs == "text" and not getattr(one.rule, "whole", 0) for one in found.selections)
+        are_deltas = all(
+            selection.rule.needs == "text" and not getattr(selection.rule, "whole", 0) for selection in found.selections
+        )
         if not last.is_one_delta or not are_deltas or found.has_loops:
             return False
-        conditions = (pointer for one in found.selections for pointer in one.rule.when | one.rule.unless)
+        conditions = (
+            pointer for selection in found.selections for pointer in selection.rule.when | selection.rule.unless
+        )
         picking = [pointer.partition("/*")[0] for pointer in (*candidates_in(self._table.name_at), *conditions)]
         picked = [leaf for pointer in picking for _, leaf in leaves(lookup(last.value, pointer))]
         return not any(leaf is last.facts[0].text for leaf in picked)  # type: ignore[union-attr]
@@ -144,18 +157,26 @@ class TableReader(ReplyReader):
             yield Error(error_message(value), value)
         elif not (plan.selections or plan.panes or plan.is_ignored):
             yield from self._once("unknown-event", name, f"the profile has no event named {safe_line(name, 40)}")
-        selected = [(one, item) for one in plan.selections for item in one(value)]
+        selected = [(selection, item) for selection in plan.selections for item in selection(value)]
         if plan.has_loops:  # the items of a list are read in their own order
             selected.sort(key=lambda pair: (True, ()) if pair[0].key in _CLOSING else (False, pair[1].place))
         is_read = False
-        for one, item in selected:
-            for fact in self._apply(one.key, one.rule, item, value):
+        for selection, item in selected:
+            for fact in self._apply(selection.key, selection.rule, item, value):
                 is_read = True
                 yield fact
-        if not is_read and name != UNNAMED and not any(one.is_conditional for one in plan.selections):
-            needy = [(one, item) for one, item in selected if one.rule.needs]
-            if needy and not any(finds(one.rule, item) for one, item in needy):
-                yield from self._finds_nothing(needy[0][0].key, needy[0][0].rule, value)
+        if not is_read and name != UNNAMED:
+            yield from self._check_shape(plan, selected, value)
+
+    def _check_shape(
+        self, plan: EventPlan, selected: list[tuple[Selection[Any], Selected]], value: Json
+    ) -> Iterator[Fact]:
+        """Report an event that gave no fact because it lacks the field that its rules need."""
+        if any(selection.is_conditional for selection in plan.selections):
+            return
+        needy = [(selection, item) for selection, item in selected if selection.rule.needs]
+        if needy and not any(finds(selection.rule, item) for selection, item in needy):
+            yield from self._finds_nothing(needy[0][0].key, needy[0][0].rule, value)
 
     def _finds_nothing(self, key: str, rule: rules.EventRule, value: Json) -> Iterator[Fact]:
         wanted, seen = ", ".join(rule.fields()[rule.needs]), safe_line(jsontext.display(value), 60)
@@ -181,26 +202,32 @@ class TableReader(ReplyReader):
                 yield facts.Phase(phase)
                 yield from self._check_order(rule, phase)
             case rules.NameRule() | rules.SessionRule() if name := item.text(rule.fields()[rule.needs]):
-                if self._named.get(key) != name:
-                    self._named[key] = name
-                    yield facts.Model(name) if key == "model" else facts.Handle("session", name)
+                yield from self._name(key, name)
             case rules.UsageRule():
                 yield from self._counts(rule, item, value)
             case rules.ErrorRule():
-                message = item.pick(rule.message)
-                # Where events share a name, only the message tells an error from the rest.
-                if (
-                    message
-                    or rule.when
-                    or all(len(self._book.plan(e).selections) == 1 for e in candidates_in(rule.event))
-                ):
-                    yield from (*self._calls.settle(), Error(error_message(message or value), value))
+                yield from self._error(rule, item, value)
             case rules.EndRule():
-                yield from self._calls.settle()
-                if reason := item.text(rule.reason):
-                    yield facts.Finish(reason)
-                if key != "finish":
-                    yield End(cancelled=key == "cancelled")
+                yield from self._end(key, item.text(rule.reason))
+
+    def _name(self, key: str, name: str) -> Iterator[Fact]:
+        if self._named.get(key) != name:
+            self._named[key] = name
+            yield facts.Model(name) if key == "model" else facts.Handle("session", name)
+
+    def _error(self, rule: rules.ErrorRule, item: Selected, value: Json) -> Iterator[Fact]:
+        message = item.pick(rule.message)
+        # Where events share a name, only the message tells an error from the rest.
+        has_own_name = all(len(self._book.plan(name).selections) == 1 for name in candidates_in(rule.event))
+        if message or rule.when or has_own_name:
+            yield from (*self._calls.settle(), Error(error_message(message or value), value))
+
+    def _end(self, key: str, reason: str) -> Iterator[Fact]:
+        yield from self._calls.settle()
+        if reason:
+            yield facts.Finish(reason)
+        if key != "finish":
+            yield End(cancelled=key == "cancelled")
 
     def _text(self, key: str, rule: rules.TextEventRule, item: Selected) -> Iterator[Fact]:
         if (text := item.pick(rule.text, str)) is None:

@@ -20,7 +20,7 @@ class TableSpeaker:
     def __init__(self, table: Table) -> None:
         self.content_type = table.content_type
         self._table = table
-        self._said: list[Fact] = []
+        self._sent: list[Fact] = []
         self._calls: dict[str, ToolStart] = {}
         self._unsent: dict[str, str] = {}  # the arguments so far of calls that are sent whole
         self._usage: JsonObject = {}
@@ -28,17 +28,17 @@ class TableSpeaker:
         self._failed = False
 
     def say(self, fact: Fact) -> list[Frame]:
-        opening = [] if self._said else self._frame("detect")  # by which a reader knows this server
-        self._said.append(fact)
+        opening = [] if self._sent else self._frame("detect")  # by which a reader knows this server
+        self._sent.append(fact)
         is_more_of_a_call = isinstance(fact, ToolStart | ToolArguments)
         return [*opening, *([] if is_more_of_a_call else self._whole_calls(fact)), *self._frames(fact)]
 
     def document(self) -> Json:
         again = TableSpeaker(self._table)
-        frames = [frame for fact in _merged(self._said) for frame in again.say(fact)]
+        frames = [frame for fact in _merged(self._sent) for frame in again.say(fact)]
         reply: JsonObject = {}
         for rule in self._table.of("text")[:1]:
-            put(reply, candidates_in(rule.text)[0], joined(self._said, Text))
+            put(reply, candidates_in(rule.text)[0], joined(self._sent, Text))
         for pointer in candidates_in(self._table.folded_at)[:1]:
             put(reply, pointer, [frame.data for frame in frames if isinstance(frame.data, dict)])
         return reply
@@ -61,12 +61,8 @@ class TableSpeaker:
                 if table.tool_arguments:
                     return self._frame("tool_arguments", id=self._id(key), text=text)
                 self._unsent[key] = self._unsent.get(key, "") + text
-            case facts.ToolResult(key, result, failed, name):
-                outcome = {
-                    "error" if failed and any(rule.error for rule in table.of("tool_result")) else "result": result
-                }
-                name = name or self._calls.get(key, ToolStart(key)).name
-                return self._frame("tool_result", id=self._id(key), name=name or None, **outcome)
+            case facts.ToolResult():
+                return self._result_frame(fact)
             case facts.Usage():
                 self._usage = {"input_tokens": fact.input_tokens, "output_tokens": fact.output_tokens}
             case facts.Finish(reason):
@@ -77,6 +73,12 @@ class TableSpeaker:
             case facts.End(cancelled) if not self._failed:
                 return self._end(cancelled)
         return []
+
+    def _result_frame(self, fact: facts.ToolResult) -> list[Frame]:
+        has_error_field = any(rule.error for rule in self._table.of("tool_result"))
+        outcome = {"error" if fact.failed and has_error_field else "result": fact.result}
+        name = fact.name or self._calls.get(fact.key, ToolStart(fact.key)).name
+        return self._frame("tool_result", id=self._id(fact.key), name=name or None, **outcome)
 
     def _whole_calls(self, fact: Fact) -> list[Frame]:
         """The calls whose arguments are complete now that `fact` has come."""
@@ -105,7 +107,7 @@ class TableSpeaker:
         rule = self._table.of(key)[0]
         name = candidates_in(rule.event)[0].replace("*", "")
         if getattr(rule, "whole", False):
-            fields["text"] = joined(self._said, Text if key == "text" else Thinking)
+            fields["text"] = joined(self._sent, Text if key == "text" else Thinking)
         if name == DONE_MARKER:
             return [Frame(DONE_MARKER)]
         name = "" if name == UNNAMED else name
@@ -124,11 +126,14 @@ class TableSpeaker:
 
 
 def _meeting(wanted: Json) -> Json:
-    return wanted[0] if isinstance(wanted, list) and wanted else "scripted" if wanted == PRESENT else wanted
+    """Make up a value that meets a rule's condition."""
+    if isinstance(wanted, list) and wanted:
+        return wanted[0]
+    return "scripted" if wanted == PRESENT else wanted
 
 
-def _merged(said: list[Fact]) -> Iterator[Fact]:
+def _merged(sent: list[Fact]) -> Iterator[Fact]:
     """Each run of text or of thinking as one fact."""
-    for kind, group in groupby(said, type):
+    for kind, group in groupby(sent, type):
         run = list(group)
         yield from [kind(joined(run, Text, Thinking))] if kind in (Text, Thinking) else run
