@@ -28,4 +28,4 @@ def test_a_leak_is_seen():
 def test_vendors_stay_in_their_packages():
     others = (path for path in SOURCE.rglob("*.py") if MAY_KNOW.isdisjoint(path.relative_to(SOURCE).parts))
     found = {path.relative_to(SOURCE).as_posix(): names for path in others if (names := leaks(path.read_text()))}
-    assert found == {"cli/__init__.py": ["mcp"], "cli/find.py": ["`mcp`", "mcp"]}  # a command of ours, and its extra
+    assert found == {"cli/__init__.py": ["mcp"], "cli/files.py": ["`mcp`", "mcp"]}  # a command of ours, and its extra

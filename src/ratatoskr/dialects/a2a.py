@@ -5,14 +5,22 @@ from collections.abc import Iterable, Iterator
 from ratatoskr.core.jsontext import Json, JsonObject, as_object, as_text
 from ratatoskr.core.pointer import lookup
 from ratatoskr.dialects import facts, jsonrpc
-from ratatoskr.dialects.agent_parts import Speaking
 from ratatoskr.dialects.base import Dialect, EventRun, LastRead, ReplyReader, failure_in
 from ratatoskr.dialects.elements import Element, ParsedRequest, section
 from ratatoskr.dialects.facts import End, Fact, Finding, Handle, Text
 from ratatoskr.dialects.fields import first_text, numbered, objects, without
-from ratatoskr.dialects.grammar import Identity, Tally, finding, left_open, mismatch, quoted, unknown_event
+from ratatoskr.dialects.grammar import (
+    Identity,
+    Speaking,
+    Tally,
+    finding,
+    left_open,
+    mismatch,
+    quoted,
+    require,
+    unknown_event,
+)
 from ratatoskr.dialects.requests import path_ends
-from ratatoskr.dialects.required import require
 
 # 1.0 wraps each payload in a field named for it, where 0.3 gives it a `kind`.
 _WRAPPERS = {"task": "task", "message": "message", "statusUpdate": "status-update", "artifactUpdate": "artifact-update"}

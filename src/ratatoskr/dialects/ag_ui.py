@@ -5,16 +5,26 @@ from collections.abc import Iterable, Iterator
 
 from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_list, as_object, as_text
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.agent_parts import AgentCalls, OpenParts, Speaking
 from ratatoskr.dialects.base import Dialect, EventRun, LastRead, ReplyReader, error_message, failure_in, said
 from ratatoskr.dialects.elements import ParsedRequest, section
 from ratatoskr.dialects.facts import Fact, Finding, Phase, Text, Thinking
 from ratatoskr.dialects.fields import first_text, objects, without
-from ratatoskr.dialects.grammar import Identity, Tally, finding, left_open, mismatch, quoted, unknown_event
+from ratatoskr.dialects.grammar import (
+    AgentCalls,
+    Identity,
+    OpenParts,
+    Speaking,
+    Tally,
+    finding,
+    left_open,
+    mismatch,
+    quoted,
+    require,
+    unknown_event,
+)
 from ratatoskr.dialects.requests import chat_message, tool_element
-from ratatoskr.dialects.required import require
 
-# The stem of message kind of message's events. THINKING is the older name for REASONING.
+# The stem of each kind of message's events. THINKING is the older name for REASONING.
 _MESSAGES = {"TEXT_MESSAGE": "text", "REASONING_MESSAGE": "reasoning", "THINKING_TEXT_MESSAGE": "reasoning"}
 _STAGES = ("START", "CONTENT", "CHUNK", "END")
 _CALL_STAGES = ("START", "ARGS", "CHUNK", "END", "RESULT")

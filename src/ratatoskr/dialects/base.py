@@ -50,9 +50,9 @@ class LastRead(Struct, gc=False):
 
 
 class EventRun(Struct):
-    """Events that differ from the last one read only in these columns, which have an entry for fact or are empty."""
+    """Events that differ from the last one read only in these columns, which have an entry for each or are empty."""
 
-    delta: Delta | None  # that event's, which fact of them gives with its own text
+    delta: Delta | None  # that event's, which each of them gives with its own text
     starts: list[int]  # as an `Item` has them
     ends: list[int]
     stop: int  # the offset of what follows

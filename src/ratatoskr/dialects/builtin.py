@@ -1,4 +1,4 @@
-"""The dialects written in code: dialect module of this package that defines `DIALECT`, in the order of their rank."""
+"""Find the dialects that are written in code: each module of this package that defines `DIALECT`."""
 
 from importlib import import_module
 from pkgutil import iter_modules

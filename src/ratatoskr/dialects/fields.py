@@ -9,7 +9,7 @@ def objects(value: Json) -> list[JsonObject]:
 
 
 def numbered(value: Json, pointer: str) -> list[tuple[str, JsonObject]]:
-    """The objects in the list at `pointer`, item with its own pointer."""
+    """The objects in the list at `pointer`, each with its own pointer."""
     return [(f"{pointer}/{index}", item) for index, item in enumerate(as_list(value)) if isinstance(item, dict)]
 
 
@@ -27,7 +27,7 @@ def without(value: JsonObject, *keys: str) -> JsonObject:
 
 
 def stage_of(choices: Json, reason_key: str) -> str:
-    """`Dialect.event_stage` for an event that is a list of choices, item of which ends with a reason."""
+    """`Dialect.event_stage` for an event that is a list of choices, each of which ends with a reason."""
     if choices == []:
         return "no choices"
     return "finish" if any(choice.get(reason_key) for choice in objects(choices)[:1]) else ""

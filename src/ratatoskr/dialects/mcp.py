@@ -1,4 +1,4 @@
-"""The Model Context Protocol, over HTTP or stdio. One JSON-RPC request and its reply are a turn."""
+"""Read the Model Context Protocol, over HTTP or stdio. One JSON-RPC request and its reply are a turn."""
 
 import math
 import re
@@ -13,11 +13,28 @@ from ratatoskr.dialects.base import Dialect, EventRun, LastRead, ReplyReader, er
 from ratatoskr.dialects.elements import Element, ParsedRequest, section
 from ratatoskr.dialects.facts import End, Fact, Finding, Phase, Text, ToolResult
 from ratatoskr.dialects.fields import objects
-from ratatoskr.dialects.grammar import quoted, unknown_event
-from ratatoskr.dialects.mcp_results import check_result
+from ratatoskr.dialects.grammar import quoted, require, unknown_event
 from ratatoskr.dialects.requests import content_text, read_tools
-from ratatoskr.dialects.required import require
 from ratatoskr.dialects.vendors import session_of
+
+# Clients validate a result by the method that was called, and each block of content by its type.
+_REQUIRED = {
+    "initialize": "protocolVersion capabilities{} serverInfo.name serverInfo.version",
+    "tools/list": "tools[]",
+    "tools/call": "content[]",
+    "resources/list": "resources[]",
+    "resources/templates/list": "resourceTemplates[]",
+    "resources/read": "contents[]",
+    "prompts/list": "prompts[]",
+    "prompts/get": "messages[]",
+}
+_REQUIRED_IN_BLOCK = {
+    "text": "text",
+    "image": "data mimeType",
+    "audio": "data mimeType",
+    "resource": "resource.uri",
+    "resource_link": "uri name",
+}
 
 _METHODS = ("initialize", "ping", "tasks/list", "tasks/result")
 _FAMILIES = (
@@ -27,6 +44,18 @@ _FAMILIES = (
 _RESULT_LISTS = ("content", "tools", "resources", "resourceTemplates", "prompts", "contents", "messages")
 _RESULT_KEYS = ("serverInfo", "supportedVersions", "completion", "resultType", "structuredContent")
 _CALL = "call"
+
+
+def check_result(method: str, result: JsonObject) -> Iterator[Finding]:
+    if result.get("resultType", "complete") == "complete" and "task" not in result:
+        yield from require(f"the result of {method}", result, _REQUIRED.get(method, ""))
+    for block in as_list(result.get("content")):
+        kind = as_text(as_object(block).get("type"))
+        if kind and kind not in _REQUIRED_IN_BLOCK:
+            yield Finding("unexpected-shape", f"clients know no content of type {quoted(kind)}")
+        yield from require("a block of content", block, _REQUIRED_IN_BLOCK.get(kind, "type"))
+    for tool in objects(result.get("tools")):
+        yield from require(f"the tool {quoted(tool.get('name'))}", tool, "name inputSchema{} inputSchema.type")
 
 
 def _is_own_method(value: JsonObject) -> bool:

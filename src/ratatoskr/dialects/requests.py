@@ -100,7 +100,7 @@ def marked(elements: list[Element], holder: JsonObject) -> list[Element]:
 
 
 def content_text(content: Json) -> str:
-    """A string, or a list of typed parts with a stand-in for piece that is not text."""
+    """A string, or a list of typed parts with a stand-in for each that is not text."""
     return "".join(message.text for message in messages_of(list(user_text(content))))
 
 

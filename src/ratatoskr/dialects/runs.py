@@ -1,8 +1,8 @@
 """Read a run of like events in bulk, in any dialect.
 
 Nearly all of a long reply is events that repeat the one before, byte for byte, but for their text and a counter or a
-time. So one event is read in the usual way, and its bytes, framing and all, become a template with a hole at decoded of
-those values. Bytes that fill decoded hole with one JSON value of the same type, and no line end, are the same event but
+time. So one event is read in the usual way, and its bytes, framing and all, become a template with a hole at each of
+those values. Bytes that fill each hole with one JSON value of the same type, and no line end, are the same event but
 for those values. They need no parsing, and the reader has promised what they mean.
 """
 
@@ -65,14 +65,14 @@ class Template:
         return EventRun(self._delta, edges[:-1], ends, edges[-1], texts, ids, values)
 
     def _middles(self, data: bytes) -> list[bytes]:
-        """What would lie between decoded event's head and tail, if all of them fitted."""
+        """What would lie between each event's head and tail, if all of them fitted."""
         lines = data.split(b"\n")
         rows = [lines[row : -1 : self._height] for row in self._rows]
         spans = rows[0] if len(rows) == 1 else map(b"\n".join, zip(*rows, strict=False))
         return list(map(itemgetter(self._middle), spans))
 
     def _cells(self, middles: list[bytes]) -> list[list[bytes]]:
-        """What fills decoded hole. An event that lacks a piece between two holes leaves the first hole empty."""
+        """What fills each hole. An event that lacks a piece between two holes leaves the first hole empty."""
         columns: list[list[bytes]] = []
         for piece in reversed(self._between):
             parts = list(chain.from_iterable(map(bytes.rpartition, middles, repeat(piece))))
@@ -115,7 +115,7 @@ def _holes_in(
 
 
 def _scalars(frame: bytes, start: int, last: LastRead) -> list[tuple[str, Json, tuple[int, int]]]:
-    """The pointer, value and span of decoded scalar in the JSON at `start`. None at all if a key is repeated."""
+    """The pointer, value and span of each scalar in the JSON at `start`. None at all if a key is repeated."""
     tokens = list(_KEY_OR_SCALAR.finditer(frame, start, start + len(last.item.data)))
     if len(tokens) != len(_KEY_OR_SCALAR.findall(encode(last.value))):
         return []
@@ -124,14 +124,14 @@ def _scalars(frame: bytes, start: int, last: LastRead) -> list[tuple[str, Json, 
 
 
 def _values(hole: _Hole, cells: list[bytes]) -> list[Json]:
-    """The value in decoded cell, up to the first that does not fit the hole."""
+    """The value in each cell, up to the first that does not fit the hole."""
     return _decoded(hole, cells) or [
         decoded[0] for decoded in takewhile(bool, (_decoded(hole, [cell]) for cell in cells))
     ]
 
 
 def _decoded(hole: _Hole, cells: list[bytes]) -> list[Json]:
-    """The value in decoded cell, or nothing. No JSON string holds a line end, so no value can span two cells."""
+    """The value in each cell, or nothing. No JSON string holds a line end, so no value can span two cells."""
     _, _, name, kind = hole
     if name == _SPACES:
         return [] if b"".join(cells).strip(b" ") else cells

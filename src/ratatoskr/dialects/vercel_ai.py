@@ -1,13 +1,15 @@
-"""The UI message stream of Vercel's AI SDK, version 5 and later. The older data stream is handed on."""
+"""Read Vercel's AI SDK: the UI message stream of version 5 and later, and the older data stream."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
+from msgspec.structs import replace
+
+from ratatoskr.core import jsontext
 from ratatoskr.core.jsontext import Json, JsonObject, as_object, as_text, loads_or
 from ratatoskr.core.pointer import leaves, lookup
 from ratatoskr.core.wire.items import Item
 from ratatoskr.core.wire.jsonbodies import CODED_LINE
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.agent_parts import AgentCalls, OpenParts, Speaking
 from ratatoskr.dialects.base import (
     Dialect,
     EventRun,
@@ -19,13 +21,26 @@ from ratatoskr.dialects.base import (
     said,
     usage_in,
 )
-from ratatoskr.dialects.elements import ParsedRequest
+from ratatoskr.dialects.elements import Element, ParsedRequest, section
 from ratatoskr.dialects.facts import End, Fact, Finding, Text, Thinking
-from ratatoskr.dialects.fields import first_text
-from ratatoskr.dialects.grammar import finding, left_open, quoted, unknown_event
-from ratatoskr.dialects.required import require
-from ratatoskr.dialects.vercel_data import DataStream
-from ratatoskr.dialects.vercel_request import read_request
+from ratatoskr.dialects.fields import first_text, numbered, objects, without
+from ratatoskr.dialects.grammar import (
+    AgentCalls,
+    OpenParts,
+    Speaking,
+    finding,
+    left_open,
+    quoted,
+    require,
+    unknown_event,
+)
+from ratatoskr.dialects.malformed import diagnose, diagnose_tolerated
+from ratatoskr.dialects.requests import path_tells, result_element, role_of, text_element
+
+_TEXTS: dict[str, Callable[[str], Fact]] = {"0": facts.Text, "g": facts.Thinking}
+_START, _DELTA, _WHOLE_CALL, _RESULT = "b", "c", "9", "a"
+_ERROR, _FINISH, _START_STEP, _SOURCE = "3", "d", "f", "h"
+_CODES_NOT_ASSEMBLED = "28eijk"  # data, annotations, a step's end, redacted reasoning, its signature, and a file
 
 _NOT_ASSEMBLED = ("file", "reasoning-file", "custom", "tool-approval-response", "done")
 # What an event must hold to be told from anyone else's of the same name. A bare `start` waits for the next one.
@@ -50,6 +65,105 @@ _REQUIRED = {
     "file": "url mediaType",
     "error": "errorText",
 }
+
+_REASONS = ("stop", "length", "tool-calls", "content-filter", "unknown")
+
+
+class DataStream:
+    """This reads the stream before version 5, whose lines are a one-character code, a colon and JSON."""
+
+    def __init__(self) -> None:
+        self._calls = AgentCalls()
+        self._has_finished = self._has_steps = False
+
+    def read(self, item: Item) -> list[Fact]:
+        code, data = chr(item.data[0]), item.data[2:]
+        try:
+            return list(self._part(code, jsontext.loads_strict(data)))
+        except ValueError:
+            payload, value = replace(item, data=data), jsontext.loads_or(data)
+        if value is None:
+            return [diagnose(payload)]
+        return [*diagnose_tolerated(payload, value), *self._part(code, value)]
+
+    def ending(self, clean: bool) -> list[Fact]:
+        """A clean close ends a stream written by hand. The SDK's own has steps, and needs a finish part."""
+        return [facts.End()] if clean and not self._has_steps else []
+
+    def _part(self, code: str, value: Json) -> Iterator[Fact]:
+        fields = as_object(value)
+        if code in _TEXTS:
+            if not isinstance(value, str):
+                yield Finding("unexpected-shape", f"part {code} is not a string: {quoted(value)}")
+            if self._has_finished:  # merged streams each finish, and the next then starts a step
+                yield Finding("content-after-finish", "text came after the finish part")
+            yield from said(_TEXTS[code], value)
+        elif code in (_START, _DELTA, _WHOLE_CALL, _RESULT):
+            yield from self._call(code, fields)
+        elif code == _ERROR:
+            yield facts.Error(jsontext.display(value), value)
+        elif code == _SOURCE:
+            yield citation_in(fields)
+        elif code == _START_STEP:
+            self._has_steps, self._has_finished = True, False
+        elif code == _FINISH:
+            yield from self._finish(fields)
+        elif code not in _CODES_NOT_ASSEMBLED:
+            yield unknown_event(code)
+
+    def _call(self, code: str, part: JsonObject) -> Iterator[Fact]:
+        call_id, name = as_text(part.get("toolCallId")), as_text(part.get("toolName"))
+        call = self._calls.by_id.get(call_id)
+        if code == _RESULT:
+            yield from self._calls.answer(call_id, part.get("result"))
+        elif code == _DELTA:
+            if call is None:
+                yield Finding("delta-before-start", f"arguments came for {quoted(call_id)}, which never started")
+            yield from self._calls.extend(call_id, as_text(part.get("argsTextDelta")))
+        elif code == _START or call is None or call.has_ended:
+            yield from self._calls.start(call_id, name)
+        if code == _WHOLE_CALL:
+            if not self._calls.by_id[call_id].arguments:
+                yield from self._calls.extend(call_id, arguments_text(part.get("args")))
+            yield from self._calls.end(call_id)
+
+    def _finish(self, part: JsonObject) -> Iterator[Fact]:
+        self._has_finished, reason = True, as_text(part.get("finishReason"))
+        unended = (f"call {quoted(call.name)}" for call in self._calls.take_unanswered() if not call.has_ended)
+        yield from left_open(unended, "the finish part", legal=reason not in ("stop", "tool-calls"))
+        yield from usage_in(part.get("usage"), "promptTokens", "completionTokens")
+        yield from said(facts.Finish, reason)
+        yield facts.End()
+
+
+def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
+    sent = objects(body.get("messages") or [body.get("message")])
+    if path_tells(path) or not sent or not any("type" in part for part in objects(sent[-1].get("parts"))):
+        return None
+    key = "messages" if body.get("messages") else "message"  # a server that stores the chat gets only the last
+    sections, parameters = [section(f"/{key}", body[key], _ui_message)], without(body, "messages", "message")
+    return ParsedRequest(
+        sections, parameters, True, "resent" if key == "messages" else "kept", session=as_text(body.get("id"))
+    )
+
+
+def _ui_message(value: Json) -> Iterator[Element]:
+    """A tool's part holds both its call and its result."""
+    role = role_of(as_object(value).get("role"))
+    for pointer, part in numbered(as_object(value).get("parts"), "/parts"):
+        kind, state = as_text(part.get("type")), part.get("state")
+        if "toolCallId" in part:
+            call_id, name = as_text(part["toolCallId"]), as_text(part.get("toolName")) or kind.removeprefix("tool-")
+            yield Element(pointer, "call", role, part.get("input"), call_id, name)
+            if state in ("output-available", "output-error"):
+                key = "errorText" if state == "output-error" else "output"
+                yield result_element(f"{pointer}/{key}", call_id, part.get(key), failed=state == "output-error")
+        elif kind == "text":
+            yield text_element(pointer, role, part.get("text"))
+        elif kind == "reasoning":
+            yield Element(pointer, "thinking", role, as_text(part.get("text")))
+        elif kind == "file":
+            yield Element(pointer, "media", role, part, name="file")
 
 
 def detects(name: str, value: JsonObject) -> bool:
@@ -239,9 +353,6 @@ def _compare_input(streamed: Json, given: Json) -> list[Finding]:
             evidence = f"the input has {quoted(whole)} at {quoted(pointer)}, where its deltas said {quoted(value)}"
             return [Finding("snapshot-mismatch", evidence)]
     return []
-
-
-_REASONS = ("stop", "length", "tool-calls", "content-filter", "unknown")
 
 
 def _is_bare_frame(value: JsonObject) -> bool:

@@ -1,9 +1,10 @@
-"""GenerateContentResponse objects to facts. One that did not stream has the same shape."""
+"""Read GenerateContentResponse objects as facts. One that did not stream has the same shape."""
 
 import re
 from collections.abc import Iterable, Iterator
 
 from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_object, as_text
+from ratatoskr.core.limits import MAX_JSON_DEPTH
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import (
     EventRun,
@@ -18,12 +19,13 @@ from ratatoskr.dialects.base import (
 from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import Fact, Finding, Text, Thinking, ToolResult
 from ratatoskr.dialects.fields import first_text, objects
-from ratatoskr.dialects.gemini.arguments import add_partial
 from ratatoskr.dialects.grammar import Identity, ToolIds, finding, left_open, quoted, unknown_event
 
 # For `enum-encoding=int`. From 6 on, the Gemini API and Vertex AI number the reasons differently.
 _REASONS = {1: "STOP", 2: "MAX_TOKENS", 3: "SAFETY", 4: "RECITATION", 5: "OTHER"}
 _OWN_KEYS = ("candidates", "usageMetadata", "promptFeedback")
+
+_STEP = re.compile(r"""\.([^.\[]+)|\[(\d{1,9})\]|\[['"](.*?)['"]\]""")
 
 
 def unwrapped(value: JsonObject) -> JsonObject:
@@ -235,3 +237,33 @@ def _reason(given: Json) -> str:
     if type(given) is int:
         return _REASONS.get(given, str(given)) if given else ""
     return "" if given == "FINISH_REASON_UNSPECIFIED" else as_text(given)
+
+
+def _steps_in(json_path: str) -> list[str | int]:
+    return [int(index) if index else name or in_quotes for name, index, in_quotes in _STEP.findall(json_path)]
+
+
+def add_partial(arguments: JsonObject, partial: JsonObject) -> None:
+    """Add one of Vertex AI's `partialArgs`, which stream values by JSON path, to a call's arguments.
+
+    A string goes on from the one already at its path. A path that cannot be followed is skipped.
+    """
+    steps = _steps_in(as_text(partial.get("jsonPath")))
+    if not 0 < len(steps) < MAX_JSON_DEPTH:
+        return
+    holder: Json = arguments
+    for step, following in zip(steps, [*steps[1:], None], strict=True):
+        if isinstance(holder, dict) and isinstance(step, str):
+            holder.setdefault(step, None)
+        elif isinstance(holder, list) and isinstance(step, int) and step <= len(holder):
+            if step == len(holder):
+                holder.append(None)
+        else:
+            return
+        holder, parent = holder[step], holder
+        if following is None and "stringValue" in partial:
+            parent[step] = as_text(holder) + as_text(partial["stringValue"])
+        elif following is None:
+            parent[step] = partial.get("numberValue", partial.get("boolValue"))
+        elif holder is None:
+            holder = parent[step] = [] if isinstance(following, int) else {}

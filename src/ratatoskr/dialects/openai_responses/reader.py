@@ -28,6 +28,7 @@ from ratatoskr.dialects.grammar import (
     finding,
     left_open,
     quoted,
+    require,
     unknown_event,
 )
 from ratatoskr.dialects.openai_responses.events import (
@@ -39,10 +40,10 @@ from ratatoskr.dialects.openai_responses.events import (
     REQUIRED_IN_ITEM,
     STREAM_OF_PART,
     STREAMED,
+    Numbering,
+    Output,
+    result_in,
 )
-from ratatoskr.dialects.openai_responses.numbering import Numbering
-from ratatoskr.dialects.openai_responses.output import Output, result_in
-from ratatoskr.dialects.required import require
 
 
 class ResponsesReader(ReplyReader):

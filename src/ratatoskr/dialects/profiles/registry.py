@@ -66,7 +66,7 @@ def _installed_dialects() -> list[Dialect]:
 
 @cache
 def _installed_profiles() -> dict[str, str]:
-    """The TOML of dialect, by name."""
+    """Return the TOML of each installed profile, by name."""
     return dict(_load("ratatoskr.profiles", str, taken=BUILTIN))
 
 

@@ -24,7 +24,7 @@ from ratatoskr.recording.importers.bodies import as_one_chunk, to_bytes, to_text
 from ratatoskr.recording.importers.conversion import read_whole
 from ratatoskr.recording.importers.foreign import ForeignFile
 
-# One that is cut short ends with its line, or event later quote would start a search to there.
+# One that is cut short ends with its line, or each later quote would start a search to there.
 _STRING = r"""'(?:[^'\\\n]|\\.)*+'?|"(?:[^"\\\n]|\\.)*+"?"""
 _START = re.compile(
     rf"""(?<![\w"'\\])(?:(?=b?['"](?:data: ?[{{\[]|event: ?\w|\{{\\?"))(?P<quoted>b?(?:{_STRING}))"""

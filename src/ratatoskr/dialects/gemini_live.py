@@ -1,13 +1,21 @@
-"""Find the turns on a Live socket, and add up what the client had said before result."""
+"""Read Google's Live API. A turn lasts until the model is done or calls a tool.
+
+A turn's request is what the client had said on the socket before it. What is spoken is read from its transcript.
+"""
 
 import re
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from ratatoskr.core.jsontext import Json, JsonObject, as_object, as_text
+from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_object, as_text
+from ratatoskr.dialects import facts
+from ratatoskr.dialects.base import Dialect, ReplyReader, citation_in, said, whole_call
 from ratatoskr.dialects.elements import ParsedRequest
+from ratatoskr.dialects.facts import Fact
 from ratatoskr.dialects.fields import objects
-from ratatoskr.dialects.gemini.request import read_request as read_generate_request
+from ratatoskr.dialects.gemini import read_request as read_generate_request
+from ratatoskr.dialects.grammar import ToolIds
 from ratatoskr.dialects.sockets import Belonging, TurnFinder, audio_in_words, size_of_base64
 
 _OWN_TYPE = "live"
@@ -97,3 +105,58 @@ class LiveTurns(TurnFinder):
             self._contents.append({"role": "user", "parts": [{"text": f"[{audio_in_words(self._audio)}]"}]})
         contents, self._contents, self._audio = self._contents, [], 0
         return self._setup | {"type": _OWN_TYPE, "contents": contents}
+
+
+def detects(name: str, value: JsonObject) -> bool:
+    return "serverContent" in value or "setupComplete" in value or "functionCalls" in as_object(value.get("toolCall"))
+
+
+class LiveReader(ReplyReader):
+    def __init__(self, ask: ParsedRequest | None = None) -> None:
+        super().__init__(ask)
+        self._tool_ids = ToolIds()
+        self._audio = 0.0
+        self._has_text = self._is_interrupted = False
+
+    def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
+        content, calls = (
+            as_object(value.get("serverContent")),
+            objects(as_object(value.get("toolCall")).get("functionCalls")),
+        )
+        for part in (
+            *objects(as_object(content.get("modelTurn")).get("parts")),
+            as_object(content.get("outputTranscription")),
+        ):
+            self._audio += audio_seconds(as_object(part.get("inlineData")), 24_000)
+            self._has_text |= bool(part.get("text")) and not part.get("thought")
+            yield from said(facts.Thinking if part.get("thought") else facts.Text, part.get("text"))
+        for chunk in objects(as_object(content.get("groundingMetadata")).get("groundingChunks")):
+            yield from map(citation_in, objects(list(chunk.values())))
+        for number, call in enumerate(calls):
+            call_id, tool = as_text(call.get("id")), as_text(call.get("name"))
+            yield from self._tool_ids.check(call_id, tool, optional=True)
+            yield from whole_call(f"#{number}", call_id, tool, call.get("args"))
+        if usage := as_object(value.get("usageMetadata")):
+            counts = [as_count(usage.get(f"{kind}TokenCount")) for kind in ("response", "candidates", "thoughts")]
+            written = sum(filter(None, counts)) if any(count is not None for count in counts) else None
+            yield facts.Usage(as_count(usage.get("promptTokenCount")), written, usage)
+        self._is_interrupted |= bool(content.get("interrupted"))
+        if calls or content.get("turnComplete"):
+            if self._audio:
+                words = audio_in_words(self._audio)
+                yield facts.Phase(words) if self._has_text else facts.Text(f"[{words}]")
+            yield from said(facts.Finish, content.get("turnCompleteReason"))
+            yield facts.End(cancelled=self._is_interrupted)
+
+
+DIALECT = Dialect(
+    "gemini-live",
+    detects,
+    LiveReader,
+    read_request,
+    rank=-2,
+    provider="gcp.gen_ai",
+    operation="generate_content",
+    sends_in_lumps=True,
+    socket_turns=socket_turns,
+)

@@ -1,0 +1,237 @@
+"""Read OpenAI's Realtime API, in its current events and those of its beta. A response is a turn.
+
+A turn's request is what the client had said on the socket before it. What is spoken is read from its transcript.
+"""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
+
+from ratatoskr.core.jsontext import Json, JsonObject, as_list, as_object, as_text
+from ratatoskr.core.pointer import pick
+from ratatoskr.dialects import facts
+from ratatoskr.dialects.base import Dialect, ReplyReader, error_message, said, usage_in
+from ratatoskr.dialects.elements import ParsedRequest
+from ratatoskr.dialects.facts import Fact, Finding
+from ratatoskr.dialects.fields import first_text, objects, without
+from ratatoskr.dialects.grammar import ToolIds, left_open, quoted, unknown_event
+from ratatoskr.dialects.openai_responses import read_request as read_responses_request
+from ratatoskr.dialects.openai_responses.events import Field, Output, result_in
+from ratatoskr.dialects.sockets import Belonging, TurnFinder, audio_in_words, size_of_base64
+
+_OPENINGS = ("session.created", "session.update", "conversation.item.create", "input_audio_buffer.append")
+_OWN_TYPE = "realtime"
+
+# For each `response.NAME.delta` and `.done`, with no `output_` before it: what it adds to, and the key of its snapshot.
+_STREAMED: dict[str, tuple[Field, str]] = {
+    "text": ("text", "text"),
+    "audio_transcript": ("text", "transcript"),
+    "function_call_arguments": ("arguments", "arguments"),
+    "mcp_call_arguments": ("arguments", "arguments"),
+}
+_SILENT = ("content_part", "mcp_call", "audio")
+_HARMLESS_ERRORS = ("response_cancel_not_active",)  # a client cancels on every interruption, and may be too late
+
+
+def socket_turns(value: JsonObject) -> TurnFinder | None:
+    kind = value.get("type")
+    is_own = kind in _OPENINGS or (kind == "response.create" and value.keys() <= {"type", "event_id", "response"})
+    return RealtimeTurns() if is_own or (kind == "error" and "event_id" in value) else None
+
+
+def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
+    """A turn's request is the session's settings, with the new items as `input`: the shape of a Responses request."""
+    ask = read_responses_request("/responses", body) if body.get("type") == _OWN_TYPE and "input" in body else None
+    return ask and replace(
+        ask, history="resent" if body.get("conversation") == "none" else "kept", session="", stream=True
+    )
+
+
+def audio_seconds(size: int, settings: JsonObject, side: str) -> float:
+    """The length of `input` or `output` audio. It is 16-bit PCM at 24 kHz, or else G.711."""
+    name = as_text(pick(settings, [f"/audio/{side}/format/type", f"/{side}_audio_format"]))
+    return size / (8000 if "g711" in name or name.endswith(("pcmu", "pcma")) else 48_000)
+
+
+class RealtimeTurns(TurnFinder):
+    has_terminal_events = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._session: JsonObject = {}
+        self._items: list[Json] = []  # since the last response
+        self._audio = 0  # bytes that are not committed
+        self._asked: deque[tuple[int, str]] = deque()  # with its event's id, each turn whose response is yet to come
+        self._running: dict[str, int] = {}  # by response id
+
+    def sent(self, value: Json) -> Belonging | None:
+        event = as_object(value)
+        match event.get("type"):
+            case "session.update":
+                self._session |= as_object(event.get("session"))
+            case "conversation.item.create":
+                self._items.append(self._without_audio(as_object(event.get("item"))))
+            case "input_audio_buffer.append":
+                self._audio += size_of_base64(as_text(event.get("audio")))
+            case "input_audio_buffer.clear":
+                self._audio = 0
+            case "input_audio_buffer.commit":
+                self._commit()
+            case "response.create":
+                self._asked.append((turn := next(self.numbers), as_text(event.get("event_id"))))
+                return Belonging(turn, self._request(as_object(event.get("response"))))
+        return None
+
+    def received(self, value: Json) -> Belonging | None:
+        event = as_object(value)
+        kind = as_text(event.get("type"))
+        name = as_text(pick(event, ["/response_id", "/response/id"]))
+        if kind == "session.created" and (model := pick(event, "/session/model")):
+            self._session.setdefault("model", model)
+        elif kind == "input_audio_buffer.committed":
+            self._commit()
+        elif kind == "error":
+            return self._failed(as_object(event.get("error")))
+        elif kind == "response.created" and name not in self._running:
+            if self._asked:
+                self._running[name] = self._asked.popleft()[0]
+            else:  # the server heard the speaker stop
+                self._running[name] = next(self.numbers)
+                return Belonging(self._running[name], self._request({}))
+        if value is None and self._running:
+            name = next(reversed(self._running))
+        if name not in self._running:
+            return None
+        return (
+            Belonging(self._running.pop(name), ends=True) if kind == "response.done" else Belonging(self._running[name])
+        )
+
+    def _failed(self, error: JsonObject) -> Belonging:
+        """An error ends no response. Unless it refuses the request for one, it is a turn by itself."""
+        is_about_items = as_text(error.get("param")).startswith(("session", "item"))
+        for asked in self._asked:
+            if asked[1] == as_text(error.get("event_id")) and not is_about_items:
+                self._asked.remove(asked)
+                return Belonging(asked[0], ends=True)
+        return Belonging(next(self.numbers), self._session | {"type": _OWN_TYPE, "input": []}, ends=True)
+
+    def _request(self, own: JsonObject) -> JsonObject:
+        items: list[Json] = []
+        if own.get("conversation") != "none":
+            items, self._items = self._items, []
+        items += [self._without_audio(as_object(item)) for item in as_list(own.get("input"))]
+        return self._session | own | {"type": _OWN_TYPE, "input": items}
+
+    def _commit(self) -> None:
+        if self._audio:
+            self._items.append({"type": "message", "role": "user", "content": [self._spoken(self._audio)]})
+        self._audio = 0
+
+    def _without_audio(self, item: JsonObject) -> JsonObject:
+        parts = [
+            without(part, "audio") | self._spoken(size_of_base64(audio))
+            if (audio := as_text(as_object(part).get("audio")))
+            else part
+            for part in as_list(item.get("content"))
+        ]
+        return item | {"content": parts} if parts else item
+
+    def _spoken(self, size: int) -> JsonObject:
+        return {"type": "input_audio", "text": f"[{audio_in_words(audio_seconds(size, self._session, 'input'))}]"}
+
+
+def detects(name: str, value: JsonObject) -> bool:
+    kind = as_text(value.get("type"))
+    if "event_id" not in value or "sequence_number" in value:
+        return False
+    if kind == "error":
+        return isinstance(value.get("error"), dict)
+    is_response = as_object(value.get("response")).get("object") == "realtime.response"
+    return is_response or (kind.startswith("response.") and "response_id" in value)
+
+
+class RealtimeReader(ReplyReader):
+    def __init__(self, ask: ParsedRequest | None = None) -> None:
+        super().__init__(ask)
+        self._outputs: dict[str, Output] = {}
+        self._tool_ids = ToolIds()
+        self._audio = 0
+
+    def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
+        kind = as_text(value.get("type"))
+        subject, _, stage = kind.removeprefix("response.").removeprefix("output_").rpartition(".")
+        if kind == "error":
+            if (code := as_object(value.get("error")).get("code")) in _HARMLESS_ERRORS:
+                return [facts.Finish(code), facts.End(cancelled=True)]
+            return [facts.Error(error_message(value), value)]
+        if kind == "response.done":
+            return self._end(as_object(value.get("response")))
+        if subject == "item":
+            return self._item(as_object(value.get("item")), is_done=stage == "done")
+        if subject in _STREAMED:
+            return self._stream(kind, value, *_STREAMED[subject])
+        if subject == "audio":
+            self._audio += size_of_base64(as_text(value.get("delta")))
+        is_known = kind == "response.created" or subject in _SILENT or not kind.startswith("response.")
+        return [] if is_known else [unknown_event(kind)]
+
+    def _item(self, item: JsonObject, *, is_done: bool) -> Iterator[Fact]:
+        key = as_text(item.get("id"))
+        if (output := self._outputs.get(key)) is None:
+            output = self._outputs[key] = Output(as_text(item.get("type")), key)
+            if output.is_call:
+                start = output.announce(item)
+                yield from self._tool_ids.check(start.id, start.name, optional=start.vendor)
+                yield start
+        if is_done and not output.is_done:
+            output.is_done = True
+            if item.get("status") != "incomplete":  # an interrupted one is cut to what was heard
+                parts = [{"text": first_text(part, "text", "transcript")} for part in objects(item.get("content"))]
+                yield from output.settle(item | {"content": parts}, "the finished item")
+            if output.is_call:
+                yield facts.ToolEnd(key)
+            if output.is_vendors:
+                yield result_in(item, key)
+
+    def _stream(self, kind: str, value: JsonObject, field: Field, key: str) -> Iterator[Fact]:
+        item_id = as_text(value.get("item_id"))
+        if item_id not in self._outputs:
+            yield Finding("delta-before-start", f"{quoted(kind)} came for an item that was never added")
+            self._outputs[item_id] = Output("message" if field == "text" else "function_call", item_id, is_whole=False)
+        output = self._outputs[item_id]
+        tally = output.enter(field)
+        if kind.endswith(".delta"):
+            yield from output.say(field, as_text(value.get("delta")))
+        elif field == "arguments":
+            yield from [] if tally.length else output.say(field, as_text(value.get(key)))
+            yield facts.ToolEnd(item_id)
+
+    def _end(self, response: JsonObject) -> Iterator[Fact]:
+        status, details = as_text(response.get("status")), as_object(response.get("status_details"))
+        unfinished = [f"{quoted(output.kind)} item" for output in self._outputs.values() if not output.is_done]
+        yield from left_open(unfinished, "response.done", legal=status != "completed")
+        for item in objects(response.get("output")):
+            yield from self._item(item, is_done=True)
+        if self._audio:
+            words = audio_in_words(audio_seconds(self._audio, response, "output"))
+            has_text = any(tally.length for output in self._outputs.values() if (tally := output.tallies.get("text")))
+            yield facts.Phase(words) if has_text else facts.Text(f"[{words}]")
+        yield from usage_in(response.get("usage"))
+        yield from said(facts.Finish, details.get("reason") if status == "incomplete" else status)
+        if status == "failed":
+            yield facts.Error(error_message(details.get("error") or "the response failed, and gave no reason"), details)
+        yield facts.End(cancelled=status == "cancelled")
+
+
+DIALECT = Dialect(
+    "openai-realtime",
+    detects,
+    RealtimeReader,
+    read_request,
+    rank=-2,
+    provider="openai",
+    operation="chat",
+    sends_in_lumps=True,
+    socket_turns=socket_turns,
+)
