@@ -2,5 +2,6 @@
 
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import Dialect, ReplyReader
+from ratatoskr.dialects.elements import Element, ParsedRequest, section
 
-__all__ = ["Dialect", "ReplyReader", "facts"]
+__all__ = ["Dialect", "Element", "ParsedRequest", "ReplyReader", "facts", "section"]

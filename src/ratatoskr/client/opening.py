@@ -8,8 +8,7 @@ from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.jsontext import Json
 from ratatoskr.core.pointer import candidates_in, pick, pick_text
 from ratatoskr.core.safetext import safe_line
-from ratatoskr.dialects.profiles.history import messages_in
-from ratatoskr.dialects.profiles.schema import Choices, Profile
+from ratatoskr.dialects.profiles.schema import Choices, Profile, messages_in
 from ratatoskr.dialects.profiles.templates import Unfilled
 
 _CHOICES_SECONDS = 10.0

@@ -10,9 +10,9 @@ from ratatoskr.dialects.elements import Element, ParsedRequest, section
 from ratatoskr.dialects.facts import End, Fact, Finding, Handle, Text
 from ratatoskr.dialects.fields import first_text, numbered, objects, without
 from ratatoskr.dialects.grammar import (
-    Identity,
-    Speaking,
-    Tally,
+    CurrentMessage,
+    IdTracker,
+    TextChecksum,
     finding,
     left_open,
     mismatch,
@@ -67,12 +67,12 @@ def detects(name: str, value: JsonObject) -> bool:
 class A2aReader(ReplyReader):
     def __init__(self, ask: ParsedRequest | None = None) -> None:
         super().__init__(ask)
-        self._task = Identity("task")
-        self._context = Identity("context")
+        self._task = IdTracker("task")
+        self._context = IdTracker("context")
         self._context.value = as_text(lookup(ask.sections[0].values, "/0/contextId")) if ask and ask.sections else ""
-        self._into = Speaking()
+        self._into = CurrentMessage()
         self._revisions = 0
-        self._artifacts: dict[str, Tally] = {}
+        self._artifacts: dict[str, TextChecksum] = {}
         self._is_last_chunk_due: dict[str, bool] = {}  # False once it has come
         self._sessions: set[str] = set()  # a later message may give the context's id, or only the task's
         self._last_message: JsonObject = {}
@@ -145,10 +145,10 @@ class A2aReader(ReplyReader):
         artifact_id, flags = _id_of(artifact), {**artifact, **update}  # 0.1 has the flags on the artifact
         text = _text_of(artifact)
         if flags.get("append") is not True:
-            tally = self._artifacts.get(artifact_id)
-            if tally and tally.matches(text[: tally.length]):  # it replaces the artifact with more of the same
-                text = text[tally.length :]
-            elif tally:
+            checksum = self._artifacts.get(artifact_id)
+            if checksum and checksum.matches(text[: checksum.length]):  # it replaces the artifact with more of the same
+                text = text[checksum.length :]
+            elif checksum:
                 yield from self._replace(artifact_id, text)
             self._is_last_chunk_due.pop(artifact_id, None)
         elif artifact_id not in self._artifacts:
@@ -158,7 +158,7 @@ class A2aReader(ReplyReader):
         if flags.get("append") is True or flags.get("lastChunk") is True:
             was_due = self._is_last_chunk_due.get(artifact_id, True)
             self._is_last_chunk_due[artifact_id] = was_due and flags.get("lastChunk") is not True
-        self._artifacts.setdefault(artifact_id, Tally()).add(text)
+        self._artifacts.setdefault(artifact_id, TextChecksum()).add(text)
         yield from self._say(artifact_id, text)
         yield from _files_in(artifact)
 
@@ -174,12 +174,12 @@ class A2aReader(ReplyReader):
         artifact_id, text = _id_of(artifact), _text_of(artifact)
         if artifact_id not in self._artifacts:
             yield from _files_in(artifact)
-        tally = self._artifacts.setdefault(artifact_id, Tally())
-        if tally.matches(text[: tally.length]):
-            yield from self._say(artifact_id, text[tally.length :])
-            tally.add(text[tally.length :])
+        checksum = self._artifacts.setdefault(artifact_id, TextChecksum())
+        if checksum.matches(text[: checksum.length]):
+            yield from self._say(artifact_id, text[checksum.length :])
+            checksum.add(text[checksum.length :])
         else:
-            yield mismatch(f"the task's artifact {quoted(artifact_id)}", text, tally.length)
+            yield mismatch(f"the task's artifact {quoted(artifact_id)}", text, checksum.length)
 
     def _status(self, status: JsonObject, *, is_final: bool) -> Iterator[Fact]:
         word, message = as_text(status.get("state")), as_object(status.get("message"))

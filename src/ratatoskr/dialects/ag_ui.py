@@ -5,16 +5,16 @@ from collections.abc import Iterable, Iterator
 
 from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_list, as_object, as_text
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import Dialect, EventRun, LastRead, ReplyReader, error_message, failure_in, said
+from ratatoskr.dialects.base import Dialect, EventRun, LastRead, ReplyReader, error_message, failure_in, text_facts
 from ratatoskr.dialects.elements import ParsedRequest, section
 from ratatoskr.dialects.facts import Fact, Finding, Phase, Text, Thinking
 from ratatoskr.dialects.fields import first_text, objects, without
 from ratatoskr.dialects.grammar import (
     AgentCalls,
-    Identity,
+    CurrentMessage,
+    IdTracker,
     OpenParts,
-    Speaking,
-    Tally,
+    TextChecksum,
     finding,
     left_open,
     mismatch,
@@ -73,13 +73,13 @@ class AgUiReader(ReplyReader):
 
     def __init__(self, ask: ParsedRequest | None = None) -> None:
         super().__init__(ask)
-        self._run = Identity("run")
+        self._run = IdTracker("run")
         self._parts = OpenParts()
         self._calls = AgentCalls()
-        self._tallies: dict[str, Tally] = {}  # by message id
+        self._checksums: dict[str, TextChecksum] = {}  # by message id
         self._voices: dict[str, str] = {}  # of the messages that are not the agent's
         self._results: dict[str, str] = {}  # by message id, the call that it answers
-        self._into = Speaking()
+        self._into = CurrentMessage()
         self._client_tools: set[str] | None = None
         self._message_ids = _earlier_ids(ask)
         self._chunked_message = ""
@@ -128,13 +128,13 @@ class AgUiReader(ReplyReader):
         if isinstance(run.delta, Text):
             message_id = first_text(last.value, "messageId", "message_id")
             is_chunk = last.value["type"].endswith("CHUNK")
-            self._tallies[self._chunked_message if is_chunk else message_id].add("".join(run.texts))
+            self._checksums[self._chunked_message if is_chunk else message_id].add("".join(run.texts))
         return True
 
     def _start_run(self, value: JsonObject) -> Iterator[Fact]:
         if self._finished_run and value.get("runId") == self._finished_run:
             yield Finding("content-after-finish", f"run {quoted(self._finished_run)} starts again after its finish")
-        self._run = Identity("run")
+        self._run = IdTracker("run")
         self._run.check(value.get("runId"))
         asked, given = self.ask.session if self.ask else "", as_text(value.get("threadId"))
         if asked and given and asked != given:
@@ -181,7 +181,7 @@ class AgUiReader(ReplyReader):
         if text := as_text(value.get("delta")):
             if kind == "text":
                 self._calls.go_on()
-                (self._tallies.get(message_id) or self._tallies.setdefault(message_id, Tally())).add(text)
+                (self._checksums.get(message_id) or self._checksums.setdefault(message_id, TextChecksum())).add(text)
             yield from self._into.to(f"{kind} {message_id}", self._voices.get(message_id, ""))
             yield Text(text) if kind == "text" else Thinking(text)
 
@@ -222,9 +222,9 @@ class AgUiReader(ReplyReader):
             call_id = as_text(message.get("toolCallId"))
             if (call := self._calls.by_id.get(call_id)) and call_id and not call.is_answered:
                 yield from self._calls.answer(call_id, content, failed=bool(message.get("error")))
-            tally = None if self._parts.is_open("text", message_id) else self._tallies.get(message_id)
-            if tally and isinstance(content, str) and not tally.matches(content):
-                yield mismatch(f"message {quoted(message_id)} in MESSAGES_SNAPSHOT", content, tally.length)
+            checksum = None if self._parts.is_open("text", message_id) else self._checksums.get(message_id)
+            if checksum and isinstance(content, str) and not checksum.matches(content):
+                yield mismatch(f"message {quoted(message_id)} in MESSAGES_SNAPSHOT", content, checksum.length)
 
     def _finish(self, value: JsonObject) -> Iterator[Fact]:
         outcome = as_object(value.get("outcome")) or {"type": value.get("outcome")}
@@ -244,7 +244,7 @@ class AgUiReader(ReplyReader):
                     "tool-without-result", evidence, legal=self.ask is None and not self._calls.was_passed(call)
                 )
         yield from _usage(value.get("usage"))
-        yield from said(facts.Finish, reason)
+        yield from text_facts(facts.Finish, reason)
         yield facts.End(cancelled=reason == "cancelled")
 
 

@@ -289,7 +289,7 @@ def failure_in(name: str, value: JsonObject) -> Error | None:
     return error_in(value)
 
 
-def said(kind: Callable[[str], Fact], text: Json) -> list[Fact]:
+def text_facts(kind: Callable[[str], Fact], text: Json) -> list[Fact]:
     """A fact made of this string, unless it is empty or no string."""
     return [kind(text)] if text and isinstance(text, str) else []
 

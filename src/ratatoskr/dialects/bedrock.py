@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_object, as_text
 from ratatoskr.core.pointer import lookup, pick
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import Dialect, LastRead, ReplyReader, arguments_text, failure_in, said, usage_in
+from ratatoskr.dialects.base import Dialect, LastRead, ReplyReader, arguments_text, failure_in, text_facts, usage_in
 from ratatoskr.dialects.elements import Element, ParsedRequest, Role, Section, section
 from ratatoskr.dialects.facts import End, Fact, Finding, Text, Thinking
 from ratatoskr.dialects.fields import numbered, objects, without
@@ -162,10 +162,10 @@ class ConverseReader(ReplyReader):
         """A block that came whole is read as its only delta."""
         reasoning, cited = as_object(delta.get("reasoningContent")), as_object(delta.get("citationsContent"))
         thought = as_object(reasoning.get("reasoningText")) or reasoning
-        yield from said(Thinking, thought.get("text"))
-        yield from said(facts.Signature, thought.get("signature") or thought.get("redactedContent"))
+        yield from text_facts(Thinking, thought.get("text"))
+        yield from text_facts(facts.Signature, thought.get("signature") or thought.get("redactedContent"))
         for holder in (delta, *objects(cited.get("content"))):
-            yield from said(Text, holder.get("text"))
+            yield from text_facts(Text, holder.get("text"))
         for source in objects(cited.get("citations") or [delta.get("citation")]):
             yield facts.Citation(
                 as_text(pick(source, ["/location/web/url", "/source"])), as_text(source.get("title")), source
@@ -207,12 +207,12 @@ def result_of(result: JsonObject) -> Json:
 
 
 def _totals(value: JsonObject) -> list[Fact]:
-    routed = said(facts.Model, lookup(value, "/trace/promptRouter/invokedModelId"))
+    routed = text_facts(facts.Model, lookup(value, "/trace/promptRouter/invokedModelId"))
     return [*routed, *usage_in(value.get("usage"), "inputTokens", "outputTokens")]
 
 
 def _completion(value: JsonObject) -> Iterator[Fact]:
-    yield from said(Text, pick(value, _TEXT, str))
+    yield from text_facts(Text, pick(value, _TEXT, str))
     if reason := as_text(pick(value, _REASON, str)):
         counts = {"input_tokens": pick(value, _READ, int), "output_tokens": pick(value, _WRITTEN, int)}
         yield from [*usage_in(counts), facts.Finish(reason), End()]

@@ -18,13 +18,13 @@ from ratatoskr.dialects.base import (
     error_in,
     error_message,
     failure_in,
-    said,
+    text_facts,
 )
 from ratatoskr.dialects.elements import Element, ParsedRequest, Role, section
 from ratatoskr.dialects.facts import End, Fact, Finding, Text, Thinking
 from ratatoskr.dialects.fields import first_text, numbered, objects, without
 from ratatoskr.dialects.gemini.reader import base64_of
-from ratatoskr.dialects.grammar import Identity, ToolIds, finding, left_open, no_call, quoted, unknown_event
+from ratatoskr.dialects.grammar import IdTracker, ToolIds, finding, left_open, no_call, quoted, unknown_event
 from ratatoskr.dialects.requests import (
     content_elements,
     path_ends,
@@ -69,7 +69,7 @@ class InteractionReader(ReplyReader):
 
     def __init__(self, ask: ParsedRequest | None = None) -> None:
         super().__init__(ask)
-        self._id = Identity("interaction")
+        self._id = IdTracker("interaction")
         self._steps: dict[int | None, _Step] = {}
         self._step_count = 0
         self._tool_ids = ToolIds()
@@ -95,7 +95,7 @@ class InteractionReader(ReplyReader):
         elif stage == "cancelled" or value.get("status") in ("cancelled", "failed"):
             yield from self._end({"status": "cancelled"} | value)
         else:
-            yield from said(facts.Phase, value.get("status"))
+            yield from text_facts(facts.Phase, value.get("status"))
 
     def document(self, value: JsonObject) -> Iterable[Fact]:
         if error := error_in(value):
@@ -109,8 +109,8 @@ class InteractionReader(ReplyReader):
 
     def _describe(self, interaction: JsonObject) -> Iterator[Fact]:
         yield from self._id.check(interaction.get("id"))
-        yield from said(facts.Model, first_text(interaction, "model", "agent"))
-        yield from said(partial(facts.Handle, "reply"), interaction.get("id"))
+        yield from text_facts(facts.Model, first_text(interaction, "model", "agent"))
+        yield from text_facts(partial(facts.Handle, "reply"), interaction.get("id"))
 
     def _step_event(self, event: str, stage: str, value: JsonObject) -> Iterator[Fact]:
         index, delta = as_count(value.get("index")), as_object(value.get("delta"))
@@ -179,7 +179,7 @@ class InteractionReader(ReplyReader):
             yield no_call(status)
         self._has_ended = True
         yield from _usage(interaction.get("usage"))
-        yield from said(facts.Finish, status)
+        yield from text_facts(facts.Finish, status)
         if status == "failed":
             errors = interaction.get("errors")
             yield facts.Error(error_message(errors) if errors else "the interaction failed, and gave no reason", errors)
@@ -188,9 +188,9 @@ class InteractionReader(ReplyReader):
 
 def _passages(given: JsonObject, *, is_thought: bool) -> Iterator[Fact]:
     for part in (given, *objects(given.get("summary") or given.get("content")), as_object(given.get("content"))):
-        yield from said(Thinking if is_thought else Text, part.get("text"))
+        yield from text_facts(Thinking if is_thought else Text, part.get("text"))
         yield from map(citation_in, objects(part.get("annotations")))
-    yield from said(facts.Signature, base64_of(given.get("signature")))
+    yield from text_facts(facts.Signature, base64_of(given.get("signature")))
 
 
 def tool_name(call: JsonObject) -> str:

@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_object, as_text
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import Dialect, ReplyReader, citation_in, said, whole_call
+from ratatoskr.dialects.base import Dialect, ReplyReader, citation_in, text_facts, whole_call
 from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import Fact
 from ratatoskr.dialects.fields import objects
 from ratatoskr.dialects.gemini import read_request as read_generate_request
 from ratatoskr.dialects.grammar import ToolIds
-from ratatoskr.dialects.sockets import Belonging, TurnFinder, audio_in_words, size_of_base64
+from ratatoskr.dialects.sockets import TurnAssignment, TurnFinder, audio_in_words, size_of_base64
 
 _OWN_TYPE = "live"
 _RATE = re.compile(r"rate=([1-9]\d{0,6})")
@@ -58,7 +58,7 @@ class LiveTurns(TurnFinder):
         self._asked: int | None = None  # the turn that waits for its first event
         self._running: int | None = None
 
-    def sent(self, value: Json) -> Belonging | None:
+    def sent(self, value: Json) -> TurnAssignment | None:
         message = _camel_case(value)
         self._setup = as_object(message.get("setup")) or self._setup
         content, heard = _camel_case(message.get("clientContent")), _camel_case(message.get("realtimeInput"))
@@ -75,10 +75,10 @@ class LiveTurns(TurnFinder):
             content.get("turnComplete") or heard.get("text") or "activityEnd" in heard or is_answered
         ):
             self._asked = next(self.numbers)
-            return Belonging(self._asked, self._request())
+            return TurnAssignment(self._asked, self._request())
         return None
 
-    def received(self, value: Json) -> Belonging | None:
+    def received(self, value: Json) -> TurnAssignment | None:
         message, request = as_object(value), None
         content, calls = as_object(message.get("serverContent")), as_object(message.get("toolCall"))
         is_said = bool(calls or content.get("modelTurn") or content.get("outputTranscription"))
@@ -89,7 +89,7 @@ class LiveTurns(TurnFinder):
             return None
         if calls or content.get("turnComplete"):
             self._running, self._unanswered = None, len(objects(calls.get("functionCalls")))
-        return Belonging(turn, request, ends=self._running is None)
+        return TurnAssignment(turn, request, ends=self._running is None)
 
     def _start_turn(self, *, has_output: bool, is_complete: bool) -> JsonObject | None:
         """Start a turn if the server's message shows one. Return its request if the client had not asked for it."""
@@ -129,7 +129,7 @@ class LiveReader(ReplyReader):
         ):
             self._audio += audio_seconds(as_object(part.get("inlineData")), 24_000)
             self._has_text |= bool(part.get("text")) and not part.get("thought")
-            yield from said(facts.Thinking if part.get("thought") else facts.Text, part.get("text"))
+            yield from text_facts(facts.Thinking if part.get("thought") else facts.Text, part.get("text"))
         for chunk in objects(as_object(content.get("groundingMetadata")).get("groundingChunks")):
             yield from map(citation_in, objects(list(chunk.values())))
         for number, call in enumerate(calls):
@@ -145,7 +145,7 @@ class LiveReader(ReplyReader):
             if self._audio:
                 words = audio_in_words(self._audio)
                 yield facts.Phase(words) if self._has_text else facts.Text(f"[{words}]")
-            yield from said(facts.Finish, content.get("turnCompleteReason"))
+            yield from text_facts(facts.Finish, content.get("turnCompleteReason"))
             yield facts.End(cancelled=self._is_interrupted)
 
 

@@ -60,7 +60,7 @@ def no_call(reason: str) -> Finding:
     return Finding("tool-call-missing", f"the reply finishes with {quoted(reason)}, but holds no call")
 
 
-class Identity:
+class IdTracker:
     """Follows an id across events, and reports a change. A blank id is ignored."""
 
     def __init__(self, what: str) -> None:
@@ -92,7 +92,7 @@ class ToolIds:
         return []
 
 
-class Tally:
+class TextChecksum:
     """The length and checksum of streamed text, to compare it with a snapshot without keeping it."""
 
     def __init__(self, *, ignores_spacing: bool = False) -> None:
@@ -191,7 +191,7 @@ class OpenParts:
         return names
 
 
-class Speaking:
+class CurrentMessage:
     """Says which message the text goes into, when that changes."""
 
     def __init__(self) -> None:

@@ -9,7 +9,7 @@ from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import Finding
 from ratatoskr.dialects.fields import without
 from ratatoskr.dialects.grammar import quoted
-from ratatoskr.dialects.sockets import Belonging, TurnFinder
+from ratatoskr.dialects.sockets import TurnAssignment, TurnFinder
 
 _PROGRESS_TOKEN = "/params/_meta/progressToken"
 _MESSAGE_LINE = re.compile(rb"(?m)^(data: ?)?(\{.*\})(?=\r?$)")
@@ -112,20 +112,22 @@ class RpcTurns(TurnFinder):
         super().__init__()
         self._waiting: dict[str, tuple[int, Json]] = {}  # by id: the turn, and its progress token
 
-    def sent(self, value: Json) -> Belonging | None:
+    def sent(self, value: Json) -> TurnAssignment | None:
         message = as_object(value)
         if "method" in message and "id" in message:
             self._waiting[display(message["id"])] = (turn := next(self.numbers)), pick(message, _PROGRESS_TOKEN)
-            return Belonging(turn, value)
+            return TurnAssignment(turn, value)
         is_cancel = message.get("method") == "notifications/cancelled"
         cancelled = self._waiting.pop(display(pick(message, "/params/requestId")), None) if is_cancel else None
-        return cancelled and Belonging(cancelled[0], ends=True)
+        return cancelled and TurnAssignment(cancelled[0], ends=True)
 
-    def received(self, value: Json) -> Belonging | None:
+    def received(self, value: Json) -> TurnAssignment | None:
         if not (isinstance(value, dict) and is_message(value) and self._waiting):
             return None
         if is_response(value):
             answered = self._waiting.pop(display(value.get("id")), None)
-            return answered and Belonging(answered[0], ends=True)
+            return answered and TurnAssignment(answered[0], ends=True)
         token = pick(value, "/params/progressToken")
-        return next((Belonging(turn) for turn, own in reversed(self._waiting.values()) if token in (None, own)), None)
+        return next(
+            (TurnAssignment(turn) for turn, own in reversed(self._waiting.values()) if token in (None, own)), None
+        )

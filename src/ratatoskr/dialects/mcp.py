@@ -9,7 +9,7 @@ from ratatoskr.core.pointer import lookup
 from ratatoskr.core.records import Headers, header_value
 from ratatoskr.core.wire.items import Item
 from ratatoskr.dialects import facts, jsonrpc
-from ratatoskr.dialects.base import Dialect, EventRun, LastRead, ReplyReader, error_in, said, whole_call
+from ratatoskr.dialects.base import Dialect, EventRun, LastRead, ReplyReader, error_in, text_facts, whole_call
 from ratatoskr.dialects.elements import Element, ParsedRequest, section
 from ratatoskr.dialects.facts import End, Fact, Finding, Phase, Text, ToolResult
 from ratatoskr.dialects.fields import objects
@@ -219,7 +219,7 @@ class McpReader(ReplyReader):
             yield ToolResult(_CALL, text if is_wrapped else structured or text or result, failed, structured=structured)
         for block in blocks:
             if block.get("type") == "text":
-                yield from said(Text, block.get("text"))
+                yield from text_facts(Text, block.get("text"))
             elif block.get("type") == "resource_link":
                 yield facts.Citation(as_text(block.get("uri")), as_text(block.get("title") or block.get("name")), block)
         if failed:

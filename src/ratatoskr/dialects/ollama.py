@@ -18,7 +18,7 @@ from ratatoskr.dialects.base import (
     LastRead,
     ReplyReader,
     failure_in,
-    said,
+    text_facts,
     usage_in,
     whole_call,
 )
@@ -36,7 +36,7 @@ from ratatoskr.dialects.requests import (
     tool_element,
     user_text,
 )
-from ratatoskr.dialects.speaking import PartSpeaker, SpokenPart
+from ratatoskr.dialects.writing import PartWriter, WrittenPart
 
 _ESCAPE = re.compile(r"\\.")
 
@@ -67,7 +67,7 @@ class OllamaReader(ReplyReader):
         content = list(self._content(message))
         if not self._has_begun:
             self._has_begun = True
-            yield from said(facts.Model, value.get("model"))
+            yield from text_facts(facts.Model, value.get("model"))
             if content and not message.get("role"):
                 yield Finding("missing-role", "the message has no role")
         if content and self._is_done:
@@ -77,8 +77,8 @@ class OllamaReader(ReplyReader):
             self._is_done = True
             counts = {key: count for key, count in value.items() if key.endswith(("_count", "_duration"))}
             yield from usage_in(counts, "prompt_eval_count", "eval_count")
-            yield from said(partial(facts.Handle, "reply"), _context_id(value))
-            yield from said(facts.Finish, value.get("done_reason"))
+            yield from text_facts(partial(facts.Handle, "reply"), _context_id(value))
+            yield from text_facts(facts.Finish, value.get("done_reason"))
             yield facts.End()
 
     def not_an_object(self, item: Item, findings: list[Fact]) -> Iterable[Fact]:
@@ -95,8 +95,8 @@ class OllamaReader(ReplyReader):
         return last.is_one_delta
 
     def _content(self, message: JsonObject) -> Iterator[Fact]:
-        yield from said(Thinking, message.get("thinking"))
-        yield from said(Text, message.get("content"))
+        yield from text_facts(Thinking, message.get("thinking"))
+        yield from text_facts(Text, message.get("content"))
         for call in objects(message.get("tool_calls")):
             function, call_id = as_object(call.get("function")), as_text(call.get("id"))
             name, arguments = as_text(function.get("name")), function.get("arguments")
@@ -155,18 +155,18 @@ def reply_messages(events: Sequence[JsonObject]) -> list[Json]:
     return [{"role": "assistant", "content": text, **optional}, *results]
 
 
-class OllamaSpeaker(PartSpeaker):
+class OllamaWriter(PartWriter):
     """A request with a `prompt` is answered as /api/generate would, and any other as /api/chat."""
 
     content_type = "application/x-ndjson"
     finish_words = {"stop": "stop", "length": "length", "calls": "stop", "filtered": "stop"}
 
-    def delta(self, part: SpokenPart, text: str) -> list[Frame]:
+    def delta(self, part: WrittenPart, text: str) -> list[Frame]:
         if part.kind == "call":  # sent whole, once it is complete
             return []
         return [Frame(self._line(thinking=text) if part.kind == "thinking" else self._line(text))]
 
-    def stop(self, part: SpokenPart) -> list[Frame]:
+    def stop(self, part: WrittenPart) -> list[Frame]:
         return [Frame(self._line(calls=[part]))] if part.kind == "call" else []
 
     def closing(self) -> list[Frame]:
@@ -178,7 +178,7 @@ class OllamaSpeaker(PartSpeaker):
     def reply(self) -> JsonObject:
         return self._line(self.joined("text", "refusal"), self.joined("thinking"), self.calls()) | self._totals()
 
-    def _line(self, text: str = "", thinking: str = "", calls: Sequence[SpokenPart] = ()) -> JsonObject:
+    def _line(self, text: str = "", thinking: str = "", calls: Sequence[WrittenPart] = ()) -> JsonObject:
         optional: JsonObject = {"thinking": thinking} if thinking else {}
         if calls:
             optional["tool_calls"] = [self._call(call) for call in calls]
@@ -189,7 +189,7 @@ class OllamaSpeaker(PartSpeaker):
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         return {"model": self.model, "created_at": now, **fields, "done": False}
 
-    def _call(self, part: SpokenPart) -> JsonObject:
+    def _call(self, part: WrittenPart) -> JsonObject:
         function = {"index": self.calls().index(part), "name": part.name, "arguments": part.arguments}
         return {"id": part.id, "function": function}
 
@@ -203,7 +203,7 @@ DIALECT = Dialect(
     detects,
     OllamaReader,
     read_request,
-    OllamaSpeaker,
+    OllamaWriter,
     History(user_message, reply_messages),
     rank=2,
     own_line=re.compile(rb'\{"error": ?"(?:[^"\\]|\\.)*+"\}\Z'),

@@ -11,14 +11,14 @@ from msgspec.structs import replace
 from ratatoskr.core.jsontext import Json, JsonObject, as_list, as_object, as_text
 from ratatoskr.core.pointer import pick
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import Dialect, ReplyReader, error_message, said, usage_in
+from ratatoskr.dialects.base import Dialect, ReplyReader, error_message, text_facts, usage_in
 from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import Fact, Finding
 from ratatoskr.dialects.fields import first_text, objects, without
 from ratatoskr.dialects.grammar import ToolIds, left_open, quoted, unknown_event
 from ratatoskr.dialects.openai_responses import read_request as read_responses_request
-from ratatoskr.dialects.openai_responses.events import Field, Output, result_in
-from ratatoskr.dialects.sockets import Belonging, TurnFinder, audio_in_words, size_of_base64
+from ratatoskr.dialects.openai_responses.events import Field, OutputItem, result_in
+from ratatoskr.dialects.sockets import TurnAssignment, TurnFinder, audio_in_words, size_of_base64
 
 _OPENINGS = ("session.created", "session.update", "conversation.item.create", "input_audio_buffer.append")
 _OWN_TYPE = "realtime"
@@ -65,7 +65,7 @@ class RealtimeTurns(TurnFinder):
         self._asked: deque[tuple[int, str]] = deque()  # with its event's id, each turn whose response is yet to come
         self._running: dict[str, int] = {}  # by response id
 
-    def sent(self, value: Json) -> Belonging | None:
+    def sent(self, value: Json) -> TurnAssignment | None:
         event = as_object(value)
         match event.get("type"):
             case "session.update":
@@ -80,10 +80,10 @@ class RealtimeTurns(TurnFinder):
                 self._commit()
             case "response.create":
                 self._asked.append((turn := next(self.numbers), as_text(event.get("event_id"))))
-                return Belonging(turn, self._request(as_object(event.get("response"))))
+                return TurnAssignment(turn, self._request(as_object(event.get("response"))))
         return None
 
-    def received(self, value: Json) -> Belonging | None:
+    def received(self, value: Json) -> TurnAssignment | None:
         event = as_object(value)
         kind = as_text(event.get("type"))
         name = as_text(pick(event, ["/response_id", "/response/id"]))
@@ -98,23 +98,25 @@ class RealtimeTurns(TurnFinder):
                 self._running[name] = self._asked.popleft()[0]
             else:  # the server heard the speaker stop
                 self._running[name] = next(self.numbers)
-                return Belonging(self._running[name], self._request({}))
+                return TurnAssignment(self._running[name], self._request({}))
         if value is None and self._running:
             name = next(reversed(self._running))
         if name not in self._running:
             return None
         return (
-            Belonging(self._running.pop(name), ends=True) if kind == "response.done" else Belonging(self._running[name])
+            TurnAssignment(self._running.pop(name), ends=True)
+            if kind == "response.done"
+            else TurnAssignment(self._running[name])
         )
 
-    def _failed(self, error: JsonObject) -> Belonging:
+    def _failed(self, error: JsonObject) -> TurnAssignment:
         """An error ends no response. Unless it refuses the request for one, it is a turn by itself."""
         is_about_items = as_text(error.get("param")).startswith(("session", "item"))
         for asked in self._asked:
             if asked[1] == as_text(error.get("event_id")) and not is_about_items:
                 self._asked.remove(asked)
-                return Belonging(asked[0], ends=True)
-        return Belonging(next(self.numbers), self._session | {"type": _OWN_TYPE, "input": []}, ends=True)
+                return TurnAssignment(asked[0], ends=True)
+        return TurnAssignment(next(self.numbers), self._session | {"type": _OWN_TYPE, "input": []}, ends=True)
 
     def _request(self, own: JsonObject) -> JsonObject:
         items: list[Json] = []
@@ -154,7 +156,7 @@ def detects(name: str, value: JsonObject) -> bool:
 class RealtimeReader(ReplyReader):
     def __init__(self, ask: ParsedRequest | None = None) -> None:
         super().__init__(ask)
-        self._outputs: dict[str, Output] = {}
+        self._outputs: dict[str, OutputItem] = {}
         self._tool_ids = ToolIds()
         self._audio = 0
 
@@ -179,7 +181,7 @@ class RealtimeReader(ReplyReader):
     def _item(self, item: JsonObject, *, is_done: bool) -> Iterator[Fact]:
         key = as_text(item.get("id"))
         if (output := self._outputs.get(key)) is None:
-            output = self._outputs[key] = Output(as_text(item.get("type")), key)
+            output = self._outputs[key] = OutputItem(as_text(item.get("type")), key)
             if output.is_call:
                 start = output.announce(item)
                 yield from self._tool_ids.check(start.id, start.name, optional=start.vendor)
@@ -198,13 +200,15 @@ class RealtimeReader(ReplyReader):
         item_id = as_text(value.get("item_id"))
         if item_id not in self._outputs:
             yield Finding("delta-before-start", f"{quoted(kind)} came for an item that was never added")
-            self._outputs[item_id] = Output("message" if field == "text" else "function_call", item_id, is_whole=False)
+            self._outputs[item_id] = OutputItem(
+                "message" if field == "text" else "function_call", item_id, is_whole=False
+            )
         output = self._outputs[item_id]
-        tally = output.enter(field)
+        checksum = output.enter(field)
         if kind.endswith(".delta"):
             yield from output.say(field, as_text(value.get("delta")))
         elif field == "arguments":
-            yield from [] if tally.length else output.say(field, as_text(value.get(key)))
+            yield from [] if checksum.length else output.say(field, as_text(value.get(key)))
             yield facts.ToolEnd(item_id)
 
     def _end(self, response: JsonObject) -> Iterator[Fact]:
@@ -215,10 +219,12 @@ class RealtimeReader(ReplyReader):
             yield from self._item(item, is_done=True)
         if self._audio:
             words = audio_in_words(audio_seconds(self._audio, response, "output"))
-            has_text = any(tally.length for output in self._outputs.values() if (tally := output.tallies.get("text")))
+            has_text = any(
+                checksum.length for output in self._outputs.values() if (checksum := output.checksums.get("text"))
+            )
             yield facts.Phase(words) if has_text else facts.Text(f"[{words}]")
         yield from usage_in(response.get("usage"))
-        yield from said(facts.Finish, details.get("reason") if status == "incomplete" else status)
+        yield from text_facts(facts.Finish, details.get("reason") if status == "incomplete" else status)
         if status == "failed":
             yield facts.Error(error_message(details.get("error") or "the response failed, and gave no reason"), details)
         yield facts.End(cancelled=status == "cancelled")

@@ -59,7 +59,7 @@ def content_elements(pointer: str, role: Role, content: Json) -> Iterator[Elemen
         for index, part in enumerate(content):
             yield from content_elements(f"{pointer}/{index}", role, None if isinstance(part, list) else part)
     elif isinstance(content, dict):
-        yield from marked(list(_part_elements(pointer, role, content)), content)
+        yield from with_cache_marker(list(_part_elements(pointer, role, content)), content)
     elif isinstance(content, str):
         yield text_element(pointer, role, content)
 
@@ -92,7 +92,7 @@ def signature_in(pointer: str, holder: JsonObject, *keys: str) -> list[Element]:
     return [Element(f"{pointer}/{key}", "signature", "assistant", holder[key]) for key in found[:1]]
 
 
-def marked(elements: list[Element], holder: JsonObject) -> list[Element]:
+def with_cache_marker(elements: list[Element], holder: JsonObject) -> list[Element]:
     """The elements that were read from `holder`, with its cache marker, if it has one, on the last."""
     if elements and holder.get(CACHE_MARKER):
         elements[-1].ends_cache = True
@@ -111,7 +111,7 @@ def result_element(pointer: str, call_id: Json, content: Json, *, name: Json = "
         is_text = all(part.get("type") in ("text", "input_text") for part in parts)
         content = content_text(parts) if is_text else [without(part, CACHE_MARKER) for part in parts]
     element = Element(pointer, "result", "tool", content, as_text(call_id), as_text(name), failed)
-    return marked([element], parts[-1] if parts else {})[0]
+    return with_cache_marker([element], parts[-1] if parts else {})[0]
 
 
 def tool_element(value: Json) -> list[Element]:
@@ -119,7 +119,9 @@ def tool_element(value: Json) -> list[Element]:
     tool = as_object(value)
     definition = without(as_object(tool.get("function") or tool.get("custom")) or tool, CACHE_MARKER)
     name = first_text(definition, "name", "server_label", "type")
-    return marked([Element("", "tool", "system", definition, name=name)] if isinstance(value, dict) else [], tool)
+    return with_cache_marker(
+        [Element("", "tool", "system", definition, name=name)] if isinstance(value, dict) else [], tool
+    )
 
 
 def read_tools(tools: Json) -> list[Tool]:
@@ -145,7 +147,7 @@ def chat_message(value: Json) -> list[Element]:
         elements += (
             [Element("/images", "media", "user", message["images"], name="image")] if message.get("images") else []
         )
-    return marked(elements, message)
+    return with_cache_marker(elements, message)
 
 
 def _assistant_elements(message: JsonObject) -> Iterator[Element]:
@@ -166,6 +168,8 @@ def _assistant_elements(message: JsonObject) -> Iterator[Element]:
     for pointer, call in numbered(message.get(key), f"/{key}") or legacy:
         function = as_object(call.get("function") or call.get("custom")) or call
         arguments, name = function.get("arguments", function.get("input")), as_text(function.get("name"))
-        yield from marked([Element(pointer, "call", "assistant", arguments, as_text(call.get("id")), name)], call)
+        yield from with_cache_marker(
+            [Element(pointer, "call", "assistant", arguments, as_text(call.get("id")), name)], call
+        )
         google = as_object(as_object(call.get("extra_content")).get("google"))
         yield from signature_in(f"{pointer}/extra_content/google", google, "thought_signature")

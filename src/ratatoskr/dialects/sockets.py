@@ -7,7 +7,7 @@ from msgspec import Struct
 from ratatoskr.core.jsontext import Json
 
 
-class Belonging(Struct, gc=False):
+class TurnAssignment(Struct, gc=False):
     """The turn that a message is part of. A number that is new opens a turn, with this `request`."""
 
     turn: int
@@ -27,13 +27,13 @@ class TurnFinder:
         self.numbers = count()
         self._latest: int | None = None
 
-    def sent(self, value: Json) -> Belonging | None:
+    def sent(self, value: Json) -> TurnAssignment | None:
         self._latest = next(self.numbers)
-        return Belonging(self._latest, value)
+        return TurnAssignment(self._latest, value)
 
-    def received(self, value: Json) -> Belonging | None:
+    def received(self, value: Json) -> TurnAssignment | None:
         self._latest = next(self.numbers) if self._latest is None else self._latest
-        return Belonging(self._latest)
+        return TurnAssignment(self._latest)
 
 
 def audio_in_words(seconds: float) -> str:

@@ -18,7 +18,7 @@ from ratatoskr.dialects.base import (
     arguments_text,
     citation_in,
     failure_in,
-    said,
+    text_facts,
     usage_in,
 )
 from ratatoskr.dialects.elements import Element, ParsedRequest, section
@@ -26,8 +26,8 @@ from ratatoskr.dialects.facts import End, Fact, Finding, Text, Thinking
 from ratatoskr.dialects.fields import first_text, numbered, objects, without
 from ratatoskr.dialects.grammar import (
     AgentCalls,
+    CurrentMessage,
     OpenParts,
-    Speaking,
     finding,
     left_open,
     quoted,
@@ -97,7 +97,7 @@ class DataStream:
                 yield Finding("unexpected-shape", f"part {code} is not a string: {quoted(value)}")
             if self._has_finished:  # merged streams each finish, and the next then starts a step
                 yield Finding("content-after-finish", "text came after the finish part")
-            yield from said(_TEXTS[code], value)
+            yield from text_facts(_TEXTS[code], value)
         elif code in (_START, _DELTA, _WHOLE_CALL, _RESULT):
             yield from self._call(code, fields)
         elif code == _ERROR:
@@ -132,7 +132,7 @@ class DataStream:
         unended = (f"call {quoted(call.name)}" for call in self._calls.take_unanswered() if not call.has_ended)
         yield from left_open(unended, "the finish part", legal=reason not in ("stop", "tool-calls"))
         yield from usage_in(part.get("usage"), "promptTokens", "completionTokens")
-        yield from said(facts.Finish, reason)
+        yield from text_facts(facts.Finish, reason)
         yield facts.End()
 
 
@@ -181,7 +181,7 @@ class UiMessageReader(ReplyReader):
         self._parts_before_step = 0
         self._keys: dict[tuple[str, str], str] = {}  # an id is used again once its part has ended
         self._starts = 0
-        self._into = Speaking()
+        self._into = CurrentMessage()
 
     def facts_in(self, item: Item) -> Iterable[Fact]:
         if not CODED_LINE.match(item.data):
@@ -332,7 +332,7 @@ class UiMessageReader(ReplyReader):
             if not self._has_failed and (was_passed or reason in ("", "stop")):
                 evidence = f"the message finished with no output for {quoted(call.name)}"
                 yield finding("tool-without-result", evidence, legal=not (was_passed or reason))
-        yield from said(facts.Finish, reason)
+        yield from text_facts(facts.Finish, reason)
         yield End()
 
 

@@ -14,12 +14,13 @@ from ratatoskr.dialects.profiles import loading, registry
 from tests.dialects.samples import read, read_document
 
 MANUAL = (Path(__file__).parents[3] / "docs" / "dialects.md").read_text()
-ACORN = re.search(r"```python\n(.*?)```", MANUAL, re.DOTALL)[1]
+ACORN = "".join(re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)[:2])  # its replies, and its requests
 MORE = """
 BEECH = 'version = 1\\n[events]\\ntext = { event = "leaf", text = "/leaf" }'
 BLIGHTED = 'version = 1\\n[events]\\nsong = 1'
 NOSY = Dialect("nosy", lambda name, value: value["nose"], AcornReader)
 """
+ANSWER = "It is four degrees below zero, and the wind is from the north."
 ENTRIES = "[ratatoskr.dialects]\nacorn = oak:DIALECT\n%s\n[ratatoskr.profiles]\nbeech = oak:BEECH\n%s\n"
 
 
@@ -102,3 +103,47 @@ def test_the_command_uses_a_plug_in_and_reports_a_broken_one(install, tmp_path):
     done = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(tmp_path)}, capture_output=True, text=True)
     assert json.loads(done.stdout)["turns"][0]["text"] == "Hello"
     assert done.stderr.startswith("ratatoskr: the plug-in ash of oak-tree") and done.stderr.count("\n") == 1
+
+
+def output_for_two_turns(tmp_path, command, sent_back):
+    """Run a command on a conversation whose second request holds `sent_back` in place of the first reply."""
+    question, follow_up = {"by": "me", "says": "How cold is it?"}, {"by": "me", "says": "And tomorrow?"}
+    reply = {"mimeType": "text/event-stream", "text": f"data: {json.dumps({'acorn': ANSWER, 'last': True})}\n\n"}
+    entries = [
+        {
+            "request": {
+                "method": "POST",
+                "url": "http://oak/grow",
+                "postData": {"text": json.dumps({"branches": sent})},
+            },
+            "response": {"status": 200, "content": reply},
+        }
+        for sent in ([question], [question, sent_back, follow_up])
+    ]
+    (tmp_path / "a.har").write_text(json.dumps({"log": {"entries": entries}}))
+    arguments = [sys.executable, "-m", "ratatoskr", command, tmp_path / "a.har", "--json"]
+    done = subprocess.run(arguments, env=os.environ | {"PYTHONPATH": str(tmp_path)}, capture_output=True, text=True)
+    return json.loads(done.stdout), done.stderr
+
+
+def test_a_plug_in_that_reads_requests_gets_threads(install, tmp_path):
+    install()
+    shown, _ = output_for_two_turns(tmp_path, "show", {"by": "oak", "says": ANSWER})
+    assert [(turn["prompt"], turn["parent"]) for turn in shown["turns"]] == [
+        ("How cold is it?", None),
+        ("And tomorrow?", 0),
+    ]
+
+
+def test_a_plug_in_that_reads_requests_gets_history_findings(install, tmp_path):
+    install()
+    checked, _ = output_for_two_turns(tmp_path, "check", {"by": "oak", "says": ANSWER[:30]})
+    assert [found["code"] for found in checked["findings"]] == ["history-altered"]
+
+
+@pytest.mark.parametrize("sent_back", [{"says": "It has no author."}, "It is no object."])
+def test_a_message_that_a_plug_in_fails_on_is_named_and_the_rest_is_read(install, tmp_path, sent_back):
+    install()
+    shown, warnings = output_for_two_turns(tmp_path, "show", sent_back)
+    assert "And tomorrow?" in shown["turns"][1]["prompt"]
+    assert "the plug-in acorn failed on an event or a request" in warnings

@@ -23,9 +23,8 @@ from ratatoskr.core.jsontext import Json, JsonObject, as_object
 from ratatoskr.core.pointer import child_pointer
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.profiles.selecting import PRESENT
 from ratatoskr.dialects.profiles.table_reader import Rulebook, TableReader
-from ratatoskr.dialects.profiles.table_rules import Table
+from ratatoskr.dialects.profiles.table_rules import PRESENT, Table
 
 _MOST_TRIED = 5
 _NAME_WORDS = {"name", "tool", "function", "fn", "call"}

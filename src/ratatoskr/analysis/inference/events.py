@@ -25,8 +25,7 @@ from ratatoskr.analysis.inference.evidence import (
 from ratatoskr.analysis.inference.texts import text_guesses
 from ratatoskr.core.jsontext import Json, JsonObject, as_object
 from ratatoskr.core.pointer import candidates_in, lookup, pick_text
-from ratatoskr.dialects.profiles.selecting import PRESENT
-from ratatoskr.dialects.profiles.table_rules import DONE_MARKER, UNNAMED
+from ratatoskr.dialects.profiles.table_rules import DONE_MARKER, PRESENT, UNNAMED
 
 _MOST_ENDINGS = 20
 

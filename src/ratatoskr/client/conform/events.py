@@ -13,9 +13,17 @@ from ratatoskr.core import jsontext, units
 from ratatoskr.core.jsontext import Json, JsonObject
 from ratatoskr.core.pointer import candidates_in
 from ratatoskr.core.safetext import safe_line
-from ratatoskr.dialects.profiles.selecting import Selected, Selection
 from ratatoskr.dialects.profiles.table_reader import Rulebook, event_name, finds, is_among
-from ratatoskr.dialects.profiles.table_rules import DONE_MARKER, UNNAMED, EventRule, PhaseRule, Table, UsageRule
+from ratatoskr.dialects.profiles.table_rules import (
+    DONE_MARKER,
+    UNNAMED,
+    EventRule,
+    PhaseRule,
+    Selected,
+    Selection,
+    Table,
+    UsageRule,
+)
 
 _SHOWN = (
     "text",

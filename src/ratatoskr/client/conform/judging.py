@@ -23,8 +23,7 @@ from ratatoskr.core.pointer import candidates_in, leaves, pick, pick_text
 from ratatoskr.core.records import Note
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.core.wire.body import SSE_TYPE, media_type
-from ratatoskr.dialects.profiles.history import messages_in
-from ratatoskr.dialects.profiles.schema import HEADER_PREFIX, Channel, Choices, HistoryRoute, Route
+from ratatoskr.dialects.profiles.schema import HEADER_PREFIX, Channel, Choices, HistoryRoute, Route, messages_in
 from ratatoskr.timeline.reading import Reading
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Timeline

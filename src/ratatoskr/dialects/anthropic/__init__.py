@@ -19,7 +19,7 @@ from ratatoskr.dialects.requests import (
     system_text,
     tool_element,
 )
-from ratatoskr.dialects.speaking import PartSpeaker, SpokenPart, typed
+from ratatoskr.dialects.writing import PartWriter, WrittenPart, typed
 
 _SIGNATURE = "bm90IHNpZ25lZA=="  # "not signed": clients only pass it back
 
@@ -102,20 +102,20 @@ def _folded(start: JsonObject, deltas: list[JsonObject]) -> JsonObject:
     return block
 
 
-class MessagesSpeaker(PartSpeaker):
+class MessagesWriter(PartWriter):
     finish_words = {"stop": "end_turn", "length": "max_tokens", "calls": "tool_use", "filtered": "refusal"}
 
     def opening(self) -> list[Frame]:
         return [typed("message_start", message=self.reply() | {"stop_reason": None})]
 
-    def start(self, part: SpokenPart) -> list[Frame]:
+    def start(self, part: WrittenPart) -> list[Frame]:
         return [typed("content_block_start", index=part.index, content_block=_block(part))]
 
-    def delta(self, part: SpokenPart, text: str) -> list[Frame]:
+    def delta(self, part: WrittenPart, text: str) -> list[Frame]:
         kinds = {"thinking": ("thinking_delta", "thinking"), "call": ("input_json_delta", "partial_json")}
         return [_delta(part, *kinds.get(part.kind, ("text_delta", "text")), text)]
 
-    def stop(self, part: SpokenPart) -> list[Frame]:
+    def stop(self, part: WrittenPart) -> list[Frame]:
         signed = [_delta(part, "signature_delta", "signature", _SIGNATURE)] if part.kind == "thinking" else []
         return [*signed, typed("content_block_stop", index=part.index)]
 
@@ -142,11 +142,11 @@ class MessagesSpeaker(PartSpeaker):
         return dict(zip(("input_tokens", "output_tokens"), self.token_counts, strict=True))
 
 
-def _delta(part: SpokenPart, kind: str, field: str, text: str) -> Frame:
+def _delta(part: WrittenPart, kind: str, field: str, text: str) -> Frame:
     return typed("content_block_delta", index=part.index, delta={"type": kind, field: text})
 
 
-def _block(part: SpokenPart) -> JsonObject:
+def _block(part: WrittenPart) -> JsonObject:
     if part.kind == "call":
         return {"type": "tool_use", "id": part.id, "name": part.name, "input": part.arguments}
     if part.kind == "thinking":
@@ -159,7 +159,7 @@ DIALECT = Dialect(
     detects,
     MessagesReader,
     read_request,
-    MessagesSpeaker,
+    MessagesWriter,
     History(user_message, reply_messages),
     rank=3,
     most_cache_markers=4,

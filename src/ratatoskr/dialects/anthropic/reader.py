@@ -6,13 +6,13 @@ from msgspec import Struct
 
 from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_object, as_text
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import LastRead, ReplyReader, arguments_text, citation_in, failure_in, said, usage_in
+from ratatoskr.dialects.base import LastRead, ReplyReader, arguments_text, citation_in, failure_in, text_facts, usage_in
 from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import End, Fact, Finding, Text, Thinking, ToolArguments
 from ratatoskr.dialects.fields import objects
 from ratatoskr.dialects.finishes import finish_meaning
 from ratatoskr.dialects.grammar import (
-    Identity,
+    IdTracker,
     ToolIds,
     check_name,
     check_tool_name,
@@ -82,7 +82,7 @@ class _Block(Struct):
 class MessagesReader(ReplyReader):
     def __init__(self, ask: ParsedRequest | None = None) -> None:
         super().__init__(ask)
-        self._id = Identity("message")
+        self._id = IdTracker("message")
         self._blocks: dict[int, _Block] = {}
         self._block_count = 0
         self._tool_ids = ToolIds()
@@ -138,7 +138,7 @@ class MessagesReader(ReplyReader):
         yield from self._id.check(message.get("id"))
         if not message.get("role"):
             yield Finding("missing-role", "the message has no role")
-        yield from said(facts.Model, message.get("model"))
+        yield from text_facts(facts.Model, message.get("model"))
         for index, content in enumerate(objects(message.get("content"))):
             yield from self._start_block(index, content)
             yield from self._stop_block(self._blocks[index])
@@ -192,13 +192,13 @@ class MessagesReader(ReplyReader):
     def _start_block(self, index: int, content: JsonObject) -> Iterator[Fact]:
         block = self._add_block(index, _kind_of(content))
         if block.kind == "text":
-            yield from said(Text, content.get("text"))
+            yield from text_facts(Text, content.get("text"))
             yield from map(citation_in, objects(content.get("citations")))
         elif block.kind == "thinking":
-            yield from said(Thinking, content.get("thinking"))
-            yield from said(facts.Signature, content.get("signature"))
+            yield from text_facts(Thinking, content.get("thinking"))
+            yield from text_facts(facts.Signature, content.get("signature"))
         elif block.kind == "redacted_thinking":
-            yield from said(facts.Signature, content.get("data"))
+            yield from text_facts(facts.Signature, content.get("data"))
         elif block.kind == "tool_use":
             block.id, block.given_input = as_text(content.get("id")), content.get("input")
             name, vendor = as_text(content.get("name")), content.get("type") != "tool_use"
@@ -245,11 +245,11 @@ class MessagesReader(ReplyReader):
         if kind == "citations_delta":
             yield citation_in(as_object(delta.get("citation")))
         elif kind == "text_delta":
-            yield from said(Text, delta.get("text"))
+            yield from text_facts(Text, delta.get("text"))
         elif kind == "thinking_delta":
-            yield from said(Thinking, delta.get("thinking"))
+            yield from text_facts(Thinking, delta.get("thinking"))
         elif kind == "signature_delta":
-            yield from said(facts.Signature, delta.get("signature"))
+            yield from text_facts(facts.Signature, delta.get("signature"))
         elif text := as_text(delta.get("partial_json") or delta.get("content")):
             block.given_input = None
             yield ToolArguments(block.key, text)

@@ -24,7 +24,7 @@ from ratatoskr.dialects.requests import (
     tool_element,
     user_text,
 )
-from ratatoskr.dialects.speaking import PartSpeaker, SpokenPart
+from ratatoskr.dialects.writing import PartWriter, WrittenPart
 
 _EMPTY_PARTS = ({}, {"text": ""})
 _CAPITAL = re.compile("[A-Z]")
@@ -144,13 +144,13 @@ def _parts_to_send_back(events: Sequence[JsonObject]) -> list[JsonObject]:
     return [{"text": whole(as_text(part["text"]))} if part.keys() == {"text"} else part for part in parts]
 
 
-class GeminiSpeaker(PartSpeaker):
+class GeminiWriter(PartWriter):
     finish_words = {"stop": "STOP", "length": "MAX_TOKENS", "calls": "STOP", "filtered": "SAFETY"}
 
-    def delta(self, part: SpokenPart, text: str) -> list[Frame]:
+    def delta(self, part: WrittenPart, text: str) -> list[Frame]:
         return [] if part.kind == "call" else [Frame(self._response([_written_part(part, text)]))]
 
-    def stop(self, part: SpokenPart) -> list[Frame]:
+    def stop(self, part: WrittenPart) -> list[Frame]:
         """A call is sent whole, once it is complete."""
         return [Frame(self._response([_written_part(part, part.text)]))] if part.kind == "call" else []
 
@@ -173,7 +173,7 @@ class GeminiSpeaker(PartSpeaker):
         return self._response(parts, finishReason=self.finish_reason) | ({"usageMetadata": usage} if self.usage else {})
 
 
-def _written_part(part: SpokenPart, text: str) -> JsonObject:
+def _written_part(part: WrittenPart, text: str) -> JsonObject:
     if part.kind == "call":
         return {"functionCall": {"id": part.id, "name": part.name, "args": part.arguments}}
     return {"text": text, "thought": True} if part.kind == "thinking" else {"text": text}
@@ -184,7 +184,7 @@ DIALECT = Dialect(
     detects,
     GeminiReader,
     read_request,
-    GeminiSpeaker,
+    GeminiWriter,
     History(user_message, reply_messages),
     provider="gcp.gen_ai",
     operation="generate_content",

@@ -13,13 +13,13 @@ from ratatoskr.dialects.base import (
     arguments_text,
     citation_in,
     failure_in,
-    said,
+    text_facts,
     whole_call,
 )
 from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import Fact, Finding, Text, Thinking, ToolResult
 from ratatoskr.dialects.fields import first_text, objects
-from ratatoskr.dialects.grammar import Identity, ToolIds, finding, left_open, quoted, unknown_event
+from ratatoskr.dialects.grammar import IdTracker, ToolIds, finding, left_open, quoted, unknown_event
 
 # For `enum-encoding=int`. From 6 on, the Gemini API and Vertex AI number the reasons differently.
 _REASONS = {1: "STOP", 2: "MAX_TOKENS", 3: "SAFETY", 4: "RECITATION", 5: "OTHER"}
@@ -75,7 +75,7 @@ class GeminiReader(ReplyReader):
 
     def __init__(self, ask: ParsedRequest | None = None) -> None:
         super().__init__(ask)
-        self._id = Identity("response")
+        self._id = IdTracker("response")
         self._tool_ids = ToolIds()
         self._call_count = 0
         self._vendor_calls: dict[str, str] = {}  # the key of each that awaits its result, by id
@@ -131,7 +131,9 @@ class GeminiReader(ReplyReader):
         if content:
             yield from self._check_content(candidate, may_go_on=has_called or bool(reason))
         yield from content
-        yield from (fact for part in parts for fact in said(facts.Signature, base64_of(part.get("thoughtSignature"))))
+        yield from (
+            fact for part in parts for fact in text_facts(facts.Signature, base64_of(part.get("thoughtSignature")))
+        )
         yield from self._sources(candidate)
         if reason:
             self._is_finished = True

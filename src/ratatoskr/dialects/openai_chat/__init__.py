@@ -15,7 +15,7 @@ from ratatoskr.dialects.fields import objects, stage_of, without
 from ratatoskr.dialects.openai_chat.reader import ChatReader, detects
 from ratatoskr.dialects.replies import NOT_RUN, joined, user_message, whole
 from ratatoskr.dialects.requests import chat_message, path_ends, path_tells, stream_flag, tool_element, user_text
-from ratatoskr.dialects.speaking import PartSpeaker, SpokenPart
+from ratatoskr.dialects.writing import PartWriter, WrittenPart
 
 _FIELDS = {"text": "content", "thinking": "reasoning_content", "refusal": "refusal"}
 
@@ -95,16 +95,16 @@ def _reasoning_details(deltas: list[JsonObject]) -> list[JsonObject]:
     return details
 
 
-class ChatSpeaker(PartSpeaker):
+class ChatWriter(PartWriter):
     finish_words = {"stop": "stop", "length": "length", "calls": "tool_calls", "filtered": "content_filter"}
 
     def opening(self) -> list[Frame]:
         return [self._chunk({"role": "assistant", "content": ""})]
 
-    def start(self, part: SpokenPart) -> list[Frame]:
+    def start(self, part: WrittenPart) -> list[Frame]:
         return [self._fragment(part, _call(part))] if part.kind == "call" else []
 
-    def delta(self, part: SpokenPart, text: str) -> list[Frame]:
+    def delta(self, part: WrittenPart, text: str) -> list[Frame]:
         if part.kind == "call":
             return [self._fragment(part, {"function": {"arguments": text}})]
         return [self._chunk({_FIELDS[part.kind]: text})]
@@ -130,7 +130,7 @@ class ChatSpeaker(PartSpeaker):
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": self.finish_reason}
         return self._envelope("chat.completion", [choice]) | (self._usage() if self.usage else {})
 
-    def _fragment(self, part: SpokenPart, fields: JsonObject) -> Frame:
+    def _fragment(self, part: WrittenPart, fields: JsonObject) -> Frame:
         index = sum(call.index < part.index for call in self.calls())
         return self._chunk({"tool_calls": [{"index": index, **fields}]})
 
@@ -147,7 +147,7 @@ class ChatSpeaker(PartSpeaker):
         return {"usage": {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}}
 
 
-def _call(part: SpokenPart) -> JsonObject:
+def _call(part: WrittenPart) -> JsonObject:
     return {"id": part.id, "type": "function", "function": {"name": part.name, "arguments": part.text}}
 
 
@@ -156,7 +156,7 @@ DIALECT = Dialect(
     detects,
     ChatReader,
     read_request,
-    ChatSpeaker,
+    ChatWriter,
     History(user_message, reply_messages),
     rank=4,  # it takes any request that has `messages`
     provider="openai",

@@ -16,7 +16,7 @@ from ratatoskr.dialects.base import (
     citation_in,
     error_in,
     failure_in,
-    said,
+    text_facts,
     usage_in,
     whole_call,
 )
@@ -24,7 +24,7 @@ from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import End, Fact, Finding, Refusal, Text, Thinking, ToolArguments, ToolEnd, ToolStart
 from ratatoskr.dialects.fields import first_text, objects
 from ratatoskr.dialects.grammar import (
-    Identity,
+    IdTracker,
     ToolIds,
     check_tool_name,
     finding,
@@ -58,8 +58,8 @@ class ChatReader(ReplyReader):
 
     def __init__(self, ask: ParsedRequest | None = None) -> None:
         super().__init__(ask)
-        self._id = Identity("completion")
-        self._calls = Calls()
+        self._id = IdTracker("completion")
+        self._calls = CallSorter()
         self._finished: dict[int, bool] = {}  # for each choice seen
         self._seen: set[str] = set()  # the sources and vendor tools that a server repeats
         self._has_role = self._has_content = self._has_usage = self._has_failed = self._is_done = False
@@ -259,19 +259,19 @@ def _passages(delta: JsonObject) -> Iterator[Fact]:
     if isinstance(content, list):
         yield from filter(None, map(_listed_part, content))
     elif isinstance(content, str):
-        yield from said(Text, content)
+        yield from text_facts(Text, content)
     elif content is not None:
         yield Finding("unexpected-shape", f"content is neither text nor a list of parts: {quoted(content)}")
-    yield from said(Text, as_object(delta.get("audio")).get("transcript"))
-    yield from said(Refusal, delta.get("refusal"))
+    yield from text_facts(Text, as_object(delta.get("audio")).get("transcript"))
+    yield from text_facts(Refusal, delta.get("refusal"))
 
 
 def _signatures(delta: JsonObject) -> Iterator[Fact]:
     """OpenRouter's are among the reasoning details, and Gemini's beside its calls."""
     for detail in objects(delta.get("reasoning_details")):
-        yield from said(facts.Signature, first_text(detail, "signature", "data"))
+        yield from text_facts(facts.Signature, first_text(detail, "signature", "data"))
     for call in objects(delta.get("tool_calls")):
-        yield from said(facts.Signature, lookup(call, "/extra_content/google/thought_signature"))
+        yield from text_facts(facts.Signature, lookup(call, "/extra_content/google/thought_signature"))
 
 
 def _listed_part(listed: Json) -> Fact | None:
@@ -306,7 +306,7 @@ class _Call(Struct):
         return self.last_character == "}" and arguments.startswith("{")
 
 
-class Calls:
+class CallSorter:
     """This sorts fragments into calls, whatever a server does with their indexes, ids and names."""
 
     def __init__(self) -> None:

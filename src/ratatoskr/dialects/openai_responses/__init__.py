@@ -14,7 +14,7 @@ from ratatoskr.dialects.base import Dialect, Frame, History
 from ratatoskr.dialects.elements import Element, ParsedRequest, section
 from ratatoskr.dialects.facts import Error, Fact
 from ratatoskr.dialects.fields import first_text, numbered, objects, without
-from ratatoskr.dialects.openai_responses.events import SIGNED, Output, arguments_in, detects, is_call, result_in
+from ratatoskr.dialects.openai_responses.events import SIGNED, OutputItem, arguments_in, detects, is_call, result_in
 from ratatoskr.dialects.openai_responses.reader import ResponsesReader
 from ratatoskr.dialects.replies import NOT_RUN, user_message, whole
 from ratatoskr.dialects.requests import (
@@ -28,8 +28,8 @@ from ratatoskr.dialects.requests import (
     tool_element,
     user_text,
 )
-from ratatoskr.dialects.sockets import Belonging, TurnFinder
-from ratatoskr.dialects.speaking import PartSpeaker, SpokenPart, typed
+from ratatoskr.dialects.sockets import TurnAssignment, TurnFinder
+from ratatoskr.dialects.writing import PartWriter, WrittenPart, typed
 
 _OWN_KEYS = ("instructions", "previous_response_id", "max_output_tokens")
 
@@ -103,7 +103,7 @@ def _reasoning(item: JsonObject) -> Iterator[Element]:
 
 def _call(kind: str, item: JsonObject) -> Iterator[Element]:
     """Read as the item that streamed is, so that the two compare."""
-    start = Output(kind, "").announce(item)
+    start = OutputItem(kind, "").announce(item)
     yield Element("", "call", "assistant", arguments_in(item), start.id, start.name, vendor=start.vendor)
     if start.vendor and "call_id" not in item and kind != "mcp_approval_request":
         result = result_in(item, start.id)
@@ -162,13 +162,13 @@ class ResponsesTurns(TurnFinder):
         super().__init__()
         self._lanes: dict[str, deque[int]] = defaultdict(deque)
 
-    def sent(self, value: Json) -> Belonging | None:
+    def sent(self, value: Json) -> TurnAssignment | None:
         if as_object(value).get("type") != "response.create":
             return None
         self._lanes[as_text(value.get("stream_id"))].append(turn := next(self.numbers))
-        return Belonging(turn, value)
+        return TurnAssignment(turn, value)
 
-    def received(self, value: Json) -> Belonging | None:
+    def received(self, value: Json) -> TurnAssignment | None:
         event = as_object(value)
         kind, lane = as_text(event.get("type")), self._lanes[as_text(event.get("stream_id"))]
         if not lane and kind in ("response.created", "error"):
@@ -176,7 +176,7 @@ class ResponsesTurns(TurnFinder):
         is_aside = kind.startswith(_NOT_OF_A_RESPONSE) or not kind.startswith(("response.", "error"))
         if not lane or (kind and is_aside):
             return None
-        return Belonging(lane.popleft(), ends=True) if kind in _LAST_EVENTS else Belonging(lane[0])
+        return TurnAssignment(lane.popleft(), ends=True) if kind in _LAST_EVENTS else TurnAssignment(lane[0])
 
 
 def unchained(request: JsonObject, earlier: Iterable[tuple[JsonObject, Sequence[JsonObject]]]) -> JsonObject:
@@ -197,7 +197,7 @@ def _input(request: JsonObject) -> list[Json]:
     return [user_message(given)] if isinstance(given, str) else as_list(given)
 
 
-class ResponsesSpeaker(PartSpeaker):
+class ResponsesWriter(PartWriter):
     finish_words = {
         "stop": "completed",
         "length": "max_output_tokens",
@@ -220,14 +220,14 @@ class ResponsesSpeaker(PartSpeaker):
             typed(f"response.{kind}", response=self._response("in_progress")) for kind in ("created", "in_progress")
         ]
 
-    def start(self, part: SpokenPart) -> list[Frame]:
+    def start(self, part: WrittenPart) -> list[Frame]:
         added = typed("response.output_item.added", output_index=part.index, item=self._item(part))
         return [added, *self._part_event(part, "added")]
 
-    def delta(self, part: SpokenPart, text: str) -> list[Frame]:
+    def delta(self, part: WrittenPart, text: str) -> list[Frame]:
         return [self._stream_event(part, "delta", delta=text)]
 
-    def stop(self, part: SpokenPart) -> list[Frame]:
+    def stop(self, part: WrittenPart) -> list[Frame]:
         fields = {_STREAMS[part.kind][1]: part.text} | ({"name": part.name} if part.kind == "call" else {})
         done = typed("response.output_item.done", output_index=part.index, item=self._item(part))
         return [self._stream_event(part, "done", **fields), *self._part_event(part, "done"), done]
@@ -276,10 +276,10 @@ class ResponsesSpeaker(PartSpeaker):
             "usage": None,
         }
 
-    def _item_id(self, part: SpokenPart) -> str:
+    def _item_id(self, part: WrittenPart) -> str:
         return f"{_ID_PREFIXES.get(part.kind, 'msg')}_{self.serial}{part.index}"
 
-    def _item(self, part: SpokenPart) -> JsonObject:
+    def _item(self, part: WrittenPart) -> JsonObject:
         item = {"id": self._item_id(part), "status": "in_progress" if part.is_open else "completed"}
         if part.kind == "call":
             return {**item, "type": "function_call", "call_id": part.id, "name": part.name, "arguments": part.text}
@@ -288,22 +288,22 @@ class ResponsesSpeaker(PartSpeaker):
             return {**item, "type": "reasoning", "summary": content}
         return {**item, "type": "message", "role": "assistant", "content": content}
 
-    def _place(self, part: SpokenPart) -> JsonObject:
+    def _place(self, part: WrittenPart) -> JsonObject:
         inner = {} if part.kind == "call" else {"summary_index" if part.kind == "thinking" else "content_index": 0}
         return {"item_id": self._item_id(part), "output_index": part.index, **inner}
 
-    def _part_event(self, part: SpokenPart, stage: str) -> list[Frame]:
+    def _part_event(self, part: WrittenPart, stage: str) -> list[Frame]:
         stem = "reasoning_summary_part" if part.kind == "thinking" else "content_part"
         return (
             [] if part.kind == "call" else [typed(f"response.{stem}.{stage}", **self._place(part), part=_content(part))]
         )
 
-    def _stream_event(self, part: SpokenPart, stage: str, **fields: Json) -> Frame:
+    def _stream_event(self, part: WrittenPart, stage: str, **fields: Json) -> Frame:
         logprobs: JsonObject = {"logprobs": []} if part.kind == "text" else {}
         return typed(f"{_STREAMS[part.kind][0]}.{stage}", **self._place(part), **fields, **logprobs)
 
 
-def _content(part: SpokenPart) -> JsonObject:
+def _content(part: WrittenPart) -> JsonObject:
     if part.kind == "text":
         return {"type": "output_text", "text": part.text, "annotations": []}
     if part.kind == "refusal":
@@ -316,7 +316,7 @@ DIALECT = Dialect(
     detects,
     ResponsesReader,
     read_request,
-    ResponsesSpeaker,
+    ResponsesWriter,
     History(user_message, reply_messages),
     rank=1,
     as_post=lambda message: without(message, "type", "generate") | {"stream": True},

@@ -8,7 +8,7 @@ from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import arguments_text, citation_in
 from ratatoskr.dialects.facts import Fact, Finding, ToolArguments
 from ratatoskr.dialects.fields import first_text, objects, without
-from ratatoskr.dialects.grammar import Identity, Tally, finding, mismatch
+from ratatoskr.dialects.grammar import IdTracker, TextChecksum, finding, mismatch
 
 Field: TypeAlias = Literal["text", "refusal", "thinking", "arguments"]
 
@@ -50,17 +50,17 @@ ENDINGS = ("completed", "incomplete", "failed", "cancelled", "done")
 PROGRESS = ("_call", "_call_command", "_call_output_content", "_diff", "mcp_list_tools", "compaction", "audio")
 
 
-class Output:
+class OutputItem:
     def __init__(self, kind: str, key: str, *, is_whole: bool = True) -> None:
         self.kind = kind
         self.key = key
-        self.id = Identity("item")
+        self.id = IdTracker("item")
         self.call_id = ""
         self.is_call = is_call(kind)
         self.is_whole = is_whole  # its start was seen, so its deltas should add up to its snapshots
         self.is_vendors = self.is_done = self.has_open_part = False
         self.citations = 0
-        self.tallies: dict[Field, Tally] = {}
+        self.checksums: dict[Field, TextChecksum] = {}
         self.part: tuple[Field, int | None, int | None] | None = None  # with its content and summary index
         self._has_mismatch = False
 
@@ -81,38 +81,40 @@ class Output:
         if self.kind in SIGNED and (item_id or encrypted):
             yield facts.Signature(encrypted, item_id)
 
-    def enter(self, field: Field, content_index: int | None = None, summary_index: int | None = None) -> Tally:
+    def enter(self, field: Field, content_index: int | None = None, summary_index: int | None = None) -> TextChecksum:
         """Make a part the current one."""
-        tally = self.tallies.get(field) or self.tallies.setdefault(field, Tally(ignores_spacing=field == "arguments"))
+        checksum = self.checksums.get(field) or self.checksums.setdefault(
+            field, TextChecksum(ignores_spacing=field == "arguments")
+        )
         if self.part != (field, content_index, summary_index):
             self.part = (field, content_index, summary_index)
-            tally.begin_part()
-        return tally
+            checksum.begin_part()
+        return checksum
 
     def say(self, field: Field, text: str) -> list[Fact]:
         """More of the current part."""
         if not text:
             return []
-        self.tallies[field].add(text)
+        self.checksums[field].add(text)
         return [ToolArguments(self.key, text) if field == "arguments" else _PASSAGES[field](text)]  # type: ignore[list-item]
 
     def settle_part(self, field: Field, text: str, where: str) -> list[Fact]:
         """From a snapshot of the current part: its text if no deltas came, or a finding if they differ."""
-        tally = self.tallies[field]
-        if not tally.part_length:
+        checksum = self.checksums[field]
+        if not checksum.part_length:
             return self.say(field, text)
-        return [] if tally.part_matches(text) else self._mismatch(where, text, tally.part_length)
+        return [] if checksum.part_matches(text) else self._mismatch(where, text, checksum.part_length)
 
     def settle(self, item: JsonObject, where: str) -> Iterator[Fact]:
         """As `settle_part`, for a snapshot of the whole item, with any citations that were not streamed."""
         yield from self.handles(item)
         for field, readings in self._readings(item).items():
-            tally = self.tallies.get(field)
-            if tally is None or not tally.length:
+            checksum = self.checksums.get(field)
+            if checksum is None or not checksum.length:
                 self.enter(field)
                 yield from self.say(field, readings[0])
-            elif not any(map(tally.matches, readings)) and (readings[0] or field != "thinking"):
-                yield from self._mismatch(where, readings[0], tally.length)
+            elif not any(map(checksum.matches, readings)) and (readings[0] or field != "thinking"):
+                yield from self._mismatch(where, readings[0], checksum.length)
         annotations = [
             annotation for part in objects(item.get("content")) for annotation in objects(part.get("annotations"))
         ]
@@ -174,7 +176,7 @@ def detects(name: str, value: JsonObject) -> bool:
     return value.get("object") == "response" and isinstance(value.get("output"), list)
 
 
-class Numbering:
+class SequenceNumbers:
     """This follows the `sequence_number` of a response's events."""
 
     def __init__(self) -> None:

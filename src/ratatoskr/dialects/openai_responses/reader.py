@@ -13,15 +13,15 @@ from ratatoskr.dialects.base import (
     citation_in,
     error_message,
     failure_in,
-    said,
+    text_facts,
     usage_in,
 )
 from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import End, Fact, Finding
 from ratatoskr.dialects.fields import first_text, objects
 from ratatoskr.dialects.grammar import (
-    Identity,
-    Tally,
+    IdTracker,
+    TextChecksum,
     ToolIds,
     check_name,
     check_tool_name,
@@ -40,8 +40,8 @@ from ratatoskr.dialects.openai_responses.events import (
     REQUIRED_IN_ITEM,
     STREAM_OF_PART,
     STREAMED,
-    Numbering,
-    Output,
+    OutputItem,
+    SequenceNumbers,
     result_in,
 )
 
@@ -52,17 +52,17 @@ class ResponsesReader(ReplyReader):
 
     def __init__(self, ask: ParsedRequest | None = None) -> None:
         super().__init__(ask)
-        self._id = Identity("response")
-        self._outputs: list[Output] = []
-        self._by_place: dict[int | str, Output] = {}  # by output_index and by id, since servers leave either out
+        self._id = IdTracker("response")
+        self._outputs: list[OutputItem] = []
+        self._by_place: dict[int | str, OutputItem] = {}  # by output_index and by id, since servers leave either out
         self._tool_ids = ToolIds()
-        self._awaiting: Output | None = None  # a vendor's call whose result is an item of its own
-        self._numbers = Numbering()
+        self._awaiting: OutputItem | None = None  # a vendor's call whose result is an item of its own
+        self._numbers = SequenceNumbers()
         self._has_begun = self._was_created = self._is_resumed = self._has_ended = self._has_phases = False
-        self._flow: Tally | None = None  # what the last event added to, if it was a delta
+        self._last_checksum: TextChecksum | None = None  # what the last event added to, if it was a delta
 
     def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
-        self._flow = None
+        self._last_checksum = None
         kind = as_text(value.get("type")) or name
         if error := failure_in(name, value):
             return [error]
@@ -101,7 +101,7 @@ class ResponsesReader(ReplyReader):
                     output.citations += 1
                 return [citation_in(as_object(value.get("annotation")))]
             case "audio.transcript", "delta":
-                return said(facts.Text, value.get("delta"))
+                return text_facts(facts.Text, value.get("delta"))
         return [] if subject.removesuffix(".transcript").endswith(PROGRESS) else [unknown_event(kind)]
 
     def document(self, value: JsonObject) -> Iterable[Fact]:
@@ -115,13 +115,13 @@ class ResponsesReader(ReplyReader):
         self._numbers.is_resuming = True
 
     def starts_run(self, last: LastRead) -> bool:
-        return last.is_one_delta and self._flow is not None
+        return last.is_one_delta and self._last_checksum is not None
 
     def take_run(self, last: LastRead, run: EventRun) -> bool:
-        assert self._flow
+        assert self._last_checksum
         if "sequence_number" in last.value and not self._numbers.take_next(run.values.get("/sequence_number", [])):
             return False
-        self._flow.add("".join(run.texts))
+        self._last_checksum.add("".join(run.texts))
         return True
 
     def _check_order(self, kind: str, value: JsonObject) -> Iterator[Fact]:
@@ -139,10 +139,10 @@ class ResponsesReader(ReplyReader):
 
     def _describe(self, response: JsonObject) -> Iterator[Fact]:
         yield from self._id.check(response.get("id"))
-        yield from said(facts.Model, response.get("model"))
-        yield from said(partial(facts.Handle, "reply"), response.get("id"))
+        yield from text_facts(facts.Model, response.get("model"))
+        yield from text_facts(partial(facts.Handle, "reply"), response.get("id"))
 
-    def _find(self, value: JsonObject, kind: str) -> Output | None:
+    def _find(self, value: JsonObject, kind: str) -> OutputItem | None:
         item = as_object(value.get("item"))
         index, item_id = as_count(value.get("output_index")), first_text(value, "item_id") or _id_of(item)
         if item_id in self._by_place:
@@ -152,8 +152,8 @@ class ResponsesReader(ReplyReader):
         unfinished = (output for output in reversed(self._outputs) if output.kind == kind and not output.is_done)
         return None if item_id and item else next(unfinished, None)
 
-    def _open(self, value: JsonObject, item: JsonObject, *, is_whole: bool = True) -> tuple[Output, list[Fact]]:
-        output = Output(as_text(item.get("type")), f"#{len(self._outputs)}", is_whole=is_whole)
+    def _open(self, value: JsonObject, item: JsonObject, *, is_whole: bool = True) -> tuple[OutputItem, list[Fact]]:
+        output = OutputItem(as_text(item.get("type")), f"#{len(self._outputs)}", is_whole=is_whole)
         self._outputs.append(output)
         output.id.check(item.get("id"))
         for place in (as_count(value.get("output_index")), _id_of(item) or None):
@@ -184,7 +184,7 @@ class ResponsesReader(ReplyReader):
         yield from output.handles(item)
         yield from opened
 
-    def _owner(self, kind: str, item_kind: str, value: JsonObject) -> tuple[Output, list[Fact]]:
+    def _owner(self, kind: str, item_kind: str, value: JsonObject) -> tuple[OutputItem, list[Fact]]:
         """The item that an event adds to, and what is wrong with its doing so."""
         output = self._find(value, item_kind)
         if output is None:
@@ -213,13 +213,13 @@ class ResponsesReader(ReplyReader):
         if stage == "added" and part.get("type") == "output_text":
             yield from require(kind, value, "part.text")
         current = output.part
-        tally = output.enter(field, as_count(value.get("content_index")), as_count(value.get("summary_index")))
+        checksum = output.enter(field, as_count(value.get("content_index")), as_count(value.get("summary_index")))
         if stage == "done":
             yield from output.settle_part(field, text, kind) if (text := as_text(part.get(key))) else ()
         elif output.has_open_part and output.part == current:
             yield Finding("doubled-start", f"{kind} came twice for the same part")
         else:
-            tally.begin_part()
+            checksum.begin_part()
         output.has_open_part = stage == "added"
 
     def _stream(self, kind: str, subject: str, value: JsonObject) -> Iterator[Fact]:
@@ -233,9 +233,9 @@ class ResponsesReader(ReplyReader):
             yield Finding("delta-before-start", f"{kind} came with no content part open")
         if not is_delta and output.part and output.part[0] == field and indexes == (None, None):
             indexes = output.part[1:]
-        tally = output.enter(field, *indexes)
+        checksum = output.enter(field, *indexes)
         if is_delta:
-            self._flow = tally
+            self._last_checksum = checksum
             yield from output.say(field, as_text(value.get("delta")))
         elif isinstance(value.get(key), str):
             yield from output.settle_part(field, value[key], kind)
@@ -257,7 +257,7 @@ class ResponsesReader(ReplyReader):
             yield from output.id.check(item.get("id"))
         yield from self._settle(output, item, "response.output_item.done")
 
-    def _settle(self, output: Output, item: JsonObject, where: str) -> Iterator[Fact]:
+    def _settle(self, output: OutputItem, item: JsonObject, where: str) -> Iterator[Fact]:
         was_done, output.is_done = output.is_done, True
         if output.is_call and not was_done:
             yield from _announce_again(output, item)
@@ -316,13 +316,13 @@ class ResponsesReader(ReplyReader):
             evidence = f"the output in {where} lacks the {quoted(lost.kind)} item that was streamed"
             yield finding("snapshot-mismatch", evidence, legal=response.get("output") is None)
 
-    def _check_never_streamed(self, output: Output, where: str, *, is_final: bool) -> Iterator[Fact]:
+    def _check_never_streamed(self, output: OutputItem, where: str, *, is_final: bool) -> Iterator[Fact]:
         if _matters(output) and not self._is_resumed:
             evidence = f"{where} holds a {quoted(output.kind)} item that was never streamed"
             yield finding("snapshot-mismatch", evidence, legal=not is_final)
 
 
-def _announce_again(output: Output, item: JsonObject) -> Iterator[Fact]:
+def _announce_again(output: OutputItem, item: JsonObject) -> Iterator[Fact]:
     """Give a call's id and name as its finished item has them."""
     known, start = output.call_id, output.announce(item)
     if output.kind == "function_call":
@@ -332,7 +332,7 @@ def _announce_again(output: Output, item: JsonObject) -> Iterator[Fact]:
     yield start
 
 
-def _take_first(outputs: list[Output], kind: Json) -> Output | None:
+def _take_first(outputs: list[OutputItem], kind: Json) -> OutputItem | None:
     """Remove the first output of this kind from the list, and return it."""
     for index, output in enumerate(outputs):
         if output.kind == kind:
@@ -344,6 +344,6 @@ def _id_of(item: JsonObject) -> str:
     return first_text(item, "id", "call_id")
 
 
-def _matters(output: Output) -> bool:
+def _matters(output: OutputItem) -> bool:
     """Whether a client would miss this item."""
     return output.kind == "message" or (output.is_call and not output.is_vendors)

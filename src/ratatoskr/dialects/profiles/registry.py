@@ -3,17 +3,20 @@
 Each kind is loaded only when those before it did not answer, because it costs more to load.
 """
 
-from collections.abc import Callable, Collection, Iterator
-from functools import cache
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from msgspec.structs import replace
+from msgspec import convert
+from msgspec.structs import asdict, replace
 
 from ratatoskr.core.crash import crash_site
+from ratatoskr.core.jsontext import Json, JsonObject
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.builtin import DIALECTS
+from ratatoskr.dialects.elements import Element, ParsedRequest
 
 _FILES = {path.stem: path for path in sorted(Path(__file__).with_name("builtin").glob("*.toml"))}
 BUILTIN = tuple(_FILES)
@@ -58,7 +61,7 @@ def _installed_dialects() -> list[Dialect]:
             dialect,
             name=name,
             detects=_guarded(name, dialect.detects),
-            read_request=_guarded(name, dialect.read_request),
+            read_request=_guarded_requests(name, dialect),
         )
         for name, dialect in _load("ratatoskr.dialects", Dialect, taken=[*DIALECTS, *BUILTIN])
     ]
@@ -108,3 +111,20 @@ def _guarded(name: str, recognise: Callable[..., Any]) -> Callable[..., Any]:
             warn(f"the plug-in {name} failed on an event or a request, which is read without it: {crash_site(error)}")
 
     return guarded
+
+
+def _guarded_requests(name: str, dialect: Dialect) -> Callable[..., Any]:
+    """Guard a plug-in's `read_request`, and the functions that read its sections later, and check their types."""
+
+    @lru_cache(64)  # what a function said of a message is reused only if it is the same function
+    def guard(read: Callable[[Json], Iterable[Element]]) -> Callable[[Json], Iterable[Element]]:
+        elements_in = _guarded(name, lambda value: [convert(asdict(element), Element) for element in read(value)])
+        return lambda value: elements_in(value) or []
+
+    def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
+        if not (found := dialect.read_request(path, body)):
+            return None
+        checked = convert(asdict(found) | {"sections": []}, ParsedRequest)
+        return replace(checked, sections=[replace(part, read=guard(part.read)) for part in found.sections])
+
+    return _guarded(name, read_request)

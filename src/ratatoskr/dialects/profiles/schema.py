@@ -1,4 +1,4 @@
-"""What a profile's TOML may hold."""
+"""These types say what a profile's TOML may hold."""
 
 import re
 from collections import Counter
@@ -7,13 +7,18 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from ratatoskr.core import jsontext
+from ratatoskr.core.jsontext import Json
 from ratatoskr.core.pointer import Candidates
-from ratatoskr.dialects.profiles.table_rules import Selector, Table
+from ratatoskr.dialects.profiles.table_rules import Selection, Selector, Table, selectors_in
 from ratatoskr.dialects.profiles.templates import PLACEHOLDER, names_in
 
 VERSION = 1
 HEADER_PREFIX = "header:"  # in `keep`, a response header instead of a JSON Pointer
 VERSION_SEGMENT = r"/v\d+[a-z\d]*(?=/|$)"
+
+FIXED_ROLES = ("choices", "session", "turn", "cancel", "resume", "history")
+_TABLE_OR_KEY = re.compile(r"""\s*(?:\[+([\w.\-"' ]+)\]+\s*(?:#|$)|([\w.\-"']+)\s*=)""")
 
 
 class Route(Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
@@ -128,10 +133,6 @@ class Profile(ProfileSettings, kw_only=True, frozen=True):
         return line_of(self.source, key)
 
 
-FIXED_ROLES = ("choices", "session", "turn", "cancel", "resume", "history")
-_TABLE_OR_KEY = re.compile(r"""\s*(?:\[+([\w.\-"' ]+)\]+\s*(?:#|$)|([\w.\-"']+)\s*=)""")
-
-
 @lru_cache(256)
 def path_pattern(path: str) -> re.Pattern[str]:
     """To `search` a URL's path with, under any prefix and version. Each placeholder is a named group."""
@@ -162,3 +163,16 @@ def line_of(source: str, key: str) -> int | None:
             if wanted.startswith(dotted) and len(dotted) > found[0]:
                 found = len(dotted), number
     return found[1]
+
+
+def messages_in(route: HistoryRoute, reply: Json) -> list[dict[str, str]]:
+    """Each has a `role` (user, call, result or assistant) and a `text`. The outermost `*` gives their order."""
+    found = []
+    for key, rule in selectors_in(route):
+        assert isinstance(rule, MessageRule)
+        role = key.partition("[")[0]
+        for item in Selection(key, rule)(reply):
+            value = item.pick(rule.text, str if role in ("user", "assistant") else object)
+            if text := f"{item.text(rule.name)} {'' if value is None else jsontext.display(value)}".strip():
+                found.append((item.place[:1], {"role": role, "text": text}))
+    return [message for _, message in sorted(found, key=lambda pair: pair[0])]

@@ -14,9 +14,8 @@ from ratatoskr.dialects.base import Dialect, Frame, History
 from ratatoskr.dialects.elements import Element, ParsedRequest, section
 from ratatoskr.dialects.facts import Fact, Text, Thinking, ToolArguments, ToolStart
 from ratatoskr.dialects.profiles.schema import TurnRoute
-from ratatoskr.dialects.profiles.selecting import PRESENT, Selection
 from ratatoskr.dialects.profiles.table_reader import Rulebook, TableReader, event_name, is_among
-from ratatoskr.dialects.profiles.table_rules import DONE_MARKER, UNNAMED, Table
+from ratatoskr.dialects.profiles.table_rules import DONE_MARKER, PRESENT, UNNAMED, Selection, Table
 from ratatoskr.dialects.replies import joined, user_message
 from ratatoskr.dialects.requests import role_of, stream_flag, text_element, user_text
 from ratatoskr.dialects.tokens import tokens_beside_cache, tokens_in
@@ -31,7 +30,7 @@ def table_dialect(name: str, table: Table, turn: TurnRoute | None) -> Dialect:
         partial(_is_marked, table, marks) if marks else partial(_looks_like, table),
         partial(TableReader, Rulebook(table)),
         _RequestReader(turn) if turn else lambda path, body: None,
-        (lambda request: TableSpeaker(table)) if turn else None,
+        (lambda request: TableWriter(table)) if turn else None,
         History(user_message),
         has_json_arguments=False,
         takes_forms=bool(turn and turn.form),
@@ -100,7 +99,7 @@ def _message(value: Json) -> list[Element]:
     return [text_element("/content", role_of(message.get("role")), jsontext.display(message.get("content", "")))]
 
 
-class TableSpeaker:
+class TableWriter:
     def __init__(self, table: Table) -> None:
         self.content_type = table.content_type
         self._table = table
@@ -118,7 +117,7 @@ class TableSpeaker:
         return [*opening, *([] if is_more_of_a_call else self._whole_calls(fact)), *self._frames(fact)]
 
     def document(self) -> Json:
-        again = TableSpeaker(self._table)
+        again = TableWriter(self._table)
         frames = [frame for fact in _merged(self._sent) for frame in again.say(fact)]
         reply: JsonObject = {}
         for rule in self._table.of("text")[:1]:

@@ -29,8 +29,7 @@ from ratatoskr.dialects.facts import (
     Usage,
 )
 from ratatoskr.dialects.profiles import table_rules as rules
-from ratatoskr.dialects.profiles.selecting import Selected, Selection
-from ratatoskr.dialects.profiles.table_rules import DONE_MARKER, UNNAMED, Table
+from ratatoskr.dialects.profiles.table_rules import DONE_MARKER, UNNAMED, Selected, Selection, Table
 
 _CLOSING = ("usage", "finish", "error", "cancelled", "done")
 

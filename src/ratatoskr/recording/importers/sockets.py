@@ -6,7 +6,7 @@ from ratatoskr.core import jsontext
 from ratatoskr.core.jsontext import Json
 from ratatoskr.core.records import Chunk, Close, Ending, Record, Request, Sent
 from ratatoskr.dialects.builtin import DIALECTS
-from ratatoskr.dialects.sockets import Belonging, TurnFinder
+from ratatoskr.dialects.sockets import TurnAssignment, TurnFinder
 
 _MESSAGES_TO_DETECT_IN = 4
 
@@ -52,7 +52,7 @@ class SocketRecords:
         self._heard = None
         return [Close(t, stream, how, reason) for stream in streams]
 
-    def _opened(self, t: int | None, place: Belonging, body: bytes | None = None) -> list[Record]:
+    def _opened(self, t: int | None, place: TurnAssignment, body: bytes | None = None) -> list[Record]:
         if place.turn in self.open:
             return []
         if body is None:

@@ -1,4 +1,4 @@
-"""What every speaker does: gather facts into parts, and open and close each at the right moment."""
+"""Gather facts into parts, and open and close each at the right moment. Every dialect that writes replies does this."""
 
 import time
 from abc import ABC, abstractmethod
@@ -31,7 +31,7 @@ def typed(kind: str, **fields: Json) -> Frame:
     return Frame({"type": kind, **fields}, kind)
 
 
-class SpokenPart(Struct):
+class WrittenPart(Struct):
     kind: PartKind
     index: int = -1  # among the parts, once it has started
     id: str = ""
@@ -48,7 +48,7 @@ class SpokenPart(Struct):
         return as_object(jsontext.loads_or(self.text))
 
 
-class PartSpeaker(ABC):
+class PartWriter(ABC):
     """A vendor's own tools and their results, citations and further choices are not said."""
 
     content_type = "text/event-stream"
@@ -60,24 +60,24 @@ class PartSpeaker(ABC):
         # The same request gets the same ids, and each turn of a conversation gets its own.
         self.serial = blake2s(jsontext.dumps(request).encode(), digest_size=8).hexdigest()
         self.created = int(time.time())
-        self.parts: list[SpokenPart] = []
+        self.parts: list[WrittenPart] = []
         self.usage: Usage | None = None
         self._reason = ""
         self._error: Error | None = None
-        self._calls: dict[str, SpokenPart | None] = {}  # None for a call that is not said
-        self._passage: SpokenPart | None = None
+        self._calls: dict[str, WrittenPart | None] = {}  # None for a call that is not said
+        self._passage: WrittenPart | None = None
         self._has_begun = self._has_ended = False
 
     def opening(self) -> list[Frame]:
         return []
 
-    def start(self, part: SpokenPart) -> list[Frame]:
+    def start(self, part: WrittenPart) -> list[Frame]:
         return []
 
     @abstractmethod
-    def delta(self, part: SpokenPart, text: str) -> list[Frame]: ...
+    def delta(self, part: WrittenPart, text: str) -> list[Frame]: ...
 
-    def stop(self, part: SpokenPart) -> list[Frame]:
+    def stop(self, part: WrittenPart) -> list[Frame]:
         return []
 
     @abstractmethod
@@ -106,7 +106,7 @@ class PartSpeaker(ABC):
     def token_counts(self) -> tuple[int, int]:
         return (self.usage.input_tokens or 0, self.usage.output_tokens or 0) if self.usage else (0, 0)
 
-    def calls(self) -> list[SpokenPart]:
+    def calls(self) -> list[WrittenPart]:
         return [part for part in self.parts if part.kind == "call"]
 
     def joined(self, *kinds: PartKind) -> str:
@@ -148,14 +148,14 @@ class PartSpeaker(ABC):
     def _extend(self, kind: PartKind, text: str) -> list[Frame]:
         if not text:
             return []
-        part = self._passage if self._passage and self._passage.kind == kind else SpokenPart(kind)
+        part = self._passage if self._passage and self._passage.kind == kind else WrittenPart(kind)
         frames = self._start(part)
         self._passage = part
         return frames + self._add(part, text)
 
     def _extend_call(self, fact: ToolStart | ToolArguments | ToolEnd) -> list[Frame]:
         is_vendors = isinstance(fact, ToolStart) and fact.vendor
-        call = self._calls.setdefault(fact.key, None if is_vendors else SpokenPart("call"))
+        call = self._calls.setdefault(fact.key, None if is_vendors else WrittenPart("call"))
         if call is None:
             return []
         if not isinstance(fact, ToolStart):
@@ -164,7 +164,7 @@ class PartSpeaker(ABC):
             call.id, call.name = fact.id or call.id, fact.name
         return self._start(call) if call.name else []
 
-    def _start(self, part: SpokenPart) -> list[Frame]:
+    def _start(self, part: WrittenPart) -> list[Frame]:
         if part.index >= 0:
             return []
         frames = self._begin() + (self._stop(self._passage) if self._passage else [])
@@ -175,13 +175,13 @@ class PartSpeaker(ABC):
         self.parts.append(part)
         return frames + self.start(part)
 
-    def _add(self, part: SpokenPart, text: str) -> list[Frame]:
+    def _add(self, part: WrittenPart, text: str) -> list[Frame]:
         if not (text and part.is_open):
             return []
         part.pieces.append(text)
         return self.delta(part, text)
 
-    def _stop(self, part: SpokenPart) -> list[Frame]:
+    def _stop(self, part: WrittenPart) -> list[Frame]:
         if not part.is_open:
             return []
         frames = self._add(part, "{}") if part.kind == "call" and not part.pieces else []
