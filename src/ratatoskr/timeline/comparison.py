@@ -102,7 +102,7 @@ class RequestComparer:
 
         Two requests with the same hashes have no difference.
         """
-        if b'"jsonrpc"' not in body:
+        if not jsonrpc.may_be_rpc(body):
             with suppress(msgspec.DecodeError, ValueError, RecursionError):
                 return self._hashes_of_object(body)
         return self._hashes_of_value(comparable(body))

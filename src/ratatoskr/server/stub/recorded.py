@@ -146,7 +146,7 @@ class RecordedReply(RecordedEntry):
         self._recording.played[self] = None
         beats = self._beats(offset)
         # Matching by content lets a JSON-RPC request have another id, which its reply must then take.
-        may_have_another_id = self._recording.match == "content" and b'"jsonrpc"' in request.body
+        may_have_another_id = self._recording.match == "content" and jsonrpc.may_be_rpc(request.body)
         if may_have_another_id and (renumber := jsonrpc.renumbering(self.exchange.request_body(), request.body)):
             beats = _renumbered(beats, renumber)
         return Reply(self.label + (f" from byte {offset}" if offset else ""), beats, entry=self)
