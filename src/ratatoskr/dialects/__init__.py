@@ -1,1 +1,1 @@
-"""All that is known of each API: events to facts, facts to events, and requests."""
+"""All that is known of each API is here: how to read its events and requests, and how to write its replies."""

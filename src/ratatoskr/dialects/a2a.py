@@ -1,4 +1,4 @@
-"""Agent2Agent, versions 0.1 to 1.0, over JSON-RPC or plain HTTP."""
+"""Read Agent2Agent, versions 0.1 to 1.0, over JSON-RPC or plain HTTP."""
 
 from collections.abc import Iterable, Iterator
 
@@ -41,7 +41,7 @@ _REQUIRED = {
 
 
 def _payload(value: JsonObject) -> tuple[str, JsonObject]:
-    """What an event holds, and its kind; no kind if it is not A2A's."""
+    """Return what an event holds, and its kind; no kind if it is not A2A's."""
     result = as_object(value.get("result", value))
     kind = as_text(result.get("kind"))
     if len(result) == 1 and (wrapper := next(iter(result))) in _WRAPPERS:
@@ -170,7 +170,7 @@ class A2aReader(ReplyReader):
         yield facts.Withdraw(artifact_id)
 
     def _artifact_snapshot(self, artifact: JsonObject) -> Iterator[Fact]:
-        """The text that a task's copy of an artifact adds to its chunks, as after a resubscription."""
+        """Return the text that a task's copy of an artifact adds to its chunks, as after a resubscription."""
         artifact_id, text = _id_of(artifact), _text_of(artifact)
         if artifact_id not in self._artifacts:
             yield from _files_in(artifact)

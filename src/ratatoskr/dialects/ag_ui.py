@@ -1,4 +1,4 @@
-"""AG-UI, the agent-user interaction protocol."""
+"""Read AG-UI, the agent-user interaction protocol."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -263,7 +263,7 @@ def _earlier_ids(ask: ParsedRequest | None) -> set[str]:
 
 
 def _usage(usage: Json) -> list[Fact]:
-    """The run's usage, summed over the models that it lists."""
+    """Return the run's usage, summed over the models that it lists."""
     entries = objects(usage) or objects([usage])
     totals = []
     for key in ("inputTokens", "outputTokens"):

@@ -64,7 +64,7 @@ class EventRun(Struct):
     phases: list[str] = []
 
     def versions(self, first: JsonObject, pointer: str) -> list[JsonObject]:
-        """Each event's version of the object at `pointer`, which was `first`. Only its own members may vary."""
+        """Return each event's version of the object at `pointer`, which was `first`. Only its own members may vary."""
         versions = [first.copy() for _ in self.starts]
         for member, column in self.values.items():
             if (key := member.removeprefix(f"{pointer}/")) != member:
@@ -91,26 +91,26 @@ class ReplyReader:
         self._is_ours = type(self).__module__.startswith("ratatoskr.")  # else the types in its facts are checked
 
     def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
-        """The facts of one event. `name` is its `event:` field, or empty."""
+        """Return the facts of one event. `name` is its `event:` field, or empty."""
         return ()
 
     def document(self, value: JsonObject) -> Iterable[Fact]:
-        """The facts of a reply that did not stream."""
+        """Return the facts of a reply that did not stream."""
         return self.event("", value)
 
     def done_marker(self) -> Iterable[Fact]:
-        """The facts of `data: [DONE]`, which gateways add to any dialect."""
+        """Return the facts of `data: [DONE]`, which gateways add to any dialect."""
         return ()
 
     def ending(self, clean: bool) -> Iterable[Fact]:
-        """The facts of a stream's close. A resume may still follow."""
+        """Return the facts of a stream's close. A resume may still follow."""
         return ()
 
     def resumed(self) -> None:
         """Another stream carries the reply on."""
 
     def not_an_object(self, item: Item, findings: list[Fact]) -> Iterable[Fact]:
-        """The facts of an event whose data is not a JSON object."""
+        """Return the facts of an event whose data is not a JSON object."""
         return [Error(item.text, item.text)] if item.name == "error" else findings
 
     def facts_in(self, item: Item) -> Iterable[Fact]:
@@ -126,15 +126,17 @@ class ReplyReader:
         return self._rejoin_pairs(facts) if self._half_pair else facts
 
     def documents_in(self, body: Json) -> list[JsonObject]:
-        """The objects in a reply that did not stream."""
+        """Return the objects in a reply that did not stream."""
         return [body] if isinstance(body, dict) else []
 
     def starts_run(self, last: LastRead) -> bool:
-        """A promise for `runs.py`: that event, sent again with other text, would give the same facts with that text."""
+        """Promise `runs.py` that this event, sent again with other text, would give the same facts with that text."""
         return False
 
     def may_vary(self, pointer: str) -> bool:
-        """Whether the value at `pointer` may differ within a run, because it is not read or `take_run` reads it."""
+        """Tell whether the value at `pointer` may differ within a run, because it is not read or `take_run` reads
+        it.
+        """
         return bool(self.varying and self.varying.fullmatch(pointer))
 
     def take_run(self, last: LastRead, run: EventRun) -> bool:
@@ -207,10 +209,10 @@ class Speaker(Protocol):
     content_type: str  # of the stream, which also decides between SSE and NDJSON
 
     def say(self, fact: Fact) -> list[Frame]:
-        """The events for one fact, with any that must open or close around it. `End` closes the reply."""
+        """Return the events for one fact, with any that must open or close around it. `End` closes the reply."""
 
     def document(self) -> Json:
-        """All that was said, as the reply to a request that did not ask for a stream."""
+        """Return all that was said, as the reply to a request that did not ask for a stream."""
 
 
 class History(Struct, frozen=True):
@@ -264,7 +266,7 @@ class Dialect(Struct, frozen=True):
     span: Callable[[ParsedRequest, Headers], tuple[str, JsonObject]] | None = None
 
     def reply_messages(self, items: Sequence[Item]) -> list[Json]:
-        """What a reply adds to the history."""
+        """Return what a reply adds to the history."""
         if self.history and self.history.reply_messages:
             values = (jsontext.loads_or(item.data) for item in items)
             return self.history.reply_messages([value for value in values if isinstance(value, dict)])
@@ -275,13 +277,13 @@ class Dialect(Struct, frozen=True):
 
 
 def error_in(value: Json) -> Error | None:
-    """The error that an object reports under `error`, as nearly every API does."""
+    """Return the error that an object reports under `error`, as nearly every API does."""
     error = as_object(value).get("error")
     return Error(error_message(value), value) if error else None
 
 
 def failure_in(name: str, value: JsonObject) -> Error | None:
-    """The error that an event reports, by its name, by its type or under `error`."""
+    """Return the error that an event reports, by its name, by its type or under `error`."""
     if name.endswith("Exception"):  # AWS's
         return Error(f"{name}: {error_message(value)}", value)
     if "error" in (name, value.get("type"), value.get("object")):
@@ -290,7 +292,7 @@ def failure_in(name: str, value: JsonObject) -> Error | None:
 
 
 def text_facts(kind: Callable[[str], Fact], text: Json) -> list[Fact]:
-    """A fact made of this string, unless it is empty or no string."""
+    """Return a fact made of this string, unless it is empty or no string."""
     return [kind(text)] if text and isinstance(text, str) else []
 
 
@@ -300,7 +302,7 @@ def usage_in(usage: Json, input_key: str = "input_tokens", output_key: str = "ou
 
 
 def citation_in(source: JsonObject) -> Citation:
-    """A source under any of the names that vendors give to its address and title."""
+    """Return a source under any of the names that vendors give to its address and title."""
     url = first_text(source, "url", "uri", "retrievedUrl", "source")
     return Citation(
         url, first_text(source, "title", "document_title", "filename", "file_id", "fileSearchStore"), source
@@ -308,7 +310,7 @@ def citation_in(source: JsonObject) -> Citation:
 
 
 def whole_call(key: str, call_id: str, name: str, arguments: Json, *, vendor: bool = False) -> list[Fact]:
-    """A call that arrives in one piece."""
+    """Return a call that arrives in one piece."""
     return [ToolStart(key, call_id, name, vendor), ToolArguments(key, arguments_text(arguments)), ToolEnd(key)]
 
 
@@ -317,7 +319,7 @@ def arguments_text(arguments: Json) -> str:
 
 
 def error_message(value: Json) -> str:
-    """The most telling words of an error body of any shape."""
+    """Return the most telling words of an error body of any shape."""
     if isinstance(value, list) and len(value) == 1:
         return error_message(value[0])
     if isinstance(value, list) and value and all("msg" in as_object(item) for item in value):

@@ -25,12 +25,14 @@ def is_base_url_variable(name: str) -> bool:
 
 
 def may_redirect(variable: str) -> bool:
-    """Whether the clients that read this base URL work as well with a plain one on loopback."""
+    """Tell whether the clients that read this base URL work as well with a plain one on loopback."""
     return not _MUST_STAY.search(variable)
 
 
 def is_housekeeping(method: str, host: str, path: str) -> bool:
-    """Whether a request is for an account, telemetry or a list of models, as coding agents make beside their turns."""
+    """Tell whether a request is for an account, telemetry or a list of models, as coding agents make beside their
+    turns.
+    """
     return method == "HEAD" or (method == "GET" and path.endswith("/models")) or bool(_HOUSEKEEPING.match(host + path))
 
 

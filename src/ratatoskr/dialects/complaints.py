@@ -79,7 +79,10 @@ def _location(raw: Json) -> list[str]:
 
 
 def _followed(value: Json, steps: list[str]) -> str:
-    """The pointer to which a path leads. A step that is not there, such as the tag of a union, is passed over."""
+    """Return the pointer to which a path leads.
+
+    A step that is not there, such as the tag of a union, is passed over.
+    """
     pointer = ""
     for step in steps:
         camel = re.sub(r"_(\w)", lambda match: match[1].upper(), step)

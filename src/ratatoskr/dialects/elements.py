@@ -1,4 +1,4 @@
-"""What a request gives the model, as elements that mean the same in every API."""
+"""Describe what a request gives the model, as elements that mean the same in every API."""
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, takewhile
@@ -56,7 +56,7 @@ class Section(Struct, gc=False):
 
 
 def section(pointer: str, value: Json, read: Callable[[Json], Iterable[Element]]) -> Section:
-    """A field that may hold a list, one value or nothing."""
+    """Make a section of a field that may hold a list, one value or nothing."""
     if isinstance(value, list):
         return Section(pointer, value, read)
     return Section(pointer, [] if value is None else [value], read, is_list=False)
@@ -120,7 +120,7 @@ def tool_of(element: Element) -> Tool:
 
 
 def messages_of(elements: list[Element]) -> list[Message]:
-    """The elements of one of the API's messages, as a person reads them."""
+    """Return the elements of one of the API's messages, as a person reads them."""
     results = [
         Message("tool", as_text(element.value), ToolResult(element.id, element.value, element.failed, element.name))
         for element in elements

@@ -1,4 +1,4 @@
-"""What an event means, in words that are the same for every API."""
+"""A fact is what an event means, in words that are the same for every API."""
 
 from typing import Literal, TypeAlias, get_args
 

@@ -4,17 +4,17 @@ from ratatoskr.core.jsontext import Json, JsonObject, as_list
 
 
 def objects(value: Json) -> list[JsonObject]:
-    """The objects in a list, and none for anything else."""
+    """Return the objects in a list, and none for anything else."""
     return [element for element in value if isinstance(element, dict)] if isinstance(value, list) else []
 
 
 def numbered(value: Json, pointer: str) -> list[tuple[str, JsonObject]]:
-    """The objects in the list at `pointer`, each with its own pointer."""
+    """Return the objects in the list at `pointer`, each with its own pointer."""
     return [(f"{pointer}/{index}", item) for index, item in enumerate(as_list(value)) if isinstance(item, dict)]
 
 
 def first_text(value: JsonObject, *keys: str) -> str:
-    """The first of these fields that holds a string with something in it."""
+    """Return the first of these fields that holds a string with something in it."""
     for key in keys:
         text = value.get(key)
         if text and isinstance(text, str):

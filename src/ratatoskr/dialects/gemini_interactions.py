@@ -218,7 +218,7 @@ def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
 
 
 def _input(value: Json) -> Iterator[Element]:
-    """A step, a piece of content, or in the earlier form a turn with a role."""
+    """Read a step, a piece of content, or in the earlier form a turn with a role."""
     step = as_object(value)
     role = role_of(step["role"]) if "role" in step else _ROLES.get(as_text(step.get("type")))
     if role is None:

@@ -35,7 +35,7 @@ def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
 
 
 def audio_seconds(blob: JsonObject, usual_rate: int) -> float:
-    """The length of 16-bit PCM, or 0 for any other medium."""
+    """Return the length of 16-bit PCM, or 0 for any other medium."""
     kind = as_text(_camel_case(blob).get("mimeType"))
     rate = int(given[1]) if (given := _RATE.search(kind)) else usual_rate
     return size_of_base64(as_text(blob.get("data"))) / 2 / rate if kind.startswith("audio/") else 0

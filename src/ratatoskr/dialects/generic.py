@@ -1,4 +1,4 @@
-"""Any other stream: its events are shown, and nothing is assembled."""
+"""Read any other stream. Its events are shown, and nothing is assembled."""
 
 import re
 from collections.abc import Iterable

@@ -21,23 +21,23 @@ _TYPES: dict[str, tuple[str, tuple[type, ...]]] = {
 
 
 def quoted(value: Json) -> str:
-    """A server's value, fit for a line of evidence."""
+    """Return a server's value, fit for a line of evidence."""
     return safe_line(jsontext.dumps(value[:60] if isinstance(value, str) else value), 56)
 
 
 def finding(code: Code, evidence: str, *, legal: bool = False) -> Finding:
-    """A finding of the code's usual severity, or a note if what was seen is `legal` here."""
+    """Return a finding of the code's usual severity, or a note if what was seen is `legal` here."""
     return Finding(code, evidence, "note" if legal else None)
 
 
 def unknown_event(kind: Json) -> Finding:
-    """A note about an event of this type. Vendors add types without notice, and tell clients to skip them."""
+    """Return a note about an event of this type. Vendors add types without notice, and tell clients to skip them."""
     evidence = f"nothing is read from an event of type {quoted(kind)}" if kind else "the event has no known field"
     return finding("unknown-event", evidence, legal=True)
 
 
 def check_name(name: str, kind: str, *, optional: bool = False) -> list[Finding]:
-    """A finding if the `event:` line's `name` is missing, or is not the `type` in the data."""
+    """Return a finding if the `event:` line's `name` is missing, or is not the `type` in the data."""
     if name == kind or not kind:
         return []
     if not name:
@@ -52,7 +52,7 @@ def left_open(names: Iterable[str], end: str, *, legal: bool = False) -> list[Fi
 
 
 def check_tool_name(name: str, call_id: str) -> list[Finding]:
-    """A finding if a call has an id and no name. A missing id has its own finding."""
+    """Return a finding if a call has an id and no name. A missing id has its own finding."""
     return [] if name or not call_id else [Finding("unexpected-shape", f"the call {quoted(call_id)} names no tool")]
 
 
@@ -132,7 +132,7 @@ def mismatch(what: str, snapshot: str, streamed: int, *, legal: bool = False) ->
 
 
 def require(what: str, value: Json, fields: str, *, legal: bool = False) -> list[Finding]:
-    """A finding for the first of `fields` that is absent or of another type.
+    """Return a finding for the first of `fields` that is absent or of another type.
 
     They are written as in `id index# usage{} message.content[]`: a string, a number, an object and a list.
     """

@@ -12,6 +12,6 @@ def host_of(url: str) -> str:
 
 
 def authority_of(url: str) -> str:
-    """A URL's host, with its port unless that is the usual one."""
+    """Return a URL's host, with its port unless that is the usual one."""
     found = re.match(r"\w+://(?:[^/?#]*@)?([^/?#]*?)(?::(?:80|443))?(?:[/?#]|$)", url)
     return found[1].lower() if found else ""

@@ -1,4 +1,4 @@
-"""JSON-RPC 2.0 over a stream, as MCP and A2A use it."""
+"""Follow JSON-RPC 2.0 over a stream, as MCP and A2A use it."""
 
 import re
 from collections.abc import Callable
@@ -29,13 +29,13 @@ def is_response(value: JsonObject) -> bool:
 
 
 def parameters_of(request: JsonObject, *read: str) -> JsonObject:
-    """A `ParsedRequest`'s parameters: the method, the id, and the params but for those `read` elsewhere."""
+    """Return a `ParsedRequest`'s parameters: the method, the id, and the params but for those `read` elsewhere."""
     params = without(as_object(request.get("params")), *read)
     return without(request, "jsonrpc", "params") | ({"params": params} if params else {})
 
 
 def check_response(response: JsonObject, ask: ParsedRequest | None) -> list[Finding]:
-    """A finding if a client would drop this response, such as when its id is not the request's."""
+    """Return a finding if a client would drop this response, such as when its id is not the request's."""
     given = response.get("id")
     if ask and "method" in ask.parameters and "id" not in ask.parameters:
         return [Finding("unexpected-shape", "the server answers a notification, which must get no response")]
@@ -59,7 +59,7 @@ def no_response(ask: ParsedRequest | None) -> Finding:
 
 
 def is_message(value: Json) -> bool:
-    """Whether it is a request, a notification, a response or a batch of them."""
+    """Tell whether it is a request, a notification, a response or a batch of them."""
     return all(
         is_rpc(message) and ("method" in message or is_response(message))
         for message in map(as_object, as_list(value) or [value])
@@ -67,7 +67,7 @@ def is_message(value: Json) -> bool:
 
 
 def unnumbered(request: Json) -> Json:
-    """A request without its id and progress token, which only count the client's requests."""
+    """Return a request without its id and progress token, which only count the client's requests."""
     if not (isinstance(request, dict) and is_rpc(request) and "method" in request):
         return request
     if pick(request, _PROGRESS_TOKEN) is not None:
@@ -78,7 +78,7 @@ def unnumbered(request: Json) -> Json:
 
 
 def renumbering(recorded: bytes, got: bytes) -> Callable[[bytes], bytes] | None:
-    """What fits the lines of a reply to a request that has another id than the recorded one, if it has."""
+    """Return what fits the lines of a reply to a request that has another id than the recorded one, if it has."""
     if not may_be_rpc(got):
         return None
     (old_id, old_token), (new_id, new_token) = (

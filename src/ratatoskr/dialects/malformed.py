@@ -54,7 +54,7 @@ def diagnose_encoding(item: Item) -> list[Finding]:
 
 
 def diagnose_tolerated(item: Item, value: Json) -> list[Finding]:
-    """Why a strict JSON parser refused data that the tolerant one read as `value`."""
+    """Say why a strict JSON parser refused data that the tolerant one read as `value`."""
     if findings := diagnose_encoding(item):
         return findings
     if half := _SURROGATE.search(json.dumps(value, ensure_ascii=False)):

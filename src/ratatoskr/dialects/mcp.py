@@ -158,7 +158,7 @@ class McpReader(ReplyReader):
         return True
 
     def _begin(self) -> list[Fact]:
-        """The facts of the request's tool call, the first time that this is asked. No event names the call."""
+        """Return the facts of the request's tool call, the first time that this is asked. No event names the call."""
         had_begun, self._has_begun = self._has_begun, True
         request = self.ask.parameters if self.ask else {}
         if had_begun or request.get("method") != "tools/call":

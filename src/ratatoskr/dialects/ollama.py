@@ -1,4 +1,4 @@
-"""Ollama's own API, /api/chat and /api/generate, which streams NDJSON."""
+"""Read and write Ollama's own API, /api/chat and /api/generate, which streams NDJSON."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -108,7 +108,7 @@ class OllamaReader(ReplyReader):
 
 
 def _message_in(value: JsonObject) -> JsonObject:
-    """A line's message. In /api/generate its fields are at the top level."""
+    """Return a line's message. In /api/generate its fields are at the top level."""
     if isinstance(value.get("message"), dict):
         return as_object(value["message"])
     return {**value, "role": "assistant", "content": value.get("response")}

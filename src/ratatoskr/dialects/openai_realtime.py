@@ -49,7 +49,7 @@ def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
 
 
 def audio_seconds(size: int, settings: JsonObject, side: str) -> float:
-    """The length of `input` or `output` audio. It is 16-bit PCM at 24 kHz, or else G.711."""
+    """Return the length of `input` or `output` audio. It is 16-bit PCM at 24 kHz, or else G.711."""
     name = as_text(pick(settings, [f"/audio/{side}/format/type", f"/{side}_audio_format"]))
     return size / (8000 if "g711" in name or name.endswith(("pcmu", "pcma")) else 48_000)
 

@@ -14,7 +14,7 @@ def user_message(text: str) -> Json:
 
 
 def joined(facts: Iterable[Fact], *kinds: type[Delta]) -> str:
-    """The text of the deltas of these kinds."""
+    """Return the text of the deltas of these kinds."""
     return whole("".join(fact.text for fact in facts if isinstance(fact, kinds)))
 
 

@@ -54,7 +54,7 @@ def system_text(value: Json) -> Iterator[Element]:
 
 
 def content_elements(pointer: str, role: Role, content: Json) -> Iterator[Element]:
-    """A string, a typed part, or a list of either."""
+    """Read a string, a typed part, or a list of either."""
     if isinstance(content, list):
         for index, part in enumerate(content):
             yield from content_elements(f"{pointer}/{index}", role, None if isinstance(part, list) else part)
@@ -93,14 +93,14 @@ def signature_in(pointer: str, holder: JsonObject, *keys: str) -> list[Element]:
 
 
 def with_cache_marker(elements: list[Element], holder: JsonObject) -> list[Element]:
-    """The elements that were read from `holder`, with its cache marker, if it has one, on the last."""
+    """Return the elements that were read from `holder`, with its cache marker, if it has one, on the last."""
     if elements and holder.get(CACHE_MARKER):
         elements[-1].ends_cache = True
     return elements
 
 
 def content_text(content: Json) -> str:
-    """A string, or a list of typed parts with a stand-in for each that is not text."""
+    """Return a string, or a list of typed parts with a stand-in for each that is not text."""
     return "".join(message.text for message in messages_of(list(user_text(content))))
 
 
@@ -115,7 +115,7 @@ def result_element(pointer: str, call_id: Json, content: Json, *, name: Json = "
 
 
 def tool_element(value: Json) -> list[Element]:
-    """A tool as any API declares it. A vendor's own tool often has only a type."""
+    """Read a tool as any API declares it. A vendor's own tool often has only a type."""
     tool = as_object(value)
     definition = without(as_object(tool.get("function") or tool.get("custom")) or tool, CACHE_MARKER)
     name = first_text(definition, "name", "server_label", "type")
@@ -129,7 +129,7 @@ def read_tools(tools: Json) -> list[Tool]:
 
 
 def chat_message(value: Json) -> list[Element]:
-    """OpenAI's shape of message, or a near copy of it."""
+    """Read OpenAI's shape of message, or a near copy of it."""
     message = as_object(value)
     role, content = message.get("role"), message.get("content")
     if role in ("tool", "function"):

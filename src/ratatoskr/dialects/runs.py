@@ -44,7 +44,7 @@ class Template:
         self._is_crlf = is_crlf  # an event ends at its last CR
 
     def fill(self, data: bytes, offset: int) -> EventRun | None:
-        """The events that `data`, at `offset` in the body, begins with, for as long as they fit."""
+        """Return the events that `data`, at `offset` in the body, begins with, for as long as they fit."""
         if not data.startswith(self._head):
             return None
         middles = self._middles(data)
@@ -65,14 +65,14 @@ class Template:
         return EventRun(self._delta, edges[:-1], ends, edges[-1], texts, ids, values)
 
     def _middles(self, data: bytes) -> list[bytes]:
-        """What would lie between each event's head and tail, if all of them fitted."""
+        """Return what would lie between each event's head and tail, if all of them fitted."""
         lines = data.split(b"\n")
         rows = [lines[row : -1 : self._height] for row in self._rows]
         spans = rows[0] if len(rows) == 1 else map(b"\n".join, zip(*rows, strict=False))
         return list(map(itemgetter(self._middle), spans))
 
     def _cells(self, middles: list[bytes]) -> list[list[bytes]]:
-        """What fills each hole. An event that lacks a piece between two holes leaves the first hole empty."""
+        """Return what fills each hole. An event that lacks a piece between two holes leaves the first hole empty."""
         columns: list[list[bytes]] = []
         for piece in reversed(self._between):
             parts = list(chain.from_iterable(map(bytes.rpartition, middles, repeat(piece))))
@@ -115,7 +115,7 @@ def _holes_in(
 
 
 def _scalars(frame: bytes, start: int, last: LastRead) -> list[tuple[str, Json, tuple[int, int]]]:
-    """The pointer, value and span of each scalar in the JSON at `start`. None at all if a key is repeated."""
+    """Return the pointer, value and span of each scalar in the JSON at `start`. None at all if a key is repeated."""
     tokens = list(_KEY_OR_SCALAR.finditer(frame, start, start + len(last.item.data)))
     if len(tokens) != len(_KEY_OR_SCALAR.findall(encode(last.value))):
         return []
@@ -124,14 +124,14 @@ def _scalars(frame: bytes, start: int, last: LastRead) -> list[tuple[str, Json, 
 
 
 def _values(hole: _Hole, cells: list[bytes]) -> list[Json]:
-    """The value in each cell, up to the first that does not fit the hole."""
+    """Return the value in each cell, up to the first that does not fit the hole."""
     return _decoded(hole, cells) or [
         decoded[0] for decoded in takewhile(bool, (_decoded(hole, [cell]) for cell in cells))
     ]
 
 
 def _decoded(hole: _Hole, cells: list[bytes]) -> list[Json]:
-    """The value in each cell, or nothing. No JSON string holds a line end, so no value can span two cells."""
+    """Return the value in each cell, or nothing. No JSON string holds a line end, so no value can span two cells."""
     _, _, name, kind = hole
     if name == _SPACES:
         return [] if b"".join(cells).strip(b" ") else cells

@@ -56,7 +56,7 @@ def tokens_beside_cache(usage: Usage) -> Tokens:
 
 
 def contradiction_in(usage: Usage, tokens: Tokens) -> str:
-    """How the counts disagree with each other, if they do."""
+    """Say how the counts disagree with each other, if they do."""
     read, written, total = tokens.input, tokens.output, _count(usage.raw, _TOTAL)
     if min(read or 0, written or 0, tokens.cached or 0) < 0:
         return "a count is negative"

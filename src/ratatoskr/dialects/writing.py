@@ -27,7 +27,7 @@ _OUTCOMES: dict[str, Outcome] = {
 
 
 def typed(kind: str, **fields: Json) -> Frame:
-    """An event that is named for its type."""
+    """Return an event that is named for its type."""
     return Frame({"type": kind, **fields}, kind)
 
 

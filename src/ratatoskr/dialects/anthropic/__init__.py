@@ -70,7 +70,7 @@ def reply_messages(events: Sequence[JsonObject]) -> list[Json]:
 
 
 def _blocks(events: Sequence[JsonObject]) -> list[JsonObject]:
-    """The content as the API sent it, less what a cut left unusable."""
+    """Return the content as the API sent it, less what a cut left unusable."""
     blocks: list[JsonObject] = []
     unfinished: dict[int | None, tuple[JsonObject, list[JsonObject]]] = {}
     for event in events:
@@ -88,7 +88,7 @@ def _blocks(events: Sequence[JsonObject]) -> list[JsonObject]:
 
 
 def _folded(start: JsonObject, deltas: list[JsonObject]) -> JsonObject:
-    """A block with its deltas applied; empty if they leave a call's input broken."""
+    """Return a block with its deltas applied; empty if they leave a call's input broken."""
     block = dict(start)
     for key in ("text", "thinking", "signature", "content", "encrypted_content"):
         if pieces := [as_text(delta[key]) for delta in deltas if key in delta]:

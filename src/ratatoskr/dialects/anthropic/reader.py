@@ -262,7 +262,7 @@ class MessagesReader(ReplyReader):
             yield facts.ToolEnd(block.key)
 
     def _count(self, usage: Json) -> list[Fact]:
-        """The usage so far. A later event may leave out a count that has not changed."""
+        """Return the usage so far. A later event may leave out a count that has not changed."""
         given = {key: count for key, count in as_object(usage).items() if count is not None}
         self._usage = self._usage | given
         return usage_in(self._usage) if given else []

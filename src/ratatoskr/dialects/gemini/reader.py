@@ -34,7 +34,7 @@ def unwrapped(value: JsonObject) -> JsonObject:
 
 
 def _camel_case(value: Json) -> Json:
-    """The wire's names for an object that the Python SDK dumped. A tool's own data keeps its keys."""
+    """Return the wire's names for an object that the Python SDK dumped. A tool's own data keeps its keys."""
     if not isinstance(value, dict):
         return list(map(_camel_case, value)) if isinstance(value, list) else value
     return {

@@ -82,7 +82,7 @@ def _extra_content(deltas: list[JsonObject]) -> dict[str, JsonObject]:
 
 
 def _reasoning_details(deltas: list[JsonObject]) -> list[JsonObject]:
-    """OpenRouter's blocks, which carry signatures, with each one's fragments joined."""
+    """Return OpenRouter's blocks, which carry signatures, with each one's fragments joined."""
     details: list[JsonObject] = []
     for fragment in (detail for delta in deltas for detail in objects(delta.get("reasoning_details"))):
         last = details[-1] if details else {}

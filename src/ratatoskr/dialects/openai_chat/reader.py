@@ -189,7 +189,10 @@ class ChatReader(ReplyReader):
         yield facts.Finish(reason)
 
     def _was_call_forced(self, chunk: JsonObject) -> bool:
-        """Whether "stop" is due, as for a call that the request forced. With no request: whether this is OpenAI."""
+        """Tell whether "stop" is due, as for a call that the request forced.
+
+        With no request: whether this is OpenAI.
+        """
         if self.ask:
             forced = self.ask.parameters.get("tool_choice") or self.ask.parameters.get("function_call")
             return isinstance(forced, dict) or forced == "required"
@@ -316,7 +319,7 @@ class CallSorter:
         self._ids = ToolIds()
 
     def take(self, fragment: JsonObject, *, legacy: bool = False) -> Iterator[Fact]:
-        """The facts of one fragment of a call. A `legacy` one is a `function_call`, which has no id."""
+        """Return the facts of one fragment of a call. A `legacy` one is a `function_call`, which has no id."""
         function = as_object(fragment.get("function") or fragment.get("custom"))
         index, call_id, name = (
             as_count(fragment.get("index")),
@@ -360,7 +363,7 @@ class CallSorter:
                 yield ToolEnd(call.key)
 
     def _continued(self, index: int | None, call_id: str, name: str, arguments: str) -> _Call | None:
-        """The call that a fragment belongs to, or None if it starts one."""
+        """Return the call that a fragment belongs to, or None if it starts one."""
         named = self._by_id.get(call_id)
         if index is None:
             call = named or (self.all[-1] if self.all else None)
@@ -386,7 +389,7 @@ class CallSorter:
             yield Finding("delta-before-start", "arguments came for a call that has no id or name yet")
 
     def _restate(self, call: _Call, index: int | None, call_id: str, name: str) -> Iterator[Fact]:
-        """What a later fragment says about its call's id and name."""
+        """Take what a later fragment says about its call's id and name."""
         if index is not None and self._by_index and index not in self._by_index:
             yield Finding("tool-id-reused", f"the call {quoted(call_id)} goes on under a new index, {index}")
         elif call_id and call.id and call_id != call.id:

@@ -74,7 +74,7 @@ class OutputItem:
         return facts.ToolStart(self.key, self.call_id, name, self.is_vendors, freeform)
 
     def handles(self, item: JsonObject) -> Iterator[Fact]:
-        """The ways in which a later request can send this item back without its content."""
+        """Return the ways in which a later request can send this item back without its content."""
         item_id, encrypted = as_text(item.get("id")), as_text(item.get("encrypted_content"))
         if item_id:
             yield facts.Handle("item", item_id)
@@ -92,21 +92,21 @@ class OutputItem:
         return checksum
 
     def say(self, field: Field, text: str) -> list[Fact]:
-        """More of the current part."""
+        """Add to the current part."""
         if not text:
             return []
         self.checksums[field].add(text)
         return [ToolArguments(self.key, text) if field == "arguments" else _PASSAGES[field](text)]  # type: ignore[list-item]
 
     def settle_part(self, field: Field, text: str, where: str) -> list[Fact]:
-        """From a snapshot of the current part: its text if no deltas came, or a finding if they differ."""
+        """Check a snapshot of the current part. Return its text if no deltas came, or a finding if they differ."""
         checksum = self.checksums[field]
         if not checksum.part_length:
             return self.say(field, text)
         return [] if checksum.part_matches(text) else self._mismatch(where, text, checksum.part_length)
 
     def settle(self, item: JsonObject, where: str) -> Iterator[Fact]:
-        """As `settle_part`, for a snapshot of the whole item, with any citations that were not streamed."""
+        """Do as `settle_part` does for a snapshot of the whole item, with any citations that were not streamed."""
         yield from self.handles(item)
         for field, readings in self._readings(item).items():
             checksum = self.checksums.get(field)
@@ -122,7 +122,7 @@ class OutputItem:
         self.citations = max(self.citations, len(annotations))
 
     def _readings(self, item: JsonObject) -> dict[Field, list[str]]:
-        """What the deltas may have added up to, the fullest reading first."""
+        """Return what the deltas may have added up to, the fullest reading first."""
         if self.kind == "message":
             return {
                 "text": [_joined(item.get("content"), "text")],

@@ -185,7 +185,7 @@ class ResponsesReader(ReplyReader):
         yield from opened
 
     def _owner(self, kind: str, item_kind: str, value: JsonObject) -> tuple[OutputItem, list[Fact]]:
-        """The item that an event adds to, and what is wrong with its doing so."""
+        """Return the item that an event adds to, and what is wrong with its doing so."""
         output = self._find(value, item_kind)
         if output is None:
             output, read = self._open(value, {"type": item_kind, "id": value.get("item_id")}, is_whole=False)
@@ -345,5 +345,5 @@ def _id_of(item: JsonObject) -> str:
 
 
 def _matters(output: OutputItem) -> bool:
-    """Whether a client would miss this item."""
+    """Tell whether a client would miss this item."""
     return output.kind == "message" or (output.is_call and not output.is_vendors)

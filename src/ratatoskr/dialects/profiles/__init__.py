@@ -1,1 +1,1 @@
-"""TOML descriptions of servers: how to drive one, and how to read it."""
+"""A profile describes a server in TOML: how to drive it, and how to read it."""

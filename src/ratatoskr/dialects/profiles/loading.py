@@ -35,7 +35,7 @@ _KNOWN_ONLY_IN = {"turn": _KNOWN_IN_A_TURN, "resume": {"cursor"}}
 
 
 def load_profile(name_or_path: str) -> Profile:
-    """A built-in profile, or else a file, or else an installed package's profile."""
+    """Return a built-in profile, or else a file, or else an installed package's profile."""
     path = Path(name_or_path).expanduser()
     if name_or_path not in BUILTIN and os.path.exists(path):
         return parse_profile(read_text(path), path.name if path.suffix else f"{path.name}.toml", str(path))
@@ -52,7 +52,7 @@ def builtin_profile(name: str) -> Profile:
 
 
 def sound_profiles(names: Iterable[str]) -> Iterator[Profile]:
-    """The profiles of these names, less any that a package installed with a mistake in it."""
+    """Return the profiles of these names, less any that a package installed with a mistake in it."""
     for name in names:
         try:
             yield builtin_profile(name)
@@ -61,7 +61,7 @@ def sound_profiles(names: Iterable[str]) -> Iterator[Profile]:
 
 
 def key_variable(host: str) -> str | None:
-    """The environment variable that usually holds the key for a vendor's host."""
+    """Return the environment variable that usually holds the key for a vendor's host."""
     return next((profile.key_env for profile in map(builtin_profile, BUILTIN) if host in profile.hosts), None)
 
 
@@ -71,7 +71,7 @@ def key_variables(profile: Profile) -> list[str]:
 
 
 def keys_of(profile: Profile) -> dict[str, str]:
-    """The value of each of the profile's key variables that is set."""
+    """Return the value of each of the profile's key variables that is set."""
     keys = {name: key for name in key_variables(profile) if (key := os.environ.get(name, "").strip())}
     for name in (name for name, key in keys.items() if not key.isprintable()):
         raise RatatoskrError(f"${name} holds a line break or another control character")

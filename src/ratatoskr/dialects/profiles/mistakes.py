@@ -36,7 +36,7 @@ def parse_toml(source: str, location: str) -> dict[str, Any]:
 
 
 def typed(value: object, kind: type[_T], key: str = "") -> _T:
-    """`value`, which was found at `key`, as a `kind`. Raises `Mistake`."""
+    """Return `value`, which was found at `key`, as a `kind`. Raises `Mistake`."""
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:

@@ -23,13 +23,13 @@ def dialect_of(profile: Profile) -> Dialect:
 
 
 def table_dialects(names: tuple[str, ...]) -> list[Dialect]:
-    """The dialects that these profiles define. One that names a dialect is not parsed: that would look it up."""
+    """Return the dialects that these profiles define. One that names a dialect is not parsed: that would look it up."""
     tables = (name for name in names if not _NAMES_A_DIALECT.search(profile_source(name)))
     return list(map(dialect_of, sound_profiles(tables)))
 
 
 def recorded_profile(header: Header) -> Profile | None:
-    """The built-in of the recorded name, or else the embedded copy. The name is never opened as a path."""
+    """Return the built-in of the recorded name, or else the embedded copy. The name is never opened as a path."""
     try:
         if header.profile in BUILTIN:
             return builtin_profile(header.profile)
@@ -39,7 +39,7 @@ def recorded_profile(header: Header) -> Profile | None:
 
 
 def chosen_dialect(chosen: Profile | None, dialect: str | None) -> Dialect | None:
-    """The dialect named by `--dialect`, or else the profile's."""
+    """Return the dialect named by `--dialect`, or else the profile's."""
     if dialect and (named := dialect_named(dialect)):
         return named
     found = dialect_of(chosen) if chosen else None
@@ -51,7 +51,7 @@ def chosen_dialect(chosen: Profile | None, dialect: str | None) -> Dialect | Non
 
 
 def header_for(profile: Profile, origin: str, command: list[str]) -> Header:
-    """The header of a recording made with `profile`, which lets it be read without the profile's file."""
+    """Return the header of a recording made with `profile`, which lets it be read without the profile's file."""
     return Header(
         origin=origin, command=command, profile=profile.name, profile_source=profile.source, spec_pin=profile.spec_pin
     )

@@ -43,7 +43,7 @@ def profile_names() -> Iterator[str]:
 
 
 def profile_source(name: str) -> str:
-    """The TOML of one of `profile_names`."""
+    """Return the TOML of one of `profile_names`."""
     return _FILES[name].read_text("utf-8") if name in _FILES else _installed_profiles()[name]
 
 
@@ -82,7 +82,7 @@ def warn(problem: str) -> None:
 
 
 def _load(group: str, kind: type[_T], taken: Collection[str]) -> Iterator[tuple[str, _T]]:
-    """Each entry point's name and value. A broken one is named and left out."""
+    """Return each entry point's name and value. A broken one is named and left out."""
     from importlib.metadata import entry_points
 
     seen = set(taken)

@@ -113,12 +113,14 @@ class Profile(ProfileSettings, kw_only=True, frozen=True):
     source: str
 
     def routes(self) -> dict[str, Route]:
-        """Every route by its role: choices, session, turn, cancel, resume, history, then the side channels."""
+        """Return every route by its role: choices, session, turn, cancel, resume, history, then the side channels."""
         fixed = {role: route for role in FIXED_ROLES if (route := getattr(self, role))}
         return {**fixed, **self.channels}
 
     def role_of(self, method: str, path: str) -> str | None:
-        """The role of a request that another client made: that of the route which spells out most of its path."""
+        """Return the role of a request that another client made: that of the route which spells out most of its
+        path.
+        """
         if self.turn and self.turn.method == method and self.turn.serves(path):
             return "turn"
         routes = {role: route for role, route in self.routes().items() if route.method == method and route.path != "/"}
@@ -126,7 +128,7 @@ class Profile(ProfileSettings, kw_only=True, frozen=True):
         return max(fitting, key=lambda role: len(PLACEHOLDER.sub("", routes[role].path)), default=None)
 
     def key_of(self, role: str) -> str:
-        """The dotted key of a role's table."""
+        """Return the dotted key of a role's table."""
         return f"channels.{role}" if role in self.channels else role
 
     def line_of(self, key: str) -> int | None:
@@ -148,7 +150,7 @@ def path_pattern(path: str) -> re.Pattern[str]:
 
 
 def line_of(source: str, key: str) -> int | None:
-    """The line that sets a dotted key, or failing that the nearest table around it."""
+    """Return the line that sets a dotted key, or failing that the nearest table around it."""
     table, repeats = "", Counter[str]()
     wanted = re.sub(r"\[(\d+)\]", r".\1", key) + "."
     found: tuple[int, int | None] = 0, None
@@ -166,7 +168,7 @@ def line_of(source: str, key: str) -> int | None:
 
 
 def messages_in(route: HistoryRoute, reply: Json) -> list[dict[str, str]]:
-    """Each has a `role` (user, call, result or assistant) and a `text`. The outermost `*` gives their order."""
+    """Each message has a `role` (user, call, result or assistant) and a `text`. The outermost `*` gives their order."""
     found = []
     for key, rule in selectors_in(route):
         assert isinstance(rule, MessageRule)

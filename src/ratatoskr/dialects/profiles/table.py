@@ -44,7 +44,7 @@ def _is_marked(table: Table, marks: list[Selection[Any]], name: str, value: Json
 
 
 def _looks_like(table: Table, name: str, value: JsonObject) -> bool:
-    """Whether an event is a known phase, or has a rule's name and main field. Errors and ends prove nothing."""
+    """Tell whether an event is a known phase, or has a rule's name and main field. Errors and ends prove nothing."""
     if not name and (events := pick(value, table.folded_at, list)):
         return any(_looks_like(table, "", as_object(event)) for event in events[:8])
     for phase in table.of("phase"):
@@ -81,7 +81,7 @@ class _RequestReader:
         return None
 
     def _session(self, path: str, in_path: dict[str, str], body: JsonObject) -> str:
-        """The session's id or, where the profile has no {session}, all else that it fills in."""
+        """Return the session's id or, where the profile has no {session}, all else that it fills in."""
         texts = {at: text for at, text in leaves(self._template) if "{" in as_text(text) and "{prompt}" not in text}
         ids = [lookup(body, at) for at, text in texts.items() if text == "{session}"]
         if ids or "{session}" in self._turn.path:
@@ -90,7 +90,7 @@ class _RequestReader:
 
 
 def _without(body: JsonObject, pointer: str) -> JsonObject:
-    """The parameters: all but the field that holds the prompt."""
+    """Return the parameters: all but the field that holds the prompt."""
     return {key: value for key, value in body.items() if not f"{pointer}/".startswith(f"/{key}/")}
 
 
@@ -164,7 +164,7 @@ class TableWriter:
         return self._frame("tool_result", id=self._id(fact.key), name=name or None, **outcome)
 
     def _whole_calls(self, fact: Fact) -> list[Frame]:
-        """The calls whose arguments are complete now that `fact` has come."""
+        """Return the calls whose arguments are complete now that `fact` has come."""
         frames = []
         for key in [key for key in self._unsent if not isinstance(fact, facts.ToolEnd) or key == fact.key]:
             text, name = self._unsent.pop(key), self._calls.get(key, ToolStart(key)).name
@@ -216,7 +216,7 @@ def _meeting(wanted: Json) -> Json:
 
 
 def _merged(sent: list[Fact]) -> Iterator[Fact]:
-    """Each run of text or of thinking as one fact."""
+    """Return each run of text or of thinking as one fact."""
     for kind, group in groupby(sent, type):
         run = list(group)
         yield from [kind(joined(run, Text, Thinking))] if kind in (Text, Thinking) else run

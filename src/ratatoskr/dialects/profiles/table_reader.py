@@ -59,7 +59,7 @@ class TextSoFar:
         self._latest.deltas += deltas
 
     def new_in(self, message_id: str, whole: str) -> str | None:
-        """What `whole` adds, or None if it contradicts the deltas."""
+        """Return what `whole` adds, or None if it contradicts the deltas."""
         message = self._message(message_id)
         if not whole or (message_id and hash(whole) in message.wholes):
             return ""
@@ -165,7 +165,7 @@ def _raised(own: Json, total: Json, counts: Json) -> tuple[Json, Json]:
 
 
 def event_name(table: Table, name: str, value: Json) -> str:
-    """The name that the rules go by: the `event:` line, or else the one inside the JSON."""
+    """Return the name that the rules go by: the `event:` line, or else the one inside the JSON."""
     return name if name and name != UNNAMED else pick(value, table.name_at, str) or UNNAMED
 
 
@@ -424,7 +424,7 @@ class TableReader(ReplyReader):
 
 
 def finds(rule: rules.Selector, item: Selected) -> bool:
-    """Whether the field that the rule needs is there."""
+    """Tell whether the field that the rule needs is there."""
     if isinstance(rule, rules.ToolResultRule):
         return any(map(item.has, candidates_in(rule.result))) or bool(item.pick(rule.error))
     kind = str if rule.needs == "text" else (str, int)

@@ -30,7 +30,7 @@ class Selector(Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
     after: dict[str, Any] = {}  # only the items of a list that follow the last to meet this
 
     def fields(self) -> dict[str, list[str]]:
-        """The pointers of each field that has any."""
+        """Return the pointers of each field that has any."""
         values = {name: getattr(self, name) for name in self.__struct_fields__ if name not in ("event", "order")}
         return {
             name: candidates_in(value)
@@ -132,18 +132,18 @@ class Table(Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
     done: EndRule | list[EndRule] = []
 
     def of(self, key: str) -> list[Any]:
-        """The rules under one key."""
+        """Return the rules under one key."""
         rules = getattr(self, key)
         return rules if isinstance(rules, list) else [rules]
 
     def rules(self) -> list[tuple[str, EventRule]]:
-        """Each rule that gives facts, after its key."""
+        """Return each rule that gives facts, after its key."""
         keys = self.__struct_fields__[self.__struct_fields__.index("detect") + 1 :]
         return [(key, rule) for key in keys for rule in self.of(key)]
 
 
 def selectors_in(settings: Struct) -> Iterator[tuple[str, Selector]]:
-    """Each selector among the fields of a table, after its key as a message gives it: `text`, or `text[1]`."""
+    """Return each selector among the fields of a table, after its key as a message gives it: `text`, or `text[1]`."""
     for key in settings.__struct_fields__:
         value = getattr(settings, key)
         if isinstance(value, Selector):
@@ -165,19 +165,19 @@ class Selected(Struct, gc=False):
         return lookup(*self._scoped(pointer))
 
     def pick(self, candidates: Candidates, kind: type | tuple[type, ...] = object) -> Json:
-        """The first candidate that is present, not null and of this kind, or None."""
+        """Return the first candidate that is present, not null and of this kind, or None."""
         for pointer in candidates_in(candidates):
             if (found := self.at(pointer)) is not None and isinstance(found, kind):
                 return found
         return None
 
     def text(self, candidates: Candidates) -> str:
-        """A name or an id, which a server may also send as a number."""
+        """Return a name or an id, which a server may also send as a number."""
         found = self.pick(candidates, (str, int))
         return "" if found is None else str(found)
 
     def has(self, pointer: str) -> bool:
-        """Whether the key is there, even if it is null."""
+        """Tell whether the key is there, even if it is null."""
         parent, _, key = pointer.rpartition("/")
         return self.at(pointer) is not None or (isinstance(holder := self.at(parent), dict) and key in holder)
 
@@ -225,7 +225,7 @@ class Selection(Generic[_S]):
 
 
 def loop_of(pointer: str) -> str:
-    """The pointer up to its last `*`."""
+    """Return the pointer up to its last `*`."""
     return pointer[: max((star.end() for star in _STAR.finditer(pointer)), default=0)] if "*" in pointer else ""
 
 

@@ -50,7 +50,7 @@ def fill_json(template: Json, values: Values) -> Json:
 
 
 def fill_target(template: str, values: Values) -> str:
-    """A path and query. A query parameter is left out while it has no value."""
+    """Fill a path and query. A query parameter is left out while it has no value."""
     path, _, query = template.partition("?")
     pairs = [fill_text(pair, values, _quoted) for pair in query.split("&") if pair and _can_fill(pair, values)]
     return fill_text(path, values, _quoted) + (f"?{'&'.join(pairs)}" if pairs else "")

@@ -75,7 +75,7 @@ _SETTINGS: dict[str, tuple[type, tuple[str, ...]]] = {
 
 
 def resumed_reply(url: str) -> str:
-    """The id of the stored reply that a URL takes up in the middle."""
+    """Return the id of the stored reply that a URL takes up in the middle."""
     return found[1] if (found := _RESUMING_URL.search(url)) else ""
 
 
@@ -93,7 +93,7 @@ def filtering_server(headers: Headers) -> str:
 
 
 def session_of(headers: Headers) -> str:
-    """The session that headers name, within which event ids are unique."""
+    """Return the session that headers name, within which event ids are unique."""
     return header_value(headers, "mcp-session-id")
 
 
@@ -103,17 +103,17 @@ def conversation_headers(headers: Headers) -> dict[str, str]:
 
 
 def is_a_retry(headers: Headers) -> bool:
-    """Whether an SDK says that it is sending a request again."""
+    """Tell whether an SDK says that it is sending a request again."""
     return any(header_value(headers, name) not in ("", "0") for name in _RETRY_HEADERS)
 
 
 def writes_thinking_tags(model: str) -> bool:
-    """Whether a model writes `<thinking>` in its answer of its own accord, as Claude does when it has tools."""
+    """Tell whether a model writes `<thinking>` in its answer of its own accord, as Claude does when it has tools."""
     return any(family.writes_thinking_tags and family.name in model for family in _FAMILIES)
 
 
 def needs_its_reasoning(model: str) -> bool:
-    """Whether a model's maker says that its thinking must be sent back while it is using tools."""
+    """Tell whether a model's maker says that its thinking must be sent back while it is using tools."""
     return any(family.needs_its_reasoning and family.name in model.lower() for family in _FAMILIES)
 
 
@@ -123,7 +123,7 @@ def model_asked_for(url: str, parameters: JsonObject) -> str | None:
 
 
 def sampling_settings(parameters: JsonObject) -> dict[str, float]:
-    """A request's limit, temperature and so on, under OpenTelemetry's names for them."""
+    """Return a request's limit, temperature and so on, under OpenTelemetry's names for them."""
     given = dict(parameters)
     for holder in _HOLDERS:
         given |= as_object(parameters.get(holder))

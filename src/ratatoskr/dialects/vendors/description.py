@@ -1,4 +1,4 @@
-"""The types in which a vendor is described."""
+"""A vendor is described in these types."""
 
 from typing import Literal, TypeAlias
 

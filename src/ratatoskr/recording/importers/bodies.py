@@ -20,13 +20,13 @@ _CODINGS = {"zlib": "deflate", "brotli": "br"}  # where HTTP has another name
 
 
 def decoded(body: Blocks, headers: Headers, conversion: Conversion, stream: int) -> Blocks:
-    """The body without its content encoding; `body` itself when it has none."""
+    """Return the body without its content encoding; `body` itself when it has none."""
     kind = compression_of(body.peek(), header_value(headers, "content-encoding"))
     return Blocks(inflated(kind, body, conversion, stream)) if kind else body
 
 
 def as_one_chunk(body: Iterable[bytes], stream: int, *, side: bool = False) -> Iterator[Chunk]:
-    """Records for a body whose chunk boundaries were not saved. Only its end is marked as a boundary."""
+    """Return records for a body whose chunk boundaries were not saved. Only its end is marked as a boundary."""
     held = b""
     for block in body:
         if held:
@@ -51,7 +51,7 @@ def to_text(value: Json) -> str:
 
 
 def to_headers(pairs: Iterable[tuple[Json, Json]]) -> Headers:
-    """Names and values as headers, without HTTP/2's pseudo-headers, which repeat the method, URL and status."""
+    """Return names and values as headers, without HTTP/2's pseudo-headers, which repeat the method, URL and status."""
     headers = [(to_bytes(name).decode("latin-1"), to_bytes(value).decode("latin-1")) for name, value in pairs]
     return [(name, value) for name, value in headers if name and not name.startswith(":")]
 
@@ -70,7 +70,7 @@ def from_base64(value: Json) -> bytes | None:
 
 
 def compression_of(start: bytes, content_encoding: str = "") -> str | None:
-    """How a body that begins with `start` is compressed, if it is. A saved head may say `gzip` of a decoded one."""
+    """Say how a body that begins with `start` is compressed, if it is. A saved head may say `gzip` of a decoded one."""
     if magic := _MAGIC.match(start):
         return magic.lastgroup if magic.lastgroup != "zlib" or _can_begin("zlib", start) else None
     declared = {"br": "brotli", "deflate": "deflate"}.get(content_encoding.rpartition(",")[2].strip().lower())

@@ -28,7 +28,7 @@ def read(file: ForeignFile) -> Iterator[Record] | None:
 
 
 def _interactions_in(document: Json) -> list[JsonObject] | None:
-    """A cassette's pairs of request and response, or None if `document` is no cassette."""
+    """Return a cassette's pairs of request and response, or None if `document` is no cassette."""
     fields = as_object(document)
     found = fields.get("interactions", fields.get("http_interactions", document))  # the oldest are a bare list
     if isinstance(fields.get("requests"), list) and "responses" in fields:  # LangChain's serializer
@@ -79,7 +79,7 @@ def _interaction(interaction: JsonObject, stream: int, conversion: Conversion) -
 
 
 def _fields(value: Json) -> JsonObject:
-    """An object, without the colons that early Ruby cassettes put before its keys."""
+    """Return an object, without the colons that early Ruby cassettes put before its keys."""
     return {to_text(key).removeprefix(":"): field for key, field in as_object(value).items()}
 
 
@@ -90,7 +90,9 @@ def _url(request: JsonObject) -> str:
 
 
 def _headers(saved: Json) -> Headers:
-    """Headers from a map of names to one value or several or, in old cassettes, from a list of pairs or lines."""
+    """Return headers from a map of names to one value or several or, in old cassettes, from a list of pairs or
+    lines.
+    """
     pairs = list(as_object(saved).items())
     for item in as_list(saved):
         name, *value = item if isinstance(item, list) and item else to_text(item).split(":", 1)

@@ -39,7 +39,10 @@ class Conversion:
         return notes
 
     def attachment(self, name: str) -> bytes | None:
-        """A plain file in the imported file's own folder. The file may be a stranger's, so it can name no other."""
+        """Return a plain file in the imported file's own folder.
+
+        The file may be a stranger's, so it can name no other.
+        """
         if self.folder is None or name != Path(name).name or name.startswith("."):
             return None
         with suppress(OSError, ValueError):
@@ -88,7 +91,7 @@ class Blocks(Iterator[bytes]):
 
 
 def read_whole(blocks: Iterator[bytes]) -> bytes:
-    """All of a HAR or cassette. It is held compressed until its size is known, so a bomb costs little memory."""
+    """Return all of a HAR or cassette. It is held compressed until its size is known, so a bomb costs little memory."""
     compress, held, size = zstandard.ZstdCompressor(-1).compress, [], 0
     for block in blocks:
         size += len(block)

@@ -61,7 +61,7 @@ def _records(
 
 
 def _request(stream: int, lines: list[bytes]) -> Request:
-    """A request from the lines that `curl -v` prints, which lack its body and scheme."""
+    """Return a request from the lines that `curl -v` prints, which lack its body and scheme."""
     if not lines:
         return Request(None, stream)
     method, _, rest = to_text(lines[0]).partition(" ")
@@ -107,7 +107,7 @@ class _Body:
         self._check_last_event(bytes(tail))
 
     def _until_next_response(self) -> Iterator[bytes]:
-        """The bytes before the next head. Several URLs on a command line, or `>>`, put several in one file."""
+        """Return the bytes before the next head. Several URLs on a command line, or `>>`, put several in one file."""
         for block in self._blocks:
             found = _NEXT_RESPONSE.search(block + self._blocks.peek(_LONGEST_MATCH))
             if found and found.start() < len(block):
@@ -175,7 +175,7 @@ class HeadSplitter:
         return records
 
     def close(self, t: int | None) -> list[Record]:
-        """What was still held back when the input ended."""
+        """Return what was still held back when the input ended."""
         if self.in_body:
             return []
         ends_in_head = self._head is not None or STATUS_LINE.fullmatch(self._held + b"\n")

@@ -63,7 +63,7 @@ class ForeignFile:
 
     @cached_property
     def document(self) -> Json:
-        """The whole file, parsed. It is None for broken JSON that may be only a reply's body."""
+        """This is the whole file, parsed. It is None for broken JSON that may be only a reply's body."""
         self.drop_suffix()
         text = read_whole(self.blocks)
         self.blocks.unread(text)

@@ -118,7 +118,7 @@ class _Entry:
             yield Close(end, stream, "complete" if self._is_whole else "unknown")
 
     def _socket(self, method: str, url: str, spare: Iterator[int]) -> Iterator[Record]:
-        """Chrome's list of messages, which does not say how the socket ended. Opcode 2 is binary, in base64."""
+        """Read Chrome's list of messages, which does not say how the socket ended. Opcode 2 is binary, in base64."""
         socket, t = SocketRecords(self._stream, method, url, spare.__next__), None
         for message in self._messages:
             t = self._after((_amount(message.get("time")) - self._moment.timestamp()) * 1000 if self._moment else -1)
@@ -145,7 +145,7 @@ class _Entry:
         return t if t < _LATEST else None
 
     def _head_time(self) -> int | None:
-        """When the response head came, if that was measured. Polly counts the whole reply as waiting."""
+        """Return when the response head came, if that was measured. Polly counts the whole reply as waiting."""
         timings = {name: _amount(value) for name, value in as_object(self._entry.get("timings")).items()}
         is_measured = timings.get("receive") and timings.get("wait")
         return self._after(sum(timings.get(name, 0) for name in _BEFORE_THE_HEAD)) if is_measured else None
@@ -184,7 +184,7 @@ class _Entry:
             self._warn(f"holds only {len(saved):,} of its {size:,.0f} bytes; browsers cut long bodies when they save")
 
     def _timed(self, events: list[bytes], messages: list[JsonObject]) -> Iterator[Chunk]:
-        """A chunk for each event, at the time in Chrome's message for it, which is in seconds since 1970."""
+        """Return a chunk for each event, at the time in Chrome's message for it, which is in seconds since 1970."""
         for event, message in zip(events, messages, strict=True):
             seconds = _amount(message.get("time")) - self._moment.timestamp() if self._moment else -1
             yield Chunk(self._after(seconds * 1000), self._stream, event, side=self._side)
@@ -257,7 +257,7 @@ def _version(value: Json) -> str:
 
 
 def _amount(value: Json) -> float:
-    """A size or time, or 0 if it is not one. HAR writes -1 for what does not apply."""
+    """Return a size or time, or 0 if it is not one. HAR writes -1 for what does not apply."""
     return value if isinstance(value, int | float) and 0 < value < _LATEST else 0
 
 
@@ -289,7 +289,7 @@ def _is_taken_for_latin_1(message: JsonObject) -> bool:
 
 
 def har_message(headers: Iterable[tuple[Json, Json]], key: str, body: Json) -> JsonObject:
-    """A request's or a response's headers, and under `key` its body, which a recorder may have parsed."""
+    """Return a request's or a response's headers, and under `key` its body, which a recorder may have parsed."""
     listed = [{"name": name, "value": value} for name, values in headers for value in as_list(values) or [values]]
     data = jsontext.dumps(body, compact=True) if isinstance(body, dict | list) else body
     return {"headers": listed, key: {} if body is None else {"text": base64_text(data), "encoding": "base64"}}

@@ -73,7 +73,7 @@ def kind_of(start: bytes) -> FileKind | None:
 
 
 def _may_be_log(start: bytes, kind: FileKind | None) -> bool:
-    """Whether to search the text for events, rather than read it as it stands."""
+    """Tell whether to search the text for events, rather than read it as it stands."""
     if kind is None:
         return not _BINARY.search(start) and describe(start).endswith(_HOW_TO_RECORD)
     return kind == "body" and is_logged(start)
@@ -85,7 +85,7 @@ def is_logged(start: bytes) -> bool:
 
 
 def describe(start: bytes) -> str:
-    """What a file of no known kind seems to be. Its text is not quoted, since it may be a key."""
+    """Say what a file of no known kind seems to be. Its text is not quoted, since it may be a key."""
     for pattern, description in _UNSUPPORTED:
         if re.match(pattern, start.removeprefix(BOM)):
             return description

@@ -96,14 +96,14 @@ def _read(file: BinaryIO, name: str, progress: Progress) -> Iterator[bytes]:
 
 
 def path_of(source: str | os.PathLike[str]) -> Path:
-    """The file that `source` names, if there is one: a path, `last`, or a name in the recordings directory."""
+    """Return the file that `source` names, if there is one: a path, `last`, or a name in the recordings directory."""
     if source == "last":
         return store.last()
     return Path(source) if os.path.exists(source) else _in_the_store(os.fspath(source))
 
 
 def _in_the_store(name: str) -> Path:
-    """The stored recording with this bare name, as `ls` shows it, or else `name` as a path."""
+    """Return the stored recording with this bare name, as `ls` shows it, or else `name` as a path."""
     if "://" in name:
         raise RatatoskrError("expected a file but found a URL; `ratatoskr record URL` makes a recording of one")
     stored = store.directory() / name

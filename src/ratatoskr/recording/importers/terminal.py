@@ -43,7 +43,7 @@ def has_meter(start: bytes) -> bool:
 
 
 def without_meter(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    """The blocks without curl's progress meter, which `2>&1` puts in the middle of the body."""
+    """Return the blocks without curl's progress meter, which `2>&1` puts in the middle of the body."""
     held = b""
     for block in blocks:
         data = held + block
@@ -126,7 +126,7 @@ class TerminalSuffix:
 
 
 def _command_lines(lines: list[bytes], prefix: TerminalPrefix) -> int:
-    """How many lines a typed command takes, with its continuations, quoted JSON and here-document."""
+    """Count how many lines a typed command takes, with its continuations, quoted JSON and here-document."""
     command = lines[0].decode("utf-8", "replace").strip()
     prompt = _PROMPT.fullmatch(command)
     if SSE_LINE.match(lines[0]) or kind_of(lines[0]) or not (prompt or _CURL.search(command)):
@@ -144,7 +144,7 @@ def _command_lines(lines: list[bytes], prefix: TerminalPrefix) -> int:
 
 
 def _title_lines(lines: list[bytes]) -> int:
-    """How many unknown lines stand above a head or JSON. Above SSE none count: they show as stray lines."""
+    """Count how many unknown lines stand above a head or JSON. Above SSE none count: they show as stray lines."""
     for count, line in enumerate(lines[: _MOST_TITLE_LINES + 1]):
         if SSE_LINE.match(line) or (count == 0 and kind_of(line)):
             break

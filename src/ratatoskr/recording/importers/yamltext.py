@@ -60,7 +60,10 @@ def _check_limits(text: bytes, loader: Any) -> None:
 
 
 def _untagged(loader: yaml.SafeLoader, tag: str, node: yaml.Node) -> Json:
-    """A tagged value as its plain content. A pickled wrapper, such as BytesIO or a str subclass, as what it wraps."""
+    """Return a tagged value as its plain content.
+
+    A pickled wrapper, such as BytesIO or a str subclass, as what it wraps.
+    """
     if isinstance(node, yaml.ScalarNode):
         is_binary = tag == "!binary"  # Ruby's spelling
         return loader.construct_yaml_binary(node) if is_binary else node.value
@@ -75,7 +78,10 @@ def _untagged(loader: yaml.SafeLoader, tag: str, node: yaml.Node) -> Json:
 
 
 def _scalar(loader: yaml.SafeLoader, node: yaml.ScalarNode) -> Json:
-    """A number or boolean if JSON would spell it so, else text. YAML 1.1 would read 12:30 as 750 and 0755 as 493."""
+    """Return a number or boolean if JSON would spell it so, else text.
+
+    YAML 1.1 would read 12:30 as 750 and 0755 as 493.
+    """
     text = loader.construct_scalar(node)
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
