@@ -26,7 +26,7 @@ from ratatoskr.dialects.requests import (
 )
 from ratatoskr.dialects.writing import PartWriter, WrittenPart
 
-_EMPTY_PARTS = ({}, {"text": ""})
+_EMPTY_PARTS: tuple[JsonObject, ...] = ({}, {"text": ""})
 _CAPITAL = re.compile("[A-Z]")
 # The parts that hold a call of one of Google's own tools, or its result, and the field that has its value.
 _VENDOR_PARTS: dict[str, tuple[ElementKind, str]] = {
