@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -6,7 +7,9 @@ from hypothesis import strategies as st
 
 from ratatoskr.core import jsontext, units
 from ratatoskr.core.crash import crash_report
+from ratatoskr.core.errors import missing_extra
 from ratatoskr.core.safetext import safe, safe_line
+from ratatoskr.core.wire.headers import HeaderSet
 from ratatoskr.server.net import loopback
 
 any_text = st.text(st.characters(max_codepoint=0xE000) | st.sampled_from("\x1b\x07\x9b\r\u202e\ud83d"))
@@ -76,3 +79,28 @@ def test_a_crash_report_names_the_place_and_quotes_nothing():
         report = crash_report(error)
     assert "ValueError in test_text_helpers.py" in report
     assert key not in report
+
+
+def test_a_word_agrees_with_its_count():
+    assert [units.plural(count, "call") for count in (0, 1, 2)] == ["calls", "call", "calls"]
+    assert (units.plural(2, "is", "are"), units.counted(1200, "try", "tries")) == ("are", "1,200 tries")
+
+
+def test_a_set_of_headers_matches_whole_names_and_prefixes_in_any_case():
+    headers = HeaderSet("te").plus("proxy-*")
+    assert [name in headers for name in ("TE", "Test", "Proxy-Connection", "proxy")] == [True, False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("source", "place"),
+    [
+        ({"url": "https://git.test/r", "vcs_info": {"vcs": "git"}}, "git+https://git.test/r"),
+        ({"url": "file:///clone", "dir_info": {}}, "file:///clone"),
+        (None, "URL"),
+    ],
+)
+def test_the_hint_for_an_extra_names_where_this_copy_came_from(monkeypatch, source, place):
+    installed = SimpleNamespace(read_text=lambda name: source and json.dumps(source))
+    monkeypatch.setattr("importlib.metadata.distribution", lambda name: installed)
+    error = missing_extra("`web`", "web", ModuleNotFoundError(name="aiohttp"))
+    assert f"(aiohttp is missing): give 'ratatoskr[web] @ {place}' to pip install" in str(error)

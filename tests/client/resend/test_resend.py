@@ -196,3 +196,15 @@ def test_the_progress_line_is_gone_before_the_outcome_is_printed(server, stung, 
         build_app("resend")(["resend", str(stung), "--turn", "0", "--to", server.url])
     before = terminal.getvalue().partition("recorded:")[0]
     assert "request " in before and "request " not in before.rpartition("\r")[2]
+
+
+def test_insert_goes_before_an_item_of_the_recorded_request_or_at_its_end(server, tmp_path):
+    def user(text):
+        return {"role": "user", "content": text}
+
+    source = saved(tmp_path / "in.sse.zst", exchange(chat_reply("a"), body={"messages": [user("A"), user("B")]}))
+    inserts = {"0": "first", "1": "between", "-": "last"}
+    flags = [f"--insert=/messages/{place}={json.dumps(user(text))}" for place, text in inserts.items()]
+    assert run("resend", source, "--turn", 0, "--to", server.url, *flags).returncode == 0
+    ((_, _, body),) = server.seen
+    assert [message["content"] for message in body["messages"]] == ["first", "A", "between", "B", "last"]

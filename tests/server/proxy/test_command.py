@@ -1,5 +1,6 @@
 import json
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -12,7 +13,7 @@ from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.records import Trailer
 from ratatoskr.recording import store
 from ratatoskr.server.proxy.child import Child
-from tests.server.proxy.rig import OK, PATIENCE, STREAM_HEAD, body, ending, relay, stored
+from tests.server.proxy.rig import GET, OK, PATIENCE, STREAM_HEAD, body, ending, relay, stored
 from tests.support import COMMAND, run
 
 
@@ -96,3 +97,14 @@ def test_a_command_that_cannot_run_is_refused_before_anything_is_recorded(socket
     assert b"cannot run no-such-squirrel" in result.stderr
     with pytest.raises(RatatoskrError, match="--env takes a name"):
         Child([sys.executable], ["={url}"])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there is 127.0.0.2 always an address of loopback")
+def test_bind_chooses_the_address_to_listen_on(sockets):
+    with running(sockets.url, "--headless", "--bind", "127.0.0.2", "--port", "0") as (_, url):
+        host, _, port = url.removeprefix("http://").partition(":")
+        assert host == "127.0.0.2"
+        client = sockets.keep(socket.create_connection((host, int(port)))).send(GET)
+        upstream = sockets.accept()
+        assert upstream.head().startswith(b"GET /s ")
+        relay(upstream, client, OK)

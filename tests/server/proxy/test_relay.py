@@ -17,6 +17,7 @@ from tests.server.proxy.rig import (
     END,
     GET,
     OK,
+    PATIENCE,
     STREAM_HEAD,
     body,
     chunked,
@@ -141,6 +142,7 @@ def fill(peer, limit=64 * MIB):
     with pytest.raises(TimeoutError):
         while sent < limit:
             sent += peer.socket.send(bytes(MIB))
+    peer.socket.settimeout(PATIENCE)  # or the peer's later reads would get only a quarter of a second too
     return sent
 
 

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -47,3 +48,13 @@ def test_under_run_it_lands_in_the_same_recording_with_no_environment(tmp_path, 
         assert proxy.run(Child(["env", "-i", *STAND_IN, "--", sys.executable, "-c", SERVER]), stdin=stdin) == 3
     with open_recording(proxy.path) as recording:
         assert [t.text for t in recording.turns()] == ["", "low"] and '"low"' in capfd.readouterr().out
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there does it find the run")
+def test_under_run_a_key_that_only_the_server_was_given_is_masked_in_its_log():
+    logs_its_key = "import os, sys; print('using', os.environ['GROVE_TOKEN'], file=sys.stderr)"
+    command = ["env", "GROVE_TOKEN=7Qw4Zr9Lm2Kp4Vb8Nc6H", *STAND_IN, "--", sys.executable, "-c", logs_its_key]
+    with ForwardProxy(Scope(), None) as proxy:
+        assert proxy.run(Child(command), stdin=subprocess.DEVNULL) == 0
+    (line,) = stored(proxy.path, Log)
+    assert re.fullmatch(r"using \[masked-\d+\]", line.text)

@@ -52,19 +52,19 @@ def test_both_sides_are_stored_inflated_before_they_are_relayed(proxy, pair):
 
 
 @pytest.mark.parametrize(
-    ("last", "codes"),
+    ("last", "codes", "unread", "reasons"),
     [
-        (b"\x81\x05ab", ["connection-lost"]),
-        (close_message(1011, "Overloaded").encoded(), ["socket-closed", "connection-lost"]),
+        (b"\x81\x05ab", ["connection-lost"], b"\x81\x05ab", []),
+        (close_message(1011, "Overloaded").encoded(), ["socket-closed", "connection-lost"], b"", ["Overloaded"]),
     ],
 )
-def test_a_socket_that_ends_in_a_turn_cuts_it(proxy, pair, last, codes):
+def test_a_socket_that_ends_in_a_turn_cuts_it(proxy, pair, last, codes, unread, reasons):
     talk(pair, response("A tree?", "Oak.")[:-1])
     relay(*pair[::-1], last)
     pair[1].close()
     ending(proxy.path)
     assert read(proxy.path) == ([("Oak.", "cut")], codes)
-    assert body(proxy.path) == last or notes(proxy.path, "socket-closed") == ["Overloaded"]
+    assert (body(proxy.path), notes(proxy.path, "socket-closed")) == (unread, reasons)
 
 
 @pytest.mark.parametrize(("status", "found"), [(401, ([("", "error")], ["http-error"])), (426, ([], []))])

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ratatoskr import open_recording
 from ratatoskr.analysis.check.checker import Checker
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.records import Chunk, Close, Gap, Header, Log, Note, Request, RequestChunk
@@ -20,7 +21,7 @@ from ratatoskr.share.redact.copy import Redaction
 from ratatoskr.timeline.reading import reading_for
 from tests.core.credentials.places import IN_FIELDS, IN_TEXT, planted
 from tests.share.export.support import asking, command, user
-from tests.support import chat, chat_reply, exchange, saved, sse, timeline_of
+from tests.support import chat, chat_reply, exchange, run, saved, sse, timeline_of
 
 KEY = "sk-" + "Qw7Zr9Lm2Kp4Vb8Nc6Hd3Jf5Tg1"
 HEX = "3f9a1c7e5b2d4f608a1b9c3d7e5f2a40"
@@ -373,3 +374,12 @@ def test_the_copy_is_not_given_a_name_that_promises_another_format(tmp_path, mon
     with pytest.raises(RatatoskrError, match=r"pass -o OUT\.sse\.zst"):
         command("redact", saved(tmp_path / "in.sse.zst", exchange(chat_reply("Oak"))), "-o", name)
     assert not (tmp_path / name).exists()
+
+
+def test_the_prose_flag_blanks_the_prompt_and_the_reply(tmp_path):
+    source = saved(tmp_path / "in.sse.zst", exchange(chat_reply("Oak ", "no. 7"), body=asking(user("Which tree?"))))
+    done = run("redact", source, "-o", copy := tmp_path / "out.sse.zst", "--prose")
+    assert done.returncode == 0
+    assert done.stdout.startswith(b"replaced all prose")
+    with open_recording(copy) as recording:
+        assert [(t.prompt, t.text, t.status) for t in recording.turns()] == [("xxxxx xxxx?", "xxx xx. 1", "done")]
