@@ -165,9 +165,9 @@ def resend_command(
     from ratatoskr.analysis.check.checker import Checker
     from ratatoskr.cli.export import refuse_to_replace_source
     from ratatoskr.cli.loading import loaded
+    from ratatoskr.client.backend import parse_headers
     from ratatoskr.client.resend.resend import in_editor, outcome_lines, parse_edits, repair_of, resend
-    from ratatoskr.client.resend.sending import Resendable, SendOptions
-    from ratatoskr.client.single import parse_headers
+    from ratatoskr.client.resend.sending import RecordedRequest, SendOptions
     from ratatoskr.core.pointer import edited
     from ratatoskr.core.printing import terminal
 
@@ -179,7 +179,7 @@ def resend_command(
         checker = Checker(timeline)  # it keeps its findings, so the repair and the comparison share one check
         if repair:
             edits = [*repair_of(checker, chosen), *edits]
-        request = Resendable(
+        request = RecordedRequest(
             timeline,
             chosen,
             SendOptions(to=to, headers=parse_headers(headers or []), cacert=cacert, quiet=idle_timeout),
@@ -220,9 +220,9 @@ def shrink_command(
     from ratatoskr.cli.analysis import known_codes
     from ratatoskr.cli.export import refuse_to_replace_source, write_text
     from ratatoskr.cli.loading import loaded, open_reader
-    from ratatoskr.client.resend.sending import Resendable, SendOptions
+    from ratatoskr.client.backend import parse_headers
+    from ratatoskr.client.resend.sending import RecordedRequest, SendOptions
     from ratatoskr.client.resend.shrink import Shrinker, failure_of
-    from ratatoskr.client.single import parse_headers
     from ratatoskr.share.export.curl import curl
     from ratatoskr.share.export.recording import save_copy
 
@@ -232,7 +232,7 @@ def shrink_command(
     store.check_free(output, force=force)
     with loaded(file) as timeline, tempfile.TemporaryDirectory() as folder:
         chosen = timeline.turn_numbered(turn)
-        request = Resendable(
+        request = RecordedRequest(
             timeline,
             chosen,
             SendOptions(to=to, headers=parse_headers(headers or []), cacert=cacert, quiet=idle_timeout),

@@ -1,18 +1,19 @@
-"""A server as the user named it: where it is, its profile, and how a route becomes a request to it."""
+"""Build requests to a server that the user named: from its profile's routes, or from what would be given to curl."""
 
 import re
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import aclosing
 from pathlib import Path
 from urllib.parse import unquote, urlencode
 
 import httpx
 
-from ratatoskr.client.single import build_request
-from ratatoskr.client.transport import open_client, tls_context
+from ratatoskr.client.transport import CANNOT_CONNECT, HANDLE, StreamHandle, open_client, tls_context
 from ratatoskr.core import jsontext
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.jsontext import JsonObject
+from ratatoskr.core.records import HTTP_TOKEN, Headers
 from ratatoskr.dialects.profiles.loading import keys_of, load_profile
 from ratatoskr.dialects.profiles.registry import profile_names
 from ratatoskr.dialects.profiles.schema import VERSION_SEGMENT, Profile, Route
@@ -123,3 +124,44 @@ class Backend:
 def _form_body(fields: JsonObject) -> bytes:
     """A value that is not a string goes as JSON."""
     return urlencode({name: jsontext.display(value) for name, value in fields.items()}, errors="replace").encode()
+
+
+def parse_headers(lines: Iterable[str]) -> Headers:
+    """`Name: value`, as curl takes it. An error never quotes the value, which may be a key."""
+    headers = []
+    for number, line in enumerate(lines, 1):
+        name, colon, value = line.partition(":")
+        if not colon or not HTTP_TOKEN.fullmatch(name):
+            raise RatatoskrError(f"-H number {number} is not of the form 'Name: value'")
+        if any(character in value.strip() for character in "\r\n\0"):
+            raise RatatoskrError(f"the value of -H {name} holds a line break")
+        headers.append((name, value.strip()))
+    return headers
+
+
+def build_request(
+    client: httpx.AsyncClient, method: str, url: httpx.URL, headers: Headers, body: bytes | None
+) -> httpx.Request:
+    """A request with a content type guessed from its body. As in curl, an empty header removes the default one."""
+    raw = [(name.encode(), value.encode("utf-8", "surrogateescape")) for name, value in headers if value]
+    request = client.build_request(method, url, headers=raw, content=body)
+    if body is not None and "content-type" not in request.headers:
+        # JSON with a typo is still meant as JSON, and the server's complaint about it is the useful one.
+        is_json = body.lstrip()[:1] in (b"{", b"[") or jsontext.loads_or(body) is not None
+        request.headers["Content-Type"] = "application/json" if is_json else "application/x-www-form-urlencoded"
+    for name in {name.lower() for name, value in headers if not value} - {"host", "content-length"}:
+        request.headers.pop(name, None)
+    return request
+
+
+async def send_and_drain(client: httpx.AsyncClient, request: httpx.Request) -> None:
+    """Read the whole reply. Raises RatatoskrError if it cannot connect; any later failure is in the recording."""
+    request.extensions[HANDLE] = StreamHandle(closing="interrupted")
+    try:
+        async with client, aclosing(await client.send(request, stream=True)) as response:
+            async for _ in response.aiter_raw():
+                pass
+    except CANNOT_CONNECT as error:
+        raise RatatoskrError(str(error)) from None
+    except httpx.TransportError:
+        pass

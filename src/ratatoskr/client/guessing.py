@@ -7,9 +7,8 @@ from pathlib import Path
 
 import httpx
 
-from ratatoskr.client.backend import Backend, parse_url
+from ratatoskr.client.backend import Backend, parse_headers, parse_url
 from ratatoskr.client.opening import choices_in
-from ratatoskr.client.single import parse_headers
 from ratatoskr.client.transport import CANNOT_CONNECT, describe_failure
 from ratatoskr.core import jsontext
 from ratatoskr.core.errors import RatatoskrError
@@ -26,6 +25,7 @@ def find_server(
     url: str,
     profile: str | None,
     say: Callable[[str], None],
+    *,
     header_lines: list[str] | None = None,
     cacert: Path | None = None,
     quiet: float | None = None,

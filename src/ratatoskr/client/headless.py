@@ -8,10 +8,9 @@ from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any
 
-from ratatoskr.client.backend import Backend, parse_url
+from ratatoskr.client.backend import Backend, build_request, parse_headers, parse_url, send_and_drain
 from ratatoskr.client.capture import Capture, Feedback
 from ratatoskr.client.conversation import Conversation, ConversationSettings
-from ratatoskr.client.single import build_request, parse_headers, send_and_drain
 from ratatoskr.client.transport import open_client, tls_context
 from ratatoskr.core import units
 from ratatoskr.core.errors import RatatoskrError
@@ -35,6 +34,7 @@ _NOTHING = "nothing came on stdin; if it is fed by curl -s, add -S to see why"
 def record_request(
     capture: Capture,
     url: str,
+    *,
     method: str | None,
     header_lines: list[str],
     body: bytes | None,

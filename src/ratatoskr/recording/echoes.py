@@ -11,7 +11,7 @@ from ratatoskr.core.credentials.known import KnownValues
 from ratatoskr.core.credentials.names import is_distinctive
 from ratatoskr.core.limits import MAX_EVENT_BYTES
 from ratatoskr.core.records import Chunk, Note, Record, Response, header_value
-from ratatoskr.core.wire.eventstream import EVENT_STREAM_TYPE, PRELUDE_BYTES, frame_size, laid_open
+from ratatoskr.core.wire.eventstream import EVENT_STREAM_TYPE, PRELUDE_BYTES, frame_size, frames_as_text
 from ratatoskr.recording.reader import Block, RecordingReader
 
 _MOST_NOTES = 16
@@ -58,7 +58,7 @@ class EchoWatch:
             if end + size > len(held):
                 break
             end += size
-        seen = laid_open(bytes(held[:end])) + (b"" if self._is_framed else held[end:])
+        seen = frames_as_text(bytes(held[:end])) + (b"" if self._is_framed else held[end:])
         del held[: end if self._is_framed else max(len(held) - overlap, 0)]
         return seen
 

@@ -31,7 +31,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ratatoskr.core.credentials import names
-from ratatoskr.core.credentials.found import Credential, Form, apart
+from ratatoskr.core.credentials.found import Credential, Form, merged
 from ratatoskr.core.credentials.known import LONGEST_SPELLING, KnownValues
 from ratatoskr.core.credentials.requests import in_arguments, in_body, in_header, in_log, in_url
 from ratatoskr.core.credentials.text import in_value
@@ -202,7 +202,7 @@ class Masker:
 
     def _byte_spans(self, text: str, found: Iterable[Credential], errors: str = "surrogateescape") -> list[_Span]:
         spans, at, offset = [], 0, 0
-        for credential in apart(self._learn_all(found)):
+        for credential in merged(self._learn_all(found)):
             start = offset + len(text[at : credential.start].encode("utf-8", errors))
             at, offset = credential.end, start + len(text[credential.start : credential.end].encode("utf-8", errors))
             spans.append((start, offset, self._mask(credential)))

@@ -15,7 +15,7 @@ from ratatoskr.core.credentials.found import JSON_ESCAPE, PERCENT_ESCAPE, decode
 from ratatoskr.core.credentials.known import LONGEST_SPELLING, KnownValues
 from ratatoskr.core.jsontext import as_count, as_object
 from ratatoskr.core.records import Gap, Note
-from ratatoskr.core.wire.eventstream import laid_open, resealed
+from ratatoskr.core.wire.eventstream import frames_as_text, text_into_frames
 from ratatoskr.recording.echoes import HidingReader, Patch
 from ratatoskr.recording.importers.sources import open_source
 from ratatoskr.recording.packing import DIED
@@ -153,10 +153,10 @@ def _hiding_reader(timeline: Timeline, warn: Warn | None) -> RecordingReader | N
 def _patches(stream: Stream, known: KnownValues) -> list[Patch]:
     """Return what to write over the known values in a stream's body."""
     if stream.framing == "event-stream":  # its content may be in base64, and is under a checksum
-        text = bytearray(laid_open(frames := stream.body()))
+        text = bytearray(frames_as_text(frames := stream.body()))
         for start, end, _ in (echoes := list(known.find(bytes(text)))):
             text[start:end] = _cover(end - start)
-        return [(0, resealed(frames, text))] if echoes else []
+        return [(0, text_into_frames(frames, text))] if echoes else []
     found, tail = set(), b""
     for chunk in stream.chunks():
         seen, base = tail + chunk.data, chunk.offset - len(tail)
@@ -177,7 +177,7 @@ def keys_noted(timeline: Timeline, note: Note | Gap) -> Iterator[str]:
     start, size = as_count(place.get("offset")), as_count(place.get("size"))
     if start is not None and size is not None and start >= 0 and 0 < size <= 8 * LONGEST_SPELLING:
         is_framed = stream.framing == "event-stream"
-        data = laid_open(stream.body())[start : start + size] if is_framed else stream.body(start, start + size)
+        data = frames_as_text(stream.body())[start : start + size] if is_framed else stream.body(start, start + size)
         spelled = data.decode("utf-8", "replace")
         yield from filter(None, {spelled, decoded(spelled, JSON_ESCAPE), decoded(spelled, PERCENT_ESCAPE)})
     elif stream.failed:

@@ -11,7 +11,7 @@ import pytest
 from ratatoskr import RatatoskrError, open_recording
 from ratatoskr.cli import build_app
 from ratatoskr.cli.console import ProgressLine
-from ratatoskr.client.resend.sending import Resendable, SendOptions
+from ratatoskr.client.resend.sending import RecordedRequest, SendOptions
 from ratatoskr.recording import store
 from tests.agents import Agent, one_by_one
 from tests.share.export.support import command
@@ -151,7 +151,7 @@ def test_a_stranger_s_url_needs_to_and_a_key_goes_only_there(server, tmp_path, m
 def test_where_a_request_would_go(recorded, to, expected):
     with timeline_of(exchange([], url=recorded, body={"messages": [{"role": "user", "content": "?"}]})) as timeline:
         try:
-            url = str(Resendable(timeline, timeline.turns[0], SendOptions(to)).url)
+            url = str(RecordedRequest(timeline, timeline.turns[0], SendOptions(to)).url)
         except RatatoskrError:
             url = None
     assert url == expected

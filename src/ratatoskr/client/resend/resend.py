@@ -12,7 +12,7 @@ from ratatoskr.analysis.check.checker import Checker
 from ratatoskr.analysis.diff.report import difference_lines
 from ratatoskr.analysis.diff.turns import ComparedTurn, reply_differences
 from ratatoskr.client.capture import Capture
-from ratatoskr.client.resend.sending import Resendable
+from ratatoskr.client.resend.sending import RecordedRequest
 from ratatoskr.core import jsontext, units
 from ratatoskr.core.credentials.requests import in_body
 from ratatoskr.core.errors import RatatoskrError, cannot
@@ -71,7 +71,7 @@ def in_editor(body: Json) -> Json:
     return changed
 
 
-def resend(capture: Capture, request: Resendable, body: Json, times: int) -> Timeline:
+def resend(capture: Capture, request: RecordedRequest, body: Json, times: int) -> Timeline:
     request.check(body)
     capture.feedback.say(f"sending {units.counted(times, 'request')} to {request.place}")
     given = [each.value for each in in_body(jsontext.dumps(body))]  # so that they are masked in our command line too

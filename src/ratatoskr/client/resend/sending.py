@@ -7,8 +7,7 @@ from pathlib import Path
 import httpx
 from msgspec import Struct
 
-from ratatoskr.client.backend import parse_url
-from ratatoskr.client.single import build_request, send_and_drain
+from ratatoskr.client.backend import build_request, parse_url, send_and_drain
 from ratatoskr.client.transport import open_client, tls_context
 from ratatoskr.core import jsontext
 from ratatoskr.core.credentials.detector import MASK
@@ -39,8 +38,11 @@ class SendOptions(Struct, frozen=True):
     quiet: float | None = None
 
 
-class Resendable:
-    """Raises `RatatoskrError` for whatever would be unsafe or in vain, before anything is sent."""
+class RecordedRequest:
+    """A turn's request, with the URL and the keys that it will be sent with.
+
+    It raises `RatatoskrError`, before anything is sent, if sending would be unsafe or could not work.
+    """
 
     def __init__(self, timeline: Timeline, turn: Turn, destination: SendOptions) -> None:
         stream, self._destination = turn.first_stream, destination
@@ -68,11 +70,9 @@ class Resendable:
         return str(self.url.copy_with(query=None, userinfo=b""))
 
     def ask(self, body: Json) -> ParsedRequest | None:
-        return (
-            self.dialect.read_request(self._recorded_url.path, body)
-            if self.dialect and isinstance(body, dict)
-            else None
-        )
+        if self.dialect is None or not isinstance(body, dict):
+            return None
+        return self.dialect.read_request(self._recorded_url.path, body)
 
     def check(self, body: Json) -> None:
         for pointer, value in leaves(body):
@@ -83,7 +83,9 @@ class Resendable:
         ask = self.ask(body)
         if ask and (self.url.scheme, self.url.netloc) != (self._recorded_url.scheme, self._recorded_url.netloc):
             held = (
-                ask.previous or ask.session or next((each.id for each in ask.elements if each.kind == "reference"), "")
+                ask.previous
+                or ask.session
+                or next((element.id for element in ask.elements if element.kind == "reference"), "")
             )
             if held:
                 where = next((pointer for pointer, value in leaves(body) if value == held), "the request")
@@ -131,7 +133,7 @@ class Resendable:
             return value
         is_a_key = name.lower() in KEY_PLACES and MASK.fullmatch(value.removeprefix("Bearer "))
         variables = self._key_variables() if is_a_key else ()
-        key = next(filter(None, (os.environ.get(each, "").strip() for each in variables)), "")
+        key = next(filter(None, (os.environ.get(variable, "").strip() for variable in variables)), "")
         if not (key and key.isprintable()):
             source = f"set ${variables[0]}, or " if variables else ""
             if is_a_key and not variables and not vendor_at(self.url.host):
@@ -149,7 +151,7 @@ class Resendable:
 
     def _variables_for_to(self) -> tuple[str, ...]:
         provider = self.dialect.provider.partition(".")[0] if self.dialect else ""
-        usual = (each for each in VENDORS if each.name.partition(".")[0] == provider)
+        usual = (vendor for vendor in VENDORS if vendor.name.partition(".")[0] == provider)
         vendor = vendor_at(self._recorded_url.host) or next(usual, None)
         return (*(vendor.key_variables if vendor else ()), "API_KEY")
 

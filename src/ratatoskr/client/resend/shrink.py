@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from ratatoskr.analysis.check.checker import Checker
 from ratatoskr.client.capture import Feedback
-from ratatoskr.client.resend.sending import Resendable
+from ratatoskr.client.resend.sending import RecordedRequest
 from ratatoskr.core import jsontext
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.jsontext import Json, as_object
@@ -77,7 +77,9 @@ class _Stopped(Exception):
 class Shrinker:
     """`best` is the recording of the smallest request so far that failed. Recordings go in `folder`."""
 
-    def __init__(self, request: Resendable, folder: Path, budget: int, feedback: Feedback, command: list[str]) -> None:
+    def __init__(
+        self, request: RecordedRequest, folder: Path, budget: int, feedback: Feedback, command: list[str]
+    ) -> None:
         self._request, self._folder, self._budget, self._feedback = request, folder, budget, feedback
         self._header = Header(origin="live", command=command)
         self.body, self.best = request.body, folder

@@ -48,7 +48,7 @@ def shifted(found: Iterable[Credential], by: int) -> Iterator[Credential]:
     return (replace(credential, start=credential.start + by, end=credential.end + by) for credential in found)
 
 
-def apart(found: Iterable[Credential]) -> list[Credential]:
+def merged(found: Iterable[Credential]) -> list[Credential]:
     """`found` in order, with those that overlap joined under the value of the first and longest."""
     kept: list[Credential] = []
     for credential in sorted(found, key=lambda credential: (credential.start, -credential.end)):
@@ -61,7 +61,7 @@ def apart(found: Iterable[Credential]) -> list[Credential]:
 
 def replaced(text: str, found: Iterable[Credential], mask: Callable[[Credential], str]) -> str:
     pieces, at = [], 0
-    for credential in apart(found):
+    for credential in merged(found):
         pieces += [text[at : credential.start], mask(credential)]
         at = credential.end
     return "".join([*pieces, text[at:]])

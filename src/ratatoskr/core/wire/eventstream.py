@@ -111,7 +111,7 @@ def _frames(data: bytes) -> Iterator[tuple[int, int, list[tuple[int, int, bool]]
         at = following
 
 
-def laid_open(data: bytes) -> bytes:
+def frames_as_text(data: bytes) -> bytes:
     """Frames as text of the same length that can be searched and written over: their content, and spaces."""
     text = bytearray(b" " * len(data))
     for start, end, is_wrapped in (span for _, _, spans in _frames(data) for span in spans):
@@ -120,8 +120,8 @@ def laid_open(data: bytes) -> bytes:
     return bytes(text)
 
 
-def resealed(data: bytes, text: bytes | bytearray) -> bytes:
-    """The frames with the content that `text`, from `laid_open`, now has. A wrong checksum stays wrong."""
+def text_into_frames(data: bytes, text: bytes | bytearray) -> bytes:
+    """The frames with the content that `text`, from `frames_as_text`, now has. A wrong checksum stays wrong."""
     frames = bytearray(data)
     for first, last, spans in _frames(data):
         for start, end, is_wrapped in spans:

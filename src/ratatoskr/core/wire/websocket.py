@@ -100,7 +100,7 @@ def close_message(code: int, reason: str = "") -> SocketMessage:
     return SocketMessage(Opcode.CLOSE, b"" if code == 1005 else (code % 2**16).to_bytes(2) + fitting)
 
 
-def farewell(error: bytes, reason: str) -> bytes:
+def error_and_close(error: bytes, reason: str) -> bytes:
     """The frames with which a server reports an error, as a message and as the reason for its close."""
     return data_message(error, binary=False).encoded() + close_message(1011, reason).encoded()
 

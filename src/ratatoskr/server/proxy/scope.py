@@ -22,7 +22,10 @@ _HOST_NAME = re.compile(r"(?:\*\.(?=.+\.))?[\w.:-]+", re.ASCII)
 
 
 class Scope:
-    """`hosts` are the values of `--host`. Without `redirects`, base-URL variables keep their values."""
+    """The hosts that a run records: the vendors', those in base-URL variables, and `hosts`, the values of `--host`.
+
+    Without `redirects`, base-URL variables keep their values.
+    """
 
     def __init__(self, hosts: Iterable[str] = (), cacert: Path | None = None, *, redirects: bool = True) -> None:
         self.secret = secrets.token_hex(16)  # only the command and its children know it
@@ -56,9 +59,8 @@ class Scope:
         """The certificates that the command would have trusted, and those of `--cacert`. Never a key beside them."""
         files = [os.environ.get(name) for name in clients.TRUST_VARIABLES]
         found: list[bytes] = []
-        for file in dict.fromkeys(
-            filter(None, [ssl.get_default_verify_paths().cafile or _bundled(), *files, self._cacert])
-        ):
+        usual = ssl.get_default_verify_paths().cafile or _bundled()
+        for file in dict.fromkeys(filter(None, [usual, *files, self._cacert])):
             with suppress(OSError):
                 found += _CERTIFICATE.findall(Path(file).read_bytes())
         return b"".join(certificate + b"\n" for certificate in dict.fromkeys(found))

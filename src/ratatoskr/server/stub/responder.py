@@ -34,7 +34,14 @@ from ratatoskr.core.wire.faults import Fault
 from ratatoskr.core.wire.headers import header_list, header_value
 from ratatoskr.core.wire.http1 import Head, HeadReader, Malformed, ReplyEncoder, closing_reply, encode_head, framing_of
 from ratatoskr.core.wire.received import ReceivedRequest
-from ratatoskr.core.wire.websocket import MessageReader, Opcode, SocketMessage, accepting, close_message, farewell
+from ratatoskr.core.wire.websocket import (
+    MessageReader,
+    Opcode,
+    SocketMessage,
+    accepting,
+    close_message,
+    error_and_close,
+)
 from ratatoskr.server.net.link import Link, Links
 from ratatoskr.server.net.playback import Holds, Playback
 from ratatoskr.server.stub.recorded import RecordedSocket, accepted_socket
@@ -260,7 +267,7 @@ class Refuse:
         self._report(miss.message)
         responder.log(miss.message)
         event = error_event(miss.status, "no_reply", self._prefix + miss.message)
-        responder.connection.client.write(farewell(event, miss.message))
+        responder.connection.client.write(error_and_close(event, miss.message))
         return False
 
     def close(self) -> None:

@@ -7,7 +7,7 @@ from io import FileIO
 from typing import NamedTuple
 
 from ratatoskr.core.limits import MIB
-from ratatoskr.core.wire.eventstream import laid_open, resealed
+from ratatoskr.core.wire.eventstream import frames_as_text, text_into_frames
 from ratatoskr.share.redact.views import Utf8Text
 from ratatoskr.timeline.stream import Stream
 
@@ -89,7 +89,7 @@ class BodySlice:
         self._place = FileSpan(draft.place_of(stream.number, start), len(self.original))
         self._copy = bytearray(draft.read(self._place))
         if stream.framing == "event-stream":  # its content may be in base64, and is under a checksum
-            self.original, self._copy = laid_open(self._frames), bytearray(laid_open(bytes(self._copy)))
+            self.original, self._copy = frames_as_text(self._frames), bytearray(frames_as_text(bytes(self._copy)))
 
     def indexes(self, starts: list[int], ends: list[int]) -> tuple[list[int], list[int]]:
         """Where these spans of the body are in `original`."""
@@ -104,4 +104,6 @@ class BodySlice:
     def save(self) -> None:
         if self._copy != self.original:
             is_framed = self.stream.framing == "event-stream"
-            self._draft.write(self._place.start, resealed(self._frames, self._copy) if is_framed else self._copy)
+            self._draft.write(
+                self._place.start, text_into_frames(self._frames, self._copy) if is_framed else self._copy
+            )
