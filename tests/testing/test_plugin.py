@@ -21,7 +21,11 @@ def ask(server, path="/v1/chat/completions"):
 
 
 @pytest.fixture
-def suite(pytester):
+def suite(pytester, monkeypatch):
+    # pytest reuses a test file's bytecode if its size and its time in whole seconds are unchanged. Two versions of the
+    # file can be that alike, and then the old one would run.
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
     def run(tests, *options):
         pytester.makepyfile(test_trees=PRELUDE + tests)
         return pytester.runpytest_inprocess("-p", "no:cacheprovider", "-p", "no:hypothesispytest", *options)

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ratatoskr.core.credentials.found import PERCENT_ESCAPE
-from ratatoskr.share.redact.views import Joined, Utf8Text, stand_in_for, unescaped
+from ratatoskr.share.redact.views import Utf8Text, Joined, stand_in_for, unescaped
 
 TEXTS = st.text(st.sampled_from('ab "\\/\n%é木🌳\u2028'), max_size=12)
 
@@ -22,16 +22,16 @@ def overwritten(text, start, end):
 
 @given(TEXTS, st.lists(st.booleans(), max_size=3), st.integers(0, 12), st.integers(0, 12))
 def test_a_write_goes_through_any_layers_of_json_and_moves_no_byte(text, layers, start, end):
-    view = text
+    spelled = text
     for ascii_only in layers:
-        view = json.dumps(view, ensure_ascii=ascii_only)[1:-1]
-    view, copy = held(view.encode())
+        spelled = json.dumps(spelled, ensure_ascii=ascii_only)[1:-1]
+    view, copy = held(spelled.encode())
     for _ in layers:
         view = unescaped(view)
     assert view.text == text
     new, expected = overwritten(text, start, end)
     view.put(min(start, len(text)), new)
-    assert len(copy) == len(view.encode())
+    assert len(copy) == len(spelled.encode())
     result = copy.decode()
     for _ in layers:
         result = json.loads(f'"{result}"')
