@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ratatoskr.core.credentials.found import PERCENT_ESCAPE
-from ratatoskr.share.redact.views import Utf8Text, Joined, stand_in_for, unescaped
+from ratatoskr.share.redact.views import Joined, Utf8Text, stand_in_for, unescaped
 
 TEXTS = st.text(st.sampled_from('ab "\\/\n%é木🌳\u2028'), max_size=12)
 
