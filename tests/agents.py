@@ -6,7 +6,7 @@ from itertools import count
 
 from ratatoskr.dialects.builtin import DIALECTS
 from ratatoskr.dialects.facts import End, Text, Thinking, ToolArguments, ToolEnd, ToolStart, Usage
-from ratatoskr.dialects.replies import NOT_RUN
+from ratatoskr.dialects.requests import NOT_RUN
 from tests.support import exchange, sse
 
 SCHEMA = {"type": "object", "properties": {"input": {"type": "string"}}}

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import ratatoskr.dialects
 from ratatoskr.dialects import builtin
-from ratatoskr.dialects.base import UNREADABLE
 from ratatoskr.dialects.builtin import DIALECTS
+from ratatoskr.dialects.reader import UNREADABLE
 from tests.dialects.samples import (
     DOCUMENTS,
     ODD_VALUES,
@@ -32,7 +32,7 @@ from tests.dialects.samples import (
 
 def test_a_module_that_defines_a_dialect_is_built_in(tmp_path, monkeypatch):
     (tmp_path / "acorn.py").write_text(
-        "from ratatoskr.dialects.base import Dialect, ReplyReader\nDIALECT = Dialect('acorn', bool, ReplyReader)"
+        "from ratatoskr.plugins import Dialect, ReplyReader\nDIALECT = Dialect('acorn', bool, ReplyReader)"
     )
     monkeypatch.setattr(ratatoskr.dialects, "__path__", [*ratatoskr.dialects.__path__, str(tmp_path)])
     found = runpy.run_path(builtin.__file__, run_name=builtin.__name__)["DIALECTS"]

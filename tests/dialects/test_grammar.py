@@ -5,8 +5,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from ratatoskr.core.wire.items import EVENT, Item
-from ratatoskr.dialects.base import UNREADABLE
 from ratatoskr.dialects.builtin import DIALECTS
+from ratatoskr.dialects.reader import UNREADABLE
 from tests.dialects.samples import (
     DONE,
     STREAMS,

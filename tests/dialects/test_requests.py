@@ -3,7 +3,7 @@ import json
 import pytest
 
 from ratatoskr.dialects.builtin import DIALECTS
-from ratatoskr.dialects.replies import NOT_RUN
+from ratatoskr.dialects.requests import NOT_RUN
 from tests.dialects.samples import (
     DOCUMENTS,
     ODD_VALUES,

@@ -21,7 +21,7 @@ from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.records import TURN, Chunk, Close, Ending, Piece, Request, Response, decode_headers
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.core.version import __version__
-from ratatoskr.dialects.base import error_message
+from ratatoskr.dialects.fields import error_message
 from ratatoskr.recording.frames import join_pieces
 from ratatoskr.recording.writer import Writer
 from ratatoskr.server.net.decoding import BodyDecoder

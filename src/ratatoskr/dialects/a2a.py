@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from ratatoskr.core.jsontext import Json, JsonObject, as_object, as_text
 from ratatoskr.core.pointer import lookup
 from ratatoskr.dialects import facts, jsonrpc
-from ratatoskr.dialects.base import Dialect, EventRun, LastRead, ReplyReader, failure_in
+from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.elements import Element, ParsedRequest, section
 from ratatoskr.dialects.facts import End, Fact, Finding, Handle, Text
-from ratatoskr.dialects.fields import first_text, numbered, objects, without
+from ratatoskr.dialects.fields import failure_in, first_text, numbered, objects, without
 from ratatoskr.dialects.grammar import (
     CurrentMessage,
     IdTracker,
@@ -20,6 +20,7 @@ from ratatoskr.dialects.grammar import (
     require,
     unknown_event,
 )
+from ratatoskr.dialects.reader import EventRun, LastRead, ReplyReader
 from ratatoskr.dialects.requests import path_ends
 
 # 1.0 wraps each payload in a field named for it, where 0.3 gives it a `kind`.
@@ -65,11 +66,13 @@ def detects(name: str, value: JsonObject) -> bool:
 
 
 class A2aReader(ReplyReader):
-    def __init__(self, ask: ParsedRequest | None = None) -> None:
-        super().__init__(ask)
+    def __init__(self, request: ParsedRequest | None = None) -> None:
+        super().__init__(request)
         self._task = IdTracker("task")
         self._context = IdTracker("context")
-        self._context.value = as_text(lookup(ask.sections[0].values, "/0/contextId")) if ask and ask.sections else ""
+        self._context.value = (
+            as_text(lookup(request.sections[0].values, "/0/contextId")) if request and request.sections else ""
+        )
         self._into = CurrentMessage()
         self._revisions = 0
         self._artifacts: dict[str, TextChecksum] = {}
@@ -81,7 +84,7 @@ class A2aReader(ReplyReader):
 
     def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
         if jsonrpc.is_rpc(value) and jsonrpc.is_response(value):
-            yield from jsonrpc.check_response(value, self.ask)
+            yield from jsonrpc.check_response(value, self.request)
         if error := failure_in(name, value):
             self._has_result = True
             yield error
@@ -105,7 +108,7 @@ class A2aReader(ReplyReader):
 
     def ending(self, clean: bool) -> Iterable[Fact]:
         if not self._has_result:
-            yield jsonrpc.no_response(self.ask)
+            yield jsonrpc.no_response(self.request)
         elif clean and (self._state in _INTERRUPTED or not (self._state or self._artifacts)):
             yield End()  # it waits for the client, or was a plain message with no task
 

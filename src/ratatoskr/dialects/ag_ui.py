@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 
 from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_list, as_object, as_text
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import Dialect, EventRun, LastRead, ReplyReader, error_message, failure_in, text_facts
+from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.elements import ParsedRequest, section
 from ratatoskr.dialects.facts import Fact, Finding, Phase, Text, Thinking
-from ratatoskr.dialects.fields import first_text, objects, without
+from ratatoskr.dialects.fields import error_message, failure_in, first_text, objects, text_facts, without
 from ratatoskr.dialects.grammar import (
     AgentCalls,
     CurrentMessage,
@@ -22,6 +22,7 @@ from ratatoskr.dialects.grammar import (
     require,
     unknown_event,
 )
+from ratatoskr.dialects.reader import EventRun, LastRead, ReplyReader
 from ratatoskr.dialects.requests import chat_message, tool_element
 
 # The stem of each kind of message's events. THINKING is the older name for REASONING.
@@ -71,8 +72,8 @@ def detects(name: str, value: JsonObject) -> bool:
 class AgUiReader(ReplyReader):
     varying = re.compile("/timestamp")
 
-    def __init__(self, ask: ParsedRequest | None = None) -> None:
-        super().__init__(ask)
+    def __init__(self, request: ParsedRequest | None = None) -> None:
+        super().__init__(request)
         self._run = IdTracker("run")
         self._parts = OpenParts()
         self._calls = AgentCalls()
@@ -81,7 +82,7 @@ class AgUiReader(ReplyReader):
         self._results: dict[str, str] = {}  # by message id, the call that it answers
         self._into = CurrentMessage()
         self._client_tools: set[str] | None = None
-        self._message_ids = _earlier_ids(ask)
+        self._message_ids = _earlier_ids(request)
         self._chunked_message = ""
         self._chunked_call: str | None = None  # chunks start and end their own calls
         self._has_begun = self._is_running = False
@@ -95,7 +96,7 @@ class AgUiReader(ReplyReader):
             yield facts.Error(error_message(value), value)
             return
         if self._client_tools is None:  # a resume comes after the request has been let go
-            self._client_tools = {tool.name for tool in (self.ask.tools if self.ask else ())}
+            self._client_tools = {tool.name for tool in (self.request.tools if self.request else ())}
         yield from self._check_order(kind)
         yield from _check_fields(kind, value)
         if self._chunked_call is not None and kind not in ("TOOL_CALL_CHUNK", *_NOT_ASSEMBLED):
@@ -136,7 +137,7 @@ class AgUiReader(ReplyReader):
             yield Finding("content-after-finish", f"run {quoted(self._finished_run)} starts again after its finish")
         self._run = IdTracker("run")
         self._run.check(value.get("runId"))
-        asked, given = self.ask.session if self.ask else "", as_text(value.get("threadId"))
+        asked, given = self.request.session if self.request else "", as_text(value.get("threadId"))
         if asked and given and asked != given:
             yield Finding("id-changed", f"the request's thread is {quoted(asked)}, but the run's is {quoted(given)}")
         if "run_id" in value and "runId" not in value:
@@ -241,7 +242,7 @@ class AgUiReader(ReplyReader):
                 # With no request to look at, it may be a tool of the client's, unless the agent talked on past it.
                 evidence = f"the run finished with no result for {quoted(call.name)}"
                 yield finding(
-                    "tool-without-result", evidence, legal=self.ask is None and not self._calls.was_passed(call)
+                    "tool-without-result", evidence, legal=self.request is None and not self._calls.was_passed(call)
                 )
         yield from _usage(value.get("usage"))
         yield from text_facts(facts.Finish, reason)
@@ -255,9 +256,9 @@ def _check_fields(kind: str, value: JsonObject) -> list[Finding]:
     return require(kind, value, " ".join([_REQUIRED.get(kind, ""), *optional]))
 
 
-def _earlier_ids(ask: ParsedRequest | None) -> set[str]:
+def _earlier_ids(request: ParsedRequest | None) -> set[str]:
     """Return the ids of the messages up to the user's last. A run that is taken up again may add to a later one."""
-    messages = objects(ask.sections[-1].values) if ask and ask.sections else []
+    messages = objects(request.sections[-1].values) if request and request.sections else []
     last = max((at for at, message in enumerate(messages) if message.get("role") == "user"), default=-1)
     return {as_text(message.get("id")) for message in messages[: last + 1]}
 

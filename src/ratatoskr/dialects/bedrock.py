@@ -9,12 +9,13 @@ from msgspec.structs import replace
 from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_object, as_text
 from ratatoskr.core.pointer import lookup, pick
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import Dialect, LastRead, ReplyReader, arguments_text, failure_in, text_facts, usage_in
+from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.elements import Element, ParsedRequest, Role, Section, section
 from ratatoskr.dialects.facts import End, Fact, Finding, Text, Thinking
-from ratatoskr.dialects.fields import numbered, objects, without
+from ratatoskr.dialects.fields import arguments_text, failure_in, numbered, objects, text_facts, usage_in, without
 from ratatoskr.dialects.finishes import finish_meaning
 from ratatoskr.dialects.grammar import ToolIds, check_tool_name, left_open, no_call, quoted, unknown_event
+from ratatoskr.dialects.reader import LastRead, ReplyReader
 from ratatoskr.dialects.requests import role_of, signature_in, text_element, user_text
 from ratatoskr.dialects.tokens import tokens_beside_cache
 from ratatoskr.dialects.vendors import model_asked_for
@@ -72,8 +73,8 @@ class _ConverseBlock(Struct):
 
 
 class ConverseReader(ReplyReader):
-    def __init__(self, ask: ParsedRequest | None = None) -> None:
-        super().__init__(ask)
+    def __init__(self, request: ParsedRequest | None = None) -> None:
+        super().__init__(request)
         self._blocks: dict[int | None, _ConverseBlock] = {}
         self._block_count = 0
         self._tool_ids = ToolIds()

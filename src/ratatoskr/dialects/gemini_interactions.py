@@ -9,22 +9,24 @@ from msgspec.structs import replace
 
 from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_object, as_text
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import (
-    Dialect,
-    LastRead,
-    ReplyReader,
+from ratatoskr.dialects.base import Dialect
+from ratatoskr.dialects.elements import Element, ParsedRequest, Role, section
+from ratatoskr.dialects.facts import End, Fact, Finding, Text, Thinking
+from ratatoskr.dialects.fields import (
     arguments_text,
     citation_in,
     error_in,
     error_message,
     failure_in,
+    first_text,
+    numbered,
+    objects,
     text_facts,
+    without,
 )
-from ratatoskr.dialects.elements import Element, ParsedRequest, Role, section
-from ratatoskr.dialects.facts import End, Fact, Finding, Text, Thinking
-from ratatoskr.dialects.fields import first_text, numbered, objects, without
 from ratatoskr.dialects.gemini.reader import base64_of
 from ratatoskr.dialects.grammar import IdTracker, ToolIds, finding, left_open, no_call, quoted, unknown_event
+from ratatoskr.dialects.reader import LastRead, ReplyReader
 from ratatoskr.dialects.requests import (
     content_elements,
     path_ends,
@@ -67,8 +69,8 @@ class _Step(Struct):
 class InteractionReader(ReplyReader):
     varying = re.compile("/event_id")
 
-    def __init__(self, ask: ParsedRequest | None = None) -> None:
-        super().__init__(ask)
+    def __init__(self, request: ParsedRequest | None = None) -> None:
+        super().__init__(request)
         self._id = IdTracker("interaction")
         self._steps: dict[int | None, _Step] = {}
         self._step_count = 0
@@ -121,7 +123,7 @@ class InteractionReader(ReplyReader):
             return
         if step is None:  # a stream that is taken up with `last_event_id` has no start
             evidence = f"{event} came for step {index}, which never started"
-            yield finding("delta-before-start", evidence, legal=not self._has_start and self.ask is None)
+            yield finding("delta-before-start", evidence, legal=not self._has_start and self.request is None)
             yield from self._open(index, {})
             step = self._steps[index]
         elif not step.is_open:

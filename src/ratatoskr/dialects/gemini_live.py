@@ -10,12 +10,13 @@ from msgspec.structs import replace
 
 from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_object, as_text
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import Dialect, ReplyReader, citation_in, text_facts, whole_call
+from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import Fact
-from ratatoskr.dialects.fields import objects
+from ratatoskr.dialects.fields import citation_in, objects, text_facts, whole_call
 from ratatoskr.dialects.gemini import read_request as read_generate_request
 from ratatoskr.dialects.grammar import ToolIds
+from ratatoskr.dialects.reader import ReplyReader
 from ratatoskr.dialects.sockets import TurnAssignment, TurnFinder, audio_in_words, size_of_base64
 
 _OWN_TYPE = "live"
@@ -30,8 +31,8 @@ def socket_turns(value: JsonObject) -> TurnFinder | None:
 def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
     """A turn's request is the setup, with what is new as `contents`: the shape of a generateContent request."""
     is_own = body.get("type") == _OWN_TYPE and "contents" in body
-    ask = read_generate_request(":streamGenerateContent", body) if is_own else None
-    return ask and replace(ask, history="kept")
+    request = read_generate_request(":streamGenerateContent", body) if is_own else None
+    return request and replace(request, history="kept")
 
 
 def audio_seconds(blob: JsonObject, usual_rate: int) -> float:
@@ -112,8 +113,8 @@ def detects(name: str, value: JsonObject) -> bool:
 
 
 class LiveReader(ReplyReader):
-    def __init__(self, ask: ParsedRequest | None = None) -> None:
-        super().__init__(ask)
+    def __init__(self, request: ParsedRequest | None = None) -> None:
+        super().__init__(request)
         self._tool_ids = ToolIds()
         self._audio = 0.0
         self._has_text = self._is_interrupted = False

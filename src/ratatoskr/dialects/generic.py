@@ -5,10 +5,11 @@ from collections.abc import Iterable
 
 from ratatoskr.core.jsontext import JsonObject
 from ratatoskr.core.wire.items import Item
-from ratatoskr.dialects.base import Dialect, LastRead, ReplyReader, error_in, error_message
+from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import Error, Fact, Finding
-from ratatoskr.dialects.malformed import diagnose_encoding
+from ratatoskr.dialects.fields import error_in, error_message
+from ratatoskr.dialects.reader import LastRead, ReplyReader, diagnose_encoding
 
 _WRONG_IN_ANY_STREAM = ("double-data-prefix", "json-too-deep")
 
@@ -16,8 +17,8 @@ _WRONG_IN_ANY_STREAM = ("double-data-prefix", "json-too-deep")
 class GenericReader(ReplyReader):
     varying = re.compile("(?!/error).*")
 
-    def __init__(self, ask: ParsedRequest | None = None) -> None:
-        super().__init__(ask)
+    def __init__(self, request: ParsedRequest | None = None) -> None:
+        super().__init__(request)
         self._carries_json = False
 
     def event(self, name: str, value: JsonObject) -> Iterable[Fact]:

@@ -34,10 +34,10 @@ def parameters_of(request: JsonObject, *read: str) -> JsonObject:
     return without(request, "jsonrpc", "params") | ({"params": params} if params else {})
 
 
-def check_response(response: JsonObject, ask: ParsedRequest | None) -> list[Finding]:
+def check_response(response: JsonObject, request: ParsedRequest | None) -> list[Finding]:
     """Return a finding if a client would drop this response, such as when its id is not the request's."""
     given = response.get("id")
-    if ask and "method" in ask.parameters and "id" not in ask.parameters:
+    if request and "method" in request.parameters and "id" not in request.parameters:
         return [Finding("unexpected-shape", "the server answers a notification, which must get no response")]
     if given is None:  # legal for an error about a request that could not be read
         return [] if "error" in response else [Finding("unexpected-shape", "the response has no id")]
@@ -45,14 +45,14 @@ def check_response(response: JsonObject, ask: ParsedRequest | None) -> list[Find
         return [
             Finding("unexpected-shape", f"the response has both a result and an error, {quoted(response['error'])}")
         ]
-    asked = ask.parameters.get("id", given) if ask and "method" in ask.parameters else given
+    asked = request.parameters.get("id", given) if request and "method" in request.parameters else given
     if given != asked:
         return [Finding("id-changed", f"the request's id is {quoted(asked)}, but the response's is {quoted(given)}")]
     return []
 
 
-def no_response(ask: ParsedRequest | None) -> Finding:
-    method = ask.parameters.get("method") if ask else None
+def no_response(request: ParsedRequest | None) -> Finding:
+    method = request.parameters.get("method") if request else None
     return Finding(
         "no-response-to-rpc", f"the stream ended with no response to {quoted(method) if method else 'the request'}"
     )

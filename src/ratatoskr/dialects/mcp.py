@@ -9,11 +9,12 @@ from ratatoskr.core.pointer import lookup
 from ratatoskr.core.records import Headers, header_value
 from ratatoskr.core.wire.items import Item
 from ratatoskr.dialects import facts, jsonrpc
-from ratatoskr.dialects.base import Dialect, EventRun, LastRead, ReplyReader, error_in, text_facts, whole_call
+from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.elements import Element, ParsedRequest, section
 from ratatoskr.dialects.facts import End, Fact, Finding, Phase, Text, ToolResult
-from ratatoskr.dialects.fields import objects
+from ratatoskr.dialects.fields import error_in, objects, text_facts, whole_call
 from ratatoskr.dialects.grammar import quoted, require, unknown_event
+from ratatoskr.dialects.reader import EventRun, LastRead, ReplyReader
 from ratatoskr.dialects.requests import content_text, read_tools
 from ratatoskr.dialects.vendors import session_of
 
@@ -82,8 +83,8 @@ def detects(name: str, value: JsonObject) -> bool:
 class McpReader(ReplyReader):
     varying = re.compile("/params/(progress|total|message|data)")
 
-    def __init__(self, ask: ParsedRequest | None = None) -> None:
-        super().__init__(ask)
+    def __init__(self, request: ParsedRequest | None = None) -> None:
+        super().__init__(request)
         self._has_begun = self._has_call = self._is_answered = self._has_progress = self._has_log = False
         self._answered_id: Json = None
         self._is_inbox = self._has_relayed = False
@@ -125,7 +126,7 @@ class McpReader(ReplyReader):
         return objects(as_list(body) or [body])
 
     def read_document(self, body: Json) -> list[Fact]:
-        is_unasked_batch = isinstance(body, list) and self.ask
+        is_unasked_batch = isinstance(body, list) and self.request
         faults = [Finding("unexpected-shape", "one request is answered with a list")] if is_unasked_batch else []
         return [*faults, *super().read_document(body)]
 
@@ -134,9 +135,11 @@ class McpReader(ReplyReader):
         if self._is_answered:
             return
         # With no request to look at, this may be the stream that a client keeps open for notifications.
-        is_awaited = "id" in self.ask.parameters if self.ask else self._has_progress or (self._has_log and clean)
-        if is_awaited and not (self._is_inbox and self.ask is None and self._has_relayed):
-            yield jsonrpc.no_response(self.ask)
+        is_awaited = (
+            "id" in self.request.parameters if self.request else self._has_progress or (self._has_log and clean)
+        )
+        if is_awaited and not (self._is_inbox and self.request is None and self._has_relayed):
+            yield jsonrpc.no_response(self.request)
         elif clean:
             yield End()
 
@@ -152,15 +155,15 @@ class McpReader(ReplyReader):
         if last.facts:
             versions = run.versions(last.value["params"], "/params")
             steps: list[Json] = [self._progress, *(version.get("progress") for version in versions)]
-            if self.ask and not (all(type(step) in (int, float) for step in steps) and steps == sorted(steps)):
+            if self.request and not (all(type(step) in (int, float) for step in steps) and steps == sorted(steps)):
                 return False
-            self._progress, run.phases = steps[-1] if self.ask else self._progress, list(map(_progress, versions))
+            self._progress, run.phases = steps[-1] if self.request else self._progress, list(map(_progress, versions))
         return True
 
     def _begin(self) -> list[Fact]:
         """Return the facts of the request's tool call, the first time that this is asked. No event names the call."""
         had_begun, self._has_begun = self._has_begun, True
-        request = self.ask.parameters if self.ask else {}
+        request = self.request.parameters if self.request else {}
         if had_begun or request.get("method") != "tools/call":
             return []
         self._has_call, params = True, as_object(request.get("params"))
@@ -169,9 +172,9 @@ class McpReader(ReplyReader):
     def _from_server(self, method: str, params: JsonObject, is_request: bool) -> Iterator[Fact]:
         if method == "notifications/progress":
             self._has_progress = True
-            if self._is_answered and self.ask:
+            if self._is_answered and self.request:
                 yield Finding("content-after-finish", "progress was reported after the response")
-            yield from self._check_progress(params, self.ask.parameters) if self.ask else ()
+            yield from self._check_progress(params, self.request.parameters) if self.request else ()
             yield Phase(_progress(params))
         elif method == "notifications/message":
             self._has_log = True
@@ -192,14 +195,14 @@ class McpReader(ReplyReader):
     def _response(self, value: JsonObject) -> Iterator[Fact]:
         if self._is_answered and value.get("id") == self._answered_id:
             yield Finding("content-after-finish", f"a second response came for id {quoted(self._answered_id)}")
-        yield from jsonrpc.check_response(value, self.ask)
+        yield from jsonrpc.check_response(value, self.request)
         self._is_answered, self._answered_id = True, value.get("id")
         if error := error_in(value):
             yield from require("the response", value, "error.code# error.message")
             yield from [ToolResult(_CALL, error.message, failed=True)] if self._has_call else ()
             yield error
         else:
-            method = as_text(self.ask.parameters.get("method")) if self.ask else ""
+            method = as_text(self.request.parameters.get("method")) if self.request else ""
             yield from require("the response", value, "result{}") or check_result(method, value["result"])
             yield from self._result(as_object(value.get("result")))
         yield End()
@@ -239,25 +242,30 @@ def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
         return None
     sections = [section("/params", as_object(body.get("params")), _call)] if body.get("method") == "tools/call" else []
     parameters = jsonrpc.parameters_of(body) if "method" in body else {"response": body}
-    ask = ParsedRequest(sections, parameters, history="none", opens_session=body.get("method") == "initialize")
-    ask.call_id = display(body["id"]) if "method" in body and "id" in body else ""
-    ask.cancels = display(lookup(body, "/params/requestId")) if body.get("method") == "notifications/cancelled" else ""
-    return ask
+    request = ParsedRequest(sections, parameters, history="none", opens_session=body.get("method") == "initialize")
+    request.call_id = display(body["id"]) if "method" in body and "id" in body else ""
+    request.cancels = (
+        display(lookup(body, "/params/requestId")) if body.get("method") == "notifications/cancelled" else ""
+    )
+    return request
 
 
 def _call(params: JsonObject) -> list[Element]:
     return [Element("", "call", "user", params.get("arguments"), name=as_text(params.get("name")))]
 
 
-def span(ask: ParsedRequest, headers: Headers) -> tuple[str, JsonObject]:
-    method, params = as_text(ask.parameters.get("method")) or "response", as_object(ask.parameters.get("params"))
+def span(request: ParsedRequest, headers: Headers) -> tuple[str, JsonObject]:
+    method, params = (
+        as_text(request.parameters.get("method")) or "response",
+        as_object(request.parameters.get("params")),
+    )
     target, is_call = as_text(params.get("name")), method == "tools/call"
     return f"{method} {target}".strip(), {
         "mcp.method.name": method,
         "mcp.session.id": session_of(headers) or None,
         "mcp.protocol.version": header_value(headers, "mcp-protocol-version") or None,
         "mcp.resource.uri": as_text(params.get("uri")) or None,
-        "jsonrpc.request.id": display(ask.parameters["id"]) if "id" in ask.parameters else None,
+        "jsonrpc.request.id": display(request.parameters["id"]) if "id" in request.parameters else None,
         "gen_ai.operation.name": "execute_tool" if is_call else None,
         "gen_ai.tool.name" if is_call else "gen_ai.prompt.name": target or None,
     }

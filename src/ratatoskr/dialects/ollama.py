@@ -11,29 +11,21 @@ from ratatoskr.core.jsontext import Json, JsonObject, as_object, as_text
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.core.wire.items import Item
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import (
-    Dialect,
-    Frame,
-    History,
-    LastRead,
-    ReplyReader,
-    failure_in,
-    text_facts,
-    usage_in,
-    whole_call,
-)
+from ratatoskr.dialects.base import Dialect, Frame, History
 from ratatoskr.dialects.elements import Element, ParsedRequest, section
 from ratatoskr.dialects.facts import Error, Fact, Finding, Text, Thinking
-from ratatoskr.dialects.fields import objects, without
+from ratatoskr.dialects.fields import failure_in, objects, text_facts, usage_in, whole, whole_call, without
 from ratatoskr.dialects.grammar import ToolIds, quoted, unknown_event
-from ratatoskr.dialects.replies import NOT_RUN, user_message, whole
+from ratatoskr.dialects.reader import LastRead, ReplyReader
 from ratatoskr.dialects.requests import (
+    NOT_RUN,
     chat_message,
     path_ends,
     path_tells,
     stream_flag,
     system_text,
     tool_element,
+    user_message,
     user_text,
 )
 from ratatoskr.dialects.writing import PartWriter, WrittenPart
@@ -50,8 +42,8 @@ def detects(name: str, value: JsonObject) -> bool:
 class OllamaReader(ReplyReader):
     varying = re.compile("/created_at")
 
-    def __init__(self, ask: ParsedRequest | None = None) -> None:
-        super().__init__(ask)
+    def __init__(self, request: ParsedRequest | None = None) -> None:
+        super().__init__(request)
         self._tool_ids = ToolIds()
         self._call_count = 0
         self._has_begun = self._is_done = self._is_line_split = False

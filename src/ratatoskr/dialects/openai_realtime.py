@@ -11,13 +11,14 @@ from msgspec.structs import replace
 from ratatoskr.core.jsontext import Json, JsonObject, as_list, as_object, as_text
 from ratatoskr.core.pointer import pick
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import Dialect, ReplyReader, error_message, text_facts, usage_in
+from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import Fact, Finding
-from ratatoskr.dialects.fields import first_text, objects, without
+from ratatoskr.dialects.fields import error_message, first_text, objects, text_facts, usage_in, without
 from ratatoskr.dialects.grammar import ToolIds, left_open, quoted, unknown_event
 from ratatoskr.dialects.openai_responses import read_request as read_responses_request
 from ratatoskr.dialects.openai_responses.events import Field, OutputItem, result_in
+from ratatoskr.dialects.reader import ReplyReader
 from ratatoskr.dialects.sockets import TurnAssignment, TurnFinder, audio_in_words, size_of_base64
 
 _OPENINGS = ("session.created", "session.update", "conversation.item.create", "input_audio_buffer.append")
@@ -42,9 +43,9 @@ def socket_turns(value: JsonObject) -> TurnFinder | None:
 
 def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
     """A turn's request is the session's settings, with the new items as `input`: the shape of a Responses request."""
-    ask = read_responses_request("/responses", body) if body.get("type") == _OWN_TYPE and "input" in body else None
-    return ask and replace(
-        ask, history="resent" if body.get("conversation") == "none" else "kept", session="", stream=True
+    request = read_responses_request("/responses", body) if body.get("type") == _OWN_TYPE and "input" in body else None
+    return request and replace(
+        request, history="resent" if body.get("conversation") == "none" else "kept", session="", stream=True
     )
 
 
@@ -154,8 +155,8 @@ def detects(name: str, value: JsonObject) -> bool:
 
 
 class RealtimeReader(ReplyReader):
-    def __init__(self, ask: ParsedRequest | None = None) -> None:
-        super().__init__(ask)
+    def __init__(self, request: ParsedRequest | None = None) -> None:
+        super().__init__(request)
         self._outputs: dict[str, OutputItem] = {}
         self._tool_ids = ToolIds()
         self._audio = 0

@@ -1,4 +1,4 @@
-"""The reading of requests that dialects share."""
+"""Read the parts of a request that several dialects share, and build the messages of the next one."""
 
 import re
 from collections.abc import Iterator
@@ -20,6 +20,9 @@ _MEDIA = {
     "document": "document",
 }
 CACHE_MARKER = "cache_control"
+
+# Vendors refuse a conversation in which a call has no result, and no tool is ever run here.
+NOT_RUN = "This tool was not run."
 
 
 def path_tells(path: str) -> bool:
@@ -173,3 +176,7 @@ def _assistant_elements(message: JsonObject) -> Iterator[Element]:
         )
         google = as_object(as_object(call.get("extra_content")).get("google"))
         yield from signature_in(f"{pointer}/extra_content/google", google, "thought_signature")
+
+
+def user_message(text: str) -> Json:
+    return {"role": "user", "content": text}

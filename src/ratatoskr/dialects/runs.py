@@ -17,8 +17,8 @@ from msgspec.json import Decoder, encode
 
 from ratatoskr.core.jsontext import STRING_CONTENT, Json
 from ratatoskr.core.pointer import leaves, lookup
-from ratatoskr.dialects.base import EventRun, LastRead, ReplyReader
 from ratatoskr.dialects.facts import Delta
+from ratatoskr.dialects.reader import EventRun, LastRead, ReplyReader
 
 # Where it starts and ends, its name, and the type of what fills it. A name is a JSON Pointer, or one of these.
 _Hole: TypeAlias = tuple[int, int, str, type]

@@ -10,20 +10,20 @@ from ratatoskr.core.pointer import leaves, lookup
 from ratatoskr.core.wire.items import Item
 from ratatoskr.core.wire.jsonbodies import CODED_LINE
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import (
-    Dialect,
-    EventRun,
-    LastRead,
-    ReplyReader,
+from ratatoskr.dialects.base import Dialect
+from ratatoskr.dialects.elements import Element, ParsedRequest, section
+from ratatoskr.dialects.facts import End, Fact, Finding, Text, Thinking
+from ratatoskr.dialects.fields import (
     arguments_text,
     citation_in,
     failure_in,
+    first_text,
+    numbered,
+    objects,
     text_facts,
     usage_in,
+    without,
 )
-from ratatoskr.dialects.elements import Element, ParsedRequest, section
-from ratatoskr.dialects.facts import End, Fact, Finding, Text, Thinking
-from ratatoskr.dialects.fields import first_text, numbered, objects, without
 from ratatoskr.dialects.grammar import (
     AgentCalls,
     CurrentMessage,
@@ -34,7 +34,7 @@ from ratatoskr.dialects.grammar import (
     require,
     unknown_event,
 )
-from ratatoskr.dialects.malformed import diagnose, diagnose_tolerated
+from ratatoskr.dialects.reader import EventRun, LastRead, ReplyReader, diagnose, diagnose_tolerated
 from ratatoskr.dialects.requests import path_tells, result_element, role_of, text_element
 
 _TEXTS: dict[str, Callable[[str], Fact]] = {"0": facts.Text, "g": facts.Thinking}
@@ -172,8 +172,8 @@ def detects(name: str, value: JsonObject) -> bool:
 
 
 class UiMessageReader(ReplyReader):
-    def __init__(self, ask: ParsedRequest | None = None) -> None:
-        super().__init__(ask)
+    def __init__(self, request: ParsedRequest | None = None) -> None:
+        super().__init__(request)
         self._parts = OpenParts()
         self._calls = AgentCalls()
         self._has_started = self._has_finished = self._has_failed = self._is_done = False

@@ -16,11 +16,12 @@ from ratatoskr.core.wire import items
 from ratatoskr.core.wire.eventstream import frame_size
 from ratatoskr.core.wire.items import EVENT, Item
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import DONE, Dialect, EventRun, ReplyReader, error_in, error_message
+from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.builtin import GENERIC
 from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import Error, Fact, Finding, Text, Thinking, ToolResult
-from ratatoskr.dialects.malformed import diagnose
+from ratatoskr.dialects.fields import error_in, error_message
+from ratatoskr.dialects.reader import DONE, EventRun, ReplyReader, diagnose
 from ratatoskr.dialects.vendors import session_of
 from ratatoskr.timeline.event_ids import EventIds
 from ratatoskr.timeline.parts import PartBuilder
@@ -74,7 +75,7 @@ class Assembler:
 
     def take_request(self, dialect: Dialect, parsed: ParsedRequest) -> None:
         self._request_dialect = dialect
-        self._parsed = self.reader.ask = parsed
+        self._parsed = self.reader.request = parsed
         self._threads.add_request(self.turn, dialect, parsed, self._timeline.last)
         self._remote_calls.add_request(self, self.turn.request.record, parsed, self._timeline.last)
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from ratatoskr.core.wire.body import BodyParser
 from ratatoskr.core.wire.items import Item
-from ratatoskr.dialects.base import EventRun, LastRead, ReplyReader
+from ratatoskr.dialects.reader import EventRun, LastRead, ReplyReader
 from ratatoskr.dialects.runs import Template, template_of
 from ratatoskr.timeline.assembly import Assembler
 

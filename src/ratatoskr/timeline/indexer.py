@@ -29,7 +29,7 @@ from ratatoskr.core.records import (
 )
 from ratatoskr.core.wire.body import PARSERS, BodyParser
 from ratatoskr.core.wire.items import DOCUMENT, EVENT, UNTERMINATED, Item
-from ratatoskr.dialects.base import EventRun
+from ratatoskr.dialects.reader import EventRun
 from ratatoskr.dialects.vendors import resumed_reply, session_of
 from ratatoskr.recording.exchanges import record_address
 from ratatoskr.recording.packing import DIED

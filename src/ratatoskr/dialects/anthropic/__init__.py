@@ -8,9 +8,9 @@ from ratatoskr.dialects.anthropic.reader import MessagesReader, detects, tokens
 from ratatoskr.dialects.base import Dialect, Frame, History
 from ratatoskr.dialects.elements import Element, ParsedRequest, section
 from ratatoskr.dialects.facts import Error
-from ratatoskr.dialects.fields import objects, without
-from ratatoskr.dialects.replies import NOT_RUN, user_message, whole
+from ratatoskr.dialects.fields import objects, whole, without
 from ratatoskr.dialects.requests import (
+    NOT_RUN,
     content_elements,
     path_ends,
     path_tells,
@@ -18,6 +18,7 @@ from ratatoskr.dialects.requests import (
     stream_flag,
     system_text,
     tool_element,
+    user_message,
 )
 from ratatoskr.dialects.writing import PartWriter, WrittenPart, typed
 

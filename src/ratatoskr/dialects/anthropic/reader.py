@@ -6,10 +6,9 @@ from msgspec import Struct
 
 from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_object, as_text
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import LastRead, ReplyReader, arguments_text, citation_in, failure_in, text_facts, usage_in
 from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import End, Fact, Finding, Text, Thinking, ToolArguments
-from ratatoskr.dialects.fields import objects
+from ratatoskr.dialects.fields import arguments_text, citation_in, failure_in, objects, text_facts, usage_in
 from ratatoskr.dialects.finishes import finish_meaning
 from ratatoskr.dialects.grammar import (
     IdTracker,
@@ -23,6 +22,7 @@ from ratatoskr.dialects.grammar import (
     require,
     unknown_event,
 )
+from ratatoskr.dialects.reader import LastRead, ReplyReader
 from ratatoskr.dialects.tokens import Tokens, tokens_beside_cache
 
 # What each event must hold to be told from another API's event of the same name.
@@ -80,8 +80,8 @@ class _Block(Struct):
 
 
 class MessagesReader(ReplyReader):
-    def __init__(self, ask: ParsedRequest | None = None) -> None:
-        super().__init__(ask)
+    def __init__(self, request: ParsedRequest | None = None) -> None:
+        super().__init__(request)
         self._id = IdTracker("message")
         self._blocks: dict[int, _Block] = {}
         self._block_count = 0

@@ -10,10 +10,10 @@ from ratatoskr.core.pointer import child_pointer
 from ratatoskr.dialects.base import Dialect, Frame, History
 from ratatoskr.dialects.elements import Element, ElementKind, ParsedRequest, Role, section
 from ratatoskr.dialects.facts import Error
-from ratatoskr.dialects.fields import numbered, objects, stage_of, without
+from ratatoskr.dialects.fields import numbered, objects, stage_of, whole, without
 from ratatoskr.dialects.gemini.reader import GeminiReader, base64_of, detects, unwrapped
-from ratatoskr.dialects.replies import NOT_RUN, whole
 from ratatoskr.dialects.requests import (
+    NOT_RUN,
     path_ends,
     path_tells,
     result_element,

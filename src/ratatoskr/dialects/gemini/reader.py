@@ -6,20 +6,19 @@ from collections.abc import Iterable, Iterator
 from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_object, as_text
 from ratatoskr.core.limits import MAX_JSON_DEPTH
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import (
-    EventRun,
-    LastRead,
-    ReplyReader,
+from ratatoskr.dialects.elements import ParsedRequest
+from ratatoskr.dialects.facts import Fact, Finding, Text, Thinking, ToolResult
+from ratatoskr.dialects.fields import (
     arguments_text,
     citation_in,
     failure_in,
+    first_text,
+    objects,
     text_facts,
     whole_call,
 )
-from ratatoskr.dialects.elements import ParsedRequest
-from ratatoskr.dialects.facts import Fact, Finding, Text, Thinking, ToolResult
-from ratatoskr.dialects.fields import first_text, objects
 from ratatoskr.dialects.grammar import IdTracker, ToolIds, finding, left_open, quoted, unknown_event
+from ratatoskr.dialects.reader import EventRun, LastRead, ReplyReader
 
 # For `enum-encoding=int`. From 6 on, the Gemini API and Vertex AI number the reasons differently.
 _REASONS = {1: "STOP", 2: "MAX_TOKENS", 3: "SAFETY", 4: "RECITATION", 5: "OTHER"}
@@ -73,8 +72,8 @@ def detects(name: str, value: JsonObject) -> bool:
 class GeminiReader(ReplyReader):
     varying = re.compile(r"(/response)?/(createTime|usageMetadata/\w+)")
 
-    def __init__(self, ask: ParsedRequest | None = None) -> None:
-        super().__init__(ask)
+    def __init__(self, request: ParsedRequest | None = None) -> None:
+        super().__init__(request)
         self._id = IdTracker("response")
         self._tool_ids = ToolIds()
         self._call_count = 0

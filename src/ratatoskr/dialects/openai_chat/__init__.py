@@ -11,10 +11,18 @@ from ratatoskr.core.jsontext import Json, JsonObject, as_list, as_object, as_tex
 from ratatoskr.dialects.base import Dialect, Frame, History
 from ratatoskr.dialects.elements import ParsedRequest, section
 from ratatoskr.dialects.facts import Error, Fact, Refusal, Text, Thinking, ToolArguments, ToolEnd, ToolStart
-from ratatoskr.dialects.fields import objects, stage_of, without
+from ratatoskr.dialects.fields import joined, objects, stage_of, whole, without
 from ratatoskr.dialects.openai_chat.reader import ChatReader, detects
-from ratatoskr.dialects.replies import NOT_RUN, joined, user_message, whole
-from ratatoskr.dialects.requests import chat_message, path_ends, path_tells, stream_flag, tool_element, user_text
+from ratatoskr.dialects.requests import (
+    NOT_RUN,
+    chat_message,
+    path_ends,
+    path_tells,
+    stream_flag,
+    tool_element,
+    user_message,
+    user_text,
+)
 from ratatoskr.dialects.writing import PartWriter, WrittenPart
 
 _FIELDS = {"text": "content", "thinking": "reasoning_content", "refusal": "refusal"}

@@ -8,21 +8,19 @@ from msgspec import Struct
 from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_list, as_object, as_text
 from ratatoskr.core.pointer import lookup
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import (
-    EventRun,
-    LastRead,
-    ReplyReader,
+from ratatoskr.dialects.elements import ParsedRequest
+from ratatoskr.dialects.facts import End, Fact, Finding, Refusal, Text, Thinking, ToolArguments, ToolEnd, ToolStart
+from ratatoskr.dialects.fields import (
     arguments_text,
     citation_in,
     error_in,
     failure_in,
+    first_text,
+    objects,
     text_facts,
     usage_in,
     whole_call,
 )
-from ratatoskr.dialects.elements import ParsedRequest
-from ratatoskr.dialects.facts import End, Fact, Finding, Refusal, Text, Thinking, ToolArguments, ToolEnd, ToolStart
-from ratatoskr.dialects.fields import first_text, objects
 from ratatoskr.dialects.grammar import (
     IdTracker,
     ToolIds,
@@ -33,6 +31,7 @@ from ratatoskr.dialects.grammar import (
     require,
     unknown_event,
 )
+from ratatoskr.dialects.reader import EventRun, LastRead, ReplyReader
 
 _OBJECTS = ("chat.completion", "chat.completion.chunk", "text_completion")
 _OPENAI_FINGERPRINT = re.compile(r"fp_[0-9a-f]{10}")
@@ -56,8 +55,8 @@ class ChatReader(ReplyReader):
     parses_every_event = True
     varying = re.compile("/(created|obfuscation|p|nonce)")  # the last three hide the text's length
 
-    def __init__(self, ask: ParsedRequest | None = None) -> None:
-        super().__init__(ask)
+    def __init__(self, request: ParsedRequest | None = None) -> None:
+        super().__init__(request)
         self._id = IdTracker("completion")
         self._calls = CallSorter()
         self._finished: dict[int, bool] = {}  # for each choice seen
@@ -193,8 +192,8 @@ class ChatReader(ReplyReader):
 
         With no request: whether this is OpenAI.
         """
-        if self.ask:
-            forced = self.ask.parameters.get("tool_choice") or self.ask.parameters.get("function_call")
+        if self.request:
+            forced = self.request.parameters.get("tool_choice") or self.request.parameters.get("function_call")
             return isinstance(forced, dict) or forced == "required"
         return "service_tier" in chunk or bool(_OPENAI_FINGERPRINT.fullmatch(as_text(chunk.get("system_fingerprint"))))
 

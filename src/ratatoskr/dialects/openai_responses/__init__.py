@@ -13,11 +13,11 @@ from ratatoskr.core.jsontext import Json, JsonObject, as_list, as_object, as_tex
 from ratatoskr.dialects.base import Dialect, Frame, History
 from ratatoskr.dialects.elements import Element, ParsedRequest, section
 from ratatoskr.dialects.facts import Error, Fact
-from ratatoskr.dialects.fields import first_text, numbered, objects, without
+from ratatoskr.dialects.fields import first_text, numbered, objects, whole, without
 from ratatoskr.dialects.openai_responses.events import SIGNED, OutputItem, arguments_in, detects, is_call, result_in
 from ratatoskr.dialects.openai_responses.reader import ResponsesReader
-from ratatoskr.dialects.replies import NOT_RUN, user_message, whole
 from ratatoskr.dialects.requests import (
+    NOT_RUN,
     content_elements,
     path_ends,
     path_tells,
@@ -26,6 +26,7 @@ from ratatoskr.dialects.requests import (
     stream_flag,
     system_text,
     tool_element,
+    user_message,
     user_text,
 )
 from ratatoskr.dialects.sockets import TurnAssignment, TurnFinder

@@ -5,9 +5,8 @@ from typing import Literal, TypeAlias
 
 from ratatoskr.core.jsontext import Json, JsonObject, as_object, as_text
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import arguments_text, citation_in
 from ratatoskr.dialects.facts import Fact, Finding, ToolArguments
-from ratatoskr.dialects.fields import first_text, objects, without
+from ratatoskr.dialects.fields import arguments_text, citation_in, first_text, objects, without
 from ratatoskr.dialects.grammar import IdTracker, TextChecksum, finding, mismatch
 
 Field: TypeAlias = Literal["text", "refusal", "thinking", "arguments"]

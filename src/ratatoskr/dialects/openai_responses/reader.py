@@ -6,19 +6,9 @@ from functools import partial
 
 from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_object, as_text
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import (
-    EventRun,
-    LastRead,
-    ReplyReader,
-    citation_in,
-    error_message,
-    failure_in,
-    text_facts,
-    usage_in,
-)
 from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import End, Fact, Finding
-from ratatoskr.dialects.fields import first_text, objects
+from ratatoskr.dialects.fields import citation_in, error_message, failure_in, first_text, objects, text_facts, usage_in
 from ratatoskr.dialects.grammar import (
     IdTracker,
     TextChecksum,
@@ -44,14 +34,15 @@ from ratatoskr.dialects.openai_responses.events import (
     SequenceNumbers,
     result_in,
 )
+from ratatoskr.dialects.reader import EventRun, LastRead, ReplyReader
 
 
 class ResponsesReader(ReplyReader):
     parses_every_event = True
     varying = re.compile("/(sequence_number|obfuscation)")
 
-    def __init__(self, ask: ParsedRequest | None = None) -> None:
-        super().__init__(ask)
+    def __init__(self, request: ParsedRequest | None = None) -> None:
+        super().__init__(request)
         self._id = IdTracker("response")
         self._outputs: list[OutputItem] = []
         self._by_place: dict[int | str, OutputItem] = {}  # by output_index and by id, since servers leave either out
@@ -133,7 +124,7 @@ class ResponsesReader(ReplyReader):
             self._was_created = True
         elif not self._has_begun:
             # A GET with `starting_after` takes a background response up in the middle.
-            self._is_resumed = self.ask is None and bool(as_count(value.get("sequence_number")))
+            self._is_resumed = self.request is None and bool(as_count(value.get("sequence_number")))
             yield finding("delta-before-start", f"{quoted(kind)} came before response.created", legal=self._is_resumed)
         self._has_begun = True
 

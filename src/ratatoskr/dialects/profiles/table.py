@@ -13,11 +13,11 @@ from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import Dialect, Frame, History
 from ratatoskr.dialects.elements import Element, ParsedRequest, section
 from ratatoskr.dialects.facts import Fact, Text, Thinking, ToolArguments, ToolStart
+from ratatoskr.dialects.fields import joined
 from ratatoskr.dialects.profiles.schema import TurnRoute
 from ratatoskr.dialects.profiles.table_reader import Rulebook, TableReader, event_name, is_among
 from ratatoskr.dialects.profiles.table_rules import DONE_MARKER, PRESENT, UNNAMED, Selection, Table
-from ratatoskr.dialects.replies import joined, user_message
-from ratatoskr.dialects.requests import role_of, stream_flag, text_element, user_text
+from ratatoskr.dialects.requests import role_of, stream_flag, text_element, user_message, user_text
 from ratatoskr.dialects.tokens import tokens_beside_cache, tokens_in
 
 _CANCEL_REASON = "user_cancel"

@@ -13,7 +13,6 @@ from ratatoskr.core.pointer import Candidates, candidates_in, leaves, lookup, pi
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.core.wire.items import Item
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import DONE, EventRun, LastRead, ReplyReader, error_message
 from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import (
     End,
@@ -28,8 +27,10 @@ from ratatoskr.dialects.facts import (
     ToolStart,
     Usage,
 )
+from ratatoskr.dialects.fields import error_message
 from ratatoskr.dialects.profiles import table_rules as rules
 from ratatoskr.dialects.profiles.table_rules import DONE_MARKER, UNNAMED, Selected, Selection, Table
+from ratatoskr.dialects.reader import DONE, EventRun, LastRead, ReplyReader
 
 _CLOSING = ("usage", "finish", "error", "cancelled", "done")
 
@@ -205,8 +206,8 @@ class Rulebook:
 
 
 class TableReader(ReplyReader):
-    def __init__(self, book: Rulebook, ask: ParsedRequest | None) -> None:
-        super().__init__(ask)
+    def __init__(self, book: Rulebook, request: ParsedRequest | None) -> None:
+        super().__init__(request)
         self._book, self._table = book, book.table
         self._reported: set[tuple[str, str]] = set()
         self._phase: tuple[int, str] | None = None

@@ -17,9 +17,10 @@ from ratatoskr.core.jsontext import Json, JsonObject, as_object, as_text
 from ratatoskr.core.limits import MIB
 from ratatoskr.core.records import Close, Record, Request
 from ratatoskr.core.wire.items import EVENT, Item
-from ratatoskr.dialects.base import DONE, Dialect, ReplyReader
+from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.builtin import DIALECTS
 from ratatoskr.dialects.facts import End, Error, Fact, Finish, Model, Text, Thinking, ToolStart, Usage
+from ratatoskr.dialects.reader import DONE, ReplyReader
 from ratatoskr.recording.importers.bodies import as_one_chunk, to_bytes, to_text
 from ratatoskr.recording.importers.conversion import read_whole
 from ratatoskr.recording.importers.foreign import ForeignFile

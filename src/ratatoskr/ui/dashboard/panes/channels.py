@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsontext import Json
 from ratatoskr.core.records import SOCKET, Close, Log, Note, Response, Sent
-from ratatoskr.dialects.base import error_message
+from ratatoskr.dialects.fields import error_message
 from ratatoskr.timeline.describe import describe_close, describe_record, describe_response
 from ratatoskr.timeline.entries import Entry, Kind
 from ratatoskr.timeline.timeline import LOG_CHANNEL
