@@ -16,7 +16,7 @@ import pytest
 from ratatoskr.api import ReceivedRequest, Stub, TurnView, open_recording, start_stub
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.records import Note, Record, Request, RequestChunk
-from ratatoskr.dialects.profiles.mistakes import Mistake, typed
+from ratatoskr.core.settings import Mistake, typed
 from ratatoskr.recording.store import SUFFIX
 from ratatoskr.server.net.upstream import FOR_A_HOST, Upstream, url_behind
 from ratatoskr.server.proxy.journal import ExchangeOutcome

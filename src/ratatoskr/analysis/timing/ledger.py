@@ -14,8 +14,8 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.settings import Mistake, parse_toml, typed
 from ratatoskr.core.textfile import read_text
-from ratatoskr.dialects.profiles.mistakes import Mistake, parse_toml, typed
 from ratatoskr.dialects.tokens import Tokens
 from ratatoskr.recording.store import config_file
 from ratatoskr.timeline.timeline import Timeline

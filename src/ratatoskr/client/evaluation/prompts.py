@@ -5,7 +5,6 @@ The score is the word error rate, after normalising case, punctuation and Englis
 
 import hashlib
 import re
-import tomllib
 import unicodedata
 from collections import Counter
 from decimal import Decimal
@@ -16,8 +15,8 @@ import msgspec
 from msgspec import Meta, Struct
 
 from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.settings import Mistake, parse_toml, typed
 from ratatoskr.core.textfile import read_text
-from ratatoskr.dialects.profiles.mistakes import Mistake, typed
 
 _SMALL_NAMES = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen "
@@ -57,8 +56,8 @@ def load_prompts(name: str) -> PromptSet:
     if not path.exists():
         raise RatatoskrError(f"there is no prompt set {name}: give a TOML file, or {' or '.join(shipped)}")
     try:
-        found = typed({"version": 1} | tomllib.loads(read_text(path)), PromptSet)
-    except (ValueError, RecursionError, Mistake) as error:
+        found = typed({"version": 1} | parse_toml(read_text(path), name, expected="a prompt set"), PromptSet)
+    except Mistake as error:
         raise RatatoskrError(f"{name} is not a prompt set: {error}") from None
     for number, prompt in enumerate(found.prompts):
         prompt.name = prompt.name or f"prompt {number}"

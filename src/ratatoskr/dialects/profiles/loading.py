@@ -12,8 +12,8 @@ import msgspec
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.pointer import candidates_in, leaves
 from ratatoskr.core.records import HTTP_TOKEN
+from ratatoskr.core.settings import Mistake, hint, parse_toml, typed
 from ratatoskr.core.textfile import read_text
-from ratatoskr.dialects.profiles.mistakes import Mistake, hint, parse_toml, typed
 from ratatoskr.dialects.profiles.registry import BUILTIN, dialect_named, dialects, profile_names, profile_source, warn
 from ratatoskr.dialects.profiles.schema import (
     FIXED_ROLES,

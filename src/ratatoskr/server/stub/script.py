@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from ratatoskr.core import jsontext
 from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.settings import Mistake, hint, parse_toml, typed
 from ratatoskr.core.textfile import read_text
 from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import Fact
 from ratatoskr.dialects.profiles.loading import load_profile
-from ratatoskr.dialects.profiles.mistakes import Mistake, hint, parse_toml, typed
 from ratatoskr.dialects.profiles.reading import dialect_of
 from ratatoskr.dialects.profiles.registry import dialect_named, dialects, profile_names
 from ratatoskr.dialects.profiles.schema import Profile

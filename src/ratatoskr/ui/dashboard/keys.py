@@ -6,8 +6,8 @@ from msgspec import Struct
 from textual.keys import format_key
 
 from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.settings import parse_toml
 from ratatoskr.core.textfile import read_text
-from ratatoskr.dialects.profiles.mistakes import parse_toml
 from ratatoskr.recording.store import config_file
 
 

@@ -28,15 +28,17 @@ class Mistake(Exception):
         super().__init__(f"{self.key}: {reason}")
 
 
-def parse_toml(source: str, location: str) -> dict[str, Any]:
+def parse_toml(source: str, location: str, *, expected: str = "") -> dict[str, Any]:
+    """Parse TOML. The error names `location`, and says that it is not what was `expected`, such as "a prompt set"."""
     try:
         return tomllib.loads(source)
     except (ValueError, RecursionError) as error:  # an integer of too many digits is a plain ValueError
-        raise RatatoskrError(f"{location}: not valid TOML: {error}") from None
+        problem = f"{location} is not {expected}" if expected else f"{location}: not valid TOML"
+        raise RatatoskrError(f"{problem}: {error}") from None
 
 
 def typed(value: object, kind: type[_T], key: str = "") -> _T:
-    """Return `value`, which was found at `key`, as a `kind`. Raises `Mistake`."""
+    """Convert `value`, which was found at `key`, to a `kind`, or raise `Mistake`."""
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
