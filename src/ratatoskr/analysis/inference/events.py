@@ -25,6 +25,10 @@ from ratatoskr.analysis.inference.evidence import (
 from ratatoskr.analysis.inference.texts import text_guesses
 from ratatoskr.core.jsontext import Json, JsonObject, as_object
 from ratatoskr.core.pointer import candidates_in, lookup, pick_text
+from ratatoskr.dialects.channels import (
+    AFFECT,
+    PERSONA,
+)
 from ratatoskr.dialects.profiles.table_rules import DONE_MARKER, PRESENT, UNNAMED
 
 _MOST_ENDINGS = 20
@@ -54,7 +58,7 @@ def _events_table(events: list[SeenEvent], explained: set[str], name_at: str | N
     """Say where events have their names, and what to do with those that no rule explains."""
     names = dict.fromkeys(event.name for event in events)
     others = [name for name in names if name not in explained and name != DONE_MARKER]
-    panes = {pane: found for pane in ("affect", "persona") if (found := _names_for_pane(pane, others))}
+    panes = {pane: found for pane in (AFFECT, PERSONA) if (found := _names_for_pane(pane, others))}
     in_panes = {name for found in panes.values() for name in found}
     guess = Guess("events", {})
     if name_at:
@@ -71,7 +75,7 @@ def _events_table(events: list[SeenEvent], explained: set[str], name_at: str | N
 
 def _names_for_pane(pane: str, names: list[str]) -> list[str]:
     # The words for a persona, such as "agent", are too common in the names of events to go by.
-    return [name for name in names if (means(name, pane) if pane == "affect" else pane in words(name))]
+    return [name for name in names if (means(name, pane) if pane == AFFECT else pane in words(name))]
 
 
 def name_of(line: str, value: Json, name_at: str | None) -> str:

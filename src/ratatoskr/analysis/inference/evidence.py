@@ -10,6 +10,9 @@ from msgspec import Struct
 
 from ratatoskr.core.jsontext import Json, JsonObject
 from ratatoskr.core.pointer import child_pointer
+from ratatoskr.dialects.channels import (
+    CHANNEL_WORDS,
+)
 from ratatoskr.dialects.profiles.table_rules import UNNAMED
 
 _VOCABULARY = {
@@ -21,11 +24,7 @@ _VOCABULARY = {
     "cancel": "cancel stop abort interrupt halt",
     "resume": "resume event stream replay reconnect feed",
     "history": "history transcript message log entrie turn",
-    "persona": "persona agent assistant character bot cast",
-    "affect": "affect vili mood emotion feeling",
-    "admin": "admin audit ops operator",
-    "bifrost": "bifrost bridge",
-    "tools": "tool toolbox inventory capability capabilitie function skill",
+    **CHANNEL_WORDS,
     # events
     "cancelled": "cancel cancelled canceled abort aborted stopped interrupted halted",
     "error": "error err failed failure fault exception",

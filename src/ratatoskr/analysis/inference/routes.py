@@ -21,11 +21,14 @@ from ratatoskr.analysis.inference.traffic import SeenExchange, mask_in, route_of
 from ratatoskr.core.credentials.detector import MASK
 from ratatoskr.core.jsontext import Json, JsonObject, as_list, as_object
 from ratatoskr.core.pointer import leaves, lookup, put
+from ratatoskr.dialects.channels import (
+    CHANNEL_WORDS,
+)
 from ratatoskr.dialects.profiles.schema import FIXED_ROLES, HEADER_PREFIX
 from ratatoskr.dialects.profiles.templates import names_in
 
 _UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
-_PANES = ("admin", "affect", "bifrost", "tools", "persona")
+_PANES = tuple(CHANNEL_WORDS)
 _MOST_CHANNELS = 8
 
 

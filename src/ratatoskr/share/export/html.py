@@ -19,6 +19,9 @@ from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.jsontext import JsonObject
 from ratatoskr.core.records import Close, Gap, Headers, Log, Note, Request, Response, Sent
 from ratatoskr.core.safetext import safe_in_page, safe_line
+from ratatoskr.dialects.channels import (
+    PERSONAL_CHANNELS,
+)
 from ratatoskr.share.export.outline import SHOWN_BYTES, Deltas, about, findings_of, name_of, page_sections, shortened
 from ratatoskr.share.export.selection import ExportJob, Warn, chosen_streams, is_whole
 from ratatoskr.timeline.context import (
@@ -53,7 +56,7 @@ def html(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]:
     data = PageData(timeline, turns)
     if not data.positions:
         raise RatatoskrError(f"{timeline.reader.name} holds nothing to show")
-    panes = {stream.request.role for stream in timeline.streams.values()} & {"persona", "affect"}
+    panes = {stream.request.role for stream in timeline.streams.values()} & PERSONAL_CHANNELS
     if is_whole(timeline, turns) and (personal := sorted(panes | ({"log"} if Kind.LOG in timeline.kinds else set()))):
         warn(f"the page also holds {', '.join(personal)}, which `redact --drop` can leave out")
     style, script = _read("page.css"), "\n".join(map(_read, _SCRIPTS))

@@ -19,6 +19,11 @@ from ratatoskr.core.errors import RatatoskrError, cannot
 from ratatoskr.core.pointer import leaves
 from ratatoskr.core.printing import columns
 from ratatoskr.core.records import TURN, Chunk, Header, Log, Note, Record, Request, RequestChunk, Sent
+from ratatoskr.dialects.channels import (
+    AFFECT,
+    NAMED_CHANNELS,
+    PERSONA,
+)
 from ratatoskr.recording import store
 from ratatoskr.recording.packing import in_temporary_file, save
 from ratatoskr.recording.reader import RecordingReader
@@ -31,7 +36,7 @@ from ratatoskr.timeline.opening import keys_noted
 from ratatoskr.timeline.reading import Reading
 from ratatoskr.timeline.timeline import LOG_CHANNEL, Timeline
 
-_PANES = ("persona", "affect", "admin", "bifrost", "tools", LOG_CHANNEL)
+_PANES = (*NAMED_CHANNELS, LOG_CHANNEL)
 _MOST_LISTED = 30
 _HEX_KEY = re.compile(r"(?<![\w/.=+-])[0-9a-f]{32}(?![\w/+-])")
 
@@ -119,7 +124,7 @@ def _panes_to_drop(timeline: Timeline, panes: Sequence[str]) -> set[str]:
     known = {*_PANES, *(stream.request.role for stream in timeline.streams.values())} - {TURN}
     if unknown := [pane for pane in panes if pane not in known]:
         raise RatatoskrError(f"there is no pane {unknown[0]} to drop; there are {', '.join(sorted(known))}")
-    return {*panes, *(["affect"] if "persona" in panes else [])}  # the affect log is part of the persona's pane
+    return {*panes, *([AFFECT] if PERSONA in panes else [])}  # the affect log is part of the persona's pane
 
 
 def _without(records: Iterable[Record], timeline: Timeline, panes: set[str], dropped: Counter[str]) -> Iterator[Record]:

@@ -10,6 +10,14 @@ from textual.containers import Horizontal, Vertical
 from ratatoskr.core.crash import crash_site
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.safetext import safe_line
+from ratatoskr.dialects.channels import (
+    ADMIN,
+    BIFROST,
+    NAMED_CHANNELS,
+    PERSONA,
+    TITLES,
+    TOOLS,
+)
 from ratatoskr.timeline.timeline import LOG_CHANNEL
 from ratatoskr.ui.dashboard.layout.lines import Fragment, Line, paragraph, width_of
 from ratatoskr.ui.dashboard.painting import Buttons, Canvas, ScreenRow, marked
@@ -25,7 +33,7 @@ from ratatoskr.ui.dashboard.panes.transcript import TranscriptPane
 from ratatoskr.ui.dashboard.panes.wire import EventPane, WirePane
 from ratatoskr.ui.dashboard.scene import Scene
 
-_PLACED_CHANNELS = {"persona", "affect", "admin", "bifrost", "tools", LOG_CHANNEL, *CHANNELS_WITHOUT_A_PANE}
+_PLACED_CHANNELS = {*NAMED_CHANNELS, LOG_CHANNEL, *CHANNELS_WITHOUT_A_PANE}
 _MOST_OTHER_CHANNELS = 12
 _WHEEL_LINES = 3
 _SPACE = Fragment(" ")
@@ -55,10 +63,10 @@ class Panes:
             ("top", RequestPane(scene)),
             ("right", TimingPane(scene)),
             ("right", FindingsPane(scene)),
-            ("low-left", PersonaPane(scene, "persona", "Persona")),
-            ("low-right", ChannelPane(scene, "admin", "Admin")),
-            ("low-left", ChannelPane(scene, "bifrost", "Bifrost")),
-            ("left", InventoryPane(scene, "tools", "Inventory")),
+            ("low-left", PersonaPane(scene, PERSONA, TITLES[PERSONA])),
+            ("low-right", ChannelPane(scene, ADMIN, TITLES[ADMIN])),
+            ("low-left", ChannelPane(scene, BIFROST, TITLES[BIFROST])),
+            ("left", InventoryPane(scene, TOOLS, TITLES[TOOLS])),
             ("low-right", ChannelPane(scene, LOG_CHANNEL, "Log")),
         ]
         for digit, (_, pane) in enumerate(self._placed[:9], 1):

@@ -7,6 +7,10 @@ from collections.abc import Iterator, Sequence
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsontext import Json
 from ratatoskr.core.records import SOCKET, Close, Log, Note, Response, Sent
+from ratatoskr.dialects.channels import (
+    AFFECT,
+    TITLES,
+)
 from ratatoskr.dialects.fields import error_message
 from ratatoskr.timeline.describe import describe_close, describe_record, describe_response
 from ratatoskr.timeline.entries import Entry, Kind
@@ -136,10 +140,10 @@ class ChannelPane(Pane):
 
 class PersonaPane(ChannelPane):
     def available(self) -> bool:
-        return super().available() or "affect" in self.timeline.channels
+        return super().available() or AFFECT in self.timeline.channels
 
     def badge(self) -> list[Fragment]:
-        return super().badge() or ([Fragment(" !", "error")] if self.trouble("affect") else [])
+        return super().badge() or ([Fragment(" !", "error")] if self.trouble(AFFECT) else [])
 
     def subject(self) -> object:
         return None
@@ -149,18 +153,18 @@ class PersonaPane(ChannelPane):
 
     def blocks(self, width: int) -> list[LineBlock]:
         blocks = super().blocks(width)
-        if "affect" not in self.timeline.channels:
+        if AFFECT not in self.timeline.channels:
             return blocks
         plots = list(_plots(self._samples(), width))
-        log = [*titled("Affect log"), *self.trouble_lines("affect", width)]
+        log = [*titled(TITLES[AFFECT]), *self.trouble_lines(AFFECT, width)]
         above = [plots, BLANK] if plots else [plots]
-        return [*above, *blocks, BLANK, log, *self.content("affect", width)]
+        return [*above, *blocks, BLANK, log, *self.content(AFFECT, width)]
 
     def _samples(self) -> list[Json]:
         """The affect log's values: its events, the list in its latest reply, or else one for member reply."""
-        if events := self.recent("affect", Kind.EVENT):
+        if events := self.recent(AFFECT, Kind.EVENT):
             return [self.value_at(position) for position in events]
-        replies = self.recent("affect", Kind.DOCUMENT)
+        replies = self.recent(AFFECT, Kind.DOCUMENT)
         latest = self.value_at(replies[-1]) if replies else []
         lists = [member for member in (latest, *jsontext.as_object(latest).values()) if isinstance(member, list)]
         return max(lists, key=len)[-_LOOK_BACK:] if lists else [self.value_at(position) for position in replies]
