@@ -3,16 +3,15 @@
 import socket
 import ssl
 import struct
-import time
 
 import pytest
 import trustme
 
 from ratatoskr.core.records import Chunk, Close, Note, Request, RequestChunk
 from ratatoskr.recording.reader import RecordingReader
+from tests.support import PATIENCE, wait_for
 
 CA = trustme.CA()
-PATIENCE = 20
 GET = b"GET /s HTTP/1.1\r\nHost: localhost\r\n\r\n"
 STREAM_HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 3\r\n\r\noak"
@@ -21,14 +20,6 @@ END = b"0\r\n\r\n"
 
 def chunked(*pieces):
     return b"".join(b"%x\r\n%b\r\n" % (len(piece), piece) for piece in pieces)
-
-
-def until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.005)
-    return found
 
 
 class Peer:
@@ -138,7 +129,7 @@ def request_body(path, stream=0):
 
 
 def ending(path, stream=0):
-    (close,) = until(lambda: stored(path, Close, stream))
+    (close,) = wait_for(lambda: stored(path, Close, stream))
     return close
 
 

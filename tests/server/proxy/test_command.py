@@ -13,8 +13,8 @@ from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.records import Trailer
 from ratatoskr.recording import store
 from ratatoskr.server.proxy.child import Child
-from tests.server.proxy.rig import GET, OK, PATIENCE, STREAM_HEAD, body, ending, relay, stored
-from tests.support import COMMAND, run
+from tests.server.proxy.rig import GET, OK, STREAM_HEAD, body, ending, relay, stored
+from tests.support import COMMAND, PATIENCE, run
 
 
 @contextmanager

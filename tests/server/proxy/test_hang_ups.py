@@ -9,7 +9,8 @@ import pytest
 
 from ratatoskr.core.records import RequestChunk
 from ratatoskr.server.net import link
-from tests.server.proxy.rig import GET, OK, PATIENCE, STREAM_HEAD, chunked, ending, relay, secured, stored
+from tests.server.proxy.rig import GET, OK, STREAM_HEAD, chunked, ending, relay, secured, stored
+from tests.support import PATIENCE
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a close behind unread bytes cannot be seen")
 

@@ -13,23 +13,9 @@ from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.limits import MIB
 from ratatoskr.core.records import Chunk, Gap, Request, Response
 from ratatoskr.recording import writer
-from tests.server.proxy.rig import (
-    END,
-    GET,
-    OK,
-    PATIENCE,
-    STREAM_HEAD,
-    body,
-    chunked,
-    ending,
-    notes,
-    relay,
-    request_body,
-    stored,
-    until,
-)
+from tests.server.proxy.rig import END, GET, OK, STREAM_HEAD, body, chunked, ending, notes, relay, request_body, stored
 from tests.share.export.support import command
-from tests.support import chat, sse
+from tests.support import PATIENCE, chat, sse, wait_for
 
 CLOSE_DELIMITED = b"HTTP/1.0 200 OK\r\nContent-Type: text/event-stream\r\n\r\n"
 
@@ -118,7 +104,7 @@ def test_a_reset_stays_a_reset_and_a_slow_client_still_gets_all_before_it(proxy,
     client, upstream = sockets.open(proxy.url)
     sent = bytes(300_000)  # more than the client's side takes unread
     upstream.send(CLOSE_DELIMITED + sent)
-    until(lambda: body(proxy.path) == sent)
+    wait_for(lambda: body(proxy.path) == sent)
     upstream.reset()
     assert (ending(proxy.path).how, "reset" in ending(proxy.path).reason) == ("cut", True)
     client.expect(CLOSE_DELIMITED + sent)

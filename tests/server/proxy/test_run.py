@@ -21,20 +21,8 @@ from ratatoskr.server.net.dialing import Address, users_proxy
 from ratatoskr.server.proxy.child import Child, outer_url
 from ratatoskr.server.proxy.run import ForwardProxy, summary
 from ratatoskr.server.proxy.scope import Scope
-from tests.server.proxy.rig import (
-    GET,
-    OK,
-    STREAM_HEAD,
-    Sockets,
-    body,
-    chunked,
-    ending,
-    notes,
-    relay,
-    secured,
-    stored,
-    until,
-)
+from tests.server.proxy.rig import GET, OK, STREAM_HEAD, Sockets, body, chunked, ending, notes, relay, secured, stored
+from tests.support import wait_for
 
 RUN = [sys.executable, "-m", "ratatoskr", "run"]
 
@@ -192,7 +180,7 @@ def test_no_proxy_takes_names_and_ranges(monkeypatch, host, is_direct):
 def test_it_says_who_refused_its_certificate_or_wanted_http2(sockets, forward, cacert):
     with pytest.raises(ssl.SSLCertVerificationError):
         decrypted(sockets, proxy := forward(), trusts=cacert)
-    until(lambda: proxy.warnings)
+    wait_for(lambda: proxy.warnings)
     context = ssl.create_default_context()
     context.set_alpn_protocols(["h2"])
     hello = ssl.MemoryBIO()
