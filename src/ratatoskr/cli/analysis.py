@@ -110,7 +110,7 @@ def stats_command(
       ratatoskr stats runs/*.sse.zst --json | jq .summary.first_token.p95
       ratatoskr stats day.sse.zst --csv --turns > turns.csv
     """
-    from ratatoskr.analysis.timing import stats, tables
+    from ratatoskr.analysis.timing import stats
     from ratatoskr.core.printing import terminal
 
     if as_json and as_csv:
@@ -122,8 +122,8 @@ def stats_command(
     if as_json:
         print(jsontext.dumps(stats.as_json(samples), indent=2))
     elif as_csv:
-        write_csv = tables.write_turns_csv if turns else tables.write_summary_csv
+        write_csv = stats.write_turns_csv if turns else stats.write_summary_csv
         write_csv(samples, sys.stdout)
     else:
         out = terminal()
-        out.write(tables.stats_text(samples, out, every_turn=turns))
+        out.write(stats.stats_text(samples, out, every_turn=turns))

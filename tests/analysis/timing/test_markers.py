@@ -4,8 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ratatoskr.analysis.timing.markers import Markers, markers, rows
-from ratatoskr.analysis.timing.stats import Percentiles, percentiles
-from ratatoskr.analysis.timing.tables import histogram
+from ratatoskr.analysis.timing.stats import Percentiles, histogram, percentiles
 from ratatoskr.dialects.facts import End, Phase, Text, ToolResult, Usage
 from tests.analysis.check.support import MS, bare, calling, paced, spoken, timed
 from tests.support import chat, chat_reply, sse, timeline_of

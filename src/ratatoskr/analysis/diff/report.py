@@ -9,8 +9,7 @@ from msgspec import Struct
 
 from ratatoskr.analysis.diff.shape import shape_differences
 from ratatoskr.analysis.diff.turns import ComparedTurn, Difference, content_differences
-from ratatoskr.analysis.timing.stats import sample_of
-from ratatoskr.analysis.timing.tables import change, figure, label
+from ratatoskr.analysis.timing.stats import change, figure, label, sample_of
 from ratatoskr.core import units
 from ratatoskr.core.credentials.detector import without_keys
 from ratatoskr.core.printing import Terminal, columns

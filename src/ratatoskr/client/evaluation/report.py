@@ -11,8 +11,20 @@ from msgspec.structs import asdict, replace
 
 from ratatoskr.analysis.check.checker import Checker
 from ratatoskr.analysis.timing.markers import NOT_MEASURED, Markers
-from ratatoskr.analysis.timing.stats import FAILED, Percentiles, TimedTurn, percentiles, pooled, sample_of, summary
-from ratatoskr.analysis.timing.tables import change, figure, label, spread_table, tally
+from ratatoskr.analysis.timing.stats import (
+    FAILED,
+    Percentiles,
+    TimedTurn,
+    change,
+    figure,
+    label,
+    percentiles,
+    pooled,
+    sample_of,
+    spread_table,
+    summary,
+    tally,
+)
 from ratatoskr.client.conversation import TurnOutcome
 from ratatoskr.client.evaluation.prompts import Prompt, word_errors
 from ratatoskr.core.errors import RatatoskrError
