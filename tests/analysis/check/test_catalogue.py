@@ -7,7 +7,9 @@ from itertools import groupby
 import pytest
 
 from ratatoskr.analysis.check import rules
+from ratatoskr.analysis.check.candidates import RequestRule
 from ratatoskr.analysis.check.catalogue import catalogue, kind_of, rules_of
+from ratatoskr.analysis.check.rule import RunRule, TextRule, TurnRule
 from ratatoskr.core.wire.faults import FAULT_HELP
 from tests.analysis.check.support import check, reply, saying
 from tests.support import ROOT
@@ -38,6 +40,13 @@ def test_every_code_that_a_reader_reports_is_in_the_catalogue():
     assert reported <= catalogue().keys()
 
 
+def test_rules_run_in_the_declared_order_and_the_others_after_them_by_name():
+    names = {base: [rule.__name__ for rule in rules_of(base)] for base in (RunRule, TurnRule, TextRule, RequestRule)}
+    assert names[TurnRule][:3] == ["Endings", "Stalls", "Bursts"]
+    assert names[RunRule] == sorted(names[RunRule])
+    assert set(rules.ORDER) <= {name for group in names.values() for name in group}
+
+
 def test_every_mark_is_a_pattern_that_needs_something_to_match():
     assert not [code for code, kind in catalogue().items() if kind.mark and re.search(kind.mark, "")]
 
@@ -55,11 +64,18 @@ def test_the_docs_list_every_code():
 
 
 NEW_FILE = """
-from ratatoskr.analysis.check.rule import FindingKind, RunRule, TextRule, TurnRule
+from ratatoskr.analysis.check.kinds import FindingKind
+from ratatoskr.analysis.check.rule import RunRule, TextRule, TurnRule
 
-SAID_BEFORE = FindingKind("said-before", "content", "note", "a reply is repeated", "A cache.", "Look.")
-SHOUTING = FindingKind("shouting", "content", "note", "the text shouts", "Excitement.", "Calm it.")
-SHORT = FindingKind("short", "content", "note", "the reply is short", "Haste.", "Ask again.")
+SAID_BEFORE = FindingKind(
+    code="said-before", group="content", severity="note", title="a reply is repeated", cause="A cache.", advice="Look."
+)
+SHOUTING = FindingKind(
+    code="shouting", group="content", severity="note", title="the text shouts", cause="Excitement.", advice="Calm it."
+)
+SHORT = FindingKind(
+    code="short", group="content", severity="note", title="the reply is short", cause="Haste.", advice="Ask again."
+)
 
 
 class Repeats(RunRule):

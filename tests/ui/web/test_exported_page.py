@@ -5,8 +5,8 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from ratatoskr.analysis.check.blame import Blame, Versions
 from ratatoskr.analysis.check.checker import Checker
+from ratatoskr.analysis.check.findings import Blame, Versions
 from ratatoskr.share.export import html as html_export
 from ratatoskr.timeline.request import Origin
 from ratatoskr.ui.dashboard import keys

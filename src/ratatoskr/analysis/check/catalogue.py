@@ -10,7 +10,7 @@ from typing import TypeVar
 import msgspec
 
 from ratatoskr.analysis.check import rules
-from ratatoskr.analysis.check.rule import FindingKind
+from ratatoskr.analysis.check.kinds import FindingKind
 from ratatoskr.core.errors import RatatoskrError
 
 _Rule = TypeVar("_Rule")
@@ -18,9 +18,15 @@ _Rule = TypeVar("_Rule")
 
 @cache
 def rules_of(base: type[_Rule]) -> list[type[_Rule]]:
-    """The direct subclasses of `base`, in the order in which they were defined."""
-    names = {module.__name__ for module in _modules()}
-    return [rule for rule in base.__subclasses__() if rule.__module__ in names]
+    """The direct subclasses of `base` in the folder, in the order in which they run."""
+    modules = {module.__name__ for module in _modules()}
+    found = [rule for rule in base.__subclasses__() if rule.__module__ in modules]
+    return sorted(found, key=_place_in_order)
+
+
+def _place_in_order(rule: type) -> tuple[int, str]:
+    name = rule.__name__
+    return rules.ORDER.index(name) if name in rules.ORDER else len(rules.ORDER), name
 
 
 @cache
@@ -37,15 +43,11 @@ def catalogue() -> dict[str, FindingKind]:
 
 def kind_of(code: str) -> FindingKind:
     """A dialect from another package may report a code of its own, which is a plain warning."""
-    return catalogue().get(code) or FindingKind(code, "", "warning", "the dialect reports a fault", "", "")
-
-
-def _modules() -> list[ModuleType]:
-    return [import_module(f"{rules.__name__}.{path.stem}") for path in _files("[a-z]*.py")]
-
-
-def _files(pattern: str) -> list[Path]:
-    return sorted(path for folder in rules.__path__ for path in Path(folder).glob(pattern))
+    if kind := catalogue().get(code):
+        return kind
+    return FindingKind(
+        code=code, group="", severity="warning", title="the dialect reports a fault", cause="", advice=""
+    )
 
 
 def require_known(code: str, option: str) -> str:
@@ -55,3 +57,11 @@ def require_known(code: str, option: str) -> str:
         hint = f"did you mean {near[0]}?" if near else "a finding's code is shown in brackets, as in warning[stall]"
         raise RatatoskrError(f"{option}: there is no code {code!r}; {hint}")
     return code
+
+
+def _modules() -> list[ModuleType]:
+    return [import_module(f"{rules.__name__}.{path.stem}") for path in _files("[a-z]*.py")]
+
+
+def _files(pattern: str) -> list[Path]:
+    return sorted(path for folder in rules.__path__ for path in Path(folder).glob(pattern))

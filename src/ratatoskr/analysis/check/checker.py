@@ -5,17 +5,18 @@ a rule runs, and an open turn is left alone until it has a batch of new events o
 """
 
 from collections import deque
-from operator import itemgetter, methodcaller
+from operator import itemgetter
 
-from ratatoskr.analysis.check.catalogue import rules_of
-from ratatoskr.analysis.check.findings import Findings, Report
-from ratatoskr.analysis.check.rule import ReplyRule, RunRule, TextRule, TurnRule
+from ratatoskr.analysis.check.candidates import RequestRule
+from ratatoskr.analysis.check.catalogue import kind_of, rules_of
+from ratatoskr.analysis.check.findings import Finding, Findings
+from ratatoskr.analysis.check.refusals import Refusals
+from ratatoskr.analysis.check.rule import RunRule, TextRule, TurnRule
+from ratatoskr.core.records import Gap, Note
 from ratatoskr.dialects.facts import SEVERITIES
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Part, Passage, Turn, text_of
-
-__all__ = ["Checker", "Report"]
 
 _EVENTS_IN_A_BATCH = 512
 _OPEN_PASSAGES = 16
@@ -25,12 +26,12 @@ _RESTING_TURNS = 1024  # more than the indexer will resume
 class Checker:
     def __init__(self, timeline: Timeline) -> None:
         self.timeline = timeline
-        self._findings = Findings(timeline)
+        self._findings = Findings(timeline, kind_of)
         self._rules = [rule(self._findings) for rule in rules_of(RunRule)]
-        self._rules.append(_Replies(self._findings))
-        self._watches: dict[int, _TurnWatch] = {}
-        self._behind: set[int] = set()
-        self._resting: deque[int] = deque()
+        self._rules.append(Refusals(self._findings, [rule() for rule in rules_of(RequestRule)]))
+        self._watches: dict[int, _TurnWatch] = {}  # by turn
+        self._behind: set[int] = set()  # the open turns whose rules have not seen all their events
+        self._resting: deque[int] = deque()  # the closed turns whose rules are kept, in case they are resumed
         self._entries = self._notes = self._observed = 0  # how many of each were taken
         self._has_ended = False
 
@@ -45,49 +46,65 @@ class Checker:
             for rule in self._rules:
                 rule.end()
 
-    def reports(self, position: int) -> list[Report]:
+    def reports(self, position: int) -> list[Finding]:
         """What was known at `position`, in the order of the entries that it points at."""
         self.update()
         while self._behind:
             self._watches[self._behind.pop()].catch_up()
         return self._findings.at(position)
 
-    def reports_of_each_turn(self) -> list[Report]:
+    def reports_of_each_turn(self) -> list[Finding]:
         """All that is known, with a lasting cause in every turn that has it."""
         self.reports(self.timeline.last)
         return self._findings.of_each_turn(self.timeline.last)
 
-    def gravest_first(self, turn: Turn) -> list[Report]:
-        reports = [each for each in self.reports_of_each_turn() if each.turn == turn.number]
-        return sorted(reports, key=lambda each: SEVERITIES.index(each.severity))
+    def gravest_first(self, turn: Turn) -> list[Finding]:
+        findings = [finding for finding in self.reports_of_each_turn() if finding.turn == turn.number]
+        return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
 
     def _take(self, start: int) -> None:
+        """Take the entries from position `start` on."""
         timeline = self.timeline
         notes, self._notes = timeline.notes[self._notes :], len(timeline.notes)
         for position, note in notes:  # first, as gaps, injected faults and unread events bear on what rules report
             self._findings.take_note(note, position)
-        for observed in timeline.observed[self._observed :]:
-            if not any(rule.claim(observed) for rule in self._watch(observed.turn).rules):
-                self._findings.adopt(observed)
-        self._observed = len(timeline.observed)
+        self._take_observed()
         streams = list(filter(None, map(timeline.streams.get, set(timeline.stream_numbers[start:]))))
         closes = [(at, stream) for stream in streams if (at := stream.close_position) is not None and at >= start]
-        turns = [timeline.turns[number] for number in sorted({each.turn for each in streams if each.turn is not None})]
-        calls = [
-            *((at, methodcaller("note", note, at)) for at, note in notes),
-            *(
-                (turn.request.position, methodcaller("request", turn, turn.request.position))
-                for turn in turns
-                if turn.request.is_parsed and turn.request.position >= start
-            ),
-            *((at, methodcaller("close", stream, at)) for at, stream in closes if _is_latest(timeline, stream, at)),
-        ]
-        for _, call in sorted(calls, key=itemgetter(0)):
-            for rule in self._rules:
-                call(rule)
+        numbers = {stream.turn for stream in streams if stream.turn is not None}
+        turns = [timeline.turns[number] for number in sorted(numbers)]
+        requested = [turn for turn in turns if turn.request.is_parsed and turn.request.position >= start]
+        happenings: list[tuple[int, Note | Gap | Turn | Stream]] = [*notes]
+        happenings += [(turn.request.position, turn) for turn in requested]
+        happenings += closes
+        for position, happening in sorted(happenings, key=itemgetter(0)):
+            self._call_run_rules(happening, position)
         just_closed = {stream.turn for _, stream in closes}
         for turn in turns:
             self._take_turn(turn, turn.number in just_closed)
+
+    def _take_observed(self) -> None:
+        """Report what the dialects found, unless a rule claims it."""
+        for observed in self.timeline.observed[self._observed :]:
+            if not any(rule.claim(observed) for rule in self._watch(observed.turn).rules):
+                self._findings.adopt(observed)
+        self._observed = len(self.timeline.observed)
+
+    def _call_run_rules(self, happening: Note | Gap | Turn | Stream, position: int) -> None:
+        """Tell each `RunRule` of a note, of a turn whose request was read, or of a stream that closed."""
+        if isinstance(happening, Turn):
+            for rule in self._rules:
+                rule.request(happening, position)
+        elif not isinstance(happening, Stream):
+            for rule in self._rules:
+                rule.note(happening, position)
+        elif _is_latest(self.timeline, happening, position):
+            for rule in self._rules:
+                rule.close(happening, position)
+            if happening.turn is not None and (turn := self.timeline.turns[happening.turn]).detected.at(position):
+                view = turn.view(position)
+                for rule in self._rules:
+                    rule.replied(turn, view, position)
 
     def _take_turn(self, turn: Turn, just_closed: bool) -> None:
         if just_closed:
@@ -113,20 +130,6 @@ class Checker:
                 del self._watches[oldest]
 
 
-class _Replies(RunRule):
-    """Makes a closed turn's view once, for all the rules that read it."""
-
-    def __init__(self, findings: Findings) -> None:
-        super().__init__(findings)
-        self._rules = [rule(findings) for rule in rules_of(ReplyRule)]
-
-    def close(self, stream: Stream, position: int) -> None:
-        if stream.turn is not None and (turn := self.timeline.turns[stream.turn]).detected.at(position):
-            view = turn.view(position)
-            for rule in self._rules:
-                rule.replied(turn, view, position)
-
-
 def _is_latest(timeline: Timeline, stream: Stream, position: int) -> bool:
     """False once a resume has taken the stream's place."""
     return stream.turn is None or stream is timeline.turns[stream.turn].streams_at(position)[-1]
@@ -145,7 +148,8 @@ class _TurnWatch:
 
     @property
     def is_done(self) -> bool:
-        return all(each.close_position is not None and each.close_position <= self._done for each in self._turn.streams)
+        closes = (stream.close_position for stream in self._turn.streams)
+        return all(position is not None and position <= self._done for position in closes)
 
     def catch_up(self) -> None:
         closes = [(stream.close_position, stream) for stream in self._turn.streams if stream.close_position is not None]

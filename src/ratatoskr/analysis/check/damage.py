@@ -12,10 +12,19 @@ from ratatoskr.core.jsondiff import ABSENT, changes
 from ratatoskr.core.jsontext import Json
 
 Damage: TypeAlias = Literal[
-    "spacing", "encoding", "escaped", "repeated", "pieces", "broken", "mended", "cut", "added", "rewritten"
+    "spacing",  # only white space, the layout of JSON or tagged reasoning differs
+    "escaped",  # it was serialised a second time
+    "encoding",  # it was decoded in the wrong charset
+    "repeated",  # it holds the earlier text more than once
+    "added",  # it holds the earlier text and more
+    "cut",  # it is only the start of the earlier text
+    "pieces",  # pieces of it were lost or reordered
+    "broken",  # a call's arguments parsed, and no longer do
+    "mended",  # a call's arguments did not parse, and now do
+    "rewritten",  # none of these
 ]
 
-MECHANICAL = ("encoding", "escaped", "repeated", "pieces", "broken")  # no application means these
+ACCIDENTAL = ("encoding", "escaped", "repeated", "pieces", "broken")  # no application does these on purpose
 _ESCAPES: tuple[Callable[[str], str], ...] = (
     json.dumps,
     lambda text: json.dumps(text, ensure_ascii=False),
@@ -30,66 +39,104 @@ _REASONING = re.compile(r"(?s)\A.*</think(?:ing)?>")
 
 
 def damage_to(before: str, after: str) -> Damage:
-    if before.strip() == after.strip() or _is_same_json(before, after) or _answer(before) == _answer(after) != "":
-        return "spacing"
-    if any(after.removeprefix("b") in (spelled := escape(before), spelled[1:-1]) for escape in _ESCAPES):
-        return "escaped"
-    if not before.isascii() and _NOT_ASCII.sub("", before) == _NOT_ASCII.sub("", after) and _is_garbled(before, after):
-        return "encoding"
-    if len(after) > len(before) > 3 and after.count(before.strip()) > 1:
-        return "repeated"
-    if (
-        len(after) > len(before) > 8
-        and after.endswith(before)
-        and after.count(before[:2]) > before.count(before[:2]) + 1
-    ):
-        return "repeated"  # a buffer that grew was added whole each time
-    if before.strip() and before.strip() in after:
-        return "added"
-    if before.startswith(after) or (_ELISION.search(after) and len(after) < len(before) and after[:8] == before[:8]):
-        return "cut"
-    letters = iter(before)
-    if sorted(before) == sorted(after) or before.split() == after.split() or all(each in letters for each in after):
-        return "pieces"
+    """The first kind of damage in `_TESTS` that turns `before` into `after`."""
+    for damage, fits in _TESTS:
+        if fits(before, after):
+            return damage
     return "rewritten"
 
 
 def damage_to_arguments(before: Json, after: Json) -> Damage:
-    if isinstance(before, dict) and isinstance(after, str) and after and jsontext.loads_or(after) is None:
-        return "broken"
-    if isinstance(before, str) and isinstance(after, dict) and before.lstrip()[:1] == "{":
-        return "mended"  # arguments that never parsed would spoil every later request
+    """The same for a call's arguments. Each is parsed JSON, or a string if it does not parse."""
     if isinstance(before, str) or isinstance(after, str):
-        return (
-            "escaped"
-            if jsontext.loads_or(jsontext.display(after)) == before
-            else damage_to(*map(jsontext.display, (before, after)))
-        )
-    found = [change for change in changes(before, after) if change.before is not ABSENT]
-    if not found or all(change.before is None and change.after is ABSENT for change in found):
-        return "added"
-    _, old, new = found[0]
-    if isinstance(old, str) and isinstance(new, str):
-        return damage_to(old, new)
-    return "pieces" if new is ABSENT else "escaped" if isinstance(new, str) else "rewritten"
+        return _damage_to_unparsed(before, after)
+    lost_or_changed = [change for change in changes(before, after) if change.before is not ABSENT]
+    if all(change.before is None and change.after is ABSENT for change in lost_or_changed):
+        return "added"  # there are only new fields, or nulls were left out
+    _, old, new = lost_or_changed[0]
+    if new is ABSENT:
+        return "pieces"
+    if isinstance(new, str):
+        return damage_to(old, new) if isinstance(old, str) else "escaped"
+    return "rewritten"
 
 
-def _is_same_json(before: str, after: str) -> bool:
+def _damage_to_unparsed(before: Json, after: Json) -> Damage:
+    if isinstance(before, dict) and after and jsontext.loads_or(after) is None:
+        return "broken"
+    if isinstance(after, dict) and before.lstrip().startswith("{"):
+        return "mended"  # arguments that never parsed would spoil every later request
+    if jsontext.loads_or(jsontext.display(after)) == before:
+        return "escaped"
+    return damage_to(jsontext.display(before), jsontext.display(after))
+
+
+def _is_respaced(before: str, after: str) -> bool:
+    if before.strip() == after.strip():
+        return True
     with suppress(ValueError):
-        return bool(jsontext.loads(before) == jsontext.loads(after))
-    return False
+        if jsontext.loads(before) == jsontext.loads(after):
+            return True
+    # Clients take reasoning that came in tags out of the answer.
+    old_answer, new_answer = (_REASONING.sub("", text).strip() for text in (before, after))
+    return bool(old_answer) and old_answer == new_answer
 
 
-def _answer(text: str) -> str:
-    """Clients take reasoning that came in tags out of the answer."""
-    return _REASONING.sub("", text).strip()
+def _is_escaped(before: str, after: str) -> bool:
+    after = after.removeprefix("b")  # Python prints bytes so
+    quoted_forms = (escape(before) for escape in _ESCAPES)
+    return any(after in (quoted, quoted[1:-1]) for quoted in quoted_forms)
 
 
-def _is_garbled(before: str, after: str) -> bool:
-    """In a script that is all outside ASCII, any edit would leave the ASCII alone."""
+def _is_wrongly_decoded(before: str, after: str) -> bool:
+    if before.isascii() or _NOT_ASCII.sub("", before) != _NOT_ASCII.sub("", after):
+        return False
+    # In a script that is all outside ASCII, any edit leaves the ASCII alone. So look at which characters are new.
     new = set(after) - set(before)
-    return (
-        after.isascii()
-        or "\ufffd" in new
-        or (bool(new) and all(each < "\u0300" or "\u2010" < each < "\u2130" for each in new))
-    )
+    if after.isascii() or "\ufffd" in new:
+        return True
+    return bool(new) and all(_is_western(character) for character in new)
+
+
+def _is_western(character: str) -> bool:
+    """Whether it is a Latin letter or a sign of the kind that Latin-1 and Windows-1252 make of stray bytes."""
+    return character < "\u0300" or "\u2010" < character < "\u2130"
+
+
+def _is_repeated(before: str, after: str) -> bool:
+    return len(after) > len(before) > 3 and after.count(before.strip()) > 1
+
+
+def _is_every_snapshot_joined(before: str, after: str) -> bool:
+    """Whether a growing buffer was added whole each time, as in "HiHi tHi there"."""
+    opening = before[:2]
+    return len(after) > len(before) > 8 and after.endswith(before) and after.count(opening) > before.count(opening) + 1
+
+
+def _is_added_to(before: str, after: str) -> bool:
+    return bool(before.strip()) and before.strip() in after
+
+
+def _is_cut(before: str, after: str) -> bool:
+    if before.startswith(after):
+        return True
+    return len(after) < len(before) and after[:8] == before[:8] and bool(_ELISION.search(after))
+
+
+def _is_made_of_pieces(before: str, after: str) -> bool:
+    if sorted(before) == sorted(after) or before.split() == after.split():
+        return True
+    remaining = iter(before)  # each `in` consumes it, so this asks whether `after` is a subsequence
+    return all(character in remaining for character in after)
+
+
+_TESTS: tuple[tuple[Damage, Callable[[str, str], bool]], ...] = (
+    ("spacing", _is_respaced),
+    ("escaped", _is_escaped),
+    ("encoding", _is_wrongly_decoded),
+    ("repeated", _is_repeated),
+    ("repeated", _is_every_snapshot_joined),
+    ("added", _is_added_to),
+    ("cut", _is_cut),
+    ("pieces", _is_made_of_pieces),
+)

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from rich.cells import cell_len
 
 from ratatoskr.analysis.check.excerpt import excerpt
-from ratatoskr.analysis.check.findings import BETWEEN_EVENTS, Report
-from ratatoskr.analysis.check.verdict import coverage
+from ratatoskr.analysis.check.findings import BETWEEN_EVENTS, Finding
+from ratatoskr.analysis.check.verdict import Coverage, coverage
 from ratatoskr.core import units
 from ratatoskr.core.printing import Terminal
 from ratatoskr.core.safetext import safe_line
@@ -19,57 +19,69 @@ _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 _TURNS_LISTED = 8
 
 
-def diagnostics(timeline: Timeline, reports: list[Report], out: Terminal, *, ignored: int = 0) -> Iterator[str]:
+def diagnostics(timeline: Timeline, findings: list[Finding], out: Terminal, *, ignored: int = 0) -> Iterator[str]:
     """Yield the lines of `check`: a message for each finding, once across turns, and then a summary."""
-    alike: dict[tuple[str, str, str], list[Report]] = {}
-    for report in reports:
-        alike.setdefault((report.code, report.severity, report.cause), []).append(report)
+    alike: dict[tuple[str, str, str], list[Finding]] = {}
+    for finding in findings:
+        alike.setdefault((finding.code, finding.severity, finding.cause), []).append(finding)
     for group in alike.values():
         yield from _message(timeline, group, out)
         yield ""
-    tally = Counter(severity for _, severity, _ in alike)
-    counts = [out.paint(units.counted(tally[name], name), _COLOURS[name]) for name in _COLOURS if tally[name]]
+    yield from _summary(timeline, Counter(severity for _, severity, _ in alike), out, ignored)
+
+
+def _summary(timeline: Timeline, tally: Counter[str], out: Terminal, ignored: int) -> Iterator[str]:
     read = coverage(timeline)
-    is_understood = bool(read.dialects) and not (read.generic or read.empty)
-    clean = out.paint("no findings", "green") if is_understood else out.paint("not fully checked", "yellow")
-    scope = f"{units.counted(len(timeline.turns), 'turn')} and {units.counted(len(timeline.events), 'event')}"
-    verdict = f"{', '.join(counts) or clean}{' in' if counts or is_understood else ':'} {scope}"
-    is_timed = any(stream.first_byte_t is not None for stream in timeline.streams.values())
-    remarks = [
-        ", ".join(f"{count:,} read as {safe_line(name)}" for name, count in read.dialects.items()),
-        f"{ignored:,} ignored" * bool(ignored),
-        "still being recorded" * (timeline.reader.state == "open"),
-        "no arrival times, so timing was not checked" * (bool(timeline.events) and not is_timed),
-    ]
     if read.generic:
         yield f"no dialect knows the reply in {_turns(read.generic)}, so only its framing and timing were checked"
         yield "  `ratatoskr profile new --from FILE` writes a profile for it"
     if read.empty:
         yield f"the reply in {_turns(read.empty)} holds no events, so there was nothing in it to check"
-    yield "; ".join(filter(None, [verdict, *remarks]))
+    counts = [out.paint(units.counted(tally[name], name), _COLOURS[name]) for name in _COLOURS if tally[name]]
+    scope = f"{units.counted(len(timeline.turns), 'turn')} and {units.counted(len(timeline.events), 'event')}"
+    if counts:
+        verdict = f"{', '.join(counts)} in {scope}"
+    elif read.dialects and not (read.generic or read.empty):
+        verdict = f"{out.paint('no findings', 'green')} in {scope}"
+    else:
+        verdict = f"{out.paint('not fully checked', 'yellow')}: {scope}"
+    yield "; ".join([verdict, *_remarks(timeline, read, ignored)])
 
 
-def _message(timeline: Timeline, group: list[Report], out: Terminal) -> Iterator[str]:
-    report = group[0]
-    colour = _COLOURS[report.severity]
-    is_after_event = timeline.kinds[report.position] in BETWEEN_EVENTS
-    number = "" if report.event is None or is_after_event else str(report.event)
+def _remarks(timeline: Timeline, read: Coverage, ignored: int) -> Iterator[str]:
+    if read.dialects:
+        yield ", ".join(f"{count:,} read as {safe_line(name)}" for name, count in read.dialects.items())
+    if ignored:
+        yield f"{ignored:,} ignored"
+    if timeline.reader.state == "open":
+        yield "still being recorded"
+    if timeline.events and all(stream.first_byte_t is None for stream in timeline.streams.values()):
+        yield "no arrival times, so timing was not checked"
+
+
+def _message(timeline: Timeline, group: list[Finding], out: Terminal) -> Iterator[str]:
+    finding = group[0]
+    colour = _COLOURS[finding.severity]
+    is_after_event = timeline.kinds[finding.position] in BETWEEN_EVENTS
+    number = "" if finding.event is None or is_after_event else str(finding.event)
     margin = " " * max(len(number), 2)
     bar = out.paint(" |", "blue")
-    yield out.paint(f"{report.severity}[{report.code}]", colour, bold=True) + out.paint(f": {report.title}", bold=True)
-    yield f"{margin}{out.paint('-->', 'blue')} {_place(timeline, report, is_after_event)}"
-    for index, line in enumerate(excerpt(timeline, report, out.width - len(margin) - 3)):
+    yield out.paint(f"{finding.severity}[{finding.code}]", colour, bold=True) + out.paint(
+        f": {finding.title}", bold=True
+    )
+    yield f"{margin}{out.paint('-->', 'blue')} {_place(timeline, finding, is_after_event)}"
+    for index, line in enumerate(excerpt(timeline, finding, out.width - len(margin) - 3)):
         yield f"{out.paint((number if index == 0 else '').rjust(len(margin)), 'blue')}{bar} {line.text}"
         if line.marked:
             start, end = line.marked
             carets = "^" * max(cell_len(line.text[start:end]), 1)
             yield f"{margin}{bar} {' ' * cell_len(line.text[:start])}{out.paint(carets, colour, bold=True)}"
     notes = {
-        "seen": report.evidence,
-        "from": _origin(timeline, report),
+        "seen": finding.evidence,
+        "from": _origin(timeline, finding),
         "count": _repeats(group),
-        "cause": report.cause,
-        "try": report.advice,
+        "cause": finding.cause,
+        "try": finding.advice,
     }
     for label, text in notes.items():
         prose, *commands = text.split("\n")  # a command stays on one line, to be copied
@@ -79,30 +91,33 @@ def _message(timeline: Timeline, group: list[Report], out: Terminal) -> Iterator
             yield f"{margin} {lead} {words}"
 
 
-def _place(timeline: Timeline, report: Report, is_after_event: bool) -> str:
-    t = timeline.time(report.position)
-    where = [
-        None if report.turn is None else f"turn {report.turn}",
-        None if report.stream in (None, report.turn) else f"stream {report.stream}",
-        None if report.event is None else f"{'after ' * is_after_event}event {report.event}",
-        None if t is None else f"at {t / 1e6:.3f}s",
-        f"request {safe_line(report.blame.pointer, 120)}".rstrip() if report.blame else None,
-    ]
-    return ", ".join(filter(None, [safe_line(timeline.reader.name), *where]))
+def _place(timeline: Timeline, finding: Finding, is_after_event: bool) -> str:
+    words = [safe_line(timeline.reader.name)]
+    if finding.turn is not None:
+        words.append(f"turn {finding.turn}")
+    if finding.stream not in (None, finding.turn):
+        words.append(f"stream {finding.stream}")
+    if finding.event is not None:
+        words.append(f"after event {finding.event}" if is_after_event else f"event {finding.event}")
+    if (time := timeline.time(finding.position)) is not None:
+        words.append(f"at {time / 1e6:.3f}s")
+    if finding.blame:
+        words.append(f"request {safe_line(finding.blame.pointer, 120)}".rstrip())
+    return ", ".join(filter(None, words))
 
 
-def _origin(timeline: Timeline, report: Report) -> str:
-    if not (report.blame and report.blame.origin):
+def _origin(timeline: Timeline, finding: Finding) -> str:
+    if not (finding.blame and finding.blame.origin):
         return ""
-    origin = origin_view(timeline, report.blame.origin)
+    origin = origin_view(timeline, finding.blame.origin)
     if origin.event is not None:
         return f"turn {origin.turn}, event {origin.event}"
-    return f"the {'reply' if report.blame.origin.streamed else 'request'} of turn {origin.turn}"
+    return f"the {'reply' if finding.blame.origin.streamed else 'request'} of turn {origin.turn}"
 
 
-def _repeats(group: list[Report]) -> str:
-    total = sum(report.count for report in group)
-    turns = list(dict.fromkeys(report.turn for report in group if report.turn is not None))
+def _repeats(group: list[Finding]) -> str:
+    total = sum(finding.count for finding in group)
+    turns = list(dict.fromkeys(finding.turn for finding in group if finding.turn is not None))
     if len(turns) < 2:
         return f"{total:,} times; this is the first" if total > 1 else ""
     return f"{total:,} times, in {_turns(turns)}; this is the first"
@@ -110,4 +125,4 @@ def _repeats(group: list[Report]) -> str:
 
 def _turns(numbers: list[int]) -> str:
     more = f" and {len(numbers) - _TURNS_LISTED:,} more" if len(numbers) > _TURNS_LISTED else ""
-    return f"turn{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers[:_TURNS_LISTED]))}{more}"
+    return f"{units.plural(len(numbers), 'turn')} {', '.join(map(str, numbers[:_TURNS_LISTED]))}{more}"

@@ -5,9 +5,8 @@ import re
 
 from msgspec import Struct
 
-from ratatoskr.analysis.check.blame import Versions
 from ratatoskr.analysis.check.catalogue import kind_of
-from ratatoskr.analysis.check.findings import BETWEEN_EVENTS, Report
+from ratatoskr.analysis.check.findings import BETWEEN_EVENTS, Finding, Versions
 from ratatoskr.core import jsontext
 from ratatoskr.core.credentials.detector import without_keys
 from ratatoskr.core.jsondiff import common_prefix_length
@@ -28,14 +27,14 @@ class ExcerptLine(Struct):
     marked: tuple[int, int] | None = None
 
 
-def excerpt(timeline: Timeline, report: Report, width: int) -> list[ExcerptLine]:
+def excerpt(timeline: Timeline, finding: Finding, width: int) -> list[ExcerptLine]:
     """Lines of at most `width` characters, safe to print."""
-    if report.blame and report.blame.versions:
-        return _both(report.blame.versions, width)
-    if report.position < 0 or not kind_of(report.code).shows_bytes:
+    if finding.blame and finding.blame.versions:
+        return _both_versions(finding.blame.versions, width)
+    if finding.position < 0 or not kind_of(finding.code).shows_bytes:
         return []
-    source = without_keys(_source(timeline, report))
-    start, end = _marked(report.code, source) or (-1, -1)
+    source = without_keys(_source(timeline, finding))
+    start, end = _marked(finding.code, source) or (-1, -1)
     lines = [
         ExcerptLine(line[0], (start - line.start(), min(end, line.end()) - line.start()))
         if line.start() <= start < line.end()
@@ -45,11 +44,15 @@ def excerpt(timeline: Timeline, report: Report, width: int) -> list[ExcerptLine]
     marked = next((index for index, line in enumerate(lines) if line.marked), 0)
     first = max(marked - _MOST_LINES + 2, 0)
     shown = [_fitted(line, width) for line in lines[first : first + _MOST_LINES]]
-    return [*[ExcerptLine("…")] * (first > 0), *shown, *[ExcerptLine("…")] * (first + _MOST_LINES < len(lines))]
+    if first > 0:
+        shown.insert(0, ExcerptLine("…"))
+    if first + _MOST_LINES < len(lines):
+        shown.append(ExcerptLine("…"))
+    return shown
 
 
-def _both(versions: Versions, width: int) -> list[ExcerptLine]:
-    """Each version as a JSON string, so that white space shows, marked where the two part."""
+def _both_versions(versions: Versions, width: int) -> list[ExcerptLine]:
+    """Each version as a JSON string, so that white space shows, marked at their first difference."""
     before, after = (text if text is None else jsontext.dumps(text) for text in (versions.before, versions.after))
     at = common_prefix_length(before, after) if before and after and before != after else None
     lines = []
@@ -59,10 +62,10 @@ def _both(versions: Versions, width: int) -> list[ExcerptLine]:
     return [ExcerptLine(lines[0].text), lines[1]]
 
 
-def _source(timeline: Timeline, report: Report) -> str:
-    position = report.position
-    if report.event is not None and timeline.kinds[position] not in BETWEEN_EVENTS:
-        position = timeline.events[report.event]
+def _source(timeline: Timeline, finding: Finding) -> str:
+    position = finding.position
+    if finding.event is not None and timeline.kinds[position] not in BETWEEN_EVENTS:
+        position = timeline.events[finding.event]
     stream = timeline.stream_at(position)
     if stream and Kind(timeline.kinds[position]).is_body:
         start = timeline.starts[position]
@@ -70,7 +73,7 @@ def _source(timeline: Timeline, report: Report) -> str:
         body = stream.body(start, end)
         if stream.framing == "event-stream" and (item := timeline.entry(position, _READ_BYTES).item):
             body = b"%b %b" % (item.name.encode(), item.data)
-        if report.code == "raw-newline" and not re.search(kind_of(report.code).mark.encode(), body):
+        if finding.code == "raw-newline" and not re.search(kind_of(finding.code).mark.encode(), body):
             body += b"".join(stream.body(end, end + 200).lstrip(b"\r\n").splitlines()[:1])
         return body.decode("utf-8", "backslashreplace")
     record = timeline.entry(position).record

@@ -1,30 +1,52 @@
-"""Collect findings, fold their repeats, and say which were known at any position."""
+"""A finding, and the collection that counts their repeats and says which were known at any position."""
 
+import shlex
 import sys
 from bisect import bisect_right, insort
-from collections.abc import Hashable, MutableSequence
+from collections.abc import Callable, Hashable, MutableSequence
 from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ratatoskr.analysis.check.blame import Blame, resend_line
-from ratatoskr.analysis.check.catalogue import kind_of
-from ratatoskr.analysis.check.rule import FindingKind
+from ratatoskr.analysis.check.kinds import FindingKind
 from ratatoskr.core.credentials.detector import without_keys
+from ratatoskr.core.jsondiff import around_difference, common_prefix_length
+from ratatoskr.core.jsontext import dumps
+from ratatoskr.core.pointer import JsonEdit
 from ratatoskr.core.records import Gap, Note
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.dialects.facts import SEVERITIES, Severity
 from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.observed import Observed
+from ratatoskr.timeline.request import Origin
+from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Timeline
 
 BETWEEN_EVENTS = (Kind.STRAY, Kind.UNTERMINATED)
 _LONGEST_EVIDENCE = 400
+_MASKED_AROUND = 2000  # characters on each side of a difference that are searched for keys
+_LONGEST_FLAGS = 240
 
 
-class Report(Struct, frozen=True):
-    """A finding and its repeats within one turn. `event` is an `n`, and `position` the entry to look at."""
+class Versions(Struct, frozen=True):
+    """An element as it was and as it is sent, around their first difference. None stands for one that is not there."""
+
+    before: str | None
+    after: str | None
+
+
+class Blame(Struct, frozen=True):
+    """What a finding says about a request: where the fault is, where that element came from, and how to mend it."""
+
+    pointer: str  # into the request of the finding's turn: the element at fault, or where a missing one belongs
+    origin: Origin | None = None
+    versions: Versions | None = None
+    repair: tuple[JsonEdit, ...] = ()
+
+
+class Finding(Struct, frozen=True):
+    """Something that is wrong, with its repeats within one turn. `event` is an `n`, and `position` an entry."""
 
     code: str
     severity: Severity
@@ -44,32 +66,52 @@ class Report(Struct, frozen=True):
         return f"{self.title}: {self.evidence}"
 
 
-class _Fold(Struct):
-    """A report, and the positions at which each of its repeats became known. From `until` on it is withdrawn."""
+def versions_of(before: str | None, after: str | None) -> Versions:
+    """The part of two whole texts that is worth showing, with any key masked."""
+    start = max(common_prefix_length(before, after) - _MASKED_AROUND, 0) if before and after else 0
+    before, after = (text and without_keys(text[start : start + 2 * _MASKED_AROUND]) for text in (before, after))
+    return Versions(*around_difference(before, after))
 
-    report: Report
+
+def resend_line(file: str, turn: int, repair: tuple[JsonEdit, ...]) -> str:
+    """The command that tests a repair. A long one is left for `resend` to work out again."""
+    words = []
+    for edit in repair:
+        argument = edit.pointer if edit.action == "drop" else f"{edit.pointer}={dumps(edit.value, compact=True)}"
+        words += [f"--{edit.action}", argument]
+    flags = shlex.join(words)
+    if len(flags) > _LONGEST_FLAGS or safe_line(without_keys(flags)) != flags:
+        flags = "--repair"
+    return f"ratatoskr resend {shlex.quote(safe_line(file))} --turn {turn} {flags}"
+
+
+class _Tally(Struct):
+    """A finding, and the positions at which each of its repeats became known."""
+
+    finding: Finding
     stamps: MutableSequence[int]
-    until: int = sys.maxsize
-    is_ending: bool = False  # it is about an early end, which a cancel makes right
+    withdrawn_at: int = sys.maxsize
+    is_about_an_early_end: bool = False  # which is no fault if the turn was cancelled
 
-    def at(self, position: int) -> Report:
+    def at(self, position: int) -> Finding:
         count = bisect_right(self.stamps, position)
-        if count != self.report.count:
-            self.report = replace(self.report, count=count)
-        return self.report
+        if count != self.finding.count:
+            self.finding = replace(self.finding, count=count)
+        return self.finding
 
 
 class Findings:
-    """What the rules have reported. The order in which they did so makes no difference."""
+    """What the rules have reported."""
 
-    def __init__(self, timeline: Timeline) -> None:
+    def __init__(self, timeline: Timeline, kind_of: Callable[[str], FindingKind]) -> None:
         self.timeline = timeline
+        self.kind_of = kind_of
         self._first_gaps: dict[int, int] = {}  # by turn, the position after which bytes are missing
         self._first_unread: dict[int, int] = {}  # by turn, the position of an event that could not be read
         self._injected: dict[int, list[tuple[int, Note]]] = {}  # by stream, each fault put in on purpose, and where
-        self._folds: list[_Fold] = []
-        self._by_kind: dict[tuple[int | None, str, Severity, str, int | None], _Fold] = {}
-        self._ending: dict[int, list[_Fold]] = {}
+        self._tallies: list[_Tally] = []
+        self._by_kind: dict[tuple[int | None, str, Severity, str, int | None], _Tally] = {}
+        self._early_ends: dict[int, list[_Tally]] = {}  # by stream
         self._is_sorted = True
 
     def add(
@@ -90,20 +132,18 @@ class Findings:
         number of a stream whose early end this is about, so that a resume withdraws it.
         """
         stamp = position if known is None else known
-        report = replace(self._report(kind, evidence, position, stamp, severity, case), blame=blame)
-        if blame and blame.repair and report.turn is not None:
-            line = resend_line(self.timeline.reader.name, report.turn, blame.repair)
-            report = replace(report, advice=f"{report.advice} To test the repair:\n{line}")
-        key = (report.turn, kind.code, report.severity, case, ending)
-        fold = self._by_kind.get(key)
-        if fold is None:
-            fold = self._by_kind[key] = self._keep(report, [])
+        finding = self._make(kind, evidence, position, stamp=stamp, severity=severity, case=case, blame=blame)
+        key = (finding.turn, kind.code, finding.severity, case, ending)
+        tally = self._by_kind.get(key)
+        if tally is None:
+            tally = self._by_kind[key] = self._keep(finding, [])
             if ending is not None:
-                fold.is_ending = True
-                self._ending.setdefault(ending, []).append(fold)
-        elif (stamp, position) < (fold.stamps[0], fold.report.position):
-            fold.report, self._is_sorted = report, False
-        insort(fold.stamps, stamp)
+                tally.is_about_an_early_end = True
+                self._early_ends.setdefault(ending, []).append(tally)
+        elif (stamp, position) < (tally.stamps[0], tally.finding.position):
+            tally.finding = finding  # the earliest one stands for all
+            self._is_sorted = False
+        insort(tally.stamps, stamp)
 
     def take_note(self, note: Note | Gap, position: int) -> None:
         """Remember a gap or an injected fault, which changes what is reported after it."""
@@ -115,73 +155,111 @@ class Findings:
 
     def adopt(self, observed: Observed) -> None:
         """Report what a dialect found. The list of stamps is shared, so later repeats are counted at no cost."""
-        finding, stamps, kind = observed.finding, observed.stamps, kind_of(observed.finding.code)
+        fact, first = observed.finding, observed.stamps[0]
+        kind = self.kind_of(fact.code)
         if kind.leaves_unread:
-            self._first_unread.setdefault(observed.turn, stamps[0])
-        self._keep(self._report(kind, finding.evidence, observed.position, stamps[0], finding.severity), stamps)
+            self._first_unread.setdefault(observed.turn, first)
+        finding = self._make(kind, fact.evidence, observed.position, stamp=first, severity=fact.severity)
+        self._keep(finding, observed.stamps)
 
     def has(self, turn: int, kind: FindingKind, position: int) -> bool:
         """Whether the turn had this finding by `position`, at its usual severity and with no case."""
-        fold = self._by_kind.get((turn, kind.code, kind.severity, "", None))
-        return fold is not None and fold.stamps[0] <= position
+        tally = self._by_kind.get((turn, kind.code, kind.severity, "", None))
+        return tally is not None and tally.stamps[0] <= position
 
     def withdraw_ending(self, stream: int, position: int) -> None:
-        for fold in self._ending.pop(stream, []):
-            fold.until = position
+        """From `position` on, hide what was said about the early end of a stream."""
+        for tally in self._early_ends.pop(stream, []):
+            tally.withdrawn_at = position
 
-    def withdraw(self, turn: int, kind: FindingKind, severity: Severity, case: str, upto: int, position: int) -> None:
-        """From `position` on, hide a finding that a later one explains, unless it was seen again after `upto`."""
+    def withdraw(
+        self, kind: FindingKind, position: int, *, turn: int, severity: Severity, case: str, unless_seen_after: int
+    ) -> None:
+        """From `position` on, hide a finding that a later one explains."""
         key = (turn, kind.code, severity, case, None)
-        if key in self._by_kind and self._by_kind[key].stamps[-1] <= upto:
-            self._by_kind.pop(key).until = position
+        if key in self._by_kind and self._by_kind[key].stamps[-1] <= unless_seen_after:
+            self._by_kind.pop(key).withdrawn_at = position
 
-    def at(self, position: int) -> list[Report]:
-        return self._once_a_thread(self.of_each_turn(position), position)
-
-    def of_each_turn(self, position: int) -> list[Report]:
-        if not self._is_sorted:
-            self._folds.sort(key=attrgetter("report.position", "report.severity", "report.code", "report.evidence"))
-            self._is_sorted = True
-        known = [fold.at(position) for fold in self._folds if self._stands(fold, position)]
-        return _without_symptoms(known)
-
-    def _stands(self, fold: _Fold, position: int) -> bool:
-        turn = self.timeline.turns[fold.report.turn] if fold.is_ending and fold.report.turn is not None else None
-        is_called_off = turn and turn.status_at(position) == "cancelled" and not turn.is_over(position)
-        return fold.stamps[0] <= position < fold.until and not is_called_off
-
-    def _once_a_thread(self, reports: list[Report], position: int) -> list[Report]:
-        kept: dict[Hashable, Report] = {}
-        for index, report in enumerate(reports):
+    def at(self, position: int) -> list[Finding]:
+        """What was known at `position`. A finding whose cause persists is given once for its thread."""
+        kept: dict[Hashable, Finding] = {}
+        for index, finding in enumerate(self.of_each_turn(position)):
             key: Hashable = index
-            lasts = report.turn is not None and kind_of(report.code).persists
-            if lasts and (lineage := self.timeline.turns[report.turn or 0].lineage.at(position)):
-                key = lineage.thread.number, report.code, report.severity, report.cause
-            kept[key] = replace(first, count=first.count + report.count) if (first := kept.get(key)) else report
+            if finding.turn is not None and self.kind_of(finding.code).persists:
+                lineage = self.timeline.turns[finding.turn].lineage.at(position)
+                if lineage:
+                    key = lineage.thread.number, finding.code, finding.severity, finding.cause
+            first = kept.get(key)
+            kept[key] = replace(first, count=first.count + finding.count) if first else finding
         return list(kept.values())
 
-    def _keep(self, report: Report, stamps: MutableSequence[int]) -> _Fold:
-        fold = _Fold(report, stamps)
-        self._folds.append(fold)
-        self._is_sorted = False
-        return fold
+    def of_each_turn(self, position: int) -> list[Finding]:
+        """What was known at `position`, in every turn that has it."""
+        if not self._is_sorted:
+            order = attrgetter("finding.position", "finding.severity", "finding.code", "finding.evidence")
+            self._tallies.sort(key=order)
+            self._is_sorted = True
+        known = [tally.at(position) for tally in self._tallies if self._stands(tally, position)]
+        return self._without_symptoms(known)
 
-    def _report(
-        self, kind: FindingKind, evidence: str, position: int, stamp: int, severity: Severity | None, case: str = ""
-    ) -> Report:
+    def _stands(self, tally: _Tally, position: int) -> bool:
+        if not tally.stamps[0] <= position < tally.withdrawn_at:
+            return False
+        if not tally.is_about_an_early_end or tally.finding.turn is None:
+            return True
+        turn = self.timeline.turns[tally.finding.turn]
+        return turn.status_at(position) != "cancelled" or turn.is_over(position)
+
+    def _without_symptoms(self, findings: list[Finding]) -> list[Finding]:
+        """Leave out what another finding explains, and notes about a part of a request that has a graver finding."""
+        explained = set()
+        blamed = set()
+        for finding in findings:
+            is_note = finding.severity == "note"
+            for code in self.kind_of(finding.code).explains:
+                severities = ("note",) if is_note else SEVERITIES  # a note explains only other notes
+                explained.update([(finding.turn, code, severity) for severity in severities])
+            if finding.blame and not is_note:
+                blamed.add((finding.turn, finding.blame.pointer))
+
+        def is_symptom(finding: Finding) -> bool:
+            if finding.severity == "note" and finding.blame and (finding.turn, finding.blame.pointer) in blamed:
+                return True
+            return (finding.turn, finding.code, finding.severity) in explained
+
+        return [finding for finding in findings if not is_symptom(finding)]
+
+    def _keep(self, finding: Finding, stamps: MutableSequence[int]) -> _Tally:
+        tally = _Tally(finding, stamps)
+        self._tallies.append(tally)
+        self._is_sorted = False
+        return tally
+
+    def _make(
+        self,
+        kind: FindingKind,
+        evidence: str,
+        position: int,
+        *,
+        stamp: int,
+        severity: Severity | None,
+        case: str = "",
+        blame: Blame | None = None,
+    ) -> Finding:
         cause, advice = kind.when[case] if case else (kind.cause, kind.advice)
         stream = self.timeline.stream_at(position)
         turn = stream.turn if stream else None
-        if turn is not None and stamp > self._first_gaps.get(turn, stamp) and not kind.survives_gap:
-            severity = "note"  # our own loss may be all that is wrong
-        elif turn is not None and stamp > self._first_unread.get(turn, stamp) and kind.follows_unread:
-            severity = "note"
-            cause, advice = "It probably follows from an earlier event that could not be read.", "Mend that first."
-        causes = (*kind.injected_by, "drop") if kind.follows_unread else kind.injected_by
-        faults = self._injected.get(stream.number, ()) if stream else ()
-        if fault := next((note.text for at, note in faults if at <= stamp and note.data in causes), None):
+        if turn is not None:
+            if stamp > self._first_gaps.get(turn, stamp) and not kind.survives_gap:
+                severity = "note"  # our own loss may be all that is wrong
+            elif stamp > self._first_unread.get(turn, stamp) and kind.follows_unread:
+                severity = "note"
+                cause, advice = "It probably follows from an earlier event that could not be read.", "Mend that first."
+        if fault := self._injected_cause(kind, stream, stamp):
             cause, advice = f"It was done on purpose: {safe_line(fault, 80)}.", "See how the client coped with it."
-        return Report(
+        if blame and blame.repair and turn is not None:
+            advice += f" To test the repair:\n{resend_line(self.timeline.reader.name, turn, blame.repair)}"
+        return Finding(
             code=kind.code,
             severity=severity or kind.severity,
             title=kind.title,
@@ -193,7 +271,18 @@ class Findings:
             stream=stream.number if stream else None,
             event=self._event(position, turn),
             position=position,
+            blame=blame,
         )
+
+    def _injected_cause(self, kind: FindingKind, stream: Stream | None, stamp: int) -> str | None:
+        """The words of an earlier `--fault` in this stream that causes this kind of finding."""
+        if stream is None:
+            return None
+        causes = (*kind.injected_by, "drop") if kind.follows_unread else kind.injected_by
+        for at, note in self._injected.get(stream.number, ()):
+            if at <= stamp and note.data in causes:
+                return note.text
+        return None
 
     def _event(self, position: int, turn: int | None) -> int | None:
         """The `n` of the event at `position`. For a close, a stray line or a torn end, that of the one before."""
@@ -204,18 +293,4 @@ class Findings:
         return timeline.event_number(position)
 
 
-def _without_symptoms(reports: list[Report]) -> list[Report]:
-    """A note explains only other notes, and adds nothing to a graver finding about the same part of a request."""
-    explained = {
-        (report.turn, code, severity)
-        for report in reports
-        for code in kind_of(report.code).explains
-        for severity in (("note",) if report.severity == "note" else SEVERITIES)
-    }
-    blamed = {(each.turn, each.blame.pointer) for each in reports if each.blame and each.severity != "note"}
-    return [
-        each
-        for each in reports
-        if (each.turn, each.code, each.severity) not in explained
-        and not (each.severity == "note" and each.blame and (each.turn, each.blame.pointer) in blamed)
-    ]
+Report = Finding

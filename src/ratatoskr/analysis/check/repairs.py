@@ -1,10 +1,10 @@
-"""Work out the edits that would put a request right."""
+"""Work out the edits that would put a request right. Where no edit is sure to, the repair is empty."""
 
 from functools import cached_property
 
 from msgspec import Struct
 
-from ratatoskr.analysis.check.suspects import Attempt
+from ratatoskr.analysis.check.candidates import Attempt
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsontext import Json
 from ratatoskr.core.pointer import JsonEdit, child_pointer, lookup
@@ -12,11 +12,12 @@ from ratatoskr.dialects.elements import Element, Section
 from ratatoskr.timeline.digests import Digest, digest_of
 from ratatoskr.timeline.request import Change
 from ratatoskr.timeline.sent_back import reply_messages
+from ratatoskr.timeline.turn import Turn
 
 Repair = tuple[JsonEdit, ...]
 
 
-class Source(Struct):
+class CorrectMessage(Struct):
     """A message as it should be sent, in the API's own shape, with its elements."""
 
     value: Json
@@ -26,27 +27,22 @@ class Source(Struct):
 
 class Repairs:
     def __init__(self, attempt: Attempt) -> None:
-        self._attempt, request = attempt, attempt.request
-        self._request = request
+        self._attempt, self._request = attempt, attempt.request
 
     @cached_property
-    def reply(self) -> list[Source]:
+    def reply(self) -> list[CorrectMessage]:
         """The messages that a faithful client makes of the reply that the request continues."""
-        return [each for each in self._made if any(element.role == "assistant" for element in each.elements)]
+        messages = self._reply_and_stand_ins
+        return [message for message in messages if any(element.role == "assistant" for element in message.elements)]
 
     @cached_property
-    def _made(self) -> list[Source]:
-        """Those, and results that say that its calls were not run."""
-        request, parent = self._request, self._attempt.turn.continues
-        history = self.history
-        if not (parent and history and parent.request.is_parsed and parent.request.dialect is request.dialect):
+    def _reply_and_stand_ins(self) -> list[CorrectMessage]:
+        """The reply's messages, and results that say that its calls were not run."""
+        parent, history = self._parent_in_same_dialect(), self._request.parsed.history_section
+        if parent is None or history is None:
             return []
-        messages = reply_messages(self._attempt.timeline, parent, request.position)
-        return [_source(value, history) for value in messages]
-
-    @property
-    def history(self) -> Section | None:
-        return self._request.parsed.history_section
+        messages = reply_messages(self._attempt.timeline, parent, self._request.position)
+        return [_read_message(value, history) for value in messages]
 
     def setting(self, element: Element, old: Json, new: Json) -> Repair:
         """Set the field that holds `old`, in or beside an element."""
@@ -62,64 +58,104 @@ class Repairs:
 
     def restoring(self, change: Change) -> Repair:
         """Put back the message that held the earlier version of an element."""
-        if change.was is None or (found := self._source_of(change)) is None:
+        found = self._original_of(change)
+        if found is None:
             return ()
-        (source, home), request = found, self._request
-        meanings, reach = {each.meaning for each in source.digests}, len(source.digests)
-        near = range(max(change.index - reach, 0), min(change.index + reach, len(request.digests)))
-        kin = [at for at in near if request.digests[at].meaning in meanings]
-        kin = sorted(kin, key=lambda at: abs(at + 0.5 - change.index)) if change.state == "dropped" else [change.index]
-        if kin:
-            section, place = request.message_of(kin[0])
-            others = (request.digests[at] for at in request.same_message(kin[0]) if at != change.index)
-            is_alone = all(each.meaning in meanings or not each.size for each in others)
-            return (JsonEdit("set", section.pointer_of(place), source.value),) if is_alone else ()
-        if not (home.is_list and isinstance(lookup(self._request.json, home.pointer), list)):
-            holder = lookup(self._request.json, home.pointer.rpartition("/")[0])
-            value = home.values if home.is_list else source.value
-            return (JsonEdit("set", home.pointer, value),) if isinstance(holder, dict) else ()
-        after = request.message_of(change.index) if change.index < len(request.digests) else None
-        is_inside = after is not None and after[0].pointer == home.pointer
-        return (JsonEdit("insert", f"{home.pointer}/{after[1] if after and is_inside else '-'}", source.value),)
+        original, section = found
+        remnant = self._remnant_of(original, change) if change.state == "dropped" else change.index
+        if remnant is None:
+            return self._inserting(original, section, change.index)
+        return self._replacing(original, remnant, change)
 
     def answering(self, call_ids: list[str], index: int) -> Repair:
-        """Put in a stand-in result for each of the reply's calls, before the element at `index`."""
-        request, history = self._request, self.history
-        found = [(source, each) for source in self._made for each in source.elements if each.role == "tool"]
-        missing = [(source, each) for source, each in found if each.id and each.id in call_ids]
-        if not (missing and history and history.is_list):
+        """Put in a stand-in result for each of these calls of the reply, before the element at `index`."""
+        request, history = self._request, self._request.parsed.history_section
+        stand_ins = self._stand_ins_for(call_ids)
+        if not (stand_ins and history and history.is_list):
             return ()
         before = request.element(index - 1) if index else None
-        if before and before.role == "tool" and missing[0][1].pointer:  # results are parts of one message
-            return tuple(
-                JsonEdit("insert", before.pointer, lookup(source.value, each.pointer)) for source, each in missing
-            )
+        are_results_parts = bool(stand_ins[0][1].pointer)  # of one message, and not each a message
+        if before and before.role == "tool" and are_results_parts:
+            parts = [lookup(message.value, result.pointer) for message, result in stand_ins]
+            return tuple(JsonEdit("insert", before.pointer, part) for part in parts)
         place = request.message_of(index)[1] if index < len(request.digests) else len(history.values)
-        messages = {id(source): source.value for source, _ in missing}.values()
-        return tuple(JsonEdit("insert", f"{history.pointer}/{at}", each) for at, each in enumerate(messages, place))
+        values = {id(message): message.value for message, _ in stand_ins}.values()
+        return tuple(JsonEdit("insert", f"{history.pointer}/{at}", value) for at, value in enumerate(values, place))
 
-    def _source_of(self, change: Change) -> tuple[Source, Section] | None:
-        request, parent = self._request, self._attempt.turn.continues
-        if parent is None or not parent.request.is_parsed or change.was is None:
+    def _stand_ins_for(self, call_ids: list[str]) -> list[tuple[CorrectMessage, Element]]:
+        return [
+            (message, element)
+            for message in self._reply_and_stand_ins
+            for element in message.elements
+            if element.role == "tool" and element.id and element.id in call_ids
+        ]
+
+    def _parent_in_same_dialect(self) -> Turn | None:
+        parent = self._attempt.turn.continues
+        if parent and parent.request.is_parsed and parent.request.dialect is self._request.dialect:
+            return parent
+        return None
+
+    def _original_of(self, change: Change) -> tuple[CorrectMessage, Section] | None:
+        """The message that held an element's earlier version, and the section in which it belongs."""
+        parent, was = self._parent_in_same_dialect(), change.was
+        if parent is None or was is None:
             return None
-        if change.origin.streamed and change.origin.turn == parent.number:
-            found = (each for each in self.reply if any(one.meaning == change.was.meaning for one in each.digests))
-            return next(((source, self.history) for source in found if self.history), None)
-        if parent.request.dialect is not request.dialect or change.was not in parent.request.digests:
+        if self._attempt.is_from_last_reply(change.origin):
+            history = self._request.parsed.history_section
+            for message in self.reply:
+                if history and any(digest.meaning == was.meaning for digest in message.digests):
+                    return message, history
             return None
-        section, place = parent.request.message_of(parent.request.digests.index(change.was))
-        return _source(section.values[place], section), section
+        if was not in parent.request.digests:
+            return None
+        section, place = parent.request.message_of(parent.request.digests.index(was))
+        return _read_message(section.values[place], section), section
+
+    def _remnant_of(self, original: CorrectMessage, change: Change) -> int | None:
+        """The index of the nearest element that is left of a message from which one was dropped."""
+        digests, reach = self._request.digests, len(original.digests)
+        meanings = {digest.meaning for digest in original.digests}
+        near = range(max(change.index - reach, 0), min(change.index + reach, len(digests)))
+        remnants = [index for index in near if digests[index].meaning in meanings]
+        gap = change.index - 0.5  # the dropped element belongs just before `change.index`
+        return min(remnants, key=lambda index: abs(index - gap), default=None)
+
+    def _replacing(self, original: CorrectMessage, index: int, change: Change) -> Repair:
+        """Replace the message of the element at `index`, unless that would lose something else in it."""
+        request = self._request
+        meanings = {digest.meaning for digest in original.digests}
+        others = (request.digests[other] for other in request.same_message(index) if other != change.index)
+        if any(other.size and other.meaning not in meanings for other in others):
+            return ()
+        section, place = request.message_of(index)
+        return (JsonEdit("set", section.pointer_of(place), original.value),)
+
+    def _inserting(self, original: CorrectMessage, section: Section, index: int) -> Repair:
+        """Insert a message before the element at `index`, or put its whole section back if that is gone too."""
+        request = self._request
+        if section.is_list and isinstance(lookup(request.json, section.pointer), list):
+            place = "-"  # the end of the list
+            if index < len(request.digests):
+                next_section, next_place = request.message_of(index)
+                if next_section.pointer == section.pointer:
+                    place = str(next_place)
+            return (JsonEdit("insert", f"{section.pointer}/{place}", original.value),)
+        holder = lookup(request.json, section.pointer.rpartition("/")[0])
+        if not isinstance(holder, dict):
+            return ()
+        return (JsonEdit("set", section.pointer, section.values if section.is_list else original.value),)
 
 
 def pointer_to(value: Json, wanted: Json, pointer: str) -> str | None:
     """The pointer of the first value equal to `wanted` inside `value`, which is at `pointer`."""
     if type(value) is type(wanted) and value == wanted:
         return pointer
-    inner = value.items() if isinstance(value, dict) else enumerate(jsontext.as_list(value))
-    found = (pointer_to(each, wanted, child_pointer(pointer, key)) for key, each in inner)
+    members = value.items() if isinstance(value, dict) else enumerate(jsontext.as_list(value))
+    found = (pointer_to(member, wanted, child_pointer(pointer, key)) for key, member in members)
     return next(filter(None, found), None)
 
 
-def _source(value: Json, section: Section) -> Source:
+def _read_message(value: Json, section: Section) -> CorrectMessage:
     elements = list(section.read(value))
-    return Source(value, elements, list(map(digest_of, elements)))
+    return CorrectMessage(value, elements, list(map(digest_of, elements)))

@@ -21,7 +21,7 @@ class Schema:
         self._schema = _standard(schema)
         self._has_references = '"$ref"' in (text := jsontext.dumps(schema))
         self._validator: Validator | None = None
-        self.fault = ""
+        self.fault = ""  # why it could not be compiled
         if isinstance(schema, dict) and schema and "$dynamicRef" not in text and "$recursiveRef" not in text:
             import jsonschema_rs
 
@@ -40,8 +40,11 @@ class Schema:
             error = next((e for e in errors if not (allow_extra and e.kind.name == "additionalProperties")), None)
         except ValueError:  # half of a surrogate pair
             return ""
-        where = "".join(f"/{step}" for step in error.instance_path) if error else ""
-        return f"{where}{': ' * bool(where)}{error.message[:100]}{error.message[100:][-100:]}" if error else ""
+        if error is None:
+            return ""
+        where = "".join(f"/{step}" for step in error.instance_path)
+        message = error.message[:100] + error.message[100:][-100:]  # a long value is left out of its middle
+        return f"{where}: {message}" if where else message
 
     def _is_cheap(self, value: Json) -> bool:
         """References can make the work grow exponentially, and a validator cannot be interrupted: count it first."""
@@ -56,18 +59,15 @@ class Schema:
                     return False
                 pending.append((lookup(self._schema, target[1:]), instance))
             members = list(instance.values()) if isinstance(instance, dict) else as_list(instance)
-            same = [*_under(schema, _SAME_VALUE), *as_object(schema.get("dependentSchemas")).values()]
-            each = [*_under(schema, _EACH_MEMBER), *as_object(schema.get("patternProperties")).values()]
+            for_itself = [*_under(schema, _SAME_VALUE), *as_object(schema.get("dependentSchemas")).values()]
+            for_members = [*_under(schema, _EACH_MEMBER), *as_object(schema.get("patternProperties")).values()]
             named = as_object(schema.get("properties"))
-            pending += [(inner, instance) for inner in same] + [(inner, member) for inner in each for member in members]
+            pending += [(inner, instance) for inner in for_itself]
+            pending += [(inner, member) for inner in for_members for member in members]
             pending += [(named[key], member) for key, member in as_object(instance).items() if key in named]
             if len(pending) > _MOST_STEPS:
                 break
         return False
-
-
-def schema_fault(schema: Json) -> str:
-    return Schema(schema).fault
 
 
 def _under(schema: Json, keys: tuple[str, ...]) -> list[Json]:

@@ -5,8 +5,7 @@ from collections import Counter
 import msgspec
 from msgspec import Struct
 
-from ratatoskr.analysis.check.blame import Versions
-from ratatoskr.analysis.check.findings import Report
+from ratatoskr.analysis.check.findings import Finding, Versions
 from ratatoskr.core.jsontext import JsonObject
 from ratatoskr.dialects.facts import Severity
 from ratatoskr.timeline.context import OriginView, origin_view
@@ -40,10 +39,10 @@ class Coverage(Struct, frozen=True):
     empty: list[int]  # turns with no event, no document and no error
 
 
-def finding_view(timeline: Timeline, report: Report) -> FindingView:
-    blame = report.blame
+def finding_view(timeline: Timeline, finding: Finding) -> FindingView:
+    blame = finding.blame
     return FindingView(
-        **{name: getattr(report, name) for name in FindingView.__struct_fields__ if hasattr(report, name)},
+        **{name: getattr(finding, name) for name in FindingView.__struct_fields__ if hasattr(finding, name)},
         pointer=blame.pointer if blame else None,
         origin=origin_view(timeline, blame.origin) if blame and blame.origin else None,
         versions=blame.versions if blame else None,
@@ -58,6 +57,6 @@ def coverage(timeline: Timeline) -> Coverage:
     return Coverage(dict(Counter(read)), *(sorted(turn.number for turn in turns) for turns in (generic, empty)))
 
 
-def verdict_as_json(timeline: Timeline, reports: list[Report]) -> JsonObject:
-    findings = [finding_view(timeline, report) for report in reports]
-    return {"findings": msgspec.to_builtins(findings), "read": msgspec.to_builtins(coverage(timeline))}
+def verdict_as_json(timeline: Timeline, findings: list[Finding]) -> JsonObject:
+    views = [finding_view(timeline, finding) for finding in findings]
+    return {"findings": msgspec.to_builtins(views), "read": msgspec.to_builtins(coverage(timeline))}

@@ -6,8 +6,8 @@ from typing import TypeAlias
 
 from msgspec.structs import replace
 
-from ratatoskr.analysis.check.blame import resend_line
-from ratatoskr.analysis.check.checker import Checker, Report
+from ratatoskr.analysis.check.checker import Checker
+from ratatoskr.analysis.check.findings import Finding, resend_line
 from ratatoskr.core import jsontext, units
 from ratatoskr.core.records import Note
 from ratatoskr.share.export.selection import is_whole, wall_clock
@@ -52,7 +52,7 @@ def about(timeline: Timeline, turns: list[Turn]) -> str:
     return " · ".join(detail for detail in details if detail)
 
 
-def findings_of(timeline: Timeline, turns: list[Turn]) -> list[Report]:
+def findings_of(timeline: Timeline, turns: list[Turn]) -> list[Finding]:
     numbers = {turn.number for turn in turns}
     reports = Checker(timeline).reports(timeline.last)
     if not is_whole(timeline, turns):
@@ -60,7 +60,7 @@ def findings_of(timeline: Timeline, turns: list[Turn]) -> list[Report]:
     return [_without_folder(timeline, finding) for finding in reports]
 
 
-def _without_folder(timeline: Timeline, report: Report) -> Report:
+def _without_folder(timeline: Timeline, report: Finding) -> Finding:
     if not (report.blame and report.blame.repair) or report.turn is None:
         return report
     turn, repair = report.turn, report.blame.repair

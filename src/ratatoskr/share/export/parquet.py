@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from ratatoskr.analysis.check.checker import Checker
-from ratatoskr.analysis.check.findings import Report
+from ratatoskr.analysis.check.findings import Finding
 from ratatoskr.analysis.timing.ledger import Ledger
 from ratatoskr.analysis.timing.markers import markers
 from ratatoskr.core import jsontext
@@ -71,7 +71,7 @@ class TurnTable:
 
 def _rows(timeline: Timeline, turns: list[Turn]) -> Iterator[dict[str, Any]]:
     last, ledger = timeline.last, Ledger(timeline)
-    found: dict[int | None, list[Report]] = {}
+    found: dict[int | None, list[Finding]] = {}
     for report in Checker(timeline).reports(last):
         found.setdefault(report.turn, []).append(report)
     for turn in turns:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import PurePath
 
-from ratatoskr.analysis.check.checker import Report
+from ratatoskr.analysis.check.findings import Finding
 from ratatoskr.core import jsontext, units
 from ratatoskr.core.records import Note
 from ratatoskr.dialects.facts import SEVERITIES
@@ -85,7 +85,7 @@ class TitleBar(Bar):
 class PlaybackBar(Bar):
     """A strip of the whole recording, by position, above the play controls."""
 
-    _marked: tuple[list[Report], int, dict[int, Report]] = ([], 0, {})
+    _marked: tuple[list[Finding], int, dict[int, Finding]] = ([], 0, {})
 
     def draw(self, width: int, height: int) -> list[ScreenRow]:
         strip = [Fragment(" "), *self._strip(max(width - 2, 1))]
@@ -102,7 +102,7 @@ class PlaybackBar(Bar):
         mark = self._marks(cells).get(x - 1)
         self.player.seek(mark.position if mark else round((x - 1) / (cells - 1) * self.timeline.last))
 
-    def _marks(self, cells: int) -> dict[int, Report]:
+    def _marks(self, cells: int) -> dict[int, Finding]:
         """Find the worst finding in each cell of the strip."""
         reports = self.player.reports(self.timeline.last)
         if self._marked[0] is not reports or self._marked[1] != cells:

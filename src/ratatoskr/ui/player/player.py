@@ -6,7 +6,8 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import Literal
 
-from ratatoskr.analysis.check.checker import Checker, Report
+from ratatoskr.analysis.check.checker import Checker
+from ratatoskr.analysis.check.findings import Finding
 from ratatoskr.analysis.timing.ledger import Ledger
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.timeline.indexer import Indexer
@@ -44,8 +45,8 @@ class Player:
         self.ledger = Ledger(self.timeline)
         self._indexer = indexer
         self._checker = Checker(self.timeline)
-        self._reports: dict[tuple[int, int, bool], list[Report]] = {}
-        self._faults: dict[bool, tuple[list[Report], dict[int | None, list[Report]]]] = {}
+        self._reports: dict[tuple[int, int, bool], list[Finding]] = {}
+        self._faults: dict[bool, tuple[list[Finding], dict[int | None, list[Finding]]]] = {}
         self._live_clock = live_clock
         self._monotonic = monotonic
         self._destination: str | None = None
@@ -96,7 +97,7 @@ class Player:
     def turn(self) -> Turn | None:
         return self.timeline.turn_at(self.position)
 
-    def reports(self, position: int | None = None) -> list[Report]:
+    def reports(self, position: int | None = None) -> list[Finding]:
         """Return the findings known at the cursor, or at `position`."""
         key = (self.position if position is None else position, len(self.timeline), self._indexer.finished)
         if key not in self._reports:  # each paint asks many times, for the cursor and for the end
@@ -105,12 +106,12 @@ class Player:
             self._reports[key] = self._checker.reports(key[0])
         return self._reports[key]
 
-    def reports_about(self, position: int) -> list[Report]:
+    def reports_about(self, position: int) -> list[Finding]:
         """Return the findings that point at an entry, however much later they were known."""
         reports, place = self.reports(self.timeline.last), attrgetter("position")
         return reports[bisect_left(reports, position, key=place) : bisect_right(reports, position, key=place)]
 
-    def faults_of(self, turn: Turn, position: int | None = None) -> list[Report]:
+    def faults_of(self, turn: Turn, position: int | None = None) -> list[Finding]:
         """Return a turn's warnings and errors, as known at the cursor or at `position`."""
         reports, slot = self.reports(position), position is None
         if slot not in self._faults or self._faults[slot][0] is not reports:
@@ -230,7 +231,7 @@ class Player:
                 return
         self.message = "no more text that way"
 
-    def next_finding(self) -> Report | None:
+    def next_finding(self) -> Finding | None:
         reports = self.reports(self.timeline.last)
         report = next((later for later in reports if later.position > self.position), reports[0] if reports else None)
         if report:

@@ -1,1 +1,27 @@
 """Every finding: a module for those that a rule makes, and TOML for those that dialects report as they read."""
+
+# Rules with the same base class run in this order. A rule that is not listed runs after those that are, in the order
+# of its name, so a new rule needs a line here only if its order matters.
+ORDER = (
+    # `Endings` must be the first that may claim what a dialect found at the close of a stream.
+    "Endings",
+    # A burst withdraws the note about the stall before it.
+    "Stalls",
+    "Bursts",
+    # If both find a key in the same event, the evidence comes from the first.
+    "KeysInReply",
+    "ErrorInStream",
+    # If two candidates fit a refusal equally well, the one from the earlier rule is reported.
+    "Duplicates",
+    "Faithfulness",
+    "ChangedFields",
+    "GarbledContent",
+    "SwappedResults",
+    "MalformedRequest",
+    "Pairing",
+    "Forks",
+    "StaleReferences",
+    "IgnoredPauses",
+    "SessionIds",
+    "ListedTools",
+)

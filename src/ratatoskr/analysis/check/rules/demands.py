@@ -1,105 +1,118 @@
 """Check a reply against what its own request asked for."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from difflib import get_close_matches
-from typing import TYPE_CHECKING
 
-from ratatoskr.analysis.check.blame import Blame
-from ratatoskr.analysis.check.rule import FindingKind, ReplyRule
+from ratatoskr.analysis.check.findings import Blame, Findings
+from ratatoskr.analysis.check.kinds import FindingKind
+from ratatoskr.analysis.check.rule import RunRule
 from ratatoskr.analysis.check.rules.answers import answer_of
 from ratatoskr.analysis.check.schemas import Schema
 from ratatoskr.core import jsontext, units
+from ratatoskr.core.jsontext import Json
 from ratatoskr.dialects.demands import STORED_SETTINGS, Demand, Demands
 from ratatoskr.dialects.elements import tool_of
-from ratatoskr.dialects.facts import Severity
 from ratatoskr.dialects.finishes import finish_meaning
 from ratatoskr.timeline.digests import Digest
+from ratatoskr.timeline.request import TurnRequest
 from ratatoskr.timeline.turn import ToolCall, Turn, TurnView
 
-if TYPE_CHECKING:
-    from ratatoskr.analysis.check.findings import Findings
-
 SCHEMA_MISMATCH = FindingKind(
-    "schema-mismatch", "contract", "warning", "a tool call breaks the tool's schema",
-    "The model is not held to the schema, or the server's tool parser gives every value as a string.",
-    "Turn on strict tool calls, or validate and send the error back as the result.",
-    when={"answer": ("The server does not enforce the format, or drops it when thinking or tools are on.",
-                     "Check that it supports this parameter, and validate the answer.")},
-    manual="Also for an answer that breaks the format asked for. An extra argument alone is a note, unless the tool is "
-    "strict. A `$ref` to another document is never fetched.",
-)  # fmt: skip
+    code="schema-mismatch",
+    group="contract",
+    severity="warning",
+    title="a tool call breaks the tool's schema",
+    cause="The model is not held to the schema, or the server's tool parser gives every value as a string.",
+    advice="Turn on strict tool calls, or validate and send the error back as the result.",
+    when={
+        "answer": (
+            "The server does not enforce the format, or drops it when thinking or tools are on.",
+            "Check that it supports this parameter, and validate the answer.",
+        ),
+    },
+    manual=(
+        "Also for an answer that breaks the format asked for. An extra argument alone is a note, unless the tool "
+        "is strict. A `$ref` to another document is never fetched."
+    ),
+)
 UNKNOWN_TOOL = FindingKind(
-    "unknown-tool", "contract", "warning", "the model calls a tool that is not on offer",
-    "It made the name up or recalls it from the history, or the server's parser spoiled it.",
-    "Answer with an error that lists the tools, and check the parser.",
-)  # fmt: skip
+    code="unknown-tool",
+    group="contract",
+    severity="warning",
+    title="the model calls a tool that is not on offer",
+    cause="It made the name up or recalls it from the history, or the server's parser spoiled it.",
+    advice="Answer with an error that lists the tools, and check the parser.",
+)
 REQUEST_IGNORED = FindingKind(
-    "request-ignored", "contract", "warning", "the reply ignores a parameter of the request",
-    "The server does not support it and does not say so, or a gateway dropped it.",
-    "Do not rely on it here, or record both sides of the gateway.",
+    code="request-ignored",
+    group="contract",
+    severity="warning",
+    title="the reply ignores a parameter of the request",
+    cause="The server does not support it and does not say so, or a gateway dropped it.",
+    advice="Do not rely on it here, or record both sides of the gateway.",
     manual="For the tool choice, parallel calls, the usage option, the output limit, stop sequences and choices.",
     persists=True,
-)  # fmt: skip
+)
 
-_MOST_CALLS = 200
+_MOST_CALLS = 200  # that are checked in one reply
 
 
 def not_among(name: str, tools: Collection[str]) -> str:
-    near = "".join(f"; the nearest is {each}" for each in get_close_matches(name, tools, 1))
-    return f"{jsontext.dumps(name)} is not among {units.counted(len(tools), 'tool')}{near}"
+    evidence = f"{jsontext.dumps(name)} is not among {units.counted(len(tools), 'tool')}"
+    if near := get_close_matches(name, tools, 1):
+        evidence += f"; the nearest is {near[0]}"
+    return evidence
 
 
-class Contract(ReplyRule):
-    def __init__(self, findings: "Findings") -> None:
+class Contract(RunRule):
+    def __init__(self, findings: Findings) -> None:
         super().__init__(findings)
-        self._schemas: dict[Digest | int, Schema] = {}
+        self._schemas: dict[Digest | int, Schema] = {}  # by the tool, or by the `id` of a demand for JSON
 
     def replied(self, turn: Turn, view: TurnView, position: int) -> None:
         if not turn.request.is_parsed or view.status != "done" or not turn.dialect_at(position).provider:
             return
-        demands, end = turn.request.demands, self.end_of(turn, position)
-        is_short = finish_meaning(view.finish_reason).is_short
-        for call in turn.calls(position)[:_MOST_CALLS]:
-            if not call.vendor and not is_short:
-                self._check_call(turn, call, position)
-        answer = answer_of(turn, position) if demands.json else ""
-        if demands.json and answer.strip() and not (is_short or view.tool_calls or view.refusal):
-            self._check_answer(demands.json, answer, end, position)
-        for demand, evidence in _ignored(demands, view, is_short):
-            self.findings.add(REQUEST_IGNORED, evidence, end, known=position, blame=Blame(demand.pointer))
+        demands = turn.request.demands
+        if not finish_meaning(view.finish_reason).is_short:
+            for call in turn.calls(position)[:_MOST_CALLS]:
+                if not call.vendor:
+                    self._check_call(turn.request, call, position)
+            if demands.json and not (view.tool_calls or view.refusal):
+                self._check_answer(turn, demands.json, position)
+        for demand, check in _checks_of(demands):
+            if demand:
+                for evidence in check(demand.value, view):
+                    end = self.end_of(turn, position)
+                    self.findings.add(REQUEST_IGNORED, evidence, end, known=position, blame=Blame(demand.pointer))
 
-    def _check_call(self, turn: Turn, call: ToolCall, position: int) -> None:
-        view = call.view(position)
-        tools = turn.request.tools
-        if (tool := tools.get(view.name)) is None:
-            if view.name and self._are_all_tools_known(turn):
-                evidence = not_among(view.name, tools)
-                self.findings.add(UNKNOWN_TOOL, evidence, call.position, known=position)
+    def _check_call(self, request: TurnRequest, call: ToolCall, position: int) -> None:
+        view, tools = call.view(position), request.tools
+        tool = tools.get(view.name)
+        if tool is None:
+            if view.name and _are_all_tools_known(request):
+                self.findings.add(UNKNOWN_TOOL, not_among(view.name, tools), call.position, known=position)
             return
+        if call.freeform or isinstance(view.arguments, str):
+            return  # they are not JSON
         if tool not in self._schemas:
-            self._schemas[tool] = Schema(tool_of(turn.request.tool_definition(tool)).schema)
-        is_json = not (call.freeform or isinstance(view.arguments, str))
-        if is_json and (fault := self._schemas[tool].mismatch(view.arguments)):
-            at = call.arguments.position_of(0) if call.arguments.length else call.position
-            blame = Blame(turn.request.tool_pointer(tool))
-            is_strict = jsontext.as_object(turn.request.tool_definition(tool).value).get("strict") is True
-            is_serious = is_strict or self._schemas[tool].mismatch(view.arguments, allow_extra=True)
-            severity: Severity = "warning" if is_serious else "note"
+            self._schemas[tool] = Schema(tool_of(request.tool_definition(tool)).schema)
+        schema = self._schemas[tool]
+        if fault := schema.mismatch(view.arguments):
+            is_strict = jsontext.as_object(request.tool_definition(tool).value).get("strict") is True
+            is_serious = is_strict or schema.mismatch(view.arguments, allow_extra=True)
             self.findings.add(
-                SCHEMA_MISMATCH, f"{view.name}: {fault}", at, known=position, severity=severity, blame=blame
+                SCHEMA_MISMATCH,
+                f"{view.name}: {fault}",
+                call.arguments.position_of(0) if call.arguments.length else call.position,
+                known=position,
+                severity="warning" if is_serious else "note",
+                blame=Blame(request.tool_pointer(tool)),
             )
 
-    def _are_all_tools_known(self, turn: Turn) -> bool:
-        """A tool with no schema may stand for others, and a server may hold or find more."""
-        history = turn.request.history.digests()
-        tools = [turn.request.tool_definition(tool) for tool in turn.request.tools.values()]
-        may_hide = any(tool_of(each).schema is None for each in tools) or (
-            not tools and turn.request.held_by != "resent"
-        )
-        is_stored = not STORED_SETTINGS.isdisjoint(turn.request.parameter_hashes)
-        return not (may_hide or is_stored or any(each.kind in ("tool", "other") for each in history))
-
-    def _check_answer(self, demand: Demand, text: str, end: int, position: int) -> None:
+    def _check_answer(self, turn: Turn, demand: Demand, position: int) -> None:
+        text = answer_of(turn, position)
+        if not text.strip():
+            return
         if id(demand) not in self._schemas:
             self._schemas[id(demand)] = Schema(demand.value)
         try:
@@ -107,32 +120,73 @@ class Contract(ReplyRule):
         except ValueError:
             fault = f"the answer is not JSON: {jsontext.dumps(text.strip()[:60])}"
         if fault:
+            end = self.end_of(turn, position)
             self.findings.add(SCHEMA_MISMATCH, fault, end, known=position, case="answer", blame=Blame(demand.pointer))
 
 
-def _ignored(demands: Demands, view: TurnView, is_short: bool) -> Iterator[tuple[Demand, str]]:
-    names, tokens = [call.name for call in view.tool_calls], view.tokens
-    if (demand := demands.tool_choice) and not (is_short or view.vendor_tool_calls or view.refusal):
-        wanted = demand.value
-        stray = [name for name in names if wanted == "none" or (isinstance(wanted, list) and name not in wanted)]
-        if stray or (wanted != "none" and not names):
-            yield (
-                demand,
-                f"the tool choice is {jsontext.display(wanted)}, but the reply calls {', '.join(stray) or 'nothing'}",
-            )
-    if (demand := demands.one_call) and len(names) > 1:
-        yield demand, f"parallel calls are off, but the reply makes {len(names)}"
-    if (demand := demands.usage) and view.events and not (tokens.input or tokens.output):
-        yield demand, f"usage was asked for, but the stream {'counts no tokens' if view.usage else 'has none'}"
-    said = (tokens.output or 0) - (tokens.reasoning or 0)
-    if (
-        (demand := demands.limit)
-        and said > 1.2 * demand.value * (1 + len(view.other_choices)) + 8
-        and not view.vendor_tool_calls
-    ):
-        yield demand, f"the limit is {demand.value:,} tokens, but the reply has {said:,}"
-    for stop in demands.stops.value if demands.stops else ():
-        if demands.stops and stop in view.text.rstrip()[:-1]:
-            yield demands.stops, f"the text goes on past the stop sequence {jsontext.dumps(stop)}"
-    if (demand := demands.choices) and view.text and len(view.other_choices) + 1 < demand.value:
-        yield demand, f"{demand.value} choices were asked for, and {len(view.other_choices) + 1} came"
+def _are_all_tools_known(request: TurnRequest) -> bool:
+    """A tool with no schema may stand for others, and a server may hold or find more."""
+    tools = [request.tool_definition(tool) for tool in request.tools.values()]
+    if any(tool_of(tool).schema is None for tool in tools):
+        return False
+    if not tools and request.held_by != "resent":
+        return False
+    if not STORED_SETTINGS.isdisjoint(request.parameter_hashes):
+        return False
+    return not any(element.kind in ("tool", "other") for element in request.history.digests())
+
+
+def _checks_of(demands: Demands) -> list[tuple[Demand | None, Callable[[Json, TurnView], Iterator[str]]]]:
+    """Each demand, with a function that takes its value and gives evidence if the reply ignores it."""
+    return [
+        (demands.tool_choice, _ignored_tool_choice),
+        (demands.one_call, _ignored_one_call),
+        (demands.usage, _ignored_usage),
+        (demands.limit, _ignored_limit),
+        (demands.stops, _ignored_stops),
+        (demands.choices, _ignored_choices),
+    ]
+
+
+def _ignored_tool_choice(wanted: Json, view: TurnView) -> Iterator[str]:
+    """`wanted` is "none", a list of the tools that may be called, or another word for any of them."""
+    if finish_meaning(view.finish_reason).is_short or view.vendor_tool_calls or view.refusal:
+        return
+    called = [call.name for call in view.tool_calls]
+    if wanted == "none":
+        forbidden = called
+    elif isinstance(wanted, list):
+        forbidden = [name for name in called if name not in wanted]
+    else:
+        forbidden = []
+    if forbidden or (wanted != "none" and not called):
+        yield f"the tool choice is {jsontext.display(wanted)}, but the reply calls {', '.join(forbidden) or 'nothing'}"
+
+
+def _ignored_one_call(_: Json, view: TurnView) -> Iterator[str]:
+    if len(view.tool_calls) > 1:
+        yield f"parallel calls are off, but the reply makes {len(view.tool_calls)}"
+
+
+def _ignored_usage(_: Json, view: TurnView) -> Iterator[str]:
+    if view.events and not (view.tokens.input or view.tokens.output):
+        yield f"usage was asked for, but the stream {'counts no tokens' if view.usage else 'has none'}"
+
+
+def _ignored_limit(limit: Json, view: TurnView) -> Iterator[str]:
+    written = (view.tokens.output or 0) - (view.tokens.reasoning or 0)
+    tolerated = 1.2 * limit * (1 + len(view.other_choices)) + 8
+    if written > tolerated and not view.vendor_tool_calls:
+        yield f"the limit is {limit:,} tokens, but the reply has {written:,}"
+
+
+def _ignored_stops(stops: Json, view: TurnView) -> Iterator[str]:
+    for stop in stops:
+        if stop in view.text.rstrip()[:-1]:
+            yield f"the text goes on past the stop sequence {jsontext.dumps(stop)}"
+
+
+def _ignored_choices(wanted: Json, view: TurnView) -> Iterator[str]:
+    came = len(view.other_choices) + 1
+    if view.text and came < wanted:
+        yield f"{wanted} choices were asked for, and {came} came"

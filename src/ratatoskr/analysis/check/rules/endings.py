@@ -5,9 +5,9 @@ import re
 from bisect import bisect_right
 from itertools import pairwise
 
-from ratatoskr.analysis.check.catalogue import kind_of
-from ratatoskr.analysis.check.rule import FindingKind, TurnRule
-from ratatoskr.analysis.check.rules.stalls import is_round
+from ratatoskr.analysis.check.kinds import FindingKind
+from ratatoskr.analysis.check.rule import TurnRule
+from ratatoskr.analysis.check.rules.pacing import is_round
 from ratatoskr.core import units
 from ratatoskr.core.records import Close, header_value
 from ratatoskr.core.safetext import safe_line
@@ -19,50 +19,80 @@ from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.turn import Turn
 
 NO_RESPONSE = FindingKind(
-    "no-response", "transport", "error", "the request got no response",
-    "Nothing listens there, TLS failed, or the server dropped the connection before it answered.",
-    "Check the scheme, host and port, and any `HTTP_PROXY` or `HTTPS_PROXY` variable.",
+    code="no-response",
+    group="transport",
+    severity="error",
+    title="the request got no response",
+    cause="Nothing listens there, TLS failed, or the server dropped the connection before it answered.",
+    advice="Check the scheme, host and port, and any `HTTP_PROXY` or `HTTPS_PROXY` variable.",
     injected_by=("cut",),
-)  # fmt: skip
+)
 CONNECTION_LOST = FindingKind(
-    "connection-lost", "transport", "error", "the connection broke before the body ended",
-    "The server crashed or was restarted, or something on the way dropped the connection.",
-    "Look for an exception or an out-of-memory kill in the server's log, then record again with no proxy between.",
-    survives_gap=True, injected_by=("cut",),
-)  # fmt: skip
-NO_TERMINAL_EVENT = FindingKind(
-    "no-terminal-event", "transport", "error", "the stream ends with no terminal event",
-    "The server's handler returned early or swallowed an exception, or a proxy lost its upstream and closed politely.",
-    "Make the server send its final event or an error on every path, and make the client fail without one.",
-    follows_unread=True, injected_by=("cut",),
-)  # fmt: skip
-EMPTY_STREAM = FindingKind(
-    "empty-stream", "transport", "error", "the stream holds no events",
-    "The handler failed after the head was sent and before its first write, or something else consumed the body.",
-    "Read the server's log, and look for middleware that reads the response before passing it on.",
+    code="connection-lost",
+    group="transport",
+    severity="error",
+    title="the connection broke before the body ended",
+    cause="The server crashed or was restarted, or something on the way dropped the connection.",
+    advice=(
+        "Look for an exception or an out-of-memory kill in the server's log, then record again with no proxy between."
+    ),
+    survives_gap=True,
     injected_by=("cut",),
-)  # fmt: skip
+)
+NO_TERMINAL_EVENT = FindingKind(
+    code="no-terminal-event",
+    group="transport",
+    severity="error",
+    title="the stream ends with no terminal event",
+    cause=(
+        "The server's handler returned early or swallowed an exception, or a proxy lost its upstream and closed "
+        "politely."
+    ),
+    advice="Make the server send its final event or an error on every path, and make the client fail without one.",
+    follows_unread=True,
+    injected_by=("cut",),
+)
+EMPTY_STREAM = FindingKind(
+    code="empty-stream",
+    group="transport",
+    severity="error",
+    title="the stream holds no events",
+    cause="The handler failed after the head was sent and before its first write, or something else consumed the body.",
+    advice="Read the server's log, and look for middleware that reads the response before passing it on.",
+    injected_by=("cut",),
+)
 NOT_A_STREAM = FindingKind(
-    "not-a-stream", "transport", "warning", "the reply is one document, not a stream",
-    "The server or a gateway ignored the request to stream, so an SSE client sees no events at all.",
-    'Check that `"stream": true` (for Gemini, `:streamGenerateContent?alt=sse`) reaches the server.',
+    code="not-a-stream",
+    group="transport",
+    severity="warning",
+    title="the reply is one document, not a stream",
+    cause="The server or a gateway ignored the request to stream, so an SSE client sees no events at all.",
+    advice='Check that `"stream": true` (for Gemini, `:streamGenerateContent?alt=sse`) reaches the server.',
     when={
-        "page": ("Something other than the API answered: a login page, a firewall, or a web app's catch-all route.",
-                 "Check the URL, and read the page with `ratatoskr cat FILE`."),
+        "page": (
+            "Something other than the API answered: a login page, a firewall, or a web app's catch-all route.",
+            "Check the URL, and read the page with `ratatoskr cat FILE`.",
+        ),
     },
     manual="Not reported if the request asked for no stream, or for MCP. A saved body has no request, so it is.",
-)  # fmt: skip
+)
 UNDECODABLE_BODY = FindingKind(
-    "undecodable-body", "transport", "error", "the body's content encoding cannot be decoded",
-    "A proxy decompressed the body and kept the header, or the compressed bytes are damaged.",
-    "Drop `Content-Encoding` wherever the body is decoded, or ask for `Accept-Encoding: identity`.",
-)  # fmt: skip
+    code="undecodable-body",
+    group="transport",
+    severity="error",
+    title="the body's content encoding cannot be decoded",
+    cause="A proxy decompressed the body and kept the header, or the compressed bytes are damaged.",
+    advice="Drop `Content-Encoding` wherever the body is decoded, or ask for `Accept-Encoding: identity`.",
+)
 RESUMED = FindingKind(
-    "resumed", "resume", "note", "the stream ended early and was resumed",
-    "The connection broke, or the server closed it on purpose to be polled.",
-    "Nothing, unless it happens often. A client that cannot resume loses the rest of the reply.",
+    code="resumed",
+    group="resume",
+    severity="note",
+    title="the stream ended early and was resumed",
+    cause="The connection broke, or the server closed it on purpose to be polled.",
+    advice="Nothing, unless it happens often. A client that cannot resume loses the rest of the reply.",
     manual="It takes the place of the findings about the break that it mended.",
-)  # fmt: skip
+)
 
 _SHORTEST_TIME_LIMIT = 10_000_000
 _FIRST_VALUE_BYTES = 64 * 1024
@@ -121,7 +151,7 @@ class Endings(TurnRule):
             stamp = stamps[count - 1] if count else -1
             if stamp == position or (stamp == position - 1 and self.timeline.kinds[stamp] == Kind.UNTERMINATED):
                 evidence = finding.evidence if count == 1 else f"stream {stream.number} ends this way too"
-                kind, severity = kind_of(finding.code), finding.severity
+                kind, severity = self.findings.kind_of(finding.code), finding.severity
                 self.findings.add(kind, evidence, stamp, known=position, severity=severity, ending=stream.number)
                 is_explained |= kind.explains_early_end
         return is_explained
@@ -151,7 +181,8 @@ class Endings(TurnRule):
         if self.turn.detected.at(position) is None and (between := _between_values(stream)) is not None:
             separator = json.dumps(between[:20]) if between else "nothing"
             evidence = f"the body is JSON objects with {separator} between them"
-            self.findings.add(kind_of("invalid-json"), evidence, self.turn.document, known=position, case="lines")
+            kind = self.findings.kind_of("invalid-json")
+            self.findings.add(kind, evidence, self.turn.document, known=position, case="lines")
             return
         item = self.timeline.entry(self.turn.document, 200).item if why else None
         if item is None or b"\0" in item.data:  # a binary stream of a kind that we do not decode
@@ -174,15 +205,15 @@ class Endings(TurnRule):
 
 def _why_a_stream_was_due(turn: Turn, stream: Stream, position: int) -> str | None:
     """A clause for the evidence, or None if a reply that does not stream is in order."""
-    asked = turn.request_at(position)
+    request = turn.request_at(position)
     if stream.response and stream.response.status != 200:  # 202 and 204 say that nothing is to come
         return None
     if media_type(stream.content_type) == SSE_TYPE:
         return f"though Content-Type is {SSE_TYPE}"
     if turn.dialect_at(position).may_not_stream:
         return None
-    if asked and asked.wants_stream is not None:
-        return "though the request asks for a stream" if asked.wants_stream else None
+    if request and request.wants_stream is not None:
+        return "though the request asks for a stream" if request.wants_stream else None
     if header_value(stream.request.headers, "accept").strip().lower() == SSE_TYPE:
         return f"though the request accepts only {SSE_TYPE}"
     return None if stream.request.method else "which is fine only if the request (not recorded) wanted no stream"

@@ -1,80 +1,211 @@
-"""Find the errors that a server reports: by its status, or inside its reply."""
+"""Find the errors that a server reports: by its status, inside its reply, as a finish reason or by closing a socket."""
 
-from ratatoskr.analysis.check.rule import FindingKind, RunRule, TurnRule
+from ratatoskr.analysis.check.kinds import FindingKind
+from ratatoskr.analysis.check.rule import RunRule, TurnRule
 from ratatoskr.analysis.check.rules.keys import report_key_in
-from ratatoskr.analysis.check.rules.losses import was_left_open
-from ratatoskr.core.records import HOUSEKEEPING, SOCKET, header_value
+from ratatoskr.analysis.check.rules.recorder import was_left_open
+from ratatoskr.core.records import HOUSEKEEPING, NORMAL_CLOSES, SOCKET, Gap, Note, Response, header_value
+from ratatoskr.core.safetext import safe_line
 from ratatoskr.core.wire import statuses
-from ratatoskr.dialects.facts import Severity
+from ratatoskr.dialects.facts import Error, Severity
+from ratatoskr.dialects.finishes import finish_meaning
+from ratatoskr.dialects.grammar import quoted
 from ratatoskr.timeline.stream import Stream
 
 HTTP_ERROR = FindingKind(
-    "http-error", "transport", "error", "the status is not 2xx",
-    "The server, or something in front of it, refused the request.",
-    "Read the body's message, and compare the request with one that works (`ratatoskr cat FILE --request`).",
+    code="http-error",
+    group="transport",
+    severity="error",
+    title="the status is not 2xx",
+    cause="The server, or something in front of it, refused the request.",
+    advice="Read the body's message, and compare the request with one that works (`ratatoskr cat FILE --request`).",
     when={
-        "auth": ("The key is missing, wrong, or not allowed to use this model or route.",
-                 "Check which header carries the key, and that the key belongs to this host."),
-        "route": ("No such route or model.",
-                  "Check the model's name, and the base URL for a missing or doubled `/v1`."),
-        "limit": ("A rate limit or quota was reached.",
-                  "Wait as long as `Retry-After` says, and back off with jitter."),
-        "gateway": ("The server is overloaded, or a gateway could not reach it or gave up waiting.",
-                    "Retry with backoff. If it always takes the same time, raise the gateway's read timeout."),
-        "channel": ("The server lacks this side channel, or the profile has the wrong route for it.",
-                    "Correct the route in the profile, or remove it. The turns are not affected."),
-        "redirect": ("The route has moved. Many clients do not follow a redirect, or follow it with GET and no body.",
-                     "Use the URL in `Location`; the difference is often `https` or a trailing slash."),
+        "auth": (
+            "The key is missing, wrong, or not allowed to use this model or route.",
+            "Check which header carries the key, and that the key belongs to this host.",
+        ),
+        "route": (
+            "No such route or model.",
+            "Check the model's name, and the base URL for a missing or doubled `/v1`.",
+        ),
+        "limit": (
+            "A rate limit or quota was reached.",
+            "Wait as long as `Retry-After` says, and back off with jitter.",
+        ),
+        "gateway": (
+            "The server is overloaded, or a gateway could not reach it or gave up waiting.",
+            "Retry with backoff. If it always takes the same time, raise the gateway's read timeout.",
+        ),
+        "channel": (
+            "The server lacks this side channel, or the profile has the wrong route for it.",
+            "Correct the route in the profile, or remove it. The turns are not affected.",
+        ),
+        "redirect": (
+            "The route has moved. Many clients do not follow a redirect, or follow it with GET and no body.",
+            "Use the URL in `Location`; the difference is often `https` or a trailing slash.",
+        ),
     },
-    survives_gap=True, injected_by=("status",),
-)  # fmt: skip
+    survives_gap=True,
+    injected_by=("status",),
+)
 ERROR_IN_STREAM = FindingKind(
-    "error-in-stream", "transport", "error", "the server reported an error inside its reply",
-    "It failed after the status had been sent, so the body was the only place left to say so.",
-    "Look up this moment in the server's log. Make the client raise on it: many just stop, and keep half an answer.",
+    code="error-in-stream",
+    group="transport",
+    severity="error",
+    title="the server reported an error inside its reply",
+    cause="It failed after the status had been sent, so the body was the only place left to say so.",
+    advice=(
+        "Look up this moment in the server's log. Make the client raise on it: many just stop, and keep half an answer."
+    ),
     mark=r'"(?:message|errorText|error)"\s*:\s*("(?:[^"\\]|\\.)*")',
     survives_gap=True,
-)  # fmt: skip
-
-_STATUS_CASES = {401: "auth", 403: "auth", 404: "route", 429: "limit"} | dict.fromkeys(
-    statuses.GATEWAY_TROUBLE, "gateway"
 )
+REPLY_FILTERED = FindingKind(
+    code="reply-filtered",
+    group="content",
+    severity="warning",
+    title="a filter stopped the reply",
+    cause=(
+        "The vendor blocked the prompt or the output. The status is still 200, so clients show an empty or cut answer."
+    ),
+    advice=(
+        "Branch on the finish reason. Remove what set the filter off, or use another model; a plain retry seldom helps."
+    ),
+    mark=r'"(?:\w*_reason|\w*Reason|reason)"\s*:\s*("[^"]*")',
+)
+GENERATION_FAILED = FindingKind(
+    code="generation-failed",
+    group="content",
+    severity="warning",
+    title="the finish reason says that the reply failed",
+    cause="The server gave up on the model's output. The status is still 200, so clients take it for an answer.",
+    advice=(
+        "Treat it as an error, run none of its calls, and retry. If calls keep failing, simplify the tools' schemas."
+    ),
+    mark=REPLY_FILTERED.mark,
+)
+FOREIGN_FINISH_REASON = FindingKind(
+    code="foreign-finish-reason",
+    group="grammar",
+    severity="warning",
+    title="the finish reason is not one of this API's",
+    cause="A gateway passes on its upstream's word. Typed clients reject it, and others miss the call or the limit.",
+    advice="Translate it to one of the API's own reasons.",
+    manual="A note for another word for a plain stop.",
+    mark=REPLY_FILTERED.mark,
+)
+SOCKET_CLOSED = FindingKind(
+    code="socket-closed",
+    group="transport",
+    severity="error",
+    title="the server closed the WebSocket with an error",
+    cause="It refused a message (1007, 1008), found one too large (1009), or failed or reached a limit (1011).",
+    advice="Read the reason, and the client's last message in the Socket pane.",
+)
+
+_PLAIN_STOPS = ("eos", "eos_token", "stop_sequence")
 
 
 class ErrorStatus(RunRule):
     def close(self, stream: Stream, position: int) -> None:
         response, head = stream.response, stream.response_position
-        if not stream.failed or response is None or head is None or (stream.turn is not None and was_left_open(stream)):
+        if not stream.failed or response is None or head is None:
             return
-        status, request = response.status, stream.request
-        if request.role in (SOCKET, HOUSEKEEPING):  # the client was told to use plain HTTP, or can do without
+        if stream.turn is not None and was_left_open(stream):
+            return
+        if stream.request.role in (SOCKET, HOUSEKEEPING):  # the client was told to use plain HTTP, or can do without
             return
         error = None if stream.turn is None else self.timeline.turns[stream.turn].error.at(position)
-        evidence = error.message if error else f"HTTP {status} {response.reason}".rstrip()
-        if stream.is_side_channel:
-            evidence += f" from the {request.role} channel"
-        for name in ("Location", "Retry-After"):
-            if value := header_value(response.headers, name.lower()):
-                evidence += f" ({name}: {value})"
-        # 405 is how an MCP server says that it offers no listening stream, or no way to end a session.
-        is_declined = status == 405 and request.method in ("GET", "DELETE")
-        is_redirect = status // 100 == 3
-        was_followed = is_redirect and self.timeline.reader.header.origin in ("proxy", "import")
-        severity: Severity = "note" if stream.is_side_channel or is_declined or was_followed else "error"
-        case = "redirect" if is_redirect else _STATUS_CASES.get(status, "")
-        case = "channel" if stream.is_side_channel and case in ("", "route") else case
         self.findings.add(
-            HTTP_ERROR, evidence, head, known=position, severity=severity, case=case, ending=stream.number
+            HTTP_ERROR,
+            _describe_status(stream, response, error),
+            head,
+            known=position,
+            severity="note" if self._is_harmless(stream, response.status) else "error",
+            case=_case_of(stream, response.status),
+            ending=stream.number,
         )
         if error:
             report_key_in(self.findings, error.message, position, "the error message")
+
+    def _is_harmless(self, stream: Stream, status: int) -> bool:
+        # 405 is how an MCP server says that it offers no listening stream, or no way to end a session.
+        is_declined = status == 405 and stream.request.method in ("GET", "DELETE")
+        is_a_followed_redirect = status // 100 == 3 and self.timeline.reader.header.origin in ("proxy", "import")
+        return stream.is_side_channel or is_declined or is_a_followed_redirect
+
+
+def _describe_status(stream: Stream, response: Response, error: Error | None) -> str:
+    evidence = error.message if error else f"HTTP {response.status} {response.reason}".rstrip()
+    if stream.is_side_channel:
+        evidence += f" from the {stream.request.role} channel"
+    for name in ("Location", "Retry-After"):
+        if value := header_value(response.headers, name.lower()):
+            evidence += f" ({name}: {value})"
+    return evidence
+
+
+def _case_of(stream: Stream, status: int) -> str:
+    if status // 100 == 3:
+        return "redirect"
+    if status in statuses.NEEDS_A_KEY:
+        return "auth"
+    if status == 429:
+        return "limit"
+    if status in statuses.GATEWAY_TROUBLE:
+        return "gateway"
+    if stream.is_side_channel:
+        return "channel"
+    return "route" if status == 404 else ""
 
 
 class ErrorInStream(TurnRule):
     def advance(self, new: range) -> None:
         for position, error in self.turn.error:
-            source = self.timeline.stream_at(position)
-            if error and source and position in new and not source.failed and (source.response or source.size):
+            if error and position in new and self._came_inside_a_reply(position):
                 self.findings.add(ERROR_IN_STREAM, error.message, position)
                 report_key_in(self.findings, error.message, position, "the error message")
                 break
+
+    def _came_inside_a_reply(self, position: int) -> bool:
+        stream = self.timeline.stream_at(position)
+        return stream is not None and not stream.failed and bool(stream.response or stream.size)
+
+
+class FinishReason(TurnRule):
+    """Waits for the reply's end, as a later reason replaces an earlier one."""
+
+    def terminal(self, position: int) -> None:
+        self._check(position)
+
+    def close(self, stream: Stream, position: int) -> None:
+        if not self.turn.is_over(position):
+            self._check(position, ending=stream.number)
+
+    def _check(self, position: int, ending: int | None = None) -> None:
+        reason = self.turn.finish.at(position)
+        if not reason:
+            return
+        meaning, expected = finish_meaning(reason), self.turn.dialect_at(position).finish_reasons
+        evidence = f"it finishes with {quoted(reason)}: {meaning.gloss}"
+        severity: Severity | None = None
+        if meaning.kind == "filter":
+            kind = REPLY_FILTERED
+        elif meaning.kind == "failure":
+            if meaning == finish_meaning("error") and self.turn.error.at(position):  # the error itself says more
+                return
+            kind = GENERATION_FAILED
+        elif expected and reason not in expected:
+            kind = FOREIGN_FINISH_REASON
+            evidence = f"it is {quoted(reason)}, where clients expect {', '.join(expected[:4])} and the like"
+            severity = "note" if reason in _PLAIN_STOPS else None
+        else:
+            return
+        where = self.turn.finish.position_at(position)
+        self.findings.add(kind, evidence, where, known=position, severity=severity, ending=ending)
+
+
+class ClosedSockets(RunRule):
+    def note(self, note: Note | Gap, position: int) -> None:
+        if isinstance(note, Note) and note.kind == "socket-closed" and note.data not in NORMAL_CLOSES:
+            self.findings.add(SOCKET_CLOSED, safe_line(f"code {note.data}: {note.text}".removesuffix(": ")), position)

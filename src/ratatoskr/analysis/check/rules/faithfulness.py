@@ -1,233 +1,463 @@
-"""Compare what a request sends back with what was streamed and sent before."""
+"""Check that a request sends the conversation back as it was.
 
-from collections.abc import Iterator
+An agent sends its whole history in every request. The timeline has already lined this request up with the previous
+request and its reply, and lists the differences in `request.changes`. This rule takes each element that was changed,
+dropped or moved, and decides two things:
+
+- The *case*: what probably happened to it. That picks the cause and advice from the `when` of the kinds below.
+- The *severity*: a warning if it is almost certainly a bug, and a note if an application might do it on purpose.
+
+Applications edit their history on purpose all the time: they trim old turns, and hand a conversation to another agent.
+So the rule first works out the `_Situation` of the whole request. Then the default is simple. A difference in the reply
+that just came is a warning, unless the situation excuses it, and a difference in anything older is a note. `_altered`,
+`_lost` and `_moved` make the exceptions to that default.
+
+For example, turn 1 streams "Bodø" and turn 2 sends it back as "Bod?". The element was changed, `damage_to` calls that
+"encoding", and no application does that on purpose, so the result is the warning `history-altered`.
+
+The rule only returns candidates. `refusals.py` reports them, and makes one an error if it explains a refusal.
+"""
+
+from collections.abc import Callable, Iterator
 from itertools import takewhile
 
-from ratatoskr.analysis.check.blame import Blame, both
-from ratatoskr.analysis.check.damage import MECHANICAL, Damage, damage_to, damage_to_arguments
-from ratatoskr.analysis.check.repairs import Repairs
-from ratatoskr.analysis.check.rules.history_kinds import HISTORY_ALTERED, HISTORY_LOST, HISTORY_REORDERED
-from ratatoskr.analysis.check.suspects import TOPICS_OF_KIND, Attempt, RequestRule, Suspect, named
+from msgspec import Struct
+
+from ratatoskr.analysis.check.candidates import TOPICS_OF_KIND, Attempt, Candidate, RequestRule, describe_element
+from ratatoskr.analysis.check.damage import ACCIDENTAL, Damage, damage_to, damage_to_arguments
+from ratatoskr.analysis.check.findings import Blame, versions_of
+from ratatoskr.analysis.check.kinds import FindingKind
+from ratatoskr.analysis.check.repairs import Repair, Repairs
 from ratatoskr.core import jsontext, units
 from ratatoskr.core.credentials.detector import MASK
+from ratatoskr.core.jsontext import Json
 from ratatoskr.dialects.elements import Element
 from ratatoskr.dialects.facts import Severity
 from ratatoskr.dialects.finishes import finish_meaning
 from ratatoskr.dialects.vendors import needs_its_reasoning
 from ratatoskr.timeline.context import label_of, preview, text_of_element
 from ratatoskr.timeline.digests import Digest
-from ratatoskr.timeline.request import Change
+from ratatoskr.timeline.request import Change, TurnRequest
+
+_KEEP = "Keep the reply as it came, and send that back."
+HISTORY_ALTERED = FindingKind(
+    code="history-altered",
+    group="history",
+    severity="warning",
+    title="a part is sent back altered",
+    cause="The application rebuilds the message from its own copy, which differs.",
+    advice=_KEEP,
+    when={
+        "spacing": ("White space was trimmed or laid out anew. A signature covers every character.", _KEEP),
+        "encoding": ("Bytes were decoded in the wrong charset, or a chunk at a time.", "Decode the stream as UTF-8."),
+        "escaped": ("It was serialised or escaped a second time on its way through storage.", "Encode it once."),
+        "repeated": ("Both the deltas and a snapshot of them were added to the buffer.", "Add only one of them."),
+        "pieces": ("Some deltas were lost, stripped or reordered as they were joined.", "Join every delta as it is."),
+        "broken": ("The JSON was cut, joined or printed as text, and no longer parses.", _KEEP),
+        "cut": ("It was saved before the stream ended, or cut to fit.", "Save it after the terminal event."),
+        "role": ("It was stored under the wrong role, so the model takes it for another's words.", _KEEP),
+        "overwritten": ("Results are stored by an id that the server uses again.", "Store them by turn and id."),
+        "id": ("The client makes up its own ids.", "Send the server's id, on the call and on its result."),
+    },
+    manual="A note for trimmed spacing, renamed ids and edits to older turns.",
+    persists=True,
+)
+HISTORY_LOST = FindingKind(
+    code="history-lost",
+    group="history",
+    severity="warning",
+    title="a part is not sent back",
+    cause="The application's message type has no place for it, or the reply was never added to the history.",
+    advice=_KEEP,
+    when={
+        "reasoning": ("Thinking and signatures are left out while the model is still using its tools.", _KEEP),
+        "prose": ("Only text is stored, so the model sees itself claim to act without a call, and learns to.", _KEEP),
+        "system": ("Instructions do not carry over from one request to the next.", "Send them with every request."),
+        "question": ("The history is cut by a count, so the model loses its task.", "Keep the question."),
+        "trimmed": ("The history was compacted or trimmed, or the tools on offer changed.", "Nothing, if it is meant."),
+    },
+    manual="A note for older turns and for reasoning.",
+    persists=True,
+)
+HISTORY_REORDERED = FindingKind(
+    code="history-reordered",
+    group="history",
+    severity="warning",
+    title="parts are sent back in another order",
+    cause="The history is sorted by a key that ties, or rebuilt by kind of part.",
+    advice="Keep the order of arrival.",
+    persists=True,
+)
 
 _REASONING = ("thinking", "signature")
-_MOST_CHANGES = 50
+_MOST_CHANGES = 50  # only the last of them are judged
 
 
 class Faithfulness(RequestRule):
-    def suspects(self, attempt: Attempt) -> Iterator[Suspect]:
-        request = attempt.request
-        parent = attempt.turn.continues
-        if parent and parent.status_at(request.position) == "error" and not parent.parts_at(request.position):
+    def candidates(self, attempt: Attempt) -> Iterator[Candidate]:
+        if _follows_a_refusal(attempt):
             return  # what differs from a refused request may be its repair
-        changes = [change for change in request.changes if change.state not in ("new", "doubled")]
-        comparison = _Comparison(attempt)
-        for change in changes[-_MOST_CHANGES:]:
-            assert change.was
-            purpose = change.state, change.was.kind, change.was.role, comparison.is_of_the_reply(change)
-            if attempt.may_read(*purpose) and (suspect := comparison.suspect(change, change.was)):
-                yield suspect
-        if request.held_by == "resent":
-            yield from comparison.reply_comes_last()
+        changes = [change for change in attempt.request.changes if change.state in ("changed", "dropped", "moved")]
+        if changes:
+            situation = _situation_of(attempt)
+            for change in changes[-_MOST_CHANGES:]:
+                if candidate := _judge(_Difference(attempt, situation, change)):
+                    yield candidate
+        if candidate := _reply_comes_last(attempt):
+            yield candidate
 
 
-class _Comparison:
-    def __init__(self, attempt: Attempt) -> None:
-        self._attempt, request = attempt, attempt.request
-        self._request, self._repairs = request, Repairs(attempt)
-        parent, changes = attempt.turn.continues, request.changes
-        self._is_reply_whole = bool(parent and parent.status_at(request.position) == "done")
-        older = [
-            each for each in changes if each.was and each.was.kind not in _REASONING and not self.is_of_the_reply(each)
-        ]
-        self._is_trimmed = any(each.state == "dropped" and each.was and each.was.role != "system" for each in older)
-        is_new_agent = parent and parent.request.is_parsed and parent.request.model != request.model
-        told = [each for each in changes if each.was and each.was.kind == "system"]
-        # Frameworks that get structured output by a tool call send it back as text.
-        self._is_retold = any(
-            each.state in ("new", "doubled") and request.digests[each.index].role == "assistant" for each in changes
-        )
-        self._is_hand_off = bool(is_new_agent) or any(self._has_new_instructions(each) for each in told)
-
-    def is_of_the_reply(self, change: Change) -> bool:
-        """Whether it concerns the reply that the request continues."""
-        parent = self._attempt.turn.continues
-        return change.origin.streamed and parent is not None and change.origin.turn == parent.number
-
-    def suspect(self, change: Change, was: Digest) -> Suspect | None:
-        if not (was.start.strip() or was.id or was.size > len(was.start)):
-            return None
-        if self.is_of_the_reply(change) and not (self._is_reply_whole or self._attempt.is_refused):
-            return None
-        judge = {"changed": self._altered, "dropped": self._lost, "moved": self._moved}[change.state]
-        return judge(change, was)
-
-    def reply_comes_last(self) -> Iterator[Suspect]:
-        request, last = self._request, len(self._request.digests) - 1
-        if last < 0 or not self.is_of_the_reply(change := Change("moved", last, None, request.origin(last))):
-            return
-        new = [each for each in request.changes if each.state == "new" and each.index < last]
-        if any(request.digests[each.index].role in ("user", "tool") for each in new):
-            evidence = f"the reply of turn {change.origin.turn} comes last, after what was added since"
-            blame = Blame(request.pointer(change), change.origin)
-            yield Suspect(HISTORY_REORDERED, evidence, blame, "", "warning", True, ("order", "pairing"))
-
-    def _has_new_instructions(self, change: Change) -> bool:
-        digests = self._request.digests
-        if change.was is None or not any(each.kind == "system" for each in digests):
-            return False
-        return all(
-            each.start != change.was.start and each.end != change.was.end for each in digests if each.kind == "system"
-        )
-
-    def _severity(self, change: Change, was: Digest) -> Severity:
-        """An application may edit older turns on purpose, and hand the latest to another agent in other words."""
-        is_fresh = self.is_of_the_reply(change) and not (was.vendor or self._is_hand_off or self._is_trimmed)
-        return "warning" if is_fresh else "note"
-
-    def _altered(self, change: Change, was: Digest) -> Suspect | None:
-        request = self._request
-        now, old, new = (
-            request.digests[change.index],
-            self._attempt.earlier_version(change),
-            request.element(change.index),
-        )
-        if was.role == "system" and not self._attempt.is_refused:
-            return None  # instructions and tools are the application's to change
-        before, after = text_of_element(old) if old else preview(was), text_of_element(new)
-        if MASK.search(after):  # the recorder changed it, and the earlier version may hold what it hid
-            return None
-        severity, what = self._severity(change, was), f"{named(change, was)} comes back"
-        if was.meaning == now.meaning:
-            case, severity, before, after, what = "id", "note", was.id, now.id, f"{what} with another id"
-        elif self._is_another_result(change.index):
-            case, severity, what = "overwritten", "warning", f"{what} as the result of a later call"
-        elif was.name != now.name and was.kind == "call":
-            case, before, after, what = "", was.name, now.name, f"{what} under another name"
-        else:
-            case, severity = self._judge(_damage(old, new) if old else "rewritten", was, severity)
-            sizes = f"as {units.size(now.size)}, and was {units.size(was.size)}"
-            what = f"{what} {'changed' if now.size == was.size else sizes}"
-        is_text = old is not None and isinstance(old.value, str) and isinstance(new.value, str)
-        repair = self._repairs.setting(new, after, before) if is_text and case != "id" else ()
-        repair = () if case == "id" else repair or self._repairs.restoring(change)
-        blame = Blame(new.pointer, change.origin, both(before, after), repair)
-        is_fatal = was.kind in _REASONING
-        return Suspect(
-            HISTORY_ALTERED, what, blame, case, severity, is_fatal, TOPICS_OF_KIND.get(was.kind, ()), (now.id, now.name)
-        )
-
-    def _judge(self, damage: Damage, was: Digest, severity: Severity) -> tuple[str, Severity]:
-        case = damage if damage in HISTORY_ALTERED.when else ""
-        if damage in ("spacing", "mended") or (
-            damage == "added" and (was.kind == "call" or _is_a_piece(self._attempt))
-        ):
-            return case, "note"
-        is_mechanical = damage in MECHANICAL and (damage != "pieces" or was.role == "assistant") and not was.vendor
-        return case, "warning" if is_mechanical or was.kind == "signature" else severity
-
-    def _lost(self, change: Change, was: Digest) -> Suspect | None:
-        request, old = self._request, self._attempt.earlier_version(change)
-        before = text_of_element(old) if old else preview(was)
-        if recast := self._recast(change, was):
-            return self._in_another_role(recast, was)
-        case, severity = self._why_lost(change, was)
-        repair = self._repairs.restoring(change) if case != "trimmed" or self._attempt.is_refused else ()
-        blame = Blame(request.pointer(change), change.origin, both(before or was.id, None), repair)
-        evidence, topics = f"{named(change, was)} is missing", TOPICS_OF_KIND.get(was.kind, ("order",))
-        if was.kind == "tool" and not request.has("tool") and request.has("call"):
-            topics = ("pairing", *topics)
-        return Suspect(HISTORY_LOST, evidence, blame, case, severity, case == "reasoning", topics, (was.id, was.name))
-
-    def _why_lost(self, change: Change, was: Digest) -> tuple[str, Severity]:
-        request, parent, severity = self._request, self._attempt.turn.continues, self._severity(change, was)
-        is_using_tools = bool(parent and parent.calls(request.position))
-        if was.kind == "system" and not request.has("system"):
-            offered = (each for each in request.changes if each.was and each.was.kind == "tool")
-            return "system", "note" if any(offered) or self._is_hand_off else "warning"
-        if was.kind in _REASONING and self.is_of_the_reply(change) and is_using_tools:
-            # To leave all reasoning out is a choice, unless the model needs it. To drop only its signature is not.
-            is_all_left_out = was.id or any(each.was and each.was.kind == "thinking" for each in request.dropped())
-            is_needed = was.kind == "thinking" and needs_its_reasoning(self._request.model or "")
-            return "reasoning", severity if is_needed or not is_all_left_out else "note"
-        if was.kind == "call" and not was.vendor and self._is_only_prose_kept(was):
-            return "prose", "warning"
-        if (
-            (was.kind, was.role) == ("text", "user")
-            and is_using_tools
-            and all(e.role != "user" for e in request.digests)
-        ):
-            return "question", "note" if self._is_hand_off or request.held_by != "resent" else "warning"
-        is_meant = (was.kind == "call" and self._is_retold) or severity == "note" or was.kind in _REASONING
-        return ("trimmed", "note") if is_meant else ("", severity)
-
-    def _in_another_role(self, change: Change, was: Digest) -> Suspect:
-        request, now = self._request, self._request.digests[change.index]
-        evidence = f"{named(change, was)} comes back as {label_of(now)}{' text' * (now.kind == 'text')}"
-        repair = self._repairs.restoring(change) if now.role != was.role else ()
-        blame = Blame(request.pointer(change), change.origin, both(label_of(was), label_of(now)), repair)
-        severity: Severity = "note" if self._is_hand_off or was.kind == "system" else "warning"
-        topics = ("order", *TOPICS_OF_KIND.get(was.kind, ()))
-        return Suspect(HISTORY_ALTERED, evidence, blame, "role", severity, False, topics)
-
-    def _is_another_result(self, index: int) -> bool:
-        """Whether an earlier result now says what a new one with the same id does."""
-        digests = self._request.digests
-        return digests[index].kind == "result" and bool(digests[index].id) and digests[index] in digests[index + 1 :]
-
-    def _is_only_prose_kept(self, call: Digest) -> bool:
-        """Whether a call of the exchange just before is gone, though its question and its answer are both there."""
-        request, parent = self._request, self._attempt.turn.continues
-        dropped = (each.was for each in request.dropped() if each.was)
-        if (
-            self._is_hand_off
-            or not (parent and parent.request.is_parsed)
-            or any(each.kind == "text" for each in dropped)
-        ):
-            return False
-        exchange = takewhile(lambda each: each.role != "user", reversed(parent.request.history.digests()))
-        return call in exchange and not parent.calls(request.position) and not request.has("result")
-
-    def _recast(self, change: Change, was: Digest) -> Change | None:
-        """The same text, where it comes back as another role's or another kind."""
-        for each in self._request.changes if was.kind in ("text", "thinking", "system") else ():
-            now = self._request.digests[each.index] if each.state == "new" else was
-            is_other = (now.role, now.kind) != (was.role, was.kind)
-            if is_other and (now.size, now.start, now.end) == (was.size, was.start, was.end):
-                return Change("changed", each.index, was, change.origin)
-        return None
-
-    def _moved(self, change: Change, was: Digest) -> Suspect | None:
-        request = self._request
-        if was.role == "system" and not self._attempt.is_refused:
-            return None
-        is_within_reply = self.is_of_the_reply(change) or was.kind in ("call", "result")
-        blame = Blame(request.pointer(change), change.origin)
-        evidence, topics = f"{named(change, was)} has moved", ("order", *TOPICS_OF_KIND.get(was.kind, ()))
-        return Suspect(HISTORY_REORDERED, evidence, blame, "", "note" if is_within_reply else "warning", False, topics)
+def _follows_a_refusal(attempt: Attempt) -> bool:
+    parent, position = attempt.turn.continues, attempt.request.position
+    return parent is not None and parent.status_at(position) == "error" and not parent.parts_at(position)
 
 
-def _is_a_piece(attempt: Attempt) -> bool:
-    """Whether the reply went on from text that it was given, or stopped short, so that a client joins it to more."""
-    parent = attempt.turn.continues
-    if not (parent and parent.request.is_parsed and (given := parent.request.history)):
-        return False
-    return (
-        given.digest(len(given) - 1).role == "assistant"
-        or finish_meaning(parent.finish.at(attempt.request.position)).is_short
+# What the application seems to be doing.
+
+
+class _Situation(Struct, frozen=True, kw_only=True):
+    is_reply_complete: bool  # the last reply ended well. If not, nobody can say what should be sent back
+    is_hand_off: bool  # the conversation has passed to another model, or to one with wholly new instructions
+    is_trimmed: bool  # messages from before the last reply were dropped, so the history is being shortened
+    is_retold: bool  # the request has assistant text that no model streamed, as when a call is rewritten as text
+
+
+def _situation_of(attempt: Attempt) -> _Situation:
+    request, parent = attempt.request, attempt.turn.continues
+    added = [request.digests[change.index] for change in request.changes if change.state in ("new", "doubled")]
+    return _Situation(
+        is_reply_complete=parent is not None and parent.status_at(request.position) == "done",
+        is_hand_off=_has_another_model(attempt) or _has_new_instructions(request),
+        is_trimmed=any(_is_an_older_message(attempt, change) for change in request.dropped()),
+        is_retold=any(element.role == "assistant" for element in added),
     )
 
 
-def _damage(old: Element, new: Element) -> Damage:
-    if old.kind != "call":
-        return damage_to(text_of_element(old), text_of_element(new))
-    before, after = (jsontext.loads_or(e.value, e.value) if isinstance(e.value, str) else e.value for e in (old, new))
-    return damage_to_arguments(before, after)
+def _has_another_model(attempt: Attempt) -> bool:
+    parent = attempt.turn.continues
+    return parent is not None and parent.request.is_parsed and parent.request.model != attempt.request.model
+
+
+def _has_new_instructions(request: TurnRequest) -> bool:
+    """Whether some earlier system text was replaced: no system text now starts or ends as it did."""
+    earlier = [change.was for change in request.changes if change.was and change.was.kind == "system"]
+    if not earlier or not request.has("system"):
+        return False
+    starts = {digest.start for digest in request.digests if digest.kind == "system"}
+    ends = {digest.end for digest in request.digests if digest.kind == "system"}
+    return any(old.start not in starts and old.end not in ends for old in earlier)
+
+
+def _is_an_older_message(attempt: Attempt, change: Change) -> bool:
+    if change.was is None or change.was.role == "system" or change.was.kind in _REASONING:
+        return False
+    return not attempt.is_from_last_reply(change.origin)
+
+
+# One element that differs.
+
+
+class _Difference:
+    """An element that was changed, dropped or moved. `was` is the digest of its earlier version."""
+
+    def __init__(self, attempt: Attempt, situation: _Situation, change: Change) -> None:
+        assert change.was
+        self.attempt, self.request, self.situation = attempt, attempt.request, situation
+        self.change, self.was = change, change.was
+        self.is_in_last_reply = attempt.is_from_last_reply(change.origin)
+
+    @property
+    def name(self) -> str:
+        return describe_element(self.was, self.change.origin)
+
+    @property
+    def default_severity(self) -> Severity:
+        # A server's own tools (`vendor`) make parts that many clients have no type for.
+        is_excused = self.situation.is_hand_off or self.situation.is_trimmed or self.was.vendor
+        return "warning" if self.is_in_last_reply and not is_excused else "note"
+
+    @property
+    def is_in_a_tool_loop(self) -> bool:
+        """Whether the last reply called a tool, so that the model is still at work."""
+        parent = self.attempt.turn.continues
+        return parent is not None and bool(parent.calls(self.request.position))
+
+
+def _judge(difference: _Difference) -> Candidate | None:
+    attempt, state, was = difference.attempt, difference.change.state, difference.was
+    if not attempt.may_read(state, was.kind, was.role, difference.is_in_last_reply) or _is_blank(was):
+        return None
+    if not attempt.is_refused:
+        if difference.is_in_last_reply and not difference.situation.is_reply_complete:
+            return None
+        if was.role == "system" and state != "dropped":
+            return None  # instructions and tools are the application's to edit and reorder
+    if state == "changed":
+        return _altered(difference)
+    if state == "dropped":
+        return _in_another_role(difference) or _lost(difference)
+    return _moved(difference)
+
+
+def _is_blank(element: Digest) -> bool:
+    return not element.start.strip() and not element.id and element.size <= len(element.start)
+
+
+# An element that was changed.
+
+
+def _altered(difference: _Difference) -> Candidate | None:
+    request, change, was = difference.request, difference.change, difference.was
+    old, new = difference.attempt.earlier_version(change), request.element(change.index)
+    before, after = text_of_element(old) if old else preview(was), text_of_element(new)
+    if MASK.search(after):  # the recorder changed it, and the earlier version may hold what it hid
+        return None
+
+    now = request.digests[change.index]
+    severity: Severity
+    if was.meaning == now.meaning:
+        case, severity, how = "id", "note", "with another id"
+        before, after = was.id, now.id
+    elif _equals_a_later_result(request, change.index):
+        case, severity, how = "overwritten", "warning", "as the result of a later call"
+    elif was.kind == "call" and was.name != now.name:
+        case, severity, how = "", difference.default_severity, "under another name"
+        before, after = was.name, now.name
+    else:
+        damage = _damage_between(old, new)
+        case = damage if damage in HISTORY_ALTERED.when else ""
+        severity = _severity_of_damage(damage, difference)
+        how = "changed" if now.size == was.size else f"as {units.size(now.size)}, and was {units.size(was.size)}"
+
+    repair: Repair = ()
+    if case != "id":  # an id would have to be changed in the call's result too
+        repairs = Repairs(difference.attempt)
+        if old and isinstance(old.value, str) and isinstance(new.value, str):
+            repair = repairs.setting(new, after, before)
+        repair = repair or repairs.restoring(change)
+    return Candidate(
+        kind=HISTORY_ALTERED,
+        evidence=f"{difference.name} comes back {how}",
+        blame=Blame(new.pointer, change.origin, versions_of(before, after), repair),
+        case=case,
+        if_accepted=severity,
+        is_fatal=was.kind in _REASONING,  # a signature covers every character
+        topics=TOPICS_OF_KIND.get(was.kind, ()),
+        names=(now.id, now.name),
+    )
+
+
+def _equals_a_later_result(request: TurnRequest, index: int) -> bool:
+    """Whether an earlier result now says what a new one with the same id does."""
+    element = request.digests[index]
+    return element.kind == "result" and bool(element.id) and element in request.digests[index + 1 :]
+
+
+def _damage_between(old: Element | None, new: Element) -> Damage:
+    if old is None:
+        return "rewritten"
+    if old.kind == "call":
+        return damage_to_arguments(_arguments_of(old), _arguments_of(new))
+    return damage_to(text_of_element(old), text_of_element(new))
+
+
+def _arguments_of(call: Element) -> Json:
+    return jsontext.loads_or(call.value, call.value) if isinstance(call.value, str) else call.value
+
+
+def _severity_of_damage(damage: Damage, difference: _Difference) -> Severity:
+    was = difference.was
+    if damage in ("spacing", "mended"):
+        return "note"
+    # A client may fill in a call's default arguments, or join the pieces of a reply.
+    if damage == "added" and (was.kind == "call" or _is_last_reply_a_piece(difference.attempt)):
+        return "note"
+    if was.kind == "signature":
+        return "warning"
+    # Only streamed text can lose pieces by accident. In other text, that is how an edit looks.
+    may_be_an_edit = damage == "pieces" and was.role != "assistant"
+    if damage in ACCIDENTAL and not may_be_an_edit and not was.vendor:
+        return "warning"
+    return difference.default_severity
+
+
+def _is_last_reply_a_piece(attempt: Attempt) -> bool:
+    """Whether it went on from assistant text that it was given, or stopped short, so that a client joins it to more."""
+    parent = attempt.turn.continues
+    if parent is None or not parent.request.history:
+        return False
+    given = parent.request.history
+    was_prefilled = given.digest(len(given) - 1).role == "assistant"
+    return was_prefilled or finish_meaning(parent.finish.at(attempt.request.position)).is_short
+
+
+# An element that was dropped.
+
+
+def _in_another_role(difference: _Difference) -> Candidate | None:
+    """Text that seems to be dropped, but comes back as a new element of another role or kind."""
+    request, was, origin = difference.request, difference.was, difference.change.origin
+    index = _index_of_same_text(request, was)
+    if index is None:
+        return None
+    now, change = request.digests[index], Change("changed", index, was, origin)
+    label = f"{label_of(now)} text" if now.kind == "text" else label_of(now)
+    repair = Repairs(difference.attempt).restoring(change) if now.role != was.role else ()
+    return Candidate(
+        kind=HISTORY_ALTERED,
+        evidence=f"{difference.name} comes back as {label}",
+        blame=Blame(request.pointer(change), origin, versions_of(label_of(was), label_of(now)), repair),
+        case="role",
+        if_accepted="note" if difference.situation.is_hand_off or was.kind == "system" else "warning",
+        topics=("order", *TOPICS_OF_KIND.get(was.kind, ())),
+    )
+
+
+def _index_of_same_text(request: TurnRequest, was: Digest) -> int | None:
+    if was.kind not in ("text", "thinking", "system"):
+        return None
+    for change in request.changes:
+        if change.state == "new":
+            now = request.digests[change.index]
+            is_same_text = (now.size, now.start, now.end) == (was.size, was.start, was.end)
+            if is_same_text and (now.role, now.kind) != (was.role, was.kind):
+                return change.index
+    return None
+
+
+def _lost(difference: _Difference) -> Candidate:
+    attempt, request, change, was = difference.attempt, difference.request, difference.change, difference.was
+    loss = next(loss for loss in _LOSSES if loss.applies(difference))
+    old = attempt.earlier_version(change)
+    before = text_of_element(old) if old else preview(was)
+    repair = Repairs(attempt).restoring(change) if loss.case != "trimmed" or attempt.is_refused else ()
+    topics = TOPICS_OF_KIND.get(was.kind, ("order",))
+    if was.kind == "tool" and request.has("call") and not request.has("tool"):
+        topics = ("pairing", *topics)  # some servers refuse calls in a request that defines no tools
+    return Candidate(
+        kind=HISTORY_LOST,
+        evidence=f"{difference.name} is missing",
+        blame=Blame(request.pointer(change), change.origin, versions_of(before or was.id, None), repair),
+        case=loss.case,
+        if_accepted="note" if loss.is_excused(difference) else "warning",
+        is_fatal=loss.case == "reasoning",
+        topics=topics,
+        names=(was.id, was.name),
+    )
+
+
+def _is_all_system_text_gone(difference: _Difference) -> bool:
+    return difference.was.kind == "system" and not difference.request.has("system")
+
+
+def _is_for_another_agent(difference: _Difference) -> bool:
+    """Other tools suggest another agent too, and that one may need no instructions."""
+    have_tools_changed = any(change.was and change.was.kind == "tool" for change in difference.request.changes)
+    return have_tools_changed or difference.situation.is_hand_off
+
+
+def _is_reasoning_still_in_use(difference: _Difference) -> bool:
+    return difference.was.kind in _REASONING and difference.is_in_last_reply and difference.is_in_a_tool_loop
+
+
+def _is_reasoning_left_out_by_choice(difference: _Difference) -> bool:
+    """To leave all reasoning out is a choice, unless the model needs it. To drop only its signature is not."""
+    request, was = difference.request, difference.was
+    if difference.default_severity == "note":
+        return True
+    if was.kind == "thinking" and needs_its_reasoning(request.model or ""):
+        return False
+    is_a_whole_item = bool(was.id)
+    return is_a_whole_item or "thinking" in _dropped_kinds(request)
+
+
+def _is_only_prose_kept(difference: _Difference) -> bool:
+    """Whether a call of the exchange just before is gone, though its question and its answer are both there."""
+    request, was, parent = difference.request, difference.was, difference.attempt.turn.continues
+    if was.kind != "call" or was.vendor or parent is None:
+        return False
+    if difference.situation.is_hand_off or difference.is_in_a_tool_loop:
+        return False
+    if "text" in _dropped_kinds(request) or request.has("result"):
+        return False
+    since_the_question = takewhile(lambda element: element.role != "user", reversed(parent.request.history.digests()))
+    return was in since_the_question
+
+
+def _is_the_question_gone(difference: _Difference) -> bool:
+    """Whether the model is still at work, and nothing that the user said is left."""
+    if (difference.was.kind, difference.was.role) != ("text", "user") or not difference.is_in_a_tool_loop:
+        return False
+    return all(element.role != "user" for element in difference.request.digests)
+
+
+def _may_know_the_question(difference: _Difference) -> bool:
+    """Another agent is told its task in other words, and a server may hold the history."""
+    return difference.situation.is_hand_off or difference.request.held_by != "resent"
+
+
+def _looks_like_trimming(difference: _Difference) -> bool:
+    if difference.was.kind == "call" and difference.situation.is_retold:
+        return True
+    return difference.was.kind in _REASONING or difference.default_severity == "note"
+
+
+def _dropped_kinds(request: TurnRequest) -> set[str]:
+    return {change.was.kind for change in request.dropped() if change.was}
+
+
+class _Loss(Struct, frozen=True):
+    """One way to lose an element. It is a warning, or a note if it is excused."""
+
+    case: str  # of `HISTORY_LOST`
+    applies: Callable[[_Difference], bool]
+    is_excused: Callable[[_Difference], bool]
+
+
+# The first that applies is the one that is reported.
+_LOSSES = (
+    _Loss("system", applies=_is_all_system_text_gone, is_excused=_is_for_another_agent),
+    _Loss("reasoning", applies=_is_reasoning_still_in_use, is_excused=_is_reasoning_left_out_by_choice),
+    _Loss("prose", applies=_is_only_prose_kept, is_excused=lambda _: False),
+    _Loss("question", applies=_is_the_question_gone, is_excused=_may_know_the_question),
+    _Loss("trimmed", applies=_looks_like_trimming, is_excused=lambda _: True),
+    _Loss("", applies=lambda _: True, is_excused=lambda _: False),
+)
+
+
+# An element that is out of order.
+
+
+def _moved(difference: _Difference) -> Candidate:
+    change, was = difference.change, difference.was
+    # Clients often regroup the parts of one reply, and results come in the order in which tools finish.
+    is_usual = difference.is_in_last_reply or was.kind in ("call", "result")
+    return Candidate(
+        kind=HISTORY_REORDERED,
+        evidence=f"{difference.name} has moved",
+        blame=Blame(difference.request.pointer(change), change.origin),
+        if_accepted="note" if is_usual else "warning",
+        topics=("order", *TOPICS_OF_KIND.get(was.kind, ())),
+    )
+
+
+def _reply_comes_last(attempt: Attempt) -> Candidate | None:
+    """The last reply was put after the new question or results. No old element moved, so `changes` does not say so."""
+    request = attempt.request
+    last = len(request.digests) - 1
+    if request.held_by != "resent" or last < 0:
+        return None
+    origin = request.origin(last)
+    if not attempt.is_from_last_reply(origin):
+        return None
+    added = [change.index for change in request.changes if change.state == "new" and change.index < last]
+    if not any(request.digests[index].role in ("user", "tool") for index in added):
+        return None
+    return Candidate(
+        kind=HISTORY_REORDERED,
+        evidence=f"the reply of turn {origin.turn} comes last, after what was added since",
+        blame=Blame(request.pointer_at(last), origin),
+        if_accepted="warning",
+        is_fatal=True,
+        topics=("order", "pairing"),
+    )

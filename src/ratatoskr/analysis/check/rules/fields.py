@@ -2,69 +2,120 @@
 
 from collections.abc import Iterator
 
-from ratatoskr.analysis.check.blame import Blame, both
-from ratatoskr.analysis.check.repairs import Repairs
-from ratatoskr.analysis.check.rule import FindingKind
-from ratatoskr.analysis.check.suspects import Attempt, RequestRule, Suspect
+from ratatoskr.analysis.check.candidates import Attempt, Candidate, RequestRule
+from ratatoskr.analysis.check.findings import Blame, versions_of
+from ratatoskr.analysis.check.kinds import FindingKind
+from ratatoskr.analysis.check.repairs import CorrectMessage, Repairs
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsondiff import ABSENT
 from ratatoskr.core.jsontext import Json
 from ratatoskr.core.pointer import JsonEdit, child_pointer, lookup
+from ratatoskr.dialects.elements import Element
+from ratatoskr.timeline.request import Origin, TurnRequest
 
 FIELD_CHANGED = FindingKind(
-    "field-changed", "history", "warning", "a field of the reply is not sent back as it came",
-    "The application converts the reply to its own type and back, and this does not survive.",
-    "Keep the reply's own objects, and send those back.",
-    when={"extra": ("An SDK's own field, or one that only a stream has, was left in.", "Leave it out.")},
-    manual="If the server took the request, only for a field that the model needs.", persists=True,
-)  # fmt: skip
+    code="field-changed",
+    group="history",
+    severity="warning",
+    title="a field of the reply is not sent back as it came",
+    cause="The application converts the reply to its own type and back, and this does not survive.",
+    advice="Keep the reply's own objects, and send those back.",
+    when={
+        "extra": ("An SDK's own field, or one that only a stream has, was left in.", "Leave it out."),
+    },
+    manual="If the server took the request, only for a field that the model needs.",
+    persists=True,
+)
+
+_DEEPEST = 5  # steps in the pointer of an object whose fields are still compared
+_ARGUMENTS = ("input", "args")  # these are a call's content, which `faithfulness.py` compares
 
 
-class Fields(RequestRule):
-    def suspects(self, attempt: Attempt) -> Iterator[Suspect]:
-        request = attempt.request
-        parent, context = attempt.turn.continues, request
-        if not (parent and context.held_by == "resent" and (attempt.is_refused or request.dialect.wants_back)):
+class ChangedFields(RequestRule):
+    def candidates(self, attempt: Attempt) -> Iterator[Candidate]:
+        request, parent = attempt.request, attempt.turn.continues
+        if parent is None or request.held_by != "resent":
+            return
+        if not (attempt.is_refused or request.dialect.wants_back):
             return
         if not attempt.may_read("fields", bool(parent.calls(request.position))):
             return
-        origins = ((index, context.origin(index)) for index in range(request.shared_prefix or 0, len(request.digests)))
-        sent = {
-            request.digests[at].meaning: at
-            for at, origin in origins
-            if origin.streamed and origin.turn == parent.number
-        }
-        sent |= {each.was.meaning: each.index for each in context.changes if each.was and each.state == "changed"}
-        for source in Repairs(attempt).reply:
-            for element, digest in zip(source.elements, source.digests, strict=True):
-                if (index := sent.get(digest.meaning)) is not None:
-                    section, place = request.message_of(index)
-                    own = request.element(index).pointer.removeprefix(section.pointer_of(place))
-                    for pointer in dict.fromkeys(("", own if own.count("/") == element.pointer.count("/") else "")):
-                        given = lookup(source.value, element.pointer if pointer else "")
-                        yield from _compare(attempt, index, section.pointer_of(place) + pointer, given)
+        indexes = _indexes_by_meaning(attempt)
+        for message in Repairs(attempt).reply:
+            for element, digest in zip(message.elements, message.digests, strict=True):
+                if digest.meaning in indexes:
+                    yield from _compare_element(attempt, indexes[digest.meaning], message, element)
 
 
-def _compare(attempt: Attempt, index: int, pointer: str, given: Json) -> Iterator[Suspect]:
+def _indexes_by_meaning(attempt: Attempt) -> dict[int, int]:
+    """Where the request has each element of the last reply, by the meaning that it had in the reply."""
     request = attempt.request
-    sent, origin = lookup(request.json, pointer), request.origin(index)
+    indexes = {
+        request.digests[index].meaning: index
+        for index in range(request.shared_prefix or 0, len(request.digests))
+        if attempt.is_from_last_reply(request.origin(index))
+    }
+    for change in request.changes:
+        if change.was and change.state == "changed":
+            indexes[change.was.meaning] = change.index
+    return indexes
+
+
+def _compare_element(attempt: Attempt, index: int, message: CorrectMessage, element: Element) -> Iterator[Candidate]:
+    """Compare the fields of an element's message, and then its own, if it lies as deep as it did in the reply."""
+    request = attempt.request
+    section, place = request.message_of(index)
+    message_pointer = section.pointer_of(place)
+    inner_pointer = request.element(index).pointer.removeprefix(message_pointer)
+    objects = [(message_pointer, message.value)]
+    if inner_pointer and inner_pointer.count("/") == element.pointer.count("/"):
+        objects.append((message_pointer + inner_pointer, lookup(message.value, element.pointer)))
+    origin = request.origin(index)
+    for object_pointer, given in objects:
+        for pointer, key, old, new in _field_pairs(given, lookup(request.json, object_pointer), object_pointer):
+            if old is ABSENT:
+                yield _extra_field(pointer, key, new, origin)
+            elif _is_spoiled(key, old, new):
+                yield _spoiled_field(request, pointer, key, old=old, new=new, origin=origin)
+
+
+def _field_pairs(given: Json, sent: Json, pointer: str) -> Iterator[tuple[str, str, Json, Json]]:
+    """The pointer, key and two values of each field. Unlike `jsondiff.changes`, this takes a list as one value."""
     if not (isinstance(given, dict) and isinstance(sent, dict)):
         return
     for key in given | sent:
-        old, new, at = given.get(key, ABSENT), sent.get(key, ABSENT), child_pointer(pointer, key)
-        if isinstance(old, dict) and isinstance(new, dict):
-            yield from _compare(attempt, index, at, old) if at.count("/") < 6 and key not in ("input", "args") else ()
-        elif old is ABSENT:
-            blame = Blame(at, origin, both(None, jsontext.display(new)), (JsonEdit("drop", at),))
-            yield Suspect(FIELD_CHANGED, f"`{key}` was not in the reply", blame, "extra", names=(key,))
-        elif (
-            old
-            and (new in (ABSENT, None) or key == "id" or isinstance(old, dict) != isinstance(new, dict))
-            and old != new
-        ):
-            versions = both(jsontext.dumps(old), None if new is ABSENT else jsontext.dumps(new))
-            evidence = f"`{key}` of what turn {origin.turn} streamed is {'missing' if new is ABSENT else 'changed'}"
-            suspect = Suspect(FIELD_CHANGED, evidence, Blame(at, origin, versions, (JsonEdit("set", at, old),)))
-            suspect.if_accepted = "warning" if (wanted := request.dialect.wants_back) and wanted(key, old) else None
-            suspect.topics, suspect.names = ("thinking", "reference") if key == "id" else (), (key,)
-            yield suspect
+        old, new, inner = given.get(key, ABSENT), sent.get(key, ABSENT), child_pointer(pointer, key)
+        if not (isinstance(old, dict) and isinstance(new, dict)):
+            yield inner, key, old, new
+        elif inner.count("/") <= _DEEPEST and key not in _ARGUMENTS:
+            yield from _field_pairs(old, new, inner)
+
+
+def _is_spoiled(key: str, old: Json, new: Json) -> bool:
+    """Whether a field that held something is gone, is another id, or has turned into or from an object."""
+    if not old or old == new:
+        return False
+    return new in (ABSENT, None) or key == "id" or isinstance(old, dict) != isinstance(new, dict)
+
+
+def _extra_field(pointer: str, key: str, value: Json, origin: Origin) -> Candidate:
+    return Candidate(
+        kind=FIELD_CHANGED,
+        evidence=f"`{key}` was not in the reply",
+        blame=Blame(pointer, origin, versions_of(None, jsontext.display(value)), (JsonEdit("drop", pointer),)),
+        case="extra",
+        names=(key,),
+    )
+
+
+def _spoiled_field(request: TurnRequest, pointer: str, key: str, *, old: Json, new: Json, origin: Origin) -> Candidate:
+    versions = versions_of(jsontext.dumps(old), None if new is ABSENT else jsontext.dumps(new))
+    wants_back = request.dialect.wants_back
+    return Candidate(
+        kind=FIELD_CHANGED,
+        evidence=f"`{key}` of what turn {origin.turn} streamed is {'missing' if new is ABSENT else 'changed'}",
+        blame=Blame(pointer, origin, versions, (JsonEdit("set", pointer, old),)),
+        if_accepted="warning" if wants_back and wants_back(key, old) else None,
+        topics=("thinking", "reference") if key == "id" else (),
+        names=(key,),
+    )

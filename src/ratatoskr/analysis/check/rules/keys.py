@@ -2,9 +2,9 @@
 
 import re
 
-from ratatoskr.analysis.check.bodies import event_at, start_of_body
 from ratatoskr.analysis.check.findings import Findings
-from ratatoskr.analysis.check.rule import FindingKind, RunRule, TextRule, TurnRule
+from ratatoskr.analysis.check.kinds import FindingKind
+from ratatoskr.analysis.check.rule import RunRule, TextRule, TurnRule
 from ratatoskr.core import jsontext
 from ratatoskr.core.credentials.detector import is_jwt, keys_in
 from ratatoskr.core.records import Gap, Note
@@ -12,12 +12,16 @@ from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.turn import Passage, ToolCall
 
 KEY_ECHOED = FindingKind(
-    "key-echoed", "content", "warning", "the reply holds a credential",
-    "An error message quotes the request's headers, or the key reached the model through a prompt or a tool.",
-    "Rotate the key. Response bodies are stored unmasked, so run `ratatoskr redact` before sharing this file.",
+    code="key-echoed",
+    group="content",
+    severity="warning",
+    title="the reply holds a credential",
+    cause="An error message quotes the request's headers, or the key reached the model through a prompt or a tool.",
+    advice="Rotate the key. Response bodies are stored unmasked, so run `ratatoskr redact` before sharing this file.",
     manual="Samples such as `sk-your-key-here` are not reported. A JWT is a note, since signed URLs carry them.",
-    shows_bytes=False, survives_gap=True,
-)  # fmt: skip
+    shows_bytes=False,
+    survives_gap=True,
+)
 
 _LONGEST_KEY = 4096
 _KEY_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
@@ -48,9 +52,9 @@ class KeysInReply(TurnRule):
         is_unsearched = turn.dialect_at(position).is_generic or not stream.request.method
         if not is_unsearched or self.findings.has(turn.number, KEY_ECHOED, position):
             return
-        if key := next(keys_in(start_of_body(turn, stream, position).decode("latin-1")), None):
-            event = event_at(self.timeline, turn, stream, position, key.start)
-            _report(self.findings, key.value, "the body", event, position)
+        if key := next(keys_in(self.start_of_body(stream, position).decode("latin-1")), None):
+            event = self.event_at(stream, position, key.start)
+            _report(self.findings, key.value, "the body", position=event, known=position)
 
 
 class KeysInText(TextRule):
@@ -73,14 +77,14 @@ class KeysInText(TextRule):
             after = _AFTER_A_KEY.search(text, key.end)
             known = self.text.position_of(start + after.start()) if after else position
             where = "the text" if isinstance(self.part, Passage) else "a tool call"
-            _report(self.findings, key.value, where, self.text.position_of(start + key.start), known)
+            _report(self.findings, key.value, where, position=self.text.position_of(start + key.start), known=known)
 
 
 def report_key_in(findings: Findings, text: str, position: int, where: str) -> None:
     if key := next(keys_in(text), None):
-        _report(findings, key.value, where, position, position)
+        _report(findings, key.value, where, position=position, known=position)
 
 
-def _report(findings: Findings, key: str, where: str, position: int, known: int) -> None:
+def _report(findings: Findings, key: str, where: str, *, position: int, known: int) -> None:
     evidence = f"{where} holds something shaped like a key, which starts with {key[:4]}"
     findings.add(KEY_ECHOED, evidence, position, known=known, severity="note" if is_jwt(key) else None)

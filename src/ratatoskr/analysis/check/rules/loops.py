@@ -2,37 +2,40 @@
 
 import re
 from collections import deque
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from ratatoskr.analysis.check.blame import Blame
-from ratatoskr.analysis.check.rule import FindingKind, ReplyRule
-from ratatoskr.analysis.check.rules.tool_failures import has_failed
+from ratatoskr.analysis.check.findings import Blame, Findings
+from ratatoskr.analysis.check.kinds import FindingKind
+from ratatoskr.analysis.check.rule import RunRule
+from ratatoskr.analysis.check.rules.tool_calls import has_failed
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsondiff import common_prefix_length
 from ratatoskr.dialects.facts import Severity
 from ratatoskr.dialects.finishes import finish_meaning
+from ratatoskr.dialects.normalise import without_volatile_text
 from ratatoskr.timeline.digests import DISTINCTIVE, hash_of
-from ratatoskr.timeline.request import Origin
+from ratatoskr.timeline.request import Change, Origin, TurnRequest
 from ratatoskr.timeline.stamped import GrowingText
 from ratatoskr.timeline.turn import ToolCall, Turn, TurnView, text_of
-from ratatoskr.timeline.volatile import steadied
-
-if TYPE_CHECKING:
-    from ratatoskr.analysis.check.findings import Findings
 
 TEXT_LOOP = FindingKind(
-    "text-loop", "outcome", "warning", "the model repeats itself",
-    "Greedy sampling, a wrong template, heavy quantisation or an overfull context has trapped it.",
-    "Use the sampling settings that its maker gives, or a presence penalty, and check the template.",
+    code="text-loop",
+    group="outcome",
+    severity="warning",
+    title="the model repeats itself",
+    cause="Greedy sampling, a wrong template, heavy quantisation or an overfull context has trapped it.",
+    advice="Use the sampling settings that its maker gives, or a presence penalty, and check the template.",
     manual="For an end that repeats at least 4 times over 200 characters. A note if the model soon stopped by itself.",
     explains=("cut-by-limit", "no-answer", "broken-tool-arguments"),
-)  # fmt: skip
+)
 CALL_LOOP = FindingKind(
-    "call-loop", "outcome", "warning", "the agent goes round in circles",
-    "The model does not see the result or cannot use it, or the tool choice forces a call on every turn.",
-    "Check that the result reaches it (`ratatoskr context`), and limit the turns.",
+    code="call-loop",
+    group="outcome",
+    severity="warning",
+    title="the agent goes round in circles",
+    cause="The model does not see the result or cannot use it, or the tool choice forces a call on every turn.",
+    advice="Check that the result reaches it (`ratatoskr context`), and limit the turns.",
     when={
         "failing": ("The error does not tell the model what to do differently.", "Mend the tool or its message."),
         "forgot": ("Only the latest call and result are sent.", "Send all since the question."),
@@ -42,42 +45,59 @@ CALL_LOOP = FindingKind(
     },
     manual="For calls and results that come round 4 times, a tool that fails alike 3 times, or a repeated answer.",
     persists=True,
-)  # fmt: skip
+)
 
-_TAIL, _PROBE, _SHORTEST_LOOP, _FEWEST_REPEATS = 20_000, 24, 200, 4
-_LAST_PARTS, _MANY_REPEATS = 3, 12
-_LONGEST_CYCLE, _FAILURES = 4, 3
+_FEWEST_REPEATS = 4
+_MANY_REPEATS = 12
+_LAST_PARTS = 3  # of a reply, in which a loop is looked for
+# These are characters.
+_SEARCHED_TAIL = 20_000
+_PROBE = 24  # the end of a text, which is searched for earlier in it
+_SHORTEST_LOOP = 200
 _SHORT_RESULT = 2000  # in which a time or an id is not news
 
+_MOST_PROBES = 32
+_LONGEST_CYCLE = 4  # rounds of calls
+_FAILURES = 3  # in a row
 
-class TextLoops(ReplyRule):
+
+class TextLoops(RunRule):
     def replied(self, turn: Turn, view: TurnView, position: int) -> None:
         parts = turn.standing(position)[-_LAST_PARTS:]
         was_stopped = finish_meaning(view.finish_reason).is_short or view.status in ("cut", "cancelled")
         for part in parts:
-            self._check(text_of(part), was_stopped and part is parts[-1], view, position)
+            self._check(text_of(part), view, position, was_stopped=was_stopped and part is parts[-1])
 
-    def _check(self, text: GrowingText, was_stopped: bool, view: TurnView, position: int) -> None:
-        if (length := text.length_at(position)) < _SHORTEST_LOOP:
+    def _check(self, text: GrowingText, view: TurnView, position: int, *, was_stopped: bool) -> None:
+        length = text.length_at(position)
+        if length < _SHORTEST_LOOP:
             return
-        tail = text.slice(max(length - _TAIL, 0), length)
-        found = _repetition(tail) or (_repetition(re.sub(r"\d", "0", tail), letters=20) if was_stopped else None)
-        if found:
-            period, span = found
-            piece = tail[-span:][: min(period, 60)]
-            evidence = f"{jsontext.dumps(piece)} comes {span // period:,} times in a row"
-            # A test or a person may well ask for a text that repeats, but not for one that breaks into a loop.
-            is_trapped = span // period >= _MANY_REPEATS and " " in piece.strip() and length - span >= DISTINCTIVE
-            severity: Severity | None = None if is_trapped or (was_stopped and view.finish_reason) else "note"
-            at = text.position_of(length - span + period)
-            self.findings.add(TEXT_LOOP, evidence, at, known=position, severity=severity)
+        tail = text.slice(max(length - _SEARCHED_TAIL, 0), length)
+        found = _repetition(tail)
+        if not found and was_stopped:  # a loop may count as it goes
+            found = _repetition(re.sub(r"\d", "0", tail), letters=20)
+        if not found:
+            return
+        period, span = found
+        piece = tail[-span:][: min(period, 60)]
+        # A test or a person may well ask for a text that repeats, but not for one that breaks into a loop.
+        is_trapped = span // period >= _MANY_REPEATS and " " in piece.strip() and length - span >= DISTINCTIVE
+        ran_to_a_limit = was_stopped and view.finish_reason
+        self.findings.add(
+            TEXT_LOOP,
+            f"{jsontext.dumps(piece)} comes {span // period:,} times in a row",
+            text.position_of(length - span + period),
+            known=position,
+            severity="warning" if is_trapped or ran_to_a_limit else "note",
+        )
 
 
 def _repetition(text: str, letters: int = 0) -> tuple[int, int] | None:
     """The period and the length of a repeating end, in which each repeat has at least this many letters."""
     backwards, period = text[::-1], 0
-    for _ in range(32):
-        if (period := backwards.find(backwards[:_PROBE], period + 1)) < 0:
+    for _ in range(_MOST_PROBES):
+        period = backwards.find(backwards[:_PROBE], period + 1)
+        if period < 0:
             return None
         span = period + common_prefix_length(backwards, backwards[period:])
         if span >= max(_SHORTEST_LOOP, _FEWEST_REPEATS * period):
@@ -85,50 +105,51 @@ def _repetition(text: str, letters: int = 0) -> tuple[int, int] | None:
     return None
 
 
-class _Round(Struct):
-    """A turn's calls, with the results that they got."""
+class _Round(Struct, kw_only=True):
+    """A turn's calls, with hashes by which to compare them with other turns'."""
 
     calls: list[ToolCall]
-    asking: int  # a hash of the calls alone
-    whole: int
-    failure: int | None
+    of_calls: int  # their names and arguments
+    of_all: int  # those, and their results
+    of_failures: int | None  # their names and results, if all of them failed
 
 
-class CallLoops(ReplyRule):
-    def __init__(self, findings: "Findings") -> None:
+class CallLoops(RunRule):
+    def __init__(self, findings: Findings) -> None:
         super().__init__(findings)
-        self._steps: dict[int, deque[_Round]] = {}  # by thread, since a person last spoke
+        self._rounds: dict[int, deque[_Round]] = {}  # by thread, since a person last spoke
 
     def replied(self, turn: Turn, view: TurnView, position: int) -> None:
-        calls = [each for each in turn.calls(position) if not each.vendor]
-        self._check_twins(calls, view, position)
-        lineage, asked = turn.lineage.at(position), turn.request_at(position)
-        if lineage is None or (asked and asked.held_by == "none"):
+        calls = [call for call in turn.calls(position) if not call.vendor]
+        self._check_equal_calls(calls, view, position)
+        lineage, request = turn.lineage.at(position), turn.request_at(position)
+        if lineage is None or (request and request.held_by == "none"):
             return
         if lineage.repeats:
             self._check_standstill(turn, view, position)
             return
-        steps = self._steps.setdefault(lineage.thread.number, deque(maxlen=_LONGEST_CYCLE * _FEWEST_REPEATS))
+        rounds = self._rounds.setdefault(lineage.thread.number, deque(maxlen=_LONGEST_CYCLE * _FEWEST_REPEATS))
         parent = lineage.continues
-        answered = [each for each in (parent.calls(position) if parent else []) if each.answered_in == turn.number]
-        if answered:
-            self._take(steps, _step(answered, position), turn, position)
-            self._check_again(steps, calls, turn, position)
+        if answered := _calls_answered_by(turn, parent, position):
+            self._add_round(rounds, answered, turn, position)
+            self._check_new_calls(rounds, calls, turn, position)
         else:
-            steps.clear()
+            rounds.clear()
             self._check_answer(turn, view, parent, position)
         for call in calls:  # an agent's own stream holds its results too
             if call.answered_in is None and call.result.at(position):
-                self._take(steps, _step([call], position), turn, position)
+                self._add_round(rounds, [call], turn, position)
 
-    def _check_twins(self, calls: list[ToolCall], view: TurnView, position: int) -> None:
-        firsts: dict[int, int] = {}
-        for at, (call, seen) in enumerate(zip(calls, view.tool_calls, strict=True)):
-            if firsts.setdefault(hash_of([seen.name, seen.arguments]), at) != at:
-                evidence = f"the reply calls {seen.name} twice with the same arguments"
-                severity: Severity | None = None if seen.arguments else "note"
+    def _check_equal_calls(self, calls: list[ToolCall], view: TurnView, position: int) -> None:
+        seen: set[int] = set()
+        for call, made in zip(calls, view.tool_calls, strict=True):
+            key = hash_of([made.name, made.arguments])
+            if key in seen:
+                evidence = f"the reply calls {made.name} twice with the same arguments"
+                severity: Severity = "warning" if made.arguments else "note"
                 self.findings.add(CALL_LOOP, evidence, call.position, known=position, case="twins", severity=severity)
                 return
+            seen.add(key)
 
     def _check_standstill(self, turn: Turn, view: TurnView, position: int) -> None:
         """The same request again and again, though each reply asks for a tool. An evaluation forces its call."""
@@ -141,53 +162,40 @@ class CallLoops(ReplyRule):
             evidence = f"the same request has come {_FEWEST_REPEATS} times, each answered with a call"
             self.findings.add(CALL_LOOP, evidence, turn.position, known=position, case="standstill")
 
-    def _check_again(self, steps: deque[_Round], calls: list[ToolCall], turn: Turn, position: int) -> None:
-        """A call whose result the model has had three times in a row, or has just been made to forget."""
+    def _check_new_calls(self, rounds: deque[_Round], calls: list[ToolCall], turn: Turn, position: int) -> None:
+        """Find a call whose result the model has had three times in a row, or has just been made to forget."""
         if not (calls and turn.request.is_parsed):
             return
-        asked, call = _asking(calls, position), calls[0].view(position)
-        last = list(steps)[1 - _FEWEST_REPEATS :]
-        if len(last) == _FEWEST_REPEATS - 1 and all(
-            (each.asking, each.whole) == (asked, last[0].whole) for each in last
-        ):
-            evidence = f"{call.name} is called again, after {len(last)} times with the same arguments and result"
-            case, blame = "failing" * (last[0].failure is not None), self._forcing(turn, last[0])
-            self.findings.add(CALL_LOOP, evidence, calls[0].position, known=position, case=case, blame=blame)
-        elif len(steps) > 1 and steps[-2].asking == asked:
-            source = steps[-2].calls[0].turn
-            for change in turn.request.dropped():
-                if change.was and change.was.kind == "call" and change.origin.turn == source:
-                    evidence = f"{call.name} is called again as in turn {source}, whose call and result were dropped"
-                    blame = Blame(turn.request.pointer(change), change.origin)
-                    self.findings.add(
-                        CALL_LOOP, evidence, calls[0].position, known=position, case="forgot", blame=blame
-                    )
-                    return
+        of_calls, name, at = _hash_of_calls(calls, position), calls[0].view(position).name, calls[0].position
+        needed = _FEWEST_REPEATS - 1
+        last = list(rounds)[-needed:]
+        alike = [earlier for earlier in last if (earlier.of_calls, earlier.of_all) == (of_calls, last[0].of_all)]
+        if len(alike) == needed:
+            evidence = f"{name} is called again, after {needed} times with the same arguments and result"
+            case = "" if last[0].of_failures is None else "failing"
+            self.findings.add(CALL_LOOP, evidence, at, known=position, case=case, blame=_forced_choice(turn, last[0]))
+        elif len(rounds) > 1 and rounds[-2].of_calls == of_calls:
+            source = rounds[-2].calls[0].turn
+            if change := _dropped_call(turn.request, source):
+                evidence = f"{name} is called again as in turn {source}, whose call and result were dropped"
+                blame = Blame(turn.request.pointer(change), change.origin)
+                self.findings.add(CALL_LOOP, evidence, at, known=position, case="forgot", blame=blame)
 
-    def _take(self, steps: deque[_Round], step: _Round, turn: Turn, position: int) -> None:
-        steps.append(step)
-        call, wholes = step.calls[0].view(position), [each.whole for each in steps]
-        at = step.calls[0].position if step.calls[0].turn == turn.number else turn.position
-        result = jsontext.dumps(jsontext.display(call.result)[:80])
-        if step.failure is not None and [each.failure for each in steps][-_FAILURES:] == [step.failure] * _FAILURES:
-            evidence = f"{call.name} has failed {_FAILURES} times in a row with {result}"
+    def _add_round(self, rounds: deque[_Round], calls: list[ToolCall], turn: Turn, position: int) -> None:
+        """Add calls that have their results, and report them if they keep failing or complete a cycle."""
+        rounds.append(_round_of(calls, position))
+        first = calls[0].view(position)
+        at = calls[0].position if calls[0].turn == turn.number else turn.position
+        result = jsontext.dumps(jsontext.display(first.result)[:80])
+        if _keeps_failing(rounds):
+            evidence = f"{first.name} has failed {_FAILURES} times in a row with {result}"
             self.findings.add(CALL_LOOP, evidence, at, known=position, case="failing")
-            return
-        for period in range(1, _LONGEST_CYCLE + 1):
-            repeats = _FEWEST_REPEATS - (period > 1)
-            if wholes[-period * repeats :] == wholes[-period:] * repeats:
-                names = ", then ".join(each.calls[0].name.at(position) or "" for each in list(steps)[-period:])
-                evidence = f"{names} has come {repeats} times with the same arguments and result: {result}"
-                self.findings.add(
-                    CALL_LOOP, evidence, at, known=position, blame=self._forcing(turn, steps[-period * repeats])
-                )
-                return
-
-    def _forcing(self, turn: Turn, first: _Round) -> Blame | None:
-        choice, call = turn.request.demands.tool_choice, first.calls[0]
-        return (
-            Blame(choice.pointer, Origin(call.turn, call.position, True)) if choice and choice.value != "none" else None
-        )
+        elif cycle := _cycle_in(rounds):
+            period, repeats = cycle
+            names = ", then ".join(step.calls[0].name.at(position) or "" for step in list(rounds)[-period:])
+            evidence = f"{names} has come {repeats} times with the same arguments and result: {result}"
+            blame = _forced_choice(turn, rounds[-period * repeats])
+            self.findings.add(CALL_LOOP, evidence, at, known=position, blame=blame)
 
     def _check_answer(self, turn: Turn, view: TurnView, parent: Turn | None, position: int) -> None:
         if parent and len(view.text) >= 2 * DISTINCTIVE and turn.dialect_at(position).provider:
@@ -197,15 +205,51 @@ class CallLoops(ReplyRule):
                 self.findings.add(CALL_LOOP, evidence, self.end_of(turn, position), known=position, case="answer")
 
 
-def _step(calls: list[ToolCall], position: int) -> _Round:
+def _calls_answered_by(turn: Turn, parent: Turn | None, position: int) -> list[ToolCall]:
+    return [call for call in parent.calls(position) if call.answered_in == turn.number] if parent else []
+
+
+def _round_of(calls: list[ToolCall], position: int) -> _Round:
     views = [call.view(position) for call in calls]
-    have_failed = all(map(has_failed, views))
-    failure = hash_of([[each.name, each.result] for each in views]) if have_failed else None
-    results = (jsontext.display(each.result) for each in views)
-    steady = [steadied(each) if len(each) < _SHORT_RESULT and views[0].arguments else each for each in results]
-    asking = _asking(calls, position)
-    return _Round(calls, asking, hash((asking, *steady)), failure)
+    results = [jsontext.display(view.result) for view in views]
+    if views[0].arguments:  # a tool with no arguments may be a clock
+        results = [without_volatile_text(result) if len(result) < _SHORT_RESULT else result for result in results]
+    of_calls = _hash_of_calls(calls, position)
+    of_failures = hash_of([[view.name, view.result] for view in views]) if all(map(has_failed, views)) else None
+    return _Round(calls=calls, of_calls=of_calls, of_all=hash((of_calls, *results)), of_failures=of_failures)
 
 
-def _asking(calls: list[ToolCall], position: int) -> int:
-    return hash_of([[each.name, each.arguments] for each in (call.view(position) for call in calls)])
+def _hash_of_calls(calls: list[ToolCall], position: int) -> int:
+    views = (call.view(position) for call in calls)
+    return hash_of([[view.name, view.arguments] for view in views])
+
+
+def _keeps_failing(rounds: deque[_Round]) -> bool:
+    latest = rounds[-1].of_failures
+    return latest is not None and [step.of_failures for step in rounds][-_FAILURES:].count(latest) == _FAILURES
+
+
+def _cycle_in(rounds: deque[_Round]) -> tuple[int, int] | None:
+    """The period and the repeats of a cycle with which the rounds end. A longer cycle needs one repeat fewer."""
+    hashes = [step.of_all for step in rounds]
+    for period in range(1, _LONGEST_CYCLE + 1):
+        repeats = _FEWEST_REPEATS if period == 1 else _FEWEST_REPEATS - 1
+        if hashes[-period * repeats :] == hashes[-period:] * repeats:
+            return period, repeats
+    return None
+
+
+def _dropped_call(request: TurnRequest, source: int) -> Change | None:
+    """A call that the turn `source` made, and that this request no longer holds."""
+    for change in request.dropped():
+        if change.was and change.was.kind == "call" and change.origin.turn == source:
+            return change
+    return None
+
+
+def _forced_choice(turn: Turn, first: _Round) -> Blame | None:
+    """Blame the tool choice, if it forces a call on every turn."""
+    choice, call = turn.request.demands.tool_choice, first.calls[0]
+    if choice is None or choice.value == "none":
+        return None
+    return Blame(choice.pointer, Origin(call.turn, call.position, streamed=True))

@@ -2,7 +2,8 @@
 
 import re
 
-from ratatoskr.analysis.check.rule import FindingKind, ReplyRule, TextRule
+from ratatoskr.analysis.check.kinds import FindingKind
+from ratatoskr.analysis.check.rule import RunRule, TextRule
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.dialects import vendors
 from ratatoskr.dialects.elements import ParsedRequest
@@ -10,28 +11,42 @@ from ratatoskr.dialects.facts import Severity
 from ratatoskr.timeline.turn import Turn, TurnView
 
 THINK_TAGS = FindingKind(
-    "think-tags", "content", "warning", "reasoning tags are in the answer",
-    "The server's reasoning parser is off or does not match the model's template.",
-    'Set `--reasoning-parser` (vLLM, SGLang), `--reasoning-format` (llama-server) or `"think": true` (Ollama).',
-    manual="Not reported in code, in quotes or as a word in a sentence. It is a note if the prompt mentions them, or "
-    "for a lone `</think>` from Ollama without `think`.",
-    explains=("control-token",), mark=r'(?:<|\\u003c|◁)[\w/|:]*(?:>|\\u003e|▷)?|\[/?THINK\]',
-)  # fmt: skip
+    code="think-tags",
+    group="content",
+    severity="warning",
+    title="reasoning tags are in the answer",
+    cause="The server's reasoning parser is off or does not match the model's template.",
+    advice='Set `--reasoning-parser` (vLLM, SGLang), `--reasoning-format` (llama-server) or `"think": true` (Ollama).',
+    manual=(
+        "Not reported in code, in quotes or as a word in a sentence. It is a note if the prompt mentions them, or "
+        "for a lone `</think>` from Ollama without `think`."
+    ),
+    explains=("control-token",),
+    mark=r"(?:<|\\u003c|◁)[\w/|:]*(?:>|\\u003e|▷)?|\[/?THINK\]",
+)
 TOOL_MARKUP = FindingKind(
-    "tool-markup", "content", "warning", "a tool call is in the answer as text",
-    "The server's tool parser is off or does not match the model's template, so the tool is never run.",
-    "Set `--enable-auto-tool-choice --tool-call-parser` (vLLM) or `--jinja` (llama-server), and send `tools`.",
+    code="tool-markup",
+    group="content",
+    severity="warning",
+    title="a tool call is in the answer as text",
+    cause="The server's tool parser is off or does not match the model's template, so the tool is never run.",
+    advice="Set `--enable-auto-tool-choice --tool-call-parser` (vLLM) or `--jinja` (llama-server), and send `tools`.",
     manual="Not reported in code or in quotes. It is a note if the prompt mentions it.",
-    explains=("control-token",), mark=r'(?:<|\\u003c)[^"\\>]*>?|\[TOOL_CALLS\]|```tool_code',
-)  # fmt: skip
+    explains=("control-token",),
+    mark=r'(?:<|\\u003c)[^"\\>]*>?|\[TOOL_CALLS\]|```tool_code',
+)
 
 CONTROL_TOKEN = FindingKind(
-    "control-token", "content", "warning", "the model's own markup leaks into the reply",
-    "The server's template, stop tokens or detokeniser do not match the model.",
-    "Use the model's own chat template, and a server version that knows the model.",
+    code="control-token",
+    group="content",
+    severity="warning",
+    title="the model's own markup leaks into the reply",
+    cause="The server's template, stop tokens or detokeniser do not match the model.",
+    advice="Use the model's own chat template, and a server version that knows the model.",
     manual="In text or in a tool's name. Not reported in code or in quotes.",
-    mark=r'(?:<|\\u003c)[|｜][^"\\>]*>?|<(?:start|end)_of_turn>|</s>', explains=("unknown-tool",),
-)  # fmt: skip
+    mark=r'(?:<|\\u003c)[|｜][^"\\>]*>?|<(?:start|end)_of_turn>|</s>',
+    explains=("unknown-tool",),
+)
 
 # No pattern looks past its own end, so each matches as soon as its last character has come.
 _THINK = r"</?(?:seed:)?(?:think|thinking|thought)>|◁/?think▷|\[/?THINK\]|<\|channel\|>analysis|<\|begin_of_thought\|>"
@@ -61,7 +76,7 @@ def has_tool_markup(text: str) -> bool:
     return re.search(_TOOL, text) is not None
 
 
-class MarkupAtTheEdges(ReplyRule):
+class MarkupAtTheEdges(RunRule):
     """A tool's name has no markup at all, and `</s>` is a token, not HTML, where it ends the text alone."""
 
     def replied(self, turn: Turn, view: TurnView, position: int) -> None:
@@ -75,8 +90,11 @@ class MarkupAtTheEdges(ReplyRule):
 
 class Markup(TextRule):
     reads = ("text", "choice")
-    _matched = _line_start = _examined = 0
-    _in_fence = _is_thinking = False
+    _matched = 0  # the offset at which the latest markup ends
+    _line_start = 0  # the offset up to which code fences were followed
+    _examined = 0
+    _in_fence = False
+    _is_thinking = False
 
     def grow(self, new: str, start: int, upto: int) -> None:
         base = max(start - _LONGEST_MARKUP, self._matched)
@@ -97,9 +115,11 @@ class Markup(TextRule):
             if re.fullmatch(_THINK, match[0]):
                 self._check_think_tag(match[0], line, base + match.start())
             else:
-                self._report(
-                    TOOL_MARKUP if has_tool_markup(match[0]) else CONTROL_TOKEN, match[0], base + match.start()
-                )
+                kind = TOOL_MARKUP if has_tool_markup(match[0]) else CONTROL_TOKEN
+                self._report(kind, match[0], base + match.start())
+
+    def _parsed_request(self) -> ParsedRequest | None:
+        return self.turn.request.parse() if self.turn.request.is_parsed else None
 
     def _line_before(self, offset: int) -> str:
         """The line up to `offset`. On the way it follows code fences, in which markup is only being shown."""
@@ -119,24 +139,28 @@ class Markup(TextRule):
         if is_a_word_in_a_sentence or (opened and len(line) - opened < _SHORTEST_REASONING):
             return
         self._is_thinking = not closes
-        self._report(THINK_TAGS, tag, offset, "note" if self._is_a_habit(tag, offset) else None)
+        self._report(THINK_TAGS, tag, offset, "note" if self._is_usual_for_the_model(tag, offset) else None)
 
-    def _is_a_habit(self, tag: str, offset: int) -> bool:
+    def _is_usual_for_the_model(self, tag: str, offset: int) -> bool:
         position = self.text.position_of(offset)
         if "thinking>" in tag:
             return vendors.writes_thinking_tags(self.turn.model.at(position) or "")
-        parameters = (self.ask() or ParsedRequest()).parameters
+        parameters = (self._parsed_request() or ParsedRequest()).parameters
         return tag == "</think>" and self.turn.dialect_at(position).leaves_think_tag(parameters)
 
     def _check_bare_call(self, call: re.Match[str]) -> None:
         """Report an answer that is JSON shaped like a call, if it names a tool on offer or the request is unknown."""
-        ask = self.ask()
-        if ask is None or any(tool.name == call[1] for tool in ask.tools):
+        request = self._parsed_request()
+        if request is None or any(tool.name == call[1] for tool in request.tools):
             self._add(TOOL_MARKUP, call[0].strip(), 0)
 
     def _report(self, kind: FindingKind, markup: str, offset: int, severity: Severity | None = None) -> None:
-        ask = self.ask()
-        said = [ask.system, *(message.text for message in ask.messages if message.role == "user")] if ask else []
+        request = self._parsed_request()
+        said = (
+            [request.system, *(message.text for message in request.messages if message.role == "user")]
+            if request
+            else []
+        )
         name = re.split(r"[>\]▷= ]", markup.replace("/", ""))[0]
         was_asked_for = any(name in text for text in said)
         self._add(kind, markup, offset, "note" if was_asked_for else severity)

@@ -3,178 +3,270 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from ratatoskr.analysis.check.blame import Blame, both
-from ratatoskr.analysis.check.repairs import Repairs
-from ratatoskr.analysis.check.rule import FindingKind
-from ratatoskr.analysis.check.suspects import Attempt, RequestRule, Suspect
+from ratatoskr.analysis.check.candidates import Attempt, Candidate, RequestRule
+from ratatoskr.analysis.check.findings import Blame, versions_of
+from ratatoskr.analysis.check.kinds import FindingKind
+from ratatoskr.analysis.check.repairs import Repair, Repairs
+from ratatoskr.dialects.elements import Element
 from ratatoskr.timeline.context import preview
 from ratatoskr.timeline.digests import Digest
 from ratatoskr.timeline.request import Change, Origin
-from ratatoskr.timeline.turn import ToolCall
+from ratatoskr.timeline.turn import ToolCall, Turn
 
-_MOST_WAITING = 256
 _SYMPTOMS = ("history-lost", "history-reordered")
 TOOL_WITHOUT_RESULT = FindingKind(
-    "tool-without-result", "history", "warning", "a tool call gets no result",
-    "The tool raised, timed out or was skipped, and nothing was sent in its place.",
-    "Answer every call, with an error result if need be. Model APIs reject a history with an unanswered call.",
-    follows_unread=True, persists=True, explains=_SYMPTOMS,
-)  # fmt: skip
+    code="tool-without-result",
+    group="history",
+    severity="warning",
+    title="a tool call gets no result",
+    cause="The tool raised, timed out or was skipped, and nothing was sent in its place.",
+    advice="Answer every call, with an error result if need be. Model APIs reject a history with an unanswered call.",
+    follows_unread=True,
+    persists=True,
+    explains=_SYMPTOMS,
+)
 RESULT_WITHOUT_CALL = FindingKind(
-    "result-without-call", "history", "warning", "a tool result answers no call",
-    "The history was trimmed between a call and its result, or the call was never added to it.",
-    "Keep or drop a call and its result together.",
+    code="result-without-call",
+    group="history",
+    severity="warning",
+    title="a tool result answers no call",
+    cause="The history was trimmed between a call and its result, or the call was never added to it.",
+    advice="Keep or drop a call and its result together.",
     when={
         "id": ("The result does not carry its call's id.", "Copy the id from the call."),
         "twice": ("The tool ran twice, or two results were given one id.", "Send one result for each call."),
     },
-    persists=True, explains=(*_SYMPTOMS, "history-doubled"),
-)  # fmt: skip
+    persists=True,
+    explains=(*_SYMPTOMS, "history-doubled"),
+)
 RESULT_MISPLACED = FindingKind(
-    "result-misplaced", "history", "warning", "a tool result does not follow its call",
-    "A message was added to the history while the tool was running.",
-    "Put all results straight after their calls, and anything else after those.",
-    manual="A note if the server took the request.", persists=True, explains=_SYMPTOMS,
-)  # fmt: skip
+    code="result-misplaced",
+    group="history",
+    severity="warning",
+    title="a tool result does not follow its call",
+    cause="A message was added to the history while the tool was running.",
+    advice="Put all results straight after their calls, and anything else after those.",
+    manual="A note if the server took the request.",
+    persists=True,
+    explains=_SYMPTOMS,
+)
+
+_MOST_WAITING = 256  # calls that are tried for a result which has no id
+_MOST_REPORTED = 4  # of a kind, in one request
 
 
 class Pairing(RequestRule):
-    def suspects(self, attempt: Attempt) -> Iterator[Suspect]:
+    def candidates(self, attempt: Attempt) -> Iterator[Candidate]:
         if attempt.request.held_by != "none":
-            yield from _Pairs(attempt).suspects()
+            yield from _Pairs(attempt).candidates()
 
 
 class _Pairs:
-    """Indexes count the whole history, of which the server may hold the start."""
+    """The calls and results of one request.
+
+    Indexes count the whole history, of which the server may hold the start. Add `_offset` to get the index of an
+    element of the request.
+    """
 
     def __init__(self, attempt: Attempt) -> None:
-        self._attempt, request = attempt, attempt.request
-        self._request, context = request, request
-        self._history = context.history.digests()
-        self._offset = len(context.preamble) - context.inherited
-        self._waiting: dict[str | int, int] = {}  # calls, by id or else by index
-        self._orphans: list[int] = []
+        self._attempt, self._request = attempt, attempt.request
+        self._history = self._request.history.digests()
+        self._offset = len(self._request.preamble) - self._request.inherited
+        self._waiting: dict[str | int, int] = {}  # the calls with no result, by id or else by index
+        self._orphans: list[int] = []  # the results with no call
         self._misplaced: list[tuple[int, int]] = []  # a result, and what came between it and its call
-        start = 0 if attempt.is_refused else max((request.shared_prefix or 0) - len(context.preamble), 0)
-        start = max(context.inherited - 1, 0) if context.held_by == "kept" else start
-        while 0 < start < len(self._history) and self._history[start - 1].role in ("assistant", "tool"):
+        self._pair(self._start())
+
+    def candidates(self) -> Iterator[Candidate]:
+        may_read = self._attempt.may_read
+        unanswered = self._unanswered_calls()
+        if self._orphans and self._are_all_calls_known():
+            for index in self._orphans[:_MOST_REPORTED]:
+                if self._was_sent(index) and may_read("orphan"):
+                    yield self._orphan(index, unanswered)
+        for index in unanswered[:_MOST_REPORTED]:
+            if may_read("unanswered"):
+                yield self._unanswered(index)
+        if self._misplaced:
+            index, between = self._misplaced[0]
+            if self._was_sent(between) and may_read("misplaced"):
+                yield self._misplaced_result(index, between)
+
+    def _start(self) -> int:
+        """Where to begin pairing. What an earlier request held was checked then, unless this one was refused."""
+        request, history = self._request, self._history
+        if request.held_by == "kept":
+            start = max(request.inherited - 1, 0)
+        elif self._attempt.is_refused:
+            start = 0
+        else:
+            start = max((request.shared_prefix or 0) - len(request.preamble), 0)
+        # Go back to the start of a reply whose results may follow.
+        while 0 < start < len(history) and history[start - 1].role in ("assistant", "tool"):
             start -= 1
-            if self._history[start].role == "assistant" and self._history[start - 1].role != "assistant":
+            if history[start].role == "assistant" and history[start - 1].role != "assistant":
                 break
-        self._pair(start)
+        return start
 
     def _pair(self, start: int) -> None:
-        between: int | None = None
-        for index, each in enumerate(self._history[start:], start):
-            if each.kind == "call" and each.role == "assistant" and not each.vendor:
-                self._waiting[each.id or index] = index
-            elif each.role == "tool":
-                oldest = islice(self._waiting.items(), _MOST_WAITING)
-                nameless = (key for key, at in oldest if self._fits(self._history[at], each))
-                call = self._waiting.pop(each.id if each.id in self._waiting else next(nameless, -1), None)
+        interruption: int | None = None  # the latest user or system text that came while a call was waiting
+        for index, element in enumerate(self._history[start:], start):
+            if element.role == "assistant":
+                if element.kind == "call" and not element.vendor:
+                    self._waiting[element.id or index] = index
+            elif element.role == "tool":
+                call = self._take_call_for(element)
                 if call is None:
                     self._orphans.append(index)
-                elif between is not None and between > call:
-                    self._misplaced.append((index, between))
-            elif self._waiting and each.role != "assistant":
-                between = index
+                elif interruption is not None and interruption > call:
+                    self._misplaced.append((index, interruption))
+            elif self._waiting:
+                interruption = index
 
-    @staticmethod
-    def _fits(call: Digest, result: Digest) -> bool:
-        return not (call.id and result.id) and result.name in ("", call.name)
+    def _take_call_for(self, result: Digest) -> int | None:
+        """The waiting call with this id. If either has no id, the first with a name that fits."""
+        if result.id in self._waiting:
+            return self._waiting.pop(result.id)
+        for key, index in islice(self._waiting.items(), _MOST_WAITING):
+            call = self._history[index]
+            if not (call.id and result.id) and result.name in ("", call.name):
+                return self._waiting.pop(key)
+        return None
 
-    def suspects(self) -> Iterator[Suspect]:
-        request, history = self._request, self._history
-        is_partial = request.held_by == "kept" and not self._knows_the_history()
-        is_opaque = is_partial or any(each.kind == "reference" for each in history) if self._orphans else False
-        # Only a model's API needs a result for a call that ends the request: an agent may run the tool itself.
-        end = (
-            len(history)
-            if request.dialect.provider
-            else max((at for at, e in enumerate(history) if e.role == "user"), default=0)
-        )
-        unanswered = [at for at in self._waiting.values() if at < end]
-        parent = self._attempt.turn.continues
-        if parent and request.held_by == "kept" and parent.status_at(request.position) != "done":
-            unanswered = []
-        if parent and request.held_by == "kept":  # the server keeps the results that it streamed, too
-            streamed = [call for call in parent.calls() if call.result and call.answered_in is None]
-            views = [call.view(request.position) for call in streamed if call.result.at(request.position)]
-            ran = {view.id or view.name for view in views}
-            unanswered = [at for at in unanswered if (history[at].id or history[at].name) not in ran]
-        for index in () if is_opaque else self._orphans[:4]:
-            if index + self._offset >= len(request.preamble) and self._attempt.may_read("orphan"):
-                yield self._orphan(index, unanswered)
-        for index in unanswered[:4]:
-            if self._attempt.may_read("unanswered"):
-                yield self._unanswered(index)
-        for index, between in self._misplaced[:1]:
-            if between + self._offset >= len(request.preamble) and self._attempt.may_read("misplaced"):
-                evidence = f"{history[between].role} text comes between the call {history[index].id} and its result"
-                blame = Blame(request.pointer_at(between + self._offset), request.history.origin(between))
-                yield Suspect(
-                    RESULT_MISPLACED, evidence, blame, "", "note", True, ("pairing", "order"), (history[index].id,)
-                )
+    def _was_sent(self, index: int) -> bool:
+        return index >= self._request.inherited
 
-    def _knows_the_history(self) -> bool:
+    def _are_all_calls_known(self) -> bool:
+        """The server may hold calls that the recording does not show."""
+        if any(element.kind == "reference" for element in self._history):
+            return False
+        if self._request.held_by != "kept":
+            return True
         parent = self._attempt.turn.continues
         return bool(parent and parent.request.is_parsed and parent.status_at(self._request.position) == "done")
 
-    def _orphan(self, index: int, unanswered: list[int]) -> Suspect:
-        request, result, repairs = self._request, self._history[index], Repairs(self._attempt)
-        element, origin = request.element(index + self._offset), request.history.origin(index)
-        named = f"the result for {result.id or result.name or 'a call'}"
-        lost = next((each for each in self._dropped("call") if each.was and each.was.id == result.id), None)
-        if lost and lost.was:
-            evidence, case = f"{named} is there, but the call that turn {lost.origin.turn} made is not", ""
-            blame = Blame(
-                element.pointer,
-                lost.origin,
-                both(f"{lost.was.name} {preview(lost.was)}", None),
-                repairs.restoring(lost),
-            )
-        elif maker := self._made_elsewhere(result):
-            evidence, case = f"{named} answers turn {maker.turn}, which this request neither holds nor continues", ""
-            blame = Blame(element.pointer, Origin(maker.turn, maker.position, True))
-        elif unanswered and unanswered[0] < index:
-            call = self._history[unanswered[0]]
-            field, old, new = ("id", call.id, result.id) if call.id and result.id else ("name", call.name, result.name)
-            evidence, case = f"the call to {call.name} has the {field} {old}, but its result has {new}", "id"
-            origin = request.history.origin(unanswered.pop(0))
-            blame = Blame(element.pointer, origin, both(old, new), repairs.setting(element, new, old))
-        else:
-            is_again = bool(result.id) and any(each.id == result.id for each in self._history[:index])
-            is_early = bool(result.id) and any(self._history[at].id == result.id for at in unanswered)
-            unanswered[:] = [at for at in unanswered if not is_early or self._history[at].id != result.id]
-            fault = "comes before that call" if is_early else "is the second" if is_again else "follows no such call"
-            evidence, case = f"{named} {fault}", "twice" * is_again
-            blame = Blame(element.pointer, origin, None, () if is_early else repairs.dropping(index + self._offset))
-        return Suspect(RESULT_WITHOUT_CALL, evidence, blame, case, "warning", True, ("pairing",), (result.id,))
+    def _unanswered_calls(self) -> list[int]:
+        request, history, parent = self._request, self._history, self._attempt.turn.continues
+        calls = list(self._waiting.values())
+        if calls and not request.dialect.provider:
+            # Only a model's API needs a result for a call that ends the request: an agent may run the tool itself.
+            last_said = max((index for index, element in enumerate(history) if element.role == "user"), default=0)
+            calls = [index for index in calls if index < last_said]
+        if parent and request.held_by == "kept":
+            if parent.status_at(request.position) != "done":
+                return []
+            ran = _calls_run_by_server(parent, request.position)
+            calls = [index for index in calls if (history[index].id or history[index].name) not in ran]
+        return calls
 
-    def _made_elsewhere(self, result: Digest) -> ToolCall | None:
-        if not result.id or any(each.kind == "call" and each.id == result.id for each in self._history):
+    def _orphan(self, index: int, unanswered: list[int]) -> Candidate:
+        """A result with no call. If a call in `unanswered` was meant for it, that is removed, as it is one fault."""
+        result, element = self._history[index], self._request.element(index + self._offset)
+        name = f"the result for {result.id or result.name or 'a call'}"
+        case = ""
+        if (lost := self._dropped("call", result.id)) and lost.was:
+            evidence = f"{name} is there, but the call that turn {lost.origin.turn} made is not"
+            versions = versions_of(f"{lost.was.name} {preview(lost.was)}", None)
+            blame = Blame(element.pointer, lost.origin, versions, Repairs(self._attempt).restoring(lost))
+        elif call := self._call_in_another_turn(result):
+            evidence = f"{name} answers turn {call.turn}, which this request neither holds nor continues"
+            blame = Blame(element.pointer, Origin(call.turn, call.position, streamed=True))
+        elif unanswered and unanswered[0] < index:
+            case = "id"
+            evidence, blame = self._mismatch(unanswered.pop(0), result, element)
+        else:
+            case, fault, repair = self._stray_result(index, unanswered)
+            evidence = f"{name} {fault}"
+            blame = Blame(element.pointer, self._request.history.origin(index), repair=repair)
+        return Candidate(
+            kind=RESULT_WITHOUT_CALL,
+            evidence=evidence,
+            blame=blame,
+            case=case,
+            if_accepted="warning",
+            is_fatal=True,
+            topics=("pairing",),
+            names=(result.id,),
+        )
+
+    def _mismatch(self, call_index: int, result: Digest, element: Element) -> tuple[str, Blame]:
+        """The evidence and blame for a result that follows a call, but has another id or name."""
+        call = self._history[call_index]
+        field, old, new = ("id", call.id, result.id) if call.id and result.id else ("name", call.name, result.name)
+        repair = Repairs(self._attempt).setting(element, new, old)
+        blame = Blame(element.pointer, self._request.history.origin(call_index), versions_of(old, new), repair)
+        return f"the call to {call.name} has the {field} {old}, but its result has {new}", blame
+
+    def _stray_result(self, index: int, unanswered: list[int]) -> tuple[str, str, Repair]:
+        """The case, the words and the repair for a result that no earlier call is waiting for."""
+        result_id = self._history[index].id
+        is_second = bool(result_id) and any(element.id == result_id for element in self._history[:index])
+        case = "twice" if is_second else ""
+        later_calls = [call for call in unanswered if result_id and self._history[call].id == result_id]
+        for call in later_calls:
+            unanswered.remove(call)
+        if later_calls:
+            return case, "comes before that call", ()
+        fault = "is the second" if is_second else "follows no such call"
+        return case, fault, Repairs(self._attempt).dropping(index + self._offset)
+
+    def _call_in_another_turn(self, result: Digest) -> ToolCall | None:
+        if not result.id or any(element.kind == "call" and element.id == result.id for element in self._history):
             return None
         position = self._request.position
         calls = (call for turn in self._attempt.recent_turns() for call in turn.calls(position))
         return next((call for call in calls if call.id.at(position) == result.id and not call.vendor), None)
 
-    def _unanswered(self, index: int) -> Suspect:
-        request, call = self._request, self._history[index]
-        after = range(index + 1, len(self._history))
-        place = next((at for at in after if self._history[at].role not in ("assistant", "tool")), len(self._history))
-        results = [at for at in range(index + 1, place) if self._history[at].role == "tool"]
-        pointer = request.pointer_at(max((results[-1] if results else place) + self._offset, len(request.preamble)))
-        lost = next((each for each in self._dropped("result") if each.was and each.was.id == call.id), None)
+    def _unanswered(self, index: int) -> Candidate:
+        request, history, call = self._request, self._history, self._history[index]
+        end = index + 1  # of the call's reply and the results that follow it
+        while end < len(history) and history[end].role in ("assistant", "tool"):
+            end += 1
+        last_result = max((at for at in range(index + 1, end) if history[at].role == "tool"), default=end)
+        pointer = request.pointer_at(self._index_in_request(last_result))
         origin = request.history.origin(index)
-        repairs, waiting = (
-            Repairs(self._attempt),
-            [self._history[at].id for at in self._waiting.values() if index <= at < place],
+        name = f"{call.name} ({call.id})" if call.id else call.name
+        evidence = f"the call to {name} in turn {origin.turn} has no result"
+        if lost := self._dropped("result", call.id):
+            evidence += " any more"
+            repair = Repairs(self._attempt).restoring(lost)
+        else:
+            waiting_ids = [history[at].id for at in self._waiting.values() if index <= at < end]
+            repair = Repairs(self._attempt).answering(waiting_ids, self._index_in_request(end))
+        return Candidate(
+            kind=TOOL_WITHOUT_RESULT,
+            evidence=evidence,
+            blame=Blame(pointer, origin, repair=repair),
+            if_accepted="warning",
+            is_fatal=True,
+            topics=("pairing",),
+            names=(call.id,),
         )
-        at = max(place + self._offset, len(request.preamble))
-        blame = Blame(pointer, origin, None, repairs.restoring(lost) if lost else repairs.answering(waiting, at))
-        named = f"{call.name} ({call.id})" if call.id else call.name
-        evidence = f"the call to {named} in turn {origin.turn} has no result{' any more' if lost else ''}"
-        return Suspect(TOOL_WITHOUT_RESULT, evidence, blame, "", "warning", True, ("pairing",), (call.id,))
 
-    def _dropped(self, kind: str) -> list[Change]:
-        return [each for each in self._request.dropped() if each.was and each.was.kind == kind]
+    def _misplaced_result(self, index: int, between: int) -> Candidate:
+        call_id = self._history[index].id
+        return Candidate(
+            kind=RESULT_MISPLACED,
+            evidence=f"{self._history[between].role} text comes between the call {call_id} and its result",
+            blame=Blame(self._request.pointer_at(between + self._offset), self._request.history.origin(between)),
+            if_accepted="note",
+            is_fatal=True,
+            topics=("pairing", "order"),
+            names=(call_id,),
+        )
+
+    def _index_in_request(self, index: int) -> int:
+        """For an element that the server holds, this is the first one of the history that was sent."""
+        return max(index + self._offset, len(self._request.preamble))
+
+    def _dropped(self, kind: str, element_id: str) -> Change | None:
+        for change in self._request.dropped():
+            if change.was and (change.was.kind, change.was.id) == (kind, element_id):
+                return change
+        return None
+
+
+def _calls_run_by_server(turn: Turn, position: int) -> set[str]:
+    """The ids or names of the calls whose results the turn streamed itself, and which the server therefore keeps."""
+    views = [call.view(position) for call in turn.calls() if call.answered_in is None and call.result.at(position)]
+    return {view.id or view.name for view in views}

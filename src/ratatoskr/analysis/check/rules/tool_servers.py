@@ -1,21 +1,125 @@
-"""Check a call to a tool's server against the tools that the server listed."""
+"""Hold a tool's server and its client to their protocol, their session, and the tools that the server listed."""
 
 from collections.abc import Iterator
 
+from ratatoskr.analysis.check.candidates import Attempt, Candidate, RequestRule
+from ratatoskr.analysis.check.findings import Findings
+from ratatoskr.analysis.check.kinds import FindingKind
+from ratatoskr.analysis.check.rule import RunRule
 from ratatoskr.analysis.check.rules.demands import SCHEMA_MISMATCH, UNKNOWN_TOOL, not_among
 from ratatoskr.analysis.check.schemas import Schema
-from ratatoskr.analysis.check.suspects import Attempt, RequestRule, Suspect
+from ratatoskr.core.jsontext import Json
+from ratatoskr.core.records import Gap, Note, Request
+from ratatoskr.core.safetext import safe_line
 from ratatoskr.dialects.facts import Severity, Tool
+from ratatoskr.dialects.grammar import quoted
+from ratatoskr.dialects.vendors import session_of
+from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.turn import Turn
+
+SESSION_LOST = FindingKind(
+    code="session-lost",
+    group="grammar",
+    severity="warning",
+    title="a request is outside the session that the server opened",
+    cause="The client, a proxy or CORS dropped the session header.",
+    advice="Send the header with every request. For a browser, list it in `Access-Control-Expose-Headers`.",
+    when={
+        "forgotten": (
+            "The server restarted, the session expired, or another replica answered.",
+            "Initialise again on a 404. Behind a balancer, use sticky sessions or a stateless server.",
+        ),
+    },
+    persists=True,
+)
+UNSTRUCTURED_RESULT = FindingKind(
+    code="unstructured-result",
+    group="grammar",
+    severity="warning",
+    title="a result lacks the structure that its tool declares",
+    cause="The tool is listed with an output schema, but returns only text or other fields, so clients raise.",
+    advice="Return structured content that fits the schema, or list the tool without one.",
+)
+NOT_JSON_RPC = FindingKind(
+    code="not-json-rpc",
+    group="framing",
+    severity="error",
+    title="a server on stdio wrote something other than JSON-RPC to stdout",
+    cause="A print, a logger or a launcher's banner shares stdout with the protocol.",
+    advice="Send all else to stderr. Some clients skip such a line, and others end the session.",
+)
+
+_SESSION_REFUSED = (400, 404)
+
+
+class StrayOutput(RunRule):
+    def note(self, note: Note | Gap, position: int) -> None:
+        if isinstance(note, Note) and note.kind == "not-json-rpc":
+            self.findings.add(NOT_JSON_RPC, safe_line(note.text, 120), position)
+
+
+class Sessions(RunRule):
+    def __init__(self, findings: Findings) -> None:
+        super().__init__(findings)
+        self._opened: dict[str, dict[str, int]] = {}  # by URL and session, the turn that opened it
+
+    def close(self, stream: Stream, position: int) -> None:
+        request, response, head = stream.request, stream.response, stream.response_position
+        if stream.turn is None or response is None or head is None:
+            return
+        if stream.failed:
+            self._check_refusal(request, response.status, head, position)
+            return
+        if given := session_of(response.headers):
+            self._opened.setdefault(request.url, {}).setdefault(given, stream.turn)
+        elif request.method == "DELETE" and (sent := session_of(request.headers)):
+            self._opened.get(request.url, {}).pop(sent, None)
+        if self.timeline.inventory:
+            self._check_results(self.timeline.turns[stream.turn], position)
+
+    def _check_refusal(self, request: Request, status: int, head: int, position: int) -> None:
+        opened, sent = self._opened.get(request.url), session_of(request.headers)
+        if status not in _SESSION_REFUSED or not opened:
+            return
+        if not sent:
+            evidence = f"turn {max(opened.values())} was given a session id, but this request has none"
+            self.findings.add(SESSION_LOST, evidence, head, known=position)
+        elif sent in opened and status == 404 and request.method == "POST":
+            evidence = f"the server answers 404 to the session that it opened in turn {opened[sent]}"
+            self.findings.add(SESSION_LOST, evidence, head, known=position, case="forgotten")
+
+    def _check_results(self, turn: Turn, position: int) -> None:
+        for call in turn.calls(position):
+            result, name = call.result.at(position), call.name.at(position)
+            schema = self._output_schema(turn.request.url, name, position)
+            if not result or result.failed or not isinstance(schema, dict):
+                continue
+            structured = result.structured
+            fault = "there is no structured content" if structured is None else Schema(schema).mismatch(structured)
+            if fault:
+                where = call.result.position_at(position)
+                self.findings.add(UNSTRUCTURED_RESULT, f"{quoted(name)}: {fault}", where, known=position)
+
+    def _output_schema(self, url: str, name: str | None, position: int) -> Json:
+        """From the latest listing by this server that has the tool."""
+        for listed_at, tools in reversed(self.timeline.inventory.upto(position)):
+            listing = self.timeline.stream_at(listed_at)
+            if listing and listing.request.url == url:
+                for tool in tools:
+                    if tool.name == name:
+                        return tool.output_schema
+        return None
 
 
 class ListedTools(RequestRule):
+    """Servers coerce arguments and may have tools that they do not list, so only a failed call is looked into."""
+
     def __init__(self) -> None:
         self._tools: dict[str, dict[str, Tool]] = {}  # by URL and name
-        self._listings = 0  # how many were taken
+        self._listings_taken = 0
 
-    def suspects(self, attempt: Attempt) -> Iterator[Suspect]:
-        """Servers coerce arguments and may have tools that they do not list, so only a failed call is looked into."""
+    def candidates(self, attempt: Attempt) -> Iterator[Candidate]:
         request = attempt.request
         if request.held_by != "none" or not request.digests or not attempt.has_failed:
             return
@@ -25,14 +129,25 @@ class ListedTools(RequestRule):
             return
         severity: Severity | None = None if attempt.turn.first_stream.failed else "warning"
         if call.name not in tools:
-            evidence = not_among(call.name, tools)
-            yield Suspect(UNKNOWN_TOOL, evidence, attempt.blame(0), "", severity, False, ("tools",), (call.name,))
+            yield Candidate(
+                kind=UNKNOWN_TOOL,
+                evidence=not_among(call.name, tools),
+                blame=attempt.blame(0),
+                if_accepted=severity,
+                topics=("tools",),
+                names=(call.name,),
+            )
         elif fault := Schema(tools[call.name].schema).mismatch({} if call.value is None else call.value):
-            evidence = f"{call.name}: {fault}"
-            yield Suspect(SCHEMA_MISMATCH, evidence, attempt.blame(0), "", severity, False, ("arguments", "type"))
+            yield Candidate(
+                kind=SCHEMA_MISMATCH,
+                evidence=f"{call.name}: {fault}",
+                blame=attempt.blame(0),
+                if_accepted=severity,
+                topics=("arguments", "type"),
+            )
 
     def _take_listings(self, timeline: Timeline, position: int) -> None:
-        for at, tools in timeline.inventory.upto(position)[self._listings :]:
-            self._listings += 1
-            if stream := timeline.stream_at(at):
+        for listed_at, tools in timeline.inventory.upto(position)[self._listings_taken :]:
+            self._listings_taken += 1
+            if stream := timeline.stream_at(listed_at):
                 self._tools.setdefault(stream.request.url, {}).update((tool.name, tool) for tool in tools)

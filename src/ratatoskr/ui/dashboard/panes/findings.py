@@ -2,14 +2,14 @@
 
 from itertools import takewhile
 
-from ratatoskr.analysis.check.checker import Report
+from ratatoskr.analysis.check.findings import Finding
 from ratatoskr.ui.dashboard.layout.document import Document, LazyBlock
 from ratatoskr.ui.dashboard.layout.figures import side_by_side
 from ratatoskr.ui.dashboard.layout.lines import Fragment, Line, label, paragraph, wrap
 from ratatoskr.ui.dashboard.panes.pane import Pane, clipped, empty, pointing_at, severity_sign
 
 
-def report_lines(report: Report, width: int, *, in_full: bool = True) -> list[Line]:
+def report_lines(report: Finding, width: int, *, in_full: bool = True) -> list[Line]:
     """Lay out a finding's title, place and evidence, and if `in_full` also its cause and advice."""
     lines = wrap([label(report.title, f"bold {report.severity}")], width, [severity_sign(report.severity)])
     where = [
@@ -72,7 +72,7 @@ class FindingsPane(Pane):
             )
         return Document.of(LazyBlock(len(reports), lambda index: report_lines(reports[index], width)))
 
-    def _reports(self) -> list[Report]:
+    def _reports(self) -> list[Finding]:
         """List the findings known at the cursor, and those about its entry that only later entries revealed."""
         position, known = self.player.position, self.player.reports()
         codes = {report.code for report in takewhile(lambda report: report.position == position, reversed(known))}

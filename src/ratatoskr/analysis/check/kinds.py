@@ -1,0 +1,32 @@
+"""The description of one kind of finding: its code, its words, and how it relates to other findings."""
+
+from msgspec import Struct
+
+from ratatoskr.dialects.facts import Severity
+
+
+class FindingKind(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The catalogue's entry for one code. `python -m tests.analysis.check.test_catalogue` writes it into the docs."""
+
+    # Every kind has these.
+    code: str  # permanent, unlike the words
+    group: str  # its heading in docs/findings.md
+    severity: Severity  # the usual one
+    title: str
+    cause: str
+    advice: str
+
+    # How it is shown.
+    when: dict[str, tuple[str, str]] = {}  # a more exact cause and advice for each case that a rule can tell apart
+    manual: str = ""  # more for docs/findings.md: thresholds, and what is not reported
+    mark: str = ""  # a pattern for the bytes to underline: its last group, or else all of it
+    shows_bytes: bool = True
+
+    # How it relates to other findings.
+    survives_gap: bool = False  # it keeps its severity after the recorder lost bytes of the turn; others become notes
+    leaves_unread: bool = False  # the event at fault could not be read
+    follows_unread: bool = False  # a missing event can cause it: one that could not be read, or an injected `drop`
+    injected_by: tuple[str, ...] = ()  # the kinds of `--fault` that cause it
+    explains_early_end: bool = False  # at a close, it is reported in place of `no-terminal-event` and `empty-stream`
+    explains: tuple[str, ...] = ()  # the codes of its symptoms, which are left out of a turn that has this finding
+    persists: bool = False  # its cause lasts, so later turns of a thread only add to the count of the first

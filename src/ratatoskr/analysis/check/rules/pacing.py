@@ -1,0 +1,363 @@
+"""Find a stream that stalled, and one that was held back on its way and then delivered in a lump."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from itertools import pairwise
+from operator import attrgetter, sub
+from statistics import median
+from typing import NamedTuple
+
+from ratatoskr.analysis.check.findings import Findings
+from ratatoskr.analysis.check.kinds import FindingKind
+from ratatoskr.analysis.check.rule import TurnRule
+from ratatoskr.core import units
+from ratatoskr.core.records import header_value
+from ratatoskr.dialects import vendors
+from ratatoskr.dialects.facts import Severity
+from ratatoskr.dialects.pings import LARGEST_PING, is_ping
+from ratatoskr.timeline.entries import Kind
+from ratatoskr.timeline.stream import Stream
+from ratatoskr.timeline.timeline import NO_TIME
+from ratatoskr.timeline.turn import Part, Passage, Turn, text_of
+
+STALL = FindingKind(
+    code="stall",
+    group="timing",
+    severity="warning",
+    title="the stream stalled",
+    cause="Not a byte came, so the server's loop was blocked or its request was preempted, or the network stopped.",
+    advice=(
+        "Look for blocking calls and queueing on the server. Send a comment every few seconds to outlast idle timeouts."
+    ),
+    when={
+        "pings": (
+            "Pings kept coming, so the connection was fine: the model or worker behind the server was stuck.",
+            "Look upstream of whatever sends the pings. They defeat a read timeout, so time the gaps between tokens.",
+        ),
+        "waiting": (
+            "A pause is usual here: the model may be queued, reading its prompt, reasoning or using a tool.",
+            "Make sure that every idle timeout on the way is longer than this.",
+        ),
+    },
+    manual=(
+        "Reported, once it ends, when only pings (comments, `ping`, `keepalive` and `heartbeat` events, empty "
+        "deltas) follow a delta for 2 s, and 10 times the usual gap. It is a note under 10 s in thinking or "
+        "arguments that a dialect sends in lumps, and under 5 s with no dialect. So is a wait of 5 s where one is "
+        "usual: before the first token, between parts, or while a tool runs."
+    ),
+    injected_by=("stall", "merge"),
+)
+IDLE_TIMEOUT = FindingKind(
+    code="idle-timeout",
+    group="timing",
+    severity="warning",
+    title="the stream ended after a round idle time",
+    cause="An idle timeout fired. nginx and AWS load balancers default to 60 s, and httpx to 5 s.",
+    advice="Find the setting with this value (nginx: `proxy_read_timeout`) and raise it, or send comments while idle.",
+    manual="A round time is a whole number of seconds, and above 10 a multiple of 5.",
+    injected_by=("cut",),
+)
+BURST = FindingKind(
+    code="burst",
+    group="timing",
+    severity="warning",
+    title="the reply was held back and arrived all at once",
+    cause="A proxy or middleware buffers the body, or the server never flushes.",
+    advice=(
+        "Send `X-Accel-Buffering: no` or set `proxy_buffering off` (nginx), and record the server directly to compare."
+    ),
+    when={
+        "compressed": (
+            "A compressor holds its output until it has a full block.",
+            "Leave `text/event-stream` out of compression (nginx: `gzip off`), or flush it after every event.",
+        ),
+        "piped": (
+            "The program that fed the pipe buffers its output, or something between it and the server does.",
+            "Give curl `-N`, or let `ratatoskr record URL` make the request.",
+        ),
+        "filtered": (
+            "Azure's content filter releases text a block at a time.",
+            "Choose the asynchronous filter for this deployment if you need a smooth stream.",
+        ),
+    },
+    manual=(
+        "Reported at the close, when 80% of the first 2,048 text deltas come in groups of 12 or more (5, if a "
+        "header points at a compressor or a proxy), at over 4,000 a second, after waits of 40 ms or more that add "
+        "up to 250 ms. It is a note behind a content filter, or for a reply that is only a tool call."
+    ),
+    injected_by=("stall", "merge"),
+)
+
+# Times are microseconds.
+SECOND = 1_000_000
+_STALL = 2 * SECOND  # in the middle of an answer
+_PAUSE = 5 * SECOND  # anywhere else
+_LONG_PAUSE = 10 * SECOND
+_TIMES_THE_USUAL_GAP = 10
+_GAPS_FOR_A_PACE = 32
+_PARTS_LOOKED_BACK = 8
+
+_MOST_EXAMINED = 2048  # events, from the start of the stream
+_SMALLEST_BURST = 12  # events; a short reply may fit one read
+_SMALLEST_BURST_WITH_A_CLUE = 5
+_SHORTEST_HOLD = 40_000
+_SHORTEST_IN_ALL = 250_000
+_GAP_IN_A_BURST = 250  # on average; faster than models write
+_SHARE_HELD = 0.8
+
+
+def is_round(microseconds: int, *, is_nginx: bool = False) -> bool:
+    """Whether a duration is near a timeout that a person would set. nginx's timers can be 300 ms early."""
+    seconds = microseconds / SECOND
+    step = 1 if seconds < 10.5 else 5
+    setting = round(seconds / step) * step
+    early = 0.35 if is_nginx or setting > 10 else 0.05
+    return setting > 0 and -early <= seconds - setting <= min(0.1 + setting / 100, 1.0)
+
+
+class Stalls(TurnRule):
+    """Judges the gaps between events that are not pings. It bisects by time, so it reads one event in every 2 s."""
+
+    def __init__(self, findings: Findings, turn: Turn) -> None:
+        super().__init__(findings, turn)
+        self._active = turn.position  # the last entry that showed progress
+        self._next = 0  # the first of the turn's events not yet passed
+
+    def advance(self, new: range) -> None:
+        if self.timeline.time(self.turn.position) is None:
+            return
+        events, times = self.turn.events, self.timeline.times
+        count = bisect_right(events, new.stop - 1)
+        while self._next < count:
+            late = bisect_left(events, times[self._active] + _STALL, self._next, count, key=times.__getitem__)
+            if late > self._next:
+                passed = (events[index] for index in range(late - 1, self._next - 1, -1))
+                self._active = next((at for at in passed if not self._is_ping(at)), self._active)
+                self._next = late
+                continue
+            position = events[late]
+            self._next += 1
+            if not self._is_ping(position):
+                self._judge(self._active, position)
+                self._active = position
+
+    def close(self, stream: Stream, position: int) -> None:
+        close = stream.close
+        if close is None or close.how == "died" or stream.failed or close.t is None:
+            return
+        has_timed_out = not self.turn.is_over(position) and self._check_idle_timeout(stream, close.how, position)
+        if not has_timed_out and stream.framing != "document":
+            self._judge(self._active, position)
+        self._active = position
+
+    def _check_idle_timeout(self, stream: Stream, how: str, position: int) -> bool:
+        timeline, turn = self.timeline, self.turn
+        status = turn.status_at(position)
+        if status == "done" or (status == "error" and stream.size):
+            return False
+        last = position - 1
+        while timeline.stream_numbers[last] != stream.number or timeline.kinds[last] == Kind.NOTE:
+            last -= 1
+        idle = timeline.times[position] - timeline.times[last]
+        # Behind the proxy, the client that hangs up is the user's app; anywhere else it is the user.
+        is_the_app = timeline.reader.header.origin == "proxy" and idle >= _PAUSE - SECOND // 10
+        if timeline.times[last] == NO_TIME or (how == "client-closed" and not is_the_app):
+            return False
+        server = header_value(stream.response.headers, "server") if stream.response else ""
+        if not is_round(idle, is_nginx=server.startswith("nginx")):
+            return False
+        who = "the client hung up" if how == "client-closed" else "the stream ended"
+        self.findings.add(IDLE_TIMEOUT, f"{who} after {units.duration(idle)} without a byte", position)
+        return True
+
+    def _judge(self, start: int, end: int) -> None:
+        timeline, turn = self.timeline, self.turn
+        gap = timeline.times[end] - timeline.times[start]
+        if gap < _STALL or timeline.times[start] == NO_TIME or turn.is_over(start) or turn.error.at(start):
+            return
+        severity = self._severity(start, end, gap)
+        if severity is None:
+            return
+        pings = self._pings_between(start, end)
+        came = f"only {units.counted(pings, 'ping')}" if pings else "silence"
+        if (number := timeline.event_number(start)) is not None:
+            since = f"after event {number}"
+        else:
+            since = "before the first event" if start == turn.position else "after the stream broke"
+        case = "pings" if pings else ""
+        if severity == "note":
+            case = "waiting"
+        evidence = f"{came} for {units.duration(gap)} {since}"
+        self.findings.add(STALL, evidence, start, known=end, severity=severity, case=case)
+
+    def _severity(self, start: int, end: int, gap: int) -> Severity | None:
+        """How bad the gap between two positions is, or None if it is not worth a finding."""
+        if part := self._part_added_to(start):
+            earlier_gaps = self._gaps_before(text_of(part).positions, start)
+            if self._is_merely_slow(gap, earlier_gaps, start):
+                return None
+            if self._breaks_off_an_answer(part, end):
+                return "warning"
+        else:
+            earlier_gaps = self._gaps_before(self.turn.events, start)
+        dialect = self.turn.dialect_at(end)
+        if dialect.is_generic and self.turn.request.method != "GET":  # only its pace shows what is usual
+            if _is_near_the_pace(gap, earlier_gaps):
+                return None
+            if len(earlier_gaps) > 1:
+                return "warning" if gap >= _PAUSE else "note"
+        if part and self._part_added_to(end) is part:  # within thinking, or a call's arguments
+            return "note" if gap < _LONG_PAUSE and dialect.sends_in_lumps else "warning"
+        return "note" if gap >= _PAUSE else None
+
+    def _gaps_before(self, positions: Sequence[int], start: int) -> list[int]:
+        """The times between the last few of these positions, up to `start`."""
+        count = bisect_right(positions, start)
+        times = [self.timeline.times[at] for at in positions[max(count - _GAPS_FOR_A_PACE, 0) : count]]
+        return [later - earlier for earlier, later in pairwise(times)]
+
+    def _is_merely_slow(self, gap: int, earlier_gaps: list[int], start: int) -> bool:
+        if earlier_gaps:
+            return _is_near_the_pace(gap, earlier_gaps)
+        # With no pace yet, the wait for this first piece says how slow the model is.
+        waited = self.timeline.times[start] - self.timeline.times[self.turn.position]
+        return gap < min(_PAUSE, 3 * waited)
+
+    def _breaks_off_an_answer(self, part: Part, end: int) -> bool:
+        """Whether the gap is in the text of an answer, and not between that and another part or phase."""
+        if not isinstance(part, Passage) or part.kind == "thinking":
+            return False
+        if following := self._part_added_to(end):
+            return following is part
+        return self.turn.phases.count_at(end) == self.turn.phases.count_at(end - 1)
+
+    def _pings_between(self, start: int, end: int) -> int:
+        timeline, turn = self.timeline, self.turn
+        pings = bisect_left(turn.events, end) - bisect_right(turn.events, start)
+        streams = {stream.number for stream in turn.streams}
+        for kind in (Kind.COMMENT, Kind.FIELDS):
+            at = start
+            while (at := timeline.kinds.find(kind, at + 1, end)) >= 0:
+                pings += timeline.stream_numbers[at] in streams
+        return pings
+
+    def _part_added_to(self, position: int) -> Part | None:
+        parts = self.turn.parts
+        count = bisect_right(parts, position, key=attrgetter("position"))
+        for part in reversed(parts[max(count - _PARTS_LOOKED_BACK, 0) : count]):
+            positions = text_of(part).positions
+            index = bisect_left(positions, position)
+            if part.position == position or (index < len(positions) and positions[index] == position):
+                return part
+        return None
+
+    def _is_ping(self, position: int) -> bool:
+        timeline = self.timeline
+        if position == self.turn.terminal or timeline.ends[position] - timeline.starts[position] > LARGEST_PING:
+            return False
+        item = None if self._part_added_to(position) else timeline.entry(position).item
+        return item is not None and is_ping(item)
+
+
+def _is_near_the_pace(gap: int, earlier_gaps: list[int]) -> bool:
+    return bool(earlier_gaps) and gap < _TIMES_THE_USUAL_GAP * median(earlier_gaps)
+
+
+class _Burst(NamedTuple):
+    start: int  # the index of its first event
+    size: int
+    wait: int  # before it
+
+
+class Bursts(TurnRule):
+    def close(self, stream: Stream, position: int) -> None:
+        turn, times = self.turn, self.timeline.times
+        # A resume replays what was missed, all at once and rightly so.
+        if stream is not turn.first_stream or stream.request.t is None or stream.first_byte_t is None:
+            return
+        deltas = _text_deltas(turn, position)
+        events = deltas or turn.events[: min(turn.event_count(position), _MOST_EXAMINED)]
+        if len(events) < _SMALLEST_BURST_WITH_A_CLUE or not _is_mostly_dense(times, events):
+            return
+        _, clue = _clue_in_headers(stream)
+        smallest = _SMALLEST_BURST_WITH_A_CLUE if clue else _SMALLEST_BURST
+        bursts = _bursts([times[stream.position], *map(times.__getitem__, events)], smallest)
+        held, waited = sum(burst.size for burst in bursts), sum(burst.wait for burst in bursts)
+        if held >= _SHARE_HELD * len(events) and waited >= _SHORTEST_IN_ALL:
+            self._report(stream, events, bursts, position, is_text=bool(deltas))
+
+    def _report(
+        self, stream: Stream, events: Sequence[int], bursts: list[_Burst], position: int, *, is_text: bool
+    ) -> None:
+        if len(bursts) == 1 and bursts[0].start == 0:  # the burst explains the wait before it
+            self.findings.withdraw(
+                STALL, position, turn=self.turn.number, severity="note", case="waiting", unless_seen_after=events[0]
+            )
+        evidence = _describe_bursts(bursts, len(events), "delta" if is_text else "event")
+        case, clue = _clue_in_headers(stream)
+        if clue:
+            evidence += f" ({clue})"
+        if not case and not stream.request.method:
+            case = "piped"
+        # Vendors hold a tool call back until it is valid.
+        is_a_held_call = not is_text and not clue and bool(self.turn.parts_at(position))
+        severity: Severity = "note" if case == "filtered" or is_a_held_call else "warning"
+        self.findings.add(BURST, evidence, events[bursts[0].start], known=position, severity=severity, case=case)
+
+
+def _describe_bursts(bursts: list[_Burst], total: int, noun: str) -> str:
+    held, waited = sum(burst.size for burst in bursts), sum(burst.wait for burst in bursts)
+    what = units.counted(total, noun)
+    if held != total:
+        what = f"{held:,} of {what}"
+    if len(bursts) == 1:
+        return f"{what} came together after a wait of {units.duration(waited)}"
+    return f"{what} came in {len(bursts)} bursts, about {units.duration(waited / len(bursts))} apart"
+
+
+def _text_deltas(turn: Turn, close: int) -> list[int]:
+    deltas: list[int] = []
+    for part in turn.parts:
+        if isinstance(part, Passage) and part.kind != "choice" and len(deltas) < _MOST_EXAMINED:
+            positions = part.text.positions
+            deltas += positions[: min(bisect_right(positions, close), _MOST_EXAMINED - len(deltas))]
+    return deltas
+
+
+def _is_mostly_dense(times: Sequence[int], positions: Sequence[int]) -> bool:
+    """Whether a sample of the gaps is short enough for a burst. A healthy stream costs only this."""
+    sampled = range(1, len(positions), len(positions) // 8 + 1)
+    dense = sum(times[positions[at]] - times[positions[at - 1]] <= 4 * _GAP_IN_A_BURST for at in sampled)
+    return dense * 4 >= len(sampled)
+
+
+def _bursts(times: list[int], smallest: int) -> list[_Burst]:
+    """The groups of events that came together after a wait. `times` starts with the request's."""
+    gaps = list(map(sub, times[1:], times))  # before each event
+
+    def is_dense(start: int, end: int) -> bool:
+        return times[end] - times[start + 1] <= _GAP_IN_A_BURST * (end - start)
+
+    starts = [index for index, gap in enumerate(gaps) if gap >= _SHORTEST_HOLD]
+    if starts and not is_dense(starts[-1], len(gaps)):  # the end flushes a buffer, however lately it was emptied
+        starts.append(max(range(starts[-1] + 1, len(gaps)), key=gaps.__getitem__))
+    groups = [_Burst(start, end - start, gaps[start]) for start, end in pairwise([*starts, len(gaps)])]
+    dense = [group for group in groups if is_dense(group.start, group.start + group.size)]
+    bursts = [group for group in dense if group.size >= smallest]
+    if bursts and dense[-1] is groups[-1] and dense[-1] not in bursts:  # what was left in the buffer at the end
+        bursts.append(dense[-1])
+    return bursts
+
+
+def _clue_in_headers(stream: Stream) -> tuple[str, str]:
+    """What the headers suggest held the reply back: a case of `BURST`, and words for the evidence."""
+    headers = stream.response.headers if stream.response else []
+    if server := vendors.filtering_server(headers):
+        return "filtered", f"the server is {server}"
+    if (encoding := header_value(headers, "content-encoding")).lower() not in ("", "identity"):
+        return "compressed", f"Content-Encoding: {encoding}"
+    if length := header_value(headers, "content-length"):
+        return "", f"Content-Length: {length}, so the whole body was known before the head was sent"
+    if (server := header_value(headers, "server")).lower().startswith(("nginx", "openresty", "apache")):
+        return "", f"Server: {server}"
+    return "", ""

@@ -1,0 +1,167 @@
+"""Find token counts that cannot be true, and those that show that the server cut the prompt."""
+
+import re
+from collections import Counter
+
+from ratatoskr.analysis.check.findings import Blame, Findings
+from ratatoskr.analysis.check.kinds import FindingKind
+from ratatoskr.analysis.check.rule import RunRule, TurnRule
+from ratatoskr.core import units
+from ratatoskr.core.records import header_value
+from ratatoskr.core.wire.headers import STUB_HEADER
+from ratatoskr.dialects.demands import Demand
+from ratatoskr.dialects.tokens import contradiction_in
+from ratatoskr.timeline.request import TurnRequest
+from ratatoskr.timeline.turn import Turn, TurnView
+
+USAGE_WRONG = FindingKind(
+    code="usage-wrong",
+    group="content",
+    severity="warning",
+    title="the token counts cannot be true",
+    cause="A gateway fills in zeros, counts each event apart, or copies fields from an API that counts otherwise.",
+    advice="Report running totals, as this API defines them. Costs, budgets and a client's compaction depend on them.",
+    mark=r'"usage\w*"\s*:\s*(\{[^{}]*)',
+)
+PROMPT_TRUNCATED = FindingKind(
+    code="prompt-truncated",
+    group="outcome",
+    severity="warning",
+    title="the server counts far fewer tokens than the prompt holds",
+    cause="It cut the prompt to fit its context window and did not say so, so the model saw only part of it.",
+    advice="Raise the context size (`num_ctx`, `--ctx-size`), or send less.",
+    when={
+        "chain": ("It does not add all the earlier turns to a request that names them.", "Send the history."),
+    },
+    manual="When the count is under 60% of the prompt's words and signs, or fails to grow with it.",
+    persists=True,
+)
+
+_MOST_CHARACTERS_A_TOKEN = 50
+_BYTES_IN_A_TOKEN = 5.5  # more than nearly any text has
+_FEWEST_TOKENS_A_WORD = 0.6
+_WORD = re.compile(r"\w+|[^\w\s]+")
+_SMALLEST_PROMPT = 4000  # bytes
+_SMALLEST_WINDOW = 2048  # tokens
+_SMALLEST_LOSS = 200  # tokens
+_FIRST_READS = 4  # in a thread
+
+
+class UsageCounts(TurnRule):
+    def terminal(self, position: int) -> None:
+        turn, usage = self.turn, self.turn.usage.at(position)
+        if not usage or turn.error.at(position) or self._is_scripted():
+            return
+        tokens = turn.tokens_at(position)
+        characters = sum(passage.text.length_at(position) for passage in turn.passages("text", position))
+        fault = contradiction_in(usage, tokens)
+        if tokens.output is not None and characters > _MOST_CHARACTERS_A_TOKEN * max(tokens.output, 0.1):
+            fault = f"{characters:,} characters came, but the output is counted as {tokens.output:,}"
+        elif tokens.input == 0 and characters:
+            fault = "the input is counted as 0"
+        if fault:
+            self.findings.add(USAGE_WRONG, fault, turn.usage.position_at(position), known=position)
+
+    def _is_scripted(self) -> bool:
+        """A script's counts are made up."""
+        response = self.turn.first_stream.response
+        is_from_the_stub = bool(response and header_value(response.headers, STUB_HEADER))
+        return is_from_the_stub or self.timeline.reader.header.origin == "synthetic"
+
+
+class Truncation(RunRule):
+    def __init__(self, findings: Findings) -> None:
+        super().__init__(findings)
+        self._short_counts: Counter[int] = Counter()  # by thread
+
+    def replied(self, turn: Turn, view: TurnView, position: int) -> None:
+        counted, request = view.tokens.input, turn.request
+        if not counted or not request.is_parsed:
+            return
+        if (view.tokens.cached or 0) > counted:  # the count itself is wrong, which is another finding
+            return
+        if self._check_growth(turn, counted, position):
+            return
+        if request.size >= max(_SMALLEST_PROMPT, _BYTES_IN_A_TOKEN * counted) and self._may_read(turn):
+            self._check_words(turn, counted, position, reports_its_cache=view.tokens.cached is not None)
+
+    def _may_read(self, turn: Turn) -> bool:
+        """Counting words is slow, so it is done the first few times in a thread, and then only at each doubling."""
+        self._short_counts[turn.thread.number] += 1
+        times = self._short_counts[turn.thread.number]
+        return times <= _FIRST_READS or times.bit_count() == 1
+
+    def _check_words(self, turn: Turn, counted: int, position: int, *, reports_its_cache: bool) -> None:
+        request, window = turn.request, turn.request.demands.context
+        texts = _texts_of(request)
+        # Chat templates leave earlier reasoning out.
+        words = {index: len(_WORD.findall(text.rpartition("</think>")[2])) for index, text in texts.items()}
+        total = sum(words.values())
+        if counted >= _FEWEST_TOKENS_A_WORD * total or request.demands.server_trims:
+            return
+        if not reports_its_cache and _may_count_only_what_is_new(request, words, counted):
+            return
+        size = units.size(sum(map(len, texts.values())))
+        evidence = f"it counts {counted:,} tokens in {size} of text, which has {total:,} words and signs"
+        if window:
+            evidence += f"; the context size is {window.value:,}"
+        pointer = window.pointer if window else request.pointer_at(max(words, key=words.__getitem__))
+        self.findings.add(PROMPT_TRUNCATED, evidence, turn.position, known=position, blame=Blame(pointer))
+
+    def _check_growth(self, turn: Turn, counted: int, position: int) -> bool:
+        """Report a request that only adds to the one before, and is not counted as longer. Return whether it did."""
+        request, parent = turn.request, turn.continues
+        if parent is None or not parent.request.is_parsed:
+            return False
+        if request.diverges_at is not None or request.demands.server_trims:
+            return False
+        before, window = parent.tokens_at(position).input or 0, request.demands.context
+        added = request.size - parent.request.size
+        if _is_stuck_at_the_window(window, before=before, counted=counted, added=added):
+            evidence = (
+                f"it counts {before:,} tokens in turn {parent.number}, and {counted:,} with {units.size(added)} more"
+            )
+            blame = Blame(window.pointer) if window else None
+            self.findings.add(PROMPT_TRUNCATED, evidence, turn.position, known=position, blame=blame)
+            return True
+        if counted < 0.8 * before - _SMALLEST_LOSS and _should_count_all_earlier_turns(turn, position):
+            evidence = f"it counts {counted:,} tokens, though turn {parent.number}, which it continues, had {before:,}"
+            self.findings.add(PROMPT_TRUNCATED, evidence, turn.position, known=position, case="chain")
+            return True
+        return False
+
+
+def _texts_of(request: TurnRequest) -> dict[int, str]:
+    """The plain text that the model was given, by the index of its element."""
+    texts = {}
+    for index, digest in enumerate(request.digests):
+        if digest.kind in ("text", "system", "result") and not digest.vendor:
+            value = request.element(index).value
+            if isinstance(value, str):
+                texts[index] = value
+    return texts
+
+
+def _may_count_only_what_is_new(request: TurnRequest, words: dict[int, int], counted: int) -> bool:
+    """Some servers count only what their cache lacked."""
+    shared = request.shared_prefix
+    if not shared:
+        return False
+    new_words = sum(count for index, count in words.items() if index >= shared)
+    return _FEWEST_TOKENS_A_WORD * new_words <= counted <= 3 * new_words + 50
+
+
+def _is_stuck_at_the_window(window: Demand | None, *, before: int, counted: int, added: int) -> bool:
+    """Whether two counts both fill the context, though many bytes were added. An unknown size is a power of two."""
+    size: int = window.value if window else 1 << (counted - 1).bit_length()
+    is_full = size >= _SMALLEST_WINDOW and all(0.99 * size <= count <= size for count in (before, counted))
+    return is_full and added > _BYTES_IN_A_TOKEN * (0.02 * size + _SMALLEST_LOSS)
+
+
+def _should_count_all_earlier_turns(turn: Turn, position: int) -> bool:
+    """Whether a model's server holds the history. It rightly leaves out reasoning, and what its own tools read."""
+    if turn.request.held_by != "kept" or turn.first_stream.socket is not None:
+        return False
+    history = turn.request.history.digests()
+    may_leave_out = any(element.vendor or element.kind in ("thinking", "signature") for element in history)
+    return bool(turn.dialect_at(position).provider) and not may_leave_out
