@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ratatoskr.core import jsontext, units
-from ratatoskr.core.crash import crash_report
-from ratatoskr.core.errors import missing_extra
+from ratatoskr.core.errors import crash_report, missing_extra
 from ratatoskr.core.safetext import safe, safe_line
 from ratatoskr.core.wire.headers import HeaderSet
 from ratatoskr.server.net import loopback

@@ -112,7 +112,7 @@ def main() -> None:
         print(f"ratatoskr: {safe_line(f'{where}{error.strerror or error}')}", file=sys.stderr)
         sys.exit(2)
     except Exception as error:
-        from ratatoskr.core.crash import CRASHED, crash_report
+        from ratatoskr.core.errors import CRASHED, crash_report
 
         print(crash_report(error), file=sys.stderr)
         sys.exit(CRASHED)

@@ -10,8 +10,14 @@ from msgspec import Struct
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.background import TaskSupervisor
 from ratatoskr.client.channels import ServerLog, SideChannel
-from ratatoskr.client.opening import list_choices, load_history, open_session, session_has_choice
-from ratatoskr.client.requester import CallFailed, Requester
+from ratatoskr.client.requester import (
+    CallFailed,
+    Requester,
+    list_choices,
+    load_history,
+    open_session,
+    session_has_choice,
+)
 from ratatoskr.client.turn import CONFORM_HINT, RunningTurn
 from ratatoskr.core import jsontext
 from ratatoskr.core.errors import RatatoskrError

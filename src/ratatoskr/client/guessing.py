@@ -8,7 +8,7 @@ from pathlib import Path
 import httpx
 
 from ratatoskr.client.backend import Backend, parse_headers, parse_url
-from ratatoskr.client.opening import choices_in
+from ratatoskr.client.requester import choices_in
 from ratatoskr.client.transport import CANNOT_CONNECT, describe_failure
 from ratatoskr.core import jsontext
 from ratatoskr.core.errors import RatatoskrError

@@ -24,8 +24,7 @@ from ratatoskr.client.backend import Backend
 from ratatoskr.client.background import CaptureThread, TaskSupervisor
 from ratatoskr.client.conversation import Conversation, ConversationSettings
 from ratatoskr.core.controls import ChatAction
-from ratatoskr.core.crash import crash_site
-from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.errors import RatatoskrError, crash_site
 from ratatoskr.core.records import Note
 from ratatoskr.dialects.profiles.reading import header_for
 from ratatoskr.recording import store

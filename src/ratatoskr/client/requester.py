@@ -1,6 +1,10 @@
-"""What the parts of one conversation share: the client, the recording, and the values kept from replies."""
+"""Make a conversation's requests, and keep the values that replies give for later ones.
+
+The calls that come before a turn are here too: the list of models or personas, a session, and its history.
+"""
 
 import asyncio
+import uuid
 from collections.abc import Sequence
 from contextlib import aclosing
 from typing import Any
@@ -10,18 +14,22 @@ import httpx
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.resume import resume_headers
 from ratatoskr.client.transport import CANNOT_CONNECT, HANDLE, StreamHandle, describe_refusal
-from ratatoskr.core import jsontext
+from ratatoskr.core import jsontext, units
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.jsontext import Json
 from ratatoskr.core.limits import MAX_EVENT_BYTES
-from ratatoskr.core.pointer import candidates_in, pick
+from ratatoskr.core.pointer import candidates_in, pick, pick_text
 from ratatoskr.core.records import Level, Note, NoteKind
+from ratatoskr.core.safetext import safe_line
 from ratatoskr.core.wire.body import BodyParser
 from ratatoskr.core.wire.items import DOCUMENT, EVENT
-from ratatoskr.dialects.profiles.schema import HEADER_PREFIX, Route
+from ratatoskr.dialects.profiles.schema import HEADER_PREFIX, Choices, Profile, Route, messages_in
+from ratatoskr.dialects.profiles.templates import Unfilled
 from ratatoskr.recording.writer import Writer
 
 _CALL_SECONDS = 30.0
+
+_CHOICES_SECONDS = 10.0
 
 
 class CallFailed(RatatoskrError):
@@ -120,3 +128,66 @@ def _values_at(source: str, headers: httpx.Headers, replies: Sequence[Json]) -> 
     if source.startswith(HEADER_PREFIX):
         return [headers.get(source.removeprefix(HEADER_PREFIX).strip())]
     return [pick(reply, source) for reply in replies]
+
+
+def session_has_choice(profile: Profile) -> bool:
+    """Whether a session is tied to one model or persona. If it is, another choice needs another session."""
+    return bool(profile.session and "choice" in profile.session.placeholders)
+
+
+async def list_choices(requester: Requester) -> None:
+    """Record the list, and take its first if a choice is needed."""
+    server, values = requester.server, requester.values
+    if (route := server.profile.choices) is None:
+        return
+    try:
+        replies = await requester.call("choices", route, _CHOICES_SECONDS)
+    except (CallFailed, Unfilled) as error:
+        requester.note("channel", str(error), "info" if "choice" in values else "warning", channel="choices")
+        return
+    choices, values = choices_in(route, replies), requester.values
+    requester.note("choices", "", data=choices)
+    would_misname = "session" in values and session_has_choice(server.profile)
+    if not choices:
+        requester.note("channel", f"{route.route} lists nothing to choose from", "warning", channel="choices")
+    elif "choice" not in values and (not would_misname or "choice" in server.turn.placeholders):
+        values["choice"] = choices[0]["id"]
+        requester.note("choice", choices[0]["id"])
+
+
+def choices_in(route: Choices, replies: list[Json]) -> list[dict[str, str]]:
+    listed: list[Json] = next((found for reply in replies if (found := pick(reply, route.items, list))), [])
+    choices = []
+    for entry in listed:
+        name = entry if isinstance(entry, str) else pick_text(entry, route.id)
+        if name := name.removeprefix(route.strip_prefix):
+            choices.append({"id": name, "label": pick_text(entry, route.label) or name})
+    return choices
+
+
+async def open_session(requester: Requester) -> None:
+    if requester.server.turn.makes_session:
+        requester.values["session"] = str(uuid.uuid4())
+        requester.note("session", requester.values["session"])
+    elif route := requester.server.profile.session:
+        replies = await requester.call("session", route)
+        if "session" not in requester.values:
+            where, seen = (
+                ", ".join(candidates_in(route.keep["session"])),
+                jsontext.display(replies[-1] if replies else ""),
+            )
+            raise RatatoskrError(f"session.keep.session ({where}) finds no id in the reply {safe_line(seen, 120)}")
+
+
+async def load_history(requester: Requester) -> None:
+    if (route := requester.server.profile.history) is None:
+        requester.note("history", "the profile has no [history] route, so the session's earlier turns are not shown")
+        return
+    try:
+        replies = await requester.call("history", route)
+    except (CallFailed, Unfilled) as error:
+        requester.note("history", f"the session's earlier turns could not be loaded: {error}", "warning")
+        return
+    messages = [message for reply in replies for message in messages_in(route, reply)]
+    count = units.counted(len(messages), "earlier message")
+    requester.note("earlier", f"{count} in this session", data=messages, channel="history")

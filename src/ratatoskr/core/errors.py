@@ -1,7 +1,11 @@
-"""The one error that is meant for a person to read."""
+"""The one error that is meant for a person to read, and reports of our own bugs that cannot hold a key."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from ratatoskr.core.version import __version__
+
+CRASHED = 70  # the exit code, after sysexits.h
 
 
 class RatatoskrError(Exception):
@@ -27,3 +31,25 @@ def cannot(action: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise RatatoskrError(f"cannot {action}: {error.strerror or error}") from None
+
+
+def crash_site(error: BaseException) -> str:
+    """The type of an error and where it was raised. Its message is left out: it may quote a request."""
+    import traceback
+    from pathlib import Path
+
+    frames = traceback.extract_tb(error.__traceback__)
+    where = f" in {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
+    return f"{type(error).__name__}{where}"
+
+
+def crash_report(error: BaseException) -> str:
+    import traceback
+    from pathlib import Path
+
+    frames = traceback.extract_tb(error.__traceback__)[-8:]
+    calls = [f"  {'/'.join(Path(frame.filename).parts[-2:])}:{frame.lineno} {frame.name}" for frame in frames]
+    first = (
+        f"ratatoskr {__version__} hit a bug of its own: {crash_site(error)}. Recordings are safe. It came by way of:"
+    )
+    return "\n".join([first, *calls])

@@ -9,7 +9,7 @@ from msgspec import Struct, convert
 from msgspec.structs import asdict, replace
 
 from ratatoskr.core import jsontext
-from ratatoskr.core.crash import crash_site
+from ratatoskr.core.errors import crash_site
 from ratatoskr.core.jsontext import Json, JsonObject
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.core.wire.items import Item

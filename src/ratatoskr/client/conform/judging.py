@@ -16,7 +16,7 @@ from ratatoskr.client.conform.events import event_rows, quote
 from ratatoskr.client.conform.results import Judgement
 from ratatoskr.client.conform.routes import RouteJudge, reply_of
 from ratatoskr.client.conform.trial import Trial
-from ratatoskr.client.opening import choices_in
+from ratatoskr.client.requester import choices_in
 from ratatoskr.core import jsontext, units
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.pointer import candidates_in, leaves, pick, pick_text

@@ -74,7 +74,7 @@ def in_editor(body: Json) -> Json:
 def resend(capture: Capture, request: RecordedRequest, body: Json, times: int) -> Timeline:
     request.check(body)
     capture.feedback.say(f"sending {units.counted(times, 'request')} to {request.place}")
-    given = [each.value for each in in_body(jsontext.dumps(body))]  # so that they are masked in our command line too
+    given = [found.value for found in in_body(jsontext.dumps(body))]  # to be masked in our command line too
     writer = capture.open(request.url.netloc.decode(), None, [*request.secrets, *given])
 
     async def send_all() -> None:

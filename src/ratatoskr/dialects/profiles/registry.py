@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from msgspec import convert
 from msgspec.structs import asdict, replace
 
-from ratatoskr.core.crash import crash_site
+from ratatoskr.core.errors import crash_site
 from ratatoskr.core.jsontext import Json, JsonObject
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.dialects.base import Dialect

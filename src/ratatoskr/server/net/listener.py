@@ -7,8 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from ratatoskr.core.crash import crash_site
-from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.errors import RatatoskrError, crash_site
 from ratatoskr.server.net import loopback
 from ratatoskr.server.net.failures import explain
 from ratatoskr.server.net.link import Link, Links

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from msgspec import Struct
 
-from ratatoskr.core.crash import crash_site
+from ratatoskr.core.errors import crash_site
 from ratatoskr.core.records import Close, Header, Note, NoteKind, Record
 from ratatoskr.recording.writer import Writer
 

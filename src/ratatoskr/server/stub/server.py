@@ -11,8 +11,7 @@ from typing import Self, TypeAlias
 
 from msgspec.structs import replace
 
-from ratatoskr.core.crash import crash_site
-from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.errors import RatatoskrError, crash_site
 from ratatoskr.core.jsontext import Json
 from ratatoskr.core.records import WEBSOCKET
 from ratatoskr.core.units import counted

@@ -7,8 +7,7 @@ from pathlib import Path
 from ratatoskr.analysis.check.checker import Checker
 from ratatoskr.analysis.timing.ledger import Ledger
 from ratatoskr.core import jsontext
-from ratatoskr.core.crash import crash_site
-from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.errors import RatatoskrError, crash_site
 from ratatoskr.dialects.hosts import host_of
 from ratatoskr.recording.importers.sources import open_source
 from ratatoskr.recording.reader import RecordingReader

@@ -17,8 +17,7 @@ from textual.binding import Binding
 from textual.events import AppBlur
 from textual.screen import Screen
 
-from ratatoskr.core.crash import CRASHED, crash_report
-from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.errors import CRASHED, RatatoskrError, crash_report
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.ui.dashboard import keys, palette
 from ratatoskr.ui.dashboard.dialogs import Picker

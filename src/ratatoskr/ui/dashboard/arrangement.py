@@ -7,8 +7,7 @@ from itertools import chain
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 
-from ratatoskr.core.crash import crash_site
-from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.errors import RatatoskrError, crash_site
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.dialects.channels import (
     ADMIN,
