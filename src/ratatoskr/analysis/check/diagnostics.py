@@ -12,7 +12,7 @@ from ratatoskr.analysis.check.verdict import Coverage, coverage
 from ratatoskr.core import units
 from ratatoskr.core.printing import Terminal
 from ratatoskr.core.safetext import safe_line
-from ratatoskr.timeline.context import origin_view
+from ratatoskr.timeline.context import IN_DIAGNOSTIC, describe_origin
 from ratatoskr.timeline.timeline import Timeline
 
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
@@ -109,10 +109,7 @@ def _place(timeline: Timeline, finding: Finding, is_after_event: bool) -> str:
 def _origin(timeline: Timeline, finding: Finding) -> str:
     if not (finding.blame and finding.blame.origin):
         return ""
-    origin = origin_view(timeline, finding.blame.origin)
-    if origin.event is not None:
-        return f"turn {origin.turn}, event {origin.event}"
-    return f"the {'reply' if finding.blame.origin.streamed else 'request'} of turn {origin.turn}"
+    return describe_origin(timeline, finding.blame.origin, IN_DIAGNOSTIC)
 
 
 def _repeats(group: list[Finding]) -> str:
