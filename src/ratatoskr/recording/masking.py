@@ -37,9 +37,9 @@ from ratatoskr.core.credentials.requests import in_arguments, in_body, in_header
 from ratatoskr.core.credentials.text import in_value
 from ratatoskr.core.limits import MAX_EVENT_BYTES
 from ratatoskr.core.records import Chunk, Close, Gap, Log, Note, Record, Request, RequestChunk, Response, Sent, Trailer
+from ratatoskr.core.wire.codings import plain_body
 from ratatoskr.core.wire.headers import Headers
 from ratatoskr.recording.echoes import EchoWatch
-from ratatoskr.recording.request_bodies import plain_body
 
 _TOML_PAIR = re.compile(r"([\w-]{1,100})[\"']?\s*=\s*[\"']([^\"'{}\n/][^\"'{}\n]*)[\"']")
 _TO_THE_LAST_BREAK = re.compile(rb'.*(?=,\s*")|.*[\s&]', re.DOTALL)

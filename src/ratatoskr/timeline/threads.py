@@ -20,8 +20,11 @@ A turn is never moved afterwards, so the view at a position does not depend on w
 """
 
 from collections import deque
+from collections.abc import Iterator
 from itertools import takewhile
 from urllib.parse import urlsplit
+
+from msgspec import Struct
 
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsontext import as_text
@@ -252,3 +255,40 @@ def _likeness(call: ToolCall, invoked: Element, position: int) -> int:
         return 0
     expected = Element("", "call", invoked.role, call.arguments.at(position), name=invoked.name)
     return 2 if digest_of(expected).meaning == digest_of(invoked).meaning else 1
+
+
+class Branch(Struct, frozen=True, gc=False):
+    """One row of a run's tree, which has threads, their turns, and under a turn whatever its tool calls started."""
+
+    depth: int
+    node: Thread | Turn
+
+
+def branches(root: Thread, position: int) -> Iterator[Branch]:
+    """Yield a thread and all below it, as far as was known at `position`."""
+    stack: list[Iterator[Thread | Turn]] = [iter([root])]  # not recursion: sub-agents may nest without limit
+    while stack:
+        if (node := next(stack[-1], None)) is None:
+            stack.pop()
+        else:
+            yield Branch(len(stack) - 1, node)
+            stack.append(_below(node, position))
+
+
+def root_of(turn: Turn, turns: list[Turn]) -> Thread:
+    """Return the thread at the top of the tree that holds `turn`."""
+    while caller := turn.caller or turn.thread.caller:
+        turn = turns[caller.turn]
+    return turn.thread
+
+
+def _below(node: Thread | Turn, position: int) -> Iterator[Thread | Turn]:
+    """A call to a tool's server stands under the call that it carries out, and not in its own session."""
+    if isinstance(node, Thread):
+        return (turn for _, turn in node.turns.upto(position) if turn.caller in (None, node.caller))
+    started = ((call, turn) for call in node.calls() for _, turn in call.started.upto(position))
+    return (
+        turn.thread if turn is turn.thread.turns[0][1] else turn
+        for call, turn in started
+        if turn.thread.caller is not call or turn is turn.thread.turns[0][1]
+    )

@@ -23,9 +23,9 @@ from ratatoskr.core.jsondiff import ABSENT, JsonChange, common_prefix_length, ex
 from ratatoskr.core.jsontext import Json
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.core.units import counted
+from ratatoskr.core.wire.codings import plain_body
 from ratatoskr.core.wire.received import ReceivedRequest
 from ratatoskr.recording.masking import Masker
-from ratatoskr.recording.request_bodies import plain_body
 from ratatoskr.server.stub.replies import Miss, Reply, RequestContext, WaitingReply
 from ratatoskr.timeline.comparison import REPLAY, MaskedStrings, RequestComparer, comparable, flattened, query_values
 

@@ -10,9 +10,9 @@ from ratatoskr.core.credentials.detector import MASK
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.records import HTTP_TOKEN, Request, header_value
 from ratatoskr.core.safetext import safe_line
+from ratatoskr.core.wire.codings import is_compressed
 from ratatoskr.core.wire.headers import SET_BY_CURL, with_header
 from ratatoskr.dialects.profiles.loading import key_variable
-from ratatoskr.recording.request_bodies import is_compressed
 from ratatoskr.share.export.exchanges import request_as_stored
 from ratatoskr.share.export.selection import ExportJob, Warn
 from ratatoskr.timeline.timeline import Timeline

@@ -37,8 +37,8 @@ from ratatoskr.timeline.entries import Entry, Kind
 from ratatoskr.timeline.places import end_of_turn
 from ratatoskr.timeline.request import Origin
 from ratatoskr.timeline.sections import TurnSection, thread_label, title_of
+from ratatoskr.timeline.threads import Branch
 from ratatoskr.timeline.timeline import Timeline
-from ratatoskr.timeline.tree import Branch
 from ratatoskr.timeline.turn import Thread, Turn
 
 _SCRIPTS = ("parts.js", "transcript.js", "panes.js", "cursor.js", "keys.js")

@@ -33,8 +33,8 @@ from ratatoskr.timeline.sections import (
     thread_label,
     title_of,
 )
+from ratatoskr.timeline.threads import Branch
 from ratatoskr.timeline.timeline import Timeline
-from ratatoskr.timeline.tree import Branch
 from ratatoskr.timeline.turn import Thread, Turn
 
 _MOST_LINES = 300  # on a terminal

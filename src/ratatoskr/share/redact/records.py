@@ -19,8 +19,8 @@ from ratatoskr.core.credentials.found import Credential
 from ratatoskr.core.credentials.requests import in_body, in_header, in_url
 from ratatoskr.core.limits import MAX_EVENT_BYTES, MIB
 from ratatoskr.core.records import Chunk, Header, Log, Note, Record, Request, RequestChunk, Response, Sent
+from ratatoskr.core.wire.codings import is_compressed, plain_body
 from ratatoskr.core.wire.headers import Headers
-from ratatoskr.recording.request_bodies import is_compressed, plain_body
 from ratatoskr.share.redact.draft import BodySlice, Draft, FileSpan
 from ratatoskr.share.redact.events import Deltas, EventWindow, Layouts
 from ratatoskr.share.redact.scrubbing import Scrubber, SearchTrace

@@ -17,7 +17,7 @@ from ratatoskr.analysis.timing.overview import (
 )
 from ratatoskr.core import units
 from ratatoskr.timeline.places import end_of_turn
-from ratatoskr.timeline.tree import Branch, branches, root_of
+from ratatoskr.timeline.threads import Branch, branches, root_of
 from ratatoskr.timeline.turn import Thread, Turn
 from ratatoskr.ui.dashboard.layout.document import Anchor, Document, LazyBlock
 from ratatoskr.ui.dashboard.layout.figures import columns
