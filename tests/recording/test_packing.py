@@ -109,8 +109,8 @@ def test_a_damaged_recording_is_left_alone(tmp_path):
 
 def test_a_copy_that_reads_back_differently_does_not_replace_the_original(tmp_path, monkeypatch):
     path = written(tmp_path / "f", exchange([b"data: up\n\n", b"data: down\n\n"]))
-    before, merged = path.read_bytes(), packing._Run.chunk
-    monkeypatch.setattr(packing._Run, "chunk", lambda run: packing.replace(merged(run), delays=[]))
+    before, merged = path.read_bytes(), packing._JoinedChunks.chunk
+    monkeypatch.setattr(packing._JoinedChunks, "chunk", lambda run: packing.replace(merged(run), delays=[]))
     with pytest.raises(RatatoskrError, match="did not read back the same"):
         pack(path)
     assert path.read_bytes() == before

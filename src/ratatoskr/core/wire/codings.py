@@ -1,4 +1,4 @@
-"""Decompress gzip, deflate, zstd and Brotli as the bytes arrive, a few MiB of output at a time."""
+"""Decompress gzip, deflate, zstd and Brotli: a reply as its bytes arrive, or a whole request body."""
 
 import zlib
 from collections.abc import Iterator
@@ -80,7 +80,7 @@ class ContentCoding:
 
 
 _MAGIC = {"gzip": b"\x1f\x8b", "x-gzip": b"\x1f\x8b", "zstd": b"\x28\xb5\x2f\xfd"}
-_SLICE = 64  # a damaged body gives nothing of the slice that holds the damage
+_REQUEST_SLICE = 64  # a damaged body gives nothing of the slice that holds the damage
 
 
 def plain_body(headers: Headers, body: bytes) -> tuple[bytes, bool]:
@@ -106,8 +106,8 @@ def is_compressed(headers: Headers, body: bytes) -> bool:
 def _inflated(coding: str, body: bytes) -> tuple[bytes, bool]:
     inflater, plain = ContentCoding(coding), bytearray()
     with suppress(*DECODING_ERRORS):
-        for at in range(0, len(body), _SLICE):
-            for output in inflater.feed(body[at : at + _SLICE]):
+        for at in range(0, len(body), _REQUEST_SLICE):
+            for output in inflater.feed(body[at : at + _REQUEST_SLICE]):
                 plain += output
                 if len(plain) > MAX_EVENT_BYTES:
                     return bytes(plain[:MAX_EVENT_BYTES]), False
