@@ -291,6 +291,3 @@ class Findings:
             count = timeline.turns[turn].event_count(position)
             return timeline.event_number(timeline.turns[turn].events[count - 1]) if count else None
         return timeline.event_number(position)
-
-
-Report = Finding

@@ -10,7 +10,7 @@ from importlib.resources import files
 from string import Template
 
 from ratatoskr.analysis.check.excerpt import excerpt
-from ratatoskr.analysis.check.findings import Report
+from ratatoskr.analysis.check.findings import Finding
 from ratatoskr.analysis.check.verdict import coverage, finding_view
 from ratatoskr.analysis.timing import overview
 from ratatoskr.analysis.timing.ledger import Ledger
@@ -159,7 +159,7 @@ class PageData:
             "duration": spend.duration,
         }
 
-    def _finding(self, report: Report) -> JsonObject:
+    def _finding(self, report: Finding) -> JsonObject:
         view, blame = finding_view(self._timeline, report), report.blame
         plain = ("code", "severity", "title", "message", "evidence", "cause", "advice", "count", "turn", "event")
         return {name: getattr(view, name) for name in plain} | {
