@@ -23,8 +23,8 @@ from ratatoskr.recording.writer import Writer
 from ratatoskr.server.stub.server import StubServer
 from ratatoskr.timeline.indexer import Indexer
 from ratatoskr.ui.dashboard.app import Dashboard
-from ratatoskr.ui.dashboard.scene import Scene
-from ratatoskr.ui.player.player import Player
+from ratatoskr.ui.dashboard.state import ViewState
+from ratatoskr.ui.player import Player
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 AGENT = """
@@ -38,7 +38,7 @@ anthropic.Anthropic(api_key="none", max_retries=0).messages.stream(
 
 async def dashboard(path, keys, session=None, prompts=()):
     with RecordingReader.open(path) as reader:
-        app = Dashboard(Scene(Player(Indexer(reader), live_clock=session and session.now), session))
+        app = Dashboard(ViewState(Player(Indexer(reader), live_clock=session and session.now), session))
         async with app.run_test(size=(150, 36)) as pilot:
             for prompt in prompts:
                 session.send(prompt)

@@ -12,8 +12,8 @@ from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.timeline.indexer import Indexer, index
 from ratatoskr.timeline.threads import ThreadBuilder
 from ratatoskr.ui.dashboard.panes.run import RunPane
-from ratatoskr.ui.dashboard.scene import Scene
-from ratatoskr.ui.player.player import Player
+from ratatoskr.ui.dashboard.state import ViewState
+from ratatoskr.ui.player import Player
 
 
 def threads(folder):
@@ -40,7 +40,7 @@ def overview(folder):
     for count in (1000, 10_000):
         with RecordingReader.open(_interleaved(folder, count)) as reader:
             player, start = Player(Indexer(reader)), time.process_time()
-            pane = RunPane(Scene(player))
+            pane = RunPane(ViewState(player))
             while player.loading:
                 player.advance(0.05)
             gc.freeze()  # as the dashboard does

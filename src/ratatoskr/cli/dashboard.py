@@ -112,16 +112,16 @@ def run_dashboard(
     from ratatoskr.timeline.indexer import Indexer
     from ratatoskr.timeline.reading import reading_for
     from ratatoskr.ui.dashboard.app import Dashboard
-    from ratatoskr.ui.dashboard.scene import Scene
-    from ratatoskr.ui.player.player import Player
+    from ratatoskr.ui.dashboard.state import ViewState
+    from ratatoskr.ui.player import Player
 
     indexer = Indexer(reader, reading_for(reader.header, dialect, profile))
     player = Player(indexer, live_clock=controls.now if controls else None)
     player.begin(at, speed, follow=follow or controls is not None)
     player.message = greeting
-    scene = Scene(player, controls, raw=raw)
-    scene.as_curl = partial(_as_curl, player.timeline)
-    return Dashboard(scene).run_to_exit()
+    state = ViewState(player, controls, raw=raw)
+    state.as_curl = partial(_as_curl, player.timeline)
+    return Dashboard(state).run_to_exit()
 
 
 def _as_curl(timeline: "Timeline", turn: "Turn", warn: Callable[[str], None]) -> str:
@@ -133,13 +133,13 @@ def _as_curl(timeline: "Timeline", turn: "Turn", warn: Callable[[str], None]) ->
 def _pick_recording() -> str | None:
     from ratatoskr.recording import store
     from ratatoskr.share.library.listing import listed, table
-    from ratatoskr.ui.dashboard.app import Chooser
+    from ratatoskr.ui.dashboard.app import RecordingPicker
 
     files = store.known_with_status()[::-1][:_PICKABLE]
     if not files:
         raise RatatoskrError(f"there are no recordings in {store.directory()} yet: try `ratatoskr demo`")
     heading, *rows = table(listed(files))
-    index = Chooser("Replay", heading, rows).run()
+    index = RecordingPicker("Replay", heading, rows).run()
     return None if index is None else str(files[index][0])
 
 
@@ -290,7 +290,7 @@ def web_command(
     arguments = arguments or ["demo"]
     output = _check_served_command(arguments)
     try:
-        from ratatoskr.ui.web.server import Dashboards, serve
+        from ratatoskr.ui.web.server import DashboardServer, serve
     except ModuleNotFoundError as error:
         raise missing_extra("`web`", "web", error) from None
 
@@ -300,7 +300,7 @@ def web_command(
 
     if not loopback.is_loopback(bind):
         warn("the token and all on the screen travel unencrypted, and other machines need --allow-host NAME")
-    serve(Dashboards(arguments, [bind, *(allow_host or [])], say, output), bind, port, announce)
+    serve(DashboardServer(arguments, [bind, *(allow_host or [])], say, output), bind, port, announce)
 
 
 def _check_served_command(arguments: list[str]) -> Path | None:

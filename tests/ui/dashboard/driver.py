@@ -12,8 +12,8 @@ from ratatoskr.recording.packing import in_temporary_file
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.timeline.indexer import Indexer
 from ratatoskr.ui.dashboard.app import Dashboard
-from ratatoskr.ui.dashboard.scene import Scene
-from ratatoskr.ui.player.player import Player
+from ratatoskr.ui.dashboard.state import ViewState
+from ratatoskr.ui.player import Player
 from tests.support import until
 
 
@@ -31,7 +31,7 @@ def screen_of(app):
 
 class Viewer:
     def __init__(self, app, pilot):
-        self.app, self.pilot, self.player = app, pilot, app.scene.player
+        self.app, self.pilot, self.player = app, pilot, app.state.player
 
     async def settle(self):
         for _ in range(2):  # a paint may change the layout, and so call for another
@@ -95,7 +95,7 @@ async def viewing(source, size=(80, 24), controls=None, raw=False, **opening):
     with reader:
         player = Player(Indexer(reader), live_clock=controls and controls.now)
         player.begin(**opening)
-        app = Dashboard(Scene(player, controls, raw=raw))
+        app = Dashboard(ViewState(player, controls, raw=raw))
         async with app.run_test(size=size) as pilot:
             viewer = Viewer(app, pilot)
             await viewer.settle()

@@ -77,7 +77,7 @@ async def test_a_request_is_copied_as_curl(tmp_path, monkeypatch):
     monkeypatch.setattr(Dashboard, "run_to_exit", lambda app: apps.append(app))
     with RecordingReader.open(saved(tmp_path / "f", records())) as reader:
         dashboard.run_dashboard(reader)
-        apps[0].scene.player.advance(None)
+        apps[0].state.player.advance(None)
         async with apps[0].run_test() as pilot:
             await pilot.press("c")
     assert apps[0].clipboard.startswith("curl -sSiN http://127.0.0.1:8000/v1/chat/completions")

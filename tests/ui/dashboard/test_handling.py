@@ -4,7 +4,7 @@ from textual import events
 
 from ratatoskr.core.records import Chunk, Header
 from ratatoskr.recording.writer import Writer
-from ratatoskr.ui.player import player
+from ratatoskr.ui import player
 from tests.support import chat, chat_reply, exchange, sse
 from tests.ui.dashboard.driver import in_loop, viewing
 from tests.ui.dashboard.test_dashboard import REPLY, FakeControls
@@ -15,7 +15,7 @@ async def test_keys_typed_ahead_of_the_screen_keep_their_order(monkeypatch):
     monkeypatch.setattr(player, "SLICE_SECONDS", 60)  # or a loaded machine may put the first hit off
     async with viewing(exchange(chat_reply("an oak", "an elm", "an oak", "an oak"))) as viewer:
         await viewer.burst("slash", *"ox", "backspace", *"ak", "enter", "n")
-        assert (viewer.app.scene.query, "event 3/6" in viewer.screen) == ("oak", True)
+        assert (viewer.app.state.query, "event 3/6" in viewer.screen) == ("oak", True)
         assert "n next  N previous  esc end search" in viewer.screen
         await viewer.burst("g", "1", "enter", "right")
         assert "event 2/6" in viewer.screen

@@ -12,8 +12,8 @@ from ratatoskr.ui.dashboard.layout import long_text
 from ratatoskr.ui.dashboard.layout.long_text import CHAPTER_SIZE, Chapter, LongText
 from ratatoskr.ui.dashboard.panes.tools import ToolsPane
 from ratatoskr.ui.dashboard.panes.transcript import TranscriptPane
-from ratatoskr.ui.dashboard.scene import Scene
-from ratatoskr.ui.player.player import Player
+from ratatoskr.ui.dashboard.state import ViewState
+from ratatoskr.ui.player import Player
 from tests.support import chat, exchange
 from tests.ui.dashboard.test_layout import laid_out, lines_of, markup, styled, texts
 
@@ -41,7 +41,7 @@ def test_any_screen_of_a_long_reply_lays_out_two_chapters_at_most(shape, monkeyp
     with in_temporary_file(Header(origin="live"), exchange(events), "test") as reader:
         player = Player(Indexer(reader))
         player.advance(None)
-        pane = (ToolsPane if field == "arguments" else TranscriptPane)(Scene(player))
+        pane = (ToolsPane if field == "arguments" else TranscriptPane)(ViewState(player))
         for fraction, word in ((1, "LAST"), (0.5, unit[:3].lower()), (0, "FIRST")):
             visited.clear()
             if fraction < 1:

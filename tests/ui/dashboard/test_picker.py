@@ -7,7 +7,7 @@ import pytest
 from ratatoskr.cli import dashboard
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.recording import store
-from ratatoskr.ui.dashboard.app import Chooser
+from ratatoskr.ui.dashboard.app import RecordingPicker
 from tests.share.export.support import asking, command, user
 from tests.support import chat_reply, exchange, saved
 from tests.ui.dashboard.driver import screen_of
@@ -29,8 +29,8 @@ def replay(monkeypatch):
             opened.append(Path(reader.name).name)
             return 0
 
-        headless = partialmethod(Chooser.run, headless=True, size=(160, 24), auto_pilot=press)
-        monkeypatch.setattr(Chooser, "run", headless)
+        headless = partialmethod(RecordingPicker.run, headless=True, size=(160, 24), auto_pilot=press)
+        monkeypatch.setattr(RecordingPicker, "run", headless)
         monkeypatch.setattr(dashboard, "_has_terminal", lambda: True)
         monkeypatch.setattr(dashboard, "run_dashboard", open_dashboard)
         assert command("replay").exit_code == 0

@@ -4,7 +4,7 @@ from tests.ui.dashboard.driver import in_loop, viewing
 
 
 async def choose(viewer, title):
-    viewer.app.scene.show_pane(title)
+    viewer.app.state.show_pane(title)
     await viewer.settle()
 
 

@@ -11,7 +11,7 @@ import pytest
 import ratatoskr
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.recording import store
-from ratatoskr.ui.web.server import Dashboards
+from ratatoskr.ui.web.server import DashboardServer
 from tests.share.export.support import command
 from tests.support import chat_reply, exchange, saved
 
@@ -19,7 +19,7 @@ from tests.support import chat_reply, exchange, saved
 @asynccontextmanager
 async def serving(*arguments, allowed=(), output=None):
     async with (
-        Dashboards(list(arguments), allowed, lambda line: None, output).listening("127.0.0.1", 0) as url,
+        DashboardServer(list(arguments), allowed, lambda line: None, output).listening("127.0.0.1", 0) as url,
         aiohttp.ClientSession() as client,
     ):
         yield client, url
@@ -154,7 +154,7 @@ def test_what_cannot_be_served_is_refused_at_once(arguments, words):
 @pytest.mark.parametrize("line", ["replay --speed 2 --port 8900 --raw", "--port 8900 -- replay --speed 2 --raw"])
 def test_options_that_are_not_its_own_go_to_the_command(monkeypatch, line):
     served = []
-    monkeypatch.setattr("ratatoskr.ui.web.server.Dashboards", lambda arguments, *_: arguments)
+    monkeypatch.setattr("ratatoskr.ui.web.server.DashboardServer", lambda arguments, *_: arguments)
     monkeypatch.setattr(
         "ratatoskr.ui.web.server.serve", lambda arguments, _, port, __: served.append((arguments, port))
     )

@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl
 
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsontext import JsonObject
-from ratatoskr.core.records import Headers, Request, Response, header_value
+from ratatoskr.core.records import Close, Headers, Request, Response, header_value
 from ratatoskr.core.version import __version__
 from ratatoskr.share.export.exchanges import readable, request_of, response_of
 from ratatoskr.share.export.selection import ExportJob, Warn, chosen_streams, wall_clock
@@ -73,12 +73,17 @@ def _entry(timeline: Timeline, stream: Stream, warn: Warn) -> JsonObject:
         entry["response"]["content"]["_chunks"] = [{"size": n, "time": _milliseconds(start, t)} for n, t in chunks]
     if stream.is_side_channel:
         entry["_role"] = request.role
+    _note_ending(entry, close)
+    return entry
+
+
+def _note_ending(entry: JsonObject, close: Close | None) -> None:
+    """HAR has no field for a reply that did not complete, so we add our own and a comment."""
     if close is None:
         entry["_close"], entry["response"]["comment"] = "cut", "still open"
     elif close.how != "complete":
         entry["_close"] = "cut" if close.how == "died" else close.how
         entry["response"]["comment"] = describe_close(close)
-    return entry
 
 
 def _moment(timeline: Timeline, t: int | None) -> datetime:

@@ -22,8 +22,8 @@ from ratatoskr.core.safetext import safe_line
 from ratatoskr.ui.dashboard import keys, palette
 from ratatoskr.ui.dashboard.dialogs import Picker
 from ratatoskr.ui.dashboard.panes.transcript import SLOW_CLOCK_AFTER
-from ratatoskr.ui.dashboard.scene import Scene
 from ratatoskr.ui.dashboard.screen import DashboardScreen
+from ratatoskr.ui.dashboard.state import ViewState
 
 T = TypeVar("T")
 
@@ -82,10 +82,10 @@ class _ThemedApp(App[T]):
 class Dashboard(_ThemedApp[None]):
     BINDINGS = [Binding("ctrl+c", "interrupt", priority=True)]
 
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, state: ViewState) -> None:
         super().__init__()
-        self.scene, scene.keymap = scene, keys.load_keymap()
-        self.dashboard = DashboardScreen(scene)
+        self.state, state.keymap = state, keys.load_keymap()
+        self.dashboard = DashboardScreen(state)
         self._paint_cost = 0.0  # a running mean, in seconds
 
     @property
@@ -95,7 +95,7 @@ class Dashboard(_ThemedApp[None]):
 
     def run_to_exit(self) -> int:
         """Take over the terminal until the dashboard is closed, and return an exit code."""
-        if self.scene.controls:
+        if self.state.controls:
             sys.setswitchinterval(_SWITCH_SECONDS)  # or each system call of capture waits 5 ms for a paint
         elif sys.stdout.isatty() and not os.isatty(0):  # after `curl ... | ratatoskr replay -`, stdin is spent
             os.dup2(os.open(os.ttyname(sys.stdout.fileno()), os.O_RDWR), 0)
@@ -106,7 +106,7 @@ class Dashboard(_ThemedApp[None]):
         return self.dashboard
 
     def on_mount(self) -> None:
-        self.set_keymap({name: chosen for name, chosen in self.scene.keymap.items() if chosen != keys.KEYS[name].keys})
+        self.set_keymap({name: chosen for name, chosen in self.state.keymap.items() if chosen != keys.KEYS[name].keys})
         self.theme_changed_signal.subscribe(self, lambda theme: self.dashboard.paint())
         if not self.is_headless:
             for name in ("SIGTERM", "SIGHUP", "SIGINT"):
@@ -118,24 +118,24 @@ class Dashboard(_ThemedApp[None]):
         self._feeder.cancel()
 
     def action_interrupt(self) -> None:
-        controls = self.scene.controls
-        if not (controls and controls.can_send and controls.busy) or self.scene.pending == _CANCELLING:
+        controls = self.state.controls
+        if not (controls and controls.can_send and controls.busy) or self.state.pending == _CANCELLING:
             self.exit()
             return
         controls.cancel()
-        self.scene.pending = _CANCELLING
+        self.state.pending = _CANCELLING
         self.dashboard.paint()
 
     def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
         for name, key in keys.KEYS.items():
-            shown = keys.shown(self.scene.keymap[name]).replace("[", "\\[")
-            yield SystemCommand(key.help, shown, partial(self.scene.press, name))
+            shown = keys.shown(self.state.keymap[name]).replace("[", "\\[")
+            yield SystemCommand(key.help, shown, partial(self.state.press, name))
         for _, pane in self.dashboard.arrangement.panes:
             if pane.title.isalnum():  # a channel's name comes from the recording, and this is markup
                 yield SystemCommand(f"Show {pane.title}", "pane", partial(self._show_pane, pane.title))
 
     def _show_pane(self, title: str) -> None:
-        self.scene.show_pane(title)
+        self.state.show_pane(title)
         self.dashboard.paint()
 
     async def _feed(self) -> None:
@@ -148,7 +148,7 @@ class Dashboard(_ThemedApp[None]):
 
     async def _advance_and_paint(self) -> None:
         """Run the main loop. Changes that come close together share a paint, and the last is always painted."""
-        player, stale, shown = self.scene.player, True, self._live_status()
+        player, stale, shown = self.state.player, True, self._live_status()
         painted, changed = -1.0, time.monotonic()
         gc.freeze()  # modules, and then the index, live for ever: walking them would pause the screen
         while True:
@@ -174,37 +174,37 @@ class Dashboard(_ThemedApp[None]):
             await self._rest(is_active=stale or player.mode == "playing", quiet=now - changed)
 
     async def _rest(self, *, is_active: bool, quiet: float) -> None:
-        player = self.scene.player
+        player = self.state.player
         if player.busy:
-            await asyncio.sleep(_AFTER_A_KEY if self.scene.woken.is_set() else _YIELD)
+            await asyncio.sleep(_AFTER_A_KEY if self.state.woken.is_set() else _YIELD)
         elif is_active or (player.live and quiet < _ACTIVE_FOR):
             await asyncio.sleep(_POLL_ACTIVE)
         else:
             poll = _POLL_IDLE if quiet < _LONG_IDLE_AFTER else _POLL_LONG_IDLE
             with suppress(TimeoutError):
-                async with asyncio.timeout(poll if player.live or self.scene.controls else None):
-                    await self.scene.woken.wait()
-        self.scene.woken.clear()
+                async with asyncio.timeout(poll if player.live or self.state.controls else None):
+                    await self.state.woken.wait()
+        self.state.woken.clear()
 
     def _frame_seconds(self) -> float:
         """Return the time between paints. While there is a backlog, working it off comes first."""
-        player = self.scene.player
+        player = self.state.player
         if player.loading or (player.search and player.search.running):
             return _FRAME_WHILE_WAITING
         return _FRAME_WHILE_BEHIND if player.busy else max(_FRAME, self._paint_cost * _FRAME_IN_PAINTS)
 
     def _live_status(self) -> _LiveStatus:
-        player, controls = self.scene.player, self.scene.controls
-        timeline, tick = self.scene.timeline, None
+        player, controls = self.state.player, self.state.controls
+        timeline, tick = self.state.timeline, None
         recent = timeline.turns[-_TURNS_ON_SCREEN:] if player.live and player.mode == "following" else []
         if waiting := [turn for turn in recent if turn.status[-1][1] == "streaming"]:
             now = player.now
             quiet = now - timeline.clock_at(max(turn.events[-1] if turn.events else turn.position for turn in waiting))
             tick = now // (1_000_000 if quiet >= SLOW_CLOCK_AFTER else 100_000)
-        return _LiveStatus(tick, (self.scene.pending, controls and (controls.busy, controls.trouble)))
+        return _LiveStatus(tick, (self.state.pending, controls and (controls.busy, controls.trouble)))
 
 
-class Chooser(_ThemedApp[int]):
+class RecordingPicker(_ThemedApp[int]):
     """Picks one row of a table, and exits with its index."""
 
     BINDINGS = [Binding("ctrl+c", "quit", priority=True)]

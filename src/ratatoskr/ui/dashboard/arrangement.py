@@ -30,7 +30,7 @@ from ratatoskr.ui.dashboard.panes.timing import TimingPane
 from ratatoskr.ui.dashboard.panes.tools import InventoryPane, ToolsPane
 from ratatoskr.ui.dashboard.panes.transcript import TranscriptPane
 from ratatoskr.ui.dashboard.panes.wire import EventPane, WirePane
-from ratatoskr.ui.dashboard.scene import Scene
+from ratatoskr.ui.dashboard.state import ViewState
 
 _PLACED_CHANNELS = {*NAMED_CHANNELS, LOG_CHANNEL, *CHANNELS_WITHOUT_A_PANE}
 _MOST_OTHER_CHANNELS = 12
@@ -47,36 +47,36 @@ _THIRD_ROW_ROWS = 40
 class Panes:
     """Holds every pane, each with the group that it goes in on a large screen. The first nine get a digit key."""
 
-    def __init__(self, scene: Scene) -> None:
-        self._scene = scene
+    def __init__(self, state: ViewState) -> None:
+        self._state = state
         self._others: dict[str, Pane] = {}
-        self.transcript: TranscriptPane = TranscriptPane(scene)
-        self.context = ContextPane(scene)
+        self.transcript: TranscriptPane = TranscriptPane(state)
+        self.context = ContextPane(state)
         self._placed: list[tuple[str, Pane]] = [
             ("main", self.transcript),
-            ("top", RunPane(scene)),
-            ("top", WirePane(scene)),
-            ("left", EventPane(scene)),
+            ("top", RunPane(state)),
+            ("top", WirePane(state)),
+            ("left", EventPane(state)),
             ("left", self.context),
-            ("left", ToolsPane(scene)),
-            ("top", RequestPane(scene)),
-            ("right", TimingPane(scene)),
-            ("right", FindingsPane(scene)),
-            ("low-left", PersonaPane(scene, PERSONA, TITLES[PERSONA])),
-            ("low-right", ChannelPane(scene, ADMIN, TITLES[ADMIN])),
-            ("low-left", ChannelPane(scene, BIFROST, TITLES[BIFROST])),
-            ("left", InventoryPane(scene, TOOLS, TITLES[TOOLS])),
-            ("low-right", ChannelPane(scene, LOG_CHANNEL, "Log")),
+            ("left", ToolsPane(state)),
+            ("top", RequestPane(state)),
+            ("right", TimingPane(state)),
+            ("right", FindingsPane(state)),
+            ("low-left", PersonaPane(state, PERSONA, TITLES[PERSONA])),
+            ("low-right", ChannelPane(state, ADMIN, TITLES[ADMIN])),
+            ("low-left", ChannelPane(state, BIFROST, TITLES[BIFROST])),
+            ("left", InventoryPane(state, TOOLS, TITLES[TOOLS])),
+            ("low-right", ChannelPane(state, LOG_CHANNEL, "Log")),
         ]
         for digit, (_, pane) in enumerate(self._placed[:9], 1):
             pane.digit = digit
 
     def __iter__(self) -> Iterator[tuple[str, Pane]]:
         """Yield the panes that have something to show, each with the name of its group."""
-        for channel in self._scene.timeline.channels:
+        for channel in self._state.timeline.channels:
             is_new = channel not in _PLACED_CHANNELS and channel not in self._others
             if is_new and len(self._others) < _MOST_OTHER_CHANNELS:
-                self._others[channel] = ChannelPane(self._scene, channel, safe_line(channel.capitalize(), 16))
+                self._others[channel] = ChannelPane(self._state, channel, safe_line(channel.capitalize(), 16))
         yield from ((group, pane) for group, pane in self._placed if pane.available())
         yield from (("low-right", pane) for pane in self._others.values())
 
@@ -84,8 +84,8 @@ class Panes:
 class TabGroup(Canvas):
     """A row of tabs, and below it the pane that is chosen among them."""
 
-    def __init__(self, scene: Scene, choose: Callable[[Pane], None], id: str) -> None:
-        super().__init__(scene, id)
+    def __init__(self, state: ViewState, choose: Callable[[Pane], None], id: str) -> None:
+        super().__init__(state, id)
         self.panes: list[Pane] = []
         self.pane: Pane | None = None
         self.is_current = False  # whether keys act on it
@@ -97,7 +97,7 @@ class TabGroup(Canvas):
     def draw(self, width: int, height: int) -> list[ScreenRow]:
         if self.pane is None:
             return []
-        scene, inner = self.scene, max(width - _MARGINS, 1)
+        state, inner = self.state, max(width - _MARGINS, 1)
         try:
             self._lines = self.pane.lines(inner, height - 1)
             thumb = self.pane.viewport.thumb
@@ -105,9 +105,9 @@ class TabGroup(Canvas):
             self.has_failed |= not isinstance(error, RatatoskrError)
             why = str(error) if isinstance(error, RatatoskrError) else f"This pane failed: {crash_site(error)}."
             self._lines, thumb = paragraph(why, inner, "error"), None
-        is_paused = scene.player.mode == "paused"
-        spans = {text: (start, end) for _, text, start, end in scene.added_by(scene.position)} if is_paused else {}
-        query = scene.pattern
+        is_paused = state.player.mode == "paused"
+        spans = {text: (start, end) for _, text, start, end in state.added_by(state.position)} if is_paused else {}
+        query = state.pattern
         lines = self._lines + [Line()] * (height - 1 - len(self._lines))
         return [
             ScreenRow(self._tab_row(width).fragments),
@@ -185,12 +185,12 @@ def _scrollbar(y: int, rows: int, thumb: tuple[float, float] | None) -> Fragment
 class PaneGrid(Horizontal):
     """Decides which pane is in which group for the size of the screen, and which one the keys act on."""
 
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, state: ViewState) -> None:
         super().__init__()
-        self.panes: Panes = Panes(scene)
+        self.panes: Panes = Panes(state)
         self.current: Pane = self.panes.transcript
-        self._scene = scene
-        self.groups = {name: TabGroup(scene, self.choose, name) for row in (("main",), *_ROWS) for name in row}
+        self._state = state
+        self.groups = {name: TabGroup(state, self.choose, name) for row in (("main",), *_ROWS) for name in row}
         self._rows = [Horizontal(*(self.groups[name] for name in row), id=f"row-{row[0]}") for row in _ROWS]
         self._side = Vertical(*self._rows, id="side")
         self._chosen: list[Pane] = [self.current]  # the latest is last; each group keeps what was picked in it
@@ -232,9 +232,9 @@ class PaneGrid(Horizontal):
             group.panes = [pane for home, pane in placed if home == name]
             picked = [pane for pane in self._chosen if pane in group.panes]
             urgent = (pane for pane in group.panes if name not in ("main", "top") and pane.is_urgent())
-            suited = chain(urgent, (pane for pane in group.panes if pane.suits_the_moment()))
-            group.pane = picked[-1] if picked else next(suited, None)
-            group.is_current = group.pane is self.current and not self._scene.typing
+            relevant = chain(urgent, (pane for pane in group.panes if pane.is_relevant()))
+            group.pane = picked[-1] if picked else next(relevant, None)
+            group.is_current = group.pane is self.current and not self._state.typing
             group.display = bool(group.panes)
         for row, names in zip(self._rows, _ROWS, strict=True):
             row.display = any(self.groups[name].panes for name in names)
@@ -245,7 +245,7 @@ class PaneGrid(Horizontal):
 
     def _group_for(self, home: str) -> str:
         width, height = self.app.size
-        if self._scene.zoomed or width < _SIDE_BY_SIDE_COLUMNS or home == "main":
+        if self._state.zoomed or width < _SIDE_BY_SIDE_COLUMNS or home == "main":
             return "main"
         if height < _SEVERAL_ROWS or home == "top":
             return "top"

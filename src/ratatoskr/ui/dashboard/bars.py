@@ -26,7 +26,7 @@ class Bar(Canvas):
     row = Buttons()  # each `draw` makes a new one
 
     def button(self, name: str, *fragments: Fragment) -> None:
-        self.row.add(*fragments, action=partial(self.scene.press, name))
+        self.row.add(*fragments, action=partial(self.state.press, name))
 
     def clicked(self, x: int, y: int) -> None:
         self.row.click(x)
@@ -34,16 +34,16 @@ class Bar(Canvas):
 
 class TitleBar(Bar):
     def draw(self, width: int, height: int) -> list[ScreenRow]:
-        scene, self.row = self.scene, Buttons()
-        if trouble := scene.controls and scene.controls.trouble:
+        state, self.row = self.state, Buttons()
+        if trouble := state.controls and state.controls.trouble:
             return [ScreenRow([label(f" NOT RECORDING: {trouble}")], "alarm")]
         badges = self._badges()
         end = width - width_of(badges)
         self.row.add(Fragment(" Ratatoskr ", "heading"))
-        address, session = self._address(), scene.note("session", scene.position)
+        address, session = self._address(), state.note("session", state.position)
         if address:
             self.row.add(label(f" {address.text} ", "name", max(width // 3, 26)))
-        if choice := scene.note("choice", scene.position):
+        if choice := state.note("choice", state.position):
             is_roomy = width >= _ROOMY or not (address or session)
             name = label(f"{self._name_of(choice.text)} ", "bold", _LONGEST_CHOICE)
             self.button("choose", Fragment(" talking to " if is_roomy else " ", "muted"), name)
@@ -67,14 +67,14 @@ class TitleBar(Bar):
 
     def _address(self) -> Note | None:
         """Find the note that names the server or, while a proxy is running, the address that it listens on."""
-        server = self.scene.note("server", self.timeline.last)
-        if server is None and self.scene.controls:
-            return self.scene.note("listening", self.timeline.last)
+        server = self.state.note("server", self.timeline.last)
+        if server is None and self.state.controls:
+            return self.state.note("listening", self.timeline.last)
         return server
 
     def _name_of(self, choice: str) -> str:
         """A long id says little, so a persona or model that has one is shown by its label."""
-        offered = self.scene.note("choices", self.scene.position)
+        offered = self.state.note("choices", self.state.position)
         if offered and len(choice) > _LONGEST_CHOICE:
             for listed in map(jsontext.as_object, jsontext.as_list(offered.data)):
                 if listed.get("id") == choice:
@@ -171,13 +171,13 @@ class Hints(Bar):
     """Shows the keys that are worth knowing just now, or what the last key did."""
 
     def draw(self, width: int, height: int) -> list[ScreenRow]:
-        player, controls, self.row = self.player, self.scene.controls, Buttons()
+        player, controls, self.row = self.player, self.state.controls, Buttons()
         if player.search and player.search.running:
             self.row.add(label(f" searching for {player.search.query}: {player.search.progress:.0%}", "accent"))
             hints = [("leave", "stop")]
-        elif message := player.message or self.scene.pending:
+        elif message := player.message or self.state.pending:
             return [ScreenRow([label(f" {message}", "warning")])]
-        elif self.scene.typing:
+        elif self.state.typing:
             interrupt = "cancel" if controls and controls.busy else "quit"
             for key, words in (("enter", "send"), ("^j", "new line"), ("^c", interrupt)):
                 self.row.add(*_hint(key, words))
@@ -185,18 +185,18 @@ class Hints(Bar):
         else:
             hints = [("help", "help"), ("quit", "quit"), *self._for_the_moment(), *self._general()]
         for name, words in hints:
-            fragments = _hint(keys.shown(self.scene.keymap[name]), words)
+            fragments = _hint(keys.shown(self.state.keymap[name]), words)
             if self.row.width + width_of(fragments) <= width:
                 self.button(name, *fragments)
         return [ScreenRow(self.row.fragments)]
 
     def _for_the_moment(self) -> Iterator[tuple[str, str]]:
         """Yield each key's name and hint. The most useful come first, as a narrow screen drops the rest."""
-        player, controls = self.player, self.scene.controls
+        player, controls = self.player, self.state.controls
         chat = controls if controls and controls.can_send else None
-        if self.scene.query:
+        if self.state.query:
             yield from [("next-match", "next"), ("previous-match", "previous"), ("leave", "end search")]
-        elif self.scene.zoomed:
+        elif self.state.zoomed:
             yield "leave", "all panes"
         if chat:
             yield from [("prompt", "type"), ("choose", "pick")]
@@ -214,7 +214,7 @@ class Hints(Bar):
         if self.timeline.channels:
             yield "turns-only", "side channels"
         yield from [("zoom", "zoom"), ("go-to", "go to")]
-        yield "markdown", "raw" if self.scene.markdown else "Markdown"
+        yield "markdown", "raw" if self.state.markdown else "Markdown"
         yield from [("thinking", "thinking"), ("copy", "copy")]
 
 

@@ -7,17 +7,17 @@ from textual.screen import Screen
 from ratatoskr.core import jsontext
 from ratatoskr.core.controls import ChatAction, Controls
 from ratatoskr.ui.dashboard.dialogs import Picker, PromptBox
-from ratatoskr.ui.dashboard.scene import Scene
+from ratatoskr.ui.dashboard.state import ViewState
 
 
 class Chat:
     def __init__(
-        self, scene: Scene, screen: Screen[None], *, follow: Callable[[], None], ask_for_name: Callable[[], None]
+        self, state: ViewState, screen: Screen[None], *, follow: Callable[[], None], ask_for_name: Callable[[], None]
     ) -> None:
         """`follow` goes to the live end. `ask_for_name` asks who should answer, if the server has listed nobody."""
-        self._scene, self._screen = scene, screen
+        self._state, self._screen = state, screen
         self._follow, self._ask_for_name = follow, ask_for_name
-        controls = scene.controls
+        controls = state.controls
         self.prompt = PromptBox(self._send, self._prompts) if controls and controls.can_send else None
 
     def focus_prompt(self) -> None:
@@ -28,13 +28,13 @@ class Chat:
         if controls := self._controls():
             self._follow()
             if controls.busy and action != "drop-connection":
-                self._scene.pending = "queued until this turn ends"
+                self._state.pending = "queued until this turn ends"
             controls.act(action)
 
     def pick_choice(self) -> None:
         if not self._controls():
             return
-        offered, current = (self._scene.note(kind, self._scene.timeline.last) for kind in ("choices", "choice"))
+        offered, current = (self._state.note(kind, self._state.timeline.last) for kind in ("choices", "choice"))
         choices = [jsontext.as_object(choice) for choice in jsontext.as_list(offered and offered.data)]
         if not choices:
             self._ask_for_name()
@@ -51,16 +51,16 @@ class Chat:
 
     def _controls(self) -> Controls | None:
         if self.prompt is None:
-            self._scene.player.message = "there is no chat here; `ratatoskr live URL` has one"
-        return self._scene.controls if self.prompt else None
+            self._state.player.message = "there is no chat here; `ratatoskr live URL` has one"
+        return self._state.controls if self.prompt else None
 
     def _send(self, text: str) -> None:
-        assert self._scene.controls
+        assert self._state.controls
         self._follow()
-        if self._scene.controls.busy:
-            self._scene.pending = "queued until this turn ends"
-        self._scene.controls.send(text)
-        self._scene.woken.set()
+        if self._state.controls.busy:
+            self._state.pending = "queued until this turn ends"
+        self._state.controls.send(text)
+        self._state.woken.set()
 
     def _prompts(self) -> list[str]:
-        return [turn.request.prompt for turn in self._scene.timeline.turns if turn.request.prompt]
+        return [turn.request.prompt for turn in self._state.timeline.turns if turn.request.prompt]

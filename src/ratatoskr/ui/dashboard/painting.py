@@ -13,7 +13,7 @@ from textual.widget import Widget
 from ratatoskr.timeline.stamped import GrowingText
 from ratatoskr.ui.dashboard import palette
 from ratatoskr.ui.dashboard.layout.lines import DECORATION, Fragment, Line, width_of, with_role
-from ratatoskr.ui.dashboard.scene import Scene
+from ratatoskr.ui.dashboard.state import ViewState
 
 
 def marked(line: Line, spans: dict[GrowingText, tuple[int, int]], query: re.Pattern[str] | None) -> Sequence[Fragment]:
@@ -97,9 +97,9 @@ class Canvas(Widget):
 
     ALLOW_SELECT = False
 
-    def __init__(self, scene: Scene, id: str) -> None:
+    def __init__(self, state: ViewState, id: str) -> None:
         super().__init__(id=id)
-        self.scene, self.player, self.timeline = scene, scene.player, scene.timeline
+        self.state, self.player, self.timeline = state, state.player, state.timeline
         self._rows: list[ScreenRow] = []
         self._strips: list[Strip] = []
         self._drawn_for = (0, True)  # width and darkness
@@ -148,7 +148,7 @@ class Canvas(Widget):
     def on_mouse_move(self, event: events.MouseMove) -> None:
         if self._dragging:
             self._dragging(event.x, event.y)
-            self.scene.repaint()
+            self.state.repaint()
 
     def on_mouse_up(self) -> None:
         self._dragging = None
@@ -160,4 +160,4 @@ class Canvas(Widget):
     def on_mouse_down(self, event: events.MouseDown) -> None:
         if event.button == 1 and (offset := event.get_content_offset(self)):
             self.clicked(*offset)
-            self.scene.repaint()
+            self.state.repaint()

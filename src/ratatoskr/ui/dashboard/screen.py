@@ -27,8 +27,8 @@ from ratatoskr.ui.dashboard.chat import Chat
 from ratatoskr.ui.dashboard.dialogs import AnswerBox, Help
 from ratatoskr.ui.dashboard.keys import KEYS, shown
 from ratatoskr.ui.dashboard.palette import DARK, LIGHT
-from ratatoskr.ui.dashboard.scene import Scene
-from ratatoskr.ui.player.player import Player
+from ratatoskr.ui.dashboard.state import ViewState
+from ratatoskr.ui.player import Player
 
 _KEYS_WHILE_TYPING = ("leave", "next-pane", "previous-pane", "page-up", "page-down")
 _QUESTIONS = {
@@ -49,19 +49,19 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         *(Binding(str(digit), f"pick_pane({digit})", priority=True) for digit in range(10)),
     ]
 
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, state: ViewState) -> None:
         super().__init__()
-        self.scene = scene
-        self.player: Player = scene.player
+        self.state = state
+        self.player: Player = state.player
         self.player.shows_side_channels = False
-        self.arrangement: PaneGrid = PaneGrid(scene)
-        scene.show_pane, scene.repaint = self.arrangement.choose_titled, self.paint
-        scene.show_part = self.arrangement.show_part
-        scene.press = partial(self.call_later, self.action_perform)
-        self._title = TitleBar(scene, "title")
-        self._playback = PlaybackBar(scene, "playback")
-        self._hints = Hints(scene, "hints")
-        self.chat: Chat = Chat(scene, self, follow=self.follow, ask_for_name=partial(self.ask, "choose"))
+        self.arrangement: PaneGrid = PaneGrid(state)
+        state.show_pane, state.repaint = self.arrangement.choose_titled, self.paint
+        state.show_part = self.arrangement.show_part
+        state.press = partial(self.call_later, self.action_perform)
+        self._title = TitleBar(state, "title")
+        self._playback = PlaybackBar(state, "playback")
+        self._hints = Hints(state, "hints")
+        self.chat: Chat = Chat(state, self, follow=self.follow, ask_for_name=partial(self.ask, "choose"))
         self._prompt = self.chat.prompt
         self._question = ""
         self._jump: tuple[int, int] | None = None  # the last one to another end: from where, and to where
@@ -78,7 +78,7 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         yield self._hints
 
     def paint(self) -> None:
-        self.scene.typing = self._prompt is not None and self.focused is self._prompt
+        self.state.typing = self._prompt is not None and self.focused is self._prompt
         self._asking.display, self._hints.display = bool(self._question), not self._question
         self.arrangement.redraw()
         for bar in (self._title, self._playback, self._hints):
@@ -95,7 +95,7 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         self.player.message = ""
         key = KEYS[name]
         attrgetter(key.method)(self)(*key.arguments)
-        self.scene.woken.set()
+        self.state.woken.set()
         self.paint()
 
     def action_pick_pane(self, digit: int) -> None:
@@ -131,8 +131,8 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
             pane.viewport.reset()
 
     def find_next(self, direction: int) -> None:
-        if self.scene.query:
-            self.player.find(self.scene.query, direction)
+        if self.state.query:
+            self.player.find(self.state.query, direction)
         else:
             self.ask("search")
 
@@ -150,7 +150,7 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
             self.player.seek(there)
             self._jump = None if self._jump == (there, here) else (here, there)
             if (turn := self._turn_to_resend()) and turn is not self.player.turn:
-                back, again = (shown(self.scene.keymap[name]) for name in ("other-end", "resend"))
+                back, again = (shown(self.state.keymap[name]) for name in ("other-end", "resend"))
                 self.player.message = f"it came from here; {back} goes back, and {again} repairs turn {turn.number}"
 
     def _turn_to_resend(self) -> Turn | None:
@@ -163,21 +163,21 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
 
     def toggle_thread(self) -> None:
         turn = self.player.turn
-        self.scene.narrow_to(self.scene.thread or (turn.thread if turn and turn.lineage else None))
+        self.state.narrow_to(self.state.thread or (turn.thread if turn and turn.lineage else None))
 
     def next_pane(self, direction: int) -> None:
         self._stop_typing()
         self.arrangement.choose_next(direction)
 
     def toggle_zoom(self) -> None:
-        self.scene.zoomed = not self.scene.zoomed
+        self.state.zoomed = not self.state.zoomed
 
     def toggle_side_channels(self) -> None:
         self.player.shows_side_channels = not self.player.shows_side_channels
         self.player.set_filter(self.player.filter.query if self.player.filter else "")
 
     def toggle_markdown(self) -> None:
-        self.scene.markdown = not self.scene.markdown
+        self.state.markdown = not self.state.markdown
 
     def toggle_theme(self) -> None:
         self.app.theme = LIGHT if self.app.current_theme.dark else DARK
@@ -187,7 +187,7 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
 
     def copy_as_curl(self) -> None:
         turn, remarks = self.player.turn, list[str]()
-        self._copy(lambda: self.scene.as_curl(turn, remarks.append).strip() if turn else "")
+        self._copy(lambda: self.state.as_curl(turn, remarks.append).strip() if turn else "")
         self.player.message = "; ".join([self.player.message, *remarks])
 
     def _copy(self, make_text: Callable[[], str]) -> None:
@@ -201,18 +201,18 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         self.player.message = f"copied {units.counted(len(text), 'character')}" if text else "nothing to copy here"
 
     def show_help(self) -> None:
-        self.app.push_screen(Help(self.scene.keymap))
+        self.app.push_screen(Help(self.state.keymap))
 
     def leave(self) -> None:
         if self.focused:
             self._stop_typing()
-        elif self.scene.query:
-            self.scene.query = ""
+        elif self.state.query:
+            self.state.query = ""
             self.player.find("")
-        elif self.scene.zoomed:
-            self.scene.zoomed = False
+        elif self.state.zoomed:
+            self.state.zoomed = False
         else:
-            self.scene.thread = None
+            self.state.thread = None
 
     def ask(self, question: str) -> None:
         self._question = question
@@ -229,7 +229,7 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         question, answer = self._question, await self._answer.typed()
         self._stop_typing()
         if question == "search":
-            self.scene.query = answer
+            self.state.query = answer
             self.player.find(answer)
         elif question == "filter":
             self.player.set_filter(answer)
@@ -243,7 +243,7 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
                 self.player.go_to(answer)
             except RatatoskrError as error:
                 self.player.message = str(error)
-        self.scene.woken.set()
+        self.state.woken.set()
         self.paint()
 
     def _stop_typing(self) -> None:

@@ -189,7 +189,7 @@ async def _tail(stream: asyncio.StreamReader) -> str:
     return kept.decode("utf-8", "replace").strip()
 
 
-class Dashboards:
+class DashboardServer:
     """Serves a command to browser tabs. Every URL begins with a token, so the page's relative links need no cookie.
 
     Each tab has a replay of its own. A chat is shared by all tabs and outlives them; `output` is its `-o`.
@@ -278,7 +278,7 @@ async def _add_headers(request: web.Request, response: web.StreamResponse) -> No
     response.headers.update(_HEADERS)
 
 
-def serve(dashboards: Dashboards, bind: str, port: int, announce: Callable[[str], None]) -> None:
+def serve(server: DashboardServer, bind: str, port: int, announce: Callable[[str], None]) -> None:
     """Serve until Ctrl-C or SIGTERM, then let the chat close its recording."""
 
     async def until_stopped() -> None:
@@ -286,7 +286,7 @@ def serve(dashboards: Dashboards, bind: str, port: int, announce: Callable[[str]
         with suppress(NotImplementedError):  # Windows
             for number in (signal.SIGINT, signal.SIGTERM):
                 asyncio.get_running_loop().add_signal_handler(number, stopped.set)
-        async with dashboards.listening(bind, port) as url:
+        async with server.listening(bind, port) as url:
             announce(url)
             await stopped.wait()
 

@@ -19,7 +19,7 @@ from ratatoskr.ui.dashboard.layout.document import Document, LazyBlock, LineBloc
 from ratatoskr.ui.dashboard.layout.figures import one_line, sparkline, tree
 from ratatoskr.ui.dashboard.layout.lines import Fragment, Line, fitted, label, paragraph
 from ratatoskr.ui.dashboard.panes.pane import BLANK, Pane, clipped, empty, pointing_at, titled
-from ratatoskr.ui.dashboard.scene import Scene
+from ratatoskr.ui.dashboard.state import ViewState
 
 CHANNELS_WITHOUT_A_PANE = ("session", "cancel", "choices")
 _LOOK_BACK = 64
@@ -32,8 +32,8 @@ _NOT_A_MEASURE = {"id", "seq", "index", "turn", "t", "ts", "time", "timestamp", 
 class ChannelPane(Pane):
     """A polled channel shows its latest reply, and a streamed one a row for member event."""
 
-    def __init__(self, scene: Scene, channel: str, title: str) -> None:
-        super().__init__(scene)
+    def __init__(self, state: ViewState, channel: str, title: str) -> None:
+        super().__init__(state)
         self.channel, self.title = channel, title
 
     def available(self) -> bool:
@@ -86,7 +86,7 @@ class ChannelPane(Pane):
             return jsontext.loads_or(item.data, item.text)
 
         size = self.timeline.ends[position] - self.timeline.starts[position]
-        return self.scene.remembered(("value", position), read, size)
+        return self.state.cached(("value", position), read, size)
 
     def trouble(self, channel: str) -> str:
         """Why the channel is failing, unless something good has come since."""
@@ -102,7 +102,7 @@ class ChannelPane(Pane):
         if not (replies := self.recent(channel, Kind.DOCUMENT)):
             return []
         at = replies[-1]
-        return [self.scene.remembered(("tree", at, width), lambda: pointing_at(at, tree(self.value_at(at), width)))]
+        return [self.state.cached(("tree", at, width), lambda: pointing_at(at, tree(self.value_at(at), width)))]
 
     def _is_streamed(self, channel: str) -> bool:
         return channel in (LOG_CHANNEL, SOCKET) or bool(self.recent(channel, Kind.EVENT))

@@ -23,7 +23,7 @@ from ratatoskr.ui.dashboard.layout.document import Document, LineBlock
 from ratatoskr.ui.dashboard.layout.figures import side_by_side
 from ratatoskr.ui.dashboard.layout.lines import Fragment, Line, fitted, paragraph, with_details
 from ratatoskr.ui.dashboard.panes.pane import Pane, empty
-from ratatoskr.ui.dashboard.scene import Scene
+from ratatoskr.ui.dashboard.state import ViewState
 
 _STATE_SIGNS = {
     "kept": (" ", "muted"),
@@ -38,8 +38,8 @@ _STATE_SIGNS = {
 class ContextPane(Pane):
     title = "Context"
 
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene)
+    def __init__(self, state: ViewState) -> None:
+        super().__init__(state)
         self._turn: Turn | None = None
         self._rows: list[Change] = []
         self._row = 0
@@ -110,7 +110,7 @@ class ContextPane(Pane):
             text = self._text(turn, change)
             if change.state == "changed" and (was := earlier_version(self.timeline, turn, change)):
                 yield side_by_side(*around_difference(text_of_element(was), text), width)
-            yield self.scene.text_block(text, width)
+            yield self.state.text_block(text, width)
             yield [Line()]
 
     def _cells(self, turn: Turn, change: Change, width: int) -> list[Fragment]:
@@ -134,7 +134,7 @@ class ContextPane(Pane):
             )
             return text_of_element(element) if element else ""
 
-        return self.scene.remembered(("part", turn, change.index, change.was), read)
+        return self.state.cached(("part", turn, change.index, change.was), read)
 
     def _click(self, row: int) -> None:
         if row == self._row:

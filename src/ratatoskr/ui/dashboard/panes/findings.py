@@ -60,7 +60,7 @@ class FindingsPane(Pane):
     def activate(self) -> None:
         for report in self.player.reports_about(self.player.position):
             if report.blame:
-                self.scene.show_part(report.blame.pointer)
+                self.state.show_part(report.blame.pointer)
                 return
 
     def document(self, width: int) -> Document:

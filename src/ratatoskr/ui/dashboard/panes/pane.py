@@ -10,7 +10,7 @@ from ratatoskr.core.jsontext import Json
 from ratatoskr.ui.dashboard.layout.document import START, Anchor, Document, LineBlock, Viewport
 from ratatoskr.ui.dashboard.layout.lines import Fragment, Line, fitted, label, paragraph
 from ratatoskr.ui.dashboard.palette import SEVERITY_SIGNS
-from ratatoskr.ui.dashboard.scene import Scene
+from ratatoskr.ui.dashboard.state import ViewState
 
 BLANK = [Line()]
 LONGEST_VALUE = 4000  # characters of a value that is laid out whole
@@ -24,10 +24,10 @@ class Pane:
     title = ""
     tail = False  # whether it stays at its end as it grows
 
-    def __init__(self, scene: Scene) -> None:
-        self.scene = scene
-        self.player = scene.player
-        self.timeline = scene.timeline
+    def __init__(self, state: ViewState) -> None:
+        self.state = state
+        self.player = state.player
+        self.timeline = state.timeline
         self.viewport = Viewport(tail=self.tail)
         self._subject: object = None
         self._search: object = None
@@ -40,12 +40,12 @@ class Pane:
         """Whether the recording holds anything for this pane. If not, it has no tab."""
         return True
 
-    def suits_the_moment(self) -> bool:
-        """Whether its deck may bring it to the front just now. A tab that someone picked comes first."""
+    def is_relevant(self) -> bool:
+        """Whether its group of tabs may bring it to the front just now. A tab that someone picked comes first."""
         return True
 
     def is_urgent(self) -> bool:
-        """Whether it should come before the others that suit the moment."""
+        """Whether it should come before the others that are relevant."""
         return False
 
     def badge(self) -> list[Fragment]:
@@ -65,7 +65,7 @@ class Pane:
 
     def show_match(self, document: Document, rows: Iterable[tuple[Anchor, Line]], height: int) -> None:
         """When a search has just led here, scroll to the first of `rows` that holds what it found."""
-        if (pattern := self.scene.pattern) and self.player.search_here:
+        if (pattern := self.state.pattern) and self.player.search_here:
             for anchor, line in islice(rows, LINES_SEARCHED):
                 if pattern.search(line.text):
                     self.viewport.show(document, height)
@@ -125,15 +125,15 @@ class Pane:
     def value_block(self, value: Json, width: int, role: str = "") -> LineBlock:
         """Lay out a string as text in `role`, and anything else as indented JSON."""
         if isinstance(value, str):
-            return self.scene.text_block(value, width, role=role)
+            return self.state.text_block(value, width, role=role)
         # The value is kept with its text, so that no other can take its id.
-        text, _ = self.scene.remembered(("json", id(value)), lambda: (jsontext.dumps(value, indent=2), value))
-        return self.scene.text_block(text, width, "code", "json")
+        text, _ = self.state.cached(("json", id(value)), lambda: (jsontext.dumps(value, indent=2), value))
+        return self.state.text_block(text, width, "code", "json")
 
     def bytes_block(self, key: object, data: bytes, width: int) -> LineBlock:
         """Lay out a body. JSON is indented, with its numbers and escapes spelled as they came."""
-        text, is_json = self.scene.remembered(("pretty", key), lambda: _pretty(data), len(data))
-        return self.scene.text_block(text, width, "code", "json") if is_json else self.scene.text_block(text, width)
+        text, is_json = self.state.cached(("pretty", key), lambda: _pretty(data), len(data))
+        return self.state.text_block(text, width, "code", "json") if is_json else self.state.text_block(text, width)
 
 
 def _pretty(data: bytes) -> tuple[str, bool]:

@@ -13,16 +13,16 @@ from ratatoskr.timeline.turn import Turn
 from ratatoskr.ui.dashboard.layout.document import START, Document, LazyBlock, LineBlock
 from ratatoskr.ui.dashboard.layout.lines import Fragment, Line, label, paragraph, with_details
 from ratatoskr.ui.dashboard.panes.pane import BLANK, Pane, clipped, empty, fold, pairs
-from ratatoskr.ui.dashboard.scene import Scene
+from ratatoskr.ui.dashboard.state import ViewState
 
 _LONGEST_DIFF = 2000  # lines on either side; difflib is quadratic
 
 
-def parsed_request(scene: Scene, turn: Turn) -> ParsedRequest | None:
+def parsed_request(state: ViewState, turn: Turn) -> ParsedRequest | None:
     """Return the turn's request as its dialect reads it, or None if it had not all come at the cursor."""
-    if not turn.request_at(scene.position):
+    if not turn.request_at(state.position):
         return None
-    return scene.remembered(("parsed", turn), turn.request.parse, turn.request.size)
+    return state.cached(("parsed", turn), turn.request.parse, turn.request.size)
 
 
 def _changes(before: ParsedRequest, after: ParsedRequest) -> list[tuple[str, str]]:
@@ -109,21 +109,21 @@ class RequestPane(Pane):
         if close := stream.close_at(position):
             yield paragraph(f"{describe_close(close)} · {units.size(stream.size)}", width, "muted")
         turn = None if stream.turn is None else self.timeline.turns[stream.turn]
-        parsed = parsed_request(self.scene, turn) if turn and stream is turn.first_stream else None
+        parsed = parsed_request(self.state, turn) if turn and stream is turn.first_stream else None
         if turn and parsed:
             yield from self._parsed_blocks(turn, parsed, width)
         if size := stream.request_size:
 
             def body() -> LineBlock:
-                data = self.scene.remembered(("request", stream, size), stream.request_body, size)
+                data = self.state.cached(("request", stream, size), stream.request_body, size)
                 return self.bytes_block((stream, size), data, width)
 
             yield from self._folding("Body", units.size(size), body, is_open=size < 64 * 1024)
 
     def _parsed_blocks(self, turn: Turn, parsed: ParsedRequest, width: int) -> Iterator[LineBlock]:
         previous = turn.repeats or turn.continues
-        if previous and (before := parsed_request(self.scene, previous)):
-            found = self.scene.remembered(("changes", turn), lambda: _changes(before, parsed))
+        if previous and (before := parsed_request(self.state, previous)):
+            found = self.state.cached(("changes", turn), lambda: _changes(before, parsed))
             count = f"{len(before.messages)} → {units.counted(len(parsed.messages), 'message')}"
             yield BLANK
             title = [Fragment(f"Since turn {previous.number}", "heading")]
@@ -134,20 +134,20 @@ class RequestPane(Pane):
             yield from self._folding("Parameters", "", lambda: pairs(rows, width))
         if parsed.system:
             size = units.counted(len(parsed.system), "character")
-            yield from self._folding("System prompt", size, lambda: self.scene.text_block(parsed.system, width))
+            yield from self._folding("System prompt", size, lambda: self.state.text_block(parsed.system, width))
         if parsed.tools:
             names = ", ".join(tool.name for tool in parsed.tools)
-            yield from self._folding("Tools", str(len(parsed.tools)), lambda: self.scene.text_block(names, width))
+            yield from self._folding("Tools", str(len(parsed.tools)), lambda: self.state.text_block(names, width))
 
     def _folding(
         self, title: str, detail: str, content: Callable[[], LineBlock], is_open: bool = True
     ) -> Iterator[LineBlock]:
         key = ("request", title)
-        is_open ^= key in self.scene.refolded
+        is_open ^= key in self.state.toggled
         yield BLANK
-        yield fold(is_open, partial(self.scene.toggle, key), Fragment(title, "heading"), label(f"  {detail}", "muted"))
+        yield fold(is_open, partial(self.state.toggle, key), Fragment(title, "heading"), label(f"  {detail}", "muted"))
         if is_open:
             yield content()
 
     def activate(self) -> None:
-        self.scene.toggle(("request", "Body"))
+        self.state.toggle(("request", "Body"))

@@ -24,7 +24,7 @@ from ratatoskr.ui.dashboard.layout.figures import columns
 from ratatoskr.ui.dashboard.layout.lines import Fragment, Line, fitted, with_details
 from ratatoskr.ui.dashboard.palette import SEVERITY_SIGNS
 from ratatoskr.ui.dashboard.panes.pane import Pane, empty
-from ratatoskr.ui.dashboard.scene import Scene
+from ratatoskr.ui.dashboard.state import ViewState
 
 _ACTIVITY_CELLS: dict[Activity, Fragment] = {
     "waiting": Fragment("░", "muted"),
@@ -42,8 +42,8 @@ _PLOT_FROM_ROWS = 14
 class RunPane(Pane):
     title = "Run"
 
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene)
+    def __init__(self, state: ViewState) -> None:
+        super().__init__(state)
         self._roots: list[Thread] = []
         self._threads_seen = 0
         self._picked: tuple[int, Thread] | None = None  # a thread's row, and the position at which it was picked
@@ -53,8 +53,8 @@ class RunPane(Pane):
     def available(self) -> bool:
         return len(self.timeline.turns) > 1
 
-    def suits_the_moment(self) -> bool:
-        return len(self.timeline.threads) > 1 and not (self.scene.controls and self.scene.controls.can_send)
+    def is_relevant(self) -> bool:
+        return len(self.timeline.threads) > 1 and not (self.state.controls and self.state.controls.can_send)
 
     def subject(self) -> object:
         return self._current(), len(self.timeline.turns)
@@ -81,9 +81,9 @@ class RunPane(Pane):
 
     def activate(self) -> None:
         if isinstance(node := self._current(), Thread):
-            self.scene.narrow_to(node)
+            self.state.narrow_to(node)
         else:
-            self.scene.show_pane("Context")
+            self.state.show_pane("Context")
 
     def heading(self, width: int) -> list[Line]:
         spend = self.player.ledger.of_run(self.timeline.last)
@@ -112,7 +112,7 @@ class RunPane(Pane):
     def _rows(self, root: Thread) -> list[Branch]:
         timeline = self.timeline
         key = ("run", root, len(timeline.turns), bool(timeline.turns[-1].lineage))
-        return self.scene.remembered(key, lambda: list(branches(root, timeline.last)), 64 * len(root.turns))
+        return self.state.cached(key, lambda: list(branches(root, timeline.last)), 64 * len(root.turns))
 
     def _current(self) -> Thread | Turn | None:
         return self._picked[1] if self._picked and self._picked[0] == self.player.position else self.player.turn
@@ -133,7 +133,7 @@ class RunPane(Pane):
     def _click(self, node: Thread | Turn) -> None:
         self._go_to(node)
         if isinstance(node, Thread):
-            self.scene.narrow_to(node)
+            self.state.narrow_to(node)
 
     def _name_width(self) -> int:
         has_sub_agents = len(self._roots) < len(self.timeline.threads)
@@ -152,7 +152,7 @@ class RunPane(Pane):
         node, last = row.node, self.timeline.last
         is_thread, room = isinstance(node, Thread), self._bar_width(width)
         name = " " * min(row.depth, _DEEPEST_INDENT) + name_of(node)
-        role = "heading" if node is self.scene.thread else "bold" if is_thread else ""
+        role = "heading" if node is self.state.thread else "bold" if is_thread else ""
         fragments = [self._sign(node), Fragment(fitted(name, self._name_width() + 1), role)]
         words = gist(node, last)
         if isinstance(node, Turn) and self.timeline.has_times:

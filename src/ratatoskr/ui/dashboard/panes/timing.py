@@ -20,7 +20,7 @@ _DURATION_COLUMN = 9
 class TimingPane(Pane):
     title = "Timing"
 
-    def suits_the_moment(self) -> bool:
+    def is_relevant(self) -> bool:
         turn = self.player.turn
         return self.timeline.has_times and not (turn and self.player.faults_of(turn))
 
@@ -36,7 +36,7 @@ class TimingPane(Pane):
             return empty("Timing was not recorded in this file.", width)
         close = turn.streams_at(position)[-1].close_at(position)
         length = max((close.t if close and close.t is not None else self.player.now) - start, 1)
-        found = self.scene.remembered(("markers", turn, position), lambda: markers(self.timeline, turn, position))
+        found = self.state.cached(("markers", turn, position), lambda: markers(self.timeline, turn, position))
         spans = [(*span, "accent") for span in found.phases] + [(*span, "name") for span in found.tools]
         name_width = min(max((len(span[0]) for span in spans), default=0), width // 3)
 

@@ -61,7 +61,7 @@ class ToolsPane(Pane):
         details = [took is not None and units.duration(took), f"turn {call.turn}", vendor, call.id.at(position)]
         title = [label(call.name.at(position) or "tool", "bold name", 200), Fragment("  "), status]
         yield pointing_at(call.position, with_details(title, details, width, [Fragment("◆ ", "name")]))
-        yield self.scene.text_block(call.arguments, width, "code", "json")
+        yield self.state.text_block(call.arguments, width, "code", "json")
         if result:
             at = call.result.position_at(position)
             yield [Line([Fragment("↳ error" if result.failed else "↳ result", status.role)], target=at)]
@@ -114,20 +114,20 @@ class InventoryPane(ChannelPane):
             replies = self.recent(self.channel, Kind.DOCUMENT)
             source: Json = self.value_at(replies[-1]) if replies else None
         else:
-            parsed = parsed_request(self.scene, turn) if (turn := self.player.turn) else None
-            offered = parsed and self.scene.remembered(("offered", turn), lambda: parsed.tools)
+            parsed = parsed_request(self.state, turn) if (turn := self.player.turn) else None
+            offered = parsed and self.state.cached(("offered", turn), lambda: parsed.tools)
             source = offered or self.timeline.inventory.at(self.player.position)
 
         def make() -> tuple[ToolTable | None, Json]:  # the source is kept, so that no other can take its id
             tools = _listed_in(to_builtins(source))
             return ToolTable(tools, width - 2) if tools else None, source
 
-        return self.scene.remembered(("inventory", id(source), width), make)[0]
+        return self.state.cached(("inventory", id(source), width), make)[0]
 
     def _tool(self, table: ToolTable, index: int, width: int) -> Iterator[LineBlock]:
         key = ("tool", index, *list(table.rows[index].values())[:1])
-        is_open = key in self.scene.refolded
-        yield fold(is_open, lambda: self.scene.toggle(key), *table.cells(table.rows[index], "bold name", ""))
+        is_open = key in self.state.toggled
+        yield fold(is_open, lambda: self.state.toggle(key), *table.cells(table.rows[index], "bold name", ""))
         if is_open:
             yield tree(table.tools[index], width)
 

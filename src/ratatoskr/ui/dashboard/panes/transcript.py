@@ -35,7 +35,7 @@ from ratatoskr.ui.dashboard.layout.lines import (
 from ratatoskr.ui.dashboard.palette import SEVERITY_SIGNS, STATUS_ROLES
 from ratatoskr.ui.dashboard.panes.channels import CHANNELS_WITHOUT_A_PANE
 from ratatoskr.ui.dashboard.panes.pane import BLANK, LINES_SEARCHED, Pane, clipped, fold, pointing_at, severity_sign
-from ratatoskr.ui.dashboard.scene import Scene
+from ratatoskr.ui.dashboard.state import ViewState
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _STATUS_SIGNS = {"done": "✔", "cancelled": "■", "error": "✖", "cut": "✖"}
@@ -54,26 +54,26 @@ class TranscriptPane(Pane):
     title = "Transcript"
     tail = True
 
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene)
+    def __init__(self, state: ViewState) -> None:
+        super().__init__(state)
         self._opened: dict[Passage, bool] = {}  # the viewer's choice holds wherever the cursor goes
 
     def badge(self) -> list[Fragment]:
-        narrowed = [Fragment(f" thread {self.scene.thread.number}", "warning")] if self.scene.thread else []
-        return narrowed if self.scene.markdown else [*narrowed, Fragment(" raw", "muted")]
+        narrowed = [Fragment(f" thread {self.state.thread.number}", "warning")] if self.state.thread else []
+        return narrowed if self.state.markdown else [*narrowed, Fragment(" raw", "muted")]
 
     def subject(self) -> object:
         # While following or playing, someone who has scrolled up to read is left there.
-        return self.player.position if self.player.mode == "paused" else self.player.mode, self.scene.thread
+        return self.player.position if self.player.mode == "paused" else self.player.mode, self.state.thread
 
     def show_subject(self, document: Document, height: int) -> None:
         self.viewport.reset()
         turn = self.player.turn
-        after = self._count(turn.lineage[0][0] if self.scene.thread and turn.lineage else turn.position) if turn else 0
+        after = self._count(turn.lineage[0][0] if self.state.thread and turn.lineage else turn.position) if turn else 0
         if self.player.mode == "paused" and turn and after < self._count(self.player.position):
             rows = list(islice(document.backward((after, 0, 0, 0)), height))
             self.viewport.top = rows[-1][0] if rows else None
-        if turn and self.player.search_here and (added := self.scene.added_by(self.player.position)):
+        if turn and self.player.search_here and (added := self.state.added_by(self.player.position)):
             above = takewhile(lambda row: row[0][0] == after - 1, document.backward((after, 0, 0, 0)))
             texts = [text for _, text, _, _ in added]
             self.show_match(document, (row for row in islice(above, LINES_SEARCHED) if row[1].source in texts), height)
@@ -99,19 +99,19 @@ class TranscriptPane(Pane):
         return thinking is parts[-1] and (len(parts) == 1 or turn.status_at(self.player.position) == "streaming")
 
     def document(self, width: int) -> Document:
-        thread, turns = self.scene.thread, self.timeline.turns
+        thread, turns = self.state.thread, self.timeline.turns
         if count := self._count(self.player.position):
             return Document(count, lambda index: self._turn(thread.turns[index][1] if thread else turns[index], width))
-        controls, position = self.scene.controls, self.player.position
+        controls, position = self.state.controls, self.player.position
         why = "Type a message below." if controls and controls.can_send else "No turns yet."
-        listening, upstream = self.scene.note("listening", position), self.scene.note("upstream", position)
+        listening, upstream = self.state.note("listening", position), self.state.note("upstream", position)
         if listening and upstream:
             why = f"Point your client at {listening.text}\nIt is forwarded to {upstream.text}"
         return Document.of(paragraph(why, width, "muted"), self._notes(0, position + 1, width))
 
     def _count(self, position: int) -> int:
         """Count the turns that the pane shows and that had begun at a position."""
-        return self.scene.thread.turns.count_at(position) if self.scene.thread else self.timeline.turn_count(position)
+        return self.state.thread.turns.count_at(position) if self.state.thread else self.timeline.turn_count(position)
 
     def _turn(self, turn: Turn, width: int) -> Iterator[LineBlock]:
         position, turns = self.player.position, self.timeline.turns
@@ -169,31 +169,31 @@ class TranscriptPane(Pane):
             speaker, text = section.kind, section.text
         key, hidden = (turn, index), len(text) - _MESSAGE_PREVIEW
         sign, role = _MESSAGE_SIGNS.get(speaker, ("‹ ", "muted"))
-        shown = text[:_MESSAGE_PREVIEW] if key not in self.scene.refolded else clipped(text)
+        shown = text[:_MESSAGE_PREVIEW] if key not in self.state.toggled else clipped(text)
         lines = paragraph(shown.rstrip(), width, role, Fragment(sign, "accent"), target=turn.position)
         if hidden > 0:
-            more = "less; the Request pane has it all" if key in self.scene.refolded else f"{hidden:,} more characters"
-            lines.append(Line([Fragment(f"  ▸ {more}", "muted")], action=partial(self.scene.toggle, key)))
+            more = "less; the Request pane has it all" if key in self.state.toggled else f"{hidden:,} more characters"
+            lines.append(Line([Fragment(f"  ▸ {more}", "muted")], action=partial(self.state.toggle, key)))
         return lines
 
     def _passage(self, turn: Turn, section: PassageSection, width: int, *, is_last: bool) -> Iterator[LineBlock]:
-        scene, passage = self.scene, section.part
-        if is_withdrawn(passage, scene.position):
+        state, passage = self.state, section.part
+        if is_withdrawn(passage, state.position):
             yield [Line([Fragment("withdrawn by the server", "warning")], target=passage.withdrawn)]
-            yield scene.text_block(passage.text, width, role="thinking")
+            yield state.text_block(passage.text, width, role="thinking")
             return
         if passage.kind == "thinking":
             is_open = self._is_open(turn, passage) if is_last else self._opened.get(passage, False)
-            size = units.counted(passage.text.length_at(scene.position), "character")
+            size = units.counted(passage.text.length_at(state.position), "character")
             toggle = partial(self._opened.update, {passage: not is_open})
             yield fold(is_open, toggle, Fragment(f"thinking · {size}", "muted"))
             if is_open:
-                yield scene.text_block(passage.text, width, role="thinking")
+                yield state.text_block(passage.text, width, role="thinking")
             return
         if passage.kind != "text" or passage.voice:
             heading = label(section.kind, "muted" if passage.voice else "warning", width)
             yield [Line([heading], target=passage.position)]
-        yield scene.text_block(passage.text, width, "markdown" if scene.markdown else "plain")
+        yield state.text_block(passage.text, width, "markdown" if state.markdown else "plain")
 
     def _call(self, sections: TurnSections, section: CallSection, width: int, piece: int) -> list[Line]:
         call = section.part
@@ -229,7 +229,7 @@ class TranscriptPane(Pane):
         return pointing_at(position, wrap([*name, label(item.text, "", 4 * width)], width))
 
     def _raw_body(self, position: int, width: int) -> list[Line]:
-        entry = self.scene.remembered(("preview", position), lambda: self.timeline.entry(position, _MESSAGE_PREVIEW))
+        entry = self.state.cached(("preview", position), lambda: self.timeline.entry(position, _MESSAGE_PREVIEW))
         assert entry.item
         size, text = entry.item.end - entry.item.start, entry.item.text
         if b"\0" in entry.item.data:
@@ -244,7 +244,7 @@ class TranscriptPane(Pane):
         for position, note in notes[max(first, last - _MOST_NOTES) : last]:
             level = "error" if isinstance(note, Gap) else note.level
             if isinstance(note, Note) and note.kind == "earlier":
-                lines += self.scene.remembered(("earlier", position, width), partial(_earlier, note, position, width))
+                lines += self.state.cached(("earlier", position, width), partial(_earlier, note, position, width))
             elif isinstance(note, Gap) or not _is_shown_elsewhere(note):
                 role = level if level in ("error", "warning") else "muted"
                 when = "" if note.t is None or note.stream is None else f"at {note.t / 1e6:.2f} s: "

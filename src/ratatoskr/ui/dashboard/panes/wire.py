@@ -97,7 +97,7 @@ class WirePane(Pane):
             self.player.seek(rows[min(max(index, 0), len(rows) - 1)])
 
     def activate(self) -> None:
-        self.scene.show_pane("Event")
+        self.state.show_pane("Event")
 
     def click(self, line: Line, column: int) -> None:
         if line.target == self.player.position:
@@ -129,7 +129,7 @@ class WirePane(Pane):
         return self.player.filter.query if self.player.filter else ""
 
     def _side_key(self) -> str:
-        return keys.shown(self.scene.keymap["turns-only"])
+        return keys.shown(self.state.keymap["turns-only"])
 
     def _rows(self) -> Sequence[int]:
         return self.player.filter.positions if self.player.filter else range(len(self.timeline))
@@ -187,7 +187,7 @@ class WirePane(Pane):
         fragments = [label(f"{stream.request.role} ", "name", 20)] if stream and stream.is_side_channel else []
         if entry.item is None:
             return [*fragments, label(describe_record(entry.record) if entry.record else "", "", width)]
-        for part, text, start, end in self.scene.added_by(entry.position):
+        for part, text, start, end in self.state.added_by(entry.position):
             role = "string" if isinstance(part, Passage) and part.kind != "thinking" else "keyword"
             fragments.append(label(f"{jsontext.dumps(text.slice(start, min(end, start + width)))} ", role))
         item = entry.item
@@ -223,7 +223,7 @@ class EventPane(Pane):
 
     title = "Event"
 
-    def suits_the_moment(self) -> bool:
+    def is_relevant(self) -> bool:
         return self.player.mode == "paused" or not self.timeline.calls
 
     def subject(self) -> object:
@@ -242,7 +242,7 @@ class EventPane(Pane):
             return empty("Nothing has been recorded yet.", width)
         entry = self.timeline.entry(position, _PIECE_BYTES)
         if entry.item and (size := entry.item.end - entry.item.start) > _PIECE_BYTES:
-            entry = self.scene.remembered(("entry", position), lambda: self.timeline.entry(position), size)
+            entry = self.state.cached(("entry", position), lambda: self.timeline.entry(position), size)
         return Document.of(*self._blocks(entry, width))
 
     def _blocks(self, entry: Entry, width: int) -> Iterator[LineBlock]:
@@ -252,7 +252,7 @@ class EventPane(Pane):
         for report in self.player.reports_about(entry.position):
             yield report_lines(report, width, in_full=False)
         if entry.record:
-            yield self.scene.text_block(describe_record(entry.record), width)
+            yield self.state.text_block(describe_record(entry.record), width)
             yield pairs(getattr(entry.record, "headers", ()), width)
             if (data := getattr(entry.record, "data", None)) is not None:
                 yield self.value_block(data, width)

@@ -1,4 +1,4 @@
-"""The cursor. Live use is this same player following a file that grows."""
+"""Moves a cursor over a timeline. Live use is this same player following a file that grows."""
 
 import time
 from bisect import bisect_left, bisect_right
@@ -13,7 +13,7 @@ from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.timeline.indexer import Indexer
 from ratatoskr.timeline.places import NotReached, end_of_turn, parse_place, resolve
 from ratatoskr.timeline.turn import Turn, text_of
-from ratatoskr.ui.player.search import Filter, Search, is_side_entry
+from ratatoskr.ui.search import Filter, Search, is_side_entry
 
 SPEEDS = (0.1, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 64.0)
 SLICE_SECONDS = 0.005

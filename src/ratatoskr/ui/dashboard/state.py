@@ -1,4 +1,4 @@
-"""What the panes and bars share: the player, the viewer's choices, and laid-out text."""
+"""Holds what the panes and bars share: the player, the viewer's choices, and a cache of laid-out text."""
 
 import asyncio
 import re
@@ -13,7 +13,7 @@ from ratatoskr.timeline.stamped import GrowingText
 from ratatoskr.timeline.turn import Part, Thread, Turn, text_of
 from ratatoskr.ui.dashboard.layout.document import LineBlock
 from ratatoskr.ui.dashboard.layout.long_text import LongText, TextForm
-from ratatoskr.ui.player.player import Player
+from ratatoskr.ui.player import Player
 
 T = TypeVar("T")
 
@@ -23,13 +23,13 @@ _COST_OF_AN_ITEM = 8 * 1024
 _PARTS_SEARCHED = 64
 
 
-class Scene:
+class ViewState:
     def __init__(self, player: Player, controls: Controls | None = None, *, raw: bool = False) -> None:
         self.player = player
         self.timeline = player.timeline
         self.controls = controls
         self.markdown = not raw
-        self.refolded: set[Hashable] = set()  # what the viewer opened or closed against its default
+        self.toggled: set[Hashable] = set()  # what the viewer opened or closed against its default
         self.query = ""
         self._pending = ("", 0)
         self.as_curl: Callable[[Turn, Callable[[str], None]], str] = lambda turn, warn: ""
@@ -80,17 +80,17 @@ class Scene:
         self.thread = None if thread is self.thread else thread
 
     def toggle(self, key: Hashable) -> None:
-        self.refolded ^= {key}
+        self.toggled ^= {key}
 
     def text_block(
         self, text: str | GrowingText, width: int, form: TextForm = "plain", language: str = "", role: str = ""
     ) -> LineBlock:
         """Make a block for a text of any length. A growing text shows as it stood at the cursor."""
         key, size = (text, width, form, language, role), len(text) if isinstance(text, str) else 0
-        laid_out = self.remembered(key, lambda: LongText(text, width, form, language, role), size + _COST_OF_LAYOUT)
+        laid_out = self.cached(key, lambda: LongText(text, width, form, language, role), size + _COST_OF_LAYOUT)
         return laid_out.block(len(text) if isinstance(text, str) else text.length_at(self.position))
 
-    def remembered(self, key: Hashable, make: Callable[[], T], size: int = 0) -> T:
+    def cached(self, key: Hashable, make: Callable[[], T], size: int = 0) -> T:
         """Return the cached result of `make`, which takes about `size` bytes. The least recently used go first."""
         if key not in self._cache:
             # One huge event must not push out the few other things that its own paint needs.

@@ -7,7 +7,7 @@ from ratatoskr.recording.packing import in_temporary_file
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.writer import Writer
 from ratatoskr.timeline.indexer import Indexer
-from ratatoskr.ui.player.player import Player
+from ratatoskr.ui.player import Player
 from tests.support import chat, chat_reply, exchange, sse
 
 TWO_TURNS = [
