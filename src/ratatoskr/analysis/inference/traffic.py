@@ -16,6 +16,7 @@ from ratatoskr.core.records import Headers, header_value
 from ratatoskr.core.wire.forms import form_fields
 from ratatoskr.core.wire.headers import SENT_BY_ANY_CLIENT
 from ratatoskr.dialects.profiles.templates import PLACEHOLDER
+from ratatoskr.dialects.vendors import SDK_HEADERS
 from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Timeline
@@ -25,7 +26,7 @@ _MOST_STREAMS = 200
 _MOST_BYTES = 8 * 1024 * 1024
 _MOST_EVENTS = 10_000
 _EVENTS_AT_EACH_END = 1000
-_USUAL_HEADERS = SENT_BY_ANY_CLIENT.plus("x-stainless-*")
+_USUAL_HEADERS = SENT_BY_ANY_CLIENT.plus(*SDK_HEADERS)
 
 
 class SeenExchange(Struct, eq=False):

@@ -19,13 +19,13 @@ from ratatoskr.core.wire.headers import NOT_RESENT
 from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.requests import path_tells
-from ratatoskr.dialects.vendors import KEY_PLACES, VENDORS, vendor_at
+from ratatoskr.dialects.vendors import KEY_PLACES, ONE_TRY_HEADERS, VENDORS, vendor_at
 from ratatoskr.recording import store
 from ratatoskr.recording.writer import Writer
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 
-_LEFT_OUT = NOT_RESENT.plus("x-stainless-retry-count", "x-amz-date", "x-amz-content-sha256", "x-amz-security-token")
+_LEFT_OUT = NOT_RESENT.plus(*ONE_TRY_HEADERS)
 _VERSION = re.compile(r"/v\d+(?:(?:alpha|beta)\d*)?(?=/|\Z)")
 
 
