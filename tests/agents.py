@@ -41,11 +41,11 @@ class Agent:
         for name, given in calls:
             key = f"call_{next(self._ids)}"
             facts += [ToolStart(key, key, name), ToolArguments(key, json.dumps({"input": given})), ToolEnd(key)]
-        speaker = self.dialect.speaker(self.body())
-        frames = [frame for fact in (*facts, Usage(*usage), End()) for frame in speaker.say(fact)]
-        is_lines = "ndjson" in speaker.content_type
+        writer = self.dialect.writer(self.body())
+        frames = [frame for fact in (*facts, Usage(*usage), End()) for frame in writer.say(fact)]
+        is_lines = "ndjson" in writer.content_type
         chunks = [json.dumps(f.data).encode() + b"\n" if is_lines else sse(f.data, f.name or None) for f in frames]
-        self._sent(chunks, content_type=speaker.content_type)
+        self._sent(chunks, content_type=writer.content_type)
         added = self.dialect.history.reply_messages([frame.data for frame in frames if isinstance(frame.data, dict)])
         added = json.dumps(added).replace(json.dumps({"error": NOT_RUN}), json.dumps({"output": NOT_RUN}))
         self.history += json.loads(

@@ -6,7 +6,7 @@ from ratatoskr.dialects.facts import End, Error, Finish, Text, Thinking, ToolArg
 from tests.dialects.samples import OSLO, calls_of, framed, meaning, read, read_document
 from tests.support import sse
 
-SPEAKING = [name for name, dialect in DIALECTS.items() if dialect.speaker]
+SPEAKING = [name for name, dialect in DIALECTS.items() if dialect.writer]
 REPLY = [
     Thinking("Check"),
     Thinking(" it."),
@@ -27,9 +27,9 @@ REPLY = [
 
 def spoken(dialect, said, **request):
     """The frames, and the document that says the same."""
-    speaker = DIALECTS[dialect].speaker({"model": "elm", **request})
-    frames = [frame for fact in said for frame in speaker.say(fact)]
-    return frames, speaker.document()
+    writer = DIALECTS[dialect].writer({"model": "elm", **request})
+    frames = [frame for fact in said for frame in writer.say(fact)]
+    return frames, writer.document()
 
 
 def body_of(dialect, frames):

@@ -25,7 +25,7 @@ class Frame(Struct):
     name: str = ""
 
 
-class Speaker(Protocol):
+class ReplyWriter(Protocol):
     """Turns the facts of one reply into what a server of this dialect would send."""
 
     content_type: str  # of the stream, which also decides between SSE and NDJSON
@@ -52,7 +52,7 @@ class Dialect(Struct, frozen=True):
     reader: Callable[[ParsedRequest | None], ReplyReader]
     # What a request asks, from its URL path and JSON body; None if it is not this dialect's.
     read_request: Callable[[str, JsonObject], ParsedRequest | None] = lambda path, body: None
-    speaker: Callable[[JsonObject], Speaker] | None = None  # takes the request's body
+    writer: Callable[[JsonObject], ReplyWriter] | None = None  # takes the request's body
     history: History | None = None
     rank: int = 0  # lower is tried first, so a dialect whose requests resemble another's comes after it
     own_event: str = ""  # detects an event of this name whose data is a URL

@@ -21,7 +21,7 @@ from ratatoskr.dialects.requests import (
     NOT_RUN,
     chat_message,
     path_ends,
-    path_tells,
+    path_names_an_api,
     stream_flag,
     system_text,
     tool_element,
@@ -107,7 +107,7 @@ def _message_in(value: JsonObject) -> JsonObject:
 
 
 def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
-    has_own_shape = any(key in body for key in ("options", "keep_alive", "think")) and not path_tells(path)
+    has_own_shape = any(key in body for key in ("options", "keep_alive", "think")) and not path_names_an_api(path)
     if "model" not in body or not (path_ends(path, "/api/chat", "/api/generate") or has_own_shape):
         return None
     if not (objects(body.get("messages")) or as_text(body.get("prompt"))):  # it loads a model, or is no conversation

@@ -25,7 +25,7 @@ CACHE_MARKER = "cache_control"
 NOT_RUN = "This tool was not run."
 
 
-def path_tells(path: str) -> bool:
+def path_names_an_api(path: str) -> bool:
     return bool(_TELLING_PATH.search(path))
 
 

@@ -35,7 +35,7 @@ from ratatoskr.dialects.grammar import (
     unknown_event,
 )
 from ratatoskr.dialects.reader import EventRun, LastRead, ReplyReader, diagnose, diagnose_tolerated
-from ratatoskr.dialects.requests import path_tells, result_element, role_of, text_element
+from ratatoskr.dialects.requests import path_names_an_api, result_element, role_of, text_element
 
 _TEXTS: dict[str, Callable[[str], Fact]] = {"0": facts.Text, "g": facts.Thinking}
 _START, _DELTA, _WHOLE_CALL, _RESULT = "b", "c", "9", "a"
@@ -138,7 +138,7 @@ class DataStream:
 
 def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
     sent = objects(body.get("messages") or [body.get("message")])
-    if path_tells(path) or not sent or not any("type" in part for part in objects(sent[-1].get("parts"))):
+    if path_names_an_api(path) or not sent or not any("type" in part for part in objects(sent[-1].get("parts"))):
         return None
     key = "messages" if body.get("messages") else "message"  # a server that stores the chat gets only the last
     sections, parameters = [section(f"/{key}", body[key], _ui_message)], without(body, "messages", "message")

@@ -92,15 +92,15 @@ class AgentSpeaker:
 def spoken(dialect, facts):
     """The events of each fact, as one chunk each, and the content type."""
     is_an_agent = dialect in ("ag-ui", "vercel-ai", "a2a")
-    speaker = AgentSpeaker(dialect) if is_an_agent else dialect_named(dialect).speaker({"model": "elm"})
+    writer = AgentSpeaker(dialect) if is_an_agent else dialect_named(dialect).writer({"model": "elm"})
     chunks = []
     for fact in facts:
-        frames = speaker.say(fact)
-        if speaker.content_type == SSE:
+        frames = writer.say(fact)
+        if writer.content_type == SSE:
             chunks.append(b"".join(sse(frame.data, frame.name or None) for frame in frames))
         else:
             chunks.append(b"".join(json.dumps(frame.data).encode() + b"\n" for frame in frames))
-    return chunks, speaker.content_type
+    return chunks, writer.content_type
 
 
 def reply(dialect, facts, **options):

@@ -34,10 +34,10 @@ def asking(**more):
 
 
 def document(dialect):
-    speaker = dialect_named(dialect).speaker({"model": "elm"})
+    writer = dialect_named(dialect).writer({"model": "elm"})
     for fact in saying("Hi"):
-        speaker.say(fact)
-    return json.dumps(speaker.document()).encode()
+        writer.say(fact)
+    return json.dumps(writer.document()).encode()
 
 
 @pytest.mark.parametrize("dialect", SPOKEN)

@@ -38,9 +38,9 @@ def phases(*names):
 
 
 def test_what_is_spoken_reads_back_the_same_streamed_or_folded():
-    speaker = dialect_of(builtin_profile("worldtree")).speaker({})
-    streamed = view_of([sse(frame.data, frame.name) for fact in SCRIPT for frame in speaker.say(fact)])
-    folded = view_of([json.dumps(speaker.document()).encode()], content_type="application/json")
+    writer = dialect_of(builtin_profile("worldtree")).writer({})
+    streamed = view_of([sse(frame.data, frame.name) for fact in SCRIPT for frame in writer.say(fact)])
+    folded = view_of([json.dumps(writer.document()).encode()], content_type="application/json")
     for turn in (streamed, folded):
         assert (turn.dialect, turn.status, turn.text, turn.thinking) == ("worldtree", "done", "Let me look.", "Hm.")
         assert (turn.finish_reason, turn.usage.output_tokens, turn.phases) == ("stop", 5, ["BuildingPrompt"])

@@ -23,7 +23,7 @@ from ratatoskr.core.jsontext import Json, JsonObject, as_object
 from ratatoskr.core.pointer import child_pointer
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.profiles.table_reader import Rulebook, TableReader
+from ratatoskr.dialects.profiles.table_reader import RuleIndex, TableReader
 from ratatoskr.dialects.profiles.table_rules import PRESENT, Table
 
 _MOST_TRIED = 5
@@ -195,7 +195,7 @@ def _ways_to_join(start: JsonObject, pieces: JsonObject) -> Iterator[dict[str, J
 
 
 def _read_calls(way: dict[str, JsonObject], events: list[SeenEvent]) -> list[SeenCall]:
-    book, calls = Rulebook(msgspec.convert(way, Table)), defaultdict[tuple[int, str], SeenCall](SeenCall)
+    book, calls = RuleIndex(msgspec.convert(way, Table)), defaultdict[tuple[int, str], SeenCall](SeenCall)
     for reply in grouped(events, lambda event: event.reply):
         reader = TableReader(book, None)
         read = [(event, fact) for event in reply for fact in reader.named_event(event.name, event.value)]

@@ -21,7 +21,7 @@ from ratatoskr.core.jsontext import Json, JsonObject
 from ratatoskr.core.pointer import leaves
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.profiles.table_reader import Rulebook, TableReader
+from ratatoskr.dialects.profiles.table_reader import RuleIndex, TableReader
 from ratatoskr.dialects.profiles.table_rules import Table
 from ratatoskr.timeline.timeline import Timeline
 
@@ -95,7 +95,7 @@ def _reply_of(turn: SeenExchange, exchanges: list[SeenExchange]) -> SentEvents:
 
 def _facts_in(reply: SentEvents, guesses: list[Guess]) -> list[facts.Fact]:
     rules = {same[0].key.removeprefix("events."): [one.fields for one in same] for same in grouped(guesses[1:], _key)}
-    reader, name_at = TableReader(Rulebook(msgspec.convert(rules, Table)), None), guesses[0].fields.get("name_at")
+    reader, name_at = TableReader(RuleIndex(msgspec.convert(rules, Table)), None), guesses[0].fields.get("name_at")
     return [fact for line, value in reply for fact in reader.named_event(name_of(line, value, name_at), value)]
 
 

@@ -73,11 +73,11 @@ def _facts(ask: ParsedRequest) -> Iterator[Fact]:
 
 
 def _beats(request: ReceivedRequest, facts: list[Fact]) -> Iterator[Beat]:
-    assert DIALECT.speaker
-    speaker = DIALECT.speaker(request.json)
+    assert DIALECT.writer
+    writer = DIALECT.writer(request.json)
     yield from (ReplyHead(200, [("Content-Type", SSE_TYPE)]), Pause(0.15))
     for fact in [*facts, Usage(len(request.body) // 4, 3 * len(facts)), End()]:
-        yield from (Write(sse_event(jsontext.dumps(frame.data), frame.name)) for frame in speaker.say(fact))
+        yield from (Write(sse_event(jsontext.dumps(frame.data), frame.name)) for frame in writer.say(fact))
         yield Pause(0.015)
 
 

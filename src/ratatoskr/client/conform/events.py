@@ -13,7 +13,7 @@ from ratatoskr.core import jsontext, units
 from ratatoskr.core.jsontext import Json, JsonObject
 from ratatoskr.core.pointer import candidates_in
 from ratatoskr.core.safetext import safe_line
-from ratatoskr.dialects.profiles.table_reader import Rulebook, event_name, finds, is_among
+from ratatoskr.dialects.profiles.table_reader import RuleIndex, event_name, finds, is_among
 from ratatoskr.dialects.profiles.table_rules import (
     DONE_MARKER,
     UNNAMED,
@@ -52,7 +52,7 @@ def event_rows(
     guesses = {guess.key.removeprefix("events."): guess.fields for guess in reversed(rules)}
     sent = [event for reply in replies for event in reply]
     are_nameless = all(event_name(table, *event) == UNNAMED for event in sent)
-    if are_nameless and (name_at := settings.fields.get("name_at")) and not Rulebook(table).plan(UNNAMED).selections:
+    if are_nameless and (name_at := settings.fields.get("name_at")) and not RuleIndex(table).plan(UNNAMED).selections:
         seen = f"no event has an `event:` line, and {name_at} names them: {quote(sent[0][1])}"
         yield Judgement("event names", "mismatch", seen, changes={"events.name_at": name_at})
         table = replace(table, name_at=name_at)
@@ -84,7 +84,7 @@ def _unknown_events_row(table: Table, unknown: JsonObject, guessed_panes: dict[s
 
 class _RuleJudge:
     def __init__(self, table: Table, sent: SentEvents) -> None:
-        self._table, self._book = table, Rulebook(table)
+        self._table, self._book = table, RuleIndex(table)
         self.events = [(_name_of(table, line, value), value) for line, value in sent]
 
     def is_unknown(self, name: str) -> bool:

@@ -18,7 +18,7 @@ from ratatoskr.core.records import HTTP_TOKEN, WEBSOCKET, Headers
 from ratatoskr.core.wire.headers import NOT_RESENT
 from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.elements import ParsedRequest
-from ratatoskr.dialects.requests import path_tells
+from ratatoskr.dialects.requests import path_names_an_api
 from ratatoskr.dialects.vendors import KEY_PLACES, ONE_TRY_HEADERS, VENDORS, vendor_at
 from ratatoskr.recording import store
 from ratatoskr.recording.writer import Writer
@@ -102,7 +102,7 @@ class RecordedRequest:
 
     def _trusted_url(self) -> httpx.URL:
         url = self._recorded_url
-        is_a_model_call = self._method == "POST" and self.dialect is not None and path_tells(url.path)
+        is_a_model_call = self._method == "POST" and self.dialect is not None and path_names_an_api(url.path)
         if self._is_own or (_vendors_own(url) and is_a_model_call):
             return url
         raise RatatoskrError(

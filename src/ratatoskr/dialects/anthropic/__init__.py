@@ -13,7 +13,7 @@ from ratatoskr.dialects.requests import (
     NOT_RUN,
     content_elements,
     path_ends,
-    path_tells,
+    path_names_an_api,
     role_of,
     stream_flag,
     system_text,
@@ -28,7 +28,7 @@ _SIGNATURE = "bm90IHNpZ25lZA=="  # "not signed": clients only pass it back
 def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
     if not isinstance(body.get("messages"), list):
         return None
-    if not path_ends(path, "/messages") and (path_tells(path) or not _has_own_shape(body)):
+    if not path_ends(path, "/messages") and (path_names_an_api(path) or not _has_own_shape(body)):
         return None
     readers = (("tools", tool_element), ("system", system_text), ("messages", _message))
     sections = [section(f"/{key}", body.get(key), read) for key, read in readers]

@@ -15,7 +15,7 @@ from ratatoskr.dialects.gemini.reader import GeminiReader, base64_of, detects, u
 from ratatoskr.dialects.requests import (
     NOT_RUN,
     path_ends,
-    path_tells,
+    path_names_an_api,
     result_element,
     role_of,
     signature_in,
@@ -41,7 +41,7 @@ def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
     root = "/request" if "contents" in as_object(body.get("request")) else ""  # Code Assist's envelope
     body = without(body, "request") | body["request"] if root else body
     is_streaming, is_unary = path_ends(path, ":streamGenerateContent"), path_ends(path, ":generateContent")
-    has_own_shape = not path_tells(path) and any("parts" in content for _, content in _listed(body, "contents"))
+    has_own_shape = not path_names_an_api(path) and any("parts" in content for _, content in _listed(body, "contents"))
     if not (is_streaming or is_unary or has_own_shape):
         return None
     readers = {"tools": _tools, _key(body, "systemInstruction"): _instruction, "contents": _content}

@@ -17,7 +17,7 @@ from ratatoskr.dialects.requests import (
     NOT_RUN,
     chat_message,
     path_ends,
-    path_tells,
+    path_names_an_api,
     stream_flag,
     tool_element,
     user_message,
@@ -30,7 +30,7 @@ _FIELDS = {"text": "content", "thinking": "reasoning_content", "refusal": "refus
 
 def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
     has_messages = any("role" in as_object(message) for message in as_list(body.get("messages")))
-    if not path_ends(path, "/completions") and (path_tells(path) or not has_messages):
+    if not path_ends(path, "/completions") and (path_names_an_api(path) or not has_messages):
         return None
     tools = "functions" if "functions" in body and not body.get("tools") else "tools"
     conversation = ("prompt", user_text) if "prompt" in body and not has_messages else ("messages", chat_message)

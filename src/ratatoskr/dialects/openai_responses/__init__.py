@@ -20,7 +20,7 @@ from ratatoskr.dialects.requests import (
     NOT_RUN,
     content_elements,
     path_ends,
-    path_tells,
+    path_names_an_api,
     result_element,
     role_of,
     stream_flag,
@@ -52,7 +52,7 @@ def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
     given = body.get("input")
     items = [user_message(given)] if isinstance(given, str) else objects(given)
     has_own_shape = is_socket_request(body) or ("model" in body and bool(items) and _is_conversation(body))
-    if not path_ends(path, "/responses") and (path_tells(path) or not has_own_shape):
+    if not path_ends(path, "/responses") and (path_names_an_api(path) or not has_own_shape):
         return None
     readers = (("tools", tool_element), ("instructions", system_text), ("input", _item))
     sections = [section(f"/{key}", body.get(key), read) for key, read in readers]

@@ -15,7 +15,7 @@ from ratatoskr.dialects.elements import Element, ParsedRequest, section
 from ratatoskr.dialects.facts import Fact, Text, Thinking, ToolArguments, ToolStart
 from ratatoskr.dialects.fields import joined
 from ratatoskr.dialects.profiles.schema import TurnRoute
-from ratatoskr.dialects.profiles.table_reader import Rulebook, TableReader, event_name, is_among
+from ratatoskr.dialects.profiles.table_reader import RuleIndex, TableReader, event_name, is_among
 from ratatoskr.dialects.profiles.table_rules import DONE_MARKER, PRESENT, UNNAMED, Selection, Table
 from ratatoskr.dialects.requests import role_of, stream_flag, text_element, user_message, user_text
 from ratatoskr.dialects.tokens import tokens_beside_cache, tokens_in
@@ -28,7 +28,7 @@ def table_dialect(name: str, table: Table, turn: TurnRoute | None) -> Dialect:
     return Dialect(
         name,
         partial(_is_marked, table, marks) if marks else partial(_looks_like, table),
-        partial(TableReader, Rulebook(table)),
+        partial(TableReader, RuleIndex(table)),
         _RequestReader(turn) if turn else lambda path, body: None,
         (lambda request: TableWriter(table)) if turn else None,
         History(user_message),

@@ -185,7 +185,7 @@ class EventPlan(Struct):
     has_loops: bool
 
 
-class Rulebook:
+class RuleIndex:
     """A table, with its rules looked up by event name."""
 
     def __init__(self, table: Table) -> None:
@@ -206,7 +206,7 @@ class Rulebook:
 
 
 class TableReader(ReplyReader):
-    def __init__(self, book: Rulebook, request: ParsedRequest | None) -> None:
+    def __init__(self, book: RuleIndex, request: ParsedRequest | None) -> None:
         super().__init__(request)
         self._book, self._table = book, book.table
         self._reported: set[tuple[str, str]] = set()

@@ -25,7 +25,7 @@ from ratatoskr.core.wire.beats import Beat, Cut, Hold, Linger, Pause, ReplyHead,
 from ratatoskr.core.wire.body import SSE_TYPE, is_ndjson_type
 from ratatoskr.core.wire.received import ReceivedRequest
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.base import Frame, Speaker
+from ratatoskr.dialects.base import Frame, ReplyWriter
 from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import End, Error, Fact
 from ratatoskr.dialects.profiles.schema import HEADER_PREFIX, Choices, HistoryRoute, Route
@@ -54,14 +54,14 @@ _Action: TypeAlias = Fact | _Event | _Close | Write | Pause | Linger | Hold | Cu
 
 
 class ScriptRun:
-    """One playing of an answer's steps. `speaker` puts facts into a dialect's events, and `watch` is told of each."""
+    """One playing of an answer's steps. `writer` puts facts into a dialect's events, and `watch` is told of each."""
 
     def __init__(
         self,
         answer: Answer,
         prompt: str,
         *,
-        speaker: Speaker | None,
+        writer: ReplyWriter | None,
         event_ids: Iterator[int] | None,
         call_ids: Iterator[int],
         watch: Callable[[Fact], None],
@@ -69,12 +69,12 @@ class ScriptRun:
         self.wake = asyncio.Event()
         self.sent: list[tuple[str | None, bytes]] = []  # each write, with its event's id
         self._answer = answer
-        self._speaker = speaker
+        self._speaker = writer
         self._event_ids = event_ids
         self._watch = watch
         self._error: Error | None = None
         self._actions = deque(_actions(answer, prompt, call_ids))
-        self._headers = headers_of(answer, speaker.content_type if speaker else SSE_TYPE)
+        self._headers = headers_of(answer, writer.content_type if writer else SSE_TYPE)
 
     @property
     def is_running(self) -> bool:
@@ -256,15 +256,15 @@ class ScriptEntry(WaitingReply):
         script, shared, steps, session = self.script, self.shared, self.answer.steps or [], self.session(request)
         is_turn, body = self.answer.channel == "turn", as_object(request.json)
         is_spoken = any(step.is_spoken for step in steps)
-        speak = script.dialect and script.dialect.speaker
-        speaker = speak(body) if speak and (is_turn or is_spoken) else None
+        speak = script.dialect and script.dialect.writer
+        writer = speak(body) if speak and (is_turn or is_spoken) else None
         event_ids = shared.event_ids[session] if is_turn and script.profile and script.profile.resume else None
         parsed = self._parse(request)
         script.watch(parsed)
         run = ScriptRun(
             self.answer,
             _prompt(parsed, request),
-            speaker=speaker,
+            speaker=writer,
             event_ids=event_ids,
             call_ids=shared.call_ids,
             watch=script.watch,
