@@ -1,7 +1,24 @@
-"""The model vendors' own hosts, and the variables that hold their keys."""
+"""Say how model clients are told where their server is and whom to trust, and what else they ask of its host."""
 
+import os
 import re
+from collections.abc import Collection
 from urllib.parse import urlsplit
+
+from ratatoskr.dialects.vendors import VENDORS, pooled, vendor_at
+
+# Most of these replace the usual roots, so the file that they name must hold those too.
+TRUST_VARIABLES = (
+    *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"),
+    *("CODEX_CA_CERTIFICATE", "DENO_CERT", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"),
+)
+LOCAL_SERVERS = pooled(lambda vendor: vendor.local_servers)
+EXAMPLE_VARIABLE = "OPENAI_BASE_URL"
+
+_SERVICES = "|".join(pooled(lambda vendor: vendor.url_variable_words))
+_BASE_URL = re.compile(rf"(?=(?:\w*_)?(?:{_SERVICES})(?:_|$))(?:\w+_(?:URL|BASE|ENDPOINT|HOST)|AWS_ENDPOINT_URL_\w+)")
+_MUST_STAY = re.compile("|".join(pooled(lambda vendor: vendor.url_variable_words if vendor.needs_own_url else ())))
+_HOUSEKEEPING = re.compile("|".join(pooled(lambda vendor: vendor.housekeeping)))
 
 
 def host_of(url: str) -> str:
@@ -15,3 +32,32 @@ def authority_of(url: str) -> str:
     """Return a URL's host, with its port unless that is the usual one."""
     found = re.match(r"\w+://(?:[^/?#]*@)?([^/?#]*?)(?::(?:80|443))?(?:[/?#]|$)", url)
     return found[1].lower() if found else ""
+
+
+def is_base_url_variable(name: str) -> bool:
+    return bool(_BASE_URL.fullmatch(name))
+
+
+def may_redirect(variable: str) -> bool:
+    """Tell whether the clients that read this base URL work as well with a plain one on loopback."""
+    return not _MUST_STAY.search(variable)
+
+
+def is_housekeeping(method: str, host: str, path: str) -> bool:
+    """Tell whether a request is for an account, telemetry or a list of models, as coding agents make beside their
+    turns.
+    """
+    return method == "HEAD" or (method == "GET" and path.endswith("/models")) or bool(_HOUSEKEEPING.match(host + path))
+
+
+def stand_in_keys(hosts: Collection[str], providers: Collection[str]) -> dict[str, str]:
+    """Make up keys for those of these vendors that have none, as their clients will not start without one."""
+    at_hosts = [vendor_at(host) for host in hosts]
+    unset: list[str] = []
+    for vendor in VENDORS:
+        if vendor in at_hosts or vendor.name in providers:
+            if os.environ.keys().isdisjoint(vendor.key_variables):
+                unset += vendor.key_variables[:1]
+            if os.environ.keys().isdisjoint(vendor.signing_variables + vendor.login_variables):
+                unset += vendor.signing_variables
+    return dict.fromkeys(unset, "not-a-real-key")

@@ -15,7 +15,7 @@ from ratatoskr import open_recording, start_stub
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.records import Record, Request
 from ratatoskr.core.wire.faults import parse_faults
-from ratatoskr.dialects.clients import is_base_url_variable, is_housekeeping
+from ratatoskr.dialects.hosts import is_base_url_variable, is_housekeeping
 from ratatoskr.server.net.authority import Authority
 from ratatoskr.server.net.dialing import Address, users_proxy
 from ratatoskr.server.proxy.child import Child, outer_url

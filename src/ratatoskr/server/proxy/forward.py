@@ -20,7 +20,7 @@ from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.records import HOUSEKEEPING, TURN, NoteKind
 from ratatoskr.core.wire.headers import header_value
 from ratatoskr.core.wire.http1 import Head, HeadReader, Malformed
-from ratatoskr.dialects.clients import is_housekeeping
+from ratatoskr.dialects.hosts import is_housekeeping
 from ratatoskr.server.net.authority import Authority
 from ratatoskr.server.net.dialing import Address, dial, split_url, trusting, users_proxy
 from ratatoskr.server.net.failures import explain

@@ -11,7 +11,7 @@ from ratatoskr.core import units
 from ratatoskr.core.errors import cannot
 from ratatoskr.core.records import Note
 from ratatoskr.core.wire.faults import Fault
-from ratatoskr.dialects.clients import EXAMPLE_VARIABLE
+from ratatoskr.dialects.hosts import EXAMPLE_VARIABLE
 from ratatoskr.server.net import loopback
 from ratatoskr.server.net.authority import Authority
 from ratatoskr.server.net.dialing import Address, users_proxy

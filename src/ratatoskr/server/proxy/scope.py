@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from ratatoskr.core.errors import RatatoskrError
-from ratatoskr.dialects import clients
+from ratatoskr.dialects.hosts import LOCAL_SERVERS, TRUST_VARIABLES, is_base_url_variable, may_redirect
 from ratatoskr.dialects.vendors import VENDORS, vendor_at
 from ratatoskr.server.net.dialing import Address, basic_login, split_url, trusting
 
@@ -32,12 +32,12 @@ class Scope:
         self.login = basic_login(_USER, self.secret)
         self.origins: list[str] = []  # to which the redirected variables pointed
         self._redirected: dict[str, str] = {}
-        self._hosts = [_host_and_port(host) for host in (*hosts, *clients.LOCAL_SERVERS)]
+        self._hosts = [_host_and_port(host) for host in (*hosts, *LOCAL_SERVERS)]
         self._cacert = cacert
         if cacert:
             trusting(cacert)  # a bad file must fail before anything runs
         for name, value in sorted(os.environ.items()):
-            if clients.is_base_url_variable(name):
+            if is_base_url_variable(name):
                 with suppress(RatatoskrError):
                     self._add_base_url(name, value.strip(), redirects)
 
@@ -57,7 +57,7 @@ class Scope:
 
     def roots(self) -> bytes:
         """The certificates that the command would have trusted, and those of `--cacert`. Never a key beside them."""
-        files = [os.environ.get(name) for name in clients.TRUST_VARIABLES]
+        files = [os.environ.get(name) for name in TRUST_VARIABLES]
         found: list[bytes] = []
         usual = ssl.get_default_verify_paths().cafile or _bundled()
         for file in dict.fromkeys(filter(None, [usual, *files, self._cacert])):
@@ -72,7 +72,7 @@ class Scope:
             **{spelling: url for name in _PROXY_VARIABLES for spelling in (name, name.lower())},
             **dict.fromkeys(("NO_PROXY", "no_proxy")),
             "NODE_USE_ENV_PROXY": "1",
-            **dict.fromkeys(clients.TRUST_VARIABLES, str(bundle)),
+            **dict.fromkeys(TRUST_VARIABLES, str(bundle)),
             **{name: value.replace("PROXY", str(proxy), 1) for name, value in self._redirected.items()},
         }
 
@@ -82,7 +82,7 @@ class Scope:
         else:
             parts, address = split_url(re.sub("^ws", "http", value), name)
             self._hosts.append(address)
-            if redirects and clients.may_redirect(name) and "@" not in parts.netloc:
+            if redirects and may_redirect(name) and "@" not in parts.netloc:
                 scheme, rest = "ws" if value.startswith("ws") else "http", value.partition(parts.netloc)[2]
                 self._redirected[name] = f"{scheme}://PROXY/{self.secret}/{len(self.origins)}{rest}"
                 self.origins.append(f"{parts.scheme}://{address}")

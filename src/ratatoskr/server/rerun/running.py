@@ -22,8 +22,7 @@ from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.wire.faults import Fault
 from ratatoskr.core.wire.headers import is_websocket
 from ratatoskr.core.wire.http1 import Head
-from ratatoskr.dialects.clients import is_housekeeping, stand_in_keys
-from ratatoskr.dialects.hosts import authority_of, host_of
+from ratatoskr.dialects.hosts import authority_of, host_of, is_housekeeping, stand_in_keys
 from ratatoskr.server.net.link import Link
 from ratatoskr.server.net.upstream import Upstream
 from ratatoskr.server.proxy.child import Child

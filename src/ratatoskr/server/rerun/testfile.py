@@ -12,8 +12,7 @@ from ratatoskr.core import jsontext
 from ratatoskr.core.credentials.detector import keys_in_command
 from ratatoskr.core.errors import RatatoskrError, cannot
 from ratatoskr.core.records import WEBSOCKET
-from ratatoskr.dialects.clients import is_base_url_variable
-from ratatoskr.dialects.hosts import authority_of
+from ratatoskr.dialects.hosts import authority_of, is_base_url_variable
 from ratatoskr.recording import store
 from ratatoskr.recording.packing import save
 from ratatoskr.timeline.events import SocketMessage, messages_by_socket
