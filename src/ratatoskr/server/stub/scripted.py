@@ -264,7 +264,7 @@ class ScriptEntry(WaitingReply):
         run = ScriptRun(
             self.answer,
             _prompt(parsed, request),
-            speaker=writer,
+            writer=writer,
             event_ids=event_ids,
             call_ids=shared.call_ids,
             watch=script.watch,
