@@ -24,6 +24,14 @@ DONE = b"[DONE]"
 
 UNREADABLE = "the dialect's reader failed on this"
 
+LARGEST_PING = 1024
+_PING_NAME = re.compile(r"(?i)ping|keep.?alive|heartbeat")
+_PING_DATA = re.compile(
+    rb"(?i)\A(?:\{\}|\W{0,2}(?:ping|keep.?alive|heartbeat)\W?)?\Z"
+    rb'|"(?:type|event|method)":\s*"(?:ping|keep.?alive|heartbeat)"'
+    rb'|"delta":\s*\{\s*(?:"content":\s*(?:""|null)\s*)?\}(?!.*"finish_reason":\s*")'
+)
+
 
 def diagnose(item: Item) -> Finding:
     text = item.text.strip(" \t\r\n")
@@ -232,3 +240,10 @@ class ReplyReader:
                 self._half_pair = None
             rejoined.append(fact)
         return rejoined
+
+
+def is_ping(item: Item) -> bool:
+    if len(item.data) > LARGEST_PING:
+        return False
+    is_unnamed = item.name in ("", "message")
+    return bool(_PING_NAME.fullmatch(item.name) or (is_unnamed and _PING_DATA.search(item.data)))

@@ -15,7 +15,7 @@ from ratatoskr.dialects.demands import Demands, demands_of
 from ratatoskr.dialects.elements import Element, ParsedRequest
 from ratatoskr.dialects.finishes import finish_meaning
 from ratatoskr.dialects.normalise import path_without_ids, without_generated_ids, without_generated_keys
-from ratatoskr.dialects.pings import is_ping
+from ratatoskr.dialects.reader import is_ping
 from ratatoskr.dialects.vendors import sampling_settings
 from ratatoskr.timeline.comparison import RequestComparer
 from ratatoskr.timeline.describe import describe_usage

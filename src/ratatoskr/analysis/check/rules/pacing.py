@@ -14,7 +14,7 @@ from ratatoskr.core import units
 from ratatoskr.core.records import header_value
 from ratatoskr.dialects import vendors
 from ratatoskr.dialects.facts import Severity
-from ratatoskr.dialects.pings import LARGEST_PING, is_ping
+from ratatoskr.dialects.reader import LARGEST_PING, is_ping
 from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import NO_TIME
