@@ -46,6 +46,7 @@ from ratatoskr.analysis.check.rules.request_changes import (
 from ratatoskr.core.wire import statuses
 from ratatoskr.dialects.complaints import Complaint
 from ratatoskr.dialects.facts import Error, Severity
+from ratatoskr.dialects.vendors import HISTORY_POINTERS
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.turn import Turn
 
@@ -179,7 +180,7 @@ class _Refusal:
 
     def _is_about_size(self) -> bool:
         is_too_large = self._status == 413 or "size" in self._complaint.topics
-        names_no_one_part = self._complaint.pointer in (None, "/input", "/messages")
+        names_no_one_part = self._complaint.pointer in (None, *HISTORY_POINTERS)
         return is_too_large and names_no_one_part and bool(self._request.digests)
 
     def _best_of(self, candidates: list[Candidate]) -> Candidate | None:

@@ -22,7 +22,7 @@ THINK_TAGS = FindingKind(
         "for a lone `</think>` from Ollama without `think`."
     ),
     explains=("control-token",),
-    mark=r"(?:<|\\u003c|◁)[\w/|:]*(?:>|\\u003e|▷)?|\[/?THINK\]",
+    mark=vendors.RAW_THINKING_MARKUP,
 )
 TOOL_MARKUP = FindingKind(
     code="tool-markup",
@@ -33,7 +33,7 @@ TOOL_MARKUP = FindingKind(
     advice="Set `--enable-auto-tool-choice --tool-call-parser` (vLLM) or `--jinja` (llama-server), and send `tools`.",
     manual="Not reported in code or in quotes. It is a note if the prompt mentions it.",
     explains=("control-token",),
-    mark=r'(?:<|\\u003c)[^"\\>]*>?|\[TOOL_CALLS\]|```tool_code',
+    mark=vendors.RAW_CALL_MARKUP,
 )
 
 CONTROL_TOKEN = FindingKind(
@@ -44,29 +44,25 @@ CONTROL_TOKEN = FindingKind(
     cause="The server's template, stop tokens or detokeniser do not match the model.",
     advice="Use the model's own chat template, and a server version that knows the model.",
     manual="In text or in a tool's name. Not reported in code or in quotes.",
-    mark=r'(?:<|\\u003c)[|｜][^"\\>]*>?|<(?:start|end)_of_turn>|</s>',
+    mark=vendors.RAW_CONTROL_MARKUP,
     explains=("unknown-tool",),
 )
 
 # No pattern looks past its own end, so each matches as soon as its last character has come.
-_THINK = r"</?(?:seed:)?(?:think|thinking|thought)>|◁/?think▷|\[/?THINK\]|<\|channel\|>analysis|<\|begin_of_thought\|>"
-_TOOL = (
-    r"<(?:\w{1,12}:)?(?:tool_calls?|function_calls?|tool_use|tool_code|TOOLCALL)>(?:\s{0,16}[{<\[]|\n?\w)"
-    r"|<function=[\w.-]{1,64}>|<invoke name=\"|\[TOOL_CALLS\] ?[\[{]|\[TOOL_CALLS\]\w|<\|python_tag\|>"
-    r"|<\|tool_call|<｜tool▁call|<｜DSML｜|<\|channel\|>commentary to=|```tool_code"
-)
-_CONTROL = (
-    r"<[|｜](?!channel\||tool_call|tool▁call|DSML)[\w▁]{2,32}[|｜]>|<\|(?:turn|channel)>|<(?:turn|channel)\|>"
-    r"|<(?:start|end)_of_turn>|<(?:eos|bos|pad|unk|ctrl\d{1,3}|unused\d{1,4}|0x[0-9A-F]{2})>|\[/?INST\]|<\|channel\|>final"
-    r"|\ue200\w{1,12}\ue202|Ġ[a-z]{1,16}Ġ[a-z]{1,16}Ġ|▁[a-z]{1,16}▁[a-z]{1,16}▁"
-)
+_THINK = "|".join(vendors.THINKING_MARKUP)
+_TOOL = "|".join(vendors.CALL_MARKUP)
+_CONTROL = "|".join(vendors.CONTROL_MARKUP)
 _MARKUP = re.compile(f"{_THINK}|{_TOOL}|{_CONTROL}")  # with no groups, which would stop the engine from skipping ahead
-_FIRST_CHARACTERS = "<[`◁\ue200Ġ▁"  # of all markup: looking for these is far quicker than the pattern
+# Looking for these is far quicker than the pattern.
+_FIRST_CHARACTERS = {
+    pattern.removeprefix("\\")[0]
+    for pattern in (*vendors.THINKING_MARKUP, *vendors.CALL_MARKUP, *vendors.CONTROL_MARKUP)
+}
 _BARE_CALL = re.compile(
     r'\s*\[?\s*\{\s*(?:"type":\s*"function",\s*)?"name":\s*"([\w.-]+)",\s*"(?:arguments|parameters)":\s*\{'
 )
 _FENCE = re.compile(r"^[ \t]*(?:```|~~~)", re.MULTILINE)
-_OPENING = re.compile(r"[<◁\[](?:seed:)?(?:think|thinking|thought|THINK)[>▷\]]")
+_OPENING = re.compile(vendors.THINKING_OPENER)
 _LONGEST_MARKUP = 160
 _MOST_EXAMINED = 100  # in one passage
 _SHORTEST_REASONING = 20

@@ -18,7 +18,7 @@ from ratatoskr.core.pointer import JsonEdit, child_pointer, leaves, lookup
 from ratatoskr.core.records import header_value
 from ratatoskr.core.wire.headers import CHANGING_HEADER_WORDS
 from ratatoskr.dialects.complaints import Complaint
-from ratatoskr.dialects.vendors import session_of
+from ratatoskr.dialects.vendors import CHANGING_SDK_HEADER_WORDS, session_of
 from ratatoskr.timeline.context import label_of, preview
 from ratatoskr.timeline.request import Origin, TurnRequest
 from ratatoskr.timeline.turn import Turn
@@ -53,7 +53,7 @@ REFUSED_PART = FindingKind(
     persists=True,
 )
 
-_COMES_AND_GOES = re.compile("|".join([*CHANGING_HEADER_WORDS, "stainless", "amz"]))
+_COMES_AND_GOES = re.compile("|".join([*CHANGING_HEADER_WORDS, *CHANGING_SDK_HEADER_WORDS]))
 _CREDENTIAL = re.compile(r"authoriz|key|token")
 _TYPES = {dict: "an object", list: "an array", str: "a string", bool: "a boolean", type(None): "null"}
 _DEEPEST = 5  # levels of a message in which types are compared
