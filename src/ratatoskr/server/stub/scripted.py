@@ -69,7 +69,7 @@ class ScriptRun:
         self.wake = asyncio.Event()
         self.sent: list[tuple[str | None, bytes]] = []  # each write, with its event's id
         self._answer = answer
-        self._speaker = writer
+        self._writer = writer
         self._event_ids = event_ids
         self._watch = watch
         self._error: Error | None = None
@@ -84,7 +84,7 @@ class ScriptRun:
         return start < len(self.sent) or bool(self._actions)
 
     def cancel(self) -> None:
-        self._actions = deque([End(cancelled=True)] if self._speaker else [])
+        self._actions = deque([End(cancelled=True)] if self._writer else [])
         self.wake.set()
 
     def as_stream(self, start: int = 0) -> Iterator[Beat]:
@@ -102,10 +102,10 @@ class ScriptRun:
 
     def as_document(self) -> Iterator[Beat]:
         """The reply as one JSON document, sent after all the steps' pauses."""
-        assert self._speaker
+        assert self._writer
         while self._actions:
             yield from self._next_action()
-        status, document = self._answer.status, self._speaker.document()
+        status, document = self._answer.status, self._writer.document()
         if self._error:
             status, document = 500 if status < 400 else status, {"error": self._error.message} | document
         body = jsontext.dumps(document, compact=True).encode()
@@ -127,10 +127,10 @@ class ScriptRun:
         elif isinstance(action, _Event):
             self._send(action.frame, action.id)
         elif not isinstance(action, _Close):
-            assert self._speaker
+            assert self._writer
             self._watch(action)
             self._error = action if isinstance(action, Error) else self._error
-            for frame in self._speaker.say(action):
+            for frame in self._writer.say(action):
                 self._send(frame, None)
 
     def _send(self, frame: Frame, event_id: str | None) -> None:
