@@ -13,7 +13,7 @@ SOURCE = Path(ratatoskr.__file__).parent
 MAY_KNOW = {"dialects", "credentials", "demos"}
 VENDORS = re.compile(
     r"(?i)openai|anthropic|claude|gemini|ollama|vercel|azure|bedrock|\bmcp\b|\ba2a\b|\bag-ui|^generic$"
-    r"|stainless|\bamz\b|jsonrpc|deepseek|mistral|kimi|^/(?:input|messages)$"
+    r"|stainless|\bamz\b|^\W?jsonrpc\W?$|deepseek|mistral|kimi|^/(?:input|messages)$"
     r"|^(?:persona|affect|admin)$|bifrost"  # Worldtree's side channels
     r"|(?-i:TOOL_CALLS|THINK\b|INST\b)|tool_code|python_tag|_of_turn>|channel\\?\|>"  # models' markup
     r"|^(?:candidates|content_block\w*|finishReason|usageMetadata|generationConfig|previous_response_id|max_tokens)$"
