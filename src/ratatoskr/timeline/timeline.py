@@ -4,16 +4,17 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 
+from msgspec import Struct
+
 from ratatoskr.core import units
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.records import Close, Gap, Log, Note, Request, Response, Sent
 from ratatoskr.core.wire.body import PARSERS
 from ratatoskr.core.wire.items import Item
-from ratatoskr.dialects.facts import Tool
+from ratatoskr.dialects.facts import Finding, Tool
 from ratatoskr.recording.exchanges import ExchangeIndex
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.timeline.entries import Entry, Kind
-from ratatoskr.timeline.observed import Observations
 from ratatoskr.timeline.reading import Reading
 from ratatoskr.timeline.request import RequestCache
 from ratatoskr.timeline.stamped import Stamped
@@ -23,6 +24,41 @@ from ratatoskr.timeline.turn import Thread, ToolCall, Turn, TurnView
 NO_TIME = -1
 NO_STREAM = -1
 LOG_CHANNEL = "log"
+
+
+class Observed(Struct, eq=False):
+    """A turn's first finding with some code, and the position of every one.
+
+    `position` is the entry to look at. `stamps` are the positions at which each was known, which may be later.
+    """
+
+    finding: Finding
+    turn: int
+    position: int
+    stamps: "array[int]"
+
+
+class Observations(list[Observed]):
+    """In the order in which they were first known."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._by_kind: dict[tuple[int, str, str | None], Observed] = {}
+        self._first_faults: dict[int, int] = {}
+
+    def has_fault(self, turn: int, position: int) -> bool:
+        """Whether reading the turn had shown more than a note by `position`."""
+        return self._first_faults.get(turn, position + 1) <= position
+
+    def add(self, finding: Finding, turn: int, position: int, stamp: int) -> None:
+        key = (turn, finding.code, finding.severity)
+        observed = self._by_kind.get(key)
+        if observed is None:
+            observed = self._by_kind[key] = Observed(finding, turn, position, array("I"))
+            self.append(observed)
+        observed.stamps.append(stamp)
+        if finding.severity != "note":
+            self._first_faults.setdefault(turn, stamp)
 
 
 class Timeline:

@@ -18,10 +18,9 @@ from ratatoskr.core.records import Gap, Note
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.dialects.facts import SEVERITIES, Severity
 from ratatoskr.timeline.entries import Kind
-from ratatoskr.timeline.observed import Observed
 from ratatoskr.timeline.request import Origin
 from ratatoskr.timeline.stream import Stream
-from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.timeline import Observed, Timeline
 
 BETWEEN_EVENTS = (Kind.STRAY, Kind.UNTERMINATED)
 _LONGEST_EVIDENCE = 400

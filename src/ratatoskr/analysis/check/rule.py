@@ -14,8 +14,8 @@ from typing import ClassVar
 
 from ratatoskr.analysis.check.findings import Findings
 from ratatoskr.core.records import Gap, Note
-from ratatoskr.timeline.observed import Observed
 from ratatoskr.timeline.stream import Stream
+from ratatoskr.timeline.timeline import Observed
 from ratatoskr.timeline.turn import Part, Turn, TurnView, text_of
 
 _SEARCHED_BYTES = 256 * 1024

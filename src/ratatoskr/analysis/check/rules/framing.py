@@ -14,8 +14,8 @@ from ratatoskr.core.wire.body import SSE_TYPE, is_ndjson_type, media_type
 from ratatoskr.core.wire.jsonbodies import CODED_LINE
 from ratatoskr.dialects.facts import Severity
 from ratatoskr.timeline.entries import Kind
-from ratatoskr.timeline.observed import Observed
 from ratatoskr.timeline.stream import Stream
+from ratatoskr.timeline.timeline import Observed
 
 WRONG_CONTENT_TYPE = FindingKind(
     code="wrong-content-type",
