@@ -19,8 +19,8 @@ from ratatoskr.core import jsontext
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.records import Chunk, Close, Gap, Header, Log, Note, Request, RequestChunk, Response
 from ratatoskr.core.wire.body import BodyParser, parse_body
-from ratatoskr.dialects.profiles.loading import BUILTIN, builtin_profile, parse_profile
-from ratatoskr.dialects.profiles.reading import dialect_of
+from ratatoskr.dialects.profiles.loading import parse_profile
+from ratatoskr.dialects.profiles.registry import BUILTIN, builtin_profile, dialect_of
 from ratatoskr.recording import frames
 
 # These are imported lazily, which would be too late for coverage.

@@ -17,7 +17,7 @@ from ratatoskr.cli.demos.worldtree import FIRST_PROMPT, demo_server
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.recorder import LiveSession
 from ratatoskr.core.records import Header
-from ratatoskr.dialects.profiles.loading import builtin_profile
+from ratatoskr.dialects.profiles.registry import builtin_profile
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.writer import Writer
 from ratatoskr.server.stub.server import StubServer

@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 from ratatoskr import cli
-from ratatoskr.dialects.profiles.loading import builtin_profile
+from ratatoskr.dialects.profiles.registry import builtin_profile
 from ratatoskr.recording import store
 from tests.client.peer import Peer, stream
 from tests.support import chat_reply, exchange, run, saved

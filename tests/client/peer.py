@@ -13,8 +13,8 @@ from types import SimpleNamespace
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.conversation import Conversation, ConversationSettings
 from ratatoskr.core.records import Note
-from ratatoskr.dialects.profiles.loading import BUILTIN, builtin_profile, parse_profile
-from ratatoskr.dialects.profiles.reading import header_for
+from ratatoskr.dialects.profiles.loading import header_for, parse_profile
+from ratatoskr.dialects.profiles.registry import BUILTIN, builtin_profile
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.writer import Writer
 from ratatoskr.timeline.indexer import index

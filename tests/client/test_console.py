@@ -6,8 +6,7 @@ import threading
 from ratatoskr.cli.demos.worldtree import demo_server
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.recorder import LiveSession
-from ratatoskr.dialects.profiles.loading import load_profile
-from ratatoskr.dialects.profiles.reading import header_for
+from ratatoskr.dialects.profiles.loading import header_for, load_profile
 from ratatoskr.recording.writer import Writer
 from tests.client.peer import HANG, Peer, document, read_back, stream
 from tests.client.test_with_dashboard import live

@@ -7,7 +7,7 @@ import pytest
 from ratatoskr.client import channels, conversation, turn
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.recorder import LiveSession
-from ratatoskr.dialects.profiles.reading import header_for
+from ratatoskr.dialects.profiles.loading import header_for
 from ratatoskr.recording.writer import Writer
 from ratatoskr.server.stub.script import parse_script
 from ratatoskr.server.stub.server import StubServer

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from ratatoskr.dialects.profiles.loading import builtin_profile
+from ratatoskr.dialects.profiles.registry import builtin_profile
 from tests.client.peer import said, talk
 
 pytestmark = pytest.mark.real

@@ -9,7 +9,7 @@ from ratatoskr.cli.demos.worldtree import demo_server
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.conversation import ConversationSettings
 from ratatoskr.client.recorder import LiveSession
-from ratatoskr.dialects.profiles.reading import header_for
+from ratatoskr.dialects.profiles.loading import header_for
 from ratatoskr.recording.writer import Writer
 from ratatoskr.ui.dashboard.panes.transcript import TranscriptPane
 from tests.client.peer import Peer, profile_from, read_back, stream

@@ -11,8 +11,8 @@ from ratatoskr.client.backend import Backend
 from ratatoskr.client.conversation import Conversation
 from ratatoskr.core import jsontext
 from ratatoskr.core.errors import RatatoskrError
-from ratatoskr.dialects.profiles.loading import builtin_profile
-from ratatoskr.dialects.profiles.reading import header_for, recorded_profile
+from ratatoskr.dialects.profiles.loading import header_for, recorded_profile
+from ratatoskr.dialects.profiles.registry import builtin_profile
 from ratatoskr.dialects.profiles.table_reader import event_name
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.writer import Writer

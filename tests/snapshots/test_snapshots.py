@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from ratatoskr.dialects.profiles.loading import builtin_profile, load_profile
+from ratatoskr.dialects.profiles.loading import load_profile
+from ratatoskr.dialects.profiles.registry import builtin_profile
 from ratatoskr.server.stub.script import parse_script
 from ratatoskr.server.stub.server import StubServer
 from tests.snapshots.recorded import FOLDER, SNAPSHOTS, Snapshot, goldens, refresh

@@ -4,7 +4,7 @@ import ast
 import re
 import tomllib
 
-from ratatoskr.dialects.profiles.loading import builtin_profile
+from ratatoskr.dialects.profiles.registry import builtin_profile
 from ratatoskr.recording.reader import RecordingReader
 from tests.snapshots.recorded import FOLDER, SNAPSHOTS
 from tests.support import ROOT

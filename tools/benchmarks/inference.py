@@ -12,7 +12,7 @@ from collections import Counter
 from ratatoskr.analysis.inference.drafting import draft_profile
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.dialects.profiles.loading import parse_profile
-from ratatoskr.dialects.profiles.reading import dialect_of
+from ratatoskr.dialects.profiles.registry import dialect_of
 from ratatoskr.recording.importers.sources import open_source
 from ratatoskr.timeline.indexer import Indexer
 from ratatoskr.timeline.reading import Reading

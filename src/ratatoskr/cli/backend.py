@@ -31,12 +31,11 @@ profile_command = typer.Typer(
 def list_profiles() -> None:
     """List the built-in profiles."""
     from ratatoskr.core.printing import columns
-    from ratatoskr.dialects.profiles.loading import sound_profiles
-    from ratatoskr.dialects.profiles.registry import profile_names
+    from ratatoskr.dialects.profiles.registry import profile_names, valid_profiles
 
     rows = [
         [profile.name, f"${profile.key_env}" if profile.key_env else "", profile.description]
-        for profile in sound_profiles(profile_names())
+        for profile in valid_profiles(profile_names())
     ]
     print(*columns([["NAME", "KEY FROM", "SERVER"], *rows], "<<<"), sep="\n")
 

@@ -224,7 +224,7 @@ def _chat_demo(*, raw: bool, output: Path | None, force: bool) -> NoReturn:
     from ratatoskr.client.conversation import ConversationSettings
     from ratatoskr.client.headless import record_conversation
     from ratatoskr.client.recorder import RecorderJob
-    from ratatoskr.dialects.profiles.loading import builtin_profile
+    from ratatoskr.dialects.profiles.registry import builtin_profile
 
     with demo_server() as demo:
         server = Backend(demo.url, builtin_profile("worldtree"), send_key=False, is_demo=True)

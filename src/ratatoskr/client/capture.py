@@ -10,7 +10,7 @@ from ratatoskr.client.backend import Backend
 from ratatoskr.client.background import CaptureThread
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.records import Header
-from ratatoskr.dialects.profiles.reading import header_for
+from ratatoskr.dialects.profiles.loading import header_for
 from ratatoskr.dialects.profiles.schema import Profile
 from ratatoskr.recording import store
 from ratatoskr.recording.reader import RecordingReader

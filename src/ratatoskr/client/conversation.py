@@ -24,7 +24,7 @@ from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.jsontext import Json
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.core.wire import statuses
-from ratatoskr.dialects.profiles.reading import dialect_of
+from ratatoskr.dialects.profiles.registry import dialect_of
 from ratatoskr.dialects.profiles.templates import Unfilled
 from ratatoskr.recording.writer import Writer
 from ratatoskr.timeline.timeline import LOG_CHANNEL, Timeline

@@ -13,8 +13,8 @@ from ratatoskr.client.transport import CANNOT_CONNECT, describe_failure
 from ratatoskr.core import jsontext
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.wire import statuses
-from ratatoskr.dialects.profiles.loading import builtin_profile, load_profile, sound_profiles
-from ratatoskr.dialects.profiles.registry import BUILTIN, PROBED, profile_names
+from ratatoskr.dialects.profiles.loading import load_profile
+from ratatoskr.dialects.profiles.registry import BUILTIN, PROBED, builtin_profile, profile_names, valid_profiles
 from ratatoskr.dialects.profiles.schema import Profile
 from ratatoskr.server.net.loopback import is_loopback
 
@@ -49,7 +49,7 @@ def find_server(
 
 def guess_profile(url: str, headers: Sequence[tuple[str, str]] = (), cacert: Path | None = None) -> tuple[Profile, str]:
     """The profile, and the reason for it. The URL decides if it can; otherwise the server is asked, with no key."""
-    parsed, profiles = parse_url(url), list(sound_profiles(profile_names()))
+    parsed, profiles = parse_url(url), list(valid_profiles(profile_names()))
     for profile in profiles:
         if profile.turn and profile.turn.pattern().search(parsed.path):
             return profile, "the URL is its endpoint"

@@ -26,7 +26,7 @@ from ratatoskr.client.conversation import Conversation, ConversationSettings
 from ratatoskr.core.controls import ChatAction
 from ratatoskr.core.errors import RatatoskrError, crash_site
 from ratatoskr.core.records import Note
-from ratatoskr.dialects.profiles.reading import header_for
+from ratatoskr.dialects.profiles.loading import header_for
 from ratatoskr.recording import store
 from ratatoskr.recording.writer import Writer
 from ratatoskr.server.net.foreground import on_stop_signals

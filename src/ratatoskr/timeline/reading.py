@@ -82,8 +82,11 @@ def reading_for(header: Header, dialect: str | None = None, profile: str | None 
         return Reading(DIALECTS[dialect])
     if dialect is None and profile is None and not header.profile:
         return Reading()
-    from ratatoskr.dialects.profiles.loading import load_profile  # parsing TOML would slow every start
-    from ratatoskr.dialects.profiles.reading import chosen_dialect, recorded_profile
+    from ratatoskr.dialects.profiles.loading import (
+        chosen_dialect,
+        load_profile,  # parsing TOML would slow every start
+        recorded_profile,
+    )
 
     chosen = load_profile(profile) if profile else recorded_profile(header)
     has_routes = chosen and chosen.events and header.origin in ("proxy", "import")

@@ -11,7 +11,7 @@ from ratatoskr.dialects.base import Frame
 from ratatoskr.dialects.builtin import DIALECTS
 from ratatoskr.dialects.facts import End, Error, Text, ToolArguments, ToolEnd, ToolResult, ToolStart
 from ratatoskr.dialects.profiles.loading import load_profile
-from ratatoskr.dialects.profiles.reading import dialect_of
+from ratatoskr.dialects.profiles.registry import dialect_of
 from ratatoskr.recording.packing import in_temporary_file
 from ratatoskr.timeline.indexer import Indexer, index
 from ratatoskr.timeline.reading import reading_for

@@ -9,7 +9,8 @@ from ratatoskr.client.conform.openapi import as_route, body_for, nearest, operat
 from ratatoskr.client.conform.results import Judgement, changed
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.safetext import safe
-from ratatoskr.dialects.profiles.loading import builtin_profile, parse_profile
+from ratatoskr.dialects.profiles.loading import parse_profile
+from ratatoskr.dialects.profiles.registry import builtin_profile
 from ratatoskr.server.stub.script import parse_script
 from ratatoskr.server.stub.server import StubServer
 from tests.client.conform.grove import grove

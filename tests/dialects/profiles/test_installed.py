@@ -26,7 +26,7 @@ ENTRIES = "[ratatoskr.dialects]\nacorn = oak:DIALECT\n%s\n[ratatoskr.profiles]\n
 
 def forget():
     sys.modules.pop("oak", None)
-    for cached in (registry._installed_dialects, registry._installed_profiles, registry.warn, loading.builtin_profile):
+    for cached in (registry._installed_dialects, registry._installed_profiles, registry.warn, registry.builtin_profile):
         cached.cache_clear()
     registry._table_dialects.cache_clear()
 

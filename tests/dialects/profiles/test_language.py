@@ -4,7 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from ratatoskr.core.errors import RatatoskrError
-from ratatoskr.dialects.profiles.loading import builtin_profile, parse_profile
+from ratatoskr.dialects.profiles.loading import parse_profile
+from ratatoskr.dialects.profiles.registry import builtin_profile
 from ratatoskr.dialects.profiles.schema import messages_in
 from tests.dialects.profiles.test_table import read
 from tests.support import exchange, sse, timeline_of, view_of

@@ -6,9 +6,8 @@ import pytest
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.records import Header
 from ratatoskr.dialects.builtin import DIALECTS
-from ratatoskr.dialects.profiles.loading import BUILTIN, builtin_profile, load_profile, parse_profile
-from ratatoskr.dialects.profiles.reading import header_for
-from ratatoskr.dialects.profiles.registry import dialects
+from ratatoskr.dialects.profiles.loading import header_for, load_profile, parse_profile
+from ratatoskr.dialects.profiles.registry import BUILTIN, builtin_profile, dialects
 from ratatoskr.recording.masking import Masker
 from ratatoskr.timeline.reading import reading_for
 from tests.support import ROOT

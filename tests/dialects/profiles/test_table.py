@@ -4,8 +4,8 @@ import pytest
 
 from ratatoskr.core.pointer import leaves, lookup, put
 from ratatoskr.dialects import facts
-from ratatoskr.dialects.profiles.loading import builtin_profile, parse_profile
-from ratatoskr.dialects.profiles.reading import dialect_of
+from ratatoskr.dialects.profiles.loading import parse_profile
+from ratatoskr.dialects.profiles.registry import builtin_profile, dialect_of
 from tests.support import exchange, sse, timeline_of, view_of
 
 SCRIPT = [

@@ -10,8 +10,7 @@ from ratatoskr.client.conform.trial import Trial
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsontext import Json, JsonObject, as_list, as_object
 from ratatoskr.dialects.fields import error_message
-from ratatoskr.dialects.profiles.loading import builtin_profile
-from ratatoskr.dialects.profiles.registry import BUILTIN
+from ratatoskr.dialects.profiles.registry import BUILTIN, builtin_profile
 from ratatoskr.dialects.profiles.schema import VERSION_SEGMENT, Route
 from ratatoskr.dialects.profiles.templates import names_in
 from ratatoskr.timeline.describe import describe_close

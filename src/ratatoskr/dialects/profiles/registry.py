@@ -1,32 +1,38 @@
-"""Every dialect and named profile: ours in code, ours in TOML, and those that installed packages add.
+"""Find every dialect and named profile: ours in code, ours in TOML, and those that installed packages add.
 
-Each kind is loaded only when those before it did not answer, because it costs more to load.
+Each kind is loaded only when those before it did not answer, because it costs more to load. For the same reason the
+code that parses TOML is imported only when it is needed.
 """
 
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cache, lru_cache
-from pathlib import Path
-from typing import Any, TypeVar
+from pathlib import Path, PurePath
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import convert
 from msgspec.structs import asdict, replace
 
-from ratatoskr.core.errors import crash_site
+from ratatoskr.core.errors import RatatoskrError, crash_site
 from ratatoskr.core.jsontext import Json, JsonObject
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.dialects.base import Dialect
-from ratatoskr.dialects.builtin import DIALECTS
+from ratatoskr.dialects.builtin import DIALECTS, GENERIC
 from ratatoskr.dialects.elements import Element, ParsedRequest
+
+if TYPE_CHECKING:
+    from ratatoskr.dialects.profiles.schema import Profile
 
 _FILES = {path.stem: path for path in sorted(Path(__file__).with_name("builtin").glob("*.toml"))}
 BUILTIN = tuple(_FILES)
 # Tried in this order on a server whose URL does not say what it is.
 PROBED = ("worldtree", "openai-chat", "ollama", "adk", "agno", "langgraph")
+_NAMES_A_DIALECT = r"""(?m)^\s*["']?dialect["']?\s*="""
 _T = TypeVar("_T")
 
 
 def dialects() -> Iterator[Dialect]:
-    """In the order in which detection tries them."""
+    """Yield every dialect, in the order in which detection tries them."""
     yield from DIALECTS.values()
     yield from _table_dialects(BUILTIN)
     yield from _installed_dialects()
@@ -47,11 +53,43 @@ def profile_source(name: str) -> str:
     return _FILES[name].read_text("utf-8") if name in _FILES else _installed_profiles()[name]
 
 
+def dialect_names() -> Iterator[str]:
+    return (dialect.name for dialect in dialects())
+
+
+@cache
+def builtin_profile(name: str) -> "Profile":
+    """Return one of our profiles, or an installed package's."""
+    from ratatoskr.dialects.profiles.parsing import checked_profile
+
+    location = f"{'built-in' if name in BUILTIN else 'installed'} profile {name}"
+    return checked_profile(profile_source(name), name, location, dialect_names())
+
+
+def valid_profiles(names: Iterable[str]) -> Iterator["Profile"]:
+    """Yield the profiles of these names, less any that a package installed with a mistake in it."""
+    for name in names:
+        try:
+            yield builtin_profile(name)
+        except RatatoskrError as error:
+            warn(str(error))
+
+
+def dialect_of(profile: "Profile") -> Dialect:
+    """Return the dialect that a profile names, or the one that its `[events]` table defines."""
+    if profile.events is None:
+        return dialect_named(profile.dialect) or GENERIC
+    from ratatoskr.dialects.profiles.table import table_dialect
+
+    stem = PurePath(profile.name).stem
+    return table_dialect(profile.name if stem in DIALECTS else stem, profile.events, profile.turn)
+
+
 @cache
 def _table_dialects(names: tuple[str, ...]) -> list[Dialect]:
-    from ratatoskr.dialects.profiles.reading import table_dialects
-
-    return table_dialects(names)
+    """Return the dialects that these profiles define. One that names a dialect is not parsed: that would look it up."""
+    tables = (name for name in names if not re.search(_NAMES_A_DIALECT, profile_source(name)))
+    return list(map(dialect_of, valid_profiles(tables)))
 
 
 @cache

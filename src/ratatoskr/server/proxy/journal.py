@@ -90,8 +90,7 @@ def open_journal(
 
     header, secrets = Header(origin="proxy", command=[*command]), list[str]()
     if profile:  # these bring in every dialect, for which the start of a `run` should not wait
-        from ratatoskr.dialects.profiles.loading import keys_of
-        from ratatoskr.dialects.profiles.reading import header_for
+        from ratatoskr.dialects.profiles.loading import header_for, keys_of
 
         header, secrets = header_for(profile, "proxy", [*command]), [*keys_of(profile).values()]
     return Journal(

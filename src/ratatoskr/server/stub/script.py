@@ -16,8 +16,7 @@ from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import Fact
 from ratatoskr.dialects.profiles.loading import load_profile
-from ratatoskr.dialects.profiles.reading import dialect_of
-from ratatoskr.dialects.profiles.registry import dialect_named, dialects, profile_names
+from ratatoskr.dialects.profiles.registry import dialect_named, dialect_of, dialects, profile_names
 from ratatoskr.dialects.profiles.schema import Profile
 
 Seconds = Annotated[float, Meta(ge=0)]
