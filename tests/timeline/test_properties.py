@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from ratatoskr.core.records import Chunk, Close, Header, Request, Response
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.writer import Writer
-from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.indexer import Indexer
 from ratatoskr.timeline.stamped import GrowingText
+from ratatoskr.timeline.timeline import Kind
 from tests.support import SSE, chat, sse, timeline_of
 
 words = st.text("ab é🐿\n\u2028", min_size=1, max_size=4)

@@ -8,10 +8,9 @@ from msgspec import Struct
 
 from ratatoskr.core.records import Sent
 from ratatoskr.core.wire.items import EVENT, FIELDS, Item
-from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.indexer import Indexer
 from ratatoskr.timeline.stream import Stream
-from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.timeline import Kind, Timeline
 
 
 class Event(Struct, frozen=True):

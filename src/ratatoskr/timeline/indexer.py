@@ -36,13 +36,12 @@ from ratatoskr.recording.packing import DIED
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.timeline.assembly import Assembler
 from ratatoskr.timeline.bulk import RunFinder
-from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.reading import Reading, reading_for
 from ratatoskr.timeline.remote_calls import RemoteCalls
 from ratatoskr.timeline.request import TurnRequest
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.threads import ThreadBuilder
-from ratatoskr.timeline.timeline import LOG_CHANNEL, NO_STREAM, NO_TIME, Timeline
+from ratatoskr.timeline.timeline import LOG_CHANNEL, NO_STREAM, NO_TIME, Kind, Timeline
 from ratatoskr.timeline.turn import Turn
 
 _RESUMABLE_TURNS = 512

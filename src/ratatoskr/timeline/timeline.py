@@ -3,18 +3,19 @@
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
+from enum import IntEnum
 
 from msgspec import Struct
 
 from ratatoskr.core import units
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.records import Close, Gap, Log, Note, Request, Response, Sent
+from ratatoskr.core.wire import items
 from ratatoskr.core.wire.body import PARSERS
 from ratatoskr.core.wire.items import Item
 from ratatoskr.dialects.facts import Finding, Tool
 from ratatoskr.recording.exchanges import ExchangeIndex
 from ratatoskr.recording.reader import RecordingReader
-from ratatoskr.timeline.entries import Entry, Kind
 from ratatoskr.timeline.reading import Reading
 from ratatoskr.timeline.request import RequestCache
 from ratatoskr.timeline.stamped import Stamped
@@ -59,6 +60,39 @@ class Observations(list[Observed]):
         observed.stamps.append(stamp)
         if finding.severity != "note":
             self._first_faults.setdefault(turn, stamp)
+
+
+class Kind(IntEnum):
+    EVENT = items.EVENT
+    COMMENT = items.COMMENT
+    STRAY = items.STRAY
+    FIELDS = items.FIELDS
+    UNTERMINATED = items.UNTERMINATED
+    DOCUMENT = items.DOCUMENT
+    OVERSIZE = items.OVERSIZE
+    REQUEST = 7
+    REQUEST_END = 8  # the last part of a request body that was sent in parts
+    RESPONSE = 9
+    CLOSE = 10
+    NOTE = 11
+    LOG = 12
+    GAP = 13
+    SENT = 14  # a client's message on a socket
+
+    @property
+    def is_body(self) -> bool:
+        """Whether the entry is a span of a response body, and not a record of its own."""
+        return self <= Kind.OVERSIZE
+
+
+class Entry(Struct):
+    position: int
+    kind: Kind
+    t: int | None  # microseconds
+    stream: int | None
+    n: int | None  # its number among the events
+    item: items.Item | None = None  # a span of a body has this,
+    record: Request | Response | Close | Note | Log | Gap | Sent | None = None  # and any other entry this
 
 
 class Timeline:

@@ -9,9 +9,8 @@ from fnmatch import fnmatchcase
 
 from ratatoskr.core.records import Note
 from ratatoskr.timeline.describe import describe_record
-from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.stream import Stream
-from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.timeline import Kind, Timeline
 from ratatoskr.timeline.turn import text_of
 
 WINDOW = 2048

@@ -13,8 +13,7 @@ from ratatoskr.core.jsondiff import common_prefix_length
 from ratatoskr.core.records import Request, Response
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.timeline.describe import describe_request, describe_response
-from ratatoskr.timeline.entries import Kind
-from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.timeline import Kind, Timeline
 
 _READ_BYTES = 64 * 1024
 _MOST_LINES = 5

@@ -17,10 +17,9 @@ from ratatoskr.core.pointer import JsonEdit
 from ratatoskr.core.records import Gap, Note
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.dialects.facts import SEVERITIES, Severity
-from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.request import Origin
 from ratatoskr.timeline.stream import Stream
-from ratatoskr.timeline.timeline import Observed, Timeline
+from ratatoskr.timeline.timeline import Kind, Observed, Timeline
 
 BETWEEN_EVENTS = (Kind.STRAY, Kind.UNTERMINATED)
 _LONGEST_EVIDENCE = 400

@@ -17,9 +17,8 @@ from ratatoskr.core.wire.forms import form_fields
 from ratatoskr.core.wire.headers import SENT_BY_ANY_CLIENT
 from ratatoskr.dialects.profiles.templates import PLACEHOLDER
 from ratatoskr.dialects.vendors import SDK_HEADERS
-from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.stream import Stream
-from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.timeline import Kind, Timeline
 
 # More than this says nothing new about a server.
 _MOST_STREAMS = 200

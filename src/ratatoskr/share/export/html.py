@@ -33,12 +33,11 @@ from ratatoskr.timeline.context import (
     text_of_element,
 )
 from ratatoskr.timeline.describe import describe_record, describe_request, describe_response, turn_summary
-from ratatoskr.timeline.entries import Entry, Kind
 from ratatoskr.timeline.places import end_of_turn
 from ratatoskr.timeline.request import Origin
 from ratatoskr.timeline.sections import TurnSection, thread_label, title_of
 from ratatoskr.timeline.threads import Branch
-from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.timeline import Entry, Kind, Timeline
 from ratatoskr.timeline.turn import Thread, Turn
 
 _SCRIPTS = ("parts.js", "transcript.js", "panes.js", "cursor.js", "keys.js")

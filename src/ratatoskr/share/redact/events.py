@@ -29,8 +29,7 @@ from ratatoskr.share.redact.views import (
     has_json,
     unescaped,
 )
-from ratatoskr.timeline.entries import Kind
-from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.timeline import Kind, Timeline
 
 _TELLS_APART = re.compile(r"(?:^|_)(?:index|type)$|^(?:item_id|tool_?[cC]all_?[iI]d|message_?[iI]d)$")
 _ID_LINE = rb"(?:id: ?([!-~]*+)\r?\n)"

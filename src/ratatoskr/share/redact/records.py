@@ -25,9 +25,8 @@ from ratatoskr.share.redact.draft import BodySlice, Draft, FileSpan
 from ratatoskr.share.redact.events import Deltas, EventWindow, Layouts
 from ratatoskr.share.redact.scrubbing import Scrubber, SearchTrace
 from ratatoskr.share.redact.views import Utf8Text
-from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.stamped import GrowingText
-from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.timeline import Kind, Timeline
 from ratatoskr.timeline.turn import Passage, Turn
 
 _WINDOW_ITEMS, _WINDOW_BYTES = 16_384, 4 * MIB

@@ -13,9 +13,8 @@ from ratatoskr.core.records import Close, header_value
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.core.wire.body import SSE_TYPE, media_type
 from ratatoskr.timeline.describe import describe_close
-from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.stream import Stream
-from ratatoskr.timeline.timeline import Observed
+from ratatoskr.timeline.timeline import Kind, Observed
 from ratatoskr.timeline.turn import Turn
 
 NO_RESPONSE = FindingKind(

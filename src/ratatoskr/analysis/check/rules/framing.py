@@ -13,9 +13,8 @@ from ratatoskr.core.safetext import safe_line
 from ratatoskr.core.wire.body import SSE_TYPE, is_ndjson_type, media_type
 from ratatoskr.core.wire.jsonbodies import CODED_LINE
 from ratatoskr.dialects.facts import Severity
-from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.stream import Stream
-from ratatoskr.timeline.timeline import Observed
+from ratatoskr.timeline.timeline import Kind, Observed
 
 WRONG_CONTENT_TYPE = FindingKind(
     code="wrong-content-type",

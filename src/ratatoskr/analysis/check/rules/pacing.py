@@ -15,9 +15,8 @@ from ratatoskr.core.records import header_value
 from ratatoskr.dialects import vendors
 from ratatoskr.dialects.facts import Severity
 from ratatoskr.dialects.reader import LARGEST_PING, is_ping
-from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.stream import Stream
-from ratatoskr.timeline.timeline import NO_TIME
+from ratatoskr.timeline.timeline import NO_TIME, Kind
 from ratatoskr.timeline.turn import Part, Passage, Turn, text_of
 
 STALL = FindingKind(

@@ -13,8 +13,7 @@ from ratatoskr.dialects.channels import (
 )
 from ratatoskr.dialects.fields import error_message
 from ratatoskr.timeline.describe import describe_close, describe_record, describe_response
-from ratatoskr.timeline.entries import Entry, Kind
-from ratatoskr.timeline.timeline import LOG_CHANNEL
+from ratatoskr.timeline.timeline import LOG_CHANNEL, Entry, Kind
 from ratatoskr.ui.dashboard.layout.document import Document, LazyBlock, LineBlock
 from ratatoskr.ui.dashboard.layout.figures import one_line, sparkline, tree
 from ratatoskr.ui.dashboard.layout.lines import Fragment, Line, fitted, label, paragraph

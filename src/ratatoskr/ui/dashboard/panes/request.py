@@ -7,8 +7,8 @@ from functools import partial
 from ratatoskr.core import jsontext, units
 from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.timeline.describe import describe_close, describe_response
-from ratatoskr.timeline.entries import Kind
 from ratatoskr.timeline.stream import Stream
+from ratatoskr.timeline.timeline import Kind
 from ratatoskr.timeline.turn import Turn
 from ratatoskr.ui.dashboard.layout.document import START, Document, LazyBlock, LineBlock
 from ratatoskr.ui.dashboard.layout.lines import Fragment, Line, label, paragraph, with_details

@@ -7,7 +7,7 @@ from rich.cells import cell_len
 
 from ratatoskr.core import jsontext, units
 from ratatoskr.core.jsontext import Json, JsonObject
-from ratatoskr.timeline.entries import Kind
+from ratatoskr.timeline.timeline import Kind
 from ratatoskr.timeline.turn import ToolCall
 from ratatoskr.ui.dashboard.layout.document import Document, LineBlock
 from ratatoskr.ui.dashboard.layout.figures import tree

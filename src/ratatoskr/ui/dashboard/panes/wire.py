@@ -9,9 +9,8 @@ from ratatoskr.core import jsontext, units
 from ratatoskr.core.records import Close, Note, Response
 from ratatoskr.core.safetext import safe
 from ratatoskr.timeline.describe import describe_record, describe_request, describe_response
-from ratatoskr.timeline.entries import Entry, Kind
 from ratatoskr.timeline.stream import Stream
-from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.timeline import Entry, Kind, Timeline
 from ratatoskr.timeline.turn import Passage
 from ratatoskr.ui.dashboard import keys
 from ratatoskr.ui.dashboard.layout.document import START, Document, LazyBlock, LineBlock
