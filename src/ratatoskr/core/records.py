@@ -1,10 +1,11 @@
 """What a recording holds. Times are microseconds from its start, or None where the source has none."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, TypeVar
 
 from msgspec import Meta, Struct
+from msgspec.structs import asdict, replace
 
 from ratatoskr.core.wire.headers import HTTP_TOKEN as HTTP_TOKEN
 from ratatoskr.core.wire.headers import Headers as Headers
@@ -55,6 +56,16 @@ class _Record(Struct, tag_field="k", omit_defaults=True, gc=False):
     t: Amount | None
 
 
+class Frame(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A line of code. `file` is relative to the folder in which the command started, if it lies under that."""
+
+    file: str
+    line: int
+    function: str = ""
+    text: str = ""  # the line itself
+    library: bool = False  # it is in a dependency or the runtime, and not in the program's own code
+
+
 class Request(_Record, tag="request"):
     stream: StreamNumber
     method: str = ""
@@ -65,6 +76,11 @@ class Request(_Record, tag="request"):
     role: str = TURN
     continues: StreamNumber | None = None
     socket: StreamNumber | None = None
+    frames: list[Frame] = []  # the program's own code that made the request, innermost first
+    test: str = ""  # pytest's id of the test that was running
+    process: int | None = None  # the id of the process that sent it
+    server_process: int | None = None  # the id of the process that it went to, if the command started that
+    tool: bool = False  # it went to a host that is not a model's
 
 
 class RequestChunk(_Record, tag="request-chunk"):
@@ -166,7 +182,75 @@ class Trailer(_Record, tag="end"):
     reason: str = ""
 
 
-Record: TypeAlias = Request | RequestChunk | Sent | Response | Chunk | Close | Note | Log | Gap | Trailer
+class Start(_Record, tag="start"):
+    """The surroundings in which the command started."""
+
+    folder: str = ""
+    home: str = ""
+    temporary_folder: str = ""
+    time_zone: str = ""  # such as Europe/Oslo, or an abbreviation where the system does not give the name
+    variables: dict[str, str] = {}  # the vendors' base-URL variables, as the user had them
+
+
+class Output(_Record, tag="output"):
+    """Text that the program printed."""
+
+    text: str = ""
+    to: str = "stdout"  # or "stderr", or "terminal" where both went to one terminal
+    skipped: Amount = 0  # bytes that were left out before this text, because the program printed too much
+
+
+class Raised(_Record, tag="exception"):
+    """An exception in the program."""
+
+    type: str = ""
+    message: str = ""
+    traceback: str = ""  # as the runtime prints it
+    frames: list[Frame] = []  # innermost first
+    caught: bool = False
+    test: str = ""
+    process: int | None = None
+
+
+class Exit(_Record, tag="exit"):
+    """The command ended, with either a status or a signal."""
+
+    status: int | None = None
+    signal: str = ""  # such as SIGSEGV
+    stopped_by: str = ""  # the signal that asked the whole run to stop, such as SIGINT for Ctrl-C
+
+
+class SourcePlace(_Record, tag="source"):
+    """The line of the project at which some text of a request was found."""
+
+    file: str = ""
+    line: int = 0
+    text: str = ""  # the line itself
+    quote: str = ""  # the stretch of the request's text that was found there
+    stream: StreamNumber | None = None  # the first request that held the text
+    pointer: str = ""  # where the text is in that request's JSON
+
+
+ProgramRecord: TypeAlias = Start | Output | Raised | Exit | SourcePlace
+Record: TypeAlias = (
+    Request | RequestChunk | Sent | Response | Chunk | Close | Note | Log | Gap | Trailer | ProgramRecord
+)
+
+_Value = TypeVar("_Value")
+
+
+def with_texts_changed(value: _Value, change: Callable[[str, str], str], name: str = "") -> _Value:
+    """Copy a program's record, or a part of one, with `change(field, text)` in place of every text in it."""
+    changed: Any = value
+    if isinstance(value, str):
+        changed = change(name, value) if value else value
+    elif isinstance(value, list):
+        changed = [with_texts_changed(item, change, name) for item in value]
+    elif isinstance(value, dict):
+        changed = {key: with_texts_changed(item, change, name) for key, item in value.items()}
+    elif isinstance(value, Struct):
+        changed = replace(value, **{key: with_texts_changed(item, change, key) for key, item in asdict(value).items()})
+    return changed  # type: ignore[no-any-return]
 
 
 def describe_close(close: Close) -> str:

@@ -14,7 +14,7 @@ from ratatoskr.core.limits import MIB
 from ratatoskr.core.records import Chunk, Close, Gap, Header, Note, Piece, Record, Request, RequestChunk, Sent
 from ratatoskr.recording.upgrade import upgrade
 
-VERSION = (1, 1)
+VERSION = (1, 2)
 MAX_BLOCK_BYTES = 16 * MIB
 MAX_RECORD_BYTES = MIB  # of body in one record, so that any record fits in any block
 SKIPPABLE = struct.pack("<I", 0x184D2A5A)

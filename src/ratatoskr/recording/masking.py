@@ -36,7 +36,20 @@ from ratatoskr.core.credentials.known import LONGEST_SPELLING, KnownValues
 from ratatoskr.core.credentials.requests import in_arguments, in_body, in_header, in_log, in_url
 from ratatoskr.core.credentials.text import in_value
 from ratatoskr.core.limits import MAX_EVENT_BYTES
-from ratatoskr.core.records import Chunk, Close, Gap, Log, Note, Record, Request, RequestChunk, Response, Sent, Trailer
+from ratatoskr.core.records import (
+    Chunk,
+    Close,
+    Gap,
+    Log,
+    Note,
+    Record,
+    Request,
+    RequestChunk,
+    Response,
+    Sent,
+    Trailer,
+    with_texts_changed,
+)
 from ratatoskr.core.wire.codings import plain_body
 from ratatoskr.core.wire.headers import Headers
 from ratatoskr.recording.echoes import EchoWatch
@@ -102,6 +115,11 @@ class Masker:
                 return [replace(record, text=self.text(record.text))]
             case Close() | Gap() | Trailer():
                 return [*self._ending(record), replace(record, reason=self.text(record.reason))]
+            case _:
+                return [with_texts_changed(record, self._program_text)]
+
+    def _program_text(self, field: str, text: str) -> str:
+        return self.url(text) if field == "variables" else self.text(text)
 
     def headers(self, headers: Headers) -> Headers:
         found = [self._learn_all(in_header(name, value)) for name, value in headers]
@@ -137,6 +155,9 @@ class Masker:
         self.url(request.url)
         self._uploads[request.stream] = _Upload(request.headers, bytearray())
         body, notes = self._body_so_far(request, request.body, request.more)
+        if request.frames or request.test:
+            frames = with_texts_changed(request.frames, self._program_text)
+            request = replace(request, frames=frames, test=self.text(request.test))
         return [replace(request, headers=self.headers(request.headers), url=self.url(request.url), body=body), *notes]
 
     def _body_so_far(self, part: Request | RequestChunk | Close, data: bytes, more: bool) -> tuple[bytes, list[Note]]:

@@ -1,10 +1,10 @@
 """Entries in a few words, the same on the screen and in print. The text is not yet sanitised."""
 
 from ratatoskr.core import units
-from ratatoskr.core.records import Close, Gap, Log, Note, Request, Response, Sent
+from ratatoskr.core.records import Close, Exit, Gap, Output, Raised, Request, Response, Sent
 from ratatoskr.core.records import describe_close as describe_close
 from ratatoskr.dialects.facts import Usage
-from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.timeline import EntryRecord, Timeline
 from ratatoskr.timeline.turn import Turn
 
 _SHOWN_OF_A_MESSAGE = 4096
@@ -29,8 +29,26 @@ def describe_usage(usage: Usage | None) -> str:
     return ", ".join(f"{count:,} {side}" for count, side in sides if count is not None)
 
 
-def describe_record(record: Request | Response | Close | Note | Log | Gap | Sent) -> str:
+def describe_exit(ending: Exit) -> str:
+    return f"was killed by {ending.signal}" if ending.signal else f"exited with status {ending.status}"
+
+
+def describe_exception(raised: Raised) -> str:
+    return ": ".join(filter(None, [raised.type, raised.message]))
+
+
+def describe_output(output: Output) -> str:
+    return f"… {units.size(output.skipped)} of output left out …\n{output.text}" if output.skipped else output.text
+
+
+def describe_record(record: EntryRecord) -> str:
     match record:
+        case Output():
+            return describe_output(record)
+        case Raised():
+            return record.traceback or describe_exception(record)
+        case Exit():
+            return f"the program {describe_exit(record)}"
         case Request():
             return describe_request(record)
         case Response():

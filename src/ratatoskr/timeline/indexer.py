@@ -17,14 +17,19 @@ from ratatoskr.core.records import (
     TURN,
     Chunk,
     Close,
+    Exit,
     Gap,
     Log,
     Note,
+    Output,
+    Raised,
     Record,
     Request,
     RequestChunk,
     Response,
     Sent,
+    SourcePlace,
+    Start,
     header_value,
 )
 from ratatoskr.core.wire.body import PARSERS, BodyParser
@@ -130,6 +135,16 @@ class Indexer:
                 if opened:
                     self._items(opened, opened.parser.restart(opened.stream.size))
                 self.timeline.notes.append((self._add(Kind.GAP, record.t, record.stream), record))
+            case Start():
+                self.timeline.program.start = record
+            case Output():
+                self.timeline.program.output.append(self._add(Kind.OUTPUT, record.t, None, address))
+            case Raised():
+                self.timeline.program.exceptions.append((self._add(Kind.EXCEPTION, record.t, None), record))
+            case Exit():
+                self.timeline.program.exit.append((self._add(Kind.EXIT, record.t, None), record))
+            case SourcePlace():
+                self.timeline.program.places.append(record)
 
     def _note(self, note: Note) -> None:
         timeline = self.timeline

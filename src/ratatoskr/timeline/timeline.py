@@ -4,23 +4,27 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from enum import IntEnum
+from typing import TypeAlias
 
 from msgspec import Struct
 
 from ratatoskr.core import units
 from ratatoskr.core.errors import RatatoskrError
-from ratatoskr.core.records import Close, Gap, Log, Note, Request, Response, Sent
+from ratatoskr.core.records import Close, Exit, Gap, Log, Note, Output, Raised, Request, Response, Sent
 from ratatoskr.core.wire import items
 from ratatoskr.core.wire.body import PARSERS
 from ratatoskr.core.wire.items import Item
 from ratatoskr.dialects.facts import Finding, Tool
 from ratatoskr.recording.exchanges import ExchangeIndex
 from ratatoskr.recording.reader import RecordingReader
+from ratatoskr.timeline.program import Program
 from ratatoskr.timeline.reading import Reading
 from ratatoskr.timeline.request import RequestCache
 from ratatoskr.timeline.stamped import Stamped
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.turn import Thread, ToolCall, Turn, TurnView
+
+EntryRecord: TypeAlias = Request | Response | Close | Note | Log | Gap | Sent | Output | Raised | Exit
 
 NO_TIME = -1
 NO_STREAM = -1
@@ -78,6 +82,9 @@ class Kind(IntEnum):
     LOG = 12
     GAP = 13
     SENT = 14  # a client's message on a socket
+    OUTPUT = 15  # this and the next two are the program's
+    EXCEPTION = 16
+    EXIT = 17
 
     @property
     def is_body(self) -> bool:
@@ -92,14 +99,14 @@ class Entry(Struct):
     stream: int | None
     n: int | None  # its number among the events
     item: items.Item | None = None  # a span of a body has this,
-    record: Request | Response | Close | Note | Log | Gap | Sent | None = None  # and any other entry this
+    record: EntryRecord | None = None  # and any other entry this
 
 
 class Timeline:
     """It only grows. `Indexer` fills it; everything else reads it.
 
-    For a span of a body, `starts` and `ends` are offsets in that body. For a log line or a client's
-    message, `starts` is its record's address.
+    For a span of a body, `starts` and `ends` are offsets in that body. For a log line, the program's output or a
+    client's message, `starts` is its record's address.
     """
 
     def __init__(self, reader: RecordingReader, reading: Reading) -> None:
@@ -122,6 +129,7 @@ class Timeline:
         self.turns: list[Turn] = []
         self.threads: list[Thread] = []
         self.calls: Stamped[ToolCall] = Stamped()
+        self.program = Program()
         self.observed = Observations()
         self.notes: Stamped[Note | Gap] = Stamped()
         self.inventory: Stamped[list[Tool]] = Stamped()
@@ -224,13 +232,15 @@ class Timeline:
             entry.record = self._record(stream, kind, position)
         return entry
 
-    def _record(
-        self, stream: Stream | None, kind: Kind, position: int
-    ) -> Request | Response | Close | Note | Log | Gap | Sent | None:
-        if kind in (Kind.LOG, Kind.SENT):
+    def _record(self, stream: Stream | None, kind: Kind, position: int) -> EntryRecord | None:
+        if kind in (Kind.LOG, Kind.SENT, Kind.OUTPUT):
             line = self.exchanges.store.at(self.starts[position])
-            assert isinstance(line, Log | Sent)
+            assert isinstance(line, Log | Sent | Output)
             return line
+        if kind == Kind.EXCEPTION:
+            return self.program.exceptions.at(position)
+        if kind == Kind.EXIT:
+            return self.program.exit.at(position)
         if stream is None or kind in (Kind.NOTE, Kind.GAP):
             return self.notes.at(position)
         return stream.response if kind == Kind.RESPONSE else stream.close if kind == Kind.CLOSE else stream.request

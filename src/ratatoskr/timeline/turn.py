@@ -9,10 +9,12 @@ from msgspec import Struct, field
 
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsontext import Json
+from ratatoskr.core.records import Frame
 from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.facts import Citation, Error, Signature, ToolResult, Usage
 from ratatoskr.dialects.generic import DIALECT as GENERIC
 from ratatoskr.dialects.tokens import Tokens
+from ratatoskr.timeline.program import SiteView, own_frame
 from ratatoskr.timeline.request import TurnRequest
 from ratatoskr.timeline.stamped import GrowingText, Stamped
 from ratatoskr.timeline.stream import Stream
@@ -141,6 +143,8 @@ class TurnView(Struct, frozen=True):
     duration: float | None = None  # seconds, once it has closed
     tokens: Tokens = Tokens()
     cost: float | None = None  # an estimate in US dollars
+    site: SiteView | None = None  # the line of the program that made the request
+    test: str | None = None  # pytest's id of the test that was running
 
 
 class Turn(Struct, eq=False):
@@ -196,6 +200,16 @@ class Turn(Struct, eq=False):
     def first_stream(self) -> Stream:
         """The stream of the request itself. Any later streams resume its reply."""
         return self.request.stream
+
+    @property
+    def site(self) -> Frame | None:
+        """The line of the program's own code that made the request. `request.record.frames` also has its callers."""
+        return own_frame(self.request.record.frames)
+
+    @property
+    def test(self) -> str | None:
+        """pytest's id of the test that made the request."""
+        return self.request.record.test or None
 
     def request_at(self, position: int) -> TurnRequest | None:
         """Return the request, if a dialect had parsed it by `position`."""
@@ -279,6 +293,7 @@ class Turn(Struct, eq=False):
         calls = self.calls(position)
         choices = sorted(self.passages("choice"), key=lambda passage: passage.choice)
         start, end = self.times_at(position)
+        site = self.site
         return TurnView(
             turn=self.number,
             streams=[stream.number for stream in self.streams_at(position)],
@@ -305,4 +320,6 @@ class Turn(Struct, eq=False):
             started=None if start is None else start / 1e6,
             duration=None if start is None or end is None else (end - start) / 1e6,
             tokens=self.tokens_at(position),
+            site=SiteView(site.file, site.line, site.function) if site else None,
+            test=self.test,
         )

@@ -17,7 +17,7 @@ from ratatoskr.analysis.timing.ledger import Ledger
 from ratatoskr.core import jsontext, units
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.jsontext import JsonObject
-from ratatoskr.core.records import Close, Gap, Headers, Log, Note, Request, Response, Sent
+from ratatoskr.core.records import Headers, Log, Note, Output, Request, Response
 from ratatoskr.core.safetext import safe_in_page, safe_line
 from ratatoskr.dialects.channels import (
     PERSONAL_CHANNELS,
@@ -218,8 +218,12 @@ class PageData:
                 return "response", _head(describe_response(response), response.headers)
             case Note() as note:
                 return f"note: {note.kind}", note.text
-            case Close() | Log() | Gap() | Sent() as record:
-                return "server log" if entry.kind == Kind.LOG else entry.kind.name.lower(), describe_record(record)
+            case Log() as line:
+                return "server log", line.text
+            case Output() as output:
+                return output.to, describe_record(output)
+            case record if record is not None:
+                return entry.kind.name.lower(), describe_record(record)
         assert entry.item is not None
         name = entry.item.name or "message"
         label = name if entry.kind == Kind.EVENT else _SPAN_LABELS.get(entry.kind, entry.kind.name.lower())

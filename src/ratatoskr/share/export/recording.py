@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ratatoskr.core.errors import RatatoskrError
-from ratatoskr.core.records import Gap, Header, Log, Note, Record, Request, Trailer
+from ratatoskr.core.records import Exit, Gap, Header, Log, Note, Output, Raised, Record, Request, Start, Trailer
 from ratatoskr.recording import frames
 from ratatoskr.recording.packing import DIED, save, with_ending
 from ratatoskr.recording.reader import RecordingReader
@@ -73,8 +73,10 @@ def _one_turn(reader: RecordingReader, readable: Iterator[Record], number: int) 
 
 
 def _belongs(record: Record, streams: dict[int, int]) -> bool:
-    if isinstance(record, Log | Trailer):
-        return isinstance(record, Log)
+    if isinstance(record, Log | Output | Raised):
+        return True
+    if isinstance(record, Start | Exit | Trailer):
+        return False
     return record.stream in streams or (record.stream is None and not getattr(record, "channel", ""))
 
 

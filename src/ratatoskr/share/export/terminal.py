@@ -67,6 +67,7 @@ class RunPrinter:
                 ledger.thread_view(thread, position) for thread in sorted(threads, key=lambda thread: thread.number)
             ],
             "totals": ledger.of_turns(self.turns, position),
+            "program": self._timeline.program.view(position),
         }
 
     def transcript(self) -> Iterator[str]:

@@ -18,7 +18,21 @@ from msgspec.structs import replace
 from ratatoskr.core.credentials.found import Credential
 from ratatoskr.core.credentials.requests import in_body, in_header, in_url
 from ratatoskr.core.limits import MAX_EVENT_BYTES, MIB
-from ratatoskr.core.records import Chunk, Header, Log, Note, Record, Request, RequestChunk, Response, Sent
+from ratatoskr.core.records import (
+    Chunk,
+    Close,
+    Gap,
+    Header,
+    Log,
+    Note,
+    Record,
+    Request,
+    RequestChunk,
+    Response,
+    Sent,
+    Trailer,
+    with_texts_changed,
+)
 from ratatoskr.core.wire.codings import is_compressed, plain_body
 from ratatoskr.core.wire.headers import Headers
 from ratatoskr.share.redact.draft import BodySlice, Draft, FileSpan
@@ -34,6 +48,7 @@ _OVERLAP = 8  # each window starts with this fraction of the one before, as a se
 
 _PARAMETER = re.compile(r"(?<=[?&])([^=&]*)=([^&]*)")
 _OPTIONS_IN_A_QUERY = ("alt", "api-version", "beta", "stream")
+_PROSE_OF_A_PROGRAM = ("text", "message", "traceback", "quote")  # fields that may hold a prompt or a reply
 
 _Text = TypeVar("_Text", str, bytes)
 
@@ -175,6 +190,8 @@ class RecordScrubber:
             case Request():
                 self._unsent[record.stream] = self._request_body(record.stream)
                 body = self._next_part(record.stream, len(record.body))
+                frames = with_texts_changed(record.frames, self._program_text)
+                record = replace(record, frames=frames, test=self._text(record.test))
                 return replace(record, url=self._url(record.url), headers=self._headers(record.headers), body=body)
             case RequestChunk():
                 return replace(record, data=self._next_part(record.stream, len(record.data)))
@@ -192,8 +209,13 @@ class RecordScrubber:
                 return replace(record, text=text, data=(self._text if is_a_kind else self._value)(record.data))
             case Log():
                 return replace(record, text=self._text(record.text, prose=True))
-            case _:
+            case Close() | Gap() | Trailer():
                 return replace(record, reason=self._text(record.reason))
+            case _:
+                return with_texts_changed(record, self._program_text)
+
+    def _program_text(self, field: str, text: str) -> str:
+        return self._url(text) if field == "variables" else self._text(text, prose=field in _PROSE_OF_A_PROGRAM)
 
     def _request_body(self, number: int) -> tuple[memoryview, int]:
         stream = self._timeline.streams[number]

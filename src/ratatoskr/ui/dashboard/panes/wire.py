@@ -38,6 +38,9 @@ _KIND_LABELS = {
     Kind.LOG: ("log", "muted"),
     Kind.SENT: ("→ message", "accent"),
     Kind.GAP: ("gap", "error"),
+    Kind.OUTPUT: ("output", "muted"),
+    Kind.EXCEPTION: ("exception", "error"),
+    Kind.EXIT: ("exit", "accent"),
 }
 _PIECE_BYTES = 2048
 _SHOWN_AT_ONCE = 1024 * 1024
