@@ -29,7 +29,7 @@ class ForeignFile:
 
     def __init__(self, blocks: Blocks, conversion: Conversion) -> None:
         self.conversion = conversion
-        self.blocks = _in_utf8(blocks, conversion)
+        self.blocks: Blocks = _in_utf8(blocks, conversion)
         if has_meter(self.blocks.peek(4096)):
             conversion.warn(
                 "curl's progress meter was mixed in, and was taken out as far as it could be; use `curl -s`"
