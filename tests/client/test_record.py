@@ -98,6 +98,13 @@ def test_a_refused_connection_is_one_line(command, more):
     assert (code, err) == (2, f"ratatoskr: cannot connect to {url[7:]}: connection refused\n")
 
 
+def test_a_socks_proxy_that_is_down_is_named_and_not_gone_around(command, monkeypatch):
+    with closed_port() as url:
+        monkeypatch.setenv("ALL_PROXY", url.replace("http", "socks5"))
+        code, err, _ = command("record", "http://far.test/s")
+    assert code == 2 and f"far.test through the proxy at {url[7:]}: connection refused" in err
+
+
 def test_an_unknown_ca_is_one_line_and_cacert_mends_it(command, tmp_path):
     authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(tls)
@@ -105,7 +112,7 @@ def test_an_unknown_ca_is_one_line_and_cacert_mends_it(command, tmp_path):
     with Peer({"/s": [stream(*REPLY)]}, tls) as peer:
         code, err, _ = command("record", f"{peer.url}/s")
         assert (code, err.count("\n")) == (2, 1)
-        assert "TLS with 127.0.0.1" in err and "--cacert" in err
+        assert "its certificate was refused" in err and "--cacert" in err
         assert command("record", f"{peer.url}/s", "--cacert", tmp_path / "ca.pem")[0] == 0
 
 

@@ -73,7 +73,7 @@ def test_proxy_variables_apply_except_to_loopback(monkeypatch):
     monkeypatch.setenv("HTTP_PROXY", "proxy.test:3128")
     monkeypatch.setenv("NO_PROXY", "inside.test")
     found = [proxy_for(parse_url(f"http://{host}")) for host in ("far.test", "inside.test", "127.0.0.1", "localhost")]
-    assert found == ["http://proxy.test:3128", None, None, None]
+    assert [proxy and str(proxy.address) for proxy in found] == ["proxy.test:3128", None, None, None]
 
 
 @pytest.mark.parametrize(

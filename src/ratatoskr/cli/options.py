@@ -1,7 +1,7 @@
 """Arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, TypeAlias
 
 import typer
 
@@ -65,17 +65,8 @@ Session: TypeAlias = Annotated[
 ServerLog: TypeAlias = Annotated[
     Path | None, typer.Option("--server-log", metavar="PATH", dir_okay=False, help="Also record this log's new lines.")
 ]
-
-
-def _cacert_option(words: str) -> Any:
-    """Each kind of command trusts the file in its own way, so each has its own help."""
-    return typer.Option("--cacert", metavar="FILE", help=words)
-
-
-CaCert: TypeAlias = Annotated[Path | None, _cacert_option("Trust the CA certificates in this PEM file.")]
-ExtraCaCert: TypeAlias = Annotated[Path | None, _cacert_option("Trust these CAs too, in PEM form.")]
-UpstreamCaCert: TypeAlias = Annotated[
-    Path | None, _cacert_option("Verify the upstream against these CAs, in PEM form.")
+CaCert: TypeAlias = Annotated[
+    Path | None, typer.Option("--cacert", metavar="FILE", help="Also trust the CA certificates in this PEM file.")
 ]
 IdleTimeout: TypeAlias = Annotated[
     float | None,

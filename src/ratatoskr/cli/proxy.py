@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, TypeAlias
 import typer
 
 from ratatoskr.cli.console import command_line, say
-from ratatoskr.cli.options import AllowHost, Bind, ExtraCaCert, Force, Output, ProfileName, Raw, UpstreamCaCert
+from ratatoskr.cli.options import AllowHost, Bind, CaCert, Force, Output, ProfileName, Raw
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.wire.faults import FAULT_HELP, parse_faults
 from ratatoskr.server.net import loopback
@@ -31,7 +31,7 @@ Faults: TypeAlias = Annotated[list[str] | None, typer.Option("--fault", metavar=
 def run_command(
     command: Command,
     host: Hosts = None,
-    cacert: ExtraCaCert = None,
+    cacert: CaCert = None,
     output: Output = None,
     force: Force = False,
     keep_urls: KeepUrls = False,
@@ -87,7 +87,7 @@ def proxy_command(
         list[str] | None,
         typer.Option(metavar="NAME[=VALUE]", help="Set NAME for COMMAND, to the proxy's URL or to VALUE. Repeatable."),
     ] = None,
-    cacert: UpstreamCaCert = None,
+    cacert: CaCert = None,
     fault: Faults = None,
     bind: Bind = loopback.HOST,
     allow_host: AllowHost = None,

@@ -7,7 +7,7 @@ import typer
 
 from ratatoskr.cli.console import command_line, say, warn
 from ratatoskr.cli.loading import loaded
-from ratatoskr.cli.options import AsJson, ExtraCaCert, File, Force, IgnoredPointers, Output
+from ratatoskr.cli.options import AsJson, CaCert, File, Force, IgnoredPointers, Output
 from ratatoskr.cli.proxy import Command, Faults, Hosts, KeepUrls
 from ratatoskr.core import jsontext
 from ratatoskr.core.wire.faults import parse_faults
@@ -32,7 +32,7 @@ def rerun_command(
     strict: Annotated[bool, typer.Option("--strict", help="Exit 1 if a reply was not asked for.")] = False,
     speed: Annotated[float, typer.Option("--speed", metavar="X", help="1 is as recorded; 0 is no delay.")] = 0,
     host: Hosts = None,
-    cacert: ExtraCaCert = None,
+    cacert: CaCert = None,
     output: Output = None,
     force: Force = False,
     keep_urls: KeepUrls = False,
@@ -82,7 +82,7 @@ def bisect_command(
     as_json: AsJson = False,
     ignore: IgnoredPointers = None,
     host: Hosts = None,
-    cacert: ExtraCaCert = None,
+    cacert: CaCert = None,
     keep_urls: KeepUrls = False,
 ) -> None:
     """Find the recorded reply after which COMMAND no longer succeeds.

@@ -15,6 +15,7 @@ import anyio
 import httpx
 import sniffio
 from msgspec import Struct
+from socksio import SOCKSError
 
 from ratatoskr.core import jsontext
 from ratatoskr.core.errors import RatatoskrError
@@ -25,8 +26,8 @@ from ratatoskr.dialects.fields import error_message
 from ratatoskr.recording.frames import join_pieces
 from ratatoskr.recording.writer import Writer
 from ratatoskr.server.net.decoding import BodyDecoder
-from ratatoskr.server.net.dialing import CLIENT_POLICY, chosen_proxy, trusting
-from ratatoskr.server.net.failures import CLOSED, explain_to_client
+from ratatoskr.server.net.dialing import NOT_SOCKS, PORTS, Address, UsersProxy, chosen_proxy, trusting
+from ratatoskr.server.net.failures import CLOSED, known_reason
 
 HANDLE = "ratatoskr.handle"  # the key of a `StreamHandle` in a request's extensions
 _CONNECT_SECONDS = 15
@@ -55,7 +56,7 @@ class StreamHandle(Struct):
 def open_client(url: httpx.URL, writer: Writer | None, tls: ssl.SSLContext, quiet: float | None) -> httpx.AsyncClient:
     """A client for the server at `url`. `quiet` is how long a stream may be silent; None is for ever."""
     limits = httpx.Limits(max_connections=None, keepalive_expiry=_IDLE_SECONDS)
-    network = httpx.AsyncHTTPTransport(verify=tls, limits=limits, proxy=proxy_for(url))
+    network = _Network(verify=tls, limits=limits, proxy=_httpx_proxy(url))
     return httpx.AsyncClient(
         transport=RecordingTransport(network, writer) if writer else network,
         headers={"Accept-Encoding": "identity", "User-Agent": f"ratatoskr/{__version__}"},
@@ -65,20 +66,35 @@ def open_client(url: httpx.URL, writer: Writer | None, tls: ssl.SSLContext, quie
 
 @cache
 def tls_context(url: httpx.URL, cacert: Path | None = None) -> ssl.SSLContext:
-    if cacert is None:  # loading the usual roots takes longer than a local request
-        return httpx.create_ssl_context() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if cacert is None and url.scheme == "http":  # loading the usual roots takes longer than a local request
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     return trusting(cacert)
 
 
-def proxy_for(url: httpx.URL) -> str | None:
-    """The proxy that the environment names for `url`, never for loopback. httpx does not look, given a transport."""
-    chosen = chosen_proxy(CLIENT_POLICY, url.scheme, url.host, url.netloc.decode())
-    if chosen is None:
+def proxy_for(url: httpx.URL) -> UsersProxy | None:
+    return chosen_proxy(url.scheme, Address(url.raw_host.decode(), url.port or PORTS[url.scheme]))
+
+
+def _httpx_proxy(url: httpx.URL) -> httpx.Proxy | None:
+    """httpx does not read the proxy variables when it is given a transport."""
+    if (proxy := proxy_for(url)) is None:
         return None
-    proxy, _ = chosen
-    if not proxy.startswith(("http://", "https://")):
-        raise RatatoskrError("the proxy in the environment is not an http:// or https:// URL")
-    return proxy
+    try:
+        return httpx.Proxy(
+            f"{proxy.scheme}://{proxy.address}", auth=(proxy.user, proxy.password) if proxy.user else None
+        )
+    except ValueError:
+        raise RatatoskrError("the proxy in the environment is not an http://, https:// or socks5:// URL") from None
+
+
+class _Network(httpx.AsyncHTTPTransport):
+    """httpx lets the errors of its SOCKS library through as they are."""
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        try:
+            return await super().handle_async_request(request)
+        except SOCKSError:
+            raise httpx.ProxyError(NOT_SOCKS) from None
 
 
 class RecordingTransport(httpx.AsyncBaseTransport):
@@ -264,21 +280,20 @@ class SocketReads:
 
 def describe_failure(error: BaseException, request: httpx.Request) -> str:
     server = request.url.netloc.decode()
-    is_connecting = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+    is_connecting = isinstance(error, CANNOT_CONNECT)
+    if is_connecting and (proxy := proxy_for(request.url)):
+        server += f" through the proxy at {proxy.address}"
     if isinstance(error, httpx.TimeoutException):
         limits = request.extensions["timeout"]
         if not is_connecting:
             return f"nothing came for {limits['read']:g} s"
         answer = "no answer over TLS" if request.url.scheme == "https" else "no answer"
         return f"cannot connect to {server}: {answer} for {limits['connect']:g} s"
-    for cause in _causes(error):
-        if explanation := explain_to_client(cause, server, is_connecting=is_connecting):
-            return explanation
     if "without sending complete message body" in str(error):
         return "the server closed the connection before the end of the body"
     if isinstance(error, httpx.LocalProtocolError):  # its message would quote the header, which may be a key
         return "the request is not valid HTTP"
-    reason = str(error).rstrip(".") or CLOSED
+    reason = next(filter(None, map(known_reason, _causes(error))), str(error).rstrip(".") or CLOSED)
     return f"cannot connect to {server}: {reason}" if is_connecting else reason
 
 

@@ -2,9 +2,10 @@ import asyncio
 import socket
 
 import pytest
+import trustme
 
 from ratatoskr.server.net import dialing
-from ratatoskr.server.net.dialing import CLIENT_POLICY, RELAY_POLICY, Address, chosen_proxy, dial
+from ratatoskr.server.net.dialing import Address, UsersProxy, chosen_proxy, dial
 
 
 def never_connecting(loop, port):
@@ -50,13 +51,29 @@ def test_a_silent_address_gives_way_to_the_next_and_is_closed(monkeypatch):
         assert asyncio.run(race(server.getsockname()[1])).fileno() == -1
 
 
-@pytest.mark.parametrize(
-    ("host", "by_the_relay", "by_the_client"),
-    [("far.test", True, True), ("near.test", False, False), ("127.0.0.1", True, False), ("10.1.2.3", False, True)],
-)
-def test_which_transport_uses_the_proxy(monkeypatch, host, by_the_relay, by_the_client):
+DIRECT = ["127.0.0.1", "127.9.9.9", "localhost", "app.localhost", "::1", "0.0.0.0", "near.test", "a.near.test"]
+DIRECT += ["corp.test", "a.b.wild.test", "port.test", "10.1.2.3", "fd00::1", "2001:db8::7", "192.168.4.4"]
+PROXIED = ["far.test", "linear.test", "wild.test", "other-port.test", "11.0.0.1", "localhost.far.test", "2001:db8::8"]
+
+
+@pytest.mark.parametrize("host", DIRECT + PROXIED)
+def test_which_hosts_go_through_the_users_proxy(monkeypatch, host):
     monkeypatch.setenv("ALL_PROXY", "proxy.test:3128")
-    monkeypatch.setenv("NO_PROXY", "near.test,10.0.0.0/8")
-    for policy, is_used in ((RELAY_POLICY, by_the_relay), (CLIENT_POLICY, by_the_client)):
-        expected = ("http://proxy.test:3128", "ALL_PROXY") if is_used else None
-        assert chosen_proxy(policy, "https", host, f"{host}:443") == expected
+    names = "Near.test, .corp.test,*.wild.test port.test:443,other-port.test:80"
+    monkeypatch.setenv("NO_PROXY", f"{names},10.0.0.0/8,fd00::/8,[2001:db8::7]:443,192.168.*")
+    expected = UsersProxy("http", Address("proxy.test", 3128)) if host in PROXIED else None
+    assert chosen_proxy("https", Address(host, 443)) == expected
+
+
+@pytest.mark.parametrize("scheme", ["socks", "socks5", "SOCKS5H"])
+def test_a_socks_proxy_has_a_login_and_a_usual_port(monkeypatch, scheme):
+    monkeypatch.setenv("ALL_PROXY", f"{scheme}://me:open%20sesame@proxy.test/")
+    expected = UsersProxy("socks5", Address("proxy.test", 1080), "me", "open sesame")
+    assert chosen_proxy("http", Address("far.test", 80)) == expected
+
+
+def test_cacert_adds_to_the_usual_cas(tmp_path, monkeypatch):
+    for name in ("usual.pem", "mine.pem"):
+        trustme.CA().cert_pem.write_to_path(tmp_path / name)
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "usual.pem"))
+    assert len(dialing.trusting(tmp_path / "mine.pem").get_ca_certs()) == 2

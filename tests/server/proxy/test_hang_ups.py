@@ -74,7 +74,7 @@ def test_the_upstream_is_closed(start, sockets, cacert, monkeypatch, state, is_t
 def test_a_connection_that_is_still_being_made_is_dropped(start, sockets, monkeypatch, through_a_proxy, is_flooding):
     if through_a_proxy:
         monkeypatch.setenv("HTTPS_PROXY", sockets.url)
-    proxy = start(f"https://localhost:{sockets.port}")
+    proxy = start("https://far.test" if through_a_proxy else f"https://localhost:{sockets.port}")
     client = sockets.connect(proxy.url).send(UPLOAD)
     upstream = sockets.accept()  # which answers neither the handshake nor CONNECT
     sent = flood(client) if is_flooding else 0

@@ -17,7 +17,6 @@ from ratatoskr.core.records import Record, Request
 from ratatoskr.core.wire.faults import parse_faults
 from ratatoskr.dialects.hosts import is_base_url_variable, is_housekeeping
 from ratatoskr.server.net.authority import Authority
-from ratatoskr.server.net.dialing import Address, users_proxy
 from ratatoskr.server.proxy.child import Child, outer_url
 from ratatoskr.server.proxy.run import ForwardProxy, summary
 from ratatoskr.server.proxy.scope import Scope
@@ -157,24 +156,22 @@ def test_a_client_that_ignores_proxies_is_reached_by_its_base_url(sockets, forwa
 def test_it_chains_to_the_users_proxy(sockets, forward, monkeypatch):
     for name in ("https_proxy", "http_proxy"):
         monkeypatch.setenv(name, sockets.url.replace("//", "//ash:yew@"))
-    decrypted(sockets, proxy := forward()).send(GET)
+    proxy = forward(["far.test"])
+    sockets.connect(proxy.url).send(b"GET https://far.test/s HTTP/1.1\r\n%b\r\n" % login(proxy))
     theirs = sockets.accept()
     assert b"Basic YXNoOnlldw==" in theirs.head()
-    secured(sockets, theirs.send(b"HTTP/1.1 200 OK\r\n\r\n")).expect(GET)
-    sockets.connect(proxy.url).send(b"GET http://localhost:1/s HTTP/1.1\r\n%b\r\n" % login(proxy))
+    assert secured(sockets, theirs.send(b"HTTP/1.1 200 OK\r\n\r\n"), "far.test").head().startswith(b"GET /s ")
+    sockets.connect(proxy.url).send(b"GET http://far.test:1/s HTTP/1.1\r\n%b\r\n" % login(proxy))
     assert (
         sockets.accept().head()
-        == b"GET http://localhost:1/s HTTP/1.1\r\nProxy-Authorization: Basic YXNoOnlldw==\r\n\r\n"
+        == b"GET http://far.test:1/s HTTP/1.1\r\nProxy-Authorization: Basic YXNoOnlldw==\r\n\r\n"
     )
 
 
-@pytest.mark.parametrize(
-    ("host", "is_direct"), [("10.9.8.7", True), ("11.0.0.1", False), ("a.corp.test", True), ("fd00::1", True)]
-)
-def test_no_proxy_takes_names_and_ranges(monkeypatch, host, is_direct):
-    monkeypatch.setenv("https_proxy", "127.0.0.1:1")
-    monkeypatch.setenv("no_proxy", ".corp.test, 10.0.0.0/8,fd00::/8")
-    assert (users_proxy("https", Address(host, 443)) is None) == is_direct
+def test_it_starts_behind_a_socks_proxy_and_reaches_loopback_directly(sockets, forward, monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", sockets.url.replace("http", "socks5"))
+    decrypted(sockets, forward()).send(GET)
+    secured(sockets, sockets.accept()).expect(GET)
 
 
 def test_it_says_who_refused_its_certificate_or_wanted_http2(sockets, forward, cacert):

@@ -62,13 +62,13 @@ def test_an_upstream_that_does_not_speak_tls(start, sockets):
 
 def test_https_proxy_is_asked_for_a_tunnel(start, sockets, cacert, monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", f"http://me:open%20sesame@127.0.0.1:{sockets.port}")
-    proxy = start("https://localhost", cacert)
+    proxy = start("https://far.test", cacert)
     client = sockets.connect(proxy.url).send(GET)
     tunnel = sockets.accept()
     login = b"Proxy-Authorization: Basic bWU6b3BlbiBzZXNhbWU="
-    assert tunnel.head() == b"CONNECT localhost:443 HTTP/1.1\r\nHost: localhost:443\r\n%b\r\n\r\n" % login
-    upstream = secured(sockets, tunnel.send(b"HTTP/1.1 200 Connected\r\n\r\n"))
-    assert upstream.head() == GET
+    assert tunnel.head() == b"CONNECT far.test:443 HTTP/1.1\r\nHost: far.test:443\r\n%b\r\n\r\n" % login
+    upstream = secured(sockets, tunnel.send(b"HTTP/1.1 200 Connected\r\n\r\n"), "far.test")
+    assert upstream.head().startswith(b"GET /s ")
     relay(upstream, client, OK)
     assert "sesame" not in str(stored(proxy.path, object))
 
@@ -79,16 +79,15 @@ def test_https_proxy_is_asked_for_a_tunnel(start, sockets, cacert, monkeypatch):
 )
 def test_a_tunnel_that_is_refused(start, sockets, monkeypatch, answer, why):
     monkeypatch.setenv("HTTPS_PROXY", f"me:sesame@127.0.0.1:{sockets.port}")
-    client = sockets.connect(start("https://localhost").url).send(GET)
+    client = sockets.connect(start("https://far.test").url).send(GET)
     tunnel = sockets.accept()
     tunnel.head()
     tunnel.send(answer).close()
-    assert f"cannot reach https://localhost through the proxy at 127.0.0.1:{sockets.port}: {why}" in why_502(client)
+    assert f"cannot reach https://far.test through the proxy at 127.0.0.1:{sockets.port}: {why}" in why_502(client)
 
 
-def test_no_proxy_goes_around_it(start, sockets, cacert, monkeypatch):
+def test_loopback_goes_around_it(start, sockets, cacert, monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", sockets.url)
-    monkeypatch.setenv("NO_PROXY", "ash.invalid,localhost")
     sockets.connect(start(f"https://localhost:{sockets.port}", cacert).url).send(GET)
     assert secured(sockets, sockets.accept()).head().startswith(b"GET /s ")
 
@@ -110,15 +109,43 @@ def test_a_bad_upstream_is_named(url, why):
     assert "sesame" not in str(raised.value)
 
 
-def test_bad_tls_settings_are_named(tmp_path, monkeypatch):
+def test_bad_tls_settings_are_named(tmp_path):
     with pytest.raises(RatatoskrError, match="No such file"):
         Upstream("https://localhost", tmp_path / "ca.pem")
     (tmp_path / "ca.pem").write_text("oak")
     with pytest.raises(RatatoskrError, match="no certificate"):
         Upstream("https://localhost", tmp_path / "ca.pem")
-    monkeypatch.setenv("HTTPS_PROXY", "socks5://127.0.0.1:1")
-    with pytest.raises(RatatoskrError, match="HTTPS_PROXY must be an http:// proxy"):
-        Upstream("https://localhost")
+
+
+def test_a_socks_proxy_is_used(start, sockets, monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", f"socks5://me:yew@127.0.0.1:{sockets.port}")
+    client = sockets.connect(start("http://far.test").url).send(GET)
+    theirs = sockets.accept()
+    theirs.expect(b"\x05\x02\x00\x02")
+    theirs.send(b"\x05\x02").expect(b"\x01\x02me\x03yew")
+    theirs.send(b"\x01\x00").expect(b"\x05\x01\x00\x03\x08far.test\x00\x50")
+    assert theirs.send(b"\x05\x00\x00\x01" + bytes(6)).head().startswith(b"GET /s ")
+    relay(theirs, client, OK)
+
+
+@pytest.mark.parametrize(
+    ("answer", "why"),
+    [
+        (b"\x05\xff", "wants a login"),
+        (OK, "not SOCKS5"),
+        (b"\x05\x00\x05\x05\x00\x01" + bytes(6), "connection refused"),
+    ],
+)
+def test_a_socks_proxy_that_refuses(start, sockets, monkeypatch, answer, why):
+    monkeypatch.setenv("ALL_PROXY", f"socks5://127.0.0.1:{sockets.port}")
+    client = sockets.connect(start("http://far.test").url).send(GET)
+    sockets.accept().send(answer)
+    assert why in why_502(client)
+
+
+def test_a_proxy_that_cannot_be_used_is_not_gone_around(start, sockets, monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", f"socks4://127.0.0.1:{sockets.port}")
+    assert "add far.test to NO_PROXY" in why_502(sockets.connect(start("http://far.test").url).send(GET))
 
 
 def test_an_upgrade_over_tls_ends_when_the_client_does(over_tls):

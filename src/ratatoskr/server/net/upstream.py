@@ -12,7 +12,7 @@ from urllib.parse import quote
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.wire.http1 import Head
 from ratatoskr.dialects.hosts import authority_of
-from ratatoskr.server.net.dialing import PORTS, UsersProxy, dial, split_url, trusting, users_proxy
+from ratatoskr.server.net.dialing import PORTS, UsersProxy, chosen_proxy, dial, split_url, trusting
 from ratatoskr.server.net.failures import explain
 from ratatoskr.server.net.link import Link
 
@@ -36,7 +36,7 @@ class Reachable(Protocol):
 
 
 class Upstream:
-    """A real server. With `chains_plain`, it is reached through the user's proxy even if it speaks plain HTTP."""
+    """A real server."""
 
     def __init__(
         self,
@@ -44,7 +44,6 @@ class Upstream:
         cacert: Path | None = None,
         *,
         trust: Callable[[Path | None], ssl.SSLContext] = trusting,
-        chains_plain: bool = False,
     ) -> None:
         parts, self._address = split_url(url, "UPSTREAM")
         self.host, self.port = self._address
@@ -59,24 +58,28 @@ class Upstream:
         self.prefix = quote(parts.path.rstrip("/"), safe="/%:@!$&'()*+,;=", errors="replace")
         self.url = self.origin + self.prefix
         self._tls = trust(cacert) if parts.scheme == "https" else None
-        self._via = users_proxy(parts.scheme, self._address) if self._tls or chains_plain else None
+        self._via = chosen_proxy(parts.scheme, self._address)
+        # An HTTP proxy takes a plain request itself, with the whole URL in it. Anything else goes through a tunnel.
+        is_forwarded = self._via and self._via.scheme == parts.scheme == "http"
+        self._forwarder = self._via if is_forwarded else None
         if self._tls:
             self._tls.set_alpn_protocols(["http/1.1"])
 
     async def connect(self, link: Link) -> None:
         async with reaching(self.origin, self._via):
-            if self._tls:
-                connection = await dial(self._address, self._via)
-            else:
-                connection = await dial(self._via.address if self._via else self._address)
+            connection = await (dial(self._forwarder.address) if self._forwarder else dial(self._address, self._via))
             await asyncio.get_running_loop().create_connection(
                 lambda: link, sock=connection, ssl=self._tls, server_hostname=self.host if self._tls else None
             )
 
     def as_sent(self, head: Head, stream: int) -> bytes:
-        if self._tls or not self._via:
+        if not self._forwarder:
             return head.raw
-        lines = [f"{head.method} {self.origin}{head.target} {head.version}", *map(": ".join, self._via.headers), ""]
+        lines = [
+            f"{head.method} {self.origin}{head.target} {head.version}",
+            *map(": ".join, self._forwarder.headers),
+            "",
+        ]
         return "\r\n".join(lines).encode("latin-1") + head.raw.partition(b"\n")[2]
 
 

@@ -22,7 +22,7 @@ from ratatoskr.core.wire.headers import header_value
 from ratatoskr.core.wire.http1 import Head, HeadReader, Malformed
 from ratatoskr.dialects.hosts import is_housekeeping
 from ratatoskr.server.net.authority import Authority
-from ratatoskr.server.net.dialing import Address, dial, split_url, trusting, users_proxy
+from ratatoskr.server.net.dialing import Address, chosen_proxy, dial, split_url, trusting
 from ratatoskr.server.net.failures import explain
 from ratatoskr.server.net.link import Link, Links
 from ratatoskr.server.net.loopback import is_loopback
@@ -57,7 +57,7 @@ class ForwardRoutes:
         self.is_offline = False
         self.passed: dict[Address, None] = {}  # the hosts that were tunnelled
         self._scope, self._authority, self._own, self._journal = scope, authority, own, journal
-        self._trust = cache(lambda _: _trusting_too(bundle))
+        self._trust = cache(lambda _: trusting(bundle))
         self._upstreams: dict[str, Upstream] = {}
         self._got_a_request: dict[Address, bool] = {}  # for each host that was decrypted, whether a request came
         self._noted: set[str] = set()
@@ -99,7 +99,7 @@ class ForwardRoutes:
     async def tunnel_to(self, address: Address) -> socket.socket:
         self._pass(address)
         try:
-            async with reaching(str(address), via := users_proxy("https", address)):
+            async with reaching(str(address), via := chosen_proxy("https", address)):
                 return await dial(address, via)
         except (ConnectionError, RatatoskrError) as error:
             raise RefusedRequest(HTTPStatus.BAD_GATEWAY, str(error)) from None
@@ -128,7 +128,7 @@ class ForwardRoutes:
     def _upstream(self, origin: str) -> Upstream:
         if origin not in self._upstreams:
             try:
-                self._upstreams[origin] = Upstream(origin, trust=self._trust, chains_plain=True)
+                self._upstreams[origin] = Upstream(origin, trust=self._trust)
             except RatatoskrError as error:
                 raise RefusedRequest(HTTPStatus.BAD_REQUEST, str(error).replace("UPSTREAM", "the URL")) from None
         return self._upstreams[origin]
@@ -145,13 +145,6 @@ class ForwardRoutes:
         if text not in self._noted:
             self._noted.add(text)
             self._journal.note(kind, text, level)
-
-
-def _trusting_too(bundle: Path) -> ssl.SSLContext:
-    context = trusting(bundle)
-    if folder := ssl.get_default_verify_paths().capath:
-        context.load_verify_locations(capath=folder)
-    return context
 
 
 class NewConnection:

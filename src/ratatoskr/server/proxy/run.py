@@ -14,7 +14,7 @@ from ratatoskr.core.wire.faults import Fault
 from ratatoskr.dialects.hosts import EXAMPLE_VARIABLE
 from ratatoskr.server.net import loopback
 from ratatoskr.server.net.authority import Authority
-from ratatoskr.server.net.dialing import Address, users_proxy
+from ratatoskr.server.net.dialing import Address
 from ratatoskr.server.net.foreground import on_stop_signals
 from ratatoskr.server.proxy.child import Child
 from ratatoskr.server.proxy.forward import ForwardRoutes, NewConnection
@@ -43,8 +43,6 @@ class ForwardProxy(RecordingServer):
         tap: Tap | None = None,
     ) -> None:
         self.warnings: dict[str, None] = {}
-        for scheme in ("http", "https"):
-            users_proxy(scheme)  # one that cannot be used must fail before anything runs
         authority = Authority(scope.names)
         with ExitStack() as undo:
             with cannot("write a certificate to the temporary folder"):
