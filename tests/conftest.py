@@ -19,7 +19,11 @@ settings.load_profile("seeded")
 def private_environment(tmp_path, monkeypatch):
     """No test reads the developer's recordings, settings, keys or proxies."""
     for name in list(os.environ):
-        if name.lower().endswith(("_proxy", "_api_key")) or name in ("NO_COLOR", "FORCE_COLOR", "TEXTUAL_THEME"):
+        if name.lower().endswith(("_proxy", "api_key", "_base_url")) or name in (
+            "NO_COLOR",
+            "FORCE_COLOR",
+            "TEXTUAL_THEME",
+        ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("RATATOSKR_DIR", str(tmp_path / "state"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))

@@ -105,12 +105,23 @@ def test_a_guess_needs_an_answer():
     ("url", "profile", "key"),
     [
         ("https://api.anthropic.com/v1/messages", None, "private"),
-        ("http://127.0.0.1:9/v1/messages", None, "private"),
+        ("http://127.0.0.1:9/v1/messages", None, ""),
+        ("http://api.anthropic.com/v1/messages", None, ""),
+        ("https://gateway.test/mine/v1/messages", None, "private"),
         ("https://elsewhere.test/v1/messages", None, ""),
         ("https://elsewhere.test/v1/messages", "anthropic", "private"),
     ],
 )
 def test_a_guessed_profile_keeps_its_key_from_strangers(monkeypatch, url, profile, key):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "private")
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", "https://gateway.test/mine")
     server = find_server(url, profile, print)  # the URL decides, so nothing is sent
     assert (server.profile.name, server.key_for(server.turn) or "") == ("anthropic", key)
+
+
+@pytest.mark.parametrize(("host", "key"), [("api.groq.com/openai", "groq"), ("127.0.0.1:9", "any")])
+def test_a_guessed_profile_sends_the_key_that_belongs_to_the_server(monkeypatch, host, key):
+    for name, value in {"OPENAI_API_KEY": "openai", "GROQ_API_KEY": "groq", "API_KEY": "any"}.items():
+        monkeypatch.setenv(name, value)
+    server = find_server(f"https://{host}/v1/chat/completions", None, print)
+    assert (server.key_for(server.turn), server.secrets) == (key, [key])

@@ -237,6 +237,8 @@ def shrink_command(
             chosen,
             SendOptions(to=to, headers=parse_headers(headers or []), cacert=cacert, quiet=idle_timeout),
         )
+        if request.warning:
+            warn(request.warning)
         with ProgressLine() as progress:
             shrinker = Shrinker(request, Path(folder), budget=budget, feedback=progress, command=command_line())
             shrinker.run(failure_of(timeline, chosen), until)

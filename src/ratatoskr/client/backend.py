@@ -14,6 +14,7 @@ from ratatoskr.core import jsontext
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.jsontext import JsonObject
 from ratatoskr.core.records import HTTP_TOKEN, Headers
+from ratatoskr.dialects.keys import first_set, key_in, key_variables_for
 from ratatoskr.dialects.profiles.loading import keys_of, load_profile
 from ratatoskr.dialects.profiles.registry import profile_names
 from ratatoskr.dialects.profiles.schema import VERSION_SEGMENT, Profile, Route
@@ -44,7 +45,8 @@ class Backend:
     """A server to talk to. `url` may be its root, end in a version such as /v1, or be the turn's whole endpoint.
 
     `headers` replace the profile's. `quiet` is how many seconds a stream may be silent. The profile's key is read from
-    the environment unless `send_key` is false.
+    the environment unless `send_key` is false. A profile that `is_guessed` was not chosen by the user, so the URL
+    decides which variable is read.
     """
 
     def __init__(
@@ -56,6 +58,7 @@ class Backend:
         cacert: Path | None = None,
         quiet: float | None = None,
         send_key: bool = True,
+        is_guessed: bool = False,
         is_demo: bool = False,
     ) -> None:
         if profile.turn is None:
@@ -64,8 +67,6 @@ class Backend:
         self.profile = profile
         self.turn = profile.turn
         self.label, self.origin = ("demo", "synthetic") if is_demo else (self.url.netloc.decode(), "live")
-        self._keys = keys_of(profile) if send_key else {}
-        self.secrets = list(self._keys.values())  # a profile may put one in a header that no detector knows
         self._headers = list(headers)
         self._cacert = cacert
         tls_context(self.url, cacert)  # so that a bad file is refused before anything is recorded
@@ -79,6 +80,14 @@ class Backend:
             self._prefix, self._has_version = path[: endpoint.start()] + (version[0] if version else ""), True
         elif self.turn.path.startswith("/api/") and path in ("/v1", "/api"):  # one server may have both
             self._prefix = ""
+        self._key_variable = profile.key_env
+        self._keys = keys_of(profile) if send_key and not is_guessed else {}
+        if is_guessed and profile.key_env:
+            allowed = key_variables_for(str(self._url_of(self.turn.target)))
+            allowed.sort(key=lambda name: name != profile.key_env)
+            self._key_variable = first_set(allowed) or allowed[0]
+            self._keys = {self._key_variable: key} if (key := key_in(self._key_variable)) else {}
+        self.secrets = list(self._keys.values())  # a profile may put one in a header that no detector knows
 
     def reloaded(self) -> "Backend":
         """The same server, with its profile read again from the file."""
@@ -92,7 +101,7 @@ class Backend:
         return open_client(self.url, writer, tls_context(self.url, self._cacert), self._quiet)
 
     def key_variable(self, route: Route) -> str:
-        return route.key_env or self.profile.key_env
+        return route.key_env or self._key_variable
 
     def key_for(self, route: Route) -> str | None:
         return self._keys.get(self.key_variable(route))

@@ -16,7 +16,6 @@ from ratatoskr.core.wire import statuses
 from ratatoskr.dialects.profiles.loading import load_profile
 from ratatoskr.dialects.profiles.registry import BUILTIN, PROBED, builtin_profile, profile_names, valid_profiles
 from ratatoskr.dialects.profiles.schema import Profile
-from ratatoskr.server.net.loopback import is_loopback
 
 _PROBE_SECONDS = 5.0
 
@@ -32,19 +31,20 @@ def find_server(
     session: str | None = None,
 ) -> Backend:
     """The server at `url`, with the profile that was named or else a built-in one, of which `say` is told."""
-    headers, host, send_key = parse_headers(header_lines or []), parse_url(url).host, True
+    headers = parse_headers(header_lines or [])
     if profile:
         chosen = load_profile(profile)
     else:
         chosen, why = guess_profile(url, headers, cacert)
         say(f"using the {chosen.name} profile, as {why}; --profile picks another, and `profile new` writes one")
-        send_key = is_loopback(host) or host in chosen.hosts  # a guess must not hand one vendor's key to another
-        if not send_key and os.environ.get(chosen.key_env):
-            say(f"${chosen.key_env} is not sent to {host} unless you pass --profile {chosen.name}")
     uses_session = any("session" in route.placeholders for route in chosen.routes().values())
     if session and not uses_session and "{session}" not in "".join(chosen.headers.values()):
         raise RatatoskrError(f"--session does not apply: {chosen.location} has no server sessions")
-    return Backend(url, chosen, headers=headers, cacert=cacert, quiet=quiet, send_key=send_key)
+    server = Backend(url, chosen, headers=headers, cacert=cacert, quiet=quiet, is_guessed=not profile)
+    if os.environ.get(chosen.key_env) and not server.secrets:
+        ways = f"pass --profile {chosen.name} to send it, or set ${server.key_variable(server.turn)}"
+        say(f"${chosen.key_env} is not sent to {server.label}; {ways}")
+    return server
 
 
 def guess_profile(url: str, headers: Sequence[tuple[str, str]] = (), cacert: Path | None = None) -> tuple[Profile, str]:

@@ -78,6 +78,8 @@ class Dialect(Struct, frozen=True):
     wants_back: Callable[[str, Json], bool] | None = None
     is_bare_frame: Callable[[JsonObject], bool] | None = None  # whether an agent's event only starts or ends something
     as_post: Callable[[JsonObject], JsonObject] | None = None  # a turn's message on a socket, as a request's body
+    # A request's headers once its body has been edited, where they repeat parts of it. It takes the old and new body.
+    headers_for_edit: Callable[[Headers, JsonObject, JsonObject], Headers] = lambda headers, old, new: headers
     most_cache_markers: int | None = None  # where it is set, nothing is cached without a marker
     # Whether the server leaves `</think>` in the answer to a request with these parameters.
     leaves_think_tag: Callable[[JsonObject], bool] = lambda parameters: False

@@ -18,6 +18,8 @@ EXAMPLE_VARIABLE = "OPENAI_BASE_URL"
 _SERVICES = "|".join(pooled(lambda vendor: vendor.url_variable_words))
 _BASE_URL = re.compile(rf"(?=(?:\w*_)?(?:{_SERVICES})(?:_|$))(?:\w+_(?:URL|BASE|ENDPOINT|HOST)|AWS_ENDPOINT_URL_\w+)")
 _MUST_STAY = re.compile("|".join(pooled(lambda vendor: vendor.url_variable_words if vendor.needs_own_url else ())))
+# These ask a model, though they do not say in which dialect.
+_MODEL_PATH = re.compile(r"(/model/.+/(converse(-stream)?|invoke(-with-response-stream)?)|/api/(chat|generate))/?$")
 _HOUSEKEEPING = re.compile("|".join(pooled(lambda vendor: vendor.housekeeping)))
 
 
@@ -43,6 +45,13 @@ def may_redirect(variable: str) -> bool:
     return not _MUST_STAY.search(variable)
 
 
+def asks_a_model(path: str) -> bool:
+    """Tell whether a POST to this path only asks for a reply, and changes nothing in the caller's account."""
+    from ratatoskr.dialects.requests import path_names_an_api  # `run` imports this module, and must start quickly
+
+    return path_names_an_api(path) or bool(_MODEL_PATH.search(path))
+
+
 def is_housekeeping(method: str, host: str, path: str) -> bool:
     """Tell whether a request is for an account, telemetry or a list of models, as coding agents make beside their
     turns.
@@ -52,12 +61,9 @@ def is_housekeeping(method: str, host: str, path: str) -> bool:
 
 def stand_in_keys(hosts: Collection[str], providers: Collection[str]) -> dict[str, str]:
     """Make up keys for those of these vendors that have none, as their clients will not start without one."""
-    at_hosts = [vendor_at(host) for host in hosts]
+    first_of_name = {vendor.name: vendor for vendor in reversed(VENDORS)}
     unset: list[str] = []
-    for vendor in VENDORS:
-        if vendor in at_hosts or vendor.name in providers:
-            if os.environ.keys().isdisjoint(vendor.key_variables):
-                unset += vendor.key_variables[:1]
-            if os.environ.keys().isdisjoint(vendor.signing_variables + vendor.login_variables):
-                unset += vendor.signing_variables
+    for vendor in filter(None, [*map(vendor_at, hosts), *map(first_of_name.get, providers)]):
+        if os.environ.keys().isdisjoint(vendor.key_variables + vendor.signing_variables + vendor.login_variables):
+            unset += vendor.signing_variables or vendor.key_variables[:1]
     return dict.fromkeys(unset, "not-a-real-key")

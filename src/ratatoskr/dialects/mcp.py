@@ -1,11 +1,12 @@
 """Read the Model Context Protocol, over HTTP or stdio. One JSON-RPC request and its reply are a turn."""
 
+import base64
 import math
 import re
 from collections.abc import Iterable, Iterator
 
 from ratatoskr.core.jsontext import Json, JsonObject, as_list, as_object, as_text, display, loads_or
-from ratatoskr.core.pointer import lookup
+from ratatoskr.core.pointer import leaves, lookup
 from ratatoskr.core.records import Headers, header_value
 from ratatoskr.core.wire.items import Item
 from ratatoskr.dialects import facts, jsonrpc
@@ -18,6 +19,7 @@ from ratatoskr.dialects.reader import EventRun, LastRead, ReplyReader
 from ratatoskr.dialects.requests import content_text, read_tools
 from ratatoskr.dialects.vendors import session_of
 
+_ARGUMENT_HEADER = "mcp-param-"
 # Clients validate a result by the method that was called, and each block of content by its type.
 _REQUIRED = {
     "initialize": "protocolVersion capabilities{} serverInfo.name serverInfo.version",
@@ -271,6 +273,40 @@ def span(request: ParsedRequest, headers: Headers) -> tuple[str, JsonObject]:
     }
 
 
+def headers_for_edit(headers: Headers, old: JsonObject, new: JsonObject) -> Headers:
+    """Keep each header that repeats a part of the body true, because a server refuses a request where they differ."""
+    pointers = {
+        "mcp-method": "/method",
+        "mcp-name": "/params/uri" if new.get("method") == "resources/read" else "/params/name",
+        "mcp-protocol-version": "/params/_meta/io.modelcontextprotocol~1protocolVersion",
+    }
+    edited = []
+    for name, value in headers:
+        is_an_argument = name.lower().startswith(_ARGUMENT_HEADER)
+        pointer = _argument_behind(name, value, old) if is_an_argument else pointers.get(name.lower())
+        if pointer is None or lookup(old, pointer) == lookup(new, pointer):
+            edited.append((name, value))
+        elif (changed := lookup(new, pointer)) is not None:
+            edited.append((name, _as_header(changed)))
+    return edited
+
+
+def _argument_behind(name: str, value: str, body: JsonObject) -> str | None:
+    """The tool's schema says which argument a header repeats. The request does not, so it is found by its value."""
+    arguments = leaves(lookup(body, "/params/arguments"))
+    found = [f"/params/arguments{pointer}" for pointer, argument in arguments if _as_header(argument) == value]
+    own_name = name.lower().removeprefix(_ARGUMENT_HEADER).replace("-", "")
+    return max(found, key=lambda pointer: pointer.lower().replace("_", "").endswith(f"/{own_name}"), default=None)
+
+
+def _as_header(value: Json) -> str:
+    text = display(value)
+    is_plain = text.isascii() and text.isprintable() and text == text.strip()
+    if is_plain and not text.startswith("=?base64?"):
+        return text
+    return f"=?base64?{base64.b64encode(text.encode(errors='replace')).decode()}?="
+
+
 DIALECT = Dialect(
     "mcp",
     detects,
@@ -281,5 +317,6 @@ DIALECT = Dialect(
     rank=-1,
     own_event="endpoint",
     span=span,
+    headers_for_edit=headers_for_edit,
     socket_turns=lambda value: jsonrpc.RpcTurns() if jsonrpc.is_rpc(value) else None,
 )

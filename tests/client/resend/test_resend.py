@@ -7,6 +7,7 @@ from contextlib import redirect_stderr, redirect_stdout
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from mcp.shared.inbound import encode_header_value
 
 from ratatoskr import RatatoskrError, open_recording
 from ratatoskr.cli import build_app
@@ -14,6 +15,7 @@ from ratatoskr.cli.console import ProgressLine
 from ratatoskr.client.resend.sending import RecordedRequest, SendOptions
 from ratatoskr.recording import store
 from tests.agents import Agent, one_by_one
+from tests.client.peer import Peer, document
 from tests.share.export.support import command
 from tests.support import chat_reply, exchange, run, saved, timeline_of
 
@@ -92,7 +94,7 @@ def test_the_editor_changes_the_request(server, stung, monkeypatch):
     [
         (["--drop", "/messages/7"], {}, [], "/messages/7 is not in the request: /messages has items 0 to 0"),
         (["--set", "/model=elm"], {}, [], "takes POINTER=JSON"),
-        ([], {}, [("authorization", "Bearer [masked-1]")], r"set \$OPENAI_API_KEY"),
+        ([], {}, [("x-tree-token", "[masked-1]")], "pass -H 'x-tree-token: VALUE'"),
         ([], {"password": "[masked-1]"}, [], "/password held a credential"),
         (["--repair"], {}, [], "knows a repair"),
     ],
@@ -119,19 +121,44 @@ def test_an_id_that_one_server_holds_is_not_sent_to_another(server, tmp_path):
         command("resend", source, "--turn", 0, "--to", server.url)
 
 
-def test_a_stranger_s_url_needs_to_and_a_key_goes_only_there(server, tmp_path, monkeypatch):
+def test_a_stranger_s_url_needs_to_and_a_vendor_s_key_follows_only_its_base_url(server, tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     body, headers = {"messages": [{"role": "user", "content": "?"}]}, [("Authorization", "Bearer [masked-1]")]
     records = exchange([], url=f"{server.url}/v1/chat/completions", body=body, headers=headers)
     source = saved(tmp_path / "in.sse.zst", records, origin="live")
     with pytest.raises(RatatoskrError, match="not made here"):
         command("resend", source, "--turn", 0)
-    command("resend", source, "--turn", 0, "--to", server.url, "-o", tmp_path / "mine.sse.zst")
-    assert server.seen[0][1]["authorization"] == f"Bearer {KEY}"
-    with pytest.raises(RatatoskrError, match=rf"--to {server.url} to send \$OPENAI_API_KEY there, or pass -H 'Auth"):
-        command("resend", tmp_path / "mine.sse.zst", "--turn", 0)
-    command("resend", tmp_path / "mine.sse.zst", "--turn", 0, "-H", "Authorization:")
-    assert "authorization" not in server.seen[1][1]
+    assert "set $API_KEY, or pass -H" in command("resend", source, "--turn", 0, "--to", server.url).stderr
+    monkeypatch.setenv("API_KEY", "for-any-server")
+    command("resend", source, "--turn", 0, "--to", server.url)
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
+    command("resend", source, "--turn", 0)
+    command("resend", source, "--turn", 0, "-H", "Authorization:")
+    sent = [headers["authorization"] for _, headers, _ in server.seen]
+    assert sent == [None, "Bearer for-any-server", f"Bearer {KEY}", None]
+
+
+def test_a_signed_bedrock_request_is_sent_with_the_bearer_token(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("AWS_BEARER_TOKEN_BEDROCK", KEY)
+    monkeypatch.setenv("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", server.url)
+    headers = [("Authorization", "AWS4-HMAC-SHA256 [masked-1]"), ("X-Amz-Date", "20260101T000000Z")]
+    body = {"messages": [{"role": "user", "content": [{"text": "?"}]}]}
+    records = exchange([], url=f"{server.url}/model/m/converse", body=body, headers=headers)
+    command("resend", saved(tmp_path / "in.sse.zst", records), "--turn", 0)
+    ((_, sent, _),) = server.seen
+    assert (sent["authorization"], sent["x-amz-date"]) == (f"Bearer {KEY}", None)
+
+
+def test_the_headers_that_repeat_an_mcp_request_follow_its_edits(tmp_path):
+    arguments = {"origin": "north", "region": "north", "depth": 2}
+    body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "dig", "arguments": arguments}}
+    headers = {"Mcp-Method": "tools/call", "Mcp-Name": "dig", "Mcp-Param-Region": "north", "Mcp-Param-Depth": "2"}
+    source = saved(tmp_path / "in.sse.zst", exchange([], url="http://a/mcp", body=body, headers=[*headers.items()]))
+    edits = ['--set=/params/name="climb"', '--set=/params/arguments/region="süd"', "--drop=/params/arguments/depth"]
+    with Peer({"/mcp": [document({"jsonrpc": "2.0", "id": 1, "result": {"content": []}})]}) as peer:
+        command("resend", source, "--turn", 0, "--to", peer.url, *edits)
+    sent = peer.requests[0].headers
+    assert [sent.get(name.lower()) for name in headers] == ["tools/call", "climb", encode_header_value("süd"), None]
 
 
 @pytest.mark.parametrize(

@@ -16,8 +16,8 @@ needs_curl = pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
 KEY = "a 'key' $(touch pwned) %s"
 
 
-def exported(tmp_path, request):
-    records = [request, Close(1, 0, "complete")]
+def exported(tmp_path, *requests):
+    records = [*requests, *(Close(1, request.stream, "complete") for request in requests)]
     return command("export", saved(tmp_path / "in.sse.zst", records), "--format", "curl")
 
 
@@ -81,3 +81,15 @@ def test_without_the_key_nothing_is_sent(tmp_path, stub):
 def test_what_is_not_an_http_request_is_refused(tmp_path, method, url):
     with pytest.raises(RatatoskrError, match="no request to repeat"):
         exported(tmp_path, Request(0, 0, method, url))
+
+
+def test_a_vendors_variable_is_only_the_key_to_its_own_host(tmp_path):
+    key = [("Authorization", "Bearer [masked-1]")]
+    urls = [
+        "https://api.openai.com/v1/responses",
+        "https://far.test/v1/responses",
+        "http://api.openai.com/v1/responses",
+    ]
+    requests = [Request(0, number, "POST", url, key, b"password=[masked-2]") for number, url in enumerate(urls)]
+    commands = exported(tmp_path, *requests).stdout.split("# turn")[1:]
+    assert [text.count("OPENAI_API_KEY") for text in commands] == [1, 0, 0]

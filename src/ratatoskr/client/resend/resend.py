@@ -73,6 +73,8 @@ def in_editor(body: Json) -> Json:
 
 def resend(capture: Capture, request: RecordedRequest, body: Json, times: int) -> Timeline:
     request.check(body)
+    if request.warning:
+        capture.feedback.warn(request.warning)
     capture.feedback.say(f"sending {units.counted(times, 'request')} to {request.place}")
     given = [found.value for found in in_body(jsontext.dumps(body))]  # to be masked in our command line too
     writer = capture.open(request.url.netloc.decode(), None, [*request.secrets, *given])

@@ -1,6 +1,5 @@
 """A recorded request, made ready to be sent again. The recording may be a stranger's, so nothing in it is trusted."""
 
-import os
 import re
 from pathlib import Path
 
@@ -16,10 +15,11 @@ from ratatoskr.core.jsontext import Json
 from ratatoskr.core.pointer import leaves
 from ratatoskr.core.records import HTTP_TOKEN, WEBSOCKET, Headers
 from ratatoskr.core.wire.headers import NOT_RESENT
+from ratatoskr.dialects import keys
 from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.elements import ParsedRequest
-from ratatoskr.dialects.requests import path_names_an_api
-from ratatoskr.dialects.vendors import KEY_PLACES, ONE_TRY_HEADERS, VENDORS, vendor_at
+from ratatoskr.dialects.hosts import asks_a_model
+from ratatoskr.dialects.vendors import KEY_PLACES, ONE_TRY_HEADERS
 from ratatoskr.recording import store
 from ratatoskr.recording.writer import Writer
 from ratatoskr.timeline.timeline import Timeline
@@ -61,6 +61,7 @@ class RecordedRequest:
         self._is_own = store.was_made_here(timeline.reader)
         self.url = _rebased(self._recorded_url, parse_url(destination.to)) if destination.to else self._trusted_url()
         self.secrets: list[str] = []
+        self.warning = ""  # about a key that is not sent
         self._headers = self._with_keys(headers)
         tls_context(self.url, destination.cacert)
 
@@ -98,67 +99,65 @@ class RecordedRequest:
         """An unchanged body goes byte for byte as it was recorded."""
         data = self._raw if body is self._recorded else jsontext.dumps(body, compact=True).encode()
         client = open_client(self.url, writer, tls_context(self.url, self._destination.cacert), self._destination.quiet)
-        await send_and_drain(client, build_request(client, self._method, self.url, self._headers, data or None))
+        headers = self._headers
+        if self.dialect and body is not self._recorded:
+            headers = self.dialect.headers_for_edit(headers, jsontext.as_object(self.body), jsontext.as_object(body))
+        headers = [*headers, *self._destination.headers]
+        await send_and_drain(client, build_request(client, self._method, self.url, headers, data or None))
 
     def _trusted_url(self) -> httpx.URL:
         url = self._recorded_url
-        is_a_model_call = self._method == "POST" and self.dialect is not None and path_names_an_api(url.path)
-        if self._is_own or (_vendors_own(url) and is_a_model_call):
+        is_a_model_call = self._method == "POST" and self.dialect is not None and asks_a_model(url.path)
+        if self._is_own or (keys.vendors_for(str(url)) and is_a_model_call):
             return url
         raise RatatoskrError(
             f"this recording was not made here, so its URL is not trusted; to send there, pass --to {url.scheme}://{url.netloc.decode()}"
         )
 
     def _with_keys(self, recorded: Headers) -> Headers:
+        """The recorded headers that `-H` does not replace, with keys in place of masks. The URL gets its key too."""
         given = {name.lower() for name, _ in self._destination.headers}
         has_key = not given.isdisjoint(KEY_PLACES)
         headers = []
-        for name, value in recorded:
+        for name, value in map(self._unsigned, recorded):
             is_valid = HTTP_TOKEN.fullmatch(name) and not re.search(r"[\r\n\0]", value)
             is_replaced = name.lower() in given or (has_key and name.lower() in KEY_PLACES)
             if is_valid and not (is_replaced or name in _LEFT_OUT):
-                headers.append(
-                    (name, self._unmasked(name, value, f"pass -H '{name}: VALUE', or -H '{name}:' to send none"))
-                )
+                hint = f"pass -H '{name}: VALUE', or -H '{name}:' to send none"
+                headers.append((name, self._unmasked(name, value, hint)))
         self.url = self.url.copy_with(userinfo=b"") if MASK.search(self.url.username + self.url.password) else self.url
         for name, value in self.url.params.multi_items():
             if MASK.search(value):
                 self.url = self.url.copy_remove_param(name)
-                if not has_key:
-                    self.url = self.url.copy_set_param(name, self._unmasked(name, value, "give it in the URL of --to"))
-        return [*headers, *self._destination.headers]
+                if not has_key and (key := self._unmasked(name, value, "give it in the URL of --to")):
+                    self.url = self.url.copy_set_param(name, key)
+        return headers
+
+    def _unsigned(self, header: tuple[str, str]) -> tuple[str, str]:
+        """A signature cannot be made again, so it gives way to the header in which the same vendor takes a key."""
+        name, value = header
+        mask = MASK.search(value) if name.lower() == "authorization" else None
+        if mask and (instead := keys.key_in_place_of_signature(str(self.url), value)):
+            place, prefix = instead
+            return place, prefix + mask[0]
+        return header
 
     def _unmasked(self, name: str, value: str, hint: str) -> str:
+        """The value with its key filled in. It is empty if there is no key, and the server may not need one."""
         if not MASK.search(value):
             return value
-        is_a_key = name.lower() in KEY_PLACES and MASK.fullmatch(value.removeprefix("Bearer "))
-        variables = self._key_variables() if is_a_key else ()
-        key = next(filter(None, (os.environ.get(variable, "").strip() for variable in variables)), "")
-        if not (key and key.isprintable()):
-            source = f"set ${variables[0]}, or " if variables else ""
-            if is_a_key and not variables and not vendor_at(self.url.host):
-                origin = f"{self.url.scheme}://{self.url.netloc.decode()}"
-                source = f"pass --to {origin} to send ${self._variables_for_to()[0]} there, or "
-            raise RatatoskrError(f"{name} held a credential, which was not recorded: {source}{hint}")
-        self.secrets.append(key)
-        return MASK.sub(lambda _: key, value)
-
-    def _key_variables(self) -> tuple[str, ...]:
-        """A key from the environment goes only to its own vendor, or where `--to` says."""
-        if vendor := vendor_at(self.url.host):
-            return vendor.key_variables if _vendors_own(self.url) or self._destination.to else ()
-        return self._variables_for_to() if self._destination.to else ()
-
-    def _variables_for_to(self) -> tuple[str, ...]:
-        provider = self.dialect.provider.partition(".")[0] if self.dialect else ""
-        usual = (vendor for vendor in VENDORS if vendor.name.partition(".")[0] == provider)
-        vendor = vendor_at(self._recorded_url.host) or next(usual, None)
-        return (*(vendor.key_variables if vendor else ()), "API_KEY")
-
-
-def _vendors_own(url: httpx.URL) -> bool:
-    vendor = vendor_at(url.host)
-    return bool(vendor and vendor.key_variables) and url.scheme == "https" and url.port is None
+        missing = f"{name} held a credential, which was not recorded"
+        if name.lower() not in KEY_PLACES or not MASK.fullmatch(value.removeprefix("Bearer ")):
+            raise RatatoskrError(f"{missing}: {hint}")
+        variables = keys.key_variables_for(str(self.url), self.dialect.provider if self.dialect else "", name)
+        if variable := keys.first_set(variables):
+            self.secrets.append(key := keys.key_in(variable))
+            return MASK.sub(lambda _: key, value)
+        ways = f"set {' or '.join(f'${variable}' for variable in variables)}, or {hint}"
+        if keys.vendor_running(str(self.url)):
+            raise RatatoskrError(f"{missing}: {ways}")
+        self.warning = f"{missing}, so none is sent; if the server needs one, {ways}"
+        return ""
 
 
 def _rebased(recorded: httpx.URL, base: httpx.URL) -> httpx.URL:

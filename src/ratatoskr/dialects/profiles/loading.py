@@ -7,6 +7,7 @@ from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.records import Header
 from ratatoskr.core.textfile import read_text
 from ratatoskr.dialects.base import Dialect
+from ratatoskr.dialects.keys import key_in
 from ratatoskr.dialects.profiles.parsing import checked_profile
 from ratatoskr.dialects.profiles.registry import (
     BUILTIN,
@@ -31,11 +32,6 @@ def load_profile(name_or_path: str) -> Profile:
     return builtin_profile(name_or_path)
 
 
-def key_variable(host: str) -> str | None:
-    """Return the environment variable that usually holds the key for a vendor's host."""
-    return next((profile.key_env for profile in map(builtin_profile, BUILTIN) if host in profile.hosts), None)
-
-
 def key_variables(profile: Profile) -> list[str]:
     names = [profile.key_env, *(route.key_env for route in profile.routes().values())]
     return list(dict.fromkeys(filter(None, names)))
@@ -43,10 +39,7 @@ def key_variables(profile: Profile) -> list[str]:
 
 def keys_of(profile: Profile) -> dict[str, str]:
     """Return the value of each of the profile's key variables that is set."""
-    keys = {name: key for name in key_variables(profile) if (key := os.environ.get(name, "").strip())}
-    for name in (name for name, key in keys.items() if not key.isprintable()):
-        raise RatatoskrError(f"${name} holds a line break or another control character")
-    return keys
+    return {name: key for name in key_variables(profile) if (key := key_in(name))}
 
 
 def parse_profile(source: str, name: str, location: str) -> Profile:

@@ -23,6 +23,7 @@ ANTHROPIC = Vendor(
     url_variable_words=("ANTHROPIC", "CLAUDE"),
     housekeeping=(r"api\.anthropic\.com/(?!v1/(?:messages|complete|chat/))",),
     key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+    bearer_variables=("ANTHROPIC_AUTH_TOKEN",),
     key_places=("x-api-key", "authorization"),
     account_headers=("anthropic-organization-id",),
     tokens=TokenFields(
@@ -57,4 +58,17 @@ ANTHROPIC = Vendor(
     ),
 )
 
-VENDORS = (ANTHROPIC,)
+ON_AWS = Vendor(
+    name="anthropic",
+    hosts=("aws-external-anthropic.*.api.aws",),
+    url_variable_words=("ANTHROPIC_AWS",),
+    needs_own_url=True,  # SigV4 signs the host
+    key_variables=("ANTHROPIC_AWS_API_KEY",),
+    key_places=("x-api-key",),
+    signing_variables=("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"),
+    login_variables=("AWS_PROFILE",),
+)
+
+ON_GOOGLE_CLOUD = Vendor(name="anthropic", hosts=("claude.googleapis.com",))
+
+VENDORS = (ANTHROPIC, ON_AWS, ON_GOOGLE_CLOUD)

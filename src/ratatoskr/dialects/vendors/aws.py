@@ -17,6 +17,14 @@ BEDROCK = Vendor(
     hosts=("bedrock-runtime.*.amazonaws.com", "bedrock-runtime-fips.*.amazonaws.com", "bedrock-mantle.*.api.aws"),
     url_variable_words=("BEDROCK",),
     needs_own_url=True,  # SigV4 signs the host
+    key_variables=("AWS_BEARER_TOKEN_BEDROCK",),
+    key_places=("authorization",),
+    url_variables=(
+        "AWS_ENDPOINT_URL_BEDROCK_RUNTIME",
+        "ANTHROPIC_BEDROCK_BASE_URL",
+        "ANTHROPIC_BEDROCK_MANTLE_BASE_URL",
+    ),
+    customers_hosts=("*.s3*.amazonaws.com",),  # a bucket can have any name
     signing_variables=("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"),
     login_variables=("AWS_PROFILE",),
     one_try_headers=("x-amz-date", "x-amz-content-sha256", "x-amz-security-token"),

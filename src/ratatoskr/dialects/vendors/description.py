@@ -98,8 +98,11 @@ class Vendor(Struct, frozen=True, kw_only=True):
     needs_own_url: bool = False  # its clients do not work with a plain base URL on loopback
     housekeeping: Names = ()  # patterns for the host and path of requests that are no turns, such as telemetry
 
-    # How a client proves who it is. A key is sent to `hosts`, so name one only if the vendor alone runs them.
+    # How a client proves who it is. `dialects/keys.py` says where a key is sent.
     key_variables: Names = ()
+    bearer_variables: Names = ()  # those of them that it prefers for an `Authorization` header
+    url_variables: Names = ()  # its base-URL variables, beyond ACME_BASE_URL and ACME_API_BASE for ACME_API_KEY
+    customers_hosts: Names = ()  # patterns for those of `hosts` that anyone can register, and so get no key
     key_places: Names = ()  # the headers and query parameters that hold the key
     signing_variables: Names = ()  # its clients sign requests with all of these together
     login_variables: Names = ()  # any of these gives its clients another way to sign
@@ -119,3 +122,9 @@ class Vendor(Struct, frozen=True, kw_only=True):
     stored_settings: Names = ()  # request fields that name settings on the server, which may hold tools
     finish_reasons: dict[FinishMeaning, Names] = {}  # in lower case, with `_` for `-`
     models: tuple[ModelFamily, ...] = ()
+
+    @property
+    def base_url_variables(self) -> Names:
+        """Its clients send the key to the URL in any of these."""
+        stems = [name.removesuffix("_API_KEY") for name in self.key_variables[:1] if name.endswith("_API_KEY")]
+        return (*(f"{stem}_{ending}" for stem in stems for ending in ("BASE_URL", "API_BASE")), *self.url_variables)

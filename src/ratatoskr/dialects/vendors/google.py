@@ -23,6 +23,7 @@ GEMINI = Vendor(
     url_variable_words=("GEMINI",),
     needs_own_url=True,  # the client of the Live API insists on TLS
     key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+    url_variables=("GOOGLE_GEMINI_BASE_URL",),
     key_places=("x-goog-api-key", "key"),
     tokens=TokenFields(
         cached=("/cachedContentTokenCount", "/total_cached_tokens"),
@@ -81,7 +82,7 @@ CODE_ASSIST = Vendor(
 
 VERTEX_AI = Vendor(
     name="gcp.vertex_ai",
-    hosts=("aiplatform.googleapis.com", "*-aiplatform.googleapis.com"),
+    hosts=("aiplatform.googleapis.com", "*-aiplatform.googleapis.com", "aiplatform.*.rep.googleapis.com"),
     url_variable_words=("VERTEX",),
     needs_own_url=True,
 )

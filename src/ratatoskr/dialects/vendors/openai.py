@@ -85,11 +85,13 @@ CODEX = Vendor(
     ),
 )
 
-# Azure's customers name its hosts, so no key from the environment is sent to them.
 AZURE_OPENAI = Vendor(
     name="azure.ai.openai",
     hosts=("*.openai.azure.com", "*.cognitiveservices.azure.com"),
     url_variable_words=("AZURE_API",),
+    key_variables=("AZURE_OPENAI_API_KEY",),
+    url_variables=("AZURE_OPENAI_ENDPOINT",),
+    customers_hosts=("*",),
     key_places=("api-key",),
     filter_headers={"apim-request-id": "Azure", "azureml-model-session": "Azure"},
 )

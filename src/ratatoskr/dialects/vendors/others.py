@@ -61,6 +61,7 @@ HOSTED = (
         hosts=("api.cohere.com", "api.cohere.ai"),
         url_variable_words=("COHERE", "CO_API"),
         key_variables=("CO_API_KEY", "COHERE_API_KEY"),
+        url_variables=("CO_API_URL",),
         finish_reasons={
             FINISHED: ("complete",),
             CALLED_A_TOOL: ("tool_call",),
@@ -140,6 +141,7 @@ LOCAL_SERVERS = (
         local_servers=("localhost:11434", "127.0.0.1:11434"),
         url_variable_words=("OLLAMA",),
         key_variables=("OLLAMA_API_KEY",),
+        url_variables=("OLLAMA_HOST",),
         tokens=TokenFields(cached=("/prompt_eval_cached_count",)),
         request=RequestFields(
             output_limit=("/options/num_predict",),

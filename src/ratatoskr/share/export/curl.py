@@ -12,7 +12,8 @@ from ratatoskr.core.records import HTTP_TOKEN, Request, header_value
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.core.wire.codings import is_compressed
 from ratatoskr.core.wire.headers import SET_BY_CURL, with_header
-from ratatoskr.dialects.profiles.loading import key_variable
+from ratatoskr.dialects.keys import ANY_SERVERS_KEY, vendor_running
+from ratatoskr.dialects.vendors import KEY_PLACES
 from ratatoskr.share.export.exchanges import request_as_stored
 from ratatoskr.share.export.selection import ExportJob, Warn
 from ratatoskr.timeline.timeline import Timeline
@@ -60,29 +61,36 @@ def _obstacle(request: Request) -> str | None:
 
 
 class _KeyVariables:
-    """A shell variable for each masked credential."""
+    """A shell variable for each masked credential. A vendor's own variable stands only for the key to its own host."""
 
     def __init__(self) -> None:
-        self.variables: dict[str, str] = {}
-        self.host = ""
+        self.variables: dict[tuple[str, str], str] = {}  # by the mask and the usual name
+        self._usual_names: dict[str, str] = {}  # for the masks of the request that is being written
+
+    def start(self, request: Request) -> None:
+        vendor = vendor_running(request.url)
+        parameters = (pair.partition("=")[::2] for pair in request.url.partition("?")[2].split("&"))
+        keys = (value for name, value in [*request.headers, *parameters] if name.lower() in KEY_PLACES)
+        self._usual_names = dict.fromkeys(MASK.findall(" ".join(keys)), vendor.key_variables[0]) if vendor else {}
 
     def expansion(self, mask: str) -> str:
-        if mask not in self.variables:
-            name = key_variable(self.host) or "API_KEY"
+        name = self._usual_names.get(mask, ANY_SERVERS_KEY)
+        if (mask, name) not in self.variables:
             taken = name in self.variables.values()
-            self.variables[mask] = f"{name}_{len(self.variables) + 1}" if taken else name
-        return f'"${{{self.variables[mask]}:?}}"'
+            self.variables[mask, name] = f"{name}_{len(self.variables) + 1}" if taken else name
+        return f'"${{{self.variables[mask, name]}:?}}"'
 
 
 def _command(request: Request, body: bytes, keys: _KeyVariables, warn: Warn) -> str:
-    keys.host = next(_URL.finditer(request.url))[1].lower()
+    host = next(_URL.finditer(request.url))[1].lower()
+    keys.start(request)
     url = re.sub(r"[\x00-\x20\x7f]", lambda match: f"%{ord(match[0]):02X}", request.url)
     if not is_compressed(request.headers, body):
         request = replace(request, headers=with_header(request.headers, "content-encoding", None))
     for name, value in request.headers:  # the key, and not a cookie before it, gets the usual variable
         if "cookie" not in name.lower() and (mask := MASK.search(value)):
             keys.expansion(mask[0])
-    headers = [f"-H {_word(header, keys)}" for header in _headers(request, keys.host, warn)]
+    headers = [f"-H {_word(header, keys)}" for header in _headers(request, host, warn)]
     lines = [" ".join(["curl", *_flags(request, url, body), _word(url, keys)]), *headers]
     if not body:
         return " \\\n  ".join(lines)
