@@ -229,6 +229,7 @@ class SourcePlace(_Record, tag="source"):
     quote: str = ""  # the stretch of the request's text that was found there
     stream: StreamNumber | None = None  # the first request that held the text
     pointer: str = ""  # where the text is in that request's JSON
+    tool: str = ""  # the tool that the line defines; `quote` is then the start of its description
 
 
 ProgramRecord: TypeAlias = Start | Output | Raised | Exit | SourcePlace

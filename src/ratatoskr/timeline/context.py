@@ -7,11 +7,13 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from ratatoskr.core import jsontext, units
+from ratatoskr.core.records import Frame
 from ratatoskr.dialects.elements import Element, ElementKind, HistoryHolder, Role
 from ratatoskr.timeline.alignment import State
 from ratatoskr.timeline.digests import Digest, digest_of
 from ratatoskr.timeline.request import Change, Origin, TurnRequest
 from ratatoskr.timeline.sent_back import reply_elements
+from ratatoskr.timeline.sources import SourceView, source_view
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 
@@ -34,6 +36,7 @@ class ElementView(Struct, frozen=True):
     role: Role
     name: str
     preview: str
+    source: SourceView | None  # the line of the project at which a prompt starts, or that defines a tool
 
 
 class ContextView(Struct, frozen=True):
@@ -50,16 +53,17 @@ class ContextView(Struct, frozen=True):
 
 
 def context_view(timeline: Timeline, turn: Turn) -> ContextView:
-    def view(pointer: str, digest: Digest, state: State | Literal["dropped"], origin: Origin) -> ElementView:
+    def view(pointer: str, digest: Digest, row: Change) -> ElementView:
         return ElementView(
             pointer=pointer,
             kind=digest.kind,
             bytes=digest.size,
-            state=state,
-            origin=origin_view(timeline, origin),
+            state=row.state,
+            origin=origin_view(timeline, row.origin),
             role=digest.role,
             name=digest.name,
             preview=preview(digest),
+            source=source_view(source_of_row(timeline, request, row)),
         )
 
     request = turn.request
@@ -68,14 +72,10 @@ def context_view(timeline: Timeline, turn: Turn) -> ContextView:
         turn=turn.number,
         parent=turn.parent_number,
         elements=[
-            view(element.pointer, digest, states.get(index, "kept"), request.origin(index))
+            view(element.pointer, digest, Change(states.get(index, "kept"), index, None, request.origin(index)))
             for index, (element, digest) in enumerate(zip(request.elements, request.digests, strict=True))
         ],
-        dropped=[
-            view(request.pointer(change), change.was, "dropped", change.origin)
-            for change in request.dropped()
-            if change.was
-        ],
+        dropped=[view(request.pointer(change), change.was, change) for change in request.dropped() if change.was],
         history=request.held_by,
         kept_by_server=request.inherited,
         shared_prefix=request.shared_prefix,
@@ -119,6 +119,12 @@ def context_rows(request: TurnRequest) -> list[Change]:
 def digest_in_row(request: TurnRequest, row: Change) -> Digest:
     """Return the element that a row shows: the request's own, or the earlier one if it was dropped."""
     return row.was if row.state == "dropped" and row.was else request.digests[row.index]
+
+
+def source_of_row(timeline: Timeline, request: TurnRequest, row: Change) -> Frame | None:
+    """Return the line at which a row's prompt starts, or that defines its tool."""
+    sources = timeline.program.sources
+    return sources.of_element(request.element(row.index)) if sources and row.state != "dropped" else None
 
 
 def earlier_version(timeline: Timeline, turn: Turn, change: Change) -> Element | None:

@@ -144,7 +144,7 @@ class Indexer:
             case Exit():
                 self.timeline.program.exit.append((self._add(Kind.EXIT, record.t, None), record))
             case SourcePlace():
-                self.timeline.program.places.append(record)
+                self.timeline.program.sources.add(record)
 
     def _note(self, note: Note) -> None:
         timeline = self.timeline

@@ -4,7 +4,8 @@ from array import array
 
 from msgspec import Struct, field
 
-from ratatoskr.core.records import Exit, Frame, Raised, SourcePlace, Start
+from ratatoskr.core.records import Exit, Frame, Raised, Start
+from ratatoskr.timeline.sources import Sources
 from ratatoskr.timeline.stamped import Stamped
 
 
@@ -48,7 +49,7 @@ class Program(Struct, eq=False):
     output: "array[int]" = field(default_factory=lambda: array("I"))
     exceptions: Stamped[Raised] = field(default_factory=Stamped)
     exit: Stamped[Exit] = field(default_factory=Stamped)
-    places: list[SourcePlace] = []
+    sources: Sources = field(default_factory=Sources)
 
     def crash_at(self, position: int) -> tuple[int, Raised] | None:
         """Return the exception that the program failed with, and its position. That is the last uncaught one."""

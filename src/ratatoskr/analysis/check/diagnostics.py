@@ -6,28 +6,32 @@ from collections.abc import Iterator
 
 from rich.cells import cell_len
 
-from ratatoskr.analysis.check.excerpt import excerpt
+from ratatoskr.analysis.check.excerpt import ExcerptLine, excerpt, source_excerpt
 from ratatoskr.analysis.check.findings import BETWEEN_EVENTS, Finding
+from ratatoskr.analysis.check.sources import source_of
 from ratatoskr.analysis.check.verdict import Coverage, coverage
 from ratatoskr.core import units
 from ratatoskr.core.printing import Terminal
+from ratatoskr.core.records import Frame
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.timeline.context import IN_DIAGNOSTIC, describe_origin
+from ratatoskr.timeline.sources import describe_source
 from ratatoskr.timeline.timeline import Timeline
 
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 _TURNS_LISTED = 8
+_LONGEST_PATH = 400
 
 
 def diagnostics(timeline: Timeline, findings: list[Finding], out: Terminal, *, ignored: int = 0) -> Iterator[str]:
     """Yield the lines of `check`: a message for each finding, once across turns, and then a summary."""
-    alike: dict[tuple[str, str, str], list[Finding]] = {}
+    alike: dict[tuple[str, str, str, Frame | None], list[Finding]] = {}
     for finding in findings:
-        alike.setdefault((finding.code, finding.severity, finding.cause), []).append(finding)
+        alike.setdefault((finding.code, finding.severity, finding.cause, finding.source), []).append(finding)
     for group in alike.values():
         yield from _message(timeline, group, out)
         yield ""
-    yield from _summary(timeline, Counter(severity for _, severity, _ in alike), out, ignored)
+    yield from _summary(timeline, Counter(severity for _, severity, *_ in alike), out, ignored)
 
 
 def _summary(timeline: Timeline, tally: Counter[str], out: Terminal, ignored: int) -> Iterator[str]:
@@ -64,18 +68,26 @@ def _message(timeline: Timeline, group: list[Finding], out: Terminal) -> Iterato
     colour = _COLOURS[finding.severity]
     is_after_event = timeline.kinds[finding.position] in BETWEEN_EVENTS
     number = "" if finding.event is None or is_after_event else str(finding.event)
-    margin = " " * max(len(number), 2)
-    bar = out.paint(" |", "blue")
+    source = source_of(timeline, finding)
+    margin = " " * max(len(number), len(str(source.line)) if source else 0, 2)
+    width, arrow, bar = out.width - len(margin) - 3, out.paint("-->", "blue"), out.paint(" |", "blue")
+
+    def quoted(lines: list[ExcerptLine], number: str) -> Iterator[str]:
+        for index, line in enumerate(lines):
+            yield f"{out.paint((number if index == 0 else '').rjust(len(margin)), 'blue')}{bar} {line.text}"
+            if line.marked:
+                start, end = line.marked
+                carets = "^" * max(cell_len(line.text[start:end]), 1)
+                yield f"{margin}{bar} {' ' * cell_len(line.text[:start])}{out.paint(carets, colour, bold=True)}"
+
     yield out.paint(f"{finding.severity}[{finding.code}]", colour, bold=True) + out.paint(
         f": {finding.title}", bold=True
     )
-    yield f"{margin}{out.paint('-->', 'blue')} {_place(timeline, finding, is_after_event)}"
-    for index, line in enumerate(excerpt(timeline, finding, out.width - len(margin) - 3)):
-        yield f"{out.paint((number if index == 0 else '').rjust(len(margin)), 'blue')}{bar} {line.text}"
-        if line.marked:
-            start, end = line.marked
-            carets = "^" * max(cell_len(line.text[start:end]), 1)
-            yield f"{margin}{bar} {' ' * cell_len(line.text[:start])}{out.paint(carets, colour, bold=True)}"
+    if source:
+        yield f"{margin}{arrow} {safe_line(describe_source(source), _LONGEST_PATH)}"
+        yield from quoted(source_excerpt(source, finding, width), str(source.line))
+    yield f"{margin}{arrow} {_place(timeline, finding, is_after_event)}"
+    yield from quoted(excerpt(timeline, finding, width), number)
     notes = {
         "seen": finding.evidence,
         "from": _origin(timeline, finding),

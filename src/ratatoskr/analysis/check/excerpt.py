@@ -10,7 +10,7 @@ from ratatoskr.analysis.check.findings import BETWEEN_EVENTS, Finding, Versions
 from ratatoskr.core import jsontext
 from ratatoskr.core.credentials.detector import without_keys
 from ratatoskr.core.jsondiff import common_prefix_length
-from ratatoskr.core.records import Request, Response
+from ratatoskr.core.records import Frame, Request, Response
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.timeline.describe import describe_request, describe_response
 from ratatoskr.timeline.timeline import Kind, Timeline
@@ -48,6 +48,16 @@ def excerpt(timeline: Timeline, finding: Finding, width: int) -> list[ExcerptLin
     if first + _MOST_LINES < len(lines):
         shown.append(ExcerptLine("…"))
     return shown
+
+
+def source_excerpt(source: Frame, finding: Finding, width: int) -> list[ExcerptLine]:
+    """The line of code. What the finding quotes from the request is marked, if the line has it."""
+    text = without_keys(source.text).strip()
+    quote = finding.blame.quote if finding.blame else ""
+    if quote and quote in text:
+        start = text.index(quote)
+        return [_fitted(ExcerptLine(text, (start, start + len(quote))), width)]
+    return [ExcerptLine(safe_line(text, width))] if text else []
 
 
 def _both_versions(versions: Versions, width: int) -> list[ExcerptLine]:

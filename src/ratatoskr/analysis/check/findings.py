@@ -14,7 +14,7 @@ from ratatoskr.core.credentials.detector import without_keys
 from ratatoskr.core.jsondiff import around_difference, common_prefix_length
 from ratatoskr.core.jsontext import dumps
 from ratatoskr.core.pointer import JsonEdit
-from ratatoskr.core.records import Gap, Note
+from ratatoskr.core.records import Frame, Gap, Note
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.dialects.facts import SEVERITIES, Severity
 from ratatoskr.timeline.request import Origin
@@ -41,6 +41,8 @@ class Blame(Struct, frozen=True):
     origin: Origin | None = None
     versions: Versions | None = None
     repair: tuple[JsonEdit, ...] = ()
+    offset: int | None = None  # where in the element's text the fault is, if that text is itself at fault
+    quote: str = ""  # what stands at that offset, to be underlined in the line of code
 
 
 class Finding(Struct, frozen=True):
@@ -58,6 +60,9 @@ class Finding(Struct, frozen=True):
     event: int | None
     position: int
     blame: Blame | None = None  # for a fault in the turn's request
+    # These two are what the rule knew. `sources.source_of` gives the line to show for any finding.
+    source: Frame | None = None
+    tool: str = ""
 
     @property
     def message(self) -> str:
@@ -123,14 +128,19 @@ class Findings:
         case: str = "",
         ending: int | None = None,
         blame: Blame | None = None,
+        source: Frame | None = None,
+        tool: str = "",
     ) -> None:
         """Report a finding about the entry at `position`. `evidence` is one line that says what was seen.
 
         `known` is the position that showed it, if that is later. `case` is a key of `kind.when`. `ending` is the
-        number of a stream whose early end this is about, so that a resume withdraws it.
+        number of a stream whose early end this is about, so that a resume withdraws it. `source` is the line of code
+        at fault, and `tool` the name of the tool at fault.
         """
         stamp = position if known is None else known
         finding = self._make(kind, evidence, position, stamp=stamp, severity=severity, case=case, blame=blame)
+        if source or tool:
+            finding = replace(finding, source=source, tool=tool)
         key = (finding.turn, kind.code, finding.severity, case, ending)
         tally = self._by_kind.get(key)
         if tally is None:
@@ -186,7 +196,7 @@ class Findings:
             if finding.turn is not None and self.kind_of(finding.code).persists:
                 lineage = self.timeline.turns[finding.turn].lineage.at(position)
                 if lineage:
-                    key = lineage.thread.number, finding.code, finding.severity, finding.cause
+                    key = lineage.thread.number, finding.code, finding.severity, finding.cause, finding.source
             first = kept.get(key)
             kept[key] = replace(first, count=first.count + finding.count) if first else finding
         return list(kept.values())

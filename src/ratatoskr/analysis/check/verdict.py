@@ -6,9 +6,11 @@ import msgspec
 from msgspec import Struct
 
 from ratatoskr.analysis.check.findings import Finding, Versions
+from ratatoskr.analysis.check.sources import source_of
 from ratatoskr.core.jsontext import JsonObject
 from ratatoskr.dialects.facts import Severity
 from ratatoskr.timeline.context import OriginView, origin_view
+from ratatoskr.timeline.sources import SourceView, source_view
 from ratatoskr.timeline.timeline import Timeline
 
 
@@ -29,6 +31,7 @@ class FindingView(Struct, frozen=True):
     pointer: str | None
     origin: OriginView | None
     versions: Versions | None
+    source: SourceView | None
 
 
 class Coverage(Struct, frozen=True):
@@ -41,8 +44,10 @@ class Coverage(Struct, frozen=True):
 
 def finding_view(timeline: Timeline, finding: Finding) -> FindingView:
     blame = finding.blame
+    shared = {name: getattr(finding, name) for name in FindingView.__struct_fields__ if hasattr(finding, name)}
+    shared["source"] = source_view(source_of(timeline, finding))
     return FindingView(
-        **{name: getattr(finding, name) for name in FindingView.__struct_fields__ if hasattr(finding, name)},
+        **shared,
         pointer=blame.pointer if blame else None,
         origin=origin_view(timeline, blame.origin) if blame and blame.origin else None,
         versions=blame.versions if blame else None,

@@ -20,6 +20,7 @@ from ratatoskr.timeline.context import (
     digest_in_row,
     label_of,
     preview,
+    source_of_row,
 )
 from ratatoskr.timeline.describe import describe_request, turn_summary
 from ratatoskr.timeline.request import Change, TurnRequest
@@ -33,6 +34,7 @@ from ratatoskr.timeline.sections import (
     thread_label,
     title_of,
 )
+from ratatoskr.timeline.sources import describe_source
 from ratatoskr.timeline.threads import Branch
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Thread, Turn
@@ -158,7 +160,10 @@ def context_table(timeline: Timeline, turn: Turn, out: Terminal, *, in_full: boo
     marks = [0, count, cache_end or 0, *(change.index for change in request.changes)]
     near = {index for mark in marks for index in range(mark - _KEPT_SHOWN, mark + _KEPT_SHOWN)}
     cache_line = ["", out.paint(f"── {describe_cache(turn, timeline.last)} ──", "cyan")]
-    table = [["state", "pointer", "part", "size", "from", "starts with"]]
+    heading = ["state", "pointer", "part", "size", "from", "starts with"]
+    if timeline.program.sources:
+        heading.insert(-1, "source")
+    table = [heading]
     for row in context_rows(request):
         if row.index == cache_end:
             table.append(cache_line)
@@ -169,16 +174,21 @@ def context_table(timeline: Timeline, turn: Turn, out: Terminal, *, in_full: boo
             table.append(["", out.paint("… more that were kept; --all lists them", dim=True)])
     if cache_end == count:
         table.append(cache_line)
-    yield from out.table(table, "<<<><<")
+    yield from out.table(table, "<<<>".ljust(len(heading), "<"))
 
 
 def _context_cells(timeline: Timeline, request: TurnRequest, row: Change, out: Terminal) -> list[str]:
     digest = digest_in_row(request, row)
-    return [
+    cells = [
         out.paint(row.state, _COLOURS.get(row.state), dim=row.state == "kept"),
         safe_line(request.pointer(row), 40),
         safe_line(label_of(digest), 28),
         units.size(digest.size),
         describe_origin(timeline, row.origin, IN_TABLE),
-        safe_line(" ".join(preview(digest).split()), max(out.width - 84, 16)),
     ]
+    room = out.width - 84
+    if timeline.program.sources:
+        source = source_of_row(timeline, request, row)
+        cells.append(safe_line(describe_source(source), 200) if source else "")
+        room -= 16
+    return [*cells, safe_line(" ".join(preview(digest).split()), max(room, 16))]
