@@ -28,9 +28,10 @@ def test_the_public_names():
         "versions",
         "ThreadView": "cost duration models parent prompt started thread tokens tool turns",
         "Event": "data event id n stream t",
+        "ProgramView": "exception exit signal",
         "Proxy": "close path url",
         "ReceivedRequest": "body header headers json method path query",
-        "Recording": "body close context events findings losses threads turns",
+        "Recording": "body close context events findings losses output program threads turns",
         "Stub": "close hold problems release requests unused url url_for wait_for_hold warnings",
         "ToolCallView": "arguments arguments_raw failed id name result",
         "TurnView": "citations cost dialect duration error events finish_reason model other_choices parent phases "

@@ -21,7 +21,9 @@ from ratatoskr.timeline.describe import describe_gap
 from ratatoskr.timeline.events import Event as Event
 from ratatoskr.timeline.events import read_events
 from ratatoskr.timeline.opening import open_timeline
+from ratatoskr.timeline.outcome import printed
 from ratatoskr.timeline.places import resolve
+from ratatoskr.timeline.program import ProgramView as ProgramView
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import ToolCallView as ToolCallView
 from ratatoskr.timeline.turn import TurnView as TurnView
@@ -65,6 +67,15 @@ class Recording(_Closing):
     def context(self, turn: int) -> ContextView:
         """What a turn's model was given, as in `context --json`."""
         return context_view(self._timeline, self._timeline.turn_with_context(turn))
+
+    def program(self) -> ProgramView | None:
+        """How the program ended, as in `show --json`. It is None unless `run` or `rerun` made the recording."""
+        return self._timeline.program.view(self._timeline.last)
+
+    def output(self, stream: Literal["stdout", "stderr"] | None = None) -> str:
+        """What the program printed, as plain text. Where both streams went to one place, either name gives both."""
+        runs = printed(self._timeline, self._timeline.last)
+        return "".join(text for to, text in runs if stream is None or to in (stream, "both"))
 
     def findings(self) -> list[FindingView]:
         """What `check` reports, as in `check --json`."""

@@ -42,6 +42,7 @@ def test_each_tool_is_read_only_and_answers_inside_the_fence(ask, tmp_path):
         "check": ({"recording": "last"}, "error[http-error]"),
         "read_turn": ({"recording": str(tmp_path / "bad.sse.zst"), "turn": 0}, "Worn out"),
         "read_context": ({"recording": "last", "turn": 0}, "/messages/1"),
+        "read_program": ({"recording": "last"}, "holds no program"),
         "diff": ({"a": "good.sse.zst", "b": "last"}, "quince"),
     }
     assert {tool.name: tool.annotations.read_only_hint for tool in ask().tools} == dict.fromkeys(calls, True)

@@ -98,7 +98,7 @@ class RecordingTools:
         since: When = None,
         until: When = None,
     ) -> Iterator[str]:
-        """Search prompts, replies, tool calls and findings across all recordings. Gives turns, the newest first."""
+        """Search prompts, replies, tool calls, output and findings in all recordings. Gives turns, newest first."""
         if code:
             require_known(code, "code")
         result = search.find(
@@ -130,6 +130,11 @@ class RecordingTools:
         """One turn: what its request added to the conversation, and the reply with its thinking and tool calls."""
         with whole_timeline(self._offered.path_of(recording)) as timeline:
             yield from RunPrinter(timeline, timeline.last, turn).transcript()
+
+    def read_program(self, recording: RecordingName) -> Iterator[str]:
+        """What the recorded program printed, its exceptions with their tracebacks, and its exit status."""
+        with whole_timeline(self._offered.path_of(recording)) as timeline:
+            yield from RunPrinter(timeline, timeline.last).program()
 
     def read_context(
         self,

@@ -26,6 +26,7 @@ def show_command(
     turn: Annotated[int | None, typer.Option("--turn", metavar="N", min=0, help="Only this turn.")] = None,
     thread: Annotated[int | None, typer.Option("--thread", metavar="N", min=0, help="Only this thread.")] = None,
     overview: Annotated[bool, typer.Option("--overview", help="A line for each thread and turn.")] = False,
+    program: Annotated[bool, typer.Option("--program", help="The program's output, exceptions and exit.")] = False,
     everything: Annotated[bool, typer.Option("--all", "-a", help="All of a long run, on a terminal too.")] = False,
     dialect: DialectName = None,
     profile: ProfileName = None,
@@ -43,6 +44,8 @@ def show_command(
         printer, out = RunPrinter(timeline, resolve(timeline, at or "end"), turn, thread), terminal()
         if as_json:
             print(jsontext.dumps(printer.as_json(), indent=2))
+        elif program:
+            out.write(printer.program())
         elif overview:
             out.write(printer.overview(out))
         else:

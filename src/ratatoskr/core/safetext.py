@@ -4,6 +4,7 @@ import re
 
 # C0 but tab and newline, DEL, C1, line separators, bidirectional overrides and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])")
 _CONTROL_PICTURES = 0x2400
 _PICTURES = {"\x7f": "␡", "\x85": "␤", "\u2028": "␤", "\u2029": "¶"}
 
@@ -25,6 +26,12 @@ def safe_line(text: str, limit: int | None = None) -> str:
     if limit is not None and len(text) > limit:
         text = text[: max(limit - 1, 0)] + "…"
     return safe(text).replace("\n", "␊").replace("\t", "␉")
+
+
+def without_terminal_codes(text: str) -> str:
+    """Make a program's output plain: no colours, no moves of the cursor, and only the last state of a progress line."""
+    lines = _TERMINAL_CODE.sub("", text).split("\n")
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
 
 
 def safe_in_page(text: str) -> str:

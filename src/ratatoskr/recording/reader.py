@@ -2,8 +2,9 @@
 
 import os
 from array import array
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Iterator
+from contextlib import suppress
 from io import FileIO
 from pathlib import Path
 from typing import Literal, Self
@@ -98,6 +99,19 @@ class RecordingReader:
         """The records of every block that was read before."""
         for number in range(len(self._starts)):
             yield from self.block(number)
+
+    def last_records(self, blocks: int) -> list[Record]:
+        """The records of the file's last few blocks, if they are still unread. Those between are not decoded."""
+        last: deque[tuple[int, Preamble]] = deque(maxlen=blocks)
+        at = self._at
+        while preamble := self._preamble_at(at):
+            last.append((at, preamble))
+            at += preamble.size
+        records: list[Record] = []
+        for start, preamble in last:
+            with suppress(Damaged):
+                records += self._decoder.decode(preamble, self._bytes(start, preamble.size))
+        return records
 
     def next_block(self) -> Block | None:
         """Return the next block, or None if there is none yet. `state` tells whether one may still come."""

@@ -13,10 +13,12 @@ from ratatoskr.core.jsondiff import common_prefix_length
 from ratatoskr.core.records import Frame, Request, Response
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.timeline.describe import describe_request, describe_response
+from ratatoskr.timeline.outcome import last_words
 from ratatoskr.timeline.timeline import Kind, Timeline
 
 _READ_BYTES = 64 * 1024
 _MOST_LINES = 5
+_LINES_AT_EACH_END = 10  # of a traceback
 _LINE = re.compile(r"[^\r\n]+")
 _TELLING_HEADERS = ("content-type", "content-encoding", "location", "retry-after")
 
@@ -32,6 +34,8 @@ def excerpt(timeline: Timeline, finding: Finding, width: int) -> list[ExcerptLin
         return _both_versions(finding.blame.versions, width)
     if finding.position < 0 or not kind_of(finding.code).shows_bytes:
         return []
+    if timeline.kinds[finding.position] in (Kind.EXCEPTION, Kind.EXIT):
+        return _both_ends(last_words(timeline, finding.position), width)
     source = without_keys(_source(timeline, finding))
     start, end = _marked(finding.code, source) or (-1, -1)
     lines = [
@@ -58,6 +62,14 @@ def source_excerpt(source: Frame, finding: Finding, width: int) -> list[ExcerptL
         start = text.index(quote)
         return [_fitted(ExcerptLine(text, (start, start + len(quote))), width)]
     return [ExcerptLine(safe_line(text, width))] if text else []
+
+
+def _both_ends(traceback: str, width: int) -> list[ExcerptLine]:
+    """Some runtimes print the innermost frame first, and some last."""
+    lines = [line.expandtabs(4) for line in _LINE.findall(traceback)]
+    if (hidden := len(lines) - 2 * _LINES_AT_EACH_END) > 1:
+        lines[_LINES_AT_EACH_END:-_LINES_AT_EACH_END] = [f"… {hidden:,} more lines; `show --program` has them"]
+    return [_fitted(ExcerptLine(line), width) for line in lines]
 
 
 def _both_versions(versions: Versions, width: int) -> list[ExcerptLine]:

@@ -20,6 +20,7 @@ from ratatoskr.dialects.facts import SEVERITIES, Severity
 from ratatoskr.timeline.request import Origin
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Kind, Observed, Timeline
+from ratatoskr.timeline.turn import Turn
 
 BETWEEN_EVENTS = (Kind.STRAY, Kind.UNTERMINATED)
 _LONGEST_EVIDENCE = 400
@@ -130,17 +131,21 @@ class Findings:
         blame: Blame | None = None,
         source: Frame | None = None,
         tool: str = "",
+        turn: Turn | None = None,
     ) -> None:
         """Report a finding about the entry at `position`. `evidence` is one line that says what was seen.
 
         `known` is the position that showed it, if that is later. `case` is a key of `kind.when`. `ending` is the
         number of a stream whose early end this is about, so that a resume withdraws it. `source` is the line of code
-        at fault, and `tool` the name of the tool at fault.
+        at fault, and `tool` the name of the tool at fault. `turn` is for an entry that is part of no turn, such as a
+        crash.
         """
         stamp = position if known is None else known
         finding = self._make(kind, evidence, position, stamp=stamp, severity=severity, case=case, blame=blame)
         if source or tool:
             finding = replace(finding, source=source, tool=tool)
+        if turn:
+            finding = replace(finding, turn=turn.number)
         key = (finding.turn, kind.code, finding.severity, case, ending)
         tally = self._by_kind.get(key)
         if tally is None:

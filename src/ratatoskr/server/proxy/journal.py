@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from msgspec import Struct
 
 from ratatoskr.core.errors import crash_site
-from ratatoskr.core.records import Close, Header, Note, NoteKind, Record
+from ratatoskr.core.records import Close, Header, Note, NoteKind, Raised, Record
 from ratatoskr.recording.writer import Writer
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ class Journal:
         self.report = report
         self._tap = tap
         self.has_streams = False
+        self.has_uncaught_exception = False
         self.trouble: str | None = None
 
     def next_stream(self) -> int:
@@ -44,6 +45,8 @@ class Journal:
         return self.writer.next_stream()
 
     def append(self, *records: Record) -> None:
+        if any(type(record) is Raised and not record.caught for record in records):
+            self.has_uncaught_exception = True
         try:
             if self._tap:
                 self._tap(records)

@@ -5,7 +5,7 @@ relays them. Clients strip a stdio server's environment, so the two meet at a so
 """
 
 import os
-import select
+import selectors
 import socket
 import struct
 import sys
@@ -103,7 +103,7 @@ def _logged(t: int, line: bytes) -> list[Record]:
 def reads_of(source: int) -> Iterator[tuple[bytes, list[bytes]]]:
     """Each read, with the lines that it completes. The end of the input completes one too, as does the size limit."""
     held = bytearray()
-    while _is_ready(source, select.POLLIN) and (data := os.read(source, _READ_BYTES)):
+    while data := _read(source):
         lines = []
         *whole, rest = data.split(b"\n")
         for end in whole:
@@ -119,15 +119,26 @@ def reads_of(source: int) -> Iterator[tuple[bytes, list[bytes]]]:
 
 def write_whole(sink: int, data: bytes) -> None:
     rest = memoryview(data)
-    while rest and _is_ready(sink, select.POLLOUT):
-        rest = rest[os.write(sink, rest) :]
+    while rest:
+        try:
+            rest = rest[os.write(sink, rest) :]
+        except BlockingIOError:  # whoever opened the descriptor made it non-blocking
+            wait_until_ready(sink, selectors.EVENT_WRITE)
 
 
-def _is_ready(descriptor: int, event: int) -> bool:
-    """Waits, as whoever opened the descriptor may have made it non-blocking."""
-    events = select.poll()
-    events.register(descriptor, event)
-    return bool(events.poll())
+def _read(source: int) -> bytes:
+    while True:
+        try:
+            return os.read(source, _READ_BYTES)
+        except BlockingIOError:
+            wait_until_ready(source, selectors.EVENT_READ)
+
+
+def wait_until_ready(descriptor: int, event: int) -> None:
+    # On macOS only `select` works with a terminal.
+    with selectors.DefaultSelector() if sys.platform == "linux" else selectors.SelectSelector() as selector:
+        selector.register(descriptor, event)
+        selector.select()
 
 
 class StdioHost:
@@ -137,23 +148,25 @@ class StdioHost:
         self.stand_in: StdioStandIn = lambda url: None
         self._journal = journal
         self._relays: list[threading.Thread] = []
-        self._socket = socket.socket(socket.AF_UNIX)
-        with suppress(OSError):  # another run in this process has the name
-            if sys.platform == "linux":
+        self._socket: socket.socket | None = None
+        if sys.platform == "linux":
+            self._socket = socket.socket(socket.AF_UNIX)
+            with suppress(OSError):  # another run in this process has the name
                 self._socket.bind(_address_of(os.getpid()))
                 self._socket.listen()
-                threading.Thread(target=self._accept, daemon=True).start()
+                threading.Thread(target=self._accept, args=[self._socket], daemon=True).start()
 
     def close(self) -> None:
-        with suppress(OSError), self._socket:
-            self._socket.shutdown(socket.SHUT_RDWR)
+        if self._socket:
+            with suppress(OSError), self._socket:
+                self._socket.shutdown(socket.SHUT_RDWR)
         for relay in self._relays:
             relay.join(_LAST_WORDS_SECONDS)
 
-    def _accept(self) -> None:
+    def _accept(self, listening: socket.socket) -> None:
         with suppress(OSError):
             while True:
-                self._relays.append(threading.Thread(target=self._serve, args=self._socket.accept()[:1], daemon=True))
+                self._relays.append(threading.Thread(target=self._serve, args=listening.accept()[:1], daemon=True))
                 self._relays[-1].start()
 
     def _serve(self, guest: socket.socket) -> None:

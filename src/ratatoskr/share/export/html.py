@@ -33,6 +33,7 @@ from ratatoskr.timeline.context import (
     text_of_element,
 )
 from ratatoskr.timeline.describe import describe_record, describe_request, describe_response, turn_summary
+from ratatoskr.timeline.outcome import last_words, outcome_of, outputs, plain_text
 from ratatoskr.timeline.places import end_of_turn
 from ratatoskr.timeline.request import Origin
 from ratatoskr.timeline.sections import TurnSection, thread_label, title_of
@@ -56,7 +57,8 @@ def html(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]:
     if not data.positions:
         raise RatatoskrError(f"{timeline.reader.name} holds nothing to show")
     panes = {stream.request.role for stream in timeline.streams.values()} & PERSONAL_CHANNELS
-    if is_whole(timeline, turns) and (personal := sorted(panes | ({"log"} if Kind.LOG in timeline.kinds else set()))):
+    panes |= {pane for kind, pane in ((Kind.LOG, "log"), (Kind.OUTPUT, "output")) if kind in timeline.kinds}
+    if is_whole(timeline, turns) and (personal := sorted(panes)):
         warn(f"the page also holds {', '.join(personal)}, which `redact --drop` can leave out")
     style, script = _read("page.css"), "\n".join(map(_read, _SCRIPTS))
     sources = f"style-src {_hash(style)}; script-src {_hash(script)}"
@@ -113,7 +115,18 @@ class PageData:
             "turns": map(self._turn, turns),
             "findings": map(self._finding, findings_of(timeline, turns)),
             "run": map(self._branch, rows),
+            "program": self._program() if self._is_whole else iter(()),
         }
+
+    def _program(self) -> Iterator[JsonObject]:
+        """Yield blocks like a turn's: one for what the program printed, and one for how it failed."""
+        timeline = self._timeline
+        if pieces := self._placed((at, plain_text(output)) for at, output in outputs(timeline, timeline.last)):
+            yield {"kind": "output", "name": "", "at": pieces[0][0], "deltas": pieces}
+        if outcome := outcome_of(timeline, timeline.last):
+            text = f"{outcome.sentence}\n\n{last_words(timeline, outcome.position)}".strip()
+            at = outcome.exit_position
+            yield {"kind": outcome.status, "name": "", "at": self._row(at), "deltas": self._placed([(at, text)])}
 
     def _row(self, position: int) -> int:
         """Return the position's own row, or the nearest before it that the page holds."""
@@ -221,7 +234,7 @@ class PageData:
             case Log() as line:
                 return "server log", line.text
             case Output() as output:
-                return output.to, describe_record(output)
+                return "output" if output.to == "both" else output.to, plain_text(output)
             case record if record is not None:
                 return entry.kind.name.lower(), describe_record(record)
         assert entry.item is not None

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from ratatoskr.core.safetext import safe, safe_line
 from ratatoskr.share.export.outline import about, findings_of, name_of, page_sections
-from ratatoskr.share.export.selection import ExportJob, Warn
+from ratatoskr.share.export.selection import ExportJob, Warn, is_whole
 from ratatoskr.timeline.describe import describe_request, describe_response, turn_summary
+from ratatoskr.timeline.outcome import last_words, outcome_of
 from ratatoskr.timeline.sections import title_of
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
@@ -29,6 +30,11 @@ def markdown(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]
         paragraphs.append("\n".join(lines))
     yield "\n\n".join(paragraphs) + "\n"
     yield from (f"\n{paragraph}\n" for turn in turns for paragraph in _turn(timeline, turn))
+    outcome = outcome_of(timeline, timeline.last)
+    if outcome and (is_whole(timeline, turns) or outcome.turn in turns):
+        yield f"\n## The program\n\n{_inline(outcome.sentence)}\n"
+        if detail := last_words(timeline, outcome.position):
+            yield f"\n{_fenced(safe(detail))}\n"
 
 
 def _turn(timeline: Timeline, turn: Turn) -> Iterator[str]:
@@ -45,8 +51,12 @@ def _turn(timeline: Timeline, turn: Turn) -> Iterator[str]:
     for section, deltas in page_sections(timeline, turn):
         yield f"**{section.kind.capitalize()}** {_inline(section.name) if section.name else ''}".rstrip()
         if text := safe("".join(text for _, text in deltas)).rstrip("\n"):
-            fence = _backticks_beyond(text, 3)
-            yield f"{fence}text\n{text}\n{fence}"
+            yield _fenced(text)
+
+
+def _fenced(text: str) -> str:
+    fence = _backticks_beyond(text, 3)
+    return f"{fence}text\n{text}\n{fence}"
 
 
 def _inline(text: str) -> str:

@@ -11,6 +11,7 @@ from ratatoskr.analysis.check.findings import Finding, resend_line
 from ratatoskr.core import jsontext, units
 from ratatoskr.core.records import Note
 from ratatoskr.share.export.selection import is_whole, wall_clock
+from ratatoskr.timeline.outcome import status_of
 from ratatoskr.timeline.sections import (
     CallSection,
     MessageSection,
@@ -41,10 +42,11 @@ def name_of(timeline: Timeline) -> str:
 def about(timeline: Timeline, turns: list[Turn]) -> str:
     """Give the counts, the date and the origin in one line."""
     header = timeline.reader.header
-    started = wall_clock(header, 0)
+    started, status = wall_clock(header, 0), status_of(timeline.program, timeline.last)
     details = [
         units.counted(len(turns), "turn"),
         units.counted(sum(len(turn.events) for turn in turns), "event"),
+        status in ("crashed", "failed") and f"the program {status}",
         started and f"{started:%Y-%m-%d %H:%M:%S} UTC",
         _ORIGINS.get(header.origin),
         not header.exact and "a changed copy, not the exact bytes",

@@ -22,7 +22,8 @@ from ratatoskr.timeline.context import (
     preview,
     source_of_row,
 )
-from ratatoskr.timeline.describe import describe_request, turn_summary
+from ratatoskr.timeline.describe import describe_exception, describe_exit, describe_request, turn_summary
+from ratatoskr.timeline.outcome import Outcome, last_words, outcome_of, printed
 from ratatoskr.timeline.request import Change, TurnRequest
 from ratatoskr.timeline.sections import (
     CallSection,
@@ -73,7 +74,33 @@ class RunPrinter:
         }
 
     def transcript(self) -> Iterator[str]:
-        return transcript(self._timeline, self.turns, self._position)
+        yield from transcript(self._timeline, self.turns, self._position)
+        if outcome := self._outcome():
+            yield from ("", safe_line(outcome.sentence))
+            if detail := last_words(self._timeline, outcome.position):
+                yield indent(safe(detail), "  ")
+
+    def program(self) -> Iterator[str]:
+        """Yield all that the program printed and raised, and how it ended."""
+        program, position = self._timeline.program, self._position
+        if program.view(position) is None:
+            yield "this recording holds no program; `run` and `rerun` record one"
+            return
+        if program.start:
+            yield safe_line(f"started in {program.start.folder}")
+        for to, text in printed(self._timeline, position):
+            yield safe(_labelled("output" if to == "both" else to, text.removesuffix("\n")))
+        for _, raised in program.exceptions.upto(position):
+            text = raised.traceback.rstrip() or describe_exception(raised)
+            yield safe(_labelled("caught exception" if raised.caught else "uncaught exception", text))
+        ending = program.exit.at(position)
+        yield safe_line(f"the program {describe_exit(ending) if ending else 'had not ended'}")
+
+    def _outcome(self) -> Outcome | None:
+        """How the program failed, unless only other turns than the one that it was handling are shown."""
+        outcome = outcome_of(self._timeline, self._position)
+        is_narrowed = self._is_one_turn or self._thread is not None
+        return None if outcome and is_narrowed and outcome.turn not in self.turns else outcome
 
     def overview(self, out: Terminal, most: int | None = None) -> Iterator[str]:
         whole = rows_of(self._timeline, self._position, self._thread)
@@ -83,6 +110,8 @@ class RunPrinter:
             yield f"and {units.counted(len(rows) - most, 'more row')}"
         turns = [row.node for row in rows if not isinstance(row.node, Thread)]
         yield " · ".join(spend_in_words(self._ledger.of_turns(turns, self._position)))
+        if outcome := self._outcome():
+            yield out.paint(safe_line(outcome.sentence), "yellow" if outcome.status == "stopped" else "red")
 
     def bounded(self, out: Terminal) -> Iterator[str]:
         """Yield the transcript if it is short. Otherwise yield the overview, or the start of the only turn."""

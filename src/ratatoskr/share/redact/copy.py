@@ -18,7 +18,7 @@ from ratatoskr.core.credentials.names import is_generated
 from ratatoskr.core.errors import RatatoskrError, cannot
 from ratatoskr.core.pointer import leaves
 from ratatoskr.core.printing import columns
-from ratatoskr.core.records import TURN, Chunk, Header, Log, Note, Record, Request, RequestChunk, Sent
+from ratatoskr.core.records import TURN, Chunk, Header, Log, Note, Output, Record, Request, RequestChunk, Sent
 from ratatoskr.dialects.channels import (
     AFFECT,
     NAMED_CHANNELS,
@@ -36,7 +36,8 @@ from ratatoskr.timeline.opening import keys_noted
 from ratatoskr.timeline.reading import Reading
 from ratatoskr.timeline.timeline import LOG_CHANNEL, Timeline
 
-_PANES = (*NAMED_CHANNELS, LOG_CHANNEL)
+_OUTPUT = "output"
+_PANES = (*NAMED_CHANNELS, LOG_CHANNEL, _OUTPUT)
 _MOST_LISTED = 30
 _HEX_KEY = re.compile(r"(?<![\w/.=+-])[0-9a-f]{32}(?![\w/+-])")
 
@@ -132,18 +133,22 @@ def _without(records: Iterable[Record], timeline: Timeline, panes: set[str], dro
     roles = {number: stream.request.role for number, stream in timeline.streams.items()}
     for record in records:
         pane = LOG_CHANNEL if isinstance(record, Log) else roles.get(getattr(record, "stream", -1), "")
+        pane = _OUTPUT if isinstance(record, Output) else pane
         pane = record.channel if isinstance(record, Note) and record.channel in panes else pane
         if pane not in panes:
             yield record
             continue
         if pane not in dropped:
             yield Note(record.t, "channel", "left out of this redacted copy", channel=pane)
-        dropped[pane] += 1 if isinstance(record, Request | Log) else 0
+        if isinstance(record, Output):
+            dropped[pane] += len(record.text.splitlines())
+        else:
+            dropped[pane] += 1 if isinstance(record, Request | Log) else 0
 
 
 def _losses(dropped: Counter[str], zeroed: int, oversize: int) -> Iterator[str]:
     for pane, count in dropped.items():
-        yield f"left out {pane}: {units.counted(count, 'line' if pane == LOG_CHANNEL else 'request')}"
+        yield f"left out {pane}: {units.counted(count, 'line' if pane in (LOG_CHANNEL, _OUTPUT) else 'request')}"
     if zeroed:
         yield f"zeroed {units.counted(zeroed, 'body', 'bodies')} that could not be decoded or passed 64 MiB"
     if oversize:

@@ -48,7 +48,7 @@ _OVERLAP = 8  # each window starts with this fraction of the one before, as a se
 
 _PARAMETER = re.compile(r"(?<=[?&])([^=&]*)=([^&]*)")
 _OPTIONS_IN_A_QUERY = ("alt", "api-version", "beta", "stream")
-_PROSE_OF_A_PROGRAM = ("text", "message", "traceback", "quote")  # fields that may hold a prompt or a reply
+_PROSE_OF_A_PROGRAM = ("text", "message", "traceback", "quote", "folder", "home")  # a prompt, or the user's name
 
 _Text = TypeVar("_Text", str, bytes)
 

@@ -23,6 +23,7 @@ from ratatoskr.ui.dashboard.painting import Buttons, Canvas, ScreenRow, marked
 from ratatoskr.ui.dashboard.panes.channels import CHANNELS_WITHOUT_A_PANE, ChannelPane, PersonaPane
 from ratatoskr.ui.dashboard.panes.context import ContextPane
 from ratatoskr.ui.dashboard.panes.findings import FindingsPane
+from ratatoskr.ui.dashboard.panes.output import OutputPane
 from ratatoskr.ui.dashboard.panes.pane import Pane
 from ratatoskr.ui.dashboard.panes.request import RequestPane
 from ratatoskr.ui.dashboard.panes.run import RunPane
@@ -67,6 +68,7 @@ class Panes:
             ("low-left", ChannelPane(state, BIFROST, TITLES[BIFROST])),
             ("left", InventoryPane(state, TOOLS, TITLES[TOOLS])),
             ("low-right", ChannelPane(state, LOG_CHANNEL, "Log")),
+            ("low-right", OutputPane(state)),
         ]
         for digit, (_, pane) in enumerate(self._placed[:9], 1):
             pane.digit = digit

@@ -9,6 +9,7 @@ from ratatoskr.analysis.check.findings import Finding
 from ratatoskr.core import jsontext, units
 from ratatoskr.core.records import Note
 from ratatoskr.dialects.facts import SEVERITIES
+from ratatoskr.timeline.outcome import status_of
 from ratatoskr.ui.dashboard import keys
 from ratatoskr.ui.dashboard.layout.lines import Fragment, label, width_of
 from ratatoskr.ui.dashboard.painting import Buttons, Canvas, ScreenRow
@@ -56,8 +57,10 @@ class TitleBar(Bar):
         return [ScreenRow([*self.row.fragments, *badges], "bar")]
 
     def _badges(self) -> list[Fragment]:
-        reader = self.timeline.reader
+        reader, program = self.timeline.reader, status_of(self.timeline.program, self.timeline.last)
         badges = (
+            (f"program {program}", "error", program in ("crashed", "failed")),
+            ("program stopped", "warning", program == "stopped"),
             ("scripted", "name", reader.header.origin == "synthetic"),
             ("not exact", "warning", not reader.header.exact),
             ("damaged", "error", reader.damaged),

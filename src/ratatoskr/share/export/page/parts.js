@@ -1,7 +1,7 @@
 "use strict";
 // The data, the page's state, and what every pane is built with. Recorded text reaches the page only as text nodes.
 const $ = (id) => document.getElementById(id);
-const { about, totals, figures, unchecked, timed, entries, turns, findings, run } = JSON.parse($("data").textContent);
+const { about, totals, figures, unchecked, timed, entries, turns, findings, run, program } = JSON.parse($("data").textContent);
 const last = entries.length - 1;
 const turnsByNumber = new Map(turns.map((turn) => [turn.number, turn]));
 const narrow = matchMedia("(max-width: 900px)");

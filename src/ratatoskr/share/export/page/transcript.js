@@ -2,16 +2,21 @@
 for (const turn of turns) {
   const heading = make("h2", "", `Turn ${turn.number}`, make("span", "", turn.title));
   turn.node = make("article", "", heading, button("request", () => showEntry(turn.at), turn.request));
-  for (const block of turn.blocks) {
-    for (const [at, text] of block.deltas) entries[at].said = (entries[at].said ?? "") + text;
-    block.body = make("p", "");
-    block.node = make("div", `block ${block.kind}`, make("h3", "", block.kind, make("span", "", block.name)), block.body);
-    turn.node.append(block.node);
-  }
+  for (const block of turn.blocks) turn.node.append(buildBlock(block));
   turn.foot = make("div", "summary");
   turn.flags = make("div", "flags", ...turn.findings.map(flag));
   turn.node.append(turn.foot, turn.flags);
   $("transcript").append(turn.node);
+}
+
+const programNode = make("aside", "", make("h2", "", "The program"), ...program.map(buildBlock));
+$("transcript").append(programNode);
+
+function buildBlock(block) {
+  for (const [at, text] of block.deltas) entries[at].said = (entries[at].said ?? "") + text;
+  block.body = make("p", "");
+  block.node = make("div", `block ${block.kind}`, make("h3", "", block.kind, make("span", "", block.name)), block.body);
+  return block.node;
 }
 
 function flag(finding) {
@@ -46,6 +51,8 @@ function drawTranscript() {
     turn.foot.replaceChildren(make("b", status.hue, status.words), detail);
     turn.findings.forEach((finding, index) => (turn.flags.children[index].hidden = finding.at > cursor));
   }
+  for (const block of program) newest = drawBlock(block) ?? newest;
+  programNode.hidden = program.every((block) => block.node.hidden);
   const shown = turns.filter((turn) => !turn.node.hidden);
   const current = shown.findLast((turn) => turn.end === cursor) ?? shown.at(-1);
   (newest ?? current?.flags)?.scrollIntoView({ block: "nearest" });
