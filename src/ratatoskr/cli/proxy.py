@@ -20,7 +20,7 @@ _USUAL_PORT = 8484
 
 Command: TypeAlias = Annotated[list[str], typer.Argument(metavar="-- COMMAND", help="The application to run.")]
 Hosts: TypeAlias = Annotated[
-    list[str] | None, typer.Option("--host", metavar="HOST[:PORT]", help="Record this host too. Repeatable.")
+    list[str] | None, typer.Option("--host", metavar="HOST[:PORT]", help="This host is a model's. Repeatable.")
 ]
 KeepUrls: TypeAlias = Annotated[
     bool, typer.Option("--keep-urls", help="Leave base-URL variables as they are, and set only proxy variables.")
@@ -31,15 +31,22 @@ Faults: TypeAlias = Annotated[list[str] | None, typer.Option("--fault", metavar=
 def run_command(
     command: Command,
     host: Hosts = None,
+    opened: Annotated[
+        list[str] | None,
+        typer.Option("--open", metavar="HOST[:PORT]", help="Record this tool's HTTPS from any client. Repeatable."),
+    ] = None,
+    passed: Annotated[
+        list[str] | None, typer.Option("--pass", metavar="HOST[:PORT]", help="Pass this host on unread. Repeatable.")
+    ] = None,
     cacert: CaCert = None,
     output: Output = None,
     force: Force = False,
     keep_urls: KeepUrls = False,
     fault: Faults = None,
 ) -> None:
-    """Record all of an application's model traffic; exit as it does.
+    """Record an application's traffic with its models and its tools; exit as it does.
 
-    It records model vendors' hosts, those in base-URL variables and those given by --host. Others are passed on unread.
+    What cannot be read without breaking the client, such as pinned TLS or HTTP/2, is passed on unread and listed.
     To watch, run `ratatoskr replay last --follow` in another terminal.
 
     \b
@@ -52,7 +59,8 @@ def run_command(
     from ratatoskr.server.proxy.run import ForwardProxy, summary
     from ratatoskr.server.proxy.scope import Scope
 
-    child, scope = Child(command), Scope(host or (), cacert, redirects=not keep_urls)
+    child = Child(command)
+    scope = Scope(host or (), cacert, redirects=not keep_urls, opened=opened or (), passed=passed or ())
     label, line = f"run-{Path(command[0]).name}", command_line()
     with ForwardProxy(scope, output, force=force, faults=parse_faults(fault), command=line, label=label) as proxy:
         store.remember_as_last(proxy.path)

@@ -18,7 +18,7 @@ NoteKind: TypeAlias = Literal[  # each has a row in docs/format.md
     "upstream", "listening", "session", "choices", "choice", "channel", "cancel", "reconnect", "history", "not-sent",
     "key-missing", "key-echoed", "fault", "interim", "trailers", "stray", "undecoded", "refused", "import",
     "task-failed", "trouble", "tunnelled", "not-recorded", "earlier", "server", "profile",
-    "socket-closed", "not-json-rpc", "blank-lines", "replayed", "live",
+    "socket-closed", "not-json-rpc", "blank-lines", "replayed", "live", "long-request",
 ]  # fmt: skip
 
 # Bounded so that a hostile file cannot overflow the timeline's arrays.
@@ -29,6 +29,7 @@ TURN = "turn"
 HOUSEKEEPING = "housekeeping"  # the role of what a client asks of a vendor beside its turns
 SOCKET = "socket"  # the role of a WebSocket's or a stdio server's own stream, which holds what is part of no turn
 WEBSOCKET, STDIO = "WS", "STDIO"  # the methods of their turns
+CONNECT = "CONNECT"  # the method of a turn that stands for a connection which could not be opened
 NORMAL_CLOSES = (1000, 1001, 1005)  # of a WebSocket: done, going away, and no code given
 _ENDINGS = {
     "complete": "closed cleanly",
@@ -176,6 +177,7 @@ class Gap(_Record, tag="gap"):
     stream: StreamNumber | None = None
     size: Amount = 0
     reason: str = ""
+    by_limit: bool = False  # nothing failed: a tool's download is stored only up to a limit
 
 
 class Trailer(_Record, tag="end"):

@@ -13,6 +13,7 @@ An example is the transcript of a recording. Each line is one of these, and come
     ! cut                   how the stream ends, if it is not complete: cut, client-closed, died, or error and a reason
     ! note KIND 7: text     a note of the recorder's, with an optional number
     ! gap REASON            the recorder lost bytes here
+    ! limit REASON          the recorder left the rest of the body out on purpose
     ! undecoded             the recorder could not decode the body
 
 Within a line, «text × 400» stands for that text 400 times, and «0xf8» for raw bytes.
@@ -85,8 +86,10 @@ class Transcript:
             case ["!", "note", *_]:
                 kind, number, text = re.fullmatch(r"! note ([a-z-]+) ?(\d*): (.*)", line).groups()
                 self.records.append(Note(self.tick(), kind, text, data=int(number) if number else None))
-            case ["!", "gap", *reason]:
-                self.records.append(Gap(self.tick(), self.request.stream, 12, " ".join(reason)))
+            case ["!", "gap" | "limit" as cause, *reason]:
+                self.records.append(
+                    Gap(self.tick(), self.request.stream, 12, " ".join(reason), by_limit=cause == "limit")
+                )
             case ["!", how, *reason]:
                 self.end(how, " ".join(reason))
             case _:

@@ -4,6 +4,8 @@ import pytest
 
 from ratatoskr.core.wire.faults import parse_faults
 from ratatoskr.server.net.upstream import Upstream
+from ratatoskr.server.proxy.run import ForwardProxy
+from ratatoskr.server.proxy.scope import Scope
 from ratatoskr.server.proxy.server import ProxyServer
 from tests.server.proxy.rig import CA, Sockets, notes
 
@@ -24,6 +26,21 @@ def start(sockets):
         return started[-1]
 
     yield start
+    for proxy in started:
+        proxy.close()
+        assert notes(proxy.path, "task-failed") == []
+
+
+@pytest.fixture
+def forward(sockets, cacert):
+    """Starts the proxies of runs. By default, the test's own socket is a model's host."""
+    started = []
+
+    def forward(hosts=(f"localhost:{sockets.port}",), cacert=cacert, faults=(), **options):
+        started.append(ForwardProxy(Scope(hosts, cacert, **options), None, faults=parse_faults(faults)))
+        return started[-1]
+
+    yield forward
     for proxy in started:
         proxy.close()
         assert notes(proxy.path, "task-failed") == []

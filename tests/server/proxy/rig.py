@@ -1,8 +1,11 @@
 """A test plays both the client and the upstream over raw sockets, with a proxy between them."""
 
+import base64
 import socket
 import ssl
 import struct
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
 
 import pytest
 import trustme
@@ -16,6 +19,7 @@ GET = b"GET /s HTTP/1.1\r\nHost: localhost\r\n\r\n"
 STREAM_HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 3\r\n\r\noak"
 END = b"0\r\n\r\n"
+PROBE = b"Ratatoskr-Probe: 1\r\n"
 
 
 def chunked(*pieces):
@@ -106,6 +110,35 @@ def secured(sockets, peer, name="localhost"):
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     CA.issue_cert(name).configure_cert(context)
     return sockets.keep(context.wrap_socket(peer.socket, server_side=True))
+
+
+def in_background(function, *arguments):
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(function, *arguments)
+    pool.shutdown(wait=False)
+    return future
+
+
+def login(proxy):
+    url = urlsplit(proxy.variables["HTTPS_PROXY"])
+    return b"Proxy-Authorization: Basic %b\r\n" % base64.b64encode(f"{url.username}:{url.password}".encode())
+
+
+def ask_for_tunnel(sockets, proxy, host="localhost", port=None, headers=b""):
+    line = f"CONNECT {host}:{port or sockets.port} HTTP/1.1\r\n".encode()
+    return sockets.connect(proxy.url).send(line + login(proxy) + headers + b"\r\n")
+
+
+def tunnel(sockets, proxy, *where):
+    client = ask_for_tunnel(sockets, proxy, *where)
+    assert client.head().startswith(b"HTTP/1.1 200")
+    return client
+
+
+def decrypted(sockets, client, cafile):
+    context = ssl.create_default_context(cafile=cafile)
+    context.verify_flags |= ssl.VERIFY_X509_STRICT
+    return sockets.keep(context.wrap_socket(client.socket, server_hostname="localhost"))
 
 
 def relay(sender, receiver, data):

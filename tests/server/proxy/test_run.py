@@ -1,68 +1,56 @@
 """The forward proxy. A test plays the command and the servers over raw sockets, all on loopback."""
 
-import base64
 import os
 import signal
-import ssl
 import subprocess
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+from cryptography import x509
 
 from ratatoskr import open_recording, start_stub
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.records import Record, Request
-from ratatoskr.core.wire.faults import parse_faults
 from ratatoskr.dialects.hosts import is_base_url_variable, is_housekeeping
 from ratatoskr.server.net.authority import Authority
 from ratatoskr.server.proxy.child import Child, outer_url
-from ratatoskr.server.proxy.run import ForwardProxy, summary
+from ratatoskr.server.proxy.run import summary
 from ratatoskr.server.proxy.scope import Scope
-from tests.server.proxy.rig import GET, OK, STREAM_HEAD, Sockets, body, chunked, ending, notes, relay, secured, stored
-from tests.support import wait_for
+from tests.server.proxy.rig import (
+    GET,
+    OK,
+    PROBE,
+    STREAM_HEAD,
+    Sockets,
+    body,
+    chunked,
+    decrypted,
+    ending,
+    in_background,
+    login,
+    notes,
+    relay,
+    secured,
+    stored,
+    tunnel,
+)
 
 RUN = [sys.executable, "-m", "ratatoskr", "run"]
 
 
-@pytest.fixture
-def forward(sockets, cacert):
-    started = []
-
-    def forward(hosts=(f"localhost:{sockets.port}",), cacert=cacert, faults=()):
-        started.append(ForwardProxy(Scope(hosts, cacert), None, faults=parse_faults(faults)))
-        return started[-1]
-
-    yield forward
-    for proxy in started:
-        proxy.close()
-        assert notes(proxy.path, "task-failed") == []
-
-
-def login(proxy):
-    url = urlsplit(proxy.variables["HTTPS_PROXY"])
-    return b"Proxy-Authorization: Basic %b\r\n" % base64.b64encode(f"{url.username}:{url.password}".encode())
-
-
-def tunnel(sockets, proxy, host="localhost"):
-    client = sockets.connect(proxy.url).send(
-        b"CONNECT %b:%d HTTP/1.1\r\n%b\r\n" % (host.encode(), sockets.port, login(proxy))
-    )
-    assert client.head().startswith(b"HTTP/1.1 200")
-    return client
-
-
-def decrypted(sockets, proxy, trusts=None):
-    context = ssl.create_default_context(cafile=trusts or proxy.variables["SSL_CERT_FILE"])
-    context.verify_flags |= ssl.VERIFY_X509_STRICT
-    return sockets.keep(context.wrap_socket(tunnel(sockets, proxy).socket, server_hostname="localhost"))
+def opened(sockets, proxy):
+    """The client and the server, each inside its own TLS with the proxy."""
+    client = tunnel(sockets, proxy)
+    server = in_background(secured, sockets, sockets.accept())
+    return decrypted(sockets, client, proxy.variables["SSL_CERT_FILE"]), server.result()
 
 
 def test_tls_is_decrypted_recorded_first_and_relayed_exactly(sockets, forward):
-    client = decrypted(sockets, proxy := forward()).send(GET)
-    server = secured(sockets, sockets.accept())
-    server.expect(GET)
+    client, server = opened(sockets, proxy := forward())
+    relay(client, server, GET)
     relay(server, client, STREAM_HEAD + chunked(b"data: oak\n\n"))
     assert body(proxy.path) == b"data: oak\n\n"
     server.close()
@@ -71,8 +59,9 @@ def test_tls_is_decrypted_recorded_first_and_relayed_exactly(sockets, forward):
 
 
 def test_a_slow_client_holds_the_server_back(sockets, forward):
-    client = decrypted(sockets, forward()).send(GET)
-    server = secured(sockets, sockets.accept()).send(STREAM_HEAD)
+    client, server = opened(sockets, forward())
+    relay(client, server, GET)
+    server.send(STREAM_HEAD)
     server.socket.settimeout(0.3)
     with pytest.raises(TimeoutError):
         for _ in range(1000):
@@ -81,45 +70,67 @@ def test_a_slow_client_holds_the_server_back(sockets, forward):
 
 
 def test_a_fault_acts_inside_tls(sockets, forward):
-    client = decrypted(sockets, proxy := forward(faults=["cut@0"])).send(GET)
-    secured(sockets, sockets.accept()).send(STREAM_HEAD + chunked(b"data: oak\n\n", b"data: elm\n\n"))
+    client, server = opened(sockets, proxy := forward(faults=["cut@0"]))
+    relay(client, server, GET)
+    server.send(STREAM_HEAD + chunked(b"data: oak\n\n", b"data: elm\n\n"))
     assert b"elm" not in client.rest() and body(proxy.path) == b"data: oak\n\n"
 
 
-def test_a_bad_upstream_certificate_fails(sockets, forward):
-    client = decrypted(sockets, forward(cacert=None)).send(GET)
+def test_a_base_url_whose_certificate_is_bad_gets_no_request(sockets, forward, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", f"https://localhost:{sockets.port}")
+    proxy = forward(cacert=None)
+    path = urlsplit(proxy.variables["OPENAI_BASE_URL"]).path.encode()
+    client = sockets.connect(proxy.url).send(b"GET %b/s HTTP/1.1\r\n\r\n" % path)
     with pytest.raises(OSError):
         secured(sockets, sockets.accept())
-    reply = client.rest()
-    assert reply.startswith(b"HTTP/1.1 502") and b"its certificate was refused" in reply
+    client.expect_reset()
+    assert "its certificate was refused" in ending(proxy.path).reason
 
 
-@pytest.mark.parametrize(("host", "is_vouched_for"), [("a.b.test", True), ("bank.test", False), ("10.1.2.3", False)])
-def test_the_authority_cannot_sign_for_another_host(host, is_vouched_for):
-    authority = Authority(["*.b.test"])
-    up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
-    client = ssl.create_default_context(cadata=authority.pem.decode()).wrap_bio(down, up, server_hostname=host)
-    for side in (client, authority.context_for(host).wrap_bio(up, down, server_side=True)):
-        with pytest.raises(ssl.SSLWantReadError):
-            side.do_handshake()
-    if is_vouched_for:
-        client.do_handshake()
-    else:
-        with pytest.raises(ssl.SSLCertVerificationError, match="subtree violation"):
-            client.do_handshake()
+def test_the_authority_lives_for_days_and_leaves_no_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(folder := tmp_path / "temporary"))
+    folder.mkdir()
+    (authority := Authority()).context_for("any.test")
+    life = x509.load_pem_x509_certificate(authority.pem).not_valid_after_utc - datetime.now(UTC)
+    assert 1 < life.days < 7 and not authority.has_expired and not list(folder.iterdir())
 
 
-def test_another_hosts_bytes_pass_and_are_never_stored(sockets, forward):
-    client, server = tunnel(sockets, proxy := forward(), "127.0.0.1"), sockets.accept()
-    relay(server, client, b"private greeting")
-    relay(client, server, b"private answer")
-    plain = sockets.connect(proxy.url).send(b"GET %b/private HTTP/1.1\r\n%b\r\n" % (sockets.url.encode(), login(proxy)))
-    server = sockets.accept()
-    server.expect(b"GET /private HTTP/1.1\r\n\r\n")
-    relay(server, plain, OK)
+@pytest.mark.parametrize("side", ["client", "server"])
+def test_another_protocol_passes_whoever_speaks_first(sockets, forward, side):
+    client, server = tunnel(sockets, proxy := forward([])), sockets.accept()
+    first, second = (client, server) if side == "client" else (server, client)
+    relay(first, second, b"GET /private\r\n")
+    relay(second, first, b"private answer")
     proxy.close()
     assert "private" not in str(stored(proxy.path, Record)) and not stored(proxy.path, Request)
-    assert f"  to record one, add --host 127.0.0.1:{sockets.port}" in summary(proxy)
+    assert f"ratatoskr: passed on unread: localhost:{sockets.port} (it is not HTTP/1)" in summary(proxy)
+
+
+def test_another_protocol_passes_inside_opened_tls(sockets, forward):
+    client, server = opened(sockets, proxy := forward())
+    relay(server, client, b"220 private greeting")
+    relay(client, server, b"EHLO private")
+    client.send(b"QUIT").close()
+    assert server.rest() == b"QUIT" and "private" not in str(stored(proxy.path, Record))
+    assert notes(proxy.path, "tunnelled") == [f"localhost:{sockets.port}"]
+
+
+def test_a_client_with_a_proxy_of_its_own_passes(sockets, forward):
+    client, server = tunnel(sockets, proxy := forward([])), sockets.accept()
+    relay(client, server, b"GET http://far.test/ HTTP/1.1\r\nProxy-Authorization: theirs\r\n\r\n")
+    assert not stored(proxy.path, Request)
+
+
+def test_a_passed_host_is_never_stored(sockets, forward, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", sockets.url)
+    proxy = forward(passed=["127.0.0.1"])
+    relay(tunnel(sockets, proxy, "127.0.0.1"), sockets.accept(), b"GET /private HTTP/1.1\r\n\r\n")
+    plain = sockets.connect(proxy.url).send(b"GET %b/private HTTP/1.1\r\n%b\r\n" % (sockets.url.encode(), login(proxy)))
+    (server := sockets.accept()).expect(b"GET /private HTTP/1.1\r\n\r\n")
+    relay(server, plain, OK)
+    proxy.close()
+    assert "private" not in str(stored(proxy.path, Record)) and "OPENAI_BASE_URL" not in proxy.variables
+    assert next(summary(proxy)) == f"ratatoskr: passed on unread: 127.0.0.1:{sockets.port} (--pass names it)"
 
 
 @pytest.mark.parametrize(
@@ -170,24 +181,14 @@ def test_it_chains_to_the_users_proxy(sockets, forward, monkeypatch):
 
 def test_it_starts_behind_a_socks_proxy_and_reaches_loopback_directly(sockets, forward, monkeypatch):
     monkeypatch.setenv("ALL_PROXY", sockets.url.replace("http", "socks5"))
-    decrypted(sockets, forward()).send(GET)
-    secured(sockets, sockets.accept()).expect(GET)
+    relay(*opened(sockets, forward()), GET)
 
 
-def test_it_says_who_refused_its_certificate_or_wanted_http2(sockets, forward, cacert):
-    with pytest.raises(ssl.SSLCertVerificationError):
-        decrypted(sockets, proxy := forward(), trusts=cacert)
-    wait_for(lambda: proxy.warnings)
-    context = ssl.create_default_context()
-    context.set_alpn_protocols(["h2"])
-    hello = ssl.MemoryBIO()
-    with pytest.raises(ssl.SSLWantReadError):
-        context.wrap_bio(ssl.MemoryBIO(), hello, server_hostname="localhost").do_handshake()
-    tunnel(sockets, proxy).send(sent := hello.read())
-    sockets.accept().expect(sent)
-    proxy.close()
-    refused, http2, *_ = summary(proxy)
-    assert f"localhost:{sockets.port} refused our certificate" in refused and "only HTTP/2" in http2
+def test_the_probes_plain_request_reaches_the_users_proxy_without_a_tunnel(sockets, forward, monkeypatch):
+    monkeypatch.setenv("http_proxy", sockets.url)
+    monkeypatch.setenv("https_proxy", sockets.url)
+    tunnel(sockets, forward(), "far.test", 80, PROBE).send(b"GET /s HTTP/1.1\r\n\r\n")
+    assert sockets.accept().head() == b"GET http://far.test/s HTTP/1.1\r\n\r\n"
 
 
 def test_what_is_known_of_clients():

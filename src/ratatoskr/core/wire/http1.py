@@ -23,6 +23,8 @@ _HEAD_END = re.compile(rb"\n\r?\n")
 _SIZE_LINE = re.compile(rb"\r?\n([0-9a-fA-F]{1,16})[ \t]*(?:;[^\n]*)?\r?\n")
 _SIZE_LINE_SO_FAR = re.compile(rb"\r?|\r?\n(?:[0-9a-fA-F]{1,16}[ \t]*(?:;[^\n]*)?\r?)?")
 _TRAILERS = re.compile(rb"((?:[^\r\n][^\n]*\n)*)\r?\n")
+# A request line for a path, or as much of one as has come.
+_REQUEST_LINE = re.compile(rb"[A-Z-]+ [/*]\S*(?: HTTP/1\.[01]\r?\n|\Z)")
 
 
 class Malformed(Exception):
@@ -109,6 +111,15 @@ class HeadReader:
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self._head.headers.append((name.decode("latin-1"), value.decode("latin-1")))
+
+
+def starts_request(data: bytes) -> bool:
+    """Whether a connection's first bytes are a request to a server, and not another protocol or one to a proxy."""
+    try:
+        HeadReader(request=True).feed(data)
+    except Malformed:
+        return False
+    return bool(_REQUEST_LINE.match(data))
 
 
 class SizedBody:

@@ -1,9 +1,11 @@
 """Watch one request and its reply go by, and record them. Nothing here touches what is relayed."""
 
+import math
 import re
 from collections.abc import Iterable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ratatoskr.core import units
 from ratatoskr.core.limits import MIB
@@ -15,6 +17,7 @@ from ratatoskr.core.records import (
     Chunk,
     Close,
     Ending,
+    Gap,
     Headers,
     Note,
     NoteKind,
@@ -24,12 +27,15 @@ from ratatoskr.core.records import (
     Response,
     describe_close,
 )
+from ratatoskr.core.wire.body import SSE_TYPE
 from ratatoskr.core.wire.headers import header_value, is_websocket
 from ratatoskr.core.wire.http1 import BodyPieces, Head, Malformed, ResponseReader, SizedBody, framing_of
 from ratatoskr.core.wire.websocket import MessageReader, Opcode, SocketMessage
 from ratatoskr.server.net.decoding import BodyDecoder
 from ratatoskr.server.net.upstream import Reachable
 from ratatoskr.server.proxy.journal import ExchangeOutcome, Journal, NullJournal
+
+TOOL_BODY_BYTES = 16 * MIB  # how much is stored of a tool's upload, and of its download
 
 _QUOTED_BYTES = 2000
 _HOST_IN_URL = re.compile(r"(?:\w+:)?//([^/?#]*)")
@@ -42,6 +48,26 @@ class Destination(Struct):
     head: Head
     role: str | None = TURN  # None is not recorded
     proxy_host: str = ""  # the host that the client used; a redirect to any other leads around the proxy
+    is_transparent: bool = False  # the client takes us for the server, so it must never get a status of ours
+    is_tool: bool = False
+    client_port: int = 0
+    process: int | None = None
+    server_process: int | None = None
+
+
+class _BodyLimit:
+    """Counts a body against the most that is stored of it. Once one piece has not fitted, no later one is kept."""
+
+    def __init__(self, most: float) -> None:
+        self.left_out = 0
+        self._room = most
+
+    def keeps(self, data: bytes) -> bool:
+        if self.left_out or len(data) > self._room:
+            self.left_out += len(data)
+            return False
+        self._room -= len(data)
+        return True
 
 
 class Exchange:
@@ -65,9 +91,20 @@ class Exchange:
         if to.role == TURN and is_websocket(head.headers):
             self._role = SOCKET
         self._socket: WebSocketRecorder | None = None
-        self._opening: Request | None = Request(
-            self._started, self.stream, head.method, self._url, head.headers, role=self._role
+        self._head_record = Request(
+            self._started,
+            self.stream,
+            head.method,
+            self._url,
+            head.headers,
+            role=self._role,
+            process=to.process,
+            server_process=to.server_process,
+            tool=to.is_tool,
         )
+        self._opening: Request | None = replace(self._head_record)
+        self._request_limit = _BodyLimit(TOOL_BODY_BYTES if to.is_tool else math.inf)
+        self._reply_limit = _BodyLimit(TOOL_BODY_BYTES if to.is_tool else math.inf)
         self._request_decoder = BodyDecoder(head.headers)
         self._reply_decoder = BodyDecoder([])
         self._size = 0
@@ -79,7 +116,8 @@ class Exchange:
         t = self._now()
         body, rest = self.request.feed(data)
         for part in self._request_decoder.decode(Chunk(t, self.stream, b"".join(body.pieces))):
-            self._add_request_part(part)
+            if isinstance(part, Note) or self._request_limit.keeps(part.data):
+                self._add_request_part(part)
         if self.request.done:
             for part in self._request_decoder.finish(t, complete=True):
                 self._add_request_part(part)
@@ -134,7 +172,7 @@ class Exchange:
             self._add_close(how, reason)
             self._flush()
 
-    def note(self, kind: NoteKind, text: str, level: str = "warning", data: str | None = None) -> None:
+    def note(self, kind: NoteKind, text: str, level: str = "warning", data: str | int | None = None) -> None:
         self._flush()
         turns = self._socket.open_streams if self._socket and kind == "fault" else []
         for stream in turns or [self.stream]:
@@ -161,8 +199,12 @@ class Exchange:
         else:
             self._pending.append(Response(t, self.stream, head.status, head.reason, head.headers, head.version))
             self._reply_decoder = BodyDecoder(head.headers)
+            if SSE_TYPE in header_value(
+                head.headers, "content-type"
+            ):  # it may be a model's, on a host not known as one
+                self._reply_limit = _BodyLimit(math.inf)
             if self.reply.upgraded and self._role == SOCKET:
-                self._socket = WebSocketRecorder(self._journal, self.stream, self._url, head.headers)
+                self._socket = WebSocketRecorder(self._journal, self._head_record, head.headers)
             elsewhere = _HOST_IN_URL.match(location := header_value(head.headers, "location"))
             if head.status // 100 == 3 and elsewhere and self._proxy_host not in ("", elsewhere[1]):
                 self.note(
@@ -177,9 +219,9 @@ class Exchange:
         if body.mid_chunk:
             chunk.partial = [len(pieces) - 1]
         self._size += len(chunk.data)
-        if self._reply_decoder.is_encoded:
+        if self._reply_decoder.is_encoded and not self._reply_limit.left_out:
             self._add_decoded(self._reply_decoder.decode(chunk))
-        else:
+        elif self._reply_limit.keeps(chunk.data):
             self._pending.append(chunk)
 
     def _add_decoded(self, records: Iterable[Chunk | Note]) -> None:
@@ -187,6 +229,8 @@ class Exchange:
         for record in records:
             if isinstance(record, Note):
                 self.note(record.kind, record.text)
+                continue
+            if not self._reply_limit.keeps(record.data):
                 continue
             self._pending.append(record)
             held += len(record.data)
@@ -208,11 +252,19 @@ class Exchange:
             problem = f"the response is not valid HTTP/1 ({self.reply.problem})"
             self.note("undecoded", f"{problem}; the rest is relayed and stored as it came")
         self._size += len(extra)
-        self._pending.append(Chunk(t, self.stream, extra, undecoded=True))
+        if self._reply_limit.keeps(extra):
+            self._pending.append(Chunk(t, self.stream, extra, undecoded=True))
 
     def _add_trailers(self, side: str, trailers: bytes) -> None:
         if trailers:
             self.note("trailers", f"the {side}'s trailers: {_quoted(trailers)}", "info")
+
+    def _mark_what_was_left_out(self, t: int) -> None:
+        why = f"a tool's body is stored only up to {TOOL_BODY_BYTES // MIB} MiB"
+        if size := self._request_limit.left_out:
+            self.note("long-request", f"the request's last {size:,} bytes were left out: {why}", "info", size)
+        if size := self._reply_limit.left_out:
+            self._pending.append(Gap(t, self.stream, size, why, by_limit=True))
 
     def _close_if_whole(self) -> None:
         if self.request.done and self.reply.done and not self.closed:
@@ -230,7 +282,9 @@ class Exchange:
             self._pending += self._socket.close(t, by_client=self._client_has_left or how == "client-closed")
         if reply.unfinished_head:
             self._add_extra(t, reply.unfinished_head)
-        self._add_decoded(self._reply_decoder.finish(t, complete=how == "complete"))
+        if not self._reply_limit.left_out:
+            self._add_decoded(self._reply_decoder.finish(t, complete=how == "complete"))
+        self._mark_what_was_left_out(t)
         self._add_trailers("response", reply.body.trailers if reply.body else b"")
         close = Close(t, self.stream, how, reason and masker.text(reason))
         self._pending.append(close)
@@ -253,12 +307,12 @@ def _quoted(data: bytes) -> str:
 class WebSocketRecorder:
     """Makes the records for both directions of a WebSocket. `accepted` holds the headers of the 101 response."""
 
-    def __init__(self, journal: Journal, stream: int, url: str, accepted: Headers) -> None:
+    def __init__(self, journal: Journal, upgrade: Request, accepted: Headers) -> None:
         # This brings in the dialects, for which the proxy's start should not wait.
         from ratatoskr.recording.importers.sockets import SocketRecords
 
-        self._journal, self._stream = journal, stream
-        self._records = SocketRecords(stream, WEBSOCKET, url, journal.next_stream)
+        self._journal, self._upgrade, self._stream = journal, upgrade, upgrade.stream
+        self._records = SocketRecords(upgrade.stream, WEBSOCKET, upgrade.url, journal.next_stream)
         self._client = MessageReader(accepted, from_client=True)
         self._server = MessageReader(accepted, from_client=False)
         self._is_closing = False
@@ -274,7 +328,7 @@ class WebSocketRecorder:
         records: list[Record] = []
         for message in reader.feed(data):
             if message.opcode in (Opcode.TEXT, Opcode.BINARY):
-                records += take(t, message.data, binary=message.opcode == Opcode.BINARY)
+                records += map(self._marked, take(t, message.data, binary=message.opcode == Opcode.BINARY))
             elif message.opcode == Opcode.CLOSE and not self._is_closing:
                 records += self._close_frame(t, message, from_client)
         if reader.problem and was_readable:
@@ -296,6 +350,13 @@ class WebSocketRecorder:
         if by_client or self._is_closing:
             return rest + self._records.close(t, "client-closed", is_orderly=not where)
         return rest + self._records.close(t, "cut", f"the socket ended{where} with no close frame")
+
+    def _marked(self, record: Record) -> Record:
+        """A turn on a socket is between the same two parties as the socket."""
+        if isinstance(record, Request):
+            upgrade = self._upgrade
+            record.tool, record.process, record.server_process = upgrade.tool, upgrade.process, upgrade.server_process
+        return record
 
     def _close_frame(self, t: int, frame: SocketMessage, from_client: bool) -> list[Record]:
         self._is_closing, code = True, frame.close_code

@@ -1,65 +1,88 @@
 """The forward proxy's decisions: who may use it, where each request goes, and what is passed on unread.
 
-A `NewConnection` looks at a client's first bytes without taking them. Plain requests go straight to a `Relay`. After a
-CONNECT to a host that is recorded, TLS is opened with the run's own certificate and a `Relay` gets what is inside. A
-CONNECT to any other host becomes a blind tunnel.
+`tunnels.py` takes a connection through the steps at which these are asked.
 """
 
-import asyncio
 import re
 import socket
 import ssl
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache, partial
 from hmac import compare_digest
 from http import HTTPStatus
 from pathlib import Path
+from typing import NamedTuple
 
 from ratatoskr.core.errors import RatatoskrError
-from ratatoskr.core.records import HOUSEKEEPING, TURN, NoteKind
+from ratatoskr.core.records import CONNECT, HOUSEKEEPING, TURN, Close, NoteKind, Request
 from ratatoskr.core.wire.headers import header_value
-from ratatoskr.core.wire.http1 import Head, HeadReader, Malformed
+from ratatoskr.core.wire.http1 import Head
+from ratatoskr.core.wire.tls import ClientHello
 from ratatoskr.dialects.hosts import is_housekeeping
 from ratatoskr.server.net.authority import Authority
-from ratatoskr.server.net.dialing import Address, chosen_proxy, dial, split_url, trusting
+from ratatoskr.server.net.dialing import Address, chosen_proxy, dial, trusting
 from ratatoskr.server.net.failures import explain
-from ratatoskr.server.net.link import Link, Links
 from ratatoskr.server.net.loopback import is_loopback
-from ratatoskr.server.net.upstream import Reachable, Upstream, reaching
+from ratatoskr.server.net.upstream import Dialed, Reachable, ServerCheck, Unreachable, Upstream, reaching
 from ratatoskr.server.proxy.exchange import Destination
 from ratatoskr.server.proxy.journal import Journal
-from ratatoskr.server.proxy.relay import RefusedRequest, RelayMaker, refusal_reply
+from ratatoskr.server.proxy.own_servers import OwnServers
+from ratatoskr.server.proxy.relay import RefusedRequest, Route
 from ratatoskr.server.proxy.scope import Scope
 from ratatoskr.server.proxy.server import retargeted
 
 _ABSOLUTE = re.compile(r"(?i)(?:http|ws)(s?)://([^/?#]+)(.*)")
 _REDIRECTED = re.compile(r"/(\w+)/(\d{1,4})((?:[/?].*)?)", re.ASCII)
-_WHAT_TO_TRUST = "Have it trust the file that $SSL_CERT_FILE names, or give it the URL in a base-URL variable"
+_WHAT_TO_TRUST = "Have it trust the file that $SSL_CERT_FILE names, or pass the host on with --pass"
+_CERTIFICATE_ALERT = re.compile(r"ALERT_(?:UNKNOWN_CA|\w*CERTIFICATE)")
 
-_CONNECT = b"CONNECT "
-_ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
-_TLS_HANDSHAKE = b"\x16"
-_PLAIN_HTTP2 = b"PRI * HTTP/2"
-_READ_BYTES = 64 * 1024
-# In a ClientHello: the ALPN extension, whose list ends with h2.
-_ONLY_HTTP2 = re.compile(rb"\x00\x10\x00(?:\x05\x00\x03|\x0e\x00\x0c\x08grpc-exp)\x02h2")
+
+class Client(NamedTuple):
+    """One connection from the command."""
+
+    port: int  # its own end
+    has_probe: bool = False  # the probe opened it, so it carries HTTP, and its client speaks first
+
+
+class WhyUnread(NamedTuple):
+    code: str
+    words: str
+
+
+ASKED = WhyUnread("asked", "--pass names it")
+NOT_HTTP = WhyUnread("not-http", "it is not HTTP/1")
+HTTP2 = WhyUnread("http2", "the client uses HTTP/2")
+UNKNOWN_TRUST = WhyUnread("unknown-trust", "the client may not trust our CA; if it does, add --open HOST")
+OWN_TRUST = WhyUnread("own-trust", "the client has its own CA, a pinned certificate or a client certificate")
+ODD_HELLO = WhyUnread("odd-hello", "the client's TLS greeting cannot be read, or names another host")
+EXPIRED = WhyUnread("expired", "the run has outlived its CA")
 
 
 class ForwardRoutes:
     """Decides where each request goes, and notes what could not be recorded.
 
-    A rerun sets `stand_in`, to answer in a recorded server's place, and `is_offline`, to keep to loopback.
+    The probe sets `client_trusts`. Given a client's port, it says whether that client will accept our certificate, or
+    gives None if it does not know. A rerun sets `is_replayed` and `stand_in`, to answer in some servers' place, and
+    `is_offline`, to keep to loopback.
     """
 
     def __init__(self, scope: Scope, authority: Authority, bundle: Path, own: Address, journal: Journal) -> None:
+        self.client_trusts: Callable[[int], bool | None] = lambda port: None
+        self.is_replayed: Callable[[Address], bool] = lambda address: False
         self.stand_in: Callable[[Upstream], Reachable] = lambda upstream: upstream
         self.is_offline = False
-        self.passed: dict[Address, None] = {}  # the hosts that were tunnelled
+        self.passed: dict[tuple[Address, WhyUnread], None] = {}  # all that was passed on unread, in order
+        self.own_servers = OwnServers(scope.secret)
+        self.now = journal.writer.now
         self._scope, self._authority, self._own, self._journal = scope, authority, own, journal
         self._trust = cache(lambda _: trusting(bundle))
+        self._server_check = cache(lambda: ServerCheck(self._trust(None)))
         self._upstreams: dict[str, Upstream] = {}
-        self._got_a_request: dict[Address, bool] = {}  # for each host that was decrypted, whether a request came
+        self._unfit_servers: dict[Address, WhyUnread] = {}
+        # The next three are about hosts whose TLS was opened without the probe's word that the client would accept it.
+        self._opened_on_faith: dict[Address, None] = {}
+        self._refused_us: set[Address] = set()
+        self._got_a_request: set[Address] = set()
         self._noted: set[str] = set()
 
     def admit(self, head: Head) -> None:
@@ -68,55 +91,49 @@ class ForwardRoutes:
             why = "this proxy serves only the command that it started, which has its login in $HTTPS_PROXY"
             raise RefusedRequest(HTTPStatus.PROXY_AUTHENTICATION_REQUIRED, why)
 
-    def decrypts(self, address: Address) -> bool:
-        return address == self._own or self._scope.records(address)
+    # Requests
 
-    def context_for(self, address: Address) -> ssl.SSLContext:
-        self._got_a_request.setdefault(address, False)
-        return self._authority.context_for(address.host)
+    def route_for(self, client: Client, origin: str | None) -> Route:
+        """The route for one connection's requests. If they come through a tunnel, `origin` is where that leads."""
+        sender = None if client.has_probe else self.own_servers.sending_from(client.port)  # the probe knows its own
+        return partial(self._route, client, sender, origin)
 
-    def route(self, origin: str | None, head: Head) -> Destination:
-        """Where a request goes. If it came through a tunnel, `origin` is where that tunnel leads."""
-        target, own = head.target, f"http://{self._own}"
+    def _route(self, client: Client, sender: int | None, origin: str | None, head: Head) -> Destination:
+        upstream, head = self._target_of(origin, head)
+        address = upstream.address
+        if not self.is_replayed(address):
+            self._keep_offline(address)
+        if self.is_passed(address):
+            self.note_unread(address, ASKED)
+            return Destination(upstream, head, role=None, is_transparent=True)
+        self._got_a_request.add(address)
+        is_tool = not self._scope.is_model(address)
+        is_aside = not is_tool and is_housekeeping(head.method, address.host, head.target.partition("?")[0])
+        return Destination(
+            self.stand_in(upstream) if self.is_replayed(address) else upstream,
+            head,
+            role=HOUSEKEEPING if is_aside else TURN,
+            is_transparent=True,
+            is_tool=is_tool,
+            client_port=client.port,
+            process=sender,
+            server_process=self.own_servers.listening_at(address),
+        )
+
+    def _target_of(self, origin: str | None, head: Head) -> tuple[Upstream, Head]:
+        """The server that a request is for, and its head as that server should get it."""
+        target = head.target
         if absolute := _ABSOLUTE.fullmatch(target):
             if origin is None and absolute[2] != str(self._own):
                 self.admit(head)
             origin = origin or f"http{absolute[1].lower()}://{absolute[2]}"
             target = absolute[3]
-        is_redirected = origin in (None, own)
-        if origin is None or origin == own:
+        host = None
+        if origin is None or origin.endswith(f"//{self._own}"):
             origin, target = self._redirected(target)
-        upstream = self._upstream(origin)
-        address, target = Address(upstream.host, upstream.port), target if target[:1] in ("/", "*") else f"/{target}"
-        head = retargeted(head, target, upstream.authority if is_redirected else None, for_a_server=True)
-        if not self._scope.records(address):
-            self._pass(address)
-            return Destination(upstream, head, role=None)
-        self._got_a_request[address] = True
-        is_aside = is_housekeeping(head.method, address.host, target.partition("?")[0])
-        return Destination(self.stand_in(upstream), head, HOUSEKEEPING if is_aside else TURN)
-
-    async def tunnel_to(self, address: Address) -> socket.socket:
-        self._pass(address)
-        try:
-            async with reaching(str(address), via := chosen_proxy("https", address)):
-                return await dial(address, via)
-        except (ConnectionError, RatatoskrError) as error:
-            raise RefusedRequest(HTTPStatus.BAD_GATEWAY, str(error)) from None
-
-    def wanted_http2(self, address: Address) -> None:
-        advice = "Have it use HTTP/1.1: a REST transport in place of gRPC, or in Node an HTTP/1 request handler"
-        self._note("not-recorded", f"{address} was not recorded: the client speaks only HTTP/2. {advice}")
-
-    def refused_certificate(self, address: Address, how: str) -> None:
-        self._got_a_request[address] = True
-        self._note("not-recorded", f"a client of {address} refused our certificate: {how}. {_WHAT_TO_TRUST}")
-
-    def note_unused_tunnels(self) -> None:
-        """Some clients judge a certificate only after the handshake, and then just hang up."""
-        for address in (address for address, got_a_request in self._got_a_request.items() if not got_a_request):
-            why = "sent no request, so it may have refused our certificate"
-            self._note("not-recorded", f"a client of {address} {why}. {_WHAT_TO_TRUST}")
+            host = self._upstream(origin).authority
+        target = target if target[:1] in ("/", "*") else f"/{target}"
+        return self._upstream(origin), retargeted(head, target, host, for_a_server=True)
 
     def _redirected(self, target: str) -> tuple[str, str]:
         found, origins = _REDIRECTED.fullmatch(target), self._scope.origins
@@ -128,109 +145,136 @@ class ForwardRoutes:
     def _upstream(self, origin: str) -> Upstream:
         if origin not in self._upstreams:
             try:
-                self._upstreams[origin] = Upstream(origin, trust=self._trust)
+                upstream = Upstream(origin, trust=self._trust, on_attempt=self.own_servers.note_attempt)
             except RatatoskrError as error:
                 raise RefusedRequest(HTTPStatus.BAD_REQUEST, str(error).replace("UPSTREAM", "the URL")) from None
+            self._upstreams[origin] = upstream
         return self._upstreams[origin]
 
-    def _pass(self, address: Address) -> None:
-        if self.is_offline and not is_loopback(address.host):
-            why = f"{address} is not in the recording, and a rerun has no network without --live"
-            self._note("refused", why)
-            raise RefusedRequest(HTTPStatus.BAD_GATEWAY, why)
-        self.passed[address] = None
-        self._note("tunnelled", str(address), "info")
+    # Tunnels
 
-    def _note(self, kind: NoteKind, text: str, level: str = "warning") -> None:
+    def is_own(self, address: Address) -> bool:
+        """Whether this is the proxy's own address, which a rewritten base URL has."""
+        return address == self._own
+
+    def is_answered_here(self, address: Address) -> bool:
+        """Whether a tunnel's requests can be read with no connection to its address."""
+        return self.is_own(address) or self.is_replayed(address)
+
+    def is_passed(self, address: Address) -> bool:
+        return not self.is_own(address) and self._scope.is_passed(address)
+
+    def dials_first(self, client: Client, address: Address) -> bool:
+        """Whether to reach the server before a CONNECT is answered.
+
+        The probe sends plain HTTP through a tunnel too. The user's own proxy may allow no tunnel for that, so behind
+        one we wait to see what the client speaks.
+        """
+        if self.is_answered_here(address):
+            return False
+        self._keep_offline(address)
+        try:
+            return not (client.has_probe and any(chosen_proxy(scheme, address) for scheme in ("http", "https")))
+        except RatatoskrError:  # dialing reports it
+            return True
+
+    async def dial(self, address: Address) -> socket.socket:
+        self._keep_offline(address)
+        try:
+            via = chosen_proxy("https", address)
+        except RatatoskrError as error:
+            raise Unreachable(str(address), str(error)) from None
+        async with reaching(str(address), via, partial(self.own_servers.note_attempt, address)):
+            return await dial(address, via)
+
+    def reached_over(self, connection: socket.socket, origin: str) -> Reachable:
+        check = self._server_check() if origin.startswith("https:") else None
+        return Dialed(self._upstream(origin), connection, check)
+
+    def why_not_to_open(self, client: Client, address: Address, hello: ClientHello | None) -> WhyUnread | None:
+        """What stands against opening a client's TLS, before the server has been asked.
+
+        A model's host, and one that the user or a rerun's recording names, is opened unless the probe objects. Any
+        other is opened only if the probe vouches for the client, and nothing about the connection would change.
+        """
+        if hello is None or hello.server_name.rstrip(".") not in ("", address.host.rstrip(".")):
+            return ODD_HELLO
+        is_named = self.is_answered_here(address) or self._scope.is_named(address)
+        trusts = self.client_trusts(client.port)
+        if hello.protocols and "http/1.1" not in hello.protocols:
+            return HTTP2 if "h2" in hello.protocols else NOT_HTTP
+        if trusts is False or (trusts is None and address in self._refused_us):
+            return OWN_TRUST
+        if trusts is None and not is_named:
+            return UNKNOWN_TRUST
+        if "h2" in hello.protocols and not is_named:  # some clients offer HTTP/1.1 as well, and then do not speak it
+            return HTTP2
+        if self._authority.has_expired:
+            return EXPIRED
+        return self._unfit_servers.get(address)
+
+    def context_for(self, client: Client, address: Address) -> ssl.SSLContext:
+        if not self.client_trusts(client.port):
+            self._opened_on_faith[address] = None
+        return self._authority.context_for(address.host)
+
+    def note_unfit_server(self, address: Address, failure: Unreachable) -> WhyUnread:
+        """Our handshake with a server failed. Where a second one would fail too, none is tried."""
+        why = WhyUnread("server", failure.reason)
+        if failure.kind == "certificate":
+            self._unfit_servers[address] = why
+        return why
+
+    def note_failed_handshake(self, address: Address, error: OSError) -> None:
+        """Our handshake with a client failed. If it said that our certificate is why, its next try is passed on."""
+        if isinstance(error, ssl.SSLError) and _CERTIFICATE_ALERT.search(str(error)):
+            self._opened_on_faith.pop(address, None)
+            if address not in self._got_a_request:  # or one odd client would end the recording of all the others
+                self._refused_us.add(address)
+            self._warn(
+                "not-recorded", f"a client of {address} refused our certificate: {explain(error)}. {_WHAT_TO_TRUST}"
+            )
+
+    # What was not recorded
+
+    def record_unreachable(self, client: Client, address: Address, failure: Unreachable, started: int) -> None:
+        """The request that the client meant to send is never seen, so the attempt to connect stands for it."""
+        if self.is_passed(address):
+            self.note_unread(address, ASKED)
+            return
+        stream, is_tool = self._journal.next_stream(), not self._scope.is_model(address)
+        attempt = Request(started, stream, CONNECT, f"tcp://{address}", tool=is_tool)
+        self._journal.append(attempt, Close(self.now(), stream, "error", str(failure)))
+
+    def note_unread(self, address: Address, why: WhyUnread) -> None:
+        if (address, why) in self.passed:
+            return
+        self.passed[address, why] = None
+        self._journal.note("tunnelled", str(address), "info", data=why.code)
+        if why != ASKED and self._scope.is_named(address):
+            self._warn("not-recorded", f"{address} was not recorded: {why.words}")
+
+    def note_unused_tunnels(self) -> None:
+        """Some clients judge a certificate only after the handshake, and then just hang up."""
+        for address in self._opened_on_faith:
+            if address not in self._got_a_request and not self.is_own(address):
+                why = "sent no request, so it may have refused our certificate"
+                self._warn("not-recorded", f"a client of {address} {why}. {_WHAT_TO_TRUST}")
+
+    def _keep_offline(self, address: Address) -> None:
+        """Refuse to reach a real server in an offline rerun, unless it is on loopback and has no stand-in."""
+        if not self.is_offline:
+            return
+        if self.is_replayed(address):
+            why = f"this connection to {address} cannot be read, so it cannot be answered from the recording"
+        elif not is_loopback(address.host):
+            why = f"{address} is not in the recording, and a rerun has no network without --live"
+        else:
+            return
+        self._warn("refused", why)
+        raise RefusedRequest(HTTPStatus.BAD_GATEWAY, why)
+
+    def _warn(self, kind: NoteKind, text: str) -> None:
         if text not in self._noted:
             self._noted.add(text)
-            self._journal.note(kind, text, level)
-
-
-class NewConnection:
-    """A connection to the forward proxy, until it is known to carry requests, TLS to decrypt, or a tunnel."""
-
-    def __init__(self, links: Links, routes: ForwardRoutes, relay: RelayMaker) -> None:
-        self.client = Link(links, lambda data: None, lambda error: None, self._opened)
-        self._links, self._routes, self._relay = links, routes, relay
-        self._loop = asyncio.get_running_loop()
-
-    def _opened(self) -> None:
-        """It goes on with the bare socket, on which bytes can be looked at and left for whoever comes next."""
-        self._socket = self.client.detach()
-        self._links.spawn(self._serve()).add_done_callback(lambda task: self._socket.close())
-
-    async def _serve(self) -> None:
-        with suppress(OSError):
-            try:
-                start = await self._peek()
-                if start and _CONNECT.startswith(start[: len(_CONNECT)]):
-                    await self._connect(await self._read_head())
-                elif start:
-                    await self._hand_over(None, None)
-            except RefusedRequest as refusal:
-                await self._loop.sock_sendall(self._socket, refusal_reply(*refusal.args))
-
-    async def _connect(self, head: Head) -> None:
-        routes = self._routes
-        routes.admit(head)
-        try:
-            _, address = split_url(f"https://{head.target}", "CONNECT")
-        except RatatoskrError:
-            raise RefusedRequest(HTTPStatus.BAD_REQUEST, "CONNECT takes a host and a port") from None
-        if not routes.decrypts(address):
-            with await routes.tunnel_to(address) as server:
-                await self._loop.sock_sendall(self._socket, _ESTABLISHED)
-                await self._tunnel(server)
-            return
-        await self._loop.sock_sendall(self._socket, _ESTABLISHED)
-        is_tls = (hello := await self._peek()).startswith(_TLS_HANDSHAKE)
-        wants_http2 = _ONLY_HTTP2.search(hello) if is_tls else hello.startswith(_PLAIN_HTTP2)
-        if wants_http2:
-            routes.wanted_http2(address)
-            with await routes.tunnel_to(address) as server:
-                await self._tunnel(server)
-        elif not is_tls:
-            await self._hand_over(f"http://{address}", None)
-        else:
-            try:
-                await self._hand_over(f"https://{address}", routes.context_for(address))
-            except OSError as error:
-                routes.refused_certificate(address, explain(error))
-
-    async def _hand_over(self, origin: str | None, tls: ssl.SSLContext | None) -> None:
-        relay = self._relay(self._links, partial(self._routes.route, origin))
-        await self._loop.connect_accepted_socket(lambda: relay.client, self._socket.dup(), ssl=tls)
-
-    async def _tunnel(self, server: socket.socket) -> None:
-        with suppress(ExceptionGroup):  # either side broke, which ends both
-            async with asyncio.TaskGroup() as both:
-                both.create_task(self._pump(self._socket, server))
-                both.create_task(self._pump(server, self._socket))
-
-    async def _pump(self, source: socket.socket, sink: socket.socket) -> None:
-        while data := await self._loop.sock_recv(source, _READ_BYTES):
-            await self._loop.sock_sendall(sink, data)
-            await asyncio.sleep(0)  # or a fast download would keep the recorded streams waiting
-        sink.shutdown(socket.SHUT_WR)
-
-    async def _read_head(self) -> Head:
-        heads = HeadReader(request=True)
-        while data := await self._peek():
-            try:
-                head, rest = heads.feed(data)
-            except Malformed as error:
-                raise RefusedRequest(HTTPStatus.BAD_REQUEST, f"the request is not valid HTTP/1 ({error})") from None
-            self._socket.recv(len(data) - len(rest))
-            if head:
-                return head
-        raise ConnectionError
-
-    async def _peek(self) -> bytes:
-        readable = asyncio.Event()
-        self._loop.add_reader(self._socket, readable.set)
-        try:
-            await readable.wait()
-        finally:
-            self._loop.remove_reader(self._socket)
-        return self._socket.recv(_READ_BYTES, socket.MSG_PEEK)
+            self._journal.note(kind, text)

@@ -16,9 +16,12 @@ reply that it cannot parse is relayed all the same. After an upgrade, bytes simp
 The relay reads from one side only while the other keeps up, so memory stays bounded. When one side ends, the relay ends
 the other in the same way: a close for a close, and a reset for a reset.
 
-There are two exceptions to "unchanged". If the upstream cannot be reached, or a fault asks for an error status, the
-relay answers by itself. With any other fault or a hold, a `FaultyReply` decodes the reply and plays it again, before
-the `Exchange` sees it. Either way, that reply is the last on its connection.
+There are two exceptions to "unchanged". If a fault asks for an error status, or a reverse proxy cannot reach its
+upstream, the relay answers by itself. With any other fault or a hold, a `FaultyReply` decodes the reply and plays it
+again, before the `Exchange` sees it. Either way, that reply is the last on its connection.
+
+Inside a tunnel the upstream connection is open before the first request. If the client then speaks something other than
+HTTP, its bytes pass both ways unrecorded.
 """
 
 import asyncio
@@ -27,31 +30,26 @@ from functools import partial
 from http import HTTPStatus
 from typing import TypeAlias
 
-from ratatoskr.core.records import TURN, Chunk, Note
-from ratatoskr.core.wire.beats import Cut, Hold, ReplyHead, Write, error_body
+from ratatoskr.core.records import TURN
+from ratatoskr.core.wire.beats import error_body
 from ratatoskr.core.wire.faults import Fault, error_reply, for_request
-from ratatoskr.core.wire.headers import BODY_FRAMING_AND_CODING, OF_ONE_CONNECTION, is_websocket
 from ratatoskr.core.wire.http1 import (
-    BodyPieces,
     Head,
     HeadReader,
     Malformed,
-    ReplyEncoder,
-    ResponseReader,
     closing_reply,
-    may_have_body,
+    starts_request,
 )
-from ratatoskr.core.wire.websocket import MessageReader, Opcode, SocketMessage
-from ratatoskr.server.net.decoding import BodyDecoder
+from ratatoskr.core.wire.tls import TLS_HANDSHAKE
 from ratatoskr.server.net.failures import explain
 from ratatoskr.server.net.link import Link, Links
-from ratatoskr.server.net.playback import Holds, Playback
+from ratatoskr.server.net.playback import Holds
 from ratatoskr.server.net.upstream import Reachable
 from ratatoskr.server.proxy.exchange import Destination, Exchange
+from ratatoskr.server.proxy.faulty import FaultyReply
 from ratatoskr.server.proxy.journal import Journal
 
 _MAX_WAITING_BYTES = 256 * 1024
-_TLS_HANDSHAKE = b"\x16\x03"
 
 Route: TypeAlias = Callable[[Head], Destination]
 RelayMaker: TypeAlias = Callable[[Links, Route], "Relay"]
@@ -65,9 +63,7 @@ class Relay:
     """One client connection, and the upstream connection that mirrors it."""
 
     def __init__(self, links: Links, route: Route, journal: Journal, faults: Sequence[Fault], holds: Holds) -> None:
-        self.client = Link(
-            links, self._from_client, self._client_ended, self._apply_back_pressure, self._stop, watched=True
-        )
+        self.client = Link(links, self._from_client, self._client_ended, self._client_changed, self._stop, watched=True)
         self._new_upstream = partial(Link, links, self._from_upstream, self._upstream_ended, self._upstream_changed)
         self._upstream = self._new_upstream()
         self._server: Reachable | None = None  # the one that `_upstream` leads to
@@ -81,15 +77,34 @@ class Relay:
         self._playing: asyncio.Task[None] | None = None
         self._answered_itself = False
         self._has_ended = False
+        self._on_other_protocol: Callable[[], None] | None = None  # set until a tunnel's client has spoken
+        self._is_unread = False
+
+    async def connect_first(self, server: Reachable, on_other_protocol: Callable[[], None]) -> None:
+        """Open the upstream connection before the client's, or raise a `ConnectionError`."""
+        await server.connect(self._upstream)
+        self._server, self._on_other_protocol = server, on_other_protocol
+
+    def _client_changed(self) -> None:
+        if self._has_ended:  # the upstream left while the client was still shaking hands
+            self.end()
+        self._apply_back_pressure()
 
     def _stop(self) -> None:
         if self._exchange and not self._exchange.closed:
             self._exchange.close("client-closed", "the proxy was stopped")
             # Where closing is how a body ends, only a reset tells the client that it was cut.
             self.client.abort(reset=self._exchange.reply.ends_at_close)
-        self._end()
+        self.end()
 
     def _from_client(self, data: bytes) -> None:
+        if on_other_protocol := self._on_other_protocol:
+            self._on_other_protocol, self._is_unread = None, not starts_request(data)
+            if self._is_unread:
+                on_other_protocol()
+        if self._is_unread:
+            self._to_upstream(data)
+            return
         self._inbox += data
         self._advance()
 
@@ -98,13 +113,17 @@ class Relay:
             while self._inbox and not self._has_ended and self._take_from_inbox():
                 pass
         except Malformed as error:
-            is_tls = error.unread.startswith(_TLS_HANDSHAKE)
+            is_tls = error.unread.startswith(TLS_HANDSHAKE)
             problem = "the proxy's URL starts with http://, not https://" if is_tls else str(error)
             self._refuse(HTTPStatus.BAD_REQUEST, f"the request is not valid HTTP/1 ({problem})")
         except RefusedRequest as refusal:
             self._refuse(*refusal.args)
-        if self._answered_itself and self._exchange and self._exchange.closed:
-            self._end()
+        if self._answered_itself and (exchange := self._exchange):
+            if exchange.request.done and not exchange.closed:  # there is no answer but a broken connection
+                exchange.close("error")
+                self.client.reset()
+            if exchange.closed:
+                self.end()
         self._apply_back_pressure()
 
     def _take_from_inbox(self) -> bool:
@@ -136,14 +155,12 @@ class Relay:
             raise RefusedRequest(HTTPStatus.HTTP_VERSION_NOT_SUPPORTED, why)
         to = self._route(head)
         # Plain requests to any host may share a connection.
-        if self._connecting and self._server and to.upstream.origin != self._server.origin:
+        if self._server and to.upstream.origin != self._server.origin:
             self._upstream.abort()
-            self._upstream, self._connecting = self._new_upstream(), None
-        if not (self._connecting and self._server):
-            self._server = to.upstream
+            self._upstream, self._server = self._new_upstream(), None
         exchange = self._exchange = Exchange(self._journal, to)
         body = self._take_request_body(exchange)
-        faults = for_request(self._faults, exchange.stream) if to.role == TURN else []
+        faults = for_request(self._faults, exchange.stream) if to.role == TURN and not to.is_tool else []
         if reply := error_reply(faults):
             exchange.note("fault", f"injected status={reply[0]}", "info", "status")
             self._answer(exchange, *reply)
@@ -151,7 +168,9 @@ class Relay:
         if faults := faults + self._holds.take():
             self._faulty = FaultyReply(exchange, faults, self._holds, self.client, self._to_client)
             self._playing = asyncio.create_task(self._play(self._faulty))
-        self._connecting = self._connecting or asyncio.create_task(self._connect(self._server))
+        if self._server is None:
+            self._server = to.upstream
+            self._connecting = asyncio.create_task(self._connect(to))
         self._to_upstream(self._server.as_sent(to.head, exchange.stream) + body)
 
     def _take_request_body(self, exchange: Exchange) -> bytes:
@@ -167,14 +186,17 @@ class Relay:
         else:
             self._outbox += data
 
-    async def _connect(self, upstream: Reachable) -> None:
+    async def _connect(self, to: Destination) -> None:
         try:
-            await upstream.connect(self._upstream)
+            await to.upstream.connect(self._upstream)
         except ConnectionError as error:
             assert self._exchange
             self._outbox.clear()
             self._exchange.failure = str(error)
-            self._answer(self._exchange, HTTPStatus.BAD_GATEWAY, _own_error(str(error)))
+            if to.is_transparent:
+                self._answered_itself = True
+            else:
+                self._answer(self._exchange, HTTPStatus.BAD_GATEWAY, _own_error(str(error)))
             self._advance()
 
     def _upstream_changed(self) -> None:
@@ -195,11 +217,11 @@ class Relay:
             self._advance()
 
     def _to_client(self, data: bytes) -> None:
-        assert self._exchange  # the upstream is reached only for a request
-        self._exchange.watch_reply(data)
+        if self._exchange:
+            self._exchange.watch_reply(data)
         self.client.write(data)
 
-    async def _play(self, faulty: "FaultyReply") -> None:
+    async def _play(self, faulty: FaultyReply) -> None:
         self._end_as_upstream_did(await faulty.run(self._apply_back_pressure))
 
     def _answer(self, exchange: Exchange, status: int, body: bytes) -> None:
@@ -215,7 +237,7 @@ class Relay:
             self.client.write(refusal_reply(status, why))
         if exchange:
             exchange.close("error", why)
-        self._end()
+        self.end()
 
     def _apply_back_pressure(self) -> None:
         """Read from each side only while the other keeps up."""
@@ -224,14 +246,17 @@ class Relay:
             is_blocked = upstream.is_open and not upstream.writable.is_set()
             client.set_reading(not is_blocked and len(self._inbox) + len(self._outbox) < _MAX_WAITING_BYTES)
         if upstream.is_open:
-            upstream.set_reading(client.writable.is_set() and not (faulty and faulty.is_busy))
+            can_take_more = client.is_open and client.writable.is_set()
+            upstream.set_reading(can_take_more and not (faulty and faulty.is_busy))
 
     def _client_ended(self, error: Exception | None) -> None:
         if exchange := self._exchange:
             if exchange.reply.upgraded and self._upstream.is_open:
                 self._upstream.abandon()  # its last frame may still be on its way
             exchange.client_left()
-        self._end()
+        elif self._is_unread and self._upstream.is_open:
+            self._upstream.abandon()
+        self.end()
 
     def _upstream_ended(self, error: Exception | None) -> None:
         self._upstream.abort()
@@ -241,13 +266,15 @@ class Relay:
             self._end_as_upstream_did(error)
 
     def _end_as_upstream_did(self, error: Exception | None) -> None:
-        assert self._exchange
-        self._exchange.upstream_ended(explain(error) if error else "")
-        if error and self.client.is_open and not self._exchange.reply.done:
+        if exchange := self._exchange:
+            exchange.upstream_ended(explain(error) if error else "")
+        was_answered = exchange and exchange.reply.done
+        if error and self.client.is_open and not was_answered:
             self.client.reset()
-        self._end()
+        self.end()
 
-    def _end(self) -> None:
+    def end(self) -> None:
+        """End both connections."""
         self._has_ended = True
         for task in (self._connecting, self._playing):
             if task:
@@ -266,99 +293,3 @@ def refusal_reply(status: int, why: str) -> bytes:
 
 def _own_error(message: str) -> bytes:
     return error_body("proxy_error", f"ratatoskr: {message}")
-
-
-class FaultyReply(Playback):
-    """Decodes the upstream's reply and plays it again with faults. It is the last reply on its connection."""
-
-    def __init__(
-        self, exchange: Exchange, faults: Sequence[Fault], holds: Holds, client: Link, write: Callable[[bytes], None]
-    ) -> None:
-        super().__init__(client, ReplyEncoder(exchange.head, [("Connection", "close")]), faults, holds)
-        self.write = write
-        self._exchange = exchange
-        self._reader = ResponseReader(exchange.head.method)
-        self._decoder = BodyDecoder([])
-        self._frames: MessageReader | None = None
-        self._waiting: asyncio.Queue[SocketMessage | ReplyHead | Write | bytes | Note | Exception | None] = (
-            asyncio.Queue()
-        )
-
-    @property
-    def is_busy(self) -> bool:
-        return not self._waiting.empty()
-
-    def feed(self, data: bytes) -> None:
-        """Take bytes from the upstream."""
-        for part in self._reader.feed(data):
-            if isinstance(part, Head):
-                self._waiting.put_nowait(part.raw if part.status < 200 else self._reframed(part))
-                if self._reader.upgraded and is_websocket(part.headers):
-                    self._frames = MessageReader(part.headers, from_client=False)
-            elif self._frames and isinstance(part, bytes):
-                self._feed_frames(self._frames, part)
-            elif isinstance(part, BodyPieces):
-                for piece in part.pieces:
-                    for record in self._decoder.decode(Chunk(None, self._exchange.stream, piece)):
-                        self._waiting.put_nowait(record if isinstance(record, Note) else Write(record.data))
-            elif not self._reader.done:
-                self._waiting.put_nowait(part)
-        if self._reader.done:
-            self.end(None)
-
-    def _feed_frames(self, frames: MessageReader, data: bytes) -> None:
-        """The bytes go on as they came, with a mark after each message."""
-        at = 0
-        for message in frames.feed(data):
-            if message.opcode < Opcode.CLOSE:
-                self._waiting.put_nowait(data[at : (at := len(data) - len(frames.unread))])
-                self._waiting.put_nowait(message)
-        self._waiting.put_nowait(data[at:])
-
-    def end(self, error: Exception | None) -> None:
-        """The upstream has no more to say. `error` is what broke its connection, if anything did."""
-        self._waiting.put_nowait(error)
-
-    async def run(self, on_idle: Callable[[], None]) -> Exception | None:
-        """Play all that is fed. Returns the error with which the client's connection should end, if any."""
-        while not self.is_cut:
-            match item := await self._waiting.get():
-                case bytes():
-                    await self.send(item)
-                case SocketMessage():
-                    await self.passed_message()
-                case Note():
-                    self._exchange.note(item.kind, item.text, item.level, item.data)
-                case Exception() | None:
-                    await self.flush()
-                    if not self.is_cut:
-                        return await self._finish(item)
-                case _:
-                    await self.play(item)
-            if not self.is_busy:
-                on_idle()
-        # Without chunks, only a reset tells the client that the body was cut.
-        return None if self.encoder.is_chunked or self._frames else ConnectionResetError()
-
-    def notice(self, what: ReplyHead | Hold | Cut | Fault) -> None:
-        if isinstance(what, Fault):
-            self._exchange.note("fault", f"injected {what.spec}", "info", what.kind)
-        elif isinstance(what, Cut):
-            self._exchange.close("cut", "an injected fault")
-
-    async def _finish(self, error: Exception | None) -> Exception | None:
-        for fault in self.unused_faults:
-            self._exchange.note("fault", f"the fault {fault.spec} found nothing to act on in this reply")
-        if self._reader.done or (self._reader.ends_at_close and error is None):
-            await self.send(self.encoder.end())
-        return error
-
-    def _reframed(self, head: Head) -> ReplyHead | bytes:
-        """A head with no body gives faults nothing to act on, so it comes back as the bytes to send."""
-        has_body = may_have_body(self._exchange.head.method, head.status)
-        headers = [(name, value) for name, value in head.headers if name not in OF_ONE_CONNECTION]
-        if has_body:
-            headers = [(name, value) for name, value in headers if name not in BODY_FRAMING_AND_CODING]
-        self._decoder = BodyDecoder(head.headers)
-        reframed = ReplyHead(head.status, headers, head.reason)
-        return reframed if has_body else self.encoder.head(reframed)

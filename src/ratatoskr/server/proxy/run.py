@@ -1,4 +1,4 @@
-"""`run`: start a command behind a forward proxy that records its model traffic, and sum the run up at its end."""
+"""`run`: start a command behind a forward proxy that records its traffic, and sum the run up at its end."""
 
 import shlex
 import tempfile
@@ -17,11 +17,12 @@ from ratatoskr.server.net.authority import Authority
 from ratatoskr.server.net.dialing import Address
 from ratatoskr.server.net.foreground import on_stop_signals
 from ratatoskr.server.proxy.child import Child
-from ratatoskr.server.proxy.forward import ForwardRoutes, NewConnection
+from ratatoskr.server.proxy.forward import ForwardRoutes
 from ratatoskr.server.proxy.journal import Tap
 from ratatoskr.server.proxy.scope import Scope
 from ratatoskr.server.proxy.server import RecordingServer, allow_many_sockets
 from ratatoskr.server.proxy.stdio import StdioHost
+from ratatoskr.server.proxy.tunnels import NewConnection
 
 _ALSO_PASSED_ON = ("SIGQUIT", "SIGUSR1", "SIGUSR2")
 
@@ -43,7 +44,7 @@ class ForwardProxy(RecordingServer):
         tap: Tap | None = None,
     ) -> None:
         self.warnings: dict[str, None] = {}
-        authority = Authority(scope.names)
+        authority = Authority()
         with ExitStack() as undo:
             with cannot("write a certificate to the temporary folder"):
                 bundle = undo.enter_context(tempfile.NamedTemporaryFile(prefix="ratatoskr-ca-", suffix=".pem"))
@@ -82,21 +83,25 @@ def summary(proxy: ForwardProxy) -> Iterator[str]:
     """What `run` says when its command has ended. The proxy must be closed, and the lines are not yet sanitised."""
     for warning in filter(None, [*islice(proxy.warnings, _MOST_FINDINGS), proxy.loss]):
         yield f"ratatoskr: warning: {warning}"
-    hosts = [str(address).removesuffix(":443") for address in proxy.routes.passed]
-    if hosts:
-        more = f" and {len(hosts) - _MOST_HOSTS:,} more" if len(hosts) > _MOST_HOSTS else ""
-        yield f"ratatoskr: passed on unread: {', '.join(hosts[:_MOST_HOSTS])}{more}"
+    yield from _passed_on(proxy.routes)
     if proxy.journal.has_streams:
         yield from _recorded(proxy.path)
-    elif proxy.warnings:
+    elif proxy.warnings or proxy.routes.passed:
         yield "ratatoskr: warning: nothing was recorded"
-    elif hosts:
-        yield "ratatoskr: warning: nothing was recorded, as none of these is known as a model's host"
-        yield f"  to record one, add --host {hosts[0]}"
     else:
         yield "ratatoskr: warning: nothing was recorded: no request came to the proxy"
         yield "  These ignore proxy variables: Node before 22, aiohttp without trust_env, Java, and Go on localhost."
         yield f"  Give the client its URL in a variable such as {EXAMPLE_VARIABLE}, which run points at the proxy."
+
+
+def _passed_on(routes: ForwardRoutes) -> Iterator[str]:
+    """A line for each reason why hosts were passed on unread."""
+    by_reason: dict[str, list[str]] = {}
+    for address, why in routes.passed:
+        by_reason.setdefault(why.words, []).append(str(address).removesuffix(":443"))
+    for reason, hosts in by_reason.items():
+        more = f" and {len(hosts) - _MOST_HOSTS:,} more" if len(hosts) > _MOST_HOSTS else ""
+        yield f"ratatoskr: passed on unread: {', '.join(hosts[:_MOST_HOSTS])}{more} ({reason})"
 
 
 def _recorded(path: Path) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Which hosts a run records, and the variables that lead its command to the proxy."""
+"""What a run knows of each host, and the variables that lead its command to the proxy."""
 
 import os
 import re
@@ -12,27 +12,38 @@ from urllib.parse import urlsplit
 
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.dialects.hosts import LOCAL_SERVERS, TRUST_VARIABLES, is_base_url_variable, may_redirect
-from ratatoskr.dialects.vendors import VENDORS, vendor_at
+from ratatoskr.dialects.vendors import vendor_at
 from ratatoskr.server.net.dialing import Address, basic_login, split_url, trusting
 
 _USER = "ratatoskr"
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
-_HOST_NAME = re.compile(r"(?:\*\.(?=.+\.))?[\w.:-]+", re.ASCII)
+_HOST_NAME = re.compile(r"\*|(?:\*\.)?[\w.:-]+", re.ASCII)
 
 
 class Scope:
-    """The hosts that a run records: the vendors', those in base-URL variables, and `hosts`, the values of `--host`.
+    """Models' hosts are the vendors', those in base-URL variables, and `hosts`. Any other host is a tool's.
 
-    Without `redirects`, base-URL variables keep their values.
+    `hosts`, `opened` and `passed` are the values of `--host`, `--open` and `--pass`. Without `redirects`, base-URL
+    variables keep their values.
     """
 
-    def __init__(self, hosts: Iterable[str] = (), cacert: Path | None = None, *, redirects: bool = True) -> None:
+    def __init__(
+        self,
+        hosts: Iterable[str] = (),
+        cacert: Path | None = None,
+        *,
+        redirects: bool = True,
+        opened: Iterable[str] = (),
+        passed: Iterable[str] = (),
+    ) -> None:
         self.secret = secrets.token_hex(16)  # only the command and its children know it
         self.login = basic_login(_USER, self.secret)
         self.origins: list[str] = []  # to which the redirected variables pointed
         self._redirected: dict[str, str] = {}
         self._hosts = [_host_and_port(host) for host in (*hosts, *LOCAL_SERVERS)]
+        self._opened = [_host_and_port(host, "--open") for host in opened]
+        self._passed = [_host_and_port(host, "--pass") for host in passed]
         self._cacert = cacert
         if cacert:
             trusting(cacert)  # a bad file must fail before anything runs
@@ -41,19 +52,23 @@ class Scope:
                 with suppress(RatatoskrError):
                     self._add_base_url(name, value.strip(), redirects)
 
-    @property
-    def names(self) -> list[str]:
-        return [*(host for vendor in VENDORS for host in vendor.hosts), *(host for host, _ in self._hosts)]
+    def add_model(self, address: Address) -> None:
+        if address not in self._hosts:
+            self._hosts.append(address)
 
-    def add_url(self, url: str) -> None:
-        """Record this URL's host too, if it has one."""
+    def add_passed(self, host: str) -> None:
         with suppress(RatatoskrError):
-            if (address := split_url(re.sub("^ws", "http", url), "the URL")[1]) not in self._hosts:
-                self._hosts.append(address)
+            self._passed.append(_host_and_port(host))
 
-    def records(self, address: Address) -> bool:
-        host, port = address
-        return bool(vendor_at(host)) or any(fnmatchcase(host, name) and at in (None, port) for name, at in self._hosts)
+    def is_model(self, address: Address) -> bool:
+        return bool(vendor_at(address.host)) or _is_among(address, self._hosts)
+
+    def is_named(self, address: Address) -> bool:
+        """Whether the user expects this host's traffic to be read, whoever the client is."""
+        return self.is_model(address) or _is_among(address, self._opened)
+
+    def is_passed(self, address: Address) -> bool:
+        return _is_among(address, self._passed)
 
     def roots(self) -> bytes:
         """The certificates that the command would have trusted, and those of `--cacert`. Never a key beside them."""
@@ -82,19 +97,24 @@ class Scope:
         else:
             parts, address = split_url(re.sub("^ws", "http", value), name)
             self._hosts.append(address)
-            if redirects and may_redirect(name) and "@" not in parts.netloc:
+            can_be_redirected = may_redirect(name) and "@" not in parts.netloc
+            if redirects and can_be_redirected and not self.is_passed(address):
                 scheme, rest = "ws" if value.startswith("ws") else "http", value.partition(parts.netloc)[2]
                 self._redirected[name] = f"{scheme}://PROXY/{self.secret}/{len(self.origins)}{rest}"
                 self.origins.append(f"{parts.scheme}://{address}")
 
 
-def _host_and_port(given: str) -> tuple[str, int | None]:
+def _is_among(address: Address, hosts: Iterable[tuple[str, int | None]]) -> bool:
+    return any(fnmatchcase(address.host, name) and port in (None, address.port) for name, port in hosts)
+
+
+def _host_and_port(given: str, option: str = "--host") -> tuple[str, int | None]:
     with suppress(ValueError):
         parts = urlsplit(given if "://" in given else f"//{given}")
         if _HOST_NAME.fullmatch(host := (parts.hostname or "").encode("idna").decode()):
             return host, parts.port
     raise RatatoskrError(
-        "--host takes a host with or without a port, such as llm.example.com, *.example.com or [::1]:80"
+        f"{option} takes a host with or without a port, such as llm.example.com, *.example.com or [::1]:80"
     )
 
 

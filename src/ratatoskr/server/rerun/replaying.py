@@ -2,20 +2,24 @@
 
 import asyncio
 import os
+import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 
 from msgspec import Struct
 
 from ratatoskr.core import jsontext
+from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.jsontext import JsonObject
-from ratatoskr.core.records import STDIO, Note, Record, Request, Sent
+from ratatoskr.core.records import CONNECT, STDIO, Note, Record, Request, Sent
 from ratatoskr.core.wire.items import Item
 from ratatoskr.core.wire.received import ReceivedRequest
 from ratatoskr.core.wire.websocket import SocketMessage
 from ratatoskr.dialects import jsonrpc
 from ratatoskr.dialects.fields import objects
+from ratatoskr.server.net.dialing import Address, split_url
 from ratatoskr.server.net.playback import Holds
 from ratatoskr.server.proxy.journal import Journal
 from ratatoskr.server.proxy.stdio import reads_of, write_whole
@@ -49,11 +53,33 @@ def with_dependent_turns(first: Turn, timeline: Timeline) -> frozenset[Turn]:
     return frozenset(found)
 
 
+def address_of(url: str) -> Address | None:
+    """The server of a recorded HTTP or WebSocket request."""
+    with suppress(RatatoskrError):
+        return split_url(re.sub("^ws", "http", url), "the URL")[1]
+    return None
+
+
+def _real_servers(timeline: Timeline) -> set[Address]:
+    """The servers that a rerun cannot stand in for: the command's own, and any whose bodies were cut short."""
+    numbers = {note.stream for _, note in timeline.notes if isinstance(note, Note) and note.kind == "long-request"}
+    numbers |= {gap.stream for gap in timeline.exchanges.gaps if gap.by_limit}
+    streams = [found for found in timeline.streams.values() if found.request.server_process or found.number in numbers]
+    return set(filter(None, (address_of(stream.request.url) for stream in streams)))
+
+
 class Replayer:
     """Finds the replies of one rerun, and keeps its counts. Without `live`, a request with no reply fails the rerun."""
 
     def __init__(self, timeline: Timeline, ignore: Iterable[str] = (), live: LivePolicy | None = None) -> None:
         self.timeline, self.live = timeline, live
+        self.servers = set(map(address_of, {stream.request.url for stream in timeline.streams.values()}))
+        self.real_servers = _real_servers(timeline)
+        self.replayable = [
+            turn
+            for turn in timeline.turns
+            if turn.request.method != CONNECT and address_of(turn.request.url) not in self.real_servers
+        ]
         self.replayed: dict[Turn, None] = {}
         self.went_live = 0
         self.misses: list[str] = []
@@ -74,7 +100,7 @@ class Replayer:
     @property
     def unused(self) -> list[Turn]:
         """The turns that should have been asked for, and were not."""
-        left = [turn for turn in self.timeline.turns if turn not in self.replayed]
+        left = [turn for turn in self.replayable if turn not in self.replayed]
         if not self.live:
             return left
         # When going live is allowed, servers on stdio really run.

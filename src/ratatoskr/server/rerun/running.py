@@ -19,17 +19,20 @@ from ratatoskr.analysis.timing.ledger import Ledger
 from ratatoskr.analysis.timing.overview import figures
 from ratatoskr.core import units
 from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.records import Note
 from ratatoskr.core.wire.faults import Fault
 from ratatoskr.core.wire.headers import is_websocket
 from ratatoskr.core.wire.http1 import Head
 from ratatoskr.dialects.hosts import authority_of, host_of, is_housekeeping, stand_in_keys
+from ratatoskr.server.net.dialing import Address
 from ratatoskr.server.net.link import Link
 from ratatoskr.server.net.upstream import Upstream
 from ratatoskr.server.proxy.child import Child
+from ratatoskr.server.proxy.forward import ASKED
 from ratatoskr.server.proxy.run import ForwardProxy
 from ratatoskr.server.proxy.scope import Scope
 from ratatoskr.server.rerun.live import OUR_PREFIX, GoLive, LiveConnection
-from ratatoskr.server.rerun.replaying import LivePolicy, ReplayedStream, Replayer, TurnNotes, replay_stdio
+from ratatoskr.server.rerun.replaying import LivePolicy, ReplayedStream, Replayer, TurnNotes, address_of, replay_stdio
 from ratatoskr.server.stub.replies import RequestContext
 from ratatoskr.server.stub.responder import Incoming, MissPolicy, Refuse, Responder, StubConnection
 from ratatoskr.timeline.timeline import Timeline
@@ -105,8 +108,12 @@ class Rerunner(Struct):
             raise RatatoskrError(f"--speed takes a number from 0, not {self.speed}")
         if not any(turn.request.method for turn in self.timeline.turns):
             raise RatatoskrError(f"{self.timeline.reader.name} holds no request; record one with `ratatoskr run`")
-        for url in {stream.request.url for stream in self.timeline.streams.values()}:
-            self.scope.add_url(url)
+        for stream in self.timeline.streams.values():
+            if not stream.request.tool and (address := address_of(stream.request.url)):
+                self.scope.add_model(address)
+        for _, note in self.timeline.notes:  # what the user kept out of the recording stays out of the rerun's too
+            if isinstance(note, Note) and (note.kind, note.data) == ("tunnelled", ASKED.code):
+                self.scope.add_passed(note.text)
 
     def run(self, output: Path | None, live: LivePolicy | None, *, force: bool = False, **options: Any) -> RerunOutcome:
         """Run the command once. `options` are for `Popen`."""
@@ -116,12 +123,18 @@ class Rerunner(Struct):
             self.scope, output, force=force, faults=self.faults, command=self.line, label="rerun", tap=notes.watch
         ) as proxy:
             notes.journal = proxy.journal
+            proxy.routes.is_replayed = partial(self._is_replayed, replayer)
             proxy.routes.stand_in = partial(ReplayUpstream, new_stream=new_stream)
             if not live:
                 proxy.routes.is_offline = True
                 proxy.stdio.stand_in = partial(_stdio_stand_in, replayer, new_stream)
                 proxy.variables |= self._stand_in_keys()
             return RerunOutcome(replayer, proxy, proxy.run(child, **options))
+
+    def _is_replayed(self, replayer: Replayer, address: Address) -> bool:
+        if address in replayer.real_servers or self.scope.is_passed(address):
+            return False
+        return address in replayer.servers or self.scope.is_model(address)
 
     def _stand_in_keys(self) -> dict[str, str]:
         """Variables for the clients that will not start without a key."""
@@ -147,7 +160,7 @@ def rerun_summary(outcome: RerunOutcome) -> Iterator[str]:
         yield f"ratatoskr: warning: {warning}"
     if not proxy.journal.has_streams:
         yield "ratatoskr: warning: no request came to the proxy; `ratatoskr run` with this command says what to try"
-    counts = f"{len(replayer.replayed):,} of {units.counted(len(replayer.timeline.turns), 'turn')}"
+    counts = f"{len(replayer.replayed):,} of {units.counted(len(replayer.replayable), 'turn')}"
     yield f"ratatoskr: replayed {counts}, {replayer.went_live:,} live, {len(replayer.misses):,} failed"
     yield from _differences(replayer)
     if proxy.journal.has_streams:

@@ -15,6 +15,15 @@ LOST_BYTES = FindingKind(
     advice="Record again if the missing part matters. What follows in the same turn is reported only as notes.",
     survives_gap=True,
 )
+LONG_DOWNLOAD = FindingKind(
+    code="long-download",
+    group="recording",
+    severity="note",
+    title="only the start of a tool's download was stored",
+    cause="`run` limits how much it stores of a reply from a host that is not a model's. The program got all of it.",
+    advice="To store this host's replies whole, name it with `run --host`.",
+    survives_gap=True,
+)
 RECORDER_DIED = FindingKind(
     code="recorder-died",
     group="recording",
@@ -28,7 +37,7 @@ NOT_RECORDED = FindingKind(
     group="recording",
     severity="warning",
     title="some traffic went past the proxy",
-    cause="A redirect led around it, or a client refused its certificate or spoke only HTTP/2.",
+    cause="A redirect led around it, or a connection to a model's host could not be read without breaking it.",
     advice="For a redirect, make its target the upstream, or use `ratatoskr run`. Otherwise do as the evidence says.",
 )
 
@@ -36,7 +45,7 @@ NOT_RECORDED = FindingKind(
 class Losses(RunRule):
     def note(self, note: Note | Gap, position: int) -> None:
         if isinstance(note, Gap):
-            self.findings.add(LOST_BYTES, describe_gap(note), position)
+            self.findings.add(LONG_DOWNLOAD if note.by_limit else LOST_BYTES, describe_gap(note), position)
 
     def close(self, stream: Stream, position: int) -> None:
         if stream.turn is not None and was_left_open(stream):

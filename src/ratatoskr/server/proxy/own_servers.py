@@ -1,0 +1,104 @@
+"""Tell which servers the command started, such as a gateway or the service under test, and which requests they send.
+
+Looking through the machine's processes takes a few milliseconds, so it is done once for each port on this machine, and
+never for another machine's.
+"""
+
+import os
+from collections import defaultdict
+from contextlib import suppress
+from typing import NamedTuple
+
+import psutil
+
+from ratatoskr.server.net.dialing import Address
+from ratatoskr.server.net.loopback import is_loopback
+
+_EVERY_INTERFACE = ("0.0.0.0", "::")
+
+
+class _Server(NamedTuple):
+    """All the processes that listen on one port. A server with workers has several, and goes by the first."""
+
+    first: psutil.Process
+    processes: list[psutil.Process]
+
+
+class OwnServers:
+    """`secret` is in the environment of the command's processes, which marks even those that have lost their parent."""
+
+    def __init__(self, secret: str) -> None:
+        self._secret = secret
+        self._older = set(psutil.pids())  # these ran before the command did
+        self._servers: dict[int, _Server] = {}  # by port
+        self._foreign_ports: set[int] = set()
+        self._open_ports: set[int] = set()
+
+    def note_attempt(self, address: Address, succeeded: bool) -> None:
+        """An open port on which none of the command's processes listens is someone else's, until it is found closed."""
+        if not _is_on_this_machine(address.host):
+            return
+        if succeeded:
+            self._open_ports.add(address.port)
+        else:
+            self._open_ports.discard(address.port)
+            self._foreign_ports.discard(address.port)
+
+    def listening_at(self, address: Address) -> int | None:
+        """The id of the command's process that serves this address, if there is one."""
+        port = address.port
+        if port in self._foreign_ports or not _is_on_this_machine(address.host):
+            return None
+        if port in self._servers and self._servers[port].first.is_running():
+            return self._servers[port].first.pid
+        self._servers.pop(port, None)
+        if listeners := [process for process in self._own_processes() if _has_socket(process, port, listening=True)]:
+            ids = {process.pid for process in listeners}
+            first = next((process for process in listeners if _parent_of(process) not in ids), listeners[0])
+            self._servers[port] = _Server(first, listeners)
+            return first.pid
+        if port in self._open_ports:
+            self._foreign_ports.add(port)
+        return None
+
+    def sending_from(self, client_port: int) -> int | None:
+        """The id of the command's server that opened the connection from this port, if it was one that did."""
+        for first, processes in self._servers.values():
+            if any(_has_socket(process, client_port, listening=False) for process in processes):
+                return first.pid
+        return None
+
+    def _own_processes(self) -> list[psutil.Process]:
+        running = set(psutil.pids())
+        self._older &= running  # an id may be given out again
+        children: dict[int | None, list[psutil.Process]] = defaultdict(list)
+        for pid in sorted(running - self._older):
+            with suppress(psutil.Error):
+                process = psutil.Process(pid)
+                children[os.getpid() if self._has_secret(process) else process.ppid()].append(process)
+        own = children.pop(os.getpid(), [])
+        for process in own:  # the list grows as it is walked
+            own += children.pop(process.pid, [])
+        return own
+
+    def _has_secret(self, process: psutil.Process) -> bool:
+        with suppress(psutil.Error, OSError):
+            return self._secret in process.environ().get("HTTPS_PROXY", "")
+        return False
+
+
+def _parent_of(process: psutil.Process) -> int | None:
+    with suppress(psutil.Error):
+        return process.ppid()
+    return None
+
+
+def _is_on_this_machine(host: str) -> bool:
+    return is_loopback(host) or host in _EVERY_INTERFACE
+
+
+def _has_socket(process: psutil.Process, port: int, *, listening: bool) -> bool:
+    with suppress(psutil.Error, OSError):
+        own = (found for found in process.net_connections("tcp") if found.laddr and found.laddr.port == port)
+        return any((found.status == psutil.CONN_LISTEN) == listening for found in own)
+    return False
