@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ratatoskr.core.errors import RatatoskrError
-from ratatoskr.core.records import Chunk, Close, Gap, Log, Note, Request, Trailer
+from ratatoskr.core.records import Chunk, Close, Gap, Header, Log, Note, Request, Trailer
 from ratatoskr.recording import locks, store
 from ratatoskr.recording import writer as writer_module
 from ratatoskr.recording.writer import Writer
@@ -181,12 +181,24 @@ def test_last_is_the_newest_wherever_it_is_and_whatever_the_clock_did(tmp_path):
     assert store.last() == earlier.path
 
 
-def test_a_recording_with_no_turn_is_last_only_to_one_who_follows_it(tmp_path):
+@pytest.mark.parametrize(
+    ("command", "note", "counts"),
+    [
+        ("run -- true", "tunnelled", True),
+        ("eval basic", "tunnelled", True),
+        ("resend last", "tunnelled", False),
+        ("conform URL", "tunnelled", False),
+        ("rerun last", "replayed", False),
+        ("rerun last --live", "replayed", False),
+        ("rerun last --live-from=2", "live", True),
+    ],
+)
+def test_last_is_the_users_own_run_even_if_it_sent_nothing(tmp_path, command, note, counts):
     store.remember_as_last(chat := written(tmp_path / "chat", exchange([b"data: oak\n\n"])))
-    with Writer(None, LIVE) as idle:
-        idle.append(*exchange([b"[]"], role="tools"))
-        assert (store.last(), store.last(to_follow=True)) == (chat, idle.path)
-    assert (store.last(), store.last(to_follow=True)) == (chat, chat)
+    with Writer(None, Header(origin="proxy", command=["ratatoskr", *command.split()])) as newer:
+        newer.append(Note(0, note, ""))
+    chat.touch()
+    assert store.last() == (newer.path if counts else chat)
 
 
 def test_every_recording_made_elsewhere_is_known_until_it_is_deleted(tmp_path):

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from ratatoskr.cli.file_arguments import FileCommand
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.core.version import __version__
@@ -82,7 +83,7 @@ def build_app(only: str | None = None) -> typer.Typer:
             # `web` passes the options that it does not know on to the command that it serves.
             # After `run`, the flags that follow the first word of a command are that command's.
             settings = {"ignore_unknown_options": name == "web", "allow_interspersed_args": name != "run"}
-            app.command(name, context_settings=settings)(command)
+            app.command(name, cls=FileCommand, context_settings=settings)(command)
     return app
 
 

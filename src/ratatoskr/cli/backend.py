@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from ratatoskr.cli.console import capturing, say, say_where, warn
+from ratatoskr.cli.file_arguments import FileCommand
 from ratatoskr.cli.options import AsJson, CaCert, Force, HeaderLines, Model, Output, ProfileName, typed_text
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.safetext import safe
@@ -50,7 +51,7 @@ def show_profile(
     sys.stdout.write(safe(load_profile(name).source))
 
 
-@profile_command.command("new")
+@profile_command.command("new", cls=FileCommand)
 def new_profile(
     file: Annotated[str, typer.Option("--from", metavar="FILE", help="A recording of the backend, or last, or -.")],
     output: Annotated[

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 from ratatoskr.cli.console import capturing, command_line, say, say_where, warn
+from ratatoskr.cli.file_arguments import last_path
 from ratatoskr.cli.options import (
     AllowHost,
     At,
@@ -69,12 +70,9 @@ def replay_command(
       ratatoskr replay session.har
     """
     from ratatoskr.cli.loading import loaded, open_reader
-    from ratatoskr.recording import store
     from ratatoskr.timeline.places import parse_place
 
     parse_place(at or "end")
-    if follow and file == "last":
-        file = str(store.last(to_follow=True))
     if not _has_terminal():
         if file is None:
             raise RatatoskrError("replay needs a FILE when there is no terminal to pick one in")
@@ -246,7 +244,6 @@ def _chat_demo(*, raw: bool, output: Path | None, force: bool) -> NoReturn:
 
 
 def _agent_demo(*, raw: bool, output: Path | None, force: bool) -> NoReturn:
-    from ratatoskr.cli import build_app
     from ratatoskr.cli.demos.agent import ScriptedModel, run_agent
     from ratatoskr.cli.loading import open_reader
     from ratatoskr.server.stub.server import StubServer
@@ -261,11 +258,22 @@ def _agent_demo(*, raw: bool, output: Path | None, force: bool) -> NoReturn:
                 code = run_dashboard(reader, raw=raw, greeting=_GREETING)
         elif not code:
             for name, *flags in (["show", "--overview"], ["check"], ["resend", "--turn", str(last_turn), "--repair"]):
-                print(f"\n$ {shlex.join(['ratatoskr', name, path, *flags])}", flush=True)
-                with suppress(SystemExit):
-                    build_app(name)([name, path, *flags])
+                _run_as_if_typed([name, path, *flags])
     say_where(capture.writer.path, capture.writer.loss)
     raise typer.Exit(code)
+
+
+def _run_as_if_typed(words: list[str]) -> None:
+    """Run another command in this process. A recording that it makes names that command, and not the demo."""
+    from ratatoskr.cli import build_app
+
+    print(f"\n$ {shlex.join(['ratatoskr', *words])}", flush=True)
+    own_words, sys.argv[1:] = sys.argv[1:], words
+    try:
+        with suppress(SystemExit):
+            build_app(words[0])(words)
+    finally:
+        sys.argv[1:] = own_words
 
 
 def web_command(
@@ -288,6 +296,9 @@ def web_command(
       ratatoskr web --port 8900 live http://127.0.0.1:8000 --profile worldtree
     """
     arguments = arguments or ["demo"]
+    if arguments[0] == "replay" and "last" in arguments:  # once, so that a reload shows the same recording
+        path = last_path()
+        arguments = [path if word == "last" else word for word in arguments]
     output = _check_served_command(arguments)
     try:
         from ratatoskr.ui.web.server import DashboardServer, serve

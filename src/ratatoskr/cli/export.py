@@ -67,8 +67,6 @@ def export_command(
     target = _choose_format(chosen, output, endpoint)
     _check_options(target, files, endpoint=endpoint, content=content)
     if output:
-        for file in files:
-            refuse_to_replace_source(file, output)
         store.check_free(output, force=force)
     module = import_module(f"ratatoskr.share.export.{target.module}")
     if target.refuses_terminal and output is None and sys.stdout.isatty():
@@ -112,14 +110,6 @@ def _check_options(target: ExportFormat, files: list[str], *, endpoint: str | No
     if len(files) > 1 and not target.takes_many_files:
         names = " or ".join(_WITH_MANY_FILES)
         raise RatatoskrError(f"only --format {names} takes several files; to name the file to write, pass -o OUT")
-
-
-def refuse_to_replace_source(file: str, output: Path) -> None:
-    from ratatoskr.recording.importers.sources import path_of
-
-    source = path_of(file)
-    if output.exists() and source.exists() and output.samefile(source):
-        raise RatatoskrError(f"{output} is the file being read; choose another name")
 
 
 def write_text(pieces: Iterable[str], output: Path | None, force: bool) -> None:

@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 
 from ratatoskr.cli.console import ProgressLine, warn
-from ratatoskr.cli.export import refuse_to_replace_source
 from ratatoskr.cli.options import DialectName, File, Force, ProfileName
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.safetext import safe_line
@@ -50,7 +49,6 @@ def redact_command(
         raise RatatoskrError(f"`redact` writes a recording: pass -o OUT.sse.zst, then `export OUT.sse.zst -o {quoted}`")
     if output == Path("-"):
         raise RatatoskrError("a recording needs a file: pass -o OUT.sse.zst")
-    refuse_to_replace_source(file, output)
     with open_reader(file) as reader, ProgressLine() as progress:
         redaction = Redaction(patterns or [], panes or [], prose, progress.bar)
         reading = reading_for(reader.header, dialect, profile)

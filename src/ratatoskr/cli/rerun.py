@@ -6,6 +6,7 @@ from typing import Annotated, TypeAlias
 import typer
 
 from ratatoskr.cli.console import command_line, say, warn
+from ratatoskr.cli.file_arguments import is_same_file
 from ratatoskr.cli.loading import loaded
 from ratatoskr.cli.options import AsJson, CaCert, File, Force, IgnoredPointers, Output
 from ratatoskr.cli.proxy import Command, Faults, Hosts, KeepUrls
@@ -54,7 +55,7 @@ def rerun_command(
 
     scope, policy = Scope(host or (), cacert, redirects=not keep_urls), None
     # The replies are played and not printed, so nothing in them is hidden. Only --live-from needs the threads.
-    with loaded(store.original_of(file), hide_echoes=False, read_requests=live_from is not None) as timeline:
+    with loaded(file, hide_echoes=False, read_requests=live_from is not None) as timeline:
         rerunner = Rerunner(
             timeline, command, scope, ignore=ignore or (), speed=speed, faults=parse_faults(fault), line=command_line()
         )
@@ -65,7 +66,11 @@ def rerun_command(
             policy = LivePolicy(max(_USUAL_BUDGET, len(timeline.turns)) if budget is None else budget, withheld)
             known = f"{len(withheld):,} recorded and " if withheld else ""
             say(f"ratatoskr: {known}any changed requests go to real servers, up to a --budget of {policy.budget:,}")
-        outcome = rerunner.run(output, policy, force=force)
+        if output and is_same_file(file, output):
+            store.check_free(output, force=force)
+            outcome = rerunner.run_to_replace(output, policy, strict=strict)
+        else:
+            outcome = rerunner.run(output, policy, force=force)
         store.remember_as_last(outcome.proxy.path)
         for line in rerun_summary(outcome):
             say(line)
@@ -98,7 +103,7 @@ def bisect_command(
     from ratatoskr.server.rerun.running import Rerunner
 
     scope = Scope(host or (), cacert, redirects=not keep_urls)
-    with loaded(store.original_of(file), hide_echoes=False, read_requests=False) as timeline:
+    with loaded(file, hide_echoes=False, read_requests=False) as timeline:
         culprit = Bisection(Rerunner(timeline, command, scope, ignore or ()), times, budget, say).run()
     print(jsontext.dumps({"turn": culprit.turn}) if as_json else culprit.why)
     raise typer.Exit(int(culprit.turn is None))
@@ -122,7 +127,7 @@ def make_test_command(
     """
     from ratatoskr.server.rerun.testfile import write_test
 
-    with loaded(store.original_of(file)) as timeline:
+    with loaded(file) as timeline:
         copy = write_test(timeline, output, command or (), force=force)
         failed = [turn for turn in timeline.turns if turn.status_at(timeline.last) in ("error", "cut")]
     if command and failed:

@@ -163,7 +163,6 @@ def resend_command(
       ratatoskr resend last --turn 3 --to http://127.0.0.1:8080 --times 10
     """
     from ratatoskr.analysis.check.checker import Checker
-    from ratatoskr.cli.export import refuse_to_replace_source
     from ratatoskr.cli.loading import loaded
     from ratatoskr.client.backend import parse_headers
     from ratatoskr.client.resend.resend import in_editor, outcome_lines, parse_edits, repair_of, resend
@@ -171,9 +170,7 @@ def resend_command(
     from ratatoskr.core.pointer import edited
     from ratatoskr.core.printing import terminal
 
-    edits, file = parse_edits(sets or [], inserts or [], drops or []), store.original_of(file, ["resend"])
-    if output:
-        refuse_to_replace_source(file, output)
+    edits = parse_edits(sets or [], inserts or [], drops or [])
     with loaded(file) as timeline, capturing(output, force) as capture:
         chosen = timeline.turn_numbered(turn)
         checker = Checker(timeline)  # it keeps its findings, so the repair and the comparison share one check
@@ -218,7 +215,7 @@ def shrink_command(
       ratatoskr shrink last --turn 7 --until tool-markup --budget 40 -o small.sse.zst
     """
     from ratatoskr.cli.analysis import known_codes
-    from ratatoskr.cli.export import refuse_to_replace_source, write_text
+    from ratatoskr.cli.export import write_text
     from ratatoskr.cli.loading import loaded, open_reader
     from ratatoskr.client.backend import parse_headers
     from ratatoskr.client.resend.sending import RecordedRequest, SendOptions
@@ -227,8 +224,6 @@ def shrink_command(
     from ratatoskr.share.export.recording import save_copy
 
     known_codes([until] if until else [], "--until")
-    file = store.original_of(file, ["resend", "shrink"])
-    refuse_to_replace_source(file, output)
     store.check_free(output, force=force)
     with loaded(file) as timeline, tempfile.TemporaryDirectory() as folder:
         chosen = timeline.turn_numbered(turn)

@@ -4,7 +4,6 @@ import os
 import re
 import stat
 import time
-from collections.abc import Collection
 from contextlib import suppress
 from datetime import datetime
 from io import FileIO
@@ -12,13 +11,16 @@ from itertools import chain, count
 from pathlib import Path
 
 from ratatoskr.core.errors import RatatoskrError, cannot
-from ratatoskr.core.records import TURN, Gap, Record, Request
+from ratatoskr.core.records import Note
 from ratatoskr.recording.locks import alone_in, has_writer, hold_for_writing
 from ratatoskr.recording.reader import RecordingReader
 
 SUFFIX = ".sse.zst"
 HOW_TO_RECORD = "make one with `ratatoskr run -- COMMAND`, or try `ratatoskr demo`"
-_OUTPUT_LIST = "last"  # a file in the directory: the paths given to `-o`, the latest last, with a NUL between them
+_LIST = "last"  # a file in the directory: the recordings in the order they were started, with NULs between
+# These commands try variations of a run, or probe a server. What they record is not the user's own run.
+_NEVER_LAST = ("resend", "shrink", "conform", "bisect", "shake", "make-test")
+_FLAGS_THAT_GO_LIVE = ("--live", "--update")
 _CLOCK_SLACK_SECONDS = 5
 
 
@@ -34,7 +36,7 @@ def known() -> list[Path]:
 
 
 def known_with_status() -> list[tuple[Path, os.stat_result]]:
-    elsewhere, now = _listed_outputs(), time.time()
+    elsewhere, now = _listed(), time.time()
     found: dict[tuple[int, int], tuple[Path, os.stat_result]] = {}
     for path in [*elsewhere, *directory().absolute().glob(f"*{SUFFIX}")]:
         with suppress(OSError, ValueError):
@@ -50,55 +52,46 @@ def known_with_status() -> list[tuple[Path, os.stat_result]]:
     return sorted(found.values(), key=recency)
 
 
-def last(*, to_follow: bool = False) -> Path:
-    """Return the recording that was written to most recently, wherever `-o` put it.
+def last() -> Path:
+    """Return the newest run of the user's own application or chat, wherever `-o` put it.
 
-    One with no turn is skipped, unless there is no other, or it is still being recorded and is wanted `to_follow`.
+    The order is that in which the runs were started. Neither a file's times nor the clock can change it.
     """
-    if not (paths := known()):
-        raise RatatoskrError(f"there is no last recording in {directory()}: {HOW_TO_RECORD}")
-    return next((path for path in reversed(paths) if not _is_empty(path, to_follow)), paths[-1])
+    listed = _listed()
+    # A file that is not listed is from an earlier version, or was copied here. Its name starts with its time.
+    unlisted = sorted(set(directory().absolute().glob(f"*{SUFFIX}")).difference(listed))
+    for path in reversed([*unlisted, *listed]):
+        if os.path.isfile(path) and _is_own_run(path):
+            return path
+    raise RatatoskrError(f"there is no last recording in {directory()}: {HOW_TO_RECORD}")
 
 
-def original_of(file: str, derived: Collection[str] = ("rerun", "resend", "shrink")) -> str:
-    """Resolve `last` for a command that runs a recording again. It skips the recordings of the `derived` commands."""
-    if file != "last":
-        return file
-    for path in reversed(known()):
-        with suppress(RatatoskrError), RecordingReader.open(path) as reader:
-            is_derived = any(name in derived for name in reader.header.command[1:2])
-            if not is_derived and not _is_empty(path, to_follow=False):
-                return str(path)
-    return file
-
-
-def _is_empty(path: Path, to_follow: bool) -> bool:
-    """A file that is unreadable or damaged is not called empty, so that its trouble is seen."""
+def _is_own_run(path: Path) -> bool:
+    """A file that cannot be read counts, so that its trouble is seen."""
     with suppress(RatatoskrError, OSError), RecordingReader.open(path) as reader:
-        if to_follow and reader.has_writer:
-            return False
-        return not any(map(_is_turn_or_gap, reader.records()))
-    return False
-
-
-def _is_turn_or_gap(record: Record) -> bool:
-    return isinstance(record, Gap) or (isinstance(record, Request) and record.role == TURN)
+        command = reader.header.command
+        name = command[1] if len(command) > 1 else ""
+        if name != "rerun":
+            return name not in _NEVER_LAST
+        could_go_live = any(word.startswith(_FLAGS_THAT_GO_LIVE) for word in command)  # if not, it need not be read
+        return could_go_live and any(isinstance(record, Note) and record.kind == "live" for record in reader.records())
+    return True
 
 
 def remember_as_last(path: Path) -> None:
-    """Add a recording to the known ones, and forget those that have gone."""
+    """Add a recording to the known ones as the newest, and forget those that have gone."""
     path, folder = path.absolute(), directory()
     with suppress(OSError):  # a read-only home must not stop a recording made elsewhere
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with alone_in(folder):
-            kept = [old for old in _listed_outputs() if old != path and old.parent != folder and os.path.exists(old)]
-            (draft := folder / f".{_OUTPUT_LIST}").write_bytes(b"\0".join(map(os.fsencode, [*kept, path])))
-            draft.replace(folder / _OUTPUT_LIST)
+            kept = [old for old in _listed() if old != path and os.path.exists(old)]
+            (draft := folder / f".{_LIST}").write_bytes(b"\0".join(map(os.fsencode, [*kept, path])))
+            draft.replace(folder / _LIST)
 
 
-def _listed_outputs() -> list[Path]:
+def _listed() -> list[Path]:
     with suppress(OSError):
-        return [Path(os.fsdecode(name)) for name in (directory() / _OUTPUT_LIST).read_bytes().split(b"\0")]
+        return [Path(os.fsdecode(name)) for name in (directory() / _LIST).read_bytes().split(b"\0")]
     return []
 
 
@@ -141,7 +134,9 @@ def create_named(label: str) -> tuple[Path, FileIO]:
         for attempt in count(1):
             path = directory() / (f"{stem}{SUFFIX}" if attempt == 1 else f"{stem}-{attempt}{SUFFIX}")
             with suppress(FileExistsError):
-                return path, _create_new(path)
+                file = _create_new(path)
+                remember_as_last(path)
+                return path, file
     raise AssertionError("count() has no end")
 
 

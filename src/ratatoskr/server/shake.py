@@ -26,7 +26,6 @@ from ratatoskr.core.safetext import safe_line
 from ratatoskr.core.units import counted
 from ratatoskr.core.wire.beats import Beat, ReplyHead, Wait, Write
 from ratatoskr.core.wire.faults import Injector, parse_faults
-from ratatoskr.recording import store
 from ratatoskr.server.proxy.child import Child
 from ratatoskr.server.stub.replies import Reply
 from ratatoskr.server.stub.server import StubServer
@@ -203,7 +202,7 @@ class Shaker:
     ) -> None:
         if file == "-" or (os.path.exists(file) and not os.path.isfile(file)):
             raise RatatoskrError(f"shake reads FILE afresh for each run, so it must be a file, and {file} is not")
-        self.file, self._child = str(store.last()) if file == "last" else file, child
+        self.file, self._child = file, child
         self._timeout, self._status_only, self._progress = timeout, status_only, progress
         self._progress("plain")
         self.bodies: dict[int, FramedBody] = {}

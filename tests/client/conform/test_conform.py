@@ -11,6 +11,7 @@ from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.safetext import safe
 from ratatoskr.dialects.profiles.loading import parse_profile
 from ratatoskr.dialects.profiles.registry import builtin_profile
+from ratatoskr.recording import store
 from ratatoskr.server.stub.script import parse_script
 from ratatoskr.server.stub.server import StubServer
 from tests.client.conform.grove import grove
@@ -59,7 +60,7 @@ def test_following_its_advice_leads_from_the_guesses_to_a_working_profile(tmp_pa
             outputs.append(result.stdout)
         assert result.exit_code == 0, result.stdout
         assert [name for name, verdict in result.verdicts.items() if verdict != "ok"] == ["events", "history"]
-        turn, cancelled, resumed = json.loads(command("show", "last", "--json").stdout)["turns"]
+        turn, cancelled, resumed = json.loads(command("show", store.known()[-1], "--json").stdout)["turns"]
         server.honours_ids = False
         assert conform(server.url, "--profile", mine).verdicts["resume"] == "mismatch"
     line = WORLDTREE.line_of("turn.route")
@@ -153,7 +154,7 @@ def test_a_drifted_server_fails_though_its_event_names_are_known(tmp_path):
     with stub(turn('{id = "1", result = "clay", ms = "3"}')) as server:
         result = conform(server.url, "--profile", mine, "--against", good)
         assert "field tool_result /ms: was number, is string" in result.stdout
-        assert "user: Dig." in command("show", "last").stdout
+        assert "user: Dig." in command("show", store.known()[-1]).stdout
         assert result.exit_code == 1
 
 

@@ -111,7 +111,7 @@ def test_last_is_still_the_run_after_a_resend_of_it(server, tmp_path):
     store.remember_as_last(source := saved(tmp_path / "in.sse.zst", one_by_one(agent)))
     for _ in range(2):
         assert run("resend", "last", "--turn", 1, "--to", server.url).returncode == 0
-    assert store.original_of("last") == str(source) != str(store.last())
+    assert store.last() == source and len(store.known()) == 3
 
 
 def test_an_id_that_one_server_holds_is_not_sent_to_another(server, tmp_path):

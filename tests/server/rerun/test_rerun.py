@@ -7,9 +7,9 @@ from websockets.sync.server import serve
 
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.records import Header, Note
+from ratatoskr.recording import store
 from ratatoskr.recording.packing import save
 from ratatoskr.recording.reader import RecordingReader
-from ratatoskr.recording.store import original_of
 from ratatoskr.server.rerun.bisecting import Bisection
 from ratatoskr.server.rerun.replaying import LivePolicy
 from ratatoskr.server.rerun.running import rerun_summary
@@ -122,7 +122,7 @@ def test_a_command_in_a_strangers_recording_is_never_run(recorded, tmp_path):
         save(theirs := tmp_path / "theirs.sse.zst", header, reader.records())
     assert run("rerun", theirs).returncode == 2
     assert run("rerun", theirs, "--", *app(CHATS, "a")).returncode == 0
-    assert original_of("last") == str(recorded)
+    assert store.last() == recorded
     with rerunner(theirs, []) as runner:
         write_test(runner.timeline, tmp_path / "test_theirs.py", (), force=False)
     assert not (tmp_path / "ran").exists() and "touch" not in (tmp_path / "test_theirs.py").read_text()

@@ -18,12 +18,13 @@ from msgspec import Struct
 from ratatoskr.analysis.timing.ledger import Ledger
 from ratatoskr.analysis.timing.overview import figures
 from ratatoskr.core import units
-from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.errors import RatatoskrError, cannot
 from ratatoskr.core.records import Note
 from ratatoskr.core.wire.faults import Fault
 from ratatoskr.core.wire.headers import is_websocket
 from ratatoskr.core.wire.http1 import Head
 from ratatoskr.dialects.hosts import authority_of, host_of, is_housekeeping, stand_in_keys
+from ratatoskr.recording import store
 from ratatoskr.server.net.dialing import Address
 from ratatoskr.server.net.link import Link
 from ratatoskr.server.net.upstream import Upstream
@@ -135,6 +136,21 @@ class Rerunner(Struct):
         if address in replayer.real_servers or self.scope.is_passed(address):
             return False
         return address in replayer.servers or self.scope.is_model(address)
+
+    def run_to_replace(self, recording: Path, live: LivePolicy | None, *, strict: bool) -> RerunOutcome:
+        """Record beside `recording`, and take its place only if the rerun passes and nothing would be lost."""
+        recording = recording.resolve()
+        outcome = self.run(store.free_name(recording), live)
+        proxy, replayer = outcome.proxy, outcome.replayer
+        lacks_turns = replayer.unused and not replayer.went_live
+        if outcome.exit_status(strict=strict) or lacks_turns or proxy.loss:
+            proxy.warnings[f"{recording} is left as it was, because this rerun failed or lacks some of its turns"] = (
+                None
+            )
+        else:
+            with cannot(f"replace {recording}"):
+                proxy.path = proxy.path.replace(recording)
+        return outcome
 
     def _stand_in_keys(self) -> dict[str, str]:
         """Variables for the clients that will not start without a key."""
