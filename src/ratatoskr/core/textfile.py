@@ -1,5 +1,7 @@
-"""Read a text file that a user wrote, such as a profile, a script or a set of prompts."""
+"""Read a text file that a user wrote, such as a profile or a script, and name the editor that they write with."""
 
+import os
+import shlex
 from pathlib import Path
 
 from ratatoskr.core.errors import RatatoskrError, cannot
@@ -12,3 +14,11 @@ def read_text(path: Path) -> str:
             return path.read_text("utf-8-sig")
     except UnicodeDecodeError:
         raise RatatoskrError(f"{path} is not UTF-8; save it as UTF-8") from None
+
+
+def editor_command() -> list[str]:
+    editor = os.environ.get("VISUAL", "").strip() or os.environ.get("EDITOR", "").strip() or "vi"
+    try:
+        return shlex.split(editor)
+    except ValueError as error:
+        raise RatatoskrError(f"cannot run the editor {editor}: {error}") from None

@@ -20,7 +20,7 @@ from ratatoskr.core.jsontext import Json
 from ratatoskr.core.pointer import JsonEdit
 from ratatoskr.core.printing import Terminal
 from ratatoskr.core.safetext import safe_line
-from ratatoskr.core.textfile import read_text
+from ratatoskr.core.textfile import editor_command, read_text
 from ratatoskr.timeline.describe import turn_summary
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
@@ -56,11 +56,11 @@ def repair_of(checker: Checker, turn: Turn) -> list[JsonEdit]:
 
 
 def in_editor(body: Json) -> Json:
-    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
+    editor = editor_command()
     with tempfile.NamedTemporaryFile("w", suffix=".json", encoding="utf-8", delete=False) as file:
         file.write(jsontext.dumps(body, indent=2))
-    with cannot(f"run the editor {editor}"):
-        status = subprocess.run([*shlex.split(editor), file.name]).returncode
+    with cannot(f"run the editor {editor[0]}"):
+        status = subprocess.run([*editor, file.name]).returncode
     try:
         changed = jsontext.loads(read_text(Path(file.name)))
     except ValueError as error:

@@ -177,6 +177,7 @@ class PageData:
         return {name: getattr(view, name) for name in plain} | {
             "at": self._row(report.position),
             "pointer": view.pointer and safe_line(view.pointer),
+            "source": view.source and safe_line(f"{view.source.file}:{view.source.line}"),
             "origin": self._origin(blame.origin) if blame and blame.origin else None,
             "excerpt": [
                 [line.text[: line.marked[0]], line.text[slice(*line.marked)], line.text[line.marked[1] :]]

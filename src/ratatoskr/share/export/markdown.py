@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterator
 
+from ratatoskr.analysis.check.sources import source_of
 from ratatoskr.core.safetext import safe, safe_line
 from ratatoskr.share.export.outline import about, findings_of, name_of, page_sections
 from ratatoskr.share.export.selection import ExportJob, Warn, is_whole
 from ratatoskr.timeline.describe import describe_request, describe_response, turn_summary
 from ratatoskr.timeline.outcome import last_words, outcome_of
 from ratatoskr.timeline.sections import title_of
+from ratatoskr.timeline.sources import describe_source
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 
@@ -25,6 +27,8 @@ def markdown(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]
         lines = []
         for report in findings:
             places = [f"{name} {n}" for name, n in (("turn", report.turn), ("event", report.event)) if n is not None]
+            if source := source_of(timeline, report):
+                places.append(_inline(describe_source(source)))
             where = "".join(f", {place}" for place in places)
             lines.append(f"- **{report.severity}** {_inline(report.code)}{where}: {_inline(report.message)}")
         paragraphs.append("\n".join(lines))

@@ -207,6 +207,8 @@ class Hints(Bar):
             yield "finding", units.counted(count, "finding")
         if chat:
             yield ("drop", "drop") if chat.busy else ("new-session", "new session")
+        if any(map(self.state.source_of, player.reports_about(player.position))):
+            yield "edit", "edit"
         if any(report.blame for report in player.reports_about(player.position)):
             yield from [("other-end", "origin"), ("resend", "resend")]
 

@@ -39,6 +39,7 @@ GROUPS = {
         "previous-match": Key("N", "find_next", "Previous match", (-1,)),
         "finding": Key("exclamation_mark", "show_next_finding", "Next finding"),
         "other-end": Key("o", "go_to_other_end", "To where this came from, or to a call's result"),
+        "edit": Key("e", "edit_source", "Open the line of code in $EDITOR"),
     },
     "Panes": {
         "next-pane": Key("tab", "next_pane", "Next pane", (1,)),

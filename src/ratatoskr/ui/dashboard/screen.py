@@ -1,4 +1,4 @@
-"""The dashboard's screen holds the panes and the bars, and carries out what report key asks for."""
+"""The dashboard's screen holds the panes and the bars, and carries out what each key asks for."""
 
 import os
 import shlex
@@ -19,12 +19,15 @@ from textual.widgets import Label
 
 from ratatoskr.core import units
 from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.records import Frame
 from ratatoskr.core.safetext import safe
+from ratatoskr.timeline.sources import describe_source
 from ratatoskr.timeline.turn import Turn
 from ratatoskr.ui.dashboard.arrangement import PaneGrid
 from ratatoskr.ui.dashboard.bars import Hints, PlaybackBar, TitleBar
 from ratatoskr.ui.dashboard.chat import Chat
 from ratatoskr.ui.dashboard.dialogs import AnswerBox, Help
+from ratatoskr.ui.dashboard.editor import command_to_open, run_editor
 from ratatoskr.ui.dashboard.keys import KEYS, shown
 from ratatoskr.ui.dashboard.palette import DARK, LIGHT
 from ratatoskr.ui.dashboard.state import ViewState
@@ -153,6 +156,12 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
                 back, again = (shown(self.state.keymap[name]) for name in ("other-end", "resend"))
                 self.player.message = f"it came from here; {back} goes back, and {again} repairs turn {turn.number}"
 
+    def edit_source(self) -> None:
+        if source := self.arrangement.current.source():
+            self.player.message = _edit(self.app, source)
+        else:
+            self.player.message = "no line of code is known here: pick a finding, or a prompt or a tool in Context"
+
     def _turn_to_resend(self) -> Turn | None:
         """Straight after a jump from a finding to its origin, it is still the finding's turn that needs the repair."""
         if self._jump and self._jump[1] == self.player.position:
@@ -273,6 +282,21 @@ def _resend(app: App[object], player: Player, turn: Turn | None, flags: str) -> 
     except SuspendNotSupported:
         return f"resend needs a terminal: ratatoskr {shlex.join(command)}"
     return ""
+
+
+def _edit(app: App[object], source: Frame) -> str:
+    """Leave the dashboard until the editor returns. Return the message to show afterwards."""
+    try:
+        command, had_terminal = command_to_open(source), os.isatty(2)
+        with app.suspend():
+            message = run_editor(command)
+            if had_terminal and not os.isatty(2):
+                _leave_a_closed_terminal(app)
+    except RatatoskrError as error:
+        return str(error)
+    except SuspendNotSupported:
+        return f"an editor needs a terminal; the line is {describe_source(source)}"
+    return message
 
 
 def _leave_a_closed_terminal(app: App[object]) -> None:

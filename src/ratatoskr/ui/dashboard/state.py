@@ -6,8 +6,10 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import TypeVar, cast
 
+from ratatoskr.analysis.check.findings import Finding
+from ratatoskr.analysis.check.sources import source_of
 from ratatoskr.core.controls import Controls
-from ratatoskr.core.records import Note
+from ratatoskr.core.records import Frame, Note
 from ratatoskr.core.safetext import safe
 from ratatoskr.timeline.stamped import GrowingText
 from ratatoskr.timeline.turn import Part, Thread, Turn, text_of
@@ -101,6 +103,10 @@ class ViewState:
                 self._cache_cost -= self._cache.popitem(last=False)[1][1]
         self._cache.move_to_end(key)
         return cast(T, self._cache[key][0])
+
+    def source_of(self, report: Finding) -> Frame | None:
+        key = "source", report.position, report.code, report.evidence, len(self.timeline.program.sources)
+        return self.cached(key, lambda: source_of(self.timeline, report))
 
     def added_by(self, position: int) -> list[tuple[Part, GrowingText, int, int]]:
         """List each part that an entry added text to, with its text and the start and end of the addition."""

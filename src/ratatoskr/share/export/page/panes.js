@@ -76,6 +76,7 @@ function buildFinding(finding) {
   const entry = finding.event === null ? entries[finding.at].label : `event ${finding.event}`;
   const facts = {
     Where: [turn && link(`turn ${turn.number}`, () => showTurn(turn)), link(entry, () => showEntry(finding.at))],
+    Source: [finding.source && make("code", "", finding.source)],
     At: [finding.pointer && make("code", "", finding.pointer)],
     From: [origin && (origin.at === null ? origin.words : link(origin.words, () => showEntry(origin.at)))],
     Seen: [finding.evidence],

@@ -5,6 +5,7 @@ from functools import partial
 
 from ratatoskr.core import units
 from ratatoskr.core.jsondiff import around_difference
+from ratatoskr.core.records import Frame
 from ratatoskr.timeline.context import (
     IN_PANE,
     context_rows,
@@ -15,14 +16,16 @@ from ratatoskr.timeline.context import (
     earlier_version,
     label_of,
     preview,
+    source_of_row,
     text_of_element,
 )
 from ratatoskr.timeline.request import Change
+from ratatoskr.timeline.sources import describe_source
 from ratatoskr.timeline.turn import Turn
 from ratatoskr.ui.dashboard.layout.document import Document, LineBlock
 from ratatoskr.ui.dashboard.layout.figures import side_by_side
 from ratatoskr.ui.dashboard.layout.lines import Fragment, Line, fitted, paragraph, with_details
-from ratatoskr.ui.dashboard.panes.pane import Pane, empty
+from ratatoskr.ui.dashboard.panes.pane import Pane, clipped, empty
 from ratatoskr.ui.dashboard.state import ViewState
 
 _STATE_SIGNS = {
@@ -67,6 +70,11 @@ class ContextPane(Pane):
     def other_end(self) -> int | None:
         return self._rows[self._row].origin.position if self._turn and self._rows else None
 
+    def source(self) -> Frame | None:
+        if self._turn is None or not self._rows:
+            return None
+        return source_of_row(self.timeline, self._turn.request, self._rows[self._row]) or self._turn.site
+
     def point_at(self, pointer: str) -> None:
         """Pick and open the part at or around a pointer into the request."""
         if (turn := self._load_turn()) is None:
@@ -107,6 +115,8 @@ class ContextPane(Pane):
         yield [Line(self._cells(turn, change, width), fill, action=partial(self._click, row))]
         if row in self._opened:
             yield paragraph(f"{change.state} · {turn.request.pointer(change)}", width, "muted", Fragment("  "))
+            if source := source_of_row(self.timeline, turn.request, change):
+                yield paragraph(clipped(describe_source(source)), width, "name", Fragment("  "))
             text = self._text(turn, change)
             if change.state == "changed" and (was := earlier_version(self.timeline, turn, change)):
                 yield side_by_side(*around_difference(text_of_element(was), text), width)

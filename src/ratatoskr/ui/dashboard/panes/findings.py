@@ -3,13 +3,16 @@
 from itertools import takewhile
 
 from ratatoskr.analysis.check.findings import Finding
+from ratatoskr.core.credentials.detector import without_keys
+from ratatoskr.core.records import Frame
+from ratatoskr.timeline.sources import describe_source
 from ratatoskr.ui.dashboard.layout.document import Document, LazyBlock
 from ratatoskr.ui.dashboard.layout.figures import side_by_side
 from ratatoskr.ui.dashboard.layout.lines import Fragment, Line, label, paragraph, wrap
 from ratatoskr.ui.dashboard.panes.pane import Pane, clipped, empty, pointing_at, severity_sign
 
 
-def report_lines(report: Finding, width: int, *, in_full: bool = True) -> list[Line]:
+def report_lines(report: Finding, source: Frame | None, width: int, *, in_full: bool = True) -> list[Line]:
     """Lay out a finding's title, place and evidence, and if `in_full` also its cause and advice."""
     lines = wrap([label(report.title, f"bold {report.severity}")], width, [severity_sign(report.severity)])
     where = [
@@ -22,6 +25,10 @@ def report_lines(report: Finding, width: int, *, in_full: bool = True) -> list[L
     lines += paragraph(
         " · ".join(part for part in where if part and isinstance(part, str)), width, "muted", Fragment("  ")
     )
+    if source:
+        lines += paragraph(clipped(describe_source(source)), width, "name", Fragment("  "))
+        if in_full and source.text:
+            lines += paragraph(clipped(without_keys(source.text).strip()), width, "muted", Fragment("  │ ", "muted"))
     lines += paragraph(clipped(report.evidence), width, "", Fragment("  "))
     if in_full and report.blame and (versions := report.blame.versions):
         lines += side_by_side(versions.before, versions.after, width)
@@ -57,6 +64,12 @@ class FindingsPane(Pane):
         own.sort(key=lambda report: report.position != self.player.position)
         return next((report.blame.origin.position for report in own if report.blame and report.blame.origin), None)
 
+    def source(self) -> Frame | None:
+        """Take the finding at the cursor, or else the first that is listed. Notes come last."""
+        position = self.player.position
+        reports = sorted(self._reports(), key=lambda report: (report.position != position, report.severity == "note"))
+        return next(filter(None, map(self.state.source_of, reports)), None)
+
     def activate(self) -> None:
         for report in self.player.reports_about(self.player.position):
             if report.blame:
@@ -70,7 +83,11 @@ class FindingsPane(Pane):
             return empty(
                 f"Nothing wrong so far. {later:,} later: press ! to go there." if later else "Nothing wrong.", width
             )
-        return Document.of(LazyBlock(len(reports), lambda index: report_lines(reports[index], width)))
+
+        def lines_of(index: int) -> list[Line]:
+            return report_lines(reports[index], self.state.source_of(reports[index]), width)
+
+        return Document.of(LazyBlock(len(reports), lines_of))
 
     def _reports(self) -> list[Finding]:
         """List the findings known at the cursor, and those about its entry that only later entries revealed."""

@@ -7,6 +7,7 @@ import msgspec
 
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsontext import Json
+from ratatoskr.core.records import Frame
 from ratatoskr.ui.dashboard.layout.document import START, Anchor, Document, LineBlock, Viewport
 from ratatoskr.ui.dashboard.layout.lines import Fragment, Line, fitted, label, paragraph
 from ratatoskr.ui.dashboard.palette import SEVERITY_SIGNS
@@ -101,6 +102,12 @@ class Pane:
         if calls:
             return calls[-1].result[0][0]
         return answered[0].position if answered else None
+
+    def source(self) -> Frame | None:
+        """Find the line of code for the edit key: that of a finding at the cursor or in its turn, or the call site."""
+        turn = self.player.turn
+        reports = [*self.player.reports_about(self.player.position), *(self.player.faults_of(turn) if turn else [])]
+        return next(filter(None, map(self.state.source_of, reports)), turn.site if turn else None)
 
     def click(self, line: Line, column: int) -> None:
         offset = line.offset_at(column)

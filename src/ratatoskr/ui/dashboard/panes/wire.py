@@ -252,7 +252,7 @@ class EventPane(Pane):
         name, role = _name_of(entry)
         yield with_details([label(name, f"bold {role}", 200)], _details(entry), width)
         for report in self.player.reports_about(entry.position):
-            yield report_lines(report, width, in_full=False)
+            yield report_lines(report, self.state.source_of(report), width, in_full=False)
         if entry.record:
             yield self.state.text_block(describe_record(entry.record), width)
             yield pairs(getattr(entry.record, "headers", ()), width)
