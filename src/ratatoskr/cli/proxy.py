@@ -58,15 +58,18 @@ def run_command(
     from ratatoskr.server.proxy.child import Child
     from ratatoskr.server.proxy.run import ForwardProxy, summary
     from ratatoskr.server.proxy.scope import Scope
+    from ratatoskr.server.proxy.worker import continue_in_worker
 
     child = Child(command)
     scope = Scope(host or (), cacert, redirects=not keep_urls, opened=opened or (), passed=passed or ())
     label, line = f"run-{Path(command[0]).name}", command_line()
-    with ForwardProxy(scope, output, force=force, faults=parse_faults(fault), command=line, label=label) as proxy:
+    faults, worker = parse_faults(fault), continue_in_worker()
+    with ForwardProxy(scope, output, force=force, faults=faults, command=line, label=label, worker=worker) as proxy:
         store.remember_as_last(proxy.path)
         status = proxy.run(child)
     for said in summary(proxy):
         say(said)
+    proxy.serve_survivors(status)
     raise typer.Exit(status)
 
 

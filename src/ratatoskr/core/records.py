@@ -18,7 +18,7 @@ NoteKind: TypeAlias = Literal[  # each has a row in docs/format.md
     "upstream", "listening", "session", "choices", "choice", "channel", "cancel", "reconnect", "history", "not-sent",
     "key-missing", "key-echoed", "fault", "interim", "trailers", "stray", "undecoded", "refused", "import",
     "task-failed", "trouble", "tunnelled", "not-recorded", "earlier", "server", "profile",
-    "socket-closed", "not-json-rpc", "blank-lines", "replayed", "live", "long-request",
+    "socket-closed", "not-json-rpc", "blank-lines", "replayed", "live", "left-out", "long-request",
 ]  # fmt: skip
 
 # Bounded so that a hostile file cannot overflow the timeline's arrays.
@@ -198,7 +198,7 @@ class Output(_Record, tag="output"):
     """Text that the program printed."""
 
     text: str = ""
-    to: str = "stdout"  # or "stderr", or "terminal" where both went to one terminal
+    to: str = "stdout"  # or "stderr", or "both" where the two went to one terminal, pipe or file
     skipped: Amount = 0  # bytes that were left out before this text, because the program printed too much
 
 

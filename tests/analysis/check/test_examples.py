@@ -14,6 +14,8 @@ An example is the transcript of a recording. Each line is one of these, and come
     ! note KIND 7: text     a note of the recorder's, with an optional number
     ! gap REASON            the recorder lost bytes here
     ! limit REASON          the recorder left the rest of the body out on purpose
+    ! raise Type: message   the program has an uncaught exception
+    ! exit 1 SIGINT         the program ends, with the signal that asked it to stop if there was one
     ! undecoded             the recorder could not decode the body
 
 Within a line, «text × 400» stands for that text 400 times, and «0xf8» for raw bytes.
@@ -27,7 +29,7 @@ import pytest
 
 from ratatoskr.analysis.check.catalogue import catalogue
 from ratatoskr.analysis.check.checker import Checker
-from ratatoskr.core.records import Chunk, Close, Gap, Note, Request, Response
+from ratatoskr.core.records import Chunk, Close, Exit, Gap, Note, Raised, Request, Response
 from ratatoskr.timeline.indexer import index
 from tests.analysis.check.support import opened
 from tests.support import SSE
@@ -90,6 +92,12 @@ class Transcript:
                 self.records.append(
                     Gap(self.tick(), self.request.stream, 12, " ".join(reason), by_limit=cause == "limit")
                 )
+            case ["!", "raise", kind, message]:
+                self.end("complete")
+                self.records.append(Raised(self.tick(), kind.removesuffix(":"), message))
+            case ["!", "exit", status, *stopped_by]:
+                self.end("complete")
+                self.records.append(Exit(self.tick(), int(status), stopped_by="".join(stopped_by)))
             case ["!", how, *reason]:
                 self.end(how, " ".join(reason))
             case _:

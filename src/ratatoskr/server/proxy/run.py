@@ -19,18 +19,21 @@ from ratatoskr.server.net.foreground import on_stop_signals
 from ratatoskr.server.proxy.child import Child
 from ratatoskr.server.proxy.forward import ForwardRoutes
 from ratatoskr.server.proxy.journal import Tap
+from ratatoskr.server.proxy.program import RecordedProgram
 from ratatoskr.server.proxy.scope import Scope
-from ratatoskr.server.proxy.server import RecordingServer, allow_many_sockets
+from ratatoskr.server.proxy.server import RecordingServer
 from ratatoskr.server.proxy.stdio import StdioHost
 from ratatoskr.server.proxy.tunnels import NewConnection
-
-_ALSO_PASSED_ON = ("SIGQUIT", "SIGUSR1", "SIGUSR2")
+from ratatoskr.server.proxy.worker import Worker
 
 _MOST_ROWS, _MOST_FINDINGS, _MOST_HOSTS = 24, 8, 8
 
 
 class ForwardProxy(RecordingServer):
-    """The proxy of one run. Its `warnings` are kept for the end, because the command has the terminal until then."""
+    """The proxy of one run. Its `warnings` are kept for the end, because the command has the terminal until then.
+
+    With a `worker`, call `serve_survivors` after `close`.
+    """
 
     def __init__(
         self,
@@ -42,14 +45,18 @@ class ForwardProxy(RecordingServer):
         command: Sequence[str] = (),
         label: str = "run",
         tap: Tap | None = None,
+        worker: Worker | None = None,
     ) -> None:
         self.warnings: dict[str, None] = {}
         authority = Authority()
         with ExitStack() as undo:
-            with cannot("write a certificate to the temporary folder"):
-                bundle = undo.enter_context(tempfile.NamedTemporaryFile(prefix="ratatoskr-ca-", suffix=".pem"))
+            # It is closed at once, because Windows lets no other process read a temporary file that is open.
+            with (
+                cannot("write a certificate to the temporary folder"),
+                tempfile.NamedTemporaryFile(prefix="ratatoskr-ca-", suffix=".pem", delete=False) as bundle,
+            ):
+                undo.callback(Path(bundle.name).unlink, missing_ok=True)
                 bundle.write(scope.roots() + authority.pem)
-                bundle.flush()
             super().__init__(loopback.HOST, 0, faults)
             self._record(output, force=force, command=command, label=label, report=self._keep_warning, tap=tap)
             self._undo = undo.pop_all()
@@ -58,21 +65,35 @@ class ForwardProxy(RecordingServer):
         self.variables = scope.variables(own, Path(bundle.name))
         self.routes = ForwardRoutes(scope, authority, Path(bundle.name), own, self.journal)
         self.stdio = StdioHost(self.journal)
+        self.program = RecordedProgram(self.journal, scope.secret, worker)
         self._serve(lambda links: NewConnection(links, self.routes, self._relay).client)
 
     def run(self, child: Child, **options: object) -> int:
         """Run the command to its end, and return its exit status. `options` are for `Popen`."""
-        with on_stop_signals(child.pass_on, *_ALSO_PASSED_ON):
-            child.start_with(self.variables, **options)
-            allow_many_sockets()
-            return child.wait()
+        status = self.program.run(child, self.variables, options)
+        self.program.record_exit()
+        return status
 
     def close(self) -> None:
-        with self._undo, on_stop_signals(lambda number: None):
+        """End the recording. The proxy stops too, unless the command left something running that may need it."""
+        with on_stop_signals(lambda number: None):
+            if not self.program.has_survivors:
+                self._stop_serving()
+            self.routes.note_unused_tunnels()
+            self._writer.close()
+
+    def serve_survivors(self, status: int) -> None:
+        """If the command left processes running, give the shell `status` now, and relay for them until they end."""
+        if self.program.has_survivors:
+            try:
+                self.program.outlast_survivors(status)
+            finally:
+                self._stop_serving()
+
+    def _stop_serving(self) -> None:
+        with self._undo:
             self._listener.close()
             self.stdio.close()
-            self.routes.note_unused_tunnels()
-            super().close()
 
     def _keep_warning(self, news: object) -> None:
         if isinstance(news, Note) and news.level != "info":
@@ -84,12 +105,13 @@ def summary(proxy: ForwardProxy) -> Iterator[str]:
     for warning in filter(None, [*islice(proxy.warnings, _MOST_FINDINGS), proxy.loss]):
         yield f"ratatoskr: warning: {warning}"
     yield from _passed_on(proxy.routes)
-    if proxy.journal.has_streams:
+    yield from (f"ratatoskr: {remark}" for remark in proxy.program.remarks)
+    if proxy.journal.has_streams or proxy.program.has_a_fault:
         yield from _recorded(proxy.path)
     elif proxy.warnings or proxy.routes.passed:
-        yield "ratatoskr: warning: nothing was recorded"
+        yield "ratatoskr: warning: no request was recorded"
     else:
-        yield "ratatoskr: warning: nothing was recorded: no request came to the proxy"
+        yield "ratatoskr: warning: no request came to the proxy"
         yield "  These ignore proxy variables: Node before 22, aiohttp without trust_env, Java, and Go on localhost."
         yield f"  Give the client its URL in a variable such as {EXAMPLE_VARIABLE}, which run points at the proxy."
 
@@ -106,10 +128,12 @@ def _passed_on(routes: ForwardRoutes) -> Iterator[str]:
 
 def _recorded(path: Path) -> Iterator[str]:
     from ratatoskr.analysis.check.checker import Checker
+    from ratatoskr.analysis.check.sources import source_of
     from ratatoskr.analysis.timing.ledger import Ledger
     from ratatoskr.analysis.timing.overview import overview, rows_of, spend_in_words
     from ratatoskr.core.printing import Terminal, terminal
     from ratatoskr.timeline.opening import open_timeline
+    from ratatoskr.timeline.sources import describe_source
 
     with open_timeline(path, hide_echoes=True) as timeline:
         last, ledger = timeline.last, Ledger(timeline)
@@ -121,6 +145,8 @@ def _recorded(path: Path) -> Iterator[str]:
         for report in reports[:_MOST_FINDINGS]:
             where = "" if report.turn is None else f" in turn {report.turn}"
             yield f"{report.severity}[{report.code}]{where}: {report.title}: {report.evidence}"
+            if source := source_of(timeline, report):
+                yield f"  --> {describe_source(source)}"
     name = shlex.quote(str(path))
     if reports:
         yield f"ratatoskr: {units.counted(len(reports), 'finding')}; for causes and advice:"

@@ -32,6 +32,7 @@ from ratatoskr.server.proxy.child import Child
 from ratatoskr.server.proxy.forward import ASKED
 from ratatoskr.server.proxy.run import ForwardProxy
 from ratatoskr.server.proxy.scope import Scope
+from ratatoskr.server.proxy.worker import Worker
 from ratatoskr.server.rerun.live import OUR_PREFIX, GoLive, LiveConnection
 from ratatoskr.server.rerun.replaying import LivePolicy, ReplayedStream, Replayer, TurnNotes, address_of, replay_stdio
 from ratatoskr.server.stub.replies import RequestContext
@@ -103,6 +104,7 @@ class Rerunner(Struct):
     speed: float = 0
     faults: Sequence[Fault] = ()
     line: Sequence[str] = ()  # our own command line
+    worker: Worker | None = None  # it can serve only one run
 
     def __post_init__(self) -> None:
         if not 0 <= self.speed < math.inf:
@@ -121,7 +123,14 @@ class Rerunner(Struct):
         child, replayer, notes = Child(self.command), Replayer(self.timeline, self.ignore, live), TurnNotes()
         new_stream = partial(ReplayedStream, replayer, notes, self.speed)
         with ForwardProxy(
-            self.scope, output, force=force, faults=self.faults, command=self.line, label="rerun", tap=notes.watch
+            self.scope,
+            output,
+            force=force,
+            faults=self.faults,
+            command=self.line,
+            label="rerun",
+            tap=notes.watch,
+            worker=self.worker,
         ) as proxy:
             notes.journal = proxy.journal
             proxy.routes.is_replayed = partial(self._is_replayed, replayer)
@@ -174,6 +183,7 @@ def rerun_summary(outcome: RerunOutcome) -> Iterator[str]:
     replayer, proxy = outcome.replayer, outcome.proxy
     for warning in filter(None, [*list(proxy.warnings)[:_MOST_LISTED], proxy.loss]):
         yield f"ratatoskr: warning: {warning}"
+    yield from (f"ratatoskr: {remark}" for remark in proxy.program.remarks)
     if not proxy.journal.has_streams:
         yield "ratatoskr: warning: no request came to the proxy; `ratatoskr run` with this command says what to try"
     counts = f"{len(replayer.replayed):,} of {units.counted(len(replayer.replayable), 'turn')}"

@@ -1,0 +1,125 @@
+"""Find a program that crashed, failed or was stopped."""
+
+from ratatoskr.analysis.check.kinds import FindingKind
+from ratatoskr.analysis.check.rule import RunRule
+from ratatoskr.core.records import Raised
+from ratatoskr.timeline.outcome import Outcome, headline, outcome_of, turn_in_hand
+from ratatoskr.timeline.program import own_frame
+from ratatoskr.timeline.turn import Turn
+
+PROGRAM_CRASHED = FindingKind(
+    code="program-crashed",
+    group="program",
+    severity="error",
+    title="the program crashed",
+    cause="It raised an exception that nothing caught.",
+    advice="Start at the innermost line of your own code in the traceback.",
+    when={
+        "reply": (
+            "It raised an exception that nothing caught. The reply may not be what the code expects.",
+            "Compare the reply with the line that failed. `ratatoskr rerun` gives the program the same reply again.",
+        ),
+        "failed request": (
+            "Its request failed, and then it raised an exception that nothing caught.",
+            "Mend the failure of that turn first. Then decide what the program should do when a request fails.",
+        ),
+        "signal": (
+            "A signal ended it. SIGKILL often means that memory ran out, and SIGSEGV a fault in native code.",
+            "Read its last output with `ratatoskr show FILE --program`, and look in the system's log.",
+        ),
+        "told to stop": (
+            "Something outside told it to stop before it had finished, such as a time limit or a supervisor.",
+            "If it was hanging, see what it did last. For a service that was meant to stop, `--ignore` this code.",
+        ),
+    },
+    manual="It ended with an uncaught exception, or a signal killed it.",
+)
+PROGRAM_FAILED = FindingKind(
+    code="program-failed",
+    group="program",
+    severity="error",
+    title="the program failed",
+    cause="Its exit status is not 0, and no traceback was found at the end of what it printed.",
+    advice="Read all that it printed with `ratatoskr show FILE --program`.",
+)
+PROGRAM_STOPPED = FindingKind(
+    code="program-stopped",
+    group="program",
+    severity="warning",
+    title="the program was stopped before it finished",
+    cause="Someone pressed Ctrl-C, or its output went to a command such as `head` that had read enough.",
+    advice="If it was hanging, a traceback shows where it was waiting.",
+    manual="A program that handles Ctrl-C and exits with status 0 has no finding.",
+)
+UNCAUGHT_EXCEPTION = FindingKind(
+    code="uncaught-exception",
+    group="program",
+    severity="warning",
+    title="a part of the program crashed",
+    cause="An exception ended a thread, a task or a child process, and the rest of the program carried on.",
+    advice="Start at the innermost line of your own code in the traceback. The work of that part was not done.",
+    manual="It is a note in a process that sent no request, such as a script that a coding agent ran.",
+)
+
+_QUOTED_CHARACTERS = 80
+_MOST_UNCAUGHT = 50
+
+
+class ProgramEnd(RunRule):
+    def end(self) -> None:
+        """Only the end shows which exception the program did not survive."""
+        position = self.timeline.last
+        outcome = outcome_of(self.timeline, position)
+        if outcome:
+            self._report(outcome)
+        uncaught = [pair for pair in self.timeline.program.exceptions.upto(position) if not pair[1].caught]
+        for at, exception in uncaught[:_MOST_UNCAUGHT]:
+            if outcome is None or exception is not outcome.exception:
+                self._report_survived(exception, at)
+
+    def _report(self, outcome: Outcome) -> None:
+        kinds = {"crashed": PROGRAM_CRASHED, "failed": PROGRAM_FAILED, "stopped": PROGRAM_STOPPED}
+        self.findings.add(
+            kinds[outcome.status],
+            _with_reply(f"it {outcome.words}", outcome.turn, outcome.position),
+            outcome.position,
+            known=outcome.exit_position,
+            case=_case_of(outcome) if outcome.status == "crashed" else "",
+            source=own_frame(outcome.exception.frames) if outcome.exception else None,
+            turn=outcome.turn,
+        )
+
+    def _report_survived(self, exception: Raised, position: int) -> None:
+        turn = turn_in_hand(self.timeline, position, exception)
+        is_bystander = turn is None and self.timeline.turn_count(position) > 0
+        self.findings.add(
+            UNCAUGHT_EXCEPTION,
+            _with_reply(headline(exception), turn, position),
+            position,
+            severity="note" if is_bystander else None,
+            source=own_frame(exception.frames),
+            turn=turn,
+        )
+
+
+def _case_of(outcome: Outcome) -> str:
+    if outcome.ending.signal:
+        return "told to stop" if outcome.ending.stopped_by == outcome.ending.signal else "signal"
+    if outcome.turn is None:
+        return ""
+    return "failed request" if outcome.turn.status_at(outcome.position) in ("error", "cut") else "reply"
+
+
+def _with_reply(what: str, turn: Turn | None, position: int) -> str:
+    """Add to what happened how the reply in hand went."""
+    if turn is None:
+        return what
+    view = turn.view(position)
+    if view.status in ("error", "cut"):
+        return f"{what}; turn {turn.number} had failed"
+    if view.tool_calls:
+        return f"{what}; the reply of turn {turn.number} calls {', '.join(call.name for call in view.tool_calls)}"
+    if text := " ".join(view.text[: 2 * _QUOTED_CHARACTERS].split()):
+        ellipsis = "…" if len(text) > _QUOTED_CHARACTERS else ""
+        return f'{what}; the reply of turn {turn.number} was "{text[:_QUOTED_CHARACTERS]}{ellipsis}"'
+    return what
