@@ -1,0 +1,197 @@
+"""The run's side of the probe: the variables that load it, and the reading of what it reports.
+
+`ratatoskr.probe` says how the two sides work together.
+"""
+
+import os
+import tempfile
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeAlias
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ratatoskr import probe
+from ratatoskr.core.errors import cannot
+from ratatoskr.core.records import Frame, Raised
+from ratatoskr.probe.reports import apply_cipher
+from ratatoskr.server.net.dialing import Address
+from ratatoskr.server.proxy.journal import Journal
+
+# A probe starts only if this is set. So unsetting it also turns off the probe of a run that encloses this one.
+FOLDER_VARIABLE = "RATATOSKR_PROBE_FOLDER"
+
+_CODE = Path(probe.__file__).parent
+_MOST_EXCEPTIONS = 2000  # caught ones, and as many uncaught, from all of the command's processes together
+_STALE_MICROSECONDS = 60_000_000  # by then the port may belong to another connection
+
+
+class _Report(Struct, tag_field="k"):
+    pass
+
+
+class Sender(_Report, tag="request"):
+    """Who sends the next request from a TCP port."""
+
+    port: int = 0
+    frames: list[Frame] = []
+    test: str = ""
+    process: int | None = None
+
+
+class _Trust(_Report, tag="trust"):
+    port: int
+    trusts: bool
+
+
+class _Direct(_Report, tag="direct"):
+    host: str
+    port: int
+
+
+class _Exception(_Report, tag="exception"):
+    type: str
+    message: str
+    traceback: str
+    frames: list[Frame]
+    caught: bool
+    test: str
+    process: int
+    time: int  # microseconds since 1970
+
+    @property
+    def identity(self) -> object:
+        """What is the same in two reports of one exception."""
+        own = next((frame for frame in self.frames if not frame.library), None)
+        return self.process, self.type, self.message, own
+
+
+class _Encrypted(_Report, tag="encrypted"):
+    nonce: str
+    data: str
+
+
+_AnyReport: TypeAlias = Sender | _Trust | _Direct | _Exception | _Encrypted
+_DECODER: msgspec.json.Decoder[_AnyReport] = msgspec.json.Decoder(_AnyReport)
+
+
+class Probe:
+    """The probes in all of one command's processes. Any thread may call its methods.
+
+    `on_direct` is told of each server that the program reached without the proxy, such as a database.
+    """
+
+    def __init__(self, journal: Journal, login: str, ca: bytes, on_direct: Callable[[Address], None]) -> None:
+        self.command_folder = Path.cwd()
+        self._journal, self._login, self._on_direct = journal, login, on_direct
+        with cannot("write the probe's files to the temporary folder"):
+            self._folder = tempfile.TemporaryDirectory(prefix="ratatoskr-probe-", ignore_cleanup_errors=True)
+            Path(self._folder.name, "ca.pem").write_bytes(ca)
+            self._reports = Path(self._folder.name, "reports").open("x+b", buffering=0)  # noqa: SIM115
+        self._lock = threading.Lock()
+        self._unfinished_line = b""
+        self._last_read = 0
+        self._senders: dict[int, tuple[int, Sender]] = {}  # by port, with the time at which it was read
+        self._trust: dict[int, bool] = {}
+        self._stored = Counter[bool]()  # exceptions, by whether they were caught
+
+    def variables(self, port: int, bundle: Path, redirected: Mapping[str, str]) -> dict[str, str]:
+        """What to set for the command. `redirected` holds the base-URL variables that now point at the proxy."""
+        script = (_CODE / "node" / "index.cjs").as_posix().replace("\\", "\\\\").replace('"', '\\"')
+        real_urls = [f"{name}\t{url}\t{os.environ[name].strip()}" for name, url in redirected.items()]
+        return {
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(_CODE / "startup"), os.environ.get("PYTHONPATH")])),
+            "NODE_OPTIONS": f'--require "{script}" {os.environ.get("NODE_OPTIONS", "")}'.rstrip(),
+            FOLDER_VARIABLE: self._folder.name,
+            "RATATOSKR_PROBE_PORT": str(port),
+            "RATATOSKR_PROBE_LOGIN": self._login,
+            "RATATOSKR_PROBE_BUNDLE": str(bundle),
+            "RATATOSKR_PROBE_URLS": "\n".join(real_urls),
+        }
+
+    def sender_on(self, port: int) -> Sender:
+        """Who sent the request that has just come from this port. It is empty if no probe said so."""
+        self.read()
+        read_at, sender = self._senders.pop(port, (0, Sender()))
+        return sender if self._journal.writer.now() - read_at < _STALE_MICROSECONDS else Sender()
+
+    def trusts_our_ca(self, port: int) -> bool | None:
+        """Whether the client that has just started TLS from this port will accept our certificate, if that is known."""
+        self.read()
+        return self._trust.pop(port, None)
+
+    def read(self) -> None:
+        """Take in what has been reported so far, and record the exceptions."""
+        with self._lock:
+            if self._reports.closed:
+                return
+            now, exceptions = self._journal.writer.now(), list[_Exception]()
+            for report in self._new_reports():
+                match report:
+                    case Sender():
+                        self._senders[report.port] = now, replace(report, frames=self._relative(report.frames))
+                    case _Trust():
+                        self._trust[report.port] = report.trusts
+                    case _Direct():
+                        self._on_direct(Address(report.host, report.port))
+                    case _Exception():
+                        exceptions.append(report)
+            for exception in _without_repeats(exceptions):
+                self._store(exception, now)
+            self._last_read = now
+
+    def close(self) -> None:
+        self.read()
+        with self._lock:
+            self._reports.close()
+            self._folder.cleanup()
+
+    def _new_reports(self) -> Iterator[_AnyReport]:
+        *lines, self._unfinished_line = (self._unfinished_line + self._reports.readall()).split(b"\n")
+        for line in lines:
+            with suppress(ValueError):  # a full disk cut the line short
+                report = _DECODER.decode(line)
+                if isinstance(report, _Encrypted):
+                    report = _DECODER.decode(apply_cipher(bytes.fromhex(report.data), self._login + report.nonce))
+                yield report
+
+    def _store(self, report: _Exception, now: int) -> None:
+        self._stored[report.caught] += 1
+        if self._stored[report.caught] > _MOST_EXCEPTIONS:
+            return
+        # The program's clock may be a fake one, but the report was surely written since the last read.
+        age = time.time_ns() // 1000 - report.time
+        raised = Raised(
+            min(now, max(self._last_read, self._journal.writer.now() - age)),
+            type=report.type,
+            message=report.message,
+            traceback=report.traceback,
+            frames=self._relative(report.frames),
+            caught=report.caught,
+            test=report.test,
+            process=report.process,
+        )
+        self._journal.append(raised)
+
+    def _relative(self, frames: list[Frame]) -> list[Frame]:
+        prefix = os.path.join(self.command_folder, "")
+        return [replace(frame, file=os.path.normpath(frame.file).removeprefix(prefix)) for frame in frames]
+
+
+def _without_repeats(exceptions: list[_Exception]) -> list[_Exception]:
+    """A probe reports an exception as caught when it is raised, and again if it turns out that nothing catches it."""
+    kept, uncaught = list[_Exception](), set[object]()
+    for exception in reversed(exceptions):
+        if exception.caught and exception.identity in uncaught:
+            uncaught.remove(exception.identity)
+            continue
+        if not exception.caught:
+            uncaught.add(exception.identity)
+        kept.append(exception)
+    return kept[::-1]
