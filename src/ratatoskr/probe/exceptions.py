@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import sys
+from functools import cache
 
 from . import reports, stacks
 from .patching import never_fails, replacing, when_imported, when_loop_is_imported
@@ -104,8 +105,44 @@ def _report_caught(place: tuple[Any, int], error: BaseException) -> None:
     count = _Counts.by_place.get(place, 0)
     if count < _MOST_FROM_ONE_PLACE and not _came_through_own_code(error):
         _Counts.by_place[place] = count + 1
-        _Counts.caught += 1
-        _report(error, stacks.own_frames(), caught=True)
+        places = stacks.own_frames()
+        if not _is_expected(error, places):
+            _Counts.caught += 1
+            _report(error, places, caught=True)
+
+
+def _is_expected(error: BaseException, places: Any) -> bool:
+    """Whether the program catches it by name, as in `except KeyError`. That is ordinary control flow."""
+    kinds = {kind.__name__ for kind in type(error).__mro__}
+    for file, line, _ in places:
+        for lines, names in _handlers_in(file) or ():
+            if line in lines and names & kinds:
+                return bool(names & kinds - {"Exception", "BaseException"})
+    return False
+
+
+@cache
+@never_fails
+def _handlers_in(file: str) -> list[tuple[range, set[str]]]:
+    """For each `except` clause that does not raise again, the lines that it guards and the classes that it names.
+
+    The innermost come first. A `with` counts too, for the sake of `suppress(KeyError)` and `pytest.raises(KeyError)`.
+    """
+    import ast
+    import linecache
+
+    def names_in(nodes: Any) -> set[str]:
+        return {getattr(part, "id", "") or getattr(part, "attr", "") for node in nodes for part in ast.walk(node)}
+
+    handlers = []
+    for node in ast.walk(ast.parse("".join(linecache.getlines(file)))):
+        if isinstance(node, (ast.Try, ast.With)):
+            lines = range(node.body[0].lineno, (node.body[-1].end_lineno or 0) + 1)
+            handlers.append((lines, names_in(getattr(node, "items", ()))))
+            for clause in getattr(node, "handlers", ()):
+                if not isinstance(clause.body[-1], ast.Raise):
+                    handlers.append((lines, names_in([clause.type]) if clause.type else {"BaseException"}))
+    return sorted(handlers, key=lambda handler: len(handler[0]))
 
 
 def _came_through_own_code(error: BaseException) -> bool:

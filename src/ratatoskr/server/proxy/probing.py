@@ -20,6 +20,7 @@ from msgspec.structs import replace
 from ratatoskr import probe
 from ratatoskr.core.errors import cannot
 from ratatoskr.core.records import Frame, Raised
+from ratatoskr.dialects.hosts import is_base_url_variable
 from ratatoskr.probe.reports import apply_cipher
 from ratatoskr.server.net.dialing import Address
 from ratatoskr.server.proxy.journal import Journal
@@ -97,13 +98,15 @@ class Probe:
         self._lock = threading.Lock()
         self._unfinished_line = b""
         self._last_read = 0
-        self._senders: dict[int, tuple[int, Sender]] = {}  # by port, with the time at which it was read
-        self._trust: dict[int, bool] = {}
+        # These two go by port, and each value has the time at which it was read.
+        self._senders: dict[int, tuple[int, Sender]] = {}
+        self._trust: dict[int, tuple[int, bool]] = {}
         self._stored = Counter[bool]()  # exceptions, by whether they were caught
 
-    def variables(self, port: int, bundle: Path, redirected: Mapping[str, str]) -> dict[str, str]:
-        """What to set for the command. `redirected` holds the base-URL variables that now point at the proxy."""
+    def variables(self, port: int, bundle: Path, others: Mapping[str, str | None]) -> dict[str, str]:
+        """What to set for the command. In `others`, the run's other variables, base URLs name the proxy."""
         script = (_CODE / "node" / "index.cjs").as_posix().replace("\\", "\\\\").replace('"', '\\"')
+        redirected = {name: url for name, url in others.items() if is_base_url_variable(name)}
         real_urls = [f"{name}\t{url}\t{os.environ[name].strip()}" for name, url in redirected.items()]
         return {
             "PYTHONPATH": os.pathsep.join(filter(None, [str(_CODE / "startup"), os.environ.get("PYTHONPATH")])),
@@ -119,12 +122,13 @@ class Probe:
         """Who sent the request that has just come from this port. It is empty if no probe said so."""
         self.read()
         read_at, sender = self._senders.pop(port, (0, Sender()))
-        return sender if self._journal.writer.now() - read_at < _STALE_MICROSECONDS else Sender()
+        return sender if self._is_fresh(read_at) else Sender()
 
     def trusts_our_ca(self, port: int) -> bool | None:
         """Whether the client that has just started TLS from this port will accept our certificate, if that is known."""
         self.read()
-        return self._trust.pop(port, None)
+        read_at, trusts = self._trust.get(port, (0, None))
+        return trusts if self._is_fresh(read_at) else None
 
     def read(self) -> None:
         """Take in what has been reported so far, and record the exceptions."""
@@ -137,7 +141,7 @@ class Probe:
                     case Sender():
                         self._senders[report.port] = now, replace(report, frames=self._relative(report.frames))
                     case _Trust():
-                        self._trust[report.port] = report.trusts
+                        self._trust[report.port] = now, report.trusts
                     case _Direct():
                         self._on_direct(Address(report.host, report.port))
                     case _Exception():
@@ -151,6 +155,9 @@ class Probe:
         with self._lock:
             self._reports.close()
             self._folder.cleanup()
+
+    def _is_fresh(self, read_at: int) -> bool:
+        return self._journal.writer.now() - read_at < _STALE_MICROSECONDS
 
     def _new_reports(self) -> Iterator[_AnyReport]:
         *lines, self._unfinished_line = (self._unfinished_line + self._reports.readall()).split(b"\n")
