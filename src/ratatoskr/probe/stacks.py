@@ -46,7 +46,8 @@ def is_own(file: str) -> bool:
 @never_fails
 def own_frames() -> tuple[Place, ...]:
     """The program's frames, innermost first."""
-    task, found = _running_task(), []
+    task = _running_task()
+    found: list[Place] = []
     # Beyond a task's first frame lies whatever started the event loop, which is not what started the task.
     first = task and getattr(task.get_coro(), "cr_frame", None)
     frame: Any = sys._getframe(1)
