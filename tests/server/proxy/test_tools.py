@@ -138,6 +138,14 @@ def test_a_private_ca_works(forward, shop, cacert, hosts):
     assert ["pass --cacert FILE" in warning for warning in proxy.warnings] == [True for _ in hosts]
 
 
+@pytest.mark.parametrize("variable", ["SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"])
+@pytest.mark.parametrize("trusts", [True, None])
+def test_a_private_ca_in_the_users_variables_is_kept(forward, shop, cacert, monkeypatch, variable, trusts):
+    monkeypatch.setenv(variable, str(cacert if variable.startswith("NODE") else cacert.parent))
+    assert get(proxy := vouched_for(forward([], cacert=None), trusts), shop()) == "oak"
+    assert len(stored(proxy.path, Request)) == (1 if trusts else 0)
+
+
 def test_a_server_that_nobody_trusts_is_still_refused_by_the_client(forward, shop):
     with pytest.raises(httpx.ConnectError, match="CERTIFICATE_VERIFY_FAILED"):
         get(vouched_for(forward([], cacert=None)), shop())

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from functools import cache, partial
 from hmac import compare_digest
 from http import HTTPStatus
-from pathlib import Path
 from typing import NamedTuple
 
 from ratatoskr.core.errors import RatatoskrError
@@ -20,7 +19,7 @@ from ratatoskr.core.wire.http1 import Head
 from ratatoskr.core.wire.tls import ClientHello
 from ratatoskr.dialects.hosts import is_housekeeping
 from ratatoskr.server.net.authority import Authority
-from ratatoskr.server.net.dialing import Address, chosen_proxy, dial, trusting
+from ratatoskr.server.net.dialing import Address, chosen_proxy, dial
 from ratatoskr.server.net.failures import explain
 from ratatoskr.server.net.loopback import is_loopback
 from ratatoskr.server.net.upstream import Dialed, Reachable, ServerCheck, Unreachable, Upstream, reaching
@@ -66,7 +65,7 @@ class ForwardRoutes:
     `is_offline`, to keep to loopback.
     """
 
-    def __init__(self, scope: Scope, authority: Authority, bundle: Path, own: Address, journal: Journal) -> None:
+    def __init__(self, scope: Scope, authority: Authority, own: Address, journal: Journal) -> None:
         self.client_trusts: Callable[[int], bool | None] = lambda port: None
         self.is_replayed: Callable[[Address], bool] = lambda address: False
         self.stand_in: Callable[[Upstream], Reachable] = lambda upstream: upstream
@@ -75,7 +74,7 @@ class ForwardRoutes:
         self.own_servers = OwnServers(scope.secret)
         self.now = journal.writer.now
         self._scope, self._authority, self._own, self._journal = scope, authority, own, journal
-        self._trust = cache(lambda _: trusting(bundle))
+        self._trust = cache(lambda _: scope.trust())
         self._server_check = cache(lambda: ServerCheck(self._trust(None)))
         self._upstreams: dict[str, Upstream] = {}
         self._unfit_servers: dict[Address, WhyUnread] = {}

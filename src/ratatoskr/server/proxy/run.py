@@ -63,7 +63,7 @@ class ForwardProxy(RecordingServer):
         self.journal.writer.masker.learn(scope.secret)
         own = Address(self._listener.host, self._listener.port)
         self.variables = scope.variables(own, Path(bundle.name))
-        self.routes = ForwardRoutes(scope, authority, Path(bundle.name), own, self.journal)
+        self.routes = ForwardRoutes(scope, authority, own, self.journal)
         self.stdio = StdioHost(self.journal)
         self.program = RecordedProgram(self.journal, scope.secret, worker)
         self._serve(lambda links: NewConnection(links, self.routes, self._relay).client)

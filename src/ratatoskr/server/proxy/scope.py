@@ -10,6 +10,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import certifi
+
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.dialects.hosts import LOCAL_SERVERS, TRUST_VARIABLES, is_base_url_variable, may_redirect
 from ratatoskr.dialects.vendors import vendor_at
@@ -71,14 +73,20 @@ class Scope:
         return _is_among(address, self._passed)
 
     def roots(self) -> bytes:
-        """The certificates that the command would have trusted, and those of `--cacert`. Never a key beside them."""
-        files = [os.environ.get(name) for name in TRUST_VARIABLES]
-        found: list[bytes] = []
-        usual = ssl.get_default_verify_paths().cafile or _bundled()
-        for file in dict.fromkeys(filter(None, [usual, *files, self._cacert])):
-            with suppress(OSError):
-                found += _CERTIFICATE.findall(Path(file).read_bytes())
-        return b"".join(certificate + b"\n" for certificate in dict.fromkeys(found))
+        """The certificates that the command might have trusted, and those of `--cacert`. Never a key beside them.
+
+        Our variables take the place of the system's list, of certifi's and of the user's own, so this has them all.
+        """
+        usual = [ssl.get_default_verify_paths().cafile, certifi.where()]
+        return b"".join(_certificates_in([*usual, *_users_roots(), self._cacert]))
+
+    def trust(self) -> ssl.SSLContext:
+        """The context with which the proxy verifies servers: the usual roots, the user's own and `--cacert`."""
+        context, loaded = trusting(self._cacert), ssl.get_default_verify_paths().cafile
+        for certificate in _certificates_in(path for path in _users_roots() if path != loaded):
+            with suppress(ssl.SSLError):
+                context.load_verify_locations(cadata=certificate.decode("ascii", "ignore"))
+        return context
 
     def variables(self, proxy: Address, bundle: Path) -> dict[str, str | None]:
         """What to set for the command, and with None to unset. The proxy itself keeps to `NO_PROXY`."""
@@ -118,7 +126,16 @@ def _host_and_port(given: str, option: str = "--host") -> tuple[str, int | None]
     )
 
 
-def _bundled() -> str:
-    import certifi
+def _users_roots() -> list[str]:
+    """The files and folders of CAs that the user's environment names."""
+    named = [os.environ.get(name, "") for name in TRUST_VARIABLES]
+    return list(filter(None, [*named, *os.environ.get("SSL_CERT_DIR", "").split(os.pathsep)]))
 
-    return certifi.where()
+
+def _certificates_in(paths: Iterable[str | Path | None]) -> list[bytes]:
+    found: list[bytes] = []
+    for path in map(Path, dict.fromkeys(filter(None, paths))):
+        for file in path.glob("*") if os.path.isdir(path) else [path]:
+            with suppress(OSError):
+                found += _CERTIFICATE.findall(file.read_bytes())
+    return [certificate + b"\n" for certificate in dict.fromkeys(found)]
