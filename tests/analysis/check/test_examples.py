@@ -12,6 +12,7 @@ An example is the transcript of a recording. Each line is one of these, and come
     ! at once               no time passes between the lines that follow
     ! cut                   how the stream ends, if it is not complete: cut, client-closed, died, or error and a reason
     ! note KIND 7: text     a note of the recorder's, with an optional number
+    ! caught FUNCTION TYPE: text    the program caught an exception that was raised in this function
     ! gap REASON            the recorder lost bytes here
     ! limit REASON          the recorder left the rest of the body out on purpose
     ! raise Type: message   the program has an uncaught exception
@@ -29,7 +30,7 @@ import pytest
 
 from ratatoskr.analysis.check.catalogue import catalogue
 from ratatoskr.analysis.check.checker import Checker
-from ratatoskr.core.records import Chunk, Close, Exit, Gap, Note, Raised, Request, Response
+from ratatoskr.core.records import Chunk, Close, Exit, Frame, Gap, Note, Raised, Request, Response
 from ratatoskr.timeline.indexer import index
 from tests.analysis.check.support import opened
 from tests.support import SSE
@@ -83,6 +84,11 @@ class Transcript:
                 self.now += int(seconds) * 1_000_000
             case ["!", "at", "once"]:
                 self.step = 0
+            case ["!", "caught", function, exception]:
+                kind, message = exception.split(": ", 1)
+                self.records.append(
+                    Raised(self.tick(), kind, message, frames=[Frame("a.py", 7, function)], caught=True)
+                )
             case ["!", "undecoded"]:
                 self.is_undecoded = True
             case ["!", "note", *_]:

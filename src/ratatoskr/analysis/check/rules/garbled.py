@@ -70,7 +70,7 @@ class GarbledContent(RequestRule):
                 yield Candidate(
                     kind=GARBLED_CONTENT,
                     evidence=f"the {label_of(part)} of {units.size(part.size)} is {jsontext.dumps(preview(part))}",
-                    blame=Blame(request.pointer(change), change.origin),
+                    blame=Blame(request.pointer(change), change.origin, offset=0),
                     case=case,
                     if_accepted="warning",
                 )
@@ -82,9 +82,12 @@ def _how_garbled(part: Digest) -> str | None:
         return "binary"
     if _MOJIBAKE.search(part.start + part.end):
         return "encoding"
-    if _UNSERIALISED.match(part.start) or (part.kind == "text" and _PRINTED_PARTS.match(part.start)):
-        return ""
-    return None
+    return "" if is_unserialised(part) else None
+
+
+def is_unserialised(part: Digest) -> bool:
+    """Whether a whole part is a program's object, printed as text."""
+    return bool(_UNSERIALISED.match(part.start) or (part.kind == "text" and _PRINTED_PARTS.match(part.start)))
 
 
 class SwappedResults(RequestRule):

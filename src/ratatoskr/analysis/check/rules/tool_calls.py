@@ -1,11 +1,11 @@
-"""Find tool calls whose arguments are not a JSON object, and those whose tool failed."""
+"""Find tool calls whose arguments are not a JSON object, and tell whether a result is an error."""
 
 import json
 import re
 from typing import NamedTuple
 
 from ratatoskr.analysis.check.kinds import FindingKind
-from ratatoskr.analysis.check.rule import RunRule, TurnRule
+from ratatoskr.analysis.check.rule import TurnRule
 from ratatoskr.core import jsontext
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.dialects.facts import ToolResult
@@ -29,15 +29,6 @@ BROKEN_TOOL_ARGUMENTS = FindingKind(
     manual="It is a note if a limit or a filter stopped the reply, and not reported if an error or a cancel did.",
     follows_unread=True,
     injected_by=("repeat",),
-)
-TOOL_FAILED = FindingKind(
-    code="tool-failed",
-    group="outcome",
-    severity="note",
-    title="a tool's result is an error",
-    cause="The tool raised, and the application gave the error to the model.",
-    advice="See what the model made of it.",
-    persists=True,
 )
 
 _FRAGMENTS_COMPARED = 3
@@ -128,18 +119,6 @@ def _takes_free_text(turn: Turn, call: ToolCall, raw: str, position: int) -> boo
     if call.freeform:
         return True
     return (call.vendor or not turn.dialect_at(position).has_json_arguments) and not raw.lstrip().startswith('{"')
-
-
-class FailedTools(RunRule):
-    """Points out a tool that failed, which a framework hides from all but the model."""
-
-    def request(self, turn: Turn, position: int) -> None:
-        if turn.continues is None:
-            return
-        for call in turn.continues.calls(position):
-            if call.answered_in == turn.number and (result := call.result.at(position)) and has_failed(result):
-                evidence = f"{call.name.at(position)} gave {jsontext.dumps(jsontext.display(result.result)[:200])}"
-                self.findings.add(TOOL_FAILED, evidence, turn.position, known=position)
 
 
 def has_failed(outcome: ToolResult | ToolCallView) -> bool:

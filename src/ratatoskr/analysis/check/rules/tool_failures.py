@@ -1,0 +1,193 @@
+"""Find a tool that failed, which a framework hides from all but the model.
+
+There are two kinds of evidence: the text of the tool's result, and the exceptions that the probe saw in the user's code
+while the call was open. Each call gets at most one finding:
+
+    tool-exception        The result is the text of an exception that only a bug raises.
+    swallowed-exception   The tool raised, and its result does not say that anything went wrong.
+    tool-failed           The result is some other error. Tools report those on purpose, so it is a note.
+
+A tool that runs commands or reads files rightly returns other programs' tracebacks, so its text is no evidence.
+"""
+
+import re
+
+from ratatoskr.analysis.check.kinds import FindingKind
+from ratatoskr.analysis.check.rule import RunRule
+from ratatoskr.analysis.check.rules.tool_calls import has_failed
+from ratatoskr.core import jsontext
+from ratatoskr.core.credentials.detector import without_keys
+from ratatoskr.core.records import Raised
+from ratatoskr.timeline.describe import describe_exception
+from ratatoskr.timeline.program import own_frame
+from ratatoskr.timeline.turn import ToolCallView, Turn
+
+TOOL_FAILED = FindingKind(
+    code="tool-failed",
+    group="outcome",
+    severity="note",
+    title="a tool's result is an error",
+    cause="The tool raised, and the application gave the error to the model.",
+    advice="See what the model made of it.",
+    persists=True,
+)
+TOOL_EXCEPTION = FindingKind(
+    code="tool-exception",
+    group="outcome",
+    severity="warning",
+    title="a tool crashed, and the model got the exception as its result",
+    cause="The tool's code has a bug. Its exception was caught and turned into text, so the run went on.",
+    advice="Fix the tool. For a failure that you expect, return words that the model can act on.",
+    manual="For a stack trace, or an exception such as `TypeError`. Not reported for a tool that runs code or reads "
+    "files, unless the probe saw the tool itself raise it.",
+    persists=True,
+)
+SWALLOWED_EXCEPTION = FindingKind(
+    code="swallowed-exception",
+    group="outcome",
+    severity="warning",
+    title="a tool raised an exception, and its result does not say so",
+    cause="Something caught the exception and carried on, so the model takes a fallback for the real result.",
+    advice="Fix what raised it. Catch only the exceptions that you expect, and tell the model when a tool fails.",
+    manual="It needs the probe. Not reported if the handler names the exception's type.",
+    persists=True,
+)
+
+_READ = 2000  # characters at each end of a result
+_SHOWN = 200
+_QUOTED_OF_A_MESSAGE = 40
+_MOST_EXCEPTIONS = 64  # the last ones before a result
+
+_TYPES_OF_BUGS = (
+    "AttributeError|TypeError|NameError|UnboundLocalError|KeyError|IndexError|ZeroDivisionError|RecursionError"
+    "|ImportError|ModuleNotFoundError|ReferenceError|NullPointerException|NullReferenceException|NoMethodError"
+)
+# Frameworks often pass on only the message, so the runtimes' own wordings count too.
+_BUG = re.compile(
+    rf"\b(?:{_TYPES_OF_BUGS})[:(]|' object (?:has no attribute|is not \w+)|name '\w+' is not defined"
+    r"|list index out of range|unsupported operand type|Cannot (?:read|set|destructure) propert"
+    r"|[\w)] is not (?:a function|iterable)\b|nil pointer dereference|Object reference not set"
+)
+_STACK = re.compile(r"Traceback \(most recent call last\):|(?:\n|\\n)\s+at \S.{0,200}:\d+|goroutine \d+ \[running\]")
+# What may stand before an exception's text: nothing much, or the words with which frameworks introduce it.
+_INTRODUCTION = re.compile(r"(?is)\W{0,8}[\w.']{0,60}(?: [\w.']{0,60})?|.{0,60}(?:error|exception|fail|panic).{0,160}")
+_ADMITS_FAILURE = re.compile(
+    r"(?i)error|exception|fail|unable|unavailable|invalid|could ?n.t|could not|cannot|not found"
+)
+_RELAYS_OUTPUT = re.compile(
+    r"(?i)(?<![a-z])(?:bash|shell|terminal|exec(?:ute)?|run|eval(?:uate)?|repl|python|code|script|command|cmd|(?:py)?tests?"
+    r"|build|read|view|cat|grep|files?|(?:file)?path|logs?|console|output|trace|issues?|errors?|agent|task)(?![a-z])"
+)
+_WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])")
+
+
+class FailedTools(RunRule):
+    def request(self, turn: Turn, position: int) -> None:
+        parent = turn.continues
+        if parent is None:
+            return
+        answered = [call for call in parent.calls(position) if call.answered_in == turn.number]
+        calls = [call.view(position) for call in answered if call.result.at(position)]
+        if not calls:
+            return
+        exceptions = self.timeline.program.exceptions
+        first, last = exceptions.count_at(answered[0].position), exceptions.count_at(position)
+        caught = [raised for _, raised in exceptions[max(first, last - _MOST_EXCEPTIONS) : last] if raised.caught]
+        for call in calls:
+            self._judge(call, _exceptions_of(call, calls, caught), turn, position)
+
+    def _judge(self, call: ToolCallView, exceptions: list[Raised], turn: Turn, position: int) -> None:
+        def report(kind: FindingKind, evidence: str, raised: Raised | None) -> None:
+            self.findings.add(
+                kind,
+                f"{call.name} {evidence}",
+                turn.position,
+                known=position,
+                source=own_frame(raised.frames) if raised else None,
+                tool=call.name,
+            )
+
+        text = _text_of(call)
+        told = next((raised for raised in reversed(exceptions) if _is_told_in(text, raised)), None)
+        unexpected = next((raised for raised in exceptions if not raised.expected), None)
+        if told and _is_a_bug(told):
+            report(TOOL_EXCEPTION, f"raised {describe_exception(told)}", told)
+        elif _is_an_exception(text) and not _relays_output(call):
+            report(TOOL_EXCEPTION, f"gave {_shown(text)}", told)
+        elif unexpected and not told and _is_swallowed(unexpected, call):
+            report(SWALLOWED_EXCEPTION, f"raised {describe_exception(unexpected)}, and gave {_shown(text)}", unexpected)
+        elif told or has_failed(call):
+            report(TOOL_FAILED, f"gave {_shown(text)}", told or unexpected)
+
+
+def _text_of(call: ToolCallView) -> str:
+    text = jsontext.display(call.result)
+    return text if len(text) <= 2 * _READ else f"{text[:_READ]}\n{text[-_READ:]}"
+
+
+def _shown(text: str) -> str:
+    """Of Python's traceback, the last line says the most."""
+    text = without_keys(text).strip()
+    return jsontext.dumps((text.rpartition("\n")[2] if text.startswith("Traceback") else text)[:_SHOWN])
+
+
+# The exceptions that the probe saw.
+
+
+def _exceptions_of(call: ToolCallView, calls: list[ToolCallView], caught: list[Raised]) -> list[Raised]:
+    """Pick those that belong to a call, from all that were caught while it and the other `calls` were open.
+
+    The program may have been doing other things too, so the time alone is not enough.
+    """
+    text = _text_of(call)
+    untold = [raised for raised in caught if not any(_is_told_in(_text_of(other), raised) for other in calls)]
+    own = [raised for raised in untold if _was_raised_in(call, raised)]
+    return [*own, *(raised for raised in caught if _is_told_in(text, raised))]
+
+
+def _was_raised_in(call: ToolCallView, raised: Raised) -> bool:
+    """Whether a function on the stack has the tool's name. Clients add a server's name, as in `mcp__shop__price`."""
+    name = _plain(call.name)
+    for frame in raised.frames:
+        for part in frame.function.split("."):  # a class may be the tool, as in `PriceTool._run`
+            function = _plain(part).removesuffix("_tool")
+            if function and not frame.library and f"_{name}".endswith(f"_{function}"):
+                return True
+    return False
+
+
+def _plain(name: str) -> str:
+    return _WORD_START.sub("_", name).lower().replace("-", "_").strip("_")
+
+
+def _is_told_in(text: str, raised: Raised) -> bool:
+    """Quotes and backslashes are left out, because a result may hold the message as JSON or as a `repr`."""
+    message, text = (re.sub(r"""["'\\]""", "", words) for words in (raised.message.partition("\n")[0], text))
+    if raised.type and raised.type.rpartition(".")[2] in text:
+        return True
+    is_distinctive = len(message.split()) > 1 or bool(_ADMITS_FAILURE.search(text))
+    return bool(message) and is_distinctive and message[:_QUOTED_OF_A_MESSAGE] in text
+
+
+def _is_a_bug(raised: Raised) -> bool:
+    return not raised.expected and bool(re.fullmatch(_TYPES_OF_BUGS, raised.type))
+
+
+def _is_swallowed(raised: Raised, call: ToolCallView) -> bool:
+    """A result such as "the shop is unavailable" owns up to a failure, but it still hides a bug."""
+    return _is_a_bug(raised) or not (call.failed or _ADMITS_FAILURE.search(_text_of(call)[:_SHOWN]))
+
+
+# The text of a result.
+
+
+def _is_an_exception(text: str) -> bool:
+    """Whether the result is an exception, and does not merely quote one somewhere."""
+    starts = [match.start() for pattern in (_BUG, _STACK) if (match := pattern.search(text))]
+    return bool(starts) and bool(_INTRODUCTION.fullmatch(text, 0, min(starts)))
+
+
+def _relays_output(call: ToolCallView) -> bool:
+    """Whether the tool's name or its arguments' names say that it runs or reads something."""
+    names = " ".join([call.name, *jsontext.as_object(call.arguments)])
+    return isinstance(call.arguments, str) or bool(_RELAYS_OUTPUT.search(_plain(names)))
