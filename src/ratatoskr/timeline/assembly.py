@@ -35,6 +35,7 @@ _EVENTS_TO_DETECT_IN = 32
 _MAX_STRAY_BYTES = 64 * 1024
 _MAX_ERROR_CHARACTERS = 4000
 _ACCEPTED = 202
+_FIRST_ERROR = 400
 _CLEAN = ("complete", "unknown")
 
 
@@ -69,14 +70,16 @@ class Assembler:
         self._close = self._refusal = None
         self.reader.resumed()
         self._has_torn_end = False
-        if len(self.turn.streams) == 1 and (forced := self._timeline.reading.forced):
-            self._choose(forced, position)
+        if len(self.turn.streams) == 1 and not self.turn.may_be_plain_http:
+            self._choose_forced_dialect(position)
         self._update_status(position)
 
     def take_request(self, dialect: Dialect, parsed: ParsedRequest) -> None:
         self._request_dialect = dialect
         self._parsed = self.reader.request = parsed
         self._threads.add_request(self.turn, dialect, parsed, self._timeline.last)
+        if self.turn.may_be_plain_http and not self.turn.detected:
+            self._choose_forced_dialect(self._timeline.last)
         self._remote_calls.add_request(self, self.turn.request.record, parsed, self._timeline.last)
 
     def cancel(self, position: int) -> None:
@@ -102,6 +105,8 @@ class Assembler:
         if stream.response and (session := session_of(stream.response.headers)):
             self._threads.add_handle(self.turn, facts.Handle("session", session), position)
         if stream.response and stream.failed:
+            if stream.response.status < _FIRST_ERROR and self.turn.is_plain_http(position):
+                return  # a tool follows a redirect, or has the page already
             self._choose_request_dialect(position)
             self._refusal = Error(f"HTTP {stream.response.status} {stream.response.reason}".rstrip())
             self._update_status(position)
@@ -207,7 +212,8 @@ class Assembler:
 
     def _detect(self, item: Item, position: int) -> None:
         earlier = self._undetected or []
-        dialect = self._timeline.reading.detect_event(item, self.turn.streams[-1].framing)
+        reading = self._timeline.reading
+        dialect = reading.forced or reading.detect_event(item, self.turn.streams[-1].framing)
         if dialect is None:
             if len(self.turn.events) > _EVENTS_TO_DETECT_IN:
                 self._undetected = None
@@ -229,6 +235,10 @@ class Assembler:
         self._undetected = None
         self.reader = dialect.reader(self._parsed)
         self.turn.detected.set(position, dialect)
+
+    def _choose_forced_dialect(self, position: int) -> None:
+        if forced := self._timeline.reading.forced:
+            self._choose(forced, position)
 
     def _choose_request_dialect(self, position: int) -> None:
         """If the reply has shown no dialect, take the one that read the request."""
@@ -277,6 +287,8 @@ class Assembler:
             body = item.text.strip()[:_MAX_ERROR_CHARACTERS] if value is None else value
             message = error_message(body)[:_MAX_ERROR_CHARACTERS]
             self._refusal = Error(f"{self._refusal.message}: {message}".removesuffix(": "), body)
+        elif self.turn.is_plain_http(position) and self._timeline.reading.reads_requests:
+            pass  # a tool's JSON may look like anything
         elif value is not None:
             self._has_document = True
             if self._undetected is not None and (dialect := self._timeline.reading.detect("", value)):
@@ -358,6 +370,8 @@ class Assembler:
                 self.take_relayed(fact, position)
 
     def _observe(self, finding: Finding, position: int) -> None:
+        if self.turn.is_plain_http(position):
+            return
         stream = self.turn.streams[-1]
         # Only SSE names its events. JSON lines from a server should have been SSE; saved from an SDK, they are right.
         is_due = stream.framing == "sse" or (stream.framing == "ndjson" and stream.response)

@@ -71,7 +71,9 @@ def turn_summary(timeline: Timeline, turn: Turn, position: int) -> list[str]:
     """What follows a turn's status: how it finished, and how much it held."""
     streams = turn.streams_at(position)
     facts = []
-    close = streams[-1].close_at(position)
+    close, response = streams[-1].close_at(position), streams[-1].response_at(position)
+    if response and turn.is_plain_http(position) and not turn.error.at(position):
+        facts.append(f"{response.status} {response.reason}".rstrip())
     if close and turn.status_at(position) in ("cut", "cancelled") and not turn.is_over(position):
         facts.append("no terminal event" if close.how in ("complete", "unknown") else describe_close(close))
     if finish := turn.finish.at(position):
@@ -83,7 +85,7 @@ def turn_summary(timeline: Timeline, turn: Turn, position: int) -> list[str]:
     if len(streams) > 1:
         facts.append(units.counted(len(streams) - 1, "resume"))
     if usage := describe_usage(turn.usage.at(position)):
-        facts.append(usage)
+        facts.append(usage if turn.is_paid_for(position) else f"{usage}, not counted again")
     if (source := turn.first_stream.source) and source[0] <= position:
         facts.append(source[1])
     start = timeline.time(turn.position)

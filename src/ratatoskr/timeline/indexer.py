@@ -41,7 +41,7 @@ from ratatoskr.recording.packing import DIED
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.timeline.assembly import Assembler
 from ratatoskr.timeline.bulk import RunFinder
-from ratatoskr.timeline.reading import Reading, reading_for
+from ratatoskr.timeline.reading import Reading, may_be_plain_http, only_resembles_a_model_request, reading_for
 from ratatoskr.timeline.remote_calls import RemoteCalls
 from ratatoskr.timeline.request import TurnRequest
 from ratatoskr.timeline.stream import Stream
@@ -182,6 +182,7 @@ class Indexer:
     def _new_turn(self, stream: Stream, position: int) -> Assembler:
         number = len(self.timeline.turns)
         turn = Turn(number, position, TurnRequest(self.timeline.request_cache, number, stream))
+        turn.may_be_plain_http = may_be_plain_http(stream.request, self._reader.header)
         self.timeline.turns.append(turn)
         assembler = self._resumable[turn.number] = Assembler(self.timeline, turn, self._threads, self._remote_calls)
         if len(self._resumable) > _RESUMABLE_TURNS:
@@ -214,10 +215,12 @@ class Indexer:
         if more and len(opened.request_body) <= MAX_EVENT_BYTES:
             return
         body, opened.request_body = bytes(opened.request_body), None
-        if not more and (read := self.timeline.reading.ask(stream.request.url, body)):
+        url, turn = stream.request.url, assembler.turn
+        read = None if more else self.timeline.reading.ask(url, body)
+        if read and not (turn.may_be_plain_http and only_resembles_a_model_request(url, *read)):
             assembler.take_request(*read)
         else:
-            self._threads.ensure_placed(assembler.turn, self.timeline.last)
+            self._threads.ensure_placed(turn, self.timeline.last, body)
 
     def _response(self, opened: _OpenStream, response: Response) -> None:
         stream = opened.stream
@@ -227,6 +230,8 @@ class Indexer:
             self._refused_socket(opened, position)
         # A list fetched with GET is a document; only a generated reply streams as an array.
         arrays_stream = not (stream.is_side_channel or stream.failed or stream.request.method == "GET")
+        if opened.assembler and opened.assembler.turn.is_plain_http(position):
+            arrays_stream = False
         if not stream.size and stream.socket is None:
             opened.parser = BodyParser(stream.content_type, arrays_stream=arrays_stream)
         if opened.assembler:

@@ -20,18 +20,22 @@ tried for a key, so a search does not grow with the run.
 
 Each turn found is measured (`_match`), and passed over unless it shares more with the request than two unrelated
 conversations might (`_is_convincing`). Of the rest, the one that explains most of the request wins (`_score`).
+
+Many users may ask the same question and get the same answer. So a turn is also filed under each key together with its
+owner, which is its user and test or else whatever is known of its sender, and a request tries its owner's turns first.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
-from itertools import islice
-from operator import attrgetter
+from itertools import chain, islice
+from operator import attrgetter, eq
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from ratatoskr.timeline.digests import DISTINCTIVE, Digest, DigestedRequest, digest_of
 from ratatoskr.timeline.sent_back import reply_elements
-from ratatoskr.timeline.turn import Turn
+from ratatoskr.timeline.turn import Identity, Turn
 
 _CANDIDATES_FOR_A_KEY = 16  # the latest turns that are tried, of those with one element or id in common
 _CANDIDATES_FOR_A_REQUEST = 64
@@ -39,6 +43,7 @@ _SHORTEST_SUMMARY = 60
 _SHORTEST_RARE_ID = 12  # a shorter id may be a counter, which other conversations have too
 # What each likeness adds to a score, in which one shared element counts as 1.
 _SAME_AGENT, _SAME_ENDPOINT, _SAME_SENDER, _SAME_ID = 1.5, 1.0, 0.25, 0.5
+_SAME_DETAIL = 0.05  # for each field of `Identity` that is equal
 _meaning = attrgetter("meaning")
 
 
@@ -49,6 +54,16 @@ class Sender(Struct, frozen=True):
     endpoint: str
     model: str
     session: str
+    identity: Identity = Identity()
+    gateway: str = ""  # the host and port of the gateway that sent it on, whose two sides never share a thread
+
+    @property
+    def owner(self) -> Hashable:
+        """None if nothing is known."""
+        identity = self.identity
+        if identity.test or identity.user:
+            return identity.test, identity.user
+        return None if identity == Identity() else identity
 
 
 class _Candidate(Struct, eq=False):
@@ -60,6 +75,7 @@ class _Candidate(Struct, eq=False):
     history_sum: int = 0  # of the meanings of the history that it sent
     reply: list[Digest] = []
     quote: str = ""  # a piece of its answer, by which a summary is recognised
+    is_repeated: bool = False
 
 
 class _Match(Struct):
@@ -79,10 +95,14 @@ class ParentIndex:
     def __init__(self) -> None:
         self._candidates: dict[int, _Candidate] = {}  # by turn number
         self._index: dict[Hashable, list[_Candidate]] = defaultdict(list)
+        self._owners: set[Hashable] = set()
         self._unfiled_replies: dict[Turn, int] = {}  # with the position at which each ended
 
     def add(self, turn: Turn, sender: Sender, request: DigestedRequest | None) -> None:
         candidate = self._candidates[turn.number] = _Candidate(turn, sender)
+        self._owners.add(sender.owner)
+        if turn.repeats and (repeated := self._candidates.get(turn.repeats.number)):
+            repeated.is_repeated = True
         if sender.session:
             self._file(("session", sender.session), candidate)
         if request and request.history:
@@ -107,14 +127,17 @@ class ParentIndex:
         if not request.history:
             return None
         parsed = request.parsed
-        for candidate in self._latest(("history", parsed.previous, request.sums[-1])):
+        is_unsure = sender.identity.is_unsure  # so the same request may well be another user's
+        for candidate in self._latest(("history", parsed.previous, request.sums[-1]), sender):
             earlier, turn = candidate.sender, candidate.turn
-            if (earlier.agent, earlier.session) != (sender.agent, sender.session):
+            if (earlier.agent, earlier.session, earlier.gateway) != (sender.agent, sender.session, sender.gateway):
                 continue
-            has_failed = turn.status_at(position) in ("error", "cut", "cancelled")
+            if earlier.identity.contradicts(sender.identity) or (is_unsure and candidate.is_repeated):
+                continue
+            has_failed = turn.has_failed(position)
             if parsed.history != "resent" and not parsed.previous:  # a person may say the same again
                 return turn if has_failed and turn is self.latest_in(sender.session) else None
-            if has_failed or earlier == sender:
+            if has_failed or (earlier == sender and not is_unsure):
                 return turn
         return None
 
@@ -130,7 +153,12 @@ class ParentIndex:
 
     def summarised(self, request: DigestedRequest, sender: Sender) -> Turn | None:
         """Return the turn whose answer a request quotes in place of the history, as an agent does after compaction."""
-        summaries = [found for found in self._latest(("agent", sender.agent)) if found.sender.session == sender.session]
+        summaries = [
+            found
+            for found in self._latest(("agent", sender.agent), sender)
+            if (found.sender.session, found.sender.gateway) == (sender.session, sender.gateway)
+            and not found.sender.identity.is_stranger_to(sender.identity)
+        ]
         if not summaries:
             return None
         for index, digest in enumerate(request.history, request.preamble_length):
@@ -142,12 +170,15 @@ class ParentIndex:
         return None
 
     def _file(self, key: Hashable, candidate: _Candidate) -> None:
-        filed = self._index[key]
-        if not filed or filed[-1] is not candidate:
-            filed.append(candidate)
+        owner = candidate.sender.owner
+        for filed in [self._index[key]] if owner is None else [self._index[key], self._index[owner, key]]:
+            if not filed or filed[-1] is not candidate:
+                filed.append(candidate)
 
-    def _latest(self, key: Hashable) -> Iterator[_Candidate]:
-        return islice(reversed(self._index.get(key, ())), _CANDIDATES_FOR_A_KEY)
+    def _latest(self, key: Hashable, sender: Sender | None = None) -> Iterator[_Candidate]:
+        """Yield the latest turns under a key, starting with those that have the same owner as `sender`."""
+        keys = [key] if sender is None or sender.owner is None else [(sender.owner, key), key]
+        return chain.from_iterable(islice(reversed(self._index.get(one, ())), _CANDIDATES_FOR_A_KEY) for one in keys)
 
     def _file_replies(self) -> None:
         for turn, position in self._unfiled_replies.items():
@@ -182,20 +213,26 @@ class ParentIndex:
                 score += 1
             return score, not candidate.turn.is_continued
 
-        best = max(self._latest(("reply", name)), key=rank, default=None)
+        # A gateway may pass the id on as it is.
+        same_side = (one for one in self._latest(("reply", name), sender) if one.sender.gateway == sender.gateway)
+        best = max(same_side, key=rank, default=None)
         return best.turn if best else None
 
     def _best_extended(self, request: DigestedRequest, sender: Sender, *, is_in_session: bool) -> Turn | None:
         tried: set[_Candidate] = set()
 
+        is_new_owner = sender.owner not in self._owners
+
         def convincing_under(keys: Iterable[Hashable]) -> Iterator[_Match]:
             for key in keys:
-                for candidate in self._latest(key):
-                    is_of_another_session = is_in_session and candidate.sender.session not in (sender.session, "")
-                    if candidate not in tried and not is_of_another_session:
-                        tried.add(candidate)
-                        if _is_convincing(match := _match(candidate, request), sender):
-                            yield match
+                for candidate in self._latest(key, sender):
+                    earlier = candidate.sender
+                    is_of_another_session = is_in_session and earlier.session not in (sender.session, "")
+                    if candidate in tried or is_of_another_session or earlier.gateway != sender.gateway:
+                        continue
+                    tried.add(candidate)
+                    if _is_convincing(match := _match(candidate, request), sender, is_new_owner=is_new_owner):
+                        yield match
 
         prefixes = (("history", "", total) for total in islice(reversed(request.sums), 1, None))
         longest_prefix = islice(filter(self._index.__contains__, prefixes), 1)
@@ -273,14 +310,18 @@ def _is_rare(element_id: str) -> bool:
     return len(element_id) >= _SHORTEST_RARE_ID
 
 
-def _is_convincing(match: _Match, sender: Sender) -> bool:
+def _is_convincing(match: _Match, sender: Sender, *, is_new_owner: bool) -> bool:
     """Unrelated conversations may share a system prompt, examples, a first question or a short answer, but no more."""
     is_same_agent = match.candidate.sender.agent == sender.agent
     shares_much = match.shared_history > 2
-    if match.has_whole_history:
-        return any((match.shared_reply, match.answers_a_call, is_same_agent, shares_much))
     if any(digest.size >= DISTINCTIVE or _is_rare(digest.id) for digest in match.shared_reply):
         return True
+    if (earlier := match.candidate.sender.identity).is_stranger_to(sender.identity):
+        # Some applications make up a new user for every request.
+        may_be_renamed = is_new_owner and not earlier.is_of_another_test_than(sender.identity)
+        return may_be_renamed and match.has_whole_history and bool(match.shared_reply)
+    if match.has_whole_history:
+        return any((match.shared_reply, match.answers_a_call, is_same_agent, shares_much))
     if not match.explains_most_replies:
         return False
     if match.shared_reply:
@@ -311,7 +352,7 @@ def _score(match: _Match, sender: Sender, ids: set[str]) -> tuple[float, bool, b
 
 
 def _likeness(earlier: Sender, sender: Sender) -> float:
-    points = 0.0
+    points = _SAME_DETAIL * sum(map(eq, astuple(earlier.identity), astuple(sender.identity)))
     if earlier.agent == sender.agent:
         points += _SAME_AGENT
     if earlier.endpoint == sender.endpoint:

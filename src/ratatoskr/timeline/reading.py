@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsontext import Json
-from ratatoskr.core.records import TURN, Header, Note, Request
+from ratatoskr.core.records import CONNECT, TURN, Header, Note, Request
 from ratatoskr.core.wire.body import Framing
 from ratatoskr.core.wire.forms import form_fields
 from ratatoskr.core.wire.items import Item
@@ -15,11 +15,14 @@ from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.builtin import DIALECTS
 from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.profiles.registry import dialects
+from ratatoskr.dialects.requests import path_names_an_api
+from ratatoskr.dialects.vendors import model_asked_for, session_of
 
 if TYPE_CHECKING:
     from ratatoskr.dialects.profiles.schema import Profile
 
 _FORM = re.compile(rb"--[^\r\n]|[\w.%\[\]-]+=")
+_HEALTH_CHECK = re.compile(r"/_?(?:health\w*(?:/\w+)?|read(?:y|yz|iness)|live(?:z|ness)?|ping)/?$")
 
 
 class Reading:
@@ -93,6 +96,24 @@ def reading_for(header: Header, dialect: str | None = None, profile: str | None 
     return Reading(
         chosen_dialect(chosen, dialect), chosen if has_routes else None, is_recorded=not (dialect or profile)
     )
+
+
+def is_health_check(request: Request) -> bool:
+    return request.method in ("GET", "HEAD") and bool(_HEALTH_CHECK.search(url_path(request.url)))
+
+
+def may_be_plain_http(request: Request, header: Header) -> bool:
+    """Whether a request is taken for ordinary HTTP, unless a dialect turns out to know it or its reply's events."""
+    if request.socket is not None or session_of(request.headers):
+        return False
+    if request.tool or request.server_process is not None or request.method == CONNECT:
+        return True
+    return header.origin == "proxy" and is_health_check(request)
+
+
+def only_resembles_a_model_request(url: str, dialect: Dialect, parsed: ParsedRequest) -> bool:
+    """Many services take a list of messages. A request to a model also has a model's path, or names a model."""
+    return bool(dialect.provider) and not (path_names_an_api(url_path(url)) or model_asked_for(url, parsed.parameters))
 
 
 def url_path(url: str) -> str:

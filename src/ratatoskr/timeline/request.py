@@ -93,6 +93,8 @@ class TurnRequest(Struct, eq=False):
     turn: int
     stream: Stream
 
+    excerpt: str = ""  # the start of the body of a plain HTTP request
+
     is_parsed: bool = False
     position: int = -1  # at which it was parsed
     dialect: Dialect = GENERIC  # that parsed it, which may differ from the reply's

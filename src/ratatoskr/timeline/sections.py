@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from ratatoskr.core import jsontext
+from ratatoskr.core import jsontext, units
 from ratatoskr.core.records import Note
 from ratatoskr.dialects.facts import Citation, ToolResult
 from ratatoskr.timeline.timeline import Timeline
@@ -80,6 +80,8 @@ class TurnSections:
 
     def __iter__(self) -> Iterator[TurnSection]:
         yield from map(self.message, range(self.message_count))
+        if sent := self.sent():
+            yield sent
         for section in self.parts():
             yield section
             if isinstance(section, CallSection) and (result := self.result_of(section)):
@@ -98,6 +100,17 @@ class TurnSections:
         if (parsed := request.parse()) and parsed.system:
             return TextSection(parsed.system, kind="system", position=request.position)
         return None
+
+    def sent(self) -> TextSection | None:
+        """Return the start of a plain HTTP request's body."""
+        turn, request = self._turn, self._turn.request
+        if not (request.excerpt and turn.lineage.at(self._position)):
+            return None
+        if "\0" in request.excerpt:
+            text = f"{units.size(request.size)}, not text"
+        else:
+            text = request.excerpt + ("…" if request.size > len(request.excerpt.encode()) else "")
+        return TextSection(text, kind="sent", position=turn.lineage[0][0])
 
     def message(self, index: int) -> MessageSection | ResultSection:
         request = self._turn.request
@@ -182,11 +195,30 @@ def earlier_messages(note: Note, position: int) -> list[TextSection]:
 
 
 def title_of(turn: Turn, position: int) -> list[str]:
-    """Return the turn's dialect, and its model if it has named one."""
-    return list(filter(None, [turn.dialect_at(position).name, turn.model.at(position)]))
+    """Return the turn's dialect, its model if it has named one, and what caused it."""
+    dialect = "" if turn.is_plain_http(position) else turn.dialect_at(position).name
+    return list(filter(None, [dialect, turn.model.at(position), cause_label(turn, position)]))
+
+
+def cause_label(turn: Turn, position: int) -> str:
+    """Say for which call or inbound request a turn was sent. A sub-agent's turn has its thread to say that."""
+    lineage = turn.lineage.at(position)
+    if lineage is None:
+        return ""
+    above, inbound = lineage.above, lineage.inbound
+    if turn.is_plain_http(position):
+        if above is None:
+            return "outside any call" if turn.request.record.server_process is None else "to the program's own server"
+        if above is not inbound:
+            return f"for {lineage.caller.name.at(position) if lineage.caller else 'a call'} in turn {above.number}"
+    if inbound is None:
+        return ""
+    return f"{'forwards' if lineage.is_forwarded else 'serves'} turn {inbound.number}"
 
 
 def thread_label(timeline: Timeline, turn: Turn, position: int) -> str:
     """Name the turn's thread, if the run has several."""
     lineage = turn.lineage.at(position)
-    return f"thread {lineage.thread.number}" if lineage and timeline.has_several_threads(position) else ""
+    if lineage is None or not lineage.thread.is_conversation:
+        return ""
+    return f"thread {lineage.thread.number}" if timeline.has_several_threads(position) else ""

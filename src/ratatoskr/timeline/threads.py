@@ -12,42 +12,55 @@ of these that fits decides:
 4. It quotes an earlier answer in place of the history. It continues that turn, after a compaction.
 5. Otherwise it starts a new thread.
 
-`parents.py` searches for 1, 2 and 4, and `_RunningCalls` below for 3. A protocol with no history, such as MCP, has one
-thread for each session, and each of its turns may also carry out a model's tool call. A request that no dialect can
-read is placed by its session, or else by its URL.
+`parents.py` searches for 1, 2 and 4, and `running_calls.py` for 3. Each also goes by the request's `Identity`, so that
+two users or two tests stay apart even if they say the same. A protocol with no history, such as MCP, has one thread for
+each session, and each of its turns may also carry out a model's tool call. A request to a model's host that no dialect
+can read is placed by its session, or else by its URL.
+
+A plain HTTP request stands under the turn whose call made it. Any request that a server of the program's sends is also
+linked to the request that the server was answering, which `inbound.py` finds. The plain requests that nothing caused
+share one thread.
 
 A turn is never moved afterwards, so the view at a position does not depend on what comes later.
 """
 
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from itertools import takewhile
 from urllib.parse import urlsplit
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from ratatoskr.core import jsontext
-from ratatoskr.core.jsontext import as_text
-from ratatoskr.core.pointer import leaves
+from ratatoskr.core.jsontext import JsonObject, as_text
 from ratatoskr.dialects.base import Dialect
-from ratatoskr.dialects.elements import Element, ParsedRequest
+from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import Handle, ToolResult
+from ratatoskr.dialects.hosts import authority_of
+from ratatoskr.dialects.identity import conversation_named, user_named
 from ratatoskr.dialects.normalise import without_volatile_text
 from ratatoskr.dialects.vendors import session_of
-from ratatoskr.timeline.digests import DISTINCTIVE, DigestedRequest, digest_of
+from ratatoskr.timeline.digests import DigestedRequest
+from ratatoskr.timeline.inbound import InboundRequests
 from ratatoskr.timeline.parents import ParentIndex, Sender
+from ratatoskr.timeline.reading import is_health_check
+from ratatoskr.timeline.running_calls import RunningCalls
 from ratatoskr.timeline.timeline import Timeline
-from ratatoskr.timeline.tracing import fill_request
-from ratatoskr.timeline.turn import Lineage, Thread, ToolCall, Turn
+from ratatoskr.timeline.tracing import fill_request, last_prompt
+from ratatoskr.timeline.turn import Identity, Lineage, Thread, ToolCall, Turn
+from ratatoskr.timeline.values import Values
 
-_MAX_RUNNING = 2048  # calls that are never answered would otherwise pile up
+_EXCERPT_BYTES = 600
 
 
 class ThreadBuilder:
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
         self._parents = ParentIndex()
-        self._running = _RunningCalls()
+        self._running = RunningCalls(timeline.turns)
+        self._inbound = InboundRequests()
+        self._other_requests: Thread | None = None
+        self._plain_requests: dict[Hashable, Turn] = {}  # by all that a retry would have in common with it
+        self._first_tries: dict[Turn, int] = {}  # of the plain requests that are retries
         self._system_hashes: dict[int, int] = {}  # by the meaning of a system text, a hash of it without its clock
         self._calls: dict[tuple[int, str], list[ToolCall]] = {}  # by thread and id
         self._latest_calls: dict[int, list[ToolCall]] = {}  # by thread, those of the last turn that made any
@@ -55,24 +68,33 @@ class ThreadBuilder:
     def add_request(self, turn: Turn, dialect: Dialect, parsed: ParsedRequest, position: int) -> None:
         """Place a turn by its request, fill in `turn.request`, and hand out the tool results that it holds."""
         request = self._timeline.request_cache.digester.digest(parsed)
+        asks_a_model = bool(dialect.provider)
         if not turn.lineage:  # else the reply began before the request had ended
-            sender = self._sender(turn, request)
-            _place(turn, self._lineage(request, sender, position), position)
-            self._parents.add(turn, sender, request)
+            self._place_by_content(turn, request, position, asks_a_model=asks_a_model)
         fill_request(turn, dialect, request, position)
+        if turn.request.record.server_process is not None:
+            self._inbound.add(turn, _values_of(turn, request), request if asks_a_model else None, position)
         if request.preamble and request.preamble[0].kind == "tool":
             self._timeline.offers_tools = True
         self._deliver_results(turn, request, position)
 
-    def ensure_placed(self, turn: Turn, position: int) -> None:
-        """Place a turn whose request no dialect has read. Such turns share a thread by session, or else by URL."""
+    def ensure_placed(self, turn: Turn, position: int, body: bytes = b"") -> None:
+        """Place a turn whose request no dialect has read."""
         if turn.lineage:
+            return
+        turn.identity = _identity_of(turn, {})
+        if turn.may_be_plain_http:
+            self._place_plain_http(turn, body, position)
             return
         request = turn.request.record
         session = session_of(request.headers) if request.socket is None else f"socket {request.socket}"
-        key = _session_key(turn, session or f"{request.method} {request.url}")
+        key = _session_key(turn, session or f"{request.method} {request.url} {request.test}")
         latest = self._parents.latest_in(key)
-        _place(turn, Lineage(self._thread_of(latest, None), continues=latest if session else None), position)
+        inbound = None
+        if self._inbound.any_open(position):
+            inbound = _only(self._inbound.served_by(turn, Values.of_request(request.url, body), turn.identity, None))
+        thread = latest.thread if latest else self._new_thread(None, inbound)
+        _place(turn, Lineage(thread, continues=latest if session else None, inbound=inbound, above=inbound), position)
         self._parents.add(turn, Sender(agent=0, endpoint=request.url, model="", session=key), None)
 
     def add_handle(self, turn: Turn, handle: Handle, position: int) -> None:
@@ -91,7 +113,7 @@ class ThreadBuilder:
         if latest and latest[0].turn != call.turn:
             latest.clear()
         latest.append(call)
-        self._running.add(call, is_relayed=turn.request.held_by == "none")
+        self._running.add(call, turn)
 
     def add_call_id(self, turn: Turn, call: ToolCall, call_id: str) -> None:
         self._calls.setdefault((turn.thread.number, call_id), []).append(call)
@@ -113,6 +135,72 @@ class ThreadBuilder:
                 return call
         return None
 
+    def _place_plain_http(self, turn: Turn, body: bytes, position: int) -> None:
+        record, identity = turn.request.record, turn.identity
+        turn.request.excerpt = body[:_EXCERPT_BYTES].decode("utf-8", "replace")
+        values = Values.of_request(record.url, body, identity.user, identity.conversation)
+        inbounds = self._inbound.served_by(turn, values, identity, None) if self._inbound.any_open(position) else []
+        inbound = _only(inbounds)
+        calls = self._running.callers_of_http(turn, values, self._serving(identity, inbound), inbounds, position)
+        above = inbound
+        if calls:
+            above = self._timeline.turns[calls[0].turn]
+            inbound = above.inbound if inbounds else None
+        turn.identity = self._serving(identity, inbound)
+
+        key = record.method, record.url, hash(body), turn.identity, above
+        earlier, self._plain_requests[key] = self._plain_requests.get(key), turn
+        repeats = earlier if earlier and earlier.has_failed(position) else None
+        if repeats:
+            self._first_tries[turn] = self._first_tries.get(repeats, repeats.number)
+
+        thread = above.thread if above else self._thread_of_other_requests()
+        caller = calls[0] if len(calls) == 1 else None
+        lineage = Lineage(thread, caller=caller, repeats=repeats, inbound=inbound, above=above)
+        _place(turn, lineage, position, is_plain_http=True)
+        if record.server_process is not None and not is_health_check(record):
+            self._inbound.add(turn, values, None, position)
+
+    def _place_by_content(self, turn: Turn, request: DigestedRequest, position: int, *, asks_a_model: bool) -> None:
+        identity = turn.identity = _identity_of(turn, request.parsed.parameters)
+        at_gateway: list[Turn] = []
+        inbounds: list[Turn] = []
+        if self._inbound.any_open(position):
+            at_gateway = self._inbound.forwarded_by(turn, request, identity, position) if asks_a_model else []
+            inbounds = at_gateway[:1] or self._inbound.served_by(turn, _values_of(turn, request), identity, request)
+        inbound = _only(inbounds)
+        turn.identity = replace(self._serving(identity, inbound), is_unsure=len(inbounds) > 1)
+        sender = self._sender(turn, request)
+        if at_gateway:  # any of its workers may send the next try
+            turn.identity = replace(at_gateway[0].identity, errand=turn.identity.errand)
+            sender = replace(sender, identity=turn.identity, gateway=authority_of(at_gateway[0].request.url))
+
+        lineage = self._lineage(request, sender, inbound, position)
+        parent = lineage.continues
+        if at_gateway:
+            lineage.is_forwarded = parent is None or parent.inbound is not inbound  # else the server has a tool loop
+            lineage.is_one_of_equals = len(at_gateway) > 1
+        elif served := _served_by_same_conversation(lineage, inbounds, position):
+            lineage.inbound, turn.identity = served, self._serving(identity, served)
+            sender = replace(sender, identity=turn.identity)
+        lineage.above = self._timeline.turns[lineage.caller.turn] if lineage.caller else lineage.inbound
+        _place(turn, lineage, position)
+        self._parents.add(turn, sender, request)
+
+        for answering in [lineage.inbound] if lineage.inbound else inbounds:
+            if asks_a_model and answering.passed_on is None:
+                answering.passed_on = position
+
+    def _serving(self, identity: Identity, inbound: Turn | None) -> Identity:
+        """Add what is known from the inbound request. A server's own test is only the one in which it was started."""
+        if inbound is None:
+            return identity
+        if inbound.request.is_parsed and inbound.request.held_by != "none":
+            errand = inbound.thread.turns[0][1].number if inbound.thread.is_conversation else inbound.number
+        else:
+            errand = self._first_tries.get(inbound, inbound.number)
+        return replace(identity, test=inbound.identity.test, errand=errand)
+
     def _sender(self, turn: Turn, request: DigestedRequest) -> Sender:
         hashes = self._system_hashes
         for index, digest in enumerate(request.preamble):
@@ -124,30 +212,38 @@ class ThreadBuilder:
             endpoint=turn.request.url.partition("?")[0],
             model=as_text(request.parsed.parameters.get("model")),
             session=_session_key(turn, session) if session else "",
+            identity=turn.identity,
         )
 
-    def _lineage(self, request: DigestedRequest, sender: Sender, position: int) -> Lineage:
+    def _lineage(self, request: DigestedRequest, sender: Sender, inbound: Turn | None, position: int) -> Lineage:
         parents, parsed = self._parents, request.parsed
+        repeated = None
         if parsed.history == "none":
             parent = None if parsed.opens_session else parents.latest_in(sender.session)
-            caller = self._running.caller_of(request, position) if request.history else None
-            return Lineage(self._thread_of(parent, caller), parent, caller)
-        repeated = parents.repeated(request, sender, position)
-        parent = repeated.continues if repeated else parents.continued(request, sender)
-        caller = None if parent else self._running.caller_of(request, position)
+            may_have_caller = bool(request.history)
+        else:
+            repeated = parents.repeated(request, sender, position)
+            parent = repeated.continues if repeated else parents.continued(request, sender)
+            may_have_caller = parent is None and not sender.gateway
+        caller = self._running.caller_of(request, sender.identity, inbound, position) if may_have_caller else None
         if repeated and (caller is None or caller.started):  # else two calls gave the same task to two sub-agents
-            return Lineage(repeated.thread, parent, repeated.caller, repeats=repeated)
+            return Lineage(repeated.thread, parent, repeated.caller, repeats=repeated, inbound=inbound)
         if parent is None and caller is None and parsed.history == "resent":
             parent = parents.summarised(request, sender)
-        return Lineage(self._thread_of(parent, caller), parent, caller)
+        # Each turn that a gateway sends stands under its own inbound turn, so their thread is under none.
+        thread = parent.thread if parent else self._new_thread(caller, None if sender.gateway else inbound)
+        return Lineage(thread, parent, caller, inbound=inbound)
 
-    def _thread_of(self, member: Turn | None, caller: ToolCall | None) -> Thread:
-        """Return the thread of `member`, or a new one if there is no such turn."""
-        if member:
-            return member.thread
+    def _new_thread(self, caller: ToolCall | None, inbound: Turn | None) -> Thread:
         threads = self._timeline.threads
-        threads.append(Thread(len(threads), caller))
+        threads.append(Thread(len(threads), caller, above=self._timeline.turns[caller.turn] if caller else inbound))
         return threads[-1]
+
+    def _thread_of_other_requests(self) -> Thread:
+        if self._other_requests is None:
+            self._other_requests = self._new_thread(None, None)
+            self._other_requests.is_conversation = False
+        return self._other_requests
 
     def _deliver_results(self, turn: Turn, request: DigestedRequest, position: int) -> None:
         original_ids = {  # a client may give a call another id when it sends it back
@@ -155,6 +251,7 @@ class ThreadBuilder:
             for change in turn.request.changes
             if change.state == "changed" and change.was and change.was.kind == "call"
         }
+        answered_turns = set()
         for change in turn.request.changes:
             if change.state not in ("new", "changed") or request.digests[change.index].role != "tool":
                 continue
@@ -163,17 +260,59 @@ class ThreadBuilder:
             if call and not call.result:
                 call.result.append((position, ToolResult(element.id, element.value, element.failed, element.name)))
                 call.answered_in = turn.number
+                answered_turns.add(call.turn)
                 if call.ended is None:
                     call.ended = position
+        for number in answered_turns:
+            self._running.take_results(number, position)
 
 
-def _place(turn: Turn, lineage: Lineage, position: int) -> None:
+def _place(turn: Turn, lineage: Lineage, position: int, *, is_plain_http: bool = False) -> None:
+    placed = position, turn
     turn.lineage.append((position, lineage))
-    lineage.thread.turns.append((position, turn))
+    if not (is_plain_http and lineage.above):
+        lineage.thread.turns.append(placed)
     if lineage.continues:
         lineage.continues.is_continued = True
     if lineage.caller:
-        lineage.caller.started.append((position, turn))
+        (lineage.caller.requests if is_plain_http else lineage.caller.started).append(placed)
+    if lineage.inbound:
+        lineage.inbound.outbound.append(placed)
+    if lineage.above:
+        lineage.above.below.append(placed)
+
+
+def _only(turns: list[Turn]) -> Turn | None:
+    return turns[0] if len(turns) == 1 else None
+
+
+def _identity_of(turn: Turn, parameters: JsonObject) -> Identity:
+    record = turn.request.record
+    return Identity(
+        test=record.test,
+        user=user_named(parameters, record.headers),
+        conversation=conversation_named(parameters, record.headers),
+        process=record.process,
+    )
+
+
+def _values_of(turn: Turn, request: DigestedRequest) -> Values:
+    """Return the parts of a dialect's request that may link it to another, leaving out the earlier history."""
+    said = [request.element(index).value for index, digest in enumerate(request.preamble) if digest.kind == "system"]
+    if request.parsed.history == "none":
+        said = [element.value for element in request.elements]
+    names = turn.identity.user, turn.identity.conversation
+    return Values([*names, last_prompt(request), *said])
+
+
+def _served_by_same_conversation(lineage: Lineage, inbounds: list[Turn], position: int) -> Turn | None:
+    """Return the inbound request that a retry or a round of tool calls still serves. This outweighs shared words."""
+    earlier = lineage.repeats or lineage.continues
+    served = earlier.inbound if earlier and inbounds else None
+    if earlier is None or served is None or served.status_at(position) != "streaming":
+        return None
+    is_a_tool_loop = bool(earlier.calls(position)) and earlier.request.held_by != "none"
+    return served if is_a_tool_loop or served in inbounds else None
 
 
 def _session_name(turn: Turn, parsed: ParsedRequest) -> str:
@@ -194,71 +333,8 @@ def _session_key(turn: Turn, name: str) -> str:
         return name
 
 
-class _RunningCalls:
-    """The tool calls that have no result yet. One may start a sub-agent, or be carried out by a tool's server."""
-
-    def __init__(self) -> None:
-        self._calls: deque[ToolCall] = deque(maxlen=_MAX_RUNNING)
-        self._texts: dict[ToolCall, list[str]] = {}
-        self._relayed: set[ToolCall] = set()
-
-    def add(self, call: ToolCall, *, is_relayed: bool) -> None:
-        """A call `is_relayed` if it is a client's request to a tool's server, and not a model's call."""
-        if not call.vendor:
-            self._calls.append(call)
-            if is_relayed:
-                self._relayed.add(call)
-
-    def caller_of(self, request: DigestedRequest, position: int) -> ToolCall | None:
-        """Return the call that fits a request best. Among equals, it is the first that has started nothing yet."""
-        self._forget_answered()
-        if not self._calls:
-            return None
-        elements = request.elements
-        invoked = next((element for element in elements if (element.kind, element.role) == ("call", "user")), None)
-        if invoked:
-            scores = {call: _likeness(call, invoked, position) for call in self._calls if call not in self._relayed}
-        else:
-            prompts = [part.value for part in elements if part.kind in ("text", "system") and part.role != "assistant"]
-            scores = {call: self._overlap(call, prompts, position) for call in self._calls}
-        fitting = [call for call, score in scores.items() if score]
-        return max(fitting, key=lambda call: (scores[call], not call.started), default=None)
-
-    def _forget_answered(self) -> None:
-        self._calls = deque((call for call in self._calls if not call.result), _MAX_RUNNING)
-        self._texts = {call: self._texts[call] for call in self._calls if call in self._texts}
-        self._relayed.intersection_update(self._calls)
-
-    def _overlap(self, call: ToolCall, prompts: list[str], position: int) -> int:
-        """Count the characters of a call's arguments that the prompts hold. A few in a long prompt do not count."""
-        texts = self._texts.get(call) or _texts_in(call.arguments.at(position))
-        if call.ended is not None:
-            self._texts[call] = texts
-        total = 0
-        for prompt in prompts:
-            size = sum(len(text) for text in texts if text in prompt)
-            if size >= DISTINCTIVE or 2 * size >= len(prompt):
-                total += size
-        return total
-
-
-def _texts_in(arguments: str) -> list[str]:
-    """Return each string of the arguments, and all of them as JSON, which some frameworks pass on as it is."""
-    texts = (value for _, value in leaves(jsontext.loads_or(arguments)) if isinstance(value, str))
-    return [text.strip() for text in (*texts, arguments) if len(text.strip()) > 2]
-
-
-def _likeness(call: ToolCall, invoked: Element, position: int) -> int:
-    """Return 0 if a request to a tool's server is for another tool, 2 if it has the call's arguments, and else 1."""
-    name = call.name.at(position) or ""
-    if not (invoked.name and name.endswith(invoked.name)):  # clients add the server's name, as in `mcp__tides__get`
-        return 0
-    expected = Element("", "call", invoked.role, call.arguments.at(position), name=invoked.name)
-    return 2 if digest_of(expected).meaning == digest_of(invoked).meaning else 1
-
-
 class Branch(Struct, frozen=True, gc=False):
-    """One row of a run's tree, which has threads, their turns, and under a turn whatever its tool calls started."""
+    """One row of a run's tree, which has threads, their turns, and under a turn whatever it caused."""
 
     depth: int
     node: Thread | Turn
@@ -266,6 +342,8 @@ class Branch(Struct, frozen=True, gc=False):
 
 def branches(root: Thread, position: int) -> Iterator[Branch]:
     """Yield a thread and all below it, as far as was known at `position`."""
+    if not root.above and next(_below(root, position), None) is None:  # all of its turns are shown under others
+        return
     stack: list[Iterator[Thread | Turn]] = [iter([root])]  # not recursion: sub-agents may nest without limit
     while stack:
         if (node := next(stack[-1], None)) is None:
@@ -275,20 +353,34 @@ def branches(root: Thread, position: int) -> Iterator[Branch]:
             stack.append(_below(node, position))
 
 
-def root_of(turn: Turn, turns: list[Turn]) -> Thread:
+def root_of(turn: Turn) -> Thread:
     """Return the thread at the top of the tree that holds `turn`."""
-    while caller := turn.caller or turn.thread.caller:
-        turn = turns[caller.turn]
+    while above := turn_above(turn) or turn.thread.above:
+        turn = above
     return turn.thread
 
 
+def turn_above(turn: Turn) -> Turn | None:
+    """Return the turn directly under which this one is shown, or None if it is shown in its own thread.
+
+    A call to a tool's server, for example, stands under the call that it carries out, and not in its session.
+    """
+    lineage, thread = turn.lineage[0][1], turn.thread
+    first = thread.turns[0][1]
+    if turn.may_be_plain_http and not turn.request.is_parsed:
+        return lineage.above
+    if lineage.caller:
+        return None if lineage.caller is thread.caller else lineage.above
+    has_the_same_cause = thread.above is not None and lineage.inbound is first.inbound
+    return None if has_the_same_cause else lineage.above
+
+
 def _below(node: Thread | Turn, position: int) -> Iterator[Thread | Turn]:
-    """A call to a tool's server stands under the call that it carries out, and not in its own session."""
     if isinstance(node, Thread):
-        return (turn for _, turn in node.turns.upto(position) if turn.caller in (None, node.caller))
-    started = ((call, turn) for call in node.calls() for _, turn in call.started.upto(position))
-    return (
-        turn.thread if turn is turn.thread.turns[0][1] else turn
-        for call, turn in started
-        if turn.thread.caller is not call or turn is turn.thread.turns[0][1]
-    )
+        yield from (turn for _, turn in node.turns.upto(position) if turn_above(turn) is None)
+        return
+    for _, turn in node.below.upto(position):
+        if turn_above(turn):
+            yield turn
+        elif turn is turn.thread.turns[0][1]:
+            yield turn.thread

@@ -179,7 +179,11 @@ class Timeline:
         return self.threads[: bisect_right(self.threads, position, key=lambda thread: thread.turns[0][0])]
 
     def has_several_threads(self, position: int) -> bool:
-        return len(self.threads) > 1 and self.threads[1].turns[0][0] <= position
+        """Whether there is more than one conversation. At most one thread is not a conversation."""
+        return sum(thread.is_conversation and thread.turns[0][0] <= position for thread in self.threads[:3]) > 1
+
+    def turns_without_plain_http(self) -> list[Turn]:
+        return [turn for turn in self.turns if not turn.is_plain_http(self.last)]
 
     def turn_numbered(self, number: int) -> Turn:
         if not 0 <= number < len(self.turns):

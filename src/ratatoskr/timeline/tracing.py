@@ -59,7 +59,7 @@ def fill_request(turn: Turn, dialect: Dialect, sent: DigestedRequest, position: 
     request.model = model_asked_for(request.url, parsed.parameters)
     request.rpc_method = as_text(parsed.parameters.get("method"))
     request.wants_stream = parsed.stream
-    request.prompt = _last_prompt(sent)
+    request.prompt = last_prompt(sent)
     request.new_messages = _new_messages(sent, request.changes, is_repeat=turn.repeats is not None)
     request.position, request.is_parsed = position, True
 
@@ -205,7 +205,7 @@ def _new_messages(sent: DigestedRequest, changes: list[Change], *, is_repeat: bo
     return messages
 
 
-def _last_prompt(sent: DigestedRequest) -> str | None:
+def last_prompt(sent: DigestedRequest) -> str | None:
     """Return the text of the last message that a person sent."""
     for index in reversed(range(sent.preamble_length, len(sent.digests))):
         digest = sent.digests[index]

@@ -48,6 +48,7 @@ class ToolCall(Struct, eq=False):
     result: Stamped[ToolResult] = _STAMPED
     answered_in: int | None = None  # the later turn whose request carried the result, if it did not stream
     started: "Stamped[Turn]" = _STAMPED  # the first turns of sub-agents, and calls to a tool's server
+    requests: "Stamped[Turn]" = _STAMPED  # its plain HTTP requests, each from when it was known to be this call's
     withdrawn: int | None = None
 
     def run_start(self, position: int) -> int:
@@ -80,11 +81,40 @@ def is_withdrawn(part: Part, position: int) -> bool:
 
 
 class Thread(Struct, eq=False):
-    """One conversation in a run."""
+    """One conversation in a run. The plain HTTP requests that no turn caused also have one thread between them."""
 
     number: int
     caller: ToolCall | None  # the tool call that started it
-    turns: "Stamped[Turn]" = _STAMPED
+    above: "Turn | None" = None  # the turn that made that call, or else the service's request that started it
+    is_conversation: bool = True
+    turns: "Stamped[Turn]" = _STAMPED  # a conversation's do not include its tools' plain HTTP requests
+
+
+class Identity(Struct, frozen=True, gc=False):
+    """What is known of who sent a request, beside its content. A field is empty if there is no evidence."""
+
+    test: str = ""
+    user: tuple[str, ...] = ()
+    conversation: tuple[str, ...] = ()
+    process: int | None = None
+    errand: int | None = None  # the inbound request that it serves: the number of that one's first try
+    is_unsure: bool = False  # it serves one of several inbound requests
+
+    def names_another_user_than(self, other: "Identity") -> bool:
+        return bool(self.user and other.user) and not ({*self.user} <= {*other.user} or {*other.user} <= {*self.user})
+
+    def is_of_another_test_than(self, other: "Identity") -> bool:
+        return bool(self.test and other.test) and self.test != other.test
+
+    def is_stranger_to(self, other: "Identity") -> bool:
+        """Whether they are of two users or two tests, which seldom share a conversation."""
+        return self.names_another_user_than(other) or self.is_of_another_test_than(other)
+
+    def contradicts(self, other: "Identity") -> bool:
+        """Whether anything shows that one is not a retry of the other."""
+        pairs = (self.conversation, other.conversation), (self.process, other.process), (self.errand, other.errand)
+        both_known = (pair for pair in pairs if None not in pair and () not in pair)
+        return self.is_stranger_to(other) or any(ours != theirs for ours, theirs in both_known)
 
 
 class Lineage(Struct):
@@ -94,13 +124,22 @@ class Lineage(Struct):
     continues: "Turn | None" = None
     caller: ToolCall | None = None  # the tool call that caused it
     repeats: "Turn | None" = None  # the latest turn that sent the same conversation
+    inbound: "Turn | None" = None  # the request that its sender, a server of the program's, was answering
+    is_forwarded: bool = False  # that server is a gateway, and this is the inbound request as it passed it on
+    is_one_of_equals: bool = False  # equal requests were open at the gateway, so their replies may be paired wrongly
+    above: "Turn | None" = None  # the turn whose call caused it, even if the call is not known, or else `inbound`
 
     @property
     def parent(self) -> int | None:
-        """The number of the turn that this one continues, or else of the one that called it."""
-        if self.continues:
-            return self.continues.number
-        return self.caller.turn if self.caller else None
+        """The number of the turn that this one continues, or else of the one that caused it."""
+        parent = self.continues or self.above
+        return parent.number if parent else None
+
+
+class CallerView(Struct, frozen=True):
+    turn: int
+    id: str | None
+    name: str
 
 
 class ToolCallView(Struct, frozen=True):
@@ -145,6 +184,10 @@ class TurnView(Struct, frozen=True):
     cost: float | None = None  # an estimate in US dollars
     site: SiteView | None = None  # the line of the program that made the request
     test: str | None = None  # pytest's id of the test that was running
+    plain_http: bool = False  # it is a tool's or a service's request, and no model's
+    caller: CallerView | None = None  # the tool call that caused it
+    inbound: int | None = None  # the request that its sender was answering
+    forwarded: bool = False  # it is that request, as a gateway passed it on
 
 
 class Turn(Struct, eq=False):
@@ -161,6 +204,11 @@ class Turn(Struct, eq=False):
     document: int | None = None  # the position of a body that did not stream
     lineage: Stamped[Lineage] = _STAMPED
     is_continued: bool = False
+    identity: Identity = Identity()
+    may_be_plain_http: bool = False  # the recorder did not take it for a request to a model; see `is_plain_http`
+    below: "Stamped[Turn]" = _STAMPED  # the turns whose lineage has this one `above`
+    outbound: "Stamped[Turn]" = _STAMPED  # the requests that its server sent in order to answer it
+    passed_on: int | None = None  # the position from which its server is known to ask a model in its turn
     item_ids: dict[str, int] = {}  # the ids of the reply's stored items, and where each came
     signatures: Stamped[Signature] = _STAMPED
     detected: Stamped[Dialect] = _STAMPED
@@ -184,8 +232,43 @@ class Turn(Struct, eq=False):
 
     @property
     def caller(self) -> ToolCall | None:
-        """The tool call that caused this turn, if it starts a sub-agent or goes to a tool's server."""
-        return self.lineage[0][1].caller if self.lineage else None
+        """The tool call that caused this turn. That of a plain request may come late, so rules ask `lineage.at`."""
+        return self.lineage[-1][1].caller if self.lineage else None
+
+    @property
+    def inbound(self) -> "Turn | None":
+        """The request that a gateway or a service of the program's was answering when it sent this one."""
+        return self.lineage[0][1].inbound if self.lineage else None
+
+    @property
+    def forwards(self) -> "Turn | None":
+        """The other side of a gateway: the inbound request that this one passes on."""
+        return self.inbound if self.lineage and self.lineage[0][1].is_forwarded else None
+
+    def tries(self, position: int) -> "list[Turn]":
+        """Return the turns in which a gateway passed this request on, with its retries and fallbacks."""
+        return [sent for _, sent in self.outbound.upto(position) if sent.forwards]
+
+    def answered_by(self, position: int) -> "Turn | None":
+        """Return the try whose reply a gateway had to pass back: the first that did not fail, or else the last."""
+        tries = self.tries(position)
+        return next((sent for sent in tries if not sent.has_failed(position)), tries[-1] if tries else None)
+
+    def is_plain_http(self, position: int) -> bool:
+        """Whether it is an ordinary request of a tool's, to a service or for telemetry, which no dialect reads."""
+        return self.may_be_plain_http and not (self.request_at(position) or self.detected.at(position))
+
+    def counts_as_a_turn(self, position: int) -> bool:
+        """A plain request is not a model's turn, and a gateway's pair is counted on its outbound side."""
+        return not (self.is_plain_http(position) or self.tries(position))
+
+    def is_paid_for(self, position: int) -> bool:
+        """Whether its tokens count. A gateway's or a service's do only if the model behind it gave no count."""
+        if self.passed_on is None or position < self.passed_on:
+            return True
+        asked = [sent for _, sent in self.outbound.upto(position) if not sent.is_plain_http(position)]
+        has_no_count = (sent.status_at(position) != "streaming" and not sent.usage.at(position) for sent in asked)
+        return bool(asked) and all(has_no_count)
 
     @property
     def repeats(self) -> "Turn | None":
@@ -232,6 +315,9 @@ class Turn(Struct, eq=False):
     def status_at(self, position: int) -> Status:
         return self.status.at(position) or "streaming"
 
+    def has_failed(self, position: int) -> bool:
+        return self.status_at(position) in ("error", "cut", "cancelled")
+
     def is_over(self, position: int) -> bool:
         """Whether its terminal event had come."""
         return self.terminal is not None and self.terminal <= position
@@ -263,7 +349,8 @@ class Turn(Struct, eq=False):
     def wants_profile(self, position: int) -> bool:
         """Whether it has streamed to its end in a way that no dialect knows."""
         is_unknown = self.dialect_at(position).is_generic and self.event_count(position) > 1
-        return is_unknown and self.status_at(position) != "streaming"
+        is_a_tools = self.is_plain_http(position) and self.request.record.server_process is None
+        return is_unknown and not is_a_tools and self.status_at(position) != "streaming"
 
     def body_position(self, position: int) -> int | None:
         return self.document if self.document is not None and self.document <= position else None
@@ -293,7 +380,7 @@ class Turn(Struct, eq=False):
         calls = self.calls(position)
         choices = sorted(self.passages("choice"), key=lambda passage: passage.choice)
         start, end = self.times_at(position)
-        site = self.site
+        site, caller = self.site, lineage.caller if lineage else None
         return TurnView(
             turn=self.number,
             streams=[stream.number for stream in self.streams_at(position)],
@@ -322,4 +409,8 @@ class Turn(Struct, eq=False):
             tokens=self.tokens_at(position),
             site=SiteView(site.file, site.line, site.function) if site else None,
             test=self.test,
+            plain_http=self.is_plain_http(position),
+            caller=CallerView(caller.turn, caller.id.at(position), caller.name.at(position) or "") if caller else None,
+            inbound=lineage.inbound.number if lineage and lineage.inbound else None,
+            forwarded=bool(lineage and lineage.is_forwarded),
         )

@@ -81,7 +81,8 @@ class Checker:
             self._call_run_rules(happening, position)
         just_closed = {stream.turn for _, stream in closes}
         for turn in turns:
-            self._take_turn(turn, turn.number in just_closed)
+            if not turn.is_plain_http(timeline.last):
+                self._take_turn(turn, turn.number in just_closed)
 
     def _take_observed(self) -> None:
         """Report what the dialects found, unless a rule claims it."""
@@ -99,12 +100,20 @@ class Checker:
             for rule in self._rules:
                 rule.note(happening, position)
         elif _is_latest(self.timeline, happening, position):
+            self._take_close(happening, position)
+
+    def _take_close(self, stream: Stream, position: int) -> None:
+        turn = None if stream.turn is None else self.timeline.turns[stream.turn]
+        if turn and turn.is_plain_http(position):
             for rule in self._rules:
-                rule.close(happening, position)
-            if happening.turn is not None and (turn := self.timeline.turns[happening.turn]).detected.at(position):
-                view = turn.view(position)
-                for rule in self._rules:
-                    rule.replied(turn, view, position)
+                rule.plain_http_closed(turn, position)
+            return
+        for rule in self._rules:
+            rule.close(stream, position)
+        if turn and turn.detected.at(position):
+            view = turn.view(position)
+            for rule in self._rules:
+                rule.replied(turn, view, position)
 
     def _take_turn(self, turn: Turn, just_closed: bool) -> None:
         if just_closed:
@@ -144,6 +153,8 @@ class _TurnWatch:
         self._growing: list[_PartWatch] = []
         self._ended: list[_PartWatch] = []  # since the last close
         self._done = -1  # the last position taken
+        if turn.may_be_plain_http and not turn.request.is_parsed:  # rules start at the event that showed its dialect
+            self._done = turn.detected[0][0] - 1
         self.events = self._parts = 0  # how many of each were taken
 
     @property

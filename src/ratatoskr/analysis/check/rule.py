@@ -39,6 +39,9 @@ class RunRule:
     def replied(self, turn: Turn, view: TurnView, position: int) -> None:
         """A turn whose dialect is known closed, and `view` is all that it said. This follows every rule's `close`."""
 
+    def plain_http_closed(self, turn: Turn, position: int) -> None:
+        """A tool's request, or one to a service, closed. No other hook of any rule is called for such a turn."""
+
     def end(self) -> None:
         """The whole file was read, and it will not grow."""
 

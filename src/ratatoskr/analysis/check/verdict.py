@@ -55,11 +55,11 @@ def finding_view(timeline: Timeline, finding: Finding) -> FindingView:
 
 
 def coverage(timeline: Timeline) -> Coverage:
-    last = timeline.last
-    empty = {turn for turn in timeline.turns if not turn.events and turn.document is None and not turn.error.at(last)}
-    generic = {turn for turn in timeline.turns if turn.dialect_at(last).is_generic} - empty
-    read = (turn.dialect_name(last) for turn in timeline.turns if turn not in empty and turn not in generic)
-    return Coverage(dict(Counter(read)), *(sorted(turn.number for turn in turns) for turns in (generic, empty)))
+    last, turns = timeline.last, timeline.turns_without_plain_http()
+    empty = {turn for turn in turns if not turn.events and turn.document is None and not turn.error.at(last)}
+    generic = {turn for turn in turns if turn.dialect_at(last).is_generic} - empty
+    read = (turn.dialect_name(last) for turn in turns if turn not in empty and turn not in generic)
+    return Coverage(dict(Counter(read)), *(sorted(turn.number for turn in group) for group in (generic, empty)))
 
 
 def verdict_as_json(timeline: Timeline, findings: list[Finding]) -> JsonObject:

@@ -101,6 +101,7 @@ class Spend(Struct, frozen=True, gc=False):
     unpriced: int = 0
     started: float | None = None  # seconds from the start of the recording
     duration: float | None = None  # from the first request to the last close
+    other_requests: int = 0  # plain HTTP requests and a gateway's inbound side, which are not among `turns`
 
     def __add__(self, other: "Spend") -> "Spend":
         costs = [spend.cost for spend in (self, other) if spend.cost is not None]
@@ -114,11 +115,12 @@ class Spend(Struct, frozen=True, gc=False):
             unpriced=self.unpriced + other.unpriced,
             started=min(starts, default=None),
             duration=round(max(ends) - min(starts), 6) if ends else None,
+            other_requests=self.other_requests + other.other_requests,
         )
 
 
 class ThreadView(Struct, frozen=True):
-    """A thread, with the keys of `show --json`. `parent` is the turn whose call of `tool` started it."""
+    """A thread, with the keys of `show --json`. `parent` is the turn that started it, perhaps by a call of `tool`."""
 
     thread: int
     parent: int | None
@@ -167,14 +169,15 @@ class Ledger:
         return sum((self.of_turn(turn, position) for turn in turns), Spend())
 
     def turn_view(self, turn: Turn, position: int) -> TurnView:
-        return replace(turn.view(position), cost=self.of_turn(turn, position).cost)
+        spend = self.of_turn(turn, position)
+        return replace(turn.view(position), tokens=spend.tokens, cost=spend.cost)
 
     def thread_view(self, thread: Thread, position: int) -> ThreadView:
         turns, spend = [turn for _, turn in thread.turns.upto(position)], self.of_thread(thread, position)
         caller, asked = thread.caller, turns[0].request_at(position)
         return ThreadView(
             thread=thread.number,
-            parent=caller.turn if caller else None,
+            parent=thread.above.number if thread.above else None,
             tool=caller.name.at(position) if caller else None,
             turns=[turn.number for turn in turns],
             prompt=asked.prompt if asked else None,
@@ -202,11 +205,13 @@ class Ledger:
         return spend
 
     def _spend(self, turn: Turn, position: int) -> Spend:
-        tokens, (start, end) = turn.tokens_at(position), turn.times_at(position)
+        tokens = turn.tokens_at(position) if turn.is_paid_for(position) else Tokens()
+        (start, end), is_counted = turn.times_at(position), turn.counts_as_a_turn(position)
         cost = self._prices.cost(turn.model_at(position), turn.request.url, tokens)
         return Spend(
-            turns=1,
-            failed=int(turn.status_at(position) in ("error", "cut")),
+            turns=int(is_counted),
+            other_requests=int(not is_counted),
+            failed=int(is_counted and turn.status_at(position) in ("error", "cut")),
             tokens=tokens,
             cost=cost,
             unpriced=int(cost is None and tokens != Tokens()),

@@ -7,6 +7,7 @@ from ratatoskr.analysis.timing.ledger import Ledger, Spend
 from ratatoskr.core import units
 from ratatoskr.core.printing import Terminal
 from ratatoskr.core.safetext import safe_line
+from ratatoskr.dialects.hosts import authority_of
 from ratatoskr.timeline.reading import url_path
 from ratatoskr.timeline.threads import Branch, branches
 from ratatoskr.timeline.timeline import Timeline
@@ -15,6 +16,7 @@ from ratatoskr.timeline.turn import Passage, Thread, Turn
 FIGURES = ("time", "in", "cached", "out", "cost")
 DEEPEST_INDENT = 12
 _GIST = 200
+_LONGEST_URL = 60
 Activity: TypeAlias = Literal["waiting", "thinking", "text", "tool"]
 
 
@@ -36,6 +38,8 @@ def spend_in_words(spend: Spend) -> list[str]:
     phrases = [units.counted(spend.turns, "turn")]
     if spend.failed:
         phrases.append(f"{spend.failed:,} failed")
+    if spend.other_requests:
+        phrases.append(units.counted(spend.other_requests, "other request"))
     if time:
         phrases.append(time)
     if read:
@@ -53,10 +57,16 @@ def name_of(node: Thread | Turn) -> str:
 
 def gist(node: Thread | Turn, position: int) -> str:
     """Say what a thread was asked, or what a turn came to, in a few words that are safe to print."""
-    if isinstance(node, Thread):
+    if isinstance(node, Thread) and not node.is_conversation:
+        words = "requests outside any tool call"
+    elif isinstance(node, Thread):
         first = node.turns[0][1]
         asked, tool = first.request_at(position), node.caller.name.at(position) if node.caller else None
         words = ": ".join(filter(None, [tool, asked.prompt if asked else None])) or first.request.url
+    elif node.is_plain_http(position):
+        words = _plain_http_gist(node, position)
+    elif node.forwards and not node.error.at(position):
+        words = f"forwarded to {node.model_at(position) or authority_of(node.request.url)}"
     elif error := node.error.at(position):
         words = error.message
     else:
@@ -68,9 +78,20 @@ def gist(node: Thread | Turn, position: int) -> str:
     return safe_line(" ".join(words[:_GIST].split()))
 
 
+def _plain_http_gist(turn: Turn, position: int) -> str:
+    """For example, `check_stock: GET shop.example/stock?sku=A-1 → 200`."""
+    lineage, record, response = turn.lineage.at(position), turn.request.record, turn.first_stream.response_at(position)
+    words = f"{record.method} {safe_line(record.url.partition('://')[2], _LONGEST_URL)}"
+    if response:
+        words += f" → {response.status}"
+    elif error := turn.error.at(position):
+        words += f" → {error.message}"
+    return f"{lineage.caller.name.at(position)}: {words}" if lineage and lineage.caller else words
+
+
 def rows_of(timeline: Timeline, position: int, thread: Thread | None = None) -> Iterator[Branch]:
     """Walk the whole tree of threads and turns, or the part under `thread`."""
-    roots = [thread] if thread else [root for root in timeline.threads_at(position) if root.caller is None]
+    roots = [thread] if thread else [root for root in timeline.threads_at(position) if root.above is None]
     return (branch for root in roots for branch in branches(root, position))
 
 
@@ -108,7 +129,7 @@ def activities(timeline: Timeline, turn: Turn, position: int, now: int) -> Itera
     if start is None:
         return
     end = now if closed is None else closed
-    yield "waiting", start, end
+    yield "tool" if turn.is_plain_http(position) else "waiting", start, end
     parts = turn.parts_at(position)
     for part in parts:
         is_thinking = isinstance(part, Passage) and part.kind == "thinking"

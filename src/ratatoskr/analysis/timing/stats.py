@@ -122,6 +122,7 @@ def samples_of(timeline: Timeline, file: str) -> list[TimedTurn]:
     return [
         sample_of(timeline, turn, file, ledger)
         for turn in timeline.turns
+        if turn.counts_as_a_turn(timeline.last)
         if turn.events or turn.parts or turn.request.is_parsed or turn.request.method in ("POST", "")
     ]
 

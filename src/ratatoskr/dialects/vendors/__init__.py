@@ -56,6 +56,7 @@ TYPED_MEMBERS = ("delta", "content_block", "item", "part", "result")
 HISTORY_POINTERS = ("/input", "/messages")
 
 _CONVERSATION_HEADER = re.compile(r"(?i)(session|conv|conversation|thread)[-_]?(id|affinity)$")
+_TELEMETRY = re.compile(f"(?:{'|'.join(pooled(lambda vendor: vendor.telemetry))})/?$")
 _RESUMING_URL = re.compile(r"/(?:responses|interactions)/([^/?]+)\?.*\b(?:starting_after|last_event_id)=")
 _MODEL_IN_URL = re.compile(r"/models/([^/:?]+):|/model/([^?]+)/(?:converse|invoke)")
 _LIMIT_PATHS = [pointer.split("/")[1:] for pointer in pooled(lambda vendor: vendor.request.output_limit)]
@@ -100,6 +101,11 @@ def session_of(headers: Headers) -> str:
 def conversation_headers(headers: Headers) -> dict[str, str]:
     """Return the headers by which servers and gateways keep a conversation on one machine or cache."""
     return {name.lower(): value for name, value in headers if _CONVERSATION_HEADER.search(name)}
+
+
+def is_telemetry(path: str) -> bool:
+    """Tell whether a library reports to this path in the background, whatever the program is doing at the time."""
+    return bool(_TELEMETRY.search(path))
 
 
 def is_a_retry(headers: Headers) -> bool:

@@ -39,6 +39,7 @@ ANTHROPIC = Vendor(
         server_trimming=("/context_management",),
     ),
     stored_settings=("mcp_servers",),
+    label_fields=("metadata",),
     finish_reasons={
         FINISHED: ("end_turn",),
         STOP_SEQUENCE: ("stop_sequence",),

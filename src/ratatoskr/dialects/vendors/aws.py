@@ -29,6 +29,7 @@ BEDROCK = Vendor(
     login_variables=("AWS_PROFILE",),
     one_try_headers=("x-amz-date", "x-amz-content-sha256", "x-amz-security-token"),
     changing_header_words=("amz",),
+    label_fields=("requestMetadata",),
     tokens=TokenFields(
         cached=("/cacheReadInputTokens", "/cacheReadInputTokenCount"),
         cache_write=("/cacheWriteInputTokens", "/cacheWriteInputTokenCount"),

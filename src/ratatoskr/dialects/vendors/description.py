@@ -97,6 +97,7 @@ class Vendor(Struct, frozen=True, kw_only=True):
     url_variable_words: Names = ()  # patterns for the word in its base-URL variables, such as ACME in ACME_BASE_URL
     needs_own_url: bool = False  # its clients do not work with a plain base URL on loopback
     housekeeping: Names = ()  # patterns for the host and path of requests that are no turns, such as telemetry
+    telemetry: Names = ()  # patterns for the end of a path, on any host, to which its SDK reports in the background
 
     # How a client proves who it is. `dialects/keys.py` says where a key is sent.
     key_variables: Names = ()
@@ -120,6 +121,9 @@ class Vendor(Struct, frozen=True, kw_only=True):
     tokens: TokenFields = TokenFields()
     request: RequestFields = RequestFields()
     stored_settings: Names = ()  # request fields that name settings on the server, which may hold tools
+    user_fields: Names = ()  # request fields that name the application's user
+    conversation_fields: Names = ()  # request fields that label a conversation
+    label_fields: Names = ()  # request fields that hold an object of the application's own labels
     finish_reasons: dict[FinishMeaning, Names] = {}  # in lower case, with `_` for `-`
     models: tuple[ModelFamily, ...] = ()
 

@@ -82,6 +82,7 @@ CODE_ASSIST = Vendor(
 
 VERTEX_AI = Vendor(
     name="gcp.vertex_ai",
+    label_fields=("labels",),
     hosts=("aiplatform.googleapis.com", "*-aiplatform.googleapis.com", "aiplatform.*.rep.googleapis.com"),
     url_variable_words=("VERTEX",),
     needs_own_url=True,

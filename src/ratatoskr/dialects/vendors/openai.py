@@ -52,6 +52,9 @@ OPENAI = Vendor(
         server_trimming=("/context_management", "/truncation"),
     ),
     stored_settings=("prompt",),
+    user_fields=("user", "safety_identifier"),
+    conversation_fields=("prompt_cache_key",),
+    label_fields=("metadata",),
     finish_reasons={
         FINISHED: ("stop", "completed"),
         CANCELLED: ("cancelled", "client_cancelled", "turn_detected", "steered"),

@@ -79,6 +79,7 @@ HOSTED = (
         url_variable_words=("OPENROUTER",),
         key_variables=("OPENROUTER_API_KEY",),
         request=RequestFields(server_trimming=("/transforms",)),
+        conversation_fields=("session_id",),
     ),
     Vendor(
         name="together",
@@ -184,6 +185,14 @@ AGENT_LIBRARIES = (
     Vendor(name="ag-ui", finish_reasons={FINISHED: ("success",), WAITS_FOR_USER: ("interrupt",)}),
 )
 
+OBSERVERS = (
+    Vendor(name="opentelemetry", telemetry=("/v1/(?:traces|metrics|logs)",)),
+    Vendor(name="openai_agents", telemetry=("/v1/traces/ingest",)),
+    Vendor(name="langsmith", telemetry=("/runs/(?:batch|multipart)",)),
+    Vendor(name="langfuse", telemetry=("/api/public/ingestion",)),
+    Vendor(name="sentry", telemetry=(r"/api/\d+/envelope",)),
+)
+
 # These words and this markup belong to no one vendor.
 COMMON = Vendor(
     name="common",
@@ -209,4 +218,4 @@ COMMON = Vendor(
     ),
 )
 
-VENDORS = (*HOSTED, *LOCAL_SERVERS, *MODEL_MAKERS, *AGENT_LIBRARIES, COMMON)
+VENDORS = (*HOSTED, *LOCAL_SERVERS, *MODEL_MAKERS, *AGENT_LIBRARIES, *OBSERVERS, COMMON)

@@ -15,7 +15,9 @@ from ratatoskr.core.records import Note
 from ratatoskr.dialects import vendors
 from ratatoskr.dialects.elements import Message, ParsedRequest
 from ratatoskr.dialects.hosts import host_of
+from ratatoskr.dialects.tokens import Tokens
 from ratatoskr.dialects.vendors import vendor_at
+from ratatoskr.timeline.threads import turn_above
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Passage, ToolCall, Turn, TurnView
 
@@ -39,23 +41,23 @@ def spans_of(timeline: Timeline, turns: list[Turn], *, content: bool) -> Iterato
         yield from _turn_spans(timeline, turns[0], "", content)
         return
     ledger, last = Ledger(timeline), timeline.last
-    top = "run" if sum(thread.caller is None for thread in timeline.threads) > 1 else ""
+    rows = list(rows_of(timeline, last))
+    top = "run" if sum(row.depth == 0 for row in rows) > 1 else ""
     if top:
         yield _enclosing_span("run", ledger.of_run(last), {}, top, "")
-    for row in rows_of(timeline, last):
+    for row in rows:
         node = row.node
         if isinstance(node, Turn):
-            caller = node.caller
-            is_own = caller in (None, node.thread.caller)
-            above = f"thread {node.thread.number}" if is_own or not caller else _key_of(timeline, caller)
+            above = _key_of_cause(timeline, node.caller, turn_above(node)) or f"thread {node.thread.number}"
             yield from _turn_spans(timeline, node, above, content)
             continue
         name = node.caller.name.at(last) if node.caller else None
         attributes: JsonObject = {"ratatoskr.thread": node.number}
-        if node.turns[0][1].dialect_at(last).span is None:
+        if node.is_conversation and node.turns[0][1].dialect_at(last).span is None:
             attributes |= {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": name}
         title = f"invoke_agent {name or ''}".strip() if len(attributes) > 1 else "session"
-        above = _key_of(timeline, node.caller) if node.caller else top
+        title = title if node.is_conversation else "other requests"
+        above = _key_of_cause(timeline, node.caller, node.above) or top
         yield _enclosing_span(title, ledger.of_thread(node, last), attributes, f"thread {node.number}", above)
 
 
@@ -64,6 +66,12 @@ def _enclosing_span(name: str, spend: Spend, attributes: JsonObject, key: str, p
     start = None if spend.started is None else round(spend.started * 1e6)
     end = None if start is None else start + round((spend.duration or 0) * 1e6)
     return GenAiSpan(name, start, end, attributes, key=key, parent=parent)
+
+
+def _key_of_cause(timeline: Timeline, call: ToolCall | None, above: Turn | None) -> str:
+    if above is None:
+        return ""
+    return _key_of(timeline, call) if call else f"turn {above.number}"
 
 
 def _key_of(timeline: Timeline, call: ToolCall) -> str:
@@ -94,12 +102,15 @@ def _request_span(timeline: Timeline, turn: Turn, content: bool) -> GenAiSpan:
     view, dialect = turn.view(timeline.last), turn.dialect_at(timeline.last)
     request, last = turn.request, turn.streams[-1]
     parsed = request.parse() or ParsedRequest()
-    if dialect.span:  # a protocol such as MCP has conventions of its own
+    if view.plain_http:
+        name, attributes = request.method, _http_attributes(turn)
+    elif dialect.span:  # a protocol such as MCP has conventions of its own
         response_headers = last.response.headers if last.response else []
         name, attributes = dialect.span(parsed, [*request.headers, *response_headers])
     else:
         name, attributes = _model_call(timeline, turn, parsed)
-        attributes |= _reply_attributes(turn, view)
+        is_paid_for = turn.is_paid_for(timeline.last)  # receivers add up the tokens of all spans
+        attributes |= _reply_attributes(turn, view if is_paid_for else replace(view, tokens=Tokens()))
         if content:
             attributes |= _content(parsed, turn, timeline.last)
     attributes |= {
@@ -113,6 +124,12 @@ def _request_span(timeline: Timeline, turn: Turn, content: bool) -> GenAiSpan:
         attributes["error.type"] = _error_type(turn, view, has_error_codes=dialect.span is not None)
     error = view.error.message if view.error and content else ""  # a server's error may quote the prompt
     return GenAiSpan(name, request.record.t, _end_of(timeline, turn), attributes, error, is_request=True)
+
+
+def _http_attributes(turn: Turn) -> JsonObject:
+    """The URL is left out, as it may hold a tool's arguments."""
+    response = turn.streams[-1].response
+    return {"http.request.method": turn.request.method, "http.response.status_code": response and response.status}
 
 
 def _model_call(timeline: Timeline, turn: Turn, parsed: ParsedRequest) -> tuple[str, JsonObject]:

@@ -66,11 +66,12 @@ def _reader(path: Path) -> RecordingReader:
 
 def _listed(path: Path, timeline: Timeline, *, is_whole: bool) -> ListedRecording:
     reader, last = timeline.reader, timeline.last
-    statuses = {turn.status_at(last) for turn in timeline.turns} - (set() if is_whole else {"streaming"})
+    turns = timeline.turns_without_plain_http()
+    statuses = {turn.status_at(last) for turn in turns} - (set() if is_whole else {"streaming"})
     row = ListedRecording(str(path), path.stat().st_size, reader.header.started, reader.header.origin)
-    row.turns, row.partial = len(timeline.turns), not is_whole
     spend = Ledger(timeline).of_run(last)
-    row.threads, row.tokens, row.cost = len(timeline.threads), spend.tokens, spend.cost
+    row.turns, row.tokens, row.cost, row.partial = spend.turns, spend.tokens, spend.cost, not is_whole
+    row.threads = sum(thread.is_conversation for thread in timeline.threads)
     if reader.has_writer:
         row.status = "recording"
     elif reader.damaged or reader.state == "died":
@@ -78,7 +79,7 @@ def _listed(path: Path, timeline: Timeline, *, is_whole: bool) -> ListedRecordin
     else:
         row.status = next((status for status in _WORST_FIRST if status in statuses), None)
     if timeline.turns:
-        row.url = timeline.turns[0].request.url or None
+        row.url = (turns or timeline.turns)[0].request.url or None
         prompts = (turn.request.prompt for turn in timeline.turns)
         row.prompt = next((prompt[:_PROMPT_LENGTH] for prompt in prompts if prompt), None)
     return row

@@ -5,6 +5,7 @@ from ratatoskr.analysis.check.rule import RunRule
 from ratatoskr.core.records import Gap, Note
 from ratatoskr.timeline.describe import describe_gap
 from ratatoskr.timeline.stream import Stream
+from ratatoskr.timeline.turn import Turn
 
 LOST_BYTES = FindingKind(
     code="lost-bytes",
@@ -50,6 +51,9 @@ class Losses(RunRule):
     def close(self, stream: Stream, position: int) -> None:
         if stream.turn is not None and was_left_open(stream):
             self.findings.add(RECORDER_DIED, f"stream {stream.number} was still open", position)
+
+    def plain_http_closed(self, turn: Turn, position: int) -> None:
+        self.close(turn.streams[-1], position)
 
     def end(self) -> None:
         last = self.timeline.last

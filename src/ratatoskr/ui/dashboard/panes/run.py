@@ -48,6 +48,7 @@ class RunPane(Pane):
         self._threads_seen = 0
         self._picked: tuple[int, Thread] | None = None  # a thread's row, and the position at which it was picked
         self._height = 0
+        self._has_other_requests = False
         self._totals = [""] * len(FIGURES)
 
     def available(self) -> bool:
@@ -87,6 +88,7 @@ class RunPane(Pane):
 
     def heading(self, width: int) -> list[Line]:
         spend = self.player.ledger.of_run(self.timeline.last)
+        self._has_other_requests = spend.other_requests > 0
         self._totals, (first, *others) = figures(spend), spend_in_words(spend)
         lines = with_details([Fragment(first, "bold")], others, width)
         names = [fitted(name, size, right=True) for name, size in self._columns(width)]
@@ -98,7 +100,7 @@ class RunPane(Pane):
 
     def document(self, width: int) -> Document:
         threads = self.timeline.threads
-        self._roots += [thread for thread in threads[self._threads_seen :] if thread.caller is None]
+        self._roots += [thread for thread in threads[self._threads_seen :] if thread.above is None]
         self._threads_seen = len(threads)
         if not self._roots:
             return empty("No turns yet.", width)
@@ -122,7 +124,7 @@ class RunPane(Pane):
         turn = node.turns[0][1] if isinstance(node, Thread) else node
         if turn is None or not turn.lineage:
             return None
-        root = root_of(turn, self.timeline.turns)
+        root = root_of(turn)
         row = next((index for index, branch in enumerate(self._rows(root)) if branch.node is node), 0)
         return bisect_left(self._roots, root.number, key=attrgetter("number")), 0, row, 0
 
@@ -136,8 +138,8 @@ class RunPane(Pane):
             self.state.narrow_to(node)
 
     def _name_width(self) -> int:
-        has_sub_agents = len(self._roots) < len(self.timeline.threads)
-        return len(f"turn {len(self.timeline.turns)}") + (6 if has_sub_agents else 4)
+        is_nested = len(self._roots) < len(self.timeline.threads) or self._has_other_requests
+        return len(f"turn {len(self.timeline.turns)}") + (6 if is_nested else 4)
 
     def _columns(self, width: int) -> list[tuple[str, int]]:
         """Choose the figures that the run has, as far as there is room."""
@@ -155,7 +157,8 @@ class RunPane(Pane):
         role = "heading" if node is self.state.thread else "bold" if is_thread else ""
         fragments = [self._sign(node), Fragment(fitted(name, self._name_width() + 1), role)]
         words = gist(node, last)
-        if isinstance(node, Turn) and self.timeline.has_times:
+        is_plain_http = isinstance(node, Turn) and node.is_plain_http(last)
+        if isinstance(node, Turn) and self.timeline.has_times and (width >= _ROOM_FOR_GISTS or not is_plain_http):
             fragments += self._bar(node, room)
         else:
             fragments, words = [*fragments, Fragment(fitted(words, room), "muted")], ""
@@ -180,7 +183,9 @@ class RunPane(Pane):
         for activity, start, end in activities(timeline, turn, timeline.last, now):
             first = min(max(int((start - origin) * scale), 0), room - 1)
             stop = min(int((end - origin) * scale) + 1, room)
-            if activity == "tool":  # leave the reply its last cell, even if the tool then gets none
+            if activity == "tool" and not turn.is_plain_http(
+                timeline.last
+            ):  # leave the reply its last cell, even if the tool then gets none
                 first = min(first + 1, room - 1)
                 stop = max(stop, first)
             else:
@@ -191,7 +196,9 @@ class RunPane(Pane):
     def _context_plot(self, width: int) -> list[Line]:
         """Plot the size of the context in each turn of the thread at the cursor, or in a sample of many turns."""
         current = self.player.turn
-        if current is None or not current.lineage or len(turns := current.thread.turns) < 2:
+        if current is None or not current.lineage or not current.thread.is_conversation:
+            return []
+        if len(turns := current.thread.turns) < 2:
             return []
         count = min(len(turns), width)
         shown = [turns[round(at * (len(turns) - 1) / max(count - 1, 1))][1] for at in range(count)]

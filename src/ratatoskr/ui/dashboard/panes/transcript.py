@@ -16,6 +16,7 @@ from ratatoskr.timeline.sections import (
     SourceSection,
     TurnSections,
     UnassembledSection,
+    cause_label,
     earlier_messages,
     thread_label,
 )
@@ -122,6 +123,8 @@ class TranscriptPane(Pane):
             if turn.repeats:
                 yield [Line([Fragment("the same messages as an earlier request", "muted")])]
             yield LazyBlock(sections.message_count, partial(self._message, turn, sections, width))
+        if sent := sections.sent():
+            yield paragraph(sent.text.rstrip(), width, "", Fragment("❯ ", "accent"), target=turn.position)
         if unassembled := sections.unassembled():
             yield from self._unassembled(turn, unassembled, width)
         else:
@@ -155,9 +158,8 @@ class TranscriptPane(Pane):
         position, request = self.player.position, turn.request.record
         what = turn.model.at(position) or (request.method and f"{request.method} {url_path(request.url)}")
         room = max(width - len(f"turn {turn.number} "), 1)
-        details = " · ".join(
-            filter(None, [thread_label(self.timeline, turn, position), turn.dialect_name(position), what])
-        )
+        thread, cause = thread_label(self.timeline, turn, position), cause_label(turn, position)
+        details = " · ".join(filter(None, [thread, turn.dialect_name(position), what, cause]))
         title = [Fragment(f"turn {turn.number} ", "heading"), label(f"{details} " if details else "", "muted", room)]
         return Line([*title, Fragment("╌" * (width - width_of(title)), "faint")], target=turn.position)
 
