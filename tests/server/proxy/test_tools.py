@@ -258,12 +258,16 @@ class Gateway(http.server.BaseHTTPRequestHandler):
 server = http.server.HTTPServer(("127.0.0.1", 0), Gateway)
 if sys.argv[2] == "orphan" and os.fork():
     os._exit(0)
-print(os.getpid(), server.server_port, flush=True)
-server.handle_request()
+first = os.getpid()
+if sys.argv[2] == "worker" and os.fork():
+    os.wait()
+else:
+    print(first, server.server_port, flush=True)
+    server.handle_request()
 """
 
 
-@pytest.mark.parametrize("how", ["child", "orphan"])
+@pytest.mark.parametrize("how", ["child", "orphan", "worker"])
 def test_the_commands_own_server_is_marked_on_both_sides(sockets, forward, how):
     proxy = forward([])
     child = Child([sys.executable, "-S", "-c", GATEWAY, sockets.url, how])

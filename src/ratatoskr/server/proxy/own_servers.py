@@ -7,7 +7,6 @@ never for another machine's.
 import os
 from collections import defaultdict
 from contextlib import suppress
-from typing import NamedTuple
 
 import psutil
 
@@ -17,20 +16,17 @@ from ratatoskr.server.net.loopback import is_loopback
 _EVERY_INTERFACE = ("0.0.0.0", "::")
 
 
-class _Server(NamedTuple):
-    """All the processes that listen on one port. A server with workers has several, and goes by the first."""
-
-    first: psutil.Process
-    processes: list[psutil.Process]
-
-
 class OwnServers:
-    """`secret` is in the environment of the command's processes, which marks even those that have lost their parent."""
+    """A server with workers has several processes that listen on its port. It goes by the id of the first.
+
+    `secret` is in the environment of the command's processes, which marks even those that have lost their parent.
+    """
 
     def __init__(self, secret: str) -> None:
         self._secret = secret
         self._older = set(psutil.pids())  # these ran before the command did
-        self._servers: dict[int, _Server] = {}  # by port
+        self._servers: dict[int, psutil.Process] = {}  # by port
+        self._members: dict[psutil.Process, int] = {}  # each process that listens, and its server's id
         self._foreign_ports: set[int] = set()
         self._open_ports: set[int] = set()
 
@@ -49,13 +45,14 @@ class OwnServers:
         port = address.port
         if port in self._foreign_ports or not _is_on_this_machine(address.host):
             return None
-        if port in self._servers and self._servers[port].first.is_running():
-            return self._servers[port].first.pid
+        if port in self._servers and self._servers[port].is_running():
+            return self._servers[port].pid
         self._servers.pop(port, None)
         if listeners := [process for process in self._own_processes() if _has_socket(process, port, listening=True)]:
             ids = {process.pid for process in listeners}
             first = next((process for process in listeners if _parent_of(process) not in ids), listeners[0])
-            self._servers[port] = _Server(first, listeners)
+            self._servers[port] = first
+            self._members |= dict.fromkeys(listeners, first.pid)
             return first.pid
         if port in self._open_ports:
             self._foreign_ports.add(port)
@@ -63,10 +60,15 @@ class OwnServers:
 
     def sending_from(self, client_port: int) -> int | None:
         """The id of the command's server that opened the connection from this port, if it was one that did."""
-        for first, processes in self._servers.values():
-            if any(_has_socket(process, client_port, listening=False) for process in processes):
-                return first.pid
+        self._members = {process: server for process, server in self._members.items() if process.is_running()}
+        for process, server in self._members.items():
+            if _has_socket(process, client_port, listening=False):
+                return server
         return None
+
+    def server_of(self, pid: int) -> int:
+        """The id by which a process goes: its server's if it is a worker, and otherwise its own."""
+        return next((server for process, server in self._members.items() if process.pid == pid), pid)
 
     def _own_processes(self) -> list[psutil.Process]:
         running = set(psutil.pids())
