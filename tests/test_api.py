@@ -34,9 +34,9 @@ def test_the_public_names():
         "Recording": "body close context events findings losses output program threads turns",
         "Stub": "close hold problems release requests unused url url_for wait_for_hold warnings",
         "ToolCallView": "arguments arguments_raw failed id name result",
-        "TurnView": "citations cost dialect duration error events finish_reason model other_choices parent phases "
-        "prompt refusal repeated_events site started status streams test text thinking thread tokens tool_calls turn "
-        "url usage vendor_tool_calls",
+        "TurnView": "caller citations cost dialect duration error events finish_reason forwarded inbound model "
+        "other_choices parent phases plain_http prompt refusal repeated_events site started status "
+        "streams test text thinking thread tokens tool_calls turn url usage vendor_tool_calls",
     }
     others = [name for name in ratatoskr.__all__ if not name[0].isupper() and getattr(ratatoskr, name)]
     assert others == ["__version__", "open_recording", "start_proxy", "start_stub"]

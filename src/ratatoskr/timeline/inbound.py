@@ -19,10 +19,10 @@ from collections.abc import Hashable
 from msgspec import Struct
 
 from ratatoskr.core.records import Request
-from ratatoskr.dialects.hosts import authority_of
 from ratatoskr.dialects.identity import trace_named
 from ratatoskr.dialects.vendors import is_a_retry
 from ratatoskr.timeline.digests import DISTINCTIVE, DigestedRequest
+from ratatoskr.timeline.reading import server_of
 from ratatoskr.timeline.running_calls import best_of
 from ratatoskr.timeline.turn import Identity, Turn
 from ratatoskr.timeline.values import Values, size_of
@@ -117,8 +117,8 @@ class InboundRequests:
 
     def _at_other_servers(self, record: Request) -> list[_Inbound]:
         """A server does not call itself, so a request to the same one is from another client."""
-        server = authority_of(record.url)
-        return [inbound for inbound in self._open if authority_of(inbound.record.url) != server]
+        server = server_of(record.url)
+        return [inbound for inbound in self._open if server_of(inbound.record.url) != server]
 
     def _may_be_worker(self, record: Request, inbound: _Inbound) -> bool:
         """Whether the sender may work for the server, although it is not known as the process that listens."""
@@ -146,7 +146,7 @@ def _has_sent(inbound: Turn, request: DigestedRequest) -> bool:
 
 
 def _model_at_gateway(inbound: Turn) -> tuple[str, str | None]:
-    return authority_of(inbound.request.url), inbound.request.model
+    return server_of(inbound.request.url), inbound.request.model
 
 
 def _contents(request: DigestedRequest) -> tuple[frozenset[Hashable], frozenset[Hashable]]:

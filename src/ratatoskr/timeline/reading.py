@@ -14,6 +14,7 @@ from ratatoskr.core.wire.items import Item
 from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.builtin import DIALECTS
 from ratatoskr.dialects.elements import ParsedRequest
+from ratatoskr.dialects.hosts import authority_of
 from ratatoskr.dialects.profiles.registry import dialects
 from ratatoskr.dialects.requests import path_names_an_api
 from ratatoskr.dialects.vendors import model_asked_for, session_of
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from ratatoskr.dialects.profiles.schema import Profile
 
 _FORM = re.compile(rb"--[^\r\n]|[\w.%\[\]-]+=")
+_THIS_MACHINE = re.compile(r"^(?:127\.0\.0\.1|\[::1\]|0\.0\.0\.0)(?=:|$)")
 _HEALTH_CHECK = re.compile(r"/_?(?:health\w*(?:/\w+)?|read(?:y|yz|iness)|live(?:z|ness)?|ping)/?$")
 
 
@@ -114,6 +116,11 @@ def may_be_plain_http(request: Request, header: Header) -> bool:
 def only_resembles_a_model_request(url: str, dialect: Dialect, parsed: ParsedRequest) -> bool:
     """Many services take a list of messages. A request to a model also has a model's path, or names a model."""
     return bool(dialect.provider) and not (path_names_an_api(url_path(url)) or model_asked_for(url, parsed.parameters))
+
+
+def server_of(url: str) -> str:
+    """Return a URL's host and port, with one spelling for this machine."""
+    return _THIS_MACHINE.sub("localhost", authority_of(url))
 
 
 def url_path(url: str) -> str:

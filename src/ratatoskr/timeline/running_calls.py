@@ -28,10 +28,9 @@ from ratatoskr.core import jsontext
 from ratatoskr.core.pointer import leaves
 from ratatoskr.core.records import Request
 from ratatoskr.dialects.elements import Element
-from ratatoskr.dialects.hosts import authority_of
 from ratatoskr.dialects.vendors import is_telemetry
 from ratatoskr.timeline.digests import DISTINCTIVE, DigestedRequest, digest_of
-from ratatoskr.timeline.reading import url_path
+from ratatoskr.timeline.reading import server_of, url_path
 from ratatoskr.timeline.turn import Identity, ToolCall, Turn, is_withdrawn
 from ratatoskr.timeline.values import MOST_BYTES, Values, size_of
 
@@ -209,7 +208,7 @@ def _is_made_by_the_server(running: _Running, request: Request) -> bool:
     """A request to a service is from a client of it, and not from a call that the service runs for another client."""
     inbound = running.turn.inbound
     if inbound:
-        return authority_of(inbound.request.url) == authority_of(request.url)
+        return server_of(inbound.request.url) == server_of(request.url)
     return running.turn.identity.is_unsure and running.process == request.server_process
 
 

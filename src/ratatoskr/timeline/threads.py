@@ -35,14 +35,13 @@ from ratatoskr.core.jsontext import JsonObject, as_text
 from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import Handle, ToolResult
-from ratatoskr.dialects.hosts import authority_of
 from ratatoskr.dialects.identity import conversation_named, user_named
 from ratatoskr.dialects.normalise import without_volatile_text
 from ratatoskr.dialects.vendors import session_of
 from ratatoskr.timeline.digests import DigestedRequest
 from ratatoskr.timeline.inbound import InboundRequests
 from ratatoskr.timeline.parents import ParentIndex, Sender
-from ratatoskr.timeline.reading import is_health_check
+from ratatoskr.timeline.reading import is_health_check, server_of
 from ratatoskr.timeline.running_calls import RunningCalls
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.tracing import fill_request, last_prompt
@@ -173,7 +172,7 @@ class ThreadBuilder:
         sender = self._sender(turn, request)
         if at_gateway:  # any of its workers may send the next try
             turn.identity = replace(at_gateway[0].identity, errand=turn.identity.errand)
-            sender = replace(sender, identity=turn.identity, gateway=authority_of(at_gateway[0].request.url))
+            sender = replace(sender, identity=turn.identity, gateway=server_of(at_gateway[0].request.url))
 
         lineage = self._lineage(request, sender, inbound, position)
         parent = lineage.continues

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from ratatoskr.core import units
 from ratatoskr.core.errors import RatatoskrError
-from ratatoskr.core.records import Close, Exit, Gap, Log, Note, Output, Raised, Request, Response, Sent
+from ratatoskr.core.records import CONNECT, Close, Exit, Gap, Log, Note, Output, Raised, Request, Response, Sent
 from ratatoskr.core.wire import items
 from ratatoskr.core.wire.body import PARSERS
 from ratatoskr.core.wire.items import Item
@@ -18,11 +18,11 @@ from ratatoskr.dialects.facts import Finding, Tool
 from ratatoskr.recording.exchanges import ExchangeIndex
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.timeline.program import Program
-from ratatoskr.timeline.reading import Reading
+from ratatoskr.timeline.reading import Reading, server_of
 from ratatoskr.timeline.request import RequestCache
 from ratatoskr.timeline.stamped import Stamped
 from ratatoskr.timeline.stream import Stream
-from ratatoskr.timeline.turn import Thread, ToolCall, Turn, TurnView
+from ratatoskr.timeline.turn import Status, Thread, ToolCall, Turn, TurnView
 
 EntryRecord: TypeAlias = Request | Response | Close | Note | Log | Gap | Sent | Output | Raised | Exit
 
@@ -181,6 +181,14 @@ class Timeline:
     def has_several_threads(self, position: int) -> bool:
         """Whether there is more than one conversation. At most one thread is not a conversation."""
         return sum(thread.is_conversation and thread.turns[0][0] <= position for thread in self.threads[:3]) > 1
+
+    def statuses(self) -> set[Status]:
+        """Return how the turns have ended. Of the plain requests, only a failure to reach a model counts."""
+        records = [turn.request.record for turn in self.turns]
+        own_servers = {server_of(record.url) for record in records if record.server_process is not None}
+        unreached = {server_of(record.url) for record in records if record.method == CONNECT and not record.tool}
+        found = {turn.status_at(self.last) for turn in self.turns_without_plain_http()}
+        return found | {"error"} if unreached - own_servers else found
 
     def turns_without_plain_http(self) -> list[Turn]:
         return [turn for turn in self.turns if not turn.is_plain_http(self.last)]

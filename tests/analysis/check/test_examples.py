@@ -17,6 +17,7 @@ An example is the transcript of a recording. Each line is one of these, and come
     ! limit REASON          the recorder left the rest of the body out on purpose
     ! raise Type: message   the program has an uncaught exception
     ! exit 1 SIGINT         the program ends, with the signal that asked it to stop if there was one
+    ! own server            the request went to a server that the command started
     ! undecoded             the recorder could not decode the body
 
 Within a line, «text × 400» stands for that text 400 times, and «0xf8» for raw bytes.
@@ -39,7 +40,7 @@ EXAMPLES = tomllib.loads(Path(__file__).with_name("examples.toml").read_text("ut
 
 # An example shows its own finding and no other, except for those that always come with it.
 REFUSALS = "context-overflow field-changed futile-retry malformed-request refused-change refused-part"
-REFUSALS += " result-misplaced session-lost stale-reference"
+REFUSALS += " result-misplaced retry-storm session-lost stale-reference"
 COMPANIONS = {code: {"http-error"} for code in REFUSALS.split()} | {"idle-timeout": {"connection-lost"}}
 
 
@@ -89,6 +90,8 @@ class Transcript:
                 self.records.append(
                     Raised(self.tick(), kind, message, frames=[Frame("a.py", 7, function)], caught=True)
                 )
+            case ["!", "own", "server"]:
+                self.request.server_process = 1
             case ["!", "undecoded"]:
                 self.is_undecoded = True
             case ["!", "note", *_]:

@@ -67,7 +67,7 @@ def _reader(path: Path) -> RecordingReader:
 def _listed(path: Path, timeline: Timeline, *, is_whole: bool) -> ListedRecording:
     reader, last = timeline.reader, timeline.last
     turns = timeline.turns_without_plain_http()
-    statuses = {turn.status_at(last) for turn in turns} - (set() if is_whole else {"streaming"})
+    statuses = timeline.statuses() - (set() if is_whole else {"streaming"})
     row = ListedRecording(str(path), path.stat().st_size, reader.header.started, reader.header.origin)
     spend = Ledger(timeline).of_run(last)
     row.turns, row.tokens, row.cost, row.partial = spend.turns, spend.tokens, spend.cost, not is_whole

@@ -1,5 +1,6 @@
 """Find the errors that a server reports: by its status, inside its reply, as a finish reason or by closing a socket."""
 
+from ratatoskr.analysis.check.findings import Findings
 from ratatoskr.analysis.check.kinds import FindingKind
 from ratatoskr.analysis.check.rule import RunRule, TurnRule
 from ratatoskr.analysis.check.rules.keys import report_key_in
@@ -11,6 +12,7 @@ from ratatoskr.dialects.facts import Error, Severity
 from ratatoskr.dialects.finishes import finish_meaning
 from ratatoskr.dialects.grammar import quoted
 from ratatoskr.timeline.stream import Stream
+from ratatoskr.timeline.turn import Turn
 
 HTTP_ERROR = FindingKind(
     code="http-error",
@@ -35,6 +37,10 @@ HTTP_ERROR = FindingKind(
         "gateway": (
             "The server is overloaded, or a gateway could not reach it or gave up waiting.",
             "Retry with backoff. If it always takes the same time, raise the gateway's read timeout.",
+        ),
+        "retried": (
+            "The server is overloaded or out of reach, and stayed so through many tries.",
+            "More tries will not help. Mend the `retry-storm` first, and then fall back or report the outage.",
         ),
         "channel": (
             "The server lacks this side channel, or the profile has the wrong route for it.",
@@ -135,6 +141,18 @@ class ErrorStatus(RunRule):
         return stream.is_side_channel or is_declined or is_a_followed_redirect
 
 
+def report_as_retried(findings: Findings, turn: Turn, position: int) -> None:
+    """Take back the advice to retry a turn that has closed, now that it is known to have been retried too often."""
+    stream = turn.streams_at(position)[-1]
+    response, head = stream.response, stream.response_position
+    if response is None or head is None or turn.is_plain_http(position):
+        return
+    if _case_of(stream, response.status) == "gateway":
+        findings.withdraw_ending(stream.number, position)
+        evidence = _describe_status(stream, response, turn.error.at(position))
+        findings.add(HTTP_ERROR, evidence, head, known=position, case="retried", ending=stream.number)
+
+
 def _describe_status(stream: Stream, response: Response, error: Error | None) -> str:
     evidence = error.message if error else f"HTTP {response.status} {response.reason}".rstrip()
     if stream.is_side_channel:
@@ -208,4 +226,15 @@ class FinishReason(TurnRule):
 class ClosedSockets(RunRule):
     def note(self, note: Note | Gap, position: int) -> None:
         if isinstance(note, Note) and note.kind == "socket-closed" and note.data not in NORMAL_CLOSES:
-            self.findings.add(SOCKET_CLOSED, safe_line(f"code {note.data}: {note.text}".removesuffix(": ")), position)
+            evidence = safe_line(f"code {note.data}: {note.text}".removesuffix(": "))
+            self.findings.add(
+                SOCKET_CLOSED, evidence, position, severity="note" if self._is_a_tools(position) else None
+            )
+
+    def _is_a_tools(self, position: int) -> bool:
+        """Whether the socket goes to a host that is not a model's, and no dialect found a turn on it."""
+        stream = self.timeline.stream_at(position)
+        if stream is None or not stream.request.tool:
+            return False
+        turns = self.timeline.turns[: self.timeline.turn_count(position)]
+        return not any(turn.first_stream.socket == stream.socket for turn in turns)

@@ -1,7 +1,14 @@
 """Find retries that cost money or cannot help."""
 
+from collections.abc import Iterator
+from itertools import pairwise
+
+from msgspec import Struct
+
+from ratatoskr.analysis.check.findings import Findings
 from ratatoskr.analysis.check.kinds import FindingKind
 from ratatoskr.analysis.check.rule import RunRule
+from ratatoskr.analysis.check.rules.errors import report_as_retried
 from ratatoskr.core import units
 from ratatoskr.core.records import header_value
 from ratatoskr.core.wire import statuses
@@ -34,9 +41,29 @@ FUTILE_RETRY = FindingKind(
     manual="For a third try of a refused request, or one that comes before `Retry-After`.",
     persists=True,
 )
+RETRY_STORM = FindingKind(
+    code="retry-storm",
+    group="outcome",
+    severity="warning",
+    title="retries in several layers multiply",
+    cause="Each layer retries all the tries of the layer below it, which adds load to a server that is failing.",
+    advice="Retry in one layer only. Set the SDK's retries to 0, or remove the loop around it, and limit the total.",
+    when={
+        "one layer": (
+            "A loop has no small limit, or it calls an SDK that retries too and does not say so.",
+            "Retry in one layer only, and give up after a few tries.",
+        ),
+    },
+    manual=(
+        "When a failing request is sent 6 times or more by two layers (the application, an SDK, a gateway or a "
+        "service), or 12 times by any."
+    ),
+)
 
+_STORM_OF_LAYERS, _STORM_OF_ONE_LAYER = 6, 12  # tries
 # Times are microseconds.
 _SHORTEST_TIMEOUT = 2_000_000
+_SHORTEST_BACKOFF = 250_000
 _LATEST_RETRY = 60_000_000
 
 
@@ -66,6 +93,127 @@ class Retries(RunRule):
         if not was_running or not turn.dialect_at(position).provider or earlier.error.at(position):
             return False
         return turn.thread.turns.at(position) is turn and not _same_request_before(earlier, position)
+
+
+class _Hop(Struct):
+    """The tries that one sender made. The application is one sender, and each gateway or service is another."""
+
+    sender: str
+    turns: set[Turn] = set()
+    rounds: int = 0  # the tries that its SDK did not mark as retries of its own
+
+
+class _Tries:
+    """One request to a model, which was sent again and again because it failed."""
+
+    def __init__(self, first: Turn) -> None:
+        self.first = first
+        self.hops: list[_Hop] = []  # from the model's end to the application's
+        self.unreported: list[Turn] = []
+        self.case: str | None = None  # of the finding, once there is one
+        self._pauses: list[int] = []
+        self._restarts = 0  # how often the pauses doubled and then began again
+
+    def add(self, turn: Turn, pause: int | None) -> None:
+        for depth, sent in enumerate(_with_inbound_requests(turn)):
+            if depth == len(self.hops):
+                self.hops.append(_Hop(_sender_of(sent)))
+            hop = self.hops[depth]
+            if sent not in hop.turns:
+                hop.rounds += int(not hop.turns or not is_a_retry(sent.request.headers))
+                hop.turns.add(sent)
+                self.unreported.append(sent)
+        if pause is not None:
+            self._pauses = [*self._pauses[-2:], pause]
+            self._restarts += int(_backoff_begins_again(self._pauses))
+
+    @property
+    def count(self) -> int:
+        return len(self.hops[0].turns)
+
+    def layers(self) -> list[str]:
+        """Say by how much each layer that retried multiplied the tries, as in "3 by the SDK"."""
+        totals = [("", 1)]
+        for hop in reversed(self.hops):
+            rounds = hop.rounds
+            if self._restarts and rounds == self.count and len(self.hops) == 1:  # this SDK does not mark its retries
+                rounds = self._restarts + 1
+            sdk = "the SDK" if hop is self.hops[-1] else f"{hop.sender}'s SDK"
+            totals += [(hop.sender, rounds), (sdk, len(hop.turns))]
+        steps = pairwise(totals)
+        return [f"{round(after / before, 1):g} by {who}" for (_, before), (who, after) in steps if after > before]
+
+
+class RetryStorms(RunRule):
+    """Counts tries where they reach the model, and puts them down to the layers that they came through."""
+
+    def __init__(self, findings: Findings) -> None:
+        super().__init__(findings)
+        self._tries: dict[Turn, _Tries] = {}  # by the latest try, if that failed
+        self._still_open: set[Turn] = set()  # the inbound requests of a storm that have yet to close
+
+    def replied(self, turn: Turn, view: TurnView, position: int) -> None:
+        if turn in self._still_open:
+            self._still_open.remove(turn)
+            report_as_retried(self.findings, turn, position)
+        if not turn.request_at(position) or not all(
+            sent.is_plain_http(position) for _, sent in turn.outbound.upto(position)
+        ):
+            return
+        earlier = turn.repeats
+        pause = _pause_between(earlier, turn, position) if earlier else None
+        is_a_next_try = earlier in self._tries and 0 <= (pause or 0) < _LATEST_RETRY
+        tries = self._tries.pop(earlier) if earlier and is_a_next_try else _Tries(turn)
+        tries.add(turn, pause if is_a_next_try else None)
+        if turn.has_failed(position):
+            self._tries[turn] = tries
+        if tries.count >= _STORM_OF_LAYERS:
+            self._report(tries, turn, position)
+
+    def _report(self, tries: _Tries, last: Turn, position: int) -> None:
+        layers, first = tries.layers(), tries.first
+        if len(layers) < 2 and tries.count < _STORM_OF_ONE_LAYER:
+            return
+        if tries.case is not None:  # the count has grown
+            self.findings.withdraw(
+                RETRY_STORM,
+                position,
+                turn=first.number,
+                severity="warning",
+                case=tries.case,
+                unless_seen_after=position,
+            )
+        tries.case = "" if len(layers) > 1 else "one layer"
+        evidence = f"one request was sent {tries.count:,} times, in turns {first.number} to {last.number}"
+        if len(layers) > 1:
+            evidence += f": {' × '.join(layers)}"
+        self.findings.add(RETRY_STORM, evidence, first.position, known=position, case=tries.case)
+        for turn in tries.unreported:
+            if turn.streams_at(position)[-1].close_at(position):
+                report_as_retried(self.findings, turn, position)
+            else:
+                self._still_open.add(turn)
+        tries.unreported = []
+
+
+def _with_inbound_requests(turn: Turn | None) -> Iterator[Turn]:
+    while turn:
+        yield turn
+        turn = turn.inbound
+
+
+def _sender_of(turn: Turn) -> str:
+    if turn.inbound is None:
+        return "the application"
+    return "the gateway" if turn.forwards else "the service"
+
+
+def _backoff_begins_again(pauses: list[int]) -> bool:
+    """Whether the last three pauses are like 2 s, 4 s and then 0.1 s."""
+    if len(pauses) < 3:
+        return False
+    short, long, latest = pauses
+    return short >= _SHORTEST_BACKOFF and 1.5 * short <= long <= 2.5 * short and latest < 0.75 * long
 
 
 def _same_request_before(turn: Turn, position: int) -> Turn | None:
