@@ -93,23 +93,23 @@ def headline(exception: Raised) -> str:
 def turn_in_hand(timeline: Timeline, position: int, exception: Raised | None) -> Turn | None:
     """Return the turn whose reply the program was handling at `position`: the last that it had heard from."""
     begun = timeline.turns[: timeline.turn_count(position)]
-    candidates = [turn for turn in begun if _may_lead_to(turn, exception)]
+    candidates = [turn for turn in begun if _may_lead_to(turn, exception, position)]
     return max(candidates, key=lambda turn: _last_heard(turn, position), default=None)
 
 
-def _may_lead_to(turn: Turn, exception: Raised | None) -> bool:
-    request = turn.request.record
+def _may_lead_to(turn: Turn, exception: Raised | None, position: int) -> bool:
+    request, is_a_tools = turn.request.record, turn.is_plain_http(position)
     if exception is None:  # a test runner fails for any of its tests, and not for the last
-        return not request.tool and not request.test
+        return not is_a_tools and not request.test
     if request.test != exception.test:
         return False
     if request.process and exception.process and request.process != exception.process:
         return False
-    if not request.tool:
+    if not is_a_tools:
         return True
     # A tool's reply is in hand only within the function that asked for it.
-    site = turn.site
-    return site is not None and any((site.file, site.function) == (f.file, f.function) for f in exception.frames)
+    site, functions = turn.site, {(frame.file, frame.function) for frame in exception.frames}
+    return site is not None and (site.file, site.function) in functions
 
 
 def _last_heard(turn: Turn, position: int) -> int:

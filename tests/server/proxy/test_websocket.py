@@ -77,7 +77,7 @@ def test_a_real_file_of_format_1_1_opens():
     # `run` wrote it, from the OpenAI Agents SDK on WebSockets and an MCP server on stdio. Never make it again.
     path = Path(__file__).parents[2] / "recording" / "version-1.1-sockets.sse.zst"
     with RecordingReader.open(path) as reader, open_recording(path) as recording:
-        assert reader.version >= (1, 1) and recording.findings() == []
+        assert reader.version == (1, 1) and recording.findings() == []
         assert {(t.dialect, t.status) for t in recording.turns()} == {("openai-responses", "done"), ("mcp", "done")}
 
 

@@ -125,7 +125,7 @@ class PageData:
             yield {"kind": "output", "name": "", "at": pieces[0][0], "deltas": pieces}
         if outcome := outcome_of(timeline, timeline.last):
             text = f"{outcome.sentence}\n\n{last_words(timeline, outcome.position)}".strip()
-            at = outcome.exit_position
+            at = outcome.position
             yield {"kind": outcome.status, "name": "", "at": self._row(at), "deltas": self._placed([(at, text)])}
 
     def _row(self, position: int) -> int:

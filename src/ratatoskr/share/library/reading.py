@@ -1,13 +1,16 @@
 """Read a recording for the index."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import groupby
 from pathlib import Path
 
 from ratatoskr.analysis.check.checker import Checker
 from ratatoskr.analysis.timing.ledger import Ledger
 from ratatoskr.core import jsontext
 from ratatoskr.core.errors import RatatoskrError, crash_site
+from ratatoskr.core.records import Exit, Raised
 from ratatoskr.dialects.hosts import host_of
 from ratatoskr.recording.importers.sources import open_source
 from ratatoskr.recording.reader import RecordingReader
@@ -16,6 +19,8 @@ from ratatoskr.share.library.folders import is_importable
 from ratatoskr.share.library.rows import ListedRecording, SearchedPart, searchable
 from ratatoskr.timeline.indexer import Indexer
 from ratatoskr.timeline.opening import open_timeline
+from ratatoskr.timeline.outcome import last_words, outputs, plain_text, status_of
+from ratatoskr.timeline.program import Program
 from ratatoskr.timeline.sections import (
     CallSection,
     PassageSection,
@@ -31,6 +36,7 @@ from ratatoskr.timeline.turn import Turn
 _MOST_ENTRIES, _MOST_TURNS = 10_000, 100
 _WORST_FIRST = ("error", "cut", "cancelled", "streaming", "done")
 _PROMPT_LENGTH = 200
+_LAST_BLOCKS = 2  # the exit is followed only by a few notes and places
 
 
 @contextmanager
@@ -72,17 +78,33 @@ def _listed(path: Path, timeline: Timeline, *, is_whole: bool) -> ListedRecordin
     spend = Ledger(timeline).of_run(last)
     row.turns, row.tokens, row.cost, row.partial = spend.turns, spend.tokens, spend.cost, not is_whole
     row.threads = sum(thread.is_conversation for thread in timeline.threads)
+    program = timeline.program if is_whole or not timeline.program.start else _ending_of(reader, timeline.program)
+    program_status = status_of(program, sys.maxsize)
     if reader.has_writer:
         row.status = "recording"
     elif reader.damaged or reader.state == "died":
         row.status = "damaged" if reader.damaged else "unclosed"
+    elif program_status not in (None, "done"):
+        row.status = program_status
     else:
-        row.status = next((status for status in _WORST_FIRST if status in statuses), None)
+        row.status = next((status for status in _WORST_FIRST if status in statuses), program_status)
     if timeline.turns:
         row.url = (turns or timeline.turns)[0].request.url or None
         prompts = (turn.request.prompt for turn in timeline.turns)
         row.prompt = next((prompt[:_PROMPT_LENGTH] for prompt in prompts if prompt), None)
     return row
+
+
+def _ending_of(reader: RecordingReader, begun: Program) -> Program:
+    """Read how the program ended from the end of a long recording, without indexing what lies between."""
+    program = Program(begun.start)
+    with reader.reopened() as again:
+        for number, record in enumerate(again.last_records(_LAST_BLOCKS)):
+            if isinstance(record, Raised):
+                program.exceptions.append((number, record))
+            elif isinstance(record, Exit):
+                program.exit.append((number, record))
+    return program
 
 
 def _parts(timeline: Timeline, modified: float) -> Iterator[SearchedPart]:
@@ -111,6 +133,10 @@ def _parts(timeline: Timeline, modified: float) -> Iterator[SearchedPart]:
     for report in Checker(timeline).reports(last):
         turn_found = None if report.turn is None else timeline.turns[report.turn]
         yield part(turn_found, report.severity, f"[{report.code}] {report.message}", report.code)
+    for position, _ in timeline.program.exceptions:
+        yield part(timeline.turn_at(position), "exception", last_words(timeline, position))
+    for turn_before, pieces in groupby(outputs(timeline, last), key=lambda piece: timeline.turn_at(piece[0])):
+        yield part(turn_before, "output", "".join(plain_text(output) for _, output in pieces))
 
 
 def _text(timeline: Timeline, section: TurnSection) -> str:

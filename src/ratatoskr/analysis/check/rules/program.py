@@ -79,9 +79,11 @@ class ProgramEnd(RunRule):
 
     def _report(self, outcome: Outcome) -> None:
         kinds = {"crashed": PROGRAM_CRASHED, "failed": PROGRAM_FAILED, "stopped": PROGRAM_STOPPED}
+        is_plain_crash = outcome.status == "crashed" and not outcome.ending.signal
+        what = headline(outcome.exception) if outcome.exception and is_plain_crash else f"it {outcome.words}"
         self.findings.add(
             kinds[outcome.status],
-            _with_reply(f"it {outcome.words}", outcome.turn, outcome.position),
+            _with_reply(what, outcome.turn, outcome.position),
             outcome.position,
             known=outcome.exit_position,
             case=_case_of(outcome) if outcome.status == "crashed" else "",

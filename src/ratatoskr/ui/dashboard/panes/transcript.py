@@ -35,6 +35,7 @@ from ratatoskr.ui.dashboard.layout.lines import (
 )
 from ratatoskr.ui.dashboard.palette import SEVERITY_SIGNS, STATUS_ROLES
 from ratatoskr.ui.dashboard.panes.channels import CHANNELS_WITHOUT_A_PANE
+from ratatoskr.ui.dashboard.panes.output import outcome_lines
 from ratatoskr.ui.dashboard.panes.pane import BLANK, LINES_SEARCHED, Pane, clipped, fold, pointing_at, severity_sign
 from ratatoskr.ui.dashboard.state import ViewState
 
@@ -108,7 +109,9 @@ class TranscriptPane(Pane):
         listening, upstream = self.state.note("listening", position), self.state.note("upstream", position)
         if listening and upstream:
             why = f"Point your client at {listening.text}\nIt is forwarded to {upstream.text}"
-        return Document.of(paragraph(why, width, "muted"), self._notes(0, position + 1, width))
+        return Document.of(
+            paragraph(why, width, "muted"), self._notes(0, position + 1, width), outcome_lines(self.state, width)
+        )
 
     def _count(self, position: int) -> int:
         """Count the turns that the pane shows and that had begun at a position."""
@@ -140,6 +143,8 @@ class TranscriptPane(Pane):
             yield paragraph(clipped(error.text), width, "error", target=error.position)
         yield self._ending(turn, width)
         yield self._notes(closed, stop, width)
+        if turn is (self.state.thread.turns.at(position) if self.state.thread else turns[self._count(position) - 1]):
+            yield outcome_lines(self.state, width)
 
     def _parts(self, turn: Turn, sections: TurnSections, width: int) -> Iterator[LineBlock]:
         """Lay out the passages and calls, with a blank line before each, except between two calls."""
