@@ -3,6 +3,7 @@ import pytest
 from ratatoskr.core.records import Frame, Raised, Request
 from tests.agents import Agent, one_by_one
 from tests.analysis.check.support import check
+from tests.programs import fetch, numbered, turn_of
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 3, in f\nAssertionError: 1 != 2'
 
@@ -16,9 +17,9 @@ def found(result, *caught, tools=("stock",)):
     return [(finding.code, finding.tool, finding.source and finding.source.line) for finding in check(records)]
 
 
-def raised(kind, message, function="stock", **more):
+def raised(kind, message, function="stock"):
     frames = [Frame("lib/x.py", 1, "get", library=True), Frame("a.py", 7, "helper"), Frame("a.py", 20, function)]
-    return Raised(None, kind, message, frames=frames, caught=True, **more)
+    return Raised(None, kind, message, frames=frames, caught=True)
 
 
 @pytest.mark.parametrize(
@@ -61,7 +62,18 @@ def test_a_swallowed_exception_goes_to_the_call_that_raised_it(function):
     assert found("0", refused, tools=["price", "mcp__shop__stock"]) == [("swallowed-exception", "mcp__shop__stock", 7)]
 
 
-def test_an_exception_that_is_expected_owned_up_to_or_elsewhere_is_not_swallowed():
-    assert found("0", raised("KeyError", "'a'", expected=True)) == []
+def test_a_tool_function_with_no_name_of_its_own_may_be_any_open_call():
+    bug = raised("TypeError", "bad operand", function="Object.execute")
+    assert found("0", bug, tools=["price", "stock"]) == [("swallowed-exception", "price or stock", 7)]
+
+
+def test_an_exception_that_is_owned_up_to_or_elsewhere_is_not_swallowed():
     assert found("The shop is unavailable.", raised("ConnectionError", "refused")) == []
     assert found("0", raised("TypeError", "bad operand", function="heartbeat")) == []
+
+
+def test_a_failure_that_a_retry_got_over_is_not_swallowed():
+    first, second = map(turn_of, Agent(tools=["stock"]).say("Go.").reply(calls=[("stock", "a")]).reply("Done.").turns)
+    records = numbered(first, fetch("/stock?sku=a"), second)
+    records.insert(len(first), raised("ConnectionError", "refused"))
+    assert check(records) == []

@@ -89,7 +89,9 @@ def _words(alternatives: str) -> re.Pattern[str]:
     return re.compile(rf"(?i)\b(?:{alternatives})\b")
 
 
-_CODE = re.compile(r"[=\\]|\w\(|[;{}\[\]] *$|\):|//|^\s*(?:\$|>>>|import|from \S+ import) |\w/\w*[{$]|\} from ")
+_CODE = re.compile(
+    r"[=\\\t]|^\W*\d+→|\w\(|[;{}\[\]] *$|\):|//|^\s*(?:\$|>>>|import|from \S+ import) |\w/\w*[{$]|\} from "
+)
 _MARKUP = re.compile(r"</?(?:div|span|p|a|li|td|th|h\d|b|button|title|label|[A-Z][a-z]+[A-Z]\w*)>")
 _SETTING = re.compile(r"""\s*(?:- )?(?:"[\w .-]+"|'[\w .-]+'|(?<=[ \t])[a-z_][\w-]*): """)  # as in JSON and YAML
 _ABOUT_TEMPLATES = _words(

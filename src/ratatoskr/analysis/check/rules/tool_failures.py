@@ -11,6 +11,7 @@ A tool that runs commands or reads files rightly returns other programs' traceba
 """
 
 import re
+from typing import NamedTuple
 
 from ratatoskr.analysis.check.kinds import FindingKind
 from ratatoskr.analysis.check.rule import RunRule
@@ -20,7 +21,7 @@ from ratatoskr.core.credentials.detector import without_keys
 from ratatoskr.core.records import Raised
 from ratatoskr.timeline.describe import describe_exception
 from ratatoskr.timeline.program import own_frame
-from ratatoskr.timeline.turn import ToolCallView, Turn
+from ratatoskr.timeline.turn import ToolCall, ToolCallView, Turn
 
 TOOL_FAILED = FindingKind(
     code="tool-failed",
@@ -78,7 +79,15 @@ _RELAYS_OUTPUT = re.compile(
     r"(?i)(?<![a-z])(?:bash|shell|terminal|exec(?:ute)?|run|eval(?:uate)?|repl|python|code|script|command|cmd|(?:py)?tests?"
     r"|build|read|view|cat|grep|files?|(?:file)?path|logs?|console|output|trace|issues?|errors?|agent|task)(?![a-z])"
 )
+_NAMES_OF_ANY_TOOL = ("execute", "_call", "_run", "_arun")
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])")
+
+
+class _Verdict(NamedTuple):
+    kind: FindingKind
+    tool: str
+    what: str  # what the tool did, such as "raised KeyError: 'sku'"
+    raised: Raised | None
 
 
 class FailedTools(RunRule):
@@ -87,37 +96,62 @@ class FailedTools(RunRule):
         if parent is None:
             return
         answered = [call for call in parent.calls(position) if call.answered_in == turn.number]
-        calls = [call.view(position) for call in answered if call.result.at(position)]
-        if not calls:
+        if not answered:
             return
-        exceptions = self.timeline.program.exceptions
-        first, last = exceptions.count_at(answered[0].position), exceptions.count_at(position)
-        caught = [raised for _, raised in exceptions[max(first, last - _MOST_EXCEPTIONS) : last] if raised.caught]
+        calls = [call.view(position) for call in answered]
+        caught = self._caught_during(answered, position)
+        # An exception that some result speaks of belongs to that call, and was not swallowed.
+        untold = [raised for raised in caught if not any(_is_told_by(call, raised) for call in calls)]
         for call in calls:
-            self._judge(call, _exceptions_of(call, calls, caught), turn, position)
+            told = next((raised for raised in reversed(caught) if _is_told_by(call, raised)), None)
+            own = next((raised for raised in untold if _was_raised_in(call, raised)), None)
+            if verdict := _verdict(call, told, own):
+                self._report(verdict, turn, position)
+        unnamed = [raised for raised in untold if not any(_was_raised_in(call, raised) for call in calls)]
+        if verdict := _swallowed_by_one_of(calls, unnamed):
+            self._report(verdict, turn, position)
 
-    def _judge(self, call: ToolCallView, exceptions: list[Raised], turn: Turn, position: int) -> None:
-        def report(kind: FindingKind, evidence: str, raised: Raised | None) -> None:
-            self.findings.add(
-                kind,
-                f"{call.name} {evidence}",
-                turn.position,
-                known=position,
-                source=own_frame(raised.frames) if raised else None,
-                tool=call.name,
-            )
+    def _caught_during(self, calls: list[ToolCall], position: int) -> list[Raised]:
+        """Leave out a failure that a lone call got over: a request that goes well after it is a retry."""
+        exceptions = self.timeline.program.exceptions
+        first, last = exceptions.count_at(calls[0].position), exceptions.count_at(position)
+        made = [turn for _, turn in calls[0].requests.upto(position)] if len(calls) == 1 else []
+        recovered_at = max((turn.position for turn in made if turn.status_at(position) == "done"), default=-1)
+        return [
+            raised
+            for at, raised in exceptions[max(first, last - _MOST_EXCEPTIONS) : last]
+            if raised.caught and (at > recovered_at or _is_a_bug(raised))
+        ]
 
-        text = _text_of(call)
-        told = next((raised for raised in reversed(exceptions) if _is_told_in(text, raised)), None)
-        unexpected = next((raised for raised in exceptions if not raised.expected), None)
-        if told and _is_a_bug(told):
-            report(TOOL_EXCEPTION, f"raised {describe_exception(told)}", told)
-        elif _is_an_exception(text) and not _relays_output(call):
-            report(TOOL_EXCEPTION, f"gave {_shown(text)}", told)
-        elif unexpected and not told and _is_swallowed(unexpected, call):
-            report(SWALLOWED_EXCEPTION, f"raised {describe_exception(unexpected)}, and gave {_shown(text)}", unexpected)
-        elif told or has_failed(call):
-            report(TOOL_FAILED, f"gave {_shown(text)}", told or unexpected)
+    def _report(self, verdict: _Verdict, turn: Turn, position: int) -> None:
+        source = own_frame(verdict.raised.frames) if verdict.raised else None
+        evidence = f"{verdict.tool} {verdict.what}"
+        self.findings.add(verdict.kind, evidence, turn.position, known=position, source=source, tool=verdict.tool)
+
+
+def _verdict(call: ToolCallView, told: Raised | None, untold: Raised | None) -> _Verdict | None:
+    """`told` is an exception that the call's result speaks of, and `untold` one of its own that the result does not."""
+    text = _text_of(call)
+    if told and _is_a_bug(told):
+        return _Verdict(TOOL_EXCEPTION, call.name, f"raised {describe_exception(told)}", told)
+    if _is_an_exception(text) and not _relays_output(call):
+        return _Verdict(TOOL_EXCEPTION, call.name, f"gave {_shown(text)}", told or untold)
+    if untold and _is_swallowed(untold, call):
+        what = f"raised {describe_exception(untold)}, and gave {_shown(text)}"
+        return _Verdict(SWALLOWED_EXCEPTION, call.name, what, untold)
+    if told or has_failed(call):
+        return _Verdict(TOOL_FAILED, call.name, f"gave {_shown(text)}", told or untold)
+    return None
+
+
+def _swallowed_by_one_of(calls: list[ToolCallView], exceptions: list[Raised]) -> _Verdict | None:
+    """In JavaScript a tool is often just `execute`, so a stack shows that a tool raised, but not which."""
+    for raised in exceptions:
+        is_in_a_tool = any(frame.function.rpartition(".")[2] in _NAMES_OF_ANY_TOOL for frame in raised.frames)
+        if is_in_a_tool and all(_is_swallowed(raised, call) for call in calls):
+            names = " or ".join(dict.fromkeys(call.name for call in calls))
+            return _Verdict(SWALLOWED_EXCEPTION, names, f"raised {describe_exception(raised)}", raised)
+    return None
 
 
 def _text_of(call: ToolCallView) -> str:
@@ -134,19 +168,11 @@ def _shown(text: str) -> str:
 # The exceptions that the probe saw.
 
 
-def _exceptions_of(call: ToolCallView, calls: list[ToolCallView], caught: list[Raised]) -> list[Raised]:
-    """Pick those that belong to a call, from all that were caught while it and the other `calls` were open.
-
-    The program may have been doing other things too, so the time alone is not enough.
-    """
-    text = _text_of(call)
-    untold = [raised for raised in caught if not any(_is_told_in(_text_of(other), raised) for other in calls)]
-    own = [raised for raised in untold if _was_raised_in(call, raised)]
-    return [*own, *(raised for raised in caught if _is_told_in(text, raised))]
-
-
 def _was_raised_in(call: ToolCallView, raised: Raised) -> bool:
-    """Whether a function on the stack has the tool's name. Clients add a server's name, as in `mcp__shop__price`."""
+    """Whether a function on the stack has the tool's name. Clients add a server's name, as in `mcp__shop__price`.
+
+    The time alone is not enough, because the program may have been doing other things too.
+    """
     name = _plain(call.name)
     for frame in raised.frames:
         for part in frame.function.split("."):  # a class may be the tool, as in `PriceTool._run`
@@ -160,9 +186,9 @@ def _plain(name: str) -> str:
     return _WORD_START.sub("_", name).lower().replace("-", "_").strip("_")
 
 
-def _is_told_in(text: str, raised: Raised) -> bool:
+def _is_told_by(call: ToolCallView, raised: Raised) -> bool:
     """Quotes and backslashes are left out, because a result may hold the message as JSON or as a `repr`."""
-    message, text = (re.sub(r"""["'\\]""", "", words) for words in (raised.message.partition("\n")[0], text))
+    message, text = (re.sub(r"""["'\\]""", "", words) for words in (raised.message.partition("\n")[0], _text_of(call)))
     if raised.type and raised.type.rpartition(".")[2] in text:
         return True
     is_distinctive = len(message.split()) > 1 or bool(_ADMITS_FAILURE.search(text))
@@ -170,7 +196,7 @@ def _is_told_in(text: str, raised: Raised) -> bool:
 
 
 def _is_a_bug(raised: Raised) -> bool:
-    return not raised.expected and bool(re.fullmatch(_TYPES_OF_BUGS, raised.type))
+    return bool(re.fullmatch(_TYPES_OF_BUGS, raised.type))
 
 
 def _is_swallowed(raised: Raised, call: ToolCallView) -> bool:
