@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import select
 import signal
 import subprocess
@@ -69,13 +70,22 @@ def test_the_start_has_the_users_base_urls_without_their_secrets(tmp_path, monke
 def test_a_key_from_the_environment_is_masked_across_reads_and_in_a_traceback(monkeypatch, capfd):
     monkeypatch.setenv("ACME_API_KEY", SECRET)
     source = "import os, time\nkey = os.environ['ACME_API_KEY']\n"
-    source += "for letter in f'using {key} now': os.write(1, letter.encode()); time.sleep(0.002)\nraise ValueError(key)"
+    source += "for letter in f'using {key} now': os.write(1, f'\\x1b[32m{letter}'.encode()); time.sleep(0.002)\n"
+    source += "raise ValueError(key)"
     path = record(app(source))
-    assert capfd.readouterr().out == f"using {SECRET} now"
+    assert capfd.readouterr().out.replace("\x1b[32m", "") == f"using {SECRET} now"
     assert SECRET not in str(records_of(path, object))
     with open_recording(path) as recording:
         assert recording.output("stdout").startswith("using [masked-")
         assert recording.program().exception.type == "ValueError"
+
+
+def test_a_line_that_is_too_long_to_hold_is_not_cut_inside_a_key(monkeypatch):
+    monkeypatch.setenv("ACME_API_KEY", SECRET)
+    monkeypatch.setattr(output, "_LONGEST_LINE", 20)
+    source = "import os, time\nfor letter in ('with %(ACME_API_KEY)s ' % os.environ) * 3:\n"
+    stored = records_of(record(app(source + "    os.write(1, letter.encode()); time.sleep(0.001)")), Output)
+    assert re.fullmatch(r"(with \[masked-\d\] ){3}", "".join(piece.text for piece in stored))
 
 
 def test_a_flood_keeps_its_start_and_its_end_and_counts_the_rest(monkeypatch, capfd):

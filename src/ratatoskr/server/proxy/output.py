@@ -14,6 +14,7 @@ from collections import deque
 
 from ratatoskr.core.limits import MIB
 from ratatoskr.core.records import Output
+from ratatoskr.core.safetext import without_terminal_codes
 from ratatoskr.server.proxy.journal import Journal
 from ratatoskr.server.proxy.stdio import wait_until_ready, write_whole
 
@@ -23,6 +24,7 @@ _READ_BYTES = 64 * 1024
 _LAST_WORDS_CHARACTERS = 64 * 1024
 _LARGEST_PIPE_BYTES = MIB
 _SMALL_READ_BYTES = 4096
+_LONGEST_LINE = 64 * 1024
 _LINE_END, _WORD_END = re.compile(rb"\n"), re.compile(rb'[\s",]')
 
 
@@ -31,7 +33,7 @@ class OutputRecorder:
 
     def __init__(self, journal: Journal, to: str) -> None:
         self.to = to
-        self.last_words = ""  # the end of what was stored
+        self.last_words = ""  # the end of what was stored, not masked
         self._journal = journal
         self._room = KEPT_AT_EACH_END
         self._end: deque[tuple[int, bytes]] = deque()  # the latest reads, with their times
@@ -76,12 +78,21 @@ class OutputRecorder:
             self._skipped += size
 
     def _store(self, t: int, data: bytes, *, is_last: bool = False) -> None:
+        """Store whole lines as plain text. A key could hide from masking across two records, or behind a colour."""
         text = self._held + self._decoder.decode(data, is_last)
-        size = len(text) if is_last or len(text) > _READ_BYTES else text.rfind("\n") + 1
-        text, self._held = text[:size], text[size:]
+        size = len(text) if is_last else _length_to_store(text)
+        text, self._held = without_terminal_codes(text[:size]), text[size:]
         if text:
             self.last_words = (self.last_words + text)[-_LAST_WORDS_CHARACTERS:]
             self._journal.append(Output(t, text, self.to))
+
+
+def _length_to_store(text: str) -> int:
+    """Return the length of the whole lines. A line that is too long to hold is cut before its last word."""
+    size = text.rfind("\n") + 1
+    if len(text) - size > _LONGEST_LINE:
+        return max(map(text.rfind, ' ,"\r')) + 1 or len(text)
+    return size
 
 
 def _next_break(data: bytes, start: int) -> int:

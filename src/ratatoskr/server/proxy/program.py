@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 
 from ratatoskr.core import units
 from ratatoskr.core.records import Exit, Start
-from ratatoskr.core.safetext import without_terminal_codes
 from ratatoskr.dialects.hosts import is_base_url_variable
 from ratatoskr.server.net.foreground import on_stop_signals
 from ratatoskr.server.proxy.child import ALSO_PASSED_ON, Child, signal_name
@@ -171,7 +170,7 @@ class RecordedProgram:
         from ratatoskr.server.proxy.tracebacks import exception_at_end
 
         for recorder in (relay.recorder for relay in self._relays if relay.recorder.to != "stdout"):
-            printed = without_terminal_codes(recorder.last_words)
+            printed = self._journal.writer.masker.text(recorder.last_words)  # first, since long lines will be cut
             if raised := exception_at_end(printed, self._journal.writer.now(), self._folder):
                 self._journal.append(raised)
 

@@ -68,7 +68,7 @@ class Panes:
             ("low-left", ChannelPane(state, BIFROST, TITLES[BIFROST])),
             ("left", InventoryPane(state, TOOLS, TITLES[TOOLS])),
             ("low-right", ChannelPane(state, LOG_CHANNEL, "Log")),
-            ("low-right", OutputPane(state)),
+            ("top", OutputPane(state)),
         ]
         for digit, (_, pane) in enumerate(self._placed[:9], 1):
             pane.digit = digit
