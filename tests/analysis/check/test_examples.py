@@ -86,6 +86,7 @@ class Transcript:
             case ["!", "at", "once"]:
                 self.step = 0
             case ["!", "caught", function, exception]:
+                self.end("complete")
                 kind, message = exception.split(": ", 1)
                 self.records.append(
                     Raised(self.tick(), kind, message, frames=[Frame("a.py", 7, function)], caught=True)
