@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self, TypeAlias
 
@@ -14,6 +15,7 @@ from ratatoskr.analysis.timing.ledger import ThreadView as ThreadView
 from ratatoskr.core.errors import RatatoskrError as RatatoskrError
 from ratatoskr.core.records import Gap
 from ratatoskr.core.wire.received import ReceivedRequest as ReceivedRequest
+from ratatoskr.recording.exchanges import Exchange, ExchangeIndex, read_exchanges
 from ratatoskr.recording.packing import DIED
 from ratatoskr.timeline.context import ContextView as ContextView
 from ratatoskr.timeline.context import context_view
@@ -87,10 +89,14 @@ class Recording(_Closing):
         yield from read_events(self._timeline)
 
     def body(self, stream: int) -> bytes:
-        """The exact response body of a stream."""
+        """The exact response body of a stream. Unlike all else here, it holds any credential that a model wrote."""
         if stream not in self._timeline.streams:
             raise RatatoskrError(f"{self._timeline.reader.name} has no stream {stream}")
-        return self._timeline.streams[stream].body()
+        return self._stored.by_stream[stream].body(0, self._timeline.streams[stream].size)
+
+    @cached_property
+    def _stored(self) -> ExchangeIndex[Exchange]:
+        return read_exchanges(self._opened.enter_context(self._timeline.reader.exact()))
 
     @property
     def losses(self) -> list[str]:
@@ -106,7 +112,7 @@ def open_recording(path: StrPath, *, dialect: str | None = None, profile: StrPat
     """Open a recording, a body saved by curl, a HAR or a VCR cassette."""
     opened = ExitStack()
     profile_name = None if profile is None else os.fspath(profile)
-    timeline = opened.enter_context(open_timeline(Path(path), hide_echoes=False, dialect=dialect, profile=profile_name))
+    timeline = opened.enter_context(open_timeline(Path(path), dialect=dialect, profile=profile_name))
     return Recording(timeline, opened)
 
 

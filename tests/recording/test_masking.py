@@ -9,7 +9,7 @@ import msgspec
 import pytest
 import zstandard
 
-from ratatoskr.core.records import Chunk, Close, Header, Log, Note, Request, RequestChunk, Response
+from ratatoskr.core.records import Chunk, Close, Header, Log, Note, Output, Request, RequestChunk, Response
 from ratatoskr.recording.masking import Masker
 from ratatoskr.recording.writer import Writer
 from tests.recording.support import LIVE, body, read
@@ -192,7 +192,7 @@ def test_a_response_that_echoes_a_key_is_kept_exact_and_flagged(tmp_path):
             writer.append(Chunk(1, 0, piece.encode()))
     records, _ = read(writer.path)
     assert body(records) == KEY.encode() * 2
-    assert [record.kind for record in records if isinstance(record, Note)] == ["key-echoed"]
+    assert [record.kind for record in records if isinstance(record, Note)] == ["key-echoed", "secret"]
 
 
 @pytest.mark.parametrize(
@@ -230,7 +230,7 @@ def test_a_dummy_key_is_masked_only_where_it_is_the_key(dummy):
     masker, sent = Masker(), json.dumps({"content": f"Say {dummy}", "more": dummy}).encode()
     (stored,) = masker.records(Request(0, 0, "POST", f"http://h/{dummy}", [("Authorization", f"Bearer {dummy}")], sent))
     assert (stored.headers[0][1], stored.url, stored.body) == ("Bearer [masked-1]", f"http://h/{dummy}", sent)
-    assert len(masker.records(Chunk(1, 0, sent))) == 1
+    assert [*masker.records(Chunk(1, 0, sent)), *masker.held_back()] == [Chunk(1, 0, sent)]
 
 
 def test_a_plain_word_that_the_user_gave_as_the_key_is_masked_under_any_name():
@@ -275,3 +275,11 @@ def test_signatures_do_not_push_a_key_out_of_mind():
         ((_, masked),) = masker.headers([("Authorization", f"AWS4-HMAC-SHA256 Credential=AKID7{scope}{number:064x}")])
     assert masked == f"AWS4-HMAC-SHA256 Credential=[masked-2]{scope}[masked-302]"
     assert masker.text(f"refused {KEY}") == "refused [masked-1]"
+
+
+def test_a_line_of_output_is_masked_by_what_came_before():
+    lines = ["Oak ø\n", "-----BEGIN PRIVATE KEY-----\n", "MIIEvQIBADANBgkqhkiG9w0BAQEFAASC\n"]
+    lines += ["BKcwggSjAgEAAoIBAQC7VJTUt9Us8cKj\n", "-----END PRIVATE KEY-----\n", "Elm\n"]
+    masker = Masker()
+    stored = [masker.records(Output(0, line, "stdout"))[0].text for line in lines]
+    assert stored == [*lines[:2], "[masked-1]\n", "[masked-2]\n", *lines[4:]]

@@ -78,7 +78,7 @@ def replay_command(
             raise RatatoskrError("replay needs a FILE when there is no terminal to pick one in")
         from ratatoskr.cli.show import print_conversation
 
-        with loaded(file, dialect, profile, hide_echoes=False, follow=follow) as timeline:
+        with loaded(file, dialect, profile, follow=follow) as timeline:
             print_conversation(timeline, at)
         return
     if (file := file or _pick_recording()) is None:
@@ -179,11 +179,11 @@ def live_command(
 def _chat(job: "RecorderJob", *, raw: bool, first_prompt: str | None = None) -> int:
     """Start a recorder in a process of its own, show its file in the dashboard, and return an exit code."""
     from ratatoskr.client.recorder import RecorderProcess
-    from ratatoskr.recording.reader import RecordingReader
+    from ratatoskr.timeline.opening import open_reader
 
     with RecorderProcess(job) as recorder:
         import_module("ratatoskr.ui.dashboard.app")  # as slow as the recorder's start, so do both at once
-        with RecordingReader.open(recorder.wait_until_ready()) as reader:
+        with open_reader(recorder.wait_until_ready()) as reader:
             if first_prompt:
                 recorder.send(first_prompt)
             code = 0 if recorder.signals else run_dashboard(reader, controls=recorder, raw=raw)

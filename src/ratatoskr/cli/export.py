@@ -46,10 +46,11 @@ def export_command(
     content: Annotated[
         bool, typer.Option("--content", help=f"{', '.join(_WITH_CONTENT)}: include messages and tool arguments.")
     ] = False,
+    exact: Annotated[bool, typer.Option("--exact", help="Keep the credentials that a model's stream holds.")] = False,
     dialect: DialectName = None,
     profile: ProfileName = None,
 ) -> None:
-    """Write a recording in another format. Run `redact` first if it is to leave your hands.
+    """Write a recording in another format. Credentials are masked; for e-mail addresses and prose, see `redact`.
 
     \b
     Examples:
@@ -59,7 +60,7 @@ def export_command(
       ratatoskr export last --format otlp --endpoint http://127.0.0.1:4318
       ratatoskr export runs/ -o turns.parquet
     """
-    from ratatoskr.cli.loading import loaded, open_reader
+    from ratatoskr.cli.loading import loaded, open_exact_reader, open_reader
     from ratatoskr.recording import store
     from ratatoskr.share.export.selection import ExportJob
 
@@ -82,8 +83,8 @@ def export_command(
         force=force,
         content=content,
         endpoint=endpoint,
-        open_timeline=lambda file: loaded(file, dialect, profile),
-        open_reader=open_reader,
+        open_timeline=lambda file: loaded(file, dialect, profile, exact=exact),
+        open_reader=open_exact_reader if exact else open_reader,
         say=say,
         warn=warn,
     )

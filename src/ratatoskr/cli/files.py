@@ -34,11 +34,11 @@ def cat_command(
       ratatoskr cat last > reply.sse
       ratatoskr cat agent.sse.zst --stream 2 --request | jq .messages
     """
-    from ratatoskr.cli.loading import open_reader
+    from ratatoskr.cli.loading import open_exact_reader
     from ratatoskr.share.library.bodies import bodies_in
 
     losses: list[str] = []
-    with open_reader(file) as reader:
+    with open_exact_reader(file) as reader:
         bodies = bodies_in(reader, stream, request, losses)
         if sys.stdout.isatty():
             text = ""

@@ -6,6 +6,8 @@ from contextlib import ExitStack, contextmanager
 from ratatoskr.cli.console import ProgressLine, warn
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.timeline import opening
+from ratatoskr.timeline.indexer import Indexer
+from ratatoskr.timeline.reading import reading_for
 from ratatoskr.timeline.timeline import Timeline
 
 
@@ -14,29 +16,30 @@ def open_reader(file: str) -> RecordingReader:
         return opening.open_reader(file, progress.bar)
 
 
+def open_exact_reader(file: str) -> RecordingReader:
+    with ProgressLine() as progress:
+        return opening.open_exact_reader(file, progress.bar)
+
+
 @contextmanager
 def loaded(
     file: str,
     dialect: str | None = None,
     profile: str | None = None,
     *,
-    hide_echoes: bool = True,
+    exact: bool = False,
     follow: bool = False,
     read_requests: bool = True,
 ) -> Iterator[Timeline]:
-    """Call `open_timeline` for a command. Echoed keys are hidden by default, because people share what it prints."""
+    """Call `open_timeline` for a command. `exact` hides nothing, and is for replays and `export --exact` alone."""
     with ExitStack() as opened:
         with ProgressLine() as progress:  # its line is erased before the command prints anything
+            reader = opened.enter_context(
+                (opening.open_exact_reader if exact else opening.open_reader)(file, progress.bar)
+            )
+            reading = reading_for(reader.header, dialect, profile)
+            reading.reads_requests = read_requests  # without them, indexing is faster but finds no threads
             timeline = opened.enter_context(
-                opening.open_timeline(
-                    file,
-                    hide_echoes=hide_echoes,
-                    dialect=dialect,
-                    profile=profile,
-                    follow=follow,
-                    read_requests=read_requests,
-                    progress=progress.bar,
-                    warn=warn,
-                )
+                opening.open_timeline(Indexer(reader, reading), follow=follow, progress=progress.bar, warn=warn)
             )
         yield timeline

@@ -156,7 +156,7 @@ def _is_interactive() -> bool:
 
 def _watch_in_dashboard(proxy: "ProxyServer", *, raw: bool, profile: str | None) -> int:
     from ratatoskr.cli.dashboard import run_dashboard
-    from ratatoskr.recording.reader import RecordingReader
+    from ratatoskr.timeline.opening import open_reader
 
-    with RecordingReader.open(proxy.path) as reader:
+    with open_reader(proxy.path) as reader:
         return run_dashboard(reader, controls=proxy, follow=True, raw=raw, profile=profile)

@@ -39,7 +39,7 @@ def redact_command(
       ratatoskr redact last -o bug.sse.zst --pattern 'ACME-\\d+' --drop persona --drop log
       ratatoskr redact session.har -o bug.sse.zst --prose
     """
-    from ratatoskr.cli.loading import open_reader
+    from ratatoskr.cli.loading import open_exact_reader
     from ratatoskr.share.export.recording import readable_records
     from ratatoskr.share.redact.copy import Redaction
     from ratatoskr.timeline.reading import reading_for
@@ -49,7 +49,7 @@ def redact_command(
         raise RatatoskrError(f"`redact` writes a recording: pass -o OUT.sse.zst, then `export OUT.sse.zst -o {quoted}`")
     if output == Path("-"):
         raise RatatoskrError("a recording needs a file: pass -o OUT.sse.zst")
-    with open_reader(file) as reader, ProgressLine() as progress:
+    with open_exact_reader(file) as reader, ProgressLine() as progress:
         redaction = Redaction(patterns or [], panes or [], prose, progress.bar)
         reading = reading_for(reader.header, dialect, profile)
         redaction.run(reader.header, readable_records(reader, redaction.warnings.append), reading, output, force=force)

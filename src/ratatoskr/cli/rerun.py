@@ -55,7 +55,7 @@ def rerun_command(
 
     scope, policy = Scope(host or (), cacert, redirects=not keep_urls), None
     # The replies are played and not printed, so nothing in them is hidden. Only --live-from needs the threads.
-    with loaded(file, hide_echoes=False, read_requests=live_from is not None) as timeline:
+    with loaded(file, exact=True, read_requests=live_from is not None) as timeline:
         rerunner = Rerunner(
             timeline, command, scope, ignore=ignore or (), speed=speed, faults=parse_faults(fault), line=command_line()
         )
@@ -103,7 +103,7 @@ def bisect_command(
     from ratatoskr.server.rerun.running import Rerunner
 
     scope = Scope(host or (), cacert, redirects=not keep_urls)
-    with loaded(file, hide_echoes=False, read_requests=False) as timeline:
+    with loaded(file, exact=True, read_requests=False) as timeline:
         culprit = Bisection(Rerunner(timeline, command, scope, ignore or ()), times, budget, say).run()
     print(jsontext.dumps({"turn": culprit.turn}) if as_json else culprit.why)
     raise typer.Exit(int(culprit.turn is None))

@@ -13,7 +13,7 @@ from ratatoskr.core.printing import terminal
 from ratatoskr.share.export.terminal import RunPrinter
 from ratatoskr.timeline.describe import PROFILE_HINT
 from ratatoskr.timeline.indexer import Indexer
-from ratatoskr.timeline.opening import hiding_echoes, index_to_end, warn_of_losses
+from ratatoskr.timeline.opening import index_to_end, warn_of_losses
 from ratatoskr.timeline.places import parse_place, resolve
 from ratatoskr.timeline.reading import reading_for
 from ratatoskr.timeline.timeline import Timeline
@@ -97,7 +97,7 @@ def events_command(file: File, dialect: DialectName = None, profile: ProfileName
     """
     from ratatoskr.timeline.events import watch_events
 
-    with open_reader(file) as stored, hiding_echoes(stored, warn) as reader:
+    with open_reader(file) as reader:
         indexer = Indexer(reader, reading_for(reader.header, dialect, profile))
         watch_events(indexer, lambda event: print(jsontext.dumps(event)))
         with ProgressLine() as progress:

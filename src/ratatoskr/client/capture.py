@@ -13,11 +13,10 @@ from ratatoskr.core.records import Header
 from ratatoskr.dialects.profiles.loading import header_for
 from ratatoskr.dialects.profiles.schema import Profile
 from ratatoskr.recording import store
-from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.writer import Writer
 from ratatoskr.server.net.foreground import on_stop_signals
 from ratatoskr.timeline.indexer import Indexer
-from ratatoskr.timeline.opening import open_timeline
+from ratatoskr.timeline.opening import open_reader, open_timeline
 from ratatoskr.timeline.timeline import Timeline
 
 _TICK_SECONDS = 0.05
@@ -64,7 +63,7 @@ class Capture(ExitStack):
         header = header_for(profile, origin, self._command) if profile else Header(origin=origin, command=self._command)
         self.writer = self.enter_context(Writer(self.path, header, force=self.force, label=label, secrets=secrets))
         store.remember_as_last(self.writer.path)
-        self.indexer = Indexer(self.enter_context(RecordingReader.open(self.writer.path)))
+        self.indexer = Indexer(self.enter_context(open_reader(self.writer.path)))
         return self.writer
 
     def open_for(self, server: Backend) -> Writer:
@@ -98,7 +97,7 @@ class Capture(ExitStack):
             self.writer.close()
         if error := thread.error:
             raise RatatoskrError(self.writer.masker.text(str(error))) if isinstance(error, RatatoskrError) else error
-        timeline = self.enter_context(open_timeline(self.indexer, hide_echoes=True, progress=self._show_progress))
+        timeline = self.enter_context(open_timeline(self.indexer, progress=self._show_progress))
         self.feedback.clear()  # what the caller prints next may go to the same terminal
         return timeline
 

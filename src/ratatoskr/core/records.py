@@ -16,7 +16,7 @@ Ending: TypeAlias = Literal["complete", "client-closed", "cut", "timeout", "erro
 Level: TypeAlias = Literal["info", "warning", "error"]
 NoteKind: TypeAlias = Literal[  # each has a row in docs/format.md
     "upstream", "listening", "session", "choices", "choice", "channel", "cancel", "reconnect", "history", "not-sent",
-    "key-missing", "key-echoed", "fault", "interim", "trailers", "stray", "undecoded", "refused", "import",
+    "key-missing", "key-echoed", "secret", "fault", "interim", "trailers", "stray", "undecoded", "refused", "import",
     "task-failed", "trouble", "tunnelled", "not-recorded", "earlier", "server", "profile",
     "socket-closed", "not-json-rpc", "blank-lines", "replayed", "live", "left-out", "long-request",
 ]  # fmt: skip
@@ -51,6 +51,7 @@ class Header(Struct, kw_only=True, omit_defaults=True):
     profile_source: str = ""
     spec_pin: str = ""
     exact: bool = True
+    secrets_noted: bool = False  # its writer masked replies too, and noted each secret that a model's stream holds
 
 
 class _Record(Struct, tag_field="k", omit_defaults=True, gc=False):
@@ -118,6 +119,7 @@ class Chunk(_Record, tag="chunk"):
     side: bool = False
     undecoded: bool = False
     binary: bool = False
+    unsettled: Amount = 0  # how many of the body's last bytes may turn out to start a secret
     offset: Amount = 0  # set by the writer
     size: Amount = 0  # on disk only
 

@@ -16,13 +16,14 @@ two requests used the same key.
 Any part of a request may show that something in another part is secret. So the headers and the URL are learnt before
 anything is masked, and a body that is sent in parts is held back until it is whole.
 
-Response bodies are not masked, because they are stored byte for byte. `echoes.py` notes where one repeats a key.
+A model's event stream is stored byte for byte, with a note wherever it holds a secret. Any other reply is held back
+until it has been searched, and its secrets are covered in place. `replies.py` tells the two apart and searches both.
 """
 
 import base64
 import hashlib
 import re
-from collections import defaultdict
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -31,7 +32,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ratatoskr.core.credentials import names
-from ratatoskr.core.credentials.found import Credential, Form, merged
+from ratatoskr.core.credentials.found import Credential, Form, in_bytes, merged
 from ratatoskr.core.credentials.known import LONGEST_SPELLING, KnownValues
 from ratatoskr.core.credentials.requests import in_arguments, in_body, in_header, in_log, in_url
 from ratatoskr.core.credentials.text import in_value
@@ -40,8 +41,10 @@ from ratatoskr.core.records import (
     Chunk,
     Close,
     Gap,
+    Header,
     Log,
     Note,
+    Output,
     Record,
     Request,
     RequestChunk,
@@ -52,12 +55,14 @@ from ratatoskr.core.records import (
 )
 from ratatoskr.core.wire.codings import plain_body
 from ratatoskr.core.wire.headers import Headers
-from ratatoskr.recording.echoes import EchoWatch
+from ratatoskr.recording.covers import Patches
+from ratatoskr.recording.replies import ReplySearch, Sighting
 
 _TOML_PAIR = re.compile(r"([\w-]{1,100})[\"']?\s*=\s*[\"']([^\"'{}\n/][^\"'{}\n]*)[\"']")
 _TO_THE_LAST_BREAK = re.compile(rb'.*(?=,\s*")|.*[\s&]', re.DOTALL)
 _BEFORE_A_VALUE = re.compile(rb'(?:"\s*:\s*"|=|/|^|^\w+ )\Z')
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_CONTEXT_OF_A_LINE = 256  # characters
 _SHORTEST_KEY, _SHORTEST_COOKIE = 8, 16  # to be masked by value
 _MOST_KEYS, _MOST_COOKIES = 128, 32  # counted apart, since a proxy may see a fresh cookie on every request
 
@@ -71,16 +76,53 @@ class _Upload(Struct):
     held: bytearray
 
 
+class _Reply:
+    """A response body on its way to the disk."""
+
+    def __init__(self, stream: int, search: ReplySearch) -> None:
+        self.search = search
+        self._stream = stream
+        self._held: deque[Chunk] = deque()
+        self._patches = Patches()
+
+    def add(self, chunk: Chunk) -> list[Record]:
+        chunk.offset = self.search.size
+        self._held.append(chunk)
+        return self._release(chunk.t, self.search.feed(chunk))
+
+    def finish(self, t: int | None, skipped: int = 0) -> list[Record]:
+        return self._release(t, self.search.finish(skipped))
+
+    def _release(self, t: int | None, sightings: list[Sighting]) -> list[Record]:
+        """Return the chunks that can be stored now, and a note for each secret that they or earlier ones hold."""
+        search, held = self.search, self._held
+        is_exact, settled = search.is_exact, search.settled
+        notes: list[Note | None] = []
+        for sighting in sightings:
+            if not is_exact:
+                self._patches.add(sighting.place.as_patches())
+            is_masked = not is_exact and bool(held) and sighting.offset >= held[0].offset
+            notes.append(sighting.note(t, self._stream, is_masked=is_masked))
+        ready: list[Record] = []
+        while held and (is_exact or held[0].offset + len(held[0].data) <= search.searched):
+            chunk = held.popleft() if is_exact else self._patches.over(held.popleft())
+            unsettled = chunk.offset + len(chunk.data) - settled
+            ready.append(replace(chunk, unsettled=unsettled) if unsettled > 0 else chunk)
+        return [*ready, *filter(None, notes)]
+
+
 class Masker:
     """Replaces the credentials in one recording's records. Equal credentials get equal masks."""
 
-    def __init__(self, expected: Iterable[str] = ()) -> None:
+    def __init__(self, expected: Iterable[str] = (), first_label: int = 1) -> None:
         """The `expected` keys are masked wherever they turn up."""
+        self._first_label = first_label
         self._labels: dict[bytes, int] = {}  # by digest, so that a day of signed requests takes little memory
         self._keys, self._cookies = KnownValues(_MOST_KEYS), KnownValues(_MOST_COOKIES)
         self._user_keys: set[str] = set()
         self._uploads: dict[int, _Upload] = {}
-        self._watches: defaultdict[int, EchoWatch] = defaultdict(EchoWatch)
+        self._replies: dict[int, _Reply] = {}
+        self._last_output: dict[str, str] = {}  # by where it went
         self.expect(expected)
 
     def expect(self, keys: Iterable[str]) -> None:
@@ -93,30 +135,56 @@ class Masker:
         self._mask(Credential(0, 0, secret))
 
     def records(self, record: Record) -> list[Record]:
-        """Return what to store for a record. Response bodies pass unchanged, with a note if they repeat a key."""
+        """Return what to store for a record, which for part of a body may be nothing yet."""
         match record:
             case Chunk():
-                return [record, *self._watches[record.stream].notes(record, self._keys)]
+                return self._reply(record.stream).add(record)
             case Request():
                 return self._request(record)
             case RequestChunk():
                 data, notes = self._body_so_far(record, record.data, record.more)
                 return [replace(record, data=data), *notes]
-            case Sent():
-                return [replace(record, data=self.body(record.data))]
+            case Output():
+                return [replace(record, text=self._output(record))]
             case Response():
-                self._watches[record.stream] = EchoWatch(record)
-                return [replace(record, headers=self.headers(record.headers), reason=self.text(record.reason))]
-            case Note(kind="profile", data={"name": name, "source": source}):
-                return [replace(record, data={"name": name, "source": self.source(source)})]
-            case Note():
-                return [replace(record, text=self.text(record.text), data=self._json(record.data))]
-            case Log():
-                return [replace(record, text=self.text(record.text))]
+                self._reply(record.stream).search.take_response(record)
             case Close() | Gap() | Trailer():
-                return [*self._ending(record), replace(record, reason=self.text(record.reason))]
+                return [*self._ending(record), self.masked(record)]
+        return [self.masked(record)]
+
+    def held_back(self) -> list[Record]:
+        """Return what is left of the replies that were never closed."""
+        replies, self._replies = self._replies, {}
+        return [record for reply in replies.values() for record in reply.finish(None)]
+
+    def masked(self, record: Record) -> Record:
+        """Mask one record by itself. A chunk of a reply cannot be, and is returned as it is."""
+        match record:
+            case Chunk():
+                return record
+            case Request():
+                return replace(self._head(record), body=self.body(record.body))
+            case RequestChunk() | Sent():
+                return replace(record, data=self.body(record.data))
+            case Response():
+                return replace(record, headers=self.headers(record.headers), reason=self.text(record.reason))
+            case Note(kind="profile", data={"name": name, "source": source}):
+                return replace(record, data={"name": name, "source": self.source(source)})
+            case Note():
+                return replace(record, text=self.text(record.text), data=self._json(record.data))
+            case Log():
+                return replace(record, text=self.text(record.text))
+            case Close() | Gap() | Trailer():
+                return replace(record, reason=self.text(record.reason))
             case _:
-                return [with_texts_changed(record, self._program_text)]
+                return with_texts_changed(record, self._program_text)
+
+    def search_for(self, request: Request) -> ReplySearch:
+        """Start a search of a request's reply, which shares the values that this masker knows."""
+        return ReplySearch(request, (self._keys, self._cookies), self._mask)
+
+    def header(self, header: Header) -> Header:
+        return replace(header, command=self.command(header.command), profile_source=self.source(header.profile_source))
 
     def _program_text(self, field: str, text: str) -> str:
         return self.url(text) if field == "variables" else self.text(text)
@@ -150,15 +218,36 @@ class Masker:
         found = [self._learn_all(own) for own in in_arguments(arguments)]
         return [self._masked(argument, own, is_request=False) for argument, own in zip(arguments, found, strict=True)]
 
+    def _output(self, output: Output) -> str:
+        """Mask some lines of a program's output. Those before may show that one is a secret, as in a private key."""
+        earlier = self._last_output.get(output.to, "")
+        whole = earlier + output.text
+        is_in_a_key_file = whole.rfind("-----BEGIN") > whole.rfind("-----END")
+        self._last_output[output.to] = whole[-(LONGEST_SPELLING if is_in_a_key_file else _CONTEXT_OF_A_LINE) :]
+        if "\x1b[" in whole:
+            self._learn_all(in_log(_COLOUR.sub("", whole)))
+        spans = self._byte_spans(whole, in_log(whole), "replace")
+        data, start = whole.encode("utf-8", "replace"), len(earlier.encode("utf-8", "replace"))
+        return self._with_masks(data, spans, is_request=False, skip=start).decode("utf-8", "replace")
+
     def _request(self, request: Request) -> list[Record]:
         self.headers(request.headers)  # each part may hold what only another shows to be secret
         self.url(request.url)
+        self._replies[request.stream] = _Reply(request.stream, self.search_for(request))
         self._uploads[request.stream] = _Upload(request.headers, bytearray())
         body, notes = self._body_so_far(request, request.body, request.more)
+        return [replace(self._head(request), body=body), *notes]
+
+    def _head(self, request: Request) -> Request:
         if request.frames or request.test:
             frames = with_texts_changed(request.frames, self._program_text)
             request = replace(request, frames=frames, test=self.text(request.test))
-        return [replace(request, headers=self.headers(request.headers), url=self.url(request.url), body=body), *notes]
+        return replace(request, headers=self.headers(request.headers), url=self.url(request.url))
+
+    def _reply(self, stream: int) -> _Reply:
+        if stream not in self._replies:
+            self._replies[stream] = _Reply(stream, self.search_for(Request(None, stream)))
+        return self._replies[stream]
 
     def _body_so_far(self, part: Request | RequestChunk | Close, data: bytes, more: bool) -> tuple[bytes, list[Note]]:
         upload = self._uploads.pop(part.stream, None) or _Upload([], bytearray())
@@ -167,6 +256,8 @@ class Masker:
             self._uploads[part.stream] = upload
             return self._take_overflow(upload.held), []
         body, is_whole = plain_body(upload.headers, bytes(upload.held))
+        if body and part.stream in self._replies:
+            self._replies[part.stream].search.take_request_body(body)
         problem = "the request body cannot be decompressed to its end; the rest cannot be masked, and is not stored"
         notes = [] if is_whole else [Note(part.t, "undecoded", problem, "warning", part.stream)]
         return self.body(body), notes
@@ -182,11 +273,14 @@ class Masker:
         return self.body(taken)
 
     def _ending(self, record: Close | Gap | Trailer) -> Iterator[Record]:
-        """Note a gap or the end of a stream, and yield what was held back of a request body that never ended."""
+        """Yield what was held back of the bodies that this record ends or interrupts."""
         if isinstance(record, Gap) and record.stream is not None:
-            self._watches[record.stream].skip(record.size)
+            yield from self._reply(record.stream).finish(record.t, record.size)
+        elif isinstance(record, Trailer):
+            yield from self.held_back()
         elif isinstance(record, Close):
-            self._watches.pop(record.stream, None)
+            if reply := self._replies.pop(record.stream, None):
+                yield from reply.finish(record.t)
             rest, notes = self._body_so_far(record, b"", more=False)
             if rest:
                 yield RequestChunk(record.t, record.stream, rest, more=True)
@@ -204,7 +298,7 @@ class Masker:
         if names.is_placeholder(value):
             return value
         digest = hashlib.blake2b(value.encode("utf-8", "replace"), digest_size=16).digest()
-        label = f"[masked-{self._labels.setdefault(digest, len(self._labels) + 1)}]"
+        label = f"[masked-{self._labels.setdefault(digest, len(self._labels) + self._first_label)}]"
         if form is Form.COOKIE:
             if len(value) >= _SHORTEST_COOKIE and names.is_generated(value):
                 self._cookies.add(value)
@@ -222,25 +316,21 @@ class Masker:
         return data.decode("utf-8", "replace")
 
     def _byte_spans(self, text: str, found: Iterable[Credential], errors: str = "surrogateescape") -> list[_Span]:
-        spans, at, offset = [], 0, 0
-        for credential in merged(self._learn_all(found)):
-            start = offset + len(text[at : credential.start].encode("utf-8", errors))
-            at, offset = credential.end, start + len(text[credential.start : credential.end].encode("utf-8", errors))
-            spans.append((start, offset, self._mask(credential)))
-        return spans
+        placed = in_bytes(text, merged(self._learn_all(found)), errors)
+        return [(credential.start, credential.end, self._mask(credential)) for credential in placed]
 
-    def _with_masks(self, data: bytes, spans: list[_Span], is_request: bool) -> bytes:
-        """Return `data` with a label in place of each of `spans`, and of each known value."""
+    def _with_masks(self, data: bytes, spans: list[_Span], is_request: bool, skip: int = 0) -> bytes:
+        """Return `data` from `skip` on, with a label in place of each of `spans` and of each known value."""
         for known, form in ((self._keys, Form.NAMED), (self._cookies, Form.COOKIE)):
             for start, end, value in list(known.find(data)):
                 if names.is_distinctive(value) or self._is_used_as_key(data, start, end, value, is_request):
                     spans.append((start, end, self._mask(Credential(0, 0, value, form))))
-        pieces, at = [], 0
+        pieces, at = [], skip
         for start, end, mask in sorted(spans, key=lambda span: (span[0], -span[1])):
-            if start >= at:
+            if start >= at or (end > skip and not pieces):
                 pieces += [data[at:start], mask.encode()]
             at = max(at, end)
-        return b"".join([*pieces, data[at:]]) if pieces else data
+        return b"".join([*pieces, data[at:]]) if pieces else data[skip:]
 
     def _is_used_as_key(self, data: bytes, start: int, end: int, value: str, is_request: bool) -> bool:
         """Whether a key that is a plain word stands here as the key. In a prompt, it is only a word."""

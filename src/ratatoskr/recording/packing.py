@@ -226,15 +226,15 @@ class _JoinedChunks:
         self._delays += delays
         self._size += len(chunk.data)
         self._t += sum(delays)
+        self._unsettled = chunk.unsettled
         return True
 
     def chunk(self) -> Chunk:
         if len(self._bodies) == 1:
             return self._first
         delays = self._delays if any(self._delays) else []
-        return replace(
-            self._first, data=b"".join(self._bodies), sizes=self._sizes, delays=delays, partial=self._partial
-        )
+        joined = replace(self._first, data=b"".join(self._bodies), sizes=self._sizes, delays=delays)
+        return replace(joined, partial=self._partial, unsettled=self._unsettled)
 
 
 def _in_blocks(records: Iterable[Record]) -> Iterator[list[Record]]:

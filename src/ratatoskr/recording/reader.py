@@ -69,6 +69,10 @@ class RecordingReader:
         """A second reader of the same file, from its start."""
         return type(self)(FileIO(os.dup(self._file.fileno())), self.name)
 
+    def exact(self) -> "RecordingReader":
+        """A second reader of the same file, which hides nothing even if this one does."""
+        return RecordingReader(FileIO(os.dup(self._file.fileno())), self.name)
+
     def __enter__(self) -> Self:
         return self
 
@@ -140,7 +144,7 @@ class RecordingReader:
         try:
             if (preamble := self._preamble_at(start)) is None:
                 raise Damaged
-            records = self._decoder.decode(preamble, self._bytes(start, preamble.size))
+            records = self._as_shown(number, self._decoder.decode(preamble, self._bytes(start, preamble.size)))
         except Damaged:
             raise RatatoskrError(f"{self.name} was overwritten or cut short after it was opened") from None
         cost = preamble.table_size + preamble.data_size + _CACHE_COST_OF_A_BLOCK * (1 + len(records) // 4)
@@ -148,6 +152,10 @@ class RecordingReader:
         self._cached_bytes += cost
         while self._cached_bytes > _CACHE_BYTES and len(self._cache) > 1:
             self._cached_bytes -= self._cache.popitem(last=False)[1][1]
+        return records
+
+    def _as_shown(self, number: int, records: list[Record]) -> list[Record]:
+        """A reader that changes the records of a block makes the same changes here, when the block is read again."""
         return records
 
     def _next_whole_block(self) -> Block | None:

@@ -2,6 +2,7 @@
 
 import re
 
+from ratatoskr.core.jsontext import as_count, as_object
 from ratatoskr.core.records import Close, Note
 
 # The words that version 0.1.0 wrote, which can never change.
@@ -21,8 +22,14 @@ def upgrade(record: Close | Note) -> None:
         record.data = fault[1]
 
 
+def span_of_old_note(note: Note) -> list[tuple[int, int]]:
+    """A `key-echoed` note used to give one offset and size, and only for the first place that held its key."""
+    offset, size = (as_count(as_object(note.data).get(name)) for name in ("offset", "size"))
+    return [(offset, size)] if offset is not None and size is not None and offset >= 0 and size > 0 else []
+
+
 def guess_echoed_keys(error_body: bytes) -> list[str]:
-    """An old `key-echoed` note does not say where the key is. So return every random token in the body but ids."""
+    """The oldest `key-echoed` notes do not say where the key is. So return every random token in the body but ids."""
     from ratatoskr.core.credentials.names import is_generated  # its patterns would slow every start
 
     return list(filter(is_generated, re.findall(_TOKEN, error_body.decode("latin-1"), re.ASCII)))

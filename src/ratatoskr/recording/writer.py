@@ -64,11 +64,10 @@ class Writer(AbstractContextManager["Writer"]):
         self._encoder = frames.BlockEncoder(file_id, _LEVEL)
         self._start = time.monotonic_ns()
         header = replace(
-            header,
+            self.masker.header(header),
             started=datetime.now().astimezone().isoformat(timespec="milliseconds"),
             tool=__version__,
-            command=self.masker.command(header.command),
-            profile_source=self.masker.source(header.profile_source),
+            secrets_noted=True,
         )
         first = frames.encode_header(header, file_id)
         self.path, self._file = (path, store.create(path, force=force)) if path else store.create_named(label)
@@ -120,7 +119,10 @@ class Writer(AbstractContextManager["Writer"]):
         return next(self._streams)
 
     def append(self, *records: Record) -> None:
-        """Store `records` with one write. Call it before their bytes are shown or relayed."""
+        """Store `records` with one write. Call it before their bytes are shown or relayed.
+
+        A reply that is no model's stream is stored later, when enough of it has come to be masked.
+        """
         with self._lock:
             if self._closed.is_set():
                 return

@@ -3,7 +3,6 @@
 import hashlib
 import re
 import shlex
-import shutil
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -17,10 +16,12 @@ from ratatoskr.api import ReceivedRequest, Stub, TurnView, open_recording, start
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.records import Note, Record, Request, RequestChunk
 from ratatoskr.core.settings import Mistake, typed
+from ratatoskr.recording.packing import save
 from ratatoskr.recording.store import SUFFIX
 from ratatoskr.server.net.upstream import FOR_A_HOST, Upstream, url_behind
 from ratatoskr.server.proxy.journal import ExchangeOutcome
 from ratatoskr.server.proxy.server import ProxyServer
+from ratatoskr.timeline.opening import open_reader
 
 _SETTLE_SECONDS = 0.5
 _SETTLE_POLL_SECONDS = 0.01
@@ -178,9 +179,8 @@ class FixtureSession:
         self._running.close()
         if self._destination and self.passed:
             self._destination.parent.mkdir(parents=True, exist_ok=True)
-            temporary = self._destination.with_name(f".{self._destination.name}.tmp")
-            shutil.copy(self._proxy.path, temporary)
-            temporary.replace(self._destination)
+            with open_reader(self._proxy.path) as reader:  # the copy goes into a repository, so it holds no credential
+                save(self._destination, reader.header, reader.records(), force=True)
 
     def _note_failure(self, news: ExchangeOutcome | Note) -> None:
         if isinstance(news, ExchangeOutcome) and news.close.how == "error" and self._destination:

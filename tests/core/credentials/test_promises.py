@@ -104,13 +104,17 @@ def stored(path, *, responses):
 def test_both_promises(tmp_path, record, coding):
     run, path, copy = Run(f"{record.__name__} {coding}"), tmp_path / "run.sse.zst", tmp_path / "copy.sse.zst"
     record(run, path, coding)
-    assert run.leaked(stored(path, responses=False)) == []
+    assert run.leaked(stored(path, responses=True)) == []
 
     expected = run.body.decode()
     for secret in run.secrets:
         expected = expected.replace(secret, "\0")
     assert MASK.sub("\0", command("cat", path, "--request", "--stream", 0).stdout) == expected
-    assert command("cat", path, "--stream", 1).stdout_bytes == run.replies[1][2]
+    refusal = command("cat", path, "--stream", 1).stdout
+    assert (MASK.sub("X", refusal), len(refusal)) == (
+        '{"error": {"message": "Who is X? And X?"}}',
+        len(run.replies[1][2]),
+    )
 
     for name, *flags in VIEWS:
         if "otlp" in flags and record is Run.as_a_cassette:  # a span needs times

@@ -148,7 +148,7 @@ class Shrinker:
         self._feedback.update(f"request {self.sent} · the smallest so far has {len(jsontext.dumps(self.body)):,} bytes")
         with Writer(self._folder / f"{self.sent}.sse.zst", self._header, secrets=self._request.secrets) as writer:
             asyncio.run(self._request.send(writer, body))
-        with open_timeline(writer.path, hide_echoes=True) as timeline:
+        with open_timeline(writer.path) as timeline:
             return writer.path, failure_of(timeline, timeline.turns[0])
 
 

@@ -59,6 +59,15 @@ def merged(found: Iterable[Credential]) -> list[Credential]:
     return kept
 
 
+def in_bytes(text: str, found: Iterable[Credential], errors: str = "surrogateescape") -> Iterator[Credential]:
+    """`found`, which must be merged, with spans that count the bytes of `text` in UTF-8."""
+    at = offset = 0
+    for credential in found:
+        start = offset + len(text[at : credential.start].encode("utf-8", errors))
+        at, offset = credential.end, start + len(text[credential.start : credential.end].encode("utf-8", errors))
+        yield replace(credential, start=start, end=offset)
+
+
 def replaced(text: str, found: Iterable[Credential], mask: Callable[[Credential], str]) -> str:
     pieces, at = [], 0
     for credential in merged(found):

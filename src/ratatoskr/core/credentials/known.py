@@ -1,6 +1,6 @@
 """Find secret values that were seen before, wherever they turn up again. A search is one pass, however many they are.
 
-`KnownValues` finds whole values in bytes, and goes by their ends because the keys of one vendor all begin alike.
+`KnownValues.find` finds whole values in bytes, and goes by their ends because the keys of one vendor all begin alike.
 `KnownStarts` finds values in text that may have cut them short, so it has to go by their starts.
 """
 
@@ -11,7 +11,10 @@ from urllib.parse import quote, quote_plus
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
+from ratatoskr.core.jsondiff import common_prefix_length
+
 LONGEST_SPELLING = 16 * 1024
+_START = 8  # so much of a value must be there for it to have begun, unless the text ends there
 _PLAIN = re.compile(r"[\w.@-]*", re.ASCII)
 _ENDING = 16  # only so much of each value goes in the automaton, which is built anew for each new value
 
@@ -36,12 +39,18 @@ class KnownValues:
         self._spellings: dict[str, list[bytes]] = {}
         self._search: BytesAhoCorasick | None = None
         self._by_ending: list[list[tuple[bytes, str]]] = []
+        self._starts: KnownStarts | None = None
+        self._value_of: dict[str, str] = {}  # by spelling
+        self._short_starts: set[str] = set()
+
+    def __contains__(self, value: str) -> bool:
+        return value in self._spellings
 
     def add(self, value: str) -> None:
         spelled = self._spellings.pop(value, None)
         if spelled is None and len(value) <= LONGEST_SPELLING:
             spelled, self._search = [spelling.encode("utf-8", "replace") for spelling in spellings(value)], None
-            self.longest = max(self.longest, *map(len, spelled))
+            self.longest, self._starts = max(self.longest, *map(len, spelled)), None
         if spelled:
             self._spellings[value] = spelled
         if len(self._spellings) > self._most:
@@ -54,6 +63,29 @@ class KnownValues:
                 for spelling, value in self._by_ending[number]:
                     if data.endswith(spelling, 0, end):
                         yield end - len(spelling), end, value
+
+    def beginnings(self, text: str) -> Iterator[tuple[int, int, str, bool]]:
+        """Each place where a value begins: the span of what is there, the value, and whether that is all of it."""
+        if self._spellings:
+            for start, least, candidates in (self._starts or self._build_starts()).find(text):
+                for spelling in candidates:
+                    shared = common_prefix_length(spelling, text[start : start + len(spelling)])
+                    if shared >= least:
+                        yield start, start + shared, self._value_of[spelling], shared == len(spelling)
+
+    def begun_length(self, text: str) -> int:
+        """How many characters at the end of `text` are the start of a value, but not all of it."""
+        if not self._spellings:
+            return 0
+        begun = [end - start for start, end, _, is_all in self.beginnings(text) if end == len(text) and not is_all]
+        short = [size for size in range(1, _START) if text[-size:] in self._short_starts]
+        return max(begun + [size for size in short if not text[-size - 1 : -size].isalnum()], default=0)
+
+    def _build_starts(self) -> "KnownStarts":
+        self._value_of = {text.decode(): value for value, spelled in self._spellings.items() for text in spelled}
+        self._short_starts = {spelling[:size] for spelling in self._value_of for size in range(2, _START)}
+        self._starts = KnownStarts(dict.fromkeys(self._value_of, _START))
+        return self._starts
 
     def _build(self) -> BytesAhoCorasick:
         by_ending: dict[bytes, list[tuple[bytes, str]]] = {}

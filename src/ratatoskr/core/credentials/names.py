@@ -3,7 +3,8 @@
 import re
 from functools import lru_cache
 
-MASK_PATTERN = r"\[masked-\d+\]"  # what a recording holds in place of a credential
+# What stands in place of a credential: a label, or in a reply a cover of the same length, such as `[masked]****`.
+MASK_PATTERN = r"\[masked(?:-\d+\]|\]\**)"
 
 # Every name that this module accepts holds one of these, so a search for them finds all candidates.
 NAME_HINTS = (

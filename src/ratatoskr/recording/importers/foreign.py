@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import chain
 
 from ratatoskr.core import jsontext, units
+from ratatoskr.core.credentials.detector import keys_in_environment
 from ratatoskr.core.jsontext import Json
 from ratatoskr.core.records import Header, Record
 from ratatoskr.core.version import __version__
@@ -91,12 +92,13 @@ def as_recording(records: Iterator[Record], conversion: Conversion) -> tuple[Hea
     """Give an importer's records a header, mask their credentials, and put the import's notes among them."""
 
     def masked() -> Iterator[Record]:
-        masker = Masker()
+        masker = Masker(keys_in_environment())
         for record in records:
             yield from chain.from_iterable(map(masker.records, [*conversion.take_notes(), record]))
         yield from chain.from_iterable(map(masker.records, conversion.take_notes()))
+        yield from masker.held_back()
 
-    return Header(origin="import", started=conversion.started, tool=__version__), masked()
+    return Header(origin="import", started=conversion.started, tool=__version__, secrets_noted=True), masked()
 
 
 def _in_utf8(blocks: Blocks, conversion: Conversion) -> Blocks:

@@ -135,7 +135,7 @@ def _recorded(path: Path) -> Iterator[str]:
     from ratatoskr.timeline.opening import open_timeline
     from ratatoskr.timeline.sources import describe_source
 
-    with open_timeline(path, hide_echoes=True) as timeline:
+    with open_timeline(path) as timeline:
         last, ledger = timeline.last, Ledger(timeline)
         yield f"ratatoskr: recorded {' · '.join(spend_in_words(ledger.of_run(last)))}"
         if 0 < len(rows := list(islice(rows_of(timeline, last), _MOST_ROWS + 1))) <= _MOST_ROWS:

@@ -102,7 +102,7 @@ class ContentIndex:
                 parts = comparer.part_hashes(body)
                 self._body_hashes[entry] = hash(body)
                 self._by_parts[hash(parts)].append(entry)
-                if b"[masked-" in body and MASK.search(body.decode("latin-1")):
+                if b"[masked" in body and MASK.search(body.decode("latin-1")):
                     self._masked[len(parts)].append(entry)
 
     def fitting(self, request: ReceivedRequest, context: RequestContext) -> list[WaitingReply]:

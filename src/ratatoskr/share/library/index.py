@@ -21,7 +21,8 @@ T = TypeVar("T")
 Progress: TypeAlias = Callable[[str, float], None]
 Files: TypeAlias = Sequence[tuple[Path, os.stat_result]]
 
-_NAME = "index-1.sqlite"  # another schema takes another name
+_NAME = "index-2.sqlite"  # another schema takes another name
+_UNSAFE_NAMES = "index-1.sqlite*"  # the first index could hold a key that a stream spelled over several deltas
 _PATIENCE_SECONDS = 30
 _SECONDS_BETWEEN_WRITES = 0.25
 _SCHEMA = """
@@ -58,6 +59,8 @@ def with_index(work: Callable[[sqlite3.Connection], T]) -> T:
     for _ in range(2):
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            for unsafe in path.parent.glob(_UNSAFE_NAMES):
+                unsafe.unlink(missing_ok=True)
             os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
             return _run(path, work)
         except (OSError, sqlite3.OperationalError):

@@ -25,6 +25,7 @@ from ratatoskr.dialects.channels import (
     PERSONA,
 )
 from ratatoskr.recording import store
+from ratatoskr.recording.hiding import keys_noted
 from ratatoskr.recording.packing import in_temporary_file, save
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.share.redact.draft import Draft
@@ -32,12 +33,12 @@ from ratatoskr.share.redact.records import RecordScrubber, ResponseScrubber
 from ratatoskr.share.redact.scrubbing import Scrubber
 from ratatoskr.share.redact.secrets import CREDENTIAL, KEY, Secret, Secrets, is_a_value
 from ratatoskr.timeline.indexer import index
-from ratatoskr.timeline.opening import keys_noted
 from ratatoskr.timeline.reading import Reading
 from ratatoskr.timeline.timeline import LOG_CHANNEL, Timeline
 
 _OUTPUT = "output"
 _PANES = (*NAMED_CHANNELS, LOG_CHANNEL, _OUTPUT)
+_ABOUT_SECRETS = ("key-echoed", "secret")  # kinds of note
 _MOST_LISTED = 30
 _HEX_KEY = re.compile(r"(?<![\w/.=+-])[0-9a-f]{32}(?![\w/+-])")
 
@@ -83,7 +84,7 @@ class Redaction(Struct):
             scrubber.start_second_pass()
             responses.second_pass(lambda done: self.progress("replacing", 0.6 + done * 0.3))
             dropped: Counter[str] = Counter()
-            records = (record for record in reader.records_again() if not _is_a_placed_echo(original, record))
+            records = (record for record in reader.records_again() if not _is_a_placed_echo(record))
             kept = _without(rest.records(records), original, panes, dropped)
             copied = in_temporary_file(rest.header(reader.header), kept, "the copy")
         self.report = [*_listed(scrubber), *_losses(dropped, len(rest.zeroed), responses.oversize)]
@@ -96,17 +97,17 @@ def _learn_echoes(original: Timeline, secrets: Secrets) -> bool:
     """Learn the keys that replies repeated. Returns whether a note tells of one that it does not show."""
     is_unplaced = False
     for _, note in original.notes:
-        if isinstance(note, Note) and note.kind == "key-echoed":
-            keys = list(keys_noted(original, note))
-            is_unplaced |= not keys
+        if isinstance(note, Note) and note.kind in _ABOUT_SECRETS:
+            keys = keys_noted(original.streams.get(-1 if note.stream is None else note.stream), note)
+            is_unplaced |= not keys and note.data is None
             for key in filter(is_a_value, keys):
                 secrets.learn(key, KEY)
     return is_unplaced
 
 
-def _is_a_placed_echo(original: Timeline, record: Record) -> bool:
+def _is_a_placed_echo(record: Record) -> bool:
     """Such a note's key is replaced, so in the copy it would warn of nothing."""
-    return isinstance(record, Note) and record.data is not None and any(keys_noted(original, record))
+    return isinstance(record, Note) and record.kind in _ABOUT_SECRETS and record.data is not None
 
 
 def _structure(timeline: Timeline) -> set[str]:
@@ -191,7 +192,7 @@ def _warnings(scrubber: Scrubber, has_unplaced_echo: bool) -> Iterator[str]:
 
 
 def _possible_keys(copy: Timeline) -> Iterator[str]:
-    """A recorder cannot see a key that a reply spells over several deltas, and a hash looks the same."""
+    """A key that was in no request and has no telling shape looks just like a hash."""
     for turn in copy.turns:
         view = turn.view(copy.last)
         said = "\n".join([view.text, view.thinking, view.error.message if view.error else ""])

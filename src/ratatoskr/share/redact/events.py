@@ -216,7 +216,10 @@ class EventWindow:
         # Later writes win, so the surest reading of the bytes goes last.
         for parts in self._at_the_same_place(strings):
             if not self._claimed.issuperset(map(id, parts)) and len({part.text for part in parts}) > 1:
-                scrubber.text(_as_one_text(parts), prose=False)
+                scrubber.text(text := _as_one_text(parts), prose=False)
+                scrubber.ending(text)
+            elif not self._claimed.issuperset(map(id, parts)):
+                scrubber.ending(parts[-1])
         for column in self._columns:
             self._scrub_column(column)
         for _, data, found in self._others.values():
@@ -225,7 +228,8 @@ class EventWindow:
             else:
                 scrubber.json(data, (field for field in found if id(field.view) not in self._claimed))
         for parts in filter(None, assembled):
-            scrubber.text(_as_one_text(parts, varied=scrubber.prose), depth=1)
+            scrubber.text(text := _as_one_text(parts, varied=scrubber.prose), depth=1)
+            scrubber.ending(text)
 
     def _read(self, timeline: Timeline, body_slice: BodySlice, positions: Sequence[int], *, has_repeats: bool) -> None:
         starts, ends = ([column[position] for position in positions] for column in (timeline.starts, timeline.ends))

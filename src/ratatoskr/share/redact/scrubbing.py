@@ -10,7 +10,7 @@ from ratatoskr.core.credentials.documents import JsonSearch
 from ratatoskr.core.credentials.found import PERCENT_ESCAPE, Credential, Form
 from ratatoskr.core.credentials.names import MASK_PATTERN, is_secret_name
 from ratatoskr.dialects.vendors import ACCOUNT_HEADERS
-from ratatoskr.share.redact.secrets import CREDENTIAL, KEY, Secret, Secrets, is_a_value
+from ratatoskr.share.redact.secrets import CREDENTIAL, EMAIL, KEY, Secret, Secrets, cut_address_start, is_a_value
 from ratatoskr.share.redact.views import EditableText, Field, Subtext, fields, has_json, stand_in_for, unescaped
 
 _SCREENED_TOGETHER = 64
@@ -94,6 +94,11 @@ class Scrubber:
             replaces_prose = prose and self.prose
             is_structure = replaces_prose and depth <= 1 and self._is_structure(name, view.text)
             self._plain(view, name, prose=replaces_prose and not is_structure)
+
+    def ending(self, view: EditableText) -> None:
+        """Overwrite the start of an address, if a text that deltas spell breaks off in the middle of one."""
+        if (start := cut_address_start(view.text)) is not None:
+            view.put(start, self.secrets.learn(view.text[start:], EMAIL).stand_in)
 
     def json(self, whole: EditableText, found: Iterable[Field], *, prose: bool = True, depth: int = 0) -> None:
         """Scrub the fields `found` of a JSON text. The caller deals with its other fields."""

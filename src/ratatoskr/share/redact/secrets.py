@@ -21,6 +21,7 @@ KEY, CREDENTIAL, EMAIL, ACCOUNT = "key", "credential", "e-mail address", "accoun
 _LETTER = r"A-Za-z0-9\u00c0-\u052f"
 _MAILBOX_BACKWARDS = re.compile(rf"[{_LETTER}_.%+'-]{{0,63}}[{_LETTER}_]")
 _DOMAIN = re.compile(rf"@(?:[{_LETTER}-]{{1,63}}\.){{1,8}}[A-Za-z]{{2,24}}")
+_CUT_DOMAIN = re.compile(rf"@[{_LETTER}.-]{{0,128}}\Z")
 _STAND_IN = re.compile(r"redacted\d+[x\W]*|x+\d*x*")
 
 _SHORTEST_BY_VALUE = 6
@@ -117,6 +118,17 @@ def _addresses(text: str, password_ends: set[int]) -> Iterator[tuple[int, int, s
         mailbox = _MAILBOX_BACKWARDS.match(text[max(sign - 64, 0) : sign][::-1])
         if mailbox and sign not in password_ends:
             yield sign - mailbox.end(), domain.end(), EMAIL
+
+
+def cut_address_start(text: str) -> int | None:
+    """Where the e-mail address starts in the middle of which `text` ends, if it does."""
+    if domain := _CUT_DOMAIN.search(text, max(len(text) - 129, 0)):
+        sign = domain.start()
+        if not _DOMAIN.match(text, sign) and (
+            mailbox := _MAILBOX_BACKWARDS.match(text[max(sign - 64, 0) : sign][::-1])
+        ):
+            return sign - mailbox.end()
+    return None
 
 
 def is_a_value(text: str) -> bool:

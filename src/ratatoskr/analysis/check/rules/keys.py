@@ -1,6 +1,7 @@
 """Find credentials in a reply: in its text, its errors, its tools' results or its bytes."""
 
 import re
+from bisect import bisect_right
 
 from ratatoskr.analysis.check.findings import Findings
 from ratatoskr.analysis.check.kinds import FindingKind
@@ -8,6 +9,7 @@ from ratatoskr.analysis.check.rule import RunRule, TextRule, TurnRule
 from ratatoskr.core import jsontext
 from ratatoskr.core.credentials.detector import is_jwt, keys_in
 from ratatoskr.core.records import Gap, Note
+from ratatoskr.dialects.facts import Severity
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.turn import Passage, ToolCall
 
@@ -17,7 +19,7 @@ KEY_ECHOED = FindingKind(
     severity="warning",
     title="the reply holds a credential",
     cause="An error message quotes the request's headers, or the key reached the model through a prompt or a tool.",
-    advice="Rotate the key. Response bodies are stored unmasked, so run `ratatoskr redact` before sharing this file.",
+    advice="Rotate the key. A model's stream is stored as it came, so share only what `ratatoskr export` writes.",
     manual="Samples such as `sk-your-key-here` are not reported. A JWT is a note, since signed URLs carry them.",
     shows_bytes=False,
     survives_gap=True,
@@ -31,7 +33,19 @@ _AFTER_A_KEY = re.compile(r"[^\w.-]", re.ASCII)
 class KeysNoted(RunRule):
     def note(self, note: Note | Gap, position: int) -> None:
         if isinstance(note, Note) and note.kind == "key-echoed":
-            self.findings.add(KEY_ECHOED, note.text, position)
+            severity: Severity | None = "note" if note.level == "info" and note.data else None
+            self.findings.add(KEY_ECHOED, note.text, self._event_of(note, position), known=position, severity=severity)
+
+    def _event_of(self, note: Note, position: int) -> int:
+        """The position of the event in which the credential starts, or else that of the note."""
+        timeline, stream = self.findings.timeline, self.findings.timeline.stream_at(position)
+        offset = jsontext.as_count(jsontext.as_object(note.data).get("offset"))
+        if offset is None or stream is None or stream.turn is None:
+            return position
+        turn = timeline.turns[stream.turn]
+        first, last = turn.event_count(stream.position), turn.event_count(position)
+        number = bisect_right(turn.events, offset, first, last, key=timeline.ends.__getitem__)
+        return turn.events[number] if number < last else position
 
 
 class KeysInReply(TurnRule):

@@ -1,0 +1,135 @@
+"""Decide what is a secret in the text of a reply.
+
+It is what would be masked in a request, or a value that the recorder already knows. Replies are judged a little more
+strictly than requests. An application sends a reply's text on in its next request, and a rerun matches only if what
+was masked in the one is masked in the other. So a secret that is found here is learnt, and samples are left alone.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from string import ascii_letters, digits
+
+from ratatoskr.core.credentials import names
+from ratatoskr.core.credentials.detector import is_jwt, keys_in
+from ratatoskr.core.credentials.found import JSON_ESCAPE, Credential, Finder, in_bytes, merged, shifted, under_escapes
+from ratatoskr.core.credentials.known import KnownValues
+from ratatoskr.core.credentials.requests import in_body, in_header, in_log
+from ratatoskr.core.credentials.text import SHAPE_HINTS, Strictness, in_text
+from ratatoskr.core.records import Level
+
+_HEADER_LINE = re.compile(r"(?m)^([\w-]{1,100})[ \t]*:[ \t]*([^\r\n]+)")
+_DATA_FIELD = re.compile(r"\s*(?:data:\s*)?")
+_MODELS_TOKEN = re.compile(r'"token"\s*:\s*"\Z')
+_ESCAPED_ASCII = re.compile(r"\\u00[2-7]")  # Go and .NET write & and + this way
+_NAME_AND_START = re.compile(
+    r"(?i:key|token|secret|passw[a-z]+|bearer)[\\\"'`*]{0,3}[ =:]{1,4}[\\\"'`*]{0,3}[\w-]*\d\S*\Z"
+)
+_KEY_CHARACTERS = ascii_letters + digits + "_.-"
+_ENOUGH_OF_A_KEY = 12  # characters, which is more than the keys of one vendor have in common
+_AS_A_LOGIN = '{"auth":'
+
+
+def in_prose(text: str) -> Iterator[Credential]:
+    return in_text(text, Strictness.PROMPT)
+
+
+def in_event(line: str) -> Iterator[Credential]:
+    start = next(_DATA_FIELD.finditer(line)).end()
+    return shifted(in_body(line[start:]), start)
+
+
+def in_refusal(body: str) -> Iterator[Credential]:
+    """A server that turns a key down may quote it in a sentence."""
+    yield from in_event(body)
+    yield from in_text(body, Strictness.REPLY)
+
+
+def in_login(body: str) -> Iterator[Credential]:
+    """In the answer to a login, any random value is a credential, unless its name says that it is an id or the like."""
+    yield from in_event(body)
+    if body.startswith(("{", '"')):
+        yield from shifted(in_body(f"{_AS_A_LOGIN}{body}}}"), -len(_AS_A_LOGIN))
+    if names.is_generated(token := body.strip().strip('"')):
+        yield Credential(body.index(token), body.index(token) + len(token), token)
+
+
+def in_raw_http(text: str) -> Iterator[Credential]:
+    """Search bytes that could not be read as HTTP, and so may hold a head."""
+    for line in _HEADER_LINE.finditer(text):
+        yield from shifted(in_header(line[1], line[2]), line.start(2))
+    yield from in_log(text)
+
+
+class ReplySecrets:
+    """Finds the secrets in the texts of one reply. `learn` adds a value to those that are `known`."""
+
+    def __init__(self, known: Sequence[KnownValues], learn: Callable[[Credential], object]) -> None:
+        self.has_failed = False  # an error is the one place where a plain word is likely to be the key
+        self._known, self._learn = known, learn
+        self._own: set[str] = set()  # the values that this reply was the first to show
+
+    def find(
+        self, data: bytes, detect: Finder, *, is_whole: bool, is_escaped: bool = False, short_ones: bool = False
+    ) -> list[Credential]:
+        """The secrets in `data`, with their spans in bytes. Unless it `is_whole`, the last one may yet grow."""
+
+        def search(text: str) -> list[Credential]:
+            found = [credential for credential in detect(text) if _is_likely(credential, text, short_ones=short_ones)]
+            for credential in found:
+                if not self._is_known(credential.value):
+                    self._own.add(credential.value)
+                if is_whole or credential.end < len(text):
+                    self._learn(credential)
+            if _ESCAPED_ASCII.search(text):
+                found += under_escapes(text, JSON_ESCAPE, lambda plain: self._known_in(plain, is_whole=False))
+            return [*found, *self._known_in(text, is_whole=is_whole)]
+
+        text = data.decode("utf-8", "surrogateescape")
+        found = under_escapes(text, JSON_ESCAPE, search) if is_escaped else search(text)
+        return list(in_bytes(text, merged(found))) if found else []
+
+    def open_length(self, text: str) -> int:
+        """How many characters at the end of `text` may be the start of a secret."""
+        word = text[len(text.rstrip(_KEY_CHARACTERS)) :]
+        lengths = [known.begun_length(text) for known in self._known]
+        if word.startswith(SHAPE_HINTS):
+            lengths.append(len(word))
+        if named := _NAME_AND_START.search(text[-80:]):
+            lengths.append(len(named[0]))
+        return max(lengths)
+
+    def seriousness(self, value: str) -> Level | None:
+        """How much it matters that a reply holds this, or None if hiding it is enough. Signed URLs carry JWTs."""
+        if self._is_known(value) and value not in self._own:
+            return "warning"
+        if any(keys_in(value)):
+            return "info" if is_jwt(value) else "warning"
+        return None
+
+    def _is_known(self, value: str) -> bool:
+        return any(value in known for known in self._known)
+
+    def _known_in(self, text: str, *, is_whole: bool) -> Iterable[Credential]:
+        found = [beginning for known in self._known for beginning in known.beginnings(text)]
+        for start, end, value, is_all_there in found:
+            if not (self.has_failed or names.is_distinctive(value)):
+                continue
+            if is_all_there:
+                yield Credential(start, end, value)
+            elif end - start >= min(_ENOUGH_OF_A_KEY, len(value) // 2):
+                # It was cut short by the end of the reply, of a string, or by a server that quotes only its start.
+                if end == len(text) and is_whole:
+                    self._own.add(text[start:end])
+                    self._learn(cut := Credential(start, end, text[start:end]))
+                    yield cut
+                elif text.startswith(('"', "...", "…"), end):
+                    yield Credential(start, end, text[start:end])
+
+
+def _is_likely(credential: Credential, text: str, *, short_ones: bool) -> bool:
+    value = credential.value
+    if names.is_placeholder(value) or names.is_stock(value) or names.is_sample(value):
+        return False
+    if _MODELS_TOKEN.search(text, max(credential.start - 16, 0), credential.start):  # as in a list of probabilities
+        return names.is_generated(value)
+    return short_ones or names.is_distinctive(value)
