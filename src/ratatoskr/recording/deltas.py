@@ -178,7 +178,8 @@ class DeltaJoiner:
         return True
 
     def _add(self, batch: Batch, identity: tuple[object, ...], deltas: _Deltas, *, is_escaped: bool) -> None:
-        text = self.texts[identity] = self.texts.pop(identity, None) or JoinedText(is_escaped=is_escaped)
+        text = self.texts.pop(identity) if identity in self.texts else JoinedText(is_escaped=is_escaped)
+        self.texts[identity] = text
         text.add(deltas)
         batch.grown[text] = None
         if len(self.texts) > _MOST_TEXTS:

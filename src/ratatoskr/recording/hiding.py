@@ -183,7 +183,7 @@ class _OlderFile:
         return list(map(self.masker.masked, records)) if number in self._changed else records
 
     def with_notes(self, number: int, records: list[Record]) -> Iterator[Record]:
-        notes = self._notes.get(number, {})
+        notes: dict[int, list[Note]] = self._notes.get(number, {})
         for index, record in enumerate(records):
             yield from notes.get(index, ())
             yield record

@@ -325,7 +325,8 @@ class Masker:
             for start, end, value in list(known.find(data)):
                 if names.is_distinctive(value) or self._is_used_as_key(data, start, end, value, is_request):
                     spans.append((start, end, self._mask(Credential(0, 0, value, form))))
-        pieces, at = [], skip
+        pieces: list[bytes] = []
+        at = skip
         for start, end, mask in sorted(spans, key=lambda span: (span[0], -span[1])):
             if start >= at or (end > skip and not pieces):
                 pieces += [data[at:start], mask.encode()]
