@@ -3,12 +3,21 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_list, as_object, as_text
+from ratatoskr.core.jsontext import Json, JsonObject, as_list, as_object, as_text
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.elements import ParsedRequest, section
 from ratatoskr.dialects.facts import Fact, Finding, Phase, Text, Thinking
-from ratatoskr.dialects.fields import error_message, failure_in, first_text, objects, text_facts, without
+from ratatoskr.dialects.fields import (
+    arguments_text,
+    error_message,
+    failure_in,
+    first_text,
+    objects,
+    text_facts,
+    token_count,
+    without,
+)
 from ratatoskr.dialects.grammar import (
     AgentCalls,
     CurrentMessage,
@@ -83,8 +92,10 @@ class AgUiReader(ReplyReader):
         self._into = CurrentMessage()
         self._client_tools: set[str] | None = None
         self._message_ids = _earlier_ids(request)
+        self._sent_ids = {as_text(message.get("id")) for message in _messages_in(request)}
         self._chunked_message = ""
-        self._chunked_call: str | None = None  # chunks start and end their own calls
+        self._chunked_calls: dict[str, str] = {}  # by sub-agent; chunks start and end their own calls
+        self._snapshot: list[JsonObject] = []
         self._has_begun = self._is_running = False
         self._ended_by = self._finished_run = ""
 
@@ -99,8 +110,9 @@ class AgUiReader(ReplyReader):
             self._client_tools = {tool.name for tool in (self.request.tools if self.request else ())}
         yield from self._check_order(kind)
         yield from _check_fields(kind, value)
-        if self._chunked_call is not None and kind not in ("TOOL_CALL_CHUNK", *_NOT_ASSEMBLED):
-            yield from self._end_chunked_call()
+        if self._chunked_calls and kind not in ("TOOL_CALL_CHUNK", *_NOT_ASSEMBLED):
+            for agent in list(self._chunked_calls) if kind == "RUN_FINISHED" else [_agent_of(value)]:
+                yield from self._end_chunked_call(agent)
         yield from self._read_by_kind(kind, value)
 
     def _read_by_kind(self, kind: str, value: JsonObject) -> Iterator[Fact]:
@@ -112,13 +124,15 @@ class AgUiReader(ReplyReader):
         elif kind == "RUN_STARTED":
             yield from self._start_run(value)
         elif kind == "RUN_FINISHED":
+            yield from self._reply_in_snapshot()
             yield from self._finish(value)
         elif kind in ("STEP_STARTED", "STEP_FINISHED"):
             yield from self._step(kind, value)
         elif kind == "SUBAGENT_STARTED":
             yield Phase(f"subagent {as_text(value.get('name'))}".strip())
         elif kind == "MESSAGES_SNAPSHOT":
-            yield from self._compare(objects(value.get("messages")))
+            self._snapshot = objects(value.get("messages"))
+            yield from self._compare(self._snapshot)
         elif kind not in _NOT_ASSEMBLED:
             yield unknown_event(kind)
 
@@ -145,7 +159,7 @@ class AgUiReader(ReplyReader):
 
     def _step(self, kind: str, value: JsonObject) -> Iterator[Fact]:
         step = first_text(value, "stepName", "step_name")
-        own = f"{step} of {owner}" if (owner := as_text(value.get("subagentRunId"))) else step
+        own = f"{step} of {owner}" if (owner := _agent_of(value)) else step
         if kind == "STEP_STARTED":
             yield from self._parts.start("step", own)
             yield Phase(step)
@@ -207,15 +221,34 @@ class AgUiReader(ReplyReader):
                 yield Finding("doubled-start", f"two results have the id {quoted(message_id)}, so clients keep one")
             yield from self._calls.answer(call_id, value.get("content"))
         else:
-            if self._chunked_call is None or call_id not in ("", self._chunked_call):
-                yield from self._end_chunked_call()
+            agent = _agent_of(value)
+            if agent not in self._chunked_calls or call_id not in ("", self._chunked_calls[agent]):
+                yield from self._end_chunked_call(agent)
                 yield from () if call_id in self._calls.by_id else self._calls.start(call_id, name)
-                self._chunked_call = call_id
-            yield from self._calls.extend(self._chunked_call, text)
+                self._chunked_calls[agent] = call_id
+            yield from self._calls.extend(self._chunked_calls[agent], text)
 
-    def _end_chunked_call(self) -> list[Fact]:
-        call_id, self._chunked_call = self._chunked_call, None
-        return [] if call_id is None else self._calls.end(call_id)
+    def _end_chunked_call(self, agent: str) -> list[Fact]:
+        return self._calls.end(self._chunked_calls.pop(agent)) if agent in self._chunked_calls else []
+
+    def _reply_in_snapshot(self) -> Iterator[Fact]:
+        """If nothing was streamed, the reply is what the last snapshot has after the user's last message."""
+        messages, self._snapshot = self._snapshot, []
+        if self._checksums or self._calls.by_id:
+            return
+        last = max((at for at, message in enumerate(messages) if message.get("role") == "user"), default=-1)
+        for message in messages[last + 1 :]:
+            if as_text(message.get("id")) in self._sent_ids:
+                continue
+            if message.get("role") == "tool":
+                yield from self._calls.answer(as_text(message.get("toolCallId")), message.get("content"))
+            elif message.get("role") == "assistant":
+                yield from text_facts(Text, message.get("content"))
+                for call in objects(message.get("toolCalls")):
+                    call_id, function = as_text(call.get("id")), as_object(call.get("function"))
+                    yield from self._calls.start(call_id, as_text(function.get("name")))
+                    yield from self._calls.extend(call_id, arguments_text(function.get("arguments")))
+                    yield from self._calls.end(call_id)
 
     def _compare(self, messages: list[JsonObject]) -> Iterator[Fact]:
         for message in messages:
@@ -256,9 +289,17 @@ def _check_fields(kind: str, value: JsonObject) -> list[Finding]:
     return require(kind, value, " ".join([_REQUIRED.get(kind, ""), *optional]))
 
 
+def _agent_of(event: JsonObject) -> str:
+    return as_text(event.get("subagentRunId"))
+
+
+def _messages_in(request: ParsedRequest | None) -> list[JsonObject]:
+    return objects(request.sections[-1].values) if request and request.sections else []
+
+
 def _earlier_ids(request: ParsedRequest | None) -> set[str]:
     """Return the ids of the messages up to the user's last. A run that is taken up again may add to a later one."""
-    messages = objects(request.sections[-1].values) if request and request.sections else []
+    messages = _messages_in(request)
     last = max((at for at, message in enumerate(messages) if message.get("role") == "user"), default=-1)
     return {as_text(message.get("id")) for message in messages[: last + 1]}
 
@@ -268,7 +309,7 @@ def _usage(usage: Json) -> list[Fact]:
     entries = objects(usage) or objects([usage])
     totals = []
     for key in ("inputTokens", "outputTokens"):
-        counts = [count for entry in entries if (count := as_count(entry.get(key))) is not None]
+        counts = [count for entry in entries if (count := token_count(entry.get(key))) is not None]
         totals.append(sum(counts) if counts else None)
     return [] if totals == [None, None] else [facts.Usage(totals[0], totals[1], usage)]
 

@@ -209,13 +209,14 @@ def result_of(result: JsonObject) -> Json:
 
 def _totals(value: JsonObject) -> list[Fact]:
     routed = text_facts(facts.Model, lookup(value, "/trace/promptRouter/invokedModelId"))
-    return [*routed, *usage_in(value.get("usage"), "inputTokens", "outputTokens")]
+    tier = text_facts(facts.Billing, lookup(value, "/serviceTier/type"))
+    return [*routed, *tier, *usage_in(value.get("usage"), "inputTokens", "outputTokens")]
 
 
 def _completion(value: JsonObject) -> Iterator[Fact]:
     yield from text_facts(Text, pick(value, _TEXT, str))
     if reason := as_text(pick(value, _REASON, str)):
-        counts = {"input_tokens": pick(value, _READ, int), "output_tokens": pick(value, _WRITTEN, int)}
+        counts = {"input_tokens": pick(value, _READ), "output_tokens": pick(value, _WRITTEN)}
         yield from [*usage_in(counts), facts.Finish(reason), End()]
 
 

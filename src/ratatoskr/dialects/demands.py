@@ -85,8 +85,8 @@ def _answer_schema(parameters: JsonObject) -> Demand | None:
 
 
 def _may_have_no_text(parameters: JsonObject, limit: Demand | None) -> bool:
-    only_warms_the_cache = _flag(parameters, "generate", wanted=False) or (limit and as_count(limit.value) in (0, 1))
-    if only_warms_the_cache:
+    only_warms_the_cache = _flag(parameters, "generate", wanted=False) or _flag(parameters, "prewarm", wanted=True)
+    if only_warms_the_cache or (limit and as_count(limit.value) in (0, 1)):
         return True
     media = _setting(parameters, "output_media", list)
     return media is not None and any(as_text(medium).lower() != "text" for medium in media.value)

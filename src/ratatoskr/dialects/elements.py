@@ -30,6 +30,7 @@ class Element(Struct, gc=False):
     failed: bool = False
     vendor: bool = False  # a tool that the model's vendor runs
     is_stored: bool = False  # a tool or system text among the messages, which a server keeps with them
+    is_pending: bool = False  # a call or an interim result, whose final result may come in any later message
     ends_cache: bool = False  # the request asks for everything up to here to be cached
 
 
@@ -82,6 +83,7 @@ class ParsedRequest(Struct):
     opens_session: bool = False
     call_id: str = ""  # of a remote procedure call that is owed a response
     cancels: str = ""  # the id of such a call
+    is_probe: bool = False  # it asks whether the server offers something, so a refusal is an answer
 
     @property
     def history_section(self) -> Section | None:

@@ -35,14 +35,21 @@ class Into(Struct):
     voice: str = ""
 
 
+SPEAKER = "speaker"  # the voice of a transcript of what the user said aloud, which came after the turn had begun
+
+
 class Mark(Struct):
     """What follows may yet be withdrawn."""
 
 
 class Withdraw(Struct):
-    """The server takes back the message with this key; with no key, all since the last `Mark`."""
+    """The server takes back the message or call with this key; with no key, all since the last `Mark`."""
 
     key: str = ""
+
+
+class WithdrawThinking(Struct):
+    """The server takes back all the thinking so far, with its signatures."""
 
 
 class RepliesHere(Struct):
@@ -66,6 +73,7 @@ class ToolStart(Struct):
     name: str = ""
     vendor: bool = False  # run by the model's vendor, not by the caller
     freeform: bool = False  # its arguments are plain text, such as code or a patch, and not meant to be JSON
+    is_async: bool = False  # the model goes on without its result, which may come in any later request
 
 
 class ToolArguments(Struct, gc=False):
@@ -149,10 +157,20 @@ class Usage(Struct, gc=False):
     raw: Json = None
 
 
+class Billing(Struct, frozen=True):
+    """What the price depends on that the usage does not say. A later one replaces it."""
+
+    tier: str = ""  # the service tier that the server used, such as "priority"
+    tool_uses: dict[str, int] = {}  # of the vendor's tools that have a fee, such as {"web_searches": 2}
+
+
 class Finish(Struct):
     """Why the model stopped, in the vendor's word."""
 
     reason: str
+
+
+DECLINED = "declined"  # how a probe finishes if the server does not offer what it asks about
 
 
 class End(Struct):
@@ -187,6 +205,7 @@ Fact: TypeAlias = (
     | Into
     | Mark
     | Withdraw
+    | WithdrawThinking
     | RepliesHere
     | Relayed
     | ToolStart
@@ -201,6 +220,7 @@ Fact: TypeAlias = (
     | Model
     | Inventory
     | Usage
+    | Billing
     | Finish
     | End
     | Error

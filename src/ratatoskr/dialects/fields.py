@@ -1,10 +1,13 @@
 """Pick text, errors, usage and calls out of JSON whose shape cannot be trusted."""
 
+import re
 from collections.abc import Callable, Iterable
 
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_list, as_object, as_text
 from ratatoskr.dialects.facts import Citation, Delta, Error, Fact, ToolArguments, ToolEnd, ToolStart, Usage
+
+_WHOLE_NUMBER = re.compile(r"(-?[0-9]{1,18})(?:\.0+)?")
 
 
 def objects(value: Json) -> list[JsonObject]:
@@ -57,8 +60,15 @@ def text_facts(kind: Callable[[str], Fact], text: Json) -> list[Fact]:
     return [kind(text)] if text and isinstance(text, str) else []
 
 
+def token_count(value: Json) -> int | None:
+    """Return a count of tokens, which some servers write as `12.0` or `"12"`."""
+    if isinstance(value, str) and (whole_number := _WHOLE_NUMBER.fullmatch(value)):
+        return int(whole_number[1])
+    return int(value) if isinstance(value, float) and value.is_integer() else as_count(value)
+
+
 def usage_in(usage: Json, input_key: str = "input_tokens", output_key: str = "output_tokens") -> list[Fact]:
-    counts = as_count(as_object(usage).get(input_key)), as_count(as_object(usage).get(output_key))
+    counts = token_count(as_object(usage).get(input_key)), token_count(as_object(usage).get(output_key))
     return [] if counts == (None, None) else [Usage(*counts, usage)]
 
 

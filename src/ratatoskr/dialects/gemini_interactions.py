@@ -22,6 +22,7 @@ from ratatoskr.dialects.fields import (
     numbered,
     objects,
     text_facts,
+    token_count,
     without,
 )
 from ratatoskr.dialects.gemini.reader import base64_of
@@ -202,10 +203,14 @@ def tool_name(call: JsonObject) -> str:
 def _usage(usage: Json) -> list[Fact]:
     """Thinking is counted as output, as other vendors count it."""
     read, answer, thought = (
-        as_count(as_object(usage).get(f"total_{kind}_tokens")) for kind in ("input", "output", "thought")
+        token_count(as_object(usage).get(f"total_{kind}_tokens")) for kind in ("input", "output", "thought")
     )
     written = None if answer is None and thought is None else (answer or 0) + (thought or 0)
-    return [] if read is None and written is None else [facts.Usage(read, written, usage)]
+    if read is None and written is None:
+        return []
+    groundings = objects(usage.get("grounding_tool_count"))
+    uses = {as_text(tool.get("type")): count for tool in groundings if (count := token_count(tool.get("count")))}
+    return [facts.Usage(read, written, usage), *([facts.Billing(tool_uses=uses)] if uses else [])]
 
 
 def read_request(path: str, body: JsonObject) -> ParsedRequest | None:

@@ -221,9 +221,9 @@ class AgentCalls:
         self._ids = ToolIds()
         self._count = self._passed = 0
 
-    def start(self, call_id: str, name: str, *, vendor: bool = False) -> list[Fact]:
+    def start(self, call_id: str, name: str, *, vendor: bool = False, freeform: bool = False) -> list[Fact]:
         findings = [*self._ids.check(call_id, name), *check_tool_name(name, call_id)]
-        return [*findings, ToolStart(self._add(call_id, name).key, call_id, name, vendor)]
+        return [*findings, ToolStart(self._add(call_id, name).key, call_id, name, vendor, freeform=freeform)]
 
     def extend(self, call_id: str, text: str) -> Iterator[Fact]:
         call = self.by_id.get(call_id)

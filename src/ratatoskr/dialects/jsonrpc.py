@@ -12,6 +12,7 @@ from ratatoskr.dialects.grammar import quoted
 from ratatoskr.dialects.sockets import TurnAssignment, TurnFinder
 
 _PROGRESS_TOKEN = "/params/_meta/progressToken"
+_SUBSCRIPTION = "/params/_meta/io.modelcontextprotocol~1subscriptionId"
 _MESSAGE_LINE = re.compile(rb"(?m)^(data: ?)?(\{.*\})(?=\r?$)")
 
 
@@ -111,22 +112,32 @@ class RpcTurns(TurnFinder):
     def __init__(self) -> None:
         super().__init__()
         self._waiting: dict[str, tuple[int, Json]] = {}  # by id: the turn, and its progress token
+        self._listening: dict[str, int] = {}  # by id, the turns of subscriptions, which get only their own news
 
     def sent(self, value: Json) -> TurnAssignment | None:
         message = as_object(value)
+        if message.get("method") == "subscriptions/listen" and "id" in message:
+            self._listening[display(message["id"])] = turn = next(self.numbers)
+            return TurnAssignment(turn, value)
         if "method" in message and "id" in message:
             self._waiting[display(message["id"])] = (turn := next(self.numbers)), pick(message, _PROGRESS_TOKEN)
             return TurnAssignment(turn, value)
         is_cancel = message.get("method") == "notifications/cancelled"
-        cancelled = self._waiting.pop(display(pick(message, "/params/requestId")), None) if is_cancel else None
-        return cancelled and TurnAssignment(cancelled[0], ends=True)
+        return self._end(display(pick(message, "/params/requestId"))) if is_cancel else None
+
+    def _end(self, call_id: str) -> TurnAssignment | None:
+        if call_id in self._listening:
+            return TurnAssignment(self._listening.pop(call_id), ends=True)
+        waiting = self._waiting.pop(call_id, None)
+        return waiting and TurnAssignment(waiting[0], ends=True)
 
     def received(self, value: Json) -> TurnAssignment | None:
-        if not (isinstance(value, dict) and is_message(value) and self._waiting):
+        if not (isinstance(value, dict) and is_message(value)):
             return None
         if is_response(value):
-            answered = self._waiting.pop(display(value.get("id")), None)
-            return answered and TurnAssignment(answered[0], ends=True)
+            return self._end(display(value.get("id")))
+        if (subscription := display(pick(value, _SUBSCRIPTION))) in self._listening:
+            return TurnAssignment(self._listening[subscription], lingers=True)
         token = pick(value, "/params/progressToken")
         return next(
             (TurnAssignment(turn) for turn, own in reversed(self._waiting.values()) if token in (None, own)), None

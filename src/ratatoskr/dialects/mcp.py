@@ -89,7 +89,7 @@ class McpReader(ReplyReader):
         super().__init__(request)
         self._has_begun = self._has_call = self._is_answered = self._has_progress = self._has_log = False
         self._answered_id: Json = None
-        self._is_inbox = self._has_relayed = False
+        self._is_inbox = self._has_relayed = self._is_subscribed = False
         self._progress = -math.inf
 
     def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
@@ -134,7 +134,7 @@ class McpReader(ReplyReader):
 
     def ending(self, clean: bool) -> Iterable[Fact]:
         yield from self._begin()
-        if self._is_answered:
+        if self._is_answered or self._is_subscribed:
             return
         # With no request to look at, this may be the stream that a client keeps open for notifications.
         is_awaited = (
@@ -180,6 +180,9 @@ class McpReader(ReplyReader):
             yield Phase(_progress(params))
         elif method == "notifications/message":
             self._has_log = True
+        elif method == "notifications/subscriptions/acknowledged":  # no response is owed, and any silence is normal
+            self._is_subscribed = True
+            yield End()
         elif is_request and method != "ping":  # the server waits for the client's answer
             yield Phase(method)
 
@@ -195,6 +198,10 @@ class McpReader(ReplyReader):
             yield Finding("bad-progress", f"progress falls from {before} to {self._progress}")
 
     def _response(self, value: JsonObject) -> Iterator[Fact]:
+        if self.request and self.request.is_probe and error_in(value):
+            self._is_answered = True
+            yield from (facts.Finish(facts.DECLINED), End())
+            return
         if self._is_answered and value.get("id") == self._answered_id:
             yield Finding("content-after-finish", f"a second response came for id {quoted(self._answered_id)}")
         yield from jsonrpc.check_response(value, self.request)
@@ -245,6 +252,7 @@ def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
     sections = [section("/params", as_object(body.get("params")), _call)] if body.get("method") == "tools/call" else []
     parameters = jsonrpc.parameters_of(body) if "method" in body else {"response": body}
     request = ParsedRequest(sections, parameters, history="none", opens_session=body.get("method") == "initialize")
+    request.is_probe = body.get("method") == "server/discover"  # an older server refuses it, and is sent `initialize`
     request.call_id = display(body["id"]) if "method" in body and "id" in body else ""
     request.cancels = (
         display(lookup(body, "/params/requestId")) if body.get("method") == "notifications/cancelled" else ""

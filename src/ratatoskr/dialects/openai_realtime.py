@@ -6,6 +6,7 @@ A turn's request is what the client had said on the socket before it. What is sp
 from collections import deque
 from collections.abc import Iterable, Iterator
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from ratatoskr.core.jsontext import Json, JsonObject, as_list, as_object, as_text
@@ -19,10 +20,13 @@ from ratatoskr.dialects.grammar import ToolIds, left_open, quoted, unknown_event
 from ratatoskr.dialects.openai_responses import read_request as read_responses_request
 from ratatoskr.dialects.openai_responses.events import Field, OutputItem, result_in
 from ratatoskr.dialects.reader import ReplyReader
-from ratatoskr.dialects.sockets import TurnAssignment, TurnFinder, audio_in_words, size_of_base64
+from ratatoskr.dialects.sockets import TurnAssignment, TurnFinder, audio_in_words, size_of_base64, spoken_by_user
 
 _OPENINGS = ("session.created", "session.update", "conversation.item.create", "input_audio_buffer.append")
 _OWN_TYPE = "realtime"
+_TRANSCRIBED = "conversation.item.input_audio_transcription.completed"
+_NOT_TRANSCRIBED = "conversation.item.input_audio_transcription.failed"
+_MOST_UNTRANSCRIBED = 16
 
 # For each `response.NAME.delta` and `.done`, with no `output_` before it: what it adds to, and the key of its snapshot.
 _STREAMED: dict[str, tuple[Field, str]] = {
@@ -55,6 +59,14 @@ def audio_seconds(size: int, settings: JsonObject, side: str) -> float:
     return size / (8000 if "g711" in name or name.endswith(("pcmu", "pcma")) else 48_000)
 
 
+class _Speech(Struct, eq=False):
+    """Something that the user said, of which a transcript may yet come."""
+
+    part: JsonObject  # it stands for the audio in the request
+    item_id: str | None = None  # the server names it when it confirms the commit
+    turn: int | None = None  # that answers it
+
+
 class RealtimeTurns(TurnFinder):
     has_terminal_events = True
 
@@ -65,50 +77,86 @@ class RealtimeTurns(TurnFinder):
         self._audio = 0  # bytes that are not committed
         self._asked: deque[tuple[int, str]] = deque()  # with its event's id, each turn whose response is yet to come
         self._running: dict[str, int] = {}  # by response id
+        self._speeches: deque[_Speech] = deque(maxlen=_MOST_UNTRANSCRIBED)
+        self._transcribes = False
+        self._lingering: int | None = None  # a turn that has ended, and waits for the transcript of its question
 
     def sent(self, value: Json) -> TurnAssignment | None:
         event = as_object(value)
         match event.get("type"):
             case "session.update":
                 self._session |= as_object(event.get("session"))
+                self._note_transcription(as_object(event.get("session")))
             case "conversation.item.create":
                 self._items.append(self._without_audio(as_object(event.get("item"))))
             case "input_audio_buffer.append":
                 self._audio += size_of_base64(as_text(event.get("audio")))
             case "input_audio_buffer.clear":
                 self._audio = 0
-            case "input_audio_buffer.commit":
+            case "input_audio_buffer.commit" if self._audio:
                 self._commit()
             case "response.create":
                 self._asked.append((turn := next(self.numbers), as_text(event.get("event_id"))))
-                return TurnAssignment(turn, self._request(as_object(event.get("response"))))
+                return TurnAssignment(turn, self._request(turn, as_object(event.get("response"))))
         return None
 
     def received(self, value: Json) -> TurnAssignment | None:
         event = as_object(value)
         kind = as_text(event.get("type"))
         name = as_text(pick(event, ["/response_id", "/response/id"]))
-        if kind == "session.created" and (model := pick(event, "/session/model")):
-            self._session.setdefault("model", model)
+        if kind in ("session.created", "session.updated"):
+            self._note_transcription(as_object(event.get("session")))
+            if model := pick(event, "/session/model"):
+                self._session.setdefault("model", model)
         elif kind == "input_audio_buffer.committed":
-            self._commit()
+            unnamed = next((speech for speech in self._speeches if speech.item_id is None), None)
+            (unnamed or self._commit()).item_id = as_text(event.get("item_id"))
+        elif kind in (_TRANSCRIBED, _NOT_TRANSCRIBED):
+            return self._transcribed(event)
         elif kind == "error":
             return self._failed(as_object(event.get("error")))
         elif kind == "response.created" and name not in self._running:
-            if self._asked:
-                self._running[name] = self._asked.popleft()[0]
-            else:  # the server heard the speaker stop
-                self._running[name] = next(self.numbers)
-                return TurnAssignment(self._running[name], self._request({}))
+            return self._begin(name)
         if value is None and self._running:
             name = next(reversed(self._running))
         if name not in self._running:
             return None
-        return (
-            TurnAssignment(self._running.pop(name), ends=True)
-            if kind == "response.done"
-            else TurnAssignment(self._running[name])
-        )
+        return self._end(self._running.pop(name)) if kind == "response.done" else TurnAssignment(self._running[name])
+
+    def _begin(self, name: str) -> TurnAssignment:
+        earlier, self._lingering = self._lingering, None
+        if self._asked:
+            self._running[name] = self._asked.popleft()[0]
+            return TurnAssignment(self._running[name], closes=earlier)
+        turn = self._running[name] = next(self.numbers)  # the server heard the speaker stop
+        return TurnAssignment(turn, self._request(turn, {}), closes=earlier)
+
+    def _end(self, turn: int) -> TurnAssignment:
+        if self._lingering is None and self._awaits_transcript(turn):
+            self._lingering = turn
+            return TurnAssignment(turn, lingers=True)
+        return TurnAssignment(turn, ends=True)
+
+    def _note_transcription(self, session: JsonObject) -> None:
+        self._transcribes |= bool(pick(session, ["/audio/input/transcription", "/input_audio_transcription"]))
+
+    def _awaits_transcript(self, turn: int) -> bool:
+        return self._transcribes and any(speech.turn == turn for speech in self._speeches)
+
+    def _transcribed(self, event: JsonObject) -> TurnAssignment | None:
+        """A transcript goes into the request if that is yet to be made, and is else an event of its turn."""
+        speech = next((speech for speech in self._speeches if speech.item_id == event.get("item_id")), None)
+        if speech is None:
+            return None
+        self._speeches.remove(speech)
+        if speech.turn is None:
+            speech.part["text"] = as_text(event.get("transcript")).strip() or speech.part["text"]
+        elif speech.turn == self._lingering:
+            self._lingering = speech.turn if self._awaits_transcript(speech.turn) else None
+            return TurnAssignment(speech.turn, ends=self._lingering is None)
+        elif speech.turn in self._running.values() or speech.turn in dict(self._asked):
+            return TurnAssignment(speech.turn)
+        return None
 
     def _failed(self, error: JsonObject) -> TurnAssignment:
         """An error ends no response. Unless it refuses the request for one, it is a turn by itself."""
@@ -119,17 +167,20 @@ class RealtimeTurns(TurnFinder):
                 return TurnAssignment(asked[0], ends=True)
         return TurnAssignment(next(self.numbers), self._session | {"type": _OWN_TYPE, "input": []}, ends=True)
 
-    def _request(self, own: JsonObject) -> JsonObject:
+    def _request(self, turn: int, own: JsonObject) -> JsonObject:
         items: list[Json] = []
         if own.get("conversation") != "none":
             items, self._items = self._items, []
+            for speech in self._speeches:
+                speech.turn = turn if speech.turn is None else speech.turn
         items += [self._without_audio(as_object(item)) for item in as_list(own.get("input"))]
         return self._session | own | {"type": _OWN_TYPE, "input": items}
 
-    def _commit(self) -> None:
-        if self._audio:
-            self._items.append({"type": "message", "role": "user", "content": [self._spoken(self._audio)]})
-        self._audio = 0
+    def _commit(self) -> _Speech:
+        speech, self._audio = _Speech(self._spoken(self._audio)), 0
+        self._speeches.append(speech)
+        self._items.append({"type": "message", "role": "user", "content": [speech.part]})
+        return speech
 
     def _without_audio(self, item: JsonObject) -> JsonObject:
         parts = [
@@ -169,7 +220,10 @@ class RealtimeReader(ReplyReader):
                 return [facts.Finish(code), facts.End(cancelled=True)]
             return [facts.Error(error_message(value), value)]
         if kind == "response.done":
-            return self._end(as_object(value.get("response")))
+            response = as_object(value.get("response"))
+            return self._end(response | {"usage": response.get("usage") or value.get("usage")})  # xAI's is beside it
+        if kind == _TRANSCRIBED:
+            return spoken_by_user(f"{words} " if (words := as_text(value.get("transcript")).strip()) else "")
         if subject == "item":
             return self._item(as_object(value.get("item")), is_done=stage == "done")
         if subject in _STREAMED:
@@ -189,8 +243,9 @@ class RealtimeReader(ReplyReader):
                 yield start
         if is_done and not output.is_done:
             output.is_done = True
-            if item.get("status") != "incomplete":  # an interrupted one is cut to what was heard
-                parts = [{"text": first_text(part, "text", "transcript")} for part in objects(item.get("content"))]
+            parts = [{"text": first_text(part, "text", "transcript")} for part in objects(item.get("content"))]
+            # An interrupted item is cut to what was heard, and xAI leaves a message's content out.
+            if item.get("status") != "incomplete" and (output.is_call or any(part["text"] for part in parts)):
                 yield from output.settle(item | {"content": parts}, "the finished item")
             if output.is_call:
                 yield facts.ToolEnd(key)

@@ -78,7 +78,10 @@ def _part_elements(pointer: str, role: Role, part: JsonObject) -> Iterator[Eleme
         call_id, name = as_text(part.get("id")), as_text(part.get("name"))
         yield Element(pointer, "call", role, part.get("input"), call_id, name, vendor=kind != "tool_use")
     elif kind == "tool_result":
-        yield result_element(pointer, part.get("tool_use_id"), part.get("content"), failed=part.get("is_error") is True)
+        failed = part.get("is_error") is True or part.get("status") == "failed"
+        result = result_element(pointer, part.get("tool_use_id"), part.get("content"), failed=failed)
+        result.is_pending = part.get("status") == "running"
+        yield result
     elif kind.endswith("_tool_result"):
         yield Element(pointer, "result", role, part.get("content"), as_text(part.get("tool_use_id")), vendor=True)
     elif kind == "compaction":

@@ -5,6 +5,7 @@ from itertools import count
 from msgspec import Struct
 
 from ratatoskr.core.jsontext import Json
+from ratatoskr.dialects.facts import SPEAKER, Fact, Into, Text
 
 
 class TurnAssignment(Struct, gc=False):
@@ -13,6 +14,8 @@ class TurnAssignment(Struct, gc=False):
     turn: int
     request: Json = None  # the message itself, or what several add up to
     ends: bool = False
+    lingers: bool = False  # the reply is complete, but its turn stays open for late parts, such as a transcript
+    closes: int | None = None  # an earlier turn, for which nothing more can come
 
 
 class TurnFinder:
@@ -42,3 +45,8 @@ def audio_in_words(seconds: float) -> str:
 
 def size_of_base64(text: str) -> int:
     return len(text.rstrip("=")) * 3 // 4
+
+
+def spoken_by_user(text: str) -> list[Fact]:
+    """Return the facts of a transcript of the user's speech that came after its turn had begun."""
+    return [Into(SPEAKER, SPEAKER), Text(text), Into("")] if text else []

@@ -285,7 +285,10 @@ class UiMessageReader(ReplyReader):
             case "tool-input-start":
                 doubled = self._parts.start("call", call_id)
                 is_same_call = doubled and call and call.name == name
-                yield from doubled if is_same_call else self._calls.start(call_id, name, vendor=vendor)
+                freeform = value.get("inputEncoding") == "text"
+                yield from (
+                    doubled if is_same_call else self._calls.start(call_id, name, vendor=vendor, freeform=freeform)
+                )
             case "tool-input-delta":
                 yield from self._parts.add("call", call_id, event)
                 yield from self._calls.extend(call_id, as_text(value.get("inputTextDelta")))
@@ -305,7 +308,7 @@ class UiMessageReader(ReplyReader):
     def _whole_input(self, event: str, call_id: str, name: str, vendor: bool, value: JsonObject) -> Iterator[Fact]:
         call = self._calls.by_id.get(call_id)
         if call is None or (call.has_ended and event == "tool-input-available"):
-            yield from self._calls.start(call_id, name, vendor=vendor)
+            yield from self._calls.start(call_id, name, vendor=vendor, freeform=value.get("inputEncoding") == "text")
             call = self._calls.by_id[call_id]
         elif name and not call.name:
             call.name = name

@@ -35,6 +35,7 @@ _EVENTS_TO_DETECT_IN = 32
 _MAX_STRAY_BYTES = 64 * 1024
 _MAX_ERROR_CHARACTERS = 4000
 _ACCEPTED = 202
+_NOT_OFFERED = (400, 404, 405, 406, 415, 422, 501)  # how a server answers a probe that it does not know
 _FIRST_ERROR = 400
 _CLEAN = ("complete", "unknown")
 
@@ -108,7 +109,10 @@ class Assembler:
             if stream.response.status < _FIRST_ERROR and self.turn.is_plain_http(position):
                 return  # a tool follows a redirect, or has the page already
             self._choose_request_dialect(position)
-            self._refusal = Error(f"HTTP {stream.response.status} {stream.response.reason}".rstrip())
+            if self._parsed and self._parsed.is_probe and stream.response.status in _NOT_OFFERED:
+                self._apply([facts.Finish(facts.DECLINED), facts.End()], position)
+            else:
+                self._refusal = Error(f"HTTP {stream.response.status} {stream.response.reason}".rstrip())
             self._update_status(position)
 
     def take(self, found: list[Item], first: int) -> None:
@@ -289,7 +293,7 @@ class Assembler:
             self._refusal = Error(f"{self._refusal.message}: {message}".removesuffix(": "), body)
         elif self.turn.is_plain_http(position) and self._timeline.reading.reads_requests:
             pass  # a tool's JSON may look like anything
-        elif value is not None:
+        elif value is not None and self.turn.finish.at(position) != facts.DECLINED:
             self._has_document = True
             if self._undetected is not None and (dialect := self._timeline.reading.detect("", value)):
                 self._choose(dialect, position)
@@ -318,6 +322,8 @@ class Assembler:
                     self._parts.mark()
                 case facts.Withdraw():
                     self._parts.withdraw(fact, position)
+                case facts.WithdrawThinking():
+                    self._parts.withdraw_thinking(position)
                 case _:
                     self._apply_detail(fact, position)
 
@@ -327,6 +333,8 @@ class Assembler:
         match fact:
             case facts.Usage():
                 turn.usage.set(position, fact)
+            case facts.Billing():
+                turn.billing.set(position, fact)
             case facts.Model(name):
                 turn.model.set(position, name)
             case facts.Phase(name):

@@ -3,7 +3,7 @@
 from ratatoskr.core import units
 from ratatoskr.core.records import Close, Exit, Gap, Output, Raised, Request, Response, Sent
 from ratatoskr.core.records import describe_close as describe_close
-from ratatoskr.dialects.facts import Usage
+from ratatoskr.dialects.tokens import Tokens
 from ratatoskr.timeline.timeline import EntryRecord, Timeline
 from ratatoskr.timeline.turn import Turn
 
@@ -24,8 +24,8 @@ def describe_gap(gap: Gap) -> str:
     return gap.reason if gap.stream is None else f"{gap.size:,} bytes of stream {gap.stream} are lost: {gap.reason}"
 
 
-def describe_usage(usage: Usage | None) -> str:
-    sides = [(usage.input_tokens, "in"), (usage.output_tokens, "out")] if usage else []
+def describe_tokens(tokens: Tokens) -> str:
+    sides = [(tokens.input, "in"), (tokens.output, "out")]
     return ", ".join(f"{count:,} {side}" for count, side in sides if count is not None)
 
 
@@ -84,7 +84,7 @@ def turn_summary(timeline: Timeline, turn: Turn, position: int) -> list[str]:
         facts.append(f"{repeats:,} repeated and left out")
     if len(streams) > 1:
         facts.append(units.counted(len(streams) - 1, "resume"))
-    if usage := describe_usage(turn.usage.at(position)):
+    if usage := describe_tokens(turn.tokens_at(position)):
         facts.append(usage if turn.is_paid_for(position) else f"{usage}, not counted again")
     if (source := turn.first_stream.source) and source[0] <= position:
         facts.append(source[1])

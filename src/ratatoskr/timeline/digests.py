@@ -37,6 +37,7 @@ class Digest(Struct, frozen=True, gc=False):
     failed: bool
     vendor: bool
     is_stored: bool
+    is_pending: bool
 
 
 def digest_of(element: Element) -> Digest:
@@ -63,6 +64,7 @@ def digest_of(element: Element) -> Digest:
         failed=element.failed,
         vendor=element.vendor,
         is_stored=element.is_stored,
+        is_pending=element.is_pending,
     )
 
 

@@ -47,7 +47,10 @@ class PartBuilder:
         self._mark = (len(self._parts), self.current, self.current.text.length if self.current else 0)
 
     def withdraw(self, fact: Withdraw, position: int) -> None:
-        """Take back the named message, or else everything since the mark."""
+        """Take back the named message or call, or else everything since the mark."""
+        if fact.key and (call := self.calls.get(fact.key)):
+            call.withdrawn = call.withdrawn or position
+            return
         count, shared, kept = self._mark
         self.current = None
         for part in self._by_key.pop(fact.key, []) if fact.key else self._parts[count:]:
@@ -57,10 +60,17 @@ class PartBuilder:
             self.extend(shared.kind, shared.text.slice(0, kept), position)
         self.mark()
 
+    def withdraw_thinking(self, position: int) -> None:
+        self.current = None
+        for passage in self._turn.passages("thinking"):
+            passage.withdrawn = position
+        self._turn.withdrawn_signatures.set(position, len(self._turn.signatures))
+
     def extend_call(self, fact: ToolStart | ToolArguments | ToolEnd, position: int) -> None:
         call = self.calls.get(fact.key) or self._start_call(fact.key, position, getattr(fact, "vendor", False))
         if isinstance(fact, ToolStart):
             call.freeform |= fact.freeform
+            call.is_async |= fact.is_async
             if fact.id:
                 call.id.set(position, fact.id)
                 self._threads.add_call_id(self._turn, call, fact.id)

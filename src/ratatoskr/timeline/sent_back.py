@@ -70,7 +70,8 @@ def _signatures(turn: Turn, position: int, sent: Sequence[Element]) -> Iterator[
     """A server may sign one item several times over, and then takes any of those."""
     given = {(element.id, element.value) for element in sent if element.kind == "signature"}
     chosen: dict[str, Streamed] = {}
-    for at, signature in turn.signatures.upto(position):
+    withdrawn = turn.withdrawn_signatures.at(position) or 0
+    for at, signature in turn.signatures.upto(position)[withdrawn:]:
         key = signature.id or signature.text
         first, earlier = chosen.get(key, (at, None))
         if earlier is None or (signature.text and (earlier.id, earlier.value) not in given):
@@ -84,7 +85,8 @@ def _call(call: ToolCall, position: int) -> Iterator[Streamed]:
     at, result = call.result[0] if has_streamed_result else (position + 1, None)
     if at > call.position or call.arguments.length:  # else all that came was the result of an earlier turn's call
         arguments = call.arguments.at(position)
-        yield call.position, Element("", "call", "assistant", arguments, call_id, name, vendor=call.vendor)
+        sent = Element("", "call", "assistant", arguments, call_id, name, vendor=call.vendor, is_pending=call.is_async)
+        yield call.position, sent
     if result and at <= position:
         value = (call.result.at(position) or result).result
         yield at, Element("", "result", "assistant", value, call_id, name, failed=result.failed, vendor=call.vendor)

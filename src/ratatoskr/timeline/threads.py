@@ -256,7 +256,7 @@ class ThreadBuilder:
                 continue
             element = request.element(change.index)
             call = self.call_for(turn, ToolResult(original_ids.get(element.id, element.id), None, name=element.name))
-            if call and not call.result:
+            if call and not call.result and not element.is_pending:
                 call.result.append((position, ToolResult(element.id, element.value, element.failed, element.name)))
                 call.answered_in = turn.number
                 answered_turns.add(call.turn)

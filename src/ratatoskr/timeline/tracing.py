@@ -136,7 +136,9 @@ class _Tracer:
         origins = self._origins(aligned)
         changes = self._changed(aligned, after, origins) + self._dropped(aligned)
         changes.sort(key=lambda change: (change.index, change.state != "dropped"))
-        elements = self._earlier.spliced(aligned.same, after[aligned.same :], list(origins.values()))
+        keep = min(aligned.same, len(self._earlier))  # references to the reply's items extend the common prefix
+        added_origins = [*map(self._origin, range(keep, aligned.same)), *origins.values()]
+        elements = self._earlier.spliced(keep, after[keep:], added_origins)
         return _Traced(elements, changes, self._first_respelled(aligned.same, after))
 
     def _origin(self, old_index: int) -> Origin:

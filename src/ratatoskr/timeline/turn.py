@@ -11,9 +11,9 @@ from ratatoskr.core import jsontext
 from ratatoskr.core.jsontext import Json
 from ratatoskr.core.records import Frame
 from ratatoskr.dialects.base import Dialect
-from ratatoskr.dialects.facts import Citation, Error, Signature, ToolResult, Usage
+from ratatoskr.dialects.facts import SPEAKER, Billing, Citation, Error, Signature, ToolResult, Usage
 from ratatoskr.dialects.generic import DIALECT as GENERIC
-from ratatoskr.dialects.tokens import Tokens
+from ratatoskr.dialects.tokens import Charge, Tokens, charges_in
 from ratatoskr.timeline.program import SiteView, own_frame
 from ratatoskr.timeline.request import TurnRequest
 from ratatoskr.timeline.stamped import GrowingText, Stamped
@@ -41,6 +41,7 @@ class ToolCall(Struct, eq=False):
     position: int
     vendor: bool  # the model's vendor runs the tool, not the application
     freeform: bool = False  # its arguments are plain text, not JSON
+    is_async: bool = False  # the model goes on without its result
     id: Stamped[str] = _STAMPED
     name: Stamped[str] = _STAMPED
     arguments: GrowingText = field(default_factory=GrowingText)
@@ -181,7 +182,8 @@ class TurnView(Struct, frozen=True):
     started: float | None = None  # seconds from the start of the recording
     duration: float | None = None  # seconds, once it has closed
     tokens: Tokens = Tokens()
-    cost: float | None = None  # an estimate in US dollars
+    cost: float | None = None  # in US dollars, as the server states it or else as estimated
+    why_unpriced: str | None = None  # why `cost` is None, for a turn that may have cost something
     site: SiteView | None = None  # the line of the program that made the request
     test: str | None = None  # pytest's id of the test that was running
     plain_http: bool = False  # it is a tool's or a service's request, and no model's
@@ -211,12 +213,14 @@ class Turn(Struct, eq=False):
     passed_on: int | None = None  # the position from which its server is known to ask a model in its turn
     item_ids: dict[str, int] = {}  # the ids of the reply's stored items, and where each came
     signatures: Stamped[Signature] = _STAMPED
+    withdrawn_signatures: Stamped[int] = _STAMPED  # how many of the first of those the server has taken back
     detected: Stamped[Dialect] = _STAMPED
     status: Stamped[Status] = _STAMPED
     model: Stamped[str] = _STAMPED
     phases: Stamped[str] = _STAMPED
     citations: Stamped[Citation] = _STAMPED
     usage: Stamped[Usage] = _STAMPED
+    billing: Stamped[Billing] = _STAMPED
     finish: Stamped[str] = _STAMPED
     error: Stamped[Error | None] = _STAMPED
 
@@ -322,7 +326,17 @@ class Turn(Struct, eq=False):
         """Whether its terminal event had come."""
         return self.terminal is not None and self.terminal <= position
 
+    def charges_at(self, position: int) -> list[Charge]:
+        """One charge for each time that the server ran a model for this turn. There is none without a usage."""
+        usage = self.usage.at(position)
+        return charges_in(usage, self.dialect_at(position).tokens) if usage else []
+
     def tokens_at(self, position: int) -> Tokens:
+        """All the tokens that were billed. Every screen and export shows these."""
+        return sum((charge.tokens for charge in self.charges_at(position)), Tokens())
+
+    def own_tokens_at(self, position: int) -> Tokens:
+        """The tokens of the prompt and the reply themselves, without those of an advisor or a compaction."""
         usage = self.usage.at(position)
         return self.dialect_at(position).tokens(usage) if usage else Tokens()
 
@@ -366,10 +380,12 @@ class Turn(Struct, eq=False):
         return [part for part in self.standing(position) if isinstance(part, ToolCall)]
 
     def _prompt_at(self, position: int) -> str | None:
-        """The request's prompt or, if no request was read, the first thing that the reply says that a person said."""
+        """A transcript of the user's speech, or the request's prompt, or else what the reply says that a user said."""
+        asides = self.passages("aside", position)
+        if spoken := "".join(aside.text.at(position) for aside in asides if aside.voice == SPEAKER):
+            return spoken.strip()
         if request := self.request_at(position):
             return request.prompt
-        asides = self.passages("aside", position)
         return next((aside.text.at(position) for aside in asides if aside.voice == "user"), None)
 
     def view(self, position: int) -> TurnView:

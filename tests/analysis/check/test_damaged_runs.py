@@ -2,6 +2,7 @@
 
 import copy
 import json
+import random
 
 import pytest
 from hypothesis import assume, given, settings
@@ -23,6 +24,7 @@ TEXTS = {
     "twice": lambda text: text * 2,
     "squeezed": lambda text: text.replace(" ", ""),
 }
+SEEDS = 24
 HARMLESS = ("trimmed",)
 
 
@@ -156,6 +158,66 @@ def test_what_applications_do_on_purpose_is_at_most_a_note(dialect, purpose):
         old, new = ('"call_', '"mine_') if purpose == "renamed ids" else ("Result 0.", "[cleared]")
         agent.history = json.loads(json.dumps(agent.history).replace(old, new).replace('"mine_id"', '"call_id"'))
     assert [each.code for each in findings(agent, agent.body()) if each.severity != "note"] == []
+
+
+def calls_and_results(agent, body):
+    """The ids of the calls that lack a result, and the results without their copies."""
+    elements = agent.dialect.read_request(agent.turns[0]["url"], body).elements
+    results = [element for element in elements if element.kind == "result"]
+    calls = {element.id for element in elements if element.kind == "call"}
+    return calls - {result.id for result in results}, {
+        (result.id or at, json.dumps(result.value)) for at, result in enumerate(results)
+    }
+
+
+def damaged_at_random(agent, chance):
+    body = agent.body()
+    for _ in range(chance.randint(1, 3)):
+        elements = agent.dialect.read_request(agent.turns[0]["url"], body).elements
+        part = chance.choice([element for element in elements if element.role != "system"][-8:])
+        how, message = chance.choice(["drop", "drop message", "double", "rename", "cut"]), message_of(part.pointer)
+        old = part.id if how == "rename" else part.value
+        leaf = pointer_to(lookup(body, part.pointer), old, part.pointer) if old and isinstance(old, str) else None
+        if how == "drop":
+            body = dropped(body, part.pointer)
+        elif how == "drop message":
+            body = edited(body, [JsonEdit("drop", message)])
+        elif how == "double":
+            body = edited(body, [JsonEdit("insert", message, lookup(body, message))])
+        elif leaf:
+            body = edited(body, [JsonEdit("set", leaf, old[: len(old) // 2])])
+    return body
+
+
+@pytest.mark.parametrize("dialect", RESENDING)
+def test_a_repair_never_does_harm(dialect):
+    repairs = 0
+    for seed in range(SEEDS):
+        chance = random.Random(seed)
+        agent = healthy(dialect, chance.randint(1, 2), chance.randint(0, 2))
+        body, refusal = damaged_at_random(agent, chance), chance.choice([None, "Bad request."])
+        unanswered, results = calls_and_results(agent, body)
+        # A refusal is given only one cause, so the faults are compared as if the server had taken both requests.
+        faults = findings_of_next(agent, body)
+        for report in findings_of_next(agent, body, refusal) if refusal else faults:
+            if report.blame and report.blame.repair:
+                repairs += 1
+                repaired = edited(body, report.blame.repair)
+                still_unanswered, kept = calls_and_results(agent, repaired)
+                assert still_unanswered <= unanswered, seed
+                assert len(kept) >= len(results), seed
+                codes = {found.code for found in findings_of_next(agent, repaired) if found.severity != "note"}
+                known = {found.code for found in [report, *faults]}
+                if report.code in ("tool-without-result", "result-without-call"):  # these hide what else was lost
+                    known.add("history-lost")
+                assert codes <= known, seed
+    assert repairs > SEEDS / 4
+
+
+def findings_of_next(agent, body, refusal=None):
+    found = findings(agent, body, refusal)
+    agent.turns.pop()
+    return found
 
 
 def test_a_lasting_fault_is_one_finding_for_its_thread():

@@ -2,16 +2,13 @@ import json
 from datetime import UTC, datetime
 
 import pytest
-from genai_prices import Usage, calc_price
-from genai_prices.data import providers
 
 from ratatoskr import RatatoskrError, open_recording
-from ratatoskr.analysis.timing.ledger import Ledger, Prices
+from ratatoskr.analysis.timing.ledger import Ledger
 from ratatoskr.analysis.timing.stats import covered
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.builtin import DIALECTS
-from ratatoskr.dialects.tokens import Tokens
-from ratatoskr.recording.store import config_file
+from ratatoskr.dialects.tokens import Tokens, charges_in
 from tests.agents import Agent, delegating, one_by_one
 from tests.share.export.support import command
 from tests.support import saved, timeline_of
@@ -28,6 +25,7 @@ COMPACTION = {"type": "compaction", "input_tokens": 900, "output_tokens": 70, "c
         ("openai-chat", (9, 4), {"reasoning_tokens": 3, "total_tokens": 13}, Tokens(9, None, None, 4, 3)),
         ("openai-chat", (9, 4), {"reasoning_tokens": 3, "total_tokens": 16}, Tokens(9, None, None, 7, 3)),
         ("openai-chat", (9, 4), {"cached_tokens": True, "prompt_tokens_details": []}, Tokens(9, None, None, 4, None)),
+        ("openai-chat", (9, 4), {"cached_tokens": "8", "reasoning_tokens": 3.0}, Tokens(9, 8, None, 4, 3)),
         ("openai-responses", (9, 4), {"input_tokens_details": {"cached_tokens": 0}}, Tokens(9, 0, None, 4, None)),
         ("anthropic", (9, 4), {"cache_read_input_tokens": 20, "cache_creation_input_tokens": 1}, Tokens(30, 20, 1, 4)),
         ("anthropic", (9, 4), {"iterations": [COMPACTION, {"input_tokens": 9}]}, Tokens(910, 1, None, 74)),
@@ -35,32 +33,8 @@ COMPACTION = {"type": "compaction", "input_tokens": 900, "output_tokens": 70, "c
     ],
 )
 def test_tokens_mean_the_same_in_every_dialect(dialect, counts, raw, expected):
-    assert DIALECTS[dialect].tokens(facts.Usage(*counts, raw)) == expected
-
-
-@pytest.mark.parametrize("size", [1000, 900_000])
-def test_costs_agree_with_the_library_in_every_tier(size):
-    prices, tokens, compared = Prices(DAY), Tokens(size, 300, 200, 50), 0
-    usage = Usage(input_tokens=size, cache_read_tokens=300, cache_write_tokens=200, output_tokens=50)
-    for model in (
-        model.id for each in providers if each.id in ("openai", "anthropic", "google") for model in each.models
-    ):
-        if (cost := prices.cost(model, "", tokens)) is not None:
-            assert cost == pytest.approx(float(calc_price(usage, model, genai_request_timestamp=DAY).total_price))
-            compared += 1
-    assert compared > 50
-
-
-def test_a_price_is_the_user_s_own_or_else_unknown():
-    tokens = Tokens(2_000_000, 1_000_000, None, 1_000_000)
-    assert Prices(DAY).cost("elm-2.5", "", tokens) is None
-    (path := config_file("prices.toml")).parent.mkdir(parents=True)
-    path.write_text('["elm-*"]\ninput = 2\noutput = 10\ncached = 0.5\n')
-    assert Prices(DAY).cost("elm-2.5", "", tokens) == 12.5
-    assert Prices(DAY).cost("elm-2.5", "", Tokens(10**400)) is None
-    path.write_text("[elm]\ninput = 2\nouput = 1\n")
-    with pytest.raises(RatatoskrError, match="did you mean output"):
-        Prices(DAY).cost("elm", "", tokens)
+    charges = charges_in(facts.Usage(*counts, raw), DIALECTS[dialect].tokens)
+    assert sum((charge.tokens for charge in charges), Tokens()) == expected
 
 
 def test_kept_sums_equal_fresh_ones_at_any_position():

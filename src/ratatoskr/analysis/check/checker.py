@@ -7,6 +7,8 @@ a rule runs, and an open turn is left alone until it has a batch of new events o
 from collections import deque
 from operator import itemgetter
 
+from msgspec.structs import replace
+
 from ratatoskr.analysis.check.candidates import RequestRule
 from ratatoskr.analysis.check.catalogue import kind_of, rules_of
 from ratatoskr.analysis.check.findings import Finding, Findings
@@ -111,7 +113,8 @@ class Checker:
         for rule in self._rules:
             rule.close(stream, position)
         if turn and turn.detected.at(position):
-            view = turn.view(position)
+            # Rules compare tokens with the request and the reply, so an advisor's must not count.
+            view = replace(turn.view(position), tokens=turn.own_tokens_at(position))
             for rule in self._rules:
                 rule.replied(turn, view, position)
 

@@ -28,8 +28,11 @@ from collections import Counter
 from collections.abc import Hashable
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from ratatoskr.analysis.check.candidates import Attempt, Candidate, RequestRule
 from ratatoskr.analysis.check.findings import Findings
+from ratatoskr.analysis.check.repairs import is_safe
 from ratatoskr.analysis.check.rule import RunRule
 from ratatoskr.analysis.check.rules.request_changes import (
     changed_headers,
@@ -106,6 +109,9 @@ class Refusals(RunRule):
         return None
 
     def _report(self, candidate: Candidate, severity: Severity, turn: Turn, position: int) -> None:
+        blame = candidate.blame
+        if blame.repair and not is_safe(blame.repair, turn.request):
+            blame = replace(blame, repair=())
         self.findings.add(
             candidate.kind,
             candidate.evidence,
@@ -113,7 +119,7 @@ class Refusals(RunRule):
             known=position,
             severity=severity,
             case=candidate.case,
-            blame=candidate.blame,
+            blame=blame,
         )
 
 

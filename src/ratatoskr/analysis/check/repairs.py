@@ -1,16 +1,19 @@
 """Work out the edits that would put a request right. Where no edit is sure to, the repair is empty."""
 
+from collections import Counter
 from functools import cached_property
 
 from msgspec import Struct
 
 from ratatoskr.analysis.check.candidates import Attempt
 from ratatoskr.core import jsontext
+from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.jsontext import Json
-from ratatoskr.core.pointer import JsonEdit, child_pointer, lookup
+from ratatoskr.core.pointer import JsonEdit, child_pointer, edited, lookup
 from ratatoskr.dialects.elements import Element, Section
 from ratatoskr.timeline.digests import Digest, digest_of
-from ratatoskr.timeline.request import Change
+from ratatoskr.timeline.reading import url_path
+from ratatoskr.timeline.request import Change, TurnRequest
 from ratatoskr.timeline.sent_back import reply_messages
 from ratatoskr.timeline.turn import Turn
 
@@ -145,6 +148,38 @@ class Repairs:
         if not isinstance(holder, dict):
             return ()
         return (JsonEdit("set", section.pointer, section.values if section.is_list else original.value),)
+
+
+def is_safe(repair: Repair, request: TurnRequest) -> bool:
+    """Whether a repair keeps every result, and parts no call from its result.
+
+    Each rule repairs only the fault that it sees. To put back a message with two calls, for example, does harm if the
+    result of one of them is gone too.
+    """
+    try:
+        repaired = request.dialect.read_request(url_path(request.url), edited(request.json, repair))
+    except RatatoskrError:  # the pointers are not those of the body, as in a form
+        return False
+    if repaired is None:
+        return False
+    before, after = request.elements, repaired.elements
+    old, new = (_results(elements) for elements in (before, after))
+    drops_only_copies = all(call_id and (call_id, value) in new for call_id, value in old - new)
+    if new.total() < old.total() and not drops_only_copies:
+        return False
+    return request.held_by != "resent" or _unpaired(after) <= _unpaired(before)
+
+
+def _results(elements: list[Element]) -> Counter[tuple[str, str]]:
+    return Counter((part.id, jsontext.display(part.value)) for part in elements if part.role == "tool")
+
+
+def _unpaired(elements: list[Element]) -> Counter[tuple[str, str]]:
+    """Count the calls that have no result, and the results that have no call."""
+    calls = Counter(part.id for part in elements if part.kind == "call" and not (part.vendor or part.is_pending))
+    results = Counter(part.id for part in elements if part.role == "tool")
+    unanswered = [("call", call_id) for call_id in (calls - results).elements()]
+    return Counter(unanswered + [("result", call_id) for call_id in (results - calls).elements()])
 
 
 def pointer_to(value: Json, wanted: Json, pointer: str) -> str | None:

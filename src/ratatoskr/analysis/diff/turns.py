@@ -18,7 +18,7 @@ from ratatoskr.dialects.normalise import path_without_ids, without_generated_ids
 from ratatoskr.dialects.reader import is_ping
 from ratatoskr.dialects.vendors import sampling_settings
 from ratatoskr.timeline.comparison import RequestComparer
-from ratatoskr.timeline.describe import describe_usage
+from ratatoskr.timeline.describe import describe_tokens
 from ratatoskr.timeline.digests import hash_of
 from ratatoskr.timeline.reading import url_path
 from ratatoskr.timeline.timeline import Timeline
@@ -209,9 +209,9 @@ def _endings(a: ComparedTurn, b: ComparedTurn) -> Iterator[Difference]:
 
 
 def _usage(a: ComparedTurn, b: ComparedTurn, with_input: bool) -> Iterator[Difference]:
-    one, other = (side.turn.usage.at(side.timeline.last) for side in (a, b))
-    described = [describe_usage(usage) or None for usage in (one, other)]
-    has_same_output = bool(one and other and one.output_tokens == other.output_tokens)
+    one, other = (side.turn.tokens_at(side.timeline.last) for side in (a, b))
+    described = [describe_tokens(tokens) or None for tokens in (one, other)]
+    has_same_output = all(described) and one.output == other.output
     if described[0] != described[1] and (with_input or not has_same_output):
         events = [side.event(side.turn.usage[-1][0] if side.turn.usage else None) for side in (a, b)]
         yield Difference("usage", "", described[0], described[1], events[0], events[1])

@@ -1,104 +1,35 @@
 """Tokens, cost and time, for a turn, a thread and the whole run.
 
-Prices are the user's own, or else those in the table that comes with genai-prices. Nothing is looked up online.
+A turn's cost is what its server states, or else an estimate from `prices.py`. It is right or it is None, and a total
+counts the turns that it leaves out.
 """
 
 from collections.abc import Hashable, Iterable
-from contextlib import suppress
-from datetime import UTC, datetime
-from fnmatch import fnmatchcase
-from functools import cached_property
-from typing import Annotated, Any
+from datetime import datetime
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 from msgspec.structs import replace
 
-from ratatoskr.core.errors import RatatoskrError
-from ratatoskr.core.settings import Mistake, parse_toml, typed
-from ratatoskr.core.textfile import read_text
-from ratatoskr.dialects.tokens import Tokens
-from ratatoskr.recording.store import config_file
+from ratatoskr.analysis.timing.prices import NoPrice, Prices
+from ratatoskr.dialects.facts import Billing
+from ratatoskr.dialects.tokens import Charge, Tokens, is_billed_path, special_term, stated_cost
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Thread, Turn, TurnView
 
-_Dollars = Annotated[float, Meta(ge=0, le=1e9)]
-_MOST_TOKENS = 10**12
+_MOST_REASONS = 16
 _BLOCK = 64  # turns whose sum is kept
 
 
-class Rates(Struct, frozen=True, forbid_unknown_fields=True):
-    """US dollars for a million tokens. The cache costs what other input does, unless it has a rate."""
-
-    input: _Dollars
-    output: _Dollars
-    cached: _Dollars | None = None
-    cache_write: _Dollars | None = None
-
-    def cost(self, tokens: Tokens) -> float:
-        cached, written = tokens.cached or 0, tokens.cache_write or 0
-        dollars = max((tokens.input or 0) - cached - written, 0) * self.input + (tokens.output or 0) * self.output
-        dollars += cached * (self.input if self.cached is None else self.cached)
-        dollars += written * (self.input if self.cache_write is None else self.cache_write)
-        return round(dollars / 1e6, 9)
-
-
-class Prices:
-    """The prices that held on one day. A model is looked up once, as the library takes 0.4 ms for each sum."""
-
-    def __init__(self, day: datetime | None) -> None:
-        self._day = day or datetime.now(UTC)
-        self._tiers: dict[tuple[str, str], list[tuple[int, Rates]]] = {}
-
-    def cost(self, model: str | None, url: str, tokens: Tokens) -> float | None:
-        counts = [getattr(tokens, name) for name in Tokens.__struct_fields__]
-        if not model or tokens == Tokens() or not all(0 <= count < _MOST_TOKENS for count in counts if count):
-            return None
-        key = model, "/".join(url.split("/")[:4])
-        if key not in self._tiers:
-            own = next((rates for pattern, rates in self._own.items() if fnmatchcase(model, pattern)), None)
-            self._tiers[key] = [(-1, own)] if own else _listed_tiers(model, url, self._day)
-        return next((rates.cost(tokens) for start, rates in self._tiers[key] if (tokens.input or 0) > start), None)
-
-    @cached_property
-    def _own(self) -> dict[str, Rates]:
-        path = config_file("prices.toml")
-        tables = parse_toml(read_text(path), str(path)) if path.exists() else {}
-        try:
-            return {model: typed(table, Rates, model) for model, table in tables.items()}
-        except Mistake as mistake:
-            raise RatatoskrError(f'{path}: {mistake} (a name with a dot needs quotes: ["gpt-4.1"])') from None
-
-
-def _listed_tiers(model: str, url: str, day: datetime) -> list[tuple[int, Rates]]:
-    """Look up the rates above each size of input, the largest first. A host's prices win over the maker's."""
-    from genai_prices import Usage, calc_price  # it takes half a second
-
-    for name, where in ((model, url), (model, None), (model.rpartition("/")[2], None)):
-        with suppress(LookupError):
-            listed = calc_price(Usage(), name, provider_api_url=where, genai_request_timestamp=day).model_price
-            prices = [getattr(listed, f"{kind}_mtok") for kind in ("input", "output", "cache_read", "cache_write")]
-            starts = {-1, *(tier.start for price in prices for tier in getattr(price, "tiers", ()))}
-            return [(start, _rates_above(start, prices)) for start in sorted(starts, reverse=True)]
-    return []
-
-
-def _rates_above(start: int, prices: list[Any]) -> Rates:
-    def rate(price: Any) -> float | None:
-        reached = [tier.price for tier in getattr(price, "tiers", ()) if tier.start <= start]
-        return None if price is None else float(reached[-1] if reached else getattr(price, "base", price))
-
-    input_rate, output_rate, cached, cache_write = map(rate, prices)
-    return Rates(input=input_rate or 0, output=output_rate or 0, cached=cached, cache_write=cache_write)
-
-
 class Spend(Struct, frozen=True, gc=False):
-    """What some turns used. `cost` is of those that have a price, and `unpriced` counts the others that used tokens."""
+    """What some turns used. `cost` is of those that have a price."""
 
     turns: int = 0
     failed: int = 0
     tokens: Tokens = Tokens()
     cost: float | None = None
-    unpriced: int = 0
+    unpriced: int = 0  # the turns that may have cost something, but are not in `cost`
+    why_unpriced: tuple[str, ...] = ()  # each reason once
+    uncounted: int = 0  # the turns of which some tokens or all are not in `tokens`
     started: float | None = None  # seconds from the start of the recording
     duration: float | None = None  # from the first request to the last close
     other_requests: int = 0  # plain HTTP requests and a gateway's inbound side, which are not among `turns`
@@ -113,6 +44,8 @@ class Spend(Struct, frozen=True, gc=False):
             tokens=self.tokens + other.tokens,
             cost=round(sum(costs), 9) if costs else None,
             unpriced=self.unpriced + other.unpriced,
+            why_unpriced=tuple(dict.fromkeys(self.why_unpriced + other.why_unpriced))[:_MOST_REASONS],
+            uncounted=self.uncounted + other.uncounted,
             started=min(starts, default=None),
             duration=round(max(ends) - min(starts), 6) if ends else None,
             other_requests=self.other_requests + other.other_requests,
@@ -132,6 +65,7 @@ class ThreadView(Struct, frozen=True):
     duration: float | None
     tokens: Tokens
     cost: float | None
+    unpriced: int
 
 
 class Ledger:
@@ -170,7 +104,8 @@ class Ledger:
 
     def turn_view(self, turn: Turn, position: int) -> TurnView:
         spend = self.of_turn(turn, position)
-        return replace(turn.view(position), tokens=spend.tokens, cost=spend.cost)
+        why = next(iter(spend.why_unpriced), None)
+        return replace(turn.view(position), tokens=spend.tokens, cost=spend.cost, why_unpriced=why)
 
     def thread_view(self, thread: Thread, position: int) -> ThreadView:
         turns, spend = [turn for _, turn in thread.turns.upto(position)], self.of_thread(thread, position)
@@ -186,6 +121,7 @@ class Ledger:
             duration=spend.duration,
             tokens=spend.tokens,
             cost=spend.cost,
+            unpriced=spend.unpriced,
         )
 
     def _of_first(self, thread: Thread | None, count: int, position: int) -> Spend:
@@ -205,19 +141,73 @@ class Ledger:
         return spend
 
     def _spend(self, turn: Turn, position: int) -> Spend:
-        tokens = turn.tokens_at(position) if turn.is_paid_for(position) else Tokens()
+        is_paid_for = turn.is_paid_for(position)
+        tokens = turn.tokens_at(position) if is_paid_for else Tokens()
         (start, end), is_counted = turn.times_at(position), turn.counts_as_a_turn(position)
-        cost = self._prices.cost(turn.model_at(position), turn.request.url, tokens)
+        gap = _gap_in_counts(turn, position) if is_paid_for else ""
+        try:
+            cost, why_unpriced = self._cost(turn, position, gap) if is_paid_for else None, []
+        except NoPrice as why:
+            cost, why_unpriced = None, [str(why)]
         return Spend(
             turns=int(is_counted),
             other_requests=int(not is_counted),
             failed=int(is_counted and turn.status_at(position) in ("error", "cut")),
             tokens=tokens,
             cost=cost,
-            unpriced=int(cost is None and tokens != Tokens()),
+            unpriced=len(why_unpriced),
+            why_unpriced=tuple(why_unpriced),
+            uncounted=1 if gap else 0,
             started=None if start is None else start / 1e6,
             duration=None if start is None or end is None else (end - start) / 1e6,
         )
+
+    def _cost(self, turn: Turn, position: int, gap_in_counts: str) -> float | None:
+        """Return None for a turn that has cost nothing so far, such as a refused one. Raise `NoPrice` if in doubt."""
+        response = turn.first_stream.response_at(position)
+        stated = stated_cost(turn.usage.at(position), response.headers if response else [])
+        if stated is not None:
+            return round(stated, 9)
+        if gap_in_counts:
+            raise NoPrice(gap_in_counts)
+        charges = _with_billing(turn.charges_at(position), turn.billing.at(position))
+        model, url = turn.model_at(position), turn.request.url
+        costs = [self._prices.cost(charge.model or model, url, charge) for charge in charges]
+        return round(sum(costs), 9) if costs else None
+
+
+def _with_billing(charges: list[Charge], billing: Billing | None) -> list[Charge]:
+    """Add what the reply says outside its usage. Only dialects with one charge for a turn say anything there."""
+    if not (charges and billing):
+        return charges
+    first, tier = charges[0], special_term(billing.tier)
+    terms = first.terms | ({"service_tier": tier} if tier else {})
+    return [replace(first, priced_apart=billing.tool_uses | first.priced_apart, terms=terms), *charges[1:]]
+
+
+def _gap_in_counts(turn: Turn, position: int) -> str:
+    """Say why a turn's tokens are not all known. It is empty if they are, or if they may yet come."""
+    status, tokens = turn.status_at(position), turn.tokens_at(position)
+    has_output = bool(turn.parts_at(position))
+    if status == "streaming":
+        return ""
+    if tokens == Tokens():
+        was_refused = status == "error" and not has_output
+        return "the reply has no token counts" if _runs_a_model(turn, position) and not was_refused else ""
+    if tokens.input is None or (tokens.output is None and has_output):
+        return "the reply has only some of its token counts"
+    has_ended = status == "done" or turn.is_over(position) or turn.finish.at(position)
+    return "" if has_ended else "the reply broke off before its final token counts"
+
+
+def _runs_a_model(turn: Turn, position: int) -> bool:
+    """A call to a tool's server does not, and nor does a plain request that only lists models or counts tokens."""
+    request, dialect = turn.request_at(position), turn.dialect_at(position)
+    if request:
+        return request.held_by != "none"
+    if dialect.is_generic:
+        return is_billed_path(turn.request.url.partition("?")[0])
+    return not dialect.shows_events
 
 
 def _day_of(timeline: Timeline) -> datetime | None:

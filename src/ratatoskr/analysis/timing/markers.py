@@ -56,8 +56,7 @@ class Markers(Struct, frozen=True):
 
 def markers(timeline: Timeline, turn: Turn, position: int) -> Markers:
     """Measure the turn's markers as they were known at `position`."""
-    usage = turn.usage.at(position)
-    tokens = usage.output_tokens if usage else None
+    tokens = turn.tokens_at(position).output
     origin = timeline.time(turn.position)
     if origin is None or position < turn.position:
         return Markers(output_tokens=tokens)

@@ -21,15 +21,15 @@ Activity: TypeAlias = Literal["waiting", "thinking", "text", "tool"]
 
 
 def figures(spend: Spend) -> list[str]:
-    """Return a cell for each of `FIGURES`. A `+` marks a cost that leaves out turns with no price."""
+    """Return a cell for each of `FIGURES`. A `+` marks a sum that leaves out turns with no counts or no price."""
     share, tokens = spend.tokens.cache_share, spend.tokens
-    at_least = "+" if spend.unpriced else ""
+    more_tokens, more_cost = "+" if spend.uncounted else "", "+" if spend.unpriced else ""
     return [
         "" if spend.duration is None else units.duration(spend.duration * 1e6),
-        "" if tokens.input is None else units.amount(tokens.input),
+        "" if tokens.input is None else units.amount(tokens.input) + more_tokens,
         "" if share is None else f"{share:.0%}",
-        "" if tokens.output is None else units.amount(tokens.output),
-        "" if spend.cost is None else units.dollars(spend.cost) + at_least,
+        "" if tokens.output is None else units.amount(tokens.output) + more_tokens,
+        "" if spend.cost is None else units.dollars(spend.cost) + more_cost,
     ]
 
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_list, as_object, as_text
-from ratatoskr.dialects.anthropic.reader import MessagesReader, detects, tokens
+from ratatoskr.dialects.anthropic.reader import MessagesReader, detects
 from ratatoskr.dialects.base import Dialect, Frame, History
 from ratatoskr.dialects.elements import Element, ParsedRequest, section
 from ratatoskr.dialects.facts import Error
@@ -20,9 +22,11 @@ from ratatoskr.dialects.requests import (
     tool_element,
     user_message,
 )
+from ratatoskr.dialects.tokens import tokens_beside_cache
 from ratatoskr.dialects.writing import PartWriter, WrittenPart, typed
 
 _SIGNATURE = "bm90IHNpZ25lZA=="  # "not signed": clients only pass it back
+_VOID_AFTER_A_FALLBACK = ("thinking", "redacted_thinking", "connector_text", "tool_use")
 
 
 def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
@@ -30,10 +34,30 @@ def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
         return None
     if not path_ends(path, "/messages") and (path_names_an_api(path) or not _has_own_shape(body)):
         return None
-    readers = (("tools", tool_element), ("system", system_text), ("messages", _message))
-    sections = [section(f"/{key}", body.get(key), read) for key, read in readers]
+    thread = as_object(body.get("thread"))
+    sections = [
+        section("/tools", body.get("tools"), _tool_of_thread if thread else tool_element),
+        section("/system", body.get("system"), _system_of_thread if thread else system_text),
+        section("/messages", body["messages"], _message),
+    ]
     by_path = True if path_ends(path, "/invoke-with-response-stream") else None  # on Bedrock
-    return ParsedRequest(sections, without(body, "messages", "system", "tools"), stream_flag(body, by_path))
+    previous = as_text(thread.get("previous_message_id"))
+    return ParsedRequest(
+        sections,
+        without(body, "messages", "system", "tools"),
+        stream_flag(body, by_path),
+        history="kept" if previous else "resent",
+        previous=previous,
+    )
+
+
+def _tool_of_thread(value: Json) -> list[Element]:
+    """A message thread keeps its tools and its system text, so only its first request has them."""
+    return [replace(element, is_stored=True) for element in tool_element(value)]
+
+
+def _system_of_thread(value: Json) -> list[Element]:
+    return [replace(element, is_stored=True) for element in system_text(value)]
 
 
 def _has_own_shape(body: JsonObject) -> bool:
@@ -54,6 +78,8 @@ def _message(value: Json) -> Iterator[Element]:
 
 def reply_messages(events: Sequence[JsonObject]) -> list[Json]:
     blocks = [block for block in _blocks(events) if block.get("type") != "text" or as_text(block.get("text")).strip()]
+    handover = max((at for at, block in enumerate(blocks) if block.get("type") == "fallback"), default=0)
+    blocks[:handover] = [block for block in blocks[:handover] if block.get("type") not in _VOID_AFTER_A_FALLBACK]
     answered = [block.get("tool_use_id") for block in blocks]
     # The API refuses one of its own calls that has no result.
     blocks = [
@@ -172,5 +198,5 @@ DIALECT = Dialect(
         *("end_turn", "tool_use", "max_tokens", "stop_sequence", "pause_turn", "compaction", "server_timeout"),
         "model_context_window_exceeded",
     ),
-    tokens=tokens,
+    tokens=tokens_beside_cache,
 )

@@ -1,6 +1,7 @@
 """Read the events and whole messages of Anthropic's Messages API as facts."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 from msgspec import Struct
 
@@ -23,7 +24,6 @@ from ratatoskr.dialects.grammar import (
     unknown_event,
 )
 from ratatoskr.dialects.reader import LastRead, ReplyReader
-from ratatoskr.dialects.tokens import Tokens, tokens_beside_cache
 
 # What each event must hold to be told from another API's event of the same name.
 MARKS = {
@@ -64,13 +64,6 @@ def detects(name: str, value: JsonObject) -> bool:
     return kind in MARKS and MARKS[kind] in value
 
 
-def tokens(usage: facts.Usage) -> Tokens:
-    """The top-level counts leave out a compaction, which is billed too."""
-    steps = [step for step in objects(usage.raw.get("iterations")) if step.get("type") == "compaction"]
-    counted = (fact for step in steps for fact in usage_in(step) if isinstance(fact, facts.Usage))
-    return sum(map(tokens_beside_cache, counted), tokens_beside_cache(usage))
-
-
 class _Block(Struct):
     kind: str  # any kind of tool use is "tool_use"
     key: str
@@ -87,6 +80,7 @@ class MessagesReader(ReplyReader):
         self._block_count = 0
         self._tool_ids = ToolIds()
         self._client_call = ""
+        self._open_calls: dict[str, str] = {}  # by id, the keys of the calls that this reply has not answered
         self._unanswered: dict[str, str] = {}  # the names of the vendor's own calls, by id
         self._usage: JsonObject = {}
         self._reason = ""
@@ -139,6 +133,7 @@ class MessagesReader(ReplyReader):
         if not message.get("role"):
             yield Finding("missing-role", "the message has no role")
         yield from text_facts(facts.Model, message.get("model"))
+        yield from text_facts(partial(facts.Handle, "reply"), message.get("id"))
         for index, content in enumerate(objects(message.get("content"))):
             yield from self._start_block(index, content)
             yield from self._stop_block(self._blocks[index])
@@ -206,19 +201,28 @@ class MessagesReader(ReplyReader):
                 self._unanswered[block.id] = name
             else:
                 self._client_call = name
+            self._open_calls[block.id] = block.key
             yield from self._tool_ids.check(block.id, name)
             yield from check_tool_name(name, block.id)
             yield facts.ToolStart(block.key, block.id, name, vendor)
         elif block.kind.endswith("tool_result"):
             call_id, result = as_text(content.get("tool_use_id")), content.get("content")
             self._unanswered.pop(call_id, None)
+            self._open_calls.pop(call_id, None)
             failed = content.get("is_error") is True or as_text(as_object(result).get("type")).endswith("_error")
             yield facts.ToolResult(call_id, result, failed)
         elif block.kind == "compaction":  # the vendor's summary of the conversation so far, which is not the answer
             block.given_input = content.get("content")
             yield facts.ToolStart(block.key, name="compaction", vendor=True, freeform=True)
-        elif block.kind == "fallback" and (model := as_text(as_object(content.get("to")).get("model"))):
-            yield facts.Model(model)
+        elif block.kind == "fallback":
+            yield from self._fall_back(content)
+
+    def _fall_back(self, content: JsonObject) -> Iterator[Fact]:
+        """Another model takes over. The first one's text stands, but its thinking and its open calls do not."""
+        yield facts.WithdrawThinking()
+        yield from map(facts.Withdraw, self._open_calls.values())
+        self._open_calls, self._unanswered, self._client_call = {}, {}, ""
+        yield from text_facts(facts.Model, as_object(content.get("to")).get("model"))
 
     def _add_block(self, index: int, kind: str) -> _Block:
         self._block_count += 1

@@ -100,7 +100,9 @@ def _part(pointer: str, role: Role, part: JsonObject) -> Element:
     if result := _field(part, "functionResponse"):
         response = result.get("response")
         failed = as_object(response).keys() == {"error"}
-        return result_element(pointer, result.get("id"), response, name=result.get("name"), failed=failed)
+        element = result_element(pointer, result.get("id"), response, name=result.get("name"), failed=failed)
+        element.is_pending = True in (result.get("willContinue"), result.get("will_continue"))
+        return element
     if media := _field(part, "inlineData") or _field(part, "fileData"):
         kind = as_text(media.get(_key(media, "mimeType"))).partition("/")[0]
         return Element(pointer, "media", role, media, name=kind if kind in ("image", "audio", "video") else "file")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_object, as_text
+from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_list, as_object, as_text
 from ratatoskr.core.limits import MAX_JSON_DEPTH
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.elements import ParsedRequest
@@ -15,6 +15,7 @@ from ratatoskr.dialects.fields import (
     first_text,
     objects,
     text_facts,
+    token_count,
     whole_call,
 )
 from ratatoskr.dialects.grammar import IdTracker, ToolIds, finding, left_open, quoted, unknown_event
@@ -212,7 +213,10 @@ class GeminiReader(ReplyReader):
         return ToolResult(self._vendor_calls.pop(call_id, call_id) or self._next_key(), result, failed)
 
     def _sources(self, candidate: JsonObject) -> Iterator[Fact]:
-        chunks = objects(as_object(candidate.get("groundingMetadata")).get("groundingChunks"))
+        grounding = as_object(candidate.get("groundingMetadata"))
+        if queries := as_list(grounding.get("webSearchQueries")):
+            yield facts.Billing(tool_uses={"web_searches": len(queries)})
+        chunks = objects(grounding.get("groundingChunks"))
         recited = as_object(candidate.get("citationMetadata"))
         for source in (
             *(inner for chunk in chunks for inner in objects(list(chunk.values()))),
@@ -227,8 +231,8 @@ class GeminiReader(ReplyReader):
 
     def _usage(self, usage: JsonObject) -> list[facts.Usage]:
         """Thinking is counted as output, as other vendors count it. Some chunks leave the output out."""
-        answer, thought = as_count(usage.get("candidatesTokenCount")), as_count(usage.get("thoughtsTokenCount"))
-        read, has_output = as_count(usage.get("promptTokenCount")), answer is not None or thought is not None
+        answer, thought = token_count(usage.get("candidatesTokenCount")), token_count(usage.get("thoughtsTokenCount"))
+        read, has_output = token_count(usage.get("promptTokenCount")), answer is not None or thought is not None
         if has_output:
             self._output_tokens = (answer or 0) + (thought or 0)
         return [facts.Usage(read, self._output_tokens, usage)] if has_output or read is not None else []

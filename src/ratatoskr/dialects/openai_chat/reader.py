@@ -215,7 +215,9 @@ class ChatReader(ReplyReader):
             usage = holder.get("usage")
             if found := usage and (usage_in(usage, "prompt_tokens", "completion_tokens") or usage_in(usage)):
                 self._has_usage = True
-                return [*require("the usage", usage, "prompt_tokens#", legal="input_tokens" not in usage), *found]
+                may_be_left_out = usage.get("prompt_tokens") is None and "input_tokens" not in usage
+                faults = require("the usage", usage, "prompt_tokens#", legal=may_be_left_out)
+                return [*faults, *text_facts(facts.Billing, chunk.get("service_tier")), *found]
             if as_object(usage).get("prompt_tokens") is not None:
                 return [*require("the usage", usage, "prompt_tokens# completion_tokens#")]
         timings = as_object(chunk.get("timings"))  # llama.cpp's, sent even when usage was not asked for

@@ -7,14 +7,24 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from ratatoskr.core.jsontext import Json, JsonObject, as_list, as_object, as_text
 from ratatoskr.dialects.base import Dialect, Frame, History
-from ratatoskr.dialects.elements import Element, ParsedRequest, section
+from ratatoskr.dialects.elements import Element, ParsedRequest, Role, section
 from ratatoskr.dialects.facts import Error, Fact
 from ratatoskr.dialects.fields import first_text, numbered, objects, whole, without
-from ratatoskr.dialects.openai_responses.events import SIGNED, OutputItem, arguments_in, detects, is_call, result_in
+from ratatoskr.dialects.openai_responses.events import (
+    ACKNOWLEDGEMENTS,
+    SIGNED,
+    OutputItem,
+    arguments_in,
+    detects,
+    is_call,
+    is_hosted_output,
+    result_in,
+)
 from ratatoskr.dialects.openai_responses.reader import ResponsesReader
 from ratatoskr.dialects.requests import (
     NOT_RUN,
@@ -34,8 +44,13 @@ from ratatoskr.dialects.writing import PartWriter, WrittenPart, typed
 
 _OWN_KEYS = ("instructions", "previous_response_id", "max_output_tokens")
 
-_LAST_EVENTS = ("error", *(f"response.{end}" for end in ("completed", "incomplete", "failed", "cancelled", "done")))
-_NOT_OF_A_RESPONSE = ("response.content_part_buffer", "response.steer", "response.inject")
+LAST_EVENTS = ("error", *(f"response.{end}" for end in ("completed", "incomplete", "failed", "cancelled", "done")))
+# These items are in the history, but the user did not say them.
+_ROLES_OF_NOTICES: dict[str, Role] = {
+    "current_time_reminder": "assistant",
+    "reasoning_deadline": "assistant",
+    "configuration_update": "system",
+}
 _PREVIOUS = "previous_response_id"
 
 # For each kind of part: the stem of its delta and done events, and the key of its text in the latter.
@@ -83,7 +98,7 @@ def _item(value: Json) -> Iterator[Element]:
             yield element
     elif kind in SIGNED:
         yield from _reasoning(item)
-    elif kind.endswith("_output") and item.get("execution") == "server":
+    elif kind.endswith("_output") and is_hosted_output(item):
         yield Element("", "result", "assistant", result_in(item, "").result, as_text(item.get("call_id")), vendor=True)
     elif kind.endswith("_output"):
         yield result_element("", first_text(item, "call_id", "id"), item.get("output", item.get("tools")))
@@ -92,7 +107,7 @@ def _item(value: Json) -> Iterator[Element]:
     elif kind == "item_reference" or item.keys() == {"id"}:
         yield Element("", "reference", "assistant", item_id, item_id)
     else:
-        yield Element("", "other", "user", item, name=kind)
+        yield Element("", "other", _ROLES_OF_NOTICES.get(kind, "user"), item, name=kind)
 
 
 def _reasoning(item: JsonObject) -> Iterator[Element]:
@@ -105,7 +120,10 @@ def _reasoning(item: JsonObject) -> Iterator[Element]:
 def _call(kind: str, item: JsonObject) -> Iterator[Element]:
     """Read as the item that streamed is, so that the two compare."""
     start = OutputItem(kind, "").announce(item)
-    yield Element("", "call", "assistant", arguments_in(item), start.id, start.name, vendor=start.vendor)
+    call = Element("", "call", "assistant", arguments_in(item), start.id, start.name, vendor=start.vendor)
+    # The output of a hosted shell looks like that of the client's own, so it is read as the client's late result.
+    call.is_pending = start.is_async or (start.vendor and kind == "shell_call")
+    yield call
     if start.vendor and "call_id" not in item and kind != "mcp_approval_request":
         result = result_in(item, start.id)
         yield Element("", "result", "assistant", result.result, start.id, start.name, result.failed, vendor=True)
@@ -154,30 +172,78 @@ def socket_turns(value: JsonObject) -> TurnFinder | None:
     return ResponsesTurns() if is_socket_request(value) else None
 
 
-class ResponsesTurns(TurnFinder):
+class _Lane(Struct):
     """The requests of one lane are answered in order."""
+
+    waiting: deque[tuple[int, JsonObject]] = field(
+        default_factory=deque
+    )  # each turn that has not ended, and its request
+    response_id: str = ""  # of the latest response to begin
+    is_running: bool = False  # that response has not ended
+    settings: JsonObject = {}  # of its request, which a successor inherits
+
+
+class ResponsesTurns(TurnFinder):
+    """A turn begins with `response.create`, or with the successor that the server starts for a steered response."""
 
     has_terminal_events = True
 
     def __init__(self) -> None:
         super().__init__()
-        self._lanes: dict[str, deque[int]] = defaultdict(deque)
+        self._lanes: dict[str, _Lane] = defaultdict(_Lane)
+        self._steering: dict[str, list[list[Json]]] = {}  # by response, the inputs that wait for its successor
 
     def sent(self, value: Json) -> TurnAssignment | None:
-        if as_object(value).get("type") != "response.create":
+        message = as_object(value)
+        previous = as_text(message.get(_PREVIOUS))
+        if message.get("type") == "response.steer":
+            self._steering.setdefault(previous, []).append(_input(message))
+        if message.get("type") != "response.create":
             return None
-        self._lanes[as_text(value.get("stream_id"))].append(turn := next(self.numbers))
+        self._steering.pop(previous, None)  # the server adds it to this request, and starts no successor
+        turn = next(self.numbers)
+        self._lanes[as_text(message.get("stream_id"))].waiting.append((turn, message))
         return TurnAssignment(turn, value)
 
     def received(self, value: Json) -> TurnAssignment | None:
         event = as_object(value)
         kind, lane = as_text(event.get("type")), self._lanes[as_text(event.get("stream_id"))]
-        if not lane and kind in ("response.created", "error"):
-            lane.append(next(self.numbers))
-        is_aside = kind.startswith(_NOT_OF_A_RESPONSE) or not kind.startswith(("response.", "error"))
-        if not lane or (kind and is_aside):
+        if kind == "response.created":
+            return self._begin(lane, as_object(event.get("response")))
+        if kind == "response.steer.failed":
+            self._forget_steering(as_object(event.get("steer")))
+        if kind == "error" and not lane.waiting:
+            return TurnAssignment(next(self.numbers), ends=True)
+        if not lane.waiting or not _is_of_a_response(event, lane):
             return None
-        return TurnAssignment(lane.popleft(), ends=True) if kind in _LAST_EVENTS else TurnAssignment(lane[0])
+        if kind in LAST_EVENTS:
+            lane.is_running = False
+            return TurnAssignment(lane.waiting.popleft()[0], ends=True)
+        return TurnAssignment(lane.waiting[0][0])
+
+    def _begin(self, lane: _Lane, response: JsonObject) -> TurnAssignment:
+        previous, successor = as_text(response.get(_PREVIOUS)), None
+        if not lane.waiting:
+            previous = previous or lane.response_id
+        if inputs := self._steering.pop(previous, None):
+            successor = lane.settings | {_PREVIOUS: previous, "input": [item for given in inputs for item in given]}
+        if successor or not lane.waiting:
+            lane.waiting.appendleft((next(self.numbers), successor or {}))
+        turn, request = lane.waiting[0]
+        lane.response_id, lane.settings, lane.is_running = as_text(response.get("id")), without(request, "input"), True
+        return TurnAssignment(turn, successor)
+
+    def _forget_steering(self, steer: JsonObject) -> None:
+        inputs = self._steering.get(as_text(steer.get(_PREVIOUS)), [])
+        if _input(steer) in inputs:
+            inputs.remove(_input(steer))
+
+
+def _is_of_a_response(event: JsonObject, lane: _Lane) -> bool:
+    kind = as_text(event.get("type"))
+    if kind.startswith(ACKNOWLEDGEMENTS):
+        return lane.is_running
+    return not kind or (kind.startswith(("response.", "error")) and not kind.startswith("response.content_part_buffer"))
 
 
 def unchained(request: JsonObject, earlier: Iterable[tuple[JsonObject, Sequence[JsonObject]]]) -> JsonObject:

@@ -16,6 +16,11 @@ SIGNED = ("reasoning", "compaction")  # items that go back by their id, or as `e
 _OTHER_CALLS = ("mcp_list_tools", "mcp_approval_request", "program")
 _RESULTS = ("output", "outputs", "result", "results", "tools")
 _BOOKKEEPING = ("type", "id", "call_id", "status", "name", "execution", "caller", "created_by", "error", *_RESULTS)
+_FEES = {
+    "file_search_call": "storage_searches",
+    "image_generation_call": "image_generation",
+    "code_interpreter_call": "code_containers",
+}
 _PASSAGES = {"text": facts.Text, "refusal": facts.Refusal, "thinking": facts.Thinking}
 
 # For each `response.NAME.delta` and `.done`: the item it belongs to, what it adds to, and the key of its snapshot.
@@ -44,6 +49,7 @@ REQUIRED = {
 REQUIRED_IN_ITEM = {"message": "id content[]", "reasoning": "id", "function_call": "arguments"}
 PARTS = ("content_part", "reasoning_part", "reasoning_summary_part")
 STREAM_OF_PART = {"summary_text": "reasoning_summary_text", "text": "output_text"}
+ACKNOWLEDGEMENTS = ("response.steer.", "response.inject.")  # they are numbered among a response's events
 OPENINGS = ("created", "queued", "in_progress")
 ENDINGS = ("completed", "incomplete", "failed", "cancelled", "done")
 PROGRESS = ("_call", "_call_command", "_call_output_content", "_diff", "mcp_list_tools", "compaction", "audio")
@@ -70,7 +76,8 @@ class OutputItem:
         self.call_id = first_text(item, "call_id") or (as_text(item.get("id")) if self.is_vendors else "")
         name = as_text(item.get("name")) or self.kind.removesuffix("_call")
         freeform = self.kind in ("custom_tool_call", "code_interpreter_call", "program")
-        return facts.ToolStart(self.key, self.call_id, name, self.is_vendors, freeform)
+        is_async = item.get("async") is True
+        return facts.ToolStart(self.key, self.call_id, name, self.is_vendors, freeform=freeform, is_async=is_async)
 
     def handles(self, item: JsonObject) -> Iterator[Fact]:
         """Return the ways in which a later request can send this item back without its content."""
@@ -141,6 +148,21 @@ class OutputItem:
 
 def is_call(kind: str) -> bool:
     return kind.endswith("_call") or kind in _OTHER_CALLS
+
+
+def is_hosted_output(item: JsonObject) -> bool:
+    """Tell whether an output is of a tool that the server runs. A shell's does not say where it ran."""
+    if execution := item.get("execution"):
+        return bool(execution == "server")
+    call = as_text(item.get("type")).removesuffix("_output")
+    return is_call(call) and call not in (*CLIENT_CALLS, "shell_call")
+
+
+def fee_for(item: JsonObject) -> str:
+    """Name the fee for a call to one of the server's tools, if it has one. To open a page is free."""
+    if item.get("type") == "web_search_call":
+        return "web_searches" if as_object(item.get("action")).get("type", "search") == "search" else ""
+    return _FEES.get(as_text(item.get("type")), "")
 
 
 def result_in(item: JsonObject, key: str) -> facts.ToolResult:

@@ -1,6 +1,7 @@
 """Response events and whole responses to facts."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
 
@@ -22,6 +23,7 @@ from ratatoskr.dialects.grammar import (
     unknown_event,
 )
 from ratatoskr.dialects.openai_responses.events import (
+    ACKNOWLEDGEMENTS,
     ENDINGS,
     OPENINGS,
     PARTS,
@@ -32,6 +34,7 @@ from ratatoskr.dialects.openai_responses.events import (
     STREAMED,
     OutputItem,
     SequenceNumbers,
+    fee_for,
     result_in,
 )
 from ratatoskr.dialects.reader import EventRun, LastRead, ReplyReader
@@ -49,15 +52,18 @@ class ResponsesReader(ReplyReader):
         self._tool_ids = ToolIds()
         self._awaiting: OutputItem | None = None  # a vendor's call whose result is an item of its own
         self._numbers = SequenceNumbers()
+        self._fees: Counter[str] = Counter()
         self._has_begun = self._was_created = self._is_resumed = self._has_ended = self._has_phases = False
         self._last_checksum: TextChecksum | None = None  # what the last event added to, if it was a delta
 
     def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
         self._last_checksum = None
         kind = as_text(value.get("type")) or name
+        number = as_count(value.get("sequence_number"))
+        if kind.startswith(ACKNOWLEDGEMENTS):  # even if steering fails, the response goes on
+            return [*self._numbers.check(number, ""), facts.Phase(kind.removeprefix("response.").replace(".", " "))]
         if error := failure_in(name, value):
             return [error]
-        number = as_count(value.get("sequence_number"))
         if self._numbers.is_replayed(number):
             return []
         subject, _, stage = kind.removeprefix("response.").rpartition(".")
@@ -257,6 +263,8 @@ class ResponsesReader(ReplyReader):
             return
         if output.is_call:
             yield facts.ToolEnd(output.key)
+        if fee := fee_for(item):
+            self._fees[fee] += 1
         if output.is_vendors and "call_id" in item:
             self._awaiting = output
         elif output.is_vendors and output.kind != "mcp_approval_request":
@@ -278,6 +286,8 @@ class ResponsesReader(ReplyReader):
         if response.get("usage"):
             yield from require("the usage", response["usage"], "input_tokens# output_tokens#")
         yield from usage_in(response.get("usage"))
+        if (tier := as_text(response.get("service_tier"))) or self._fees:
+            yield facts.Billing(tier, dict(self._fees))
         yield facts.Finish(as_text(as_object(response.get("incomplete_details")).get("reason")) or status)
         if has_failed:
             error = response.get("error")

@@ -27,7 +27,7 @@ from ratatoskr.dialects.facts import (
     ToolStart,
     Usage,
 )
-from ratatoskr.dialects.fields import error_message
+from ratatoskr.dialects.fields import error_message, token_count
 from ratatoskr.dialects.profiles import table_rules as rules
 from ratatoskr.dialects.profiles.table_rules import DONE_MARKER, UNNAMED, Selected, Selection, Table
 from ratatoskr.dialects.reader import DONE, EventRun, LastRead, ReplyReader
@@ -399,7 +399,7 @@ class TableReader(ReplyReader):
         yield from self._calls.result(found)
 
     def _counts(self, rule: rules.UsageRule, item: Selected, value: Json) -> Iterator[Fact]:
-        counts = item.pick(rule.input_tokens, int), item.pick(rule.output_tokens, int)
+        counts = _tokens_at(item, rule.input_tokens), _tokens_at(item, rule.output_tokens)
         if counts == (None, None):
             return
         pointer = next(
@@ -430,3 +430,8 @@ def finds(rule: rules.Selector, item: Selected) -> bool:
         return any(map(item.has, candidates_in(rule.result))) or bool(item.pick(rule.error))
     kind = str if rule.needs == "text" else (str, int)
     return not rule.needs or item.pick(rule.fields()[rule.needs], kind) is not None
+
+
+def _tokens_at(item: Selected, candidates: Candidates) -> int | None:
+    counts = (token_count(item.at(pointer)) for pointer in candidates_in(candidates))
+    return next((count for count in counts if count is not None), None)

@@ -123,6 +123,24 @@ def needs_its_reasoning(model: str) -> bool:
     return any(family.needs_its_reasoning and family.name in model.lower() for family in _FAMILIES)
 
 
+def is_proprietary(model: str) -> bool:
+    """Tell whether only its maker can run a model. The longest name counts, so `gpt-oss` is not taken for `gpt`."""
+    families = [family for family in _FAMILIES if family.name in model.lower()]
+    return max(families, key=lambda family: len(family.name)).is_proprietary
+
+
+def smallest_cached_prompt(model: str) -> int:
+    """Return the number of tokens under which a model's server caches nothing."""
+    sizes = (
+        size
+        for family in _FAMILIES
+        if family.name in model
+        for pattern, size in family.smallest_cached_prompt.items()
+        if re.search(pattern, model)
+    )
+    return next(sizes, 1024)
+
+
 def model_asked_for(url: str, parameters: JsonObject) -> str | None:
     in_url = _MODEL_IN_URL.search(url)
     return as_text(parameters.get("model")) or (unquote(in_url[1] or in_url[2]) if in_url else None)

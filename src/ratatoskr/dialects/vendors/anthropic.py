@@ -30,6 +30,11 @@ ANTHROPIC = Vendor(
         cached=("/cache_read_input_tokens",),
         cache_write=("/cache_creation_input_tokens",),
         reasoning=("/output_tokens_details/thinking_tokens",),
+        priced_apart={
+            "cache_write_1h_tokens": ("/cache_creation/ephemeral_1h_input_tokens",),
+            "web_searches": ("/server_tool_use/web_search_requests",),
+        },
+        terms={"service_tier": ("/service_tier",), "speed": ("/speed",), "inference_geo": ("/inference_geo",)},
     ),
     request=RequestFields(
         output_limit=("/max_tokens",),
@@ -54,7 +59,16 @@ ANTHROPIC = Vendor(
     },
     models=(
         ModelFamily(
-            name="claude", writes_thinking_tags=True, needs_its_reasoning=True, call_markup=('<invoke name="',)
+            name="claude",
+            writes_thinking_tags=True,
+            needs_its_reasoning=True,
+            is_proprietary=True,
+            smallest_cached_prompt={
+                r"opus-4[-.][56]\b|haiku-4[-.]5": 4096,
+                r"opus-4[-.]7\b|mythos-preview|3([-.]5)?-haiku": 2048,
+                r"(fable|mythos|opus|haiku)-5|sonnet-5[-.]5\b": 512,
+            },
+            call_markup=('<invoke name="',),
         ),
     ),
 )

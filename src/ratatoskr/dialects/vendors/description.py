@@ -50,6 +50,11 @@ class TokenFields(Struct, frozen=True, kw_only=True):
     reasoning: Names = ()
     tool_input: Names = ()  # what the vendor's own tools added to the prompt
     total: Names = ()
+    # These only affect the price. The keys of `priced_apart` and `terms` are the names that genai-prices uses.
+    priced_apart: dict[str, Names] = {}  # counts that have a rate of their own, such as audio tokens
+    by_modality: dict[str, Names] = {}  # lists of counts by modality; `{}` in a key stands for the modality
+    terms: dict[str, Names] = {}  # words that select other rates, such as a service tier
+    cost: dict[str, float] = {}  # where it states what it billed, with the dollars that one unit is worth
 
 
 class RequestFields(Struct, frozen=True, kw_only=True):
@@ -67,6 +72,7 @@ class RequestFields(Struct, frozen=True, kw_only=True):
     output_media: Names = ()
     store: Names = ()
     generate: Names = ()  # false if the request only warms the cache
+    prewarm: Names = ()  # true if it does
     server_trimming: Names = ()
 
 
@@ -80,6 +86,8 @@ class ModelFamily(Struct, frozen=True, kw_only=True):
     name: str  # a model belongs to the family if its name holds this
     writes_thinking_tags: bool = False  # it writes `<thinking>` in its answer of its own accord
     needs_its_reasoning: bool = False  # its maker says that its thinking must be sent back while it is using tools
+    is_proprietary: bool = False  # nobody can run it at home, so any server that offers it pays its maker's price
+    smallest_cached_prompt: dict[str, int] = {}  # tokens, by a pattern for the model's name, where it is not 1,024
     thinking_markup: Names = ()
     call_markup: Names = ()
     control_markup: Names = ()
@@ -112,6 +120,7 @@ class Vendor(Struct, frozen=True, kw_only=True):
     account_headers: Names = ()  # response headers that name the caller's account
     echoed_headers: Names = ()  # response headers that a client must send back while the model uses tools
     filter_headers: dict[str, str] = {}  # response headers that show a server which holds replies back, with its name
+    cost_headers: Names = ()  # response headers that state what the reply cost, in US dollars
     retry_headers: Names = ()  # request headers that count the tries before this one
     one_try_headers: Names = ()  # other request headers that are untrue when the request is sent again
     sdk_headers: Names = ()  # request headers that its SDK adds by itself; a final `*` stands for any ending

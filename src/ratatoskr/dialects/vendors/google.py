@@ -5,11 +5,13 @@ from ratatoskr.dialects.vendors.description import (
     FAILED,
     FILTERED,
     FINISHED,
+    GAVE_UP,
     GUARDRAIL,
     MALFORMED_CALL,
     MALFORMED_OUTPUT,
     OUT_OF_BUDGET,
     OUTPUT_LIMIT,
+    WAITS_FOR_USER,
     FinishMeaning,
     ModelFamily,
     RequestFields,
@@ -29,6 +31,12 @@ GEMINI = Vendor(
         cached=("/cachedContentTokenCount", "/total_cached_tokens"),
         reasoning=("/thoughtsTokenCount", "/total_thought_tokens"),
         tool_input=("/toolUsePromptTokenCount", "/total_tool_use_tokens"),
+        by_modality={
+            "input_{}_tokens": ("/promptTokensDetails", "/input_tokens_by_modality"),
+            "output_{}_tokens": ("/candidatesTokensDetails", "/responseTokensDetails", "/output_tokens_by_modality"),
+            "cache_{}_read_tokens": ("/cacheTokensDetails", "/cached_tokens_by_modality"),
+        },
+        terms={"service_tier": ("/serviceTier", "/trafficType")},
     ),
     request=RequestFields(
         output_limit=("/generationConfig/maxOutputTokens", "/generation_config/max_output_tokens"),
@@ -58,9 +66,25 @@ GEMINI = Vendor(
         FinishMeaning("failure", "the request lacks a thought signature"): ("missing_thought_signature",),
         FinishMeaning("failure", "no image was made"): ("no_image", "image_other"),
         FinishMeaning("failure", "the account is restricted"): ("pup_limited_disabled",),
+        # The rest are the Live API's.
+        WAITS_FOR_USER: ("need_more_input",),
+        FinishMeaning("filter", "the user's input was blocked"): (
+            *("prohibited_input_content", "image_prohibited_input_content", "input_other", "input_ip_prohibited"),
+            *("input_text_contain_prominent_person_prohibited", "input_text_ncii_prohibited", "input_image_celebrity"),
+            *("input_image_photo_realistic_child_prohibited", "unsafe_prompt_for_image_generation"),
+        ),
+        FinishMeaning("filter", "what the model made was blocked"): (
+            *("generated_content_safety", "generated_content_prohibited", "generated_content_blocklist"),
+            *("generated_audio_safety", "generated_video_safety", "generated_image_safety", "generated_other"),
+            *("generated_image_prohibited", "generated_image_celebrity", "generated_image_identifiable_people"),
+            *("generated_image_prominent_people_detected_by_rewriter", "generated_image_minors"),
+            "output_image_ip_prohibited",
+        ),
+        FinishMeaning("stopped", "the model chose not to answer"): ("response_rejected",),
+        GAVE_UP: ("max_regeneration_reached",),
     },
     models=(
-        ModelFamily(name="gemini", call_markup=("```tool_code",)),
+        ModelFamily(name="gemini", is_proprietary=True, call_markup=("```tool_code",)),
         ModelFamily(
             name="gemma",
             control_markup=(

@@ -36,6 +36,15 @@ OPENAI = Vendor(
         cache_write=("/prompt_tokens_details/cache_write_tokens", "/input_tokens_details/cache_write_tokens"),
         reasoning=("/completion_tokens_details/reasoning_tokens", "/output_tokens_details/reasoning_tokens"),
         total=("/total_tokens",),
+        priced_apart={
+            "input_audio_tokens": ("/prompt_tokens_details/audio_tokens", "/input_token_details/audio_tokens"),
+            "input_image_tokens": ("/prompt_tokens_details/image_tokens", "/input_token_details/image_tokens"),
+            "output_audio_tokens": ("/completion_tokens_details/audio_tokens", "/output_token_details/audio_tokens"),
+            "output_image_tokens": ("/completion_tokens_details/image_tokens",),
+            "cache_audio_read_tokens": ("/input_token_details/cached_tokens_details/audio_tokens",),
+            "cache_image_read_tokens": ("/input_token_details/cached_tokens_details/image_tokens",),
+            "cache_write_12h_tokens": ("/input_tokens_details/cache_write_tokens_details/ttl_12h_tokens",),
+        },
     ),
     request=RequestFields(
         output_limit=("/max_completion_tokens", "/max_tokens", "/max_output_tokens"),
@@ -49,6 +58,7 @@ OPENAI = Vendor(
         output_media=("/modalities", "/output_modalities"),
         store=("/store",),
         generate=("/generate",),
+        prewarm=("/prompt_cache_options/prewarm",),
         server_trimming=("/context_management", "/truncation"),
     ),
     stored_settings=("prompt",),
@@ -66,7 +76,8 @@ OPENAI = Vendor(
         FAILED: ("failed",),
     },
     models=(
-        ModelFamily(name="gpt", control_markup=("\ue200\\w{1,12}\ue202",)),  # it starts a citation
+        ModelFamily(name="gpt", is_proprietary=True, control_markup=("\ue200\\w{1,12}\ue202",)),  # it starts a citation
+        *(ModelFamily(name=name, is_proprietary=True) for name in ("o1", "o3", "o4-mini", "codex")),
         ModelFamily(
             name="gpt-oss",
             thinking_markup=(r"<\|channel\|>analysis",),

@@ -21,24 +21,30 @@ class SocketRecords:
         self._finder = finder or TurnFinder()
         self._tries = 0 if finder else _MESSAGES_TO_DETECT_IN
         self.open: dict[int, int] = {}  # by turn, its stream
-        self._heard: int | None = None  # when the server last spoke
+        self._heard: dict[int, int | None] = {}  # by open turn, when the server last added to it
+        self._lingering: set[int] = set()
 
     def sent(self, t: int | None, data: bytes, *, binary: bool = False) -> list[Record]:
         value = jsontext.loads_or(data)
-        records = [*self._detect(value), Sent(t, self._socket, data, binary)]
+        records = [*self._detect(value, t), Sent(t, self._socket, data, binary)]
         if (value is not None or not binary) and (place := self._finder.sent(value)):
             records += [] if self._finder.has_terminal_events else self._end_turns(t, "complete")
             records += self._opened(t, place, data if place.request is value else None)
-            records += [Close(t, self.open.pop(place.turn), "client-closed")] if place.ends else []
+            records += [self._closed(place.turn, t, "client-closed")] if place.ends else []
         return records
 
     def received(self, t: int | None, data: bytes, *, binary: bool = False) -> list[Record]:
-        value, self._heard = jsontext.loads_or(data), t
-        records = self._detect(value)
+        value = jsontext.loads_or(data)
+        records = self._detect(value, t)
         if not (place := self._finder.received(value)):
             return [*records, Chunk(t, self._socket, data, binary=binary)]
+        if place.closes is not None:
+            records.append(self._closed(place.closes, t, "complete"))
         records += [*self._opened(t, place), Chunk(t, self.open[place.turn], data, binary=binary)]
-        return [*records, Close(t, self.open.pop(place.turn), "complete")] if place.ends else records
+        self._heard[place.turn] = t
+        if place.lingers:
+            self._lingering.add(place.turn)
+        return [*records, self._closed(place.turn, t, "complete")] if place.ends else records
 
     def close(self, t: int | None, how: Ending, reason: str = "", *, is_orderly: bool = False) -> list[Record]:
         """End the turns still open. With no terminal event to wait for, an orderly close is how a turn ends."""
@@ -47,10 +53,16 @@ class SocketRecords:
         return self._end_turns(t, how, reason)
 
     def _end_turns(self, t: int | None, how: Ending, reason: str = "") -> list[Record]:
-        streams, self.open = self.open.values(), {}
-        t = self._heard if how == "complete" and self._heard else t
-        self._heard = None
-        return [Close(t, stream, how, reason) for stream in streams]
+        return [
+            self._closed(turn, t, "complete") if turn in self._lingering else self._closed(turn, t, how, reason)
+            for turn in list(self.open)
+        ]
+
+    def _closed(self, turn: int, t: int | None, how: Ending, reason: str = "") -> Record:
+        """A turn that is complete ended with its last message, though that may be known only later."""
+        heard = self._heard.pop(turn, None)
+        self._lingering.discard(turn)
+        return Close(heard if how == "complete" and heard else t, self.open.pop(turn), how, reason)
 
     def _opened(self, t: int | None, place: TurnAssignment, body: bytes | None = None) -> list[Record]:
         if place.turn in self.open:
@@ -60,7 +72,7 @@ class SocketRecords:
         stream = self.open[place.turn] = self._next_stream()
         return [Request(t, stream, self._method, self._url, body=body, socket=self._socket)]
 
-    def _detect(self, value: Json) -> list[Record]:
+    def _detect(self, value: Json, t: int | None) -> list[Record]:
         if not (self._tries and isinstance(value, dict)):
             return []
         self._tries -= 1
@@ -68,4 +80,4 @@ class SocketRecords:
         if finder is None:
             return []
         self._finder, self._tries = finder, 0
-        return self._end_turns(self._heard, "complete")
+        return self._end_turns(t, "complete")

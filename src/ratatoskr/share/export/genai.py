@@ -1,6 +1,8 @@
 """Describes a run as spans, following OpenTelemetry's GenAI semantic conventions. otlp.py encodes and sends them."""
 
 from collections.abc import Iterator
+from itertools import groupby
+from operator import attrgetter
 from urllib.parse import urlsplit
 
 from msgspec import Struct
@@ -13,7 +15,7 @@ from ratatoskr.core.jsontext import JsonObject
 from ratatoskr.core.pointer import lookup
 from ratatoskr.core.records import Note
 from ratatoskr.dialects import vendors
-from ratatoskr.dialects.elements import Message, ParsedRequest
+from ratatoskr.dialects.elements import Element, ParsedRequest
 from ratatoskr.dialects.hosts import host_of
 from ratatoskr.dialects.tokens import Tokens
 from ratatoskr.dialects.vendors import vendor_at
@@ -157,7 +159,7 @@ def _reply_attributes(turn: Turn, view: TurnView) -> JsonObject:
         "gen_ai.response.time_to_first_chunk": _seconds_to_first_chunk(turn),
         "gen_ai.usage.input_tokens": view.tokens.input,
         "gen_ai.usage.cache_read.input_tokens": view.tokens.cached,
-        "gen_ai.usage.cache_creation.input_tokens": view.tokens.cache_write,
+        "gen_ai.usage.cache_write.input_tokens": view.tokens.cache_write,
         "gen_ai.usage.output_tokens": view.tokens.output,
         "gen_ai.usage.reasoning.output_tokens": view.tokens.reasoning,
     }
@@ -211,7 +213,7 @@ def _tool(call: ToolCall, position: int, end: int, took: int, content: bool) -> 
 def _server(url: str) -> JsonObject:
     try:
         parts = urlsplit(url)
-        port = parts.port or (443 if parts.scheme == "https" else 80)
+        port = parts.port or (443 if parts.scheme in ("https", "wss") else 80)
     except ValueError:
         return {}
     return {"server.address": parts.hostname, "server.port": port} if parts.hostname else {}
@@ -222,17 +224,32 @@ def _content(parsed: ParsedRequest, turn: Turn, position: int) -> JsonObject:
     others = [[_part(passage, position)] for passage in turn.passages("choice")]
     values = {
         "gen_ai.system_instructions": [{"type": "text", "content": parsed.system}] if parsed.system else [],
-        "gen_ai.input.messages": [_message(message) for message in parsed.messages],
+        "gen_ai.input.messages": list(_input_messages(parsed)),
         "gen_ai.output.messages": [{"role": "assistant", "parts": choice} for choice in [parts, *others] if choice],
     }
     return {key: jsontext.dumps(value, compact=True) for key, value in values.items() if value}
 
 
-def _message(message: Message) -> JsonObject:
-    part: JsonObject = {"type": "text", "content": message.text}
-    if result := message.result:
-        part = {"type": "tool_call_response", "id": result.key or None, "response": result.result}
-    return {"role": message.role, "parts": [part]}
+def _input_messages(parsed: ParsedRequest) -> Iterator[JsonObject]:
+    for elements in parsed.by_message():
+        said = [element for element in elements if element.role != "system" and element.kind != "signature"]
+        for role, run in groupby(said, attrgetter("role")):
+            yield {"role": role, "parts": [_input_part(element) for element in run]}
+
+
+def _input_part(element: Element) -> JsonObject:
+    match element.kind:
+        case "call":
+            value = element.value
+            arguments = jsontext.loads_or(value, value) if isinstance(value, str) else value
+            return {"type": "tool_call", "id": element.id or None, "name": element.name, "arguments": arguments}
+        case "result":
+            return {"type": "tool_call_response", "id": element.id or None, "response": element.value}
+        case "thinking":
+            return {"type": "reasoning", "content": element.value}
+        case "text":
+            return {"type": "text", "content": element.value}
+    return {"type": "text", "content": f"[{element.name or element.kind}]"}  # such as an image, which is left out
 
 
 def _part(part: Passage | ToolCall, position: int) -> JsonObject:

@@ -40,13 +40,14 @@ def _cells(row: ListedRecording, whole_path: bool) -> list[str]:
     with suppress(ValueError, OverflowError):
         started = f"{datetime.fromisoformat(row.started or '').astimezone():%b %d %H:%M}"
     at_least = "+" if row.partial else ""
+    more_tokens, more_cost = "+" if row.uncounted else at_least, "+" if row.unpriced else at_least
     tokens = (row.tokens.input or 0) + (row.tokens.output or 0)
     return [
         safe_line(path.name if path.parent == store.directory().absolute() and not whole_path else row.path),
         started,
         "" if row.error else f"{row.turns}{at_least}",
-        f"{units.amount(tokens)}{at_least}" if tokens else "",
-        "" if row.cost is None else f"{units.dollars(row.cost)}{at_least}",
+        f"{units.amount(tokens)}{more_tokens}" if tokens else "",
+        "" if row.cost is None else f"{units.dollars(row.cost)}{more_cost}",
         "" if row.error else units.size(row.size),
         row.status or "",
         safe_line(" ".join((row.error or row.prompt or row.url or "").replace(row.path, "it").split())),

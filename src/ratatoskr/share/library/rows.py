@@ -24,6 +24,8 @@ class ListedRecording(Struct):
     threads: int = 0
     tokens: Tokens = Tokens()
     cost: float | None = None
+    unpriced: int = 0  # the turns that `cost` leaves out
+    uncounted: int = 0  # and those that `tokens` does
 
 
 class SearchedPart(Struct):

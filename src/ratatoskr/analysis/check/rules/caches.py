@@ -12,6 +12,7 @@ from ratatoskr.dialects.demands import CACHE_PARAMETERS
 from ratatoskr.dialects.facts import Severity
 from ratatoskr.dialects.normalise import without_volatile_text
 from ratatoskr.dialects.tokens import Tokens
+from ratatoskr.dialects.vendors import smallest_cached_prompt
 from ratatoskr.timeline.context import label_of, text_of_element
 from ratatoskr.timeline.digests import Digest
 from ratatoskr.timeline.request import Origin, TurnRequest
@@ -40,7 +41,8 @@ CACHE_MISS = FindingKind(
         ),
     },
     manual=(
-        "When 1,024 tokens or more are read again. A note after compaction or a hand-off, or if nothing changed, "
+        "When 1,024 tokens or more are read again, of a prompt that the model could cache. "
+        "A note after compaction or a hand-off, or if nothing changed, "
         "until 3 turns in a row have cost 20,000."
     ),
     persists=True,
@@ -73,19 +75,21 @@ class CacheMisses(RunRule):
         lineage, total, cached = turn.lineage.at(position), view.tokens.input, view.tokens.cached
         if lineage is None or not total or cached is None:
             return
-        parent = lineage.continues
+        parent, smallest = lineage.continues, smallest_cached_prompt(turn.model_at(position) or "")
         if parent is None:
-            if cached == 0 and total >= _SMALLEST_CACHED:
+            if cached == 0 and total >= smallest:
                 self._check_first_turn(turn, position)
         elif not lineage.repeats and parent.request.is_parsed and turn.request.is_parsed:
-            before = parent.tokens_at(position).input or 0
+            before = parent.own_tokens_at(position).input or 0
             if not view.vendor_tool_calls:
                 self._check_double_count(turn, parent, position, growth=total - before, cached=cached)
+            if min(before, total) < smallest:  # nothing could have been cached
+                return
             self._follow_waste(turn, min(before, total) - cached, position)
             self._check_miss(turn, parent, position, total=total, cached=cached)
 
     def _check_miss(self, turn: Turn, parent: Turn, position: int, *, total: int, cached: int) -> None:
-        before = parent.tokens_at(position)
+        before = parent.own_tokens_at(position)
         lost = min(_reusable(before, turn), total) - cached
         if lost < _SMALLEST_CACHED:
             return

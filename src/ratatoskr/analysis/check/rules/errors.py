@@ -8,12 +8,13 @@ from ratatoskr.analysis.check.rules.recorder import was_left_open
 from ratatoskr.core.records import HOUSEKEEPING, NORMAL_CLOSES, SOCKET, Gap, Note, Response, header_value
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.core.wire import statuses
-from ratatoskr.dialects.facts import Error, Severity
+from ratatoskr.dialects.facts import DECLINED, Error, Severity
 from ratatoskr.dialects.finishes import finish_meaning
 from ratatoskr.dialects.grammar import quoted
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.turn import Turn
 
+_PROBE = ("The server speaks only an older version of the protocol.", "Make the client fall back to `initialize`.")
 HTTP_ERROR = FindingKind(
     code="http-error",
     group="transport",
@@ -42,6 +43,7 @@ HTTP_ERROR = FindingKind(
             "The server is overloaded or out of reach, and stayed so through many tries.",
             "More tries will not help. Mend the `retry-storm` first, and then fall back or report the outage.",
         ),
+        "probe": _PROBE,
         "channel": (
             "The server lacks this side channel, or the profile has the wrong route for it.",
             "Correct the route in the profile, or remove it. The turns are not affected.",
@@ -63,6 +65,7 @@ ERROR_IN_STREAM = FindingKind(
     advice=(
         "Look up this moment in the server's log. Make the client raise on it: many just stop, and keep half an answer."
     ),
+    when={"probe": _PROBE},
     mark=r'"(?:message|errorText|error)"\s*:\s*("(?:[^"\\]|\\.)*")',
     survives_gap=True,
 )
@@ -138,7 +141,19 @@ class ErrorStatus(RunRule):
         # 405 is how an MCP server says that it offers no listening stream, or no way to end a session.
         is_declined = status == 405 and stream.request.method in ("GET", "DELETE")
         is_a_followed_redirect = status // 100 == 3 and self.timeline.reader.header.origin in ("proxy", "import")
-        return stream.is_side_channel or is_declined or is_a_followed_redirect
+        return stream.is_side_channel or is_declined or is_a_followed_redirect or self._is_a_declined_probe(stream)
+
+    def _is_a_declined_probe(self, stream: Stream) -> bool:
+        return stream.turn is not None and self.timeline.turns[stream.turn].finish.at(self.timeline.last) == DECLINED
+
+    def end(self) -> None:
+        """A refused probe does no harm if the client then tries another way, but it does if the client gives up."""
+        last_by_url = {turn.request.url: turn for turn in self.timeline.turns}
+        for turn in last_by_url.values():
+            if turn.terminal is not None and self._is_a_declined_probe(turn.first_stream):
+                evidence = f"the server declined {turn.request.rpc_method}, and the client tried nothing else"
+                kind = HTTP_ERROR if turn.first_stream.failed else ERROR_IN_STREAM
+                self.findings.add(kind, evidence, turn.terminal, known=self.timeline.last, case="probe")
 
 
 def report_as_retried(findings: Findings, turn: Turn, position: int) -> None:

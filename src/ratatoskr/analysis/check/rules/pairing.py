@@ -1,6 +1,7 @@
 """Find calls and results in a request that do not pair up."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import islice
 
 from ratatoskr.analysis.check.candidates import Attempt, Candidate, RequestRule
@@ -112,16 +113,30 @@ class _Pairs:
         interruption: int | None = None  # the latest user or system text that came while a call was waiting
         for index, element in enumerate(self._history[start:], start):
             if element.role == "assistant":
-                if element.kind == "call" and not element.vendor:
+                if element.kind == "call" and not (element.vendor or element.is_pending):
                     self._waiting[element.id or index] = index
             elif element.role == "tool":
                 call = self._take_call_for(element)
                 if call is None:
-                    self._orphans.append(index)
+                    if index not in self._late_results:
+                        self._orphans.append(index)
                 elif interruption is not None and interruption > call:
                     self._misplaced.append((index, interruption))
             elif self._waiting:
                 interruption = index
+
+    @cached_property
+    def _late_results(self) -> set[int]:
+        """The results of calls that were left open on purpose. These may come in any later message."""
+        late: set[int] = set()
+        left_open: set[str] = set()
+        for index, element in enumerate(self._history):
+            if element.kind == "result" and element.id in left_open:
+                late.add(index)
+                left_open.remove(element.id)
+            if element.is_pending:
+                left_open.add(element.id)
+        return late
 
     def _take_call_for(self, result: Digest) -> int | None:
         """The waiting call with this id. If either has no id, the first with a name that fits."""

@@ -52,7 +52,7 @@ class UsageCounts(TurnRule):
         turn, usage = self.turn, self.turn.usage.at(position)
         if not usage or turn.error.at(position) or self._is_scripted():
             return
-        tokens = turn.tokens_at(position)
+        tokens = turn.own_tokens_at(position)
         characters = sum(passage.text.length_at(position) for passage in turn.passages("text", position))
         fault = contradiction_in(usage, tokens)
         if tokens.output is not None and characters > _MOST_CHARACTERS_A_TOKEN * max(tokens.output, 0.1):
@@ -115,7 +115,7 @@ class Truncation(RunRule):
             return False
         if request.diverges_at is not None or request.demands.server_trims:
             return False
-        before, window = parent.tokens_at(position).input or 0, request.demands.context
+        before, window = parent.own_tokens_at(position).input or 0, request.demands.context
         added = request.size - parent.request.size
         if _is_stuck_at_the_window(window, before=before, counted=counted, added=added):
             evidence = (

@@ -11,7 +11,7 @@ from ratatoskr.analysis.check.schemas import Schema
 from ratatoskr.core.jsontext import Json
 from ratatoskr.core.records import Gap, Note, Request
 from ratatoskr.core.safetext import safe_line
-from ratatoskr.dialects.facts import Severity, Tool
+from ratatoskr.dialects.facts import DECLINED, Severity, Tool
 from ratatoskr.dialects.grammar import quoted
 from ratatoskr.dialects.vendors import session_of
 from ratatoskr.timeline.stream import Stream
@@ -67,6 +67,8 @@ class Sessions(RunRule):
     def close(self, stream: Stream, position: int) -> None:
         request, response, head = stream.request, stream.response, stream.response_position
         if stream.turn is None or response is None or head is None:
+            return
+        if self.timeline.turns[stream.turn].finish.at(position) == DECLINED:  # a probe comes before any session
             return
         if stream.failed:
             self._check_refusal(request, response.status, head, position)
