@@ -41,7 +41,7 @@ class Agent:
         for name, given in calls:
             key = f"call_{next(self._ids)}"
             facts += [ToolStart(key, key, name), ToolArguments(key, json.dumps({"input": given})), ToolEnd(key)]
-        writer = self.dialect.writer(self.body())
+        writer = self.dialect.speaker(self.body())
         frames = [frame for fact in (*facts, Usage(*usage), End()) for frame in writer.say(fact)]
         is_lines = "ndjson" in writer.content_type
         chunks = [json.dumps(f.data).encode() + b"\n" if is_lines else sse(f.data, f.name or None) for f in frames]

@@ -22,7 +22,7 @@ def transport_of(library, dialect):
         frames, document = spoken(dialect, REPLY, **body)
         if not body.get("stream"):
             return library.Response(200, json=document)
-        headers = {"content-type": DIALECTS[dialect].writer(body).content_type}
+        headers = {"content-type": DIALECTS[dialect].speaker(body).content_type}
         return library.Response(200, headers=headers, content=b"".join(body_of(dialect, frames)))
 
     return library.MockTransport(answer)

@@ -6,7 +6,7 @@ from ratatoskr.dialects.facts import End, Error, Finish, Text, Thinking, ToolArg
 from tests.dialects.samples import OSLO, calls_of, framed, meaning, read, read_document
 from tests.support import sse
 
-SPEAKING = [name for name, dialect in DIALECTS.items() if dialect.writer]
+SPEAKING = [name for name, dialect in DIALECTS.items() if dialect.speaker]
 REPLY = [
     Thinking("Check"),
     Thinking(" it."),
@@ -27,7 +27,7 @@ REPLY = [
 
 def spoken(dialect, said, **request):
     """The frames, and the document that says the same."""
-    writer = DIALECTS[dialect].writer({"model": "elm", **request})
+    writer = DIALECTS[dialect].speaker({"model": "elm", **request})
     frames = [frame for fact in said for frame in writer.say(fact)]
     return frames, writer.document()
 

@@ -52,7 +52,7 @@ class Dialect(Struct, frozen=True):
     reader: Callable[[ParsedRequest | None], ReplyReader]
     # What a request asks, from its URL path and JSON body; None if it is not this dialect's.
     read_request: Callable[[str, JsonObject], ParsedRequest | None] = lambda path, body: None
-    writer: Callable[[JsonObject], ReplyWriter] | None = None  # takes the request's body
+    speaker: Callable[[JsonObject], ReplyWriter] | None = None  # makes the writer of a reply, given the request's body
     history: History | None = None
     rank: int = 0  # lower is tried first, so a dialect whose requests resemble another's comes after it
     own_event: str = ""  # detects an event of this name whose data is a URL

@@ -92,7 +92,7 @@ class AgentSpeaker:
 def spoken(dialect, facts):
     """The events of each fact, as one chunk each, and the content type."""
     is_an_agent = dialect in ("ag-ui", "vercel-ai", "a2a")
-    writer = AgentSpeaker(dialect) if is_an_agent else dialect_named(dialect).writer({"model": "elm"})
+    writer = AgentSpeaker(dialect) if is_an_agent else dialect_named(dialect).speaker({"model": "elm"})
     chunks = []
     for fact in facts:
         frames = writer.say(fact)

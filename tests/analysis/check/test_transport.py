@@ -34,7 +34,7 @@ def asking(**more):
 
 
 def document(dialect):
-    writer = dialect_named(dialect).writer({"model": "elm"})
+    writer = dialect_named(dialect).speaker({"model": "elm"})
     for fact in saying("Hi"):
         writer.say(fact)
     return json.dumps(writer.document()).encode()

@@ -33,7 +33,7 @@ def reread(tmp_path, chunks, later=None, **options):
 @pytest.mark.parametrize("name", ["anthropic", "gemini", "openai-chat", "openai-responses"])
 def test_a_vendor_that_it_is_not_told_of(tmp_path, name):
     def reply(words, feet):
-        writer, pieces = DIALECTS[name].writer({"model": "elm"}), ['{"feet"', f": {feet}}}"]
+        writer, pieces = DIALECTS[name].speaker({"model": "elm"}), ['{"feet"', f": {feet}}}"]
         call = [facts.ToolStart("0", "call_12345", "dig"), *(facts.ToolArguments("0", one) for one in pieces)]
         said = [*map(facts.Thinking, ["Let ", "me see."]), *map(facts.Text, words), *call, facts.ToolEnd("0")]
         frames = [frame for fact in [*said, facts.Usage(3, 4), facts.End()] for frame in writer.say(fact)]

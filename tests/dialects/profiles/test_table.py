@@ -38,7 +38,7 @@ def phases(*names):
 
 
 def test_what_is_spoken_reads_back_the_same_streamed_or_folded():
-    writer = dialect_of(builtin_profile("worldtree")).writer({})
+    writer = dialect_of(builtin_profile("worldtree")).speaker({})
     streamed = view_of([sse(frame.data, frame.name) for fact in SCRIPT for frame in writer.say(fact)])
     folded = view_of([json.dumps(writer.document()).encode()], content_type="application/json")
     for turn in (streamed, folded):

@@ -26,7 +26,7 @@ from tests.support import chat, chat_reply, exchange, run, saved, sse, timeline_
 KEY = "sk-" + "Qw7Zr9Lm2Kp4Vb8Nc6Hd3Jf5Tg1"
 HEX = "3f9a1c7e5b2d4f608a1b9c3d7e5f2a40"
 EMAIL = "sigrún.h@skog.example"
-SPEAKERS = [dialect for dialect in dialects() if dialect.writer]
+SPEAKERS = [dialect for dialect in dialects() if dialect.speaker]
 
 
 def redacted(records, *patterns, header=None, same_shape=True, **options):
@@ -71,7 +71,7 @@ def cut(sequence, size):
 
 
 def spoken(dialect, said, ascii_only):
-    writer = dialect.writer({"model": "elm"})
+    writer = dialect.speaker({"model": "elm"})
     frames = [frame for fact in said for frame in writer.say(fact)]
     texts = [f.data if isinstance(f.data, str) else json.dumps(f.data, ensure_ascii=ascii_only) for f in frames]
     if "event-stream" not in writer.content_type:

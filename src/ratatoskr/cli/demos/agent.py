@@ -73,8 +73,8 @@ def _facts(ask: ParsedRequest) -> Iterator[Fact]:
 
 
 def _beats(request: ReceivedRequest, facts: list[Fact]) -> Iterator[Beat]:
-    assert DIALECT.writer
-    writer = DIALECT.writer(request.json)
+    assert DIALECT.speaker
+    writer = DIALECT.speaker(request.json)
     yield from (ReplyHead(200, [("Content-Type", SSE_TYPE)]), Pause(0.15))
     for fact in [*facts, Usage(len(request.body) // 4, 3 * len(facts)), End()]:
         yield from (Write(sse_event(jsontext.dumps(frame.data), frame.name)) for frame in writer.say(fact))

@@ -120,8 +120,8 @@ def parse_script(source: str, name: str = "script", folder: Path = Path()) -> Sc
 def _profile(document: _Document, folder: Path) -> Profile | None:
     if document.profile and document.dialect:
         raise Mistake("dialect", "give a dialect or a profile, not both")
-    if document.dialect and not ((dialect := dialect_named(document.dialect)) and dialect.writer):
-        spoken = [dialect.name for dialect in dialects() if dialect.writer]
+    if document.dialect and not ((dialect := dialect_named(document.dialect)) and dialect.speaker):
+        spoken = [dialect.name for dialect in dialects() if dialect.speaker]
         raise Mistake("dialect", f"a script cannot speak {document.dialect}{hint(document.dialect, spoken)}")
     if not (name := document.profile or document.dialect):
         return None
@@ -178,7 +178,7 @@ def _check_step(step: Step, key: str, script: Script) -> None:
             _check_json(getattr(step, other), f"{key}.{other}")
         if other in ("event", "id") and re.search("[\r\n]", getattr(step, other)):
             raise Mistake(f"{key}.{other}", "must be one line; a raw step sends anything")
-    if step.is_spoken and not (script.dialect and script.dialect.writer):
+    if step.is_spoken and not (script.dialect and script.dialect.speaker):
         raise Mistake(f"{key}.{action}", 'needs a dialect that scripts can speak, such as dialect = "openai-chat"')
 
 

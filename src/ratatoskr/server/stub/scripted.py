@@ -256,7 +256,7 @@ class ScriptEntry(WaitingReply):
         script, shared, steps, session = self.script, self.shared, self.answer.steps or [], self.session(request)
         is_turn, body = self.answer.channel == "turn", as_object(request.json)
         is_spoken = any(step.is_spoken for step in steps)
-        speak = script.dialect and script.dialect.writer
+        speak = script.dialect and script.dialect.speaker
         writer = speak(body) if speak and (is_turn or is_spoken) else None
         event_ids = shared.event_ids[session] if is_turn and script.profile and script.profile.resume else None
         parsed = self._parse(request)
