@@ -43,7 +43,7 @@ def records(turns):
 
 def write(path, turns):
     if not path.exists():
-        save(path, Header(origin="synthetic", started="2026-01-01T00:00:00+00:00"), records(turns))
+        save(path, Header(origin="synthetic", started="2026-01-01T00:00:00+00:00", secrets_noted=True), records(turns))
     return path
 
 

@@ -35,7 +35,6 @@ _UNREAD_CODES = ("unterminated-event", "event-too-large", "json-too-deep")
 def open_timeline(
     source: str | os.PathLike[str] | RecordingReader | Indexer,
     *,
-    hide_echoes: bool = True,
     dialect: str | None = None,
     profile: str | None = None,
     follow: bool = False,

@@ -12,6 +12,7 @@ from ratatoskr.core import jsontext
 from ratatoskr.core.errors import RatatoskrError, crash_site
 from ratatoskr.core.records import Exit, Raised
 from ratatoskr.dialects.hosts import host_of
+from ratatoskr.recording.hiding import HidingReader
 from ratatoskr.recording.importers.sources import open_source
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.share.export.selection import wall_clock
@@ -41,8 +42,8 @@ _LAST_BLOCKS = 2  # the exit is followed only by a few notes and places
 
 @contextmanager
 def whole_timeline(path: Path) -> Iterator[Timeline]:
-    """Open all of a known file, with any key that a reply repeats hidden."""
-    with _reader(path) as reader, open_timeline(reader, hide_echoes=True) as timeline:
+    """Open all of a known file."""
+    with _reader(path) as reader, open_timeline(reader) as timeline:
         yield timeline
 
 
@@ -52,7 +53,7 @@ def read_recording(path: Path, *, to_search: bool) -> tuple[ListedRecording, lis
         if to_search:
             with whole_timeline(path) as timeline:
                 return _listed(path, timeline, is_whole=True), list(_parts(timeline, path.stat().st_mtime))
-        with _reader(path) as reader:
+        with _reader(path) as stored, HidingReader(stored) as reader:
             indexer = Indexer(reader)
             timeline = indexer.timeline
             while not indexer.caught_up and len(timeline) < _MOST_ENTRIES and len(timeline.turns) < _MOST_TURNS:
