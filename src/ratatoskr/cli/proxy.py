@@ -25,6 +25,9 @@ Hosts: TypeAlias = Annotated[
 KeepUrls: TypeAlias = Annotated[
     bool, typer.Option("--keep-urls", help="Leave base-URL variables as they are, and set only proxy variables.")
 ]
+NoProbe: TypeAlias = Annotated[
+    bool, typer.Option("--no-probe", help="Load nothing into Python or Node, and so record no lines of code.")
+]
 Faults: TypeAlias = Annotated[list[str] | None, typer.Option("--fault", metavar="FAULT", help=FAULT_HELP)]
 
 
@@ -42,6 +45,7 @@ def run_command(
     output: Output = None,
     force: Force = False,
     keep_urls: KeepUrls = False,
+    no_probe: NoProbe = False,
     fault: Faults = None,
 ) -> None:
     """Record an application's traffic with its models and its tools; exit as it does.
@@ -61,7 +65,9 @@ def run_command(
     from ratatoskr.server.proxy.worker import continue_in_worker
 
     child = Child(command)
-    scope = Scope(host or (), cacert, redirects=not keep_urls, opened=opened or (), passed=passed or ())
+    scope = Scope(
+        host or (), cacert, redirects=not keep_urls, probes=not no_probe, opened=opened or (), passed=passed or ()
+    )
     label, line = f"run-{Path(command[0]).name}", command_line()
     faults, worker = parse_faults(fault), continue_in_worker()
     with ForwardProxy(scope, output, force=force, faults=faults, command=line, label=label, worker=worker) as proxy:

@@ -9,7 +9,7 @@ from ratatoskr.cli.console import command_line, say, warn
 from ratatoskr.cli.file_arguments import is_same_file
 from ratatoskr.cli.loading import loaded
 from ratatoskr.cli.options import AsJson, CaCert, File, Force, IgnoredPointers, Output
-from ratatoskr.cli.proxy import Command, Faults, Hosts, KeepUrls
+from ratatoskr.cli.proxy import Command, Faults, Hosts, KeepUrls, NoProbe
 from ratatoskr.core import jsontext
 from ratatoskr.core.wire.faults import parse_faults
 from ratatoskr.recording import store
@@ -37,6 +37,7 @@ def rerun_command(
     output: Output = None,
     force: Force = False,
     keep_urls: KeepUrls = False,
+    no_probe: NoProbe = False,
     fault: Faults = None,
 ) -> None:
     """Run an application against its recording: no network, no key.
@@ -53,7 +54,7 @@ def rerun_command(
     from ratatoskr.server.rerun.replaying import LivePolicy, with_dependent_turns
     from ratatoskr.server.rerun.running import Rerunner, rerun_summary
 
-    scope, policy = Scope(host or (), cacert, redirects=not keep_urls), None
+    scope, policy = Scope(host or (), cacert, redirects=not keep_urls, probes=not no_probe), None
     # The replies are played and not printed, so nothing in them is hidden. Only --live-from needs the threads.
     with loaded(file, exact=True, read_requests=live_from is not None) as timeline:
         rerunner = Rerunner(
@@ -89,6 +90,7 @@ def bisect_command(
     host: Hosts = None,
     cacert: CaCert = None,
     keep_urls: KeepUrls = False,
+    no_probe: NoProbe = False,
 ) -> None:
     """Find the recorded reply after which COMMAND no longer succeeds.
 
@@ -102,7 +104,7 @@ def bisect_command(
     from ratatoskr.server.rerun.bisecting import Bisection
     from ratatoskr.server.rerun.running import Rerunner
 
-    scope = Scope(host or (), cacert, redirects=not keep_urls)
+    scope = Scope(host or (), cacert, redirects=not keep_urls, probes=not no_probe)
     with loaded(file, exact=True, read_requests=False) as timeline:
         culprit = Bisection(Rerunner(timeline, command, scope, ignore or ()), times, budget, say).run()
     print(jsontext.dumps({"turn": culprit.turn}) if as_json else culprit.why)

@@ -155,11 +155,9 @@ def _came_through_own_code(error: BaseException) -> bool:
 
 
 def _report(error: BaseException, places: Any, *, caught: bool, traceback: str = "") -> None:
-    kind = type(error)
-    is_plain = kind.__module__ in ("builtins", "__main__")
     reports.report_encrypted(
         "exception",
-        type=kind.__qualname__ if is_plain else f"{kind.__module__}.{kind.__qualname__}",
+        type=type(error).__name__,
         message=_shortened(never_fails(str)(error) or ""),
         traceback=traceback,
         frames=stacks.as_reported(places),

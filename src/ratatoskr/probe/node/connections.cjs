@@ -143,9 +143,10 @@ const divertIfHttp = neverFails((socket, args) => {
     const stack = currentStack();
     const callers = stack.slice(0, CALLER_DEPTH);
     const hasAgent = callers.some((frame) => frame.file === 'node:_http_agent');
-    if (!hasAgent && !callers.some((frame) => frame.function === 'new ClientRequest')) return false;
+    const requestAt = callers.findIndex((frame) => frame.function === 'new ClientRequest');
+    if (!hasAgent && requestAt < 0) return false;
     divert(socket, options);
-    if (!hasAgent) reportRequest(socket, ownFrames(stack)); // `ws` makes its request so
+    if (!hasAgent) reportRequest(socket, ownFrames(stack.slice(requestAt))); // `ws` uses no agent
   }
   if (onConnect) socket.once('connect', onConnect);
   return true;

@@ -17,6 +17,7 @@ from ratatoskr.core.records import (
     Chunk,
     Close,
     Ending,
+    Frame,
     Gap,
     Headers,
     Note,
@@ -50,7 +51,8 @@ class Destination(Struct):
     proxy_host: str = ""  # the host that the client used; a redirect to any other leads around the proxy
     is_transparent: bool = False  # the client takes us for the server, so it must never get a status of ours
     is_tool: bool = False
-    client_port: int = 0
+    frames: list[Frame] = []
+    test: str = ""
     process: int | None = None
     server_process: int | None = None
 
@@ -98,6 +100,8 @@ class Exchange:
             self._url,
             head.headers,
             role=self._role,
+            frames=to.frames,
+            test=to.test,
             process=to.process,
             server_process=to.server_process,
             tool=to.is_tool,

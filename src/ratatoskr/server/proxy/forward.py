@@ -26,6 +26,7 @@ from ratatoskr.server.net.upstream import Dialed, Reachable, ServerCheck, Unreac
 from ratatoskr.server.proxy.exchange import Destination
 from ratatoskr.server.proxy.journal import Journal
 from ratatoskr.server.proxy.own_servers import OwnServers
+from ratatoskr.server.proxy.probing import Sender
 from ratatoskr.server.proxy.relay import RefusedRequest, Route
 from ratatoskr.server.proxy.scope import Scope
 from ratatoskr.server.proxy.server import retargeted
@@ -54,6 +55,7 @@ HTTP2 = WhyUnread("http2", "the client uses HTTP/2")
 UNKNOWN_TRUST = WhyUnread("unknown-trust", "the client may not trust our CA; if it does, add --open HOST")
 OWN_TRUST = WhyUnread("own-trust", "the client has its own CA, a pinned certificate or a client certificate")
 ODD_HELLO = WhyUnread("odd-hello", "the client's TLS greeting cannot be read, or names another host")
+DIRECT = WhyUnread("direct", "the program connected to it directly, as a database driver does")
 EXPIRED = WhyUnread("expired", "the run has outlived its CA")
 
 
@@ -61,12 +63,13 @@ class ForwardRoutes:
     """Decides where each request goes, and notes what could not be recorded.
 
     The probe sets `client_trusts`. Given a client's port, it says whether that client will accept our certificate, or
-    gives None if it does not know. A rerun sets `is_replayed` and `stand_in`, to answer in some servers' place, and
-    `is_offline`, to keep to loopback.
+    gives None if it does not know. It also sets `sender_on`, which says what code sent the request from a port.
+    A rerun sets `is_replayed` and `stand_in`, to answer in some servers' place, and `is_offline`, to keep to loopback.
     """
 
     def __init__(self, scope: Scope, authority: Authority, own: Address, journal: Journal) -> None:
         self.client_trusts: Callable[[int], bool | None] = lambda port: None
+        self.sender_on: Callable[[int], Sender] = lambda port: Sender()
         self.is_replayed: Callable[[Address], bool] = lambda address: False
         self.stand_in: Callable[[Upstream], Reachable] = lambda upstream: upstream
         self.is_offline = False
@@ -94,12 +97,12 @@ class ForwardRoutes:
 
     def route_for(self, client: Client, origin: str | None) -> Route:
         """The route for one connection's requests. If they come through a tunnel, `origin` is where that leads."""
-        sender = None if client.has_probe else self.own_servers.sending_from(client.port)  # the probe knows its own
-        return partial(self._route, client, sender, origin)
+        process = None if client.has_probe else self.own_servers.sending_from(client.port)  # the probe knows its own
+        return partial(self._route, client, process, origin)
 
-    def _route(self, client: Client, sender: int | None, origin: str | None, head: Head) -> Destination:
+    def _route(self, client: Client, process: int | None, origin: str | None, head: Head) -> Destination:
         upstream, head = self._target_of(origin, head)
-        address = upstream.address
+        address, sender = upstream.address, self.sender_on(client.port)
         if not self.is_replayed(address):
             self._keep_offline(address)
         if self.is_passed(address):
@@ -114,8 +117,9 @@ class ForwardRoutes:
             role=HOUSEKEEPING if is_aside else TURN,
             is_transparent=True,
             is_tool=is_tool,
-            client_port=client.port,
-            process=sender,
+            frames=sender.frames,
+            test=sender.test,
+            process=self.own_servers.server_of(sender.process) if sender.process else process,
             server_process=self.own_servers.listening_at(address),
         )
 

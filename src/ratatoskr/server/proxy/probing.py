@@ -89,7 +89,7 @@ class Probe:
     """
 
     def __init__(self, journal: Journal, login: str, ca: bytes, on_direct: Callable[[Address], None]) -> None:
-        self.command_folder = Path.cwd()
+        self._command_folder = Path.cwd()
         self._journal, self._login, self._on_direct = journal, login, on_direct
         with cannot("write the probe's files to the temporary folder"):
             self._folder = tempfile.TemporaryDirectory(prefix="ratatoskr-probe-", ignore_cleanup_errors=True)
@@ -187,7 +187,7 @@ class Probe:
         self._journal.append(raised)
 
     def _relative(self, frames: list[Frame]) -> list[Frame]:
-        prefix = os.path.join(self.command_folder, "")
+        prefix = os.path.join(self._command_folder, "")
         return [replace(frame, file=os.path.normpath(frame.file).removeprefix(prefix)) for frame in frames]
 
 

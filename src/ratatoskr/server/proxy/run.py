@@ -4,6 +4,7 @@ import shlex
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -17,8 +18,9 @@ from ratatoskr.server.net.authority import Authority
 from ratatoskr.server.net.dialing import Address
 from ratatoskr.server.net.foreground import on_stop_signals
 from ratatoskr.server.proxy.child import Child
-from ratatoskr.server.proxy.forward import ForwardRoutes
+from ratatoskr.server.proxy.forward import DIRECT, ForwardRoutes
 from ratatoskr.server.proxy.journal import Tap
+from ratatoskr.server.proxy.probing import FOLDER_VARIABLE, Probe
 from ratatoskr.server.proxy.program import RecordedProgram
 from ratatoskr.server.proxy.scope import Scope
 from ratatoskr.server.proxy.server import RecordingServer
@@ -64,6 +66,13 @@ class ForwardProxy(RecordingServer):
         own = Address(self._listener.host, self._listener.port)
         self.variables = scope.variables(own, Path(bundle.name))
         self.routes = ForwardRoutes(scope, authority, own, self.journal)
+        self.probe = Probe(self.journal, scope.login, authority.pem, partial(self.routes.note_unread, why=DIRECT))
+        self._undo.callback(self.probe.close)
+        self.routes.client_trusts, self.routes.sender_on = self.probe.trusts_our_ca, self.probe.sender_on
+        if scope.probes:
+            self.variables |= self.probe.variables(own.port, Path(bundle.name), self.variables)
+        else:
+            self.variables[FOLDER_VARIABLE] = None
         self.stdio = StdioHost(self.journal)
         self.program = RecordedProgram(self.journal, scope.secret, worker)
         self._serve(lambda links: NewConnection(links, self.routes, self._relay).client)
@@ -71,12 +80,14 @@ class ForwardProxy(RecordingServer):
     def run(self, child: Child, **options: object) -> int:
         """Run the command to its end, and return its exit status. `options` are for `Popen`."""
         status = self.program.run(child, self.variables, options)
+        self.probe.read()  # a crash must be recorded before the exit
         self.program.record_exit()
         return status
 
     def close(self) -> None:
         """End the recording. The proxy stops too, unless the command left something running that may need it."""
         with on_stop_signals(lambda number: None):
+            self.probe.read()
             if not self.program.has_survivors:
                 self._stop_serving()
             self.routes.note_unused_tunnels()
@@ -112,7 +123,7 @@ def summary(proxy: ForwardProxy) -> Iterator[str]:
         yield "ratatoskr: warning: no request was recorded"
     else:
         yield "ratatoskr: warning: no request came to the proxy"
-        yield "  These ignore proxy variables: Node before 22, aiohttp without trust_env, Java, and Go on localhost."
+        yield "  Without the probe, these ignore proxy variables: Node before 22, aiohttp, Java, and Go on localhost."
         yield f"  Give the client its URL in a variable such as {EXAMPLE_VARIABLE}, which run points at the proxy."
 
 

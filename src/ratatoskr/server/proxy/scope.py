@@ -27,7 +27,7 @@ class Scope:
     """Models' hosts are the vendors', those in base-URL variables, and `hosts`. Any other host is a tool's.
 
     `hosts`, `opened` and `passed` are the values of `--host`, `--open` and `--pass`. Without `redirects`, base-URL
-    variables keep their values.
+    variables keep their values. Without `probes`, the command's Python or Node is left alone.
     """
 
     def __init__(
@@ -36,11 +36,13 @@ class Scope:
         cacert: Path | None = None,
         *,
         redirects: bool = True,
+        probes: bool = True,
         opened: Iterable[str] = (),
         passed: Iterable[str] = (),
     ) -> None:
         self.secret = secrets.token_hex(16)  # only the command and its children know it
         self.login = basic_login(_USER, self.secret)
+        self.probes = probes
         self.origins: list[str] = []  # to which the redirected variables pointed
         self._redirected: dict[str, str] = {}
         self._hosts = [_host_and_port(host) for host in (*hosts, *LOCAL_SERVERS)]
