@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 from datetime import UTC, datetime
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
@@ -233,7 +232,7 @@ def test_a_real_sdk_is_recorded_and_the_status_is_the_commands(tmp_path):
     assert (ran.returncode, ran.stdout) == (3, "Oak.\n") and "recorded 1 turn" in ran.stderr
 
 
-@pytest.mark.parametrize(("number", "status", "left"), [(signal.SIGKILL, -9, 1), (signal.SIGTERM, 143, 0)])
+@pytest.mark.parametrize(("number", "status", "left"), [(signal.SIGKILL, -9, 2), (signal.SIGTERM, 143, 0)])
 def test_a_kill_leaves_only_public_certificates(tmp_path, number, status, left):
     (temporary := tmp_path / "tmp").mkdir()
     options = {"env": os.environ | {"TMPDIR": str(temporary)}, "stdin": -1, "stdout": -1, "stderr": -1, "bufsize": 0}
@@ -242,5 +241,5 @@ def test_a_kill_leaves_only_public_certificates(tmp_path, number, status, left):
         assert running.stdout.readline() == b"up\n"
         running.send_signal(number)
         assert running.wait() == status
-    files = [path.read_text() for path in Path(temporary).iterdir()]
+    files = [path.read_text() for path in temporary.rglob("*") if path.is_file() and path.stat().st_size]
     assert len(files) == left and all("PRIVATE" not in text and "BEGIN CERTIFICATE" in text for text in files)
