@@ -22,7 +22,7 @@ def redact_command(
     ] = None,
     panes: Annotated[
         list[str] | None,
-        typer.Option("--drop", metavar="PANE", help="Leave out a side channel: persona, log, admin... Repeatable."),
+        typer.Option("--drop", metavar="PANE", help="Leave out a pane: output, persona, log, admin... Repeatable."),
     ] = None,
     prose: Annotated[bool, typer.Option("--prose", help="Replace all prose, and keep only the structure.")] = False,
     force: Force = False,

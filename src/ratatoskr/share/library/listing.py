@@ -50,5 +50,7 @@ def _cells(row: ListedRecording, whole_path: bool) -> list[str]:
         "" if row.cost is None else f"{units.dollars(row.cost)}{more_cost}",
         "" if row.error else units.size(row.size),
         row.status or "",
-        safe_line(" ".join((row.error or row.prompt or row.url or "").replace(row.path, "it").split())),
+        safe_line(
+            " ".join((row.error or row.prompt or row.url or row.exception or "").replace(row.path, "it").split())
+        ),
     ]

@@ -15,7 +15,7 @@ class ListedRecording(Struct):
     size: int = 0
     started: str | None = None
     origin: str | None = None
-    status: str | None = None  # what is wrong with the file, or else the worst of its turns
+    status: str | None = None  # what is wrong with the file or the program, or else the worst of its turns
     turns: int = 0
     partial: bool = False  # `status` and the counts are of the part that was read
     url: str | None = None
@@ -24,6 +24,7 @@ class ListedRecording(Struct):
     threads: int = 0
     tokens: Tokens = Tokens()
     cost: float | None = None
+    exception: str | None = None  # the one that the program ended with
     unpriced: int = 0  # the turns that `cost` leaves out
     uncounted: int = 0  # and those that `tokens` does
 
