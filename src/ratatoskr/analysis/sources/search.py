@@ -37,6 +37,7 @@ _DEFINITIONS = (
     r"""\bNAME["']?\s*[:=]\s*[\w.]*[tT]ool[\w.]*\(|[tT]ool\(\s*["'`]NAME["'`]""",
     r"""\b[nN]ame["']?\s*(?:: str )?[:=]\s*["'`]?NAME(?:["'`]|$)""",
 )
+_SPEAKS_OF_TOOLS = re.compile(r'[Tt]ool|"function"')  # elsewhere, a function of that name may be a namesake
 _NAME_REACH = 15  # lines between a tool's name and its description
 _QUOTED_OF_A_DESCRIPTION = 80
 _LONGEST_LINE = 400
@@ -65,9 +66,10 @@ def find_sources(timeline: Timeline, root: Path, t: int | None) -> list[SourcePl
         for text in search.texts_in(file):
             if time.monotonic() < deadline:
                 search.compare(text, file)
-        for name, files in named.items():
-            if name in file.text:
-                files.append(file)
+        if named and _SPEAKS_OF_TOOLS.search(file.text):
+            for name, files in named.items():
+                if name in file.text:
+                    files.append(file)
         if time.monotonic() > deadline:
             break
     for item in wanted:

@@ -69,8 +69,9 @@ _PLACEHOLDER = re.compile(
         ]
     )
 )
+_DOTTED = r"(?:[\w.]|<(?:locals|lambda|genexpr)>){1,200}+"  # a name as Python prints it
 _OBJECT = re.compile(
-    r"\[object [A-Z]\w+\]|<[\w.<>]+ object (?:[\w.<>]+ )?at 0x[0-9a-fA-F]+>|<function [\w.<>]+ at 0x[0-9a-fA-F]+>"
+    rf"\[object [A-Z]\w+\]|<(?:{_DOTTED} object (?:{_DOTTED} )?|function {_DOTTED} )at 0x[0-9a-fA-F]+>"
     r"|<bound method [\w.]+|<built-in method \w+|Promise \{ <pending> \}|System\.(?:Threading|Collections)\.[\w.]+`\d"
 )
 # As a value, such a word ends its phrase. As English it goes on: "None of these", "undefined terms".

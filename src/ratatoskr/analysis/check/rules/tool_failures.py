@@ -69,7 +69,7 @@ _BUG = re.compile(
     r"|list index out of range|unsupported operand type|Cannot (?:read|set|destructure) propert"
     r"|[\w)] is not (?:a function|iterable)\b|nil pointer dereference|Object reference not set"
 )
-_STACK = re.compile(r"Traceback \(most recent call last\):|(?:\n|\\n)\s+at \S.{0,200}:\d+|goroutine \d+ \[running\]")
+_STACK = re.compile(r"Traceback \(most recent call last\):|(?:\n|\\n)[ \t]+at \S.{0,200}:\d+|goroutine \d+ \[running\]")
 # What may stand before an exception's text: nothing much, or the words with which frameworks introduce it.
 _INTRODUCTION = re.compile(r"(?is)\W{0,8}[\w.']{0,60}(?: [\w.']{0,60})?|.{0,60}(?:error|exception|fail|panic).{0,160}")
 _ADMITS_FAILURE = re.compile(
