@@ -15,6 +15,9 @@ that just came is a warning, unless the situation excuses it, and a difference i
 For example, turn 1 streams "Bodø" and turn 2 sends it back as "Bod?". The element was changed, `damage_to` calls that
 "encoding", and no application does that on purpose, so the result is the warning `history-altered`.
 
+The timeline keeps only digests, so judging a difference means reading the body again. `attempt.may_read` allows that
+four times in a thread for each sort of difference, and later ones are not reported unless the request was refused.
+
 The rule only returns candidates. `refusals.py` reports them, and makes one an error if it explains a refusal.
 """
 
@@ -184,12 +187,13 @@ class _Difference:
 
 
 def _judge(difference: _Difference) -> Candidate | None:
+    """Return None for a difference that is not worth reporting. After a refusal, almost any might be the cause."""
     attempt, state, was = difference.attempt, difference.change.state, difference.was
     if not attempt.may_read(state, was.kind, was.role, difference.is_in_last_reply) or _is_blank(was):
         return None
     if not attempt.is_refused:
         if difference.is_in_last_reply and not difference.situation.is_reply_complete:
-            return None
+            return None  # a client may keep any part of a reply that was cut
         if was.role == "system" and state != "dropped":
             return None  # instructions and tools are the application's to edit and reorder
     if state == "changed":
