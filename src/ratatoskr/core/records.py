@@ -212,7 +212,6 @@ class Raised(_Record, tag="exception"):
     traceback: str = ""  # as the runtime prints it
     frames: list[Frame] = []  # innermost first
     caught: bool = False
-    expected: bool = False  # the handler that caught it names its type, as `except KeyError` does
     test: str = ""
     process: int | None = None
 

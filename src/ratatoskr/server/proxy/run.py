@@ -9,10 +9,11 @@ from itertools import islice
 from pathlib import Path
 
 from ratatoskr.core import units
-from ratatoskr.core.errors import cannot
+from ratatoskr.core.errors import cannot, crash_site
 from ratatoskr.core.records import Note
 from ratatoskr.core.wire.faults import Fault
 from ratatoskr.dialects.hosts import EXAMPLE_VARIABLE
+from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.server.net import loopback
 from ratatoskr.server.net.authority import Authority
 from ratatoskr.server.net.dialing import Address
@@ -91,7 +92,21 @@ class ForwardProxy(RecordingServer):
             if not self.program.has_survivors:
                 self._stop_serving()
             self.routes.note_unused_tunnels()
+            self._record_sources()
             self._writer.close()
+
+    def _record_sources(self) -> None:
+        """Search the project for the run's prompts and tools, while its files are still as the command saw them."""
+        if not (self.journal.has_streams or self.program.has_a_fault) or self.loss:
+            return
+        from ratatoskr.analysis.sources.search import find_sources
+        from ratatoskr.timeline.indexer import index
+
+        try:
+            with RecordingReader.open(self.path) as reader:
+                self.journal.append(*find_sources(index(reader), Path.cwd(), self._writer.now()))
+        except Exception as error:  # the recording must still be closed
+            self.journal.note("task-failed", f"the project was not searched for source lines: {crash_site(error)}")
 
     def serve_survivors(self, status: int) -> None:
         """If the command left processes running, give the shell `status` now, and relay for them until they end."""
