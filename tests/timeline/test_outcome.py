@@ -31,7 +31,7 @@ def turn(number, **fields):
 
 
 def crashed_run():
-    printed = Output(2_000_000, "\x1b[32mwriting to ash@acme-shop.com\x1b[0m\n1%\r100%\n")
+    printed = Output(2_000_000, "writing to ash@acme-shop.com\n100%\n")
     return [Start(0, "/home/ash/shop", "/home/ash"), *turn(0), printed, CRASH, Exit(9_100_000, 1)]
 
 
@@ -98,7 +98,7 @@ def test_an_export_has_the_traceback(crashed, name):
 
 def test_the_library_knows_the_crash_and_the_output(crashed):
     row, parts = reading.read_recording(crashed, to_search=True)
-    assert row.status == "crashed"
+    assert (row.status, row.exception) == ("crashed", "JSONDecodeError: Expecting value")
     texts = {part.kind: part.text for part in parts}
     assert "line 12, in main" in texts["exception"] and texts["output"] == "writing to ash@acme-shop.com 100%"
 

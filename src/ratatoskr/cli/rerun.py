@@ -51,6 +51,7 @@ def rerun_command(
       ratatoskr rerun bug.sse.zst --live-from 4 -- python agent.py
     """
     from ratatoskr.server.proxy.scope import Scope
+    from ratatoskr.server.proxy.worker import continue_in_worker
     from ratatoskr.server.rerun.replaying import LivePolicy, with_dependent_turns
     from ratatoskr.server.rerun.running import Rerunner, rerun_summary
 
@@ -71,10 +72,12 @@ def rerun_command(
             store.check_free(output, force=force)
             outcome = rerunner.run_to_replace(output, policy, strict=strict)
         else:
-            outcome = rerunner.run(output, policy, force=force)
+            rerunner.worker = continue_in_worker()
+        outcome = rerunner.run(output, policy, force=force)
         store.remember_as_last(outcome.proxy.path)
         for line in rerun_summary(outcome):
             say(line)
+        outcome.proxy.serve_survivors(outcome.exit_status(strict=strict))
     raise typer.Exit(outcome.exit_status(strict=strict))
 
 

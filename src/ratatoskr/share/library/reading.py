@@ -20,7 +20,7 @@ from ratatoskr.share.library.folders import is_importable
 from ratatoskr.share.library.rows import ListedRecording, SearchedPart, searchable
 from ratatoskr.timeline.indexer import Indexer
 from ratatoskr.timeline.opening import open_timeline
-from ratatoskr.timeline.outcome import last_words, outputs, plain_text, status_of
+from ratatoskr.timeline.outcome import headline, last_words, outputs, status_of
 from ratatoskr.timeline.program import Program
 from ratatoskr.timeline.sections import (
     CallSection,
@@ -80,7 +80,8 @@ def _listed(path: Path, timeline: Timeline, *, is_whole: bool) -> ListedRecordin
     row.turns, row.tokens, row.cost, row.partial = spend.turns, spend.tokens, spend.cost, not is_whole
     row.threads = sum(thread.is_conversation for thread in timeline.threads)
     program = timeline.program if is_whole or not timeline.program.start else _ending_of(reader, timeline.program)
-    program_status = status_of(program, sys.maxsize)
+    program_status, crash = status_of(program, sys.maxsize), program.crash_at(sys.maxsize)
+    row.exception = headline(crash[1]) if crash else None
     if reader.has_writer:
         row.status = "recording"
     elif reader.damaged or reader.state == "died":
@@ -137,7 +138,7 @@ def _parts(timeline: Timeline, modified: float) -> Iterator[SearchedPart]:
     for position, _ in timeline.program.exceptions:
         yield part(timeline.turn_at(position), "exception", last_words(timeline, position))
     for turn_before, pieces in groupby(outputs(timeline, last), key=lambda piece: timeline.turn_at(piece[0])):
-        yield part(turn_before, "output", "".join(plain_text(output) for _, output in pieces))
+        yield part(turn_before, "output", "".join(output.text for _, output in pieces))
 
 
 def _text(timeline: Timeline, section: TurnSection) -> str:

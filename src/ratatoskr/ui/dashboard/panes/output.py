@@ -3,7 +3,8 @@
 from bisect import bisect_right
 from functools import partial
 
-from ratatoskr.timeline.outcome import Outcome, last_words, outcome_of, output_at, plain_text
+from ratatoskr.timeline.describe import describe_output
+from ratatoskr.timeline.outcome import Outcome, last_words, outcome_of, output_at
 from ratatoskr.ui.dashboard.layout.document import Document, LazyBlock
 from ratatoskr.ui.dashboard.layout.lines import Fragment, Line, paragraph
 from ratatoskr.ui.dashboard.panes.pane import BLANK, Pane, clipped, empty, severity_sign
@@ -45,7 +46,7 @@ class OutputPane(Pane):
     def _block(self, position: int, width: int) -> LazyBlock:
         output = output_at(self.timeline, position)
         lines = self.state.cached(
-            ("output", position), lambda: plain_text(output).removesuffix("\n").split("\n"), len(output.text)
+            ("output", position), lambda: describe_output(output).removesuffix("\n").split("\n"), len(output.text)
         )
         time = Fragment("" if output.t is None else f"{output.t / 1e6:7.3f} ", "muted")
         role = "warning" if output.to == "stderr" else ""
