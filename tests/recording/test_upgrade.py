@@ -2,6 +2,9 @@ import re
 from pathlib import Path
 from typing import get_args
 
+import zstandard
+
+from ratatoskr import open_recording
 from ratatoskr.analysis.check.checker import Checker
 from ratatoskr.core.records import Close, Note, NoteKind
 from ratatoskr.recording.reader import RecordingReader
@@ -36,3 +39,20 @@ def test_the_docs_list_every_kind_of_note():
     table = (ROOT / "docs" / "format.md").read_text("utf-8").partition("| note `kind` |")[2].partition("\n\n")[0]
     listed = re.findall(r"`([a-z-]+)`", "".join(re.findall(r"(?m)^\|[^|]*", table)))
     assert sorted(listed) == sorted(get_args(NoteKind))
+
+
+def test_a_real_file_of_format_1_2_opens_whole():
+    # `run` wrote it, from a Python program that calls a tool over HTTP and then crashes. Never make it again.
+    path = Path(__file__).with_name("version-1.2-program.sse.zst")
+    records, reader = read(path)
+    assert (reader.version, records[0].folder, records[0].time_zone) == ((1, 2), "/tmp/shop", "Europe/Oslo")
+    with open_recording(path) as recording:
+        program, turns, (crash,) = recording.program(), recording.turns(), recording.findings()
+        assert (program.exit, program.exception.type, program.exception.line) == (1, "KeyError", 31)
+        assert (crash.code, crash.turn, crash.source.file, crash.source.line) == ("program-crashed", 2, "agent.py", 31)
+        assert [(turn.parent, turn.site.function) for turn in turns] == [(None, "post"), (0, "post"), (0, "post")]
+        assert recording.output("stdout") == "ordering {'tree': 'oak', 'count': 2}\n"
+        assert recording.output("stderr").startswith("using [masked-2]\nTraceback")
+        bodies = b"".join(recording.body(stream) for stream in range(3))
+    with zstandard.open(path) as plain:
+        assert plain.read() == bodies

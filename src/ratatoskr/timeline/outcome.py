@@ -75,13 +75,16 @@ def outcome_of(timeline: Timeline, position: int) -> Outcome | None:
         return None
     exit_position = program.exit.position_at(position)
     at, exception = program.crash_at(position) or (exit_position, None)
+    turn = turn_in_hand(timeline, at, exception)
+    if status == "failed" and turn and turn.test:  # a test runner fails for any of its tests, and not for the last
+        turn = None
     return Outcome(
         status=status,
         ending=ending,
         exit_position=exit_position,
         exception=exception,
         position=at,
-        turn=turn_in_hand(timeline, at, exception),
+        turn=turn,
     )
 
 
@@ -99,8 +102,8 @@ def turn_in_hand(timeline: Timeline, position: int, exception: Raised | None) ->
 
 def _may_lead_to(turn: Turn, exception: Raised | None, position: int) -> bool:
     request, is_a_tools = turn.request.record, turn.is_plain_http(position)
-    if exception is None:  # a test runner fails for any of its tests, and not for the last
-        return not is_a_tools and not request.test
+    if exception is None:
+        return not is_a_tools
     if request.test != exception.test:
         return False
     if request.process and exception.process and request.process != exception.process:
