@@ -129,14 +129,7 @@ class RunningCalls:
         if not calls:
             self._made_between_calls.add(habit)
             return []
-        functions = {_spelling(frame.function.rpartition(".")[2]) for frame in record.frames}
-        evidence = {
-            running: (
-                _spelling(running.call.name.at(position) or "?") in functions - {""},
-                size_of(running.argument_values(position).found_in(values)),
-            )
-            for running in calls
-        }
+        evidence = _evidence_for(calls, record, values, position)
         calls = self._innermost(calls, has_evidence=lambda running: any(evidence[running]))
         best = best_of(calls, lambda one: (evidence[one], one.turn.inbound in inbounds, one.process == record.process))
         first = best[0]
@@ -189,6 +182,20 @@ class RunningCalls:
         while caller := turn.caller or turn.thread.caller:
             yield caller
             turn = self._turns[caller.turn]
+
+
+def _evidence_for(
+    calls: list[_Running], request: Request, values: Values, position: int
+) -> dict[_Running, tuple[bool, int]]:
+    """For each call, say whether its tool is on the request's stack, and how much of its arguments is in it."""
+    functions = {_spelling(frame.function.rpartition(".")[2]) for frame in request.frames} - {""}
+    return {
+        running: (
+            _spelling(running.call.name.at(position) or "") in functions,
+            size_of(running.argument_values(position).found_in(values)),
+        )
+        for running in calls
+    }
 
 
 def _is_running(running: _Running, position: int) -> bool:

@@ -194,6 +194,13 @@ def earlier_messages(note: Note, position: int) -> list[TextSection]:
     return messages
 
 
+def count_of(turns: list[Turn], position: int) -> str:
+    """Count turns as the totals do, as in "3 turns, 2 other requests"."""
+    count = sum(turn.counts_as_a_turn(position) for turn in turns)
+    others = f", {units.counted(len(turns) - count, 'other request')}" if count < len(turns) else ""
+    return units.counted(count, "turn") + others
+
+
 def title_of(turn: Turn, position: int) -> list[str]:
     """Return the turn's dialect, its model if it has named one, and what caused it."""
     dialect = "" if turn.is_plain_http(position) else turn.dialect_at(position).name

@@ -6,6 +6,7 @@ from bisect import bisect_right
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsontext import Json
@@ -396,8 +397,8 @@ class Turn(Struct, eq=False):
         calls = self.calls(position)
         choices = sorted(self.passages("choice"), key=lambda passage: passage.choice)
         start, end = self.times_at(position)
-        site, caller = self.site, lineage.caller if lineage else None
-        return TurnView(
+        site = self.site
+        view = TurnView(
             turn=self.number,
             streams=[stream.number for stream in self.streams_at(position)],
             dialect=self.dialect_at(position).name,
@@ -417,8 +418,6 @@ class Turn(Struct, eq=False):
             phases=[phase for _, phase in self.phases.upto(position)],
             model=self.model.at(position),
             repeated_events=self.repeat_count(position),
-            thread=lineage.thread.number if lineage else None,
-            parent=lineage.parent if lineage else None,
             url=self.request.url or None,
             started=None if start is None else start / 1e6,
             duration=None if start is None or end is None else (end - start) / 1e6,
@@ -426,7 +425,17 @@ class Turn(Struct, eq=False):
             site=SiteView(site.file, site.line, site.function) if site else None,
             test=self.test,
             plain_http=self.is_plain_http(position),
-            caller=CallerView(caller.turn, caller.id.at(position), caller.name.at(position) or "") if caller else None,
-            inbound=lineage.inbound.number if lineage and lineage.inbound else None,
-            forwarded=bool(lineage and lineage.is_forwarded),
         )
+        return _with_lineage(view, lineage, position) if lineage else view
+
+
+def _with_lineage(view: TurnView, lineage: Lineage, position: int) -> TurnView:
+    caller, inbound = lineage.caller, lineage.inbound
+    return replace(
+        view,
+        thread=lineage.thread.number,
+        parent=lineage.parent,
+        caller=CallerView(caller.turn, caller.id.at(position), caller.name.at(position) or "") if caller else None,
+        inbound=inbound.number if inbound else None,
+        forwarded=lineage.is_forwarded,
+    )

@@ -57,25 +57,29 @@ def name_of(node: Thread | Turn) -> str:
 
 def gist(node: Thread | Turn, position: int) -> str:
     """Say what a thread was asked, or what a turn came to, in a few words that are safe to print."""
-    if isinstance(node, Thread) and not node.is_conversation:
-        words = "requests outside any tool call"
-    elif isinstance(node, Thread):
-        first = node.turns[0][1]
-        asked, tool = first.request_at(position), node.caller.name.at(position) if node.caller else None
-        words = ": ".join(filter(None, [tool, asked.prompt if asked else None])) or first.request.url
-    elif node.is_plain_http(position):
-        words = _plain_http_gist(node, position)
-    elif node.forwards and not node.error.at(position):
-        words = f"forwarded to {node.model_at(position) or authority_of(node.request.url)}"
-    elif error := node.error.at(position):
-        words = error.message
-    else:
-        calls = [call.name.at(position) or "tool" for call in node.calls() if call.position <= position]
-        texts = (
-            part.text.slice(0, min(part.text.length_at(position), _GIST)) for part in node.passages("text", position)
-        )
-        words = f"calls {', '.join(calls)}" if calls else next(filter(None, texts), "") or _request_line(node, position)
+    words = _thread_gist(node, position) if isinstance(node, Thread) else _turn_gist(node, position)
     return safe_line(" ".join(words[:_GIST].split()))
+
+
+def _thread_gist(thread: Thread, position: int) -> str:
+    if not thread.is_conversation:
+        return "requests outside any tool call"
+    first = thread.turns[0][1]
+    asked, tool = first.request_at(position), thread.caller.name.at(position) if thread.caller else None
+    return ": ".join(filter(None, [tool, asked.prompt if asked else None])) or first.request.url
+
+
+def _turn_gist(turn: Turn, position: int) -> str:
+    if turn.is_plain_http(position):
+        return _plain_http_gist(turn, position)
+    if error := turn.error.at(position):
+        return error.message
+    if turn.forwards:
+        return f"forwarded to {turn.model_at(position) or authority_of(turn.request.url)}"
+    if calls := [call.name.at(position) or "tool" for call in turn.calls() if call.position <= position]:
+        return f"calls {', '.join(calls)}"
+    texts = (part.text.slice(0, min(part.text.length_at(position), _GIST)) for part in turn.passages("text", position))
+    return next(filter(None, texts), "") or _request_line(turn, position)
 
 
 def _plain_http_gist(turn: Turn, position: int) -> str:

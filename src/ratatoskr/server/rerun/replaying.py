@@ -44,11 +44,11 @@ class LivePolicy(Struct, frozen=True):
 
 
 def with_dependent_turns(first: Turn, timeline: Timeline) -> frozenset[Turn]:
-    """A turn, with those that continue it or that it called. Whether any other depends on it shows in its content."""
+    """A turn, with those that continue it or that it caused. Whether any other depends on it shows in its content."""
     found = {first}
     for turn in timeline.turns[first.number :]:
-        caller = turn.caller and timeline.turns[turn.caller.turn]
-        if not found.isdisjoint((turn.continues, turn.repeats, caller)):
+        cause = turn.lineage[0][1].above if turn.lineage else None
+        if not found.isdisjoint((turn.continues, turn.repeats, cause)):
             found.add(turn)
     return frozenset(found)
 

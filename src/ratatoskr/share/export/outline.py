@@ -21,6 +21,7 @@ from ratatoskr.timeline.sections import (
     TurnSection,
     TurnSections,
     UnassembledSection,
+    count_of,
     earlier_messages,
 )
 from ratatoskr.timeline.timeline import Timeline
@@ -44,7 +45,7 @@ def about(timeline: Timeline, turns: list[Turn]) -> str:
     header = timeline.reader.header
     started, status = wall_clock(header, 0), status_of(timeline.program, timeline.last)
     details = [
-        units.counted(len(turns), "turn"),
+        count_of(turns, timeline.last),
         units.counted(sum(len(turn.events) for turn in turns), "event"),
         status in ("crashed", "failed") and f"the program {status}",
         started and f"{started:%Y-%m-%d %H:%M:%S} UTC",
