@@ -14,7 +14,8 @@ from ratatoskr.core.credentials.detector import is_jwt, keys_in
 from ratatoskr.core.credentials.found import JSON_ESCAPE, Credential, Finder, in_bytes, merged, shifted, under_escapes
 from ratatoskr.core.credentials.known import KnownValues
 from ratatoskr.core.credentials.requests import in_body, in_header, in_log
-from ratatoskr.core.credentials.text import SHAPE_HINTS, Strictness, in_text
+from ratatoskr.core.credentials.shapes import SHAPE_HINTS
+from ratatoskr.core.credentials.text import Strictness, in_text
 from ratatoskr.core.records import Level
 
 _HEADER_LINE = re.compile(r"(?m)^([\w-]{1,100})[ \t]*:[ \t]*([^\r\n]+)")

@@ -8,7 +8,8 @@ from ratatoskr.core.credentials import names
 from ratatoskr.core.credentials.found import Credential, replaced
 from ratatoskr.core.credentials.known import KnownStarts, spellings
 from ratatoskr.core.credentials.requests import in_arguments
-from ratatoskr.core.credentials.text import Strictness, in_text, shaped_keys
+from ratatoskr.core.credentials.shapes import shaped_keys
+from ratatoskr.core.credentials.text import Strictness, in_text
 from ratatoskr.core.jsondiff import common_prefix_length
 
 MASK = re.compile(names.MASK_PATTERN)
@@ -46,7 +47,8 @@ def keys_in_environment() -> dict[str, str]:
     return {
         value: name
         for name, value in os.environ.items()
-        if len(value) >= _SHORTEST_VARIABLE and names.is_secret_name(name) and names.is_distinctive(value)
+        if len(value) >= _SHORTEST_VARIABLE and names.is_distinctive(value)
+        if names.is_secret_name(name) or names.is_secret_field(name, value)
         if not value.startswith(("/", "./", "../", "~/"))
     }
 

@@ -9,6 +9,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from ratatoskr.core.credentials import names
+from ratatoskr.core.credentials.formats import FORMAT_HINTS
 from ratatoskr.core.credentials.found import (
     JSON_ESCAPE,
     Credential,
@@ -19,12 +20,24 @@ from ratatoskr.core.credentials.found import (
     shifted,
     under_escapes,
 )
-from ratatoskr.core.credentials.text import SHAPE_HINTS, in_value, searchable
+from ratatoskr.core.credentials.shapes import SHAPE_HINTS
+from ratatoskr.core.credentials.text import in_value, searchable
 
 _TOKEN = re.compile(
     r'"(?P<first>[^"]*+)"?(?:\s*+:\s*+(?:"(?P<string>[^"]*+)"?|(?P<number>\d++)(?![.eE])|(?P<opening>[{\[]))?)?|[{}\[\]]'
 )
-_HINTS = (*names.NAME_HINTS, *SHAPE_HINTS, "@", "code=", "header", 'env"', "grant_type", "redirect_uri", "-u")
+_HINTS = (
+    *names.NAME_HINTS,
+    *SHAPE_HINTS,
+    *FORMAT_HINTS,
+    "@",
+    "code=",
+    "header",
+    'env"',
+    "grant_type",
+    "redirect_uri",
+    "-u",
+)
 _HINT_SEARCH = search_for({hint.replace("/", slash).lower() for hint in _HINTS for slash in ("/", r"\/")})
 _REACH = 1024  # characters on each side of a hint in which a field may belong with it
 _LONGEST_NAME = 100
@@ -162,7 +175,9 @@ class JsonSearch:
             inside.secrecy is not Secrecy.NONE and names.is_secret_name(inside.name)
         ):
             yield from self._named(inside.name, (start, end), inside.secrecy)
-        if (assigned := _ASSIGNMENT.fullmatch(item)) and _is_secret(assigned[1], assigned[2], inside.secrecy):
+        if (assigned := _ASSIGNMENT.fullmatch(item)) and _is_assigned_a_secret(
+            assigned[1], assigned[2], inside.secrecy
+        ):
             yield from self._decoded(start, end, lambda _: shifted(in_value(*assigned.groups()), assigned.start(2)))
 
     def _leave(self) -> Iterator[Credential]:
@@ -181,7 +196,7 @@ class JsonSearch:
                 yield from self._named("token" if is_bare else name, span, left.secrecy)
 
     def _named(self, name: str, span: tuple[int, int], secrecy: Secrecy) -> Iterator[Credential]:
-        if secrecy is not Secrecy.NONE or names.is_secret_name(name):
+        if secrecy is not Secrecy.NONE or names.is_secret_name(name) or names.is_telling_name(name):
             yield from self._decoded(
                 *span, lambda text: in_value(name, text) if _is_secret(name, text, secrecy) else ()
             )
@@ -209,6 +224,11 @@ def _inner_secrecy(name: str, outer: Secrecy) -> Secrecy:
 def _may_follow_a_name(value: str) -> bool:
     """Tells `["x-api-key", "..."]` from a list of names."""
     return names.is_generated(value) or value.startswith(("Bearer ", "Basic "))
+
+
+def _is_assigned_a_secret(name: str, value: str, secrecy: Secrecy) -> bool:
+    """A list's items may as well be the lines of a test report."""
+    return name != "PASS" and not names.is_something_else(value) and _is_secret(name, value, secrecy)
 
 
 def _is_secret(name: str, value: str, secrecy: Secrecy) -> bool:

@@ -9,13 +9,14 @@ MASK_PATTERN = r"\[masked(?:-\d+\]|\]\**)"
 # Every name that this module accepts holds one of these, so a search for them finds all candidates.
 NAME_HINTS = (
     "key", "token", "secret", "pass", "pwd", "auth", "credential", "cookie", "jwt", "bearer", "signature", "sig=",
-    'sig"', "verifier", "assertion", "device_code", "devicecode", "_pat", "-pat",
+    'sig"', "verifier", "assertion", "device_code", "devicecode", "_pat", "-pat", "_pw", "psk",
 )  # fmt: skip
 
 _SECRET_NAME = re.compile(
     r"(?:(?:^|_)(?:authorization|authentication|auth|cookie|key|pwd|pass|credentials?|signature|sig|jwt|bearer"
     r"|code_verifier|client_assertion|(?:device|auth|authorization)_code)"
-    r"|_pat|(?:api|access|secret|auth|private|account)key|token|secret|password|passwd|passphrase|passcode)"
+    r"|_pat|_pw|(?:^|_)psk|(?:api|access|secret|auth|private|account|preshared)key|token|secret|password|passwd"
+    r"|passphrase|passcode|(?:require|store|key|ssh)pass|masterauth)"
     r"(?:_?(?:string|value|data|b64|base64|pem|json|\d{1,2}))?$"
 )
 _HARMLESS_NAME = re.compile(
@@ -27,27 +28,46 @@ _HARMLESS_NAME = re.compile(
 _SECRET_WORD = re.compile(r"(?:^|_)(?:authorization|auth|api_?key|token|secret|jwt|access_code|bypass)(?:_|$)")
 _ABOUT_A_SECRET = re.compile(r"_(?:id|name|arn|url|uri|endpoint|host|domain|file|path|dir|sock|expir\w+|reset|at)$")
 # In a body, these may as well name a map's key, a model's token or a cookie in a recipe.
-_AMBIGUOUS_NAME = re.compile(r"^(?:token|cookie|pwd|bearer|secret)$|(?:^|_)(?:auth|authentication|pass|credentials?)$")
+_AMBIGUOUS_NAME = re.compile(
+    r"^(?:token|cookie|pwd|bearer|secret)$|(?:^|_)(?:auth|authentication|pass|pw|psk|credentials?)$"
+)
 _NEVER_IN_A_BODY = re.compile(r"(?:key|signature|sig)(?:_?[a-z\d]+)?")
 _KEY_NAME = re.compile(r"(?:key|_pat|signature|sig)(?:_?(?:string|value|data|b64|base64|pem|json|\d{1,2}))?$")
 _NAME_OF_A_REAL_KEY = re.compile(
     r"(?:api|access|secret|private|auth|license|subscription|encryption|signing|client|app|master|admin|service"
-    r"|session|account|consumer|functions?|webhook|virtual|role)_?key"
+    r"|session|account|preshared|consumer|functions?|webhook|virtual|role)_?key"
 )
-_PASSWORD_NAME = re.compile(r"passw|passphrase|passcode")
+_PASSWORD_NAME = re.compile(r"passw|passphrase|passcode|(?:require|store|key|ssh)pass|masterauth")
+_SHORT_PASSWORD_NAME = re.compile(r"[a-z]_(?:pass|pwd|pw)$")
+# In free text, a name may go on after its telling word, as in SECRET_KEY_BASE and DB_PASSWORD_PROD.
+_TELLING_WORD = re.compile(r"(?:^|_)(?:secret|password|passwd|(?:api|access|private|signing|encryption|master)_?key)_")
+_TELLING_IN_A_VARIABLE = re.compile(r"(?:^|_)(?:token|pass|auth_(?:salt|key))(?:_|$)")
+_SAYS_WHAT_ELSE_IT_IS = re.compile(
+    r"_(?:ids?|name|arn|ur[li]|endpoint|host|domain|file|path|dir|expir\w+|at|hash|sha\d*|md5|digest|checksum|fingerprint"
+    r"|version|ref|prefix|type|address|uuid|etag|count|len(?:gth)?|regex|pattern|label|field|algorithm|alg|header)(?:_|$)"
+)
 # Seeing one of these is often the answer to "why is it a 401?".
 _PLACEHOLDER = re.compile(
     r"\W*(?i:redacted|filtered|scrubbed)\W*|None|null|undefined|\$[A-Z_][A-Z_\d]*|\$?\{\{? ?[\w.:-]+ ?\}?\}|<[\w -]+>"
     rf"|%s|\*+|\.\.\.|{MASK_PATTERN}|\s*"
 )
 _SETTING = re.compile(  # a switch, a version or a path
-    r"(?i:true|false|yes|no|on|off|none|auto|required|optional)|[\^~<>=v]*\d{1,4}\.\d{1,4}(?:\.[\w.-]{1,12})?"
+    r"(?i:true|false|yes|no|on|off|none|auto|required|optional|enabled|disabled)|[\^~<>=v]*\d{1,4}\.\d{1,4}(?:\.[\w.-]{1,12})?"
     r"|(?:~|\.{0,2})(?:/\.?[a-zA-Z][a-z\d_.-]*)+/?"
+)
+_NO_SECRET_VALUE = re.compile(  # an address, a reference, a time, a size or the name of a type
+    r"(?:localhost|[\w-]+(?:\.[\w-]+)+|\[[\da-f:]+\]):\d{1,5}(?:[:/].*)?|[a-z][\w+.-]*://.*|(?:arn|vault|sha256):.*"
+    r"|[A-Z]:[\\/].*|\d{4}-\d\d-\d\d(?:T[\d:.+Z-]*)?|[\d.]+(?:m?s|[kKMG]i?B|%)"
+    r"|(?i:string|text|u?int\d*|bytes\d*|varchar\d*|base64|sha\d+|argon2\w*|utf-?8)[!?]?"
+)
+_TEMPLATE = re.compile(
+    r"^[{<^,)]|\{\{|\$[{(]|^[$*!&@:][A-Za-z_]+$|^\$(?:\d|[A-Z_\d]+|env:\w+)$|^%[(s]|^%\w+%$|^[+.]\$?[\w.]{1,30}[+.]$"
+    r"|\*{3}|\.\.\.|…|^\[.*\]$"
 )
 _STOCK_WORDS = (
     "a|abc|admin|any|anything|api|bar|change|default|demo|dev|dummy|empty|example|fake|foo|here|ignored|is|key|llm|lm"
     "|local|localhost|me|mock|model|my|needed|no|none|not|nothing|pass|passwd|password|placeholder|pwd|real|required"
-    "|root|sample|secret|server|sk|some|something|string|studio|test|testing|the|token|unused|used|user|whatever|your"
+    "|postgres|guest|root|sample|secret|server|sk|some|something|string|studio|test|testing|the|token|unused|used|user|whatever|your"
 )
 _STOCK = re.compile(rf"(?:(?:{_STOCK_WORDS}|x++|1(?:23?4?5?6?7?8?9?0?)?)[-_ .]?){{1,8}}", re.IGNORECASE)
 _SAMPLE = re.compile(r"(?i:example|placeholder|redacted|x{6})|your|YOUR|Your[A-Z_-]")
@@ -82,9 +102,26 @@ def is_password_name(name: str) -> bool:
     return is_secret_name(name) and bool(_PASSWORD_NAME.search(snake_case(name)))
 
 
+def may_name_a_password(name: str) -> bool:
+    """`DB_PASS` and `MYSQL_PWD` do too, though `RENDER_PASS` does not."""
+    return is_password_name(name) or (is_secret_name(name) and bool(_SHORT_PASSWORD_NAME.search(snake_case(name))))
+
+
+@lru_cache(4096)
+def is_telling_name(name: str) -> bool:
+    """Whether a random value after this name is a credential, though the name does not end like a credential's."""
+    words = snake_case(name)
+    has_the_word = _TELLING_WORD.search(words) or (
+        name.isupper() and "_" in name and _TELLING_IN_A_VARIABLE.search(words)
+    )
+    return bool(has_the_word) and not (_SAYS_WHAT_ELSE_IT_IS.search(words) or _HARMLESS_NAME.search(words))
+
+
 def is_secret_field(name: str, value: str) -> bool:
     """Whether a field of a body or log holds a credential. An ambiguous name also needs a likely value."""
-    if not is_secret_name(name) or is_placeholder(value):
+    if not is_secret_name(name):
+        return is_telling_name(name) and is_generated(value) and not is_something_else(value)
+    if is_placeholder(value):
         return False
     if is_setting(value) and not is_password_name(name):
         return False
@@ -113,6 +150,16 @@ def is_placeholder(value: str) -> bool:
 
 def is_setting(value: str) -> bool:
     return bool(_SETTING.fullmatch(value))
+
+
+def is_something_else(value: str) -> bool:
+    """Whether `value` is plainly no secret, as `localhost:8000`, `/run/secrets/db` and `120ms` are."""
+    return is_setting(value) or bool(_NO_SECRET_VALUE.fullmatch(value))
+
+
+def is_template(value: str) -> bool:
+    """Whether `value` will be filled in, or has been hidden already, as in `${DB_PASSWORD}` and `sk-...4f2a`."""
+    return bool(_TEMPLATE.search(value))
 
 
 def is_stock(value: str) -> bool:

@@ -10,6 +10,7 @@ import msgspec
 
 from ratatoskr.core.credentials import names
 from ratatoskr.core.credentials.documents import JsonSearch, blank_escapes, is_oauth_secret
+from ratatoskr.core.credentials.formats import in_kubernetes_secrets, in_words
 from ratatoskr.core.credentials.found import JSON_ESCAPE, PERCENT_ESCAPE, Credential, decoded, shifted, under_escapes
 from ratatoskr.core.credentials.text import Strictness, in_text, in_userinfo, in_value, is_secret_parameter
 
@@ -64,6 +65,7 @@ def in_body(body: str) -> Iterator[Credential]:
         yield from _in_parts(body)
     elif _JSON.match(body) and _is_valid(body):
         yield from JsonSearch(body, _in_string)
+        yield from in_kubernetes_secrets(body)
     else:
         yield from _in_content(body)
         yield from _in_quoted_fields(body)
@@ -79,8 +81,9 @@ def in_log(text: str) -> Iterator[Credential]:
 
 def in_arguments(arguments: Sequence[str]) -> Iterator[list[Credential]]:
     """The credentials in a command line, as one list for each word."""
-    for before, flag, argument in zip(["", "", *arguments], ["", *arguments], arguments, strict=False):
-        found = [*in_body(argument), *in_log(argument)]
+    words = zip(["", "", *arguments], ["", *arguments], arguments, in_words(arguments), strict=False)
+    for before, flag, argument, by_its_program in words:
+        found = [*in_body(argument), *in_log(argument), *by_its_program]
         header = _HEADER_ARGUMENT.match(argument)
         is_a_name = (flag.startswith("-") or _TAKES_A_PAIR.fullmatch(before)) and _WORD.fullmatch(flag)
         if is_a_name and names.is_secret_name(flag) and not argument.startswith("--"):
@@ -98,6 +101,7 @@ def _in_content(text: str, depth: int = 0) -> Iterator[Credential]:
     is_json = depth < _DEEPEST and _JSON.match(text)
     if is_json:
         yield from JsonSearch(text, partial(_in_string, depth=depth + 1))
+        yield from in_kubernetes_secrets(text)
     if not is_json or not _is_valid(text):
         yield from in_text(text, Strictness.PROMPT)
 

@@ -1,78 +1,46 @@
 """Find credentials in free text (a prompt, a reply, an error or a log line), by their shape or the name beside them."""
 
 import re
+import string
 from collections.abc import Iterator
 from enum import IntEnum
+from functools import lru_cache
 
 from ratatoskr.core.credentials import names
+from ratatoskr.core.credentials.assignments import (
+    AFTER_A_HINT,
+    CODE,
+    SCHEME,
+    Assignment,
+    end_of_value,
+    is_secret,
+    is_secret_in_a_log,
+    read_assignment,
+)
+from ratatoskr.core.credentials.formats import FORMAT_HINTS, in_formats
 from ratatoskr.core.credentials.found import PERCENT_ESCAPE, Credential, Form, decoded, search_for, shifted
+from ratatoskr.core.credentials.shapes import shaped_keys
 
-# What must follow each of the prefixes.
-_PREFIXES = {
-    "sk-": r"(?=[\w-]{0,200}[\dA-Z])[\w-]{20,}",
-    "AIza": r"[\w-]{35}(?![\w+/-])",
-    "AKIA ASIA": r"[A-Z0-9]{16}(?![\w+])",
-    "eyJ": r"[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]{8,}",
-    "dapi fc-": r"[a-f0-9]{32}(?!\w)",
-    "ek_ sk_": r"(?=[A-Za-z]{0,200}\d)[A-Za-z0-9]{20,}",
-    "gsk_ xai- hf_ ghp_ gho_ ghu_ ghs_ ghr_ csk- npm_ r8_ ntn_ sbp_ lin_api_ whsec_": r"[A-Za-z0-9]{30,}",
-    "github_pat_ glpat- xoxa- xoxb- xoxp- xoxr- xoxs- xapp- sk_live_ sk_test_ rk_live_ rk_test_ ya29. pplx- nvapi- "
-    "tvly- pcsk_ lsv2_ GOCSPX- pypi-AgE": r"(?=[\w-]{0,200}\d)[\w-]{20,}",
-}
-# What comes before a key and is no part of it: a PEM line, a label, or the path of a webhook, bot or tool server.
-_LEADS = {
-    "PRIVATE KEY-----": r"(?:\s|\\[nr])++((?:[\w+/=]++(?:(?:\r?\n|\\r|\\n)++(?=[\w+/=]))?){1,400})",
-    "ABSKQmVkcm9ja0FQSUtleS": r"([\w+/=]{40,})",
-    "bedrock-api-key-": r"([\w+/=]{40,})",
-    "auth_tokens/": r"((?=[A-Za-z]{0,200}\d)[A-Za-z0-9]{20,})",
-    "/services/T": r"[A-Z\d]{8,12}/B[A-Z\d]{8,12}/(\w{24})",
-    "/api/webhooks/": r"\d{17,20}/([\w-]{60,})",
-    "/bot": r"\d{6,12}:([\w-]{35})",
-    "/mcp/s/": r"([\w=-]{32,})",
-}
-_AFTER = {prefix: rest for prefixes, rest in _PREFIXES.items() for prefix in prefixes.split()} | _LEADS
-SHAPE_HINTS = tuple(_AFTER)
-_SHAPE_SEARCH = search_for(SHAPE_HINTS)
-
-# A key begins a word, or follows an escape or a colour; in the middle of base64 it is chance.
-_STARTS_A_WORD = re.compile(r"(?<![\w+-])|(?<=\\[nrt])|(?<=%[0-9A-F]{2})|(?<=[\[;]\dm)|(?<=[\[;]\d\dm)", re.ASCII)
-
-_SCHEME = r"(?i:bearer|basic|token|digest|key|api-?key|negotiate|bot) +"
-_SCHEME_FIRST = re.compile(rf"\s*(?:{_SCHEME})?")
+_SCHEME_FIRST = re.compile(rf"\s*(?:{SCHEME})?")
 _COOKIE_VALUE = re.compile(r"=([^;]+)")
 _SIGNED = re.compile(r"\S+ +Credential=([^/,\s]+)\S*\s*SignedHeaders=[\w;.-]*,\s*Signature=(\w+)\s*")
 _SIGNATURE_NAME = re.compile(r"(?i)sig(?:nature)?$")
-_NAME_BEFORE = re.compile(r"[\w.-]*", re.ASCII)  # matched against the text backwards
-_AFTER_A_HINT = re.compile(
-    r"(?P<rest>\w{0,16}+)(?P<link>(?:\\{0,3}[\"'*`\]]){0,2}(?: {0,4}[=:] {0,4}|%3[Dd]|>| is:? )|', | )"
-    rf"(?P<quote>b?\\{{0,3}}[\"'*`]{{1,2}})?(?P<scheme>{_SCHEME})?+",
-    re.ASCII,
-)
-_VALUE = re.compile(r"[^\s\"'`,;&<}\\]*[^\s\"'`,;&<}\\.*)]")
+_NAME_CHARACTERS = f"{string.ascii_letters}{string.digits}_.-"
 _QUERY_VALUE = re.compile(r"[^\s\"'`&#<>\\]*[^\s\"'`&#<>\\.,;)]")
 _REST_OF_A_LINE = re.compile(r"[^\"'\r\n\\]{1,8192}")
-_TOKEN_NEARBY = re.compile(r"(?:[ :]+[a-z]{1,12}){0,3}?[ :=]+\\?[\"'`(\[]?([\w+/=-]{20,256}+)(?![\w+/=-])", re.ASCII)
+_TOKEN_NEARBY = re.compile(
+    r"(?!::)(?:[ :]+[a-z]{1,12}){0,3}?[ :=]+\\?[\"'`(\[]?([\w+/=-]{20,256}+)(?![\w+/=-])", re.ASCII
+)
 _USERINFO = re.compile(r"://([^/?#\s:@\"]*)(?::([^/?#\s\"]*))?@")
 _USER_FLAG = re.compile(r"[\"']?[\w.@-]{1,100}:([^\s\"']+)")
-_CODE = re.compile(r"[(\[{]|^[$%]|^[A-Za-z_]+(?:\.[A-Za-z_]\w*)+$")  # a call, a variable or an attribute
+_WORD_OR_CODE = re.compile(
+    r"""(?:[A-Za-z]{0,11}|[a-z]{1,32}(?:[_.][a-z]{1,32}){1,8})[,;:.)"'\]]{0,3}\s|[\w.]{1,32}\([)"']"""
+)
 _KEY_IN_TWO_WORDS = ("api key", "secret key", "access key")
 _LONGEST_USERINFO = 2048
 
-_HINTS = (*names.NAME_HINTS, "code=", "@", " -u ", " --user ")
+_HINTS = (*FORMAT_HINTS, *names.NAME_HINTS, "code=", "@", " -u ", " --user ")
 _HINT_SEARCH = search_for(_HINTS)
-
-
-def shaped_keys(text: str, *, leads: bool = True) -> Iterator[Credential]:
-    """The keys in `text`, without a manual's samples. Without `leads`, only those that are one word."""
-    done = 0
-    for number, start, end in _SHAPE_SEARCH.find_matches_as_indexes(text.encode("ascii", "replace"), overlapping=True):
-        hint = SHAPE_HINTS[number]
-        if start < done or not (leads if hint in _LEADS else _STARTS_A_WORD.match(text, start)):
-            continue
-        if rest := re.compile(_AFTER[hint], re.ASCII).match(text, end):
-            start, done = rest.span(1) if hint in _LEADS else (start, rest.end())
-            if hint in _LEADS or not names.is_sample(rest[0]):
-                yield Credential(start, done, text[start:done], Form.KEY)
 
 
 class Strictness(IntEnum):
@@ -89,15 +57,17 @@ def searchable(text: str) -> bytes:
 
 
 def in_text(text: str, strictness: Strictness) -> Iterator[Credential]:
-    """Keys of well-known shapes, credentials in URLs, bearer tokens and named values."""
+    """Keys of well-known shapes, credentials in URLs and commands, bearer tokens and named values."""
     yield from shaped_keys(text)
-    done = 0
+    done, format_hints = 0, []
     for number, start, end in _HINT_SEARCH.find_matches_as_indexes(searchable(text), overlapping=True):
-        if end <= done:
-            continue
-        for found in _at_hint(text, _HINTS[number], start, strictness):
-            done = max(done, found.end)
-            yield found
+        if number < len(FORMAT_HINTS):
+            format_hints.append((_HINTS[number], start))
+        elif end > done and not (end == start + 1 and text[start - 1] in " \n"):  # an @ that starts a word is in no URL
+            for found in _at_hint(text, _HINTS[number], start, strictness):
+                done = max(done, found.end)
+                yield found
+    yield from in_formats(text, format_hints)
 
 
 def in_value(name: str, value: str) -> Iterator[Credential]:
@@ -146,24 +116,30 @@ def _at_hint(text: str, hint: str, start: int, strictness: Strictness) -> Iterat
             is_sure = strictness == Strictness.LOG or _is_one_url(text)
             yield from (credential for credential in found if is_sure or not _is_an_example_password(credential.value))
     elif hint.startswith(" -"):
-        if (login := _USER_FLAG.match(text, end)) and names.is_distinctive(login[1]) and not _CODE.search(login[1]):
+        if (login := _USER_FLAG.match(text, end)) and names.is_distinctive(login[1]) and not CODE.search(login[1]):
             yield Credential(*login.span(1), login[1])
-    elif after := _AFTER_A_HINT.match(text, end - hint.endswith("=")):
+    elif after := AFTER_A_HINT.match(text, end - hint.endswith("=")):
         yield from _named(text, after, strictness)
 
 
 def _named(text: str, after: re.Match[str], strictness: Strictness) -> Iterator[Credential]:
     """The value that follows a name. `after` matched from the name's last letters to the value's start."""
     name_end = after.end("rest")
-    name = next(_NAME_BEFORE.finditer(text[max(name_end - 100, 0) : name_end][::-1]))[0][::-1]
-    before = text[max(name_end - len(name) - 1, 0) : name_end - len(name)]
+    backwards = text[max(name_end - 100, 0) : name_end][::-1]
+    length = len(backwards) - len(backwards.lstrip(_NAME_CHARACTERS))
+    name, before = text[name_end - length : name_end], backwards[length : length + 1]
     if name.lower() == "key" and text[max(name_end - 10, 0) : name_end].lower().endswith(_KEY_IN_TWO_WORDS):
         name = "api_key"
     if after["link"] == "=" and before in ("?", "&", "#"):
         yield from _in_query(text, name, name_end + 1, strictness)
-    elif names.is_secret_name(name):
+    elif _may_name_one(name):
         find = _in_cookies if name.lower().endswith("cookie") else _after_secret_name
         yield from find(text, name, after, strictness)
+
+
+@lru_cache(4096)
+def _may_name_one(name: str) -> bool:
+    return names.is_secret_name(name) or names.is_telling_name(name)
 
 
 def _in_cookies(text: str, name: str, after: re.Match[str], strictness: Strictness) -> Iterator[Credential]:
@@ -175,17 +151,24 @@ def _in_cookies(text: str, name: str, after: re.Match[str], strictness: Strictne
 
 
 def _after_secret_name(text: str, name: str, after: re.Match[str], strictness: Strictness) -> Iterator[Credential]:
-    start, scheme = after.end(), after["scheme"] or ""
-    # Only the value's start is judged. Otherwise a long run of names would take time that grows with its square.
-    beginning = _VALUE.match(text, start, start + 64)
-    if beginning and _is_secret(name, after, beginning[0], strictness):
-        value = _VALUE.match(text, start) or beginning
+    is_harmless = strictness == Strictness.PROMPT and not name.isupper() and _WORD_OR_CODE.match(text, after.end())
+    if is_harmless:  # most names in source code end here, which saves the slower judgement
+        return
+    assignment, scheme = read_assignment(text, name, after), after["scheme"] or ""
+    if assignment and _is_secret(assignment, strictness):
+        start, end = assignment.start, end_of_value(text, assignment)
         is_token = name.lower() == "bearer" or scheme.lower().startswith("bearer")
-        yield Credential(*value.span(), value[0], Form.KEY if is_token else _form(name, scheme))
-    elif strictness < Strictness.PROMPT:
+        yield Credential(start, end, text[start:end], Form.KEY if is_token else _form(name, scheme))
+    elif strictness < Strictness.PROMPT and name != "PASS" and names.is_secret_name(name):
         token = _TOKEN_NEARBY.match(text, after.end("rest"))  # as in "Incorrect API key provided: ..."
         if token and names.is_generated(token[1]):
             yield Credential(*token.span(1), token[1])
+
+
+def _is_secret(assignment: Assignment, strictness: Strictness) -> bool:
+    if strictness == Strictness.LOG:
+        return is_secret_in_a_log(assignment)
+    return is_secret(assignment, in_a_reply=strictness == Strictness.REPLY)
 
 
 def _in_query(text: str, name: str, start: int, strictness: Strictness) -> Iterator[Credential]:
@@ -201,7 +184,7 @@ def _in_query(text: str, name: str, start: int, strictness: Strictness) -> Itera
 
 
 def _is_example(value: str) -> bool:
-    return names.is_stock(value) or names.is_sample(value) or bool(_CODE.search(value))
+    return names.is_stock(value) or names.is_sample(value) or bool(CODE.search(value))
 
 
 def _is_an_example_password(value: str) -> bool:
@@ -211,44 +194,3 @@ def _is_an_example_password(value: str) -> bool:
 def _is_one_url(text: str) -> bool:
     """Whether `text` is a setting, and not prose that mentions a URL."""
     return len(text) <= _LONGEST_USERINFO and bool(re.fullmatch(r"[\w+.:-]+://\S+", text))
-
-
-def _is_secret(name: str, after: re.Match[str], value: str, strictness: Strictness) -> bool:
-    """Whether the value after a credential's name is one. The link is what stands between them, such as `=`."""
-    link = after["link"]
-    if link == " " and name.lower() == "bearer":
-        return _is_bearer_token(value, strictness)
-    if link == " " and not name.startswith("--"):  # only a flag takes its value after a space
-        return False
-    if not names.is_secret_field(name, value):
-        return False
-    if strictness == Strictness.LOG:
-        return not _reads_as_prose(name, link, value)
-    if _is_example(value):
-        return False
-    if names.is_generated(value):
-        return True
-    if after["scheme"] and names.is_distinctive(value) and not value.isalpha():
-        return True
-    return _may_be_a_typed_password(name, link, value, strictness)
-
-
-def _is_bearer_token(value: str, strictness: Strictness) -> bool:
-    if names.is_generated(value):
-        return True
-    return strictness < Strictness.PROMPT and len(value) >= 8 and not value.isalpha()
-
-
-def _reads_as_prose(name: str, link: str, value: str) -> bool:
-    """An example is "the password is wrong"."""
-    return value.isalpha() and (" is" in link or link == " " or name.lower() == "secret")
-
-
-def _may_be_a_typed_password(name: str, link: str, value: str, strictness: Strictness) -> bool:
-    """Whether this may be a secret that a person chose, such as `hunter2`. It needs a digit or a sign."""
-    if not re.search(r"[\d!@#$%^*+?]", value):
-        return False
-    if strictness == Strictness.REPLY:
-        return len(value) >= (4 if names.is_password_name(name) else 8)
-    is_assigned = name.startswith("--") or (link == "=" and name[0].isupper())  # as in a shell or a connection string
-    return is_assigned and names.is_distinctive(value)
