@@ -26,7 +26,7 @@ def test_the_public_names():
         "ContextView": "changed_parameters dropped elements history kept_by_server parent shared_prefix turn",
         "FindingView": "advice cause code count event evidence message origin pointer severity source stream title "
         "turn versions",
-        "ThreadView": "cost duration models parent prompt started thread tokens tool turns",
+        "ThreadView": "cost duration models parent prompt started thread tokens tool turns unpriced",
         "Event": "data event id n stream t",
         "ProgramView": "exception exit signal",
         "Proxy": "close path url",
@@ -36,7 +36,7 @@ def test_the_public_names():
         "ToolCallView": "arguments arguments_raw failed id name result",
         "TurnView": "caller citations cost dialect duration error events finish_reason forwarded inbound model "
         "other_choices parent phases plain_http prompt refusal repeated_events site started status "
-        "streams test text thinking thread tokens tool_calls turn url usage vendor_tool_calls",
+        "streams test text thinking thread tokens tool_calls turn url usage vendor_tool_calls why_unpriced",
     }
     others = [name for name in ratatoskr.__all__ if not name[0].isupper() and getattr(ratatoskr, name)]
     assert others == ["__version__", "open_recording", "start_proxy", "start_stub"]

@@ -17,9 +17,10 @@ import ratatoskr.share.export
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.server.stub.script import parse_script
 from ratatoskr.server.stub.server import StubServer
-from tests.agents import delegating, one_by_one
+from ratatoskr.share.export import genai
+from tests.agents import Agent, delegating, one_by_one
 from tests.share.export.support import asking, command, tool_conversation, user
-from tests.support import chat, chat_reply, exchange, saved, sse
+from tests.support import chat, chat_reply, exchange, saved, sse, timeline_of
 
 STARTED, START = "2026-01-02T03:04:05+00:00", 1767323045 * 10**9
 
@@ -194,3 +195,13 @@ def test_phoenix_takes_the_spans_and_understands_them(tmp_path, monkeypatch):
         ("execute_tool weather", "TOOL"),
         ("invoke_agent", "AGENT"),
     ]
+
+
+def test_input_messages_keep_their_calls_and_a_secure_socket_has_its_port():
+    agent = Agent("anthropic").say("Look.").reply(calls=[("look", "north")]).reply("An oak.")
+    with timeline_of(one_by_one(agent.turns[1] | {"url": "wss://api.test/v1/messages"})) as timeline:
+        attributes = next(genai.spans_of(timeline, timeline.turns, content=True)).attributes
+    call = {"type": "tool_call", "id": "call_1", "name": "look", "arguments": {"input": "north"}}
+    assert json.loads(attributes["gen_ai.input.messages"])[1] == {"role": "assistant", "parts": [call]}
+    assert attributes["server.port"] == 443
+    assert "gen_ai.usage.cache_write.input_tokens" in attributes

@@ -78,6 +78,7 @@ def _listed(path: Path, timeline: Timeline, *, is_whole: bool) -> ListedRecordin
     row = ListedRecording(str(path), path.stat().st_size, reader.header.started, reader.header.origin)
     spend = Ledger(timeline).of_run(last)
     row.turns, row.tokens, row.cost, row.partial = spend.turns, spend.tokens, spend.cost, not is_whole
+    row.unpriced, row.uncounted = spend.unpriced, spend.uncounted
     row.threads = sum(thread.is_conversation for thread in timeline.threads)
     program = timeline.program if is_whole or not timeline.program.start else _ending_of(reader, timeline.program)
     program_status, crash = status_of(program, sys.maxsize), program.crash_at(sys.maxsize)
