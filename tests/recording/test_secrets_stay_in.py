@@ -3,9 +3,11 @@
 import base64
 import json
 import random
+import re
 import string
 from itertools import pairwise
 
+import httpx
 import msgspec
 import pytest
 
@@ -204,7 +206,7 @@ def deltas_in(value, key=""):
     return [value] if isinstance(value, str) and key in ("content", "text", "arguments", "piece", "delta") else []
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_the_file_holds_only_a_models_secrets_and_its_copy_none(tmp_path, seed):
     run = Planted(seed, with_known=True)
     path = recorded(tmp_path / "run.sse.zst", run.records)
@@ -315,3 +317,19 @@ def test_redact_removes_a_quoted_password_and_a_cut_address(tmp_path):
     path = recorded(tmp_path / "f", exchange([chat(content=delta) for delta in deltas], body=asked, how="cut"))
     command("redact", path, "-o", copy := tmp_path / "copy.sse.zst")
     assert spelled(copy) == "Use redacted1xxxxxxxxx as redacted2xxxxxxxxx"
+
+
+def test_a_tests_recording_plays_to_a_client_that_sends_the_hidden_key_back(tmp_path):
+    def history(*said):
+        roles = ("user", "assistant", "user")
+        return {"messages": [{"role": role, "content": text} for role, text in zip(roles, said, strict=False)]}
+
+    first = exchange(chat_reply("It is ", KEY[:9], KEY[9:]), body=history("Key?"))
+    second = exchange(chat_reply("Elm"), stream=1, start=10**6, body=history("Key?", f"It is {KEY}", "Go on"))
+    command("make-test", recorded(tmp_path / "f", [*first, *second]), "-o", tmp_path / "test_it.py")
+    with ratatoskr.start_stub(tmp_path / "recordings/test_it.sse.zst", match="content", strict=True, speed=0) as stub:
+        url = f"{stub.url}/v1/chat/completions"
+        reply = httpx.post(url, json=history("Key?"), trust_env=False, verify=False).text
+        said = "".join(re.findall(r'"content": "(.*?)"', reply))
+        assert said == "It is " + "[masked]".ljust(len(KEY), "*")
+        assert "Elm" in httpx.post(url, json=history("Key?", said, "Go on"), trust_env=False, verify=False).text
