@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from ratatoskr.client import resume, turn
 from ratatoskr.client.backend import Backend
-from ratatoskr.client.resume import CannotResume, ResumingEvents
+from ratatoskr.client.resume import _WORTH_RETRYING, CannotResume, ResumingEvents
+from ratatoskr.core.wire.statuses import TEMPORARY
 from tests.client.peer import CUT, HANG, NO_CONTENT, Peer, document, profile_from, said, stream, talk
 from tests.support import SSE, sse
 
@@ -242,3 +243,8 @@ def test_one_id_for_every_event_hides_none():
 def test_the_file_can_be_copied_alone():
     tree = ast.parse(Path(resume.__file__).read_text())
     assert not [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and "ratatoskr" in node.module]
+
+
+def test_it_retries_the_same_statuses_as_the_rest_of_the_client():
+    """It cannot import them, because it is meant to be copied."""
+    assert _WORTH_RETRYING == TEMPORARY

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from ratatoskr.core.errors import RatatoskrError
-from ratatoskr.timeline.comparison import DIFF, EXACT, LENIENT, REPLAY, RequestComparer
+from ratatoskr.timeline.comparison import EXACT, LENIENT, REPLAY, RequestComparer
 
 
 def hashes(comparer, request):
@@ -64,15 +64,15 @@ def test_the_reply_that_is_continued_counts_only_at_one_server():
 @pytest.mark.parametrize(
     ("first", "second", "same_under"),
     [
-        (said("key [masked-1]"), said("key hunter2"), [EXACT, REPLAY, LENIENT, DIFF]),
-        (said("It is 10:00."), said("It is 11:30."), [REPLAY, LENIENT, DIFF]),
-        ({"previous_id": "resp_111111111111"}, {"previous_id": "resp_222222222222"}, [LENIENT, DIFF]),
-        ({"order_id": "17"}, {}, [DIFF]),
+        (said("key [masked-1]"), said("key hunter2"), [EXACT, REPLAY, LENIENT]),
+        (said("It is 10:00."), said("It is 11:30."), [REPLAY, LENIENT]),
+        ({"previous_id": "resp_111111111111"}, {"previous_id": "resp_222222222222"}, [LENIENT]),
+        ({"order_id": "17"}, {}, []),
         (said("oak"), said("elm"), []),
     ],
 )
 def test_each_policy_allows_what_it_says(first, second, same_under):
-    policies = [EXACT, REPLAY, LENIENT, DIFF]
+    policies = [EXACT, REPLAY, LENIENT]
     assert [policy for policy in policies if not RequestComparer(policy).first_difference(first, second)] == same_under
 
 

@@ -74,7 +74,7 @@ class SideChannel:
             except CallFailed as error:
                 self._say(str(error), "warning")
                 status = error.status
-                if status and status < 500 and status not in statuses.TEMPORARY_CLIENT_ERRORS:
+                if status and status not in statuses.TEMPORARY:
                     # Before the first turn, a 404 may only mean that there is nothing there yet.
                     self._is_refused, pause = status != 404, None
                 elif pause is None and failures < len(RETRY_SECONDS):

@@ -31,7 +31,7 @@ _SHORTEST_BACK_OFF = 0.05  # `retry: 0` must not turn failures into a busy loop
 _HEALTHY_SECONDS = 30.0  # a connection that lasted this long did not fail, even if it was quiet
 _MOST_ERROR_BYTES = 64 * 1024
 _EVENT_STREAM = "text/event-stream"
-_WORTH_RETRYING = (408, 425, 429, 500, 502, 503, 504)
+_WORTH_RETRYING = {408, 425, 429, *range(500, 600)} - {501, 505}
 
 
 class CannotResume(Exception):

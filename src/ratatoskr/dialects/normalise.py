@@ -115,6 +115,11 @@ _GENERATED_ID = (
 _ID_IN_PATH = r"(/(?:session|conversation|thread|run|response|task|turn|chat)s/)[^/:]+"
 
 
+def is_generated_key(key: str) -> bool:
+    """Whether a member of this name holds an id, a time or a signature."""
+    return _key_is(_GENERATED_KEY, key)
+
+
 def without_generated_keys(value: Json) -> Json:
     """The value without the members whose keys name an id, a time or a signature."""
     if isinstance(value, list):
@@ -124,7 +129,7 @@ def without_generated_keys(value: Json) -> Json:
     return {
         key: inner if key in TOOL_DATA and isinstance(inner, dict) else without_generated_keys(inner)
         for key, inner in value.items()
-        if not _key_is(_GENERATED_KEY, key)
+        if not is_generated_key(key)
     }
 
 

@@ -34,7 +34,7 @@ from ratatoskr.core.jsondiff import ABSENT, JsonChange, changes
 from ratatoskr.core.jsontext import Json
 from ratatoskr.core.pointer import steps_of, without_matches
 from ratatoskr.dialects import jsonrpc
-from ratatoskr.dialects.normalise import plain_number, without_generated_keys, without_volatile_values
+from ratatoskr.dialects.normalise import plain_number, without_volatile_values
 from ratatoskr.timeline.digests import hash_of
 
 _FORM_BOUNDARY = re.compile(rb"--([^\r\n]{1,70})\r\n")
@@ -49,17 +49,14 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
 
     allows_volatile: bool = False  # times, generated ids and temporary paths
     keeps_previous: bool = False  # but not the id of the reply that is continued, which stands for a whole history
-    drops_generated_keys: bool = False  # a member whose key names an id or a time may have any value, or be absent
 
 
 # `serve --match body`.
 EXACT = Policy()
-# `serve --match content` and `rerun`. The client got its ids from the recording, so it must continue the same reply.
+# `serve --match content`, `rerun` and `diff`. The client must continue the reply that it was given.
 REPLAY = Policy(allows_volatile=True, keeps_previous=True)
 # The warning of `serve --match path`, that a reply went to a request unlike its own.
 LENIENT = Policy(allows_volatile=True)
-# `diff`. Each run talked to a real server, which made up ids of its own.
-DIFF = Policy(allows_volatile=True, drops_generated_keys=True)
 
 
 class RequestComparer:
@@ -75,8 +72,6 @@ class RequestComparer:
 
     def differences(self, recorded: Json, got: Json) -> Iterator[JsonChange]:
         """The changes that the policy does not allow, in document order."""
-        if self._policy.drops_generated_keys:
-            recorded, got = without_generated_keys(recorded), without_generated_keys(got)
         return (change for change in self.changes(recorded, got) if not self.allows(change))
 
     def first_difference(self, recorded: Json, got: Json) -> JsonChange | None:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from operator import attrgetter
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from msgspec import Struct
 
@@ -87,25 +87,11 @@ def origin_view(timeline: Timeline, origin: Origin) -> OriginView:
     return OriginView(origin.turn, timeline.event_number(origin.position) if origin.streamed else None)
 
 
-class OriginWording(NamedTuple):
-    """Templates for an origin that is an event, a reply whose event is not known, and a request."""
-
-    event: str
-    reply: str
-    request: str
-
-
-IN_DIAGNOSTIC = OriginWording("turn {turn}, event {event}", "the reply of turn {turn}", "the request of turn {turn}")
-IN_PAGE = OriginWording("event {event} of turn {turn}", "the reply of turn {turn}", "the request of turn {turn}")
-IN_TABLE = OriginWording("turn {turn}, event {event}", "turn {turn}", "turn {turn}")
-IN_PANE = OriginWording("reply {turn}", "reply {turn}", "turn {turn}")
-
-
-def describe_origin(timeline: Timeline, origin: Origin, wording: OriginWording) -> str:
-    event = origin_view(timeline, origin).event
-    if event is not None:
-        return wording.event.format(turn=origin.turn, event=event)
-    return (wording.reply if origin.streamed else wording.request).format(turn=origin.turn)
+def describe_origin(timeline: Timeline, origin: Origin) -> str:
+    """For example "turn 3, event 16". Where no event is known, it is "turn 3, reply" or "turn 3, request"."""
+    if (event := origin_view(timeline, origin).event) is not None:
+        return f"turn {origin.turn}, event {event}"
+    return f"turn {origin.turn}, {'reply' if origin.streamed else 'request'}"
 
 
 def context_rows(request: TurnRequest) -> list[Change]:

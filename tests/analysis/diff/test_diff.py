@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from ratatoskr.analysis.diff.report import compare
@@ -32,7 +34,7 @@ def test_text_parts_at_the_event_that_differs_however_it_was_split(dialect):
 
 def test_ids_and_timestamps_are_ignored_but_not_in_a_tools_arguments():
     def run(serial, order):
-        body = {"messages": [{"role": "tool", "tool_call_id": serial, "content": "ebb"}], "created_at": serial}
+        body = {"messages": [{"role": "tool", "tool_call_id": serial, "content": "ebb"}]}
         facts = [*calling(f'{{"order_id": {order}}}', id=serial), End()]
         return reply("openai-chat", facts, body=body, url=f"http://127.0.0.1:{order}/v1/sessions/{serial}/messages")
 
@@ -158,3 +160,40 @@ def test_across_dialects_only_what_was_lost_in_translation_differs(dialect):
         [],
         ["lost in translation: stops", "lost in translation: system /system"],
     ]
+
+
+def thinking_run(serial, *, signature=None, answered=(0, 1), query=""):
+    """Two turns. The first hands out a signature and two call ids, and the second sends them back."""
+    ids, url = [f"toolu_{serial}_00000{n}" for n in (0, 1)], f"http://a.test/v1/messages{query}"
+    thought = {"type": "thinking", "thinking": "Hm.", "signature": f"signed-{serial}"}
+    calls = [{"type": "tool_use", "id": id, "name": "look", "input": {}} for id in ids]
+    question = {"role": "user", "content": "Look twice."}
+    sent_back = thought if signature is None else thought | {"signature": signature}
+    results = [{"type": "tool_result", "tool_use_id": ids[n], "content": "ebb"} for n in answered]
+    history = [question, {"role": "assistant", "content": [sent_back, *calls]}, {"role": "user", "content": results}]
+    records = []
+    for stream, (messages, content) in enumerate([([question], [thought, *calls]), (history, [])]):
+        answer = json.dumps({"type": "message", "role": "assistant", "content": content, "stop_reason": "end_turn"})
+        body = {"model": "elm", "max_tokens": 9, "messages": messages}
+        records += exchange([answer.encode()], url=url, body=body, stream=stream, content_type="application/json")
+    return records
+
+
+@pytest.mark.parametrize(
+    ("change", "places"),
+    [
+        ({}, []),
+        ({"signature": ""}, ["/messages/1/content/0/signature"]),
+        ({"signature": "signed-long-ago"}, ["/messages/1/content/0/signature"]),
+        ({"answered": (1, 0)}, ["/messages/2/content/0/tool_use_id", "/messages/2/content/1/tool_use_id"]),
+        ({"query": "?beta=true"}, ["query /beta"]),
+    ],
+)
+def test_only_what_each_server_handed_out_may_differ(change, places):
+    second = compared(thinking_run("a"), thinking_run("b", **change)).turns[1]
+    assert [difference.where for difference in second.differences] == places
+
+
+def test_an_id_that_no_server_handed_out_is_data():
+    a, b = (exchange(chat_reply("a"), body={"metadata": {"order_id": order}}) for order in ("17", "18"))
+    assert differences(a, b) == [("request", "/metadata/order_id", '"17"', '"18"')]

@@ -1,19 +1,24 @@
+import gzip
 import json
+import struct
 import tracemalloc
+import zlib
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ratatoskr.core.records import Close, Request, RequestChunk, Response
+from ratatoskr.core.records import Chunk, Close, Request, RequestChunk, Response, header_value
 from ratatoskr.core.wire.received import ReceivedRequest
 from ratatoskr.recording.exchanges import read_exchanges
+from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.server.stub.matching import Matcher
 from ratatoskr.server.stub.recorded import RecordedReplies, RecordedReply
 from ratatoskr.server.stub.replies import Reply, RequestContext
+from ratatoskr.share.export.exchanges import response_of
 from ratatoskr.timeline.comparison import exact_body_difference
 from tests.server.stub.clients import CHAT, recorded, serving
-from tests.support import saved
+from tests.support import saved, timeline_of
 
 LONG = "elm " * 20
 
@@ -101,3 +106,21 @@ def test_a_file_that_is_overwritten_meanwhile_is_named(tmp_path, small_blocks):
         path.write_bytes(b"")
         assert [client.post(CHAT, content=body).status_code for body in (bodies[1], b"[]")] == [200, 404]
     assert stub.problems[0].endswith("was overwritten or cut short after it was opened")
+
+
+def test_a_compressed_request_is_matched_by_its_plain_body(tmp_path):
+    with RecordingReader.open(saved(tmp_path / "a", asked([b'{"q": "oak"}', b'{"q": "elm"}']))) as reader:
+        request = ReceivedRequest("POST", CHAT, "", [("Content-Encoding", "gzip")], gzip.compress(b'{"q": "elm"}'))
+        assert body_matcher(reader).choose(request, RequestContext()).source.endswith("stream 1")
+
+
+def test_a_bedrock_body_with_no_head_has_one_type_in_the_stub_and_in_an_export(tmp_path):
+    prelude = struct.pack(">II", 18, 0)
+    frame = prelude + struct.pack(">I", zlib.crc32(prelude)) + b"{}"
+    chunk = Chunk(0, 0, data=frame + struct.pack(">I", zlib.crc32(frame)))
+    records = [Request(0, 0), chunk, Close(0, 0, "complete")]
+    with timeline_of(records) as timeline:
+        exported = header_value(response_of(timeline.streams[0]).headers, "content-type")
+    with RecordingReader.open(saved(tmp_path / "a", records)) as reader:
+        head = next(iter(body_matcher(reader).choose(ReceivedRequest("POST", CHAT), RequestContext()).beats))
+    assert header_value(head.headers, "content-type") == exported == "application/vnd.amazon.eventstream"

@@ -43,7 +43,7 @@ async def test_context_shows_what_changed_and_goes_to_the_event_that_streamed_it
         await choose(viewer, "Context")
         await viewer.press("enter")
         shown = viewer.pane("Context")
-        assert "~ assistant 23 B reply 0" in " ".join(shown.split())
+        assert "~ assistant 23 B turn 0, event" in " ".join(shown.split())
         assert '"An oak tree grows here. "       │ "An oak tree grows here."' in shown
         assert shown.index("user") < shown.index("a cache can reuse ends here") < shown.index("~ assistant")
         await viewer.press("o")

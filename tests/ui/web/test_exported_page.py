@@ -98,7 +98,7 @@ def test_a_finding_about_a_request_shows_both_versions_and_leads_to_the_origin(p
     monkeypatch.setattr(html_export, "findings_of", blamed)
     with page(broken_call()) as tab:
         assert tab.texts(".finding pre div, .finding code") == ['was:  "oak \\n"', 'sent: "oak"', "/messages/1"]
-        tab.click(".link", "event 1 of turn 0")
+        tab.click(".link", "turn 0, event 1")
         assert tab.texts("#detail h2") == ["message · event 1 · stream 0"]
 
 

@@ -14,7 +14,7 @@ from ratatoskr.core import units
 from ratatoskr.core.printing import Terminal
 from ratatoskr.core.records import Frame
 from ratatoskr.core.safetext import safe_line
-from ratatoskr.timeline.context import IN_DIAGNOSTIC, describe_origin
+from ratatoskr.timeline.context import describe_origin
 from ratatoskr.timeline.sources import describe_source
 from ratatoskr.timeline.timeline import Timeline
 
@@ -123,7 +123,7 @@ def _place(timeline: Timeline, finding: Finding, is_after_event: bool) -> str:
 def _origin(timeline: Timeline, finding: Finding) -> str:
     if not (finding.blame and finding.blame.origin):
         return ""
-    return describe_origin(timeline, finding.blame.origin, IN_DIAGNOSTIC)
+    return describe_origin(timeline, finding.blame.origin)
 
 
 def _repeats(group: list[Finding]) -> str:

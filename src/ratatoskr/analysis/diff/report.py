@@ -7,6 +7,7 @@ from typing import TypeAlias, TypeVar
 
 from msgspec import Struct
 
+from ratatoskr.analysis.diff.handed_out import HandedOut
 from ratatoskr.analysis.diff.shape import shape_differences
 from ratatoskr.analysis.diff.turns import ComparedTurn, Difference, content_differences
 from ratatoskr.analysis.timing.stats import change, figure, label, sample_of
@@ -16,7 +17,7 @@ from ratatoskr.core.printing import Terminal, columns
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.dialects.normalise import path_without_ids, without_volatile_text
 from ratatoskr.timeline.alignment import pair_by_key
-from ratatoskr.timeline.comparison import DIFF, RequestComparer
+from ratatoskr.timeline.comparison import REPLAY, RequestComparer
 from ratatoskr.timeline.reading import url_path
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Thread, Turn
@@ -51,11 +52,14 @@ class Comparison(Struct):
 
 
 def compare(a: Timeline, b: Timeline, *, shape: bool = False, ignore: Sequence[str] = ()) -> Comparison:
-    turns, comparer = [], RequestComparer(DIFF, ignore)
-    for one, other in paired_turns(a, b):
+    turns, comparer, pairs = [], RequestComparer(REPLAY, ignore), paired_turns(a, b)
+    verdict = HandedOut(
+        [(ComparedTurn(a, one), ComparedTurn(b, other)) for one, other in pairs if one and other]
+    ).verdict
+    for one, other in pairs:
         if one and other:
             sides = ComparedTurn(a, one), ComparedTurn(b, other)
-            differences = shape_differences(*sides) if shape else content_differences(*sides, comparer)
+            differences = shape_differences(*sides) if shape else content_differences(*sides, comparer, verdict)
             turns.append(TurnComparison(one.number, differences, {} if shape else _times(*sides), other.number))
         elif one:
             turns.append(TurnComparison(one.number, [Difference("turn", "", "present", None)], {}))

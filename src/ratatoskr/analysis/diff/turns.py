@@ -1,6 +1,6 @@
 """Compare what two turns asked and were told. Between two dialects, it compares what the requests mean."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from difflib import SequenceMatcher
 from itertools import islice, zip_longest
 from typing import Any, TypeAlias
@@ -17,7 +17,7 @@ from ratatoskr.dialects.finishes import finish_meaning
 from ratatoskr.dialects.normalise import path_without_ids, without_generated_ids, without_generated_keys
 from ratatoskr.dialects.reader import is_ping
 from ratatoskr.dialects.vendors import sampling_settings
-from ratatoskr.timeline.comparison import RequestComparer
+from ratatoskr.timeline.comparison import RequestComparer, comparable, query_values
 from ratatoskr.timeline.describe import describe_tokens
 from ratatoskr.timeline.digests import hash_of
 from ratatoskr.timeline.reading import url_path
@@ -29,6 +29,8 @@ _SHOWN_BEFORE, _SHOWN_AFTER = 24, 56  # characters around the first difference o
 
 _DEMANDS = ("stops", "choices", "json", "tool_choice")
 
+# Whether a change is only between the ids that two servers handed out, or None if it is not about those.
+Verdict: TypeAlias = Callable[[JsonChange], bool | None]
 _Part: TypeAlias = tuple[str, JsonObject]  # a pointer into a request, and what is there in a form that has no dialect
 
 
@@ -63,9 +65,11 @@ class Difference(Struct, frozen=True):
     event_b: int | None = None
 
 
-def content_differences(a: ComparedTurn, b: ComparedTurn, comparer: RequestComparer) -> list[Difference]:
+def content_differences(
+    a: ComparedTurn, b: ComparedTurn, comparer: RequestComparer, verdict: Verdict
+) -> list[Difference]:
     """How two turns differ in request and reply."""
-    found = list(islice(_requests(a, b, comparer), _MOST_OF_A_KIND))
+    found = list(islice(_requests(a, b, comparer, verdict), _MOST_OF_A_KIND))
     # A time or an id of another length changes the count of input tokens too.
     is_recounted = not found and a.turn.request.body() != b.turn.request.body()
     return found + reply_differences(a, b, with_input=not is_recounted or _is_translated(a, b))
@@ -106,7 +110,7 @@ def _translated_endings(a: ComparedTurn, b: ComparedTurn) -> Iterator[Difference
         yield Difference(part, name, *_shown(one, other))
 
 
-def _requests(a: ComparedTurn, b: ComparedTurn, comparer: RequestComparer) -> Iterator[Difference]:
+def _requests(a: ComparedTurn, b: ComparedTurn, comparer: RequestComparer, verdict: Verdict) -> Iterator[Difference]:
     streams = a.turn.first_stream, b.turn.first_stream
     if not all(stream.request.method for stream in streams):
         return
@@ -119,9 +123,13 @@ def _requests(a: ComparedTurn, b: ComparedTurn, comparer: RequestComparer) -> It
     routes = [f"{stream.request.method} {path_without_ids(url_path(stream.request.url))}" for stream in streams]
     if routes[0] != routes[1]:
         yield Difference("request", "route", routes[0], routes[1])
-    values = [jsontext.value_or_text(stream.request_body()) for stream in streams]
-    for pointer, one, other in comparer.differences(values[0], values[1]):
-        yield Difference("request", pointer or "body", *_shown(one, other))
+    queries = [query_values(stream.request.url.partition("#")[0].partition("?")[2]) for stream in streams]
+    bodies = [comparable(stream.request_body()) for stream in streams]
+    for prefix, (one, other) in (("query ", queries), ("", bodies)):
+        for change in comparer.changes(one, other):
+            is_allowed = verdict(change)
+            if not (comparer.allows(change) if is_allowed is None else is_allowed):
+                yield Difference("request", prefix + change.pointer or "body", *_shown(change.before, change.after))
 
 
 def _texts(a: ComparedTurn, b: ComparedTurn, kind: PassageKind) -> Iterator[Difference]:

@@ -35,6 +35,8 @@ _STAND_IN = "x"
 Piece: TypeAlias = list[str]
 
 _ALWAYS_KEPT = ("model", "stream")
+# These say nothing about the request, so the search stops when it meets one.
+_SERVER_IS_BUSY = statuses.TEMPORARY.difference(statuses.MAY_REFUSE_THE_CONTENT)
 
 
 class Failure(Struct, frozen=True):
@@ -135,7 +137,7 @@ class Shrinker:
             if request and any(element.role != "system" for element in request.elements):
                 path, failure = self._send(body)
                 self._tried[key] = self._is_same(failure)
-                if not self._tried[key] and failure.status in statuses.SERVER_BUSY:
+                if not self._tried[key] and failure.status in _SERVER_IS_BUSY:
                     raise _Stopped(f"the server answered {failure.words}")
                 if self._tried[key] and len(text) <= len(jsontext.dumps(self.body)):
                     self.best, self.body = path, body

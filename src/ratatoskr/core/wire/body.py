@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Literal, TypeAlias
 
 from ratatoskr.core.limits import MAX_EVENT_BYTES
-from ratatoskr.core.wire.eventstream import PRELUDE_BYTES, EventStreamParser, frame_size
+from ratatoskr.core.wire.eventstream import EVENT_STREAM_TYPE, PRELUDE_BYTES, EventStreamParser, frame_size
 from ratatoskr.core.wire.items import Item, Parser
 from ratatoskr.core.wire.jsonbodies import CODED_LINE, DocumentParser, JsonArrayParser, MessageParser, NdjsonParser
 from ratatoskr.core.wire.sse import BOM, SseParser
@@ -21,6 +21,7 @@ PARSERS: dict[Framing, Callable[[int, int], Parser]] = {
     "messages": MessageParser,
 }
 SSE_TYPE = "text/event-stream"
+_STREAM_TYPES = {"sse": SSE_TYPE, "ndjson": "application/x-ndjson", "event-stream": EVENT_STREAM_TYPE}
 _NDJSON_TYPE = re.compile(r"ndjson|jsonl|json-?lines|json-seq|stream\+json")
 _SSE_FIELD = re.compile(rb"(?:\A|[\r\n])(?:data|event|id|retry):")
 _CONTENT = re.compile(rb"[^ \t\r\n\x1e]")
@@ -30,6 +31,11 @@ _SNIFFED_BYTES = 4096
 
 def media_type(content_type: str) -> str:
     return content_type.partition(";")[0].strip().lower()
+
+
+def usual_content_type(framing: str | None) -> str:
+    """The type to declare for a body that was saved without its head."""
+    return _STREAM_TYPES.get(framing or "", "application/json")
 
 
 def is_ndjson_type(content_type: str) -> bool:

@@ -27,19 +27,19 @@ class HeaderSet:
 # These are untrue once a body has been de-chunked, or also decompressed.
 BODY_FRAMING = HeaderSet("content-length", "transfer-encoding")
 BODY_FRAMING_AND_CODING = BODY_FRAMING.plus("content-encoding")
-OF_ONE_CONNECTION = HeaderSet("connection", "keep-alive")
-# An exported curl command leaves these out, because curl sets them itself.
-SET_BY_CURL = BODY_FRAMING.plus("connection", "keep-alive", "accept-encoding", "expect")
-# `resend` leaves these out. They belong to one connection or one try, or describe the body as it first went.
-NOT_RESENT = BODY_FRAMING_AND_CODING.plus(
-    "host", "cookie", "connection", "keep-alive", "upgrade", "te", "expect", "idempotency-key", "sec-websocket-*",
-    "proxy-*", "accept-encoding", "content-md5",
-)  # fmt: skip
+OF_ONE_CONNECTION = HeaderSet("connection", "keep-alive", "proxy-connection")
+# An HTTP client sets these for its own connection, so they are left out when curl or `resend` repeats a request.
+SET_BY_THE_CLIENT = BODY_FRAMING.plus(
+    "connection", "keep-alive", "proxy-*", "upgrade", "http2-settings", "te", "expect", "accept-encoding", ":*"
+)
+# `resend` also leaves out those that belong to one try, or that describe the body as it first went.
+NOT_RESENT = SET_BY_THE_CLIENT.plus(
+    "host", "cookie", "idempotency-key", "sec-websocket-*", "content-encoding", "content-md5"
+)
 # Any client or browser sends these of its own accord, so an inferred profile leaves them out.
-SENT_BY_ANY_CLIENT = HeaderSet(
-    "host", "accept*", "content-*", "connection", "user-agent", "origin", "referer", "cache-control", "pragma",
-    "priority", "te", "dnt", "keep-alive", "transfer-encoding", "last-event-id", "expect", "if-*", "sec-*", "proxy-*",
-    "trace*", "baggage", "x-forwarded-*", ":*",
+SENT_BY_ANY_CLIENT = SET_BY_THE_CLIENT.plus(
+    "host", "accept*", "content-*", "user-agent", "origin", "referer", "cache-control", "pragma", "priority", "dnt",
+    "last-event-id", "if-*", "sec-*", "trace*", "baggage", "x-forwarded-*",
 )  # fmt: skip
 # A header whose name holds one of these words differs from one request to the next, so its change is no clue.
 CHANGING_HEADER_WORDS = ("content-length", "transfer", "date", "cookie", "trace", "baggage", "idempot", "request-id")

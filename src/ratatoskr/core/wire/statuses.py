@@ -1,17 +1,11 @@
-"""Sets of HTTP statuses, named after the question that each one answers.
-
-Several sets say "this may pass", and they differ. `client/resume.py` has one more of its own, because that file must
-import nothing of ours.
-"""
+"""Sets of HTTP statuses, named after the question that each one answers."""
 
 NEEDS_A_KEY = (401, 403)
 # A gateway failed, or the server is overloaded. 529 is not in the standard, but model servers use it.
 GATEWAY_TROUBLE = (502, 503, 504, 529)
 
-# A side channel is fetched again after these, and after every 5xx.
-TEMPORARY_CLIENT_ERRORS = (408, 425, 429)
-# These say nothing about the request itself, so `shrink` stops when it meets one.
-SERVER_BUSY = (408, 429, *GATEWAY_TROUBLE)
+# The same request may well succeed later. 501 and 505 say that the server never will take it.
+TEMPORARY = frozenset({408, 425, 429, *range(500, 600)} - {501, 505})
 
 # The same request will get the same answer, so a retry is futile.
 NOT_WORTH_RETRYING = (400, 401, 403, 404, 413, 422)

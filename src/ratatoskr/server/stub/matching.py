@@ -76,7 +76,7 @@ class OrderIndex:
         """In order, the replies that have the request's fingerprint or have none."""
         if not self._index:
             return self._entries
-        flat = flattened(request.query, request.body)
+        flat = flattened(request.query, body_of(request))
         indexed = self._index.get(flat.outline, {})
         found = [by_strings.get(flat.hash_of_strings(masked), []) for masked, by_strings in indexed.items()]
         return (self._entries[at] for at in merge(self._unindexed, *found))

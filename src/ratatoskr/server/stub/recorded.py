@@ -32,7 +32,7 @@ from ratatoskr.core.records import (
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.core.units import counted
 from ratatoskr.core.wire.beats import Beat, Cut, Linger, Pause, ReplyHead, Write, whole
-from ratatoskr.core.wire.body import SSE_TYPE, BodyParser
+from ratatoskr.core.wire.body import BodyParser, usual_content_type
 from ratatoskr.core.wire.headers import Headers, header_value, is_websocket
 from ratatoskr.core.wire.items import EVENT, FIELDS, Item
 from ratatoskr.core.wire.received import ReceivedRequest
@@ -40,7 +40,7 @@ from ratatoskr.core.wire.websocket import close_message, data_message
 from ratatoskr.dialects import jsonrpc
 from ratatoskr.dialects.hosts import authority_of
 from ratatoskr.recording.exchanges import Exchange, ExchangeIndex, decoded_headers
-from ratatoskr.server.stub.matching import describe_change
+from ratatoskr.server.stub.matching import body_of, describe_change
 from ratatoskr.server.stub.replies import Reply, WaitingReply
 from ratatoskr.timeline.comparison import (
     EXACT,
@@ -53,7 +53,6 @@ from ratatoskr.timeline.comparison import (
 from ratatoskr.timeline.reading import url_path
 
 _LINGER_SECONDS = 2.0  # where the recorded client gave up, this one gets time to do so too
-_MEDIA_TYPES = {"sse": SSE_TYPE, "ndjson": "application/x-ndjson"}
 _MOST_DIGITS = 18  # in a Content-Length that is believed
 
 
@@ -131,7 +130,7 @@ class RecordedReply(RecordedEntry):
         if change := RequestComparer(EXACT).first_difference(query_values(self.query), query_values(request.query)):
             return describe_change("the query", change)
         try:
-            change = exact_body_difference(self.exchange.request_body(), request.body)
+            change = exact_body_difference(self.exchange.request_body(), body_of(request))
         except RatatoskrError as error:  # the file was overwritten
             return str(error)
         return describe_change("the body", change) if change else None
@@ -202,7 +201,7 @@ class RecordedReply(RecordedEntry):
             if self.method and not has_body:
                 return None
             framing, _ = self._parse(self._body()[:MIB])
-            return ReplyHead(200, [("Content-Type", _MEDIA_TYPES.get(framing, "application/json"))])
+            return ReplyHead(200, [("Content-Type", usual_content_type(framing))])
         headers, size = response.headers, self.exchange.size - self.exchange.lost_bytes
         declared = _declared_length(headers)
         was_compressed = header_value(headers, "content-encoding").lower() not in ("", "identity")

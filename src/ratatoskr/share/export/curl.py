@@ -11,7 +11,7 @@ from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.records import HTTP_TOKEN, Request, header_value
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.core.wire.codings import is_compressed
-from ratatoskr.core.wire.headers import SET_BY_CURL, with_header
+from ratatoskr.core.wire.headers import SET_BY_THE_CLIENT, with_header
 from ratatoskr.dialects.keys import ANY_SERVERS_KEY, vendor_running
 from ratatoskr.dialects.vendors import KEY_PLACES
 from ratatoskr.share.export.exchanges import request_as_stored
@@ -119,7 +119,7 @@ def _flags(request: Request, url: str, body: bytes) -> list[str]:
 
 def _headers(request: Request, host: str, warn: Warn) -> Iterator[str]:
     for name, value in request.headers:
-        if name in SET_BY_CURL or name.startswith(":") or (name.lower(), value.lower()) == ("host", host):
+        if name in SET_BY_THE_CLIENT or (name.lower(), value.lower()) == ("host", host):
             continue
         if not HTTP_TOKEN.fullmatch(name) or re.search(r"[\r\n\0]", value):
             warn(f"the header {safe_line(name, 40)} is not valid HTTP, so it is left out")

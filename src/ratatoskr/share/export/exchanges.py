@@ -3,9 +3,8 @@
 from msgspec.structs import replace
 
 from ratatoskr.core.records import Note, Request, Response
-from ratatoskr.core.wire.body import SSE_TYPE
+from ratatoskr.core.wire.body import usual_content_type
 from ratatoskr.core.wire.codings import CODINGS
-from ratatoskr.core.wire.eventstream import EVENT_STREAM_TYPE
 from ratatoskr.core.wire.headers import Headers, header_list, header_value
 from ratatoskr.recording.exchanges import decoded_headers, with_true_length
 from ratatoskr.recording.importers.bodies import compression_of
@@ -15,12 +14,6 @@ from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Timeline
 
 UNRECORDED_URL = "http://unrecorded.invalid/"
-_TYPES = {
-    "sse": SSE_TYPE,
-    "ndjson": "application/x-ndjson",
-    "json-array": "application/json",
-    "event-stream": EVENT_STREAM_TYPE,
-}
 
 
 def request_as_stored(timeline: Timeline, stream: Stream) -> Request:
@@ -54,8 +47,7 @@ def response_of(stream: Stream) -> Response | None:
         return replace(response, headers=decoded_headers(response.headers, stream.size if is_whole else None))
     if response or not stream.size:
         return response
-    content_type = _TYPES.get(stream.framing or "")
-    return Response(None, stream.number, 200, "OK", [("content-type", content_type)] if content_type else [])
+    return Response(None, stream.number, 200, "OK", [("content-type", usual_content_type(stream.framing))])
 
 
 def _can_decode(headers: Headers) -> bool:

@@ -25,7 +25,6 @@ from ratatoskr.dialects.channels import (
 from ratatoskr.share.export.outline import SHOWN_BYTES, Deltas, about, findings_of, name_of, page_sections, shortened
 from ratatoskr.share.export.selection import ExportJob, Warn, chosen_streams, is_whole
 from ratatoskr.timeline.context import (
-    IN_PAGE,
     describe_origin,
     digest_in_row,
     label_of,
@@ -190,7 +189,7 @@ class PageData:
     def _origin(self, origin: Origin) -> JsonObject:
         row = self._row(origin.position)
         is_in_page = self.positions[row] == origin.position
-        return {"words": describe_origin(self._timeline, origin, IN_PAGE), "at": row if is_in_page else None}
+        return {"words": describe_origin(self._timeline, origin), "at": row if is_in_page else None}
 
     def _entry(self, position: int) -> JsonObject:
         timeline = self._timeline

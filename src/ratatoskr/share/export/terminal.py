@@ -12,7 +12,6 @@ from ratatoskr.core.jsontext import JsonObject
 from ratatoskr.core.printing import Terminal
 from ratatoskr.core.safetext import safe, safe_line
 from ratatoskr.timeline.context import (
-    IN_TABLE,
     context_rows,
     describe_cache,
     describe_context,
@@ -213,7 +212,7 @@ def _context_cells(timeline: Timeline, request: TurnRequest, row: Change, out: T
         safe_line(request.pointer(row), 40),
         safe_line(label_of(digest), 28),
         units.size(digest.size),
-        describe_origin(timeline, row.origin, IN_TABLE),
+        describe_origin(timeline, row.origin),
     ]
     room = out.width - 84
     if timeline.program.sources:

@@ -7,7 +7,6 @@ from ratatoskr.core import units
 from ratatoskr.core.jsondiff import around_difference
 from ratatoskr.core.records import Frame
 from ratatoskr.timeline.context import (
-    IN_PANE,
     context_rows,
     describe_cache,
     describe_context,
@@ -126,13 +125,13 @@ class ContextPane(Pane):
     def _cells(self, turn: Turn, change: Change, width: int) -> list[Fragment]:
         digest = digest_in_row(turn.request, change)
         sign, role = _STATE_SIGNS[change.state]
-        origin = describe_origin(self.timeline, change.origin, IN_PANE)
-        name_width = max(width - 22, 8) if width < 56 else 24
+        origin = describe_origin(self.timeline, change.origin)
+        name_width = min(max(width - 30, 8), 24)
         return [
             Fragment(f"{sign} ", f"bold {role}"),
             Fragment(fitted(label_of(digest), name_width), "" if change.state == "kept" else role),
-            Fragment(f"{fitted(units.size(digest.size), 9, right=True)} {fitted(origin, 10)}", "muted"),
-            Fragment(fitted(" ".join(preview(digest).split()), max(width - name_width - 22, 0)), "muted"),
+            Fragment(f"{fitted(units.size(digest.size), 9, right=True)} {fitted(origin, 18)}", "muted"),
+            Fragment(fitted(" ".join(preview(digest).split()), max(width - name_width - 30, 0)), "muted"),
         ]
 
     def _text(self, turn: Turn, change: Change) -> str:
