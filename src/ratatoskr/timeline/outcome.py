@@ -133,14 +133,10 @@ def outputs(timeline: Timeline, position: int) -> Iterator[tuple[int, Output]]:
     return ((at, output_at(timeline, at)) for at in timeline.program.output if at <= position)
 
 
-def plain_text(output: Output) -> str:
-    return without_terminal_codes(describe_output(output))
-
-
 def printed(timeline: Timeline, position: int) -> Iterator[tuple[str, str]]:
-    """Yield each unbroken run of output as plain text, after the name of the stream that it went to."""
+    """Yield each unbroken run of output, after the name of the stream that it went to."""
     for to, run in groupby((output for _, output in outputs(timeline, position)), key=lambda output: output.to):
-        yield to, without_terminal_codes("".join(map(describe_output, run)))
+        yield to, "".join(map(describe_output, run))
 
 
 def last_words(timeline: Timeline, position: int) -> str:
@@ -150,5 +146,5 @@ def last_words(timeline: Timeline, position: int) -> str:
         return without_terminal_codes(record.traceback or describe_exception(record)).strip("\n")
     last = [output_at(timeline, at) for at in timeline.program.output[-_LAST_PIECES:] if at <= position]
     errors = [output for output in last if output.to != "stdout"]
-    text = without_terminal_codes("".join(output.text for output in errors or last))
+    text = "".join(output.text for output in errors or last)
     return "\n".join([line for line in text.split("\n") if line.strip()][-_LAST_LINES:])

@@ -32,7 +32,7 @@ from ratatoskr.timeline.context import (
     text_of_element,
 )
 from ratatoskr.timeline.describe import describe_record, describe_request, describe_response, turn_summary
-from ratatoskr.timeline.outcome import last_words, outcome_of, outputs, plain_text
+from ratatoskr.timeline.outcome import last_words, outcome_of, outputs
 from ratatoskr.timeline.places import end_of_turn
 from ratatoskr.timeline.request import Origin
 from ratatoskr.timeline.sections import TurnSection, thread_label, title_of
@@ -120,7 +120,7 @@ class PageData:
     def _program(self) -> Iterator[JsonObject]:
         """Yield blocks like a turn's: one for what the program printed, and one for how it failed."""
         timeline = self._timeline
-        if pieces := self._placed((at, plain_text(output)) for at, output in outputs(timeline, timeline.last)):
+        if pieces := self._placed((at, describe_record(output)) for at, output in outputs(timeline, timeline.last)):
             yield {"kind": "output", "name": "", "at": pieces[0][0], "deltas": pieces}
         if outcome := outcome_of(timeline, timeline.last):
             text = f"{outcome.sentence}\n\n{last_words(timeline, outcome.position)}".strip()
@@ -234,7 +234,7 @@ class PageData:
             case Log() as line:
                 return "server log", line.text
             case Output() as output:
-                return "output" if output.to == "both" else output.to, plain_text(output)
+                return "output" if output.to == "both" else output.to, describe_record(output)
             case record if record is not None:
                 return entry.kind.name.lower(), describe_record(record)
         assert entry.item is not None
