@@ -15,6 +15,7 @@ from ratatoskr.core.printing import Terminal
 from ratatoskr.core.records import Frame
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.timeline.context import describe_origin
+from ratatoskr.timeline.sections import count_of
 from ratatoskr.timeline.sources import describe_source
 from ratatoskr.timeline.timeline import Timeline
 
@@ -42,9 +43,7 @@ def _summary(timeline: Timeline, tally: Counter[str], out: Terminal, ignored: in
     if read.empty:
         yield f"the reply in {_turns(read.empty)} holds no events, so there was nothing in it to check"
     counts = [out.paint(units.counted(tally[name], name), _COLOURS[name]) for name in _COLOURS if tally[name]]
-    turns = sum(turn.counts_as_a_turn(timeline.last) for turn in timeline.turns)
-    others = f", {units.counted(len(timeline.turns) - turns, 'other request')}" if turns < len(timeline.turns) else ""
-    scope = f"{units.counted(turns, 'turn')}{others} and {units.counted(len(timeline.events), 'event')}"
+    scope = f"{count_of(timeline.turns, timeline.last)} and {units.counted(len(timeline.events), 'event')}"
     if counts:
         verdict = f"{', '.join(counts)} in {scope}"
     elif read.dialects and not (read.generic or read.empty):
