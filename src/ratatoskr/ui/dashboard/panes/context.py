@@ -126,12 +126,14 @@ class ContextPane(Pane):
         digest = digest_in_row(turn.request, change)
         sign, role = _STATE_SIGNS[change.state]
         origin = describe_origin(self.timeline, change.origin)
-        name_width = min(max(width - 30, 8), 24)
+        origin_width = 15 if width < 56 else 19
+        room = width - origin_width - 12  # for the name and the preview
+        name_width = min(max(room, 8), 24)
         return [
             Fragment(f"{sign} ", f"bold {role}"),
             Fragment(fitted(label_of(digest), name_width), "" if change.state == "kept" else role),
-            Fragment(f"{fitted(units.size(digest.size), 9, right=True)} {fitted(origin, 18)}", "muted"),
-            Fragment(fitted(" ".join(preview(digest).split()), max(width - name_width - 30, 0)), "muted"),
+            Fragment(f"{fitted(units.size(digest.size), 9, right=True)} {fitted(origin, origin_width)}", "muted"),
+            Fragment(fitted(" ".join(preview(digest).split()), max(room - name_width, 0)), "muted"),
         ]
 
     def _text(self, turn: Turn, change: Change) -> str:
