@@ -15,7 +15,9 @@ const STREAM_DEPTH = 12;
 const NAMED_FRAME = /^\s+at (?:async )?(.*?) \((.+):(\d+):\d+\)$/;
 const BARE_FRAME = /^\s+at (?:async )?()(.+):(\d+):\d+$/;
 
-let origins; // an AsyncLocalStorage, once the program has made a stream
+// Telling origins apart slows every promise, so it starts only when the program makes a stream in a second place.
+let firstOrigin;
+let origins; // an AsyncLocalStorage
 
 /** The frames in the text of a stack, innermost first. The text, unlike V8's own objects, follows source maps. */
 function parseStack(text) {
@@ -51,12 +53,14 @@ function ownAmong(stack) {
 /** The program's frames in a stack or, if it has none, those of its origin. */
 function ownFrames(stack = currentStack()) {
   const own = ownAmong(stack);
-  return own.length ? own : (origins?.getStore() ?? []);
+  return own.length ? own : (origins?.getStore() ?? firstOrigin ?? []);
 }
 
 const keepOrigin = neverFails(() => {
   const own = ownAmong(currentStack(STREAM_DEPTH));
   if (!own.length) return;
+  firstOrigin ??= own;
+  if (!origins && JSON.stringify(own) === JSON.stringify(firstOrigin)) return;
   origins ??= new (require('node:async_hooks').AsyncLocalStorage)();
   origins.enterWith(own);
 });
