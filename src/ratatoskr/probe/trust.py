@@ -23,16 +23,30 @@ class _Tunnel:
 
 # An asynchronous client does TLS in memory, with no socket in sight, but in the task that has just connected.
 _latest: ContextVar[_Tunnel | None] = ContextVar("ratatoskr_tunnel", default=None)
+_next_is_pinned = ContextVar("ratatoskr_pinned", default=False)
 
 
 def watch() -> None:
     when_imported("ssl", lambda ssl: _watch_contexts(ssl.SSLContext))
     when_imported("requests.sessions", lambda sessions: _keep_sessions_choice(sessions.Session))
+    when_imported("aiohttp.connector", lambda connector: _watch_fingerprints(connector.TCPConnector))
 
 
 def expect_handshake(host: str, local_port: int, *, is_pinned: bool) -> None:
     """Say that this thread or task has just opened a tunnel to `host`."""
-    _latest.set(_Tunnel(host, local_port, is_pinned=is_pinned))
+    _latest.set(_Tunnel(host, local_port, is_pinned=is_pinned or _next_is_pinned.get()))
+    _next_is_pinned.set(False)
+
+
+def _watch_fingerprints(connector_class: Any) -> None:
+    """aiohttp looks up a request's pin just before it connects, and leaves no sign of it on the TLS context."""
+    original = connector_class._get_fingerprint
+
+    @replacing(connector_class, "_get_fingerprint")
+    def get_fingerprint(*args: Any, **options: Any) -> Any:
+        fingerprint = original(*args, **options)
+        _next_is_pinned.set(fingerprint is not None)
+        return fingerprint
 
 
 def _watch_contexts(context_class: Any) -> None:

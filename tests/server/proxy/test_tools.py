@@ -168,6 +168,23 @@ def test_a_pinned_certificate_works(forward, shop):
         assert pool.request("GET", shop(), retries=False).data == b"oak"
 
 
+PINNED = """
+import aiohttp, asyncio, sys
+async def main():
+    async with aiohttp.ClientSession() as session:
+        for check in (aiohttp.Fingerprint(bytes.fromhex(sys.argv[2])), True):
+            print(await (await session.get(sys.argv[1], ssl=check)).text())
+asyncio.run(main())
+"""
+
+
+def test_the_probe_keeps_aiohttps_pin_working_even_for_a_model(forward, shop, capfd):
+    proxy, der = forward(["localhost"]), ssl.PEM_cert_to_DER_cert(LEAF.cert_chain_pems[0].bytes().decode())
+    assert proxy.run(Child([sys.executable, "-c", PINNED, shop(), hashlib.sha256(der).hexdigest()])) == 0
+    assert capfd.readouterr().out.split() == ["oak", "oak"]
+    assert reasons(proxy) == ["own-trust"] and len(stored(proxy.path, Request)) == 1
+
+
 @needs_curl
 def test_a_client_that_refused_our_certificate_is_passed_on_at_its_next_try(forward, shop, cacert):
     proxy, url = forward(["localhost"]), shop()
