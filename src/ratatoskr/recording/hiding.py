@@ -34,7 +34,7 @@ from ratatoskr.recording.reader import Block, RecordingReader
 from ratatoskr.recording.replies import ReplySearch, Sighting
 from ratatoskr.recording.upgrade import ECHO_SEARCH_BYTES, guess_echoed_keys, span_of_old_note
 
-_READ_AHEAD, _MOST_READ_AHEAD = MIB // 4, 32 * MIB
+_READ_AHEAD, _MOST_READ_AHEAD = 64 * 1024, 32 * MIB
 _SIZE_OF_A_RECORD = 256  # as counted towards those
 _LONGEST_WAIT_SECONDS = 2.0
 _FIRST_NEW_LABEL = 1001  # clear of the labels that the file already has
