@@ -24,7 +24,7 @@ from msgspec import Struct
 from ratatoskr.core.credentials.found import JSON_ESCAPE, Credential, Finder, decoded
 from ratatoskr.core.credentials.known import LONGEST_SPELLING, KnownValues
 from ratatoskr.core.credentials.requests import in_body
-from ratatoskr.core.credentials.text import shaped_keys
+from ratatoskr.core.credentials.shapes import shaped_keys
 from ratatoskr.core.limits import MIB
 from ratatoskr.core.records import SOCKET, STDIO, TURN, Chunk, Level, Note, Request, Response
 from ratatoskr.core.wire.body import SSE_TYPE, BodyParser, is_ndjson_type, media_type
