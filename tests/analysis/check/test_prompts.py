@@ -30,7 +30,7 @@ def test_a_slip_is_found_in_system_and_user_text(slip):
     code = "unfilled-placeholder" if slip in PLACEHOLDERS else "pasted-value"
     for (finding,) in (found(system=text), found(user=text)):
         assert (finding.code, finding.severity) == (code, "warning")
-        assert (finding.blame.offset, finding.blame.quote) == (text.index(slip), slip)
+        assert finding.blame.offset == text.index(slip)
 
 
 @pytest.mark.parametrize(

@@ -211,6 +211,7 @@ class _Slip(Struct, frozen=True, kw_only=True):
 
     kind: FindingKind
     case: str = ""
+    is_literal: bool = False  # the source has it too. A value is only in the request
     pattern: re.Pattern[str]
     excuses: tuple[Callable[[_Match], bool], ...]
 
@@ -222,6 +223,7 @@ class _Slip(Struct, frozen=True, kw_only=True):
 _SLIPS = (
     _Slip(
         kind=UNFILLED_PLACEHOLDER,
+        is_literal=True,
         pattern=_PLACEHOLDER,
         excuses=(_is_in_code, _is_in_a_quoted_example, _describes_a_format, _is_asked_about, _is_about_templates),
     ),
@@ -275,7 +277,9 @@ class PromptSlips(RequestRule):
             Candidate(
                 kind=slip.kind,
                 evidence=f"the {part.role} text has {match.text} in {jsontext.dumps(_surroundings(match))}",
-                blame=Blame(element.pointer, change.origin, offset=match.start, quote=match.text),
+                blame=Blame(
+                    element.pointer, change.origin, offset=match.start, quote=match.text if slip.is_literal else ""
+                ),
                 case=slip.case,
                 if_accepted="warning",
             )
