@@ -218,7 +218,7 @@ def test_the_users_sitecustomize_and_path_are_kept(program, monkeypatch, version
         import sys, sitecustomize
         print("%s %s %s" % (sitecustomize.WHOSE, sys.path[1], "_ratatoskr_probe" in sys.modules))
     """
-    printed = program.run(source, command=python(version))
+    printed = program.run(source, command=[*python(version), "-B"])  # Python 2 would leave a .pyc in the source
     assert (printed, program.stderr) == (f"mine {program.folder / 'mine'} {is_probed}\n", "")
 
 
