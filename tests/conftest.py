@@ -27,3 +27,9 @@ def private_environment(tmp_path, monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("RATATOSKR_DIR", str(tmp_path / "state"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+
+
+@pytest.fixture(autouse=True)
+def no_worker_process(monkeypatch):
+    """`run` and `rerun` fork a worker. If a test calls them in its own process, that would start a second pytest."""
+    monkeypatch.setattr("ratatoskr.server.proxy.worker.continue_in_worker", lambda: None)
