@@ -48,7 +48,7 @@ def run_command(
     no_probe: NoProbe = False,
     fault: Faults = None,
 ) -> None:
-    """Record an application's traffic with its models and its tools; exit as it does.
+    """Run a program, and record its traffic and its output.
 
     What cannot be read without breaking the client, such as pinned TLS or HTTP/2, is passed on unread and listed.
     To watch, run `ratatoskr replay last --follow` in another terminal.

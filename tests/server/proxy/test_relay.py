@@ -214,12 +214,13 @@ def test_a_response_that_cannot_be_parsed_is_relayed_all_the_same(proxy, sockets
 
 
 @pytest.mark.parametrize("end", [b"not a header\r\n\r\n", b""])
-def test_redact_removes_a_cookie_in_a_head_that_was_never_parsed(proxy, sockets, tmp_path, end):
+def test_a_cookie_is_masked_in_a_head_that_was_never_parsed(proxy, sockets, tmp_path, end):
     client, upstream = sockets.open(proxy.url)
     relay(upstream, client, head := b"HTTP/1.1 200 OK\r\nSet-Cookie: sid=acorn\r\n" + end)
     proxy.close()
     command("redact", proxy.path, "-o", tmp_path / "copy.sse.zst")
-    assert (body(proxy.path), body(tmp_path / "copy.sse.zst")) == (head, bytes(len(head)))
+    assert body(proxy.path) == head.replace(b"acorn", b"*****")
+    assert body(tmp_path / "copy.sse.zst") == bytes(len(head))
 
 
 def test_a_full_disk_does_not_touch_the_stream(start, sockets, monkeypatch):

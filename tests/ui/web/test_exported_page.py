@@ -106,7 +106,7 @@ def test_what_is_new_in_a_long_request_is_shown_wherever_it_lies(page):
     agent = Agent(tools=[f"tool_{number}" for number in range(200)])  # they follow the messages
     agent.say("oak " * 8000).reply("Yes.").say("And the rowan?").reply("No.")
     with page(one_by_one(agent)) as tab:
-        tab.click("article:last-child .request")
+        tab.click("article:last-of-type .request")
         assert tab.texts("#detail h2")[1:] == ["new · /messages/3/content · user", "body"]
         *_, new, body = tab.texts("#detail pre")
         assert (new, "left out" in body, "tool_199" in body) == ("And the rowan?", True, True)

@@ -119,7 +119,7 @@ def test_a_chat_outlives_its_pages_and_the_next_chat_does_not_replace_it(tmp_pat
     with ratatoskr.start_stub(saved(tmp_path / "reply.sse.zst", exchange(chat_reply("acorn")))) as server:
         asyncio.run(check(server.url))
     assert [turn["prompt"] for turn in json.loads(command("show", output, "--json").stdout)["turns"]] == ["quince"]
-    assert (store.known()[-1].name, store.last()) == ("chat-2.sse.zst", output)
+    assert store.last() == output.with_name("chat-2.sse.zst")
 
 
 def test_a_failure_is_sent_to_the_page(tmp_path):

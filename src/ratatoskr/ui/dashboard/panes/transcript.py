@@ -143,8 +143,9 @@ class TranscriptPane(Pane):
             yield paragraph(clipped(error.text), width, "error", target=error.position)
         yield self._ending(turn, width)
         yield self._notes(closed, stop, width)
-        if turn is (self.state.thread.turns.at(position) if self.state.thread else turns[self._count(position) - 1]):
-            yield outcome_lines(self.state, width)
+        last = self.state.thread.turns.at(position) if self.state.thread else turns[self._count(position) - 1]
+        if turn is last and (outcome := outcome_lines(self.state, width)):
+            yield outcome
 
     def _parts(self, turn: Turn, sections: TurnSections, width: int) -> Iterator[LineBlock]:
         """Lay out the passages and calls, with a blank line before each, except between two calls."""
