@@ -73,7 +73,7 @@ def rerun_command(
             outcome = rerunner.run_to_replace(output, policy, strict=strict)
         else:
             rerunner.worker = continue_in_worker()
-        outcome = rerunner.run(output, policy, force=force)
+            outcome = rerunner.run(output, policy, force=force)
         store.remember_as_last(outcome.proxy.path)
         for line in rerun_summary(outcome):
             say(line)

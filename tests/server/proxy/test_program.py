@@ -207,3 +207,9 @@ def test_it_runs_without_what_windows_lacks(model, tmp_path):
     ran = subprocess.run(command, capture_output=True, text=True)
     assert (ran.returncode, ran.stdout) == (1, "OAK\n"), ran.stderr
     assert "error[program-crashed] in turn 0" in ran.stderr and "ZeroDivisionError" in ran.stderr
+
+
+def test_the_test_that_started_a_run_is_not_the_test_of_its_turns(model):
+    assert os.environ["PYTEST_CURRENT_TEST"]
+    with open_recording(record(app(CHATS, "a"))) as recording:
+        assert [turn.test for turn in recording.turns()] == [None]

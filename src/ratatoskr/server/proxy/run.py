@@ -66,6 +66,7 @@ class ForwardProxy(RecordingServer):
         self.journal.writer.masker.learn(scope.secret)
         own = Address(self._listener.host, self._listener.port)
         self.variables = scope.variables(own, Path(bundle.name))
+        self.variables["PYTEST_CURRENT_TEST"] = None  # a test that started us is not one of the command's own
         self.routes = ForwardRoutes(scope, authority, own, self.journal)
         self.probe = Probe(self.journal, scope.login, authority.pem, partial(self.routes.note_unread, why=DIRECT))
         self._undo.callback(self.probe.close)
