@@ -93,12 +93,12 @@ def test_a_turn_with_nothing_assembled_keeps_its_events(tmp_path):
 
 def test_a_repair_names_the_file_without_its_folder(tmp_path):
     call = {"id": "call_9", "type": "function", "function": {"name": "weather", "arguments": "{}"}}
-    unanswered = {"role": "assistant", "tool_calls": [call]}
+    result = {"role": "tool", "tool_call_id": "call_9", "content": "4 C"}
     records = exchange(
-        [b'{"error": {"message": "the tool call call_9 has no response"}}'],
+        [b'{"error": {"message": "duplicate tool_call_id call_9"}}'],
         status=400,
         content_type="application/json",
-        body=asking(user("Hi"), unanswered, user("Well?")),
+        body=asking(user("Hi"), {"role": "assistant", "tool_calls": [call]}, result, result),
     )
     page = command("export", saved(tmp_path / "chat.sse.zst", records), "--format", "html").stdout
     assert "ratatoskr resend chat.sse.zst --turn 0" in page
