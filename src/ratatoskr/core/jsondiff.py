@@ -1,8 +1,7 @@
 """Where two JSON values differ."""
 
-from collections.abc import Callable, Iterator
-from itertools import compress, count, zip_longest
-from operator import ne
+from collections.abc import Callable, Iterator, Sequence
+from itertools import zip_longest
 from typing import NamedTuple, TypeAlias
 
 from ratatoskr.core.jsontext import Json
@@ -40,8 +39,17 @@ def changes(before: Json, after: Json, *ignore: IgnoreRule, pointer: str = "") -
         yield JsonChange(pointer, before, after)
 
 
-def common_prefix_length(a: str, b: str) -> int:
-    return next(compress(count(), map(ne, a, b)), min(len(a), len(b)))
+def common_prefix_length(a: Sequence[object], b: Sequence[object]) -> int:
+    """How many characters or items start both. Whole slices are compared, which is far quicker than one at a time."""
+    agreed = 0
+    trial = limit = min(len(a), len(b))
+    while agreed < limit:
+        if a[agreed:trial] == b[agreed:trial]:
+            agreed = trial
+        else:
+            limit = trial - 1
+        trial = (agreed + limit + 1) // 2
+    return agreed
 
 
 def around_difference(before: str | None, after: str | None, room: int = 160) -> tuple[str | None, str | None]:

@@ -25,7 +25,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from functools import cached_property
 from itertools import count
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from msgspec import Struct
 
@@ -240,7 +240,7 @@ def _first_difference(body: bytes, start: int, earlier: ItemList[Any], earlier_s
     return agreed
 
 
-_Results = dict[Hashable, list[Any]]  # for each key that was given to `ResentList.mapped`, one result for each item
+_Results = dict[Hashable, Any]  # what was worked out for one list, by the key that was given to `mapped` or `derived`
 _VALUES = "values"
 
 
@@ -262,7 +262,13 @@ class ResentList(list[Json]):
                 else:
                     found += map(function, self[len(found) : len(found) + length])
             self._results[key] = found
-        return self._results[key]
+        return cast(list[_T], self._results[key])
+
+    def derived(self, derive: Callable[[_T | None], _T], key: Hashable) -> _T:
+        """Return `derive(earlier)`, where `earlier` is what this gave for the list that the longest stretch repeats."""
+        _, earlier, _ = max(self._sources, key=lambda source: source[0] if key in source[1] else 0)
+        result = self._results[key] = derive(earlier.get(key))
+        return result
 
 
 class ResentJson:
@@ -283,6 +289,12 @@ class ResentJson:
                 holder = holder[key]
             holder[items.path[-1]] = _parsed_list(body, items, stretches)
         return value
+
+    def loads_or(self, body: bytes, default: Json = None) -> Json:
+        try:
+            return self.loads(body)
+        except ValueError:
+            return default
 
 
 def _parsed_list(body: bytes, items: ItemList[_Results], stretches: list[Stretch[_Results]]) -> ResentList:

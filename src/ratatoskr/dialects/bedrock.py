@@ -12,7 +12,16 @@ from ratatoskr.dialects import facts
 from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.elements import Element, ParsedRequest, Role, Section, section
 from ratatoskr.dialects.facts import End, Fact, Finding, Text, Thinking
-from ratatoskr.dialects.fields import arguments_text, failure_in, numbered, objects, text_facts, usage_in, without
+from ratatoskr.dialects.fields import (
+    arguments_text,
+    each_object,
+    failure_in,
+    numbered,
+    objects,
+    text_facts,
+    usage_in,
+    without,
+)
 from ratatoskr.dialects.finishes import finish_meaning
 from ratatoskr.dialects.grammar import ToolIds, check_tool_name, left_open, no_call, quoted, unknown_event
 from ratatoskr.dialects.reader import LastRead, ReplyReader
@@ -224,7 +233,7 @@ def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
     """Through InvokeModel, Nova takes what Converse does, and Claude and others take their own API's requests."""
     if not (route := _PATH.search(path)) or "anthropic_version" in body:
         return None
-    blocks = [block for message in objects(body.get("messages"))[:1] for block in objects(message.get("content"))]
+    blocks = objects(next(each_object(body.get("messages")), {}).get("content"))
     prompt = next((key for key in ("prompt", "inputText") if isinstance(body.get(key), str)), "")
     if route[1] or (blocks and "type" not in blocks[0]):
         config = as_object(body.get("toolConfig"))

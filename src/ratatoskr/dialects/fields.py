@@ -1,7 +1,7 @@
 """Pick text, errors, usage and calls out of JSON whose shape cannot be trusted."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_list, as_object, as_text
@@ -13,6 +13,11 @@ _WHOLE_NUMBER = re.compile(r"(-?[0-9]{1,18})(?:\.0+)?")
 def objects(value: Json) -> list[JsonObject]:
     """Return the objects in a list, and none for anything else."""
     return [element for element in value if isinstance(element, dict)] if isinstance(value, list) else []
+
+
+def each_object(value: Json) -> Iterator[JsonObject]:
+    """Yield the same as `objects`, for a caller that needs only the first few of a long history."""
+    return (element for element in as_list(value) if isinstance(element, dict))
 
 
 def numbered(value: Json, pointer: str) -> list[tuple[str, JsonObject]]:

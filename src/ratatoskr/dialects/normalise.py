@@ -31,11 +31,21 @@ _TEMPORARY_PATH = r"(?<![\w/])(?:/private)?(?:/tmp(?:/pytest-of-[\w.-]+/pytest-\
 _VOLATILE_TEXT = re.compile(
     rf"\b(?:{_WEEKDAY}(?:{'|'.join(_DATES)})(?:[T ]{_CLOCK})?|{_CLOCK}|{_UUID}|{_UNIX_TIME})|{_TEMPORARY_PATH}"
 )
+# That pattern is slow, and most of a prompt cannot match it. Each match has one of these near its start.
+_HINT = re.compile(r"[\d/-](?:(?<=\d)|tmp|var/folders|[a-fA-F]{4}-)")
+_LONGEST_BEFORE_A_HINT = 32  # characters, as in "Wednesday, September"
 
 
 def without_volatile_text(text: str) -> str:
     """The text with a fixed stand-in for each date, time, UUID and temporary path."""
-    return _VOLATILE_TEXT.sub(_BLANK, text)
+    return "\n".join(map(_line_without_volatile_text, text.split("\n")))
+
+
+def _line_without_volatile_text(line: str) -> str:
+    if not (hint := _HINT.search(line)):
+        return line
+    start = max(len(line[: hint.start()].rstrip()) - _LONGEST_BEFORE_A_HINT, 0)
+    return line[:start] + _VOLATILE_TEXT.sub(_BLANK, line[start:])
 
 
 # The patterns from here on are left for `re` to compile on first use, as most commands need none of them.

@@ -137,8 +137,10 @@ class DataStream:
 
 
 def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
+    if path_names_an_api(path):
+        return None
     sent = objects(body.get("messages") or [body.get("message")])
-    if path_names_an_api(path) or not sent or not any("type" in part for part in objects(sent[-1].get("parts"))):
+    if not sent or not any("type" in part for part in objects(sent[-1].get("parts"))):
         return None
     key = "messages" if body.get("messages") else "message"  # a server that stores the chat gets only the last
     sections, parameters = [section(f"/{key}", body[key], _ui_message)], without(body, "messages", "message")

@@ -2,8 +2,8 @@
 
 Theory of operation
 
-`before` is what a faithful client would send again, and `after` is what it did send. Both are lists of digests. Equal
-digests are one object, so the common prefix is skipped by identity, and nearly always the rest only adds to the end.
+`before` is what a faithful client would send again, and `after` is what it did send. Both are lists of digests. Their
+common prefix is skipped. Nearly always the rest only adds to the end, or has one edit such as a clock in a prompt.
 
 Otherwise elements are paired in passes, from the strongest evidence to the weakest. A pass sees only what the earlier
 ones left unpaired.
@@ -22,13 +22,15 @@ kept result and a new follow-up.
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Set as AbstractSet
 from difflib import SequenceMatcher
 from itertools import compress, count
-from operator import attrgetter, is_not
+from operator import attrgetter
 from typing import Literal, TypeAlias, TypeVar
 
 from msgspec import Struct
 
+from ratatoskr.core.jsondiff import common_prefix_length
 from ratatoskr.timeline.digests import DISTINCTIVE, Digest
 
 State: TypeAlias = Literal["kept", "new", "changed", "moved", "doubled"]
@@ -57,22 +59,23 @@ def pair_by_key(left: Iterable[tuple[Hashable, _T]], right: Iterable[tuple[Hasha
             yield item, waiting[key].popleft()
 
 
-def align(before: Sequence[Digest], after: Sequence[Digest]) -> Alignment:
-    same = next(compress(count(), map(is_not, before, after)), min(len(before), len(after)))
-    return _Aligner(before, after, same).result()
+def align(before: list[Digest], after: list[Digest], repeated_spellings: AbstractSet[int] | None = None) -> Alignment:
+    """If the caller knows which spellings `after` may have more than once, that saves a search for copies."""
+    return _Aligner(before, after, repeated_spellings).result()
 
 
 class _Aligner:
     """Makes the passes. In its methods, `earlier` is an index into `before`, and `index` is one into `after`."""
 
-    def __init__(self, before: Sequence[Digest], after: Sequence[Digest], same: int) -> None:
-        self._before, self._after = before, after
+    def __init__(self, before: list[Digest], after: list[Digest], repeated_spellings: AbstractSet[int] | None) -> None:
+        self._before, self._after, self._repeated_spellings = before, after, repeated_spellings
+        same = common_prefix_length(before, after)
         self._found = Alignment(same, {}, dict.fromkeys(range(same, len(after)), "new"), [], {})
         self._taken: set[int] = set()
 
     def result(self) -> Alignment:
         found = self._found
-        if self._only_adds():
+        if self._only_adds() or self._has_one_edit():
             return found
         gaps = self._pair_in_order()
         everywhere = range(found.same, len(self._before)), range(found.same, len(self._after))
@@ -96,6 +99,20 @@ class _Aligner:
         for index in range(same, len(self._before)):
             self._pair(index, index, "kept")
         self._find_copies()
+        return True
+
+    def _has_one_edit(self) -> bool:
+        """Settle the next most usual case: one element has been rewritten, and all the others are in their places."""
+        same = self._found.same
+        old, new = self._before[same:], self._after[same:]
+        if not old or len(old) != len(new) or old[1:] != new[1:] or _category(old[0]) != _category(new[0]):
+            return False
+        meanings = [new[0].meaning, *(digest.meaning for digest in old)]
+        if meanings.count(old[0].meaning) > 1 or meanings.count(new[0].meaning) > 1:  # it may be a move or a copy
+            return False
+        self._pair(same, same, "changed")
+        for index in range(same + 1, len(self._after)):
+            self._pair(index, index, "kept")
         return True
 
     def _pair_in_order(self) -> list[tuple[range, range]]:
@@ -131,6 +148,8 @@ class _Aligner:
     def _pair_by(self, olds: Sequence[int], news: range, key: Callable[[Digest], Hashable], state: State) -> None:
         """Pair those with the same key, in order. An element whose key is None is not paired."""
         free_olds, free_news = self._unpaired(olds, news)
+        if not (free_olds and free_news):
+            return
         keyed_news = ((key(self._after[index]), index) for index in free_news)
         keyed_olds = ((key(self._before[earlier]), earlier) for earlier in free_olds)
         for index, earlier in pair_by_key(keyed_news, keyed_olds):
@@ -155,9 +174,9 @@ class _Aligner:
     def _find_copies(self) -> None:
         after, states, copies = self._after, self._found.states, self._found.copies
         fresh = [index for index, state in states.items() if state == "new"]
-        if not fresh:
-            return
         wanted = {after[index].spelling for index in fresh}
+        if not wanted or (self._repeated_spellings is not None and wanted.isdisjoint(self._repeated_spellings)):
+            return
         first: dict[int, int] = {}
         for index in compress(count(), map(wanted.__contains__, map(attrgetter("spelling"), after))):
             if states.get(index) != "new":

@@ -157,7 +157,7 @@ class Assembler:
             return
         self._close = close
         self._threads.ensure_placed(self.turn, position)
-        if error := error_in(jsontext.loads_or(bytes(self._strays))):  # written into the body with no `data:`
+        if self._strays and (error := error_in(jsontext.loads_or(bytes(self._strays)))):  # written with no `data:`
             self._apply([error], position)
         self._strays.clear()
         if stream.response is None:

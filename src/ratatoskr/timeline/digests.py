@@ -3,25 +3,28 @@
 The hashes come from Python's `hash`, so they are valid in one process only and must never be stored.
 """
 
-from bisect import bisect_right
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from functools import cached_property
-from itertools import accumulate, chain
-from operator import attrgetter
-from zlib import crc32
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Set as AbstractSet
+from functools import cached_property, partial
+from itertools import accumulate, chain, takewhile
+from typing import TypeAlias
 
 import msgspec
 from msgspec import Struct
 
 from ratatoskr.core import jsontext
+from ratatoskr.core.jsondiff import common_prefix_length
 from ratatoskr.core.jsontext import Json
+from ratatoskr.core.resent import ResentList
 from ratatoskr.dialects.elements import Element, ElementKind, ParsedRequest, Role, Section
 
 DISTINCTIVE = 40  # bytes of a text, past which it is unlikely to come twice by chance
 _EXCERPT = 48
-_LONG_LIST = 16
 _encode = msgspec.json.Encoder().encode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
+_Read: TypeAlias = Callable[[Json], Iterable[Element]]
 
 
 class Digest(Struct, frozen=True, gc=False):
@@ -95,6 +98,46 @@ def _whole_numbers(value: Json) -> Json:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
+class _History:
+    """The digests that follow a request's preamble, and what every turn needs to know about them.
+
+    All of that is taken over from an `earlier` history for the messages with which both start.
+    """
+
+    def __init__(self, by_message: list[tuple[Digest, ...]], earlier: "_History | None") -> None:
+        self.by_message = by_message
+        self.digests: list[Digest] = []
+        self.starts = [0]  # the index of each message's first digest, and then the count of all
+        self.sums = [0]
+        self.said_by_user: list[int] = []
+        self.repeated_spellings: set[int] = set()
+        self._first_with_spelling: dict[int, int] = {}
+        shared = common_prefix_length(earlier.by_message, by_message) if earlier else 0
+        if earlier and shared:
+            self._take_over(earlier, shared)
+        for digests in by_message[shared:]:
+            for digest in digests:
+                self._add(digest)
+            self.starts.append(len(self.digests))
+
+    def _take_over(self, earlier: "_History", messages: int) -> None:
+        count = earlier.starts[messages]
+        self.digests, self.sums = earlier.digests[:count], earlier.sums[: count + 1]
+        self.starts = earlier.starts[: messages + 1]
+        self.said_by_user = earlier.said_by_user[: bisect_left(earlier.said_by_user, count)]
+        # These are shared and only grow, so they may also know of digests that this history lacks.
+        self.repeated_spellings, self._first_with_spelling = earlier.repeated_spellings, earlier._first_with_spelling
+
+    def _add(self, digest: Digest) -> None:
+        index = len(self.digests)
+        self.digests.append(digest)
+        self.sums.append(self.sums[-1] + digest.meaning)
+        if digest.role == "user" and digest.kind != "call":
+            self.said_by_user.append(index)
+        if self._first_with_spelling.setdefault(digest.spelling, index) != index:
+            self.repeated_spellings.add(digest.spelling)
+
+
 class DigestedRequest:
     """A request's digests, and a way back from any of them to its element without reading the others.
 
@@ -103,46 +146,76 @@ class DigestedRequest:
 
     def __init__(self, parsed: ParsedRequest, by_message: list[tuple[Digest, ...]]) -> None:
         self.parsed = parsed
-        self.digests = list(chain.from_iterable(by_message))
-        self._by_message = by_message
         self._read: dict[int, list[Element]] = {}  # by message, since one may hold thousands
-        lead = (index for index, digest in enumerate(self.digests) if digest.kind not in ("tool", "system"))
-        self.preamble_length = next(lead, len(self.digests))
-        self.preamble, self.history = self.digests[: self.preamble_length], self.digests[self.preamble_length :]
+        self.preamble = list(takewhile(_is_preamble, chain.from_iterable(by_message)))
+        self.preamble_length = len(self.preamble)
+        starts = accumulate(map(len, by_message), initial=0)
+        # The last of these messages is the first of the history, though it may start with the end of the preamble.
+        self._preamble_starts = list(takewhile(self.preamble_length.__ge__, starts))
+        self._first_of_history = len(self._preamble_starts) - 1
+        rest = by_message[self._first_of_history :]
+        if rest:
+            rest[0] = rest[0][self.preamble_length - self._preamble_starts[-1] :]
 
-    @cached_property
+        section = parsed.history_section
+        if section and isinstance(section.values, ResentList):
+            self._history: _History = section.values.derived(partial(_History, rest), key=_History)
+        else:
+            self._history = _History(rest, earlier=None)
+        self.history = self._history.digests
+        self.digests = self.preamble + self.history
+
+    @property
     def sums(self) -> list[int]:
         """A hash of each prefix of the history, from the empty one to the whole."""
-        return list(accumulate(map(attrgetter("meaning"), self.history), initial=0))
+        return self._history.sums
 
-    @cached_property
-    def _starts(self) -> list[int]:
-        return list(accumulate(map(len, self._by_message), initial=0))
+    @property
+    def repeated_spellings(self) -> AbstractSet[int]:
+        """Every spelling that the history has more than once, and perhaps some others."""
+        return self._history.repeated_spellings
+
+    @property
+    def last_said_by_user(self) -> int | None:
+        """The index of the last element that a person sent."""
+        said = self._history.said_by_user
+        return self.preamble_length + said[-1] if said else None
 
     @cached_property
     def elements(self) -> list[Element]:
         return self.parsed.elements
 
     def element(self, index: int) -> Element:
-        number = bisect_right(self._starts, index) - 1
-        return self._message(number)[index - self._starts[number]]
+        number = self._number_at(index)
+        return self._message(number)[index - self._start_of(number)]
 
     def message_of(self, index: int) -> tuple[Section, int]:
         """Return the section that holds an element, and the place in it of the element's message."""
-        return self._place(bisect_right(self._starts, index) - 1)
+        return self._place(self._number_at(index))
 
     def same_message(self, index: int) -> range:
         """Return the indexes of all the elements of the same message."""
-        number = bisect_right(self._starts, index)
-        return range(self._starts[number - 1], self._starts[number])
+        number = self._number_at(index)
+        return range(self._start_of(number), self._start_of(number + 1))
 
     def messages_from(self, index: int) -> Iterator[list[Element]]:
         """Yield the elements from `index` on, grouped by message."""
-        for number in range(bisect_right(self._starts, index) - 1, len(self._by_message)):
-            yield self._message(number)[max(index - self._starts[number], 0) :]
+        for number in range(self._number_at(index), self._first_of_history + len(self._history.by_message)):
+            yield self._message(number)[max(index - self._start_of(number), 0) :]
 
     def message_around(self, index: int) -> list[Element]:
-        return next(self.messages_from(self._starts[bisect_right(self._starts, index) - 1]))
+        return self._message(self._number_at(index))
+
+    def _number_at(self, index: int) -> int:
+        """Return the number of the message that holds an element. Messages are counted through all the sections."""
+        if index < self.preamble_length:
+            return bisect_right(self._preamble_starts, index) - 1
+        return self._first_of_history + bisect_right(self._history.starts, index - self.preamble_length) - 1
+
+    def _start_of(self, number: int) -> int:
+        if number <= self._first_of_history:
+            return self._preamble_starts[number]
+        return self.preamble_length + self._history.starts[number - self._first_of_history]
 
     def _message(self, number: int) -> list[Element]:
         if number not in self._read:
@@ -158,36 +231,30 @@ class DigestedRequest:
         raise IndexError(number)
 
 
+def _is_preamble(digest: Digest) -> bool:
+    return digest.kind in ("tool", "system")
+
+
 class Digester:
-    """Digests each distinct message once, so that a resent history costs one pass over its bytes."""
+    """Digests each distinct message once."""
 
     def __init__(self) -> None:
-        self._known: dict[Callable[[Json], Iterable[Element]], dict[int, tuple[Digest, ...]]] = {}
+        self._known: dict[tuple[_Read, int], tuple[Digest, ...]] = {}  # by a message's reader and a hash of its JSON
         self._interned: dict[Digest, Digest] = {}  # so that equal digests are one object, and compare at once
-        # By its first items, the latest long list: the size and checksum of its JSON, and its digests.
-        self._lists: dict[Hashable, tuple[int, int, list[tuple[Digest, ...]]]] = {}
 
     def digest(self, parsed: ParsedRequest) -> DigestedRequest:
-        return DigestedRequest(parsed, list(chain.from_iterable(map(self._digest_section, parsed.sections))))
+        by_message: list[tuple[Digest, ...]] = []
+        for section in parsed.sections:
+            values, digest_message = section.values, partial(self._digest_message, section.read)
+            if isinstance(values, ResentList):
+                by_message += values.mapped(digest_message, key=section.read)
+            else:
+                by_message += map(digest_message, values)
+        return DigestedRequest(parsed, by_message)
 
-    def _digest_section(self, section: Section) -> list[tuple[Digest, ...]]:
-        """A long list usually starts with the whole of an earlier one. One checksum shows that, and saves its work."""
-        values = section.values
-        if len(values) < _LONG_LIST:
-            return self._digest_messages(section, values)
-        key, spelled = (section.read, hash(_encoded(values[: _LONG_LIST // 2]))), memoryview(_encoded(values))
-        size, checksum, found = self._lists.get(key, (0, 0, []))
-        if crc32(spelled[:size]) != checksum or bytes(spelled[size : size + 1]) not in (b",", b"]"):
-            size, checksum, found = 0, 0, []
-        found = found + self._digest_messages(section, values[len(found) :])
-        self._lists[key] = len(spelled) - 1, crc32(spelled[size:-1], checksum), found
-        return found
-
-    def _digest_messages(self, section: Section, values: list[Json]) -> list[tuple[Digest, ...]]:
-        known, found = self._known.setdefault(section.read, {}), []
-        for value in values:
-            if (digests := known.get(key := hash(_encoded(value)))) is None:
-                read = map(digest_of, section.read(value))
-                digests = known[key] = tuple(self._interned.setdefault(digest, digest) for digest in read)
-            found.append(digests)
-        return found
+    def _digest_message(self, read: _Read, value: Json) -> tuple[Digest, ...]:
+        key = read, hash(_encoded(value))
+        if key not in self._known:
+            digests = map(digest_of, read(value))
+            self._known[key] = tuple(self._interned.setdefault(digest, digest) for digest in digests)
+        return self._known[key]

@@ -216,7 +216,7 @@ class Indexer:
             return
         body, opened.request_body = bytes(opened.request_body), None
         url, turn = stream.request.url, assembler.turn
-        read = None if more else self.timeline.reading.ask(url, body)
+        read = None if more else self.timeline.reading.ask(url, body, self.timeline.request_cache.bodies)
         if read and not (turn.may_be_plain_http and only_resembles_a_model_request(url, *read)):
             assembler.take_request(*read)
         else:
@@ -358,7 +358,9 @@ class Indexer:
         timeline.stream_numbers.append(NO_STREAM if stream is None else stream)
         timeline.starts.append(address)
         timeline.ends.append(0)
-        self._add_times([NO_TIME if t is None else t])
+        timeline.times.append(NO_TIME if t is None else t)
+        timeline.clock.append(max(t or 0, timeline.clock[-1] if timeline.clock else 0))
+        timeline.has_times |= t is not None
         return timeline.last
 
     def _in_channel(self, channel: str, position: int) -> None:

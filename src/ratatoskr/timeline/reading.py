@@ -8,6 +8,7 @@ from urllib.parse import parse_qsl, urlsplit
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsontext import Json
 from ratatoskr.core.records import CONNECT, TURN, Header, Note, Request
+from ratatoskr.core.resent import ResentJson
 from ratatoskr.core.wire.body import Framing
 from ratatoskr.core.wire.forms import form_fields
 from ratatoskr.core.wire.items import Item
@@ -65,11 +66,12 @@ class Reading:
                 return dialect
         return self.detect(item.name, jsontext.loads_or(item.data))
 
-    def ask(self, url: str, body: bytes) -> tuple[Dialect, ParsedRequest] | None:
-        """What a request asks, and the dialect that could read it."""
+    def ask(self, url: str, body: bytes, bodies: ResentJson | None = None) -> tuple[Dialect, ParsedRequest] | None:
+        """What a request asks, and the dialect that could read it. Give `bodies` to parse only what is new to it."""
         if not self.reads_requests:
             return None
-        value = jsontext.loads_or(body) if body else dict(parse_qsl(url.partition("?")[2]))
+        loads_or = bodies.loads_or if bodies else jsontext.loads_or
+        value = loads_or(body) if body else dict(parse_qsl(url.partition("?")[2]))
         is_form = value is None and bool(_FORM.match(body))
         value = form_fields(body) if is_form else value
         if not value or not isinstance(value, dict):

@@ -5,7 +5,6 @@ of each element, and reads its body again from the file when a caller needs the 
 """
 
 from functools import lru_cache
-from itertools import islice
 from typing import Literal, Self
 
 from msgspec import Struct
@@ -13,6 +12,7 @@ from msgspec import Struct
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsontext import Json
 from ratatoskr.core.records import Request
+from ratatoskr.core.resent import ResentJson
 from ratatoskr.core.wire.headers import Headers
 from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.demands import PARAMETERS, Demands, demands_of
@@ -25,6 +25,7 @@ from ratatoskr.timeline.stamped import Stamped
 from ratatoskr.timeline.stream import Stream
 
 _REQUESTS_CACHED = 3
+_MOST_UNSHARED = 32  # elements at the end of a list
 
 
 class Origin(Struct, frozen=True, gc=False):
@@ -44,41 +45,69 @@ class Change(Struct, gc=False):
     origin: Origin  # of `was`, or of the element itself if it is new
 
 
+class _Elements(Struct):
+    digests: list[Digest] = []
+    origins: list[Origin] = []
+
+    def cut(self, start: int, stop: int | None = None) -> "_Elements":
+        return _Elements(self.digests[start:stop], self.origins[start:stop])
+
+
 class ElementList:
     """The digests of some elements, each with its origin.
 
-    A list never changes. One that only adds to another shares that one's storage, so the histories of all the turns
-    of a conversation take as much memory as the last of them.
+    A list never changes. One that starts like another shares that one's storage, which only grows. So the histories of
+    all the turns of a conversation take about as much memory as the last of them. The last few elements are not shared,
+    because the next request may replace them: many agents end each request with a reminder, and drop the old one.
     """
 
-    __slots__ = ("_digests", "_length", "_origins")
+    __slots__ = ("_last", "_shared", "_shared_length")
 
     def __init__(self, digests: list[Digest], origins: list[Origin]) -> None:
-        self._digests, self._origins, self._length = digests, origins, len(digests)
+        self._shared, self._shared_length = _NOTHING, 0
+        self._last = _Elements(digests, origins)
 
     def __len__(self) -> int:
-        return self._length
+        return self._shared_length + len(self._last.digests)
 
-    def digests(self) -> list[Digest]:
-        return self._digests[: self._length]
+    def digests(self, start: int = 0) -> list[Digest]:
+        digests = self._shared.digests[start : self._shared_length]
+        digests += self._last.digests[max(start - self._shared_length, 0) :]
+        return digests
 
     def digest(self, index: int) -> Digest:
-        return self._digests[index]
+        shared = self._shared_length
+        return self._shared.digests[index] if index < shared else self._last.digests[index - shared]
 
     def origin(self, index: int) -> Origin:
-        return self._origins[index]
+        shared = self._shared_length
+        return self._shared.origins[index] if index < shared else self._last.origins[index - shared]
 
     def spliced(self, keep: int, digests: list[Digest], origins: list[Origin]) -> Self:
         """Return a list of the first `keep` of these elements, followed by the given ones."""
-        if keep == self._length and not digests:
+        if keep == len(self) and not digests:
             return self
-        if not self._digests or keep < len(self._digests):
-            return type(self)(self._digests[:keep] + digests, self._origins[:keep] + origins)
-        self._digests += digests
-        self._origins += origins
-        return type(self)(self._digests, self._origins)
+        length = min(keep, self._shared_length)
+        kept = self._last.cut(0, keep - length)
+        result = type(self)(kept.digests + digests, kept.origins + origins)
+        result._shared, result._shared_length = self._shared, length
+        if (surplus := len(result._last.digests) - _MOST_UNSHARED) > 0:
+            result._share(surplus)
+        return result
+
+    def _share(self, count: int) -> None:
+        """Move some of the last elements to the shared storage, or to a copy if another list has put others there."""
+        length, moved = self._shared_length, self._last.cut(0, count)
+        present = self._shared.cut(length, length + count)
+        if not length or present != moved.cut(0, len(present.digests)):
+            self._shared = self._shared.cut(0, length)
+        missing = moved.cut(len(self._shared.digests) - length)
+        self._shared.digests += missing.digests
+        self._shared.origins += missing.origins
+        self._shared_length, self._last = length + count, self._last.cut(count)
 
 
+_NOTHING = _Elements()
 NO_ELEMENTS = ElementList([], [])
 
 
@@ -116,6 +145,7 @@ class TurnRequest(Struct, eq=False):
     # The first element that is not spelled as it was in the previous request, where a prompt cache must stop matching.
     # It is None if the request only adds to the end.
     diverges_at: int | None = None
+    unchanged_history: int = 0  # how many elements start the previous request's history too, whatever the preamble
 
     # The request as HTTP.
 
@@ -272,6 +302,7 @@ class RequestCache:
     """Reads the requests of one recording again from the file, and keeps what is likely to be wanted next."""
 
     def __init__(self, readings: Stamped[Reading]) -> None:
+        self.bodies = ResentJson()
         self.digester = Digester()
         self.digests = lru_cache(_REQUESTS_CACHED)(self._list_digests)
         self.digested = lru_cache(_REQUESTS_CACHED)(self._digest)
@@ -284,7 +315,7 @@ class RequestCache:
     def parse(self, stream: Stream) -> ParsedRequest | None:
         reading = self._readings.at(stream.position)
         assert reading
-        found = reading.ask(stream.request.url, stream.request_body())
+        found = reading.ask(stream.request.url, stream.request_body(), self.bodies)
         return found[1] if found else None
 
     def demands(self, request: TurnRequest) -> Demands:
@@ -305,7 +336,7 @@ class RequestCache:
 
     @staticmethod
     def _list_digests(request: TurnRequest) -> list[Digest]:
-        return [*request.preamble.digests(), *islice(request.history.digests(), request.inherited, None)]
+        return request.preamble.digests() + request.history.digests(request.inherited)
 
     @staticmethod
     def _load_json(request: TurnRequest) -> Json:

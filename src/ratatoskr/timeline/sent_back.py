@@ -24,6 +24,8 @@ def reply_elements(turn: Turn, position: int, sent: Sequence[Element] = ()) -> l
     cut: dict[Passage, list[tuple[int, str]]] = {}
     for kind in ("thinking", "text"):
         passages = [part for part in parts if isinstance(part, Passage) and _KIND_OF_PASSAGE.get(part.kind) == kind]
+        if not passages:
+            continue
         pieces = [
             element.value for element in sent if (element.kind, element.role) == (kind, "assistant") and element.value
         ]

@@ -28,6 +28,10 @@ class Stamped(list[tuple[int, T]], Generic[T]):
 
     def at(self, position: int) -> T | None:
         """Return the latest value that had been added by `position`."""
+        if not self:
+            return None
+        if self[-1][0] <= position:
+            return self[-1][1]
         count = self.count_at(position)
         return self[count - 1][1] if count else None
 
@@ -53,7 +57,11 @@ class GrowingText:
         self._loose: list[str] = []
 
     def add(self, position: int, text: str) -> None:
-        self.extend(array("I", (position,)), [text])
+        self.length += len(text)
+        self.positions.append(position)
+        self.ends.append(self.length)
+        self._loose.append(text)
+        self._compact_if_full()
 
     def extend(self, positions: "array[int]", texts: list[str]) -> None:
         ends = list(accumulate(map(len, texts), initial=self.length))
@@ -61,6 +69,9 @@ class GrowingText:
         self.positions.extend(positions)
         self.ends.fromlist(ends[1:])
         self._loose += texts
+        self._compact_if_full()
+
+    def _compact_if_full(self) -> None:
         paged = self._page_ends[-1] if self._page_ends else 0
         if len(self._loose) >= _PIECES_PER_PAGE or self.length - paged >= _CHARACTERS_PER_PAGE:
             self.compact()
@@ -79,6 +90,8 @@ class GrowingText:
         return self.slice(0, self.length_at(position))
 
     def slice(self, start: int, end: int) -> str:
+        if self._pages and end <= self._page_ends[0]:
+            return self._pages[0][start:end]
         first, last = bisect_right(self._page_ends, start), bisect_left(self._page_ends, end)
         base = self._page_ends[first - 1] if first else 0
         pages = self._pages[first : last + 1]

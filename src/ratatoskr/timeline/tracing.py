@@ -6,6 +6,7 @@ origin, and any other has this request as its origin. The preamble and the histo
 """
 
 import sys
+from collections.abc import Set as AbstractSet
 
 from msgspec import Struct
 
@@ -28,6 +29,7 @@ class _Traced(Struct):
     elements: ElementList
     changes: list[Change]
     diverges_at: int | None
+    unchanged: int  # how many of the earlier elements start it, spelled as they were
     inherited: int = 0
 
 
@@ -43,6 +45,7 @@ def fill_request(turn: Turn, dialect: Dialect, sent: DigestedRequest, position: 
     request.preamble, request.history = preamble.elements, history.elements
     request.held_by = parsed.history
     request.inherited = history.inherited
+    request.unchanged_history = history.unchanged
     request.changes = preamble.changes + history.changes
 
     hashes = {name: hash_of(value) for name, value in parsed.parameters.items()}
@@ -78,14 +81,15 @@ def _trace_history(sent: DigestedRequest, parent: Turn | None, here: Origin) -> 
     reply = _reply_to_send_back(parent, sent, here.position) if parent else []
     first = sent.preamble_length
     if sent.parsed.history != "kept":
-        return _Tracer(earlier, reply, first_index=first, here=here).trace(sent.history)
+        return _Tracer(earlier, reply, first_index=first, here=here).trace(sent.history, sent.repeated_spellings)
 
     # The server puts the earlier turns and its own reply in front of what was sent.
     kept = earlier.spliced(len(earlier), [digest for digest, _ in reply], [origin for _, origin in reply])
     if kept and not any(digest.role == "assistant" for digest in sent.history):  # so nothing can be doubled
         count = len(sent.history)
         changes = [Change("new", index, None, here) for index in range(first, first + count)]
-        traced = _Traced(kept.spliced(len(kept), sent.history, [here] * count), changes, diverges_at=None)
+        elements = kept.spliced(len(kept), sent.history, [here] * count)
+        traced = _Traced(elements, changes, diverges_at=None, unchanged=len(kept))
     else:
         traced = _Tracer(kept, [], first_index=first - len(kept), here=here).trace(kept.digests() + sent.history)
     traced.inherited = len(kept)
@@ -129,17 +133,20 @@ class _Tracer:
         self, earlier: ElementList, reply: list[tuple[Digest, Origin]], *, first_index: int, here: Origin
     ) -> None:
         self._earlier, self._reply, self._first_index, self._here = earlier, reply, first_index, here
-        self._before = earlier.digests() + [digest for digest, _ in reply]
+        self._before = earlier.digests()
+        self._before += [digest for digest, _ in reply]
 
-    def trace(self, after: list[Digest]) -> _Traced:
-        aligned = align(self._before, after)
+    def trace(self, after: list[Digest], repeated_spellings: AbstractSet[int] | None = None) -> _Traced:
+        aligned = align(self._before, after, repeated_spellings)
         origins = self._origins(aligned)
         changes = self._changed(aligned, after, origins) + self._dropped(aligned)
         changes.sort(key=lambda change: (change.index, change.state != "dropped"))
-        keep = min(aligned.same, len(self._earlier))  # references to the reply's items extend the common prefix
+        keep = min(aligned.same, len(self._earlier))  # the common prefix may reach into the reply
         added_origins = [*map(self._origin, range(keep, aligned.same)), *origins.values()]
         elements = self._earlier.spliced(keep, after[keep:], added_origins)
-        return _Traced(elements, changes, self._first_respelled(aligned.same, after))
+        unchanged = self._count_unchanged(keep, after)
+        diverges_at = self._first_index + unchanged if unchanged < len(self._earlier) else None
+        return _Traced(elements, changes, diverges_at=diverges_at, unchanged=unchanged)
 
     def _origin(self, old_index: int) -> Origin:
         count = len(self._earlier)
@@ -170,6 +177,8 @@ class _Tracer:
 
     def _dropped(self, aligned: Alignment) -> list[Change]:
         """A dropped element belongs just after the last element before it that stayed in its place."""
+        if not aligned.dropped:
+            return []
         stayed = {old: index for index, old in aligned.pairs.items() if aligned.states[index] != "moved"}
         changes, place, dropped = [], aligned.same, set(aligned.dropped)
         for old in range(aligned.same, len(self._before)):
@@ -179,11 +188,11 @@ class _Tracer:
                 changes.append(Change("dropped", self._first_index + place, self._before[old], self._origin(old)))
         return changes
 
-    def _first_respelled(self, start: int, after: list[Digest]) -> int | None:
+    def _count_unchanged(self, start: int, after: list[Digest]) -> int:
         for index in range(start, len(self._earlier)):
             if index >= len(after) or self._before[index].spelling != after[index].spelling:
-                return self._first_index + index
-        return None
+                return index
+        return len(self._earlier)
 
 
 def _divergence(preamble: _Traced, history: _Traced) -> int | None:
@@ -209,9 +218,7 @@ def _new_messages(sent: DigestedRequest, changes: list[Change], *, is_repeat: bo
 
 def last_prompt(sent: DigestedRequest) -> str | None:
     """Return the text of the last message that a person sent."""
-    for index in reversed(range(sent.preamble_length, len(sent.digests))):
-        digest = sent.digests[index]
-        if digest.role == "user" and digest.kind != "call":
-            said = [message.text for message in messages_of(sent.message_around(index)) if message.role == "user"]
-            return sys.intern(said[-1]) if said else None
-    return None
+    if (index := sent.last_said_by_user) is None:
+        return None
+    said = [message.text for message in messages_of(sent.message_around(index)) if message.role == "user"]
+    return sys.intern(said[-1]) if said else None

@@ -112,7 +112,8 @@ class ChatReader(ReplyReader):
                 yield from require("a choice", choice, "index# delta{}")
             yield from self._choice(choice, value, streamed)
             error = error or _error_in_choice(choice)
-        yield from self._sources(value)
+        if "citations" in value or "search_results" in value:
+            yield from self._sources(value)
         yield from self._usage(value, choices)
         if error:
             self._has_failed = True
@@ -131,7 +132,7 @@ class ChatReader(ReplyReader):
             end = "[DONE]" if self._is_done else "its finish_reason"
             yield Finding("content-after-finish", f"choice {index} goes on after {end}")
         yield from content
-        if index == 0:
+        if index == 0 and ("reasoning_details" in delta or "tool_calls" in delta):
             yield from _signatures(delta)
         if reason := as_text(choice.get("finish_reason")):
             self._finished[index] = True
@@ -154,7 +155,11 @@ class ChatReader(ReplyReader):
 
     def _first_choice(self, delta: JsonObject, is_whole: bool) -> Generator[Fact, None, list[Fact]]:
         """Yield a finding if the role is missing, and return the delta's content."""
-        content = [*_passages(delta), *self._tools(delta, is_whole)]
+        text = delta.get("content")
+        if len(delta) == 1 and isinstance(text, str):  # as nearly every delta is
+            content = text_facts(Text, text)
+        else:
+            content = [*_passages(delta), *self._tools(delta, is_whole)]
         self._has_role |= is_whole or bool(delta.get("role"))
         if content and not (self._has_role or self._has_content):
             yield Finding("missing-role", "the message has begun, and no delta has set its role")
@@ -212,15 +217,17 @@ class ChatReader(ReplyReader):
 
     def _usage(self, chunk: JsonObject, choices: list[JsonObject]) -> list[Fact]:
         for holder in (chunk, as_object(chunk.get("x_groq")), *choices[:1]):
-            usage = holder.get("usage")
-            if found := usage and (usage_in(usage, "prompt_tokens", "completion_tokens") or usage_in(usage)):
+            if not (usage := holder.get("usage")):
+                continue
+            if found := usage_in(usage, "prompt_tokens", "completion_tokens") or usage_in(usage):
                 self._has_usage = True
                 may_be_left_out = usage.get("prompt_tokens") is None and "input_tokens" not in usage
                 faults = require("the usage", usage, "prompt_tokens#", legal=may_be_left_out)
                 return [*faults, *text_facts(facts.Billing, chunk.get("service_tier")), *found]
             if as_object(usage).get("prompt_tokens") is not None:
                 return [*require("the usage", usage, "prompt_tokens# completion_tokens#")]
-        timings = as_object(chunk.get("timings"))  # llama.cpp's, sent even when usage was not asked for
+        if not (timings := as_object(chunk.get("timings"))):  # llama.cpp's, sent even when usage was not asked for
+            return []
         read, written = as_count(timings.get("prompt_n")), as_count(timings.get("predicted_n"))
         if self._has_usage or read is None:
             return []

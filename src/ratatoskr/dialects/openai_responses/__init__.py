@@ -14,7 +14,7 @@ from ratatoskr.core.jsontext import Json, JsonObject, as_list, as_object, as_tex
 from ratatoskr.dialects.base import Dialect, Frame, History
 from ratatoskr.dialects.elements import Element, ParsedRequest, Role, section
 from ratatoskr.dialects.facts import Error, Fact
-from ratatoskr.dialects.fields import first_text, numbered, objects, whole, without
+from ratatoskr.dialects.fields import each_object, first_text, numbered, objects, whole, without
 from ratatoskr.dialects.openai_responses.events import (
     ACKNOWLEDGEMENTS,
     SIGNED,
@@ -65,8 +65,8 @@ _ID_PREFIXES = {"thinking": "rs", "call": "fc"}
 
 def read_request(path: str, body: JsonObject) -> ParsedRequest | None:
     given = body.get("input")
-    items = [user_message(given)] if isinstance(given, str) else objects(given)
-    has_own_shape = is_socket_request(body) or ("model" in body and bool(items) and _is_conversation(body))
+    has_items = isinstance(given, str) or any(True for _ in each_object(given))
+    has_own_shape = is_socket_request(body) or ("model" in body and has_items and _is_conversation(body))
     if not path_ends(path, "/responses") and (path_names_an_api(path) or not has_own_shape):
         return None
     readers = (("tools", tool_element), ("instructions", system_text), ("input", _item))
@@ -133,7 +133,7 @@ def _is_conversation(body: JsonObject) -> bool:
     """Embeddings, speech and moderation take a `model` and an `input` too."""
     if "voice" in body:
         return False
-    return any("role" in item or "call_id" in item for item in objects(body["input"])) or any(
+    return any("role" in item or "call_id" in item for item in each_object(body["input"])) or any(
         key in body for key in _OWN_KEYS
     )
 

@@ -146,9 +146,12 @@ def _has_new_instructions(request: TurnRequest) -> bool:
     earlier = [change.was for change in request.changes if change.was and change.was.kind == "system"]
     if not earlier or not request.has("system"):
         return False
-    starts = {digest.start for digest in request.digests if digest.kind == "system"}
-    ends = {digest.end for digest in request.digests if digest.kind == "system"}
-    return any(old.start not in starts and old.end not in ends for old in earlier)
+    for digest in request.digests:
+        if digest.kind == "system":
+            earlier = [old for old in earlier if old.start != digest.start and old.end != digest.end]
+            if not earlier:
+                return False
+    return True
 
 
 def _is_an_older_message(attempt: Attempt, change: Change) -> bool:

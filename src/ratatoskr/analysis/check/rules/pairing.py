@@ -101,7 +101,7 @@ class _Pairs:
         elif self._attempt.is_refused:
             start = 0
         else:
-            start = max((request.shared_prefix or 0) - len(request.preamble), 0)
+            start = request.unchanged_history
         # Go back to the start of a reply whose results may follow.
         while 0 < start < len(history) and history[start - 1].role in ("assistant", "tool"):
             start -= 1
