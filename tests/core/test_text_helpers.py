@@ -103,3 +103,9 @@ def test_the_hint_for_an_extra_names_where_this_copy_came_from(monkeypatch, sour
     monkeypatch.setattr("importlib.metadata.distribution", lambda name: installed)
     error = missing_extra("`web`", "web", ModuleNotFoundError(name="aiohttp"))
     assert f"(aiohttp is missing): give 'ratatoskr[web] @ {place}' to pip install" in str(error)
+
+
+def test_a_long_text_is_made_as_safe_as_a_short_one():
+    padding = "prose, with a tab\tand an é.\n" * 20
+    for code in (*range(0x100), 0x2028, 0x202E, 0x2066, 0xD800, 0xDFFF, 0x1F43F):
+        assert safe(padding + chr(code)) == padding + safe(chr(code))

@@ -3,6 +3,7 @@
 import shlex
 import shutil
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from ratatoskr.client.capture import Capture
 
 _ERASE_LINE = "\r\x1b[K"
+_SECONDS_BETWEEN_COUNTS = 0.5
 
 
 def command_line() -> list[str]:
@@ -31,10 +33,15 @@ def warn(message: str) -> None:
     say(f"ratatoskr: warning: {message}")
 
 
+def stdout_is_a_file() -> bool:
+    return sys.stdout.seekable() and not sys.stdout.isatty()
+
+
 class ProgressLine(AbstractContextManager["ProgressLine"]):
     """One line that rewrites itself. It shows only on a terminal, and only once the work has taken `after` seconds."""
 
     say, warn = staticmethod(say), staticmethod(warn)
+    last_update = 0.0  # of any of them, since they all use the same line
 
     def __init__(self, after: float = 0.4) -> None:
         self.is_visible = sys.stderr.isatty()
@@ -53,12 +60,40 @@ class ProgressLine(AbstractContextManager["ProgressLine"]):
     def update(self, text: str) -> None:
         if time.monotonic() >= self._due and self.is_visible:
             self._due, self._shown = time.monotonic() + 0.1, True
+            ProgressLine.last_update = time.monotonic()
             line = safe_line(text, shutil.get_terminal_size().columns - 1)
             print(f"{_ERASE_LINE}{line}", end="", file=sys.stderr, flush=True)
 
     def bar(self, label: str, fraction: float) -> None:
         filled = round(fraction * 20)
         self.update(f"{'█' * filled}{'░' * (20 - filled)} {fraction:4.0%} {label}")
+
+
+@contextmanager
+def working(label: str) -> Iterator[None]:
+    """Count the seconds of work that cannot tell how far it is. Nothing may be printed to stdout meanwhile.
+
+    A progress bar that the work shows takes the count's place for as long as it moves.
+    """
+    with ProgressLine() as line:
+        if not line.is_visible:
+            yield
+            return
+        began, is_over = time.monotonic(), threading.Event()
+
+        def count_seconds() -> None:
+            while not is_over.wait(_SECONDS_BETWEEN_COUNTS):
+                if time.monotonic() > ProgressLine.last_update + _SECONDS_BETWEEN_COUNTS / 2:
+                    with suppress(OSError):  # the terminal has gone
+                        line.update(f"{label} ({time.monotonic() - began:.0f} s)")
+
+        counter = threading.Thread(target=count_seconds, name="ratatoskr-progress", daemon=True)
+        counter.start()
+        try:
+            yield
+        finally:
+            is_over.set()
+            counter.join()
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ratatoskr.cli.console import ProgressLine, say, warn
+from ratatoskr.cli.console import ProgressLine, say, warn, working
 from ratatoskr.cli.options import AsJson, File
 from ratatoskr.core import jsontext, units
 from ratatoskr.core.errors import RatatoskrError, missing_extra
@@ -136,7 +136,7 @@ def find_command(
 
     filters = Filters(" ".join(words or []), code=code, model=model, host=host, since=since, until=until)
     files = store.known_with_status()
-    with ProgressLine() as progress:
+    with working("searching"), ProgressLine() as progress:
         result = find(files, filters, None if everything or as_json else _SHOWN, progress.bar)
     if code and not result.total:
         from ratatoskr.analysis.check.catalogue import require_known

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ratatoskr.cli.console import ProgressLine, say, warn
+from ratatoskr.cli.console import ProgressLine, say, warn, working
 from ratatoskr.cli.loading import loaded, open_reader
 from ratatoskr.cli.options import AsJson, At, DialectName, File, ProfileName
 from ratatoskr.core import jsontext
@@ -43,7 +43,9 @@ def show_command(
     with loaded(file, dialect, profile) as timeline:
         printer, out = RunPrinter(timeline, resolve(timeline, at or "end"), turn, thread), terminal()
         if as_json:
-            print(jsontext.dumps(printer.as_json(), indent=2))
+            with working("writing JSON"):
+                document = jsontext.dumps(printer.as_json(), indent=2)
+            print(document)
         elif program:
             out.write(printer.program())
         elif overview:

@@ -3,6 +3,7 @@
 import gc
 import json
 import math
+import re
 from typing import Any, TypeAlias
 
 import msgspec
@@ -16,6 +17,7 @@ JsonObject: TypeAlias = dict[str, Any]
 # A regular expression for what lies between the quotes of a JSON string, for code that needs to know where values are.
 STRING_CONTENT = r'[^"\\]*+(?:\\.[^"\\]*+)*+'
 
+_START_OF_JSON = re.compile(r'[ \t\r\n]*+(?:[-\d"\[{]|true|false|null|NaN|Infinity)')
 _decode = msgspec.json.Decoder().decode
 
 
@@ -53,6 +55,8 @@ def loads(data: bytes | str) -> Json:
 
 
 def loads_or(data: bytes | str, default: Json = None) -> Json:
+    if isinstance(data, str) and not _START_OF_JSON.match(data):  # much of what is tried is prose, and failing is slow
+        return default
     try:
         return loads(data)
     except ValueError:

@@ -1,9 +1,12 @@
 """The sanitiser that all recorded text passes before a person sees it."""
 
 import re
+from collections.abc import Callable
 
 # C0 but tab and newline, DEL, C1, line separators, bidirectional overrides and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_SAFE_ASCII = b"\t\n" + bytes(range(0x20, 0x7F))
+_SHORT = 256
 _TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])")
 _CONTROL_PICTURES = 0x2400
 _PICTURES = {"\x7f": "␡", "\x85": "␤", "\u2028": "␤", "\u2029": "¶"}
@@ -16,9 +19,18 @@ def _stand_in(match: re.Match[str]) -> str:
     return _PICTURES.get(match[0], "\ufffd")
 
 
+def _replace_unsafe(replacement: Callable[[re.Match[str]], str], text: str) -> str:
+    """Most text is safe and nearly all ASCII. Taking that out first is several times as fast as searching it."""
+    if len(text) > _SHORT:
+        rest = text.encode("utf-8", "surrogatepass").translate(None, _SAFE_ASCII).decode("utf-8", "surrogatepass")
+        if not _UNSAFE.search(rest):
+            return text
+    return _UNSAFE.sub(replacement, text)
+
+
 def safe(text: str) -> str:
     """Replace what a terminal would act on, one character for one, so offsets still hold."""
-    return _UNSAFE.sub(_stand_in, text)
+    return _replace_unsafe(_stand_in, text)
 
 
 def safe_line(text: str, limit: int | None = None) -> str:
@@ -42,9 +54,9 @@ def safe_in_page(text: str) -> str:
             return match[0]
         return f"⟨U+{ord(match[0]):04X}⟩" if (picture := _stand_in(match)) == "\ufffd" else picture
 
-    return _UNSAFE.sub(stand_in, text)
+    return _replace_unsafe(stand_in, text)
 
 
 def escape_in_json(document: str) -> str:
     """Spell the same characters as \\u escapes, which leaves a JSON document's meaning alone."""
-    return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", document)
+    return _replace_unsafe(lambda match: f"\\u{ord(match[0]):04x}", document)

@@ -71,8 +71,10 @@ class IdTracker:
         if not value or value == self.value or not isinstance(value, str):
             return []
         before, self.value = self.value, value
+        if not before:
+            return []
         evidence = f"the {self._what} id was {quoted(before)} and is now {quoted(value)}"
-        return [finding("id-changed", evidence, legal=legal)] if before else []
+        return [finding("id-changed", evidence, legal=legal)]
 
 
 class ToolIds:

@@ -1,7 +1,6 @@
 """Read what a request says of its user, its conversation and its trace, under whichever vendor's names."""
 
 import re
-from collections.abc import Iterator
 
 from ratatoskr.core.jsontext import JsonObject, as_object
 from ratatoskr.core.records import Headers, header_value
@@ -35,8 +34,8 @@ def trace_named(headers: Headers) -> tuple[str, ...]:
     )
 
 
-def _names(parameters: JsonObject, fields: tuple[str, ...], label: re.Pattern[str]) -> Iterator[str]:
-    values = [parameters.get(field) for field in fields]
-    for field in _LABEL_FIELDS:
-        values += [value for name, value in as_object(parameters.get(field)).items() if label.search(name)]
-    return (str(value) for value in values if value and isinstance(value, str | int))
+def _names(parameters: JsonObject, fields: tuple[str, ...], label: re.Pattern[str]) -> list[str]:
+    values = list(map(parameters.get, fields))
+    for field in parameters.keys() & _LABEL_FIELDS:
+        values += [value for name, value in as_object(parameters[field]).items() if label.search(name)]
+    return [str(value) for value in values if value and isinstance(value, str | int)]

@@ -61,6 +61,8 @@ def pair_by_key(left: Iterable[tuple[Hashable, _T]], right: Iterable[tuple[Hasha
 
 def align(before: list[Digest], after: list[Digest], repeated_spellings: AbstractSet[int] | None = None) -> Alignment:
     """If the caller knows which spellings `after` may have more than once, that saves a search for copies."""
+    if before == after:
+        return Alignment(same=len(after), pairs={}, states={}, dropped=[], copies={})
     return _Aligner(before, after, repeated_spellings).result()
 
 

@@ -107,13 +107,19 @@ def refresh(index: sqlite3.Connection, files: Files, progress: Progress, *, to_s
         batch: list[tuple[str, ListedRecording, list[SearchedPart]]] = []
         written = time.monotonic()
         for done, (path, stamp) in enumerate(stale):
-            progress(path.name, done / len(stale))
-            rows[bytes(path)], parts = read_recording(path, to_search=to_search)
+            of_this_file = _share_of(progress, path.name, done=done, total=len(stale))
+            of_this_file(path.name, 0)
+            rows[bytes(path)], parts = read_recording(path, to_search=to_search, progress=of_this_file)
             batch.append((stamp, rows[bytes(path)], parts))
             if done + 1 == len(stale) or time.monotonic() > written + _SECONDS_BETWEEN_WRITES:
                 _write(index, batch, to_search)
                 batch, written = [], time.monotonic()
     return [rows[bytes(path)] for path, _ in files]
+
+
+def _share_of(progress: Progress, name: str, *, done: int, total: int) -> Progress:
+    """Show how far one file has been read as a part of the work on all of them."""
+    return lambda label, fraction: progress(name, (done + fraction) / total)
 
 
 def _write(

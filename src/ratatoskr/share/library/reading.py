@@ -19,7 +19,7 @@ from ratatoskr.share.export.selection import wall_clock
 from ratatoskr.share.library.folders import is_importable
 from ratatoskr.share.library.rows import ListedRecording, SearchedPart, searchable
 from ratatoskr.timeline.indexer import Indexer
-from ratatoskr.timeline.opening import open_timeline
+from ratatoskr.timeline.opening import Progress, open_timeline
 from ratatoskr.timeline.outcome import headline, last_words, outputs, status_of
 from ratatoskr.timeline.program import Program
 from ratatoskr.timeline.sections import (
@@ -41,17 +41,19 @@ _LAST_BLOCKS = 2  # the exit is followed only by a few notes and places
 
 
 @contextmanager
-def whole_timeline(path: Path) -> Iterator[Timeline]:
+def whole_timeline(path: Path, progress: Progress | None = None) -> Iterator[Timeline]:
     """Open all of a known file."""
-    with _reader(path) as reader, open_timeline(reader) as timeline:
+    with _reader(path) as reader, open_timeline(reader, progress=progress) as timeline:
         yield timeline
 
 
-def read_recording(path: Path, *, to_search: bool) -> tuple[ListedRecording, list[SearchedPart]]:
+def read_recording(
+    path: Path, *, to_search: bool, progress: Progress | None = None
+) -> tuple[ListedRecording, list[SearchedPart]]:
     """Unless it is `to_search`, only the start of a long recording is read, so that listing stays quick."""
     try:
         if to_search:
-            with whole_timeline(path) as timeline:
+            with whole_timeline(path, progress) as timeline:
                 return _listed(path, timeline, is_whole=True), list(_parts(timeline, path.stat().st_mtime))
         with _reader(path) as stored, HidingReader(stored) as reader:
             indexer = Indexer(reader)
