@@ -33,6 +33,7 @@ from operator import attrgetter, eq
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from ratatoskr.core.jsondiff import common_prefix_length
 from ratatoskr.timeline.digests import DISTINCTIVE, Digest, DigestedRequest, digest_of
 from ratatoskr.timeline.sent_back import reply_elements
 from ratatoskr.timeline.turn import Identity, Turn
@@ -82,13 +83,23 @@ class _Match(Struct):
     """How much of a candidate a request holds."""
 
     candidate: _Candidate
+    history: list[Digest]  # the request's
     shared_history: int  # how many elements of its history
     shared_reply: list[Digest]  # which elements of its reply, beyond those
     has_whole_history: bool
-    has_last_element: bool  # of its history
     answers_a_call: bool  # the request holds a result for one of its calls
     unexplained: int  # how many of the model's elements in the request are not in that turn
-    explains_most_replies: bool  # most of the model's elements in the request are in that turn
+
+    # These two walk the whole history, and most matches are settled without them.
+
+    def has_last_element(self) -> bool:
+        """Whether the request holds the last element of that turn's history."""
+        earlier = self.candidate.turn.request.history
+        return bool(earlier) and earlier.digest(len(earlier) - 1).meaning in map(_meaning, self.history)
+
+    def explains_most_replies(self) -> bool:
+        """Whether most of the model's elements in the request are in that turn."""
+        return not self.unexplained or 2 * self.unexplained < sum(digest.role == "assistant" for digest in self.history)
 
 
 class ParentIndex:
@@ -261,11 +272,11 @@ def _keys_by_reply(history: list[Digest]) -> Iterator[list[Hashable]]:
 def _match(candidate: _Candidate, request: DigestedRequest) -> _Match:
     history, length = request.history, candidate.history_length
     if 0 < length <= len(history) and request.sums[length] == candidate.history_sum:
-        rest, has_last = history[length:], True
+        rest = history[length:]
     else:
         earlier = candidate.turn.request.history.digests()
-        rest = _without(history, earlier)
-        has_last = bool(earlier) and earlier[-1].meaning in map(_meaning, history)
+        same = common_prefix_length(earlier, history)
+        rest = _without(history[same:], earlier[same:])
     shared = len(history) - len(rest)
     said = [digest for digest in rest if digest.role == "assistant"]
     reply = _shared_reply(candidate, said)
@@ -273,18 +284,13 @@ def _match(candidate: _Candidate, request: DigestedRequest) -> _Match:
     answered = {digest.id for digest in rest if digest.kind == "result" and digest.id}
     return _Match(
         candidate,
+        history=history,
         shared_history=shared,
         shared_reply=reply,
         has_whole_history=0 < length <= shared,
-        has_last_element=has_last,
         answers_a_call=any(digest.id in answered for digest in candidate.reply),
         unexplained=unexplained,
-        explains_most_replies=not unexplained or 2 * unexplained < _count_replies(history),
     )
-
-
-def _count_replies(history: list[Digest]) -> int:
-    return sum(digest.role == "assistant" for digest in history)
 
 
 def _shared_reply(candidate: _Candidate, said: list[Digest]) -> list[Digest]:
@@ -322,12 +328,12 @@ def _is_convincing(match: _Match, sender: Sender, *, is_new_owner: bool) -> bool
         return may_be_renamed and match.has_whole_history and bool(match.shared_reply)
     if match.has_whole_history:
         return any((match.shared_reply, match.answers_a_call, is_same_agent, shares_much))
-    if not match.explains_most_replies:
+    if not match.explains_most_replies():
         return False
     if match.shared_reply:
         return is_same_agent or match.shared_history > 0
     # Its request is there but for an edit, and the reply that follows is altered too.
-    return is_same_agent and match.has_last_element and shares_much
+    return is_same_agent and shares_much and match.has_last_element()
 
 
 def _is_beyond_doubt(match: _Match, sender: Sender) -> bool:
