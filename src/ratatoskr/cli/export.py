@@ -83,6 +83,7 @@ def export_command(
         force=force,
         content=content,
         endpoint=endpoint,
+        writes_traffic=target.writes_traffic,
         open_timeline=lambda file: loaded(file, dialect, profile, exact=exact),
         open_reader=open_exact_reader if exact else open_reader,
         say=say,

@@ -51,6 +51,7 @@ class Header(Struct, kw_only=True, omit_defaults=True):
     profile_source: str = ""
     spec_pin: str = ""
     exact: bool = True
+    log: str = ""  # such as "a pi session", if the turns were rebuilt from a conversation that was written down
     secrets_noted: bool = False  # its writer masked replies too, and noted each secret that a model's stream holds
 
 

@@ -67,6 +67,7 @@ class Dialect(Struct, frozen=True):
     provider: str = ""  # OpenTelemetry's `gen_ai.provider.name`, for a model API
     operation: str = "invoke_agent"  # and its `gen_ai.operation.name`
     is_generic: bool = False  # nothing is assembled, and there is no terminal event
+    is_log: bool = False  # its turns were rebuilt from an agent's log, so no server held a history or streamed a reply
     shows_events: bool = False  # a reply with nothing assembled is normal, so its events are shown instead
     streams_by_default: bool = True  # when the request does not say
     may_not_stream: bool = False  # the server may answer with one document, whatever the request accepts

@@ -83,6 +83,7 @@ class ParsedRequest(Struct):
     opens_session: bool = False
     call_id: str = ""  # of a remote procedure call that is owed a response
     cancels: str = ""  # the id of such a call
+    called_by: str = ""  # the id of the tool call that started this conversation, where a log names it
     is_probe: bool = False  # it asks whether the server offers something, so a refusal is an answer
 
     @property

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from ratatoskr.core.jsontext import Json, JsonObject, as_list, as_object, display, dumps, loads_or
+from ratatoskr.core.jsontext import Json, JsonObject, as_list, as_object, as_text, display, dumps, loads_or
 from ratatoskr.core.pointer import pick
 from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import Finding
@@ -13,6 +13,8 @@ from ratatoskr.dialects.sockets import TurnAssignment, TurnFinder
 
 _PROGRESS_TOKEN = "/params/_meta/progressToken"
 _SUBSCRIPTION = "/params/_meta/io.modelcontextprotocol~1subscriptionId"
+_SERVERS_METHODS = ("sampling/", "elicitation/", "roots/", "ping")
+_CLIENTS_NOTIFICATIONS = ("notifications/initialized", "notifications/cancelled", "notifications/roots/list_changed")
 _MESSAGE_LINE = re.compile(rb"(?m)^(data: ?)?(\{.*\})(?=\r?$)")
 
 
@@ -102,6 +104,31 @@ def renumbering(recorded: bytes, got: bytes) -> Callable[[bytes], bytes] | None:
 def refusal(request: bytes, why: str) -> bytes:
     error = {"code": -32603, "message": why}  # an internal error
     return dumps({"jsonrpc": "2.0", "id": as_object(loads_or(request)).get("id"), "error": error}).encode()
+
+
+def is_clients_request(message: JsonObject) -> bool:
+    """Either side may send a ping, so that does not count."""
+    method = as_text(message.get("method"))
+    return is_rpc(message) and "id" in message and bool(method) and not method.startswith(_SERVERS_METHODS)
+
+
+class Sides:
+    """Tells who sent each message in a log that has both sides of a session."""
+
+    def __init__(self) -> None:
+        self._asked_of_client: set[str] = set()  # the ids of the server's requests that have no response yet
+
+    def is_from_client(self, message: JsonObject) -> bool:
+        call_id = display(message.get("id"))
+        if is_response(message):
+            was_asked = call_id in self._asked_of_client
+            self._asked_of_client.discard(call_id)
+            return was_asked
+        if is_clients_request(message) or message.get("method") in _CLIENTS_NOTIFICATIONS:
+            return True
+        if "id" in message:
+            self._asked_of_client.add(call_id)
+        return False
 
 
 class RpcTurns(TurnFinder):

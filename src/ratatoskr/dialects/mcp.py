@@ -46,6 +46,8 @@ _FAMILIES = (
 )
 _RESULT_LISTS = ("content", "tools", "resources", "resourceTemplates", "prompts", "contents", "messages")
 _RESULT_KEYS = ("serverInfo", "supportedVersions", "completion", "resultType", "structuredContent")
+_OPTIONAL_LISTS = ("prompts/list", "resources/list", "resources/templates/list")  # which clients ask of every server
+_METHOD_NOT_FOUND = -32601
 _CALL = "call"
 
 
@@ -201,6 +203,11 @@ class McpReader(ReplyReader):
         if self.request and self.request.is_probe and error_in(value):
             self._is_answered = True
             yield from (facts.Finish(facts.DECLINED), End())
+            return
+        is_optional = self.request and self.request.parameters.get("method") in _OPTIONAL_LISTS
+        if is_optional and lookup(value, "/error/code") == _METHOD_NOT_FOUND:
+            self._is_answered = True
+            yield from (facts.Finish("not offered"), End())
             return
         if self._is_answered and value.get("id") == self._answered_id:
             yield Finding("content-after-finish", f"a second response came for id {quoted(self._answered_id)}")

@@ -46,7 +46,7 @@ class ContextView(Struct, frozen=True):
     parent: int | None
     elements: list[ElementView]
     dropped: list[ElementView]
-    history: HistoryHolder
+    history: HistoryHolder | Literal["logged"]
     kept_by_server: int  # how many earlier elements the server holds, so that the request lacks them
     shared_prefix: int | None  # how many elements start both this request and its parent's: the most a cache can hold
     changed_parameters: list[str]
@@ -71,13 +71,14 @@ def context_view(timeline: Timeline, turn: Turn) -> ContextView:
     return ContextView(
         turn=turn.number,
         parent=turn.parent_number,
-        elements=[
+        elements=[view("", digest_in_row(request, row), row) for row in _logged_earlier(request)]
+        + [
             view(element.pointer, digest, Change(states.get(index, "kept"), index, None, request.origin(index)))
             for index, (element, digest) in enumerate(zip(request.elements, request.digests, strict=True))
         ],
         dropped=[view(request.pointer(change), change.was, change) for change in request.dropped() if change.was],
-        history=request.held_by,
-        kept_by_server=request.inherited,
+        history="logged" if request.dialect.is_log else request.held_by,
+        kept_by_server=0 if request.dialect.is_log else request.inherited,
         shared_prefix=request.shared_prefix,
         changed_parameters=request.changed_parameters,
     )
@@ -99,18 +100,36 @@ def context_rows(request: TurnRequest) -> list[Change]:
     changed = request.states()
     unchanged = (index for index in range(len(request.digests)) if index not in changed)
     kept = [Change("kept", index, None, request.origin(index)) for index in unchanged]
-    return sorted([*request.changes, *kept], key=attrgetter("index"))
+    return _logged_earlier(request) + sorted([*request.changes, *kept], key=attrgetter("index"))
+
+
+def _logged_earlier(request: TurnRequest) -> list[Change]:
+    """Return a row for each part of a log's context that earlier turns hold. These rows have negative indexes."""
+    if not request.dialect.is_log:
+        return []
+    lists = [(request.history, request.inherited)]
+    earlier = request
+    while earlier.held_by == "kept" and earlier.previous:
+        earlier = earlier.previous
+        lists.append((earlier.preamble, len(earlier.preamble)))
+    parts = [(held.digest(at), held.origin(at)) for held, count in reversed(lists) for at in range(count)]
+    return [Change("kept", index, digest, origin) for index, (digest, origin) in enumerate(parts, -len(parts))]
+
+
+def is_held_elsewhere(row: Change) -> bool:
+    """Whether a row's element is not in its own request, so that `earlier_version` must find it."""
+    return row.state == "dropped" or row.index < 0
 
 
 def digest_in_row(request: TurnRequest, row: Change) -> Digest:
-    """Return the element that a row shows: the request's own, or the earlier one if it was dropped."""
-    return row.was if row.state == "dropped" and row.was else request.digests[row.index]
+    """Return the element that a row shows: the request's own, or else the earlier one."""
+    return row.was if is_held_elsewhere(row) and row.was else request.digests[row.index]
 
 
 def source_of_row(timeline: Timeline, request: TurnRequest, row: Change) -> Frame | None:
     """Return the line at which a row's prompt starts, or that defines its tool."""
     sources = timeline.program.sources
-    return sources.of_element(request.element(row.index)) if sources and row.state != "dropped" else None
+    return sources.of_element(request.element(row.index)) if sources and not is_held_elsewhere(row) else None
 
 
 def earlier_version(timeline: Timeline, turn: Turn, change: Change) -> Element | None:
@@ -148,12 +167,14 @@ def describe_context(turn: Turn) -> list[str]:
         details.append(f"continues turn {turn.continues.number}")
     if turn.caller:
         details.append(f"called by turn {turn.caller.turn}")
-    size = sum(digest.size for digest in request.digests)
-    details.append(f"{units.counted(len(request.digests), 'part')}, {units.size(size)}")
+    digests = [*(digest_in_row(request, row) for row in _logged_earlier(request)), *request.digests]
+    details.append(f"{units.counted(len(digests), 'part')}, {units.size(sum(digest.size for digest in digests))}")
     if turn.continues and request.changes:
         states = Counter(change.state for change in request.changes)
         details.append(", ".join(f"{count:,} {state}" for state, count in states.items()))
-    if request.inherited:
+    if request.dialect.is_log:
+        details.append("rebuilt from a log")
+    elif request.inherited:
         details.append(f"the server holds {units.counted(request.inherited, 'earlier part')}")
     if request.changed_parameters:
         details.append(f"other {', '.join(request.changed_parameters)}")

@@ -85,6 +85,8 @@ class Reading:
 
 def reading_for(header: Header, dialect: str | None = None, profile: str | None = None) -> Reading:
     """How to read a recording, given `--dialect` and `--profile`."""
+    if header.log:  # its turns are in a dialect of ours, whichever API the agent used
+        return Reading(next(found for found in DIALECTS.values() if found.is_log))
     if dialect in DIALECTS:
         return Reading(DIALECTS[dialect])
     if dialect is None and profile is None and not header.profile:

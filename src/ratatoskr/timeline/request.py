@@ -135,6 +135,7 @@ class TurnRequest(Struct, eq=False):
     parameter_hashes: dict[str, int] = {}
 
     preamble: ElementList = NO_ELEMENTS  # the tools and system text with which it starts
+    tools_from: "TurnRequest | None" = None  # the earlier request that has the tools, which a log lists only once
     history: ElementList = NO_ELEMENTS  # all else that the model was given
     held_by: HistoryHolder = "resent"
     inherited: int = 0  # how many elements of `history` the server kept from earlier turns, so that they were not sent
@@ -184,6 +185,8 @@ class TurnRequest(Struct, eq=False):
     @property
     def tools(self) -> dict[str, Digest]:
         """The tools on offer, by name."""
+        if self.tools_from:
+            return self.tools_from.tools
         return {digest.name: digest for digest in self.preamble.digests() if digest.kind == "tool"}
 
     def has(self, kind: ElementKind) -> bool:
@@ -209,7 +212,7 @@ class TurnRequest(Struct, eq=False):
         if previous is None or not previous.is_parsed or self.held_by == "none":
             return None
         if self.held_by == "kept":
-            return len(previous.preamble)
+            return None if self.dialect.is_log else len(previous.preamble)
         return len(previous.preamble) + len(previous.history)
 
     # The content. All of these may read the body again.
@@ -251,9 +254,11 @@ class TurnRequest(Struct, eq=False):
 
     def tool_definition(self, tool: Digest) -> Element:
         """Return one of `tools` in full. Its pointer may be that of another request: use `tool_pointer` for that."""
-        return self._cache.tool_definition(self, tool)
+        return self._cache.tool_definition(self.tools_from or self, tool)
 
     def tool_pointer(self, tool: Digest) -> str:
+        if self.tools_from:
+            return self.tools_from.tool_pointer(tool)
         return self.element(self.preamble.digests().index(tool)).pointer
 
     def pointer_at(self, index: int) -> str:
@@ -266,6 +271,8 @@ class TurnRequest(Struct, eq=False):
     def pointer(self, change: Change) -> str:
         """Return the JSON Pointer of a changed element, or of the place where a dropped one belongs."""
         was = change.was
+        if change.index < 0:  # an earlier request of a log holds it
+            return ""
         if change.state != "dropped" or was is None or was.kind not in ("tool", "system"):
             return self.pointer_at(change.index)
         if change.index > len(self.preamble):

@@ -62,6 +62,7 @@ class ThreadBuilder:
         self._first_tries: dict[Turn, int] = {}  # of the plain requests that are retries
         self._system_hashes: dict[int, int] = {}  # by the meaning of a system text, a hash of it without its clock
         self._calls: dict[tuple[int, str], list[ToolCall]] = {}  # by thread and id
+        self._logged_calls: dict[str, ToolCall] = {}  # by id, since a log may name the call that started a thread
         self._latest_calls: dict[int, list[ToolCall]] = {}  # by thread, those of the last turn that made any
 
     def add_request(self, turn: Turn, dialect: Dialect, parsed: ParsedRequest, position: int) -> None:
@@ -116,6 +117,8 @@ class ThreadBuilder:
 
     def add_call_id(self, turn: Turn, call: ToolCall, call_id: str) -> None:
         self._calls.setdefault((turn.thread.number, call_id), []).append(call)
+        if turn.request.dialect.is_log:
+            self._logged_calls[call_id] = call
 
     def call_for(self, turn: Turn, result: ToolResult) -> ToolCall | None:
         """Return the call that a result answers. Where either has no id, it is the first waiting call of that name."""
@@ -224,7 +227,9 @@ class ThreadBuilder:
             repeated = parents.repeated(request, sender, position)
             parent = repeated.continues if repeated else parents.continued(request, sender)
             may_have_caller = parent is None and not sender.gateway
-        caller = self._running.caller_of(request, sender.identity, inbound, position) if may_have_caller else None
+        caller = self._logged_calls.get(parsed.called_by) if may_have_caller else None
+        if may_have_caller and caller is None:
+            caller = self._running.caller_of(request, sender.identity, inbound, position)
         if repeated and (caller is None or caller.started):  # else two calls gave the same task to two sub-agents
             return Lineage(repeated.thread, parent, repeated.caller, repeats=repeated, inbound=inbound)
         if parent is None and caller is None and parsed.history == "resent":

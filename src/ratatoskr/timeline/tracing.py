@@ -59,6 +59,8 @@ def fill_request(turn: Turn, dialect: Dialect, sent: DigestedRequest, position: 
 
     request.previous = turn.continues.request if turn.continues else None
     request.dialect = dialect
+    if previous and dialect.is_log and not request.tools:
+        request.tools_from = previous.tools_from or previous
     request.model = model_asked_for(request.url, parsed.parameters)
     request.rpc_method = as_text(parsed.parameters.get("method"))
     request.wants_stream = parsed.stream

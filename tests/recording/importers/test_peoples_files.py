@@ -206,13 +206,9 @@ def claude(kind, *content, **fields):
     return event(kind, sessionId="s", uuid=str(content), message=message)
 
 
-def codex(kind, wrapper="response_item", **fields):
-    return event(wrapper, payload=event(kind, **fields))
-
-
 COUNTS = {"input_tokens": 7, "output_tokens": 5}
 COMMAND = event("mcp_tool_call", id="k", tool="weather", arguments=OSLO)
-AGENT_LOGS = {
+RELAYED = {
     "claude-code": [
         event("file-history-snapshot"),
         claude("user", event("text", text="Cold?")),
@@ -228,21 +224,12 @@ AGENT_LOGS = {
         event("item.completed", item=event("agent_message", id="m", text="It is cold.")),
         event("turn.completed", usage=COUNTS),
     ],
-    "codex-session": [
-        codex("message", role="user", content=[event("input_text", text="<environment_context>")]),
-        codex("user_message", "event_msg", message="Cold?"),
-        codex("function_call", call_id="k", name="weather", arguments=json.dumps(OSLO)),
-        codex("function_call_output", call_id="k", output="4 °C"),
-        codex("agent_message", "event_msg", message="It is cold."),
-        codex("message", role="assistant", content=[event("output_text", text="It is cold.")]),
-        *[codex("token_count", "event_msg", info={"total_token_usage": COUNTS})] * 2,
-    ],
 }
 
 
-@pytest.mark.parametrize("name", AGENT_LOGS)
-def test_an_agents_log(name):
-    (turn,), serious, _ = opened("".join(json.dumps(each) + "\n" for each in AGENT_LOGS[name]))
+@pytest.mark.parametrize("name", RELAYED)
+def test_an_agents_events_that_a_server_relays(name):
+    (turn,), serious, _ = opened("".join(f"data: {json.dumps(each)}\n\n" for each in RELAYED[name]))
     assert (turn.dialect, turn.status, turn.text, serious) == (name, "done", "It is cold.", [])
     assert [(call.name, call.arguments, call.result) for call in turn.tool_calls] == [("weather", OSLO, "4 °C")]
     assert (turn.prompt, turn.tokens.input, turn.tokens.output) == (None if "exec" in name else "Cold?", 7, 5)

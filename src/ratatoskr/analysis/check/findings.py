@@ -110,6 +110,7 @@ class Findings:
     def __init__(self, timeline: Timeline, kind_of: Callable[[str], FindingKind]) -> None:
         self.timeline = timeline
         self.kind_of = kind_of
+        self._is_log = bool(timeline.reader.header.log)
         self._first_gaps: dict[int, int] = {}  # by turn, the position after which bytes are missing
         self._first_unread: dict[int, int] = {}  # by turn, the position of an event that could not be read
         self._injected: dict[int, list[tuple[int, Note]]] = {}  # by stream, each fault put in on purpose, and where
@@ -140,6 +141,10 @@ class Findings:
         at fault, and `tool` the name of the tool at fault. `turn` is for an entry that is part of no turn, such as a
         crash.
         """
+        if self._is_log and kind.needs_traffic:
+            return
+        if self._is_log and blame:  # a log's request cannot be sent again
+            blame = replace(blame, repair=())
         stamp = position if known is None else known
         finding = self._make(kind, evidence, position, stamp=stamp, severity=severity, case=case, blame=blame)
         if source or tool:
@@ -170,6 +175,8 @@ class Findings:
         """Report what a dialect found. The list of stamps is shared, so later repeats are counted at no cost."""
         fact, first = observed.finding, observed.stamps[0]
         kind = self.kind_of(fact.code)
+        if self._is_log and kind.needs_traffic:
+            return
         if kind.leaves_unread:
             self._first_unread.setdefault(observed.turn, first)
         finding = self._make(kind, fact.evidence, observed.position, stamp=first, severity=fact.severity)

@@ -4,6 +4,14 @@ from msgspec import Struct
 
 from ratatoskr.dialects.facts import Severity
 
+# An agent's log has the conversation, but not the bytes, their timing, the parameters or all that the model was sent.
+_GROUPS_THAT_NEED_TRAFFIC = ("framing", "grammar", "history", "resume", "timing", "transport")
+_SHOWN_BY_A_LOG_TOO = ("garbled-content", "result-without-call", "tool-without-result")
+_OTHERS_THAT_NEED_TRAFFIC = (
+    *("futile-retry", "paid-twice", "retry-storm"),
+    *("prompt-truncated", "request-ignored", "split-surrogate", "usage-wrong"),
+)
+
 
 class FindingKind(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The catalogue's entry for one code. `python -m tests.analysis.check.test_catalogue` writes it into the docs."""
@@ -30,3 +38,10 @@ class FindingKind(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     explains_early_end: bool = False  # at a close, it is reported in place of `no-terminal-event` and `empty-stream`
     explains: tuple[str, ...] = ()  # the codes of its symptoms, which are left out of a turn that has this finding
     persists: bool = False  # its cause lasts, so later turns of a thread only add to the count of the first
+
+    @property
+    def needs_traffic(self) -> bool:
+        """Whether only real traffic can show it, so that it is never reported of an agent's log."""
+        if self.group in _GROUPS_THAT_NEED_TRAFFIC:
+            return self.code not in _SHOWN_BY_A_LOG_TOO
+        return self.code in _OTHERS_THAT_NEED_TRAFFIC

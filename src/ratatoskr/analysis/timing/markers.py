@@ -69,6 +69,9 @@ def markers(timeline: Timeline, turn: Turn, position: int) -> Markers:
         return [(name, start, since(end)) for name, at, end in stretches if (start := since(at)) is not None]
 
     streams = turn.streams_at(position)
+    if turn.dialect_at(position).is_log:  # which says when a reply ended, but not when its tokens came
+        tools = spans(_tool_positions(turn, position))
+        return Markers(close=since(streams[-1].close_position), output_tokens=tokens, tools=tools)
     first_byte = streams[0].first_byte_t
     if first_byte is not None and first_byte > timeline.clock_at(position):
         first_byte = None

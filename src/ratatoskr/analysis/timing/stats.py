@@ -110,7 +110,7 @@ def sample_of(timeline: Timeline, turn: Turn, file: str, ledger: Ledger | None =
         model=turn.model_at(end),
         status=turn.status_at(end),
         markers=markers(timeline, turn, end),
-        gaps=array("q", token_gaps(timeline, turn, end).samples()),
+        gaps=array("q", [] if turn.dialect_at(end).is_log else token_gaps(timeline, turn, end).samples()),
         thread=turn.thread.number if turn.lineage else None,
         spend=ledger.of_turn(turn, end) if ledger else Spend(),
     )

@@ -21,6 +21,7 @@ from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.hosts import asks_a_model
 from ratatoskr.dialects.vendors import KEY_PLACES, ONE_TRY_HEADERS
 from ratatoskr.recording import store
+from ratatoskr.recording.importers.sources import require_traffic
 from ratatoskr.recording.writer import Writer
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
@@ -45,6 +46,7 @@ class RecordedRequest:
     """
 
     def __init__(self, timeline: Timeline, turn: Turn, destination: SendOptions) -> None:
+        require_traffic(timeline.reader, "sent again")
         stream, self._destination = turn.first_stream, destination
         request, self._raw = stream.request, stream.request_body()
         self.dialect: Dialect | None = turn.request.dialect if turn.request.is_parsed else None

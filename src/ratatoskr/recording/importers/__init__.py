@@ -29,6 +29,8 @@ class Importer(Struct, frozen=True):
 
 
 IMPORTERS = (
+    Importer("conversations", "log", kinds=("body", "json-container", "log"), suffixes=(".traj",)),
+    Importer("gateways", "log", signature=rb"=== (?:REQUEST INFO|API (?:REQUEST|RESPONSE)(?: \d+)?) ==="),
     Importer("logs", "log", kinds=("log",)),
     Importer(
         "har",

@@ -24,6 +24,7 @@ class Conversion:
     def __init__(self, folder: Path | None = None) -> None:
         self.folder = folder  # the file's own, if it has one
         self.started: str | None = None
+        self.log = ""  # what the file is, if it is a conversation that was written down
         self._notes: list[Note] = []
         self._inflated = 0
 
@@ -50,6 +51,23 @@ class Conversion:
                 self.count_inflated(path.stat().st_size)
                 return path.read_bytes()
         return None
+
+    def neighbours(self, pattern: str, holding: bytes) -> Iterator[tuple[str, bytes]]:
+        """Yield the name and bytes of each plain file that fits the pattern and has `holding` near its start.
+
+        The pattern may come from a stranger's file, so it can reach only unhidden files under that file's folder.
+        """
+        if self.folder is None or any(not step or step.startswith(".") for step in pattern.split("/")):
+            return
+        paths: list[Path] = []
+        with suppress(OSError, ValueError):
+            folder = self.folder.resolve()
+            paths = sorted(path for path in folder.glob(pattern) if path.is_file() and path.resolve() == path)
+        for path in paths:
+            with suppress(OSError), path.open("rb") as file:
+                if holding in (start := file.read(SNIFFED_BYTES)):
+                    self.count_inflated(path.stat().st_size)
+                    yield path.name, start + file.read()
 
     def count_inflated(self, size: int) -> None:
         self._inflated += size
@@ -96,6 +114,6 @@ def read_whole(blocks: Iterator[bytes]) -> bytes:
     for block in blocks:
         size += len(block)
         if size > MAX_CONTAINER_BYTES:
-            raise Unreadable(f"holds {TOO_LARGE} for a HAR or cassette")
+            raise Unreadable(f"holds {TOO_LARGE} for a HAR, cassette or log")
         held.append(bytes(memoryview(compress(block))))  # the library's result keeps its worst-case allocation
     return b"".join(map(zstandard.ZstdDecompressor().decompress, held))

@@ -98,7 +98,15 @@ def as_recording(records: Iterator[Record], conversion: Conversion) -> tuple[Hea
         yield from chain.from_iterable(map(masker.records, conversion.take_notes()))
         yield from masker.held_back()
 
-    return Header(origin="import", started=conversion.started, tool=__version__, secrets_noted=True), masked()
+    header = Header(
+        origin="import",
+        started=conversion.started,
+        tool=__version__,
+        secrets_noted=True,
+        exact=not conversion.log,
+        log=conversion.log,
+    )
+    return header, masked()
 
 
 def _in_utf8(blocks: Blocks, conversion: Conversion) -> Blocks:

@@ -1,126 +1,36 @@
-"""Import a program's log, in which events stand behind a logger's prefix, as JSON, or as Python printed them.
+"""Import a program's log of its traffic, in which events stand behind a logger's prefix or as Python printed them.
 
-First the values are found in the text; nothing in it is ever run. Then they are sorted into requests and their
-replies. The dialects say which is which, and where a reply ends.
+`logged_values.py` finds the values in the text. Here they are sorted into requests and their replies. The dialects say
+which is which, and where a reply ends.
 """
 
-import ast
-import json
-import re
-import warnings
 from collections.abc import Iterator
+from itertools import chain, count
 
-from msgspec import Struct
-
-from ratatoskr.core import jsontext, units
-from ratatoskr.core.jsontext import Json, JsonObject, as_object, as_text
-from ratatoskr.core.limits import MIB
-from ratatoskr.core.records import Close, Record, Request
+from ratatoskr.core import units
+from ratatoskr.core.jsontext import Json, JsonObject, as_object
+from ratatoskr.core.records import SOCKET, STDIO, Close, Record, Request, Response
 from ratatoskr.core.wire.items import EVENT, Item
+from ratatoskr.dialects import jsonrpc
 from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.builtin import DIALECTS
 from ratatoskr.dialects.facts import End, Error, Fact, Finish, Model, Text, Thinking, ToolStart, Usage
 from ratatoskr.dialects.reader import DONE, ReplyReader
-from ratatoskr.recording.importers.bodies import as_one_chunk, to_bytes, to_text
+from ratatoskr.dialects.requests import path_names_an_api
+from ratatoskr.recording.importers.bodies import as_one_chunk
 from ratatoskr.recording.importers.conversion import read_whole
 from ratatoskr.recording.importers.foreign import ForeignFile
+from ratatoskr.recording.importers.logged_values import LoggedValue, compact, values_in
+from ratatoskr.recording.importers.sockets import SocketRecords
 
-# One that is cut short ends with its line, or each later quote would start a search to there.
-_STRING = r"""'(?:[^'\\\n]|\\.)*+'?|"(?:[^"\\\n]|\\.)*+"?"""
-_START = re.compile(
-    rf"""(?<![\w"'\\])(?:(?=b?['"](?:data: ?[{{\[]|event: ?\w|\{{\\?"))(?P<quoted>b?(?:{_STRING}))"""
-    r"""|data: ?(?:(?P<done>\[DONE\])|(?P<field>)(?=\{"))|event: ?(?P<name>[\w.-]+)[ \t]*$)"""
-    r"""|(?=\{\s*+["']|\b[A-Z]\w{3,60}+(?:\[\w++\])?\(\s*+\w++=)""",
-    re.MULTILINE,
-)
-# Within a value, a line ends after an opening bracket or a comma, or before a closing bracket.
-_TOKEN = re.compile(rf"{_STRING}|(?P<open>[{{\[(])\s*+|,\s*+|(?:\n\s*+)?(?P<close>[}}\])])|(?P<end>\n)")
-_ENUM = re.compile(r"<[\w.]+: ('\w*')>")
-_MESSAGE_KEYS = ("log", "msg", "message", "event", "line")  # of a logger that writes JSON
-_MOST_WRAPPINGS = 2
-
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
-
-
-class LoggedValue(Struct):
-    """A value found in a log. With no data it is an `event:` line, and with no name either it could not be read."""
-
-    data: bytes = b""
-    value: Json = None
-    name: str = ""
-    is_field: bool = False  # it stood after `data:`, so it is an event whatever it holds
-    is_printed: bool = False
-
-
-def _values_in(text: str, depth: int = 0) -> Iterator[LoggedValue]:
-    at = 0
-    while depth <= _MOST_WRAPPINGS and (match := _START.search(text, at)):
-        at = match.end()
-        if match["quoted"]:
-            yield from _values_in(to_text(_from_printed(match["quoted"])), depth + 1)
-        elif match["name"] or match["done"]:
-            yield LoggedValue(to_bytes(match["done"]), name=match["name"] or "", is_field=True)
-        else:
-            at = _end_of_value(text, at)
-            yield from _parse(text[match.end() : at], depth, is_field=match["field"] is not None)
-
-
-def _end_of_value(text: str, start: int) -> int:
-    depth = 0
-    for token in _TOKEN.finditer(text, start):
-        if token["open"]:
-            depth += 1
-        elif token["close"]:
-            depth -= 1
-        if token["end"] or (token["close"] and depth <= 0):
-            return token.start() if token["end"] else token.end()
-    return len(text)
-
-
-def _parse(text: str, depth: int, *, is_field: bool) -> Iterator[LoggedValue]:
-    value = jsontext.loads_or(text)
-    message = next(filter(None, (as_text(as_object(value).get(key)) for key in _MESSAGE_KEYS)), "")
-    if is_field:
-        yield LoggedValue(to_bytes(text.replace("\n", " ")), value, is_field=True)
-    elif _START.search(message) and "type" not in value:
-        yield from _values_in(message, depth + 1)
-    elif isinstance(found := value or _from_printed(text), dict):
-        yield LoggedValue(_compact(found), found, is_printed=value is None)
-    else:
-        yield LoggedValue()
-
-
-def _compact(value: Json) -> bytes:
-    return to_bytes(json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=to_text))
-
-
-def _from_printed(text: str) -> Json:
-    """Parse a Python literal, in which `Name(key=value)` stands for an object. Return None for anything else."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return _literal(ast.parse(_ENUM.sub(r"\1", text), mode="eval").body) if len(text) <= MIB else None
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
-
-
-def _literal(node: ast.expr | None) -> Json:
-    match node:
-        case ast.Constant(str() | bytes() | int() | float() | None as value):
-            return value
-        case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as number)):
-            return -number
-        case ast.List(items) | ast.Tuple(items):
-            return list(map(_literal, items))
-        case ast.Dict(keys, values):
-            return {str(_literal(key)): _literal(inner) for key, inner in zip(keys, values, strict=True)}
-        case ast.Call(_, [], keywords):
-            return {str(keyword.arg): _literal(keyword.value) for keyword in keywords}
-    raise ValueError("not a literal")
+_FIRST_ERROR = 400
 
 
 class _LoggedTurn:
     def __init__(self, request: bytes = b"") -> None:
         self.request = request
+        self.url, self.status = "", 0
+        self.refusal = b""  # the body that came with a failing status
         self.events: list[LoggedValue] = []
         self.unread = 0  # values in the middle of the reply
         self._reader: ReplyReader | None = None
@@ -156,15 +66,21 @@ class _LoggedTurn:
             body = b"".join(map(_as_sse, self.events))
         else:
             body = b"".join(event.data + b"\n" for event in self.events)
-        yield Request(None, stream, "POST" if self.request else "", body=self.request)
-        yield from as_one_chunk([body], stream)
+        yield Request(None, stream, "POST" if self.request or self.url else "", self.url, body=self.request)
+        if self.status >= _FIRST_ERROR:  # a good status would have the rules judge a framing that is ours
+            yield Response(None, stream, self.status)
+        yield from as_one_chunk([self.refusal or body], stream)
         yield Close(None, stream, "unknown")
 
 
 def read(file: ForeignFile) -> Iterator[Record] | None:
     text, conversion = read_whole(file.blocks), file.conversion
-    turns = _turns(_values_in(_COLOUR.sub("", to_text(text)).replace("\r\n", "\n")))
-    if not (events := [event for turn in turns for event in turn.events]):
+    values = list(values_in(text))
+    has_calls = any(jsonrpc.is_clients_request(as_object(found.value)) for found in values)
+    messages = [found for found in values if has_calls and jsonrpc.is_rpc(as_object(found.value))]
+    turns = _turns([found for found in values if not (has_calls and jsonrpc.is_rpc(as_object(found.value)))])
+    events = [*messages, *(event for turn in turns for event in turn.events)]
+    if not (events or any(turn.status >= _FIRST_ERROR for turn in turns)):
         file.blocks.unread(text)
         return None
     what = "printed objects" if any(event.is_printed for event in events) else "a log"
@@ -172,32 +88,71 @@ def read(file: ForeignFile) -> Iterator[Record] | None:
         f"rebuilt {units.counted(len(events), 'event')} from {what}, so the framing is not the server's and there are "
         "no times; `ratatoskr run -- COMMAND` records the real stream"
     )
-    if unread := sum(turn.unread for turn in turns):
+    unread = sum(map(_is_unread, values)) if has_calls else sum(turn.unread for turn in turns)
+    if unread:
         conversion.warn(
             f"left out {units.counted(unread, 'value')} among the events, cut short or not readable as data"
         )
-    return (record for stream, turn in enumerate(turns) for record in turn.records(stream))
+    records = (record for stream, turn in enumerate(turns) for record in turn.records(stream))
+    return chain(records, _remote_calls(messages, len(turns), has_losses=bool(unread)) if messages else ())
 
 
-def _turns(values: Iterator[LoggedValue]) -> list[_LoggedTurn]:
-    turns, next_name = [_LoggedTurn()], ""
+def _is_unread(found: LoggedValue) -> bool:
+    return not (found.data or found.name or found.status)
+
+
+def _remote_calls(messages: list[LoggedValue], stream: int, *, has_losses: bool) -> Iterator[Record]:
+    """Read both sides of a JSON-RPC session, as an MCP client logs them. A missing response may be the log's loss."""
+    socket = SocketRecords(stream, STDIO, "", count(stream + 1).__next__, jsonrpc.RpcTurns())
+    sides = jsonrpc.Sides()
+    yield Request(None, stream, STDIO, role=SOCKET)
+    for message in messages:
+        take = socket.sent if sides.is_from_client(message.value) else socket.received
+        yield from take(None, message.data)
+    yield from socket.close(None, "client-closed" if has_losses else "unknown")
+    yield Close(None, stream, "unknown")
+
+
+def _turns(values: list[LoggedValue]) -> list[_LoggedTurn]:
+    turns, next_name, status = [_LoggedTurn()], "", 0
     for found in values:
-        found.name, next_name = next_name, found.name  # an `event:` line names the value that follows it
-        turn, value = turns[-1], as_object(found.value)
-        if not found.data:
-            if not next_name and turn.events and not turn.has_finished:
-                turn.unread += 1
-            continue
-        dialect = _dialect_of(found.name, value)
-        if dialect or found.is_field or turn.resembles(value):
-            if turn.is_over_before(found, dialect):
-                turns.append(_LoggedTurn())
-            turns[-1].add(found, dialect)
-        elif request := _request_in(value):
-            is_logged_again = turn.request == request and not turn.events  # by another layer of the program
-            if not is_logged_again:
-                turns.append(_LoggedTurn(request))
-    return [turn for turn in turns if turn.request or turn.events]
+        if found.status:
+            status = found.status
+            if path_names_an_api(found.url.partition("?")[0]):
+                _turn_with_status(turns, status).url = found.url
+        elif _is_unread(found):
+            next_name = ""
+            if turns[-1].events and not turns[-1].has_finished:
+                turns[-1].unread += 1
+        elif not found.data:
+            next_name = found.name  # an `event:` line names the value that follows it
+        elif status >= _FIRST_ERROR and "error" in as_object(found.value):
+            _turn_with_status(turns, status).refusal, status = found.data, 0
+        else:
+            found.name, next_name, status = next_name, "", 0
+            _add_value(turns, found)
+    return [turn for turn in turns if turn.request or turn.events or turn.status >= _FIRST_ERROR]
+
+
+def _turn_with_status(turns: list[_LoggedTurn], status: int) -> _LoggedTurn:
+    """Give the status to the turn that waits for one. Several layers of a program may log the same status."""
+    if turns[-1].events or turns[-1].status not in (0, status):
+        turns.append(_LoggedTurn())
+    turns[-1].status = status
+    return turns[-1]
+
+
+def _add_value(turns: list[_LoggedTurn], found: LoggedValue) -> None:
+    turn, value = turns[-1], as_object(found.value)
+    dialect = _dialect_of(found.name, value)
+    if dialect or found.is_field or turn.resembles(value):
+        if turn.status >= _FIRST_ERROR or turn.is_over_before(found, dialect):
+            turns.append(_LoggedTurn())
+        turns[-1].add(found, dialect)
+    elif request := _request_in(value):
+        is_logged_again = turn.request == request and not (turn.events or turn.status)  # by another layer
+        if not is_logged_again:
+            turns.append(_LoggedTurn(request))
 
 
 def _dialect_of(name: str, value: JsonObject) -> Dialect | None:
@@ -220,4 +175,4 @@ def _facts(reader: ReplyReader, event: LoggedValue) -> list[Fact]:
 def _request_in(value: JsonObject) -> bytes:
     """Several vendors' SDKs log a request's body among its options."""
     body = as_object(value.get("json_data")) or value
-    return _compact(body) if any(dialect.read_request("", body) for dialect in DIALECTS.values()) else b""
+    return compact(body) if any(dialect.read_request("", body) for dialect in DIALECTS.values()) else b""

@@ -8,7 +8,7 @@ from ratatoskr.core.wire.jsonbodies import CODED_LINE
 from ratatoskr.core.wire.sse import BOM
 from ratatoskr.recording.importers import IMPORTERS, FileKind, Importer
 
-EXPECTED = "a recording, a response body (SSE, NDJSON or JSON), a HAR file or a cassette"
+EXPECTED = "a recording, a response body (SSE, NDJSON or JSON), a HAR file, a cassette or an agent's log"
 SSE_LINE = re.compile(rb"(?:data|event|id|retry):|:")
 _SSE_DATA = re.compile(rb"(?:\A|[\r\n])(?:data|event):[ \t]*\S")
 _ONLY_SSE_LINES = re.compile(rb"(?:(?:data|event|id|retry)?:[^\r\n]*+[\r\n]*+)++")
@@ -32,6 +32,7 @@ _UNSUPPORTED = [
     (rb"\xfd7zXZ\0|BZh\d1AY", "xz or bzip2 data; decompress it first"),
     (rb"\xd4\xc3\xb2\xa1|\xa1\xb2\xc3\xd4|\x4d\x3c\xb2\xa1|\n\r\r\n.{4}\x4d\x3c", "a packet capture"),
     (rb"version https://git-lfs", "a Git LFS pointer; fetch the file with `git lfs pull`"),
+    (rb"SQLite format 3\0", "an SQLite database"),
     (rb"%PDF-", "a PDF document"),
     (rb"\x89PNG|\xff\xd8\xff|GIF8[79]a", "an image"),
     (rb"\{\\rtf", "rich text (RTF); save it as plain text"),
@@ -77,6 +78,10 @@ def _may_be_log(start: bytes, kind: FileKind | None) -> bool:
     if kind is None:
         return not _BINARY.search(start) and describe(start).endswith(_HOW_TO_RECORD)
     return kind == "body" and is_logged(start)
+
+
+def is_json(start: bytes) -> bool:
+    return bool(_JSON.match(start.removeprefix(BOM).lstrip()))
 
 
 def is_logged(start: bytes) -> bool:

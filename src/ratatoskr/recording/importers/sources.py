@@ -45,6 +45,15 @@ def open_source(source: str | os.PathLike[str], progress: Progress = lambda frac
             return open_bytes(file, str(path), progress, path.parent if stat.S_ISREG(mode) else None)
 
 
+def require_traffic(reader: RecordingReader, action: str) -> None:
+    """Refuse an agent's log, for a job that needs the bytes that were sent. `action` is such as "resent"."""
+    if reader.header.log:
+        raise RatatoskrError(
+            f"{reader.name} is {reader.header.log}. It has the conversation but not the HTTP requests and replies, so "
+            f"it cannot be {action}; record the agent with `ratatoskr run -- COMMAND`"
+        )
+
+
 def open_bytes(
     file: BinaryIO, name: str, progress: Progress = lambda fraction: None, folder: Path | None = None
 ) -> RecordingReader:

@@ -14,6 +14,7 @@ from ratatoskr.core.errors import RatatoskrError, cannot
 from ratatoskr.core.records import WEBSOCKET
 from ratatoskr.dialects.hosts import authority_of, is_base_url_variable
 from ratatoskr.recording import store
+from ratatoskr.recording.importers.sources import require_traffic
 from ratatoskr.recording.packing import save
 from ratatoskr.timeline.events import SocketMessage, messages_by_socket
 from ratatoskr.timeline.stream import Stream
@@ -69,6 +70,7 @@ _IMPORTS = {  # by what shows that one is needed
 
 def write_test(timeline: Timeline, path: Path, command: Sequence[str], *, force: bool) -> Path:
     """Returns the copy of the recording that goes with it. The command that a recording holds is never used."""
+    require_traffic(timeline.reader, "made into a test")
     if not (path.name.endswith(".py") and path.name.startswith("test_")):
         raise RatatoskrError(f"pytest finds only files named like test_agent.py, not {path.name}")
     store.check_free(path, force=force)

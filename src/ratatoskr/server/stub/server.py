@@ -20,7 +20,7 @@ from ratatoskr.core.wire.faults import error_reply, for_request, parse_faults
 from ratatoskr.core.wire.received import ReceivedRequest
 from ratatoskr.core.wire.websocket import SocketMessage
 from ratatoskr.recording.exchanges import read_exchanges
-from ratatoskr.recording.importers.sources import open_source
+from ratatoskr.recording.importers.sources import open_source, require_traffic
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.server.net import loopback
 from ratatoskr.server.net.listener import Listener
@@ -155,6 +155,7 @@ class StubServer:
         if not isinstance(source, RecordingReader) and Path(source).suffix.lower() == ".toml":
             return self._scripts.add(load_script(Path(source)))
         reader = files.enter_context(source if isinstance(source, RecordingReader) else open_source(source))
+        require_traffic(reader, "served")
         recording = RecordedReplies(read_exchanges(reader, keep_replies=True), self._match)
         self._sources.append(recording)
         self.warnings += recording.warnings

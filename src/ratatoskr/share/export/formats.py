@@ -16,6 +16,7 @@ class ExportFormat(NamedTuple):
     takes_content: bool = False  # whether --content applies
     takes_endpoint: bool = False  # whether --endpoint applies
     takes_many_files: bool = False  # whether it takes several files, and folders
+    writes_traffic: bool = False  # whether it holds HTTP requests, which an agent's log does not have
     refuses_terminal: bool = False  # whether it writes to stdout only if that is a pipe or a file
 
 
@@ -23,9 +24,9 @@ FORMATS = (
     ExportFormat("recording", "recording", (".zst",)),
     ExportFormat("markdown", "markdown", (".md",)),
     ExportFormat("html", "html", (".html",)),
-    ExportFormat("har", "har", (".har",)),
-    ExportFormat("vcr", "cassette", (".yaml", ".yml")),
-    ExportFormat("curl", "curl", (".sh",)),
+    ExportFormat("har", "har", (".har",), writes_traffic=True),
+    ExportFormat("vcr", "cassette", (".yaml", ".yml"), writes_traffic=True),
+    ExportFormat("curl", "curl", (".sh",), writes_traffic=True),
     ExportFormat("otlp", "otlp", takes_content=True, takes_endpoint=True),
     ExportFormat("parquet", "parquet", (".parquet",), takes_content=True, takes_many_files=True, refuses_terminal=True),
 )

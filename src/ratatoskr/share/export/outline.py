@@ -50,7 +50,7 @@ def about(timeline: Timeline, turns: list[Turn]) -> str:
         status in ("crashed", "failed") and f"the program {status}",
         started and f"{started:%Y-%m-%d %H:%M:%S} UTC",
         _ORIGINS.get(header.origin),
-        not header.exact and "a changed copy, not the exact bytes",
+        f"rebuilt from {header.log}" if header.log else not header.exact and "a changed copy, not the exact bytes",
     ]
     return " · ".join(detail for detail in details if detail)
 

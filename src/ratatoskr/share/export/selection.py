@@ -13,6 +13,7 @@ from ratatoskr.core import units
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.records import Header
 from ratatoskr.recording import store
+from ratatoskr.recording.importers.sources import require_traffic
 from ratatoskr.recording.packing import sibling
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.timeline.stream import Stream
@@ -31,6 +32,7 @@ class ExportJob(Struct, kw_only=True):
     force: bool
     content: bool
     endpoint: str | None
+    writes_traffic: bool = False
 
     # The command supplies these, so that progress and warnings reach its terminal.
     open_timeline: Callable[[str], AbstractContextManager[Timeline]]
@@ -44,6 +46,8 @@ class ExportJob(Struct, kw_only=True):
     def opened(self) -> Iterator[tuple[Timeline, list[Turn]]]:
         """Open the only file, and give its timeline and the chosen turns."""
         with self.open_timeline(self.files[0]) as timeline:
+            if self.writes_traffic:
+                require_traffic(timeline.reader, "exported in this format")
             yield timeline, chosen_turns(timeline, self.turn)
 
     def for_each_file(self, take: Callable[[Timeline, list[Turn]], None]) -> None:

@@ -185,14 +185,15 @@ def context_table(timeline: Timeline, turn: Turn, out: Terminal, *, in_full: boo
     request = turn.request
     yield out.paint(safe_line(" · ".join([f"turn {turn.number}", *describe_context(turn)])), bold=True)
     count, cache_end = len(request.digests), request.shared_prefix
-    marks = [0, count, cache_end or 0, *(change.index for change in request.changes)]
+    rows = context_rows(request)
+    marks = [rows[0].index if rows else 0, 0, count, cache_end or 0, *(change.index for change in request.changes)]
     near = {index for mark in marks for index in range(mark - _KEPT_SHOWN, mark + _KEPT_SHOWN)}
     cache_line = ["", out.paint(f"── {describe_cache(turn, timeline.last)} ──", "cyan")]
     heading = ["state", "pointer", "part", "size", "from", "starts with"]
     if timeline.program.sources:
         heading.insert(-1, "source")
     table = [heading]
-    for row in context_rows(request):
+    for row in rows:
         if row.index == cache_end:
             table.append(cache_line)
             cache_end = None

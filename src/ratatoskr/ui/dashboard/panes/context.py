@@ -13,6 +13,7 @@ from ratatoskr.timeline.context import (
     describe_origin,
     digest_in_row,
     earlier_version,
+    is_held_elsewhere,
     label_of,
     preview,
     source_of_row,
@@ -81,7 +82,7 @@ class ContextPane(Pane):
         changed_first = sorted(range(len(self._rows)), key=lambda row: self._rows[row].state == "kept")
         for row in changed_first:
             own = f"{turn.request.pointer(self._rows[row])}/"
-            if own.startswith(f"{pointer}/") or pointer.startswith(own):
+            if self._rows[row].index >= 0 and (own.startswith(f"{pointer}/") or pointer.startswith(own)):
                 self._row, self._opened = row, {row}
                 return
 
@@ -140,7 +141,7 @@ class ContextPane(Pane):
         def read() -> str:
             element = (
                 earlier_version(self.timeline, turn, change)
-                if change.state == "dropped"
+                if is_held_elsewhere(change)
                 else turn.request.element(change.index)
             )
             return text_of_element(element) if element else ""
