@@ -31,14 +31,14 @@ def recognises(line: JsonObject) -> bool:
     kind = line.get("type")
     if "session_id" in line:
         is_init = (kind, line.get("subtype")) == ("system", "init")
-        return is_init or kind == "stream_event" or (kind in ("user", "assistant") and _has_message(line))
+        return is_init or kind == "stream_event" or _has_message(line)
     if "sessionId" in line or "parentUuid" in line:
         return "isSidechain" in line or kind == "queue-operation" or _has_message(line)
     return kind == "file-history-snapshot" or (kind == "summary" and "leafUuid" in line)
 
 
 def _has_message(line: JsonObject) -> bool:
-    return lookup(line, "/message/role") == line.get("type", "")
+    return line.get("type") in ("user", "assistant") and "role" in as_object(line.get("message"))
 
 
 def read(lines: Iterable[JsonObject], log: Log) -> None:
