@@ -1,6 +1,6 @@
 import pytest
 
-from ratatoskr.dialects.hosts import may_redirect, stand_in_keys
+from ratatoskr.dialects.hosts import may_redirect, missing_key_variables
 from ratatoskr.dialects.keys import key_variables_for
 from ratatoskr.dialects.vendors import vendor_at
 
@@ -47,4 +47,4 @@ def test_claude_is_known_on_other_clouds():
     hosts = ["claude.googleapis.com", "aws-external-anthropic.us-east-1.api.aws", "aiplatform.eu.rep.googleapis.com"]
     assert [vendor_at(host).name for host in hosts] == ["anthropic", "anthropic", "gcp.vertex_ai"]
     assert not may_redirect("ANTHROPIC_AWS_BASE_URL")
-    assert "AWS_ACCESS_KEY_ID" not in stand_in_keys([], ["anthropic"])
+    assert missing_key_variables([], ["anthropic"], set()) == ["ANTHROPIC_API_KEY"]

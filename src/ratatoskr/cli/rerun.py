@@ -19,6 +19,10 @@ _USUAL_BUDGET = 100
 _Budget: TypeAlias = Annotated[
     int | None, typer.Option("--budget", metavar="K", min=0, help="The most requests to send to real servers.")
 ]
+Allowed: TypeAlias = Annotated[
+    list[str] | None,
+    typer.Option("--allow", metavar="HOST[:PORT]", help="Let the command reach this server for real. Can be repeated."),
+]
 
 
 def rerun_command(
@@ -30,7 +34,13 @@ def rerun_command(
     ] = None,
     budget: _Budget = None,
     ignore: IgnoredPointers = None,
-    strict: Annotated[bool, typer.Option("--strict", help="Exit 1 if a reply was not asked for.")] = False,
+    allow: Allowed = None,
+    strict: Annotated[
+        bool | None,
+        typer.Option(
+            "--strict/--no-strict", help="Exit 1 if a recorded request is never sent. Offline, that is the default."
+        ),
+    ] = None,
     speed: Annotated[float, typer.Option("--speed", metavar="X", help="1 is as recorded; 0 is no delay.")] = 0,
     host: Hosts = None,
     cacert: CaCert = None,
@@ -42,8 +52,8 @@ def rerun_command(
 ) -> None:
     """Run an application against its recording: no network, no key.
 
-    Requests are answered by their content, in which times and ids may differ. Exits 1 if one finds no reply, and
-    otherwise as COMMAND does.
+    Requests are answered by their content, in which times and ids may differ. Exits 1 if one finds no reply or a
+    recorded one is never sent, and otherwise as COMMAND does.
 
     \b
     Examples:
@@ -59,7 +69,15 @@ def rerun_command(
     # The replies are played and not printed, so nothing in them is hidden. Only --live-from needs the threads.
     with loaded(file, exact=True, read_requests=live_from is not None) as timeline:
         rerunner = Rerunner(
-            timeline, command, scope, ignore=ignore or (), speed=speed, faults=parse_faults(fault), line=command_line()
+            timeline,
+            command,
+            scope,
+            ignore=ignore or (),
+            speed=speed,
+            faults=parse_faults(fault),
+            line=command_line(),
+            allowed=allow or (),
+            say=say,
         )
         if live or live_from is not None:
             withheld = (
@@ -68,6 +86,7 @@ def rerun_command(
             policy = LivePolicy(max(_USUAL_BUDGET, len(timeline.turns)) if budget is None else budget, withheld)
             known = f"{len(withheld):,} recorded and " if withheld else ""
             say(f"ratatoskr: {known}any changed requests go to real servers, up to a --budget of {policy.budget:,}")
+        strict = policy is None if strict is None else strict
         if output and is_same_file(file, output):
             store.check_free(output, force=force)
             outcome = rerunner.run_to_replace(output, policy, strict=strict)
@@ -75,7 +94,7 @@ def rerun_command(
             rerunner.worker = continue_in_worker()
             outcome = rerunner.run(output, policy, force=force)
         store.remember_as_last(outcome.proxy.path)
-        for line in rerun_summary(outcome):
+        for line in rerun_summary(outcome, strict=strict):
             say(line)
         outcome.proxy.serve_survivors(outcome.exit_status(strict=strict))
     raise typer.Exit(outcome.exit_status(strict=strict))

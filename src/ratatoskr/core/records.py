@@ -18,7 +18,7 @@ NoteKind: TypeAlias = Literal[  # each has a row in docs/format.md
     "upstream", "listening", "session", "choices", "choice", "channel", "cancel", "reconnect", "history", "not-sent",
     "key-missing", "key-echoed", "secret", "fault", "interim", "trailers", "stray", "undecoded", "refused", "import",
     "task-failed", "trouble", "tunnelled", "not-recorded", "earlier", "server", "profile",
-    "socket-closed", "not-json-rpc", "blank-lines", "replayed", "live", "left-out", "long-request",
+    "socket-closed", "not-json-rpc", "blank-lines", "replayed", "live", "left-out", "long-request", "unreachable",
 ]  # fmt: skip
 
 # Bounded so that a hostile file cannot overflow the timeline's arrays.
@@ -187,6 +187,13 @@ class Trailer(_Record, tag="end"):
     reason: str = ""
 
 
+class KeyVariables(Struct, omit_defaults=True, gc=False):
+    """The names of the variables that held one key. `prefix` is the public start of such keys, as in `sk-`."""
+
+    names: list[str]
+    prefix: str = ""
+
+
 class Start(_Record, tag="start"):
     """The surroundings in which the command started."""
 
@@ -195,6 +202,7 @@ class Start(_Record, tag="start"):
     temporary_folder: str = ""
     time_zone: str = ""  # such as Europe/Oslo, or an abbreviation where the system does not give the name
     variables: dict[str, str] = {}  # the vendors' base-URL variables, as the user had them
+    keys: list[KeyVariables] = []
 
 
 class Output(_Record, tag="output"):

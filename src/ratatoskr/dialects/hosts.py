@@ -1,11 +1,10 @@
 """Say how model clients are told where their server is and whom to trust, and what else they ask of its host."""
 
-import os
 import re
 from collections.abc import Collection
 from urllib.parse import urlsplit
 
-from ratatoskr.dialects.vendors import VENDORS, pooled, vendor_at
+from ratatoskr.dialects.vendors import VENDORS, is_telemetry, pooled, vendor_at
 
 # Most of these replace the usual roots, so the file that they name must hold those too.
 TRUST_VARIABLES = (
@@ -21,6 +20,7 @@ _MUST_STAY = re.compile("|".join(pooled(lambda vendor: vendor.url_variable_words
 # These ask a model, though they do not say in which dialect.
 _MODEL_PATH = re.compile(r"(/model/.+/(converse(-stream)?|invoke(-with-response-stream)?)|/api/(chat|generate))/?$")
 _HOUSEKEEPING = re.compile("|".join(pooled(lambda vendor: vendor.housekeeping)))
+_TELEMETRY_HOST = re.compile("|".join(pooled(lambda vendor: vendor.telemetry_hosts)))
 
 
 def host_of(url: str) -> str:
@@ -59,11 +59,19 @@ def is_housekeeping(method: str, host: str, path: str) -> bool:
     return method == "HEAD" or (method == "GET" and path.endswith("/models")) or bool(_HOUSEKEEPING.match(host + path))
 
 
-def stand_in_keys(hosts: Collection[str], providers: Collection[str]) -> dict[str, str]:
-    """Make up keys for those of these vendors that have none, as their clients will not start without one."""
+def is_telemetry_host(host: str) -> bool:
+    return bool(_TELEMETRY_HOST.fullmatch(host))
+
+
+def is_telemetry_request(method: str, host: str, path: str) -> bool:
+    return is_telemetry_host(host) or (method == "POST" and is_telemetry(path))
+
+
+def missing_key_variables(hosts: Collection[str], providers: Collection[str], present: set[str]) -> list[str]:
+    """Name a variable for each of these vendors that has no key, as their clients will not start without one."""
     first_of_name = {vendor.name: vendor for vendor in reversed(VENDORS)}
     unset: list[str] = []
     for vendor in filter(None, [*map(vendor_at, hosts), *map(first_of_name.get, providers)]):
-        if os.environ.keys().isdisjoint(vendor.key_variables + vendor.signing_variables + vendor.login_variables):
+        if present.isdisjoint(vendor.key_variables + vendor.signing_variables + vendor.login_variables):
             unset += vendor.signing_variables or vendor.key_variables[:1]
-    return dict.fromkeys(unset, "not-a-real-key")
+    return sorted(set(unset))

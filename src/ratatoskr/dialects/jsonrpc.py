@@ -15,6 +15,7 @@ _PROGRESS_TOKEN = "/params/_meta/progressToken"
 _SUBSCRIPTION = "/params/_meta/io.modelcontextprotocol~1subscriptionId"
 _SERVERS_METHODS = ("sampling/", "elicitation/", "roots/", "ping")
 _CLIENTS_NOTIFICATIONS = ("notifications/initialized", "notifications/cancelled", "notifications/roots/list_changed")
+_SETUP = re.compile(r"initialize|notifications/initialized|server/discover|ping|[\w/]+/list")
 _MESSAGE_LINE = re.compile(rb"(?m)^(data: ?)?(\{.*\})(?=\r?$)")
 
 
@@ -29,6 +30,11 @@ def may_be_rpc(body: bytes) -> bool:
 
 def is_response(value: JsonObject) -> bool:
     return "method" not in value and ("result" in value or "error" in value)
+
+
+def sets_up_a_session(body: bytes) -> bool:
+    """Tell whether a client's message only opens a session or asks what the server offers, and so changes nothing."""
+    return may_be_rpc(body) and bool(_SETUP.fullmatch(str(as_object(loads_or(body)).get("method"))))
 
 
 def parameters_of(request: JsonObject, *read: str) -> JsonObject:

@@ -3,6 +3,8 @@
 Clients connect through a handful of functions, such as `socket.create_connection`. When the caller of one is an HTTP
 library, it gets a tunnel through the proxy. Any other caller, such as a database driver, connects as it always did. The
 proxy reaches the server before it accepts a tunnel, so a closed port raises the usual error in the usual place.
+
+In a rerun those other callers get a tunnel too, so that the proxy can stop any that turn out to speak HTTP.
 """
 
 from __future__ import annotations
@@ -44,7 +46,7 @@ def bring_to_proxy() -> None:
     when_imported("http.client", _watch_http_client)
     when_imported("aiohttp.connector", _watch_aiohttp)
     when_imported("urllib.request", _hide_proxy_variables)
-    when_imported("socket", _watch_direct_connections)
+    when_imported("socket", _divert_the_rest if reports.IS_SEALED else _watch_direct_connections)
 
 
 def _caller() -> Any:
@@ -70,11 +72,11 @@ def _server_at(address: Any) -> Address:
     return host.strip("[]").encode("idna").decode(), int(port)
 
 
-def _tunnel_request(server: Address) -> bytes:
+def _tunnel_request(server: Address, is_http: bool) -> bytes:
     host, port = server
     target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     lines = [f"CONNECT {target} HTTP/1.1", f"Host: {target}", f"Proxy-Authorization: {reports.LOGIN}"]
-    return "\r\n".join([*lines, "Ratatoskr-Probe: 1"]).encode() + _END_OF_HEAD
+    return "\r\n".join([*lines, "Ratatoskr-Probe: " + ("http" if is_http else "any")]).encode() + _END_OF_HEAD
 
 
 def _check_answer(answer: bytes) -> None:
@@ -90,23 +92,28 @@ def _check_answer(answer: bytes) -> None:
     raise OSError(number, os.strerror(number))
 
 
-def _enter_tunnel(connection: Any, server: Address) -> None:
-    connection.sendall(_tunnel_request(server))
+def _answer_size(is_http: bool) -> int:
+    """How much of the proxy's answer to read at once. In another protocol, the server's greeting may follow it."""
+    return _READ_BYTES if is_http else 1
+
+
+def _enter_tunnel(connection: Any, server: Address, is_http: bool = True) -> None:
+    connection.sendall(_tunnel_request(server, is_http))
     answer = b""
-    while _END_OF_HEAD not in answer and (more := connection.recv(_READ_BYTES)):
+    while _END_OF_HEAD not in answer and (more := connection.recv(_answer_size(is_http))):
         answer += more
     _check_answer(answer)
 
 
-async def _enter_tunnel_async(send: Any, receive: Any, server: Address) -> None:
-    await send(_tunnel_request(server))
+async def _enter_tunnel_async(send: Any, receive: Any, server: Address, is_http: bool = True) -> None:
+    await send(_tunnel_request(server, is_http))
     answer = b""
-    while _END_OF_HEAD not in answer and (more := await receive()):
+    while _END_OF_HEAD not in answer and (more := await receive(_answer_size(is_http))):
         answer += more
     _check_answer(answer)
 
 
-async def _open_tunnel_on(loop: Any, server: Address) -> Any:
+async def _open_tunnel_on(loop: Any, server: Address, is_http: bool = True) -> Any:
     """A socket that leads to the server, or None if the proxy has gone."""
     import socket
 
@@ -119,12 +126,16 @@ async def _open_tunnel_on(loop: Any, server: Address) -> Any:
             connection.close()
             return None
         await _enter_tunnel_async(
-            lambda data: loop.sock_sendall(connection, data), lambda: loop.sock_recv(connection, _READ_BYTES), server
+            lambda data: loop.sock_sendall(connection, data),
+            lambda size: loop.sock_recv(connection, size),
+            server,
+            is_http,
         )
     except BaseException:
         connection.close()
         raise
-    _tunnel_opened(connection, server)
+    if is_http:
+        _tunnel_opened(connection, server)
     return connection
 
 
@@ -175,8 +186,9 @@ def _divert_loop(loop_class: Any) -> None:
     @replacing(loop_class, "create_connection")
     async def create_connection(loop: Any, factory: Any, host: Any = None, port: Any = None, **options: Any) -> Any:
         server, connection = host and _server_at((host, port)), None
-        if server and server != PROXY and _is_http_client(_caller()):
-            connection = await _open_tunnel_on(loop, server)
+        is_http = bool(_is_http_client(_caller()))
+        if server and server != PROXY and (is_http or reports.IS_SEALED):
+            connection = await _open_tunnel_on(loop, server, is_http)
         if connection is None:
             return await original(loop, factory, host, port, **options)
         if options.get("ssl") and options.get("server_hostname") is None:
@@ -229,7 +241,7 @@ def _divert_httpcore(httpcore: Any) -> None:
         if stream is None:
             return await original(backend, host, port, timeout, *args, **options)
         try:
-            await _enter_tunnel_async(stream.write, lambda: stream.read(_READ_BYTES, timeout), server)
+            await _enter_tunnel_async(stream.write, lambda size: stream.read(size, timeout), server)
         except BaseException as error:
             await stream.aclose()
             if isinstance(error, (httpcore.ReadTimeout, TimeoutError)):
@@ -288,6 +300,27 @@ def _hide_proxy_variables(module: Any) -> None:
         if not _is_http_client(_caller()):
             return original()
         return {scheme: url for scheme, url in original().items() if not url.endswith(ours)}
+
+
+def _divert_the_rest(module: Any) -> None:
+    original = module.socket.connect
+    proxy_in = {module.AF_INET: PROXY, module.AF_INET6: ("::ffff:" + PROXY[0], PROXY[1])}
+
+    @replacing(module.socket, "connect")
+    def connect(connection: Any, address: Any) -> None:
+        is_tcp = connection.family in proxy_in and connection.type == module.SOCK_STREAM
+        server = _server_at(address[:2]) if is_tcp and isinstance(address, tuple) else None
+        if server is None or server[1] == PROXY[1] or "socketpair" in sys._getframe(1).f_code.co_name:
+            original(connection, address)
+            return
+        timeout = connection.gettimeout()
+        connection.settimeout(timeout or None)  # a socket that does not block has to for this exchange
+        try:
+            original(connection, proxy_in[connection.family])
+            beneath_tls = super(module.socket, connection)
+            _enter_tunnel(beneath_tls, (server[0] or PROXY[0], server[1]), is_http=False)
+        finally:
+            connection.settimeout(timeout)
 
 
 def _watch_direct_connections(module: Any) -> None:

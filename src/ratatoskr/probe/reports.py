@@ -13,6 +13,7 @@ FOLDER = os.environ.get("RATATOSKR_PROBE_FOLDER", "")
 PROXY = ("127.0.0.1", int(os.environ.get("RATATOSKR_PROBE_PORT", "0")))
 LOGIN = os.environ.get("RATATOSKR_PROBE_LOGIN", "")
 BUNDLE = os.environ.get("RATATOSKR_PROBE_BUNDLE", "")  # the file that $SSL_CERT_FILE and its like were set to
+IS_SEALED = bool(os.environ.get("RATATOSKR_PROBE_SEALED"))  # this is a rerun
 
 _APPEND = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)
 

@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from typing import Any
 
 _STARTUP_FOLDER = os.path.join(os.path.dirname(__file__), "startup")
+_INHERITED = {
+    name: os.environ[name] for name in os.environ.get("RATATOSKR_PROBE_INHERITED", "").split() if name in os.environ
+}
 _ENV_POSITION = 10  # among the parameters of `Popen`
 
 
@@ -44,10 +47,13 @@ def _prepare_children(process_class: Any) -> None:
 
 @never_fails
 def _changes_for_child(variables: Any) -> dict[str, str]:
-    """A child may be a compiled program, which needs the redirected URLs, or be given a `PYTHONPATH` of its own."""
-    if variables.get("RATATOSKR_PROBE_FOLDER") != reports.FOLDER:
+    """A child may be a compiled program, which needs the redirected URLs, or be given variables of its own."""
+    changes = {}
+    if "RATATOSKR_PROBE_FOLDER" not in variables and "HTTPS_PROXY" not in variables:  # its environment was cleared
+        changes = {name: value for name, value in _INHERITED.items() if name not in variables}
+    elif variables.get("RATATOSKR_PROBE_FOLDER") != reports.FOLDER:
         return {}
-    changes = {name: redirected for name, redirected, real in _base_urls() if variables.get(name) == real}
+    changes.update({name: redirected for name, redirected, real in _base_urls() if variables.get(name) == real})
     path = variables.get("PYTHONPATH", "")
     if _STARTUP_FOLDER not in path.split(os.pathsep):
         changes["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP_FOLDER, path]))

@@ -56,7 +56,7 @@ def test_requests_are_answered_by_content_in_any_order(model, recorded, capfd):
     outcome, said = rerun(recorded, app(CHATS, "c,d", "a"))
     assert (capfd.readouterr().out.split(), model.asked) == (["C", "D", "A"], [])
     assert marks(outcome.proxy.path) == [("replayed", 2), ("replayed", 3), ("replayed", 0)]
-    assert "in 3 requests, at /messages/0/content" in said and "saved 30 tokens in" in said and "for: turn 1" in said
+    assert "in 3 requests, at /messages/0/content" in said and "saved 30 tokens in" in said and "sent turn 1" in said
     assert (outcome.exit_status(strict=False), outcome.exit_status(strict=True)) == (0, 1)
 
 
@@ -103,7 +103,7 @@ a, b = (json.dumps({"model": "m", "messages": [{"role": "user", "content": text}
     capfd.readouterr()
     outcome, _ = rerun(path, app(source + "ask('POST', iter([b[:9], b[9:]])); ask('GET'); ask('POST', a)"))
     statuses, has_content, ports = zip(*map(str.split, capfd.readouterr().out.splitlines()), strict=True)
-    assert (statuses, has_content, len(set(ports))) == (("200", "404", "200"), ("True", "False", "True"), 1)
+    assert (statuses, has_content, len(set(ports))) == (("200", "400", "200"), ("True", "False", "True"), 1)
     stored_marks = [(note.stream, note.data) for note in stored(outcome.proxy.path, Note) if note.kind == "replayed"]
     assert stored_marks == [(0, 1), (2, 0)]
 
@@ -113,7 +113,7 @@ def test_a_rerun_has_no_network_and_needs_no_key(recorded, capfd):
         "import os, urllib.request as u; print(os.environ['OPENAI_API_KEY'], flush=True); u.urlopen('http://a.invalid')"
     )
     _, said = rerun(recorded, app(source))
-    assert "a.invalid:80 is not in the recording" in said and capfd.readouterr().out == "not-a-real-key\n"
+    assert "GET http://a.invalid/ is not in the recording" in said and "not-a-real-key" in capfd.readouterr().out
 
 
 def test_a_command_in_a_strangers_recording_is_never_run(recorded, tmp_path):
@@ -121,7 +121,7 @@ def test_a_command_in_a_strangers_recording_is_never_run(recorded, tmp_path):
         header = Header(origin="proxy", command=["ratatoskr", "run", "--", "touch", str(tmp_path / "ran")])
         save(theirs := tmp_path / "theirs.sse.zst", header, reader.records())
     assert run("rerun", theirs).returncode == 2
-    assert run("rerun", theirs, "--", *app(CHATS, "a")).returncode == 0
+    assert run("rerun", theirs, "--no-strict", "--", *app(CHATS, "a")).returncode == 0
     assert store.last() == recorded
     with rerunner(theirs, []) as runner:
         write_test(runner.timeline, tmp_path / "test_theirs.py", (), force=False)

@@ -29,12 +29,12 @@ def url_of(server):
     return f"http://127.0.0.1:{server.server_port}/orders"
 
 
-def test_a_tools_request_is_replayed_and_a_passed_host_stays_unread(capfd):
+def test_a_tools_request_is_replayed_and_an_allowed_passed_host_stays_unread(capfd):
     with model_server() as shop, model_server() as private:
         command = app(ORDER, url_of(shop), url_of(private))
         with ForwardProxy(Scope(passed=[f"127.0.0.1:{private.server_port}"]), None) as proxy:
             proxy.run(Child(command))
-        with rerunner(proxy.path, command) as runner:
+        with rerunner(proxy.path, command, allowed=[f"localhost:{private.server_port}"]) as runner:
             outcome = runner.run(None, None)
     assert (shop.asked, private.asked, outcome.exit_status(strict=True)) == (["order"], ["order"] * 2, 0)
     assert capfd.readouterr().out.split() == ["ORDER"] * 4

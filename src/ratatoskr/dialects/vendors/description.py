@@ -106,6 +106,7 @@ class Vendor(Struct, frozen=True, kw_only=True):
     needs_own_url: bool = False  # its clients do not work with a plain base URL on loopback
     housekeeping: Names = ()  # patterns for the host and path of requests that are no turns, such as telemetry
     telemetry: Names = ()  # patterns for the end of a path, on any host, to which its SDK reports in the background
+    telemetry_hosts: Names = ()  # patterns for hosts that take nothing but such reports
 
     # How a client proves who it is. `dialects/keys.py` says where a key is sent.
     key_variables: Names = ()

@@ -202,9 +202,18 @@ AGENT_LIBRARIES = (
 OBSERVERS = (
     Vendor(name="opentelemetry", telemetry=("/v1/(?:traces|metrics|logs)",)),
     Vendor(name="openai_agents", telemetry=("/v1/traces/ingest",)),
-    Vendor(name="langsmith", telemetry=("/runs/(?:batch|multipart)",)),
+    Vendor(
+        name="langsmith",
+        telemetry=("/runs/(?:batch|multipart)",),
+        housekeeping=(r"(?:\w+\.)?api\.smith\.langchain\.com/info$",),
+    ),
     Vendor(name="langfuse", telemetry=("/api/public/ingestion",)),
-    Vendor(name="sentry", telemetry=(r"/api/\d+/envelope",)),
+    Vendor(name="sentry", telemetry=(r"/api/\d+/envelope",), telemetry_hosts=(r".+\.ingest\.(?:\w+\.)?sentry\.io",)),
+    Vendor(name="posthog", telemetry_hosts=(r"(?:us|eu)\.i\.posthog\.com",)),
+    Vendor(name="datadog", telemetry_hosts=(r"http-intake\.logs\.(?:\w+\.)?datadoghq\.(?:com|eu)",)),
+    Vendor(name="statsig", telemetry_hosts=(r"statsig\.anthropic\.com", r"ab\.chatgpt\.com")),
+    Vendor(name="crewai", telemetry_hosts=(r"telemetry\.crewai\.com",)),
+    Vendor(name="clearcut", telemetry_hosts=(r"play\.googleapis\.com",)),  # Gemini CLI reports there
 )
 
 # These words and this markup belong to no one vendor.

@@ -3,14 +3,15 @@
 // Every client ends up in `net.Socket.prototype.connect`. If it came there from `http`, `https` or undici (which is
 // what `fetch` uses), the probe first opens a tunnel through the proxy. A TLS socket cannot be handed a connection
 // that is already open, so the client's socket connects to a port in this process, which relays to the tunnel. Any
-// other caller, such as a database driver, connects as it always did.
+// other caller, such as a database driver, connects as it always did. In a rerun it gets a tunnel too, so that the
+// proxy can stop it if it turns out to speak HTTP.
 'use strict';
 
 const channels = require('node:diagnostics_channel');
 const net = require('node:net');
 const { Agent } = require('node:http');
 const { requestWasSent } = require('./exceptions.cjs');
-const { LOGIN, PROXY, circumstances, neverFails, report } = require('./reports.cjs');
+const { IS_SEALED, LOGIN, PROXY, circumstances, neverFails, report } = require('./reports.cjs');
 const { currentStack, ownFrames } = require('./stacks.cjs');
 
 const HAS_OUR_CA = process.env.NODE_EXTRA_CA_CERTS === process.env.RATATOSKR_PROBE_BUNDLE; // Node reads it at start
@@ -63,7 +64,7 @@ function connectionError(answer, { host, port }) {
   return Object.assign(new Error(`connect ${code} ${host}:${port}`), details);
 }
 
-function divert(socket, options) {
+function divert(socket, options, protocol = 'http') {
   const server = { host: options.host ?? 'localhost', port: Number(options.port) };
   const target = `${net.isIPv6(server.host) ? `[${server.host}]` : server.host}:${server.port}`;
   const tunnel = new net.Socket({ allowHalfOpen: true });
@@ -79,13 +80,15 @@ function divert(socket, options) {
       socket.destroy(connectionError(answer, server));
       return;
     }
+    const greeting = answer.slice(answer.indexOf('\r\n\r\n') + 4); // in some protocols the server speaks first
+    if (greeting) tunnel.unshift(Buffer.from(greeting, 'latin1'));
     tunnelPorts.set(socket, tunnel.localPort);
     if (socket.encrypted) reportTrust(tunnel.localPort, options);
     connectThroughRelay(socket, options, tunnel, () => socket.off('close', abandon));
   };
   const onFailure = () => {
     if (socket.destroyed) return;
-    if (isProxyThere) socket.destroy(connectionError(answer, server));
+    if (isProxyThere || IS_SEALED) socket.destroy(connectionError(answer, server));
     else usualConnect.call(socket, options); // this process has outlived the run
   };
 
@@ -96,7 +99,7 @@ function divert(socket, options) {
   usualConnect.call(tunnel, { ...PROXY, noDelay: true }, () => {
     isProxyThere = true;
     const lines = [`CONNECT ${target} HTTP/1.1`, `Host: ${target}`, `Proxy-Authorization: ${LOGIN}`];
-    tunnel.write([...lines, 'Ratatoskr-Probe: 1', '\r\n'].join('\r\n'));
+    tunnel.write([...lines, `Ratatoskr-Probe: ${protocol}`, '\r\n'].join('\r\n'));
   });
 }
 
@@ -127,13 +130,21 @@ function connectThroughRelay(socket, options, tunnel, onJoined) {
 function canDivert(options) {
   const port = Number(options?.port);
   // A `lookup` of the program's own may forbid a name, or give it another address.
-  if (!(port > 0 && port < 65536) || options.path || options.lookup) return false;
+  if (!(port > 0 && port < 65536) || options.path || (options.lookup && !IS_SEALED)) return false;
   return !(options.host === PROXY.host && port === PROXY.port);
 }
 
-/** Connects the socket through the proxy and returns true, if an HTTP client is asking. */
+/** The options and the listener of `connect`, from any of the forms of its arguments. */
+function optionsOf(args) {
+  if (Array.isArray(args[0])) return args[0]; // as `net.connect` passes them
+  if (typeof args[0] === 'object') return args;
+  const host = typeof args[1] === 'string' ? args[1] : undefined;
+  return [{ port: args[0], host }, args.find((argument) => typeof argument === 'function')];
+}
+
+/** Connects the socket through the proxy and returns true, if an HTTP client is asking or this is a rerun. */
 const divertIfHttp = neverFails((socket, args) => {
-  const [options, onConnect] = Array.isArray(args[0]) ? args[0] : args; // `net.connect` passes them as one array
+  const [options, onConnect] = optionsOf(args);
   const isUndici = undiciIsConnecting;
   undiciIsConnecting = false;
   if (!canDivert(options)) return false;
@@ -144,9 +155,10 @@ const divertIfHttp = neverFails((socket, args) => {
     const callers = stack.slice(0, CALLER_DEPTH);
     const hasAgent = callers.some((frame) => frame.file === 'node:_http_agent');
     const requestAt = callers.findIndex((frame) => frame.function === 'new ClientRequest');
-    if (!hasAgent && requestAt < 0) return false;
-    divert(socket, options);
-    if (!hasAgent) reportRequest(socket, ownFrames(stack.slice(requestAt))); // `ws` uses no agent
+    const isHttp = hasAgent || requestAt >= 0;
+    if (!isHttp && !IS_SEALED) return false;
+    divert(socket, options, isHttp ? 'http' : 'any');
+    if (isHttp && !hasAgent) reportRequest(socket, ownFrames(stack.slice(requestAt))); // `ws` uses no agent
   }
   if (onConnect) socket.once('connect', onConnect);
   return true;

@@ -6,6 +6,7 @@ const { closeSync, constants, openSync, writeSync } = require('node:fs');
 const FOLDER = process.env.RATATOSKR_PROBE_FOLDER;
 const PROXY = { host: '127.0.0.1', port: Number(process.env.RATATOSKR_PROBE_PORT) };
 const LOGIN = process.env.RATATOSKR_PROBE_LOGIN;
+const IS_SEALED = Boolean(process.env.RATATOSKR_PROBE_SEALED); // this is a rerun
 const { now } = Date; // the program may install a fake clock later
 
 /** Makes a function return undefined where it would have thrown. */
@@ -47,4 +48,4 @@ function circumstances() {
   return { process: process.pid, time: (now() + 1) * 1000, test }; // rounded up, so as not to precede its cause
 }
 
-module.exports = { FOLDER, LOGIN, PROXY, circumstances, neverFails, report, reportEncrypted };
+module.exports = { FOLDER, IS_SEALED, LOGIN, PROXY, circumstances, neverFails, report, reportEncrypted };

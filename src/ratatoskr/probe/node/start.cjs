@@ -13,8 +13,16 @@ for (const [name, redirected, real] of baseUrls) {
   if (process.env[name] === redirected) process.env[name] = real;
 }
 
-// A child may be a compiled program, which needs the redirected URLs.
-const redirectChild = neverFails((pairs) => {
+const inheritedNames = (process.env.RATATOSKR_PROBE_INHERITED ?? '').split(' ').filter((name) => name in process.env);
+const inherited = inheritedNames.map((name) => [name, process.env[name]]);
+inherited.push(['PYTHONPATH', require('node:path').join(__dirname, '..', 'startup')]);
+
+// A child may be a compiled program, which needs the redirected URLs, or have had its environment cleared.
+const prepareChild = neverFails((pairs) => {
+  const has = (name) => pairs.some((pair) => pair.startsWith(`${name}=`));
+  if (!has('RATATOSKR_PROBE_FOLDER') && !has('HTTPS_PROXY')) {
+    pairs.push(...inherited.filter(([name]) => !has(name)).map((pair) => pair.join('=')));
+  }
   if (!pairs.includes(`RATATOSKR_PROBE_FOLDER=${FOLDER}`)) return;
   for (const [name, redirected, real] of baseUrls) {
     const at = pairs.indexOf(`${name}=${real}`);
@@ -22,11 +30,9 @@ const redirectChild = neverFails((pairs) => {
   }
 });
 
-if (baseUrls.length) {
-  const { prototype } = require('node:child_process').ChildProcess;
-  const original = prototype.spawn;
-  prototype.spawn = function spawn(options) {
-    redirectChild(options?.envPairs);
-    return original.call(this, options);
-  };
-}
+const { prototype } = require('node:child_process').ChildProcess;
+const usualSpawn = prototype.spawn;
+prototype.spawn = function spawn(options) {
+  prepareChild(options?.envPairs);
+  return usualSpawn.call(this, options);
+};

@@ -14,6 +14,10 @@ def is_loopback(hostname: str) -> bool:
         return hostname.rstrip(".").lower() == "localhost"
 
 
+def is_on_this_machine(hostname: str) -> bool:
+    return is_loopback(hostname) or hostname in ("0.0.0.0", "::")
+
+
 def refusal(host: str, origin: str, allowed: Collection[str] = ()) -> str | None:
     """Why a request with these `Host` and `Origin` headers is refused, or None. An absent header is empty."""
     for header, value, url in (("Host", host, f"//{host}"), ("Origin", origin, origin)):

@@ -13,7 +13,7 @@ from http import HTTPStatus
 from typing import NamedTuple
 
 from ratatoskr.core.errors import RatatoskrError
-from ratatoskr.core.records import CONNECT, HOUSEKEEPING, TURN, Close, NoteKind, Request
+from ratatoskr.core.records import CONNECT, HOUSEKEEPING, TURN, Close, Note, NoteKind, Request
 from ratatoskr.core.wire.headers import header_value
 from ratatoskr.core.wire.http1 import Head
 from ratatoskr.core.wire.tls import ClientHello
@@ -21,7 +21,6 @@ from ratatoskr.dialects.hosts import is_housekeeping
 from ratatoskr.server.net.authority import Authority
 from ratatoskr.server.net.dialing import Address, chosen_proxy, dial
 from ratatoskr.server.net.failures import explain
-from ratatoskr.server.net.loopback import is_loopback
 from ratatoskr.server.net.upstream import Dialed, Reachable, ServerCheck, Unreachable, Upstream, reaching
 from ratatoskr.server.proxy.exchange import Destination
 from ratatoskr.server.proxy.journal import Journal
@@ -42,6 +41,7 @@ class Client(NamedTuple):
 
     port: int  # its own end
     has_probe: bool = False  # the probe opened it, so it carries HTTP, and its client speaks first
+    is_any_protocol: bool = False  # but in a rerun the probe also brings the others, such as a database driver's
 
 
 class WhyUnread(NamedTuple):
@@ -59,20 +59,43 @@ DIRECT = WhyUnread("direct", "the program connected to it directly, as a databas
 EXPIRED = WhyUnread("expired", "the run has outlived its CA")
 
 
+class Gate:
+    """Says which servers may be reached. This one, for `run`, lets everything through; a rerun has a `Seal`."""
+
+    def is_recorded(self, address: Address) -> bool:
+        """Whether the recording that is being replayed has HTTP for this address."""
+        return False
+
+    def stands_in_for(self, address: Address) -> bool:
+        """Whether the real server is kept out of reach."""
+        return False
+
+    def check_connection(self, address: Address) -> None:
+        """Raise `Unreachable` if a connection to a server that has a stand-in is to fail."""
+
+    def upstream_for(self, upstream: Upstream, request: Request) -> Reachable:
+        """What answers this request. It may raise `RefusedRequest`."""
+        return upstream
+
+    def check_unread(self, address: Address, why: WhyUnread) -> None:
+        """Raise `RefusedRequest` if this may not be passed on unread."""
+
+    def note_refused_certificate(self, address: Address) -> None:
+        """A client gave up, so its request was never seen."""
+
+
 class ForwardRoutes:
     """Decides where each request goes, and notes what could not be recorded.
 
     The probe sets `client_trusts`. Given a client's port, it says whether that client will accept our certificate, or
     gives None if it does not know. It also sets `sender_on`, which says what code sent the request from a port.
-    A rerun sets `is_replayed` and `stand_in`, to answer in some servers' place, and `is_offline`, to keep to loopback.
+    A rerun sets `gate`.
     """
 
     def __init__(self, scope: Scope, authority: Authority, own: Address, journal: Journal) -> None:
         self.client_trusts: Callable[[int], bool | None] = lambda port: None
         self.sender_on: Callable[[int], Sender] = lambda port: Sender()
-        self.is_replayed: Callable[[Address], bool] = lambda address: False
-        self.stand_in: Callable[[Upstream], Reachable] = lambda upstream: upstream
-        self.is_offline = False
+        self.gate = Gate()
         self.passed: dict[tuple[Address, WhyUnread], None] = {}  # all that was passed on unread, in order
         self.own_servers = OwnServers(scope.secret)
         self.now = journal.writer.now
@@ -103,16 +126,17 @@ class ForwardRoutes:
     def _route(self, client: Client, process: int | None, origin: str | None, head: Head) -> Destination:
         upstream, head = self._target_of(origin, head)
         address, sender = upstream.address, self.sender_on(client.port)
-        if not self.is_replayed(address):
-            self._keep_offline(address)
         if self.is_passed(address):
+            self.gate.check_unread(address, ASKED)
             self.note_unread(address, ASKED)
             return Destination(upstream, head, role=None, is_transparent=True)
         self._got_a_request.add(address)
         is_tool = not self._scope.is_model(address)
         is_aside = not is_tool and is_housekeeping(head.method, address.host, head.target.partition("?")[0])
+        request = Request(None, 0, head.method, upstream.origin + head.target, head.headers, tool=is_tool)
+        reached = self.gate.upstream_for(upstream, request)
         return Destination(
-            self.stand_in(upstream) if self.is_replayed(address) else upstream,
+            reached,
             head,
             role=HOUSEKEEPING if is_aside else TURN,
             is_transparent=True,
@@ -120,7 +144,7 @@ class ForwardRoutes:
             frames=sender.frames,
             test=sender.test,
             process=self.own_servers.server_of(sender.process) if sender.process else process,
-            server_process=self.own_servers.listening_at(address),
+            server_process=self.own_servers.listening_at(address) if reached is upstream else None,
         )
 
     def _target_of(self, origin: str | None, head: Head) -> tuple[Upstream, Head]:
@@ -162,7 +186,7 @@ class ForwardRoutes:
 
     def is_answered_here(self, address: Address) -> bool:
         """Whether a tunnel's requests can be read with no connection to its address."""
-        return self.is_own(address) or self.is_replayed(address)
+        return self.is_own(address) or self.gate.stands_in_for(address)
 
     def is_passed(self, address: Address) -> bool:
         return not self.is_own(address) and self._scope.is_passed(address)
@@ -173,18 +197,19 @@ class ForwardRoutes:
         The probe sends plain HTTP through a tunnel too. The user's own proxy may allow no tunnel for that, so behind
         one we wait to see what the client speaks.
         """
-        if self.is_answered_here(address):
+        if self.is_own(address):
             return False
-        self._keep_offline(address)
+        if self.gate.stands_in_for(address):
+            self.gate.check_connection(address)
+            return False
         try:
             return not (client.has_probe and any(chosen_proxy(scheme, address) for scheme in ("http", "https")))
         except RatatoskrError:  # dialing reports it
             return True
 
-    async def dial(self, address: Address) -> socket.socket:
-        self._keep_offline(address)
+    async def dial(self, client: Client, address: Address) -> socket.socket:
         try:
-            via = chosen_proxy("https", address)
+            via = None if client.is_any_protocol else chosen_proxy("https", address)
         except RatatoskrError as error:
             raise Unreachable(str(address), str(error)) from None
         async with reaching(str(address), via, partial(self.own_servers.note_attempt, address)):
@@ -232,6 +257,7 @@ class ForwardRoutes:
         """Our handshake with a client failed. If it said that our certificate is why, its next try is passed on."""
         if isinstance(error, ssl.SSLError) and _CERTIFICATE_ALERT.search(str(error)):
             self._opened_on_faith.pop(address, None)
+            self.gate.note_refused_certificate(address)
             if address not in self._got_a_request:  # or one odd client would end the recording of all the others
                 self._refused_us.add(address)
             self._warn(
@@ -247,7 +273,8 @@ class ForwardRoutes:
             return
         stream, is_tool = self._journal.next_stream(), not self._scope.is_model(address)
         attempt = Request(started, stream, CONNECT, f"tcp://{address}", tool=is_tool)
-        self._journal.append(attempt, Close(self.now(), stream, "error", str(failure)))
+        kind = Note(started, "unreachable", stream=stream, data=failure.kind)
+        self._journal.append(attempt, kind, Close(self.now(), stream, "error", str(failure)))
 
     def note_unread(self, address: Address, why: WhyUnread) -> None:
         if (address, why) in self.passed:
@@ -263,19 +290,6 @@ class ForwardRoutes:
             if address not in self._got_a_request and not self.is_own(address):
                 why = "sent no request, so it may have refused our certificate"
                 self._warn("not-recorded", f"a client of {address} {why}. {_WHAT_TO_TRUST}")
-
-    def _keep_offline(self, address: Address) -> None:
-        """Refuse to reach a real server in an offline rerun, unless it is on loopback and has no stand-in."""
-        if not self.is_offline:
-            return
-        if self.is_replayed(address):
-            why = f"this connection to {address} cannot be read, so it cannot be answered from the recording"
-        elif not is_loopback(address.host):
-            why = f"{address} is not in the recording, and a rerun has no network without --live"
-        else:
-            return
-        self._warn("refused", why)
-        raise RefusedRequest(HTTPStatus.BAD_GATEWAY, why)
 
     def _warn(self, kind: NoteKind, text: str) -> None:
         if text not in self._noted:

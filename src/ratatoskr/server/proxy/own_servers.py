@@ -11,9 +11,7 @@ from contextlib import suppress
 import psutil
 
 from ratatoskr.server.net.dialing import Address
-from ratatoskr.server.net.loopback import is_loopback
-
-_EVERY_INTERFACE = ("0.0.0.0", "::")
+from ratatoskr.server.net.loopback import is_on_this_machine
 
 
 class OwnServers:
@@ -32,7 +30,7 @@ class OwnServers:
 
     def note_attempt(self, address: Address, succeeded: bool) -> None:
         """An open port on which none of the command's processes listens is someone else's, until it is found closed."""
-        if not _is_on_this_machine(address.host):
+        if not is_on_this_machine(address.host):
             return
         if succeeded:
             self._open_ports.add(address.port)
@@ -43,7 +41,7 @@ class OwnServers:
     def listening_at(self, address: Address) -> int | None:
         """The id of the command's process that serves this address, if there is one."""
         port = address.port
-        if port in self._foreign_ports or not _is_on_this_machine(address.host):
+        if port in self._foreign_ports or not is_on_this_machine(address.host):
             return None
         if port in self._servers and self._servers[port].is_running():
             return self._servers[port].pid
@@ -57,6 +55,16 @@ class OwnServers:
         if port in self._open_ports:
             self._foreign_ports.add(port)
         return None
+
+    def listening_ports(self) -> list[int]:
+        ports: set[int] = set()
+        for process in self._own_processes():
+            with suppress(psutil.Error, OSError):
+                sockets = process.net_connections("tcp")
+                ports.update(
+                    found.laddr.port for found in sockets if found.laddr and found.status == psutil.CONN_LISTEN
+                )
+        return sorted(ports)
 
     def sending_from(self, client_port: int) -> int | None:
         """The id of the command's server that opened the connection from this port, if it was one that did."""
@@ -93,10 +101,6 @@ def _parent_of(process: psutil.Process) -> int | None:
     with suppress(psutil.Error):
         return process.ppid()
     return None
-
-
-def _is_on_this_machine(host: str) -> bool:
-    return is_loopback(host) or host in _EVERY_INTERFACE
 
 
 def _has_socket(process: psutil.Process, port: int, *, listening: bool) -> bool:

@@ -24,10 +24,12 @@ from ratatoskr.dialects.hosts import is_base_url_variable
 from ratatoskr.probe.reports import apply_cipher
 from ratatoskr.server.net.dialing import Address
 from ratatoskr.server.proxy.journal import Journal
+from ratatoskr.server.proxy.scope import LEADING_TO_THE_PROXY, Scope
 
 # A probe starts only if this is set. So unsetting it also turns off the probe of a run that encloses this one.
 FOLDER_VARIABLE = "RATATOSKR_PROBE_FOLDER"
 
+_INHERITED = "RATATOSKR_PROBE_INHERITED"
 _CODE = Path(probe.__file__).parent
 _MOST_EXCEPTIONS = 2000  # caught ones, and as many uncaught, from all of the command's processes together
 _STALE_MICROSECONDS = 60_000_000  # by then the port may belong to another connection
@@ -103,12 +105,12 @@ class Probe:
         self._trust: dict[int, tuple[int, bool]] = {}
         self._stored = Counter[bool]()  # exceptions, by whether they were caught
 
-    def variables(self, port: int, bundle: Path, others: Mapping[str, str | None]) -> dict[str, str]:
+    def variables(self, port: int, bundle: Path, scope: Scope, others: Mapping[str, str | None]) -> dict[str, str]:
         """What to set for the command. In `others`, the run's other variables, base URLs name the proxy."""
         script = (_CODE / "node" / "index.cjs").as_posix().replace("\\", "\\\\").replace('"', '\\"')
-        redirected = {name: url for name, url in others.items() if is_base_url_variable(name)}
-        real_urls = [f"{name}\t{url}\t{os.environ[name].strip()}" for name, url in redirected.items()]
-        return {
+        redirected = {name: url for name, url in others.items() if url and is_base_url_variable(name)}
+        real_urls = [f"{name}\t{url}\t{scope.environment[name].strip()}" for name, url in redirected.items()]
+        own = {
             "PYTHONPATH": os.pathsep.join(filter(None, [str(_CODE / "startup"), os.environ.get("PYTHONPATH")])),
             "NODE_OPTIONS": f'--require "{script}" {os.environ.get("NODE_OPTIONS", "")}'.rstrip(),
             FOLDER_VARIABLE: self._folder.name,
@@ -116,7 +118,11 @@ class Probe:
             "RATATOSKR_PROBE_LOGIN": self._login,
             "RATATOSKR_PROBE_BUNDLE": str(bundle),
             "RATATOSKR_PROBE_URLS": "\n".join(real_urls),
+            "RATATOSKR_PROBE_SEALED": "1" if scope.is_sealed else "",
         }
+        # A probe gives these to a child whose environment was cleared, as MCP clients do for their servers.
+        inherited = [*own, *LEADING_TO_THE_PROXY, _INHERITED]
+        return own | {_INHERITED: " ".join(name for name in inherited if name != "PYTHONPATH")}
 
     def sender_on(self, port: int) -> Sender:
         """Who sent the request that has just come from this port. It is empty if no probe said so."""

@@ -12,12 +12,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ratatoskr.core import units
+from ratatoskr.core.credentials.stand_ins import key_variables
 from ratatoskr.core.records import Exit, Start
 from ratatoskr.dialects.hosts import is_base_url_variable
 from ratatoskr.server.net.foreground import on_stop_signals
 from ratatoskr.server.proxy.child import ALSO_PASSED_ON, Child, signal_name
 from ratatoskr.server.proxy.journal import Journal
 from ratatoskr.server.proxy.output import OutputRecorder, OutputRelay
+from ratatoskr.server.proxy.scope import Scope
 from ratatoskr.server.proxy.server import allow_many_sockets
 from ratatoskr.server.proxy.worker import Worker, copy_size, open_terminal_like, pass_output_unchanged
 
@@ -29,16 +31,17 @@ _SURVIVOR_POLL_SECONDS = 1.0
 
 
 class RecordedProgram:
-    """Call `run` and then `record_exit`. `marker` is text that only the command's processes have in their environment.
+    """Call `run` and then `record_exit`.
 
     Without a `worker`, nothing can outlive this process, so the command's children are not waited for.
     """
 
-    def __init__(self, journal: Journal, marker: str, worker: Worker | None) -> None:
+    def __init__(self, journal: Journal, scope: Scope, worker: Worker | None) -> None:
         self.has_a_fault = False  # it did not succeed, or a part of it crashed
         self.remarks: list[str] = []  # on what is not recorded
         self.has_survivors = False  # whether the command left something running that this process will stay for
-        self._journal, self._marker, self._worker = journal, marker, worker
+        self._journal, self._environment, self._worker = journal, scope.environment, worker
+        self._marker = scope.secret  # only the command's processes have it in their environment
         self._relays: list[OutputRelay] = []
         self._terminals: list[OutputRelay] = []  # those that read a pseudo-terminal which is only for output
         self._session: OutputRelay | None = None  # the one that reads the command's controlling terminal
@@ -47,7 +50,7 @@ class RecordedProgram:
     def run(self, child: Child, variables: Mapping[str, str | None], options: Mapping[str, Any]) -> int:
         """Run the command to its end, and return its exit status. `options` are for `Popen`."""
         self._child = child
-        self._journal.append(_start(self._journal.writer.now(), self._folder))
+        self._journal.append(_start(self._journal.writer.now(), self._folder, self._environment))
         with on_stop_signals(child.pass_on, *ALSO_PASSED_ON), ExitStack() as session:
             with ExitStack() as commands_ends:
                 options = self._connect_output(options, commands_ends)
@@ -210,14 +213,15 @@ class RecordedProgram:
         return False
 
 
-def _start(t: int, folder: Path) -> Start:
+def _start(t: int, folder: Path, environment: Mapping[str, str]) -> Start:
     return Start(
         t,
         folder=str(folder),
         home=os.path.expanduser("~"),
         temporary_folder=tempfile.gettempdir(),
         time_zone=_time_zone(),
-        variables={name: value for name, value in sorted(os.environ.items()) if is_base_url_variable(name)},
+        variables={name: value for name, value in sorted(environment.items()) if is_base_url_variable(name)},
+        keys=key_variables(environment),
     )
 
 

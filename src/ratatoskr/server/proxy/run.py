@@ -72,11 +72,11 @@ class ForwardProxy(RecordingServer):
         self._undo.callback(self.probe.close)
         self.routes.client_trusts, self.routes.sender_on = self.probe.trusts_our_ca, self.probe.sender_on
         if scope.probes:
-            self.variables |= self.probe.variables(own.port, Path(bundle.name), self.variables)
+            self.variables |= self.probe.variables(own.port, Path(bundle.name), scope, self.variables)
         else:
             self.variables[FOLDER_VARIABLE] = None
         self.stdio = StdioHost(self.journal)
-        self.program = RecordedProgram(self.journal, scope.secret, worker)
+        self.program = RecordedProgram(self.journal, scope, worker)
         self._serve(lambda links: NewConnection(links, self.routes, self._relay).client)
 
     def run(self, child: Child, **options: object) -> int:
@@ -131,7 +131,7 @@ def summary(proxy: ForwardProxy) -> Iterator[str]:
     """What `run` says when its command has ended. The proxy must be closed, and the lines are not yet sanitised."""
     for warning in filter(None, [*islice(proxy.warnings, _MOST_FINDINGS), proxy.loss]):
         yield f"ratatoskr: warning: {warning}"
-    yield from _passed_on(proxy.routes)
+    yield from passed_on(proxy.routes)
     yield from (f"ratatoskr: {remark}" for remark in proxy.program.remarks)
     if proxy.journal.has_streams or proxy.program.has_a_fault:
         yield from _recorded(proxy.path)
@@ -143,7 +143,7 @@ def summary(proxy: ForwardProxy) -> Iterator[str]:
         yield f"  Give the client its URL in a variable such as {EXAMPLE_VARIABLE}, which run points at the proxy."
 
 
-def _passed_on(routes: ForwardRoutes) -> Iterator[str]:
+def passed_on(routes: ForwardRoutes) -> Iterator[str]:
     """A line for each reason why hosts were passed on unread."""
     by_reason: dict[str, list[str]] = {}
     for address, why in routes.passed:

@@ -1,10 +1,11 @@
 """What a run knows of each host, and the variables that lead its command to the proxy."""
 
+import copy
 import os
 import re
 import secrets
 import ssl
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -16,11 +17,35 @@ from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.dialects.hosts import LOCAL_SERVERS, TRUST_VARIABLES, is_base_url_variable, may_redirect
 from ratatoskr.dialects.vendors import vendor_at
 from ratatoskr.server.net.dialing import Address, basic_login, split_url, trusting
+from ratatoskr.server.net.loopback import is_on_this_machine
 
 _USER = "ratatoskr"
-_PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
+_PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy")
+LEADING_TO_THE_PROXY = (*_PROXY_VARIABLES, *TRUST_VARIABLES)
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 _HOST_NAME = re.compile(r"\*|(?:\*\.)?[\w.:-]+", re.ASCII)
+
+
+class Hosts:
+    """The hosts that an option names. This machine is one host, by whichever of its names."""
+
+    def __init__(self, given: Iterable[str] = (), option: str = "") -> None:
+        self._hosts = [_host_and_port(host, option) for host in given]
+
+    @classmethod
+    def of_those_valid(cls, given: Iterable[str]) -> "Hosts":
+        hosts = cls()
+        for host in given:
+            with suppress(RatatoskrError):
+                hosts._hosts.append(_host_and_port(host))
+        return hosts
+
+    def __bool__(self) -> bool:
+        return bool(self._hosts)
+
+    def __contains__(self, address: Address) -> bool:
+        names = ("localhost", "127.0.0.1", "::1") if is_on_this_machine(address.host) else ()
+        return any(_is_among(Address(name, address.port), self._hosts) for name in (address.host, *names))
 
 
 class Scope:
@@ -43,18 +68,34 @@ class Scope:
         self.secret = secrets.token_hex(16)  # only the command and its children know it
         self.login = basic_login(_USER, self.secret)
         self.probes = probes
-        self.origins: list[str] = []  # to which the redirected variables pointed
-        self._redirected: dict[str, str] = {}
+        self.is_sealed = False  # in a rerun, the probe brings every connection to the proxy
+        self._redirects = redirects
         self._hosts = [_host_and_port(host) for host in (*hosts, *LOCAL_SERVERS)]
         self._opened = [_host_and_port(host, "--open") for host in opened]
         self._passed = [_host_and_port(host, "--pass") for host in passed]
         self._cacert = cacert
         if cacert:
             trusting(cacert)  # a bad file must fail before anything runs
-        for name, value in sorted(os.environ.items()):
+        self._use_environment({})
+
+    def for_a_rerun(self, changes: Mapping[str, str | None]) -> "Scope":
+        """A copy in which the command has these variables too. Those that are None are unset."""
+        scope = copy.copy(self)
+        scope.is_sealed = True
+        scope._use_environment(changes)
+        return scope
+
+    def _use_environment(self, changes: Mapping[str, str | None]) -> None:
+        self._changes = changes
+        # This is the command's environment, before the run adds its own variables.
+        self.environment = {name: value for name, value in {**os.environ, **changes}.items() if value is not None}
+        self.origins: list[str] = []  # to which the redirected variables pointed
+        self._redirected: dict[str, str] = {}
+        self._base_url_hosts: list[tuple[str, int | None]] = []
+        for name, value in sorted(self.environment.items()):
             if is_base_url_variable(name):
                 with suppress(RatatoskrError):
-                    self._add_base_url(name, value.strip(), redirects)
+                    self._add_base_url(name, value.strip())
 
     def add_model(self, address: Address) -> None:
         if address not in self._hosts:
@@ -65,7 +106,7 @@ class Scope:
             self._passed.append(_host_and_port(host))
 
     def is_model(self, address: Address) -> bool:
-        return bool(vendor_at(address.host)) or _is_among(address, self._hosts)
+        return bool(vendor_at(address.host)) or _is_among(address, self._hosts + self._base_url_hosts)
 
     def is_named(self, address: Address) -> bool:
         """Whether the user expects this host's traffic to be read, whoever the client is."""
@@ -94,21 +135,22 @@ class Scope:
         """What to set for the command, and with None to unset. The proxy itself keeps to `NO_PROXY`."""
         url = f"http://{_USER}:{self.secret}@{proxy}"
         return {
-            **{spelling: url for name in _PROXY_VARIABLES for spelling in (name, name.lower())},
+            **self._changes,
+            **dict.fromkeys(_PROXY_VARIABLES, url),
             **dict.fromkeys(("NO_PROXY", "no_proxy")),
             "NODE_USE_ENV_PROXY": "1",
             **dict.fromkeys(TRUST_VARIABLES, str(bundle)),
             **{name: value.replace("PROXY", str(proxy), 1) for name, value in self._redirected.items()},
         }
 
-    def _add_base_url(self, name: str, value: str, redirects: bool) -> None:
+    def _add_base_url(self, name: str, value: str) -> None:
         if "://" not in value:
-            self._hosts.append(_host_and_port(value))
+            self._base_url_hosts.append(_host_and_port(value))
         else:
             parts, address = split_url(re.sub("^ws", "http", value), name)
-            self._hosts.append(address)
+            self._base_url_hosts.append(address)
             can_be_redirected = may_redirect(name) and "@" not in parts.netloc
-            if redirects and can_be_redirected and not self.is_passed(address):
+            if self._redirects and can_be_redirected and not self.is_passed(address):
                 scheme, rest = "ws" if value.startswith("ws") else "http", value.partition(parts.netloc)[2]
                 self._redirected[name] = f"{scheme}://PROXY/{self.secret}/{len(self.origins)}{rest}"
                 self.origins.append(f"{parts.scheme}://{address}")

@@ -32,8 +32,9 @@ _KILLED = bytes([128 + 9])  # the exit status of a guest that went without givin
 _LONGEST_GREETING = 64 * 1024
 _LAST_WORDS_SECONDS = 1.0
 
-# Given a server's URL: what to call in its place, with its stream, stdin and stdout; or None to have it started.
-StdioStandIn: TypeAlias = Callable[[str], Callable[[int, int, int], int] | None]
+# It answers in a server's place, and returns an exit status. It is given the server's URL, the stream, its own stdin
+# and stdout, and those of the real server if that was started.
+StdioStandIn: TypeAlias = Callable[[str, int, Sequence[int], Sequence[int]], int]
 
 
 def url_of(command: Sequence[str]) -> str:
@@ -145,7 +146,8 @@ class StdioHost:
     """Takes over the pipes of each `proxy --stdio` that joins a run. It serves only the run's own descendants."""
 
     def __init__(self, journal: Journal) -> None:
-        self.stand_in: StdioStandIn = lambda url: None
+        self.stand_in: StdioStandIn | None = None
+        self.starts_servers = True
         self._journal = journal
         self._relays: list[threading.Thread] = []
         self._socket: socket.socket | None = None
@@ -176,18 +178,23 @@ class StdioHost:
             name, client, *_ = socket.recv_fds(guest, _LONGEST_GREETING, 3)
             url, *keys = name.decode("utf-8", "replace").split("\0")
             self._journal.writer.expect(keys)
-            stand_in = self.stand_in(url)
-            guest.sendall(_DO_NOT_START if stand_in else _START)
-            if stand_in:
-                (stdin, to_stdin), (from_stdout, stdout) = os.pipe(), os.pipe()
-                relay = StdioRelay(self._journal, url)
-                server = [to_stdin, from_stdout, os.open(os.devnull, os.O_RDONLY)]
-                status = relay.run(client, server, lambda: stand_in(relay.stream, stdin, stdout))
-            elif len(server := socket.recv_fds(guest, 1, 3)[1]) == len(client) == 3:
-                status = StdioRelay(self._journal, url).run(client, server, lambda: (guest.recv(1) or _KILLED)[0])
-            else:
-                return
-            guest.sendall(bytes([status]))
+            guest.sendall(_START if self.starts_servers else _DO_NOT_START)
+            server = socket.recv_fds(guest, 1, 3)[1] if self.starts_servers else []
+            if len(client) == 3 and len(server) == (3 if self.starts_servers else 0):
+                guest.sendall(bytes([self._relay(url, client, server, lambda: (guest.recv(1) or _KILLED)[0])]))
+
+    def _relay(self, url: str, client: Sequence[int], server: Sequence[int], wait: Callable[[], int]) -> int:
+        relay, stand_in = StdioRelay(self._journal, url), self.stand_in
+        if stand_in is None:
+            return relay.run(client, server, wait)
+        (stdin, to_stdin), (from_stdout, stdout) = os.pipe(), os.pipe()
+
+        def answer() -> int:
+            status = stand_in(url, relay.stream, (stdin, stdout), server[:2])
+            return wait() if server else status
+
+        stderr = server[2] if server else os.open(os.devnull, os.O_RDONLY)
+        return relay.run(client, [to_stdin, from_stdout, stderr], answer)
 
 
 def run_above() -> socket.socket | None:

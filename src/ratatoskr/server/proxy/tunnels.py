@@ -13,6 +13,9 @@ Plain requests go straight to a `Relay`. After a CONNECT, a `Tunnel` takes these
 4. It shakes hands with the server, while the client's ClientHello still waits. If the server cannot be verified or
    asks for a client certificate, it dials again and passes the ClientHello on. The client never knows.
 5. Only then does it answer the client with the run's certificate. The `Relay` gets both connections as they are.
+
+In a rerun the probe brings every connection here, whoever opened it. One that may be a database driver's is dialed and
+looked at first. If it carries HTTP, it then takes the steps above, with nothing sent to the server.
 """
 
 import asyncio
@@ -31,12 +34,13 @@ from ratatoskr.core.wire.tls import TLS_HANDSHAKE, ClientHello, read_client_hell
 from ratatoskr.server.net.dialing import Address, split_url
 from ratatoskr.server.net.link import Link, Links
 from ratatoskr.server.net.upstream import Unreachable
-from ratatoskr.server.proxy.forward import ASKED, HTTP2, NOT_HTTP, Client, ForwardRoutes, WhyUnread
+from ratatoskr.server.proxy.forward import ASKED, DIRECT, HTTP2, NOT_HTTP, Client, ForwardRoutes, WhyUnread
 from ratatoskr.server.proxy.relay import RefusedRequest, Relay, RelayMaker, Route, refusal_reply
 
 _CONNECT = b"CONNECT "
 _ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 _PLAIN_HTTP2 = b"PRI * HTTP/2"
+_HTTPS_PORTS = (443, 8443)
 _READ_BYTES = 64 * 1024
 _FIRST_WORD_SECONDS = 1.0  # a client that has not spoken by then is waiting for the server's greeting
 _HELLO_PEEKS, _HELLO_PAUSE_SECONDS = 20, 0.005  # a ClientHello may come in several packets
@@ -72,7 +76,8 @@ class NewConnection:
             _, address = split_url(f"https://{head.target}", "CONNECT")
         except RatatoskrError:
             raise RefusedRequest(HTTPStatus.BAD_REQUEST, "CONNECT takes a host and a port") from None
-        client = Client(port, has_probe=bool(header_value(head.headers, "ratatoskr-probe")))
+        from_probe = header_value(head.headers, "ratatoskr-probe")
+        client = Client(port, has_probe=bool(from_probe), is_any_protocol=from_probe == "any")
         await Tunnel(self._socket, client, address, self._routes, partial(self._relay, self._links)).serve()
 
     async def _read_head(self) -> Head:
@@ -108,10 +113,13 @@ class Tunnel:
     async def serve(self) -> None:
         started = self._routes.now()
         try:
+            if self._client.is_any_protocol and await self._pass_other_protocol():
+                return
             if self._routes.dials_first(self._client, self._address):
                 await self._dialed()
             await self._establish()
             if why := await self._hand_to_a_relay():
+                self._routes.gate.check_unread(self._address, why)
                 await self._pass_unread(why)
         except Unreachable as failure:
             self._routes.record_unreachable(self._client, self._address, failure, started)
@@ -122,6 +130,31 @@ class Tunnel:
             self._reset_on_close()
         finally:
             self._close_server()
+
+    async def _pass_other_protocol(self) -> bool:
+        """Pass the connection on as `run` would, unless it is HTTP for a server that has a stand-in."""
+        gate = self._routes.gate
+        has_stand_in = gate.stands_in_for(self._address)
+        if has_stand_in and gate.is_recorded(self._address):
+            return False
+        try:
+            server = await self._dialed()
+        except Unreachable as failure:
+            await self._fail(failure)
+            return True
+        await self._establish()
+        if has_stand_in and await _first_readable(self._socket, server) is self._socket and await self._speaks_http():
+            self._close_server()
+            return False
+        await self._pass_unread(DIRECT)
+        return True
+
+    async def _speaks_http(self) -> bool:
+        start = await _peek(self._socket)
+        if not start.startswith(TLS_HANDSHAKE):
+            return starts_request(start) or start.startswith(_PLAIN_HTTP2)
+        hello = await self._hello()
+        return self._address.port in _HTTPS_PORTS or bool(hello and {"h2", "http/1.1"}.intersection(hello.protocols))
 
     async def _dialed(self) -> socket.socket:
         """The connection to the server, which is opened now if there is none. The client may give up meanwhile."""
@@ -137,7 +170,7 @@ class Tunnel:
             async with asyncio.timeout(None) as patience:
                 self._loop.add_reader(self._socket, on_readable)
                 try:
-                    self._server = await self._routes.dial(self._address)
+                    self._server = await self._routes.dial(self._client, self._address)
                 finally:
                     self._loop.remove_reader(self._socket)
         except TimeoutError:

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from ratatoskr.core.wire.beats import error_body, whole
 from ratatoskr.core.wire.headers import Headers, header_value, is_websocket, with_header
 from ratatoskr.core.wire.http1 import Head, ResponseReader, encode_head
 from ratatoskr.core.wire.received import ReceivedRequest
@@ -11,12 +10,12 @@ from ratatoskr.core.wire.websocket import MessageReader, Opcode, SocketMessage, 
 from ratatoskr.recording.exchanges import decoded_headers
 from ratatoskr.server.net.link import Link, Links
 from ratatoskr.server.net.upstream import Upstream
-from ratatoskr.server.rerun.replaying import ReplayedStream
+from ratatoskr.server.rerun.policy import is_aside
+from ratatoskr.server.rerun.replaying import NOTHING_MORE_IS_SENT, FailRerun, ReplayedStream
 from ratatoskr.server.stub.matching import body_of
 from ratatoskr.server.stub.replies import Miss, Reply
-from ratatoskr.server.stub.responder import Refuse, Responder, StubConnection
+from ratatoskr.server.stub.responder import Responder, StubConnection
 
-OUR_PREFIX = "ratatoskr: "  # before an error that the client could take for its server's
 _HELD_BY_THE_SERVER = "its socket's earlier turns were replayed, so no server knows them; go live from the first"
 
 
@@ -87,16 +86,15 @@ class LiveConnection:
 
 
 class GoLive:
-    """Sends the misses of one stream to its server, and refuses them once `budget` turns of the rerun have gone live.
+    """Sends the misses of one stream to its server, until the rerun has failed or its budget is spent.
 
     On a WebSocket, a message that can be made to hold its whole history goes live alone, and later ones may be replayed
     again. Where the server keeps the conversation, the socket goes live for good, and only before its first turn.
     """
 
-    def __init__(self, stream: ReplayedStream, server: LiveConnection, budget: int, *, is_housekeeping: bool) -> None:
+    def __init__(self, stream: ReplayedStream, server: LiveConnection) -> None:
         self._stream, self._replayer, self._server = stream, stream.replayer, server
-        self._budget, self._is_housekeeping = budget, is_housekeeping
-        self._refuse = Refuse(self._replayer.misses.append, OUR_PREFIX)
+        self._refuse = FailRerun(stream)
         self._passing: asyncio.Task[None] | None = None  # passes the server's messages on, once a socket is open
 
     def close(self) -> None:
@@ -106,38 +104,52 @@ class GoLive:
         self._server.close()
 
     async def on_request(self, miss: Miss, responder: Responder) -> bool:
+        request, stream = responder.request, self._stream
+        if why := self._why_not_to_send(miss, request):
+            return await self._refuse.on_request(Miss(404, why), responder)
         try:
-            if is_websocket(responder.request.headers):
-                self._replayer.note_divergence(miss.message)
-                head = await self._server.upgrade(responder.request)
-                responder.connection.upgrade(responder.request, header_value(head.headers, "sec-websocket-protocol"))
-                self._start_passing(responder.connection, for_good=True)
-                await responder.answer_messages()
-                return False
-            if not self._is_housekeeping:
-                self._replayer.note_divergence(miss.message)
-                if self._is_budget_spent:
-                    return await self._refuse.on_request(self._budget_miss(), responder)
-                self._replayer.went_live += 1
-                self._stream.notes.live(self._stream.number)
-            return await self._server.relay(responder.request, self._body_for(responder.request), responder.connection)
+            if not is_websocket(request.headers):
+                return await self._server.relay(request, self._body_for(request), responder.connection)
+            head = await self._server.upgrade(request)
         except ConnectionError as error:
-            self._replayer.misses.append(str(error))
-            return await responder.play(Reply("", whole(502, error_body("proxy_error", f"{OUR_PREFIX}{error}"))))
+            # The session may never be needed, so a server that is down does not yet fail the rerun.
+            if stream.opens_a_session(request) and isinstance(recorded := stream.recorded_reply(request), Reply):
+                return await responder.play(recorded)
+            return await self._refuse.on_request(Miss(404, str(error)), responder)
+        responder.connection.upgrade(request, header_value(head.headers, "sec-websocket-protocol"))
+        self._start_passing(responder.connection, for_good=True)
+        await responder.answer_messages()
+        return False
+
+    def _why_not_to_send(self, miss: Miss, request: ReceivedRequest) -> str | None:
+        """Without a reason, the request is counted as having gone live, unless it is no turn of its own."""
+        stream, replayer = self._stream, self._replayer
+        if replayer.misses:
+            return NOTHING_MORE_IS_SENT
+        if is_aside(stream.head) or stream.opens_a_session(request):
+            return None
+        if replayer.must_not_send(miss) or replayer.traffic.cut_upload(stream.head):
+            return miss.message
+        replayer.note_divergence(miss.message)
+        if is_websocket(request.headers):
+            return None
+        if (why := replayer.spend_budget()) is None:
+            stream.notes.live(stream.number)
+        return why
 
     async def on_message(self, miss: Miss, message: SocketMessage, responder: Responder) -> bool:
         stream = self._stream
         self._replayer.note_divergence(miss.message)
-        if stream.opened and self._is_budget_spent:
-            return await self._refuse.on_message(self._budget_miss(), message, responder)
+        if self._replayer.misses or self._replayer.must_not_send(miss):
+            return await self._refuse.on_message(miss, message, responder)
         self_contained = self._replayer.self_contained(responder.request.path, message.data)
         server_keeps_history = self_contained is None
         if server_keeps_history and stream.has_replayed_a_turn and not self._passing:
             return await self._refuse.on_message(
                 Miss(404, f"{miss.message}; {_HELD_BY_THE_SERVER}"), message, responder
             )
-        if stream.opened:  # a message that opens no turn is not counted
-            self._replayer.went_live += 1
+        if stream.opened and (why := self._replayer.spend_budget()):  # a message that opens no turn is not counted
+            return await self._refuse.on_message(Miss(404, why), message, responder)
         if not self._passing:
             try:
                 await self._server.upgrade(responder.request)
@@ -148,13 +160,6 @@ class GoLive:
             stream.notes.live(number)
         self._server.send_message(message._replace(data=self_contained or message.data))
         return True
-
-    @property
-    def _is_budget_spent(self) -> bool:
-        return self._replayer.went_live >= self._budget
-
-    def _budget_miss(self) -> Miss:
-        return Miss(404, f"the --budget of {self._budget:,} live requests is spent")
 
     def _body_for(self, request: ReceivedRequest) -> bytes:
         """The body as the client sent it, unless it names replayed turns that have to be written out."""

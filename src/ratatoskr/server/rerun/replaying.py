@@ -1,43 +1,55 @@
 """One rerun's decisions: which recorded reply a request gets, and whether one that has none may go live."""
 
 import asyncio
-import os
-import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from io import BytesIO
 from itertools import islice
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ratatoskr.core import jsontext
-from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.core.credentials.stand_ins import with_readable_tokens
 from ratatoskr.core.jsontext import JsonObject
-from ratatoskr.core.records import CONNECT, STDIO, Note, Record, Request, Sent
+from ratatoskr.core.records import STDIO, Note, Record, Request, Sent
+from ratatoskr.core.wire.beats import Beat, ReplyHead, Write, error_event, whole
 from ratatoskr.core.wire.items import Item
 from ratatoskr.core.wire.received import ReceivedRequest
-from ratatoskr.core.wire.websocket import SocketMessage
+from ratatoskr.core.wire.websocket import SocketMessage, error_and_close
 from ratatoskr.dialects import jsonrpc
 from ratatoskr.dialects.fields import objects
-from ratatoskr.server.net.dialing import Address, split_url
+from ratatoskr.dialects.hosts import host_of, is_telemetry_request
 from ratatoskr.server.net.playback import Holds
 from ratatoskr.server.proxy.journal import Journal
-from ratatoskr.server.proxy.stdio import reads_of, write_whole
+from ratatoskr.server.proxy.scope import Hosts
+from ratatoskr.server.rerun.policy import READS, RecordedTraffic, describe_turn, is_aside
 from ratatoskr.server.stub.matching import Matcher, body_of, without_credentials
-from ratatoskr.server.stub.recorded import RecordedEntry, RecordedReplies, SocketStep, accepted_socket
+from ratatoskr.server.stub.recorded import RecordedEntry, RecordedReplies, RecordedReply, SocketStep, accepted_socket
 from ratatoskr.server.stub.replies import Miss, Reply, RequestContext, WaitingReply
-from ratatoskr.server.stub.responder import message_as_request, play_step
+from ratatoskr.server.stub.responder import Responder, message_as_request
 from ratatoskr.timeline.comparison import comparable
-from ratatoskr.timeline.reading import Reading
+from ratatoskr.timeline.reading import Reading, url_path
+from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
+
+# Clients search an error's message for words such as "prompt is too long", so it must never quote the request.
+NOT_IN_THE_RECORDING = "ratatoskr: the recording cannot answer this request; the summary of the rerun says why"
+NOTHING_MORE_IS_SENT = "the rerun has failed already, so nothing more is sent to a real server"
+# SDKs retry after 408, 409, 429 and 5xx. They take 404 for a missing model, and 401 or 403 for a bad key.
+_STATUS_OF_A_MISS = 400
+_LONGEST_LOGIN = 64 * 1024
 
 _MOST_EXAMINED = 16  # requests in which the allowed changes are located
 _MOST_PLACES = 64
 
 
 class LivePolicy(Struct, frozen=True):
-    """A request with no reply goes to its server, up to `budget` times. The `withheld` turns are not replayed."""
+    """A request with no reply goes to its server, up to `budget` times.
+
+    Those of the `withheld` turns that ask a model are not replayed. A tool's request that matches always is.
+    """
 
     budget: int
     withheld: frozenset[Turn] = frozenset()
@@ -53,33 +65,19 @@ def with_dependent_turns(first: Turn, timeline: Timeline) -> frozenset[Turn]:
     return frozenset(found)
 
 
-def address_of(url: str) -> Address | None:
-    """The server of a recorded HTTP or WebSocket request."""
-    with suppress(RatatoskrError):
-        return split_url(re.sub("^ws", "http", url), "the URL")[1]
-    return None
-
-
-def _real_servers(timeline: Timeline) -> set[Address]:
-    """The servers that a rerun cannot stand in for: the command's own, and any whose bodies were cut short."""
-    numbers = {note.stream for _, note in timeline.notes if isinstance(note, Note) and note.kind == "long-request"}
-    numbers |= {gap.stream for gap in timeline.exchanges.gaps if gap.by_limit}
-    streams = [found for found in timeline.streams.values() if found.request.server_process or found.number in numbers]
-    return set(filter(None, (address_of(stream.request.url) for stream in streams)))
-
-
 class Replayer:
     """Finds the replies of one rerun, and keeps its counts. Without `live`, a request with no reply fails the rerun."""
 
-    def __init__(self, timeline: Timeline, ignore: Iterable[str] = (), live: LivePolicy | None = None) -> None:
-        self.timeline, self.live = timeline, live
-        self.servers = set(map(address_of, {stream.request.url for stream in timeline.streams.values()}))
-        self.real_servers = _real_servers(timeline)
-        self.replayable = [
-            turn
-            for turn in timeline.turns
-            if turn.request.method != CONNECT and address_of(turn.request.url) not in self.real_servers
-        ]
+    def __init__(
+        self,
+        timeline: Timeline,
+        ignore: Iterable[str] = (),
+        live: LivePolicy | None = None,
+        allowed: Iterable[str] = (),
+    ) -> None:
+        self.timeline, self.live, self.allowed = timeline, live, Hosts(allowed, "--allow")
+        self.traffic = RecordedTraffic(timeline)
+        self.replayable = [turn for turn in timeline.turns if self._is_replayable(turn.first_stream)]
         self.replayed: dict[Turn, None] = {}
         self.went_live = 0
         self.misses: list[str] = []
@@ -87,24 +85,34 @@ class Replayer:
         self.inexact = 0  # requests that matched, but were not the same bytes
         self.allowed_changes: Counter[str] = Counter()  # where the first of those differed
         self.recording = RecordedReplies(timeline.exchanges, "content")
-        self.matcher = Matcher(self.recording.entries, "content", ignore)
+        entries = [entry for entry in self.recording.entries if self._is_replayable(timeline.streams[entry.stream])]
+        self.matcher = Matcher(entries, "content", ignore)
+        self._receipts = {  # for each place to which telemetry went, a reply that accepted it
+            entry.url: entry for entry in self.recording.entries if _is_a_receipt(timeline.streams[entry.stream])
+        }
         self._withheld: set[WaitingReply] = set()
         self._chain: list[tuple[bytes, Turn]] = []  # each replayed request as it came, if a later one may name it
-        for entry in self.recording.entries:
+        for entry in entries:
             if turns := self.turns_of(entry):
                 entry.label = f"turn {turns[0].number}"
-                if live and turns[0] in live.withheld:
+                if self._is_withheld(turns[0]):
                     entry.used = True
                     self._withheld.add(entry)
 
     @property
     def unused(self) -> list[Turn]:
         """The turns that should have been asked for, and were not."""
-        left = [turn for turn in self.replayable if turn not in self.replayed]
-        if not self.live:
-            return left
-        # When going live is allowed, servers on stdio really run.
-        return [turn for turn in left if turn not in self.live.withheld and turn.request.method != STDIO]
+        asked = {turn.request.url for turn in self.replayed if turn.request.method in READS}
+
+        def is_excused(turn: Turn) -> bool:
+            if turn.request.method in READS and turn.request.url in asked:  # how often a poll is sent depends on timing
+                return True
+            if self.live and not self.traffic.is_models(turn):
+                return jsonrpc.sets_up_a_session(turn.first_stream.request_body())
+            return self._is_withheld(turn)
+
+        left = self.traffic.required(turn for turn in self.replayable if turn not in self.replayed)
+        return [turn for turn in left if not is_excused(turn)]
 
     def turns_of(self, entry: WaitingReply | None) -> list[Turn]:
         if not isinstance(entry, RecordedEntry):
@@ -114,9 +122,13 @@ class Replayer:
 
     def find(self, request: ReceivedRequest, context: RequestContext) -> Reply | Miss:
         found = self.matcher.choose(request, context)
+        if isinstance(found, Miss) and found.status == 410 and found.nearest and self._may_repeat(found.nearest):
+            found = replace(found.nearest.take(request), entry=found.nearest)
         if isinstance(found, Miss):
             return Miss(404, without_credentials(self._explain(found), request))
         assert found.entry
+        if damage := self._damage(found.entry):
+            return Miss(404, damage, found.entry)
         body = body_of(request)
         for turn in self.turns_of(found.entry):
             self.replayed[turn] = None
@@ -132,6 +144,28 @@ class Replayer:
     def count_miss(self, why: str) -> None:
         self.note_divergence(why)
         self.misses.append(why)
+
+    def spend_budget(self) -> str | None:
+        """Count a request that is about to go live, or say why it may not."""
+        assert self.live
+        if self.misses:
+            return NOTHING_MORE_IS_SENT
+        if self.went_live >= self.live.budget:
+            return f"the --budget of {self.live.budget:,} live requests is spent"
+        self.went_live += 1
+        return None
+
+    def must_not_send(self, miss: Miss) -> bool:
+        """Whether the request may be one that a tool has carried out already, though its reply cannot be played."""
+        turns = self.turns_of(miss.nearest)
+        if not (miss.nearest and self._damage(miss.nearest)):
+            return False
+        return any(turn.request.method not in READS and not self.traffic.is_models(turn) for turn in turns)
+
+    def receipt_for(self, url: str, request: ReceivedRequest) -> Reply:
+        """The answer to telemetry, which is never compared, since it is all times and ids."""
+        receipt = self._receipts.get(url)
+        return receipt.take(request) if receipt else Reply("", whole(200, b"{}"))
 
     def self_contained(self, url: str, body: bytes) -> bytes | None:
         """A request with the replayed turns that it names written out, as its server may never have seen them.
@@ -149,6 +183,33 @@ class Replayer:
         request = jsontext.loads_or(body)
         whole = dialect.unchained(request, self._earlier_turns())
         return body if whole is request else jsontext.dumps(whole, compact=True).encode()
+
+    def _is_replayable(self, stream: Stream) -> bool:
+        address = self.traffic.address(stream)
+        is_allowed = address is not None and address in self.allowed
+        return stream.number in self.traffic.answered and not (is_allowed or _is_telemetry(stream.request))
+
+    def _is_withheld(self, turn: Turn) -> bool:
+        return self.live is not None and turn in self.live.withheld and self.traffic.is_models(turn)
+
+    def _may_repeat(self, entry: WaitingReply) -> bool:
+        """Whether a request that has had all its replies gets the last one again."""
+        for turn in self.turns_of(entry):
+            if is_aside(turn.request.record) or self.traffic.is_polled(turn.request.record):
+                return True
+            if self.traffic.is_login(turn.request.record):  # its token runs out at another moment
+                return True
+            if self.live and turn.request.method not in READS:  # or the same order would be placed again
+                return not self.traffic.is_models(turn)
+        return False
+
+    def _damage(self, entry: WaitingReply) -> str | None:
+        for turn in self.turns_of(entry):
+            assert isinstance(entry, RecordedEntry)
+            for stream in (stream for stream in turn.streams if stream.number in entry.streams):
+                if damage := self.traffic.damage(stream):
+                    return f"{describe_turn(turn)} {damage}. Record it again, or add --allow {entry.host}"
+        return None
 
     def _earlier_turns(self) -> Iterator[tuple[JsonObject, list[JsonObject]]]:
         """The request and the events of each replayed turn, the latest first."""
@@ -171,6 +232,15 @@ class Replayer:
             return miss.message
         why = "was not to be replayed" if miss.nearest in self._withheld else "was asked for again"
         return f"{miss.nearest.label} {why}"
+
+
+def _is_telemetry(request: Request) -> bool:
+    return is_telemetry_request(request.method, host_of(request.url), url_path(request.url))
+
+
+def _is_a_receipt(stream: Stream) -> bool:
+    is_whole = stream.close is not None and stream.close.how == "complete"
+    return is_whole and not stream.failed and _is_telemetry(stream.request)
 
 
 class TurnNotes:
@@ -221,6 +291,7 @@ class ReplayedStream:
 
     def __init__(self, replayer: Replayer, notes: TurnNotes, speed: float, number: int) -> None:
         self.replayer, self.notes, self.speed, self.number = replayer, notes, speed, number
+        self.head = Request(None, number)  # over HTTP, the request's method, URL and headers
         self.holds = Holds()  # nobody holds a rerun's replies
         # A socket that goes live needs to know what has happened on it so far.
         self.opened: list[int] = []  # the streams that the latest message opened
@@ -229,9 +300,23 @@ class ReplayedStream:
         self.replayed_messages = 0  # how many of the server's were played
 
     def reply_to(self, request: ReceivedRequest, context: RequestContext) -> Reply | Miss:
-        found = self.replayer.find(request, context)
+        self._context = context
+        if _is_telemetry(self.head):
+            return self.replayer.receipt_for(self.head.url, request)
+        if self.replayer.live and self.opens_a_session(request):
+            return Miss(404, "a request that goes live later needs a real session")
+        return self.recorded_reply(request)
+
+    def opens_a_session(self, request: ReceivedRequest) -> bool:
+        """Whether it is a login or a handshake, whose recorded reply is of no use with the real server."""
+        return self.replayer.traffic.is_login(self.head) or jsonrpc.sets_up_a_session(request.body)
+
+    def recorded_reply(self, request: ReceivedRequest) -> Reply | Miss:
+        found = self.replayer.find(request, self._context)
         if isinstance(found, Miss):
             return found
+        if _may_hold_a_token(found.entry):
+            found.beats = _with_readable_tokens(list(found.beats))
         if socket := accepted_socket(found):
             self._note_step(socket.greeting)
         else:
@@ -263,25 +348,39 @@ class ReplayedStream:
             self.replayed_messages += len(step.answers)
 
 
-def replay_stdio(stream: ReplayedStream, context: RequestContext, stdin: int, stdout: int) -> int:
-    """Answer in the place of a server on stdio, and return its exit status. Only an offline rerun does this."""
+def _may_hold_a_token(entry: WaitingReply | None) -> bool:
+    if not isinstance(entry, RecordedReply) or entry.exchange.size > _LONGEST_LOGIN:
+        return False
+    return "json" in entry.exchange.content_type and b"[masked]*" in entry.exchange.body()
 
-    async def send(data: bytes) -> None:
-        write_whole(stdout, data)
 
-    async def serve() -> int:
-        for line in (line for _, lines in reads_of(stdin) for line in lines):
-            found = stream.find_step(ReceivedRequest(STDIO, "", body=line), context)
-            if isinstance(found, Reply):
-                if not await play_step(found, stream.speed, send):
-                    return 1
-            elif stream.opened:  # a notification opens no turn, and needs no reply
-                stream.replayer.count_miss(found.message)
-                await send(jsonrpc.refusal(line, f"ratatoskr: {found.message}") + b"\n")
-        return 0
+def _with_readable_tokens(beats: list[Beat]) -> Iterator[Beat]:
+    """A token may lie across several writes. Its stand-in has the same length, so each write keeps its size."""
+    body = BytesIO(with_readable_tokens(b"".join(beat.data for beat in beats if isinstance(beat, Write))))
+    for beat in beats:
+        yield replace(beat, data=body.read(len(beat.data))) if isinstance(beat, Write) else beat
 
-    try:
-        return asyncio.run(serve())
-    finally:
-        os.close(stdin)
-        os.close(stdout)
+
+class FailRerun:
+    """The miss policy of an offline rerun. It answers with an error that no client retries."""
+
+    def __init__(self, stream: ReplayedStream) -> None:
+        self._stream, self._replayer = stream, stream.replayer
+
+    async def on_request(self, miss: Miss, responder: Responder) -> bool:
+        head = self._stream.head
+        if is_aside(head):
+            return await responder.play(Reply("", whole(404, error_event(404, "no_reply", NOT_IN_THE_RECORDING))))
+        self._replayer.count_miss(self._replayer.traffic.cut_upload(head) or miss.message)
+        body = error_event(_STATUS_OF_A_MISS, "no_reply", NOT_IN_THE_RECORDING)
+        headers = [("Content-Type", "application/json"), ("X-Should-Retry", "false")]
+        return await responder.play(Reply("", [ReplyHead(_STATUS_OF_A_MISS, headers, length=len(body)), Write(body)]))
+
+    async def on_message(self, miss: Miss, message: SocketMessage, responder: Responder) -> bool:
+        self._replayer.count_miss(miss.message)
+        event = error_event(_STATUS_OF_A_MISS, "no_reply", NOT_IN_THE_RECORDING)
+        responder.connection.client.write(error_and_close(event, NOT_IN_THE_RECORDING))
+        return False
+
+    def close(self) -> None:
+        """It holds nothing open."""
