@@ -43,11 +43,13 @@ def plain_zstd(path):
 def test_packing_keeps_bytes_boundaries_and_times(tmp_path_factory, records):
     path = written(tmp_path_factory.mktemp("pack") / "f", records)
     before, _ = read(path)
-    assert flattened(before)[: len(flattened(records))] == flattened(records)
-    assert plain_zstd(path) == body(records)
+    for stream in range(3):  # a reply that waits to be masked may fall behind the others
+        given, stored = ([r for r in side if isinstance(r, Chunk) and r.stream == stream] for side in (records, before))
+        assert flattened(stored) == flattened(given)
+    assert plain_zstd(path) == body(before)
     pack(path)
     assert flattened(read(path)[0]) == flattened(before)
-    assert plain_zstd(path) == body(records)
+    assert plain_zstd(path) == body(before)
     assert len(spans_of_blocks(path.read_bytes())) == 1
 
 
@@ -119,7 +121,7 @@ def test_a_copy_that_reads_back_differently_does_not_replace_the_original(tmp_pa
 def test_a_file_that_was_replaced_meanwhile_is_not_overwritten(tmp_path):
     path, other = written(tmp_path / "f", []), written(tmp_path / "other", [Log(1, "newer")])
     with pytest.raises(RatatoskrError, match="changed while"):
-        pack(path, lambda fraction: other.replace(path))
+        pack(path, lambda fraction: other.exists() and other.replace(path))
     assert read(path)[0][0] == Log(1, "newer")
 
 

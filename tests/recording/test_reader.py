@@ -164,8 +164,8 @@ def test_a_block_that_contradicts_itself_is_damage(tmp_path, block):
 @pytest.mark.parametrize(
     ("data", "error", "message"),
     [
-        (raw_header(2, 0), RatatoskrError, r"newer format \(version 2;"),
-        (raw_header(2, 0)[:24] + b"laid out otherwise", RatatoskrError, "newer format"),
+        (raw_header(3, 0), RatatoskrError, r"newer format \(version 3;"),
+        (raw_header(3, 0)[:24] + b"laid out otherwise", RatatoskrError, "newer format"),
         (raw_header(1, 0, b"[]"), RatatoskrError, "header that cannot be read"),
         (b"data: up\n\n", NotARecording, "not a recording"),
         (zstandard.compress(b"data: up\n\n"), NotARecording, "not a recording"),

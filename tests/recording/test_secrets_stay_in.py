@@ -305,6 +305,51 @@ def test_what_is_no_secret_is_stored_as_it_came(tmp_path, reply):
     assert command("cat", path).stdout_bytes == body
 
 
+def with_logprobs(*deltas):
+    tokens = [{"token": delta, "logprob": -0.25, "bytes": list(delta.encode())} for delta in deltas]
+    return {"logprobs": {"content": [token | {"top_logprobs": [token] * 3} for token in tokens]}}
+
+
+def legacy_logprobs(*deltas):
+    return {"logprobs": {"tokens": deltas, "top_logprobs": [{delta: -0.25} for delta in deltas]}}
+
+
+def token_ids(*deltas):
+    return {"token_ids": [byte for delta in deltas for byte in delta.encode()]}
+
+
+@pytest.mark.parametrize("tokens", [with_logprobs, legacy_logprobs, token_ids])
+@pytest.mark.parametrize("read_size", [0, 30, 100_000], ids=["not streamed", "small reads", "one read"])
+def test_logprobs_do_not_spell_a_secret_again(tmp_path, tokens, read_size):
+    deltas = ["Oak ", *(KEY[at : at + 6] for at in range(0, len(KEY), 6)), " elm"]
+    if read_size:
+        reply = b"".join(sse({"choices": [{"delta": {"content": delta}} | tokens(delta)]}) for delta in deltas)
+    else:
+        reply = json.dumps({"choices": [{"message": {"content": "".join(deltas)}} | tokens(*deltas)]}).encode()
+    size = read_size or len(reply)
+    reads = [reply[at : at + size] for at in range(0, len(reply), size)]
+    path = recorded(tmp_path / "f", exchange(reads, content_type=SSE if read_size else JSON))
+    command("export", path, "-o", copy := tmp_path / "copy.sse.zst")
+    shown = command("cat", copy).stdout
+    assert all(json.loads(line.removeprefix("data: "))["choices"] for line in shown.splitlines() if line)
+    for delta in deltas[1:-1]:
+        assert delta not in shown and str(list(delta.encode()))[1:-1] not in shown
+    assert shown.count("-0.25") == reply.count(b"-0.25")
+    assert not read_size or json.dumps(tokens("Oak "))[1:-1] in shown
+
+
+@pytest.mark.parametrize("before", ["", "a", "ab"])
+@pytest.mark.parametrize("encode", [base64.b64encode, base64.urlsafe_b64encode])
+def test_a_known_secret_is_found_in_base64(tmp_path, before, encode):
+    key = "Zq7Lm2Vb9Xc4???~~~Nr8Tt1Yw6Kd3"
+    encoded = encode(f"{before}{key} oak".encode()).decode()
+    deltas = [encoded[at : at + 5] for at in range(0, len(encoded), 5)]
+    path = recorded(tmp_path / "f", exchange(chat_reply(*deltas), body={"file": encoded}, headers=[("x-api-key", key)]))
+    with ratatoskr.open_recording(path) as recording:
+        assert re.fullmatch(r".{0,3}\[masked\]\*+.{5,9}", recording.turns()[0].text)
+    assert encoded[4:12] not in command("cat", path, "--stream", 0, "--request").stdout
+
+
 def test_a_masked_number_leaves_valid_json(tmp_path):
     path = recorded(tmp_path / "f", exchange([b'{"password": 4711', b"0815}"], content_type=JSON))
     assert json.loads(command("cat", path).stdout) == {"password": 99999999}

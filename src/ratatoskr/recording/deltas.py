@@ -4,18 +4,22 @@ The recorder needs this to see a key that a model writes five characters at a ti
 it must work for servers that have none. So strings count as deltas of one text when they have the same key, in events
 of the same type and index. A wrong guess only joins strings that spell nothing.
 
-Nothing is parsed. Lines are cut at their quotes, and neighbouring lines with as many quotes form a table, in which the
-deltas of a text are one column. Where each delta lies in the body is worked out only if a secret is found in it.
+Nothing is parsed. A line is cut at its quotes, and its strings are sorted into keys, deltas and the rest. That gives a
+`_Layout`. Most lines of a stream have the layout of the line before, and begin and end with the same bytes as it:
+
+    data: {"id":"c1","choices":[{"index":0,"delta":{"content":"      oak      "}}]}
+    the prefix                                                       middle   the suffix
+
+So many lines are read at once: only their middles are cut, and the deltas of a text are one column of the result.
+Where each delta lies in the body is worked out only if a secret is found in it.
 """
 
 import re
 from bisect import bisect_right
-from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache, partial
-from itertools import accumulate, groupby
-from operator import methodcaller
-from typing import TypeAlias
+from itertools import accumulate, repeat
+from typing import NamedTuple, TypeAlias
 
 from ratatoskr.core.credentials import names
 from ratatoskr.core.credentials.documents import Secrecy, secrecy_of
@@ -28,6 +32,9 @@ _NUMBER = re.compile(rb"\d+")
 _MOST_TEXTS = 128  # at once, in one stream
 _MOST_COLUMNS = 32  # that are joined, of one event
 _MOST_WITH_ONE_KEY = 2
+_LAYOUTS_KEPT = 4
+_MOST_LINES_AT_ONCE = 4096
+_QUOTE_MARK = ord('"')  # bytes are searched for a number several times faster than for bytes
 # These stand in for two escapes while lines are cut at their quotes. JSON cannot hold them.
 _BACKSLASH, _QUOTE = b"\x01\x01", b"\x02\x02"
 
@@ -94,12 +101,14 @@ class Batch:
     """Whole lines of a body, and what `DeltaJoiner.read` found in them."""
 
     def __init__(self, data: bytes, offset: int) -> None:
-        self.offset = offset
+        self.data, self.offset = data.replace(b"\r", b"\n"), offset
         self.grown: dict[JoinedText, None] = {}
         self.structured: list[Span] = []  # lines whose keys may show a credential, or that were not joined in full
-        self.blanked = data.replace(b"\r", b"\n")
-        if b"\\" in data:
-            self.blanked = self.blanked.replace(b"\\\\", _BACKSLASH).replace(b'\\"', _QUOTE)
+        self.sample = b""  # every string and line of the batch, without the prefixes and suffixes that repeat
+
+    @cached_property
+    def blanked(self) -> bytes:
+        return _blanked(self.data)
 
     @cached_property
     def _after_quotes(self) -> list[int]:
@@ -116,66 +125,140 @@ class Batch:
             yield self.offset + start, (len(self.blanked) if end < 0 else end) - start
 
 
+class _Column(NamedTuple):
+    """The place of a delta in a line. Deltas with the same `identity` make one text."""
+
+    name: str
+    place: int
+    identity: tuple[object, ...]
+
+
+class _Layout:
+    """What lines of one kind have in common, as one of them shows it. `earlier` lines show what else may vary."""
+
+    def __init__(self, line: bytes, earlier: list["_Layout"]) -> None:
+        self._cells = cells = _blanked(line).split(
+            b'"'
+        )  # strings are at odd places, and what lies between at even ones
+        self.width = len(cells) - 1  # in quotes
+        self.columns: list[_Column] = []
+        self.is_structured = False
+        self._fixed: dict[int, bytes] = {}  # the cells that make a line one of this kind
+        self._sort_strings()
+        self._varying = {column.place for column in self.columns}
+        for other in earlier:
+            if (other.width, other._fixed) == (self.width, self._fixed):
+                self._varying |= other._varying | {at for at, cell in enumerate(cells) if cell != other._cells[at]}
+        self.first, last = min(self._varying, default=self.width), max(self._varying, default=self.width)
+        self._prefix = line[: sum(map(len, cells[: self.first])) + self.first]
+        self._suffix = line[sum(map(len, cells[: last + 1])) + last :]
+        self.own_cells = [*cells[self.first : last + 1], b"\n"]
+        self._checked = [(at - self.first, cell) for at, cell in self._fixed.items() if self.first <= at <= last]
+        self._checked.append((len(self.own_cells) - 1, b"\n"))
+
+    def _sort_strings(self) -> None:
+        cells, key = self._cells, b""
+        kind: list[bytes] = []
+        deltas: list[tuple[str, int]] = []
+        for place in range(1, len(cells), 2):
+            after = cells[place + 1] if place < self.width else b""  # a line may be cut short inside a string
+            if after.lstrip().startswith(b":"):
+                key = self._fixed[place] = cells[place]
+                self.is_structured |= _may_hold_credentials(key)
+                if key.endswith((b"index", b"Index")):
+                    self._fixed[place + 1] = after
+                    kind += _NUMBER.findall(after)[:1] or [b""]
+                continue
+            if not _is_never_a_delta(key):
+                deltas.append((_name(key), place))
+            if _names_the_event(key, place):
+                self._fixed[place] = cells[place]
+                kind.append(cells[place])
+        seen: dict[str, int] = {}
+        for number, (name, place) in enumerate(deltas):
+            seen[name] = seen.get(name, 0) + 1
+            if number >= _MOST_COLUMNS or seen[name] > _MOST_WITH_ONE_KEY:
+                self.is_structured = True
+            else:
+                self.columns.append(_Column(name, place, (name, seen[name], *kind)))
+
+    def cut(self, lines: list[bytes]) -> tuple[bytes, list[bytes]] | None:
+        """If all these lines have this layout, return their middles, and the cells of one middle after another."""
+        prefix, suffix, count, step = self._prefix, self._suffix, len(lines), len(self.own_cells)
+        if not (lines[-1].startswith(prefix) and lines[-1].endswith(suffix)):
+            return None
+        middles = b"\n".join(
+            [*map(bytes.removesuffix, map(bytes.removeprefix, lines, repeat(prefix)), repeat(suffix)), b""]
+        )
+        if sum(map(len, lines)) != len(middles) + count * (len(prefix) + len(suffix) - 1):
+            return None
+        blanked = _blanked(middles)
+        cells = blanked.replace(b"\n", b'"\n"').split(b'"')
+        cells.pop()
+        if len(cells) != count * step or blanked.find(b"\\\n") >= 0:
+            return None
+        for place, cell in self._checked:
+            if cells[place::step].count(cell) != count:
+                return None
+        return middles, cells
+
+
 class DeltaJoiner:
     """Joins the deltas of one stream. `texts` holds those that grew most recently."""
 
     def __init__(self) -> None:
         self.texts: dict[tuple[object, ...], JoinedText] = {}
+        self._layouts: list[_Layout] = []  # the one that fitted last is first
+        self._stride = 1  # how many lines to try at once; it grows while they fit
 
     def read(self, data: bytes, offset: int) -> Batch:
         """Add the deltas in some lines, which start at `offset` in the body."""
-        batch, quote = Batch(data, offset), 0
-        lines = [line for line in batch.blanked.split(b"\n") if b'"' in line]
-        for width, alike in groupby(lines, methodcaller("count", b'"')):
-            rows = list(alike)
-            if not self._read_table(batch, rows, width, quote):
-                for number, row in enumerate(rows):
-                    self._read_table(batch, [row], width, quote + number * width)
-            quote += width * len(rows)
-        if plain := list(_PLAIN_DATA.finditer(batch.blanked)):
+        batch, at, quote = Batch(data, offset), 0, 0
+        lines = list(filter(None, batch.data.split(b"\n")))
+        quoted = [line for line in lines if _QUOTE_MARK in line]
+        sample = [line for line in lines if _QUOTE_MARK not in line] if len(quoted) < len(lines) else []
+        while some := quoted[at : at + self._stride]:
+            if len(some) == 1:
+                cells = self._cells_of(some[0])
+            elif found := self._layouts[0].cut(some):
+                sample.append(found[0])
+                cells = found[1]
+            else:
+                self._stride = max(len(some) // 4, 1)
+                continue
+            sample.append(some[0])
+            layout = self._layouts[0]
+            self._take(batch, layout, cells, range(quote, quote + layout.width * len(some), layout.width))
+            at, quote = at + len(some), quote + layout.width * len(some)
+            self._stride = min(self._stride * 4, _MOST_LINES_AT_ONCE)
+        batch.sample = b"\n".join([*sample, b""])
+        if _PLAIN_DATA.search(batch.sample) and (plain := list(_PLAIN_DATA.finditer(batch.blanked))):
             starts = [offset + match.start(1) for match in plain]
             self._add(batch, (), _Deltas([match[1] for match in plain], offset, starts.copy), is_escaped=False)
         return batch
 
-    def _read_table(self, batch: Batch, rows: list[bytes], width: int, first_quote: int) -> bool:
-        """Read lines that each have `width` quotes. Returns False, and reads none, unless they are of one kind."""
-        if width % 2 and len(rows) > 1:
-            return False
-        cells = b"\n".join(rows).split(b'"')  # strings are at odd places, and what lies between them at even ones
-        step = width + width % 2  # the last string of a line that was cut short has no closing quote
-        kind: list[object] = []
-        columns: list[tuple[str, int]] = []
-        key, is_structured = b"", False
-        for place in range(1, step, 2):
-            after = cells[place + 1] if place < width else b""
-            if not after.lstrip().startswith(b":"):
-                if not _is_never_a_delta(key):
-                    columns.append((_name(key), place))
-                telling = cells[place::step] if _names_the_event(key, place) else []
-            else:
-                key, keys = cells[place], cells[place::step]
-                if keys.count(key) < len(keys):
-                    return False
-                is_structured |= _may_hold_credentials(key)
-                telling = cells[place + 1 :: step] if key.endswith((b"index", b"Index")) else []
-                telling = [b"".join(_NUMBER.findall(cell)[:1]) for cell in set(telling)]
-            if len(set(telling)) > 1:
-                return False
-            kind += telling[:1]
-        last_quote = first_quote + width * len(rows)
-        seen: Counter[str] = Counter()
-        for number, (name, place) in enumerate(columns):
-            seen[name] += 1
-            values = cells[place::step]
-            if number >= _MOST_COLUMNS or seen[name] > _MOST_WITH_ONE_KEY:
-                is_structured = True
-            elif any(values):
-                locate = partial(batch.after_quotes, range(first_quote + place - 1, last_quote, width))
-                self._add(batch, (name, seen[name], *kind), _Deltas(values, batch.offset, locate), is_escaped=True)
+    def _cells_of(self, line: bytes) -> list[bytes]:
+        """Cut one line, and put its layout first."""
+        for index, layout in enumerate(self._layouts):
+            if found := layout.cut([line]):
+                if index:
+                    self._layouts.insert(0, self._layouts.pop(index))
+                return found[1]
+        self._layouts = [_Layout(line, self._layouts), *self._layouts[: _LAYOUTS_KEPT - 1]]
+        return self._layouts[0].own_cells
+
+    def _take(self, batch: Batch, layout: _Layout, cells: list[bytes], first_quotes: range) -> None:
+        """Add the deltas of lines of one layout. `first_quotes` numbers the first quote of each within the batch."""
+        is_structured = layout.is_structured
+        for name, place, identity in layout.columns:
+            values = cells[place - layout.first :: len(layout.own_cells)]
+            if any(values):
+                opening_quotes = range(first_quotes.start + place - 1, first_quotes.stop, layout.width)
+                deltas = _Deltas(values, batch.offset, partial(batch.after_quotes, opening_quotes))
+                self._add(batch, identity, deltas, is_escaped=True)
                 is_structured = is_structured or _names_a_credential(name, values)
         if is_structured:
-            batch.structured += batch.lines_with(range(first_quote, last_quote, width))
-        return True
+            batch.structured += batch.lines_with(first_quotes)
 
     def _add(self, batch: Batch, identity: tuple[object, ...], deltas: _Deltas, *, is_escaped: bool) -> None:
         text = self.texts.pop(identity) if identity in self.texts else JoinedText(is_escaped=is_escaped)
@@ -184,6 +267,10 @@ class DeltaJoiner:
         batch.grown[text] = None
         if len(self.texts) > _MOST_TEXTS:
             del self.texts[next(iter(self.texts))]
+
+
+def _blanked(data: bytes) -> bytes:
+    return data.replace(b"\\\\", _BACKSLASH).replace(b'\\"', _QUOTE)
 
 
 @lru_cache(4096)

@@ -2,8 +2,9 @@
 
 import struct
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from typing import TypeAlias
 
 import msgspec
 import zstandard
@@ -11,12 +12,14 @@ from msgspec.structs import replace
 
 from ratatoskr.core import jsontext
 from ratatoskr.core.limits import MIB
-from ratatoskr.core.records import Chunk, Close, Gap, Header, Note, Piece, Record, Request, RequestChunk, Sent
+from ratatoskr.core.records import Amount, Chunk, Close, Gap, Header, Note, Piece, Record, Request, RequestChunk, Sent
 from ratatoskr.recording.upgrade import upgrade
 
 VERSION = (1, 2)
+MAJOR_WITH_DIFFERENCES = 2  # a reader that knows only version 1 would miss requests, so it must refuse the file
 MAX_BLOCK_BYTES = 16 * MIB
 MAX_RECORD_BYTES = MIB  # of body in one record, so that any record fits in any block
+MAX_JOINED_BYTES = 12 * MIB  # of a body that is stored as a `Difference`
 SKIPPABLE = struct.pack("<I", 0x184D2A5A)
 HEADER_TAG, BLOCK_TAG = b"RTSH", b"RTSB"
 TAG_OFFSET = 8
@@ -27,10 +30,22 @@ _CRC = struct.Struct("<I")
 HEADER_SIZE = HEADER_FIELDS.size + _CRC.size
 PREAMBLE_SIZE = _BLOCK_FIELDS.size + _CRC.size
 
+
+class Difference(msgspec.Struct, tag_field="k", tag="difference", omit_defaults=True, gc=False):
+    """`record`, whose body is spelled by `parts`: new bytes, or an offset and a size in the body numbered `base`."""
+
+    record: Request | RequestChunk
+    number: Amount
+    parts: list[bytes | tuple[Amount, Amount]]
+    base: Amount | None = None
+
+
+StoredRecord: TypeAlias = Record | Difference
+
 _encode_table = msgspec.msgpack.Encoder().encode
-_decode_table = msgspec.msgpack.Decoder(list[Record]).decode
+_decode_table = msgspec.msgpack.Decoder(list[StoredRecord]).decode
 _decode_raw_table = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
-_decode_record = msgspec.msgpack.Decoder(Record).decode
+_decode_record = msgspec.msgpack.Decoder(StoredRecord).decode
 
 
 class Damaged(Exception):
@@ -48,10 +63,15 @@ class Preamble(msgspec.Struct, gc=False):
     size: int  # of the whole block, as stored
 
 
-def encode_header(header: Header, file_id: bytes) -> bytes:
+def encode_header(header: Header, file_id: bytes, major: int = VERSION[0]) -> bytes:
     body = msgspec.json.encode(header)
-    fields = HEADER_FIELDS.pack(SKIPPABLE, HEADER_SIZE - 8 + len(body), HEADER_TAG, *VERSION, file_id)
+    fields = HEADER_FIELDS.pack(SKIPPABLE, HEADER_SIZE - 8 + len(body), HEADER_TAG, major, VERSION[1], file_id)
     return fields + _CRC.pack(zlib.crc32(fields + body)) + body
+
+
+def is_newer(version: tuple[int, int]) -> bool:
+    """Whether a file that can be opened may hold kinds or fields that this reader skips."""
+    return version[1] > VERSION[1]
 
 
 def may_be_recording(start: bytes) -> bool:
@@ -92,6 +112,42 @@ def split_large(record: Record, limit: int = MAX_RECORD_BYTES) -> Iterator[Recor
         yield record
 
 
+def join_large(records: Iterable[Record]) -> Iterator[Record]:
+    """Undo `split_large` for requests, up to `MAX_JOINED_BYTES`. Splitting the result gives `records` again."""
+    run: list[Request | RequestChunk] = []
+    for record in records:
+        if run and not _is_next_piece(record, run):
+            yield _joined(run)
+            run = []
+        if isinstance(record, Request | RequestChunk):
+            run.append(record)
+        else:
+            yield record
+    if run:
+        yield _joined(run)
+
+
+def _is_next_piece(record: Record, run: list[Request | RequestChunk]) -> bool:
+    last = run[-1]
+    if not last.more or len(body_of(last)) != MAX_RECORD_BYTES or len(run) * MAX_RECORD_BYTES >= MAX_JOINED_BYTES:
+        return False
+    return isinstance(record, RequestChunk) and bool(record.data) and (record.t, record.stream) == (last.t, last.stream)
+
+
+def _joined(run: list[Request | RequestChunk]) -> Request | RequestChunk:
+    if len(run) == 1:
+        return run[0]
+    return replace(with_body(run[0], b"".join(map(body_of, run))), more=run[-1].more)
+
+
+def body_of(record: Request | RequestChunk | Sent) -> bytes:
+    return record.body if isinstance(record, Request) else record.data
+
+
+def with_body(record: Request | RequestChunk, body: bytes) -> Request | RequestChunk:
+    return replace(record, body=body) if isinstance(record, Request) else replace(record, data=body)
+
+
 def _split_chunk(chunk: Chunk, limit: int) -> Iterator[Chunk]:
     run: list[Piece] = []
     offset, size = chunk.offset, 0
@@ -129,8 +185,8 @@ class BlockEncoder:
         wide = zstandard.ZstdCompressionParameters.from_level(level, window_log=24, enable_ldm=True, write_checksum=1)
         self._compress_wide = zstandard.ZstdCompressor(compression_params=wide).compress
 
-    def encode(self, sequence: int, records: Sequence[Record]) -> bytes:
-        stored: list[Record] = []
+    def encode(self, sequence: int, records: Iterable[StoredRecord]) -> bytes:
+        stored: list[StoredRecord] = []
         bodies = []
         for record in records:
             if isinstance(record, Chunk) and not record.side:
@@ -154,9 +210,9 @@ class BlockDecoder:
         self.met_damaged_data = False
         self._decompress = zstandard.ZstdDecompressor().decompress
 
-    def decode(self, preamble: Preamble, block: bytes) -> list[Record]:
+    def decode(self, preamble: Preamble, block: bytes) -> list[StoredRecord]:
         """Return the block's records. Where only its data frame is damaged, gaps stand in for its chunks."""
-        records = self._table(self._inflate(block[PREAMBLE_SIZE : preamble.table_end], preamble.table_size))
+        records = self.records_in(self.table(preamble, block))
         try:
             data = self._inflate(block[preamble.table_end :], preamble.data_size) if preamble.data_size else b""
         except Damaged:
@@ -178,6 +234,10 @@ class BlockDecoder:
             raise Damaged
         return records
 
+    def table(self, preamble: Preamble, block: bytes) -> bytes:
+        """The block's table, still in MessagePack. `block` need not hold the data frame."""
+        return self._inflate(block[PREAMBLE_SIZE : preamble.table_end], preamble.table_size)
+
     def _inflate(self, frame: bytes, size: int) -> bytes:
         try:
             # The library trusts a frame's own size over any cap, so it is checked first.
@@ -188,11 +248,11 @@ class BlockDecoder:
             raise Damaged from None
 
     @staticmethod
-    def _table(table: bytes) -> list[Record]:
+    def records_in(table: bytes) -> list[StoredRecord]:
         try:
             with suppress(msgspec.ValidationError):
                 return _decode_table(table)
-            records: list[Record] = []
+            records: list[StoredRecord] = []
             for raw in _decode_raw_table(table):
                 with suppress(msgspec.ValidationError):  # a kind from a later version
                     records.append(_decode_record(raw))
@@ -201,7 +261,7 @@ class BlockDecoder:
             raise Damaged from None
 
 
-def _normalise(record: Record) -> None:
+def _normalise(record: StoredRecord) -> None:
     """Change a record in place to the form that its readers expect."""
     if isinstance(record, Note) and record.data is not None:
         record.data = _as_json(record.data)

@@ -15,7 +15,7 @@ An older recorder masked less and noted less. For its files, this reader does th
 import os
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from io import FileIO
 
 from msgspec import Struct
@@ -29,6 +29,7 @@ from ratatoskr.core.records import Chunk, Close, Gap, Note, Record, Request, Req
 from ratatoskr.core.wire.eventstream import PRELUDE_BYTES, frame_size, frames_as_text
 from ratatoskr.recording.covers import Patches, Place, place_in
 from ratatoskr.recording.exchanges import Exchange, ExchangeIndex
+from ratatoskr.recording.frames import body_of, join_large, split_large
 from ratatoskr.recording.masking import Masker
 from ratatoskr.recording.reader import Block, RecordingReader
 from ratatoskr.recording.replies import ReplySearch, Sighting
@@ -120,7 +121,7 @@ class HidingReader(RecordingReader):
                 end = ends[record.stream] = record.offset + len(record.data)
                 self.settle(record.stream, end - record.unsettled if record.unsettled else None)
             elif isinstance(record, Request | RequestChunk | Sent):
-                size += len(record.body if isinstance(record, Request) else record.data)
+                size += len(body_of(record))
             elif isinstance(record, Close):
                 self.settle(record.stream, None)
             elif isinstance(record, Note) and record.stream is not None and (place := place_in(record)):
@@ -159,17 +160,19 @@ class _OlderFile:
 
     def search(self, block: Block) -> Block:
         """Find the secrets in a block's replies, and return it with all else masked."""
-        records = []
-        for index, record in enumerate(block.records):
-            records.append(self.masker.masked(record))
-            if not isinstance(record, Chunk) and records[-1] != record:
+        records: list[Record] = []
+        for record in join_large(block.records):
+            masked = self.masker.masked(record)
+            if not isinstance(record, Chunk) and masked != record:
                 self._changed.add(block.number)
+            index = len(records)
+            records += _as_stored(masked)
             if isinstance(record, Request | Response | Chunk | Close):
                 for sighting in self._sightings(record):
                     self._reader.hide(record.stream, sighting.place)
                     note = sighting.note(record.t, record.stream, is_masked=True)
                     if note and record.stream not in self._streams_with_notes():
-                        self._notes[block.number][index if isinstance(record, Close) else index + 1].append(note)
+                        self._notes[block.number][index if isinstance(record, Close) else len(records)].append(note)
         return replace(block, records=records)
 
     def finish(self) -> None:
@@ -180,7 +183,9 @@ class _OlderFile:
                 self._reader.hide(stream, sighting.place)
 
     def masked_again(self, number: int, records: list[Record]) -> list[Record]:
-        return list(map(self.masker.masked, records)) if number in self._changed else records
+        if number not in self._changed:
+            return records
+        return [part for record in join_large(records) for part in _as_stored(self.masker.masked(record))]
 
     def with_notes(self, number: int, records: list[Record]) -> Iterator[Record]:
         notes: dict[int, list[Note]] = self._notes.get(number, {})
@@ -211,16 +216,21 @@ class _OlderFile:
         return found
 
     def _streams_with_notes(self) -> set[int]:
-        """The first call reads the whole file, and learns the keys that its notes point at."""
+        """The first call looks through the whole file, and learns the keys that its notes point at."""
         if self._noted is None:
             with self._reader.exact() as reader:
                 index = ExchangeIndex(reader, Exchange)
-                notes = [record for record in index.read() if isinstance(record, Note) and record.kind == "key-echoed"]
+                records = index.read() if reader.may_mention(b"key-echoed") else ()
+                notes = [record for record in records if isinstance(record, Note) and record.kind == "key-echoed"]
                 for note in notes:
                     for key in keys_noted(index.by_stream.get(-1 if note.stream is None else note.stream), note):
                         self.masker.learn(key)
             self._noted = {note.stream for note in notes if note.stream is not None}
         return self._noted
+
+
+def _as_stored(record: Record) -> Iterable[Record]:
+    return split_large(record) if isinstance(record, Request | RequestChunk) else [record]
 
 
 def keys_noted(exchange: Exchange | None, note: Note | Gap) -> list[str]:

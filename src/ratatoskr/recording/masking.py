@@ -16,6 +16,9 @@ two requests used the same key.
 Any part of a request may show that something in another part is secret. So the headers and the URL are learnt before
 anything is masked, and a body that is sent in parts is held back until it is whole.
 
+An agent resends its history, so only the new parts of a body are searched (`core.credentials.history`). What was found
+in the rest is reused. When a value is learnt, the next request is searched for known values in full.
+
 A model's event stream is stored byte for byte, with a note wherever it holds a secret. Any other reply is held back
 until it has been searched, and its secrets are covered in place. `replies.py` tells the two apart and searches both.
 """
@@ -33,6 +36,7 @@ from msgspec.structs import replace
 
 from ratatoskr.core.credentials import names
 from ratatoskr.core.credentials.found import Credential, Form, in_bytes, merged
+from ratatoskr.core.credentials.history import History, ShortBody
 from ratatoskr.core.credentials.known import LONGEST_SPELLING, KnownValues
 from ratatoskr.core.credentials.requests import in_arguments, in_body, in_header, in_log, in_url
 from ratatoskr.core.credentials.text import in_value
@@ -74,6 +78,14 @@ class _Upload(Struct):
 
     headers: Headers
     held: bytearray
+
+
+class _Searched(Struct):
+    """What was found in one request's body, in order. It is the note on each list of that body."""
+
+    by_place: list[Credential]
+    by_value: dict[KnownValues, list[Credential]]
+    versions: dict[KnownValues, int]
 
 
 class _Reply:
@@ -119,6 +131,8 @@ class Masker:
         self._first_label = first_label
         self._labels: dict[bytes, int] = {}  # by digest, so that a day of signed requests takes little memory
         self._keys, self._cookies = KnownValues(_MOST_KEYS), KnownValues(_MOST_COOKIES)
+        self._forms = {self._keys: Form.NAMED, self._cookies: Form.COOKIE}
+        self._history: History[_Searched] = History()
         self._user_keys: set[str] = set()
         self._uploads: dict[int, _Upload] = {}
         self._replies: dict[int, _Reply] = {}
@@ -198,8 +212,16 @@ class Masker:
 
     def body(self, body: bytes) -> bytes:
         """Mask a request body or a socket message. Every other byte stays as it is."""
-        text = body.decode("utf-8", "surrogateescape")
-        return self._with_masks(body, self._byte_spans(text, in_body(text)), is_request=True)
+        short = self._history.shortened(body)
+        text = short.data.decode("utf-8", "surrogateescape")
+        found = self._learn_all(credential for part in short.resent for credential in part.carry(part.note.by_place))
+        found = merged([*found, *short.in_body(in_bytes(text, merged(self._learn_all(in_body(text)))))])
+        spans = self._labelled(found)
+        by_value = {known: _known_in_body(known, body, short) for known in self._forms}
+        searched = _Searched(found, by_value, {known: known.version for known in self._forms})
+        for items in short.lists:
+            items.note = searched
+        return _spliced(body, spans + self._known_spans(body, by_value, is_request=True))
 
     def text(self, text: str) -> str:
         """Mask an error or a log line. This guesses more freely, since a wrong guess spoils little there."""
@@ -226,7 +248,7 @@ class Masker:
         self._last_output[output.to] = whole[-(LONGEST_SPELLING if is_in_a_key_file else _CONTEXT_OF_A_LINE) :]
         if "\x1b[" in whole:
             self._learn_all(in_log(_COLOUR.sub("", whole)))
-        spans = self._byte_spans(whole, in_log(whole), "replace")
+        spans = self._byte_spans(whole, in_log(whole))
         data, start = whole.encode("utf-8", "replace"), len(earlier.encode("utf-8", "replace"))
         return self._with_masks(data, spans, is_request=False, skip=start).decode("utf-8", "replace")
 
@@ -312,26 +334,27 @@ class Masker:
         return f'"{label}"' if form is Form.NUMBER else label
 
     def _masked(self, text: str, found: Iterable[Credential], *, is_request: bool = True) -> str:
-        data = self._with_masks(text.encode("utf-8", "replace"), self._byte_spans(text, found, "replace"), is_request)
+        data = self._with_masks(text.encode("utf-8", "replace"), self._byte_spans(text, found), is_request)
         return data.decode("utf-8", "replace")
 
-    def _byte_spans(self, text: str, found: Iterable[Credential], errors: str = "surrogateescape") -> list[_Span]:
-        placed = in_bytes(text, merged(self._learn_all(found)), errors)
-        return [(credential.start, credential.end, self._mask(credential)) for credential in placed]
+    def _byte_spans(self, text: str, found: Iterable[Credential]) -> list[_Span]:
+        return self._labelled(in_bytes(text, merged(self._learn_all(found)), "replace"))
+
+    def _labelled(self, found: Iterable[Credential]) -> list[_Span]:
+        return [(credential.start, credential.end, self._mask(credential)) for credential in found]
 
     def _with_masks(self, data: bytes, spans: list[_Span], is_request: bool, skip: int = 0) -> bytes:
         """Return `data` from `skip` on, with a label in place of each of `spans` and of each known value."""
-        for known, form in ((self._keys, Form.NAMED), (self._cookies, Form.COOKIE)):
-            for start, end, value in list(known.find(data)):
-                if names.is_distinctive(value) or self._is_used_as_key(data, start, end, value, is_request):
-                    spans.append((start, end, self._mask(Credential(0, 0, value, form))))
-        pieces: list[bytes] = []
-        at = skip
-        for start, end, mask in sorted(spans, key=lambda span: (span[0], -span[1])):
-            if start >= at or (end > skip and not pieces):
-                pieces += [data[at:start], mask.encode()]
-            at = max(at, end)
-        return b"".join([*pieces, data[at:]]) if pieces else data[skip:]
+        by_value = {known: [Credential(*place) for place in known.find(data)] for known in self._forms}
+        return _spliced(data, spans + self._known_spans(data, by_value, is_request), skip)
+
+    def _known_spans(self, data: bytes, by_value: dict[KnownValues, list[Credential]], is_request: bool) -> list[_Span]:
+        return self._labelled(
+            replace(key, form=self._forms[known])
+            for known, found in by_value.items()
+            for key in found
+            if names.is_distinctive(key.value) or self._is_used_as_key(data, key.start, key.end, key.value, is_request)
+        )
 
     def _is_used_as_key(self, data: bytes, start: int, end: int, value: str, is_request: bool) -> bool:
         """Whether a key that is a plain word stands here as the key. In a prompt, it is only a word."""
@@ -353,3 +376,28 @@ class Masker:
         if isinstance(value, dict):
             return {self.text(str(key)): self._json(item, str(key)) for key, item in value.items()}
         return value
+
+
+def _known_in_body(known: KnownValues, body: bytes, short: ShortBody[_Searched]) -> list[Credential]:
+    """Each known value in a body, in order. A resent part is searched only if the values have changed since."""
+    found: set[Credential] = set()
+    start, searches = 0, []
+    for part in short.resent:
+        if part.note.versions[known] == known.version:
+            found.update(part.carry(part.note.by_value[known]))
+            if part.end - part.start > 2 * known.longest:  # a value may lie across either of its ends
+                searches.append((start, part.start + known.longest))
+                start = part.end - known.longest
+    for first, last in [*searches, (start, len(body))]:
+        found.update(Credential(first + low, first + high, value) for low, high, value in known.find(body[first:last]))
+    return sorted(found, key=lambda key: (key.start, key.end, key.value))
+
+
+def _spliced(data: bytes, spans: list[_Span], skip: int = 0) -> bytes:
+    pieces: list[bytes] = []
+    at = skip
+    for start, end, mask in sorted(spans, key=lambda span: (span[0], -span[1])):
+        if start >= at or (end > skip and not pieces):
+            pieces += [data[at:start], mask.encode()]
+        at = max(at, end)
+    return b"".join([*pieces, data[at:]]) if pieces else data[skip:]

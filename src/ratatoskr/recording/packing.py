@@ -15,6 +15,8 @@ from ratatoskr.core.errors import RatatoskrError, cannot
 from ratatoskr.core.limits import MIB
 from ratatoskr.core.records import Chunk, Close, Gap, Header, Record, Request, Trailer
 from ratatoskr.recording import frames, store
+from ratatoskr.recording.differences import DifferenceWriter
+from ratatoskr.recording.frames import StoredRecord
 from ratatoskr.recording.locks import alone_in, has_writer, hold_for_writing
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.signals import unwinding_on_signals
@@ -34,16 +36,28 @@ def write_all(file: FileIO, data: bytes) -> None:
         written += file.write(data[written:])
 
 
+def mark_as_having_differences(file: FileIO, header: Header, file_id: bytes) -> None:
+    """Raise the major version in the header of a file that is being written."""
+    end = file.tell()
+    try:
+        file.seek(0)
+        write_all(file, frames.encode_header(header, file_id, frames.MAJOR_WITH_DIFFERENCES)[: frames.HEADER_SIZE])
+    finally:
+        file.seek(end)
+
+
 def write_packed(file: FileIO, header: Header, records: Iterable[Record], level: int = _LEVEL) -> None:
     """Write a whole recording, adding its end if `records` has none. Nothing is masked here."""
     file_id = os.urandom(8)
-    encoder = frames.BlockEncoder(file_id, level)
+    encoder, differences = frames.BlockEncoder(file_id, level), DifferenceWriter()
     write_all(file, frames.encode_header(header, file_id))
-    for sequence, block in enumerate(_in_blocks(_with_chunks_joined(_with_offsets(records)))):
+    for sequence, block in enumerate(_in_blocks(differences.stored(_with_chunks_joined(_with_offsets(records))))):
         try:
             write_all(file, encoder.encode(sequence, block))
         except OverflowError:
             raise RatatoskrError("a URL, a set of headers or a note is larger than the 16 MiB of a block") from None
+    if differences.has_made_any:
+        mark_as_having_differences(file, header, file_id)
 
 
 def save(path: Path, header: Header, records: Iterable[Record], *, force: bool = False) -> None:
@@ -71,18 +85,19 @@ def pack(path: Path, progress: Callable[[float], None] = lambda fraction: None) 
     with RecordingReader.open(path) as original:
         if original.has_writer:
             raise RatatoskrError(f"{path} is still being recorded")
-        if original.version > frames.VERSION:
+        if frames.is_newer(original.version):
             raise RatatoskrError(f"{path} was written by a newer Ratatoskr, and packing could drop what it added")
         before, expected, found = original.stat(), _Checksum(), _Checksum()
         with sibling(path) as (temporary, file):
-            write_packed(file, original.header, map(expected.add, with_ending(original, progress)))
+            records = with_ending(original, lambda fraction: progress(fraction * 0.7))
+            write_packed(file, original.header, map(expected.add, records))
             if original.damaged:
                 raise RatatoskrError(
                     f"{path} is damaged, so it was left alone; `ratatoskr export --format recording` copies the rest"
                 )
             os.fsync(file.fileno())
             with RecordingReader.open(temporary) as copy:
-                for record in copy.records():
+                for record in with_ending(copy, lambda fraction: progress(0.7 + fraction * 0.3)):
                     found.add(record)
             if found.value() != expected.value():
                 raise RatatoskrError("the packed copy did not read back the same, so the original was kept")
@@ -237,9 +252,9 @@ class _JoinedChunks:
         return replace(joined, partial=self._partial, unsettled=self._unsettled)
 
 
-def _in_blocks(records: Iterable[Record]) -> Iterator[list[Record]]:
+def _in_blocks(records: Iterable[StoredRecord]) -> Iterator[list[StoredRecord]]:
     encode: Callable[[object], bytes] = msgspec.msgpack.Encoder().encode
-    block: list[Record] = []
+    block: list[StoredRecord] = []
     data = table = 0
     for record in records:
         if isinstance(record, Chunk):

@@ -1,27 +1,45 @@
-"""Read a recording, finished, growing or damaged."""
+"""Read a recording, finished, growing or damaged.
+
+One stored block may hold hundreds of requests as differences, which are far too large to rebuild at once. So the reader
+gives out such a block as several: each of those requests is a block by itself, and so are the records between two.
+"""
 
 import os
 from array import array
 from collections import OrderedDict, deque
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from io import FileIO
+from itertools import pairwise
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, Self, cast
 
 import msgspec
 
 from ratatoskr.core.errors import RatatoskrError, cannot
 from ratatoskr.core.limits import MIB
-from ratatoskr.core.records import Chunk, Gap, Header, Record, Trailer
+from ratatoskr.core.records import Chunk, Gap, Header, Record, Request, RequestChunk, Trailer
+from ratatoskr.core.units import counted
 from ratatoskr.recording import frames
-from ratatoskr.recording.frames import BLOCK_TAG, PREAMBLE_SIZE, SKIPPABLE, TAG_OFFSET, Damaged, Preamble
+from ratatoskr.recording.differences import DifferenceReader, RecordPlace
+from ratatoskr.recording.frames import (
+    BLOCK_TAG,
+    PREAMBLE_SIZE,
+    SKIPPABLE,
+    TAG_OFFSET,
+    Damaged,
+    Difference,
+    Preamble,
+    StoredRecord,
+)
 from ratatoskr.recording.locks import has_writer
 
 _READ_AHEAD = 64 * 1024
 _CACHE_BYTES = 24 * MIB
 _CACHE_COST_OF_A_BLOCK = 1024
 _HEADER_SEARCH_BYTES = MIB
+_STORED_BLOCKS_KEPT = 3
 
 
 class NotARecording(RatatoskrError):
@@ -46,6 +64,13 @@ class RecordingReader:
         self._window, self._window_start = b"", 0
         self._decoder = frames.BlockDecoder()
         self._starts = array("q")
+        self._slices: dict[int, slice] = {}  # by number, of the blocks that are only a part of a stored one
+        self._unread: deque[slice] = deque()  # of the stored block that was read last
+        self._latest: list[StoredRecord] = []
+        self._latest_start = 0
+        self._differences = DifferenceReader(self._difference_at)
+        self._stored_at = lru_cache(_STORED_BLOCKS_KEPT)(self._read_again)
+        self._table_at = lru_cache(1)(self._read_table_again)
         self._cache: OrderedDict[int, tuple[list[Record], int]] = OrderedDict()
         self._cached_bytes = 0
         self._at = 0
@@ -81,13 +106,16 @@ class RecordingReader:
 
     def close(self) -> None:
         self._file.close()
+        self._differences.forget_bodies()
+        self._stored_at.cache_clear()
 
     def stat(self) -> os.stat_result:
         return os.fstat(self._file.fileno())
 
     @property
     def progress(self) -> float:
-        return min(self._at / max(self.stat().st_size, 1), 1.0)
+        unread = 1 - self._unread[0].start / len(self._latest) if self._unread else 0
+        return min((self._at - unread * (self._at - self._latest_start)) / max(self.stat().st_size, 1), 1.0)
 
     @property
     def has_writer(self) -> bool:
@@ -106,21 +134,36 @@ class RecordingReader:
 
     def last_records(self, blocks: int) -> list[Record]:
         """The records of the file's last few blocks, if they are still unread. Those between are not decoded."""
-        last: deque[tuple[int, Preamble]] = deque(maxlen=blocks)
-        at = self._at
-        while preamble := self._preamble_at(at):
-            last.append((at, preamble))
-            at += preamble.size
-        records: list[Record] = []
-        for start, preamble in last:
+        records: list[StoredRecord] = []
+        for start, preamble in deque(self._preambles_ahead(), maxlen=blocks):
             with suppress(Damaged):
                 records += self._decoder.decode(preamble, self._bytes(start, preamble.size))
-        return records
+        return [record for record in records if not isinstance(record, Difference)]
+
+    def may_mention(self, word: bytes) -> bool:
+        """Whether any unread record may hold `word` outside a reply. It is much faster than reading them."""
+        end = self._at
+        for start, preamble in self._preambles_ahead():
+            end = start + preamble.size
+            try:
+                if word in self._decoder.table(preamble, self._bytes(start, preamble.table_end)):
+                    return True
+            except Damaged:
+                return True
+        return end != self.stat().st_size
+
+    def _preambles_ahead(self) -> Iterator[tuple[int, Preamble]]:
+        at = self._at
+        while preamble := self._preamble_at(at):
+            yield at, preamble
+            at += preamble.size
 
     def next_block(self) -> Block | None:
         """Return the next block, or None if there is none yet. `state` tells whether one may still come."""
         if self.state != "open":
             return None
+        if self._unread:
+            return self._next_part()
         if block := self._next_whole_block():
             return block
         self._window = b""  # a writer that fails cuts its partial block off again
@@ -140,19 +183,55 @@ class RecordingReader:
         if cached := self._cache.get(number):
             self._cache.move_to_end(number)
             return cached[0]
-        start = self._starts[number]
+        start, part = self._starts[number], self._slices.get(number)
         try:
-            if (preamble := self._preamble_at(start)) is None:
-                raise Damaged
-            records = self._as_shown(number, self._decoder.decode(preamble, self._bytes(start, preamble.size)))
+            stored, size = self._stored_at(start) if part else self._read_again(start)
+            records = self._as_shown(number, self._rebuilt(stored, start, part))
         except Damaged:
-            raise RatatoskrError(f"{self.name} was overwritten or cut short after it was opened") from None
-        cost = preamble.table_size + preamble.data_size + _CACHE_COST_OF_A_BLOCK * (1 + len(records) // 4)
+            raise self._was_overwritten() from None
+        if part:
+            bodies = (frames.body_of(record) for record in records if isinstance(record, Request | RequestChunk))
+            size = size * len(records) // len(stored) + sum(map(len, bodies))
+        cost = size + _CACHE_COST_OF_A_BLOCK * (1 + len(records) // 4)
         self._cache[number] = records, cost
         self._cached_bytes += cost
         while self._cached_bytes > _CACHE_BYTES and len(self._cache) > 1:
             self._cached_bytes -= self._cache.popitem(last=False)[1][1]
         return records
+
+    def _read_again(self, start: int) -> tuple[list[StoredRecord], int]:
+        """The records of a stored block, and their size."""
+        if (preamble := self._preamble_at(start)) is None:
+            raise Damaged
+        return self._decoder.decode(
+            preamble, self._bytes(start, preamble.size)
+        ), preamble.table_size + preamble.data_size
+
+    def _read_table_again(self, start: int) -> list[StoredRecord]:
+        if (preamble := self._preamble_at(start)) is None:
+            raise Damaged
+        return self._decoder.records_in(self._decoder.table(preamble, self._bytes(start, preamble.table_end)))
+
+    def _difference_at(self, place: RecordPlace) -> Difference:
+        with suppress(Damaged, IndexError):
+            if isinstance(found := self._table_at(place[0])[place[1]], Difference):
+                return found
+        raise self._was_overwritten()
+
+    def _was_overwritten(self) -> RatatoskrError:
+        return RatatoskrError(f"{self.name} was overwritten or cut short after it was opened")
+
+    def _rebuilt(self, stored: list[StoredRecord], start: int, part: slice | None) -> list[Record]:
+        if part and isinstance(first := stored[part.start], Difference):
+            return self._differences.records(first, (start, part.start))
+        return cast(list[Record], stored[part] if part else stored)
+
+    def _next_part(self) -> Block:
+        number, part = len(self._starts), self._unread.popleft() if self._unread else None
+        self._starts.append(self._latest_start)
+        if part:
+            self._slices[number] = part
+        return Block(number, self._rebuilt(self._latest, self._latest_start, part), self._take_lost())
 
     def _as_shown(self, number: int, records: list[Record]) -> list[Record]:
         """A reader that changes the records of a block makes the same changes here, when the block is read again."""
@@ -179,13 +258,13 @@ class RecordingReader:
             else:
                 return None
 
-    def _accept(self, start: int, preamble: Preamble, records: list[Record]) -> Block:
+    def _accept(self, start: int, preamble: Preamble, records: list[StoredRecord]) -> Block:
         if preamble.sequence != self._sequence and not self._lost:
             self.damaged = True
             self._lost.append(Gap(None, reason=f"block {preamble.sequence} stands where {self._sequence} belongs"))
         self._at, self._sequence = start + preamble.size, preamble.sequence + 1
-        sizes = self._body_sizes
-        for record in records:
+        sizes, differences = self._body_sizes, {}
+        for index, record in enumerate(records):
             if isinstance(record, Chunk):
                 if (missing := record.offset - sizes.get(record.stream, 0)) > 0:
                     self._lost.append(Gap(None, record.stream, missing, "they were in a damaged part of the file"))
@@ -195,8 +274,21 @@ class RecordingReader:
                 self.damaged |= self._decoder.met_damaged_data
             elif isinstance(record, Trailer):
                 self._ended = True
-        self._starts.append(start)
-        return Block(len(self._starts) - 1, records, self._take_lost())
+            elif isinstance(record, Difference):
+                differences[index] = record
+        self._latest, self._latest_start = records, start
+        if differences:
+            self._take_differences(differences)
+        return self._next_part()
+
+    def _take_differences(self, by_index: dict[int, Difference]) -> None:
+        cuts = sorted({0, len(self._latest), *by_index, *(index + 1 for index in by_index)})
+        self._unread += (slice(first, end) for first, end in pairwise(cuts))
+        added = [self._differences.add(found, (self._latest_start, index)) for index, found in by_index.items()]
+        if lost := added.count(False):
+            self.damaged = True
+            reason = f"the body of {counted(lost, 'request')} is lost, because it repeats a damaged part of the file"
+            self._lost.append(Gap(None, reason=reason))
 
     def _take_lost(self) -> list[Gap]:
         lost, self._lost = self._lost, []
@@ -248,7 +340,7 @@ class RecordingReader:
             frame = self._bytes(0, min(rest + 8, frames.MAX_BLOCK_BYTES))
             if has_tag and frames.is_whole_header(frame):
                 return self._accept_header(frame, (major, minor), file_id)
-            if has_tag and major > frames.VERSION[0] and self._find_block(0, _HEADER_SEARCH_BYTES) is None:
+            if has_tag and major > frames.MAJOR_WITH_DIFFERENCES and self._find_block(0, _HEADER_SEARCH_BYTES) is None:
                 raise self._too_new(major)
         if first := self._find_block(1, _HEADER_SEARCH_BYTES):
             self._file_id = self._bytes(first + TAG_OFFSET + len(BLOCK_TAG), 8)
@@ -259,7 +351,7 @@ class RecordingReader:
         raise RatatoskrError(f"{self.name} is cut short or damaged inside its header, and holds no whole block")
 
     def _accept_header(self, frame: bytes, version: tuple[int, int], file_id: bytes) -> Header:
-        if version[0] > frames.VERSION[0]:
+        if version[0] > frames.MAJOR_WITH_DIFFERENCES:
             raise self._too_new(version[0])
         self.version, self._file_id, self._at = version, file_id, len(frame)
         try:
@@ -268,6 +360,7 @@ class RecordingReader:
             raise RatatoskrError(f"{self.name} has a header that cannot be read: {error}") from None
 
     def _too_new(self, major: int) -> RatatoskrError:
+        known = frames.MAJOR_WITH_DIFFERENCES
         return RatatoskrError(
-            f"{self.name} is in a newer format (version {major}; this Ratatoskr reads {frames.VERSION[0]}): upgrade"
+            f"{self.name} is in a newer format (version {major}; this Ratatoskr reads {known}): upgrade"
         )

@@ -8,7 +8,8 @@ which, from the request, the head and the first bytes. Either way the search giv
 
 How a body is searched depends on its framing. A document is searched once, when it is whole. A stream is searched
 three ways as it grows: its raw bytes, any event whose keys may show a credential, and the texts that its deltas spell
-(`deltas.py`). Only the last few hundred bytes of each text are kept.
+(`deltas.py`). Only the last few hundred bytes of each text are kept. Nearly every read is harmless, so each
+search has a quick test before it. Where logprobs spell a secret again, `tokens.py` covers them.
 
 Two offsets tell the callers how far they can go. The recorder stores a masked reply up to `searched`. A reader that
 follows the file shows a stream up to `settled`, which stays behind while a text ends in what may be the start of a key.
@@ -33,6 +34,7 @@ from ratatoskr.core.wire.headers import header_list, header_value
 from ratatoskr.recording.covers import Place, RecentFrames, cover
 from ratatoskr.recording.deltas import DeltaJoiner, JoinedText, Span
 from ratatoskr.recording.reply_secrets import ReplySecrets, in_event, in_login, in_prose, in_raw_http, in_refusal
+from ratatoskr.recording.tokens import RecentTokens, has_tokens
 
 _Form: TypeAlias = Literal["undecided", "document", "undecoded", "lines", "frames", "messages"]
 _STREAMED = ("lines", "frames", "messages")
@@ -88,6 +90,7 @@ class ReplySearch:
         self._secrets = ReplySecrets(known, learn)
         self._joiner = DeltaJoiner()
         self._frames = RecentFrames()
+        self._tokens = RecentTokens()
         self._held = bytearray()  # the end of the body, which has not been searched in full
         self._open_texts: dict[JoinedText, int] = {}  # each with the body's size when it last grew
         self._reported: set[tuple[Span, ...]] = set()
@@ -108,6 +111,8 @@ class ReplySearch:
     @property
     def settled(self) -> int:
         """No later sighting is expected to start before this offset."""
+        if not self._held and not self._open_texts:
+            return self.size
         holds_no_delta = self._form == "lines" and b'"' not in self._held
         recent = [text.offset for text, size in self._open_texts.items() if self.size - size < _PATIENCE]
         return min([self.size if holds_no_delta else self.searched, *recent])
@@ -148,6 +153,7 @@ class ReplySearch:
         found = list(self._take(b"", ends=True)) if self._held else []
         for text in self._open_texts:
             found += self._in_text(text, is_whole=True)
+        found += self._token_sightings()
         self._joiner, self._open_texts = DeltaJoiner(), {}
         self.size += skipped
         return found
@@ -165,9 +171,18 @@ class ReplySearch:
         elif self.is_exact:  # it is stored at once, so its secrets must be noted at once
             yield from self._in_document(is_whole=False)
             del self._held[:-_RAW_OVERLAP]
+        if self._tokens.secrets:
+            yield from self._token_sightings()
+
+    def _token_sightings(self) -> Iterator[Sighting]:
+        patches = self._tokens.covers(self.searched)
+        if self._form == "frames":
+            patches = list(self._frames.translate(patches))
+        if patches:
+            yield Sighting(Place([(patches[0][0], 0)], patches))  # its span is empty, as it is no secret of its own
 
     def _sniff(self, data: bytes) -> None:
-        if self._form not in ("undecided", "lines"):
+        if self._form not in ("undecided", "lines") or (self._sniffer and self._sniffer.framing):
             return
         if self._sniffer is None:
             arrays_stream = self._may_be_models and self._method != "GET"
@@ -202,6 +217,8 @@ class ReplySearch:
         if self._form != "undecoded":
             is_json = data.startswith((b"{", b"["))
             found = self._secrets.find(data, self._detector, is_whole=is_whole, short_ones=is_json)
+            if found and self._may_be_models:
+                self._tokens.add(data, offset)
         elif set(header_list(self._response.headers, "content-encoding")) - {"identity"} and _BINARY.search(data):
             yield Sighting(Place([(offset, len(data))]))  # it cannot be searched, but someone could still inflate it
             return
@@ -221,17 +238,26 @@ class ReplySearch:
             lines = bytes(held if ends else held[: last_break + 1])
         del held[: len(lines)]
         batch = self._joiner.read(lines, offset)
-        for start, size in batch.structured if self.is_exact else self._events_in(lines, offset):
+        if self._may_be_models and has_tokens(batch.sample):
+            for start, size in self._events_in(lines, offset):
+                self._tokens.add(lines[start - offset : start - offset + size], start)
+        is_exact = self.is_exact
+        for start, size in batch.structured if is_exact else self._events_in(lines, offset):
             event = lines[start - offset : start - offset + size]
-            found = self._secrets.find(event, self._detector, is_whole=True, short_ones=not self.is_exact)
+            found = self._secrets.find(event, self._detector, is_whole=True, short_ones=not is_exact)
             yield from self._sightings(found, start)
         is_bare = self._sniffer is not None and self._sniffer.framing in (None, "document")
-        found = self._secrets.find(raw, in_prose if is_bare else shaped_keys, is_whole=ends)
-        yield from self._sightings(found, raw_offset)
+        if is_bare or self._secrets.may_hold_a_key(batch.sample + (raw[-len(held) :] if held else b"")):
+            found = self._secrets.find(raw, in_prose if is_bare else shaped_keys, is_whole=ends)
+            yield from self._sightings(found, raw_offset)
         # These come last, so that the cover of a whole secret is written over that of any one delta.
         for text in batch.grown:
-            yield from self._in_text(text, is_whole=False)
-            self._trim(text)
+            if self._secrets.is_harmless(_spelled(text.data, is_escaped=text.is_escaped), is_json=bool(text.is_json)):
+                text.keep_last(_KEPT_OF_A_TEXT)
+                self._open_texts.pop(text, None)
+            else:
+                yield from self._in_text(text, is_whole=False)
+                self._trim(text)
 
     def _events_in(self, lines: bytes, offset: int) -> list[Span]:
         if self._form == "messages":
@@ -247,8 +273,7 @@ class ReplySearch:
 
     def _trim(self, text: JoinedText) -> None:
         """Keep enough of a text to find a secret that its next deltas complete."""
-        end = text.data[-LONGEST_SPELLING:].decode("utf-8", "surrogateescape")
-        length = self._secrets.open_length(decoded(end, JSON_ESCAPE) if text.is_escaped else end)
+        length = self._secrets.open_length(_spelled(text.data[-LONGEST_SPELLING:], is_escaped=text.is_escaped))
         has_open_key = b"PRIVATE KEY" in text.data[-LONGEST_SPELLING:].rpartition(b"-----BEGIN")[2][:40]
         wanted = LONGEST_SPELLING if has_open_key else _KEPT_OF_A_TEXT + _LONGEST_ESCAPE * length
         text.keep_last(min(wanted, LONGEST_SPELLING))
@@ -266,6 +291,7 @@ class ReplySearch:
         if not spans or tuple(spans) in self._reported:
             return
         self._reported.add(tuple(spans))
+        self._tokens.secrets += (offset for offset, _ in spans)
         patches = cover(spans, b"9") if value.isdecimal() else []  # a JSON number must remain one
         if self._form == "frames":
             patches = list(self._frames.translate(patches or cover(spans)))
@@ -278,6 +304,11 @@ class ReplySearch:
         yield Sighting(Place(spans, patches), None if level in self._levels else level)
         if level:
             self._levels.add(level)
+
+
+def _spelled(data: bytearray, *, is_escaped: bool) -> str:
+    text = data.decode("utf-8", "surrogateescape")
+    return decoded(text, JSON_ESCAPE) if is_escaped else text
 
 
 def _nothing(text: str) -> list[Credential]:

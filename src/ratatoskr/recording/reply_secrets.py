@@ -11,10 +11,11 @@ from string import ascii_letters, digits
 
 from ratatoskr.core.credentials import names
 from ratatoskr.core.credentials.detector import is_jwt, keys_in
+from ratatoskr.core.credentials.documents import has_a_hint
 from ratatoskr.core.credentials.found import JSON_ESCAPE, Credential, Finder, in_bytes, merged, shifted, under_escapes
 from ratatoskr.core.credentials.known import KnownValues
 from ratatoskr.core.credentials.requests import in_body, in_header, in_log
-from ratatoskr.core.credentials.shapes import SHAPE_HINTS
+from ratatoskr.core.credentials.shapes import SHAPE_HINTS, has_a_shape_hint
 from ratatoskr.core.credentials.text import Strictness, in_text
 from ratatoskr.core.records import Level
 
@@ -25,6 +26,7 @@ _ESCAPED_ASCII = re.compile(r"\\u00[2-7]")  # Go and .NET write & and + this way
 _NAME_AND_START = re.compile(
     r"(?i:key|token|secret|passw[a-z]+|bearer)[\\\"'`*]{0,3}[ =:]{1,4}[\\\"'`*]{0,3}[\w-]*\d\S*\Z"
 )
+_HINT_IN_BROKEN_JSON = re.compile(r"(?i)pat|pw|sig|code|%")  # it is searched by names that have no usual hint
 _KEY_CHARACTERS = ascii_letters + digits + "_.-"
 _ENOUGH_OF_A_KEY = 12  # characters, which is more than the keys of one vendor have in common
 _AS_A_LOGIN = '{"auth":'
@@ -88,6 +90,24 @@ class ReplySecrets:
         text = data.decode("utf-8", "surrogateescape")
         found = under_escapes(text, JSON_ESCAPE, search) if is_escaped else search(text)
         return list(in_bytes(text, merged(found))) if found else []
+
+    def may_hold_a_key(self, data: bytes) -> bool:
+        """A quick test that is false only if `data` holds no key of a known shape and no known value."""
+        return has_a_shape_hint(data) or self._may_hold_a_known_value(
+            data.decode("utf-8", "surrogateescape"), is_growing=False
+        )
+
+    def is_harmless(self, text: str, *, is_json: bool) -> bool:
+        """A quick test that is true only if a text holds no secret, and does not end in the start of one."""
+        if has_a_hint(text) or (is_json and _HINT_IN_BROKEN_JSON.search(text)):
+            return False
+        return not self._may_hold_a_known_value(text, is_growing=True)
+
+    def _may_hold_a_known_value(self, text: str, *, is_growing: bool) -> bool:
+        for known in self._known:
+            if known.may_begin_in(text, or_at_its_end=is_growing):
+                return True
+        return bool(_ESCAPED_ASCII.search(text))
 
     def open_length(self, text: str) -> int:
         """How many characters at the end of `text` may be the start of a secret."""

@@ -20,13 +20,15 @@ from ratatoskr.core.records import Chunk, Close, Gap, Header, Record, Request, R
 from ratatoskr.core.units import counted
 from ratatoskr.core.version import __version__
 from ratatoskr.recording import frames, store
+from ratatoskr.recording.differences import DifferenceWriter
 from ratatoskr.recording.masking import Masker
-from ratatoskr.recording.packing import pack, write_all
+from ratatoskr.recording.packing import mark_as_having_differences, pack, write_all
 
 _SYNC_SECONDS = 1.0
 _RESERVE_BYTES = 64 * 1024
 _MAX_UNWRITTEN = 1000
 _LEVEL = 1
+_LONGEST_CHAIN = 64  # shorter than in a packed file, because here each request is in a block of its own
 
 
 class Writer(AbstractContextManager["Writer"]):
@@ -70,6 +72,8 @@ class Writer(AbstractContextManager["Writer"]):
             secrets_noted=True,
         )
         first = frames.encode_header(header, file_id)
+        self._differences = DifferenceWriter(_LONGEST_CHAIN)
+        self._unmarked: tuple[Header, bytes] | None = (header, file_id)
         self.path, self._file = (path, store.create(path, force=force)) if path else store.create_named(label)
         try:
             write_all(self._file, first)
@@ -131,7 +135,9 @@ class Writer(AbstractContextManager["Writer"]):
             trouble = self.trouble if self._write_error and not was_failing else None
         self._report(trouble)
 
-    def close(self, reason: str = "", *, repack: bool = True) -> None:
+    def close(
+        self, reason: str = "", *, repack: bool = True, progress: Callable[[float], None] = lambda fraction: None
+    ) -> None:
         """Close the streams still open as `client-closed`, end the file and pack it."""
         with self._lock:
             if self._closed.is_set():
@@ -156,7 +162,7 @@ class Writer(AbstractContextManager["Writer"]):
         if repack:
             with suppress(RatatoskrError, OSError):  # the file is whole as it is, and `pack` can try again
                 if os.path.samestat(written, self.path.stat()):
-                    pack(self.path)
+                    pack(self.path, progress)
 
     def _prepare(self, records: Iterable[Record]) -> list[Record]:
         prepared: list[Record] = []
@@ -188,7 +194,7 @@ class Writer(AbstractContextManager["Writer"]):
         while groups:
             group = groups.pop(0)
             try:
-                self._write(self._encoder.encode(self._sequence, group))
+                self._write(group)
             except (OverflowError, UnicodeError, TypeError):  # one record is too large, or is not plain data
                 half, kind = len(group) // 2, type(group[0]).__name__.lower()
                 gap = Gap(group[0].t, reason=f"a {kind} record could not be stored")
@@ -197,10 +203,15 @@ class Writer(AbstractContextManager["Writer"]):
                 self._fail(error, [record for rest in (group, *groups) for record in rest])
                 return
 
-    def _write(self, block: bytes) -> None:
+    def _write(self, records: list[Record]) -> None:
         try:
+            block = self._encoder.encode(self._sequence, self._differences.stored(records))
+            if self._unmarked and self._differences.has_made_any:
+                mark_as_having_differences(self._file, *self._unmarked)
+                self._unmarked = None
             write_all(self._file, block)
         except BaseException:  # Ctrl-C too: the next block must not follow a partial one
+            self._differences.start_afresh()
             with suppress(OSError):
                 self._file.seek(self._size)
                 self._file.truncate()

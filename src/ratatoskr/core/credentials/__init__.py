@@ -21,5 +21,6 @@ A false alarm costs little in a log line, but it would spoil a prompt. So a sear
 which says how much a named value must look like a real secret.
 
 For speed, one pass looks for short hints such as "key" and "token", and regular expressions run only where a hint is.
+`history.py` cuts from a request what was searched in an earlier one.
 `detector.py` has the few functions for code that only prints or compares text.
 """

@@ -56,6 +56,8 @@ _DESCRIBES = re.compile(
 _ASSIGNMENT = re.compile(r"(?:--header=|-H|-e ?)?([\w.-]{1,100})(?:=|: ?)((?:[A-Za-z-]+ )?\S+|[^\s=]+=.*)")
 _NAME_FIELDS = ("name", "key", "header", "header_name", "variable")
 _VERB_FIELDS = ("type", "action", "op", "event", "method")
+_LOGIN_VERBS = ("auth", "authenticate")
+_LOGIN_VERB = re.compile(rf':\s*"(?:{"|".join(_LOGIN_VERBS)})"')
 _WITH_NEIGHBOURS = ("value", "code", "assertion")
 _OAUTH_FIELDS = ("grant_type", "code_verifier", "redirect_uri")
 
@@ -98,6 +100,16 @@ def may_show_a_credential(path: Sequence[str], *, in_list: bool) -> bool:
 def is_oauth_secret(name: str, fields: Iterable[str]) -> bool:
     """Whether `name` is a grant among these `fields` of a token request. Elsewhere `code` is a program."""
     return name in ("code", "assertion") and any(field in _OAUTH_FIELDS for field in fields)
+
+
+def has_a_hint(text: str) -> bool:
+    """Without one, no search of JSON or of free text finds anything in `text`."""
+    return bool(_HINT_SEARCH.find_matches_as_indexes(searchable(text)))
+
+
+def has_a_login_verb(text: str) -> bool:
+    """Whether some object may be a login, in which every random value is a credential."""
+    return '"auth' in text and bool(_LOGIN_VERB.search(text))
 
 
 def blank_escapes(text: str) -> str:
@@ -156,7 +168,7 @@ class JsonSearch:
             span = token.span("string")
             if (word := names.snake_case(name)) in (*_NAME_FIELDS, *_OAUTH_FIELDS, *_WITH_NEIGHBOURS):
                 inside.strings[word] = span
-            elif word in _VERB_FIELDS and self._string(*span) in ("auth", "authenticate"):  # a socket's first message
+            elif word in _VERB_FIELDS and self._string(*span) in _LOGIN_VERBS:  # a socket's first message
                 inside.secrecy = Secrecy.LOGIN
             if word not in ("key", "value") or inside.secrecy is Secrecy.NONE:  # those wait for their neighbours
                 yield from self._named(name, span, inside.secrecy)

@@ -78,9 +78,13 @@ def in_words(arguments: Sequence[str]) -> Iterator[list[Credential]]:
         at += len(word) + 1
 
 
+def has_a_kubernetes_secret(text: str) -> bool:
+    return "Secret" in text and bool(_IS_A_SECRET.search(text))
+
+
 def in_kubernetes_secrets(text: str) -> Iterator[Credential]:
     """Every value of each `kind: Secret`, in YAML or JSON, whatever its name. An object starts at its `apiVersion`."""
-    if "Secret" not in text:
+    if not has_a_kubernetes_secret(text):
         return
     at = 0
     for part in text.split("apiVersion"):

@@ -4,6 +4,7 @@
 `KnownStarts` finds values in text that may have cut them short, so it has to go by their starts.
 """
 
+import base64
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -15,7 +16,9 @@ from ratatoskr.core.jsondiff import common_prefix_length
 
 LONGEST_SPELLING = 16 * 1024
 _START = 8  # so much of a value must be there for it to have begun, unless the text ends there
+_SHORT_ENDS = [slice(-size, None) for size in range(2, _START)]
 _PLAIN = re.compile(r"[\w.@-]*", re.ASCII)
+_SHORTEST_IN_BASE64 = 12
 _ENDING = 16  # only so much of each value goes in the automaton, which is built anew for each new value
 
 
@@ -30,11 +33,24 @@ def spellings(value: str) -> set[str]:
     return {value, quote(encoded, safe=""), quote(encoded), quote_plus(encoded), *once, *twice}
 
 
+def base64_spellings(value: str) -> set[str]:
+    """What `value` becomes inside base64. There are three ways, by how many bytes come before it."""
+    if len(value) < _SHORTEST_IN_BASE64:
+        return set()
+    data, found = value.encode("utf-8", "replace"), set[str]()
+    for before in range(3):
+        # A character stands for six bits. One at either end that shares its bits with a neighbour is left out.
+        own = base64.b64encode(bytes(before) + data).decode()[(before * 8 + 5) // 6 : (before + len(data)) * 8 // 6]
+        found |= {own, own.replace("/", "\\/"), own.replace("/", "_").replace("+", "-")}
+    return found
+
+
 class KnownValues:
     """Finds whole values in any spelling. It remembers only the `most` values that were added last."""
 
     def __init__(self, most: int) -> None:
         self.longest = 0  # of any spelling so far, in bytes
+        self.version = 0  # it changes whenever a value is added or forgotten
         self._most = most
         self._spellings: dict[str, list[bytes]] = {}
         self._search: BytesAhoCorasick | None = None
@@ -49,8 +65,10 @@ class KnownValues:
     def add(self, value: str) -> None:
         spelled = self._spellings.pop(value, None)
         if spelled is None and len(value) <= LONGEST_SPELLING:
-            spelled, self._search = [spelling.encode("utf-8", "replace") for spelling in spellings(value)], None
+            spelled = [text.encode("utf-8", "replace") for text in spellings(value) | base64_spellings(value)]
+            self._search = None
             self.longest, self._starts = max(self.longest, *map(len, spelled)), None
+            self.version += 1
         if spelled:
             self._spellings[value] = spelled
         if len(self._spellings) > self._most:
@@ -72,6 +90,14 @@ class KnownValues:
                     shared = common_prefix_length(spelling, text[start : start + len(spelling)])
                     if shared >= least:
                         yield start, start + shared, self._value_of[spelling], shared == len(spelling)
+
+    def may_begin_in(self, text: str, *, or_at_its_end: bool = False) -> bool:
+        """A quick test of whether `beginnings` can find anything. `or_at_its_end` asks it of `begun_length` too."""
+        if not self._spellings:
+            return False
+        if any((self._starts or self._build_starts()).find(text)):
+            return True
+        return or_at_its_end and not self._short_starts.isdisjoint(map(text.__getitem__, _SHORT_ENDS))
 
     def begun_length(self, text: str) -> int:
         """How many characters at the end of `text` are the start of a value, but not all of it."""

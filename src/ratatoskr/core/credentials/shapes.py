@@ -47,6 +47,10 @@ _SHAPE_SEARCH = search_for(SHAPE_HINTS)
 _STARTS_A_WORD = re.compile(r"(?<![\w+-])|(?<=\\[nrt])|(?<=%[0-9A-F]{2})|(?<=[\[;]\dm)|(?<=[\[;]\d\dm)", re.ASCII)
 
 
+def has_a_shape_hint(data: bytes) -> bool:
+    return bool(_SHAPE_SEARCH.find_matches_as_indexes(data))
+
+
 def shaped_keys(text: str, *, leads: bool = True) -> Iterator[Credential]:
     """The keys in `text`, without a manual's samples. Without `leads`, only those that are one word."""
     done = 0

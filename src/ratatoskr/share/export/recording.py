@@ -35,7 +35,7 @@ def save_copy(reader: RecordingReader, turn: int | None, path: Path, warn: Warn,
 
 def readable_records(reader: RecordingReader, warn: Warn) -> Iterator[Record]:
     """Yield all that can be read, with a gap for each part that cannot."""
-    if reader.version > frames.VERSION:
+    if frames.is_newer(reader.version):
         warn(f"{reader.name} was written by a newer Ratatoskr; what this one does not know is left out")
     gaps = 0
     for record in with_ending(reader):
