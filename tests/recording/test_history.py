@@ -10,6 +10,7 @@ from ratatoskr.core import resent
 from ratatoskr.core.records import Request
 from ratatoskr.recording import masking
 from ratatoskr.recording.masking import Masker
+from tests.share.redact.test_redact import redacted
 
 
 def token(rng):
@@ -62,6 +63,18 @@ def test_masking_what_is_new_equals_masking_it_all(monkeypatch, seed):
     assert seed % 2 or sum(searched) < sum(len(request.body) for request in requests) / 4
     monkeypatch.setattr(resent, "SMALLEST_BODY", 10**9)
     assert quick == list(map(Masker().records, requests))
+
+
+@pytest.mark.parametrize(
+    ("seed", "patterns", "prose"),
+    [(0, [], False), (1, [], False), (2, [], True), (4, ["oak ø"], False), (6, [r'It is 10:07\..*?"id"'], False)],
+)
+def test_redacting_what_is_new_equals_redacting_it_all(monkeypatch, seed, patterns, prose):
+    requests = list(agents(seed, turns=12))
+    quick = redacted(requests, *patterns, prose=prose, same_shape=False)
+    assert not any(b"@skog" in record.body for record in quick.records if isinstance(record, Request))
+    monkeypatch.setattr(resent, "SMALLEST_BODY", 10**9)
+    assert quick == redacted(requests, *patterns, prose=prose, same_shape=False)
 
 
 @pytest.mark.parametrize("secret", ["Zq7Lm2Vb9Xc4Nr8Tt1Yw6Kd3", '4"}, {"content": "Go on 77'])

@@ -13,7 +13,8 @@ the deltas of each message into one view, and `scrubbing.py` searches a view thr
 There are two passes (`records.py`), because one place may show that a value is secret after another place has held it
 with no such sign. The first pass overwrites what it detects, and learns those values. The second overwrites the learnt
 values everywhere else. Response bodies are kept in a temporary file meanwhile (`draft.py`), and are searched a window
-of events at a time, so memory does not grow with the recording.
+of events at a time, so memory does not grow with the recording. Of a request, each pass takes only the messages that
+are new, and copies the rest from the request that had them before.
 
 Last, `copy.py` opens the copy as any reader would and searches it again. If a secret is still there, nothing is saved.
 """

@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from ratatoskr.analysis.check.checker import Checker
 from ratatoskr.core import jsontext, units
+from ratatoskr.core.credentials.history import History
 from ratatoskr.core.credentials.known import spellings
 from ratatoskr.core.credentials.names import is_generated
 from ratatoskr.core.errors import RatatoskrError, cannot
@@ -25,6 +26,7 @@ from ratatoskr.dialects.channels import (
     PERSONA,
 )
 from ratatoskr.recording import store
+from ratatoskr.recording.frames import body_of, join_large, with_body
 from ratatoskr.recording.hiding import keys_noted
 from ratatoskr.recording.packing import in_temporary_file, save
 from ratatoskr.recording.reader import RecordingReader
@@ -32,7 +34,8 @@ from ratatoskr.share.redact.draft import Draft
 from ratatoskr.share.redact.records import RecordScrubber, ResponseScrubber
 from ratatoskr.share.redact.scrubbing import Scrubber
 from ratatoskr.share.redact.secrets import CREDENTIAL, KEY, Secret, Secrets, is_a_value
-from ratatoskr.timeline.indexer import index
+from ratatoskr.timeline.indexer import Indexer
+from ratatoskr.timeline.opening import index_to_end
 from ratatoskr.timeline.reading import Reading
 from ratatoskr.timeline.timeline import LOG_CHANNEL, Timeline
 
@@ -60,13 +63,24 @@ class Redaction(Struct):
         secrets = Secrets(self.patterns)
         store.check_free(output, force=force)
         with in_temporary_file(header, records, "the recording") as reader:
-            copied, findings = self._copy(index(reader, reading), secrets)
+            copied, findings = self._copy(self._indexed(reader, reading, "reading"), secrets)
         with copied:
-            self.progress("verifying", 0.9)
-            copy = index(copied, reading)
+            copy = self._indexed(copied, reading, "verifying")
             verify(copy, secrets)
             self.warnings += [*changed_findings(findings, findings_of(copy)), *_possible_keys(copy)]
             save(output, copied.header, copied.records_again(), force=force)
+
+    def _indexed(self, reader: RecordingReader, reading: Reading, label: str) -> Timeline:
+        indexer = Indexer(reader, reading)
+        index_to_end(indexer, lambda _, done: self.progress(label, done))
+        return indexer.timeline
+
+    def _shown(self, records: Iterable[Record], original: Timeline, label: str) -> Iterator[Record]:
+        """Pass the records on, and show how far they have got."""
+        for record in records:
+            if isinstance(record, Request):
+                self.progress(label, min(record.stream / len(original.streams), 1))
+            yield record
 
     def _copy(self, original: Timeline, secrets: Secrets) -> tuple[RecordingReader, FindingSet]:
         """The copy in a temporary file, and the original's findings."""
@@ -76,16 +90,19 @@ class Redaction(Struct):
         with cannot("use the temporary folder"), tempfile.TemporaryFile(buffering=0) as file:
             draft = Draft(file)
             responses, rest = ResponseScrubber(original, scrubber, draft), RecordScrubber(original, scrubber, draft)
-            responses.first_pass(lambda done: self.progress("searching", done * 0.6))
+            responses.first_pass(lambda done: self.progress("searching replies", done))
             # What is dropped is still learnt from, since the same secret may be in what is kept.
             rest.header(reader.header)
-            for _ in rest.records(record for record in reader.records_again() if not isinstance(record, Chunk)):
+            others = (record for record in reader.records_again() if not isinstance(record, Chunk))
+            for _ in rest.records(self._shown(others, original, "searching requests")):
                 pass
             scrubber.start_second_pass()
-            responses.second_pass(lambda done: self.progress("replacing", 0.6 + done * 0.3))
+            responses.second_pass(lambda done: self.progress("replacing in replies", done))
             dropped: Counter[str] = Counter()
             records = (record for record in reader.records_again() if not _is_a_placed_echo(record))
-            kept = _without(rest.records(records), original, panes, dropped)
+            kept = _without(
+                rest.records(self._shown(records, original, "replacing in requests")), original, panes, dropped
+            )
             copied = in_temporary_file(rest.header(reader.header), kept, "the copy")
         self.report = [*_listed(scrubber), *_losses(dropped, len(rest.zeroed), responses.oversize)]
         self.report = self.report or ["found nothing to replace"]
@@ -114,9 +131,10 @@ def _structure(timeline: Timeline) -> set[str]:
     """The values that the reading depends on, whatever field they are in."""
     words = set(re.findall(r'"([\w.:-]+)"', timeline.reader.header.profile_source))
     words.update(tool.name for _, tools in timeline.inventory for tool in tools)
+    history: History[bool] = History()
     for turn in timeline.turns:
-        ask = turn.request.parse()
-        words.update(tool.name for tool in (ask.tools if ask else ()))
+        found = timeline.reading.ask(turn.request.record.url, _new_in(turn.request.body(), history))
+        words.update(tool.name for tool in (found[1].tools if found else ()))
         for stamped in (turn.phases, turn.finish, turn.model, *(s for c in turn.calls() for s in (c.id, c.name))):
             words.update(word for _, word in stamped)
     return words
@@ -246,12 +264,26 @@ def _verify_bytes(copy: Timeline, secrets: list[Secret]) -> None:
             raise _still_there(written[found[0][0]][1], where)
 
 
+def _new_in(body: bytes, history: History[bool]) -> bytes:
+    """A request without the messages that an earlier one had."""
+    short = history.shortened(body)
+    for items in short.lists:
+        items.note = True
+    return short.data
+
+
+def _texts_asked(copy: Timeline, url: str, body: bytes) -> jsontext.Json:
+    if found := copy.reading.ask(url, body):
+        return [found[1].system, *(message.text for message in found[1].messages)]
+    return []
+
+
 def _assembled(copy: Timeline) -> Iterator[tuple[str, str]]:
+    history: History[bool] = History()
     for turn in copy.turns:
         view = turn.view(copy.last)
         calls = [[call.arguments, call.result] for call in view.tool_calls + view.vendor_tool_calls]
-        ask = turn.request.parse()
-        asked = [ask.system, *(message.text for message in ask.messages)] if ask else []
+        asked = _texts_asked(copy, turn.request.record.url, _new_in(turn.request.body(), history))
         said = [view.text, view.thinking, view.refusal, view.other_choices, view.error and view.error.message]
         for _, value in leaves([said, calls, asked]):
             if isinstance(value, str):
@@ -260,12 +292,15 @@ def _assembled(copy: Timeline) -> Iterator[tuple[str, str]]:
 
 def _stored(copy: Timeline) -> Iterator[tuple[str, bytes]]:
     yield "the file's header", jsontext.dumps(copy.reader.header).encode()
-    for record in copy.reader.records_again():
+    history: History[bool] = History()
+    for record in join_large(copy.reader.records_again()):
         if isinstance(record, Chunk):
             yield f"the body of stream {record.stream}", record.data
             continue
+        if isinstance(record, Request | RequestChunk):
+            record = with_body(record, _new_in(body_of(record), history))
         if isinstance(record, Request | RequestChunk | Sent):
-            yield f"the request of stream {record.stream}", record.body if isinstance(record, Request) else record.data
+            yield f"the request of stream {record.stream}", body_of(record)
         yield "a request, header or note", msgspec.msgpack.encode(record)
 
 

@@ -16,6 +16,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ratatoskr.core.credentials.found import Credential
+from ratatoskr.core.credentials.history import History, ResentPart, ShortBody
 from ratatoskr.core.credentials.requests import in_body, in_header, in_url
 from ratatoskr.core.limits import MAX_EVENT_BYTES, MIB
 from ratatoskr.core.records import (
@@ -160,6 +161,17 @@ def _deltas(text: GrowingText, first: int, last: int) -> Deltas:
     return list(zip(text.positions[low:high], map(whole.__getitem__, map(slice, [0, *ends], ends)), strict=True))
 
 
+class _ScrubbedList(Struct):
+    """The copy of one of a request's lists, and where it starts in the body."""
+
+    start: int
+    data: bytes
+
+
+def _scrubbed_before(part: ResentPart[_ScrubbedList]) -> memoryview:
+    return memoryview(part.note.data)[part.earlier_start - part.note.start :][: part.end - part.start]
+
+
 class RecordScrubber:
     """One pass over the records. Response bodies come from `draft`, where they were scrubbed before."""
 
@@ -169,6 +181,7 @@ class RecordScrubber:
         self._scrubber = scrubber
         self._draft = draft
         self._unsent: dict[int, tuple[memoryview, int]] = {}  # of a request's body: the copy, and the original's size
+        self._history: History[_ScrubbedList] = History()
 
     def header(self, header: Header) -> Header:
         # The command line may hold prompts, and under --prose only its first two words say nothing of them.
@@ -177,7 +190,8 @@ class RecordScrubber:
         return replace(header, command=command, profile=profile, profile_source=source, exact=False)
 
     def records(self, records: Iterable[Record]) -> Iterator[Record]:
-        return map(self._record, records)
+        yield from map(self._record, records)
+        self._history = History()  # the next pass knows more secrets
 
     def _record(self, record: Record) -> Record:
         if isinstance(record, Chunk):
@@ -222,10 +236,20 @@ class RecordScrubber:
         if stream.request_size <= MAX_EVENT_BYTES:
             body, _ = plain_body(stream.request.headers, stream.request_body())
             if not body or not is_compressed(stream.request.headers, body):
-                found = in_body(body.decode("utf-8", "surrogateescape"))
-                return memoryview(self._text(body, prose=True, found=found)), stream.request_size
+                return memoryview(self._body(body)), stream.request_size
         self.zeroed.add(("request", number))
         return memoryview(b""), stream.request_size
+
+    def _body(self, body: bytes) -> bytes:
+        """Scrub what is new in a request. A --pattern that reaches across strings must see all of it."""
+        scrubber = self._scrubber
+        is_needed_whole = scrubber.secrets.patterns and scrubber.wide_matches(body.decode("utf-8", "surrogateescape"))
+        short = ShortBody(body, [], []) if is_needed_whole else self._history.shortened(body)
+        found = in_body(short.data.decode("utf-8", "surrogateescape"))
+        copy = short.rebuilt(self._text(short.data, prose=True, found=found), _scrubbed_before)
+        for items in short.lists:
+            items.note = _ScrubbedList(items.start, copy[items.start : items.end])
+        return copy
 
     def _next_part(self, stream: int, size: int) -> bytes:
         """The last part takes all that is left, which is more where the original was compressed."""

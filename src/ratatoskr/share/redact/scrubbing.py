@@ -102,13 +102,7 @@ class Scrubber:
 
     def json(self, whole: EditableText, found: Iterable[Field], *, prose: bool = True, depth: int = 0) -> None:
         """Scrub the fields `found` of a JSON text. The caller deals with its other fields."""
-        # A pattern such as "pin":"\d+" takes in JSON's own marks; it means the values that it covers.
-        covered = [
-            (*match.span(), f"pattern {number}")
-            for number, pattern in enumerate(self.secrets.patterns, 1)
-            for match in pattern.finditer(whole.text)
-            if match[0].count('"') > 1
-        ]
+        covered = self.wide_matches(whole.text)
         self.structures(whole)
         for field in found:
             self.field(field, field.view, prose=prose, depth=depth)
@@ -117,6 +111,15 @@ class Scrubber:
                     field.view.put(0, self.secrets.learn(field.view.text, kind).stand_in)
         if not _is_json(whole.text):  # its quotes may not pair up, so it is also searched as it stands
             self._overwrite(unescaped(whole), "")
+
+    def wide_matches(self, text: str) -> list[tuple[int, int, str]]:
+        """A pattern such as `"pin":"[0-9]+"` takes in JSON's own marks. It means the values that it covers."""
+        return [
+            (*match.span(), f"pattern {number}")
+            for number, pattern in enumerate(self.secrets.patterns, 1)
+            for match in pattern.finditer(text)
+            if match[0].count('"') > 1
+        ]
 
     def structures(self, whole: EditableText) -> None:
         """Overwrite the credentials that only their place in JSON shows, such as the values of an `apiKeys` map."""
