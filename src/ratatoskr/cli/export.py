@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from contextlib import nullcontext
 from enum import StrEnum
 from importlib import import_module
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from ratatoskr.cli.console import say, warn
+from ratatoskr.cli.console import say, stdout_is_a_file, warn, working
 from ratatoskr.cli.options import DialectName, Force, ProfileName
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.share.export.formats import FORMATS, ExportFormat, format_of
@@ -89,7 +90,10 @@ def export_command(
         say=say,
         warn=warn,
     )
-    module.export(job)
+    # A terminal or a pager shows the output as it comes, and a progress line would land in it.
+    is_silent = output or endpoint or stdout_is_a_file()
+    with working("exporting") if is_silent else nullcontext():
+        module.export(job)
     if job.files_left_out:
         raise typer.Exit(2)
 
