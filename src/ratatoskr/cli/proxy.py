@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 import typer
 
-from ratatoskr.cli.console import command_line, say
+from ratatoskr.cli.console import ProgressLine, command_line, say
 from ratatoskr.cli.options import AllowHost, Bind, CaCert, Force, Output, ProfileName, Raw
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.wire.faults import FAULT_HELP, parse_faults
@@ -70,9 +70,19 @@ def run_command(
     )
     label, line = f"run-{Path(command[0]).name}", command_line()
     faults, worker = parse_faults(fault), continue_in_worker()
-    with ForwardProxy(scope, output, force=force, faults=faults, command=line, label=label, worker=worker) as proxy:
+    with ForwardProxy(
+        scope,
+        output,
+        force=force,
+        faults=faults,
+        command=line,
+        label=label,
+        worker=worker,
+        keeps_index=True,
+    ) as proxy:
         store.remember_as_last(proxy.path)
         status = proxy.run(child)
+        proxy.progress = ProgressLine().bar  # its delay counts from here, and the summary's first line erases it
     for said in summary(proxy):
         say(said)
     proxy.serve_survivors(status)

@@ -2,18 +2,18 @@
 
 import shlex
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ratatoskr.core import units
 from ratatoskr.core.errors import cannot, crash_site
 from ratatoskr.core.records import Note
 from ratatoskr.core.wire.faults import Fault
 from ratatoskr.dialects.hosts import EXAMPLE_VARIABLE
-from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.server.net import loopback
 from ratatoskr.server.net.authority import Authority
 from ratatoskr.server.net.dialing import Address
@@ -29,13 +29,18 @@ from ratatoskr.server.proxy.stdio import StdioHost
 from ratatoskr.server.proxy.tunnels import NewConnection
 from ratatoskr.server.proxy.worker import Worker
 
+if TYPE_CHECKING:
+    from ratatoskr.timeline.indexer import Indexer
+    from ratatoskr.timeline.timeline import Timeline
+
 _MOST_ROWS, _MOST_FINDINGS, _MOST_HOSTS = 24, 8, 8
 
 
 class ForwardProxy(RecordingServer):
     """The proxy of one run. Its `warnings` are kept for the end, because the command has the terminal until then.
 
-    With a `worker`, call `serve_survivors` after `close`.
+    With a `worker`, call `serve_survivors` after `close`. With `keeps_index`, call `summary` or `timeline` after it,
+    which then need not index the recording again. `progress` is told how the work at the end is going.
     """
 
     def __init__(
@@ -49,7 +54,11 @@ class ForwardProxy(RecordingServer):
         label: str = "run",
         tap: Tap | None = None,
         worker: Worker | None = None,
+        keeps_index: bool = False,
     ) -> None:
+        self.progress: Callable[[str, float], None] = lambda label, fraction: None
+        self._keeps_index = keeps_index
+        self._indexer: Indexer | None = None
         self.warnings: dict[str, None] = {}
         authority = Authority()
         with ExitStack() as undo:
@@ -94,20 +103,37 @@ class ForwardProxy(RecordingServer):
                 self._stop_serving()
             self.routes.note_unused_tunnels()
             self._record_sources()
-            self._writer.close()
+            if self._indexer and not self._keeps_index:
+                self._indexer.timeline.reader.close()
+                self._indexer = None
+            self._writer.close(progress=partial(self.progress, "packing the recording"))
 
     def _record_sources(self) -> None:
         """Search the project for the run's prompts and tools, while its files are still as the command saw them."""
         if not (self.journal.has_streams or self.program.has_a_fault) or self.loss:
             return
         from ratatoskr.analysis.sources.search import find_sources
-        from ratatoskr.timeline.indexer import index
+        from ratatoskr.timeline.indexer import Indexer
+        from ratatoskr.timeline.opening import index_to_end, open_reader
 
         try:
-            with RecordingReader.open(self.path) as reader:
-                self.journal.append(*find_sources(index(reader), Path.cwd(), self._writer.now()))
+            self._indexer = Indexer(open_reader(self.path))
+            index_to_end(self._indexer, self.progress)
+            self.progress("searching the project for source lines", 1)
+            self.journal.append(*find_sources(self._indexer.timeline, Path.cwd(), self._writer.now()))
         except Exception as error:  # the recording must still be closed
             self.journal.note("task-failed", f"the project was not searched for source lines: {crash_site(error)}")
+
+    @contextmanager
+    def timeline(self) -> Iterator["Timeline"]:
+        """Open the recording, once it is closed. An index that was kept only has to take the last few records."""
+        from ratatoskr.timeline.indexer import Indexer
+        from ratatoskr.timeline.opening import open_reader, open_timeline
+
+        indexer, self._indexer = self._indexer or Indexer(open_reader(self.path)), None
+        with indexer.timeline.reader, open_timeline(indexer, progress=self.progress) as timeline:
+            self.progress("checking the run", 1)
+            yield timeline
 
     def serve_survivors(self, status: int) -> None:
         """If the command left processes running, give the shell `status` now, and relay for them until they end."""
@@ -134,7 +160,7 @@ def summary(proxy: ForwardProxy) -> Iterator[str]:
     yield from passed_on(proxy.routes)
     yield from (f"ratatoskr: {remark}" for remark in proxy.program.remarks)
     if proxy.journal.has_streams or proxy.program.has_a_fault:
-        yield from _recorded(proxy.path)
+        yield from _recorded(proxy)
     elif proxy.warnings or proxy.routes.passed:
         yield "ratatoskr: warning: no request was recorded"
     else:
@@ -153,16 +179,15 @@ def passed_on(routes: ForwardRoutes) -> Iterator[str]:
         yield f"ratatoskr: passed on unread: {', '.join(hosts[:_MOST_HOSTS])}{more} ({reason})"
 
 
-def _recorded(path: Path) -> Iterator[str]:
+def _recorded(proxy: ForwardProxy) -> Iterator[str]:
     from ratatoskr.analysis.check.checker import Checker
     from ratatoskr.analysis.check.sources import source_of
     from ratatoskr.analysis.timing.ledger import Ledger
     from ratatoskr.analysis.timing.overview import overview, rows_of, spend_in_words
     from ratatoskr.core.printing import Terminal, terminal
-    from ratatoskr.timeline.opening import open_timeline
     from ratatoskr.timeline.sources import describe_source
 
-    with open_timeline(path) as timeline:
+    with proxy.timeline() as timeline:
         last, ledger = timeline.last, Ledger(timeline)
         yield f"ratatoskr: recorded {' · '.join(spend_in_words(ledger.of_run(last)))}"
         if 0 < len(rows := list(islice(rows_of(timeline, last), _MOST_ROWS + 1))) <= _MOST_ROWS:
@@ -174,7 +199,7 @@ def _recorded(path: Path) -> Iterator[str]:
             yield f"{report.severity}[{report.code}]{where}: {report.title}: {report.evidence}"
             if source := source_of(timeline, report):
                 yield f"  --> {describe_source(source)}"
-    name = shlex.quote(str(path))
+    name = shlex.quote(str(proxy.path))
     if reports:
         yield f"ratatoskr: {units.counted(len(reports), 'finding')}; for causes and advice:"
         yield f"  ratatoskr check {name}"
