@@ -215,6 +215,15 @@ def test_shrink_keeps_to_its_budget_and_says_when_the_failure_is_gone(server, st
         command("shrink", stung, "--turn", 0, "--to", server.url, "--until", "text-loop", "-o", tmp_path / "x.sse.zst")
 
 
+def test_shrink_does_not_run_a_tool_again_and_again(server, tmp_path):
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "order", "arguments": {"count": 2}}}
+    reply = b'data: {"jsonrpc": "2.0", "id": 1, "error": {"code": -32602, "message": "too many"}}\n\n'
+    path = saved(tmp_path / "call.sse.zst", exchange([reply], url="http://127.0.0.1/mcp", body=call))
+    with pytest.raises(RatatoskrError, match="calls a tool"):
+        command("shrink", path, "--turn", 0, "--to", server.url, "-o", tmp_path / "small.sse.zst")
+    assert server.seen == []
+
+
 def test_the_progress_line_is_gone_before_the_outcome_is_printed(server, stung, monkeypatch):
     terminal = io.StringIO()
     terminal.isatty = lambda: True

@@ -91,8 +91,10 @@ class Shrinker:
         self._tried: dict[int, bool] = {}  # by the hash of a body
 
     def run(self, recorded: Failure, until: str | None) -> None:
-        if self._request.ask(self.body) is None:
+        if (request := self._request.ask(self.body)) is None:
             raise RatatoskrError("no dialect can read this turn's request, so it cannot be taken apart")
+        if request.history == "none":
+            raise RatatoskrError("this turn calls a tool, which each try would really run; shrink a model's turn")
         if not (until or recorded.message or recorded.codes):
             raise RatatoskrError("this turn did not fail; say what to keep with --until CODE")
         self._request.check(self.body)

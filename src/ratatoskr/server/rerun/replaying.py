@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from ratatoskr.core import jsontext
 from ratatoskr.core.credentials.stand_ins import with_readable_tokens
+from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.jsontext import JsonObject
 from ratatoskr.core.records import STDIO, Note, Record, Request, Sent
 from ratatoskr.core.wire.beats import Beat, ReplyHead, Write, error_event, whole
@@ -60,8 +61,12 @@ def with_dependent_turns(first: Turn, timeline: Timeline) -> frozenset[Turn]:
     found = {first}
     for turn in timeline.turns[first.number :]:
         cause = turn.lineage[0][1].above if turn.lineage else None
-        if not found.isdisjoint((turn.continues, turn.repeats, cause)):
+        if not found.isdisjoint((turn.continues, turn.repeats, turn.inbound, cause)):
             found.add(turn)
+    if not any(map(RecordedTraffic(timeline).is_models, found)):
+        raise RatatoskrError(
+            f"{describe_turn(first)} is a tool's, and goes live only if it has changed; give --live-from a model's turn"
+        )
     return frozenset(found)
 
 
