@@ -77,8 +77,8 @@ class LineComparer:
         if start == len(recorded) == len(got):
             return []
         recorded, got = (lines[max(start - 1, 0) : start + _MOST_CANDIDATES] for lines in (recorded, got))
-        extra = set(self.unmatched(recorded, got)[1])
-        got = [line if line in extra else self._partner(line, recorded) for line in got]
+        new_lines = set(self.unmatched(recorded, got)[1])
+        got = [line if line in new_lines else self._partner(line, recorded) for line in got]
         diff = [f"{line[0]} {line[1:]}" for line in islice(unified_diff(recorded, got, n=1), 2, None)]
         return _cut([line for line in diff if not line.startswith("@")] or ["  the lines come in another order"])
 
@@ -157,8 +157,8 @@ def learn_output_noise(
         comparer = LineComparer(noise, excuse)
         missing, extra = comparer.unmatched(comparer.required(one), comparer.required(other))
         for line in missing:
-            if pattern := _take_likest(line, extra):
-                _add(noise.varying_lines, [patterns.portable(patterns.with_durations(pattern))])
+            if shared := _take_likest(line, extra):
+                _add(noise.varying_lines, [patterns.portable(patterns.with_durations(shared))])
             else:
                 _add(noise.optional_lines, [patterns.portable(patterns.with_durations(line))])
         _add(noise.optional_lines, (patterns.portable(patterns.with_durations(line)) for line in extra))
