@@ -103,7 +103,7 @@ a, b = (json.dumps({"model": "m", "messages": [{"role": "user", "content": text}
     capfd.readouterr()
     outcome, _ = rerun(path, app(source + "ask('POST', iter([b[:9], b[9:]])); ask('GET'); ask('POST', a)"))
     statuses, has_content, ports = zip(*map(str.split, capfd.readouterr().out.splitlines()), strict=True)
-    assert (statuses, has_content, len(set(ports))) == (("200", "400", "200"), ("True", "False", "True"), 1)
+    assert (statuses, has_content, len(set(ports))) == (("200", "424", "200"), ("True", "False", "True"), 1)
     stored_marks = [(note.stream, note.data) for note in stored(outcome.proxy.path, Note) if note.kind == "replayed"]
     assert stored_marks == [(0, 1), (2, 0)]
 

@@ -22,5 +22,6 @@ which says how much a named value must look like a real secret.
 
 For speed, one pass looks for short hints such as "key" and "token", and regular expressions run only where a hint is.
 `history.py` cuts from a request what was searched in an earlier one.
-`detector.py` has the few functions for code that only prints or compares text.
+`detector.py` has the few functions for code that only prints or compares text. `stand_ins.py` makes up the keys that a
+rerun gives its program.
 """

@@ -42,6 +42,15 @@ def describe_turn(turn: Turn) -> str:
     return f"turn {turn.number} ({place})"
 
 
+def status_that_ends_retries(path: str) -> int:
+    """Return the error status after which the clients of this API give up.
+
+    SDKs retry 408, 409, 429 and 5xx, and take 404 for a missing model. Claude Code 2.1 tries other models after 400,
+    402, 412 and 422. Codex 0.177, which speaks only Responses, retries the others too, but not 400.
+    """
+    return 400 if path.rstrip("/").endswith("/responses") else 424
+
+
 def is_aside(request: Request) -> bool:
     """Whether a client does without this request's reply: telemetry, housekeeping, or an MCP session's feed and end."""
     host, path = host_of(request.url), url_path(request.url)
@@ -113,7 +122,8 @@ class RecordedTraffic:
         """Why a stream's reply cannot be played as its server sent it, if it cannot."""
         if gap := self._gaps.get(stream.number):
             return f"lacks {units.counted(stream.lost_bytes or gap.size, 'byte')} of its reply ({gap.reason})"
-        if stream.close is None or stream.close.how == "died":
+        close, is_ours = stream.close, self._timeline.reader.header.origin in ("proxy", "live")
+        if close is None or (is_ours and close.is_broken and close.t is None):  # only a reader adds one with no time
             return "has a reply that was not stored to its end, because the recorder stopped or its disk failed"
         return None
 
@@ -136,7 +146,9 @@ class RecordedTraffic:
     def _processes_of_stdio_servers(self) -> set[int | None]:
         """The processes that sent requests only while a call on stdio was open. A rerun does not start those."""
         during: set[int | None] = set()
-        outside: set[int | None] = set()
+        # A call may stay open all along, as a subscription does. The first process to ask a model is the client anyway.
+        first = next(filter(self.is_models, self._timeline.turns), None)
+        outside = {first.request.record.process} if first else set()
         open_until = 0  # the position at which the calls so far have all closed
         for stream in self._timeline.streams.values():
             if stream.request.method != STDIO:

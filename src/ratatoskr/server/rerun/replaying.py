@@ -24,7 +24,7 @@ from ratatoskr.dialects.hosts import host_of, is_telemetry_request
 from ratatoskr.server.net.playback import Holds
 from ratatoskr.server.proxy.journal import Journal
 from ratatoskr.server.proxy.scope import Hosts
-from ratatoskr.server.rerun.policy import READS, RecordedTraffic, describe_turn, is_aside
+from ratatoskr.server.rerun.policy import READS, RecordedTraffic, describe_turn, is_aside, status_that_ends_retries
 from ratatoskr.server.stub.matching import Matcher, body_of, without_credentials
 from ratatoskr.server.stub.recorded import RecordedEntry, RecordedReplies, RecordedReply, SocketStep, accepted_socket
 from ratatoskr.server.stub.replies import Miss, Reply, RequestContext, WaitingReply
@@ -38,8 +38,6 @@ from ratatoskr.timeline.turn import Turn
 # Clients search an error's message for words such as "prompt is too long", so it must never quote the request.
 NOT_IN_THE_RECORDING = "ratatoskr: the recording cannot answer this request; the summary of the rerun says why"
 NOTHING_MORE_IS_SENT = "the rerun has failed already, so nothing more is sent to a real server"
-# SDKs retry after 408, 409, 429 and 5xx. They take 404 for a missing model, and 401 or 403 for a bad key.
-_STATUS_OF_A_MISS = 400
 _LONGEST_LOGIN = 64 * 1024
 
 _MOST_EXAMINED = 16  # requests in which the allowed changes are located
@@ -377,13 +375,14 @@ class FailRerun:
         if is_aside(head):
             return await responder.play(Reply("", whole(404, error_event(404, "no_reply", NOT_IN_THE_RECORDING))))
         self._replayer.count_miss(self._replayer.traffic.cut_upload(head) or miss.message)
-        body = error_event(_STATUS_OF_A_MISS, "no_reply", NOT_IN_THE_RECORDING)
+        status = status_that_ends_retries(responder.request.path)
+        body = error_event(status, "no_reply", NOT_IN_THE_RECORDING)
         headers = [("Content-Type", "application/json"), ("X-Should-Retry", "false")]
-        return await responder.play(Reply("", [ReplyHead(_STATUS_OF_A_MISS, headers, length=len(body)), Write(body)]))
+        return await responder.play(Reply("", [ReplyHead(status, headers, length=len(body)), Write(body)]))
 
     async def on_message(self, miss: Miss, message: SocketMessage, responder: Responder) -> bool:
         self._replayer.count_miss(miss.message)
-        event = error_event(_STATUS_OF_A_MISS, "no_reply", NOT_IN_THE_RECORDING)
+        event = error_event(status_that_ends_retries(responder.request.path), "no_reply", NOT_IN_THE_RECORDING)
         responder.connection.client.write(error_and_close(event, NOT_IN_THE_RECORDING))
         return False
 

@@ -160,8 +160,8 @@ class RecordedReply(RecordedEntry):
             if item.kind in (EVENT, FIELDS)
         ]
 
-    def _chunks(self) -> list[Chunk]:
-        return list(self.exchange.chunks())
+    def _chunks(self) -> Iterator[Chunk]:
+        return self.exchange.chunks()
 
     def _body(self) -> bytes:
         return b"".join(chunk.data for chunk in self._chunks())
@@ -177,13 +177,13 @@ class RecordedReply(RecordedEntry):
         return parser.framing or "", items
 
     def _beats(self, offset: int) -> Iterator[Beat]:
-        response, close, chunks = self.exchange.response, self.exchange.close, self._chunks()
+        response, close = self.exchange.response, self.exchange.close
         clock = _Clock(None if offset else self.exchange.request_end_t)
-        if head := self._head(offset, has_body=bool(chunks)):
+        if head := self._head(offset, has_body=next(self._chunks(), None) is not None):
             yield from clock.until(response.t if response and not offset else None)
             yield head
         at = 0
-        for piece, more in _with_rest_of_chunk(self._pieces(chunks), self._is_complete):
+        for piece, more in _with_rest_of_chunk(self._pieces(), self._is_complete):
             skipped, at = offset - at, at + len(piece.data)
             if at > offset:
                 yield from clock.until(piece.t)
@@ -218,14 +218,16 @@ class RecordedReply(RecordedEntry):
             headers = decoded_headers(headers, length)
         return ReplyHead(response.status, headers, response.reason or None, length)
 
-    def _pieces(self, chunks: list[Chunk]) -> Iterator[Piece]:
-        is_timed = any(chunk.delays or chunk.t != chunks[0].t for chunk in chunks)
-        if is_timed or not self._recording.is_imported or not self.event_ends:
-            return (piece for chunk in chunks for piece in chunk.pieces() if piece.data)
+    def _pieces(self) -> Iterator[Piece]:
+        """They are read from the file as they are sent, since a download may be larger than memory."""
+        t = self.exchange.first_byte_t
+        is_untimed = self._recording.is_imported and not any(chunk.delays or chunk.t != t for chunk in self._chunks())
+        if not (is_untimed and self.event_ends):
+            return (piece for chunk in self._chunks() for piece in chunk.pieces() if piece.data)
         # Other tools keep no boundaries. Servers write an event at a time.
         body, ends = self._body(), [end for _, end in self.event_ends]
         spans = zip([0, *ends], [*ends, len(body)], strict=True)
-        return (Piece(chunks[0].t, body[start:end]) for start, end in spans if end > start)
+        return (Piece(t, body[start:end]) for start, end in spans if end > start)
 
 
 def _declared_length(headers: Headers) -> int | None:
@@ -248,7 +250,7 @@ def _renumbered(beats: Iterator[Beat], renumber: Callable[[bytes], bytes]) -> It
 
 
 def _with_rest_of_chunk(pieces: Iterator[Piece], complete: bool) -> Iterator[tuple[Piece, int]]:
-    """Each piece, with how many bytes of its HTTP chunk came after it."""
+    """Each piece, with how many bytes of its HTTP chunk came after it. A chunk of over a mebibyte is divided."""
 
     def counted_down(run: list[Piece], missing: int) -> Iterator[tuple[Piece, int]]:
         left = sum(len(piece.data) for piece in run) + missing
@@ -257,11 +259,13 @@ def _with_rest_of_chunk(pieces: Iterator[Piece], complete: bool) -> Iterator[tup
             yield piece, left
 
     run: list[Piece] = []
+    held = 0
     for piece in pieces:
         run.append(piece)
-        if piece.ends_http_chunk:
+        held += len(piece.data)
+        if piece.ends_http_chunk or held > MIB:
             yield from counted_down(run, 0)
-            run = []
+            run, held = [], 0
     yield from counted_down(run, 0 if complete else 1)
 
 
@@ -367,8 +371,8 @@ class RecordedSocket(RecordedReply):
             else:
                 self._unfinished[chunk.stream] = message
 
-    def _chunks(self) -> list[Chunk]:
-        return [] if self.is_accepted else super()._chunks()
+    def _chunks(self) -> Iterator[Chunk]:
+        return iter(()) if self.is_accepted else super()._chunks()
 
 
 def accepted_socket(reply: Reply) -> RecordedSocket | None:
