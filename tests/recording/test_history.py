@@ -77,6 +77,12 @@ def test_redacting_what_is_new_equals_redacting_it_all(monkeypatch, seed, patter
     assert quick == redacted(requests, *patterns, prose=prose, same_shape=False)
 
 
+def test_redact_goes_back_to_a_request_in_which_it_replaced_only_part_of_a_secret():
+    bodies = [{"prompt": "It is Tr0ub!ann@skog.example"}, {"password": "Tr0ub!ann@skog.example"}]
+    copy = redacted([Request(n, n, body=json.dumps(body).encode()) for n, body in enumerate(bodies)])
+    assert b"Tr0ub" not in copy.records[0].body
+
+
 @pytest.mark.parametrize("secret", ["Zq7Lm2Vb9Xc4Nr8Tt1Yw6Kd3", '4"}, {"content": "Go on 77'])
 def test_a_secret_that_is_learnt_later_is_masked_in_the_resent_history(secret):
     history = [{"content": "oak " * 2000}, {"content": "It is Zq7Lm2Vb9Xc4Nr8Tt1Yw6Kd3 or 4"}]

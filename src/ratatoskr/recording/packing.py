@@ -62,20 +62,38 @@ def write_packed(file: FileIO, header: Header, records: Iterable[Record], level:
 
 def save(path: Path, header: Header, records: Iterable[Record], *, force: bool = False) -> None:
     """Write a whole recording to `path`, which is touched only once all of it is written."""
+    with _saving(path, force=force) as file:
+        write_packed(file, header, records)
+
+
+def save_as_it_is(path: Path, reader: RecordingReader, *, force: bool = False) -> None:
+    """Copy the very bytes of a reader's file to `path`. Nothing is hidden in them."""
+    with _saving(path, force=force) as file:
+        for data in reader.stored_bytes():
+            write_all(file, data)
+
+
+@contextmanager
+def _saving(path: Path, *, force: bool) -> Iterator[FileIO]:
     path = path.resolve()
     store.check_free(path, force=force)
     with sibling(path) as (temporary, file):
-        write_packed(file, header, records)
+        yield file
         os.fsync(file.fileno())
         with alone_in(path.parent):
             store.check_free(path, force=force)
             temporary.replace(path)
 
 
-def in_temporary_file(header: Header, records: Iterable[Record], name: str) -> RecordingReader:
-    """Write a recording to a nameless file, and return its reader. Closing the reader deletes the file."""
+def in_temporary_file(
+    header: Header, records: Iterable[Record], name: str, *, to_keep: bool = False
+) -> RecordingReader:
+    """Write a recording to a nameless file, and return its reader. Closing the reader deletes the file.
+
+    With `to_keep`, it is compressed as well as a saved recording is.
+    """
     with cannot(f"convert {name} in the temporary folder"), tempfile.TemporaryFile(buffering=0) as file:
-        write_packed(file, header, records, _TEMPORARY_LEVEL)
+        write_packed(file, header, records, _LEVEL if to_keep else _TEMPORARY_LEVEL)
         return RecordingReader(FileIO(os.dup(file.fileno())), name)
 
 

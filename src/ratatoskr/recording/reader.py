@@ -19,7 +19,7 @@ import msgspec
 
 from ratatoskr.core.errors import RatatoskrError, cannot
 from ratatoskr.core.limits import MIB
-from ratatoskr.core.records import Chunk, Gap, Header, Record, Request, RequestChunk, Trailer
+from ratatoskr.core.records import Chunk, Gap, Header, Record, Trailer
 from ratatoskr.core.units import counted
 from ratatoskr.recording import frames
 from ratatoskr.recording.differences import DifferenceReader, RecordPlace
@@ -73,6 +73,7 @@ class RecordingReader:
         self._table_at = lru_cache(1)(self._read_table_again)
         self._cache: OrderedDict[int, tuple[list[Record], int]] = OrderedDict()
         self._cached_bytes = 0
+        self._last_request: tuple[int, list[Record]] | None = None  # such blocks would crowd out all others
         self._at = 0
         self._sequence = 0
         self._file_id = b""
@@ -108,6 +109,11 @@ class RecordingReader:
         self._file.close()
         self._differences.forget_bodies()
         self._stored_at.cache_clear()
+        self._last_request = None
+
+    def stored_bytes(self) -> Iterator[bytes]:
+        """The file as it is on the disk, a piece at a time."""
+        return (self._bytes(offset, MIB) for offset in range(0, self.stat().st_size, MIB))
 
     def stat(self) -> os.stat_result:
         return os.fstat(self._file.fileno())
@@ -183,16 +189,19 @@ class RecordingReader:
         if cached := self._cache.get(number):
             self._cache.move_to_end(number)
             return cached[0]
+        if self._last_request and self._last_request[0] == number:
+            return self._last_request[1]
         start, part = self._starts[number], self._slices.get(number)
         try:
             stored, size = self._stored_at(start) if part else self._read_again(start)
             records = self._as_shown(number, self._rebuilt(stored, start, part))
         except Damaged:
             raise self._was_overwritten() from None
-        if part:
-            bodies = (frames.body_of(record) for record in records if isinstance(record, Request | RequestChunk))
-            size = size * len(records) // len(stored) + sum(map(len, bodies))
-        cost = size + _CACHE_COST_OF_A_BLOCK * (1 + len(records) // 4)
+        if part and isinstance(stored[part.start], Difference):
+            self._last_request = number, records
+            return records
+        share = len(records) / len(stored) if part else 1
+        cost = round(size * share) + _CACHE_COST_OF_A_BLOCK * (1 + len(records) // 4)
         self._cache[number] = records, cost
         self._cached_bytes += cost
         while self._cached_bytes > _CACHE_BYTES and len(self._cache) > 1:

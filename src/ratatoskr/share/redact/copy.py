@@ -1,5 +1,6 @@
 """Redact a whole recording: learn its secrets, overwrite them, and read the copy back to prove that they are gone."""
 
+import gc
 import re
 import tempfile
 from collections import Counter
@@ -28,7 +29,7 @@ from ratatoskr.dialects.channels import (
 from ratatoskr.recording import store
 from ratatoskr.recording.frames import body_of, join_large, with_body
 from ratatoskr.recording.hiding import keys_noted
-from ratatoskr.recording.packing import in_temporary_file, save
+from ratatoskr.recording.packing import in_temporary_file, save_as_it_is
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.share.redact.draft import Draft
 from ratatoskr.share.redact.records import RecordScrubber, ResponseScrubber
@@ -64,11 +65,12 @@ class Redaction(Struct):
         store.check_free(output, force=force)
         with in_temporary_file(header, records, "the recording") as reader:
             copied, findings = self._copy(self._indexed(reader, reading, "reading"), secrets)
+        gc.collect()  # the original's index is full of cycles, and would stay beside the copy's
         with copied:
             copy = self._indexed(copied, reading, "verifying")
             verify(copy, secrets)
             self.warnings += [*changed_findings(findings, findings_of(copy)), *_possible_keys(copy)]
-            save(output, copied.header, copied.records_again(), force=force)
+            save_as_it_is(output, copied, force=force)
 
     def _indexed(self, reader: RecordingReader, reading: Reading, label: str) -> Timeline:
         indexer = Indexer(reader, reading)
@@ -103,7 +105,7 @@ class Redaction(Struct):
             kept = _without(
                 rest.records(self._shown(records, original, "replacing in requests")), original, panes, dropped
             )
-            copied = in_temporary_file(rest.header(reader.header), kept, "the copy")
+            copied = in_temporary_file(rest.header(reader.header), kept, "the copy", to_keep=True)
         self.report = [*_listed(scrubber), *_losses(dropped, len(rest.zeroed), responses.oversize)]
         self.report = self.report or ["found nothing to replace"]
         self.warnings += _warnings(scrubber, is_unplaced)

@@ -4,12 +4,13 @@
 header, requests, response heads, notes and log lines.
 """
 
+import hashlib
 import re
 from array import array
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import groupby, pairwise
+from itertools import groupby
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -39,6 +40,7 @@ from ratatoskr.core.wire.headers import Headers
 from ratatoskr.share.redact.draft import BodySlice, Draft, FileSpan
 from ratatoskr.share.redact.events import Deltas, EventWindow, Layouts
 from ratatoskr.share.redact.scrubbing import Scrubber, SearchTrace
+from ratatoskr.share.redact.secrets import Secrets
 from ratatoskr.share.redact.views import Utf8Text
 from ratatoskr.timeline.stamped import GrowingText
 from ratatoskr.timeline.timeline import Kind, Timeline
@@ -54,14 +56,29 @@ _PROSE_OF_A_PROGRAM = ("text", "message", "traceback", "quote", "folder", "home"
 _Text = TypeVar("_Text", str, bytes)
 
 
+class _FirstPass:
+    """What the first pass saw in a window or a request. Its texts wait in the draft."""
+
+    def __init__(self, trace: SearchTrace, draft: Draft) -> None:
+        self._texts = draft.append("\0".join(trace.texts).encode("utf-8", "surrogatepass"))
+        self._replaced = tuple(trace.replaced)
+        self._needs_second_pass = trace.needs_second_pass
+
+    def missed_something(self, secrets: Secrets, draft: Draft) -> bool:
+        """Whether a secret that was learnt elsewhere may be here."""
+        if not secrets.known:
+            return False
+        if self._needs_second_pass or not secrets.parts_of_others.isdisjoint(self._replaced):
+            return True
+        return any(secrets.recognise(draft.read(self._texts).decode("utf-8", "surrogatepass")))
+
+
 class _Visit(Struct):
     """A window that has been scrubbed once."""
 
     group: Turn | str
     positions: Sequence[int]
-    trace: FileSpan
-    replaced: Sequence[str]
-    needs_second_pass: bool
+    seen: _FirstPass
 
 
 class ResponseScrubber:
@@ -78,19 +95,14 @@ class ResponseScrubber:
     def first_pass(self, progress: Callable[[float], None]) -> None:
         for group, all_positions in self._groups().items():
             for positions in self._windows(all_positions):
-                left = self._scrub(group, positions)
-                place = self._draft.append("\0".join(left.texts).encode("utf-8", "surrogatepass"))
-                self._visits.append(_Visit(group, positions, place, tuple(left.replaced), left.needs_second_pass))
+                self._visits.append(_Visit(group, positions, _FirstPass(self._scrub(group, positions), self._draft)))
                 progress(positions[-1] / len(self._timeline))
         for stream in self._timeline.streams.values():  # those with no item hold only white space and brackets
             self._draft.add(stream)
 
     def second_pass(self, progress: Callable[[float], None]) -> None:
-        secrets = self._scrubber.secrets
-        starts = {value for value, after in pairwise(sorted(secrets.known)) if after.startswith(value)}
-        for done, visit in enumerate(self._visits if secrets.known else ()):
-            trace = self._draft.read(visit.trace).decode("utf-8", "surrogatepass")
-            if visit.needs_second_pass or not starts.isdisjoint(visit.replaced) or any(secrets.recognise(trace)):
+        for done, visit in enumerate(self._visits):
+            if visit.seen.missed_something(self._scrubber.secrets, self._draft):
                 self._scrub(visit.group, visit.positions)
             progress(done / len(self._visits))
 
@@ -161,6 +173,14 @@ def _deltas(text: GrowingText, first: int, last: int) -> Deltas:
     return list(zip(text.positions[low:high], map(whole.__getitem__, map(slice, [0, *ends], ends)), strict=True))
 
 
+class _ScrubbedOnce(Struct):
+    """The new parts of a request, as the first pass left them in the draft. `digest` is of what it was given."""
+
+    digest: bytes
+    copy: FileSpan
+    seen: _FirstPass
+
+
 class _ScrubbedList(Struct):
     """The copy of one of a request's lists, and where it starts in the body."""
 
@@ -173,7 +193,7 @@ def _scrubbed_before(part: ResentPart[_ScrubbedList]) -> memoryview:
 
 
 class RecordScrubber:
-    """One pass over the records. Response bodies come from `draft`, where they were scrubbed before."""
+    """Goes over the records once for each pass. Response bodies come from `draft`, where they were scrubbed before."""
 
     def __init__(self, timeline: Timeline, scrubber: Scrubber, draft: Draft) -> None:
         self.zeroed: set[tuple[str, int]] = set()  # the bodies that could not be searched
@@ -182,6 +202,7 @@ class RecordScrubber:
         self._draft = draft
         self._unsent: dict[int, tuple[memoryview, int]] = {}  # of a request's body: the copy, and the original's size
         self._history: History[_ScrubbedList] = History()
+        self._scrubbed_once: dict[int, _ScrubbedOnce] = {}  # by stream
 
     def header(self, header: Header) -> Header:
         # The command line may hold prompts, and under --prose only its first two words say nothing of them.
@@ -199,7 +220,7 @@ class RecordScrubber:
             if record.undecoded:
                 self.zeroed.add(("response", record.stream))
             return replace(record, data=bytes(len(data)) if record.undecoded else data)
-        self._scrubber.trace = SearchTrace()  # these are all read twice, so none is kept
+        self._scrubber.trace = SearchTrace()
         match record:
             case Request():
                 self._unsent[record.stream] = self._request_body(record.stream)
@@ -236,19 +257,29 @@ class RecordScrubber:
         if stream.request_size <= MAX_EVENT_BYTES:
             body, _ = plain_body(stream.request.headers, stream.request_body())
             if not body or not is_compressed(stream.request.headers, body):
-                return memoryview(self._body(body)), stream.request_size
+                return memoryview(self._body(number, body)), stream.request_size
         self.zeroed.add(("request", number))
         return memoryview(b""), stream.request_size
 
-    def _body(self, body: bytes) -> bytes:
+    def _body(self, stream: int, body: bytes) -> bytes:
         """Scrub what is new in a request. A --pattern that reaches across strings must see all of it."""
         scrubber = self._scrubber
         is_needed_whole = scrubber.secrets.patterns and scrubber.wide_matches(body.decode("utf-8", "surrogateescape"))
         short = ShortBody(body, [], []) if is_needed_whole else self._history.shortened(body)
-        found = in_body(short.data.decode("utf-8", "surrogateescape"))
-        copy = short.rebuilt(self._text(short.data, prose=True, found=found), _scrubbed_before)
+        copy = short.rebuilt(self._new_parts(stream, short.data), _scrubbed_before)
         for items in short.lists:
             items.note = _ScrubbedList(items.start, copy[items.start : items.end])
+        return copy
+
+    def _new_parts(self, stream: int, data: bytes) -> bytes:
+        """The second pass keeps what the first made of them, unless a secret from elsewhere may be in them."""
+        first, digest = self._scrubbed_once.pop(stream, None), hashlib.sha256(data).digest()
+        if first and first.digest == digest and not first.seen.missed_something(self._scrubber.secrets, self._draft):
+            return self._draft.read(first.copy)
+        copy = self._text(data, prose=True, found=in_body(data.decode("utf-8", "surrogateescape")))
+        if not self._scrubber.is_second_pass:
+            seen = _FirstPass(self._scrubber.trace, self._draft)
+            self._scrubbed_once[stream] = _ScrubbedOnce(digest, self._draft.append(copy), seen)
         return copy
 
     def _next_part(self, stream: int, size: int) -> bytes:

@@ -55,14 +55,14 @@ class Scrubber:
         self.prose = prose
         self.blanked_tokens = False
         self.trace = SearchTrace()
-        self._is_second_pass = False
+        self.is_second_pass = False
         self._structure = structure
         self._cache: dict[tuple[str, str], tuple[list[_Span], str]] = {}  # agents resend their history
         self._cached = 0
 
     def start_second_pass(self) -> None:
         self.secrets.prepare()
-        self._is_second_pass, self._cache = True, {}
+        self.is_second_pass, self._cache = True, {}
 
     def needing_a_search(self, texts: Sequence[str], field: Field) -> Iterator[str]:
         """Those of a field's values that need a search of their own. The rest are cleared many at a time."""
@@ -78,7 +78,7 @@ class Scrubber:
                 yield from batch
 
     def holds_a_secret(self, text: str) -> bool:
-        if any(self.secrets.detect(text)) or (self._is_second_pass and any(self.secrets.recognise(text))):
+        if any(self.secrets.detect(text)) or (self.is_second_pass and any(self.secrets.recognise(text))):
             return True
         self.trace.texts.add(text)
         return False
@@ -170,7 +170,7 @@ class Scrubber:
         """The secrets in a text. The shortest come first, so that where they overlap the longest is written last."""
         secrets = self.secrets
         spans = {(start, end): secrets.learn(text[start:end], kind) for start, end, kind in secrets.detect(text, name)}
-        for start, end, secret in secrets.recognise(text) if self._is_second_pass else ():
+        for start, end, secret in secrets.recognise(text) if self.is_second_pass else ():
             # Of secrets that begin alike, the longest wins everywhere, so that a snapshot still extends its deltas.
             if (start, end) not in spans or len(secret.value) > len(spans[start, end].value):
                 spans[start, end] = secret

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from msgspec import Struct
 
@@ -57,6 +58,7 @@ class Secrets:
         self.patterns = [_compiled(pattern) for pattern in patterns]
         self.known: dict[str, Secret] = {}
         self.matched: set[str] = set()  # the kinds that were seen, even for a value known as another
+        self.parts_of_others: set[str] = set()  # the known values that lie within a longer one, as of `prepare`
         self._starts = KnownStarts({})
         self._environment = keys_in_environment()
 
@@ -89,6 +91,9 @@ class Secrets:
         self._starts = KnownStarts(
             {secret.value: _KEY_PREFIX if secret.is_key else _LONGEST_START for secret in wanted}
         )
+        self.parts_of_others = {value for value, after in pairwise(sorted(self.known)) if after.startswith(value)}
+        tails = "\0".join(value[1:] for value in self.known)
+        self.parts_of_others.update(secret.value for _, _, secret in self.recognise(tails))
 
     def recognise(self, text: str) -> Iterator[tuple[int, int, Secret]]:
         """The span of each known secret in `text`, or of the start of a key that was cut short."""
