@@ -60,7 +60,6 @@ def run_command(
     """
     from ratatoskr.recording import store
     from ratatoskr.server.proxy.child import Child
-    from ratatoskr.server.proxy.run import ForwardProxy, summary
     from ratatoskr.server.proxy.scope import Scope
     from ratatoskr.server.proxy.worker import continue_in_worker
 
@@ -70,6 +69,9 @@ def run_command(
     )
     label, line = f"run-{Path(command[0]).name}", command_line()
     faults, worker = parse_faults(fault), continue_in_worker()
+    # Whatever is loaded before the fork has to be copied for the worker, and this is most of the program.
+    from ratatoskr.server.proxy.run import ForwardProxy, summary
+
     with ForwardProxy(
         scope,
         output,

@@ -2,9 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ratatoskr.analysis.check.checker import Checker
 from ratatoskr.core.records import Note
 from ratatoskr.dialects.facts import End, Error, Text, Thinking, ToolResult
-from tests.analysis.check.support import SPOKEN, bare, calling, check, codes, data_of, reply, saying, serious
+from ratatoskr.timeline.opening import open_timeline
+from tests.analysis.check.support import SPOKEN, bare, calling, check, codes, data_of, opened, reply, saying, serious
 from tests.support import chat, exchange, sse
 
 KEY = "sk-proj-9fQ2xLm7Vb3NcR8tYw1ZkP5d"
@@ -136,7 +138,8 @@ def test_repeats_are_counted():
     ids=["arguments", "result", "error", "refusal", "generic", "unread field"],
 )
 def test_a_key_is_found_anywhere_and_never_quoted(records):
-    reports = check(records)
+    with opened(records) as reader, open_timeline(reader) as timeline:
+        reports = Checker(timeline).reports(timeline.last)
     assert "key-echoed" in [report.code for report in reports]
     assert not any(KEY[8:] in report.evidence for report in reports if report.code != "no-answer")
 

@@ -15,8 +15,6 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from socksio import SOCKSError, socks5
-
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.wire.headers import Headers
 from ratatoskr.core.wire.http1 import HeadReader, Malformed, encode_head
@@ -175,6 +173,8 @@ async def _open_http_tunnel(connection: socket.socket, to: Address, via: UsersPr
 
 
 async def _open_socks_tunnel(connection: socket.socket, to: Address, via: UsersProxy) -> None:
+    from socksio import SOCKSError, socks5  # few have such a proxy, so no command's start waits for this
+
     loop, methods = asyncio.get_running_loop(), socks5.SOCKS5AuthMethod
 
     async def read(size: int) -> bytes:

@@ -16,6 +16,7 @@ two bytes over a socket, and waits for each answer. If the front is killed, the 
 Windows has no `fork`, so there `run` is one process and has no worker.
 """
 
+import gc
 import math
 import os
 import select
@@ -148,6 +149,7 @@ def continue_in_worker() -> Worker | None:
     terminal = open_terminal_like(0) if _is_interactive() else None
     fronts_end, workers_end = socket.socketpair()
     lifeline, held_by_front = os.pipe()
+    gc.freeze()  # a collection in the worker would write to, and so copy, every page that it shares with the front
     if process := os.fork():
         workers_end.close()
         for descriptor in [*inherited, lifeline, *([terminal.slave] if terminal else [])]:

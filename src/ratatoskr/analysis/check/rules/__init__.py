@@ -8,9 +8,6 @@ ORDER = (
     # A burst withdraws the note about the stall before it.
     "Stalls",
     "Bursts",
-    # If both find a key in the same event, the evidence comes from the first.
-    "KeysInReply",
-    "ErrorInStream",
     # If two candidates fit a refusal equally well, the one from the earlier rule is reported.
     "Duplicates",
     "Faithfulness",

@@ -3,7 +3,6 @@
 from ratatoskr.analysis.check.findings import Findings
 from ratatoskr.analysis.check.kinds import FindingKind
 from ratatoskr.analysis.check.rule import RunRule, TurnRule
-from ratatoskr.analysis.check.rules.keys import report_key_in
 from ratatoskr.analysis.check.rules.recorder import was_left_open
 from ratatoskr.core.records import HOUSEKEEPING, NORMAL_CLOSES, SOCKET, Gap, Note, Response, header_value
 from ratatoskr.core.safetext import safe_line
@@ -134,8 +133,6 @@ class ErrorStatus(RunRule):
             case=_case_of(stream, response.status),
             ending=stream.number,
         )
-        if error:
-            report_key_in(self.findings, error.message, position, "the error message")
 
     def _is_harmless(self, stream: Stream, status: int) -> bool:
         # 405 is how an MCP server says that it offers no listening stream, or no way to end a session.
@@ -197,7 +194,6 @@ class ErrorInStream(TurnRule):
         for position, error in self.turn.error:
             if error and position in new and self._came_inside_a_reply(position):
                 self.findings.add(ERROR_IN_STREAM, error.message, position)
-                report_key_in(self.findings, error.message, position, "the error message")
                 break
 
     def _came_inside_a_reply(self, position: int) -> bool:

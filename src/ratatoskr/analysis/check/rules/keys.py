@@ -1,17 +1,16 @@
-"""Find credentials in a reply: in its text, its errors, its tools' results or its bytes."""
+"""Report the credentials that the recorder, or the reader of an older file, found and noted in a reply."""
 
 import re
 from bisect import bisect_right
 
-from ratatoskr.analysis.check.findings import Findings
 from ratatoskr.analysis.check.kinds import FindingKind
-from ratatoskr.analysis.check.rule import RunRule, TextRule, TurnRule
+from ratatoskr.analysis.check.rule import RunRule, TextRule
 from ratatoskr.core import jsontext
 from ratatoskr.core.credentials.detector import is_jwt, keys_in
 from ratatoskr.core.records import Gap, Note
 from ratatoskr.dialects.facts import Severity
 from ratatoskr.timeline.stream import Stream
-from ratatoskr.timeline.turn import Passage, ToolCall
+from ratatoskr.timeline.turn import Passage
 
 KEY_ECHOED = FindingKind(
     code="key-echoed",
@@ -48,30 +47,9 @@ class KeysNoted(RunRule):
         return turn.events[number] if number < last else position
 
 
-class KeysInReply(TurnRule):
-    _parts = 0  # how many were taken
-    _waiting: tuple[ToolCall, ...] = ()  # the calls with no result yet
-
-    def advance(self, new: range) -> None:
-        parts, self._parts = self.turn.parts[self._parts :], len(self.turn.parts)
-        calls = [*self._waiting, *(part for part in parts if isinstance(part, ToolCall))]
-        self._waiting = tuple(call for call in calls if not call.result.count_at(new.stop - 1))
-        for at, result in (call.result[0] for call in calls if call.result.count_at(new.stop - 1)):
-            if self.timeline.event_number(at) is not None:  # else it is the client's, and masked
-                report_key_in(self.findings, jsontext.display(result.result), at, "a tool's result")
-
-    def close(self, stream: Stream, position: int) -> None:
-        turn = self.turn
-        # A recorder notes an echo of the key that was sent. Nothing has looked through a saved body.
-        is_unsearched = turn.dialect_at(position).is_generic or not stream.request.method
-        if not is_unsearched or self.findings.has(turn.number, KEY_ECHOED, position):
-            return
-        if key := next(keys_in(self.start_of_body(stream, position).decode("latin-1")), None):
-            event = self.event_at(stream, position, key.start)
-            _report(self.findings, key.value, "the body", position=event, known=position)
-
-
 class KeysInText(TextRule):
+    """A key that is still in a text has escaped hiding, as one does that is split by a reconnection."""
+
     _searched = 0  # characters
 
     def grow(self, new: str, start: int, upto: int) -> None:
@@ -91,14 +69,10 @@ class KeysInText(TextRule):
             after = _AFTER_A_KEY.search(text, key.end)
             known = self.text.position_of(start + after.start()) if after else position
             where = "the text" if isinstance(self.part, Passage) else "a tool call"
-            _report(self.findings, key.value, where, position=self.text.position_of(start + key.start), known=known)
-
-
-def report_key_in(findings: Findings, text: str, position: int, where: str) -> None:
-    if key := next(keys_in(text), None):
-        _report(findings, key.value, where, position=position, known=position)
-
-
-def _report(findings: Findings, key: str, where: str, *, position: int, known: int) -> None:
-    evidence = f"{where} holds something shaped like a key, which starts with {key[:4]}"
-    findings.add(KEY_ECHOED, evidence, position, known=known, severity="note" if is_jwt(key) else None)
+            self.findings.add(
+                KEY_ECHOED,
+                f"{where} holds something shaped like a key, which starts with {key.value[:4]}",
+                self.text.position_of(start + key.start),
+                known=known,
+                severity="note" if is_jwt(key.value) else None,
+            )
