@@ -1,6 +1,7 @@
 """`cat`, `ls`, `pack`, `find` and `mcp`: the commands for stored recordings."""
 
 import codecs
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +11,7 @@ import typer
 from ratatoskr.cli.console import ProgressLine, say, warn, working
 from ratatoskr.cli.options import AsJson, File
 from ratatoskr.core import jsontext, units
-from ratatoskr.core.errors import RatatoskrError, missing_extra
+from ratatoskr.core.errors import RatatoskrError, cannot, missing_extra
 from ratatoskr.core.safetext import safe
 from ratatoskr.recording import store
 
@@ -39,6 +40,8 @@ def cat_command(
 
     losses: list[str] = []
     with open_exact_reader(file) as reader:
+        if reader.header.log:
+            losses.append(f"it is {reader.header.log}, so this is rebuilt and is not what was sent")
         bodies = bodies_in(reader, stream, request, losses)
         if sys.stdout.isatty():
             text = ""
@@ -123,6 +126,10 @@ def find_command(
     until: Annotated[str | None, typer.Option("--until", metavar="WHEN", help="Likewise; a day is included.")] = None,
     everything: Annotated[bool, typer.Option("--all", "-a", help=f"Every match, not just the last {_SHOWN}.")] = False,
     as_json: AsJson = False,
+    places: Annotated[
+        list[str] | None,
+        typer.Option("--in", metavar="PATH", help="Search only this file or folder, such as an agent's logs."),
+    ] = None,
 ) -> None:
     """Search all recordings: prompts, replies, calls and findings.
 
@@ -130,12 +137,13 @@ def find_command(
     Examples:
       ratatoskr find 'low tide'
       ratatoskr find --code stall --host api.openai.com --since 2d
+      ratatoskr find 'rm -rf' --in ~/.claude/projects
     """
     from ratatoskr.core.printing import terminal
     from ratatoskr.share.library.search import Filters, find, match_lines
 
     filters = Filters(" ".join(words or []), code=code, model=model, host=host, since=since, until=until)
-    files = store.known_with_status()
+    files = _files_in(places) if places else store.known_with_status()
     with working("searching"), ProgressLine() as progress:
         result = find(files, filters, None if everything or as_json else _SHOWN, progress.bar)
     if code and not result.total:
@@ -152,6 +160,17 @@ def find_command(
     rest = f"; these are the last {_SHOWN}, and --all lists the rest" if len(result.matches) < result.total else ""
     searched = units.counted(len(files) - len(result.unreadable), "recording")
     say(f"{units.counted(result.total, 'match', 'matches')} in {searched}{rest}")
+
+
+def _files_in(places: list[str]) -> list[tuple[Path, os.stat_result]]:
+    """Return these files and those in these folders, from oldest to newest."""
+    from ratatoskr.share.library.folders import with_folders_opened
+
+    files = []
+    for name in with_folders_opened(places):
+        with cannot(f"read {name}"):
+            files.append((Path(name).absolute(), os.stat(name)))
+    return sorted(files, key=lambda file: file[1].st_mtime_ns)
 
 
 def mcp_command(

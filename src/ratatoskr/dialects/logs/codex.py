@@ -21,7 +21,7 @@ from ratatoskr.dialects.logs.conversation import (
     usage_from,
     user_says,
 )
-from ratatoskr.dialects.logs.messages import response_items
+from ratatoskr.dialects.logs.messages import as_json, response_items
 from ratatoskr.dialects.requests import result_element, system_text
 
 _NOT_FOR_THE_MODEL = ("ghost_snapshot", "other", None)
@@ -113,9 +113,18 @@ class _Session:
             reply.add(elements)
             reply.end = reply.end if reply.usage else time
             return
+        self._leave_out_the_tools_time(item)
         self._open = None
         self._results += (element for element in elements if element.kind == "result")
         self._conversation.give(elements, time)
+
+    def _leave_out_the_tools_time(self, result: JsonObject) -> None:
+        """Early versions ran a tool before they wrote anything of the reply that called it."""
+        reply = self._open
+        if reply and reply.usage and reply.end:
+            seconds = lookup(as_json(result.get("output")), "/metadata/duration_seconds")
+            if type(seconds) in (int, float) and 0 < seconds * 1e6 < reply.end - (reply.start or 0):
+                reply.end -= round(seconds * 1e6)
 
     def _begin_reply(self, time: int | None) -> Reply:
         self._give_typed()

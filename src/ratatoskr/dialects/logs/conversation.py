@@ -17,7 +17,7 @@ from msgspec import Struct
 
 from ratatoskr.core.jsontext import Json, JsonObject, as_object
 from ratatoskr.dialects.elements import Element
-from ratatoskr.dialects.fields import token_count
+from ratatoskr.dialects.fields import token_count, without
 
 # Takes a pattern of file names, relative to the log's folder, and a text that must come near a file's start.
 # Gives the name and the JSON values of each such file.
@@ -62,6 +62,7 @@ class Mark(Struct, frozen=True):
     last: Reply | None
     waiting: list[Given]
     count: int
+    is_compacted: bool = False
 
 
 class Conversation:
@@ -129,13 +130,13 @@ class Conversation:
         self._log.remark("the agent compacted its history", time)
 
     def mark(self) -> Mark:
-        return Mark(self.last, self.waiting, len(self.waiting))
+        return Mark(self.last, self.waiting, len(self.waiting), self._is_compacted)
 
     def go_back(self, mark: Mark) -> None:
         """Carry on from an earlier point, as when the user edits a prompt. The later replies stay in the log."""
         if mark.last is not self.last:
             self._leave_waiting()
-        self.last, self.waiting, self._is_compacted = mark.last, mark.waiting[: mark.count], False
+        self.last, self.waiting, self._is_compacted = mark.last, mark.waiting[: mark.count], mark.is_compacted
 
     def since(self, mark: Mark) -> list[list[Element]]:
         """Return the messages that have come since an earlier point."""
@@ -197,6 +198,8 @@ def model_thinks(text: str) -> Element:
 
 def time_of(value: Json) -> int | None:
     """Read an ISO 8601 time, or a count of seconds, milliseconds, microseconds or nanoseconds since 1970."""
+    if not isinstance(value, str | int | float):
+        return None
     try:
         if isinstance(value, str) and not value.isdigit():
             moment = datetime.fromisoformat(value)
@@ -205,7 +208,7 @@ def time_of(value: Json) -> int | None:
         for nanoseconds in (10**9, 10**6, 10**3, 1):  # the first unit in which it is not far in the future
             if 0 < (microseconds := int(number * nanoseconds) // 1000) < _YEAR_5000:
                 return microseconds
-    except (ValueError, TypeError, OverflowError):
+    except (ValueError, OverflowError):
         pass
     return None
 
@@ -239,7 +242,7 @@ def usage_from(reported: Json) -> JsonObject | None:
     else:
         whole_input = total_of(usage, "input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
         counts = usage_of(input=whole_input, output=usage.get("output_tokens"))
-    return usage | counts if counts else None
+    return without(usage, "input_tokens", "output_tokens") | counts if counts else None
 
 
 def total_of(counts: JsonObject, *keys: str) -> int | None:

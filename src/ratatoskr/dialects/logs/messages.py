@@ -27,6 +27,8 @@ _ROLES = {"human": "user", "ai": "assistant", "model": "assistant"}
 
 def elements_in(message: JsonObject) -> list[Element]:
     """Read a message as OpenAI, Anthropic, Gemini, the AI SDK or OpenTelemetry's conventions spell it."""
+    if message.get("object") == "response":
+        return response_items(message.get("output"))
     if "role" not in message:
         return response_items([message]) if "type" in message else []
     role = _ROLES.get(as_text(message["role"]), message["role"])
@@ -87,7 +89,9 @@ def as_json(value: Json) -> Json:
 
 def is_message(value: JsonObject) -> bool:
     """Only a message that is not the model's tells a conversation from a server's reply."""
-    return value.get("role") in ("system", "developer", "user", "human") and ("content" in value or "parts" in value)
+    is_an_event = value.get("type", "message") != "message" or "event" in value
+    has_content = "content" in value or "parts" in value
+    return value.get("role") in ("system", "developer", "user", "human") and has_content and not is_an_event
 
 
 def is_trajectory(value: JsonObject) -> bool:
@@ -130,14 +134,14 @@ def _read_run(run: JsonObject, messages: Iterable[JsonObject], log: Log) -> None
         time = time_of(pick(message, ["/timestamp", "/extra/timestamp"]))
         if message.get("role") == "exit":  # mini-swe-agent's last word, which no model was given
             continue
-        elements = response_items(message["output"]) if message.get("object") == "response" else elements_in(message)
+        elements = elements_in(message)
         if not elements or elements[0].role != "assistant" or message.get("is_demo"):
             conversation.give(elements, time)
         elif follows_an_item and conversation.last and not conversation.waiting:
             conversation.last.add(elements)
         else:
             _add_reply(conversation, message, elements, time, model)
-        follows_an_item = "role" not in message or "status" in message
+        follows_an_item = "type" in message and ("role" not in message or "status" in message)
     if status := as_text(lookup(run, "/info/exit_status")):
         log.remark(f"the run ended with the status {status}", None)
 

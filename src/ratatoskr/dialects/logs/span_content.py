@@ -76,8 +76,14 @@ def _read(messages: Json) -> Messages:
 
 
 def _first_choice(messages: Json) -> list[Element]:
-    choices = objects(as_json(messages))
-    return elements_in(choices[0] | {"role": "assistant"}) if choices else []
+    """Some tracers make a message of each item of a reply. A second message with an answer is another choice."""
+    said: list[Element] = []
+    for message in objects(as_json(messages)):
+        elements = [part for part in elements_in(message | {"role": "assistant"}) if part.value or part.kind == "call"]
+        if all(any(part.kind == "text" for part in parts) for parts in (said, elements)):
+            break
+        said += elements
+    return said
 
 
 def _conventions(attributes: JsonObject, span: Span) -> tuple[Messages, list[Element]]:

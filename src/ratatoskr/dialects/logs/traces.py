@@ -87,6 +87,7 @@ class _Trace:
         self._latest: dict[Hashable, Conversation] = {}  # by scope, the one that had the last reply
         self._instructions: dict[Conversation, list[list[Element]]] = {}
         self._call_ids: dict[Span, str] = {}  # by the span of the tool
+        self._made: dict[str, Element] = {}  # every call so far, by its id
         self._unrun: dict[Reply, list[Element]] = {}  # the calls whose tool's span has not come yet
         self._results: dict[str, tuple[Reply, Given]] = {}  # by call id, those that no request has held yet
         self._untraced: set[Reply] = set()  # the replies whose content is not in the trace
@@ -153,6 +154,8 @@ class _Trace:
     def _add_reply(self, call: _Call) -> None:
         span, attributes = call.span, call.attributes
         given, said = content_of(call.spans)
+        if not call.span.error:
+            given = self._with_calls_restored(given)
         instructions = [message for message in given if message[0].role == "system"]
         messages = [message for message in given if message[0].role != "system"]
         conversation = self._latest.get(self._scope(span))
@@ -161,9 +164,8 @@ class _Trace:
             given = messages if instructions in ([], self._instructions[conversation]) else given
         else:
             tool = self._nearest(span, "tool")
-            conversation = self._latest[self._scope(span)] = self._log.conversation(
-                self._call_ids.get(tool or span, "")
-            )
+            called_by = self._call_ids.get(tool, "") if tool else ""
+            conversation = self._latest[self._scope(span)] = self._log.conversation(called_by)
             self._instructions[conversation], is_whole = instructions, bool(messages)
         for message in given:
             conversation.give(self._with_failures(message))
@@ -171,11 +173,24 @@ class _Trace:
         reply.add(said)
         reply.is_given_whole, reply.usage = is_whole, usage_in(attributes)
         reply.error, reply.is_aborted = span.error, attributes.get("ratatoskr.status") == "cancelled"
-        if said or given:
-            reply.finish = finish_in(attributes) if said else ""
-        else:
+        if said:  # else a finish reason would make it seem that the model said nothing
+            reply.finish = finish_in(attributes)
+        elif not given:
             self._untraced.add(reply)
         self._unrun[reply] = [part for part in reply.parts if part.kind == "call"]
+        self._made |= {part.id: part for part in self._unrun[reply] if part.id}
+
+    def _with_calls_restored(self, given: list[list[Element]]) -> list[list[Element]]:
+        """Some tracers keep only the text of the model's earlier messages. Put back the calls that results answer."""
+        traced = {element.id for message in given for element in message if element.kind == "call"}
+        said: list[Element] = []
+        for message in given:
+            first = message[0]
+            if first.role == "assistant":
+                said = message
+            elif said and first.kind == "result" and first.id not in traced and first.id in self._made:
+                said[:] = [*(element for element in said if element.value or element.id), self._made[first.id]]
+        return given
 
     def _with_failures(self, message: list[Element]) -> list[Element]:
         """A request does not say that a result is a failure, but the tool's span does."""

@@ -29,7 +29,7 @@ from ratatoskr.recording.importers.recognise import is_json, is_logged
 
 _METHOD = "LOG"  # of the requests, which no client ever sent
 _FIRST_VALUES = 50
-_STRUCTURE = re.compile(rf'"{STRING_CONTENT}"?|[][{{}}]'.encode())
+_STRUCTURE = re.compile(rf'"{STRING_CONTENT}"?|[][{{}},]'.encode())
 _ANOTHER_INDENTED_OBJECT = re.compile(rb"\n\}\s*\{")
 _LATEST = 2**52 - 1  # microseconds into a recording
 
@@ -97,16 +97,20 @@ def _lines(data: bytes, losses: list[str]) -> Iterator[JsonObject]:
 
 
 def _document(data: bytes, losses: list[str]) -> Json:
-    """Parse a document. If it stops short, close it after its last whole object or list."""
+    """Parse a document. If it stops short, close it after its last whole object or list, or else member."""
     if (value := jsontext.loads_or(data)) is not None:
         return value
     closers, end, needed = b"", 0, b""
+    has_closed_one = False
     for token in _STRUCTURE.finditer(data):
         if token[0] in (b"{", b"["):
             closers = (b"}" if token[0] == b"{" else b"]") + closers[:256]
         elif token[0] in (b"}", b"]"):
             closers = needed = closers[1:]
             end = token.end()
+            has_closed_one = True
+        elif token[0] == b"," and not has_closed_one:
+            end, needed = token.start(), closers
     losses.append(f"its JSON is cut short or still being written; the first {end:,} bytes were read")
     return jsontext.loads_or(data[:end] + needed)
 
@@ -129,10 +133,15 @@ class _Recorder:
 
     def records(self, log: Log) -> Iterator[Record]:
         steps: list[tuple[_Order, str, Reply | Note]] = []
-        over: dict[Reply | None, int] = {}  # when each reply's stream closes
+        over: dict[Reply, int] = {}  # when each reply's stream closes
+        # A sub-agent may start before the last line of the reply that called it was written.
+        called = {
+            part.id: reply.end for reply in log.replies for part in reply.parts if part.kind == "call" and part.id
+        }
         clock = 0
         for number, reply in enumerate(log.replies):
-            start = max(reply.start or reply.end or clock, over.get(reply.previous, 0))
+            earliest = over[reply.previous] if reply.previous else (called.get(reply.conversation.called_by) or -1) + 1
+            start = max(reply.start or reply.end or clock, earliest)
             end = clock = max(reply.end or 0, start)
             last = over[reply] = max([end, *(given.time or 0 for given in reply.afterwards)])
             steps += [((start, number), "request", reply), ((end, number), "reply", reply)]

@@ -34,7 +34,8 @@ def curl(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]:
     count = 0
     for turn in turns:
         stream = turn.first_stream
-        if reason := _obstacle(stream.request):
+        log = timeline.reader.header.log
+        if reason := f"{log} does not have the request" if log else _obstacle(stream.request):
             warn(f"turn {turn.number} cannot be repeated: {reason}")
             continue
         request = request_as_stored(timeline, stream)

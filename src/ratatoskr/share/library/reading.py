@@ -70,7 +70,7 @@ def read_recording(
 
 def _reader(path: Path) -> RecordingReader:
     """Import only files whose suffix says so. Some other file may have taken a recording's name since it was made."""
-    return open_source(path) if is_importable(path) else RecordingReader.open(path)
+    return open_source(path) if is_importable(path) or path.suffix == ".json" else RecordingReader.open(path)
 
 
 def _listed(path: Path, timeline: Timeline, *, is_whole: bool) -> ListedRecording:

@@ -114,7 +114,9 @@ class ContextPane(Pane):
         fill = "cursor" if row == self._row else ""
         yield [Line(self._cells(turn, change, width), fill, action=partial(self._click, row))]
         if row in self._opened:
-            yield paragraph(f"{change.state} · {turn.request.pointer(change)}", width, "muted", Fragment("  "))
+            yield paragraph(
+                " · ".join(filter(None, (change.state, turn.request.pointer(change)))), width, "muted", Fragment("  ")
+            )
             if source := source_of_row(self.timeline, turn.request, change):
                 yield paragraph(clipped(describe_source(source)), width, "name", Fragment("  "))
             text = self._text(turn, change)

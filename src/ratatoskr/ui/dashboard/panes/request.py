@@ -97,7 +97,9 @@ class RequestPane(Pane):
 
     def _blocks(self, stream: Stream, width: int) -> Iterator[LineBlock]:
         request, position = stream.request, self.player.position
-        if request.method:
+        if log := self.timeline.reader.header.log:
+            yield paragraph(f"This is rebuilt from {log}, which does not have the request itself.", width, "muted")
+        elif request.method:
             yield paragraph(clipped(request.url), width, "bold", label(f"{request.method} ", "heading", 20))
             yield pairs(request.headers, width)
         else:
@@ -122,7 +124,8 @@ class RequestPane(Pane):
 
     def _parsed_blocks(self, turn: Turn, parsed: ParsedRequest, width: int) -> Iterator[LineBlock]:
         previous = turn.repeats or turn.continues
-        if previous and (before := parsed_request(self.state, previous)):
+        holds_only_news = turn.request.dialect.is_log and turn.request.held_by == "kept"
+        if previous and not holds_only_news and (before := parsed_request(self.state, previous)):
             found = self.state.cached(("changes", turn), lambda: _changes(before, parsed))
             count = f"{len(before.messages)} → {units.counted(len(parsed.messages), 'message')}"
             yield BLANK
