@@ -13,6 +13,7 @@ from ratatoskr.dialects.vendors.description import RequestFields
 _POINTERS = {setting: pooled(attrgetter(f"request.{setting}")) for setting in RequestFields.__struct_fields__}
 PARAMETERS = frozenset(pointer.split("/")[1] for pointers in _POINTERS.values() for pointer in pointers)
 STORED_SETTINGS = frozenset(pooled(lambda vendor: vendor.stored_settings))
+CONTEXT_SIZE_NAMES = frozenset(pointer.rpartition("/")[2] for pointer in _POINTERS["context_limit"])
 # A change to one of these makes some vendor read the prompt afresh.
 CACHE_PARAMETERS = (
     *("model", "tool_choice", "thinking", "reasoning", "reasoning_effort", "output_config", "response_format", "text"),

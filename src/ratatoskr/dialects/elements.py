@@ -119,7 +119,20 @@ def tool_of(element: Element) -> Tool:
     keys = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema", "parameters_json_schema", "format")
     definition = as_object(element.value)
     schema = next((definition[key] for key in keys if key in definition), None)
-    return Tool(element.name, as_text(definition.get("description")), schema, definition.get("outputSchema"))
+    return Tool(
+        name=element.name,
+        description=as_text(definition.get("description")),
+        schema=schema,
+        output_schema=definition.get("outputSchema"),
+        is_read_only=_is_read_only(as_object(definition.get("annotations"))),
+    )
+
+
+def _is_read_only(annotations: JsonObject) -> bool | None:
+    """MCP's default is that a tool may change things, but most servers just do not say. Only what is said counts."""
+    if isinstance(hint := annotations.get("readOnlyHint"), bool):
+        return hint
+    return False if annotations.get("destructiveHint") is True else None
 
 
 def messages_of(elements: list[Element]) -> list[Message]:

@@ -143,6 +143,7 @@ class Tool(Struct):
     description: str = ""
     schema: Json = None
     output_schema: Json = None
+    is_read_only: bool | None = None  # as an MCP server annotates it, if it does
 
 
 class Inventory(Struct):

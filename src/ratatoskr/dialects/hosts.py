@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Collection
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from ratatoskr.dialects.vendors import VENDORS, is_telemetry, pooled, vendor_at
+from ratatoskr.dialects.vendors.description import Vendor
 
 # Most of these replace the usual roots, so the file that they name must hold those too.
 TRUST_VARIABLES = (
@@ -34,6 +36,16 @@ def authority_of(url: str) -> str:
     """Return a URL's host, with its port unless that is the usual one."""
     found = re.match(r"\w+://(?:[^/?#]*@)?([^/?#]*?)(?::(?:80|443))?(?:[/?#]|$)", url)
     return found[1].lower() if found else ""
+
+
+@lru_cache(64)
+def vendor_serving(url: str, dialect: str) -> Vendor | None:
+    """Find the vendor by its host. A server that anyone can run is known by its usual port, or by its own API."""
+    port = authority_of(url).rpartition(":")[2]
+    for vendor in VENDORS:
+        if any(dialect == vendor.name or server.endswith(f":{port}") for server in vendor.local_servers):
+            return vendor
+    return vendor_at(host_of(url))
 
 
 def is_base_url_variable(name: str) -> bool:

@@ -20,6 +20,7 @@ _MEDIA = {
     "document": "document",
 }
 CACHE_MARKER = "cache_control"
+USUAL_ROLES = ("system", "user", "assistant", "model", "tool")  # which every chat template knows
 
 # Vendors refuse a conversation in which a call has no result, and no tool is ever run here.
 NOT_RUN = "This tool was not run."
@@ -42,6 +43,11 @@ def role_of(role: Json) -> Role:
     if role in ("system", "developer"):
         return "system"
     return "assistant" if role in ("assistant", "model") else "user"
+
+
+def written_role(message: Json) -> tuple[str, str]:
+    """Return a message's role as the client spelled it, and the pointer of that within the message."""
+    return as_text(as_object(message).get("role")), "/role"
 
 
 def text_element(pointer: str, role: Role, text: Json) -> Element:

@@ -7,11 +7,11 @@ import time
 from contextlib import suppress
 from datetime import datetime
 from io import FileIO
-from itertools import chain, count
+from itertools import chain, count, islice
 from pathlib import Path
 
 from ratatoskr.core.errors import RatatoskrError, cannot
-from ratatoskr.core.records import Note
+from ratatoskr.core.records import Exit, Header, Note, Start
 from ratatoskr.recording.locks import alone_in, has_writer, hold_for_writing
 from ratatoskr.recording.reader import RecordingReader
 
@@ -22,6 +22,8 @@ _LIST = "last"  # a file in the directory: the recordings in the order they were
 _NEVER_LAST = ("resend", "shrink", "conform", "bisect", "shake", "make-test")
 _FLAGS_THAT_GO_LIVE = ("--live", "--update")
 _CLOCK_SLACK_SECONDS = 5
+_MOST_EARLIER_RUNS = 200  # that are looked at for one that succeeded
+_FIRST_RECORDS, _LAST_BLOCKS = 16, 2  # which hold a program's start and its exit
 
 
 def directory() -> Path:
@@ -76,6 +78,34 @@ def _is_own_run(path: Path) -> bool:
         could_go_live = any(word.startswith(_FLAGS_THAT_GO_LIVE) for word in command)  # if not, it need not be read
         return could_go_live and any(isinstance(record, Note) and record.kind == "live" for record in reader.records())
     return True
+
+
+def earlier_success(path: Path, header: Header, folder: str) -> Path | None:
+    """Return the newest other `run` in which the same command, started in the same folder, exited with status 0."""
+    program = program_in(header)
+    if not program:
+        return None
+    for other in islice(reversed(known()), _MOST_EARLIER_RUNS):
+        with suppress(RatatoskrError, OSError), RecordingReader.open(other) as reader:
+            is_same_command = reader.header.command[1:2] == ["run"] and program_in(reader.header) == program
+            if is_same_command and not other.samefile(path) and _has_succeeded_in(reader, folder):
+                return other
+    return None
+
+
+def _has_succeeded_in(reader: RecordingReader, folder: str) -> bool:
+    if not any(isinstance(record, Exit) and record.status == 0 for record in reader.last_records(_LAST_BLOCKS)):
+        return False
+    first = islice(reader.records(), _FIRST_RECORDS)
+    return any(isinstance(record, Start) and record.folder == folder for record in first)
+
+
+def program_in(header: Header) -> list[str]:
+    """Return the command line of the program that was recorded. Without `--`, it may start with our own options."""
+    words = header.command
+    if "--" in words:
+        return words[words.index("--") + 1 :]
+    return words[2:] if words[1:2] == ["run"] else []
 
 
 def remember_as_last(path: Path) -> None:

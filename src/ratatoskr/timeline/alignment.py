@@ -81,7 +81,7 @@ class _Aligner:
             return found
         gaps = self._pair_in_order()
         everywhere = range(found.same, len(self._before)), range(found.same, len(self._after))
-        self._pair_by(*everywhere, lambda digest: (digest.meaning, digest.id) if digest.id else None, "moved")
+        self._pair_by(*everywhere, _identity_and_content, "moved")
         self._pair_by(*everywhere, _identity, "changed")
         for gap in gaps:
             self._pair_by(*gap, attrgetter("meaning"), "kept")
@@ -214,6 +214,11 @@ def _identity(digest: Digest) -> Hashable:
     if digest.kind == "tool":
         return digest.kind, digest.name
     return (digest.kind, digest.id) if digest.id else None
+
+
+def _identity_and_content(digest: Digest) -> Hashable:
+    identity = _identity(digest)
+    return (identity, digest.meaning) if identity else None
 
 
 def _telling_content(digest: Digest) -> Hashable:

@@ -1,5 +1,6 @@
 """A turn: one request and its reply, as they stood at any position."""
 
+import re
 import sys
 from array import array
 from bisect import bisect_right
@@ -22,6 +23,7 @@ from ratatoskr.timeline.stream import Stream
 
 Status: TypeAlias = Literal["streaming", "done", "cancelled", "error", "cut"]
 PassageKind: TypeAlias = Literal["text", "thinking", "refusal", "choice", "aside"]  # the last is not the model's
+_FAILURE = re.compile(r"(?i)\W{0,3}(error|exception|traceback|failed|an error)\b")
 _STAMPED: Any = field(default_factory=Stamped)
 _POSITIONS: Any = field(default_factory=lambda: array("I"))
 
@@ -153,6 +155,11 @@ class ToolCallView(Struct, frozen=True):
     arguments_raw: str
     result: Json
     failed: bool
+
+
+def has_failed(outcome: ToolResult | ToolCallView) -> bool:
+    """Most APIs have no flag for it, so the result's first words count too."""
+    return outcome.failed or bool(_FAILURE.match(jsontext.display(outcome.result)))
 
 
 class TurnView(Struct, frozen=True):

@@ -9,6 +9,7 @@ from typing import TypeAlias, TypeVar
 from msgspec import Struct
 
 from ratatoskr.core.jsontext import Json, JsonObject
+from ratatoskr.core.names import words_of
 from ratatoskr.core.pointer import child_pointer
 from ratatoskr.dialects.channels import (
     CHANNEL_WORDS,
@@ -68,7 +69,7 @@ _T = TypeVar("_T")
 @lru_cache(4096)
 def words(name: str) -> frozenset[str]:
     """Split a name into singular, lower-case words: `toolCalls` and `/tool-calls` both give tool and call."""
-    return frozenset(word.lower().removesuffix("s") for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name))
+    return frozenset(word.removesuffix("s") for word in words_of(name))
 
 
 def means(name: str, meaning: str) -> bool:

@@ -33,6 +33,7 @@ def pooled(names_of: Callable[[Vendor], Iterable[str]]) -> Names:
 # `Vendor` says what each of these is.
 KEY_PLACES = pooled(lambda vendor: vendor.key_places)
 ACCOUNT_HEADERS = pooled(lambda vendor: vendor.account_headers)
+LABELLING_FIELDS = pooled(lambda vendor: vendor.user_fields + vendor.conversation_fields + vendor.label_fields)
 ECHOED_HEADERS = pooled(lambda vendor: vendor.echoed_headers)
 SDK_HEADERS = pooled(lambda vendor: vendor.sdk_headers)
 CHANGING_SDK_HEADER_WORDS = pooled(lambda vendor: vendor.changing_header_words)
@@ -121,6 +122,11 @@ def writes_thinking_tags(model: str) -> bool:
 def needs_its_reasoning(model: str) -> bool:
     """Tell whether a model's maker says that its thinking must be sent back while it is using tools."""
     return any(family.needs_its_reasoning and family.name in model.lower() for family in _FAMILIES)
+
+
+def reads_role(model: str, role: str) -> bool:
+    """Tell whether a model's chat template knows an unusual role."""
+    return any(role in family.more_roles and family.name in model.lower() for family in _FAMILIES)
 
 
 def is_proprietary(model: str) -> bool:

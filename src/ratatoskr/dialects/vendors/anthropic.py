@@ -26,6 +26,12 @@ ANTHROPIC = Vendor(
     bearer_variables=("ANTHROPIC_AUTH_TOKEN",),
     key_places=("x-api-key", "authorization"),
     account_headers=("anthropic-organization-id",),
+    ignored_settings={
+        "openai-chat": (
+            *("/response_format", "/reasoning_effort", "/seed", "/logprobs", "/logit_bias"),
+            *("/presence_penalty", "/frequency_penalty"),
+        )
+    },
     tokens=TokenFields(
         cached=("/cache_read_input_tokens",),
         cache_write=("/cache_creation_input_tokens",),

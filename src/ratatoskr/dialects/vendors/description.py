@@ -88,6 +88,7 @@ class ModelFamily(Struct, frozen=True, kw_only=True):
     needs_its_reasoning: bool = False  # its maker says that its thinking must be sent back while it is using tools
     is_proprietary: bool = False  # nobody can run it at home, so any server that offers it pays its maker's price
     smallest_cached_prompt: dict[str, int] = {}  # tokens, by a pattern for the model's name, where it is not 1,024
+    more_roles: Names = ()  # that its chat template knows, beyond system, user, assistant and tool
     thinking_markup: Names = ()
     call_markup: Names = ()
     control_markup: Names = ()
@@ -126,6 +127,10 @@ class Vendor(Struct, frozen=True, kw_only=True):
     one_try_headers: Names = ()  # other request headers that are untrue when the request is sent again
     sdk_headers: Names = ()  # request headers that its SDK adds by itself; a final `*` stands for any ending
     changing_header_words: Names = ()  # a header with one of these in its name may differ in every request
+
+    # What it takes without an error, and does not act on. These hold only for requests that go to this very server.
+    ignored_settings: dict[str, Names] = {}  # JSON Pointers, by the dialect of the request
+    drops_other_roles: bool = False  # it hands a role such as `developer` to the model's template as it is
 
     # Its words. Gateways pass one vendor's on in another's API, so all of them are looked for everywhere.
     tokens: TokenFields = TokenFields()

@@ -80,6 +80,7 @@ OPENAI = Vendor(
         *(ModelFamily(name=name, is_proprietary=True) for name in ("o1", "o3", "o4-mini", "codex")),
         ModelFamily(
             name="gpt-oss",
+            more_roles=("developer",),
             thinking_markup=(r"<\|channel\|>analysis",),
             call_markup=(r"<\|channel\|>commentary to=",),
             control_markup=(r"<\|channel\|>final",),

@@ -26,7 +26,7 @@ HOSTED = (
         key_variables=("DEEPSEEK_API_KEY",),
         tokens=TokenFields(cached=("/prompt_cache_hit_tokens",)),
         finish_reasons={GAVE_UP: ("insufficient_system_resource",)},
-        models=(ModelFamily(name="deepseek", needs_its_reasoning=True, call_markup=("<｜tool▁call", "<｜DSML｜")),),
+        models=(ModelFamily(name="deepseek", needs_its_reasoning=True, call_markup=("<｜tool▁call", "<｜｜?DSML｜")),),
     ),
     Vendor(
         name="moonshot_ai",
@@ -156,6 +156,14 @@ LOCAL_SERVERS = (
         url_variable_words=("OLLAMA",),
         key_variables=("OLLAMA_API_KEY",),
         url_variables=("OLLAMA_HOST",),
+        ignored_settings={
+            "openai-chat": ("/options/num_ctx", "/num_ctx", "/options/temperature", "/options/num_predict"),
+            "ollama": (
+                *("/num_ctx", "/num_predict", "/temperature", "/top_p", "/seed", "/stop"),  # these belong in `options`
+                *("/max_tokens", "/options/max_tokens", "/response_format", "/tool_choice"),
+            ),
+        },
+        drops_other_roles=True,
         tokens=TokenFields(cached=("/prompt_eval_cached_count",)),
         request=RequestFields(
             output_limit=("/options/num_predict",),

@@ -1,5 +1,6 @@
 """Find a prompt cache that missed, and the change that ended its prefix."""
 
+import re
 from typing import NamedTuple
 
 from ratatoskr.analysis.check.findings import Blame, Findings, versions_of
@@ -12,7 +13,7 @@ from ratatoskr.dialects.demands import CACHE_PARAMETERS
 from ratatoskr.dialects.facts import Severity
 from ratatoskr.dialects.normalise import without_volatile_text
 from ratatoskr.dialects.tokens import Tokens
-from ratatoskr.dialects.vendors import smallest_cached_prompt
+from ratatoskr.dialects.vendors import is_proprietary, smallest_cached_prompt
 from ratatoskr.timeline.context import label_of, text_of_element
 from ratatoskr.timeline.digests import Digest
 from ratatoskr.timeline.request import Origin, TurnRequest
@@ -26,8 +27,19 @@ CACHE_MISS = FindingKind(
     cause="A cache holds a prefix, so all that follows the first difference is paid for again.",
     advice="Keep what comes early the same, and add what changes at the end.",
     when={
-        "clock": ("A time or an id early in the prompt differs on every turn.", "Move it to the latest message."),
-        "spelling": ("The same tools or JSON are written in another order each time.", "Sort them."),
+        "clock": (
+            "A time, a counter or an id early in the prompt differs on every turn.",
+            "Leave it out, or move it to the latest message.",
+        ),
+        "order": (
+            "The tools come from a set, or from servers that answer in any order, and they start the cached prefix.",
+            "Sort them by name.",
+        ),
+        "spelling": ("The same JSON is written with its keys in another order, or other spacing.", "Sort the keys."),
+        "sliding": (
+            "Something early in the prompt is dropped or rewritten on every turn, as by a window that slides.",
+            "Trim seldom and in large steps, and put what changes at the end.",
+        ),
         "parameter": ("The cache is kept apart for each value of this parameter.", "Keep it the same in a thread."),
         "meant": ("Trimming the history or changing agents starts the cache afresh.", "Do it seldom, in large steps."),
         "marker": ("The code that builds this request sets no cache marker.", "Mark every request alike."),
@@ -43,7 +55,8 @@ CACHE_MISS = FindingKind(
     manual=(
         "When 1,024 tokens or more are read again, of a prompt that the model could cache. "
         "A note after compaction or a hand-off, or if nothing changed, "
-        "until 3 turns in a row have cost 20,000."
+        "until 3 turns in a row have cost 20,000. If the server does not report its cache, only for a clock or an "
+        "order that has cost as much."
     ),
     persists=True,
 )
@@ -53,6 +66,8 @@ _SMALLEST_CACHED_BYTES = 5 * _SMALLEST_CACHED  # most text has fewer than 5 byte
 _TEXTUAL = ("tool", "system", "text", "call", "result")  # kinds of element whose tokens are all in their bytes
 _LONG_STREAK = 3  # turns
 _MUCH_WASTE = 20_000  # tokens
+_MOST_CHANGING_WORDS = 4
+_WORD = re.compile(r"\w+")
 
 
 class _Reason(NamedTuple):
@@ -68,12 +83,13 @@ class CacheMisses(RunRule):
         super().__init__(findings)
         self._cases: dict[tuple[int, int | None], str] = {}  # by thread and the index at which the prefix ended
         self._first_turns: dict[str, Turn] = {}  # by URL, the latest first turn that read nothing from the cache
-        self._has_named_a_clock = False
+        self._has_reported_first_turns = False
         self._waste: dict[int, tuple[int, int]] = {}  # by thread, the turns in a row that missed, and their tokens
+        self._asks_for_caching: dict[int, bool] = {}  # by thread
 
     def replied(self, turn: Turn, view: TurnView, position: int) -> None:
         lineage, total, cached = turn.lineage.at(position), view.tokens.input, view.tokens.cached
-        if lineage is None or not total or cached is None:
+        if lineage is None or not total:
             return
         parent, smallest = lineage.continues, smallest_cached_prompt(turn.model_at(position) or "")
         if parent is None:
@@ -81,18 +97,22 @@ class CacheMisses(RunRule):
                 self._check_first_turn(turn, position)
         elif not lineage.repeats and parent.request.is_parsed and turn.request.is_parsed:
             before = parent.own_tokens_at(position).input or 0
-            if not view.vendor_tool_calls:
+            if cached and not view.vendor_tool_calls:
                 self._check_double_count(turn, parent, position, growth=total - before, cached=cached)
             if min(before, total) < smallest:  # nothing could have been cached
                 return
-            self._follow_waste(turn, min(before, total) - cached, position)
-            self._check_miss(turn, parent, position, total=total, cached=cached)
+            if cached is None:
+                self._check_unreported(turn, parent, position, shared=min(before, total))
+                return
+            case = self._check_miss(turn, parent, position, total=total, cached=cached)
+            self._check_streak(turn, case, min(before, total) - cached, position)
 
-    def _check_miss(self, turn: Turn, parent: Turn, position: int, *, total: int, cached: int) -> None:
+    def _check_miss(self, turn: Turn, parent: Turn, position: int, *, total: int, cached: int) -> str | None:
+        """Report a miss, and return its case."""
         before = parent.own_tokens_at(position)
-        lost = min(_reusable(before, turn), total) - cached
+        lost = min(self._reusable(before, turn), total) - cached
         if lost < _SMALLEST_CACHED:
-            return
+            return None
         evidence = f"about {lost:,} tokens were read again, and {cached:,} of {total:,} came from the cache"
         key = turn.thread.number, turn.request.diverges_at
         if turn.request.diverges_at is not None and key in self._cases:
@@ -107,6 +127,63 @@ class CacheMisses(RunRule):
         self.findings.add(
             CACHE_MISS, evidence, turn.position, known=position, case=case, severity=severity, blame=blame
         )
+        return case
+
+    def _reusable(self, before: Tokens, turn: Turn) -> int:
+        """Where a client must ask for caching, only what the turn before read or wrote could have been read.
+
+        Other servers copy that API, cache by themselves and report no writes. They give themselves away when a
+        request asks for caching and nothing is written.
+        """
+        request, thread = turn.request, turn.thread.number
+        if before.cache_write is None or request.dialect.most_cache_markers is None:
+            return before.input or 0
+        stored = (before.cached or 0) + before.cache_write
+        if stored or request.diverges_at is None:
+            return stored
+        if thread not in self._asks_for_caching:
+            self._asks_for_caching[thread] = any(element.ends_cache for element in request.elements)
+        caches_by_itself = self._asks_for_caching[thread] or not is_proprietary(request.model or "")
+        return (before.input or 0) if caches_by_itself else 0
+
+    def _check_streak(self, turn: Turn, case: str | None, lost: int, position: int) -> None:
+        """A miss that is only a note may happen once, by chance or on purpose, but not turn after turn."""
+        only_adds = turn.request.diverges_at is None
+        streak = self._add_waste(turn, lost if only_adds or case == "meant" else 0)
+        if streak is None:
+            return
+        turns, total = streak
+        if only_adds:
+            evidence = f"{turns} turns in a row only added to the request, yet {total:,} tokens were read again"
+            self.findings.add(CACHE_MISS, evidence, turn.position, known=position, case="unused")
+            return
+        evidence = f"{turns} turns in a row changed an early part of the request, so {total:,} tokens were read again"
+        self.findings.add(CACHE_MISS, evidence, turn.position, known=position, case="sliding")
+
+    def _check_unreported(self, turn: Turn, parent: Turn, position: int, *, shared: int) -> None:
+        """Many servers have a cache and do not report it. No cache can reach past a change in the tools or prompt."""
+        request, index = turn.request, turn.request.diverges_at
+        lost = 0
+        if index is not None and index < len(request.preamble):
+            kept = sum(digest.size for digest in request.preamble.digests()[: index + 1])
+            lost = shared * max(request.size - kept, 0) // request.size
+        key = turn.thread.number, index
+        if (streak := self._add_waste(turn, lost)) and key not in self._cases:
+            why, case, blame = _why_it_missed(request, parent.request, has_shrunk=False)
+            self._cases[key] = case
+            if case in ("clock", "order"):
+                evidence = (
+                    f"{why}, as in {streak[0]} turns in a row; no cache can have held {streak[1]:,} tokens after it"
+                )
+                self.findings.add(CACHE_MISS, evidence, turn.position, known=position, case=case, blame=blame)
+
+    def _add_waste(self, turn: Turn, lost: int) -> tuple[int, int] | None:
+        """Return how many turns in a row have missed, and their tokens, once that is too much."""
+        turns, total = self._waste.pop(turn.thread.number, (0, 0))
+        if lost < _SMALLEST_CACHED:
+            return None
+        turns, total = self._waste[turn.thread.number] = turns + 1, total + lost
+        return (turns, total) if turns >= _LONG_STREAK and total >= _MUCH_WASTE else None
 
     def _check_double_count(self, turn: Turn, parent: Turn, position: int, *, growth: int, cached: int) -> None:
         """A token is at least a byte, so a count that grows by all that was cached has that part twice."""
@@ -121,10 +198,10 @@ class CacheMisses(RunRule):
             self.findings.add(USAGE_WRONG, evidence, turn.usage.position_at(position), known=position)
 
     def _check_first_turn(self, turn: Turn, position: int) -> None:
-        """Conversations can share their tools and instructions in the cache, unless a clock is among them."""
+        """Conversations can share their tools and instructions in the cache, unless a clock or their order differs."""
         earlier = self._first_turns.get(turn.request.url)
         self._first_turns[turn.request.url] = turn
-        if self._has_named_a_clock or earlier is None:
+        if self._has_reported_first_turns or earlier is None:
             return
         old, new = earlier.request.preamble.digests(), turn.request.preamble.digests()
         if len(old) != len(new):
@@ -136,39 +213,25 @@ class CacheMisses(RunRule):
         element = turn.request.element(index)
         before, after = text_of_element(earlier.request.element(index)), text_of_element(element)
         missed -= common_prefix_length(before, after)
-        if (
-            before != after
-            and without_volatile_text(before) == without_volatile_text(after)
-            and missed >= _SMALLEST_CACHED_BYTES
-        ):
-            evidence = f"a time or id differs from turn {earlier.number}, so the {units.size(missed)} after it missed"
-            blame = Blame(element.pointer, Origin(earlier.number, earlier.position), versions_of(before, after))
-            self.findings.add(CACHE_MISS, evidence, turn.position, known=position, case="clock", blame=blame)
-            self._has_named_a_clock = True
-
-    def _follow_waste(self, turn: Turn, lost: int, position: int) -> None:
-        """A request that only grows may miss once by chance, but not turn after turn."""
-        turns, total = self._waste.pop(turn.thread.number, (0, 0))
-        if turn.request.diverges_at is not None or lost < _SMALLEST_CACHED:
+        if why := _moved_tool(turn.request, earlier.request, index):
+            case = "order"
+        elif before != after and without_volatile_text(before) == without_volatile_text(after):
+            case, why = "clock", f"a time or id in the {label_of(new[index])} part differs from turn {earlier.number}"
+        else:
             return
-        turns, total = turns + 1, total + lost
-        self._waste[turn.thread.number] = turns, total
-        if turns >= _LONG_STREAK and total >= _MUCH_WASTE:
-            evidence = f"{turns} turns in a row only added to the request, yet {total:,} tokens were read again"
-            self.findings.add(CACHE_MISS, evidence, turn.position, known=position, case="unused")
-
-
-def _reusable(before: Tokens, turn: Turn) -> int:
-    """Where a client must ask for caching, only what the turn before read or wrote could have been read."""
-    if before.cache_write is not None and turn.request.dialect.most_cache_markers is not None:
-        return (before.cached or 0) + before.cache_write
-    return before.input or 0
+        if missed >= _SMALLEST_CACHED_BYTES:
+            evidence = f"{why}, so the {units.size(missed)} after it missed"
+            blame = Blame(element.pointer, Origin(earlier.number, earlier.position), versions_of(before, after))
+            self.findings.add(CACHE_MISS, evidence, turn.position, known=position, case=case, blame=blame)
+            self._has_reported_first_turns = True
 
 
 def _why_it_missed(request: TurnRequest, previous: TurnRequest, *, has_shrunk: bool) -> _Reason:
     index = request.diverges_at
     if index is None or index >= len(request.digests):
         return _reason_outside_the_prompt(request, previous)
+    if why := _moved_tool(request, previous, index):
+        return _Reason(why, "order", Blame(request.pointer_at(index), request.origin(index)))
     change = next((change for change in request.changes if change.index == index), None)
     if change and change.state == "dropped" and change.was:
         is_meant = change.was.role != "system" and (has_shrunk or _is_trimming(request, change.was))
@@ -176,6 +239,17 @@ def _why_it_missed(request: TurnRequest, previous: TurnRequest, *, has_shrunk: b
         return _Reason(f"the {label_of(change.was)} part was dropped", "meant" if is_meant else "", blame)
     state = change.state if change else "spelled differently"
     return _reason_in_an_element(request, previous, index, state=state, has_shrunk=has_shrunk)
+
+
+def _moved_tool(request: TurnRequest, previous: TurnRequest, index: int) -> str:
+    """Say which tool has moved to this place, if the request has the same tools as before in another order."""
+    now, old, new = request.digests[index], list(previous.tools), list(request.tools)
+    if now.kind != "tool" or set(old) != set(new) or old.index(now.name) == new.index(now.name):
+        return ""
+    return (
+        f"the tools are in another order than in turn {previous.turn}: "
+        f"{now.name} has moved from place {old.index(now.name) + 1} to place {new.index(now.name) + 1}"
+    )
 
 
 def _reason_outside_the_prompt(request: TurnRequest, previous: TurnRequest) -> _Reason:
@@ -213,8 +287,11 @@ def _reason_in_an_element(
 
 
 def _differ_only_in_a_clock(before: str, after: str) -> bool:
-    """An id that is made anew each time counts as a clock too."""
-    return without_volatile_text(before) == without_volatile_text(after)
+    """A counter, a hash or an id counts as a clock too: only a few words differ, and each is a number or has digits."""
+    old, new = (_WORD.findall(without_volatile_text(text)) for text in (before, after))
+    differing = [one + other for one, other in zip(old, new, strict=False) if one != other]
+    is_small = len(old) == len(new) and len(differing) <= _MOST_CHANGING_WORDS
+    return is_small and not any(pair.isalpha() for pair in differing)
 
 
 def _is_trimming(request: TurnRequest, was: Digest) -> bool:

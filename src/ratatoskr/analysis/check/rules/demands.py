@@ -89,7 +89,7 @@ class Contract(RunRule):
         view, tools = call.view(position), request.tools
         tool = tools.get(view.name)
         if tool is None:
-            if view.name and _are_all_tools_known(request):
+            if view.name and are_all_tools_known(request):
                 self.findings.add(UNKNOWN_TOOL, not_among(view.name, tools), call.position, known=position)
             return
         if call.freeform or isinstance(view.arguments, str):
@@ -124,7 +124,7 @@ class Contract(RunRule):
             self.findings.add(SCHEMA_MISMATCH, fault, end, known=position, case="answer", blame=Blame(demand.pointer))
 
 
-def _are_all_tools_known(request: TurnRequest) -> bool:
+def are_all_tools_known(request: TurnRequest) -> bool:
     """A tool with no schema may stand for others, and a server may hold or find more."""
     tools = [request.tool_definition(tool) for tool in request.tools.values()]
     if any(tool_of(tool).schema is None for tool in tools):

@@ -1,15 +1,23 @@
-"""Find token counts that cannot be true, and those that show that the server cut the prompt."""
+"""Find token counts that cannot be true, and those that show that the server cut the prompt or left a part out."""
 
-import re
 from collections import Counter
 
 from ratatoskr.analysis.check.findings import Blame, Findings
 from ratatoskr.analysis.check.kinds import FindingKind
 from ratatoskr.analysis.check.rule import RunRule, TurnRule
+from ratatoskr.analysis.check.rules.ignored_parts import (
+    FEWEST_TOKENS_A_WORD,
+    PART_IGNORED,
+    IgnoredPart,
+    count_words,
+    ignored_kind,
+    ignored_role,
+)
 from ratatoskr.core import units
 from ratatoskr.core.records import header_value
 from ratatoskr.core.wire.headers import STUB_HEADER
 from ratatoskr.dialects.demands import Demand
+from ratatoskr.dialects.hosts import vendor_serving
 from ratatoskr.dialects.tokens import contradiction_in
 from ratatoskr.timeline.request import TurnRequest
 from ratatoskr.timeline.turn import Turn, TurnView
@@ -39,8 +47,6 @@ PROMPT_TRUNCATED = FindingKind(
 
 _MOST_CHARACTERS_A_TOKEN = 50
 _BYTES_IN_A_TOKEN = 5.5  # more than nearly any text has
-_FEWEST_TOKENS_A_WORD = 0.6
-_WORD = re.compile(r"\w+|[^\w\s]+")
 _SMALLEST_PROMPT = 4000  # bytes
 _SMALLEST_WINDOW = 2048  # tokens
 _SMALLEST_LOSS = 200  # tokens
@@ -73,10 +79,16 @@ class Truncation(RunRule):
     def __init__(self, findings: Findings) -> None:
         super().__init__(findings)
         self._short_counts: Counter[int] = Counter()  # by thread
+        self._lacking: set[int] = set()  # the threads in which a part is left out, so that every count is short
 
     def replied(self, turn: Turn, view: TurnView, position: int) -> None:
         counted, request = view.tokens.input, turn.request
-        if not counted or not request.is_parsed:
+        if not request.is_parsed or request.dialect.is_log or turn.thread.number in self._lacking:
+            return
+        if view.status == "done" and _may_lose_a_role(turn, counted) and (ignored := ignored_role(request, counted)):
+            self._report_ignored(ignored, turn, position)
+            return
+        if not counted:
             return
         if (view.tokens.cached or 0) > counted:  # the count itself is wrong, which is another finding
             return
@@ -84,6 +96,10 @@ class Truncation(RunRule):
             return
         if request.size >= max(_SMALLEST_PROMPT, _BYTES_IN_A_TOKEN * counted) and self._may_read(turn):
             self._check_words(turn, counted, position, reports_its_cache=view.tokens.cached is not None)
+
+    def _report_ignored(self, part: IgnoredPart, turn: Turn, position: int) -> None:
+        self._lacking.add(turn.thread.number)
+        self.findings.add(PART_IGNORED, part.evidence, turn.position, known=position, case=part.case, blame=part.blame)
 
     def _may_read(self, turn: Turn) -> bool:
         """Counting words is slow, so it is done the first few times in a thread, and then only at each doubling."""
@@ -94,12 +110,16 @@ class Truncation(RunRule):
     def _check_words(self, turn: Turn, counted: int, position: int, *, reports_its_cache: bool) -> None:
         request, window = turn.request, turn.request.demands.context
         texts = _texts_of(request)
-        # Chat templates leave earlier reasoning out.
-        words = {index: len(_WORD.findall(text.rpartition("</think>")[2])) for index, text in texts.items()}
+        words = {index: count_words(text) for index, text in texts.items()}
         total = sum(words.values())
-        if counted >= _FEWEST_TOKENS_A_WORD * total or request.demands.server_trims:
+        if request.demands.server_trims:
             return
         if not reports_its_cache and _may_count_only_what_is_new(request, words, counted):
+            return
+        if ignored := ignored_kind(request, counted):
+            self._report_ignored(ignored, turn, position)
+            return
+        if counted >= FEWEST_TOKENS_A_WORD * total:
             return
         size = units.size(sum(map(len, texts.values())))
         evidence = f"it counts {counted:,} tokens in {size} of text, which has {total:,} words and signs"
@@ -131,6 +151,15 @@ class Truncation(RunRule):
         return False
 
 
+def _may_lose_a_role(turn: Turn, counted: int | None) -> bool:
+    """Whether it is worth reading the roles, which is done only for a conversation's first request."""
+    request = turn.request
+    if turn.continues or not request.dialect.provider:
+        return False
+    vendor = vendor_serving(request.url, request.dialect.name)
+    return bool(vendor and vendor.drops_other_roles) or bool(counted and request.size >= _BYTES_IN_A_TOKEN * counted)
+
+
 def _texts_of(request: TurnRequest) -> dict[int, str]:
     """The plain text that the model was given, by the index of its element."""
     texts = {}
@@ -148,7 +177,7 @@ def _may_count_only_what_is_new(request: TurnRequest, words: dict[int, int], cou
     if not shared:
         return False
     new_words = sum(count for index, count in words.items() if index >= shared)
-    return _FEWEST_TOKENS_A_WORD * new_words <= counted <= 3 * new_words + 50
+    return FEWEST_TOKENS_A_WORD * new_words <= counted <= 3 * new_words + 50
 
 
 def _is_stuck_at_the_window(window: Demand | None, *, before: int, counted: int, added: int) -> bool:

@@ -1,17 +1,16 @@
-"""Find tool calls whose arguments are not a JSON object, and tell whether a result is an error."""
+"""Find tool calls whose arguments are not a JSON object."""
 
 import json
-import re
 from typing import NamedTuple
 
 from ratatoskr.analysis.check.kinds import FindingKind
 from ratatoskr.analysis.check.rule import TurnRule
 from ratatoskr.core import jsontext
 from ratatoskr.core.safetext import safe_line
-from ratatoskr.dialects.facts import ToolResult
 from ratatoskr.dialects.finishes import finish_meaning
 from ratatoskr.timeline.stream import Stream
-from ratatoskr.timeline.turn import ToolCall, ToolCallView, Turn
+from ratatoskr.timeline.turn import ToolCall, Turn
+from ratatoskr.timeline.turn import has_failed as has_failed
 
 BROKEN_TOOL_ARGUMENTS = FindingKind(
     code="broken-tool-arguments",
@@ -33,7 +32,6 @@ BROKEN_TOOL_ARGUMENTS = FindingKind(
 
 _FRAGMENTS_COMPARED = 3
 _SHORTEST_RESENT = 2  # characters
-_FAILURE = re.compile(r"(?i)\W{0,3}(error|exception|traceback|failed|an error)\b")
 
 
 class _Fault(NamedTuple):
@@ -119,8 +117,3 @@ def _takes_free_text(turn: Turn, call: ToolCall, raw: str, position: int) -> boo
     if call.freeform:
         return True
     return (call.vendor or not turn.dialect_at(position).has_json_arguments) and not raw.lstrip().startswith('{"')
-
-
-def has_failed(outcome: ToolResult | ToolCallView) -> bool:
-    """Most APIs have no flag for it, so the result's first words count too."""
-    return outcome.failed or bool(_FAILURE.match(jsontext.display(outcome.result)))

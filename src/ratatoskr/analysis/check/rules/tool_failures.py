@@ -15,13 +15,12 @@ from typing import NamedTuple
 
 from ratatoskr.analysis.check.kinds import FindingKind
 from ratatoskr.analysis.check.rule import RunRule
-from ratatoskr.analysis.check.rules.tool_calls import has_failed
 from ratatoskr.core import jsontext
 from ratatoskr.core.credentials.detector import without_keys
 from ratatoskr.core.records import Raised
 from ratatoskr.timeline.describe import describe_exception
 from ratatoskr.timeline.program import own_frame
-from ratatoskr.timeline.turn import ToolCall, ToolCallView, Turn
+from ratatoskr.timeline.turn import ToolCall, ToolCallView, Turn, has_failed
 
 TOOL_FAILED = FindingKind(
     code="tool-failed",

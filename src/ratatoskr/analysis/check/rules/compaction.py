@@ -1,0 +1,154 @@
+"""Find an agent that compacts its history again as soon as it has done so.
+
+A compaction is a request that asks for a summary of the conversation, whose answer then stands in later requests. It
+often has a thread of its own, so the links are found by content: the rule keeps the last few summaries, sees which
+requests quote them, and notices when one is itself summarised after only a turn or two.
+
+A rolling summary is made on every turn by design. What marks a bug is the size of the history that is compacted:
+
+    30 kB, 0.3 kB, 0.3 kB    the first one worked, and whatever decides to compact has not noticed
+    90 kB, 88 kB, 91 kB      each one frees nothing, so the limit is reached again at once
+    1 kB, 1 kB, 1 kB         a rolling summary, which is only a note
+"""
+
+import json
+import re
+from collections import deque
+
+from msgspec import Struct
+
+from ratatoskr.analysis.check.findings import Findings
+from ratatoskr.analysis.check.kinds import FindingKind
+from ratatoskr.analysis.check.rule import RunRule
+from ratatoskr.core import jsontext, units
+from ratatoskr.dialects.facts import Severity
+from ratatoskr.timeline.request import TurnRequest
+from ratatoskr.timeline.turn import Turn, TurnView
+
+COMPACTION_LOOP = FindingKind(
+    code="compaction-loop",
+    group="history",
+    severity="warning",
+    title="the history is compacted again on every turn",
+    cause="The token count that triggers compaction is not reset by it, so the agent summarises its own summary.",
+    advice="Count the tokens again after compacting, and do not reuse the usage of a reply from before it.",
+    when={
+        "no gain": (
+            "What compaction keeps (the system prompt, the tools and the latest messages) is itself near the limit.",
+            "Raise the limit or the model's stated context size, or keep less.",
+        ),
+        "rolling": (
+            "The application keeps a rolling summary, which costs a second request for every turn.",
+            "Nothing, if it is meant.",
+        ),
+    },
+    manual=(
+        "When a summary is summarised again within 2 turns, and the history had shrunk to a quarter, or 3 in a row "
+        "leave it over 16 kB. Otherwise a note."
+    ),
+    persists=True,
+)
+
+_SUMMARISE = r"\b(?:summar(?:y|i[sz]\w+)|condens\w+|compact\w*|compress\w*|distil\w*)\b"
+_HISTORY = r"\b(?:conversation|history|messages|context|transcript|dialog\w*|chat|session|so far|above)\b"
+_ASKS_FOR_A_SUMMARY = re.compile(rf"(?is){_SUMMARISE}.{{0,80}}{_HISTORY}|{_HISTORY}.{{0,80}}{_SUMMARISE}")
+_HOLDS_A_SUMMARY = re.compile(r"(?i)summary(?: \w+){0,5} ?[:>\]]")  # as in "Summary so far:"
+_PLAIN_STRETCH = re.compile(r"""[^\x00-\x1f"'\\<>&/]{24,200}""")  # no writer of JSON escapes any of its ASCII
+
+_READ = 600  # characters at each end of a text, where an order would stand
+_KEPT_SUMMARIES = 8
+_TURNS_TO_BE_QUOTED = 12  # of any thread; a summary that none of them holds was made for something else
+_MOST_TURNS_BETWEEN = 2
+_SHRUNK = 0.25
+_LARGE = 16_000  # bytes
+_LONG_CHAIN = 3
+
+
+class _Summary(Struct, eq=False):
+    turn: Turn
+    spellings: set[bytes]  # of a stretch of it, as a JSON body would hold that
+    first: Turn  # the compaction that began this chain of summaries
+    count: int  # of the compactions in the chain
+    quoted_in: Turn | None = None  # the first ordinary turn that was given it
+    uses: int = 0  # the ordinary turns that have gone on from it
+
+
+class Compactions(RunRule):
+    def __init__(self, findings: Findings) -> None:
+        super().__init__(findings)
+        self._summaries: deque[_Summary] = deque(maxlen=_KEPT_SUMMARIES)  # the latest first
+        self._asking: dict[int, bool] = {}  # by the meaning of a system text, whether it asks for a summary
+
+    def replied(self, turn: Turn, view: TurnView, position: int) -> None:
+        request = turn.request
+        if not (request.is_parsed and request.dialect.provider) or view.status != "done" or turn.forwards:
+            return
+        earlier = self._summary_in(turn)
+        spellings = set() if view.tool_calls or not self._asks_for_a_summary(request) else _spellings_of(view.text)
+        if not spellings:
+            if earlier:
+                self._count_use(earlier, turn)
+            return
+        summary = _Summary(turn, spellings, first=turn, count=1)
+        if earlier and earlier.uses:
+            self._summaries.remove(earlier)
+            summary.first, summary.count = earlier.first, earlier.count + 1
+            self._report(summary, earlier, position)
+        self._summaries.appendleft(summary)
+
+    def _summary_in(self, turn: Turn) -> _Summary | None:
+        recent = [known for known in self._summaries if turn.number - known.turn.number <= _TURNS_TO_BE_QUOTED]
+        body = turn.request.body() if recent else b""
+        return next((known for known in recent if any(spelling in body for spelling in known.spellings)), None)
+
+    def _count_use(self, summary: _Summary, turn: Turn) -> None:
+        summary.quoted_in = summary.quoted_in or turn
+        summary.uses += 1
+        if summary.uses > _MOST_TURNS_BETWEEN:  # it has lasted, so all is well
+            self._summaries.remove(summary)
+
+    def _asks_for_a_summary(self, request: TurnRequest) -> bool:
+        latest = request.new_messages[-1] if request.new_messages else None
+        if latest is None or latest.role != "user":
+            return False
+        if _is_an_order_to_summarise(latest.text):
+            return True
+        if request.tools or request.unchanged_history:
+            return False  # an agent at work, or a chat that goes on
+        for index, digest in enumerate(request.preamble.digests()):
+            if digest.meaning not in self._asking:
+                self._asking[digest.meaning] = _is_an_order_to_summarise(jsontext.as_text(request.element(index).value))
+        return any(self._asking[digest.meaning] for digest in request.preamble.digests())
+
+    def _report(self, summary: _Summary, earlier: _Summary, position: int) -> None:
+        turn, first = summary.turn, summary.first
+        size, first_size = turn.request.size, first.request.size
+        severity: Severity | None = None
+        if size <= _SHRUNK * first_size:
+            case = ""
+        elif summary.count < _LONG_CHAIN:
+            return
+        elif earlier.quoted_in and earlier.quoted_in.request.size >= _LARGE:
+            case = "no gain"
+        else:
+            case, severity = "rolling", "note"
+        evidence = (
+            f"the summary from turn {earlier.turn.number} is summarised again after only "
+            f"{units.counted(earlier.uses, 'turn')}; this request is {units.size(size)}, and the first compaction, "
+            f"in turn {first.number}, was of {units.size(first_size)}"
+        )
+        self.findings.add(COMPACTION_LOOP, evidence, turn.position, known=position, case=case, severity=severity)
+
+
+def _is_an_order_to_summarise(text: str) -> bool:
+    ends = (text[:_READ], text[_READ:][-_READ:])
+    return any(_ASKS_FOR_A_SUMMARY.search(_HOLDS_A_SUMMARY.sub("", end)) for end in ends)
+
+
+def _spellings_of(summary: str) -> set[bytes]:
+    """Agents keep only a part of the answer, such as what follows its analysis. So the stretch is from near its end."""
+    stretches = _PLAIN_STRETCH.findall(summary[-_READ:])
+    if not stretches:
+        return set()
+    quote = max(stretches, key=len).strip()
+    return {json.dumps(quote)[1:-1].encode(), quote.encode(errors="replace")}
