@@ -17,9 +17,9 @@ from ratatoskr.timeline.assembly import Assembler
 _EVENT_END = re.compile(rb"\n(?:\r?\n|(?=\{)|\Z)")  # most likely, in SSE or NDJSON
 # In bytes.
 _LARGEST_EVENT = 4096
-_FIRST_WAIT, _LONGEST_WAIT = 4096, 64 * 1024  # a short reply is read in less time than a template takes to make
+_FIRST_WAIT, _LONGEST_WAIT = 600, 64 * 1024
 _FIRST_REACH, _LONGEST_REACH = 16 * 1024, 256 * 1024
-_TOO_LITTLE_FOR_A_RUN = 1024
+_TOO_LITTLE_FOR_A_RUN = 4096  # so little is read in less time than a template takes to make
 
 
 class RunFinder:
