@@ -114,6 +114,11 @@ def request_changes_something(turn: Turn) -> bool:
     return _changes(turn.request.method, url_path(turn.request.url), None)
 
 
+def has_a_verb(name: str) -> bool:
+    """Tell whether a name says what something does, as a tool's name would."""
+    return _verdict_of(name) is not None
+
+
 def _changes(method: str, path: str, by_name: _Verdict) -> bool:
     if method != "POST":
         return method in _CHANGING_METHODS

@@ -12,9 +12,11 @@ sign that the tool reaches the model in another way is enough to stay quiet.
 import re
 from collections.abc import Iterator
 from difflib import get_close_matches
+from itertools import islice
 
 from msgspec import Struct
 
+from ratatoskr.analysis.baseline.effects import has_a_verb
 from ratatoskr.analysis.check.findings import Blame, Findings
 from ratatoskr.analysis.check.kinds import FindingKind
 from ratatoskr.analysis.check.rule import RunRule
@@ -61,17 +63,20 @@ _ORDER = re.compile(
         [
             rf"{_VERB}(?:{_QUOTE}({_WORD})(?:\(\))?{_QUOTE}|({_IDENTIFIER})) tool\b",
             rf"{_VERB}tool (?:called |named )?(?:{_QUOTE}({_WORD}){_QUOTE}|({_IDENTIFIER})\b)",
-            rf"\b(?i:call|invoke) (?:the )?(?:`({_WORD})`|({_IDENTIFIER})\b)(?![(.]\w|\()",
+            rf"\b(?i:call|invoke|use) (?:the )?(?:`({_WORD})`|({_IDENTIFIER})\b)(?![(.]\w|\()",
+            rf"{_VERB}([A-Za-z]{{3,20}}) tool\b",
         ]
     )
 )
+_NEGATION = re.compile(r"(?i)(?:\b(?:not|never|no|cannot|without|avoid|instead of)|n['’]t)\b[^,;:]*\Z")
 _HEDGE = re.compile(
-    r"(?i)\b(?:not|never|no|cannot|without|avoid|instead of|unavailable|e\.g|example|such as)\b|n['’]t\b"
+    r"(?i)\b(?:unavailable|disabled|e\.g|example|such as)\b"
     r"|\b(?:if|when|where|whether)\b.{0,80}\b(?:available|have|has|provided|present|enabled|exists?|offered|given)\b"
 )
 _ABOUT_CODE = re.compile(r"(?i)\b(?:code|script|python|javascript|typescript|method|class|import|library|module)\b")
 _CALLS_AS_TEXT = re.compile(r"(?im)^\W*action(?: input)?\W*:|<tools?>|\"(?:tool|tool_name|action|function)\"\s*:")
 _FINDS_TOOLS = re.compile(r"(?i)tools?_?search|(?:search|find|load|list|call|use|run|execute)_?(?:mcp_?)?tool")
+_SHELL = re.compile(r"(?i)bash|shell|terminal|exec|command")  # with such a tool, the name may be a program's
 _SENTENCE_END = re.compile(r"[.!?]\s|\n")
 
 _STOCK_PROMPT = 8000  # characters; a longer prompt is often written once for every choice of tools
@@ -80,7 +85,7 @@ _MOST_ORDERS = 50
 _REACH = 200  # characters on each side of an order that are read
 
 
-class _Order(Struct, frozen=True):
+class _Order(Struct, frozen=True, kw_only=True):
     """A place where a prompt tells the model to use a tool."""
 
     name: str
@@ -88,6 +93,7 @@ class _Order(Struct, frozen=True):
     offset: int
     words: str
     is_explicit: bool  # it says "tool". Otherwise it may be about a function in code that the model is to write
+    is_exact: bool  # it spells a name. "The search tool" may be any of those on offer
 
 
 class _Obstacle(Struct, frozen=True):
@@ -142,14 +148,23 @@ class NamedTools(RunRule):
 
 
 def _orders_in(text: str, index: int) -> Iterator[_Order]:
-    for _, match in zip(range(_MOST_ORDERS), _ORDER.finditer(text), strict=False):
+    for match in islice(_ORDER.finditer(text), _MOST_ORDERS):
         before = _SENTENCE_END.split(text[max(match.start() - _REACH, 0) : match.start()])[-1]
         after = _SENTENCE_END.split(text[match.end() : match.end() + _REACH])[0]
         is_in_a_fence = text.count("```", 0, match.start()) % 2 == 1
-        if not (is_in_a_fence or _HEDGE.search(before + match[0] + after)):
-            group = match.lastindex or 0
-            is_explicit = "tool" in match[0].split()
-            yield _Order(match[group], index, match.start(group), match[0], is_explicit)
+        if is_in_a_fence or _NEGATION.search(before) or _HEDGE.search(before + match[0] + after):
+            continue
+        group = match.lastindex or 0
+        order = _Order(
+            name=match[group],
+            index=index,
+            offset=match.start(group),
+            words=match[0],
+            is_explicit="tool" in match[0].split(),
+            is_exact=group != _ORDER.groups,
+        )
+        if (order.is_explicit and order.is_exact) or has_a_verb(order.name):
+            yield order
 
 
 def _obstacle(order: _Order, request: TurnRequest, view: TurnView) -> _Obstacle | None:
@@ -161,6 +176,8 @@ def _obstacle(order: _Order, request: TurnRequest, view: TurnView) -> _Obstacle 
         return None
     if not request.tools:
         return _Obstacle("", "the request has no tools")
+    if not order.is_exact:
+        return None
     if near := get_close_matches(order.name, request.tools, 1, cutoff=0.8):
         return _Obstacle("renamed", f"the request's tool is called {near[0]}")
     words = f"{order.name} is not among the request's {units.counted(len(request.tools), 'tool')}"
@@ -182,7 +199,7 @@ def _is_offered_in_another_way(order: _Order, prompt: str, request: TurnRequest)
     is_defined = re.search(rf"""(?m)<{name}\b|[=:] ?["']?{name}["'>]|\b{name}\([^)]|^#+ *{name}\b""", prompt)
     if is_defined or has_tool_markup(prompt) or _CALLS_AS_TEXT.search(prompt):
         return True
-    if not order.is_explicit and _ABOUT_CODE.search(prompt):
+    if not order.is_explicit and (_ABOUT_CODE.search(prompt) or any(map(_SHELL.search, request.tools))):
         return True
     if any(_FINDS_TOOLS.search(tool) for tool in request.tools):
         return True
