@@ -129,7 +129,7 @@ def are_all_tools_known(request: TurnRequest) -> bool:
     tools = [request.tool_definition(tool) for tool in request.tools.values()]
     if any(tool_of(tool).schema is None for tool in tools):
         return False
-    if not tools and request.held_by != "resent":
+    if not tools and (request.held_by != "resent" or request.dialect.is_log):  # a log seldom lists the tools
         return False
     if not STORED_SETTINGS.isdisjoint(request.parameter_hashes):
         return False

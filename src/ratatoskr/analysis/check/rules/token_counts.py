@@ -189,7 +189,7 @@ def _is_stuck_at_the_window(window: Demand | None, *, before: int, counted: int,
 
 def _should_count_all_earlier_turns(turn: Turn, position: int) -> bool:
     """Whether a model's server holds the history. It rightly leaves out reasoning, and what its own tools read."""
-    if turn.request.held_by != "kept" or turn.first_stream.socket is not None:
+    if turn.request.held_by != "kept" or turn.first_stream.socket is not None or turn.request.dialect.is_log:
         return False
     history = turn.request.history.digests()
     may_leave_out = any(element.vendor or element.kind in ("thinking", "signature") for element in history)
