@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self, TypeAlias
 
+from ratatoskr.analysis.check.answer import as_one_answer
 from ratatoskr.analysis.check.checker import Checker
 from ratatoskr.analysis.check.verdict import FindingView as FindingView
 from ratatoskr.analysis.check.verdict import finding_view
@@ -81,7 +82,7 @@ class Recording(_Closing):
 
     def findings(self) -> list[FindingView]:
         """What `check` reports, as in `check --json`."""
-        found = Checker(self._timeline).reports(self._timeline.last)
+        found = as_one_answer(self._timeline, Checker(self._timeline).reports(self._timeline.last))
         return [finding_view(self._timeline, finding) for finding in found]
 
     def events(self) -> Iterator[Event]:

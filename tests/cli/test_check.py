@@ -4,6 +4,7 @@ from itertools import pairwise
 import pytest
 import typer
 
+from ratatoskr.analysis.check.answer import as_one_answer
 from ratatoskr.analysis.check.checker import Checker
 from ratatoskr.analysis.check.diagnostics import diagnostics
 from ratatoskr.cli.analysis import check_command
@@ -16,12 +17,15 @@ WARNED = chat_reply("<think>", "hm", "</think>", "Six.")
 
 def printed(records, **out):
     with timeline_of(records) as timeline:
-        return "\n".join(diagnostics(timeline, Checker(timeline).reports(timeline.last), Terminal(**out)))
+        answer = as_one_answer(timeline, Checker(timeline).reports(timeline.last))
+        return "\n".join(diagnostics(timeline, answer, Terminal(**out)))
 
 
 def test_the_layout():
     assert printed(exchange(WARNED) + exchange(WARNED, stream=1, start=100_000), width=80) == (
         """\
+In turn 0, reasoning tags are in the answer: <think> at character 0 of the text.
+
 warning[think-tags]: reasoning tags are in the answer
   --> test, turn 0, event 1, at 0.030s
  1 | data: {"id": "c…, "delta": {"content": "<think>"}, "finish_reason": null}]}
@@ -32,6 +36,7 @@ warning[think-tags]: reasoning tags are in the answer
             template.
    = try:   Set `--reasoning-parser` (vLLM, SGLang), `--reasoning-format`
             (llama-server) or `"think": true` (Ollama).
+   = see:   ratatoskr show test --turn 0
 
 1 warning in 2 turns and 14 events; 2 read as openai-chat"""
     )

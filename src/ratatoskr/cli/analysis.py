@@ -29,6 +29,7 @@ def check_command(
       curl -siN URL -d @request.json | ratatoskr check -
       ratatoskr check chat.sse.zst --strict --ignore stall --json
     """
+    from ratatoskr.analysis.check.answer import as_one_answer
     from ratatoskr.analysis.check.checker import Checker
     from ratatoskr.analysis.check.diagnostics import diagnostics
     from ratatoskr.analysis.check.verdict import verdict_as_json
@@ -37,12 +38,12 @@ def check_command(
     ignored = known_codes(ignore or [], "--ignore")
     with loaded(file, dialect, profile) as timeline:
         found = Checker(timeline).reports(timeline.last)
-        reports = [report for report in found if report.code not in ignored]
+        reports = as_one_answer(timeline, found, keep=lambda report: report.code not in ignored)
         if as_json:
             print(jsontext.dumps(verdict_as_json(timeline, reports), indent=2))
         else:
             out = terminal()
-            out.write(diagnostics(timeline, reports, out, ignored=len(found) - len(reports)))
+            out.write(diagnostics(timeline, reports, out, ignored=sum(one.code in ignored for one in found)))
     if any(report.severity == "error" or (strict and report.severity == "warning") for report in reports):
         raise typer.Exit(1)
 

@@ -13,7 +13,9 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import Field
 
+from ratatoskr.analysis.check.answer import as_one_answer
 from ratatoskr.analysis.check.catalogue import require_known
+from ratatoskr.analysis.check.causes import causes_of
 from ratatoskr.analysis.check.checker import Checker
 from ratatoskr.analysis.check.diagnostics import diagnostics
 from ratatoskr.analysis.diff.report import compare, comparison_text
@@ -118,13 +120,15 @@ class RecordingTools:
             yield from RunPrinter(timeline, timeline.last, thread=thread).overview(_WIDE_TERMINAL)
 
     def check(self, recording: RecordingName, turn: TurnNumber | None = None) -> Iterator[str]:
-        """What is wrong in a run, or in one turn: each finding with its place, evidence, cause and advice."""
+        """What is wrong in a run or a turn: the cause first, with its evidence, line of code and consequences."""
         with whole_timeline(self._offered.path_of(recording)) as timeline:
             if turn is not None:
-                yield f"only the findings of turn {timeline.turn_numbered(turn).number}"
+                yield f"only the findings of turn {timeline.turn_numbered(turn).number}, and their causes"
             reports = Checker(timeline).reports(timeline.last)
-            kept = [report for report in reports if turn in (None, report.turn)]
-            yield from diagnostics(timeline, kept, _WIDE_TERMINAL, ignored=len(reports) - len(kept))
+            wanted = [report for report in reports if turn in (None, report.turn)]
+            kept = {*map(id, wanted), *(id(reports[at]) for report in wanted for at in causes_of(reports, report))}
+            answer = as_one_answer(timeline, reports, keep=lambda report: id(report) in kept)
+            yield from diagnostics(timeline, answer, _WIDE_TERMINAL, ignored=len(reports) - len(kept))
 
     def read_turn(self, recording: RecordingName, turn: TurnNumber) -> Iterator[str]:
         """One turn: what its request added to the conversation, and the reply with its thinking and tool calls."""

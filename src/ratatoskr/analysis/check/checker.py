@@ -5,12 +5,14 @@ a rule runs, and an open turn is left alone until it has a batch of new events o
 """
 
 from collections import deque
+from collections.abc import Hashable
 from operator import itemgetter
 
 from msgspec.structs import replace
 
 from ratatoskr.analysis.check.candidates import RequestRule
 from ratatoskr.analysis.check.catalogue import kind_of, rules_of
+from ratatoskr.analysis.check.causes import regrouped, with_causes
 from ratatoskr.analysis.check.findings import Finding, Findings
 from ratatoskr.analysis.check.refusals import Refusals
 from ratatoskr.analysis.check.rule import RunRule, TextRule, TurnRule
@@ -50,19 +52,32 @@ class Checker:
 
     def reports(self, position: int) -> list[Finding]:
         """What was known at `position`, in the order of the entries that it points at."""
-        self.update()
-        while self._behind:
-            self._watches[self._behind.pop()].catch_up()
-        return self._findings.at(position)
+        findings = self._of_each_turn(position)
+        groups: dict[Hashable, list[int]] = {}
+        for index, finding in enumerate(findings):
+            groups.setdefault(self._lasting_cause(finding, position) or index, []).append(index)
+        return regrouped(findings, groups.values())
 
     def reports_of_each_turn(self) -> list[Finding]:
         """All that is known, with a lasting cause in every turn that has it."""
-        self.reports(self.timeline.last)
-        return self._findings.of_each_turn(self.timeline.last)
+        return self._of_each_turn(self.timeline.last)
 
     def gravest_first(self, turn: Turn) -> list[Finding]:
         findings = [finding for finding in self.reports_of_each_turn() if finding.turn == turn.number]
         return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
+
+    def _of_each_turn(self, position: int) -> list[Finding]:
+        self.update()
+        while self._behind:
+            self._watches[self._behind.pop()].catch_up()
+        return with_causes(self.timeline, self._findings.of_each_turn(position), position)
+
+    def _lasting_cause(self, finding: Finding, position: int) -> Hashable:
+        """Return a key for a finding that is given once for its thread, or None for any other."""
+        if finding.turn is None or not kind_of(finding.code).persists:
+            return None
+        lineage = self.timeline.turns[finding.turn].lineage.at(position)
+        return lineage and (lineage.thread.number, finding.code, finding.severity, finding.cause, finding.source)
 
     def _take(self, start: int) -> None:
         """Take the entries from position `start` on."""

@@ -1,18 +1,21 @@
 """Findings laid out like a compiler's messages."""
 
+import shlex
 import textwrap
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from rich.cells import cell_len
 
+from ratatoskr.analysis.check.answer import in_one_sentence, what_happened
+from ratatoskr.analysis.check.catalogue import kind_of
+from ratatoskr.analysis.check.causes import causes_of
 from ratatoskr.analysis.check.excerpt import ExcerptLine, excerpt, source_excerpt
 from ratatoskr.analysis.check.findings import BETWEEN_EVENTS, Finding
 from ratatoskr.analysis.check.sources import source_of
 from ratatoskr.analysis.check.verdict import Coverage, coverage
 from ratatoskr.core import units
 from ratatoskr.core.printing import Terminal
-from ratatoskr.core.records import Frame
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.timeline.context import describe_origin
 from ratatoskr.timeline.sections import count_of
@@ -25,14 +28,63 @@ _LONGEST_PATH = 400
 
 
 def diagnostics(timeline: Timeline, findings: list[Finding], out: Terminal, *, ignored: int = 0) -> Iterator[str]:
-    """Yield the lines of `check`: a message for each finding, once across turns, and then a summary."""
-    alike: dict[tuple[str, str, str, Frame | None], list[Finding]] = {}
-    for finding in findings:
-        alike.setdefault((finding.code, finding.severity, finding.cause, finding.source), []).append(finding)
-    for group in alike.values():
-        yield from _message(timeline, group, out)
+    """Yield the lines of `check`: the answer in a sentence, a message for each finding, and then a summary.
+
+    `findings` come from `as_one_answer`. Those that are alike are shown once, across turns.
+    """
+    is_wrong = bool(findings) and findings[0].severity != "note"
+    opening = [in_one_sentence(findings[0])] if is_wrong else list(what_happened(timeline))
+    for sentence in opening:
+        yield from (out.paint(line, bold=is_wrong) for line in _wrapped(sentence, out.width))
+    if opening:
         yield ""
-    yield from _summary(timeline, Counter(severity for _, severity, *_ in alike), out, ignored)
+    groups = alike(findings)
+    for group in groups:
+        relations = _relations(findings, group, groups)
+        if is_wrong and group is groups[0]:
+            relations["see"] = _command_that_shows(timeline, group[0])
+        yield from _message(timeline, group, relations, out)
+        yield ""
+    yield from _summary(timeline, Counter(group[0].severity for group in groups), out, ignored)
+
+
+def alike(findings: list[Finding]) -> list[list[Finding]]:
+    """Group the findings that a reader would take for the same."""
+    groups: dict[Hashable, list[Finding]] = {}
+    for finding in findings:
+        because = None if finding.caused_by is None else findings[finding.caused_by].code
+        key = finding.code, finding.severity, finding.cause, finding.source, because
+        groups.setdefault(key, []).append(finding)
+    return list(groups.values())
+
+
+def in_brief(finding: Finding) -> str:
+    where = "" if finding.turn is None else f" in turn {finding.turn}"
+    return f"{finding.severity}[{finding.code}]{where}: {finding.message}"
+
+
+def _relations(findings: list[Finding], group: list[Finding], groups: list[list[Finding]]) -> dict[str, str]:
+    """Return the words for what explains a finding or, if nothing does, for what followed from it."""
+    if (index := group[0].caused_by) is not None:
+        return {"cause": f"It follows from {findings[index].code} in turn {findings[index].turn}."}
+    followers = (first for first, *_ in groups if any(findings[at] is group[0] for at in causes_of(findings, first)))
+    steps = [f"{one.title} ({one.code}, turn {one.turn})" for one in followers]
+    return {"then": "; ".join(steps)}
+
+
+def _command_that_shows(timeline: Timeline, finding: Finding) -> str:
+    """A finding with a repair already ends with the command that tests it."""
+    file = shlex.quote(safe_line(timeline.reader.name))
+    if kind_of(finding.code).group == "program":
+        return f"\nratatoskr show {file} --program"
+    if finding.turn is None or (finding.blame and finding.blame.repair):
+        return ""
+    is_in_the_request = finding.blame and finding.position == timeline.turns[finding.turn].position
+    return f"\nratatoskr {'context' if is_in_the_request else 'show'} {file} --turn {finding.turn}"
+
+
+def _wrapped(text: str, width: int) -> list[str]:
+    return textwrap.wrap(text, width, break_on_hyphens=False)
 
 
 def _summary(timeline: Timeline, tally: Counter[str], out: Terminal, ignored: int) -> Iterator[str]:
@@ -64,7 +116,7 @@ def _remarks(timeline: Timeline, read: Coverage, ignored: int) -> Iterator[str]:
         yield "no arrival times, so timing was not checked"
 
 
-def _message(timeline: Timeline, group: list[Finding], out: Terminal) -> Iterator[str]:
+def _message(timeline: Timeline, group: list[Finding], relations: dict[str, str], out: Terminal) -> Iterator[str]:
     finding = group[0]
     colour = _COLOURS[finding.severity]
     is_after_event = timeline.kinds[finding.position] in BETWEEN_EVENTS
@@ -94,11 +146,12 @@ def _message(timeline: Timeline, group: list[Finding], out: Terminal) -> Iterato
         "from": _origin(timeline, finding),
         "count": _repeats(group),
         "cause": finding.cause,
+        "then": "",
         "try": finding.advice,
     }
-    for label, text in notes.items():
+    for label, text in (notes | relations).items():
         prose, *commands = text.split("\n")  # a command stays on one line, to be copied
-        lines = textwrap.wrap(prose, out.width - len(margin) - 10, break_on_hyphens=False) + commands
+        lines = _wrapped(prose, out.width - len(margin) - 10) + commands
         for index, words in enumerate(lines):
             lead = " " * 8 if index else f"{out.paint('=', 'blue')} {out.paint(f'{label}:'.ljust(6), bold=True)}"
             yield f"{margin} {lead} {words}"
@@ -127,7 +180,7 @@ def _origin(timeline: Timeline, finding: Finding) -> str:
 
 def _repeats(group: list[Finding]) -> str:
     total = sum(finding.count for finding in group)
-    turns = list(dict.fromkeys(finding.turn for finding in group if finding.turn is not None))
+    turns = list(dict.fromkeys(turn for finding in group for turn in finding.turns))
     if len(turns) < 2:
         return f"{total:,} times; this is the first" if total > 1 else ""
     return f"{total:,} times, in {_turns(turns)}; this is the first"

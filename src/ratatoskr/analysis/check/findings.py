@@ -3,7 +3,7 @@
 import shlex
 import sys
 from bisect import bisect_right, insort
-from collections.abc import Callable, Hashable, MutableSequence
+from collections.abc import Callable, MutableSequence
 from operator import attrgetter
 
 from msgspec import Struct
@@ -16,7 +16,7 @@ from ratatoskr.core.jsontext import dumps
 from ratatoskr.core.pointer import JsonEdit
 from ratatoskr.core.records import Frame, Gap, Note
 from ratatoskr.core.safetext import safe_line
-from ratatoskr.dialects.facts import SEVERITIES, Severity
+from ratatoskr.dialects.facts import Severity
 from ratatoskr.timeline.request import Origin
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Kind, Observed, Timeline
@@ -64,6 +64,9 @@ class Finding(Struct, frozen=True):
     # These two are what the rule knew. `sources.source_of` gives the line to show for any finding.
     source: Frame | None = None
     tool: str = ""
+    case: str = ""  # a key of its kind's `when`
+    caused_by: int | None = None  # an index in the list that holds it. `causes.regrouped` keeps that true
+    turns: tuple[int, ...] = ()  # all that have it, once `answer.as_one_answer` has merged a server's quirk
 
     @property
     def message(self) -> str:
@@ -200,27 +203,13 @@ class Findings:
         if key in self._by_kind and self._by_kind[key].stamps[-1] <= unless_seen_after:
             self._by_kind.pop(key).withdrawn_at = position
 
-    def at(self, position: int) -> list[Finding]:
-        """What was known at `position`. A finding whose cause persists is given once for its thread."""
-        kept: dict[Hashable, Finding] = {}
-        for index, finding in enumerate(self.of_each_turn(position)):
-            key: Hashable = index
-            if finding.turn is not None and self.kind_of(finding.code).persists:
-                lineage = self.timeline.turns[finding.turn].lineage.at(position)
-                if lineage:
-                    key = lineage.thread.number, finding.code, finding.severity, finding.cause, finding.source
-            first = kept.get(key)
-            kept[key] = replace(first, count=first.count + finding.count) if first else finding
-        return list(kept.values())
-
     def of_each_turn(self, position: int) -> list[Finding]:
         """What was known at `position`, in every turn that has it."""
         if not self._is_sorted:
             order = attrgetter("finding.position", "finding.severity", "finding.code", "finding.evidence")
             self._tallies.sort(key=order)
             self._is_sorted = True
-        known = [tally.at(position) for tally in self._tallies if self._stands(tally, position)]
-        return self._without_symptoms(known)
+        return [tally.at(position) for tally in self._tallies if self._stands(tally, position)]
 
     def _stands(self, tally: _Tally, position: int) -> bool:
         if not tally.stamps[0] <= position < tally.withdrawn_at:
@@ -229,25 +218,6 @@ class Findings:
             return True
         turn = self.timeline.turns[tally.finding.turn]
         return turn.status_at(position) != "cancelled" or turn.is_over(position)
-
-    def _without_symptoms(self, findings: list[Finding]) -> list[Finding]:
-        """Leave out what another finding explains, and notes about a part of a request that has a graver finding."""
-        explained = set()
-        blamed = set()
-        for finding in findings:
-            is_note = finding.severity == "note"
-            for code in self.kind_of(finding.code).explains:
-                severities = ("note",) if is_note else SEVERITIES  # a note explains only other notes
-                explained.update([(finding.turn, code, severity) for severity in severities])
-            if finding.blame and not is_note:
-                blamed.add((finding.turn, finding.blame.pointer))
-
-        def is_symptom(finding: Finding) -> bool:
-            if finding.severity == "note" and finding.blame and (finding.turn, finding.blame.pointer) in blamed:
-                return True
-            return (finding.turn, finding.code, finding.severity) in explained
-
-        return [finding for finding in findings if not is_symptom(finding)]
 
     def _keep(self, finding: Finding, stamps: MutableSequence[int]) -> _Tally:
         tally = _Tally(finding, stamps)
@@ -292,6 +262,7 @@ class Findings:
             event=self._event(position, turn),
             position=position,
             blame=blame,
+            case=case,
         )
 
     def _injected_cause(self, kind: FindingKind, stream: Stream | None, stamp: int) -> str | None:

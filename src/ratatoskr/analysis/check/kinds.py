@@ -30,13 +30,12 @@ class FindingKind(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     mark: str = ""  # a pattern for the bytes to underline: its last group, or else all of it
     shows_bytes: bool = True
 
-    # How it relates to other findings.
+    # How it relates to other findings. `causes.py` says which findings it can explain.
     survives_gap: bool = False  # it keeps its severity after the recorder lost bytes of the turn; others become notes
     leaves_unread: bool = False  # the event at fault could not be read
     follows_unread: bool = False  # a missing event can cause it: one that could not be read, or an injected `drop`
     injected_by: tuple[str, ...] = ()  # the kinds of `--fault` that cause it
     explains_early_end: bool = False  # at a close, it is reported in place of `no-terminal-event` and `empty-stream`
-    explains: tuple[str, ...] = ()  # the codes of its symptoms, which are left out of a turn that has this finding
     persists: bool = False  # its cause lasts, so later turns of a thread only add to the count of the first
 
     @property

@@ -32,6 +32,8 @@ class FindingView(Struct, frozen=True):
     origin: OriginView | None
     versions: Versions | None
     source: SourceView | None
+    caused_by: int | None
+    turns: list[int]
 
 
 class Coverage(Struct, frozen=True):
@@ -46,6 +48,7 @@ def finding_view(timeline: Timeline, finding: Finding) -> FindingView:
     blame = finding.blame
     shared = {name: getattr(finding, name) for name in FindingView.__struct_fields__ if hasattr(finding, name)}
     shared["source"] = source_view(source_of(timeline, finding))
+    shared["turns"] = list(finding.turns)
     return FindingView(
         **shared,
         pointer=blame.pointer if blame else None,

@@ -180,7 +180,9 @@ def passed_on(routes: ForwardRoutes) -> Iterator[str]:
 
 
 def _recorded(proxy: ForwardProxy) -> Iterator[str]:
+    from ratatoskr.analysis.check.answer import as_one_answer
     from ratatoskr.analysis.check.checker import Checker
+    from ratatoskr.analysis.check.diagnostics import alike, in_brief
     from ratatoskr.analysis.check.sources import source_of
     from ratatoskr.analysis.timing.ledger import Ledger
     from ratatoskr.analysis.timing.overview import overview, rows_of, spend_in_words
@@ -192,11 +194,10 @@ def _recorded(proxy: ForwardProxy) -> Iterator[str]:
         yield f"ratatoskr: recorded {' · '.join(spend_in_words(ledger.of_run(last)))}"
         if 0 < len(rows := list(islice(rows_of(timeline, last), _MOST_ROWS + 1))) <= _MOST_ROWS:
             yield from (f"  {line}" for line in overview(ledger, rows, last, Terminal(terminal().width - 2)))
-        reports = [report for report in Checker(timeline).reports(last) if report.severity != "note"]
-        reports.sort(key=lambda report: report.severity != "error")
+        answer = as_one_answer(timeline, Checker(timeline).reports(last))
+        reports = [report for report, *_ in alike(answer) if report.severity != "note"]
         for report in reports[:_MOST_FINDINGS]:
-            where = "" if report.turn is None else f" in turn {report.turn}"
-            yield f"{report.severity}[{report.code}]{where}: {report.title}: {report.evidence}"
+            yield in_brief(report) if report.caused_by is None else f"  then {in_brief(report)}"
             if source := source_of(timeline, report):
                 yield f"  --> {describe_source(source)}"
     name = shlex.quote(str(proxy.path))

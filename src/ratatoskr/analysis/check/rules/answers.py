@@ -12,7 +12,7 @@ from ratatoskr.core.pointer import leaves
 from ratatoskr.dialects.finishes import finish_meaning
 from ratatoskr.timeline.digests import DISTINCTIVE
 from ratatoskr.timeline.request import TurnRequest
-from ratatoskr.timeline.turn import Turn, TurnView
+from ratatoskr.timeline.turn import ToolCall, ToolCallView, Turn, TurnView
 
 NO_ANSWER = FindingKind(
     code="no-answer",
@@ -47,6 +47,10 @@ CUT_BY_LIMIT = FindingKind(
             "The server has a limit of its own, or the context window is full.",
             "Set the output limit yourself, and check the size of the context.",
         ),
+        "call": (
+            "The output limit came while the model was writing a tool call, so its arguments are empty or incomplete.",
+            "Raise the limit, and never run the last call of a reply that a limit stopped.",
+        ),
         "hidden": ("The server or a gateway reports a plain stop for every ending.", "Raise the limit."),
         "hollow": (
             "The model goes on with tokens that have no text, as its stop token is not known to the server.",
@@ -54,7 +58,6 @@ CUT_BY_LIMIT = FindingKind(
         ),
     },
     manual="A warning if it spoils JSON or a call, or is not the request's own limit.",
-    explains=("broken-tool-arguments",),
 )
 THINKING_REPEATED = FindingKind(
     code="thinking-repeated",
@@ -222,6 +225,9 @@ class Answers(RunRule):
         if _are_most_tokens_empty(view, characters):
             case = "hollow"
             evidence += f"; all of them came to {units.counted(characters, 'character')}"
+        elif not case and (call := _call_cut_short(turn, position)):
+            case = "call"
+            evidence += f"; the call to {call.name} has only {call.arguments_raw[-60:] or 'empty arguments'}"
         self.findings.add(
             CUT_BY_LIMIT,
             evidence,
@@ -248,6 +254,15 @@ def _is_the_servers_limit(request: TurnRequest, written: int | None) -> bool:
 def _are_most_tokens_empty(view: TurnView, characters: int) -> bool:
     tokens = (view.tokens.output or 0) - (view.tokens.reasoning or 0)
     return tokens > 100 + 2 * characters and view.events > 30 + characters
+
+
+def _call_cut_short(turn: Turn, position: int) -> ToolCallView | None:
+    """Return the call that the model was writing. Some servers give `{}` in place of arguments that do not parse."""
+    parts = turn.standing(position)
+    if not (parts and isinstance(parts[-1], ToolCall)) or parts[-1].vendor:
+        return None
+    call = parts[-1].view(position)
+    return call if isinstance(call.arguments, str) or not call.arguments else None
 
 
 def _is_json_cut(request: TurnRequest, view: TurnView) -> bool:

@@ -27,7 +27,6 @@ TEXT_LOOP = FindingKind(
     cause="Greedy sampling, a wrong template, heavy quantisation or an overfull context has trapped it.",
     advice="Use the sampling settings that its maker gives, or a presence penalty, and check the template.",
     manual="For an end that repeats at least 4 times over 200 characters. A note if the model soon stopped by itself.",
-    explains=("cut-by-limit", "no-answer", "broken-tool-arguments"),
 )
 CALL_LOOP = FindingKind(
     code="call-loop",

@@ -21,7 +21,6 @@ THINK_TAGS = FindingKind(
         "Not reported in code, in quotes or as a word in a sentence. It is a note if the prompt mentions them, or "
         "for a lone `</think>` from Ollama without `think`."
     ),
-    explains=("control-token",),
     mark=vendors.RAW_THINKING_MARKUP,
 )
 TOOL_MARKUP = FindingKind(
@@ -32,7 +31,6 @@ TOOL_MARKUP = FindingKind(
     cause="The server's tool parser is off or does not match the model's template, so the tool is never run.",
     advice="Set `--enable-auto-tool-choice --tool-call-parser` (vLLM) or `--jinja` (llama-server), and send `tools`.",
     manual="Not reported in code or in quotes. It is a note if the prompt mentions it.",
-    explains=("control-token",),
     mark=vendors.RAW_CALL_MARKUP,
 )
 
@@ -45,7 +43,6 @@ CONTROL_TOKEN = FindingKind(
     advice="Use the model's own chat template, and a server version that knows the model.",
     manual="In text or in a tool's name. Not reported in code or in quotes.",
     mark=vendors.RAW_CONTROL_MARKUP,
-    explains=("unknown-tool",),
 )
 
 # No pattern looks past its own end, so each matches as soon as its last character has come.

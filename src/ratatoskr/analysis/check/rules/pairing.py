@@ -14,7 +14,6 @@ from ratatoskr.timeline.digests import Digest
 from ratatoskr.timeline.request import Change, Origin
 from ratatoskr.timeline.turn import ToolCall, Turn
 
-_SYMPTOMS = ("history-lost", "history-reordered")
 TOOL_WITHOUT_RESULT = FindingKind(
     code="tool-without-result",
     group="history",
@@ -24,7 +23,6 @@ TOOL_WITHOUT_RESULT = FindingKind(
     advice="Answer every call, with an error result if need be. Model APIs reject a history with an unanswered call.",
     follows_unread=True,
     persists=True,
-    explains=_SYMPTOMS,
 )
 RESULT_WITHOUT_CALL = FindingKind(
     code="result-without-call",
@@ -38,7 +36,6 @@ RESULT_WITHOUT_CALL = FindingKind(
         "twice": ("The tool ran twice, or two results were given one id.", "Send one result for each call."),
     },
     persists=True,
-    explains=(*_SYMPTOMS, "history-doubled"),
 )
 RESULT_MISPLACED = FindingKind(
     code="result-misplaced",
@@ -49,7 +46,6 @@ RESULT_MISPLACED = FindingKind(
     advice="Put all results straight after their calls, and anything else after those.",
     manual="A note if the server took the request.",
     persists=True,
-    explains=_SYMPTOMS,
 )
 
 _MOST_WAITING = 256  # calls that are tried for a result which has no id
