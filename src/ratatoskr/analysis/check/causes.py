@@ -138,6 +138,12 @@ def _says(pattern: str) -> _Test:
     return lambda cause, symptom: bool(re.search(pattern, symptom.evidence.partition("; the reply")[0], re.IGNORECASE))
 
 
+def _is_missed(cause: Finding, symptom: Finding) -> bool:
+    """Whether the program raised an exception about something that is not there."""
+    is_about_an_absence = _says(r"NoneType|undefined|\bnull|\bnil\b|KeyError|IndexError|missing|not found|no ?such")
+    return _is_serious(cause, symptom) and is_about_an_absence(cause, symptom)
+
+
 # The families.
 
 FAILED_TURN = (
@@ -243,10 +249,9 @@ _LINKS = (
         causes=_INCOMPLETE_REPLY,
         symptoms=_RAISED,
         reach=_both_sides,
-        fits=lambda cause, symptom: _is_serious(cause, symptom) and _SOMETHING_IS_ABSENT(cause, symptom),
+        fits=_is_missed,
     ),
 )
-_SOMETHING_IS_ABSENT = _says(r"NoneType|undefined|\bnull|\bnil\b|KeyError|IndexError|missing|not found|no ?such ?tool")
 
 
 def with_causes(timeline: Timeline, findings: list[Finding], position: int) -> list[Finding]:
