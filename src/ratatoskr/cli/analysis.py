@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from ratatoskr.cli.console import working
 from ratatoskr.cli.loading import loaded
 from ratatoskr.cli.options import AsJson, DialectName, File, ProfileName
 from ratatoskr.core import jsontext
@@ -37,8 +38,9 @@ def check_command(
 
     ignored = known_codes(ignore or [], "--ignore")
     with loaded(file, dialect, profile) as timeline:
-        found = Checker(timeline).reports(timeline.last)
-        reports = as_one_answer(timeline, found, keep=lambda report: report.code not in ignored)
+        with working("checking"):
+            found = Checker(timeline).reports(timeline.last)
+            reports = as_one_answer(timeline, found, keep=lambda report: report.code not in ignored)
         if as_json:
             print(jsontext.dumps(verdict_as_json(timeline, reports), indent=2))
         else:
@@ -84,7 +86,7 @@ def diff_command(
 
     if a == b == "-":
         raise RatatoskrError("only one of A and B can be stdin")
-    with loaded(a, dialect, profile) as one, loaded(b, dialect, profile) as other:
+    with loaded(a, dialect, profile) as one, loaded(b, dialect, profile) as other, working("comparing"):
         comparison = compare(one, other, shape=shape, ignore=ignore or [])
     if as_json:
         print(jsontext.dumps(comparison, indent=2))
@@ -118,7 +120,7 @@ def stats_command(
         raise RatatoskrError("give --json or --csv, not both")
     samples = []
     for file in files:
-        with loaded(file, dialect, profile) as timeline:
+        with loaded(file, dialect, profile) as timeline, working("measuring"):
             samples += stats.samples_of(timeline, timeline.reader.name)
     if as_json:
         print(jsontext.dumps(stats.as_json(samples), indent=2))
