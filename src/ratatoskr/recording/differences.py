@@ -46,6 +46,7 @@ _STORED_WHOLE_FIRST = 4 * MIB  # compression finds the repeats in so much, and v
 _MEMORY = 16 * MIB
 _SHORTEST_COPY = 32
 _BASES_TRIED = 3
+_SHARE_THAT_REPLACES = 0.95  # a body that holds so much of its base serves as well, and the base is forgotten
 
 _Part: TypeAlias = bytes | tuple[int, int]  # new bytes, or an offset and a size in the base
 RecordPlace: TypeAlias = tuple[int, int]  # the offset of a block in the file, and an index in its table
@@ -122,6 +123,9 @@ class DifferenceWriter:
         own = _Link(next(self._numbers), base.depth + 1 if base else 0)
         for items, _ in lists:
             items.note = own
+        copied = sum(part[1] for part in parts if isinstance(part, tuple))
+        if base and copied > _SHARE_THAT_REPLACES * len(self._bases.by_number[base.number]):
+            self._bases.drop(base.number)
         self._bases.add(own.number, body)
         return Difference(with_body(record, b""), own.number, parts, base.number if base else None)
 
