@@ -56,6 +56,26 @@ def test_tools_that_are_listed_once_hold_for_every_turn():
     assert [(finding.code, finding.turn) for finding in log.findings] == [("schema-mismatch", 1)]
 
 
+def test_searches_that_find_nothing_are_no_loop_unless_they_are_the_same():
+    def findings(commands):
+        rounds = [
+            (
+                claude(2 * n + 1, "assistant", use(f"k{n}", "bash", {"command": command})),
+                claude(2 * n + 2, "user", result(f"k{n}", "Command exited with code 1", is_error=True)),
+            )
+            for n, command in enumerate(commands)
+        ]
+        return Opened([QUESTION, *sum(rounds, ()), claude(20, "assistant", text("No."))]).serious
+
+    assert (findings(["grep a", "grep b", "grep c"]), findings(["grep a"] * 3)) == ([], ["call-loop"])
+
+
+def test_the_calls_of_a_failed_reply_are_owed_no_result():
+    header, question, *rest = LOGS["pi"]
+    failed = pi(1, "assistant", {"type": "toolCall", "id": "x", "name": "tide", "arguments": {}}, stopReason="error")
+    assert Opened([header, question, failed, *rest]).serious == ["logged-error"]
+
+
 def test_claude_codes_retries_errors_and_interruptions():
     log = Opened(
         [

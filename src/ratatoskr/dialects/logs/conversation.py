@@ -182,6 +182,10 @@ class Log:
     def end(self) -> None:
         for conversation in self._conversations:
             conversation.end()
+        for reply in self.replies:
+            if reply.error or reply.is_aborted:  # agents do not run its calls, so no result is owed
+                for call in (part for part in reply.parts if part.kind == "call"):
+                    call.is_pending = True
 
 
 def user_says(text: str) -> Element:

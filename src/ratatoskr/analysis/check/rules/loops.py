@@ -11,13 +11,14 @@ from ratatoskr.analysis.check.rule import RunRule
 from ratatoskr.analysis.check.rules.tool_calls import has_failed
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsondiff import common_prefix_length
+from ratatoskr.core.jsontext import Json
 from ratatoskr.dialects.facts import Severity
 from ratatoskr.dialects.finishes import finish_meaning
 from ratatoskr.dialects.normalise import without_volatile_text
 from ratatoskr.timeline.digests import DISTINCTIVE, hash_of
 from ratatoskr.timeline.request import Change, Origin, TurnRequest
 from ratatoskr.timeline.stamped import GrowingText
-from ratatoskr.timeline.turn import ToolCall, Turn, TurnView, text_of
+from ratatoskr.timeline.turn import ToolCall, ToolCallView, Turn, TurnView, text_of
 
 TEXT_LOOP = FindingKind(
     code="text-loop",
@@ -58,6 +59,8 @@ _SHORT_RESULT = 2000  # in which a time or an id is not news
 _MOST_PROBES = 32
 _LONGEST_CYCLE = 4  # rounds of calls
 _FAILURES = 3  # in a row
+_EXIT_STATUS = re.compile(r"(?i)\bexit\w* (?:with )?(?:code|status):? \d+\W*$")
+_LONGEST_BARE_STATUS = 50  # characters
 
 
 class TextLoops(RunRule):
@@ -214,8 +217,15 @@ def _round_of(calls: list[ToolCall], position: int) -> _Round:
     if views[0].arguments:  # a tool with no arguments may be a clock
         results = [without_volatile_text(result) if len(result) < _SHORT_RESULT else result for result in results]
     of_calls = _hash_of_calls(calls, position)
-    of_failures = hash_of([[view.name, view.result] for view in views]) if all(map(has_failed, views)) else None
+    of_failures = hash_of(list(map(_failure_of, views))) if all(map(has_failed, views)) else None
     return _Round(calls=calls, of_calls=of_calls, of_all=hash((of_calls, *results)), of_failures=of_failures)
+
+
+def _failure_of(call: ToolCallView) -> list[Json]:
+    """A bare exit status does not show that two commands failed alike: a search that finds nothing has one too."""
+    result = jsontext.display(call.result)
+    is_only_a_status = len(result) <= _LONGEST_BARE_STATUS and _EXIT_STATUS.search(result)
+    return [call.name, call.result, call.arguments if is_only_a_status else None]
 
 
 def _hash_of_calls(calls: list[ToolCall], position: int) -> int:

@@ -67,12 +67,16 @@ class _Pairs:
 
     def __init__(self, attempt: Attempt) -> None:
         self._attempt, self._request = attempt, attempt.request
-        self._history = self._request.history.digests()
         self._offset = len(self._request.preamble) - self._request.inherited
         self._waiting: dict[str | int, int] = {}  # the calls with no result, by id or else by index
         self._orphans: list[int] = []  # the results with no call
         self._misplaced: list[tuple[int, int]] = []  # a result, and what came between it and its call
         self._pair(self._start())
+
+    @cached_property
+    def _history(self) -> list[Digest]:
+        """This copies the whole history, so a request that is in order does not ask for it."""
+        return self._request.history.digests()
 
     def candidates(self) -> Iterator[Candidate]:
         may_read = self._attempt.may_read
@@ -91,7 +95,7 @@ class _Pairs:
 
     def _start(self) -> int:
         """Where to begin pairing. What an earlier request held was checked then, unless this one was refused."""
-        request, history = self._request, self._history
+        request, history = self._request, self._request.history
         if request.held_by == "kept":
             start = max(request.inherited - 1, 0)
         elif self._attempt.is_refused:
@@ -99,15 +103,15 @@ class _Pairs:
         else:
             start = request.unchanged_history
         # Go back to the start of a reply whose results may follow.
-        while 0 < start < len(history) and history[start - 1].role in ("assistant", "tool"):
+        while 0 < start < len(history) and history.digest(start - 1).role in ("assistant", "tool"):
             start -= 1
-            if history[start].role == "assistant" and history[start - 1].role != "assistant":
+            if history.digest(start).role == "assistant" and history.digest(start - 1).role != "assistant":
                 break
         return start
 
     def _pair(self, start: int) -> None:
         interruption: int | None = None  # the latest user or system text that came while a call was waiting
-        for index, element in enumerate(self._history[start:], start):
+        for index, element in enumerate(self._request.history.digests(start), start):
             if element.role == "assistant":
                 if element.kind == "call" and not (element.vendor or element.is_pending):
                     self._waiting[element.id or index] = index
@@ -139,7 +143,7 @@ class _Pairs:
         if result.id in self._waiting:
             return self._waiting.pop(result.id)
         for key, index in islice(self._waiting.items(), _MOST_WAITING):
-            call = self._history[index]
+            call = self._request.history.digest(index)
             if not (call.id and result.id) and result.name in ("", call.name):
                 return self._waiting.pop(key)
         return None
@@ -157,9 +161,11 @@ class _Pairs:
         return bool(parent and parent.request.is_parsed and parent.status_at(self._request.position) == "done")
 
     def _unanswered_calls(self) -> list[int]:
+        if not self._waiting:
+            return []
         request, history, parent = self._request, self._history, self._attempt.turn.continues
         calls = list(self._waiting.values())
-        if calls and not request.dialect.provider:
+        if not request.dialect.provider:
             # Only a model's API needs a result for a call that ends the request: an agent may run the tool itself.
             last_said = max((index for index, element in enumerate(history) if element.role == "user"), default=0)
             calls = [index for index in calls if index < last_said]
