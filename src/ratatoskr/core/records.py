@@ -18,7 +18,8 @@ NoteKind: TypeAlias = Literal[  # each has a row in docs/format.md
     "upstream", "listening", "session", "choices", "choice", "channel", "cancel", "reconnect", "history", "not-sent",
     "key-missing", "key-echoed", "secret", "fault", "interim", "trailers", "stray", "undecoded", "refused", "import",
     "task-failed", "trouble", "tunnelled", "not-recorded", "earlier", "server", "profile",
-    "socket-closed", "not-json-rpc", "blank-lines", "replayed", "live", "left-out", "long-request", "unreachable",
+    "socket-closed", "not-json-rpc", "blank-lines", "replayed", "live", "miss", "left-out", "long-request",
+    "unreachable",
 ]  # fmt: skip
 
 # Bounded so that a hostile file cannot overflow the timeline's arrays.
@@ -201,6 +202,7 @@ class Start(_Record, tag="start"):
     home: str = ""
     temporary_folder: str = ""
     time_zone: str = ""  # such as Europe/Oslo, or an abbreviation where the system does not give the name
+    clock_behind: float = 0  # seconds by which a rerun set the program's clock back
     variables: dict[str, str] = {}  # the vendors' base-URL variables, as the user had them
     keys: list[KeyVariables] = []
 
@@ -231,6 +233,8 @@ class Exit(_Record, tag="exit"):
     status: int | None = None
     signal: str = ""  # such as SIGSEGV
     stopped_by: str = ""  # the signal that asked the whole run to stop, such as SIGINT for Ctrl-C
+    # A digest of each random id that the program generated. It is None unless a probe watched all who sent requests.
+    generated_ids: list[int] | None = None
 
 
 class SourcePlace(_Record, tag="source"):

@@ -1,12 +1,10 @@
-"""What differs from one run of an application to the next, and how to take it out of a text or a JSON value.
+"""What looks as if it differs from one run of an application to the next, and how to take it out.
 
-Every such pattern is in this file. There are three sets, for three jobs:
+These patterns guess, so they serve only hints, such as which turns to pair or whether a prompt has a clock in it. They
+never decide whether two requests are the same: `timeline/comparison` does that, by evidence.
 
 - `without_volatile_text` is for prose, such as a system prompt. It takes out dates, times, UUIDs and temporary paths.
-- `without_volatile_values` is for requests. It does that to each string, and also judges a value by its key.
 - `without_generated_keys` and `without_generated_ids` are for what a server made up: events, error text and paths.
-
-`timeline/comparison.py` says which of them each comparison of two requests uses.
 """
 
 import re
@@ -49,59 +47,12 @@ def _line_without_volatile_text(line: str) -> str:
 
 
 # The patterns from here on are left for `re` to compile on first use, as most commands need none of them.
-_ID_KEY = r"(?:^|[_-])(?:id|uuid|nonce)$|[a-z]I[dD]$"
-_TIME_KEY = r"(?:time|stamp|[_-]at|[a-z]At|_ms|[a-z]Ms|duration|elapsed)$"
-_SETTING_KEY = r"(?i)^(?:model|voice)(?:_?id)?$|version$"  # a date or an id here is a choice
-_GENERATED_VALUE = r"(?=.*(?:\d|[a-z][A-Z]))[\w.:-]{12,}"
-_VOLATILE_IN_A_REQUEST = (
-    r"(?<![0-9a-zA-Z])[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}\b"  # a UUID after a prefix, or without dashes
-    r"|\b\d+\.\d+ ?(?:ms|s|secs?|seconds)\b"  # how long a tool took
-    r"|(?<=\b[Ii][Dd]: )[0-9a-f]{6,}\b"
-    r"|(?<=/)(?:[\w-]+\.[A-Za-z0-9]{6}(?:[A-Za-z0-9]{4})?(?=/)|\.?tmp\.?\w{6,10}\b)"  # as mktemp names a folder
-)
-_EARLIEST_UNIX_TIME = 1e9
 _REMEMBERED_KEYS = 4096
-
-
-def without_volatile_values(value: Json, key: str, *, keep_previous: bool) -> Json:
-    """A part of a request, which was found under `key`, with a fixed stand-in for each time and id.
-
-    With `keep_previous`, the id of the reply that the request continues is left as it is.
-    """
-    if isinstance(value, dict):
-        return {
-            name: without_volatile_values(inner, name, keep_previous=keep_previous) for name, inner in value.items()
-        }
-    if isinstance(value, list):
-        return [without_volatile_values(inner, "", keep_previous=keep_previous) for inner in value]
-    if isinstance(value, str):
-        return value if keep_previous and key.startswith("previous") else _normalised_string(value, key)
-    if type(value) in (int, float):
-        return _normalised_number(value, key)
-    return value
 
 
 def plain_number(value: Json) -> Json:
     """1 for 1.0, since a client in another language may write either. Any other value is returned as it is."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def _normalised_string(text: str, key: str) -> str:
-    if _key_is(_SETTING_KEY, key):
-        return text
-    if _key_is(_ID_KEY, key) and re.fullmatch(_GENERATED_VALUE, text):
-        return _BLANK
-    return _normalised_request_text(text)
-
-
-def _normalised_number(number: float, key: str) -> Json:
-    could_be_a_time = isinstance(number, float) or number > _EARLIEST_UNIX_TIME
-    return _BLANK if could_be_a_time and _key_is(_TIME_KEY, key) else plain_number(number)
-
-
-@lru_cache(maxsize=64)
-def _normalised_request_text(text: str) -> str:
-    return re.sub(_VOLATILE_IN_A_REQUEST, _BLANK, without_volatile_text(text))
 
 
 @lru_cache(_REMEMBERED_KEYS)

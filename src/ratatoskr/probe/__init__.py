@@ -15,6 +15,6 @@ Everything that the probe has to tell goes a separate way: `reports` appends a l
 sends the bytes that it is about. So the proxy can read the file when those bytes arrive, and never has to wait. A file
 also survives a fork, takes a line from a process that is dying, and works on every system.
 
-`stacks` finds the program's own frames, and `exceptions` reports what is raised. A failure in any of this is dropped,
-and the program carries on.
+`stacks` finds the program's own frames, `exceptions` reports what is raised, and `ids` reports the random ids that are
+generated. In a rerun, `clock` sets the time back. A failure in any of this is dropped, and the program carries on.
 """

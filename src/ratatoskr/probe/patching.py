@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from functools import wraps
+from functools import update_wrapper, wraps
 
 TYPE_CHECKING = False  # `typing` takes longer to import than the whole probe
 if TYPE_CHECKING:
@@ -29,6 +29,20 @@ def never_fails(function: Callable[..., Any]) -> Callable[..., Any]:
 def replacing(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
     """A decorator that puts a function in the place of `owner.name`, with the name and signature of the old one."""
     return lambda function: setattr(owner, name, wraps(getattr(owner, name))(function))
+
+
+class Plain:
+    """Stands in for a function that is written in C. Like that, it does not become a method if a class holds it."""
+
+    def __init__(self, original: Any, function: Callable[..., Any]) -> None:
+        update_wrapper(self, original)
+        self._function = function
+
+    def __call__(self, /, *args: Any, **options: Any) -> Any:
+        return self._function(*args, **options)
+
+    def __reduce__(self) -> Any:
+        return vars(self)["__name__"]  # it is copied and pickled by name
 
 
 def when_imported(name: str, patch: Callable[[Any], None]) -> None:

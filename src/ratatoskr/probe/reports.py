@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from os import urandom
 from time import time_ns
 
 TYPE_CHECKING = False
@@ -29,7 +30,7 @@ def report(kind: str, **fields: Any) -> None:
 
 def report_encrypted(kind: str, **fields: Any) -> None:
     """Report text that may hold a credential. It has not been masked yet, so it must not be readable on the disk."""
-    nonce = os.urandom(16).hex()
+    nonce = urandom(16).hex()
     report("encrypted", nonce=nonce, data=apply_cipher(_encoded(kind, fields), LOGIN + nonce).hex())
 
 

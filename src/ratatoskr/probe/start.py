@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from . import connections, exceptions, reports, stacks, trust
+from . import clock, connections, exceptions, ids, reports, stacks, trust
 from .patching import never_fails, replacing, when_imported
 
 TYPE_CHECKING = False
@@ -27,6 +27,8 @@ def start() -> None:
         if os.environ.get(name) == redirected:
             os.environ[name] = real
     when_imported("subprocess", lambda subprocess: _prepare_children(subprocess.Popen))
+    ids.watch()
+    clock.set_back()
     exceptions.watch()
 
 

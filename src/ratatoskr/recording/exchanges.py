@@ -14,7 +14,20 @@ from typing import Generic, TypeVar
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from ratatoskr.core.records import SOCKET, Chunk, Close, Gap, Note, Record, Request, RequestChunk, Response, Sent
+from ratatoskr.core.records import (
+    SOCKET,
+    Chunk,
+    Close,
+    Exit,
+    Gap,
+    Note,
+    Record,
+    Request,
+    RequestChunk,
+    Response,
+    Sent,
+    Start,
+)
 from ratatoskr.core.wire.headers import Headers, header_value, with_header
 from ratatoskr.recording.reader import RecordingReader
 
@@ -120,6 +133,8 @@ class ExchangeIndex(Generic[_E]):
         self.by_stream: dict[int, _E] = {}  # in the order in which they began
         self.gaps: list[Gap] = []
         self.upstream_url = ""  # of the proxy that made the recording
+        self.start: Start | None = None  # of the command, if one was recorded
+        self.exit: Exit | None = None
         self._kind = kind
         self._keeps_replies = keep_replies
 
@@ -181,6 +196,10 @@ class ExchangeIndex(Generic[_E]):
                 return self._add_other(self.by_stream[number], record, address)
             case Gap():
                 return self._add_gap(record, on_new)
+            case Start():
+                self.start = record
+            case Exit():
+                self.exit = record
         return None
 
     def records_of(self, exchanges: Iterable[Exchange]) -> Iterator[Record]:

@@ -1,4 +1,5 @@
 import json
+import uuid
 
 import pytest
 
@@ -125,14 +126,14 @@ def test_shape_sees_a_lost_event_line():
     assert found == [("field", "open `event:` line", "present", None)]
 
 
-def test_turns_are_paired_by_thread_whatever_their_order_and_clock():
-    def run(clock, order):
-        agents = [Agent(system=f"It is {clock}. You know {topic}.") for topic in ("tides", "winds")]
+def test_turns_are_paired_by_thread_whatever_their_order_and_fresh_ids():
+    def run(session, order):
+        agents = [Agent(system=f"This is {session}. You know {topic}.") for topic in ("tides", "winds")]
         for agent in agents:
             agent.say(f"Tell me of {agent.system[-6:]}").reply(calls=[("look", agent.system[-6:])]).reply("Calm.")
         return one_by_one(*(agents[which].turns.pop(0) for which in order))
 
-    result = compared(run("12:01", [0, 1, 0, 1]), run("9:30", [1, 1, 0, 0]))
+    result = compared(run(uuid.uuid4(), [0, 1, 0, 1]), run(uuid.uuid4(), [1, 1, 0, 0]))
     assert (result.same, [(each.turn, each.turn_b) for each in result.turns]) == (
         True,
         [(0, 2), (1, 0), (2, 3), (3, 1)],

@@ -56,13 +56,13 @@ def test_requests_are_answered_by_content_in_any_order(model, recorded, capfd):
     outcome, said = rerun(recorded, app(CHATS, "c,d", "a"))
     assert (capfd.readouterr().out.split(), model.asked) == (["C", "D", "A"], [])
     assert marks(outcome.proxy.path) == [("replayed", 2), ("replayed", 3), ("replayed", 0)]
-    assert "in 3 requests, at /messages/0/content" in said and "saved 30 tokens in" in said and "sent turn 1" in said
+    assert "a fresh random id: " in said and "saved 30 tokens in" in said and "sent turn 1" in said
     assert (outcome.exit_status(strict=False), outcome.exit_status(strict=True)) == (0, 1)
 
 
 def test_a_changed_request_fails_at_its_element_unless_that_is_ignored(model, recorded):
     outcome, said = rerun(recorded, app(CHATS, "a,x"))
-    assert 'nearest is turn 1, but the body has "x" at /messages/3/content' in said
+    assert "differs from turn 1" in said and "/messages/3/content" in said and "[-b-]{+x+}" in said
     assert (outcome.exit_status(strict=False), model.asked) == (1, [])
     outcome, said = rerun(recorded, app(CHATS, "a,x"), ignore=["/messages/3", "/seed"])
     assert outcome.exit_status(strict=False) == 0 and "--ignore /seed points at nothing" in said

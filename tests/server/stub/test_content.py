@@ -1,4 +1,6 @@
 import json
+import re
+import uuid
 
 import httpx
 import pytest
@@ -8,7 +10,7 @@ from websockets.sync.client import connect
 from ratatoskr import RatatoskrError, start_stub
 from ratatoskr.core.records import Chunk, Close, Request, Response
 from tests.sockets import REALTIME, har, response
-from tests.support import saved
+from tests.support import chat_reply, exchange, saved
 
 CHAT = "/v1/chat/completions"
 
@@ -37,16 +39,23 @@ def post():
         yield lambda url, body: client.post(url + CHAT, json=body).text
 
 
-def test_times_may_differ_identical_requests_go_in_order_and_the_closest_wins(recording, post):
+def test_identical_requests_go_in_order_and_the_closest_wins(recording, post):
     path = recording(
-        (asking("Tide on 2026-05-01?", id="run_000000000001"), "first"),
-        (asking("Tide on 2026-05-02?", id="run_000000000002"), "second"),
-        *[(asking("Now 10:00, key [masked-1]"), reply) for reply in ("one", "two")],
+        (asking("Tide?", seed=1, user="ask"), "first"),
+        (asking("Tide?", seed=2, user="embla"), "second"),
+        *[(asking("Key [masked-1]"), reply) for reply in ("one", "two")],
     )
-    with start_stub(path, match="content", speed=0, strict=True) as stub:
-        assert [post(stub.url, asking("Now 11:30, key hunter2")) for _ in "12"] == ["one", "two"]
-        assert post(stub.url, asking("Tide on 2026-05-02?", id="run_999999999999")) == "second"
-        assert post(stub.url, asking("Tide on 2026-05-01?", id="run_999999999999")) == "first"
+    with start_stub(path, match="content", ignore=["/seed", "/user"], speed=0, strict=True) as stub:
+        assert [post(stub.url, asking("Key hunter2")) for _ in "12"] == ["one", "two"]
+        assert post(stub.url, asking("Tide?", seed=9, user="embla")) == "second"
+        assert post(stub.url, asking("Tide?", seed=9, user="ask")) == "first"
+
+
+def test_a_fresh_id_that_a_stream_spells_in_pieces_is_replaced(tmp_path, post):
+    old, new = str(uuid.uuid4()), str(uuid.uuid4())
+    path = saved(tmp_path / "f.sse.zst", exchange(chat_reply(old[:5], old[5:20], old[20:]), body=asking(old)))
+    with start_stub(path, match="content", speed=0) as stub:
+        assert "".join(re.findall('"content": ?"(.*?)"', post(stub.url, asking(new)))) == new
 
 
 def test_a_strict_stub_fails_on_an_unused_reply(recording, post):
@@ -68,7 +77,7 @@ def test_the_default_goes_in_order_but_warns_of_a_different_request(recording, p
     with start_stub(recording((asking("Weather at 10:00?"), "dry"), (asking("Tides?"), "low"))) as stub:
         assert post(stub.url, asking("Weather at 10:05?", seed=2)) == "dry" and stub.warnings == []
         assert post(stub.url, asking("Trees?")) == "low" and stub.problems == []
-        assert '"Trees?" at /messages/0/content' in stub.warnings[0]
+        assert "/messages/0/content differs: [-Tides-]{+Trees+}?" in stub.warnings[0]
 
 
 def test_a_json_rpc_reply_takes_its_new_requests_id(recording, post):
@@ -103,7 +112,7 @@ def test_turns_may_change_sockets_and_a_miss_says_why(tmp_path):
         socket.send(json.dumps(fish[0][1]))
         assert [json.loads(socket.recv(5)) for _ in fish[1:]] == [value for _, value in fish[1:]]
         socket.send(json.dumps(response("A bird?", "")[0][1]))
-        assert '"A bird?" at /input' in json.loads(socket.recv(5))["error"]["message"]
+        assert "{+bird+}?" in json.loads(socket.recv(5))["error"]["message"]
         with pytest.raises(ConnectionClosedError):
             socket.recv(5)
         assert len(stub.problems) == len(stub.unused) == 1

@@ -2,6 +2,7 @@ import gzip
 import json
 import struct
 import tracemalloc
+import uuid
 import zlib
 
 import pytest
@@ -10,13 +11,13 @@ from hypothesis import strategies as st
 
 from ratatoskr.core.records import Chunk, Close, Request, RequestChunk, Response, header_value
 from ratatoskr.core.wire.received import ReceivedRequest
-from ratatoskr.recording.exchanges import read_exchanges
+from ratatoskr.recording.exchanges import Exchange, read_exchanges
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.server.stub.matching import Matcher
 from ratatoskr.server.stub.recorded import RecordedReplies, RecordedReply
 from ratatoskr.server.stub.replies import Reply, RequestContext
 from ratatoskr.share.export.exchanges import response_of
-from ratatoskr.timeline.comparison import exact_body_difference
+from ratatoskr.timeline.comparison.comparer import Asked, exact_comparer
 from tests.server.stub.clients import CHAT, recorded, serving
 from tests.support import saved, timeline_of
 
@@ -57,7 +58,8 @@ def test_the_index_finds_what_comparing_with_each_would(bodies, stranger, data):
     for body in (stranger, unmasked):
         with recorded(asked(bodies)) as reader:
             found = chosen(body_matcher(reader), body)
-        assert found == next((n for n, known in enumerate(bodies) if exact_body_difference(known, body) is None), None)
+        same = [exact_comparer().compare_requests(Asked(body=known), Asked(body=body)).is_same for known in bodies]
+        assert same[found] if found is not None else not any(same)
 
 
 def test_json_that_masking_broke_is_compared_as_text():
@@ -69,7 +71,7 @@ def test_json_that_masking_broke_is_compared_as_text():
     "shape", ['{"q": "oak %d"}', '{"q": "oak %d", "key": "KEY"}', '{"q": "KEY and KEY, oak %d"}', "key=KEY&q=%d"]
 )
 @pytest.mark.parametrize("path", [lambda stream: CHAT, "/threads/{}/runs".format])
-def test_a_request_is_compared_with_one_reply_however_many_there_are(monkeypatch, shape, path):
+def test_a_request_is_compared_with_two_replies_at_most_however_many_there_are(monkeypatch, shape, path):
     bodies = [(shape % number).encode() for number in range(100, 300)]
     with recorded(asked([body.replace(b"KEY", b"[masked-1]") for body in bodies], path)) as reader:
         replies, compared, fits = (
@@ -78,7 +80,7 @@ def test_a_request_is_compared_with_one_reply_however_many_there_are(monkeypatch
             RecordedReply.fits,
         )
         monkeypatch.setattr(RecordedReply, "fits", lambda *pair: compared.append(pair) or fits(*pair))
-        assert (chosen(replies, bodies[150], path(150)), len(compared)) == (150, 1)
+        assert chosen(replies, bodies[150], path(150)) == 150 and len(compared) <= 2
 
 
 @pytest.fixture
@@ -104,8 +106,32 @@ def test_a_file_that_is_overwritten_meanwhile_is_named(tmp_path, small_blocks):
     path = saved(tmp_path / "chat.sse.zst", asked(bodies))
     with serving(path, match="body") as (stub, client):
         path.write_bytes(b"")
-        assert [client.post(CHAT, content=body).status_code for body in (bodies[1], b"[]")] == [200, 404]
+        assert client.post(CHAT, content=bodies[1]).status_code == 404
     assert stub.problems[0].endswith("was overwritten or cut short after it was opened")
+
+
+def test_no_request_is_read_before_it_is_needed(monkeypatch):
+    read, request_body = [], Exchange.request_body
+    monkeypatch.setattr(Exchange, "request_body", lambda self: read.append(self.number) or request_body(self))
+    with recorded(asked(b'{"q": "oak %d"}' % number for number in range(20))) as reader:
+        assert chosen(body_matcher(reader), b'{"q": "oak 0"}') == 0 and read == [0]
+
+
+def test_many_requests_with_fresh_ids_are_found_in_any_order():
+    def bodies():
+        return [b'{"q": "run %b asks question %d"}' % (uuid.uuid4().hex.encode(), number) for number in range(200)]
+
+    with recorded(asked(bodies())) as reader:
+        replies = Matcher(RecordedReplies(read_exchanges(reader), "content").entries, "content", loop=True)
+        for _ in range(2):
+            assert [chosen(replies, body) for body in reversed(bodies())] == list(range(199, -1, -1))
+
+
+def test_a_path_may_hold_a_fresh_id_but_not_another_number():
+    paths = f"/jobs/{uuid.uuid4()}", "/orders/1041"
+    with recorded(asked([b"{}", b"{}"], paths.__getitem__)) as reader:
+        replies = Matcher(RecordedReplies(read_exchanges(reader), "content").entries, "content")
+        assert [chosen(replies, b"{}", path) for path in (f"/jobs/{uuid.uuid4()}", "/orders/1042")] == [0, None]
 
 
 def test_a_compressed_request_is_matched_by_its_plain_body(tmp_path):

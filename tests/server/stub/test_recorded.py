@@ -135,10 +135,10 @@ def test_match_body_takes_requests_in_any_order_and_sees_through_masks():
 @pytest.mark.parametrize(
     ("target", "body", "said"),
     [
-        ("", {"m": [{"text": "elm"}], "s": True}, 'the body has "elm" at /m/0/text, where the recording has "oak"'),
-        ("", {"m": [{"text": "oak"}]}, "the body has nothing at /s, where the recording has true"),
-        ("", {"m": [{"text": "oak"}], "s": 1}, "the body has 1 at /s, where the recording has true"),
-        ("?page=2", {}, 'the query has "2" at /page, where the recording has nothing'),
+        ("", {"m": [{"text": "elm"}], "s": True}, "/m/0/text differs: [-oak-]{+elm+}"),
+        ("", {"m": [{"text": "oak"}]}, "/s differs: [-true-]"),
+        ("", {"m": [{"text": "oak"}], "s": 1}, "/s differs: [-true-]{+1+}"),
+        ("?page=2", {}, 'query /page differs: {+"2"+}'),
     ],
 )
 def test_match_body_says_how_the_request_differed(target, body, said):

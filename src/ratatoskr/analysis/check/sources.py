@@ -11,6 +11,7 @@ from ratatoskr.dialects.elements import Element
 from ratatoskr.timeline.request import TurnRequest
 from ratatoskr.timeline.sources import Sources
 from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.turn import Turn
 
 
 def source_of(timeline: Timeline, finding: Finding) -> Frame | None:
@@ -28,6 +29,12 @@ def source_of(timeline: Timeline, finding: Finding) -> Frame | None:
         blamed = _source_of_blamed(sources, turn.request, finding.blame) if finding.blame else None
         source = blamed or turn.site
     return sources.with_text(source) if source else None
+
+
+def source_of_text(timeline: Timeline, turn: Turn, pointer: str, offset: int) -> Frame | None:
+    """Return the line that a place in a request comes from, or else the line that made the request."""
+    blame = Blame(pointer, offset=offset)
+    return _source_of_blamed(timeline.program.sources, turn.request, blame) or turn.site
 
 
 def _source_of_blamed(sources: Sources, request: TurnRequest, blame: Blame) -> Frame | None:

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from ratatoskr.analysis.diff.turns import ComparedTurn
-from ratatoskr.core.jsondiff import JsonChange
 from ratatoskr.core.jsontext import Json, as_text
 from ratatoskr.dialects.normalise import TOOL_DATA, is_generated_key
 
@@ -20,11 +19,11 @@ class HandedOut:
     def __init__(self, pairs: Sequence[tuple[ComparedTurn, ComparedTurn]]) -> None:
         self._pairs = pairs
 
-    def verdict(self, change: JsonChange) -> bool | None:
+    def are_counterparts(self, before: Json, after: Json) -> bool | None:
         """Whether B sent back its own counterpart of what A sent back. It is None if A's value was not handed out."""
-        if not _is_a_value(change.before) or change.before not in self._counterparts:
+        if not _is_a_value(before) or before not in self._counterparts:
             return None
-        return _is_a_value(change.after) and change.after in self._counterparts[change.before]
+        return _is_a_value(after) and after in self._counterparts[before]
 
     @cached_property
     def _counterparts(self) -> dict[Json, set[Json]]:

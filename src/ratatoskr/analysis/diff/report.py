@@ -17,7 +17,8 @@ from ratatoskr.core.printing import Terminal, columns
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.dialects.normalise import path_without_ids, without_volatile_text
 from ratatoskr.timeline.alignment import pair_by_key
-from ratatoskr.timeline.comparison import REPLAY, RequestComparer
+from ratatoskr.timeline.comparison.comparer import Comparer, Rules
+from ratatoskr.timeline.comparison.runs import recorded_run
 from ratatoskr.timeline.reading import url_path
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Thread, Turn
@@ -52,14 +53,14 @@ class Comparison(Struct):
 
 
 def compare(a: Timeline, b: Timeline, *, shape: bool = False, ignore: Sequence[str] = ()) -> Comparison:
-    turns, comparer, pairs = [], RequestComparer(REPLAY, ignore), paired_turns(a, b)
-    verdict = HandedOut(
-        [(ComparedTurn(a, one), ComparedTurn(b, other)) for one, other in pairs if one and other]
-    ).verdict
+    turns, pairs = [], paired_turns(a, b)
+    handed_out = HandedOut([(ComparedTurn(a, one), ComparedTurn(b, other)) for one, other in pairs if one and other])
+    runs = recorded_run(a.exchanges), recorded_run(b.exchanges)
+    comparer = Comparer(*runs, Rules(ignore=ignore), handed_out.are_counterparts)
     for one, other in pairs:
         if one and other:
             sides = ComparedTurn(a, one), ComparedTurn(b, other)
-            differences = shape_differences(*sides) if shape else content_differences(*sides, comparer, verdict)
+            differences = shape_differences(*sides) if shape else content_differences(*sides, comparer)
             turns.append(TurnComparison(one.number, differences, {} if shape else _times(*sides), other.number))
         elif one:
             turns.append(TurnComparison(one.number, [Difference("turn", "", "present", None)], {}))

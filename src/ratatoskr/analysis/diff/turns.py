@@ -1,6 +1,6 @@
 """Compare what two turns asked and were told. Between two dialects, it compares what the requests mean."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from difflib import SequenceMatcher
 from itertools import islice, zip_longest
 from typing import Any, TypeAlias
@@ -17,7 +17,8 @@ from ratatoskr.dialects.finishes import finish_meaning
 from ratatoskr.dialects.normalise import path_without_ids, without_generated_ids, without_generated_keys
 from ratatoskr.dialects.reader import is_ping
 from ratatoskr.dialects.vendors import sampling_settings
-from ratatoskr.timeline.comparison import RequestComparer, comparable, query_values
+from ratatoskr.timeline.comparison.comparer import Asked, Comparer
+from ratatoskr.timeline.comparison.comparer import Difference as RequestDifference
 from ratatoskr.timeline.describe import describe_tokens
 from ratatoskr.timeline.digests import hash_of
 from ratatoskr.timeline.reading import url_path
@@ -29,8 +30,6 @@ _SHOWN_BEFORE, _SHOWN_AFTER = 24, 56  # characters around the first difference o
 
 _DEMANDS = ("stops", "choices", "json", "tool_choice")
 
-# Whether a change is only between the ids that two servers handed out, or None if it is not about those.
-Verdict: TypeAlias = Callable[[JsonChange], bool | None]
 _Part: TypeAlias = tuple[str, JsonObject]  # a pointer into a request, and what is there in a form that has no dialect
 
 
@@ -65,13 +64,12 @@ class Difference(Struct, frozen=True):
     event_b: int | None = None
 
 
-def content_differences(
-    a: ComparedTurn, b: ComparedTurn, comparer: RequestComparer, verdict: Verdict
-) -> list[Difference]:
+def content_differences(a: ComparedTurn, b: ComparedTurn, comparer: Comparer) -> list[Difference]:
     """How two turns differ in request and reply."""
-    found = list(islice(_requests(a, b, comparer, verdict), _MOST_OF_A_KIND))
+    bodies = a.turn.first_stream.request_body(), b.turn.first_stream.request_body()
+    found = list(islice(_requests(a, b, bodies, comparer), _MOST_OF_A_KIND))
     # A time or an id of another length changes the count of input tokens too.
-    is_recounted = not found and a.turn.request.body() != b.turn.request.body()
+    is_recounted = not found and bodies[0] != bodies[1]
     return found + reply_differences(a, b, with_input=not is_recounted or _is_translated(a, b))
 
 
@@ -110,7 +108,9 @@ def _translated_endings(a: ComparedTurn, b: ComparedTurn) -> Iterator[Difference
         yield Difference(part, name, *_shown(one, other))
 
 
-def _requests(a: ComparedTurn, b: ComparedTurn, comparer: RequestComparer, verdict: Verdict) -> Iterator[Difference]:
+def _requests(
+    a: ComparedTurn, b: ComparedTurn, bodies: tuple[bytes, bytes], comparer: Comparer
+) -> Iterator[Difference]:
     streams = a.turn.first_stream, b.turn.first_stream
     if not all(stream.request.method for stream in streams):
         return
@@ -120,16 +120,29 @@ def _requests(a: ComparedTurn, b: ComparedTurn, comparer: RequestComparer, verdi
             kind = "lost" if other is ABSENT else "added" if one is ABSENT else "changed"
             yield Difference("request", f"{kind} in translation: {where}", *_shown(one, other))
         return
-    routes = [f"{stream.request.method} {path_without_ids(url_path(stream.request.url))}" for stream in streams]
-    if routes[0] != routes[1]:
-        yield Difference("request", "route", routes[0], routes[1])
-    queries = [query_values(stream.request.url.partition("#")[0].partition("?")[2]) for stream in streams]
-    bodies = [comparable(stream.request_body()) for stream in streams]
-    for prefix, (one, other) in (("query ", queries), ("", bodies)):
-        for change in comparer.changes(one, other):
-            is_allowed = verdict(change)
-            if not (comparer.allows(change) if is_allowed is None else is_allowed):
-                yield Difference("request", prefix + change.pointer or "body", *_shown(change.before, change.after))
+    # A model's path may hold a session's id, which its server handed out. A tool's path is compared like its body.
+    are_tools = all(side.turn.is_plain_http(side.timeline.last) for side in (a, b))
+    urls = [stream.request.url.partition("#")[0] for stream in streams]
+    paths = [url_path(url) if are_tools else path_without_ids(url_path(url)) for url in urls]
+    one, other = (
+        Asked(f"{stream.request.method} {path}", url.partition("?")[2], body)
+        for stream, path, url, body in zip(streams, paths, urls, bodies, strict=True)
+    )
+    comparison = comparer.compare_requests(one, other)
+    comparer.accept(comparison)
+    for difference in comparison.differences:
+        if difference.where == "path":
+            yield Difference("request", "route", one.path, other.path)
+        else:
+            yield Difference("request", difference.where, *_shown_at_its_edit(difference))
+
+
+def _shown_at_its_edit(difference: RequestDifference) -> tuple[str | None, str | None]:
+    """Two texts may part earlier, at a value that is allowed to differ. That is not what to show."""
+    if not difference.edits:
+        return _shown(difference.before, difference.after)
+    first = difference.edits[0]
+    return _shown(difference.before, difference.before[: first.start] + difference.after[first.new_start :])
 
 
 def _texts(a: ComparedTurn, b: ComparedTurn, kind: PassageKind) -> Iterator[Difference]:
@@ -233,7 +246,7 @@ def _shown(a: Json, b: Json) -> tuple[str | None, str | None]:
     return one and excerpt(one, start, end), other and excerpt(other, start, end)
 
 
-def translation_changes(a: ParsedRequest, b: ParsedRequest, comparer: RequestComparer) -> Iterator[JsonChange]:
+def translation_changes(a: ParsedRequest, b: ParsedRequest, comparer: Comparer) -> Iterator[JsonChange]:
     """Compare requests in different dialects, as on the two sides of a gateway, by what they mean.
 
     Each change's `pointer` says where it is in words, with the pointer into A, or else into B.
@@ -260,13 +273,13 @@ def _unequal_parts(left: list[_Part], right: list[_Part]) -> Iterator[tuple[Any,
 
 
 def _part_changes(
-    where: str, old: JsonObject | None, new: JsonObject | None, comparer: RequestComparer
+    where: str, old: JsonObject | None, new: JsonObject | None, comparer: Comparer
 ) -> Iterator[JsonChange]:
     if old is None or new is None:
         yield JsonChange(where, old["value"] if old else ABSENT, new["value"] if new else ABSENT)
         return
     for change in changes(old, new):
-        if not comparer.allows(change):
+        if not comparer.compare(change.before, change.after, where).is_same:
             yield JsonChange(f"{where} {change.pointer.removeprefix('/value').lstrip('/')}".rstrip(), *change[1:])
 
 

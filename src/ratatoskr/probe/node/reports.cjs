@@ -1,6 +1,7 @@
 // The settings that `run` gives the probe, and the file through which the probe reports to it.
 'use strict';
 
+const { createHash, randomBytes } = require('node:crypto'); // before `ids.cjs` starts to watch it
 const { closeSync, constants, openSync, writeSync } = require('node:fs');
 
 const FOLDER = process.env.RATATOSKR_PROBE_FOLDER;
@@ -35,7 +36,6 @@ const report = neverFails((kind, fields) => {
 
 /** Reports text that may hold a credential. It has not been masked yet, so it must not be readable on the disk. */
 function reportEncrypted(kind, fields) {
-  const { createHash, randomBytes } = require('node:crypto');
   const nonce = randomBytes(16).toString('hex');
   const plain = Buffer.from(encoded(kind, fields));
   const stream = createHash('shake256', { outputLength: plain.length }).update(LOGIN + nonce).digest();

@@ -6,6 +6,8 @@ const { FOLDER, neverFails } = require('./reports.cjs');
 require('./connections.cjs').bringToProxy();
 require('./stacks.cjs').followStreams();
 require('./exceptions.cjs').watch();
+require('./ids.cjs').watch();
+require('./clock.cjs').setBack();
 
 // `run` points base-URL variables at the proxy, for programs without a probe. This one can have the real ones.
 const baseUrls = (process.env.RATATOSKR_PROBE_URLS ?? '').split('\n').filter(Boolean).map((line) => line.split('\t'));

@@ -38,6 +38,7 @@ class Journal:
         self._tap = tap
         self.has_streams = False
         self.has_uncaught_exception = False
+        self.generated_ids: set[int] | None = None  # the probe keeps this, for the record of the command's exit
         self.trouble: str | None = None
 
     def next_stream(self) -> int:

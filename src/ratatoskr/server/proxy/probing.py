@@ -21,6 +21,7 @@ from ratatoskr import probe
 from ratatoskr.core.errors import cannot
 from ratatoskr.core.records import Frame, Raised
 from ratatoskr.dialects.hosts import is_base_url_variable
+from ratatoskr.probe.clock import BEHIND_VARIABLE
 from ratatoskr.probe.reports import apply_cipher
 from ratatoskr.server.net.dialing import Address
 from ratatoskr.server.proxy.journal import Journal
@@ -32,6 +33,7 @@ FOLDER_VARIABLE = "RATATOSKR_PROBE_FOLDER"
 _INHERITED = "RATATOSKR_PROBE_INHERITED"
 _CODE = Path(probe.__file__).parent
 _MOST_EXCEPTIONS = 2000  # caught ones, and as many uncaught, from all of the command's processes together
+_MOST_IDS = 100_000
 _STALE_MICROSECONDS = 60_000_000  # by then the port may belong to another connection
 
 
@@ -58,6 +60,11 @@ class _Direct(_Report, tag="direct"):
     port: int
 
 
+class _Id(_Report, tag="id"):
+    digest: int
+    is_last: bool  # its process will report no more
+
+
 class _Exception(_Report, tag="exception"):
     type: str
     message: str
@@ -80,7 +87,7 @@ class _Encrypted(_Report, tag="encrypted"):
     data: str
 
 
-_AnyReport: TypeAlias = Sender | _Trust | _Direct | _Exception | _Encrypted
+_AnyReport: TypeAlias = Sender | _Trust | _Direct | _Id | _Exception | _Encrypted
 _DECODER: msgspec.json.Decoder[_AnyReport] = msgspec.json.Decoder(_AnyReport)
 
 
@@ -107,6 +114,7 @@ class Probe:
 
     def variables(self, port: int, bundle: Path, scope: Scope, others: Mapping[str, str | None]) -> dict[str, str]:
         """What to set for the command. In `others`, the run's other variables, base URLs name the proxy."""
+        self._journal.generated_ids = set()
         script = (_CODE / "node" / "index.cjs").as_posix().replace("\\", "\\\\").replace('"', '\\"')
         redirected = {name: url for name, url in others.items() if url and is_base_url_variable(name)}
         real_urls = [f"{name}\t{url}\t{scope.environment[name].strip()}" for name, url in redirected.items()]
@@ -118,6 +126,7 @@ class Probe:
             "RATATOSKR_PROBE_LOGIN": self._login,
             "RATATOSKR_PROBE_BUNDLE": str(bundle),
             "RATATOSKR_PROBE_URLS": "\n".join(real_urls),
+            BEHIND_VARIABLE: scope.environment.get(BEHIND_VARIABLE, ""),
             "RATATOSKR_PROBE_SEALED": "1" if scope.is_sealed else "",
         }
         # A probe gives these to a child whose environment was cleared, as MCP clients do for their servers.
@@ -128,7 +137,14 @@ class Probe:
         """Who sent the request that has just come from this port. It is empty if no probe said so."""
         self.read()
         read_at, sender = self._senders.pop(port, (0, Sender()))
+        if sender.process is None:
+            self._journal.generated_ids = None
         return sender if self._is_fresh(read_at) else Sender()
+
+    def generated_ids(self) -> set[int] | None:
+        """The digests of the ids that were generated so far, or None if a process with no probe has sent a request."""
+        self.read()
+        return self._journal.generated_ids
 
     def trusts_our_ca(self, port: int) -> bool | None:
         """Whether the client that has just started TLS from this port will accept our certificate, if that is known."""
@@ -150,6 +166,8 @@ class Probe:
                         self._trust[report.port] = now, report.trusts
                     case _Direct():
                         self._on_direct(Address(report.host, report.port))
+                    case _Id():
+                        self._take_id(report)
                     case _Exception():
                         exceptions.append(report)
             for exception in _without_repeats(exceptions):
@@ -161,6 +179,12 @@ class Probe:
         with self._lock:
             self._reports.close()
             self._folder.cleanup()
+
+    def _take_id(self, report: _Id) -> None:
+        if (known := self._journal.generated_ids) is not None:
+            known.add(report.digest)
+            if report.is_last or len(known) == _MOST_IDS:  # an id that is not reported may then still be fresh
+                self._journal.generated_ids = None
 
     def _is_fresh(self, read_at: int) -> bool:
         return self._journal.writer.now() - read_at < _STALE_MICROSECONDS

@@ -14,7 +14,9 @@ from typing import TYPE_CHECKING, Any
 from ratatoskr.core import units
 from ratatoskr.core.credentials.stand_ins import key_variables
 from ratatoskr.core.records import Exit, Start
+from ratatoskr.core.zones import local_zone_name
 from ratatoskr.dialects.hosts import is_base_url_variable
+from ratatoskr.probe.clock import BEHIND_VARIABLE
 from ratatoskr.server.net.foreground import on_stop_signals
 from ratatoskr.server.proxy.child import ALSO_PASSED_ON, Child, signal_name
 from ratatoskr.server.proxy.journal import Journal
@@ -73,11 +75,15 @@ class RecordedProgram:
         code = self._child.returncode
         if code and not self._journal.has_uncaught_exception:
             self._record_printed_exception()
-        t = self._journal.writer.now()
-        if code < 0:
-            self._journal.append(Exit(t, signal=signal_name(-code), stopped_by=self._stopped_by()))
-        else:
-            self._journal.append(Exit(t, status=code, stopped_by=self._stopped_by()))
+        generated_ids = self._journal.generated_ids
+        ending = Exit(
+            self._journal.writer.now(),
+            status=None if code < 0 else code,
+            signal=signal_name(-code) if code < 0 else "",
+            stopped_by=self._stopped_by(),
+            generated_ids=None if generated_ids is None else sorted(generated_ids),
+        )
+        self._journal.append(ending)
         self.has_a_fault = code != 0 or self._journal.has_uncaught_exception
         if self._worker:
             self._note_survivors()
@@ -219,15 +225,11 @@ def _start(t: int, folder: Path, environment: Mapping[str, str]) -> Start:
         folder=str(folder),
         home=os.path.expanduser("~"),
         temporary_folder=tempfile.gettempdir(),
-        time_zone=_time_zone(),
+        time_zone=local_zone_name(environment),
+        clock_behind=float(environment.get(BEHIND_VARIABLE) or 0),
         variables={name: value for name, value in sorted(environment.items()) if is_base_url_variable(name)},
         keys=key_variables(environment),
     )
-
-
-def _time_zone() -> str:
-    named = os.environ.get("TZ", "").removeprefix(":") or os.path.realpath("/etc/localtime").partition("zoneinfo/")[2]
-    return named or time.strftime("%Z")
 
 
 def _sink(option: Any, usual: int) -> int:

@@ -1,10 +1,9 @@
 """One rerun's decisions: which recorded reply a request gets, and whether one that has none may go live."""
 
 import asyncio
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from io import BytesIO
-from itertools import islice
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,7 +12,7 @@ from ratatoskr.core import jsontext
 from ratatoskr.core.credentials.stand_ins import with_readable_tokens
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.jsontext import JsonObject
-from ratatoskr.core.records import STDIO, Note, Record, Request, Sent
+from ratatoskr.core.records import Note, Record, Request, Sent
 from ratatoskr.core.wire.beats import Beat, ReplyHead, Write, error_event, whole
 from ratatoskr.core.wire.items import Item
 from ratatoskr.core.wire.received import ReceivedRequest
@@ -29,7 +28,9 @@ from ratatoskr.server.stub.matching import Matcher, body_of, without_credentials
 from ratatoskr.server.stub.recorded import RecordedEntry, RecordedReplies, RecordedReply, SocketStep, accepted_socket
 from ratatoskr.server.stub.replies import Miss, Reply, RequestContext, WaitingReply
 from ratatoskr.server.stub.responder import Responder, message_as_request
-from ratatoskr.timeline.comparison import comparable
+from ratatoskr.timeline.comparison.comparer import Rules
+from ratatoskr.timeline.comparison.report import describe_differences, first_change
+from ratatoskr.timeline.comparison.runs import Run
 from ratatoskr.timeline.reading import Reading, url_path
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Timeline
@@ -40,8 +41,12 @@ NOT_IN_THE_RECORDING = "ratatoskr: the recording cannot answer this request; the
 NOTHING_MORE_IS_SENT = "the rerun has failed already, so nothing more is sent to a real server"
 _LONGEST_LOGIN = 64 * 1024
 
-_MOST_EXAMINED = 16  # requests in which the allowed changes are located
-_MOST_PLACES = 64
+
+class FirstMiss(Struct, frozen=True):
+    """The first request that the recording could not answer, and its stream in the new recording."""
+
+    miss: Miss
+    stream: int
 
 
 class LivePolicy(Struct, frozen=True):
@@ -74,7 +79,8 @@ class Replayer:
     def __init__(
         self,
         timeline: Timeline,
-        ignore: Iterable[str] = (),
+        rules: Rules,
+        new_run: Run,
         live: LivePolicy | None = None,
         allowed: Iterable[str] = (),
     ) -> None:
@@ -85,11 +91,11 @@ class Replayer:
         self.went_live = 0
         self.misses: list[str] = []
         self.divergence = ""  # why the first request that was not replayed was not
-        self.inexact = 0  # requests that matched, but were not the same bytes
-        self.allowed_changes: Counter[str] = Counter()  # where the first of those differed
-        self.recording = RecordedReplies(timeline.exchanges, "content")
+        self.first_miss: FirstMiss | None = None
+        self.recording = RecordedReplies(timeline.exchanges, "content", rules, new_run)
+        self.comparer = self.recording.comparer
         entries = [entry for entry in self.recording.entries if self._is_replayable(timeline.streams[entry.stream])]
-        self.matcher = Matcher(entries, "content", ignore)
+        self.matcher = Matcher(entries, "content")
         self._receipts = {  # for each place to which telemetry went, a reply that accepted it
             entry.url: entry for entry in self.recording.entries if _is_a_receipt(timeline.streams[entry.stream])
         }
@@ -128,7 +134,7 @@ class Replayer:
         if isinstance(found, Miss) and found.status == 410 and found.nearest and self._may_repeat(found.nearest):
             found = replace(found.nearest.take(request), entry=found.nearest)
         if isinstance(found, Miss):
-            return Miss(404, without_credentials(self._explain(found), request))
+            return replace(found, status=404, message=without_credentials(self._explain(found), request))
         assert found.entry
         if damage := self._damage(found.entry):
             return Miss(404, damage, found.entry)
@@ -137,8 +143,6 @@ class Replayer:
             self.replayed[turn] = None
             if self.live and turn.dialect_at(self.timeline.last).unchained:
                 self._chain.append((body, turn))
-        if request.method != STDIO:
-            self._count_allowed_changes(found.entry, request, body)
         return found
 
     def note_divergence(self, why: str) -> None:
@@ -161,7 +165,7 @@ class Replayer:
     def must_not_send(self, miss: Miss) -> bool:
         """Whether the request may be one that a tool has carried out already, though its reply cannot be played."""
         turns = self.turns_of(miss.nearest)
-        if not (miss.nearest and self._damage(miss.nearest)):
+        if miss.differences or not (miss.nearest and self._damage(miss.nearest)):
             return False
         return any(turn.request.method not in READS and not self.traffic.is_models(turn) for turn in turns)
 
@@ -221,15 +225,6 @@ class Replayer:
             items: list[Item] = list(filter(None, (self.timeline.entry(position).item for position in positions)))
             yield jsontext.loads_or(body), objects([jsontext.loads_or(item.data) for item in items])
 
-    def _count_allowed_changes(self, entry: WaitingReply, request: ReceivedRequest, body: bytes) -> None:
-        index = self.matcher.on_route(request.method, request.path).by_content
-        if not index.was_recorded_otherwise(entry, body):
-            return
-        self.inexact += 1
-        if self.inexact <= _MOST_EXAMINED:
-            changes = islice(index.changes(entry, comparable(body)), _MOST_PLACES)
-            self.allowed_changes.update(change.pointer or "the body" for change in changes)
-
     def _explain(self, miss: Miss) -> str:
         if miss.status != 410 or not miss.nearest:
             return miss.message
@@ -284,6 +279,14 @@ class TurnNotes:
     def live(self, stream: int) -> None:
         self.journal.append(Note(self.journal.writer.now(), "live", "live", stream=stream))
 
+    def missed(self, stream: int, miss: Miss) -> None:
+        text, place = miss.message, None
+        if miss.nearest and miss.differences:
+            first = miss.differences[0]
+            text = f"compared with the recording's {miss.nearest.label}, {describe_differences(miss.differences)}"
+            place = {"where": first.where, "offset": first_change(first.segments)}
+        self.journal.append(Note(self.journal.writer.now(), "miss", text, stream=stream, data=place))
+
     def _replayed(self, stream: int, turn: Turn) -> None:
         text = f"replayed from turn {turn.number}"
         self.journal.append(Note(self.journal.writer.now(), "replayed", text, stream=stream, data=turn.number))
@@ -315,7 +318,7 @@ class ReplayedStream:
         return self.replayer.traffic.is_login(self.head) or jsonrpc.sets_up_a_session(request.body)
 
     def recorded_reply(self, request: ReceivedRequest) -> Reply | Miss:
-        found = self.replayer.find(request, self._context)
+        found = self._find(request, self._context, self.number)
         if isinstance(found, Miss):
             return found
         if _may_hold_a_token(found.entry):
@@ -338,9 +341,20 @@ class ReplayedStream:
         self.opened = self.notes.streams_of_next_message(self.number)
         if self.number in self.notes.live_sockets:
             return Miss(404, "its socket is live")
-        found = self.replayer.find(message, context)
+        found = self._find(message, context, self.opened[0] if self.opened else self.number)
         if isinstance(found, Reply):
             self._note_step(found.entry)
+        return found
+
+    def count_miss(self, miss: Miss) -> None:
+        """Fail the rerun, and say in the new recording why this stream got an error."""
+        self.replayer.count_miss(miss.message)
+        self.notes.missed(self.opened[0] if self.opened else self.number, miss)
+
+    def _find(self, request: ReceivedRequest, context: RequestContext, stream: int) -> Reply | Miss:
+        found = self.replayer.find(request, context)
+        if isinstance(found, Miss) and not self.replayer.divergence:
+            self.replayer.first_miss = FirstMiss(found, stream)
         return found
 
     def _note_step(self, step: WaitingReply | None) -> None:
@@ -374,14 +388,15 @@ class FailRerun:
         head = self._stream.head
         if is_aside(head):
             return await responder.play(Reply("", whole(404, error_event(404, "no_reply", NOT_IN_THE_RECORDING))))
-        self._replayer.count_miss(self._replayer.traffic.cut_upload(head) or miss.message)
+        cut_upload = self._replayer.traffic.cut_upload(head)
+        self._stream.count_miss(Miss(404, cut_upload) if cut_upload else miss)
         status = status_that_ends_retries(responder.request.path)
         body = error_event(status, "no_reply", NOT_IN_THE_RECORDING)
         headers = [("Content-Type", "application/json"), ("X-Should-Retry", "false")]
         return await responder.play(Reply("", [ReplyHead(status, headers, length=len(body)), Write(body)]))
 
     async def on_message(self, miss: Miss, message: SocketMessage, responder: Responder) -> bool:
-        self._replayer.count_miss(miss.message)
+        self._stream.count_miss(miss)
         event = error_event(status_that_ends_retries(responder.request.path), "no_reply", NOT_IN_THE_RECORDING)
         responder.connection.client.write(error_and_close(event, NOT_IN_THE_RECORDING))
         return False

@@ -26,12 +26,16 @@ from ratatoskr.server.proxy.forward import ASKED
 from ratatoskr.server.proxy.run import ForwardProxy, passed_on
 from ratatoskr.server.proxy.scope import Hosts, Scope
 from ratatoskr.server.proxy.worker import Worker
+from ratatoskr.server.rerun.clock import set_clock_back
+from ratatoskr.server.rerun.differences import differences_in_summary
 from ratatoskr.server.rerun.environment import recorded_base_urls, stand_in_keys
 from ratatoskr.server.rerun.policy import address_of, describe_turn
 from ratatoskr.server.rerun.replaying import LivePolicy, ReplayedStream, Replayer, TurnNotes
 from ratatoskr.server.rerun.sealing import Seal
 from ratatoskr.server.rerun.stdio import stand_in_for_stdio
 from ratatoskr.server.rerun.waiting import noticing_an_idle_server
+from ratatoskr.timeline.comparison.comparer import Rules
+from ratatoskr.timeline.comparison.runs import Run, current_run
 from ratatoskr.timeline.timeline import Timeline
 
 _MOST_LISTED = 8
@@ -75,6 +79,8 @@ class Rerunner(Struct):
     worker: Worker | None = None  # it can serve only one run
     allowed: Sequence[str] = ()  # the hosts that may be reached for real
     say: Callable[[str], None] = lambda line: None  # for what cannot wait until the command has ended
+    noise: Sequence[str] | None = None  # these two are as in `Rules`
+    is_learning: bool = False
 
     def __post_init__(self) -> None:
         require_traffic(self.timeline.reader, "rerun")
@@ -94,12 +100,10 @@ class Rerunner(Struct):
 
     def run(self, output: Path | None, live: LivePolicy | None, *, force: bool = False, **options: Any) -> RerunOutcome:
         """Run the command once. `options` are for `Popen`."""
-        child, replayer, notes = (
-            Child(self.command),
-            Replayer(self.timeline, self.ignore, live, self.allowed),
-            TurnNotes(),
-        )
-        scope, stand_ins = self._scope_for(replayer)
+        child, notes, new_run = Child(self.command), TurnNotes(), current_run(self.command)
+        rules = Rules(ignore=self.ignore, noise=self.noise, is_learning=self.is_learning)
+        replayer = Replayer(self.timeline, rules, new_run, live, self.allowed)
+        scope, stand_ins = self._scope_for(replayer, new_run)
         new_stream = partial(ReplayedStream, replayer, notes, self.speed)
         with ForwardProxy(
             scope,
@@ -111,7 +115,7 @@ class Rerunner(Struct):
             tap=notes.watch,
             worker=self.worker,
         ) as proxy:
-            notes.journal = proxy.journal
+            notes.journal, new_run.generated_ids = proxy.journal, proxy.probe.generated_ids
             proxy.journal.writer.expect(stand_ins)
             proxy.routes.gate = seal = Seal(replayer, scope, proxy.routes.own_servers, new_stream)
             proxy.stdio.stand_in, proxy.stdio.starts_servers = partial(stand_in_for_stdio, new_stream), live is not None
@@ -121,13 +125,14 @@ class Rerunner(Struct):
         proxy.warnings |= seal.remarks
         return RerunOutcome(replayer, proxy, status)
 
-    def _scope_for(self, replayer: Replayer) -> tuple[Scope, list[str]]:
+    def _scope_for(self, replayer: Replayer, new_run: Run) -> tuple[Scope, list[str]]:
         """The scope of one rerun, and the keys that were made up for it."""
         if replayer.live:
             return self.scope.for_a_rerun({}), []
         urls = recorded_base_urls(self.timeline)
         keys = stand_in_keys(self.timeline, self.scope.for_a_rerun(urls).environment, replayer.allowed)
-        return self.scope.for_a_rerun({**urls, **keys}), list(keys.values())
+        clock = set_clock_back(new_run, replayer.recording.run) if self.scope.probes else {}
+        return self.scope.for_a_rerun({**urls, **keys, **clock}), list(keys.values())
 
     def run_to_replace(self, recording: Path, live: LivePolicy | None, *, strict: bool) -> RerunOutcome:
         """Record beside `recording`, and take its place only if the rerun passes and nothing would be lost."""
@@ -154,30 +159,19 @@ def rerun_summary(outcome: RerunOutcome, *, strict: bool = True) -> Iterator[str
     yield from passed_on(proxy.routes)
     counts = f"{len(replayer.replayed):,} of {units.counted(len(replayer.replayable), 'turn')}"
     yield f"ratatoskr: replayed {counts}, {replayer.went_live:,} live, {len(replayer.misses):,} failed"
-    yield from _differences(replayer)
+    yield from differences_in_summary(replayer, proxy.path)
     if not replayer.misses:
         yield from (f"  failed: {failure}" for failure in outcome.failures(strict=strict))
     if (unused := replayer.unused) and not outcome.failures(strict=strict):
         yield f"  not asked for: {_listed([f'turn {turn.number}' for turn in unused])}"
     if proxy.journal.has_streams:
-        for pointer in sorted(replayer.matcher.comparer.unused_ignores):
+        for pointer in sorted(replayer.comparer.unused_ignores):
             yield f"  --ignore {pointer} points at nothing in any request"
     if saved := _savings(replayer):
         yield f"  saved {saved}"
     if replayer.misses and not replayer.live:
         yield "  --ignore POINTER lets a place differ, and --live asks the real server"
     yield f"  ratatoskr replay {shlex.quote(str(proxy.path))}"
-
-
-def _differences(replayer: Replayer) -> Iterator[str]:
-    """Each way in which the rerun was unlike the recording."""
-    if replayer.live and replayer.divergence not in ("", *replayer.misses[:1]):
-        yield f"  first divergence: {replayer.divergence}"
-    if replayer.misses:
-        yield f"  failed: {replayer.misses[0]}"
-    if replayer.allowed_changes:
-        places = _listed([pointer for pointer, _ in replayer.allowed_changes.most_common()])
-        yield f"  passed over times and ids in {units.counted(replayer.inexact, 'request')}, at {places}"
 
 
 def _savings(replayer: Replayer) -> str:

@@ -3,60 +3,81 @@
 `Matcher` narrows the replies to those on the request's route. An index of that route then lists the ones that fit:
 `OrderIndex` for `--match path` and `--match body`, and `ContentIndex` for `--match content` and for socket messages.
 Which of those is played, and what happens when all are used, is decided in `Matcher.choose` alone.
+
+Both indexes try the next reply in order first. Only if that does not fit do they look further, with a `Shortlist`.
 """
 
 import difflib
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from heapq import merge
-from itertools import islice
+from itertools import chain, islice
 from urllib.parse import unquote
 
 from msgspec.structs import replace
 
-from ratatoskr.core import jsontext
-from ratatoskr.core.credentials.detector import MASK, without_known
-from ratatoskr.core.credentials.names import is_distinctive, is_secret_name
+from ratatoskr.core.credentials.detector import keys_in_environment, without_known
+from ratatoskr.core.credentials.names import is_distinctive
 from ratatoskr.core.credentials.requests import in_body, in_header, in_url
-from ratatoskr.core.jsondiff import ABSENT, JsonChange, common_prefix_length, excerpt
-from ratatoskr.core.jsontext import Json
-from ratatoskr.core.safetext import safe_line
+from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.units import counted
 from ratatoskr.core.wire.codings import plain_body
 from ratatoskr.core.wire.received import ReceivedRequest
 from ratatoskr.recording.masking import Masker
 from ratatoskr.server.stub.replies import Miss, Reply, RequestContext, WaitingReply
-from ratatoskr.timeline.comparison import REPLAY, MaskedStrings, RequestComparer, comparable, flattened, query_values
+from ratatoskr.server.stub.shortlist import Shortlist
+from ratatoskr.timeline.comparison.comparer import Asked, Comparison, Difference
+from ratatoskr.timeline.comparison.report import describe_differences
 
-_MOST_COMPARED = 32  # recorded requests that are compared in full with one request
+_MOST_MISFITS = 64  # recorded requests that are compared with one request in vain
+_MOST_RIVALS = 8  # that are compared to find the closest
 _MOST_ROUTES_SHOWN = 3
-_SHOWN_OF_A_VALUE = 60
 _REMEMBERED_ROUTES = 256
+_STEP_THAT_MAY_VARY = re.compile(r"[^/]*\d[^/]*|[^/]{16,}")
+
+
+def _those_that_fit(entries: Iterable[WaitingReply], fits: Callable[[WaitingReply], bool]) -> Iterator[WaitingReply]:
+    misfits = 0
+    for entry in entries:
+        if fits(entry):
+            yield entry
+        elif (misfits := misfits + 1) == _MOST_MISFITS:
+            return
 
 
 class OrderIndex:
-    """Finds the replies of one route in their own order. Under `--match body` their fingerprints narrow the search."""
+    """Finds the replies of one route in their own order."""
 
-    def __init__(self, entries: list[WaitingReply]) -> None:
+    def __init__(self, entries: list[WaitingReply], *, compares_bodies: bool) -> None:
         self._entries = entries
-        self._unindexed: list[int] = []
-        self._index: dict[int, dict[MaskedStrings, dict[int, list[int]]]] = {}
-        for at, entry in enumerate(entries):
-            if entry.fingerprint:
-                outline, masked, strings, _ = entry.fingerprint
-                self._index.setdefault(outline, {}).setdefault(masked, {}).setdefault(strings, []).append(at)
-            else:
-                self._unindexed.append(at)
+        self._positions = {entry: at for at, entry in enumerate(entries)}
+        self._others = [entry for entry in entries if not (compares_bodies and entry.has_a_request)]
+        self._shortlist = Shortlist([entry for entry in entries if compares_bodies and entry.has_a_request])
 
     def fitting(self, request: ReceivedRequest, context: RequestContext) -> list[WaitingReply]:
         """The first unused reply that fits, or else all the used ones that do."""
-        for entry in self._candidates(request):
-            if entry.used or _is_for_another_host(entry, context):
-                continue
-            if entry.fits(request):
-                return [entry]
-        return [entry for entry in self._candidates(request) if entry.used and entry.fits(request)]
+
+        def is_waiting(entry: WaitingReply) -> bool:
+            return not entry.used and not (context.host and entry.host and entry.host != context.host)
+
+        def fits(entry: WaitingReply) -> bool:
+            return entry.fits(request)
+
+        first = next(filter(is_waiting, self._entries), None)
+        if first and fits(first):
+            return [first]
+        asked = asked_in(request)
+        likely = filter(is_waiting, self._shortlist.likeliest(asked, used=False))
+        found = [*islice(_those_that_fit(likely, fits), 1), *islice(filter(fits, filter(is_waiting, self._others)), 1)]
+        if not found:
+            found += _those_that_fit(self._shortlist.likeliest(asked, used=True), fits)
+            found += [entry for entry in self._others if entry.used and fits(entry)]
+        return sorted(found, key=self._positions.__getitem__)
+
+    def note_taken(self, entry: WaitingReply) -> None:
+        """It keeps no count."""
 
     def may_repeat(self, entry: WaitingReply) -> bool:
         return entry.is_reusable
@@ -66,53 +87,47 @@ class OrderIndex:
         unused = self._first_unused()
         return unused is not None and unused.kind == "recording"
 
-    def why_none_fits(self, request: ReceivedRequest) -> str | None:
-        return (self._first_unused() or self._entries[0]).difference(request)
+    def miss(self, request: ReceivedRequest, context: RequestContext) -> Miss:
+        return Miss(404, str((self._first_unused() or self._entries[0]).difference(request)))
 
     def _first_unused(self) -> WaitingReply | None:
         return next((entry for entry in self._entries if not entry.used), None)
 
-    def _candidates(self, request: ReceivedRequest) -> Iterable[WaitingReply]:
-        """In order, the replies that have the request's fingerprint or have none."""
-        if not self._index:
-            return self._entries
-        flat = flattened(request.query, body_of(request))
-        indexed = self._index.get(flat.outline, {})
-        found = [by_strings.get(flat.hash_of_strings(masked), []) for masked, by_strings in indexed.items()]
-        return (self._entries[at] for at in merge(self._unindexed, *found))
-
-
-def _is_for_another_host(entry: WaitingReply, context: RequestContext) -> bool:
-    return bool(context.host and entry.host) and entry.host != context.host
-
 
 class ContentIndex:
-    """Finds the replies of one route by what their requests say, in whatever order the new requests come.
+    """Finds the replies of one route by what their requests say, in whatever order the new requests come."""
 
-    It keeps hashes, and reads a recorded body again only to tell close ones apart.
-    """
-
-    def __init__(self, entries: list[WaitingReply], comparer: RequestComparer, *, falls_back_to_order: bool) -> None:
-        self._entries, self._comparer, self._falls_back_to_order = entries, comparer, falls_back_to_order
-        self._body_hashes: dict[WaitingReply, int] = {}
-        self._by_parts: dict[int, list[WaitingReply]] = defaultdict(list)
-        self._masked: dict[int, list[WaitingReply]] = defaultdict(list)  # by how many parts they have
-        for entry in entries:
-            if (body := entry.recorded_body()) is not None:
-                parts = comparer.part_hashes(body)
-                self._body_hashes[entry] = hash(body)
-                self._by_parts[hash(parts)].append(entry)
-                if b"[masked" in body and MASK.search(body.decode("latin-1")):
-                    self._masked[len(parts)].append(entry)
+    def __init__(self, entries: list[WaitingReply], hosts: set[str], *, falls_back_to_order: bool) -> None:
+        self._entries, self._hosts, self._falls_back_to_order = entries, hosts, falls_back_to_order
+        self._recorded = [entry for entry in entries if entry.has_a_request]
+        self._others = [entry for entry in entries if not entry.has_a_request]  # scripts, saved bodies, side channels
+        self._shortlist = Shortlist(self._recorded)
+        self._comparisons: dict[WaitingReply, Comparison] = {}  # with the latest request
 
     def fitting(self, request: ReceivedRequest, context: RequestContext) -> list[WaitingReply]:
-        """All the replies that fit, the best first."""
-        found = self._with_same_content(request, context)
-        if not found or found[0].used:  # scripts, saved bodies and side channels wait for no request in particular
-            found += [entry for entry in self._entries if entry not in self._body_hashes and entry.fits(request)]
+        """The best unused reply that fits, or else all the used ones that do."""
+        asked, self._comparisons = asked_in(request), {}
+
+        def fits(entry: WaitingReply) -> bool:
+            if entry not in self._comparisons:
+                self._comparisons[entry] = entry.compare(asked, stop_early=True)
+            return self._comparisons[entry].is_same and entry.resumes_after == request.header("last-event-id")
+
+        if best := next(_those_that_fit(self._candidates(asked, context), fits), None):
+            if self._comparisons[best].looseness:  # what was passed over may be all that tells two requests apart
+                rivals = filter(fits, islice(self._candidates(asked, context), _MOST_RIVALS))
+                best = min([best, *rivals], key=lambda entry: self._comparisons[entry].looseness)
+            return [best]
+        found = list(_those_that_fit(self._likeliest(asked, context, used=True), fits))
+        found += [entry for entry in self._others if entry.fits(request)]
         if not found and self._falls_back_to_order:
             return [entry for entry in self._entries if entry.socket is context.socket]
         return found
+
+    def note_taken(self, entry: WaitingReply) -> None:
+        comparison = self._comparisons.get(entry)
+        if entry.comparer and comparison and comparison.is_same:
+            entry.comparer.accept(comparison)
 
     def may_repeat(self, entry: WaitingReply) -> bool:
         return entry.is_side
@@ -121,86 +136,58 @@ class ContentIndex:
         """Requests may come in any order, so none is the next."""
         return False
 
-    def why_none_fits(self, request: ReceivedRequest) -> str | None:
-        nearest = self._nearest(request)
-        if nearest and (difference := self._difference(nearest, request)):
-            return f"the nearest is {nearest.label}, but {describe_change(*difference)}"
-        return self._entries[0].difference(request)
+    def miss(self, request: ReceivedRequest, context: RequestContext) -> Miss:
+        """Say how the request differs from the recorded one that is most like it."""
+        asked = masked(request)
+        unused = islice(self._candidates(asked, context), _MOST_RIVALS)
+        candidates = dict.fromkeys([*unused, *islice(self._likeliest(asked, context, used=True), 2)])
+        if not candidates:
+            first = self._entries[0]
+            return Miss(404, first.difference(request) or f"{first.label} was sent to {first.host}")
+        compared = {entry: entry.compare(asked).differences for entry in candidates}
+        nearest = min(compared, key=lambda entry: _changed_characters(compared[entry]))
+        if differences := compared[nearest]:
+            why = describe_differences(differences)
+        else:
+            why = nearest.difference(request) or "it differs in or around a credential"
+        return Miss(404, f"the nearest is {nearest.label}, but {why}", nearest, differences=differences)
 
-    def was_recorded_otherwise(self, entry: WaitingReply, body: bytes) -> bool:
-        """Whether the reply's request is in the index, and was not these very bytes."""
-        return self._body_hashes.get(entry, hash(body)) != hash(body)
+    def _candidates(self, asked: Asked, context: RequestContext) -> Iterator[WaitingReply]:
+        """The unused replies: first the next in order on this socket or route, and then the likeliest."""
+        waiting = (entry for entry in self._recorded if not entry.used and entry.socket is context.socket)
+        next_in_order = islice((entry for entry in waiting if self._is_for_this_host(entry, context)), 1)
+        return chain(next_in_order, self._likeliest(asked, context, used=False))
 
-    def changes(self, entry: WaitingReply, got: Json) -> Iterator[JsonChange]:
-        """Where a body is not equal to the recorded one, whether or not that is allowed."""
-        return self._comparer.changes(comparable(entry.recorded_body() or b""), got)
+    def _likeliest(self, asked: Asked, context: RequestContext, *, used: bool) -> Iterator[WaitingReply]:
+        likely = self._shortlist.likeliest(asked, used=used)
+        return (entry for entry in likely if self._is_for_this_host(entry, context))
 
-    def _with_same_content(self, request: ReceivedRequest, context: RequestContext) -> list[WaitingReply]:
-        body = body_of(request)
-        parts = self._comparer.part_hashes(body)
-        found = [entry for entry in self._by_parts.get(hash(parts), ()) if not self._head_difference(entry, request)]
-        if all(entry.used for entry in found):  # no hash can find a request with a mask, so those are compared
-            masked = sorted(self._masked.get(len(parts), ()), key=lambda entry: entry.used)
-            found += islice((entry for entry in masked if not self._difference(entry, request)), 1)
-        return self._best_first(found, body, context)
+    def _is_for_this_host(self, entry: WaitingReply, context: RequestContext) -> bool:
+        """A model's base URL may point at a host that the recording does not know. A tool's URL may not change."""
+        if not (context.host and entry.host) or entry.host == context.host:
+            return True
+        return not entry.is_a_tools and context.host not in self._hosts
 
-    def _best_first(self, found: list[WaitingReply], body: bytes, context: RequestContext) -> list[WaitingReply]:
-        def drawbacks(entry: WaitingReply) -> tuple[bool, ...]:
-            is_elsewhere = bool(context.host) and entry.host != context.host
-            is_on_another_socket = entry.socket is not context.socket
-            return entry.used, is_elsewhere, is_on_another_socket, self.was_recorded_otherwise(entry, body)
 
-        found.sort(key=drawbacks)
-        tied = [entry for entry in found[:_MOST_COMPARED] if drawbacks(entry) == drawbacks(found[0])]
-        if len(tied) > 1 and self.was_recorded_otherwise(found[0], body):
-            # They may differ only in a date, and the date may be just what they ask about.
-            got = comparable(body)
-            best = min(tied, key=lambda entry: len(list(self.changes(entry, got))))
-            found.remove(best)
-            found.insert(0, best)
-        return found
-
-    def _nearest(self, request: ReceivedRequest) -> WaitingReply | None:
-        """Of the next unused replies and the last used ones, the one whose request has the fewest other parts."""
-        parts = Counter(self._comparer.part_hashes(body_of(request)))
-
-        def distance(entry: WaitingReply) -> int:
-            own = Counter(self._comparer.part_hashes(entry.recorded_body() or b""))
-            return (own - parts).total() + (parts - own).total()
-
-        unused = [entry for entry in self._body_hashes if not entry.used]
-        used = [entry for entry in self._body_hashes if entry.used]
-        return min(unused[:_MOST_COMPARED] + used[-_MOST_COMPARED:], key=distance, default=None)
-
-    def _difference(self, entry: WaitingReply, request: ReceivedRequest) -> tuple[str, JsonChange] | None:
-        """The name of the part of the request that holds the first difference, and that difference."""
-        recorded, got = comparable(entry.recorded_body() or b""), comparable(body_of(request))
-        change = self._comparer.first_difference(recorded, got)
-        return ("the body", change) if change else self._head_difference(entry, request)
-
-    def _head_difference(self, entry: WaitingReply, request: ReceivedRequest) -> tuple[str, JsonChange] | None:
-        if (last_id := request.header("last-event-id")) != entry.resumes_after:
-            return "Last-Event-ID", JsonChange("", entry.resumes_after or ABSENT, last_id or ABSENT)
-        if entry.query == request.query:
-            return None
-        change = self._comparer.first_difference(query_values(entry.query), query_values(request.query))
-        return ("the query", change) if change else None
+def _changed_characters(differences: list[Difference]) -> int:
+    segments = (segment for difference in differences for segment in difference.segments)
+    return sum(len(segment.text) for segment in segments if segment.kind != "same")
 
 
 class RouteReplies:
     """The replies for one method and path, in order. Each index is built when it is first needed."""
 
-    def __init__(self, entries: list[WaitingReply], comparer: RequestComparer, match: str) -> None:
-        self.entries, self._comparer, self._match = entries, comparer, match
+    def __init__(self, entries: list[WaitingReply], hosts: set[str], match: str) -> None:
+        self.entries, self._hosts, self._match = entries, hosts, match
         self.is_side = bool(entries) and all(entry.is_side for entry in entries)
 
     @cached_property
     def by_order(self) -> OrderIndex:
-        return OrderIndex(self.entries)
+        return OrderIndex(self.entries, compares_bodies=self._match == "body")
 
     @cached_property
     def by_content(self) -> ContentIndex:
-        return ContentIndex(self.entries, self._comparer, falls_back_to_order=self._match == "path")
+        return ContentIndex(self.entries, self._hosts, falls_back_to_order=self._match == "path")
 
     def index_for(self, context: RequestContext) -> OrderIndex | ContentIndex:
         """A message on a socket is always looked up by content, since concurrent turns take sockets in any order."""
@@ -210,11 +197,9 @@ class RouteReplies:
 class Matcher:
     """Hands out replies. `match` is `path`, `body` or `content`. With `loop`, used replies start again."""
 
-    def __init__(
-        self, entries: Sequence[WaitingReply], match: str = "path", ignore: Iterable[str] = (), *, loop: bool = False
-    ) -> None:
-        self.comparer = RequestComparer(REPLAY, ignore)
+    def __init__(self, entries: Sequence[WaitingReply], match: str = "path", *, loop: bool = False) -> None:
         self._entries, self._match, self._loops = entries, match, loop
+        self._hosts = {entry.host for entry in entries}
         self._patterned = [at for at, entry in enumerate(entries) if not entry.exact_routes]
         self._exact: dict[tuple[str, str], list[int]] = defaultdict(list)
         for at, entry in enumerate(entries):
@@ -224,8 +209,21 @@ class Matcher:
 
     def choose(self, request: ReceivedRequest, context: RequestContext) -> Reply | Miss:
         """Take the best unused reply that the request fits, or say why there is none."""
+        try:
+            found = self._choose(request, context)
+            if isinstance(found, Miss) and self._loops:  # it may be the client's next run, with ids of its own
+                for comparer in {entry.comparer for entry in self._entries if entry.comparer}:
+                    comparer.start_again()
+                found = self._choose(request, context)
+        except RatatoskrError as error:  # the recording was overwritten
+            return Miss(404, str(error))
+        return found
+
+    def _choose(self, request: ReceivedRequest, context: RequestContext) -> Reply | Miss:
         name = f"{request.method} {request.path}".strip()
         route = self.on_route(request.method, request.path)
+        if self._match == "content" and all(entry.has_a_request and entry.exact_routes for entry in route.entries[:1]):
+            route = self._alike_routes.get(_outline(request.method, unquote(request.path)), route)
         if not route.entries:
             return Miss(404, f"no reply for {name}; {_expected_routes(self._entries, name)}")
         index = route.index_for(context)
@@ -233,19 +231,41 @@ class Matcher:
         if self._loops and all(entry.used for entry in fitting):
             for entry in fitting:
                 entry.used = False
-        if unused := next((entry for entry in fitting if not entry.used), None):
-            return _take(unused, request, context)
-        if fitting and index.may_repeat(fitting[-1]):
-            return _take(fitting[-1], request, context)
+        chosen = next((entry for entry in fitting if not entry.used), None)
+        if chosen is None and fitting and index.may_repeat(fitting[-1]):
+            chosen = fitting[-1]
+        if chosen:
+            index.note_taken(chosen)
+            return _take(chosen, request, context)
         if fitting and not index.expects_another_request():
             return _exhausted(fitting, name)
-        return Miss(404, f"no reply for this {name}: {index.why_none_fits(request)}")
+        miss = index.miss(request, context)
+        return replace(miss, message=f"no reply for this {name}: {miss.message}")
 
     def _on_route(self, method: str, path: str) -> RouteReplies:
         request = ReceivedRequest(method, path)
         patterned = [at for at in self._patterned if self._entries[at].is_on_route(request)]
         places = merge(self._exact.get((method, unquote(path)), []), patterned)
-        return RouteReplies([self._entries[at] for at in places], self.comparer, self._match)
+        return RouteReplies([self._entries[at] for at in places], self._hosts, self._match)
+
+    @cached_property
+    def _alike_routes(self) -> dict[tuple[str, str], RouteReplies]:
+        """A path may hold the date or a fresh id. So those that have such a step in the same place are one route."""
+        grouped: dict[tuple[str, str], list[WaitingReply]] = defaultdict(list)
+        for entry in self._entries:
+            for outline in {_outline(*route) for route in entry.exact_routes if entry.has_a_request}:
+                grouped[outline].append(entry)
+        return {
+            outline: RouteReplies(entries, self._hosts, self._match)
+            for outline, entries in grouped.items()
+            if outline not in self._exact
+        }
+
+
+def _outline(method: str, path: str) -> tuple[str, str]:
+    """For example, /v1/orders/* for /v1/orders/1041. The version of an API is not a step that varies."""
+    steps = (step if re.fullmatch(r"v\d\w*", step) else _STEP_THAT_MAY_VARY.sub("*", step) for step in path.split("/"))
+    return method, "/".join(steps)
 
 
 def _take(entry: WaitingReply, request: ReceivedRequest, context: RequestContext) -> Reply:
@@ -283,16 +303,13 @@ def without_credentials(message: str, request: ReceivedRequest) -> str:
     return without_known(masker.text(message), {secret.value for secret in found if is_distinctive(secret.value)})
 
 
-def describe_change(what: str, change: JsonChange) -> str:
-    """For example: the body has "elm" at /q, where the recording has "oak"."""
-    pointer, recorded, got = change
-    are_texts = isinstance(recorded, str) and isinstance(got, str)
-    if are_texts and (same := common_prefix_length(recorded, got) - _SHOWN_OF_A_VALUE // 3) > 0:
-        recorded, got = excerpt(recorded, same), excerpt(got, same)
-    shown = "a credential" if got is not ABSENT and is_secret_name(pointer.rpartition("/")[2]) else _shown(got)
-    place = f" at {pointer}" if pointer else ""
-    return f"{what} has {shown}{place}, where the recording has {_shown(recorded)}"
+def asked_in(request: ReceivedRequest) -> Asked:
+    return Asked(request.path, request.query, body_of(request))
 
 
-def _shown(value: Json) -> str:
-    return "nothing" if value is ABSENT else safe_line(jsontext.dumps(value), _SHOWN_OF_A_VALUE)
+def masked(request: ReceivedRequest) -> Asked:
+    """The request as it would be recorded. A word diff could cut a credential into pieces that no mask would find."""
+    masker = Masker(keys_in_environment())
+    masker.headers(request.headers)
+    path, _, query = masker.url(f"{request.path}?{request.query}").partition("?")
+    return Asked(path, query, masker.body(body_of(request)))

@@ -40,16 +40,12 @@ from ratatoskr.core.wire.websocket import close_message, data_message
 from ratatoskr.dialects import jsonrpc
 from ratatoskr.dialects.hosts import authority_of
 from ratatoskr.recording.exchanges import Exchange, ExchangeIndex, decoded_headers
-from ratatoskr.server.stub.matching import body_of, describe_change
+from ratatoskr.server.stub.matching import asked_in, masked
 from ratatoskr.server.stub.replies import Reply, WaitingReply
-from ratatoskr.timeline.comparison import (
-    EXACT,
-    RequestComparer,
-    equal_but_for_masks,
-    exact_body_difference,
-    fingerprint,
-    query_values,
-)
+from ratatoskr.timeline.comparison.comparer import Asked, Comparer, Comparison, Rules, exact_comparer
+from ratatoskr.timeline.comparison.ids import with_new_ids
+from ratatoskr.timeline.comparison.report import describe_differences
+from ratatoskr.timeline.comparison.runs import Run, current_run, recorded_run
 from ratatoskr.timeline.reading import url_path
 
 _LINGER_SECONDS = 2.0  # where the recorded client gave up, this one gets time to do so too
@@ -63,6 +59,8 @@ class _Recording(Struct, kw_only=True):
     match: str
     is_imported: bool
     prefix: str  # what a proxy put before its client's paths
+    comparer: Comparer
+    exact_comparer: Comparer  # for `--match body`
     played: "dict[RecordedReply, None]" = {}  # the latest is last
 
 
@@ -76,6 +74,8 @@ class RecordedEntry(WaitingReply):
         self.streams: list[int] = []  # of the turns that it holds
         self.label = f"{recording.name}, stream {stream}"
         self.host = authority_of(url)
+        self.query = ""
+        self.comparer = recording.comparer
         self._recording = recording
         self._set_path(url_path(url) or "/")
 
@@ -91,10 +91,19 @@ class RecordedEntry(WaitingReply):
             return True
         return self.method.upper() == request.method and _is_path(self._path, self._recording.prefix, request.path)
 
+    def compare(self, asked: Asked, *, stop_early: bool = False) -> Comparison:
+        recorded, prefix = self.recorded_request(), self._recording.prefix
+        if not asked.path.startswith(prefix):
+            recorded = recorded._replace(path=recorded.path.removeprefix(prefix))
+        if self.is_on_route(ReceivedRequest(self.method.upper(), asked.path)):
+            recorded = recorded._replace(path=asked.path)
+        return self._recording.comparer.compare_requests(recorded, asked, stop_early=stop_early)
+
 
 @lru_cache(maxsize=4096)
 def _is_path(recorded: str, prefix: str, asked: str) -> bool:
-    return any(equal_but_for_masks(unquote(recorded), unquote(path)) for path in (asked, prefix + asked))
+    comparer, paths = exact_comparer(), (Asked(asked), Asked(prefix + asked))
+    return any(comparer.compare_requests(Asked(recorded), path, stop_early=True).is_same for path in paths)
 
 
 class RecordedReply(RecordedEntry):
@@ -112,31 +121,31 @@ class RecordedReply(RecordedEntry):
         self.streams = [] if self.is_side else [exchange.number]
         # An upgrade has no body to compare, and its query may hold a key.
         self._compares_body = recording.match == "body" and bool(self.method) and exchange.recorded_role != SOCKET
-        if self._compares_body:
-            self.fingerprint = fingerprint(self.query, exchange.request_body())
+        self.has_a_request = bool(self.method) and not self.is_side
+        self.is_a_tools = request.tool
 
     def fits(self, request: ReceivedRequest) -> bool:
-        if self.fingerprint and self.fingerprint.is_conclusive:
-            return request.header("last-event-id") == self.resumes_after
-        return self.difference(request) is None
+        if not self._compares_body:
+            return self.difference(request) is None
+        is_resumed_alike = request.header("last-event-id") == self.resumes_after
+        return is_resumed_alike and self._compare_exactly(asked_in(request), stop_early=True).is_same
 
     def difference(self, request: ReceivedRequest) -> str | None:
         if (last_id := request.header("last-event-id")) != self.resumes_after:
             if last_id:
                 return f"its Last-Event-ID is {safe_line(last_id, 40)}, and no recorded event has that id"
             return f"it has no Last-Event-ID, where the recording has {safe_line(self.resumes_after, 40)}"
-        if not self._compares_body:
+        if not self._compares_body or self.fits(request):
             return None
-        if change := RequestComparer(EXACT).first_difference(query_values(self.query), query_values(request.query)):
-            return describe_change("the query", change)
-        try:
-            change = exact_body_difference(self.exchange.request_body(), body_of(request))
-        except RatatoskrError as error:  # the file was overwritten
-            return str(error)
-        return describe_change("the body", change) if change else None
+        differences = self._compare_exactly(masked(request)).differences
+        return describe_differences(differences) if differences else "it differs in or around a credential"
 
-    def recorded_body(self) -> bytes | None:
-        return self.exchange.request_body() if self.method and not self.is_side else None
+    def _compare_exactly(self, asked: Asked, *, stop_early: bool = False) -> Comparison:
+        recorded = self.recorded_request()._replace(path=asked.path)
+        return self._recording.exact_comparer.compare_requests(recorded, asked, stop_early=stop_early)
+
+    def recorded_request(self) -> Asked:
+        return Asked(self._path, self.query, self.exchange.request_body())
 
     def take(self, request: ReceivedRequest, offset: int = 0) -> Reply:
         """With an `offset`, the body is played from that byte on."""
@@ -161,7 +170,7 @@ class RecordedReply(RecordedEntry):
         ]
 
     def _chunks(self) -> Iterator[Chunk]:
-        return self.exchange.chunks()
+        return with_new_ids(self.exchange, self._recording.comparer.id_pairs)
 
     def _body(self) -> bytes:
         return b"".join(chunk.data for chunk in self._chunks())
@@ -289,6 +298,7 @@ class SocketStep(RecordedEntry):
     def __init__(self, socket: "RecordedSocket", t: int | None, message: bytes | None) -> None:
         super().__init__(socket._recording, STDIO if socket.method == STDIO else WEBSOCKET, socket.url, socket.stream)
         self.socket, self.message, self._asked_at = socket, message, t
+        self.has_a_request = message is not None
         self.answers: list[tuple[int | None, bytearray, bool]] = []  # each with its time, and whether it is binary
         self.ending: tuple[int | None, bytes] | None = None  # with the close frame, if there was one
         if self.method == STDIO:
@@ -299,8 +309,8 @@ class SocketStep(RecordedEntry):
         self.streams.append(stream)
         self.label = f"{self._recording.name}, stream {self.streams[0]}"
 
-    def recorded_body(self) -> bytes | None:
-        return self.message
+    def recorded_request(self) -> Asked:
+        return Asked(self._path, body=self.message or b"")
 
     def take(self, request: ReceivedRequest) -> Reply:
         self.used = True
@@ -310,7 +320,8 @@ class SocketStep(RecordedEntry):
         clock = _Clock(self._asked_at)
         for t, recorded, binary in self.answers:
             yield from clock.until(t)
-            data = renumber(bytes(recorded)) if renumber else bytes(recorded)
+            data = self._recording.comparer.id_pairs.replaced_in(bytes(recorded))
+            data = renumber(data) if renumber else data
             yield Write(data if self.method == STDIO else data_message(data, binary).encoded())
         if self.ending:
             yield from clock.until(self.ending[0])
@@ -381,13 +392,22 @@ def accepted_socket(reply: Reply) -> RecordedSocket | None:
 
 
 class RecordedReplies:
-    """All the replies of one recording. `match` says how they will be looked up: by `path`, `body` or `content`."""
+    """All the replies of one recording. `match` says how they will be looked up: by `path`, `body` or `content`.
 
-    def __init__(self, index: ExchangeIndex[Exchange], match: str) -> None:
+    `rules` and `new_run` are for the comparison by content.
+    """
+
+    def __init__(
+        self, index: ExchangeIndex[Exchange], match: str, rules: Rules | None = None, new_run: Run | None = None
+    ) -> None:
+        self.run = recorded_run(index)
+        self.comparer = Comparer(self.run, new_run or current_run(), rules or Rules())
         name = index.reader.name
         self._recording = _Recording(
             name=name,
             match=match,
+            comparer=self.comparer,
+            exact_comparer=exact_comparer(),
             is_imported=index.reader.header.origin == "import",
             prefix=url_path(index.upstream_url).rstrip("/"),
         )

@@ -9,7 +9,7 @@ from msgspec import Struct
 from ratatoskr.core.wire.beats import Beat
 from ratatoskr.core.wire.faults import Fault
 from ratatoskr.core.wire.received import ReceivedRequest
-from ratatoskr.timeline.comparison import Fingerprint
+from ratatoskr.timeline.comparison.comparer import Asked, Comparer, Comparison, Difference
 
 
 class Reply(Struct):
@@ -30,6 +30,7 @@ class Miss(Struct):
     message: str
     nearest: "WaitingReply | None" = None
     number: int | None = None  # of the request, as `--fault` counts them
+    differences: Sequence[Difference] = ()  # from the request of `nearest`, with credentials masked
 
 
 class RequestContext(Struct):
@@ -52,26 +53,31 @@ class WaitingReply:
 
     # These describe the request that it waits for.
     host = ""
-    query = ""
+    is_a_tools = False  # its host is not a model's
+    has_a_request = False  # the request is recorded, so the reply can be found by content
     resumes_after = ""  # the value of `Last-Event-ID`
     exact_routes: Collection[tuple[str, str]] = ()  # methods and unquoted paths; empty if its route is a pattern
-    fingerprint: Fingerprint | None = None
+    comparer: Comparer | None = None  # of its recording
 
     def is_on_route(self, request: ReceivedRequest) -> bool:
         """Whether it answers this method and path."""
         raise NotImplementedError
 
     def fits(self, request: ReceivedRequest) -> bool:
-        """Whether it answers this request, given that the request is on its route and has its fingerprint."""
+        """Whether it answers this request, given that the request is on its route."""
         return self.difference(request) is None
 
     def difference(self, request: ReceivedRequest) -> str | None:
         """How a request on its route differs from the one that it waits for, or None if it fits."""
         return None
 
-    def recorded_body(self) -> bytes | None:
-        """The body of the request that it waits for, or None if it cannot be found by content."""
-        return None
+    def recorded_request(self) -> Asked:
+        """The request that it waits for. Ask only if it `has_a_request`."""
+        raise NotImplementedError
+
+    def compare(self, asked: Asked, *, stop_early: bool = False) -> Comparison:
+        """Compare a request with that one, by content."""
+        raise NotImplementedError
 
     def take(self, request: ReceivedRequest) -> Reply:
         """Use it to answer this request."""

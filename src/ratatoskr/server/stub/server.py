@@ -12,13 +12,14 @@ from typing import Self, TypeAlias
 from msgspec.structs import replace
 
 from ratatoskr.core.errors import RatatoskrError, crash_site
-from ratatoskr.core.jsontext import Json
+from ratatoskr.core.jsontext import display
 from ratatoskr.core.records import WEBSOCKET
 from ratatoskr.core.units import counted
 from ratatoskr.core.wire.beats import error_body, whole
 from ratatoskr.core.wire.faults import error_reply, for_request, parse_faults
 from ratatoskr.core.wire.received import ReceivedRequest
 from ratatoskr.core.wire.websocket import SocketMessage
+from ratatoskr.dialects.normalise import without_volatile_text
 from ratatoskr.recording.exchanges import read_exchanges
 from ratatoskr.recording.importers.sources import open_source, require_traffic
 from ratatoskr.recording.reader import RecordingReader
@@ -26,13 +27,14 @@ from ratatoskr.server.net import loopback
 from ratatoskr.server.net.listener import Listener
 from ratatoskr.server.net.playback import Holds
 from ratatoskr.server.net.upstream import FOR_A_HOST
-from ratatoskr.server.stub.matching import Matcher, body_of, describe_change, without_credentials
+from ratatoskr.server.stub.matching import Matcher, body_of, masked, without_credentials
 from ratatoskr.server.stub.recorded import RecordedReplies, RecordedSocket, SocketStep, accepted_socket
 from ratatoskr.server.stub.replies import Miss, Reply, RequestContext, WaitingReply
 from ratatoskr.server.stub.responder import Incoming, Refuse, Responder, StubConnection, message_as_request
 from ratatoskr.server.stub.script import Script, load_script
 from ratatoskr.server.stub.scripted import ScriptedReplies
-from ratatoskr.timeline.comparison import LENIENT, RequestComparer, exact_body_difference
+from ratatoskr.timeline.comparison.comparer import Rules
+from ratatoskr.timeline.comparison.report import describe_differences
 from ratatoskr.timeline.reading import Reading
 
 _MOST_MISMATCHES = 20
@@ -76,6 +78,7 @@ class StubServer:
         self.warnings: list[str] = []  # what the recordings lack
         self.mismatches: list[str] = []  # each reply that went to a request unlike its own
         self._match, self._faults = match, parse_faults(faults)
+        self._rules = Rules(ignore=list(ignore))
         self._address, self._allow_hosts = (bind, port), allow_hosts
         self._log, self._keep_requests, self._observe = log, keep_requests, observe
         self._request_numbers, self._socket_numbers = count(), count()
@@ -84,7 +87,7 @@ class StubServer:
         self._sources: list[ScriptedReplies | RecordedReplies] = [self._scripts]
         with ExitStack() as files:
             self._entries = [entry for source in sources for entry in self._read(source, files)]
-            self._matcher = Matcher(self._entries + self._scripts.fallbacks, match, ignore, loop=loop)
+            self._matcher = Matcher(self._entries + self._scripts.fallbacks, match, loop=loop)
             self._files = files.pop_all()
         hosts = dict.fromkeys(entry.host for entry in self._entries)
         self.hosts = [host for host in hosts if host and not host.startswith("stdio:")]
@@ -156,7 +159,7 @@ class StubServer:
             return self._scripts.add(load_script(Path(source)))
         reader = files.enter_context(source if isinstance(source, RecordingReader) else open_source(source))
         require_traffic(reader, "served")
-        recording = RecordedReplies(read_exchanges(reader, keep_replies=True), self._match)
+        recording = RecordedReplies(read_exchanges(reader, keep_replies=True), self._match, self._rules)
         self._sources.append(recording)
         self.warnings += recording.warnings
         return recording.entries
@@ -201,30 +204,30 @@ class StubServer:
         if self._match != "path" or reply.entry is None or len(self.mismatches) >= _MOST_MISMATCHES:
             return
         with suppress(RatatoskrError):  # the file was overwritten, but the replies are in memory
-            recorded = reply.entry.recorded_body()
-            if recorded and (why := _clear_difference(request.path, recorded, body_of(request))):
+            if reply.entry.has_a_request and (why := _clear_difference(reply.entry, request)):
                 warning = f"{reply.source} was recorded for another request: {why}; match by content to be sure"
                 self.mismatches.append(without_credentials(warning, request))
                 self._log(f"warning: {self.mismatches[-1]}")
 
 
-def _clear_difference(path: str, recorded: bytes, got: bytes) -> str | None:
-    """How two requests to a model differ, if they end with different messages. Times and ids do not count."""
+def _clear_difference(entry: WaitingReply, request: ReceivedRequest) -> str | None:
+    """How two requests to a model differ, if they end with different messages. It is a hint, so dates do not count."""
+    recorded, got = entry.recorded_request().body, body_of(request)
     if recorded == got:
         return None
-    endings = _last_message(path, recorded), _last_message(path, got)
-    if not all(endings) or not RequestComparer(LENIENT).first_difference(*endings):
+    endings = _last_message(request.path, recorded), _last_message(request.path, got)
+    if not all(endings) or endings[0] == endings[1]:
         return None
-    change = exact_body_difference(recorded, got)
-    return describe_change("the body", change) if change else None
+    differences = entry.compare(masked(request)).differences
+    return describe_differences(differences) if differences else None
 
 
-def _last_message(path: str, body: bytes) -> Sequence[Json]:
+def _last_message(path: str, body: bytes) -> Sequence[str]:
     read = Reading().ask(path, body)
     section = read[1].sections[-1] if read and read[1].sections else None
     if section is None or not section.values:
         return []
-    return [element.value for element in section.elements_of(len(section.values) - 1)]
+    return [without_volatile_text(display(element.value)) for element in section.elements_of(len(section.values) - 1)]
 
 
 def _is_expected(entry: WaitingReply) -> bool:
