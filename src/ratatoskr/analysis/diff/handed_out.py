@@ -12,6 +12,8 @@ from ratatoskr.analysis.diff.turns import ComparedTurn
 from ratatoskr.core.jsontext import Json, as_text
 from ratatoskr.dialects.normalise import TOOL_DATA, is_generated_key
 
+_LONGEST_TIME = 64  # characters, in any spelling
+
 
 class HandedOut:
     """The replies are read only when a request has a value that differs."""
@@ -63,5 +65,8 @@ def _generated(value: Json, place: str) -> Iterator[tuple[str, Json]]:
 
 
 def _is_a_value(value: Json) -> bool:
-    """A small number is a count, and an empty string is the lack of a value."""
-    return bool(value) if isinstance(value, str) else type(value) in (int, float) and value > 1000
+    """A small number is a count, and an empty string is the lack of a value. Prose is no id, time or signature."""
+    if isinstance(value, str):
+        is_prose = len(value) > _LONGEST_TIME and " " in value
+        return bool(value) and not is_prose
+    return type(value) in (int, float) and value > 1000
