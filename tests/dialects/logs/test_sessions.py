@@ -232,3 +232,7 @@ def test_atifs_sub_agents_are_inside_it_or_beside_it(tmp_path):
     log = Opened(tmp_path / "a.json")
     assert [(turn.text, turn.caller.id) for turn in log.turns if turn.caller] == [("Inner.", "k"), ("Beside.", "k")]
     assert "gone.json" in log.warnings[0]
+
+
+def test_a_log_may_start_with_a_reply():
+    assert Opened(LOGS["claude code"][2:]).serious == []

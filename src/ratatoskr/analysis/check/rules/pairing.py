@@ -105,7 +105,7 @@ class _Pairs:
         # Go back to the start of a reply whose results may follow.
         while 0 < start < len(history) and history.digest(start - 1).role in ("assistant", "tool"):
             start -= 1
-            if history.digest(start).role == "assistant" and history.digest(start - 1).role != "assistant":
+            if start and history.digest(start).role == "assistant" and history.digest(start - 1).role != "assistant":
                 break
         return start
 
