@@ -79,6 +79,15 @@ def is_telemetry_request(method: str, host: str, path: str) -> bool:
     return is_telemetry_host(host) or (method == "POST" and is_telemetry(path))
 
 
+def status_that_ends_retries(path: str) -> int:
+    """Return the error status after which the clients of this API give up.
+
+    SDKs retry 408, 409, 429 and 5xx, and take 404 for a missing model. Claude Code 2.1 tries other models after 400,
+    402, 412 and 422. Codex 0.177, which speaks only Responses, retries the others too, but not 400.
+    """
+    return 400 if path.rstrip("/").endswith("/responses") else 424
+
+
 def missing_key_variables(hosts: Collection[str], providers: Collection[str], present: set[str]) -> list[str]:
     """Name a variable for each of these vendors that has no key, as their clients will not start without one."""
     first_of_name = {vendor.name: vendor for vendor in reversed(VENDORS)}

@@ -115,6 +115,11 @@ def test_another_host_is_reached_only_if_it_is_allowed_and_nothing_has_missed(sh
     assert (shop.asked, other.asked) == ([], ["GET /"])
 
 
+def test_one_tools_reply_does_not_answer_for_another(shop, other):
+    path = recorded(shop, app(SEND, f"POST {shop.url}/orders 2", f"GET {other.url}/"))
+    assert why_it_fails(path, app(SEND, f"POST {other.url}/orders 2", f"GET {other.url}/"))
+
+
 @pytest.mark.parametrize("live", [None, LivePolicy(9)])
 def test_a_host_that_was_passed_on_unread_is_not_reached(shop, other, live):
     command = app(SEND, f"GET {shop.url}/", f"POST {other.url}/orders 2")

@@ -42,15 +42,6 @@ def describe_turn(turn: Turn) -> str:
     return f"turn {turn.number} ({place})"
 
 
-def status_that_ends_retries(path: str) -> int:
-    """Return the error status after which the clients of this API give up.
-
-    SDKs retry 408, 409, 429 and 5xx, and take 404 for a missing model. Claude Code 2.1 tries other models after 400,
-    402, 412 and 422. Codex 0.177, which speaks only Responses, retries the others too, but not 400.
-    """
-    return 400 if path.rstrip("/").endswith("/responses") else 424
-
-
 def is_aside(request: Request) -> bool:
     """Whether a client does without this request's reply: telemetry, housekeeping, or an MCP session's feed and end."""
     host, path = host_of(request.url), url_path(request.url)

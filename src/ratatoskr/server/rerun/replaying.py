@@ -19,11 +19,11 @@ from ratatoskr.core.wire.received import ReceivedRequest
 from ratatoskr.core.wire.websocket import SocketMessage, error_and_close
 from ratatoskr.dialects import jsonrpc
 from ratatoskr.dialects.fields import objects
-from ratatoskr.dialects.hosts import host_of, is_telemetry_request
+from ratatoskr.dialects.hosts import host_of, is_telemetry_request, status_that_ends_retries
 from ratatoskr.server.net.playback import Holds
 from ratatoskr.server.proxy.journal import Journal
 from ratatoskr.server.proxy.scope import Hosts
-from ratatoskr.server.rerun.policy import READS, RecordedTraffic, describe_turn, is_aside, status_that_ends_retries
+from ratatoskr.server.rerun.policy import READS, RecordedTraffic, describe_turn, is_aside
 from ratatoskr.server.stub.matching import Matcher, body_of, without_credentials
 from ratatoskr.server.stub.recorded import RecordedEntry, RecordedReplies, RecordedReply, SocketStep, accepted_socket
 from ratatoskr.server.stub.replies import Miss, Reply, RequestContext, WaitingReply

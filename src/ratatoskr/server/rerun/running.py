@@ -171,6 +171,8 @@ def rerun_summary(outcome: RerunOutcome, *, strict: bool = True) -> Iterator[str
         yield f"  saved {saved}"
     if replayer.misses and not replayer.live:
         yield "  --ignore POINTER lets a place differ, and --live asks the real server"
+    elif strict and unused and replayer.replayed:
+        yield "  --no-strict lets the command send only some of the recorded requests"
     yield f"  ratatoskr replay {shlex.quote(str(proxy.path))}"
 
 
