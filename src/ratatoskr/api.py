@@ -80,9 +80,13 @@ class Recording(_Closing):
         runs = printed(self._timeline, self._timeline.last)
         return "".join(text for to, text in runs if stream is None or to in (stream, "both"))
 
-    def findings(self) -> list[FindingView]:
-        """What `check` reports, as in `check --json`."""
-        found = as_one_answer(self._timeline, Checker(self._timeline).reports(self._timeline.last))
+    def findings(self, against: StrPath | Sequence[StrPath] = ()) -> list[FindingView]:
+        """What `check` reports, as in `check --json`. `against` names one or more runs that worked."""
+        paths = [against] if isinstance(against, str | os.PathLike) else against
+        with ExitStack() as opened:
+            good = [opened.enter_context(open_timeline(Path(path))) for path in paths]
+            checker = Checker(self._timeline, against=good)
+        found = as_one_answer(self._timeline, checker.reports(self._timeline.last))
         return [finding_view(self._timeline, finding) for finding in found]
 
     def events(self) -> Iterator[Event]:

@@ -32,7 +32,7 @@ def test_a_difference_names_the_event_and_exits_1(runs, capsys):
         '    - "It is late."',
         '    + "It is early\\u001b."',
     ]
-    assert lines[2] == "1 of 1 turn changed; the runs part at turn 0, event 2 of A and event 3 of B (text)"
+    assert lines[2] == "1 of 1 turn changed; the first difference is at turn 0, event 2 of A and event 3 of B (text)"
 
 
 def test_shape_ignores_what_was_said_but_not_a_missing_event(runs, tmp_path):

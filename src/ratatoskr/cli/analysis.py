@@ -1,11 +1,13 @@
 """`check`, `diff` and `stats`: what is wrong with a run, how it differs from another, and how long it took."""
 
 import sys
+from contextlib import ExitStack
 from typing import Annotated
 
 import typer
 
 from ratatoskr.cli.console import working
+from ratatoskr.cli.file_arguments import is_same_file
 from ratatoskr.cli.loading import loaded
 from ratatoskr.cli.options import AsJson, DialectName, File, ProfileName
 from ratatoskr.core import jsontext
@@ -14,6 +16,10 @@ from ratatoskr.core.errors import RatatoskrError
 
 def check_command(
     file: File,
+    against: Annotated[
+        list[str] | None,
+        typer.Option("--against", metavar="GOOD", help="Compare with this run, which worked. Repeatable."),
+    ] = None,
     as_json: AsJson = False,
     strict: Annotated[bool, typer.Option("--strict", help="Exit 1 on a warning too.")] = False,
     ignore: Annotated[
@@ -27,6 +33,7 @@ def check_command(
     \b
     Examples:
       ratatoskr check last
+      ratatoskr check last --against good.sse.zst
       curl -siN URL -d @request.json | ratatoskr check -
       ratatoskr check chat.sse.zst --strict --ignore stall --json
     """
@@ -37,9 +44,11 @@ def check_command(
     from ratatoskr.core.printing import terminal
 
     ignored = known_codes(ignore or [], "--ignore")
-    with loaded(file, dialect, profile) as timeline:
+    _refuse_to_compare_with_itself(file, against or [])
+    with loaded(file, dialect, profile) as timeline, ExitStack() as opened:
+        good = [opened.enter_context(loaded(other, dialect, profile)) for other in against or ()]
         with working("checking"):
-            found = Checker(timeline).reports(timeline.last)
+            found = Checker(timeline, against=good).reports(timeline.last)
             reports = as_one_answer(timeline, found, keep=lambda report: report.code not in ignored)
         if as_json:
             print(jsontext.dumps(verdict_as_json(timeline, reports), indent=2))
@@ -48,6 +57,14 @@ def check_command(
             out.write(diagnostics(timeline, reports, out, ignored=sum(one.code in ignored for one in found)))
     if any(report.severity == "error" or (strict and report.severity == "warning") for report in reports):
         raise typer.Exit(1)
+
+
+def _refuse_to_compare_with_itself(file: str, against: list[str]) -> None:
+    if [file, *against].count("-") > 1:
+        raise RatatoskrError("only one of FILE and GOOD can be stdin")
+    for other in against:
+        if is_same_file(file, other):
+            raise RatatoskrError(f"--against: {other} is the run being checked; give another run, which worked")
 
 
 def known_codes(given: list[str], flag: str) -> set[str]:

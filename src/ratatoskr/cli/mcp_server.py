@@ -4,7 +4,7 @@ import inspect
 import os
 import secrets
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -119,12 +119,21 @@ class RecordingTools:
         with whole_timeline(self._offered.path_of(recording)) as timeline:
             yield from RunPrinter(timeline, timeline.last, thread=thread).overview(_WIDE_TERMINAL)
 
-    def check(self, recording: RecordingName, turn: TurnNumber | None = None) -> Iterator[str]:
+    def check(
+        self,
+        recording: RecordingName,
+        turn: TurnNumber | None = None,
+        against: Annotated[
+            list[str] | None, Field(description="Runs of this task that worked, to compare with.")
+        ] = None,
+    ) -> Iterator[str]:
         """What is wrong in a run or a turn: the cause first, with its evidence, line of code and consequences."""
         with whole_timeline(self._offered.path_of(recording)) as timeline:
             if turn is not None:
                 yield f"only the findings of turn {timeline.turn_numbered(turn).number}, and their causes"
-            reports = Checker(timeline).reports(timeline.last)
+            with ExitStack() as opened:
+                good = [opened.enter_context(whole_timeline(self._offered.path_of(name))) for name in against or ()]
+                reports = Checker(timeline, against=good).reports(timeline.last)
             wanted = [report for report in reports if turn in (None, report.turn)]
             kept = {*map(id, wanted), *(id(reports[at]) for report in wanted for at in causes_of(reports, report))}
             answer = as_one_answer(timeline, reports, keep=lambda report: id(report) in kept)

@@ -18,6 +18,7 @@ An example is the transcript of a recording. Each line is one of these, and come
     ! raise Type: message   the program has an uncaught exception
     ! exit 1 SIGINT         the program ends, with the signal that asked it to stop if there was one
     ! own server            the request went to a server that the command started
+    ! good run              the lines that follow are another recording, which is given to `--against`
     ! undecoded             the recorder could not decode the body
 
 Within a line, «text × 400» stands for that text 400 times, and «0xf8» for raw bytes.
@@ -25,6 +26,7 @@ Within a line, «text × 400» stands for that text 400 times, and «0xf8» for 
 
 import re
 import tomllib
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -148,7 +150,8 @@ def test_every_code_has_an_example():
 
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_a_finding_fires_on_its_example(code):
-    with opened(Transcript(EXAMPLES[code]).records, origin="record") as reader:
-        timeline = index(reader)
-        found = Checker(timeline).reports(timeline.last)
+    with ExitStack() as files:
+        runs = (opened(Transcript(run).records, origin="record") for run in EXAMPLES[code].split("! good run\n"))
+        timeline, *good = (index(files.enter_context(run)) for run in runs)
+        found = Checker(timeline, against=good).reports(timeline.last)
     assert {finding.code for finding in found} == {code} | COMPANIONS.get(code, set()), [f.message for f in found]

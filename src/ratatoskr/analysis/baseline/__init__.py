@@ -9,13 +9,15 @@ from ratatoskr.analysis.baseline.inputs import first_change
 from ratatoskr.timeline.timeline import Timeline
 
 
-def departures(run: Timeline, good: Sequence[Timeline], *, called: str = "") -> list[Departure]:
+def departures(
+    run: Timeline, good: Sequence[Timeline], *, called: str = "", ignore: Sequence[str] = ()
+) -> list[Departure]:
     """Return the first change in what the application sent, and the first actions that differ.
 
-    `called` is what the evidence calls the good runs.
+    `called` is what the evidence calls the good runs, and `ignore` holds pointers to parts of requests.
     """
     called = called or ("the good run" if len(good) == 1 else "the good runs")
     effects = Effects([run, *good])
-    change = first_change(run, good, effects, called)
+    change = first_change(run, good, effects, called, ignore)
     theirs = [actions_of(timeline, effects) for timeline in good]
     return [*filter(None, [change]), *departures_in_actions(run, actions_of(run, effects), theirs, called)]

@@ -33,6 +33,8 @@ from ratatoskr.dialects.hosts import host_of
 from ratatoskr.dialects.normalise import path_without_ids, plain_number, without_generated_ids, without_volatile_text
 from ratatoskr.dialects.vendors import LABELLING_FIELDS, vendor_at
 from ratatoskr.recording.store import program_in
+from ratatoskr.timeline.comparison.comparer import Comparer, Rules
+from ratatoskr.timeline.comparison.runs import recorded_run
 from ratatoskr.timeline.digests import hash_of
 from ratatoskr.timeline.reading import url_path
 from ratatoskr.timeline.timeline import Timeline
@@ -56,23 +58,60 @@ class _Input(Struct, frozen=True):
     plain: str  # the text without what differs from run to run
 
 
-def first_change(run: Timeline, good: Sequence[Timeline], effects: Effects, called: str) -> Departure | None:
+def first_change(
+    run: Timeline, good: Sequence[Timeline], effects: Effects, called: str, ignore: Sequence[str]
+) -> Departure | None:
     """Return the first change that is sure to matter, or else the first of the others."""
-    found = [*_changed_requests(run, good, called), *_changed_results(run, good, effects, called)]
+    found = [*_RequestComparison(run, good, called, ignore).changes(), *_changed_results(run, good, effects, called)]
     return min(found, key=lambda change: (not change.is_sure, change.position), default=None)
 
 
 # Requests.
 
 
-def _changed_requests(run: Timeline, good: Sequence[Timeline], called: str) -> Iterator[Departure]:
-    theirs = [_agents_of(timeline) for timeline in good]
-    is_same_command = all(_is_of_the_same_command(run, timeline) for timeline in good)
-    for number, conversation in enumerate(_agents_of(run)):
-        partners = [_partner_of(conversation, agents, is_first=number == 0) for agents in theirs]
-        if all(partners):
-            for turn, others in islice(_side_by_side(conversation, partners), _MOST_REQUESTS_READ):
-                yield from _changes_in(turn, others, called, is_same_command=is_same_command)
+class _RequestComparison:
+    def __init__(self, run: Timeline, good: Sequence[Timeline], called: str, ignore: Sequence[str]) -> None:
+        self._run, self._good, self._called = run, good, called
+        self._is_same_command = all(_is_of_the_same_command(run, timeline) for timeline in good)
+        ours = recorded_run(run.exchanges)
+        self._comparers = [Comparer(recorded_run(other.exchanges), ours, Rules(ignore=ignore)) for other in good]
+
+    def changes(self) -> Iterator[Departure]:
+        theirs = [_agents_of(timeline) for timeline in self._good]
+        for number, conversation in enumerate(_agents_of(self._run)):
+            partners = [_partner_of(conversation, agents, is_first=number == 0) for agents in theirs]
+            if all(partners):
+                for turn, others in islice(_side_by_side(conversation, partners), _MOST_REQUESTS_READ):
+                    yield from self._changes_in(turn, others, is_first_agent=number == 0)
+
+    def _changes_in(self, turn: Turn, others: list[Turn], *, is_first_agent: bool) -> Iterator[Departure]:
+        is_logged = any(one.request.dialect.is_log for one in (turn, *others))
+        ours, *theirs = (_inputs_of(one, is_logged=is_logged) for one in (turn, *others))
+        is_own_question = self._is_same_command and is_first_agent  # a later one may quote what a model wrote
+        for name, known in (theirs[0] | ours).items():
+            now, before = ours.get(name), [inputs.get(name) for inputs in theirs]
+            if is_logged and None in (now, before[0]):
+                continue
+            if _has_changed(now, before) and not self._is_allowed(known.pointer, now, before):
+                old = list(filter(None, before))
+                yield Departure(
+                    kind="input",
+                    case=known.case,
+                    evidence=_describe(name, now, old, self._called),
+                    turn=turn,
+                    position=turn.position,
+                    is_sure=known.case != "question" or is_own_question,
+                    pointer=known.pointer,
+                    before=old[0].text if old else None,
+                    after=now.text if now else None,
+                )
+
+    def _is_allowed(self, pointer: str, now: _Input | None, before: list[_Input | None]) -> bool:
+        """Whether the user ignores it, or it differs from a good run only as a rerun may, such as by the folder."""
+        if pointer and self._comparers[0].ignores(pointer):
+            return True
+        pairs = zip(self._comparers, before, strict=True)
+        return any(comparer.compare(old.text, now.text).is_same for comparer, old in pairs if old and now)
 
 
 def _is_of_the_same_command(run: Timeline, other: Timeline) -> bool:
@@ -163,30 +202,6 @@ def _inputs_of(turn: Turn, *, is_logged: bool) -> dict[str, _Input]:
     if request.prompt and not turn.continues:
         add("the question", "question", request.prompt, request.pointer_at(len(request.digests) - 1), is_prose=True)
     return inputs
-
-
-def _changes_in(turn: Turn, others: list[Turn], called: str, *, is_same_command: bool) -> Iterator[Departure]:
-    is_logged = any(one.request.dialect.is_log for one in (turn, *others))
-    ours, *theirs = (_inputs_of(one, is_logged=is_logged) for one in (turn, *others))
-    is_own_question = is_same_command and turn.thread.number == 0  # a later one may quote what a model wrote
-    for name in ours | theirs[0]:
-        now, before = ours.get(name), [inputs.get(name) for inputs in theirs]
-        known = now or before[0]
-        if known is None or not _has_changed(now, before) or (is_logged and None in (now, before[0])):
-            continue
-        old = next(filter(None, before), None)
-        is_sure = known.case != "question" or is_own_question
-        yield Departure(
-            kind="input",
-            case=known.case,
-            evidence=_describe(name, now, list(filter(None, before)), called),
-            turn=turn,
-            position=turn.position,
-            is_sure=is_sure,
-            pointer=known.pointer,
-            before=old.text if old else None,
-            after=now.text if now else None,
-        )
 
 
 def _has_changed(now: _Input | None, before: list[_Input | None]) -> bool:

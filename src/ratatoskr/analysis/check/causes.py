@@ -93,6 +93,12 @@ def _latest_rounds(turn: Turn, position: int) -> Iterator[Turn]:
         yield from _both_sides(earlier, position)
 
 
+def _from_the_start(turn: Turn, position: int) -> list[Turn]:
+    """Return the conversation's first turns and its latest ones, the earliest first."""
+    turns = [earlier for _, earlier in turn.thread.turns[:_MOST_TRIES] if earlier.number <= turn.number]
+    return list(dict.fromkeys([*turns, *reversed(list(islice(_back_from(turn), _MOST_TRIES)))]))
+
+
 def _back_from(turn: Turn | None) -> Iterator[Turn]:
     while turn:
         yield turn
@@ -117,6 +123,13 @@ def _came_first(cause: Finding, symptom: Finding) -> bool:
 def _is_the_refused_part(cause: Finding, symptom: Finding) -> bool:
     """`refusals.py` makes a fault in a request an error only if it fits the server's complaint."""
     return cause.severity == "error" and cause.blame is not None
+
+
+def _blames_the_same_field(cause: Finding, symptom: Finding) -> bool:
+    if cause.blame is None or symptom.blame is None:
+        return False
+    one, other = f"{cause.blame.pointer}/", f"{symptom.blame.pointer}/"
+    return one.startswith(other) or other.startswith(one)
 
 
 def _has_the_same_code(cause: Finding, symptom: Finding) -> bool:
@@ -153,6 +166,7 @@ FAILED_TURN = (
 PROGRAM_END = "program-crashed/reply program-crashed/failed_request program-failed uncaught-exception"
 _RAISED = "program-crashed/reply uncaught-exception request-failed/service"
 _UNPARSABLE_REPLY = (
+    "setting-lost "
     "cut-by-limit text-loop reply-filtered no-answer broken-tool-arguments schema-mismatch think-tags tool-markup "
     "control-token misplaced-text cumulative-deltas not-a-stream leaves-unread"
 )
@@ -166,6 +180,7 @@ _MISLED_MODEL = (
     "history-lost history-altered garbled-content tool-without-result result-without-call prompt-truncated "
     "tool-exception swallowed-exception"
 )
+_NO_WAY_TO_ACT = "no-answer tool-markup tools-withdrawn cut-by-limit reply-filtered call-loop"
 _LOOP = "call-loop/ call-loop/failing"
 
 _LINKS = (
@@ -182,6 +197,7 @@ _LINKS = (
     Link(causes="think-tags tool-markup", symptoms="control-token", fits=_is_as_serious, hides=True),
     Link(causes="control-token", symptoms="unknown-tool", fits=_is_as_serious, hides=True),
     Link(causes="doubled-start", symptoms="reply-restarted", fits=_is_as_serious, hides=True),
+    Link(causes="not-in-recording", symptoms="http-error", hides=True),
     # The two sides of a gateway or a service. A request's fault travels inwards, and a reply's outwards.
     Link(
         causes="history/* prompts/*", symptoms="history/* prompts/*", reach=_before_the_gateway, fits=_has_the_same_code
@@ -230,11 +246,29 @@ _LINKS = (
         must_recur=True,
     ),
     Link(causes=f"{_LOOP} history-doubled", symptoms="context-overflow", reach=_latest_rounds, must_recur=True),
+    # What the request allows, and what the model then does.
+    Link(causes="tools-withdrawn tool-unavailable", symptoms="tool-markup control-token unknown-tool no-answer"),
+    Link(
+        causes="request-contradicts setting-ignored",
+        symptoms="request-ignored schema-mismatch",
+        fits=_blames_the_same_field,
+    ),
+    Link(causes="setting-ignored", symptoms="prompt-truncated", fits=_is_serious),
+    Link(causes="setting-lost", symptoms="cut-by-limit prompt-truncated", fits=_is_serious),
+    Link(causes="tool-choice-stuck part-ignored/result", symptoms=_LOOP, reach=_from_the_start),
+    # Against a good run.
+    Link(causes=f"{FAILED_TURN} {_NO_WAY_TO_ACT}", symptoms="action-missing", fits=_is_serious),
+    Link(
+        causes="input-changed tool-unavailable part-ignored",
+        symptoms="action-unexpected action-missing",
+        reach=_from_the_start,
+        fits=lambda cause, symptom: _is_serious(cause, symptom) and _came_first(cause, symptom),
+    ),
     # How the program ended.
     Link(causes=FAILED_TURN, symptoms=PROGRAM_END, fits=_is_serious),
     Link(causes="request-failed", symptoms="program-crashed/failed_request"),
     Link(
-        causes="call-loop",
+        causes="call-loop tool-choice-stuck",
         symptoms=_RAISED,
         reach=_latest_rounds,
         fits=_says(r"recursion|max\w*[ _]?(turn|step|iter|round|retr)|limit|too many"),

@@ -5,7 +5,7 @@ a rule runs, and an open turn is left alone until it has a batch of new events o
 """
 
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from operator import itemgetter
 
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from ratatoskr.analysis.check.causes import regrouped, with_causes
 from ratatoskr.analysis.check.findings import Finding, Findings
 from ratatoskr.analysis.check.refusals import Refusals
 from ratatoskr.analysis.check.rule import RunRule, TextRule, TurnRule
+from ratatoskr.analysis.check.rules.baseline import report_departures
 from ratatoskr.core.records import Gap, Note
 from ratatoskr.dialects.facts import SEVERITIES
 from ratatoskr.timeline.stream import Stream
@@ -28,7 +29,8 @@ _RESTING_TURNS = 1024  # more than the indexer will resume
 
 
 class Checker:
-    def __init__(self, timeline: Timeline) -> None:
+    def __init__(self, timeline: Timeline, *, against: Sequence[Timeline] = ()) -> None:
+        """`against` holds runs that worked. They are compared now, with all that the timeline holds so far."""
         self.timeline = timeline
         self._findings = Findings(timeline, kind_of)
         self._rules = [rule(self._findings) for rule in rules_of(RunRule)]
@@ -38,6 +40,8 @@ class Checker:
         self._resting: deque[int] = deque()  # the closed turns whose rules are kept, in case they are resumed
         self._entries = self._notes = self._observed = 0  # how many of each were taken
         self._has_ended = False
+        if against:
+            report_departures(self._findings, against)
 
     def update(self) -> None:
         """Take what was indexed since the last call."""

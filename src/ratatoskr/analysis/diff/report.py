@@ -7,6 +7,7 @@ from typing import TypeAlias, TypeVar
 
 from msgspec import Struct
 
+from ratatoskr.analysis.baseline import departures
 from ratatoskr.analysis.diff.handed_out import HandedOut
 from ratatoskr.analysis.diff.shape import shape_differences
 from ratatoskr.analysis.diff.turns import ComparedTurn, Difference, content_differences
@@ -44,12 +45,19 @@ class FirstDifference(Struct):
     event_b: int | None
 
 
+class DepartureView(Struct):
+    kind: str
+    turn_b: int
+    evidence: str
+
+
 class Comparison(Struct):
     a: str
     b: str
     same: bool
     first: FirstDifference | None
     turns: list[TurnComparison]
+    departures: list[DepartureView] = []  # of B from A, as `check B --against A` finds them
 
 
 def compare(a: Timeline, b: Timeline, *, shape: bool = False, ignore: Sequence[str] = ()) -> Comparison:
@@ -67,7 +75,9 @@ def compare(a: Timeline, b: Timeline, *, shape: bool = False, ignore: Sequence[s
         elif other:
             turns.append(TurnComparison(other.number, [Difference("turn", "", None, "present")], {}, other.number))
     first = _first_difference(turns)
-    return Comparison(a.reader.name, b.reader.name, first is None, first, turns)
+    found = departures(b, [a], called="A", ignore=ignore) if first and not shape else []
+    views = [DepartureView(one.kind, one.turn.number, without_keys(one.evidence)) for one in found if one.is_sure]
+    return Comparison(a.reader.name, b.reader.name, first is None, first, turns, views)
 
 
 def _times(a: ComparedTurn, b: ComparedTurn) -> dict[str, tuple[float | None, float | None]]:
@@ -95,11 +105,14 @@ def _lateness(difference: Difference) -> tuple[bool, int]:
 def comparison_text(comparison: Comparison, out: Terminal) -> Iterator[str]:
     yield out.paint(f"--- A: {safe_line(comparison.a)}", "red")
     yield out.paint(f"+++ B: {safe_line(comparison.b)}", "green")
+    for departure in comparison.departures:
+        yield out.paint(safe_line(f"in turn {departure.turn_b} of B: {departure.evidence}"), bold=True)
     turns = comparison.turns
     if first := comparison.first:
         differing = sum(bool(turn.differences) for turn in turns)
         place = ", ".join(filter(None, [f"turn {first.turn}", _events(first.event_a, first.event_b)]))
-        yield f"{differing:,} of {units.counted(len(turns), 'turn')} changed; the runs part at {place} ({first.kind})"
+        changed = f"{differing:,} of {units.counted(len(turns), 'turn')} changed"
+        yield f"{changed}; the first difference is at {place} ({first.kind})"
     else:
         yield f"no difference in {units.counted(len(turns), 'turn')}"
     for turn in sorted(turns, key=lambda turn: not turn.differences):

@@ -3,17 +3,18 @@
 import shlex
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ratatoskr.core import units
-from ratatoskr.core.errors import cannot, crash_site
+from ratatoskr.core.errors import RatatoskrError, cannot, crash_site
 from ratatoskr.core.records import Note
 from ratatoskr.core.wire.faults import Fault
 from ratatoskr.dialects.hosts import EXAMPLE_VARIABLE
+from ratatoskr.recording import store
 from ratatoskr.server.net import loopback
 from ratatoskr.server.net.authority import Authority
 from ratatoskr.server.net.dialing import Address
@@ -30,6 +31,7 @@ from ratatoskr.server.proxy.tunnels import NewConnection
 from ratatoskr.server.proxy.worker import Worker
 
 if TYPE_CHECKING:
+    from ratatoskr.analysis.check.checker import Checker
     from ratatoskr.timeline.indexer import Indexer
     from ratatoskr.timeline.timeline import Timeline
 
@@ -181,7 +183,6 @@ def passed_on(routes: ForwardRoutes) -> Iterator[str]:
 
 def _recorded(proxy: ForwardProxy) -> Iterator[str]:
     from ratatoskr.analysis.check.answer import as_one_answer
-    from ratatoskr.analysis.check.checker import Checker
     from ratatoskr.analysis.check.diagnostics import alike, in_brief
     from ratatoskr.analysis.check.sources import source_of
     from ratatoskr.analysis.timing.ledger import Ledger
@@ -194,7 +195,10 @@ def _recorded(proxy: ForwardProxy) -> Iterator[str]:
         yield f"ratatoskr: recorded {' · '.join(spend_in_words(ledger.of_run(last)))}"
         if 0 < len(rows := list(islice(rows_of(timeline, last), _MOST_ROWS + 1))) <= _MOST_ROWS:
             yield from (f"  {line}" for line in overview(ledger, rows, last, Terminal(terminal().width - 2)))
-        answer = as_one_answer(timeline, Checker(timeline).reports(last))
+        checker, earlier = _checker_of(timeline, proxy.path)
+        if earlier:
+            yield f"ratatoskr: compared with the last run of this command that succeeded, {earlier.name}"
+        answer = as_one_answer(timeline, checker.reports(last))
         reports = [report for report, *_ in alike(answer) if report.severity != "note"]
         for report in reports[:_MOST_FINDINGS]:
             yield in_brief(report) if report.caused_by is None else f"  then {in_brief(report)}"
@@ -203,7 +207,22 @@ def _recorded(proxy: ForwardProxy) -> Iterator[str]:
     name = shlex.quote(str(proxy.path))
     if reports:
         yield f"ratatoskr: {units.counted(len(reports), 'finding')}; for causes and advice:"
-        yield f"  ratatoskr check {name}"
+        against = f" --against {shlex.quote(str(earlier))}" if earlier else ""
+        yield f"  ratatoskr check {name}{against}"
     else:
         yield "ratatoskr: no error or warning was found"
     yield f"  ratatoskr replay {name}"
+
+
+def _checker_of(timeline: "Timeline", path: Path) -> tuple["Checker", Path | None]:
+    """If the command failed, and an earlier run of it succeeded, return a checker against that run, and its path."""
+    from ratatoskr.analysis.check.checker import Checker
+    from ratatoskr.timeline.opening import open_timeline
+    from ratatoskr.timeline.outcome import status_of
+
+    start, has_failed = timeline.program.start, status_of(timeline.program, timeline.last) in ("crashed", "failed")
+    if start and has_failed and (earlier := store.earlier_success(path, timeline.reader.header, start.folder)):
+        with suppress(RatatoskrError), open_timeline(earlier) as good:  # a damaged one must not hide the summary
+            if timeline.turns and good.turns:
+                return Checker(timeline, against=[good]), earlier
+    return Checker(timeline), None

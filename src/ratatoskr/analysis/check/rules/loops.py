@@ -8,7 +8,6 @@ from msgspec import Struct
 from ratatoskr.analysis.check.findings import Blame, Findings
 from ratatoskr.analysis.check.kinds import FindingKind
 from ratatoskr.analysis.check.rule import RunRule
-from ratatoskr.analysis.check.rules.tool_calls import has_failed
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsondiff import common_prefix_length
 from ratatoskr.core.jsontext import Json
@@ -16,9 +15,9 @@ from ratatoskr.dialects.facts import Severity
 from ratatoskr.dialects.finishes import finish_meaning
 from ratatoskr.dialects.normalise import without_volatile_text
 from ratatoskr.timeline.digests import DISTINCTIVE, hash_of
-from ratatoskr.timeline.request import Change, Origin, TurnRequest
+from ratatoskr.timeline.request import Change, TurnRequest
 from ratatoskr.timeline.stamped import GrowingText
-from ratatoskr.timeline.turn import ToolCall, ToolCallView, Turn, TurnView, text_of
+from ratatoskr.timeline.turn import ToolCall, ToolCallView, Turn, TurnView, has_failed, text_of
 
 TEXT_LOOP = FindingKind(
     code="text-loop",
@@ -34,7 +33,7 @@ CALL_LOOP = FindingKind(
     group="outcome",
     severity="warning",
     title="the agent goes round in circles",
-    cause="The model does not see the result or cannot use it, or the tool choice forces a call on every turn.",
+    cause="The model does not see the result or cannot use it.",
     advice="Check that the result reaches it (`ratatoskr context`), and limit the turns.",
     when={
         "failing": ("The error does not tell the model what to do differently.", "Mend the tool or its message."),
@@ -175,7 +174,7 @@ class CallLoops(RunRule):
         if len(alike) == needed:
             evidence = f"{name} is called again, after {needed} times with the same arguments and result"
             case = "" if last[0].of_failures is None else "failing"
-            self.findings.add(CALL_LOOP, evidence, at, known=position, case=case, blame=_forced_choice(turn, last[0]))
+            self.findings.add(CALL_LOOP, evidence, at, known=position, case=case)
         elif len(rounds) > 1 and rounds[-2].of_calls == of_calls:
             source = rounds[-2].calls[0].turn
             if change := _dropped_call(turn.request, source):
@@ -196,8 +195,7 @@ class CallLoops(RunRule):
             period, repeats = cycle
             names = ", then ".join(step.calls[0].name.at(position) or "" for step in list(rounds)[-period:])
             evidence = f"{names} has come {repeats} times with the same arguments and result: {result}"
-            blame = _forced_choice(turn, rounds[-period * repeats])
-            self.findings.add(CALL_LOOP, evidence, at, known=position, blame=blame)
+            self.findings.add(CALL_LOOP, evidence, at, known=position)
 
     def _check_answer(self, turn: Turn, view: TurnView, parent: Turn | None, position: int) -> None:
         if parent and len(view.text) >= 2 * DISTINCTIVE and turn.dialect_at(position).provider:
@@ -254,11 +252,3 @@ def _dropped_call(request: TurnRequest, source: int) -> Change | None:
         if change.was and change.was.kind == "call" and change.origin.turn == source:
             return change
     return None
-
-
-def _forced_choice(turn: Turn, first: _Round) -> Blame | None:
-    """Blame the tool choice, if it forces a call on every turn."""
-    choice, call = turn.request.demands.tool_choice, first.calls[0]
-    if choice is None or choice.value == "none":
-        return None
-    return Blame(choice.pointer, Origin(call.turn, call.position, streamed=True))

@@ -10,7 +10,6 @@ from ratatoskr.core.safetext import safe_line
 from ratatoskr.dialects.finishes import finish_meaning
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.turn import ToolCall, Turn
-from ratatoskr.timeline.turn import has_failed as has_failed
 
 BROKEN_TOOL_ARGUMENTS = FindingKind(
     code="broken-tool-arguments",
