@@ -258,6 +258,7 @@ class ReplySearch:
             else:
                 yield from self._in_text(text, is_whole=False)
                 self._trim(text)
+        batch.grown.clear()  # the texts refer to the batch, and such a cycle would keep its bytes until a collection
 
     def _events_in(self, lines: bytes, offset: int) -> list[Span]:
         if self._form == "messages":

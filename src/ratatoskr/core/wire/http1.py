@@ -93,8 +93,9 @@ class HeadReader:
             raise Malformed(f"the head is longer than {MAX_HEAD_BYTES} bytes", bytes(self.raw))
         if not found:
             return None, b""
-        self._head.raw = bytes(self.raw[:end])
-        return self._head, bytes(self.raw[end:])
+        self._head.raw, rest = bytes(self.raw[:end]), bytes(self.raw[end:])
+        self.raw = self.raw[:end]  # the parser refers back to this reader, which would keep the body until a collection
+        return self._head, rest
 
     def on_headers_complete(self) -> None:
         head, parser, text = self._head, self._parser, self._target_or_reason.decode("latin-1")
