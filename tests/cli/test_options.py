@@ -13,6 +13,7 @@ import httpx
 import pytest
 import trustme
 
+from ratatoskr import open_recording
 from ratatoskr.cli import dashboard
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.dialects.profiles.schema import Route
@@ -229,8 +230,11 @@ def test_profile_new_says_what_it_read_and_what_to_try_next(tmp_path, recording)
 
 def test_make_test_warns_that_a_failed_turn_will_fail_again(tmp_path):
     store.remember_as_last(saved(tmp_path / "cut.sse.zst", exchange(chat_reply("oak")[:2], body=ASK)))
-    said = command("make-test", "last", "-o", "test_app.py", "--", "python", "app.py").stderr
-    assert "turn 0 failed in this recording and will again" in said
+    with open_recording(store.last()) as recording:
+        url = recording.turns()[0].url
+    app = f"import json, urllib.request as u; u.urlopen({url!r}, json.dumps({ASK}).encode()).read()"
+    said = command("make-test", "last", "-o", "test_app.py", "--", sys.executable, "-c", app).stderr
+    assert "turn 0 failed in this recording" in said
     assert "failed" not in command("make-test", "last", "-o", "test_requests.py").stderr
 
 

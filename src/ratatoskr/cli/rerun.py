@@ -5,12 +5,13 @@ from typing import Annotated, TypeAlias
 
 import typer
 
-from ratatoskr.cli.console import command_line, say, warn
+from ratatoskr.cli.console import command_line, say
 from ratatoskr.cli.file_arguments import is_same_file
 from ratatoskr.cli.loading import loaded
 from ratatoskr.cli.options import AsJson, CaCert, File, Force, IgnoredPointers, Output
 from ratatoskr.cli.proxy import Command, Faults, Hosts, KeepUrls, NoProbe
 from ratatoskr.core import jsontext
+from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.wire.faults import parse_faults
 from ratatoskr.recording import store
 
@@ -31,6 +32,12 @@ def rerun_command(
     live: Annotated[bool, typer.Option("--live", help="Send a request that matches nothing to its server.")] = False,
     live_from: Annotated[
         int | None, typer.Option("--live-from", metavar="N", help="Also send turn N, and those that depend on it.")
+    ] = None,
+    update: Annotated[
+        bool, typer.Option("--update", help="Send what changed, show what moved, and replace FILE.")
+    ] = False,
+    test: Annotated[
+        Path | None, typer.Option("--test", metavar="FILE", help="Run as this file from make-test says.")
     ] = None,
     budget: _Budget = None,
     ignore: IgnoredPointers = None,
@@ -59,33 +66,48 @@ def rerun_command(
     Examples:
       ratatoskr rerun last -- python agent.py
       ratatoskr rerun bug.sse.zst --live-from 4 -- python agent.py
+      ratatoskr rerun good.sse.zst --update -- python agent.py
     """
+    from ratatoskr.cli import made_tests
     from ratatoskr.server.proxy.scope import Scope
     from ratatoskr.server.proxy.worker import continue_in_worker
     from ratatoskr.server.rerun.replaying import LivePolicy, with_dependent_turns
     from ratatoskr.server.rerun.running import Rerunner, rerun_summary
 
-    scope, policy = Scope(host or (), cacert, redirects=not keep_urls, probes=not no_probe), None
+    if output and (update or test):
+        raise RatatoskrError("-o cannot be given with --update or --test")
+    if test and not update and (live or live_from is not None):
+        raise RatatoskrError("a test runs offline; to send its changed requests, add --update")
+    recording = made_tests.replaceable(file) if update else None
+    test, settings = made_tests.settings_for(test, recording)
+    settings.ignore += [place for place in ignore or () if place not in settings.ignore]
+    settings.allow += [server for server in allow or () if server not in settings.allow]
+    scope, policy = Scope(host or (), cacert, redirects=not keep_urls, probes=settings.probe and not no_probe), None
     # The replies are played and not printed, so nothing in them is hidden. Only --live-from needs the threads.
     with loaded(file, exact=True, read_requests=live_from is not None) as timeline:
         rerunner = Rerunner(
             timeline,
             command,
             scope,
-            ignore=ignore or (),
+            ignore=settings.ignored_pointers,
+            noise=settings.request_noise if test else None,
             speed=speed,
             faults=parse_faults(fault),
             line=command_line(),
-            allowed=allow or (),
+            allowed=settings.allow,
             say=say,
         )
-        if live or live_from is not None:
+        if live or update or live_from is not None:
             withheld = (
                 frozenset() if live_from is None else with_dependent_turns(timeline.turn_numbered(live_from), timeline)
             )
             policy = LivePolicy(max(_USUAL_BUDGET, len(timeline.turns)) if budget is None else budget, withheld)
             known = f"{len(withheld):,} recorded and " if withheld else ""
             say(f"ratatoskr: {known}any changed requests go to real servers, up to a --budget of {policy.budget:,}")
+        if recording and policy:
+            raise typer.Exit(made_tests.update(rerunner, policy, recording, test, settings))
+        if test:
+            raise typer.Exit(made_tests.run_test(rerunner, test, settings))
         strict = policy is None if strict is None else strict
         if output and is_same_file(file, output):
             store.check_free(output, force=force)
@@ -139,21 +161,27 @@ def make_test_command(
     command: Annotated[
         list[str] | None, typer.Argument(metavar="-- COMMAND", help="The application, for the test to rerun.")
     ] = None,
+    ignore: Annotated[
+        list[str] | None,
+        typer.Option("--ignore", metavar="POINTER", help="A place in requests, stdout or stderr. Repeatable."),
+    ] = None,
+    allow: Allowed = None,
+    no_probe: NoProbe = False,
     force: Force = False,
 ) -> None:
     """Turn a recording into a pytest file.
 
-    With COMMAND, the test reruns it. Without, the test sends the recorded requests, for you to replace with your code.
+    With COMMAND, the test reruns it and compares its requests, output and exit status. It is written only if it passes.
+    Without, the test sends the recorded requests, for you to replace with your code.
 
     \b
     Examples:
       ratatoskr make-test last -o tests/test_trip.py -- python agent.py
     """
-    from ratatoskr.server.rerun.testfile import write_test
+    from ratatoskr.cli.made_tests import make_test
+    from ratatoskr.server.rerun.testfile import Settings
 
-    with loaded(file) as timeline:
-        copy = write_test(timeline, output, command or (), force=force)
-        failed = [turn for turn in timeline.turns if turn.status_at(timeline.last) in ("error", "cut")]
-    if command and failed:
-        warn(f"turn {failed[0].number} failed in this recording and will again; the test needs COMMAND to exit 0")
-    say(f"wrote {output} and {copy}; the recording holds your prompts, so see `redact` before you share it")
+    if not command and (ignore or allow or no_probe):
+        raise RatatoskrError("--ignore, --allow and --no-probe are for a test with -- COMMAND")
+    settings = Settings(ignore=ignore or [], allow=allow or [], probe=not no_probe)
+    make_test(file, output, command or (), settings, force=force)

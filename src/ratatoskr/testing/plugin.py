@@ -1,7 +1,7 @@
 """What pytest loads at every start, so it imports the rest of Ratatoskr only for a test that uses the fixture."""
 
 from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from warnings import WarningMessage
 
 import pytest
@@ -16,7 +16,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.getgroup("ratatoskr").addoption(
         "--record-snapshots",
         action="store_true",
-        help="Record tests that name an upstream from that server, instead of replaying their recordings.",
+        help="Record tests that name an upstream from that server, and update those that make-test wrote.",
     )
 
 
@@ -27,6 +27,15 @@ def pytest_configure(config: pytest.Config) -> None:
         "ignore=(), strict=False): "
         "what the ratatoskr_server fixture plays or records",
     )
+
+
+def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    """Show what each update changed. pytest would keep that to itself, because the test has passed."""
+    if config.getoption("--record-snapshots"):
+        for report in terminalreporter.getreports("passed"):
+            if "ratatoskr: updated " in report.capstdout:
+                terminalreporter.section(report.nodeid)
+                terminalreporter.write_line(report.capstdout.strip())
 
 
 @pytest.fixture

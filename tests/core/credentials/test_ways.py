@@ -19,6 +19,7 @@ from websockets.sync.client import connect
 from websockets.sync.server import serve
 
 import ratatoskr
+from ratatoskr.cli.made_tests import command_for_a_test
 from ratatoskr.cli.mcp_server import build_server
 from ratatoskr.core.credentials.detector import MASK
 from ratatoskr.core.errors import RatatoskrError
@@ -229,8 +230,7 @@ def test_what_is_sent_again(tmp_path, monkeypatch):
         line = ["resend", trip.path, "--turn", 0, "--to", server.url, "--set", edit[0], "--set", edit[1], *sent, again]
         monkeypatch.setattr(sys, "argv", ["ratatoskr", *map(str, line)])
         assert trip.leaked(command(*line).output + stored(again, responses=False)) == []
-    command("make-test", trip.path, "-o", test := tmp_path / "test_it.py", "--", "app", "--api-key", key, HOSTILE)
-    trip.assert_clean(test.read_text(), "make-test")
+    trip.assert_clean(repr(command_for_a_test(["app", "--api-key", key, HOSTILE])), "make-test")
 
 
 @pytest.mark.parametrize("model", ["arn%3Aprofile%2Felm", "a%0A%3F%23b"])

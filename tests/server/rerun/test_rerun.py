@@ -5,6 +5,7 @@ import sys
 import pytest
 from websockets.sync.server import serve
 
+from ratatoskr.cli.made_tests import make_test
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.records import Header, Note
 from ratatoskr.recording import store
@@ -13,7 +14,7 @@ from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.server.rerun.bisecting import Bisection
 from ratatoskr.server.rerun.replaying import LivePolicy
 from ratatoskr.server.rerun.running import rerun_summary
-from ratatoskr.server.rerun.testfile import write_test
+from ratatoskr.server.rerun.testfile import Settings
 from tests.server.proxy.rig import stored
 from tests.server.proxy.test_stdio import CALLS, SERVER, STAND_IN
 from tests.server.rerun.rig import CHATS, app, record, rerunner, serving
@@ -123,8 +124,7 @@ def test_a_command_in_a_strangers_recording_is_never_run(recorded, tmp_path):
     assert run("rerun", theirs).returncode == 2
     assert run("rerun", theirs, "--no-strict", "--", *app(CHATS, "a")).returncode == 0
     assert store.last() == recorded
-    with rerunner(theirs, []) as runner:
-        write_test(runner.timeline, tmp_path / "test_theirs.py", (), force=False)
+    make_test(str(theirs), tmp_path / "test_theirs.py", (), Settings(), force=False)
     assert not (tmp_path / "ran").exists() and "touch" not in (tmp_path / "test_theirs.py").read_text()
 
 
@@ -212,17 +212,16 @@ def test_bisect_blames_no_reply_where_none_decides(recorded, source, why):
 
 
 def test_a_recording_becomes_a_test_that_passes_and_can_fail(recorded, tmp_path, monkeypatch):
-    monkeypatch.setenv("GROQ_BASE_URL", "http://elsewhere.invalid/v1")
+    key = "sk-proj-Zq7Lm2Vb9Xc4Nr8Tt1Yw6Kd3Hf5Gj0Ps"
     for name, path, command in [
-        ("test_command.py", recorded, app(CHATS, "a,b", "c,d")),
+        ("test_command.py", recorded, ["env", f"OPENAI_API_KEY={key}", *app(CHATS, "a,b", "c,d")]),
         ("test_requests.py", recorded, ()),
         ("test_socket.py", har(tmp_path / "f.har", REALTIME), ()),
         ("test_changed.py", recorded, ()),
     ]:
-        with rerunner(path, []) as runner:
-            write_test(runner.timeline, written := tmp_path / name, command, force=False)
+        make_test(str(path), written := tmp_path / name, command, Settings(), force=False)
     written.write_text(written.read_text().replace("'content': 'd'", "'content': 'x'"))
-    assert "elsewhere" not in (tmp_path / "test_command.py").read_text()
+    assert key not in (tmp_path / "test_command.py").read_text()
     monkeypatch.delenv("OPENAI_BASE_URL")  # as in CI
     ran = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True)
     assert "1 failed, 3 passed" in ran.stdout and "FAILED test_changed.py" in ran.stdout

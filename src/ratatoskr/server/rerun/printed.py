@@ -8,14 +8,14 @@ only for a reason that a request may differ for, or if one of the test's pattern
 
 Patterns come from comparing runs of the unchanged command. A few runs can miss two kinds of noise, so those are taken
 from other evidence. A duration such as `0.52s` varies if the program could have measured it: it is no longer than the
-run, and is in no request or reply. Lines may come in any order if the program had two requests under way at once.
+run, and is in no reply. Lines may come in any order if the program had two requests under way at once.
 """
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from difflib import unified_diff
-from functools import cache
+from functools import cache, partial
 from itertools import islice, pairwise, takewhile
 from typing import TypeAlias
 
@@ -209,32 +209,43 @@ def _equal_at_start(one: list[str], other: list[str]) -> int:
     return sum(takewhile(bool, map(str.__eq__, one, other)))
 
 
+class Durations:
+    """Finds the durations that a program could have measured. One that a reply holds was not measured."""
+
+    def __init__(self, run: Timeline) -> None:
+        ending = run.program.exit.at(run.last)
+        self._seconds = (ending.t or 0) / 1e6 if ending else 0
+        self._was_given = cache(partial(is_in_replies, run))
+
+    def measured_in(self, text: str) -> list[re.Match[str]]:
+        """The first group of each match is its number."""
+        return list(filter(self._is_measured, _DURATION.finditer(text)))
+
+    def _is_measured(self, duration: re.Match[str]) -> bool:
+        amount, space, unit = duration.groups()
+        if space and amount.isdigit() and int(amount) and _SECONDS_IN[unit] == 1:  # prose, as in "wait 2 seconds"
+            return False
+        return float(amount) * _SECONDS_IN[unit] <= self._seconds and not self._was_given(duration[0])
+
+
 class _PatternMaker:
     """Takes out of a run's lines what is particular to that run."""
 
     def __init__(self, run: Timeline) -> None:
-        self._run, self._is_in_traffic = run, cache(lambda text: is_in_traffic(run, text))
-        ending, start = run.program.exit.at(run.last), run.program.start
-        self._seconds = (ending.t or 0) / 1e6 if ending else 0
+        self._durations = Durations(run)
+        start = run.program.start
         self._places = [start.folder, start.home, start.temporary_folder] if start else []
 
     def with_durations(self, line: str) -> str:
-        return _DURATION.sub(
-            lambda found: f"{{number}}{found[2]}{found[3]}" if self._is_measured(found) else found[0], line
-        )
+        for found in reversed(self._durations.measured_in(line)):
+            line = f"{line[: found.start(1)]}{{number}}{line[found.end(1) :]}"
+        return line
 
     def portable(self, pattern: str) -> str:
         return _without_padding(with_folders_replaced(pattern, dict.fromkeys(self._places, "{text}")))
 
     def is_portable(self, line: str) -> bool:
         return self.portable(line) == _without_padding(line)
-
-    def _is_measured(self, duration: re.Match[str]) -> bool:
-        amount, space, unit = duration.groups()
-        is_prose = space and "." not in amount and _SECONDS_IN[unit] == 1  # as in "wait 2 seconds"
-        return (
-            not is_prose and float(amount) * _SECONDS_IN[unit] <= self._seconds and not self._is_in_traffic(duration[0])
-        )
 
 
 def with_folders_replaced(text: str, replacements: dict[str, str]) -> str:
@@ -244,18 +255,12 @@ def with_folders_replaced(text: str, replacements: dict[str, str]) -> str:
     return text
 
 
-def is_in_traffic(run: Timeline, text: str) -> bool:
-    """Tell whether a request or a reply holds this text."""
-    return any(text in said for said in _traffic(run))
-
-
-def _traffic(run: Timeline) -> Iterator[str]:
+def is_in_replies(run: Timeline, text: str) -> bool:
     for turn in run.turns:  # a model's words are spread over its deltas
         view = turn.view(run.last)
-        yield from (view.text, *(str(call.arguments) for call in view.tool_calls))
-    for stream in run.streams.values():
-        yield from (stream.request.url, stream.request_body().decode("utf-8", "replace"))
-        yield stream.body().decode("utf-8", "replace")
+        if text in view.text or any(text in str(call.arguments) for call in view.tool_calls):
+            return True
+    return any(text.encode(errors="replace") in stream.body() for stream in run.streams.values())
 
 
 def works_in_parallel(run: Timeline) -> bool:
