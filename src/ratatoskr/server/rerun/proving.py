@@ -85,7 +85,7 @@ class Trials(ExitStack):
         self._rerunner, self._count = rerunner, 0
         with cannot("write to the temporary folder"):  # where tests run, there may be no home to write to
             self._folder = Path(tempfile.mkdtemp(prefix="ratatoskr-test-"))
-        self.callback(lambda: self.keep or shutil.rmtree(self._folder, ignore_errors=True))
+        self.callback(self._clean_up)
 
     def run(self, recording: Timeline, settings: Settings, *, is_learning: bool = False) -> Trial:
         rerunner = replace(self._rerunner, timeline=recording, noise=settings.request_noise, is_learning=is_learning)
@@ -100,6 +100,10 @@ class Trials(ExitStack):
         earlier = [source, self._rerunner.timeline]  # in an update, the live run and the old recording
         save(path := self._next_path(), header, portable_records(run, base_urls, earlier))
         return self.enter_context(open_timeline(path))
+
+    def _clean_up(self) -> None:
+        if not self.keep:
+            shutil.rmtree(self._folder, ignore_errors=True)
 
     def _next_path(self) -> Path:
         self._count += 1
