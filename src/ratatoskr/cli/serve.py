@@ -24,7 +24,7 @@ def serve_command(
         typer.Option(
             "--match",
             metavar="path|body|content",
-            help="With body, the query and body must be as recorded too. With content, times and ids may differ.",
+            help="With body, the query and body must be as recorded too. With content, the clock may differ.",
         ),
     ] = "path",
     ignore: IgnoredPointers = None,

@@ -99,7 +99,8 @@ class Transcript:
                 self.is_undecoded = True
             case ["!", "note", *_]:
                 kind, number, text = re.fullmatch(r"! note ([a-z-]+) ?(\d*): (.*)", line).groups()
-                self.records.append(Note(self.tick(), kind, text, data=int(number) if number else None))
+                stream = self.request if kind == "miss" else None
+                self.records.append(Note(self.tick(), kind, text, stream=stream, data=int(number) if number else None))
             case ["!", "gap" | "limit" as cause, *reason]:
                 self.records.append(
                     Gap(self.tick(), self.request.stream, 12, " ".join(reason), by_limit=cause == "limit")

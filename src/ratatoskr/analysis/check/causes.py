@@ -197,7 +197,7 @@ _LINKS = (
     Link(causes="think-tags tool-markup", symptoms="control-token", fits=_is_as_serious, hides=True),
     Link(causes="control-token", symptoms="unknown-tool", fits=_is_as_serious, hides=True),
     Link(causes="doubled-start", symptoms="reply-restarted", fits=_is_as_serious, hides=True),
-    Link(causes="not-in-recording", symptoms="http-error", hides=True),
+    Link(causes="not-in-recording", symptoms="error-in-stream socket-closed request-failed", hides=True),
     # The two sides of a gateway or a service. A request's fault travels inwards, and a reply's outwards.
     Link(
         causes="history/* prompts/*", symptoms="history/* prompts/*", reach=_before_the_gateway, fits=_has_the_same_code
@@ -265,6 +265,7 @@ _LINKS = (
         fits=lambda cause, symptom: _is_serious(cause, symptom) and _came_first(cause, symptom),
     ),
     # How the program ended.
+    Link(causes="not-in-recording", symptoms=f"{PROGRAM_END} futile-retry retry-storm", reach=_earlier_tries),
     Link(causes=FAILED_TURN, symptoms=PROGRAM_END, fits=_is_serious),
     Link(causes="request-failed", symptoms="program-crashed/failed_request"),
     Link(
