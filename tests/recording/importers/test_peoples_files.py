@@ -201,6 +201,10 @@ def test_ndjson_with_cr_line_ends():
     assert (turn.text, serious, "CR alone" in notes) == ("It is cold.", [], True)
 
 
+def codex(kind, wrapper="response_item", **fields):
+    return event(wrapper, payload=event(kind, **fields))
+
+
 def claude(kind, *content, **fields):
     message = {"id": f"m{len(str(content))}", "role": kind, "content": list(content), **fields}
     return event(kind, sessionId="s", uuid=str(content), message=message)
@@ -223,6 +227,15 @@ RELAYED = {
         event("item.completed", item=COMMAND | {"result": "4 °C"}),
         event("item.completed", item=event("agent_message", id="m", text="It is cold.")),
         event("turn.completed", usage=COUNTS),
+    ],
+    "codex-session": [
+        codex("message", role="user", content=[event("input_text", text="<environment_context>")]),
+        codex("user_message", "event_msg", message="Cold?"),
+        codex("function_call", call_id="k", name="weather", arguments=json.dumps(OSLO)),
+        codex("function_call_output", call_id="k", output="4 °C"),
+        codex("agent_message", "event_msg", message="It is cold."),
+        codex("message", role="assistant", content=[event("output_text", text="It is cold.")]),
+        *[codex("token_count", "event_msg", info={"total_token_usage": COUNTS})] * 2,
     ],
 }
 
