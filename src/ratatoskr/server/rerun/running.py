@@ -170,7 +170,7 @@ def rerun_summary(outcome: RerunOutcome, *, strict: bool = True) -> Iterator[str
     if saved := _savings(replayer):
         yield f"  saved {saved}"
     if replayer.misses and not replayer.live:
-        yield "  --ignore POINTER lets a place differ, and --live asks the real server"
+        yield "  if the change is intended, --update accepts it; --ignore lets a place differ, and --live tries it out"
     elif strict and unused and replayer.replayed:
         yield "  --no-strict lets the command send only some of the recorded requests"
     yield f"  ratatoskr replay {shlex.quote(str(proxy.path))}"
