@@ -185,11 +185,6 @@ class Findings:
         finding = self._make(kind, fact.evidence, observed.position, stamp=first, severity=fact.severity)
         self._keep(finding, observed.stamps)
 
-    def has(self, turn: int, kind: FindingKind, position: int) -> bool:
-        """Whether the turn had this finding by `position`, at its usual severity and with no case."""
-        tally = self._by_kind.get((turn, kind.code, kind.severity, "", None))
-        return tally is not None and tally.stamps[0] <= position
-
     def withdraw_ending(self, stream: int, position: int) -> None:
         """From `position` on, hide what was said about the early end of a stream."""
         for tally in self._early_ends.pop(stream, []):
