@@ -7,9 +7,11 @@ from contextlib import ExitStack
 
 import pytest
 
-from ratatoskr import open_recording
+from ratatoskr import RatatoskrError, open_recording
 from ratatoskr.analysis.check.checker import Checker
 from ratatoskr.analysis.diff.report import compare, comparison_text
+from ratatoskr.cli.analysis import check_command
+from ratatoskr.cli.mcp_server import OfferedFiles, RecordingTools
 from ratatoskr.core.printing import Terminal
 from ratatoskr.core.records import Header
 from ratatoskr.recording.packing import save
@@ -64,6 +66,15 @@ def test_the_right_tool_with_other_values_is_one_finding():
     assert said(shop(("refund_order", {"order": "A-1", "amount": 200})), shop(LOOK, REFUND)) == [
         ("action-unexpected", 'it calls refund_order with {"amount": 200}, where the good run had {"amount": 20}')
     ]
+
+
+def test_a_value_deep_in_a_list_is_named_and_padding_is_not():
+    def ordering(size, **padding):
+        return shop(("place_order", {"items": [{"size": "S", **padding}, {"size": size}]}))
+
+    assert said(ordering("M", colour="red"), ordering("M")) == []
+    ((_, evidence),) = said(ordering("L"), ordering("M"))
+    assert evidence.endswith('{"items/1/size": "L"}, where the good run had {"items/1/size": "M"}')
 
 
 def test_an_action_must_be_in_no_good_run_or_in_all_of_them():
@@ -198,7 +209,7 @@ def test_diff_leads_with_the_action_and_not_with_the_wording():
     assert lines[2].startswith("in turn 1 of B: A called refund_order with")
 
 
-def test_the_python_api_takes_good_runs(tmp_path):
+def test_the_python_api_the_mcp_tool_and_the_command_take_good_runs(tmp_path):
     for name, turns in (("good", shop(REFUND)), ("bad", shop())):
         save(tmp_path / f"{name}.sse.zst", Header(origin="synthetic"), one_by_one(*turns))
     with open_recording(tmp_path / "bad.sse.zst") as recording:
@@ -206,6 +217,10 @@ def test_the_python_api_takes_good_runs(tmp_path):
             "action-missing"
         ]
         assert recording.findings() == []
+    answer = RecordingTools(OfferedFiles([tmp_path])).check("bad.sse.zst", against=["good.sse.zst"])
+    assert "warning[action-missing]" in "\n".join(answer)
+    with pytest.raises(RatatoskrError, match="is the run being checked"):
+        check_command(str(tmp_path / "bad.sse.zst"), against=[str(tmp_path / "bad.sse.zst")])
 
 
 APP = """\

@@ -29,7 +29,6 @@ from ratatoskr.analysis.baseline.departure import Departure, model_turns, tool_c
 from ratatoskr.analysis.baseline.effects import Effect, Effects, request_changes_something
 from ratatoskr.core import jsontext
 from ratatoskr.core.credentials.detector import without_keys
-from ratatoskr.core.jsondiff import around_difference
 from ratatoskr.core.jsontext import Json
 from ratatoskr.core.names import words_of
 from ratatoskr.core.pointer import leaves
@@ -197,6 +196,11 @@ class _GoodRuns:
         """Count the times that a run took this action."""
         return sum(not self.differences(other, action) for other in run.get(action.job, ()))
 
+    def missing_from(self, run: dict[str, list[Action]]) -> list[Action]:
+        """Return the actions that every good run took, and this one did not."""
+        shared = (action for action in _in_order(self.runs[0]) if all(self.count(action, other) for other in self.runs))
+        return [action for action in shared if not self.count(action, run)]
+
     def nearest(self, action: Action, among: list[Action]) -> Action | None:
         alike = (other for other in among if other.job == action.job)
         return min(alike, key=lambda other: len(self.differences(other, action)), default=None)
@@ -218,6 +222,10 @@ def _by_job(actions: list[Action]) -> dict[str, list[Action]]:
     return jobs
 
 
+def _in_order(run: dict[str, list[Action]]) -> list[Action]:
+    return sorted((action for actions in run.values() for action in actions), key=lambda action: action.position)
+
+
 def _varying_details(runs: list[list[Action]]) -> set[str]:
     """Return the pointers at which no two good runs have a value in common."""
     varying = set()
@@ -232,13 +240,7 @@ def departures_in_actions(
     timeline: Timeline, actions: list[Action], good_actions: Sequence[list[Action]], called: str
 ) -> Iterator[Departure]:
     good, own = _GoodRuns(good_actions), _by_job(actions)
-    first_run = sorted((action for taken in good.runs[0].values() for action in taken), key=lambda one: one.position)
-    missing = [
-        action
-        for action in first_run
-        if not good.count(action, own) and all(good.count(action, run) for run in good.runs[1:])
-    ]
-    taken = sorted((action for same in own.values() for action in same), key=lambda action: action.position)
+    taken, missing = _in_order(own), good.missing_from(own)
     if extra := next((action for action in taken if not any(good.count(action, run) for run in good.runs)), None):
         meant = good.nearest(extra, missing)
         yield _with_other_details(extra, meant, good, called) if meant else _never_taken(extra, called)
@@ -260,16 +262,20 @@ def _never_taken(action: Action, called: str) -> Departure:
 
 
 def _with_other_details(action: Action, meant: Action, good: _GoodRuns, called: str) -> Departure:
-    names = dict.fromkeys(f"{pointer}/".split("/")[1] for pointer in good.differences(meant, action))
-    parts = (without_keys(jsontext.dumps(_part_of(one.arguments, list(names)))) for one in (action, meant))
-    ours, theirs = around_difference(next(parts), next(parts), _SHOWN)
-    evidence = f"it calls {action.tool} with {ours}, where {called} had {theirs}"
-    return _departure(action, "arguments", evidence)
+    differing = good.differences(meant, action)
+    ours, theirs = (_values_at(one.arguments, differing) for one in (action, meant))
+    ours, theirs = _not_in(ours, theirs), _not_in(theirs, ours)
+    shown, earlier = _shown(ours or action.arguments), _shown(theirs or meant.arguments)
+    return _departure(action, "arguments", f"it calls {action.tool} with {shown}, where {called} had {earlier}")
 
 
-def _part_of(arguments: Json, names: list[str]) -> Json:
-    given = jsontext.as_object(arguments)
-    return {name: given[name] for name in names if name in given} or arguments
+def _values_at(arguments: Json, pointers: list[str]) -> dict[str, Json]:
+    """Return the values that `pointers` with `*` lead to, each under a path such as `items/1/size`."""
+    return {at[1:]: value for at, value in leaves(arguments) if _INDEX.sub("/*", at) in pointers}
+
+
+def _not_in(values: dict[str, Json], others: dict[str, Json]) -> dict[str, Json]:
+    return {path: value for path, value in values.items() if others.get(path) != value}
 
 
 def _first_repeat(taken: list[Action], good: _GoodRuns, called: str) -> Departure | None:

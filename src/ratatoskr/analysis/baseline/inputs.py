@@ -37,6 +37,7 @@ from ratatoskr.timeline.comparison.comparer import Comparer, Rules
 from ratatoskr.timeline.comparison.runs import recorded_run
 from ratatoskr.timeline.digests import hash_of
 from ratatoskr.timeline.reading import url_path
+from ratatoskr.timeline.request import TurnRequest
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import ToolCall, ToolCallView, Turn, has_failed
 
@@ -175,33 +176,40 @@ def _tools_called(turn: Turn) -> set[str]:
 
 def _inputs_of(turn: Turn, *, is_logged: bool) -> dict[str, _Input]:
     """A log lacks the route and the parameters, and often more, so only what it has can be compared with it."""
-    request, inputs = turn.request, {}
-
-    def add(name: str, case: str, text: str, pointer: str, *, is_prose: bool = False) -> None:
-        plain = "\n".join(" ".join(line.split()) for line in text.splitlines() if line.strip())
-        inputs[name] = _Input(
-            case, text, pointer, without_volatile_text(plain) if is_prose else without_generated_ids(plain)
-        )
-
-    if request.model:
-        add("the model", "setting", request.model, "/model")
+    request = turn.request
+    inputs = {"the model": _setting(request.model, "/model")} if request.model else {}
     if not is_logged:
-        host = host_of(request.url)
-        add("the route", "setting", (host if vendor_at(host) else "") + path_without_ids(url_path(request.url)), "")
-        settings = {key: value for key, value in request.parsed.parameters.items() if key not in LABELLING_FIELDS}
-        for pointer, value in leaves(settings):
-            if pointer not in ("", "/model") and value is not None and value != request.parsed.previous:
-                add(pointer, "setting", jsontext.display(plain_number(value)), pointer)
+        inputs |= _settings_of(request)
     preamble = [request.element(index) for index in range(len(request.preamble))]
     for tool in (element for element in preamble if element.kind == "tool"):
         definition = json.dumps(tool.value, sort_keys=True, ensure_ascii=False)
-        add(f"the tool {tool.name}", "tool", definition, tool.pointer, is_prose=True)
+        inputs[f"the tool {tool.name}"] = _prose("tool", definition, tool.pointer)
     if texts := [element for element in preamble if element.kind == "system"]:
         system = "\n".join(jsontext.as_text(element.value) for element in texts)
-        add("the system text", "prompt", system, texts[0].pointer, is_prose=True)
+        inputs["the system text"] = _prose("prompt", system, texts[0].pointer)
     if request.prompt and not turn.continues:
-        add("the question", "question", request.prompt, request.pointer_at(len(request.digests) - 1), is_prose=True)
+        inputs["the question"] = _prose("question", request.prompt, request.pointer_at(len(request.digests) - 1))
     return inputs
+
+
+def _settings_of(request: TurnRequest) -> dict[str, _Input]:
+    host = host_of(request.url)
+    route = (host if vendor_at(host) else "") + path_without_ids(url_path(request.url))
+    settings = {"the route": _setting(route, "")}
+    parameters = {key: value for key, value in request.parsed.parameters.items() if key not in LABELLING_FIELDS}
+    for pointer, value in leaves(parameters):
+        if pointer != "/model" and value not in (None, request.parsed.previous, request.parsed.session):
+            settings[pointer] = _setting(jsontext.display(plain_number(value)), pointer)
+    return settings
+
+
+def _setting(text: str, pointer: str) -> _Input:
+    return _Input("setting", text, pointer, without_generated_ids(text))
+
+
+def _prose(case: str, text: str, pointer: str) -> _Input:
+    lines = (" ".join(line.split()) for line in text.splitlines() if line.strip())
+    return _Input(case, text, pointer, without_volatile_text("\n".join(lines)))
 
 
 def _has_changed(now: _Input | None, before: list[_Input | None]) -> bool:

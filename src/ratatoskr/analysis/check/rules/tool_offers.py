@@ -113,17 +113,28 @@ def _wish_for_a_tool(view: TurnView, withdrawn: list[str], *, has_others: bool) 
     for name in withdrawn:
         if any(call.name == name for call in view.tool_calls):
             return name, "calls it"
-        is_written_as_a_call = re.search(rf"""(?:<|[=:] ?["']?){re.escape(name)}["'> ]""", text)
-        if name in text and (has_tool_markup(text) or (is_written_as_a_call and text.lstrip()[0] in "<[{`")):
+        if _is_called_as_text(name, text):
             return name, "writes a call to it as text"
-    if has_others or not withdrawn:
-        return None
+    words = "" if has_others or not withdrawn else _wish_for_any_tool(view, text)
+    return (withdrawn[0], words) if words else None
+
+
+def _is_called_as_text(name: str, text: str) -> bool:
+    if name not in text:
+        return False
+    is_structured = text.lstrip().startswith(("<", "[", "{", "`"))
+    return has_tool_markup(text) or (
+        is_structured and bool(re.search(rf"""(?:<|[=:] ?["']?){re.escape(name)}\b""", text))
+    )
+
+
+def _wish_for_any_tool(view: TurnView, text: str) -> str:
     if has_tool_markup(text):
-        return withdrawn[0], "writes a call as text"
+        return "writes a call as text"
     if said := _HAS_NO_TOOLS.search(text):
-        return withdrawn[0], f"says {jsontext.dumps(said[0])}"
-    is_empty = not (text.strip() or view.tool_calls or view.vendor_tool_calls or view.refusal)
-    return (withdrawn[0], "is empty") if is_empty and finish_meaning(view.finish_reason).kind != "limit" else None
+        return f"says {jsontext.dumps(said[0])}"
+    has_answer = any((text.strip(), view.tool_calls, view.vendor_tool_calls, view.refusal))
+    return "" if has_answer or finish_meaning(view.finish_reason).is_short else "is empty"
 
 
 class _ForcedTurns(Struct):
