@@ -99,7 +99,7 @@ class Transcript:
                 self.is_undecoded = True
             case ["!", "note", *_]:
                 kind, number, text = re.fullmatch(r"! note ([a-z-]+) ?(\d*): (.*)", line).groups()
-                stream = self.request if kind == "miss" else None
+                stream = self.request.stream if kind == "miss" else None
                 self.records.append(Note(self.tick(), kind, text, stream=stream, data=int(number) if number else None))
             case ["!", "gap" | "limit" as cause, *reason]:
                 self.records.append(
