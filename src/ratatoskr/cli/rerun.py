@@ -59,8 +59,8 @@ def rerun_command(
 ) -> None:
     """Run an application against its recording: no network, no key.
 
-    Requests are answered by their content, in which times and ids may differ. Exits 1 if one finds no reply or a
-    recorded one is never sent, and otherwise as COMMAND does.
+    Requests are answered by their content, in which the clock, fresh ids and the place may differ. Exits 1 if one
+    finds no reply or a recorded one is never sent, and otherwise as COMMAND does.
 
     \b
     Examples:
