@@ -11,7 +11,7 @@ from ratatoskr.dialects.facts import Error
 
 Topic: TypeAlias = Literal[
     "thinking", "pairing", "empty", "order", "duplicate", "cache", "size", "encoding", "arguments", "reference",
-    "tools", "media", "field", "account", "type", "mixing", "signature", "resumption", "absence",
+    "tools", "media", "field", "account", "type", "mixing", "signature", "resumption", "absence", "model",
 ]  # fmt: skip
 
 _TOPICS: dict[Topic, str] = {
@@ -34,6 +34,7 @@ _TOPICS: dict[Topic, str] = {
     "mixing": r"same (turn|message)",
     "signature": r"signature",
     "resumption": r"user.{0,20}(after|follow).{0,20}tool",
+    "model": r"\bmodel\W+(?:\S+ )?(?:is |was )?(?:not found|does not exist)|(?:unknown|no such) model|model_not_found",
     "account": r"credit|billing|quota|api.key|balance",
 }
 _PATH = re.compile(r"[A-Za-z_]\w*(?:[./]\w+|\[\d{1,9}\]|\.\[\d{1,9}\])*")

@@ -8,6 +8,7 @@ from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_list, as_obje
 from ratatoskr.dialects.facts import Citation, Delta, Error, Fact, ToolArguments, ToolEnd, ToolStart, Usage
 
 _WHOLE_NUMBER = re.compile(r"(-?[0-9]{1,18})(?:\.0+)?")
+_NESTED_BODY = re.compile(r'(?:\[\s*)?\{\s*"(?:error|type|message|detail)"')
 
 
 def objects(value: Json) -> list[JsonObject]:
@@ -96,8 +97,12 @@ def arguments_text(arguments: Json) -> str:
 
 def error_message(value: Json) -> str:
     """Return the most telling words of an error body of any shape."""
+    if isinstance(value, str):
+        return _unwrapped(value)
     if isinstance(value, list) and len(value) == 1:
         return error_message(value[0])
+    if upstream := as_object(as_object(value).get("metadata")).get("raw"):  # OpenRouter's
+        return f"{as_text(value.get('message'))}: {error_message(upstream)}".removeprefix(": ")
     if isinstance(value, list) and value and all("msg" in as_object(item) for item in value):
         return "; ".join(map(error_message, value))
     if isinstance(place := as_object(value).get("loc"), list) and "msg" in value:  # as Pydantic names a bad field
@@ -110,6 +115,13 @@ def error_message(value: Json) -> str:
             beside = as_text(as_object(value).get("message")) if key == "error" and isinstance(inner, str) else ""
             return f"{inner}: {beside}" if beside else error_message(inner)
     return jsontext.display(value)
+
+
+def _unwrapped(message: str) -> str:
+    """A gateway may put its upstream's whole error body into its own message, after a few words of its own."""
+    start = _NESTED_BODY.search(message)
+    body = jsontext.loads_or(message[start.start() :]) if start else None
+    return message[: start.start()] + error_message(body) if start and body else message
 
 
 def joined(facts: Iterable[Fact], *kinds: type[Delta]) -> str:

@@ -11,16 +11,20 @@ in every dialect, so the pair is found even if the gateway translates, retries o
 A service makes requests of its own design. If it is answering only one inbound request, that is the cause. Otherwise
 the cause is the one that shares a trace id or a user's name with the outbound request, or else the most text. If
 several are left, the caller is given all of them, and nothing is guessed.
+
+A HAR file has no such marks. There `UnmarkedRequests` goes by time and content alone.
 """
 
 from collections import deque
 from collections.abc import Hashable
+from itertools import islice
 
 from msgspec import Struct
 
-from ratatoskr.core.records import Request
+from ratatoskr.core.records import Request, header_value
+from ratatoskr.dialects.hosts import host_of
 from ratatoskr.dialects.identity import trace_named
-from ratatoskr.dialects.vendors import is_a_retry
+from ratatoskr.dialects.vendors import is_a_retry, vendor_at
 from ratatoskr.timeline.digests import DISTINCTIVE, DigestedRequest
 from ratatoskr.timeline.reading import server_of
 from ratatoskr.timeline.running_calls import best_of
@@ -28,6 +32,7 @@ from ratatoskr.timeline.turn import Identity, Turn
 from ratatoskr.timeline.values import Values, size_of
 
 _MOST_OPEN = 256
+_MOST_UNMARKED = 16
 
 
 class _Inbound(Struct, eq=False):
@@ -126,6 +131,56 @@ class InboundRequests:
             return True
         is_the_client = record.process == inbound.record.process
         return not is_the_client and (record.server_process is not None or record.process not in self._clients)
+
+
+class UnmarkedRequests:
+    """The latest requests of a capture that may hold both sides of a gateway or a backend, and names no process."""
+
+    def __init__(self) -> None:
+        self._recent: deque[Turn] = deque(maxlen=_MOST_UNMARKED)
+
+    def add(self, turn: Turn) -> None:
+        record = turn.request.record
+        is_unmarked = record.process is None and record.server_process is None and record.t is not None
+        if is_unmarked and turn.request.held_by != "none" and not _is_a_vendors(record):
+            self._recent.append(turn)
+
+    def around(self, turn: Turn, request: DigestedRequest, position: int) -> list[Turn]:
+        """Return the requests that were open at another server when this one began, and that end as it does."""
+        record = turn.request.record
+        if record.process is not None:
+            return []
+        open_ones = [outer for outer in self._recent if _may_have_caused(outer, record, position)]
+        if not open_ones:
+            return []
+        conversation = _contents(request)[0]
+
+        def shared(outer: Turn) -> int:
+            return sum(digest.meaning in conversation for digest in outer.request.history.digests())
+
+        def asks_the_same(outer: Turn) -> bool:
+            said = (
+                digest for digest in reversed(outer.request.digests) if (digest.kind, digest.role) == ("text", "user")
+            )
+            return any(digest.meaning in conversation for digest in islice(said, 1))
+
+        # In a chain of gateways, the one that began last is the nearest.
+        best = best_of(list(filter(asks_the_same, open_ones)), shared)
+        return [outer for outer in best if not any(other.inbound is outer for other in best)]
+
+
+def _is_a_vendors(record: Request) -> bool:
+    return not server_of(record.url).startswith("localhost") and vendor_at(host_of(record.url)) is not None
+
+
+def _may_have_caused(outer: Turn, record: Request, position: int) -> bool:
+    """One client that asks two servers at once has the same name in both requests."""
+    began, ended = outer.times_at(position)
+    if began is None or record.t is None or record.t <= began or (ended is not None and ended <= record.t):
+        return False
+    client = header_value(record.headers, "user-agent")
+    is_same_client = bool(client) and client == header_value(outer.request.headers, "user-agent")
+    return not is_same_client and server_of(outer.request.url) != server_of(record.url)
 
 
 def _is_server(record: Request, inbound: _Inbound) -> bool:

@@ -143,6 +143,11 @@ class RunningCalls:
             self._undecided.setdefault(first.turn.number, []).append((turn, found))
         return found
 
+    def models_waiting(self, identity: Identity, position: int) -> set[str]:
+        """Return the servers of the models that wait for a result."""
+        requests = (running.turn.request for running in self._awaited(identity, position, is_serving=False))
+        return {server_of(request.url) for request in requests if request.dialect.provider}
+
     def take_results(self, calling_turn: int, position: int) -> None:
         """A turn's calls were answered. Give each undecided request to the call whose result repeats its reply."""
         for turn, calls in self._undecided.pop(calling_turn, ()):

@@ -32,6 +32,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ratatoskr.core.jsontext import JsonObject, as_text
+from ratatoskr.core.records import header_value
+from ratatoskr.dialects import hosts
 from ratatoskr.dialects.base import Dialect
 from ratatoskr.dialects.elements import ParsedRequest
 from ratatoskr.dialects.facts import Handle, ToolResult
@@ -39,9 +41,9 @@ from ratatoskr.dialects.identity import conversation_named, user_named
 from ratatoskr.dialects.normalise import without_volatile_text
 from ratatoskr.dialects.vendors import session_of
 from ratatoskr.timeline.digests import DigestedRequest
-from ratatoskr.timeline.inbound import InboundRequests
+from ratatoskr.timeline.inbound import InboundRequests, UnmarkedRequests
 from ratatoskr.timeline.parents import ParentIndex, Sender
-from ratatoskr.timeline.reading import is_health_check, server_of
+from ratatoskr.timeline.reading import is_health_check, server_of, url_path
 from ratatoskr.timeline.running_calls import RunningCalls
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.tracing import fill_request, last_prompt
@@ -57,6 +59,8 @@ class ThreadBuilder:
         self._parents = ParentIndex()
         self._running = RunningCalls(timeline.turns)
         self._inbound = InboundRequests()
+        self._unmarked = UnmarkedRequests()
+        self._is_imported = timeline.reader.header.origin == "import" and not timeline.reader.header.log
         self._other_requests: Thread | None = None
         self._plain_requests: dict[Hashable, Turn] = {}  # by all that a retry would have in common with it
         self._first_tries: dict[Turn, int] = {}  # of the plain requests that are retries
@@ -74,6 +78,8 @@ class ThreadBuilder:
         fill_request(turn, dialect, request, position)
         if turn.request.record.server_process is not None:
             self._inbound.add(turn, _values_of(turn, request), request if asks_a_model else None, position)
+        elif self._is_imported:
+            self._unmarked.add(turn)
         if request.preamble and request.preamble[0].kind == "tool":
             self._timeline.offers_tools = True
         self._deliver_results(turn, request, position)
@@ -83,6 +89,8 @@ class ThreadBuilder:
         if turn.lineage:
             return
         turn.identity = _identity_of(turn, {})
+        if self._is_imported and self._seems_to_be_a_tools(turn, position):
+            turn.may_be_plain_http = True
         if turn.may_be_plain_http:
             self._place_plain_http(turn, body, position)
             return
@@ -137,6 +145,16 @@ class ThreadBuilder:
                 return call
         return None
 
+    def _seems_to_be_a_tools(self, turn: Turn, position: int) -> bool:
+        """Another tool's file does not mark a tool's request. It goes to some other server while a call is running."""
+        record = turn.request.record
+        if turn.detected or record.socket is not None or session_of(record.headers) or not record.url:
+            return False
+        if hosts.asks_a_model(url_path(record.url)) or "event-stream" in header_value(record.headers, "accept"):
+            return False
+        servers = self._running.models_waiting(turn.identity, position)
+        return bool(servers) and server_of(record.url) not in servers
+
     def _place_plain_http(self, turn: Turn, body: bytes, position: int) -> None:
         record, identity = turn.request.record, turn.identity
         turn.request.excerpt = body[:_EXCERPT_BYTES].decode("utf-8", "replace")
@@ -170,6 +188,9 @@ class ThreadBuilder:
         if self._inbound.any_open(position):
             at_gateway = self._inbound.forwarded_by(turn, request, identity, position) if asks_a_model else []
             inbounds = at_gateway[:1] or self._inbound.served_by(turn, _values_of(turn, request), identity, request)
+        elif asks_a_model and (inbounds := self._unmarked.around(turn, request, position)):
+            at_gateway = [outer for outer in inbounds if outer.request.dialect.provider]
+            inbounds = at_gateway[:1] or inbounds
         inbound = _only(inbounds)
         turn.identity = replace(self._serving(identity, inbound), is_unsure=len(inbounds) > 1)
         sender = self._sender(turn, request)

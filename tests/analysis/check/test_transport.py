@@ -119,8 +119,9 @@ def test_a_resume_that_is_cut_too_is_still_a_fault():
 
 @pytest.mark.parametrize(("status", "word"), [(401, "key"), (404, "route"), (429, "rate limit"), (502, "gateway")])
 def test_a_status_that_is_not_2xx(status, word):
+    route = " (POST /v1/chat/completions)" if status == 404 else ""
     (report,) = check(exchange([b'{"error": {"message": "no"}}'], status=status, content_type=JSON))
-    assert (report.code, report.severity, report.evidence) == ("http-error", "error", f"HTTP {status}: no")
+    assert (report.code, report.severity, report.evidence) == ("http-error", "error", f"HTTP {status}: no{route}")
     assert word in report.cause
 
 

@@ -76,9 +76,11 @@ def _rank(timeline: Timeline, finding: Finding) -> int:
 
 
 def _was_survived(turn: Turn) -> bool:
-    """Whether the run went on after a turn failed: its conversation did, or the call that started it got a result."""
+    """Whether the run went on after a turn failed: its server answered, its thread went on or its call got a result."""
     if not turn.lineage:
         return False
+    if turn.inbound and turn.inbound.terminal is not None and not turn.inbound.error:
+        return True
     caller, (_, latest) = turn.caller or turn.thread.caller, turn.thread.turns[-1]
     has_gone_on = latest.number > turn.number and latest.terminal is not None and not latest.error
     return has_gone_on or bool(caller and caller.result)

@@ -146,6 +146,16 @@ def _may_trap_the_model(cause: Finding, symptom: Finding) -> bool:
     return cause.severity != "note" or cause.code == "request-failed"
 
 
+def _spoils_the_history(cause: Finding, symptom: Finding) -> bool:
+    """Gateways often leave reasoning out, so that explains only a finding about reasoning."""
+    are_about_reasoning = all(re.search("thinking|signature", one.evidence) for one in (cause, symptom))
+    return cause.severity != "note" or (are_about_reasoning and symptom.severity == "error")
+
+
+def _is_of_a_reply(cause: Finding, symptom: Finding) -> bool:
+    return cause.severity != "note" and cause.case in ("reply", "backend")
+
+
 def _says(pattern: str) -> _Test:
     """Test a symptom's own words. Those of a crash go on to quote the reply, which must not count."""
     return lambda cause, symptom: bool(re.search(pattern, symptom.evidence.partition("; the reply")[0], re.IGNORECASE))
@@ -181,6 +191,7 @@ _MISLED_MODEL = (
     "tool-exception swallowed-exception"
 )
 _NO_WAY_TO_ACT = "no-answer tool-markup tools-withdrawn cut-by-limit reply-filtered call-loop"
+_SPOILED_BY_A_GATEWAY = "lost-in-hand-over/request changed-in-hand-over/request"
 _LOOP = "call-loop/ call-loop/failing"
 
 _LINKS = (
@@ -215,7 +226,28 @@ _LINKS = (
         reach=_behind_the_server,
         fits=_has_the_same_code,
     ),
+    # What was spoiled in a hand-over.
+    Link(causes=_SPOILED_BY_A_GATEWAY, symptoms="history/*", fits=_spoils_the_history),
+    Link(
+        causes=_SPOILED_BY_A_GATEWAY,
+        symptoms="request-ignored schema-mismatch/answer",
+        reach=_behind_the_server,
+        fits=lambda cause, symptom: symptom.blame is not None and f" {symptom.blame.pointer} " in cause.evidence,
+    ),
+    Link(
+        causes="lost-in-hand-over/reply lost-in-hand-over/backend failure-hidden",
+        symptoms="no-answer",
+        fits=_is_of_a_reply,
+    ),
+    Link(
+        causes="lost-in-hand-over/reply changed-in-hand-over/reply",
+        symptoms="tool-call-missing broken-tool-arguments",
+        fits=_is_serious,
+    ),
+    Link(causes="swallowed-exception", symptoms="failure-hidden lost-in-hand-over", fits=_is_of_the_same_tool),
+    Link(causes="lost-in-hand-over/arguments", symptoms="schema-mismatch error-in-stream"),
     # Within a turn.
+    Link(causes="no-response-to-rpc/hung", symptoms="connection-lost idle-timeout"),
     Link(causes="leaves-unread", symptoms="follows-unread", fits=_came_first),
     Link(causes="history/* contract/* prompts/*", symptoms="http-error error-in-stream", fits=_is_the_refused_part),
     Link(causes="session-lost", symptoms="http-error"),
@@ -239,7 +271,7 @@ _LINKS = (
     # Retries and loops.
     Link(causes=FAILED_TURN, symptoms="retry-storm futile-retry", reach=_earlier_tries),
     Link(
-        causes=f"{_BAD_CALL} {_MISLED_MODEL} request-failed",
+        causes=f"hand-over/* {_BAD_CALL} {_MISLED_MODEL} request-failed",
         symptoms=_LOOP,
         reach=_latest_rounds,
         fits=_may_trap_the_model,
@@ -264,8 +296,9 @@ _LINKS = (
         reach=_from_the_start,
         fits=lambda cause, symptom: _is_serious(cause, symptom) and _came_first(cause, symptom),
     ),
-    # How the program ended.
+    # How the run ended.
     Link(causes="not-in-recording", symptoms=f"{PROGRAM_END} futile-retry retry-storm", reach=_earlier_tries),
+    Link(causes=_LOOP, symptoms="run-unfinished/", reach=_latest_rounds),
     Link(causes=FAILED_TURN, symptoms=PROGRAM_END, fits=_is_serious),
     Link(causes="request-failed", symptoms="program-crashed/failed_request"),
     Link(

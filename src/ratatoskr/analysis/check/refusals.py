@@ -16,6 +16,8 @@ topics, its words, and the place in the request that it names. Then the first of
 6. Exactly one parameter or header differs from the last accepted request.
 7. The complaint names a header or a field, of which we know nothing more.
 
+Nothing in the messages explains a complaint about the account, a model that does not exist, or a missing route.
+
 For example, a request lacks a tool's result, and the server answers 400, "tool_calls must be followed by tool
 messages". The candidate `tool-without-result` is fatal (3 points), shares the topic "pairing" (3), and would be a
 warning anyway (0.25). An empty message in the same request shares no topic and scores 0.
@@ -46,10 +48,12 @@ from ratatoskr.analysis.check.rules.request_changes import (
     overflow,
     unsent_field,
 )
+from ratatoskr.analysis.check.rules.server_state import STALE_REFERENCE
 from ratatoskr.core.wire import statuses
 from ratatoskr.dialects.complaints import Complaint
 from ratatoskr.dialects.facts import Error, Severity
 from ratatoskr.dialects.vendors import HISTORY_POINTERS
+from ratatoskr.timeline.reading import url_path
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.turn import Turn
 
@@ -67,6 +71,7 @@ _OTHER_FIELD = -3
 _FAULT_ANYWAY = 0.25  # it would be reported without the refusal, which breaks a tie
 
 _VAGUE_TOPICS = {"tools", "field"}  # most complaints have words for these
+_TOPICS_OF_MESSAGES = {"pairing", "duplicate", "media", "encoding", "signature"}  # which no setting can explain
 _UNCLEAR_STATUSES = (200, 404, 500)  # with these, the request may not be at fault at all
 _HEADER_AT_FAULT = {401: "", 403: "", 406: "accept", 415: "content-type"}  # besides any header that is gone
 _SHORTEST_ID = 4  # a shorter one may be in a complaint by chance
@@ -152,6 +157,10 @@ class _Refusal:
         """The steps are those at the top of this file."""
         if "account" in self._complaint.topics:
             return None
+        if "model" in self._complaint.topics:
+            return self._named_change()
+        if self._status == 404:
+            candidates = list(filter(self._may_be_what_is_not_found, candidates))
         if self._is_about_size():
             return _only(self._lost_headers()) or overflow(self._request)
         return (
@@ -183,6 +192,15 @@ class _Refusal:
 
     def _lost_headers(self) -> list[Candidate]:
         return lost_headers(self._attempt, self._accepted) if self._accepted else []
+
+    def _may_be_what_is_not_found(self, candidate: Candidate) -> bool:
+        """A bare 404 is about the route, unless that route has worked and the request names something stored."""
+        if self._place or not self._complaint.words.isdisjoint(candidate.names):
+            return True
+        if self._complaint.topics - {"reference"}:
+            return True
+        is_a_known_route = self._accepted is None or url_path(self._accepted.request.url) == url_path(self._request.url)
+        return is_a_known_route and candidate.kind is STALE_REFERENCE
 
     def _is_about_size(self) -> bool:
         is_too_large = self._status == 413 or "size" in self._complaint.topics
@@ -230,7 +248,9 @@ class _Refusal:
         if not (self._is_clear and self._request.dialect.provider):
             return None
         # If the complaint names some other place, a changed parameter is not the cause, but a lost header may be.
-        return _only(self._lost_headers() if self._place else self._changed_settings)
+        change = _only(self._lost_headers() if self._place else self._changed_settings)
+        is_a_setting = change is not None and change.blame.pointer not in ("", "/model")
+        return None if is_a_setting and self._complaint.topics & _TOPICS_OF_MESSAGES else change
 
     def _named_field(self) -> Candidate | None:
         if not self._is_clear:

@@ -3,12 +3,13 @@
 from typing import TYPE_CHECKING
 
 from ratatoskr.core import jsontext
-from ratatoskr.core.jsontext import Json, as_list, as_object
+from ratatoskr.core.jsontext import Json, JsonObject, as_list, as_object
 from ratatoskr.core.pointer import lookup
 
 if TYPE_CHECKING:
     from jsonschema_rs import Validator
 
+_SHOWN = 160  # characters of a value
 _MOST_STEPS = 200_000
 _SAME_VALUE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
 _EACH_MEMBER = ("items", "prefixItems", "additionalProperties", "contains", "unevaluatedProperties", "unevaluatedItems")
@@ -44,6 +45,8 @@ class Schema:
             return ""
         where = "".join(f"/{step}" for step in error.instance_path)
         message = error.message[:100] + error.message[100:][-100:]  # a long value is left out of its middle
+        if error.kind.name == "required" and isinstance(error.instance, dict):
+            message += f"; {_in_its_place(error.instance, error.message)}"
         return f"{where}: {message}" if where else message
 
     def _is_cheap(self, value: Json) -> bool:
@@ -68,6 +71,17 @@ class Schema:
             if len(pending) > _MOST_STEPS:
                 break
         return False
+
+
+def _in_its_place(holder: JsonObject, complaint: str) -> str:
+    """Say what an object has in place of the property that a complaint names."""
+    shown = jsontext.dumps(holder)
+    shown = shown if len(shown) <= _SHOWN else f"{shown[:_SHOWN]}…"
+    for key, inner in holder.items():
+        names = as_object(jsontext.loads_or(inner) if isinstance(inner, str) else inner)
+        if any(complaint.startswith(jsontext.dumps(name)) for name in names):
+            return f"it is nested under {jsontext.dumps(key)}, in {shown}"
+    return f"there is only {shown}"
 
 
 def _under(schema: Json, keys: tuple[str, ...]) -> list[Json]:

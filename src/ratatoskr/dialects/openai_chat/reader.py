@@ -107,8 +107,9 @@ class ChatReader(ReplyReader):
         is_typed = value.get("object") == "chat.completion.chunk" and not error  # the SDK passes over any other
         if is_typed and value.get("choices") is None:
             yield from require("a chunk", value, "choices[]")
+        is_annotation = streamed and value.get("object") == ""  # as Azure's filter sends, which a plain loop is given
         for choice in choices:
-            if is_typed and _lacks_a_field(choice):
+            if (is_typed or is_annotation) and _lacks_a_field(choice):
                 yield from require("a choice", choice, "index# delta{}")
             yield from self._choice(choice, value, streamed)
             error = error or _error_in_choice(choice)

@@ -10,6 +10,7 @@ from ratatoskr.core.wire import statuses
 from ratatoskr.dialects.facts import DECLINED, Error, Severity
 from ratatoskr.dialects.finishes import finish_meaning
 from ratatoskr.dialects.grammar import quoted
+from ratatoskr.timeline.reading import url_path
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.turn import Turn
 
@@ -169,6 +170,8 @@ def _describe_status(stream: Stream, response: Response, error: Error | None) ->
     evidence = error.message if error else f"HTTP {response.status} {response.reason}".rstrip()
     if stream.is_side_channel:
         evidence += f" from the {stream.request.role} channel"
+    elif response.status in (404, 405) and stream.request.method:
+        evidence += f" ({stream.request.method} {url_path(stream.request.url)})"
     for name in ("Location", "Retry-After"):
         if value := header_value(response.headers, name.lower()):
             evidence += f" ({name}: {value})"

@@ -77,6 +77,10 @@ HISTORY_LOST = FindingKind(
         "prose": ("Only text is stored, so the model sees itself claim to act without a call, and learns to.", _KEEP),
         "system": ("Instructions do not carry over from one request to the next.", "Send them with every request."),
         "question": ("The history is cut by a count, so the model loses its task.", "Keep the question."),
+        "behind": (
+            "The history is read before the last exchange has been saved, or from a stale copy.",
+            "Save each question and answer before the next request reads the history.",
+        ),
         "trimmed": ("The history was compacted or trimmed, or the tools on offer changed.", "Nothing, if it is meant."),
     },
     manual="A note for older turns and for reasoning.",
@@ -93,6 +97,7 @@ HISTORY_REORDERED = FindingKind(
 )
 
 _REASONING = ("thinking", "signature")
+_LONGEST_FRESH_START = 8  # elements
 _MOST_CHANGES = 50  # only the last of them are judged
 
 
@@ -101,6 +106,8 @@ class Faithfulness(RequestRule):
         if _follows_a_refusal(attempt):
             return  # what differs from a refused request may be its repair
         changes = [change for change in attempt.request.changes if change.state in ("changed", "dropped", "moved")]
+        if changes and _quotes_the_last_reply(attempt):
+            changes = [change for change in changes if _is_compacted(attempt, change)]
         if changes:
             situation = _situation_of(attempt)
             for change in changes[-_MOST_CHANGES:]:
@@ -113,6 +120,26 @@ class Faithfulness(RequestRule):
 def _follows_a_refusal(attempt: Attempt) -> bool:
     parent, position = attempt.turn.continues, attempt.request.position
     return parent is not None and parent.status_at(position) == "error" and not parent.parts_at(position)
+
+
+def _quotes_the_last_reply(attempt: Attempt) -> bool:
+    """Whether the request starts afresh with a prompt that holds the last reply, as the next step of a chain does."""
+    request, parent = attempt.request, attempt.turn.continues
+    if parent is None or attempt.is_refused or not 0 < len(request.history) <= _LONGEST_FRESH_START:
+        return False
+    if any(digest.role != "user" for digest in request.history.digests()):
+        return False
+    answer = parent.view(request.position).text
+    line = max(answer.splitlines() or [""], key=len).strip()
+    prompts = (text_of_element(element) for element in request.elements if element.role == "user")
+    return bool(line) and any(line in prompt and prompt.strip() != answer.strip() for prompt in prompts)
+
+
+def _is_compacted(attempt: Attempt, change: Change) -> bool:
+    """A summary replaces a conversation, which is worth a note. A chain's step never had one."""
+    parent = attempt.turn.continues
+    had_a_conversation = parent is not None and any(one.role == "assistant" for one in parent.request.digests)
+    return had_a_conversation and not attempt.is_from_last_reply(change.origin)
 
 
 # What the application seems to be doing.

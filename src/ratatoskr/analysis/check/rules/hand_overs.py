@@ -1,0 +1,169 @@
+"""The findings of every hand-over, and their words.
+
+`tool_hand_overs.py` and `relays.py` describe each hand-over, and `parcels.py` compares its two ends.
+"""
+
+from msgspec import Struct
+
+from ratatoskr.analysis.check.findings import Blame, Findings, versions_of
+from ratatoskr.analysis.check.kinds import FindingKind
+from ratatoskr.analysis.check.parcels import Loss, Parcel, is_empty, losses
+from ratatoskr.core import jsontext
+from ratatoskr.core.credentials.detector import without_keys
+from ratatoskr.timeline.describe import describe_close
+from ratatoskr.timeline.turn import Turn
+
+FAILURE_HIDDEN = FindingKind(
+    code="failure-hidden",
+    group="hand-over",
+    severity="warning",
+    title="a failure is passed on as a success",
+    cause="The tool does not look at the status, or falls back to a default. The model takes that for the truth.",
+    advice="Check the status, and give the model the error as the result. Then mend the failure itself.",
+    when={
+        "tool server": (
+            "The MCP client drops the error or `isError`, so the model takes the call for a success.",
+            "Give the model the error's text, and mark the result as failed.",
+        ),
+        "sub-agent": (
+            "The code that runs the sub-agent ignores how it ended, so its parent believes that the work was done.",
+            "Return the sub-agent's error as the call's result, and mark it as failed.",
+        ),
+        "reply": (
+            "The gateway ends its reply in the usual way whatever happened upstream, so no client can tell.",
+            "Make the gateway pass on errors and finish reasons.",
+        ),
+        "backend": (
+            "The backend catches the model's failure and ends its own reply in the usual way, so the user is not told.",
+            "Send an error status or an error event to the client.",
+        ),
+    },
+    manual="For a tool's HTTP request, an MCP call, a sub-agent, or the model behind a gateway or a backend.",
+    persists=True,
+)
+_WHO_DID_IT = {
+    "tool server": (
+        "The MCP client converts only some of a result, such as its first text, into what the model is given.",
+        "Pass on every block of `content`, and `structuredContent` too.",
+    ),
+    "arguments": ("The MCP client does not pass on the model's arguments.", "Send them whole, as `arguments`."),
+    "listing": (
+        "The MCP client's conversion of the server's tools loses this, so the model cannot call them properly.",
+        "Send each tool with its description, and with its whole `inputSchema` as the parameters.",
+    ),
+    "task": (
+        "The code that starts the sub-agent uses only some of the call's arguments, so it works without the rest.",
+        "Put this argument into the sub-agent's prompt.",
+    ),
+    "sub-agent": (
+        "The code that runs the sub-agent returns something other than its last message.",
+        "Return the sub-agent's final answer as the call's result.",
+    ),
+    "request": (
+        "The application sent it properly. The gateway's translation of the request spoils it.",
+        "Mend or update the gateway, or use a route on which it does not translate.",
+    ),
+    "reply": (
+        "The model sent it properly. The gateway's translation of the reply spoils it.",
+        "Mend or update the gateway, or use a route on which it does not translate.",
+    ),
+    "backend": (
+        "The model sent it properly. The backend spoils it as it streams to its own client.",
+        "Pass on each delta once and unchanged, encoded as JSON.",
+    ),
+}
+LOST_IN_HAND_OVER = FindingKind(
+    code="lost-in-hand-over",
+    group="hand-over",
+    severity="warning",
+    title="something that was produced never arrived",
+    cause="The tool reads the wrong field of its server's reply, or does not return what it read.",
+    advice="Compare the reply with the code that builds the tool's result.",
+    when=_WHO_DID_IT,
+    manual="A note for what is often left out on purpose, such as a setting or reasoning at a gateway.",
+    persists=True,
+)
+CHANGED_IN_HAND_OVER = FindingKind(
+    code="changed-in-hand-over",
+    group="hand-over",
+    severity="warning",
+    title="something was damaged as it was passed on",
+    cause="The code that passes it on encodes it anew.",
+    advice="Pass it on as it came.",
+    when=_WHO_DID_IT,
+    manual="For text that is cut, doubled, escaped or wrongly decoded, an image as text, or a pruned schema.",
+    persists=True,
+)
+
+_KINDS = {"hidden": FAILURE_HIDDEN, "changed": CHANGED_IN_HAND_OVER}
+_SHOWN = 90  # characters of a value
+
+
+class HandOver(Struct, kw_only=True):
+    case: str  # of the findings
+    source: str  # such as "the reply to GET /stock (turn 1)"
+    carrier: str  # who passed it on, such as "the tool check_stock"
+    given: Parcel
+    received: Parcel
+    is_verbatim: bool = False
+    may_rewrite: bool = True
+    pointer: str | None = None  # where in a request it should have arrived, or None if that is in a reply
+    tool: str = ""
+
+
+def report(findings: Findings, hand_over: HandOver, position: int, *, known: int) -> None:
+    """Report all that went wrong in a hand-over, at the entry that received it."""
+    given, received = hand_over.given, hand_over.received
+    for loss in losses(given, received, is_verbatim=hand_over.is_verbatim, may_rewrite=hand_over.may_rewrite):
+        kind, blame = _KINDS.get(loss.how, LOST_IN_HAND_OVER), None
+        if hand_over.pointer is not None:
+            before = loss.piece.text if loss.piece else given.failure
+            after = received.text if loss.how == "hidden" else loss.received.text if loss.received else None
+            pointer = (loss.received.pointer if loss.received else "") or hand_over.pointer
+            blame = Blame(pointer, versions=versions_of(before, after))
+        findings.add(
+            kind,
+            _evidence(hand_over, loss),
+            position,
+            known=known,
+            severity="note" if loss.is_minor else None,
+            case=hand_over.case if hand_over.case in kind.when else "",
+            blame=blame,
+            tool=hand_over.tool,
+        )
+
+
+def _evidence(hand_over: HandOver, loss: Loss) -> str:
+    source, carrier = hand_over.source, hand_over.carrier
+    if loss.piece is None:
+        instead = _instead(hand_over.received.text)
+        return f"{source} failed with {hand_over.given.failure[: 2 * _SHOWN]}, but {carrier} passed on {instead}"
+    had = f"{source} had {loss.piece.name}"
+    if loss.piece.kind not in ("media", "tool", "signature"):
+        had += f" {_shown(loss.piece.text)}"
+    if loss.received is None:
+        return f"{had}, but {carrier} dropped it"
+    if loss.how != "changed":
+        return f"{had}, but {carrier} passed on {_instead(loss.received.text)}"
+    sample = "" if loss.piece.kind == "tool" else f": {_shown(loss.received.text)}"
+    return f"{had}, but {carrier} passed it on {loss.words}{sample}"
+
+
+def _instead(text: str) -> str:
+    return f"an empty result, {_shown(text)}" if is_empty(text) else f"only {_shown(text)}"
+
+
+def _shown(text: str) -> str:
+    text = without_keys(text[: 20 * _SHOWN])
+    start = text if len(text) <= _SHOWN else f"{text[:_SHOWN]}…"
+    return start if start.startswith(("{", "[")) else jsontext.dumps(start)
+
+
+def failure_of(turn: Turn, position: int) -> str:
+    """Return the words of a turn's failure, or nothing if it did not fail."""
+    if error := turn.error.at(position):
+        return error.message
+    close = turn.streams_at(position)[-1].close_at(position)
+    if close is None or turn.status_at(position) != "cut":
+        return ""
+    return f"a broken connection ({describe_close(close)})" if close.is_broken else "a reply that stops short"
