@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import uuid
 
 import pytest
 
@@ -22,12 +23,12 @@ def exchanges(*questions):
     [("path", ["oak", "elm", 410]), ("body", ["elm", 404, 404]), ("content", ["elm", "oak", 410])],
 )
 def test_match_chooses_how_a_request_finds_its_reply(tmp_path, match, answers):
-    path = saved(tmp_path / "chat.sse.zst", exchanges("oak at 10:00", "elm at 10:00"))
+    path = saved(tmp_path / "chat.sse.zst", exchanges(f"oak in run {uuid.uuid4()}", "elm"))
     command = [sys.executable, "-m", "ratatoskr", "serve", path, "--match", match, "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
         try:
             with client_of(process.stdout.readline().strip()) as client:
-                replies = [client.post(CHAT, json={"q": q}) for q in ("elm at 10:00", "oak at 11:30", "elm at 10:00")]
+                replies = [client.post(CHAT, json={"q": q}) for q in ("elm", f"oak in run {uuid.uuid4()}", "elm")]
         finally:
             process.terminate()
     assert [reply.text if reply.is_success else reply.status_code for reply in replies] == answers

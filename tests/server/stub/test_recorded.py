@@ -138,7 +138,7 @@ def test_match_body_takes_requests_in_any_order_and_sees_through_masks():
         ("", {"m": [{"text": "elm"}], "s": True}, "/m/0/text differs: [-oak-]{+elm+}"),
         ("", {"m": [{"text": "oak"}]}, "/s differs: [-true-]"),
         ("", {"m": [{"text": "oak"}], "s": 1}, "/s differs: [-true-]{+1+}"),
-        ("?page=2", {}, 'query /page differs: {+"2"+}'),
+        ("?page=2", {}, 'query /page differs: {+"2"+} (and 2 more places)'),
     ],
 )
 def test_match_body_says_how_the_request_differed(target, body, said):
