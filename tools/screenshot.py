@@ -12,7 +12,8 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from ratatoskr.cli.demos.agent import ScriptedModel, run_agent
+from ratatoskr.cli.demos import agent as demo_agent
+from ratatoskr.cli.demos.model import URL_VARIABLE, start_model
 from ratatoskr.cli.demos.worldtree import FIRST_PROMPT, demo_server
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.recorder import LiveSession
@@ -20,20 +21,13 @@ from ratatoskr.core.records import Header
 from ratatoskr.dialects.profiles.registry import builtin_profile
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.writer import Writer
-from ratatoskr.server.stub.server import StubServer
 from ratatoskr.timeline.indexer import Indexer
 from ratatoskr.ui.dashboard.app import Dashboard
 from ratatoskr.ui.dashboard.state import ViewState
 from ratatoskr.ui.player import Player
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
-AGENT = """
-import anthropic
-anthropic.Anthropic(api_key="none", max_retries=0).messages.stream(
-    model="demo", max_tokens=99, system="You are the eagle.", messages=[{"role": "user", "content": "Any wind?"}],
-    tools=[{"name": "look", "input_schema": {"type": "object"}}],
-).__enter__().until_done()
-"""
+AGENT = Path(demo_agent.__file__).read_text()
 
 
 async def dashboard(path, keys, session=None, prompts=()):
@@ -50,10 +44,19 @@ async def dashboard(path, keys, session=None, prompts=()):
             return app.export_screenshot(title="ratatoskr", simplify=True)
 
 
+def record(source, name):
+    Path("agent.py").write_text(source)
+    model = start_model()
+    try:
+        command = ["ratatoskr", "run", "-o", name, "--", "python", "agent.py"]
+        subprocess.run(command, env=os.environ | {URL_VARIABLE: model.url}, capture_output=True)
+    finally:
+        model.stop()
+    return Path(name)
+
+
 def agent():
-    with StubServer([ScriptedModel()]) as model, Writer(Path("agent.sse.zst"), Header(origin="synthetic")) as writer:
-        asyncio.run(run_agent(model.url, writer))
-    return asyncio.run(dashboard(writer.path, ["exclamation_mark"]))
+    return asyncio.run(dashboard(record(AGENT, "agent.sse.zst"), ["exclamation_mark"]))
 
 
 def backend():
@@ -68,18 +71,14 @@ def backend():
 def test():
     console = Console(record=True, width=130, file=io.StringIO())
 
-    def shell(line, shown=True):
+    def shell(line):
         done = subprocess.run(line, shell=True, capture_output=True, text=True)
         ours = [each for each in done.stderr.splitlines() if each.startswith(("ratatoskr", "  ")) and each[2] != " "]
-        if shown:
-            console.print(Text(f"$ {line}", "bold"), *(Text(each) for each in ours if "File" not in each), sep="\n")
+        console.print(Text(f"$ {line}", "bold"), *(Text(each) for each in ours if "File" not in each), sep="\n")
 
-    Path("agent.py").write_text(AGENT)
-    with StubServer([ScriptedModel()]) as model:
-        os.environ["ANTHROPIC_BASE_URL"] = model.url
-        shell("ratatoskr run -o good.sse.zst -- python agent.py", shown=False)
+    record(AGENT.replace("messages[-3:]", "messages"), "good.sse.zst")
     shell("ratatoskr rerun good.sse.zst -o same.sse.zst -- python agent.py")
-    shell("sed -i s/eagle/dragon/ agent.py")
+    shell("sed -i s/squirrel/raven/ agent.py")
     shell("ratatoskr rerun good.sse.zst -o changed.sse.zst -- python agent.py")
     return console.export_svg(title="ratatoskr")
 

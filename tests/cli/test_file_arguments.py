@@ -57,11 +57,6 @@ def test_a_rerun_replaces_its_recording_only_if_it_passes(recording, url, asks, 
         assert [turn.text for turn in kept.turns()] == ["A squirrel."]
 
 
-def test_last_is_the_broken_run_after_the_agent_demo():
-    command("demo", "--agent")
-    assert command("check", "last").exit_code == 1
-
-
 def test_web_settles_which_file_last_is_before_any_page_loads(recording, monkeypatch):
     served = []
     monkeypatch.setattr("ratatoskr.ui.web.server.DashboardServer", lambda arguments, *rest: served.append(arguments))

@@ -1,10 +1,8 @@
 """`replay`, `live`, `demo` and `web`: the commands that open the dashboard."""
 
 import os
-import shlex
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -42,7 +40,7 @@ if TYPE_CHECKING:
     from ratatoskr.timeline.turn import Turn
 
 _PICKABLE = 50
-_GREETING = "This run broke. Press ! for the cause, o for its origin, r to try the repair."
+_GREETING = "Press ! for the cause, e for its line, r to try a repair, q for the test."
 _DASHBOARDS = ("replay", "demo", "live")
 
 
@@ -197,20 +195,32 @@ def _can_draw_and_read_keys() -> bool:
 
 
 def demo_command(
-    agent: Annotated[bool, typer.Option("--agent", help="Debug a broken agent run, from overview to repair.")] = False,
+    agent: Annotated[bool, typer.Option("--agent", help="Debug a small broken agent, from its run to a test.")] = False,
+    serve: Annotated[
+        bool, typer.Option("--serve", help="Only start that agent's model, so that you can take each step yourself.")
+    ] = False,
     raw: Raw = False,
     output: Output = None,
     force: Force = False,
 ) -> None:
     """Try it on a built-in scripted server: no key, no network.
 
-    With no terminal, it prints what the dashboard would show.
+    With no terminal, it prints what the dashboard would show. --agent leaves its program in ./ratatoskr-demo, and
+    never replaces a file.
 
     \b
     Examples:
       ratatoskr demo
       ratatoskr demo --agent
+      ratatoskr demo --agent --serve
     """
+    if serve:
+        from ratatoskr.cli.demos.tour import serve_model
+
+        if output:
+            raise RatatoskrError("--serve records nothing, so it takes no -o; give that to `ratatoskr run`")
+        serve_model()
+        return
     run_demo = _agent_demo if agent else _chat_demo
     run_demo(raw=raw, output=output, force=force)
 
@@ -244,36 +254,14 @@ def _chat_demo(*, raw: bool, output: Path | None, force: bool) -> NoReturn:
 
 
 def _agent_demo(*, raw: bool, output: Path | None, force: bool) -> NoReturn:
-    from ratatoskr.cli.demos.agent import ScriptedModel, run_agent
+    from ratatoskr.cli.demos.tour import show_the_path
     from ratatoskr.cli.loading import open_reader
-    from ratatoskr.server.stub.server import StubServer
 
-    with StubServer([ScriptedModel()], keep_requests=False) as model:  # it stays up for the repair
-        with capturing(output, force) as capture:
-            work = run_agent(model.url, capture.open("demo-agent", None, origin="synthetic"))
-            last_turn = len(capture.run(work, lambda: capture.feedback.update("running the agent")).turns) - 1
-        path, code = str(capture.writer.path), capture.signal_code
-        if _can_draw_and_read_keys() and not code:
-            with open_reader(path) as reader:
-                code = run_dashboard(reader, raw=raw, greeting=_GREETING)
-        elif not code:
-            for name, *flags in (["show", "--overview"], ["check"], ["resend", "--turn", str(last_turn), "--repair"]):
-                _run_as_if_typed([name, path, *flags])
-    say_where(capture.writer.path, capture.writer.loss)
-    raise typer.Exit(code)
+    def watch(recording: Path) -> int:
+        with open_reader(str(recording)) as reader:
+            return run_dashboard(reader, raw=raw, greeting=_GREETING)
 
-
-def _run_as_if_typed(words: list[str]) -> None:
-    """Run another command in this process. A recording that it makes names that command, and not the demo."""
-    from ratatoskr.cli import build_app
-
-    print(f"\n$ {shlex.join(['ratatoskr', *words])}", flush=True)
-    own_words, sys.argv[1:] = sys.argv[1:], words
-    try:
-        with suppress(SystemExit):
-            build_app(words[0])(words)
-    finally:
-        sys.argv[1:] = own_words
+    raise typer.Exit(show_the_path(output, watch if _can_draw_and_read_keys() else None, force=force))
 
 
 def web_command(
@@ -327,6 +315,8 @@ def _check_served_command(arguments: list[str]) -> Path | None:
         raise RatatoskrError(f"`web` serves `demo`, `replay FILE` or `live URL`, not {name}")
     command = typer.main.get_group(build_app(name)).commands[name]
     given = command.make_context(f"ratatoskr {name}", rest).params
+    if given.get("serve"):
+        raise RatatoskrError("`demo --serve` has no dashboard to serve; run it without `web`")
     if url := given.get("url"):
         parse_url(url)
     if profile := given.get("profile"):
