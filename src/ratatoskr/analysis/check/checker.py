@@ -81,7 +81,9 @@ class Checker:
         if finding.turn is None or not kind_of(finding.code).persists:
             return None
         lineage = self.timeline.turns[finding.turn].lineage.at(position)
-        return lineage and (lineage.thread.number, finding.code, finding.severity, finding.cause, finding.source)
+        if lineage is None or not lineage.thread.is_conversation:
+            return None
+        return (lineage.thread.number, finding.code, finding.severity, finding.cause, finding.source)
 
     def _take(self, start: int) -> None:
         """Take the entries from position `start` on."""

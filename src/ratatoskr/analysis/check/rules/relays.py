@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from operator import attrgetter
 
 from ratatoskr.analysis.check.findings import Findings
-from ratatoskr.analysis.check.parcels import Parcel, Piece, letters_of, pieces_of
+from ratatoskr.analysis.check.parcels import Parcel, Piece, is_empty, letters_of, pieces_of
 from ratatoskr.analysis.check.rule import RunRule
 from ratatoskr.analysis.check.rules.hand_overs import HandOver, failure_of, report
 from ratatoskr.core import jsontext
@@ -66,7 +66,7 @@ class Relays(RunRule):
         shown = inbound.view(position).text
         if not inbound.detected.at(position) or (failure and not shown):
             shown = self._text_in_body(inbound, "" if failure else answer, position)
-        is_silent_on_purpose = not shown.strip() and not _is_only_a_frame(inbound, position)
+        is_silent_on_purpose = is_empty(shown) and not _is_only_a_frame(inbound, position)
         return HandOver(
             case="backend",
             source=f"the model's reply in turn {sent.number}",
@@ -93,11 +93,8 @@ class Relays(RunRule):
 
 
 def _is_only_a_frame(turn: Turn, position: int) -> bool:
-    """Whether a reply with no text has nothing else either. An agent may answer with calls, or with state alone."""
-    if turn.detected.at(position):
-        return not turn.parts_at(position) and turn.event_count(position) <= _EVENTS_OF_A_FRAME
-    response = turn.first_stream.response
-    return response is not None and response.status == 200
+    """Whether a stream with no text has nothing else either. A backend may send only calls, state or a receipt."""
+    return not turn.parts_at(position) and 0 < turn.event_count(position) <= _EVENTS_OF_A_FRAME
 
 
 def _is_surely_for(sent: Turn, inbound: Turn, position: int) -> bool:

@@ -16,6 +16,7 @@ from ratatoskr.dialects.elements import tool_of
 from ratatoskr.dialects.facts import Tool
 from ratatoskr.dialects.fields import error_in
 from ratatoskr.dialects.finishes import finish_meaning
+from ratatoskr.timeline.reading import is_health_check
 from ratatoskr.timeline.turn import ToolCall, ToolCallView, Turn
 from ratatoskr.timeline.values import MOST_BYTES
 
@@ -87,6 +88,9 @@ class _CallsWork:
         last, result, position = requests[-1], self._view.result, self._position
         stream, is_blank = last.first_stream, is_empty(result)
         if not stream.close_at(position) or len(jsontext.display(result)) > _SHORT_RESULT:
+            return
+        has_read_enough = last.status_at(position) == "cut" and stream.size > 0 and not is_blank
+        if has_read_enough or is_health_check(last.request.record):
             return
         source = f"{last.request.method} {last.request.url.partition('?')[0]} (turn {last.number})"
         data = jsontext.loads_or(stream.body(0, stream.size)) if stream.size <= MOST_BYTES else None
