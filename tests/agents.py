@@ -95,3 +95,13 @@ def delegating(model="elm"):
     helper.say(question).reply("At noon.", thinking="Let me look.", usage=(500, 50))
     lead.reply("Go at noon.", usage=(1200, 20))
     return [lead.turns[0], *helper.turns, lead.turns[1]]
+
+
+LONG_THINKING = " ".join(f"Tide {n} is low." for n in range(400)) + " \n"
+
+
+def altering_its_thinking(host="127.0.0.1:8000"):
+    """An agent that changes one word of a long thinking block and trims its end, and is refused for that."""
+    agent = Agent("anthropic", host=host).say("When?").reply(thinking=LONG_THINKING, calls=[("look", "tide")])
+    agent.history[1]["content"][0]["thinking"] = LONG_THINKING.replace("200 is low", "200 is high").strip()
+    return agent.refuse(message="messages.1.content.0: Invalid `signature` in `thinking` block")

@@ -36,3 +36,10 @@ def test_each_change_of_a_long_text_has_an_excerpt():
         "…ne 7 of the [-poem-]{+song+}\nline 8 of t…",
         "…4000 of the [-poem-]{+song+}\nline 4001 o…",
     ]
+
+
+def test_changes_far_apart_in_one_long_line_are_each_found():
+    before = " ".join(f"w{n}" for n in range(5000))
+    after = before.replace("w10 ", "").replace("w2500 ", "oak elm ").replace("w4990", "ash")
+    changes = [segment.text.strip() for segment in word_diff(before, after) if segment.kind != "same"]
+    assert changes == ["w10", "w2500", "oak elm", "w4990", "ash"]

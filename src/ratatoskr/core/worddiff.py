@@ -7,6 +7,8 @@ The result is a list of segments, which a terminal, the dashboard or a page can 
 """
 
 import re
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import accumulate, compress, count
@@ -21,6 +23,8 @@ WORD = re.compile(rf"{WORD_CHARACTER}+(?:(?:\.|(?<=\d):(?=\d)){WORD_CHARACTER}+)
 _TOKEN = re.compile(rf"{WORD.pattern}|[ \t]+|.", re.DOTALL)
 _MOST_ALIGNED = 3000  # items, since lining them up takes quadratic time at worst
 _MOST_ALIGNED_CAREFULLY = 400
+_MOST_ANCHORED = 400_000
+_ANCHOR = 8  # items in a row
 _LONGEST_CHANGE_SHOWN = 240
 
 
@@ -60,7 +64,7 @@ def _edits_of_pieces(old: list[str], new: list[str], start: int, new_start: int)
 
 
 def item_edits(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[Edit]:
-    """The stretches of items that differ. Very long sequences are not lined up, so they give a coarser answer."""
+    """The stretches of items that differ. A long sequence that only repeats itself gives a coarser answer."""
     head = _count_equal(old, new)
     tail = _count_equal(old[head:][::-1], new[head:][::-1])
     old, new = old[head : len(old) - tail], new[head : len(new) - tail]
@@ -68,9 +72,46 @@ def item_edits(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[Edit]:
     if size <= _MOST_ALIGNED:
         steps = SequenceMatcher(None, old, new, autojunk=size > _MOST_ALIGNED_CAREFULLY).get_opcodes()
         return [Edit(*(head + index for index in step[1:])) for step in steps if step[0] != "equal"]
+    if size <= _MOST_ANCHORED and (anchors := _anchors(old, new)):
+        return [Edit(*(head + index for index in edit)) for edit in _edits_between(anchors, old, new)]
     if len(old) == len(new):
         return [Edit(index, index + 1, index, index + 1) for index in compress(count(head), map(ne, old, new))]
     return [Edit(head, head + len(old), head, head + len(new))]
+
+
+def _anchors(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[tuple[int, int]]:
+    """Find runs of items that each sequence holds just once, as patience diff does, and return where they start."""
+    runs = list(zip(*(new[at:] for at in range(_ANCHOR)), strict=False))
+    in_new, counts = {run: at for at, run in enumerate(runs)}, Counter(runs)
+    in_old = {tuple(old[at : at + _ANCHOR]): at for at in range(0, len(old), _ANCHOR)}
+    counts.update(zip(*(old[at:] for at in range(_ANCHOR)), strict=False))
+    return _longest_rising(
+        sorted((at, in_new[run]) for run, at in in_old.items() if run in in_new and counts[run] == 2)
+    )
+
+
+def _longest_rising(pairs: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Keep as many pairs as can be kept with their second numbers in rising order."""
+    ends: list[int] = []  # the lowest second number that ends a chain of each length
+    lengths = []
+    for _, second in pairs:
+        lengths.append(length := bisect_left(ends, second))
+        ends[length : length + 1] = [second]
+    chain: list[tuple[int, int]] = []
+    for pair, length in zip(reversed(pairs), reversed(lengths), strict=True):
+        if length == len(ends) - 1 - len(chain):
+            chain.append(pair)
+    return chain[::-1]
+
+
+def _edits_between(anchors: list[tuple[int, int]], old: Sequence[Hashable], new: Sequence[Hashable]) -> Iterator[Edit]:
+    """The first item of each anchor is equal on both sides, so what lies between two of them is lined up alone."""
+    start = new_start = 0
+    for end, new_end in [*anchors, (len(old), len(new))]:
+        if old[start:end] != new[new_start:new_end]:
+            for edit in item_edits(old[start:end], new[new_start:new_end]):
+                yield Edit(start + edit.start, start + edit.end, new_start + edit.new_start, new_start + edit.new_end)
+        start, new_start = end + 1, new_end + 1
 
 
 def _count_equal(old: Sequence[Hashable], new: Sequence[Hashable]) -> int:

@@ -31,7 +31,7 @@ class ExcerptLine(Struct):
 def excerpt(timeline: Timeline, finding: Finding, width: int) -> list[ExcerptLine]:
     """Lines of at most `width` characters, safe to print."""
     if finding.blame and finding.blame.versions:
-        return _both_versions(finding.blame.versions, width)
+        return _both_versions(finding.blame.versions.in_brief(), width)
     if finding.position < 0 or not kind_of(finding.code).shows_bytes:
         return []
     if timeline.kinds[finding.position] in (Kind.EXCEPTION, Kind.EXIT):

@@ -3,7 +3,7 @@
 import shlex
 import sys
 from bisect import bisect_right, insort
-from collections.abc import Callable, MutableSequence
+from collections.abc import Callable, Iterable, MutableSequence
 from operator import attrgetter
 
 from msgspec import Struct
@@ -26,13 +26,27 @@ BETWEEN_EVENTS = (Kind.STRAY, Kind.UNTERMINATED)
 _LONGEST_EVIDENCE = 400
 _MASKED_AROUND = 2000  # characters on each side of a difference that are searched for keys
 _LONGEST_FLAGS = 240
+_LONGEST_VERSIONS = 1_000_000  # characters of one finding's
+_MOST_KEPT_WHOLE = 16_000_000  # characters of all findings' versions
+TO_TEST_THE_REPAIR = " To test the repair:\n"  # in the advice, before the command
 
 
 class Versions(Struct, frozen=True):
-    """An element as it was and as it is sent, around their first difference. None stands for one that is not there."""
+    """An element as it was and as it is sent. None stands for one that is not there. Keys are not yet masked."""
 
     before: str | None
     after: str | None
+
+    @property
+    def size(self) -> int:
+        return len(self.before or "") + len(self.after or "")
+
+    def in_brief(self) -> "Versions":
+        """Return the stretch around their first difference, with any key masked."""
+        before, after = self.before, self.after
+        start = max(common_prefix_length(before, after) - _MASKED_AROUND, 0) if before and after else 0
+        before, after = (text and without_keys(text[start : start + 2 * _MASKED_AROUND]) for text in (before, after))
+        return Versions(*around_difference(before, after))
 
 
 class Blame(Struct, frozen=True):
@@ -66,6 +80,7 @@ class Finding(Struct, frozen=True):
     tool: str = ""
     case: str = ""  # a key of its kind's `when`
     caused_by: int | None = None  # an index in the list that holds it. `causes.regrouped` keeps that true
+    earlier_turns: tuple[int, ...] = ()  # that are part of it too, such as the first rounds of a loop
     turns: tuple[int, ...] = ()  # all that have it, once `answer.as_one_answer` has merged a server's quirk
 
     @property
@@ -74,10 +89,9 @@ class Finding(Struct, frozen=True):
 
 
 def versions_of(before: str | None, after: str | None) -> Versions:
-    """The part of two whole texts that is worth showing, with any key masked."""
-    start = max(common_prefix_length(before, after) - _MASKED_AROUND, 0) if before and after else 0
-    before, after = (text and without_keys(text[start : start + 2 * _MASKED_AROUND]) for text in (before, after))
-    return Versions(*around_difference(before, after))
+    """Keep both texts whole, unless they are too long to line up while someone waits."""
+    versions = Versions(before, after)
+    return versions if versions.size <= _LONGEST_VERSIONS else versions.in_brief()
 
 
 def resend_line(file: str, turn: int, repair: tuple[JsonEdit, ...]) -> str:
@@ -121,6 +135,7 @@ class Findings:
         self._by_kind: dict[tuple[int | None, str, Severity, str, int | None], _Tally] = {}
         self._early_ends: dict[int, list[_Tally]] = {}  # by stream
         self._is_sorted = True
+        self._kept_whole = 0
 
     def add(
         self,
@@ -136,6 +151,7 @@ class Findings:
         source: Frame | None = None,
         tool: str = "",
         turn: Turn | None = None,
+        earlier_turns: Iterable[int] = (),
     ) -> None:
         """Report a finding about the entry at `position`. `evidence` is one line that says what was seen.
 
@@ -148,12 +164,18 @@ class Findings:
             return
         if self._is_log and blame:  # a log's request cannot be sent again
             blame = replace(blame, repair=())
+        if blame and blame.versions:
+            self._kept_whole += blame.versions.size
+            if self._kept_whole > _MOST_KEPT_WHOLE:
+                blame = replace(blame, versions=blame.versions.in_brief())
         stamp = position if known is None else known
         finding = self._make(kind, evidence, position, stamp=stamp, severity=severity, case=case, blame=blame)
         if source or tool:
             finding = replace(finding, source=source, tool=tool)
         if turn:
             finding = replace(finding, turn=turn.number)
+        if earlier_turns:
+            finding = replace(finding, earlier_turns=tuple(earlier_turns))
         key = (finding.turn, kind.code, finding.severity, case, ending)
         tally = self._by_kind.get(key)
         if tally is None:
@@ -243,7 +265,7 @@ class Findings:
         if fault := self._injected_cause(kind, stream, stamp):
             cause, advice = f"It was done on purpose: {safe_line(fault, 80)}.", "See how the client coped with it."
         if blame and blame.repair and turn is not None:
-            advice += f" To test the repair:\n{resend_line(self.timeline.reader.name, turn, blame.repair)}"
+            advice += TO_TEST_THE_REPAIR + resend_line(self.timeline.reader.name, turn, blame.repair)
         return Finding(
             code=kind.code,
             severity=severity or kind.severity,

@@ -53,7 +53,7 @@ def finding_view(timeline: Timeline, finding: Finding) -> FindingView:
         **shared,
         pointer=blame.pointer if blame else None,
         origin=origin_view(timeline, blame.origin) if blame and blame.origin else None,
-        versions=blame.versions if blame else None,
+        versions=blame.versions.in_brief() if blame and blame.versions else None,
     )
 
 

@@ -174,7 +174,7 @@ class CallLoops(RunRule):
         if len(alike) == needed:
             evidence = f"{name} is called again, after {needed} times with the same arguments and result"
             case = "" if last[0].of_failures is None else "failing"
-            self.findings.add(CALL_LOOP, evidence, at, known=position, case=case)
+            self.findings.add(CALL_LOOP, evidence, at, known=position, case=case, earlier_turns=_turns_of(last))
         elif len(rounds) > 1 and rounds[-2].of_calls == of_calls:
             source = rounds[-2].calls[0].turn
             if change := _dropped_call(turn.request, source):
@@ -190,12 +190,14 @@ class CallLoops(RunRule):
         result = jsontext.dumps(jsontext.display(first.result)[:80])
         if _keeps_failing(rounds):
             evidence = f"{first.name} has failed {_FAILURES} times in a row with {result}"
-            self.findings.add(CALL_LOOP, evidence, at, known=position, case="failing")
+            earlier = _turns_of(list(rounds)[-_FAILURES:])
+            self.findings.add(CALL_LOOP, evidence, at, known=position, case="failing", earlier_turns=earlier)
         elif cycle := _cycle_in(rounds):
             period, repeats = cycle
             names = ", then ".join(step.calls[0].name.at(position) or "" for step in list(rounds)[-period:])
             evidence = f"{names} has come {repeats} times with the same arguments and result: {result}"
-            self.findings.add(CALL_LOOP, evidence, at, known=position)
+            earlier = _turns_of(list(rounds)[-period * repeats :])
+            self.findings.add(CALL_LOOP, evidence, at, known=position, earlier_turns=earlier)
 
     def _check_answer(self, turn: Turn, view: TurnView, parent: Turn | None, position: int) -> None:
         if parent and len(view.text) >= 2 * DISTINCTIVE and turn.dialect_at(position).provider:
@@ -207,6 +209,10 @@ class CallLoops(RunRule):
 
 def _calls_answered_by(turn: Turn, parent: Turn | None, position: int) -> list[ToolCall]:
     return [call for call in parent.calls(position) if call.answered_in == turn.number] if parent else []
+
+
+def _turns_of(rounds: list[_Round]) -> list[int]:
+    return [step.calls[0].turn for step in rounds]
 
 
 def _round_of(calls: list[ToolCall], position: int) -> _Round:

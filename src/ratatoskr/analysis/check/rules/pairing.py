@@ -9,7 +9,7 @@ from ratatoskr.analysis.check.findings import Blame, versions_of
 from ratatoskr.analysis.check.kinds import FindingKind
 from ratatoskr.analysis.check.repairs import Repair, Repairs
 from ratatoskr.dialects.elements import Element
-from ratatoskr.timeline.context import preview
+from ratatoskr.timeline.context import preview, text_of_element
 from ratatoskr.timeline.digests import Digest
 from ratatoskr.timeline.request import Change, Origin
 from ratatoskr.timeline.turn import ToolCall, Turn
@@ -183,7 +183,8 @@ class _Pairs:
         case = ""
         if (lost := self._dropped("call", result.id)) and lost.was:
             evidence = f"{name} is there, but the call that turn {lost.origin.turn} made is not"
-            versions = versions_of(f"{lost.was.name} {preview(lost.was)}", None)
+            was = self._attempt.earlier_version(lost)
+            versions = versions_of(f"{lost.was.name} {text_of_element(was) if was else preview(lost.was)}", None)
             blame = Blame(element.pointer, lost.origin, versions, Repairs(self._attempt).restoring(lost))
         elif call := self._call_in_another_turn(result):
             evidence = f"{name} answers turn {call.turn}, which this request neither holds nor continues"
