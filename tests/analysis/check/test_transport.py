@@ -3,6 +3,8 @@ import json
 import pytest
 
 from ratatoskr.analysis.check.checker import Checker
+from ratatoskr.analysis.check.excerpt import excerpt
+from ratatoskr.analysis.check.findings import describe_event
 from ratatoskr.core.records import Chunk, Close, Gap, Header, Note, Request, Response
 from ratatoskr.dialects.facts import Error, Text, Usage
 from ratatoskr.recording.reader import RecordingReader
@@ -208,4 +210,14 @@ def test_other_text_outside_a_field(stray, severity):
 
 def test_an_error_written_into_the_body_is_both_findings():
     records = exchange([sse("one"), b'{"error": {"message": "no worker"}}\n'])
-    assert codes(records) == ["text-outside-field", "error-in-stream"]
+    assert codes(records) == ["error-in-stream", "text-outside-field"]
+
+
+@pytest.mark.parametrize("later_events", [0, 2])
+def test_the_excerpt_of_an_unframed_error_is_that_error(later_events):
+    error = json.dumps({"error": {"code": 503, "message": "no worker"}}, indent=2).encode() + b"\n"
+    with timeline_of(exchange([sse("one"), error, *[sse("more")] * later_events])) as timeline:
+        finding = Checker(timeline).reports(timeline.last)[0]
+        assert (finding.code, describe_event(timeline, finding)) == ("error-in-stream", "after event 0")
+        lines = excerpt(timeline, finding, 80)
+    assert [line.text[slice(*line.marked)] for line in lines if line.marked] == ['"no worker"']

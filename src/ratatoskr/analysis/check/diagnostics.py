@@ -11,7 +11,7 @@ from ratatoskr.analysis.check.answer import in_one_sentence, what_happened
 from ratatoskr.analysis.check.catalogue import kind_of
 from ratatoskr.analysis.check.causes import causes_of
 from ratatoskr.analysis.check.excerpt import ExcerptLine, excerpt, source_excerpt
-from ratatoskr.analysis.check.findings import BETWEEN_EVENTS, Finding
+from ratatoskr.analysis.check.findings import BETWEEN_EVENTS, Finding, describe_event
 from ratatoskr.analysis.check.sources import source_of
 from ratatoskr.analysis.check.verdict import Coverage, coverage
 from ratatoskr.core import units
@@ -139,7 +139,7 @@ def _message(timeline: Timeline, group: list[Finding], relations: dict[str, str]
     if source:
         yield f"{margin}{arrow} {safe_line(describe_source(source), _LONGEST_PATH)}"
         yield from quoted(source_excerpt(source, finding, width), str(source.line))
-    yield f"{margin}{arrow} {_place(timeline, finding, is_after_event)}"
+    yield f"{margin}{arrow} {_place(timeline, finding)}"
     yield from quoted(excerpt(timeline, finding, width), number)
     notes = {
         "seen": finding.evidence,
@@ -157,14 +157,13 @@ def _message(timeline: Timeline, group: list[Finding], relations: dict[str, str]
             yield f"{margin} {lead} {words}"
 
 
-def _place(timeline: Timeline, finding: Finding, is_after_event: bool) -> str:
+def _place(timeline: Timeline, finding: Finding) -> str:
     words = [safe_line(timeline.reader.name)]
     if finding.turn is not None:
         words.append(f"turn {finding.turn}")
     if finding.stream not in (None, finding.turn):
         words.append(f"stream {finding.stream}")
-    if finding.event is not None:
-        words.append(f"after event {finding.event}" if is_after_event else f"event {finding.event}")
+    words.append(describe_event(timeline, finding))
     if (time := timeline.time(finding.position)) is not None:
         words.append(f"at {time / 1e6:.3f}s")
     if finding.blame:

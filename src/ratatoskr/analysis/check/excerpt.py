@@ -18,6 +18,7 @@ from ratatoskr.timeline.timeline import Kind, Timeline
 
 _READ_BYTES = 64 * 1024
 _MOST_LINES = 5
+_MOST_STRAY_LINES = 200
 _LINES_AT_EACH_END = 10  # of a traceback
 _LINE = re.compile(r"[^\r\n]+")
 _TELLING_HEADERS = ("content-type", "content-encoding", "location", "retry-after")
@@ -90,7 +91,7 @@ def _source(timeline: Timeline, finding: Finding) -> str:
     stream = timeline.stream_at(position)
     if stream and Kind(timeline.kinds[position]).is_body:
         start = timeline.starts[position]
-        end = min(timeline.ends[position], start + _READ_BYTES)
+        end = min(timeline.ends[_last_of_the_passage(timeline, position)], start + _READ_BYTES)
         body = stream.body(start, end)
         if stream.framing == "event-stream" and (item := timeline.entry(position, _READ_BYTES).item):
             body = b"%b %b" % (item.name.encode(), item.data)
@@ -102,6 +103,17 @@ def _source(timeline: Timeline, finding: Finding) -> str:
         headers = [f"{name}: {value}" for name, value in record.headers if name.lower() in _TELLING_HEADERS]
         return "\n".join([describe_response(record), *headers])
     return describe_request(record) if isinstance(record, Request) and record.method else ""
+
+
+def _last_of_the_passage(timeline: Timeline, position: int) -> int:
+    """Each stray line is an entry, but neighbouring ones are one text, such as an error in indented JSON."""
+    kinds, streams, last = timeline.kinds, timeline.stream_numbers, position
+    for later in range(position, min(position + _MOST_STRAY_LINES, len(timeline))):
+        if streams[later] == streams[position]:
+            if kinds[later] != Kind.STRAY:
+                break
+            last = later
+    return last
 
 
 def _marked(code: str, source: str) -> tuple[int, int] | None:

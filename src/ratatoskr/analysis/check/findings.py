@@ -88,6 +88,14 @@ class Finding(Struct, frozen=True):
         return f"{self.title}: {self.evidence}"
 
 
+def describe_event(timeline: Timeline, finding: Finding) -> str:
+    """Return "event 5", or "after event 5" if the finding is about what followed it, such as a close."""
+    if finding.event is None:
+        return ""
+    is_the_event = timeline.events[finding.event] == finding.position
+    return f"event {finding.event}" if is_the_event else f"after event {finding.event}"
+
+
 def versions_of(before: str | None, after: str | None) -> Versions:
     """Keep both texts whole, unless they are too long to line up while someone waits."""
     versions = Versions(before, after)

@@ -12,6 +12,7 @@ from ratatoskr.dialects.finishes import finish_meaning
 from ratatoskr.dialects.grammar import quoted
 from ratatoskr.timeline.reading import url_path
 from ratatoskr.timeline.stream import Stream
+from ratatoskr.timeline.timeline import Kind
 from ratatoskr.timeline.turn import Turn
 
 _PROBE = ("The server speaks only an older version of the protocol.", "Make the client fall back to `initialize`.")
@@ -196,8 +197,16 @@ class ErrorInStream(TurnRule):
     def advance(self, new: range) -> None:
         for position, error in self.turn.error:
             if error and position in new and self._came_inside_a_reply(position):
-                self.findings.add(ERROR_IN_STREAM, error.message, position)
+                self.findings.add(ERROR_IN_STREAM, error.message, self._where_written(position), known=position)
                 break
+
+    def _where_written(self, position: int) -> int:
+        """An error that was written with no `data:` is known only at the close. It starts at a stray line."""
+        timeline, stream = self.timeline, self.timeline.stream_at(position)
+        if stream is None or timeline.kinds[position] != Kind.CLOSE:
+            return position
+        strays = (at for at in range(stream.position, position) if timeline.kinds[at] == Kind.STRAY)
+        return next((at for at in strays if timeline.stream_at(at) is stream), position)
 
     def _came_inside_a_reply(self, position: int) -> bool:
         stream = self.timeline.stream_at(position)
