@@ -87,7 +87,7 @@ def test_bad_input_gets_one_line_and_exit_2(call, recording, arguments, words):
 
 def test_a_crash_exits_70_and_quotes_nothing(call, recording, monkeypatch):
     key = "sk-" + "a1" * 15
-    monkeypatch.setattr("ratatoskr.share.export.terminal.transcript", lambda *arguments: {}[key])
+    monkeypatch.setattr("ratatoskr.share.export.terminal.transcript", lambda *arguments, **options: {}[key])
     code, _, err = call("show", recording)
     assert (code, "KeyError" in err, key in err) == (70, True, False)
 

@@ -9,7 +9,9 @@ from ratatoskr.cli.console import ProgressLine, say, warn, working
 from ratatoskr.cli.loading import loaded, open_reader
 from ratatoskr.cli.options import AsJson, At, DialectName, File, ProfileName
 from ratatoskr.core import jsontext
+from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.printing import terminal
+from ratatoskr.core.safetext import safe
 from ratatoskr.share.export.terminal import RunPrinter
 from ratatoskr.timeline.describe import PROFILE_HINT
 from ratatoskr.timeline.indexer import Indexer
@@ -67,6 +69,7 @@ def context_command(
     ] = None,
     as_json: AsJson = False,
     everything: Annotated[bool, typer.Option("--all", "-a", help="List every part that was kept, too.")] = False,
+    system: Annotated[bool, typer.Option("--system", help="Print only the system prompt, whole.")] = False,
     dialect: DialectName = None,
     profile: ProfileName = None,
 ) -> None:
@@ -75,16 +78,24 @@ def context_command(
     \b
     Examples:
       ratatoskr context last --turn 5
+      ratatoskr context last --system > prompt.txt
       ratatoskr context last --turn 5 --json | jq '.elements[] | select(.state != "kept")'
     """
     from ratatoskr.share.export.terminal import context_table
     from ratatoskr.timeline.context import context_view
+    from ratatoskr.timeline.system_prompts import whole_system_prompt
 
+    if system and as_json:
+        raise RatatoskrError("--system prints plain text; with --json alone, the prompt is in the key `text`")
     with loaded(file, dialect, profile) as timeline:
         last = next((later.number for later in reversed(timeline.turns) if later.request.is_parsed), 0)
         shown, out = timeline.turn_with_context(last if turn is None else turn), terminal()
         if as_json:
             print(jsontext.dumps(context_view(timeline, shown), indent=2))
+        elif system:
+            if not (prompt := whole_system_prompt(shown.request)):
+                raise RatatoskrError(f"turn {shown.number} has no system prompt")
+            out.write([safe(prompt)])
         else:
             out.write(context_table(timeline, shown, out, in_full=everything or not sys.stdout.isatty()))
 

@@ -36,6 +36,7 @@ class ElementView(Struct, frozen=True):
     role: Role
     name: str
     preview: str
+    text: str | None  # the whole of a system text; None for any other kind of element
     source: SourceView | None  # the line of the project at which a prompt starts, or that defines a tool
 
 
@@ -63,6 +64,7 @@ def context_view(timeline: Timeline, turn: Turn) -> ContextView:
             role=digest.role,
             name=digest.name,
             preview=preview(digest),
+            text=_text_in_row(timeline, turn, row) if digest.kind == "system" else None,
             source=source_view(source_of_row(timeline, request, row)),
         )
 
@@ -82,6 +84,11 @@ def context_view(timeline: Timeline, turn: Turn) -> ContextView:
         shared_prefix=request.shared_prefix,
         changed_parameters=request.changed_parameters,
     )
+
+
+def _text_in_row(timeline: Timeline, turn: Turn, row: Change) -> str | None:
+    element = earlier_version(timeline, turn, row) if is_held_elsewhere(row) else turn.request.element(row.index)
+    return text_of_element(element) if element else None
 
 
 def origin_view(timeline: Timeline, origin: Origin) -> OriginView:

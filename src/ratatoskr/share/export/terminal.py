@@ -35,6 +35,7 @@ from ratatoskr.timeline.sections import (
     title_of,
 )
 from ratatoskr.timeline.sources import describe_source
+from ratatoskr.timeline.system_prompts import SystemPrompts, SystemSection
 from ratatoskr.timeline.threads import Branch
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Thread, Turn
@@ -42,6 +43,7 @@ from ratatoskr.timeline.turn import Thread, Turn
 _MOST_LINES = 300  # on a terminal
 _SHOWN_EVENTS = 200
 _SHOWN_CHARACTERS = 2000
+_SHOWN_OF_A_PROMPT = 800  # characters, where room is short
 _COLOURS = {"new": "green", "changed": "yellow", "moved": "yellow", "doubled": "yellow", "dropped": "red"}
 _KEPT_SHOWN = 6  # at either end of a stretch of kept elements
 
@@ -72,8 +74,8 @@ class RunPrinter:
             "program": self._timeline.program.view(position),
         }
 
-    def transcript(self) -> Iterator[str]:
-        yield from transcript(self._timeline, self.turns, self._position)
+    def transcript(self, *, whole_prompts: bool = True) -> Iterator[str]:
+        yield from transcript(self._timeline, self.turns, self._position, whole_prompts=whole_prompts)
         if outcome := self._outcome():
             yield from ("", safe_line(outcome.sentence))
             if detail := last_words(self._timeline, outcome.position):
@@ -114,7 +116,8 @@ class RunPrinter:
 
     def bounded(self, out: Terminal) -> Iterator[str]:
         """Yield the transcript if it is short. Otherwise yield the overview, or the start of the only turn."""
-        lines = list(islice((line for block in self.transcript() for line in block.split("\n")), _MOST_LINES + 1))
+        blocks = self.transcript(whole_prompts=False)
+        lines = list(islice((line for block in blocks for line in block.split("\n")), _MOST_LINES + 1))
         if sum(len(line) // out.width + 1 for line in lines) <= _MOST_LINES:
             yield from lines
         elif len(self.turns) > 1:
@@ -125,21 +128,36 @@ class RunPrinter:
             yield out.paint("Cut short here: pass --all, or pipe it.", dim=True)
 
 
-def transcript(timeline: Timeline, turns: list[Turn], position: int) -> Iterator[str]:
+def transcript(timeline: Timeline, turns: list[Turn], position: int, *, whole_prompts: bool = True) -> Iterator[str]:
     """Yield the lines that `show` prints: these turns as they stood at `position`."""
     if not turns:
         yield "no turns"
+    prompts = SystemPrompts()
     for turn in turns:
         if turn is not turns[0]:
             yield ""
+        yield _heading(timeline, turn, position)
+        for section in prompts.news_in(turn, position):
+            yield safe(_labelled(section.kind, section.text if whole_prompts else _start_of_prompt(section, turn)))
         yield from map(safe, _turn(timeline, turn, position))
 
 
-def _turn(timeline: Timeline, turn: Turn, position: int) -> Iterator[str]:
+def _heading(timeline: Timeline, turn: Turn, position: int) -> str:
     request = turn.request.record
     thread = thread_label(timeline, turn, position)
     title = [f"turn {turn.number}", thread, *title_of(turn, position), request.method and describe_request(request)]
-    yield safe_line(" · ".join(filter(None, title)))
+    return safe_line(" · ".join(filter(None, title)))
+
+
+def _start_of_prompt(section: SystemSection, turn: Turn) -> str:
+    if len(section.text) <= 2 * _SHOWN_OF_A_PROMPT:
+        return section.text
+    rest = units.counted(len(section.text) - _SHOWN_OF_A_PROMPT, "more character")
+    command = f"ratatoskr context FILE --turn {turn.number} --system"
+    return f"{section.text[:_SHOWN_OF_A_PROMPT]}…\n(and {rest}; `{command}` prints the whole prompt)"
+
+
+def _turn(timeline: Timeline, turn: Turn, position: int) -> Iterator[str]:
     for section in TurnSections(timeline, turn, position):
         match section:
             case TextSection(text=text):

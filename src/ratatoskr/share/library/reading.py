@@ -31,6 +31,7 @@ from ratatoskr.timeline.sections import (
     TurnSections,
     UnassembledSection,
 )
+from ratatoskr.timeline.system_prompts import SystemPrompts
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 
@@ -132,9 +133,12 @@ def _parts(timeline: Timeline, modified: float) -> Iterator[SearchedPart]:
             text=searchable(text),
         )
 
+    prompts = SystemPrompts()
     for turn in timeline.turns:
         for section in TurnSections(timeline, turn, last):
             yield part(turn, section.kind, _text(timeline, section))
+        # These come last, so that a turn which a filter alone has found is shown by its question.
+        yield from (part(turn, "system", news.new_text) for news in prompts.news_in(turn, last) if news.new_text)
     for report in Checker(timeline).reports(last):
         turn_found = None if report.turn is None else timeline.turns[report.turn]
         yield part(turn_found, report.severity, f"[{report.code}] {report.message}", report.code)
