@@ -28,3 +28,8 @@ def test_each_text_is_joined_and_placed_however_the_lines_vary_and_are_batched(s
             text = joiner.texts["text", 1, str(index).encode()]
             placed = b"".join(body[start : start + size] for start, size in text.spans(0, len(text.data)))
             assert text.data == placed == expected.encode()
+
+
+def test_lines_whose_quotes_are_all_escaped_are_plain_data():
+    batch = DeltaJoiner().read(b'data: say \\"oak\n\ndata: \\" and \\"\n\ndata: ash\\"\n\n', 0)
+    assert [bytes(text.data) for text in batch.grown] == [b'say \\"oak\\" and \\"ash\\"']

@@ -1,5 +1,6 @@
 """The command line. Each module holds thin commands, and is imported only when one of them is wanted."""
 
+import atexit
 import gc
 import os
 import sys
@@ -90,6 +91,7 @@ def build_app(only: str | None = None) -> typer.Typer:
 
 def main() -> None:
     gc.set_threshold(20_000)  # a timeline only grows, so frequent searches for garbage find none
+    atexit.register(gc.freeze)  # or Python takes the timeline apart, object by object, before it exits
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, TextIOWrapper):  # JSON, CSV and profiles are UTF-8, whatever the locale
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")

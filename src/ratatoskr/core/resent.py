@@ -21,6 +21,7 @@ conversation, and those that were used longest ago are forgotten when the memory
 
 import json
 import re
+from array import array
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from functools import cached_property
@@ -38,6 +39,7 @@ _T = TypeVar("_T")
 SMALLEST_BODY = 4096  # bytes; a smaller body is handled whole in less time than the search takes
 _SMALLEST_LIST = 256
 _MEMORY = 16 * MIB
+_SHARE_NOT_COPIED = 0.9  # of a body
 _COST_OF_AN_ITEM = 256  # beside its bytes, as counted towards the memory
 _DEEPEST_LIST = 3  # objects around it, as in /request/toolConfig/tools
 
@@ -58,8 +60,9 @@ class ItemList(Generic[_T]):
         self.start = start
         self.note: _T | None = None  # for the caller, who gets it back with each later stretch that repeats this list
         self._data = memoryview(b"")
-        self._ends: list[int] = []  # of the items, from `start`
-        self._hashes: list[int] = []
+        # These are arrays because a long stretch of each is copied for every request.
+        self._ends = array("q")  # of the items, from `start`
+        self._hashes = array("q")
 
     def __len__(self) -> int:
         return len(self._ends)
@@ -145,7 +148,7 @@ class ResentItems(Generic[_T]):
                 cut: _Cut[_T] = _Cut(ItemList((*path, key), opening.end()))
                 at = self._cut_list(body, text, cut)
                 if cut.items.end - cut.items.start >= _SMALLEST_LIST:
-                    cut.items._data = memoryview(body[cut.items.start : cut.items.end])
+                    cut.items._data = part_to_keep(body, cut.items.start, cut.items.end)
                     cuts.append(cut)
             elif len(path) + 1 < _DEEPEST_LIST and (opening := _START_OF_OBJECT.match(text, at)):
                 at = self._walk_object(body, text, opening.end(), (*path, key), cuts)
@@ -183,7 +186,7 @@ class ResentItems(Generic[_T]):
             return None
         slot, first = self._places[item_hash]
         earlier, items = slot.latest, cut.items
-        if earlier._hashes[first : first + 1] != [item_hash]:
+        if item_hash not in earlier._hashes[first : first + 1]:
             first = earlier._index_by_hash.get(item_hash, -1)
             if first < 0:
                 return None
@@ -192,7 +195,7 @@ class ResentItems(Generic[_T]):
         if stop == first:
             return None
         ends, shift = earlier._ends[first:stop], start - items.start - earlier_start
-        items._ends += [earlier_end + shift for earlier_end in ends] if shift else ends
+        items._ends += array("q", [earlier_end + shift for earlier_end in ends]) if shift else ends
         items._hashes += earlier._hashes[first:stop]
         cut.shared[slot] = cut.shared.get(slot, 0) + stop - first
         return Stretch(start, items.end, stop - first, earlier, first, earlier.start + earlier_start)
@@ -218,6 +221,12 @@ class ResentItems(Generic[_T]):
         for item_hash in slot.filed:
             if item_hash in self._places and self._places[item_hash][0] is slot:
                 del self._places[item_hash]
+
+
+def part_to_keep(body: bytes, start: int, end: int) -> memoryview:
+    """Return a span of a body. A view keeps the whole body in memory, so a span that is much smaller is copied."""
+    is_nearly_all = end - start > _SHARE_NOT_COPIED * len(body)
+    return memoryview(body)[start:end] if is_nearly_all else memoryview(body[start:end])
 
 
 def _expect(pattern: re.Pattern[str], text: str, at: int) -> re.Match[str]:

@@ -48,8 +48,7 @@ def stage_of(choices: Json, reason_key: str) -> str:
 
 def error_in(value: Json) -> Error | None:
     """Return the error that an object reports under `error`, as nearly every API does."""
-    error = as_object(value).get("error")
-    return Error(error_message(value), value) if error else None
+    return Error(error_message(value), value) if isinstance(value, dict) and value.get("error") else None
 
 
 def failure_in(name: str, value: JsonObject) -> Error | None:

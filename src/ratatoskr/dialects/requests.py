@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from ratatoskr.core.jsontext import Json, JsonObject, as_object, as_text
 from ratatoskr.dialects.elements import Element, Role, messages_of, tool_of
@@ -20,12 +21,14 @@ _MEDIA = {
     "document": "document",
 }
 CACHE_MARKER = "cache_control"
+THINKING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")  # of a chat message or delta
 USUAL_ROLES = ("system", "user", "assistant", "model", "tool")  # which every chat template knows
 
 # Vendors refuse a conversation in which a call has no result, and no tool is ever run here.
 NOT_RUN = "This tool was not run."
 
 
+@lru_cache(16)  # several dialects ask about each request
 def path_names_an_api(path: str) -> bool:
     return bool(_TELLING_PATH.search(path))
 
@@ -163,13 +166,11 @@ def chat_message(value: Json) -> list[Element]:
 
 
 def _assistant_elements(message: JsonObject) -> Iterator[Element]:
-    details = numbered(message.get("reasoning_details"), "/reasoning_details")
     # Gateways take the same thinking under several of these names at once.
-    names = [
-        key for key in ("reasoning_content", "reasoning", "reasoning_text", "thinking") if first_text(message, key)
-    ]
-    yield from (Element(f"/{key}", "thinking", "assistant", message[key]) for key in names[:1])
-    for pointer, detail in details:
+    names = [key for key in THINKING_FIELDS if key in message and first_text(message, key)]
+    if names:
+        yield Element(f"/{names[0]}", "thinking", "assistant", message[names[0]])
+    for pointer, detail in numbered(message.get("reasoning_details"), "/reasoning_details"):
         if not names and (text := first_text(detail, "text", "summary")):
             yield Element(pointer, "thinking", "assistant", text)
         yield from signature_in(pointer, detail, "signature", "data")
@@ -183,8 +184,10 @@ def _assistant_elements(message: JsonObject) -> Iterator[Element]:
         yield from with_cache_marker(
             [Element(pointer, "call", "assistant", arguments, as_text(call.get("id")), name)], call
         )
-        google = as_object(as_object(call.get("extra_content")).get("google"))
-        yield from signature_in(f"{pointer}/extra_content/google", google, "thought_signature")
+        if extra := as_object(call.get("extra_content")):
+            yield from signature_in(
+                f"{pointer}/extra_content/google", as_object(extra.get("google")), "thought_signature"
+            )
 
 
 def user_message(text: str) -> Json:

@@ -228,7 +228,8 @@ class DeltaJoiner:
                 continue
             sample.append(some[0])
             layout = self._layouts[0]
-            self._take(batch, layout, cells, range(quote, quote + layout.width * len(some), layout.width))
+            if layout.width:  # else every quote in these lines is escaped, so they hold no string
+                self._take(batch, layout, cells, range(quote, quote + layout.width * len(some), layout.width))
             at, quote = at + len(some), quote + layout.width * len(some)
             self._stride = min(self._stride * 4, _MOST_LINES_AT_ONCE)
         batch.sample = b"\n".join([*sample, b""])

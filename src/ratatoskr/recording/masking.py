@@ -273,11 +273,11 @@ class Masker:
 
     def _body_so_far(self, part: Request | RequestChunk | Close, data: bytes, more: bool) -> tuple[bytes, list[Note]]:
         upload = self._uploads.pop(part.stream, None) or _Upload([], bytearray())
-        upload.held += data
         if more:
+            upload.held += data
             self._uploads[part.stream] = upload
             return self._take_overflow(upload.held), []
-        body, is_whole = plain_body(upload.headers, bytes(upload.held))
+        body, is_whole = plain_body(upload.headers, b"".join([upload.held, data]) if upload.held else data)
         if body and part.stream in self._replies:
             self._replies[part.stream].search.take_request_body(body)
         problem = "the request body cannot be decompressed to its end; the rest cannot be masked, and is not stored"
@@ -334,7 +334,9 @@ class Masker:
         return f'"{label}"' if form is Form.NUMBER else label
 
     def _masked(self, text: str, found: Iterable[Credential], *, is_request: bool = True) -> str:
-        data = self._with_masks(text.encode("utf-8", "replace"), self._byte_spans(text, found), is_request)
+        data, found = text.encode("utf-8", "replace"), list(found)
+        if found or any(self._keys.find(data)) or any(self._cookies.find(data)):
+            data = self._with_masks(data, self._byte_spans(text, found), is_request)
         return data.decode("utf-8", "replace")
 
     def _byte_spans(self, text: str, found: Iterable[Credential]) -> list[_Span]:

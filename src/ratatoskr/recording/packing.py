@@ -1,12 +1,12 @@
 """Write records in large blocks: a finished recording, an import or a copy."""
 
-import hashlib
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from io import FileIO
 from pathlib import Path
+from zlib import crc32
 
 import msgspec
 from msgspec.structs import replace
@@ -167,18 +167,17 @@ def _remove_abandoned(folder: Path) -> None:
 
 
 class _Checksum:
-    """A hash of the records added to it. How chunks are grouped into records does not change it."""
+    """A checksum of the records added to it. How chunks are grouped into records does not change it."""
 
     def __init__(self) -> None:
-        self._bodies, self._others = hashlib.sha256(), hashlib.sha256()
-        self._boundaries = self._times = 0
+        self._bodies = self._others = self._boundaries = self._times = 0
 
     def add(self, record: Record) -> Record:
         if isinstance(record, Chunk):
-            self._bodies.update(record.data)
+            self._bodies = crc32(record.data, self._bodies)
             self._add_pieces(record)
         else:
-            self._others.update(msgspec.msgpack.encode(record))
+            self._others = crc32(msgspec.msgpack.encode(record), self._others)
         return record
 
     def _add_pieces(self, chunk: Chunk) -> None:
@@ -190,8 +189,8 @@ class _Checksum:
         self._boundaries += sum(ends) - sum(ends[index] for index in chunk.partial)
         self._times += sum(map(int.__mul__, chunk.piece_times() or [], sizes))
 
-    def value(self) -> tuple[bytes, bytes, int, int]:
-        return self._bodies.digest(), self._others.digest(), self._boundaries, self._times
+    def value(self) -> tuple[int, int, int, int]:
+        return self._bodies, self._others, self._boundaries, self._times
 
 
 def _with_offsets(records: Iterable[Record]) -> Iterator[Record]:

@@ -211,10 +211,12 @@ class Indexer:
         stream, assembler = opened.stream, opened.assembler
         if opened.request_body is None or assembler is None or len(assembler.turn.streams) > 1:
             return
-        opened.request_body += data
-        if more and len(opened.request_body) <= MAX_EVENT_BYTES:
-            return
-        body, opened.request_body = bytes(opened.request_body), None
+        if more or opened.request_body:  # a body that comes whole is not copied
+            opened.request_body += data
+            if more and len(opened.request_body) <= MAX_EVENT_BYTES:
+                return
+            data = bytes(opened.request_body)
+        body, opened.request_body = data, None
         url, turn = stream.request.url, assembler.turn
         read = None if more else self.timeline.reading.ask(url, body, self.timeline.request_cache.bodies)
         if read and not (turn.may_be_plain_http and only_resembles_a_model_request(url, *read)):

@@ -45,6 +45,7 @@ _SHORTEST_RARE_ID = 12  # a shorter id may be a counter, which other conversatio
 # What each likeness adds to a score, in which one shared element counts as 1.
 _SAME_AGENT, _SAME_ENDPOINT, _SAME_SENDER, _SAME_ID = 1.5, 1.0, 0.25, 0.5
 _SAME_DETAIL = 0.05  # for each field of `Identity` that is equal
+_UNKNOWN = Identity()
 _meaning = attrgetter("meaning")
 
 
@@ -55,7 +56,7 @@ class Sender(Struct, frozen=True):
     endpoint: str
     model: str
     session: str
-    identity: Identity = Identity()
+    identity: Identity = _UNKNOWN
     gateway: str = ""  # the host and port of the gateway that sent it on, whose two sides never share a thread
 
     @property
@@ -64,7 +65,7 @@ class Sender(Struct, frozen=True):
         identity = self.identity
         if identity.test or identity.user:
             return identity.test, identity.user
-        return None if identity == Identity() else identity
+        return None if identity == _UNKNOWN else identity
 
 
 class _Candidate(Struct, eq=False):

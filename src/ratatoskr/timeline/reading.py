@@ -23,6 +23,7 @@ from ratatoskr.dialects.vendors import model_asked_for, session_of
 if TYPE_CHECKING:
     from ratatoskr.dialects.profiles.schema import Profile
 
+_DETECTED_WITHOUT_JSON = [dialect for dialect in DIALECTS.values() if dialect.own_line or dialect.own_event]
 _FORM = re.compile(rb"--[^\r\n]|[\w.%\[\]-]+=")
 _THIS_MACHINE = re.compile(r"^(?:127\.0\.0\.1|\[::1\]|0\.0\.0\.0)(?=:|$)")
 _HEALTH_CHECK = re.compile(r"/_?(?:health\w*(?:/\w+)?|read(?:y|yz|iness)|live(?:z|ness)?|ping)/?$")
@@ -56,10 +57,13 @@ class Reading:
             value = {str(index): item for index, item in enumerate(value)}
         if not isinstance(value, dict):
             return None
-        return next((dialect for dialect in dialects() if dialect.detects(name, value)), None)
+        for dialect in dialects():
+            if dialect.detects(name, value):
+                return dialect
+        return None
 
     def detect_event(self, item: Item, framing: Framing | None) -> Dialect | None:
-        for dialect in DIALECTS.values():
+        for dialect in _DETECTED_WITHOUT_JSON:
             if framing == "ndjson" and dialect.own_line and dialect.own_line.match(item.data):
                 return dialect
             if item.name and item.name == dialect.own_event and item.data.startswith((b"/", b"http", b"?")):

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
+from operator import itemgetter
 from typing import TypeAlias
 
 from ratatoskr.core.jsontext import Json
@@ -38,7 +39,9 @@ def reply_elements(turn: Turn, position: int, sent: Sequence[Element] = ()) -> l
             streamed += [
                 (at, Element("", _KIND_OF_PASSAGE[part.kind], "assistant", text)) for at, text in cut.get(part, ())
             ]
-    return sorted([*streamed, *_signatures(turn, position, sent)], key=lambda item: item[0])
+    if turn.signatures:
+        streamed += _signatures(turn, position, sent)
+    return sorted(streamed, key=itemgetter(0))
 
 
 def reply_messages(timeline: Timeline, turn: Turn, position: int) -> list[Json]:
@@ -57,7 +60,7 @@ def _cut_like(pieces: list[str], passages: list[Passage], position: int) -> dict
     texts = [passage.text.at(position) for passage in passages]
     whole, lengths = "".join(texts), list(accumulate(map(len, reversed(pieces))))
     pieces = pieces[len(pieces) - bisect_right(lengths, len(whole)) :]
-    if "".join(pieces) != whole:
+    if pieces == texts or "".join(pieces) != whole:
         return {passage: [(passage.position, text)] for passage, text in zip(passages, texts, strict=True)}
     starts = list(accumulate(map(len, texts), initial=0))
     cut: dict[Passage, list[tuple[int, str]]] = {}

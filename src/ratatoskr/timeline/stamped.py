@@ -87,6 +87,8 @@ class GrowingText:
         return self.ends[count - 1] if count else 0
 
     def at(self, position: int) -> str:
+        if self.positions and self.positions[-1] <= position:
+            return "".join(self._pages + self._loose)
         return self.slice(0, self.length_at(position))
 
     def slice(self, start: int, end: int) -> str:

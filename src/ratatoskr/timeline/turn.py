@@ -4,6 +4,7 @@ import re
 import sys
 from array import array
 from bisect import bisect_right
+from operator import attrgetter
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct, field
@@ -24,6 +25,7 @@ from ratatoskr.timeline.stream import Stream
 Status: TypeAlias = Literal["streaming", "done", "cancelled", "error", "cut"]
 PassageKind: TypeAlias = Literal["text", "thinking", "refusal", "choice", "aside"]  # the last is not the model's
 _FAILURE = re.compile(r"(?i)\W{0,3}(error|exception|traceback|failed|an error)\b")
+_position = attrgetter("position")
 _STAMPED: Any = field(default_factory=Stamped)
 _POSITIONS: Any = field(default_factory=lambda: array("I"))
 
@@ -311,7 +313,7 @@ class Turn(Struct, eq=False):
         return self.request if self.request.is_parsed and self.request.position <= position else None
 
     def parts_at(self, position: int) -> list[Part]:
-        return self.parts[: bisect_right(self.parts, position, key=lambda part: part.position)]
+        return self.parts[: bisect_right(self.parts, position, key=_position)]
 
     def streams_at(self, position: int) -> list[Stream]:
         return [stream for stream in self.streams if stream.position <= position]
@@ -397,11 +399,14 @@ class Turn(Struct, eq=False):
         return next((aside.text.at(position) for aside in asides if aside.voice == "user"), None)
 
     def view(self, position: int) -> TurnView:
-        def joined(kind: PassageKind) -> str:
-            return "".join(passage.text.at(position) for passage in self.passages(kind, position))
-
+        texts: dict[PassageKind, list[str]] = {"text": [], "thinking": [], "refusal": []}
+        calls: list[ToolCall] = []
+        for part in self.standing(position):
+            if isinstance(part, ToolCall):
+                calls.append(part)
+            elif part.kind in texts:
+                texts[part.kind].append(part.text.at(position))
         lineage = self.lineage.at(position)
-        calls = self.calls(position)
         choices = sorted(self.passages("choice"), key=lambda passage: passage.choice)
         start, end = self.times_at(position)
         site = self.site
@@ -411,15 +416,15 @@ class Turn(Struct, eq=False):
             dialect=self.dialect_at(position).name,
             status=self.status_at(position),
             prompt=self._prompt_at(position),
-            text=joined("text"),
-            thinking=joined("thinking"),
+            text="".join(texts["text"]),
+            thinking="".join(texts["thinking"]),
             events=self.event_count(position),
             finish_reason=self.finish.at(position),
             usage=self.usage.at(position),
             error=self.error.at(position),
             tool_calls=[call.view(position) for call in calls if not call.vendor],
             vendor_tool_calls=[call.view(position) for call in calls if call.vendor],
-            refusal=joined("refusal"),
+            refusal="".join(texts["refusal"]),
             other_choices=[passage.text.at(position) for passage in choices if passage.position <= position],
             citations=[citation for _, citation in self.citations.upto(position)],
             phases=[phase for _, phase in self.phases.upto(position)],

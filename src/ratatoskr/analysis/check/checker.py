@@ -5,7 +5,7 @@ a rule runs, and an open turn is left alone until it has a batch of new events o
 """
 
 from collections import deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from operator import itemgetter
 
 from msgspec.structs import replace
@@ -35,6 +35,9 @@ class Checker:
         self._findings = Findings(timeline, kind_of)
         self._rules = [rule(self._findings) for rule in rules_of(RunRule)]
         self._rules.append(Refusals(self._findings, [rule() for rule in rules_of(RequestRule)]))
+        self._request_rules = _those_with(RunRule.request, self._rules)
+        self._close_rules = _those_with(RunRule.close, self._rules)
+        self._reply_rules = _those_with(RunRule.replied, self._rules)
         self._watches: dict[int, _TurnWatch] = {}  # by turn
         self._behind: set[int] = set()  # the open turns whose rules have not seen all their events
         self._resting: deque[int] = deque()  # the closed turns whose rules are kept, in case they are resumed
@@ -117,7 +120,7 @@ class Checker:
     def _call_run_rules(self, happening: Note | Gap | Turn | Stream, position: int) -> None:
         """Tell each `RunRule` of a note, of a turn whose request was read, or of a stream that closed."""
         if isinstance(happening, Turn):
-            for rule in self._rules:
+            for rule in self._request_rules:
                 rule.request(happening, position)
         elif not isinstance(happening, Stream):
             for rule in self._rules:
@@ -131,12 +134,12 @@ class Checker:
             for rule in self._rules:
                 rule.plain_http_closed(turn, position)
             return
-        for rule in self._rules:
+        for rule in self._close_rules:
             rule.close(stream, position)
         if turn and turn.detected.at(position):
             # Rules compare tokens with the request and the reply, so an advisor's must not count.
             view = replace(turn.view(position), tokens=turn.own_tokens_at(position))
-            for rule in self._rules:
+            for rule in self._reply_rules:
                 rule.replied(turn, view, position)
 
     def _take_turn(self, turn: Turn, just_closed: bool) -> None:
@@ -161,6 +164,11 @@ class Checker:
             oldest = self._resting.popleft()
             if oldest in self._watches and self._watches[oldest].is_done:
                 del self._watches[oldest]
+
+
+def _those_with(hook: Callable[..., None], rules: list[RunRule]) -> list[RunRule]:
+    """The rules that override a hook. Most override only one, and a long run would call the others for every turn."""
+    return [rule for rule in rules if getattr(type(rule), hook.__name__) is not hook]
 
 
 def _is_latest(timeline: Timeline, stream: Stream, position: int) -> bool:

@@ -4,7 +4,7 @@ import re
 from base64 import urlsafe_b64decode
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 
 import msgspec
 
@@ -29,13 +29,19 @@ _WORD = re.compile(r"[\w.-]+")
 _LOGIN_FLAGS, _GLUED_LOGINS = ("-u", "-U", "--user", "--proxy-user"), ("-u", "--user=", "--proxy-user=")
 _DEEPEST = 6  # layers of JSON, URLs and forms within one another
 _MOST_REMEMBERED = 50_000
+_HEADERS_REMEMBERED, _URLS_REMEMBERED = 256, 16  # most requests of a run have the same ones
 _is_json = msgspec.json.Decoder(msgspec.Raw).decode
 
 # An agent resends its history on every turn, so each string is searched once. The key is its length and hash.
 _remembered: dict[tuple[int, int], list[Credential]] = {}
 
 
-def in_header(name: str, value: str) -> Iterator[Credential]:
+@lru_cache(_HEADERS_REMEMBERED)
+def in_header(name: str, value: str) -> tuple[Credential, ...]:
+    return tuple(_in_header(name, value))
+
+
+def _in_header(name: str, value: str) -> Iterator[Credential]:
     if names.is_secret_header(name, value) and not _JSON.match(value):
         yield from in_value(name, value)
     elif names.is_secret_name(name):
@@ -50,11 +56,14 @@ def in_header(name: str, value: str) -> Iterator[Credential]:
         yield from under_escapes(value, PERCENT_ESCAPE, _in_content)
 
 
-def in_url(url: str) -> Iterator[Credential]:
-    yield from in_userinfo(url, max(url.find("://"), 0), any_user=True)
-    yield from _in_pairs(url, is_query=True)
+@lru_cache(_URLS_REMEMBERED)
+def in_url(url: str) -> tuple[Credential, ...]:
     path_end = len(url.partition("?")[0].partition("#")[0])
-    yield from under_escapes(url[:path_end], PERCENT_ESCAPE, partial(in_text, strictness=Strictness.PROMPT))
+    return (
+        *in_userinfo(url, max(url.find("://"), 0), any_user=True),
+        *_in_pairs(url, is_query=True),
+        *under_escapes(url[:path_end], PERCENT_ESCAPE, partial(in_text, strictness=Strictness.PROMPT)),
+    )
 
 
 def in_body(body: str) -> Iterator[Credential]:

@@ -47,7 +47,10 @@ CHANGING_HEADER_WORDS = ("content-length", "transfer", "date", "cookie", "trace"
 
 def header_value(headers: Iterable[tuple[str, str]], name: str) -> str:
     """The first value of the header `name`, given in lower case, or an empty string."""
-    return next((value for key, value in headers if key.lower() == name), "")
+    for key, value in headers:
+        if key.lower() == name:
+            return value
+    return ""
 
 
 def header_list(headers: Headers, name: str) -> list[str]:

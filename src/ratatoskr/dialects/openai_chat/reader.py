@@ -32,6 +32,7 @@ from ratatoskr.dialects.grammar import (
     unknown_event,
 )
 from ratatoskr.dialects.reader import EventRun, LastRead, ReplyReader
+from ratatoskr.dialects.requests import THINKING_FIELDS
 
 _OBJECTS = ("chat.completion", "chat.completion.chunk", "text_completion")
 _OPENAI_FINGERPRINT = re.compile(r"fp_[0-9a-f]{10}")
@@ -115,7 +116,8 @@ class ChatReader(ReplyReader):
             error = error or _error_in_choice(choice)
         if "citations" in value or "search_results" in value:
             yield from self._sources(value)
-        yield from self._usage(value, choices)
+        if _may_count_tokens(value, choices):
+            yield from self._usage(value, choices)
         if error:
             self._has_failed = True
             yield error
@@ -125,7 +127,9 @@ class ChatReader(ReplyReader):
     def _choice(self, choice: JsonObject, chunk: JsonObject, streamed: bool) -> Iterator[Fact]:
         index = as_count(choice.get("index")) or 0
         had_finished = self._finished.setdefault(index, False)
-        delta, is_whole = yield from self._delta_in(choice, index, streamed)
+        delta, is_whole = choice.get("delta"), False
+        if not (streamed and isinstance(delta, dict)):
+            delta, is_whole = yield from self._delta_in(choice, index, streamed)
         if delta is None:  # the legacy Completions API has only a `text`
             delta = {"role": "assistant", "content": choice.get("text")}
         content = _other_choice(index, delta) if index else (yield from self._first_choice(delta, is_whole))
@@ -159,18 +163,23 @@ class ChatReader(ReplyReader):
         text = delta.get("content")
         if len(delta) == 1 and isinstance(text, str):  # as nearly every delta is
             content = text_facts(Text, text)
+        elif delta.keys() <= {"role", "tool_calls"}:
+            content = list(self._fragments(delta, is_whole))
         else:
-            content = [*_passages(delta), *self._tools(delta, is_whole)]
+            content = [*_passages(delta), *self._fragments(delta, is_whole), *self._other_tools(delta)]
         self._has_role |= is_whole or bool(delta.get("role"))
         if content and not (self._has_role or self._has_content):
             yield Finding("missing-role", "the message has begun, and no delta has set its role")
         self._has_content |= bool(content)
-        self._has_audio_end |= "expires_at" in as_object(delta.get("audio"))
+        self._has_audio_end |= "audio" in delta and "expires_at" in as_object(delta["audio"])
         return content
 
-    def _tools(self, delta: JsonObject, is_whole: bool) -> Iterator[Fact]:
+    def _fragments(self, delta: JsonObject, is_whole: bool) -> Iterator[Fact]:
         for place, fragment in enumerate(objects(delta.get("tool_calls"))):
             yield from self._calls.take({**fragment, "index": place} if is_whole else fragment)
+
+    def _other_tools(self, delta: JsonObject) -> Iterator[Fact]:
+        """A legacy call, and what the vendor's own tools did and cited."""
         function = as_object(delta.get("function_call"))
         if first_text(function, "name", "arguments") and not delta.get("tool_calls"):
             yield from self._calls.take({"index": 0, "function": function}, legacy=True)
@@ -235,6 +244,12 @@ class ChatReader(ReplyReader):
         return [facts.Usage(read + (as_count(timings.get("cache_n")) or 0), written, timings)]
 
 
+def _may_count_tokens(chunk: JsonObject, choices: list[JsonObject]) -> bool:
+    if choices and "usage" in choices[0]:
+        return True
+    return bool(chunk.get("usage")) or "x_groq" in chunk or "timings" in chunk
+
+
 def _lacks_a_field(choice: JsonObject) -> bool:
     return type(choice.get("index")) is not int or choice.get("delta", choice.get("message")) is None
 
@@ -262,7 +277,7 @@ def _other_choice(index: int, delta: JsonObject) -> list[Fact]:
 
 def _passages(delta: JsonObject) -> Iterator[Fact]:
     # Gateways send the same thinking under several of these names at once.
-    thinking = first_text(delta, "reasoning_content", "reasoning", "reasoning_text", "thinking") or "".join(
+    thinking = first_text(delta, *THINKING_FIELDS) or "".join(
         first_text(detail, "text", "summary") for detail in objects(delta.get("reasoning_details"))
     )
     if thinking:
@@ -283,7 +298,8 @@ def _signatures(delta: JsonObject) -> Iterator[Fact]:
     for detail in objects(delta.get("reasoning_details")):
         yield from text_facts(facts.Signature, first_text(detail, "signature", "data"))
     for call in objects(delta.get("tool_calls")):
-        yield from text_facts(facts.Signature, lookup(call, "/extra_content/google/thought_signature"))
+        if "extra_content" in call:
+            yield from text_facts(facts.Signature, lookup(call, "/extra_content/google/thought_signature"))
 
 
 def _listed_part(listed: Json) -> Fact | None:

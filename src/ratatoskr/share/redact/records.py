@@ -10,6 +10,7 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import groupby
 from typing import Any, TypeVar
 
@@ -35,6 +36,7 @@ from ratatoskr.core.records import (
     Trailer,
     with_texts_changed,
 )
+from ratatoskr.core.resent import part_to_keep
 from ratatoskr.core.wire.codings import is_compressed, plain_body
 from ratatoskr.core.wire.headers import Headers
 from ratatoskr.share.redact.draft import BodySlice, Draft, FileSpan
@@ -47,6 +49,7 @@ from ratatoskr.timeline.timeline import Kind, Timeline
 from ratatoskr.timeline.turn import Passage, Turn
 
 _WINDOW_ITEMS, _WINDOW_BYTES = 16_384, 4 * MIB
+_HEADS_REMEMBERED = 64  # of headers and of URLs, since most requests of a run have the same ones
 _OVERLAP = 8  # each window starts with this fraction of the one before, as a secret may lie across their border
 
 _PARAMETER = re.compile(r"(?<=[?&])([^=&]*)=([^&]*)")
@@ -185,11 +188,11 @@ class _ScrubbedList(Struct):
     """The copy of one of a request's lists, and where it starts in the body."""
 
     start: int
-    data: bytes
+    data: memoryview
 
 
 def _scrubbed_before(part: ResentPart[_ScrubbedList]) -> memoryview:
-    return memoryview(part.note.data)[part.earlier_start - part.note.start :][: part.end - part.start]
+    return part.note.data[part.earlier_start - part.note.start :][: part.end - part.start]
 
 
 class RecordScrubber:
@@ -203,6 +206,8 @@ class RecordScrubber:
         self._unsent: dict[int, tuple[memoryview, int]] = {}  # of a request's body: the copy, and the original's size
         self._history: History[_ScrubbedList] = History()
         self._scrubbed_once: dict[int, _ScrubbedOnce] = {}  # by stream
+        self._header = lru_cache(_HEADS_REMEMBERED)(self._scrub_header)
+        self._url = lru_cache(_HEADS_REMEMBERED)(self._scrub_url)
 
     def header(self, header: Header) -> Header:
         # The command line may hold prompts, and under --prose only its first two words say nothing of them.
@@ -213,6 +218,8 @@ class RecordScrubber:
     def records(self, records: Iterable[Record]) -> Iterator[Record]:
         yield from map(self._record, records)
         self._history = History()  # the next pass knows more secrets
+        self._header.cache_clear()
+        self._url.cache_clear()
 
     def _record(self, record: Record) -> Record:
         if isinstance(record, Chunk):
@@ -268,7 +275,7 @@ class RecordScrubber:
         short = ShortBody(body, [], []) if is_needed_whole else self._history.shortened(body)
         copy = short.rebuilt(self._new_parts(stream, short.data), _scrubbed_before)
         for items in short.lists:
-            items.note = _ScrubbedList(items.start, copy[items.start : items.end])
+            items.note = _ScrubbedList(items.start, part_to_keep(copy, items.start, items.end))
         return copy
 
     def _new_parts(self, stream: int, data: bytes) -> bytes:
@@ -290,7 +297,7 @@ class RecordScrubber:
         part = bytes(copy[:size] if size < unsent else copy)
         return part if copy.obj else bytes(size)
 
-    def _url(self, url: str) -> str:
+    def _scrub_url(self, url: str) -> str:
         """A client that streams with GET has its prompt in the query."""
 
         def parameter(match: re.Match[str]) -> str:
@@ -300,12 +307,13 @@ class RecordScrubber:
         return _PARAMETER.sub(parameter, url) if self._scrubber.prose else url
 
     def _headers(self, headers: Headers) -> Headers:
-        return [(self._text(name), self._header(name, value)) for name, value in headers]
+        return [self._header(name, value) for name, value in headers]
 
-    def _header(self, name: str, value: str) -> str:
+    def _scrub_header(self, name: str, value: str) -> tuple[str, str]:
         encoding = "latin-1" if max(value, default="") <= "\xff" else "utf-8"
         sent = value.encode(encoding, "replace")
-        return self._text(sent, name, found=in_header(name, sent.decode("utf-8", "surrogateescape"))).decode(encoding)
+        found = in_header(name, sent.decode("utf-8", "surrogateescape"))
+        return self._text(name), self._text(sent, name, found=found).decode(encoding)
 
     def _value(self, value: Any, name: str = "") -> Any:
         if isinstance(value, dict):

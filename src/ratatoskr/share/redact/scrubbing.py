@@ -15,6 +15,7 @@ from ratatoskr.share.redact.views import EditableText, Field, Subtext, fields, h
 
 _SCREENED_TOGETHER = 64
 _MOST_CACHED = 16_000_000  # characters
+_MOST_HARMLESS, _LONGEST_HARMLESS = 4096, 256
 _DEEPEST = 6  # layers of JSON within JSON
 # The same text once more, as tokens, their ids or their bytes.
 _TOKEN_NUMBERS = {"bytes", "context", "tokens", "token_ids", "prompt_token_ids"}
@@ -59,10 +60,11 @@ class Scrubber:
         self._structure = structure
         self._cache: dict[tuple[str, str], tuple[list[_Span], str]] = {}  # agents resend their history
         self._cached = 0
+        self._harmless: set[str] = set()  # short texts with no secret, such as the keys that every reply has
 
     def start_second_pass(self) -> None:
         self.secrets.prepare()
-        self.is_second_pass, self._cache = True, {}
+        self.is_second_pass, self._cache, self._harmless = True, {}, set()
 
     def needing_a_search(self, texts: Sequence[str], field: Field) -> Iterator[str]:
         """Those of a field's values that need a search of their own. The rest are cleared many at a time."""
@@ -78,8 +80,11 @@ class Scrubber:
                 yield from batch
 
     def holds_a_secret(self, text: str) -> bool:
-        if any(self.secrets.detect(text)) or (self.is_second_pass and any(self.secrets.recognise(text))):
-            return True
+        if text not in self._harmless:
+            if any(self.secrets.detect(text)) or (self.is_second_pass and any(self.secrets.recognise(text))):
+                return True
+            if len(text) <= _LONGEST_HARMLESS and len(self._harmless) < _MOST_HARMLESS:
+                self._harmless.add(text)
         self.trace.texts.add(text)
         return False
 
