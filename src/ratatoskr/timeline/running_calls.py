@@ -263,7 +263,9 @@ def _texts_in(arguments: str) -> list[str]:
 def _likeness(call: ToolCall, invoked: Element, position: int) -> int:
     """Return 0 if a request to a tool's server is for another tool, 2 if it has the call's arguments, and else 1."""
     name = call.name.at(position) or ""
-    if not (invoked.name and name.endswith(invoked.name)):  # clients add the server's name, as in `mcp__tides__get`
+    if not invoked.name:
         return 0
+    if not name.endswith(invoked.name):  # clients add the server's name, as in `mcp__tides__get`
+        return int(f'"{invoked.name}"' in call.arguments.at(position))  # one tool may call any other, by its name
     expected = Element("", "call", invoked.role, call.arguments.at(position), name=invoked.name)
     return 2 if digest_of(expected).meaning == digest_of(invoked).meaning else 1

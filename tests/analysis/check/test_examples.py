@@ -18,6 +18,7 @@ An example is the transcript of a recording. Each line is one of these, and come
     ! raise Type: message   the program has an uncaught exception
     ! exit 1 SIGINT         the program ends, with the signal that asked it to stop if there was one
     ! own server            the request went to a server that the command started
+    ! tool                  the request went to a host that is not a model's
     ! good run              the lines that follow are another recording, which is given to `--against`
     ! undecoded             the recorder could not decode the body
 
@@ -44,6 +45,7 @@ EXAMPLES = tomllib.loads(Path(__file__).with_name("examples.toml").read_text("ut
 REFUSALS = "context-overflow field-changed futile-retry malformed-request refused-change refused-part"
 REFUSALS += " result-misplaced retry-storm session-lost stale-reference"
 COMPANIONS = {code: {"http-error"} for code in REFUSALS.split()} | {"idle-timeout": {"connection-lost"}}
+COMPANIONS["done-twice"] = {"request-failed"}
 
 
 def to_bytes(line):
@@ -95,6 +97,8 @@ class Transcript:
                 )
             case ["!", "own", "server"]:
                 self.request.server_process = 1
+            case ["!", "tool"]:
+                self.request.tool = True
             case ["!", "undecoded"]:
                 self.is_undecoded = True
             case ["!", "note", *_]:

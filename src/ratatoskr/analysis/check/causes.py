@@ -163,7 +163,9 @@ def _says(pattern: str) -> _Test:
 
 def _is_missed(cause: Finding, symptom: Finding) -> bool:
     """Whether the program raised an exception about something that is not there."""
-    is_about_an_absence = _says(r"NoneType|undefined|\bnull|\bnil\b|KeyError|IndexError|missing|not found|no ?such")
+    is_about_an_absence = _says(
+        r"NoneType|undefined|\bnull|\bnil\b|KeyError|IndexError|missing|empty|not found|no ?such"
+    )
     return _is_serious(cause, symptom) and is_about_an_absence(cause, symptom)
 
 
@@ -173,8 +175,10 @@ FAILED_TURN = (
     "http-error error-in-stream no-response connection-lost no-terminal-event empty-stream no-response-to-rpc "
     "undecodable-body request-failed logged-error"
 )
-PROGRAM_END = "program-crashed/reply program-crashed/failed_request program-failed uncaught-exception"
-_RAISED = "program-crashed/reply uncaught-exception request-failed/service"
+PROGRAM_END = (
+    "program-crashed/reply program-crashed/reading program-crashed/failed_request program-failed uncaught-exception"
+)
+_RAISED = "program-crashed/reply program-crashed/reading uncaught-exception request-failed/service"
 _UNPARSABLE_REPLY = (
     "setting-lost "
     "cut-by-limit text-loop reply-filtered no-answer broken-tool-arguments schema-mismatch think-tags tool-markup "
@@ -250,7 +254,7 @@ _LINKS = (
     Link(causes="no-response-to-rpc/hung", symptoms="connection-lost idle-timeout"),
     Link(causes="leaves-unread", symptoms="follows-unread", fits=_came_first),
     Link(causes="history/* contract/* prompts/*", symptoms="http-error error-in-stream", fits=_is_the_refused_part),
-    Link(causes="session-lost", symptoms="http-error"),
+    Link(causes="session-lost pasted-value/url", symptoms="http-error request-failed"),
     Link(causes="generation-failed", symptoms="error-in-stream"),
     Link(causes="idle-timeout", symptoms="connection-lost no-terminal-event empty-stream"),
     # From a reply to the next request.
@@ -261,6 +265,7 @@ _LINKS = (
         reach=_requests_of_tools,
         fits=_is_of_the_same_tool,
     ),
+    Link(causes=FAILED_TURN, symptoms="tool-failed", reach=_requests_of_tools, fits=_is_serious),
     Link(causes="cut-by-limit broken-tool-arguments", symptoms="malformed-request/arguments", reach=_previous_turn),
     Link(causes="no-answer reply-filtered", symptoms="malformed-request/empty", reach=_previous_turn),
     Link(
@@ -270,8 +275,10 @@ _LINKS = (
     ),
     # Retries and loops.
     Link(causes=FAILED_TURN, symptoms="retry-storm futile-retry", reach=_earlier_tries),
+    Link(causes="http-error/too_slow", symptoms="paid-twice", reach=_earlier_tries),
+    Link(causes="hand-over/*", symptoms=_LOOP, reach=_latest_rounds, fits=_is_serious, must_recur=True),
     Link(
-        causes=f"hand-over/* {_BAD_CALL} {_MISLED_MODEL} request-failed",
+        causes=f"{_BAD_CALL} {_MISLED_MODEL} {FAILED_TURN}",
         symptoms=_LOOP,
         reach=_latest_rounds,
         fits=_may_trap_the_model,
@@ -288,6 +295,12 @@ _LINKS = (
     Link(causes="setting-ignored", symptoms="prompt-truncated", fits=_is_serious),
     Link(causes="setting-lost", symptoms="cut-by-limit prompt-truncated", fits=_is_serious),
     Link(causes="tool-choice-stuck part-ignored/result", symptoms=_LOOP, reach=_from_the_start),
+    Link(
+        causes="hand-over/* history-lost history-altered part-ignored prompt-truncated garbled-content",
+        symptoms="input-missing",
+        reach=_both_sides,
+        fits=_is_serious,
+    ),
     # Against a good run.
     Link(causes=f"{FAILED_TURN} {_NO_WAY_TO_ACT}", symptoms="action-missing", fits=_is_serious),
     Link(
@@ -298,7 +311,8 @@ _LINKS = (
     ),
     # How the run ended.
     Link(causes="not-in-recording", symptoms=f"{PROGRAM_END} futile-retry retry-storm", reach=_earlier_tries),
-    Link(causes=_LOOP, symptoms="run-unfinished/", reach=_latest_rounds),
+    Link(causes="stall/hung", symptoms="program/*"),
+    Link(causes=_LOOP, symptoms="program-stopped run-unfinished/", reach=_latest_rounds),
     Link(causes=FAILED_TURN, symptoms=PROGRAM_END, fits=_is_serious),
     Link(causes="request-failed", symptoms="program-crashed/failed_request"),
     Link(

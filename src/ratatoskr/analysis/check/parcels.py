@@ -69,8 +69,9 @@ class Piece(Struct, frozen=True, eq=False):
 class Parcel:
     """One end of a hand-over. `failure` holds the words of the error, if this end says that the work failed."""
 
-    def __init__(self, pieces: list[Piece], failure: str = "") -> None:
+    def __init__(self, pieces: list[Piece], failure: str = "", *, has_tools: bool = False) -> None:
         self.pieces, self.failure = pieces, failure
+        self.has_tools = has_tools  # it is a request that offers tools, so it has no need to write calls as text
 
     @cached_property
     def text(self) -> str:
@@ -151,6 +152,9 @@ def _fate_with_no_partner(piece: Piece, received: Parcel) -> Loss | None:
             return Loss("changed", piece, as_text, "as base64 text, which no model sees as a picture or a file")
     elif piece.kind in ("call", "tool"):  # for a model with no tools, they are written into the text
         is_an_answer = piece.kind == "call" and bool(piece.value) and received.holds(piece.text)
+        as_text = next((other for other in received.pieces if other.kind == "text" and piece.key in other.text), None)
+        if piece.kind == "call" and received.has_tools and as_text:
+            return Loss("changed", piece, as_text, "as plain text, which models then imitate")
         if received.holds(piece.key) or is_an_answer:
             return None
     elif piece.kind != "setting" and received.holds(piece.text):

@@ -28,6 +28,10 @@ NO_ANSWER = FindingKind(
             "Match the parser to the model's template and to whether thinking is on.",
         ),
         "commentary": ("The model said what it would do, and stopped.", "Send back each message's phase."),
+        "blank": (
+            "The model left its final answer empty, and the application takes any such call for a success.",
+            "Refuse an empty answer, and ask the model again.",
+        ),
         "agent": ("The agent swallowed an error, or does not pass its model's output on.", "Look in its log."),
         "swallowed": (
             "The model wrote something, and the server's parser discarded it.",
@@ -85,6 +89,7 @@ _ERROR = re.compile(
     r'\s*(\{\s*("type":\s*"error",\s*)?"error":\s*\{|\[(\w{1,12} )?(?i:error)[:\]]'
     r"|(\w{1,12} )?Error( code)?: [45]\d\d\b)"
 )
+_GIVES_THE_ANSWER = re.compile(r"(?i)final|answer|respond|reply|completion")
 _MOST_EVENTS_IN_AN_EMPTY_RUN = 12
 _SHORTEST_ARGUMENTS = 16  # characters; shorter text may equal a call's arguments by chance
 _SMALLEST_LIMIT = 16  # tokens; a reply may meet a smaller limit by chance
@@ -172,6 +177,9 @@ class Answers(RunRule):
             self._report_limit(turn, view, position)
         elif finish == "stopped" and has_text and not view.tool_calls:
             self._check_plain_stop(turn, view, position)
+        elif not has_text and len(view.tool_calls) == 1 and _is_a_blank_answer(call := view.tool_calls[0]):
+            evidence = f"it only calls {call.name} with {call.arguments_raw}"
+            self.findings.add(NO_ANSWER, evidence, self.end_of(turn, position), known=position, case="blank")
 
     def _check_plain_stop(self, turn: Turn, view: TurnView, position: int) -> None:
         limit, text = turn.request.demands.limit, view.text.strip()
@@ -237,6 +245,12 @@ class Answers(RunRule):
             case=case,
             blame=Blame(limit.pointer) if limit else None,
         )
+
+
+def _is_a_blank_answer(call: ToolCallView) -> bool:
+    values = jsontext.as_object(call.arguments).values()
+    is_blank = bool(values) and all(isinstance(value, str) and not value.strip() for value in values)
+    return is_blank and bool(_GIVES_THE_ANSWER.search(call.name))
 
 
 def _may_hold_media(turn: Turn, view: TurnView) -> bool:

@@ -40,6 +40,10 @@ HTTP_ERROR = FindingKind(
             "The server is overloaded, or a gateway could not reach it or gave up waiting.",
             "Retry with backoff. If it always takes the same time, raise the gateway's read timeout.",
         ),
+        "too slow": (
+            "A gateway gave up waiting. The request does not stream, so nothing came until the whole reply was ready.",
+            "Stream the reply, ask for a shorter one, or raise the gateway's timeout.",
+        ),
         "retried": (
             "The server is overloaded or out of reach, and stayed so through many tries.",
             "More tries will not help. Mend the `retry-storm` first, and then fall back or report the outage.",
@@ -113,6 +117,8 @@ SOCKET_CLOSED = FindingKind(
     advice="Read the reason, and the client's last message in the Socket pane.",
 )
 
+_GAVE_UP = (504, 524)
+_LONG_WAIT = 20_000_000  # microseconds
 _PLAIN_STOPS = ("eos", "eos_token", "stop_sequence")
 
 
@@ -132,9 +138,16 @@ class ErrorStatus(RunRule):
             head,
             known=position,
             severity="note" if self._is_harmless(stream, response.status) else "error",
-            case=_case_of(stream, response.status),
+            case="too slow" if self._took_too_long(stream, response) else _case_of(stream, response.status),
             ending=stream.number,
         )
+
+    def _took_too_long(self, stream: Stream, response: Response) -> bool:
+        if stream.turn is None or response.t is None or stream.request.t is None:
+            return False
+        request = self.timeline.turns[stream.turn].request
+        is_whole = request.is_parsed and request.dialect.provider and not request.wants_stream
+        return bool(is_whole) and response.status in _GAVE_UP and response.t - stream.request.t >= _LONG_WAIT
 
     def _is_harmless(self, stream: Stream, status: int) -> bool:
         # 405 is how an MCP server says that it offers no listening stream, or no way to end a session.

@@ -58,6 +58,10 @@ HISTORY_ALTERED = FindingKind(
         "pieces": ("Some deltas were lost, stripped or reordered as they were joined.", "Join every delta as it is."),
         "broken": ("The JSON was cut, joined or printed as text, and no longer parses.", _KEEP),
         "cut": ("It was saved before the stream ended, or cut to fit.", "Save it after the terminal event."),
+        "emptied": (
+            "The client read no text out of the stream, or saved the message before any came.",
+            "Compare the raw events with what its parser expects, such as a space after `data:`.",
+        ),
         "role": ("It was stored under the wrong role, so the model takes it for another's words.", _KEEP),
         "overwritten": ("Results are stored by an id that the server uses again.", "Store them by turn and id."),
         "id": ("The client makes up its own ids.", "Send the server's id, on the call and on its result."),
@@ -260,6 +264,8 @@ def _altered(difference: _Difference) -> Candidate | None:
     else:
         damage = _damage_between(old, new)
         case = damage if damage in HISTORY_ALTERED.when else ""
+        if difference.is_in_last_reply and was.kind == "text" and not after.strip():
+            case = "emptied"
         severity = _severity_of_damage(damage, difference)
         how = "changed" if now.size == was.size else f"as {units.size(now.size)}, and was {units.size(was.size)}"
 

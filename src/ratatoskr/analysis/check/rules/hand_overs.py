@@ -59,6 +59,14 @@ _WHO_DID_IT = {
         "The code that runs the sub-agent returns something other than its last message.",
         "Return the sub-agent's final answer as the call's result.",
     ),
+    "retrieval": (
+        "The application searched, but built the prompt without what it found, so the model answers from memory.",
+        "Put the passages into the prompt that is sent. If a threshold removes them all, lower it.",
+    ),
+    "reason": (
+        "The tool tells the model that it failed, but not why, so the model cannot correct its call.",
+        "Put the server's error message into the tool's result.",
+    ),
     "request": (
         "The application sent it properly. The gateway's translation of the request spoils it.",
         "Mend or update the gateway, or use a route on which it does not translate.",

@@ -33,6 +33,10 @@ STALL = FindingKind(
             "Pings kept coming, so the connection was fine: the model or worker behind the server was stuck.",
             "Look upstream of whatever sends the pings. They defeat a read timeout, so time the gaps between tokens.",
         ),
+        "hung": (
+            "The server stopped making progress and kept the connection open. The client waited, as nothing timed out.",
+            "Give the client a limit on the time between tokens, then retry. Look for the cause in the server's log.",
+        ),
         "waiting": (
             "A pause is usual here: the model may be queued, reading its prompt, reasoning or using a tool.",
             "Make sure that every idle timeout on the way is longer than this.",
@@ -92,6 +96,7 @@ SECOND = 1_000_000
 _STALL = 2 * SECOND  # in the middle of an answer
 _PAUSE = 5 * SECOND  # anywhere else
 _LONG_PAUSE = 10 * SECOND
+_HUNG = 100 * SECOND  # with no progress in a reply that has begun, and that never goes on
 _TIMES_THE_USUAL_GAP = 10
 _GAPS_FOR_A_PACE = 32
 _PARTS_LOOKED_BACK = 8
@@ -144,10 +149,27 @@ class Stalls(TurnRule):
         close = stream.close
         if close is None or close.how == "died" or stream.failed or close.t is None:
             return
+        if close.how == "client-closed" and self._check_hang(position):
+            self._active = position
+            return
         has_timed_out = not self.turn.is_over(position) and self._check_idle_timeout(stream, close.how, position)
         if not has_timed_out and stream.framing != "document":
             self._judge(self._active, position)
         self._active = position
+
+    def _check_hang(self, position: int) -> bool:
+        """Report a model's reply that had begun, and that the client left only after a very long wait."""
+        turn, start = self.turn, self._active
+        gap = self.timeline.times[position] - self.timeline.times[start]
+        if gap < _HUNG or turn.is_over(position) or not turn.dialect_at(position).provider:
+            return False
+        pings = self._pings_between(start, position)
+        if not (pings or turn.parts_at(position)):
+            return False  # the model may have been reading or thinking
+        came = f"only {units.counted(pings, 'ping')} or empty deltas" if pings else "silence"
+        evidence = f"{came} for {units.duration(gap)}, until the client left"
+        self.findings.add(STALL, evidence, start, known=position, case="hung")
+        return True
 
     def _check_idle_timeout(self, stream: Stream, how: str, position: int) -> bool:
         timeline, turn = self.timeline, self.turn

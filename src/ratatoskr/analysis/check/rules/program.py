@@ -2,6 +2,8 @@
 
 from ratatoskr.analysis.check.kinds import FindingKind
 from ratatoskr.analysis.check.rule import RunRule
+from ratatoskr.core import jsontext
+from ratatoskr.core.credentials.detector import without_keys
 from ratatoskr.core.records import Raised
 from ratatoskr.timeline.outcome import Outcome, headline, outcome_of, turn_in_hand
 from ratatoskr.timeline.program import own_frame
@@ -18,6 +20,10 @@ PROGRAM_CRASHED = FindingKind(
         "reply": (
             "It raised an exception that nothing caught. The reply may not be what the code expects.",
             "Compare the reply with the line that failed. `ratatoskr rerun` gives the program the same reply again.",
+        ),
+        "reading": (
+            "It raised an exception while it was still reading the stream, probably at the last event that came.",
+            "Make the parser, or the code that handles each event, accept that one. A newer SDK may.",
         ),
         "failed request": (
             "Its request failed, and then it raised an exception that nothing caught.",
@@ -62,6 +68,7 @@ UNCAUGHT_EXCEPTION = FindingKind(
 )
 
 _QUOTED_CHARACTERS = 80
+_MASKED_BYTES = 4000  # at the end of a body, which are searched for keys before some are quoted
 _MOST_UNCAUGHT = 50
 
 
@@ -81,12 +88,14 @@ class ProgramEnd(RunRule):
         kinds = {"crashed": PROGRAM_CRASHED, "failed": PROGRAM_FAILED, "stopped": PROGRAM_STOPPED}
         is_plain_crash = outcome.status == "crashed" and not outcome.ending.signal
         what = headline(outcome.exception) if outcome.exception and is_plain_crash else f"it {outcome.words}"
+        case = _case_of(outcome) if outcome.status == "crashed" else ""
+        describe = _with_last_event if case == "reading" else _with_reply
         self.findings.add(
             kinds[outcome.status],
-            _with_reply(what, outcome.turn, outcome.position),
+            describe(what, outcome.turn, outcome.position),
             outcome.position,
             known=outcome.exit_position,
-            case=_case_of(outcome) if outcome.status == "crashed" else "",
+            case=case,
             source=own_frame(outcome.exception.frames) if outcome.exception else None,
             turn=outcome.turn,
         )
@@ -109,7 +118,21 @@ def _case_of(outcome: Outcome) -> str:
         return "told to stop" if outcome.ending.stopped_by == outcome.ending.signal else "signal"
     if outcome.turn is None:
         return ""
+    if _was_left_unread(outcome.turn, outcome.position):
+        return "reading"
     return "failed request" if outcome.turn.status_at(outcome.position) in ("error", "cut") else "reply"
+
+
+def _was_left_unread(turn: Turn, position: int) -> bool:
+    return turn.status_at(position) == "cancelled" and turn.streams_at(position)[-1].size > 0
+
+
+def _with_last_event(what: str, turn: Turn | None, position: int) -> str:
+    assert turn
+    stream = turn.streams_at(position)[-1]
+    tail = without_keys(stream.body(max(stream.size - _MASKED_BYTES, 0), stream.size).decode("utf-8", "replace"))
+    last = tail.rstrip().rpartition("\n\n")[2][-2 * _QUOTED_CHARACTERS :]
+    return f"{what}; the reply of turn {turn.number} was left unfinished, after {jsontext.dumps(last)}"
 
 
 def _with_reply(what: str, turn: Turn | None, position: int) -> str:

@@ -42,7 +42,7 @@ PASTED_VALUE = FindingKind(
     code="pasted-value",
     group="prompts",
     severity="warning",
-    title="a prompt has a program's value where text should be",
+    title="a request has a program's value where text should be",
     cause="A variable, key or field had no value when the prompt was put together.",
     advice="Check its name, and that it is set by then.",
     when={
@@ -50,9 +50,13 @@ PASTED_VALUE = FindingKind(
             "An object was pasted into the text without being serialised, called or awaited.",
             "Paste the field that you mean, or the object as JSON.",
         ),
+        "url": (
+            "A value was unset, or still had a line ending or a quote, when it was put into the URL.",
+            "Check where that value comes from, and strip it.",
+        ),
     },
     manual="For `undefined`, `None`, `null`, `NaN`, `[object Object]` and their like. Not reported in code, in quotes, "
-    "or where the prompt speaks of such values.",
+    "or where the prompt speaks of such values. Also for such a value or a line ending in a URL that is refused.",
     persists=True,
 )
 

@@ -129,7 +129,7 @@ def _request_through(inbound: Turn, sent: Turn) -> HandOver:
         source=f"the request in turn {inbound.number}",
         carrier="the gateway",
         given=Parcel([*given, *_settings(before)]),
-        received=Parcel([*received, *_settings(after)]),
+        received=Parcel([*received, *_settings(after)], has_tools=bool(after.tools)),
         is_verbatim=True,
         pointer="",
     )

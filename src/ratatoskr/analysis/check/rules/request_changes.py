@@ -56,6 +56,7 @@ REFUSED_PART = FindingKind(
 _COMES_AND_GOES = re.compile("|".join([*CHANGING_HEADER_WORDS, *CHANGING_SDK_HEADER_WORDS]))
 _CREDENTIAL = re.compile(r"authoriz|key|token")
 _TYPES = {dict: "an object", list: "an array", str: "a string", bool: "a boolean", type(None): "null"}
+_LISTS_VALUES = ("valid", "Valid", "Supported", "Allowed", "Expected")
 _DEEPEST = 5  # levels of a message in which types are compared
 _EVENTS_AT_AN_END = 50  # that are searched at the start of a reply, and at its end
 
@@ -205,6 +206,22 @@ def field_at(request: TurnRequest, place: str | None) -> Candidate | None:
     is_parameter = lookup(request.parsed.parameters, place) is not None
     blame = Blame(place, repair=(JsonEdit("drop", place),) if is_parameter else ())
     return Candidate(kind=REFUSED_PART, evidence=f"{place} is {value[:120]}", blame=blame)
+
+
+def value_not_allowed(request: TurnRequest, complaint: Complaint) -> Candidate | None:
+    """The one value of a field that the server does not list, as in "use a valid role: user, model"."""
+    if complaint.words.isdisjoint(_LISTS_VALUES):
+        return None
+    places: dict[str, dict[str, str]] = defaultdict(dict)  # by field and value, the first pointer
+    for pointer, value in leaves(request.json):
+        if isinstance(value, str) and (field := pointer.rpartition("/")[2]) in complaint.words:
+            places[field].setdefault(value, pointer)
+    for values in places.values():
+        others = [value for value in values if value not in complaint.words]
+        if len(others) == 1 < len(values):
+            evidence = f"{values[others[0]]} is {jsontext.dumps(others[0][:120])}, which the server does not list"
+            return Candidate(kind=REFUSED_PART, evidence=evidence, blame=Blame(values[others[0]]))
+    return None
 
 
 def overflow(request: TurnRequest) -> Candidate:

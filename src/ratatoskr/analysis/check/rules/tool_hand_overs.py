@@ -17,16 +17,18 @@ from ratatoskr.dialects.facts import Tool
 from ratatoskr.dialects.fields import error_in
 from ratatoskr.dialects.finishes import finish_meaning
 from ratatoskr.timeline.reading import is_health_check
-from ratatoskr.timeline.turn import ToolCall, ToolCallView, Turn
+from ratatoskr.timeline.turn import ToolCall, ToolCallView, Turn, has_failed
 from ratatoskr.timeline.values import MOST_BYTES
 
 _SHORT_RESULT = 300  # characters; a longer result has data from somewhere
 _SHORTEST_BRIEF = 8  # words
 _MAY_BE_AN_ANSWER = (404, 409, 410)  # "there is no such thing" is often what a tool set out to learn
+_CORRECTABLE = (400, 422)  # the reply says what is wrong with the arguments
 _COMMANDS = frozenset({"command", "cmd", "code", "script"})
 _DELEGATES = re.compile(r"(?i)agent|task|delegat|(?<![a-z])ask|expert|assistant|worker|specialist")
 _BRIEF = re.compile(r"(?i)context|instruction|task|prompt|input|message|query|question|detail|background")
 _MEDIA = re.compile(r"\[(image|audio)\]")  # as a result's text names a block that is no text
+_CLAIMS_FAILURE = re.compile(r"(?i)\A\W*(?:[\w-]+ ){0,2}(?:failed|error|timed out)\b")
 _LONGEST_RECEIPT = 90  # characters of a result such as "Task completed."
 
 
@@ -97,10 +99,23 @@ class _CallsWork:
         if failure := failure_of(last, position) or _failure_in(data):
             may_be_an_answer = stream.response is not None and stream.response.status in _MAY_BE_AN_ANSWER
             has_other_data = not is_blank and not all(turn.has_failed(position) for turn in requests[:-1])
-            if not (may_be_an_answer or has_other_data):
+            if reason := self._withheld_reason(last, data):
+                yield self._into_result(
+                    "reason", f"the reply to {source}", Parcel([Piece("the error", "data", reason)])
+                )
+            elif not (may_be_an_answer or has_other_data):
                 yield self._into_result("", source, Parcel([], failure))
         elif is_blank and self._was_asked_for(data, last):
             yield self._into_result("", f"the reply to {source}", Parcel([Piece("the data", "data", data)]))
+
+    def _withheld_reason(self, refused: Turn, data: Json) -> Json:
+        """Return a server's explanation of a bad call, if the result owns up to a failure and holds none of it."""
+        response, result = refused.first_stream.response, Parcel([Piece("", "result", self._view.result)])
+        if response is None or response.status not in _CORRECTABLE or not has_failed(self._view):
+            return None
+        words = [value for value in values_in(data) if not value.isdecimal() and value.lower() != "bad request"]
+        is_explained = any(" " in value for value in words)
+        return data if is_explained and not any(result.holds(value) for value in words if len(value) > 5) else None
 
     def _was_asked_for(self, data: Json, request: Turn) -> bool:
         """Whether a reply holds what the call wanted: it is no receipt, no empty list, and no list still to filter."""
@@ -182,7 +197,8 @@ class _CallsWork:
             said = jsontext.display(result).strip()
             is_an_earlier_message = said in (view.prompt, *(turn.view(position).text.strip() for turn in turns[:-1]))
             is_a_receipt = len(said) < min(len(view.text), _LONGEST_RECEIPT) and jsontext.loads_or(view.text) is None
-            yield replace(hand_over, may_rewrite=not (is_an_earlier_message or is_a_receipt))
+            is_something_else = is_an_earlier_message or is_a_receipt or _CLAIMS_FAILURE.search(said[:_LONGEST_RECEIPT])
+            yield replace(hand_over, may_rewrite=not is_something_else)
 
 
 def _error_text(call: ToolCallView | None) -> str:

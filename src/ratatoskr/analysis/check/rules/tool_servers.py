@@ -30,6 +30,10 @@ SESSION_LOST = FindingKind(
             "The server restarted, the session expired, or another replica answered.",
             "Initialise again on a 404. Behind a balancer, use sticky sessions or a stateless server.",
         ),
+        "wrong status": (
+            "The session expired or the server restarted. A client starts a new session only after a 404.",
+            "Make the server answer 404 to a session that it does not know, or initialise again on this error too.",
+        ),
     },
     persists=True,
 )
@@ -71,7 +75,8 @@ class Sessions(RunRule):
         if self.timeline.turns[stream.turn].finish.at(position) == DECLINED:  # a probe comes before any session
             return
         if stream.failed:
-            self._check_refusal(request, response.status, head, position)
+            error = self.timeline.turns[stream.turn].error.at(position)
+            self._check_refusal(request, response.status, error.message if error else "", head=head, position=position)
             return
         if given := session_of(response.headers):
             self._opened.setdefault(request.url, {}).setdefault(given, stream.turn)
@@ -80,7 +85,7 @@ class Sessions(RunRule):
         if self.timeline.inventory:
             self._check_results(self.timeline.turns[stream.turn], position)
 
-    def _check_refusal(self, request: Request, status: int, head: int, position: int) -> None:
+    def _check_refusal(self, request: Request, status: int, message: str, *, head: int, position: int) -> None:
         opened, sent = self._opened.get(request.url), session_of(request.headers)
         if status not in _SESSION_REFUSED or not opened:
             return
@@ -90,6 +95,9 @@ class Sessions(RunRule):
         elif sent in opened and status == 404 and request.method == "POST":
             evidence = f"the server answers 404 to the session that it opened in turn {opened[sent]}"
             self.findings.add(SESSION_LOST, evidence, head, known=position, case="forgotten")
+        elif sent in opened and status == 400 and "session" in message.lower():
+            evidence = f"the server answers 400, and not 404, to the session that it opened in turn {opened[sent]}"
+            self.findings.add(SESSION_LOST, evidence, head, known=position, case="wrong status")
 
     def _check_results(self, turn: Turn, position: int) -> None:
         for call in turn.calls(position):
