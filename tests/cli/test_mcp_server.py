@@ -45,11 +45,19 @@ def test_each_tool_is_read_only_and_answers_inside_the_fence(ask, tmp_path):
         "read_program": ({"recording": "last"}, "holds no program"),
         "diff": ({"a": "good.sse.zst", "b": "last"}, "quince"),
     }
-    assert {tool.name: tool.annotations.read_only_hint for tool in ask().tools} == dict.fromkeys(calls, True)
+    assert {tool.name: tool.annotations.read_only_hint for tool in ask().tools} == dict.fromkeys(
+        [*calls, "explain"], True
+    )
     for tool, (arguments, words) in calls.items():
         assert words in data_of(ask(tool, **arguments))
     assert data_of(ask("read_context", recording="last", turn=0, pointer="/messages/1")).endswith(":\nName a tree.")
     assert "there is no turn 4" in ask("read_turn", recording="last", turn=4).content[0].text
+
+
+def test_a_code_is_explained_outside_the_fence(ask):
+    text = ask("explain", code="stall").content[0].text
+    assert text.startswith("warning[stall]: ") and "How to fix it" in text
+    assert "did you mean stall?" in ask("explain", code="stal").content[0].text
 
 
 def test_a_long_answer_comes_whole_in_bounded_pages_and_cannot_close_its_fence(ask, tmp_path):

@@ -9,13 +9,15 @@ import typer
 from ratatoskr.cli.console import working
 from ratatoskr.cli.file_arguments import is_same_file
 from ratatoskr.cli.loading import loaded
-from ratatoskr.cli.options import AsJson, DialectName, File, ProfileName
+from ratatoskr.cli.options import AsJson, DialectName, ProfileName
 from ratatoskr.core import jsontext
 from ratatoskr.core.errors import RatatoskrError
 
 
 def check_command(
-    file: File,
+    file: Annotated[
+        str | None, typer.Argument(metavar="FILE", help="A recording, `last`, `-` for stdin, or another tool's file.")
+    ] = None,
     against: Annotated[
         list[str] | None,
         typer.Option("--against", metavar="GOOD", help="Compare with this run, which worked. Repeatable."),
@@ -24,6 +26,10 @@ def check_command(
     strict: Annotated[bool, typer.Option("--strict", help="Exit 1 on a warning too.")] = False,
     ignore: Annotated[
         list[str] | None, typer.Option("--ignore", metavar="CODE", help="Leave this code out. Repeatable.")
+    ] = None,
+    explain: Annotated[
+        str | None,
+        typer.Option("--explain", metavar="CODE", help="Say what this code means and how to fix it. Needs no FILE."),
     ] = None,
     dialect: DialectName = None,
     profile: ProfileName = None,
@@ -36,7 +42,14 @@ def check_command(
       ratatoskr check last --against good.sse.zst
       curl -siN URL -d @request.json | ratatoskr check -
       ratatoskr check chat.sse.zst --strict --ignore stall --json
+      ratatoskr check --explain history-lost
     """
+    if explain is not None:
+        _print_explanation(explain, as_json=as_json)
+        return
+    if file is None:
+        raise RatatoskrError("give a FILE to check, as in `ratatoskr check last`, or --explain CODE")
+
     from ratatoskr.analysis.check.answer import as_one_answer
     from ratatoskr.analysis.check.checker import Checker
     from ratatoskr.analysis.check.diagnostics import diagnostics
@@ -57,6 +70,21 @@ def check_command(
             out.write(diagnostics(timeline, reports, out, ignored=sum(one.code in ignored for one in found)))
     if any(report.severity == "error" or (strict and report.severity == "warning") for report in reports):
         raise typer.Exit(1)
+
+
+def _print_explanation(code: str, *, as_json: bool) -> None:
+    import msgspec
+
+    from ratatoskr.analysis.check.catalogue import kind_of, require_known
+    from ratatoskr.analysis.check.explain import explanation_of, explanation_text
+    from ratatoskr.core.printing import terminal
+
+    explanation = explanation_of(kind_of(require_known(code, "--explain")))
+    if as_json:
+        print(jsontext.dumps(msgspec.to_builtins(explanation), indent=2))
+    else:
+        out = terminal()
+        out.write(explanation_text(explanation, out))
 
 
 def _refuse_to_compare_with_itself(file: str, against: list[str]) -> None:

@@ -53,10 +53,20 @@ def kind_of(code: str) -> FindingKind:
 def require_known(code: str, option: str) -> str:
     """A code that a person gave for `option`, or an error that suggests the one they meant."""
     if code not in catalogue():
-        near = get_close_matches(code, catalogue(), 1)
-        hint = f"did you mean {near[0]}?" if near else "a finding's code is shown in brackets, as in warning[stall]"
-        raise RatatoskrError(f"{option}: there is no code {code!r}; {hint}")
+        raise RatatoskrError(f"{option}: there is no code {code!r}; {_hint_for(code)}")
     return code
+
+
+def _hint_for(typed: str) -> str:
+    """Suggest the codes that have this word in them, or else the one that is spelt most like it."""
+    word = typed.lower().rpartition("[")[2].strip("]: ")  # it may be pasted as "warning[stall]:"
+    with_the_word = sorted(code for code in catalogue() if word in code.split("-"))
+    match with_the_word or get_close_matches(word, catalogue(), 1):
+        case [only]:
+            return f"did you mean {only}?"
+        case [*others, last]:
+            return f"did you mean {', '.join(others)} or {last}?"
+    return "a finding's code is shown in brackets, as in warning[stall]"
 
 
 def _modules() -> list[ModuleType]:

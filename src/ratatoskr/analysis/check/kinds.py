@@ -23,6 +23,8 @@ class FindingKind(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     title: str
     cause: str
     advice: str
+    explanation: str = ""  # for `check --explain`: what it means, why it matters, and when it is only a note
+    example: str = ""  # a short transcript, which is also its test. `tests/analysis/check/notation.py` reads it
 
     # How it is shown.
     when: dict[str, tuple[str, str]] = {}  # a more exact cause and advice for each case that a rule can tell apart

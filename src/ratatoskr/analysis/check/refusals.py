@@ -49,6 +49,7 @@ from ratatoskr.analysis.check.rules.request_changes import (
     unsent_field,
 )
 from ratatoskr.analysis.check.rules.server_state import STALE_REFERENCE
+from ratatoskr.core.records import Gap, Note
 from ratatoskr.core.wire import statuses
 from ratatoskr.dialects.complaints import Complaint
 from ratatoskr.dialects.facts import Error, Severity
@@ -72,6 +73,7 @@ _FAULT_ANYWAY = 0.25  # it would be reported without the refusal, which breaks a
 
 _VAGUE_TOPICS = {"tools", "field"}  # most complaints have words for these
 _TOPICS_OF_MESSAGES = {"pairing", "duplicate", "media", "encoding", "signature"}  # which no setting can explain
+_NO_STATUS = 0
 _UNCLEAR_STATUSES = (200, 404, 500)  # with these, the request may not be at fault at all
 _HEADER_AT_FAULT = {401: "", 403: "", 406: "accept", 415: "content-type"}  # besides any header that is gone
 _SHORTEST_ID = 4  # a shorter one may be in a complaint by chance
@@ -83,6 +85,11 @@ class Refusals(RunRule):
         self._rules = rules
         self._reads: Counter[Hashable] = Counter()
         self._last_accepted: dict[int, Turn] = {}  # by thread
+        self._missed: set[int | None] = set()  # the streams that a rerun could not answer
+
+    def note(self, note: Note | Gap, position: int) -> None:
+        if isinstance(note, Note) and note.kind == "miss":
+            self._missed.add(note.stream)
 
     def close(self, stream: Stream, position: int) -> None:
         if stream.turn is None:
@@ -90,7 +97,8 @@ class Refusals(RunRule):
         turn = self.timeline.turns[stream.turn]
         if not turn.request_at(position) or stream is not turn.first_stream:
             return
-        status = _status_of(stream)
+        # The error that a rerun gives for a miss is its own, so no server has judged this request.
+        status = _NO_STATUS if stream.number in self._missed else _status_of(stream)
         refusal = _refusal_in(turn, status, position)
         attempt = Attempt(self.timeline, turn, refusal=refusal, reads=self._reads, closed_at=position)
         candidates = [candidate for rule in self._rules for candidate in rule.candidates(attempt)]
@@ -132,7 +140,7 @@ def _status_of(stream: Stream) -> int:
     """A body that was saved without its head counts as a 200."""
     if stream.response:
         return stream.response.status
-    return 200 if stream.size else 0
+    return 200 if stream.size else _NO_STATUS
 
 
 def _refusal_in(turn: Turn, status: int, position: int) -> Error | None:
