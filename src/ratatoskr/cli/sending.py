@@ -126,6 +126,13 @@ def _body(data: str | None) -> bytes | None:
     return os.fsencode(data)
 
 
+def _json_body(data: str) -> jsontext.Json:
+    try:
+        return jsontext.loads(_body(data) or b"")
+    except ValueError as error:
+        raise RatatoskrError(f"--data is not JSON: {error}") from None
+
+
 def _refuse_flags(why: str, flags: Mapping[str, object]) -> None:
     for flag, value in flags.items():
         if value is not None:
@@ -147,6 +154,9 @@ def resend_command(
     drops: Annotated[list[str] | None, typer.Option("--drop", metavar="POINTER", help="Leave a value out.")] = None,
     repair: Annotated[bool, typer.Option("--repair", help="Make the repair that `check` found.")] = False,
     edit: Annotated[bool, typer.Option("--edit", help="Change the request in $EDITOR.")] = False,
+    data: Annotated[
+        str | None, typer.Option("-d", "--data", metavar="BODY|@FILE", help="JSON to send in place of the request.")
+    ] = None,
     times: Annotated[int, typer.Option("--times", metavar="K", min=1, max=1000, help="Send it K times.")] = 1,
     headers: HeaderLines = None,
     cacert: CaCert = None,
@@ -183,7 +193,7 @@ def resend_command(
         )
         if request.body is None and (edits or edit):
             raise RatatoskrError(f"the request of turn {turn} is not JSON, so it can be sent only as it is")
-        body = edited(request.body, edits)
+        body = edited(request.body if data is None else _json_body(data), edits)
         again, out = resend(capture, request, in_editor(body) if edit else body, times), terminal()
         out.write(outcome_lines(checker, chosen, again, out))
         has_failed = any(sent.status_at(again.last) in ("error", "cut") for sent in again.turns)

@@ -105,7 +105,7 @@ class Indexer:
             return
         self.caught_up = True
         if self._reader.state != "open":
-            self.finished = True
+            self.finished = self.timeline.is_complete = True
             has_died = self._reader.state == "died"
             how, reason = ("died", DIED) if has_died else ("cut", "its end was in a damaged part of the file")
             for number in list(self._open):

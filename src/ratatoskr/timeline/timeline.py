@@ -120,6 +120,7 @@ class Timeline:
         self.starts = array("q")
         self.ends = array("q")
         self.events = array("I")  # the position of each event, by its `n`
+        self.is_complete = False  # the recording has ended, and all of it is indexed
         self.has_times = False
         self.longest_name = self.longest_id = 0  # of any event, for the width of a column
         self.offers_tools = False

@@ -27,7 +27,7 @@ _NOT_PLAIN = re.compile(r"[^!-~]")
 _NOT_PLAIN_NOR_SPACING = re.compile(r"[^ -~\n\t]")
 _INVISIBLE_CATEGORIES = ("Cc", "Cf", "Cs", "Co", "Zs", "Zl", "Zp")
 _BLANK_LETTERS = "\u115f\u1160\u2800\u3164\uffa0"
-_JOINERS = "\u200c\u200d"  # emoji and several scripts are written with these
+_JOINER = re.compile("[\u200c\u200d\ufe00-\ufe0f]")  # emoji and several scripts are written with these
 _AROUND = 100  # characters that are kept on each side of a difference
 _SHORTEST_CUT = 200
 _LONGEST_PIECE = 2000
@@ -69,6 +69,11 @@ def pointing_at(text: str, start: int, end: int) -> list[Stretch]:
         end = start + len(quote)
     stretches = [_same(masked[:start]), _changed("", masked[start:end]), _same(masked[end:])]
     return [stretch for stretch in stretches if stretch.after]
+
+
+def unaligned(before: str, after: str) -> list[Stretch]:
+    """Pair two texts that have nothing in common, such as an error and an answer, with no signs for their spacing."""
+    return [Stretch("changed", *(_same(without_keys(text)).after for text in (before, after)))]
 
 
 def count_differences(stretches: Sequence[Stretch]) -> int:
@@ -134,15 +139,19 @@ def _joined(segments: list[Segment], kind: str) -> str:
 
 
 def _same(text: str) -> Stretch:
-    shown = _NOT_PLAIN_NOR_SPACING.sub(lambda match: match[0] if match[0] in _JOINERS else _visible(match[0]), text)
+    shown = _NOT_PLAIN_NOR_SPACING.sub(lambda match: _visible(match[0]), text)
     return Stretch("same", shown, shown)
 
 
 def _changed(before: str, after: str) -> Stretch:
     """Two spellings of one letter, such as é and e with an accent after it, differ only in their code points."""
-    if unicodedata.normalize("NFC", before) == unicodedata.normalize("NFC", after):
+    if _as_it_looks(before) == _as_it_looks(after):
         return Stretch("changed", *(_NOT_PLAIN.sub(lambda match: _code(match[0]), text) for text in (before, after)))
     return Stretch("changed", _with_spacing_shown(before), _with_spacing_shown(after))
+
+
+def _as_it_looks(text: str) -> str:
+    return _JOINER.sub("", unicodedata.normalize("NFC", text))
 
 
 def _with_spacing_shown(text: str) -> str:
@@ -151,15 +160,14 @@ def _with_spacing_shown(text: str) -> str:
         is_inside = 0 < start < len(text) - 1
         if match[0] == " " and is_inside and not (text[start - 1].isspace() or text[end].isspace()):
             return " "  # one space between two words needs no sign
-        is_a_selector = "\ufe00" <= match[0] <= "\ufe0f"
-        return _code(match[0]) if is_a_selector else _visible(match[0])
+        return _visible(match[0])
 
     return _NOT_PLAIN.sub(shown, text)
 
 
 def _visible(character: str) -> str:
     is_invisible = unicodedata.category(character) in _INVISIBLE_CATEGORIES or character in _BLANK_LETTERS
-    return _code(character) if is_invisible else character
+    return _code(character) if is_invisible and not _JOINER.match(character) else character
 
 
 def _code(character: str) -> str:
@@ -192,4 +200,10 @@ def _pieces(stretch: Stretch) -> Iterator[tuple[Stretch, bool]]:
 
 
 def _chopped(text: str) -> list[str]:
-    return [text[at : at + _LONGEST_PIECE] for at in range(0, len(text), _LONGEST_PIECE)] or [""]
+    """Split a long text, after a space if there is one."""
+    parts, start = [], 0
+    while len(text) - start > _LONGEST_PIECE:
+        end = text.rfind(" ", start + _LONGEST_PIECE // 2, start + _LONGEST_PIECE) + 1 or start + _LONGEST_PIECE
+        parts.append(text[start:end])
+        start = end
+    return [*parts, text[start:]]

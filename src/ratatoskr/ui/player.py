@@ -6,6 +6,7 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import Literal
 
+from ratatoskr.analysis.check.answer import as_one_answer
 from ratatoskr.analysis.check.checker import Checker
 from ratatoskr.analysis.check.findings import Finding
 from ratatoskr.analysis.timing.ledger import Ledger
@@ -21,6 +22,11 @@ _SLICES_IN_A_SCAN = 3  # someone is waiting for a search, and each rest between 
 _LONGEST_IDLE = 1_000_000  # between turns; a stall within one plays at its full length
 _UNTIMED_STEP = 50_000
 _STEPS_WITHOUT_TIMES = 20
+
+
+def is_same_finding(one: Finding, other: Finding) -> bool:
+    """A finding's count and its links change as a recording grows, but it is still the same finding."""
+    return (one.position, one.code, one.evidence) == (other.position, other.code, other.evidence)
 
 
 class Player:
@@ -44,8 +50,10 @@ class Player:
         self.shows_side_channels = True  # if not, the filter leaves their entries out, and a step passes over them
         self.ledger = Ledger(self.timeline)
         self._indexer = indexer
-        self._checker = Checker(self.timeline)
+        self.checker = Checker(self.timeline)
         self._reports: dict[tuple[int, int, bool], list[Finding]] = {}
+        self.picked: Finding | None = None  # the finding that someone went to last
+        self._answers: dict[bool, tuple[list[Finding], list[Finding]]] = {}
         self._faults: dict[bool, tuple[list[Finding], dict[int | None, list[Finding]]]] = {}
         self._live_clock = live_clock
         self._monotonic = monotonic
@@ -103,7 +111,7 @@ class Player:
         if key not in self._reports:  # each paint asks many times, for the cursor and for the end
             at_end = (self.timeline.last, len(self.timeline))
             self._reports = {old: found for old, found in self._reports.items() if old[:2] == at_end}
-            self._reports[key] = self._checker.reports(key[0])
+            self._reports[key] = self.checker.reports(key[0])
         return self._reports[key]
 
     def reports_about(self, position: int) -> list[Finding]:
@@ -120,6 +128,31 @@ class Player:
                 if report.severity != "note":
                     self._faults[slot][1].setdefault(report.turn, []).append(report)
         return self._faults[slot][1].get(turn.number, [])
+
+    def answer(self, position: int | None = None) -> list[Finding]:
+        """Return the findings as `check` orders them, each cause before its consequences. By default, return all."""
+        reports, slot = self.reports(self.timeline.last if position is None else position), position is None
+        if slot not in self._answers or self._answers[slot][0] is not reports:
+            self._answers[slot] = reports, as_one_answer(self.timeline, reports)
+        return self._answers[slot][1]
+
+    def listed_findings(self) -> list[Finding]:
+        """Return those known at the cursor. On a finding return all, since its consequences come later."""
+        if self.position == self.timeline.last or self.reports_about(self.position):
+            return self.answer()
+        return self.answer(self.position)
+
+    def finding_index(self) -> int | None:
+        """Say which of `listed_findings` the keys act on: the picked one, one at the cursor, or else the first."""
+        findings = self.listed_findings()
+        here = [index for index, finding in enumerate(findings) if finding.position == self.position]
+        if self.mode != "paused" or not here:
+            return 0 if findings else None
+        return next((index for index in here if self.picked and is_same_finding(findings[index], self.picked)), here[0])
+
+    def pick(self, finding: Finding) -> None:
+        self.seek(finding.position)
+        self.picked = finding
 
     def begin(self, at: str | None = None, speed: float | None = None, *, follow: bool = False) -> None:
         """Open paused at the end, or at `at`. With a `speed`, play from there, or else from the start."""
@@ -148,7 +181,7 @@ class Player:
         return grew or scanned or before != (self.position, self.mode, self.loading, self.live)
 
     def _take_new_entries(self) -> None:
-        self._checker.update()
+        self.checker.update()
         if not self.loading:
             self._grew_at = self._monotonic()
         elif len(self.timeline.threads) > 1:  # sum as we go, so that the overview opens at once
@@ -232,13 +265,15 @@ class Player:
         self.message = "no more text that way"
 
     def next_finding(self) -> Finding | None:
-        reports = self.reports(self.timeline.last)
-        report = next((later for later in reports if later.position > self.position), reports[0] if reports else None)
-        if report:
-            self.seek(report.position)
-        else:
+        """Go to the likeliest cause first, and from a picked finding to the one that `check` lists after it."""
+        findings = self.answer()
+        if not findings:
             self.message = "no findings"
-        return report
+            return None
+        index = self.finding_index()
+        is_on_one = self.picked is not None and self.picked.position == self.position and self.mode == "paused"
+        self.pick(findings[(index + 1) % len(findings) if is_on_one and index is not None else 0])
+        return self.picked
 
     def go_to(self, place: str) -> None:
         """Seek to `120`, `3.5s` or `turn:2`, as soon as indexing has reached it."""

@@ -52,7 +52,7 @@ class Checker:
         start, self._entries = self._entries, len(timeline)
         if start < self._entries:
             self._take(start)
-        if timeline.reader.state != "open" and not self._has_ended:
+        if timeline.is_complete and not self._has_ended:
             self._has_ended = True
             for rule in self._rules:
                 rule.end()

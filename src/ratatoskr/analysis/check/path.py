@@ -18,14 +18,15 @@ from ratatoskr.analysis.check.findings import TO_TEST_THE_REPAIR, Blame, Finding
 from ratatoskr.analysis.check.sources import source_of
 from ratatoskr.core import jsontext, units
 from ratatoskr.core.credentials.detector import without_keys
+from ratatoskr.core.jsondiff import common_prefix_length
 from ratatoskr.core.pointer import lookup
 from ratatoskr.core.records import Frame
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.recording.store import program_in
-from ratatoskr.timeline.context import describe_origin, text_of_element
+from ratatoskr.timeline.context import text_of_element
 from ratatoskr.timeline.sources import describe_source
 from ratatoskr.timeline.timeline import Timeline
-from ratatoskr.timeline.turn import Turn
+from ratatoskr.timeline.turn import Turn, text_of
 from ratatoskr.timeline.versions import Stretch, as_word_diff, compare, count_differences, pointing_at, shortened
 
 
@@ -36,7 +37,7 @@ class TextAtFault(Struct, frozen=True, kw_only=True):
     """
 
     stretches: list[Stretch]
-    before_title: str = ""  # such as "was (turn 44, event 276)"
+    before_title: str = ""  # such as "was (turn 44)"
     after_title: str  # such as "sent (turn 45)"
     summary: str = ""  # such as "4 differences"
 
@@ -84,6 +85,19 @@ def depth_of(findings: Sequence[Finding], finding: Finding) -> int:
     return sum(1 for _ in causes_of(findings, finding))
 
 
+def origin_of(timeline: Timeline, finding: Finding) -> int | None:
+    """Find the entry that first held the part at fault. In a streamed text, it is the event where the versions part."""
+    if finding.blame is None or (origin := finding.blame.origin) is None:
+        return None
+    versions = finding.blame.versions
+    if origin.streamed and versions and versions.before and versions.after:
+        offset = min(common_prefix_length(versions.before, versions.after), len(versions.before) - 1)
+        for part in timeline.turns[origin.turn].parts:
+            if part.position == origin.position and text_of(part).at(timeline.last) == versions.before:
+                return text_of(part).position_of(offset)
+    return origin.position
+
+
 def path_in_words(path: FindingPath) -> Iterator[str]:
     """Yield the path as lines of plain text, to be pasted into a report."""
     finding = path.finding
@@ -112,7 +126,7 @@ def _text_at_fault(timeline: Timeline, finding: Finding) -> TextAtFault | None:
         summary = units.counted(count, "difference")
     else:
         summary = "the text is the same" if before == after else "they differ only in a masked credential"
-    origin = f" ({describe_origin(timeline, finding.blame.origin)})" if finding.blame.origin else ""
+    origin = f" (turn {finding.blame.origin.turn})" if finding.blame.origin else ""
     return TextAtFault(
         stretches=stretches, before_title=f"was{origin}", after_title=f"sent (turn {finding.turn})", summary=summary
     )

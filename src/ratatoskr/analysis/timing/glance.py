@@ -29,6 +29,7 @@ Mark: TypeAlias = Literal["dearest", "slowest"]
 
 _FOLDED_FROM_TURNS = 20
 _PLOT_FROM_TURNS = 8
+_PLOT_FROM_GROWTH = 1.5
 _STANDS_OUT_FROM_TURNS = 3
 
 
@@ -73,6 +74,14 @@ class Glance:
     def starts_folded(self, thread: Thread) -> bool:
         """In a long run, a sub-agent is one row until someone opens it."""
         return thread.above is not None and len(self._turns) > _FOLDED_FROM_TURNS
+
+    def holds_every_row(self, thread: Thread, order: Order) -> bool:
+        """Whether to fold this thread would leave only one row."""
+        return self._roots == [thread] and (order == "start" or len(self._groups) == 1)
+
+    @cached_property
+    def _roots(self) -> list[Node]:
+        return [row.node for row in self._tree if row.depth == 0]
 
     def threads_above(self, node: Node) -> Iterator[Thread]:
         """Yield the threads whose rows hold this one in the tree, the nearest first."""
@@ -153,7 +162,12 @@ class Glance:
         return f"no cost for {units.counted(spend.unpriced, 'turn')}: {'; '.join(spend.why_unpriced)}"
 
     def is_worth_a_context_plot(self, thread: Thread) -> bool:
-        return thread.is_conversation and len(thread.turns) >= _PLOT_FROM_TURNS
+        """A few turns, or turns of nearly one size, would only make a solid block."""
+        if not thread.is_conversation or len(thread.turns) < _PLOT_FROM_TURNS:
+            return False
+        sizes = [turn.request.size for _, turn in thread.turns]
+        is_a_log = bool(self._timeline.reader.header.log)  # whose requests hold only what is new
+        return is_a_log or max(sizes) >= _PLOT_FROM_GROWTH * min(sizes)
 
     # Findings.
 

@@ -1,7 +1,6 @@
 """The run at a glance, a line for each thread and turn: the same words on screen, in print and on a page."""
 
 from collections.abc import Iterable, Iterator
-from typing import Literal, TypeAlias
 
 from ratatoskr.analysis.timing.ledger import Ledger, Spend
 from ratatoskr.core import units
@@ -11,13 +10,12 @@ from ratatoskr.dialects.hosts import authority_of
 from ratatoskr.timeline.reading import url_path
 from ratatoskr.timeline.threads import Branch, branches
 from ratatoskr.timeline.timeline import Timeline
-from ratatoskr.timeline.turn import Passage, Thread, Turn
+from ratatoskr.timeline.turn import Thread, Turn
 
 FIGURES = ("time", "in", "cached", "out", "cost")
 DEEPEST_INDENT = 12
 _GIST = 200
 _LONGEST_URL = 60
-Activity: TypeAlias = Literal["waiting", "thinking", "text", "tool"]
 
 
 def figures(spend: Spend) -> list[str]:
@@ -122,22 +120,3 @@ def overview(ledger: Ledger, rows: Iterable[Branch], position: int, out: Termina
 def _request_line(turn: Turn, position: int) -> str:
     request, asked = turn.request.record, turn.request_at(position)
     return (asked and asked.rpc_method) or f"{request.method} {url_path(request.url)}"
-
-
-def activities(timeline: Timeline, turn: Turn, position: int, now: int) -> Iterator[tuple[Activity, int, int]]:
-    """Yield what a turn was doing when, in microseconds. A later stretch may cover an earlier one.
-
-    Writing a call counts as text.
-    """
-    start, closed = turn.times_at(position)
-    if start is None:
-        return
-    end = now if closed is None else closed
-    yield "tool" if turn.is_plain_http(position) else "waiting", start, end
-    parts = turn.parts_at(position)
-    for part in parts:
-        is_thinking = isinstance(part, Passage) and part.kind == "thinking"
-        yield "thinking" if is_thinking else "text", timeline.clock_at(part.position), end
-        if not isinstance(part, Passage) and (took := timeline.duration(part, position)) is not None:
-            answered = timeline.clock_at(part.result[0][0])
-            yield "tool", answered - took if part.answered_in is None else end, answered

@@ -4,12 +4,12 @@ import os
 import shlex
 import subprocess
 import tempfile
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 from ratatoskr.analysis.check.checker import Checker
 from ratatoskr.analysis.diff.report import difference_lines
+from ratatoskr.analysis.diff.tries import codes_in_turn, describe_recurrence, describe_try
 from ratatoskr.analysis.diff.turns import ComparedTurn, reply_differences
 from ratatoskr.client.capture import Capture
 from ratatoskr.client.resend.sending import RecordedRequest
@@ -21,11 +21,8 @@ from ratatoskr.core.pointer import JsonEdit
 from ratatoskr.core.printing import Terminal
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.core.textfile import editor_command, read_text
-from ratatoskr.timeline.describe import turn_summary
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
-
-_OF_RESENDING = ("futile-retry", "paid-twice")
 
 
 def parse_edits(sets: list[str], inserts: list[str], drops: list[str]) -> list[JsonEdit]:
@@ -96,9 +93,8 @@ def outcome_lines(checker: Checker, recorded: Turn, again: Timeline, out: Termin
     """How the first new reply differs from the recorded one, and how often each finding came."""
     first = ComparedTurn(checker.timeline, recorded)
     for title, side in [("recorded", first), *((f"try {t.number + 1}", ComparedTurn(again, t)) for t in again.turns)]:
-        turn, last = side.turn, side.timeline.last
-        facts = [turn.status_at(last), *turn_summary(side.timeline, turn, last)]
-        facts += [error.message] if (error := turn.error.at(last)) else []
+        facts = [describe_try(side.timeline, side.turn)]
+        facts += [error.message] if (error := side.turn.error.at(side.timeline.last)) else []
         yield f"{out.paint(f'{title}:'.ljust(9), bold=True)} {safe_line(' · '.join(facts), out.width - 10)}"
     if not again.turns:
         return
@@ -110,19 +106,4 @@ def outcome_lines(checker: Checker, recorded: Turn, again: Timeline, out: Termin
     )
     for difference in differences:
         yield from difference_lines(difference, out)
-    before = {code for number, code in _codes(checker) if number == first.turn.number}
-    counts = Counter(code for _, code in _codes(Checker(again)))
-    for code in sorted(before | counts.keys()):
-        was = "was recorded" if code in before else "is new"
-        yield f"{code} {was}, and came in {counts[code]} of {units.counted(len(again.turns), 'try', 'tries')}"
-
-
-def _codes(checker: Checker) -> set[tuple[int | None, str]]:
-    """The turn and code of each finding, without those that need earlier turns, which the new recording lacks."""
-    reports = (finding for finding in checker.reports_of_each_turn() if finding.severity != "note")
-    alone = (
-        finding
-        for finding in reports
-        if not (finding.blame and finding.blame.origin and finding.blame.origin.turn != finding.turn)
-    )
-    return {(finding.turn, finding.code) for finding in alone if finding.code not in _OF_RESENDING}
+    yield from describe_recurrence(codes_in_turn(checker, recorded), again)

@@ -7,6 +7,7 @@ from itertools import chain
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 
+from ratatoskr.analysis.check.findings import Finding
 from ratatoskr.core.errors import RatatoskrError, crash_site
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.dialects.channels import (
@@ -18,13 +19,16 @@ from ratatoskr.dialects.channels import (
     TOOLS,
 )
 from ratatoskr.timeline.timeline import LOG_CHANNEL
+from ratatoskr.timeline.turn import Turn
 from ratatoskr.ui.dashboard.layout.lines import Fragment, Line, paragraph, width_of
 from ratatoskr.ui.dashboard.painting import Buttons, Canvas, ScreenRow, marked
 from ratatoskr.ui.dashboard.panes.channels import CHANNELS_WITHOUT_A_PANE, ChannelPane, PersonaPane
 from ratatoskr.ui.dashboard.panes.context import ContextPane
 from ratatoskr.ui.dashboard.panes.findings import FindingsPane
 from ratatoskr.ui.dashboard.panes.output import OutputPane
-from ratatoskr.ui.dashboard.panes.pane import Pane
+from ratatoskr.ui.dashboard.panes.pane import Hint, OpenedPane, Pane
+from ratatoskr.ui.dashboard.panes.path import PathPane
+from ratatoskr.ui.dashboard.panes.prompt import PromptPane, request_with_the_prompt
 from ratatoskr.ui.dashboard.panes.request import RequestPane
 from ratatoskr.ui.dashboard.panes.run import RunPane
 from ratatoskr.ui.dashboard.panes.timing import TimingPane
@@ -53,9 +57,11 @@ class Panes:
         self._others: dict[str, Pane] = {}
         self.transcript: TranscriptPane = TranscriptPane(state)
         self.context = ContextPane(state)
+        self.run = RunPane(state)
+        self.opened: list[OpenedPane] = []  # the latest is last
         self._placed: list[tuple[str, Pane]] = [
             ("main", self.transcript),
-            ("top", RunPane(state)),
+            ("top", self.run),
             ("top", WirePane(state)),
             ("left", EventPane(state)),
             ("left", self.context),
@@ -81,6 +87,7 @@ class Panes:
                 self._others[channel] = ChannelPane(self._state, channel, safe_line(channel.capitalize(), 16))
         yield from ((group, pane) for group, pane in self._placed if pane.available())
         yield from (("low-right", pane) for pane in self._others.values())
+        yield from (("main", pane) for pane in self.opened)
 
 
 class TabGroup(Canvas):
@@ -196,6 +203,7 @@ class PaneGrid(Horizontal):
         self._rows = [Horizontal(*(self.groups[name] for name in row), id=f"row-{row[0]}") for row in _ROWS]
         self._side = Vertical(*self._rows, id="side")
         self._chosen: list[Pane] = [self.current]  # the latest is last; each group keeps what was picked in it
+        self._before_opening: tuple[Pane, bool] = self.current, False  # the pane and the zoom to go back to
 
     def compose(self) -> ComposeResult:
         yield self.groups["main"]
@@ -208,9 +216,53 @@ class PaneGrid(Horizontal):
     def choose_titled(self, title: str) -> None:
         self.choose(next((pane for _, pane in self.panes if pane.title == title), self.current))
 
-    def show_part(self, pointer: str) -> None:
-        self.panes.context.point_at(pointer)
-        self.choose(self.panes.context)
+    def open(self, pane: OpenedPane) -> None:
+        """Fill the screen with a pane. It takes the place of an open one of its kind."""
+        if not self.panes.opened:
+            self._before_opening = self.current, self._state.zoomed
+        for other in [other for other in self.panes.opened if type(other) is type(pane)]:
+            self._close(other)
+        self.panes.opened.append(pane)
+        self._state.zoomed = True
+        self.choose(pane)
+
+    def go_back(self) -> None:
+        """Close the latest opened pane or, after a look at another pane, return to it."""
+        opened = self.panes.opened
+        if self.current is opened[-1]:
+            self._close(opened[-1])
+        if opened:
+            self.choose(opened[-1])
+            if isinstance(opened[-1], PathPane) and (finding := self._state.player.picked):
+                self._state.player.pick(finding)  # the cursor may have gone to its origin
+        else:
+            pane, self._state.zoomed = self._before_opening
+            self.choose(pane)
+
+    def _close(self, pane: OpenedPane) -> None:
+        pane.close()
+        self.panes.opened.remove(pane)
+        self._chosen = [other for other in self._chosen if other is not pane]
+
+    def on_unmount(self) -> None:
+        for pane in self.panes.opened:
+            pane.close()
+
+    def show_path(self, finding: Finding) -> None:
+        self._state.player.pick(finding)
+        if finding.blame:  # so that Context, if someone looks, is at the part at fault
+            self.panes.context.point_at(finding.blame.pointer)
+        self.open(PathPane(self._state))
+
+    def show_prompt(self, turn: Turn | None) -> None:
+        if turn and (request := request_with_the_prompt(turn)):
+            self.open(PromptPane(self._state, turn, request))
+        else:
+            self._state.player.message = "the request at the cursor has no system prompt"
+
+    def hints(self) -> list[Hint]:
+        back = [("leave", "back")] if self.panes.opened else []
+        return [*back, *self.current.hints()]
 
     def choose_next(self, direction: int) -> None:
         """Choose the next or previous pane, in the order in which they stand on screen."""

@@ -187,7 +187,8 @@ class Hints(Bar):
             hints = [("leave", "scrub and look around")]
         else:
             hints = [("help", "help"), ("quit", "quit"), *self._for_the_moment(), *self._general()]
-        for name, words in hints:
+        for name in dict(hints):  # where a key has two hints, the first holds
+            words = next(words for other, words in hints if other == name)
             fragments = _hint(keys.shown(self.state.keymap[name]), words)
             if self.row.width + width_of(fragments) <= width:
                 self.button(name, *fragments)
@@ -199,11 +200,12 @@ class Hints(Bar):
         chat = controls if controls and controls.can_send else None
         if self.state.query:
             yield from [("next-match", "next"), ("previous-match", "previous"), ("leave", "end search")]
-        elif self.state.zoomed:
+        yield from self.state.pane_hints()
+        if self.state.zoomed:
             yield "leave", "all panes"
         if chat:
             yield from [("prompt", "type"), ("choose", "pick")]
-        if count := sum(report.severity != "note" for report in player.reports(self.timeline.last)):
+        if count := sum(report.severity != "note" for report in player.answer()):
             yield "finding", units.counted(count, "finding")
         if chat:
             yield ("drop", "drop") if chat.busy else ("new-session", "new session")

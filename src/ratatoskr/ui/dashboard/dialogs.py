@@ -1,4 +1,4 @@
-"""The widgets that take input: the help and picker dialogs, and the two boxes that a person types into."""
+"""The widgets that take input: the help, the picker, the editor of a request, and two boxes to type into."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -13,6 +13,7 @@ from textual.screen import ModalScreen
 from textual.widget import Widget
 from textual.widgets import Input, OptionList, Static, TextArea
 
+from ratatoskr.core import jsontext
 from ratatoskr.core.safetext import safe, safe_line
 from ratatoskr.ui.dashboard import keys
 
@@ -83,6 +84,36 @@ class Picker(ModalScreen[int | None]):
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         self.dismiss(event.option_index)
+
+
+class _JsonBox(TextArea):
+    async def _on_key(self, event: events.Key) -> None:
+        await _edit_in_order(self, event)
+
+
+class RequestEditor(ModalScreen[str | None]):
+    """Lets the user change a request's JSON. It is dismissed with the new text, or with None to send nothing."""
+
+    BINDINGS = [Binding("escape", "dismiss", "Close"), Binding("ctrl+s", "send", "Send")]
+
+    def __init__(self, title: str, body: str) -> None:
+        super().__init__()
+        self._box = _JsonBox(body, id="request", show_line_numbers=True)
+        self._box.border_title, self._box.border_subtitle = title, "ctrl+s send · esc close"
+        self._box.cursor_blink = False
+        self._mistake = Static(id="mistake", markup=False)
+
+    def compose(self) -> ComposeResult:
+        yield self._box
+        yield self._mistake
+
+    def action_send(self) -> None:
+        try:
+            jsontext.loads(self._box.text)
+        except ValueError as error:
+            self._mistake.update(f" This is not JSON: {safe_line(str(error))}")
+        else:
+            self.dismiss(self._box.text)
 
 
 class AnswerBox(Input):

@@ -10,6 +10,8 @@ _COLOURS = {  # dark, light
     "background": ("#15191a", "#fbfaf6"),
     "panel": ("#1f2627", "#ecebe3"),
     "selected": ("#2f4142", "#d3e4dd"),
+    "red-tint": ("#54262a", "#fbd9d5"),
+    "green-tint": ("#1f4429", "#cdeccf"),
     "muted": ("#8b9694", "#626c6a"),
     "faint": ("#4d5857", "#b0b5ae"),
     "accent": ("#e8a15c", "#a8500f"),
@@ -34,6 +36,8 @@ _ROLES = {
     "future": "not bold {faint}",
     "mark": "reverse {accent}",
     "found": "reverse {warning}",
+    "removed": "bold underline {error} on {red-tint}",
+    "added": "bold underline {good} on {green-tint}",
     "alarm": "bold reverse {error}",
     "badge": "bold reverse",
 }

@@ -1,14 +1,9 @@
 """The dashboard's screen holds the panes and the bars, and carries out what each key asks for."""
 
 import os
-import shlex
-import subprocess
-import sys
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from operator import attrgetter
-from pathlib import Path
 
 from textual import events
 from textual.app import App, ComposeResult, SuspendNotSupported
@@ -26,10 +21,12 @@ from ratatoskr.timeline.turn import Turn
 from ratatoskr.ui.dashboard.arrangement import PaneGrid
 from ratatoskr.ui.dashboard.bars import Hints, PlaybackBar, TitleBar
 from ratatoskr.ui.dashboard.chat import Chat
-from ratatoskr.ui.dashboard.dialogs import AnswerBox, Help
+from ratatoskr.ui.dashboard.dialogs import AnswerBox, Help, RequestEditor
 from ratatoskr.ui.dashboard.editor import command_to_open, run_editor
 from ratatoskr.ui.dashboard.keys import KEYS, shown
 from ratatoskr.ui.dashboard.palette import DARK, LIGHT
+from ratatoskr.ui.dashboard.panes.resend import ResendPane
+from ratatoskr.ui.dashboard.resending import body_to_edit, file_to_resend_from, parse_flags
 from ratatoskr.ui.dashboard.state import ViewState
 from ratatoskr.ui.player import Player
 
@@ -59,7 +56,8 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         self.player.shows_side_channels = False
         self.arrangement: PaneGrid = PaneGrid(state)
         state.show_pane, state.repaint = self.arrangement.choose_titled, self.paint
-        state.show_part = self.arrangement.show_part
+        state.show_path, state.show_prompt = self.arrangement.show_path, self.arrangement.show_prompt
+        state.pane_hints = self.arrangement.hints
         state.press = partial(self.call_later, self.action_perform)
         self._title = TitleBar(state, "title")
         self._playback = PlaybackBar(state, "playback")
@@ -140,8 +138,14 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
             self.ask("search")
 
     def show_next_finding(self) -> None:
-        if self.player.next_finding():
+        finding = self.player.next_finding()
+        if finding and self.arrangement.panes.opened:
+            self.arrangement.show_path(finding)
+        elif finding:
             self.arrangement.choose_titled("Findings")
+
+    def show_prompt(self) -> None:
+        self.arrangement.show_prompt(self.player.turn)
 
     def go_to_other_end(self) -> None:
         """Jump to where the pane's subject came from or went to. Straight after a jump, jump back."""
@@ -152,7 +156,9 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         else:
             self.player.seek(there)
             self._jump = None if self._jump == (there, here) else (here, there)
-            if (turn := self._turn_to_resend()) and turn is not self.player.turn:
+            if opened := self.arrangement.panes.opened:  # an opened pane does not follow the cursor
+                self.arrangement.choose(self.arrangement.panes.transcript if self._jump else opened[-1])
+            if self._jump and (turn := self._turn_to_resend()) and turn is not self.player.turn:
                 back, again = (shown(self.state.keymap[name]) for name in ("other-end", "resend"))
                 self.player.message = f"it came from here; {back} goes back, and {again} repairs turn {turn.number}"
 
@@ -168,7 +174,7 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
             left = self.player.timeline.turn_at(self._jump[0])
             if left and _has_repair(self.player, left):
                 return left
-        return self.player.turn
+        return self.arrangement.current.turn_to_resend()
 
     def toggle_thread(self) -> None:
         turn = self.player.turn
@@ -218,6 +224,8 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         elif self.state.query:
             self.state.query = ""
             self.player.find("")
+        elif self.arrangement.panes.opened:
+            self.arrangement.go_back()
         elif self.state.zoomed:
             self.state.zoomed = False
         else:
@@ -244,7 +252,7 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
             self.player.set_filter(answer)
             self.arrangement.choose_titled("Wire")
         elif question == "resend":
-            self.player.message = _resend(self.app, self.player, self._turn_to_resend(), answer)
+            self._resend(answer)
         elif question == "choose":
             self.chat.choose(answer.strip())
         elif answer.strip():
@@ -255,33 +263,35 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         self.state.woken.set()
         self.paint()
 
+    def _resend(self, typed: str) -> None:
+        if (turn := self._turn_to_resend()) is None:
+            self.player.message = "there is no turn here"
+            return
+        try:
+            file, flags = file_to_resend_from(self.state.timeline), parse_flags(typed)
+            body = body_to_edit(turn) if "--edit" in flags else None
+        except RatatoskrError as error:
+            self.player.message = str(error)
+            return
+
+        def send(edited: str | None) -> None:
+            is_dropped = body is not None and edited is None
+            if not is_dropped:
+                others = [flag for flag in flags if flag != "--edit"]
+                self.arrangement.open(ResendPane(self.state, file, turn, others, None if edited == body else edited))
+
+        if body is None:
+            send(None)
+        else:
+            self.app.push_screen(RequestEditor(f"The request of turn {turn.number}", body), send)
+
     def _stop_typing(self) -> None:
         self._question = ""
         self.set_focus(None)
 
 
 def _has_repair(player: Player, turn: Turn) -> bool:
-    return any(report.blame and report.blame.repair for report in player.reports_about(turn.position))
-
-
-def _resend(app: App[object], player: Player, turn: Turn | None, flags: str) -> str:
-    """Leave the dashboard to run the `resend` command on a turn. Return the message to show afterwards."""
-    file = Path(player.timeline.reader.name)
-    if turn is None or not file.is_file():
-        return "there is no turn here" if turn is None else "resend needs a file, and this came from a pipe"
-    try:
-        command = ["resend", str(file.absolute()), "--turn", str(turn.number), *shlex.split(flags)]
-        with app.suspend():
-            with suppress(KeyboardInterrupt, EOFError, OSError):
-                subprocess.run([sys.executable, "-P", "-m", "ratatoskr", *command])
-                input("Press enter to go back. ")
-            if not os.isatty(2):
-                _leave_a_closed_terminal(app)
-    except ValueError as error:
-        return f"resend: {error}"
-    except SuspendNotSupported:
-        return f"resend needs a terminal: ratatoskr {shlex.join(command)}"
-    return ""
+    return any(report.blame and report.blame.repair for report in player.checker.gravest_first(turn))
 
 
 def _edit(app: App[object], source: Frame) -> str:

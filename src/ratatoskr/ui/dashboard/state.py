@@ -6,16 +6,19 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import TypeVar, cast
 
+from msgspec.structs import replace
+
 from ratatoskr.analysis.check.findings import Finding
+from ratatoskr.analysis.check.path import FindingPath, path_of
 from ratatoskr.analysis.check.sources import source_of
 from ratatoskr.core.controls import Controls
 from ratatoskr.core.records import Frame, Note
-from ratatoskr.core.safetext import safe
 from ratatoskr.timeline.stamped import GrowingText
 from ratatoskr.timeline.turn import Part, Thread, Turn, text_of
 from ratatoskr.ui.dashboard.layout.document import LineBlock
+from ratatoskr.ui.dashboard.layout.lines import drawable
 from ratatoskr.ui.dashboard.layout.long_text import LongText, TextForm
-from ratatoskr.ui.player import Player
+from ratatoskr.ui.player import Player, is_same_finding
 
 T = TypeVar("T")
 
@@ -41,7 +44,9 @@ class ViewState:
         self.thread: Thread | None = None  # the only one that the transcript shows
         self.woken = asyncio.Event()  # set when there may be work for the player
         self.show_pane: Callable[[str], None] = lambda title: None
-        self.show_part: Callable[[str], None] = lambda pointer: None  # of the request at the cursor
+        self.show_path: Callable[[Finding], None] = lambda finding: None
+        self.show_prompt: Callable[[Turn], None] = lambda turn: None
+        self.pane_hints: Callable[[], list[tuple[str, str]]] = list  # the keys that matter in the current pane
         self.press: Callable[[str], object] = lambda name: None  # does what the key with that name does
         self.repaint: Callable[[], None] = lambda: None
         self._cache: OrderedDict[Hashable, tuple[object, int]] = OrderedDict()
@@ -75,7 +80,7 @@ class ViewState:
     @property
     def pattern(self) -> re.Pattern[str] | None:
         """A pattern that finds the query in sanitised text."""
-        return re.compile(re.escape(safe(self.query)), re.IGNORECASE) if self.query else None
+        return re.compile(re.escape(drawable(self.query)), re.IGNORECASE) if self.query else None
 
     def narrow_to(self, thread: Thread | None) -> None:
         """Show only this thread in the transcript. If it is the only one shown already, show all again."""
@@ -107,6 +112,14 @@ class ViewState:
     def source_of(self, report: Finding) -> Frame | None:
         key = "source", report.position, report.code, report.evidence, len(self.timeline.program.sources)
         return self.cached(key, lambda: source_of(self.timeline, report))
+
+    def path_of(self, finding: Finding) -> FindingPath:
+        findings = self.player.answer()
+        index = next((at for at, other in enumerate(findings) if is_same_finding(other, finding)), None)
+        if index is None:  # later entries have withdrawn it
+            findings, index = [replace(finding, caused_by=None)], 0
+        key = "path", finding.position, finding.code, index, len(findings), len(self.timeline.program.sources)
+        return self.cached(key, lambda: path_of(self.timeline, findings, index))
 
     def added_by(self, position: int) -> list[tuple[Part, GrowingText, int, int]]:
         """List each part that an entry added text to, with its text and the start and end of the addition."""

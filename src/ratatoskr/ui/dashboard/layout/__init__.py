@@ -23,5 +23,6 @@ the first checkpoint of a chapter, so a jump to any place computes the checkpoin
 The cursor can go back in time, and the text must then look as it did while it streamed. So each checkpoint records
 how much text had to arrive before it could be placed, and a view of less text than that ignores it.
 
-markdown.py and code.py style the lines of one piece. figures.py draws data that is not running text.
+markdown.py and code.py style the lines of one piece. figures.py draws data that is not running text, and versions.py
+draws two versions of a text.
 """

@@ -1,5 +1,6 @@
 """Lines of sanitised, styled text, and how they are wrapped, cut and padded."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from msgspec import Struct
@@ -11,6 +12,9 @@ from ratatoskr.timeline.stamped import GrowingText
 DECORATION = -1  # the offset of text that is not in the source, such as a bullet
 _TAB = "    "
 _LONGEST_HANGING_LINE = 1000  # a longer line may be laid out in pieces, which know nothing of its indent
+# What joins emoji or changes their look: a joiner, the selector of the emoji form, and the skin tones.
+_CHANGES_AN_EMOJI = re.compile("[\u200d\ufe0f\U0001f3fb-\U0001f3ff]")
+_NO_WIDTH = "\u2060"
 
 
 class Fragment(Struct, frozen=True, gc=False):
@@ -45,14 +49,23 @@ class Line(Struct):
         return found
 
 
+def drawable(text: str) -> str:
+    """Sanitise a text, and draw each emoji in its plain form. One character replaces one, so offsets still hold.
+
+    Terminals disagree on the width of a sequence such as ⚠ with its selector, and a wrong guess shifts the whole row.
+    They agree on single characters.
+    """
+    return safe(text) if text.isascii() else _CHANGES_AN_EMOJI.sub(_NO_WIDTH, safe(text))
+
+
 def label(text: str, role: str = "", limit: int | None = None) -> Fragment:
     """Make any text into one fragment that fits on one line."""
-    return Fragment(safe_line(text, limit), role)
+    return Fragment(drawable(safe_line(text, limit)), role)
 
 
 def fragments_of(text: str, role: str = "", offset: int = DECORATION) -> list[Fragment]:
     """Make one line of source into fragments, with its tabs widened."""
-    text = safe(text)
+    text = drawable(text)
     if "\t" not in text:
         return [Fragment(text, role, offset)] if text else []
     fragments = []
@@ -76,7 +89,7 @@ def width_of(fragments: Iterable[Fragment]) -> int:
 
 def fitted(text: str, width: int, *, right: bool = False) -> str:
     """Sanitise a text, and pad or cut it to exactly `width` cells."""
-    text = safe_line(text[: 2 * width + 1])
+    text = drawable(safe_line(text[: 2 * width + 1]))
     if cell_len(text) > width:
         text = text[: _fitting(text, 0, width - 1)] + "…" if width > 1 else ""
     padding = " " * (width - cell_len(text))
@@ -176,6 +189,13 @@ def paragraph(text: str, width: int, role: str = "", *first: Fragment, target: i
         for index, part in enumerate(text.split("\n"))
         for line in wrap(fragments_of(part, role), width, indent if index else first)
     ]
+
+
+def first_lines(lines: list[Line], most: int) -> list[Line]:
+    """Keep at most some lines. An ellipsis after the last says that there were more, so leave it a column."""
+    if len(lines) <= most:
+        return lines
+    return [*lines[: most - 1], Line([*lines[most - 1].fragments, Fragment("…", "muted")])]
 
 
 def with_role(fragments: Sequence[Fragment], start: int, end: int, role: str) -> list[Fragment]:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from functools import partial
 
+from ratatoskr.analysis.check.findings import versions_of
 from ratatoskr.core import units
-from ratatoskr.core.jsondiff import around_difference
 from ratatoskr.core.records import Frame
+from ratatoskr.dialects.elements import Element
 from ratatoskr.timeline.context import (
     context_rows,
     describe_cache,
@@ -22,10 +23,11 @@ from ratatoskr.timeline.context import (
 from ratatoskr.timeline.request import Change
 from ratatoskr.timeline.sources import describe_source
 from ratatoskr.timeline.turn import Turn
+from ratatoskr.timeline.versions import Stretch, compare, paired_lines, shortened
 from ratatoskr.ui.dashboard.layout.document import Document, LineBlock
-from ratatoskr.ui.dashboard.layout.figures import side_by_side
 from ratatoskr.ui.dashboard.layout.lines import Fragment, Line, fitted, paragraph, with_details
-from ratatoskr.ui.dashboard.panes.pane import Pane, clipped, empty
+from ratatoskr.ui.dashboard.layout.versions import form_for, versions_block, versions_heading
+from ratatoskr.ui.dashboard.panes.pane import Hint, Pane, clipped, empty
 from ratatoskr.ui.dashboard.state import ViewState
 
 _STATE_SIGNS = {
@@ -49,20 +51,39 @@ class ContextPane(Pane):
         self._opened: set[int] = set()
 
     def available(self) -> bool:
-        return any(turn.request.is_parsed for turn in self.timeline.turns[-64:])
+        return any(turn.request.is_parsed for turn in reversed(self.timeline.turns))
 
     def subject(self) -> object:
         return self._turn, self._row
 
     def show_subject(self, document: Document, height: int) -> None:
-        if self._rows:
+        if self._row in self._opened:  # leave what is open as much room as it can use
+            self.viewport.top, self.viewport.held = (self._row, 0, 0, 0), False
+        elif self._rows:
             self.viewport.reveal(document, (self._row, 0, 0, 0), height)
 
     def move(self, count: int) -> None:
+        """Go to another part. An open part that is taller than the pane is scrolled through first."""
+        if self._row in self._opened and self._goes_on_out_of_sight(count):
+            self.viewport.scroll(count)
+            return
         self._row = min(max(self._row + count, 0), max(len(self._rows) - 1, 0))
+
+    def _goes_on_out_of_sight(self, direction: int) -> bool:
+        if not self.viewport.rows or self.viewport.thumb is None:
+            return False
+        (top, _), (bottom, _) = self.viewport.rows[0], self.viewport.rows[-1]
+        if direction > 0:
+            return bottom[0] == self._row and self.viewport.thumb[1] < 1
+        return top[0] == self._row and top > (self._row, 0, 0, 0)
 
     def activate(self) -> None:
         self._opened ^= {self._row}
+        self._subject = None  # so that `show_subject` brings the part into view
+
+    def hints(self) -> Iterator[Hint]:
+        if self._rows:
+            yield from [("open", "close" if self._row in self._opened else "open"), ("system-prompt", "system prompt")]
 
     def copy(self) -> str:
         return self._text(self._turn, self._rows[self._row]) if self._turn and self._rows else ""
@@ -93,13 +114,22 @@ class ContextPane(Pane):
 
     def document(self, width: int) -> Document:
         if (turn := self._load_turn()) is None:
-            return empty("No request that a dialect can read is at the cursor.", width)
+            return empty(self._why_there_is_none(), width)
         return Document(len(self._rows), lambda row: self._blocks(turn, row, width))
 
+    def _why_there_is_none(self) -> str:
+        if (turn := self.player.turn) is None:
+            return "No request has been sent so far."
+        return f"Turn {turn.number} is not a request to a model that a dialect can read. The Request pane shows it."
+
     def _load_turn(self) -> Turn | None:
-        """Return the turn at the cursor if its request was parsed, and list its rows if it is a new one."""
+        """Return the turn at the cursor if its request was parsed, and list its rows if it is a new one.
+
+        A body that was sent in parts is parsed at its last part, but a finding points at the request's head. So this
+        does not ask whether the cursor has passed the whole body.
+        """
         turn = self.player.turn
-        if turn is None or not turn.request_at(self.player.position):
+        if turn is None or not turn.request.is_parsed:
             self._turn, self._rows = None, []
         elif turn is not self._turn:
             self._turn, self._rows, self._opened = turn, context_rows(turn.request), set()
@@ -121,7 +151,10 @@ class ContextPane(Pane):
                 yield paragraph(clipped(describe_source(source)), width, "name", Fragment("  "))
             text = self._text(turn, change)
             if change.state == "changed" and (was := earlier_version(self.timeline, turn, change)):
-                yield side_by_side(*around_difference(text_of_element(was), text), width)
+                lines = self.state.cached(("changed part", turn, row), partial(_differences, was, text))
+                yield versions_heading("was", "sent", form_for(width), width)
+                yield versions_block(lines, form_for(width), width)
+                yield [Line(), Line([Fragment("all of it, as sent", "heading")])]
             yield self.state.text_block(text, width)
             yield [Line()]
 
@@ -154,3 +187,8 @@ class ContextPane(Pane):
         if row == self._row:
             self.activate()
         self._row = row
+
+
+def _differences(was: Element, text: str) -> list[list[Stretch]]:
+    versions = versions_of(text_of_element(was), text)
+    return list(paired_lines(shortened(compare(versions.before, versions.after))))

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterable
 from itertools import islice
+from typing import TypeAlias
 
 import msgspec
 
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsontext import Json
 from ratatoskr.core.records import Frame
+from ratatoskr.timeline.turn import Turn
 from ratatoskr.ui.dashboard.layout.document import START, Anchor, Document, LineBlock, Viewport
 from ratatoskr.ui.dashboard.layout.lines import Fragment, Line, fitted, label, paragraph
 from ratatoskr.ui.dashboard.palette import SEVERITY_SIGNS
@@ -16,6 +18,7 @@ from ratatoskr.ui.dashboard.state import ViewState
 BLANK = [Line()]
 LONGEST_VALUE = 4000  # characters of a value that is laid out whole
 LINES_SEARCHED = 1000
+Hint: TypeAlias = tuple[str, str]  # the name of a key, and a word or two for what it does
 
 
 class Pane:
@@ -24,6 +27,7 @@ class Pane:
     digit = 0  # the key that picks it; side channels share 0
     title = ""
     tail = False  # whether it stays at its end as it grows
+    copy_width = 10_000  # so that no line is wrapped. A pane that draws to fill its width needs less
 
     def __init__(self, state: ViewState) -> None:
         self.state = state
@@ -53,6 +57,10 @@ class Pane:
         """Return what follows the title in its tab."""
         return []
 
+    def hints(self) -> Iterable[Hint]:
+        """Return the keys that are worth knowing in this pane, the most useful first."""
+        return ()
+
     def heading(self, width: int) -> list[Line]:
         """Return the lines that do not scroll."""
         return []
@@ -77,7 +85,7 @@ class Pane:
 
     def copy(self) -> str:
         """Return the text that the copy key copies."""
-        rows = self.document(10_000).forward(START)
+        rows = self.document(self.copy_width).forward(START)
         return "\n".join(line.text.rstrip() for _, line in rows)
 
     def move(self, count: int) -> None:
@@ -108,6 +116,9 @@ class Pane:
         turn = self.player.turn
         reports = [*self.player.reports_about(self.player.position), *(self.player.faults_of(turn) if turn else [])]
         return next(filter(None, map(self.state.source_of, reports)), turn.site if turn else None)
+
+    def turn_to_resend(self) -> Turn | None:
+        return self.player.turn
 
     def click(self, line: Line, column: int) -> None:
         offset = line.offset_at(column)
@@ -141,6 +152,13 @@ class Pane:
         """Lay out a body. JSON is indented, with its numbers and escapes spelled as they came."""
         text, is_json = self.state.cached(("pretty", key), lambda: _pretty(data), len(data))
         return self.state.text_block(text, width, "code", "json") if is_json else self.state.text_block(text, width)
+
+
+class OpenedPane(Pane):
+    """A pane that fills the screen from when something opens it until the viewer goes back."""
+
+    def close(self) -> None:
+        """Stop whatever the pane has started."""
 
 
 def _pretty(data: bytes) -> tuple[str, bool]:

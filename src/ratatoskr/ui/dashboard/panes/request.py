@@ -19,10 +19,8 @@ _LONGEST_DIFF = 2000  # lines on either side; difflib is quadratic
 
 
 def parsed_request(state: ViewState, turn: Turn) -> ParsedRequest | None:
-    """Return the turn's request as its dialect reads it, or None if it had not all come at the cursor."""
-    if not turn.request_at(state.position):
-        return None
-    return state.cached(("parsed", turn), turn.request.parse, turn.request.size)
+    """Return the turn's request as its dialect reads it, even with the cursor between its head and its body's end."""
+    return state.cached(("parsed", turn), turn.request.parse, turn.request.size) if turn.request.is_parsed else None
 
 
 def _changes(before: ParsedRequest, after: ParsedRequest) -> list[tuple[str, str]]:

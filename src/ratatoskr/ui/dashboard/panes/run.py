@@ -1,29 +1,28 @@
 """The Run pane draws a waterfall of the run's threads and turns, with what each used."""
 
-from bisect import bisect_left
+from collections.abc import Iterator
 from functools import partial
-from itertools import islice
-from operator import attrgetter
 
-from ratatoskr.analysis.timing.overview import (
-    FIGURES,
-    Activity,
-    activities,
-    figures,
-    gist,
-    name_of,
-    spend_in_words,
-    spend_of,
-)
+from ratatoskr.analysis.timing.glance import Activity, Glance, Mark, Node, Order
+from ratatoskr.analysis.timing.overview import FIGURES, figures, gist, name_of, spend_in_words, spend_of
 from ratatoskr.core import units
 from ratatoskr.timeline.places import end_of_turn
-from ratatoskr.timeline.threads import Branch, branches, root_of
+from ratatoskr.timeline.threads import Branch
+from ratatoskr.timeline.timeline import Kind
 from ratatoskr.timeline.turn import Thread, Turn
-from ratatoskr.ui.dashboard.layout.document import Anchor, Document, LazyBlock
+from ratatoskr.ui.dashboard.layout.document import Document, LazyBlock
 from ratatoskr.ui.dashboard.layout.figures import columns
-from ratatoskr.ui.dashboard.layout.lines import Fragment, Line, fitted, with_details
+from ratatoskr.ui.dashboard.layout.lines import (
+    Fragment,
+    Line,
+    first_lines,
+    fitted,
+    paragraph,
+    width_of,
+    with_details,
+)
 from ratatoskr.ui.dashboard.palette import SEVERITY_SIGNS
-from ratatoskr.ui.dashboard.panes.pane import Pane, empty
+from ratatoskr.ui.dashboard.panes.pane import Hint, Pane, empty
 from ratatoskr.ui.dashboard.state import ViewState
 
 _ACTIVITY_CELLS: dict[Activity, Fragment] = {
@@ -32,174 +31,266 @@ _ACTIVITY_CELLS: dict[Activity, Fragment] = {
     "text": Fragment("█", "good"),
     "tool": Fragment("━", "name"),
 }
+_MARK_SIGNS: dict[Mark, str] = {"dearest": "$", "slowest": "◔"}
+_NEXT_ORDER: dict[Order, Order] = {"start": "cost", "cost": "time", "time": "start"}
 # Each figure's width, and the narrowest pane that shows it.
-_COLUMNS = {"time": (8, 90), "in": (7, 0), "cached": (7, 52), "out": (7, 60), "cost": (9, 34)}
-_ROOM_FOR_GISTS = 110
+_COLUMNS = {"time": (9, 56), "in": (8, 70), "cached": (7, 110), "out": (7, 110), "cost": (9, 0)}
+_BRIEF_BELOW = 56
+_ROOM_FOR_GISTS = 70
 _DEEPEST_INDENT = 6
-_PLOT_FROM_ROWS = 14
+_PLOT_FROM_ROWS = 24
+_LINES_OF_WHY = 2
+_CHANGES_THE_RUN = (Kind.REQUEST, Kind.REQUEST_END, Kind.RESPONSE, Kind.CLOSE, Kind.SENT, Kind.EXIT)
 
 
 class RunPane(Pane):
     title = "Run"
+    copy_width = 120
 
     def __init__(self, state: ViewState) -> None:
         super().__init__(state)
-        self._roots: list[Thread] = []
-        self._threads_seen = 0
+        self._order: Order = "start"
+        self._folds_all: bool | None = None  # None leaves it to the size of the run
+        self._toggled: set[Thread] = set()
         self._picked: tuple[int, Thread] | None = None  # a thread's row, and the position at which it was picked
         self._height = 0
-        self._has_other_requests = False
+        self._glance = Glance(self.timeline, self.player.ledger, [])
+        self._seen = (0, 0)  # how many entries and findings the glance was checked against
+        self._rows: list[Branch] = []
+        self._row_of: dict[Node, int] = {}
+        self._name_width = 0
         self._totals = [""] * len(FIGURES)
 
     def available(self) -> bool:
         return len(self.timeline.turns) > 1
 
     def is_relevant(self) -> bool:
-        return len(self.timeline.threads) > 1 and not (self.state.controls and self.state.controls.can_send)
+        has_a_tree = len(self.timeline.threads) > 1 or self.timeline.program.start is not None
+        return has_a_tree and not (self.state.controls and self.state.controls.can_send)
 
     def subject(self) -> object:
-        return self._current(), len(self.timeline.turns)
+        return self._current(), len(self._rows), self._order
 
     def lines(self, width: int, height: int) -> list[Line]:
         self._height = height
+        self._catch_up()
         return super().lines(width, height)
 
     def show_subject(self, document: Document, height: int) -> None:
-        if anchor := self._anchor():
-            self.viewport.reveal(document, anchor, height)
+        if (node := self._current()) is not None:
+            self.viewport.reveal(document, (0, 0, self._row_of[node], 0), height)
+
+    # Keys.
 
     def move(self, count: int) -> None:
         """Go to another row. The cursor goes to the end of a turn."""
-        document, anchor = self.document(0), self._anchor()
-        if anchor:
-            if count > 0:
-                passed = islice(document.forward(anchor), count + 1)  # it starts with the current row
-            else:
-                passed = islice(document.backward(anchor), -count)
-            anchors = [at for at, _ in passed]
-            group, _, row, _ = anchors[-1] if anchors else anchor
-            self._go_to(self._rows(self._roots[group])[row].node)
+        self._catch_up()
+        if self._rows:
+            node = self._current()
+            row = 0 if node is None else self._row_of[node] + count
+            self._go_to(self._rows[min(max(row, 0), len(self._rows) - 1)].node)
 
     def activate(self) -> None:
-        if isinstance(node := self._current(), Thread):
-            self.state.narrow_to(node)
-        else:
-            self.state.show_pane("Context")
-
-    def heading(self, width: int) -> list[Line]:
-        spend = self.player.ledger.of_run(self.timeline.last)
-        self._has_other_requests = spend.other_requests > 0
-        self._totals, (first, *others) = figures(spend), spend_in_words(spend)
-        lines = with_details([Fragment(first, "bold")], others, width)
-        names = [fitted(name, size, right=True) for name, size in self._columns(width)]
-        room = self._bar_width(width)
-        key = [part for name, cell in _ACTIVITY_CELLS.items() for part in (cell, Fragment(f" {name} ", "muted"))]
-        lines += [Line(key)] if self.timeline.has_times else []
-        lines += self._context_plot(width) if self._height >= _PLOT_FROM_ROWS else []
-        return [*lines, Line([Fragment(" " * (self._name_width() + room + 2) + "".join(names), "muted")])]
-
-    def document(self, width: int) -> Document:
-        threads = self.timeline.threads
-        self._roots += [thread for thread in threads[self._threads_seen :] if thread.above is None]
-        self._threads_seen = len(threads)
-        if not self._roots:
-            return empty("No turns yet.", width)
-
-        def tree(group: int) -> list[LazyBlock]:
-            rows = self._rows(self._roots[group])
-            return [LazyBlock(len(rows), lambda index: [self._line(rows[index], width) if width else Line()])]
-
-        return Document(len(self._roots), tree)
-
-    def _rows(self, root: Thread) -> list[Branch]:
-        timeline = self.timeline
-        key = ("run", root, len(timeline.turns), bool(timeline.turns[-1].lineage))
-        return self.state.cached(key, lambda: list(branches(root, timeline.last)), 64 * len(root.turns))
-
-    def _current(self) -> Thread | Turn | None:
-        return self._picked[1] if self._picked and self._picked[0] == self.player.position else self.player.turn
-
-    def _anchor(self) -> Anchor | None:
         node = self._current()
-        turn = node.turns[0][1] if isinstance(node, Thread) else node
-        if turn is None or not turn.lineage:
-            return None
-        root = root_of(turn)
-        row = next((index for index, branch in enumerate(self._rows(root)) if branch.node is node), 0)
-        return bisect_left(self._roots, root.number, key=attrgetter("number")), 0, row, 0
+        if isinstance(node, Thread):
+            self._go_to(node)
+            self._toggled ^= {node}
+            self._list_rows()
+        elif node:
+            self.state.show_pane("Context" if node.request.is_parsed else "Request")
 
-    def _go_to(self, node: Thread | Turn) -> None:
+    def fold_all(self) -> None:
+        """Fold every thread, or open them all if any is folded."""
+        self._catch_up()
+        self._folds_all = not self._has_a_folded_thread()
+        self._rearrange()
+
+    def _has_a_folded_thread(self) -> bool:
+        return any(isinstance(row.node, Thread) and self._is_folded(row.node) for row in self._rows)
+
+    def sort(self) -> None:
+        """Go on to the next order. A sorted list starts at its first row, with its threads folded to compare them."""
+        self._catch_up()
+        self._order = _NEXT_ORDER[self._order]
+        self._folds_all = None if self._order == "start" else True
+        self._rearrange()
+        if self._order != "start" and self._rows:
+            self._go_to(self._rows[0].node)
+
+    def _rearrange(self) -> None:
+        self._toggled.clear()
+        self._list_rows()
+        self.state.show_pane(self.title)
+
+    def hints(self) -> Iterator[Hint]:
+        node = self._current()
+        if isinstance(node, Thread):
+            yield "open", "unfold" if self._is_folded(node) else "fold"
+        yield "sort", f"sort by {_NEXT_ORDER[self._order]}"
+        if len(self.timeline.threads) > 1:
+            yield "fold", "unfold all" if self._has_a_folded_thread() else "fold all"
+
+    def _go_to(self, node: Node) -> None:
         self.player.seek(end_of_turn(self.timeline, node.turns[-1][1] if isinstance(node, Thread) else node))
         self._picked = (self.player.position, node) if isinstance(node, Thread) else None
 
-    def _click(self, node: Thread | Turn) -> None:
+    def _click(self, node: Node) -> None:
         self._go_to(node)
         if isinstance(node, Thread):
-            self.state.narrow_to(node)
+            self.activate()
 
-    def _name_width(self) -> int:
-        is_nested = len(self._roots) < len(self.timeline.threads) or self._has_other_requests
-        return len(f"turn {len(self.timeline.turns)}") + (6 if is_nested else 4)
+    # The rows.
+
+    def _catch_up(self) -> None:
+        """Sum the run up again if a turn has begun or ended, or a finding has come. A mere delta changes nothing."""
+        timeline, player = self.timeline, self.player
+        (entries, findings), self._seen = self._seen, (len(timeline), -1 if player.loading else len(player.answer()))
+        if findings != self._seen[1] or any(timeline.kinds.find(kind, entries) >= 0 for kind in _CHANGES_THE_RUN):
+            covering = [] if player.loading else player.checker.reports_of_each_turn()
+            self._glance = Glance(timeline, player.ledger, covering)
+            self._list_rows()
+
+    def _list_rows(self) -> None:
+        self._rows = self._glance.rows(self._order, self._is_folded)
+        self._row_of = {row.node: index for index, row in enumerate(self._rows)}
+        self._name_width = max(map(len, map(self._name, self._rows)), default=0) + 1
+
+    def _is_folded(self, thread: Thread) -> bool:
+        if self._folds_all is None:
+            is_folded = self._glance.starts_folded(thread)
+        else:
+            is_folded = self._folds_all and not self._glance.holds_every_row(thread, self._order)
+        return is_folded != (thread in self._toggled)
+
+    def _current(self) -> Node | None:
+        """Return the row at the cursor, or the folded thread that hides it."""
+        node = self._picked[1] if self._picked and self._picked[0] == self.player.position else self.player.turn
+        if node is None:
+            return None
+        candidates: list[Node] = [node, *self._glance.threads_above(node)]
+        return next((shown for shown in candidates if shown in self._row_of), None)
+
+    def _name(self, row: Branch) -> str:
+        node, indent = row.node, " " * min(row.depth, _DEEPEST_INDENT)
+        if isinstance(node, Thread):
+            return f"{indent}{'▸' if self._is_folded(node) else '▾'}{name_of(node)}"
+        return indent + name_of(node)
+
+    # Drawing.
+
+    def heading(self, width: int) -> list[Line]:
+        """A narrow pane is a short one too, so there the figures give way to the rows."""
+        spend, is_brief = self.player.ledger.of_run(self.timeline.last), width < _BRIEF_BELOW
+        self._totals, (first, *others) = figures(spend), spend_in_words(spend)
+        time, *_, cost = self._totals
+        lines = with_details([Fragment(first, "bold")], [time, cost] if is_brief else others, width)
+        if not self.player.loading:
+            lines += _flowed(self._marks(is_brief), width)
+            if why := self._glance.why_no_cost():
+                lines += first_lines(paragraph(why, width - 1, "warning"), _LINES_OF_WHY)
+            if self.timeline.has_times:
+                lines += _flowed(self._legend(is_brief), width)
+        if self._height >= _PLOT_FROM_ROWS:
+            lines += self._context_plot(width)
+        order = "" if self._order == "start" else f" by {self._order}"
+        names = "".join(fitted(name, size, right=True) for name, size in self._columns(width))
+        start = Fragment(fitted(order, self._left_width() + self._bar_width(width)), "accent")
+        return [*lines, Line([start, Fragment(names, "muted")])]
+
+    def _marks(self, is_brief: bool) -> list[list[Fragment]]:
+        words = self._glance.describe_marks()
+        if is_brief:
+            words = {mark: f"{mark} {turn.number}" for mark, turn in self._glance.outstanding.items()}
+        return [[Fragment(f"{_MARK_SIGNS[mark]} {words[mark]}", "accent")] for mark in words]
+
+    def _legend(self, is_brief: bool) -> list[list[Fragment]]:
+        split, cells = self._glance.time_split, _ACTIVITY_CELLS
+        parts = [
+            ([cells["thinking"], cells["text"]], " model", split.model),
+            ([cells["waiting"]], " waiting", split.waiting),
+            ([cells["tool"]], " tools", split.tools),
+            ([], "idle", 0 if is_brief else split.idle),
+        ]
+        return [
+            [*signs, Fragment(name if is_brief else f"{name} {units.duration(time)}", "muted")]
+            for signs, name, time in parts
+            if time
+        ]
+
+    def document(self, width: int) -> Document:
+        rows, current = self._rows, self._current()
+        if not rows:
+            return empty("No turns yet.", width)
+        return Document.of(LazyBlock(len(rows), lambda index: [self._line(rows[index], width, current)]))
 
     def _columns(self, width: int) -> list[tuple[str, int]]:
-        """Choose the figures that the run has, as far as there is room."""
+        """Choose the figures that the run has, as far as there is room. The narrowest pane has one."""
         given = [name for name, cell in zip(FIGURES, self._totals, strict=True) if cell]
-        return [(name, size) for name, (size, narrowest) in _COLUMNS.items() if width >= narrowest and name in given]
+        names = [name for name in given if width >= _COLUMNS[name][1]] or given[:1]
+        if self._order == "time" and "time" in given and "time" not in names:
+            names = ["time"]
+        return [(name, _COLUMNS[name][0]) for name in names]
+
+    def _left_width(self) -> int:
+        """A row starts with a finding's sign, its name, and its marks."""
+        return 1 + self._name_width + len(_MARK_SIGNS)
+
+    def _room(self, width: int) -> int:
+        return max(width - self._left_width() - sum(size for _, size in self._columns(width)), 1)
 
     def _bar_width(self, width: int) -> int:
-        room = width - self._name_width() - 2 - sum(size for _, size in self._columns(width))
-        return max(room // 2 if width >= _ROOM_FOR_GISTS else room, 1)
+        if not self.timeline.has_times or width < _ROOM_FOR_GISTS:
+            return self._room(width)
+        return max(self._room(width) // 2, 1)
 
-    def _line(self, row: Branch, width: int) -> Line:
-        node, last = row.node, self.timeline.last
-        is_thread, room = isinstance(node, Thread), self._bar_width(width)
-        name = " " * min(row.depth, _DEEPEST_INDENT) + name_of(node)
-        role = "heading" if node is self.state.thread else "bold" if is_thread else ""
-        fragments = [self._sign(node), Fragment(fitted(name, self._name_width() + 1), role)]
-        words = gist(node, last)
-        is_plain_http = isinstance(node, Turn) and node.is_plain_http(last)
-        if isinstance(node, Turn) and self.timeline.has_times and (width >= _ROOM_FOR_GISTS or not is_plain_http):
+    def _line(self, row: Branch, width: int, current: Node | None) -> Line:
+        node, last, glance = row.node, self.timeline.last, self._glance
+        is_open_thread = isinstance(node, Thread) and not self._is_folded(node)
+        role = "heading" if node is self.state.thread else "bold" if isinstance(node, Thread) else ""
+        severity = None if is_open_thread else glance.severity_of(node)
+        marks = [] if is_open_thread or self.player.loading else glance.marks_of(node)
+        fragments = [
+            Fragment(SEVERITY_SIGNS[severity], severity) if severity else Fragment(" "),
+            Fragment(fitted(self._name(row), self._name_width), role),
+            Fragment("".join(_MARK_SIGNS[mark] for mark in marks).ljust(len(_MARK_SIGNS)), "bold accent"),
+        ]
+        room, words = self._bar_width(width), gist(node, last)
+        if self.timeline.has_times and not is_open_thread:
             fragments += self._bar(node, room)
+        elif width < _ROOM_FOR_GISTS or not self.timeline.has_times:
+            fragments.append(Fragment(fitted(words, room), "muted"))
         else:
-            fragments, words = [*fragments, Fragment(fitted(words, room), "muted")], ""
+            fragments.append(Fragment(" " * room))
         cells = dict(zip(FIGURES, figures(spend_of(self.player.ledger, node, last)), strict=True))
         fragments += [Fragment(fitted(cells[name], size, right=True), role) for name, size in self._columns(width)]
-        if width >= _ROOM_FOR_GISTS:
-            fragments.append(Fragment(f"  {fitted(words, room - 2)}", "muted"))
+        if (rest := self._room(width) - room - 2) > 0:
+            fragments.append(Fragment(f"  {fitted(words, rest)}", "muted"))
         if isinstance(node, Turn) and node.position > self.player.position:
-            fragments[1:] = [Fragment(fragment.text, "future") for fragment in fragments[1:]]
-        return Line(fragments, "cursor" if node is self._current() else "", action=partial(self._click, node))
+            fragments[1:] = [Fragment(fragment.text, f"{fragment.role} dim") for fragment in fragments[1:]]
+        return Line(fragments, "cursor" if node is current else "", action=partial(self._click, node))
 
-    def _sign(self, node: Thread | Turn) -> Fragment:
-        faults = self.player.faults_of(node, self.timeline.last) if isinstance(node, Turn) else []
-        severity = "error" if any(fault.severity == "error" for fault in faults) else "warning"
-        return Fragment(SEVERITY_SIGNS[severity], severity) if faults else Fragment(" ")
+    def _bar(self, node: Node, room: int) -> list[Fragment]:
+        now = max(self.timeline.clock_at(self.timeline.last), self.player.now)
+        if isinstance(node, Turn):
+            return self._cells(node, room, now)
+        return self.state.cached(("bar", node, room, now), partial(self._cells, node, room, now))
 
-    def _bar(self, turn: Turn, room: int) -> list[Fragment]:
-        timeline, cells = self.timeline, [Fragment(" ")] * room
-        origin = timeline.turns[0].request.record.t or 0
-        now = max(timeline.clock_at(timeline.last), self.player.now)
+    def _cells(self, node: Node, room: int, now: int) -> list[Fragment]:
+        """Tools are drawn first, so that a reply that is shorter than a cell still shows."""
+        cells, origin = [Fragment(" ")] * room, self._glance.start
         scale = room / max(now - origin, 1)
-        for activity, start, end in activities(timeline, turn, timeline.last, now):
+        for activity, start, end in sorted(self._glance.spans_of(node, now), key=lambda span: span.activity != "tool"):
             first = min(max(int((start - origin) * scale), 0), room - 1)
-            stop = min(int((end - origin) * scale) + 1, room)
-            if activity == "tool" and not turn.is_plain_http(
-                timeline.last
-            ):  # leave the reply its last cell, even if the tool then gets none
-                first = min(first + 1, room - 1)
-                stop = max(stop, first)
-            else:
-                stop = max(stop, first + 1)
+            stop = min(max(round((end - origin) * scale), first + 1), room)
             cells[first:stop] = [_ACTIVITY_CELLS[activity]] * (stop - first)
         return cells
 
     def _context_plot(self, width: int) -> list[Line]:
         """Plot the size of the context in each turn of the thread at the cursor, or in a sample of many turns."""
         current = self.player.turn
-        if current is None or not current.lineage or not current.thread.is_conversation:
+        if current is None or not current.lineage or not self._glance.is_worth_a_context_plot(current.thread):
             return []
-        if len(turns := current.thread.turns) < 2:
-            return []
+        turns = current.thread.turns
         count = min(len(turns), width)
         shown = [turns[round(at * (len(turns) - 1) / max(count - 1, 1))][1] for at in range(count)]
         sizes, growth = self._context_sizes(shown)
@@ -217,3 +308,14 @@ class RunPane(Pane):
             return tokens, f"{units.amount(tokens[0])} → {units.amount(max(tokens))} tokens"
         sizes = [turn.request.size for turn in turns]
         return sizes, f"{units.size(sizes[0])} → {units.size(max(sizes))}"
+
+
+def _flowed(items: list[list[Fragment]], width: int) -> list[Line]:
+    """Put as many items on each line as fit."""
+    lines: list[Line] = []
+    for item in items:
+        if lines and width_of(longer := [*lines[-1].fragments, Fragment("  "), *item]) <= width:
+            lines[-1].fragments = longer
+        else:
+            lines.append(Line(item))
+    return lines

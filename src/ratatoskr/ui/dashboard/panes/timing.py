@@ -19,6 +19,7 @@ _DURATION_COLUMN = 9
 
 class TimingPane(Pane):
     title = "Timing"
+    copy_width = 120
 
     def is_relevant(self) -> bool:
         turn = self.player.turn

@@ -1,15 +1,19 @@
 """The Tools pane shows tool calls as they stream in, and the Inventory pane lists the tools on offer."""
 
 from collections.abc import Iterator
+from operator import itemgetter
 
 from msgspec import to_builtins
 from rich.cells import cell_len
 
+from ratatoskr.analysis.timing.overview import gist
 from ratatoskr.core import jsontext, units
 from ratatoskr.core.jsontext import Json, JsonObject
+from ratatoskr.timeline.places import end_of_turn
+from ratatoskr.timeline.threads import turn_above
 from ratatoskr.timeline.timeline import Kind
-from ratatoskr.timeline.turn import ToolCall
-from ratatoskr.ui.dashboard.layout.document import Document, LineBlock
+from ratatoskr.timeline.turn import ToolCall, Turn
+from ratatoskr.ui.dashboard.layout.document import Document, LazyBlock, LineBlock
 from ratatoskr.ui.dashboard.layout.figures import tree
 from ratatoskr.ui.dashboard.layout.lines import Fragment, Line, fitted, label, with_details
 from ratatoskr.ui.dashboard.panes.channels import ChannelPane
@@ -62,10 +66,23 @@ class ToolsPane(Pane):
         title = [label(call.name.at(position) or "tool", "bold name", 200), Fragment("  "), status]
         yield pointing_at(call.position, with_details(title, details, width, [Fragment("◆ ", "name")]))
         yield self.state.text_block(call.arguments, width, "code", "json")
+        caused = sorted([*call.requests.upto(position), *call.started.upto(position)], key=itemgetter(0))
+        yield LazyBlock(len(caused), lambda index: self._caused(caused[index][1], width))
         if result:
             at = call.result.position_at(position)
             yield [Line([Fragment("↳ error" if result.failed else "↳ result", status.role)], target=at)]
             yield self.value_block(result.result, width, "error" if result.failed else "")
+
+    def _caused(self, turn: Turn, width: int) -> list[Line]:
+        """Lay out a request that the tool made, or the first turn of a sub-agent that it started."""
+        position = self.player.position
+        words = gist(turn if turn_above(turn) or turn.is_plain_http(position) else turn.thread, position)
+        start, end = turn.times_at(position)
+        took = units.duration(end - start) if start is not None and end is not None else ""
+        role = "error" if turn.has_failed(position) else ""
+        details = [turn.is_plain_http(position) and took, f"turn {turn.number}"]
+        lines = with_details([label(words, role)], details, width, [Fragment("→ ", "name")])
+        return pointing_at(end_of_turn(self.timeline, turn), lines)
 
 
 class ToolTable:

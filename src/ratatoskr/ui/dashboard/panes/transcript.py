@@ -21,6 +21,7 @@ from ratatoskr.timeline.sections import (
     thread_label,
 )
 from ratatoskr.timeline.turn import Passage, Turn, is_withdrawn
+from ratatoskr.ui.dashboard.keys import shown
 from ratatoskr.ui.dashboard.layout.document import Document, LazyBlock, LineBlock
 from ratatoskr.ui.dashboard.layout.lines import (
     Fragment,
@@ -123,6 +124,7 @@ class TranscriptPane(Pane):
         yield BLANK if turn.number else self._notes(0, turn.position, width)
         yield [self._title(turn, width)]
         if sections.has_request:
+            yield self._system_prompt(turn)
             if turn.repeats:
                 yield [Line([Fragment("the same messages as an earlier request", "muted")])]
             yield LazyBlock(sections.message_count, partial(self._message, turn, sections, width))
@@ -169,6 +171,15 @@ class TranscriptPane(Pane):
         title = [Fragment(f"turn {turn.number} ", "heading"), label(f"{details} " if details else "", "muted", room)]
         return Line([*title, Fragment("╌" * (width - width_of(title)), "faint")], target=turn.position)
 
+    def _system_prompt(self, turn: Turn) -> list[Line]:
+        """A conversation's first turn has one line for its system prompt, which a click opens."""
+        digests = [] if turn.continues or turn.repeats else turn.request.digests
+        if not (size := sum(digest.size for digest in digests if digest.kind == "system")):
+            return []
+        key = shown(self.state.keymap["system-prompt"])
+        words = label(f"system prompt · {units.size(size)} · {key} opens it", "muted")
+        return fold(False, partial(self.state.show_prompt, turn), words)
+
     def _message(self, turn: Turn, sections: TurnSections, width: int, index: int) -> list[Line]:
         section = sections.message(index)
         if isinstance(section, ResultSection):
@@ -177,8 +188,8 @@ class TranscriptPane(Pane):
             speaker, text = section.kind, section.text
         key, hidden = (turn, index), len(text) - _MESSAGE_PREVIEW
         sign, role = _MESSAGE_SIGNS.get(speaker, ("‹ ", "muted"))
-        shown = text[:_MESSAGE_PREVIEW] if key not in self.state.toggled else clipped(text)
-        lines = paragraph(shown.rstrip(), width, role, Fragment(sign, "accent"), target=turn.position)
+        visible = text[:_MESSAGE_PREVIEW] if key not in self.state.toggled else clipped(text)
+        lines = paragraph(visible.rstrip(), width, role, Fragment(sign, "accent"), target=turn.position)
         if hidden > 0:
             more = "less; the Request pane has it all" if key in self.state.toggled else f"{hidden:,} more characters"
             lines.append(Line([Fragment(f"  ▸ {more}", "muted")], action=partial(self.state.toggle, key)))

@@ -16,7 +16,7 @@ from ratatoskr.ui.dashboard import keys
 from ratatoskr.ui.dashboard.layout.document import START, Document, LazyBlock, LineBlock
 from ratatoskr.ui.dashboard.layout.lines import Fragment, Line, fitted, label, with_details, wrap
 from ratatoskr.ui.dashboard.palette import SEVERITY_SIGNS
-from ratatoskr.ui.dashboard.panes.findings import report_lines
+from ratatoskr.ui.dashboard.panes.findings import finding_lines
 from ratatoskr.ui.dashboard.panes.pane import BLANK, Pane, empty, pairs, titled
 
 _ROW_BYTES = 1024
@@ -252,7 +252,7 @@ class EventPane(Pane):
         name, role = _name_of(entry)
         yield with_details([label(name, f"bold {role}", 200)], _details(entry), width)
         for report in self.player.reports_about(entry.position):
-            yield report_lines(report, self.state.source_of(report), width, in_full=False)
+            yield [*finding_lines(self.state, report, width, in_full=True), Line()]
         if entry.record:
             yield self.state.text_block(describe_record(entry.record), width)
             yield pairs(getattr(entry.record, "headers", ()), width)
