@@ -1,6 +1,7 @@
 """`replay`, `live`, `demo` and `web`: the commands that open the dashboard."""
 
 import os
+import shlex
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -144,6 +145,9 @@ def live_command(
     profile: ProfileName = None,
     model: Model = None,
     session: Session = None,
+    file: Annotated[
+        str | None, typer.Option("--continue", metavar="FILE", help="Go on with the chat in this recording.")
+    ] = None,
     headers: HeaderLines = None,
     server_log: ServerLog = None,
     cacert: CaCert = None,
@@ -154,15 +158,18 @@ def live_command(
 ) -> None:
     """Chat with a server, watch all that it does, and record it.
 
-    Without --profile, the built-in one that fits the server is used. Ctrl-C cancels the running turn; pressed again, or
-    when idle, it closes the recording and exits.
+    Without --profile, the built-in one that fits the server is used. Ctrl-C cancels the running turn. When no turn is
+    running, it asks whether to end the chat.
 
     \b
     Examples:
       ratatoskr live http://127.0.0.1:8080
+      ratatoskr live http://127.0.0.1:8080 --continue last
       ratatoskr live https://api.anthropic.com --model claude-sonnet-4-5
       ratatoskr live http://127.0.0.1:8000 --profile worldtree --server-log server.log
     """
+    from ratatoskr.cli.loading import loaded
+    from ratatoskr.client.continuing import earlier_chat
     from ratatoskr.client.conversation import ConversationSettings
     from ratatoskr.client.guessing import find_server
     from ratatoskr.client.recorder import RecorderJob
@@ -170,7 +177,11 @@ def live_command(
     server = find_server(url, profile, say, header_lines=headers, cacert=cacert, quiet=idle_timeout, session=session)
     if not _can_draw_and_read_keys():
         raise RatatoskrError("`live` needs a terminal; without one, use `ratatoskr record URL --say TEXT`")
-    settings = ConversationSettings(model, session, server_log)
+    earlier = None
+    if file:
+        with loaded(file) as timeline:
+            earlier = earlier_chat(timeline, server.profile)
+    settings = ConversationSettings(model, session, server_log, earlier=earlier)
     raise typer.Exit(_chat(RecorderJob(server, settings, path=output, force=force, command=command_line()), raw=raw))
 
 
@@ -186,6 +197,8 @@ def _chat(job: "RecorderJob", *, raw: bool, first_prompt: str | None = None) -> 
                 recorder.send(first_prompt)
             code = 0 if recorder.signals else run_dashboard(reader, controls=recorder, raw=raw)
     say_where(recorder.state.path, recorder.state.loss)
+    if recorder.state.answered and job.server.origin == "live":
+        say(f"continue it with: ratatoskr live URL --continue {shlex.quote(str(recorder.state.path))}")
     return code
 
 
@@ -284,7 +297,8 @@ def web_command(
       ratatoskr web --port 8900 live http://127.0.0.1:8000 --profile worldtree
     """
     arguments = arguments or ["demo"]
-    if arguments[0] == "replay" and "last" in arguments:  # once, so that a reload shows the same recording
+    names_a_recording = arguments[0] == "replay" or "--continue" in arguments
+    if names_a_recording and "last" in arguments:  # once, so that a reload shows the same recording
         path = last_path()
         arguments = [path if word == "last" else word for word in arguments]
     output = _check_served_command(arguments)

@@ -5,11 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
+import httpx
 from msgspec import Struct
 
 from ratatoskr.client.backend import Backend
 from ratatoskr.client.background import TaskSupervisor
 from ratatoskr.client.channels import ServerLog, SideChannel
+from ratatoskr.client.continuing import EarlierChat
 from ratatoskr.client.requester import (
     CallFailed,
     Requester,
@@ -19,7 +21,7 @@ from ratatoskr.client.requester import (
     session_has_choice,
 )
 from ratatoskr.client.turn import CONFORM_HINT, RunningTurn
-from ratatoskr.core import jsontext
+from ratatoskr.core import jsontext, units
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.jsontext import Json
 from ratatoskr.core.safetext import safe_line
@@ -38,6 +40,7 @@ class ConversationSettings(Struct, frozen=True):
     session: str | None = None  # a server session to reopen
     server_log: Path | None = None  # a log file whose new lines are recorded too
     channels: bool = True  # whether to fetch the profile's side channels
+    earlier: EarlierChat | None = None  # a recorded chat to go on with
 
 
 class TurnOutcome(Struct):
@@ -61,7 +64,8 @@ class Conversation:
 
     def __init__(self, writer: Writer, server: Backend, settings: ConversationSettings | None = None) -> None:
         settings = settings or ConversationSettings()
-        self._is_reopened = bool(settings.session)
+        self._earlier = settings.earlier
+        self._is_reopened = bool(settings.session) and not settings.earlier
         self._requester = Requester(writer, server)
         self._tasks = TaskSupervisor(writer)
         self._requester.values |= {name: value for name in ("choice", "session") if (value := getattr(settings, name))}
@@ -88,6 +92,8 @@ class Conversation:
         return None if value is None else jsontext.display(value)
 
     async def __aenter__(self) -> Self:
+        if self._earlier:
+            self._go_on_from(self._earlier)
         for name in ("choice", "session"):
             if name in self._requester.values:
                 self._requester.note(name, self._requester.values[name])
@@ -201,6 +207,18 @@ class Conversation:
                 await self.listed()
                 for channel in self._channels.values():
                     await channel.idle.wait()
+
+    def _go_on_from(self, earlier: EarlierChat) -> None:
+        requester, route = self._requester, self._requester.server.turn
+        if earlier.choice:
+            requester.values.setdefault("choice", earlier.choice)
+        if earlier.session:
+            requester.values["session"] = earlier.session
+        carried = [name for name in route.keep if name in route.placeholders and name not in requester.values]
+        requester.keep(route, carried, httpx.Headers(earlier.last_headers, encoding="utf-8"), earlier.last_reply)
+        self._messages = list(earlier.messages)
+        count = units.counted(len(earlier.shown), "earlier message")
+        requester.note("earlier", f"{count} in this chat", data=earlier.shown, channel="history")
 
     def _take_profile(self) -> None:
         self._profile = profile = self._requester.server.profile

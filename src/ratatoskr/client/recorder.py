@@ -164,15 +164,19 @@ def _record(job: RecorderJob, calls: Iterator[Any]) -> Iterator[RecorderState]:
             woken.set()
 
         store.remember_as_last(writer.path)
-        if why := session.unreachable(_PATIENCE_SECONDS):
-            raise RatatoskrError(writer.masker.text(why))
-        threading.Thread(target=obey, daemon=True).start()
-        yield (state := RecorderState(writer.path, time.monotonic_ns() // 1000 - writer.now()))
-        while not stopped:
+        unreachable = session.unreachable(_PATIENCE_SECONDS)
+        state = RecorderState(writer.path, time.monotonic_ns() // 1000 - writer.now())
+        if not unreachable:
+            threading.Thread(target=obey, daemon=True).start()
+            yield state
+        while not (stopped or unreachable):
             woken.wait(_BUSY_TICK_SECONDS if session.busy else _IDLE_TICK_SECONDS)
             woken.clear()
             if (latest := replace(state, answered=session.answered, trouble=session.trouble)) != state:
                 yield (state := latest)
+    if unreachable:
+        writer.path.unlink(missing_ok=True)  # no chat began, and the next try will want this name
+        raise RatatoskrError(writer.masker.text(unreachable))
     yield replace(state, trouble="the recorder was stopped", loss=writer.loss, is_over=True)
 
 

@@ -31,7 +31,7 @@ def web(*arguments):
             process.terminate()
 
 
-def test_a_chat_is_typed_and_pasted_and_survives_a_reload_and_a_lost_socket(browser, tmp_path):
+def test_a_chat_is_typed_and_pasted_and_copied_reloaded_ended_and_continued(browser, tmp_path):
     output = tmp_path / "chat.sse.zst"
     replies = saved(tmp_path / "replies.sse.zst", exchange(chat_reply("acorn")))
 
@@ -40,7 +40,7 @@ def test_a_chat_is_typed_and_pasted_and_survives_a_reload_and_a_lost_socket(brow
         return [turn["prompt"] for turn in turns if turn["status"] != "streaming"]
 
     with (
-        ratatoskr.start_stub(replies) as stub,
+        ratatoskr.start_stub(replies, replies, replies) as stub,
         web("live", stub.url, "--profile", "openai-chat", "--model", "elm", "-o", output, "--force") as url,
         browser.opened(url, before=KEEP_PAINTS) as tab,
     ):
@@ -54,11 +54,28 @@ def test_a_chat_is_typed_and_pasted_and_survives_a_reload_and_a_lost_socket(brow
         tab.press("Enter")
         assert wait_for(prompts) == ["quince\ntwo\nthree"]
 
-        for leave in ("location.reload()", "socket.close()"):
-            tab.value(f"window.isOld = true, {leave}")
+        tab.until("painted.includes('acorn')")
+        tab.drag((2, 5), (1200, 300), modifiers=SHIFT)
+        tab.press("c", modifiers=CTRL)
+        tab.until("navigator.clipboard.readText().then((copied) => copied.includes('quince'))")
+        assert not tab.value("painted.includes('End this chat')")
+
+        leaving = (lambda: tab.press("F5"), lambda: tab.press("r", modifiers=CTRL), lambda: tab.value("socket.close()"))
+        for leave in leaving:
+            tab.value("window.isOld = true")
+            leave()
             tab.until("!window.isOld && painted.includes('acorn')")
         tab.press(*"quit", "Enter")
         wait_for(lambda: prompts()[1:] == ["quit"])
+        tab.until("painted.lastIndexOf('quit ') > painted.lastIndexOf('cancel')")
         tab.press("c", modifiers=CTRL)
+        tab.until("painted.includes('End this chat')")
         tab.press("c", modifiers=CTRL)
         assert f"recorded to {output}" in wait_for(lambda: tab.texts(".ended"))[0]
+
+        tab.click("a", "Continue the chat")
+        tab.until("location.search && painted.includes('earlier')")
+        tab.press(*"more", "Enter")
+        wait_for(lambda: len([request for request in stub.requests if request.method == "POST"]) == 3)
+        said = [message["content"] for message in stub.requests[-1].json["messages"]]
+        assert said == ["quince\ntwo\nthree", "acorn", "quit", "acorn", "more"]

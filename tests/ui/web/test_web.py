@@ -3,7 +3,7 @@ import json
 import re
 import socket
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import aiohttp
 import pytest
@@ -11,9 +11,10 @@ import pytest
 import ratatoskr
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.recording import store
+from ratatoskr.server.stub.server import StubServer
 from ratatoskr.ui.web.server import DashboardServer
 from tests.share.export.support import command
-from tests.support import chat_reply, exchange, saved
+from tests.support import PATIENCE, chat_reply, exchange, saved
 
 
 @asynccontextmanager
@@ -23,6 +24,13 @@ async def serving(*arguments, allowed=(), output=None):
         aiohttp.ClientSession() as client,
     ):
         yield client, url
+
+
+async def painted(connection, *texts):
+    seen = b""
+    while not all(text in seen for text in texts):
+        seen += await connection.receive_bytes(timeout=PATIENCE)
+    return seen
 
 
 async def ending(connection):
@@ -62,7 +70,7 @@ def test_the_page_loads_only_from_its_own_server():
                 page, policy = await response.text(), response.headers["Content-Security-Policy"]
             assert policy.startswith("default-src 'none'")
             links = set(re.findall(r'(?:src=|href=|url\()"([^"]+)"', page)) - {"data:,"}
-            assert len(links) == 5
+            assert len(links) == 6
             assert "//" not in "".join(links)
             for link in links:
                 async with client.get(url + link) as response:
@@ -81,9 +89,7 @@ def test_a_replay_paints_and_takes_keys_and_its_name_meets_no_shell(tmp_path, mo
             serving("replay", source.name) as (client, url),
             client.ws_connect(f"{url}socket?width=100&height=oops") as connection,
         ):
-            painted = b""
-            while b"acorn" not in painted:
-                painted += await connection.receive_bytes()
+            await painted(connection, b"acorn")
             for message in ("not json", '["resize", {}]', '["stdin", "q"]'):
                 await connection.send_str(message)
             assert (await ending(connection))["code"] == 0
@@ -94,12 +100,6 @@ def test_a_replay_paints_and_takes_keys_and_its_name_meets_no_shell(tmp_path, mo
 
 def test_a_chat_outlives_its_pages_and_the_next_chat_does_not_replace_it(tmp_path):
     output = tmp_path / "chat.sse.zst"
-
-    async def painted(connection, text):
-        seen = b""
-        while text not in seen:
-            seen += await connection.receive_bytes()
-        return seen
 
     async def check(url):
         arguments = ["live", url, "--profile", "openai-chat", "--model", "elm", "-o", str(output), "--force"]
@@ -120,6 +120,49 @@ def test_a_chat_outlives_its_pages_and_the_next_chat_does_not_replace_it(tmp_pat
         asyncio.run(check(server.url))
     assert [turn["prompt"] for turn in json.loads(command("show", output, "--json").stdout)["turns"]] == ["quince"]
     assert store.last() == output.with_name("chat-2.sse.zst")
+
+
+def test_a_picked_recording_opens_and_late_input_leaves_no_warning(tmp_path):
+    store.remember_as_last(saved(tmp_path / "a.sse.zst", exchange(chat_reply("acorn"))))
+
+    async def keep_moving_the_mouse(connection):
+        with suppress(ConnectionError):
+            while True:
+                await connection.send_json(["stdin", "\x1b[<35;5;5M"])
+                await asyncio.sleep(0.03)
+
+    async def check():
+        async with serving("replay") as (client, url), client.ws_connect(f"{url}socket?width=100") as connection:
+            await painted(connection, b"enter pick")
+            await connection.send_json(["resize", {"width": 150, "height": 40}])
+            await connection.send_json(["stdin", "\r"])
+            await painted(connection, b"acorn", b"\x1b[40;1H")  # the last row of the new size
+            await connection.send_json(["stdin", "q"])
+            moving = asyncio.create_task(keep_moving_the_mouse(connection))
+            ended = await ending(connection)
+            moving.cancel()
+            assert (ended["code"], ended["words"]) == (0, "")
+
+    asyncio.run(check())
+
+
+@pytest.mark.parametrize("flags", [[], ["--force"]])
+def test_a_chat_that_could_not_start_leaves_the_file_to_the_next(tmp_path, flags):
+    output = tmp_path / "chat.sse.zst"
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    arguments = ["live", f"http://127.0.0.1:{port}", "--profile", "openai-chat", "-o", str(output), *flags]
+
+    async def check():
+        async with serving(*arguments, output=output) as (client, url):
+            async with client.ws_connect(f"{url}socket") as first:
+                assert "cannot connect" in (await ending(first))["words"]
+            with StubServer([], port=port):
+                async with client.ws_connect(f"{url}socket") as second:
+                    await painted(second, b"something")
+
+    asyncio.run(check())
+    assert list(tmp_path.glob("*.zst")) == [output]
 
 
 def test_a_failure_is_sent_to_the_page(tmp_path):

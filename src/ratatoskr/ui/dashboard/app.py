@@ -16,6 +16,7 @@ from textual.app import App, SystemCommand
 from textual.binding import Binding
 from textual.events import AppBlur
 from textual.screen import Screen
+from textual.widgets import Input, TextArea
 
 from ratatoskr.core.errors import CRASHED, RatatoskrError, crash_report
 from ratatoskr.core.safetext import safe_line
@@ -24,10 +25,12 @@ from ratatoskr.ui.dashboard.dialogs import Picker
 from ratatoskr.ui.dashboard.panes.transcript import SLOW_CLOCK_AFTER
 from ratatoskr.ui.dashboard.screen import DashboardScreen
 from ratatoskr.ui.dashboard.state import ViewState
+from ratatoskr.ui.dashboard.web_driver import ServedDriver
 
 T = TypeVar("T")
 
 _CANCELLING = "cancelling; ^c again quits"
+_GO_ON, _END = "No, go on chatting", "Yes, end it (or press Ctrl-C)"
 
 # Times are in seconds.
 _SWITCH_SECONDS = 0.001
@@ -87,6 +90,7 @@ class Dashboard(_ThemedApp[None]):
         self.state, state.keymap = state, keys.load_keymap()
         self.dashboard = DashboardScreen(state)
         self._paint_cost = 0.0  # a running mean, in seconds
+        self._end_question: Picker | None = None
 
     @property
     def exit_code(self) -> int:
@@ -116,15 +120,42 @@ class Dashboard(_ThemedApp[None]):
 
     def on_unmount(self) -> None:
         self._feeder.cancel()
+        if isinstance(self._driver, ServedDriver) and self.state.controls:
+            has_an_answer = any(turn.standing() for turn in self.state.timeline.turns)
+            file = self.state.timeline.reader.name if has_an_answer else None
+            self._driver.write_meta({"type": "chat-ended", "file": file})  # so that the page can offer to continue it
 
     def action_interrupt(self) -> None:
-        controls = self.state.controls
-        if not (controls and controls.can_send and controls.busy) or self.state.pending == _CANCELLING:
+        controls, box = self.state.controls, self.focused
+        if isinstance(box, Input | TextArea) and box.selected_text:
+            self.copy_to_clipboard(box.selected_text)
+        elif self.screen is self._end_question or self.state.pending == _CANCELLING:
             self.exit()
-            return
-        controls.cancel()
-        self.state.pending = _CANCELLING
-        self.dashboard.paint()
+        elif controls and controls.can_send and controls.busy:
+            controls.cancel()
+            self.state.pending = _CANCELLING
+            self.dashboard.paint()
+        else:
+            self.ask_to_quit()
+
+    async def action_quit(self) -> None:
+        """Textual binds this to Ctrl-Q."""
+        self.ask_to_quit()
+
+    def ask_to_quit(self) -> None:
+        """Only a chat asks first. No letter answers yes, since the q may have been part of a word."""
+        if self.dashboard.chat.prompt is None:
+            self.exit()
+        elif self.screen is not self._end_question:
+            answers = [_GO_ON, _END]
+            self._end_question = Picker("End this chat?", answers)
+            self.push_screen(self._end_question, lambda index: self._end_chat_if(index == answers.index(_END)))
+
+    def _end_chat_if(self, is_wanted: bool) -> None:
+        if is_wanted:
+            self.exit()
+        else:
+            self.dashboard.chat.focus_prompt()
 
     def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
         for name, key in keys.KEYS.items():

@@ -7,7 +7,7 @@ function end(title, words) {
   notice.classList.add("ended");
   notice.querySelector("h1").textContent = title;
   notice.querySelector("pre").textContent = words;
-  notice.querySelector("a").focus();
+  notice.querySelector("a:not([hidden])").focus();
 }
 
 const fail = (error) => end("The page failed", String(error));
@@ -26,15 +26,28 @@ async function comeBack() {
   }
 }
 
-// The terminal would send Shift+Enter as Enter, and Ctrl-V as a control character.
+// The terminal takes over a copy event only if some of its text is selected.
+const hasSelection = (terminal) => !terminal.dispatchEvent(new ClipboardEvent("copy", { bubbles: true, cancelable: true }));
+
+// The terminal would send Shift+Enter as Enter, and keep for itself the keys that copy, paste and reload.
 let socket;
 addEventListener("keydown", (event) => {
   if (event.isComposing || !event.target.closest("#terminal")) return;
-  if (event.key === "Enter" && event.shiftKey) {
+  const isCtrl = (letter) => event.ctrlKey && !event.altKey && event.keyCode === letter.charCodeAt(0);
+  const take = () => {
     event.preventDefault();
     event.stopPropagation();
+  };
+  if (event.key === "Enter" && event.shiftKey) {
+    take();
     socket?.send(JSON.stringify(["stdin", "\n"]));
-  } else if (event.ctrlKey && !event.altKey && event.keyCode === 86) {
+  } else if (event.key === "F5" || isCtrl("R")) {
+    take();
+    location.reload();
+  } else if (isCtrl("C") && hasSelection(event.target)) {
+    take();
+    document.execCommand("copy"); // unlike navigator.clipboard, it works on plain HTTP from another machine too
+  } else if (isCtrl("V")) {
     event.stopPropagation(); // the browser pastes, and the terminal takes it from there
   }
 }, true);
@@ -42,7 +55,7 @@ addEventListener("keydown", (event) => {
 // That script keeps its socket to itself.
 window.WebSocket = class extends WebSocket {
   constructor(url) {
-    super(url);
+    super(location.search === "?continue" ? `${url}&continue` : url);
     socket = this;
     let opened = false;
     this.addEventListener("open", () => {
@@ -52,6 +65,7 @@ window.WebSocket = class extends WebSocket {
     this.addEventListener("message", ({ data }) => {
       const [kind, ending] = typeof data === "string" ? JSON.parse(data) : [];
       if (kind !== "ended") return;
+      document.getElementById("continue").hidden = !ending.canContinue;
       const exit = ending.code > 0 ? ` (exit ${ending.code})` : ending.code < 0 ? ` (signal ${-ending.code})` : "";
       end(ending.code === 0 ? "The session has ended" : `Ratatoskr stopped${exit}`, ending.words);
     });

@@ -7,7 +7,6 @@ and checks no origin.
 
 import asyncio
 import json
-import logging
 import re
 import secrets
 import signal
@@ -28,6 +27,9 @@ from ratatoskr.core.safetext import safe
 from ratatoskr.recording import store
 from ratatoskr.server.net import loopback
 
+_DRIVER = "ratatoskr.ui.dashboard.web_driver:ServedDriver"
+_PAINT, _META = b"D", b"M"
+_PACKET_KINDS = (_PAINT, _META, b"P")
 _KEPT_OF_STDERR = 16 * 1024
 _SECONDS_TO_CLOSE = 15  # `live` packs its recording on the way out
 _SECONDS_TO_PAINT = 5  # a page that takes longer is dropped, and comes back by itself
@@ -56,15 +58,16 @@ def size_in_cells(width: object, height: object) -> tuple[int, int]:
 
 
 class DashboardProcess(AppService):
-    def __init__(self, arguments: list[str], say: Callable[[str], None]) -> None:
+    def __init__(self, arguments: list[str], say: Callable[[str], None], recording: str | None = None) -> None:
         super().__init__(
             "",
             write_bytes=self._paint,
-            write_str=self._ignore,  # requests to open a link or a download
-            close=self._ignore,  # sockets stay open until the child's last words are in the page
+            write_str=self._ignore,
+            close=self._ignore,
             download_manager=DownloadManager(),
         )
-        self.has_ended = False
+        self.has_painted = self.has_ended = False
+        self.recording = recording  # from which its chat can be continued
         self._arguments = arguments
         self._say = say
         self._pages: dict[web.WebSocketResponse, tuple[int, int]] = {}  # each with its size
@@ -95,14 +98,29 @@ class DashboardProcess(AppService):
         await self._task
 
     async def run(self) -> None:
+        """This replaces textual-serve's, which prints stderr here and cannot read a second app."""
         process = self._process
-        assert process and process.stderr
-        # textual-serve would print stderr on our own terminal and leave the page blank, so it gets an empty one.
-        stderr, process.stderr = process.stderr, asyncio.StreamReader()
-        process.stderr.feed_eof()
-        _, words = await asyncio.gather(super().run(), _tail(stderr))
+        assert process and process.stdout and process.stderr
+        _, words = await asyncio.gather(self._read_packets(process.stdout), _tail(process.stderr))
         self.stdin.close()
         await self._end(await process.wait(), words)
+
+    async def _read_packets(self, stdout: asyncio.StreamReader) -> None:
+        """A packet is a letter, a size and a payload. Each app, such as the picker, prints a line before its first."""
+        with suppress(asyncio.IncompleteReadError, ConnectionResetError):
+            while True:
+                kind = await stdout.readexactly(1)
+                if kind not in _PACKET_KINDS:
+                    await stdout.readline()
+                    if self._pages:  # the new app knows only the size with which the process started
+                        await self.set_terminal_size(*self._size_that_fits())
+                    continue
+                payload = await stdout.readexactly(int.from_bytes(await stdout.readexactly(4)))
+                if kind == _PAINT:
+                    self.has_painted = True
+                    await self._paint(payload)
+                elif kind == _META and (meta := json.loads(payload))["type"] == "chat-ended":
+                    self.recording = meta["file"] or self.recording
 
     async def _greet(self, page: web.WebSocketResponse) -> None:
         async with self._starting:
@@ -120,11 +138,15 @@ class DashboardProcess(AppService):
         """All pages get the same paints, so the screen is as large as fits in each."""
         if not (self._pages and self._process):
             return
-        await self.set_terminal_size(*map(min, zip(*self._pages.values(), strict=True)))
+        await self.set_terminal_size(*self._size_that_fits())
         if len(set(self._pages.values())) > 1:  # what a larger page showed beyond the new size would stay there
             await asyncio.sleep(_SECONDS_TO_RESIZE)
             await self._paint(_CLEAR)
             await self.send_bytes(_REDRAW)
+
+    def _size_that_fits(self) -> tuple[int, int]:
+        widths, heights = zip(*self._pages.values(), strict=True)
+        return min(widths), min(heights)
 
     async def _take(self, page: web.WebSocketResponse, message: list[object]) -> None:
         """A blur is not passed on: another page may be in use, and would lose the prompt box."""
@@ -139,7 +161,7 @@ class DashboardProcess(AppService):
 
     async def _open_app_process(self, width: int = 80, height: int = 24) -> Process:
         """Start the child with no shell, unlike textual-serve. -P keeps the current folder off the import path."""
-        environment = self._build_environment(width, height) | {"LINES": str(height)}
+        environment = self._build_environment(width, height) | {"LINES": str(height), "TEXTUAL_DRIVER": _DRIVER}
         command = [sys.executable, "-P", "-m", "ratatoskr", *self._arguments]
         self._process = await asyncio.create_subprocess_exec(
             *command, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=environment
@@ -152,7 +174,8 @@ class DashboardProcess(AppService):
         for line in words.splitlines():
             self._say(line)
         pages, self._pages = self._pages, {}
-        await asyncio.gather(*(say_goodbye(page, safe(words), code) for page in pages))
+        can_continue = self._arguments[0] == "live" and self.recording is not None
+        await asyncio.gather(*(say_goodbye(page, safe(words), code, can_continue=can_continue) for page in pages))
 
     async def _paint(self, data: bytes) -> None:
         self._modes.update((mode[1], mode[0]) for mode in _TERMINAL_MODE.finditer(data))
@@ -171,9 +194,12 @@ class DashboardProcess(AppService):
         pass
 
 
-async def say_goodbye(page: web.WebSocketResponse, words: str, code: int | None = None) -> None:
+async def say_goodbye(
+    page: web.WebSocketResponse, words: str, code: int | None = None, *, can_continue: bool = False
+) -> None:
+    ending = {"code": code, "words": words, "canContinue": can_continue}
     with suppress(ConnectionError, TimeoutError):
-        await asyncio.wait_for(page.send_json(["ended", {"code": code, "words": words}]), _SECONDS_TO_PAINT)
+        await asyncio.wait_for(page.send_json(["ended", ending]), _SECONDS_TO_PAINT)
     await _hang_up(page)
 
 
@@ -204,6 +230,7 @@ class DashboardServer:
         self._say = say
         self._output = output
         self._chat: DashboardProcess | None = None
+        self._has_had_a_chat = False  # one that could not start, as when its server was down, does not count
         self._tabs: dict[web.WebSocketResponse, DashboardProcess] = {}
 
     @asynccontextmanager
@@ -255,7 +282,10 @@ class DashboardServer:
             await say_goodbye(socket, f"{_MOST_TABS} tabs are open already; close one.")
             return socket
         is_replay = self._arguments[0] == "replay"
-        dashboard = DashboardProcess(self._arguments, self._say) if is_replay else self._running_chat()
+        continues = self._arguments[0] == "live" and "continue" in request.query
+        dashboard = (
+            DashboardProcess(self._arguments, self._say) if is_replay else self._running_chat(continues=continues)
+        )
         self._tabs[socket] = dashboard
         try:
             await dashboard.show_in(socket, size_in_cells(request.query.get("width"), request.query.get("height")))
@@ -265,12 +295,19 @@ class DashboardServer:
             del self._tabs[socket]
         return socket
 
-    def _running_chat(self) -> DashboardProcess:
-        if self._chat is None:
-            self._chat = DashboardProcess(self._arguments, self._say)
-        elif self._chat.has_ended:  # `--force` was meant for what was there before the first chat
-            beside = [f"--output={store.free_name(self._output)}"] if self._output else []
-            self._chat = DashboardProcess([*self._arguments, *beside], self._say)
+    def _running_chat(self, *, continues: bool) -> DashboardProcess:
+        """Join the chat that is running. If it has ended, start another, which may continue it."""
+        before = self._chat
+        if before and not before.has_ended:
+            return before
+        self._has_had_a_chat |= bool(before and before.has_painted)
+        arguments = list(self._arguments)
+        if self._output and self._has_had_a_chat:  # `--force` was meant for what was there before the first chat
+            arguments.append(f"--output={store.free_name(self._output)}")
+        continued = before.recording if before and continues else None
+        if continued:
+            arguments.append(f"--continue={continued}")
+        self._chat = DashboardProcess(arguments, self._say, continued)
         return self._chat
 
 
@@ -290,5 +327,4 @@ def serve(server: DashboardServer, bind: str, port: int, announce: Callable[[str
             announce(url)
             await stopped.wait()
 
-    logging.getLogger("textual-serve").addHandler(logging.NullHandler())  # the page reports its own failure
     asyncio.run(until_stopped())
