@@ -5,7 +5,8 @@ from msgspec.structs import replace
 
 from ratatoskr.analysis.check.checker import Checker
 from ratatoskr.analysis.check.schemas import Schema
-from ratatoskr.core.records import Exit
+from ratatoskr.analysis.check.sources import source_of
+from ratatoskr.core.records import Exit, Frame
 from ratatoskr.dialects.fields import error_message
 from ratatoskr.timeline.indexer import index
 from tests.agents import Agent, one_by_one
@@ -14,6 +15,8 @@ from tests.programs import SERVICE, around, fetch, inbound, numbered, through_ga
 from tests.support import SSE, exchange, sse
 
 TASK = "When is low tide at Gull Point on Saturday?"
+CONTEXT = "The walker has a small child with her, and no car."
+OAKS = {"query": "oak", "trees": [{"place": "Gull Point", "age": 90}]}
 ANSWER = (
     "Low tide is at noon, and the causeway is dry for two hours on each side of it.\nTake boots, and start back by one."
 )
@@ -54,10 +57,48 @@ def text(*blocks):
         (404, {}, "No such tree.", None),
         (200, {"query": "oak", "trees": []}, "[]", None),
         (200, {"trees": [{"name": "oak", "age": 90}]}, "One tree.", None),
+        (200, OAKS, '{"query": "oak", "count": 0, "trees": []}', "lost-in-hand-over"),
+        (200, OAKS, '{"query": "oak", "age": null}', "lost-in-hand-over"),
+        (200, OAKS, '{"query": "oak"}', "lost-in-hand-over"),
+        (200, OAKS, "No results found for oak.", "lost-in-hand-over"),
+        (200, OAKS, '{"query": "oak", "is_protected": false}', None),
+        (200, OAKS, '{"query": "oak", "saplings": 0}', None),
+        (200, OAKS, "No diseases found.", None),
+        (200, {"trees": []}, '{"query": "oak", "trees": []}', None),
+        (200, {"trees": []}, "No results found.", None),
     ],
 )
 def test_a_tools_reply_into_its_result(status, body, result, code):
     assert handed_over(calling([fetch("/oak", status=status, reply=body)], result)) == ([(code, "")] if code else [])
+
+
+def test_a_receipt_that_repeats_the_arguments_has_lost_nothing():
+    felled = fetch("/fell", body={"tree": "oak"}, reply=OAKS)
+    assert handed_over(calling([felled], '{"felled": "oak"}')) == []
+
+
+def test_a_hidden_failure_leads_to_the_line_that_made_the_request():
+    line = Frame(file="wood.py", line=7, function="look")
+    with opened(calling([fetch("/oak", status=401, frames=[line])], "[]"), "synthetic") as reader:
+        timeline = index(reader)
+        lines = {one.code: source_of(timeline, one) for one in Checker(timeline).reports(timeline.last)}
+    assert lines == {"failure-hidden": line, "request-failed": line}
+
+
+@pytest.mark.parametrize(("relayed", "is_named"), [({}, True), ({"input": "oak"}, False)])
+def test_a_calls_arguments_into_the_mcp_call(relayed, is_named):
+    refusal = {"content": text("Error: no such tree"), "isError": True}
+    served = rpc("tools/call", {"name": "look", "arguments": relayed}, refusal)
+    assert handed_over(calling([served], "Error: no such tree")) == (
+        [("lost-in-hand-over", "arguments")] if is_named else []
+    )
+
+
+@pytest.mark.parametrize(("prompt", "is_named"), [(TASK, True), (f"{TASK}\n\nBackground: {CONTEXT}", False)])
+def test_a_calls_task_into_the_sub_agents_prompt(prompt, is_named):
+    helper = Agent(system="You read tide tables.").say(prompt).reply(ANSWER)
+    records = calling([turn_of(helper.turns[0])], ANSWER, "ask", {"task": TASK, "context": CONTEXT})
+    assert handed_over(records) == ([("lost-in-hand-over", "task")] if is_named else [])
 
 
 @pytest.mark.parametrize(

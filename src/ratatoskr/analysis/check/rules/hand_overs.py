@@ -10,6 +10,7 @@ from ratatoskr.analysis.check.kinds import FindingKind
 from ratatoskr.analysis.check.parcels import Loss, Parcel, is_empty, losses
 from ratatoskr.core import jsontext
 from ratatoskr.core.credentials.detector import without_keys
+from ratatoskr.core.records import Frame
 from ratatoskr.timeline.describe import describe_close
 from ratatoskr.timeline.turn import Turn
 
@@ -117,6 +118,7 @@ class HandOver(Struct, kw_only=True):
     may_rewrite: bool = True
     pointer: str | None = None  # where in a request it should have arrived, or None if that is in a reply
     tool: str = ""
+    line: Frame | None = None  # of the code that received what was given, if the probe saw it
 
 
 def report(findings: Findings, hand_over: HandOver, position: int, *, known: int) -> None:
@@ -137,6 +139,7 @@ def report(findings: Findings, hand_over: HandOver, position: int, *, known: int
             severity="note" if loss.is_minor else None,
             case=hand_over.case if hand_over.case in kind.when else "",
             blame=blame,
+            source=hand_over.line,
             tool=hand_over.tool,
         )
 

@@ -59,4 +59,4 @@ class FailedRequests(RunRule):
             self.findings.add(REQUEST_FAILED, evidence, position, severity="warning", case="service")
         elif lineage and lineage.above is not lineage.inbound and close.how != "died":
             tool = (lineage.caller.name.at(position) or "") if lineage.caller else ""
-            self.findings.add(REQUEST_FAILED, evidence, position, tool=tool)
+            self.findings.add(REQUEST_FAILED, evidence, position, source=turn.site, tool=tool)

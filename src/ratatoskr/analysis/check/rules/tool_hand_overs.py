@@ -12,6 +12,7 @@ from ratatoskr.analysis.check.rule import RunRule
 from ratatoskr.analysis.check.rules.hand_overs import HandOver, failure_of, report
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsontext import Json
+from ratatoskr.core.pointer import leaves
 from ratatoskr.dialects.elements import tool_of
 from ratatoskr.dialects.facts import Tool
 from ratatoskr.dialects.fields import error_in
@@ -29,6 +30,8 @@ _DELEGATES = re.compile(r"(?i)agent|task|delegat|(?<![a-z])ask|expert|assistant|
 _BRIEF = re.compile(r"(?i)context|instruction|task|prompt|input|message|query|question|detail|background")
 _MEDIA = re.compile(r"\[(image|audio)\]")  # as a result's text names a block that is no text
 _CLAIMS_FAILURE = re.compile(r"(?i)\A\W*(?:[\w-]+ ){0,2}(?:failed|error|timed out)\b")
+_NONE_FOUND = re.compile(r"(?i)\W*(?:sorry\W+)?(?:nothing|no (?P<things>\w+))(?: was| were)? found\b")
+_ANY_THINGS = ("result", "results", "match", "matches", "data", "records", "items")
 _LONGEST_RECEIPT = 90  # characters of a result such as "Task completed."
 
 
@@ -60,7 +63,7 @@ class _CallsWork:
         requests = [turn for _, turn in self._call.requests.upto(self._position)]
         last = max([*started, *requests], key=lambda turn: turn.number)
         if last in requests:
-            yield from ((self._turn, found) for found in self._from_http(requests))
+            yield from ((self._turn, replace(found, line=last.site)) for found in self._from_http(requests))
         elif last.request.held_by == "none":
             yield from self._from_tool_server(last)
         elif _COMMANDS.isdisjoint(self._arguments):  # else a model was only asked whether the command is safe
@@ -88,7 +91,7 @@ class _CallsWork:
     def _from_http(self, requests: list[Turn]) -> Iterator[HandOver]:
         """A tool picks what it likes from a reply, so only a failure or an empty result is looked into."""
         last, result, position = requests[-1], self._view.result, self._position
-        stream, is_blank = last.first_stream, is_empty(result)
+        stream, is_blank = last.first_stream, self._tells_nothing(last)
         if not stream.close_at(position) or len(jsontext.display(result)) > _SHORT_RESULT:
             return
         has_read_enough = last.status_at(position) == "cut" and stream.size > 0 and not is_blank
@@ -106,7 +109,27 @@ class _CallsWork:
             elif not (may_be_an_answer or has_other_data):
                 yield self._into_result("", source, Parcel([], failure))
         elif is_blank and self._was_asked_for(data, last):
-            yield self._into_result("", f"the reply to {source}", Parcel([Piece("the data", "data", data)]))
+            news = _without(data, values_in(self._arguments))
+            yield self._into_result("", f"the reply to {source}", Parcel([Piece("the data", "data", news)]))
+
+    def _tells_nothing(self, request: Turn) -> bool:
+        """Whether the result is empty, says that nothing was found, or only repeats the call's own arguments.
+
+        `{"city": "Oslo", "hotels": []}` tells nothing. `{"city": "Oslo", "has_rooms": false}` is an answer.
+        """
+        result = self._view.result
+        if is_empty(result):
+            return True
+        if none_found := _NONE_FOUND.match(jsontext.display(result)):
+            # "No delays found" may be the tool's own conclusion from a reply about something else.
+            things = (none_found["things"] or "data").lower()
+            return things in _ANY_THINGS or things in request.request.url.lower()
+        data = jsontext.loads_or(result) if isinstance(result, str) else result
+        news = _without(data, values_in(self._arguments))
+        if not (isinstance(news, dict) and is_empty(news)):
+            return False
+        has_only_holes = all(value in (None, "", {}) for value in news.values())
+        return bool(_lists_in(news)) or (has_only_holes and request.request.method == "GET")
 
     def _withheld_reason(self, refused: Turn, data: Json) -> Json:
         """Return a server's explanation of a bad call, if the result owns up to a failure and holds none of it."""
@@ -162,9 +185,10 @@ class _CallsWork:
         return pieces + [Piece(f"an {name}", "media", name) for name in named]
 
     def _task(self, started: list[Turn]) -> HandOver:
+        arguments = [(pointer.rpartition("/")[2], value) for pointer, value in leaves(self._arguments)]
         briefs = [
             Piece(f"the argument `{key}`", "text", value)
-            for key, value in self._arguments.items()
+            for key, value in arguments
             if _BRIEF.search(key) and len(jsontext.as_text(value).split()) >= _SHORTEST_BRIEF
         ]
         prompts = [element.value for turn in started for element in turn.request.elements] if briefs else []
