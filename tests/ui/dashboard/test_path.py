@@ -49,7 +49,7 @@ async def test_enter_again_shows_the_whole_text_and_the_origin_is_where_the_vers
         whole = " ".join(viewer.pane("Path").split())
         assert LONG_THINKING.replace("200 is low", "200 is [-low-]{+high+}").strip() + "[-·↵-]" in whole
         await viewer.press("e")
-        assert "the line is agent.py:7" in viewer.screen
+        assert "agent.py is not a source file under this folder" in viewer.screen
     agent = Agent().say("One?").reply("The old café is open.").say("Two?")
     agent.history[1]["content"] = "The old cafÃ© is open."
     async with viewing(one_by_one(agent.reply("An elm."))) as viewer:

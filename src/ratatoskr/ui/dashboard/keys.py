@@ -71,13 +71,13 @@ GROUPS = {
         "resend": Key("r", "ask", "Send this turn again, changed", ("resend",)),
         "leave": Key("escape", "leave", "Go back; leave the box, search or zoom"),
         "help": Key("question_mark", "show_help", "Help"),
-        "quit": Key("q", "app.exit", "Quit"),
+        "quit": Key("q", "app.ask_to_quit", "Quit; a chat asks first"),
     },
 }
 KEYS = {name: key for group in GROUPS.values() for name, key in group.items()}
 FIXED = {
     "1–9, 0": "The pane with that number; the next side channel",
-    "ctrl+c": "Cancel the turn; again, or when idle, quit",
+    "ctrl+c": "Copy what is selected, cancel the turn, or quit",
     "ctrl+p": "Command palette",
     "ctrl+j": "New line in the prompt box (also shift+enter)",
     "↑ ↓": "Earlier prompts, in the prompt box",
