@@ -24,7 +24,7 @@ import re
 from array import array
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import count
 from typing import Any, Generic, TypeVar, cast
 
@@ -140,7 +140,7 @@ class ResentItems(Generic[_T]):
         keys: set[str] = set()
         while True:
             member = _expect(_KEY, text, at)
-            key, at = jsontext.loads(body[member.start(1) : member.end(1)]), member.end()
+            key, at = _key_of(member[1]), member.end()
             if key in keys:
                 raise ValueError("a path would name two values")
             keys.add(key)
@@ -227,6 +227,11 @@ def part_to_keep(body: bytes, start: int, end: int) -> memoryview:
     """Return a span of a body. A view keeps the whole body in memory, so a span that is much smaller is copied."""
     is_nearly_all = end - start > _SHARE_NOT_COPIED * len(body)
     return memoryview(body)[start:end] if is_nearly_all else memoryview(body[start:end])
+
+
+@lru_cache(256)
+def _key_of(quoted: str) -> str:
+    return cast(str, jsontext.loads(quoted.encode("latin-1")))
 
 
 def _expect(pattern: re.Pattern[str], text: str, at: int) -> re.Match[str]:

@@ -190,7 +190,7 @@ class ReplySearch:
         for at in range(0, len(data), _SNIFFED_AT_ONCE):
             if self._sniffer.framing or self.size - len(data) + at > _MOST_HELD:
                 break
-            self._sniffer.feed(data[at : at + _SNIFFED_AT_ONCE])
+            self._sniffer.sniff(data[at : at + _SNIFFED_AT_ONCE])
         if self._form == "undecided":
             self._form = self._form_shown(self._sniffer)
 

@@ -3,8 +3,9 @@
 The hashes come from Python's `hash`, so they are valid in one process only and must never be stored.
 """
 
+from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from collections.abc import Set as AbstractSet
 from functools import cached_property, partial
 from itertools import accumulate, chain, takewhile
@@ -107,8 +108,8 @@ class _History:
     def __init__(self, by_message: list[tuple[Digest, ...]], earlier: "_History | None") -> None:
         self.by_message = by_message
         self.digests: list[Digest] = []
-        self.starts = [0]  # the index of each message's first digest, and then the count of all
-        self.sums = [0]
+        self.starts = array("q", [0])  # the index of each message's first digest, and then the count of all
+        self.sums = array("Q", [0])
         self.said_by_user: list[int] = []
         self.repeated_spellings: set[int] = set()
         self._first_with_spelling: dict[int, int] = {}
@@ -131,7 +132,7 @@ class _History:
     def _add(self, digest: Digest) -> None:
         index = len(self.digests)
         self.digests.append(digest)
-        self.sums.append(self.sums[-1] + digest.meaning)
+        self.sums.append((self.sums[-1] + digest.meaning) % 2**64)
         if digest.role == "user" and digest.kind != "call":
             self.said_by_user.append(index)
         if self._first_with_spelling.setdefault(digest.spelling, index) != index:
@@ -166,7 +167,7 @@ class DigestedRequest:
         self.digests = self.preamble + self.history
 
     @property
-    def sums(self) -> list[int]:
+    def sums(self) -> Sequence[int]:
         """A hash of each prefix of the history, from the empty one to the whole."""
         return self._history.sums
 

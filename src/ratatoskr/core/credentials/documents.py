@@ -207,16 +207,16 @@ class JsonSearch:
                 is_bare = name == "value" and left.secrecy is not Secrecy.SETTINGS
                 yield from self._named("token" if is_bare else name, span, left.secrecy)
 
-    def _named(self, name: str, span: tuple[int, int], secrecy: Secrecy) -> Iterator[Credential]:
-        if secrecy is not Secrecy.NONE or names.is_secret_name(name) or names.is_telling_name(name):
-            yield from self._decoded(
-                *span, lambda text: in_value(name, text) if _is_secret(name, text, secrecy) else ()
-            )
+    def _named(self, name: str, span: tuple[int, int], secrecy: Secrecy) -> Iterable[Credential]:
+        if secrecy is Secrecy.NONE and not (names.is_secret_name(name) or names.is_telling_name(name)):
+            return ()
+        return self._decoded(*span, lambda text: in_value(name, text) if _is_secret(name, text, secrecy) else ())
 
-    def _within(self, start: int, end: int) -> Iterator[Credential]:
+    def _within(self, start: int, end: int) -> Iterable[Credential]:
         index = bisect_left(self._hints, start)
-        if index < len(self._hints) and self._hints[index] < end:
-            yield from shifted(self._in_string(self._text[start:end]), start)
+        if index == len(self._hints) or self._hints[index] >= end:
+            return ()
+        return shifted(self._in_string(self._text[start:end]), start)
 
     def _decoded(self, start: int, end: int, find: Finder) -> Iterator[Credential]:
         return shifted(under_escapes(self._text[start:end], JSON_ESCAPE, find), start)

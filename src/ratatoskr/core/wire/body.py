@@ -68,6 +68,11 @@ class BodyParser:
             framing = self._fallback()
         return self._begin(framing) if framing else []
 
+    def sniff(self, data: bytes) -> None:
+        """Take the place of `feed` for a caller that wants only `framing`. Call it until that is known."""
+        self._held += data
+        self.framing = self._sniff()
+
     def close(self) -> list[Item]:
         items = [] if self._parser or not self._held else self._begin(self._fallback())
         return items + self._parser.close() if self._parser else items

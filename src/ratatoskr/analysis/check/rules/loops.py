@@ -167,7 +167,7 @@ class CallLoops(RunRule):
         """Find a call whose result the model has had three times in a row, or has just been made to forget."""
         if not (calls and turn.request.is_parsed):
             return
-        of_calls, name, at = _hash_of_calls(calls, position), calls[0].view(position).name, calls[0].position
+        of_calls, name, at = _hash_of_calls(calls, position), calls[0].name.at(position) or "", calls[0].position
         needed = _FEWEST_REPEATS - 1
         last = list(rounds)[-needed:]
         alike = [earlier for earlier in last if (earlier.of_calls, earlier.of_all) == (of_calls, last[0].of_all)]
@@ -185,14 +185,17 @@ class CallLoops(RunRule):
     def _add_round(self, rounds: deque[_Round], calls: list[ToolCall], turn: Turn, position: int) -> None:
         """Add calls that have their results, and report them if they keep failing or complete a cycle."""
         rounds.append(_round_of(calls, position))
+        keeps_failing, cycle = _keeps_failing(rounds), _cycle_in(rounds)
+        if not (keeps_failing or cycle):
+            return
         first = calls[0].view(position)
         at = calls[0].position if calls[0].turn == turn.number else turn.position
         result = jsontext.dumps(jsontext.display(first.result)[:80])
-        if _keeps_failing(rounds):
+        if keeps_failing:
             evidence = f"{first.name} has failed {_FAILURES} times in a row with {result}"
             earlier = _turns_of(list(rounds)[-_FAILURES:])
             self.findings.add(CALL_LOOP, evidence, at, known=position, case="failing", earlier_turns=earlier)
-        elif cycle := _cycle_in(rounds):
+        elif cycle:
             period, repeats = cycle
             names = ", then ".join(step.calls[0].name.at(position) or "" for step in list(rounds)[-period:])
             evidence = f"{names} has come {repeats} times with the same arguments and result: {result}"
