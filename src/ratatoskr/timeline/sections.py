@@ -66,7 +66,9 @@ class UnassembledSection(TurnSection):
 
 
 class TurnSections:
-    """A turn's sections as they stood at `position`. Iterating gives all but the system prompt, in reading order.
+    """A turn's sections as they stood at `position`. Iterating gives them in reading order.
+
+    The system prompt is not among them: `SystemPrompts` says what is new in that.
 
     Nothing here copies the reply's text, and a message or a source is made only when it is asked for. So the
     dashboard can ask anew for every paint, however large the turn is.
@@ -91,15 +93,6 @@ class TurnSections:
         yield from map(self.source, range(self.source_count))
         if error := self.error():
             yield error
-
-    def system_prompt(self) -> TextSection | None:
-        """Return the system prompt of a turn that opens a conversation. This reads the request again from the file."""
-        if not self.has_request or self._turn.continues:
-            return None
-        request = self._turn.request
-        if (parsed := request.parse()) and parsed.system:
-            return TextSection(parsed.system, kind="system", position=request.position)
-        return None
 
     def sent(self) -> TextSection | None:
         """Return the start of a plain HTTP request's body."""

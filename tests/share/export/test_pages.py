@@ -9,6 +9,7 @@ from markdown_it import MarkdownIt
 
 from ratatoskr.core.records import Log, Note
 from ratatoskr.core.safetext import safe, safe_in_page
+from tests.agents import Agent, altering_its_thinking, one_by_one
 from tests.share.export.support import HOSTILE, asking, command, tool_conversation, user
 from tests.support import chat, exchange, saved, sse
 
@@ -43,12 +44,29 @@ class Page(HTMLParser):
 
 def test_markdown_reads_as_the_conversation(tmp_path):
     source = saved(tmp_path / "chat.sse.zst", tool_conversation())
-    assert command("export", source, "--format", "markdown", "--turn", 1).stdout == (
-        "# `chat.sse.zst`\n\n`1 turn · 5 events · synthetic`\n\n## Turn 1: done\n\n"
+    text = command("export", source, "--format", "markdown", "--turn", 1).stdout
+    assert text.startswith("# `chat.sse.zst`\n\n`1 turn · 5 events · synthetic`\n\n")
+    assert text.endswith(
+        "\n\n## Turn 1: done\n\n"
         "- `POST http://127.0.0.1:8000/v1/chat/completions` → `HTTP/1.1 200 OK`\n"
         "- `openai-chat · elm · stop · 5 events · 70 ms`\n\n"
         "**Result**\n\n```text\n4 C\n```\n\n**Assistant**\n\n```text\nIt is 4 degrees.\n```\n"
     )
+
+
+def test_markdown_leads_with_the_cause_and_lists_its_consequences_beneath(tmp_path):
+    source = saved(tmp_path / "a.sse.zst", one_by_one(altering_its_thinking()))
+    _, cause, findings, *_ = command("export", source, "--format", "markdown").stdout.split("\n## ")
+    assert cause.startswith("The cause") and "Tide 200 is [-low-]{+high+}." in cause
+    assert "```text\nratatoskr resend a.sse.zst --turn 1 --" in cause
+    items = [line.partition(",")[0] for line in findings.splitlines()[2:]]
+    assert items == ["- **error** `history-altered`", "  - **error** `http-error`"]
+
+
+def test_markdown_folds_a_long_system_prompt_and_gives_it_once(tmp_path):
+    agents = [Agent(system="Know the tides. " * 100).say(question).reply("Noon.") for question in ("Low?", "High?")]
+    text = command("export", saved(tmp_path / "a.sse.zst", one_by_one(*agents)), "--format", "markdown").stdout
+    assert (text.count("Know the tides."), text.count("<details><summary>System, 1.6 kB")) == (100, 1)
 
 
 def test_in_markdown_recorded_text_is_only_ever_code(tmp_path):
@@ -57,7 +75,7 @@ def test_in_markdown_recorded_text_is_only_ever_code(tmp_path):
     inline = [child for token in tokens for child in token.children or []]
     assert {token.type for token in inline} == {"text", "code_inline", "strong_open", "strong_close"}
     assert not any(word in token.content for token in inline if token.type == "text" for word in ("script", "heading"))
-    assert [token.content for token in tokens if token.type == "fence"] == [safe(MULTILINE) + "\n"] * 4
+    assert [token.content for token in tokens if token.type == "fence"][1:] == [safe(MULTILINE) + "\n"] * 4
     assert safe(text) == text
 
 

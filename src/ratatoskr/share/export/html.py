@@ -1,49 +1,43 @@
-"""Writes one page that loads nothing. It holds the transcript, the run, the findings and every entry."""
+"""Writes one page that loads nothing. It holds the transcript, the run, the findings and every entry.
+
+The page is `page/page.html` with the style sheet, the scripts and the recording's data filled in. The data is JSON.
+This module makes that of the transcript and the run, `html_findings.py` that of the findings, and `html_wire.py` that
+of the entries. In all of it, a key `at` or `end` holds a row of the page's entries.
+"""
 
 import hashlib
-from array import array
 from base64 import b64encode
-from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from html import escape
 from importlib.resources import files
 from string import Template
+from typing import get_args
 
-from ratatoskr.analysis.check.excerpt import excerpt
-from ratatoskr.analysis.check.findings import Finding
-from ratatoskr.analysis.check.verdict import coverage, finding_view
+from ratatoskr.analysis.check.answer import what_happened
+from ratatoskr.analysis.check.checker import Checker
+from ratatoskr.analysis.check.verdict import coverage
 from ratatoskr.analysis.timing import overview
+from ratatoskr.analysis.timing.glance import Glance, Node, Order
 from ratatoskr.analysis.timing.ledger import Ledger
 from ratatoskr.core import jsontext, units
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.jsontext import JsonObject
-from ratatoskr.core.records import Headers, Log, Note, Output, Request, Response
-from ratatoskr.core.safetext import safe_in_page, safe_line
-from ratatoskr.dialects.channels import (
-    PERSONAL_CHANNELS,
-)
-from ratatoskr.share.export.outline import SHOWN_BYTES, Deltas, about, findings_of, name_of, page_sections, shortened
-from ratatoskr.share.export.selection import ExportJob, Warn, chosen_streams, is_whole
-from ratatoskr.timeline.context import (
-    describe_origin,
-    digest_in_row,
-    label_of,
-    preview,
-    text_of_element,
-)
-from ratatoskr.timeline.describe import describe_record, describe_request, describe_response, turn_summary
+from ratatoskr.core.safetext import safe_line
+from ratatoskr.dialects.channels import PERSONAL_CHANNELS
+from ratatoskr.share.export.html_findings import findings_data
+from ratatoskr.share.export.html_wire import Rows, entry_data
+from ratatoskr.share.export.outline import Deltas, about, findings_of, is_folded, name_of, sections_by_turn
+from ratatoskr.share.export.selection import ExportJob, Warn, is_whole
+from ratatoskr.timeline.describe import describe_record, describe_request, turn_summary
 from ratatoskr.timeline.outcome import last_words, outcome_of, outputs
 from ratatoskr.timeline.places import end_of_turn
-from ratatoskr.timeline.request import Origin
-from ratatoskr.timeline.sections import TurnSection, thread_label, title_of
-from ratatoskr.timeline.threads import Branch
-from ratatoskr.timeline.timeline import Entry, Kind, Timeline
-from ratatoskr.timeline.turn import Thread, Turn
+from ratatoskr.timeline.sections import CallSection, ResultSection, TurnSection, thread_label, title_of
+from ratatoskr.timeline.sources import describe_source
+from ratatoskr.timeline.timeline import Kind, Timeline
+from ratatoskr.timeline.turn import Thread, ToolCall, Turn
 
-_SCRIPTS = ("parts.js", "transcript.js", "panes.js", "cursor.js", "keys.js")
-_SPAN_LABELS = {Kind.STRAY: "stray text", Kind.FIELDS: "no data", Kind.DOCUMENT: "body", Kind.OVERSIZE: "too large"}
-_EXCERPT_WIDTH = 240
-_MOST_CHANGES, _BYTES_OF_A_CHANGE = 20, 2000
+_SCRIPTS = ("parts", "transcript", "findings", "run", "wire", "places", "search", "cursor", "keys")
+_START_OF_A_PROMPT = 120
 
 
 def export(job: ExportJob) -> None:
@@ -53,13 +47,13 @@ def export(job: ExportJob) -> None:
 
 def html(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]:
     data = PageData(timeline, turns)
-    if not data.positions:
+    if not data.rows.positions:
         raise RatatoskrError(f"{timeline.reader.name} holds nothing to show")
     panes = {stream.request.role for stream in timeline.streams.values()} & PERSONAL_CHANNELS
     panes |= {pane for kind, pane in ((Kind.LOG, "log"), (Kind.OUTPUT, "output")) if kind in timeline.kinds}
     if is_whole(timeline, turns) and (personal := sorted(panes)):
         warn(f"the page also holds {', '.join(personal)}, which `redact --drop` can leave out")
-    style, script = _read("page.css"), "\n".join(map(_read, _SCRIPTS))
+    style, script = _read("page.css"), "\n".join(_read(f"{name}.js") for name in _SCRIPTS)
     sources = f"style-src {_hash(style)}; script-src {_hash(script)}"
     policy, title = f"default-src 'none'; {sources}; base-uri 'none'; form-action 'none'", safe_line(name_of(timeline))
     above, below = _read("page.html").split("$data")
@@ -86,170 +80,174 @@ def _hash(source: str) -> str:
 
 
 class PageData:
-    """Builds the JSON that the page's script reads. A key `at` or `end` holds a row of the page's entries."""
+    """Builds the JSON that the page's script reads."""
 
     def __init__(self, timeline: Timeline, turns: list[Turn]) -> None:
-        self._timeline, self._turns, self._ledger = timeline, turns, Ledger(timeline)
+        self._timeline, self._turns = timeline, turns
         self._is_whole = is_whole(timeline, turns)
-        streams = {stream.number for stream in chosen_streams(timeline, turns)}
-        numbers = enumerate(timeline.stream_numbers)
-        self.positions = array("I", (at for at, number in numbers if self._is_whole or number in streams))
+        self.rows = Rows(timeline, turns)
+        checker = Checker(timeline)
+        self._findings = findings_of(timeline, turns, checker)
+        self._run = RunData(timeline, turns, checker)
+        self._tool_names = {
+            (call.answered_in, call.id.at(timeline.last)): call.name.at(timeline.last) for _, call in timeline.calls
+        }
 
     def heading(self) -> JsonObject:
         timeline, read = self._timeline, coverage(self._timeline)
+        has_trouble = any(finding.severity != "note" for finding in self._findings)
         return {
             "about": about(timeline, self._turns),
             "timed": timeline.has_times,
-            "totals": " · ".join(overview.spend_in_words(self._ledger.of_turns(self._turns, timeline.last))),
-            "figures": overview.FIGURES,
+            "glance": self._run.heading(),
             "unchecked": len({*read.generic, *read.empty} & {turn.number for turn in self._turns}),
+            "story": list(what_happened(timeline)) if self._is_whole and not has_trouble else [],
         }
 
     def lists(self) -> dict[str, Iterator[JsonObject]]:
         """Return the long parts, which are made an item at a time."""
-        timeline, turns = self._timeline, self._turns
-        rows = overview.rows_of(timeline, timeline.last) if self._is_whole else (Branch(0, turn) for turn in turns)
+        timeline = self._timeline
         return {
-            "entries": map(self._entry, self.positions),
-            "turns": map(self._turn, turns),
-            "findings": map(self._finding, findings_of(timeline, turns)),
-            "run": map(self._branch, rows),
+            "entries": (entry_data(timeline, position) for position in self.rows.positions),
+            "turns": (self._turn(turn, sections) for turn, sections in sections_by_turn(timeline, self._turns)),
+            "findings": findings_data(timeline, self._findings, self.rows),
+            "run": self._run.rows(),
             "program": self._program() if self._is_whole else iter(()),
         }
 
     def _program(self) -> Iterator[JsonObject]:
-        """Yield blocks like a turn's: one for what the program printed, and one for how it failed."""
-        timeline = self._timeline
-        if pieces := self._placed((at, describe_record(output)) for at, output in outputs(timeline, timeline.last)):
-            yield {"kind": "output", "name": "", "at": pieces[0][0], "deltas": pieces}
-        if outcome := outcome_of(timeline, timeline.last):
-            text = f"{outcome.sentence}\n\n{last_words(timeline, outcome.position)}".strip()
-            at = outcome.position
-            yield {"kind": outcome.status, "name": "", "at": self._row(at), "deltas": self._placed([(at, text)])}
-
-    def _row(self, position: int) -> int:
-        """Return the position's own row, or the nearest before it that the page holds."""
-        return max(bisect_right(self.positions, position) - 1, 0)
-
-    def _placed(self, stamped: Iterable[tuple[int, str]]) -> list[tuple[int, str]]:
-        return [(self._row(position), safe_in_page(text)) for position, text in stamped]
-
-    def _turn(self, turn: Turn) -> JsonObject:
+        """Yield blocks like a turn's: what the program printed, each exception that it survived, and how it ended."""
         timeline, last = self._timeline, self._timeline.last
+        outcome = outcome_of(timeline, last)
+        if printed := [(at, describe_record(output)) for at, output in outputs(timeline, last)]:
+            yield self._block(TurnSection(kind="output", position=printed[0][0]), printed)
+        for at, raised in timeline.program.exceptions:
+            if not (outcome and outcome.position == at):
+                kind = "caught exception" if raised.caught else "uncaught exception"
+                yield self._block(TurnSection(kind=kind, position=at), [(at, last_words(timeline, at))])
+        if outcome:
+            at, text = outcome.position, f"{outcome.sentence}\n\n{last_words(timeline, outcome.position)}".strip()
+            yield self._block(TurnSection(kind=outcome.status, position=at), [(at, text)])
+        elif ending := timeline.program.exit.at(last):
+            at = timeline.program.exit.position_at(last)
+            yield self._block(TurnSection(kind="done", position=at), [(at, describe_record(ending))])
+
+    def _turn(self, turn: Turn, sections: list[tuple[TurnSection, Deltas]]) -> JsonObject:
+        timeline, last, rows = self._timeline, self._timeline.last, self.rows
         return {
             "number": turn.number,
             "thread": turn.thread.number if turn.lineage else None,
-            "at": self._row(turn.position),
-            "end": self._row(end_of_turn(timeline, turn)),
+            "at": rows.nearest(turn.position),
+            "end": rows.nearest(end_of_turn(timeline, turn)),
             "title": safe_line(" · ".join(filter(None, [thread_label(timeline, turn, last), *title_of(turn, last)]))),
             "request": safe_line(describe_request(turn.request.record)),
+            "site": safe_line(f"sent from {describe_source(turn.site)}") if turn.site else None,
+            "isTraffic": turn.is_plain_http(last),
             "summary": safe_line(" · ".join(turn_summary(timeline, turn, last))),
-            "statuses": self._placed(turn.status),
-            "phases": self._placed(turn.phases),
-            "blocks": [self._block(section, deltas) for section, deltas in page_sections(timeline, turn)],
+            "statuses": rows.placed(turn.status),
+            "phases": rows.placed(turn.phases),
+            "blocks": [self._block(part, deltas) | self._extras(turn, part, deltas) for part, deltas in sections],
         }
 
     def _block(self, section: TurnSection, deltas: Deltas) -> JsonObject:
         return {
             "kind": section.kind,
             "name": safe_line(section.name),
-            "at": self._row(section.position),
-            "deltas": self._placed(deltas),
+            "at": self.rows.nearest(section.position),
+            "deltas": self.rows.placed(deltas),
         }
 
-    def _branch(self, branch: Branch) -> JsonObject:
-        node, last = branch.node, self._timeline.last
-        spend = overview.spend_of(self._ledger, node, last)
-        return {
-            "thread" if isinstance(node, Thread) else "turn": node.number,
-            "name": overview.name_of(node),
-            "depth": min(branch.depth, overview.DEEPEST_INDENT),
-            "gist": overview.gist(node, last),
-            "cells": overview.figures(spend),
-            "started": spend.started,
-            "duration": spend.duration,
-        }
+    def _extras(self, turn: Turn, section: TurnSection, deltas: Deltas) -> JsonObject:
+        """Return what only some blocks have: links to other turns, or the line that stands for a folded text."""
+        match section:
+            case _ if is_folded(section):
+                text = "".join(text for _, text in deltas)
+                size, start = units.size(len(text.encode("utf-8", "replace"))), text[:_START_OF_A_PROMPT]
+                return {"folded": safe_line(f"{size} · {' '.join(start.split())}")}
+            case CallSection(part=call):
+                return {"links": list(self._links_of(call))}
+            case ResultSection(name="", result=result):
+                return {"name": safe_line(self._tool_names.get((turn.number, result.key)) or "")}
+        return {}
 
-    def _finding(self, report: Finding) -> JsonObject:
-        view, blame = finding_view(self._timeline, report), report.blame
-        plain = ("code", "severity", "title", "message", "evidence", "cause", "advice", "count", "turn", "event")
-        return {name: getattr(view, name) for name in plain} | {
-            "at": self._row(report.position),
-            "pointer": view.pointer and safe_line(view.pointer),
-            "source": view.source and safe_line(f"{view.source.file}:{view.source.line}"),
-            "origin": self._origin(blame.origin) if blame and blame.origin else None,
-            "excerpt": [
-                [line.text[: line.marked[0]], line.text[slice(*line.marked)], line.text[line.marked[1] :]]
-                if line.marked
-                else [line.text]
-                for line in excerpt(self._timeline, report, _EXCERPT_WIDTH)
+    def _links_of(self, call: ToolCall) -> Iterator[tuple[int, str]]:
+        """Lead from a call to its tool's requests, to the sub-agents that it started, and to its result."""
+        last = self._timeline.last
+        for _, turn in call.requests:
+            yield turn.number, f"turn {turn.number}: {overview.gist(turn, last)}"
+        for _, turn in call.started:
+            yield turn.number, f"it started turn {turn.number}, in thread {turn.thread.number}"
+        if call.answered_in is not None:
+            yield call.answered_in, f"its result is in turn {call.answered_in}"
+
+
+class RunData:
+    """Builds the data of the Run pane from a `Glance`. A page of one turn says nothing of the others."""
+
+    def __init__(self, timeline: Timeline, turns: list[Turn], checker: Checker) -> None:
+        self._timeline, self._turns, self._ledger = timeline, turns, Ledger(timeline)
+        self._is_whole = is_whole(timeline, turns)
+        self._glance = Glance(timeline, self._ledger, checker.reports_of_each_turn())
+        nodes: list[Node] = [row.node for row in self._glance.rows()] if self._is_whole else list(turns)
+        self._spans = {node: self._glance.spans_of(node) for node in nodes}
+        spans = [span for own in self._spans.values() for span in own]
+        self._start = min((span.start for span in spans), default=0)
+        self._length = max(max((span.end for span in spans), default=0) - self._start, 1)
+
+    def heading(self) -> JsonObject:
+        glance, spend = self._glance, self._ledger.of_turns(self._turns, self._timeline.last)
+        heading = {
+            "totals": " · ".join(overview.spend_in_words(spend)),
+            "figures": overview.FIGURES,
+            "deepestIndent": overview.DEEPEST_INDENT,
+        }
+        if not self._is_whole:
+            return heading | {"whyNoCost": "", "outstanding": [], "split": [], "orders": {"start": [(0, 0)]}}
+        indexes = {node: index for index, node in enumerate(self._spans)}
+        return heading | {
+            "whyNoCost": safe_line(glance.why_no_cost()),
+            "outstanding": [
+                (words, glance.outstanding[mark].number) for mark, words in glance.describe_marks().items()
             ],
+            "split": self._legend(),
+            "orders": {
+                order: [(indexes[row.node], row.depth) for row in glance.rows(order)] for order in get_args(Order)
+            },
         }
 
-    def _origin(self, origin: Origin) -> JsonObject:
-        row = self._row(origin.position)
-        is_in_page = self.positions[row] == origin.position
-        return {"words": describe_origin(self._timeline, origin), "at": row if is_in_page else None}
+    def _legend(self) -> list[tuple[str, str]]:
+        """Name each colour of the waterfall, with the time that went to it."""
+        split = self._glance.time_split
+        parts = [
+            ("text", "model", split.model),
+            ("waiting", "waiting for its first word", split.waiting),
+            ("tool", "tools", split.tools),
+            ("idle", "idle", split.idle),
+        ]
+        legend = [(colour, f"{name} {units.duration(time)}") for colour, name, time in parts if time]
+        if legend and any(span.activity == "thinking" for own in self._spans.values() for span in own):
+            legend.insert(1, ("thinking", "its thinking"))
+        return legend
 
-    def _entry(self, position: int) -> JsonObject:
-        timeline = self._timeline
-        entry, stream = timeline.entry(position), timeline.stream_at(position)
-        label, text = self._described(entry)
-        shown = {
-            "n": entry.n,
-            "t": None if entry.t is None else entry.t / 1e6,
-            "clock": timeline.clock_at(position) / 1e6,
-            "stream": entry.stream,
-            "id": entry.item and entry.item.id and safe_line(entry.item.id),
-            "label": safe_line(f"{stream.request.role}: {label}" if stream and stream.is_side_channel else label),
-            "text": safe_in_page(text),
-        }
-        if not isinstance(request := entry.record, Request) or stream is None or stream.position != position:
-            return shown
-        body = stream.request_body()
-        turn = None if stream.turn is None else timeline.turns[stream.turn]
-        is_cut = turn and turn.request.is_parsed and turn.position == position and len(body) > SHOWN_BYTES
-        return shown | {
-            "text": safe_in_page(_head(describe_request(request), request.headers)),
-            "body": safe_in_page(_both_ends(body, SHOWN_BYTES)),
-            "changes": list(self._changes(turn)) if turn and is_cut else [],
-        }
+    def rows(self) -> Iterator[JsonObject]:
+        glance, last = self._glance, self._timeline.last
+        for node, spans in self._spans.items():
+            row: JsonObject = {
+                "name": overview.name_of(node),
+                "gist": overview.gist(node, last),
+                "cells": overview.figures(overview.spend_of(self._ledger, node, last)),
+                "marks": glance.marks_of(node) if self._is_whole else [],
+                "severity": glance.severity_of(node),
+                "codes": list(dict.fromkeys((finding.code, finding.severity) for finding in glance.findings_of(node))),
+                "spans": [
+                    (activity, self._percent(start - self._start), self._percent(end - start))
+                    for activity, start, end in spans
+                ],
+            }
+            if isinstance(node, Thread):
+                yield row | {"thread": node.number, "isFolded": glance.starts_folded(node)}
+            else:
+                yield row | {"turn": node.number, "above": [thread.number for thread in glance.threads_above(node)]}
 
-    def _changes(self, turn: Turn) -> Iterator[tuple[str, str]]:
-        """Yield a request's last changes, since they may lie in the part of its body that the page leaves out."""
-        for change in turn.request.changes[-_MOST_CHANGES:]:
-            digest = digest_in_row(turn.request, change)
-            text = preview(digest) if change.state == "dropped" else text_of_element(turn.request.element(change.index))
-            title = f"{change.state} · {turn.request.pointer(change)} · {label_of(digest)}"
-            yield safe_line(title), safe_in_page(_both_ends(text.encode("utf-8", "replace"), _BYTES_OF_A_CHANGE))
-
-    def _described(self, entry: Entry) -> tuple[str, str]:
-        match entry.record:
-            case Request():
-                return entry.kind.name.lower().replace("_", " "), describe_request(entry.record)
-            case Response() as response:
-                return "response", _head(describe_response(response), response.headers)
-            case Note() as note:
-                return f"note: {note.kind}", note.text
-            case Log() as line:
-                return "server log", line.text
-            case Output() as output:
-                return "output" if output.to == "both" else output.to, describe_record(output)
-            case record if record is not None:
-                return entry.kind.name.lower(), describe_record(record)
-        assert entry.item is not None
-        name = entry.item.name or "message"
-        label = name if entry.kind == Kind.EVENT else _SPAN_LABELS.get(entry.kind, entry.kind.name.lower())
-        return label, shortened(entry.item.data, entry.item.end - entry.item.start)
-
-
-def _head(first_line: str, headers: Headers) -> str:
-    return "\n".join([first_line, *(f"{name}: {value}" for name, value in headers)])
-
-
-def _both_ends(data: bytes, most: int) -> str:
-    """Keep more of the end than of the start, as a conversation grows at its end. A split character is left out."""
-    if len(data) <= most or b"\0" in data[:most]:
-        return shortened(data, len(data))
-    start, end = (part.decode("utf-8", "ignore") for part in (data[: most // 4], data[most // 4 - most :]))
-    return f"{start}\n\n… {units.size(len(data) - most)} of {units.size(len(data))} left out …\n\n{end}"
+    def _percent(self, microseconds: int) -> float:
+        return round(100 * microseconds / self._length, 2)

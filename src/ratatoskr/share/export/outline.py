@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from pathlib import PurePath
 from typing import TypeAlias
 
-from msgspec.structs import replace
-
+from ratatoskr.analysis.check.answer import as_one_answer
 from ratatoskr.analysis.check.checker import Checker
-from ratatoskr.analysis.check.findings import Finding, resend_line
+from ratatoskr.analysis.check.findings import Finding
 from ratatoskr.core import jsontext, units
 from ratatoskr.core.records import Note
 from ratatoskr.share.export.selection import is_whole, wall_clock
@@ -24,10 +23,12 @@ from ratatoskr.timeline.sections import (
     count_of,
     earlier_messages,
 )
+from ratatoskr.timeline.system_prompts import SystemPrompts, SystemSection
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn, text_of
 
 _SHOWN_EVENTS = 200
+_LONGEST_UNFOLDED_PROMPT = 400
 SHOWN_BYTES = 16_000
 _ORIGINS = {"live": "recorded live", "proxy": "recorded by proxy", "import": "imported", "synthetic": "synthetic"}
 
@@ -55,32 +56,34 @@ def about(timeline: Timeline, turns: list[Turn]) -> str:
     return " · ".join(detail for detail in details if detail)
 
 
-def findings_of(timeline: Timeline, turns: list[Turn]) -> list[Finding]:
+def findings_of(timeline: Timeline, turns: list[Turn], checker: Checker) -> list[Finding]:
+    """List the findings as `check` does, with each cause before its consequences."""
+    if is_whole(timeline, turns):
+        return as_one_answer(timeline, checker.reports(timeline.last))
     numbers = {turn.number for turn in turns}
-    reports = Checker(timeline).reports(timeline.last)
-    if not is_whole(timeline, turns):
-        reports = [finding for finding in reports if finding.turn in numbers]
-    return [_without_folder(timeline, finding) for finding in reports]
+    return as_one_answer(timeline, checker.reports_of_each_turn(), keep=lambda finding: finding.turn in numbers)
 
 
-def _without_folder(timeline: Timeline, report: Finding) -> Finding:
-    if not (report.blame and report.blame.repair) or report.turn is None:
-        return report
-    turn, repair = report.turn, report.blame.repair
-    here, anywhere = (resend_line(file, turn, repair) for file in (timeline.reader.name, name_of(timeline)))
-    return replace(report, advice=report.advice.replace(here, anywhere))
+def sections_by_turn(timeline: Timeline, turns: list[Turn]) -> Iterator[tuple[Turn, list[tuple[TurnSection, Deltas]]]]:
+    """Give each turn with its sections. A system prompt is given once, and after that only its changes."""
+    prompts = SystemPrompts()
+    return ((turn, _sections(timeline, turn, prompts)) for turn in turns)
 
 
-def page_sections(timeline: Timeline, turn: Turn) -> list[tuple[TurnSection, Deltas]]:
-    """List a turn's sections with their text, in order of arrival. An opening turn has its system prompt too."""
+def is_folded(section: TurnSection) -> bool:
+    """A long system prompt is shown only when the reader opens it."""
+    return isinstance(section, SystemSection) and len(section.text) > _LONGEST_UNFOLDED_PROMPT
+
+
+def _sections(timeline: Timeline, turn: Turn, prompts: SystemPrompts) -> list[tuple[TurnSection, Deltas]]:
+    """List a turn's sections with their text, in order of arrival."""
     sections = TurnSections(timeline, turn, timeline.last)
     opening: list[TextSection] = []
     if turn.number == 0:
         for position, note in timeline.notes:
             if isinstance(note, Note):
                 opening += earlier_messages(note, position)
-    if system_prompt := sections.system_prompt():
-        opening.append(system_prompt)
+    opening += prompts.news_in(turn, timeline.last)
     found: list[tuple[TurnSection, Deltas]] = []
     for section in [*opening, *sections]:
         match section:

@@ -1,10 +1,11 @@
 // The dashboard's keys, under the dashboard's names. A button whose id is such a name does the same.
+const SCROLL_STEP = 48;
 const KEYS = {
   play: [["space"], "Play or pause", () => (timer === null ? play() : pause())],
   faster: [["+", "="], "Play faster", () => changeSpeed(1)],
   slower: [["-"], "Play slower", () => changeSpeed(-1)],
-  "step-back": [["left"], "One step back", () => step(cursor - 1)],
-  step: [["right"], "One step on", () => step(cursor + 1)],
+  "step-back": [["left"], "One step back", () => step(view.cursor - 1)],
+  step: [["right"], "One step on", () => step(view.cursor + 1)],
   "second-back": [["shift+left"], "One second back", () => stepSeconds(-1)],
   second: [["shift+right"], "One second on", () => stepSeconds(1)],
   "word-back": [["b"], "Back to an event with text", () => stepText(-1)],
@@ -15,23 +16,23 @@ const KEYS = {
   end: [["end"], "Go to the end", () => step(last)],
   "go-to": [["g"], "Go to an event (120), a time (3.5s) or a turn (turn:2)", () => $("go-to").select()],
   search: [["/"], "Search", () => $("search").select()],
-  "next-match": [["n"], "Next match", () => nextMatch(1)],
-  "previous-match": [["N"], "Previous match", () => nextMatch(-1)],
+  "next-match": [["n"], "Next match, or next difference", () => nextMatch(1)],
+  "previous-match": [["N"], "Previous match, or previous difference", () => nextMatch(-1)],
   finding: [["!"], "Next finding", nextFinding],
-  pane: [Object.keys(PANES), "Transcript, Run, Wire, Findings", (key) => showPane(PANES[key])],
+  pane: [Object.keys(PANES), "Transcript, Run, Wire, Findings", (key) => show({ pane: PANES[key] })],
   up: [["up", "k"], "Scroll up; in Wire, the row above", () => move(-1)],
   down: [["down", "j"], "Scroll down; in Wire, the row below", () => move(1)],
-  zoom: [["z"], "Fill the screen with the side pane", () => (document.body.classList.toggle("zoomed"), go(cursor))],
+  zoom: [["z"], "Fill the screen with the side pane", () => (document.body.classList.toggle("zoomed"), draw())],
   thinking: [["t"], "Fold or unfold thinking", () => document.body.classList.toggle("folded")],
   theme: [["d"], "Dark or light", toggleTheme],
-  leave: [["escape"], "Leave the box, search or zoom", leave],
+  leave: [["escape"], "Leave the box, search, zoom or versions", leave],
   help: [["?"], "Help", () => $("keys").showModal()],
 };
 
 function move(direction) {
   const focused = document.activeElement.closest("#transcript, #detail");
-  if (pane === "wire" && !focused) step(cursor + direction);
-  else (focused ?? $(pane)).scrollBy(0, direction * 2 * ROW);
+  if (view.pane === "wire" && !focused) selectEntry(view.cursor + direction);
+  else (focused ?? $(view.pane === "versions" ? "version-lines" : view.pane)).scrollBy(0, direction * SCROLL_STEP);
 }
 
 function toggleTheme() {
@@ -42,7 +43,9 @@ function toggleTheme() {
 
 function leave() {
   document.body.classList.remove("zoomed");
+  say("");
   search(($("search").value = ""));
+  if (view.pane === "versions") backToFinding();
 }
 
 function nameOf(event) {
@@ -59,11 +62,11 @@ document.onkeydown = (event) => {
     return;
   }
   // A button that was reached with the keyboard keeps its space.
-  if (target.tagName === "SELECT" || (key === "space" && target.tagName === "BUTTON")) return;
+  if (target.tagName === "SELECT" || (key === "space" && target.matches("button, summary"))) return;
   const [, , action] = Object.values(KEYS).find(([keys]) => keys.includes(key)) ?? [];
   if (action) event.preventDefault(), action(key);
 };
-document.onclick = (event) => event.detail && event.target.closest("button")?.blur();
+document.onclick = (event) => event.detail && event.target.closest("button, summary")?.blur();
 $("speed").onchange = (event) => event.target.blur();
 
 for (const [name, [keys, help, action]] of Object.entries(KEYS)) {
@@ -71,8 +74,10 @@ for (const [name, [keys, help, action]] of Object.entries(KEYS)) {
   $("keys").lastChild.append(make("dt", "", ...keys.map((key) => make("kbd", "", key))), make("dd", "", help));
 }
 $("about").textContent = about;
-narrow.onchange = () => showPane(pane);
+narrow.onchange = phone.onchange = () => show({});
 window.onresize = drawRows;
 const hasTrouble = ["error", "warning"].includes(worst(findings));
-showPane(hasTrouble ? "findings" : narrow.matches ? "transcript" : turns.length > 1 ? "run" : "wire");
-$("transcript").scrollTop = 0;
+const overview = turns.length > 1 ? "run" : "wire";
+show({ pane: hasTrouble ? "findings" : narrow.matches ? "transcript" : overview });
+// Beside the first finding, the transcript shows the turn that has it.
+if (hasTrouble) turnsByNumber.get(findings[0].turn)?.node.scrollIntoView({ block: "start" });

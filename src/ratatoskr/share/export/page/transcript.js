@@ -1,59 +1,103 @@
-// The conversation as it stood at the cursor.
-for (const turn of turns) {
-  const heading = make("h2", "", `Turn ${turn.number}`, make("span", "", turn.title));
-  turn.node = make("article", "", heading, button("request", () => showEntry(turn.at), turn.request));
-  for (const block of turn.blocks) turn.node.append(buildBlock(block));
-  turn.foot = make("div", "summary");
-  turn.flags = make("div", "flags", ...turn.findings.map(flag));
-  turn.node.append(turn.foot, turn.flags);
-  $("transcript").append(turn.node);
-}
+// The conversation, and then what the program printed and raised. A replay shows them as they stood at the cursor.
+const flags = [];
+let landedOn = null;
 
-const programNode = make("aside", "", make("h2", "", "The program"), ...program.map(buildBlock));
-$("transcript").append(programNode);
+function buildTurn(turn) {
+  const heading = make("h2", "", `Turn ${turn.number}`, make("span", "", turn.title));
+  const request = searched(button("request", () => showEntry(turn.at), turn.request));
+  const site = turn.site && searched(make("code", "site", turn.site));
+  turn.foot = make("div", "summary");
+  turn.node = makeList("article", turn.isTraffic ? "traffic" : "", [
+    heading, make("div", "", request, site), ...turn.blocks.map(buildBlock), turn.foot,
+    makeList("div", "flags", turn.findings.map(buildFlag)),
+  ]);
+  return turn.node;
+}
 
 function buildBlock(block) {
   for (const [at, text] of block.deltas) entries[at].said = (entries[at].said ?? "") + text;
-  block.body = make("p", "");
-  block.node = make("div", `block ${block.kind}`, make("h3", "", block.kind, make("span", "", block.name)), block.body);
+  const title = make("h3", "", block.kind, searched(make("span", "", block.name)));
+  const links = (block.links ?? []).filter(([number]) => turnsByNumber.has(number));
+  block.body = searched(make("p", ""));
+  block.node = block.folded
+    ? make("details", `block ${block.kind}`, make("summary", "", title, make("span", "", block.folded)), block.body)
+    : make("div", `block ${block.kind}`, title, block.body);
+  const leads = links.map(([number, words]) => link(words, () => showTurn(turnsByNumber.get(number))));
+  if (leads.length) block.node.append(makeList("div", "leads", leads));
   return block.node;
 }
 
-function flag(finding) {
-  return button(finding.severity, () => showFinding(finding), make("b", "", finding.code), finding.title);
+function buildFlag(finding) {
+  const node = button(finding.severity, () => showFinding(finding), make("b", "", finding.code), finding.title);
+  flags.push({ node, at: finding.at ?? last });
+  return node;
 }
 
-// Returns the node of what the cursor's entry added, if it added to this block.
-function drawBlock(block) {
-  block.node.hidden = block.at > cursor;
-  const count = block.deltas.findLastIndex(([at]) => at <= cursor) + 1;
-  const older = block.deltas.findLastIndex(([at]) => at < cursor) + 1;
+// Draws a block's text up to the row `horizon`. It marks what the row `marked` added, and then returns that mark.
+function drawBlock(block, horizon, marked) {
+  const countUpTo = (row) => block.deltas.findLastIndex(([at]) => at <= row) + 1;
   const joined = (from, to) => block.deltas.slice(from, to).map(([, text]) => text).join("");
-  if (block.drawn !== `${older} ${count} ${query}`) {
-    block.drawn = `${older} ${count} ${query}`;
-    if (query) block.body.replaceChildren(withHits(joined(0, count))); // a match may span deltas
-    else block.body.replaceChildren(joined(0, older), older < count ? make("mark", "", joined(older, count)) : "");
+  const count = countUpTo(horizon), [from, to] = marked === null ? [0, 0] : [countUpTo(marked - 1), countUpTo(marked)];
+  const key = from < to ? `${from} ${to} ${count}` : `${count}`;
+  block.node.hidden = block.at > horizon;
+  if (block.drawn !== key) {
+    block.drawn = key;
+    block.mark = from < to ? make("mark", "", joined(from, to)) : null;
+    block.body.replaceChildren(...(block.mark ? [joined(0, from), block.mark, joined(to, count)] : [joined(0, count)]));
   }
-  if (older === count) return null;
-  return [...block.body.querySelectorAll("mark")].at(-1) ?? block.body;
+  return block.mark;
 }
 
+// Returns the node that shows what happened at the cursor.
 function drawTranscript() {
+  const { cursor, isReplaying, onlyThread } = view;
+  const horizon = isReplaying ? cursor : last;
+  const marked = isReplaying || (view.pane === "wire" && entries[cursor].n !== null) ? cursor : null;
   let newest = null;
   for (const turn of turns) {
-    turn.node.hidden = turn.at > cursor || (onlyThread !== null && turn.thread !== onlyThread);
-    const isOver = cursor > turn.end;
-    if (turn.node.hidden || (isOver && turn.settled === `${query}`)) continue;
-    turn.settled = isOver && `${query}`;
-    for (const block of turn.blocks) newest = drawBlock(block) ?? newest;
-    const status = statusAt(turn, cursor);
-    const detail = cursor >= turn.end ? turn.summary : turn.phases.findLast(([at]) => at <= cursor)?.[1] ?? "";
+    turn.node.hidden = turn.at > horizon || (onlyThread !== null && turn.thread !== onlyThread);
+    const isPlain = horizon >= turn.end && (marked === null || marked < turn.at || marked > turn.end);
+    if (turn.node.hidden || (isPlain && turn.isDrawnPlain)) continue;
+    turn.isDrawnPlain = isPlain;
+    for (const block of turn.blocks) newest = drawBlock(block, horizon, marked) ?? newest;
+    const status = statusAt(turn, horizon);
+    const detail = horizon >= turn.end ? turn.summary : turn.phases.findLast(([at]) => at <= horizon)?.[1] ?? "";
     turn.foot.replaceChildren(make("b", status.hue, status.words), detail);
-    turn.findings.forEach((finding, index) => (turn.flags.children[index].hidden = finding.at > cursor));
   }
-  for (const block of program) newest = drawBlock(block) ?? newest;
+  for (const flag of flags) flag.node.hidden = flag.at > horizon;
+  for (const block of program) newest = drawBlock(block, horizon, marked) ?? newest;
   programNode.hidden = program.every((block) => block.node.hidden);
-  const shown = turns.filter((turn) => !turn.node.hidden);
-  const current = shown.findLast((turn) => turn.end === cursor) ?? shown.at(-1);
-  (newest ?? current?.flags)?.scrollIntoView({ block: "nearest" });
+  $("transcript").classList.toggle("replaying", isReplaying);
+  if (newest?.closest("details:not([open])")) return newest.closest("details");
+  const turn = turnAtCursor();
+  return newest ?? (cursor === turn?.at ? turn.node.firstChild : turn?.foot);
 }
+
+function showInTranscript(node, thread, cursor) {
+  const onlyThread = view.onlyThread === thread ? thread : null;
+  jump({ pane: "transcript", onlyThread, cursor }, () => {
+    landedOn?.classList.remove("landed");
+    landedOn = node;
+    node.classList.add("landed");
+    reveal(node, "start");
+  });
+}
+
+function showTurn(turn) {
+  showInTranscript(turn.node, turn.thread, turn.at);
+}
+
+// Leads to the whole passage, call or message that began at a row.
+function showOrigin({ turn: number, at }) {
+  const turn = turnsByNumber.get(number);
+  const block = at === turn.at ? null : turn.blocks.findLast((candidate) => candidate.at <= at && candidate.at > turn.at);
+  showInTranscript(block?.node ?? turn.node, turn.thread, at);
+}
+
+function showThread(thread) {
+  jump({ pane: "transcript", onlyThread: thread }, () => ($("transcript").scrollTop = 0));
+}
+
+const programNode = makeList("aside", "", [make("h2", "", "The program"), ...program.map(buildBlock)]);
+for (const turn of turns) $("transcript").append(buildTurn(turn));
+$("transcript").append(programNode);
