@@ -91,7 +91,7 @@ def test_a_jump_hides_nothing_and_a_notice_lasts_only_while_it_is_true(page):
         tab.press("g", *"turn:9", "Enter")
         assert tab.texts(".notice output") == ["There is no turn 9 on this page"]
         tab.press("/", *"TWO (a.k", "Enter")  # three deltas hold it
-        assert (tab.texts(".hit"), tab.texts(".notice output")) == (["two (a.k"], ["1 of 1 in the transcript"])
+        assert (tab.texts("article .hit"), tab.texts("#found b")) == (["two (a.k"], ["1 of 1 in the transcript"])
         assert len(tab.texts("article")) == 3
 
 
