@@ -121,6 +121,33 @@ def test_a_database_is_reached_directly_and_listed(program, database):
     assert printed == f"ready {database}\n" and (Address("127.0.0.1", database), DIRECT) in program.proxy.routes.passed
 
 
+@pytest.mark.parametrize("loop", ["asyncio", "uvloop"])
+def test_each_event_loop_lists_a_database_and_records_a_client(program, database, loop):
+    pytest.importorskip(loop)
+    printed = program.run(f"""
+        import asyncio, os, httpx, {loop}
+        async def main():
+            connect = asyncio.get_running_loop().create_connection
+            await connect(protocol_factory=asyncio.Protocol, host="127.0.0.1", port={database})
+            print((await httpx.AsyncClient().get(os.environ["TLS_URL"])).text)
+        {loop}.run(main())
+    """)
+    assert printed == "oak\n" and list(program.proxy.routes.passed) == [(Address("127.0.0.1", database), DIRECT)]
+    assert ["httpx" in program.line_of(request) for request in program.requests] == [True]
+
+
+def test_each_turn_on_a_socket_has_the_line_that_opened_it(program):
+    program.run("""
+        import threading, websockets.sync.client, websockets.sync.server
+        server = websockets.sync.server.serve(lambda socket: socket.send(socket.recv()), "127.0.0.1", 0)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        with websockets.sync.client.connect(f"ws://127.0.0.1:{server.socket.getsockname()[1]}") as socket:
+            socket.send("oak")
+            socket.recv()
+    """)
+    assert ["connect(" in program.line_of(request) for request in program.requests] == [True, True]
+
+
 def test_a_client_with_a_ca_of_its_own_is_passed_on_unread(program):
     printed = program.run("""
         import os, requests

@@ -184,16 +184,21 @@ def _divert_loop(loop_class: Any) -> None:
     original = loop_class.create_connection
 
     @replacing(loop_class, "create_connection")
-    async def create_connection(loop: Any, factory: Any, host: Any = None, port: Any = None, **options: Any) -> Any:
+    async def create_connection(
+        loop: Any, protocol_factory: Any, host: Any = None, port: Any = None, **options: Any
+    ) -> Any:
         server, connection = host and _server_at((host, port)), None
         is_http = bool(_is_http_client(_caller()))
         if server and server != PROXY and (is_http or reports.IS_SEALED):
             connection = await _open_tunnel_on(loop, server, is_http)
         if connection is None:
-            return await original(loop, factory, host, port, **options)
+            transport, protocol = await original(loop, protocol_factory, host, port, **options)
+            if server:  # uvloop connects without `socket.connect`, where other direct connections are seen
+                _report_direct(transport.get_extra_info("socket"), transport.get_extra_info("peername"))
+            return transport, protocol
         if options.get("ssl") and options.get("server_hostname") is None:
             options["server_hostname"] = host
-        return await original(loop, factory, **{**options, "sock": connection})
+        return await original(loop, protocol_factory, **{**options, "sock": connection})
 
 
 def _divert_aiohttp(module: Any) -> None:

@@ -102,6 +102,28 @@ def test_only_polls_and_telemetry_may_be_sent_more_or_less_often(shop, before, a
     assert (why in failure, bool(failure), shop.asked) == (True, bool(why), [])
 
 
+ORDER = """
+import sys, urllib.request
+headers = dict([sys.argv[2].split(": ")]) if sys.argv[2] else {}
+try: urllib.request.urlopen(urllib.request.Request(sys.argv[1] + "/orders", b"2", headers))
+except OSError: pass
+"""
+
+
+def test_a_tools_request_that_loses_its_credential_fails_but_is_not_sent_again(shop):
+    path = recorded(shop, app(ORDER, shop.url, f"Authorization: Bearer {JWT}"))
+
+    def with_header(header, **options):
+        return why_it_fails(path, app(ORDER, shop.url, header), **options)
+
+    assert with_header("Authorization: Bearer another-Key-0123456789") == ""
+    assert "that header is not sent now" in with_header("")
+    assert "no longer starts with Bearer" in with_header(f"Authorization: {JWT}")
+    assert '"Bearer undefined"' in with_header("Authorization: Bearer undefined")
+    assert with_header("", ignore=["/headers/authorization"]) == ""
+    assert with_header("", live=LivePolicy(5)) == "" and shop.asked == []
+
+
 def test_another_host_is_reached_only_if_it_is_allowed_and_nothing_has_missed(shop, other):
     path, order, elsewhere = (
         recorded(shop, send(shop, "POST /orders 2")),

@@ -1,6 +1,6 @@
 """Anthropic's Messages API: read its requests, carry a conversation on, and write replies. `reader` reads replies."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -74,6 +74,20 @@ def _message(value: Json) -> Iterator[Element]:
     return content_elements(
         "/content", role_of(message.get("role")), (message.get("content") or "") if message else None
     )
+
+
+def unchained(request: JsonObject, earlier: Iterable[tuple[JsonObject, Sequence[JsonObject]]]) -> JsonObject:
+    """Write out the replies that a message thread's request continues, with the first request's tools and system."""
+    for asked, events in earlier:
+        previous = as_object(request.get("thread")).get("previous_message_id")
+        if not previous:
+            break
+        if any(as_object(event.get("message", event)).get("id") == previous for event in events):
+            reply = {"role": "assistant", "content": _blocks(events)}
+            messages = [*as_list(asked.get("messages")), reply, *as_list(request.get("messages"))]
+            inherited = {key: asked[key] for key in ("system", "tools", "thread") if key in asked}
+            request = request | inherited | {"messages": messages}
+    return request
 
 
 def reply_messages(events: Sequence[JsonObject]) -> list[Json]:
@@ -189,6 +203,7 @@ DIALECT = Dialect(
     MessagesWriter,
     History(user_message, reply_messages),
     rank=3,
+    unchained=unchained,
     most_cache_markers=4,
     provider="anthropic",
     operation="chat",

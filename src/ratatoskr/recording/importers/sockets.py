@@ -1,10 +1,10 @@
 """Turn the messages of a WebSocket or of stdio into records. Each turn among them is a stream of its own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsontext import Json
-from ratatoskr.core.records import Chunk, Close, Ending, Record, Request, Sent
+from ratatoskr.core.records import Chunk, Close, Ending, Frame, Record, Request, Sent
 from ratatoskr.dialects.builtin import DIALECTS
 from ratatoskr.dialects.sockets import TurnAssignment, TurnFinder
 
@@ -12,11 +12,22 @@ _MESSAGES_TO_DETECT_IN = 4
 
 
 class SocketRecords:
-    """`socket` is the number of the socket's own stream, and `method` is what its turns have for one."""
+    """`socket` is the number of the socket's own stream, and `method` is what its turns have for one.
+
+    `frames` are those of the code that opened the socket. They are the call site of each of its turns.
+    """
 
     def __init__(
-        self, socket: int, method: str, url: str, next_stream: Callable[[], int], finder: TurnFinder | None = None
+        self,
+        socket: int,
+        method: str,
+        url: str,
+        next_stream: Callable[[], int],
+        finder: TurnFinder | None = None,
+        *,
+        frames: Sequence[Frame] = (),
     ) -> None:
+        self._frames = list(frames)
         self._socket, self._method, self._url, self._next_stream = socket, method, url, next_stream
         self._finder = finder or TurnFinder()
         self._tries = 0 if finder else _MESSAGES_TO_DETECT_IN
@@ -70,7 +81,7 @@ class SocketRecords:
         if body is None:
             body = b"" if place.request is None else jsontext.dumps(place.request, compact=True).encode()
         stream = self.open[place.turn] = self._next_stream()
-        return [Request(t, stream, self._method, self._url, body=body, socket=self._socket)]
+        return [Request(t, stream, self._method, self._url, body=body, socket=self._socket, frames=self._frames)]
 
     def _detect(self, value: Json, t: int | None) -> list[Record]:
         if not (self._tries and isinstance(value, dict)):

@@ -316,7 +316,9 @@ class WebSocketRecorder:
         from ratatoskr.recording.importers.sockets import SocketRecords
 
         self._journal, self._upgrade, self._stream = journal, upgrade, upgrade.stream
-        self._records = SocketRecords(upgrade.stream, WEBSOCKET, upgrade.url, journal.next_stream)
+        self._records = SocketRecords(
+            upgrade.stream, WEBSOCKET, upgrade.url, journal.next_stream, frames=upgrade.frames
+        )
         self._client = MessageReader(accepted, from_client=True)
         self._server = MessageReader(accepted, from_client=False)
         self._is_closing = False

@@ -195,7 +195,10 @@ class Prover:
             raise self._refusal(trial.report(), why)
         ending = outcome_of(trial.run, trial.run.last)
         if ending and (ending.status != "failed" or trial.outcome.status != exit_status_of(self._source)):
-            raise self._refusal(how_it_failed(trial.run), "the command fails, though all of its requests were answered")
+            why = "the command fails, though all of its requests were answered"
+            if exit_status_of(self._source):
+                why = "the command failed when it was recorded too; make the test from a run that succeeds"
+            raise self._refusal(how_it_failed(trial.run), why)
         return trial
 
     def _pass_the_test(self, run: Timeline) -> Proof:
