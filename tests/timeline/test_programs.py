@@ -1,5 +1,6 @@
 """Tools' requests, users, tests, services and gateways: the places of the turns of a whole program."""
 
+from functools import partial
 from random import Random
 
 import pytest
@@ -12,6 +13,7 @@ from ratatoskr.analysis.timing.overview import rows_of
 from ratatoskr.analysis.timing.stats import samples_of
 from ratatoskr.core.printing import Terminal
 from ratatoskr.core.records import Close, Frame, Request
+from ratatoskr.core.wire.body import BodyParser
 from ratatoskr.share.export.genai import spans_of
 from ratatoskr.share.export.terminal import RunPrinter
 from ratatoskr.timeline.indexer import Indexer, index
@@ -49,6 +51,17 @@ def shopper(*calls, results=None, **options):
 
 def caller(view):
     return view.parent, view.caller and view.caller.id
+
+
+@pytest.mark.parametrize(
+    ("content_type", "data"),
+    [("text/csv", b"a,b\n" * 2000), ("video/mp4", bytes(8000)), ("application/octet-stream", b"{\xff}\n\xfe\n\0")],
+    ids=["text", "video", "like JSON lines"],
+)
+def test_a_download_from_a_models_host_has_no_events_to_find_fault_with(monkeypatch, content_type, data):
+    monkeypatch.setattr("ratatoskr.timeline.indexer.BodyParser", partial(BodyParser, limit=5000))
+    download = fetch("/v1/files/f1/content", reply=data, content_type=content_type, tool=False)
+    assert [found.code for found in check(numbered(download), "proxy") if found.severity == "error"] == []
 
 
 def test_a_request_is_beneath_the_only_running_call_and_others_have_a_thread_of_their_own():

@@ -144,7 +144,7 @@ class RecordingTools:
     def read_turn(self, recording: RecordingName, turn: TurnNumber) -> Iterator[str]:
         """One turn: what its request added to the conversation, and the reply with its thinking and tool calls."""
         with whole_timeline(self._offered.path_of(recording)) as timeline:
-            yield from RunPrinter(timeline, timeline.last, turn).transcript()
+            yield from RunPrinter(timeline, timeline.last, turn).transcript(whole_prompts=False)
 
     def read_program(self, recording: RecordingName) -> Iterator[str]:
         """What the recorded program printed, its exceptions with their tracebacks, and its exit status."""

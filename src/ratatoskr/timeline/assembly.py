@@ -381,6 +381,8 @@ class Assembler:
         if self.turn.is_plain_http(position):
             return
         stream = self.turn.streams[-1]
+        if stream.holds_a_file and not (self._parsed or self.turn.detected):
+            return  # a model's host has downloads too, such as speech or a batch's results, and those hold no events
         # Only SSE names its events. JSON lines from a server should have been SSE; saved from an SDK, they are right.
         is_due = stream.framing == "sse" or (stream.framing == "ndjson" and stream.response)
         if finding.code != "missing-event-name" or is_due:
