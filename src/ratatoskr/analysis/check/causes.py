@@ -196,6 +196,7 @@ _MISLED_MODEL = (
 )
 _NO_WAY_TO_ACT = "no-answer tool-markup tools-withdrawn cut-by-limit reply-filtered call-loop"
 _SPOILED_BY_A_GATEWAY = "lost-in-hand-over/request changed-in-hand-over/request"
+_SPOILED_ARGUMENTS = "lost-in-hand-over/arguments changed-in-hand-over/arguments"
 _LOOP = "call-loop/ call-loop/failing"
 
 _LINKS = (
@@ -249,7 +250,10 @@ _LINKS = (
         fits=_is_serious,
     ),
     Link(causes="swallowed-exception", symptoms="failure-hidden lost-in-hand-over", fits=_is_of_the_same_tool),
-    Link(causes="lost-in-hand-over/arguments", symptoms="schema-mismatch error-in-stream"),
+    Link(causes=_SPOILED_ARGUMENTS, symptoms="schema-mismatch error-in-stream"),
+    Link(causes=_SPOILED_ARGUMENTS, symptoms="tool-failed tool-exception", reach=_requests_of_tools),
+    Link(causes="no-answer/summary", symptoms=PROGRAM_END),
+    Link(causes="tool-exception", symptoms="answer-unfounded/failed"),
     # Within a turn.
     Link(causes="no-response-to-rpc/hung", symptoms="connection-lost idle-timeout"),
     Link(causes="leaves-unread", symptoms="follows-unread", fits=_came_first),

@@ -24,6 +24,7 @@ from msgspec import Struct
 
 from ratatoskr.analysis.check.damage import ACCIDENTAL, damage_to, damage_to_arguments
 from ratatoskr.core import jsontext
+from ratatoskr.core.jsondiff import common_prefix_length
 from ratatoskr.core.jsontext import Json
 from ratatoskr.core.pointer import leaves
 from ratatoskr.dialects.elements import Element, tool_of
@@ -49,6 +50,8 @@ _DAMAGE_IN_WORDS = {
     "broken": "as JSON that no longer parses",
 }
 _SHORTEST_CUT = 100  # characters; a shorter start of a text may have been picked out of it
+_SHORTEST_END = 1000  # characters
+_MARKS_A_CUT = re.compile(r"(?i)truncat|omit|\.\.\.|…")
 _MOST_VALUES = 200
 _SHORTEST_MESSAGE = 8  # letters of an error, by which it is known again
 
@@ -172,6 +175,9 @@ def _fate_of_text(piece: Piece, partner: Piece, received: Parcel, *, is_verbatim
     if len(before) > len(after) >= _SHORTEST_CUT and before.startswith(after) and not has_arrived:
         words = f"cut to {len(after):,} of its {len(before):,} characters, with nothing to say so"
         return Loss("changed", piece, partner, words, piece.is_minor)
+    if not has_arrived and (kept := _end_kept(before, after)):
+        words = f"as only the last {kept:,} of its {len(before):,} characters, with nothing to say so"
+        return Loss("changed", piece, partner, words, piece.is_minor)
     damage = damage_to(before, after)
     if damage == "pieces":  # any extract is made of pieces, but only an accident takes just the white space
         is_damaged = "".join(before.split()) == "".join(after.split())
@@ -183,6 +189,14 @@ def _fate_of_text(piece: Piece, partner: Piece, received: Parcel, *, is_verbatim
         return Loss("changed", piece, partner, words, piece.is_minor)
     is_an_extract = letters_of(after) in letters_of(before)
     return None if has_arrived or is_an_extract else Loss("rewritten", piece, partner)
+
+
+def _end_kept(before: str, after: str) -> int:
+    """Return the length of a long end that arrived without its start, if the cut was by size and is not marked."""
+    kept = common_prefix_length(before[::-1], after[::-1])
+    if kept < _SHORTEST_END or len(after) - kept > _SHORTEST_CUT or _MARKS_A_CUT.search(after[: len(after) - kept]):
+        return 0
+    return 0 if before[:-kept].endswith(("\n", ">")) or after[-kept] == "\n" else kept
 
 
 def _fate_of_data(piece: Piece, received: Parcel) -> Loss | None:
@@ -200,6 +214,8 @@ def _fate_of_call(piece: Piece, partner: Piece) -> Loss | None:
     damage = damage_to_arguments(piece.value, partner.value)
     if damage not in ACCIDENTAL:
         return None
+    if damage == "escaped" and not isinstance(partner.value, str):
+        return Loss("changed", piece, partner, "with a value turned into a string", piece.is_minor)
     return Loss("changed", piece, partner, _DAMAGE_IN_WORDS[damage], piece.is_minor)
 
 

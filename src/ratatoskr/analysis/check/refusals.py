@@ -14,7 +14,7 @@ topics, its words, and the place in the request that it names. Then the first of
 4. The complaint asks for a field that the server's own last reply had.
 5. The complaint names a part that this request adds.
 6. Exactly one parameter or header differs from the last accepted request.
-7. The complaint names a header or a field, of which we know nothing more.
+7. The complaint names a header or a field, of which we know nothing more, or lists the values that it takes.
 
 Nothing in the messages explains a complaint about the account, a model that does not exist, or a missing route.
 
@@ -47,6 +47,7 @@ from ratatoskr.analysis.check.rules.request_changes import (
     new_part_at,
     overflow,
     unsent_field,
+    value_not_allowed,
 )
 from ratatoskr.analysis.check.rules.server_state import STALE_REFERENCE
 from ratatoskr.core.records import Gap, Note
@@ -263,7 +264,9 @@ class _Refusal:
     def _named_field(self) -> Candidate | None:
         if not self._is_clear:
             return None
-        return missing_header(self._request, self._complaint.header) or field_at(self._request, self._place)
+        request, complaint = self._request, self._complaint
+        named = missing_header(request, complaint.header) or field_at(request, self._place)
+        return named or value_not_allowed(request, complaint)
 
 
 def _only(candidates: list[Candidate]) -> Candidate | None:

@@ -28,6 +28,10 @@ NO_ANSWER = FindingKind(
             "Match the parser to the model's template and to whether thinking is on.",
         ),
         "commentary": ("The model said what it would do, and stopped.", "Send back each message's phase."),
+        "summary": (
+            "The request for a summary offers the agent's tools, so the model went on working.",
+            "Send that request with no tools, or with the tool choice `none`.",
+        ),
         "blank": (
             "The model left its final answer empty, and the application takes any such call for a success.",
             "Refuse an empty answer, and ask the model again.",

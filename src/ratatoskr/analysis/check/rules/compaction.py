@@ -1,4 +1,4 @@
-"""Find an agent that compacts its history again as soon as it has done so.
+"""Find a compaction that loses the summary or the task, and an agent that compacts again as soon as it has done so.
 
 A compaction is a request that asks for a summary of the conversation, whose answer then stands in later requests. It
 often has a thread of its own, so the links are found by content: the rule keeps the last few summaries, sees which
@@ -19,8 +19,13 @@ from msgspec import Struct
 
 from ratatoskr.analysis.check.findings import Findings
 from ratatoskr.analysis.check.kinds import FindingKind
+from ratatoskr.analysis.check.parcels import Parcel, Piece
 from ratatoskr.analysis.check.rule import RunRule
+from ratatoskr.analysis.check.rules.answers import NO_ANSWER
+from ratatoskr.analysis.check.rules.hand_overs import LOST_IN_HAND_OVER, HandOver, failure_of, report
+from ratatoskr.analysis.check.rules.missing_inputs import INPUT_MISSING
 from ratatoskr.core import jsontext, units
+from ratatoskr.core.credentials.detector import without_keys
 from ratatoskr.dialects.facts import Severity
 from ratatoskr.timeline.request import TurnRequest
 from ratatoskr.timeline.turn import Turn, TurnView
@@ -62,6 +67,10 @@ _MOST_TURNS_BETWEEN = 2
 _SHRUNK = 0.25
 _LARGE = 16_000  # bytes
 _LONG_CHAIN = 3
+_SPEAKS_OF_COMPACTION = re.compile(r"(?i)compact|summar|truncat")
+_TELLING_WORD = re.compile(r"[\w-]{5,}")
+_FEWEST_TELLING_WORDS = 4
+_SHORTEST_HISTORY = 4  # elements that are worth compacting
 
 
 class _Summary(Struct, eq=False):
@@ -78,13 +87,19 @@ class Compactions(RunRule):
         super().__init__(findings)
         self._summaries: deque[_Summary] = deque(maxlen=_KEPT_SUMMARIES)  # the latest first
         self._asking: dict[int, bool] = {}  # by the meaning of a system text, whether it asks for a summary
+        self._ordinary: Turn | None = None  # the latest turn that did not ask for a summary
+        self._compacting: tuple[Turn, Turn] | None = None  # such a turn, and the request for a summary that followed
 
     def replied(self, turn: Turn, view: TurnView, position: int) -> None:
         request = turn.request
-        if not (request.is_parsed and request.dialect.provider) or view.status != "done" or turn.forwards:
+        if not (request.is_parsed and request.dialect.provider) or turn.forwards:
+            return
+        asks_for_a_summary = self._asks_for_a_summary(request)
+        self._follow(turn, position, asks_for_a_summary=asks_for_a_summary)
+        if view.status != "done":
             return
         earlier = self._summary_in(turn)
-        spellings = set() if view.tool_calls or not self._asks_for_a_summary(request) else _spellings_of(view.text)
+        spellings = _spellings_of(view.text) if asks_for_a_summary and not view.tool_calls else set()
         if not spellings:
             if earlier:
                 self._count_use(earlier, turn)
@@ -95,6 +110,28 @@ class Compactions(RunRule):
             summary.first, summary.count = earlier.first, earlier.count + 1
             self._report(summary, earlier, position)
         self._summaries.appendleft(summary)
+
+    def end(self) -> None:
+        """A user may ask for a summary that takes a tool. Only a call that is never run shows that none was meant."""
+        if self._compacting is None:
+            return
+        summariser, last = self._compacting[1], self.timeline.last
+        calls = summariser.calls(last)
+        if calls and not any(call.result for call in calls) and not summariser.passages("text", last):
+            evidence = f"it was asked for a summary of the conversation, and only calls {calls[0].name.at(last)}"
+            self.findings.add(NO_ANSWER, evidence, self.end_of(summariser, last), known=last, case="summary")
+
+    def _follow(self, turn: Turn, position: int, *, asks_for_a_summary: bool) -> None:
+        """Compare an agent's first request after a compaction with its last one before."""
+        is_compacted = self._compacting is not None and _is_compacted(turn.request, self._compacting[0].request)
+        # The text that replaces a history may itself read like an order to summarise.
+        if asks_for_a_summary and not (is_compacted and turn.request.tools):
+            if self._ordinary and len(self._ordinary.request.history) >= _SHORTEST_HISTORY:
+                self._compacting = self._ordinary, turn
+            return
+        if self._compacting and is_compacted:
+            _check_what_is_left(self.findings, turn, *self._compacting, position=position)
+        self._ordinary, self._compacting = turn, None
 
     def _summary_in(self, turn: Turn) -> _Summary | None:
         recent = [known for known in self._summaries if turn.number - known.turn.number <= _TURNS_TO_BE_QUOTED]
@@ -138,6 +175,50 @@ class Compactions(RunRule):
             f"in turn {first.number}, was of {units.size(first_size)}"
         )
         self.findings.add(COMPACTION_LOOP, evidence, turn.position, known=position, case=case, severity=severity)
+
+
+def _is_compacted(now: TurnRequest, before: TurnRequest) -> bool:
+    """Whether the same agent goes on with a shorter history, which starts by saying so. Else it may be a new chat."""
+    if now.dialect.is_log or now.held_by != "resent" or not 0 < len(now.history) < len(before.history):
+        return False
+    is_the_same_agent = now.model == before.model and now.tools.keys() == before.tools.keys()
+    return is_the_same_agent and bool(_SPEAKS_OF_COMPACTION.search(now.history.digest(0).start))
+
+
+def _check_what_is_left(findings: Findings, turn: Turn, before: Turn, summariser: Turn, *, position: int) -> None:
+    if summariser.status_at(turn.position) == "streaming":
+        return
+    left = Parcel([Piece("", element.kind, element.value) for element in turn.request.elements])
+    summary, failure = summariser.view(position).text, failure_of(summariser, position)
+    source = f"the request for a summary in turn {summariser.number}"
+    lines = [line for line in summary.splitlines() if _PLAIN_STRETCH.search(line)]
+    if failure:
+        evidence = f"{source} failed with {failure}, but the history was dropped all the same"
+        findings.add(LOST_IN_HAND_OVER, evidence, turn.position, known=position, case="summary")
+    elif lines and not any(map(left.holds, lines)):
+        hand_over = HandOver(
+            case="summary",
+            source=f"the reply to {source}",
+            carrier="the code that compacts",
+            given=Parcel([Piece("the summary", "text", summary)]),
+            received=Parcel([]),
+            pointer="",
+        )
+        report(findings, hand_over, turn.position, known=position)
+    elif before.calls(position) and (task := _task_of(before)) and _is_gone(task, left):
+        evidence = f"nothing is left of the task {jsontext.dumps(without_keys(task)[:120])} after {source}"
+        findings.add(INPUT_MISSING, evidence, turn.position, known=position, case="task")
+
+
+def _task_of(turn: Turn) -> str:
+    said = (element for element in reversed(turn.request.elements) if (element.kind, element.role) == ("text", "user"))
+    return next((jsontext.as_text(element.value) for element in said), "")
+
+
+def _is_gone(task: str, left: Parcel) -> bool:
+    """A summary puts a task in other words, but keeps some of the telling ones."""
+    words = set(_TELLING_WORD.findall(task[:_READ]))
+    return len(words) >= _FEWEST_TELLING_WORDS and 4 * sum(map(left.holds, words)) <= len(words)
 
 
 def _is_an_order_to_summarise(text: str) -> bool:

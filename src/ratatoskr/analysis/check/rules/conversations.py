@@ -23,6 +23,10 @@ RUN_UNFINISHED = FindingKind(
     cause="The agent's loop stopped at a limit on its steps, or it never sends results back.",
     advice="Send each result back until the model answers. Raise the step limit, and report it when it is reached.",
     when={
+        "dropped": (
+            "The model wrote much more than came, so the server's tool parser or a gateway dropped its call.",
+            "Look in the server's log, and try another provider or a smaller call. Treat such a reply as a failure.",
+        ),
         "promise": (
             "The model said what it would do and made no call, and the loop takes any reply with no call for the end.",
             "Tell the model to act without announcing it, or ask it to go on when it stops like this.",
@@ -40,11 +44,12 @@ _ENDS_A_RUN = re.compile(
 )
 _PROMISE = re.compile(
     r"(?i)(?:\A|[.!\n] *)((?:now,? |next,? |first,? )?(?:let me(?! know)|i'll now|i will now|i'm going to|now i'll) "
-    r"[^.?!\n]{3,160}(?::|\.\.\.|…|\.))\Z"
+    r"[^.?!\n]{3,160}(?::|\.\.\.|…|\.)|[a-z]+ing (?:it|the|a|them)\b[^.?!\n]{0,60} now[.:])\Z"
 )
 _LONG_WAIT = 10_000_000  # microseconds
 _RECENT_ELEMENTS = 24  # of a history, in which its last two answers are looked for
 _SHORTEST_ANSWER = 12
+_MANY_TOKENS = 500
 
 
 class UnfinishedRuns(RunRule):
@@ -66,7 +71,10 @@ class UnfinishedRuns(RunRule):
                 self._check_call(turn, waiting[0])
         elif turn.request.tools and not view.tool_calls and (promise := _PROMISE.search(view.text.strip()[-400:])):
             evidence = f"the last reply ends with {jsontext.dumps(promise[1])}, and calls nothing"
-            self.findings.add(RUN_UNFINISHED, evidence, self.end_of(turn, last), known=last, case="promise")
+            case = "promise"
+            if (unseen := _tokens_unseen(view)) >= _MANY_TOKENS:
+                case, evidence = "dropped", f"{evidence}, though about {unseen:,} more output tokens were billed"
+            self.findings.add(RUN_UNFINISHED, evidence, self.end_of(turn, last), known=last, case=case)
 
     def _check_call(self, turn: Turn, call: ToolCall) -> None:
         last = self.timeline.last
@@ -75,10 +83,18 @@ class UnfinishedRuns(RunRule):
         if _ENDS_A_RUN.search(name) or any(done.status_at(last) != "done" for done in work):
             return
         was_answered_before = any(other.name.at(last) == name for earlier in rounds for other in earlier.calls(last))
-        if was_answered_before or work:
+        exceptions = self.timeline.program.exceptions
+        has_raised = exceptions.count_at(last) > exceptions.count_at(call.position)
+        is_no_answer = not call.view(last).arguments  # a call with arguments may be all that the program wanted
+        if was_answered_before or work or has_raised or is_no_answer:
             after = f" after {units.counted(len(rounds), 'round')} of calls" if rounds else ""
             evidence = f"the last reply calls {name}{after}, and its result is never sent to the model"
             self.findings.add(RUN_UNFINISHED, evidence, call.position, known=last)
+
+
+def _tokens_unseen(view: TurnView) -> int:
+    """Count the output tokens that are not reasoning and did not come, even at one character for each."""
+    return (view.tokens.output or 0) - (view.tokens.reasoning or 0) - len(view.text) - len(view.thinking)
 
 
 def _rounds_before(turn: Turn, position: int) -> list[Turn]:

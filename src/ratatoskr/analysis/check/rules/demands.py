@@ -25,6 +25,10 @@ SCHEMA_MISMATCH = FindingKind(
     cause="The model is not held to the schema, or the server's tool parser gives every value as a string.",
     advice="Turn on strict tool calls, or validate and send the error back as the result.",
     when={
+        "listed": (
+            "The caller and the server disagree about the tool's parameters, or the server lists them wrongly.",
+            "Compare the arguments with the server's `tools/list`, and correct whichever is wrong.",
+        ),
         "answer": (
             "The server does not enforce the format, or drops it when thinking or tools are on.",
             "Check that it supports this parameter, and validate the answer.",

@@ -1,9 +1,12 @@
 """Find the errors that a server reports: by its status, inside its reply, as a finish reason or by closing a socket."""
 
+import re
+
 from ratatoskr.analysis.check.findings import Findings
 from ratatoskr.analysis.check.kinds import FindingKind
 from ratatoskr.analysis.check.rule import RunRule, TurnRule
 from ratatoskr.analysis.check.rules.recorder import was_left_open
+from ratatoskr.core.credentials.names import is_secret_name
 from ratatoskr.core.records import HOUSEKEEPING, NORMAL_CLOSES, SOCKET, Gap, Note, Response, header_value
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.core.wire import statuses
@@ -27,6 +30,18 @@ HTTP_ERROR = FindingKind(
         "auth": (
             "The key is missing, wrong, or not allowed to use this model or route.",
             "Check which header carries the key, and that the key belongs to this host.",
+        ),
+        "no key": (
+            "The request carries no key at all. Its variable is unset, or the client fell back to another provider.",
+            "Check that this is the host that you meant, and that its key is set in this process.",
+        ),
+        "key unseen": (
+            "The request does carry a key, so the server expects it in another header, or this is the wrong route.",
+            "Check the base URL for a missing `/v1`, and which header this server reads.",
+        ),
+        "upstream key": (
+            "The gateway took your key. The provider behind it refused the key that the gateway holds for it.",
+            "Check the provider's key in the gateway's own settings.",
         ),
         "route": (
             "No such route or model.",
@@ -117,6 +132,8 @@ SOCKET_CLOSED = FindingKind(
     advice="Read the reason, and the client's last message in the Socket pane.",
 )
 
+_FROM_UPSTREAM = re.compile(r"(?i)provider returned|upstream|\w+Exception - ")
+_SAYS_NO_KEY = re.compile(r"(?i)missing|required|(?:not|n.t) (?:provide|found|set)|\bno (?:api|auth|key|cookie)")
 _GAVE_UP = (504, 524)
 _LONG_WAIT = 20_000_000  # microseconds
 _PLAIN_STOPS = ("eos", "eos_token", "stop_sequence")
@@ -138,9 +155,22 @@ class ErrorStatus(RunRule):
             head,
             known=position,
             severity="note" if self._is_harmless(stream, response.status) else "error",
-            case="too slow" if self._took_too_long(stream, response) else _case_of(stream, response.status),
+            case=self._exact_case(stream, response, error) or _case_of(stream, response.status),
             ending=stream.number,
         )
+
+    def _exact_case(self, stream: Stream, response: Response, error: Error | None) -> str:
+        if self._took_too_long(stream, response):
+            return "too slow"
+        # An imported file may have had its keys taken out.
+        if response.status != 401 or error is None or self.timeline.reader.header.origin != "proxy":
+            return ""
+        if _FROM_UPSTREAM.search(error.message):
+            return "upstream key"
+        if not _SAYS_NO_KEY.search(error.message) or "?" in stream.request.url:
+            return ""
+        keys = [value for name, value in stream.request.headers if is_secret_name(name)]
+        return "key unseen" if any(key.removeprefix("Bearer").strip() for key in keys) else "no key"
 
     def _took_too_long(self, stream: Stream, response: Response) -> bool:
         if stream.turn is None or response.t is None or stream.request.t is None:

@@ -81,6 +81,10 @@ HISTORY_LOST = FindingKind(
         "prose": ("Only text is stored, so the model sees itself claim to act without a call, and learns to.", _KEEP),
         "system": ("Instructions do not carry over from one request to the next.", "Send them with every request."),
         "question": ("The history is cut by a count, so the model loses its task.", "Keep the question."),
+        "one side": (
+            "Earlier questions are removed and their answers are kept, so the model forgets what the user said.",
+            "Look for a filter on the history, and drop a question only together with its answer.",
+        ),
         "behind": (
             "The history is read before the last exchange has been saved, or from a stale copy.",
             "Save each question and answer before the next request reads the history.",
@@ -159,10 +163,11 @@ class _Situation(Struct, frozen=True, kw_only=True):
 def _situation_of(attempt: Attempt) -> _Situation:
     request, parent = attempt.request, attempt.turn.continues
     added = [request.digests[change.index] for change in request.changes if change.state in ("new", "doubled")]
+    has_a_summary = any(element.kind == "text" and "summary" in element.start.lower() for element in added)
     return _Situation(
         is_reply_complete=parent is not None and parent.status_at(request.position) == "done",
         is_hand_off=_has_another_model(attempt) or _has_new_instructions(request),
-        is_trimmed=any(_is_an_older_message(attempt, change) for change in request.dropped()),
+        is_trimmed=has_a_summary or any(_is_an_older_message(attempt, change) for change in request.dropped()),
         is_retold=any(element.role == "assistant" for element in added),
     )
 
@@ -431,6 +436,17 @@ def _is_the_question_gone(difference: _Difference) -> bool:
     return all(element.role != "user" for element in difference.request.digests)
 
 
+def _is_only_the_answer_kept(difference: _Difference) -> bool:
+    """Whether a question is gone from between two answers that are both still there."""
+    request, change, was = difference.request, difference.change, difference.was
+    if (was.kind, was.role) != ("text", "user") or not 0 < change.index < len(request.digests):
+        return False
+    around = request.digests[change.index - 1 : change.index + 1]
+    if any((part.kind, part.role) != ("text", "assistant") for part in around):
+        return False
+    return request.origin(change.index - 1).turn < change.origin.turn == request.origin(change.index).turn
+
+
 def _may_know_the_question(difference: _Difference) -> bool:
     """Another agent is told its task in other words, and a server may hold the history."""
     return difference.situation.is_hand_off or difference.request.held_by != "resent"
@@ -460,6 +476,7 @@ _LOSSES = (
     _Loss("reasoning", applies=_is_reasoning_still_in_use, is_excused=_is_reasoning_left_out_by_choice),
     _Loss("prose", applies=_is_only_prose_kept, is_excused=lambda _: False),
     _Loss("question", applies=_is_the_question_gone, is_excused=_may_know_the_question),
+    _Loss("one side", applies=_is_only_the_answer_kept, is_excused=_may_know_the_question),
     _Loss("trimmed", applies=_looks_like_trimming, is_excused=lambda _: True),
     _Loss("", applies=lambda _: True, is_excused=lambda _: False),
 )

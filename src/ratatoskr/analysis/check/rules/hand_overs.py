@@ -60,6 +60,10 @@ _WHO_DID_IT = {
         "The code that runs the sub-agent returns something other than its last message.",
         "Return the sub-agent's final answer as the call's result.",
     ),
+    "summary": (
+        "The history was compacted, but the summary was never put in its place, so the model starts over.",
+        "Put the summary into the next request. If no summary could be made, keep the history.",
+    ),
     "retrieval": (
         "The application searched, but built the prompt without what it found, so the model answers from memory.",
         "Put the passages into the prompt that is sent. If a threshold removes them all, lower it.",

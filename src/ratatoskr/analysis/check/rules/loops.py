@@ -39,6 +39,10 @@ CALL_LOOP = FindingKind(
         "failing": ("The error does not tell the model what to do differently.", "Mend the tool or its message."),
         "forgot": ("Only the latest call and result are sent.", "Send all since the question."),
         "standstill": ("The call and its result are never added to the history.", "Add both before the next request."),
+        "frozen": (
+            "The history has stopped growing, as when a query takes the oldest messages and not the newest.",
+            "Check the order and the limit with which the history is loaded.",
+        ),
         "twins": ("The model, or the server's tool parser, gave one call twice.", "Run equal calls only once."),
         "answer": ("A cache or a gateway gives back the previous reply.", "Check its cache key."),
     },
@@ -128,6 +132,7 @@ class CallLoops(RunRule):
             return
         if lineage.repeats:
             self._check_standstill(turn, view, position)
+            self._check_frozen(turn, position)
             return
         rounds = self._rounds.setdefault(lineage.thread.number, deque(maxlen=_LONGEST_CYCLE * _FEWEST_REPEATS))
         parent = lineage.continues
@@ -162,6 +167,20 @@ class CallLoops(RunRule):
         if view.tool_calls and not turn.request.demands.tool_choice:
             evidence = f"the same request has come {_FEWEST_REPEATS} times, each answered with a call"
             self.findings.add(CALL_LOOP, evidence, turn.position, known=position, case="standstill")
+
+    def _check_frozen(self, turn: Turn, position: int) -> None:
+        """A chat that grew turn by turn, and then sends one request again and again, though each is answered."""
+        same = [turn]
+        while len(same) < _FEWEST_REPEATS and (earlier := same[-1].repeats) and earlier.is_over(same[-1].position):
+            same.append(earlier)
+        first = same[-1]
+        has_grown = first.continues is not None and first.continues.continues is not None and not first.repeats
+        are_answered = all(one.status_at(position) == "done" and not one.calls(position) for one in same)
+        if len(same) == _FEWEST_REPEATS and has_grown and are_answered:
+            evidence = (
+                f"the conversation grew until turn {first.number}, and that request has now come {len(same)} times"
+            )
+            self.findings.add(CALL_LOOP, evidence, turn.position, known=position, case="frozen")
 
     def _check_new_calls(self, rounds: deque[_Round], calls: list[ToolCall], turn: Turn, position: int) -> None:
         """Find a call whose result the model has had three times in a row, or has just been made to forget."""

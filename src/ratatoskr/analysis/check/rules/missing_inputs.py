@@ -35,6 +35,10 @@ INPUT_MISSING = FindingKind(
             "Only the latest messages are sent, and nothing takes the place of the older ones.",
             "Raise the limit on the history, or summarise what is dropped.",
         ),
+        "task": (
+            "Compaction replaced the user's request with a summary that leaves it out.",
+            "Keep the user's request word for word, outside the part that is summarised.",
+        ),
         "attachment": (
             "The attachment could not be read, or was dropped when the message was built.",
             "Send it as an image or file part, and raise an error when that fails.",

@@ -152,15 +152,15 @@ class _CallsWork:
         position = self._position
         relayed = next((call.view(position) for call in served.calls(position)), None)
         source = f"the MCP call in turn {served.number}"
-        if relayed and relayed.failed and is_empty(relayed.arguments):
-            yield served, self._emptied_arguments(relayed)
+        if relayed and relayed.failed and (self._view.name.endswith(relayed.name) or is_empty(relayed.arguments)):
+            yield served, self._into_arguments(relayed)
         if failure := failure_of(served, position) or _error_text(relayed):
             yield self._turn, self._into_result("tool server", source, Parcel([], failure))
         elif relayed and relayed.result is not None:
             given = Parcel(self._pieces_of_result(served))
             yield self._turn, self._into_result("tool server", f"the result of {source}", given)
 
-    def _emptied_arguments(self, relayed: ToolCallView) -> HandOver:
+    def _into_arguments(self, relayed: ToolCallView) -> HandOver:
         name = self._view.name
         return HandOver(
             case="arguments",

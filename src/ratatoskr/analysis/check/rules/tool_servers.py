@@ -151,6 +151,7 @@ class ListedTools(RequestRule):
             yield Candidate(
                 kind=SCHEMA_MISMATCH,
                 evidence=f"{call.name}: {fault}",
+                case="" if attempt.turn.caller else "listed",
                 blame=attempt.blame(0),
                 if_accepted=severity,
                 topics=("arguments", "type"),

@@ -1,0 +1,191 @@
+"""What the model was not given, what it only claims, and what is done twice. Each fault has a healthy twin."""
+
+import pytest
+
+from ratatoskr.core.records import Exit, Raised
+from tests.agents import Agent, one_by_one
+from tests.analysis.check.support import check, codes, paced, saying
+from tests.analysis.check.test_hand_overs import found
+from tests.programs import fetch, numbered, through_gateway, turn_of
+from tests.support import chat, exchange
+
+FORGOT = "I don't have access to previous messages."
+PASSAGE = "Low tide at Gull Point is at noon on Saturday, and the causeway is then dry."
+SUMMARY = "The user wants tide tables for three harbours, and two have been read."
+
+
+def cases(records, **options):
+    return [(finding.code, finding.case) for finding in found(records, **options)]
+
+
+def test_a_model_that_forgets_was_not_sent_the_earlier_question():
+    first = Agent().say("My boat is the Tern.").reply("A fine name.")
+    assert cases(one_by_one(first, Agent().say("What is it called?").reply(FORGOT))) == [("input-missing", "")]
+    assert cases(one_by_one(first.say("What is it called?").reply(FORGOT))) == []
+
+
+def test_another_agents_question_is_no_lost_history():
+    other = Agent(system="You translate.").say("My boat is the Tern.").reply("Min båt er Terna.")
+    assert cases(one_by_one(other, Agent().say("What is it called?").reply(FORGOT))) == []
+
+
+@pytest.mark.parametrize(
+    ("system", "prompt", "answer", "case"),
+    [
+        ("Use this:\n<context>\n</context>", "When is low tide?", "I don't know.", "empty"),
+        (f"Use this:\n<context>{PASSAGE}</context>", "When is high tide?", "I don't know.", None),
+        ("Use this:\n<context>\n</context>", "Hello.", "Hello.", None),
+        ("Be brief.", "What is in this picture?", "I can't see any image.", "attachment"),
+        ("Be brief.", "The screenshot is attached. What is wrong?", "Nothing.", "attachment"),
+        ("Be brief.", "If a screenshot is attached, describe it.", "Very well.", None),
+    ],
+)
+def test_a_missing_input_needs_two_witnesses(system, prompt, answer, case):
+    expected = [("input-missing", case)] if case else []
+    assert cases(one_by_one(Agent(system=system).say(prompt).reply(answer))) == expected
+
+
+@pytest.mark.parametrize(("context", "expected"), [("", [("lost-in-hand-over", "retrieval")]), (PASSAGE, [])])
+def test_what_a_search_found_reaches_a_prompt(context, expected):
+    search = fetch("/search", body={"q": "tide"}, reply={"hits": [PASSAGE]})
+    assert cases(numbered(search, turn_of(Agent().say(f"{context} Tide?").reply("At noon.").turns[0]))) == expected
+
+
+def working(*work, result):
+    agent = Agent(tools=["book"]).say("Go.").reply(calls=[("book", "berth 7")], result=result).reply("Sorry.")
+    return numbered(turn_of(agent.turns[0]), *work, turn_of(agent.turns[1]))
+
+
+@pytest.mark.parametrize(
+    ("first", "headers", "expected"),
+    [
+        ({"status": 504}, [], [("done-twice", "")]),
+        ({"status": 504}, [("Idempotency-Key", "a")], []),
+        ({"status": 429}, [], []),
+        ({"reply": {"id": 1}}, [], [("done-twice", "one call")]),
+        ({"reply": {"id": 2}}, [], []),
+    ],
+)
+def test_an_action_that_is_sent_again(first, headers, expected):
+    sent = {"body": {"what": "berth 7"}, "headers": headers}
+    tries = fetch("/bookings", **sent, **first), fetch("/bookings", **sent, reply={"id": 2})
+    assert cases(working(*tries, result="Booking 2")) == expected
+
+
+@pytest.mark.parametrize(
+    ("result", "expected"), [("Error: HTTP 422", [("lost-in-hand-over", "reason")]), ("Error: length is needed", [])]
+)
+def test_the_model_is_told_why_its_call_was_refused(result, expected):
+    refused = fetch("/bookings", body={"what": "berth 7"}, status=422, reply={"detail": "length is needed"})
+    assert cases(working(refused, result=result)) == expected
+
+
+def test_a_slip_in_a_url_explains_its_refusal():
+    slip, error = found(exchange([b"{}"], url="http://host/v1/undefined/chat/completions", status=404))
+    assert (slip.code, slip.case, error.caused_by) == ("pasted-value", "url", 0)
+
+
+@pytest.mark.parametrize(
+    ("headers", "message", "case"),
+    [
+        ([], "Missing Authentication header", "no key"),
+        ([("x-api-key", "[masked]")], "You didn't provide an API key.", "key unseen"),
+        ([("x-api-key", "[masked]")], "Provider returned error", "upstream key"),
+        ([("x-api-key", "[masked]")], "Incorrect key", "auth"),
+    ],
+)
+def test_a_401_is_held_against_the_request(headers, message, case):
+    refused = Agent().say("Tide?").refuse(401, message).turns[0]
+    assert cases(exchange(**refused, headers=headers), origin="proxy") == [("http-error", case)]
+
+
+def test_the_one_value_that_a_server_does_not_list_is_named():
+    agent = Agent("gemini").say("Tide?").reply("Noon.").say("And then?")
+    agent.history[1]["role"], agent.turns = "assistant", []
+    cause = found(one_by_one(agent.refuse(400, "Please use a valid role: user, model.")))[0]
+    assert cause.blame.pointer == "/contents/1/role"
+
+
+def test_a_reply_that_hangs_is_no_short_timeout():
+    assert cases(paced("openai-chat", [*saying("Low")[:-1], 600_000], how="client-closed"), origin="proxy") == [
+        ("stall", "hung")
+    ]
+
+
+def test_a_crash_while_reading_quotes_the_last_event():
+    left = exchange([chat(role="assistant"), b": odd\n\n"], how="client-closed")
+    crash = found([*left, Raised(50_000, "ValueError", "bad"), Exit(60_000, 1)], origin="proxy")[-1]
+    assert crash.case == "reading"
+    assert ": odd" in crash.evidence
+
+
+def test_a_gateway_that_writes_calls_as_text():
+    outer = Agent(host="127.0.0.1:4000").say(PASSAGE).reply(calls=[("look", "tide")]).reply("Noon.")
+    inner = Agent().say(PASSAGE).reply(calls=[("look", "tide")])
+    del inner.history[1:]
+    inner.history.append({"role": "assistant", "content": "[call look] tide"})
+    inner.say("fine").reply("Noon.")
+    records = numbered(*map(through_gateway, outer.turns, inner.turns))
+    assert cases(records) == [("changed-in-hand-over", "request")]
+
+
+@pytest.mark.parametrize(
+    ("left", "expected"),
+    [
+        ("[Compacted] Start again.", [("lost-in-hand-over", "summary")]),
+        (f"Summary: {SUMMARY}", []),
+    ],
+)
+def test_a_summary_takes_the_place_of_the_history(left, expected):
+    assert cases(compacted("Fetch tide tables for three harbours.", left)) == expected
+
+
+def test_a_summary_keeps_the_task():
+    task = "Afterwards email Ingrid the cheapest mooring."
+    assert cases(compacted(task, f"Summary: {SUMMARY}")) == [("input-missing", "task")]
+    assert cases(compacted(task, f"Summary: {SUMMARY} {task}")) == []
+
+
+def compacted(task, left):
+    agent = Agent().say(task)
+    for harbour in ("Bodø", "Tromsø", "Alta"):
+        agent.reply(calls=[("look", harbour)], result=harbour)
+    summariser = Agent(system="You take notes.", tools=[]).say("Summarise the conversation so far.").reply(SUMMARY)
+    return one_by_one(agent, summariser, Agent().say(left).reply("Ready."))
+
+
+def test_a_claim_needs_a_call():
+    claim = "I have booked the berth."
+    assert codes(one_by_one(Agent(tools=["book"]).say("Book it.").reply(claim))) == ["answer-unfounded"]
+    assert codes(one_by_one(Agent(tools=["book"]).say("Book it.").reply(calls=[("book", "7")]).reply(claim))) == []
+    assert codes(one_by_one(Agent().say("Book it.").reply(claim))) == []
+
+
+@pytest.mark.parametrize(
+    ("result", "answer", "expected"),
+    [
+        ("Error: no port", PASSAGE, [("warning", "failed")]),
+        ("Error: no port", "I could not find that port, so please name another one.", []),
+        ("Noon [output truncated]", PASSAGE, [("note", "cut")]),
+        ("Noon", PASSAGE, []),
+    ],
+)
+def test_an_answer_is_held_to_the_last_results(result, answer, expected):
+    agent = Agent().say("Tide?").reply(calls=[("look", "tide")], result=result).reply(answer)
+    unfounded = [finding for finding in check(one_by_one(agent)) if finding.code == "answer-unfounded"]
+    assert [(finding.severity, finding.case) for finding in unfounded] == expected
+
+
+def test_a_history_that_stops_growing():
+    agent = Agent().say("One?").reply("First.").say("Two?").reply("Second.").say("Three?").reply("Third.")
+    assert cases(one_by_one(agent, *agent.turns[-1:] * 3)) == [("call-loop", "frozen")]
+    assert cases(one_by_one(*agent.turns[:1] * 4)) == []
+
+
+def test_a_call_that_was_billed_and_never_came():
+    def ending(tokens):
+        records = one_by_one(Agent().say("Write it.").reply("Writing the file now.", usage=(10, tokens)))
+        return cases([*records, Exit(records[-1].t, 0)])
+
+    assert ending(9000) == [("run-unfinished", "dropped")]
+    assert ending(5) == [("run-unfinished", "promise")]
