@@ -2,6 +2,7 @@ from ratatoskr.analysis.check.checker import Checker
 from ratatoskr.analysis.timing.glance import Glance
 from ratatoskr.analysis.timing.ledger import Ledger
 from ratatoskr.analysis.timing.overview import name_of
+from ratatoskr.core.records import Exit
 from tests.agents import Agent, delegating, one_by_one
 from tests.support import timeline_of
 
@@ -31,6 +32,12 @@ def test_each_moment_counts_once():
     assert sum(split) == timeline.clock_at(timeline.last) - glance.start
     assert (split.idle, split.tools > split.model > 0, split.waiting > 0) == (0, True, True)
     assert glance.why_no_cost().startswith("no cost for 3 turns: elm has no listed price")
+
+
+def test_the_waterfall_ends_with_the_last_turn_and_not_with_the_program():
+    records = one_by_one(*delegating())
+    with timeline_of([*records, Exit(60_000_000, 0)]) as timeline:
+        assert Glance(timeline, Ledger(timeline), []).end == records[-1].t
 
 
 def test_a_loop_covers_all_of_its_rounds():

@@ -3,6 +3,7 @@
 import json
 import re
 
+import psutil
 import pytest
 from msgspec.structs import replace
 
@@ -12,7 +13,7 @@ from ratatoskr.core.records import Exit, Frame, Output, Raised, Request, Request
 from ratatoskr.ui import player
 from ratatoskr.ui.dashboard.resending import parse_flags
 from tests.agents import LONG_THINKING, Agent, altering_its_thinking, one_by_one
-from tests.support import chat_reply, exchange, saved
+from tests.support import chat_reply, exchange, saved, until
 from tests.ui.dashboard.driver import in_loop, viewing
 from tests.ui.dashboard.test_goldens import golden as golden
 
@@ -126,6 +127,7 @@ async def test_resend_repairs_the_turn_and_shows_the_new_reply_beside_the_old(tm
         await viewer.until("the new reply")
         assert re.search(r"HTTP 400.* │ Low tide is at noon\.", viewer.screen)
         assert "http-error was recorded, and came in 0 of 1 try" in viewer.screen
+        assert "program-crashed" not in viewer.screen  # the program was not run again
         await viewer.press("escape")
         assert "2 differences" in viewer.screen
     (request,) = model.requests
@@ -148,6 +150,22 @@ async def test_a_request_is_edited_inside_the_dashboard(tmp_path, model):
         underlined = [part.text for strip in viewer.strips for part in strip if part.style and part.style.underline]
         assert underlined == ["dawn", "noon"]
     assert json.loads(model.requests[0].body) == {"top_k": 7, **agent.turns[0]["body"]}
+
+
+@in_loop
+async def test_going_back_stops_a_resend_that_is_waiting(tmp_path):
+    script = tmp_path / "model.toml"
+    script.write_text('dialect = "anthropic"\n[[turn]]\nsteps = [{ wait = inf }]\n')
+    with ratatoskr.start_stub(script) as stub:
+        async with viewing(saved(tmp_path / "run.sse.zst", failed_run())) as viewer:
+            others = set(psutil.Process().children())
+            await viewer.press("!", "r", "end")
+            await viewer.burst(*f" --to {stub.url}", "enter")
+            await until(lambda: stub.requests)
+            assert "sending…" in viewer.screen
+            await viewer.press("escape")
+            await until(lambda: set(psutil.Process().children()) <= others)
+            assert "sending…" not in viewer.screen
 
 
 @pytest.mark.parametrize(

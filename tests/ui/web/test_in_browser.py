@@ -1,10 +1,12 @@
 """`web live`, used in a real browser."""
 
 import json
+import re
 import subprocess
 from contextlib import contextmanager
 
 import ratatoskr
+from tests.agents import altering_its_thinking, one_by_one
 from tests.share.export.support import command
 from tests.support import COMMAND, chat_reply, exchange, saved, wait_for
 from tests.ui.web.browser import CTRL, SHIFT
@@ -79,3 +81,29 @@ def test_a_chat_is_typed_and_pasted_and_copied_reloaded_ended_and_continued(brow
         wait_for(lambda: len([request for request in stub.requests if request.method == "POST"]) == 3)
         said = [message["content"] for message in stub.requests[-1].json["messages"]]
         assert said == ["quince\ntwo\nthree", "acorn", "quit", "acorn", "more"]
+
+
+def test_a_finding_is_opened_and_its_repair_is_sent_from_the_browser(browser, tmp_path):
+    broken = saved(tmp_path / "run.sse.zst", one_by_one(altering_its_thinking()))
+    script = tmp_path / "model.toml"
+    script.write_text('dialect = "anthropic"\n[[turn]]\nsteps = [{ text = "At noon." }]\n')
+    with (
+        ratatoskr.start_stub(script) as stub,
+        web("replay", broken) as url,
+        browser.opened(url, before=KEEP_PAINTS) as tab,
+    ):
+        tab.until("painted.includes('findings')")
+        tab.press("!", "Enter")
+        tab.until("painted.includes('2 differences')")
+        tab.press("r", "End", *f" --to {stub.url}", "Enter")
+        tab.until("painted.includes('the new reply') && painted.includes('At noon.')")
+
+
+def test_a_row_with_a_new_emoji_is_padded_as_the_pages_terminal_counts_it(browser, tmp_path):
+    recording = saved(
+        tmp_path / "run.sse.zst", exchange(chat_reply("| a | b |\n|-|-|\n| \U0001fae0 | elm |\n| x | yew |"))
+    )
+    with web("replay", recording) as url, browser.opened(url, before=KEEP_PAINTS) as tab:
+        tab.until("painted.includes('yew')")
+        plain = re.sub(r"\x1b\[[\d;]*m", "", tab.value("painted"))
+    assert "x │ yew" in plain  # the column is one cell wide, and so is the emoji

@@ -121,7 +121,7 @@ def _text_at_fault(timeline: Timeline, finding: Finding) -> TextAtFault | None:
     before, after = finding.blame.versions.before, finding.blame.versions.after
     stretches = compare(before, after)
     if before is None or after is None:
-        summary = "it was not there before" if before is None else "it is not sent"
+        summary = "the part is new" if before is None else "the part is missing"
     elif count := count_differences(stretches):
         summary = units.counted(count, "difference")
     else:

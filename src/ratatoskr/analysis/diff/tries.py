@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from ratatoskr.analysis.check.causes import is_among
 from ratatoskr.analysis.check.checker import Checker
 from ratatoskr.core import jsontext, units
 from ratatoskr.timeline.describe import turn_summary
@@ -10,7 +11,7 @@ from ratatoskr.timeline.sections import CallSection, TurnSections
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 
-_OF_RESENDING = ("futile-retry", "paid-twice")
+_NOT_OF_THE_REQUEST = "futile-retry paid-twice program/*"
 _MOST_RAW_EVENTS = 200
 _MOST_RAW_BYTES = 64 * 1024
 
@@ -53,11 +54,11 @@ def describe_recurrence(recorded_codes: set[str], again: Timeline) -> Iterator[s
 
 
 def _codes(checker: Checker) -> set[tuple[int | None, str]]:
-    """The turn and code of each finding, without those that need earlier turns, which the new recording lacks."""
+    """The turn and code of each finding, without those that need earlier turns or the program to be there."""
     reports = (finding for finding in checker.reports_of_each_turn() if finding.severity != "note")
     alone = (
         finding
         for finding in reports
         if not (finding.blame and finding.blame.origin and finding.blame.origin.turn != finding.turn)
     )
-    return {(finding.turn, finding.code) for finding in alone if finding.code not in _OF_RESENDING}
+    return {(finding.turn, finding.code) for finding in alone if not is_among(finding, _NOT_OF_THE_REQUEST)}

@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from ratatoskr.analysis.check.findings import Finding
 from ratatoskr.analysis.timing.ledger import Ledger
-from ratatoskr.analysis.timing.overview import rows_of, spend_of
+from ratatoskr.analysis.timing.overview import rows_of
 from ratatoskr.core import units
 from ratatoskr.dialects.facts import Severity
 from ratatoskr.timeline.threads import Branch
@@ -59,6 +59,7 @@ class Glance:
         self._position = timeline.last
         self._turns = list(timeline.turns)
         self._tree = list(rows_of(timeline, self._position))
+        self._sorted_rows: dict[Order, list[Branch]] = {}
 
     # The rows.
 
@@ -117,11 +118,14 @@ class Glance:
             groups[thread][-1].append(Branch(depth, row.node))
         return groups
 
-    def _sorted(self, order: Order) -> Iterator[Branch]:
-        size = self._cost_of if order == "cost" else self._time_of
-        for thread in sorted(self._groups, key=size, reverse=True):
-            yield Branch(0, thread)
-            yield from chain(*sorted(self._groups[thread], key=lambda group: size(group[0].node), reverse=True))
+    def _sorted(self, order: Order) -> list[Branch]:
+        if order not in self._sorted_rows:
+            size = self._cost_of if order == "cost" else self._time_of
+            rows = self._sorted_rows[order] = []
+            for thread in sorted(self._groups, key=size, reverse=True):
+                rows.append(Branch(0, thread))
+                rows += chain(*sorted(self._groups[thread], key=lambda group: size(group[0].node), reverse=True))
+        return self._sorted_rows[order]
 
     # What stands out.
 
@@ -148,11 +152,18 @@ class Glance:
     def _figure(self, mark: Mark, turn: Turn) -> str:
         return units.dollars(self._cost_of(turn)) if mark == "dearest" else units.duration(self._time_of(turn) * 1e6)
 
+    # These two sum a thread's turns themselves, as the ledger's sum of every figure is too slow to sort by.
+
     def _cost_of(self, node: Node) -> float:
-        return spend_of(self._ledger, node, self._position).cost or 0
+        if isinstance(node, Thread):
+            return sum(self._cost_of(turn) for _, turn in node.turns)
+        return self._ledger.of_turn(node, self._position).cost or 0
 
     def _time_of(self, node: Node) -> float:
-        return spend_of(self._ledger, node, self._position).duration or 0
+        if isinstance(node, Turn):
+            return self._ledger.of_turn(node, self._position).duration or 0
+        spends = [self._ledger.of_turn(turn, self._position) for _, turn in node.turns]
+        return max((spend.started or 0) + (spend.duration or 0) for spend in spends) - (spends[0].started or 0)
 
     def why_no_cost(self) -> str:
         """Say why the total leaves turns out, as in "no cost for 5 turns: elm is a local model". It may be empty."""
@@ -198,6 +209,14 @@ class Glance:
     def start(self) -> int:
         """The time at which the waterfall starts."""
         return (self._turns[0].request.record.t or 0) if self._turns else 0
+
+    @cached_property
+    def end(self) -> int | None:
+        """The time at which the last turn closed, or None while one is open. The program may run on long after that."""
+        ends = [
+            turn.times_at(self._position)[1] for turn in self._turns if turn.status_at(self._position) != "streaming"
+        ]
+        return max(filter(None, ends), default=0) if len(ends) == len(self._turns) else None
 
     def spans_of(self, node: Node, now: int | None = None) -> list[Span]:
         """List a row's part of the waterfall. A later span is drawn over an earlier one. An open turn runs to `now`."""

@@ -91,6 +91,7 @@ async def send_again(file: Path, turn: Turn, flags: list[str], body: str | None,
     except asyncio.CancelledError:
         with suppress(ProcessLookupError):
             process.terminate()
+        await process.wait()
         raise
     lines = [line for line in said.decode("utf-8", "replace").splitlines() if line.strip()]
     made = next((line.removeprefix(_RECORDED_TO) for line in lines if line.startswith(_RECORDED_TO)), None)

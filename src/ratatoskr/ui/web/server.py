@@ -28,6 +28,8 @@ from ratatoskr.recording import store
 from ratatoskr.server.net import loopback
 
 _DRIVER = "ratatoskr.ui.dashboard.web_driver:ServedDriver"
+# The page's terminal gives any newer emoji one cell. Rich must count as it does, or such an emoji shifts its row.
+_UNICODE_OF_THE_PAGE = "12.1.0"
 _PAINT, _META = b"D", b"M"
 _PACKET_KINDS = (_PAINT, _META, b"P")
 _KEPT_OF_STDERR = 16 * 1024
@@ -162,6 +164,7 @@ class DashboardProcess(AppService):
     async def _open_app_process(self, width: int = 80, height: int = 24) -> Process:
         """Start the child with no shell, unlike textual-serve. -P keeps the current folder off the import path."""
         environment = self._build_environment(width, height) | {"LINES": str(height), "TEXTUAL_DRIVER": _DRIVER}
+        environment["UNICODE_VERSION"] = _UNICODE_OF_THE_PAGE
         command = [sys.executable, "-P", "-m", "ratatoskr", *self._arguments]
         self._process = await asyncio.create_subprocess_exec(
             *command, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=environment

@@ -200,7 +200,7 @@ class RunPane(Pane):
     def _marks(self, is_brief: bool) -> list[list[Fragment]]:
         words = self._glance.describe_marks()
         if is_brief:
-            words = {mark: f"{mark} {turn.number}" for mark, turn in self._glance.outstanding.items()}
+            words = {mark: f"{mark} turn {turn.number}" for mark, turn in self._glance.outstanding.items()}
         return [[Fragment(f"{_MARK_SIGNS[mark]} {words[mark]}", "accent")] for mark in words]
 
     def _legend(self, is_brief: bool) -> list[list[Fragment]]:
@@ -255,6 +255,8 @@ class RunPane(Pane):
             Fragment("".join(_MARK_SIGNS[mark] for mark in marks).ljust(len(_MARK_SIGNS)), "bold accent"),
         ]
         room, words = self._bar_width(width), gist(node, last)
+        if width < _BRIEF_BELOW and isinstance(node, Turn) and node.is_plain_http(last):  # its call's row has its time
+            return self._row(node, [*fragments, Fragment(fitted(words, width - self._left_width()), "muted")], current)
         if self.timeline.has_times and not is_open_thread:
             fragments += self._bar(node, room)
         elif width < _ROOM_FOR_GISTS or not self.timeline.has_times:
@@ -265,12 +267,15 @@ class RunPane(Pane):
         fragments += [Fragment(fitted(cells[name], size, right=True), role) for name, size in self._columns(width)]
         if (rest := self._room(width) - room - 2) > 0:
             fragments.append(Fragment(f"  {fitted(words, rest)}", "muted"))
+        return self._row(node, fragments, current)
+
+    def _row(self, node: Node, fragments: list[Fragment], current: Node | None) -> Line:
         if isinstance(node, Turn) and node.position > self.player.position:
             fragments[1:] = [Fragment(fragment.text, f"{fragment.role} dim") for fragment in fragments[1:]]
         return Line(fragments, "cursor" if node is current else "", action=partial(self._click, node))
 
     def _bar(self, node: Node, room: int) -> list[Fragment]:
-        now = max(self.timeline.clock_at(self.timeline.last), self.player.now)
+        now = self._glance.end or max(self.timeline.clock_at(self.timeline.last), self.player.now)
         if isinstance(node, Turn):
             return self._cells(node, room, now)
         return self.state.cached(("bar", node, room, now), partial(self._cells, node, room, now))
@@ -282,6 +287,8 @@ class RunPane(Pane):
         for activity, start, end in sorted(self._glance.spans_of(node, now), key=lambda span: span.activity != "tool"):
             first = min(max(int((start - origin) * scale), 0), room - 1)
             stop = min(max(round((end - origin) * scale), first + 1), room)
+            if isinstance(node, Thread) and (end - start) * scale < 0.5 and cells[first].role:
+                continue  # in a thread's bar, that would hide where most of the time went
             cells[first:stop] = [_ACTIVITY_CELLS[activity]] * (stop - first)
         return cells
 
