@@ -36,7 +36,8 @@ def checking(folder):
 
 def overview(folder):
     """The first paint of the Run pane once 10,000 turns in 1,000 threads are indexed, and the same for 100,000."""
-    figures = {}
+    figures, usual = {}, gc.get_threshold()
+    gc.set_threshold(20_000)  # as every command does
     for count in (1000, 10_000):
         with RecordingReader.open(_interleaved(folder, count)) as reader:
             player, start = Player(Indexer(reader)), time.process_time()
@@ -47,6 +48,7 @@ def overview(folder):
             loaded = time.process_time()
             assert any("thread" in line.text for line in pane.lines(100, 40))
             figures |= {f"{count}0_load_s": loaded - start, f"{count}0_paint_ms": (time.process_time() - loaded) * 1e3}
+    gc.set_threshold(*usual)
     return figures
 
 

@@ -66,7 +66,7 @@ function connectionError(answer, { host, port }) {
 
 function divert(socket, options, protocol = 'http') {
   const server = { host: options.host ?? 'localhost', port: Number(options.port) };
-  const target = `${net.isIPv6(server.host) ? `[${server.host}]` : server.host}:${server.port}`;
+  const target = `${server.host.includes(':') ? `[${server.host}]` : server.host}:${server.port}`;
   const tunnel = new net.Socket({ allowHalfOpen: true });
   const abandon = () => tunnel.destroy();
   let answer = '';

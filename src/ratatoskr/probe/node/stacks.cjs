@@ -12,6 +12,7 @@ const { neverFails } = require('./reports.cjs');
 const MOST_FRAMES = 16;
 const REQUEST_DEPTH = 64; // fetch alone takes about twenty
 const STREAM_DEPTH = 12;
+const GETTER = /(?:^|\.)get \S/;
 const NAMED_FRAME = /^\s+at (?:async )?(.*?) \((.+):(\d+):\d+\)$/;
 const BARE_FRAME = /^\s+at (?:async )?()(.+):(\d+):\d+$/;
 
@@ -57,9 +58,12 @@ function ownFrames(stack = currentStack()) {
 }
 
 const keepOrigin = neverFails(() => {
-  const own = ownAmong(currentStack(STREAM_DEPTH));
+  const stack = currentStack(STREAM_DEPTH);
+  const own = ownAmong(stack);
   if (!own.length) return;
   firstOrigin ??= own;
+  const called = stack[stack.indexOf(own[0]) - 1];
+  if (called && GETTER.test(called.function)) return; // such as `result.textStream`, which reads work that has begun
   if (!origins && JSON.stringify(own) === JSON.stringify(firstOrigin)) return;
   origins ??= new (require('node:async_hooks').AsyncLocalStorage)();
   origins.enterWith(own);
