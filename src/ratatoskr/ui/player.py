@@ -184,7 +184,7 @@ class Player:
         self.checker.update()
         if not self.loading:
             self._grew_at = self._monotonic()
-        elif len(self.timeline.threads) > 1:  # sum as we go, so that the overview opens at once
+        else:  # sum as we go, so that the Run pane opens at once
             self.ledger.catch_up()
 
     def _note_loading_progress(self) -> None:

@@ -156,6 +156,9 @@ def _proof(timeline: Timeline, chain: list[Finding], file: str) -> Proof | None:
         command = f"ratatoskr rerun {name} --live -- {safe_line(without_keys(shlex.join(program)))}"
         return Proof("After the fix, run it again; what changed is sent live", command)
     turn = chain[0].turn
-    if turn is None or header.log or not timeline.turns[turn].request.is_parsed:
+    if turn is None or header.log:
+        return None
+    request = timeline.turns[turn].request
+    if not request.is_parsed or request.held_by == "none":  # to send a tool's request again would run the tool
         return None
     return Proof("See whether it happens again", f"ratatoskr resend {name} --turn {turn}", turn)
