@@ -82,20 +82,24 @@ def test_a_request_that_nobody_awaits_has_the_line_that_made_its_stream(program)
     assert [f"'{request.url[-2:]}'" in program.line_of(request) for request in program.requests] == [True, True]
 
 
-def test_reading_a_stream_from_a_getter_is_not_the_origin_of_its_request(program):
+def test_work_that_has_begun_keeps_its_line_when_another_line_makes_a_stream(program):
     (program.folder / "node_modules").mkdir()
     (program.folder / "node_modules" / "sdk.js").write_text(
         """exports.stream = (url) => {
             new TransformStream();
-            return { get text() { new TransformStream(); return Promise.resolve(url).then(fetch); } };
+            (async () => (await fetch(await url)).text())();
+            return { get text() { return new TransformStream(); } };
         };"""
     )
     source = """
-        const result = require('sdk').stream(process.env.URL + '/a');
-        result.text.then((reply) => reply.text());
+        import { stream } from './node_modules/sdk.js';
+        const first = stream(process.env.URL + '/a');
+        first.text;
+        const second = stream(process.env.URL + '/b');
+        second.text;
     """
-    program.run(source, "app.cjs")
-    assert ["'/a'" in program.line_of(request) for request in program.requests] == [True]
+    program.run(source, "app.mjs")
+    assert [f"'{request.url[-2:]}'" in program.line_of(request) for request in program.requests] == [True, True]
 
 
 def test_exceptions_are_recorded_once_each_and_the_crash_still_ends_the_program(program):

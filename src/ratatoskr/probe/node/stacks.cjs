@@ -12,13 +12,12 @@ const { neverFails } = require('./reports.cjs');
 const MOST_FRAMES = 16;
 const REQUEST_DEPTH = 64; // fetch alone takes about twenty
 const STREAM_DEPTH = 12;
-const GETTER = /(?:^|\.)get \S/;
 const NAMED_FRAME = /^\s+at (?:async )?(.*?) \((.+):(\d+):\d+\)$/;
 const BARE_FRAME = /^\s+at (?:async )?()(.+):(\d+):\d+$/;
 
-// Telling origins apart slows every promise, so it starts only when the program makes a stream in a second place.
-let firstOrigin;
-let origins; // an AsyncLocalStorage
+// This AsyncLocalStorage slows every promise, so it starts only with the program's first stream. It cannot wait for a
+// second one: the promises that were made before it started would take that one's origin for their own.
+let origins;
 
 /** The frames in the text of a stack, innermost first. The text, unlike V8's own objects, follows source maps. */
 function parseStack(text) {
@@ -54,17 +53,12 @@ function ownAmong(stack) {
 /** The program's frames in a stack or, if it has none, those of its origin. */
 function ownFrames(stack = currentStack()) {
   const own = ownAmong(stack);
-  return own.length ? own : (origins?.getStore() ?? firstOrigin ?? []);
+  return own.length ? own : (origins?.getStore() ?? []);
 }
 
 const keepOrigin = neverFails(() => {
-  const stack = currentStack(STREAM_DEPTH);
-  const own = ownAmong(stack);
+  const own = ownAmong(currentStack(STREAM_DEPTH));
   if (!own.length) return;
-  firstOrigin ??= own;
-  const called = stack[stack.indexOf(own[0]) - 1];
-  if (called && GETTER.test(called.function)) return; // such as `result.textStream`, which reads work that has begun
-  if (!origins && JSON.stringify(own) === JSON.stringify(firstOrigin)) return;
   origins ??= new (require('node:async_hooks').AsyncLocalStorage)();
   origins.enterWith(own);
 });
