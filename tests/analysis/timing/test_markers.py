@@ -1,5 +1,6 @@
 from itertools import accumulate
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -39,6 +40,18 @@ def test_each_marker():
         tokens_per_second=10,
         output_tokens=5,
     )
+
+
+@pytest.mark.parametrize("first_delta, rate", [("content", 10), ("reasoning_content", 1010)])
+def test_reasoning_tokens_count_towards_the_rate_only_if_thinking_was_streamed(first_delta, rate):
+    usage = {"prompt_tokens": 9, "completion_tokens": 203, "completion_tokens_details": {"reasoning_tokens": 200}}
+    arrivals = [
+        (5000, chat(role="assistant", **{first_delta: "a"})),
+        (5100, chat(content="b")),
+        (5200, chat(content="c")),
+        (5210, chat("stop") + sse({"id": "c1", "choices": [], "usage": usage}) + sse("[DONE]")),
+    ]
+    assert markers_of(timed(arrivals)).tokens_per_second == pytest.approx(rate)
 
 
 def test_phases_and_tools_and_no_gap_across_a_tool():

@@ -104,7 +104,14 @@ def _time_per_token(turn: Turn, position: int, *, last_token: int | None, total_
     if turn.usage.position_at(position) < last_token:  # this usage counts only part of the reply
         return None
     tokens = usage.output_tokens or 0
+    counts = turn.own_tokens_at(position)
+    if counts.output and counts.reasoning and not _streamed_thinking(turn, position):
+        tokens = counts.output - counts.reasoning  # the gaps do not hold the time of reasoning that was never sent
     return total_gaps / (tokens - 1) if tokens > 1 else None
+
+
+def _streamed_thinking(turn: Turn, position: int) -> bool:
+    return any(isinstance(part, Passage) and part.kind == "thinking" for part in turn.parts_at(position))
 
 
 def _first_answer(turn: Turn, position: int) -> int | None:
