@@ -13,7 +13,7 @@ from typer.main import get_command
 from ratatoskr.cli import COMMANDS, build_app
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def prose(page):
@@ -45,9 +45,20 @@ def test_every_flag_in_an_example_exists():
         assert name == "web" or {word for word in words if re.match("--?[a-zA-Z]", word)} <= known, (name, rest)
 
 
+def test_every_page_is_linked_from_the_readme():
+    linked = {ROOT / path for path in re.findall(r"\]\(([^)#]+\.md)", prose(ROOT / "README.md"))}
+    assert set(PAGES[1:]) <= linked
+
+
+def test_the_example_of_a_stub_runs():
+    page = (ROOT / "docs/python.md").read_text("utf-8")
+    exec(re.search("(?s)## Starting a stub.*?```python\n(.*?)```", page)[1], {})
+
+
 def test_a_dialect_and_a_finding_take_one_file_each(tmp_path):
     package = shutil.copytree(ROOT / "src/ratatoskr", tmp_path / "ratatoskr")
-    for page, file in [("dialects", "dialects/acorn.py"), ("architecture", "analysis/check/rules/capitals.py")]:
+    examples = {"dialects": "dialects/acorn.py", "maintainers/architecture": "analysis/check/rules/capitals.py"}
+    for page, file in examples.items():
         (package / file).write_text(
             re.search("(?s)```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text("utf-8"))[1]
         )

@@ -14,7 +14,7 @@ from ratatoskr.dialects.demands import demands_of
 from ratatoskr.dialects.facts import Usage
 from ratatoskr.dialects.tokens import tokens_in
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "dialects.md").read_text("utf-8")
+MANUAL = (Path(__file__).parents[2] / "docs/maintainers/architecture.md").read_text("utf-8")
 
 
 def test_the_manuals_vendor_is_found_without_a_list_to_edit(tmp_path):

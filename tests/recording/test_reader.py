@@ -27,7 +27,7 @@ def live(tmp_path):
 
 
 def raw_block(table, sequence=0, claimed_size=None):
-    """A block laid out by hand from docs/format.md."""
+    """A block laid out by hand from docs/maintainers/format.md."""
     packed = msgspec.msgpack.encode(table)
     frame = zstandard.ZstdCompressor(write_checksum=True).compress(packed)
     sizes = struct.pack("<4I", sequence, claimed_size or len(packed), 0, 0)

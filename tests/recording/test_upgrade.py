@@ -36,7 +36,9 @@ def test_the_cut_that_conform_made_is_known_and_a_field_outranks_the_words(tmp_p
 
 
 def test_the_docs_list_every_kind_of_note():
-    table = (ROOT / "docs" / "format.md").read_text("utf-8").partition("| note `kind` |")[2].partition("\n\n")[0]
+    table = (
+        (ROOT / "docs/maintainers/format.md").read_text("utf-8").partition("| note `kind` |")[2].partition("\n\n")[0]
+    )
     listed = re.findall(r"`([a-z-]+)`", "".join(re.findall(r"(?m)^\|[^|]*", table)))
     assert sorted(listed) == sorted(get_args(NoteKind))
 

@@ -1,4 +1,4 @@
-"""The recorded Worldtree snapshots. `pytest --record-snapshots tests/snapshots/` renews them; see docs/SPEC-PIN.md."""
+"""The recorded Worldtree snapshots. docs/maintainers/SPEC-PIN.md says how to renew them."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""Worldtree is known only through its pinned spec. See docs/SPEC-PIN.md."""
+"""Worldtree is known only through its pinned spec. See docs/maintainers/SPEC-PIN.md."""
 
 import ast
 import re
@@ -27,9 +27,9 @@ def test_every_snapshot_was_recorded_at_the_pin():
 
 
 def test_the_docs_name_the_pin_and_no_other():
-    page = (ROOT / "docs" / "SPEC-PIN.md").read_text("utf-8")
+    page = (ROOT / "docs/maintainers/SPEC-PIN.md").read_text("utf-8")
     assert set(re.findall(r"\bv\d+\.\d+\.\d+|\b[0-9a-f]{40}\b", page)) == {VERSION, COMMIT}
-    for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+    for path in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
         named = re.findall(r"(?i)(?:worldtree|spec_pin).*?\b(v\d+\.\d+\.\d+)", path.read_text("utf-8"))
         assert set(named) <= {VERSION}, path
 

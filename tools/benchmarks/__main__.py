@@ -1,4 +1,4 @@
-"""Measure the rows of docs/performance.md: python tools/benchmarks [ROW...] [--keep FOLDER]
+"""Measure the rows of docs/maintainers/performance.md: python tools/benchmarks [ROW...] [--keep FOLDER]
 
 Each public function of a file named AREA_rows.py is a row. It takes a folder for its data and returns its figures.
 """

@@ -14,7 +14,7 @@ from ratatoskr.core.wire.headers import header_value as header_value
 Origin: TypeAlias = Literal["live", "proxy", "import", "synthetic"]
 Ending: TypeAlias = Literal["complete", "client-closed", "cut", "timeout", "error", "died", "unknown"]
 Level: TypeAlias = Literal["info", "warning", "error"]
-NoteKind: TypeAlias = Literal[  # each has a row in docs/format.md
+NoteKind: TypeAlias = Literal[  # each has a row in docs/maintainers/format.md
     "upstream", "listening", "session", "choices", "choice", "channel", "cancel", "reconnect", "history", "not-sent",
     "key-missing", "key-echoed", "secret", "fault", "interim", "trailers", "stray", "undecoded", "refused", "import",
     "task-failed", "trouble", "tunnelled", "not-recorded", "earlier", "server", "profile",

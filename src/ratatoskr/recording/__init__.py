@@ -1,1 +1,1 @@
-"""The `.sse.zst` file, as docs/format.md specifies it."""
+"""The `.sse.zst` file, as docs/maintainers/format.md specifies it."""
