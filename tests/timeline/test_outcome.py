@@ -6,11 +6,12 @@ import pytest
 from msgspec.structs import replace
 
 from ratatoskr import open_recording
+from ratatoskr.analysis.check.checker import Checker
 from ratatoskr.core.records import Exit, Frame, Output, Raised, Start
 from ratatoskr.recording.packing import pack
 from ratatoskr.share.library import reading
 from ratatoskr.timeline.outcome import outcome_of
-from tests.share.export.support import asking, command, user
+from tests.share.export.support import asking, command, tool_conversation, user
 from tests.support import chat_reply, exchange, saved, timeline_of
 
 LINE = Frame("agent.py", 12, "main", "order = json.loads(reply)")
@@ -48,7 +49,12 @@ def crashed(tmp_path):
         ([Exit(1, 2)], "failed"),
         ([replace(CRASH, caught=True), Exit(1, 2)], "failed"),
         ([Exit(1, signal="SIGINT")], "crashed"),
-        ([Exit(1, signal="SIGTERM", stopped_by="SIGTERM")], "crashed"),
+        ([Exit(1, signal="SIGTERM", stopped_by="SIGTERM")], "stopped"),
+        ([Exit(1, signal="SIGTERM")], "stopped"),
+        ([Exit(1, 143)], "stopped"),
+        ([Exit(1, signal="SIGHUP", stopped_by="SIGHUP")], "stopped"),
+        ([Exit(1, signal="SIGKILL", stopped_by="SIGTERM")], "crashed"),
+        ([CRASH, Exit(1, 1, stopped_by="SIGTERM")], "crashed"),
         ([Raised(1, "KeyboardInterrupt"), Exit(1, signal="SIGINT", stopped_by="SIGINT")], "stopped"),
         ([CRASH, Exit(1, 1, stopped_by="SIGINT")], "crashed"),
     ],
@@ -58,6 +64,23 @@ def test_how_it_ended(records, status):
         outcome = outcome_of(timeline, timeline.last)
         assert (outcome and outcome.status) == status
         assert outcome_of(timeline, timeline.last - 1) is None
+
+
+@pytest.mark.parametrize(
+    ("traffic", "severity"),
+    [
+        (turn(0), "warning"),
+        (exchange([], body=asking(user("q")), how="client-closed"), "error"),
+        ([record for record in tool_conversation() if record.stream == 0], "error"),
+    ],
+    ids=["an idle server", "waiting for the model", "in a tool"],
+)
+def test_sigterm_is_no_crash_but_a_time_limit_in_the_middle_of_work_still_fails(traffic, severity):
+    with timeline_of([*traffic, Exit(9_000_000, signal="SIGTERM", stopped_by="SIGTERM")]) as timeline:
+        findings = Checker(timeline).reports(timeline.last)
+    assert [(found.code, found.severity) for found in findings if "program" in found.code] == [
+        ("program-stopped", severity)
+    ]
 
 
 @pytest.mark.parametrize(

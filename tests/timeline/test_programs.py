@@ -61,7 +61,7 @@ def caller(view):
 def test_a_download_from_a_models_host_has_no_events_to_find_fault_with(monkeypatch, content_type, data):
     monkeypatch.setattr("ratatoskr.timeline.indexer.BodyParser", partial(BodyParser, limit=5000))
     download = fetch("/v1/files/f1/content", reply=data, content_type=content_type, tool=False)
-    assert [found.code for found in check(numbered(download), "proxy") if found.severity == "error"] == []
+    assert [found.code for found in check(numbered(download), "proxy")] == []
 
 
 def test_a_request_is_beneath_the_only_running_call_and_others_have_a_thread_of_their_own():

@@ -15,7 +15,13 @@ from ratatoskr.timeline.turn import Turn
 
 ProgramStatus: TypeAlias = Literal["done", "crashed", "failed", "stopped"]
 
-_STOPS = {"SIGINT": "was stopped with Ctrl-C", "SIGPIPE": "was stopped, because the reader of its output had gone"}
+_STOPS = {
+    "SIGINT": "was stopped with Ctrl-C",
+    "SIGPIPE": "was stopped, because the reader of its output had gone",
+    "SIGTERM": "was stopped with SIGTERM",
+    "SIGHUP": "was stopped, because its terminal had closed",
+}
+_STATUS_AFTER_SIGTERM = 143  # as a shell, a launcher such as `uv run`, or Java reports it
 _HOW_A_STOP_IS_RAISED = ("KeyboardInterrupt", "CancelledError", "BrokenPipeError", "EPIPE")
 _LAST_LINES = 8
 _LAST_PIECES = 200
@@ -36,7 +42,7 @@ class Outcome(Struct, frozen=True):
     def words(self) -> str:
         """What the program did, as in "the program ..."."""
         if self.status == "stopped":
-            return _STOPS[self.ending.stopped_by]
+            return _STOPS[stop_signal(self.ending)]
         if self.exception and not self.ending.signal:
             return f"crashed with {headline(self.exception)}"
         if self.exception:
@@ -61,8 +67,15 @@ def status_of(program: Program, position: int) -> ProgramStatus | None:
     return "crashed" if crash or ending.signal else "failed"
 
 
+def stop_signal(ending: Exit) -> str:
+    """Name the signal that asked the program to stop, if any. A `kill` may go straight to it, and not through `run`."""
+    if ending.signal == "SIGTERM" or ending.status == _STATUS_AFTER_SIGTERM:
+        return "SIGTERM"
+    return ending.stopped_by
+
+
 def _was_stopped(ending: Exit, exception: Raised | None) -> bool:
-    if ending.stopped_by not in _STOPS or ending.signal not in ("", ending.stopped_by):
+    if stop_signal(ending) not in _STOPS or ending.signal not in ("", stop_signal(ending)):
         return False
     return exception is None or any(name in describe_exception(exception) for name in _HOW_A_STOP_IS_RAISED)
 

@@ -91,7 +91,7 @@ class Trials(ExitStack):
         rerunner = replace(self._rerunner, timeline=recording, noise=settings.request_noise, is_learning=is_learning)
         outcome = rerunner.run(self._next_path(), None, **NO_TERMINAL)
         run = self.enter_context(open_timeline(outcome.proxy.path))
-        if (ending := outcome_of(run, run.last)) and ending.status == "stopped":
+        if (ending := outcome_of(run, run.last)) and ending.ending.stopped_by in ("SIGINT", "SIGPIPE"):
             raise KeyboardInterrupt
         return Trial(outcome, run)
 

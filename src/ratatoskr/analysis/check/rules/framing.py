@@ -85,6 +85,8 @@ class WrongContentType(TurnRule):
             return
         if not response.headers and self.timeline.reader.header.origin == "import":  # the source kept none
             return
+        if stream.holds_a_file and stream.request.method == "GET":  # such as a batch's results, in JSON lines
+            return
         if _fits(content_type := stream.content_type, stream.framing):
             return
         if stream.framing == "ndjson" and CODED_LINE.match(stream.body(0, 3)):  # its clients take any type

@@ -5,7 +5,7 @@ from ratatoskr.analysis.check.rule import RunRule
 from ratatoskr.core import jsontext
 from ratatoskr.core.credentials.detector import without_keys
 from ratatoskr.core.records import Raised
-from ratatoskr.timeline.outcome import Outcome, headline, outcome_of, turn_in_hand
+from ratatoskr.timeline.outcome import Outcome, headline, outcome_of, stop_signal, turn_in_hand
 from ratatoskr.timeline.program import own_frame
 from ratatoskr.timeline.turn import Turn
 
@@ -33,10 +33,6 @@ PROGRAM_CRASHED = FindingKind(
             "A signal ended it. SIGKILL often means that memory ran out, and SIGSEGV a fault in native code.",
             "Read its last output with `ratatoskr show FILE --program`, and look in the system's log.",
         ),
-        "told to stop": (
-            "Something outside told it to stop before it had finished, such as a time limit or a supervisor.",
-            "If it was hanging, see what it did last. For a service that was meant to stop, `--ignore` this code.",
-        ),
     },
     manual="It ended with an uncaught exception, or a signal killed it.",
 )
@@ -55,6 +51,16 @@ PROGRAM_STOPPED = FindingKind(
     title="the program was stopped before it finished",
     cause="Someone pressed Ctrl-C, or its output went to a command such as `head` that had read enough.",
     advice="If it was hanging, a traceback shows where it was waiting.",
+    when={
+        "told to stop": (
+            "Something outside told it to stop, such as `kill`, a supervisor or a time limit. A server ends like that.",
+            "If it was meant to stop, there is nothing to mend. If it was hanging, see what it did last.",
+        ),
+        "at work": (
+            "It was told to stop in the middle of a turn or a tool call, perhaps by a time limit. That is an error.",
+            "See what it was waiting for in that turn.",
+        ),
+    },
     manual="A program that handles Ctrl-C and exits with status 0 has no finding.",
 )
 UNCAUGHT_EXCEPTION = FindingKind(
@@ -88,13 +94,14 @@ class ProgramEnd(RunRule):
         kinds = {"crashed": PROGRAM_CRASHED, "failed": PROGRAM_FAILED, "stopped": PROGRAM_STOPPED}
         is_plain_crash = outcome.status == "crashed" and not outcome.ending.signal
         what = headline(outcome.exception) if outcome.exception and is_plain_crash else f"it {outcome.words}"
-        case = _case_of(outcome) if outcome.status == "crashed" else ""
+        case = _case_of_stop(outcome) if outcome.status == "stopped" else _case_of_crash(outcome)
         describe = _with_last_event if case == "reading" else _with_reply
         self.findings.add(
             kinds[outcome.status],
             describe(what, outcome.turn, outcome.position),
             outcome.position,
             known=outcome.exit_position,
+            severity="error" if case == "at work" else None,
             case=case,
             source=own_frame(outcome.exception.frames) if outcome.exception else None,
             turn=outcome.turn,
@@ -113,10 +120,19 @@ class ProgramEnd(RunRule):
         )
 
 
-def _case_of(outcome: Outcome) -> str:
+def _case_of_stop(outcome: Outcome) -> str:
+    """An idle server is meant to be stopped. An agent that is cut off at work must not pass the check."""
+    if stop_signal(outcome.ending) not in ("SIGTERM", "SIGHUP"):
+        return ""
+    turn, position = outcome.turn, outcome.position
+    is_at_work = turn and (turn.status_at(position) in ("streaming", "cancelled") or turn.calls(position))
+    return "at work" if is_at_work else "told to stop"
+
+
+def _case_of_crash(outcome: Outcome) -> str:
     if outcome.ending.signal:
-        return "told to stop" if outcome.ending.stopped_by == outcome.ending.signal else "signal"
-    if outcome.turn is None:
+        return "signal"
+    if outcome.turn is None or outcome.status == "failed":
         return ""
     if _was_left_unread(outcome.turn, outcome.position):
         return "reading"
