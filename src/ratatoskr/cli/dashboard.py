@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from ratatoskr.timeline.turn import Turn
 
 _PICKABLE = 50
-_GREETING = "Press ! for the cause, e for its line, r to try a repair, q for the test."
+_GREETING = "Press ! for the cause, enter for its line, r to try the repair, q for a test."
 _DASHBOARDS = ("replay", "demo", "live")
 
 

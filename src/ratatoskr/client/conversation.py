@@ -218,7 +218,7 @@ class Conversation:
         requester.keep(route, carried, httpx.Headers(earlier.last_headers, encoding="utf-8"), earlier.last_reply)
         self._messages = list(earlier.messages)
         count = units.counted(len(earlier.shown), "earlier message")
-        requester.note("earlier", f"{count} in this chat", data=earlier.shown, channel="history")
+        requester.note("earlier", f"{count} in this chat", data=earlier.shown)
 
     def _take_profile(self) -> None:
         self._profile = profile = self._requester.server.profile

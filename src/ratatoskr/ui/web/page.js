@@ -6,7 +6,9 @@ function end(title, words) {
   if (notice.classList.contains("ended")) return; // the first cause is the one that matters
   notice.classList.add("ended");
   notice.querySelector("h1").textContent = title;
-  notice.querySelector("pre").textContent = words;
+  const text = notice.querySelector("pre");
+  text.textContent = words;
+  text.scrollTop = text.scrollHeight; // the last words say what to do next
   notice.querySelector("a:not([hidden])").focus();
 }
 

@@ -23,6 +23,7 @@ from textual_serve.app_service import AppService
 from textual_serve.download_manager import DownloadManager
 
 from ratatoskr.core.errors import cannot
+from ratatoskr.core.jsontext import JsonObject
 from ratatoskr.core.safetext import safe
 from ratatoskr.recording import store
 from ratatoskr.server.net import loopback
@@ -39,6 +40,7 @@ _LARGEST_SIDE = 1000  # cells
 _TERMINAL_MODE = re.compile(rb"\x1b\[\?(\d+)[hl]")  # the mouse, bracketed paste and the like
 _SECONDS_TO_RESIZE = 0.3
 _CLEAR = b"\x1b[0m\x1b[2J"
+_ONE_MOMENT = b"\x1b[HOne moment..."
 _REDRAW = b"\x0c"  # Ctrl-L
 _OURS = {"": ("page.html", "text/html"), "page.js": ("page.js", "text/javascript")}
 _HEADERS = {
@@ -121,8 +123,14 @@ class DashboardProcess(AppService):
                 if kind == _PAINT:
                     self.has_painted = True
                     await self._paint(payload)
-                elif kind == _META and (meta := json.loads(payload))["type"] == "chat-ended":
-                    self.recording = meta["file"] or self.recording
+                elif kind == _META:
+                    await self._take_meta(json.loads(payload))
+
+    async def _take_meta(self, meta: JsonObject) -> None:
+        if meta["type"] == "chat-ended":
+            self.recording = meta["file"] or self.recording
+        elif meta["type"] == "exit":  # the process may have more to do, and the last paint would look frozen
+            await self._paint(_CLEAR + _ONE_MOMENT)
 
     async def _greet(self, page: web.WebSocketResponse) -> None:
         async with self._starting:
