@@ -141,7 +141,7 @@ def test_the_path_from_a_crash_to_the_repair(page, size):
         assert tab.value(is_on_screen(".finding.now dd .link"))
 
         tab.click(".link", "turn 0, event")
-        assert (tab.texts(".landed p"), tab.value(is_on_screen(".landed h3"))) == ([LONG_THINKING], True)
+        assert (tab.texts(".landed p"), tab.value(is_on_screen(".landed mark"))) == ([LONG_THINKING], True)
         assert tab.texts(".traffic .body p") == ['{"low": 5}']
         assert [text.lower() for text in tab.texts("aside h3")] == ["output", "crashed"]
         tab.click(".leads .link", "GET shop.example/tides")
@@ -198,6 +198,18 @@ def test_a_long_request_keeps_what_is_new_and_what_surrounds_each_change(page):
         _, changed, new, body = tab.texts("#detail > pre")
         assert "oak the ash is tallta⟨U+200B⟩ll elm" in changed and len(changed) < 300
         assert (new, "left out" in body, "tool_199" in body) == ("And the rowan?", True, True)
+
+
+def test_a_long_run_lays_out_only_what_is_on_screen_and_jumps_still_land(page):
+    agents = [Agent().say(f"Question {n}?").reply(thinking="Hm.\n" * (n % 7 * 5) + f"Answer {n}.") for n in range(120)]
+    painted = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(() => setTimeout(done))))"
+    with page(one_by_one(*agents), **PHONE) as tab:
+        tab.value(painted)
+        assert tab.value("turns[90].foot.checkVisibility({contentVisibilityAuto: true})") is False
+        for keys_pressed, target in ((["/", *"Answer 90."], ".hit.current"), (["g", *"turn:40"], ".landed h2")):
+            tab.press(*keys_pressed, "Enter")
+            tab.value(painted)
+            assert tab.value(is_on_screen(target))
 
 
 def test_the_run_at_a_glance(page):

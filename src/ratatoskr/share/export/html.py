@@ -25,12 +25,13 @@ from ratatoskr.core.jsontext import JsonObject
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.dialects.channels import PERSONAL_CHANNELS
 from ratatoskr.share.export.html_findings import findings_data
-from ratatoskr.share.export.html_wire import Rows, entry_data
+from ratatoskr.share.export.html_wire import Rows, entry_data, request_data
 from ratatoskr.share.export.outline import Deltas, about, findings_of, is_folded, name_of, sections_by_turn
 from ratatoskr.share.export.selection import ExportJob, Warn, is_whole
 from ratatoskr.timeline.describe import describe_record, describe_request, turn_summary
 from ratatoskr.timeline.outcome import last_words, outcome_of, outputs
 from ratatoskr.timeline.places import end_of_turn
+from ratatoskr.timeline.program import own_frame
 from ratatoskr.timeline.sections import CallSection, ResultSection, TurnSection, thread_label, title_of
 from ratatoskr.timeline.sources import describe_source
 from ratatoskr.timeline.timeline import Kind, Timeline
@@ -124,7 +125,9 @@ class PageData:
         for at, raised in timeline.program.exceptions:
             if not (outcome and outcome.position == at):
                 kind = "caught exception" if raised.caught else "uncaught exception"
-                yield self._block(TurnSection(kind=kind, position=at), [(at, last_words(timeline, at))])
+                block = self._block(TurnSection(kind=kind, position=at), [(at, last_words(timeline, at))])
+                frame = own_frame(raised.frames)
+                yield block | {"name": safe_line(describe_source(frame)) if frame else ""}
         if outcome:
             at, text = outcome.position, f"{outcome.sentence}\n\n{last_words(timeline, outcome.position)}".strip()
             yield self._block(TurnSection(kind=outcome.status, position=at), [(at, text)])
@@ -141,6 +144,7 @@ class PageData:
             "end": rows.nearest(end_of_turn(timeline, turn)),
             "title": safe_line(" · ".join(filter(None, [thread_label(timeline, turn, last), *title_of(turn, last)]))),
             "request": safe_line(describe_request(turn.request.record)),
+            "sent": request_data(timeline, turn),
             "site": safe_line(f"sent from {describe_source(turn.site)}") if turn.site else None,
             "isTraffic": turn.is_plain_http(last),
             "summary": safe_line(" · ".join(turn_summary(timeline, turn, last))),

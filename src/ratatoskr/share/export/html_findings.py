@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from ratatoskr.analysis.check.diagnostics import alike
 from ratatoskr.analysis.check.excerpt import ExcerptLine, excerpt, source_excerpt
 from ratatoskr.analysis.check.findings import Finding, describe_event
-from ratatoskr.analysis.check.path import FindingPath, TextAtFault, advice_of, path_of
+from ratatoskr.analysis.check.path import FindingPath, TextAtFault, advice_of, origin_of, path_of
 from ratatoskr.analysis.timing.glance import turns_covered_by
 from ratatoskr.core.credentials.detector import without_keys
 from ratatoskr.core.jsontext import JsonObject
@@ -37,11 +39,12 @@ def findings_data(timeline: Timeline, findings: list[Finding], rows: Rows) -> It
 
 def _facts(timeline: Timeline, finding: Finding) -> JsonObject:
     plain = ("code", "severity", "title", "evidence", "cause", "count", "turn", "turns")
-    is_in_a_request = finding.blame and not finding.blame.versions and timeline.kinds[finding.position] == Kind.REQUEST
+    has_versions = finding.blame is not None and finding.blame.versions is not None
+    is_only_a_url = not has_versions and finding.position >= 0 and timeline.kinds[finding.position] == Kind.REQUEST
     return {name: getattr(finding, name) for name in plain} | {
         "advice": advice_of(finding),
         "causedBy": finding.caused_by,
-        "excerpt": [] if is_in_a_request else _lines(excerpt(timeline, finding, _EXCERPT_WIDTH)),
+        "excerpt": [] if is_only_a_url else _lines(excerpt(timeline, finding, _EXCERPT_WIDTH)),
     }
 
 
@@ -54,12 +57,18 @@ def _links(timeline: Timeline, finding: Finding, rows: Rows) -> JsonObject:
         "request": None if request is None else rows.exact(request),
         "pointer": safe_line(blame.pointer) if blame else "",
         "rows": [(words, row) for words, position in named if (row := rows.exact(position)) is not None],
-        "origin": origin
-        and {"words": describe_origin(timeline, origin), "turn": origin.turn, "at": rows.nearest(origin.position)},
+        "origin": _origin(timeline, finding, rows),
         "covers": [
             turn for turn in turns_covered_by(finding) if turn not in (finding.turn, origin.turn if origin else None)
         ],
     }
+
+
+def _origin(timeline: Timeline, finding: Finding, rows: Rows) -> JsonObject | None:
+    if not (finding.blame and finding.blame.origin) or (position := origin_of(timeline, finding)) is None:
+        return None
+    origin = replace(finding.blame.origin, position=position)
+    return {"words": describe_origin(timeline, origin), "turn": origin.turn, "at": rows.nearest(position)}
 
 
 def _named_entries(timeline: Timeline, finding: Finding) -> Iterator[tuple[str, int]]:

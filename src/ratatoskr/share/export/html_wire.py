@@ -14,6 +14,7 @@ from ratatoskr.timeline import versions
 from ratatoskr.timeline.context import digest_in_row, earlier_version, label_of, preview, text_of_element
 from ratatoskr.timeline.describe import describe_record, describe_request, describe_response
 from ratatoskr.timeline.request import Change
+from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Entry, Kind, Timeline
 from ratatoskr.timeline.turn import Turn
 
@@ -76,19 +77,24 @@ def entry_data(timeline: Timeline, position: int) -> JsonObject:
         "label": safe_line(f"{stream.request.role}: {label}" if stream and stream.is_side_channel else label),
         "text": safe_in_page(text),
     }
-    if not isinstance(request := entry.record, Request) or stream is None or stream.position != position:
+    if not isinstance(entry.record, Request) or stream is None or stream.position != position:
         return shown
-    body, most, changes = stream.request_body(), SHOWN_BYTES, []
-    turn = None if stream.turn is None else timeline.turns[stream.turn]
-    if turn and turn.request.is_parsed and turn.position == position:
-        is_cut = len(body) > SHOWN_BYTES
-        changes = list(_changes(timeline, turn, with_new_parts=is_cut))
-        if is_cut and turn.continues:
-            most = _BYTES_OF_A_RESENT_BODY
-    return shown | {
-        "changes": changes,
-        "body": safe_in_page(_both_ends(body, most)),
-        "headers": safe_in_page(_header_lines(request.headers)),
+    begins_a_turn = stream.turn is not None and timeline.turns[stream.turn].position == position
+    return shown if begins_a_turn else shown | _body_and_headers(stream, SHOWN_BYTES)
+
+
+def request_data(timeline: Timeline, turn: Turn) -> JsonObject:
+    """Return the rest of the entry of a turn's request. It is made with the turn, so that a body is parsed once."""
+    is_cut = turn.request.size > SHOWN_BYTES
+    changes = list(_changes(timeline, turn, with_new_parts=is_cut))
+    most = _BYTES_OF_A_RESENT_BODY if is_cut and turn.continues else SHOWN_BYTES
+    return {"changes": changes} | _body_and_headers(turn.first_stream, most)
+
+
+def _body_and_headers(stream: Stream, most: int) -> JsonObject:
+    return {
+        "body": safe_in_page(_both_ends(stream.request_body(), most)),
+        "headers": safe_in_page(_header_lines(stream.request.headers)),
     }
 
 

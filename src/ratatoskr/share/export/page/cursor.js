@@ -3,7 +3,7 @@ const LONGEST_PAUSE = 3, UNTIMED_STEP = 0.05, SPEEDS = [0.1, 0.25, 0.5, 1, 2, 4,
 let timer = null;
 
 function go(at) {
-  show({ cursor: at, isReplaying: true })?.scrollIntoView({ block: "nearest" });
+  scrollToNode(show({ cursor: at, isReplaying: true }), "nearest");
 }
 
 function step(at) {

@@ -79,7 +79,8 @@ function buildFacts(finding) {
   const { origin } = finding, turn = turnsByNumber.get(finding.turn);
   const toTurn = (target) => linkFrom(finding, `turn ${target.number}`, () => showTurn(target));
   const toEntry = (words, at) => linkFrom(finding, words, () => showEntry(at));
-  const raised = program.findLast((block) => block.at === finding.at);
+  // The block of an exception that the program survived is named after the line that raised it.
+  const raised = program.find((block) => block.at === finding.at || block.name === finding.source?.place);
   const others = finding.covers.map((number) => turnsByNumber.get(number)).filter(Boolean);
   const unlinked = others.length - MOST_TURNS_LINKED;
   const facts = {
@@ -87,7 +88,7 @@ function buildFacts(finding) {
       turn && toTurn(turn),
       finding.request !== null && toEntry(`request ${finding.pointer}`.trim(), finding.request),
       ...finding.rows.map(([words, at]) => toEntry(words, at)),
-      raised && linkFrom(finding, "the program", () => showInTranscript(raised.node, null, finding.at)),
+      raised && linkFrom(finding, "the program", () => showInTranscript(raised.node, null, raised.at)),
     ],
     From: [origin && (turnsByNumber.has(origin.turn) ? linkFrom(finding, origin.words, () => showOrigin(origin)) : origin.words)],
     Also: [...others.slice(0, MOST_TURNS_LINKED).map(toTurn), unlinked > 0 && `and ${counted(unlinked, "more turn")}`],

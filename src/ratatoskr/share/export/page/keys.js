@@ -80,4 +80,4 @@ const hasTrouble = ["error", "warning"].includes(worst(findings));
 const overview = turns.length > 1 ? "run" : "wire";
 show({ pane: hasTrouble ? "findings" : narrow.matches ? "transcript" : overview });
 // Beside the first finding, the transcript shows the turn that has it.
-if (hasTrouble) turnsByNumber.get(findings[0].turn)?.node.scrollIntoView({ block: "start" });
+if (hasTrouble) scrollToNode(turnsByNumber.get(findings[0].turn)?.node, "start");

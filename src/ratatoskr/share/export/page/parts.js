@@ -7,6 +7,7 @@ const last = entries.length - 1;
 const turnsByNumber = new Map(turns.map((turn) => [turn.number, turn]));
 const narrow = matchMedia("(max-width: 900px)");
 const phone = matchMedia("(max-width: 600px)");
+const NEAR = 16; // turns or rows that may fill half a screen
 const SEVERITIES = ["error", "warning", "note"];
 
 // Where the reader is. The browser's history keeps a copy for each jump, and `draw` makes the page agree with it.
@@ -68,6 +69,17 @@ function searched(node) {
 function reveal(node, block = "center") {
   for (let fold = node.closest("details"); fold; fold = fold.parentElement.closest("details")) fold.open = true;
   if (node.closest(".thinking")) document.body.classList.remove("folded");
+  scrollToNode(node, block);
+}
+
+// In a long run, a turn or a row has a guessed height until it has been on screen. So those that will share the screen
+// with the node are laid out first, or they would push it away.
+function scrollToNode(node, block) {
+  if (!node) return;
+  const holder = node.closest(".long :is(article, aside, .branch)");
+  for (const side of ["previousElementSibling", "nextElementSibling"]) {
+    for (let near = holder, count = 0; near && count < NEAR; near = near[side], count++) near.classList.add("laid-out");
+  }
   node.scrollIntoView({ block, inline: "nearest" });
 }
 
@@ -84,7 +96,10 @@ function statusAt(turn, at) {
   return { words: `done, with ${counted(count, severity)}`, hue: severity };
 }
 
-for (const turn of turns) turn.findings = [];
+for (const turn of turns) {
+  turn.findings = [];
+  Object.assign(entries[turn.at], turn.sent);
+}
 findings.forEach((finding, index) => {
   finding.index = index;
   for (const number of finding.turns) turnsByNumber.get(number)?.findings.push(finding);

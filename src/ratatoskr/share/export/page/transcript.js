@@ -1,4 +1,5 @@
 // The conversation, and then what the program printed and raised. A replay shows them as they stood at the cursor.
+const LONG_FROM_TURNS = 100; // the browser then lays out only the turns that are on screen
 const flags = [];
 let landedOn = null;
 
@@ -52,7 +53,7 @@ function drawBlock(block, horizon, marked) {
 function drawTranscript() {
   const { cursor, isReplaying, onlyThread } = view;
   const horizon = isReplaying ? cursor : last;
-  const marked = isReplaying || (view.pane === "wire" && entries[cursor].n !== null) ? cursor : null;
+  const marked = isReplaying || entries[cursor].n !== null ? cursor : null;
   let newest = null;
   for (const turn of turns) {
     turn.node.hidden = turn.at > horizon || (onlyThread !== null && turn.thread !== onlyThread);
@@ -73,6 +74,7 @@ function drawTranscript() {
   return newest ?? (cursor === turn?.at ? turn.node.firstChild : turn?.foot);
 }
 
+// It lands on what the row `cursor` added to the node, or else on the top of the node.
 function showInTranscript(node, thread, cursor) {
   const onlyThread = view.onlyThread === thread ? thread : null;
   jump({ pane: "transcript", onlyThread, cursor }, () => {
@@ -80,6 +82,7 @@ function showInTranscript(node, thread, cursor) {
     landedOn = node;
     node.classList.add("landed");
     reveal(node, "start");
+    node.querySelector("mark:not(.hit)")?.scrollIntoView({ block: "nearest" });
   });
 }
 
@@ -87,10 +90,11 @@ function showTurn(turn) {
   showInTranscript(turn.node, turn.thread, turn.at);
 }
 
-// Leads to the whole passage, call or message that began at a row.
+// Leads to the whole passage or call that a row added to. What a request first held is shown by its turn.
 function showOrigin({ turn: number, at }) {
   const turn = turnsByNumber.get(number);
-  const block = at === turn.at ? null : turn.blocks.findLast((candidate) => candidate.at <= at && candidate.at > turn.at);
+  const begun = turn.blocks.filter((block) => block.at > turn.at && block.at <= at);
+  const block = begun.find(({ deltas }) => deltas.some(([row]) => row === at)) ?? begun.at(-1);
   showInTranscript(block?.node ?? turn.node, turn.thread, at);
 }
 
@@ -98,6 +102,7 @@ function showThread(thread) {
   jump({ pane: "transcript", onlyThread: thread }, () => ($("transcript").scrollTop = 0));
 }
 
+document.body.classList.toggle("long", turns.length >= LONG_FROM_TURNS);
 const programNode = makeList("aside", "", [make("h2", "", "The program"), ...program.map(buildBlock)]);
 for (const turn of turns) $("transcript").append(buildTurn(turn));
 $("transcript").append(programNode);

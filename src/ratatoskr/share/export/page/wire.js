@@ -5,14 +5,14 @@ let drawnDetail = null;
 function showEntry(at) {
   jump({ pane: "wire", cursor: at }, () => {
     drawDetail();
-    if (!narrow.matches) drawTranscript()?.scrollIntoView({ block: "center" });
+    if (!narrow.matches) scrollToNode(drawTranscript(), "center");
   });
 }
 
 function selectEntry(at) {
   pause();
   show({ cursor: at });
-  if (!narrow.matches) drawTranscript()?.scrollIntoView({ block: "nearest" });
+  if (!narrow.matches) scrollToNode(drawTranscript(), "nearest");
 }
 
 function drawRows() {
