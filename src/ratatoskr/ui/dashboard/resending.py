@@ -17,6 +17,7 @@ from ratatoskr.analysis.diff.tries import describe_recurrence, describe_try, rep
 from ratatoskr.core import jsontext, units
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.safetext import escape_in_json
+from ratatoskr.recording.importers.sources import require_traffic
 from ratatoskr.timeline.opening import open_timeline
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
@@ -62,6 +63,7 @@ def parse_flags(typed: str) -> list[str]:
 
 
 def file_to_resend_from(timeline: Timeline) -> Path:
+    require_traffic(timeline.reader, "sent again")
     file = Path(timeline.reader.name)
     if not file.is_file():
         raise RatatoskrError("resend needs a file, and this recording came from a pipe")

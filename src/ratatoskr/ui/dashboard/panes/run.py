@@ -244,35 +244,41 @@ class RunPane(Pane):
         return max(self._room(width) // 2, 1)
 
     def _line(self, row: Branch, width: int, current: Node | None) -> Line:
-        node, last, glance = row.node, self.timeline.last, self._glance
-        is_open_thread = isinstance(node, Thread) and not self._is_folded(node)
+        node = row.node
         role = "heading" if node is self.state.thread else "bold" if isinstance(node, Thread) else ""
-        severity = None if is_open_thread else glance.severity_of(node)
-        marks = [] if is_open_thread or self.player.loading else glance.marks_of(node)
-        fragments = [
-            Fragment(SEVERITY_SIGNS[severity], severity) if severity else Fragment(" "),
-            Fragment(fitted(self._name(row), self._name_width), role),
-            Fragment("".join(_MARK_SIGNS[mark] for mark in marks).ljust(len(_MARK_SIGNS)), "bold accent"),
-        ]
+        sign, marks = self._signs(node)
+        fragments = [Fragment(fitted(self._name(row), self._name_width), role), marks, *self._body(node, width, role)]
+        if isinstance(node, Turn) and node.position > self.player.position:
+            fragments = [Fragment(fragment.text, f"{fragment.role} dim") for fragment in fragments]
+        return Line([sign, *fragments], "cursor" if node is current else "", action=partial(self._click, node))
+
+    def _is_an_open_thread(self, node: Node) -> bool:
+        """Such a row has no signs and no bar, because the rows beneath it have them."""
+        return isinstance(node, Thread) and not self._is_folded(node)
+
+    def _signs(self, node: Node) -> tuple[Fragment, Fragment]:
+        """Return the sign of the row's worst finding, and its marks as the dearest or the slowest."""
+        if self._is_an_open_thread(node) or self.player.loading:
+            return Fragment(" "), Fragment(" " * len(_MARK_SIGNS))
+        severity = self._glance.severity_of(node)
+        marks = "".join(_MARK_SIGNS[mark] for mark in self._glance.marks_of(node))
+        sign = Fragment(SEVERITY_SIGNS[severity], severity) if severity else Fragment(" ")
+        return sign, Fragment(marks.ljust(len(_MARK_SIGNS)), "bold accent")
+
+    def _body(self, node: Node, width: int, role: str) -> list[Fragment]:
+        """Lay out the bar, the figures and the gist. A gist that has no column of its own takes an unused bar's."""
+        last = self.timeline.last
         room, words = self._bar_width(width), gist(node, last)
         if width < _BRIEF_BELOW and isinstance(node, Turn) and node.is_plain_http(last):  # its call's row has its time
-            return self._row(node, [*fragments, Fragment(fitted(words, width - self._left_width()), "muted")], current)
-        if self.timeline.has_times and not is_open_thread:
-            fragments += self._bar(node, room)
-        elif width < _ROOM_FOR_GISTS or not self.timeline.has_times:
-            fragments.append(Fragment(fitted(words, room), "muted"))
+            return [Fragment(fitted(words, width - self._left_width()), "muted")]
+        gist_width = self._room(width) - room - 2
+        if self.timeline.has_times and not self._is_an_open_thread(node):
+            bar = self._bar(node, room)
         else:
-            fragments.append(Fragment(" " * room))
+            bar = [Fragment(fitted("" if gist_width > 0 else words, room), "muted")]
         cells = dict(zip(FIGURES, figures(spend_of(self.player.ledger, node, last)), strict=True))
-        fragments += [Fragment(fitted(cells[name], size, right=True), role) for name, size in self._columns(width)]
-        if (rest := self._room(width) - room - 2) > 0:
-            fragments.append(Fragment(f"  {fitted(words, rest)}", "muted"))
-        return self._row(node, fragments, current)
-
-    def _row(self, node: Node, fragments: list[Fragment], current: Node | None) -> Line:
-        if isinstance(node, Turn) and node.position > self.player.position:
-            fragments[1:] = [Fragment(fragment.text, f"{fragment.role} dim") for fragment in fragments[1:]]
-        return Line(fragments, "cursor" if node is current else "", action=partial(self._click, node))
+        numbers = [Fragment(fitted(cells[name], size, right=True), role) for name, size in self._columns(width)]
+        return [*bar, *numbers, Fragment(f"  {fitted(words, gist_width)}" if gist_width > 0 else "", "muted")]
 
     def _bar(self, node: Node, room: int) -> list[Fragment]:
         now = self._glance.end or max(self.timeline.clock_at(self.timeline.last), self.player.now)
