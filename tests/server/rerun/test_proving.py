@@ -110,6 +110,12 @@ def test_a_test_that_would_not_pass_is_not_written(recorded, old, new, why):
     assert not TEST.parent.exists()
 
 
+def test_a_recording_of_a_crash_is_named_as_the_reason(recorded):
+    edit("print(answer)", "json.loads(answer)")
+    with pytest.raises(RatatoskrError, match="failed when it was recorded too"):
+        command("make-test", record(COMMAND[1:]), "-o", TEST, *COMMAND)
+
+
 def test_a_fix_that_changes_no_request_is_what_the_test_keeps(recorded):
     edit("print(answer)", "print(answer.title())")
     assert "prints something else" in command("make-test", recorded, "-o", TEST, *COMMAND).stderr
