@@ -6,7 +6,7 @@ from itertools import islice
 from ratatoskr.analysis.check.findings import Blame, Findings, versions_of
 from ratatoskr.analysis.check.kinds import FindingKind
 from ratatoskr.analysis.check.rule import RunRule
-from ratatoskr.analysis.check.rules.faithfulness import HISTORY_LOST
+from ratatoskr.analysis.check.rules.history import HISTORY_LOST
 from ratatoskr.core import jsontext, units
 from ratatoskr.dialects.elements import Element
 from ratatoskr.dialects.finishes import finish_meaning

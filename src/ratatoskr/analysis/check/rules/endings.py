@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from ratatoskr.analysis.check.kinds import FindingKind
 from ratatoskr.analysis.check.rule import TurnRule
-from ratatoskr.analysis.check.rules.pacing import is_round
+from ratatoskr.analysis.check.rules.stalls import is_round
 from ratatoskr.core import units
 from ratatoskr.core.records import Close, header_value
 from ratatoskr.core.safetext import safe_line

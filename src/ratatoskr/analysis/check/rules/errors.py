@@ -1,4 +1,4 @@
-"""Find the errors that a server reports: by its status, inside its reply, as a finish reason or by closing a socket."""
+"""Find the errors that a server reports: by its status, inside its reply, or by closing a socket."""
 
 import re
 
@@ -10,9 +10,7 @@ from ratatoskr.core.credentials.names import is_secret_name
 from ratatoskr.core.records import HOUSEKEEPING, NORMAL_CLOSES, SOCKET, Gap, Note, Response, header_value
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.core.wire import statuses
-from ratatoskr.dialects.facts import DECLINED, Error, Severity
-from ratatoskr.dialects.finishes import finish_meaning
-from ratatoskr.dialects.grammar import quoted
+from ratatoskr.dialects.facts import DECLINED, Error
 from ratatoskr.timeline.reading import url_path
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Kind
@@ -89,40 +87,6 @@ ERROR_IN_STREAM = FindingKind(
     mark=r'"(?:message|errorText|error)"\s*:\s*("(?:[^"\\]|\\.)*")',
     survives_gap=True,
 )
-REPLY_FILTERED = FindingKind(
-    code="reply-filtered",
-    group="content",
-    severity="warning",
-    title="a filter stopped the reply",
-    cause=(
-        "The vendor blocked the prompt or the output. The status is still 200, so clients show an empty or cut answer."
-    ),
-    advice=(
-        "Branch on the finish reason. Remove what set the filter off, or use another model; a plain retry seldom helps."
-    ),
-    mark=r'"(?:\w*_reason|\w*Reason|reason)"\s*:\s*("[^"]*")',
-)
-GENERATION_FAILED = FindingKind(
-    code="generation-failed",
-    group="content",
-    severity="warning",
-    title="the finish reason says that the reply failed",
-    cause="The server gave up on the model's output. The status is still 200, so clients take it for an answer.",
-    advice=(
-        "Treat it as an error, run none of its calls, and retry. If calls keep failing, simplify the tools' schemas."
-    ),
-    mark=REPLY_FILTERED.mark,
-)
-FOREIGN_FINISH_REASON = FindingKind(
-    code="foreign-finish-reason",
-    group="grammar",
-    severity="warning",
-    title="the finish reason is not one of this API's",
-    cause="A gateway passes on its upstream's word. Typed clients reject it, and others miss the call or the limit.",
-    advice="Translate it to one of the API's own reasons.",
-    manual="A note for another word for a plain stop.",
-    mark=REPLY_FILTERED.mark,
-)
 SOCKET_CLOSED = FindingKind(
     code="socket-closed",
     group="transport",
@@ -136,7 +100,6 @@ _FROM_UPSTREAM = re.compile(r"(?i)provider returned|upstream|\w+Exception - ")
 _SAYS_NO_KEY = re.compile(r"(?i)missing|required|(?:not|n.t) (?:provide|found|set)|\bno (?:api|auth|key|cookie)")
 _GAVE_UP = (504, 524)
 _LONG_WAIT = 20_000_000  # microseconds
-_PLAIN_STOPS = ("eos", "eos_token", "stop_sequence")
 
 
 class ErrorStatus(RunRule):
@@ -254,39 +217,6 @@ class ErrorInStream(TurnRule):
     def _came_inside_a_reply(self, position: int) -> bool:
         stream = self.timeline.stream_at(position)
         return stream is not None and not stream.failed and bool(stream.response or stream.size)
-
-
-class FinishReason(TurnRule):
-    """Waits for the reply's end, as a later reason replaces an earlier one."""
-
-    def terminal(self, position: int) -> None:
-        self._check(position)
-
-    def close(self, stream: Stream, position: int) -> None:
-        if not self.turn.is_over(position):
-            self._check(position, ending=stream.number)
-
-    def _check(self, position: int, ending: int | None = None) -> None:
-        reason = self.turn.finish.at(position)
-        if not reason:
-            return
-        meaning, expected = finish_meaning(reason), self.turn.dialect_at(position).finish_reasons
-        evidence = f"it finishes with {quoted(reason)}: {meaning.gloss}"
-        severity: Severity | None = None
-        if meaning.kind == "filter":
-            kind = REPLY_FILTERED
-        elif meaning.kind == "failure":
-            if meaning == finish_meaning("error") and self.turn.error.at(position):  # the error itself says more
-                return
-            kind = GENERATION_FAILED
-        elif expected and reason not in expected:
-            kind = FOREIGN_FINISH_REASON
-            evidence = f"it is {quoted(reason)}, where clients expect {', '.join(expected[:4])} and the like"
-            severity = "note" if reason in _PLAIN_STOPS else None
-        else:
-            return
-        where = self.turn.finish.position_at(position)
-        self.findings.add(kind, evidence, where, known=position, severity=severity, ending=ending)
 
 
 class ClosedSockets(RunRule):
