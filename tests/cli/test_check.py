@@ -24,13 +24,14 @@ def printed(records, **out):
 def test_the_layout():
     assert printed(exchange(WARNED) + exchange(WARNED, stream=1, start=100_000), width=80) == (
         """\
-In turn 0, reasoning tags are in the answer: <think> at character 0 of the text.
+In turn 0, reasoning tags are in the answer: the text has <think> at character
+0.
 
 warning[think-tags]: reasoning tags are in the answer
   --> test, turn 0, event 1, at 0.030s
  1 | data: {"id": "c…, "delta": {"content": "<think>"}, "finish_reason": null}]}
    |                                         ^^^^^^^
-   = seen:  <think> at character 0 of the text
+   = seen:  the text has <think> at character 0
    = count: 2 times, in turns 0, 1; this is the first
    = cause: The server's reasoning parser is off or does not match the model's
             template.
@@ -38,6 +39,7 @@ warning[think-tags]: reasoning tags are in the answer
             (llama-server) or `"think": true` (Ollama).
    = see:   ratatoskr show test --turn 0
 
+For what a code means, with an example: ratatoskr check --explain think-tags
 1 warning in 2 turns and 14 events; 2 read as openai-chat"""
     )
 
@@ -108,4 +110,4 @@ def test_json_from_stdin():
     (finding,) = json.loads(done.stdout)["findings"]
     assert done.returncode == 1
     assert finding.items() >= {"code": "no-terminal-event", "severity": "error", "stream": 0, "event": 1}.items()
-    assert finding["message"] == "the stream ends with no terminal event: the body ends after 2 events"
+    assert finding["message"] == "the stream ends without its final event: the body ends after 2 events"

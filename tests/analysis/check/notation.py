@@ -161,6 +161,8 @@ class Recorder:
             self.is_undecoded = True
         elif words == "it goes to a server that the command started":
             self.request.server_process = 1
+        elif words == "it goes to the tool's server":
+            self.request.tool = True
         elif words == "the disk is full for a moment":
             self.records.append(Gap(self.tick(), stream, 12, "No space left on device"))
         elif words == "the download passes the size limit":

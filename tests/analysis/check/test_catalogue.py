@@ -1,4 +1,4 @@
-"""Run this module to rewrite the list of codes in docs/findings.md."""
+"""Run this module to rewrite the reference in docs/findings.md."""
 
 import re
 import sys
@@ -9,6 +9,7 @@ import pytest
 from ratatoskr.analysis.check import rules
 from ratatoskr.analysis.check.candidates import RequestRule
 from ratatoskr.analysis.check.catalogue import catalogue, kind_of, rules_of
+from ratatoskr.analysis.check.explain import explanation_of
 from ratatoskr.analysis.check.rule import RunRule, TextRule, TurnRule
 from ratatoskr.core.wire.faults import FAULT_HELP
 from tests.analysis.check.support import check, reply, saying
@@ -20,19 +21,29 @@ HEADING = "## Codes\n"
 
 
 def codes_section():
-    lines = [HEADING]
+    lines = [HEADING, "<!-- Generated from the rules' files by: python -m tests.analysis.check.test_catalogue -->\n"]
     in_order = sorted(catalogue().values(), key=lambda kind: (kind.group, kind.code))
-    for group, kinds in groupby(in_order, key=lambda kind: kind.group):
-        lines += [f"### {group.capitalize()}", "", "| code | usually | meaning |", "|---|---|---|"]
+    groups = {group.capitalize(): list(kinds) for group, kinds in groupby(in_order, key=lambda kind: kind.group)}
+    lines += ["| group | codes |", "| --- | --- |"]
+    for group, kinds in groups.items():
+        lines.append(f"| {group} | {', '.join(f'[{kind.code}](#{kind.code})' for kind in kinds)} |")
+    for group, kinds in groups.items():
+        lines.append(f"\n### {group}")
         for kind in kinds:
-            meaning = f"{kind.title[0].upper()}{kind.title[1:]}. {kind.manual}".strip()
-            lines.append(f"| `{kind.code}` | {kind.severity} | {meaning} |")
-        lines.append("")
-    return "\n".join(lines)
+            lines += entry_for(explanation_of(kind))
+    return "\n".join(lines) + "\n"
+
+
+def entry_for(explanation):
+    title = explanation.title[0].upper() + explanation.title[1:]
+    yield f"\n#### {explanation.code}\n\n**{title}** ({explanation.severity})."
+    yield from (f"\n{paragraph}" for paragraph in explanation.paragraphs)
+    yield f"\n```text\n{explanation.example}\n```\n"
+    yield from (f"- {remedy.cause} **Try:** {remedy.advice}" for remedy in explanation.causes)
 
 
 def test_every_code_that_a_reader_reports_is_in_the_catalogue():
-    """test_examples.py shows the reverse: that every code in the catalogue can be reported."""
+    """test_explain.py shows the reverse: that every code in the catalogue can be reported."""
     first_argument = re.compile(r'(?:inding\(|\._once\(|Code = )\s*"([a-z0-9-]+)"')
     paths = [*(SOURCE / "dialects").rglob("*.py"), *(SOURCE / "timeline").rglob("*.py")]
     reported = {code for path in paths for code in first_argument.findall(path.read_text("utf-8"))}
@@ -67,15 +78,10 @@ NEW_FILE = """
 from ratatoskr.analysis.check.kinds import FindingKind
 from ratatoskr.analysis.check.rule import RunRule, TextRule, TurnRule
 
-SAID_BEFORE = FindingKind(
-    code="said-before", group="content", severity="note", title="a reply is repeated", cause="A cache.", advice="Look."
-)
-SHOUTING = FindingKind(
-    code="shouting", group="content", severity="note", title="the text shouts", cause="Excitement.", advice="Calm it."
-)
-SHORT = FindingKind(
-    code="short", group="content", severity="note", title="the reply is short", cause="Haste.", advice="Ask again."
-)
+WORDS = dict(group="content", severity="note", explanation="It is rude.", example="", cause="Haste.", advice="Wait.")
+SAID_BEFORE = FindingKind(code="said-before", title="a reply is repeated", **WORDS)
+SHOUTING = FindingKind(code="shouting", title="the text shouts", **WORDS)
+SHORT = FindingKind(code="short", title="the reply is short", **WORDS)
 
 
 class Repeats(RunRule):
@@ -116,7 +122,7 @@ def test_one_new_file_adds_findings_and_their_manual(new_file):
     records = [each for n, facts in enumerate(replies) for each in reply("anthropic", facts, stream=n, start=n * 10**6)]
     found = [(report.turn, report.code) for report in check(records)]
     assert found == [(0, "shouting"), (1, "short"), (2, "short"), (2, "said-before")]
-    assert "| `shouting` | note | The text shouts. |" in codes_section()
+    assert "#### shouting\n\n**The text shouts** (note).\n\nIt is rude." in codes_section()
 
 
 if __name__ == "__main__":

@@ -51,7 +51,7 @@ def test_a_note_that_explains_a_crash_becomes_a_warning_and_leads():
     records = crashing(cut_by_its_limit(), "JSONDecodeError", "Expecting value")
     assert answer(records) == [("cut-by-limit", "warning", None), ("program-crashed", "error", "cut-by-limit")]
     lines = printed(records)
-    assert lines[0].startswith("In turn 0, a limit stopped the reply: ")
+    assert lines[0].startswith("In turn 0, a token limit cut the reply short: ")
     assert "   = then:  the program crashed (program-crashed, turn 0)" in lines
     assert "   = cause: It follows from cut-by-limit in turn 0." in lines
 

@@ -463,7 +463,10 @@ def test_a_message_with_many_parts_is_not_read_again_for_each(monkeypatch):
 
 def test_a_tool_s_server_is_told_the_nearest_name_that_it_listed():
     (finding,) = findings_of(*tool_call("tides", {}, result={"content": [], "isError": True}))
-    assert (finding.code, finding.evidence) == ("unknown-tool", '"tides" is not among 1 tool; the nearest is tide')
+    assert (finding.code, finding.evidence) == (
+        "unknown-tool",
+        '"tides" is not in the list of 1 tool; the closest name is tide',
+    )
 
 
 def test_a_turn_s_gravest_finding_comes_first():

@@ -17,7 +17,8 @@ from tests.analysis.check.support import opened
 # An example shows its own finding and no other, except for those that always come with it.
 REFUSALS = "context-overflow field-changed futile-retry malformed-request refused-change refused-part"
 REFUSALS += " result-misplaced retry-storm session-lost stale-reference"
-COMPANIONS = {code: {"http-error"} for code in REFUSALS.split()} | {"idle-timeout": {"connection-lost"}}
+COMPANIONS = {code: {"http-error"} for code in REFUSALS.split()}
+COMPANIONS |= {"idle-timeout": {"connection-lost"}, "done-twice": {"request-failed"}, "resume-misplaced": {"resumed"}}
 
 
 def findings_in(example):
@@ -26,7 +27,7 @@ def findings_in(example):
         return Checker(timeline, against=good).reports(timeline.last)
 
 
-@pytest.mark.parametrize("code", [code for code, kind in catalogue().items() if kind.example])
+@pytest.mark.parametrize("code", catalogue())
 def test_a_finding_fires_on_its_example(code):
     found = findings_in(explanation_of(catalogue()[code]).example)
     assert {finding.code for finding in found} == {code} | COMPANIONS.get(code, set()), [f.message for f in found]
@@ -41,6 +42,15 @@ reply 400
   error: ratatoskr: the recording cannot answer this request: Invalid 'temperature'; resp_1 was not found
 """
     assert [finding.code for finding in findings_in(example)] == ["not-in-recording"]
+
+
+def test_an_explanation_has_the_meaning_the_example_and_the_fix(capsys):
+    check_command(explain="result-misplaced")
+    kind, lines = catalogue()["result-misplaced"], capsys.readouterr().out.splitlines()
+    assert lines[0] == f"warning[result-misplaced]: {kind.title}"
+    assert lines[2].startswith("Another message comes between") and max(map(len, lines)) <= 100
+    assert lines[lines.index("Example") + 2 :][:2] == ["  request", "    user: When is high tide?"]
+    assert lines[-4:] == ["How to fix it", "", f"  cause: {kind.cause}", f"  try:   {kind.advice}"]
 
 
 def test_an_explanation_as_json_lists_every_cause(capsys):

@@ -256,5 +256,5 @@ def test_a_gateways_nested_error_is_unwrapped(body):
 
 def test_a_missing_property_is_shown_with_what_is_in_its_place():
     schema = Schema({"required": ["age"]})
-    assert schema.mismatch({"years": 9}).endswith('there is only {"years": 9}')
+    assert schema.mismatch({"years": 9}).endswith('the object has only {"years": 9}')
     assert 'it is nested under "input"' in schema.mismatch({"input": {"age": 9}})

@@ -14,7 +14,7 @@ def test_a_stall_points_at_the_last_event_before_it(dialect):
     records = paced(dialect, [*BEGUN, 3000, *REST])
     (report,) = check(records)
     assert (report.code, report.severity) == ("stall", "warning")
-    assert report.evidence.startswith("silence for 3.02 s")
+    assert report.evidence.startswith("nothing came for 3.02 s")
     assert '"is "' in data_of(records, report.event)
 
 
@@ -31,7 +31,7 @@ def test_a_stall_points_at_the_last_event_before_it(dialect):
 def test_pings_only_is_told_from_silence(dialect, ping):
     (report,) = check(paced(dialect, [*BEGUN, *[980, ping] * 6, *REST]))
     assert report.code == "stall"
-    assert report.evidence.startswith("only 6 pings for 6.02 s")
+    assert report.evidence.startswith("only 6 pings came for 6.02 s")
     assert "connection was fine" in report.cause
 
 

@@ -11,8 +11,8 @@ from tests.support import exchange
 @pytest.mark.parametrize(
     ("usage", "evidence"),
     [
-        ({"prompt_tokens": 0, "completion_tokens": 0}, "the output is counted as 0"),
-        ({"prompt_tokens": 0, "completion_tokens": 3}, "the input is counted as 0"),
+        ({"prompt_tokens": 0, "completion_tokens": 0}, "count of output tokens is 0"),
+        ({"prompt_tokens": 0, "completion_tokens": 3}, "count of input tokens is 0"),
         ({"prompt_tokens": 7, "completion_tokens": 3, "total_tokens": 3}, "the total, 3, is less"),
         ({"prompt_tokens": 7, "completion_tokens": 3, "cached_tokens": 90}, "90 tokens are cached"),
         ({"prompt_tokens": "7", "completion_tokens": "3"}, 'has "7" for `prompt_tokens`'),

@@ -147,7 +147,9 @@ def test_alternatives_may_require_the_fields_of_their_parent():
 def test_two_tools_of_one_name_and_a_choice_of_neither_are_contradictions():
     assert only(with_tools(SCHEMA, {"type": "object"}).reply("Fine.")).evidence == "2 different tools are called look"
     choice = {"type": "function", "function": {"name": "looks"}}
-    assert "the nearest is look" in only(with_tools(SCHEMA, tool_choice=choice).refuse(400, "Bad request.")).evidence
+    assert (
+        "the closest name is look" in only(with_tools(SCHEMA, tool_choice=choice).refuse(400, "Bad request.")).evidence
+    )
 
 
 def as_developer(text, *, tokens, host="127.0.0.1:8000", model="qwen3"):
@@ -171,7 +173,7 @@ def test_a_role_that_was_counted_or_that_the_model_knows_is_quiet():
 
 
 def test_the_count_shows_which_kind_of_part_was_left_out():
-    assert "the system text" in only(Agent(system=LONG).say("Hi").reply("Hello.", usage=(11, 2))).evidence
+    assert "the system prompt" in only(Agent(system=LONG).say("Hi").reply("Hello.", usage=(11, 2))).evidence
     agent = Agent().say("Hi")
     agent.extra = {"tools": [{"type": "function", "function": {"name": "look", "description": LONG}}]}
     assert only(agent.reply("Hello.", usage=(15, 2))).blame.pointer == "/tools/0"
@@ -232,7 +234,7 @@ def test_a_server_that_does_not_report_its_cache_is_judged_by_the_requests():
         agent.say(f"{number} {LONG * 4}")
 
     usages = [{"prompt_tokens": 12_000 * number} for number in (1, 2, 3, 4)]
-    assert "no cache can have held" in only(*counted("openai-chat", *usages, between=with_history)).evidence
+    assert "tokens could not be cached" in only(*counted("openai-chat", *usages, between=with_history)).evidence
 
 
 def test_tools_in_a_new_order_have_moved_and_are_the_cause_of_the_miss():
@@ -240,7 +242,7 @@ def test_tools_in_a_new_order_have_moved_and_are_the_cause_of_the_miss():
         agent.tools = ["look", "dig"][:: (-1) ** number]
 
     agents = counted("anthropic", marked(5, 0, 3000), marked(5, 0, 3020), between=shuffle)
-    assert "dig has moved from place 2 to place 1" in only(*agents).evidence
+    assert "dig has moved from position 2 to 1" in only(*agents).evidence
     with timeline_of(one_by_one(*agents)) as timeline:
         assert timeline.turns[1].request.changes[0].state == "moved"
 
@@ -250,4 +252,4 @@ def test_a_window_that_slides_on_every_turn_is_a_warning():
         del agent.history[:-4]
 
     finding = only(*counted("openai-chat", *[cached(9000, 0)] * 2, *[cached(9000, 1024)] * 5, between=slide))
-    assert "window that slides" in finding.cause
+    assert "sliding window" in finding.cause

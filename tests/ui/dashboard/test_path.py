@@ -68,7 +68,7 @@ async def test_a_crash_is_found_however_small_the_slices_in_which_the_file_is_in
         await viewer.until("✖ the program crashed")
         await viewer.press("9", "down", "down", "enter")
         assert "│ BadRequestError: 400" in viewer.screen
-        assert re.search(r"from +a part is sent back altered", viewer.screen)
+        assert re.search(r"from +part of the conversation was changed", viewer.screen)
         await viewer.press("end")
         assert re.search(r"asking\n.*raised BadRequestError: 400 at agent.py:7\n.*status 1", viewer.pane("Output"))
 

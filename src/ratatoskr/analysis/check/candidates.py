@@ -109,7 +109,17 @@ class RequestRule:
 
 
 def describe_element(was: Digest, origin: Origin) -> str:
-    """Such as "the call to weather that turn 2 streamed"."""
-    what = {"text": f"{was.role} text", "system": "system text", "call": f"call to {was.name}"}.get(was.kind)
-    source = f"that turn {origin.turn} streamed" if origin.streamed else f"of turn {origin.turn}"
-    return f"the {what or label_of(was)} {source}"
+    """Such as "the call to weather from turn 2"."""
+    return f"{name_of(was)} from turn {origin.turn}"
+
+
+def name_of(part: Digest) -> str:
+    """Name a part of a request as a sentence would, such as "the system prompt" or "the call to weather"."""
+    names = {
+        "text": f"the {part.role} message",
+        "system": "the system prompt",
+        "call": f"the call to {part.name}" if part.name else "the tool call",
+        "result": f"the result of {part.name}" if part.name else "the tool result",
+        "other": f"the {part.name or 'unknown'} part",
+    }
+    return names.get(part.kind) or f"the {label_of(part)}"

@@ -7,8 +7,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import TypeVar
 
-import msgspec
-
 from ratatoskr.analysis.check import rules
 from ratatoskr.analysis.check.kinds import FindingKind
 from ratatoskr.core.errors import RatatoskrError
@@ -31,11 +29,8 @@ def _place_in_order(rule: type) -> tuple[int, str]:
 
 @cache
 def catalogue() -> dict[str, FindingKind]:
-    """Every kind of finding, by code. A TOML file's name is the group of those in it."""
+    """Every kind of finding, by code."""
     kinds = [value for module in _modules() for value in vars(module).values() if isinstance(value, FindingKind)]
-    for path in _files("*.toml"):
-        for code, fields in msgspec.toml.decode(path.read_bytes()).items():
-            kinds.append(msgspec.convert({"code": code, "group": path.stem, **fields}, FindingKind))
     by_code = {kind.code: kind for kind in kinds}
     assert all(by_code[kind.code] is kind for kind in kinds), "two kinds of finding share a code"
     return by_code
@@ -46,7 +41,14 @@ def kind_of(code: str) -> FindingKind:
     if kind := catalogue().get(code):
         return kind
     return FindingKind(
-        code=code, group="", severity="warning", title="the dialect reports a fault", cause="", advice=""
+        code=code,
+        group="",
+        severity="warning",
+        title="the dialect reports a fault",
+        explanation="",
+        example="",
+        cause="",
+        advice="",
     )
 
 
@@ -70,8 +72,5 @@ def _hint_for(typed: str) -> str:
 
 
 def _modules() -> list[ModuleType]:
-    return [import_module(f"{rules.__name__}.{path.stem}") for path in _files("[a-z]*.py")]
-
-
-def _files(pattern: str) -> list[Path]:
-    return sorted(path for folder in rules.__path__ for path in Path(folder).glob(pattern))
+    paths = sorted(path for folder in rules.__path__ for path in Path(folder).glob("[a-z]*.py"))
+    return [import_module(f"{rules.__name__}.{path.stem}") for path in paths]

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Literal, TypeAlias
 
-from ratatoskr.core import jsontext
+from ratatoskr.core import jsontext, units
 from ratatoskr.core.jsondiff import ABSENT, changes
 from ratatoskr.core.jsontext import Json
+from ratatoskr.core.worddiff import WORD, word_edits
 
 Damage: TypeAlias = Literal[
     "spacing",  # only white space, the layout of JSON or tagged reasoning differs
@@ -25,6 +26,13 @@ Damage: TypeAlias = Literal[
 ]
 
 ACCIDENTAL = ("encoding", "escaped", "repeated", "pieces", "broken")  # no application does these on purpose
+DAMAGE_IN_WORDS = {
+    "encoding": "with its non-ASCII characters garbled",
+    "escaped": "with an extra layer of escaping",
+    "repeated": "with its text repeated",
+    "broken": "as JSON that no longer parses",
+    "mended": "with its invalid JSON repaired",
+}
 _ESCAPES: tuple[Callable[[str], str], ...] = (
     json.dumps,
     lambda text: json.dumps(text, ensure_ascii=False),
@@ -59,6 +67,29 @@ def damage_to_arguments(before: Json, after: Json) -> Damage:
     if isinstance(new, str):
         return damage_to(old, new) if isinstance(old, str) else "escaped"
     return "rewritten"
+
+
+def describe_damage(damage: Damage, before: str, after: str) -> str:
+    """Finish the sentence "it was sent back ...", as in "with 2 words changed"."""
+    if damage in DAMAGE_IN_WORDS:
+        return DAMAGE_IN_WORDS[damage]
+    if not after.strip():
+        return "empty"
+    if "".join(before.split()) == "".join(after.split()):
+        return "with different white space"
+    if damage == "cut":
+        return f"cut short, with {len(after):,} of its {len(before):,} characters"
+    changed = [
+        (len(WORD.findall(before, edit.start, edit.end)), len(WORD.findall(after, edit.new_start, edit.new_end)))
+        for edit in word_edits(before, after)
+    ]
+    count = sum(map(max, changed))
+    if not count:  # only signs differ, or the script has no spaces between its words
+        return "with some characters changed"
+    was_removed, was_added = (any(side) for side in zip(*changed, strict=True))
+    if was_removed and was_added:
+        return f"with {units.counted(count, 'word')} changed"
+    return f"with {units.counted(count, 'word')} {'missing' if was_removed else 'added'}"
 
 
 def _damage_to_unparsed(before: Json, after: Json) -> Damage:

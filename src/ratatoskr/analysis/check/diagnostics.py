@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 from rich.cells import cell_len
 
 from ratatoskr.analysis.check.answer import in_one_sentence, what_happened
-from ratatoskr.analysis.check.catalogue import kind_of
+from ratatoskr.analysis.check.catalogue import catalogue, kind_of
 from ratatoskr.analysis.check.causes import causes_of
 from ratatoskr.analysis.check.excerpt import ExcerptLine, excerpt, source_excerpt
 from ratatoskr.analysis.check.findings import BETWEEN_EVENTS, Finding, describe_event
@@ -45,6 +45,8 @@ def diagnostics(timeline: Timeline, findings: list[Finding], out: Terminal, *, i
             relations["see"] = _command_that_shows(timeline, group[0])
         yield from _message(timeline, group, relations, out)
         yield ""
+    if findings and findings[0].code in catalogue():  # another package's dialect may have codes of its own
+        yield f"For what a code means, with an example: ratatoskr check --explain {findings[0].code}"
     yield from _summary(timeline, Counter(group[0].severity for group in groups), out, ignored)
 
 

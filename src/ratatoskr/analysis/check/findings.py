@@ -269,7 +269,7 @@ class Findings:
                 severity = "note"  # our own loss may be all that is wrong
             elif stamp > self._first_unread.get(turn, stamp) and kind.follows_unread:
                 severity = "note"
-                cause, advice = "It probably follows from an earlier event that could not be read.", "Mend that first."
+                cause, advice = "It probably follows from an earlier event that could not be read.", "Fix that first."
         if fault := self._injected_cause(kind, stream, stamp):
             cause, advice = f"It was done on purpose: {safe_line(fault, 80)}.", "See how the client coped with it."
         if blame and blame.repair and turn is not None:

@@ -13,22 +13,21 @@ _OTHERS_THAT_NEED_TRAFFIC = (
 )
 
 
-class FindingKind(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class FindingKind(Struct, frozen=True, kw_only=True):
     """The catalogue's entry for one code. `python -m tests.analysis.check.test_catalogue` writes it into the docs."""
 
     # Every kind has these.
     code: str  # permanent, unlike the words
     group: str  # its heading in docs/findings.md
     severity: Severity  # the usual one
-    title: str
-    cause: str
+    title: str  # what is wrong, as a clause that starts in lower case
+    explanation: str  # for `check --explain`: what it means, why it matters, and when it has another severity
+    example: str  # a short transcript, which is also its test. `tests/analysis/check/notation.py` has the notation
+    cause: str  # this and the advice are whole sentences that need nothing around them
     advice: str
-    explanation: str = ""  # for `check --explain`: what it means, why it matters, and when it is only a note
-    example: str = ""  # a short transcript, which is also its test. `tests/analysis/check/notation.py` reads it
 
     # How it is shown.
     when: dict[str, tuple[str, str]] = {}  # a more exact cause and advice for each case that a rule can tell apart
-    manual: str = ""  # more for docs/findings.md: thresholds, and what is not reported
     mark: str = ""  # a pattern for the bytes to underline: its last group, or else all of it
     shows_bytes: bool = True
 

@@ -22,7 +22,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ratatoskr.analysis.check.damage import ACCIDENTAL, damage_to, damage_to_arguments
+from ratatoskr.analysis.check.damage import ACCIDENTAL, DAMAGE_IN_WORDS, damage_to, damage_to_arguments
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsondiff import common_prefix_length
 from ratatoskr.core.jsontext import Json
@@ -42,13 +42,6 @@ _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrt])")
 _NOT_A_LETTER = re.compile(r"[\W_]+")
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{200}|;base64,")
 _PROPERTY = re.compile(r"/properties/([^/]+)")
-_DAMAGE_IN_WORDS = {
-    "encoding": "in the wrong charset",
-    "escaped": "escaped a second time",
-    "repeated": "with its text repeated",
-    "pieces": "with parts of it missing",
-    "broken": "as JSON that no longer parses",
-}
 _SHORTEST_CUT = 100  # characters; a shorter start of a text may have been picked out of it
 _SHORTEST_END = 1000  # characters
 _MARKS_A_CUT = re.compile(r"(?i)truncat|omit|\.\.\.|…")
@@ -173,10 +166,10 @@ def _fate_of_text(piece: Piece, partner: Piece, received: Parcel, *, is_verbatim
     if not has_arrived and is_empty(partner.value):
         return None if is_empty(piece.value) else Loss("emptied", piece, partner, is_minor=piece.is_minor)
     if len(before) > len(after) >= _SHORTEST_CUT and before.startswith(after) and not has_arrived:
-        words = f"cut to {len(after):,} of its {len(before):,} characters, with nothing to say so"
+        words = f"cut to {len(after):,} of its {len(before):,} characters, with no sign that it was cut"
         return Loss("changed", piece, partner, words, piece.is_minor)
     if not has_arrived and (kept := _end_kept(before, after)):
-        words = f"as only the last {kept:,} of its {len(before):,} characters, with nothing to say so"
+        words = f"as only the last {kept:,} of its {len(before):,} characters, with no sign that it was cut"
         return Loss("changed", piece, partner, words, piece.is_minor)
     damage = damage_to(before, after)
     if damage == "pieces":  # any extract is made of pieces, but only an accident takes just the white space
@@ -184,7 +177,7 @@ def _fate_of_text(piece: Piece, partner: Piece, received: Parcel, *, is_verbatim
         words = "with spaces or line breaks missing"
     else:
         is_damaged = damage in ACCIDENTAL and (damage != "repeated" or len(before) > _SHORTEST_MESSAGE)
-        words = _DAMAGE_IN_WORDS.get(damage, "")
+        words = DAMAGE_IN_WORDS.get(damage, "")
     if is_damaged:
         return Loss("changed", piece, partner, words, piece.is_minor)
     is_an_extract = letters_of(after) in letters_of(before)
@@ -216,7 +209,7 @@ def _fate_of_call(piece: Piece, partner: Piece) -> Loss | None:
         return None
     if damage == "escaped" and not isinstance(partner.value, str):
         return Loss("changed", piece, partner, "with a value turned into a string", piece.is_minor)
-    return Loss("changed", piece, partner, _DAMAGE_IN_WORDS[damage], piece.is_minor)
+    return Loss("changed", piece, partner, DAMAGE_IN_WORDS.get(damage, "with parts of it missing"), piece.is_minor)
 
 
 def _fate_of_tool(piece: Piece, partner: Piece) -> Loss | None:

@@ -81,7 +81,7 @@ def _in_its_place(holder: JsonObject, complaint: str) -> str:
         names = as_object(jsontext.loads_or(inner) if isinstance(inner, str) else inner)
         if any(complaint.startswith(jsontext.dumps(name)) for name in names):
             return f"it is nested under {jsontext.dumps(key)}, in {shown}"
-    return f"there is only {shown}"
+    return f"the object has only {shown}"
 
 
 def _under(schema: Json, keys: tuple[str, ...]) -> list[Json]:

@@ -1,4 +1,7 @@
-"""Every finding: a module for those that a rule makes, and TOML for those that dialects report as they read."""
+"""Every finding, with its words and its example, beside the rule that reports it.
+
+The modules named `reader_*` hold no rule. They describe the findings that dialects report as they read a stream.
+"""
 
 # Rules with the same base class run in this order. A rule that is not listed runs after those that are, in the order
 # of its name, so a new rule needs a line here only if its order matters.

@@ -18,25 +18,45 @@ NO_ANSWER = FindingKind(
     code="no-answer",
     group="outcome",
     severity="warning",
-    title="the reply has no answer and no call",
-    cause="The model stopped at once, as some do when the last message leaves nothing to say.",
-    advice="Look at the end of the context. Do not add the empty reply to the history.",
+    title="the reply has no answer and no tool call",
+    explanation="""
+        The reply ended normally, but it has no text for the user and no tool call. The application gets no error, so
+        it shows a blank answer or fails later, when it tries to use the text.
+    """,
+    example="""
+        request
+          user: When is high tide?
+        reply
+          reasoning: The table says noon.
+          assistant: ""    <-- all of the reply is in the reasoning
+    """,
+    cause="The model stopped at once. Some models do that when the last message leaves them nothing to say.",
+    advice="Look at the last messages of the request. Do not add the empty reply to the history.",
     when={
-        "limit": ("Reasoning used up the output limit.", "Raise the limit, or lower the reasoning effort."),
-        "channel": (
-            "The server's reasoning parser never saw the thinking end, so it filed everything as thinking.",
-            "Match the parser to the model's template and to whether thinking is on.",
+        "limit": (
+            "The model used up the output limit on reasoning, before it began its answer.",
+            "Raise the output limit, or lower the reasoning effort.",
         ),
-        "commentary": ("The model said what it would do, and stopped.", "Send back each message's phase."),
+        "channel": (
+            "The server's reasoning parser never saw the thinking end, so it treated the whole reply as thinking.",
+            "Use the parser that matches the model's chat template, and check whether thinking is meant to be on.",
+        ),
+        "commentary": (
+            "The model said what it was going to do, and then stopped.",
+            "Send each message back with the `phase` field that it came with.",
+        ),
         "summary": (
             "The request for a summary offers the agent's tools, so the model went on working.",
             "Send that request with no tools, or with the tool choice `none`.",
         ),
         "blank": (
-            "The model left its final answer empty, and the application takes any such call for a success.",
-            "Refuse an empty answer, and ask the model again.",
+            "The model called its answer tool with an empty answer, and the application accepts any such call.",
+            "Reject an empty answer, and ask the model again.",
         ),
-        "agent": ("The agent swallowed an error, or does not pass its model's output on.", "Look in its log."),
+        "agent": (
+            "The agent behind this server swallowed an error, or does not pass on its model's output.",
+            "Look in that agent's log.",
+        ),
         "swallowed": (
             "The model wrote something, and the server's parser discarded it.",
             "Send the request again without tools, or with the parser off, to see what it wrote.",
@@ -47,46 +67,88 @@ CUT_BY_LIMIT = FindingKind(
     code="cut-by-limit",
     group="outcome",
     severity="note",
-    title="a limit stopped the reply",
-    cause="It reached the output limit of the request.",
-    advice="Raise the limit, or ask the model to go on.",
+    title="a token limit cut the reply short",
+    explanation="""
+        The model had not finished when it ran out of tokens. The request still succeeds, so an application that does
+        not check the finish reason uses half an answer as if it were whole.
+
+        It is a warning if the cut spoils JSON or a tool call, or if the limit is not the one that the request set.
+    """,
+    example="""
+        request
+          max_tokens: 4
+          user: When is high tide?
+        reply
+          assistant: High tide is at
+          finish_reason: length
+    """,
+    cause="The reply reached the output limit that the request sets.",
+    advice="Raise the output limit, or ask the model to continue.",
     when={
         "server": (
-            "The server has a limit of its own, or the context window is full.",
-            "Set the output limit yourself, and check the size of the context.",
+            "The server has an output limit of its own, or the context window is full.",
+            "Set the output limit in the request, and check the size of the context window.",
         ),
         "call": (
-            "The output limit came while the model was writing a tool call, so its arguments are empty or incomplete.",
-            "Raise the limit, and never run the last call of a reply that a limit stopped.",
+            "The model reached the output limit while it was writing a tool call, so the arguments are incomplete.",
+            "Raise the output limit, and never run the last call of a reply that was cut short.",
         ),
-        "hidden": ("The server or a gateway reports a plain stop for every ending.", "Raise the limit."),
+        "hidden": (
+            "The reply reached the output limit, but the server or a gateway reports every ending as a normal stop.",
+            "Raise the output limit.",
+        ),
         "hollow": (
-            "The model goes on with tokens that have no text, as its stop token is not known to the server.",
-            "Check the model's stop tokens and template.",
+            "The server does not know the model's stop token, so the model went on writing tokens that have no text.",
+            "Check the model's stop tokens and chat template.",
         ),
     },
-    manual="A warning if it spoils JSON or a call, or is not the request's own limit.",
 )
 THINKING_REPEATED = FindingKind(
     code="thinking-repeated",
     group="outcome",
     severity="warning",
     title="the answer repeats the thinking",
-    cause="The server or a gateway sends the same text in both fields.",
-    advice="Check its reasoning parser.",
+    explanation="""
+        All of the model's thinking appears again in its answer. The user reads reasoning that was meant to be hidden,
+        and the next request pays for it twice.
+    """,
+    example="""
+        request
+          user: When is high tide?
+        reply
+          reasoning: «The moon is full, so I add an hour.  × 6»So it is at noon.
+          assistant: «The moon is full, so I add an hour.  × 6»So it is at noon.
+    """,
+    cause="The server or a gateway sends the same text as both thinking and answer.",
+    advice="Check that the server's reasoning parser matches the model.",
 )
 MISPLACED_TEXT = FindingKind(
     code="misplaced-text",
     group="outcome",
     severity="warning",
-    title="the answer holds text that is no answer",
-    cause="A gateway turns its upstream's error into a reply, so clients take it for success.",
-    advice="Pass errors on as errors.",
+    title="the answer holds text that does not belong there",
+    explanation="""
+        The text of the answer is really an error message, a copy of the prompt, or the arguments of a tool call. The
+        application cannot tell, so it shows that text to the user and keeps it in the history.
+    """,
+    example="""
+        request
+          user: When is high tide?
+        reply 200
+          assistant: [ERROR: upstream overloaded]
+    """,
+    cause="A gateway turned an error from the model's server into an ordinary reply, so clients take it for a success.",
+    advice="Make the gateway send an error status or an error event.",
     when={
-        "echo": ("The server decodes the prompt along with what the model wrote.", "Decode only the new tokens."),
-        "arguments": ("The server's tool parser also passes on what it parsed.", "Update or change the parser."),
+        "echo": (
+            "The server returns the prompt along with what the model wrote.",
+            "Make the server decode only the new tokens.",
+        ),
+        "arguments": (
+            "The server's tool parser made a call out of this text, and also left it in the answer.",
+            "Update the server, or use another tool parser.",
+        ),
     },
-    manual="For an error, the prompt, or a call's arguments.",
 )
 
 _ERROR = re.compile(
@@ -122,7 +184,9 @@ class SilentAgents(RunRule):
             return
         items = (self.timeline.entry(event).item for event in turn.events[: view.events])
         if all(is_bare_frame(jsontext.as_object(jsontext.loads_or(item.data))) for item in items if item):
-            evidence = f"its {units.counted(view.events, 'event')} only start and end the run"
+            evidence = (
+                f"the stream has {units.counted(view.events, 'event')}, and does nothing but start and end the run"
+            )
             self.findings.add(NO_ANSWER, evidence, self.end_of(turn, position), known=position, case="agent")
 
 
@@ -145,7 +209,9 @@ class MisplacedText(RunRule):
         else:
             return
         at = next(iter(turn.passages("text", position))).position
-        self.findings.add(MISPLACED_TEXT, f"it starts with {jsontext.dumps(text[:80])}", at, known=position, case=case)
+        self.findings.add(
+            MISPLACED_TEXT, f"the answer starts with {jsontext.dumps(text[:80])}", at, known=position, case=case
+        )
 
 
 def _echoes_the_question(text: str, prompt: str) -> bool:
@@ -168,7 +234,7 @@ class Answers(RunRule):
             return
         self._check_ending(turn, view, finish, position)
         if len(view.thinking) >= _LONG_THINKING and view.thinking.strip() in view.text:
-            evidence = f"all {len(view.thinking):,} characters of the thinking are in the text too"
+            evidence = f"all {len(view.thinking):,} characters of the thinking are also in the answer"
             self.findings.add(THINKING_REPEATED, evidence, self.end_of(turn, position), known=position)
 
     def _check_ending(self, turn: Turn, view: TurnView, finish: str, position: int) -> None:
@@ -182,19 +248,20 @@ class Answers(RunRule):
         elif finish == "stopped" and has_text and not view.tool_calls:
             self._check_plain_stop(turn, view, position)
         elif not has_text and len(view.tool_calls) == 1 and _is_a_blank_answer(call := view.tool_calls[0]):
-            evidence = f"it only calls {call.name} with {call.arguments_raw}"
+            evidence = f"the reply only calls {call.name} with {call.arguments_raw}"
             self.findings.add(NO_ANSWER, evidence, self.end_of(turn, position), known=position, case="blank")
 
     def _check_plain_stop(self, turn: Turn, view: TurnView, position: int) -> None:
         limit, text = turn.request.demands.limit, view.text.strip()
         if not answer_of(turn, position).strip():
-            evidence = f"it ends after only commentary: {jsontext.dumps(text[-60:])}"
+            evidence = f"the reply holds only commentary, which ends with {jsontext.dumps(text[-60:])}"
             self.findings.add(NO_ANSWER, evidence, self.end_of(turn, position), known=position, case="commentary")
         elif limit and view.tokens.output == limit.value >= _SMALLEST_LIMIT and text[-1] not in ".!?。}":
             reason, ending = jsontext.dumps(view.finish_reason), jsontext.dumps(text[-60:])
             self.findings.add(
                 CUT_BY_LIMIT,
-                f"it ends with {reason} at exactly its {limit.value:,} tokens: {ending}",
+                f"the finish reason is {reason}, "
+                f"but the reply stops at exactly its limit of {limit.value:,} tokens, with {ending}",
                 self.end_of(turn, position),
                 known=position,
                 severity="warning",
@@ -213,10 +280,10 @@ class Answers(RunRule):
             case = "channel"
         elif written - reasoning > _MOST_CONTROL_TOKENS:
             case = "swallowed"
-        evidence = f"it ends with {jsontext.dumps(view.finish_reason)}"
+        evidence = f"the reply finishes with {jsontext.dumps(view.finish_reason)}"
         if thinking:
-            held = ", which holds a tool call" if has_tool_markup(view.thinking) else ""
-            evidence += f" after only thinking{held}: {jsontext.dumps(thinking[-60:])}"
+            held = " with a tool call in it" if has_tool_markup(view.thinking) else ""
+            evidence += f" and holds only thinking{held}, which ends with {jsontext.dumps(thinking[-60:])}"
         elif written:
             evidence += f" after {units.counted(written, 'output token')}"
             if reasoning:
@@ -226,17 +293,17 @@ class Answers(RunRule):
     def _report_limit(self, turn: Turn, view: TurnView, position: int) -> None:
         limit, written = turn.request.demands.limit, view.tokens.output
         case = "server" if _is_the_servers_limit(turn.request, written) else ""
-        evidence = f"it ends with {jsontext.dumps(view.finish_reason)}"
+        evidence = f"the reply finishes with {jsontext.dumps(view.finish_reason)}"
         if written:
             evidence += f" after {written:,} tokens"
         if limit:
-            evidence += f"; the request allows {limit.value:,}"
+            evidence += f"; the request allows {units.counted(limit.value, 'token')}"
         elif case == "server":
             evidence += "; the request sets no limit"
         characters = len(view.text) + len(view.thinking) + sum(len(call.arguments_raw) for call in view.tool_calls)
         if _are_most_tokens_empty(view, characters):
             case = "hollow"
-            evidence += f"; all of them came to {units.counted(characters, 'character')}"
+            evidence += f"; those tokens hold only {units.counted(characters, 'character')}"
         elif not case and (call := _call_cut_short(turn, position)):
             case = "call"
             evidence += f"; the call to {call.name} has only {call.arguments_raw[-60:] or 'empty arguments'}"

@@ -25,17 +25,35 @@ BURST = FindingKind(
     group="timing",
     severity="warning",
     title="the reply was held back and arrived all at once",
+    explanation="""
+        The events arrived in a lump after a wait, faster than any model writes. Something between the model and the
+        client collected them first, so the user waits for the whole answer and gets no benefit from streaming.
+
+        It is a note behind a content filter, or if the reply is only a tool call.
+    """,
+    example="""
+        reply 200
+          header content-encoding: gzip
+        (2 seconds pass)
+        (the rest arrives all at once)
+        data: {"choices": [{"delta": {"role": "assistant", "content": "High"}}]}
+        data: {"choices": [{"delta": {"content": " tide"}}]}
+        data: {"choices": [{"delta": {"content": " is"}}]}
+        data: {"choices": [{"delta": {"content": " at"}}]}
+        data: {"choices": [{"delta": {"content": " noon."}, "finish_reason": "stop"}]}
+        data: [DONE]
+    """,
     cause="A proxy or middleware buffers the body, or the server never flushes.",
     advice=(
         "Send `X-Accel-Buffering: no` or set `proxy_buffering off` (nginx), and record the server directly to compare."
     ),
     when={
         "compressed": (
-            "A compressor holds its output until it has a full block.",
+            "The response is compressed, and the compressor holds its output until it has a full block.",
             "Leave `text/event-stream` out of compression (nginx: `gzip off`), or flush it after every event.",
         ),
         "piped": (
-            "The program that fed the pipe buffers its output, or something between it and the server does.",
+            "The program that you piped into Ratatoskr buffers its output, or a proxy in front of the server does.",
             "Give curl `-N`, or let `ratatoskr record URL` make the request.",
         ),
         "filtered": (
@@ -43,11 +61,6 @@ BURST = FindingKind(
             "Choose the asynchronous filter for this deployment if you need a smooth stream.",
         ),
     },
-    manual=(
-        "Reported at the close, when 80% of the first 2,048 text deltas come in groups of 12 or more (5, if a "
-        "header points at a compressor or a proxy), at over 4,000 a second, after waits of 40 ms or more that add "
-        "up to 250 ms. It is a note behind a content filter, or for a reply that is only a tool call."
-    ),
     injected_by=("stall", "merge"),
 )
 
@@ -155,7 +168,7 @@ def _clue_in_headers(stream: Stream) -> tuple[str, str]:
     if (encoding := header_value(headers, "content-encoding")).lower() not in ("", "identity"):
         return "compressed", f"Content-Encoding: {encoding}"
     if length := header_value(headers, "content-length"):
-        return "", f"Content-Length: {length}, so the whole body was known before the head was sent"
+        return "", f"Content-Length: {length}, so the whole body was known before the headers were sent"
     if (server := header_value(headers, "server")).lower().startswith(("nginx", "openresty", "apache")):
         return "", f"Server: {server}"
     return "", ""

@@ -1,8 +1,14 @@
-"""Find a prompt cache that missed, and the change that ended its prefix."""
+"""Find a prompt cache that missed, and the change that ended its prefix.
+
+A miss counts when `_SMALLEST_CACHED` tokens or more are processed again, of a prompt that the model could cache. One
+that seems deliberate or has no visible reason is a note, until `_LONG_STREAK` turns in a row have cost `_MUCH_WASTE`.
+If the server does not report its cache, only a clock or an order of tools that has cost as much is reported.
+"""
 
 import re
 from typing import NamedTuple
 
+from ratatoskr.analysis.check.candidates import name_of
 from ratatoskr.analysis.check.findings import Blame, Findings, versions_of
 from ratatoskr.analysis.check.kinds import FindingKind
 from ratatoskr.analysis.check.rule import RunRule
@@ -14,7 +20,7 @@ from ratatoskr.dialects.facts import Severity
 from ratatoskr.dialects.normalise import without_volatile_text
 from ratatoskr.dialects.tokens import Tokens
 from ratatoskr.dialects.vendors import is_proprietary, smallest_cached_prompt
-from ratatoskr.timeline.context import label_of, text_of_element
+from ratatoskr.timeline.context import text_of_element
 from ratatoskr.timeline.digests import Digest
 from ratatoskr.timeline.request import Origin, TurnRequest
 from ratatoskr.timeline.turn import Turn, TurnView
@@ -23,41 +29,71 @@ CACHE_MISS = FindingKind(
     code="cache-miss",
     group="history",
     severity="warning",
-    title="the prompt cache misses",
-    cause="A cache holds a prefix, so all that follows the first difference is paid for again.",
-    advice="Keep what comes early the same, and add what changes at the end.",
+    title="the request misses the prompt cache",
+    explanation="""
+        Servers cache the start of a prompt, and charge much less when the next request starts the same way. Here a
+        large part of the prompt could have come from the cache and did not, so the turn was slower and cost more.
+
+        A single miss is only a note if nothing changed, or if the history was compacted or passed to another agent.
+    """,
+    example="""
+        request
+          system: It is 12:01. «Follow the harbour rules.  × 400»
+          user: When is high tide?
+        reply
+          assistant: At noon.
+          usage: {"prompt_tokens": 3000}
+        request
+          system: It is 12:02. «Follow the harbour rules.  × 400»    <-- the time changed
+          user: When is high tide?
+          assistant: At noon.
+          user: And the wind?
+        reply
+          assistant: It is calm.
+          usage: {"prompt_tokens": 3010, "prompt_tokens_details": {"cached_tokens": 0}}
+    """,
+    cause="The cache matches from the start of the prompt, so everything after the first change is paid for in full.",
+    advice="Keep the start of the prompt the same, and put whatever changes at the end.",
     when={
         "clock": (
-            "A time, a counter or an id early in the prompt differs on every turn.",
-            "Leave it out, or move it to the latest message.",
+            "A time, a counter or an id near the start of the prompt changes on every turn.",
+            "Leave that value out, or move it to the latest message.",
         ),
         "order": (
-            "The tools come from a set, or from servers that answer in any order, and they start the cached prefix.",
-            "Sort them by name.",
+            "The tools are the start of the cached prompt, and their order varies. "
+            "They may come from a set, or from several servers.",
+            "Sort the tools by name.",
         ),
-        "spelling": ("The same JSON is written with its keys in another order, or other spacing.", "Sort the keys."),
+        "spelling": (
+            "The same JSON is written with its keys in a different order, or with different spacing.",
+            "Write the JSON the same way each time, with sorted keys.",
+        ),
         "sliding": (
-            "Something early in the prompt is dropped or rewritten on every turn, as by a window that slides.",
-            "Trim seldom and in large steps, and put what changes at the end.",
+            "An early part of the prompt is dropped or rewritten on every turn, as with a sliding window of messages.",
+            "Trim the history rarely and in large steps, and put whatever changes at the end.",
         ),
-        "parameter": ("The cache is kept apart for each value of this parameter.", "Keep it the same in a thread."),
-        "meant": ("Trimming the history or changing agents starts the cache afresh.", "Do it seldom, in large steps."),
-        "marker": ("The code that builds this request sets no cache marker.", "Mark every request alike."),
+        "parameter": (
+            "The server keeps a separate cache for each value of this parameter.",
+            "Keep the parameter the same throughout a conversation.",
+        ),
+        "meant": (
+            "The history was trimmed or passed to another agent, which starts a new cache.",
+            "If you meant to do that, do it rarely and in large steps.",
+        ),
+        "marker": (
+            "The code that builds this request sets no cache marker.",
+            "Set the cache markers in every request.",
+        ),
         "unused": (
-            "There is no cache marker, it does not move with the history, or requests reach different servers.",
-            "Mark the latest message where the API needs that, or send one cache key for the thread.",
+            "The cache marker is missing or stays on an old message, or the requests reach different servers.",
+            "Put a cache marker on the latest message if the API needs one, "
+            "or send one cache key for the conversation.",
         ),
         "unexplained": (
-            "The entry expired or was never written, or another server took the request.",
+            "The cache entry expired or was never written, or a different server handled the request.",
             "Check the cache markers or key, and the time between turns.",
         ),
     },
-    manual=(
-        "When 1,024 tokens or more are read again, of a prompt that the model could cache. "
-        "A note after compaction or a hand-off, or if nothing changed, "
-        "until 3 turns in a row have cost 20,000. If the server does not report its cache, only for a clock or an "
-        "order that has cost as much."
-    ),
     persists=True,
 )
 
@@ -67,6 +103,7 @@ _TEXTUAL = ("tool", "system", "text", "call", "result")  # kinds of element whos
 _LONG_STREAK = 3  # turns
 _MUCH_WASTE = 20_000  # tokens
 _MOST_CHANGING_WORDS = 4
+_STATES_IN_WORDS = {"new": "was inserted", "changed": "has changed", "doubled": "is sent twice", "moved": "has moved"}
 _WORD = re.compile(r"\w+")
 
 
@@ -113,7 +150,7 @@ class CacheMisses(RunRule):
         lost = min(self._reusable(before, turn), total) - cached
         if lost < _SMALLEST_CACHED:
             return None
-        evidence = f"about {lost:,} tokens were read again, and {cached:,} of {total:,} came from the cache"
+        evidence = f"about {lost:,} tokens missed the cache, which supplied {cached:,} of {total:,}"
         key = turn.thread.number, turn.request.diverges_at
         if turn.request.diverges_at is not None and key in self._cases:
             case, blame = self._cases[key], None  # this only adds to the count, so the body is not read
@@ -154,10 +191,10 @@ class CacheMisses(RunRule):
             return
         turns, total = streak
         if only_adds:
-            evidence = f"{turns} turns in a row only added to the request, yet {total:,} tokens were read again"
+            evidence = f"{turns} turns in a row only added to the request, yet {total:,} tokens missed the cache"
             self.findings.add(CACHE_MISS, evidence, turn.position, known=position, case="unused")
             return
-        evidence = f"{turns} turns in a row changed an early part of the request, so {total:,} tokens were read again"
+        evidence = f"{turns} turns in a row changed an early part of the request, so {total:,} tokens missed the cache"
         self.findings.add(CACHE_MISS, evidence, turn.position, known=position, case="sliding")
 
     def _check_unreported(self, turn: Turn, parent: Turn, position: int, *, shared: int) -> None:
@@ -172,9 +209,7 @@ class CacheMisses(RunRule):
             why, case, blame = _why_it_missed(request, parent.request, has_shrunk=False)
             self._cases[key] = case
             if case in ("clock", "order"):
-                evidence = (
-                    f"{why}, as in {streak[0]} turns in a row; no cache can have held {streak[1]:,} tokens after it"
-                )
+                evidence = f"{why}; over {streak[0]} such turns in a row, {streak[1]:,} tokens could not be cached"
                 self.findings.add(CACHE_MISS, evidence, turn.position, known=position, case=case, blame=blame)
 
     def _add_waste(self, turn: Turn, lost: int) -> tuple[int, int] | None:
@@ -193,7 +228,8 @@ class CacheMisses(RunRule):
             return
         if request.held_by == "resent" and all(element.kind in _TEXTUAL for element in request.digests):
             evidence = (
-                f"the input grows by {growth:,} tokens for {units.size(added)}: the {cached:,} cached are in it twice"
+                f"the input count grew by {growth:,} tokens for only {units.size(added)} of new text, "
+                f"so the {cached:,} cached tokens are counted twice"
             )
             self.findings.add(USAGE_WRONG, evidence, turn.usage.position_at(position), known=position)
 
@@ -216,11 +252,11 @@ class CacheMisses(RunRule):
         if why := _moved_tool(turn.request, earlier.request, index):
             case = "order"
         elif before != after and without_volatile_text(before) == without_volatile_text(after):
-            case, why = "clock", f"a time or id in the {label_of(new[index])} part differs from turn {earlier.number}"
+            case, why = "clock", f"a time or id in {name_of(new[index])} differs from turn {earlier.number}"
         else:
             return
         if missed >= _SMALLEST_CACHED_BYTES:
-            evidence = f"{why}, so the {units.size(missed)} after it missed"
+            evidence = f"{why}, so the {units.size(missed)} after it missed the cache"
             blame = Blame(element.pointer, Origin(earlier.number, earlier.position), versions_of(before, after))
             self.findings.add(CACHE_MISS, evidence, turn.position, known=position, case=case, blame=blame)
             self._has_reported_first_turns = True
@@ -236,7 +272,7 @@ def _why_it_missed(request: TurnRequest, previous: TurnRequest, *, has_shrunk: b
     if change and change.state == "dropped" and change.was:
         is_meant = change.was.role != "system" and (has_shrunk or _is_trimming(request, change.was))
         blame = Blame(request.pointer(change), change.origin)
-        return _Reason(f"the {label_of(change.was)} part was dropped", "meant" if is_meant else "", blame)
+        return _Reason(f"{name_of(change.was)} was dropped", "meant" if is_meant else "", blame)
     state = change.state if change else "spelled differently"
     return _reason_in_an_element(request, previous, index, state=state, has_shrunk=has_shrunk)
 
@@ -247,8 +283,8 @@ def _moved_tool(request: TurnRequest, previous: TurnRequest, index: int) -> str:
     if now.kind != "tool" or set(old) != set(new) or old.index(now.name) == new.index(now.name):
         return ""
     return (
-        f"the tools are in another order than in turn {previous.turn}: "
-        f"{now.name} has moved from place {old.index(now.name) + 1} to place {new.index(now.name) + 1}"
+        f"the tools are in a different order than in turn {previous.turn}: "
+        f"{now.name} has moved from position {old.index(now.name) + 1} to {new.index(now.name) + 1}"
     )
 
 
@@ -259,11 +295,11 @@ def _reason_outside_the_prompt(request: TurnRequest, previous: TurnRequest) -> _
             before, after = (None if value is None else jsontext.dumps(value) for value in values)
             blame = Blame(f"/{name}", versions=versions_of(before, after))
             case = "meant" if name == "model" else "parameter"
-            return _Reason(f"{name} differs from turn {previous.turn}", case, blame)
+            return _Reason(f"the parameter {name} differs from turn {previous.turn}", case, blame)
     marked = [element for element in previous.elements if element.ends_cache]
     if marked and not any(element.ends_cache for element in request.elements):
         return _Reason(f"the cache marker of turn {previous.turn} is gone", "marker", Blame(marked[-1].pointer))
-    return _Reason(f"the request only adds to that of turn {previous.turn}", "unexplained", None)
+    return _Reason(f"the request starts exactly as in turn {previous.turn}", "unexplained", None)
 
 
 def _reason_in_an_element(
@@ -283,7 +319,7 @@ def _reason_in_an_element(
     else:
         case = ""
     blame = Blame(element.pointer, request.origin(index), versions_of(None if state == "new" else before, after))
-    return _Reason(f"the {label_of(now)} part is {state}", case, blame)
+    return _Reason(f"{name_of(now)} {_STATES_IN_WORDS.get(state, 'is written differently')}", case, blame)
 
 
 def _differ_only_in_a_clock(before: str, after: str) -> bool:

@@ -17,23 +17,33 @@ ANSWER_UNFOUNDED = FindingKind(
     group="outcome",
     severity="warning",
     title="the answer is not backed by what the tools did",
+    explanation="""
+        The model says that it did something for which it has a tool, but it never called that tool. Or it answers as
+        if all were well, though every call since the question failed. The user believes an answer that nothing
+        supports.
+
+        It is a note if the model answers from a result that is marked as truncated. Claims are recognised only in
+        English.
+    """,
+    example="""
+        request
+          tools: book_berth
+          user: Book berth 7.
+        reply
+          assistant: I have booked it.    <-- but book_berth was never called
+    """,
     cause="The model made up the outcome. It called no tool, so nothing was done.",
     advice="Force the call with `tool_choice`, or check that the tool ran before you show the answer.",
     when={
         "failed": (
-            "Every call failed, and the model answered from memory without saying so.",
-            "Mend the failure that the result names. Make the model retry, or tell the user, when a tool fails.",
+            "Every tool call failed, and the model answered from memory without saying so.",
+            "Fix the failure that the result names. Make the model retry, or tell the user, when a tool fails.",
         ),
         "cut": (
-            "The application cut the result, and the model may have made up the rest.",
+            "The application truncated the tool's result, and the model may have made up the rest.",
             "Raise the limit on results, or tell the model how to read the rest and that it must not guess.",
         ),
     },
-    explanation="""
-        The model says, in English, that it did something for which it has a tool, and it has called none. Or it
-        answers as if all were well, though every call since the question failed. It is a note when the model
-        answers from a result that is marked as truncated.
-    """,
     persists=True,
 )
 
@@ -94,7 +104,7 @@ def _claim_without_a_call(turn: Turn, answer: str) -> str:
     tool = next((name for name in turn.request.tools if re.search(rf"(?:\A|[\W_]){verb}(?![a-z])", name)), None)
     if tool is None or turn.request.has("call") or "```" in answer:
         return ""
-    return f"it says {_quoted(answer[claim.start() :])}, but {tool} was never called"
+    return f"the answer says {_quoted(answer[claim.start() :])}, but {tool} was never called"
 
 
 def _silence_about(failed: ToolCallView, answer: str) -> str:
@@ -102,7 +112,7 @@ def _silence_about(failed: ToolCallView, answer: str) -> str:
     admits = _HEDGES.search(answer) or Parcel([Piece("", "text", answer)]).admits(result)
     if admits or len(answer.split()) < _SHORTEST_ANSWER:
         return ""
-    return f"{failed.name} gave {_quoted(result)}, but the answer is {_quoted(answer)}"
+    return f"{failed.name} returned {_quoted(result)}, but the answer is {_quoted(answer)}"
 
 
 def _cut_result(call: ToolCallView) -> str:

@@ -35,22 +35,39 @@ COMPACTION_LOOP = FindingKind(
     group="history",
     severity="warning",
     title="the history is compacted again on every turn",
-    cause="The token count that triggers compaction is not reset by it, so the agent summarises its own summary.",
-    advice="Count the tokens again after compacting, and do not reuse the usage of a reply from before it.",
+    explanation="""
+        The agent asked the model to summarise the conversation, and a turn or two later asked it to summarise that
+        summary. Each round costs a request and loses detail, so the agent slows down and forgets its task.
+
+        A small rolling summary is only a note. Requests for a summary are recognised only in English.
+    """,
+    example="""
+        request
+          user: Summarise the conversation so far. «The harbour rules are long.  × 400»
+        reply
+          assistant: The user has read out the rules of the harbour.
+        request
+          user: The user has read out the rules of the harbour. When is high tide?
+        reply
+          assistant: At noon.
+        request    <-- the history is tiny now, but it is summarised again
+          user: Summarise the conversation so far. The user has read out the rules of the harbour.
+        reply
+          assistant: The user knows the rules and the time of the tide.
+    """,
+    cause="The token count that triggers compaction is not reset afterwards, so the agent summarises its own summary.",
+    advice="Count the tokens again after compacting. Do not reuse the count from an earlier reply.",
     when={
         "no gain": (
-            "What compaction keeps (the system prompt, the tools and the latest messages) is itself near the limit.",
-            "Raise the limit or the model's stated context size, or keep less.",
+            "What is left after compaction (the system prompt, "
+            "the tools and the latest messages) is already near the limit.",
+            "Raise the limit or the context size that is configured for the model, or keep fewer messages.",
         ),
         "rolling": (
             "The application keeps a rolling summary, which costs a second request for every turn.",
-            "Nothing, if it is meant.",
+            "If you meant to do that, there is nothing to fix.",
         ),
     },
-    manual=(
-        "When a summary is summarised again within 2 turns, and the history had shrunk to a quarter, or 3 in a row "
-        "leave it over 16 kB. Otherwise a note."
-    ),
     persists=True,
 )
 
@@ -118,7 +135,7 @@ class Compactions(RunRule):
         summariser, last = self._compacting[1], self.timeline.last
         calls = summariser.calls(last)
         if calls and not any(call.result for call in calls) and not summariser.passages("text", last):
-            evidence = f"it was asked for a summary of the conversation, and only calls {calls[0].name.at(last)}"
+            evidence = f"the model was asked for a summary of the conversation, but only calls {calls[0].name.at(last)}"
             self.findings.add(NO_ANSWER, evidence, self.end_of(summariser, last), known=last, case="summary")
 
     def _follow(self, turn: Turn, position: int, *, asks_for_a_summary: bool) -> None:
@@ -172,7 +189,7 @@ class Compactions(RunRule):
         evidence = (
             f"the summary from turn {earlier.turn.number} is summarised again after only "
             f"{units.counted(earlier.uses, 'turn')}; this request is {units.size(size)}, and the first compaction, "
-            f"in turn {first.number}, was of {units.size(first_size)}"
+            f"in turn {first.number}, was {units.size(first_size)}"
         )
         self.findings.add(COMPACTION_LOOP, evidence, turn.position, known=position, case=case, severity=severity)
 
@@ -193,7 +210,7 @@ def _check_what_is_left(findings: Findings, turn: Turn, before: Turn, summariser
     source = f"the request for a summary in turn {summariser.number}"
     lines = [line for line in summary.splitlines() if _PLAIN_STRETCH.search(line)]
     if failure:
-        evidence = f"{source} failed with {failure}, but the history was dropped all the same"
+        evidence = f"{source} failed with {failure}, but the history was dropped anyway"
         findings.add(LOST_IN_HAND_OVER, evidence, turn.position, known=position, case="summary")
     elif lines and not any(map(left.holds, lines)):
         hand_over = HandOver(

@@ -19,26 +19,38 @@ REQUEST_CONTRADICTS = FindingKind(
     group="prompts",
     severity="warning",
     title="the request contradicts itself",
+    explanation="""
+        The request forces a tool that it does not offer, has two different tools with one name, or has a tool schema
+        that uses something it does not define. Strict servers refuse such a request. Lenient ones accept it, and the
+        model then makes calls that cannot be right.
+
+        A required field with no definition is only a note if the server accepted it and the schema allows extra
+        fields.
+    """,
+    example="""
+        request
+          tools: [{"function": {"name": "tide", "parameters":
+              {"properties": {"day": {"$ref": "#/$defs/Day"}}}}}]    <-- there is no $defs
+          user: When is high tide?
+        reply
+          assistant: At noon.
+    """,
     cause="The tool choice and the list of tools are set in different places, and only one of them was changed.",
     advice="Offer the tool, or leave the tool choice out.",
     when={
         "required": (
             "Fields were removed from the schema's `properties`, or renamed, but not from its `required` list.",
-            "Make the two agree.",
+            "Make `required` list only fields that are in `properties`.",
         ),
         "reference": (
             "The schema was converted or copied without its definitions, so the model cannot know the field's shape.",
             "Keep `$defs`, or put each definition in the place of its `$ref`.",
         ),
         "twins": (
-            "Two servers or toolkits have a tool of this name, so a call may run the wrong one.",
-            "Give each a name of its own, such as by a prefix.",
+            "Two servers or toolkits each have a tool with this name, so a call may run the wrong one.",
+            "Give each tool a name of its own, for example by adding a prefix.",
         ),
     },
-    manual=(
-        "For a tool choice that the tools cannot satisfy, two tools of one name, and a schema that requires or refers "
-        "to what it does not define. An undefined field is a note if the server took it and extra fields are allowed."
-    ),
     persists=True,
 )
 
@@ -124,7 +136,7 @@ def _faults_of_schema(request: TurnRequest, index: int) -> Iterator[Candidate]:
             kept = [name for name in schema["required"] if name not in undefined]
             yield Candidate(
                 kind=REQUEST_CONTRADICTS,
-                evidence=f"in {element.name}, `required` names {', '.join(undefined)}, which `properties` lacks",
+                evidence=f"the tool {element.name} lists {', '.join(undefined)} in `required`, but not in `properties`",
                 blame=Blame(place, repair=(JsonEdit("set", place, kept),)),
                 case="required",
                 if_accepted="warning" if schema.get("additionalProperties") is False else "note",
@@ -135,7 +147,7 @@ def _faults_of_schema(request: TurnRequest, index: int) -> Iterator[Candidate]:
         if target.startswith("#/") and "%" not in target and lookup(root, target[1:]) is None:
             yield Candidate(
                 kind=REQUEST_CONTRADICTS,
-                evidence=f"the tool {element.name} refers to {target}, which its schema does not have",
+                evidence=f"the tool {element.name} refers to {target}, which its schema does not define",
                 blame=Blame(place_of(f"{pointer}/$ref")),
                 case="reference",
                 if_accepted="warning",

@@ -20,22 +20,37 @@ RUN_UNFINISHED = FindingKind(
     group="outcome",
     severity="warning",
     title="the run ends before the model has answered",
-    cause="The agent's loop stopped at a limit on its steps, or it never sends results back.",
-    advice="Send each result back until the model answers. Raise the step limit, and report it when it is reached.",
+    explanation="""
+        The run ended without an error while the model was still working. Either the result of its last tool call was
+        never sent back, or its last reply only announces a next step. The run looks like a success, but the user has
+        no answer.
+
+        It is not reported for a forced call, or for a tool that ends a run, such as `final_answer`.
+    """,
+    example="""
+        request
+          tools: tide
+          user: When is high tide?
+        reply
+          assistant: Let me look that up:    <-- no call follows
+        (the program exits with status 0)
+    """,
+    cause="The agent's loop stopped at its step limit, or it never sends tool results back to the model.",
+    advice=(
+        "Send each result back until the model answers. Raise the step limit, and report an error when it is reached."
+    ),
     when={
         "dropped": (
-            "The model wrote much more than came, so the server's tool parser or a gateway dropped its call.",
+            "The model wrote many more tokens than the reply holds, "
+            "so the server's tool parser or a gateway dropped its call.",
             "Look in the server's log, and try another provider or a smaller call. Treat such a reply as a failure.",
         ),
         "promise": (
-            "The model said what it would do and made no call, and the loop takes any reply with no call for the end.",
-            "Tell the model to act without announcing it, or ask it to go on when it stops like this.",
+            "The model announced its next step without calling a tool, "
+            "and the loop treats any reply with no call as the end.",
+            "Tell the model to act without announcing it, or ask it to continue when it stops like this.",
         ),
     },
-    manual=(
-        "When a program exits with status 0 and the last call has no result, or the last reply only announces a step. "
-        "Not reported for a forced call, or for a tool such as `final_answer`."
-    ),
 )
 
 _ENDS_A_RUN = re.compile(
@@ -70,7 +85,7 @@ class UnfinishedRuns(RunRule):
             if ending:  # else it may be only the recording that ends here
                 self._check_call(turn, waiting[0])
         elif turn.request.tools and not view.tool_calls and (promise := _PROMISE.search(view.text.strip()[-400:])):
-            evidence = f"the last reply ends with {jsontext.dumps(promise[1])}, and calls nothing"
+            evidence = f"the last reply ends with {jsontext.dumps(promise[1])}, and calls no tool"
             case = "promise"
             if (unseen := _tokens_unseen(view)) >= _MANY_TOKENS:
                 case, evidence = "dropped", f"{evidence}, though about {unseen:,} more output tokens were billed"
@@ -121,7 +136,7 @@ class UnansweredCalls(RunRule):
             name = next((digest.name for digest in turn.request.digests), "a tool")
             self.findings.add(
                 self.findings.kind_of("no-response-to-rpc"),
-                f"the server never answered tools/call for {name}, in {units.duration(ended - began)}",
+                f"the server never answered tools/call for {name}; the client waited {units.duration(ended - began)}",
                 position,
                 severity="warning" if has_given_up else None,
                 case="hung",

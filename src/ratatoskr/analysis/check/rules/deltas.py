@@ -14,11 +14,18 @@ CUMULATIVE_DELTAS = FindingKind(
     group="content",
     severity="error",
     title="a delta repeats the text so far",
-    cause=(
-        "The server sends its whole buffer where only the new part belongs, so clients that append repeat the answer."
-    ),
-    advice="Send only what was added since the last event.",
-    manual="Deltas that only look so, such as `ha`, `haha`, `hahaha`, are not reported.",
+    explanation="""
+        Each delta of a stream should hold only new text, because clients append it to what they have. Here the deltas
+        hold the earlier text too, so the user sees the start of the answer again and again.
+    """,
+    example="""
+        data: {"choices": [{"delta": {"role": "assistant", "content": "The ferry"}}]}
+        data: {"choices": [{"delta": {"content": "The ferry leaves at"}}]}
+        data: {"choices": [{"delta": {"content": "The ferry leaves at noon."}, "finish_reason": "stop"}]}
+        data: [DONE]
+    """,
+    cause="The server sends all the text so far in each event, when it should send only the new part.",
+    advice="Make the server send only what was added since the last event.",
     mark=r'"(?:content|text|delta|response|thinking|reasoning_content)"\s*:\s*"((?:[^"\\]|\\.)+)"',
 )
 REPLY_RESTARTED = FindingKind(
@@ -26,16 +33,39 @@ REPLY_RESTARTED = FindingKind(
     group="content",
     severity="warning",
     title="the text starts again from its beginning",
-    cause="A gateway retried or reconnected in mid-reply, and joined the second attempt to the first.",
-    advice="Never retry once bytes have been sent, or resume from where the stream broke.",
+    explanation="""
+        Partway through the stream, the answer begins again. Clients join both attempts, so the user sees a broken
+        sentence followed by the whole answer.
+    """,
+    example="""
+        data: {"choices": [{"delta": {"role": "assistant", "content": "The ferry leaves"}}]}
+        data: {"choices": [{"delta": {"content": "The ferry"}}]}    <-- it starts again
+        data: {"choices": [{"delta": {"content": " leaves at noon."}, "finish_reason": "stop"}]}
+        data: [DONE]
+    """,
+    cause="A gateway retried or reconnected in the middle of the reply, and appended the second attempt to the first.",
+    advice="Do not retry once part of the reply has been sent, or else resume from where the stream broke.",
     injected_by=("repeat",),
 )
 REPLACEMENT_CHARACTER = FindingKind(
     code="replacement-character",
     group="content",
     severity="warning",
-    title="the text holds U+FFFD",
-    cause="The server or a proxy decoded each token or network read alone, and destroyed a character that spanned two.",
+    title="the text holds the replacement character U+FFFD",
+    explanation="""
+        U+FFFD is what a decoder writes in place of bytes that it cannot read. The server sent it, so the real
+        character was lost before the reply reached you. This mostly affects emoji, accented letters and non-Latin
+        scripts.
+    """,
+    example=r"""
+        data: {"choices": [{"delta": {"role": "assistant", "content": "We moor in Bod\ufffd."}}]}
+        data: {"choices": [{"delta": {}, "finish_reason": "stop"}]}
+        data: [DONE]
+    """,
+    cause=(
+        "The server or a proxy decodes each token or network read separately, "
+        "which destroys a character that spans two."
+    ),
     advice="Use an incremental decoder (`codecs.getincrementaldecoder`, or `TextDecoder` with `stream: true`).",
     mark=r"(?i)(?:\ufffd|\\ufffd)+",
 )
@@ -114,7 +144,7 @@ class Cumulative(TextRule):
     def _report(self, known: int) -> None:
         for index in self._chain:
             earlier = self.text.slice(0, min(self.text.ends[index - 1], 41)) if index == 1 else None
-            evidence = f'"{safe_line(self._delta(index), 50)}" starts with what was already sent'
+            evidence = f'the delta "{safe_line(self._delta(index), 50)}" starts with what was already sent'
             evidence += f' ("{safe_line(earlier, 40)}")' if earlier else ""
             self.findings.add(CUMULATIVE_DELTAS, evidence, self.text.positions[index], known=known)
 
@@ -163,7 +193,7 @@ class ReplacementsInBody(TurnRule):
         is_generic = self.turn.dialect_at(position).is_generic
         if is_generic and (match := _REPLACEMENT_SENT.search(self.start_of_body(stream, position))):
             event = self.event_at(stream, position, match.start())
-            self.findings.add(REPLACEMENT_CHARACTER, "it is in the event's data", event, known=position)
+            self.findings.add(REPLACEMENT_CHARACTER, "the event's data holds U+FFFD", event, known=position)
 
 
 class ReplacementsInText(TextRule):
@@ -178,7 +208,7 @@ class ReplacementsInText(TextRule):
             before = text.slice(max(start + at - 200, 0), start + at)
             if self._was_sent_so(position) and not self._is_on_purpose(before, position):
                 around = before[-24:] + text.slice(start + at, min(delta_end, start + at + 24))
-                self.findings.add(REPLACEMENT_CHARACTER, f'"{safe_line(around)}"', position)
+                self.findings.add(REPLACEMENT_CHARACTER, f'the text reads "{safe_line(around)}"', position)
             at = new.find("\ufffd", delta_end - start)
 
     def _was_sent_so(self, position: int) -> bool:

@@ -21,40 +21,74 @@ SCHEMA_MISMATCH = FindingKind(
     code="schema-mismatch",
     group="contract",
     severity="warning",
-    title="a tool call breaks the tool's schema",
-    cause="The model is not held to the schema, or the server's tool parser gives every value as a string.",
-    advice="Turn on strict tool calls, or validate and send the error back as the result.",
+    title="the model's output does not match its schema",
+    explanation="""
+        The arguments of a tool call do not match the tool's schema, or the answer does not match the response format
+        that the request asked for. Code that trusts the schema then crashes or works with wrong values.
+
+        An extra argument is only a note, unless the tool is strict. A `$ref` to another document is never fetched.
+    """,
+    example="""
+        request
+          tools: [{"function": {"name": "tide", "parameters": {"required": ["port"]}}}]
+          user: When is high tide in Oban?
+        reply
+          call c1: tide {"town": "Oban"}    <-- "port" is required
+    """,
+    cause="The server does not enforce the tool's schema, or its tool parser returns every value as a string.",
+    advice="Turn on strict tool calls, or validate the arguments and send any error back as the tool's result.",
     when={
         "listed": (
             "The caller and the server disagree about the tool's parameters, or the server lists them wrongly.",
             "Compare the arguments with the server's `tools/list`, and correct whichever is wrong.",
         ),
         "answer": (
-            "The server does not enforce the format, or drops it when thinking or tools are on.",
-            "Check that it supports this parameter, and validate the answer.",
+            "The server does not enforce the response format, or ignores it when thinking or tools are on.",
+            "Check that the server supports this parameter, and validate the answer before you use it.",
         ),
     },
-    manual=(
-        "Also for an answer that breaks the format asked for. An extra argument alone is a note, unless the tool "
-        "is strict. A `$ref` to another document is never fetched."
-    ),
 )
 UNKNOWN_TOOL = FindingKind(
     code="unknown-tool",
     group="contract",
     severity="warning",
-    title="the model calls a tool that is not on offer",
-    cause="It made the name up or recalls it from the history, or the server's parser spoiled it.",
-    advice="Answer with an error that lists the tools, and check the parser.",
+    title="the model calls a tool that it was not offered",
+    explanation="""
+        The reply calls a tool whose name is not in the request's list of tools. The application has nothing to run,
+        so it raises an exception or leaves the call unanswered.
+    """,
+    example="""
+        request
+          tools: tide
+          user: When is high tide?
+        reply
+          call c1: get_tide {}    <-- the tool is called tide
+    """,
+    cause="The model invented the name or took it from the history, or the server's tool parser damaged it.",
+    advice="Send back an error result that lists the available tools, and check the server's tool parser.",
 )
 REQUEST_IGNORED = FindingKind(
     code="request-ignored",
     group="contract",
     severity="warning",
     title="the reply ignores a parameter of the request",
-    cause="The server does not support it and does not say so, or a gateway dropped it.",
-    advice="Do not rely on it here, or record both sides of the gateway.",
-    manual="For the tool choice, parallel calls, the usage option, the output limit, stop sequences and choices.",
+    explanation="""
+        The request asked for something, and the reply shows that it had no effect. This is checked for the tool
+        choice, parallel tool calls, streamed usage, the output limit, stop sequences and the number of choices. Code
+        that relies on the parameter gets a reply that it does not expect.
+    """,
+    example="""
+        request
+          tools: tide
+          tool_choice: required
+          user: When is high tide?
+        reply
+          assistant: At noon.    <-- a tool call was required
+    """,
+    cause="The server silently ignores this parameter, or a gateway dropped it.",
+    advice=(
+        "Do not rely on the parameter with this server. If there is a gateway, record both sides to see who drops it."
+    ),
     persists=True,
 )
 
@@ -62,9 +96,11 @@ _MOST_CALLS = 200  # that are checked in one reply
 
 
 def not_among(name: str, tools: Collection[str]) -> str:
-    evidence = f"{jsontext.dumps(name)} is not among {units.counted(len(tools), 'tool')}"
+    if not tools:
+        return f"{jsontext.dumps(name)} is called, but the request has no tools"
+    evidence = f"{jsontext.dumps(name)} is not in the list of {units.counted(len(tools), 'tool')}"
     if near := get_close_matches(name, tools, 1):
-        evidence += f"; the nearest is {near[0]}"
+        evidence += f"; the closest name is {near[0]}"
     return evidence
 
 
@@ -106,7 +142,7 @@ class Contract(RunRule):
             is_serious = is_strict or schema.mismatch(view.arguments, allow_extra=True)
             self.findings.add(
                 SCHEMA_MISMATCH,
-                f"{view.name}: {fault}",
+                f"in the call to {view.name}, {fault}",
                 call.arguments.position_of(0) if call.arguments.length else call.position,
                 known=position,
                 severity="warning" if is_serious else "note",
@@ -164,24 +200,24 @@ def _ignored_tool_choice(wanted: Json, view: TurnView) -> Iterator[str]:
     else:
         forbidden = []
     if forbidden or (wanted != "none" and not called):
-        yield f"the tool choice is {jsontext.display(wanted)}, but the reply calls {', '.join(forbidden) or 'nothing'}"
+        yield f"the tool choice is {jsontext.display(wanted)}, but the reply calls {', '.join(forbidden) or 'no tool'}"
 
 
 def _ignored_one_call(_: Json, view: TurnView) -> Iterator[str]:
     if len(view.tool_calls) > 1:
-        yield f"parallel calls are off, but the reply makes {len(view.tool_calls)}"
+        yield f"parallel calls are off, but the reply makes {len(view.tool_calls)} calls"
 
 
 def _ignored_usage(_: Json, view: TurnView) -> Iterator[str]:
     if view.events and not (view.tokens.input or view.tokens.output):
-        yield f"usage was asked for, but the stream {'counts no tokens' if view.usage else 'has none'}"
+        yield f"the request asks for usage, but the stream {'counts no tokens' if view.usage else 'has none'}"
 
 
 def _ignored_limit(limit: Json, view: TurnView) -> Iterator[str]:
     written = (view.tokens.output or 0) - (view.tokens.reasoning or 0)
     tolerated = 1.2 * limit * (1 + len(view.other_choices)) + 8
     if written > tolerated and not view.vendor_tool_calls:
-        yield f"the limit is {limit:,} tokens, but the reply has {written:,}"
+        yield f"the output limit is {limit:,} tokens, but the reply has {written:,}"
 
 
 def _ignored_stops(stops: Json, view: TurnView) -> Iterator[str]:
@@ -193,4 +229,4 @@ def _ignored_stops(stops: Json, view: TurnView) -> Iterator[str]:
 def _ignored_choices(wanted: Json, view: TurnView) -> Iterator[str]:
     came = len(view.other_choices) + 1
     if view.text and came < wanted:
-        yield f"{wanted} choices were asked for, and {came} came"
+        yield f"the request asks for {wanted} choices, but the reply has {came}"

@@ -22,7 +22,16 @@ NO_RESPONSE = FindingKind(
     group="transport",
     severity="error",
     title="the request got no response",
-    cause="Nothing listens there, TLS failed, or the server dropped the connection before it answered.",
+    explanation="""
+        The request failed before any status or header came back. The trouble is in reaching the server, so changing
+        the prompt or the parameters is unlikely to help.
+    """,
+    example="""
+        request
+          user: When is high tide?
+        (the connection is refused)
+    """,
+    cause="Nothing is listening at that address, TLS failed, or the server closed the connection before it answered.",
     advice="Check the scheme, host and port, and any `HTTP_PROXY` or `HTTPS_PROXY` variable.",
     injected_by=("cut",),
 )
@@ -30,10 +39,20 @@ CONNECTION_LOST = FindingKind(
     code="connection-lost",
     group="transport",
     severity="error",
-    title="the connection broke before the body ended",
-    cause="The server crashed or was restarted, or something on the way dropped the connection.",
+    title="the connection broke before the response ended",
+    explanation="""
+        The server began to answer, and the connection was then closed or reset. The rest of the reply is lost, and
+        most clients raise a network error.
+
+        It is a warning if the whole reply had already arrived.
+    """,
+    example="""
+        data: {"choices": [{"delta": {"role": "assistant", "content": "High tide"}}]}
+        (the connection breaks)
+    """,
+    cause="The server crashed or was restarted, or a proxy or load balancer dropped the connection.",
     advice=(
-        "Look for an exception or an out-of-memory kill in the server's log, then record again with no proxy between."
+        "Look for an exception or an out-of-memory kill in the server's log. Then try again with no proxy in between."
     ),
     survives_gap=True,
     injected_by=("cut",),
@@ -42,12 +61,21 @@ NO_TERMINAL_EVENT = FindingKind(
     code="no-terminal-event",
     group="transport",
     severity="error",
-    title="the stream ends with no terminal event",
+    title="the stream ends without its final event",
+    explanation="""
+        A streaming API ends each reply with an event that says it is complete, such as `[DONE]` or `message_stop`.
+        This stream closed cleanly without one. Many clients raise no error, and treat the partial reply as the whole
+        answer.
+    """,
+    example="""
+        data: {"choices": [{"delta": {"role": "assistant", "content": "High tide"}}]}
+        (the server ends the stream)
+    """,
     cause=(
-        "The server's handler returned early or swallowed an exception, or a proxy lost its upstream and closed "
-        "politely."
+        "The server's handler returned early or swallowed an exception, "
+        "or a proxy lost its connection to the server and ended the response normally."
     ),
-    advice="Make the server send its final event or an error on every path, and make the client fail without one.",
+    advice="Make the server always send its final event or an error, and make the client fail if neither comes.",
     follows_unread=True,
     injected_by=("cut",),
 )
@@ -56,7 +84,19 @@ EMPTY_STREAM = FindingKind(
     group="transport",
     severity="error",
     title="the stream holds no events",
-    cause="The handler failed after the head was sent and before its first write, or something else consumed the body.",
+    explanation="""
+        The server answered with status 200, and then closed the stream without sending an event. Most clients return
+        an empty answer and raise no error.
+    """,
+    example="""
+        reply 200
+          header content-type: text/event-stream
+        (the server ends the stream)
+    """,
+    cause=(
+        "The server's handler failed after it sent the headers and before its first event, "
+        "or middleware consumed the body."
+    ),
     advice="Read the server's log, and look for middleware that reads the response before passing it on.",
     injected_by=("cut",),
 )
@@ -65,6 +105,21 @@ NOT_A_STREAM = FindingKind(
     group="transport",
     severity="warning",
     title="the reply is one document, not a stream",
+    explanation="""
+        The client expected a stream of events, and the server sent a single document. A streaming client finds no
+        events in it, so it usually returns an empty answer with no error.
+
+        It is not reported if the request asked for no stream, or for MCP. A saved body has no request to go by, so
+        there it is reported.
+    """,
+    example="""
+        request
+          stream: true
+          user: When is high tide?
+        reply
+          header content-type: application/json    <-- a stream would be text/event-stream
+          assistant: At noon.
+    """,
     cause="The server or a gateway ignored the request to stream, so an SSE client sees no events at all.",
     advice='Check that `"stream": true` (for Gemini, `:streamGenerateContent?alt=sse`) reaches the server.',
     when={
@@ -73,24 +128,50 @@ NOT_A_STREAM = FindingKind(
             "Check the URL, and read the page with `ratatoskr cat FILE`.",
         ),
     },
-    manual="Not reported if the request asked for no stream, or for MCP. A saved body has no request, so it is.",
 )
 UNDECODABLE_BODY = FindingKind(
     code="undecodable-body",
     group="transport",
     severity="error",
-    title="the body's content encoding cannot be decoded",
+    title="the body cannot be decompressed",
+    explanation="""
+        The `Content-Encoding` header says that the body is compressed, but the bytes cannot be decoded that way.
+        Clients raise a decoding error, and none of the reply can be read.
+    """,
+    example="""
+        reply 200
+          header content-encoding: gzip
+        (the body is not compressed)
+        data: At noon.
+    """,
     cause="A proxy decompressed the body and kept the header, or the compressed bytes are damaged.",
-    advice="Drop `Content-Encoding` wherever the body is decoded, or ask for `Accept-Encoding: identity`.",
+    advice=(
+        "Remove the `Content-Encoding` header wherever the body is decompressed, or send `Accept-Encoding: identity`."
+    ),
 )
 RESUMED = FindingKind(
     code="resumed",
     group="resume",
     severity="note",
     title="the stream ended early and was resumed",
-    cause="The connection broke, or the server closed it on purpose to be polled.",
-    advice="Nothing, unless it happens often. A client that cannot resume loses the rest of the reply.",
-    manual="It takes the place of the findings about the break that it mended.",
+    explanation="""
+        The stream broke off, and the client reconnected and carried on from the last event that it had. The break
+        itself is then not reported as an error.
+    """,
+    example="""
+        request GET /events
+        id: 1
+        data: one
+        (the connection breaks)
+        request GET /events
+          header last-event-id: 1
+        id: 2
+        data: two
+    """,
+    cause="The connection broke, or the server closed it on purpose so that the client would poll.",
+    advice=(
+        "There is nothing to fix unless it happens often. A client that cannot resume would lose the rest of the reply."
+    ),
 )
 
 _SHORTEST_TIME_LIMIT = 10_000_000
@@ -112,7 +193,7 @@ class Endings(TurnRule):
                 self.findings.withdraw_ending(earlier.number, stream.position)
                 close = earlier.close_at(stream.position)
                 how = f" ({describe_close(close)})" if close else ""
-                evidence = f"stream {stream.number} carries on from stream {earlier.number}{how}"
+                evidence = f"stream {stream.number} resumes stream {earlier.number}{how}"
                 self.findings.add(RESUMED, evidence, stream.position)
 
     def close(self, stream: Stream, position: int) -> None:
@@ -123,7 +204,7 @@ class Endings(TurnRule):
             if stream.response.status == 101:  # the recorder could not follow the upgrade
                 return
             encoding = header_value(stream.response.headers, "content-encoding")
-            self.findings.add(UNDECODABLE_BODY, f"Content-Encoding is {encoding or 'not given'}", position)
+            self.findings.add(UNDECODABLE_BODY, f"the Content-Encoding header is {encoding or 'missing'}", position)
             return
         is_explained = self._report_observed(stream, position)
         status = self.turn.status_at(position)
@@ -158,11 +239,16 @@ class Endings(TurnRule):
     def _check_break(self, stream: Stream, close: Close, position: int) -> None:
         how = describe_close(close)
         if stream.response is None and not stream.size:
-            self.findings.add(NO_RESPONSE, how, position, ending=stream.number)
+            self.findings.add(NO_RESPONSE, f"no status came back ({how})", position, ending=stream.number)
         elif self.turn.is_over(position):
-            self.findings.add(CONNECTION_LOST, f"{how}, though the reply was complete", position, severity="warning")
+            self.findings.add(
+                CONNECTION_LOST,
+                f"the reply was complete, but the stream then broke ({how})",
+                position,
+                severity="warning",
+            )
         else:
-            evidence = f"{how}, {self._progress(stream, position)}"
+            evidence = f"the stream broke {self._progress(stream, position)} ({how})"
             self.findings.add(CONNECTION_LOST, evidence, position, ending=stream.number)
 
     def _progress(self, stream: Stream, position: int) -> str:
@@ -198,7 +284,7 @@ class Endings(TurnRule):
         if not stream.size and stream.request.method and self.timeline.reader.header.origin == "import":
             return  # a HAR often leaves bodies out, which its importer says
         if why := _why_a_stream_was_due(self.turn, stream, position):
-            body = f"the body's {units.size(stream.size)} dispatch nothing" if stream.size else "the body is empty"
+            body = f"the body has {units.size(stream.size)} but no event" if stream.size else "the body is empty"
             self.findings.add(EMPTY_STREAM, f"{body}, {why}", position, ending=stream.number)
 
 
@@ -215,7 +301,7 @@ def _why_a_stream_was_due(turn: Turn, stream: Stream, position: int) -> str | No
         return "though the request asks for a stream" if request.wants_stream else None
     if header_value(stream.request.headers, "accept").strip().lower() == SSE_TYPE:
         return f"though the request accepts only {SSE_TYPE}"
-    return None if stream.request.method else "which is fine only if the request (not recorded) wanted no stream"
+    return None if stream.request.method else "and the file has no request to show whether a stream was wanted"
 
 
 def _between_values(stream: Stream) -> str | None:

@@ -16,14 +16,26 @@ from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Kind
 from ratatoskr.timeline.turn import Turn
 
-_PROBE = ("The server speaks only an older version of the protocol.", "Make the client fall back to `initialize`.")
+_PROBE = ("The server supports only an older version of MCP.", "Make the client fall back to `initialize`.")
 HTTP_ERROR = FindingKind(
     code="http-error",
     group="transport",
     severity="error",
-    title="the status is not 2xx",
-    cause="The server, or something in front of it, refused the request.",
-    advice="Read the body's message, and compare the request with one that works (`ratatoskr cat FILE --request`).",
+    title="the HTTP request failed",
+    explanation="""
+        The server answered with a status other than 2xx, so there is no reply. If the server refused something in the
+        request, `check` looks for the part at fault and reports that first, as the cause.
+
+        It is a note where it does no harm, such as a redirect that the client followed.
+    """,
+    example="""
+        request
+          user: When is high tide?
+        reply 401
+          error: Incorrect API key.
+    """,
+    cause="The server, or a proxy in front of it, refused the request or could not handle it.",
+    advice="Read the server's message, and compare the request with one that works (`ratatoskr cat FILE --request`).",
     when={
         "auth": (
             "The key is missing, wrong, or not allowed to use this model or route.",
@@ -38,11 +50,11 @@ HTTP_ERROR = FindingKind(
             "Check the base URL for a missing `/v1`, and which header this server reads.",
         ),
         "upstream key": (
-            "The gateway took your key. The provider behind it refused the key that the gateway holds for it.",
+            "The gateway accepted your key. The provider behind it refused the key that the gateway holds for it.",
             "Check the provider's key in the gateway's own settings.",
         ),
         "route": (
-            "No such route or model.",
+            "The server has no such route or model.",
             "Check the model's name, and the base URL for a missing or doubled `/v1`.",
         ),
         "limit": (
@@ -51,19 +63,19 @@ HTTP_ERROR = FindingKind(
         ),
         "gateway": (
             "The server is overloaded, or a gateway could not reach it or gave up waiting.",
-            "Retry with backoff. If it always takes the same time, raise the gateway's read timeout.",
+            "Retry with backoff. If it always fails after the same time, raise the gateway's read timeout.",
         ),
         "too slow": (
             "A gateway gave up waiting. The request does not stream, so nothing came until the whole reply was ready.",
             "Stream the reply, ask for a shorter one, or raise the gateway's timeout.",
         ),
         "retried": (
-            "The server is overloaded or out of reach, and stayed so through many tries.",
-            "More tries will not help. Mend the `retry-storm` first, and then fall back or report the outage.",
+            "The server was overloaded or unreachable, and stayed that way through many retries.",
+            "More retries will not help. Fix the `retry-storm` first, and then use a fallback or report the outage.",
         ),
         "probe": _PROBE,
         "channel": (
-            "The server lacks this side channel, or the profile has the wrong route for it.",
+            "The server does not have this side channel, or the profile has the wrong route for it.",
             "Correct the route in the profile, or remove it. The turns are not affected.",
         ),
         "redirect": (
@@ -79,11 +91,20 @@ ERROR_IN_STREAM = FindingKind(
     group="transport",
     severity="error",
     title="the server reported an error inside its reply",
-    cause="It failed after the status had been sent, so the body was the only place left to say so.",
-    advice=(
-        "Look up this moment in the server's log. Make the client raise on it: many just stop, and keep half an answer."
-    ),
-    when={"probe": _PROBE},
+    explanation="""
+        The status was 200, but the body holds an error. Code that checks only the status misses it, and many clients
+        just stop reading and keep half an answer.
+    """,
+    example="""
+        reply 200
+        data: {"choices": [{"delta": {"role": "assistant", "content": "High tide"}}]}
+        data: {"error": {"message": "The worker died."}}
+    """,
+    cause="The server failed after it had sent a successful status, so it could only report the error in the body.",
+    advice="Look up this moment in the server's log. Make sure that the client raises an exception on such an error.",
+    when={
+        "probe": _PROBE,
+    },
     mark=r'"(?:message|errorText|error)"\s*:\s*("(?:[^"\\]|\\.)*")',
     survives_gap=True,
 )
@@ -92,8 +113,19 @@ SOCKET_CLOSED = FindingKind(
     group="transport",
     severity="error",
     title="the server closed the WebSocket with an error",
-    cause="It refused a message (1007, 1008), found one too large (1009), or failed or reached a limit (1011).",
-    advice="Read the reason, and the client's last message in the Socket pane.",
+    explanation="""
+        The WebSocket was closed with an error code, so the session is over and any reply in progress is lost. The
+        code and its reason are often all that the server says about what went wrong.
+    """,
+    example="""
+        data: At noon.
+        (the server closes the WebSocket with code 1011: keepalive ping timeout)
+    """,
+    cause=(
+        "The server refused a message (code 1007 or 1008), found one too large (1009), "
+        "or failed or reached a limit (1011)."
+    ),
+    advice="Read the reason that it gave, and the client's last message in the dashboard's Socket pane.",
 )
 
 _FROM_UPSTREAM = re.compile(r"(?i)provider returned|upstream|\w+Exception - ")
@@ -222,7 +254,7 @@ class ErrorInStream(TurnRule):
 class ClosedSockets(RunRule):
     def note(self, note: Note | Gap, position: int) -> None:
         if isinstance(note, Note) and note.kind == "socket-closed" and note.data not in NORMAL_CLOSES:
-            evidence = safe_line(f"code {note.data}: {note.text}".removesuffix(": "))
+            evidence = safe_line(f"the close code is {note.data}: {note.text}".removesuffix(": "))
             self.findings.add(
                 SOCKET_CLOSED, evidence, position, severity="note" if self._is_a_tools(position) else None
             )

@@ -27,11 +27,11 @@ from itertools import takewhile
 from msgspec import Struct
 
 from ratatoskr.analysis.check.candidates import TOPICS_OF_KIND, Attempt, Candidate, RequestRule, describe_element
-from ratatoskr.analysis.check.damage import ACCIDENTAL, Damage, damage_to, damage_to_arguments
+from ratatoskr.analysis.check.damage import ACCIDENTAL, Damage, damage_to, damage_to_arguments, describe_damage
 from ratatoskr.analysis.check.findings import Blame, versions_of
 from ratatoskr.analysis.check.repairs import Repair, Repairs
 from ratatoskr.analysis.check.rules.history import HISTORY_ALTERED, HISTORY_LOST, HISTORY_REORDERED
-from ratatoskr.core import jsontext, units
+from ratatoskr.core import jsontext
 from ratatoskr.core.credentials.detector import MASK
 from ratatoskr.core.jsontext import Json
 from ratatoskr.dialects.elements import Element
@@ -197,12 +197,12 @@ def _altered(difference: _Difference) -> Candidate | None:
     now = request.digests[change.index]
     severity: Severity
     if was.meaning == now.meaning:
-        case, severity, how = "id", "note", "with another id"
+        case, severity, how = "id", "note", "with a different id"
         before, after = was.id, now.id
     elif _equals_a_later_result(request, change.index):
-        case, severity, how = "overwritten", "warning", "as the result of a later call"
+        case, severity, how = "overwritten", "warning", "with the result of a later call in its place"
     elif was.kind == "call" and was.name != now.name:
-        case, severity, how = "", difference.default_severity, "under another name"
+        case, severity, how = "", difference.default_severity, "under a different name"
         before, after = was.name, now.name
     else:
         damage = _damage_between(old, new)
@@ -210,7 +210,7 @@ def _altered(difference: _Difference) -> Candidate | None:
         if difference.is_in_last_reply and was.kind == "text" and not after.strip():
             case = "emptied"
         severity = _severity_of_damage(damage, difference)
-        how = "changed" if now.size == was.size else f"as {units.size(now.size)}, and was {units.size(was.size)}"
+        how = describe_damage(damage, before, after) if old and was.kind != "signature" else "with different content"
 
     repair: Repair = ()
     if case != "id":  # an id would have to be changed in the call's result too
@@ -220,7 +220,7 @@ def _altered(difference: _Difference) -> Candidate | None:
         repair = repair or repairs.restoring(change)
     return Candidate(
         kind=HISTORY_ALTERED,
-        evidence=f"{difference.name} comes back {how}",
+        evidence=f"{difference.name} was sent back {how}",
         blame=Blame(new.pointer, change.origin, versions_of(before, after), repair),
         case=case,
         if_accepted=severity,
@@ -284,11 +284,11 @@ def _in_another_role(difference: _Difference) -> Candidate | None:
     if index is None:
         return None
     now, change = request.digests[index], Change("changed", index, was, origin)
-    label = f"{label_of(now)} text" if now.kind == "text" else label_of(now)
+    label = f"with the role {now.role}" if now.role != was.role else f"as {now.kind}"
     repair = Repairs(difference.attempt).restoring(change) if now.role != was.role else ()
     return Candidate(
         kind=HISTORY_ALTERED,
-        evidence=f"{difference.name} comes back as {label}",
+        evidence=f"{difference.name} was sent back {label}",
         blame=Blame(request.pointer(change), origin, versions_of(label_of(was), label_of(now)), repair),
         case="role",
         if_accepted="note" if difference.situation.is_hand_off or was.kind == "system" else "warning",
@@ -319,7 +319,7 @@ def _lost(difference: _Difference) -> Candidate:
         topics = ("pairing", *topics)  # some servers refuse calls in a request that defines no tools
     return Candidate(
         kind=HISTORY_LOST,
-        evidence=f"{difference.name} is missing",
+        evidence=f"{difference.name} was not sent back",
         blame=Blame(request.pointer(change), change.origin, versions_of(before or was.id, None), repair),
         case=loss.case,
         if_accepted="note" if loss.is_excused(difference) else "warning",
@@ -450,7 +450,7 @@ def _reply_comes_last(attempt: Attempt) -> Candidate | None:
         return None
     return Candidate(
         kind=HISTORY_REORDERED,
-        evidence=f"the reply of turn {origin.turn} comes last, after what was added since",
+        evidence=f"the reply of turn {origin.turn} is at the end of the request, after messages that are newer than it",
         blame=Blame(request.pointer_at(last), origin),
         if_accepted="warning",
         is_fatal=True,

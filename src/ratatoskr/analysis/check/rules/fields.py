@@ -17,13 +17,33 @@ FIELD_CHANGED = FindingKind(
     code="field-changed",
     group="history",
     severity="warning",
-    title="a field of the reply is not sent back as it came",
-    cause="The application converts the reply to its own type and back, and this does not survive.",
-    advice="Keep the reply's own objects, and send those back.",
+    title="a field of the reply was added, changed or dropped",
+    explanation="""
+        The model's message was sent back with the right text, but the fields around the text differ. Servers refuse
+        fields that they do not know, and some need their own ids and signatures back.
+
+        If the server accepted the request, this is reported only for a field that the model needs.
+    """,
+    example="""
+        request
+          user: When is high tide?
+        reply
+          assistant: At noon.
+        request POST /v1/chat/completions {"messages": [
+            {"role": "user", "content": "When is high tide?"},
+            {"role": "assistant", "content": "At noon.", "parsed": null},    <-- the SDK added "parsed"
+            {"role": "user", "content": "And the wind?"}]}
+        reply 422
+          error: messages.1.parsed: Extra inputs are not permitted
+    """,
+    cause="The application converts the reply to its own message type and back, and this field does not survive.",
+    advice="Keep the message objects from the reply, and send those back unchanged.",
     when={
-        "extra": ("An SDK's own field, or one that only a stream has, was left in.", "Leave it out."),
+        "extra": (
+            "The message still has a field that the SDK added, or one that belongs only in a stream.",
+            "Remove that field before you send the message back.",
+        ),
     },
-    manual="If the server took the request, only for a field that the model needs.",
     persists=True,
 )
 
@@ -101,7 +121,7 @@ def _is_spoiled(key: str, old: Json, new: Json) -> bool:
 def _extra_field(pointer: str, key: str, value: Json, origin: Origin) -> Candidate:
     return Candidate(
         kind=FIELD_CHANGED,
-        evidence=f"`{key}` was not in the reply",
+        evidence=f"the message is sent back with a field `{key}`, which the reply did not have",
         blame=Blame(pointer, origin, versions_of(None, jsontext.display(value)), (JsonEdit("drop", pointer),)),
         case="extra",
         names=(key,),
@@ -113,7 +133,9 @@ def _spoiled_field(request: TurnRequest, pointer: str, key: str, *, old: Json, n
     wants_back = request.dialect.wants_back
     return Candidate(
         kind=FIELD_CHANGED,
-        evidence=f"`{key}` of what turn {origin.turn} streamed is {'missing' if new is ABSENT else 'changed'}",
+        evidence=(
+            f"the field `{key}` from the reply in turn {origin.turn} was {'dropped' if new is ABSENT else 'changed'}"
+        ),
         blame=Blame(pointer, origin, versions, (JsonEdit("set", pointer, old),)),
         if_accepted="warning" if wants_back and wants_back(key, old) else None,
         topics=("thinking", "reference") if key == "id" else (),

@@ -11,12 +11,22 @@ REPLY_FILTERED = FindingKind(
     code="reply-filtered",
     group="content",
     severity="warning",
-    title="a filter stopped the reply",
-    cause=(
-        "The vendor blocked the prompt or the output. The status is still 200, so clients show an empty or cut answer."
-    ),
+    title="a content filter stopped the reply",
+    explanation="""
+        The finish reason says that the reply was blocked. The status is still 200, so an application that does not
+        check the finish reason shows an empty or partial answer with no explanation.
+    """,
+    example="""
+        request
+          user: How do I pick the lock of the boathouse?
+        reply 200
+          assistant: First,
+          finish_reason: content_filter
+    """,
+    cause="The vendor's content filter blocked the prompt or the output.",
     advice=(
-        "Branch on the finish reason. Remove what set the filter off, or use another model; a plain retry seldom helps."
+        "Check the finish reason in your code. Remove what triggered the filter, or use another model; "
+        "a retry rarely helps."
     ),
     mark=r'"(?:\w*_reason|\w*Reason|reason)"\s*:\s*("[^"]*")',
 )
@@ -25,9 +35,21 @@ GENERATION_FAILED = FindingKind(
     group="content",
     severity="warning",
     title="the finish reason says that the reply failed",
-    cause="The server gave up on the model's output. The status is still 200, so clients take it for an answer.",
+    explanation="""
+        The server ended the reply with a finish reason that means failure, such as an abort or a malformed tool call.
+        The status is still 200, so clients treat whatever came as the answer.
+    """,
+    example="""
+        request
+          user: When is high tide?
+        reply 200
+          assistant: At
+          finish_reason: abort
+    """,
+    cause="The server aborted the reply, or could not use what the model wrote.",
     advice=(
-        "Treat it as an error, run none of its calls, and retry. If calls keep failing, simplify the tools' schemas."
+        "Treat the reply as an error, run none of its calls, and retry. "
+        "If calls keep failing, simplify the tools' schemas."
     ),
     mark=REPLY_FILTERED.mark,
 )
@@ -35,10 +57,22 @@ FOREIGN_FINISH_REASON = FindingKind(
     code="foreign-finish-reason",
     group="grammar",
     severity="warning",
-    title="the finish reason is not one of this API's",
-    cause="A gateway passes on its upstream's word. Typed clients reject it, and others miss the call or the limit.",
-    advice="Translate it to one of the API's own reasons.",
-    manual="A note for another word for a plain stop.",
+    title="the finish reason is not one that this API defines",
+    explanation="""
+        Each API has a fixed set of finish reasons, and this reply uses a different word. Typed clients reject the
+        reply. Others fail to notice that a tool was called, or that a limit was reached.
+
+        It is a note if the word is just another name for a normal stop, such as `eos`.
+    """,
+    example="""
+        request
+          user: When is high tide?
+        reply
+          assistant: At noon.
+          finish_reason: end_turn    <-- this API says "stop"
+    """,
+    cause="A gateway passes on the finish reason of another API without translating it.",
+    advice="Make the gateway translate it to one of this API's finish reasons.",
     mark=REPLY_FILTERED.mark,
 )
 
@@ -60,7 +94,7 @@ class FinishReason(TurnRule):
         if not reason:
             return
         meaning, expected = finish_meaning(reason), self.turn.dialect_at(position).finish_reasons
-        evidence = f"it finishes with {quoted(reason)}: {meaning.gloss}"
+        evidence = f"the reply finishes with {quoted(reason)}: {meaning.gloss}"
         severity: Severity | None = None
         if meaning.kind == "filter":
             kind = REPLY_FILTERED
@@ -70,7 +104,10 @@ class FinishReason(TurnRule):
             kind = GENERATION_FAILED
         elif expected and reason not in expected:
             kind = FOREIGN_FINISH_REASON
-            evidence = f"it is {quoted(reason)}, where clients expect {', '.join(expected[:4])} and the like"
+            evidence = (
+                f"the reply finishes with {quoted(reason)}, "
+                f"but clients expect a reason such as {', '.join(expected[:4])}"
+            )
             severity = "note" if reason in _PLAIN_STOPS else None
         else:
             return

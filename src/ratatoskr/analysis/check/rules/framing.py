@@ -21,27 +21,54 @@ WRONG_CONTENT_TYPE = FindingKind(
     group="transport",
     severity="warning",
     title="the content type does not match the body",
-    cause="The handler left the framework's default in place, or a gateway rewrote it.",
-    advice=(
-        "Send `text/event-stream` for SSE and `application/x-ndjson` for JSON lines. EventSource and httpx-sse insist."
-    ),
+    explanation="""
+        The body is a stream, but the `Content-Type` header says that it is something else. Strict clients, such as a
+        browser's EventSource and httpx-sse, refuse it, and a proxy may buffer it.
+    """,
+    example="""
+        reply 200
+          header content-type: text/plain
+        data: {"tide": 1}
+    """,
+    cause="The server's handler kept its framework's default content type, or a gateway rewrote the header.",
+    advice="Send `text/event-stream` for SSE, and `application/x-ndjson` for JSON lines.",
 )
 STREAM_NOT_ASKED = FindingKind(
     code="stream-not-asked",
     group="transport",
     severity="warning",
-    title="the reply streams, though the request did not ask for that",
-    cause="The server or a gateway streams by default, so a client that expects one document fails to parse it.",
-    advice='Send one JSON document unless the request says `"stream": true`.',
-    manual="A note if the request neither declines a stream nor asks for JSON.",
+    title="the reply is a stream, but the request did not ask for one",
+    explanation="""
+        The client expects one JSON document and gets a stream of events, which it fails to parse.
+
+        It is a note if the request neither turns streaming off nor asks for JSON in its `Accept` header.
+    """,
+    example="""
+        request
+          stream: false
+          user: When is high tide?
+        data: {"choices": [{"delta": {"role": "assistant", "content": "At noon."}, "finish_reason": "stop"}]}
+        data: [DONE]
+    """,
+    cause="The server or a gateway streams by default.",
+    advice='Make the server send one JSON document unless the request says `"stream": true`.',
 )
 MIXED_DIALECTS = FindingKind(
     code="mixed-dialects",
     group="grammar",
     severity="warning",
     title="an event belongs to another API",
-    cause="A translating gateway passes on what it does not handle. Strict clients raise, and others lose its content.",
-    advice="Translate the event, or leave it out.",
+    explanation="""
+        The stream is in one API's format, but this event is in another's. Strict clients raise an exception, and
+        others skip the event and lose its content.
+    """,
+    example="""
+        data: {"choices": [{"delta": {"role": "assistant", "content": "At noon."}, "finish_reason": "stop"}]}
+        data: {"type": "content_block_stop", "index": 0}    <-- this is Anthropic's format
+        data: [DONE]
+    """,
+    cause="A gateway that translates between two APIs passes on the events that it does not know, untranslated.",
+    advice="Make the gateway translate the event, or leave it out.",
     mark=r'"(?:type|object)"\s*:\s*("[^"]*")',
 )
 RAW_NEWLINE = FindingKind(
@@ -49,7 +76,16 @@ RAW_NEWLINE = FindingKind(
     group="framing",
     severity="error",
     title="a raw newline splits an event's data",
-    cause="Text was pasted into the line unescaped, so what follows its newline is lost to the client.",
+    explanation="""
+        In SSE, a newline ends the `data:` field. This event's text has a newline in it, so clients drop everything
+        after that point. Answers lose their paragraphs, lists and code.
+    """,
+    example="""
+        data: High tide is at noon.
+        (no blank line)
+        Low tide is at six.    <-- clients drop this line
+    """,
+    cause="The server writes text into the `data:` line without escaping its newlines.",
     advice="Encode the payload as JSON on one line, or start each of its lines with `data: `.",
     mark=r"[\r\n](?!data:|event:|id:|retry:)([^\r\n]+)",
 )
@@ -57,9 +93,19 @@ TEXT_OUTSIDE_FIELD = FindingKind(
     code="text-outside-field",
     group="framing",
     severity="warning",
-    title="a line belongs to no SSE field",
-    cause="Something wrote to the body without framing: an error handler, a debug print, or a misspelt field name.",
-    advice="Send it as `data:`, or as a comment (`: text`). Field names are lower case and start the line.",
+    title="a line of the stream is not an SSE field",
+    explanation="""
+        Each line of an SSE stream should be a comment or a field, such as `data:` or `event:`. Clients silently
+        ignore any other line, so what it says never reaches the application. Often it is an error message.
+    """,
+    example="""
+        data: {"tide": 1}
+        Internal Server Error    <-- clients ignore this line
+    """,
+    cause="An error handler or a debug print wrote straight to the response, or a field's name is misspelt.",
+    advice=(
+        "Send the text in a `data:` line, or as a comment (`: text`). A field's name is lower case and starts the line."
+    ),
     mark=r"[^\r\n]+",
 )
 
@@ -120,7 +166,7 @@ class UnwantedStream(TurnRule):
             evidence = "the request does not mention streaming"
             is_sure = "json" in header_value(stream.request.headers, "accept")
         else:
-            evidence, is_sure = "the request asks for no stream", True
+            evidence, is_sure = "the request turns streaming off", True
         self.findings.add(STREAM_NOT_ASKED, evidence, head, known=position, severity="warning" if is_sure else "note")
 
 
@@ -132,7 +178,7 @@ class MixedDialects(TurnRule):
         own, other = self.turn.dialect_at(stamp), self.timeline.reading.detect_event(item, None)
         if other is None or other.name == own.name or not (own.provider and other.provider):
             return False
-        evidence = f"the reply is {own.name}, but this event is {other.name}"
+        evidence = f"the reply is in the {own.name} format, but this event is in the {other.name} format"
         self.findings.add(MIXED_DIALECTS, evidence, observed.position, known=stamp)
         return True
 
@@ -181,7 +227,7 @@ class Strays(TurnRule):
             self._verdict = following, self._broken_event(stream, position, following, line)
         shown = safe_line(line, 60)
         if (event := self._verdict[1]) is not None:
-            evidence = f"the data goes on in a line with no `data:`, which clients drop: {shown}"
+            evidence = f"the data continues on a line with no `data:`, which clients drop: {shown}"
             self.findings.add(RAW_NEWLINE, evidence, event, known=following)
         else:
             severity: Severity | None = "note" if _OWN_FIELD.match(line) else None
@@ -225,5 +271,7 @@ class RestoredBlankLines(RunRule):
         if stream.number != self._restored_stream or stream.turn is None:
             return
         if events := self.timeline.turns[stream.turn].events:
-            evidence = "the file has none at all; if they were only lost in pasting, the server is not at fault"
+            evidence = (
+                "the file has no blank lines at all; if they were lost when it was pasted, the server is not at fault"
+            )
             self.findings.add(self.findings.kind_of("missing-blank-line"), evidence, events[0], known=position)

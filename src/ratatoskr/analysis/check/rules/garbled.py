@@ -4,7 +4,14 @@ import re
 from collections.abc import Iterator
 from itertools import combinations
 
-from ratatoskr.analysis.check.candidates import TOPICS_OF_KIND, Attempt, Candidate, RequestRule, describe_element
+from ratatoskr.analysis.check.candidates import (
+    TOPICS_OF_KIND,
+    Attempt,
+    Candidate,
+    RequestRule,
+    describe_element,
+    name_of,
+)
 from ratatoskr.analysis.check.damage import damage_to
 from ratatoskr.analysis.check.findings import Blame, versions_of
 from ratatoskr.analysis.check.kinds import FindingKind
@@ -13,7 +20,7 @@ from ratatoskr.core import jsontext, units
 from ratatoskr.core.jsontext import Json
 from ratatoskr.core.pointer import leaves
 from ratatoskr.dialects.elements import Element
-from ratatoskr.timeline.context import label_of, preview, text_of_element
+from ratatoskr.timeline.context import preview, text_of_element
 from ratatoskr.timeline.digests import DISTINCTIVE, Digest
 from ratatoskr.timeline.request import Change, Origin, TurnRequest
 from ratatoskr.timeline.turn import ToolCallView
@@ -22,13 +29,32 @@ GARBLED_CONTENT = FindingKind(
     code="garbled-content",
     group="history",
     severity="warning",
-    title="the model is given something that it cannot use",
-    cause="A value was turned into text without being awaited or serialised.",
-    advice="Await it, and send it as JSON.",
+    title="the model is given content that it cannot use",
+    explanation="""
+        A message or a tool's result does not hold the data that it should. It is a printed object, wrongly decoded
+        text, a file as base64, or the result of a different call. The server accepts it, and the model guesses or
+        makes something up.
+    """,
+    example="""
+        request
+          user: When is high tide?
+          call c1: tide {}
+          result c1: [object Promise]    <-- the tool was not awaited
+        reply
+          assistant: It is probably at six.
+    """,
+    cause="The application turned a value into text without awaiting it or serialising it.",
+    advice="Await the value, and send it as JSON.",
     when={
-        "binary": ("A file is sent as base64 text, which costs many tokens and shows nothing.", "Send a media part."),
-        "encoding": ("UTF-8 was read as Latin-1 or Windows-1252.", "Read it as UTF-8."),
-        "swapped": ("Results were matched to calls by the order in which they finished.", "Match them by id."),
+        "binary": (
+            "A file is sent as base64 text. That costs many tokens, and the model cannot see the file.",
+            "Send the file as an image or a document, not as text.",
+        ),
+        "encoding": ("The application read UTF-8 text as Latin-1 or Windows-1252.", "Read the text as UTF-8."),
+        "swapped": (
+            "The application matches results to calls in the order in which the tools finish.",
+            "Match each result to its call by id.",
+        ),
     },
     persists=True,
 )
@@ -36,11 +62,31 @@ HISTORY_DOUBLED = FindingKind(
     code="history-doubled",
     group="history",
     severity="warning",
-    title="a part is sent twice",
-    cause="Two places add it to the history, or a retry added it again.",
-    advice="Add it once.",
+    title="part of the conversation is sent twice",
+    explanation="""
+        The request holds the same message, tool call or tool definition twice. That wastes tokens on every later
+        turn, and can make the model repeat itself. Many servers refuse a request that repeats an id.
+    """,
+    example="""
+        request
+          user: When is high tide?
+        reply
+          assistant: At noon.
+        request
+          user: When is high tide?
+          assistant: At noon.
+          assistant: At noon.    <-- the model said this only once
+          user: And the wind?
+        reply
+          assistant: It is calm.
+    """,
+    cause="Two places in the code add it to the history, or a retry added it again.",
+    advice="Add each message to the history in one place, outside any retry loop.",
     when={
-        "kept": ("The server already holds the history that the request names.", "Send only what is new."),
+        "kept": (
+            "The request refers to a history that the server already holds, and also sends that history again.",
+            "Send only the new messages.",
+        ),
     },
     persists=True,
 )
@@ -69,7 +115,7 @@ class GarbledContent(RequestRule):
             if case is not None and attempt.may_read("garbled", case):
                 yield Candidate(
                     kind=GARBLED_CONTENT,
-                    evidence=f"the {label_of(part)} of {units.size(part.size)} is {jsontext.dumps(preview(part))}",
+                    evidence=f"{name_of(part)} ({units.size(part.size)}) reads {jsontext.dumps(preview(part))}",
                     blame=Blame(request.pointer(change), change.origin, offset=0),
                     case=case,
                     if_accepted="warning",
@@ -173,7 +219,7 @@ def _doubled(attempt: Attempt, change: Change, was: Digest) -> Candidate:
     repair = () if is_kept_by_server else Repairs(attempt).dropping(change.index)
     return Candidate(
         kind=HISTORY_DOUBLED,
-        evidence=f"{describe_element(was, change.origin)} is there twice: {jsontext.dumps(preview(was))}",
+        evidence=f"{describe_element(was, change.origin)} is in the request twice: {jsontext.dumps(preview(was))}",
         blame=Blame(attempt.request.pointer(change), change.origin, repair=repair),
         case="kept" if is_kept_by_server else "",
         if_accepted="warning",
@@ -205,7 +251,7 @@ def _system_text_added_to_itself(attempt: Attempt, change: Change, now: Digest) 
         repair = Repairs(attempt).setting(new, after, before)
         yield Candidate(
             kind=HISTORY_DOUBLED,
-            evidence=f"{describe_element(now, change.origin)} is now in its part twice",
+            evidence=f"{describe_element(now, change.origin)} now holds its own text twice",
             blame=Blame(new.pointer, change.origin, versions_of(before, after), repair),
             if_accepted="warning",
         )

@@ -19,8 +19,34 @@ FAILURE_HIDDEN = FindingKind(
     group="hand-over",
     severity="warning",
     title="a failure is passed on as a success",
-    cause="The tool does not look at the status, or falls back to a default. The model takes that for the truth.",
-    advice="Check the status, and give the model the error as the result. Then mend the failure itself.",
+    explanation="""
+        Something failed, and the code that passed on its outcome did not say so. This is checked for a tool's HTTP
+        request, an MCP call, a sub-agent, and the model behind a gateway or your own backend. The model or the user
+        then carries on as if it had worked.
+
+        A result counts as reporting the failure if it is marked as failed, repeats the error, or has a word such as
+        "error" or "unable".
+    """,
+    example="""
+        request
+          tools: tide
+          user: When is high tide?
+        reply
+          call c1: tide {}
+        request POST /mcp {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "tide"}}
+        reply {"jsonrpc": "2.0", "id": 1, "result":
+            {"content": [{"type": "text", "text": "No such port"}], "isError": true}}
+        request
+          tools: tide
+          (the conversation so far)
+          result c1: ""    <-- the error is gone
+        reply
+          assistant: There is no tide today.
+    """,
+    cause=(
+        "The tool does not check the HTTP status, or it falls back to a default value, which the model takes as true."
+    ),
+    advice="Check the status, and give the model the error as the tool's result. Then fix the failure itself.",
     when={
         "tool server": (
             "The MCP client drops the error or `isError`, so the model takes the call for a success.",
@@ -31,30 +57,33 @@ FAILURE_HIDDEN = FindingKind(
             "Return the sub-agent's error as the call's result, and mark it as failed.",
         ),
         "reply": (
-            "The gateway ends its reply in the usual way whatever happened upstream, so no client can tell.",
+            "The gateway ends its reply normally whatever happened at the model's server, so its client cannot tell.",
             "Make the gateway pass on errors and finish reasons.",
         ),
         "backend": (
-            "The backend catches the model's failure and ends its own reply in the usual way, so the user is not told.",
+            "The backend catches the model's failure and ends its own reply normally, so the user is not told.",
             "Send an error status or an error event to the client.",
         ),
     },
-    manual="For a tool's HTTP request, an MCP call, a sub-agent, or the model behind a gateway or a backend.",
     persists=True,
 )
 _WHO_DID_IT = {
     "tool server": (
-        "The MCP client converts only some of a result, such as its first text, into what the model is given.",
+        "The MCP client gives the model only part of the result, such as its first text block.",
         "Pass on every block of `content`, and `structuredContent` too.",
     ),
-    "arguments": ("The MCP client does not pass on the model's arguments.", "Send them whole, as `arguments`."),
+    "arguments": (
+        "The MCP client does not pass on the model's arguments.",
+        "Send all of them in the call's `arguments`.",
+    ),
     "listing": (
-        "The MCP client's conversion of the server's tools loses this, so the model cannot call them properly.",
+        "The MCP client loses part of the server's tool definitions, so the model cannot call the tools properly.",
         "Send each tool with its description, and with its whole `inputSchema` as the parameters.",
     ),
     "task": (
-        "The code that starts the sub-agent uses only some of the call's arguments, so it works without the rest.",
-        "Put this argument into the sub-agent's prompt.",
+        "The code that starts the sub-agent uses only some of the call's arguments, "
+        "so the sub-agent never sees the rest.",
+        "Put the missing argument into the sub-agent's prompt.",
     ),
     "sub-agent": (
         "The code that runs the sub-agent returns something other than its last message.",
@@ -73,15 +102,15 @@ _WHO_DID_IT = {
         "Put the server's error message into the tool's result.",
     ),
     "request": (
-        "The application sent it properly. The gateway's translation of the request spoils it.",
-        "Mend or update the gateway, or use a route on which it does not translate.",
+        "The application's request was correct, and the gateway damaged it when it translated it.",
+        "Fix or update the gateway, or use a route that it passes through without translating.",
     ),
     "reply": (
-        "The model sent it properly. The gateway's translation of the reply spoils it.",
-        "Mend or update the gateway, or use a route on which it does not translate.",
+        "The model's reply was correct, and the gateway damaged it when it translated it.",
+        "Fix or update the gateway, or use a route that it passes through without translating.",
     ),
     "backend": (
-        "The model sent it properly. The backend spoils it as it streams to its own client.",
+        "The model's reply was correct, and the backend damaged it when it streamed it to its own client.",
         "Pass on each delta once and unchanged, encoded as JSON.",
     ),
 }
@@ -89,22 +118,65 @@ LOST_IN_HAND_OVER = FindingKind(
     code="lost-in-hand-over",
     group="hand-over",
     severity="warning",
-    title="something that was produced never arrived",
+    title="data was lost as it was passed on",
+    explanation="""
+        One part of your system produced something, and the next part never received it. `check` follows a tool's HTTP
+        reply, an MCP result or a search's passages to the model, an MCP server's tools into the request, a task to a
+        sub-agent and its answer back, and a request and its reply through a gateway or backend. Nothing fails, but
+        the receiver works without the data.
+
+        Wrapping, translating or summarising the data is not reported. It is a note for what a gateway often drops on
+        purpose, such as a setting or reasoning.
+    """,
+    example="""
+        request
+          tools: tide
+          user: When is high tide?
+        reply
+          call c1: tide {}
+        request POST /mcp {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "tide"}}
+        reply {"jsonrpc": "2.0", "id": 1, "result":
+            {"content": [{"type": "text", "text": "Found."}], "structuredContent": {"high": "14:10"}}}
+        request
+          tools: tide
+          (the conversation so far)
+          result c1: Found.    <-- the time is gone
+        reply
+          assistant: At noon.
+    """,
     cause="The tool reads the wrong field of its server's reply, or does not return what it read.",
     advice="Compare the reply with the code that builds the tool's result.",
     when=_WHO_DID_IT,
-    manual="A note for what is often left out on purpose, such as a setting or reasoning at a gateway.",
     persists=True,
 )
 CHANGED_IN_HAND_OVER = FindingKind(
     code="changed-in-hand-over",
     group="hand-over",
     severity="warning",
-    title="something was damaged as it was passed on",
-    cause="The code that passes it on encodes it anew.",
-    advice="Pass it on as it came.",
+    title="data was damaged as it was passed on",
+    explanation="""
+        A tool, an MCP client, a gateway or a backend received something intact and passed it on damaged. Text may be
+        cut, doubled, escaped twice or wrongly decoded, an image may become text, and a schema may lose its
+        properties. The finding quotes both versions, and names the side that did it.
+    """,
+    example="""
+        request
+          tools: tide
+          user: Where is the tide highest?
+        reply
+          call c1: tide {}
+        request POST /mcp {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "tide"}}
+        reply {"jsonrpc": "2.0", "id": 1, "result": {"content": [{"type": "text", "text": "Bodø: 3 m"}]}}
+        request
+          tools: tide
+          (the conversation so far)
+          result c1: Bod?: 3 m    <-- the tool said "Bodø"
+        reply
+          assistant: In Bod.
+    """,
+    cause="The code that passes the data on decodes or encodes it wrongly.",
+    advice="Pass the data on exactly as it came.",
     when=_WHO_DID_IT,
-    manual="For text that is cut, doubled, escaped or wrongly decoded, an image as text, or a pruned schema.",
     persists=True,
 )
 

@@ -24,26 +24,38 @@ PART_IGNORED = FindingKind(
     group="contract",
     severity="warning",
     title="the server leaves a part of the request out of the prompt",
-    cause="The model's chat template has no place for this role, and drops the message without an error.",
-    advice="Send it under a role that the template knows: `system`, `user`, `assistant` or `tool`.",
+    explanation="""
+        The server accepted the request, but never showed some of it to the model: the messages of one role, the
+        system prompt, the tools or their results. The model seems to disobey, when in fact it was never told.
+
+        The evidence is a count of input tokens that is too low to include that part, or a server that is known to
+        drop the role.
+    """,
+    example="""
+        request
+          model: qwen3
+          developer: «Follow the harbour rules.  × 100»
+          user: When is high tide?
+        reply
+          assistant: At noon.
+          usage: {"prompt_tokens": 12}    <-- too few to include the developer message
+    """,
+    cause="The model's chat template does not know this role, and drops the message without an error.",
+    advice="Send the message under a role that the template knows: `system`, `user`, `assistant` or `tool`.",
     when={
         "system": (
-            "The chat template or a gateway drops the system text.",
+            "The model's chat template or a gateway drops the system prompt.",
             "Use a template that has a system role, or put the text at the start of the first user message.",
         ),
         "tool": (
-            "The chat template does not support tools, or a gateway drops them, so the model never hears of them.",
+            "The model's chat template does not support tools, or a gateway drops them, so the model never sees them.",
             "Use a model and a template that support tools (llama-server needs `--jinja`).",
         ),
         "result": (
-            "The chat template has no place for a tool's result, so the model sees its call go unanswered.",
+            "The model's chat template drops tool results, so the model thinks that its call was never answered.",
             "Use a template that supports tools, or send the result as a user message.",
         ),
     },
-    manual=(
-        "When the count of input tokens fits the request only without a role such as `developer`, the system text, "
-        "the tools or the results. For a server that is known to drop a role, unless the count shows otherwise."
-    ),
     persists=True,
 )
 
@@ -53,7 +65,7 @@ _TEMPLATE_TOKENS = 60  # the most that a chat template adds to a short conversat
 _FEWEST_TEMPLATE_TOKENS = 8
 _FEWEST_WORDS = 40  # the loss of fewer does not show in a count
 _WORD = re.compile(r"\w+|[^\w\s]+")
-_NAMES_OF_KINDS = {"system": "the system text", "tool": "the tools", "result": "the tools' results"}
+_NAMES_OF_KINDS = {"system": "the system prompt", "tool": "the tools", "result": "the tools' results"}
 
 
 class IgnoredPart(Struct, frozen=True):
@@ -76,10 +88,10 @@ def ignored_role(request: TurnRequest, counted: int | None) -> IgnoredPart | Non
         is_system = request.digests[indexes[0]].role == "system"
         blame = Blame(pointer, repair=(JsonEdit("set", pointer, "system"),) if is_system else ())
         if counted and _fits_without(counted, total=total, lost=lost):
-            return IgnoredPart(_evidence(counted, total, lost, f"the text with the role `{role}`"), blame)
+            return IgnoredPart(_evidence(counted, total, lost, f"the `{role}` message"), blame)
         may_have_been_read = counted is not None and counted >= total + _FEWEST_TEMPLATE_TOKENS
         if vendor and vendor.drops_other_roles and not (may_have_been_read or reads_role(request.model or "", role)):
-            evidence = f"a message has the role `{role}`, which most of the templates in {vendor.name} leave out"
+            evidence = f"a message has the role `{role}`, which most chat templates in {vendor.name} leave out"
             return IgnoredPart(evidence, blame)
     return None
 
@@ -102,8 +114,8 @@ def _fits_without(counted: int, *, total: int, lost: int) -> bool:
 
 def _evidence(counted: int, total: int, lost: int, what: str) -> str:
     return (
-        f"it counts {counted:,} input tokens for {total:,} words and signs, "
-        f"which fits only without the {lost:,} in {what}"
+        f"the server counts only {counted:,} input tokens for {total:,} words and symbols, "
+        f"which is possible only if it left out the {lost:,} in {what}"
     )
 
 

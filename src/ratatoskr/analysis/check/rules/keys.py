@@ -17,9 +17,23 @@ KEY_ECHOED = FindingKind(
     group="content",
     severity="warning",
     title="the reply holds a credential",
+    explanation="""
+        The reply has an API key or a token in it. Whatever logs, stores or displays the reply now has the key too.
+
+        Obvious samples such as `sk-your-key-here` are not reported. A JWT is only a note, because signed URLs carry
+        them.
+    """,
+    example="""
+        request
+          user: What is in my .env file?
+        reply
+          assistant: It has the key sk-proj-«9fQ2xLm7Vb3N × 2»
+    """,
     cause="An error message quotes the request's headers, or the key reached the model through a prompt or a tool.",
-    advice="Rotate the key. A model's stream is stored as it came, so share only what `ratatoskr export` writes.",
-    manual="Samples such as `sk-your-key-here` are not reported. A JWT is a note, since signed URLs carry them.",
+    advice=(
+        "Rotate the key. "
+        "The recording keeps the model's stream as it came, so share only what `ratatoskr export` writes."
+    ),
     shows_bytes=False,
     survives_gap=True,
 )

@@ -24,29 +24,91 @@ TEXT_LOOP = FindingKind(
     group="outcome",
     severity="warning",
     title="the model repeats itself",
-    cause="Greedy sampling, a wrong template, heavy quantisation or an overfull context has trapped it.",
-    advice="Use the sampling settings that its maker gives, or a presence penalty, and check the template.",
-    manual="For an end that repeats at least 4 times over 200 characters. A note if the model soon stopped by itself.",
+    explanation="""
+        The reply ends with the same words over and over. A model in this state usually goes on until it reaches the
+        output limit, so you wait and pay for a useless answer.
+
+        It is a note if the model soon stopped by itself.
+    """,
+    example="""
+        request
+          user: When is high tide?
+        reply
+          assistant: «Check the tide table.  × 30»
+          finish_reason: length
+    """,
+    cause=(
+        "The model is stuck. "
+        "The usual reasons are greedy sampling, a wrong chat template, heavy quantisation or a full context."
+    ),
+    advice=(
+        "Use the sampling settings that the model's maker recommends, or a presence penalty, "
+        "and check the chat template."
+    ),
 )
 CALL_LOOP = FindingKind(
     code="call-loop",
     group="outcome",
     severity="warning",
-    title="the agent goes round in circles",
-    cause="The model does not see the result or cannot use it.",
-    advice="Check that the result reaches it (`ratatoskr context`), and limit the turns.",
+    title="the agent is stuck in a loop",
+    explanation="""
+        The agent makes the same tool calls and gets the same results, keeps calling a tool that fails in the same
+        way, or gives the same answer to a new question. It spends tokens without making progress, and a tool with
+        side effects repeats them.
+    """,
+    example="""
+        request
+          tools: tide
+          user: When is high tide?
+        reply
+          call c1: tide {"port": "Oban"}
+        request
+          tools: tide
+          (the conversation so far)
+          result c1: No data yet.
+        reply
+          call c2: tide {"port": "Oban"}
+        request
+          tools: tide
+          (the conversation so far)
+          result c2: No data yet.
+        reply
+          call c3: tide {"port": "Oban"}
+        request
+          tools: tide
+          (the conversation so far)
+          result c3: No data yet.
+        reply
+          call c4: tide {"port": "Oban"}
+    """,
+    cause="The model does not see the tool's result, or the result does not help it.",
+    advice="Check that the result reaches the model (`ratatoskr context`), and set a limit on the number of turns.",
     when={
-        "failing": ("The error does not tell the model what to do differently.", "Mend the tool or its message."),
-        "forgot": ("Only the latest call and result are sent.", "Send all since the question."),
-        "standstill": ("The call and its result are never added to the history.", "Add both before the next request."),
+        "failing": (
+            "The tool keeps failing, and its error does not tell the model what to do differently.",
+            "Fix the tool, or make its error message say what to try next.",
+        ),
+        "forgot": (
+            "The application sends only the latest call and result, so the model forgets what it has already done.",
+            "Send every call and result since the user's question.",
+        ),
+        "standstill": (
+            "The call and its result are never added to the history, so the model is asked the same thing again.",
+            "Add both to the history before the next request.",
+        ),
         "frozen": (
             "The history has stopped growing, as when a query takes the oldest messages and not the newest.",
             "Check the order and the limit with which the history is loaded.",
         ),
-        "twins": ("The model, or the server's tool parser, gave one call twice.", "Run equal calls only once."),
-        "answer": ("A cache or a gateway gives back the previous reply.", "Check its cache key."),
+        "twins": (
+            "The model, or the server's tool parser, put the same call into one reply twice.",
+            "Run identical calls only once.",
+        ),
+        "answer": (
+            "A cache or a gateway returned the previous reply to a new question.",
+            "Check that its cache key includes the latest message.",
+        ),
     },
-    manual="For calls and results that come round 4 times, a tool that fails alike 3 times, or a repeated answer.",
     persists=True,
 )
 
@@ -90,7 +152,7 @@ class TextLoops(RunRule):
         ran_to_a_limit = was_stopped and view.finish_reason
         self.findings.add(
             TEXT_LOOP,
-            f"{jsontext.dumps(piece)} comes {span // period:,} times in a row",
+            f"{jsontext.dumps(piece)} is repeated {span // period:,} times in a row",
             text.position_of(length - span + period),
             known=position,
             severity="warning" if is_trapped or ran_to_a_limit else "note",
@@ -165,7 +227,7 @@ class CallLoops(RunRule):
                 return
             earlier = earlier.repeats
         if view.tool_calls and not turn.request.demands.tool_choice:
-            evidence = f"the same request has come {_FEWEST_REPEATS} times, each answered with a call"
+            evidence = f"the same request was sent {_FEWEST_REPEATS} times, and each reply called a tool"
             self.findings.add(CALL_LOOP, evidence, turn.position, known=position, case="standstill")
 
     def _check_frozen(self, turn: Turn, position: int) -> None:
@@ -178,7 +240,7 @@ class CallLoops(RunRule):
         are_answered = all(one.status_at(position) == "done" and not one.calls(position) for one in same)
         if len(same) == _FEWEST_REPEATS and has_grown and are_answered:
             evidence = (
-                f"the conversation grew until turn {first.number}, and that request has now come {len(same)} times"
+                f"the conversation grew until turn {first.number}, and that request has now been sent {len(same)} times"
             )
             self.findings.add(CALL_LOOP, evidence, turn.position, known=position, case="frozen")
 
@@ -191,13 +253,15 @@ class CallLoops(RunRule):
         last = list(rounds)[-needed:]
         alike = [earlier for earlier in last if (earlier.of_calls, earlier.of_all) == (of_calls, last[0].of_all)]
         if len(alike) == needed:
-            evidence = f"{name} is called again, after {needed} times with the same arguments and result"
+            evidence = f"{name} is called again, after {needed} calls with the same arguments and result"
             case = "" if last[0].of_failures is None else "failing"
             self.findings.add(CALL_LOOP, evidence, at, known=position, case=case, earlier_turns=_turns_of(last))
         elif len(rounds) > 1 and rounds[-2].of_calls == of_calls:
             source = rounds[-2].calls[0].turn
             if change := _dropped_call(turn.request, source):
-                evidence = f"{name} is called again as in turn {source}, whose call and result were dropped"
+                evidence = (
+                    f"{name} is called again as in turn {source}, whose call and result were dropped from the history"
+                )
                 blame = Blame(turn.request.pointer(change), change.origin)
                 self.findings.add(CALL_LOOP, evidence, at, known=position, case="forgot", blame=blame)
 
@@ -217,7 +281,7 @@ class CallLoops(RunRule):
         elif cycle:
             period, repeats = cycle
             names = ", then ".join(step.calls[0].name.at(position) or "" for step in list(rounds)[-period:])
-            evidence = f"{names} has come {repeats} times with the same arguments and result: {result}"
+            evidence = f"the model called {names} {repeats} times with the same arguments and result: {result}"
             earlier = _turns_of(list(rounds)[-period * repeats :])
             self.findings.add(CALL_LOOP, evidence, at, known=position, earlier_turns=earlier)
 
@@ -225,7 +289,7 @@ class CallLoops(RunRule):
         if parent and len(view.text) >= 2 * DISTINCTIVE and turn.dialect_at(position).provider:
             before = parent.view(position)
             if before.text == view.text and before.prompt != view.prompt:
-                evidence = f"the answer is word for word that of turn {parent.number}, to another prompt"
+                evidence = f"the answer is exactly the same as in turn {parent.number}, though the prompt is different"
                 self.findings.add(CALL_LOOP, evidence, self.end_of(turn, position), known=position, case="answer")
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from ratatoskr.analysis.check.candidates import Attempt, Candidate, RequestRule
+from ratatoskr.analysis.check.candidates import Attempt, Candidate, RequestRule, name_of
 from ratatoskr.analysis.check.kinds import FindingKind
 from ratatoskr.analysis.check.repairs import Repair, Repairs
 from ratatoskr.analysis.check.schemas import Schema
@@ -16,7 +16,6 @@ from ratatoskr.core.pointer import JsonEdit, leaves, lookup
 from ratatoskr.dialects.complaints import Topic
 from ratatoskr.dialects.elements import Element, tool_of
 from ratatoskr.dialects.requests import CACHE_MARKER
-from ratatoskr.timeline.context import label_of
 from ratatoskr.timeline.request import TurnRequest
 
 MALFORMED_REQUEST = FindingKind(
@@ -24,27 +23,61 @@ MALFORMED_REQUEST = FindingKind(
     group="history",
     severity="error",
     title="the request breaks a rule of the API",
-    cause="Servers differ in what they let pass.",
-    advice="Mend the part named.",
+    explanation="""
+        The server refused the request, and its error matches a fault in the request's structure, such as an empty
+        message, roles in the wrong order or an invalid id. If the fault stays in the history, every later request of
+        the conversation fails too.
+
+        Servers differ in what they accept, so this is reported only when a request was refused.
+    """,
+    example="""
+        request
+          user: When is high tide?
+          user: And the wind?    <-- a second user message in a row
+        reply 400
+          error: Conversation roles must alternate user/assistant
+    """,
+    cause="This server enforces a rule that other servers may not.",
+    advice="Correct the part of the request that the finding points to.",
     when={
-        "empty": ("A reply or a result with no text was added to the history as it was.", "Leave it out, or fill it."),
-        "order": ("This server or its chat template is strict about roles.", "Put system text first, then alternate."),
-        "pairing": ("This server wants all calls together, and then all their results together.", "Regroup them."),
+        "empty": (
+            "A reply or a tool result with no text was added to the history, and this server refuses empty content.",
+            "Leave the empty part out, or put some text in it.",
+        ),
+        "order": (
+            "This server, or its chat template, is strict about the order of roles.",
+            "Put the system prompt first, and then alternate between user and assistant.",
+        ),
+        "pairing": (
+            "This server needs all the calls of a reply together, followed by all their results together.",
+            "Group the calls and results that way.",
+        ),
         "arguments": (
-            "A call that was cut short or never valid was kept, and now spoils every request.",
-            "Send a JSON object, or drop the call and its result.",
+            "A tool call with incomplete or invalid arguments was kept in the history, so every later request fails.",
+            "Replace the arguments with a JSON object, or drop the call and its result.",
         ),
-        "id": ("The id was made by another server or by the client.", "Map ids to ones that this server takes."),
-        "encoding": ("Text was cut between the halves of a surrogate pair.", "Cut by code points."),
+        "id": (
+            "The id was made by the client or by another server, and this server does not accept it.",
+            "Give each call a unique id in a form that this server accepts, and put the same id on its result.",
+        ),
+        "encoding": (
+            "The text was cut in the middle of a character, such as an emoji.",
+            "Cut text by code points, not by UTF-16 units.",
+        ),
         "thinking": (
-            "Thinking is valid only for the model that signed it, in the place where it came.",
-            "Send it back whole, or leave it out when the model changes.",
+            "A thinking block is valid only with its signature, and only for the model that wrote it.",
+            "Send the block back whole, or leave it out when you change models.",
         ),
-        "cache": ("A marker is added on each turn, and the old ones stay.", "Move the marker instead."),
-        "tools": ("The tool's definition is not one that this server takes.", "Mend its name or schema."),
-        "media": ("The type was guessed from the file's name.", "Take it from the bytes."),
+        "cache": (
+            "The application adds a cache marker on each turn, and never removes the old ones.",
+            "Move the marker to the latest message, rather than adding another.",
+        ),
+        "tools": ("This server does not accept the tool's name or schema.", "Correct the name or the schema."),
+        "media": (
+            "The media type was probably guessed from the file's name.",
+            "Work out the type from the file's first bytes.",
+        ),
     },
-    manual="Reported only as the cause of a refusal.",
     persists=True,
 )
 
@@ -99,7 +132,7 @@ def _faults_of_parts(attempt: Attempt) -> Iterator[_Fault]:
     free_text_tools = {element.name for element in elements if element.kind == "tool" and not _takes_json(element)}
     calls_have_ids = any(element.kind == "call" and element.id for element in elements)
     for at, element in enumerate(elements):
-        label = label_of(attempt.request.digests[at])
+        label = name_of(attempt.request.digests[at])
         yield from _faults_of_text(at, element, label, repairs)
         match element.kind:
             case "call" if not element.vendor:
@@ -107,7 +140,7 @@ def _faults_of_parts(attempt: Attempt) -> Iterator[_Fault]:
                     yield from _faults_of_arguments(at, element, label, repairs)
                 yield from _faults_of_naming(at, element, label)
             case "result" if calls_have_ids and not element.id:
-                yield _Fault(at, "field", f"the {label} has no id, though the calls have", also=("pairing",))
+                yield _Fault(at, "field", f"{label} has no id, though the calls have ids", also=("pairing",))
             case "tool":
                 yield from _faults_of_tool(at, element, label)
             case "media":
@@ -123,30 +156,30 @@ def _faults_of_text(at: int, element: Element, label: str, repairs: Repairs) -> 
     is_empty = not (value.strip() if isinstance(value, str) else value)
     if is_empty and element.kind in ("text", "system", "result"):
         repair = () if element.kind == "result" else repairs.dropping(at)  # a call needs its result
-        yield _Fault(at, "empty", f"the {label} part is empty", repair)
+        yield _Fault(at, "empty", f"{label} is empty", repair)
     if isinstance(value, str) and _SURROGATE.search(value):
         repair = repairs.setting(element, value, _SURROGATE.sub("", value))
-        yield _Fault(at, "encoding", f"the {label} part holds half of a surrogate pair", repair)
+        yield _Fault(at, "encoding", f"{label} holds half of a surrogate pair", repair)
 
 
 def _faults_of_arguments(at: int, call: Element, label: str, repairs: Repairs) -> Iterator[_Fault]:
     if isinstance(call.value, str) and not isinstance(jsontext.loads_or(call.value), dict):
-        evidence = f"the arguments of the {label} are {jsontext.dumps(call.value[-60:])}"
+        evidence = f"the arguments of {label} are not a JSON object: {jsontext.dumps(call.value[-60:])}"
         yield _Fault(at, "arguments", evidence, repairs.setting(call, call.value, "{}"))
 
 
 def _faults_of_naming(at: int, call: Element, label: str) -> Iterator[_Fault]:
     if call.id and not _PLAIN_NAME.fullmatch(call.id):
-        yield _Fault(at, "field", f"the {label} has the id {jsontext.dumps(call.id)}")
+        yield _Fault(at, "field", f"{label} has the id {jsontext.dumps(call.id)}")
     if not _PLAIN_NAME.fullmatch(call.name):
         yield _Fault(at, "tools", f"a call has the name {jsontext.dumps(call.name)}", also=("empty",))
 
 
 def _faults_of_tool(at: int, tool: Element, label: str) -> Iterator[_Fault]:
     if not _PLAIN_NAME.fullmatch(tool.name):
-        yield _Fault(at, "tools", f"{label}: its name is not plain")
+        yield _Fault(at, "tools", f"the name of {label} is not 1 to 64 letters, digits, `_` or `-`")
     elif fault := Schema(tool_of(tool).schema).fault:
-        yield _Fault(at, "tools", f"{label}: {fault}")
+        yield _Fault(at, "tools", f"the schema of {label} is invalid: {fault}")
 
 
 def _faults_of_media(at: int, media: Element, label: str, repairs: Repairs) -> Iterator[_Fault]:
@@ -158,7 +191,7 @@ def _faults_of_media(at: int, media: Element, label: str, repairs: Repairs) -> I
     start = base64.b64decode(data[1].replace("_", "/"))
     real = next((name for magic, name in _MAGIC.items() if start.startswith(magic)), None)
     if real and real != declared[0]:
-        evidence = f"the {label} is said to be {declared[0]}, but is {real}"
+        evidence = f"{label} is labelled {declared[0]}, but its bytes are {real}"
         yield _Fault(at, "media", evidence, repairs.setting(media, declared[0], real))
 
 
@@ -189,24 +222,24 @@ def _faults_of_roles(attempt: Attempt) -> Iterator[_Fault]:
     if not starts:
         return
     if elements[starts[0]].role == "assistant" and attempt.request.held_by == "resent":
-        yield _Fault(starts[0], "order", "the conversation opens with the model's own message")
+        yield _Fault(starts[0], "order", "the conversation starts with an assistant message")
     for before, at in pairwise(starts):
         earlier, role = elements[before].role, elements[at].role
         if role == "system" and earlier != "system":
-            yield _Fault(at, "order", "system text comes after the conversation has begun")
+            yield _Fault(at, "order", "a system message comes after the conversation has begun")
         elif role == earlier and elements[at].kind == "text":
             yield _Fault(at, "order", f"two {role} messages come in a row")
         elif (earlier, role) == ("tool", "user"):
-            yield _Fault(at, "resumption", "a user message comes straight after a result")
+            yield _Fault(at, "resumption", "a user message comes straight after a tool result")
     if elements[-1].role == "assistant":
         yield _fault_of_prefill(attempt, len(elements) - 1, elements[-1])
 
 
 def _fault_of_prefill(attempt: Attempt, at: int, last: Element) -> _Fault:
-    evidence = f"the request ends with the model's own {last.kind}"
+    evidence = f"the request ends with the assistant's {last.kind}"
     if last.kind == "text" and last.value != last.value.rstrip():
         repair = Repairs(attempt).setting(last, last.value, last.value.rstrip())
-        return _Fault(at, "empty", f"{evidence}, and white space", repair)
+        return _Fault(at, "empty", f"{evidence}, which ends in white space", repair)
     return _Fault(at, "order", evidence)
 
 
@@ -215,7 +248,7 @@ def _faults_between_messages(request: TurnRequest) -> Iterator[_Fault]:
     for before, at in pairwise(_message_starts(request)):
         last, first = elements[at - 1], elements[at]
         if last.kind == "call" and (first.kind, first.role) == ("text", "assistant"):
-            yield _Fault(before, "pairing", f"a message of the model's comes between the call {last.id} and its result")
+            yield _Fault(before, "pairing", f"an assistant message comes between the call {last.id} and its result")
         if elements[before].role == first.role == "tool" and _is_part_of_a_message(first):
             yield _Fault(at, "pairing", "the results of one reply's calls are in separate messages")
 
@@ -231,7 +264,7 @@ def _faults_within_messages(request: TurnRequest) -> Iterator[_Fault]:
             if is_split or follows_another_call:
                 yield _Fault(at, "pairing", "the calls of one reply are in separate messages", also=("thinking",))
         elif element.kind == "text" and at > message.start and elements[at - 1].role == "tool":
-            yield _Fault(at, "mixing", "text shares a message with a result")
+            yield _Fault(at, "mixing", "one message holds both text and a tool result")
 
 
 def _is_part_of_a_message(element: Element) -> bool:
@@ -244,7 +277,7 @@ def _duplicate_names(request: TurnRequest) -> Iterator[_Fault]:
     for at, element in enumerate(request.elements):
         name = {"call": element.id, "tool": element.name}.get(element.kind)
         if name in seen:
-            yield _Fault(at, "duplicate", f"an earlier {element.kind} is {name} too")
+            yield _Fault(at, "duplicate", f"{name} is used for more than one {element.kind}")
         elif name:
             seen.add(name)
 
@@ -256,4 +289,6 @@ def _excess_cache_markers(request: TurnRequest) -> Iterator[_Fault]:
         pointers = [f"{elements[at].pointer}/{CACHE_MARKER}" for at in marked[:-most]]
         can_drop_all = all(lookup(request.json, pointer) for pointer in pointers)
         repair = tuple(JsonEdit("drop", pointer) for pointer in pointers) if can_drop_all else ()
-        yield _Fault(marked[-1], "cache", f"it has {len(marked)} cache markers, and {most} are allowed", repair)
+        yield _Fault(
+            marked[-1], "cache", f"the request has {len(marked)} cache markers, and only {most} are allowed", repair
+        )

@@ -15,22 +15,43 @@ THINK_TAGS = FindingKind(
     group="content",
     severity="warning",
     title="reasoning tags are in the answer",
+    explanation="""
+        The model marks its reasoning with tags such as `<think>`, and the server should move that into a separate
+        field. Here it is still in the answer, so the user sees it, and code that parses the answer fails.
+
+        It is not reported in code or in quotes. It is a note if the prompt mentions the tags, or if they are usual
+        for the model.
+    """,
+    example="""
+        request
+          user: When is high tide?
+        reply
+          assistant: <think>The table says noon.</think>At noon.
+    """,
     cause="The server's reasoning parser is off or does not match the model's template.",
     advice='Set `--reasoning-parser` (vLLM, SGLang), `--reasoning-format` (llama-server) or `"think": true` (Ollama).',
-    manual=(
-        "Not reported in code, in quotes or as a word in a sentence. It is a note if the prompt mentions them, or "
-        "for a lone `</think>` from Ollama without `think`."
-    ),
     mark=vendors.RAW_THINKING_MARKUP,
 )
 TOOL_MARKUP = FindingKind(
     code="tool-markup",
     group="content",
     severity="warning",
-    title="a tool call is in the answer as text",
-    cause="The server's tool parser is off or does not match the model's template, so the tool is never run.",
+    title="the model wrote a tool call as plain text",
+    explanation="""
+        The model tried to call a tool, but the server did not recognise the call and returned it as text. The tool
+        never runs, and the user sees raw markup.
+
+        It is not reported in code or in quotes. It is a note if the prompt mentions the markup.
+    """,
+    example="""
+        request
+          tools: tide
+          user: When is high tide?
+        reply
+          assistant: <tool_call>{"name": "tide", "arguments": {}}</tool_call>
+    """,
+    cause="The server's tool parser is off or does not match the model's template.",
     advice="Set `--enable-auto-tool-choice --tool-call-parser` (vLLM) or `--jinja` (llama-server), and send `tools`.",
-    manual="Not reported in code or in quotes. It is a note if the prompt mentions it.",
     mark=vendors.RAW_CALL_MARKUP,
 )
 
@@ -38,10 +59,21 @@ CONTROL_TOKEN = FindingKind(
     code="control-token",
     group="content",
     severity="warning",
-    title="the model's own markup leaks into the reply",
-    cause="The server's template, stop tokens or detokeniser do not match the model.",
+    title="the model's control tokens leak into the reply",
+    explanation="""
+        A model uses special tokens to mark where messages start and end, and the server should remove them. One is
+        still in the text or in a tool's name, so the user sees it or the tool is not found.
+
+        It is not reported in code or in quotes.
+    """,
+    example="""
+        request
+          user: When is high tide?
+        reply
+          assistant: At noon.<|im_end|>
+    """,
+    cause="The server's chat template, stop tokens or tokeniser do not match the model.",
     advice="Use the model's own chat template, and a server version that knows the model.",
-    manual="In text or in a tool's name. Not reported in code or in quotes.",
     mark=vendors.RAW_CONTROL_MARKUP,
 )
 
@@ -159,6 +191,6 @@ class Markup(TextRule):
         self._add(kind, markup, offset, "note" if was_asked_for else severity)
 
     def _add(self, kind: FindingKind, markup: str, offset: int, severity: Severity | None = None) -> None:
-        evidence = f"{safe_line(markup, 60)} at character {offset:,} of the text"
+        evidence = f"the text has {safe_line(markup, 60)} at character {offset:,}"
         position, known = self.text.position_of(offset), self.text.position_of(self._matched - 1)
         self.findings.add(kind, evidence, position, known=known, severity=severity)

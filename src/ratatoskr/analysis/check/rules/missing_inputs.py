@@ -28,11 +28,28 @@ INPUT_MISSING = FindingKind(
     group="prompts",
     severity="warning",
     title="the model was not given something that it needs",
+    explanation="""
+        The model says that it lacks earlier messages, an attachment or context, and the request shows why. Or the
+        prompt says that an image is attached, and none is. It looks like a poor answer, but the fault is in what the
+        application sent.
+
+        Such statements are recognised only in English.
+    """,
+    example="""
+        request
+          user: My boat is the Tern.
+        reply
+          assistant: That is a fine name.
+        request    <-- the first question and answer are not sent
+          user: What is my boat called?
+        reply
+          assistant: You haven't told me.
+    """,
     cause="Each message starts a new conversation, because the history is not kept or the session's id changes.",
     advice="Use one session for the whole conversation, and send its earlier messages with every request.",
     when={
         "trimmed": (
-            "Only the latest messages are sent, and nothing takes the place of the older ones.",
+            "The application sends only the latest messages, and does not summarise the older ones.",
             "Raise the limit on the history, or summarise what is dropped.",
         ),
         "task": (
@@ -48,14 +65,10 @@ INPUT_MISSING = FindingKind(
             "Use a model and a server that support it.",
         ),
         "empty": (
-            "The search found nothing, a threshold removed all that it found, or the wrong variable was used.",
+            "The search found nothing, a threshold removed all its results, or the template uses the wrong variable.",
             "Print what is retrieved for this question, and check the threshold and the template's variable.",
         ),
     },
-    manual=(
-        "When the model says, in English, that it lacks earlier messages, an attachment or context, and the request "
-        "shows why. Also when a prompt says that an image is attached, and none is."
-    ),
     persists=True,
 )
 
@@ -116,7 +129,7 @@ def _empty_slot(exchange: _Exchange) -> _Lack | None:
     for element in exchange.request.elements:
         is_a_prompt = element.kind == "system" or (element.kind, element.role) == ("text", "user")
         if is_a_prompt and (slot := _EMPTY_SLOT.search(text_of_element(element))):
-            evidence = f"the {element.role} text has nothing in {_quoted(slot[0])}"
+            evidence = f"the {element.role} message has an empty section, {_quoted(slot[0])}"
             return _Lack(evidence, "empty", Blame(element.pointer, offset=slot.start()))
     return None
 
@@ -149,7 +162,7 @@ def _attachment(exchange: _Exchange) -> _Lack | None:
     request = exchange.request
     for index, part in enumerate(request.digests):
         if part.kind == "media":
-            return _Lack("the request does hold it", "unseen", Blame(request.pointer_at(index)))
+            return _Lack("yet the request does have an attachment", "unseen", Blame(request.pointer_at(index)))
     may_hold_its_text = any(
         part.kind == "result" or (part.role == "user" and part.size > _LONGEST_PROMPT) for part in request.digests
     )
@@ -190,7 +203,7 @@ class MissingInputs(RunRule):
                 earlier = self.timeline.turns[max(turn.number - _EARLIER_TURNS, 0) : turn.number]
                 if lack := look(_Exchange(turn, earlier)):
                     sentence = re.split(r"(?<=[.!?])\s", opening[said.start() :])[0]
-                    return lack._replace(evidence=f"it says {_quoted(sentence)}, and {lack.evidence}")
+                    return lack._replace(evidence=f"the model says {_quoted(sentence)}, and {lack.evidence}")
         return None
 
 

@@ -33,24 +33,39 @@ TOOL_UNAVAILABLE = FindingKind(
     group="prompts",
     severity="warning",
     title="the prompt asks for a tool that the model cannot call",
-    cause="The tools were never bound to the model, or an empty list or a failed MCP connection took their place.",
+    explanation="""
+        The prompt tells the model to use a tool, but the request does not offer that tool, or has a setting that
+        rules out calls. The model often pretends that it used the tool, and makes up the result.
+
+        Only plain instructions in English are recognised. It is a note in a long prompt that comes with other tools.
+    """,
+    example="""
+        request    <-- it has no tools
+          system: Look tides up with the tide_table tool.
+          user: When is high tide?
+        reply
+          assistant: At noon, I think.
+    """,
+    cause=(
+        "The tools were never passed to the model, or their list was empty, perhaps because an MCP connection failed."
+    ),
     advice="Pass the tools with this request, or take the tool out of the prompt.",
     when={
         "left out": (
             "The tool was not registered, or a filter removed it, and the prompt still asks for it.",
-            "Add it to the request's tools, or take it out of the prompt.",
+            "Add the tool to the request, or take it out of the prompt.",
         ),
-        "renamed": ("The tool is sent under another name than the prompt uses.", "Use one name in both places."),
+        "renamed": (
+            "The request and the prompt use different names for the tool.",
+            "Use the same name in both places.",
+        ),
         "forbidden": ("The tool choice forbids every call.", 'Leave the tool choice out, or set it to "auto".'),
         "format": (
-            "Servers of open models hold all the output to the answer's format, which leaves no way to write a call.",
-            "Leave the format out until the model has finished with its tools.",
+            "Servers of open models force all output into the response format, "
+            "so the model has no way to write a call.",
+            "Leave the response format out until the model has finished with its tools.",
         ),
     },
-    manual=(
-        "For a plain order such as “use the save_file tool”. It is a note in a prompt of over 8 kB that has other "
-        "tools, and not reported if the prompt itself defines the tool."
-    ),
     persists=True,
 )
 
@@ -138,7 +153,7 @@ class NamedTools(RunRule):
         blame = Blame(element.pointer, offset=order.offset, quote=order.name)
         self.findings.add(
             TOOL_UNAVAILABLE,
-            f"the {element.role} text says {jsontext.dumps(order.words)}, but {obstacle.words}",
+            f"the {element.role} message says {jsontext.dumps(order.words)}, but {obstacle.words}",
             turn.position,
             known=position,
             severity=obstacle.severity,

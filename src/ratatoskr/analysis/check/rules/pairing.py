@@ -19,8 +19,20 @@ TOOL_WITHOUT_RESULT = FindingKind(
     group="history",
     severity="warning",
     title="a tool call gets no result",
-    cause="The tool raised, timed out or was skipped, and nothing was sent in its place.",
-    advice="Answer every call, with an error result if need be. Model APIs reject a history with an unanswered call.",
+    explanation="""
+        The history has a tool call with no result after it. Most model APIs refuse such a request, and every later
+        one in the conversation. A lenient server accepts it, and the model repeats the call or invents its result.
+    """,
+    example="""
+        request
+          user: When is high tide?
+          call c1: tide {}    <-- there is no result for c1
+          user: Well?
+        reply
+          assistant: I do not know.
+    """,
+    cause="The tool raised an exception, timed out or was skipped, and the application sent nothing in its place.",
+    advice="Send a result for every call. If the tool did not run, send a result that says so.",
     follows_unread=True,
     persists=True,
 )
@@ -28,12 +40,23 @@ RESULT_WITHOUT_CALL = FindingKind(
     code="result-without-call",
     group="history",
     severity="warning",
-    title="a tool result answers no call",
+    title="a tool result has no matching call",
+    explanation="""
+        The request has a tool's result, but not the model's call that it answers. Most model APIs refuse such a
+        request. A lenient server accepts it, and the model sees data without knowing what it asked for.
+    """,
+    example="""
+        request
+          user: When is high tide?
+          result c1: At noon.    <-- there is no call c1 before it
+        reply
+          assistant: What is at noon?
+    """,
     cause="The history was trimmed between a call and its result, or the call was never added to it.",
-    advice="Keep or drop a call and its result together.",
+    advice="Keep each call and its result together in the history, and drop both or neither when you trim it.",
     when={
-        "id": ("The result does not carry its call's id.", "Copy the id from the call."),
-        "twice": ("The tool ran twice, or two results were given one id.", "Send one result for each call."),
+        "id": ("The result does not have the same id as its call.", "Copy the id from the call to its result."),
+        "twice": ("The tool ran twice, or two results were given the same id.", "Send one result for each call."),
     },
     persists=True,
 )
@@ -41,10 +64,24 @@ RESULT_MISPLACED = FindingKind(
     code="result-misplaced",
     group="history",
     severity="warning",
-    title="a tool result does not follow its call",
+    title="a tool result does not directly follow its call",
+    explanation="""
+        Another message comes between a tool call and its result. Most model APIs need the results to come first, and
+        refuse the request.
+
+        It is a note if the server accepted the request.
+    """,
+    example="""
+        request
+          user: When is high tide?
+          call c1: tide {}
+          user: Well?    <-- this comes between the call and its result
+          result c1: At noon.
+        reply 400
+          error: An assistant message with 'tool_calls' must be followed by tool messages.
+    """,
     cause="A message was added to the history while the tool was running.",
-    advice="Put all results straight after their calls, and anything else after those.",
-    manual="A note if the server took the request.",
+    advice="Put all results straight after their calls, and any other message after the results.",
     persists=True,
 )
 
@@ -182,12 +219,12 @@ class _Pairs:
         name = f"the result for {result.id or result.name or 'a call'}"
         case = ""
         if (lost := self._dropped("call", result.id)) and lost.was:
-            evidence = f"{name} is there, but the call that turn {lost.origin.turn} made is not"
+            evidence = f"{name} is in the request, but its call from turn {lost.origin.turn} was dropped"
             was = self._attempt.earlier_version(lost)
             versions = versions_of(f"{lost.was.name} {text_of_element(was) if was else preview(lost.was)}", None)
             blame = Blame(element.pointer, lost.origin, versions, Repairs(self._attempt).restoring(lost))
         elif call := self._call_in_another_turn(result):
-            evidence = f"{name} answers turn {call.turn}, which this request neither holds nor continues"
+            evidence = f"{name} answers a call from turn {call.turn}, which is not part of this conversation"
             blame = Blame(element.pointer, Origin(call.turn, call.position, streamed=True))
         elif unanswered and unanswered[0] < index:
             case = "id"
@@ -224,8 +261,8 @@ class _Pairs:
         for call in later_calls:
             unanswered.remove(call)
         if later_calls:
-            return case, "comes before that call", ()
-        fault = "is the second" if is_second else "follows no such call"
+            return case, "comes before its call", ()
+        fault = "is sent a second time" if is_second else "has no call before it"
         return case, fault, Repairs(self._attempt).dropping(index + self._offset)
 
     def _call_in_another_turn(self, result: Digest) -> ToolCall | None:
@@ -265,7 +302,7 @@ class _Pairs:
         call_id = self._history[index].id
         return Candidate(
             kind=RESULT_MISPLACED,
-            evidence=f"{self._history[between].role} text comes between the call {call_id} and its result",
+            evidence=f"a {self._history[between].role} message comes between the call {call_id} and its result",
             blame=Blame(self._request.pointer_at(between + self._offset), self._request.history.origin(between)),
             if_accepted="note",
             is_fatal=True,

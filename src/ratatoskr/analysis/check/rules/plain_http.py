@@ -14,19 +14,26 @@ REQUEST_FAILED = FindingKind(
     code="request-failed",
     group="transport",
     severity="note",
-    title="a request that was not for a model failed",
-    cause="The tool's server refused the request, or could not be reached. The program may well expect that.",
-    advice="Check that the tool tells the model of the failure, and does not return an empty result in its place.",
+    title="a request to a tool's server or to your own server failed",
+    explanation="""
+        An HTTP request that was not for a model failed. If a tool made it, this is a note, because the tool may
+        handle the failure. If a server that your command started answered 500, it is a warning.
+
+        Health checks, and other requests made outside any tool call, are not reported.
+    """,
+    example="""
+        request POST /chat {"question": "When is high tide?"}
+        (it goes to a server that the command started)
+        reply 500 {"detail": "Internal Server Error"}
+    """,
+    cause="The tool's server refused the request, or could not be reached. The program may expect that.",
+    advice="Check that the tool tells the model about the failure, and does not return an empty result instead.",
     when={
         "service": (
             "A handler in a server that the command started raised an exception, or answered 500 itself.",
-            "Read the server's output at this moment, and the turns beneath this request.",
+            "Read what the server printed at this moment, and the turns that it made for this request.",
         ),
     },
-    manual=(
-        "A note for a request that a tool call made, and a warning for a 500 from a server that the command started. "
-        "Health checks and other requests outside any call are not reported."
-    ),
     survives_gap=True,
 )
 

@@ -14,63 +14,113 @@ PROGRAM_CRASHED = FindingKind(
     group="program",
     severity="error",
     title="the program crashed",
-    cause="It raised an exception that nothing caught.",
+    explanation="""
+        The command that you recorded ended with an uncaught exception, or a signal killed it. The finding shows the
+        traceback, and the reply that the program was handling. If that reply explains the crash, `check` reports it
+        first, as the cause.
+    """,
+    example="""
+        request
+          user: How high is the tide? Answer with a number.
+        reply
+          assistant: three
+        (the program raises ValueError: could not convert string to float: 'three')
+        (the program exits with status 1)
+    """,
+    cause="The program raised an exception that nothing caught.",
     advice="Start at the innermost line of your own code in the traceback.",
     when={
         "reply": (
-            "It raised an exception that nothing caught. The reply may not be what the code expects.",
+            "The program raised an exception that nothing caught. The model's reply may not be what the code expects.",
             "Compare the reply with the line that failed. `ratatoskr rerun` gives the program the same reply again.",
         ),
         "reading": (
-            "It raised an exception while it was still reading the stream, probably at the last event that came.",
-            "Make the parser, or the code that handles each event, accept that one. A newer SDK may.",
+            "The program raised an exception while it was reading the stream, "
+            "probably because of the last event that came.",
+            "Make the code that parses or handles events accept that event. A newer SDK may already do so.",
         ),
         "failed request": (
-            "Its request failed, and then it raised an exception that nothing caught.",
-            "Mend the failure of that turn first. Then decide what the program should do when a request fails.",
+            "A request failed, and the program then raised an exception that nothing caught.",
+            "Fix the failed request first. Then decide what the program should do when a request fails.",
         ),
         "signal": (
-            "A signal ended it. SIGKILL often means that memory ran out, and SIGSEGV a fault in native code.",
+            "A signal killed the program. SIGKILL often means that memory ran out, and SIGSEGV a bug in native code.",
             "Read its last output with `ratatoskr show FILE --program`, and look in the system's log.",
         ),
     },
-    manual="It ended with an uncaught exception, or a signal killed it.",
 )
 PROGRAM_FAILED = FindingKind(
     code="program-failed",
     group="program",
     severity="error",
     title="the program failed",
-    cause="Its exit status is not 0, and no traceback was found at the end of what it printed.",
-    advice="Read all that it printed with `ratatoskr show FILE --program`.",
+    explanation="""
+        The command that you recorded exited with a status other than 0. The run counts as failed even if every
+        request succeeded. The program's own output usually says why.
+    """,
+    example="""
+        request
+          user: When is high tide?
+        reply
+          assistant: At noon.
+        (the program exits with status 3)
+    """,
+    cause="The program reported a failure through its exit status, and printed no traceback at the end.",
+    advice="Read its output with `ratatoskr show FILE --program`.",
 )
 PROGRAM_STOPPED = FindingKind(
     code="program-stopped",
     group="program",
     severity="warning",
     title="the program was stopped before it finished",
-    cause="Someone pressed Ctrl-C, or its output went to a command such as `head` that had read enough.",
-    advice="If it was hanging, a traceback shows where it was waiting.",
+    explanation="""
+        The command that you recorded was interrupted by Ctrl-C or told to stop by a signal, so the recording holds
+        only part of a run.
+
+        It is an error if a signal stopped the program in the middle of its work. It is not reported if the program
+        handles Ctrl-C and exits with status 0.
+    """,
+    example="""
+        request
+          user: When is high tide?
+        reply
+          assistant: At noon.
+        (Ctrl-C stops the program)
+    """,
+    cause="Someone pressed Ctrl-C, or the output was piped to a command such as `head` that stopped reading.",
+    advice="If the program was hanging, its traceback shows where it was waiting.",
     when={
         "told to stop": (
-            "Something outside told it to stop, such as `kill`, a supervisor or a time limit. A server ends like that.",
-            "If it was meant to stop, there is nothing to mend. If it was hanging, see what it did last.",
+            "`kill`, a supervisor or a time limit told the program to stop. That is how a server normally ends.",
+            "If it was meant to stop, there is nothing to fix. If it was hanging, see what it did last.",
         ),
         "at work": (
-            "It was told to stop in the middle of a turn or a tool call, perhaps by a time limit. That is an error.",
+            "The program was told to stop in the middle of a turn or a tool call, perhaps by a time limit.",
             "See what it was waiting for in that turn.",
         ),
     },
-    manual="A program that handles Ctrl-C and exits with status 0 has no finding.",
 )
 UNCAUGHT_EXCEPTION = FindingKind(
     code="uncaught-exception",
     group="program",
     severity="warning",
-    title="a part of the program crashed",
-    cause="An exception ended a thread, a task or a child process, and the rest of the program carried on.",
+    title="a thread, a task or a child process crashed",
+    explanation="""
+        An exception was never caught, but it did not end the whole program. The program may exit with status 0
+        although some of its work was not done.
+
+        It is a note in a process that sent no request, such as a script that a coding agent ran.
+    """,
+    example="""
+        request
+          user: How high is the tide? Answer with a number.
+        reply
+          assistant: three
+        (a thread raises ValueError: could not convert string to float: 'three')
+        (the program exits with status 0)
+    """,
+    cause="An exception ended one part of the program, and the rest carried on.",
     advice="Start at the innermost line of your own code in the traceback. The work of that part was not done.",
-    manual="It is a note in a process that sent no request, such as a script that a coding agent ran.",
 )
 
 _QUOTED_CHARACTERS = 80

@@ -32,31 +32,57 @@ UNFILLED_PLACEHOLDER = FindingKind(
     group="prompts",
     severity="warning",
     title="a prompt has a placeholder that was never filled in",
-    cause="The template was sent without being formatted, or its value was given under another name.",
-    advice="Check the name, and the `f` or the backticks of the literal. Fill templates with a function that raises.",
-    manual="For `{name}`, `{{ name }}`, `${name}`, `%(name)s` and their like, in system and user text. Not reported in "
-    "code, in a description of a format, or in a prompt that speaks of templates.",
+    explanation="""
+        A system prompt or a user message still has a placeholder such as `{name}`, `{{ name }}`, `${name}` or
+        `%(name)s`. The model never gets the real value, so it guesses or repeats the placeholder to the user.
+
+        It is not reported in code, in the description of a format, or in a prompt about templates.
+    """,
+    example="""
+        request
+          system: The harbour is {harbour}.
+          user: When is high tide?
+        reply
+          assistant: Which harbour do you mean?
+    """,
+    cause="The template was sent without being formatted, or its value was passed under a different name.",
+    advice=(
+        "Check the name, and that the string is an f-string or a template literal. "
+        "Use a formatter that fails on a missing value."
+    ),
     persists=True,
 )
 PASTED_VALUE = FindingKind(
     code="pasted-value",
     group="prompts",
     severity="warning",
-    title="a request has a program's value where text should be",
+    title="a request has an unset value or a raw object in its text",
+    explanation="""
+        A system prompt or a user message has `undefined`, `None`, `null`, `NaN`, `[object Object]` or the like where
+        a real value should be. The model never gets that value, and nothing reports an error. The URL of a refused
+        request is checked for such values too.
+
+        It is not reported in code, in quotes, or where the prompt talks about such values.
+    """,
+    example="""
+        request
+          system: The harbour is undefined.
+          user: When is high tide?
+        reply
+          assistant: Which harbour do you mean?
+    """,
     cause="A variable, key or field had no value when the prompt was put together.",
-    advice="Check its name, and that it is set by then.",
+    advice="Check the variable's name, and that it is set before the prompt is built.",
     when={
         "object": (
-            "An object was pasted into the text without being serialised, called or awaited.",
-            "Paste the field that you mean, or the object as JSON.",
+            "An object was inserted into the text without being serialised, called or awaited.",
+            "Insert the field that you mean, or the object as JSON.",
         ),
         "url": (
             "A value was unset, or still had a line ending or a quote, when it was put into the URL.",
             "Check where that value comes from, and strip it.",
         ),
     },
-    manual="For `undefined`, `None`, `null`, `NaN`, `[object Object]` and their like. Not reported in code, in quotes, "
-    "or where the prompt speaks of such values. Also for such a value or a line ending in a URL that is refused.",
     persists=True,
 )
 
@@ -280,7 +306,7 @@ class PromptSlips(RequestRule):
         found = [
             Candidate(
                 kind=slip.kind,
-                evidence=f"the {part.role} text has {match.text} in {jsontext.dumps(_surroundings(match))}",
+                evidence=f"the {part.role} message has {match.text} in {jsontext.dumps(_surroundings(match))}",
                 blame=Blame(
                     element.pointer, change.origin, offset=match.start, quote=match.text if slip.is_literal else ""
                 ),

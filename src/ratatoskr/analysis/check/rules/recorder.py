@@ -12,8 +12,18 @@ LOST_BYTES = FindingKind(
     group="recording",
     severity="warning",
     title="part of the recording is missing",
+    explanation="""
+        Ratatoskr could not store or read some bytes of this recording. Your program still received them.
+
+        Most later findings in the same turn become notes, because the gap may be all that is wrong.
+    """,
+    example="""
+        data: one
+        (the disk is full for a moment)
+        data: three
+    """,
     cause="The disk failed or filled while recording, or the file was damaged later. The server is not at fault.",
-    advice="Record again if the missing part matters. What follows in the same turn is reported only as notes.",
+    advice="Record the run again if the missing part matters.",
     survives_gap=True,
 )
 LONG_DOWNLOAD = FindingKind(
@@ -21,8 +31,21 @@ LONG_DOWNLOAD = FindingKind(
     group="recording",
     severity="note",
     title="only the start of a tool's download was stored",
-    cause="`run` limits how much it stores of a reply from a host that is not a model's. The program got all of it.",
-    advice="To store this host's replies whole, name it with `run --host`.",
+    explanation="""
+        A tool downloaded something large, and the recording holds only its start. Your program was not affected, but
+        the recording cannot give the whole download to a rerun.
+    """,
+    example="""
+        request GET /charts/north-sea.csv
+        reply 200
+          header content-type: text/csv
+        depth,latitude,longitude
+        (the download passes the size limit)
+    """,
+    cause=(
+        "`run` limits how much of a response it stores, unless the host serves a model. The program received all of it."
+    ),
+    advice="To store this host's responses in full, name the host with `run --host`.",
     survives_gap=True,
 )
 RECORDER_DIED = FindingKind(
@@ -30,16 +53,35 @@ RECORDER_DIED = FindingKind(
     group="recording",
     severity="warning",
     title="the recorder stopped without closing the file",
-    cause="It was killed, or the file was copied while it was still being written.",
-    advice="All that was received is here, but how any open stream ended is unknown. `ratatoskr pack` closes the file.",
+    explanation="""
+        The recording stops abruptly. Everything up to that point can be read, but nobody can tell how the streams
+        that were still open ended, so `check` does not judge their endings.
+    """,
+    example="""
+        data: one
+        (the recorder is killed)
+    """,
+    cause="The recorder was killed, or the file was copied while it was still being written.",
+    advice="You can use the file as it is. To close it properly, run `ratatoskr pack` on it.",
 )
 NOT_RECORDED = FindingKind(
     code="not-recorded",
     group="recording",
     severity="warning",
-    title="some traffic went past the proxy",
-    cause="A redirect led around it, or a connection to a model's host could not be read without breaking it.",
-    advice="For a redirect, make its target the upstream, or use `ratatoskr run`. Otherwise do as the evidence says.",
+    title="some traffic was not recorded",
+    explanation="""
+        Your program talked to a server, and the recording does not hold what was said. `check` cannot find faults in
+        that traffic, and a rerun cannot replay it.
+    """,
+    example="""
+        (a client refuses the proxy's certificate)
+        data: one
+    """,
+    cause="A redirect led around the proxy, or a connection to a model's host could not be read without breaking it.",
+    advice=(
+        "For a redirect, point the proxy at its target, or use `ratatoskr run`. "
+        "Otherwise follow the hint in the evidence."
+    ),
 )
 
 

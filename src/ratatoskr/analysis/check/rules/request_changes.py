@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ratatoskr.analysis.check.candidates import Attempt, Candidate
+from ratatoskr.analysis.check.candidates import Attempt, Candidate, name_of
 from ratatoskr.analysis.check.findings import Blame, versions_of
 from ratatoskr.analysis.check.kinds import FindingKind
 from ratatoskr.analysis.check.rules.fields import FIELD_CHANGED
@@ -19,7 +19,7 @@ from ratatoskr.core.records import header_value
 from ratatoskr.core.wire.headers import CHANGING_HEADER_WORDS
 from ratatoskr.dialects.complaints import Complaint
 from ratatoskr.dialects.vendors import CHANGING_SDK_HEADER_WORDS, session_of
-from ratatoskr.timeline.context import label_of, preview
+from ratatoskr.timeline.context import preview
 from ratatoskr.timeline.request import Origin, TurnRequest
 from ratatoskr.timeline.turn import Turn
 
@@ -28,18 +28,44 @@ REFUSED_CHANGE = FindingKind(
     group="history",
     severity="error",
     title="the server refuses something that is new in this request",
-    cause="It took the request before, which did not have this.",
-    advice="Undo or mend this change.",
-    manual="For the parameter, header or part that the server names, or the only one that differs.",
+    explanation="""
+        The server accepted one request of this conversation and refused a later one. The finding points to the
+        parameter, header or message that changed between them. It is the one that the server's error names, or the
+        only one that differs.
+    """,
+    example="""
+        request
+          user: When is high tide?
+        reply
+          assistant: At noon.
+        request
+          temperature: 3    <-- this is new
+          (the conversation so far)
+          user: And the wind?
+        reply 400
+          error: Bad request.
+    """,
+    cause="The server accepted an earlier request of this conversation, which did not have this change.",
+    advice="Undo the change, or correct it as the server's message asks.",
     persists=True,
 )
 CONTEXT_OVERFLOW = FindingKind(
     code="context-overflow",
     group="history",
     severity="error",
-    title="the request has outgrown the model's context",
-    cause="Nothing limits the size of results or of the history.",
-    advice="Cap or summarise the largest part, or compact sooner.",
+    title="the request is too large for the model's context",
+    explanation="""
+        The server refused the request because of its size. A history only grows, so every later request fails too
+        until something is removed. The finding points to the largest part.
+    """,
+    example="""
+        request
+          user: «The harbour rules are long.  × 400»
+        reply 400
+          error: This model's maximum context length is 2048 tokens.
+    """,
+    cause="The history or a tool's result has grown past what the model can read.",
+    advice="Shorten or summarise the largest part, or compact the history sooner.",
     persists=True,
 )
 REFUSED_PART = FindingKind(
@@ -47,9 +73,19 @@ REFUSED_PART = FindingKind(
     group="history",
     severity="error",
     title="the server refuses one part of the request",
-    cause="This server or model does not take it.",
-    advice="Mend it, or leave it out.",
-    manual="For what the server names, when no other cause fits.",
+    explanation="""
+        The server's error names a field or a header of the request, and the finding shows what was sent there. It is
+        reported when `check` finds no more specific cause. Sending the same request again will not help.
+    """,
+    example="""
+        request
+          top_k: 1
+          user: When is high tide?
+        reply 400
+          error: Unsupported parameter: 'top_k'.
+    """,
+    cause="This server or model does not accept the request with this field or header as it is.",
+    advice="Correct it as the server's message asks, or leave it out.",
     persists=True,
 )
 
@@ -75,7 +111,7 @@ def changed_parameters(attempt: Attempt, accepted: Turn) -> Iterator[Candidate]:
         versions = versions_of(_as_json(old), _as_json(new))
         yield Candidate(
             kind=REFUSED_CHANGE,
-            evidence=f"{pointer} differs from turn {accepted.number}",
+            evidence=f"{pointer} differs from turn {accepted.number}, which the server accepted",
             blame=Blame(pointer, versions=versions, repair=(undo,) if is_in_body else ()),
             names=(name, new) if isinstance(new, str) else (name,),
         )
@@ -92,7 +128,7 @@ def changed_headers(attempt: Attempt, accepted: Turn) -> Iterator[Candidate]:
         is_credential = bool(_CREDENTIAL.search(name))
         if old.get(name) == new.get(name) or (is_credential and name in new):
             continue
-        how = "differs from turn" if name in new else "is gone, and was in turn"
+        how = "differs from turn" if name in new else "is missing, but was sent in turn"
         yield Candidate(
             kind=REFUSED_CHANGE,
             evidence=f"the header {name} {how} {accepted.number}",
@@ -120,7 +156,7 @@ def changed_types(attempt: Attempt, accepted: Turn) -> Iterator[Candidate]:
     for pointer, path, value in _fields(attempt.turn):
         if path in known and _type_of(value) not in known[path]:
             name, types = path.rpartition("/")[2], " or ".join(sorted(known.pop(path)))
-            evidence = f"`{name}` is {_type_of(value)}, where turn {accepted.number} had only {types}"
+            evidence = f"`{name}` is {_type_of(value)}, but in turn {accepted.number} it was always {types}"
             yield Candidate(kind=REFUSED_CHANGE, evidence=evidence, blame=Blame(pointer), names=(name,))
 
 
@@ -160,7 +196,7 @@ def unsent_field(attempt: Attempt, complaint: Complaint) -> Candidate | None:
             origin = Origin(parent.number, position, streamed=True)
             return Candidate(
                 kind=FIELD_CHANGED,
-                evidence=f"`{name}` of what turn {parent.number} streamed is not sent back",
+                evidence=f"the field `{name}` from the reply in turn {parent.number} was not sent back",
                 blame=Blame("", origin, versions_of(jsontext.display(value), None)),
             )
     return None
@@ -181,8 +217,8 @@ def new_part_at(request: TurnRequest, place: str) -> Candidate | None:
         pointer = request.elements[index].pointer
         if is_within(place, pointer) or is_within(pointer, place):
             origin, part = request.origin(index), request.digests[index]
-            source = f"that turn {origin.turn} streamed" if origin.streamed else "that this request adds"
-            evidence = f"the server names the {label_of(part)} part {source}: {jsontext.dumps(preview(part))}"
+            source = f"from turn {origin.turn}" if origin.streamed else "that this request adds"
+            evidence = f"the server's error points to {name_of(part)} {source}: {jsontext.dumps(preview(part))}"
             return Candidate(kind=REFUSED_CHANGE, evidence=evidence, blame=Blame(place, origin))
     return None
 
@@ -205,7 +241,9 @@ def field_at(request: TurnRequest, place: str | None) -> Candidate | None:
     value = jsontext.dumps(lookup(request.json, place))
     is_parameter = lookup(request.parsed.parameters, place) is not None
     blame = Blame(place, repair=(JsonEdit("drop", place),) if is_parameter else ())
-    return Candidate(kind=REFUSED_PART, evidence=f"{place} is {value[:120]}", blame=blame)
+    return Candidate(
+        kind=REFUSED_PART, evidence=f"the server's error points to {place}, which is {value[:120]}", blame=blame
+    )
 
 
 def value_not_allowed(request: TurnRequest, complaint: Complaint) -> Candidate | None:
@@ -219,7 +257,10 @@ def value_not_allowed(request: TurnRequest, complaint: Complaint) -> Candidate |
     for values in places.values():
         others = [value for value in values if value not in complaint.words]
         if len(others) == 1 < len(values):
-            evidence = f"{values[others[0]]} is {jsontext.dumps(others[0][:120])}, which the server does not list"
+            evidence = (
+                f"{values[others[0]]} is {jsontext.dumps(others[0][:120])}, "
+                "which is not among the values that the server allows"
+            )
             return Candidate(kind=REFUSED_PART, evidence=evidence, blame=Blame(values[others[0]]))
     return None
 
@@ -230,8 +271,8 @@ def overflow(request: TurnRequest) -> Candidate:
     index = sizes.index(max(sizes))
     size, share = units.size(sizes[index]), sizes[index] / max(sum(sizes), 1)
     evidence = (
-        f"{units.counted(len(sizes), 'part')} hold {units.size(sum(sizes))}; the largest is the "
-        f"{label_of(request.digests[index])} part, with {size} ({share:.0%})"
+        f"the request holds {units.size(sum(sizes))} in {units.counted(len(sizes), 'part')}; the largest is "
+        f"{name_of(request.digests[index])}, with {size} ({share:.0%})"
     )
     if limit := request.demands.limit:
         evidence += f", and {limit.value:,} tokens are set aside for the reply"

@@ -12,9 +12,24 @@ NOT_IN_RECORDING = FindingKind(
     group="program",
     severity="error",
     title="a rerun sent a request that its recording cannot answer",
-    cause="The program did not do what it did when it was recorded. The error that it got came from the rerun.",
+    explanation="""
+        A rerun answers your program's requests from a recording. This request matches none of the recorded ones, so
+        your code, prompt or data has changed. The finding shows how it differs from the nearest one.
+
+        Only the first such request is reported, because the others usually follow from it.
+    """,
+    example="""
+        request
+          user: When is low tide?
+        (in the recording, the user asked about high tide)
+        reply 424
+          error: ratatoskr: the recording cannot answer this request
+    """,
+    cause=(
+        "The program behaved differently from when it was recorded. "
+        "The error that it got came from the rerun, not a server."
+    ),
     advice="Undo the change. If you meant it, accept it with `ratatoskr rerun FILE --update -- COMMAND`.",
-    manual="Only the first such request is reported, because the others usually follow from it.",
     shows_bytes=False,
     survives_gap=True,
 )

@@ -19,45 +19,98 @@ PAID_TWICE = FindingKind(
     code="paid-twice",
     group="outcome",
     severity="warning",
-    title="a request is sent again while the server may still be working on it",
-    cause="The client's timeout is shorter than the model needs, and its retry starts the work anew. Both are billed.",
-    advice="Raise the timeout or stream the reply, and lower the SDK's retries.",
+    title="the same request was sent twice, and both may be billed",
+    explanation="""
+        The client gave up on a slow request and sent it again, retried one that had succeeded, or sent two copies at
+        once. The server may do the work both times and charge for both.
+    """,
+    example="""
+        request
+          user: When is high tide?
+        (3 seconds pass)
+        (the client hangs up)
+        request
+          user: When is high tide?
+        reply
+          assistant: At noon.
+    """,
+    cause="The client's timeout is shorter than the model needs, so it retries while the server is still working.",
+    advice="Raise the timeout or stream the reply, and lower the SDK's number of retries.",
     when={
-        "at once": ("A handler or an effect runs twice, or a gateway hedges. Both are billed.", "Send it once."),
+        "at once": (
+            "A handler or a UI effect runs twice, or a gateway sends a second copy to get a faster answer.",
+            "Find what sends the second copy, and send the request only once.",
+        ),
     },
-    manual=(
-        "When the client gave up on the same request after 2 s or more, retried one that had succeeded, or sent "
-        "just two at once."
-    ),
     persists=True,
 )
 FUTILE_RETRY = FindingKind(
     code="futile-retry",
     group="outcome",
     severity="warning",
-    title="a retry cannot succeed",
-    cause="The client retries every error alike.",
-    advice="Retry only 408, 409, 429 and 5xx, and wait as `Retry-After` says.",
-    manual="For a third try of a refused request, or one that comes before `Retry-After`.",
+    title="the client retries when a retry cannot help",
+    explanation="""
+        The client keeps sending a request that the server refused as invalid, or it retries sooner than the server
+        asked. That delays the real error and uses up your rate limit.
+    """,
+    example="""
+        request
+          user: When is high tide?
+        reply 429
+          header retry-after: 30
+          error: Slow down.
+        request    <-- sent at once, not after 30 seconds
+          user: When is high tide?
+        reply 429
+          error: Slow down.
+    """,
+    cause="The client retries every error in the same way, whatever the server says.",
+    advice="Retry only after 408, 409, 429 and 5xx, and wait as long as `Retry-After` says.",
     persists=True,
 )
 RETRY_STORM = FindingKind(
     code="retry-storm",
     group="outcome",
     severity="warning",
-    title="retries in several layers multiply",
-    cause="Each layer retries all the tries of the layer below it, which adds load to a server that is failing.",
+    title="one failing request is retried many times",
+    explanation="""
+        Your application, its SDK and a gateway may each retry a failed request. Their attempts multiply: three in
+        each of two layers make nine. The user waits longer for the error, and the server has more trouble recovering.
+    """,
+    example="""
+        request
+          header x-stainless-retry-count: 0
+          user: When is high tide?
+        reply 503
+        request    <-- the SDK retries
+          header x-stainless-retry-count: 1
+          user: When is high tide?
+        reply 503
+        request
+          header x-stainless-retry-count: 2
+          user: When is high tide?
+        reply 503
+        request    <-- the application's own loop starts again
+          header x-stainless-retry-count: 0
+          user: When is high tide?
+        reply 503
+        request
+          header x-stainless-retry-count: 1
+          user: When is high tide?
+        reply 503
+        request
+          header x-stainless-retry-count: 2
+          user: When is high tide?
+        reply 503
+    """,
+    cause="Several layers each retry, so their attempts multiply and add load to a server that is already failing.",
     advice="Retry in one layer only. Set the SDK's retries to 0, or remove the loop around it, and limit the total.",
     when={
         "one layer": (
-            "A loop has no small limit, or it calls an SDK that retries too and does not say so.",
+            "A retry loop has a high limit or none, or it calls an SDK that also retries without saying so.",
             "Retry in one layer only, and give up after a few tries.",
         ),
     },
-    manual=(
-        "When a failing request is sent 6 times or more by two layers (the application, an SDK, a gateway or a "
-        "service), or 12 times by any."
-    ),
 )
 
 _STORM_OF_LAYERS, _STORM_OF_ONE_LAYER = 6, 12  # tries
@@ -76,13 +129,15 @@ class Retries(RunRule):
         status = stream.response.status if stream.response else 0
         if (patience := _time_until_given_up(earlier, turn, position)) is not None:
             if patience >= _SHORTEST_TIMEOUT:
-                evidence = f"turn {earlier.number} was given up after {units.duration(patience)}, then sent again"
+                evidence = (
+                    f"the client gave up on turn {earlier.number} after {units.duration(patience)}, and sent it again"
+                )
                 self.findings.add(PAID_TWICE, evidence, turn.position, known=position)
         elif earlier.status_at(position) == "done" and is_a_retry(turn.request.headers):
-            evidence = f"this retries turn {earlier.number}, which the server had answered in full"
+            evidence = f"this request retries turn {earlier.number}, which the server had answered in full"
             self.findings.add(PAID_TWICE, evidence, turn.position, known=position)
         elif view.status == "done" and self._are_just_two_at_once(turn, earlier, position):
-            evidence = f"this is the same as turn {earlier.number}, which was still running"
+            evidence = f"this request is the same as turn {earlier.number}, which was still running"
             self.findings.add(PAID_TWICE, evidence, turn.position, known=position, case="at once")
         elif evidence := _why_futile(turn, view, earlier, status, position):
             self.findings.add(FUTILE_RETRY, evidence, turn.position, known=position)
@@ -249,11 +304,18 @@ def _why_futile(retry: Turn, view: TurnView, earlier: Turn, status: int, positio
         first = _same_request_before(earlier, position)
         if first:
             was_refused = first.status_at(position) == "error"
-            return f"the same request got {status} in turns {first.number} and {earlier.number}" if was_refused else ""
+            return (
+                f"the same request was already refused with {status} in turns {first.number} and {earlier.number}"
+                if was_refused
+                else ""
+            )
     response, waited = earlier.streams_at(position)[-1].response, _pause_between(earlier, retry, position)
     if response is None or waited is None:
         return ""
     seconds = header_value(response.headers, "retry-after")
     if seconds.isdecimal() and len(seconds) < 9 and 0 <= waited < (int(seconds) - 1) * 1e6:
-        return f"turn {earlier.number} was told to wait {seconds} s, and this came after {units.duration(waited)}"
+        return (
+            f"in turn {earlier.number} the server asked for a wait of {seconds} s, "
+            f"but the retry came after {units.duration(waited)}"
+        )
     return ""

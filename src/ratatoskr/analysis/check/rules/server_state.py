@@ -17,16 +17,33 @@ STALE_REFERENCE = FindingKind(
     code="stale-reference",
     group="history",
     severity="warning",
-    title="the request names something that the server does not hold",
-    cause="The reply or item was not stored, or the id is of another kind of thing.",
-    advice="Store the replies, or send their content (with encrypted reasoning) in place of ids.",
+    title="the request refers to an outdated or unknown id",
+    explanation="""
+        Some APIs keep the conversation on the server, and each request names the reply or task that it continues.
+        This request names one that the server does not have, or keeps naming an old one. The request is refused, or
+        the model forgets the turns in between.
+    """,
+    example="""
+        request POST /v1/responses {"previous_response_id": "resp_1", "input": "And the wind?"}
+        reply 400
+          error: Previous response with id 'resp_1' not found.
+    """,
+    cause="The server never stored that reply or item, or the id belongs to a different kind of object.",
+    advice="Let the server store its replies, or send their content (with encrypted reasoning) instead of their ids.",
     when={
-        "fork": ("The id of the latest reply is never saved, so the model forgets each turn.", "Name the latest."),
-        "forgotten": (
-            "It stores nothing, it restarted, or another replica or key took the request.",
-            "Send the history itself.",
+        "fork": (
+            "The application never saves the id of the latest reply, "
+            "so the model forgets every turn since the one it names.",
+            "Save the id of each reply, and send the latest one with the next request.",
         ),
-        "ended": ("A task that has ended takes no more messages.", "Name only its context."),
+        "forgotten": (
+            "The server stores nothing or has restarted, or the request went to another replica or used another key.",
+            "Send the whole history instead of an id.",
+        ),
+        "ended": (
+            "A task that has ended accepts no more messages.",
+            "Send the id of the task's context, and leave out the id of the task.",
+        ),
     },
     persists=True,
 )
@@ -34,11 +51,30 @@ PAUSE_IGNORED = FindingKind(
     code="pause-ignored",
     group="history",
     severity="warning",
-    title="a paused reply is never taken up",
-    cause="The client takes the pause for the end, so the work stays half done.",
-    advice="Send the reply back as it is, with nothing after it.",
+    title="a paused reply is never continued",
+    explanation="""
+        A server can pause a long reply or a task, and expects the client to continue it. This client moved on to a
+        new message, so the paused work was never finished.
+    """,
+    example="""
+        request POST /v1/messages
+          user: Search for the tide table.
+        reply {"type": "message", "role": "assistant", "content": [{"type": "text", "text": "I will search."}],
+            "stop_reason": "pause_turn", "usage": {"input_tokens": 9, "output_tokens": 5}}
+        request POST /v1/messages
+          user: Search for the tide table.
+          assistant: I will search.
+          user: Thanks.    <-- the search has not finished
+        reply {"type": "message", "role": "assistant", "content": [{"type": "text", "text": "Gladly."}],
+            "stop_reason": "end_turn", "usage": {"input_tokens": 20, "output_tokens": 3}}
+    """,
+    cause="The client treats the pause as the end of the reply, so the work stays half done.",
+    advice="Send the paused reply back as it is, with no new message after it.",
     when={
-        "task": ("The answer does not name the task that waits, so it starts another.", "Send the task's id."),
+        "task": (
+            "The user's answer does not name the task that is waiting for it, so it starts a new task.",
+            "Send the waiting task's id with the answer.",
+        ),
     },
     persists=True,
 )
@@ -46,11 +82,30 @@ SESSION_CHANGED = FindingKind(
     code="session-changed",
     group="history",
     severity="warning",
-    title="a conversation does not keep its session",
-    cause="The id is made anew for each request or left out, so the server's memory, routing and cache start afresh.",
-    advice="Make it once for a conversation.",
+    title="the session id changes within a conversation",
+    explanation="""
+        Servers use a session id to find a conversation's memory and cache, and to route it to the same machine. This
+        request continues a conversation with a different id or none, so the server treats it as new.
+    """,
+    example="""
+        request
+          header session-id: s1
+          user: When is high tide?
+        reply
+          assistant: At noon.
+        request    <-- the header is gone
+          (the conversation so far)
+          user: And the wind?
+        reply
+          assistant: It is calm.
+    """,
+    cause="The application makes a new session id for each request, or leaves the id out.",
+    advice="Make one id for each conversation, and send it with every request.",
     when={
-        "echo": ("The server's header routes the rest of a tool loop.", "Send it back until the next question."),
+        "echo": (
+            "The server sent this header to route the rest of the tool loop, and the client does not return it.",
+            "Send the header back with every request until the user's next question.",
+        ),
     },
     persists=True,
 )
@@ -78,7 +133,7 @@ class Forks(RequestRule):
             first, second, third = followers[-3:]
             yield Candidate(
                 kind=STALE_REFERENCE,
-                evidence=f"turns {first}, {second} and {third} all carry on from turn {parent.number}",
+                evidence=f"turns {first}, {second} and {third} all continue from turn {parent.number}",
                 blame=Blame(place),
                 case="fork",
                 if_accepted="warning",
@@ -95,7 +150,7 @@ class StaleReferences(RequestRule):
             why, case = _why_unknown(attempt, previous)
             yield Candidate(
                 kind=STALE_REFERENCE,
-                evidence=f"it continues {previous}: {why}",
+                evidence=f"the request continues {previous}; {why}",
                 blame=Blame(_place_of(attempt.request, previous)),
                 case=case,
                 topics=("reference",),
@@ -114,13 +169,13 @@ def _why_unknown(attempt: Attempt, previous: str) -> tuple[str, str]:
         for turn in attempt.recent_turns():
             if previous in _item_ids(turn, position):
                 return f"that is an item in turn {turn.number}, not a reply", ""
-        return "no reply here has that id", ""
+        return "no reply in this recording has that id", ""
     if parent.request.parsed.parameters.get("store") is False:
         return f"turn {parent.number} asked for it not to be stored", ""
     if parent.status_at(position) != "done":
-        return "that reply did not end well", ""
+        return "that reply failed or was cut short", ""
     if not attempt.is_same_server(parent):
-        return "it was on another server", ""
+        return "that reply came from another server", ""
     return f"the same server gave that id in turn {parent.number}", "forgotten"
 
 
@@ -132,7 +187,7 @@ def _ended_tasks(attempt: Attempt) -> Iterator[Candidate]:
         if place := _place_of(request, task):
             yield Candidate(
                 kind=STALE_REFERENCE,
-                evidence=f"{task} ended in turn {parent.number}",
+                evidence=f"the request names {task}, which ended in turn {parent.number}",
                 blame=Blame(place, Origin(parent.number, position, streamed=True)),
                 case="ended",
                 topics=("reference",),
@@ -168,7 +223,7 @@ class IgnoredPauses(RequestRule):
         if finish_meaning(reason) == finish_meaning("pause_turn"):
             yield Candidate(
                 kind=PAUSE_IGNORED,
-                evidence=f"turn {paused.number} finished with {reason}, and user text follows it",
+                evidence=f"turn {paused.number} finished with {reason}, but this request adds a user message",
                 blame=Blame(request.pointer(user_text), origin),
                 if_accepted="warning",
                 is_fatal=True,
@@ -178,7 +233,9 @@ class IgnoredPauses(RequestRule):
         if tasks and not any(_place_of(request, task) for task in tasks):
             yield Candidate(
                 kind=PAUSE_IGNORED,
-                evidence=f"turn {paused.number} finished with {reason}, and this does not name {min(tasks)}",
+                evidence=(
+                    f"turn {paused.number} finished with {reason}, but this request does not name the task {min(tasks)}"
+                ),
                 blame=Blame(request.parsed.sections[0].pointer, origin),
                 case="task",
                 if_accepted="warning",
@@ -227,7 +284,7 @@ def _changed_session_headers(request: TurnRequest, parent: Turn) -> Iterator[Can
     old, new = conversation_headers(parent.request.headers), conversation_headers(request.headers)
     for name, value in old.items():
         if name not in new:
-            evidence = f"the header {name} of turn {parent.number} is gone"
+            evidence = f"the header {name} is missing, but was sent in turn {parent.number}"
         elif value != new[name] and value != older.get(name, value):
             evidence = f"the header {name} differs on every turn"
         else:
@@ -244,7 +301,7 @@ def _headers_not_echoed(request: TurnRequest, parent: Turn) -> Iterator[Candidat
         if header_value(response.headers, name) and not header_value(request.headers, name):
             yield Candidate(
                 kind=SESSION_CHANGED,
-                evidence=f"the header {name} that turn {parent.number} was given is not sent back",
+                evidence=f"the header {name} that the server sent in turn {parent.number} is not sent back",
                 blame=Blame("", Origin(parent.number, parent.position)),
                 case="echo",
                 if_accepted="warning",
@@ -260,7 +317,7 @@ def _changed_session_in_body(request: TurnRequest, parent: Turn) -> Iterator[Can
         origin = Origin(parent.number, parent.position)
         yield Candidate(
             kind=SESSION_CHANGED,
-            evidence=f"it has the history of turn {parent.number}, but another id",
+            evidence=f"the request continues turn {parent.number}, but has a different session id",
             blame=Blame(pointer, origin, versions_of(old, new), (JsonEdit("set", pointer, old),)),
             if_accepted="warning",
         )

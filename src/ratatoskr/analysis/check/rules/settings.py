@@ -17,23 +17,54 @@ SETTING_IGNORED = FindingKind(
     code="setting-ignored",
     group="contract",
     severity="note",
-    title="this server does not read a setting of the request",
-    cause="The setting belongs to another API, and the server drops what it does not know without an error.",
-    advice="Use this API's own name and place for it, or the API that has it.",
-    manual="From what is known of each server. A warning for the size of the context, which is then the default.",
+    title="this server ignores a setting of the request",
+    explanation="""
+        This server is known not to read the setting where the request puts it. It reports no error, and uses its
+        default.
+
+        It is a warning for the size of the context, because a default that is too small cuts long prompts.
+    """,
+    example="""
+        request POST /api/chat
+          model: qwen3
+          stream: false
+          num_ctx: 32768    <-- Ollama reads this only inside "options"
+          options: {}
+          user: When is high tide?
+        reply {"model": "qwen3", "created_at": "2026-01-01T00:00:00Z", "done": true, "done_reason": "stop",
+            "message": {"role": "assistant", "content": "At noon."}}
+    """,
+    cause="The setting belongs to another API or another place in the request, and the server silently drops it.",
+    advice="Use the name and place that this API has for the setting, or switch to the API that supports it.",
     persists=True,
 )
 SETTING_LOST = FindingKind(
     code="setting-lost",
     group="history",
     severity="note",
-    title="a setting is left out of the request that brings back a tool's result",
-    cause="The follow-up request is built in another place, which is not given the caller's settings.",
+    title="a setting is dropped after a tool call",
+    explanation="""
+        One request set a response format, an output limit, a context size or stop sequences, and the next one, which
+        sends a tool's result, does not. The model's final answer is then written without that setting.
+
+        It is a warning if the answer is then not JSON, or is cut short.
+    """,
+    example="""
+        request
+          tools: tide
+          response_format: {"type": "json_object"}
+          user: When is high tide?
+        reply
+          call c1: tide {}
+        request    <-- response_format is gone
+          tools: tide
+          (the conversation so far)
+          result c1: 12:00
+        reply
+          assistant: At noon.
+    """,
+    cause="The request that sends the tool's result is built by other code, which is not given the original settings.",
     advice="Pass the same settings to every request of a tool loop.",
-    manual=(
-        "For the answer's format, the output limit, the context size and stop sequences. A warning if the answer is "
-        "then not JSON, or a limit stops it."
-    ),
     persists=True,
 )
 

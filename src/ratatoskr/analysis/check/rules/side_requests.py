@@ -25,15 +25,34 @@ DONE_TWICE = FindingKind(
     group="outcome",
     severity="warning",
     title="a tool's action may have been carried out twice",
-    cause="The first try got no answer, so it was taken for a failure. The server may have carried it out anyway.",
-    advice="Send an idempotency key, or look whether the first try took effect before you try again.",
+    explanation="""
+        A tool sent the same POST twice with no idempotency key, either after a timeout or for a single call. The
+        server may have acted on both, so a customer could get two orders, two emails or two charges.
+    """,
+    example="""
+        request
+          tools: book_berth
+          user: Book berth 7.
+        reply
+          call c1: book_berth {"berth": 7}
+        request POST /bookings {"berth": 7}
+        (it goes to the tool's server)
+        reply 504    <-- the berth may be booked anyway
+        request POST /bookings {"berth": 7}
+        (it goes to the tool's server)
+        reply 200 {"id": 2}
+    """,
+    cause=(
+        "The first attempt got no answer, so the tool treated it as a failure. "
+        "The server may have carried it out anyway."
+    ),
+    advice="Send an idempotency key, or check whether the first attempt took effect before you retry.",
     when={
         "one call": (
-            "The application ran one call twice, as when two handlers see it or a step is resumed from its start.",
-            "Run each call once, by its id.",
+            "The application ran one tool call twice, perhaps because two handlers saw it or a step was restarted.",
+            "Remember the ids of the calls that have run, and run each only once.",
         ),
     },
-    manual="When a tool sends the same POST again after a timeout, or twice for one call, with no idempotency key.",
     persists=True,
 )
 

@@ -28,40 +28,63 @@ STALL = FindingKind(
     group="timing",
     severity="warning",
     title="the stream stalled",
-    cause="Not a byte came, so the server's loop was blocked or its request was preempted, or the network stopped.",
+    explanation="""
+        The stream went silent for seconds, much longer than its usual gap between tokens. The user sees the answer
+        freeze, and a proxy or a client may time out.
+
+        It is a note where a pause is normal: before the first token, between the parts of a reply, or while a tool
+        runs.
+    """,
+    example="""
+        data: {"choices": [{"delta": {"role": "assistant", "content": "High tide"}}]}
+        data: {"choices": [{"delta": {"content": " is at"}}]}
+        (3 seconds pass)
+        data: {"choices": [{"delta": {"content": " noon."}, "finish_reason": "stop"}]}
+        data: [DONE]
+    """,
+    cause="Nothing at all arrived, so the server was blocked or paused this request, or the network stopped.",
     advice=(
-        "Look for blocking calls and queueing on the server. Send a comment every few seconds to outlast idle timeouts."
+        "Look for blocking calls and queueing on the server. "
+        "Have it send a comment every few seconds, to prevent idle timeouts."
     ),
     when={
         "pings": (
-            "Pings kept coming, so the connection was fine: the model or worker behind the server was stuck.",
-            "Look upstream of whatever sends the pings. They defeat a read timeout, so time the gaps between tokens.",
+            "Pings kept coming, so the connection was fine, and the model or worker behind the server was stuck.",
+            "Look behind whatever sends the pings. "
+            "They stop a read timeout from firing, so time the gaps between tokens.",
         ),
         "hung": (
-            "The server stopped making progress and kept the connection open. The client waited, as nothing timed out.",
-            "Give the client a limit on the time between tokens, then retry. Look for the cause in the server's log.",
+            "The server stopped making progress but kept the connection open, and the client has no timeout for that.",
+            "Give the client a limit on the time between tokens, and retry when it is reached. "
+            "Look for the cause in the server's log.",
         ),
         "waiting": (
-            "A pause is usual here: the model may be queued, reading its prompt, reasoning or using a tool.",
-            "Make sure that every idle timeout on the way is longer than this.",
+            "A pause is normal here: the model may be queued, reading its prompt, reasoning or using a tool.",
+            "Make sure that every idle timeout between the client and the model is longer than this pause.",
         ),
     },
-    manual=(
-        "Reported, once it ends, when only pings (comments, `ping`, `keepalive` and `heartbeat` events, empty "
-        "deltas) follow a delta for 2 s, and 10 times the usual gap. It is a note under 10 s in thinking or "
-        "arguments that a dialect sends in lumps, and under 5 s with no dialect. So is a wait of 5 s where one is "
-        "usual: before the first token, between parts, or while a tool runs."
-    ),
     injected_by=("stall", "merge"),
 )
 IDLE_TIMEOUT = FindingKind(
     code="idle-timeout",
     group="timing",
     severity="warning",
-    title="the stream ended after a round idle time",
+    title="an idle timeout seems to have ended the stream",
+    explanation="""
+        The stream was silent for a round number of seconds, such as 30 or 60, and was then closed. That points to a
+        timeout in a client, a proxy or a load balancer. It will cut off every reply in which the model pauses for
+        that long.
+    """,
+    example="""
+        data: {"choices": [{"delta": {"role": "assistant", "content": "High tide"}}]}
+        (60 seconds pass)
+        (the connection breaks)
+    """,
     cause="An idle timeout fired. nginx and AWS load balancers default to 60 s, and httpx to 5 s.",
-    advice="Find the setting with this value (nginx: `proxy_read_timeout`) and raise it, or send comments while idle.",
-    manual="A round time is a whole number of seconds, and above 10 a multiple of 5.",
+    advice=(
+        "Find the timeout with this value (nginx: "
+        "`proxy_read_timeout`) and raise it, or have the server send comments while idle."
+    ),
     injected_by=("cut",),
 )
 
@@ -132,8 +155,8 @@ class Stalls(TurnRule):
         pings = self._pings_between(start, position)
         if not (pings or turn.parts_at(position)):
             return False  # the model may have been reading or thinking
-        came = f"only {units.counted(pings, 'ping')} or empty deltas" if pings else "silence"
-        evidence = f"{came} for {units.duration(gap)}, until the client left"
+        came = f"only {units.counted(pings, 'ping')} or empty deltas" if pings else "nothing"
+        evidence = f"{came} came for {units.duration(gap)}, until the client hung up"
         self.findings.add(STALL, evidence, start, known=position, case="hung")
         return True
 
@@ -154,7 +177,7 @@ class Stalls(TurnRule):
         if not is_round(idle, is_nginx=server.startswith("nginx")):
             return False
         who = "the client hung up" if how == "client-closed" else "the stream ended"
-        self.findings.add(IDLE_TIMEOUT, f"{who} after {units.duration(idle)} without a byte", position)
+        self.findings.add(IDLE_TIMEOUT, f"{who} after {units.duration(idle)} of silence", position)
         return True
 
     def _judge(self, start: int, end: int) -> None:
@@ -166,7 +189,7 @@ class Stalls(TurnRule):
         if severity is None:
             return
         pings = self._pings_between(start, end)
-        came = f"only {units.counted(pings, 'ping')}" if pings else "silence"
+        came = f"only {units.counted(pings, 'ping')}" if pings else "nothing"
         if (number := timeline.event_number(start)) is not None:
             since = f"after event {number}"
         else:
@@ -174,7 +197,7 @@ class Stalls(TurnRule):
         case = "pings" if pings else ""
         if severity == "note":
             case = "waiting"
-        evidence = f"{came} for {units.duration(gap)} {since}"
+        evidence = f"{came} came for {units.duration(gap)} {since}"
         self.findings.add(STALL, evidence, start, known=end, severity=severity, case=case)
 
     def _severity(self, start: int, end: int, gap: int) -> Severity | None:

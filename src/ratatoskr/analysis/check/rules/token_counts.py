@@ -27,21 +27,46 @@ USAGE_WRONG = FindingKind(
     group="content",
     severity="warning",
     title="the token counts cannot be true",
-    cause="A gateway fills in zeros, counts each event apart, or copies fields from an API that counts otherwise.",
-    advice="Report running totals, as this API defines them. Costs, budgets and a client's compaction depend on them.",
+    explanation="""
+        The usage in the reply contradicts itself or the text that came. Costs and budgets that are worked out from it
+        are wrong, and an agent that compacts its history by these counts does so at the wrong time.
+    """,
+    example="""
+        data: {"choices": [{"delta": {"role": "assistant", "content": "At noon."}, "finish_reason": "stop"}]}
+        data: {"choices": [], "usage": {"prompt_tokens": 0, "completion_tokens": 0}}
+        data: [DONE]
+    """,
+    cause=(
+        "A gateway fills in zeros, counts each event separately, or copies fields from an API that counts differently."
+    ),
+    advice="Make the server report totals for the whole reply, as this API defines them.",
     mark=r'"usage\w*"\s*:\s*(\{[^{}]*)',
 )
 PROMPT_TRUNCATED = FindingKind(
     code="prompt-truncated",
     group="outcome",
     severity="warning",
-    title="the server counts far fewer tokens than the prompt holds",
-    cause="It cut the prompt to fit its context window and did not say so, so the model saw only part of it.",
-    advice="Raise the context size (`num_ctx`, `--ctx-size`), or send less.",
+    title="the server seems to have read only part of the prompt",
+    explanation="""
+        The server counts far fewer input tokens than the request's text needs, or its count stops growing while the
+        conversation grows. Some servers cut a long prompt without an error, and the model then misses instructions or
+        earlier messages.
+    """,
+    example="""
+        request
+          user: «The harbour rules are long.  × 400»
+        reply
+          assistant: They are.
+          usage: {"prompt_tokens": 512}    <-- the prompt has 2,000 words in it
+    """,
+    cause="The server silently cut the prompt to fit its context window, so the model saw only part of it.",
+    advice="Raise the context size (`num_ctx`, `--ctx-size`), or send a shorter prompt.",
     when={
-        "chain": ("It does not add all the earlier turns to a request that names them.", "Send the history."),
+        "chain": (
+            "The request refers to earlier turns by id, and the server does not add all of them to the prompt.",
+            "Send the whole history instead of an id.",
+        ),
     },
-    manual="When the count is under 60% of the prompt's words and signs, or fails to grow with it.",
     persists=True,
 )
 
@@ -62,9 +87,9 @@ class UsageCounts(TurnRule):
         characters = sum(passage.text.length_at(position) for passage in turn.passages("text", position))
         fault = contradiction_in(usage, tokens)
         if tokens.output is not None and characters > _MOST_CHARACTERS_A_TOKEN * max(tokens.output, 0.1):
-            fault = f"{characters:,} characters came, but the output is counted as {tokens.output:,}"
+            fault = f"the reply has {characters:,} characters, but its count of output tokens is {tokens.output:,}"
         elif tokens.input == 0 and characters:
-            fault = "the input is counted as 0"
+            fault = "the count of input tokens is 0"
         if fault:
             self.findings.add(USAGE_WRONG, fault, turn.usage.position_at(position), known=position)
 
@@ -122,7 +147,7 @@ class Truncation(RunRule):
         if counted >= FEWEST_TOKENS_A_WORD * total:
             return
         size = units.size(sum(map(len, texts.values())))
-        evidence = f"it counts {counted:,} tokens in {size} of text, which has {total:,} words and signs"
+        evidence = f"the server counts only {counted:,} tokens for {total:,} words and symbols ({size} of text)"
         if window:
             evidence += f"; the context size is {window.value:,}"
         pointer = window.pointer if window else request.pointer_at(max(words, key=words.__getitem__))
@@ -139,13 +164,17 @@ class Truncation(RunRule):
         added = request.size - parent.request.size
         if _is_stuck_at_the_window(window, before=before, counted=counted, added=added):
             evidence = (
-                f"it counts {before:,} tokens in turn {parent.number}, and {counted:,} with {units.size(added)} more"
+                f"the server counted {before:,} tokens in turn {parent.number}, "
+                f"and counts {counted:,} now that the request is {units.size(added)} longer"
             )
             blame = Blame(window.pointer) if window else None
             self.findings.add(PROMPT_TRUNCATED, evidence, turn.position, known=position, blame=blame)
             return True
         if counted < 0.8 * before - _SMALLEST_LOSS and _should_count_all_earlier_turns(turn, position):
-            evidence = f"it counts {counted:,} tokens, though turn {parent.number}, which it continues, had {before:,}"
+            evidence = (
+                f"the server counts {counted:,} tokens, though turn {parent.number}, which this request continues, "
+                f"had {before:,}"
+            )
             self.findings.add(PROMPT_TRUNCATED, evidence, turn.position, known=position, case="chain")
             return True
         return False

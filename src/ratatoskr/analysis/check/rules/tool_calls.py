@@ -16,15 +16,28 @@ BROKEN_TOOL_ARGUMENTS = FindingKind(
     group="content",
     severity="error",
     title="a tool call's arguments are not a JSON object",
+    explanation="""
+        The application cannot parse the arguments, so it cannot run the tool. If the call stays in the history, many
+        servers refuse every later request.
+
+        It is a note if a limit or a filter stopped the reply. It is not reported if the reply failed or was
+        cancelled.
+    """,
+    example="""
+        request
+          tools: tide
+          user: When is high tide in Oban?
+        reply
+          call c1: tide {'port': 'Oban'}    <-- JSON needs double quotes
+    """,
     cause="The model wrote bad JSON, or the server's tool parser lost, repeated or joined fragments.",
     advice="Turn on strict or grammar-constrained tool calls, and check that the tool parser matches the model.",
     when={
         "limit": (
-            "The reply was stopped, by the token limit or a filter, while the model was writing the call.",
-            "Raise the limit, and look at the finish reason before running a tool.",
+            "A token limit or a content filter stopped the reply while the model was writing the call.",
+            "Raise the output limit, and check the finish reason before you run a tool.",
         ),
     },
-    manual="It is a note if a limit or a filter stopped the reply, and not reported if an error or a cancel did.",
     follows_unread=True,
     injected_by=("repeat",),
 )
@@ -36,7 +49,7 @@ _SHORTEST_RESENT = 2  # characters
 class _Fault(NamedTuple):
     """What is wrong with a call's arguments."""
 
-    words: str
+    words: str  # they follow "the arguments for tide"
     is_unfinished: bool = False  # they only stop short
     second_value_at: int | None = None
 
@@ -70,7 +83,7 @@ class BrokenArguments(TurnRule):
             where = ended
         else:
             where = finishes[0][0] if finishes else call.arguments.position_of(len(raw) - 1)
-        evidence = f"{call.name.at(position) or 'a call'}: {fault.words}"
+        evidence = f"the arguments for {call.name.at(position) or 'a tool'} {fault.words}"
         reason = finishes[-1][1] if finishes else ""
         if finish_meaning(reason).is_short:
             evidence += f" (finish reason: {reason})"
@@ -93,15 +106,15 @@ def _fault_in(raw: str) -> _Fault | None:
     except json.JSONDecodeError as error:
         if error.pos >= len(raw.rstrip()) or error.msg.startswith("Unterminated"):
             ellipsis = "…" if len(raw) > 60 else ""
-            return _Fault(f"they stop short: {ellipsis}{safe_line(raw[-60:])}", is_unfinished=True)
+            return _Fault(f"are incomplete: {ellipsis}{safe_line(raw[-60:])}", is_unfinished=True)
         second = error.pos if error.msg == "Extra data" else None
         what = "more follows the first value" if second else error.msg.removesuffix(" at")
         around = safe_line(raw[max(error.pos - 50, 0) : error.pos + 20])
-        return _Fault(f"{what} at character {error.pos}: {around}", second_value_at=second)
+        return _Fault(f"do not parse ({what} at character {error.pos}): {around}", second_value_at=second)
     except ValueError as error:
-        return _Fault(str(error))
+        return _Fault(f"do not parse: {error}")
     if isinstance(value, str):
-        return _Fault(f"they are a JSON string, as if encoded twice: {safe_line(raw, 60)}")
+        return _Fault(f"are a JSON string, as if encoded twice: {safe_line(raw, 60)}")
     return None
 
 

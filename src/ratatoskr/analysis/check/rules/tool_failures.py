@@ -27,8 +27,25 @@ TOOL_FAILED = FindingKind(
     group="outcome",
     severity="note",
     title="a tool's result is an error",
-    cause="The tool raised, and the application gave the error to the model.",
-    advice="See what the model made of it.",
+    explanation="""
+        A tool reported an error to the model. That is often how it should work, and the model may correct its call.
+        It is noted because a framework shows such errors to nobody but the model.
+    """,
+    example="""
+        request
+          tools: tide
+          user: When is high tide in Obn?
+        reply
+          call c1: tide {"port": "Obn"}
+        request
+          tools: tide
+          (the conversation so far)
+          result c1: Error: no such port
+        reply
+          assistant: Do you mean Oban?
+    """,
+    cause="The tool failed, and the application gave the error to the model.",
+    advice="Read the model's next reply, to see whether it recovered.",
     persists=True,
 )
 TOOL_EXCEPTION = FindingKind(
@@ -36,10 +53,28 @@ TOOL_EXCEPTION = FindingKind(
     group="outcome",
     severity="warning",
     title="a tool crashed, and the model got the exception as its result",
+    explanation="""
+        The tool's result is a stack trace, or an exception that points to a bug, such as `TypeError`. Many frameworks
+        catch these and pass them to the model, so you see only an apology or a made-up answer.
+
+        It is not reported for a tool that runs code or reads files, unless `ratatoskr run` saw the tool itself raise
+        the exception.
+    """,
+    example="""
+        request
+          tools: tide
+          user: When is high tide?
+        reply
+          call c1: tide {}
+        request
+          tools: tide
+          (the conversation so far)
+          result c1: Cannot read properties of undefined (reading 'tides')
+        reply
+          assistant: Sorry, I could not find that.
+    """,
     cause="The tool's code has a bug. Its exception was caught and turned into text, so the run went on.",
-    advice="Fix the tool. For a failure that you expect, return words that the model can act on.",
-    manual="For a stack trace, or an exception such as `TypeError`. Not reported for a tool that runs code or reads "
-    "files, unless the probe saw the tool itself raise it.",
+    advice="Fix the tool. For a failure that you expect, return a message that the model can act on.",
     persists=True,
 )
 SWALLOWED_EXCEPTION = FindingKind(
@@ -47,9 +82,31 @@ SWALLOWED_EXCEPTION = FindingKind(
     group="outcome",
     severity="warning",
     title="a tool raised an exception, and its result does not say so",
+    explanation="""
+        An exception was raised inside a tool, but the result that the model got looks normal. The model then gives a
+        confident answer that is based on a fallback value.
+
+        This is seen only in a Python or Node program that `ratatoskr run` started. It is not reported if your handler
+        names the exception's type.
+    """,
+    example="""
+        request
+          tools: tide
+          user: When is high tide?
+        reply
+          call c1: tide {}
+        (the function tide raises AttributeError: Port has no attribute tides, and the program catches it)
+        request
+          tools: tide
+          (the conversation so far)
+          result c1: No tide today.
+        reply
+          assistant: There is no tide today.
+    """,
     cause="Something caught the exception and carried on, so the model takes a fallback for the real result.",
-    advice="Fix what raised it. Catch only the exceptions that you expect, and tell the model when a tool fails.",
-    manual="It needs the probe. Not reported if the handler names the exception's type.",
+    advice=(
+        "Fix the code that raised it. Catch only the exceptions that you expect, and tell the model when a tool fails."
+    ),
     persists=True,
 )
 
@@ -134,12 +191,12 @@ def _verdict(call: ToolCallView, told: Raised | None, untold: Raised | None) -> 
     if told and _is_a_bug(told):
         return _Verdict(TOOL_EXCEPTION, call.name, f"raised {describe_exception(told)}", told)
     if _is_an_exception(text) and not _relays_output(call):
-        return _Verdict(TOOL_EXCEPTION, call.name, f"gave {_shown(text)}", told or untold)
+        return _Verdict(TOOL_EXCEPTION, call.name, f"returned {_shown(text)}", told or untold)
     if untold and _is_swallowed(untold, call):
-        what = f"raised {describe_exception(untold)}, and gave {_shown(text)}"
+        what = f"raised {describe_exception(untold)}, but returned {_shown(text)}"
         return _Verdict(SWALLOWED_EXCEPTION, call.name, what, untold)
     if told or has_failed(call):
-        return _Verdict(TOOL_FAILED, call.name, f"gave {_shown(text)}", told or untold)
+        return _Verdict(TOOL_FAILED, call.name, f"returned {_shown(text)}", told or untold)
     return None
 
 

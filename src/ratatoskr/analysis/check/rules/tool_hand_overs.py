@@ -287,7 +287,7 @@ class ListedToolHandOvers(RunRule):
         offered = replace(tool_of(element), name=tool.name)
         hand_over = HandOver(
             case="listing",
-            source=f"the server's list in turn {listing}",
+            source=f"the server's list of tools in turn {listing}",
             carrier="the MCP client",
             given=Parcel([piece_of_tool(tool)]),
             received=Parcel([piece_of_tool(offered, element.pointer)]),
@@ -303,7 +303,7 @@ class ListedToolHandOvers(RunRule):
         listing, _ = next(iter(self._listed.values()))
         hand_over = HandOver(
             case="listing",
-            source=f"the server's list in turn {listing}",
+            source=f"the server's list of tools in turn {listing}",
             carrier="the MCP client, which sent no tools at all,",
             given=Parcel([piece_of_tool(tool) for _, tool in self._listed.values()]),
             received=Parcel([piece for element in turn.request.elements for piece in pieces_of(element)]),

@@ -24,19 +24,37 @@ TOOLS_WITHDRAWN = FindingKind(
     code="tools-withdrawn",
     group="history",
     severity="warning",
-    title="tools are withdrawn while the model still wants them",
+    title="tools were removed while the model still needed them",
+    explanation="""
+        An earlier request offered tools that this one does not. The model still sees calls in the history, so it
+        tries to make another.
+
+        It is reported only if the reply shows harm: it calls the missing tool, writes a call as text, is empty, or
+        says that it has no tools.
+    """,
+    example="""
+        request
+          tools: tide, wind
+          user: Can I sail at high tide?
+        reply
+          call c1: tide {}
+        request    <-- the tools are gone
+          (the conversation so far)
+          result c1: At noon.
+        reply
+          assistant: I have no tools to find the wind.
+    """,
     cause=(
-        "A step limit removed the tools without telling the model, or only the first request is given them. "
-        "The history shows calls, so the model tries another."
+        "A step limit removed the tools without telling the model, "
+        "or the application sends them only in the first request."
     ),
     advice="Send the tools with every request. To end a loop, add a message that says that no more calls can be made.",
     when={
         "some": (
             "The tool was removed, but the history or the prompt still shows it to the model.",
-            "Keep the tool on offer, or tell the model that it is gone.",
+            "Keep offering the tool, or tell the model that it is gone.",
         ),
     },
-    manual="When the reply then calls the tool, writes a call as text, is empty, or says that it has no tools.",
     persists=True,
 )
 TOOL_CHOICE_STUCK = FindingKind(
@@ -44,11 +62,36 @@ TOOL_CHOICE_STUCK = FindingKind(
     group="history",
     severity="warning",
     title="the tool choice forces a call on every turn",
-    cause="It was meant for the first request, and is sent again with each result, so the model can never answer.",
-    advice='Set it back to "auto" once the tool has been called, or offer a tool with which the model can finish.',
-    manual=(
-        "When 3 requests in a row force the same tool though it succeeded. If any tool will do, when a call is "
-        "repeated and no tool is for finishing."
+    explanation="""
+        Request after request forces the model to call a tool, although it already has the result. The model is never
+        allowed to answer, so the loop runs until it reaches a step limit.
+    """,
+    example="""
+        request
+          tools: tide
+          tool_choice: required
+          user: When is high tide?
+        reply
+          call c1: tide {}
+        request
+          tools: tide
+          tool_choice: required    <-- this should now be "auto"
+          (the conversation so far)
+          result c1: At noon.
+        reply
+          call c2: tide {}
+        request
+          tools: tide
+          tool_choice: required
+          (the conversation so far)
+          result c2: At noon.
+        reply
+          call c3: tide {}
+    """,
+    cause="The tool choice was meant for the first request, but it is sent again with each result.",
+    advice=(
+        'Set the tool choice back to "auto" once the tool has been called, '
+        "or offer a tool with which the model can finish."
     ),
     persists=True,
 )
@@ -94,7 +137,7 @@ class WithdrawnTools(RunRule):
 
     def _report(self, name: str, withdrawal: _Withdrawal, words: str, turn: Turn, position: int) -> None:
         has_others = bool(turn.request.tools)
-        lack = f"no longer offers {name}" if has_others else f"has no tools, where earlier turns had {name}"
+        lack = f"no longer offers {name}" if has_others else f"has no tools, though earlier turns offered {name}"
         since = "" if withdrawal.turn is turn else f"since turn {withdrawal.turn.number}, "
         change = withdrawal.change
         self.findings.add(

@@ -22,16 +22,29 @@ SESSION_LOST = FindingKind(
     code="session-lost",
     group="grammar",
     severity="warning",
-    title="a request is outside the session that the server opened",
-    cause="The client, a proxy or CORS dropped the session header.",
-    advice="Send the header with every request. For a browser, list it in `Access-Control-Expose-Headers`.",
+    title="the MCP session was lost",
+    explanation="""
+        An MCP server gave the client a session id, which every later request must carry. This request lacks the id,
+        or the server no longer knows it. The server's tools cannot be used until the client starts a new session.
+    """,
+    example="""
+        request POST /mcp {"jsonrpc": "2.0", "id": 1, "method": "ping"}
+        reply {"jsonrpc": "2.0", "id": 1, "result": {}}
+          header mcp-session-id: s1
+        request POST /mcp {"jsonrpc": "2.0", "id": 2, "method": "tools/list"}    <-- it has no session id
+        reply 400 {"jsonrpc": "2.0", "id": 2, "error": {"code": -32600, "message": "Missing session ID"}}
+    """,
+    cause="The client or a proxy dropped the session header, or CORS hid it from a browser.",
+    advice="Send the session header with every request. For a browser, list it in `Access-Control-Expose-Headers`.",
     when={
         "forgotten": (
             "The server restarted, the session expired, or another replica answered.",
-            "Initialise again on a 404. Behind a balancer, use sticky sessions or a stateless server.",
+            "Make the client initialise again after a 404. "
+            "Behind a load balancer, use sticky sessions or a stateless server.",
         ),
         "wrong status": (
-            "The session expired or the server restarted. A client starts a new session only after a 404.",
+            "The session expired or the server restarted. "
+            "Clients start a new session only after a 404, so this one is stuck.",
             "Make the server answer 404 to a session that it does not know, or initialise again on this error too.",
         ),
     },
@@ -41,17 +54,37 @@ UNSTRUCTURED_RESULT = FindingKind(
     code="unstructured-result",
     group="grammar",
     severity="warning",
-    title="a result lacks the structure that its tool declares",
-    cause="The tool is listed with an output schema, but returns only text or other fields, so clients raise.",
-    advice="Return structured content that fits the schema, or list the tool without one.",
+    title="an MCP result does not match its tool's output schema",
+    explanation="""
+        An MCP tool that is listed with an `outputSchema` must return `structuredContent` that matches it. Clients
+        check that and raise an exception, so the call fails although the tool ran.
+    """,
+    example="""
+        request POST /mcp {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
+        reply {"jsonrpc": "2.0", "id": 1, "result": {"tools": [
+            {"name": "tide", "inputSchema": {"type": "object"}, "outputSchema": {"type": "object"}}]}}
+        request POST /mcp {"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": {"name": "tide"}}
+        reply {"jsonrpc": "2.0", "id": 2, "result":
+            {"content": [{"type": "text", "text": "3 m"}]}}    <-- there is no structuredContent
+    """,
+    cause="The tool declares an output schema, but returns only text, or different fields.",
+    advice="Return `structuredContent` that matches the schema, or remove the schema from the tool.",
 )
 NOT_JSON_RPC = FindingKind(
     code="not-json-rpc",
     group="framing",
     severity="error",
-    title="a server on stdio wrote something other than JSON-RPC to stdout",
-    cause="A print, a logger or a launcher's banner shares stdout with the protocol.",
-    advice="Send all else to stderr. Some clients skip such a line, and others end the session.",
+    title="an MCP server wrote something other than JSON-RPC to stdout",
+    explanation="""
+        An MCP server that runs over stdio uses stdout for its protocol messages, and must write nothing else there.
+        Some clients skip a stray line, and others end the session.
+    """,
+    example="""
+        (the server prints on stdout: Server listening on stdio)
+        data: {"jsonrpc": "2.0", "id": 1, "result": {"content": []}}
+    """,
+    cause="A print statement, a logger or a start-up banner writes to stdout.",
+    advice="Write everything except protocol messages to stderr.",
 )
 
 _SESSION_REFUSED = (400, 404)
@@ -60,7 +93,7 @@ _SESSION_REFUSED = (400, 404)
 class StrayOutput(RunRule):
     def note(self, note: Note | Gap, position: int) -> None:
         if isinstance(note, Note) and note.kind == "not-json-rpc":
-            self.findings.add(NOT_JSON_RPC, safe_line(note.text, 120), position)
+            self.findings.add(NOT_JSON_RPC, f"the server printed: {safe_line(note.text, 120)}", position)
 
 
 class Sessions(RunRule):
@@ -109,7 +142,9 @@ class Sessions(RunRule):
             fault = "there is no structured content" if structured is None else Schema(schema).mismatch(structured)
             if fault:
                 where = call.result.position_at(position)
-                self.findings.add(UNSTRUCTURED_RESULT, f"{quoted(name)}: {fault}", where, known=position)
+                self.findings.add(
+                    UNSTRUCTURED_RESULT, f"in the result of {quoted(name)}, {fault}", where, known=position
+                )
 
     def _output_schema(self, url: str, name: str | None, position: int) -> Json:
         """From the latest listing by this server that has the tool."""
@@ -150,7 +185,7 @@ class ListedTools(RequestRule):
         elif fault := Schema(tools[call.name].schema).mismatch({} if call.value is None else call.value):
             yield Candidate(
                 kind=SCHEMA_MISMATCH,
-                evidence=f"{call.name}: {fault}",
+                evidence=f"in the call to {call.name}, {fault}",
                 case="" if attempt.turn.caller else "listed",
                 blame=attempt.blame(0),
                 if_accepted=severity,
