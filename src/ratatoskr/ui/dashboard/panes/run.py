@@ -40,6 +40,7 @@ _ROOM_FOR_GISTS = 70
 _DEEPEST_INDENT = 6
 _PLOT_FROM_ROWS = 24
 _LINES_OF_WHY = 2
+_MOST_TURNS_TIMED = 2000  # in a longer run, to total the time after each turn would hold up the keys
 _CHANGES_THE_RUN = (Kind.REQUEST, Kind.REQUEST_END, Kind.RESPONSE, Kind.CLOSE, Kind.SENT, Kind.EXIT)
 
 
@@ -144,6 +145,8 @@ class RunPane(Pane):
     def _catch_up(self) -> None:
         """Sum the run up again if a turn has begun or ended, or a finding has come. A mere delta changes nothing."""
         timeline, player = self.timeline, self.player
+        if player.loading and len(timeline) < 1.5 * self._seen[0]:  # or loading a long run would take quadratic time
+            return
         (entries, findings), self._seen = self._seen, (len(timeline), -1 if player.loading else len(player.answer()))
         if findings != self._seen[1] or any(timeline.kinds.find(kind, entries) >= 0 for kind in _CHANGES_THE_RUN):
             covering = [] if player.loading else player.checker.reports_of_each_turn()
@@ -204,16 +207,14 @@ class RunPane(Pane):
         return [[Fragment(f"{_MARK_SIGNS[mark]} {words[mark]}", "accent")] for mark in words]
 
     def _legend(self, is_brief: bool) -> list[list[Fragment]]:
-        split, cells = self._glance.time_split, _ACTIVITY_CELLS
-        parts = [
-            ([cells["thinking"], cells["text"]], " model", split.model),
-            ([cells["waiting"]], " waiting", split.waiting),
-            ([cells["tool"]], " tools", split.tools),
-            ([], "idle", 0 if is_brief else split.idle),
-        ]
+        cells = _ACTIVITY_CELLS
+        signs = {"model": [cells["thinking"], cells["text"]], "waiting": [cells["waiting"]], "tools": [cells["tool"]]}
+        if is_brief or len(self.timeline.turns) > _MOST_TURNS_TIMED:
+            return [[*signs[name], Fragment(f" {name}", "muted")] for name in signs]
+        totals = self._glance.time_split._asdict().items()
         return [
-            [*signs, Fragment(name if is_brief else f"{name} {units.duration(time)}", "muted")]
-            for signs, name, time in parts
+            [*signs.get(name, []), Fragment(f" {name} {units.duration(time)}", "muted")]
+            for name, time in totals
             if time
         ]
 
