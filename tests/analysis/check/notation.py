@@ -182,6 +182,8 @@ class Recorder:
     def in_the_program(self, words):
         if caught := re.fullmatch(r"the function (\w+) raises (\w+): (.*), and the program catches it", words):
             return Raised(self.tick(), caught[2], caught[3], frames=[Frame("agent.py", 7, caught[1])], caught=True)
+        if caught := re.fullmatch(r"the line `(.*)` raises (\w+): (.*), and the program catches it", words):
+            return Raised(self.tick(), caught[2], caught[3], frames=[Frame("agent.py", 7, text=caught[1])], caught=True)
         if raised := re.fullmatch(r"(?:the program|a thread) raises (\w+): (.*)", words):
             return Raised(self.tick(), raised[1], raised[2])
         if ended := re.fullmatch(r"the program exits with status (\d+)", words):

@@ -2,12 +2,12 @@
 
 import pytest
 
-from ratatoskr.core.records import Exit, Raised
+from ratatoskr.core.records import Exit, Frame, Raised
 from tests.agents import Agent, one_by_one
 from tests.analysis.check.support import check, codes, paced, saying
 from tests.analysis.check.test_hand_overs import found
 from tests.programs import fetch, numbered, through_gateway, turn_of
-from tests.support import chat, exchange
+from tests.support import chat, chat_reply, exchange, sse
 
 FORGOT = "I don't have access to previous messages."
 PASSAGE = "Low tide at Gull Point is at noon on Saturday, and the causeway is then dry."
@@ -189,3 +189,33 @@ def test_a_call_that_was_billed_and_never_came():
 
     assert ending(9000) == [("run-unfinished", "dropped")]
     assert ending(5) == [("run-unfinished", "promise")]
+
+
+@pytest.mark.parametrize(("line", "expected"), [("chunk.choices[0]", ["event-not-handled"]), ("rows[0]", [])])
+def test_an_odd_event_explains_a_crash_only_on_a_line_that_names_its_field(line, expected):
+    reply = exchange([*chat_reply("Noon.")[:-1], sse({"choices": [], "usage": {}}), sse("[DONE]")])
+    raised = Raised(90_000, "IndexError", "list index out of range", frames=[Frame("a.py", 7, text=line)])
+    *causes, crash = found([*reply, raised, Exit(100_000, 1)])
+    assert [cause.code for cause in causes] == expected
+    assert crash.caused_by == (0 if expected else None)
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [
+        ('[look]\n{"input": "tide"}', [("tool-markup", "")]),
+        ('[tide]\n{"input": "tide"}', []),
+        ("Bodø og Tromsø".encode().decode("latin-1"), [("wrong-charset", "")]),
+        ("Bodø og Tromsø, à côté", []),
+    ],
+)
+def test_an_answer_that_is_a_call_or_was_misread(answer, expected):
+    assert cases(one_by_one(Agent().say("Tide?").reply(answer))) == expected
+
+
+@pytest.mark.parametrize(("status", "is_reported"), [(400, True), (503, False)])
+def test_a_gateway_that_falls_back_after_a_refusal(status, is_reported):
+    outer, other = Agent(host="127.0.0.1:4000").say(PASSAGE).reply("Noted."), Agent().say(PASSAGE)
+    other.extra = {"model": "oak"}
+    tries = Agent().say(PASSAGE).refuse(status).turns[0], other.reply("Noted.").turns[0]
+    assert (("failure-hidden", "fallback") in cases(numbered(through_gateway(outer.turns[0], *tries)))) == is_reported

@@ -315,6 +315,7 @@ _LINKS = (
     ),
     # How the run ended.
     Link(causes="not-in-recording", symptoms=f"{PROGRAM_END} futile-retry retry-storm", reach=_earlier_tries),
+    Link(causes="event-not-handled", symptoms=_RAISED, fits=lambda cause, symptom: cause.source == symptom.source),
     Link(causes="stall/hung", symptoms="program/*"),
     Link(causes=_LOOP, symptoms="program-stopped run-unfinished/", reach=_latest_rounds),
     Link(causes=FAILED_TURN, symptoms=PROGRAM_END, fits=_is_serious),

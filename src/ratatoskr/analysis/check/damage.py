@@ -42,6 +42,7 @@ _ESCAPES: tuple[Callable[[str], str], ...] = (
     lambda text: f'"{html.escape(text, quote=False)}"',
 )
 _NOT_ASCII = re.compile(r"[^\x00-\x3e\x40-\x7f]+")  # with the `?` that stands in for it
+_MISREAD = re.compile(r"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}")
 _ELISION = re.compile(r"\.\.\.|…|\[|(?i:truncat|omit)")
 _REASONING = re.compile(r"(?s)\A.*</think(?:ing)?>")
 
@@ -127,6 +128,14 @@ def _is_wrongly_decoded(before: str, after: str) -> bool:
     if after.isascii() or "\ufffd" in new:
         return True
     return bool(new) and all(_is_western(character) for character in new)
+
+
+def is_misread_utf8(text: str) -> bool:
+    """Whether nearly all that is not ASCII in a text is UTF-8 that was read as Latin-1, as in "BodÃ¸"."""
+    if text.isascii():
+        return False
+    runs = _MISREAD.findall(text)
+    return len(runs) > 1 and sum(map(len, runs)) >= 0.9 * sum(not character.isascii() for character in text)
 
 
 def _is_western(character: str) -> bool:

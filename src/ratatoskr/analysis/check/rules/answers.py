@@ -2,6 +2,7 @@
 
 import re
 
+from ratatoskr.analysis.check.damage import is_misread_utf8
 from ratatoskr.analysis.check.findings import Blame
 from ratatoskr.analysis.check.kinds import FindingKind
 from ratatoskr.analysis.check.rule import RunRule
@@ -10,6 +11,7 @@ from ratatoskr.core import jsontext, units
 from ratatoskr.core.jsontext import Json
 from ratatoskr.core.pointer import leaves
 from ratatoskr.dialects.finishes import finish_meaning
+from ratatoskr.dialects.vendors import is_proprietary
 from ratatoskr.timeline.digests import DISTINCTIVE
 from ratatoskr.timeline.request import TurnRequest
 from ratatoskr.timeline.turn import ToolCall, ToolCallView, Turn, TurnView
@@ -40,6 +42,10 @@ NO_ANSWER = FindingKind(
         "channel": (
             "The server's reasoning parser never saw the thinking end, so it treated the whole reply as thinking.",
             "Use the parser that matches the model's chat template, and check whether thinking is meant to be on.",
+        ),
+        "thought": (
+            "The model thought, and then ended its turn with nothing to say. The reply is complete.",
+            "Accept it if silence was asked for. Otherwise add a message that asks for the answer, and try again.",
         ),
         "commentary": (
             "The model said what it was going to do, and then stopped.",
@@ -122,6 +128,24 @@ THINKING_REPEATED = FindingKind(
     cause="The server or a gateway sends the same text as both thinking and answer.",
     advice="Check that the server's reasoning parser matches the model.",
 )
+WRONG_CHARSET = FindingKind(
+    code="wrong-charset",
+    group="content",
+    severity="warning",
+    title="the answer was decoded in the wrong charset",
+    explanation="""
+        Each character of the answer outside ASCII arrives as two or more Latin letters and signs. The stream itself
+        is valid UTF-8, so the damage was done before it was sent, and no setting of the client can undo it.
+    """,
+    example="""
+        request
+          user: Which harbours are open?
+        reply 200
+          assistant: BodÃ¸ and TromsÃ¸.    <-- the model wrote Bodø and Tromsø
+    """,
+    cause="A server or a gateway read UTF-8 bytes as Latin-1, and encoded the result again.",
+    advice="Make it decode its upstream as UTF-8. Python's `requests` assumes Latin-1 for `text/event-stream`.",
+)
 MISPLACED_TEXT = FindingKind(
     code="misplaced-text",
     group="outcome",
@@ -162,6 +186,7 @@ _SMALLEST_LIMIT = 16  # tokens; a reply may meet a smaller limit by chance
 _MOST_CONTROL_TOKENS = 12  # that a model may write without any text
 _ROOM_FOR_MEDIA = 16_000  # bytes of a reply with no text, beyond which it may hold a picture
 _BYTES_IN_AN_EMPTY_EVENT = 1000  # at most
+_READ_FOR_A_CHARSET = 2000  # characters
 _LONG_THINKING = 200  # characters
 
 
@@ -212,6 +237,14 @@ class MisplacedText(RunRule):
         self.findings.add(
             MISPLACED_TEXT, f"the answer starts with {jsontext.dumps(text[:80])}", at, known=position, case=case
         )
+
+
+class WrongCharset(RunRule):
+    def replied(self, turn: Turn, view: TurnView, position: int) -> None:
+        answer, prompt = view.text[:_READ_FOR_A_CHARSET], (view.prompt or "")[:_READ_FOR_A_CHARSET]
+        if is_misread_utf8(answer) and not is_misread_utf8(prompt):
+            evidence = f"the answer starts with {jsontext.dumps(answer[:80])}"
+            self.findings.add(WRONG_CHARSET, evidence, self.end_of(turn, position), known=position)
 
 
 def _echoes_the_question(text: str, prompt: str) -> bool:
@@ -277,7 +310,7 @@ class Answers(RunRule):
             case = "limit"
             blame = Blame(limit.pointer) if limit else None
         elif thinking:
-            case = "channel"
+            case = "thought" if is_proprietary(turn.model_at(position) or "") else "channel"
         elif written - reasoning > _MOST_CONTROL_TOKENS:
             case = "swallowed"
         evidence = f"the reply finishes with {jsontext.dumps(view.finish_reason)}"

@@ -53,6 +53,10 @@ HTTP_ERROR = FindingKind(
             "The gateway accepted your key. The provider behind it refused the key that the gateway holds for it.",
             "Check the provider's key in the gateway's own settings.",
         ),
+        "other API": (
+            "The route is wrong, or this server has only Chat Completions and not the Responses API.",
+            "Check the base URL, or set the client to use Chat Completions.",
+        ),
         "route": (
             "The server has no such route or model.",
             "Check the model's name, and the base URL for a missing or doubled `/v1`.",
@@ -130,6 +134,7 @@ SOCKET_CLOSED = FindingKind(
 
 _FROM_UPSTREAM = re.compile(r"(?i)provider returned|upstream|\w+Exception - ")
 _SAYS_NO_KEY = re.compile(r"(?i)missing|required|(?:not|n.t) (?:provide|found|set)|\bno (?:api|auth|key|cookie)")
+_SAYS_NO_ROUTE = re.compile(r"(?i)cannot POST|page not found|404:? not found$")
 _GAVE_UP = (504, 524)
 _LONG_WAIT = 20_000_000  # microseconds
 
@@ -157,6 +162,11 @@ class ErrorStatus(RunRule):
     def _exact_case(self, stream: Stream, response: Response, error: Error | None) -> str:
         if self._took_too_long(stream, response):
             return "too slow"
+        if response.status == 404 and error and url_path(stream.request.url).endswith("/responses"):
+            return "other API" if _SAYS_NO_ROUTE.search(error.message) else ""
+        keys = [value.removeprefix("Bearer").strip() for name, value in stream.request.headers if is_secret_name(name)]
+        if response.status in (400, 401, 403) and keys and all(key in ("None", "undefined", "null") for key in keys):
+            return "no key"
         # An imported file may have had its keys taken out.
         if response.status != 401 or error is None or self.timeline.reader.header.origin != "proxy":
             return ""
@@ -164,8 +174,7 @@ class ErrorStatus(RunRule):
             return "upstream key"
         if not _SAYS_NO_KEY.search(error.message) or "?" in stream.request.url:
             return ""
-        keys = [value for name, value in stream.request.headers if is_secret_name(name)]
-        return "key unseen" if any(key.removeprefix("Bearer").strip() for key in keys) else "no key"
+        return "key unseen" if any(keys) else "no key"
 
     def _took_too_long(self, stream: Stream, response: Response) -> bool:
         if stream.turn is None or response.t is None or stream.request.t is None:

@@ -60,6 +60,10 @@ FAILURE_HIDDEN = FindingKind(
             "The gateway ends its reply normally whatever happened at the model's server, so its client cannot tell.",
             "Make the gateway pass on errors and finish reasons.",
         ),
+        "fallback": (
+            "The gateway's request for the model that you chose is refused, so it falls back to another in silence.",
+            "Mend the refused request, which is often the model's name in the gateway's settings.",
+        ),
         "backend": (
             "The backend catches the model's failure and ends its own reply normally, so the user is not told.",
             "Send an error status or an error event to the client.",

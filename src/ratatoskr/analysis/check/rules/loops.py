@@ -100,6 +100,10 @@ CALL_LOOP = FindingKind(
             "The history has stopped growing, as when a query takes the oldest messages and not the newest.",
             "Check the order and the limit with which the history is loaded.",
         ),
+        "hand-off": (
+            "Each agent hands the conversation to the other, as neither takes the request for its own.",
+            "Say in the prompts who handles such a request, and limit the number of hand-offs.",
+        ),
         "twins": (
             "The model, or the server's tool parser, put the same call into one reply twice.",
             "Run identical calls only once.",
@@ -124,6 +128,7 @@ _SHORT_RESULT = 2000  # in which a time or an id is not news
 _MOST_PROBES = 32
 _LONGEST_CYCLE = 4  # rounds of calls
 _FAILURES = 3  # in a row
+_HANDS_OFF = re.compile(r"(?i)transfer_?(?:back_)?to|hand_?off")
 _EXIT_STATUS = re.compile(r"(?i)\bexit\w* (?:with )?(?:code|status):? \d+\W*$")
 _LONGEST_BARE_STATUS = 50  # characters
 
@@ -283,7 +288,8 @@ class CallLoops(RunRule):
             names = ", then ".join(step.calls[0].name.at(position) or "" for step in list(rounds)[-period:])
             evidence = f"the model called {names} {repeats} times with the same arguments and result: {result}"
             earlier = _turns_of(list(rounds)[-period * repeats :])
-            self.findings.add(CALL_LOOP, evidence, at, known=position, earlier_turns=earlier)
+            case = "hand-off" if period > 1 and _HANDS_OFF.search(first.name) else ""
+            self.findings.add(CALL_LOOP, evidence, at, known=position, case=case, earlier_turns=earlier)
 
     def _check_answer(self, turn: Turn, view: TurnView, parent: Turn | None, position: int) -> None:
         if parent and len(view.text) >= 2 * DISTINCTIVE and turn.dialect_at(position).provider:

@@ -90,6 +90,7 @@ _FIRST_CHARACTERS = {
 _BARE_CALL = re.compile(
     r'\s*\[?\s*\{\s*(?:"type":\s*"function",\s*)?"name":\s*"([\w.-]+)",\s*"(?:arguments|parameters)":\s*\{'
 )
+_NAME_AND_ARGUMENTS = re.compile(r'(?m)^(?:[\[<][\w ]{0,20}[ :=] ?|[\[<])?([\w.-]{1,80})[\]>(]?\s{0,3}\{ ?"\w+":')
 _FENCE = re.compile(r"^[ \t]*(?:```|~~~)", re.MULTILINE)
 _OPENING = re.compile(vendors.THINKING_OPENER)
 _LONGEST_MARKUP = 160
@@ -109,8 +110,19 @@ class MarkupAtTheEdges(RunRule):
             if re.search(r"<[|｜/\w]|[|｜]>|\[[A-Z_]+\]", name := call.name.at(position) or ""):
                 evidence = f"a tool's name is {safe_line(name, 80)}"
                 self.findings.add(CONTROL_TOKEN, evidence, call.name.position_at(position), known=position)
+        if written := _call_in_another_format(turn, view):
+            evidence = f"the text has {safe_line(written, 80)}, and the reply calls nothing"
+            self.findings.add(TOOL_MARKUP, evidence, self.end_of(turn, position), known=position)
         if view.text.rstrip().endswith("</s>") and "<s>" not in view.text:
             self.findings.add(CONTROL_TOKEN, "the text ends with </s>", self.end_of(turn, position), known=position)
+
+
+def _call_in_another_format(turn: Turn, view: TurnView) -> str:
+    """Each model has its own markup, but all put the name of a tool on offer just before its arguments."""
+    text = view.text
+    if view.tool_calls or "```" in text or _MARKUP.search(text) or _BARE_CALL.match(text):
+        return ""
+    return next((call[0] for call in _NAME_AND_ARGUMENTS.finditer(text) if call[1] in turn.request.tools), "")
 
 
 class Markup(TextRule):

@@ -55,6 +55,10 @@ TOOL_UNAVAILABLE = FindingKind(
             "The tool was not registered, or a filter removed it, and the prompt still asks for it.",
             "Add the tool to the request, or take it out of the prompt.",
         ),
+        "none listed": (
+            "The MCP server started, but has no tools. It may lack a variable or a setting that it has in your shell.",
+            "Start it with the `env` and the folder that the client gives it, and read its stderr.",
+        ),
         "renamed": (
             "The request and the prompt use different names for the tool.",
             "Use the same name in both places.",

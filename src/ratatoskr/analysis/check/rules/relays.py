@@ -6,9 +6,10 @@ from operator import attrgetter
 from ratatoskr.analysis.check.findings import Findings
 from ratatoskr.analysis.check.parcels import Parcel, Piece, is_empty, letters_of, pieces_of
 from ratatoskr.analysis.check.rule import RunRule
-from ratatoskr.analysis.check.rules.hand_overs import HandOver, failure_of, report
+from ratatoskr.analysis.check.rules.hand_overs import FAILURE_HIDDEN, HandOver, failure_of, report
 from ratatoskr.core import jsontext
 from ratatoskr.core.pointer import leaves
+from ratatoskr.core.wire.statuses import NOT_WORTH_RETRYING
 from ratatoskr.dialects.finishes import finish_meaning
 from ratatoskr.timeline.request import TurnRequest
 from ratatoskr.timeline.sent_back import reply_elements
@@ -55,10 +56,18 @@ class Relays(RunRule):
         if sent.status_at(known) in ("streaming", "cancelled") or not _is_surely_for(sent, inbound, known):
             return
         if is_a_gateway:
+            self._check_fallback(asked[0], sent, self.end_of(inbound, closed_at), known=known)
             hand_over = _reply_through_gateway(sent, inbound, known)
         else:
             hand_over = self._reply_through_backend(sent, inbound, known)
         report(self.findings, hand_over, self.end_of(inbound, closed_at), known=known)
+
+    def _check_fallback(self, first: Turn, sent: Turn, position: int, *, known: int) -> None:
+        """A fallback is meant for an outage. After a refusal it happens on every request."""
+        response, wanted, used = first.first_stream.response, first.request.model, sent.request.model
+        if response and response.status in NOT_WORTH_RETRYING and wanted != used and not sent.has_failed(known):
+            evidence = f"the answer is from {used}, as turn {first.number} for {wanted} got {failure_of(first, known)}"
+            self.findings.add(FAILURE_HIDDEN, evidence, position, known=known, case="fallback")
 
     def _reply_through_backend(self, sent: Turn, inbound: Turn, position: int) -> HandOver:
         """A backend may answer with anything that it works out, so other text in place of the model's is no fault."""

@@ -10,6 +10,7 @@ from ratatoskr.analysis.check.findings import Findings
 from ratatoskr.analysis.check.parcels import Parcel, Piece, is_empty, piece_of_tool, pieces_of, values_in
 from ratatoskr.analysis.check.rule import RunRule
 from ratatoskr.analysis.check.rules.hand_overs import HandOver, failure_of, report
+from ratatoskr.analysis.check.rules.named_tools import TOOL_UNAVAILABLE
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsontext import Json
 from ratatoskr.core.pointer import leaves
@@ -276,7 +277,12 @@ class ListedToolHandOvers(RunRule):
         inventory = self.timeline.inventory
         for listed_at, tools in inventory[self._listings_taken : inventory.count_at(position)]:
             self._listings_taken += 1
-            if listing := self.timeline.turn_at(listed_at):
+            if not tools:
+                evidence = "an MCP server answers tools/list with an empty list"
+                self.findings.add(
+                    TOOL_UNAVAILABLE, evidence, listed_at, known=position, severity="note", case="none listed"
+                )
+            elif listing := self.timeline.turn_at(listed_at):
                 self._listed.update((tool.name, (listing.number, tool)) for tool in tools)
 
     def _compare(self, turn: Turn, name: str, index: int, position: int) -> None:
