@@ -168,7 +168,7 @@ class A2aReader(ReplyReader):
     def _replace(self, artifact_id: str, text: str) -> Iterator[Fact]:
         self._revisions += 1
         lost = self._artifacts.pop(artifact_id).length
-        evidence = f"{quoted(text)} takes the place of the {lost:,} characters of {quoted(artifact_id)}"
+        evidence = f"{quoted(text)} replaces the {lost:,} characters that the artifact {quoted(artifact_id)} had"
         yield finding("artifact-replaced", evidence, legal=self._revisions == 1)
         yield facts.Withdraw(artifact_id)
 

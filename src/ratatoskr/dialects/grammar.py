@@ -32,7 +32,7 @@ def finding(code: Code, evidence: str, *, legal: bool = False) -> Finding:
 
 def unknown_event(kind: Json) -> Finding:
     """Return a note about an event of this type. Vendors add types without notice, and tell clients to skip them."""
-    evidence = f"nothing is read from an event of type {quoted(kind)}" if kind else "the event has no known field"
+    evidence = f"an event of type {quoted(kind)} was skipped" if kind else "the event has no known field"
     return finding("unknown-event", evidence, legal=True)
 
 
@@ -48,7 +48,7 @@ def check_name(name: str, kind: str, *, optional: bool = False) -> list[Finding]
 
 def left_open(names: Iterable[str], end: str, *, legal: bool = False) -> list[Finding]:
     listed = safe_line(", ".join(names), 120)
-    return [finding("part-left-open", f"{end} came with no end to {listed}", legal=legal)] if listed else []
+    return [finding("part-left-open", f"{end} came before the end of {listed}", legal=legal)] if listed else []
 
 
 def check_tool_name(name: str, call_id: str) -> list[Finding]:

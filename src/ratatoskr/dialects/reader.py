@@ -56,7 +56,7 @@ def _diagnose_syntax(text: str, error: json.JSONDecodeError) -> Finding:
     around = safe_line(before[-_QUOTED // 2 :] + after[: _QUOTED // 2])
     if error.msg == "Extra data" and text.startswith("{") and after.startswith(("{", "[DONE]", "data:")):
         if "\n" in before[len(before.rstrip()) :] or after.startswith("data:"):
-            return Finding("missing-blank-line", f"two events were dispatched as one: {around}")
+            return Finding("missing-blank-line", f"clients read two events as one: {around}")
         return Finding("two-objects-in-event", f"a second value starts at character {error.pos}: {around}")
     if error.msg.startswith("Invalid control character") and after.startswith("\n"):
         return Finding("raw-newline", f"a JSON string holds an unescaped newline: {around}")

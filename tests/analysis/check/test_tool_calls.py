@@ -13,7 +13,7 @@ def ending(dialect):
 @pytest.mark.parametrize(
     ("pieces", "words"),
     [
-        (['{"port": ', '"Visby"'], "stop short"),
+        (['{"port": ', '"Visby"'], "are incomplete"),
         (['{"a": 1}', '{"a": 1}'], "more follows"),
         (["{'port': 'Visby'}"], "double quotes"),
         (['"{\\"a\\": 1}"'], "encoded twice"),

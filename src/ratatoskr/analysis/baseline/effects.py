@@ -99,7 +99,7 @@ class Effects:
         if requests := self._requests.get(name):
             methods = {method for method, path in requests if _changes(method, path, by_name)}
             return Effect(f"it sends {' and '.join(sorted(methods))}") if methods else None
-        return Effect("its name suggests that it changes something") if by_name == "changes" else None
+        return Effect("the tool's name suggests that it changes something") if by_name == "changes" else None
 
     def _annotation(self, name: str) -> bool | None:
         """Clients put the server's name before the tool's, as in `mcp__shop__refund`."""

@@ -179,7 +179,7 @@ class MessagesReader(ReplyReader):
             yield Finding(code, f"a {quoted(kind)} block has index {index}, as an earlier {quoted(earlier.kind)} did")
         elif self._has_start and index > len(self._blocks) and index - 1 not in self._blocks:
             code = "tool-index-skipped" if kind == "tool_use" else "unexpected-shape"
-            yield Finding(code, f"a block has index {index} where {len(self._blocks)} was due")
+            yield Finding(code, f"a block has index {index} where {len(self._blocks)} was expected")
         yield from require(f"a {kind} block's start", content, REQUIRED_IN_BLOCK.get(kind, ""))
         yield facts.Mark()
         yield from self._start_block(index, content)

@@ -407,7 +407,7 @@ class CallSorter:
             earlier = quoted(self._by_index[index].name)
             yield Finding("tool-index-reused", f"the call to {quoted(name)} has index {index}, as {earlier} did")
         elif index is not None and index != len(self._by_index) and index - 1 not in self._by_index:
-            yield Finding("tool-index-skipped", f"a call has index {index} where {len(self._by_index)} was due")
+            yield Finding("tool-index-skipped", f"a call has index {index} where {len(self._by_index)} was expected")
         if name or call_id:
             yield from self._ids.check(call_id, name, optional=legacy)
         else:

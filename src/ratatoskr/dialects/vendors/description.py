@@ -34,9 +34,9 @@ CLASSIFIED_UNSAFE = FinishMeaning("filter", "a safety classifier stopped it")
 GUARDRAIL = FinishMeaning("filter", "the account's own guardrail stopped it")
 MALFORMED_CALL = FinishMeaning("failure", "the server could not parse the model's tool call")
 MALFORMED_OUTPUT = FinishMeaning("failure", "the server could not parse the model's output")
-GAVE_UP = FinishMeaning("failure", "the server gave the request up")
-FAILED = FinishMeaning("failure", "the server says no more")
-TO_BE_CONTINUED = FinishMeaning("pause", "the reply is to be sent back to go on")
+GAVE_UP = FinishMeaning("failure", "the server aborted the request")
+FAILED = FinishMeaning("failure", "the server gives no details")
+TO_BE_CONTINUED = FinishMeaning("pause", "the client must send the reply back to continue it")
 WAITS_FOR_USER = FinishMeaning("pause", "it waits for the user")
 
 Names: TypeAlias = tuple[str, ...]

@@ -216,7 +216,7 @@ class _Pairs:
     def _orphan(self, index: int, unanswered: list[int]) -> Candidate:
         """A result with no call. If a call in `unanswered` was meant for it, that is removed, as it is one fault."""
         result, element = self._history[index], self._request.element(index + self._offset)
-        name = f"the result for {result.id or result.name or 'a call'}"
+        name = f"the result for {result.id or result.name}" if result.id or result.name else "a tool result"
         case = ""
         if (lost := self._dropped("call", result.id)) and lost.was:
             evidence = f"{name} is in the request, but its call from turn {lost.origin.turn} was dropped"
