@@ -124,6 +124,18 @@ def test_a_tools_request_that_loses_its_credential_fails_but_is_not_sent_again(s
     assert with_header("", live=LivePolicy(5)) == "" and shop.asked == []
 
 
+def test_a_tools_request_for_another_tenant_fails(shop):
+    path = recorded(shop, app(ORDER, shop.url, "X-Tenant: oak"))
+
+    def with_header(header, **options):
+        return why_it_fails(path, app(ORDER, shop.url, header), **options)
+
+    assert with_header("x-tenant: oak") == ""
+    assert "/headers/x-tenant differs: [-oak-]{+elm+}" in with_header("X-Tenant: elm")
+    assert "/headers/x-tenant differs" in with_header("")
+    assert with_header("User-Agent: another/2.0", ignore=["/headers/x-tenant"]) == "" and shop.asked == []
+
+
 def test_another_host_is_reached_only_if_it_is_allowed_and_nothing_has_missed(shop, other):
     path, order, elsewhere = (
         recorded(shop, send(shop, "POST /orders 2")),

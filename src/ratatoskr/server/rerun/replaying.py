@@ -9,7 +9,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ratatoskr.core import jsontext
-from ratatoskr.core.credentials.detector import MASK
 from ratatoskr.core.credentials.stand_ins import with_readable_tokens
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.jsontext import JsonObject
@@ -25,6 +24,7 @@ from ratatoskr.server.net.playback import Holds
 from ratatoskr.server.proxy.journal import Journal
 from ratatoskr.server.proxy.scope import Hosts
 from ratatoskr.server.rerun.policy import READS, RecordedTraffic, describe_turn, is_aside
+from ratatoskr.server.rerun.tool_headers import change_in_headers
 from ratatoskr.server.stub.matching import Matcher, body_of, without_credentials
 from ratatoskr.server.stub.recorded import RecordedEntry, RecordedReplies, RecordedReply, SocketStep, accepted_socket
 from ratatoskr.server.stub.replies import Miss, Reply, RequestContext, WaitingReply
@@ -41,7 +41,6 @@ from ratatoskr.timeline.turn import Turn
 NOT_IN_THE_RECORDING = "ratatoskr: the recording cannot answer this request; the summary of the rerun says why"
 NOTHING_MORE_IS_SENT = "the rerun has failed already, so nothing more is sent to a real server"
 _LONGEST_LOGIN = 64 * 1024
-_NO_CREDENTIAL = ("", "none", "null", "undefined")
 
 
 class FirstMiss(Struct, frozen=True):
@@ -140,8 +139,8 @@ class Replayer:
         assert found.entry
         if damage := self._damage(found.entry):
             return Miss(404, damage, found.entry)
-        if not self.live and (lost := self._lost_credential(found.entry, request)):
-            return Miss(404, lost, found.entry)
+        if not self.live and (change := self._change_in_headers(found.entry, request)):
+            return Miss(404, change, found.entry)
         body = body_of(request)
         for turn in self.turns_of(found.entry):
             self.replayed[turn] = None
@@ -222,28 +221,14 @@ class Replayer:
                     return f"{describe_turn(turn)} {damage}. Record it again, or add --allow {entry.host}"
         return None
 
-    def _lost_credential(self, entry: WaitingReply, request: ReceivedRequest) -> str | None:
-        """Say so if a tool's request has lost its credentials, since the real server would refuse it.
-
-        A live rerun does not ask this, because sending the request again could place an order twice.
-        """
+    def _change_in_headers(self, entry: WaitingReply, request: ReceivedRequest) -> str | None:
         if not isinstance(entry, RecordedReply):
             return None
         recorded = self.timeline.streams[entry.stream].request
         if not recorded.tool or is_aside(recorded):
             return None
-        changes = {
-            name: _change_of_credential(value, request.header(name))
-            for name, value in recorded.headers
-            if MASK.search(value) and name.lower() != "cookie"  # a client may keep cookies from one run to the next
-        }
-        if not changes or not all(changes.values()):  # one may be optional, as a session's token beside a signature is
-            return None
-        name, change = next(iter(changes.items()))
-        if self.comparer.ignores(pointer := f"/headers/{name.lower()}"):
-            self.comparer.unused_ignores.discard(pointer)
-            return None
-        return f"{entry.label} had a credential in its {name} header, but {change} (to allow that, --ignore {pointer})"
+        change = change_in_headers(recorded.headers, request.headers, self.comparer)
+        return change and f"{entry.label} {change}"
 
     def _earlier_turns(self) -> Iterator[tuple[JsonObject, list[JsonObject]]]:
         """The request and the events of each replayed turn, the latest first."""
@@ -257,16 +242,6 @@ class Replayer:
             return miss.message
         why = "was not to be replayed" if miss.nearest in self._withheld else "was asked for again"
         return f"{miss.nearest.label} {why}"
-
-
-def _change_of_credential(recorded: str, sent: str) -> str | None:
-    if not sent:
-        return "that header is not sent now"
-    scheme, has_scheme, _ = MASK.split(recorded)[0].partition(" ")
-    sent_scheme, _, credential = sent.partition(" ") if has_scheme else ("", "", sent)
-    if has_scheme and sent_scheme.lower() != scheme.lower():
-        return f"it no longer starts with {scheme}"
-    return f'it is now "{sent}"' if credential.strip().lower() in _NO_CREDENTIAL else None
 
 
 def _is_telemetry(request: Request) -> bool:
