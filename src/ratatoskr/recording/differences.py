@@ -120,12 +120,14 @@ class DifferenceWriter:
             if stretch.earlier and (link := stretch.earlier.note) and link.number in self._bases.by_number:
                 resent[link].append(_Copy(stretch.start, stretch.earlier_start, stretch.end - stretch.start))
         base, parts = self._best_base(body, resent)
-        own = _Link(next(self._numbers), base.depth + 1 if base else 0)
-        for items, _ in lists:
-            items.note = own
         copied = sum(part[1] for part in parts if isinstance(part, tuple))
         if base and copied > _SHARE_THAT_REPLACES * len(self._bases.by_number[base.number]):
             self._bases.drop(base.number)
+        if base and base.depth >= self._longest_chain:
+            base, parts = None, [body]
+        own = _Link(next(self._numbers), base.depth + 1 if base else 0)
+        for items, _ in lists:
+            items.note = own
         self._bases.add(own.number, body)
         return Difference(with_body(record, b""), own.number, parts, base.number if base else None)
 
@@ -134,7 +136,7 @@ class DifferenceWriter:
         likeliest = sorted(resent, key=lambda link: -sum(copy.size for copy in resent[link]))[:_BASES_TRIED]
         parts = {link: _parts(body, self._bases.by_number[link.number], resent[link]) for link in likeliest}
         best = min(parts, key=lambda link: sum(len(p) for p in parts[link] if isinstance(p, bytes)), default=None)
-        return (best, parts[best]) if best and best.depth < self._longest_chain else (None, [body])
+        return (best, parts[best]) if best else (None, [body])
 
 
 def _parts(body: bytes, base: bytes, resent: list[_Copy]) -> list[_Part]:

@@ -107,6 +107,15 @@ class RecordingReader:
 
     def close(self) -> None:
         self._file.close()
+        self._forget_requests()
+
+    def free_memory(self) -> None:
+        """Forget the blocks and bodies that were read. Any that is wanted again is read from the file."""
+        self._cache.clear()
+        self._cached_bytes = 0
+        self._forget_requests()
+
+    def _forget_requests(self) -> None:
         self._differences.forget_bodies()
         self._stored_at.cache_clear()
         self._last_request = None

@@ -1,5 +1,6 @@
 """`run`: start a command behind a forward proxy that records its traffic, and sum the run up at its end."""
 
+import gc
 import shlex
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -108,6 +109,9 @@ class ForwardProxy(RecordingServer):
             if self._indexer and not self._keeps_index:
                 self._indexer.timeline.reader.close()
                 self._indexer = None
+                gc.collect()  # the index is full of cycles, and would stay in memory during the packing
+            elif self._indexer:
+                self._indexer.timeline.reader.free_memory()  # packing needs as much again
             self._writer.close(progress=partial(self.progress, "packing the recording"))
 
     def _record_sources(self) -> None:
@@ -144,6 +148,10 @@ class ForwardProxy(RecordingServer):
                 self.program.outlast_survivors(status)
             finally:
                 self._stop_serving()
+
+    def when_stopped(self, action: Callable[[], None]) -> None:
+        """Have `action` called once no more requests can come."""
+        self._undo.callback(action)
 
     def _stop_serving(self) -> None:
         with self._undo:

@@ -117,6 +117,9 @@ class Rerunner(Struct):
         ) as proxy:
             notes.journal, new_run.generated_ids = proxy.journal, proxy.probe.generated_ids
             proxy.journal.writer.expect(stand_ins)
+            # The proxy ends by indexing the rerun's own recording, which needs the room.
+            proxy.when_stopped(self.timeline.reader.free_memory)
+            proxy.when_stopped(replayer.comparer.free_memory)
             proxy.routes.gate = seal = Seal(replayer, scope, proxy.routes.own_servers, new_stream)
             proxy.stdio.stand_in, proxy.stdio.starts_servers = partial(stand_in_for_stdio, new_stream), live is not None
             with noticing_an_idle_server(replayer, proxy.routes.own_servers, child, self.say):

@@ -140,6 +140,10 @@ class Comparer:
         """The client is another run now, with ids of its own."""
         self.id_pairs, self._same_items = ids.IdPairs(), set()
 
+    def free_memory(self) -> None:
+        """Forget the histories that were parsed."""
+        self._bodies = _Bodies(), _Bodies()
+
     def ignores(self, where: str) -> bool:
         """Whether an ignored pointer leads to this place or above it."""
         steps = steps_of(where) if self._ignored else []
