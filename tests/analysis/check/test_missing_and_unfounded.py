@@ -1,5 +1,7 @@
 """What the model was not given, what it only claims, and what is done twice. Each fault has a healthy twin."""
 
+import json
+
 import pytest
 
 from ratatoskr.core.records import Exit, Frame, Raised
@@ -219,3 +221,41 @@ def test_a_gateway_that_falls_back_after_a_refusal(status, is_reported):
     other.extra = {"model": "oak"}
     tries = Agent().say(PASSAGE).refuse(status).turns[0], other.reply("Noted.").turns[0]
     assert (("failure-hidden", "fallback") in cases(numbered(through_gateway(outer.turns[0], *tries)))) == is_reported
+
+
+@pytest.mark.parametrize(
+    ("answer", "message", "line", "case"),
+    [
+        ('{"a": 1} {"b": 2}', "Extra data: line 1 column 10 (char 9)", "", "not JSON"),
+        ('{"a": 1} {"b": 2}', "Extra data: line 7 column 1 (char 80)", "", "reply"),
+        ("At noon.", "Expecting value: line 1 column 1 (char 0)", "json.loads(reply)", "not JSON"),
+        ("At noon.", "Expecting value: line 1 column 1 (char 0)", "json.load(settings)", "reply"),
+    ],
+)
+def test_a_parser_is_known_to_have_failed_on_the_answer_by_its_place(answer, message, line, case):
+    raised = Raised(90_000, "JSONDecodeError", message, frames=[Frame("a.py", 7, text=line)])
+    assert cases([*exchange(chat_reply(answer)), raised, Exit(100_000, 1)]) == [("program-crashed", case)]
+
+
+@pytest.mark.parametrize(("seconds", "case"), [(60, "timed out"), (913, "hung")])
+def test_a_call_that_is_left_after_a_round_time_has_timed_out(seconds, case):
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "tide", "arguments": {}}}
+    records = exchange([], url="http://tools/mcp", body=call, how="client-closed", step=seconds * 500_000)
+    assert ("no-response-to-rpc", case) in cases(records)
+
+
+@pytest.mark.parametrize(("seconds", "case"), [(480, "expired"), (1, "unused")])
+def test_a_cache_that_misses_after_long_pauses_has_expired(seconds, case):
+    history, records = [], []
+    for number in range(4):
+        history = [*history, {"role": "user", "content": f"Question {number}?"}]
+        answer = {"role": "assistant", "content": [{"type": "text", "text": f"Answer {number}."}]}
+        usage = {"input_tokens": 20 * number, "output_tokens": 5, "cache_read_input_tokens": 0}
+        usage["cache_creation_input_tokens"] = 15_000
+        reply = json.dumps(answer | {"type": "message", "stop_reason": "end_turn", "usage": usage}).encode()
+        system = [{"type": "text", "text": PASSAGE * 700, "cache_control": {"type": "ephemeral"}}]
+        body = {"model": "claude-sonnet-4-5", "max_tokens": 64, "system": system, "messages": history}
+        options = {"url": "http://a/v1/messages", "content_type": "application/json", "body": body}
+        records += exchange([reply], stream=number, start=number * seconds * 1_000_000, **options)
+        history = [*history, answer]
+    assert cases(records) == [("cache-miss", case)]

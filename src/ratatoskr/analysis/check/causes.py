@@ -175,10 +175,9 @@ FAILED_TURN = (
     "http-error error-in-stream no-response connection-lost no-terminal-event empty-stream no-response-to-rpc "
     "undecodable-body request-failed logged-error"
 )
-PROGRAM_END = (
-    "program-crashed/reply program-crashed/reading program-crashed/failed_request program-failed uncaught-exception"
-)
-_RAISED = "program-crashed/reply program-crashed/reading uncaught-exception request-failed/service"
+_CRASH_ON_A_REPLY = "program-crashed/reply program-crashed/reading program-crashed/not_JSON"
+PROGRAM_END = f"{_CRASH_ON_A_REPLY} program-crashed/failed_request program-failed uncaught-exception"
+_RAISED = f"{_CRASH_ON_A_REPLY} uncaught-exception request-failed/service"
 _UNPARSABLE_REPLY = (
     "setting-lost "
     "cut-by-limit text-loop reply-filtered no-answer broken-tool-arguments schema-mismatch think-tags tool-markup "
@@ -255,7 +254,7 @@ _LINKS = (
     Link(causes="no-answer/summary", symptoms=PROGRAM_END),
     Link(causes="tool-exception", symptoms="answer-unfounded/failed"),
     # Within a turn.
-    Link(causes="no-response-to-rpc/hung", symptoms="connection-lost idle-timeout"),
+    Link(causes="no-response-to-rpc/hung no-response-to-rpc/timed_out", symptoms="connection-lost idle-timeout"),
     Link(causes="leaves-unread", symptoms="follows-unread", fits=_came_first),
     Link(causes="history/* contract/* prompts/*", symptoms="http-error error-in-stream", fits=_is_the_refused_part),
     Link(causes="session-lost pasted-value/url", symptoms="http-error request-failed"),

@@ -89,6 +89,10 @@ CACHE_MISS = FindingKind(
             "Put a cache marker on the latest message if the API needs one, "
             "or send one cache key for the conversation.",
         ),
+        "expired": (
+            "The turns are further apart than the cache lives, which is usually five minutes.",
+            "Ask for a longer lifetime, such as Anthropic's `ttl` of `1h`, or send the turns closer together.",
+        ),
         "unexplained": (
             "The cache entry expired or was never written, or a different server handled the request.",
             "Check the cache markers or key, and the time between turns.",
@@ -97,6 +101,7 @@ CACHE_MISS = FindingKind(
     persists=True,
 )
 
+_CACHE_LIFETIME = 300_000_000  # microseconds
 _SMALLEST_CACHED = 1024  # tokens
 _SMALLEST_CACHED_BYTES = 5 * _SMALLEST_CACHED  # most text has fewer than 5 bytes in a token
 _TEXTUAL = ("tool", "system", "text", "call", "result")  # kinds of element whose tokens are all in their bytes
@@ -192,7 +197,10 @@ class CacheMisses(RunRule):
         turns, total = streak
         if only_adds:
             evidence = f"{turns} turns in a row only added to the request, yet {total:,} tokens missed the cache"
-            self.findings.add(CACHE_MISS, evidence, turn.position, known=position, case="unused")
+            case, pause = "unused", _pause_before(turn, position)
+            if pause > _CACHE_LIFETIME:
+                case, evidence = "expired", f"{evidence}; this turn came after a pause of {units.duration(pause)}"
+            self.findings.add(CACHE_MISS, evidence, turn.position, known=position, case=case)
             return
         evidence = f"{turns} turns in a row changed an early part of the request, so {total:,} tokens missed the cache"
         self.findings.add(CACHE_MISS, evidence, turn.position, known=position, case="sliding")
@@ -344,3 +352,9 @@ def _is_replaced(was: Digest, now: Digest, before: str, after: str) -> bool:
         return False
     shared_lines = set(before.splitlines()) & set(after.splitlines())
     return sum(map(len, shared_lines)) <= len(after) / 2
+
+
+def _pause_before(turn: Turn, position: int) -> int:
+    ended = turn.continues.times_at(position)[1] if turn.continues else None
+    began = turn.times_at(position)[0]
+    return 0 if ended is None or began is None else began - ended

@@ -7,6 +7,7 @@ from ratatoskr.analysis.check.findings import Blame, Findings, versions_of
 from ratatoskr.analysis.check.kinds import FindingKind
 from ratatoskr.analysis.check.rule import RunRule
 from ratatoskr.analysis.check.rules.history import HISTORY_LOST
+from ratatoskr.analysis.check.rules.stalls import is_round
 from ratatoskr.core import jsontext, units
 from ratatoskr.dialects.elements import Element
 from ratatoskr.dialects.finishes import finish_meaning
@@ -139,7 +140,7 @@ class UnansweredCalls(RunRule):
                 f"the server never answered tools/call for {name}; the client waited {units.duration(ended - began)}",
                 position,
                 severity="warning" if has_given_up else None,
-                case="hung",
+                case="timed out" if has_given_up and is_round(ended - began) else "hung",
                 tool=name,
             )
 

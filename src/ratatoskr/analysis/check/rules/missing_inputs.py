@@ -152,10 +152,16 @@ def _is_of_the_same_agent(earlier: Turn, turn: Turn) -> bool:
     """A system text may hold a clock or the history itself, so only its start is compared."""
     if not (earlier.request.prompt and earlier.is_over(turn.position)) or earlier.forwards:
         return False
-    if earlier.identity.is_stranger_to(turn.identity) or earlier.thread.caller is not turn.thread.caller:
+    if earlier.identity.is_stranger_to(turn.identity) or _tool_above(earlier) != _tool_above(turn):
         return False
     ours, theirs = ([part.start[:24] for part in one.request.preamble.digests()] for one in (earlier, turn))
     return earlier.request.model == turn.request.model and ours in (theirs, theirs[: len(ours)])
+
+
+def _tool_above(turn: Turn) -> str | None:
+    """Name the tool that runs this turn's agent, if it is a sub-agent."""
+    caller = turn.thread.caller
+    return caller.name.at(turn.position) if caller else None
 
 
 def _attachment(exchange: _Exchange) -> _Lack | None:

@@ -1,5 +1,8 @@
 """Find a program that crashed, failed or was stopped."""
 
+import json
+import re
+
 from ratatoskr.analysis.check.kinds import FindingKind
 from ratatoskr.analysis.check.rule import RunRule
 from ratatoskr.core import jsontext
@@ -33,6 +36,10 @@ PROGRAM_CRASHED = FindingKind(
         "reply": (
             "The program raised an exception that nothing caught. The model's reply may not be what the code expects.",
             "Compare the reply with the line that failed. `ratatoskr rerun` gives the program the same reply again.",
+        ),
+        "not JSON": (
+            "The program parses the model's answer as JSON, and the answer is not valid JSON.",
+            "Ask for structured output, such as with `response_format`. Catch this error, and ask the model again.",
         ),
         "reading": (
             "The program raised an exception while it was reading the stream, "
@@ -125,6 +132,9 @@ UNCAUGHT_EXCEPTION = FindingKind(
 
 _QUOTED_CHARACTERS = 80
 _MASKED_BYTES = 4000  # at the end of a body, which are searched for keys before some are quoted
+_PLACE_IN_JSON = re.compile(r"(?:char|position) (\d{1,9})")
+_NAMES_AN_ANSWER = re.compile(r"(?i)reply|answer|content|output|text|message")
+_QUOTED_BY_NODE = 10  # characters
 _MOST_UNCAUGHT = 50
 
 
@@ -145,7 +155,7 @@ class ProgramEnd(RunRule):
         is_plain_crash = outcome.status == "crashed" and not outcome.ending.signal
         what = headline(outcome.exception) if outcome.exception and is_plain_crash else f"it {outcome.words}"
         case = _case_of_stop(outcome) if outcome.status == "stopped" else _case_of_crash(outcome)
-        describe = _with_last_event if case == "reading" else _with_reply
+        describe = {"reading": _with_last_event, "not JSON": _with_json_fault}.get(case, _with_reply)
         self.findings.add(
             kinds[outcome.status],
             describe(what, outcome.turn, outcome.position),
@@ -186,11 +196,50 @@ def _case_of_crash(outcome: Outcome) -> str:
         return ""
     if _was_left_unread(outcome.turn, outcome.position):
         return "reading"
+    if outcome.exception and _failed_to_parse(outcome.exception, outcome.turn.view(outcome.position).text):
+        return "not JSON"
     return "failed request" if outcome.turn.status_at(outcome.position) in ("error", "cut") else "reply"
 
 
 def _was_left_unread(turn: Turn, position: int) -> bool:
     return turn.status_at(position) == "cancelled" and turn.streams_at(position)[-1].size > 0
+
+
+def _json_fault(text: str) -> json.JSONDecodeError | None:
+    try:
+        jsontext.loads(text)
+    except ValueError as error:
+        return error if isinstance(error, json.JSONDecodeError) else None
+    return None
+
+
+def _failed_to_parse(exception: Raised, answer: str) -> bool:
+    """Whether a JSON parser gave up at the very place where ours does on the answer, or quotes the answer's start.
+
+    An empty file also fails at character 0, so there the line or the answer must show that JSON was expected of it.
+    """
+    fault = _json_fault(answer) if answer and "json" in headline(exception).lower() else None
+    if fault is None:
+        return False
+    if place := _PLACE_IN_JSON.search(exception.message):
+        line = frame.text if (frame := own_frame(exception.frames)) else ""
+        return int(place[1]) == fault.pos and bool(fault.pos or "{" in answer or _NAMES_AN_ANSWER.search(line))
+    return answer[:_QUOTED_BY_NODE] in exception.message
+
+
+def _with_json_fault(what: str, turn: Turn | None, position: int) -> str:
+    assert turn
+    answer = turn.view(position).text
+    fault = _json_fault(answer)
+    at = fault.pos if fault else 0
+    before, after = (
+        without_keys(answer[:at])[-_QUOTED_CHARACTERS // 2 :],
+        without_keys(answer[at:])[:_QUOTED_CHARACTERS],
+    )
+    place = (
+        f"has {jsontext.dumps(after)} after {jsontext.dumps(before)}" if at else f"starts with {jsontext.dumps(after)}"
+    )
+    return f"{what}; the reply of turn {turn.number} {place}"
 
 
 def _with_last_event(what: str, turn: Turn | None, position: int) -> str:

@@ -55,6 +55,10 @@ NO_RESPONSE_TO_RPC = FindingKind(
     cause="The server's handler died, or the server closed the stream and expects the client to resume it.",
     advice="Look in the server's log. If the events have ids, make the client resume with `Last-Event-ID`.",
     when={
+        "timed out": (
+            "The client's timeout ended the call. The tool needs longer than that, or its handler hangs.",
+            "If the tool is only slow, raise the client's timeout for calls. Tell the model when a call times out.",
+        ),
         "hung": (
             "The tool's handler hangs, or its response is lost, and the client has no timeout that ends the call.",
             "Find where the handler is waiting. Give each call a timeout, and tell the model when it expires.",
