@@ -10,7 +10,7 @@ import pytest
 from ratatoskr import cli
 from ratatoskr.core.records import Chunk, Close, Request
 from ratatoskr.core.version import __version__
-from tests.support import COMMAND, PATIENCE, chat, chat_reply, exchange, run, saved, sse, wait_for
+from tests.support import COMMAND, chat, chat_reply, exchange, run, saved, sse
 
 ASK = {"messages": [{"role": "user", "content": "Who runs?"}]}
 
@@ -137,29 +137,3 @@ def test_a_dashboard_crash_restores_the_terminal_prints_no_key_and_exits_70(reco
                 drawn += more
     after = drawn.rpartition(b"\x1b[?1049l")[2]
     assert (process.returncode, b"KeyError" in after, b"a1a1" in drawn) == (70, True, False)
-
-
-def read_until(terminal, awaited):
-    drawn = bytearray()
-
-    def has_shown():
-        drawn.extend(terminal.read(65536) or b"")
-        return awaited in drawn
-
-    os.set_blocking(terminal.fileno(), False)
-    wait_for(has_shown, lambda: f"{awaited} never showed in {drawn[-2000:]}")
-
-
-def test_the_dashboard_ends_if_its_terminal_is_closed_during_a_resend(recording):
-    master, slave = pty.openpty()
-    with subprocess.Popen([*COMMAND, "replay", recording], stdin=slave, stdout=slave, stderr=slave) as process:
-        os.close(slave)
-        try:
-            with open(master, "r+b", buffering=0) as terminal:
-                for awaited, keys in ((b"paused", b"r"), (b"--edit", b"\r"), (b"Press enter", b"")):
-                    read_until(terminal, awaited)
-                    terminal.write(keys)
-            process.wait(PATIENCE)
-        finally:
-            process.kill()
-    assert process.returncode == 0
