@@ -15,6 +15,8 @@ from itertools import accumulate, compress, count
 from operator import ne
 from typing import Literal, NamedTuple
 
+from ratatoskr.core.jsondiff import common_prefix_length
+
 # A script that is written without spaces is left out, so that each of its characters stands alone.
 WORD_CHARACTER = r"[0-9A-Za-z_\-\u00c0-\u1fff]"
 # These are each one word: 0.25, 09:30, report.txt and get-weather.
@@ -52,8 +54,18 @@ def word_diff(before: str, after: str) -> list[Segment]:
 def word_edits(before: str, after: str) -> Iterator[Edit]:
     """Find the lines that differ, and then the words within those."""
     for lines in _edits_of_pieces(before.splitlines(keepends=True), after.splitlines(keepends=True), 0, 0):
-        old, new = _TOKEN.findall(before, lines.start, lines.end), _TOKEN.findall(after, lines.new_start, lines.new_end)
-        yield from _edits_of_pieces(old, new, lines.start, lines.new_start)
+        old, new = before[lines.start : lines.end], after[lines.new_start : lines.new_end]
+        head, tail = _shared_ends(old, new)
+        old_words, new_words = (_TOKEN.findall(text, head, len(text) - tail) for text in (old, new))
+        yield from _edits_of_pieces(old_words, new_words, lines.start + head, lines.new_start + head)
+
+
+def _shared_ends(old: str, new: str) -> tuple[int, int]:
+    """Measure the whole words that both texts start with and end with. A long line is slow to split into words."""
+    head = common_prefix_length(old, new)
+    tail = common_prefix_length(old[head:][::-1], new[head:][::-1])
+    start, end = old[:head].rpartition(" ")[0], old[len(old) - tail :].partition(" ")[2]
+    return len(start.rstrip(" \t")), len(end.lstrip(" \t"))
 
 
 def _edits_of_pieces(old: list[str], new: list[str], start: int, new_start: int) -> Iterator[Edit]:

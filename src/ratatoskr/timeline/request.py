@@ -289,9 +289,11 @@ class TurnRequest(Struct, eq=False):
         """Return a changed or dropped element as the previous request had it, or else the one that first held it."""
         if change.was is None:
             return None
-        for request in (self.previous, self._ancestor(change.origin.turn)):
-            if request and change.was in request.digests:
-                return request.element(request.digests.index(change.was))
+        request = self.previous
+        if request is None or change.was not in request.digests:
+            request = self._ancestor(change.origin.turn)
+        if request and change.was in request.digests:
+            return request.element(request.digests.index(change.was))
         return None
 
     def _ancestor(self, turn: int) -> "TurnRequest | None":

@@ -10,6 +10,7 @@ from base64 import b64encode
 from collections.abc import Iterator
 from html import escape
 from importlib.resources import files
+from itertools import islice
 from string import Template
 from typing import get_args
 
@@ -38,6 +39,7 @@ from ratatoskr.timeline.timeline import Kind, Timeline
 from ratatoskr.timeline.turn import Thread, ToolCall, Turn
 
 _SCRIPTS = ("parts", "transcript", "findings", "run", "wire", "places", "search", "cursor", "keys")
+_ITEMS_AT_ONCE = 50  # encoding them one by one is slower, and all at once takes memory
 _START_OF_A_PROMPT = 120
 
 
@@ -62,8 +64,10 @@ def html(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]:
     yield _json(data.heading()).removesuffix("}")
     for name, items in data.lists().items():
         yield f',"{name}":['
-        for index, item in enumerate(items):
-            yield f",{_json(item)}" if index else _json(item)
+        separator = ""
+        while batch := list(islice(items, _ITEMS_AT_ONCE)):
+            yield separator + _json(batch)[1:-1]
+            separator = ","
         yield "]"
     yield "}" + Template(below).substitute(script=script)
 
@@ -72,7 +76,7 @@ def _read(name: str) -> str:
     return files(__package__).joinpath("page", name).read_text("utf-8")
 
 
-def _json(value: JsonObject) -> str:
+def _json(value: JsonObject | list[JsonObject]) -> str:
     return jsontext.dumps(value, compact=True).replace("<", "\\u003c")
 
 
@@ -106,7 +110,7 @@ class PageData:
         }
 
     def lists(self) -> dict[str, Iterator[JsonObject]]:
-        """Return the long parts, which are made an item at a time."""
+        """Return the long parts, which are made a few items at a time."""
         timeline = self._timeline
         return {
             "entries": (entry_data(timeline, position) for position in self.rows.positions),
