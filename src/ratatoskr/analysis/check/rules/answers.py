@@ -339,7 +339,7 @@ class Answers(RunRule):
             evidence += f"; those tokens hold only {units.counted(characters, 'character')}"
         elif not case and (call := _call_cut_short(turn, position)):
             case = "call"
-            evidence += f"; the call to {call.name} has only {call.arguments_raw[-60:] or 'empty arguments'}"
+            evidence += f"; the call to {call.name} has {_arguments_left(call)}"
         self.findings.add(
             CUT_BY_LIMIT,
             evidence,
@@ -381,6 +381,10 @@ def _call_cut_short(turn: Turn, position: int) -> ToolCallView | None:
         return None
     call = parts[-1].view(position)
     return call if isinstance(call.arguments, str) or not call.arguments else None
+
+
+def _arguments_left(call: ToolCallView) -> str:
+    return f"only {call.arguments_raw[-60:]} as its arguments" if call.arguments_raw else "no arguments"
 
 
 def _is_json_cut(request: TurnRequest, view: TurnView) -> bool:

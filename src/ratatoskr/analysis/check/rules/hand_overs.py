@@ -49,7 +49,7 @@ FAILURE_HIDDEN = FindingKind(
     advice="Check the status, and give the model the error as the tool's result. Then fix the failure itself.",
     when={
         "tool server": (
-            "The MCP client drops the error or `isError`, so the model takes the call for a success.",
+            "The MCP client drops the error or `isError`, so the model thinks that the call succeeded.",
             "Give the model the error's text, and mark the result as failed.",
         ),
         "sub-agent": (
@@ -106,15 +106,15 @@ _WHO_DID_IT = {
         "Put the server's error message into the tool's result.",
     ),
     "request": (
-        "The application's request was correct, and the gateway damaged it when it translated it.",
+        "The application's request was correct, and the gateway lost or damaged part of it in translation.",
         "Fix or update the gateway, or use a route that it passes through without translating.",
     ),
     "reply": (
-        "The model's reply was correct, and the gateway damaged it when it translated it.",
+        "The model's reply was correct, and the gateway lost or damaged part of it in translation.",
         "Fix or update the gateway, or use a route that it passes through without translating.",
     ),
     "backend": (
-        "The model's reply was correct, and the backend damaged it when it streamed it to its own client.",
+        "The model's reply was correct, and the backend lost or damaged part of it on the way to its own client.",
         "Pass on each delta once and unchanged, encoded as JSON.",
     ),
 }

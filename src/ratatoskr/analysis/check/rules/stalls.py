@@ -50,8 +50,8 @@ STALL = FindingKind(
     when={
         "pings": (
             "Pings kept coming, so the connection was fine, and the model or worker behind the server was stuck.",
-            "Look behind whatever sends the pings. "
-            "They stop a read timeout from firing, so time the gaps between tokens.",
+            "Look in the log of that model or worker. "
+            "Pings stop a read timeout from firing, so have the client time the gaps between tokens.",
         ),
         "hung": (
             "The server stopped making progress but kept the connection open, and the client has no timeout for that.",
@@ -82,8 +82,8 @@ IDLE_TIMEOUT = FindingKind(
     """,
     cause="An idle timeout fired. nginx and AWS load balancers default to 60 s, and httpx to 5 s.",
     advice=(
-        "Find the timeout with this value (nginx: "
-        "`proxy_read_timeout`) and raise it, or have the server send comments while idle."
+        "Find the timeout with this value (nginx: `proxy_read_timeout`) and raise it, "
+        "or have the server send comments while idle."
     ),
     injected_by=("cut",),
 )

@@ -103,7 +103,7 @@ SWALLOWED_EXCEPTION = FindingKind(
         reply
           assistant: There is no tide today.
     """,
-    cause="Something caught the exception and carried on, so the model takes a fallback for the real result.",
+    cause="Something caught the exception and carried on, so the model treats a fallback value as the real result.",
     advice=(
         "Fix the code that raised it. Catch only the exceptions that you expect, and tell the model when a tool fails."
     ),
