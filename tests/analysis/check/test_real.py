@@ -93,7 +93,7 @@ def test_stats_recovers_scripted_delays_within_5_ms():
     with StubServer([script(steps, pace=0)]) as stub:
         turns = [json.loads(run("stats", recorded(stub.url), "--json").stdout)["turns"][0] for _ in range(5)]
     # The best of five, since the machine's own delays are measured faithfully too. The script starts with the
-    # head, and before that the object has only the time to connect.
+    # head, and before that there is only the time to connect.
     assert min(turn["headers"] for turn in turns) < 0.02
     for name, scripted in {"first_token": 0.3, "first_answer": 0.5, "last_token": 1.0}.items():
         assert min(abs(turn[name] - turn["headers"] - scripted) for turn in turns) < 0.005

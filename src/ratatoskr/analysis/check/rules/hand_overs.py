@@ -61,8 +61,8 @@ FAILURE_HIDDEN = FindingKind(
             "Make the gateway pass on errors and finish reasons.",
         ),
         "fallback": (
-            "The gateway's request for the model that you chose is refused, so it falls back to another in silence.",
-            "Mend the refused request, which is often the model's name in the gateway's settings.",
+            "The gateway's request for the model that you chose is refused, so it silently falls back to another.",
+            "Fix the refused request. Often the model's name is wrong in the gateway's settings.",
         ),
         "backend": (
             "The backend catches the model's failure and ends its own reply normally, so the user is not told.",

@@ -101,7 +101,7 @@ CALL_LOOP = FindingKind(
             "Check the order and the limit with which the history is loaded.",
         ),
         "hand-off": (
-            "Each agent hands the conversation to the other, as neither takes the request for its own.",
+            "Each agent hands the conversation to the other, because neither thinks that the request is its job.",
             "Say in the prompts who handles such a request, and limit the number of hand-offs.",
         ),
         "twins": (

@@ -111,7 +111,7 @@ class MarkupAtTheEdges(RunRule):
                 evidence = f"a tool's name is {safe_line(name, 80)}"
                 self.findings.add(CONTROL_TOKEN, evidence, call.name.position_at(position), known=position)
         if written := _call_in_another_format(turn, view):
-            evidence = f"the text has {safe_line(written, 80)}, and the reply calls nothing"
+            evidence = f"the text has {safe_line(written, 80)}, and the reply calls no tool"
             self.findings.add(TOOL_MARKUP, evidence, self.end_of(turn, position), known=position)
         if view.text.rstrip().endswith("</s>") and "<s>" not in view.text:
             self.findings.add(CONTROL_TOKEN, "the text ends with </s>", self.end_of(turn, position), known=position)
