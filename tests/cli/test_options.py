@@ -228,6 +228,13 @@ def test_profile_new_says_what_it_read_and_what_to_try_next(tmp_path, recording)
     assert "conform URL" not in command("profile", "new", "--from", only_a_reply, "-o", "reads.toml").stderr
 
 
+def test_profile_new_names_its_rules_and_the_events_that_it_ignores(tmp_path):
+    reply = saved(tmp_path / "reply.sse.zst", exchange([sse({}, "hello"), sse({"text": "A squirrel runs."}, "token")]))
+    said = command("profile", "new", "--from", reply).stderr
+    assert "it has rules for: text" in said
+    assert "it ignores these events: hello;" in said
+
+
 def test_make_test_warns_that_a_failed_turn_will_fail_again(tmp_path):
     store.remember_as_last(saved(tmp_path / "cut.sse.zst", exchange(chat_reply("oak")[:2], body=ASK)))
     with open_recording(store.last()) as recording:

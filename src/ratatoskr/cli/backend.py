@@ -73,6 +73,7 @@ def new_profile(
     from ratatoskr.cli.export import write_text
     from ratatoskr.cli.loading import loaded
     from ratatoskr.core import units
+    from ratatoskr.core.safetext import safe_line
     from ratatoskr.dialects.profiles.loading import key_variables, parse_profile
 
     with loaded(file) as timeline:
@@ -82,6 +83,11 @@ def new_profile(
     profile = parse_profile(source, "new.toml", str(output or "the new profile"))
     unsure = units.counted(source.count(UNSURE), "guess", "guesses")
     say(f"it can {'read and talk' if profile.turn else 'read, but not talk'}; {unsure} marked unsure")
+    if table := profile.events:
+        say(f"it has rules for: {', '.join(dict.fromkeys(key for key, _ in table.rules())) or 'nothing'}")
+        if table.ignore:
+            ignored = safe_line(", ".join(table.ignore), 100)
+            say(f"it ignores these events: {ignored}; the comment above [events] shows how to add a rule for one")
     for variable in key_variables(profile):
         say(f"it takes a key from ${variable}")
     if output and profile.turn:

@@ -5,6 +5,8 @@ httpx's own messages are often empty or beside the point.
 """
 
 import asyncio
+import html
+import re
 import ssl
 from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
@@ -37,6 +39,7 @@ _MOST_PIECES = 256  # a flood may never wait, and other streams must still be st
 _SHORTEST_BATCH_SECONDS = 0.005
 
 _QUOTED = 300
+_MARKUP = re.compile(r"<(head|style|script)\b.*?(?:</\1>|\Z)|<[!/a-z][^<>]*>", re.DOTALL | re.IGNORECASE)
 
 CANNOT_CONNECT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
 
@@ -303,6 +306,8 @@ def describe_refusal(response: httpx.Response, body: bytes = b"") -> str:
     if response.has_redirect_location:
         return f"{status}: it points to {response.headers['location']}, and redirects are not followed"
     said = error_message(jsontext.value_or_text(body)).strip()
+    if said.startswith("<") and "html" in response.headers.get("content-type", ""):
+        said = " ".join(html.unescape(_MARKUP.sub(" ", said)).split())
     return status if said in ("", response.reason_phrase) else f"{status}: {safe_line(said, _QUOTED)}"
 
 

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ratatoskr.analysis.inference.drafting import UNSURE, draft_profile
+from ratatoskr.analysis.inference.events import infer_events
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.dialects import facts
 from ratatoskr.dialects.builtin import DIALECTS
@@ -16,6 +17,14 @@ from tests.support import exchange, saved, sse, timeline_of
 
 WORDS = ["The ", "root ", "goes ", "deep."]
 TEXT = "".join(WORDS)
+SAID = [("crumb", {"bit": word}) for word in WORDS]
+
+
+def rules_for(*replies, cancels=()):
+    rules = {}
+    for guess in infer_events(list(replies), range(len(replies)), cancels):
+        rules.setdefault(guess.key, []).append(guess.fields)
+    return rules
 
 
 def inferred(records):
@@ -64,6 +73,39 @@ def test_names_that_say_nothing(tmp_path):
     assert [(c.name, c.arguments, c.result) for c in turn.tool_calls] == [("dig", {"feet": 3}, {"soil": "clay"})]
     assert f"{UNSURE}two fields stream prose" in source
     assert f"{UNSURE}it may have come last by chance" in source
+
+
+@pytest.mark.parametrize("ref", ["g1", 1, "call_00001"])
+def test_a_call_whose_id_is_short_or_is_used_again_in_each_reply(ref):
+    reply = [
+        ("use", {"ref": ref, "gadget": "dig", "with": {"feet": 3}}),
+        ("back", {"ref": ref, "got": {"soil": "clay"}}),
+        *SAID,
+        ("bye", {}),
+    ]
+    rules = rules_for(reply, reply)
+    assert rules["events.tool_start"] == [{"event": "use", "name": "/gadget", "id": "/ref", "arguments": "/with"}]
+    assert rules["events.tool_result"] == [{"event": "back", "id": "/ref", "result": "/got"}]
+
+
+def test_an_id_on_the_first_and_the_last_event_makes_no_call():
+    reply = [("hello", {"id": 1, "voice": "elm", "settings": {"heat": 1}}), *SAID, ("bye", {"id": 1})]
+    assert "events.tool_start" not in rules_for(reply)
+
+
+def test_an_ending_that_explains_itself_is_an_error_whatever_its_name():
+    failing = [("oops", {"why": "the spade broke"})]
+    rules = rules_for([*SAID, ("bye", {})], failing)
+    assert rules["events.error"] == [{"event": "oops", "message": "/why"}]
+    assert rules["events.done"] == [{"event": "bye"}]
+    assert "events.error" not in rules_for([*SAID, ("bye", {})], failing, cancels=[1])
+    assert "events.error" not in rules_for([*SAID, ("bye", {"why": "all is said"})])
+
+
+def test_an_ignored_event_is_described_by_its_fields_and_not_their_values():
+    source = inferred(exchange([sse({"seat": "private"}, "hello"), *(sse(value, name) for name, value in SAID)]))
+    assert "hello has /seat" in source
+    assert "private" not in source
 
 
 SHAPES = {

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 import msgspec
 
@@ -123,15 +123,18 @@ def _holds_arguments_directly(occurrence: Occurrence) -> bool:
 
 def _answered(objects: list[Occurrence]) -> set[Occurrence]:
     """Find the events with an id that one later event of another name repeats, and no other does."""
-    ids = [
-        (value, occurrence)
-        for occurrence in objects
-        if not occurrence.pointer
-        for value in occurrence.value.values()
-        if _is_generated_id(value)
-    ]
-    pairs = [same for same in grouped(ids, lambda pair: pair[0]) if len(same) == 2]
-    return {first for (_, first), (_, second) in pairs if first.event.name != second.event.name}
+    whole_events = [occurrence for occurrence in objects if not occurrence.pointer]
+    lasts = {reply[-1] for reply in grouped(whole_events, lambda occurrence: occurrence.event.reply)}
+    holders = defaultdict[Hashable, list[Occurrence]](list)
+    for occurrence in whole_events:
+        for key, value in _scalars(occurrence).items():
+            if _is_generated_id(value):
+                holders[value].append(occurrence)
+            # An id such as "c1" or 1 is unique only in its reply. On the last event, it is the id of the reply itself.
+            if _is_id(key, value, occurrence) and means(key, "id") and occurrence not in lasts:
+                holders[occurrence.event.reply, value].append(occurrence)
+    pairs = [same for same in holders.values() if len(same) == 2]
+    return {first for first, second in pairs if first.event.name != second.event.name}
 
 
 def _is_generated_id(value: Json) -> bool:

@@ -27,7 +27,7 @@ from ratatoskr.timeline.timeline import Timeline
 
 UNSURE = "# unsure: "
 _NOT_SEEN = {
-    "events.text": 'no text was found. Name it as in text = { event = "token", text = "/content" }',
+    "events.text": 'no text was found. Under [events], add one like text = { event = "token", text = "/content" }',
     "events.done": "no event ends a reply, so a clean close does",
     "turn": "no request with a prompt was recorded, so this profile only reads. To talk, record with `ratatoskr proxy`",
 }
@@ -135,6 +135,7 @@ def _lines(source: str, top: JsonObject, guesses: list[Guess], known: set[str]) 
             yield f"# seen: {safe_line(guess.seen, 110)}"
         if guess.caveat:
             yield UNSURE + safe_line(guess.caveat, 110)
+        yield from (f"#   {safe_line(line, 116)}" for line in guess.advice)
         yield f"[[{guess.key}]]" if counts[guess.key] > 1 else f"[{guess.key}]"
         yield from (f"{tomlkit.key(key).as_string()} = {as_toml(value)}" for key, value in guess.fields.items())
 

@@ -24,7 +24,7 @@ from ratatoskr.analysis.inference.evidence import (
 )
 from ratatoskr.analysis.inference.texts import text_guesses
 from ratatoskr.core.jsontext import Json, JsonObject, as_object
-from ratatoskr.core.pointer import candidates_in, lookup, pick_text
+from ratatoskr.core.pointer import candidates_in, child_pointer, lookup, pick_text
 from ratatoskr.dialects.channels import (
     AFFECT,
     PERSONA,
@@ -32,6 +32,7 @@ from ratatoskr.dialects.channels import (
 from ratatoskr.dialects.profiles.table_rules import DONE_MARKER, PRESENT, UNNAMED
 
 _MOST_ENDINGS = 20
+_MOST_DESCRIBED = 10
 
 
 def infer_events(
@@ -47,6 +48,7 @@ def infer_events(
     occurrences = [occurrence for event in events if event.name != DONE_MARKER for occurrence in occurrences_in(event)]
     guesses = [*text_guesses(occurrences, echoes), *call_guesses(events, occurrences)]
     guesses += _errors(occurrences)
+    guesses += _unnamed_errors(events, set(endings) - set(cancels), taken=_names_in(guesses))
     guesses += _endings(events, occurrences, endings=endings, cancels=cancels, taken=_names_in(guesses))
     guesses += [*_phases(occurrences, _names_in(guesses)), *_usage(occurrences)]
     for guess in guesses:
@@ -68,9 +70,24 @@ def _events_table(events: list[SeenEvent], explained: set[str], name_at: str | N
     if ignore := [name for name in others if name not in in_panes]:
         guess.fields["ignore"] = ignore
         guess.caveat = "no meaning was found for the events under ignore"
+        guess.advice = _advice_on_ignored(ignore, events)
     if panes:
         guess.fields["panes"] = panes
     return guess
+
+
+def _advice_on_ignored(names: list[str], events: list[SeenEvent]) -> list[str]:
+    """List the fields of each event, and show how to write a rule. Values are left out, as they may be private."""
+    lines = []
+    for name in names[:_MOST_DESCRIBED]:
+        example = next(event.value for event in events if event.name == name)
+        pointers = [child_pointer("", key) for key in as_object(example)]
+        lines.append(f"{name} has {', '.join(pointers) or 'no fields'}")
+    return [
+        *lines,
+        "To read one, take it out of ignore and add a rule just below that line, such as:",
+        'tool_start = { event = "NAME", id = "/id", name = "/tool", arguments = "/args" }',
+    ]
 
 
 def _names_for_pane(pane: str, names: list[str]) -> list[str]:
@@ -133,6 +150,33 @@ def _errors(occurrences: list[Occurrence]) -> Iterator[Guess]:
         rule = {"event": best.event.name, "message": best.pointer}
         is_named = means(best.event.name, "error")
         yield Guess("events.error", rule if is_named else rule | {"when": {best.pointer: PRESENT}}, best.value[:60])
+
+
+def _unnamed_errors(events: list[SeenEvent], endings: set[int], taken: set[str]) -> list[Guess]:
+    """Take an ending for an error if it explains itself in a sentence, and other replies end with no explanation."""
+    replies = grouped(events, lambda event: event.reply)
+    earlier_names = {UNNAMED, *(event.name for reply in replies for event in reply[:-1])}
+    lasts = [reply[-1] for reply in replies if reply[-1].reply in endings and reply[-1].name not in earlier_names]
+    plain_names = {last.name for last in lasts if not _explanation_in(last)} - taken
+    if not plain_names:
+        return []
+    guesses = []
+    for last, *_ in grouped(lasts, lambda event: event.name):
+        has_meaning = last.name in taken | plain_names or means(last.name, "done") or means(last.name, "cancelled")
+        if not has_meaning and (pointer := _explanation_in(last)):
+            rule = {"event": last.name, "message": pointer}
+            caveat = "it ended a reply with an explanation. If that is no failure, make it a rule for done"
+            guesses.append(Guess("events.error", rule, lookup(last.value, pointer)[:60], caveat))
+    return guesses
+
+
+def _explanation_in(event: SeenEvent) -> str | None:
+    """Return the pointer of a sentence that is named as a message or a reason."""
+    for pointer, value in nodes(event.value):
+        is_named = means(last_key(pointer), "message") or means(last_key(pointer), "reason")
+        if is_named and isinstance(value, str) and is_prose(value):
+            return pointer
+    return None
 
 
 def unseen_endings(guesses: list[Guess]) -> Iterator[Guess]:

@@ -153,6 +153,7 @@ class Guess(Struct):
     fields: JsonObject
     seen: str = ""
     caveat: str = ""
+    advice: list[str] = []  # lines that help the user to correct it
 
 
 def occurrences_in(event: SeenEvent) -> Iterator[Occurrence]:
