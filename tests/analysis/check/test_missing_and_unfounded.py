@@ -94,6 +94,7 @@ def test_a_slip_in_a_url_explains_its_refusal():
         ([("x-api-key", "[masked]")], "You didn't provide an API key.", "key unseen"),
         ([("x-api-key", "[masked]")], "Provider returned error", "upstream key"),
         ([("x-api-key", "[masked]")], "Incorrect key", "auth"),
+        ([("authorization", "Bearer None")], "Incorrect key", "no key"),
     ],
 )
 def test_a_401_is_held_against_the_request(headers, message, case):

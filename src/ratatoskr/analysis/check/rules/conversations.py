@@ -85,7 +85,12 @@ class UnfinishedRuns(RunRule):
         if waiting := [call for call in turn.calls(last) if not (call.vendor or call.result or call.is_async)]:
             if ending:  # else it may be only the recording that ends here
                 self._check_call(turn, waiting[0])
-        elif turn.request.tools and not view.tool_calls and (promise := _PROMISE.search(view.text.strip()[-400:])):
+        elif turn.request.tools and not view.tool_calls:
+            self._check_promise(turn, view)
+
+    def _check_promise(self, turn: Turn, view: TurnView) -> None:
+        last = self.timeline.last
+        if promise := _PROMISE.search(view.text.strip()[-400:]):
             evidence = f"the last reply ends with {jsontext.dumps(promise[1])}, and calls no tool"
             case = "promise"
             if (unseen := _tokens_unseen(view)) >= _MANY_TOKENS:

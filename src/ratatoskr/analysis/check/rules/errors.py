@@ -164,6 +164,10 @@ class ErrorStatus(RunRule):
             return "too slow"
         if response.status == 404 and error and url_path(stream.request.url).endswith("/responses"):
             return "other API" if _SAYS_NO_ROUTE.search(error.message) else ""
+        return self._case_of_the_key(stream, response, error)
+
+    def _case_of_the_key(self, stream: Stream, response: Response, error: Error | None) -> str:
+        """Hold what the server says about a key against what the request carried."""
         keys = [value.removeprefix("Bearer").strip() for name, value in stream.request.headers if is_secret_name(name)]
         if response.status in (400, 401, 403) and keys and all(key in ("None", "undefined", "null") for key in keys):
             return "no key"
