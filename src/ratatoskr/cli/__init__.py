@@ -18,16 +18,18 @@ from ratatoskr.core.version import __version__
 
 # Each job's commands, and each command's module, which has a function or a Typer group called NAME_command.
 JOBS = {
-    "Start here": {"demo": "dashboard"},
-    "My agent misbehaves": {
-        "run": "proxy", "replay": "dashboard", "show": "show", "context": "show", "check": "analysis",
-        "resend": "sending", "shrink": "sending", "bisect": "rerun", "diff": "analysis", "stats": "analysis",
+    "Start here": {
+        "demo": "dashboard", "run": "proxy", "check": "analysis", "replay": "dashboard", "make-test": "rerun",
     },
-    "I build a backend": {
-        "live": "dashboard", "record": "sending", "proxy": "proxy", "web": "dashboard", "profile": "backend",
-        "conform": "backend", "eval": "backend",
+    "Look closer at a run": {
+        "show": "show", "context": "show", "diff": "analysis", "resend": "sending", "shrink": "sending",
+        "bisect": "rerun", "stats": "analysis", "web": "dashboard",
     },
-    "I want a test": {"rerun": "rerun", "make-test": "rerun", "serve": "serve", "shake": "serve"},
+    "Test without a model": {"rerun": "rerun", "serve": "serve", "shake": "serve"},
+    "Build a backend": {
+        "live": "dashboard", "record": "sending", "proxy": "proxy", "profile": "backend", "conform": "backend",
+        "eval": "backend",
+    },
     "Find and share recordings": {
         "ls": "files", "find": "files", "mcp": "files", "redact": "redact", "export": "export", "events": "show",
         "cat": "files", "pack": "files",
@@ -59,9 +61,15 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Record an agent or a streaming LLM API byte for byte, name what went wrong, prove it, and keep it as a test.
+    """Record an agent or a streaming LLM API, find out what went wrong, and keep the fixed run as a test.
 
-    FILE is a recording, `last`, `-`, or another tool's file: a body saved by curl, a HAR, a cassette or a log.
+    \b
+    ratatoskr demo --agent              # see it work, with no key
+    ratatoskr run -- python agent.py    # record your own agent
+    ratatoskr check last                # find the cause in your newest recording
+
+    `ratatoskr COMMAND --help` explains a command. A turn is one request with its reply, and a thread is one
+    conversation. In place of a recording, you can give an agent's log, a HAR, a cassette or a body saved by curl.
     """
 
 

@@ -16,7 +16,10 @@ from ratatoskr.core.errors import RatatoskrError
 
 def check_command(
     file: Annotated[
-        str | None, typer.Argument(metavar="FILE", help="A recording, `last`, `-` for stdin, or another tool's file.")
+        str | None,
+        typer.Argument(
+            metavar="FILE", help="A recording, `last` for the newest, `-` for stdin, or another tool's file."
+        ),
     ] = None,
     against: Annotated[
         list[str] | None,
@@ -25,7 +28,8 @@ def check_command(
     as_json: AsJson = False,
     strict: Annotated[bool, typer.Option("--strict", help="Exit 1 on a warning too.")] = False,
     ignore: Annotated[
-        list[str] | None, typer.Option("--ignore", metavar="CODE", help="Leave this code out. Repeatable.")
+        list[str] | None,
+        typer.Option("--ignore", metavar="CODE", help="Leave out the findings with this code. Repeatable."),
     ] = None,
     explain: Annotated[
         str | None,
@@ -34,7 +38,10 @@ def check_command(
     dialect: DialectName = None,
     profile: ProfileName = None,
 ) -> None:
-    """Name what is wrong with a run, and exit 1 on an error.
+    """Find what went wrong in a run, and the line of code at fault.
+
+    The likeliest cause comes first. Each finding has a code, such as history-lost, which --explain describes.
+    The exit code is 1 if an error is found.
 
     \b
     Examples:
@@ -110,16 +117,19 @@ def diff_command(
     ignore: Annotated[
         list[str] | None,
         typer.Option(
-            "--ignore", metavar="POINTER", help="Pass over this part of each request; * is any key. Repeatable."
+            "--ignore",
+            metavar="POINTER",
+            help="Let this part of each request differ, as in /messages/*/name. Repeatable.",
         ),
     ] = None,
     as_json: AsJson = False,
     dialect: DialectName = None,
     profile: ProfileName = None,
 ) -> None:
-    """Compare two runs, thread by thread, and exit 1 if they differ.
+    """List the differences between two runs.
 
-    Ids and times are passed over. Timing is shown, but is not a difference. Across dialects, meaning is compared.
+    The exit code is 1 if they differ. The current time and newly generated ids do not count, and nor does speed. If
+    the runs use different APIs, their meaning is compared.
 
     \b
     Examples:
@@ -145,12 +155,14 @@ def diff_command(
 def stats_command(
     files: Annotated[list[str], typer.Argument(metavar="FILE", help="Recordings, or `last`.")],
     as_json: AsJson = False,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, a row for each marker.")] = False,
-    turns: Annotated[bool, typer.Option("--turns", help="Show every turn; with --csv, a row for each.")] = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, with a row for each measurement.")] = False,
+    turns: Annotated[
+        bool, typer.Option("--turns", help="List every turn. With --csv, print a row for each turn.")
+    ] = False,
     dialect: DialectName = None,
     profile: ProfileName = None,
 ) -> None:
-    """Time turns (TTFT, ITL), and total them by thread and model.
+    """Show the latency, tokens and cost of one or more runs.
 
     \b
     Examples:

@@ -16,7 +16,7 @@ from ratatoskr.core.safetext import safe
 
 profile_command = typer.Typer(
     no_args_is_help=True,
-    help="""List or print profiles, or write one from a recording.
+    help="""List, print or write profiles, which describe a server's API.
 
     \b
     Examples:
@@ -61,8 +61,8 @@ def new_profile(
 ) -> None:
     """Write a profile from a recording of a backend.
 
-    A saved reply is enough to read others like it. To talk to the backend too, record a conversation through `proxy`:
-    two turns, one of them with a tool call.
+    One saved reply is enough for a profile that can read replies. For one that can also chat, record two turns
+    through `proxy`, one of them with a tool call.
 
     \b
     Examples:
@@ -106,7 +106,8 @@ def conform_command(
             "--say",
             metavar="TEXT",
             parser=typed_text,
-            help="The prompt. One that calls a tool proves more. [default: that of --against, or the profile's]",
+            help="The prompt. One that leads to a tool call checks more. "
+            "[default: that of --against, or the profile's]",
         ),
     ] = None,
     against: Annotated[
@@ -121,11 +122,12 @@ def conform_command(
     output: Output = None,
     force: Force = False,
 ) -> None:
-    """Try a server against its profile.
+    """Check that a server behaves as its profile says.
 
-    It tries a turn, a cancel, a resume and each side channel, and names the profile's lines to change.
+    A profile is a TOML file that describes a server's API. This tries a turn, a cancel, a resume and each of the
+    profile's other routes, and says which of its lines to change.
 
-    It sends the prompt up to three times, and records it all. Exits 1 on a mismatch.
+    It sends the prompt up to three times, and records it all. The exit code is 1 if the server differs.
 
     \b
     Examples:
@@ -177,7 +179,7 @@ def eval_command(
     url: Annotated[str, typer.Argument(metavar="URL", help="The server.")],
     repeat: Annotated[int, typer.Option("--repeat", metavar="N", min=1, help="Run the set this many times.")] = 1,
     concurrency: Annotated[
-        int, typer.Option("--concurrency", metavar="N", min=1, max=1000, help="Samples in flight at once.")
+        int, typer.Option("--concurrency", metavar="N", min=1, max=1000, help="Send this many prompts at a time.")
     ] = 1,
     baseline_path: Annotated[
         Path | None, typer.Option("--baseline", metavar="FILE", help="An earlier report to compare with.")
@@ -187,7 +189,10 @@ def eval_command(
         typer.Option("--report", metavar="FILE", help="Where to write the report. [default: beside the recording]"),
     ] = None,
     seconds: Annotated[
-        float, typer.Option("--timeout", metavar="SECONDS", min=0.001, help="Fail a sample that takes longer.")
+        float,
+        typer.Option(
+            "--timeout", metavar="SECONDS", min=0.001, help="Count a prompt as failed if it takes longer than this."
+        ),
     ] = 120,
     profile: ProfileName = None,
     model: Model = None,
@@ -199,7 +204,7 @@ def eval_command(
 ) -> None:
     """Run a set of prompts, and report timing, failures and errors.
 
-    It asserts nothing: failed samples are in the report, and the exit code is still 0.
+    This measures a server, and does not judge it. A failed request is in the report, but the exit code is still 0.
 
     \b
     Examples:

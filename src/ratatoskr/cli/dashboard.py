@@ -48,7 +48,10 @@ _DASHBOARDS = ("replay", "demo", "live")
 def replay_command(
     file: Annotated[
         str | None,
-        typer.Argument(metavar="FILE", help="A recording, `last`, `-` or another tool's file. Omit it to pick one."),
+        typer.Argument(
+            metavar="FILE",
+            help="A recording, `last` for the newest, or another tool's file. Leave it out to pick from a list.",
+        ),
     ] = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Stay at the end of a growing recording.")] = False,
     at: At = None,
@@ -59,7 +62,9 @@ def replay_command(
     dialect: DialectName = None,
     profile: ProfileName = None,
 ) -> None:
-    """Watch and scrub a recording in the dashboard. With no terminal, print what `show` prints.
+    """Open a recording in the dashboard.
+
+    Press ! to go to the cause of a failure, and ? to list the keys. Without a terminal, this prints what `show` prints.
 
     \b
     Examples:
@@ -156,7 +161,7 @@ def live_command(
     output: Output = None,
     force: Force = False,
 ) -> None:
-    """Chat with a server, watch all that it does, and record it.
+    """Chat with a server in the dashboard, and record the chat.
 
     Without --profile, the built-in one that fits the server is used. Ctrl-C cancels the running turn. When no turn is
     running, it asks whether to end the chat.
@@ -216,10 +221,10 @@ def demo_command(
     output: Output = None,
     force: Force = False,
 ) -> None:
-    """Try it on a built-in scripted server: no key, no network.
+    """Try Ratatoskr on a scripted server, with no key or network.
 
-    With no terminal, it prints what the dashboard would show. --agent leaves its program in ./ratatoskr-demo, and
-    never replaces a file.
+    By itself, this opens a chat in the dashboard. With --agent, it debugs a small broken agent, and leaves a copy in
+    ./ratatoskr-demo for you to try. Without a terminal, it prints what the dashboard would show.
 
     \b
     Examples:

@@ -27,31 +27,33 @@ def export_command(
         typer.Argument(
             metavar="FILE",
             help="A recording, `last`, `-` or another tool's file. "
-            f"{', '.join(_WITH_MANY_FILES)} takes many, and folders.",
+            f"For {' or '.join(_WITH_MANY_FILES)}, you can give many files, and folders.",
         ),
     ],
     chosen: Annotated[
         Format | None, typer.Option("--format", help="What to write. [default: by the suffix of OUT]")
     ] = None,
-    turn: Annotated[int | None, typer.Option("--turn", metavar="N", min=0, help="Only this turn.")] = None,
+    turn: Annotated[
+        int | None, typer.Option("--turn", metavar="N", min=0, help="Include only this turn, counted from 0.")
+    ] = None,
     output: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="OUT", help="Where to write. [default: stdout]")
     ] = None,
     force: Force = False,
     endpoint: Annotated[
         str | None,
-        typer.Option(
-            "--endpoint", metavar="URL", help=f"{', '.join(_WITH_ENDPOINT)}: send the spans to this OTLP/HTTP receiver."
-        ),
+        typer.Option("--endpoint", metavar="URL", help="Send OpenTelemetry spans to this OTLP/HTTP receiver."),
     ] = None,
     content: Annotated[
-        bool, typer.Option("--content", help=f"{', '.join(_WITH_CONTENT)}: include messages and tool arguments.")
+        bool, typer.Option("--content", help=f"Include messages and tool arguments in {' or '.join(_WITH_CONTENT)}.")
     ] = False,
     exact: Annotated[bool, typer.Option("--exact", help="Keep the credentials that a model's stream holds.")] = False,
     dialect: DialectName = None,
     profile: ProfileName = None,
 ) -> None:
-    """Write a recording in another format. Credentials are masked; for e-mail addresses and prose, see `redact`.
+    """Export a recording as a web page, or for another tool.
+
+    Credentials are masked. To remove e-mail addresses or prose as well, run `redact` first.
 
     \b
     Examples:

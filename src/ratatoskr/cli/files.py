@@ -22,9 +22,11 @@ _SHOWN, _MOST_WARNINGS = 20, 3
 def cat_command(
     file: File,
     stream: Annotated[
-        int | None, typer.Option("--stream", metavar="N", min=0, help="Only this stream, counted from 0.")
+        int | None, typer.Option("--stream", metavar="N", min=0, help="Print only this response, counted from 0.")
     ] = None,
-    request: Annotated[bool, typer.Option("--request", help="The request body instead, credentials masked.")] = False,
+    request: Annotated[
+        bool, typer.Option("--request", help="Print the request's body instead, with credentials masked.")
+    ] = False,
 ) -> None:
     """Print the exact response bodies, as `zstd -dc` does.
 
@@ -57,10 +59,12 @@ def cat_command(
 
 
 def ls_command(
-    everything: Annotated[bool, typer.Option("--all", "-a", help=f"All of them, not just the last {_LISTED}.")] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", "-a", help=f"List them all, not just the last {_LISTED}.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """List past recordings, wherever -o put them, the newest last.
+    """List your recordings, with the newest last.
 
     \b
     Examples:
@@ -90,7 +94,7 @@ def pack_command(
 ) -> None:
     """Repack recordings, to make them smaller and faster to open.
 
-    A clean close does this by itself. Use it on a file whose recorder was killed.
+    This happens by itself when a recording ends. You need it only if the recorder was killed.
 
     \b
     Examples:
@@ -116,15 +120,28 @@ def pack_command(
 
 
 def find_command(
-    words: Annotated[list[str] | None, typer.Argument(metavar="TEXT", help="Matched as typed, in any case.")] = None,
-    code: Annotated[str | None, typer.Option("--code", metavar="CODE", help="Turns with this finding.")] = None,
-    model: Annotated[str | None, typer.Option("--model", metavar="NAME", help="Part of the model's name.")] = None,
-    host: Annotated[str | None, typer.Option("--host", metavar="HOST", help="Part of the host and port.")] = None,
-    since: Annotated[
-        str | None, typer.Option("--since", metavar="WHEN", help="A date (2026-01-31), a time, or an age (3h, 2d).")
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="TEXT", help="The text to find. Capitals do not matter.")
     ] = None,
-    until: Annotated[str | None, typer.Option("--until", metavar="WHEN", help="Likewise; a day is included.")] = None,
-    everything: Annotated[bool, typer.Option("--all", "-a", help=f"Every match, not just the last {_SHOWN}.")] = False,
+    code: Annotated[
+        str | None, typer.Option("--code", metavar="CODE", help="Find only turns with this finding.")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option("--model", metavar="NAME", help="Find only turns whose model's name contains this.")
+    ] = None,
+    host: Annotated[
+        str | None, typer.Option("--host", metavar="HOST", help="Find only turns whose host and port contain this.")
+    ] = None,
+    since: Annotated[
+        str | None,
+        typer.Option("--since", metavar="WHEN", help="Search from this date (2026-01-31), time or age (3h, 2d)."),
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option("--until", metavar="WHEN", help="Search up to and including this date, time or age.")
+    ] = None,
+    everything: Annotated[
+        bool, typer.Option("--all", "-a", help=f"List all matches, not just the last {_SHOWN}.")
+    ] = False,
     as_json: AsJson = False,
     places: Annotated[
         list[str] | None,
@@ -181,7 +198,7 @@ def mcp_command(
         ),
     ] = None,
 ) -> None:
-    """Serve recordings to a coding agent, read-only, over MCP.
+    """Let a coding agent read your recordings through MCP.
 
     \b
     Examples:

@@ -35,7 +35,7 @@ from ratatoskr.timeline.context import label_of, text_of_element
 
 RecordingName = Annotated[str, Field(description="`last`, or a path from list_recordings or find.")]
 TurnNumber = Annotated[int, Field(ge=0, description="Counted from 0, as in overview.")]
-When = Annotated[str | None, Field(description="A date (2026-01-31), a time, or an age (3h, 2d).")]
+When = Annotated[str | None, Field(description="Search from this date (2026-01-31), time or age (3h, 2d).")]
 
 _WIDE_TERMINAL = Terminal(width=200)
 _MOST_LISTED, _MOST_MATCHES = 1000, 1000

@@ -7,16 +7,24 @@ import typer
 
 File: TypeAlias = Annotated[
     str,
-    typer.Argument(metavar="FILE", help="A recording, `last`, `-` for stdin, or another tool's file."),
+    typer.Argument(metavar="FILE", help="A recording, `last` for the newest, `-` for stdin, or another tool's file."),
 ]
 At: TypeAlias = Annotated[
-    str | None, typer.Option("--at", metavar="POS", help="An event (120), a time (3.5s) or a turn (turn:2).")
+    str | None, typer.Option("--at", metavar="POS", help="Go to this event (120), time (3.5s) or turn (turn:2).")
 ]
 DialectName: TypeAlias = Annotated[
-    str | None, typer.Option("--dialect", metavar="NAME", help="Read as this dialect instead of detecting one.")
+    str | None,
+    typer.Option(
+        "--dialect", metavar="NAME", help="Read replies in this API's format, such as openai-chat. [default: detected]"
+    ),
 ]
 ProfileName: TypeAlias = Annotated[
-    str | None, typer.Option("--profile", metavar="NAME|PATH", help="A built-in profile, or a TOML file.")
+    str | None,
+    typer.Option(
+        "--profile",
+        metavar="NAME|PATH",
+        help="The profile that describes the server's API: a built-in name or a TOML file.",
+    ),
 ]
 AsJson: TypeAlias = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Raw: TypeAlias = Annotated[bool, typer.Option("--raw", help="Show text as it came, without Markdown.")]
@@ -31,11 +39,15 @@ Port: TypeAlias = Annotated[
 Bind: TypeAlias = Annotated[str, typer.Option("--bind", metavar="ADDRESS", help="The address to listen on.")]
 AllowHost: TypeAlias = Annotated[
     list[str] | None,
-    typer.Option("--allow-host", metavar="NAME", help="Also accept this name in Host and Origin. Repeatable."),
+    typer.Option(
+        "--allow-host", metavar="NAME", help="Let clients reach this server by this host name too. Repeatable."
+    ),
 ]
 IgnoredPointers: TypeAlias = Annotated[
     list[str] | None,
-    typer.Option("--ignore", metavar="POINTER", help="A place in requests that may differ; * is any step. Repeatable."),
+    typer.Option(
+        "--ignore", metavar="POINTER", help="Let this part of each request differ, as in /messages/*/name. Repeatable."
+    ),
 ]
 
 
@@ -63,12 +75,23 @@ Session: TypeAlias = Annotated[
     ),
 ]
 ServerLog: TypeAlias = Annotated[
-    Path | None, typer.Option("--server-log", metavar="PATH", dir_okay=False, help="Also record this log's new lines.")
+    Path | None,
+    typer.Option(
+        "--server-log",
+        metavar="PATH",
+        dir_okay=False,
+        help="Also record the lines that the server adds to this log file.",
+    ),
 ]
 CaCert: TypeAlias = Annotated[
     Path | None, typer.Option("--cacert", metavar="FILE", help="Also trust the CA certificates in this PEM file.")
 ]
 IdleTimeout: TypeAlias = Annotated[
     float | None,
-    typer.Option("--timeout", metavar="SECONDS", min=0.001, help="Give up after this much silence. [default: never]"),
+    typer.Option(
+        "--timeout",
+        metavar="SECONDS",
+        min=0.001,
+        help="Give up if the server is silent for this long. [default: never]",
+    ),
 ]

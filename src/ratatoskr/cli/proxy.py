@@ -20,13 +20,17 @@ _USUAL_PORT = 8484
 
 Command: TypeAlias = Annotated[list[str], typer.Argument(metavar="-- COMMAND", help="The application to run.")]
 Hosts: TypeAlias = Annotated[
-    list[str] | None, typer.Option("--host", metavar="HOST[:PORT]", help="This host is a model's. Repeatable.")
+    list[str] | None,
+    typer.Option("--host", metavar="HOST[:PORT]", help="Treat this host as a model's API. Repeatable."),
 ]
 KeepUrls: TypeAlias = Annotated[
     bool, typer.Option("--keep-urls", help="Leave base-URL variables as they are, and set only proxy variables.")
 ]
 NoProbe: TypeAlias = Annotated[
-    bool, typer.Option("--no-probe", help="Load nothing into Python or Node, and so record no lines of code.")
+    bool,
+    typer.Option(
+        "--no-probe", help="Do not load the probe into Python or Node. Turns then do not know which line sent them."
+    ),
 ]
 Faults: TypeAlias = Annotated[list[str] | None, typer.Option("--fault", metavar="FAULT", help=FAULT_HELP)]
 
@@ -36,10 +40,14 @@ def run_command(
     host: Hosts = None,
     opened: Annotated[
         list[str] | None,
-        typer.Option("--open", metavar="HOST[:PORT]", help="Record this tool's HTTPS from any client. Repeatable."),
+        typer.Option(
+            "--open",
+            metavar="HOST[:PORT]",
+            help="Record HTTPS to this host even from clients such as curl. Repeatable.",
+        ),
     ] = None,
     passed: Annotated[
-        list[str] | None, typer.Option("--pass", metavar="HOST[:PORT]", help="Pass this host on unread. Repeatable.")
+        list[str] | None, typer.Option("--pass", metavar="HOST[:PORT]", help="Do not record this host. Repeatable.")
     ] = None,
     cacert: CaCert = None,
     output: Output = None,
@@ -50,8 +58,9 @@ def run_command(
 ) -> None:
     """Run a program, and record its traffic and its output.
 
-    What cannot be read without breaking the client, such as pinned TLS or HTTP/2, is passed on unread and listed.
-    To watch, run `ratatoskr replay last --follow` in another terminal.
+    You do not have to change the program, and its keys are masked in the recording. If recording a connection would
+    break it, as with HTTP/2 or a pinned certificate, it is let through unrecorded and listed at the end.
+    To watch the run as it happens, type `ratatoskr replay last --follow` in another terminal.
 
     \b
     Examples:
@@ -95,7 +104,7 @@ def proxy_command(
     upstream: Annotated[str, typer.Argument(metavar="UPSTREAM", help="The server's URL, with any path prefix.")],
     command: Annotated[
         list[str] | None,
-        typer.Argument(metavar="-- COMMAND", help="Run this, with {url} and $RATATOSKR_URL naming the proxy."),
+        typer.Argument(metavar="-- COMMAND", help="A client to run. {url} and $RATATOSKR_URL become the proxy's URL."),
     ] = None,
     port: Annotated[
         int | None,
@@ -106,9 +115,11 @@ def proxy_command(
             help=f"The port to listen on; 0 picks one. [default: {_USUAL_PORT}, or 0 with COMMAND]",
         ),
     ] = None,
-    headless: Annotated[bool, typer.Option("--headless", help="Log a line per exchange; show no dashboard.")] = False,
+    headless: Annotated[
+        bool, typer.Option("--headless", help="Print a line for each request, and show no dashboard.")
+    ] = False,
     stdio: Annotated[
-        bool, typer.Option("--stdio", help="Take no UPSTREAM, and stand in for COMMAND, an MCP server on stdio.")
+        bool, typer.Option("--stdio", help="Record COMMAND, which is an MCP server on stdio. Give no UPSTREAM.")
     ] = False,
     output: Output = None,
     force: Force = False,
@@ -123,9 +134,10 @@ def proxy_command(
     profile: ProfileName = None,
     raw: Raw = False,
 ) -> None:
-    """Record your own app's traffic through a reverse proxy.
+    """Record the traffic to one server, through a reverse proxy.
 
-    Make the proxy's URL your client's base URL. Every byte is relayed as it comes, and recorded first.
+    Set your client's base URL to the URL that this prints. To record everything that a program sends, with no change
+    to its settings, use `run` instead.
 
     \b
     Examples:

@@ -22,7 +22,11 @@ def redact_command(
     ] = None,
     panes: Annotated[
         list[str] | None,
-        typer.Option("--drop", metavar="PANE", help="Leave out a pane: output, persona, log, admin... Repeatable."),
+        typer.Option(
+            "--drop",
+            metavar="PANE",
+            help="Leave out the program's `output`, or a side channel such as `log` or `persona`. Repeatable.",
+        ),
     ] = None,
     prose: Annotated[bool, typer.Option("--prose", help="Replace all prose, and keep only the structure.")] = False,
     force: Force = False,
@@ -31,7 +35,7 @@ def redact_command(
 ) -> None:
     """Make a copy without keys, passwords and e-mail addresses.
 
-    Framing, chunk boundaries and times stay as they were, so the bug still reproduces.
+    The copy has the same lengths, chunks and times as the original, so it still shows the same bug.
 
     \b
     Examples:

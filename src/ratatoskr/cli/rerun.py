@@ -22,22 +22,26 @@ _Budget: TypeAlias = Annotated[
 ]
 Allowed: TypeAlias = Annotated[
     list[str] | None,
-    typer.Option("--allow", metavar="HOST[:PORT]", help="Let the command reach this server for real. Can be repeated."),
+    typer.Option("--allow", metavar="HOST[:PORT]", help="Let the command reach this server for real. Repeatable."),
 ]
 
 
 def rerun_command(
     file: File,
     command: Command,
-    live: Annotated[bool, typer.Option("--live", help="Send a request that matches nothing to its server.")] = False,
+    live: Annotated[
+        bool, typer.Option("--live", help="Send each request that has changed to its real server.")
+    ] = False,
     live_from: Annotated[
-        int | None, typer.Option("--live-from", metavar="N", help="Also send turn N, and those that depend on it.")
+        int | None,
+        typer.Option("--live-from", metavar="N", help="Like --live, but also ask the model again from turn N on."),
     ] = None,
     update: Annotated[
-        bool, typer.Option("--update", help="Send what changed, show what moved, and replace FILE.")
+        bool, typer.Option("--update", help="Accept a change: run as with --live, show what differs, and replace FILE.")
     ] = False,
     test: Annotated[
-        Path | None, typer.Option("--test", metavar="FILE", help="Run as this file from make-test says.")
+        Path | None,
+        typer.Option("--test", metavar="FILE", help="Use the settings in this test file, which make-test wrote."),
     ] = None,
     budget: _Budget = None,
     ignore: IgnoredPointers = None,
@@ -48,7 +52,9 @@ def rerun_command(
             "--strict/--no-strict", help="Exit 1 if a recorded request is never sent. Offline, that is the default."
         ),
     ] = None,
-    speed: Annotated[float, typer.Option("--speed", metavar="X", help="1 is as recorded; 0 is no delay.")] = 0,
+    speed: Annotated[
+        float, typer.Option("--speed", metavar="X", help="The pace of replies: 1 is as recorded, and 0 has no delay.")
+    ] = 0,
     host: Hosts = None,
     cacert: CaCert = None,
     output: Output = None,
@@ -57,10 +63,11 @@ def rerun_command(
     no_probe: NoProbe = False,
     fault: Faults = None,
 ) -> None:
-    """Run an application against its recording: no network, no key.
+    """Run a program against its recording, with no network or key.
 
-    Requests are answered by their content, in which the clock, fresh ids and the place may differ. Exits 1 if one
-    finds no reply or a recorded one is never sent, and otherwise as COMMAND does.
+    Each request gets the reply that was recorded for it. The current time, newly generated ids and the program's
+    folders may differ from the recording. The exit code is 1 if a request differs in any other way, or if a recorded
+    one is never sent. Otherwise it is COMMAND's own.
 
     \b
     Examples:
@@ -136,9 +143,10 @@ def bisect_command(
     keep_urls: KeepUrls = False,
     no_probe: NoProbe = False,
 ) -> None:
-    """Find the recorded reply after which COMMAND no longer succeeds.
+    """Find the model's reply that led a run astray.
 
-    Each rerun replays the first turns and sends the rest to real servers. Exits 1 if no reply is to blame.
+    It runs COMMAND several times. Each time, it replays the first turns and sends the rest to the real servers.
+    COMMAND must exit with 0 only if it succeeds. The exit code is 1 if no reply is to blame.
 
     \b
     Examples:
@@ -163,16 +171,20 @@ def make_test_command(
     ] = None,
     ignore: Annotated[
         list[str] | None,
-        typer.Option("--ignore", metavar="POINTER", help="A place in requests, stdout or stderr. Repeatable."),
+        typer.Option(
+            "--ignore",
+            metavar="POINTER",
+            help="Do not compare this: a part of each request, such as /metadata, or stdout or stderr. Repeatable.",
+        ),
     ] = None,
     allow: Allowed = None,
     no_probe: NoProbe = False,
     force: Force = False,
 ) -> None:
-    """Turn a recording into a pytest file.
+    """Turn a recording into a pytest test that needs no network.
 
     With COMMAND, the test reruns it and compares its requests, output and exit status. It is written only if it passes.
-    Without, the test sends the recorded requests, for you to replace with your code.
+    Without COMMAND, the test sends the recorded requests itself, and you then put your own code in their place.
 
     \b
     Examples:

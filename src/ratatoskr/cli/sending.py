@@ -29,7 +29,8 @@ from ratatoskr.recording import store
 
 TurnNumber: TypeAlias = Annotated[int, typer.Option("--turn", metavar="N", min=0, help="The turn to send.")]
 To: TypeAlias = Annotated[
-    str | None, typer.Option("--to", metavar="URL", help="A server's base URL. [default: where it first went]")
+    str | None,
+    typer.Option("--to", metavar="URL", help="Send to the server at this base URL. [default: the recorded server]"),
 ]
 
 
@@ -37,7 +38,8 @@ def record_command(
     url: Annotated[str, typer.Argument(metavar="URL", help="What to request, or `-` to record stdin.")],
     more_prompts: Annotated[list[str] | None, typer.Argument(metavar="TEXT", parser=typed_text, hidden=True)] = None,
     method: Annotated[
-        str | None, typer.Option("-X", "--request", metavar="METHOD", help="[default: GET, or POST with -d]")
+        str | None,
+        typer.Option("-X", "--request", metavar="METHOD", help="The HTTP method. [default: GET, or POST with -d]"),
     ] = None,
     headers: HeaderLines = None,
     data: Annotated[
@@ -45,14 +47,16 @@ def record_command(
     ] = None,
     prompts: Annotated[
         list[str] | None,
-        typer.Option("--say", metavar="TEXT...", parser=typed_text, help="Hold a conversation: a turn for each TEXT."),
+        typer.Option(
+            "--say", metavar="TEXT...", parser=typed_text, help="Hold a conversation, with one turn for each TEXT."
+        ),
     ] = None,
     profile: ProfileName = None,
     model: Model = None,
     session: Session = None,
     cancel_after: Annotated[
         int | None,
-        typer.Option("--cancel-after", metavar="N", min=0, help="Cancel the turn that brings the Nth event."),
+        typer.Option("--cancel-after", metavar="N", min=0, help="Cancel the running turn once N events have arrived."),
     ] = None,
     server_log: ServerLog = None,
     cacert: CaCert = None,
@@ -62,7 +66,8 @@ def record_command(
 ) -> None:
     """Record one request, a pipe, or a conversation.
 
-    Exits 1 on a status that is not 2xx, an error event or a cut stream, and 2 if it cannot connect.
+    The exit code is 1 if the status is not 2xx, the server reports an error or the reply is cut short. It is 2 if the
+    server cannot be reached.
 
     \b
     Examples:
@@ -149,9 +154,13 @@ def resend_command(
     ] = None,
     inserts: Annotated[
         list[str] | None,
-        typer.Option("--insert", metavar="POINTER=JSON", parser=typed_text, help="Add an item before this one."),
+        typer.Option(
+            "--insert", metavar="POINTER=JSON", parser=typed_text, help="Insert an item into a list. Repeatable."
+        ),
     ] = None,
-    drops: Annotated[list[str] | None, typer.Option("--drop", metavar="POINTER", help="Leave a value out.")] = None,
+    drops: Annotated[
+        list[str] | None, typer.Option("--drop", metavar="POINTER", help="Leave a value out. Repeatable.")
+    ] = None,
     repair: Annotated[bool, typer.Option("--repair", help="Make the repair that `check` found.")] = False,
     edit: Annotated[bool, typer.Option("--edit", help="Change the request in $EDITOR.")] = False,
     data: Annotated[
@@ -164,7 +173,11 @@ def resend_command(
     output: Output = None,
     force: Force = False,
 ) -> None:
-    """Send one turn again, changed, and show how the reply differs. Exits as `record` does.
+    """Send one request again with changes, and compare the replies.
+
+    The request goes to the real server, with the key from your environment. A POINTER names a part of the request,
+    such as /messages/0/content, and `context` lists them. The exit code is 1 if the reply fails, and 2 if the server
+    cannot be reached.
 
     \b
     Examples:
@@ -207,7 +220,12 @@ def shrink_command(
     output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="Where to write the smallest turn.")],
     to: To = None,
     until: Annotated[
-        str | None, typer.Option("--until", metavar="CODE", help="Keep this finding. [default: the turn's own failure]")
+        str | None,
+        typer.Option(
+            "--until",
+            metavar="CODE",
+            help="Shrink for as long as this finding is reported. [default: the turn's own failure]",
+        ),
     ] = None,
     budget: Annotated[int, typer.Option("--budget", metavar="K", min=1, help="Send at most K requests.")] = 100,
     headers: HeaderLines = None,
@@ -215,9 +233,10 @@ def shrink_command(
     idle_timeout: IdleTimeout = None,
     force: Force = False,
 ) -> None:
-    """Cut a failing request down to the smallest that fails alike.
+    """Find the smallest request that still fails in the same way.
 
-    It prints that request as a curl line, for a bug report.
+    It removes parts of a failing request, and sends each try to the real server. It prints the result as a curl
+    command, for a bug report.
 
     \b
     Examples:

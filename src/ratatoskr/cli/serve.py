@@ -17,7 +17,9 @@ def serve_command(
         list[str], typer.Argument(metavar="FILE", help="Recordings, saved bodies, HARs, cassettes or TOML scripts.")
     ],
     port: Port = 0,
-    speed: Annotated[float, typer.Option("--speed", metavar="X", help="2 is twice as fast; 0 is no delay.")] = 1.0,
+    speed: Annotated[
+        float, typer.Option("--speed", metavar="X", help="The pace of replies: 2 is twice as fast, and 0 has no delay.")
+    ] = 1.0,
     faults: Faults = None,
     match: Annotated[
         str,
@@ -28,14 +30,17 @@ def serve_command(
         ),
     ] = "path",
     ignore: IgnoredPointers = None,
-    strict: Annotated[bool, typer.Option("--strict", help="Exit 1 after a miss, or if a reply was not used.")] = False,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Exit 1 if a request had no reply, or a reply was not used.")
+    ] = False,
     loop: Annotated[bool, typer.Option("--loop", help="Start a route's replies again when they run out.")] = False,
     bind: Bind = HOST,
     allow_host: AllowHost = None,
 ) -> None:
-    """Play recordings or scripts to a real client.
+    """Start a fake server that answers from recordings or scripts.
 
-    The URL goes to stdout, and a line for each request to stderr. Ctrl-C stops it, and Enter releases a script's hold.
+    Set your client's base URL to the URL that this prints. It logs each request to stderr, until you press Ctrl-C.
+    If a script holds a reply back, Enter releases it.
 
     \b
     Examples:
@@ -82,19 +87,25 @@ def serve_command(
 def shake_command(
     file: Annotated[str, typer.Argument(metavar="FILE", help="A recording, saved body, HAR, cassette or TOML script.")],
     command: Annotated[
-        list[str], typer.Argument(metavar="-- COMMAND", help="The client. {url} and $RATATOSKR_URL name the server.")
+        list[str],
+        typer.Argument(
+            metavar="-- COMMAND", help="The client to run. {url} and $RATATOSKR_URL become the server's URL."
+        ),
     ],
     env: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME[=VALUE]", help="Set NAME for COMMAND, to the server's URL or to VALUE. Repeatable."),
     ] = None,
     timeout: Annotated[float, typer.Option(min=0.01, metavar="SECONDS", help="Stop a run that takes longer.")] = 30,
-    status_only: Annotated[bool, typer.Option("--status-only", help="Compare the exit status, not stdout.")] = False,
+    status_only: Annotated[
+        bool, typer.Option("--status-only", help="Compare only the exit status, and not stdout.")
+    ] = False,
 ) -> None:
-    """Find the legal framing that breaks a client.
+    """Test whether a client copes with every valid form of a stream.
 
-    Runs COMMAND against FILE as it was sent, then under each framing that means the same, and compares its stdout and
-    exit status. Exits 1 if one differs, with the `serve` line that shows it.
+    It runs COMMAND against the replies in FILE. Then it sends the same replies in other valid ways, such as with CRLF
+    or one byte at a time. If the command's output or exit status changes, the exit code is 1, and you get a `serve`
+    command that shows the bug.
 
     \b
     Examples:

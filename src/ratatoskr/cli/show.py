@@ -25,15 +25,21 @@ def show_command(
     file: File,
     at: At = None,
     as_json: AsJson = False,
-    turn: Annotated[int | None, typer.Option("--turn", metavar="N", min=0, help="Only this turn.")] = None,
-    thread: Annotated[int | None, typer.Option("--thread", metavar="N", min=0, help="Only this thread.")] = None,
-    overview: Annotated[bool, typer.Option("--overview", help="A line for each thread and turn.")] = False,
-    program: Annotated[bool, typer.Option("--program", help="The program's output, exceptions and exit.")] = False,
-    everything: Annotated[bool, typer.Option("--all", "-a", help="All of a long run, on a terminal too.")] = False,
+    turn: Annotated[
+        int | None, typer.Option("--turn", metavar="N", min=0, help="Include only this turn, counted from 0.")
+    ] = None,
+    thread: Annotated[
+        int | None, typer.Option("--thread", metavar="N", min=0, help="Include only this thread, counted from 0.")
+    ] = None,
+    overview: Annotated[bool, typer.Option("--overview", help="Print one line for each thread and turn.")] = False,
+    program: Annotated[
+        bool, typer.Option("--program", help="Print the program's output, exceptions and exit status.")
+    ] = False,
+    everything: Annotated[bool, typer.Option("--all", "-a", help="Do not shorten a long run on a terminal.")] = False,
     dialect: DialectName = None,
     profile: ProfileName = None,
 ) -> None:
-    """Print the assembled conversation, or an overview of the run.
+    """Print the conversation, or an overview of the run.
 
     \b
     Examples:
@@ -65,7 +71,10 @@ def print_conversation(timeline: Timeline, at: str | None) -> None:
 def context_command(
     file: File,
     turn: Annotated[
-        int | None, typer.Option("--turn", metavar="N", min=0, help="The turn. [default: the last with a context]")
+        int | None,
+        typer.Option(
+            "--turn", metavar="N", min=0, help="The turn to show. [default: the last one whose request can be read]"
+        ),
     ] = None,
     as_json: AsJson = False,
     everything: Annotated[bool, typer.Option("--all", "-a", help="List every part that was kept, too.")] = False,
@@ -73,7 +82,7 @@ def context_command(
     dialect: DialectName = None,
     profile: ProfileName = None,
 ) -> None:
-    """Show what the model was given, from where, and what changed.
+    """Show what the model was given in a turn, and what changed.
 
     \b
     Examples:

@@ -34,8 +34,9 @@ _SPACE_AFTER_COLON = re.compile(rb"(?<![^\r\n])(data|event|id|retry): (?! )")
 _JSON_OPENING = re.compile(rb"(?<![^\r\n])(data: ?)([{\[])")
 
 FAULT_HELP = (
+    "Break or reshape replies on purpose. The faults are "
     "cut@3, cut@byte:120, stall=2s@3, status=503, repeat@3, drop@3, split=1, split@byte:120, merge, crlf, comments, "
-    "multiline or nospace. @3 is event 3 of a reply; add ,request=0 for the first request only. Repeatable."
+    "multiline and nospace. @3 means event 3 of a reply. Add ,request=0 to affect only the first request. Repeatable."
 )
 
 
