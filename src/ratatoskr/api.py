@@ -96,7 +96,9 @@ class Recording(_Closing):
     def body(self, stream: int) -> bytes:
         """The exact response body of a stream. Unlike all else here, it holds any credential that a model wrote."""
         if stream not in self._timeline.streams:
-            raise RatatoskrError(f"{self._timeline.reader.name} has no stream {stream}")
+            raise RatatoskrError(
+                f"{self._timeline.reader.name} has no stream {stream}; each turn lists its own in `streams`"
+            )
         return self._stored.by_stream[stream].body(0, self._timeline.streams[stream].size)
 
     @cached_property

@@ -96,7 +96,7 @@ def _print_explanation(code: str, *, as_json: bool) -> None:
 
 def _refuse_to_compare_with_itself(file: str, against: list[str]) -> None:
     if [file, *against].count("-") > 1:
-        raise RatatoskrError("only one of FILE and GOOD can be stdin")
+        raise RatatoskrError("only one of FILE and GOOD can be stdin; save the other to a file first")
     for other in against:
         if is_same_file(file, other):
             raise RatatoskrError(f"--against: {other} is the run being checked; give another run, which worked")
@@ -140,7 +140,7 @@ def diff_command(
     from ratatoskr.core.printing import terminal
 
     if a == b == "-":
-        raise RatatoskrError("only one of A and B can be stdin")
+        raise RatatoskrError("only one of A and B can be stdin; save the other to a file first")
     with loaded(a, dialect, profile) as one, loaded(b, dialect, profile) as other, working("comparing"):
         comparison = compare(one, other, shape=shape, ignore=ignore or [])
     if as_json:

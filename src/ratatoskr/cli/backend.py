@@ -165,7 +165,7 @@ def conform_command(
         try:
             parse_profile(source, fix.name, str(fix))
         except RatatoskrError as error:
-            warn(f"it needs one more change by hand: {error}")
+            warn(f"the new profile needs one more change by hand: {error}")
     if any(row.changes for row in rows):
         again = (
             f"run this again with --profile {shlex.quote(str(fix))}" if fix else "--fix OUT.toml makes them in a copy"

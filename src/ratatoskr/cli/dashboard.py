@@ -79,7 +79,9 @@ def replay_command(
     parse_place(at or "end")
     if not _has_terminal():
         if file is None:
-            raise RatatoskrError("replay needs a FILE when there is no terminal to pick one in")
+            raise RatatoskrError(
+                "replay needs a FILE when there is no terminal to pick one in; try `ratatoskr replay last`"
+            )
         from ratatoskr.cli.show import print_conversation
 
         with loaded(file, dialect, profile, follow=follow) as timeline:
@@ -317,7 +319,10 @@ def web_command(
         say(f"serving `{arguments[0]}` there, to anyone who has that URL; Ctrl-C stops")
 
     if not loopback.is_loopback(bind):
-        warn("the token and all on the screen travel unencrypted, and other machines need --allow-host NAME")
+        warn(
+            "the token and everything on the screen travel unencrypted, so `ssh -L` is safer. "
+            "To open the page from another machine by this one's name, add --allow-host NAME"
+        )
     serve(DashboardServer(arguments, [bind, *(allow_host or [])], say, output), bind, port, announce)
 
 

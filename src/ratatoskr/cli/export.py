@@ -107,7 +107,7 @@ def _choose_format(name: str | None, output: Path | None, endpoint: str | None) 
         return next(row for row in FORMATS if row.takes_endpoint)
     if output and (by_suffix := format_of(output)):
         return by_suffix
-    raise RatatoskrError(f"pass --format with one of {', '.join(Format)}")
+    raise RatatoskrError(f"it is not clear which format to write; pass --format with one of {', '.join(Format)}")
 
 
 def _check_options(target: ExportFormat, files: list[str], *, endpoint: str | None, content: bool) -> None:

@@ -79,7 +79,7 @@ def _warn_of_what_it_expects(source: Timeline, proof: Proof) -> None:
     if status := exit_status_of(proof.recording):
         warn(f"the command exits with {status}, as it did in the recording, and the test expects that")
     if differences := _changes_in_output(source, proof.recording, proof.settings):
-        warn("the command prints something else than in the recording; the test expects what it prints now")
+        warn("the command's output differs from the recording's; the test expects what it prints now")
         _say_indented(differences)
 
 
@@ -93,7 +93,9 @@ def _changes_in_output(old: Timeline, new: Timeline, settings: Settings) -> list
 def replaceable(file: str) -> Path:
     """Refuse a file that `--update` could not replace, before anything is sent."""
     if not (file.endswith(store.SUFFIX) and (path := path_of(file)).is_file()):
-        raise RatatoskrError(f"--update replaces a {store.SUFFIX} file, and {file} is none; use --live -o NEW")
+        raise RatatoskrError(
+            f"--update replaces a {store.SUFFIX} file, and {file} is not one; to write a new file, use --live -o NEW"
+        )
     store.check_free(path, force=True)
     return path
 

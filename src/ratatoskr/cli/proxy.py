@@ -155,7 +155,7 @@ def proxy_command(
     line = command_line()
     if stdio:
         if any([env, cacert, fault, allow_host, port is not None]):
-            raise RatatoskrError("--stdio takes only -o, --force and -- COMMAND")
+            raise RatatoskrError("--stdio takes only -o, --force and -- COMMAND; leave out the other options")
         raise typer.Exit(run_stdio([upstream, *(command or ())], output, say, force=force, line=line))
     if env and not command:
         raise RatatoskrError("--env sets a variable for a command: end the line with -- COMMAND")

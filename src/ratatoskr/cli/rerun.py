@@ -82,7 +82,7 @@ def rerun_command(
     from ratatoskr.server.rerun.running import Rerunner, rerun_summary
 
     if output and (update or test):
-        raise RatatoskrError("-o cannot be given with --update or --test")
+        raise RatatoskrError("-o cannot be given with --update or --test, which choose their own file; leave it out")
     if test and not update and (live or live_from is not None):
         raise RatatoskrError("a test runs offline; to send its changed requests, add --update")
     recording = made_tests.replaceable(file) if update else None
@@ -194,6 +194,9 @@ def make_test_command(
     from ratatoskr.server.rerun.testfile import Settings
 
     if not command and (ignore or allow or no_probe):
-        raise RatatoskrError("--ignore, --allow and --no-probe are for a test with -- COMMAND")
+        raise RatatoskrError(
+            "--ignore, --allow and --no-probe are for a test with -- COMMAND; "
+            "end the line with your command, or leave them out"
+        )
     settings = Settings(ignore=ignore or [], allow=allow or [], probe=not no_probe)
     make_test(file, output, command or (), settings, force=force)

@@ -205,7 +205,10 @@ def resend_command(
             SendOptions(to=to, headers=parse_headers(headers or []), cacert=cacert, quiet=idle_timeout),
         )
         if request.body is None and (edits or edit):
-            raise RatatoskrError(f"the request of turn {turn} is not JSON, so it can be sent only as it is")
+            raise RatatoskrError(
+                f"the request of turn {turn} is not JSON, so it can be sent only as it is; "
+                "leave out the flags that change it"
+            )
         body = edited(request.body if data is None else _json_body(data), edits)
         again, out = resend(capture, request, in_editor(body) if edit else body, times), terminal()
         out.write(outcome_lines(checker, chosen, again, out))
@@ -270,7 +273,7 @@ def shrink_command(
             save_copy(reader, None, output, warn, force=force)
     store.remember_as_last(output)
     if shrinker.stopped:
-        warn(f"it may shrink further: {shrinker.stopped}")
+        warn(f"the request may shrink further, but the search ended because {shrinker.stopped}")
     before, after = (units.size(len(jsontext.dumps(body, compact=True))) for body in (request.body, shrinker.body))
     say(f"{before} → {after} in {units.counted(shrinker.sent, 'request')}; wrote {output}")
     with loaded(str(output)) as smallest:

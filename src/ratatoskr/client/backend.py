@@ -33,7 +33,7 @@ def parse_url(text: str) -> httpx.URL:
             url = url.copy_with(scheme="https")
         url.host.encode("idna")
     except (httpx.InvalidURL, ValueError) as error:
-        raise RatatoskrError(f"the URL is not valid: {error}") from None
+        raise RatatoskrError(f"the URL is not valid: {error}; write it like http://127.0.0.1:8080") from None
     has_a_host = url.host and "%" not in url.host.partition(":")[0]
     has_a_valid_port = 0 <= (url.port or 0) <= 65535
     if url.scheme not in ("http", "https") or not has_a_host or not has_a_valid_port:
@@ -62,7 +62,10 @@ class Backend:
         is_demo: bool = False,
     ) -> None:
         if profile.turn is None:
-            raise RatatoskrError(f"{profile.location}: turn: is missing, so this profile can read but not talk")
+            raise RatatoskrError(
+                f"{profile.location}: turn: is missing, so this profile can read replies but cannot send a request; "
+                "add a [turn] table to it"
+            )
         self.url = parse_url(url)
         self.profile = profile
         self.turn = profile.turn
@@ -141,9 +144,11 @@ def parse_headers(lines: Iterable[str]) -> Headers:
     for number, line in enumerate(lines, 1):
         name, colon, value = line.partition(":")
         if not colon or not HTTP_TOKEN.fullmatch(name):
-            raise RatatoskrError(f"-H number {number} is not of the form 'Name: value'")
+            raise RatatoskrError(f"-H number {number} is not of the form 'Name: value'; write it so, with the quotes")
         if any(character in value.strip() for character in "\r\n\0"):
-            raise RatatoskrError(f"the value of -H {name} holds a line break")
+            raise RatatoskrError(
+                f"the value of -H {name} holds a line break; remove it, or give each header its own -H"
+            )
         headers.append((name, value.strip()))
     return headers
 

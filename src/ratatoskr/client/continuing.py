@@ -36,11 +36,17 @@ def earlier_chat(timeline: Timeline, profile: Profile) -> EarlierChat:
     turns = [turn for turn in timeline.turns if turn.position >= start]
     answered = [turn for turn in turns if turn.standing()]
     if not answered:
-        raise RatatoskrError(f"{name} has no answered turn in its last session, so there is nothing to continue")
+        raise RatatoskrError(
+            f"{name} has no answered turn in its last session, so there is nothing to continue; "
+            "leave out --continue to start a new chat"
+        )
     latest = answered[-1]
     if latest.dialect_at(last).name != dialect_of(profile).name:
         recorded = latest.dialect_at(last).name
-        raise RatatoskrError(f"the chat in {name} speaks {recorded}, and {profile.name} does not; pass its --profile")
+        raise RatatoskrError(
+            f"the chat in {name} speaks {recorded}, but the profile {profile.name} does not; "
+            "pass the --profile that the chat was made with"
+        )
 
     def noted(kind: str) -> str | None:
         return next((note.text for _, note in reversed(notes) if note.kind == kind), None) or None
@@ -63,7 +69,10 @@ def earlier_chat(timeline: Timeline, profile: Profile) -> EarlierChat:
 def _history_after(timeline: Timeline, turn: Turn) -> list[Json]:
     sent = turn.request.parsed.history_section
     if sent is None:
-        raise RatatoskrError(f"the request of turn {turn.number} cannot be read, so the chat's history is unknown")
+        raise RatatoskrError(
+            f"the request of turn {turn.number} cannot be read, so the chat's history is unknown; "
+            "leave out --continue to start a new chat"
+        )
     return [*sent.values, *reply_messages(timeline, turn, timeline.last)]
 
 

@@ -290,7 +290,9 @@ class Conversation:
         requester, route, history = self._requester, self._requester.server.turn, self._dialect.history
         has_history = "messages" in route.placeholders
         if has_history and history is None:
-            raise RatatoskrError(f"the {self._dialect.name} dialect cannot fill {{messages}}; use {{prompt}}")
+            raise RatatoskrError(
+                f"the {self._dialect.name} dialect cannot fill {{messages}}; use {{prompt}} in the profile instead"
+            )
         asked = [history.user_message(text)] if history and has_history else []
         try:
             request = requester.request(route, prompt=text, messages=[*self._messages, *asked])

@@ -39,7 +39,10 @@ def find_server(
         say(f"using the {chosen.name} profile, as {why}; --profile picks another, and `profile new` writes one")
     uses_session = any("session" in route.placeholders for route in chosen.routes().values())
     if session and not uses_session and "{session}" not in "".join(chosen.headers.values()):
-        raise RatatoskrError(f"--session does not apply: {chosen.location} has no server sessions")
+        raise RatatoskrError(
+            f"--session does not apply: {chosen.location} has no server sessions; "
+            "to go on with an earlier chat, use `live --continue FILE`"
+        )
     server = Backend(url, chosen, headers=headers, cacert=cacert, quiet=quiet, is_guessed=not profile)
     if os.environ.get(chosen.key_env) and not server.secrets:
         ways = f"pass --profile {chosen.name} to send it, or set ${server.key_variable(server.turn)}"

@@ -176,7 +176,10 @@ async def open_session(requester: Requester) -> None:
                 ", ".join(candidates_in(route.keep["session"])),
                 jsontext.display(replies[-1] if replies else ""),
             )
-            raise RatatoskrError(f"session.keep.session ({where}) finds no id in the reply {safe_line(seen, 120)}")
+            raise RatatoskrError(
+                f"session.keep.session ({where}) finds no id in the reply {safe_line(seen, 120)}; "
+                "change that line of the profile to name the field with the session's id"
+            )
 
 
 async def load_history(requester: Requester) -> None:

@@ -87,7 +87,10 @@ def _httpx_proxy(url: httpx.URL) -> httpx.Proxy | None:
             f"{proxy.scheme}://{proxy.address}", auth=(proxy.user, proxy.password) if proxy.user else None
         )
     except ValueError:
-        raise RatatoskrError("the proxy in the environment is not an http://, https:// or socks5:// URL") from None
+        raise RatatoskrError(
+            "the proxy in the environment is not an http://, https:// or socks5:// URL; "
+            "correct or unset HTTPS_PROXY, HTTP_PROXY and ALL_PROXY"
+        ) from None
 
 
 class _Network(httpx.AsyncHTTPTransport):

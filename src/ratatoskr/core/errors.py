@@ -49,7 +49,5 @@ def crash_report(error: BaseException) -> str:
 
     frames = traceback.extract_tb(error.__traceback__)[-8:]
     calls = [f"  {'/'.join(Path(frame.filename).parts[-2:])}:{frame.lineno} {frame.name}" for frame in frames]
-    first = (
-        f"ratatoskr {__version__} hit a bug of its own: {crash_site(error)}. Recordings are safe. It came by way of:"
-    )
-    return "\n".join([first, *calls])
+    what = f"ratatoskr {__version__} hit a bug of its own: {crash_site(error)}."
+    return "\n".join([f"{what} Recordings are safe. Please report it, with these lines:", *calls])

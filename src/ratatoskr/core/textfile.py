@@ -21,4 +21,4 @@ def editor_command() -> list[str]:
     try:
         return shlex.split(editor)
     except ValueError as error:
-        raise RatatoskrError(f"cannot run the editor {editor}: {error}") from None
+        raise RatatoskrError(f"cannot run the editor {editor}: {error}; correct $VISUAL or $EDITOR") from None

@@ -39,7 +39,9 @@ def first_set(variables: list[str]) -> str | None:
 def key_in(variable: str) -> str:
     key = os.environ.get(variable, "").strip()
     if not key.isprintable():
-        raise RatatoskrError(f"${variable} holds a line break or another control character")
+        raise RatatoskrError(
+            f"${variable} holds a line break or another control character; set it again, to the key alone"
+        )
     return key
 
 

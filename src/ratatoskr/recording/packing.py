@@ -55,7 +55,10 @@ def write_packed(file: FileIO, header: Header, records: Iterable[Record], level:
         try:
             write_all(file, encoder.encode(sequence, block))
         except OverflowError:
-            raise RatatoskrError("a URL, a set of headers or a note is larger than the 16 MiB of a block") from None
+            raise RatatoskrError(
+                "the recording cannot be written, because a URL, a set of headers or a note is larger than the 16 MiB "
+                "of a block"
+            ) from None
     if differences.has_made_any:
         mark_as_having_differences(file, header, file_id)
 
@@ -102,9 +105,12 @@ def pack(path: Path, progress: Callable[[float], None] = lambda fraction: None) 
     path = path.resolve()
     with RecordingReader.open(path) as original:
         if original.has_writer:
-            raise RatatoskrError(f"{path} is still being recorded")
+            raise RatatoskrError(f"{path} is still being recorded; it will be packed when the recording ends")
         if frames.is_newer(original.version):
-            raise RatatoskrError(f"{path} was written by a newer Ratatoskr, and packing could drop what it added")
+            raise RatatoskrError(
+                f"{path} was written by a newer Ratatoskr, and packing could drop what it added; "
+                "upgrade Ratatoskr to pack it"
+            )
         before, expected, found = original.stat(), _Checksum(), _Checksum()
         with sibling(path) as (temporary, file):
             records = with_ending(original, lambda fraction: progress(fraction * 0.7))
@@ -118,12 +124,14 @@ def pack(path: Path, progress: Callable[[float], None] = lambda fraction: None) 
                 for record in with_ending(copy, lambda fraction: progress(0.7 + fraction * 0.3)):
                     found.add(record)
             if found.value() != expected.value():
-                raise RatatoskrError("the packed copy did not read back the same, so the original was kept")
+                raise RatatoskrError(
+                    "the packed copy did not read back the same, so the original was kept; you can go on using it"
+                )
             temporary.chmod(before.st_mode & 0o777)
             os.utime(temporary, ns=(before.st_atime_ns, before.st_mtime_ns))  # `last` goes by this time
             with alone_in(path.parent):
                 if not os.path.samestat(before, path.stat()) or original.stat().st_size != before.st_size:
-                    raise RatatoskrError(f"{path} changed while it was being packed")
+                    raise RatatoskrError(f"{path} changed while it was being packed, so it was left alone; try again")
                 temporary.replace(path)
             return before.st_size, file.tell()
 

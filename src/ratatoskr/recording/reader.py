@@ -237,7 +237,7 @@ class RecordingReader:
         raise self._was_overwritten()
 
     def _was_overwritten(self) -> RatatoskrError:
-        return RatatoskrError(f"{self.name} was overwritten or cut short after it was opened")
+        return RatatoskrError(f"{self.name} was overwritten or cut short after it was opened; open it again")
 
     def _rebuilt(self, stored: list[StoredRecord], start: int, part: slice | None) -> list[Record]:
         if part and isinstance(first := stored[part.start], Difference):
@@ -366,7 +366,10 @@ class RecordingReader:
             return Header(origin="unknown")
         if not has_tag and len(start) == frames.HEADER_SIZE:
             raise NotARecording(f"{self.name} is not a recording")
-        raise RatatoskrError(f"{self.name} is cut short or damaged inside its header, and holds no whole block")
+        raise RatatoskrError(
+            f"{self.name} is cut short or damaged inside its header, and holds no whole block, so nothing can be read "
+            "from it; copy or record it again"
+        )
 
     def _accept_header(self, frame: bytes, version: tuple[int, int], file_id: bytes) -> Header:
         if version[0] > frames.MAJOR_WITH_DIFFERENCES:
@@ -380,5 +383,6 @@ class RecordingReader:
     def _too_new(self, major: int) -> RatatoskrError:
         known = frames.MAJOR_WITH_DIFFERENCES
         return RatatoskrError(
-            f"{self.name} is in a newer format (version {major}; this Ratatoskr reads {known}): upgrade"
+            f"{self.name} is in a newer format (version {major}; "
+            f"this Ratatoskr reads {known}): upgrade Ratatoskr to open it"
         )

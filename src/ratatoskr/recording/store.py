@@ -136,10 +136,12 @@ def check_free(path: Path, *, force: bool) -> bool:
     """Refuse a path that may not be written. Returns whether there is an old file to replace."""
     with cannot(f"write {path}"), suppress(FileNotFoundError):
         if not stat.S_ISREG(path.stat().st_mode):
-            raise RatatoskrError(f"{path} is not a regular file")
+            raise RatatoskrError(f"{path} is not a regular file, so it cannot be replaced; choose another name")
         with FileIO(path) as old:
             if has_writer(old.fileno()):
-                raise RatatoskrError(f"{path} is being recorded by another process")
+                raise RatatoskrError(
+                    f"{path} is being recorded by another process; choose another name, or wait for it to end"
+                )
         if not force:
             raise RatatoskrError(f"{path} exists; pass --force to replace it")
         return True
@@ -153,7 +155,7 @@ def create(path: Path, *, force: bool = False) -> FileIO:
         if check_free(path, force=force):
             path.unlink()
         return _create_new(path)
-    raise RatatoskrError(f"{path} was just created by another process")
+    raise RatatoskrError(f"{path} was just created by another process; choose another name")
 
 
 def create_named(label: str) -> tuple[Path, FileIO]:

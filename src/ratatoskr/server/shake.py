@@ -201,7 +201,10 @@ class Shaker:
         progress: Callable[[str], None] = lambda text: None,
     ) -> None:
         if file == "-" or (os.path.exists(file) and not os.path.isfile(file)):
-            raise RatatoskrError(f"shake reads FILE afresh for each run, so it must be a file, and {file} is not")
+            raise RatatoskrError(
+                f"shake reads FILE afresh for each run, so it must be a file, and {file} is not; "
+                "save it to a file first"
+            )
         self.file, self._child = file, child
         self._timeout, self._status_only, self._progress = timeout, status_only, progress
         self._progress("plain")

@@ -207,7 +207,8 @@ def _read_markers(test: pytest.Item) -> tuple[list[Path], _Options]:
         is_one_recording = len(files) <= 1 and all(file.name.endswith(SUFFIX) for file in files)
         if options.faults or not is_one_recording:
             raise RatatoskrError(
-                f"a test that records takes one {SUFFIX} file and no faults; upstream=None only replays"
+                f"a test that records takes one {SUFFIX} file and no faults; "
+                "to replay without recording, add upstream=None to its marker"
             )
         return files or [_recording_of(test)], options
     if not files and options.script is None:

@@ -205,7 +205,10 @@ class Timeline:
         turn = self.turn_numbered(number)
         if not turn.request.is_parsed:
             why = "no dialect can read its request" if turn.request.size else "its request has no body"
-            raise RatatoskrError(f"turn {number} has no context: {why}")
+            raise RatatoskrError(
+                f"turn {number} has no context: {why}; "
+                "`ratatoskr cat FILE --request` prints requests as they were recorded"
+            )
         return turn
 
     def thread_numbered(self, number: int) -> Thread:

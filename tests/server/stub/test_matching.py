@@ -107,7 +107,7 @@ def test_a_file_that_is_overwritten_meanwhile_is_named(tmp_path, small_blocks):
     with serving(path, match="body") as (stub, client):
         path.write_bytes(b"")
         assert client.post(CHAT, content=bodies[1]).status_code == 404
-    assert stub.problems[0].endswith("was overwritten or cut short after it was opened")
+    assert stub.problems[0].endswith("was overwritten or cut short after it was opened; open it again")
 
 
 def test_no_request_is_read_before_it_is_needed(monkeypatch):

@@ -40,7 +40,10 @@ def draft_profile(timeline: Timeline, name: str) -> str:
     turns = turns_in(exchanges)
     replies = [_reply_of(turn, exchanges) for turn in turns]
     if not any(replies):
-        raise RatatoskrError(f"{timeline.reader.name} has no successful reply with events or JSON to learn from")
+        raise RatatoskrError(
+            f"{timeline.reader.name} has no successful reply with events or JSON to learn from; "
+            "record a turn that works, with `ratatoskr proxy URL`"
+        )
     guesses = _event_guesses(exchanges, turns, replies)
     top: JsonObject = {"version": 1}
     if turns[0].method and prompt_in(turns[-1]):

@@ -100,7 +100,10 @@ class _Shell:
             stderr=subprocess.STDOUT,
         ).returncode
         if status != exits_with:
-            raise RatatoskrError(f"the demo stops here, because `{typed}` exited with {status} and not {exits_with}")
+            raise RatatoskrError(
+                f"the demo stops here, because `{typed}` exited with {status} and not {exits_with}; "
+                "its output above says why"
+            )
 
 
 def _record_broken_agent(shell: _Shell, output: Path | None, *, force: bool) -> Path:

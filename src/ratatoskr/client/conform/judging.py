@@ -290,7 +290,10 @@ def _baseline_in(timeline: Timeline, prompt: str | None) -> ComparedTurn:
     """Pick a turn that ended well. One with this prompt is best, and then one that called a tool."""
     whole = [view for view in timeline.view() if view.status == "done" and view.events and len(view.streams) == 1]
     if not whole:
-        raise RatatoskrError(f"--against: {timeline.reader.name} has no streamed turn that ended well")
+        raise RatatoskrError(
+            f"--against: {timeline.reader.name} has no streamed turn that ended well; "
+            "give a recording of a turn that worked"
+        )
     best = max(whole, key=lambda view: (prompt is not None and view.prompt == prompt, bool(view.tool_calls)))
     return ComparedTurn(timeline, timeline.turns[best.turn])
 

@@ -62,10 +62,13 @@ def load_prompts(name: str) -> PromptSet:
     for number, prompt in enumerate(found.prompts):
         prompt.name = prompt.name or f"prompt {number}"
         if prompt.reference is not None and not words(prompt.reference):
-            raise RatatoskrError(f"{name}: the reference of {prompt.name!r} has no words to compare an answer with")
+            raise RatatoskrError(
+                f"{name}: the reference of {prompt.name!r} has no words to compare an answer with; "
+                "write the expected answer there, or remove it"
+            )
     (commonest, count), *_ = Counter(prompt.name for prompt in found.prompts).most_common(1)
     if count > 1:
-        raise RatatoskrError(f"{name}: {count} prompts are named {commonest!r}")
+        raise RatatoskrError(f"{name}: {count} prompts are named {commonest!r}; give each a name of its own")
     return found
 
 

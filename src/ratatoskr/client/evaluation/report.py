@@ -153,7 +153,9 @@ def load_baseline(path: Path) -> EvalReport:
     try:
         return msgspec.json.decode(read_text(path), type=EvalReport)
     except (msgspec.MsgspecError, ValueError, RecursionError) as error:
-        raise RatatoskrError(f"{path} is not a report that `eval` wrote: {error}") from None
+        raise RatatoskrError(
+            f"{path} is not a report that `eval` wrote: {error}; give the JSON file that `eval --report` writes"
+        ) from None
 
 
 def _result_of(

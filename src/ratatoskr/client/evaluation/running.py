@@ -34,9 +34,9 @@ class Evaluation:
         if path := self.report_path:
             store.check_free(path, force=capture.force)
             if not path.parent.is_dir():
-                raise RatatoskrError(f"cannot write {path}: there is no folder {path.parent}")
+                raise RatatoskrError(f"cannot write {path}: there is no folder {path.parent}; create it first")
             if capture.path and path.resolve() == capture.path.resolve():
-                raise RatatoskrError("--report and -o name the same file")
+                raise RatatoskrError("--report and -o name the same file; give the report another name")
 
     def run(
         self, server: Backend, model: str | None, repeat: int, concurrency: int, seconds: float

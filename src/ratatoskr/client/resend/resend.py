@@ -49,7 +49,9 @@ def repair_of(checker: Checker, turn: Turn) -> list[JsonEdit]:
     for report in checker.gravest_first(turn):
         if report.blame and report.blame.repair:
             return list(report.blame.repair)
-    raise RatatoskrError(f"no finding in turn {turn.number} knows a repair; use --set, --drop or --edit")
+    raise RatatoskrError(
+        f"no finding in turn {turn.number} knows a repair; use --set, --drop or --edit to change the request yourself"
+    )
 
 
 def in_editor(body: Json) -> Json:

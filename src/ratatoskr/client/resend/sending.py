@@ -56,9 +56,15 @@ class RecordedRequest:
             self._method, self.body = "POST", self.dialect.as_post(self.body)
             headers = timeline.streams[request.socket].request.headers
         elif request.socket is not None:
-            raise RatatoskrError(f"turn {turn.number} is part of a session on a socket; `rerun` can run that again")
+            raise RatatoskrError(
+                f"turn {turn.number} is part of a session on a socket, so it cannot be sent alone; "
+                "use `ratatoskr rerun` to run the whole session again"
+            )
         if not HTTP_TOKEN.fullmatch(self._method):
-            raise RatatoskrError(f"the request of turn {turn.number} was not recorded")
+            raise RatatoskrError(
+                f"the request of turn {turn.number} was not recorded, so it cannot be sent again; "
+                "record the program with `ratatoskr run -- COMMAND`"
+            )
         self._recorded_url = parse_url(re.sub("^ws", "http", request.url))
         self._is_own = store.was_made_here(timeline.reader)
         self.url = _rebased(self._recorded_url, parse_url(destination.to)) if destination.to else self._trusted_url()
@@ -113,7 +119,8 @@ class RecordedRequest:
         if self._is_own or (keys.vendors_for(str(url)) and is_a_model_call):
             return url
         raise RatatoskrError(
-            f"this recording was not made here, so its URL is not trusted; to send there, pass --to {url.scheme}://{url.netloc.decode()}"
+            "this recording was not made here, so its URL is not trusted; "
+            f"to send there, pass --to {url.scheme}://{url.netloc.decode()}"
         )
 
     def _with_keys(self, recorded: Headers) -> Headers:

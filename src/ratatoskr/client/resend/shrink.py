@@ -66,7 +66,10 @@ def _same_failure_test(recorded: Failure, first: Failure, until: str | None) -> 
     # Only the status must be the recorded one, because another server may word the same refusal in its own way.
     fails_again = code in first.codes if code else bool(first.message) and first.status == recorded.status
     if not fails_again:
-        raise RatatoskrError(f"sent again unchanged, it gives {first.words}, and not {code or recorded.words}")
+        raise RatatoskrError(
+            f"the request does not fail in the same way now: sent again unchanged, it gives {first.words}, and not "
+            f"{code or recorded.words}; `resend --times 10` shows how often it fails"
+        )
     if code:
         return lambda now: code in now.codes
     return lambda now: (now.status, now.error) == (first.status, first.error)
@@ -92,11 +95,16 @@ class Shrinker:
 
     def run(self, recorded: Failure, until: str | None) -> None:
         if (request := self._request.ask(self.body)) is None:
-            raise RatatoskrError("no dialect can read this turn's request, so it cannot be taken apart")
+            raise RatatoskrError(
+                "this turn's request is in a format that Ratatoskr does not know, so it cannot be taken apart; "
+                "use `resend --drop` to leave parts out yourself"
+            )
         if request.history == "none":
             raise RatatoskrError("this turn calls a tool, which each try would really run; shrink a model's turn")
         if not (until or recorded.message or recorded.codes):
-            raise RatatoskrError("this turn did not fail; say what to keep with --until CODE")
+            raise RatatoskrError(
+                "this turn did not fail; choose another, or name the finding to keep with --until CODE"
+            )
         self._request.check(self.body)
         self._feedback.say(f"sending at most {self._budget:,} requests to {self._request.place}")
         self.best, first = self._send(self.body)

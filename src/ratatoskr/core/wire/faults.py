@@ -69,7 +69,7 @@ def parse_fault(spec: str) -> Fault:
     first, _, last = place.partition(":")[2].partition("-")
     byte, number, last_byte = (int(text) if text else None for text in (first, request, last))
     if last and int(last) < int(first):
-        raise RatatoskrError(f"--fault {spec}: the range ends before it starts")
+        raise RatatoskrError(f"--fault {spec}: the range ends before it starts; put the smaller number first")
     return Fault(spec, kind, amount, event=event, byte=byte, request=number, last_byte=last_byte)
 
 

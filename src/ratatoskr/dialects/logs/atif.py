@@ -56,7 +56,10 @@ class _Reader:
         self._files.add(name)
         for _, values in self._log.find_files(glob.escape(name), ""):
             return next(filter(recognises, values), {})
-        self._log.warnings.append(f"a sub-agent's trajectory, {name}, is not beside it and was left out")
+        self._log.warnings.append(
+            f"a sub-agent's trajectory, {name}, is not beside it and was left out; "
+            "put that file in the same folder to include it"
+        )
         return {}
 
 

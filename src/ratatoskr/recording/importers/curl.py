@@ -57,7 +57,7 @@ def _records(
         if is_last:
             return
         if stream == 0:
-            conversion.warn("another HTTP head follows the first response, so each is read as a turn of its own")
+            conversion.warn("the file holds more than one HTTP response, so each is read as a turn of its own")
 
 
 def _request(stream: int, lines: list[bytes]) -> Request:
@@ -242,7 +242,9 @@ def _with_line_ends(blocks: Blocks, conversion: Conversion) -> Blocks:
     """Put back the line ends that a body with no head has lost in an editor or on a clipboard."""
     start = blocks.peek().removeprefix(BOM).strip()
     if start.startswith(b"{") and b"\n" not in start and b"}\r{" in start:
-        conversion.warn("its lines end in CR alone, which no NDJSON client accepts, and were read as if in LF")
+        conversion.warn(
+            "its lines end in CR alone, which no NDJSON client accepts; they were read as if they ended in LF"
+        )
         return Blocks(block.replace(b"\r", b"\n") for block in blocks)
     lines = start[: start.rfind(b"\n") + 1]
     first = _DATA_LINE.search(lines)

@@ -90,7 +90,9 @@ def read(file: ForeignFile) -> Iterator[Record]:
                 tries[-1].reply = section
             case "RESPONSE":
                 inbound.reply = section
-    file.conversion.warn("rebuilt from a gateway's log, so the framing is not the server's and there are no times")
+    file.conversion.warn(
+        "the replies were rebuilt from a gateway's log, so the framing is not the server's and there are no times"
+    )
     return _records(served)
 
 

@@ -31,7 +31,7 @@ def open_source(source: str | os.PathLike[str], progress: Progress = lambda frac
     """Open a recording, `last`, `-`, or another tool's file, which is converted on the way."""
     if source == "-":
         if sys.stdin is None or sys.stdin.isatty():
-            raise RatatoskrError("`-` reads stdin, but nothing is piped to it")
+            raise RatatoskrError("`-` reads stdin, but nothing is piped to it; pipe a file in, or give its name")
         return open_bytes(sys.stdin.buffer, "stdin", progress)
     path = path_of(source)
     with cannot(f"read {path}"):

@@ -55,7 +55,9 @@ def split_url(url: str, what: str) -> tuple[SplitResult, Address]:
         parts = urlsplit(url)
         host, port = (parts.hostname or "").encode("idna").decode(), parts.port
     except ValueError:
-        raise RatatoskrError(f"{what} has a host or port that is not valid") from None
+        raise RatatoskrError(
+            f"{what} has a host or port that is not valid; write it like http://127.0.0.1:8080"
+        ) from None
     if parts.scheme not in PORTS or not re.fullmatch(r"[\w.:%-]+", host):
         raise RatatoskrError(f"{what} must be a URL such as https://api.example.com or http://127.0.0.1:8080")
     return parts, Address(host, PORTS[parts.scheme] if port is None else port)
@@ -220,7 +222,9 @@ def trusting(cacert: Path | None) -> ssl.SSLContext:
         if cacert:
             context.load_verify_locations(cacert)
     except ssl.SSLError:
-        raise RatatoskrError(f"--cacert {cacert} holds no certificate in PEM form") from None
+        raise RatatoskrError(
+            f"--cacert {cacert} holds no certificate in PEM form; give a file with a BEGIN CERTIFICATE line"
+        ) from None
     except OSError as error:
         raise RatatoskrError(f"cannot read --cacert {cacert}: {error.strerror}") from None
     return context

@@ -24,7 +24,9 @@ class Listener:
             self._socket = socket.create_server((bind, port), family=family, backlog=_BACKLOG)
         except OSError as error:
             reason = os.strerror(error.errno).lower() if error.errno and error.errno > 0 else error.strerror
-            raise RatatoskrError(f"cannot listen on {bind}:{port}: {reason}") from None
+            raise RatatoskrError(
+                f"cannot listen on {bind}:{port}: {reason}; choose another port or address (port 0 picks a free one)"
+            ) from None
         address, self.port = self._socket.getsockname()[:2]
         self.host = loopback.reachable(address)
         self.url = loopback.http_url(self.host, self.port)

@@ -30,7 +30,9 @@ class Child:
     def __init__(self, command: Sequence[str], settings: Sequence[str] = ()) -> None:
         self._executable = shutil.which(command[0])  # on Windows, only this finds `npm.cmd` for `npm`
         if self._executable is None:
-            raise RatatoskrError(f"cannot run {command[0]}: it was not found, or is not executable")
+            raise RatatoskrError(
+                f"cannot run {command[0]}: it was not found, or is not executable; check its name and your PATH"
+            )
         self._command = command
         self._variables = {URL_VARIABLE: _PLACEHOLDER}
         for setting in settings:

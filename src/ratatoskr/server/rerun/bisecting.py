@@ -38,7 +38,10 @@ class Bisection:
         outside = [turn for turn in rerunner.timeline.turns if turn.first_stream.number in traffic.answered]
         self._turns = list(filter(traffic.is_models, outside))
         if not self._turns:
-            raise RatatoskrError(f"{rerunner.timeline.reader.name} holds no reply from a model, so none is to blame")
+            raise RatatoskrError(
+                f"{rerunner.timeline.reader.name} holds no reply from a model, so none is to blame; "
+                "`ratatoskr check` can look for another cause"
+            )
         self._has_tools = len(self._turns) < len(outside)
         self._most_runs = (len(self._turns).bit_length() + 2) * times
         self._left = self._budget = 2 * self._most_runs * len(outside) if budget is None else budget
@@ -77,6 +80,9 @@ class Bisection:
         skipped = [turn for turn in replayer.unused if turn in self._turns]
         if skipped and replayer.went_live and not withheld:
             why = replayer.divergence or f"it never sent {describe_turn(skipped[0])}"
-            raise RatatoskrError(f"cannot bisect, as the command does not follow the recording: {why}")
+            raise RatatoskrError(
+                f"cannot bisect, as the command does not follow the recording: {why}; "
+                "use the same code and input as in the recorded run"
+            )
         self._say(f"  {len(replayer.replayed):,} replayed, {replayer.went_live:,} live: exit {outcome.status}")
         return outcome.status

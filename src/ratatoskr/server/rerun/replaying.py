@@ -69,7 +69,8 @@ def with_dependent_turns(first: Turn, timeline: Timeline) -> frozenset[Turn]:
             found.add(turn)
     if not any(map(RecordedTraffic(timeline).is_models, found)):
         raise RatatoskrError(
-            f"{describe_turn(first)} is a tool's, and goes live only if it has changed; give --live-from a model's turn"
+            f"{describe_turn(first)} is a tool's request, which goes live only if it has changed; "
+            "give --live-from a model's turn"
         )
     return frozenset(found)
 

@@ -85,7 +85,7 @@ class Rerunner(Struct):
     def __post_init__(self) -> None:
         require_traffic(self.timeline.reader, "rerun")
         if not 0 <= self.speed < math.inf:
-            raise RatatoskrError(f"--speed takes a number from 0, not {self.speed}")
+            raise RatatoskrError(f"--speed takes a number that is 0 or more, not {self.speed}")
         if not any(turn.request.method for turn in self.timeline.turns):
             raise RatatoskrError(f"{self.timeline.reader.name} holds no request; record one with `ratatoskr run`")
         for stream in self.timeline.streams.values():

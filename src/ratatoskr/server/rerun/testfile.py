@@ -117,7 +117,7 @@ _COMMENTS = {
 
 def recording_of(test: Path) -> Path:
     if not (test.name.endswith(".py") and test.name.startswith("test_")):
-        raise RatatoskrError(f"pytest finds only files named like test_agent.py, not {test.name}")
+        raise RatatoskrError(f"pytest finds only files named like test_agent.py, not {test.name}; give -o such a name")
     return test.parent / _RECORDINGS / f"{test.stem}{store.SUFFIX}"
 
 

@@ -417,7 +417,9 @@ class RecordedReplies:
         self.entries = [*self._over_http, *(step for socket in self.sockets for step in socket.steps)]
         self.warnings = [f"{name}: {_describe_gap(gap)}" for gap in index.gaps]
         if not self.entries:
-            raise RatatoskrError(f"{name} holds no request, so there is nothing to serve")
+            raise RatatoskrError(
+                f"{name} holds no request, so there is nothing to serve; record one with `ratatoskr run -- COMMAND`"
+            )
 
     def _replies_in(self, index: ExchangeIndex[Exchange]) -> list[RecordedReply]:
         replies: dict[int | None, RecordedReply] = {}

@@ -69,7 +69,7 @@ class StubServer:
         if ignore and match != "content":
             raise RatatoskrError("--ignore needs --match content")
         if not 0 <= speed < math.inf:
-            raise RatatoskrError(f"--speed takes a number from 0, not {speed}")
+            raise RatatoskrError(f"--speed takes a number that is 0 or more, not {speed}")
         self.url = ""
         self.speed = speed
         self.holds = Holds()

@@ -46,7 +46,9 @@ def curl(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]:
         yield _command(request, request.body, keys, warn) + "\n"
         count += 1
     if not count:
-        raise RatatoskrError(f"{timeline.reader.name} has no request to repeat")
+        raise RatatoskrError(
+            f"{timeline.reader.name} has no request to repeat; `ratatoskr run -- COMMAND` records requests"
+        )
     if keys.variables:
         warn(f"credentials are not recorded; the command takes them from {', '.join(keys.variables.values())}")
 

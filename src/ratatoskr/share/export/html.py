@@ -51,7 +51,9 @@ def export(job: ExportJob) -> None:
 def html(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]:
     data = PageData(timeline, turns)
     if not data.rows.positions:
-        raise RatatoskrError(f"{timeline.reader.name} holds nothing to show")
+        raise RatatoskrError(
+            f"{timeline.reader.name} holds nothing to show; `ratatoskr ls` lists your other recordings"
+        )
     panes = {stream.request.role for stream in timeline.streams.values()} & PERSONAL_CHANNELS
     panes |= {pane for kind, pane in ((Kind.LOG, "log"), (Kind.OUTPUT, "output")) if kind in timeline.kinds}
     if is_whole(timeline, turns) and (personal := sorted(panes)):

@@ -86,7 +86,10 @@ def spans(timeline: Timeline, turns: list[Turn], warn: Warn, *, content: bool) -
             instrumentation_scope=_SCOPE,
         )
     if untimed == len(turns):
-        raise RatatoskrError(f"{timeline.reader.name} has no turn with a date and times, and a span needs both")
+        raise RatatoskrError(
+            f"{timeline.reader.name} has no turn with a date and times, and a span needs both; "
+            "export a recording made by `ratatoskr run`, or use --format parquet"
+        )
     if untimed:
         warn(f"left out {units.counted(untimed, 'turn')} with no times")
 
@@ -134,7 +137,10 @@ def send(made: Iterable[ReadableSpan], endpoint: str, warn: Warn) -> int:
             if exporter.export(batch) != SpanExportResult.SUCCESS:
                 reason = log.buffer[0].getMessage() if log.buffer else "no reason given"
                 reason = match[1] if (match := _OS_ERROR.search(reason)) else reason
-                raise RatatoskrError(f"{url.hostname} took {units.counted(sent, 'span')} and no more: {reason}")
+                raise RatatoskrError(
+                    f"{url.hostname} took {units.counted(sent, 'span')} and no more: {reason}; "
+                    "check --endpoint and the receiver's log"
+                )
             sent += len(batch)
     finally:
         exporter.shutdown()  # type: ignore[no-untyped-call]

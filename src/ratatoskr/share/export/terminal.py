@@ -59,7 +59,9 @@ class RunPrinter:
         if self._thread:
             chosen = [candidate for candidate in chosen if candidate.lineage and candidate.thread is self._thread]
             if not chosen:
-                raise RatatoskrError(f"turn {turn} is not in thread {thread}")
+                raise RatatoskrError(
+                    f"turn {turn} is not in thread {thread}; `show --overview` lists each thread's turns"
+                )
         self.turns = [candidate for candidate in chosen if candidate.position <= position]
 
     def as_json(self) -> JsonObject:

@@ -71,7 +71,10 @@ def with_index(work: Callable[[sqlite3.Connection], T]) -> T:
     try:
         return _run(":memory:", work)
     except sqlite3.OperationalError as error:
-        raise RatatoskrError(f"the index needs SQLite 3.34 with FTS5, not {sqlite3.sqlite_version}: {error}") from None
+        raise RatatoskrError(
+            f"the index needs SQLite 3.34 with FTS5, not {sqlite3.sqlite_version}: {error}; "
+            "use a Python with a newer SQLite"
+        ) from None
 
 
 def _run(path: Path | str, work: Callable[[sqlite3.Connection], T]) -> T:

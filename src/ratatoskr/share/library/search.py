@@ -88,7 +88,7 @@ def _query(filters: Filters, text: str) -> tuple[str, list[object]]:
     }
     conditions = {condition: value for condition, value in given.items() if value not in (None, "")}
     if not conditions:
-        raise RatatoskrError("say what to find: some text, or a code, model, host or date")
+        raise RatatoskrError("say what to find: give some text, or a code, model, host or date")
     query = f"SELECT path, turn, min(id) FROM parts WHERE {' AND '.join(conditions)} GROUP BY path, turn"
     return query, list(conditions.values())
 

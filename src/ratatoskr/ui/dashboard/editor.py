@@ -26,7 +26,9 @@ def command_to_open(source: Frame) -> list[str]:
     path = project_file(Path.cwd(), source.file)
     lines = read_source(path).split("\n") if path else []
     if not any(lines):
-        raise RatatoskrError(f"{source.file} is not a source file under this folder; replay where the run started")
+        raise RatatoskrError(
+            f"{source.file} is not a source file under this folder; start `replay` in the folder where the run started"
+        )
     editor, line = editor_command(), _line_now(source, lines)
     arguments = _ARGUMENTS.get(Path(editor[0]).stem.lower(), _USUAL)
     return [*editor, *(argument.format(file=path, line=line) for argument in arguments)]

@@ -66,7 +66,7 @@ def file_to_resend_from(timeline: Timeline) -> Path:
     require_traffic(timeline.reader, "sent again")
     file = Path(timeline.reader.name)
     if not file.is_file():
-        raise RatatoskrError("resend needs a file, and this recording came from a pipe")
+        raise RatatoskrError("resend needs a file, and this recording came from a pipe; save it to a file first")
     return file.absolute()
 
 
@@ -76,7 +76,9 @@ def body_to_edit(turn: Turn) -> str:
     if request.size > _LARGEST_EDITED:
         raise RatatoskrError(f"a request of {units.size(request.size)} is too large to edit here; use --set or --drop")
     if (body := jsontext.loads_or(request.body())) is None:
-        raise RatatoskrError(f"the request of turn {turn.number} is not JSON, so it can be sent only as it is")
+        raise RatatoskrError(
+            f"the request of turn {turn.number} is not JSON, so it can be sent only as it is; empty the box to send it"
+        )
     if request.record.socket is not None and request.dialect.as_post:
         body = request.dialect.as_post(body)
     return escape_in_json(jsontext.dumps(body, indent=2))
