@@ -34,7 +34,7 @@ def record_the_agent():
 async def screenshot(*keys):
     with RecordingReader.open(RECORDING) as reader:
         app = Dashboard(ViewState(Player(Indexer(reader))))
-        async with app.run_test(size=(140, 32)) as pilot:
+        async with app.run_test(size=(126, 25)) as pilot:
             await pilot.pause(1.5)
             await pilot.press(*keys)
             await pilot.pause(0.5)
@@ -48,4 +48,5 @@ with tempfile.TemporaryDirectory() as folder, chdir(folder):
 
 # Without its web font, the picture loads nothing from outside.
 picture = re.sub(r"@font-face \{.*?\}", "", picture, flags=re.DOTALL)
+picture = picture.replace("<text ", '<text xml:space="preserve" ')  # or some viewers drop the leading spaces
 PICTURE.write_text(picture.replace("Fira Code, monospace", "Fira Code, DejaVu Sans Mono, Menlo, Consolas, monospace"))
