@@ -35,6 +35,20 @@ def test_a_difference_names_the_event_and_exits_1(runs, capsys):
     assert lines[2] == "1 of 1 turn changed; the first difference is at turn 0, event 2 of A and event 3 of B (text)"
 
 
+@pytest.mark.parametrize(("files", "side", "sign"), [(("late", "more"), "B", "+"), (("more", "late"), "A", "-")])
+def test_a_turn_that_one_run_lacks_is_shown_with_its_run_and_its_reply(runs, tmp_path, capsys, files, side, sign):
+    extra = exchange(chat_reply("Good night."), stream=1, start=90_000)
+    saved(tmp_path / "more", exchange(chat_reply("It is ", "late.")) + extra)
+    with pytest.raises(typer.Exit):
+        diff_command(*files)
+    assert capsys.readouterr().out.splitlines()[2:6] == [
+        f"1 of 2 turns changed; the first difference is turn 1 of {side}, which the other run lacks",
+        "",
+        f"turn 1 of {side}: only in {side}",
+        f"  {sign} Good night.",
+    ]
+
+
 def test_shape_ignores_what_was_said_but_not_a_missing_event(runs, tmp_path):
     ran = run("diff", "late", "early", "--shape", "--json")
     assert ran.returncode == 0 and json.loads(ran.stdout).items() >= {"same": True, "first": None}.items()

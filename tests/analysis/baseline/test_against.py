@@ -162,7 +162,7 @@ def test_the_method_beneath_a_call_counts_for_more_than_its_name(name, method, i
     next(record for record in records if getattr(record, "tool", False)).method = method
     with timeline_of(records) as run, timeline_of(one_by_one(*shop())) as good:
         found = [finding.evidence for finding in Checker(run, against=[good]).reports(run.last)]
-    assert any(f"it sends {method}" in evidence for evidence in found) == is_an_action
+    assert any(f"the tool sends {method} requests" in evidence for evidence in found) == is_an_action
 
 
 @pytest.mark.parametrize(

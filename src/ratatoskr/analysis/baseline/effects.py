@@ -98,7 +98,8 @@ class Effects:
         by_name = by_selector or _verdict_of(name)
         if requests := self._requests.get(name):
             methods = {method for method, path in requests if _changes(method, path, by_name)}
-            return Effect(f"it sends {' and '.join(sorted(methods))}") if methods else None
+            why = f"the tool sends {' and '.join(sorted(methods))} requests, so it probably changes something"
+            return Effect(why) if methods else None
         return Effect("the tool's name suggests that it changes something") if by_name == "changes" else None
 
     def _annotation(self, name: str) -> bool | None:

@@ -11,6 +11,7 @@ from ratatoskr.analysis.baseline import departures
 from ratatoskr.analysis.diff.handed_out import HandedOut
 from ratatoskr.analysis.diff.shape import shape_differences
 from ratatoskr.analysis.diff.turns import ComparedTurn, Difference, content_differences
+from ratatoskr.analysis.timing.overview import gist
 from ratatoskr.analysis.timing.stats import change, figure, label, sample_of
 from ratatoskr.core import units
 from ratatoskr.core.credentials.detector import without_keys
@@ -26,6 +27,7 @@ from ratatoskr.timeline.turn import Thread, Turn
 
 _TIMED = ("first_token", "longest_gap", "close", "tokens_per_second")
 _SAME_TURNS_SHOWN = 20
+_UNPAIRED = "turn"  # the kind of difference of a turn that only one run has
 
 Pair: TypeAlias = tuple[Turn | None, Turn | None]
 _T = TypeVar("_T")
@@ -71,9 +73,11 @@ def compare(a: Timeline, b: Timeline, *, shape: bool = False, ignore: Sequence[s
             differences = shape_differences(*sides) if shape else content_differences(*sides, comparer)
             turns.append(TurnComparison(one.number, differences, {} if shape else _times(*sides), other.number))
         elif one:
-            turns.append(TurnComparison(one.number, [Difference("turn", "", "present", None)], {}))
+            only_in_a = Difference(_UNPAIRED, without_keys(gist(one, a.last)), "present", None)
+            turns.append(TurnComparison(one.number, [only_in_a], {}))
         elif other:
-            turns.append(TurnComparison(other.number, [Difference("turn", "", None, "present")], {}, other.number))
+            only_in_b = Difference(_UNPAIRED, without_keys(gist(other, b.last)), None, "present")
+            turns.append(TurnComparison(other.number, [only_in_b], {}, other.number))
     first = _first_difference(turns)
     found = departures(b, [a], called="A", ignore=ignore) if first and not shape else []
     views = [DepartureView(one.kind, one.turn.number, without_keys(one.evidence)) for one in found if one.is_sure]
@@ -109,20 +113,39 @@ def comparison_text(comparison: Comparison, out: Terminal) -> Iterator[str]:
         yield out.paint(safe_line(f"in turn {departure.turn_b} of B: {departure.evidence}"), bold=True)
     turns = comparison.turns
     if first := comparison.first:
-        differing = sum(bool(turn.differences) for turn in turns)
-        place = ", ".join(filter(None, [f"turn {first.turn}", _events(first.event_a, first.event_b)]))
-        changed = f"{differing:,} of {units.counted(len(turns), 'turn')} changed"
-        yield f"{changed}; the first difference is at {place} ({first.kind})"
+        differing = [turn for turn in turns if turn.differences]
+        changed = f"{len(differing):,} of {units.counted(len(turns), 'turn')} changed"
+        if run := _only_run_with(differing[0]):
+            yield f"{changed}; the first difference is turn {first.turn} of {run}, which the other run lacks"
+        else:
+            place = ", ".join(filter(None, [f"turn {first.turn}", _events(first.event_a, first.event_b)]))
+            yield f"{changed}; the first difference is at {place} ({first.kind})"
     else:
         yield f"no difference in {units.counted(len(turns), 'turn')}"
     for turn in sorted(turns, key=lambda turn: not turn.differences):
         if turn.differences or len(turns) <= _SAME_TURNS_SHOWN:
-            in_b = f" (turn {turn.turn_b} of B)" if turn.turn_b not in (None, turn.turn) else ""
             yield ""
-            yield out.paint(f"turn {turn.turn}{in_b}: {'differs' if turn.differences else 'same'}", bold=True)
-            for difference in turn.differences:
-                yield from difference_lines(difference, out)
-            yield from _timing(turn, out)
+            yield from _turn_lines(turn, out)
+
+
+def _only_run_with(turn: TurnComparison) -> str | None:
+    """Return "A" or "B" if the other run has no such turn."""
+    if turn.differences and turn.differences[0].kind == _UNPAIRED:
+        return "A" if turn.turn_b is None else "B"
+    return None
+
+
+def _turn_lines(turn: TurnComparison, out: Terminal) -> Iterator[str]:
+    if run := _only_run_with(turn):
+        sign, colour = ("-", "red") if run == "A" else ("+", "green")
+        yield out.paint(f"turn {turn.turn} of {run}: only in {run}", bold=True)
+        yield out.paint(f"  {sign} {safe_line(turn.differences[0].where, out.width - 4)}", colour)
+        return
+    in_b = f" (turn {turn.turn_b} of B)" if turn.turn_b != turn.turn else ""
+    yield out.paint(f"turn {turn.turn}{in_b}: {'differs' if turn.differences else 'same'}", bold=True)
+    for difference in turn.differences:
+        yield from difference_lines(difference, out)
+    yield from _timing(turn, out)
 
 
 def difference_lines(difference: Difference, out: Terminal) -> Iterator[str]:
