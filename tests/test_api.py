@@ -25,7 +25,7 @@ def test_the_public_names():
     assert {name: public(name) for name in ratatoskr.__all__ if name[0].isupper() and name != "RatatoskrError"} == {
         "ContextView": "changed_parameters dropped elements history kept_by_server parent shared_prefix turn",
         "FindingView": "advice cause caused_by code count event evidence message origin pointer severity source "
-        "turn versions",
+        "stream title turn turns versions",
         "ThreadView": "cost duration models parent prompt started thread tokens tool turns unpriced",
         "Event": "data event id n stream t",
         "ProgramView": "exception exit signal",

@@ -57,7 +57,8 @@ def html(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]:
     panes = {stream.request.role for stream in timeline.streams.values()} & PERSONAL_CHANNELS
     panes |= {pane for kind, pane in ((Kind.LOG, "log"), (Kind.OUTPUT, "output")) if kind in timeline.kinds}
     if is_whole(timeline, turns) and (personal := sorted(panes)):
-        warn(f"the page also holds {', '.join(personal)}, which `redact --drop` can leave out")
+        held, flags = ", ".join(personal), " ".join(f"--drop {pane}" for pane in personal)
+        warn(f"the page also holds the recording's {held}; if that is private, export a copy made by `redact {flags}`")
     style, script = _read("page.css"), "\n".join(_read(f"{name}.js") for name in _SCRIPTS)
     sources = f"style-src {_hash(style)}; script-src {_hash(script)}"
     policy, title = f"default-src 'none'; {sources}; base-uri 'none'; form-action 'none'", safe_line(name_of(timeline))
