@@ -12,7 +12,9 @@ from ratatoskr.cli.console import command_line, say, warn
 from ratatoskr.cli.loading import loaded
 from ratatoskr.core import units
 from ratatoskr.core.credentials.detector import keys_in_command
+from ratatoskr.core.credentials.stand_ins import with_dotenv
 from ratatoskr.core.errors import RatatoskrError
+from ratatoskr.dialects.hosts import is_base_url_variable
 from ratatoskr.recording import store
 from ratatoskr.recording.importers.sources import path_of
 from ratatoskr.recording.packing import save
@@ -107,7 +109,11 @@ def settings_for(test: Path | None, updated: Path | None) -> tuple[Path | None, 
         say(f"ratatoskr: this is the recording of {owner}")
         return owner, testfile.read_settings(owner)
     settings = testfile.read_settings(test) if test else Settings()
-    os.environ.update(settings.base_urls)  # only a test that the user has named may say where their keys go
+    own = with_dotenv(os.environ) if updated else {}
+    for name, url in settings.base_urls.items():  # only a test that the user has named may say where their keys go
+        # A tool's live request may change something, so it goes to the server that the user has set now.
+        if is_base_url_variable(name) or name not in own:
+            os.environ[name] = url
     return test, settings
 
 
@@ -122,7 +128,9 @@ def run_test(rerunner: Rerunner, test: Path, settings: Settings) -> int:
         return 0
     for line in failure:
         say(line)
-    say("ratatoskr: if the change is intended, accept it with one of these:")
+    if trial.outcome.status and not trial.outcome.replayer.misses:
+        say("ratatoskr: if the test passes on another machine, the command may need a variable or a file from there")
+    say("ratatoskr: if the change is intended, accept it with one of these, on a machine that has your keys:")
     say(f"  pytest --record-snapshots {shlex.quote(str(test))}")
     say(f"  cd {shlex.quote(str(Path.cwd()))} && {shlex.join(['ratatoskr', 'rerun', '--update', *command_line()[2:]])}")
     return 1

@@ -83,6 +83,44 @@ def test_it_passes_elsewhere_and_holds_little_of_this_machine(recorded, model, s
     assert "1 passed" in ran.stdout and (model.asked, shop.asked) == (["name a tree"], ["order"])
 
 
+@pytest.mark.parametrize("is_in_dotenv", [False, True])
+def test_it_keeps_the_variable_that_leads_to_a_tool_unless_that_holds_a_key(recorded, shop, monkeypatch, is_in_dotenv):
+    url, key = f"http://127.0.0.1:{shop.server_port}", "Zq81xLw0Pe7TnB45vKd2Rm9s"
+    variables = {"SHOP_URL": url, "HOOK": f"{url}/hook?api_key={key}", "UNUSED_URL": f"{url}/unused"}
+    Path("app.py").write_text(APP.replace('"SHOP"', 'os.environ["SHOP_URL"] + "/orders"'))
+    edit("answer = ", f'post("{variables["HOOK"]}", "hook")\nanswer = ')
+    monkeypatch.setenv("SHOP_URL", url)
+    recording = record(COMMAND[1:])
+    if is_in_dotenv:
+        Path(".env").write_text("".join(f'{name}="{value}"\n' for name, value in variables.items()))
+        edit('os.environ["SHOP_URL"]', f'os.environ.get("SHOP_URL", "{url}")')
+        monkeypatch.delenv("SHOP_URL")
+    else:
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+    command("make-test", recording, "-o", TEST, *COMMAND)
+    assert read_settings(TEST).base_urls.keys() == {"OPENAI_BASE_URL", "SHOP_URL"}
+    monkeypatch.setenv("SHOP_URL", "not the recorded one")
+    assert run_test().exit_code == 0
+
+
+def test_an_update_sends_a_tools_request_to_the_server_that_is_set_now(recorded, shop, monkeypatch):
+    Path("app.py").write_text(APP.replace('"SHOP"', 'os.environ["SHOP_URL"]'))
+    monkeypatch.setenv("SHOP_URL", f"http://127.0.0.1:{shop.server_port}/orders")
+    command("make-test", recorded, "-o", TEST, *COMMAND)
+    edit('"order"', '"order two"')
+    with model_server() as staging:
+        monkeypatch.setenv("SHOP_URL", url := f"http://127.0.0.1:{staging.server_port}/orders")
+        assert run_test("--update").exit_code == 0
+    assert (shop.asked, staging.asked, read_settings(TEST).base_urls["SHOP_URL"]) == (["order"], ["order two"], url)
+
+
+def test_a_crash_for_want_of_a_variable_gets_advice_that_fits_a_test(made):
+    edit("answer = ", 'os.environ["NOT_SET_IN_CI"]\nanswer = ')
+    said = run_test().stderr
+    assert "may need a variable or a file" in said and "--no-strict" not in said
+
+
 def test_a_change_in_a_request_the_output_or_the_status_fails_it(made):
     for old, new, why in [
         ("a tree", "a bush", "bush"),
@@ -129,7 +167,7 @@ def test_an_update_sends_only_what_changed_and_learns_new_noise(made, model, sho
     TEST.write_text(TEST.read_text() + "# my own note\n")
     ran = pytest_in(Path.cwd(), "--record-snapshots")
     assert ran.returncode == 0
-    for text in ("tall", "{+", "calls: the same", "answer:", "+ A FIR", "cost: "):
+    for text in ("tall", "{+", "tool calls: the same\n", "answer:", "+ A FIR", "cost: "):
         assert text in ran.stdout
     assert (len(model.asked), shop.asked) == (2, ["order"])
     assert len(read_settings(TEST).request_noise) == 2 and TEST.read_text().endswith("# my own note\n")

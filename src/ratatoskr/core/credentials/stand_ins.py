@@ -37,7 +37,7 @@ def may_hold_a_key(name: str) -> bool:
 def key_variables(environment: Mapping[str, str]) -> list[KeyVariables]:
     """The variables that hold a key, grouped by key. Those of a `.env` file count, since the program may load it."""
     by_value: dict[str, list[str]] = {}
-    for name, value in sorted({**_dotenv(), **environment}.items()):
+    for name, value in sorted(with_dotenv(environment).items()):
         if may_hold_a_key(name) and _is_a_key(name, value):
             by_value.setdefault(value, []).append(name)
     return [
@@ -52,12 +52,13 @@ def _is_a_key(name: str, value: str) -> bool:
     return names.is_generated(value) or bool(_SURELY_A_KEY.search(name) and names.is_distinctive(value))
 
 
-def _dotenv() -> dict[str, str]:
+def with_dotenv(environment: Mapping[str, str]) -> dict[str, str]:
+    """The variables that a program has once it has loaded the `.env` files of the working folder."""
     found: dict[str, str] = {}
     for path in filter(Path.is_file, map(Path, _DOTENV_FILES)):
         with suppress(OSError):
             found |= _DOTENV_LINE.findall(path.read_text("utf-8-sig", "replace"))
-    return found
+    return {**found, **environment}
 
 
 def stand_in_key(number: int, prefix: str = "") -> str:

@@ -20,7 +20,7 @@ def differences_in_summary(replayer: Replayer, new_recording: Path) -> Iterator[
         yield "  allowed to differ:"
         yield from (f"    {line}" for line in allowed)
     if replayer.live and replayer.divergence not in ("", *replayer.misses[:1]):
-        yield from _explained("first divergence", replayer.divergence, replayer.first_miss, new_recording)
+        yield from _explained("the first change", replayer.divergence, replayer.first_miss, new_recording)
     if replayer.misses:
         yield from _explained("failed", replayer.misses[0], replayer.first_miss, new_recording)
     if len(replayer.misses) > 1:

@@ -9,9 +9,10 @@ from urllib.parse import quote, quote_plus
 from msgspec.structs import replace
 
 from ratatoskr.core.credentials.detector import MASK
+from ratatoskr.core.credentials.stand_ins import with_dotenv
 from ratatoskr.core.records import Frame, Headers, Output, Raised, Record, Request, Response, Start, Trailer
 from ratatoskr.core.wire.headers import HeaderSet
-from ratatoskr.dialects.hosts import authority_of
+from ratatoskr.dialects.hosts import authority_of, is_base_url_variable
 from ratatoskr.dialects.vendors import ACCOUNT_HEADERS, SDK_HEADERS
 from ratatoskr.server.rerun.policy import RecordedTraffic
 from ratatoskr.server.rerun.printed import is_in_replies, with_folders_replaced, without_library_folders
@@ -29,6 +30,24 @@ def used_base_urls(run: Timeline) -> dict[str, str]:
         for name, url in variables.items()
         if authority_of(url if "://" in url else f"http://{url}") in servers and not MASK.search(url)
     }
+
+
+def tool_urls(run: Timeline) -> dict[str, str]:
+    """Return the program's own variables that led to a replayed server, such as `SHOP_URL`. CI will not have them.
+
+    A value counts only if a recorded URL starts with it. Those are masked, so it tells no more than the recording does.
+    """
+    urls = {stream.request.url for stream in run.streams.values() if stream.was_replayed}
+    return {
+        name: value
+        for name, value in sorted(with_dotenv(os.environ).items())
+        if not is_base_url_variable(name) and _leads_to_one_of(value, urls)
+    }
+
+
+def _leads_to_one_of(value: str, urls: set[str]) -> bool:
+    server = authority_of(value)
+    return bool(server) and any(url.startswith(value.rstrip("/")) and authority_of(url) == server for url in urls)
 
 
 def portable_records(run: Timeline, base_urls: dict[str, str], earlier: Sequence[Timeline]) -> Iterator[Record]:

@@ -29,7 +29,7 @@ from ratatoskr.core.pointer import leaves, lookup
 from ratatoskr.core.worddiff import Edit
 from ratatoskr.recording.packing import save
 from ratatoskr.recording.store import SUFFIX
-from ratatoskr.server.rerun.portable import portable_records, used_base_urls
+from ratatoskr.server.rerun.portable import portable_records, tool_urls, used_base_urls
 from ratatoskr.server.rerun.printed import (
     Durations,
     Excuse,
@@ -73,7 +73,8 @@ class Trial(Struct):
 
     def report(self) -> list[str]:
         """Say how the requests went and, unless a refused request explains it, how the program failed."""
-        return [*rerun_summary(self.outcome), *([] if self.outcome.replayer.misses else how_it_failed(self.run))]
+        summary = rerun_summary(self.outcome, suggests_options=False)
+        return [*summary, *([] if self.outcome.replayer.misses else how_it_failed(self.run))]
 
 
 class Trials(ExitStack):
@@ -174,7 +175,7 @@ class Prover:
             self._learn_output(run, trial.run)
         if any(len(lines_of(run, stream)) > 1 for stream in settings.streams):
             settings.any_order |= any(map(works_in_parallel, [self._source, run, *(trial.run for trial in learners)]))
-        settings.base_urls = used_base_urls(run)
+        settings.base_urls = used_base_urls(run) | tool_urls(run)
         return self._pass_the_test(run)
 
     def _learn_request_noise(self) -> list[Trial]:

@@ -153,7 +153,7 @@ class Rerunner(Struct):
         return outcome
 
 
-def rerun_summary(outcome: RerunOutcome, *, strict: bool = True) -> Iterator[str]:
+def rerun_summary(outcome: RerunOutcome, *, strict: bool = True, suggests_options: bool = True) -> Iterator[str]:
     """Lines for a person, which are not yet sanitised."""
     replayer, proxy = outcome.replayer, outcome.proxy
     for warning in filter(None, [*list(proxy.warnings)[:_MOST_LISTED], proxy.loss]):
@@ -166,17 +166,22 @@ def rerun_summary(outcome: RerunOutcome, *, strict: bool = True) -> Iterator[str
     if not replayer.misses:
         yield from (f"  failed: {failure}" for failure in outcome.failures(strict=strict))
     if (unused := replayer.unused) and not outcome.failures(strict=strict):
-        yield f"  not asked for: {_listed([f'turn {turn.number}' for turn in unused])}"
+        yield f"  recorded, but not replayed: {_listed([f'turn {turn.number}' for turn in unused])}"
     if proxy.journal.has_streams:
         for pointer in sorted(replayer.comparer.unused_ignores):
             yield f"  --ignore {pointer} points at nothing in any request"
     if saved := _savings(replayer):
         yield f"  saved {saved}"
+    if suggests_options:
+        yield from _options_to_try(replayer, strict=strict)
+    yield f"  ratatoskr replay {shlex.quote(str(proxy.path))}"
+
+
+def _options_to_try(replayer: Replayer, *, strict: bool) -> Iterator[str]:
     if replayer.misses and not replayer.live:
         yield "  if the change is intended, --update accepts it; --ignore lets a place differ, and --live tries it out"
-    elif strict and unused and replayer.replayed:
+    elif strict and replayer.unused and replayer.replayed:
         yield "  --no-strict lets the command send only some of the recorded requests"
-    yield f"  ratatoskr replay {shlex.quote(str(proxy.path))}"
 
 
 def _savings(replayer: Replayer) -> str:

@@ -103,7 +103,7 @@ class Settings(OutputNoise, kw_only=True, omit_defaults=True, forbid_unknown_fie
 
 
 _COMMENTS = {
-    "base_urls": "Where an update sends the requests that changed. The test itself sends nothing there.",
+    "base_urls": "Variables that the command gets. Only an update sends requests to these servers.",
     "allow": "Servers that the test really reaches.",
     "ignore": "What is not compared: pointers into requests, stdout or stderr.",
     "request_noise": "What varied in the requests of the unchanged command.",

@@ -42,7 +42,7 @@ def what_moved(old: Timeline, new: Timeline, rules: Rules) -> Iterator[str]:
         yield "requests:"
         yield from (f"  {line}" for line in difference_lines(differences))
     calls = LineComparer(OutputNoise(), lambda one, other: False).differences(_calls(old), _calls(new))
-    yield "calls:" if calls else f"calls: the same {len(_calls(new)):,}"
+    yield "tool calls:" if calls else "tool calls: the same"
     yield from (f"  {line}" for line in calls)
     before, after = _answer(old), _answer(new)
     yield "answer: the same" if before == after else "answer:"
