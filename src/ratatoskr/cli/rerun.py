@@ -1,7 +1,7 @@
 """`rerun`, `bisect` and `make-test`: run an application against its recording."""
 
 from pathlib import Path
-from typing import Annotated, TypeAlias
+from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 import typer
 
@@ -14,6 +14,11 @@ from ratatoskr.core import jsontext
 from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.wire.faults import parse_faults
 from ratatoskr.recording import store
+
+if TYPE_CHECKING:
+    from ratatoskr.server.rerun.replaying import LivePolicy
+    from ratatoskr.server.rerun.running import Rerunner
+    from ratatoskr.timeline.timeline import Timeline
 
 _USUAL_BUDGET = 100
 
@@ -77,19 +82,18 @@ def rerun_command(
     """
     from ratatoskr.cli import made_tests
     from ratatoskr.server.proxy.scope import Scope
-    from ratatoskr.server.proxy.worker import continue_in_worker
-    from ratatoskr.server.rerun.replaying import LivePolicy, with_dependent_turns
-    from ratatoskr.server.rerun.running import Rerunner, rerun_summary
+    from ratatoskr.server.rerun.running import Rerunner
 
+    is_live = live or update or live_from is not None
     if output and (update or test):
         raise RatatoskrError("-o cannot be given with --update or --test, which choose their own file; leave it out")
-    if test and not update and (live or live_from is not None):
+    if test and is_live and not update:
         raise RatatoskrError("a test runs offline; to send its changed requests, add --update")
     recording = made_tests.replaceable(file) if update else None
     test, settings = made_tests.settings_for(test, recording)
     settings.ignore += [place for place in ignore or () if place not in settings.ignore]
     settings.allow += [server for server in allow or () if server not in settings.allow]
-    scope, policy = Scope(host or (), cacert, redirects=not keep_urls, probes=settings.probe and not no_probe), None
+    scope = Scope(host or (), cacert, redirects=not keep_urls, probes=settings.probe and not no_probe)
     # The replies are played and not printed, so nothing in them is hidden. Only --live-from needs the threads.
     with loaded(file, exact=True, read_requests=live_from is not None) as timeline:
         rerunner = Rerunner(
@@ -104,29 +108,46 @@ def rerun_command(
             allowed=settings.allow,
             say=say,
         )
-        if live or update or live_from is not None:
-            withheld = (
-                frozenset() if live_from is None else with_dependent_turns(timeline.turn_numbered(live_from), timeline)
-            )
-            policy = LivePolicy(max(_USUAL_BUDGET, len(timeline.turns)) if budget is None else budget, withheld)
-            known = f"{len(withheld):,} recorded and " if withheld else ""
-            say(f"ratatoskr: {known}any changed requests go to real servers, up to a --budget of {policy.budget:,}")
+        policy = _announced_policy(timeline, live_from, budget) if is_live else None
         if recording and policy:
             raise typer.Exit(made_tests.update(rerunner, policy, recording, test, settings))
         if test:
             raise typer.Exit(made_tests.run_test(rerunner, test, settings))
-        strict = policy is None if strict is None else strict
-        if output and is_same_file(file, output):
-            store.check_free(output, force=force)
-            outcome = rerunner.run_to_replace(output, policy, strict=strict)
-        else:
-            rerunner.worker = continue_in_worker()
-            outcome = rerunner.run(output, policy, force=force)
-        store.remember_as_last(outcome.proxy.path)
-        for line in rerun_summary(outcome, strict=strict):
-            say(line)
-        outcome.proxy.serve_survivors(outcome.exit_status(strict=strict))
-    raise typer.Exit(outcome.exit_status(strict=strict))
+        if strict is None:
+            strict = not is_live
+        raise typer.Exit(_run_and_report(rerunner, policy, file=file, output=output, force=force, strict=strict))
+
+
+def _announced_policy(timeline: "Timeline", live_from: int | None, budget: int | None) -> "LivePolicy":
+    """Decide which requests may go to real servers, and tell the user before any does."""
+    from ratatoskr.server.rerun.replaying import LivePolicy, with_dependent_turns
+
+    withheld = frozenset() if live_from is None else with_dependent_turns(timeline.turn_numbered(live_from), timeline)
+    policy = LivePolicy(max(_USUAL_BUDGET, len(timeline.turns)) if budget is None else budget, withheld)
+    known = f"{len(withheld):,} recorded and " if withheld else ""
+    say(f"ratatoskr: {known}any changed requests go to real servers, up to a --budget of {policy.budget:,}")
+    return policy
+
+
+def _run_and_report(
+    rerunner: "Rerunner", policy: "LivePolicy | None", *, file: str, output: Path | None, force: bool, strict: bool
+) -> int:
+    """Run the command once, print the summary, and return the exit code."""
+    from ratatoskr.server.proxy.worker import continue_in_worker
+    from ratatoskr.server.rerun.running import rerun_summary
+
+    if output and is_same_file(file, output):
+        store.check_free(output, force=force)
+        outcome = rerunner.run_to_replace(output, policy, strict=strict)
+    else:
+        rerunner.worker = continue_in_worker()
+        outcome = rerunner.run(output, policy, force=force)
+    store.remember_as_last(outcome.proxy.path)
+    for line in rerun_summary(outcome, strict=strict):
+        say(line)
+    status = outcome.exit_status(strict=strict)
+    outcome.proxy.serve_survivors(status)
+    return status
 
 
 def bisect_command(
