@@ -156,7 +156,7 @@ def test_a_recording_of_a_crash_is_named_as_the_reason(recorded):
 
 def test_a_fix_that_changes_no_request_is_what_the_test_keeps(recorded):
     edit("print(answer)", "print(answer.title())")
-    assert "prints something else" in command("make-test", recorded, "-o", TEST, *COMMAND).stderr
+    assert "expects what it prints now" in command("make-test", recorded, "-o", TEST, *COMMAND).stderr
     edit("answer.title()", "answer")
     assert run_test().exit_code == 1
 
