@@ -68,7 +68,8 @@ def html(timeline: Timeline, turns: list[Turn], warn: Warn) -> Iterator[str]:
     for name, items in data.lists().items():
         yield f',"{name}":['
         separator = ""
-        while batch := list(islice(items, _ITEMS_AT_ONCE)):
+        at_once = 1 if name == "turns" else _ITEMS_AT_ONCE  # one turn may hold megabytes
+        while batch := list(islice(items, at_once)):
             yield separator + _json(batch)[1:-1]
             separator = ","
         yield "]"
