@@ -1,5 +1,6 @@
 import gzip
 import json
+import random
 import struct
 import tracemalloc
 import uuid
@@ -118,13 +119,22 @@ def test_no_request_is_read_before_it_is_needed(monkeypatch):
 
 
 def test_many_requests_with_fresh_ids_are_found_in_any_order():
+    rng = random.Random(0)
+
     def bodies():
-        return [b'{"q": "run %b asks question %d"}' % (uuid.uuid4().hex.encode(), number) for number in range(200)]
+        return [b'{"q": "run %032x asks question %d"}' % (rng.getrandbits(128), number) for number in range(200)]
 
     with recorded(asked(bodies())) as reader:
         replies = Matcher(RecordedReplies(read_exchanges(reader), "content").entries, "content", loop=True)
         for _ in range(2):
             assert [chosen(replies, body) for body in reversed(bodies())] == list(range(199, -1, -1))
+
+
+def test_a_fresh_id_in_hex_may_happen_to_be_mostly_digits():
+    with recorded(asked([b'{"q": "run 4081937265aa01928374650c19283746"}'])) as reader:
+        replies = Matcher(RecordedReplies(read_exchanges(reader), "content").entries, "content")
+        assert chosen(replies, b'{"q": "run 40819372650019283746500192837461"}') is None  # a number is no id
+        assert chosen(replies, b'{"q": "run 9173502846fe56473829103b84756291"}') == 0
 
 
 def test_a_path_may_hold_a_fresh_id_but_not_another_number():

@@ -19,6 +19,7 @@ from ratatoskr.timeline.comparison.runs import LONGEST_REPLY_READ, Run, joined_d
 
 _UUID = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 _SHAPES = (_UUID, re.compile(r"[0-9A-Za-z]+"), re.compile(r"[0-9A-Za-z_-]+"))
+_LONG_HEX = re.compile(r"(?=.*[a-f])[0-9a-f]{16,}", re.IGNORECASE)  # by chance it may have long runs of digits
 _SYLLABLE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
 _LONGEST_RANDOM_SYLLABLE = 3.4  # on average. Random text has about 2, and a name such as getUserAccount has 4 or more
 _SHORTEST_UNSEEN, _LONGEST = 12, 128
@@ -78,7 +79,7 @@ def look_random(old: str, new: str) -> bool:
     """Two random ids differ nearly everywhere. A counter, a number or a name does not."""
     if sum(map(ne, old, new)) < _LEAST_CHANGED * len(old):
         return False
-    if _UUID.fullmatch(old) and _UUID.fullmatch(new):
+    if any(shape.fullmatch(old) and shape.fullmatch(new) for shape in (_UUID, _LONG_HEX)):
         return True
     syllables = _SYLLABLE.findall(f"{old} {new}")
     has_letters = any(syllable.isalpha() for syllable in syllables)
