@@ -10,8 +10,8 @@ from pathlib import Path
 
 from ratatoskr.core.records import Chunk, Close, Header, Request, Response
 from ratatoskr.recording.packing import in_temporary_file, save
+from ratatoskr.timeline.chooser import chooser_for
 from ratatoskr.timeline.indexer import index
-from ratatoskr.timeline.reading import reading_for
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "ratatoskr"]
@@ -99,7 +99,7 @@ def saved(path, records, **header):
 @contextmanager
 def timeline_of(records, dialect=None, profile=None):
     with in_temporary_file(Header(origin="synthetic"), records, "test") as reader:
-        yield index(reader, reading_for(reader.header, dialect, profile))
+        yield index(reader, chooser_for(reader.header, dialect, profile))
 
 
 def view_of(chunks, dialect=None, **options):

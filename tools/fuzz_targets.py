@@ -29,8 +29,8 @@ from ratatoskr.recording.importers.sources import open_bytes
 from ratatoskr.recording.packing import in_temporary_file, with_ending
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.share.export.terminal import transcript
+from ratatoskr.timeline.chooser import DialectChooser, chooser_for
 from ratatoskr.timeline.indexer import index
-from ratatoskr.timeline.reading import Reading, reading_for
 
 RECORDINGS = Path(__file__).parent.parent / "recordings"
 HEADER, FILE_ID = Header(origin="synthetic"), b"fuzzfuzz"
@@ -74,7 +74,7 @@ def profile(data: bytes) -> None:
     except RatatoskrError:
         return
     with in_temporary_file(HEADER, _exchange([EVENTS], CONTENT_TYPES[0]), "fuzz") as reader:
-        _look_at(reader, Reading(dialect))
+        _look_at(reader, DialectChooser(dialect))
 
 
 def importers(data: bytes) -> None:
@@ -95,9 +95,9 @@ def _exchange(pieces: list[bytes], content_type: str) -> list:
     return [request, Response(1, 0, 200, "OK", [("content-type", content_type)]), *chunks, Close(9999, 0, "complete")]
 
 
-def _look_at(reader: RecordingReader, reading: Reading | None = None) -> None:
+def _look_at(reader: RecordingReader, chooser: DialectChooser | None = None) -> None:
     """All that `show`, `check` and the wire pane would read."""
-    timeline = index(reader, reading or reading_for(reader.header))
+    timeline = index(reader, chooser or chooser_for(reader.header))
     for position in {timeline.last // 2, timeline.last}:
         jsontext.dumps(timeline.view(position)).encode()
         "".join(transcript(timeline, timeline.turns[: timeline.turn_count(position)], position)).encode()

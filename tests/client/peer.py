@@ -17,8 +17,8 @@ from ratatoskr.dialects.profiles.loading import header_for, parse_profile
 from ratatoskr.dialects.profiles.registry import BUILTIN, builtin_profile
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.writer import Writer
+from ratatoskr.timeline.chooser import chooser_for
 from ratatoskr.timeline.indexer import index
-from ratatoskr.timeline.reading import reading_for
 from tests.support import SSE
 
 CUT, HANG = "cut", "hang"
@@ -111,7 +111,7 @@ def profile_from(source):
 def read_back(path):
     """What a replay of the file would show."""
     with RecordingReader.open(path) as reader:
-        timeline = index(reader, reading_for(reader.header))
+        timeline = index(reader, chooser_for(reader.header))
         streams = list(timeline.streams.values())
         return SimpleNamespace(
             header=reader.header,

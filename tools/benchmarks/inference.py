@@ -14,13 +14,13 @@ from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.dialects.profiles.loading import parse_profile
 from ratatoskr.dialects.profiles.registry import dialect_of
 from ratatoskr.recording.importers.sources import open_source
+from ratatoskr.timeline.chooser import DialectChooser
 from ratatoskr.timeline.indexer import Indexer
-from ratatoskr.timeline.reading import Reading
 from ratatoskr.timeline.timeline import Timeline
 
 
-def indexed(path: str, reading: Reading) -> Timeline:
-    indexer = Indexer(open_source(path), reading)
+def indexed(path: str, chooser: DialectChooser) -> Timeline:
+    indexer = Indexer(open_source(path), chooser)
     indexer.advance()
     return indexer.timeline
 
@@ -34,7 +34,7 @@ def meanings(timeline: Timeline) -> dict[str, object]:
 def main(paths: list[str]) -> None:
     right, tried, slowest = Counter[str](), 0, 0.0
     for path in paths:
-        known = indexed(path, Reading())
+        known = indexed(path, DialectChooser())
         if not any(turn.events for turn in known.turns):
             continue
         tried, start = tried + 1, time.perf_counter()
@@ -44,7 +44,7 @@ def main(paths: list[str]) -> None:
             print(f"{path}: {error}")
             continue
         slowest = max(slowest, time.perf_counter() - start)
-        wanted, found = meanings(known), meanings(indexed(path, Reading(dialect_of(profile))))
+        wanted, found = meanings(known), meanings(indexed(path, DialectChooser(dialect_of(profile))))
         for key in wanted:
             right[key] += found[key] == wanted[key]
             if found[key] != wanted[key]:

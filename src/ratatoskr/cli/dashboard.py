@@ -113,13 +113,13 @@ def run_dashboard(
     greeting: str = "",
 ) -> int:
     """Block until the dashboard is closed, and return an exit code."""
+    from ratatoskr.timeline.chooser import chooser_for
     from ratatoskr.timeline.indexer import Indexer
-    from ratatoskr.timeline.reading import reading_for
     from ratatoskr.ui.dashboard.app import Dashboard
     from ratatoskr.ui.dashboard.state import ViewState
     from ratatoskr.ui.player import Player
 
-    indexer = Indexer(reader, reading_for(reader.header, dialect, profile))
+    indexer = Indexer(reader, chooser_for(reader.header, dialect, profile))
     player = Player(indexer, live_clock=controls.now if controls else None)
     player.begin(at, speed, follow=follow or controls is not None)
     player.message = greeting

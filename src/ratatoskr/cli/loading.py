@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 from ratatoskr.cli.console import ProgressLine, warn
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.timeline import opening
+from ratatoskr.timeline.chooser import chooser_for
 from ratatoskr.timeline.indexer import Indexer
-from ratatoskr.timeline.reading import reading_for
 from ratatoskr.timeline.timeline import Timeline
 
 
@@ -37,9 +37,9 @@ def loaded(
             reader = opened.enter_context(
                 (opening.open_exact_reader if exact else opening.open_reader)(file, progress.bar)
             )
-            reading = reading_for(reader.header, dialect, profile)
-            reading.reads_requests = read_requests  # without them, indexing is faster but finds no threads
+            chooser = chooser_for(reader.header, dialect, profile)
+            chooser.reads_requests = read_requests  # without them, indexing is faster but finds no threads
             timeline = opened.enter_context(
-                opening.open_timeline(Indexer(reader, reading), follow=follow, progress=progress.bar, warn=warn)
+                opening.open_timeline(Indexer(reader, chooser), follow=follow, progress=progress.bar, warn=warn)
             )
         yield timeline

@@ -46,7 +46,7 @@ def redact_command(
     from ratatoskr.cli.loading import open_exact_reader
     from ratatoskr.share.export.recording import readable_records
     from ratatoskr.share.redact.copy import Redaction
-    from ratatoskr.timeline.reading import reading_for
+    from ratatoskr.timeline.chooser import chooser_for
 
     quoted = shlex.quote(str(output))
     if (by_suffix := format_of(output)) and by_suffix.name != "recording":
@@ -55,8 +55,8 @@ def redact_command(
         raise RatatoskrError("a recording needs a file: pass -o OUT.sse.zst")
     with open_exact_reader(file) as reader, ProgressLine() as progress:
         redaction = Redaction(patterns or [], panes or [], prose, progress.bar)
-        reading = reading_for(reader.header, dialect, profile)
-        redaction.run(reader.header, readable_records(reader, redaction.warnings.append), reading, output, force=force)
+        chooser = chooser_for(reader.header, dialect, profile)
+        redaction.run(reader.header, readable_records(reader, redaction.warnings.append), chooser, output, force=force)
     for line in [*redaction.report, f"wrote {output}; read it before you send it: ratatoskr replay {quoted}"]:
         print(safe_line(line))
     for warning in redaction.warnings:

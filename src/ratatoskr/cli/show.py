@@ -13,11 +13,11 @@ from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.printing import terminal
 from ratatoskr.core.safetext import safe
 from ratatoskr.share.export.terminal import RunPrinter
+from ratatoskr.timeline.chooser import chooser_for
 from ratatoskr.timeline.describe import PROFILE_HINT
 from ratatoskr.timeline.indexer import Indexer
 from ratatoskr.timeline.opening import index_to_end, warn_of_losses
 from ratatoskr.timeline.places import parse_place, resolve
-from ratatoskr.timeline.reading import reading_for
 from ratatoskr.timeline.timeline import Timeline
 
 
@@ -120,7 +120,7 @@ def events_command(file: File, dialect: DialectName = None, profile: ProfileName
     from ratatoskr.timeline.events import watch_events
 
     with open_reader(file) as reader:
-        indexer = Indexer(reader, reading_for(reader.header, dialect, profile))
+        indexer = Indexer(reader, chooser_for(reader.header, dialect, profile))
         watch_events(indexer, lambda event: print(jsontext.dumps(event)))
         with ProgressLine() as progress:
             # On a terminal, a progress line would land among the events.

@@ -216,8 +216,8 @@ class Assembler:
 
     def _detect(self, item: Item, position: int) -> None:
         earlier = self._undetected or []
-        reading = self._timeline.reading
-        dialect = reading.forced or reading.detect_event(item, self.turn.streams[-1].framing)
+        chooser = self._timeline.chooser
+        dialect = chooser.forced or chooser.detect_event(item, self.turn.streams[-1].framing)
         if dialect is None:
             if len(self.turn.events) > _EVENTS_TO_DETECT_IN:
                 self._undetected = None
@@ -241,7 +241,7 @@ class Assembler:
         self.turn.detected.set(position, dialect)
 
     def _choose_forced_dialect(self, position: int) -> None:
-        if forced := self._timeline.reading.forced:
+        if forced := self._timeline.chooser.forced:
             self._choose(forced, position)
 
     def _choose_request_dialect(self, position: int) -> None:
@@ -291,11 +291,11 @@ class Assembler:
             body = item.text.strip()[:_MAX_ERROR_CHARACTERS] if value is None else value
             message = error_message(body)[:_MAX_ERROR_CHARACTERS]
             self._refusal = Error(f"{self._refusal.message}: {message}".removesuffix(": "), body)
-        elif self.turn.is_plain_http(position) and self._timeline.reading.reads_requests:
+        elif self.turn.is_plain_http(position) and self._timeline.chooser.reads_requests:
             pass  # a tool's JSON may look like anything
         elif value is not None and self.turn.finish.at(position) != facts.DECLINED:
             self._has_document = True
-            if self._undetected is not None and (dialect := self._timeline.reading.detect("", value)):
+            if self._undetected is not None and (dialect := self._timeline.chooser.detect("", value)):
                 self._choose(dialect, position)
             self._apply(self.reader.read_document(value), position)
         self._update_status(position)

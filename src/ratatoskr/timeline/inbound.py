@@ -25,8 +25,8 @@ from ratatoskr.core.records import Request, header_value
 from ratatoskr.dialects.hosts import host_of
 from ratatoskr.dialects.identity import trace_named
 from ratatoskr.dialects.vendors import is_a_retry, vendor_at
+from ratatoskr.timeline.chooser import server_of
 from ratatoskr.timeline.digests import DISTINCTIVE, DigestedRequest
-from ratatoskr.timeline.reading import server_of
 from ratatoskr.timeline.running_calls import best_of
 from ratatoskr.timeline.turn import Identity, Turn
 from ratatoskr.timeline.values import Values, size_of

@@ -41,7 +41,7 @@ from ratatoskr.recording.packing import DIED
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.timeline.assembly import Assembler
 from ratatoskr.timeline.bulk import RunFinder
-from ratatoskr.timeline.reading import Reading, may_be_plain_http, only_resembles_a_model_request, reading_for
+from ratatoskr.timeline.chooser import DialectChooser, chooser_for, may_be_plain_http, only_resembles_a_model_request
 from ratatoskr.timeline.remote_calls import RemoteCalls
 from ratatoskr.timeline.request import TurnRequest
 from ratatoskr.timeline.stream import Stream
@@ -68,8 +68,8 @@ class _OpenStream(Struct):
 
 
 class Indexer:
-    def __init__(self, reader: RecordingReader, reading: Reading | None = None) -> None:
-        self.timeline = Timeline(reader, reading or reading_for(reader.header))
+    def __init__(self, reader: RecordingReader, chooser: DialectChooser | None = None) -> None:
+        self.timeline = Timeline(reader, chooser or chooser_for(reader.header))
         self.finished = False  # nothing more will ever come
         self.caught_up = False  # all that the file holds for now is indexed
         self.on_items: Callable[[Stream, list[Item], int], None] | None = None  # with the first one's position
@@ -151,7 +151,7 @@ class Indexer:
         position = self._add(Kind.NOTE, note.t, note.stream)
         timeline.notes.append((position, note))
         self._in_channel(note.channel, position)
-        timeline.take_reading(timeline.reading.after(note))
+        timeline.switch_chooser(timeline.chooser.after(note))
         if note.kind in ("replayed", "live") and (marked := timeline.stream_at(position)):
             marked.source, marked.was_replayed = (position, note.text), note.kind == "replayed"
         if note.kind == "cancel" and note.stream is not None:
@@ -161,7 +161,7 @@ class Indexer:
 
     def _begin(self, stream: Stream) -> None:
         timeline = self.timeline
-        request = stream.request = replace(stream.request, role=timeline.reading.role_of(stream.request))
+        request = stream.request = replace(stream.request, role=timeline.chooser.role_of(stream.request))
         position = stream.position = self._add(Kind.REQUEST, request.t, request.stream)
         assembler = None
         if stream.is_side_channel:
@@ -218,7 +218,7 @@ class Indexer:
             data = bytes(opened.request_body)
         body, opened.request_body = data, None
         url, turn = stream.request.url, assembler.turn
-        read = None if more else self.timeline.reading.ask(url, body, self.timeline.request_cache.bodies)
+        read = None if more else self.timeline.chooser.parse_request(url, body, self.timeline.request_cache.bodies)
         if read and not (turn.may_be_plain_http and only_resembles_a_model_request(url, *read)):
             assembler.take_request(*read)
         else:
@@ -386,8 +386,8 @@ def _resume_fit(turn: Turn, resume: Request) -> tuple[int, bool]:
     return sum(takewhile(bool, map(eq, *steps))), turn.terminal is None
 
 
-def index(reader: RecordingReader, reading: Reading | None = None) -> Timeline:
+def index(reader: RecordingReader, chooser: DialectChooser | None = None) -> Timeline:
     """Index all that the file holds now."""
-    indexer = Indexer(reader, reading)
+    indexer = Indexer(reader, chooser)
     indexer.advance()
     return indexer.timeline

@@ -15,9 +15,9 @@ from ratatoskr.recording.hiding import HidingReader
 from ratatoskr.recording.importers.sources import open_source
 from ratatoskr.recording.packing import DIED
 from ratatoskr.recording.reader import RecordingReader
+from ratatoskr.timeline.chooser import chooser_for
 from ratatoskr.timeline.describe import describe_gap
 from ratatoskr.timeline.indexer import Indexer
-from ratatoskr.timeline.reading import reading_for
 from ratatoskr.timeline.timeline import Timeline
 
 Progress: TypeAlias = Callable[[str, float], None]  # takes a label, and the fraction that is done
@@ -53,7 +53,7 @@ def open_timeline(
             indexer = source
         else:
             reader = HidingReader(source) if isinstance(source, RecordingReader) else open_reader(source, progress)
-            indexer = Indexer(opened.enter_context(reader), reading_for(reader.header, dialect, profile))
+            indexer = Indexer(opened.enter_context(reader), chooser_for(reader.header, dialect, profile))
         index_to_end(indexer, progress)
         while follow and not indexer.finished:
             time.sleep(_FOLLOW_POLL_SECONDS)

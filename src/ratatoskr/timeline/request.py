@@ -19,8 +19,8 @@ from ratatoskr.dialects.demands import PARAMETERS, Demands, demands_of
 from ratatoskr.dialects.elements import Element, ElementKind, HistoryHolder, Message, ParsedRequest, Section
 from ratatoskr.dialects.generic import DIALECT as GENERIC
 from ratatoskr.timeline.alignment import State
+from ratatoskr.timeline.chooser import DialectChooser
 from ratatoskr.timeline.digests import Digest, DigestedRequest, Digester
-from ratatoskr.timeline.reading import Reading
 from ratatoskr.timeline.stamped import Stamped
 from ratatoskr.timeline.stream import Stream
 
@@ -310,21 +310,21 @@ class TurnRequest(Struct, eq=False):
 class RequestCache:
     """Reads the requests of one recording again from the file, and keeps what is likely to be wanted next."""
 
-    def __init__(self, readings: Stamped[Reading]) -> None:
+    def __init__(self, choosers: Stamped[DialectChooser]) -> None:
         self.bodies = ResentJson()
         self.digester = Digester()
         self.digests = lru_cache(_REQUESTS_CACHED)(self._list_digests)
         self.digested = lru_cache(_REQUESTS_CACHED)(self._digest)
         self.json = lru_cache(1)(self._load_json)
-        self._readings = readings
+        self._choosers = choosers
         # Most requests of a run have the same parameters and tools, so these are read from the first body only.
         self._demands: dict[frozenset[tuple[str, int]], Demands] = {frozenset(): Demands()}
         self._tools: dict[Digest, Element] = {}
 
     def parse(self, stream: Stream) -> ParsedRequest | None:
-        reading = self._readings.at(stream.position)
-        assert reading
-        found = reading.ask(stream.request.url, stream.request_body(), self.bodies)
+        chooser = self._choosers.at(stream.position)
+        assert chooser
+        found = chooser.parse_request(stream.request.url, stream.request_body(), self.bodies)
         return found[1] if found else None
 
     def demands(self, request: TurnRequest) -> Demands:

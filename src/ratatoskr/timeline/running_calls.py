@@ -29,8 +29,8 @@ from ratatoskr.core.pointer import leaves
 from ratatoskr.core.records import Request
 from ratatoskr.dialects.elements import Element
 from ratatoskr.dialects.vendors import is_telemetry
+from ratatoskr.timeline.chooser import server_of, url_path
 from ratatoskr.timeline.digests import DISTINCTIVE, DigestedRequest, digest_of
-from ratatoskr.timeline.reading import server_of, url_path
 from ratatoskr.timeline.turn import Identity, ToolCall, Turn, is_withdrawn
 from ratatoskr.timeline.values import MOST_BYTES, Values, size_of
 

@@ -40,10 +40,10 @@ from ratatoskr.dialects.facts import Handle, ToolResult
 from ratatoskr.dialects.identity import conversation_named, user_named
 from ratatoskr.dialects.normalise import without_volatile_text
 from ratatoskr.dialects.vendors import session_of
+from ratatoskr.timeline.chooser import is_health_check, server_of, url_path
 from ratatoskr.timeline.digests import DigestedRequest
 from ratatoskr.timeline.inbound import InboundRequests, UnmarkedRequests
 from ratatoskr.timeline.parents import ParentIndex, Sender
-from ratatoskr.timeline.reading import is_health_check, server_of, url_path
 from ratatoskr.timeline.running_calls import RunningCalls
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.tracing import fill_request, last_prompt

@@ -17,8 +17,8 @@ from ratatoskr.core.wire.items import Item
 from ratatoskr.dialects.facts import Finding, Tool
 from ratatoskr.recording.exchanges import ExchangeIndex
 from ratatoskr.recording.reader import RecordingReader
+from ratatoskr.timeline.chooser import DialectChooser, server_of
 from ratatoskr.timeline.program import Program
-from ratatoskr.timeline.reading import Reading, server_of
 from ratatoskr.timeline.request import RequestCache
 from ratatoskr.timeline.stamped import Stamped
 from ratatoskr.timeline.stream import Stream
@@ -109,10 +109,10 @@ class Timeline:
     client's message, `starts` is its record's address.
     """
 
-    def __init__(self, reader: RecordingReader, reading: Reading) -> None:
+    def __init__(self, reader: RecordingReader, chooser: DialectChooser) -> None:
         self.reader = reader
-        self.reading = reading  # of what comes next
-        self._readings: Stamped[Reading] = Stamped([(-1, reading)])
+        self.chooser = chooser  # of what comes next
+        self._choosers: Stamped[DialectChooser] = Stamped([(-1, chooser)])
         self.kinds = bytearray()
         self.times = array("q")
         self.clock = array("q")  # the latest time so far, which unlike `times` is sorted
@@ -136,7 +136,7 @@ class Timeline:
         self.inventory: Stamped[list[Tool]] = Stamped()
         # The positions of each side channel's bodies, events, failures and notes, and of the server log's lines.
         self.channels: dict[str, array[int]] = {}
-        self.request_cache = RequestCache(self._readings)
+        self.request_cache = RequestCache(self._choosers)
 
     def __len__(self) -> int:
         return len(self.kinds)
@@ -221,10 +221,10 @@ class Timeline:
         position = self.last if position is None else position
         return [turn.view(position) for turn in self.turns[: self.turn_count(position)]]
 
-    def take_reading(self, reading: Reading) -> None:
-        if reading is not self.reading:
-            self.reading = reading
-            self._readings.append((self.last, reading))
+    def switch_chooser(self, chooser: DialectChooser) -> None:
+        if chooser is not self.chooser:
+            self.chooser = chooser
+            self._choosers.append((self.last, chooser))
 
     def duration(self, call: ToolCall, position: int) -> int | None:
         """Microseconds from the last of a call's arguments to its result."""

@@ -10,7 +10,7 @@ from ratatoskr.core import jsontext
 from ratatoskr.core.jsontext import Json
 from ratatoskr.core.limits import MIB
 from ratatoskr.core.pointer import leaves
-from ratatoskr.timeline.reading import url_path
+from ratatoskr.timeline.chooser import url_path
 
 MOST_BYTES = MIB  # of a body that is searched
 _MOST_VALUES = 256

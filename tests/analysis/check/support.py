@@ -13,8 +13,8 @@ from ratatoskr.dialects.facts import End, Error, Text, ToolArguments, ToolEnd, T
 from ratatoskr.dialects.profiles.loading import load_profile
 from ratatoskr.dialects.profiles.registry import dialect_of
 from ratatoskr.recording.packing import in_temporary_file
+from ratatoskr.timeline.chooser import chooser_for
 from ratatoskr.timeline.indexer import Indexer, index
-from ratatoskr.timeline.reading import reading_for
 from tests.support import SSE, exchange, sse
 
 SPOKEN = ["openai-chat", "openai-responses", "anthropic", "gemini", "ollama", "ag-ui", "vercel-ai", "a2a", "worldtree"]
@@ -148,11 +148,11 @@ def opened(records, origin="synthetic"):
 def check(records, origin="synthetic"):
     """The reports at the end, having seen that a checker which followed along said the same at every step."""
     with opened(records, origin) as reader:
-        whole = index(reader, reading_for(reader.header))
+        whole = index(reader, chooser_for(reader.header))
         at_once = Checker(whole)
         at_once.update()
         with opened(_kept_apart(records), origin) as growing:
-            indexer = Indexer(growing, reading_for(growing.header))
+            indexer = Indexer(growing, chooser_for(growing.header))
             timeline = indexer.timeline
             following, seen = Checker(timeline), []
             while not indexer.finished:

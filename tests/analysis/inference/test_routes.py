@@ -10,8 +10,8 @@ from ratatoskr.dialects.profiles.loading import parse_profile
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.server.net.upstream import Upstream
 from ratatoskr.server.proxy.server import ProxyServer
+from ratatoskr.timeline.chooser import chooser_for
 from ratatoskr.timeline.indexer import index
-from ratatoskr.timeline.reading import reading_for
 from tests.analysis.inference.test_events import WORDS, inferred
 from tests.client.peer import Peer, document, stream
 from tests.support import exchange, sse
@@ -76,7 +76,7 @@ def test_a_proxied_conversation_gives_every_route_and_no_key(tmp_path):
     }
 
     with proxied(tmp_path / "b.sse.zst", parse_profile(source, "burrow.toml", "burrow.toml")) as reader:
-        timeline = index(reader, reading_for(reader.header))
+        timeline = index(reader, chooser_for(reader.header))
         assert [(turn.dialect, turn.prompt) for turn in timeline.view()] == [("burrow", "How {deep}?")]
         assert set(timeline.channels) == {"choices", "admin", "session", "cancel", "history"}
 

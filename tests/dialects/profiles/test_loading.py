@@ -9,7 +9,7 @@ from ratatoskr.dialects.builtin import DIALECTS
 from ratatoskr.dialects.profiles.loading import header_for, load_profile, parse_profile
 from ratatoskr.dialects.profiles.registry import BUILTIN, builtin_profile, dialects
 from ratatoskr.recording.masking import Masker
-from ratatoskr.timeline.reading import reading_for
+from ratatoskr.timeline.chooser import chooser_for
 from tests.support import ROOT
 
 GOOD = """version = 1
@@ -88,7 +88,7 @@ def test_worldtree_carries_the_pin_and_marks_every_guess():
 
 def test_the_flag_beats_a_built_in_which_beats_the_embedded_copy(tmp_path):
     def reads_say(header, profile=None):
-        reader = reading_for(header, None, profile).forced.reader(None)
+        reader = chooser_for(header, None, profile).forced.reader(None)
         return [type(fact).__name__ for fact in reader.event("say", {"words": "hi"})] == ["Text"]
 
     (tmp_path / "worldtree.toml").write_text(TABLE)
@@ -101,9 +101,9 @@ def test_the_flag_beats_a_built_in_which_beats_the_embedded_copy(tmp_path):
 def test_a_recorded_name_is_never_opened_and_a_bad_copy_falls_back_to_detection(tmp_path):
     (tmp_path / "p.toml").write_text(TABLE)
     header = Header(origin="live", profile=str(tmp_path / "p.toml"), profile_source="version = 9")
-    assert reading_for(header).forced is None
+    assert chooser_for(header).forced is None
 
 
 def test_an_unknown_dialect_lists_the_known_ones():
     with pytest.raises(RatatoskrError, match=r"no dialect oak; there are .*openai-chat, .*worldtree"):
-        reading_for(Header(origin="live"), "oak")
+        chooser_for(Header(origin="live"), "oak")

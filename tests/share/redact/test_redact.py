@@ -18,7 +18,7 @@ from ratatoskr.dialects import facts
 from ratatoskr.dialects.profiles.registry import dialects
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.share.redact.copy import Redaction
-from ratatoskr.timeline.reading import reading_for
+from ratatoskr.timeline.chooser import chooser_for
 from tests.core.credentials.places import IN_FIELDS, IN_TEXT, planted
 from tests.share.export.support import asking, command, user
 from tests.support import chat, chat_reply, exchange, run, saved, sse, timeline_of
@@ -32,7 +32,7 @@ SPEAKERS = [dialect for dialect in dialects() if dialect.speaker]
 def redacted(records, *patterns, header=None, same_shape=True, **options):
     header, redaction = header or Header(origin="synthetic"), Redaction(patterns, **options)
     with tempfile.TemporaryDirectory() as folder:
-        redaction.run(header, records, reading_for(header), path := Path(folder, "copy"), force=False)
+        redaction.run(header, records, chooser_for(header), path := Path(folder, "copy"), force=False)
         with RecordingReader.open(path) as reader:
             header, copied = reader.header, list(one_piece_each(reader.records()))[:-1]
     if same_shape and not options.get("panes"):

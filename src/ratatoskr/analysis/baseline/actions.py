@@ -34,7 +34,7 @@ from ratatoskr.core.names import words_of
 from ratatoskr.core.pointer import leaves
 from ratatoskr.dialects.normalise import without_generated_ids, without_volatile_text
 from ratatoskr.dialects.vendors import is_telemetry
-from ratatoskr.timeline.reading import url_path
+from ratatoskr.timeline.chooser import url_path
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import ToolCall, ToolCallView, Turn, has_failed
 

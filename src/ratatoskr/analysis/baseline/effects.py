@@ -21,7 +21,7 @@ from msgspec import Struct
 from ratatoskr.analysis.baseline.departure import tool_calls
 from ratatoskr.core.jsontext import Json, as_list, as_object, as_text
 from ratatoskr.core.names import words_of
-from ratatoskr.timeline.reading import url_path
+from ratatoskr.timeline.chooser import url_path
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 

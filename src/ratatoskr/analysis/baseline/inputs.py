@@ -33,10 +33,10 @@ from ratatoskr.dialects.hosts import host_of
 from ratatoskr.dialects.normalise import path_without_ids, plain_number, without_generated_ids, without_volatile_text
 from ratatoskr.dialects.vendors import LABELLING_FIELDS, vendor_at
 from ratatoskr.recording.store import program_in
+from ratatoskr.timeline.chooser import url_path
 from ratatoskr.timeline.comparison.comparer import Comparer, Rules
 from ratatoskr.timeline.comparison.runs import recorded_run
 from ratatoskr.timeline.digests import hash_of
-from ratatoskr.timeline.reading import url_path
 from ratatoskr.timeline.request import TurnRequest
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import ToolCall, ToolCallView, Turn, has_failed

@@ -14,8 +14,8 @@ from ratatoskr.analysis.check.findings import Finding
 from ratatoskr.core import jsontext, units
 from ratatoskr.core.credentials.detector import without_keys
 from ratatoskr.core.safetext import safe_line
+from ratatoskr.timeline.chooser import server_of
 from ratatoskr.timeline.describe import describe_exit
-from ratatoskr.timeline.reading import server_of
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
 

@@ -55,7 +55,7 @@ from ratatoskr.core.wire import statuses
 from ratatoskr.dialects.complaints import Complaint
 from ratatoskr.dialects.facts import Error, Severity
 from ratatoskr.dialects.vendors import HISTORY_POINTERS
-from ratatoskr.timeline.reading import url_path
+from ratatoskr.timeline.chooser import url_path
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.turn import Turn
 

@@ -11,8 +11,8 @@ from ratatoskr.core.errors import RatatoskrError
 from ratatoskr.core.jsontext import Json
 from ratatoskr.core.pointer import JsonEdit, child_pointer, edited, lookup
 from ratatoskr.dialects.elements import Element, Section
+from ratatoskr.timeline.chooser import url_path
 from ratatoskr.timeline.digests import Digest, digest_of
-from ratatoskr.timeline.reading import url_path
 from ratatoskr.timeline.request import Change, TurnRequest
 from ratatoskr.timeline.sent_back import reply_messages
 from ratatoskr.timeline.turn import Turn

@@ -19,9 +19,9 @@ from ratatoskr.core.printing import Terminal, columns
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.dialects.normalise import path_without_ids, without_volatile_text
 from ratatoskr.timeline.alignment import pair_by_key
+from ratatoskr.timeline.chooser import url_path
 from ratatoskr.timeline.comparison.comparer import Comparer, Rules
 from ratatoskr.timeline.comparison.runs import recorded_run
-from ratatoskr.timeline.reading import url_path
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Thread, Turn
 

@@ -17,11 +17,11 @@ from ratatoskr.dialects.finishes import finish_meaning
 from ratatoskr.dialects.normalise import path_without_ids, without_generated_ids, without_generated_keys
 from ratatoskr.dialects.reader import is_ping
 from ratatoskr.dialects.vendors import sampling_settings
+from ratatoskr.timeline.chooser import url_path
 from ratatoskr.timeline.comparison.comparer import Asked, Comparer
 from ratatoskr.timeline.comparison.comparer import Difference as RequestDifference
 from ratatoskr.timeline.describe import describe_tokens
 from ratatoskr.timeline.digests import hash_of
-from ratatoskr.timeline.reading import url_path
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import PassageKind, ToolCall, Turn
 

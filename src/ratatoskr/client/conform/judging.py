@@ -24,7 +24,7 @@ from ratatoskr.core.records import Note
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.core.wire.body import SSE_TYPE, media_type
 from ratatoskr.dialects.profiles.schema import HEADER_PREFIX, Channel, Choices, HistoryRoute, Route, messages_in
-from ratatoskr.timeline.reading import Reading
+from ratatoskr.timeline.chooser import DialectChooser
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
@@ -169,8 +169,8 @@ class _TrialJudge:
             ended = [number for number, turn in enumerate(turns) if turn and _closed_cleanly(turn.first_stream)]
             yield from event_rows(table, replies, ended, cancels=[1])
             return
-        reading = Reading()
-        found = next(filter(None, (reading.detect(name, value) for name, value in plain)), None)
+        chooser = DialectChooser()
+        found = next(filter(None, (chooser.detect(name, value) for name, value in plain)), None)
         if found and found.name != self._profile.dialect:
             seen = f"the events are {found.name}'s: {quote(plain[0][1])}"
             yield Judgement("dialect", "mismatch", seen, changes={"dialect": found.name})

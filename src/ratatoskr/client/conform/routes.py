@@ -13,8 +13,8 @@ from ratatoskr.dialects.fields import error_message
 from ratatoskr.dialects.profiles.registry import BUILTIN, builtin_profile
 from ratatoskr.dialects.profiles.schema import VERSION_SEGMENT, Route
 from ratatoskr.dialects.profiles.templates import names_in
+from ratatoskr.timeline.chooser import url_path
 from ratatoskr.timeline.describe import describe_close
-from ratatoskr.timeline.reading import url_path
 from ratatoskr.timeline.stream import Stream
 
 _NO_SUCH_ROUTE = (404, 405, 501)

@@ -18,7 +18,7 @@ from ratatoskr.core.wire.headers import header_value, is_websocket
 from ratatoskr.dialects.hosts import asks_a_model, authority_of, host_of, is_housekeeping, is_telemetry_request
 from ratatoskr.dialects.vendors import session_of
 from ratatoskr.server.net.dialing import Address, split_url
-from ratatoskr.timeline.reading import is_health_check, url_path
+from ratatoskr.timeline.chooser import is_health_check, url_path
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn

@@ -29,10 +29,10 @@ from ratatoskr.server.stub.matching import Matcher, body_of, without_credentials
 from ratatoskr.server.stub.recorded import RecordedEntry, RecordedReplies, RecordedReply, SocketStep, accepted_socket
 from ratatoskr.server.stub.replies import Miss, Reply, RequestContext, WaitingReply
 from ratatoskr.server.stub.responder import Responder, message_as_request
+from ratatoskr.timeline.chooser import DialectChooser, url_path
 from ratatoskr.timeline.comparison.comparer import Rules
 from ratatoskr.timeline.comparison.report import describe_differences, first_change
 from ratatoskr.timeline.comparison.runs import Run
-from ratatoskr.timeline.reading import Reading, url_path
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
@@ -183,7 +183,7 @@ class Replayer:
 
         It is None if the protocol has no way to do that.
         """
-        read = Reading().ask(url, body)
+        read = DialectChooser().parse_request(url, body)
         if read is None:
             return None
         dialect, parsed = read

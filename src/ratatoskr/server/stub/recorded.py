@@ -42,11 +42,11 @@ from ratatoskr.dialects.hosts import authority_of
 from ratatoskr.recording.exchanges import Exchange, ExchangeIndex, decoded_headers
 from ratatoskr.server.stub.matching import asked_in, masked
 from ratatoskr.server.stub.replies import Reply, WaitingReply
+from ratatoskr.timeline.chooser import url_path
 from ratatoskr.timeline.comparison.comparer import Asked, Comparer, Comparison, Rules, exact_comparer
 from ratatoskr.timeline.comparison.ids import with_new_ids
 from ratatoskr.timeline.comparison.report import describe_differences
 from ratatoskr.timeline.comparison.runs import Run, current_run, recorded_run
-from ratatoskr.timeline.reading import url_path
 
 _LINGER_SECONDS = 2.0  # where the recorded client gave up, this one gets time to do so too
 _MOST_DIGITS = 18  # in a Content-Length that is believed

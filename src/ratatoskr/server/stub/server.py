@@ -33,9 +33,9 @@ from ratatoskr.server.stub.replies import Miss, Reply, RequestContext, WaitingRe
 from ratatoskr.server.stub.responder import Incoming, Refuse, Responder, StubConnection, message_as_request
 from ratatoskr.server.stub.script import Script, load_script
 from ratatoskr.server.stub.scripted import ScriptedReplies
+from ratatoskr.timeline.chooser import DialectChooser
 from ratatoskr.timeline.comparison.comparer import Rules
 from ratatoskr.timeline.comparison.report import describe_differences
-from ratatoskr.timeline.reading import Reading
 
 _MOST_MISMATCHES = 20
 
@@ -223,7 +223,7 @@ def _clear_difference(entry: WaitingReply, request: ReceivedRequest) -> str | No
 
 
 def _last_message(path: str, body: bytes) -> Sequence[str]:
-    read = Reading().ask(path, body)
+    read = DialectChooser().parse_request(path, body)
     section = read[1].sections[-1] if read and read[1].sections else None
     if section is None or not section.values:
         return []

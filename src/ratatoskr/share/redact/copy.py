@@ -35,9 +35,9 @@ from ratatoskr.share.redact.draft import Draft
 from ratatoskr.share.redact.records import RecordScrubber, ResponseScrubber
 from ratatoskr.share.redact.scrubbing import Scrubber
 from ratatoskr.share.redact.secrets import CREDENTIAL, KEY, Secret, Secrets, is_a_value
+from ratatoskr.timeline.chooser import DialectChooser
 from ratatoskr.timeline.indexer import Indexer
 from ratatoskr.timeline.opening import index_to_end
-from ratatoskr.timeline.reading import Reading
 from ratatoskr.timeline.timeline import LOG_CHANNEL, Timeline
 
 _OUTPUT = "output"
@@ -59,21 +59,23 @@ class Redaction(Struct):
     report: list[str] = []
     warnings: list[str] = []
 
-    def run(self, header: Header, records: Iterable[Record], reading: Reading, output: Path, *, force: bool) -> None:
+    def run(
+        self, header: Header, records: Iterable[Record], chooser: DialectChooser, output: Path, *, force: bool
+    ) -> None:
         """Write the copy to `output`, unless a secret is still in it."""
         secrets = Secrets(self.patterns)
         store.check_free(output, force=force)
         with in_temporary_file(header, records, "the recording") as reader:
-            copied, findings = self._copy(self._indexed(reader, reading, "reading"), secrets)
+            copied, findings = self._copy(self._indexed(reader, chooser, "reading"), secrets)
         gc.collect()  # the original's index is full of cycles, and would stay beside the copy's
         with copied:
-            copy = self._indexed(copied, reading, "verifying")
+            copy = self._indexed(copied, chooser, "verifying")
             verify(copy, secrets)
             self.warnings += [*changed_findings(findings, findings_of(copy)), *_possible_keys(copy)]
             save_as_it_is(output, copied, force=force)
 
-    def _indexed(self, reader: RecordingReader, reading: Reading, label: str) -> Timeline:
-        indexer = Indexer(reader, reading)
+    def _indexed(self, reader: RecordingReader, chooser: DialectChooser, label: str) -> Timeline:
+        indexer = Indexer(reader, chooser)
         index_to_end(indexer, lambda _, done: self.progress(label, done))
         return indexer.timeline
 
@@ -135,7 +137,7 @@ def _structure(timeline: Timeline) -> set[str]:
     words.update(tool.name for _, tools in timeline.inventory for tool in tools)
     history: History[bool] = History()
     for turn in timeline.turns:
-        found = timeline.reading.ask(turn.request.record.url, _new_in(turn.request.body(), history))
+        found = timeline.chooser.parse_request(turn.request.record.url, _new_in(turn.request.body(), history))
         words.update(tool.name for tool in (found[1].tools if found else ()))
         for stamped in (turn.phases, turn.finish, turn.model, *(s for c in turn.calls() for s in (c.id, c.name))):
             words.update(word for _, word in stamped)
@@ -275,7 +277,7 @@ def _new_in(body: bytes, history: History[bool]) -> bytes:
 
 
 def _texts_asked(copy: Timeline, url: str, body: bytes) -> jsontext.Json:
-    if found := copy.reading.ask(url, body):
+    if found := copy.chooser.parse_request(url, body):
         return [found[1].system, *(message.text for message in found[1].messages)]
     return []
 

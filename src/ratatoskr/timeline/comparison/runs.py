@@ -19,7 +19,7 @@ from ratatoskr.core.resent import ResentItems
 from ratatoskr.core.zones import local_zone_name, zone_named
 from ratatoskr.recording.deltas import DeltaJoiner, JoinedText
 from ratatoskr.recording.exchanges import Exchange, ExchangeIndex
-from ratatoskr.timeline.reading import Reading
+from ratatoskr.timeline.chooser import DialectChooser
 
 # A program that we did not start may have read the clock a while before we first heard from it.
 _HEAD_START_SECONDS = 600
@@ -131,7 +131,7 @@ class Traffic:
         exchange, is_reply = self._holders[bisect_right(self._starts, at) - 1]
         if is_reply:
             return True
-        read = Reading().ask(exchange.request.url, exchange.request_body())
+        read = DialectChooser().parse_request(exchange.request.url, exchange.request_body())
         elements = read[1].elements if read else []
         return {element.kind for element in elements if word in display(element.value)} == {"result"}
 

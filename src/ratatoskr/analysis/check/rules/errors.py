@@ -11,7 +11,7 @@ from ratatoskr.core.records import HOUSEKEEPING, NORMAL_CLOSES, SOCKET, Gap, Not
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.core.wire import statuses
 from ratatoskr.dialects.facts import DECLINED, Error
-from ratatoskr.timeline.reading import url_path
+from ratatoskr.timeline.chooser import url_path
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.timeline import Kind
 from ratatoskr.timeline.turn import Turn

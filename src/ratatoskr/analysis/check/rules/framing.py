@@ -175,7 +175,7 @@ class MixedDialects(TurnRule):
         if observed.finding.code != "unknown-event" or not (item := self.timeline.entry(observed.position).item):
             return False
         stamp = observed.stamps[0]
-        own, other = self.turn.dialect_at(stamp), self.timeline.reading.detect_event(item, None)
+        own, other = self.turn.dialect_at(stamp), self.timeline.chooser.detect_event(item, None)
         if other is None or other.name == own.name or not (own.provider and other.provider):
             return False
         evidence = f"the reply is in the {own.name} format, but this event is in the {other.name} format"

@@ -5,8 +5,8 @@ from ratatoskr.analysis.check.kinds import FindingKind
 from ratatoskr.analysis.check.rule import RunRule
 from ratatoskr.analysis.check.rules.endings import NO_RESPONSE
 from ratatoskr.core.records import CONNECT
+from ratatoskr.timeline.chooser import is_health_check, server_of
 from ratatoskr.timeline.describe import describe_close, describe_request
-from ratatoskr.timeline.reading import is_health_check, server_of
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.turn import Turn
 

@@ -15,7 +15,7 @@ from ratatoskr.analysis.check.rules.hand_overs import HandOver, report
 from ratatoskr.analysis.check.rules.prompts import PASTED_VALUE
 from ratatoskr.core import jsontext
 from ratatoskr.core.pointer import leaves
-from ratatoskr.timeline.reading import url_path
+from ratatoskr.timeline.chooser import url_path
 from ratatoskr.timeline.stream import Stream
 from ratatoskr.timeline.turn import Turn
 from ratatoskr.timeline.values import MOST_BYTES

@@ -18,7 +18,7 @@ from ratatoskr.dialects.elements import tool_of
 from ratatoskr.dialects.facts import Tool
 from ratatoskr.dialects.fields import error_in
 from ratatoskr.dialects.finishes import finish_meaning
-from ratatoskr.timeline.reading import is_health_check
+from ratatoskr.timeline.chooser import is_health_check
 from ratatoskr.timeline.turn import ToolCall, ToolCallView, Turn, has_failed
 from ratatoskr.timeline.values import MOST_BYTES
 

@@ -7,8 +7,8 @@ from itertools import islice, takewhile
 
 from ratatoskr.core import jsontext, units
 from ratatoskr.core.records import Gap, Note
+from ratatoskr.timeline.chooser import url_path
 from ratatoskr.timeline.describe import PROFILE_HINT, describe_record, turn_summary
-from ratatoskr.timeline.reading import url_path
 from ratatoskr.timeline.sections import (
     CallSection,
     PassageSection,

@@ -1,4 +1,4 @@
-"""Which dialect reads a request or a reply."""
+"""Choose the dialect that reads a request or a reply."""
 
 import re
 from itertools import chain
@@ -29,8 +29,8 @@ _THIS_MACHINE = re.compile(r"^(?:127\.0\.0\.1|\[::1\]|0\.0\.0\.0)(?=:|$)")
 _HEALTH_CHECK = re.compile(r"/_?(?:health\w*(?:/\w+)?|read(?:y|yz|iness)|live(?:z|ness)?|ping)/?$")
 
 
-class Reading:
-    """`forced` reads everything. Otherwise the content decides."""
+class DialectChooser:
+    """The `forced` dialect, which comes from an option or a profile, reads every reply. Else the content decides."""
 
     def __init__(
         self, forced: Dialect | None = None, routes: "Profile | None" = None, *, is_recorded: bool = False
@@ -40,12 +40,12 @@ class Reading:
         self.reads_requests = True  # which is most of the work of indexing an agent's run
         self._routes = routes
 
-    def after(self, note: Note) -> "Reading":
-        """The reading of what follows a note, which may hold a reloaded profile."""
+    def after(self, note: Note) -> "DialectChooser":
+        """Return the chooser for what follows a note, which may hold a reloaded profile."""
         if note.kind != "profile" or not self._is_recorded or not (data := jsontext.as_object(note.data)):
             return self
         name, source = (jsontext.as_text(data.get(key)) for key in ("name", "source"))
-        return reading_for(Header(origin="live", profile=name, profile_source=source))
+        return chooser_for(Header(origin="live", profile=name, profile_source=source))
 
     def role_of(self, request: Request) -> str:
         """Another client's requests are all recorded as turns, until a profile's routes say what they are."""
@@ -70,7 +70,9 @@ class Reading:
                 return dialect
         return self.detect(item.name, jsontext.loads_or(item.data))
 
-    def ask(self, url: str, body: bytes, bodies: ResentJson | None = None) -> tuple[Dialect, ParsedRequest] | None:
+    def parse_request(
+        self, url: str, body: bytes, bodies: ResentJson | None = None
+    ) -> tuple[Dialect, ParsedRequest] | None:
         """What a request asks, and the dialect that could read it. Give `bodies` to parse only what is new to it."""
         if not self.reads_requests:
             return None
@@ -82,19 +84,19 @@ class Reading:
             return None
         path = url_path(url)
         for dialect in chain([self.forced] if self.forced else [], dialects()):
-            if (dialect.takes_forms or not is_form) and (ask := dialect.read_request(path, value)):
-                return dialect, ask
+            if (dialect.takes_forms or not is_form) and (parsed := dialect.read_request(path, value)):
+                return dialect, parsed
         return None
 
 
-def reading_for(header: Header, dialect: str | None = None, profile: str | None = None) -> Reading:
-    """How to read a recording, given `--dialect` and `--profile`."""
+def chooser_for(header: Header, dialect: str | None = None, profile: str | None = None) -> DialectChooser:
+    """Return the chooser for a recording, given `--dialect` and `--profile`."""
     if header.log:  # its turns are in a dialect of ours, whichever API the agent used
-        return Reading(next(found for found in DIALECTS.values() if found.is_log))
+        return DialectChooser(next(found for found in DIALECTS.values() if found.is_log))
     if dialect in DIALECTS:
-        return Reading(DIALECTS[dialect])
+        return DialectChooser(DIALECTS[dialect])
     if dialect is None and profile is None and not header.profile:
-        return Reading()
+        return DialectChooser()
     from ratatoskr.dialects.profiles.loading import (
         chosen_dialect,
         load_profile,  # parsing TOML would slow every start
@@ -103,7 +105,7 @@ def reading_for(header: Header, dialect: str | None = None, profile: str | None 
 
     chosen = load_profile(profile) if profile else recorded_profile(header)
     has_routes = chosen and chosen.events and header.origin in ("proxy", "import")
-    return Reading(
+    return DialectChooser(
         chosen_dialect(chosen, dialect), chosen if has_routes else None, is_recorded=not (dialect or profile)
     )
 
