@@ -136,7 +136,8 @@ def test_a_picked_recording_opens_and_late_input_leaves_no_warning(tmp_path):
             await painted(connection, b"enter pick")
             await connection.send_json(["resize", {"width": 150, "height": 40}])
             await connection.send_json(["stdin", "\r"])
-            await painted(connection, b"acorn", b"\x1b[40;1H")  # the last row of the new size
+            # The picker may paint the other two, and a q that arrives while it closes is lost.
+            await painted(connection, b"Transcript", b"acorn", b"\x1b[40;1H")  # the last row of the new size
             await connection.send_json(["stdin", "q"])
             moving = asyncio.create_task(keep_moving_the_mouse(connection))
             ended = await ending(connection)
