@@ -125,10 +125,10 @@ def test_a_chat_outlives_its_pages_and_the_next_chat_does_not_replace_it(tmp_pat
 def test_a_picked_recording_opens_and_late_input_leaves_no_warning(tmp_path):
     store.remember_as_last(saved(tmp_path / "a.sse.zst", exchange(chat_reply("acorn"))))
 
-    async def keep_moving_the_mouse(connection):
+    async def keep_pressing_q_and_moving_the_mouse(connection):
         with suppress(ConnectionError):
             while True:
-                await connection.send_json(["stdin", "\x1b[<35;5;5M"])
+                await connection.send_json(["stdin", "q\x1b[<35;5;5M"])
                 await asyncio.sleep(0.03)
 
     async def check():
@@ -138,8 +138,7 @@ def test_a_picked_recording_opens_and_late_input_leaves_no_warning(tmp_path):
             await connection.send_json(["stdin", "\r"])
             # The picker may paint the other two, and a q that arrives while it closes is lost.
             await painted(connection, b"Transcript", b"acorn", b"\x1b[40;1H")  # the last row of the new size
-            await connection.send_json(["stdin", "q"])
-            moving = asyncio.create_task(keep_moving_the_mouse(connection))
+            moving = asyncio.create_task(keep_pressing_q_and_moving_the_mouse(connection))
             ended = await ending(connection)
             moving.cancel()
             assert (ended["code"], ended["words"]) == (0, "")
