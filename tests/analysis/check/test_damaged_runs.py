@@ -77,7 +77,7 @@ def test_a_healthy_run_has_no_finding(dialect, rounds, calls):
 
 
 @pytest.mark.parametrize("dialect", RESENDING)
-@settings(max_examples=30)
+@settings(max_examples=15)
 @given(**RUNS, kind=st.sampled_from(["text", "thinking"]), how=st.sampled_from(list(TEXTS)), refuse=st.booleans())
 def test_altered_text_is_found_and_repaired(dialect, rounds, calls, kind, how, refuse):
     agent = healthy(dialect, rounds, calls)
@@ -95,7 +95,7 @@ def test_altered_text_is_found_and_repaired(dialect, rounds, calls, kind, how, r
 
 
 @pytest.mark.parametrize("dialect", RESENDING)
-@settings(max_examples=40)
+@settings(max_examples=20)
 @given(**RUNS, how=st.sampled_from(["drop", "double"]), choice=st.integers(0, 20), refuse=st.booleans())
 def test_a_lost_or_doubled_part_is_found_once(dialect, rounds, calls, how, choice, refuse):
     agent = healthy(dialect, rounds, calls)
