@@ -23,7 +23,7 @@ from ratatoskr.timeline.opening import open_reader
 from tests.core.credentials.test_ways import printed, told_over_mcp
 from tests.dialects.test_bedrock import converse, invoke
 from tests.share.export.support import command
-from tests.support import SSE, chat, chat_reply, exchange, saved, sse
+from tests.support import SSE, chat, chat_reply, exchange, saved, sse, wait_for
 
 JSON, URL = "application/json", "http://127.0.0.1:8000"
 KEY = "sk-proj-9fQ2xLm7Vb3NcR8tYw1ZkP5dHs4u"
@@ -270,6 +270,60 @@ def test_a_stream_that_is_cut_in_a_known_key_shows_none_of_it(tmp_path):
         assert recording.turns()[0].text == "It is [masked]************"
 
 
+def test_a_stream_that_stalls_in_a_key_shows_none_of_it(tmp_path, monkeypatch):
+    key = "Zq7Lm2Vb9Xc4Nr8Tt1Yw6Kd3"
+    monkeypatch.setattr(hiding, "_LONGEST_WAIT_SECONDS", 0)
+    chunks = [chat(content=delta) for delta in ("It is ", key[:7], key[7:20])]
+    with Writer(tmp_path / "f", Header(origin="live")) as writer:
+        writer.append(*exchange(chunks, headers=[("x-api-key", key)], how=None, step=0))
+        wait_for(lambda: "spans" in all_stored(writer.path))
+        with ratatoskr.open_recording(writer.path) as recording:
+            assert recording.turns()[0].text == "It is [masked]************"
+
+
+@pytest.mark.parametrize("key", ["Zq7Lm2Vb9Xc4Nr8Tt1Yw6Kd3", KEY], ids=["known", "shaped"])
+@pytest.mark.parametrize("repeated", [0, 1, 2])
+def test_a_key_is_hidden_across_a_resume(tmp_path, key, repeated):
+    for cut in range(1, len(key), 2):
+        deltas = ["It is ", key[: cut // 2], key[cut // 2 : cut], key[cut : cut + 3], key[cut + 3 :], " now."]
+        events = [sse({"piece": delta}, id=number) for number, delta in enumerate(deltas)]
+        headers = [] if key == KEY else [("x-api-key", key)]
+        records = exchange(events[:3], headers=headers, how="cut")
+        records += exchange([sse({"piece": "Another reply"})], stream=1)
+        records += exchange(events[3 - repeated :], stream=2, headers=[*headers, ("Last-Event-ID", "2")])
+        with ratatoskr.open_recording(recorded(tmp_path / f"{cut}", records)) as recording:
+            pieces = {event.id: json.loads(event.data)["piece"] for event in recording.events() if event.stream != 1}
+        assert re.fullmatch(r"[\[\]masked*]*", pieces["3"] + pieces["4"]) and pieces["5"] == " now."
+        assert key[:19] not in pieces["1"] + pieces["2"]
+
+
+@pytest.mark.parametrize("password", ["maple", "hunter2", "sunflower"])
+def test_a_short_or_plain_password_is_hidden_where_it_is_called_one(tmp_path, password):
+    said, harmless = f"The password for the database is **{password}**.", f"A {password} grows there."
+    messages = [{"role": "user", "content": f"user: ann\npassword: {password}\n"}]
+    later = [*messages, {"role": "assistant", "content": said}, {"role": "user", "content": "And outside? " * 6}]
+    records = exchange(chat_reply(*re.findall("..?.?", said)), body={"messages": messages})
+    records += exchange(chat_reply(harmless), stream=1, start=10**6, body={"messages": later})
+    command("export", recorded(tmp_path / "f", records), "-o", copy := tmp_path / "copy.sse.zst")
+    assert harmless in spelled(copy) and password not in (spelled(copy) + all_stored(copy)).replace(harmless, "")
+    assert "history" not in command("check", copy).stdout
+
+
+@pytest.mark.parametrize("ending", ["", "\nPORT=80"])
+def test_a_short_password_that_a_stream_is_the_first_to_show_is_hidden(tmp_path, ending):
+    path = recorded(tmp_path / "f", exchange(chat_reply("DB_PASS", "WORD=hun", "ter2", ending)))
+    with ratatoskr.open_recording(path) as recording:
+        assert recording.turns()[0].text == f"DB_PASSWORD=*******{ending}"
+
+
+def test_an_older_files_mask_shows_what_the_reply_before_it_spelled(tmp_path):
+    messages = [{"role": "user", "content": "Log in"}, {"role": "assistant", "content": "I will use [masked-2] now."}]
+    records = exchange(chat_reply("I will use Tr0u", "b4dor-h0r", "se-77 now."), body={"messages": messages[:1]})
+    records += exchange(chat_reply("Done"), stream=1, start=10**6, body={"messages": messages})
+    with ratatoskr.open_recording(saved(tmp_path / "f", records)) as recording:
+        assert recording.turns()[0].text == "I will use [masked]********** now."
+
+
 def test_the_finding_names_the_event_in_which_the_key_starts(tmp_path):
     path = recorded(tmp_path / "f", exchange(chat_reply("It is ", KEY[:9], KEY[9:], ".")))
     assert [(f["code"], f["event"]) for f in json.loads(command("check", path, "--json").stdout)["findings"]] == [
@@ -303,51 +357,6 @@ def test_bytes_that_cannot_be_inflated_or_searched_are_not_stored(tmp_path):
 def test_what_is_no_secret_is_stored_as_it_came(tmp_path, reply):
     path = recorded(tmp_path / "f", exchange([body := json.dumps(reply).encode()], content_type=JSON))
     assert command("cat", path).stdout_bytes == body
-
-
-def with_logprobs(*deltas):
-    tokens = [{"token": delta, "logprob": -0.25, "bytes": list(delta.encode())} for delta in deltas]
-    return {"logprobs": {"content": [token | {"top_logprobs": [token] * 3} for token in tokens]}}
-
-
-def legacy_logprobs(*deltas):
-    return {"logprobs": {"tokens": deltas, "top_logprobs": [{delta: -0.25} for delta in deltas]}}
-
-
-def token_ids(*deltas):
-    return {"token_ids": [byte for delta in deltas for byte in delta.encode()]}
-
-
-@pytest.mark.parametrize("tokens", [with_logprobs, legacy_logprobs, token_ids])
-@pytest.mark.parametrize("read_size", [0, 30, 100_000], ids=["not streamed", "small reads", "one read"])
-def test_logprobs_do_not_spell_a_secret_again(tmp_path, tokens, read_size):
-    deltas = ["Oak ", *(KEY[at : at + 6] for at in range(0, len(KEY), 6)), " elm"]
-    if read_size:
-        reply = b"".join(sse({"choices": [{"delta": {"content": delta}} | tokens(delta)]}) for delta in deltas)
-    else:
-        reply = json.dumps({"choices": [{"message": {"content": "".join(deltas)}} | tokens(*deltas)]}).encode()
-    size = read_size or len(reply)
-    reads = [reply[at : at + size] for at in range(0, len(reply), size)]
-    path = recorded(tmp_path / "f", exchange(reads, content_type=SSE if read_size else JSON))
-    command("export", path, "-o", copy := tmp_path / "copy.sse.zst")
-    shown = command("cat", copy).stdout
-    assert all(json.loads(line.removeprefix("data: "))["choices"] for line in shown.splitlines() if line)
-    for delta in deltas[1:-1]:
-        assert delta not in shown and str(list(delta.encode()))[1:-1] not in shown
-    assert shown.count("-0.25") == reply.count(b"-0.25")
-    assert not read_size or json.dumps(tokens("Oak "))[1:-1] in shown
-
-
-@pytest.mark.parametrize("before", ["", "a", "ab"])
-@pytest.mark.parametrize("encode", [base64.b64encode, base64.urlsafe_b64encode])
-def test_a_known_secret_is_found_in_base64(tmp_path, before, encode):
-    key = "Zq7Lm2Vb9Xc4???~~~Nr8Tt1Yw6Kd3"
-    encoded = encode(f"{before}{key} oak".encode()).decode()
-    deltas = [encoded[at : at + 5] for at in range(0, len(encoded), 5)]
-    path = recorded(tmp_path / "f", exchange(chat_reply(*deltas), body={"file": encoded}, headers=[("x-api-key", key)]))
-    with ratatoskr.open_recording(path) as recording:
-        assert re.fullmatch(r".{0,3}\[masked\]\*+.{5,9}", recording.turns()[0].text)
-    assert encoded[4:12] not in command("cat", path, "--stream", 0, "--request").stdout
 
 
 def test_a_masked_number_leaves_valid_json(tmp_path):

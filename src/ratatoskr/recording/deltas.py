@@ -83,9 +83,14 @@ class JoinedText:
         if self.is_json is None:
             self.is_json = self.data.startswith(b"{")
 
+    def put_before(self, earlier: bytes) -> None:
+        """Take `earlier` as what came before this text, in another stream."""
+        self.data[:0] = earlier
+        self._forgotten -= len(earlier)
+
     def spans(self, start: int, end: int) -> list[Span]:
         """Where `data[start:end]` lies in the body."""
-        start, end = start + self._forgotten, end + self._forgotten
+        start, end = max(start + self._forgotten, 0), end + self._forgotten
         numbers = range(bisect_right(self._starts, start) - 1, bisect_right(self._starts, end - 1))
         return [span for n in numbers for span in self._parts[n].spans(start - self._starts[n], end - self._starts[n])]
 
@@ -93,7 +98,7 @@ class JoinedText:
         if (excess := len(self.data) - size) > 0:
             del self.data[:excess]
             self._forgotten += excess
-            first = bisect_right(self._starts, self._forgotten) - 1
+            first = max(bisect_right(self._starts, self._forgotten) - 1, 0)
             del self._parts[:first], self._starts[:first]
 
 
@@ -103,8 +108,13 @@ class Batch:
     def __init__(self, data: bytes, offset: int) -> None:
         self.data, self.offset = data.replace(b"\r", b"\n"), offset
         self.grown: dict[JoinedText, None] = {}
+        self.begun: list[JoinedText] = []  # those of them that are new
         self.structured: list[Span] = []  # lines whose keys may show a credential, or that were not joined in full
         self.sample = b""  # every string and line of the batch, without the prefixes and suffixes that repeat
+
+    def forget_texts(self) -> None:
+        """The texts refer to the batch, and such a cycle would keep its bytes until a collection."""
+        self.grown, self.begun = {}, []
 
     @cached_property
     def blanked(self) -> bytes:
@@ -262,7 +272,8 @@ class DeltaJoiner:
             batch.structured += batch.lines_with(first_quotes)
 
     def _add(self, batch: Batch, identity: tuple[object, ...], deltas: _Deltas, *, is_escaped: bool) -> None:
-        text = self.texts.pop(identity) if identity in self.texts else JoinedText(is_escaped=is_escaped)
+        if (text := self.texts.pop(identity, None)) is None:
+            batch.begun.append(text := JoinedText(is_escaped=is_escaped))
         self.texts[identity] = text
         text.add(deltas)
         batch.grown[text] = None

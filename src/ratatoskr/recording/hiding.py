@@ -8,6 +8,7 @@ only to write a cover over those places. No byte moves, and so every offset is a
 A note follows the last delta of its secret, and the first may be in an earlier block. So blocks are read a little
 ahead. At the end of a growing file there is nothing to read ahead, and there a block waits while the recorder says
 that its last bytes are `unsettled`. It waits for two seconds at most, so that a stalled stream can still be watched.
+By then the recorder has noted the start of any secret in which the stream stalled.
 
 An older recorder masked less and noted less. For its files, this reader does the recorder's search itself.
 """
@@ -31,9 +32,15 @@ from ratatoskr.recording.covers import Patches, Place, place_in
 from ratatoskr.recording.exchanges import Exchange, ExchangeIndex
 from ratatoskr.recording.frames import body_of, join_large, split_large
 from ratatoskr.recording.masking import Masker
+from ratatoskr.recording.older_secrets import (
+    ECHO_SEARCH_BYTES,
+    SIGN_OF_A_SECRET,
+    guess_echoed_keys,
+    secrets_sent_back,
+    span_of_old_note,
+)
 from ratatoskr.recording.reader import Block, RecordingReader
 from ratatoskr.recording.replies import ReplySearch, Sighting
-from ratatoskr.recording.upgrade import ECHO_SEARCH_BYTES, guess_echoed_keys, span_of_old_note
 
 _READ_AHEAD, _MOST_READ_AHEAD = 64 * 1024, 32 * MIB
 _SIZE_OF_A_RECORD = 256  # as counted towards those
@@ -168,7 +175,7 @@ class _OlderFile:
             index = len(records)
             records += _as_stored(masked)
             if isinstance(record, Request | Response | Chunk | Close):
-                for sighting in self._sightings(record):
+                for sighting in self._sightings(record, masked):
                     self._reader.hide(record.stream, sighting.place)
                     note = sighting.note(record.t, record.stream, is_masked=True)
                     if note and record.stream not in self._streams_with_notes():
@@ -194,15 +201,15 @@ class _OlderFile:
             yield record
         yield from notes.get(len(records), ())
 
-    def _sightings(self, record: Request | Response | Chunk | Close) -> list[Sighting]:
+    def _sightings(self, record: Request | Response | Chunk | Close, masked: Record) -> list[Sighting]:
         self._streams_with_notes()
         if record.stream not in self._searches:
             request = record if isinstance(record, Request) else Request(None, record.stream)
             self._searches[record.stream] = self.masker.search_for(request)
         search, found = self._searches[record.stream], []
         match record:
-            case Request():
-                search.take_request_body(record.body)
+            case Request() if isinstance(masked, Request):
+                search.take_request_body(masked.body)
             case Response():
                 search.take_response(record)
             case Chunk():
@@ -216,15 +223,17 @@ class _OlderFile:
         return found
 
     def _streams_with_notes(self) -> set[int]:
-        """The first call looks through the whole file, and learns the keys that its notes point at."""
+        """The first call looks through the whole file, and learns the keys that its notes and masks point at."""
         if self._noted is None:
             with self._reader.exact() as reader:
                 index = ExchangeIndex(reader, Exchange)
-                records = index.read() if reader.may_mention(b"key-echoed") else ()
+                records = index.read() if reader.may_mention(SIGN_OF_A_SECRET) else ()
                 notes = [record for record in records if isinstance(record, Note) and record.kind == "key-echoed"]
                 for note in notes:
                     for key in keys_noted(index.by_stream.get(-1 if note.stream is None else note.stream), note):
                         self.masker.learn(key)
+                for key in secrets_sent_back(index.by_stream.values()):
+                    self.masker.learn(key)
             self._noted = {note.stream for note in notes if note.stream is not None}
         return self._noted
 

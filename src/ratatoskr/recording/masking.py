@@ -7,8 +7,8 @@ The writer passes every record through one `Masker`, which finds credentials in 
 1. By place. `core.credentials` knows where a credential stands, such as an `Authorization` header or an `api_key`
    field, and what vendors' keys look like.
 2. By value. Each credential that was found, or that the user or the environment gave, is remembered. From then on it is
-   masked wherever it turns up, such as in a prompt or a log line. A key that is a plain word, like "letmein", is masked
-   in a request only if the user gave it and it stands as a whole value, because otherwise it may just be that word.
+   masked wherever it turns up, such as in a prompt or a log line. A plain word, like "letmein", may just be that word.
+   So it is masked in a request only after a word such as "password", or as a whole value if the user gave it as a key.
 
 A credential becomes a label such as `[masked-1]`. Equal credentials get equal labels, so a reader can still see that
 two requests used the same key.
@@ -35,11 +35,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ratatoskr.core.credentials import names
+from ratatoskr.core.credentials.encoded import in_encoded
 from ratatoskr.core.credentials.found import Credential, Form, in_bytes, merged
 from ratatoskr.core.credentials.history import History, ShortBody
-from ratatoskr.core.credentials.known import LONGEST_SPELLING, KnownValues
+from ratatoskr.core.credentials.known import LONGEST_SPELLING, SHORTEST_KEY, KnownValues
 from ratatoskr.core.credentials.requests import in_arguments, in_body, in_header, in_log, in_url
-from ratatoskr.core.credentials.text import in_value
+from ratatoskr.core.credentials.text import REACH_OF_A_NAME, in_value, is_quoted_as_a_password
 from ratatoskr.core.limits import MAX_EVENT_BYTES
 from ratatoskr.core.records import (
     Chunk,
@@ -60,14 +61,15 @@ from ratatoskr.core.records import (
 from ratatoskr.core.wire.codings import plain_body
 from ratatoskr.core.wire.headers import Headers
 from ratatoskr.recording.covers import Patches
-from ratatoskr.recording.replies import ReplySearch, Sighting
+from ratatoskr.recording.replies import Learnt, ReplySearch, Sighting
 
 _TOML_PAIR = re.compile(r"([\w-]{1,100})[\"']?\s*=\s*[\"']([^\"'{}\n/][^\"'{}\n]*)[\"']")
 _TO_THE_LAST_BREAK = re.compile(rb'.*(?=,\s*")|.*[\s&]', re.DOTALL)
 _BEFORE_A_VALUE = re.compile(rb'(?:"\s*:\s*"|=|/|^|^\w+ )\Z')
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _CONTEXT_OF_A_LINE = 256  # characters
-_SHORTEST_KEY, _SHORTEST_COOKIE = 8, 16  # to be masked by value
+_STALL_MICROSECONDS = 500_000
+_SHORTEST_PASSWORD, _SHORTEST_COOKIE = 4, 16  # to be masked by value
 _MOST_KEYS, _MOST_COOKIES = 128, 32  # counted apart, since a proxy may see a fresh cookie on every request
 
 _Span = tuple[int, int, str]  # a start and an end in bytes, and the label to put there
@@ -96,14 +98,21 @@ class _Reply:
         self._stream = stream
         self._held: deque[Chunk] = deque()
         self._patches = Patches()
+        self._last_t: int | None = None  # of the last chunk, until the stream is found to have stalled
 
     def add(self, chunk: Chunk) -> list[Record]:
-        chunk.offset = self.search.size
+        chunk.offset, self._last_t = self.search.size, chunk.t
         self._held.append(chunk)
         return self._release(chunk.t, self.search.feed(chunk))
 
     def finish(self, t: int | None, skipped: int = 0) -> list[Record]:
         return self._release(t, self.search.finish(skipped))
+
+    def stalled(self, now: int) -> list[Record]:
+        if self._last_t is None or now - self._last_t < _STALL_MICROSECONDS:
+            return []
+        self._last_t = None
+        return self._release(now, self.search.broken_off())
 
     def _release(self, t: int | None, sightings: list[Sighting]) -> list[Record]:
         """Return the chunks that can be stored now, and a note for each secret that they or earlier ones hold."""
@@ -132,6 +141,7 @@ class Masker:
         self._labels: dict[bytes, int] = {}  # by digest, so that a day of signed requests takes little memory
         self._keys, self._cookies = KnownValues(_MOST_KEYS), KnownValues(_MOST_COOKIES)
         self._forms = {self._keys: Form.NAMED, self._cookies: Form.COOKIE}
+        self._learnt = Learnt((self._keys, self._cookies), self._mask)
         self._history: History[_Searched] = History()
         self._user_keys: set[str] = set()
         self._uploads: dict[int, _Upload] = {}
@@ -171,6 +181,10 @@ class Masker:
         replies, self._replies = self._replies, {}
         return [record for reply in replies.values() for record in reply.finish(None)]
 
+    def stalled(self, now: int) -> list[Record]:
+        """Return a note for each stream that has stalled in the middle of a secret, which a follower soon shows."""
+        return [record for reply in self._replies.values() for record in reply.stalled(now)]
+
     def masked(self, record: Record) -> Record:
         """Mask one record by itself. A chunk of a reply cannot be, and is returned as it is."""
         match record:
@@ -195,7 +209,7 @@ class Masker:
 
     def search_for(self, request: Request) -> ReplySearch:
         """Start a search of a request's reply, which shares the values that this masker knows."""
-        return ReplySearch(request, (self._keys, self._cookies), self._mask)
+        return ReplySearch(request, self._learnt)
 
     def header(self, header: Header) -> Header:
         return replace(header, command=self.command(header.command), profile_source=self.source(header.profile_source))
@@ -215,19 +229,29 @@ class Masker:
         short = self._history.shortened(body)
         text = short.data.decode("utf-8", "surrogateescape")
         found = self._learn_all(credential for part in short.resent for credential in part.carry(part.note.by_place))
-        found = merged([*found, *short.in_body(in_bytes(text, merged(self._learn_all(in_body(text)))))])
+        new = self._learn_all(in_body(text)) + self._learn_all(in_encoded(text, self._in_decoded))
+        found = merged([*found, *short.in_body(in_bytes(text, merged(new)))])
         spans = self._labelled(found)
         by_value = {known: _known_in_body(known, body, short) for known in self._forms}
         searched = _Searched(found, by_value, {known: known.version for known in self._forms})
         for items in short.lists:
             items.note = searched
-        return _spliced(body, spans + self._known_spans(body, by_value, is_request=True))
+        masked = _spliced(body, spans + self._known_spans(body, by_value, is_request=True))
+        return self._learnt.contexts.in_request(masked)
+
+    def _in_decoded(self, text: str) -> list[Credential]:
+        """Search what some base64 or hex spells, in which each character is a byte."""
+        known = (Credential(*place) for values in self._forms for place in values.find(text.encode("latin-1")))
+        return [*in_body(text), *(key for key in known if names.is_distinctive(key.value))]
+
+    def _in_log(self, text: str) -> list[Credential]:
+        return [*in_log(text), *in_encoded(text, self._in_decoded)]
 
     def text(self, text: str) -> str:
         """Mask an error or a log line. This guesses more freely, since a wrong guess spoils little there."""
         if "\x1b[" in text:  # a logger may colour a name and its value apart
             self._learn_all(in_log(_COLOUR.sub("", text)))
-        return self._masked(text, in_log(text), is_request=False)
+        return self._masked(text, self._in_log(text), is_request=False)
 
     def source(self, profile: str) -> str:
         """Mask a profile's text. Only known values are masked: its `{key}` placeholders must still parse."""
@@ -248,7 +272,7 @@ class Masker:
         self._last_output[output.to] = whole[-(LONGEST_SPELLING if is_in_a_key_file else _CONTEXT_OF_A_LINE) :]
         if "\x1b[" in whole:
             self._learn_all(in_log(_COLOUR.sub("", whole)))
-        spans = self._byte_spans(whole, in_log(whole))
+        spans = self._byte_spans(whole, self._in_log(whole))
         data, start = whole.encode("utf-8", "replace"), len(earlier.encode("utf-8", "replace"))
         return self._with_masks(data, spans, is_request=False, skip=start).decode("utf-8", "replace")
 
@@ -278,11 +302,12 @@ class Masker:
             self._uploads[part.stream] = upload
             return self._take_overflow(upload.held), []
         body, is_whole = plain_body(upload.headers, b"".join([upload.held, data]) if upload.held else data)
-        if body and part.stream in self._replies:
-            self._replies[part.stream].search.take_request_body(body)
+        masked = self.body(body)
+        if masked and part.stream in self._replies:
+            self._replies[part.stream].search.take_request_body(masked)
         problem = "the request body cannot be decompressed to its end; the rest cannot be masked, and is not stored"
         notes = [] if is_whole else [Note(part.t, "undecoded", problem, "warning", part.stream)]
-        return self.body(body), notes
+        return masked, notes
 
     def _take_overflow(self, held: bytearray) -> bytes:
         """Take all but the last field from a body that is too large to hold."""
@@ -321,10 +346,11 @@ class Masker:
             return value
         digest = hashlib.blake2b(value.encode("utf-8", "replace"), digest_size=16).digest()
         label = f"[masked-{self._labels.setdefault(digest, len(self._labels) + self._first_label)}]"
+        shortest = _SHORTEST_PASSWORD if form is Form.PASSWORD else SHORTEST_KEY
         if form is Form.COOKIE:
             if len(value) >= _SHORTEST_COOKIE and names.is_generated(value):
                 self._cookies.add(value)
-        elif form is not Form.SIGNATURE and len(value) >= _SHORTEST_KEY:
+        elif form is not Form.SIGNATURE and len(value) >= shortest:
             if not names.is_stock(value):
                 self._keys.add(value)
             if form is Form.BASIC:
@@ -360,12 +386,14 @@ class Masker:
 
     def _is_used_as_key(self, data: bytes, start: int, end: int, value: str, is_request: bool) -> bool:
         """Whether a key that is a plain word stands here as the key. In a prompt, it is only a word."""
-        if data[end : end + 1].isalnum() or data[max(start - 1, 0) : start].isalnum():
+        before, after = data[max(start - REACH_OF_A_NAME, 0) : start], data[end : end + 1]
+        if is_quoted_as_a_password(before.decode("latin-1"), after.decode("latin-1")):
+            return True
+        if len(value) < SHORTEST_KEY or after.isalnum() or before[-1:].isalnum():
             return False
         if not is_request:
             return True
-        starts_a_value = _BEFORE_A_VALUE.search(data[max(start - 32, 0) : start]) is not None
-        ends_a_value = data[end : end + 1] in b'"&/?'
+        starts_a_value, ends_a_value = _BEFORE_A_VALUE.search(before[-32:]) is not None, after in b'"&/?'
         return value in self._user_keys and starts_a_value and ends_a_value
 
     def _json(self, value: Any, name: str = "") -> Any:

@@ -5,6 +5,7 @@ gives out such a block as several: each of those requests is a block by itself, 
 """
 
 import os
+import re
 from array import array
 from collections import OrderedDict, deque
 from collections.abc import Iterator
@@ -155,13 +156,13 @@ class RecordingReader:
                 records += self._decoder.decode(preamble, self._bytes(start, preamble.size))
         return [record for record in records if not isinstance(record, Difference)]
 
-    def may_mention(self, word: bytes) -> bool:
-        """Whether any unread record may hold `word` outside a reply. It is much faster than reading them."""
+    def may_mention(self, pattern: re.Pattern[bytes]) -> bool:
+        """Whether any unread record may hold `pattern` outside a reply. It is much faster than reading them."""
         end = self._at
         for start, preamble in self._preambles_ahead():
             end = start + preamble.size
             try:
-                if word in self._decoder.table(preamble, self._bytes(start, preamble.table_end)):
+                if pattern.search(self._decoder.table(preamble, self._bytes(start, preamble.table_end))):
                     return True
             except Damaged:
                 return True

@@ -9,32 +9,34 @@ which, from the request, the head and the first bytes. Either way the search giv
 How a body is searched depends on its framing. A document is searched once, when it is whole. A stream is searched
 three ways as it grows: its raw bytes, any event whose keys may show a credential, and the texts that its deltas spell
 (`deltas.py`). Only the last few hundred bytes of each text are kept. Nearly every read is harmless, so each
-search has a quick test before it. Where logprobs spell a secret again, `tokens.py` covers them.
+search has a quick test before it. Where tokens spell a secret again, `tokens.py` covers them. A stream may break in the
+middle of a key, so the ends of its texts are kept for the stream that resumes it.
 
 Two offsets tell the callers how far they can go. The recorder stores a masked reply up to `searched`. A reader that
 follows the file shows a stream up to `settled`, which stays behind while a text ends in what may be the start of a key.
 """
 
 import re
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, TypeAlias
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ratatoskr.core.credentials.found import JSON_ESCAPE, Credential, Finder, decoded
 from ratatoskr.core.credentials.known import LONGEST_SPELLING, KnownValues
 from ratatoskr.core.credentials.requests import in_body
 from ratatoskr.core.credentials.shapes import shaped_keys
-from ratatoskr.core.limits import MIB
+from ratatoskr.core.limits import MAX_EVENT_BYTES, MIB
 from ratatoskr.core.records import SOCKET, STDIO, TURN, Chunk, Level, Note, Request, Response
 from ratatoskr.core.wire.body import SSE_TYPE, BodyParser, is_ndjson_type, media_type
 from ratatoskr.core.wire.eventstream import EVENT_STREAM_TYPE
 from ratatoskr.core.wire.headers import header_list, header_value
+from ratatoskr.recording import tokens
 from ratatoskr.recording.covers import Place, RecentFrames, cover
 from ratatoskr.recording.deltas import DeltaJoiner, JoinedText, Span
 from ratatoskr.recording.reply_secrets import ReplySecrets, in_event, in_login, in_prose, in_raw_http, in_refusal
-from ratatoskr.recording.tokens import RecentTokens, has_tokens
 
 _Form: TypeAlias = Literal["undecided", "document", "undecoded", "lines", "frames", "messages"]
 _STREAMED = ("lines", "frames", "messages")
@@ -52,6 +54,7 @@ _RAW_OVERLAP = 4096  # of an unfinished line, which is searched again with the n
 _KEPT_OF_A_TEXT = 256
 _PATIENCE = 4096  # bytes of other events, after which a text is taken to have ended
 _LONGEST_ESCAPE = 6
+_ENDS_KEPT = 64  # of the texts of earlier streams
 
 
 class Sighting(Struct):
@@ -75,11 +78,26 @@ class Sighting(Struct):
         return None if is_masked else Note(t, "secret", stream=stream, data=data)
 
 
-class ReplySearch:
-    """Searches the reply to one request. `learn` adds a value to those that are `known`."""
+class Learnt(Struct):
+    """What the searches of one recording share. `learn` adds a value to those that are `known`."""
 
-    def __init__(self, request: Request, known: Sequence[KnownValues], learn: Callable[[Credential], object]) -> None:
+    known: Sequence[KnownValues]
+    learn: Callable[[Credential], object]
+    contexts: tokens.CoveredContexts = field(default_factory=tokens.CoveredContexts)
+    text_ends: deque[bytes] = field(default_factory=lambda: deque(maxlen=_ENDS_KEPT))
+
+
+class ReplySearch:
+    """Searches the reply to one request."""
+
+    def __init__(self, request: Request, learnt: Learnt) -> None:
         self.size = 0
+        self._learnt = learnt
+        self._may_resume = (
+            request.method == "GET" or request.continues is not None or header_value(request.headers, "last-event-id")
+        )
+        self._is_all_tokens = request.url.partition("?")[0].endswith("/tokenize")
+        self._request_body = b""
         self._method, self._is_turn, self._is_for_a_tool = request.method, request.role == TURN, request.tool
         self._is_login = bool(_LOGIN_PATH.search(request.url[:2048]))
         self._may_be_models = self._is_turn and request.method != STDIO and not self._is_login
@@ -87,10 +105,10 @@ class ReplySearch:
         self._form: _Form = "messages" if self._is_socket else "undecided"
         self._response = Response(None, request.stream, 200)
         self._sniffer: BodyParser | None = None
-        self._secrets = ReplySecrets(known, learn)
+        self._secrets = ReplySecrets(learnt.known, learnt.learn)
         self._joiner = DeltaJoiner()
         self._frames = RecentFrames()
-        self._tokens = RecentTokens()
+        self._tokens = tokens.RecentTokens(learnt.contexts)
         self._held = bytearray()  # the end of the body, which has not been searched in full
         self._open_texts: dict[JoinedText, int] = {}  # each with the body's size when it last grew
         self._reported: set[tuple[Span, ...]] = set()
@@ -111,10 +129,12 @@ class ReplySearch:
     @property
     def settled(self) -> int:
         """No later sighting is expected to start before this offset."""
-        if not self._held and not self._open_texts:
+        if not (self._held or self._open_texts or self._tokens.has_any):
             return self.size
         holds_no_delta = self._form == "lines" and b'"' not in self._held
         recent = [text.offset for text, size in self._open_texts.items() if self.size - size < _PATIENCE]
+        if self._tokens.has_any:
+            recent.append(self._tokens.settled)
         return min([self.size if holds_no_delta else self.searched, *recent])
 
     @property
@@ -122,6 +142,8 @@ class ReplySearch:
         return media_type(header_value(self._response.headers, "content-type"))
 
     def take_request_body(self, body: bytes) -> None:
+        """`body` has been masked."""
+        self._request_body = body
         if _is_rpc(body[:128] + body[-128:]) or (self._is_for_a_tool and not _ASKS_A_MODEL.search(body)):
             self._may_be_models = False
 
@@ -150,19 +172,27 @@ class ReplySearch:
 
     def finish(self, skipped: int = 0) -> list[Sighting]:
         """Search what is left, because the body has ended or because its next `skipped` bytes are lost."""
-        found = list(self._take(b"", ends=True)) if self._held else []
-        for text in self._open_texts:
-            found += self._in_text(text, is_whole=True)
-        found += self._token_sightings()
+        if self.is_exact:
+            self._learnt.text_ends += (bytes(text.data) for text in self._joiner.texts.values())
+        found = list(self._take(b"", ends=True)) if self._held or self._tokens.has_any else []
+        found += self.broken_off()
         self._joiner, self._open_texts = DeltaJoiner(), {}
         self.size += skipped
         return found
+
+    def broken_off(self) -> list[Sighting]:
+        """The secrets in whose middle the texts end, for a stream that has ended or stalled."""
+        found = [sighting for text in self._open_texts for sighting in self._in_text(text, is_whole=True)]
+        return [*found, *self._token_sightings()]
 
     def _take(self, data: bytes, *, ends: bool) -> Iterator[Sighting]:
         self._held += data
         self.size += len(data)
         self._sniff(data)
-        is_full = len(self._held) > _MOST_HELD
+        if self._may_be_models and self._form not in _STREAMED:
+            self._tokens.has_any |= tokens.has_tokens(self._held[-len(data) - _KEPT_OF_A_TEXT :])
+        # Tokens may stand far from the text that they spell, so a document that has any is searched whole.
+        is_full = len(self._held) > (MAX_EVENT_BYTES if self._tokens.has_any else _MOST_HELD)
         if self._form in _STREAMED:
             yield from self._in_stream(len(data), ends=ends or is_full)
         elif ends or is_full:
@@ -171,11 +201,15 @@ class ReplySearch:
         elif self.is_exact:  # it is stored at once, so its secrets must be noted at once
             yield from self._in_document(is_whole=False)
             del self._held[:-_RAW_OVERLAP]
-        if self._tokens.secrets:
-            yield from self._token_sightings()
+        yield from self._token_sightings()
 
     def _token_sightings(self) -> Iterator[Sighting]:
-        patches = self._tokens.covers(self.searched)
+        if not self._tokens.has_any:
+            return
+        is_secret = self._tokens.spell_the_conversation and (
+            bool(self._reported) or tokens.holds_a_mask(self._request_body)
+        )
+        patches = self._tokens.covers(of_the_conversation=is_secret)
         if self._form == "frames":
             patches = list(self._frames.translate(patches))
         if patches:
@@ -217,8 +251,10 @@ class ReplySearch:
         if self._form != "undecoded":
             is_json = data.startswith((b"{", b"["))
             found = self._secrets.find(data, self._detector, is_whole=is_whole, short_ones=is_json)
-            if found and self._may_be_models:
+            if self._tokens.has_any:
                 self._tokens.add(data, offset)
+                if self._is_all_tokens and tokens.holds_a_mask(self._request_body):
+                    self._tokens.secrets.append(offset)
         elif set(header_list(self._response.headers, "content-encoding")) - {"identity"} and _BINARY.search(data):
             yield Sighting(Place([(offset, len(data))]))  # it cannot be searched, but someone could still inflate it
             return
@@ -238,10 +274,11 @@ class ReplySearch:
             lines = bytes(held if ends else held[: last_break + 1])
         del held[: len(lines)]
         batch = self._joiner.read(lines, offset)
-        if self._may_be_models and has_tokens(batch.sample):
-            for start, size in self._events_in(lines, offset):
-                self._tokens.add(lines[start - offset : start - offset + size], start)
         is_exact = self.is_exact
+        if self._may_be_models and (self._tokens.has_any or tokens.has_tokens(batch.sample)):
+            self._tokens.add_lines(lines, offset, self._end_of_an_event, is_last=ends)
+        for text in batch.begun if self._may_resume and is_exact else ():
+            text.put_before(self._start_of_a_secret_before(text))
         for start, size in batch.structured if is_exact else self._events_in(lines, offset):
             event = lines[start - offset : start - offset + size]
             found = self._secrets.find(event, self._detector, is_whole=True, short_ones=not is_exact)
@@ -258,7 +295,23 @@ class ReplySearch:
             else:
                 yield from self._in_text(text, is_whole=False)
                 self._trim(text)
-        batch.grown.clear()  # the texts refer to the batch, and such a cycle would keep its bytes until a collection
+        batch.forget_texts()
+
+    @property
+    def _end_of_an_event(self) -> re.Pattern[bytes]:
+        if self._form != "lines" or self._sniffer is None:
+            return tokens.END_OF_A_LINE
+        return tokens.END_OF_AN_SSE_EVENT if self._sniffer.framing == "sse" else tokens.END_OF_A_JSON_EVENT
+
+    def _start_of_a_secret_before(self, text: JoinedText) -> bytes:
+        """The end of an earlier stream's text, if a secret begins there and goes on in this one."""
+        own = bytes(text.data[:LONGEST_SPELLING])
+        spelled = _spelled(own, is_escaped=text.is_escaped)
+        for end in reversed(self._learnt.text_ends):
+            for before in dict.fromkeys([end, _without_repeat(end, own)]):
+                if self._secrets.lies_across(_spelled(before, is_escaped=text.is_escaped), spelled):
+                    return before
+        return b""
 
     def _events_in(self, lines: bytes, offset: int) -> list[Span]:
         if self._form == "messages":
@@ -270,7 +323,7 @@ class ReplySearch:
         if not self.is_exact and self._method != "POST":  # a feed or a socket holds many answers, which are no one text
             detect = _nothing
         for found in self._secrets.find(bytes(text.data), detect, is_whole=is_whole, is_escaped=text.is_escaped):
-            yield from self._sighting(found.value, text.spans(found.start, found.end))
+            yield from self._sighting(found, text.spans(found.start, found.end))
 
     def _trim(self, text: JoinedText) -> None:
         """Keep enough of a text to find a secret that its next deltas complete."""
@@ -284,16 +337,16 @@ class ReplySearch:
 
     def _sightings(self, found: list[Credential], offset: int) -> Iterator[Sighting]:
         for credential in found:
-            yield from self._sighting(
-                credential.value, [(offset + credential.start, credential.end - credential.start)]
-            )
+            yield from self._sighting(credential, [(offset + credential.start, credential.end - credential.start)])
 
-    def _sighting(self, value: str, spans: list[Span]) -> Iterator[Sighting]:
+    def _sighting(self, credential: Credential, spans: list[Span]) -> Iterator[Sighting]:
         if not spans or tuple(spans) in self._reported:
             return
         self._reported.add(tuple(spans))
         self._tokens.secrets += (offset for offset, _ in spans)
-        patches = cover(spans, b"9") if value.isdecimal() else []  # a JSON number must remain one
+        value = credential.value
+        filler = credential.cover or ("9" if value.isdecimal() else "")  # a JSON number must remain one
+        patches = cover(spans, filler.encode()) if filler else []
         if self._form == "frames":
             patches = list(self._frames.translate(patches or cover(spans)))
             if not patches:
@@ -307,7 +360,13 @@ class ReplySearch:
             self._levels.add(level)
 
 
-def _spelled(data: bytearray, *, is_escaped: bool) -> str:
+def _without_repeat(end: bytes, resumed: bytes) -> bytes:
+    """A resumed stream may start by repeating the last events of the one that broke."""
+    starts = range(max(len(end) - _KEPT_OF_A_TEXT, 0), len(end))
+    return end[: next((at for at in starts if end[at : at + len(resumed)] == resumed[: len(end) - at]), len(end))]
+
+
+def _spelled(data: bytes | bytearray, *, is_escaped: bool) -> str:
     text = data.decode("utf-8", "surrogateescape")
     return decoded(text, JSON_ESCAPE) if is_escaped else text
 

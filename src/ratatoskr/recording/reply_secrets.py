@@ -12,11 +12,12 @@ from string import ascii_letters, digits
 from ratatoskr.core.credentials import names
 from ratatoskr.core.credentials.detector import is_jwt, keys_in
 from ratatoskr.core.credentials.documents import has_a_hint
+from ratatoskr.core.credentials.encoded import ALPHABET, has_wrapped_lines, in_encoded, open_run_length
 from ratatoskr.core.credentials.found import JSON_ESCAPE, Credential, Finder, in_bytes, merged, shifted, under_escapes
-from ratatoskr.core.credentials.known import KnownValues
+from ratatoskr.core.credentials.known import SHORTEST_KEY, KnownValues
 from ratatoskr.core.credentials.requests import in_body, in_header, in_log
 from ratatoskr.core.credentials.shapes import SHAPE_HINTS, has_a_shape_hint
-from ratatoskr.core.credentials.text import Strictness, in_text
+from ratatoskr.core.credentials.text import REACH_OF_A_NAME, Strictness, in_text, is_quoted_as_a_password
 from ratatoskr.core.records import Level
 
 _HEADER_LINE = re.compile(r"(?m)^([\w-]{1,100})[ \t]*:[ \t]*([^\r\n]+)")
@@ -25,10 +26,12 @@ _MODELS_TOKEN = re.compile(r'"token"\s*:\s*"\Z')
 _ESCAPED_ASCII = re.compile(r"\\u00[2-7]")  # Go and .NET write & and + this way
 _NAME_AND_START = re.compile(
     r"(?i:key|token|secret|passw[a-z]+|bearer)[\\\"'`*]{0,3}[ =:]{1,4}[\\\"'`*]{0,3}[\w-]*\d\S*\Z"
+    r"|(?i:password)[\\\"'`*]{0,3} ?[=:] ?\S+\Z"
 )
 _HINT_IN_BROKEN_JSON = re.compile(r"(?i)pat|pw|sig|code|%")  # it is searched by names that have no usual hint
 _KEY_CHARACTERS = ascii_letters + digits + "_.-"
 _ENOUGH_OF_A_KEY = 12  # characters, which is more than the keys of one vendor have in common
+_ENOUGH_OF_A_SHAPE = 16  # characters, by which a key that is cut short is told from its prefix alone
 _AS_A_LOGIN = '{"auth":'
 
 
@@ -77,7 +80,10 @@ class ReplySecrets:
         """The secrets in `data`, with their spans in bytes. Unless it `is_whole`, the last one may yet grow."""
 
         def search(text: str) -> list[Credential]:
-            found = [credential for credential in detect(text) if _is_likely(credential, text, short_ones=short_ones)]
+            found = _likely(detect, text, short_ones=short_ones, is_whole=is_whole)
+            found += in_encoded(text if is_whole else text.rstrip(ALPHABET), self._in_decoded)
+            if is_whole:
+                found += _key_cut_short(text)
             for credential in found:
                 if not self._is_known(credential.value):
                     self._own.add(credential.value)
@@ -91,6 +97,9 @@ class ReplySecrets:
         found = under_escapes(text, JSON_ESCAPE, search) if is_escaped else search(text)
         return list(in_bytes(text, merged(found))) if found else []
 
+    def _in_decoded(self, text: str) -> list[Credential]:
+        return [*_likely(in_body, text, short_ones=True), *self._known_in(text, is_whole=False)]
+
     def may_hold_a_key(self, data: bytes) -> bool:
         """A quick test that is false only if `data` holds no key of a known shape and no known value."""
         return has_a_shape_hint(data) or self._may_hold_a_known_value(
@@ -99,7 +108,7 @@ class ReplySecrets:
 
     def is_harmless(self, text: str, *, is_json: bool) -> bool:
         """A quick test that is true only if a text holds no secret, and does not end in the start of one."""
-        if has_a_hint(text) or (is_json and _HINT_IN_BROKEN_JSON.search(text)):
+        if has_a_hint(text) or has_wrapped_lines(text) or (is_json and _HINT_IN_BROKEN_JSON.search(text)):
             return False
         return not self._may_hold_a_known_value(text, is_growing=True)
 
@@ -112,12 +121,20 @@ class ReplySecrets:
     def open_length(self, text: str) -> int:
         """How many characters at the end of `text` may be the start of a secret."""
         word = text[len(text.rstrip(_KEY_CHARACTERS)) :]
-        lengths = [known.begun_length(text) for known in self._known]
+        lengths = [open_run_length(text), *(known.begun_length(text) for known in self._known)]
         if word.startswith(SHAPE_HINTS):
             lengths.append(len(word))
         if named := _NAME_AND_START.search(text[-80:]):
             lengths.append(len(named[0]))
         return max(lengths)
+
+    def lies_across(self, before: str, after: str) -> bool:
+        """Whether a secret begins in one text, and goes on in the other."""
+        text = before + after
+        if self.open_length(text) > len(after):
+            return True
+        found = [*_likely(in_prose, text, short_ones=False), *self._known_in(text, is_whole=False)]
+        return any(credential.start < len(before) < credential.end for credential in found)
 
     def seriousness(self, value: str) -> Level | None:
         """How much it matters that a reply holds this, or None if hiding it is enough. Signed URLs carry JWTs."""
@@ -133,9 +150,12 @@ class ReplySecrets:
     def _known_in(self, text: str, *, is_whole: bool) -> Iterable[Credential]:
         found = [beginning for known in self._known for beginning in known.beginnings(text)]
         for start, end, value, is_all_there in found:
-            if not (self.has_failed or names.is_distinctive(value)):
-                continue
-            if is_all_there:
+            if not (names.is_distinctive(value) or (self.has_failed and len(value) >= SHORTEST_KEY)):
+                if is_all_there and is_quoted_as_a_password(
+                    text[max(start - REACH_OF_A_NAME, 0) : start], text[end : end + 1]
+                ):
+                    yield Credential(start, end, value)
+            elif is_all_there:
                 yield Credential(start, end, value)
             elif end - start >= min(_ENOUGH_OF_A_KEY, len(value) // 2):
                 # It was cut short by the end of the reply, of a string, or by a server that quotes only its start.
@@ -147,10 +167,29 @@ class ReplySecrets:
                     yield Credential(start, end, text[start:end])
 
 
-def _is_likely(credential: Credential, text: str, *, short_ones: bool) -> bool:
+def _key_cut_short(text: str) -> list[Credential]:
+    """The start of a key of a known shape, if the text ends in one."""
+    word = text[len(text.rstrip(_KEY_CHARACTERS)) :].rstrip(".")
+    is_one = len(word) >= _ENOUGH_OF_A_SHAPE and word.startswith(SHAPE_HINTS) and names.is_generated(word)
+    start = text.rfind(word)
+    return [Credential(start, start + len(word), word)] if is_one and not names.is_sample(word) else []
+
+
+def _likely(detect: Finder, text: str, *, short_ones: bool, is_whole: bool = False) -> list[Credential]:
+    """Without `short_ones`, a value that could be a word counts only as a password, and only once it has ended."""
+    last = len(text) + 1 if is_whole else len(text.rstrip(" \t"))
+
+    def is_a_password(found: Credential) -> bool:
+        return found.end < last and names.speaks_of_a_password(
+            text[max(found.start - REACH_OF_A_NAME, 0) : found.start]
+        )
+
+    real = (found for found in detect(text) if not _is_a_sample(found, text))
+    return [found for found in real if short_ones or names.is_distinctive(found.value) or is_a_password(found)]
+
+
+def _is_a_sample(credential: Credential, text: str) -> bool:
     value = credential.value
-    if names.is_placeholder(value) or names.is_stock(value) or names.is_sample(value):
-        return False
     if _MODELS_TOKEN.search(text, max(credential.start - 16, 0), credential.start):  # as in a list of probabilities
-        return names.is_generated(value)
-    return short_ones or names.is_distinctive(value)
+        return not names.is_generated(value) or names.is_sample(value)
+    return names.is_placeholder(value) or names.is_stock(value) or names.is_sample(value)

@@ -242,9 +242,16 @@ class Writer(AbstractContextManager["Writer"]):
     def _sync_until_closed(self) -> None:
         synced = 0
         while not self._closed.wait(_SYNC_SECONDS):
+            self._note_stalls()
             if synced != self._size:
                 synced = self._size
                 self._sync()
+
+    def _note_stalls(self) -> None:
+        with self._lock:
+            notes = self.masker.stalled(self.now())
+        if notes:
+            self.append(*notes)
 
     def _sync(self) -> None:
         trouble = None

@@ -171,6 +171,38 @@ def test_a_password_is_masked_whole_whatever_signs_it_holds(secret):
     assert masked_in_a_prompt(f"DB_PASSWORD={secret}\nPORT=80") == "DB_PASSWORD=§\nPORT=80"
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        "password: §",
+        "database:\n  user: ann\n  password: §\n  pool: 5",
+        "[client]\nuser = ann\npassword = §\n",
+        "spring.datasource.password=§",
+        'connect(user="ann", password="§")',
+        "<server><password>§</password></server>",
+    ],
+)
+def test_a_password_may_be_a_plain_word(form):
+    assert masked_in_a_prompt(form.replace("§", "maple")) == form
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "class Login:\n    user: str\n    password: str\n    old_password: SecretStr",
+        "const user = {\n  name,\n  password: digest\n}",
+        "digest = sha256(raw)\npassword = digest",
+        "def login(name, word):\n    password = word",
+        "email: valid\npassword: required",
+        "Password: incorrect",
+        "Password: must have eight letters",
+        "labels = {password: 'Passwort'}",
+    ],
+)
+def test_a_word_after_password_may_be_code_or_a_report(text):
+    assert masked_in_a_prompt(text) == text
+
+
 def test_a_quoted_passphrase_is_masked_whole():
     assert masked_in_a_prompt('KEY_PASSPHRASE="maple tree by the door"') == 'KEY_PASSPHRASE="§"'
 

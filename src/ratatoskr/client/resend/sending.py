@@ -11,7 +11,7 @@ from ratatoskr.client.transport import open_client, tls_context
 from ratatoskr.core import jsontext
 from ratatoskr.core.credentials.detector import MASK
 from ratatoskr.core.errors import RatatoskrError
-from ratatoskr.core.jsontext import Json
+from ratatoskr.core.jsontext import Json, as_object
 from ratatoskr.core.pointer import leaves
 from ratatoskr.core.records import HTTP_TOKEN, WEBSOCKET, Headers
 from ratatoskr.core.wire.headers import NOT_RESENT
@@ -22,6 +22,7 @@ from ratatoskr.dialects.hosts import asks_a_model
 from ratatoskr.dialects.vendors import KEY_PLACES, ONE_TRY_HEADERS
 from ratatoskr.recording import store
 from ratatoskr.recording.importers.sources import require_traffic
+from ratatoskr.recording.tokens import is_covered
 from ratatoskr.recording.writer import Writer
 from ratatoskr.timeline.timeline import Timeline
 from ratatoskr.timeline.turn import Turn
@@ -84,6 +85,8 @@ class RecordedRequest:
         return self.dialect.read_request(self._recorded_url.path, body)
 
     def check(self, body: Json) -> None:
+        if is_covered("/context", as_object(body).get("context")):
+            raise RatatoskrError("/context spelled a credential, so its tokens were not recorded; --drop it")
         for pointer, value in leaves(body):
             if isinstance(value, str) and MASK.search(value):
                 raise RatatoskrError(

@@ -15,7 +15,7 @@ JSON that is malformed or cut short. There are five kinds of evidence:
 
 `text.py` runs the searches of free text. `requests.py` picks the searches that suit each part of a request. A prompt
 may hold JSON that holds a URL, so it decodes one layer of escapes at a time, and `found.py` maps the spans back to the
-outer text.
+outer text. `encoded.py` does the same for base64 and hex.
 
 A false alarm costs little in a log line, but it would spoil a prompt. So a search of free text takes a `Strictness`,
 which says how much a named value must look like a real secret.

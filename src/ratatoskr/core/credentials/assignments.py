@@ -43,6 +43,13 @@ _VARIABLE_IN_CODE = re.compile(r"(?=.*(?i:pass|pw|secret|token|key))[a-z]+(?:_[a
 _TYPE_OF_A_KEY = re.compile(r"[A-Z]\w*(?:Key|Token|Credentials?)")
 _CONSTANT = re.compile(r"[A-Z]+(?:_[A-Z\d]+)+")
 _TYPED_BY_A_PERSON = re.compile(r"[\d!@#$%^*+?]")
+_STATE_OR_TYPE = re.compile(  # what follows "password:" in a report, a form's rules or a declaration
+    r"[A-Z][a-z]+[A-Z]\w*|\w+(?:ed|ing|able)|(?i:ok(?:ay)?|(?:in)?(?:valid|correct)|wrong|(?:mis)?match|hidden|(?:un|re)?set"
+    r"|unknown|weak|strong|good|present|absent|blank|error|fail(?:ure)?|success|done|same|none|null|nil|undefined|prompt"
+    r"|str|bytes|bool(?:ean)?|int(?:eger)?|number|object|value|input|field|data|hash|mandatory|never|always)"
+)
+_GOES_ON_IN_CODE = re.compile(r"[,({\[]\s*\n[^\n]*\Z")  # as the line before an argument or a property does
+_NEARBY = 2000  # characters in which a variable would be set or used
 _JUDGED = 64  # characters of a value. Otherwise a long run of names would take time that grows with its square.
 
 
@@ -65,6 +72,7 @@ class Assignment(Struct, frozen=True, kw_only=True):
     has_scheme: bool  # such as `Bearer`
     is_quoted: bool
     is_whole_line: bool
+    is_only_text: bool  # it is quoted, or a lone word that nothing around it suggests to be a variable
 
     @property
     def is_flag(self) -> bool:
@@ -107,7 +115,17 @@ def read_assignment(text: str, name: str, after: re.Match[str]) -> Assignment | 
         has_scheme=bool(after["scheme"]),
         is_quoted=is_quoted,
         is_whole_line=is_whole_line,
+        is_only_text=is_quoted or (is_whole_line and not _may_be_a_variable(text, *value.span())),
     )
+
+
+def _may_be_a_variable(text: str, start: int, end: int) -> bool:
+    """A variable is set or used nearby, or stands among a call's arguments or an object's properties."""
+    if not text[start:end].isalpha():
+        return True
+    before, word = text[max(start - _NEARBY, 0) : start], re.escape(text[start:end])
+    uses = re.compile(rf"\b{word}(?:\s*=|[.(,)]|: )|[(,] ?{word}\b")
+    return bool(_GOES_ON_IN_CODE.search(before[-200:]) or uses.search(before) or uses.search(text, end, end + _NEARBY))
 
 
 def end_of_value(text: str, assignment: Assignment) -> int:
@@ -209,6 +227,10 @@ def _is_a_typed_password(assignment: Assignment) -> bool:
         return len(value) >= 4
     if link is Link.COMMA and not name.isupper():  # it is a list of names, and not `define("DB_PASSWORD", "...")`
         return False
+    if value.isalpha() and len(value) >= 4 and link in (Link.EQUALS, Link.FIELD) and names.is_password_name(name):
+        is_a_word = assignment.is_only_text and not _STATE_OR_TYPE.fullmatch(value)
+        if is_a_word and not names.speaks_of_a_password(value):
+            return True
     is_passphrase = is_literal and link is not Link.SPACE and name.isupper() and names.is_distinctive(value)
     return is_passphrase or (len(value) >= 6 and bool(_TYPED_BY_A_PERSON.search(value)))
 

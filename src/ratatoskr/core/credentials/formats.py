@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 from ratatoskr.core.credentials import names
-from ratatoskr.core.credentials.found import Credential, shifted
+from ratatoskr.core.credentials.found import Credential, Form, shifted
 
 _OTHER_WORDS = r"(?:[^|;&\n]|(?<=\\)\n){0,200}?"  # of the same command, which may go on in the next line
 _WORD = r"""(?:\\?["'](?P<quoted>[^"'\r\n\\]{1,200})\\?["']|(?P<bare>[^\s"'`;|&\\-][^\s"'`;|&\\]{0,200}+))"""
@@ -60,7 +60,7 @@ def in_formats(text: str, hints: Iterable[tuple[str, int]]) -> Iterator[Credenti
         if hint in _SECRET_KINDS:
             has_a_secret_object = True
         elif (match := _match(text, hint, start)) and match.lastgroup and _is_a_password(match[match.lastgroup]):
-            yield Credential(*match.span(match.lastgroup), match[match.lastgroup])
+            yield Credential(*match.span(match.lastgroup), match[match.lastgroup], Form.PASSWORD)
     if has_a_secret_object:
         yield from in_kubernetes_secrets(text)
 

@@ -21,7 +21,8 @@ PERCENT_ESCAPE = re.compile(
 class Form(Enum):
     KEY = auto()  # of a well-known shape, or a bearer token
     NAMED = auto()  # known by the name beside it
-    NUMBER = auto()  # the same, as a bare JSON number
+    PASSWORD = auto()  # a person may have chosen it, so it may be short
+    NUMBER = auto()  # a password as a bare JSON number
     BASIC = auto()  # `user:password` in base64
     COOKIE = auto()
     SIGNATURE = auto()  # good for one request only
@@ -34,6 +35,7 @@ class Credential(Struct, frozen=True, gc=False):
     end: int
     value: str
     form: Form = Form.NAMED
+    cover: str = ""  # what to write over it in a reply, where the usual cover would not decode
 
 
 Finder = Callable[[str], Iterable[Credential]]

@@ -93,6 +93,20 @@ class History(Generic[_T]):
         return short if lists and _has_independent_items(short.data) else ShortBody(body, [], [])
 
 
+class NewParts:
+    """For a search that keeps nothing of what it found."""
+
+    def __init__(self) -> None:
+        self._history: History[bool] = History()
+
+    def of(self, body: bytes) -> bytes:
+        """A request without the messages that an earlier one had."""
+        short = self._history.shortened(body)
+        for items in short.lists:
+            items.note = True
+        return short.data
+
+
 def _is_ordinary(path: tuple[str, ...]) -> bool:
     return all(secrecy_of(name) is Secrecy.NONE for name in path)
 

@@ -15,10 +15,11 @@ from ahocorasick_rs import BytesAhoCorasick, Implementation
 from ratatoskr.core.jsondiff import common_prefix_length
 
 LONGEST_SPELLING = 16 * 1024
+SHORTEST_KEY = 8  # a shorter value turns up by chance, even in an error or a log
 _START = 8  # so much of a value must be there for it to have begun, unless the text ends there
 _SHORT_ENDS = [slice(-size, None) for size in range(2, _START)]
 _PLAIN = re.compile(r"[\w.@-]*", re.ASCII)
-_SHORTEST_IN_BASE64 = 12
+_SHORTEST_ENCODED = 12
 _ENDING = 16  # only so much of each value goes in the automaton, which is built anew for each new value
 
 
@@ -33,11 +34,12 @@ def spellings(value: str) -> set[str]:
     return {value, quote(encoded, safe=""), quote(encoded), quote_plus(encoded), *once, *twice}
 
 
-def base64_spellings(value: str) -> set[str]:
-    """What `value` becomes inside base64. There are three ways, by how many bytes come before it."""
-    if len(value) < _SHORTEST_IN_BASE64:
+def _encodings(value: str) -> set[str]:
+    """What `value` becomes in hex and inside base64. Base64 has three ways, by how many bytes come before it."""
+    if len(value) < _SHORTEST_ENCODED:
         return set()
-    data, found = value.encode("utf-8", "replace"), set[str]()
+    data = value.encode("utf-8", "replace")
+    found = {data.hex(), data.hex().upper()}
     for before in range(3):
         # A character stands for six bits. One at either end that shares its bits with a neighbour is left out.
         own = base64.b64encode(bytes(before) + data).decode()[(before * 8 + 5) // 6 : (before + len(data)) * 8 // 6]
@@ -65,7 +67,7 @@ class KnownValues:
     def add(self, value: str) -> None:
         spelled = self._spellings.pop(value, None)
         if spelled is None and len(value) <= LONGEST_SPELLING:
-            spelled = [text.encode("utf-8", "replace") for text in spellings(value) | base64_spellings(value)]
+            spelled = [text.encode("utf-8", "replace") for text in spellings(value) | _encodings(value)]
             self._search = None
             self.longest, self._starts = max(self.longest, *map(len, spelled)), None
             self.version += 1

@@ -71,6 +71,7 @@ _STOCK_WORDS = (
 )
 _STOCK = re.compile(rf"(?:(?:{_STOCK_WORDS}|x++|1(?:23?4?5?6?7?8?9?0?)?)[-_ .]?){{1,8}}", re.IGNORECASE)
 _SAMPLE = re.compile(r"(?i:example|placeholder|redacted|x{6})|your|YOUR|Your[A-Z_-]")
+_SPEAKS_OF_A_PASSWORD = re.compile(r"(?i)passw|passphrase|passcode|pwd|_pass\b")
 _WORDS = re.compile(r"[A-Za-z]+(?:[-_ .][A-Za-z]+)*|\d+")
 _TOKEN = re.compile(r"[\w+/=.~:|-]+", re.ASCII)
 _RANDOM = re.compile(
@@ -175,6 +176,10 @@ def is_sample(value: str) -> bool:
 def is_generated(value: str) -> bool:
     """Whether `value` looks like a machine's random token, and not like a word or an identifier."""
     return len(value) >= 12 and bool(_TOKEN.fullmatch(value) and _RANDOM.search(value[:64])) and not is_stock(value)
+
+
+def speaks_of_a_password(text: str) -> bool:
+    return bool(_SPEAKS_OF_A_PASSWORD.search(text))
 
 
 def is_distinctive(value: str) -> bool:

@@ -37,7 +37,9 @@ _WORD_OR_CODE = re.compile(
     r"""(?:[A-Za-z]{0,11}|[a-z]{1,32}(?:[_.][a-z]{1,32}){1,8})[,;:.)"'\]]{0,3}\s|[\w.]{1,32}\([)"']"""
 )
 _KEY_IN_TWO_WORDS = ("api key", "secret key", "access key")
+_END_OF_A_WORD = re.compile(r"(?<!\\)[^\W_]\Z")  # and not of an escape, such as `\n`
 _LONGEST_USERINFO = 2048
+REACH_OF_A_NAME = 64  # characters after the word "password"
 
 _HINTS = (*FORMAT_HINTS, *names.NAME_HINTS, "code=", "@", " -u ", " --user ")
 _HINT_SEARCH = search_for(_HINTS)
@@ -94,7 +96,13 @@ def in_userinfo(text: str, start: int, *, any_user: bool) -> Iterator[Credential
         if user_is_a_token:
             yield Credential(*match.span(1), user)
         if not names.is_placeholder(password):
-            yield Credential(*match.span(2), password)
+            yield Credential(*match.span(2), password, Form.PASSWORD)
+
+
+def is_quoted_as_a_password(before: str, after: str) -> bool:
+    """Whether a known secret that is only a word is meant as one, between these two texts."""
+    is_a_whole_word = not (_END_OF_A_WORD.search(before[-2:]) or after[:1].isalnum())
+    return is_a_whole_word and names.speaks_of_a_password(before[-REACH_OF_A_NAME:])
 
 
 def is_secret_parameter(name: str, value: str) -> bool:
@@ -105,6 +113,8 @@ def is_secret_parameter(name: str, value: str) -> bool:
 def _form(name: str, scheme: str) -> Form:
     if scheme.lower().startswith("basic"):
         return Form.BASIC
+    if names.may_name_a_password(name):
+        return Form.PASSWORD
     return Form.SIGNATURE if _SIGNATURE_NAME.search(name) else Form.NAMED
 
 
@@ -152,7 +162,7 @@ def _in_cookies(text: str, name: str, after: re.Match[str], strictness: Strictne
 
 def _after_secret_name(text: str, name: str, after: re.Match[str], strictness: Strictness) -> Iterator[Credential]:
     is_harmless = strictness == Strictness.PROMPT and not name.isupper() and _WORD_OR_CODE.match(text, after.end())
-    if is_harmless:  # most names in source code end here, which saves the slower judgement
+    if is_harmless and not names.is_password_name(name):  # most names in source code end here, which saves time
         return
     assignment, scheme = read_assignment(text, name, after), after["scheme"] or ""
     if assignment and _is_secret(assignment, strictness):

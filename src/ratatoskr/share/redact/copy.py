@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from ratatoskr.analysis.check.checker import Checker
 from ratatoskr.core import jsontext, units
-from ratatoskr.core.credentials.history import History
+from ratatoskr.core.credentials.history import NewParts
 from ratatoskr.core.credentials.known import spellings
 from ratatoskr.core.credentials.names import is_generated
 from ratatoskr.core.errors import RatatoskrError, cannot
@@ -135,9 +135,9 @@ def _structure(timeline: Timeline) -> set[str]:
     """The values that the reading depends on, whatever field they are in."""
     words = set(re.findall(r'"([\w.:-]+)"', timeline.reader.header.profile_source))
     words.update(tool.name for _, tools in timeline.inventory for tool in tools)
-    history: History[bool] = History()
+    new_parts = NewParts()
     for turn in timeline.turns:
-        found = timeline.chooser.parse_request(turn.request.record.url, _new_in(turn.request.body(), history))
+        found = timeline.chooser.parse_request(turn.request.record.url, new_parts.of(turn.request.body()))
         words.update(tool.name for tool in (found[1].tools if found else ()))
         for stamped in (turn.phases, turn.finish, turn.model, *(s for c in turn.calls() for s in (c.id, c.name))):
             words.update(word for _, word in stamped)
@@ -268,14 +268,6 @@ def _verify_bytes(copy: Timeline, secrets: list[Secret]) -> None:
             raise _still_there(written[found[0][0]][1], where)
 
 
-def _new_in(body: bytes, history: History[bool]) -> bytes:
-    """A request without the messages that an earlier one had."""
-    short = history.shortened(body)
-    for items in short.lists:
-        items.note = True
-    return short.data
-
-
 def _texts_asked(copy: Timeline, url: str, body: bytes) -> jsontext.Json:
     if found := copy.chooser.parse_request(url, body):
         return [found[1].system, *(message.text for message in found[1].messages)]
@@ -283,11 +275,11 @@ def _texts_asked(copy: Timeline, url: str, body: bytes) -> jsontext.Json:
 
 
 def _assembled(copy: Timeline) -> Iterator[tuple[str, str]]:
-    history: History[bool] = History()
+    new_parts = NewParts()
     for turn in copy.turns:
         view = turn.view(copy.last)
         calls = [[call.arguments, call.result] for call in view.tool_calls + view.vendor_tool_calls]
-        asked = _texts_asked(copy, turn.request.record.url, _new_in(turn.request.body(), history))
+        asked = _texts_asked(copy, turn.request.record.url, new_parts.of(turn.request.body()))
         said = [view.text, view.thinking, view.refusal, view.other_choices, view.error and view.error.message]
         for _, value in leaves([said, calls, asked]):
             if isinstance(value, str):
@@ -296,13 +288,13 @@ def _assembled(copy: Timeline) -> Iterator[tuple[str, str]]:
 
 def _stored(copy: Timeline) -> Iterator[tuple[str, bytes]]:
     yield "the file's header", jsontext.dumps(copy.reader.header).encode()
-    history: History[bool] = History()
+    new_parts = NewParts()
     for record in join_large(copy.reader.records_again()):
         if isinstance(record, Chunk):
             yield f"the body of stream {record.stream}", record.data
             continue
         if isinstance(record, Request | RequestChunk):
-            record = with_body(record, _new_in(body_of(record), history))
+            record = with_body(record, new_parts.of(body_of(record)))
         if isinstance(record, Request | RequestChunk | Sent):
             yield f"the request of stream {record.stream}", body_of(record)
         yield "a request, header or note", msgspec.msgpack.encode(record)

@@ -10,6 +10,7 @@ from ratatoskr.core.credentials.documents import JsonSearch
 from ratatoskr.core.credentials.found import PERCENT_ESCAPE, Credential, Form
 from ratatoskr.core.credentials.names import MASK_PATTERN, is_secret_name
 from ratatoskr.dialects.vendors import ACCOUNT_HEADERS
+from ratatoskr.recording.tokens import TOKEN_DETAILS, TOKEN_NUMBERS
 from ratatoskr.share.redact.secrets import CREDENTIAL, EMAIL, KEY, Secret, Secrets, cut_address_start, is_a_value
 from ratatoskr.share.redact.views import EditableText, Field, Subtext, fields, has_json, stand_in_for, unescaped
 
@@ -17,9 +18,6 @@ _SCREENED_TOGETHER = 64
 _MOST_CACHED = 16_000_000  # characters
 _MOST_HARMLESS, _LONGEST_HARMLESS = 4096, 256
 _DEEPEST = 6  # layers of JSON within JSON
-# The same text once more, as tokens, their ids or their bytes.
-_TOKEN_NUMBERS = {"bytes", "context", "tokens", "token_ids", "prompt_token_ids"}
-_TOKEN_DETAILS = {"logprobs", "top_logprobs", "logprobsResult", "completion_probabilities"}
 _STRUCTURAL_NAME = re.compile(
     r"(?:^|_)(?:type|role|id|object|model|status|state|event|kind|phase|op|method|jsonrpc|reason|tier|version"
     r"|fingerprint|format|at|timestamp|required)$|[a-z](?:Id|Reason|Type|Version)$"
@@ -208,9 +206,9 @@ def _layers(view: EditableText) -> list[EditableText]:
 
 
 def _spells_tokens(field: Field) -> bool:
-    in_details = not _TOKEN_DETAILS.isdisjoint(field.path)
+    in_details = not TOKEN_DETAILS.isdisjoint(field.path)
     if field.kind == "bare":
-        return (field.in_list and field.name in _TOKEN_NUMBERS) or (in_details and field.name.lower().endswith("id"))
+        return (field.in_list and field.name in TOKEN_NUMBERS) or (in_details and field.name.lower().endswith("id"))
     return field.kind == "string" and in_details
 
 

@@ -8,7 +8,8 @@ from msgspec import Struct
 
 from ratatoskr.core.credentials import names
 from ratatoskr.core.credentials.detector import MASK, keys_in_environment
-from ratatoskr.core.credentials.found import Form
+from ratatoskr.core.credentials.encoded import in_encoded
+from ratatoskr.core.credentials.found import Credential, Form
 from ratatoskr.core.credentials.known import KnownStarts
 from ratatoskr.core.credentials.text import Strictness, in_text, in_value
 from ratatoskr.core.errors import RatatoskrError
@@ -16,7 +17,7 @@ from ratatoskr.core.jsondiff import common_prefix_length
 from ratatoskr.dialects.vendors import ACCOUNT_HEADERS
 from ratatoskr.share.redact.views import stand_in_for
 
-KEY, CREDENTIAL, EMAIL, ACCOUNT = "key", "credential", "e-mail address", "account id"
+KEY, CREDENTIAL, EMAIL, ACCOUNT, ENCODED = "key", "credential", "e-mail address", "account id", "encoded value"
 
 # Letters of scripts that are written without spaces would pull a whole sentence into the address.
 _LETTER = r"A-Za-z0-9\u00c0-\u052f"
@@ -78,6 +79,12 @@ class Secrets:
             yield credential.start, credential.end, KEY if credential.form is Form.KEY else CREDENTIAL
         if "@" in text:
             yield from _addresses(text, password_ends={credential.end for credential in credentials})
+        yield from ((found.start, found.end, ENCODED) for found in in_encoded(text, self._in_decoded))
+
+    def _in_decoded(self, text: str) -> Iterator[Credential]:
+        for start, end, kind in self.detect(text):
+            self.matched.add(kind)
+            yield Credential(start, end, text[start:end])
 
     def learn(self, value: str, kind: str) -> Secret:
         self.matched.add(kind)

@@ -18,6 +18,7 @@ from ratatoskr.core.pointer import child_pointer, steps_of, without_matches
 from ratatoskr.core.resent import ResentJson, ResentList
 from ratatoskr.core.worddiff import WORD, Edit, Segment, item_edits, segments_of, word_edits
 from ratatoskr.dialects import jsonrpc
+from ratatoskr.recording import tokens
 from ratatoskr.timeline.comparison import ids
 from ratatoskr.timeline.comparison.clock import clock_at
 from ratatoskr.timeline.comparison.masks import credential_at
@@ -176,7 +177,9 @@ class Comparer:
         if isinstance(before, dict) and isinstance(after, dict):
             self._walk_objects(before, after, where, result)
         elif isinstance(before, list) and isinstance(after, list):
-            self._walk_lists(before, after, where, result)
+            self._walk_lists(
+                before, tokens.covered(after) if tokens.is_covered(where, before) else after, where, result
+            )
         elif before != after or isinstance(before, bool) != isinstance(after, bool):
             self._judge(before, after, where or "body", result)
 
