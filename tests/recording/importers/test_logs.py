@@ -1,7 +1,11 @@
 """Logs of an SDK, a gateway and an MCP client keep their requests and statuses."""
 
 import json
+import random
 
+import pytest
+
+from ratatoskr import RatatoskrError
 from tests.dialects.logs.support import Opened
 from tests.dialects.samples import DONE, chunk, framed
 from tests.recording.importers.support import Imported
@@ -62,3 +66,37 @@ def test_an_mcp_clients_log():
     log = Opened(text)
     assert (log.column("status"), log.calls, log.serious) == (["done", "done"], [("tide", {}, "14:10")], [])
     assert Opened(text[:-20]).serious == []  # the logger cut the response short, and the server is not to blame
+
+
+def logged_reply(reply_id, *words):
+    chunks = [chunk(role="assistant"), *(chunk(content=word) for word in words), chunk("stop")]
+    return [*(f"data: {json.dumps(event | {'id': reply_id})}" for event in chunks), "data: [DONE]"]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_replies_that_were_logged_at_the_same_time_are_told_apart(seed):
+    replies = [logged_reply("a", "It ", "is ", "cold."), logged_reply("b", "No", ", ", "warm."), logged_reply("c", "?")]
+    order = [reply for reply in replies for _ in reply[2:]]
+    random.Random(seed).shuffle(order)
+    requests = [json.dumps(REQUEST | {"user": name}) for name in ("ann", "bo", "cy")]
+    log = Opened(logged(*requests, *(reply.pop(0) for reply in [*replies, *replies, *order])))
+    assert [(turn.text, turn.status, turn.prompt) for turn in log.turns if turn.text] == [
+        (text, "done", None) for text in ("It is cold.", "No, warm.", "?")
+    ]
+    assert log.serious == []
+
+
+def test_a_server_that_gives_every_reply_one_id_keeps_its_turns():
+    log = Opened(logged(*(line for word in "ab" for line in [json.dumps(REQUEST), *logged_reply("x", word)[:-1]])))
+    assert (log.column("text"), log.column("prompt")) == (["a", "b"], ["Cold?"] * 2)
+
+
+def test_overlapping_replies_with_no_ids_are_refused_by_name():
+    events = [
+        {"type": "message_start", "message": {"id": "m", "model": "elm", "role": "assistant", "content": []}},
+        {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
+        {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "Cold"}},
+        {"type": "message_stop"},
+    ]
+    with pytest.raises(RatatoskrError, match="logged at the same time"):
+        Opened(logged(*map(json.dumps, [*events[:2], *events, *events[2:]])))
