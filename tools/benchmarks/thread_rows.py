@@ -37,7 +37,7 @@ def checking(folder):
 def overview(folder):
     """The first paint of the Run pane once 10,000 turns in 1,000 threads are indexed, and the same for 100,000."""
     figures, usual = {}, gc.get_threshold()
-    gc.set_threshold(20_000)  # as every command does
+    gc.set_threshold(20_000, 100)  # as every command does
     for count in (1000, 10_000):
         with RecordingReader.open(_interleaved(folder, count)) as reader:
             player, start = Player(Indexer(reader)), time.process_time()

@@ -98,7 +98,7 @@ def build_app(only: str | None = None) -> typer.Typer:
 
 
 def main() -> None:
-    gc.set_threshold(20_000)  # a timeline only grows, so frequent searches for garbage find none
+    gc.set_threshold(20_000, 100)  # a timeline only grows, so frequent searches for garbage find none
     atexit.register(gc.freeze)  # or Python takes the timeline apart, object by object, before it exits
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, TextIOWrapper):  # JSON, CSV and profiles are UTF-8, whatever the locale

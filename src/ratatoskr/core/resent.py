@@ -24,6 +24,7 @@ import re
 from array import array
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from itertools import count
 from typing import Any, Generic, TypeVar, cast
@@ -42,13 +43,15 @@ _MEMORY = 16 * MIB
 _SHARE_NOT_COPIED = 0.9  # of a body
 _COST_OF_AN_ITEM = 256  # beside its bytes, as counted towards the memory
 _DEEPEST_LIST = 3  # objects around it, as in /request/toolConfig/tools
+_FIRST_REACH = 2048  # bytes in which a value is expected to end
+_LONGEST_END_OF_A_NUMBER = 2  # `1e-7` that is cut to `1e-` still reads as a number
 
 _SPACE = r"[ \t\r\n]*+"
-_START_OF_OBJECT = re.compile(rf'{_SPACE}\{{(?={_SPACE}")')
-_START_OF_LIST = re.compile(rf"\[{_SPACE}(?=\{{)")
-_KEY = re.compile(rf'{_SPACE}("{jsontext.STRING_CONTENT}"){_SPACE}:{_SPACE}')
-_AFTER_MEMBER = re.compile(rf"{_SPACE}([,}}])")
-_AFTER_ITEM = re.compile(rf"{_SPACE}(?:,{_SPACE}|(\]))")
+_START_OF_OBJECT = re.compile(rf'{_SPACE}\{{(?={_SPACE}")'.encode())
+_START_OF_LIST = re.compile(rf"\[{_SPACE}(?=\{{)".encode())
+_KEY = re.compile(rf'{_SPACE}("{jsontext.STRING_CONTENT}"){_SPACE}:{_SPACE}'.encode())
+_AFTER_MEMBER = re.compile(rf"{_SPACE}([,}}])".encode())
+_AFTER_ITEM = re.compile(rf"{_SPACE}(?:,{_SPACE}|(\]))".encode())
 _scan_value = json.JSONDecoder().raw_decode
 
 
@@ -123,10 +126,9 @@ class ResentItems(Generic[_T]):
         """
         if len(body) < SMALLEST_BODY:
             return []
-        text = body.decode("latin-1")  # so that an offset in the text is an offset in the bytes
         cuts: list[_Cut[_T]] = []
         try:
-            self._walk_object(body, text, _expect(_START_OF_OBJECT, text, 0).end(), (), cuts)
+            self._walk_object(body, _expect(_START_OF_OBJECT, body, 0).end(), (), cuts)
         except (ValueError, RecursionError):
             return []
         for cut in cuts:
@@ -135,35 +137,35 @@ class ResentItems(Generic[_T]):
             self._forget_oldest()
         return [(cut.items, cut.stretches) for cut in cuts]
 
-    def _walk_object(self, body: bytes, text: str, at: int, path: tuple[str, ...], cuts: list[_Cut[_T]]) -> int:
+    def _walk_object(self, body: bytes, at: int, path: tuple[str, ...], cuts: list[_Cut[_T]]) -> int:
         """Add the lists of the object whose first key is at `at` to `cuts`, and return where the object ends."""
         keys: set[str] = set()
         while True:
-            member = _expect(_KEY, text, at)
+            member = _expect(_KEY, body, at)
             key, at = _key_of(member[1]), member.end()
             if key in keys:
                 raise ValueError("a path would name two values")
             keys.add(key)
-            if opening := _START_OF_LIST.match(text, at):
+            if opening := _START_OF_LIST.match(body, at):
                 cut: _Cut[_T] = _Cut(ItemList((*path, key), opening.end()))
-                at = self._cut_list(body, text, cut)
+                at = self._cut_list(body, cut)
                 if cut.items.end - cut.items.start >= _SMALLEST_LIST:
                     cut.items._data = part_to_keep(body, cut.items.start, cut.items.end)
                     cuts.append(cut)
-            elif len(path) + 1 < _DEEPEST_LIST and (opening := _START_OF_OBJECT.match(text, at)):
-                at = self._walk_object(body, text, opening.end(), (*path, key), cuts)
+            elif len(path) + 1 < _DEEPEST_LIST and (opening := _START_OF_OBJECT.match(body, at)):
+                at = self._walk_object(body, opening.end(), (*path, key), cuts)
             else:
-                at = _scan_value(text, at)[1]
-            after = _expect(_AFTER_MEMBER, text, at)
+                at = _end_of_value(body, at)
+            after = _expect(_AFTER_MEMBER, body, at)
             at = after.end()
-            if after[1] == "}":
+            if after[1] == b"}":
                 return at
 
-    def _cut_list(self, body: bytes, text: str, cut: _Cut[_T]) -> int:
+    def _cut_list(self, body: bytes, cut: _Cut[_T]) -> int:
         """Fill in `cut`, and return the offset after the list's closing bracket."""
         items, stretches, at = cut.items, cut.stretches, cut.items.start
         while True:
-            end = _scan_value(text, at)[1]
+            end = _end_of_value(body, at)
             item_hash = hash(body[at:end])
             cut.scanned.append(len(items))
             if resent := self._add_resent(body, at, end, item_hash, cut):
@@ -175,7 +177,7 @@ class ResentItems(Generic[_T]):
                     stretches.append(Stretch(at, end, count=0))
                 stretches[-1].end = end
                 stretches[-1].count += 1
-            after = _expect(_AFTER_ITEM, text, stretches[-1].end)
+            after = _expect(_AFTER_ITEM, body, stretches[-1].end)
             at = after.end()
             if after[1]:
                 return at
@@ -230,12 +232,24 @@ def part_to_keep(body: bytes, start: int, end: int) -> memoryview:
 
 
 @lru_cache(256)
-def _key_of(quoted: str) -> str:
-    return cast(str, jsontext.loads(quoted.encode("latin-1")))
+def _key_of(quoted: bytes) -> str:
+    return cast(str, jsontext.loads(quoted))
 
 
-def _expect(pattern: re.Pattern[str], text: str, at: int) -> re.Match[str]:
-    if found := pattern.match(text, at):
+def _end_of_value(body: bytes, start: int) -> int:
+    """Only the bytes near the value are decoded, since most of a body is never scanned."""
+    size = _FIRST_REACH
+    while start + size < len(body):
+        with suppress(json.JSONDecodeError):
+            end = _scan_value(body[start : start + size].decode("latin-1"))[1]
+            if end < size - _LONGEST_END_OF_A_NUMBER:
+                return start + end
+        size *= 8
+    return start + _scan_value(body[start:].decode("latin-1"))[1]
+
+
+def _expect(pattern: re.Pattern[bytes], body: bytes, at: int) -> re.Match[bytes]:
+    if found := pattern.match(body, at):
         return found
     raise ValueError(f"not JSON at byte {at}")
 

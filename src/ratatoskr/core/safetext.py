@@ -21,6 +21,8 @@ def _stand_in(match: re.Match[str]) -> str:
 
 def _replace_unsafe(replacement: Callable[[re.Match[str]], str], text: str) -> str:
     """Most text is safe and nearly all ASCII. Taking that out first is several times as fast as searching it."""
+    if len(text) <= _SHORT and text.isprintable():
+        return text
     if len(text) > _SHORT:
         rest = text.encode("utf-8", "surrogatepass").translate(None, _SAFE_ASCII).decode("utf-8", "surrogatepass")
         if not _UNSAFE.search(rest):

@@ -11,12 +11,12 @@ _CONVERSATION_FIELDS = pooled(lambda vendor: vendor.conversation_fields)
 _LABEL_FIELDS = pooled(lambda vendor: vendor.label_fields)
 _USER_LABEL = re.compile(r"(?i)(user|customer|tenant)([-_]?(id|name))?$")
 _CONVERSATION_LABEL = re.compile(r"(?i)(session|conversation|thread|chat)([-_]?id)?$")
-_USER_HEADER = re.compile(r"(?i)(user|customer|tenant)-id$")
+_USER_HEADERS = ("user-id", "customer-id", "tenant-id")  # how their names end
 
 
 def user_named(parameters: JsonObject, headers: Headers) -> tuple[str, ...]:
     """Return the names by which a request says on whose behalf it is sent. Most requests have none."""
-    in_headers = (value for name, value in headers if _USER_HEADER.search(name))
+    in_headers = [value for name, value in headers if name.lower().endswith(_USER_HEADERS)]
     return tuple(sorted({*_names(parameters, _USER_FIELDS, _USER_LABEL), *in_headers}))
 
 
@@ -35,7 +35,7 @@ def trace_named(headers: Headers) -> tuple[str, ...]:
 
 
 def _names(parameters: JsonObject, fields: tuple[str, ...], label: re.Pattern[str]) -> list[str]:
-    values = list(map(parameters.get, fields))
+    values = [parameters[field] for field in parameters.keys() & fields]
     for field in parameters.keys() & _LABEL_FIELDS:
         values += [value for name, value in as_object(parameters[field]).items() if label.search(name)]
     return [str(value) for value in values if value and isinstance(value, str | int)]

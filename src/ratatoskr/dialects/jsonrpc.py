@@ -24,8 +24,8 @@ def is_rpc(value: JsonObject) -> bool:
 
 
 def may_be_rpc(body: bytes) -> bool:
-    """Tell without parsing whether a body could be JSON-RPC."""
-    return b'"jsonrpc"' in body
+    """Tell without parsing whether a body could be JSON-RPC. All members but one are short, and so near its ends."""
+    return b'"jsonrpc"' in body[:1024] + body[-1024:]
 
 
 def is_response(value: JsonObject) -> bool:

@@ -161,6 +161,8 @@ class ReplyReader:
 
     def facts_in(self, item: Item) -> Iterable[Fact]:
         """Parse an event, and hand it to the method for its kind."""
+        if item.data == DONE:
+            return self.done_marker()
         try:
             value = jsontext.loads_strict(item.data)
         except ValueError:

@@ -32,7 +32,8 @@ _NUMBER = re.compile(rb"\d+")
 _MOST_TEXTS = 128  # at once, in one stream
 _MOST_COLUMNS = 32  # that are joined, of one event
 _MOST_WITH_ONE_KEY = 2
-_LAYOUTS_KEPT = 4
+_LAYOUTS_KEPT = 8
+_LINES_OF_A_SHORT_REPLY = 64
 _MOST_LINES_AT_ONCE = 4096
 _QUOTE_MARK = ord('"')  # bytes are searched for a number several times faster than for bytes
 # These stand in for two escapes while lines are cut at their quotes. JSON cannot hold them.
@@ -213,12 +214,20 @@ class _Layout:
         return middles, cells
 
 
-class DeltaJoiner:
-    """Joins the deltas of one stream. `texts` holds those that grew most recently."""
+Layouts: TypeAlias = list[_Layout]  # the one that fitted last is first
 
-    def __init__(self) -> None:
+
+class DeltaJoiner:
+    """Joins the deltas of one stream. `texts` holds those that grew most recently.
+
+    Learning the layouts takes longer than reading a short reply, so the streams of a run may start with `shared` ones.
+    A long stream goes on to learn its own, which are quicker because its id does not vary in them.
+    """
+
+    def __init__(self, shared: Layouts | None = None) -> None:
         self.texts: dict[tuple[object, ...], JoinedText] = {}
-        self._layouts: list[_Layout] = []  # the one that fitted last is first
+        self._layouts = [] if shared is None else shared
+        self._lines_left_to_share = 0 if shared is None else _LINES_OF_A_SHORT_REPLY
         self._stride = 1  # how many lines to try at once; it grows while they fit
 
     def read(self, data: bytes, offset: int) -> Batch:
@@ -242,6 +251,9 @@ class DeltaJoiner:
                 self._take(batch, layout, cells, range(quote, quote + layout.width * len(some), layout.width))
             at, quote = at + len(some), quote + layout.width * len(some)
             self._stride = min(self._stride * 4, _MOST_LINES_AT_ONCE)
+            if 0 < self._lines_left_to_share <= len(some):
+                self._layouts, self._stride = [], 1
+            self._lines_left_to_share -= len(some)
         batch.sample = b"\n".join([*sample, b""])
         if _PLAIN_DATA.search(batch.sample) and (plain := list(_PLAIN_DATA.finditer(batch.blanked))):
             starts = [offset + match.start(1) for match in plain]
@@ -255,7 +267,7 @@ class DeltaJoiner:
                 if index:
                     self._layouts.insert(0, self._layouts.pop(index))
                 return found[1]
-        self._layouts = [_Layout(line, self._layouts), *self._layouts[: _LAYOUTS_KEPT - 1]]
+        self._layouts[:] = [_Layout(line, self._layouts), *self._layouts[: _LAYOUTS_KEPT - 1]]
         return self._layouts[0].own_cells
 
     def _take(self, batch: Batch, layout: _Layout, cells: list[bytes], first_quotes: range) -> None:

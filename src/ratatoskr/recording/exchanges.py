@@ -6,7 +6,7 @@ resends its whole history in every request. The timeline, the stub and `cat` all
 """
 
 from array import array
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Generic, TypeVar
@@ -99,15 +99,18 @@ class Exchange(Struct, eq=False):
         for number in range(max(bisect_right(offsets, start) - 1, 0), len(offsets)):
             if end is not None and offsets[number] >= end:
                 return
-            chunk = self._store.at(self._chunk_addresses[number])
-            assert isinstance(chunk, Chunk)
+            chunk = self._chunk(number)
             yield chunk if chunk.offset == offsets[number] else replace(chunk, offset=offsets[number])
 
     def body(self, start: int = 0, end: int | None = None) -> bytes:
-        stop = self.size if end is None else end
-        return b"".join(
-            chunk.data[max(start - chunk.offset, 0) : stop - chunk.offset] for chunk in self.chunks(start, stop)
-        )
+        stop, offsets = self.size if end is None else end, self._chunk_offsets
+        numbers = range(max(bisect_right(offsets, start) - 1, 0), bisect_left(offsets, stop))
+        return b"".join([self._chunk(n).data[max(start - offsets[n], 0) : stop - offsets[n]] for n in numbers])
+
+    def _chunk(self, number: int) -> Chunk:
+        chunk = self._store.at(self._chunk_addresses[number])
+        assert isinstance(chunk, Chunk)
+        return chunk
 
     def splits(self, start: int, end: int) -> list[tuple[int, int | None]]:
         """The offset and time of each piece of the body that begins inside the span."""

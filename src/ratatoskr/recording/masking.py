@@ -27,8 +27,9 @@ import base64
 import hashlib
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain, starmap
 from typing import Any
 
 from msgspec import Struct
@@ -68,6 +69,7 @@ _TO_THE_LAST_BREAK = re.compile(rb'.*(?=,\s*")|.*[\s&]', re.DOTALL)
 _BEFORE_A_VALUE = re.compile(rb'(?:"\s*:\s*"|=|/|^|^\w+ )\Z')
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _CONTEXT_OF_A_LINE = 256  # characters
+_MOST_RECENT, _LONGEST_RECENT = 512, 4096  # texts, and characters of one
 _STALL_MICROSECONDS = 500_000
 _SHORTEST_PASSWORD, _SHORTEST_COOKIE = 4, 16  # to be masked by value
 _MOST_KEYS, _MOST_COOKIES = 128, 32  # counted apart, since a proxy may see a fresh cookie on every request
@@ -147,15 +149,18 @@ class Masker:
         self._uploads: dict[int, _Upload] = {}
         self._replies: dict[int, _Reply] = {}
         self._last_output: dict[str, str] = {}  # by where it went
+        # Most requests of a run have the same headers and stack. Each result holds until something is learnt.
+        self._recent: dict[Hashable, str] = {}
         self.expect(expected)
 
     def expect(self, keys: Iterable[str]) -> None:
         for key in filter(names.is_generated, keys):
-            self._keys.add(key)
+            self._add_known(self._keys, key)
 
     def learn(self, secret: str) -> None:
         """Mask a key that the user gave, whatever header or field it goes in."""
         self._user_keys.add(secret)
+        self._recent.clear()
         self._mask(Credential(0, 0, secret))
 
     def records(self, record: Record) -> list[Record]:
@@ -167,7 +172,7 @@ class Masker:
                 return self._request(record)
             case RequestChunk():
                 data, notes = self._body_so_far(record, record.data, record.more)
-                return [replace(record, data=data), *notes]
+                return [replace(record, data=data), *notes] if data or not record.more else [*notes]
             case Output():
                 return [replace(record, text=self._output(record))]
             case Response():
@@ -218,14 +223,29 @@ class Masker:
         return self.url(text) if field == "variables" else self.text(text)
 
     def headers(self, headers: Headers) -> Headers:
-        found = [self._learn_all(in_header(name, value)) for name, value in headers]
-        return [(name, self._masked(value, own)) for (name, value), own in zip(headers, found, strict=True)]
+        self._learn_from(headers)
+        return [(header[0], self._recent.get(header) or self._header(*header)) for header in headers]
+
+    def _learn_from(self, headers: Headers) -> None:
+        self._learn_all(chain.from_iterable(starmap(in_header, headers)))
+
+    def _header(self, name: str, value: str) -> str:
+        return self._remember((name, value), self._masked(value, in_header(name, value)))
 
     def url(self, url: str) -> str:
-        return self._masked(url, in_url(url))
+        return self._recent.get((url,)) or self._remember((url,), self._masked(url, in_url(url)))
+
+    def _remember(self, key: Hashable, masked: str) -> str:
+        if len(self._recent) >= _MOST_RECENT:
+            self._recent.clear()
+        if len(masked) <= _LONGEST_RECENT:
+            self._recent[key] = masked
+        return masked
 
     def body(self, body: bytes) -> bytes:
         """Mask a request body or a socket message. Every other byte stays as it is."""
+        if not body:
+            return body
         short = self._history.shortened(body)
         text = short.data.decode("utf-8", "surrogateescape")
         found = self._learn_all(credential for part in short.resent for credential in part.carry(part.note.by_place))
@@ -249,14 +269,17 @@ class Masker:
 
     def text(self, text: str) -> str:
         """Mask an error or a log line. This guesses more freely, since a wrong guess spoils little there."""
+        if not text or text in self._recent:
+            return self._recent.get(text, text)
         if "\x1b[" in text:  # a logger may colour a name and its value apart
             self._learn_all(in_log(_COLOUR.sub("", text)))
-        return self._masked(text, self._in_log(text), is_request=False)
+        return self._remember(text, self._masked(text, self._in_log(text), is_request=False))
 
     def source(self, profile: str) -> str:
         """Mask a profile's text. Only known values are masked: its `{key}` placeholders must still parse."""
         for name, value in _TOML_PAIR.findall(profile):
             if names.is_secret_field(name, value):
+                self._recent.clear()
                 self._user_keys.update(credential.value for credential in self._learn_all(in_value(name, value)))
         return self._masked(profile, (), is_request=False)
 
@@ -277,8 +300,8 @@ class Masker:
         return self._with_masks(data, spans, is_request=False, skip=start).decode("utf-8", "replace")
 
     def _request(self, request: Request) -> list[Record]:
-        self.headers(request.headers)  # each part may hold what only another shows to be secret
-        self.url(request.url)
+        self._learn_from(request.headers)  # each part may hold what only another shows to be secret
+        self._learn_all(in_url(request.url))
         self._replies[request.stream] = _Reply(request.stream, self.search_for(request))
         self._uploads[request.stream] = _Upload(request.headers, bytearray())
         body, notes = self._body_so_far(request, request.body, request.more)
@@ -349,15 +372,20 @@ class Masker:
         shortest = _SHORTEST_PASSWORD if form is Form.PASSWORD else SHORTEST_KEY
         if form is Form.COOKIE:
             if len(value) >= _SHORTEST_COOKIE and names.is_generated(value):
-                self._cookies.add(value)
+                self._add_known(self._cookies, value)
         elif form is not Form.SIGNATURE and len(value) >= shortest:
             if not names.is_stock(value):
-                self._keys.add(value)
+                self._add_known(self._keys, value)
             if form is Form.BASIC:
                 with suppress(ValueError):
                     user, _, password = base64.b64decode(value).decode().partition(":")
                     self._mask(Credential(0, 0, password or user))
         return f'"{label}"' if form is Form.NUMBER else label
+
+    def _add_known(self, known: KnownValues, value: str) -> None:
+        if value not in known:
+            self._recent.clear()
+        known.add(value)
 
     def _masked(self, text: str, found: Iterable[Credential], *, is_request: bool = True) -> str:
         data, found = text.encode("utf-8", "replace"), list(found)

@@ -35,7 +35,7 @@ from ratatoskr.core.wire.eventstream import EVENT_STREAM_TYPE
 from ratatoskr.core.wire.headers import header_list, header_value
 from ratatoskr.recording import tokens
 from ratatoskr.recording.covers import Place, RecentFrames, cover
-from ratatoskr.recording.deltas import DeltaJoiner, JoinedText, Span
+from ratatoskr.recording.deltas import DeltaJoiner, JoinedText, Layouts, Span
 from ratatoskr.recording.reply_secrets import ReplySecrets, in_event, in_login, in_prose, in_raw_http, in_refusal
 
 _Form: TypeAlias = Literal["undecided", "document", "undecoded", "lines", "frames", "messages"]
@@ -84,6 +84,7 @@ class Learnt(Struct):
     known: Sequence[KnownValues]
     learn: Callable[[Credential], object]
     contexts: tokens.CoveredContexts = field(default_factory=tokens.CoveredContexts)
+    layouts: Layouts = []
     text_ends: deque[bytes] = field(default_factory=lambda: deque(maxlen=_ENDS_KEPT))
 
 
@@ -106,7 +107,7 @@ class ReplySearch:
         self._response = Response(None, request.stream, 200)
         self._sniffer: BodyParser | None = None
         self._secrets = ReplySecrets(learnt.known, learnt.learn)
-        self._joiner = DeltaJoiner()
+        self._joiner = DeltaJoiner(learnt.layouts)
         self._frames = RecentFrames()
         self._tokens = tokens.RecentTokens(learnt.contexts)
         self._held = bytearray()  # the end of the body, which has not been searched in full
@@ -144,7 +145,7 @@ class ReplySearch:
     def take_request_body(self, body: bytes) -> None:
         """`body` has been masked."""
         self._request_body = body
-        if _is_rpc(body[:128] + body[-128:]) or (self._is_for_a_tool and not _ASKS_A_MODEL.search(body)):
+        if _is_rpc(body) or (self._is_for_a_tool and not _ASKS_A_MODEL.search(body)):
             self._may_be_models = False
 
     def take_response(self, response: Response) -> None:

@@ -22,7 +22,7 @@ from ratatoskr.core.records import Level
 
 _HEADER_LINE = re.compile(r"(?m)^([\w-]{1,100})[ \t]*:[ \t]*([^\r\n]+)")
 _DATA_FIELD = re.compile(r"\s*(?:data:\s*)?")
-_MODELS_TOKEN = re.compile(r'"token"\s*:\s*"\Z')
+_MODELS_TOKEN = re.compile(r'"(?:decoded_)?token"\s*:\s*"\Z')
 _ESCAPED_ASCII = re.compile(r"\\u00[2-7]")  # Go and .NET write & and + this way
 _NAME_AND_START = re.compile(
     r"(?i:key|token|secret|passw[a-z]+|bearer)[\\\"'`*]{0,3}[ =:]{1,4}[\\\"'`*]{0,3}[\w-]*\d\S*\Z"
@@ -190,6 +190,6 @@ def _likely(detect: Finder, text: str, *, short_ones: bool, is_whole: bool = Fal
 
 def _is_a_sample(credential: Credential, text: str) -> bool:
     value = credential.value
-    if _MODELS_TOKEN.search(text, max(credential.start - 16, 0), credential.start):  # as in a list of probabilities
+    if _MODELS_TOKEN.search(text, max(credential.start - 24, 0), credential.start):  # as in a list of probabilities
         return not names.is_generated(value) or names.is_sample(value)
     return names.is_placeholder(value) or names.is_stock(value) or names.is_sample(value)

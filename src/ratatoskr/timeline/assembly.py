@@ -37,6 +37,7 @@ _MAX_ERROR_CHARACTERS = 4000
 _ACCEPTED = 202
 _NOT_OFFERED = (400, 404, 405, 406, 415, 422, 501)  # how a server answers a probe that it does not know
 _FIRST_ERROR = 400
+_FACTS_OF_AN_OUTCOME = {facts.Finish, facts.End, Error, Finding, facts.RepliesHere, facts.Relayed}
 _CLEAN = ("complete", "unknown")
 
 
@@ -217,7 +218,7 @@ class Assembler:
     def _detect(self, item: Item, position: int) -> None:
         earlier = self._undetected or []
         chooser = self._timeline.chooser
-        dialect = chooser.forced or chooser.detect_event(item, self.turn.streams[-1].framing)
+        dialect = chooser.forced or chooser.detect_event(item, self.turn.streams[-1].framing, self._request_dialect)
         if dialect is None:
             if len(self.turn.events) > _EVENTS_TO_DETECT_IN:
                 self._undetected = None
@@ -225,6 +226,11 @@ class Assembler:
                 self._undetected = [*earlier, (position, item)]
             return
         self._choose(dialect, position)
+        if earlier:
+            self._read_again(earlier, position)
+
+    def _read_again(self, earlier: list[tuple[int, Item]], position: int) -> None:
+        """Read the events that came before the dialect was known."""
         seen = {observed.finding.code for observed in self._timeline.observed[-8:] if observed.turn == self.turn.number}
         for where, held in earlier:
             for fact in self.reader.read(held):
@@ -304,16 +310,18 @@ class Assembler:
         """Apply the facts that add to the reply's passages and calls, and pass any other on."""
         for fact in read:
             match fact:
-                case Text(text):
-                    self._parts.extend("text", text, position)
-                case Thinking(text):
-                    self._parts.extend("thinking", text, position)
-                case facts.ToolStart() | facts.ToolArguments() | facts.ToolEnd():
+                case _ if type(fact) in _FACTS_OF_AN_OUTCOME:
+                    self._apply_outcome(fact, position)
+                case Text():
+                    self._parts.extend("text", fact.text, position)
+                case facts.ToolArguments() | facts.ToolStart() | facts.ToolEnd():
                     self._parts.extend_call(fact, position)
+                case Thinking():
+                    self._parts.extend("thinking", fact.text, position)
                 case ToolResult():
                     self._parts.finish_call(fact, position)
-                case facts.Refusal(text):
-                    self._parts.extend("refusal", text, position)
+                case facts.Refusal():
+                    self._parts.extend("refusal", fact.text, position)
                 case facts.OtherChoice():
                     self._parts.extend_choice(fact, position)
                 case facts.Into():
@@ -328,7 +336,7 @@ class Assembler:
                     self._apply_detail(fact, position)
 
     def _apply_detail(self, fact: Fact, position: int) -> None:
-        """Apply a fact that describes the reply, or else pass it on."""
+        """Apply a fact that describes the reply."""
         turn = self.turn
         match fact:
             case facts.Usage():
@@ -351,8 +359,6 @@ class Assembler:
                 self._timeline.channels.setdefault(channel, array("I")).append(position)
             case facts.Inventory(tools):
                 self._timeline.inventory.append((position, tools))
-            case _:
-                self._apply_outcome(fact, position)
 
     def _apply_outcome(self, fact: Fact, position: int) -> None:
         """Apply a fact that says how this turn went, or that carries another turn's reply."""

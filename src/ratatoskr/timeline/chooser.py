@@ -1,6 +1,7 @@
 """Choose the dialect that reads a request or a reply."""
 
 import re
+from functools import lru_cache
 from itertools import chain
 from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl, urlsplit
@@ -62,13 +63,17 @@ class DialectChooser:
                 return dialect
         return None
 
-    def detect_event(self, item: Item, framing: Framing | None) -> Dialect | None:
+    def detect_event(self, item: Item, framing: Framing | None, expected: Dialect | None = None) -> Dialect | None:
+        """`expected` is the dialect that read the request, which is asked first."""
+        value = jsontext.loads_or(item.data)
+        if expected and isinstance(value, dict) and expected.detects(item.name, value):
+            return expected
         for dialect in _DETECTED_WITHOUT_JSON:
             if framing == "ndjson" and dialect.own_line and dialect.own_line.match(item.data):
                 return dialect
             if item.name and item.name == dialect.own_event and item.data.startswith((b"/", b"http", b"?")):
                 return dialect
-        return self.detect(item.name, jsontext.loads_or(item.data))
+        return self.detect(item.name, value)
 
     def parse_request(
         self, url: str, body: bytes, bodies: ResentJson | None = None
@@ -133,6 +138,7 @@ def server_of(url: str) -> str:
     return _THIS_MACHINE.sub("localhost", authority_of(url))
 
 
+@lru_cache(256)
 def url_path(url: str) -> str:
     try:
         return urlsplit(url).path

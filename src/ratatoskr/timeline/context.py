@@ -130,7 +130,7 @@ def is_held_elsewhere(row: Change) -> bool:
 
 def digest_in_row(request: TurnRequest, row: Change) -> Digest:
     """Return the element that a row shows: the request's own, or else the earlier one."""
-    return row.was if is_held_elsewhere(row) and row.was else request.digests[row.index]
+    return row.was if is_held_elsewhere(row) and row.was else request.digest(row.index)
 
 
 def source_of_row(timeline: Timeline, request: TurnRequest, row: Change) -> Frame | None:

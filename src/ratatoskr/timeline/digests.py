@@ -5,23 +5,25 @@ The hashes come from Python's `hash`, so they are valid in one process only and 
 
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from collections.abc import Set as AbstractSet
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from itertools import accumulate, chain, takewhile
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from ratatoskr.core import jsontext
 from ratatoskr.core.jsondiff import common_prefix_length
 from ratatoskr.core.jsontext import Json
 from ratatoskr.core.resent import ResentList
-from ratatoskr.dialects.elements import Element, ElementKind, ParsedRequest, Role, Section
+from ratatoskr.dialects.elements import Element, ElementKind, Message, ParsedRequest, Role, Section, messages_of
 
 DISTINCTIVE = 40  # bytes of a text, past which it is unlikely to come twice by chance
 _EXCERPT = 48
+_LONGEST_REMEMBERED = 65_536
 _encode = msgspec.json.Encoder().encode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
@@ -44,7 +46,23 @@ class Digest(Struct, frozen=True, gc=False):
     is_pending: bool
 
 
+_Readable: TypeAlias = dict[tuple[Digest, ...], list[Message]]
+
+
 def digest_of(element: Element) -> Digest:
+    """A reply is digested to file it, to compare it with the next request, and again as part of that request."""
+    if type(element.value) is str and len(element.value) <= _LONGEST_REMEMBERED:
+        return _remembered_digest(astuple(element)[1:])
+    return _digest(element)
+
+
+@lru_cache(64)
+def _remembered_digest(fields: tuple[Any, ...]) -> Digest:
+    """`fields` are an element's, without its pointer."""
+    return _digest(Element("", *fields))
+
+
+def _digest(element: Element) -> Digest:
     kind, value = element.kind, element.value
     spelled = value.encode("utf-8", "surrogatepass") if isinstance(value, str) else _encoded(value)
     if kind == "call":
@@ -116,10 +134,7 @@ class _History:
         shared = common_prefix_length(earlier.by_message, by_message) if earlier else 0
         if earlier and shared:
             self._take_over(earlier, shared)
-        for digests in by_message[shared:]:
-            for digest in digests:
-                self._add(digest)
-            self.starts.append(len(self.digests))
+        self._add(by_message[shared:])
 
     def _take_over(self, earlier: "_History", messages: int) -> None:
         count = earlier.starts[messages]
@@ -129,14 +144,16 @@ class _History:
         # These are shared and only grow, so they may also know of digests that this history lacks.
         self.repeated_spellings, self._first_with_spelling = earlier.repeated_spellings, earlier._first_with_spelling
 
-    def _add(self, digest: Digest) -> None:
-        index = len(self.digests)
-        self.digests.append(digest)
-        self.sums.append((self.sums[-1] + digest.meaning) % 2**64)
-        if digest.role == "user" and digest.kind != "call":
-            self.said_by_user.append(index)
-        if self._first_with_spelling.setdefault(digest.spelling, index) != index:
-            self.repeated_spellings.add(digest.spelling)
+    def _add(self, by_message: list[tuple[Digest, ...]]) -> None:
+        first, total, first_with_spelling = len(self.digests), self.sums[-1], self._first_with_spelling
+        self.digests += chain.from_iterable(by_message)
+        self.starts.extend(accumulate(map(len, by_message), initial=self.starts.pop()))
+        for index, digest in enumerate(self.digests[first:], first):
+            self.sums.append(total := (total + digest.meaning) % 2**64)
+            if digest.role == "user" and digest.kind != "call":
+                self.said_by_user.append(index)
+            if first_with_spelling.setdefault(digest.spelling, index) != index:
+                self.repeated_spellings.add(digest.spelling)
 
 
 class DigestedRequest:
@@ -145,8 +162,11 @@ class DigestedRequest:
     The `preamble` is the tools and system text with which it starts, and the `history` is the rest.
     """
 
-    def __init__(self, parsed: ParsedRequest, by_message: list[tuple[Digest, ...]]) -> None:
+    def __init__(
+        self, parsed: ParsedRequest, by_message: list[tuple[Digest, ...]], readable: _Readable | None = None
+    ) -> None:
         self.parsed = parsed
+        self._by_message, self._readable = by_message, {} if readable is None else readable
         self._read: dict[int, list[Element]] = {}  # by message, since one may hold thousands
         self.preamble = list(takewhile(_is_preamble, chain.from_iterable(by_message)))
         self.preamble_length = len(self.preamble)
@@ -177,10 +197,12 @@ class DigestedRequest:
         return self._history.repeated_spellings
 
     @property
-    def last_said_by_user(self) -> int | None:
-        """The index of the last element that a person sent."""
-        said = self._history.said_by_user
-        return self.preamble_length + said[-1] if said else None
+    def prompt(self) -> str | None:
+        """The text of the last message that a person sent."""
+        if not (by_user := self._history.said_by_user):
+            return None
+        messages = self._as_a_person_reads(self._number_at(self.preamble_length + by_user[-1]))
+        return next((message.text for message in reversed(messages) if message.role == "user"), None)
 
     @cached_property
     def elements(self) -> list[Element]:
@@ -199,13 +221,19 @@ class DigestedRequest:
         number = self._number_at(index)
         return range(self._start_of(number), self._start_of(number + 1))
 
-    def messages_from(self, index: int) -> Iterator[list[Element]]:
-        """Yield the elements from `index` on, grouped by message."""
-        for number in range(self._number_at(index), self._first_of_history + len(self._history.by_message)):
-            yield self._message(number)[max(index - self._start_of(number), 0) :]
+    def messages_from(self, index: int) -> list[Message]:
+        """Return the elements from `index` on, as a person reads them."""
+        first, messages = self._number_at(index), list[Message]()
+        for number in range(first, len(self._by_message)):
+            messages += self._as_a_person_reads(number, index - self._start_of(first) if number == first else 0)
+        return messages
 
-    def message_around(self, index: int) -> list[Element]:
-        return self._message(self._number_at(index))
+    def _as_a_person_reads(self, number: int, skipped: int = 0) -> list[Message]:
+        """Equal messages are read once, and share their text: many conversations may open with the same examples."""
+        key = self._by_message[number][skipped:]
+        if (messages := self._readable.get(key)) is None:
+            messages = self._readable[key] = messages_of(self._message(number)[skipped:])
+        return messages
 
     def _number_at(self, index: int) -> int:
         """Return the number of the message that holds an element. Messages are counted through all the sections."""
@@ -241,6 +269,7 @@ class Digester:
 
     def __init__(self) -> None:
         self._known: dict[tuple[_Read, int], tuple[Digest, ...]] = {}  # by a message's reader and a hash of its JSON
+        self._readable: _Readable = {}
         self._interned: dict[Digest, Digest] = {}  # so that equal digests are one object, and compare at once
 
     def digest(self, parsed: ParsedRequest) -> DigestedRequest:
@@ -251,11 +280,11 @@ class Digester:
                 by_message += values.mapped(digest_message, key=section.read)
             else:
                 by_message += map(digest_message, values)
-        return DigestedRequest(parsed, by_message)
+        return DigestedRequest(parsed, by_message, self._readable)
 
     def _digest_message(self, read: _Read, value: Json) -> tuple[Digest, ...]:
         key = read, hash(_encoded(value))
-        if key not in self._known:
-            digests = map(digest_of, read(value))
-            self._known[key] = tuple(self._interned.setdefault(digest, digest) for digest in digests)
-        return self._known[key]
+        if (digests := self._known.get(key)) is None:
+            new = list(map(digest_of, read(value)))
+            digests = self._known[key] = tuple(map(self._interned.setdefault, new, new))
+        return digests

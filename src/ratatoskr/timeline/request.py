@@ -132,6 +132,7 @@ class TurnRequest(Struct, eq=False):
     wants_stream: bool | None = None  # None if the request does not say
     prompt: str | None = None  # the last thing that a person said
     new_messages: list[Message] = []  # what it adds to the conversation
+    new_elements: dict[int, Element] = {}  # some of `changes` by index, so that showing them need not read the body
     parameter_hashes: dict[str, int] = {}
 
     preamble: ElementList = NO_ELEMENTS  # the tools and system text with which it starts
@@ -189,6 +190,10 @@ class TurnRequest(Struct, eq=False):
             return self.tools_from.tools
         return {digest.name: digest for digest in self.preamble.digests() if digest.kind == "tool"}
 
+    def digest(self, index: int) -> Digest:
+        count = len(self.preamble)
+        return self.preamble.digest(index) if index < count else self.history.digest(index - count + self.inherited)
+
     def has(self, kind: ElementKind) -> bool:
         return any(digest.kind == kind for digest in self.digests)
 
@@ -237,7 +242,7 @@ class TurnRequest(Struct, eq=False):
 
     def element(self, index: int) -> Element:
         """Return one element, without building the others."""
-        return self._digested.element(index)
+        return self.new_elements.get(index) or self._digested.element(index)
 
     def message_of(self, index: int) -> tuple[Section, int]:
         """Return the section that holds an element, and the place of the element's message in that section."""
@@ -263,7 +268,7 @@ class TurnRequest(Struct, eq=False):
 
     def pointer_at(self, index: int) -> str:
         """Return the JSON Pointer of an element. Past the last element, it is where the next message would go."""
-        if index < len(self.digests):
+        if index < len(self.preamble) + len(self.history) - self.inherited:
             return self.element(index).pointer
         history = self.parsed.history_section
         return history.pointer_of(len(history.values)) if history else ""

@@ -9,9 +9,10 @@ from typing import TypeAlias
 from ratatoskr.core.jsontext import Json
 from ratatoskr.dialects.elements import Element, ElementKind
 from ratatoskr.timeline.timeline import Timeline
-from ratatoskr.timeline.turn import Passage, ToolCall, Turn
+from ratatoskr.timeline.turn import Part, Passage, ToolCall, Turn
 
 Streamed: TypeAlias = tuple[int, Element]  # with the position at which it began
+_Cuts: TypeAlias = dict[Passage, list[tuple[int, str]]]  # each piece with the position at which it began
 
 _KIND_OF_PASSAGE: dict[str, ElementKind] = {"text": "text", "refusal": "text", "thinking": "thinking"}
 
@@ -22,23 +23,14 @@ def reply_elements(turn: Turn, position: int, sent: Sequence[Element] = ()) -> l
     Some replies can be sent back in several right ways. Where `sent`, a later request's elements, has one, it is used.
     """
     parts = turn.standing(position)
-    cut: dict[Passage, list[tuple[int, str]]] = {}
-    for kind in ("thinking", "text"):
-        passages = [part for part in parts if isinstance(part, Passage) and _KIND_OF_PASSAGE.get(part.kind) == kind]
-        if not passages:
-            continue
-        pieces = [
-            element.value for element in sent if (element.kind, element.role) == (kind, "assistant") and element.value
-        ]
-        cut |= _cut_like(pieces, passages, position)
+    cut = _cut_as_sent(parts, sent, position) if sent else {}
     streamed: list[Streamed] = []
     for part in parts:
         if isinstance(part, ToolCall):
             streamed += _call(part, position)
-        else:
-            streamed += [
-                (at, Element("", _KIND_OF_PASSAGE[part.kind], "assistant", text)) for at, text in cut.get(part, ())
-            ]
+        elif kind := _KIND_OF_PASSAGE.get(part.kind):
+            for at, text in cut[part] if part in cut else [(part.position, part.text.at(position))]:
+                streamed.append((at, Element("", kind, "assistant", text)))
     if turn.signatures:
         streamed += _signatures(turn, position, sent)
     return sorted(streamed, key=itemgetter(0))
@@ -55,19 +47,30 @@ def reply_messages(timeline: Timeline, turn: Turn, position: int) -> list[Json]:
     return list(turn.request.dialect.reply_messages(items))
 
 
-def _cut_like(pieces: list[str], passages: list[Passage], position: int) -> dict[Passage, list[tuple[int, str]]]:
-    """Return each passage's text. It is cut where the last of `pieces` are cut, if those add up to the same text."""
+def _cut_as_sent(parts: list[Part], sent: Sequence[Element], position: int) -> _Cuts:
+    cut: _Cuts = {}
+    for kind in ("thinking", "text"):
+        passages = [part for part in parts if isinstance(part, Passage) and _KIND_OF_PASSAGE.get(part.kind) == kind]
+        pieces = [
+            element.value for element in sent if (element.kind, element.role) == (kind, "assistant") and element.value
+        ]
+        cut |= _cut_like(pieces, passages, position)
+    return cut
+
+
+def _cut_like(pieces: list[str], passages: list[Passage], position: int) -> _Cuts:
+    """Cut the passages' texts where the last of `pieces` are cut, if those add up to the same text."""
     texts = [passage.text.at(position) for passage in passages]
     whole, lengths = "".join(texts), list(accumulate(map(len, reversed(pieces))))
     pieces = pieces[len(pieces) - bisect_right(lengths, len(whole)) :]
     if pieces == texts or "".join(pieces) != whole:
-        return {passage: [(passage.position, text)] for passage, text in zip(passages, texts, strict=True)}
+        return {}
     starts = list(accumulate(map(len, texts), initial=0))
-    cut: dict[Passage, list[tuple[int, str]]] = {}
+    cut: _Cuts = {passage: [] for passage in passages}
     for offset, piece in zip(accumulate(map(len, pieces), initial=0), pieces, strict=False):
         number = bisect_right(starts, offset) - 1
         at = passages[number].text.position_of(offset - starts[number])
-        cut.setdefault(passages[number], []).append((at, piece))
+        cut[passages[number]].append((at, piece))
     return cut
 
 

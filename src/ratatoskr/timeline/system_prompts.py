@@ -56,7 +56,7 @@ class SystemPrompts:
             return []
         request = turn.request
         added = (change.index for change in request.changes if change.state in ("new", "changed"))
-        later = [index for index in added if index >= len(request.preamble) and request.digests[index].kind == "system"]
+        later = [index for index in added if index >= len(request.preamble) and request.digest(index).kind == "system"]
         texts = filter(None, (as_text(request.element(index).value) for index in later))
         return [*self._news_of_prompt(turn), *(_section(request, "system", text, text) for text in texts)]
 

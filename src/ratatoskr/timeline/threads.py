@@ -46,7 +46,7 @@ from ratatoskr.timeline.inbound import InboundRequests, UnmarkedRequests
 from ratatoskr.timeline.parents import ParentIndex, Sender
 from ratatoskr.timeline.running_calls import RunningCalls
 from ratatoskr.timeline.timeline import Timeline
-from ratatoskr.timeline.tracing import fill_request, last_prompt
+from ratatoskr.timeline.tracing import fill_request
 from ratatoskr.timeline.turn import Identity, Lineage, Thread, ToolCall, Turn
 from ratatoskr.timeline.values import Values
 
@@ -271,15 +271,21 @@ class ThreadBuilder:
         return self._other_requests
 
     def _deliver_results(self, turn: Turn, request: DigestedRequest, position: int) -> None:
+        changes = turn.request.changes
+        results = [
+            change
+            for change in changes
+            if change.state in ("new", "changed") and request.digests[change.index].role == "tool"
+        ]
+        if not results:
+            return
         original_ids = {  # a client may give a call another id when it sends it back
             request.digests[change.index].id: change.was.id
-            for change in turn.request.changes
+            for change in changes
             if change.state == "changed" and change.was and change.was.kind == "call"
         }
         answered_turns = set()
-        for change in turn.request.changes:
-            if change.state not in ("new", "changed") or request.digests[change.index].role != "tool":
-                continue
+        for change in results:
             element = request.element(change.index)
             call = self.call_for(turn, ToolResult(original_ids.get(element.id, element.id), None, name=element.name))
             if call and not call.result and not element.is_pending:
@@ -327,7 +333,7 @@ def _values_of(turn: Turn, request: DigestedRequest) -> Values:
     if request.parsed.history == "none":
         said = [element.value for element in request.elements]
     names = turn.identity.user, turn.identity.conversation
-    return Values([*names, last_prompt(request), *said])
+    return Values([*names, request.prompt, *said])
 
 
 def _served_by_same_conversation(lineage: Lineage, inbounds: list[Turn], position: int) -> Turn | None:

@@ -1,5 +1,6 @@
 """The index of a recording: compact columns of entries, and the turns that they add up to."""
 
+import re
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
@@ -29,6 +30,7 @@ EntryRecord: TypeAlias = Request | Response | Close | Note | Log | Gap | Sent | 
 NO_TIME = -1
 NO_STREAM = -1
 LOG_CHANNEL = "log"
+_ONE_DATA_LINE = re.compile(rb"data: ([^\r\n]*+)\n\n")  # as most events are
 
 
 class Observed(Struct, eq=False):
@@ -268,6 +270,8 @@ class Timeline:
         raw = stream.body(start, end if limit is None else min(end, start + limit))
         if kind == Kind.DOCUMENT or stream.framing is None or (stream.framing != "sse" and kind == Kind.STRAY):
             return Item(kind, start, end, raw)
+        if stream.framing == "sse" and kind == Kind.EVENT and (line := _ONE_DATA_LINE.fullmatch(raw)):
+            return Item(kind, start, end, line[1])
         parser = PARSERS[stream.framing](start, len(raw) + 1)
         found = parser.feed(raw) + parser.close()
         item = found[-1] if found else Item(kind, start, end, raw)

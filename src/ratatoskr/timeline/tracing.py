@@ -5,14 +5,13 @@ aligned with the previous request followed by its reply. An element that has a p
 origin, and any other has this request as its origin. The preamble and the history are aligned separately.
 """
 
-import sys
 from collections.abc import Set as AbstractSet
 
 from msgspec import Struct
 
 from ratatoskr.core.jsontext import as_text
 from ratatoskr.dialects.base import Dialect
-from ratatoskr.dialects.elements import Element, Message, messages_of
+from ratatoskr.dialects.elements import Element, Message
 from ratatoskr.dialects.vendors import model_asked_for
 from ratatoskr.timeline.alignment import Alignment, align
 from ratatoskr.timeline.digests import Digest, DigestedRequest, digest_of, hash_of
@@ -20,6 +19,7 @@ from ratatoskr.timeline.request import NO_ELEMENTS, Change, ElementList, Origin
 from ratatoskr.timeline.sent_back import reply_elements
 from ratatoskr.timeline.turn import Turn
 
+_MOST_KEPT, _LARGEST_KEPT = 8, 4096  # elements of one request, and bytes of one
 _MOST_ADDED_AFTER_A_REPLY = 64  # elements; references to a reply's items are sought only this near the end
 
 
@@ -64,8 +64,9 @@ def fill_request(turn: Turn, dialect: Dialect, sent: DigestedRequest, position: 
     request.model = model_asked_for(request.url, parsed.parameters)
     request.rpc_method = as_text(parsed.parameters.get("method"))
     request.wants_stream = parsed.stream
-    request.prompt = last_prompt(sent)
     request.new_messages = _new_messages(sent, request.changes, is_repeat=turn.repeats is not None)
+    request.new_elements = _worth_keeping(sent, request.changes)
+    request.prompt = sent.prompt
     request.position, request.is_parsed = position, True
 
 
@@ -100,12 +101,14 @@ def _trace_history(sent: DigestedRequest, parent: Turn | None, here: Origin) -> 
 
 def _reply_to_send_back(parent: Turn, sent: DigestedRequest, position: int) -> list[tuple[Digest, Origin]]:
     """Return the parent's reply. Where the request names the reply's items by id, those references stand for it."""
-    reply = reply_elements(parent, position, _last_reply_in(sent))
-    tail = sent.history[-len(reply) - _MOST_ADDED_AFTER_A_REPLY :]
-    references = {digest.id: digest for digest in tail if digest.kind == "reference"}
-    if references.keys().isdisjoint(parent.item_ids):
+    reply = reply_elements(parent, position)
+    items, start = [(at, digest_of(element)) for at, element in reply], len(parent.request.history)
+    if parent.signatures or [digest for _, digest in items] != sent.history[start : start + len(items)]:
+        reply = reply_elements(parent, position, _last_reply_in(sent))  # it may be sent back in another right way
         items = [(at, digest_of(element)) for at, element in reply]
-    else:
+    tail = sent.history[-len(reply) - _MOST_ADDED_AFTER_A_REPLY :] if parent.item_ids else []
+    references = {digest.id: digest for digest in tail if digest.kind == "reference"}
+    if not references.keys().isdisjoint(parent.item_ids):
         calls_in_full = {digest.id for digest in sent.history if digest.kind == "call"}
         items = [(at, references[item]) for item, at in parent.item_ids.items() if item in references]
         items += [(at, digest_of(call)) for at, call in reply if call.kind == "call" and call.id in calls_in_full]
@@ -139,6 +142,8 @@ class _Tracer:
         self._before += [digest for digest, _ in reply]
 
     def trace(self, after: list[Digest], repeated_spellings: AbstractSet[int] | None = None) -> _Traced:
+        if not self._reply and self._before == after:  # as a preamble usually is
+            return _Traced(self._earlier, [], diverges_at=None, unchanged=len(after))
         aligned = align(self._before, after, repeated_spellings)
         origins = self._origins(aligned)
         changes = self._changed(aligned, after, origins) + self._dropped(aligned)
@@ -204,6 +209,12 @@ def _divergence(preamble: _Traced, history: _Traced) -> int | None:
     return min(found, default=None)
 
 
+def _worth_keeping(sent: DigestedRequest, changes: list[Change]) -> dict[int, Element]:
+    """Return the last few new and changed elements that are short. Every view of a turn starts with those."""
+    indexes = [change.index for change in changes[-_MOST_KEPT:] if change.state in ("new", "changed")]
+    return {index: sent.element(index) for index in indexes if index >= 0 and sent.digests[index].size <= _LARGEST_KEPT}
+
+
 def _new_messages(sent: DigestedRequest, changes: list[Change], *, is_repeat: bool) -> list[Message]:
     """Return what a transcript shows of a request: all that follows the last element that was there before."""
     unseen = {change.index for change in changes if change.state != "dropped" and not change.origin.streamed}
@@ -212,15 +223,4 @@ def _new_messages(sent: DigestedRequest, changes: list[Change], *, is_repeat: bo
         if is_repeat and sent.digests[start - 1].role == "assistant":
             break
         start -= 1
-    messages = [message for elements in sent.messages_from(start) for message in messages_of(elements)]
-    for message in messages:
-        message.text = sys.intern(message.text)  # many conversations may open with the same long examples
-    return messages
-
-
-def last_prompt(sent: DigestedRequest) -> str | None:
-    """Return the text of the last message that a person sent."""
-    if (index := sent.last_said_by_user) is None:
-        return None
-    said = [message.text for message in messages_of(sent.message_around(index)) if message.role == "user"]
-    return sys.intern(said[-1]) if said else None
+    return sent.messages_from(start)

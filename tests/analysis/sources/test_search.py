@@ -147,7 +147,7 @@ def test_a_prompt_with_a_clock_is_read_only_a_few_times_and_known_in_every_turn(
     write(tmp_path, {"a.py": f'\nP = f"It is {{now}}. {PROMPT}"'})
     agent = Agent(tools=()).say("Go.")
     for minute in range(30):
-        agent.system = f"It is 9:{minute}. {PROMPT}"
+        agent.system = f"It is 9:{minute}. {PROMPT}" + " " * 5000  # A short one would be kept as it is.
         agent.reply(calls=[("look", str(minute))])
     reads, parse = [], RequestCache.parse
     monkeypatch.setattr(RequestCache, "parse", lambda *given: reads.append(1) or parse(*given))

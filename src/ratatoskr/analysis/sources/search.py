@@ -111,7 +111,7 @@ def _wanted(timeline: Timeline) -> Iterator[_Wanted]:
         for change in request.changes:
             if change.state not in ("new", "changed"):
                 continue
-            digest = request.digests[change.index]
+            digest = request.digest(change.index)
             if digest.meaning in seen or not _is_written_by_hand(digest):
                 continue
             seen.add(digest.meaning)

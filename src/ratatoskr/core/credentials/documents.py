@@ -127,9 +127,12 @@ class JsonSearch:
         self._open = [_Container("", Secrecy.NONE)]
 
     def __iter__(self) -> Iterator[Credential]:
-        if not self._hints:
+        blank = blank_escapes(self._text) if self._hints else ""
+        if (texts := self._texts_with_every_hint(blank)) is not None:
+            for span in texts:
+                yield from self._within(*span)
             return
-        for token in self._tokens():
+        for token in self._tokens(blank):
             if token.start("first") >= 0:
                 yield from self._field(token)
             elif token[0] in "{[":
@@ -139,9 +142,23 @@ class JsonSearch:
         while self._open[-1].strings or len(self._open) > 1:
             yield from self._leave()
 
-    def _tokens(self) -> Iterator[re.Match[str]]:
+    def _texts_with_every_hint(self, blank: str) -> list[tuple[int, int]] | None:
+        """Usually every hint is in a field's value that is too long to be a name. Then the structure shows nothing."""
+        spans, done = [], 0
+        for hint in self._hints:
+            if hint >= done:
+                start, end = blank.rfind('"', done, hint) + 1, blank.find('"', hint)
+                is_in_a_string = blank.count('"', done, hint) % 2 == 1
+                is_a_value = blank[max(start - 16, 0) : start - 1].rstrip().endswith(":")
+                if not (is_in_a_string and is_a_value and end - start > _LONGEST_NAME):
+                    return None
+                spans.append((start, end))
+                done = end + 1
+        return spans
+
+    def _tokens(self, blank: str) -> Iterator[re.Match[str]]:
         """The tokens near a hint or inside a secret container. Most of a long history is neither, and is skipped."""
-        blank, hints, at = blank_escapes(self._text), self._hints, 0
+        hints, at = self._hints, 0
         while token := _TOKEN.search(blank, at):
             yield token
             at = token.end()

@@ -35,6 +35,18 @@ from ratatoskr.dialects.reader import EventRun, LastRead, ReplyReader
 from ratatoskr.dialects.requests import THINKING_FIELDS
 
 _OBJECTS = ("chat.completion", "chat.completion.chunk", "text_completion")
+_KEYS_OF_A_PLAIN_CHUNK = {
+    "id",
+    "object",
+    "created",
+    "model",
+    "choices",
+    "usage",
+    "system_fingerprint",
+    "service_tier",
+    "obfuscation",
+}
+_KEYS_OF_A_PLAIN_CHOICE = {"index", "delta", "logprobs", "finish_reason"}
 _OPENAI_FINGERPRINT = re.compile(r"fp_[0-9a-f]{10}")
 
 
@@ -66,6 +78,12 @@ class ChatReader(ReplyReader):
         self._has_audio_end = False  # OpenAI ends a spoken reply with its expiry time, and no finish_reason
 
     def event(self, name: str, value: JsonObject) -> Iterable[Fact]:
+        is_mid_reply = self._has_content and not self._is_done and self._finished.get(0) is False
+        if is_mid_reply and not name and value.get("id") == self._id.value and (delta := _plain_delta(value)):
+            if type(text := delta.get("content")) is str and text:
+                return [Text(text)]
+            if arguments := self._calls.take_only_arguments(delta.get("tool_calls")):
+                return [arguments]
         return self._chunk(name, value, streamed=True)
 
     def document(self, value: JsonObject) -> Iterable[Fact]:
@@ -160,11 +178,9 @@ class ChatReader(ReplyReader):
 
     def _first_choice(self, delta: JsonObject, is_whole: bool) -> Generator[Fact, None, list[Fact]]:
         """Yield a finding if the role is missing, and return the delta's content."""
-        text = delta.get("content")
-        if len(delta) == 1 and isinstance(text, str):  # as nearly every delta is
+        if delta.keys() <= {"role", "content", "tool_calls"} and isinstance(text := delta.get("content", ""), str):
             content = text_facts(Text, text)
-        elif delta.keys() <= {"role", "tool_calls"}:
-            content = list(self._fragments(delta, is_whole))
+            content += self._fragments(delta, is_whole) if "tool_calls" in delta else ()
         else:
             content = [*_passages(delta), *self._fragments(delta, is_whole), *self._other_tools(delta)]
         self._has_role |= is_whole or bool(delta.get("role"))
@@ -242,6 +258,23 @@ class ChatReader(ReplyReader):
         if self._has_usage or read is None:
             return []
         return [facts.Usage(read + (as_count(timings.get("cache_n")) or 0), written, timings)]
+
+
+def _plain_delta(chunk: JsonObject) -> JsonObject | None:
+    """The delta of a chunk that holds one field of the first choice, and nothing else to read or check.
+
+    Nearly every chunk is one of these, so it is worth telling them apart at once.
+    """
+    choices = chunk.get("choices")
+    if type(choices) is not list or len(choices) != 1 or chunk.get("object") != "chat.completion.chunk":
+        return None
+    choice = choices[0]
+    if type(choice) is not dict or not _KEYS_OF_A_PLAIN_CHOICE.issuperset(choice) or choice.get("finish_reason"):
+        return None
+    if not _KEYS_OF_A_PLAIN_CHUNK.issuperset(chunk) or chunk.get("usage"):
+        return None
+    delta, index = choice.get("delta"), choice.get("index")
+    return delta if type(index) is int and index == 0 and type(delta) is dict and len(delta) == 1 else None
 
 
 def _may_count_tokens(chunk: JsonObject, choices: list[JsonObject]) -> bool:
@@ -374,6 +407,18 @@ class CallSorter:
         if arguments:
             self.extend(call.key, arguments)
             yield ToolArguments(call.key, arguments)
+
+    def take_only_arguments(self, fragments: Json) -> ToolArguments | None:
+        """Take a delta's fragments if they do no more than add to a call that has begun."""
+        fragment = fragments[0] if type(fragments) is list and len(fragments) == 1 else None
+        if type(fragment) is not dict or len(fragment) != 2 or type(index := fragment.get("index")) is not int:
+            return None
+        call, function = self._by_index.get(index), fragment.get("function")
+        arguments = function.get("arguments") if type(function) is dict and len(function) == 1 else None
+        if call is None or type(arguments) is not str or not arguments:
+            return None
+        call.last_character = arguments.rstrip()[-1:] or call.last_character
+        return ToolArguments(call.key, arguments)
 
     def extend(self, key: str, arguments: str) -> None:
         call = self.all[int(key.removeprefix("#"))]

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from importlib import import_module
 from pkgutil import iter_modules
 from urllib.parse import unquote
@@ -81,6 +82,7 @@ def resumed_reply(url: str) -> str:
     return found[1] if (found := _RESUMING_URL.search(url)) else ""
 
 
+@lru_cache(256)
 def vendor_at(host: str) -> Vendor | None:
     """Find the vendor at a host. A `*` is one label, so a bucket named like a vendor's host is not taken for it."""
     for vendor in VENDORS:
@@ -101,7 +103,12 @@ def session_of(headers: Headers) -> str:
 
 def conversation_headers(headers: Headers) -> dict[str, str]:
     """Return the headers by which servers and gateways keep a conversation on one machine or cache."""
-    return {name.lower(): value for name, value in headers if _CONVERSATION_HEADER.search(name)}
+    return {name.lower(): value for name, value in headers if _names_a_conversation(name)}
+
+
+@lru_cache(256)
+def _names_a_conversation(header: str) -> bool:
+    return bool(_CONVERSATION_HEADER.search(header))
 
 
 def is_telemetry(path: str) -> bool:

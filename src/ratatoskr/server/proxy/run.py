@@ -60,6 +60,7 @@ class ForwardProxy(RecordingServer):
         keeps_index: bool = False,
     ) -> None:
         self.progress: Callable[[str, float], None] = lambda label, fraction: None
+        self.finds_sources = True
         self._keeps_index = keeps_index
         self._indexer: Indexer | None = None
         self.warnings: dict[str, None] = {}
@@ -116,7 +117,7 @@ class ForwardProxy(RecordingServer):
 
     def _record_sources(self) -> None:
         """Search the project for the run's prompts and tools, while its files are still as the command saw them."""
-        if not (self.journal.has_streams or self.program.has_a_fault) or self.loss:
+        if not (self.journal.has_streams or self.program.has_a_fault) or self.loss or not self.finds_sources:
             return
         from ratatoskr.analysis.sources.search import find_sources
         from ratatoskr.timeline.indexer import Indexer

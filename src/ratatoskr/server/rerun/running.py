@@ -124,6 +124,8 @@ class Rerunner(Struct):
             proxy.stdio.stand_in, proxy.stdio.starts_servers = partial(stand_in_for_stdio, new_stream), live is not None
             with noticing_an_idle_server(replayer, proxy.routes.own_servers, child, self.say):
                 status = proxy.run(child, **options)
+            # A clean replay shows nothing that its original does not, and the search would have to index it all.
+            proxy.finds_sources = bool(output or live or status or replayer.misses or proxy.program.has_a_fault)
         seal.finish()
         proxy.warnings |= seal.remarks
         return RerunOutcome(replayer, proxy, status)

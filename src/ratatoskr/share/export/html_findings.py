@@ -117,7 +117,7 @@ def _neighbours(request: TurnRequest, pointer: str, *, is_missing: bool) -> tupl
         return [], []
 
     def described(index: int) -> str:
-        digest = request.digests[index]
+        digest = request.digest(index)
         return safe_line(without_keys(f"{elements[index].pointer} · {label_of(digest)} · {preview(digest)}"))
 
     start, end = blamed[0], blamed[0] if is_missing else blamed[-1] + 1

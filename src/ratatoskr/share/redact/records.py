@@ -17,7 +17,8 @@ from typing import Any, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ratatoskr.core.credentials.found import Credential
+from ratatoskr.core.credentials.documents import JsonSearch
+from ratatoskr.core.credentials.found import JSON_ESCAPE, Credential, decoded
 from ratatoskr.core.credentials.history import History, ResentPart, ShortBody
 from ratatoskr.core.credentials.requests import in_body, in_header, in_url
 from ratatoskr.core.limits import MAX_EVENT_BYTES, MIB
@@ -39,11 +40,13 @@ from ratatoskr.core.records import (
 from ratatoskr.core.resent import part_to_keep
 from ratatoskr.core.wire.codings import is_compressed, plain_body
 from ratatoskr.core.wire.headers import Headers
+from ratatoskr.recording import deltas
+from ratatoskr.recording.tokens import has_tokens
 from ratatoskr.share.redact.draft import BodySlice, Draft, FileSpan
 from ratatoskr.share.redact.events import Deltas, EventWindow, Layouts
 from ratatoskr.share.redact.scrubbing import Scrubber, SearchTrace
 from ratatoskr.share.redact.secrets import Secrets
-from ratatoskr.share.redact.views import Utf8Text
+from ratatoskr.share.redact.views import Utf8Text, has_json
 from ratatoskr.timeline.stamped import GrowingText
 from ratatoskr.timeline.timeline import Kind, Timeline
 from ratatoskr.timeline.turn import Passage, Turn
@@ -52,6 +55,9 @@ _WINDOW_ITEMS, _WINDOW_BYTES = 16_384, 4 * MIB
 _HEADS_REMEMBERED = 64  # of headers and of URLs, since most requests of a run have the same ones
 _OVERLAP = 8  # each window starts with this fraction of the one before, as a secret may lie across their border
 
+_NEEDS_A_CLOSER_LOOK = re.compile(
+    rb"@|%[0-9A-Fa-f\"]|\\(?:u00[2-7]|\\|/)"
+)  # an address, or escapes that may hide a secret
 _PARAMETER = re.compile(r"(?<=[?&])([^=&]*)=([^&]*)")
 _OPTIONS_IN_A_QUERY = ("alt", "api-version", "beta", "stream")
 _PROSE_OF_A_PROGRAM = ("text", "message", "traceback", "quote", "folder", "home")  # a prompt, or the user's name
@@ -93,6 +99,7 @@ class ResponseScrubber:
         self._scrubber = scrubber
         self._draft = draft
         self._layouts = Layouts()
+        self._line_layouts: deltas.Layouts = []
         self._visits: list[_Visit] = []
 
     def first_pass(self, progress: Callable[[float], None]) -> None:
@@ -150,10 +157,29 @@ class ResponseScrubber:
         }
         left = self._scrubber.trace = SearchTrace()
         texts = _assembled(group, positions[0], positions[-1]) if isinstance(group, Turn) else []
+        if self._is_plainly_harmless(list(slices), texts):
+            return left
         EventWindow(self._scrubber, self._layouts, texts).scrub(timeline, slices)
         for body_slice in slices:
             body_slice.save()
         return left
+
+    def _is_plainly_harmless(self, slices: list[BodySlice], assembled: list[Deltas]) -> bool:
+        """Most replies hold no secret, and the recorder's way to join deltas shows that quickly."""
+        scrubber, data = self._scrubber, slices[0].original
+        if scrubber.prose or scrubber.secrets.patterns or scrubber.is_second_pass or len(slices) > 1:
+            return False
+        if slices[0].stream.framing not in ("sse", "ndjson") or _NEEDS_A_CLOSER_LOOK.search(data) or has_tokens(data):
+            return False
+        batch = deltas.DeltaJoiner(self._line_layouts).read(data + b"\n", 0)
+        spelled = [decoded(text.data.decode("utf-8", "surrogateescape"), JSON_ESCAPE) for text in batch.grown]
+        batch.forget_texts()
+        texts = {*spelled, *("".join(delta for _, delta in text) for text in assembled)}
+        texts.add(batch.sample.decode("utf-8", "surrogateescape"))
+        has_a_named_one = any(JsonSearch(data.decode("latin-1"))) or any(
+            any(in_body(text)) for text in filter(has_json, spelled)
+        )
+        return not (batch.structured or has_a_named_one or scrubber.holds_a_secret("\n".join(texts)))
 
 
 def _assembled(turn: Turn, first: int, last: int) -> list[Deltas]:

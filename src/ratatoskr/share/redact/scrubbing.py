@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import lru_cache
 
 from msgspec import Struct
 
 from ratatoskr.core import jsontext
 from ratatoskr.core.credentials.documents import JsonSearch
 from ratatoskr.core.credentials.found import PERCENT_ESCAPE, Credential, Form
-from ratatoskr.core.credentials.names import MASK_PATTERN, is_secret_name
+from ratatoskr.core.credentials.names import MASK_PATTERN, is_secret_name, is_telling_name
 from ratatoskr.dialects.vendors import ACCOUNT_HEADERS
 from ratatoskr.recording.tokens import TOKEN_DETAILS, TOKEN_NUMBERS
 from ratatoskr.share.redact.secrets import CREDENTIAL, EMAIL, KEY, Secret, Secrets, cut_address_start, is_a_value
@@ -66,8 +67,7 @@ class Scrubber:
 
     def needing_a_search(self, texts: Sequence[str], field: Field) -> Iterator[str]:
         """Those of a field's values that need a search of their own. The rest are cleared many at a time."""
-        is_named = is_secret_name(field.name) or field.name.lower() in ACCOUNT_HEADERS
-        if is_named or (self.prose and field.kind == "string") or _spells_tokens(field):
+        if _is_named(field.name) or (self.prose and field.kind == "string") or _spells_tokens(field):
             yield from texts
             return
         for at in range(0, len(texts), _SCREENED_TOGETHER):
@@ -81,10 +81,13 @@ class Scrubber:
         if text not in self._harmless:
             if any(self.secrets.detect(text)) or (self.is_second_pass and any(self.secrets.recognise(text))):
                 return True
-            if len(text) <= _LONGEST_HARMLESS and len(self._harmless) < _MOST_HARMLESS:
-                self._harmless.add(text)
+            self._note_harmless(text)
         self.trace.texts.add(text)
         return False
+
+    def _note_harmless(self, text: str) -> None:
+        if len(text) <= _LONGEST_HARMLESS and len(self._harmless) < _MOST_HARMLESS:
+            self._harmless.add(text)
 
     def text(self, view: EditableText, name: str = "", *, prose: bool = True, depth: int = 0) -> None:
         """Scrub any text. `name` is its field or header, and `prose` says whether it may be prose.
@@ -142,7 +145,11 @@ class Scrubber:
         """Scrub one key or value of a JSON text."""
         if not view.text or self._blank_token(field, view):
             return
-        if field.kind == "string":
+        if view.text in self._harmless and not (
+            self.prose or _is_named(field.name) or _NEEDS_DECODING.search(view.text)
+        ):
+            self.trace.texts.add(view.text)
+        elif field.kind == "string":
             self.text(view, field.name, prose=prose, depth=depth + (2 if field.in_payload else 1))
         else:
             shape = _WORD if field.kind == "key" else _BARE_STRUCTURE
@@ -160,7 +167,8 @@ class Scrubber:
         if (found := self._cache.get((text, name))) is None:
             if self._cached > _MOST_CACHED:
                 self._cache, self._cached = {}, 0
-            spans = self._find(text, name)
+            if not (spans := self._find(text, name)):
+                self._note_harmless(text)
             found = self._cache[text, name] = spans, _outside(text, spans)
             self._cached += len(text) + 500
         spans, rest = found
@@ -203,6 +211,12 @@ def _layers(view: EditableText) -> list[EditableText]:
         if (inner := unescaped(layers[-1], PERCENT_ESCAPE)) is not layers[-1]:
             layers.append(inner)
     return layers
+
+
+@lru_cache(4096)
+def _is_named(name: str) -> bool:
+    """Whether a field's name may make a secret of its value."""
+    return is_secret_name(name) or is_telling_name(name) or name.lower() in ACCOUNT_HEADERS
 
 
 def _spells_tokens(field: Field) -> bool:

@@ -35,6 +35,7 @@ FRESH_ID, VARIES, IGNORED = "a fresh random id", "seen to vary", "--ignore"
 _FORM_BOUNDARY = re.compile(rb"--([^\r\n]{1,70})\r\n")
 _FORM = re.compile(rb"[\w.%\[\]+-]+=[^\s&]*(?:&[\w.%\[\]+-]+=[^\s&]*)*")
 _KEY_THAT_IS_DATA = re.compile(r"[/\\]|\d.*\d")  # such as a path or an id
+_ITEMS_AT_ONCE = 128
 _STRIDE = 512  # characters that are compared at once
 
 # For `diff`: whether two servers handed out these two values for the same thing. It is None for any other values.
@@ -351,7 +352,10 @@ def _unequal_items(
     """Pair the indexes of the items that are not equal. One that was added or dropped is paired with None."""
     if is_by_position:
         shared = min(len(hashes), len(new_hashes))
-        yield from ((index, index) for index in compress(count(), map(ne, hashes, new_hashes)))
+        for start in range(0, shared, _ITEMS_AT_ONCE):
+            some, new = hashes[start : start + _ITEMS_AT_ONCE], new_hashes[start : start + _ITEMS_AT_ONCE]
+            if some != new:
+                yield from ((index, index) for index in compress(count(start), map(ne, some, new)))
         edits = [Edit(shared, len(hashes), shared, len(new_hashes))]
     else:
         edits = item_edits(hashes, new_hashes)

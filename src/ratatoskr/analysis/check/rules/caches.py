@@ -287,7 +287,7 @@ def _why_it_missed(request: TurnRequest, previous: TurnRequest, *, has_shrunk: b
 
 def _moved_tool(request: TurnRequest, previous: TurnRequest, index: int) -> str:
     """Say which tool has moved to this place, if the request has the same tools as before in another order."""
-    now, old, new = request.digests[index], list(previous.tools), list(request.tools)
+    now, old, new = request.digest(index), list(previous.tools), list(request.tools)
     if now.kind != "tool" or set(old) != set(new) or old.index(now.name) == new.index(now.name):
         return ""
     return (
@@ -313,7 +313,7 @@ def _reason_outside_the_prompt(request: TurnRequest, previous: TurnRequest) -> _
 def _reason_in_an_element(
     request: TurnRequest, previous: TurnRequest, index: int, *, state: str, has_shrunk: bool
 ) -> _Reason:
-    now, element = request.digests[index], request.element(index)
+    now, element = request.digest(index), request.element(index)
     before = text_of_element(previous.element(index)) if index < len(previous.digests) else None
     after = text_of_element(element)
     if state in ("new", "doubled"):

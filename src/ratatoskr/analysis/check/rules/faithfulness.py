@@ -100,7 +100,7 @@ class _Situation(Struct, frozen=True, kw_only=True):
 
 def _situation_of(attempt: Attempt) -> _Situation:
     request, parent = attempt.request, attempt.turn.continues
-    added = [request.digests[change.index] for change in request.changes if change.state in ("new", "doubled")]
+    added = [request.digest(change.index) for change in request.changes if change.state in ("new", "doubled")]
     has_a_summary = any(element.kind == "text" and "summary" in element.start.lower() for element in added)
     return _Situation(
         is_reply_complete=parent is not None and parent.status_at(request.position) == "done",
@@ -194,7 +194,7 @@ def _altered(difference: _Difference) -> Candidate | None:
     if MASK.search(after):  # the recorder changed it, and the earlier version may hold what it hid
         return None
 
-    now = request.digests[change.index]
+    now = request.digest(change.index)
     severity: Severity
     if was.meaning == now.meaning:
         case, severity, how = "id", "note", "with a different id"
@@ -232,7 +232,7 @@ def _altered(difference: _Difference) -> Candidate | None:
 
 def _equals_a_later_result(request: TurnRequest, index: int) -> bool:
     """Whether an earlier result now says what a new one with the same id does."""
-    element = request.digests[index]
+    element = request.digest(index)
     return element.kind == "result" and bool(element.id) and element in request.digests[index + 1 :]
 
 
@@ -283,7 +283,7 @@ def _in_another_role(difference: _Difference) -> Candidate | None:
     index = _index_of_same_text(request, was)
     if index is None:
         return None
-    now, change = request.digests[index], Change("changed", index, was, origin)
+    now, change = request.digest(index), Change("changed", index, was, origin)
     label = f"with the role {now.role}" if now.role != was.role else f"as {now.kind}"
     repair = Repairs(difference.attempt).restoring(change) if now.role != was.role else ()
     return Candidate(
@@ -301,7 +301,7 @@ def _index_of_same_text(request: TurnRequest, was: Digest) -> int | None:
         return None
     for change in request.changes:
         if change.state == "new":
-            now = request.digests[change.index]
+            now = request.digest(change.index)
             is_same_text = (now.size, now.start, now.end) == (was.size, was.start, was.end)
             if is_same_text and (now.role, now.kind) != (was.role, was.kind):
                 return change.index
@@ -439,14 +439,14 @@ def _moved(difference: _Difference) -> Candidate:
 def _reply_comes_last(attempt: Attempt) -> Candidate | None:
     """The last reply was put after the new question or results. No old element moved, so `changes` does not say so."""
     request = attempt.request
-    last = len(request.digests) - 1
+    last = len(request.preamble) + len(request.history) - 1
     if request.held_by != "resent" or last < 0:
         return None
     origin = request.origin(last)
     if not attempt.is_from_last_reply(origin):
         return None
     added = [change.index for change in request.changes if change.state == "new" and change.index < last]
-    if not any(request.digests[index].role in ("user", "tool") for index in added):
+    if not any(request.digest(index).role in ("user", "tool") for index in added):
         return None
     return Candidate(
         kind=HISTORY_REORDERED,

@@ -71,7 +71,7 @@ def _indexes_by_meaning(attempt: Attempt) -> dict[int, int]:
     """Where the request has each element of the last reply, by the meaning that it had in the reply."""
     request = attempt.request
     indexes = {
-        request.digests[index].meaning: index
+        request.digest(index).meaning: index
         for index in range(request.shared_prefix or 0, len(request.digests))
         if attempt.is_from_last_reply(request.origin(index))
     }

@@ -108,7 +108,7 @@ class GarbledContent(RequestRule):
         for change in request.changes:
             if change.state not in ("new", "changed"):
                 continue
-            part = request.digests[change.index]
+            part = request.digest(change.index)
             if part.kind not in ("result", "text", "system") or part.role == "assistant":
                 continue
             case = _how_garbled(part)
@@ -197,7 +197,7 @@ class Duplicates(RequestRule):
                 if attempt.may_read("doubled", change.was.kind, change.was.role):
                     yield _doubled(attempt, change, change.was)
             elif change.state in ("new", "changed"):
-                now = attempt.request.digests[change.index]
+                now = attempt.request.digest(change.index)
                 if now.kind == "system" and now.size >= DISTINCTIVE:
                     yield from _system_message_again(attempt, change, now)
                     yield from _system_text_added_to_itself(attempt, change, now)

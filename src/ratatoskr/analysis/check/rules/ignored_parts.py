@@ -99,7 +99,7 @@ def ignored_role(request: TurnRequest, counted: int | None) -> IgnoredPart | Non
 def ignored_kind(request: TurnRequest, counted: int) -> IgnoredPart | None:
     words = _words_by_element(request)
     for kind, name in _NAMES_OF_KINDS.items():
-        indexes = [index for index in words if request.digests[index].kind == kind]
+        indexes = [index for index in words if request.digest(index).kind == kind]
         lost, total = sum(words[index] for index in indexes), sum(words.values())
         if _fits_without(counted, total=total, lost=lost):
             return IgnoredPart(_evidence(counted, total, lost, name), Blame(request.pointer_at(indexes[0])), kind)

@@ -205,7 +205,7 @@ class CallLoops(RunRule):
         parent = lineage.continues
         if answered := _calls_answered_by(turn, parent, position):
             self._add_round(rounds, answered, turn, position)
-            self._check_new_calls(rounds, calls, turn, position)
+            self._check_new_calls(rounds, calls, turn, view, position)
         else:
             rounds.clear()
             self._check_answer(turn, view, parent, position)
@@ -249,11 +249,13 @@ class CallLoops(RunRule):
             )
             self.findings.add(CALL_LOOP, evidence, turn.position, known=position, case="frozen")
 
-    def _check_new_calls(self, rounds: deque[_Round], calls: list[ToolCall], turn: Turn, position: int) -> None:
+    def _check_new_calls(
+        self, rounds: deque[_Round], calls: list[ToolCall], turn: Turn, view: TurnView, position: int
+    ) -> None:
         """Find a call whose result the model has had three times in a row, or has just been made to forget."""
         if not (calls and turn.request.is_parsed):
             return
-        of_calls, name, at = _hash_of_calls(calls, position), calls[0].name.at(position) or "", calls[0].position
+        of_calls, name, at = _hash_of_calls(view.tool_calls), calls[0].name.at(position) or "", calls[0].position
         needed = _FEWEST_REPEATS - 1
         last = list(rounds)[-needed:]
         alike = [earlier for earlier in last if (earlier.of_calls, earlier.of_all) == (of_calls, last[0].of_all)]
@@ -312,7 +314,7 @@ def _round_of(calls: list[ToolCall], position: int) -> _Round:
     results = [jsontext.display(view.result) for view in views]
     if views[0].arguments:  # a tool with no arguments may be a clock
         results = [without_volatile_text(result) if len(result) < _SHORT_RESULT else result for result in results]
-    of_calls = _hash_of_calls(calls, position)
+    of_calls = _hash_of_calls(views)
     of_failures = hash_of(list(map(_failure_of, views))) if all(map(has_failed, views)) else None
     return _Round(calls=calls, of_calls=of_calls, of_all=hash((of_calls, *results)), of_failures=of_failures)
 
@@ -324,8 +326,7 @@ def _failure_of(call: ToolCallView) -> list[Json]:
     return [call.name, call.result, call.arguments if is_only_a_status else None]
 
 
-def _hash_of_calls(calls: list[ToolCall], position: int) -> int:
-    views = (call.view(position) for call in calls)
+def _hash_of_calls(views: list[ToolCallView]) -> int:
     return hash_of([[view.name, view.arguments] for view in views])
 
 

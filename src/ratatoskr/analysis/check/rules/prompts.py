@@ -290,7 +290,7 @@ class PromptSlips(RequestRule):
         for change in request.changes:
             if change.state not in ("new", "changed"):
                 continue
-            part = request.digests[change.index]
+            part = request.digest(change.index)
             if part.meaning in self._sound or is_unserialised(part):
                 continue
             if part.kind == "system":

@@ -216,7 +216,7 @@ def new_part_at(request: TurnRequest, place: str) -> Candidate | None:
     for index in range(request.shared_prefix or 0, len(request.digests)):
         pointer = request.elements[index].pointer
         if is_within(place, pointer) or is_within(pointer, place):
-            origin, part = request.origin(index), request.digests[index]
+            origin, part = request.origin(index), request.digest(index)
             source = f"from turn {origin.turn}" if origin.streamed else "that this request adds"
             evidence = f"the server's error points to {name_of(part)} {source}: {jsontext.dumps(preview(part))}"
             return Candidate(kind=REFUSED_CHANGE, evidence=evidence, blame=Blame(place, origin))
@@ -272,7 +272,7 @@ def overflow(request: TurnRequest) -> Candidate:
     size, share = units.size(sizes[index]), sizes[index] / max(sum(sizes), 1)
     evidence = (
         f"the request holds {units.size(sum(sizes))} in {units.counted(len(sizes), 'part')}; the largest is "
-        f"{name_of(request.digests[index])}, with {size} ({share:.0%})"
+        f"{name_of(request.digest(index))}, with {size} ({share:.0%})"
     )
     if limit := request.demands.limit:
         evidence += f", and {limit.value:,} tokens are set aside for the reply"

@@ -215,7 +215,7 @@ class IgnoredPauses(RequestRule):
         if paused is None or not _is_paused(paused, request.position):
             return
         new = (change for change in request.changes if change.state == "new")
-        user_text = next((change for change in new if request.digests[change.index].role == "user"), None)
+        user_text = next((change for change in new if request.digest(change.index).role == "user"), None)
         if user_text is None:
             return
         reason = paused.finish.at(request.position)

@@ -76,7 +76,7 @@ class _CallsWork:
         request, view = self._turn.request, self._view
         pieces, pointer = [], ""
         for change in request.changes:
-            digest = request.digests[change.index] if change.state == "new" else None
+            digest = request.digest(change.index) if change.state == "new" else None
             if digest and digest.kind in ("result", "media"):
                 element = request.element(change.index)
                 if digest.kind == "media":
@@ -270,8 +270,8 @@ class ListedToolHandOvers(RunRule):
         self._first_asked = self._first_asked or turn
         self._is_any_used = self._is_any_used or request.has("tool")
         for change in request.changes:
-            if change.state in ("new", "changed") and request.digests[change.index].kind == "tool":
-                self._compare(turn, request.digests[change.index].name, change.index, position)
+            if change.state in ("new", "changed") and request.digest(change.index).kind == "tool":
+                self._compare(turn, request.digest(change.index).name, change.index, position)
 
     def _take_listings(self, position: int) -> None:
         inventory = self.timeline.inventory
