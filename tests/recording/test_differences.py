@@ -77,6 +77,13 @@ def test_damage_takes_only_the_rest_of_one_chain(tmp_path, at_once, monkeypatch)
     assert sum("repeats a damaged part" in r.reason for r in read(path)[0] if isinstance(r, Gap)) == 2
 
 
+def test_a_reader_forgets_the_last_body_of_a_chain_that_has_ended(tmp_path, at_once, monkeypatch):
+    monkeypatch.setattr(writer, "_LONGEST_CHAIN", 4)
+    with RecordingReader.open(written(tmp_path / "f", requests_of(growing(30)))) as reader:
+        assert sum(isinstance(record, Request) for record in reader.records()) == 30
+        assert len(reader._differences._recent.by_number) == 1
+
+
 def test_a_body_that_a_full_disk_refused_is_never_a_base(tmp_path, at_once, monkeypatch):
     def refuse(file, data):
         raise OSError(errno.ENOSPC, "No space left on device")

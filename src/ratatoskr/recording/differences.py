@@ -124,8 +124,8 @@ class DifferenceWriter:
         if base and copied > _SHARE_THAT_REPLACES * len(self._bases.by_number[base.number]):
             self._bases.drop(base.number)
         if base and base.depth >= self._longest_chain:
-            base, parts = None, [body]
-        own = _Link(next(self._numbers), base.depth + 1 if base else 0)
+            parts = [body]  # the base is still named, which tells a reader that it can forget that body
+        own = _Link(next(self._numbers), base.depth + 1 if base and _has_copies(parts) else 0)
         for items, _ in lists:
             items.note = own
         self._bases.add(own.number, body)
@@ -198,7 +198,8 @@ class DifferenceReader:
     def add(self, difference: Difference, place: RecordPlace) -> bool:
         """Take the file's next difference. Returns False if its base was lost, or if it does not fit that base."""
         base = None if difference.base is None else self._known.get(difference.base)
-        size, depth = sum(map(_size_of, difference.parts)), base.depth + 1 if base else 0
+        size = sum(map(_size_of, difference.parts))
+        depth = base.depth + 1 if base and _has_copies(difference.parts) else 0
         bounds = [at for part in difference.parts if isinstance(part, tuple) for at in (part[0], sum(part))]
         bounds.append(base.size if base else 0)
         if bounds != sorted(bounds) or size > MAX_JOINED_BYTES or depth > LONGEST_CHAIN:
@@ -250,3 +251,7 @@ def _take_from(parts: list[_Part], wanted: list[_Copy], found: list[tuple[int, m
 
 def _size_of(part: _Part) -> int:
     return len(part) if isinstance(part, bytes) else part[1]
+
+
+def _has_copies(parts: list[_Part]) -> bool:
+    return any(isinstance(part, tuple) for part in parts)

@@ -67,7 +67,8 @@ class Exchange(Struct, eq=False):
     size: int = 0
     lost_bytes: int = 0
     undecoded: bool = False
-    _request_addresses: list[int] = []
+    _request_address: int | None = None
+    _request_body_addresses: list[int] = []
     _chunk_offsets: "array[int]" = field(default_factory=partial(array, "q"))
     _chunk_addresses: "array[int]" = field(default_factory=partial(array, "q"))
     _other_addresses: list[int] = []  # of its notes, its close, and the client's messages on a socket
@@ -88,7 +89,7 @@ class Exchange(Struct, eq=False):
 
     def request_body(self) -> bytes:
         parts = []
-        for record in map(self._store.at, self._request_addresses):
+        for record in map(self._store.at, self._request_body_addresses):
             assert isinstance(record, Request | RequestChunk)
             parts.append(record.body if isinstance(record, Request) else record.data)
         return b"".join(parts)
@@ -210,7 +211,8 @@ class ExchangeIndex(Generic[_E]):
         requests: dict[int, Request] = {}
         addresses: list[int] = []
         for exchange in exchanges:
-            requests |= dict.fromkeys(exchange._request_addresses[:1], exchange.request)
+            if exchange._request_address is not None:
+                requests[exchange._request_address] = exchange.request
             addresses += [*exchange._chunk_addresses, *exchange._other_addresses]
         for address in sorted([*requests, *addresses]):
             yield requests.get(address) or self.store.at(address)
@@ -249,7 +251,10 @@ class ExchangeIndex(Generic[_E]):
 def _add_request_part(exchange: Exchange, t: int | None, size: int, address: int) -> None:
     exchange.request_size += size
     exchange.request_end_t = t
-    exchange._request_addresses.append(address)
+    if exchange._request_address is None:
+        exchange._request_address = address
+    if size:  # a proxy records the head by itself, and reading that again would load the replies around it
+        exchange._request_body_addresses.append(address)
 
 
 def read_exchanges(reader: RecordingReader, *, keep_replies: bool = False) -> ExchangeIndex[Exchange]:

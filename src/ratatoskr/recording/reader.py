@@ -37,7 +37,7 @@ from ratatoskr.recording.frames import (
 from ratatoskr.recording.locks import has_writer
 
 _READ_AHEAD = 64 * 1024
-_CACHE_BYTES = 24 * MIB
+_CACHE_BYTES = 12 * MIB
 _CACHE_COST_OF_A_BLOCK = 1024
 _HEADER_SEARCH_BYTES = MIB
 _STORED_BLOCKS_KEPT = 3
@@ -115,6 +115,8 @@ class RecordingReader:
         self._cache.clear()
         self._cached_bytes = 0
         self._forget_requests()
+        if not self._unread:
+            self._latest = []
 
     def _forget_requests(self) -> None:
         self._differences.forget_bodies()

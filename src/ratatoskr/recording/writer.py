@@ -159,6 +159,7 @@ class Writer(AbstractContextManager["Writer"]):
         self._sync()
         written = os.fstat(self._file.fileno())
         self._file.close()
+        self._differences = DifferenceWriter()  # packing needs the room that the last bodies take
         if repack:
             with suppress(RatatoskrError, OSError):  # the file is whole as it is, and `pack` can try again
                 if os.path.samestat(written, self.path.stat()):

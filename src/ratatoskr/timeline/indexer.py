@@ -32,6 +32,7 @@ from ratatoskr.core.records import (
     Start,
     header_value,
 )
+from ratatoskr.core.resent import ResentJson
 from ratatoskr.core.wire.body import PARSERS, BodyParser
 from ratatoskr.core.wire.items import DOCUMENT, EVENT, UNTERMINATED, Item
 from ratatoskr.dialects.reader import EventRun
@@ -110,6 +111,13 @@ class Indexer:
             how, reason = ("died", DIED) if has_died else ("cut", "its end was in a damaged part of the file")
             for number in list(self._open):
                 self._close(Close(None, number, how, reason))
+            self._free_memory()
+
+    def _free_memory(self) -> None:
+        """Forget what only a further turn would need. It is a third of the memory of a long run."""
+        self._threads, self._resumable = ThreadBuilder(self.timeline), {}
+        self.timeline.request_cache.bodies = ResentJson()
+        self._reader.free_memory()
 
     def _record(self, record: Record, address: int) -> None:
         stream = self._exchanges.add(record, address, self._begin)

@@ -19,7 +19,8 @@ from ratatoskr.server.proxy.child import Child
 from ratatoskr.server.proxy.run import ForwardProxy
 from ratatoskr.server.proxy.scope import Scope
 from ratatoskr.server.rerun import waiting
-from ratatoskr.server.rerun.replaying import NOT_IN_THE_RECORDING, LivePolicy
+from ratatoskr.server.rerun.answering import NOT_IN_THE_RECORDING
+from ratatoskr.server.rerun.replaying import LivePolicy
 from tests.server.proxy.test_stdio import STAND_IN
 from tests.server.rerun.rig import CHATS, app, record, rerunner, serving
 

@@ -36,6 +36,11 @@ SET_BY_THE_CLIENT = BODY_FRAMING.plus(
 NOT_RESENT = SET_BY_THE_CLIENT.plus(
     "host", "cookie", "idempotency-key", "sec-websocket-*", "content-encoding", "content-md5"
 )
+# These depend on a library, its version or its cache, and not on what the program asks for. A rerun lets them change.
+SET_BY_A_LIBRARY = NOT_RESENT.plus(
+    "user-agent", "accept", "content-type", "sec-*", "if-none-match", "if-modified-since", "last-event-id",
+    "x-b3-*", "b3", "x-datadog-*", "newrelic",
+)  # fmt: skip
 # Any client or browser sends these of its own accord, so an inferred profile leaves them out.
 SENT_BY_ANY_CLIENT = SET_BY_THE_CLIENT.plus(
     "host", "accept*", "content-*", "user-agent", "origin", "referer", "cache-control", "pragma", "priority", "dnt",

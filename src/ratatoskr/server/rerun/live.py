@@ -10,8 +10,9 @@ from ratatoskr.core.wire.websocket import MessageReader, Opcode, SocketMessage, 
 from ratatoskr.recording.exchanges import decoded_headers
 from ratatoskr.server.net.link import Link, Links
 from ratatoskr.server.net.upstream import Upstream
+from ratatoskr.server.rerun.answering import FailRerun, ReplayedStream
 from ratatoskr.server.rerun.policy import is_aside
-from ratatoskr.server.rerun.replaying import NOTHING_MORE_IS_SENT, FailRerun, ReplayedStream
+from ratatoskr.server.rerun.replaying import NOTHING_MORE_IS_SENT
 from ratatoskr.server.stub.matching import body_of
 from ratatoskr.server.stub.replies import Miss, Reply
 from ratatoskr.server.stub.responder import Responder, StubConnection

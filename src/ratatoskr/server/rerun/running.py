@@ -26,11 +26,12 @@ from ratatoskr.server.proxy.forward import ASKED
 from ratatoskr.server.proxy.run import ForwardProxy, passed_on
 from ratatoskr.server.proxy.scope import Hosts, Scope
 from ratatoskr.server.proxy.worker import Worker
+from ratatoskr.server.rerun.answering import ReplayedStream, TurnNotes
 from ratatoskr.server.rerun.clock import set_clock_back
 from ratatoskr.server.rerun.differences import differences_in_summary
 from ratatoskr.server.rerun.environment import recorded_base_urls, stand_in_keys
 from ratatoskr.server.rerun.policy import address_of, describe_turn
-from ratatoskr.server.rerun.replaying import LivePolicy, ReplayedStream, Replayer, TurnNotes
+from ratatoskr.server.rerun.replaying import LivePolicy, Replayer
 from ratatoskr.server.rerun.sealing import Seal
 from ratatoskr.server.rerun.stdio import stand_in_for_stdio
 from ratatoskr.server.rerun.waiting import noticing_an_idle_server
@@ -117,7 +118,7 @@ class Rerunner(Struct):
         ) as proxy:
             notes.journal, new_run.generated_ids = proxy.journal, proxy.probe.generated_ids
             proxy.journal.writer.expect(stand_ins)
-            # The proxy ends by indexing the rerun's own recording, which needs the room.
+            # The proxy ends by packing the rerun's own recording, and may index it. Both need the room.
             proxy.when_stopped(self.timeline.reader.free_memory)
             proxy.when_stopped(replayer.comparer.free_memory)
             proxy.routes.gate = seal = Seal(replayer, scope, proxy.routes.own_servers, new_stream)

@@ -36,9 +36,10 @@ from ratatoskr.server.proxy.forward import OWN_TRUST, Gate, WhyUnread
 from ratatoskr.server.proxy.own_servers import OwnServers
 from ratatoskr.server.proxy.relay import RefusedRequest
 from ratatoskr.server.proxy.scope import Hosts, Scope
+from ratatoskr.server.rerun.answering import FailRerun, ReplayedStream
 from ratatoskr.server.rerun.live import GoLive, LiveConnection
 from ratatoskr.server.rerun.policy import READS, is_aside
-from ratatoskr.server.rerun.replaying import NOTHING_MORE_IS_SENT, FailRerun, ReplayedStream, Replayer
+from ratatoskr.server.rerun.replaying import NOTHING_MORE_IS_SENT, Replayer
 from ratatoskr.server.stub.replies import RequestContext
 from ratatoskr.server.stub.responder import Incoming, MissPolicy, Responder, StubConnection
 

@@ -14,7 +14,7 @@ from ratatoskr.core.records import STDIO
 from ratatoskr.core.wire.received import ReceivedRequest
 from ratatoskr.dialects import jsonrpc
 from ratatoskr.server.proxy.stdio import reads_of, write_whole
-from ratatoskr.server.rerun.replaying import NOT_IN_THE_RECORDING, ReplayedStream
+from ratatoskr.server.rerun.answering import NOT_IN_THE_RECORDING, ReplayedStream
 from ratatoskr.server.stub.replies import Miss, Reply, RequestContext
 from ratatoskr.server.stub.responder import play_step
 

@@ -5,17 +5,13 @@ Only an offline rerun asks this. A live one would send the changed request, and 
 
 from ratatoskr.core.credentials.detector import MASK, keys_in_environment
 from ratatoskr.core.jsontext import JsonObject
-from ratatoskr.core.wire.headers import CHANGING_HEADER_WORDS, NOT_RESENT, Headers, header_value
+from ratatoskr.core.wire.headers import CHANGING_HEADER_WORDS, SET_BY_A_LIBRARY, Headers, header_value
 from ratatoskr.dialects.vendors import ACCOUNT_HEADERS, SDK_HEADERS
 from ratatoskr.recording.masking import Masker
 from ratatoskr.timeline.comparison.comparer import Comparer
 from ratatoskr.timeline.comparison.report import describe_differences
 
-# These depend on the client library, its version or its cache, and not on what the program asks for.
-_NOT_THE_PROGRAMS = NOT_RESENT.plus(
-    *SDK_HEADERS, *ACCOUNT_HEADERS, "user-agent", "accept", "content-type", "sec-*",
-    "if-none-match", "if-modified-since", "last-event-id", "x-b3-*", "b3", "x-datadog-*", "newrelic",
-)  # fmt: skip
+_NOT_THE_PROGRAMS = SET_BY_A_LIBRARY.plus(*SDK_HEADERS, *ACCOUNT_HEADERS)
 _NO_CREDENTIAL = ("", "none", "null", "undefined")
 
 
