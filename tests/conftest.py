@@ -14,6 +14,7 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("seeded")
+gc.set_threshold(20_000, 100)  # as the command does
 
 
 @pytest.fixture(autouse=True, scope="module")
