@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import ratatoskr.dialects
 from ratatoskr.dialects import builtin
 from ratatoskr.dialects.builtin import DIALECTS
+from ratatoskr.dialects.openai_chat import reader as chat_reader
 from ratatoskr.dialects.reader import UNREADABLE
 from tests.dialects.samples import (
     DOCUMENTS,
@@ -160,6 +161,24 @@ def test_any_one_field_may_hold_anything(dialect):
             for new in ODD_VALUES:
                 changed = item_of(dialect, replaced(each, path, new))
                 check_all_is_read(dialect, [*items[:at], changed, *items[at + 1 :]])
+
+
+def test_the_shortcut_for_plain_chat_deltas_changes_nothing(monkeypatch):
+    def facts_of(events):
+        reader = DIALECTS["openai-chat"].reader(None)
+        return [fact for each in events for fact in reader.read(item_of("openai-chat", each))] + reader.close(True)
+
+    events = STREAMS["openai-chat"]
+    variants = [events] + [
+        [*events[:at], replaced(each, path, new), *events[at + 1 :]]
+        for at, each in enumerate(events)
+        for path in places(each)
+        for new in ODD_VALUES
+    ]
+    assert chat_reader._plain_delta(events[3]) and chat_reader._plain_delta(events[5])
+    with_the_shortcut = list(map(facts_of, variants))
+    monkeypatch.setattr(chat_reader, "_plain_delta", lambda chunk: None)
+    assert list(map(facts_of, variants)) == with_the_shortcut
 
 
 def vocabulary(value):

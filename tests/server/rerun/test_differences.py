@@ -10,11 +10,12 @@ from msgspec.structs import replace
 
 from ratatoskr.analysis.check.checker import Checker
 from ratatoskr.analysis.check.sources import source_of
-from ratatoskr.core.records import Start
+from ratatoskr.core.records import SourcePlace, Start
 from ratatoskr.recording.packing import save
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.server.rerun.running import rerun_summary
 from ratatoskr.timeline.opening import open_timeline
+from tests.server.proxy.rig import stored
 from tests.server.rerun.rig import app, record, rerunner
 
 ASK = """
@@ -139,3 +140,12 @@ def test_a_failure_shows_the_first_edit_with_its_line_and_check_names_it(model, 
 def test_a_new_credential_is_not_shown_in_a_difference(model):
     outcome, said = rerun(record(app(ASK + "ask('log in')")), app(ASK + "ask('log in DB_PASSWORD=Tr0ub4dor/h0rse+77')"))
     assert "DB_PASSWORD=[masked" in said and "h0rse" not in said + outcome.replayer.misses[0]
+
+
+def test_only_a_rerun_that_went_wrong_searches_the_project_for_its_prompts(model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (source := tmp_path / "app.py").write_text(ASK + 'ask("Name the tallest tree in the valley, please.")')
+    path = record(command := [sys.executable, "app.py"])
+    assert stored(path, SourcePlace) and not stored(rerun(path, command)[0].proxy.path, SourcePlace)
+    source.write_text(source.read_text().replace("tallest", "oldest"))
+    assert any("oldest" in place.text for place in stored(rerun(path, command)[0].proxy.path, SourcePlace))

@@ -241,7 +241,8 @@ urllib.request.urlopen(url), urllib.request.urlopen("{shop.url}")
 def test_an_order_that_was_cut_is_neither_replayed_nor_sent(shop, monkeypatch, live, body, why):
     monkeypatch.setattr(exchange, "TOOL_BODY_BYTES", 4)
     command = send(shop, f"POST /orders {body}")
-    assert why in why_it_fails(recorded(shop, command), command, live) and shop.asked == []
+    said = why_it_fails(recorded(shop, command), command, live)
+    assert why in said and "Record it again" not in said and shop.asked == []
 
 
 def test_a_reply_that_was_not_stored_to_its_end_is_not_played(model, tmp_path):

@@ -20,8 +20,10 @@ ALPHABET = f"{ascii_letters}{digits}+/_-"
 
 _CHARACTER = r"[A-Za-z0-9+/_-]"
 _BREAK = r"(?:\r?\n|(?:\\++r)?\\++n)"  # the text may be a JSON string, or one within another
+_SHORTEST_RUN = 24
+_AS_X_OR_SPACE = bytes(ord("x" if chr(byte) in ALPHABET else " ") for byte in range(256))
 _RUN = re.compile(
-    rf"(?:(?<![A-Za-z0-9+/_\\-])|(?<=\\[nrt]))(?={_CHARACTER}{{24}})"
+    rf"(?:(?<![A-Za-z0-9+/_\\-])|(?<=\\[nrt]))(?={_CHARACTER}{{{_SHORTEST_RUN}}})"
     rf"(?:(?:{_CHARACTER}{{4}}){{15,}}+{_BREAK})*+{_CHARACTER}*+={{0,2}}"
 )
 _LINE = re.compile(rf"({_CHARACTER}++=*+){_BREAK}?")
@@ -33,7 +35,7 @@ _GLANCE = 48  # characters that are decoded first, since nearly every run is an 
 
 def in_encoded(text: str, find: Finder) -> Iterator[Credential]:
     """What `find` finds in each run that decodes to text. A secret that a line break splits is given as two."""
-    for match in _RUN.finditer(text):
+    for match in _runs(text):
         if _is_text(_decoded(text[match.start() : min(match.end(), match.start() + _GLANCE)])):
             run = _Run(list(_LINE.finditer(text, *match.span())))
             for credential in merged(find(run.data.decode("latin-1"))):
@@ -46,8 +48,17 @@ def has_wrapped_lines(text: str) -> bool:
 
 def open_run_length(text: str) -> int:
     """How many characters at the end of `text` are lines of base64 or hex, which may yet go on."""
-    runs = list(_RUN.finditer(text)) if has_wrapped_lines(text) else []
+    runs = list(_runs(text)) if has_wrapped_lines(text) else []
     return len(runs[-1][0]) if runs and runs[-1].end() == len(text) else 0
+
+
+def _runs(text: str) -> Iterator[re.Match[str]]:
+    """What `_RUN.finditer` gives, many times faster: the pattern is tried only where a long enough word starts."""
+    words, at = text.encode("ascii", "replace").translate(_AS_X_OR_SPACE) + b" ", 0
+    while (start := words.find(b"x" * _SHORTEST_RUN, at)) >= 0:
+        if match := _RUN.match(text, start) or _RUN.match(text, start + 1):  # the word may start with the n of `\n`
+            yield match
+        at = match.end() if match else words.find(b" ", start)
 
 
 class _Run:

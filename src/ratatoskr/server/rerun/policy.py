@@ -118,6 +118,10 @@ class RecordedTraffic:
             return "has a reply that was not stored to its end, because the recorder stopped or its disk failed"
         return None
 
+    def is_too_long(self, stream: Stream) -> bool:
+        """Whether its reply passed the limit on downloads, so that a new recording would lack the same bytes."""
+        return stream.number in self._gaps and self._gaps[stream.number].by_limit
+
     def cut_upload(self, request: Request) -> str | None:
         """Why a request cannot be compared, if a recorded one on its route was too long to store."""
         for stream in (self.answered[number] for number in self.answered.keys() & self._cut_uploads):

@@ -207,7 +207,8 @@ class Replayer:
             assert isinstance(entry, RecordedEntry)
             for stream in (stream for stream in turn.streams if stream.number in entry.streams):
                 if damage := self.traffic.damage(stream):
-                    return f"{describe_turn(turn)} {damage}. Record it again, or add --allow {entry.host}"
+                    advice = "To fetch it for real," if self.traffic.is_too_long(stream) else "Record it again, or"
+                    return f"{describe_turn(turn)} {damage}. {advice} add --allow {entry.host}"
         return None
 
     def _change_in_headers(self, entry: WaitingReply, request: ReceivedRequest) -> str | None:

@@ -120,7 +120,9 @@ class MarkupAtTheEdges(RunRule):
 def _call_in_another_format(turn: Turn, view: TurnView) -> str:
     """Each model has its own markup, but all put the name of a tool on offer just before its arguments."""
     text = view.text
-    if view.tool_calls or "```" in text or _MARKUP.search(text) or _BARE_CALL.match(text):
+    if view.tool_calls or not turn.request.tools or "{" not in text:
+        return ""
+    if "```" in text or _MARKUP.search(text) or _BARE_CALL.match(text):
         return ""
     return next((call[0] for call in _NAME_AND_ARGUMENTS.finditer(text) if call[1] in turn.request.tools), "")
 
