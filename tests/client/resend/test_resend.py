@@ -66,7 +66,7 @@ def test_a_changed_request_is_sent_and_its_reply_compared(server, stung):
     assert [(path, body) for path, _, body in server.seen] == [("/v1/chat/completions", expected)] * 2
     assert done.exit_code == 0
     assert '+ "Fine."' in done.stdout
-    assert "http-error was recorded, and came in 0 of 2 tries" in done.stdout
+    assert "http-error did not come back in 2 tries" in done.stdout
     assert done.stderr.startswith("sending 2 requests")
 
 

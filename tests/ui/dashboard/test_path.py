@@ -126,7 +126,7 @@ async def test_resend_repairs_the_turn_and_shows_the_new_reply_beside_the_old(tm
         await viewer.burst(*f" --to {model.url}", "enter")
         await viewer.until("the new reply")
         assert re.search(r"HTTP 400.* │ Low tide is at noon\.", viewer.screen)
-        assert "http-error was recorded, and came in 0 of 1 try" in viewer.screen
+        assert "http-error did not come back" in viewer.screen
         assert "program-crashed" not in viewer.screen  # the program was not run again
         await viewer.press("escape")
         assert "2 differences" in viewer.screen

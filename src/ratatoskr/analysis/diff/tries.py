@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ratatoskr.analysis.check.causes import is_among
 from ratatoskr.analysis.check.checker import Checker
-from ratatoskr.core import jsontext, units
+from ratatoskr.core import jsontext
 from ratatoskr.timeline.describe import turn_summary
 from ratatoskr.timeline.sections import CallSection, TurnSections
 from ratatoskr.timeline.timeline import Timeline
@@ -46,11 +46,12 @@ def codes_in_turn(checker: Checker, turn: Turn) -> set[str]:
 
 
 def describe_recurrence(recorded_codes: set[str], again: Timeline) -> Iterator[str]:
-    """Say of each finding how often it came back, as in "http-error was recorded, and came in 0 of 1 try"."""
-    counts = Counter(code for _, code in _codes(Checker(again)))
+    """Say of each finding whether it came back, as in "http-error did not come back"."""
+    counts, tries = Counter(code for _, code in _codes(Checker(again))), len(again.turns)
     for code in sorted(recorded_codes | counts.keys()):
-        was = "was recorded" if code in recorded_codes else "is new"
-        yield f"{code} {was}, and came in {counts[code]} of {units.counted(len(again.turns), 'try', 'tries')}"
+        count = counts[code]
+        what = "did not come back" if not count else "came back" if code in recorded_codes else "is new"
+        yield f"{code} {what}" if tries <= 1 else f"{code} {what} in {f'{count} of ' if count else ''}{tries} tries"
 
 
 def _codes(checker: Checker) -> set[tuple[int | None, str]]:
