@@ -48,10 +48,12 @@ def codes_in_turn(checker: Checker, turn: Turn) -> set[str]:
 def describe_recurrence(recorded_codes: set[str], again: Timeline) -> Iterator[str]:
     """Say of each finding whether it came back, as in "http-error did not come back"."""
     counts, tries = Counter(code for _, code in _codes(Checker(again))), len(again.turns)
-    for code in sorted(recorded_codes | counts.keys()):
-        count = counts[code]
-        what = "did not come back" if not count else "came back" if code in recorded_codes else "is new"
-        yield f"{code} {what}" if tries <= 1 else f"{code} {what} in {f'{count} of ' if count else ''}{tries} tries"
+    for code in sorted(recorded_codes | counts.keys()) if tries else ():
+        if count := counts[code]:
+            what = "came back" if code in recorded_codes else "is new"
+            yield f"{code} {what}" + (f" in {count} of {tries} tries" if tries > 1 else "")
+        else:
+            yield f"{code} did not come back" + (f" in {tries} tries" if tries > 1 else "")
 
 
 def _codes(checker: Checker) -> set[tuple[int | None, str]]:
