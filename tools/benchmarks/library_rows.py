@@ -16,7 +16,7 @@ def finding(folder):
     for number in range(1000):
         asked = ([{"role": "user", "content": f"Question {number}.{turn}"}] for turn in range(5))
         data.write(library / f"{number}.sse.zst", ((each, map(data.delta, data.prose(200, rng))) for each in asked))
-    (index := library / "index-1.sqlite").unlink(missing_ok=True)
+    (index := library / "index-2.sqlite").unlink(missing_ok=True)
 
     def once(*arguments):
         start, environment = time.perf_counter(), os.environ | {"RATATOSKR_DIR": str(library)}

@@ -20,7 +20,7 @@ from pathlib import Path
 
 import ratatoskr
 
-STREAMS, RATE, SECONDS = 200, 50, 5
+RATE, SECONDS = 50, 5
 
 HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 EVENT = (
@@ -31,20 +31,20 @@ _SENT_AT = re.compile(rb'"created":(\d+),[^\n]*\n\n')
 _DATA = re.compile(rb"data: [^\n]*\n\n")
 
 
-def _upstream(listener: socket.socket, results: Connection) -> None:
+def _upstream(listener: socket.socket, streams: int, results: Connection) -> None:
     """Serve one round, with the streams' writes spread evenly, and send back a digest of each response."""
     with ExitStack() as stack:
-        peers = [stack.enter_context(listener.accept()[0]) for _ in range(STREAMS)]
+        peers = [stack.enter_context(listener.accept()[0]) for _ in range(streams)]
         peers.sort(key=lambda peer: int(peer.recv(4096).split()[1][1:]))
         wires = [hashlib.sha256(HEAD) for _ in peers]
         for peer in peers:
             peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             peer.sendall(HEAD)
         start = time.monotonic() + 0.2
-        for count in range(STREAMS * RATE * SECONDS):
-            if (early := start + count / (STREAMS * RATE) - time.monotonic()) > 0:
+        for count in range(streams * RATE * SECONDS):
+            if (early := start + count / (streams * RATE) - time.monotonic()) > 0:
                 time.sleep(early)
-            n, stream = divmod(count, STREAMS)
+            n, stream = divmod(count, streams)
             event = EVENT % (stream, time.monotonic_ns(), n)
             peers[stream].sendall(chunk := b"%x\r\n%b\r\n" % (len(event), event))
             wires[stream].update(chunk)
@@ -54,11 +54,11 @@ def _upstream(listener: socket.socket, results: Connection) -> None:
     results.send([wire.digest() for wire in wires])
 
 
-def _read_streams(port: int) -> list[list[tuple[int, bytes]]]:
+def _read_streams(port: int, streams: int) -> list[list[tuple[int, bytes]]]:
     """Each stream's reads, with their times."""
-    reads: list[list[tuple[int, bytes]]] = [[] for _ in range(STREAMS)]
+    reads: list[list[tuple[int, bytes]]] = [[] for _ in range(streams)]
     with ExitStack() as stack, selectors.DefaultSelector() as selector:
-        for stream in range(STREAMS):
+        for stream in range(streams):
             peer = stack.enter_context(socket.create_connection(("127.0.0.1", port)))
             peer.sendall(b"GET /%d HTTP/1.1\r\nHost: localhost\r\n\r\n" % stream)
             selector.register(peer, selectors.EVENT_READ, (peer, reads[stream]))
@@ -74,13 +74,15 @@ def _read_streams(port: int) -> list[list[tuple[int, bytes]]]:
     return reads
 
 
-def _round(listener: socket.socket, port: int) -> tuple[list[float], list[bytes], bool]:
+def _round(listener: socket.socket, port: int, streams: int) -> tuple[list[float], list[bytes], bool]:
     """Every event's delay in ms, sorted; each response as it arrived; and whether each is what was sent."""
     receiver, sender = multiprocessing.Pipe(duplex=False)
-    upstream = multiprocessing.get_context("fork").Process(target=_upstream, args=(listener, sender), daemon=True)
+    upstream = multiprocessing.get_context("fork").Process(
+        target=_upstream, args=(listener, streams, sender), daemon=True
+    )
     upstream.start()
     sender.close()
-    reads = _read_streams(port)
+    reads = _read_streams(port, streams)
     sent = receiver.recv()
     upstream.join()
     delays = []
@@ -94,12 +96,12 @@ def _round(listener: socket.socket, port: int) -> tuple[list[float], list[bytes]
     return sorted(delays), wires, [hashlib.sha256(wire).digest() for wire in wires] == sent
 
 
-def measure() -> dict[str, float]:
+def measure(streams: int = 200) -> dict[str, float]:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 4 * STREAMS), hard))
-    with socket.create_server(("127.0.0.1", 0), backlog=STREAMS) as listener, tempfile.TemporaryDirectory() as folder:
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 4 * streams), hard))
+    with socket.create_server(("127.0.0.1", 0), backlog=streams) as listener, tempfile.TemporaryDirectory() as folder:
         upstream_port, path = listener.getsockname()[1], Path(folder, "load.sse.zst")
-        direct, _, _ = _round(listener, upstream_port)
+        direct, _, _ = _round(listener, upstream_port, streams)
         command = [sys.executable, "-m", "ratatoskr", "proxy", f"http://127.0.0.1:{upstream_port}", "-o", str(path)]
         with subprocess.Popen(
             [*command, "--headless", "--port", "0"], stderr=subprocess.PIPE, env={"RATATOSKR_DIR": folder}
@@ -107,16 +109,16 @@ def measure() -> dict[str, float]:
             try:
                 assert proxy.stderr
                 proxied, wires, relayed_exactly = _round(
-                    listener, int(proxy.stderr.readline().split()[1].split(b":")[2])
+                    listener, int(proxy.stderr.readline().split()[1].split(b":")[2]), streams
                 )
             finally:
                 proxy.terminate()
                 proxy.communicate()
         with ratatoskr.open_recording(path) as recording:
-            stored = sorted(recording.body(stream) for stream in range(STREAMS))
+            stored = sorted(recording.body(stream) for stream in range(streams))
     p50, p99 = ([delays[int(len(delays) * share)] for delays in (direct, proxied)] for share in (0.5, 0.99))
     return {
-        "streams": STREAMS,
+        "streams": streams,
         "events": len(proxied),
         "exact": relayed_exactly and stored == sorted(b"".join(_DATA.findall(wire)) for wire in wires),
         "direct_p50_ms": round(p50[0], 3),

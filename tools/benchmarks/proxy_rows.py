@@ -9,6 +9,11 @@ def proxy(folder):
     return proxy_load.measure()
 
 
+def proxy_50_streams(folder):
+    """A quarter of the load of `proxy`, which keeps a core busy."""
+    return proxy_load.measure(50)
+
+
 def beside(folder):
     """Our line of "The proxy beside others". Run proxy_beside.py itself for another proxy."""
     options = ["--port", "{port}", "--headless", "-o", "{out}/beside.sse.zst"]

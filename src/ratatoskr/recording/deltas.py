@@ -148,9 +148,8 @@ class _Layout:
     """What lines of one kind have in common, as one of them shows it. `earlier` lines show what else may vary."""
 
     def __init__(self, line: bytes, earlier: list["_Layout"]) -> None:
-        self._cells = cells = _blanked(line).split(
-            b'"'
-        )  # strings are at odd places, and what lies between at even ones
+        # Strings are at odd places, and what lies between them is at even ones.
+        self._cells = cells = _blanked(line).split(b'"')
         self.width = len(cells) - 1  # in quotes
         self.columns: list[_Column] = []
         self.is_structured = False

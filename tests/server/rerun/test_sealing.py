@@ -16,6 +16,7 @@ from ratatoskr.recording.packing import save
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.server.proxy import exchange
 from ratatoskr.server.proxy.child import Child
+from ratatoskr.server.proxy.own_servers import OwnServers
 from ratatoskr.server.proxy.run import ForwardProxy
 from ratatoskr.server.proxy.scope import Scope
 from ratatoskr.server.rerun import waiting
@@ -368,3 +369,11 @@ def test_a_server_that_waits_for_requests_from_outside_is_told_so_and_stopped(sh
         outcome = runner.run(None, None, stdin=DEVNULL)
     assert "no request came to port" in outcome.failures(strict=True)[0]
     assert len(said) == 1 and "rerun cannot send them again" in said[0]
+
+
+def test_a_models_new_address_is_looked_for_among_the_commands_servers_only_once(model, monkeypatch):
+    path, looks = record(command := app(CHATS, "a,b,c,d")), []
+    monkeypatch.setattr("ratatoskr.server.rerun.running.recorded_base_urls", lambda timeline: {})
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:1/v1")
+    monkeypatch.setattr(OwnServers, "listening_at", lambda self, address: looks.append(address))
+    assert not why_it_fails(path, command) and 0 < len(looks) < 4

@@ -6,14 +6,8 @@ from msgspec import Struct
 
 from ratatoskr.core.jsontext import Json, JsonObject, as_count, as_object, as_text
 from ratatoskr.dialects.facts import Fact, Finding, ToolArguments, ToolEnd, ToolStart
-from ratatoskr.dialects.fields import (
-    arguments_text,
-)
-from ratatoskr.dialects.grammar import (
-    ToolIds,
-    check_tool_name,
-    quoted,
-)
+from ratatoskr.dialects.fields import arguments_text
+from ratatoskr.dialects.grammar import ToolIds, check_tool_name, quoted
 
 
 class _Call(Struct):

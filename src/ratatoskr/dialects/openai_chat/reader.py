@@ -18,14 +18,7 @@ from ratatoskr.dialects.fields import (
     usage_in,
     whole_call,
 )
-from ratatoskr.dialects.grammar import (
-    IdTracker,
-    finding,
-    no_call,
-    quoted,
-    require,
-    unknown_event,
-)
+from ratatoskr.dialects.grammar import IdTracker, finding, no_call, quoted, require, unknown_event
 from ratatoskr.dialects.openai_chat.calls import CallSorter
 from ratatoskr.dialects.reader import EventRun, LastRead, ReplyReader
 from ratatoskr.dialects.requests import THINKING_FIELDS
