@@ -61,12 +61,16 @@ def matching(folder):
         return [{"role": "system", "content": history}, {"role": "user", "content": f"Question {number} {key}"}]
 
     for turns in (300, 3000):
-        for label, stored, sent in (("plain", "", ""), ("masked", "[masked-1]", "a key")):
+        for label, stored, sent in (("plain", "", ""), ("masked", "[masked-1]", "Zq7Lm2Vb9Xc4Nr8Tt1Yw6Kd3")):
             conversation = ((messages(number, stored), [data.delta("oak")]) for number in range(turns))
             path = data.write(folder / f"matching-{label}-{turns}.sse.zst", conversation)
             with _serving(path, "body") as (process, connection):
+                first, *others = random.Random(7).sample(range(1, turns), _ASKED + 1)
+                start = _cpu_ms(process)
+                assert _ask(connection, messages(first, sent)) == 200  # the first that is out of order reads them all
                 before = _cpu_ms(process)
-                for number in random.Random(7).sample(range(turns), _ASKED):
+                figures[f"{label}_{turns}_first_cpu_ms"] = before - start
+                for number in others:
                     assert _ask(connection, messages(number, sent)) == 200
                 figures[f"{label}_{turns}_cpu_ms"] = (_cpu_ms(process) - before) / _ASKED
     return figures
