@@ -151,9 +151,8 @@ class ReplySecrets:
         found = [beginning for known in self._known for beginning in known.beginnings(text)]
         for start, end, value, is_all_there in found:
             if not (names.is_distinctive(value) or (self.has_failed and len(value) >= SHORTEST_KEY)):
-                if is_all_there and is_quoted_as_a_password(
-                    text[max(start - REACH_OF_A_NAME, 0) : start], text[end : end + 1]
-                ):
+                before, after = text[max(start - REACH_OF_A_NAME, 0) : start], text[end : end + 1]
+                if is_all_there and is_quoted_as_a_password(before, after):
                     yield Credential(start, end, value)
             elif is_all_there:
                 yield Credential(start, end, value)
@@ -180,9 +179,8 @@ def _likely(detect: Finder, text: str, *, short_ones: bool, is_whole: bool = Fal
     last = len(text) + 1 if is_whole else len(text.rstrip(" \t"))
 
     def is_a_password(found: Credential) -> bool:
-        return found.end < last and names.speaks_of_a_password(
-            text[max(found.start - REACH_OF_A_NAME, 0) : found.start]
-        )
+        before = text[max(found.start - REACH_OF_A_NAME, 0) : found.start]
+        return found.end < last and names.speaks_of_a_password(before)
 
     real = (found for found in detect(text) if not _is_a_sample(found, text))
     return [found for found in real if short_ones or names.is_distinctive(found.value) or is_a_password(found)]

@@ -198,19 +198,17 @@ def _earlier_turn_of(event: LoggedValue, dialect: Dialect | None, turns: list[_L
     """The turn before the last that an event belongs to, if replies overlap."""
     *earlier, last = turns
     if event.data == DONE:
-        return next(
-            (turn for turn in earlier if turn.was_overlapped and turn.has_finished and not turn.has_ended), None
-        )
+        waiting = (turn for turn in earlier if turn.was_overlapped and turn.has_finished and not turn.has_ended)
+        return next(waiting, None)
     reply_id = _reply_id(event)
     if not (reply_id and dialect) or last.reply_id == reply_id:
         return None
     turn = next((turn for turn in reversed(earlier) if turn.reply_id == reply_id), None)
+    if turn is None or turn.has_ended:
+        return None
     # A server may give all its replies one id, so an event that says something does not join a finished reply.
-    says_more = turn and any(
-        isinstance(fact, Text | Thinking | ToolStart) for fact in _facts(dialect.reader(None), event)
-    )
-    is_over = turn and (turn.has_ended or (turn.has_finished and (says_more or not last.events)))
-    return None if is_over else turn
+    says_more = any(isinstance(fact, Text | Thinking | ToolStart) for fact in _facts(dialect.reader(None), event))
+    return None if turn.has_finished and (says_more or not last.events) else turn
 
 
 def _reply_id(event: LoggedValue) -> str:

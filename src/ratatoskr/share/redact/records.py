@@ -11,7 +11,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -55,9 +55,8 @@ _WINDOW_ITEMS, _WINDOW_BYTES = 16_384, 4 * MIB
 _HEADS_REMEMBERED = 64  # of headers and of URLs, since most requests of a run have the same ones
 _OVERLAP = 8  # each window starts with this fraction of the one before, as a secret may lie across their border
 
-_NEEDS_A_CLOSER_LOOK = re.compile(
-    rb"@|%[0-9A-Fa-f\"]|\\(?:u00[2-7]|\\|/)"
-)  # an address, or escapes that may hide a secret
+# An address, or escapes that may hide a secret.
+_NEEDS_A_CLOSER_LOOK = re.compile(rb"@|%[0-9A-Fa-f\"]|\\(?:u00[2-7]|\\|/)")
 _PARAMETER = re.compile(r"(?<=[?&])([^=&]*)=([^&]*)")
 _OPTIONS_IN_A_QUERY = ("alt", "api-version", "beta", "stream")
 _PROSE_OF_A_PROGRAM = ("text", "message", "traceback", "quote", "folder", "home")  # a prompt, or the user's name
@@ -176,10 +175,8 @@ class ResponseScrubber:
         batch.forget_texts()
         texts = {*spelled, *("".join(delta for _, delta in text) for text in assembled)}
         texts.add(batch.sample.decode("utf-8", "surrogateescape"))
-        has_a_named_one = any(JsonSearch(data.decode("latin-1"))) or any(
-            any(in_body(text)) for text in filter(has_json, spelled)
-        )
-        return not (batch.structured or has_a_named_one or scrubber.holds_a_secret("\n".join(texts)))
+        named = chain(JsonSearch(data.decode("latin-1")), *map(in_body, filter(has_json, spelled)))
+        return not (batch.structured or any(named) or scrubber.holds_a_secret("\n".join(texts)))
 
 
 def _assembled(turn: Turn, first: int, last: int) -> list[Deltas]:

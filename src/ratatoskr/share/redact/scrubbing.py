@@ -145,9 +145,8 @@ class Scrubber:
         """Scrub one key or value of a JSON text."""
         if not view.text or self._blank_token(field, view):
             return
-        if view.text in self._harmless and not (
-            self.prose or _is_named(field.name) or _NEEDS_DECODING.search(view.text)
-        ):
+        depends_on_its_place = self.prose or _is_named(field.name)
+        if view.text in self._harmless and not (depends_on_its_place or _NEEDS_DECODING.search(view.text)):
             self.trace.texts.add(view.text)
         elif field.kind == "string":
             self.text(view, field.name, prose=prose, depth=depth + (2 if field.in_payload else 1))

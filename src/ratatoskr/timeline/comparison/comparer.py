@@ -178,9 +178,9 @@ class Comparer:
         if isinstance(before, dict) and isinstance(after, dict):
             self._walk_objects(before, after, where, result)
         elif isinstance(before, list) and isinstance(after, list):
-            self._walk_lists(
-                before, tokens.covered(after) if tokens.is_covered(where, before) else after, where, result
-            )
+            if tokens.is_covered(where, before):  # token ids that spelled a secret were recorded as ones
+                after = tokens.covered(after)
+            self._walk_lists(before, after, where, result)
         elif before != after or isinstance(before, bool) != isinstance(after, bool):
             self._judge(before, after, where or "body", result)
 
