@@ -17,12 +17,19 @@ from ratatoskr.core.wire.body import BodyParser
 from ratatoskr.share.export.genai import spans_of
 from ratatoskr.share.export.terminal import RunPrinter
 from ratatoskr.timeline.indexer import Indexer, index
-from ratatoskr.timeline.threads import root_of
+from ratatoskr.timeline.tree import turn_above
 from ratatoskr.timeline.turn import Turn
 from tests.agents import RESENDING, Agent
 from tests.analysis.check.support import check, opened
 from tests.programs import GATEWAY, SERVICE, around, fetch, inbound, numbered, through_gateway, turn_of
 from tests.support import chat_reply, timeline_of
+
+
+def root_of(turn):
+    """Return the thread at the top of the tree that holds `turn`."""
+    while above := turn_above(turn) or turn.thread.above:
+        turn = above
+    return turn.thread
 
 
 def views(*exchanges):

@@ -18,8 +18,8 @@ from ratatoskr.analysis.timing.ledger import Ledger
 from ratatoskr.analysis.timing.overview import rows_of
 from ratatoskr.core import units
 from ratatoskr.dialects.facts import Severity
-from ratatoskr.timeline.threads import Branch
 from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.tree import Branch
 from ratatoskr.timeline.turn import Passage, Thread, Turn
 
 Node: TypeAlias = Thread | Turn

@@ -8,8 +8,8 @@ from ratatoskr.core.printing import Terminal
 from ratatoskr.core.safetext import safe_line
 from ratatoskr.dialects.hosts import authority_of
 from ratatoskr.timeline.chooser import url_path
-from ratatoskr.timeline.threads import Branch, branches
 from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.tree import Branch, branches
 from ratatoskr.timeline.turn import Thread, Turn
 
 FIGURES = ("time", "in", "cached", "out", "cost")

@@ -19,8 +19,8 @@ from ratatoskr.dialects.elements import Element, ParsedRequest
 from ratatoskr.dialects.hosts import host_of
 from ratatoskr.dialects.tokens import Tokens
 from ratatoskr.dialects.vendors import vendor_at
-from ratatoskr.timeline.threads import turn_above
 from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.tree import turn_above
 from ratatoskr.timeline.turn import Passage, ToolCall, Turn, TurnView
 
 

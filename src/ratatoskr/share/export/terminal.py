@@ -36,8 +36,8 @@ from ratatoskr.timeline.sections import (
 )
 from ratatoskr.timeline.sources import describe_source
 from ratatoskr.timeline.system_prompts import SystemPrompts, SystemSection
-from ratatoskr.timeline.threads import Branch
 from ratatoskr.timeline.timeline import Timeline
+from ratatoskr.timeline.tree import Branch
 from ratatoskr.timeline.turn import Thread, Turn
 
 _MOST_LINES = 300  # on a terminal

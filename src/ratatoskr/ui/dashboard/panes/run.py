@@ -7,8 +7,8 @@ from ratatoskr.analysis.timing.glance import Activity, Glance, Mark, Node, Order
 from ratatoskr.analysis.timing.overview import FIGURES, figures, gist, name_of, spend_in_words, spend_of
 from ratatoskr.core import units
 from ratatoskr.timeline.places import end_of_turn
-from ratatoskr.timeline.threads import Branch
 from ratatoskr.timeline.timeline import Kind
+from ratatoskr.timeline.tree import Branch
 from ratatoskr.timeline.turn import Thread, Turn
 from ratatoskr.ui.dashboard.layout.document import Document, LazyBlock
 from ratatoskr.ui.dashboard.layout.figures import columns

@@ -10,8 +10,8 @@ from ratatoskr.analysis.timing.overview import gist
 from ratatoskr.core import jsontext, units
 from ratatoskr.core.jsontext import Json, JsonObject
 from ratatoskr.timeline.places import end_of_turn
-from ratatoskr.timeline.threads import turn_above
 from ratatoskr.timeline.timeline import Kind
+from ratatoskr.timeline.tree import turn_above
 from ratatoskr.timeline.turn import ToolCall, Turn
 from ratatoskr.ui.dashboard.layout.document import Document, LazyBlock, LineBlock
 from ratatoskr.ui.dashboard.layout.figures import tree
