@@ -37,7 +37,6 @@ _MAX_ERROR_CHARACTERS = 4000
 _ACCEPTED = 202
 _NOT_OFFERED = (400, 404, 405, 406, 415, 422, 501)  # how a server answers a probe that it does not know
 _FIRST_ERROR = 400
-_FACTS_OF_AN_OUTCOME = {facts.Finish, facts.End, Error, Finding, facts.RepliesHere, facts.Relayed}
 _CLEAN = ("complete", "unknown")
 
 
@@ -310,8 +309,6 @@ class Assembler:
         """Apply the facts that add to the reply's passages and calls, and pass any other on."""
         for fact in read:
             match fact:
-                case _ if type(fact) in _FACTS_OF_AN_OUTCOME:
-                    self._apply_outcome(fact, position)
                 case Text():
                     self._parts.extend("text", fact.text, position)
                 case facts.ToolArguments() | facts.ToolStart() | facts.ToolEnd():
@@ -336,7 +333,7 @@ class Assembler:
                     self._apply_detail(fact, position)
 
     def _apply_detail(self, fact: Fact, position: int) -> None:
-        """Apply a fact that describes the reply."""
+        """Apply a fact that describes the reply, or else pass it on."""
         turn = self.turn
         match fact:
             case facts.Usage():
@@ -359,6 +356,8 @@ class Assembler:
                 self._timeline.channels.setdefault(channel, array("I")).append(position)
             case facts.Inventory(tools):
                 self._timeline.inventory.append((position, tools))
+            case _:
+                self._apply_outcome(fact, position)
 
     def _apply_outcome(self, fact: Fact, position: int) -> None:
         """Apply a fact that says how this turn went, or that carries another turn's reply."""

@@ -105,7 +105,7 @@ def describe_origin(timeline: Timeline, origin: Origin) -> str:
 def context_rows(request: TurnRequest) -> list[Change]:
     """List every element of a request, unchanged ones too, with each dropped one at the place where it belongs."""
     changed = request.states()
-    unchanged = (index for index in range(len(request.digests)) if index not in changed)
+    unchanged = (index for index in range(request.element_count) if index not in changed)
     kept = [Change("kept", index, None, request.origin(index)) for index in unchanged]
     return _logged_earlier(request) + sorted([*request.changes, *kept], key=attrgetter("index"))
 

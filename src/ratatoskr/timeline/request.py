@@ -190,6 +190,10 @@ class TurnRequest(Struct, eq=False):
             return self.tools_from.tools
         return {digest.name: digest for digest in self.preamble.digests() if digest.kind == "tool"}
 
+    @property
+    def element_count(self) -> int:
+        return len(self.preamble) + len(self.history) - self.inherited
+
     def digest(self, index: int) -> Digest:
         count = len(self.preamble)
         return self.preamble.digest(index) if index < count else self.history.digest(index - count + self.inherited)
@@ -268,7 +272,7 @@ class TurnRequest(Struct, eq=False):
 
     def pointer_at(self, index: int) -> str:
         """Return the JSON Pointer of an element. Past the last element, it is where the next message would go."""
-        if index < len(self.preamble) + len(self.history) - self.inherited:
+        if index < self.element_count:
             return self.element(index).pointer
         history = self.parsed.history_section
         return history.pointer_of(len(history.values)) if history else ""

@@ -381,7 +381,7 @@ class Turn(Struct, eq=False):
 
     def standing(self, position: int = sys.maxsize) -> list[Part]:
         """The parts so far, less those that the server has withdrawn."""
-        return [part for part in self.parts_at(position) if part.withdrawn is None or part.withdrawn > position]
+        return [part for part in self.parts_at(position) if not is_withdrawn(part, position)]
 
     def passages(self, kind: PassageKind, position: int = sys.maxsize) -> list[Passage]:
         return [part for part in self.standing(position) if isinstance(part, Passage) and part.kind == kind]

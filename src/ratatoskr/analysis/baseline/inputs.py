@@ -188,7 +188,7 @@ def _inputs_of(turn: Turn, *, is_logged: bool) -> dict[str, _Input]:
         system = "\n".join(jsontext.as_text(element.value) for element in texts)
         inputs["the system text"] = _prose("prompt", system, texts[0].pointer)
     if request.prompt and not turn.continues:
-        inputs["the question"] = _prose("question", request.prompt, request.pointer_at(len(request.digests) - 1))
+        inputs["the question"] = _prose("question", request.prompt, request.pointer_at(request.element_count - 1))
     return inputs
 
 

@@ -81,7 +81,7 @@ class Repairs:
         if before and before.role == "tool" and are_results_parts:
             parts = [lookup(message.value, result.pointer) for message, result in stand_ins]
             return tuple(JsonEdit("insert", before.pointer, part) for part in parts)
-        place = request.message_of(index)[1] if index < len(request.digests) else len(history.values)
+        place = request.message_of(index)[1] if index < request.element_count else len(history.values)
         values = {id(message): message.value for message, _ in stand_ins}.values()
         return tuple(JsonEdit("insert", f"{history.pointer}/{at}", value) for at, value in enumerate(values, place))
 
@@ -139,7 +139,7 @@ class Repairs:
         request = self._request
         if section.is_list and isinstance(lookup(request.json, section.pointer), list):
             place = "-"  # the end of the list
-            if index < len(request.digests):
+            if index < request.element_count:
                 next_section, next_place = request.message_of(index)
                 if next_section.pointer == section.pointer:
                     place = str(next_place)

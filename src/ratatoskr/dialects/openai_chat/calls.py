@@ -17,6 +17,9 @@ class _Call(Struct):
     last_character: str = ""  # of the arguments so far
     has_ended: bool = False
 
+    def extend(self, arguments: str) -> None:
+        self.last_character = arguments.rstrip()[-1:] or self.last_character
+
     def is_followed_by_another(self, call_id: str, name: str, arguments: str, *, has_index: bool) -> bool:
         """Tell whether a fragment in this call's place starts a new call, or only repeats or extends its name."""
         if not (name and self.name):
@@ -67,7 +70,7 @@ class CallSorter:
         if call.id:
             self._by_id[call.id] = call
         if arguments:
-            self.extend(call.key, arguments)
+            call.extend(arguments)
             yield ToolArguments(call.key, arguments)
 
     def take_only_arguments(self, fragments: Json) -> ToolArguments | None:
@@ -79,12 +82,11 @@ class CallSorter:
         arguments = function.get("arguments") if type(function) is dict and len(function) == 1 else None
         if call is None or type(arguments) is not str or not arguments:
             return None
-        call.last_character = arguments.rstrip()[-1:] or call.last_character
+        call.extend(arguments)
         return ToolArguments(call.key, arguments)
 
     def extend(self, key: str, arguments: str) -> None:
-        call = self.all[int(key.removeprefix("#"))]
-        call.last_character = arguments.rstrip()[-1:] or call.last_character
+        self.all[int(key.removeprefix("#"))].extend(arguments)
 
     def end(self) -> Iterator[Fact]:
         """End every open call. Fragments may interleave, so this waits for the end of the choice."""

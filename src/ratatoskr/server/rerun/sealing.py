@@ -79,7 +79,8 @@ class Seal(Gate):
     def stands_in_for(self, address: Address) -> bool:
         if address in self._replayer.allowed:
             return False
-        if address in self._traffic.servers or self._requests[address]:  # the next test takes milliseconds
+        # An address that was answered from the recording stays so, which saves a slow look at the command's sockets.
+        if address in self._traffic.servers or self._requests[address]:
             return True
         if self._own.listening_at(address):
             self._own_ports.add(address.port)

@@ -204,7 +204,7 @@ def context_table(timeline: Timeline, turn: Turn, out: Terminal, *, in_full: boo
     """Yield the lines of `context`. Unless `in_full`, it leaves out the middle of long runs of kept elements."""
     request = turn.request
     yield out.paint(safe_line(" · ".join([f"turn {turn.number}", *describe_context(turn)])), bold=True)
-    count, cache_end = len(request.digests), request.shared_prefix
+    count, cache_end = request.element_count, request.shared_prefix
     rows = context_rows(request)
     marks = [rows[0].index if rows else 0, 0, count, cache_end or 0, *(change.index for change in request.changes)]
     near = {index for mark in marks for index in range(mark - _KEPT_SHOWN, mark + _KEPT_SHOWN)}

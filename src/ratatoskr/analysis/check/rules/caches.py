@@ -272,7 +272,7 @@ class CacheMisses(RunRule):
 
 def _why_it_missed(request: TurnRequest, previous: TurnRequest, *, has_shrunk: bool) -> _Reason:
     index = request.diverges_at
-    if index is None or index >= len(request.digests):
+    if index is None or index >= request.element_count:
         return _reason_outside_the_prompt(request, previous)
     if why := _moved_tool(request, previous, index):
         return _Reason(why, "order", Blame(request.pointer_at(index), request.origin(index)))
@@ -314,7 +314,7 @@ def _reason_in_an_element(
     request: TurnRequest, previous: TurnRequest, index: int, *, state: str, has_shrunk: bool
 ) -> _Reason:
     now, element = request.digest(index), request.element(index)
-    before = text_of_element(previous.element(index)) if index < len(previous.digests) else None
+    before = text_of_element(previous.element(index)) if index < previous.element_count else None
     after = text_of_element(element)
     if state in ("new", "doubled"):
         case = ""

@@ -377,7 +377,7 @@ def _is_the_question_gone(difference: _Difference) -> bool:
 def _is_only_the_answer_kept(difference: _Difference) -> bool:
     """Whether a question is gone from between two answers that are both still there."""
     request, change, was = difference.request, difference.change, difference.was
-    if (was.kind, was.role) != ("text", "user") or not 0 < change.index < len(request.digests):
+    if (was.kind, was.role) != ("text", "user") or not 0 < change.index < request.element_count:
         return False
     around = request.digests[change.index - 1 : change.index + 1]
     if any((part.kind, part.role) != ("text", "assistant") for part in around):
@@ -439,7 +439,7 @@ def _moved(difference: _Difference) -> Candidate:
 def _reply_comes_last(attempt: Attempt) -> Candidate | None:
     """The last reply was put after the new question or results. No old element moved, so `changes` does not say so."""
     request = attempt.request
-    last = len(request.preamble) + len(request.history) - 1
+    last = request.element_count - 1
     if request.held_by != "resent" or last < 0:
         return None
     origin = request.origin(last)

@@ -72,7 +72,7 @@ def _indexes_by_meaning(attempt: Attempt) -> dict[int, int]:
     request = attempt.request
     indexes = {
         request.digest(index).meaning: index
-        for index in range(request.shared_prefix or 0, len(request.digests))
+        for index in range(request.shared_prefix or 0, request.element_count)
         if attempt.is_from_last_reply(request.origin(index))
     }
     for change in request.changes:

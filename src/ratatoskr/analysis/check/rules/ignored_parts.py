@@ -133,7 +133,7 @@ def _words_by_element(request: TurnRequest) -> dict[int, int]:
 def _unusual_roles(request: TurnRequest) -> Iterator[tuple[str, str, list[int]]]:
     """Each role that a chat template may not know, with the pointer of its first use and its elements."""
     found: dict[str, tuple[str, list[int]]] = {}
-    for index in range(len(request.digests)):
+    for index in range(request.element_count):
         section, place = request.message_of(index)
         role, pointer = written_role(section.values[place])
         if role and role.lower() not in USUAL_ROLES:

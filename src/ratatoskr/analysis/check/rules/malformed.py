@@ -213,7 +213,7 @@ def _faults_of_thinking(attempt: Attempt) -> Iterator[_Fault]:
 
 def _message_starts(request: TurnRequest) -> list[int]:
     """The index of the first element of each message in the history."""
-    indexes = range(len(request.preamble), len(request.digests))
+    indexes = range(len(request.preamble), request.element_count)
     return sorted({request.same_message(at).start for at in indexes})
 
 

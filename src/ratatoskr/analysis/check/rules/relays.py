@@ -148,7 +148,7 @@ def _new_indexes(request: TurnRequest) -> list[int]:
     preamble = len(request.preamble)
     changed = [change.index for change in request.changes if change.state != "dropped" and change.index < preamble]
     first = preamble + max(request.unchanged_history - request.inherited, 0)
-    return [*changed, *range(first, len(request.digests))]
+    return [*changed, *range(first, request.element_count)]
 
 
 def _settings(request: TurnRequest) -> Iterator[Piece]:

@@ -213,7 +213,7 @@ def _streamed_values(attempt: Attempt, parent: Turn) -> Iterator[tuple[int, str,
 
 def new_part_at(request: TurnRequest, place: str) -> Candidate | None:
     """The part at `place`, if it is one that the request before did not have."""
-    for index in range(request.shared_prefix or 0, len(request.digests)):
+    for index in range(request.shared_prefix or 0, request.element_count):
         pointer = request.elements[index].pointer
         if is_within(place, pointer) or is_within(pointer, place):
             origin, part = request.origin(index), request.digest(index)
