@@ -281,10 +281,10 @@ def test_a_401_names_the_variable(tmp_path):
         assert "$OPENAI_API_KEY" in said(talk(tmp_path, peer.url, "openai-chat", ["one"]), "key-missing")[0]
 
 
-def live_session(tmp_path, url):
+def live_session(tmp_path, url, **options):
     server = Backend(url, profile_from("openai-chat"))
     writer = Writer(tmp_path / "live.sse.zst", header_for(server.profile, "live", []))
-    return writer, LiveSession(writer, server)
+    return writer, LiveSession(writer, server, **options)
 
 
 def test_the_controls_queue_cancel_and_choose_from_another_thread(tmp_path):
@@ -301,6 +301,17 @@ def test_the_controls_queue_cancel_and_choose_from_another_thread(tmp_path):
             wait_for(lambda: not session.busy)
     assert statuses(read_back(writer.path)) == ["cancelled", "done"]
     assert [body["model"] for body in sent(peer, CHAT)] == ["elm", "oak"]
+
+
+def test_the_end_of_each_turn_is_announced_once_it_is_counted(tmp_path):
+    announced = []
+    with Peer({CHAT: [stream(*chat_reply("a")), document({}, 400)], **MODELS}) as peer:
+        writer, session = live_session(tmp_path, peer.url, on_answered=lambda: announced.append(session.answered))
+        with writer, session:
+            session.send("one")
+            session.send("two")
+            wait_for(lambda: len(announced) == 2)
+    assert announced == [1, 2]
 
 
 def test_closing_a_session_in_mid_turn_leaves_a_closed_file(tmp_path):

@@ -32,7 +32,7 @@ from ratatoskr.recording.writer import Writer
 from ratatoskr.server.net.foreground import on_stop_signals
 
 _PATIENCE_SECONDS = 1.0  # for a refused connection, which is better said in a line than in a dashboard
-_BUSY_TICK_SECONDS, _IDLE_TICK_SECONDS = 0.02, 0.5
+_TICK_SECONDS = 0.5  # between looks for trouble or a stop signal
 # -P keeps modules in the user's folder from standing in for ours.
 _COMMAND = [sys.executable, "-P", "-c", "from ratatoskr.client.recorder import serve; serve()"]
 
@@ -153,13 +153,12 @@ def _record(job: RecorderJob, calls: Iterator[Any]) -> Iterator[RecorderState]:
     header = header_for(server.profile, server.origin, job.command)
     with (
         Writer(job.path, header, force=job.force, label=server.label, secrets=server.secrets) as writer,
-        LiveSession(writer, server, job.settings) as session,
+        LiveSession(writer, server, job.settings, on_answered=woken.set) as session,
     ):
 
         def obey() -> None:
             for method, *arguments in calls:
                 getattr(session, method)(*arguments)
-                woken.set()
             stopped.append(0)
             woken.set()
 
@@ -170,7 +169,7 @@ def _record(job: RecorderJob, calls: Iterator[Any]) -> Iterator[RecorderState]:
             threading.Thread(target=obey, daemon=True).start()
             yield state
         while not (stopped or unreachable):
-            woken.wait(_BUSY_TICK_SECONDS if session.busy else _IDLE_TICK_SECONDS)
+            woken.wait(_TICK_SECONDS)
             woken.clear()
             if (latest := replace(state, answered=session.answered, trouble=session.trouble)) != state:
                 yield (state := latest)
@@ -192,12 +191,24 @@ def _messages(pipe: IO[bytes]) -> Iterator[Any]:
 
 
 class LiveSession:
-    """A conversation on its own thread, which takes its prompts from another. It runs until it is closed."""
+    """A conversation on its own thread, which takes its prompts from another. It runs until it is closed.
+
+    `on_answered` is called on that thread as soon as a turn is over. Until the dashboard hears of that, it takes
+    Ctrl-C to mean "cancel the turn".
+    """
 
     can_send = True
 
-    def __init__(self, writer: Writer, server: Backend, settings: ConversationSettings | None = None) -> None:
+    def __init__(
+        self,
+        writer: Writer,
+        server: Backend,
+        settings: ConversationSettings | None = None,
+        *,
+        on_answered: Callable[[], None] = lambda: None,
+    ) -> None:
         self._writer = writer
+        self._on_answered = on_answered
         self._conversation = Conversation(writer, server, settings)
         self._jobs: asyncio.Queue[Callable[[], Awaitable[None]]] = asyncio.Queue()
         self._listed = threading.Event()
@@ -250,6 +261,7 @@ class LiveSession:
     async def _say(self, text: str) -> None:
         await self._conversation.say(text)
         self.answered += 1
+        self._on_answered()
 
     async def _run(self) -> None:
         try:

@@ -34,9 +34,10 @@ async def painted(connection, *texts):
 
 
 async def ending(connection):
-    async for message in connection:
-        if message.type == aiohttp.WSMsgType.TEXT:
-            return json.loads(message.data)[1]
+    async with asyncio.timeout(PATIENCE):
+        async for message in connection:
+            if message.type == aiohttp.WSMsgType.TEXT:
+                return json.loads(message.data)[1]
     raise AssertionError("the socket closed without a word")
 
 
@@ -111,7 +112,8 @@ def test_a_chat_outlives_its_pages_and_the_next_chat_does_not_replace_it(tmp_pat
             async with client.ws_connect(f"{url}socket") as second, client.ws_connect(f"{url}socket") as third:
                 assert b"\x1b[?2004h" in await painted(second, b"acorn")
                 await painted(third, b"acorn")
-                await third.send_json(["stdin", "\x03\x03"])
+                # Ctrl-Q asks and Ctrl-C confirms. A first Ctrl-C would cancel the turn if that had not quite ended.
+                await third.send_json(["stdin", "\x11\x03"])
                 assert str(output) in (await ending(second))["words"]
             async with client.ws_connect(f"{url}socket") as fourth:
                 await painted(fourth, b"something")
