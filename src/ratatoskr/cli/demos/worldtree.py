@@ -24,7 +24,7 @@ from ratatoskr.dialects.profiles.schema import Route
 from ratatoskr.recording.signals import unwinding_on_signals
 from ratatoskr.server.stub.replies import Reply, WaitingReply
 from ratatoskr.server.stub.script import parse_script
-from ratatoskr.server.stub.scripted import sse_event
+from ratatoskr.server.stub.script_run import sse_event
 from ratatoskr.server.stub.server import Source, StubServer
 
 FIRST_PROMPT = "What news from the top of the tree?"
