@@ -15,6 +15,7 @@ from ratatoskr.share.export import markdown
 from ratatoskr.recording import packing
 
 number = int(sys.argv.pop())
+signal.signal(number, signal.SIG_DFL)  # tests that run under nohup would pass on an ignored SIGHUP
 
 def write_all(file, data, write=packing.write_all):
     write(file, data)
