@@ -1,6 +1,8 @@
 """Secrets as tools print them, and text that only looks like one. `§` marks the secret in each form."""
 
 import json
+import random
+import string
 
 import pytest
 
@@ -23,10 +25,19 @@ PASSWORDS = [
     "-DB_PASSWORD=§\r\n+DB_PASSWORD=${DB_PASSWORD}",
     '$env:DB_PASSWORD = "§"',
     "DB_PASSWORD                    §",
+    "DBPASS=§",
+    "set -gx DB_PASSWORD §",
+    "setenv DB_PASSWORD §",
     "environ({'DB_PASSWORD': '§', 'LANG': 'C'})",
     # Kubernetes and Docker
     "env:\n  - name: DB_PASSWORD\n    value: §\n  - name: PORT\n    value: '80'",
     '  12→  - name: "DB_PASSWORD"\n  13→    value: "§"',
+    "+        - name: DB_PASSWORD\n+          value: §",
+    "k8s/app.yaml:12:  - name: DB_PASSWORD\nk8s/app.yaml-13-    value: §",
+    "     8\tkind: Secret\n     9\tdata:\n    10\t  db: §\n    11\ttype: Opaque",
+    "@@ -1,3 +1,4 @@\n kind: Secret\n data:\n+  db: §\n type: Opaque",
+    "    args:\n    - --password\n    - §\n    - --verbose",
+    '"Cmd": [\n    "redis-server",\n    "--requirepass",\n    "§"\n]',
     "    Environment:\n      DB_HOST:               db\n      DB_PASSWORD:           §",
     SECRET_YAML,
     "apiVersion: v1\nkind: Secret\nstringData:\n  db: '§'\n---\n"
@@ -51,6 +62,13 @@ PASSWORDS = [
     "mongosh -u ann -p § shop",
     "sqlcmd -S db -U sa -P '§'",
     "ldapsearch -x -D cn=admin -w § -b dc=test",
+    "PGPASSWORD=§ psql -h db",
+    "mosquitto_pub -u ann -P § -t news",
+    "twine upload -u ann -p § dist/*",
+    "smbclient //host/share -U ann%§",
+    "gh secret set DB_PASSWORD --body §",
+    "http -a ann:§ a.test",
+    "sqlplus ann/§@shop",
     "unzip -P § a.zip",
     "htpasswd -bc users ann §",
     "openssl rsa -in a.pem -passin pass:§",
@@ -59,7 +77,7 @@ PASSWORDS = [
     "wget --password § https://a.test",
     "CREATE USER 'ann'@'%' IDENTIFIED BY '§';",
     "ALTER ROLE ann WITH PASSWORD '§';",
-    # Files and connection strings
+    # Files
     "machine db.test login app password §",
     "machine db.test\n  login app\n  password §\n",
     "db.test:5432:shop:ann:§\n",
@@ -75,7 +93,29 @@ PASSWORDS = [
     'password: str = "§"',
     'os.environ.get("DB_PASSWORD", "§")',
     'connect(user="ann", password="§")',
+    'requests.get(url, auth=("ann", "§"))',
+    "HTTPBasicAuth(user, '§')",
+    "smtp.login('ann', '§')",
+    'source.setPassword("§");',
+    "connect(process.env.DB_PASSWORD || '§');",
+    'variable "db_password" {\n  default = "§"\n}',
+    json.dumps({"ParameterKey": "DBPassword", "ParameterValue": "§"}, ensure_ascii=False),
+    "password: |\n  §\nuser: ann",
+    "password: &shared §",
+    "bindpw §",
+    "**Password:** `§`",
     "| password | § |",
+    # Tables
+    "name,password,role\r\nann,§,admin\r\nbob,§,guest\r\n",
+    '"id";"password"\n"1";"§"',
+    "     1\tname,password\n     2\tann,§",
+    " id | password\n----+---------\n  1 | §\n(1 row)",
+    "+------+----------+\n| name | password |\n+------+----------+\n| ann  | § |\n+------+----------+",
+    # Colours, as `grep --color` and `jq` print them
+    "\x1b[01;31m\x1b[KDB_PASSWORD\x1b[m\x1b[K=§",
+    '\x1b[34;1m"password"\x1b[0m: \x1b[0;32m"§"\x1b[0m',
+    "password: \x1b[32m§\x1b[0m",
+    # Connection strings
     "host=db user=ann password=§ sslmode=require",
     "Server=db;Uid=ann;Pwd=§;Encrypt=true",
     "Password=§;Server=db",
@@ -93,6 +133,11 @@ TOKENS = [
     "//registry.test/:_authToken=§",
     "    client-key-data: §",
     "PresharedKey = §",
+    "RABBITMQ_ERLANG_COOKIE=§",
+    "OTEL_EXPORTER_OTLP_HEADERS=x-team=§",
+    "curl -b 'sessionid=§' a.test",
+    "A temporary password is generated for root@localhost: §\nReady.",
+    "name\tapi_key\nshop\t§",
     "Key        Value\n---        -----\napi_key    §",
     'const apiKey: string = "§";',
     '{\n  name  = "API_TOKEN"\n  value = "§"\n}',
@@ -107,6 +152,10 @@ NO_SECRETS = [
     "AUTH=http://auth.internal:8080/v2\nDB_PASSWORD_FILE=/run/secrets/db2024x",
     "API_KEY_ID=7c1e5a9f3b2d4e60\nTOKEN_ADDRESS=0x7c1e5a9f3b2d4e607c1e\nSECRET_VERSION_ID=7c1e5a9f3b2d4e60",
     "MYSQL_ALLOW_EMPTY_PASSWORD=yes\nPASSWORD_MIN_LENGTH=12\nMAX_TOKENS=4096\nRENDER_PASS=shadow",
+    "GPG_KEY=7C1E5A9F3B2D4E607C1E5A9F3B2D4E607C1E5A9F\n/etc/passwd:1:root:x:0:0:root:/root:/bin/bash",
+    "arn:aws:secretsmanager:us-west-2:123456789012:secret:Shop1-a1b2c3",
+    "name,password\nann,********\nbob,changeme\ncat,missing",
+    "http://localhost:8000/@ann and http://host:$PORT/a@b.test and http://[::1]:80/@ann",
     "NAME   IMAGE\nauth   7c1e5a9f3b2d4e60",
     "kubectl get secret shop-db-7d9f8b6c5",
     "Data\n====\npassword:  16 bytes",
@@ -121,6 +170,12 @@ NO_SECRETS = [
     "UPDATE users SET password = @password WHERE token = $1;",
     'errors = {password: "Password needs 8 characters!"}',
     "private_key: ed25519.Ed25519PrivateKey,\nprivate_key: Ed25519X448PrivateKey",
+    "from keys import (\n    Ed25519PrivateKey,\n    Ed25519PublicKey,\n)",
+    "call(name, password, x,\n     row1, column2x, y,\n)",
+    'field_of_auth(response, "resource_metadata")',
+    'kind: "NAME" || "PASSWORD" || "PHONE"',
+    'RESET_PASSWORD = "auth/RESET_PASSWORD"',
+    "token = d[k][0].get(x)\napi_key: qwen3-coder-next-v2",
     "password = sha256(raw)\npassword: bytes32",
     # Placeholders, and what was hidden already
     "DB_PASSWORD=${DB_PASSWORD}\nDB_PASSWORD=$(cat pw.txt)\nDB_PASSWORD=<password>\nDB_PASSWORD=\nPORT=8080",
@@ -166,9 +221,45 @@ def test_a_report_stays_in_a_reply_and_in_a_log_too(text):
     assert (without_keys(text), list(in_log(text))) == (text, [])
 
 
-@pytest.mark.parametrize("secret", ["sunshine", "p@ss;w0rd&x", "aB3(x9<kq}z", "a\\b7,c#d"])
+@pytest.mark.parametrize(
+    "secret",
+    ["sunshine", "p@ss;w0rd&x", "aB3(x9<kq}z", "a\\b7,c#d", "blue.river.mole", "{8fKq2Lm9zUu", "qwjd hfke plmz xbcv"],
+)
 def test_a_password_is_masked_whole_whatever_signs_it_holds(secret):
     assert masked_in_a_prompt(f"DB_PASSWORD={secret}\nPORT=80") == "DB_PASSWORD=§\nPORT=80"
+
+
+@pytest.mark.parametrize("secret", ["pQ7/zzK91mWx", "pQ7#zzK91mWx", "pQ7?zzK91mWx", "pQ7@zzK91mWx"])
+def test_a_password_that_was_not_escaped_in_a_url_is_masked_whole(secret):
+    assert (
+        masked_in_a_prompt(f"Could not reach postgres://ann:{secret}@db/shop")
+        == "Could not reach postgres://ann:§@db/shop"
+    )
+
+
+@pytest.mark.parametrize(
+    "form", ["API_TOKEN=§\nA=1", "db:\n  password: §\n  a: 1", "a:\n  api_key: §", 'f(api_key="§")']
+)
+@pytest.mark.parametrize(
+    ("alphabet", "most_missed"),
+    [
+        (string.ascii_letters + string.digits, 3),
+        (string.ascii_lowercase + string.digits, 6),
+        (string.ascii_letters + string.digits + "!@#$%^&*()-_=+[]{}<>:;,.?~|/", 18),
+    ],
+    ids=["letters and digits", "lower case and digits", "with signs"],
+)
+def test_a_random_secret_is_found_whatever_its_alphabet(form, alphabet, most_missed):
+    """A few of 300 happen to spell words or code."""
+    draw = random.Random(1)
+    secrets = ["".join(draw.choices(alphabet, k=20)) for _ in range(300)]
+    missed = [secret for secret in secrets if secret[-9:-1] in masked_in_a_prompt(form.replace("§", secret))]
+    assert len(missed) <= most_missed
+
+
+def test_a_passphrase_may_be_plain_words():
+    assert masked_in_a_prompt("db:\n  password: maple-tree-by-the-door\n") == "db:\n  password: §\n"
+    assert masked_in_a_prompt("PGPASSWORD=maple psql") == "PGPASSWORD=§ psql"
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,8 @@ JSON that is malformed or cut short. There are five kinds of evidence:
 2. The name beside it, as in `api_key=...` or an `Authorization` header. `names.py` judges names and values, and
    `assignments.py` finds the pairs in free text.
 3. Its place in JSON, such as any value of an `apiKeys` object (`documents.py`).
-4. Its place in a well-known command or file, such as `mysql -p...` or `.netrc` (`formats.py`).
+4. Its place in a well-known command or file, such as `mysql -p...` or `.netrc` (`formats.py`), or in a table
+   (`tables.py`).
 5. It was seen before. A key from a header is also found where a reply repeats it (`known.py`).
 
 `text.py` runs the searches of free text. `requests.py` picks the searches that suit each part of a request. A prompt

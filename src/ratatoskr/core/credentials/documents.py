@@ -91,9 +91,7 @@ def secrecy_of(name: str) -> Secrecy:
 
 def may_show_a_credential(path: Sequence[str], *, in_list: bool) -> bool:
     """Whether the value that these keys lead to can be a credential, though its own name does not say so."""
-    is_special = bool(path) and (
-        names.snake_case(path[-1]) in (*_WITH_NEIGHBOURS, "key") or names.is_password_name(path[-1])
-    )
+    is_special = bool(path) and (_role_of(path[-1]) in (*_WITH_NEIGHBOURS, "key") or names.is_password_name(path[-1]))
     return in_list or is_special or any(secrecy_of(name) is not Secrecy.NONE for name in path[:-1])
 
 
@@ -183,7 +181,7 @@ class JsonSearch:
             yield Credential(*token.span("number"), token["number"], Form.NUMBER)
         elif token.start("string") >= 0:
             span = token.span("string")
-            if (word := names.snake_case(name)) in (*_NAME_FIELDS, *_OAUTH_FIELDS, *_WITH_NEIGHBOURS):
+            if (word := _role_of(name)) in (*_NAME_FIELDS, *_OAUTH_FIELDS, *_WITH_NEIGHBOURS):
                 inside.strings[word] = span
             elif word in _VERB_FIELDS and self._string(*span) in _LOGIN_VERBS:  # a socket's first message
                 inside.secrecy = Secrecy.LOGIN
@@ -240,6 +238,11 @@ class JsonSearch:
 
     def _string(self, start: int, end: int) -> str:
         return decoded(self._text[start:end], JSON_ESCAPE)
+
+
+def _role_of(name: str) -> str:
+    """CloudFormation's `ParameterKey` and `ParameterValue` are a `key` and a `value`."""
+    return names.snake_case(name).removeprefix("parameter_")
 
 
 def _inner_secrecy(name: str, outer: Secrecy) -> Secrecy:

@@ -5,10 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 from ratatoskr.core.credentials import names
-from ratatoskr.core.credentials.found import Credential, Form, shifted
+from ratatoskr.core.credentials.found import Credential, Form, shifted, without
 
 _OTHER_WORDS = r"(?:[^|;&\n]|(?<=\\)\n){0,200}?"  # of the same command, which may go on in the next line
 _WORD = r"""(?:\\?["'](?P<quoted>[^"'\r\n\\]{1,200})\\?["']|(?P<bare>[^\s"'`;|&\\-][^\s"'`;|&\\]{0,200}+))"""
+_USER_IN_CODE = r"""(?:["'][^\n"']{1,100}["']|[\w.]{0,40}(?i:user(?:name)?|e?mail|login))"""
+_LOGIN_IN_CODE = rf"""(?i:auth=?|\.login)\({_USER_IN_CODE}, ?["'](?P<quoted>[^\s"'\\]{{6,200}})["']\)"""
 _NETRC_LOGIN = rf"\s+login \S{{1,255}}\s+(?:account \S{{1,255}}\s+)?password {_WORD}"
 
 
@@ -24,6 +26,15 @@ _PATTERNS = {
     "sshpass": rf"sshpass +-p ?{_WORD}",
     "sqlcmd": _flag("sqlcmd", "-P ?"),
     "ldap": _flag("ldap(?:search|add|modify|delete|whoami)", "-w "),
+    "mosquitto_": _flag("mosquitto_[ps]ub", "-P "),
+    "twine upload ": _flag("twine upload", "-p "),
+    "smbclient ": _flag("smbclient", r"-U ?[^\s%]{1,100}%"),
+    "gh secret set ": _flag("gh secret set", "(?:--body|-b) "),
+    **dict.fromkeys(("http -a ", "https -a "), rf"https? -a [\w.@-]{{1,100}}:{_WORD}"),
+    "sqlplus ": r"sqlplus (?:-\w+ )*\w+/(?P<bare>[^\s\"'@]{1,200})",
+    "curl ": _flag("curl", r"""(?:-b|--cookie) ["']?[\w.-]{1,100}=(?=[\w%.+/=-]{16})"""),
+    **dict.fromkeys(("auth=(", "auth(", ".login("), _LOGIN_IN_CODE),
+    "_headers=": r"""_HEADERS=["']?[\w-]{1,100}=(?P<bare>[\w+/=-]{20,200}+)(?![%:.])""",  # OpenTelemetry's exporter
     "zip -": rf"zip(?: -\w+){{0,4}} -P {_WORD}",
     "htpasswd -": rf"htpasswd -(?=\w*b)(?:\w*n\w*|\w+ \S+) \S+ {_WORD}",
     " login -": rf" login(?= -){_OTHER_WORDS}(?<=\s)-p {_WORD}",  # docker, podman, az, oc and the like
@@ -45,6 +56,9 @@ _SECRET_KINDS = ("kind: secret", 'kind": "secret"', 'kind":"secret"')
 FORMAT_HINTS = (*_PATTERNS, *_SECRET_KINDS)
 
 _PORTS = re.compile(r"[\d.:]+:\d+(?:/\w+)?")  # as in `docker run --name mysql -p3306:3306`
+# What a tool prints before each line of a file: its number, or a sign if the text is a diff.
+_LINE_NUMBER = re.compile(r"(?m)^ *\d{1,6}[\t→:|-]")
+_SIGN_IN_A_DIFF = re.compile(r"(?m)^[ +-]")
 _IS_A_SECRET = re.compile(r"""\bkind"?: ?"?Secret\b""")
 _DATA = re.compile(
     r"(?m)^(?P<indent>[ ]*+)(?:data|stringData):[ \r]*\n(?P<lines>(?:(?P=indent) [^\n]*+\n?)++)"
@@ -84,8 +98,12 @@ def has_a_kubernetes_secret(text: str) -> bool:
 
 def in_kubernetes_secrets(text: str) -> Iterator[Credential]:
     """Every value of each `kind: Secret`, in YAML or JSON, whatever its name. An object starts at its `apiVersion`."""
-    if not has_a_kubernetes_secret(text):
-        return
+    if has_a_kubernetes_secret(text):
+        is_a_diff = text.startswith(("@@ -", "+")) or "\n@@ -" in text
+        yield from without(text, _SIGN_IN_A_DIFF if is_a_diff else _LINE_NUMBER, _in_objects)
+
+
+def _in_objects(text: str) -> Iterator[Credential]:
     at = 0
     for part in text.split("apiVersion"):
         if _IS_A_SECRET.search(part):

@@ -2,7 +2,7 @@
 
 import json
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from enum import Enum, auto
 from urllib.parse import unquote
@@ -16,6 +16,7 @@ PERCENT_ESCAPE = re.compile(
     r"%[0-7][0-9a-f]|%[cd][0-9a-f]%[89ab][0-9a-f]|%e[0-9a-f](?:%[89ab][0-9a-f]){2}|%f[0-4](?:%[89ab][0-9a-f]){3}",
     re.IGNORECASE | re.ASCII,
 )
+COLOUR = re.compile(r"\x1b\[[\d;]{0,40}[mK]")
 
 
 class Form(Enum):
@@ -95,16 +96,27 @@ def decoded(text: str, escape: re.Pattern[str]) -> str:
 
 def under_escapes(text: str, escape: re.Pattern[str], find: Finder) -> list[Credential]:
     """What `find` finds in `text` once it is decoded, with spans in `text` as it is."""
-    plain = decoded(text, escape)
+    return _under(text, decoded(text, escape), escape, find, width=1)
+
+
+def without(text: str, noise: re.Pattern[str], find: Finder) -> list[Credential]:
+    """What `find` finds in `text` once each match of `noise` is cut from it, with spans in `text` as it is."""
+    return _under(text, noise.sub("", text), noise, find, width=0)
+
+
+def _under(text: str, plain: str, pattern: re.Pattern[str], find: Finder, *, width: int) -> list[Credential]:
+    """`plain` is `text` with `width` characters in place of each match of `pattern`."""
     found = list(find(plain))
     if not found or len(plain) == len(text):
         return found
     places, saved = [], [0]
-    for match in escape.finditer(text):
+    for match in pattern.finditer(text):
         places.append(match.start() - saved[-1])
-        saved.append(saved[-1] + len(match[0]) - 1)
+        saved.append(saved[-1] + len(match[0]) - width)
 
-    def source(at: int) -> int:
-        return at + saved[bisect_left(places, at)]
+    def source(credential: Credential) -> Credential:
+        before = bisect_right(places, credential.start - width)  # what was cut at its very start stays outside it
+        start, end = credential.start + saved[before], credential.end + saved[bisect_left(places, credential.end)]
+        return replace(credential, start=start, end=end)
 
-    return [replace(credential, start=source(credential.start), end=source(credential.end)) for credential in found]
+    return list(map(source, found))

@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from itertools import pairwise
 
 # What stands in place of a credential: a label, or in a reply a cover of the same length, such as `[masked]****`.
 MASK_PATTERN = r"\[masked(?:-\d+\]|\]\**)"
@@ -9,20 +10,22 @@ MASK_PATTERN = r"\[masked(?:-\d+\]|\]\**)"
 # Every name that this module accepts holds one of these, so a search for them finds all candidates.
 NAME_HINTS = (
     "key", "token", "secret", "pass", "pwd", "auth", "credential", "cookie", "jwt", "bearer", "signature", "sig=",
-    'sig"', "verifier", "assertion", "device_code", "devicecode", "_pat", "-pat", "_pw", "psk",
+    'sig"', "verifier", "assertion", "device_code", "devicecode", "_pat", "-pat", "_pw", "psk", "bindpw",
+    "rootpw",
 )  # fmt: skip
 
+_GLUED_PASSWORD_NAMES = r"(?:require|store|key|ssh|db|admin|root|user|smtp|ftp|mail)pass|masterauth|(?:bind|root)pw"
 _SECRET_NAME = re.compile(
     r"(?:(?:^|_)(?:authorization|authentication|auth|cookie|key|pwd|pass|credentials?|signature|sig|jwt|bearer"
     r"|code_verifier|client_assertion|(?:device|auth|authorization)_code)"
     r"|_pat|_pw|(?:^|_)psk|(?:api|access|secret|auth|private|account|preshared)key|token|secret|password|passwd"
-    r"|passphrase|passcode|(?:require|store|key|ssh)pass|masterauth)"
+    rf"|passphrase|passcode|{_GLUED_PASSWORD_NAMES})"
     r"(?:_?(?:string|value|data|b64|base64|pem|json|\d{1,2}))?$"
 )
 _HARMLESS_NAME = re.compile(
     r"(?:^|_)(?:idempotency|web_?socket|public|cache|page|next|progress|continuation|resumption|thought|thinking|reasoning"
     r"|text|partition|sort|surrogate|allow|eos|bos|pad|stop|unk|sep|cls|mask|special|start|end|first|last|per|max|min|num"
-    r"|is|has|use|no|sync|cursor|pagination|client_request)_?(?:key|token|signature|credentials|pass|auth)$"
+    r"|is|has|use|no|sync|cursor|pagination|client_request|gpg)_?(?:key|token|signature|credentials|pass|auth)$"
     r"|(?:^|_)(?:no|is|has|use|show|forgot|requires?)_password$"
 )
 _SECRET_WORD = re.compile(r"(?:^|_)(?:authorization|auth|api_?key|token|secret|jwt|access_code|bypass)(?:_|$)")
@@ -37,7 +40,7 @@ _NAME_OF_A_REAL_KEY = re.compile(
     r"(?:api|access|secret|private|auth|license|subscription|encryption|signing|client|app|master|admin|service"
     r"|session|account|preshared|consumer|functions?|webhook|virtual|role)_?key"
 )
-_PASSWORD_NAME = re.compile(r"passw|passphrase|passcode|(?:require|store|key|ssh)pass|masterauth")
+_PASSWORD_NAME = re.compile(rf"passw|passphrase|passcode|{_GLUED_PASSWORD_NAMES}")
 _SHORT_PASSWORD_NAME = re.compile(r"[a-z]_(?:pass|pwd|pw)$")
 # In free text, a name may go on after its telling word, as in SECRET_KEY_BASE and DB_PASSWORD_PROD.
 _TELLING_WORD = re.compile(r"(?:^|_)(?:secret|password|passwd|(?:api|access|private|signing|encryption|master)_?key)_")
@@ -57,8 +60,8 @@ _SETTING = re.compile(  # a switch, a version or a path
 )
 _NO_SECRET_VALUE = re.compile(  # an address, a reference, a time, a size or the name of a type
     r"(?:localhost|[\w-]+(?:\.[\w-]+)+|\[[\da-f:]+\]):\d{1,5}(?:[:/].*)?|[a-z][\w+.-]*://.*|(?:arn|vault|sha256):.*"
-    r"|[A-Z]:[\\/].*|\d{4}-\d\d-\d\d(?:T[\d:.+Z-]*)?|[\d.]+(?:m?s|[kKMG]i?B|%)"
-    r"|(?i:string|text|u?int\d*|bytes\d*|varchar\d*|base64|sha\d+|argon2\w*|utf-?8)[!?]?"
+    r"|[A-Z]:[\\/].*|\d{4}-\d\d-\d\d(?:T[\d:.+Z-]*)?|[\d.]+(?:m?s|[kKMG]i?B|%)|0x[\da-fA-F]{40}"
+    r"|(?i:string|text|u?int\d*|bytes\d*|varchar\d*|base64|sha\d+|AWS4-HMAC-SHA256|argon2\w*|utf-?8)[!?]?"
 )
 _TEMPLATE = re.compile(
     r"^[{<^,)]|\{\{|\$[{(]|^[$*!&@:][A-Za-z_]+$|^\$(?:\d|[A-Z_\d]+|env:\w+)$|^%[(s]|^%\w+%$|^[+.]\$?[\w.]{1,30}[+.]$"
@@ -78,6 +81,16 @@ _RANDOM = re.compile(
     r"(?:[A-Za-z]\d+[A-Za-z].*){2}|\d{4}.*[A-Za-z]|[A-Za-z].*\d{4}|^[a-f\d]{16,}$|(?i:[b-df-hj-np-tv-xz]{7})"
     r"|(?:[a-z][A-Z]{2}.*){2}"
 )
+# The letters that commonly follow each letter. These 240 pairs are 93% of those in the words of Python's own library.
+_FOLLOWERS = (
+    "a:bcdgiklmnprstuvy b:aeilorsu c:acehiklortu d:adeilorsu e:acdefglmnpqrstvwxy f:aefiloru g:ehilnrsu h:aeiot "
+    "i:abcdefglmnoprstvxz k:eis l:adefilostuy m:abeimopsu n:acdefgiklnostuv o:abcdfgiklmnoprstuvw p:aeiloprstuy q:u "
+    "r:acdegiklmnorstuy s:acehilopstuy t:acdehiloprstuy u:abceilmnprst v:aei w:aehior x:ept y:pst z:e"
+)
+_COMMON_PAIRS = frozenset((row[0], second) for row in _FOLLOWERS.split() for second in row[2:])
+_WORD_IN_A_NAME = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_PRINTABLE = re.compile(r"[!-~]{12,}")
+_PARTLY_HIDDEN = re.compile(r"\*{3}|\.{3}")
 
 
 @lru_cache(4096)
@@ -121,7 +134,7 @@ def is_telling_name(name: str) -> bool:
 def is_secret_field(name: str, value: str) -> bool:
     """Whether a field of a body or log holds a credential. An ambiguous name also needs a likely value."""
     if not is_secret_name(name):
-        return is_telling_name(name) and is_generated(value) and not is_something_else(value)
+        return is_telling_name(name) and (is_generated(value) or looks_random(value)) and not is_something_else(value)
     if is_placeholder(value):
         return False
     if is_setting(value) and not is_password_name(name):
@@ -175,7 +188,25 @@ def is_sample(value: str) -> bool:
 
 def is_generated(value: str) -> bool:
     """Whether `value` looks like a machine's random token, and not like a word or an identifier."""
-    return len(value) >= 12 and bool(_TOKEN.fullmatch(value) and _RANDOM.search(value[:64])) and not is_stock(value)
+    is_a_token = len(value) >= 12 and bool(_TOKEN.fullmatch(value))
+    return is_a_token and bool(_RANDOM.search(value[:64]) or looks_random(value)) and not is_stock(value)
+
+
+def looks_random(value: str) -> bool:
+    """Whether `value` was drawn at random, from any alphabet. A password manager's `gfI)$_gG7&X(hmlk` was.
+
+    In names and in code, most letters are followed by a letter that is common after them. In random text few are.
+    """
+    value = value[:64]
+    if not _PRINTABLE.fullmatch(value) or _PARTLY_HIDDEN.search(value):
+        return False
+    words = _WORD_IN_A_NAME.findall(value)
+    letters, digits = sum(map(len, words)), sum(map(str.isdigit, value))
+    has_many_parts = sum(map(value.count, "-_.")) > len(value) / 5  # as `qwen3-vl-30b-a3b` has
+    if has_many_parts or letters < len(value) / 3 or letters + digits < len(value) / 2:
+        return False
+    common = sum(pair in _COMMON_PAIRS for word in words for pair in pairwise(word.lower()))
+    return common < 0.4 * (letters + digits)
 
 
 def speaks_of_a_password(text: str) -> bool:

@@ -4,7 +4,7 @@ import re
 import string
 from collections.abc import Iterator
 from enum import IntEnum
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from ratatoskr.core.credentials import names
 from ratatoskr.core.credentials.assignments import (
@@ -12,14 +12,25 @@ from ratatoskr.core.credentials.assignments import (
     CODE,
     SCHEME,
     Assignment,
+    Link,
     end_of_value,
     is_secret,
     is_secret_in_a_log,
     read_assignment,
 )
 from ratatoskr.core.credentials.formats import FORMAT_HINTS, in_formats
-from ratatoskr.core.credentials.found import PERCENT_ESCAPE, Credential, Form, decoded, search_for, shifted
+from ratatoskr.core.credentials.found import (
+    COLOUR,
+    PERCENT_ESCAPE,
+    Credential,
+    Form,
+    decoded,
+    search_for,
+    shifted,
+    without,
+)
 from ratatoskr.core.credentials.shapes import shaped_keys
+from ratatoskr.core.credentials.tables import in_table
 
 _SCHEME_FIRST = re.compile(rf"\s*(?:{SCHEME})?")
 _COOKIE_VALUE = re.compile(r"=([^;]+)")
@@ -31,7 +42,11 @@ _REST_OF_A_LINE = re.compile(r"[^\"'\r\n\\]{1,8192}")
 _TOKEN_NEARBY = re.compile(
     r"(?!::)(?:[ :]+[a-z]{1,12}){0,3}?[ :=]+\\?[\"'`(\[]?([\w+/=-]{20,256}+)(?![\w+/=-])", re.ASCII
 )
+# As in "A temporary password is generated for root@localhost: ...".
+_ENDS_THE_SENTENCE = re.compile(r"(?: [\w@.'-]{1,40}){1,6}: ((?=\S*[a-z])(?=\S*[A-Z])\S{12,128})(?![^\r\n])")
 _USERINFO = re.compile(r"://([^/?#\s:@\"]*)(?::([^/?#\s\"]*))?@")
+# People forget to escape a password's signs, which is often why the connection failed. A port is no password.
+_UNESCAPED_USERINFO = re.compile(r"://([\w.-]*):(?!(?:\d{1,5}|(?i:port)|[$%{<][\w{}>()]*)[/?#])([^\s\"]+)@(?=[\w\[])")
 _USER_FLAG = re.compile(r"[\"']?[\w.@-]{1,100}:([^\s\"']+)")
 _WORD_OR_CODE = re.compile(
     r"""(?:[A-Za-z]{0,11}|[a-z]{1,32}(?:[_.][a-z]{1,32}){1,8})[,;:.)"'\]]{0,3}\s|[\w.]{1,32}\([)"']"""
@@ -60,8 +75,14 @@ def searchable(text: str) -> bytes:
 
 def in_text(text: str, strictness: Strictness) -> Iterator[Credential]:
     """Keys of well-known shapes, credentials in URLs and commands, bearer tokens and named values."""
+    if "\x1b" in text:  # `grep --color` and `jq` put colours between a name and its value
+        return iter(without(text, COLOUR, partial(_in_plain_text, strictness=strictness)))
+    return _in_plain_text(text, strictness)
+
+
+def _in_plain_text(text: str, strictness: Strictness) -> Iterator[Credential]:
     yield from shaped_keys(text)
-    done, format_hints = 0, []
+    done, table_end, format_hints = 0, 0, []
     for number, start, end in _HINT_SEARCH.find_matches_as_indexes(searchable(text), overlapping=True):
         if number < len(FORMAT_HINTS):
             format_hints.append((_HINTS[number], start))
@@ -69,6 +90,9 @@ def in_text(text: str, strictness: Strictness) -> Iterator[Credential]:
             for found in _at_hint(text, _HINTS[number], start, strictness):
                 done = max(done, found.end)
                 yield found
+            if start >= table_end:
+                in_columns, table_end = in_table(text, start)
+                yield from in_columns
     yield from in_formats(text, format_hints)
 
 
@@ -89,7 +113,8 @@ def in_value(name: str, value: str) -> Iterator[Credential]:
 
 def in_userinfo(text: str, start: int, *, any_user: bool) -> Iterator[Credential]:
     """The password of the URL whose `://` is at `start`, or its user where that is a token."""
-    if match := _USERINFO.match(text, start, start + _LONGEST_USERINFO):
+    end = start + _LONGEST_USERINFO
+    if match := _USERINFO.match(text, start, end) or _UNESCAPED_USERINFO.match(text, start, end):
         user, password = (decoded(part or "", PERCENT_ESCAPE) for part in match.groups())
         is_random = names.is_generated(user)
         user_is_a_token = (is_random and len(user) >= 20) if password else (is_random or any_user)
@@ -142,8 +167,11 @@ def _named(text: str, after: re.Match[str], strictness: Strictness) -> Iterator[
         name = "api_key"
     if after["link"] == "=" and before in ("?", "&", "#"):
         yield from _in_query(text, name, name_end + 1, strictness)
+    elif after["link"] == ":" and before in ("/", ":"):  # as in grep's `/etc/passwd:1:root`, or in an ARN
+        return
     elif _may_name_one(name):
-        find = _in_cookies if name.lower().endswith("cookie") else _after_secret_name
+        is_a_header = name.lower().endswith("cookie") and not (name.isupper() and after["link"] == "=")
+        find = _in_cookies if is_a_header else _after_secret_name
         yield from find(text, name, after, strictness)
 
 
@@ -173,6 +201,10 @@ def _after_secret_name(text: str, name: str, after: re.Match[str], strictness: S
         token = _TOKEN_NEARBY.match(text, after.end("rest"))  # as in "Incorrect API key provided: ..."
         if token and names.is_generated(token[1]):
             yield Credential(*token.span(1), token[1])
+    if not assignment or assignment.link in (Link.WORDS, Link.SPACE):
+        last = _ENDS_THE_SENTENCE.match(text, after.end("rest")) if name.lower() == "password" else None
+        if last and names.looks_random(last[1]) and not names.is_something_else(last[1]):
+            yield Credential(*last.span(1), last[1], Form.PASSWORD)
 
 
 def _is_secret(assignment: Assignment, strictness: Strictness) -> bool:
@@ -198,7 +230,8 @@ def _is_example(value: str) -> bool:
 
 
 def _is_an_example_password(value: str) -> bool:
-    return (names.is_stock(value) and not value[-1].isdigit()) or bool(re.match(r"\$[a-z_{(]|%\(|\{", value))
+    is_a_template = re.match(r"\$[a-z_{(]|%\(|\{", value) and not names.looks_random(value)
+    return bool(is_a_template) or (names.is_stock(value) and not value[-1].isdigit())
 
 
 def _is_one_url(text: str) -> bool:
