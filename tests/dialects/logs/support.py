@@ -3,6 +3,7 @@ import json
 from contextlib import contextmanager
 
 from ratatoskr.analysis.check.checker import Checker
+from ratatoskr.analysis.timing.ledger import Ledger
 from ratatoskr.recording.importers.sources import open_bytes, open_source
 from ratatoskr.timeline.context import context_view
 from ratatoskr.timeline.opening import open_timeline
@@ -31,6 +32,7 @@ class Opened:
         self.warnings = []
         with timeline_of(source, self.warnings.append) as timeline:
             self.log, self.turns = timeline.reader.header.log, timeline.view()
+            self.spend = Ledger(timeline).of_run(timeline.last)
             self.findings = Checker(timeline).reports(timeline.last)
             self.contexts = [context_view(timeline, turn) for turn in timeline.turns if turn.request.is_parsed]
             self.asides = [aside.text.at(timeline.last) for turn in timeline.turns for aside in turn.passages("aside")]

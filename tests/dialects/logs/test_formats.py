@@ -64,6 +64,8 @@ def test_a_log_whose_first_line_is_huge_is_known():
         ([{"model": "elm", "messages": CHAT[:1]}], "holds no reply"),
         ([{"run_type": "llm", "inputs": {}}], "LangSmith, which cannot be read"),
         ([[{"traceId": "t", "id": "s", "localEndpoint": {}}]], "Zipkin"),
+        ([[{"type": "human", "data": {"content": "Hi.", "additional_kwargs": {}}}]], "LangChain's messages"),
+        ([[{"kind": "request", "parts": [{"part_kind": "user-prompt", "content": "Hi."}]}]], "Pydantic AI's messages"),
     ],
 )
 def test_what_cannot_be_read_is_refused_by_name(values, words):

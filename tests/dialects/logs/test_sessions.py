@@ -111,6 +111,25 @@ def test_a_compaction_drops_the_history_and_keeps_the_thread():
     assert (log.column("thread"), log.serious) == ([0] * 4, [])
 
 
+def test_a_total_that_lacks_a_compaction_says_so():
+    whole, compacted = Opened(LOGS["claude code"]), Opened([*LOGS["claude code"], system(8, "compact_boundary")])
+    assert (whole.spend.uncounted, compacted.spend.uncounted) == (0, 1)
+    assert (compacted.spend.tokens, compacted.spend.cost) == (whole.spend.tokens, whole.spend.cost)
+
+
+def test_a_reply_that_was_cut_short_is_not_blamed_on_a_limit_that_the_log_lacks():
+    cut = claude(1, "assistant", text("High tide is"))
+    cut["message"]["stop_reason"] = "max_tokens"
+    (finding,) = Opened([QUESTION, cut]).findings
+    assert (finding.code, "sets no limit" in finding.evidence) == ("cut-by-limit", False)
+
+
+def test_a_trajectory_that_crashed_before_any_reply_shows_why():
+    crash = {"role": "exit", "content": "Invalid API key", "extra": {"traceback": "Traceback ..."}}
+    log = Opened([{"messages": [CHAT[0], crash]}])
+    assert (log.turns[0].error.message, log.serious) == ("Invalid API key", ["logged-error"])
+
+
 def test_an_edited_prompt_continues_the_earlier_turn():
     def exchange(second, words):
         return [claude(second, "user", text(words), parentUuid="u7"), claude(second + 1, "assistant", text("OK."))]

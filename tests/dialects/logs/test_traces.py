@@ -28,6 +28,28 @@ def test_equal_calls_that_one_library_traced_at_once_are_two_turns():
     assert len(Opened([otlp(span("a", 0, 3, conventions(3)), span("b", 1, 3, conventions(3)))]).turns) == 2
 
 
+def test_two_libraries_may_trace_one_call_in_two_traces():
+    framework = otlp(span("a", 0, 3, conventions(3)), span("b", 0, 3, conventions(3)))
+    sdk = [span(name, 1, 3, openllmetry(3), traceId=name) for name in "cd"]
+    assert len(Opened([framework, otlp(*sdk, library="two")]).turns) == 2
+
+
+def test_two_libraries_may_count_one_reply_differently():
+    def traced(name, start, output):
+        more = {"gen_ai.response.id": "reply-1", "gen_ai.usage.output_tokens": output}
+        return otlp(span(name, start, 3, conventions(3) | more, traceId=name), library=name)
+
+    (turn,) = Opened([traced("wrapper", 0, 6), traced("sdk", 1, 5)]).turns
+    assert turn.tokens.output == 5
+
+
+def test_a_call_that_is_listed_among_the_parts_too_is_one_call():
+    part = "llm.output_messages.0.message.contents.0"
+    again = {f"{part}.message_content.type": "tool_use", f"{part}.tool_call.function.name": "tide"}
+    (turn,) = Opened([otlp(span("a", 0, 1, openinference(1) | again))]).turns
+    assert [call.name for call in turn.tool_calls] == ["tide"]
+
+
 def test_the_tries_inside_one_span_are_turns():
     tries = span("a", 0, 1, conventions(1), "outer", status=FAILED), span("b", 2, 3, conventions(1), "outer")
     log = Opened([otlp(span("outer", 0, 3, MODEL_CALL), *tries)])

@@ -102,7 +102,8 @@ def _source(timeline: Timeline, finding: Finding) -> str:
     if isinstance(record, Response):
         headers = [f"{name}: {value}" for name, value in record.headers if name.lower() in _TELLING_HEADERS]
         return "\n".join([describe_response(record), *headers])
-    return describe_request(record) if isinstance(record, Request) and record.method else ""
+    was_sent = isinstance(record, Request) and record.method and not timeline.reader.header.log
+    return describe_request(record) if isinstance(record, Request) and was_sent else ""
 
 
 def _last_of_the_passage(timeline: Timeline, position: int) -> int:

@@ -11,6 +11,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ratatoskr.analysis.timing.prices import NoPrice, Prices
+from ratatoskr.core.jsontext import as_text
+from ratatoskr.core.pointer import lookup
 from ratatoskr.dialects.facts import Billing
 from ratatoskr.dialects.tokens import Charge, Tokens, is_billed_path, special_term, stated_cost
 from ratatoskr.timeline.timeline import Timeline
@@ -27,7 +29,7 @@ class Spend(Struct, frozen=True, gc=False):
     failed: int = 0
     tokens: Tokens = Tokens()
     cost: float | None = None
-    unpriced: int = 0  # the turns that may have cost something, but are not in `cost`
+    unpriced: int = 0  # the turns that may have cost something that is not in `cost`
     why_unpriced: tuple[str, ...] = ()  # each reason once
     uncounted: int = 0  # the turns of which some tokens or all are not in `tokens`
     started: float | None = None  # seconds from the start of the recording
@@ -149,6 +151,8 @@ class Ledger:
             cost, why_unpriced = self._cost(turn, position, gap) if is_paid_for else None, []
         except NoPrice as why:
             cost, why_unpriced = None, [str(why)]
+        if left_out := _left_out_of_a_log(turn, position):
+            gap, why_unpriced = left_out, why_unpriced or [left_out]  # what is known still counts, as a lower bound
         return Spend(
             turns=int(is_counted),
             other_requests=int(not is_counted),
@@ -198,6 +202,12 @@ def _gap_in_counts(turn: Turn, position: int) -> str:
         return "the reply has only some of its token counts"
     has_ended = status == "done" or turn.is_over(position) or turn.finish.at(position)
     return "" if has_ended else "the reply broke off before its final token counts"
+
+
+def _left_out_of_a_log(turn: Turn, position: int) -> str:
+    """Say what was also billed for a turn, but is not in the counts that an agent logged."""
+    usage = turn.usage.at(position) if turn.request.dialect.is_log else None
+    return as_text(lookup(usage.raw, "/left_out")) if usage else ""
 
 
 def _runs_a_model(turn: Turn, position: int) -> bool:

@@ -106,10 +106,13 @@ class _Session:
                 thinking, text = ("".join(as_text(delta.get(key)) for delta in deltas) for key in ("thinking", "text"))
                 conversation.last.add([model_thinks(thinking), model_says(text)])
                 conversation.last.is_cut = not conversation.last.finish
-        if short := sum(map(_is_undercounted, self._log.replies[self._totalled :])):
+        short = list(filter(_is_undercounted, self._log.replies[self._totalled :]))
+        for reply in short:
+            reply.left_out = "the output tokens were logged before the reply had ended"
+        if short:
             self._log.warnings.append(
-                f"the output tokens of {units.counted(short, 'reply', 'replies')} were logged before the reply had "
-                "ended, so the output tokens and the cost are too low"
+                f"the output tokens of {units.counted(len(short), 'reply', 'replies')} were logged before the reply "
+                "had ended, so the output tokens and the cost are too low"
             )
 
     def _conversation_of(self, line: JsonObject) -> Conversation:

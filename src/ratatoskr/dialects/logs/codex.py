@@ -181,7 +181,7 @@ class _Session:
         if self._early_count:  # of the call that wrote the summary
             self._begin_reply(time)
         self._open = self._uncounted = None
-        self._conversation.compact(time)
+        self._conversation.compact(time, is_counted=True)
         history = objects(compacted.get("replacement_history"))
         for item in history:
             self._conversation.give(response_items([as_object(item.get("item")) or item]), time)

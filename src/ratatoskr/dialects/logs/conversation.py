@@ -45,6 +45,7 @@ class Reply(Struct, eq=False, kw_only=True):
     model: str = ""
     parts: list[Element] = []
     usage: JsonObject | None = None  # as `usage_of` or `usage_from` gives it
+    left_out: str = ""  # says what was also billed, but is not in `usage`
     finish: str = ""
     error: str = ""
     is_aborted: bool = False
@@ -123,8 +124,13 @@ class Conversation:
         else:
             self._log.remark("the user interrupted the agent", time)
 
-    def compact(self, time: int | None) -> None:
-        """The agent dropped its history. What it is given from now on takes the history's place."""
+    def compact(self, time: int | None, *, is_counted: bool = False) -> None:
+        """The agent dropped its history. What it is given from now on takes the history's place.
+
+        A model wrote the summary, but few logs have the tokens of that call.
+        """
+        if self.last and not is_counted:
+            self.last.left_out = "the log has no token counts for a compaction"
         self._leave_waiting()
         self.waiting, self._is_compacted = list(self._standing), True
         self._log.remark("the agent compacted its history", time)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from msgspec import Struct
 
 from ratatoskr.core.jsontext import JsonObject
+from ratatoskr.core.pointer import lookup
 from ratatoskr.dialects.logs import atif, claude_code, codex, gemini_cli, messages, pi, spans, traces
 from ratatoskr.dialects.logs.conversation import Log
 from ratatoskr.dialects.profiles.registry import dialects
@@ -35,13 +36,16 @@ FORMATS = (
     ),
 )
 
-# Each is known by keys that one of its first objects has.
+# Each is known by keys, or paths of keys, that one of its first objects has.
 _UNSUPPORTED = {
     "OpenTelemetry's logs": "resourceLogs",
     "OpenTelemetry's metrics": "resourceMetrics",
     "a Zipkin trace": "traceId id localEndpoint",
     "an export from LangSmith": "run_type inputs",
     "an export from Langfuse": "observations projectId",
+    "a list of LangChain's messages": "type data/content data/additional_kwargs",
+    "a list of LangChain's serialised objects": "lc type id kwargs",
+    "a list of Pydantic AI's messages": "kind parts/0/part_kind",
     "an export from ChatGPT": "mapping current_node",
     "an export from Claude.ai": "chat_messages uuid",
     "a list of OpenHands events": "id source action args",
@@ -64,6 +68,8 @@ def format_of(first: list[JsonObject], *, is_behind_a_prefix: bool) -> LogFormat
 
 
 def name_of_unsupported(first: list[JsonObject]) -> str | None:
-    return next(
-        (name for name, keys in _UNSUPPORTED.items() if any(set(keys.split()) <= value.keys() for value in first)), None
-    )
+    return next((name for name, paths in _UNSUPPORTED.items() if any(_has(value, paths) for value in first)), None)
+
+
+def _has(value: JsonObject, paths: str) -> bool:
+    return all(path in value or lookup(value, f"/{path}") is not None for path in paths.split())

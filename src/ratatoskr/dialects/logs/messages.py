@@ -133,6 +133,8 @@ def _read_run(run: JsonObject, messages: Iterable[JsonObject], log: Log) -> None
     for message in messages:
         time = time_of(pick(message, ["/timestamp", "/extra/timestamp"]))
         if message.get("role") == "exit":  # mini-swe-agent's last word, which no model was given
+            if lookup(message, "/extra/traceback"):
+                conversation.fail(as_text(message.get("content")), time)
             continue
         elements = elements_in(message)
         if not elements or elements[0].role != "assistant" or message.get("is_demo"):

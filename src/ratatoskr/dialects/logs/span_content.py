@@ -161,6 +161,8 @@ def _with_content(message: JsonObject) -> JsonObject:
     is_parts = bool(parts) and all(as_text(part.get("type")).startswith(_PART_TYPES) for part in parts)
     role = "user" if is_parts and parts[0]["type"] == "tool_result" else message.get("role", "user")
     calls = as_json(message.get("tool_calls"))
+    if calls:  # OpenInference lists Anthropic's calls among the parts as well
+        parts = [part for part in parts if part.get("type") != "tool_use"]
     return message | {"role": role, "content": parts if is_parts else content, "tool_calls": calls}
 
 

@@ -6,13 +6,13 @@ A trace has spans of many kinds. Those of model calls become replies, and those 
 lack: a result that no later request holds, whether it was a failure, and which call started a sub-agent.
 
 Two libraries often trace one call, such as an agent framework and an instrumented SDK. Then one span lies inside the
-other, or they lie side by side and overlap. They are one reply, for which the innermost span is asked first.
+other, or they overlap in time, perhaps in two traces. They are one reply, for which the innermost span is asked first.
 
 Most spans hold all that the model was given, so the timeline puts them in threads by content, as it does requests.
 Where content was not traced, or a server kept the history, a reply follows the last one under the same agent's span.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator
 from functools import cached_property
 
@@ -42,6 +42,7 @@ _RESULT = (
     *("output.value", "traceloop.entity.output"),
 )
 _OUR_TURN = "ratatoskr.turn"
+_MOST_AT_ONCE = 32  # calls with equal token counts, among which a span's twin is looked for
 _DEEPEST = 200  # spans within spans; a damaged trace may have a cycle
 
 
@@ -70,13 +71,24 @@ class _Call:
     def attributes(self) -> JsonObject:
         return {key: value for span in reversed(self.spans) for key, value in span.attributes.items()}
 
+    def signs(self) -> list[Hashable]:
+        """What another library's span of this call would share with it. That span may be in another trace."""
+        usage = usage_in(self.span.attributes) or {}
+        counts = usage.get("input_tokens"), usage.get("output_tokens")
+        return [*filter(None, [self.reply_id]), counts if any(counts) else (self.span.trace,)]
+
+    @property
+    def reply_id(self) -> str:
+        return as_text(self.span.attributes.get("gen_ai.response.id"))
+
     def is_the_same_as(self, earlier: "_Call") -> bool:
-        """Whether a call that has the same id or the same counts, and began no sooner, is that one traced again."""
-        overlaps = (self.span.start or 0) < (earlier.span.end or 0)
-        ids = [call.span.attributes.get("gen_ai.response.id") for call in (self, earlier)]
-        if all(ids):
-            return overlaps and ids[0] == ids[1]
-        return overlaps and all(span.library != self.span.library for span in earlier.spans)
+        """Whether a call that shares one of its signs, and began no sooner, is that one traced again."""
+        if (self.span.start or 0) >= (earlier.span.end or 0):
+            return False
+        is_another_librarys = all(span.library != self.span.library for span in earlier.spans)
+        if self.reply_id and earlier.reply_id:
+            return self.reply_id == earlier.reply_id and (is_another_librarys or self.span.trace == earlier.span.trace)
+        return is_another_librarys
 
 
 class _Trace:
@@ -135,16 +147,16 @@ class _Trace:
         )
         users = Counter(span for chain in innermost for span in chain)
         calls: list[_Call] = []
-        latest: dict[Hashable, _Call] = {}
+        recent: dict[Hashable, deque[_Call]] = defaultdict(lambda: deque(maxlen=_MOST_AT_ONCE))
         for chain in innermost:
             call = _Call([span for span in chain if users[span] == 1])
-            usage = usage_in(call.span.attributes) or {}
-            key = call.span.trace, usage.get("input_tokens"), usage.get("output_tokens")
-            if key in latest and call.is_the_same_as(latest[key]):
-                latest[key].spans += call.spans
+            signs = call.signs()
+            if same := next((other for sign in signs for other in recent[sign] if call.is_the_same_as(other)), None):
+                same.spans[:0] = call.spans  # the one that began later is nearer to the model
             else:
-                latest[key] = call
                 calls.append(call)
+                for sign in signs:
+                    recent[sign].append(call)
         return calls
 
     def _scope(self, span: Span) -> Hashable:

@@ -179,7 +179,8 @@ class _Recorder:
         yield {"logged": "start", "id": str(self._streams[reply]), "model": reply.model}
         yield from ({"logged": "retry", "error": error} for error in reply.failed_tries)
         yield from ({"logged": "part", **part_of(part)} for part in reply.parts)
-        ending = {"usage": reply.usage, "finish": reply.finish, "error": reply.error, "aborted": reply.is_aborted}
+        usage = reply.usage | {"left_out": reply.left_out} if reply.usage and reply.left_out else reply.usage
+        ending = {"usage": usage, "finish": reply.finish, "error": reply.error, "aborted": reply.is_aborted}
         if not reply.is_cut:
             yield {"logged": "end"} | {key: value for key, value in ending.items() if value}
 

@@ -363,7 +363,7 @@ def _may_hold_media(turn: Turn, view: TurnView) -> bool:
 
 def _is_the_servers_limit(request: TurnRequest, written: int | None) -> bool:
     """Whether the request sets no limit, or one that the reply stopped well short of."""
-    if not request.is_parsed:
+    if not request.is_parsed or request.dialect.is_log:  # a log does not have the request's limit
         return False
     limit = request.demands.limit
     return limit is None or (written or limit.value) < 0.9 * limit.value
