@@ -72,7 +72,13 @@ def tokens_in(usage: Usage) -> Tokens:
         if is_left_out:
             written += reasoning
     read = _sum(read, _count(usage.raw, _TOOL_INPUT))
-    return Tokens(read, _count(usage.raw, _CACHED), _count(usage.raw, _CACHE_WRITE), written, reasoning)
+    cached, cache_write = _count(usage.raw, _CACHED), _count(usage.raw, _CACHE_WRITE)
+    if reasoning is None and read and written is not None:
+        # Many gateways to Gemini count its thinking only in the total. Other servers' totals add the cache instead.
+        surplus = (_count(usage.raw, _TOTAL) or 0) - read - written
+        if surplus > 0 and surplus not in (cached, _sum(cached, cache_write)):
+            written, reasoning = written + surplus, surplus
+    return Tokens(read, cached, cache_write, written, reasoning)
 
 
 def tokens_beside_cache(usage: Usage) -> Tokens:

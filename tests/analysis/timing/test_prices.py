@@ -92,6 +92,11 @@ PRICED = {
         2.1,
     ),
     "counts as a float and a string": (chat(usage={"prompt_tokens": 1000.0, "completion_tokens": "100"}), 0.0035),
+    "thinking that only the total counts": (chat(usage=CHAT_COUNTS | {"total_tokens": 1600}), 0.0085),
+    "a total that adds the cache": (
+        message(cache_read_input_tokens=1000, total_tokens=2100),
+        listed(SONNET, input_tokens=2000, cache_read_tokens=1000),
+    ),
     "a gateway on loopback": (chat(host="http://127.0.0.1:4000"), 0.0035),
     "the default tier": (chat(service_tier="default"), 0.0035),
     "priority": (chat(service_tier="priority"), listed("gpt-4o", {"service_tier": "priority"})),
@@ -143,6 +148,12 @@ def cut():
     [
         (chat(usage=None), "the reply has no token counts"),
         (chat(usage={"prompt_tokens": 5}), "the reply has only some of its token counts"),
+        (chat(usage={"prompt_tokens": 0, "completion_tokens": 0}), "the reply has no token counts"),
+        (chat("claude-3-opus-qwen-7b", host="http://gpu"), "claude-3-opus-qwen-7b has no listed price at gpu"),
+        (
+            chat("gpt-4o-audio-preview", CHAT_COUNTS | {"prompt_tokens_details": {"audio_tokens": 900}}),
+            "gpt-4o-audio-preview has no listed price for input audio tokens",
+        ),
         (cut(), "the reply broke off before its final token counts"),
         (chat("gpt-4o", host="http://localhost:11434"), "gpt-4o is a local model"),
         (chat("deepseek-r1", host="http://gpu:8000"), "deepseek-r1 has no listed price at gpu:8000"),
@@ -159,6 +170,21 @@ def test_a_total_says_which_costs_it_lacks_and_why(turn, why):
     spend = spend_of(chat(), turn)
     assert (spend.cost, spend.unpriced, spend.why_unpriced) == (0.0035, 1, (why,))
     assert figures(spend)[-1] == "$0.0035+"
+
+
+def test_a_later_count_of_zero_does_not_undo_the_first():
+    events = [
+        {"type": "message_start", "message": {"role": "assistant", "content": [], "usage": COUNTS}},
+        {
+            "type": "message_delta",
+            "delta": {"stop_reason": "end_turn"},
+            "usage": {"input_tokens": 0, "output_tokens": 300},
+        },
+        {"type": "message_stop"},
+    ]
+    chunks = [f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode() for event in events]
+    tokens = spend_of(message() | {"chunks": chunks, "content_type": "text/event-stream"}).tokens
+    assert (tokens.input, tokens.output) == (1000, 300)
 
 
 def test_a_total_of_tokens_says_that_it_lacks_a_turn():

@@ -195,7 +195,8 @@ def _gap_in_counts(turn: Turn, position: int) -> str:
     has_output = bool(turn.parts_at(position))
     if status == "streaming":
         return ""
-    if tokens == Tokens():
+    is_all_zeros = status == "done" and has_output and tokens.input == tokens.output == 0  # as some gateways send
+    if tokens == Tokens() or is_all_zeros:
         was_refused = status == "error" and not has_output
         return "the reply has no token counts" if _runs_a_model(turn, position) and not was_refused else ""
     if tokens.input is None or (tokens.output is None and has_output):

@@ -144,9 +144,11 @@ def _itemised_cost(model: str, price: "ModelPrice", charge: Charge) -> float:
     from genai_prices import Usage
 
     for name in charge.priced_apart:
-        # A modality with no rate of its own costs what text does. Anything else would be left out of the sum.
+        # A modality with no rate of its own costs what text does, except in a model that is named after audio.
+        # Anything else would be left out of the sum.
         rate = name.removesuffix("_tokens") + "_mtok" if name.endswith("_tokens") else f"{name}_kcount"
-        if name not in _TOKENS_OF_A_MODALITY and vars(price).get(rate) is None:
+        may_cost_as_text = name in _TOKENS_OF_A_MODALITY and not ("audio" in name and "audio" in model)
+        if not may_cost_as_text and vars(price).get(rate) is None:
             raise NoPrice(f"{model} has no listed price for {name.replace('_', ' ')}")
     tokens = charge.tokens
     counts = {

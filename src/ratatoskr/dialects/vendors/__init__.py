@@ -42,6 +42,7 @@ ONE_TRY_HEADERS = pooled(lambda vendor: vendor.retry_headers + vendor.one_try_he
 _RETRY_HEADERS = pooled(lambda vendor: vendor.retry_headers)
 _FILTER_HEADERS = {header: server for vendor in VENDORS for header, server in vendor.filter_headers.items()}
 
+_SIZE_OF_AN_OPEN_MODEL = re.compile(r"(?i)[-_:]\d{1,3}(?:\.\d)?b\b")  # as in claude-3-opus-distill-qwen-7b
 _FAMILIES = [family for vendor in VENDORS for family in vendor.models]
 THINKING_MARKUP = [pattern for family in _FAMILIES for pattern in family.thinking_markup]
 CALL_MARKUP = [pattern for family in _FAMILIES for pattern in family.call_markup]
@@ -138,6 +139,8 @@ def reads_role(model: str, role: str) -> bool:
 
 def is_proprietary(model: str) -> bool:
     """Tell whether only its maker can run a model. The longest name counts, so `gpt-oss` is not taken for `gpt`."""
+    if _SIZE_OF_AN_OPEN_MODEL.search(model):  # it may be named after the model that taught it
+        return False
     families = [family for family in _FAMILIES if family.name in model.lower()]
     return max(families, key=lambda family: len(family.name)).is_proprietary
 
