@@ -7,7 +7,8 @@ from ratatoskr.core.credentials import names
 from ratatoskr.core.credentials.found import Credential, Form
 
 _LONGEST_LINE = 2000
-_BORDER_NEXT = re.compile(r'[A-Za-z_]{0,32}+"? {0,80}+(?:[,;|│\t]|\r?\n)')
+# It turns away most source code, which saves time.
+_REST_OF_THE_HEADINGS = re.compile(r'[A-Za-z_]*+"? *+(?:[,;][\w"][\w ",;#-]*+|[|│\t][\w "|│\t#-]*+)?\r?\n')
 _BORDER = re.compile(r"[,;|│\t]")
 _HEADING = re.compile(r' *"?(?:[A-Za-z_#][\w -]{0,60})?"? *\r?')
 _ROW = re.compile(rf"\n([^\n]{{1,{_LONGEST_LINE}}}+)(?![^\n])")
@@ -18,26 +19,23 @@ _AS_A_PERSON_TYPES = re.compile(r"(?=.*[A-Za-z])(?=.*[\d!@#$%^*+?])[^(\[{]+")
 
 def in_table(text: str, hint: int) -> tuple[list[Credential], int]:
     """The credentials below the heading that holds the hint at `hint`, and how far `text` was read for them."""
-    if not _BORDER_NEXT.match(text, hint):
+    if not _REST_OF_THE_HEADINGS.match(text, hint, hint + _LONGEST_LINE):
         return [], hint
-    start = text.rfind("\n", max(hint - _LONGEST_LINE, 0), hint) + 1
-    end = text.find("\n", hint, hint + _LONGEST_LINE)
-    if end < 0 or end - start > _LONGEST_LINE:
-        return [], hint
-    if not (borders := _BORDER.findall(text, start, end)):
+    start, end = text.rfind("\n", max(hint - _LONGEST_LINE, 0), hint) + 1, text.index("\n", hint)
+    if end - start > _LONGEST_LINE or not (borders := _BORDER.findall(text, start, end)):
         return [], end
     border = borders[-1]
     headings = text[start:end].split(border)
-    columns = {
-        number: name
-        for number, heading in enumerate(headings)
-        if names.is_secret_name(name := heading.strip(' "\r')) and _HEADING.fullmatch(heading)
-    }
+    if not _are_headings(headings, border):
+        return [], end
+    named = enumerate(heading.strip(' "\r') for heading in headings)
+    columns = {number: name for number, name in named if _HEADING.fullmatch(name) and names.is_secret_name(name)}
     found: list[Credential] = []
-    if columns and _are_headings(headings, border):
-        while (row := _ROW.match(text, end)) and (_RULE.fullmatch(row[1]) or row[1].count(border) == len(headings) - 1):
-            found += _in_row(row[1].split(border), row.start(1), columns)
-            end = row.end()
+    while columns and (row := _ROW.match(text, end)):
+        if row[1].count(border) != len(headings) - 1 and not _RULE.fullmatch(row[1]):
+            break
+        found += _in_row(row[1].split(border), row.start(1), columns)
+        end = row.end()
     return found, end
 
 

@@ -266,7 +266,7 @@ class MessagesReader(ReplyReader):
             yield facts.ToolEnd(block.key)
 
     def _count(self, usage: Json) -> list[Fact]:
-        """Return the usage so far. A later event may leave out a count that has not changed, or give 0 for the input."""
+        """Return the usage so far. A later event may leave out an unchanged count, or give 0 for the input."""
         given = {key: count for key, count in as_object(usage).items() if count is not None}
         given |= {key: count for key, count in self._usage.items() if "input" in key and given.get(key) == 0}
         self._usage = self._usage | given
