@@ -10,6 +10,8 @@ The writer passes every record through one `Masker`, which finds credentials in 
    masked wherever it turns up, such as in a prompt or a log line. A plain word, like "letmein", may just be that word.
    So it is masked in a request only after a word such as "password", or as a whole value if the user gave it as a key.
 
+When the recording ends, `hindsight.py` looks for those values in what was stored before they were known.
+
 A credential becomes a label such as `[masked-1]`. Equal credentials get equal labels, so a reader can still see that
 two requests used the same key.
 
@@ -151,7 +153,9 @@ class Masker:
         self._last_output: dict[str, str] = {}  # by where it went
         # Most requests of a run have the same headers and stack. Each result holds until something is learnt.
         self._recent: dict[Hashable, str] = {}
+        self._requests = 0
         self.expect(expected)
+        self.requests_before_last_secret: int | None = None  # `hindsight.py` searches those again
 
     def expect(self, keys: Iterable[str]) -> None:
         for key in filter(names.is_generated, keys):
@@ -215,6 +219,15 @@ class Masker:
     def search_for(self, request: Request) -> ReplySearch:
         """Start a search of a request's reply, which shares the values that this masker knows."""
         return ReplySearch(request, self._learnt)
+
+    def search_again_for(self, request: Request) -> ReplySearch:
+        """Start a search that uses the keys that this masker knows, and adds none."""
+        return ReplySearch(request, Learnt([self._keys], lambda credential: None))
+
+    def without_known(self, data: bytes) -> bytes:
+        """Mask the keys that are known by now, and look for no others."""
+        found = [Credential(*place) for place in self._keys.find(data)]
+        return _spliced(data, self._known_spans(data, {self._keys: found}, is_request=True))
 
     def header(self, header: Header) -> Header:
         return replace(header, command=self.command(header.command), profile_source=self.source(header.profile_source))
@@ -305,7 +318,9 @@ class Masker:
         self._replies[request.stream] = _Reply(request.stream, self.search_for(request))
         self._uploads[request.stream] = _Upload(request.headers, bytearray())
         body, notes = self._body_so_far(request, request.body, request.more)
-        return [replace(self._head(request), body=body), *notes]
+        masked = replace(self._head(request), body=body)
+        self._requests += 1
+        return [masked, *notes]
 
     def _head(self, request: Request) -> Request:
         if request.frames or request.test:
@@ -385,6 +400,8 @@ class Masker:
     def _add_known(self, known: KnownValues, value: str) -> None:
         if value not in known:
             self._recent.clear()
+            if known is self._keys and names.is_distinctive(value):
+                self.requests_before_last_secret = self._requests
         known.add(value)
 
     def _masked(self, text: str, found: Iterable[Credential], *, is_request: bool = True) -> str:

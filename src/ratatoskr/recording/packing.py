@@ -17,6 +17,7 @@ from ratatoskr.core.records import Chunk, Close, Gap, Header, Record, Request, T
 from ratatoskr.recording import frames, store
 from ratatoskr.recording.differences import DifferenceWriter
 from ratatoskr.recording.frames import StoredRecord
+from ratatoskr.recording.hindsight import Hindsight
 from ratatoskr.recording.locks import alone_in, has_writer, hold_for_writing
 from ratatoskr.recording.reader import RecordingReader
 from ratatoskr.recording.signals import unwinding_on_signals
@@ -100,7 +101,9 @@ def in_temporary_file(
         return RecordingReader(FileIO(os.dup(file.fileno())), name)
 
 
-def pack(path: Path, progress: Callable[[float], None] = lambda fraction: None) -> tuple[int, int]:
+def pack(
+    path: Path, progress: Callable[[float], None] = lambda fraction: None, hindsight: Hindsight | None = None
+) -> tuple[int, int]:
     """Rewrite a recording in large blocks, and return its old and new size. A failure leaves the original alone."""
     path = path.resolve()
     with RecordingReader.open(path) as original:
@@ -114,7 +117,10 @@ def pack(path: Path, progress: Callable[[float], None] = lambda fraction: None) 
         before, expected, found = original.stat(), _Checksum(), _Checksum()
         with sibling(path) as (temporary, file):
             records = with_ending(original, lambda fraction: progress(fraction * 0.7))
-            write_packed(file, original.header, map(expected.add, records))
+            header = original.header
+            if hindsight:
+                header, records = hindsight.header(header), hindsight.records(records)
+            write_packed(file, header, map(expected.add, records))
             if original.damaged:
                 raise RatatoskrError(
                     f"{path} is damaged, so it was left alone; `ratatoskr export --format recording` copies the rest"

@@ -21,6 +21,7 @@ from ratatoskr.core.units import counted
 from ratatoskr.core.version import __version__
 from ratatoskr.recording import frames, store
 from ratatoskr.recording.differences import DifferenceWriter
+from ratatoskr.recording.hindsight import Hindsight
 from ratatoskr.recording.masking import Masker
 from ratatoskr.recording.packing import mark_as_having_differences, pack, write_all
 
@@ -163,7 +164,7 @@ class Writer(AbstractContextManager["Writer"]):
         if repack:
             with suppress(RatatoskrError, OSError):  # the file is whole as it is, and `pack` can try again
                 if os.path.samestat(written, self.path.stat()):
-                    pack(self.path, progress)
+                    pack(self.path, progress, Hindsight(self.masker))
 
     def _prepare(self, records: Iterable[Record]) -> list[Record]:
         prepared: list[Record] = []

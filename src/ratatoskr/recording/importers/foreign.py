@@ -14,11 +14,14 @@ from ratatoskr.core.records import Header, Record
 from ratatoskr.core.version import __version__
 from ratatoskr.core.wire.eventstream import frame_size
 from ratatoskr.core.wire.sse import BOM
+from ratatoskr.recording.hindsight import Hindsight
 from ratatoskr.recording.importers import IMPORTERS
 from ratatoskr.recording.importers.conversion import Blocks, Conversion, Unreadable, read_whole
 from ratatoskr.recording.importers.recognise import EXPECTED, describe, is_logged, kind_of
 from ratatoskr.recording.importers.terminal import TerminalPrefix, TerminalSuffix, find_prefix, has_meter, without_meter
 from ratatoskr.recording.masking import Masker
+from ratatoskr.recording.packing import in_temporary_file
+from ratatoskr.recording.reader import RecordingReader
 
 
 class ForeignFile:
@@ -88,11 +91,11 @@ class ForeignFile:
         return Unreadable(f"cannot be opened: expected {EXPECTED}, but found {found}")
 
 
-def as_recording(records: Iterator[Record], conversion: Conversion) -> tuple[Header, Iterator[Record]]:
+def as_recording(records: Iterator[Record], conversion: Conversion, name: str) -> RecordingReader:
     """Give an importer's records a header, mask their credentials, and put the import's notes among them."""
+    masker = Masker(keys_in_environment())
 
     def masked() -> Iterator[Record]:
-        masker = Masker(keys_in_environment())
         for record in records:
             yield from chain.from_iterable(map(masker.records, [*conversion.take_notes(), record]))
         yield from chain.from_iterable(map(masker.records, conversion.take_notes()))
@@ -106,7 +109,12 @@ def as_recording(records: Iterator[Record], conversion: Conversion) -> tuple[Hea
         exact=not conversion.log,
         log=conversion.log,
     )
-    return header, masked()
+    hindsight = Hindsight(masker)
+    with in_temporary_file(header, masked(), name) as first:
+        if not hindsight.changes_any_of(first.records()):
+            return first.reopened()
+        with first.reopened() as again:
+            return in_temporary_file(header, hindsight.records(again.records()), name)
 
 
 def _in_utf8(blocks: Blocks, conversion: Conversion) -> Blocks:

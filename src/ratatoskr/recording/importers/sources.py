@@ -13,9 +13,7 @@ from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 
 from ratatoskr.core.errors import RatatoskrError, cannot
 from ratatoskr.core.limits import MIB
-from ratatoskr.core.records import Header, Record
 from ratatoskr.recording import frames, store
-from ratatoskr.recording.packing import in_temporary_file
 from ratatoskr.recording.reader import NotARecording, RecordingReader
 
 if TYPE_CHECKING:
@@ -74,12 +72,12 @@ def open_bytes(
                 copy.writelines(blocks)
                 copy.flush()
                 return RecordingReader(FileIO(os.dup(copy.fileno())), name)
-        return in_temporary_file(*_imported(blocks, conversion), name)
+        return _imported(blocks, conversion, name)
     except Unreadable as error:
         raise RatatoskrError(f"{name} {error}") from None
 
 
-def _imported(blocks: "Blocks", conversion: "Conversion") -> tuple[Header, Iterator[Record]]:
+def _imported(blocks: "Blocks", conversion: "Conversion", name: str) -> RecordingReader:
     """Offer the file to each importer whose row fits it, until one takes it."""
     from ratatoskr.recording.importers.foreign import ForeignFile, as_recording
     from ratatoskr.recording.importers.recognise import importers_for
@@ -88,7 +86,7 @@ def _imported(blocks: "Blocks", conversion: "Conversion") -> tuple[Header, Itera
     for importer in importers_for(file.start):
         records = import_module(f"ratatoskr.recording.importers.{importer.module}").read(file)
         if records is not None:
-            return as_recording(records, conversion)
+            return as_recording(records, conversion, name)
     raise file.unsupported()
 
 
