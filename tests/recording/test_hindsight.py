@@ -1,6 +1,7 @@
 """A secret is often stored before anything shows that it is one."""
 
 import json
+import sys
 
 import pytest
 
@@ -10,7 +11,7 @@ from ratatoskr.recording.writer import Writer
 from tests.recording.support import read
 from tests.recording.test_secrets_stay_in import JSON, KEY, all_stored, spelled
 from tests.share.export.support import command
-from tests.support import chat_reply, exchange
+from tests.support import chat_reply, exchange, run, saved
 
 SECRET = "Hq72LmZx91PwKd45"
 ASKED = {"role": "user", "content": f"Log in with {SECRET}."}
@@ -58,3 +59,21 @@ def test_an_imported_conversation_is_searched_again_too(tmp_path):
     (log := tmp_path / "log.json").write_text(json.dumps([ASKED, said, NAMED, said]))
     shown = command("show", log).stdout
     assert "Log in with [masked-1]." in shown and SECRET not in shown
+
+
+AGENT = """
+import json, sys, urllib.request
+for message in json.loads(sys.stdin.read()):
+    body = json.dumps({"model": "elm", "stream": True, "messages": [message]}).encode()
+    urllib.request.urlopen(sys.argv[1] + "/v1/chat/completions", body).read()
+"""
+
+
+def test_the_summary_of_a_run_hides_it_too(tmp_path):
+    replies = saved(
+        tmp_path / "replies.sse.zst", [*exchange(chat_reply("Yes.")), *exchange(chat_reply("No."), stream=1)]
+    )
+    with ratatoskr.start_stub(replies) as server:
+        agent = [sys.executable, "-c", AGENT, server.url]
+        ended = run("run", "--", *agent, stdin=json.dumps([ASKED, NAMED]).encode(), cwd=tmp_path)
+    assert "Log in with [masked-" in ended.stderr.decode() and SECRET not in ended.stderr.decode()

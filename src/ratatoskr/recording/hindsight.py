@@ -30,6 +30,7 @@ class Hindsight:
     """One more pass over the records that have been through `masker`."""
 
     def __init__(self, masker: Masker) -> None:
+        self.has_changed_any = False
         self._masker = masker
         self._searches: dict[int, ReplySearch] = {}
         self._sighted: dict[int, list[Sighting]] = {}  # by stream, until the stream goes on
@@ -40,7 +41,9 @@ class Hindsight:
 
     def records(self, records: Iterable[Record]) -> Iterator[Record]:
         rest = iter(records)
-        yield from (record for record, _ in self._earlier(rest))
+        for record, is_new in self._earlier(rest):
+            self.has_changed_any |= is_new
+            yield record
         yield from rest
 
     def changes_any_of(self, records: Iterable[Record]) -> bool:

@@ -52,6 +52,7 @@ class Writer(AbstractContextManager["Writer"]):
         self.masker = Masker(keys_in_environment())
         for secret in secrets:
             self.masker.learn(secret)
+        self.hindsight = Hindsight(self.masker)
         self._write_error: str | None = None  # cleared when a write succeeds
         self._sync_error: str | None = None  # never cleared
         self._new_troubles: set[str] = set()
@@ -164,7 +165,7 @@ class Writer(AbstractContextManager["Writer"]):
         if repack:
             with suppress(RatatoskrError, OSError):  # the file is whole as it is, and `pack` can try again
                 if os.path.samestat(written, self.path.stat()):
-                    pack(self.path, progress, Hindsight(self.masker))
+                    pack(self.path, progress, self.hindsight)
 
     def _prepare(self, records: Iterable[Record]) -> list[Record]:
         prepared: list[Record] = []

@@ -107,13 +107,19 @@ class ForwardProxy(RecordingServer):
                 self._stop_serving()
             self.routes.note_unused_tunnels()
             self._record_sources()
-            if self._indexer and not self._keeps_index:
-                self._indexer.timeline.reader.close()
-                self._indexer = None
-                gc.collect()  # the index is full of cycles, and would stay in memory during the packing
+            if not self._keeps_index:
+                self._drop_index()
             elif self._indexer:
                 self._indexer.timeline.reader.free_memory()  # packing needs as much again
             self._writer.close(progress=partial(self.progress, "packing the recording"))
+            if self._writer.hindsight.has_changed_any:  # the index shows secrets that the file now hides
+                self._drop_index()
+
+    def _drop_index(self) -> None:
+        if self._indexer:
+            self._indexer.timeline.reader.close()
+            self._indexer = None
+            gc.collect()  # the index is full of cycles, and would stay in memory
 
     def _record_sources(self) -> None:
         """Search the project for the run's prompts and tools, while its files are still as the command saw them."""
