@@ -200,3 +200,10 @@ def test_redact_removes_an_address_from_base64(tmp_path):
     path = recorded(tmp_path / "f", exchange(chat_reply("Fine."), body={"messages": [{"content": file}]}))
     command("redact", path, "-o", copy := tmp_path / "copy.sse.zst")
     assert file[:12] in all_stored(copy) and file[16:28] not in all_stored(copy)
+
+
+def test_a_secret_that_came_in_base64_is_known_when_it_is_decoded(tmp_path):
+    password = "Hq72LmZx91PwKd45"
+    secret = f"kind: Secret\ndata:\n  db: {base64.b64encode(password.encode()).decode()}"
+    asked = {"messages": [{"role": "tool", "content": secret}, {"role": "tool", "content": password}]}
+    assert password not in all_stored(exported(tmp_path, exchange(chat_reply(f"It is {password}."), body=asked)))

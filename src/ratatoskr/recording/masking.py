@@ -38,7 +38,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ratatoskr.core.credentials import names
-from ratatoskr.core.credentials.encoded import in_encoded
+from ratatoskr.core.credentials.encoded import in_encoded, text_in_base64
 from ratatoskr.core.credentials.found import Credential, Form, in_bytes, merged
 from ratatoskr.core.credentials.history import History, ShortBody
 from ratatoskr.core.credentials.known import LONGEST_SPELLING, SHORTEST_KEY, KnownValues
@@ -389,6 +389,9 @@ class Masker:
             if len(value) >= _SHORTEST_COOKIE and names.is_generated(value):
                 self._add_known(self._cookies, value)
         elif form is not Form.SIGNATURE and len(value) >= shortest:
+            # A Kubernetes Secret is in base64, and an agent soon decodes it. One with a cover is only a file's part.
+            if not (value in self._keys or credential.cover) and (plain := text_in_base64(value)):
+                self._add_known(self._keys, plain)
             if not names.is_stock(value):
                 self._add_known(self._keys, value)
             if form is Form.BASIC:

@@ -63,6 +63,7 @@ IN_HEADERS = {
     "X-Gateway-Config": dumps({"targets": [{"provider": "oak", "api_key": "@"}]}),
     "Sec-WebSocket-Protocol": "realtime, insecure-api-key.@, beta.v1",
     "X-Api-Key-Backup": "@",
+    "X-Honeycomb-Team": "@",
     "Referer": "https://a.example/?access_token=@",
 }
 IN_OTHER_BODIES = {

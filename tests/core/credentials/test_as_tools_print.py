@@ -8,7 +8,7 @@ import pytest
 
 from ratatoskr.core.credentials.detector import keys_in_command, without_keys
 from ratatoskr.core.credentials.found import replaced
-from ratatoskr.core.credentials.requests import in_body, in_log
+from ratatoskr.core.credentials.requests import in_body, in_log, in_url
 
 RANDOM, TYPED = "Zq07Lm2Vb9Xc4Nr8Tt1w", "Maple!tree7"
 SECRET_YAML = "apiVersion: v1\ndata:\n  dsn: §\nkind: Secret\nmetadata:\n  name: shop-db-7\ntype: Opaque"
@@ -308,3 +308,7 @@ def test_a_private_key_is_masked_to_its_last_line(between, kind):
 
 def test_a_password_in_our_own_command_line():
     assert keys_in_command(["sshpass", "-p", "Maple&tree 7", "mysql", f"-p{TYPED}", "app"]) == ["Maple&tree 7", TYPED]
+
+
+def test_a_key_may_be_called_an_app_s_id_in_a_url():
+    assert [found.value for found in in_url(f"https://weather.test/now?q=Oslo&appid={RANDOM}&v=2")] == [RANDOM]

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from itertools import accumulate
 from string import ascii_letters, digits
 
+from ratatoskr.core.credentials import names
 from ratatoskr.core.credentials.found import Credential, Finder, merged
 
 ALPHABET = f"{ascii_letters}{digits}+/_-"
@@ -98,3 +99,12 @@ def _decoded(spelled: str) -> bytes:
 def _is_text(start: bytes) -> bool:
     """Only the last character may be cut short."""
     return not _CONTROL_CHARACTER.search(start) and "\ufffd" not in start.decode("utf-8", "replace")[:-1]
+
+
+def text_in_base64(secret: str) -> str | None:
+    """What a secret spells, if it is one line of text in base64. A random key is not."""
+    try:
+        text = base64.b64decode(secret, validate=True).decode().removesuffix("\n")
+    except ValueError:
+        return None
+    return text if text.isprintable() and names.is_distinctive(text) and not names.is_something_else(text) else None

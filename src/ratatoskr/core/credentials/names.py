@@ -28,7 +28,9 @@ _HARMLESS_NAME = re.compile(
     r"|is|has|use|no|sync|cursor|pagination|client_request|gpg)_?(?:key|token|signature|credentials|pass|auth)$"
     r"|(?:^|_)(?:no|is|has|use|show|forgot|requires?)_password$"
 )
-_SECRET_WORD = re.compile(r"(?:^|_)(?:authorization|auth|api_?key|token|secret|jwt|access_code|bypass)(?:_|$)")
+_SECRET_WORD = re.compile(
+    r"(?:^|_)(?:authorization|auth|api_?key|token|secret|jwt|access_code|bypass|honeycomb_team)(?:_|$)"
+)
 _ABOUT_A_SECRET = re.compile(r"_(?:id|name|arn|url|uri|endpoint|host|domain|file|path|dir|sock|expir\w+|reset|at)$")
 # In a body, these may as well name a map's key, a model's token or a cookie in a recipe.
 _AMBIGUOUS_NAME = re.compile(

@@ -131,8 +131,9 @@ def is_quoted_as_a_password(before: str, after: str) -> bool:
 
 
 def is_secret_parameter(name: str, value: str) -> bool:
-    """Whether a parameter in a request's own URL is a credential. There, `code` may be OAuth's."""
-    return (names.is_secret_name(name) or (name == "code" and len(value) >= 20)) and not names.is_placeholder(value)
+    """Whether a parameter in a request's own URL is a credential. There, `code` may be OAuth's, and `appid` a key."""
+    is_long_enough = name.lower() in ("code", "appid") and len(value) >= 20
+    return (names.is_secret_name(name) or is_long_enough) and not names.is_placeholder(value)
 
 
 def _form(name: str, scheme: str) -> Form:
