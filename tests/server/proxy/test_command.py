@@ -14,7 +14,7 @@ from ratatoskr.core.records import Trailer
 from ratatoskr.recording import store
 from ratatoskr.server.proxy.child import Child
 from tests.server.proxy.rig import GET, OK, STREAM_HEAD, body, ending, relay, stored
-from tests.support import COMMAND, PATIENCE, run
+from tests.support import COMMAND, PATIENCE, run, wait_for
 
 
 @contextmanager
@@ -37,9 +37,8 @@ def test_headless_logs_each_exchange_and_ends_cleanly(sockets, number):
         assert process.stderr.readline().startswith("stream 0 · GET /s · 200 · 3 B · ")
         client, upstream = sockets.open(url)
         relay(upstream, client, STREAM_HEAD)
-        process.send_signal(number)
-        process.send_signal(number)
-        assert process.wait(PATIENCE) == 0
+        wait_for(lambda: process.send_signal(number) or process.poll() is not None)  # a repeat may come at any time
+        assert process.returncode == 0
         assert "recorded 2 requests (1 closed early)" in process.stderr.read()
     assert (ending(store.last(), 1).reason, len(stored(store.last(), Trailer))) == ("the proxy was stopped", 1)
 

@@ -144,11 +144,12 @@ def test_a_daemon_does_not_hold_the_callers_pipes_through_us(model, tmp_path):
 
 
 INTERACTIVE = """
-import os, signal, sys
+import os, signal, time
 signal.signal(signal.SIGWINCH, lambda *_: os.write(1, b"columns %d\\n" % os.get_terminal_size().columns))
 print("terminal", [os.isatty(n) for n in range(3)], flush=True)
 print("read", open("/dev/tty").readline().strip().upper(), flush=True)
-sys.stdin.read()
+while True:
+    time.sleep(0.02)  # Python would miss a signal that came just before one long wait
 """
 
 

@@ -1,5 +1,6 @@
 """What the main thread does while a server runs on another: print its log, and hear signals and keys."""
 
+import atexit
 import os
 import signal
 import threading
@@ -40,6 +41,13 @@ def on_stop_signals(action: Callable[[int], None], *others: str) -> ExitStack:
         if number and (name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN):  # as under nohup
             handlers.callback(signal.signal, number, signal.signal(number, lambda got, frame: action(got)))
     return handlers
+
+
+def ignore_stop_signals() -> None:
+    """Ignore them for the rest of this process, which is already stopping. `timeout` delivers one signal twice."""
+    on_stop_signals(lambda number: None)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        atexit.register(signal.signal, number, signal.SIG_IGN)  # as Python ends, it removes every other handler
 
 
 def on_each_typed_line(action: Callable[[], None]) -> None:

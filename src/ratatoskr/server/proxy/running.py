@@ -13,7 +13,7 @@ from ratatoskr.core import units
 from ratatoskr.core.credentials.detector import keys_in_command, keys_in_environment
 from ratatoskr.core.records import Note
 from ratatoskr.recording import store
-from ratatoskr.server.net.foreground import LogLines, on_stop_signals
+from ratatoskr.server.net.foreground import LogLines, ignore_stop_signals, on_stop_signals
 from ratatoskr.server.proxy.child import Child
 from ratatoskr.server.proxy.journal import ExchangeOutcome, open_journal
 from ratatoskr.server.proxy.server import ProxyServer, allow_many_sockets
@@ -57,7 +57,7 @@ def run_proxy(
         store.remember_as_last(proxy.path)
         say(f"ratatoskr: {proxy.route}")
         status = watch(proxy) if watch else _print_log_until_stopped(proxy, child, log, say)
-        on_stop_signals(lambda number: None)  # wrappers such as `timeout` deliver one signal twice
+        ignore_stop_signals()
         with suppress(OSError):
             if (size := proxy.path.stat().st_size) > _SLOW_TO_PACK_BYTES:
                 say(f"ratatoskr: packing {units.size(size)}")
