@@ -32,6 +32,9 @@ PASSWORDS = [
     # Kubernetes and Docker
     "env:\n  - name: DB_PASSWORD\n    value: §\n  - name: PORT\n    value: '80'",
     '  12→  - name: "DB_PASSWORD"\n  13→    value: "§"',
+    "- name: DB_PASSWORD \n  value: §",
+    '<add key="DbPassword"\tvalue="§" />',
+    "app.cfg:3:password:§",
     "+        - name: DB_PASSWORD\n+          value: §",
     "k8s/app.yaml:12:  - name: DB_PASSWORD\nk8s/app.yaml-13-    value: §",
     "     8\tkind: Secret\n     9\tdata:\n    10\t  db: §\n    11\ttype: Opaque",
@@ -133,6 +136,7 @@ TOKENS = [
     "//registry.test/:_authToken=§",
     "    client-key-data: §",
     "PresharedKey = §",
+    "read shop/api_key:§ from the vault",
     "RABBITMQ_ERLANG_COOKIE=§",
     "OTEL_EXPORTER_OTLP_HEADERS=x-team=§",
     "curl -b 'sessionid=§' a.test",

@@ -22,7 +22,7 @@ _QUOTE = r"""\\{0,3}["']"""
 _TO_THE_NEXT_LINE = r"\s{0,40}+(?:\S{0,200}?[\t→:|│+-] {0,40}+)??"
 # The name and the value are two fields of one entry, as in a Kubernetes `env` list or `<add key="..." value="...">`.
 _NEXT_FIELD = (
-    rf"(?:{_QUOTE}|</\w{{1,12}}>)?(?:,| \{{)?(?: {{0,40}}+|\r?\n{_TO_THE_NEXT_LINE})(?:{_QUOTE}|<)?"
+    rf"(?:{_QUOTE}|</\w{{1,12}}>)?(?:,| \{{)?[ \t]{{0,40}}+(?:\r?\n{_TO_THE_NEXT_LINE})?(?:{_QUOTE}|<)?"
     rf"(?:[A-Za-z]{{0,12}}Value|value|default(?= *=)|string(?=>))(?:{_QUOTE})? {{0,8}}+[:=>] {{0,8}}+"
 )
 # A command's words are the items of a list, as `docker inspect` and a Kubernetes `args` print them.

@@ -47,6 +47,8 @@ _ENDS_THE_SENTENCE = re.compile(r"(?: [\w@.'-]{1,40}){1,6}: ((?=\S*[a-z])(?=\S*[
 _USERINFO = re.compile(r"://([^/?#\s:@\"]*)(?::([^/?#\s\"]*))?@")
 # People forget to escape a password's signs, which is often why the connection failed. A port is no password.
 _UNESCAPED_USERINFO = re.compile(r"://([\w.-]*):(?!(?:\d{1,5}|(?i:port)|[$%{<][\w{}>()]*)[/?#])([^\s\"]+)@(?=[\w\[])")
+# The name ends a file's path in grep's `/etc/passwd:1:root`, or is a step in an ARN.
+_PART_OF_A_LOCATION = re.compile(r"(?<=/passwd):\d+:|(?<=\d{12}:secret):")
 _USER_FLAG = re.compile(r"[\"']?[\w.@-]{1,100}:([^\s\"']+)")
 _WORD_OR_CODE = re.compile(
     r"""(?:[A-Za-z]{0,11}|[a-z]{1,32}(?:[_.][a-z]{1,32}){1,8})[,;:.)"'\]]{0,3}\s|[\w.]{1,32}\([)"']"""
@@ -168,9 +170,7 @@ def _named(text: str, after: re.Match[str], strictness: Strictness) -> Iterator[
         name = "api_key"
     if after["link"] == "=" and before in ("?", "&", "#"):
         yield from _in_query(text, name, name_end + 1, strictness)
-    elif after["link"] == ":" and before in ("/", ":"):  # as in grep's `/etc/passwd:1:root`, or in an ARN
-        return
-    elif _may_name_one(name):
+    elif _may_name_one(name) and not _PART_OF_A_LOCATION.match(text, name_end):
         is_a_header = name.lower().endswith("cookie") and not (name.isupper() and after["link"] == "=")
         find = _in_cookies if is_a_header else _after_secret_name
         yield from find(text, name, after, strictness)
