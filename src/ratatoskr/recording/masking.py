@@ -69,7 +69,6 @@ from ratatoskr.recording.replies import Learnt, ReplySearch, Sighting
 _TOML_PAIR = re.compile(r"([\w-]{1,100})[\"']?\s*=\s*[\"']([^\"'{}\n/][^\"'{}\n]*)[\"']")
 _TO_THE_LAST_BREAK = re.compile(rb'.*(?=,\s*")|.*[\s&]', re.DOTALL)
 _BEFORE_A_VALUE = re.compile(rb'(?:"\s*:\s*"|=|/|^|^\w+ )\Z')
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _CONTEXT_OF_A_LINE = 256  # characters
 _MOST_RECENT, _LONGEST_RECENT = 512, 4096  # texts, and characters of one
 _STALL_MICROSECONDS = 500_000
@@ -155,7 +154,8 @@ class Masker:
         self._recent: dict[Hashable, str] = {}
         self._requests = 0
         self.expect(expected)
-        self.requests_before_last_secret: int | None = None  # `hindsight.py` searches those again
+        # `hindsight.py` searches those requests again. The expected keys do not count, as nothing came before them.
+        self.requests_before_last_secret: int | None = None
 
     def expect(self, keys: Iterable[str]) -> None:
         for key in filter(names.is_generated, keys):
@@ -284,8 +284,6 @@ class Masker:
         """Mask an error or a log line. This guesses more freely, since a wrong guess spoils little there."""
         if not text or text in self._recent:
             return self._recent.get(text, text)
-        if "\x1b[" in text:  # a logger may colour a name and its value apart
-            self._learn_all(in_log(_COLOUR.sub("", text)))
         return self._remember(text, self._masked(text, self._in_log(text), is_request=False))
 
     def source(self, profile: str) -> str:
@@ -306,8 +304,6 @@ class Masker:
         whole = earlier + output.text
         is_in_a_key_file = whole.rfind("-----BEGIN") > whole.rfind("-----END")
         self._last_output[output.to] = whole[-(LONGEST_SPELLING if is_in_a_key_file else _CONTEXT_OF_A_LINE) :]
-        if "\x1b[" in whole:
-            self._learn_all(in_log(_COLOUR.sub("", whole)))
         spans = self._byte_spans(whole, self._in_log(whole))
         data, start = whole.encode("utf-8", "replace"), len(earlier.encode("utf-8", "replace"))
         return self._with_masks(data, spans, is_request=False, skip=start).decode("utf-8", "replace")

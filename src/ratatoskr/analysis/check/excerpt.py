@@ -102,8 +102,9 @@ def _source(timeline: Timeline, finding: Finding) -> str:
     if isinstance(record, Response):
         headers = [f"{name}: {value}" for name, value in record.headers if name.lower() in _TELLING_HEADERS]
         return "\n".join([describe_response(record), *headers])
-    was_sent = isinstance(record, Request) and record.method and not timeline.reader.header.log
-    return describe_request(record) if isinstance(record, Request) and was_sent else ""
+    if timeline.reader.header.log:  # its requests were never sent, so they have no first line to show
+        return ""
+    return describe_request(record) if isinstance(record, Request) and record.method else ""
 
 
 def _last_of_the_passage(timeline: Timeline, position: int) -> int:

@@ -170,7 +170,7 @@ class Glance:
         spend = self._ledger.of_run(self._position)
         if not spend.unpriced:
             return ""
-        lack = "no full cost" if self._timeline.reader.header.log else "no cost"  # a log may have a part of it
+        lack = "incomplete cost" if self._timeline.reader.header.log else "no cost"  # a log may have a part of it
         return f"{lack} for {units.counted(spend.unpriced, 'turn')}: {'; '.join(spend.why_unpriced)}"
 
     def is_worth_a_context_plot(self, thread: Thread) -> bool:

@@ -202,7 +202,7 @@ def is_secret(assignment: Assignment, *, in_a_reply: bool) -> bool:
         return names.is_generated(value) or (in_a_reply and len(value) >= 8 and not value.isalpha())
     if not _is_a_setting(assignment):
         return False
-    if (assignment.is_quoted or assignment.is_whole_line) and _is_random(value) and _is_named_as_one(assignment):
+    if (assignment.is_quoted or assignment.is_whole_line) and _is_random(value) and _may_be_a_random_secret(assignment):
         return True  # whatever its signs would mean in code or in a template
     if not _may_be_one(assignment) or _is_an_example(assignment):
         return False
@@ -221,7 +221,7 @@ def is_secret(assignment: Assignment, *, in_a_reply: bool) -> bool:
     return names.is_distinctive(value) and _is_given_as_a_secret(assignment)
 
 
-def _is_named_as_one(assignment: Assignment) -> bool:
+def _may_be_a_random_secret(assignment: Assignment) -> bool:
     name, value = assignment.name, assignment.value
     is_other_text = names.is_something_else(value) or names.is_sample(value) or _CONSTANT.fullmatch(value)
     return name.strip("-") not in ("PASS", "PWD", "OLDPWD") and not is_other_text and names.is_secret_field(name, value)

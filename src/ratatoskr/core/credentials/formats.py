@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 from ratatoskr.core.credentials import names
-from ratatoskr.core.credentials.found import Credential, Form, shifted, without
+from ratatoskr.core.credentials.found import Credential, Form, ignoring, shifted
 
 _OTHER_WORDS = r"(?:[^|;&\n]|(?<=\\)\n){0,200}?"  # of the same command, which may go on in the next line
 _WORD = r"""(?:\\?["'](?P<quoted>[^"'\r\n\\]{1,200})\\?["']|(?P<bare>[^\s"'`;|&\\-][^\s"'`;|&\\]{0,200}+))"""
@@ -100,7 +100,7 @@ def in_kubernetes_secrets(text: str) -> Iterator[Credential]:
     """Every value of each `kind: Secret`, in YAML or JSON, whatever its name. An object starts at its `apiVersion`."""
     if has_a_kubernetes_secret(text):
         is_a_diff = text.startswith(("@@ -", "+")) or "\n@@ -" in text
-        yield from without(text, _SIGN_IN_A_DIFF if is_a_diff else _LINE_NUMBER, _in_objects)
+        yield from ignoring(text, _SIGN_IN_A_DIFF if is_a_diff else _LINE_NUMBER, _in_objects)
 
 
 def _in_objects(text: str) -> Iterator[Credential]:

@@ -99,7 +99,7 @@ def under_escapes(text: str, escape: re.Pattern[str], find: Finder) -> list[Cred
     return _under(text, decoded(text, escape), escape, find, width=1)
 
 
-def without(text: str, noise: re.Pattern[str], find: Finder) -> list[Credential]:
+def ignoring(text: str, noise: re.Pattern[str], find: Finder) -> list[Credential]:
     """What `find` finds in `text` once each match of `noise` is cut from it, with spans in `text` as it is."""
     return _under(text, noise.sub("", text), noise, find, width=0)
 

@@ -11,7 +11,16 @@ import msgspec
 from ratatoskr.core.credentials import names
 from ratatoskr.core.credentials.documents import JsonSearch, blank_escapes, is_oauth_secret
 from ratatoskr.core.credentials.formats import in_kubernetes_secrets, in_words
-from ratatoskr.core.credentials.found import JSON_ESCAPE, PERCENT_ESCAPE, Credential, decoded, shifted, under_escapes
+from ratatoskr.core.credentials.found import (
+    COLOUR,
+    JSON_ESCAPE,
+    PERCENT_ESCAPE,
+    Credential,
+    decoded,
+    ignoring,
+    shifted,
+    under_escapes,
+)
 from ratatoskr.core.credentials.text import Strictness, in_text, in_userinfo, in_value, is_secret_parameter
 
 _JSON = re.compile(r'[\s\ufeff]*(?:\[\s*)*(?:\{\s*"|\[\s*")')
@@ -82,6 +91,10 @@ def in_body(body: str) -> Iterator[Credential]:
 
 def in_log(text: str) -> Iterator[Credential]:
     """The credentials in an error or a log line, which may quote any part of a request."""
+    return iter(ignoring(text, COLOUR, _in_plain_log)) if "\x1b" in text else _in_plain_log(text)
+
+
+def _in_plain_log(text: str) -> Iterator[Credential]:
     yield from in_text(text, Strictness.LOG)
     if (start := text.find("{")) >= 0:
         yield from shifted(JsonSearch(text[start:], _in_string), start)

@@ -25,9 +25,9 @@ from ratatoskr.core.credentials.found import (
     Credential,
     Form,
     decoded,
+    ignoring,
     search_for,
     shifted,
-    without,
 )
 from ratatoskr.core.credentials.shapes import shaped_keys
 from ratatoskr.core.credentials.tables import in_table
@@ -78,7 +78,7 @@ def searchable(text: str) -> bytes:
 def in_text(text: str, strictness: Strictness) -> Iterator[Credential]:
     """Keys of well-known shapes, credentials in URLs and commands, bearer tokens and named values."""
     if "\x1b" in text:  # `grep --color` and `jq` put colours between a name and its value
-        return iter(without(text, COLOUR, partial(_in_plain_text, strictness=strictness)))
+        return iter(ignoring(text, COLOUR, partial(_in_plain_text, strictness=strictness)))
     return _in_plain_text(text, strictness)
 
 

@@ -71,7 +71,7 @@ class _Call:
     def attributes(self) -> JsonObject:
         return {key: value for span in reversed(self.spans) for key, value in span.attributes.items()}
 
-    def signs(self) -> list[Hashable]:
+    def fingerprints(self) -> list[Hashable]:
         """What another library's span of this call would share with it. That span may be in another trace."""
         usage = usage_in(self.span.attributes) or {}
         counts = usage.get("input_tokens"), usage.get("output_tokens")
@@ -82,13 +82,14 @@ class _Call:
         return as_text(self.span.attributes.get("gen_ai.response.id"))
 
     def is_the_same_as(self, earlier: "_Call") -> bool:
-        """Whether a call that shares one of its signs, and began no sooner, is that one traced again."""
+        """Whether a call that shares one of its fingerprints, and began no sooner, is that one traced again."""
         if (self.span.start or 0) >= (earlier.span.end or 0):
             return False
-        is_another_librarys = all(span.library != self.span.library for span in earlier.spans)
+        is_from_another_library = all(span.library != self.span.library for span in earlier.spans)
         if self.reply_id and earlier.reply_id:
-            return self.reply_id == earlier.reply_id and (is_another_librarys or self.span.trace == earlier.span.trace)
-        return is_another_librarys
+            is_in_the_same_trace = self.span.trace == earlier.span.trace
+            return self.reply_id == earlier.reply_id and (is_from_another_library or is_in_the_same_trace)
+        return is_from_another_library
 
 
 class _Trace:
@@ -150,13 +151,14 @@ class _Trace:
         recent: dict[Hashable, deque[_Call]] = defaultdict(lambda: deque(maxlen=_MOST_AT_ONCE))
         for chain in innermost:
             call = _Call([span for span in chain if users[span] == 1])
-            signs = call.signs()
-            if same := next((other for sign in signs for other in recent[sign] if call.is_the_same_as(other)), None):
+            fingerprints = call.fingerprints()
+            candidates = (other for key in fingerprints for other in recent[key])
+            if same := next(filter(call.is_the_same_as, candidates), None):
                 same.spans[:0] = call.spans  # the one that began later is nearer to the model
             else:
                 calls.append(call)
-                for sign in signs:
-                    recent[sign].append(call)
+                for key in fingerprints:
+                    recent[key].append(call)
         return calls
 
     def _scope(self, span: Span) -> Hashable:
