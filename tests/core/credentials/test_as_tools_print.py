@@ -136,6 +136,7 @@ TOKENS = [
     "//registry.test/:_authToken=§",
     "    client-key-data: §",
     "PresharedKey = §",
+    "Settings(\n    STRIPE_KEY=§,\n    API_TOKEN=§,\n)",
     "read shop/api_key:§ from the vault",
     "RABBITMQ_ERLANG_COOKIE=§",
     "OTEL_EXPORTER_OTLP_HEADERS=x-team=§",

@@ -141,7 +141,10 @@ def read_assignment(text: str, name: str, after: re.Match[str]) -> Assignment | 
 def _is_one_value(rest_of_line: str) -> bool:
     if _NEXT_SETTING.search(rest_of_line):
         return False
-    return not _ENDS_AS_CODE_DOES.search(rest_of_line) or _is_random(rest_of_line)
+    if not _ENDS_AS_CODE_DOES.search(rest_of_line):
+        return True
+    # A random password may end in a comma or a bracket. After a key of only letters and digits, that is punctuation.
+    return _is_random(rest_of_line) and not names.is_generated(rest_of_line.rstrip(",;)]}\\"))
 
 
 def _is_random(value: str) -> bool:
